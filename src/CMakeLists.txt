@@ -1,0 +1,31 @@
+dragonet_library(dragonet_runtime DEVICE FOLDERS base format runtime NEEDS Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(dragonet_runtime PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(dragonet_runtime PUBLIC DRAGONET_VERSION="${PROJECT_VERSION}")
+
+dragonet_library(dragonet_qnn DEVICE FOLDERS backends/qnn/api backends/qnn/run NEEDS dragonet_runtime)
+dragonet_library(dragonet_backends DEVICE FOLDERS backends NEEDS dragonet_qnn)
+
+if(DRAGONET_CPU)
+  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
+  dragonet_library(dragonet_cpu DEVICE FOLDERS backends/cpu/kernels backends/cpu/run NEEDS dragonet_ops)
+  dragonet_add_isa(dragonet_cpu portable)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    dragonet_add_isa(dragonet_cpu avx2 -mavx2 -mfma)
+  elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    dragonet_add_isa(dragonet_cpu neon)
+  endif()
+  target_link_libraries(dragonet_backends PUBLIC dragonet_cpu)
+  target_compile_definitions(dragonet_backends PRIVATE DRAGONET_CPU)
+endif()
+
+if(DRAGONET_COMPILER)
+  dragonet_library(dragonet_compiler
+    FOLDERS compiler compiler/passes backends/compile backends/cpu/compile backends/qnn/compile
+    NEEDS dragonet_backends)
+endif()
+
+# libdragonet.so. With no symbol left undefined, it cannot reach the compiler at link time either.
+add_library(dragonet SHARED c_api/c_api.cpp)
+target_include_directories(dragonet PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(dragonet PRIVATE dragonet_backends)
+target_link_options(dragonet PRIVATE LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)

@@ -1,0 +1,26 @@
+#include "base/bytes.h"
+
+#include <cstdlib>
+
+namespace dragonet {
+
+Result<Buffer> Buffer::allocate(int64_t size) {
+  // calloc takes large blocks from the kernel already zeroed, so pages that go unused cost nothing.
+  size_t space = static_cast<size_t>(size) + kAlignment;
+  void* memory = size < 0 ? nullptr : std::calloc(space, 1);
+  if (memory == nullptr) return fail(ErrorCode::kOutOfMemory, "out of memory: cannot allocate ", size, " bytes");
+  Buffer buffer;
+  buffer.owner_ = std::shared_ptr<void>(memory, std::free);
+  buffer.data_ = static_cast<std::byte*>(std::align(kAlignment, size, memory, space));
+  buffer.size_ = size;
+  return buffer;
+}
+
+Status Buffer::reserve(int64_t size) {
+  if (data_ != nullptr && size <= size_) return {};
+  *this = {};
+  DGN_LET(*this, allocate(size));
+  return {};
+}
+
+}  // namespace dragonet

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/result.h"
+
+namespace dragonet {
+
+// A cache line, and more than any vector load needs.
+inline constexpr int64_t kAlignment = 64;
+
+// Immutable bytes that keep their owner alive: an allocation, a mapped file, or a tensor lent by Python.
+class Bytes {
+ public:
+  Bytes() = default;
+  Bytes(const void* data, int64_t size, std::shared_ptr<const void> owner)
+      : data_(static_cast<const std::byte*>(data)), size_(size), owner_(std::move(owner)) {}
+
+  const std::byte* data() const { return data_; }
+  int64_t size() const { return size_; }
+  std::span<const std::byte> span() const { return {data_, static_cast<size_t>(size_)}; }
+  Bytes slice(int64_t offset, int64_t size) const { return {data_ + offset, size, owner_}; }
+
+ private:
+  const std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+  std::shared_ptr<const void> owner_;
+};
+
+// Writable, zeroed memory aligned to kAlignment. Copies share it.
+class Buffer {
+ public:
+  Buffer() = default;
+  static Result<Buffer> allocate(int64_t size);
+
+  // Makes it at least `size` bytes. If it has to grow, it loses its contents.
+  Status reserve(int64_t size);
+
+  std::byte* data() const { return data_; }
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data_);
+  }
+  int64_t size() const { return size_; }
+  Bytes bytes() const { return {data_, size_, owner_}; }
+
+ private:
+  std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+  std::shared_ptr<void> owner_;
+};
+
+}  // namespace dragonet

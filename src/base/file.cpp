@@ -1,0 +1,71 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace dragonet {
+
+Descriptor::~Descriptor() {
+  if (valid()) close(fd_);
+}
+
+Error system_error(std::string_view action) { return fail(ErrorCode::kIo, action, ": ", std::strerror(errno)); }
+
+Result<Bytes> map_file(int fd) {
+  struct stat info{};
+  if (fstat(fd, &info) != 0) return system_error("cannot read it");
+  if (!S_ISREG(info.st_mode))
+    return fail(ErrorCode::kIo, S_ISDIR(info.st_mode) ? "it is a folder" : "it is not a file");
+  if (info.st_size == 0) return Bytes();
+  const auto size = static_cast<size_t>(info.st_size);
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd, 0);
+  if (data == MAP_FAILED) return system_error("cannot map it");
+  return Bytes(data, info.st_size, std::shared_ptr<void>(data, [size](void* mapping) { munmap(mapping, size); }));
+}
+
+Result<Bytes> map_file(const std::string& path) {
+  // O_NONBLOCK keeps a named pipe from hanging the open.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.valid()) return system_error("cannot open it");
+  return map_file(file.get());
+}
+
+Status write_all(int fd, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return system_error("cannot write");
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+  return {};
+}
+
+Status replace_file(const std::string& path, std::span<const std::byte> bytes) {
+  // Renaming over a link or a device would replace it instead of what it leads to.
+  const std::unique_ptr<char, void (*)(void*)> resolved(realpath(path.c_str(), nullptr), std::free);
+  const std::string target = resolved ? resolved.get() : path;
+  struct stat old{};
+  const bool exists = stat(target.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) return fail(ErrorCode::kIo, "it exists and is not an ordinary file");
+
+  static std::atomic<unsigned> serial;
+  const std::string draft = cat(target.substr(0, target.rfind('/') + 1), ".dragonet-", getpid(), "-", serial++, ".tmp");
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file.valid()) return system_error("cannot create it");
+  if (exists) fchmod(file.get(), old.st_mode & 0777);
+  Status status = write_all(file.get(), bytes);
+  if (status.ok() && (fsync(file.get()) != 0 || std::rename(draft.c_str(), target.c_str()) != 0)) {
+    status = system_error("cannot write");
+  }
+  if (!status.ok()) unlink(draft.c_str());
+  return status;
+}
+
+}  // namespace dragonet

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+namespace dragonet {
+
+// Whether the environment has DRAGONET_VERBOSE set. Without it, success prints nothing.
+bool verbose();
+
+// Writes a line to standard error if verbose.
+void log_line(std::string_view line);
+
+}  // namespace dragonet

@@ -1,0 +1,53 @@
+// A JSON-like value. It is the one shape that attributes, options and descriptions take on their way
+// between Python, C++ structs (see record.h) and files.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace dragonet {
+
+class Tree {
+ public:
+  struct Entry;
+  using List = std::vector<Tree>;
+  using Map = std::vector<Entry>;  // In insertion order, so that encoding is deterministic.
+
+  Tree();
+  Tree(bool value);
+  Tree(int64_t value);
+  Tree(double value);
+  Tree(std::string value);
+  Tree(const char* value);
+  Tree(List value);
+  Tree(Map value);
+  Tree(const Tree& other);
+  Tree(Tree&& other) noexcept;
+  Tree& operator=(const Tree& other);
+  Tree& operator=(Tree&& other) noexcept;
+  ~Tree();
+
+  bool is_null() const { return value_.index() == 0; }
+  // The value if it is a T, else null.
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&value_);
+  }
+  // The value under `key` if this is a map that has it, else null.
+  const Tree* find(std::string_view key) const;
+
+ private:
+  std::variant<std::monostate, bool, int64_t, double, std::string, List, Map> value_;
+};
+
+struct Tree::Entry {
+  std::string key;
+  Tree value;
+};
+
+}  // namespace dragonet
