@@ -1,0 +1,27 @@
+// The outer layer of a .dgn file: a tree and the constants that it refers to by number, with checksums.
+#pragma once
+
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/tree.h"
+
+namespace dragonet {
+
+inline constexpr uint32_t kFormatVersion = 1;
+
+using ConstantId = int32_t;
+
+struct Container {
+  Tree description;
+  std::vector<Bytes> constants;
+};
+
+Result<Bytes> write_container(const Container& container);
+// The constants point into `file`, which must be aligned to 16 bytes.
+Result<Container> read_container(const Bytes& file, bool verify_constants = true);
+
+// The constant numbered `id`, or an error if there is none.
+Result<Bytes> constant_at(std::span<const Bytes> constants, int64_t id);
+
+}  // namespace dragonet

@@ -1,0 +1,102 @@
+#include "format/program_file.h"
+
+#include "base/record.h"
+
+namespace dragonet {
+namespace {
+
+using schema::types_of;
+
+Status validate_port(const schema::Port& port) {
+  DGN_TRY(port.type.validate());
+  for (const schema::Extent& extent : port.extents) {
+    DGN_REQUIRE(extent.axis >= 0 && extent.axis < port.type.rank() && extent.scale > 0 &&
+                    extent.offset >= -kMaxElements && extent.offset <= kMaxElements,
+                "an axis of '", port.name, "' is out of range");
+  }
+  return {};
+}
+
+Status validate_step(const schema::Step& step, const schema::Plan& plan, const schema::Variant& variant) {
+  DGN_TRY(slot_types(plan.slots, step.inputs, false));
+  DGN_TRY(slot_types(plan.slots, step.outputs, true));
+  if (step.kind == schema::StepKind::kPartition) {
+    DGN_REQUIRE(step.backend >= 0 && step.backend < std::ssize(variant.backends), "there is no backend ", step.backend);
+    return {};
+  }
+  const size_t least_inputs = step.kind == schema::StepKind::kIf ? 1 : step.outputs.size();
+  DGN_REQUIRE(step.methods.size() == 2 && step.inputs.size() >= least_inputs, "a branch or loop lacks a part");
+  return {};
+}
+
+Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, const ProgramFile& file) {
+  DGN_REQUIRE(plan.method >= 0 && plan.method < std::ssize(file.program.methods), "there is no method ", plan.method);
+  const schema::Method& method = file.program.methods[plan.method];
+  const auto inputs = plan.only_for.empty() ? types_of(method.inputs) : plan.only_for;
+  const auto states = types_of(file.program.states);
+  DGN_LET(const auto outputs, slot_types(plan.slots, plan.outputs, false));
+  DGN_REQUIRE(inputs.size() == method.inputs.size() && outputs.size() == method.outputs.size(),
+              "a plan's boundary is not its method's");
+  for (const auto* types : {&inputs, &outputs}) {
+    for (const TensorType& type : *types) DGN_TRY(type.validate());
+  }
+  DGN_TRY(validate_slots(plan.slots, {inputs, outputs, states, file.constants, plan.arena_bytes}));
+  for (const Slot& slot : plan.slots) {
+    const bool input_varies =
+        slot.home == Home::kInput && plan.only_for.empty() && !method.inputs[slot.at].extents.empty();
+    const bool output_varies =
+        slot.home == Home::kOutput && (method.internal || plan.slots[plan.outputs[slot.at]].dynamic);
+    DGN_REQUIRE((slot.dynamic || !input_varies) && !output_varies, "a tensor of fixed size has a home without one");
+  }
+  for (const schema::Step& step : plan.steps) DGN_TRY(validate_step(step, plan, variant));
+  for (const schema::StateWrite& write : plan.state_writes) {
+    DGN_LET(const auto value, slot_types(plan.slots, std::span(&write.value, 1), false));
+    DGN_REQUIRE(write.state >= 0 && write.state < std::ssize(states) && value[0] == states[write.state] &&
+                    !plan.slots[write.value].dynamic,
+                "a write does not fit its state");
+  }
+  return {};
+}
+
+Status validate(const ProgramFile& file) {
+  const schema::Program& program = file.program;
+  DGN_REQUIRE(!program.methods.empty() && !program.variants.empty(), "it has no method or no variant");
+  for (const schema::Method& method : program.methods) {
+    for (const schema::Port& port : method.inputs) DGN_TRY(validate_port(port));
+    for (const schema::Port& port : method.outputs) DGN_TRY(validate_port(port));
+  }
+  for (const schema::State& state : program.states) {
+    DGN_TRY(state.type.validate());
+    DGN_LET(const Bytes initial, constant_at(file.constants, state.initial));
+    DGN_REQUIRE(initial.size() == state.type.bytes(), "the state ", state.name, " has the wrong size");
+  }
+  for (const schema::Variant& variant : program.variants) {
+    for (const schema::Plan& plan : variant.plans) DGN_TRY(validate_plan(plan, variant, file));
+  }
+  return {};
+}
+
+}  // namespace
+
+Error bad_description(const Error& cause) {
+  if (cause.code == ErrorCode::kUnsupported) {
+    return fail(cause.code, "a newer Dragonet wrote it (", cause.message, "); upgrade Dragonet");
+  }
+  if (cause.code != ErrorCode::kInvalidArgument) return cause;
+  return fail(ErrorCode::kInvalidFile, "it is malformed (", cause.message, "); compile it again");
+}
+
+Result<ProgramFile> read_program(const Bytes& bytes, bool verify_constants) {
+  DGN_LET(Container container, read_container(bytes, verify_constants));
+  ProgramFile file{.constants = std::move(container.constants), .bytes = bytes};
+  Status status = from_tree(container.description, file.program);
+  if (status.ok()) status = validate(file);
+  if (!status.ok()) return bad_description(status.error());
+  return file;
+}
+
+Result<Bytes> write_program(const schema::Program& program, std::vector<Bytes> constants) {
+  return write_container({to_tree(program), std::move(constants)});
+}
+
+}  // namespace dragonet

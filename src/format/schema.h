@@ -1,0 +1,211 @@
+// What a .dgn file describes. docs/format.md explains each field.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+#include "base/tree.h"
+#include "format/slot.h"
+
+namespace dragonet::schema {
+
+// An axis whose size varies. That of an input is `scale` * symbol + `offset`, from `least` to `most`, and a symbol
+// has one value throughout a call. An empty symbol ties the axis to no other.
+struct Extent {
+  int64_t axis = 0;
+  std::string symbol;
+  int64_t scale = 1, offset = 0, least = 0, most = kMaxElements;
+
+  void fields(auto& field) {
+    field("axis", axis);
+    field("symbol", symbol);
+    field("scale", scale);
+    field("offset", offset);
+    field("least", least);
+    field("most", most);
+  }
+};
+
+struct Port {
+  std::string name;
+  TensorType type;  // With an example's size for each axis that varies.
+  std::vector<Extent> extents;
+
+  const Extent* extent(int64_t axis) const {
+    const auto found = std::ranges::find(extents, axis, &Extent::axis);
+    return found != extents.end() ? &*found : nullptr;
+  }
+  void fields(auto& field) {
+    field("name", name);
+    field("type", type);
+    field("extents", extents);
+  }
+};
+
+// A method's boundary, which is the same in every variant.
+struct Method {
+  std::string name;
+  std::vector<Port> inputs, outputs;
+  Tree structure;         // How Python nests the flat inputs and outputs. The runtime does not read it.
+  bool internal = false;  // A branch or a loop's part, which other methods run. These come last.
+
+  void fields(auto& field) {
+    field("name", name);
+    field("inputs", inputs);
+    field("outputs", outputs);
+    field("structure", structure);
+    field("internal", internal);
+  }
+};
+
+// A tensor that a session keeps from run to run, and that all methods share.
+struct State {
+  std::string name;
+  TensorType type;
+  ConstantId initial = 0;
+
+  void fields(auto& field) {
+    field("name", name);
+    field("type", type);
+    field("initial", initial);
+  }
+};
+
+enum class StepKind { kPartition, kIf, kWhile };
+
+inline std::span<const std::string_view> names_of(StepKind /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"partition", "if", "while"};
+  return kNames;
+}
+
+// Runs one partition of one backend, or two internal methods as ops/control.h says.
+struct Step {
+  StepKind kind = StepKind::kPartition;
+  int32_t backend = 0;  // An index into Variant::backends.
+  int32_t partition = 0;
+  std::vector<int32_t> methods;
+  std::vector<SlotId> inputs, outputs;
+
+  void fields(auto& field) {
+    field("kind", kind);
+    field("backend", backend);
+    field("partition", partition);
+    field("methods", methods);
+    field("inputs", inputs);
+    field("outputs", outputs);
+  }
+};
+
+struct StateWrite {
+  int32_t state = 0;
+  SlotId value = 0;
+
+  void fields(auto& field) {
+    field("state", state);
+    field("value", value);
+  }
+};
+
+// Where one operator runs, and where it came from.
+struct Placement {
+  std::string op, backend, module, source, reason;
+
+  void fields(auto& field) {
+    field("op", op);
+    field("backend", backend);
+    field("module", module);
+    field("source", source);
+    field("reason", reason);
+  }
+};
+
+// What the compiler compared with PyTorch.
+struct Check {
+  std::string level = "none";  // "full", "partial" or "none".
+  Tree sqnr_db;                // Null unless a variant of reduced precision was run whole.
+  std::string unchecked;
+
+  void fields(auto& field) {
+    field("level", level);
+    field("sqnr_db", sqnr_db);
+    field("unchecked", unchecked);
+  }
+};
+
+// How one variant runs one method.
+struct Plan {
+  int32_t method = 0;
+  std::vector<TensorType> only_for;  // If not empty, the inputs that this plan is for; the method may have others.
+  std::vector<Slot> slots;
+  int64_t arena_bytes = 0;
+  std::vector<Step> steps;
+  std::vector<SlotId> outputs;
+  std::vector<StateWrite> state_writes;
+  std::vector<Placement> placement;
+  Check check;
+
+  void fields(auto& field) {
+    field("method", method);
+    field("only_for", only_for);
+    field("slots", slots);
+    field("arena_bytes", arena_bytes);
+    field("steps", steps);
+    field("outputs", outputs);
+    field("state_writes", state_writes);
+    field("placement", placement);
+    field("check", check);
+  }
+};
+
+// All of one backend's partitions. Only that backend reads `data`.
+struct BackendData {
+  std::string name;
+  Tree data;
+  Tree summary;  // Facts for people, such as sizes and versions.
+
+  void fields(auto& field) {
+    field("name", name);
+    field("data", data);
+    field("summary", summary);
+  }
+};
+
+struct Variant {
+  std::string target, precision;
+  std::vector<BackendData> backends;
+  std::vector<Plan> plans;
+
+  void fields(auto& field) {
+    field("target", target);
+    field("precision", precision);
+    field("backends", backends);
+    field("plans", plans);
+  }
+};
+
+struct Program {
+  std::string producer;
+  Tree metadata;
+  std::vector<Method> methods;
+  std::vector<State> states;
+  std::vector<Variant> variants;
+
+  void fields(auto& field) {
+    field("producer", producer);
+    field("metadata", metadata);
+    field("methods", methods);
+    field("states", states);
+    field("variants", variants);
+  }
+};
+
+template <class Items>
+std::vector<TensorType> types_of(const Items& items) {
+  std::vector<TensorType> types;
+  types.reserve(items.size());
+  for (const auto& item : items) types.push_back(item.type);
+  return types;
+}
+
+}  // namespace dragonet::schema

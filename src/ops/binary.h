@@ -1,0 +1,29 @@
+// Operators that combine broadcast tensors element by element. Operands share a dtype: promotion is explicit casts.
+#pragma once
+
+#include "ops/unary.h"
+
+namespace dragonet::ops {
+
+// One of the functions in binary.cpp's table.
+struct Binary {
+  std::string function;
+  Activation activation;
+
+  std::string_view name() const { return function; }
+  void fields(auto& field) { field("activation", activation); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// Inputs: a bool condition, the values where it holds, and those where it does not.
+struct Where {
+  static std::string_view name() { return "where"; }
+  void fields(auto& /*field*/) {}
+  static Result<Types> infer(TypeList inputs);
+  static Status evaluate(Views inputs, Views outputs);
+};
+
+void add_binary(OpRegistry& registry);
+
+}  // namespace dragonet::ops

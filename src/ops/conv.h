@@ -1,0 +1,39 @@
+// Convolutions. With `channels_last`, axis 1 of the input, the weight and the result moves to the end.
+#pragma once
+
+#include "ops/matmul.h"
+#include "ops/spatial.h"
+
+namespace dragonet::ops {
+
+// activation(conv(x) + bias + residual).
+// Inputs: x [N, C, spatial...], weight [O, C / groups, kernel...], bias [O], and optionally a residual.
+struct Conv {
+  Window window;
+  int64_t groups = 1;
+  bool channels_last = false;
+  Activation activation;
+
+  static std::string_view name() { return "conv"; }
+  void fields(auto& field) {
+    window.fields(field);
+    field("groups", groups);
+    field("channels_last", channels_last);
+    field("activation", activation);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+  static double work(TypeList inputs, TypeList outputs);
+};
+
+// Each input pixel adds its window to the result, whose borders the padding crops; negative padding extends them.
+// The weight is laid out as a convolution's, by output channel, which PyTorch's is not.
+struct ConvTranspose : Conv {
+  static std::string_view name() { return "conv_transpose"; }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+void add_conv(OpRegistry& registry);
+
+}  // namespace dragonet::ops

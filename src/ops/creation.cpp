@@ -1,0 +1,37 @@
+#include "ops/creation.h"
+
+#include <chrono>
+#include <numeric>
+#include <random>
+
+namespace dragonet::ops {
+
+Result<Types> Iota::infer(TypeList inputs) const {
+  DGN_TRY(expect_inputs(inputs, 0, 0));
+  return Types{{DType::kInt64, {length}}};
+}
+
+Status Iota::evaluate(Views /*inputs*/, Views outputs) {
+  std::iota(outputs[0].as<int64_t>(), outputs[0].as<int64_t>() + outputs[0].type.elements(), 0);
+  return {};
+}
+
+Result<Types> Random::infer(TypeList inputs) const {
+  DGN_TRY(expect_inputs(inputs, 0, 0));
+  return Types{{DType::kFloat64, {length}}};
+}
+
+Status Random::evaluate(Views /*inputs*/, Views outputs) {
+  thread_local std::mt19937_64 generator(std::chrono::steady_clock::now().time_since_epoch().count());
+  for (double& value : std::span(outputs[0].as<double>(), outputs[0].type.elements())) {
+    value = static_cast<double>(generator() >> 11) * 0x1p-53;
+  }
+  return {};
+}
+
+void add_creation(OpRegistry& registry) {
+  registry.add<Iota>();
+  registry.add<Random>();
+}
+
+}  // namespace dragonet::ops

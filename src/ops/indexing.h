@@ -1,0 +1,85 @@
+// Operators that read or write at positions given by a tensor. A position out of range is an error.
+#pragma once
+
+#include "ops/op.h"
+
+namespace dragonet::ops {
+
+// Inputs: a table and integer indices of any shape, which replaces the table's `axis`.
+struct Gather {
+  int64_t axis = 0;
+  bool wrap = false;  // Negative indices count from the end.
+
+  static std::string_view name() { return "gather"; }
+  void fields(auto& field) {
+    field("axis", axis);
+    field("wrap", wrap);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+  static double work(TypeList /*inputs*/, TypeList outputs) { return static_cast<double>(outputs[0].elements()); }
+};
+
+// result[i, j] = x[i, indices[i, j]] for an `axis` of 1. The indices may be shorter than x along the other axes.
+struct GatherElements {
+  int64_t axis = 0;
+
+  static std::string_view name() { return "gather_elements"; }
+  void fields(auto& field) { field("axis", axis); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// x[i, j, ...], where the inputs after x are i, j and so on, all of one shape. Negative indices count from the end.
+struct GatherPoints {
+  static std::string_view name() { return "gather_points"; }
+  void fields(auto& /*field*/) {}
+  static Result<Types> infer(TypeList inputs);
+  static Status evaluate(Views inputs, Views outputs);
+};
+
+// How a scattered value meets the one that is there.
+enum class Merge { kReplace, kSum, kProduct, kMax, kMin };
+
+inline std::span<const std::string_view> names_of(Merge /*tag*/) {
+  static constexpr std::array<std::string_view, 5> kNames = {"replace", "sum", "prod", "amax", "amin"};
+  return kNames;
+}
+
+// The reverse of GatherElements, in row-major order. Inputs: x, values, and indices of the values' shape.
+struct ScatterElements {
+  int64_t axis = 0;
+  Merge merge = Merge::kReplace;
+
+  static std::string_view name() { return "scatter_elements"; }
+  void fields(auto& field) {
+    field("axis", axis);
+    field("merge", merge);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// The reverse of GatherPoints. Inputs: x, values of the shape that it would give, and the indices.
+struct ScatterPoints {
+  Merge merge = Merge::kReplace;
+
+  static std::string_view name() { return "scatter_points"; }
+  void fields(auto& field) { field("merge", merge); }
+  static Result<Types> infer(TypeList inputs);
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// The coordinates of the elements that are not zero, one to a row. It is an error unless there are just `count`.
+struct NonZero {
+  int64_t count = 0;
+
+  static std::string_view name() { return "nonzero"; }
+  void fields(auto& field) { field("count", count); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+void add_indexing(OpRegistry& registry);
+
+}  // namespace dragonet::ops

@@ -1,0 +1,155 @@
+#include "ops/matmul.h"
+
+#include <cmath>
+#include <limits>
+
+#include "base/strided.h"
+
+namespace dragonet::ops {
+namespace {
+
+double dot(const TensorView& a, int64_t a_start, const TensorView& b, int64_t b_start, int64_t b_step, int64_t length) {
+  double sum = 0;
+  for (int64_t k = 0; k < length; ++k) sum += a.get(a_start + k) * b.get(b_start + k * b_step);
+  return sum;
+}
+
+Shape batch_of(const Shape& matrices) { return matrices.slice(0, matrices.size() - 2); }
+
+}  // namespace
+
+Result<Types> infer_epilogue(TypeList inputs, const Shape& result, int64_t channels, const Activation& activation) {
+  DGN_TRY(expect_floats(inputs));
+  DGN_REQUIRE(inputs[kBias].shape == Shape{channels}, "its bias does not have ", channels, " elements");
+  DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual].shape == result, "its residual is not ", result);
+  DGN_TRY(activation.validate(inputs[0].dtype));
+  return Types{{inputs[0].dtype, result}};
+}
+
+Result<Types> Linear::infer(TypeList inputs) const {
+  DGN_TRY(expect_inputs(inputs, 3, 4));
+  Shape shape = inputs[0].shape;
+  const Shape& weight = inputs[kWeight].shape;
+  DGN_REQUIRE(!shape.empty() && weight.size() == 2 && weight[1] == shape.back(), "its weight does not match its input");
+  shape.back() = weight[0];
+  return infer_epilogue(inputs, shape, weight[0], activation);
+}
+
+Status Linear::evaluate(Views inputs, Views outputs) const {
+  const int64_t columns = inputs[kWeight].shape()[0];
+  const int64_t depth = inputs[kWeight].shape()[1];
+  const auto activate = activation.bind();
+  for (int64_t i = 0, count = outputs[0].type.elements(); i < count; ++i) {
+    const int64_t column = i % columns;
+    const double product = dot(inputs[0], i / columns * depth, inputs[kWeight], column * depth, 1, depth);
+    const double residual = inputs.size() > kResidual ? inputs[kResidual].get(i) : 0;
+    outputs[0].set(i, activate(product + inputs[kBias].get(column) + residual));
+  }
+  return {};
+}
+
+double Linear::work(TypeList inputs, TypeList outputs) {
+  return static_cast<double>(outputs[0].elements()) * static_cast<double>(inputs[0].shape.back());
+}
+
+Result<Types> MatMul::infer(TypeList inputs) {
+  DGN_TRY(expect_inputs(inputs, 2, 2));
+  DGN_TRY(expect_same_dtype(inputs));
+  const Shape& a = inputs[0].shape;
+  const Shape& b = inputs[1].shape;
+  DGN_REQUIRE(a.size() >= 2 && b.size() >= 2 && a.back() == b[b.size() - 2], "its matrices do not match");
+  DGN_LET(const Shape batch, broadcast(batch_of(a), batch_of(b)));
+  return Types{{inputs[0].dtype, batch + Shape{a[a.size() - 2], b.back()}}};
+}
+
+Status MatMul::evaluate(Views inputs, Views outputs) {
+  const TensorView& a = inputs[0];
+  const TensorView& b = inputs[1];
+  const int rank = outputs[0].type.rank();
+  const int64_t depth = a.shape().back();
+  const int64_t columns = b.shape().back();
+  Dims a_strides = broadcast_strides(a.shape(), rank);
+  Dims b_strides = broadcast_strides(b.shape(), rank);
+  a_strides[rank - 1] = b_strides[rank - 2] = 0;
+  Walk<2> walk(outputs[0].shape(), {a_strides, b_strides});
+  for (int64_t i = 0, count = walk.count(); i < count; ++i, walk.next()) {
+    if (is_float(a.type.dtype)) {
+      outputs[0].set(i, dot(a, walk[0], b, walk[1], columns, depth));
+      continue;
+    }
+    uint64_t sum = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      sum += static_cast<uint64_t>(a.get_integer(walk[0] + k)) *
+             static_cast<uint64_t>(b.get_integer(walk[1] + k * columns));
+    }
+    outputs[0].set_integer(i, static_cast<int64_t>(sum));
+  }
+  return {};
+}
+
+Result<Types> Attention::infer(TypeList inputs) {
+  DGN_TRY(expect_inputs(inputs, 3, 4));
+  DGN_TRY(expect_floats(inputs));
+  const Shape& q = inputs[0].shape;
+  const Shape& k = inputs[1].shape;
+  const Shape& v = inputs[2].shape;
+  DGN_REQUIRE(q.size() == 4 && k.size() == 4 && v.size() == 4 && k[0] == q[0] && k[1] > 0 && q[1] % k[1] == 0 &&
+                  k[3] == q[3] && k.slice(0, 3) == v.slice(0, 3),
+              "its queries, keys and values do not match");
+  if (inputs.size() > 3) {
+    const Shape scores = {q[0], q[1], q[2], k[2]};
+    DGN_LET(const Shape masked, broadcast(inputs[3].shape, scores));
+    DGN_REQUIRE(masked == scores, "its mask does not broadcast to ", scores);
+  }
+  return Types{{inputs[0].dtype, {q[0], q[1], q[2], v[3]}}};
+}
+
+Status Attention::evaluate(Views inputs, Views outputs) const {
+  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  const Shape& q = inputs[0].shape();
+  const Shape& v = inputs[2].shape();
+  const Dims mask = inputs.size() > 3 ? broadcast_strides(inputs[3].shape(), 4) : Dims::filled(4, 0);
+  for (int64_t row = 0; row < q[0] * q[1] * q[2]; ++row) {
+    const int64_t query = row % q[2];
+    const int64_t head = row / q[2];
+    const int64_t first_key = head / (q[1] / v[1]) * v[2];
+    const int64_t keys = causal ? std::min(query + 1, v[2]) : v[2];
+    const int64_t mask_row = head / q[1] * mask[0] + head % q[1] * mask[1] + query * mask[2];
+    const auto score = [&](int64_t key) {
+      const double product = dot(inputs[0], row * q[3], inputs[1], (first_key + key) * q[3], 1, q[3]);
+      return product * scale + (inputs.size() > 3 ? inputs[3].get(mask_row + key * mask[3]) : 0);
+    };
+    double largest = kHidden;
+    for (int64_t key = 0; key < keys; ++key) {
+      const double next = score(key);
+      if (!(next <= largest) && !std::isnan(largest)) largest = next;
+    }
+    // A block of columns at a time, so that the sums need no allocation.
+    std::array<double, 128> sums{};
+    for (int64_t first = 0; first < v[3]; first += std::ssize(sums)) {
+      const int64_t width = std::min(std::ssize(sums), v[3] - first);
+      sums = {};
+      double total = 0;
+      for (int64_t key = 0; key < keys; ++key) {
+        const double weight = std::exp(score(key) - largest);
+        total += weight;
+        for (int64_t i = 0; i < width; ++i) sums[i] += weight * inputs[2].get((first_key + key) * v[3] + first + i);
+      }
+      for (int64_t i = 0; i < width; ++i)
+        outputs[0].set(row * v[3] + first + i, largest == kHidden ? 0 : sums[i] / total);
+    }
+  }
+  return {};
+}
+
+double Attention::work(TypeList inputs, TypeList outputs) {
+  return static_cast<double>(inputs[0].elements() + outputs[0].elements()) * static_cast<double>(inputs[1].shape[2]);
+}
+
+void add_matmul(OpRegistry& registry) {
+  registry.add<Linear>();
+  registry.add<MatMul>();
+  registry.add<Attention>();
+}
+
+}  // namespace dragonet::ops

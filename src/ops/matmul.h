@@ -1,0 +1,53 @@
+// Matrix products.
+#pragma once
+
+#include "ops/unary.h"
+
+namespace dragonet::ops {
+
+// activation(x @ weight^T + bias + residual). Inputs: x [..., K], weight [N, K], bias [N], and optionally a residual.
+struct Linear {
+  Activation activation;
+
+  static std::string_view name() { return "linear"; }
+  void fields(auto& field) { field("activation", activation); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+  static double work(TypeList inputs, TypeList outputs);
+};
+
+// [..., M, K] @ [..., K, N], broadcast over the leading axes.
+struct MatMul {
+  static std::string_view name() { return "matmul"; }
+  void fields(auto& /*field*/) {}
+  static Result<Types> infer(TypeList inputs);
+  static Status evaluate(Views inputs, Views outputs);
+  static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
+};
+
+// softmax(q @ k^T * scale + mask) @ v, where a query that may see no key gives zeros.
+// Inputs: q [B, H, L, E], k [B, G, S, E], v [B, G, S, V], and optionally a mask that broadcasts to [B, H, L, S].
+// Each of the G key heads serves H / G query heads.
+struct Attention {
+  double scale = 1;
+  bool causal = false;  // Query i sees keys 0 to i.
+
+  static std::string_view name() { return "attention"; }
+  void fields(auto& field) {
+    field("scale", scale);
+    field("causal", causal);
+  }
+  static Result<Types> infer(TypeList inputs);
+  Status evaluate(Views inputs, Views outputs) const;
+  static double work(TypeList inputs, TypeList outputs);
+};
+
+// Where the inputs of a linear or a convolution are.
+enum LayerInput : size_t { kWeight = 1, kBias = 2, kResidual = 3 };
+
+// The part of the shape rule that linear and convolution share: the bias, the residual and the activation.
+Result<Types> infer_epilogue(TypeList inputs, const Shape& result, int64_t channels, const Activation& activation);
+
+void add_matmul(OpRegistry& registry);
+
+}  // namespace dragonet::ops

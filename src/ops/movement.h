@@ -1,0 +1,101 @@
+// Operators that only move elements, to places known at compile time.
+#pragma once
+
+#include "ops/op.h"
+
+namespace dragonet::ops {
+
+struct Reshape {
+  Shape shape;
+
+  static std::string_view name() { return "reshape"; }
+  void fields(auto& field) { field("shape", shape); }
+  Result<Types> infer(TypeList inputs) const;
+  static Status evaluate(Views inputs, Views outputs);
+};
+
+// The result's axis i is the input's axis order[i].
+struct Transpose {
+  Dims order;
+
+  static std::string_view name() { return "transpose"; }
+  void fields(auto& field) { field("order", order); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// Takes `length` elements along `axis`, from `start`, `step` apart. The step may be negative.
+struct Slice {
+  int64_t axis = 0, start = 0, length = 0, step = 1;
+
+  static std::string_view name() { return "slice"; }
+  void fields(auto& field) {
+    field("axis", axis);
+    field("start", start);
+    field("length", length);
+    field("step", step);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// The reverse of a Slice: the first input with the second in that place.
+struct WriteSlice {
+  int64_t axis = 0, start = 0, step = 1;
+
+  static std::string_view name() { return "write_slice"; }
+  void fields(auto& field) {
+    field("axis", axis);
+    field("start", start);
+    field("step", step);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// Broadcasts to `shape`.
+struct Expand {
+  Shape shape;
+
+  static std::string_view name() { return "expand"; }
+  void fields(auto& field) { field("shape", shape); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+struct Concat {
+  int64_t axis = 0;
+
+  static std::string_view name() { return "concat"; }
+  void fields(auto& field) { field("axis", axis); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+enum class PadMode { kConstant, kReflect, kReplicate };
+
+inline std::span<const std::string_view> names_of(PadMode /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"constant", "reflect", "replicate"};
+  return kNames;
+}
+
+// Adds before[i] and after[i] elements to each axis i.
+struct Pad {
+  Dims before, after;
+  PadMode mode = PadMode::kConstant;
+  double value = 0;
+
+  static std::string_view name() { return "pad"; }
+  void fields(auto& field) {
+    field("before", before);
+    field("after", after);
+    field("mode", mode);
+    field("value", value);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+void add_movement(OpRegistry& registry);
+
+}  // namespace dragonet::ops

@@ -1,0 +1,54 @@
+#include "ops/op.h"
+
+namespace dragonet {
+
+Result<Types> Op::infer(TypeList inputs) const {
+  Result<Types> outputs = self_->infer(inputs);
+  if (!outputs.ok()) return outputs.error().within(cat(name(), "(", join(inputs), ")"));
+  for (const TensorType& type : *outputs) DGN_TRY(type.validate());
+  return outputs;
+}
+
+Status Op::evaluate(Views inputs, Views outputs) const {
+  if (std::ranges::all_of(outputs, [](const TensorView& output) { return output.type.elements() == 0; })) return {};
+  return self_->evaluate(inputs, outputs);
+}
+
+double Op::Concept::work(TypeList inputs, TypeList outputs) const {
+  int64_t most = inputs.empty() ? 0 : inputs[0].elements();
+  for (const TensorType& output : outputs) most = std::max(most, output.elements());
+  return static_cast<double>(most);
+}
+
+Status expect_inputs(TypeList inputs, size_t least, size_t most) {
+  DGN_REQUIRE(inputs.size() >= least && inputs.size() <= most, "it does not take ", inputs.size(), " inputs");
+  return {};
+}
+
+Status expect_same_dtype(TypeList inputs) {
+  for (const TensorType& input : inputs) DGN_REQUIRE(input.dtype == inputs[0].dtype, "its inputs differ in dtype");
+  return {};
+}
+
+Status expect_floats(TypeList inputs) {
+  DGN_REQUIRE(is_float(inputs[0].dtype), "it takes floating-point tensors");
+  return expect_same_dtype(inputs);
+}
+
+Status expect_axis(int64_t axis, const TensorType& type) {
+  DGN_REQUIRE(axis >= 0 && axis < type.rank(), "there is no axis ", axis);
+  return {};
+}
+
+Result<Shape> broadcast(const Shape& a, const Shape& b) {
+  const int rank = std::max(a.size(), b.size());
+  Shape result = a.with_rank(rank);
+  const Shape other = b.with_rank(rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    if (result[axis] == 1) result[axis] = other[axis];
+    DGN_REQUIRE(other[axis] == 1 || other[axis] == result[axis], a, " and ", b, " do not broadcast");
+  }
+  return result;
+}
+
+}  // namespace dragonet

@@ -1,0 +1,38 @@
+// Operators whose result depends on the order of the elements along an axis.
+#pragma once
+
+#include <string>
+
+#include "ops/op.h"
+
+namespace dragonet::ops {
+
+// "cumsum", "cumprod" or "logcumsumexp"; or "argcummax" or "argcummin", the position of the latest extreme so far.
+struct Scan {
+  std::string function;
+  int64_t axis = 0;
+
+  std::string_view name() const { return function; }
+  void fields(auto& field) { field("axis", axis); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// The positions of the first `count` elements of the last axis when sorted. Equal elements keep their order, and NaN
+// is the largest.
+struct ArgSort {
+  int64_t count = 0;
+  bool descending = false;
+
+  static std::string_view name() { return "argsort"; }
+  void fields(auto& field) {
+    field("count", count);
+    field("descending", descending);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+void add_order(OpRegistry& registry);
+
+}  // namespace dragonet::ops

@@ -1,0 +1,34 @@
+// Operators that combine the elements along axes.
+#pragma once
+
+#include <string>
+
+#include "ops/op.h"
+
+namespace dragonet::ops {
+
+// "sum", "mean", "prod", "amax" or "amin". The reduced axes stay, with size 1.
+struct Reduce {
+  std::string function;
+  Dims axes;
+
+  std::string_view name() const { return function; }
+  void fields(auto& field) { field("axes", axes); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// The position of the first largest or smallest element; a NaN beats every number. The axis stays, with size 1.
+struct ArgReduce {
+  bool largest = true;
+  int64_t axis = 0;
+
+  std::string_view name() const { return largest ? "argmax" : "argmin"; }
+  void fields(auto& field) { field("axis", axis); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+void add_reduce(OpRegistry& registry);
+
+}  // namespace dragonet::ops

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/spatial.h"
+
+namespace dragonet::ops {
+
+enum class Interpolation { kNearest, kNearestExact, kLinear, kCubic };
+
+inline std::span<const std::string_view> names_of(Interpolation /*tag*/) {
+  static constexpr std::array<std::string_view, 4> kNames = {"nearest", "nearest_exact", "linear", "cubic"};
+  return kNames;
+}
+
+// Resamples an image's spatial axes to `size`, as torch.nn.functional.interpolate does.
+struct Resize {
+  Shape size;
+  Interpolation mode = Interpolation::kNearest;
+  bool align_corners = false;
+  std::vector<double> scales;  // Output pixels per input pixel along each axis; if empty, the ratio of the sizes.
+  bool channels_last = false;
+
+  static std::string_view name() { return "resize"; }
+  void fields(auto& field) {
+    field("size", size);
+    field("mode", mode);
+    field("align_corners", align_corners);
+    field("scales", scales);
+    field("channels_last", channels_last);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+
+  // The input positions along one spatial axis that an output position blends.
+  struct Blend {
+    int count = 1;
+    std::array<int64_t, 4> position{};
+    std::array<double, 4> weight{1};
+  };
+  // Positions are computed in Real, which PyTorch makes float for all but double tensors.
+  template <class Real>
+  Blend blend(int axis, int64_t output, int64_t input_size) const;
+};
+
+// Keys' cubic kernel, with the sharpness of -0.75 that PyTorch uses.
+double cubic_weight(double distance);
+// One channel of the pixels that a blend along each of an Image's axes selects.
+double blended(const TensorView& x, const Image& image, int64_t n, int64_t channel,
+               const std::array<Resize::Blend, 3>& blends);
+
+void add_resize(OpRegistry& registry);
+
+}  // namespace dragonet::ops

@@ -1,0 +1,61 @@
+// Operators on one element at a time.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ops/op.h"
+
+namespace dragonet::ops {
+
+struct Interval {
+  double low, high;
+};
+
+// One of the functions in unary.cpp's table, which also shows what `alpha` and `beta` mean to each.
+struct Unary {
+  std::string function;
+  double alpha = 0, beta = 0;
+
+  std::string_view name() const { return function; }
+  void fields(auto& field) {
+    field("alpha", alpha);
+    field("beta", beta);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+
+  // The bounds, if all that this does is clamp.
+  std::optional<Interval> clamp() const;
+};
+
+// A function that another operator applies to its own result. With no function named, it changes nothing.
+struct Activation : Unary {
+  void fields(auto& field) {
+    field("function", function);
+    Unary::fields(field);
+  }
+
+  bool empty() const { return function.empty(); }
+  Status validate(DType dtype) const;
+  // Resolved once, to be called for each element.
+  struct Bound {
+    double (*function)(double x, double alpha, double beta);
+    double alpha, beta;
+    double operator()(double x) const { return function != nullptr ? function(x, alpha, beta) : x; }
+  };
+  Bound bind() const;
+};
+
+struct Cast {
+  DType dtype = DType::kFloat32;
+
+  static std::string_view name() { return "cast"; }
+  void fields(auto& field) { field("dtype", dtype); }
+  Result<Types> infer(TypeList inputs) const;
+  static Status evaluate(Views inputs, Views outputs);
+};
+
+void add_unary(OpRegistry& registry);
+
+}  // namespace dragonet::ops
