@@ -1,0 +1,167 @@
+/* Dragonet's runtime: loads a .dgn file and runs it. Link with libdragonet.so.
+ *
+ * Handles are opaque. Every struct starts with its own size, which the caller sets, so that later versions can add
+ * fields: `dragonet_load_options options = {sizeof options};`. A zeroed field means its default.
+ * A program may be shared by threads. Calls on one session take turns.
+ */
+#ifndef DRAGONET_DRAGONET_H_
+#define DRAGONET_DRAGONET_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define DRAGONET_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using, readability-identifier-naming): this is C. */
+
+typedef int32_t dragonet_status;
+enum {
+  DRAGONET_OK = 0,
+  DRAGONET_INVALID_ARGUMENT = 1,
+  DRAGONET_INVALID_FILE = 2,
+  DRAGONET_UNSUPPORTED = 3,
+  DRAGONET_UNAVAILABLE = 4,    /* A library or device is missing here. */
+  DRAGONET_BACKEND_FAILED = 5, /* Qualcomm's library failed. */
+  DRAGONET_OUT_OF_MEMORY = 6,
+  DRAGONET_IO_ERROR = 7,
+  DRAGONET_INTERNAL_ERROR = 8
+};
+
+typedef int32_t dragonet_dtype;
+enum {
+  DRAGONET_FLOAT32 = 0,
+  DRAGONET_FLOAT16 = 1,
+  DRAGONET_BFLOAT16 = 2,
+  DRAGONET_FLOAT64 = 3,
+  DRAGONET_BOOL = 4,
+  DRAGONET_INT8 = 5,
+  DRAGONET_UINT8 = 6,
+  DRAGONET_INT16 = 7,
+  DRAGONET_INT32 = 8,
+  DRAGONET_INT64 = 9
+};
+
+/* How fast the NPU's clocks run. The choice stands until a later run makes another. */
+typedef int32_t dragonet_performance;
+enum {
+  DRAGONET_PERFORMANCE_DEFAULT = 0,
+  DRAGONET_PERFORMANCE_BURST = 1,
+  DRAGONET_PERFORMANCE_SUSTAINED = 2,
+  DRAGONET_PERFORMANCE_BALANCED = 3,
+  DRAGONET_PERFORMANCE_POWER_SAVER = 4
+};
+
+#define DRAGONET_MAX_RANK 8
+
+typedef struct dragonet_program dragonet_program;
+typedef struct dragonet_session dragonet_session;
+
+typedef struct dragonet_tensor {
+  size_t struct_size;
+  dragonet_dtype dtype;
+  int32_t rank;
+  int64_t shape[DRAGONET_MAX_RANK];
+  void* data;             /* The caller's memory. An input's is never written. */
+  size_t bytes;           /* How much of it there is. Not read for an input with strides. */
+  const int64_t* strides; /* For inputs only, in elements. NULL means dense and row-major. */
+  const char* name;       /* Set by the functions that describe a tensor, and otherwise not read. */
+} dragonet_tensor;
+
+typedef struct dragonet_load_options {
+  size_t struct_size;
+  const char* target;   /* NULL takes the first variant that this hardware runs, else the first that it emulates. */
+  const char* qnn_path; /* libQnnHtp.so, its folder, or an SDK. NULL tries QNN_SDK_ROOT, then the system's loader. */
+  int32_t threads;      /* 0 uses every core that the process may run on. */
+  int32_t skip_weight_checksum;
+  const char* const* kernel_libraries; /* Paths of libraries that define dragonet_library_kernel. */
+  size_t kernel_library_count;
+} dragonet_load_options;
+
+typedef struct dragonet_run_options {
+  size_t struct_size;
+  dragonet_performance performance;
+} dragonet_run_options;
+
+/* Its strings, like all that a program gives out, last as long as the program. */
+typedef struct dragonet_program_info {
+  size_t struct_size;
+  const char* target; /* Of the variant that was loaded. */
+  int32_t emulated;
+  int32_t method_count;
+} dragonet_program_info;
+
+typedef struct dragonet_method_info {
+  size_t struct_size;
+  const char* name;
+  int32_t input_count;
+  int32_t output_count;
+} dragonet_method_info;
+
+DRAGONET_API const char* dragonet_version(void);
+/* The cause of this thread's last failure, and the way out. Valid until its next failure. */
+DRAGONET_API const char* dragonet_last_error(void);
+
+/* Maps the file, which must not be changed in place while it is loaded. `options` may be NULL. */
+DRAGONET_API dragonet_status dragonet_program_load(const char* path, const dragonet_load_options* options,
+                                                   dragonet_program** program);
+/* The same from memory, which must outlive the program and its sessions. It is copied unless aligned to 16 bytes. */
+DRAGONET_API dragonet_status dragonet_program_load_memory(const void* data, size_t bytes,
+                                                          const dragonet_load_options* options,
+                                                          dragonet_program** program);
+/* Its sessions stay usable. NULL is ignored. */
+DRAGONET_API void dragonet_program_free(dragonet_program* program);
+
+DRAGONET_API dragonet_status dragonet_program_get_info(const dragonet_program* program, dragonet_program_info* info);
+/* Methods go by number. A file compiled from one module has the one method 0, "forward". */
+DRAGONET_API dragonet_status dragonet_program_find_method(const dragonet_program* program, const char* name,
+                                                          int32_t* method);
+DRAGONET_API dragonet_status dragonet_program_get_method(const dragonet_program* program, int32_t method,
+                                                         dragonet_method_info* info);
+/* These fill in all of `tensor` but its data, so that setting `data` readies it for a run. An axis whose size varies
+ * is -1, and `bytes` is then 0. */
+DRAGONET_API dragonet_status dragonet_program_get_input(const dragonet_program* program, int32_t method, int32_t index,
+                                                        dragonet_tensor* tensor);
+DRAGONET_API dragonet_status dragonet_program_get_output(const dragonet_program* program, int32_t method, int32_t index,
+                                                         dragonet_tensor* tensor);
+
+DRAGONET_API dragonet_status dragonet_session_create(const dragonet_program* program, dragonet_session** session);
+DRAGONET_API void dragonet_session_free(dragonet_session* session);
+/* Restores the state that the model had when it was compiled. */
+DRAGONET_API dragonet_status dragonet_session_reset(dragonet_session* session);
+/* Computes into each output's `data`, and sets its dtype, rank and shape. Outputs may not overlap each other or the
+ * inputs. If one has too few `bytes`, the run fails and leaves the state as it was, but that output's shape is still
+ * set. `options` may be NULL. */
+DRAGONET_API dragonet_status dragonet_session_run(dragonet_session* session, int32_t method,
+                                                  const dragonet_tensor* inputs, size_t input_count,
+                                                  dragonet_tensor* outputs, size_t output_count,
+                                                  const dragonet_run_options* options);
+
+/* Computes a custom operator. The inputs are its arguments in order, with each number or list of numbers as an int64,
+ * float64 or bool tensor, text as uint8, and None as an empty tensor. All are dense, and the outputs have their shapes
+ * and memory. Returns NULL, or why it failed. Several sessions may call it at once. */
+typedef const char* (*dragonet_kernel_function)(void* state, const dragonet_tensor* inputs, size_t input_count,
+                                                const dragonet_tensor* outputs, size_t output_count);
+
+typedef struct dragonet_kernel {
+  size_t struct_size;
+  const char* name; /* As PyTorch has it: "mylib::softshrink". */
+  dragonet_kernel_function run;
+  void* state;
+} dragonet_kernel;
+
+/* Offers a kernel that is linked into the application to every program that loads afterwards. */
+DRAGONET_API dragonet_status dragonet_register_kernel(const dragonet_kernel* kernel);
+/* Defined by a kernel library, which need not link with Dragonet: its kernels by number, then NULL. */
+DRAGONET_API const dragonet_kernel* dragonet_library_kernel(size_t index);
+
+/* NOLINTEND(modernize-use-using, readability-identifier-naming) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* DRAGONET_DRAGONET_H_ */

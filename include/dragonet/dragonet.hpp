@@ -1,0 +1,123 @@
+// A C++17 wrapper over the C API. It owns the handles, and turns failures into dragonet::api::Error.
+//
+//   const dragonet::api::Program program("model.dgn");
+//   dragonet::api::Session session(program);
+//   session.run({program.input(0).over(pixels)}, {program.output(0).over(scores)});
+#pragma once
+
+#include <iterator>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "dragonet/dragonet.h"
+
+namespace dragonet::api {
+
+class Error : public std::runtime_error {
+ public:
+  explicit Error(dragonet_status status) : std::runtime_error(dragonet_last_error()), status_(status) {}
+  dragonet_status status() const { return status_; }
+
+ private:
+  dragonet_status status_;
+};
+
+inline void check(dragonet_status status) {
+  if (status != DRAGONET_OK) throw Error(status);
+}
+
+// A zeroed struct of the C API with its size set.
+template <class Struct>
+Struct sized() {
+  Struct value{};
+  value.struct_size = sizeof value;
+  return value;
+}
+
+struct Tensor : dragonet_tensor {
+  Tensor() : dragonet_tensor(sized<dragonet_tensor>()) {}
+
+  // The same tensor in the memory of a vector or an array.
+  template <class Container>
+  Tensor over(Container& memory) const {
+    Tensor tensor = *this;
+    tensor.data = const_cast<void*>(static_cast<const void*>(std::data(memory)));
+    tensor.bytes = std::size(memory) * sizeof *std::data(memory);
+    return tensor;
+  }
+
+  size_t elements() const {
+    size_t count = 1;
+    for (int32_t axis = 0; axis < rank; ++axis) count *= shape[axis] > 0 ? static_cast<size_t>(shape[axis]) : 0;
+    return count;
+  }
+};
+
+class Program {
+ public:
+  explicit Program(const std::string& path, const dragonet_load_options& options = sized<dragonet_load_options>()) {
+    dragonet_program* loaded = nullptr;
+    check(dragonet_program_load(path.c_str(), &options, &loaded));
+    handle_.reset(loaded);
+  }
+
+  const dragonet_program* handle() const { return handle_.get(); }
+
+  dragonet_program_info info() const {
+    auto info = sized<dragonet_program_info>();
+    check(dragonet_program_get_info(handle(), &info));
+    return info;
+  }
+
+  int32_t find_method(const std::string& name) const {
+    int32_t method = 0;
+    check(dragonet_program_find_method(handle(), name.c_str(), &method));
+    return method;
+  }
+
+  dragonet_method_info method(int32_t method = 0) const {
+    auto info = sized<dragonet_method_info>();
+    check(dragonet_program_get_method(handle(), method, &info));
+    return info;
+  }
+
+  Tensor input(int32_t index, int32_t method = 0) const { return describe(dragonet_program_get_input, index, method); }
+  Tensor output(int32_t index, int32_t method = 0) const {
+    return describe(dragonet_program_get_output, index, method);
+  }
+
+ private:
+  Tensor describe(decltype(&dragonet_program_get_input) get, int32_t index, int32_t method) const {
+    Tensor tensor;
+    check(get(handle(), method, index, &tensor));
+    return tensor;
+  }
+
+  std::unique_ptr<dragonet_program, decltype(&dragonet_program_free)> handle_{nullptr, dragonet_program_free};
+};
+
+class Session {
+ public:
+  explicit Session(const Program& program) {
+    dragonet_session* created = nullptr;
+    check(dragonet_session_create(program.handle(), &created));
+    handle_.reset(created);
+  }
+
+  // Returns the outputs with the shapes that the run gave them.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, std::vector<Tensor> outputs, int32_t method = 0,
+                          const dragonet_run_options& options = sized<dragonet_run_options>()) {
+    check(dragonet_session_run(handle_.get(), method, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+                               &options));
+    return outputs;
+  }
+
+  void reset() { check(dragonet_session_reset(handle_.get())); }
+
+ private:
+  std::unique_ptr<dragonet_session, decltype(&dragonet_session_free)> handle_{nullptr, dragonet_session_free};
+};
+
+}  // namespace dragonet::api

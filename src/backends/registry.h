@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/backend.h"
+
+namespace dragonet {
+
+// The backends that this build has.
+std::span<const Backend> built_in_backends();
+
+}  // namespace dragonet

@@ -1,0 +1,253 @@
+#include <cstring>
+#include <new>
+
+#include "backends/registry.h"
+#include "base/file.h"
+#include "dragonet/dragonet.h"
+#include "runtime/custom_kernels.h"
+#include "runtime/session.h"
+#include "runtime/signature.h"
+
+using namespace dragonet;
+
+struct dragonet_program {  // NOLINT(readability-identifier-naming): the C API's name.
+  std::shared_ptr<const Program> program;
+};
+
+struct dragonet_session {  // NOLINT(readability-identifier-naming): the C API's name.
+  std::unique_ptr<Session> session;
+  std::mutex mutex;  // Guards `inputs`.
+  std::vector<Input> inputs;
+};
+
+namespace {
+
+thread_local std::string last_error;
+
+dragonet_status report(auto action) {
+  try {
+    const Status status = action();
+    if (status.ok()) return DRAGONET_OK;
+    last_error = status.error().message;
+    return static_cast<dragonet_status>(status.error().code);
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";  // Short enough to need none.
+    return DRAGONET_OUT_OF_MEMORY;
+  }
+}
+
+// Every struct so far has had one size, so none may be smaller. A later version must take these sizes too.
+template <class Struct>
+Status expect_struct(const Struct* given, const char* name) {
+  DGN_REQUIRE(given != nullptr, name, " is null");
+  DGN_REQUIRE(given->struct_size >= sizeof(Struct), "the struct_size of ", name, " is not set; set it to its sizeof");
+  return {};
+}
+
+// The caller's structs may be larger than ours.
+template <class Struct>
+Struct& item(Struct* array, size_t index) {
+  using Byte = std::conditional_t<std::is_const_v<Struct>, const std::byte, std::byte>;
+  return *reinterpret_cast<Struct*>(reinterpret_cast<Byte*>(array) + (index > 0 ? index * array->struct_size : 0));
+}
+
+Status load(const Bytes& bytes, const dragonet_load_options* given, dragonet_program** program) {
+  const dragonet_load_options defaults{sizeof defaults};
+  const dragonet_load_options* options = given != nullptr ? given : &defaults;
+  DGN_TRY(expect_struct(options, "options"));
+  DGN_REQUIRE(options->target == nullptr || *options->target != '\0',
+              "the target is empty; pass NULL to let Dragonet choose");
+  LoadOptions own{options->target != nullptr ? options->target : ""};
+  own.settings.threads = options->threads != 0 ? options->threads : available_cores();
+  own.settings.qnn_path = options->qnn_path != nullptr ? options->qnn_path : "";
+  for (size_t i = 0; i < options->kernel_library_count; ++i) {
+    DGN_REQUIRE(options->kernel_libraries != nullptr && options->kernel_libraries[i] != nullptr,
+                "a kernel library is null");
+    own.settings.kernel_libraries.emplace_back(options->kernel_libraries[i]);
+  }
+  DGN_LET(ProgramFile file, read_program(bytes, options->skip_weight_checksum == 0));
+  DGN_LET(auto loaded, Program::load(std::make_shared<ProgramFile>(std::move(file)), built_in_backends(), own));
+  *program = new dragonet_program{std::move(loaded)};
+  return {};
+}
+
+Result<const schema::Method*> method_at(const Program& program, int32_t method) {
+  DGN_REQUIRE(method >= 0 && method < std::ssize(program.methods()), "there is no method ", method);
+  return &program.methods()[method];
+}
+
+Status describe_port(const dragonet_program* program, int32_t method, std::vector<schema::Port> schema::Method::* side,
+                     int32_t index, dragonet_tensor* tensor) {
+  DGN_REQUIRE(program != nullptr, "program is null");
+  DGN_TRY(expect_struct(tensor, "tensor"));
+  DGN_LET(const schema::Method* const found, method_at(*program->program, method));
+  DGN_REQUIRE(index >= 0 && index < std::ssize(found->*side), found->name, " has no such tensor as number ", index);
+  const schema::Port& port = (found->*side)[index];
+  *tensor = {.struct_size = tensor->struct_size, .name = port.name.c_str()};
+  describe_for_c(port.type, *tensor);
+  tensor->bytes = port.extents.empty() ? port.type.bytes() : 0;
+  for (const schema::Extent& extent : port.extents) tensor->shape[extent.axis] = -1;
+  return {};
+}
+
+Result<Input> to_input(const dragonet_tensor& tensor, const std::string& name) {
+  DGN_TRY(expect_struct(&tensor, "an input"));
+  DGN_REQUIRE(
+      tensor.dtype >= 0 && tensor.dtype < std::ssize(kDTypeNames) && tensor.rank >= 0 && tensor.rank <= kMaxRank,
+      "the dtype or rank of the input '", name, "' is out of range");
+  Input input{{{static_cast<DType>(tensor.dtype)}, static_cast<std::byte*>(tensor.data)}};
+  std::copy_n(tensor.shape, tensor.rank, std::back_inserter(input.view.type.shape));
+  DGN_TRY(input.view.type.validate());
+  if (tensor.strides != nullptr) std::copy_n(tensor.strides, tensor.rank, std::back_inserter(input.strides.emplace()));
+  DGN_REQUIRE(input.strides || std::cmp_greater_equal(tensor.bytes, input.view.type.bytes()), "the input '", name,
+              "' has ", tensor.bytes, " bytes, but ", input.view.type, " takes ", input.view.type.bytes());
+  return input;
+}
+
+struct CallersOutputs final : Outputs {
+  CallersOutputs(const schema::Method& of, dragonet_tensor* given) : method(of), tensors(given) {}
+
+  Result<std::byte*> place(size_t index, const TensorType& type) override {
+    dragonet_tensor& tensor = item(tensors, index);
+    describe_for_c(type, tensor);
+    const std::string& name = method.outputs[index].name;
+    DGN_REQUIRE(std::cmp_greater_equal(tensor.data != nullptr ? tensor.bytes : 0, type.bytes()), "the output '", name,
+                "' is ", type, " and needs ", type.bytes(), " bytes of data");
+    DGN_REQUIRE(reinterpret_cast<uintptr_t>(tensor.data) % size_of(type.dtype) == 0 && tensor.strides == nullptr,
+                "the output '", name, "' must be dense, and aligned to the size of its elements");
+    return static_cast<std::byte*>(tensor.data);
+  }
+
+  const schema::Method& method;
+  dragonet_tensor* tensors;
+};
+
+Result<RunOptions> to_run_options(const dragonet_run_options* options) {
+  if (options == nullptr) return RunOptions();
+  DGN_TRY(expect_struct(options, "options"));
+  DGN_REQUIRE(options->performance >= 0 && options->performance < std::ssize(names_of(Performance())),
+              "there is no performance ", options->performance);
+  return RunOptions{static_cast<Performance>(options->performance)};
+}
+
+}  // namespace
+
+const char* dragonet_version() { return DRAGONET_VERSION; }
+const char* dragonet_last_error() { return last_error.c_str(); }
+
+dragonet_status dragonet_program_load(const char* path, const dragonet_load_options* options,
+                                      dragonet_program** program) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(path != nullptr && program != nullptr, "path or program is null");
+    *program = nullptr;
+    const Result<Bytes> bytes = map_file(std::string(path));
+    const Status status = bytes.ok() ? load(*bytes, options, program) : bytes.error();
+    return status.ok() ? status : status.error().within(cat("cannot load ", path));
+  });
+}
+
+dragonet_status dragonet_program_load_memory(const void* data, size_t bytes, const dragonet_load_options* options,
+                                             dragonet_program** program) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(data != nullptr && program != nullptr, "data or program is null");
+    *program = nullptr;
+    Bytes file(data, static_cast<int64_t>(bytes), nullptr);
+    if (reinterpret_cast<uintptr_t>(data) % 16 != 0) {
+      DGN_LET(const Buffer copy, Buffer::allocate(file.size()));
+      std::memcpy(copy.data(), data, bytes);
+      file = copy.bytes();
+    }
+    const Status status = load(file, options, program);
+    return status.ok() ? status : status.error().within("cannot load the program");
+  });
+}
+
+void dragonet_program_free(dragonet_program* program) { delete program; }
+
+dragonet_status dragonet_program_get_info(const dragonet_program* program, dragonet_program_info* info) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(program != nullptr, "program is null");
+    DGN_TRY(expect_struct(info, "info"));
+    const Program& own = *program->program;
+    *info = {info->struct_size, own.variant().target.c_str(), own.emulated() ? 1 : 0,
+             static_cast<int32_t>(own.methods().size())};
+    return {};
+  });
+}
+
+dragonet_status dragonet_program_find_method(const dragonet_program* program, const char* name, int32_t* method) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(program != nullptr && name != nullptr && method != nullptr, "program, name or method is null");
+    DGN_LET(*method, program->program->find_method(name));
+    return {};
+  });
+}
+
+dragonet_status dragonet_program_get_method(const dragonet_program* program, int32_t method,
+                                            dragonet_method_info* info) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(program != nullptr, "program is null");
+    DGN_TRY(expect_struct(info, "info"));
+    DGN_LET(const schema::Method* const found, method_at(*program->program, method));
+    *info = {info->struct_size, found->name.c_str(), static_cast<int32_t>(found->inputs.size()),
+             static_cast<int32_t>(found->outputs.size())};
+    return {};
+  });
+}
+
+dragonet_status dragonet_program_get_input(const dragonet_program* program, int32_t method, int32_t index,
+                                           dragonet_tensor* tensor) {
+  return report([&] { return describe_port(program, method, &schema::Method::inputs, index, tensor); });
+}
+
+dragonet_status dragonet_program_get_output(const dragonet_program* program, int32_t method, int32_t index,
+                                            dragonet_tensor* tensor) {
+  return report([&] { return describe_port(program, method, &schema::Method::outputs, index, tensor); });
+}
+
+dragonet_status dragonet_session_create(const dragonet_program* program, dragonet_session** session) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(program != nullptr && session != nullptr, "program or session is null");
+    *session = nullptr;
+    DGN_LET(auto created, Session::create(program->program));
+    *session = new dragonet_session{std::move(created)};
+    return {};
+  });
+}
+
+void dragonet_session_free(dragonet_session* session) { delete session; }
+
+dragonet_status dragonet_session_reset(dragonet_session* session) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(session != nullptr, "session is null");
+    session->session->reset();
+    return {};
+  });
+}
+
+dragonet_status dragonet_session_run(dragonet_session* session, int32_t method, const dragonet_tensor* inputs,
+                                     size_t input_count, dragonet_tensor* outputs, size_t output_count,
+                                     const dragonet_run_options* options) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(session != nullptr && (inputs != nullptr || input_count == 0), "session or inputs is null");
+    DGN_LET(const schema::Method* const found, method_at(session->session->program(), method));
+    DGN_LET(const RunOptions own_options, to_run_options(options));
+    DGN_TRY(check_count("input", *found, found->inputs, input_count));
+    DGN_TRY(check_count("output", *found, found->outputs, output_count));
+    for (size_t i = 0; i < output_count; ++i) DGN_TRY(expect_struct(i == 0 ? outputs : &item(outputs, i), "an output"));
+    const std::scoped_lock lock(session->mutex);
+    session->inputs.clear();
+    for (size_t i = 0; i < input_count; ++i) {
+      DGN_LET(session->inputs.emplace_back(), to_input(item(inputs, i), found->inputs[i].name));
+    }
+    CallersOutputs places(*found, outputs);
+    return session->session->run(method, session->inputs, places, own_options);
+  });
+}
+
+dragonet_status dragonet_register_kernel(const dragonet_kernel* kernel) {
+  return report([&]() -> Status {
+    DGN_TRY(expect_struct(kernel, "kernel"));
+    return CustomKernel::add(*kernel);
+  });
+}

@@ -1,0 +1,179 @@
+#include "runtime/executor.h"
+
+#include "runtime/signature.h"
+
+namespace dragonet {
+namespace {
+
+using schema::StepKind;
+
+// Bounds the stack, whatever a file holds.
+constexpr int kMaxNesting = 64;
+
+Result<bool> truth_of(Views condition) {
+  DGN_REQUIRE(!condition.empty() && condition[0].type.elements() == 1, "a condition is not one element");
+  return condition[0].get(0) != 0;
+}
+
+// Copies `values` into `buffers`, where they outlive their source, and points `copies` at them.
+Status keep(Views values, std::span<Buffer> buffers, std::span<TensorView> copies) {
+  DGN_REQUIRE(values.size() == buffers.size(), "a branch or loop gives the wrong number of results");
+  for (size_t i = 0; i < values.size(); ++i) {
+    DGN_TRY(buffers[i].reserve(values[i].type.bytes()));
+    const TensorView copy{values[i].type, buffers[i].data()};
+    convert(values[i], copy);
+    copies[i] = copy;
+  }
+  return {};
+}
+
+// Hands results that lie in a step's own memory to their slots.
+Status deliver(Executor::Frame& frame, const SlotMemory& memory, std::span<const SlotId> ids, Views results) {
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (frame.plan().slots[ids[i]].dynamic) {
+      frame.computed[ids[i]] = results[i];
+      continue;
+    }
+    const TensorView place = memory.view(frame.plan().slots, ids[i]);
+    DGN_REQUIRE(place.type == results[i].type, "these inputs give a result ", results[i].type, " where the model has ",
+                place.type);
+    convert(results[i], place);
+  }
+  return {};
+}
+
+}  // namespace
+
+Status Executor::prepare(const Program& program) {
+  program_ = &program;
+  const schema::Program& description = program.file().program;
+  DGN_LET(workspace_, Buffer::allocate(program.workspace_bytes()));
+  for (const schema::State& state : description.states) {
+    DGN_LET(const Tensor tensor, Tensor::allocate(state.type));
+    states_.push_back(state_tensors_.emplace_back(tensor).view());
+  }
+  reset_states();
+
+  // Only internal methods run inside others, so the rest share one arena.
+  const auto is_internal = [&](const schema::Plan& plan) { return description.methods[plan.method].internal; };
+  Buffer shared;
+  for (const Program::Route& route : program.routes())
+    DGN_TRY(shared.reserve(is_internal(*route.plan) ? 0 : route.plan->arena_bytes));
+  for (const Program::Route& route : program.routes()) {
+    const schema::Plan& plan = *route.plan;
+    Frame& frame = frames_.emplace_back(Frame{&route, is_internal(plan) ? Buffer() : shared});
+    DGN_TRY(frame.arena.reserve(plan.arena_bytes));
+    frame.computed.resize(plan.slots.size());
+    frame.results.resize(plan.outputs.size());
+    for (const schema::Step& step : plan.steps) {
+      const bool is_partition = step.kind == StepKind::kPartition;
+      frame.partitions.push_back(is_partition ? program.backend(route, step).instantiate(step.partition) : nullptr);
+      frame.carried.emplace_back(is_partition ? 0 : 2 * step.outputs.size());
+      frame.step_inputs.resize(std::max(frame.step_inputs.size(), step.inputs.size()));
+      frame.step_outputs.resize(std::max(frame.step_outputs.size(), step.outputs.size()));
+    }
+  }
+  return {};
+}
+
+Result<Executor::Frame*> Executor::select(int method, Views inputs) {
+  const auto& methods = program_->file().program.methods;
+  DGN_REQUIRE(method >= 0 && method < std::ssize(methods), "there is no method ", method);
+  DGN_TRY(check_inputs(methods[method], inputs));
+  for (Frame& frame : frames_) {
+    const auto& wanted = frame.plan().only_for;
+    if (frame.plan().method == method &&
+        (wanted.empty() || std::ranges::equal(wanted, inputs, {}, {}, &TensorView::type)))
+      return &frame;
+  }
+  std::vector<std::string> listed;
+  for (const Frame& frame : frames_) {
+    if (frame.plan().method == method) listed.push_back(cat("(", join(frame.plan().only_for), ")"));
+  }
+  return invalid(methods[method].name, " was compiled for ", program_->variant().target, " with the input shapes ",
+                 join(listed, " and "), ", not (",
+                 join(inputs, ", ", [](const TensorView& input) { return input.type; }),
+                 "); add these to `shapes`, or add 'cpu' to the targets");
+}
+
+SlotMemory Executor::memory(const Frame& frame, Views inputs, Views outputs) const {
+  return {inputs, outputs, states_, program_->file().constants, frame.arena.data(), frame.computed};
+}
+
+Result<Views> Executor::run(Frame& frame, Views inputs, Views outputs, const RunOptions& options) {
+  DGN_REQUIRE(!frame.running && depth_ < kMaxNesting, "its branches and loops nest too deeply");
+  // Nothing is left of the last run's results, whose memory may have moved.
+  std::ranges::fill(frame.computed, TensorView{{DType::kFloat32, {0}}});
+  const SlotMemory slots = memory(frame, inputs, outputs);
+  frame.running = true;
+  ++depth_;
+  const Status status = run_steps(frame, slots, options);
+  --depth_;
+  frame.running = false;
+  DGN_TRY(status);
+  return slots.gather(frame.plan().slots, frame.plan().outputs, frame.results);
+}
+
+Status Executor::run_steps(Frame& frame, const SlotMemory& memory, const RunOptions& options) {
+  const schema::Plan& plan = frame.plan();
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const schema::Step& step = plan.steps[i];
+    const Views inputs = memory.gather(plan.slots, step.inputs, frame.step_inputs);
+    if (step.kind == StepKind::kPartition && frame.partitions[i] == nullptr) {
+      const Views outputs = memory.gather(plan.slots, step.outputs, frame.step_outputs);
+      DGN_TRY(program_->backend(*frame.route, step).run(step.partition, inputs, outputs, workspace_.data(), options));
+      continue;
+    }
+    DGN_LET(const Views results,
+            frame.partitions[i] ? frame.partitions[i]->run(inputs) : run_control(frame, i, options));
+    DGN_TRY(deliver(frame, memory, step.outputs, results));
+  }
+  return {};
+}
+
+Result<Views> Executor::call(int method, Views inputs, const RunOptions& options) {
+  DGN_LET(Frame* const frame, select(method, inputs));
+  DGN_REQUIRE(program_->file().program.methods[method].internal, "a branch or loop runs a method that is not internal");
+  return run(*frame, inputs, {}, options);
+}
+
+Result<Views> Executor::run_control(Frame& frame, size_t index, const RunOptions& options) {
+  const schema::Step& step = frame.plan().steps[index];
+  const auto inputs = std::span(frame.step_inputs).first(step.inputs.size());
+  const auto results = std::span(frame.step_outputs).first(step.outputs.size());
+  const auto buffers = [&](size_t half) {
+    return std::span(frame.carried[index]).subspan(half * results.size(), results.size());
+  };
+  if (step.kind == StepKind::kIf) {
+    DGN_LET(const bool holds, truth_of(inputs));
+    DGN_LET(const Views given, call(step.methods[holds ? 0 : 1], inputs.subspan(1), options));
+    DGN_TRY(keep(given, buffers(0), results));
+    return results;
+  }
+  // A round's results may be its own inputs in another order, so rounds write to the two halves in turn.
+  for (size_t half = 0;; half = 1 - half) {
+    DGN_LET(const Views condition, call(step.methods[0], inputs, options));
+    DGN_LET(const bool holds, truth_of(condition));
+    if (!holds) {
+      DGN_TRY(keep(inputs.first(results.size()), buffers(half), results));
+      return results;
+    }
+    DGN_LET(const Views next, call(step.methods[1], inputs, options));
+    DGN_TRY(keep(next, buffers(half), inputs));
+  }
+}
+
+void Executor::write_states(const Frame& frame, Views inputs, Views outputs) const {
+  for (const schema::StateWrite& write : frame.plan().state_writes) {
+    convert(memory(frame, inputs, outputs).view(frame.plan().slots, write.value), states_[write.state]);
+  }
+}
+
+void Executor::reset_states() const {
+  const ProgramFile& file = program_->file();
+  for (size_t i = 0; i < states_.size(); ++i) {
+    std::ranges::copy(file.constants[file.program.states[i].initial].span(), states_[i].data);
+  }
+}
+
+}  // namespace dragonet

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "runtime/program.h"
+
+namespace dragonet {
+
+// Runs a program's plans in one session's memory.
+class Executor {
+ public:
+  // One plan's memory.
+  struct Frame {
+    const Program::Route* route = nullptr;
+    Buffer arena;
+    std::vector<TensorView> computed, step_inputs, step_outputs, results;
+    // By step.
+    std::vector<std::unique_ptr<DynamicPartition>> partitions;
+    std::vector<std::vector<Buffer>> carried;  // What a branch or a loop gives, twice over for a loop.
+    bool running = false;
+
+    const schema::Plan& plan() const { return *route->plan; }
+  };
+
+  Status prepare(const Program& program);
+  // The frame of the plan that takes these inputs.
+  Result<Frame*> select(int method, Views inputs);
+  // `outputs` has memory for each result of fixed shape, unless the method is internal. Steps write most of those in
+  // place. The results may lie anywhere, and last until the next run.
+  Result<Views> run(Frame& frame, Views inputs, Views outputs, const RunOptions& options);
+  // Stores the states that the frame's last run computed.
+  void write_states(const Frame& frame, Views inputs, Views outputs) const;
+  void reset_states() const;
+
+ private:
+  SlotMemory memory(const Frame& frame, Views inputs, Views outputs) const;
+  Status run_steps(Frame& frame, const SlotMemory& memory, const RunOptions& options);
+  Result<Views> call(int method, Views inputs, const RunOptions& options);
+  Result<Views> run_control(Frame& frame, size_t index, const RunOptions& options);
+
+  const Program* program_ = nullptr;
+  std::vector<Frame> frames_;
+  Buffer workspace_;
+  std::vector<Tensor> state_tensors_;
+  std::vector<TensorView> states_;
+  int depth_ = 0;
+};
+
+}  // namespace dragonet

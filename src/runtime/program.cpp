@@ -1,0 +1,126 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+
+namespace dragonet {
+namespace {
+
+const Backend* find_backend(std::span<const Backend> backends, std::string_view name) {
+  const auto found = std::ranges::find(backends, name, &Backend::name);
+  return found != backends.end() ? &*found : nullptr;
+}
+
+}  // namespace
+
+bool needs_emulation(const schema::Variant& variant, std::span<const Backend> backends) {
+  return std::ranges::any_of(variant.backends, [&](const schema::BackendData& data) {
+    const Backend* backend = find_backend(backends, data.name);
+    return backend != nullptr && backend->emulated;
+  });
+}
+
+std::vector<const schema::Variant*> by_preference(const schema::Program& program, std::span<const Backend> backends) {
+  std::vector<const schema::Variant*> variants;
+  for (const bool emulated : {false, true}) {
+    for (const schema::Variant& variant : program.variants) {
+      if (needs_emulation(variant, backends) == emulated) variants.push_back(&variant);
+    }
+  }
+  return variants;
+}
+
+Result<std::shared_ptr<const Program>> Program::load(std::shared_ptr<const ProgramFile> file,
+                                                     std::span<const Backend> backends, const LoadOptions& options) {
+  DGN_REQUIRE(options.settings.threads >= 1 && options.settings.threads <= kMaxThreads, "threads must be from 1 to ",
+              kMaxThreads, ", not ", options.settings.threads);
+  const auto& variants = file->program.variants;
+  const auto wanted = [&](const schema::Variant& variant) {
+    return options.target.empty() || equal_ignoring_case(variant.target, options.target);
+  };
+  DGN_REQUIRE(std::ranges::any_of(variants, wanted), "the program has no variant for the target '", options.target,
+              "'; it has ", join(variants, ", ", [](const auto& variant) { return variant.target; }));
+
+  std::vector<Skipped> skipped;
+  Error last{};
+  for (const schema::Variant* variant : by_preference(file->program, backends)) {
+    if (!wanted(*variant)) continue;
+    auto program = std::make_shared<Program>();
+    program->file_ = file;
+    const Status status = program->open(*variant, backends, options);
+    if (!status.ok()) {
+      last = bad_description(status.error());
+      skipped.push_back({variant->target, last.message});
+      continue;
+    }
+    for (const schema::Variant* earlier = variants.data(); earlier != variant && !program->emulated_; ++earlier) {
+      if (wanted(*earlier) && needs_emulation(*earlier, backends)) {
+        skipped.push_back({earlier->target, "this machine could only emulate it"});
+      }
+    }
+    program->skipped_ = std::move(skipped);
+    return program;
+  }
+  return Error{last.code, join(skipped, "\n", [](const Skipped& s) { return cat("for ", s.target, ": ", s.reason); })};
+}
+
+Status Program::open(const schema::Variant& variant, std::span<const Backend> backends, const LoadOptions& options) {
+  variant_ = &variant;
+  emulated_ = needs_emulation(variant, backends);
+  DGN_TRY(add(variant, backends, options.settings));
+  const auto& variants = file_->program.variants;
+  const auto cpu = std::ranges::find(variants, "cpu", &schema::Variant::target);
+  const bool listed = std::ranges::any_of(variant.plans, [](const auto& plan) { return !plan.only_for.empty(); });
+  if (!listed || cpu == variants.end() || &*cpu == &variant || find_backend(backends, "cpu") == nullptr) return {};
+  return add(*cpu, backends, options.settings);
+}
+
+Status Program::add(const schema::Variant& variant, std::span<const Backend> backends,
+                    const BackendSettings& settings) {
+  const size_t first_backend = backends_.size();
+  for (const schema::BackendData& data : variant.backends) {
+    const Backend* backend = find_backend(backends, data.name);
+    if (backend == nullptr) {
+      return fail(ErrorCode::kUnavailable, "this build of Dragonet has no '", data.name, "' backend; use one that has");
+    }
+    DGN_LET(auto loaded, backend->load(data.data, file_->constants, settings));
+    backends_.push_back(std::move(loaded));
+  }
+  for (const schema::Plan& plan : variant.plans)
+    DGN_TRY(admit(routes_.emplace_back(Route{&variant, &plan, first_backend})));
+  return {};
+}
+
+// Holds a plan against what its backends loaded, and makes room for it.
+Status Program::admit(const Route& route) {
+  const schema::Plan& plan = *route.plan;
+  for (const schema::Step& step : plan.steps) {
+    if (step.kind != schema::StepKind::kPartition) continue;
+    const auto partitions = backend(route, step).partitions();
+    DGN_REQUIRE(step.partition >= 0 && step.partition < std::ssize(partitions), "there is no partition ",
+                step.partition);
+    const PartitionInfo& info = partitions[step.partition];
+    DGN_LET(const auto inputs, slot_types(plan.slots, step.inputs, false));
+    DGN_LET(const auto outputs, slot_types(plan.slots, step.outputs, true));
+    const auto varies = [&](SlotId id) { return plan.slots[id].dynamic; };
+    const bool fixed = std::ranges::none_of(step.inputs, varies) && std::ranges::none_of(step.outputs, varies);
+    DGN_REQUIRE(inputs == info.inputs && outputs == info.outputs && (fixed || info.dynamic),
+                "a step does not match its partition");
+    workspace_bytes_ = std::max(workspace_bytes_, info.workspace_bytes);
+  }
+  return {};
+}
+
+std::span<const schema::Method> Program::methods() const {
+  const auto& all = file_->program.methods;
+  return {all.begin(), std::ranges::find(all, true, &schema::Method::internal)};
+}
+
+Result<int> Program::find_method(std::string_view name) const {
+  const auto methods = this->methods();
+  const auto found = std::ranges::find(methods, name, &schema::Method::name);
+  DGN_REQUIRE(found != methods.end(), "the program has no method '", name, "'; it has ",
+              join(methods, ", ", [](const auto& method) { return method.name; }));
+  return static_cast<int>(found - methods.begin());
+}
+
+}  // namespace dragonet

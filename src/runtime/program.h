@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "format/program_file.h"
+#include "runtime/backend.h"
+
+namespace dragonet {
+
+struct LoadOptions {
+  std::string target;  // If empty: the first variant that this hardware runs, else the first that it emulates.
+  BackendSettings settings;
+};
+
+// One variant of a file, ready to run. Immutable, and shared by its sessions.
+class Program {
+ public:
+  struct Skipped {
+    std::string target, reason;
+  };
+
+  static Result<std::shared_ptr<const Program>> load(std::shared_ptr<const ProgramFile> file,
+                                                     std::span<const Backend> backends, const LoadOptions& options);
+
+  const ProgramFile& file() const { return *file_; }
+  const schema::Variant& variant() const { return *variant_; }
+  bool emulated() const { return emulated_; }
+  // The variants that were passed over, and why.
+  const std::vector<Skipped>& skipped() const { return skipped_; }
+  // Those that callers may run.
+  std::span<const schema::Method> methods() const;
+  Result<int> find_method(std::string_view name) const;
+
+  // A plan, and the backends that its steps number.
+  struct Route {
+    const schema::Variant* variant;
+    const schema::Plan* plan;
+    size_t first_backend;
+  };
+  // In order of preference. Where the variant has only listed shapes, the CPU variant's plans follow its own.
+  const std::vector<Route>& routes() const { return routes_; }
+  const LoadedBackend& backend(const Route& route, const schema::Step& step) const {
+    return *backends_[route.first_backend + step.backend];
+  }
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+
+ private:
+  Status open(const schema::Variant& variant, std::span<const Backend> backends, const LoadOptions& options);
+  Status add(const schema::Variant& variant, std::span<const Backend> backends, const BackendSettings& settings);
+  Status admit(const Route& route);
+
+  std::shared_ptr<const ProgramFile> file_;
+  const schema::Variant* variant_ = nullptr;
+  std::vector<std::unique_ptr<LoadedBackend>> backends_;
+  std::vector<Route> routes_;
+  bool emulated_ = false;
+  std::vector<Skipped> skipped_;
+  int64_t workspace_bytes_ = 0;
+};
+
+// The variants in the order that loading tries them: those that need emulation last.
+std::vector<const schema::Variant*> by_preference(const schema::Program& program, std::span<const Backend> backends);
+bool needs_emulation(const schema::Variant& variant, std::span<const Backend> backends);
+
+}  // namespace dragonet

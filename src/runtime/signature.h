@@ -1,0 +1,11 @@
+#pragma once
+
+#include "format/schema.h"
+
+namespace dragonet {
+
+// Checks a call's inputs against the method's: their number, dtypes, fixed sizes, and the sizes that may vary.
+Status check_inputs(const schema::Method& method, Views inputs);
+Status check_count(const char* role, const schema::Method& method, std::span<const schema::Port> ports, size_t given);
+
+}  // namespace dragonet
