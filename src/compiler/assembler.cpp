@@ -1,0 +1,135 @@
+#include "compiler/assembler.h"
+
+#include "compiler/memory_planner.h"
+#include "format/program_file.h"
+#include "ops/control.h"
+#include "ops/dynamic.h"
+
+namespace dragonet {
+namespace {
+
+// The partitions that one backend is to compile, across all methods.
+struct BackendWork {
+  BackendCompiler* compiler;
+  std::vector<Graph> partitions;
+};
+
+int32_t work_index(std::vector<BackendWork>& work, BackendCompiler* compiler) {
+  const auto index = std::ranges::find(work, compiler, &BackendWork::compiler) - work.begin();
+  if (index == std::ssize(work)) work.push_back({compiler, {}});
+  return static_cast<int32_t>(index);
+}
+
+void pin_boundary(const Method& method, bool internal, SlotPlanner& memory) {
+  const Graph& graph = method.graph;
+  const auto named = static_cast<int>(method.input_count());
+  for (int i = 0; i < std::ssize(graph.inputs); ++i) {
+    memory.pin(graph.inputs[i], i < named ? Home::kInput : Home::kState, i < named ? i : method.states_read[i - named]);
+  }
+  for (size_t i = 0; i < method.output_count() && !internal; ++i) {
+    const ValueId id = graph.outputs[i];
+    if (!memory.is_pinned(id) && !graph.is_constant(id) && !graph.is_dynamic(id))
+      memory.pin(id, Home::kOutput, static_cast<int64_t>(i));
+  }
+}
+
+schema::Plan plan_method(const Method& method, const schema::Method& signature, const Assignment& assignment,
+                         const Target& target, std::vector<BackendWork>& work, ConstantPool& pool) {
+  const Graph& graph = method.graph;
+  const std::vector<int> uses = graph.use_counts();
+  SlotPlanner memory(graph, pool);
+  pin_boundary(method, signature.internal, memory);
+  schema::Plan plan{method.signature};
+  if (method.audience == Audience::kAccelerators && !signature.internal)
+    plan.only_for = graph.types(std::span(graph.inputs).first(method.input_count()));
+  for (const Partition& part : partition(graph, assignment)) {
+    BackendCompiler* compiler = (part.accelerated ? target.accelerator : target.cpu).get();
+    const Node& first = graph.nodes[part.nodes[0]];
+    if (const auto* control = first.op.as<ops::Control>()) {
+      plan.steps.push_back({.kind = control->loops ? schema::StepKind::kWhile : schema::StepKind::kIf,
+                            .methods = {control->first, control->second},
+                            .inputs = memory.use(first.inputs),
+                            .outputs = memory.use(first.outputs)});
+    } else {
+      const int32_t backend = work_index(work, compiler);
+      Subgraph subgraph = extract(graph, part.nodes, uses);
+      plan.steps.push_back({.backend = backend,
+                            .partition = static_cast<int32_t>(work[backend].partitions.size()),
+                            .inputs = memory.use(subgraph.inputs),
+                            .outputs = memory.use(subgraph.outputs)});
+      work[backend].partitions.push_back(std::move(subgraph.graph));
+    }
+    memory.next_step();
+    for (const int index : part.nodes) {
+      const Node& node = graph.nodes[index];
+      plan.placement.push_back({std::string(ops::display_name(node.op)), std::string(compiler->name()),
+                                node.origin.module, node.origin.source, assignment.reasons[index]});
+    }
+  }
+  plan.outputs = memory.use(graph.outputs);
+  const size_t named = method.output_count();
+  for (size_t i = named; i < plan.outputs.size(); ++i) {
+    plan.state_writes.push_back({method.states_written[i - named], plan.outputs[i]});
+  }
+  plan.outputs.resize(named);
+  SlotPlanner::Plan placed = memory.finish();
+  plan.slots = std::move(placed.slots);
+  plan.arena_bytes = placed.arena_bytes;
+  return plan;
+}
+
+std::vector<schema::Port> nameless_ports(const Graph& graph, const ValueIds& ids) {
+  std::vector<schema::Port> ports;
+  for (const ValueId id : ids) {
+    schema::Port& port = ports.emplace_back(schema::Port{"", graph.type(id)});
+    for (int axis = 0; axis < port.type.rank() && graph.is_dynamic(id); ++axis) port.extents.push_back({axis});
+  }
+  return ports;
+}
+
+}  // namespace
+
+Result<schema::Variant> assemble_variant(const Model& model, std::span<const Assignment> assignments,
+                                         const Target& target, ConstantPool& pool) {
+  schema::Variant variant{target.name, target.precision};
+  std::vector<BackendWork> work;
+  for (size_t i = 0; i < model.methods.size(); ++i) {
+    const Method& method = model.methods[i];
+    variant.plans.push_back(
+        plan_method(method, model.signatures[method.signature], assignments[i], target, work, pool));
+  }
+  for (const BackendWork& backend : work) {
+    DGN_LET(variant.backends.emplace_back(), backend.compiler->compile(backend.partitions, pool));
+  }
+  return variant;
+}
+
+Result<Bytes> assemble_file(const Model& model, std::vector<schema::Variant> variants, ConstantPool pool) {
+  schema::Program program{.producer = "Dragonet " DRAGONET_VERSION, .metadata = model.metadata};
+  program.variants = std::move(variants);
+  program.methods = model.signatures;
+  for (const StateVariable& state : model.states) {
+    program.states.push_back({state.name, state.initial.type, pool.add(state.initial.bytes)});
+  }
+  return write_program(program, pool.constants());
+}
+
+Result<Bytes> assemble_graph(Graph graph, const Target& target, bool accelerated, const Model* caller) {
+  Model model;
+  std::vector<Assignment> assignments;
+  const bool calls =
+      std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.as<ops::Control>() != nullptr; });
+  model.signatures = calls && caller != nullptr ? caller->signatures : std::vector<schema::Method>(1);
+  for (size_t i = 0; calls && caller != nullptr && i < caller->methods.size(); ++i) {
+    if (!model.signatures[caller->methods[i].signature].internal) continue;
+    assignments.emplace_back(model.methods.emplace_back(caller->methods[i]).graph, false);
+  }
+  model.signatures[0] = {"forward", nameless_ports(graph, graph.inputs), nameless_ports(graph, graph.outputs)};
+  assignments.emplace_back(graph, accelerated);
+  model.methods.push_back({.graph = std::move(graph)});
+  ConstantPool pool;
+  DGN_LET(schema::Variant variant, assemble_variant(model, assignments, target, pool));
+  return assemble_file(model, {std::move(variant)}, std::move(pool));
+}
+
+}  // namespace dragonet

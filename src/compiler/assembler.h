@@ -1,0 +1,21 @@
+// Turns partitioned graphs into a file.
+#pragma once
+
+#include "compiler/model.h"
+#include "compiler/partitioner.h"
+#include "compiler/target.h"
+
+namespace dragonet {
+
+// Compiles the partitions of every method, each under its own assignment, and plans the memory between them.
+Result<schema::Variant> assemble_variant(const Model& model, std::span<const Assignment> assignments,
+                                         const Target& target, ConstantPool& pool);
+
+// `pool` is the one that the variants were assembled with.
+Result<Bytes> assemble_file(const Model& model, std::vector<schema::Variant> variants, ConstantPool pool);
+
+// A file whose first method is `graph`, run wholly on the accelerator or wholly on the CPU.
+// If it has branches or loops, `caller` is the model that holds their parts.
+Result<Bytes> assemble_graph(Graph graph, const Target& target, bool accelerated, const Model* caller = nullptr);
+
+}  // namespace dragonet

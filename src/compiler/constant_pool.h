@@ -1,0 +1,21 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "format/container.h"
+
+namespace dragonet {
+
+// A file's constants, each stored once however many variants, methods and layers have the same bytes.
+class ConstantPool {
+ public:
+  ConstantId add(const Bytes& bytes);
+  const std::vector<Bytes>& constants() const { return constants_; }
+
+ private:
+  std::vector<Bytes> constants_;
+  std::unordered_multimap<uint64_t, ConstantId> by_checksum_;
+};
+
+}  // namespace dragonet

@@ -1,0 +1,88 @@
+#include "compiler/fault_finder.h"
+
+#include "base/log.h"
+#include "compiler/accuracy.h"
+#include "compiler/assembler.h"
+
+namespace dragonet {
+namespace {
+
+// One graph that holds each of `nodes` with inputs and outputs of its own.
+Subgraph side_by_side(const Graph& graph, std::span<const int> nodes, std::span<const int> uses) {
+  Subgraph all;
+  for (const int index : nodes) {
+    Subgraph one = extract(graph, {&index, 1}, uses);
+    const auto shift = static_cast<ValueId>(all.graph.values.size());
+    Node& node = one.graph.nodes[0];
+    for (ValueIds* ids : {&node.inputs, &node.outputs, &one.graph.inputs, &one.graph.outputs}) {
+      for (ValueId& id : *ids) id += shift;
+    }
+    const auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
+    append(all.graph.values, one.graph.values);
+    append(all.graph.nodes, one.graph.nodes);
+    append(all.graph.inputs, one.graph.inputs);
+    append(all.graph.outputs, one.graph.outputs);
+    append(all.inputs, one.inputs);
+    append(all.outputs, one.outputs);
+  }
+  return all;
+}
+
+}  // namespace
+
+Result<Tensors> FaultFinder::compile_and_run(const Subgraph& piece) const {
+  DGN_LET(const Bytes file, assemble_graph(piece.graph, target_, true));
+  if (values_ == nullptr) return runner_.run_in_helper(file, Runner::kLoadOnly, {}, 0);
+  Tensors inputs;
+  for (const ValueId id : piece.inputs) inputs.push_back(values_->at(id));
+  double seconds = 0;
+  for (const Node& node : piece.graph.nodes) seconds += target_.accelerator->seconds_to_run(piece.graph, node);
+  return runner_.run_in_helper(file, 0, inputs, seconds);
+}
+
+Result<std::optional<FaultFinder::Fault>> FaultFinder::attempt(const Subgraph& piece) const {
+  const Result<Tensors> outputs = compile_and_run(piece);
+  if (!outputs.ok()) {
+    if (outputs.error().code != ErrorCode::kBackend) return outputs.error();
+    return Fault{outputs.error().message};
+  }
+  double decibels = kAcceleratorDecibels;
+  for (size_t i = 0; i < outputs->size(); ++i) {
+    const ValueId id = piece.outputs[i];
+    decibels = std::min(decibels, compare(values_->at(id).view(), (*outputs)[i].view(), masks_[id]).decibels);
+  }
+  if (decibels >= kAcceleratorDecibels) return std::nullopt;
+  std::string reason =
+      cat("the accelerator's result was wrong on the example inputs (", describe_decibels(decibels), ")");
+  for (const ValueIds* edge : {&piece.inputs, &piece.outputs}) {
+    for (const ValueId id : *edge) {
+      if (const auto beyond = outside_half_range(values_->at(id).view()); beyond && !masks_[id]) reason = *beyond;
+    }
+  }
+  return Fault{reason, decibels >= kWrongDecibels};
+}
+
+Result<bool> FaultFinder::bisect(std::span<const int> nodes, bool apart, Assignment& assignment) const {
+  DGN_LET(const auto fault, attempt(apart ? side_by_side(graph_, nodes, uses_) : extract(graph_, nodes, uses_)));
+  if (!fault) return false;
+  log_line(cat(nodes.size(), " nodes from ", describe(graph_.nodes[nodes[0]]), " failed: ", fault->reason));
+  if (nodes.size() == 1) {
+    assignment.refuse(nodes[0], fault->reason);
+    return true;
+  }
+  const size_t middle = nodes.size() / 2;
+  DGN_LET(const bool in_first, bisect(nodes.first(middle), apart, assignment));
+  DGN_LET(const bool in_second, bisect(nodes.subspan(middle), apart, assignment));
+  if (in_first || in_second) return true;
+  return !apart && !fault->may_be_rounding && assignment.cuts.insert(nodes[middle]).second;
+}
+
+Result<bool> FaultFinder::search(std::span<const int> nodes, Assignment& assignment) const {
+  return bisect(nodes, false, assignment);
+}
+
+Result<bool> FaultFinder::search_each(std::span<const int> nodes, Assignment& assignment) const {
+  return nodes.empty() ? Result<bool>(false) : bisect(nodes, true, assignment);
+}
+
+}  // namespace dragonet

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/op.h"
+
+namespace dragonet {
+
+using ValueId = int32_t;
+using ValueIds = std::vector<ValueId>;
+
+struct Value {
+  TensorType type;
+  std::optional<Bytes> constant;
+  bool dynamic = false;  // The shape varies from run to run. `type` has an example's, on which no pass may rely.
+};
+
+// Where in the user's model a node came from.
+struct Origin {
+  std::string module, source;
+};
+
+struct Node {
+  Op op;
+  ValueIds inputs, outputs;
+  Origin origin;
+};
+
+// "erfinv (in head.act, at model.py:12)"
+std::string describe(const Node& node);
+
+// A functional graph. Each value is an input, a constant or the output of one node, and producers come before users.
+struct Graph {
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  ValueIds inputs, outputs;
+
+  ValueId add_value(Value value);
+  ValueId add_input(const TensorType& type, bool dynamic = false);
+  ValueId add_constant(const Tensor& tensor) { return add_value({tensor.type, tensor.bytes}); }
+  // A node with new output values, which the caller has yet to place.
+  Result<Node> make_node(Op op, ValueIds operands, Origin origin);
+  // Appends a node, and returns its first output.
+  Result<ValueId> add(Op op, ValueIds operands, Origin origin = {});
+
+  const TensorType& type(ValueId id) const { return values[id].type; }
+  Types types(std::span<const ValueId> ids) const;
+  bool is_constant(ValueId id) const { return values[id].constant.has_value(); }
+  bool is_dynamic(ValueId id) const { return values[id].dynamic; }
+  bool is_dynamic(const Node& node) const;
+  bool is_dynamic() const;
+  Tensor constant(ValueId id) const { return {type(id), values[id].constant.value_or(Bytes())}; }
+  // How often each value is an operand or an output.
+  std::vector<int> use_counts() const;
+  double work(const Node& node) const { return node.op.work(types(node.inputs), types(node.outputs)); }
+};
+
+// Checks the order of definitions, and every node against its shape rule.
+Status verify(const Graph& graph);
+
+// Runs an operator's reference kernel.
+Result<std::vector<Tensor>> evaluate(const Op& op, std::span<const Tensor> inputs);
+// The same, for one input and one output.
+Result<Tensor> transformed(const Tensor& input, const Op& op);
+
+}  // namespace dragonet

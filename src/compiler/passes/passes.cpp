@@ -1,0 +1,22 @@
+#include "compiler/passes/passes.h"
+
+#include "compiler/rewriter.h"
+
+namespace dragonet::passes {
+
+Status remove_dead_code(Graph& graph) {
+  // The rewriter itself drops whatever is unused.
+  return Rewriter::run(graph, "remove dead code",
+                       [](Rewriter& /*rewriter*/, const Node& /*node*/) { return Status(); });
+}
+
+Status simplify(Graph& graph) {
+  DGN_TRY(verify(graph));
+  for (const auto pass :
+       {remove_dead_code, fold_constants, canonicalize, fold_batch_norm, fold_constants, fuse_activations}) {
+    DGN_TRY(pass(graph));
+  }
+  return {};
+}
+
+}  // namespace dragonet::passes

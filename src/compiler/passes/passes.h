@@ -1,0 +1,23 @@
+// Passes that make a graph simpler for every backend. Each keeps its meaning and its boundary.
+#pragma once
+
+#include "compiler/graph.h"
+
+namespace dragonet::passes {
+
+// Drops the nodes and constants that no output depends on.
+Status remove_dead_code(Graph& graph);
+// Computes the nodes whose inputs are all constants.
+Status fold_constants(Graph& graph);
+// Removes nodes that do nothing, merges chains of reshapes or transposes, and folds padding into convolutions.
+Status canonicalize(Graph& graph);
+// Folds BatchNorm, and any other constant scale or shift per channel, into the layer before it.
+// A BatchNorm with no such layer becomes a multiplication and an addition.
+Status fold_batch_norm(Graph& graph);
+// Makes an activation part of the convolution, linear or addition before it.
+Status fuse_activations(Graph& graph);
+
+// All of the above, in order.
+Status simplify(Graph& graph);
+
+}  // namespace dragonet::passes

@@ -1,0 +1,28 @@
+// Runs what the compiler has just written, through the same loader that users will.
+#pragma once
+
+#include "compiler/helper_process.h"
+#include "runtime/backend.h"
+
+namespace dragonet {
+
+using Tensors = std::vector<Tensor>;
+
+struct Runner {
+  std::span<const Backend> backends;
+  BackendSettings settings;
+  HelperProcess helper;
+
+  // For `method`: only load the file.
+  static constexpr int kLoadOnly = -1;
+
+  // For files that use the CPU alone.
+  Result<Tensors> run_here(const Bytes& file, int method, const Tensors& inputs) const;
+  Result<Tensors> run_in_helper(const Bytes& file, int method, const Tensors& inputs, double expected_seconds) const;
+};
+
+// The helper's side of `run_in_helper`.
+inline constexpr std::string_view kRunCommand = "run";
+Result<Container> serve_run(const Container& request, std::span<const Backend> backends);
+
+}  // namespace dragonet
