@@ -1,0 +1,125 @@
+#include "backends/cpu/compile/cpu_compiler.h"
+
+#include <map>
+#include <set>
+
+#include "backends/cpu/compile/rewrites.h"
+#include "backends/cpu/run/cpu_backend.h"
+#include "backends/cpu/run/schema.h"
+#include "compiler/layout.h"
+#include "compiler/memory_planner.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+
+namespace dragonet::cpu {
+namespace {
+
+// Gives each layer its constant weight in packed form. The graph no longer verifies: its steps say what was packed.
+Result<std::vector<StepData>> pack_weights(Graph& graph) {
+  std::vector<int> uses = graph.use_counts();
+  std::map<std::pair<ValueId, int64_t>, ValueId> packed;  // By weight and groups.
+  std::vector<StepData> steps;
+  for (Node& node : graph.nodes) {
+    StepData& step = steps.emplace_back(
+        StepData{.op = std::string(node.op.name()), .attributes = node.op.attributes(), .origin = describe(node)});
+    const WeightLayout layout = WeightLayout::of(node.op, graph.types(node.inputs));
+    if (layout.packing == Packing::kNone || !graph.is_constant(node.inputs[ops::kWeight])) continue;
+    const ValueId weight = node.inputs[ops::kWeight];
+    const auto [entry, is_new] = packed.try_emplace({weight, layout.groups});
+    if (is_new) {
+      DGN_LET(const Tensor tensor, Tensor::allocate(layout.packed_type()));
+      layout.pack(*supported_isas().front(), graph.constant(weight).view().as<float>(), tensor.view().as<float>());
+      entry->second = graph.add_constant(tensor);
+    }
+    step.packing = layout.packing;
+    step.weight_shape = graph.type(weight).shape;
+    node.inputs[ops::kWeight] = entry->second;
+    if (--uses[weight] == 0) graph.values[weight].constant.reset();
+  }
+  return steps;
+}
+
+bool is_reshape(const Node& node) { return node.op.as<ops::Reshape>() != nullptr; }
+
+// A reshape is a view of its input. If it is an output, what it views is computed straight into the caller's memory;
+// only when that is already fixed elsewhere is it a copy. Returns the views.
+std::set<ValueId> pin_outputs(const Graph& graph, SlotPlanner& memory) {
+  std::map<ValueId, int64_t> output_numbers;
+  for (int64_t i = 0; i < std::ssize(graph.outputs); ++i) output_numbers[graph.outputs[i]] = i;
+  std::set<ValueId> views;
+  for (const Node& node : graph.nodes) {
+    if (is_reshape(node)) {
+      const bool both_fixed = output_numbers.contains(node.outputs[0]) && memory.is_pinned(node.inputs[0]);
+      if (!both_fixed && !graph.is_constant(node.inputs[0])) {
+        views.insert(node.outputs[0]);
+        memory.alias(node.outputs[0], node.inputs[0]);
+      }
+    }
+    for (const ValueId id : node.outputs) {
+      if (output_numbers.contains(id)) memory.pin(id, Home::kOutput, output_numbers[id]);
+    }
+  }
+  return views;
+}
+
+Result<PartitionData> lower(const Graph& partition, ConstantPool& pool) {
+  DGN_LET(Graph graph, to_channels_last(partition));
+  DGN_TRY(widen_to_fp32(graph));
+  DGN_TRY(fuse_residuals(graph));
+  DGN_LET(std::vector<StepData> steps, pack_weights(graph));
+
+  PartitionData data{
+      .inputs = graph.types(graph.inputs), .outputs = graph.types(graph.outputs), .dynamic = graph.is_dynamic()};
+  SlotPlanner memory(graph, pool);
+  for (int64_t i = 0; i < std::ssize(graph.inputs); ++i) memory.pin(graph.inputs[i], Home::kInput, i);
+  const std::set<ValueId> views = data.dynamic ? std::set<ValueId>() : pin_outputs(graph, memory);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Node& node = graph.nodes[i];
+    if (views.contains(node.outputs[0])) continue;
+    for (const ValueId id : node.outputs) {
+      if (data.dynamic) memory.pin(id, Home::kComputed, 0);
+    }
+    steps[i].inputs = memory.use(node.inputs);
+    steps[i].outputs = memory.use(node.outputs);
+    memory.next_step();
+    data.steps.push_back(std::move(steps[i]));
+  }
+  if (data.dynamic) data.results = memory.use(graph.outputs);
+  SlotPlanner::Plan placed = memory.finish();
+  data.slots = std::move(placed.slots);
+  data.arena_bytes = placed.arena_bytes;
+  return data;
+}
+
+class CpuCompiler final : public BackendCompiler {
+ public:
+  std::string_view name() const override { return kBackend.name; }
+
+  Result<std::vector<std::string>> refusals(const Graph& graph) override {
+    return std::vector<std::string>(graph.nodes.size());
+  }
+
+  Result<schema::BackendData> compile(std::span<const Graph> partitions, ConstantPool& pool) override {
+    BackendData data;
+    std::map<int64_t, int64_t> weight_sizes;
+    int64_t arena_bytes = 0;
+    for (const Graph& graph : partitions) {
+      DGN_LET(PartitionData partition, lower(graph, pool));
+      for (const Slot& slot : partition.slots) {
+        if (slot.home == Home::kConstant) weight_sizes[slot.at] = slot.type.bytes();
+      }
+      arena_bytes = std::max(arena_bytes, partition.arena_bytes);
+      data.partitions.push_back(std::move(partition));
+    }
+    int64_t stored_bytes = 0;
+    for (const auto& [id, size] : weight_sizes) stored_bytes += size;
+    return schema::BackendData{std::string(name()), to_tree(data),
+                               Tree::Map{{"stored_bytes", stored_bytes}, {"arena_bytes", arena_bytes}}};
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<BackendCompiler> make_compiler() { return std::make_shared<CpuCompiler>(); }
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "compiler/backend_compiler.h"
+
+namespace dragonet::cpu {
+
+std::shared_ptr<BackendCompiler> make_compiler();
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,13 @@
+// Rewrites that suit the CPU's kernels alone.
+#pragma once
+
+#include "compiler/graph.h"
+
+namespace dragonet::cpu {
+
+// Computes 16-bit float operators in fp32, where the fast kernels are, and rounds each result back as PyTorch does.
+Status widen_to_fp32(Graph& graph);
+// Makes an addition part of the layer that computes one of its operands, which saves a trip through memory.
+Status fuse_residuals(Graph& graph);
+
+}  // namespace dragonet::cpu

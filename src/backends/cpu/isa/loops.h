@@ -1,0 +1,25 @@
+// The entries of one instruction set's table. isa.h says what each does.
+#pragma once
+
+#include "backends/cpu/isa/vector.h"
+
+namespace dragonet::cpu::DGN_ISA {
+
+void gemm(const Gemm& gemm);
+void depthwise(const DepthwiseRow& row);
+template <int kSize>
+void winograd_weights(const float* taps, int64_t tap_step, float* out, int64_t out_step);
+template <int kSize>
+void winograd_input(const WinogradTile& tile);
+template <int kSize>
+void winograd_output(const WinogradTile& tile);
+void pool(const PoolWindow& window);
+void blend(const float* const* rows, const float* weights, int terms, float* out, int64_t count);
+UnaryLoop unary(std::string_view function);
+BinaryLoop binary(std::string_view function);
+float sum(const float* in, int64_t count);
+float softmax(const float* in, float* out, int64_t count, bool logarithm);
+void normalize(const NormRow& row);
+void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns);
+
+}  // namespace dragonet::cpu::DGN_ISA

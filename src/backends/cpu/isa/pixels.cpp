@@ -1,0 +1,99 @@
+// Loops that combine or move whole pixels.
+#include "backends/cpu/isa/loops.h"
+#include "backends/cpu/isa/vector_math.h"
+
+namespace dragonet::cpu::DGN_ISA {
+namespace {
+
+// Pools kVectors vectors of channels at once, which gives the processor independent chains to overlap.
+template <bool kMax, int kVectors>
+DGN_INLINE void pool_channels(const PoolWindow& w, int64_t channel, int64_t lanes) {
+  // A long row is summed in blocks, so that rounding does not build up.
+  constexpr int64_t kBlock = 256;
+  Vec totals[kVectors];
+  for (Vec& total : totals) total = splat(kMax ? -kInfinity : 0);
+  for (int64_t y = 0; y < w.rows; ++y) {
+    for (int64_t start = 0; start < w.columns; start += kBlock) {
+      Vec sums[kVectors] = {};
+      for (int64_t x = start; x < smaller(start + kBlock, w.columns); ++x) {
+        const float* pixel = w.in + y * w.row_step + x * w.column_step + channel;
+        DGN_UNROLL
+        for (int j = 0; j < kVectors; ++j) {
+          const Vec value = load(pixel + j * kLanes, lanes);
+          if constexpr (kMax) {
+            totals[j] = max(totals[j], value);
+          } else {
+            sums[j] += value;
+          }
+        }
+      }
+      if constexpr (!kMax) {
+        DGN_UNROLL
+        for (int j = 0; j < kVectors; ++j) totals[j] += sums[j];
+      }
+    }
+  }
+  DGN_UNROLL
+  for (int j = 0; j < kVectors; ++j) store(w.out + channel + j * kLanes, kMax ? totals[j] : totals[j] * w.scale, lanes);
+}
+
+template <bool kMax>
+void pool_all(const PoolWindow& window) {
+  const PoolWindow w = window;
+  int64_t c = 0;
+  for (; c + 4 * kLanes <= w.channels; c += 4 * kLanes) pool_channels<kMax, 4>(w, c, kLanes);
+  for (; c < w.channels; c += kLanes) pool_channels<kMax, 1>(w, c, w.channels - c);
+}
+
+// Four by four, which every instruction set shuffles well.
+DGN_INLINE void transpose_block(const float* in, int64_t in_stride, float* out, int64_t out_stride) {
+  using Four [[gnu::vector_size(16)]] = float;
+  Four rows[4];
+  DGN_UNROLL
+  for (int i = 0; i < 4; ++i) __builtin_memcpy(&rows[i], in + i * in_stride, sizeof(Four));
+  // Interleaving the top half with the bottom half twice is a transpose.
+  DGN_UNROLL
+  for (int round = 0; round < 2; ++round) {
+    const Four was[4] = {rows[0], rows[1], rows[2], rows[3]};
+    DGN_UNROLL
+    for (int64_t i = 0; i < 2; ++i) {
+      rows[2 * i] = Four{was[i][0], was[i + 2][0], was[i][1], was[i + 2][1]};
+      rows[2 * i + 1] = Four{was[i][2], was[i + 2][2], was[i][3], was[i + 2][3]};
+    }
+  }
+  DGN_UNROLL
+  for (int i = 0; i < 4; ++i) __builtin_memcpy(out + i * out_stride, &rows[i], sizeof(Four));
+}
+
+}  // namespace
+
+void pool(const PoolWindow& window) { window.max ? pool_all<true>(window) : pool_all<false>(window); }
+
+[[gnu::flatten]] void blend(const float* const* rows, const float* weights, int terms, float* out, int64_t count) {
+  for_each_vector(count, [&](int64_t i, int64_t lanes) {
+    Vec sum = load(rows[0] + i, lanes) * weights[0];
+    for (int term = 1; term < terms; ++term) sum = mul_add(load(rows[term] + i, lanes), splat(weights[term]), sum);
+    store(out + i, sum, lanes);
+  });
+}
+
+void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {
+  // A band of 16 rows fills whole cache lines of the output.
+  constexpr int64_t kBand = 16;
+  const int64_t block_rows = rows / 4 * 4;
+  const int64_t block_columns = columns / 4 * 4;
+  for (int64_t band = 0; band < block_rows; band += kBand) {
+    for (int64_t c = 0; c < block_columns; c += 4) {
+      for (int64_t r = band; r < smaller(band + kBand, block_rows); r += 4) {
+        transpose_block(in + r * in_stride + c, in_stride, out + c * out_stride + r, out_stride);
+      }
+    }
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = r < block_rows ? block_columns : 0; c < columns; ++c) {
+      __builtin_memcpy(out + c * out_stride + r, in + r * in_stride + c, sizeof(float));
+    }
+  }
+}
+
+}  // namespace dragonet::cpu::DGN_ISA

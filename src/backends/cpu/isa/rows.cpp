@@ -1,0 +1,61 @@
+// Loops that reduce along a row.
+#include "backends/cpu/isa/loops.h"
+#include "backends/cpu/isa/vector_math.h"
+
+namespace dragonet::cpu::DGN_ISA {
+namespace {
+
+// The sum of `term(index, lanes)`. Blocks are summed apart, so that rounding does not build up along a long row.
+DGN_INLINE float total(int64_t count, auto term) {
+  constexpr int64_t kBlock = 1024;
+  double whole = 0;
+  for (int64_t start = 0; start < count; start += kBlock) {
+    Vec block{};
+    for_each_vector(smaller(kBlock, count - start),
+                    [&](int64_t i, int64_t lanes) { block += first_lanes(term(start + i, lanes), lanes, Vec{}); });
+    whole += sum_of_lanes(block);
+  }
+  return static_cast<float>(whole);
+}
+
+}  // namespace
+
+[[gnu::flatten]] float sum(const float* in, int64_t count) {
+  return total(count, [&](int64_t i, int64_t lanes) { return load(in + i, lanes); });
+}
+
+[[gnu::flatten]] float softmax(const float* in, float* out, int64_t count, bool logarithm) {
+  Vec peaks = splat(-kInfinity);
+  for_each_vector(
+      count, [&](int64_t i, int64_t lanes) { peaks = max(peaks, first_lanes(load(in + i, lanes), lanes, peaks)); });
+  Vec peak = peaks;
+  for (int lane = 0; lane < kLanes; ++lane) peak = max(peak, splat(peaks[lane]));
+  const float weight = total(count, [&](int64_t i, int64_t lanes) {
+    const Vec shifted = load(in + i, lanes) - peak;
+    const Vec power = exp(shifted);
+    store(out + i, logarithm ? shifted : power, lanes);
+    return power;
+  });
+  const Vec scale = splat(logarithm ? 1 : 1 / weight);
+  const Vec shift = logarithm ? -log(splat(weight)) : Vec{};
+  for_each_vector(
+      count, [&](int64_t i, int64_t lanes) { store(out + i, mul_add(load(out + i, lanes), scale, shift), lanes); });
+  return peak[0];
+}
+
+[[gnu::flatten]] void normalize(const NormRow& row) {
+  const NormRow r = row;
+  const auto count = static_cast<float>(r.count);
+  const float mean = r.centred ? sum(r.in, r.count) / count : 0;
+  const float squares = total(r.count, [&](int64_t i, int64_t lanes) {
+    const Vec deviation = load(r.in + i, lanes) - mean;
+    return deviation * deviation;
+  });
+  const Vec scale = 1 / sqrt(splat(squares / count + r.epsilon));
+  for_each_vector(r.count, [&](int64_t i, int64_t lanes) {
+    store(r.out + i,
+          mul_add((load(r.in + i, lanes) - mean) * scale, load(r.weight + i, lanes), load(r.bias + i, lanes)), lanes);
+  });
+}
+
+}  // namespace dragonet::cpu::DGN_ISA

@@ -1,0 +1,116 @@
+// The vector layer. Everything that includes it is compiled once per instruction set, into the namespace DGN_ISA.
+// Such code must instantiate no library template that could stay out of line: the linker keeps one copy of each, and
+// might hand the AVX2 one to a processor without it.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/isa/isa.h"
+
+#if defined(DGN_ISA_AVX2)
+#include <immintrin.h>
+#elif defined(DGN_ISA_NEON)
+#include <arm_neon.h>
+#endif
+
+#define DGN_INLINE [[gnu::always_inline]] inline
+// Sums stay in registers only if the loops over them are unrolled.
+#define DGN_UNROLL _Pragma("GCC unroll 32")
+
+namespace dragonet::cpu::DGN_ISA {
+
+#if defined(DGN_ISA_AVX2)
+inline constexpr int64_t kLanes = 8;
+#else
+inline constexpr int64_t kLanes = 4;
+#endif
+
+using Vec [[gnu::vector_size(kLanes * 4)]] = float;
+using Ints [[gnu::vector_size(kLanes * 4)]] = int32_t;
+
+DGN_INLINE Vec splat(float value) { return value - Vec{}; }
+DGN_INLINE Ints bits(Vec v) { return __builtin_bit_cast(Ints, v); }
+DGN_INLINE Vec from_bits(Ints v) { return __builtin_bit_cast(Vec, v); }
+
+DGN_INLINE Vec load(const float* from) {
+  Vec v;
+  __builtin_memcpy(&v, from, sizeof v);
+  return v;
+}
+DGN_INLINE void store(float* to, Vec v) { __builtin_memcpy(to, &v, sizeof v); }
+
+// at_least and at_most keep a NaN in `v`. load_first gives zeros after its `count` lanes, which are under kLanes.
+#if defined(DGN_ISA_AVX2)
+
+DGN_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+DGN_INLINE Vec at_least(Vec v, Vec low) { return _mm256_max_ps(low, v); }
+DGN_INLINE Vec at_most(Vec v, Vec high) { return _mm256_min_ps(high, v); }
+DGN_INLINE Vec sqrt(Vec v) { return _mm256_sqrt_ps(v); }
+DGN_INLINE Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7}; }
+DGN_INLINE Vec load_first(const float* from, int64_t count) {
+  return _mm256_maskload_ps(from, __builtin_bit_cast(__m256i, lane_numbers() < static_cast<int32_t>(count)));
+}
+
+#else
+
+DGN_INLINE Ints lane_numbers() { return Ints{0, 1, 2, 3}; }
+DGN_INLINE Vec load_first(const float* from, int64_t count) {
+  return Vec{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+#if defined(DGN_ISA_NEON)
+DGN_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+DGN_INLINE Vec at_least(Vec v, Vec low) { return vmaxq_f32(v, low); }
+DGN_INLINE Vec at_most(Vec v, Vec high) { return vminq_f32(v, high); }
+DGN_INLINE Vec sqrt(Vec v) { return vsqrtq_f32(v); }
+#else
+DGN_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return a * b + c; }
+DGN_INLINE Vec at_least(Vec v, Vec low) { return low > v ? low : v; }
+DGN_INLINE Vec at_most(Vec v, Vec high) { return high < v ? high : v; }
+DGN_INLINE Vec sqrt(Vec v) {
+  return Vec{__builtin_sqrtf(v[0]), __builtin_sqrtf(v[1]), __builtin_sqrtf(v[2]), __builtin_sqrtf(v[3])};
+}
+#endif
+
+#endif
+
+// Loads and stores of `count` lanes, or of all if there are more; `count` is at least 1.
+DGN_INLINE Vec load(const float* from, int64_t count) { return count >= kLanes ? load(from) : load_first(from, count); }
+DGN_INLINE void store(float* to, Vec v, int64_t count) {
+  if (count >= kLanes) return store(to, v);
+  // Lane by lane: AVX2's masked store takes about 40 operations on AMD's cores.
+  DGN_UNROLL
+  for (int lane = 0; lane < kLanes - 1; ++lane) {
+    if (lane < count) to[lane] = v[lane];
+  }
+}
+
+// Calls `body(index, lanes)` for each vector of `count` floats; `lanes` is a constant for all but the last.
+DGN_INLINE void for_each_vector(int64_t count, auto body) {
+  int64_t index = 0;
+  for (; index + kLanes <= count; index += kLanes) body(index, kLanes);
+  if (index < count) body(index, (count - index) % kLanes);
+}
+
+// `v` in the first `count` lanes, and `rest` in the others.
+DGN_INLINE Vec first_lanes(Vec v, int64_t count, Vec rest) {
+  return count >= kLanes ? v : (lane_numbers() < static_cast<int32_t>(count) ? v : rest);
+}
+
+DGN_INLINE Vec clamped(Vec v, Clamp clamp) { return at_most(at_least(v, splat(clamp.low)), splat(clamp.high)); }
+DGN_INLINE Vec abs(Vec v) { return from_bits(bits(v) & INT32_MAX); }
+DGN_INLINE Vec with_sign_of(Vec magnitude, Vec sign) { return from_bits(bits(magnitude) | (bits(sign) & INT32_MIN)); }
+DGN_INLINE Ints is_nan(Vec v) { return v != v; }  // NOLINT(misc-redundant-expression)
+
+// These keep a NaN in either operand.
+DGN_INLINE Vec max(Vec a, Vec b) { return from_bits(bits(at_least(a, b)) | is_nan(b)); }
+DGN_INLINE Vec min(Vec a, Vec b) { return from_bits(bits(at_most(a, b)) | is_nan(b)); }
+
+DGN_INLINE float sum_of_lanes(Vec v) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += v[lane];
+  return sum;
+}
+
+DGN_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+}  // namespace dragonet::cpu::DGN_ISA

@@ -1,0 +1,111 @@
+// Attention a block of queries at a time, so that the scores stay in cache and are never stored whole.
+#include <limits>
+
+#include "backends/cpu/kernels/kernel.h"
+#include "ops/matmul.h"
+
+namespace dragonet::cpu {
+namespace {
+
+constexpr int64_t kBlockRows = int64_t{8} * kTileRows;
+
+class Attention {
+ public:
+  Attention(const KernelRequest& request, const ops::Attention& op)
+      : op_(op),
+        isa_(&request.isa),
+        threads_(request.threads),
+        q_(request.inputs[0].shape),
+        v_(request.inputs[2].shape),
+        add_(request.isa.binary("add")),
+        multiply_(request.isa.binary("mul")) {
+    if (request.inputs.size() > 3) mask_ = broadcast_strides(request.inputs[3].shape, 4);
+    keys_ = Scratch<float>::reserve(scratch_bytes_, panel_floats(q_[3], v_[2]), threads_.count());
+    values_ = Scratch<float>::reserve(scratch_bytes_, panel_floats(v_[2], v_[3]), threads_.count());
+    scores_ = Scratch<float>::reserve(scratch_bytes_, kBlockRows * v_[2], threads_.count());
+  }
+
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  void operator()(const KernelCall& call) const {
+    const int64_t blocks = divide_up(q_[2], kBlockRows);
+    const int64_t cost = std::min(q_[2], kBlockRows) * v_[2] * (q_[3] + v_[3]) / kMaxLanes;
+    threads_.for_ranges(q_[0] * q_[1] * blocks, cost, [&](int64_t first, int64_t last, int worker) {
+      int64_t packed = -1;
+      for (int64_t task = first; task < last; ++task) {
+        const int64_t head = task / blocks;
+        const int64_t key_head = head / (q_[1] / v_[1]);
+        if (std::exchange(packed, key_head) != key_head) {
+          pack_panels(*isa_, {call.input(1) + key_head * v_[2] * q_[3], q_[3], v_[2], 1, q_[3]},
+                      keys_.in(call, worker));
+          pack_panels(*isa_, {call.input(2) + key_head * v_[2] * v_[3], v_[2], v_[3], v_[3], 1},
+                      values_.in(call, worker));
+        }
+        run_block(call, head, task % blocks * kBlockRows, worker);
+      }
+    });
+  }
+
+ private:
+  void run_block(const KernelCall& call, int64_t head, int64_t query, int worker) const {
+    const int64_t rows = std::min(kBlockRows, q_[2] - query);
+    const int64_t length = v_[2];
+    float* scores = scores_.in(call, worker);
+    isa_->gemm({.rows = rows,
+                .columns = visible(query + rows - 1),
+                .depth = q_[3],
+                .a = call.input(0) + (head * q_[2] + query) * q_[3],
+                .a_stride = q_[3],
+                .panels = keys_.in(call, worker),
+                .out = scores,
+                .out_stride = length});
+    for (int64_t i = 0; i < rows; ++i) weigh(call, head, query + i, scores + i * length);
+    isa_->gemm({.rows = rows,
+                .columns = v_[3],
+                .depth = length,
+                .a = scores,
+                .a_stride = length,
+                .panels = values_.in(call, worker),
+                .out = call.output() + (head * q_[2] + query) * v_[3],
+                .out_stride = v_[3]});
+  }
+
+  int64_t visible(int64_t query) const { return op_.causal ? std::min(query + 1, v_[2]) : v_[2]; }
+
+  void weigh(const KernelCall& call, int64_t head, int64_t query, float* scores) const {
+    int64_t count = visible(query);
+    const auto scale = static_cast<float>(op_.scale);
+    multiply_({scores, &scale, 1, 0, scores, count, {}});
+    if (!mask_.empty()) {
+      add_({scores,
+            call.input(3) + head / q_[1] * mask_[0] + head % q_[1] * mask_[1] + query * mask_[2],
+            1,
+            mask_[3],
+            scores,
+            count,
+            {}});
+    }
+    if (isa_->softmax(scores, scores, count, false) == -std::numeric_limits<float>::infinity()) count = 0;
+    std::fill(scores + count, scores + v_[2], 0.0F);
+  }
+
+  ops::Attention op_;
+  const Isa* isa_;
+  Threads threads_;
+  Shape q_, v_;
+  Dims mask_;  // Its strides, if there is one.
+  BinaryLoop add_, multiply_;
+  int64_t scratch_bytes_ = 0;
+  Scratch<float> keys_, values_, scores_;
+};
+
+}  // namespace
+
+Result<Kernel> prepare_attention(const KernelRequest& request) {
+  const auto* op = request.op.as<ops::Attention>();
+  if (op == nullptr || !request.is_fp32()) return Kernel();
+  const Attention kernel(request, *op);
+  return Kernel{kernel, kernel.scratch_bytes()};
+}
+
+}  // namespace dragonet::cpu

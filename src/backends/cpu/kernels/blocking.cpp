@@ -1,0 +1,66 @@
+#include "backends/cpu/kernels/blocking.h"
+
+#include "ops/matmul.h"
+
+namespace dragonet::cpu {
+
+Blocking::Blocking(int64_t products, int64_t rows, int64_t columns, int64_t depth, int threads)
+    : products_(products),
+      rows_(rows),
+      columns_(columns),
+      row_blocks_(divide_up(rows, kMaxRows)),
+      // A worker takes neighbouring tasks. Each should read its own part of the larger operand, and share the smaller.
+      columns_outermost_(columns > rows) {
+  // Four tasks a thread let a fast core help a slow one, but a task should outlast handing it over: about 3 us.
+  const double worthwhile = static_cast<double>(products * rows * columns) * static_cast<double>(depth) / 1e5;
+  const auto wanted = threads == 1 ? 1 : static_cast<int64_t>(std::clamp(worthwhile, 1.0, 4.0 * threads));
+  const int64_t each = divide_up(wanted, products);
+  if (each == 1) return;
+  if (!columns_outermost_) {
+    row_blocks_ = std::max(row_blocks_,
+                           std::min(round_up(std::max(row_blocks_, each), threads), rows / (int64_t{4} * kTileRows)));
+  }
+  if (columns_outermost_ || row_blocks_ < threads) {
+    column_blocks_ = std::min(round_up(divide_up(each, row_blocks_), threads), divide_up(columns, kPanelWidth));
+  }
+}
+
+Blocking::Block Blocking::operator[](int64_t task) const {
+  const int64_t within = task % (row_blocks_ * column_blocks_);
+  const int64_t row_block = columns_outermost_ ? within % row_blocks_ : within / column_blocks_;
+  const int64_t column_block = columns_outermost_ ? within / row_blocks_ : within % column_blocks_;
+  // Edges fall on whole tiles and panels.
+  const auto edge = [](int64_t block, int64_t blocks, int64_t size, int64_t unit) {
+    const int64_t units = divide_up(size, unit);
+    return std::min(size, (units / blocks * block + std::min(block, units % blocks)) * unit);
+  };
+  const int64_t row = edge(row_block, row_blocks_, rows_, kTileRows);
+  const int64_t column = edge(column_block, column_blocks_, columns_, kPanelWidth);
+  return {task / (row_blocks_ * column_blocks_), row, edge(row_block + 1, row_blocks_, rows_, kTileRows) - row, column,
+          edge(column_block + 1, column_blocks_, columns_, kPanelWidth) - column};
+}
+
+LayerProduct::LayerProduct(const KernelCall& call, const WeightLayout& layout, const float* panels, Clamp clamp)
+    : whole{.columns = layout.columns,
+            .depth = layout.depth,
+            .panels = panels,
+            .bias = call.input(ops::kBias),
+            .residual = call.input(ops::kResidual),
+            .out = call.output(),
+            .out_stride = layout.groups * layout.columns,
+            .clamp = clamp} {}
+
+Gemm LayerProduct::part(const Blocking::Block& block) const {
+  const int64_t channel = block.product * whole.columns + block.column;
+  const int64_t offset = block.row * whole.out_stride + channel;
+  Gemm gemm = whole;
+  gemm.rows = block.rows;
+  gemm.columns = block.columns;
+  gemm.panels += block.product * panel_floats(whole.depth, whole.columns) + block.column * whole.depth;
+  gemm.bias += channel;
+  gemm.out += offset;
+  if (gemm.residual != nullptr) gemm.residual += offset;
+  return gemm;
+}
+
+}  // namespace dragonet::cpu

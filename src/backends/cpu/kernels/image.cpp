@@ -1,0 +1,85 @@
+// Pooling and resizing of flat, channels-last images.
+#include "backends/cpu/kernels/kernel.h"
+#include "ops/pool.h"
+#include "ops/resize.h"
+
+namespace dragonet::cpu {
+namespace {
+
+bool takes(const KernelRequest& request, const auto* op) {
+  return op != nullptr && op->channels_last && request.outputs[0].dtype == DType::kFloat32 &&
+         request.inputs[0].rank() == 4;
+}
+
+// Calls `body(image, y, x, result)` for each output pixel, with the start of its input image.
+Kernel for_each_pixel(const KernelRequest& request, int64_t pixel_cost, auto body) {
+  const Shape out = request.outputs[0].shape;
+  const int64_t image_floats = request.inputs[0].elements() / out[0];
+  return {[=, threads = request.threads](const KernelCall& call) {
+    threads.for_ranges(out[0] * out[1], out[2] * pixel_cost, [&](int64_t first, int64_t last, int /*worker*/) {
+      for (int64_t line = first; line < last; ++line) {
+        const float* image = call.input(0) + line / out[1] * image_floats;
+        const int64_t y = line % out[1];
+        for (int64_t x = 0; x < out[2]; ++x) body(image, y, x, call.output() + (line * out[2] + x) * out[3]);
+      }
+    });
+  }};
+}
+
+template <class AnyPool>
+Kernel pool_kernel(const KernelRequest& request, const AnyPool& op) {
+  const Shape in = request.inputs[0].shape;
+  const ops::Image::Point size = {1, in[1], in[2]};
+  const int64_t cost = 32 + static_cast<int64_t>(request.op.work(request.inputs, request.outputs)) /
+                                request.outputs[0].elements() * in[3] / kMaxLanes;
+  return for_each_pixel(
+      request, cost, [=, &isa = request.isa](const float* image, int64_t y, int64_t x, float* result) {
+        const auto [taps, divisor] = op.region({0, y, x}, size);
+        const ops::Taps& down = taps[1];
+        const ops::Taps& across = taps[2];
+        const int64_t corner =
+            down.count() * across.count() > 0 ? down.position(down.first) * in[2] + across.position(across.first) : 0;
+        isa.pool({image + corner * in[3], down.count(), down.dilation * in[2] * in[3], across.count(),
+                  across.dilation * in[3], in[3], op.pooling == ops::Pooling::kMax, static_cast<float>(1 / divisor),
+                  result});
+      });
+}
+
+}  // namespace
+
+Result<Kernel> prepare_pool(const KernelRequest& request) {
+  if (const auto* pool = request.op.as<ops::Pool>(); takes(request, pool)) return pool_kernel(request, *pool);
+  if (const auto* pool = request.op.as<ops::AdaptivePool>(); takes(request, pool)) return pool_kernel(request, *pool);
+  return Kernel();
+}
+
+Result<Kernel> prepare_resize(const KernelRequest& request) {
+  const auto* resize = request.op.as<ops::Resize>();
+  if (!takes(request, resize)) return Kernel();
+  using Blend = ops::Resize::Blend;
+  const Shape in = request.inputs[0].shape;
+  const int64_t height = resize->size[0];
+  // Those of the rows, then those of the columns.
+  DGN_LET(const Buffer table, Buffer::allocate((height + resize->size[1]) * static_cast<int64_t>(sizeof(Blend))));
+  for (int axis = 0; axis < 2; ++axis) {
+    for (int64_t i = 0; i < resize->size[axis]; ++i)
+      table.as<Blend>()[axis * height + i] = resize->blend<float>(axis, i, in[axis + 1]);
+  }
+  return for_each_pixel(request, 16 + in[3] / 2,
+                        [=, &isa = request.isa](const float* image, int64_t y, int64_t x, float* result) {
+                          const Blend& down = table.as<Blend>()[y];
+                          const Blend& across = table.as<Blend>()[height + x];
+                          std::array<const float*, 16> pixels;
+                          std::array<float, 16> weights;
+                          int terms = 0;
+                          for (int i = 0; i < down.count; ++i) {
+                            for (int j = 0; j < across.count; ++j, ++terms) {
+                              pixels[terms] = image + (down.position[i] * in[2] + across.position[j]) * in[3];
+                              weights[terms] = static_cast<float>(down.weight[i] * across.weight[j]);
+                            }
+                          }
+                          isa.blend(pixels.data(), weights.data(), terms, result, in[3]);
+                        });
+}
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,76 @@
+#include "backends/cpu/kernels/kernel.h"
+
+#include "ops/matmul.h"
+
+namespace dragonet::cpu {
+
+std::span<const KernelMaker> kernel_makers() {
+  static constexpr KernelMaker kMakers[] = {
+      {"winograd", prepare_winograd},   {"depthwise", prepare_depthwise},
+      {"conv", prepare_conv},           {"general_conv", prepare_general_conv},
+      {"linear", prepare_linear},       {"matmul", prepare_matmul},
+      {"attention", prepare_attention}, {"unary", prepare_unary},
+      {"binary", prepare_binary},       {"pool", prepare_pool},
+      {"resize", prepare_resize},       {"reduce", prepare_reduce},
+      {"softmax", prepare_softmax},     {"layer_norm", prepare_layer_norm},
+      {"transpose", prepare_transpose}, {"concat", prepare_concat},
+  };
+  return kMakers;
+}
+
+Result<Kernel> choose_kernel(const KernelRequest& request) {
+  const auto is_empty = [](const TensorType& type) { return type.elements() == 0; };
+  if (request.inputs.empty() || std::ranges::any_of(request.inputs, is_empty) ||
+      std::ranges::any_of(request.outputs, is_empty)) {
+    return Kernel();
+  }
+  for (const KernelMaker& maker : kernel_makers()) {
+    DGN_LET(Kernel kernel, maker.prepare(request));
+    if (kernel) return kernel;
+  }
+  return Kernel();
+}
+
+Result<Buffer> WeightCache::get(int64_t form, const std::function<Result<Buffer>()>& make) {
+  const std::scoped_lock lock(mutex_);
+  if (!forms_.contains(form)) {
+    DGN_LET(const Buffer made, make());
+    forms_[form] = made;
+  }
+  return forms_[form];
+}
+
+PackedWeight::PackedWeight(const KernelRequest& request, const WeightLayout& layout, int64_t& scratch_bytes)
+    : isa_(&request.isa), layout_(layout), constant_(request.packed_weight) {
+  if (constant_ == nullptr) scratch_ = Scratch<float>::reserve(scratch_bytes, layout.packed_type().elements());
+}
+
+const float* PackedWeight::get(const KernelCall& call) const {
+  if (constant_ != nullptr) return constant_;
+  layout_.pack(*isa_, call.input(ops::kWeight), scratch_.in(call));
+  return scratch_.in(call);
+}
+
+Epilogue::Epilogue(const ops::Unary& activation, const Isa& isa) {
+  if (const auto bounds = activation.clamp()) {
+    clamp_ = {static_cast<float>(bounds->low), static_cast<float>(bounds->high)};
+    return;
+  }
+  loop_ = isa.unary(activation.function);
+  scalar_ = ops::Activation{activation}.bind();
+}
+
+void Epilogue::finish(float* block, int64_t rows, int64_t columns, int64_t stride) const {
+  if (scalar_.function == nullptr) return;
+  if (columns == stride) columns *= std::exchange(rows, 1);
+  for (int64_t row = 0; row < rows; ++row) {
+    float* values = block + row * stride;
+    if (loop_ != nullptr) {
+      loop_(values, values, columns, static_cast<float>(scalar_.alpha), static_cast<float>(scalar_.beta));
+    } else {
+      for (int64_t i = 0; i < columns; ++i) values[i] = static_cast<float>(scalar_(values[i]));
+    }
+  }
+}
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,123 @@
+// Fast kernels: each splits one kind of operator over threads and caches, and calls the inner loops of isa/.
+// What none of them takes runs the operator's reference kernel.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "backends/cpu/kernels/packing.h"
+#include "ops/unary.h"
+#include "runtime/thread_pool.h"
+
+namespace dragonet::cpu {
+
+// Other forms of one step's constant weight. Each is made once for a program, whatever shapes the step then meets.
+class WeightCache {
+ public:
+  Result<Buffer> get(int64_t form, const std::function<Result<Buffer>()>& make);
+
+ private:
+  std::mutex mutex_;
+  std::map<int64_t, Buffer> forms_;
+};
+
+// An operator that has passed its shape rule, and none of whose tensors is empty.
+struct KernelRequest {
+  const Op& op;
+  TypeList inputs, outputs;
+  const float* packed_weight;  // A constant in the operator's WeightLayout, or null.
+  const Isa& isa;
+  Threads threads;
+  WeightCache& cache;
+
+  bool is_fp32() const { return inputs[0].dtype == DType::kFloat32; }
+};
+
+struct KernelCall {
+  Views inputs, outputs;
+  std::byte* scratch;
+
+  const float* input(size_t index) const { return index < inputs.size() ? inputs[index].as<float>() : nullptr; }
+  float* output() const { return outputs[0].as<float>(); }
+};
+
+// Prepared for one operator and its shapes. `run` may be called from several threads, and allocates nothing.
+struct Kernel {
+  std::function<void(const KernelCall&)> run;
+  int64_t scratch_bytes = 0;
+
+  explicit operator bool() const { return run != nullptr; }
+};
+
+struct KernelMaker {
+  std::string_view name;
+  // Gives an empty kernel if the request is not for it.
+  Result<Kernel> (*prepare)(const KernelRequest& request);
+};
+
+// In order of preference. The tests hold each against the reference kernels, on every instruction set.
+std::span<const KernelMaker> kernel_makers();
+Result<Kernel> choose_kernel(const KernelRequest& request);
+
+// A part of a kernel's scratch memory, or one for each worker.
+template <class T>
+struct Scratch {
+  int64_t offset = 0, stride = 0;
+
+  // Reserves it at the end of `total` bytes.
+  static Scratch reserve(int64_t& total, int64_t count, int workers = 1) {
+    const Scratch part{total, round_up(count * static_cast<int64_t>(sizeof(T)), kAlignment)};
+    total += part.stride * workers;
+    return part;
+  }
+  T* in(const KernelCall& call, int64_t worker = 0) const {
+    return reinterpret_cast<T*>(call.scratch + offset + worker * stride);
+  }
+};
+
+// A layer's packed weight: the file's, or for a computed weight, packed anew in each run.
+class PackedWeight {
+ public:
+  PackedWeight(const KernelRequest& request, const WeightLayout& layout, int64_t& scratch_bytes);
+  const float* get(const KernelCall& call) const;
+
+ private:
+  const Isa* isa_;
+  WeightLayout layout_;
+  const float* constant_;
+  Scratch<float> scratch_;
+};
+
+// An activation: inner loops clamp in registers, and anything else follows while the block is still in cache.
+class Epilogue {
+ public:
+  Epilogue(const ops::Unary& activation, const Isa& isa);
+
+  Clamp clamp() const { return clamp_; }
+  void finish(float* block, int64_t rows, int64_t columns, int64_t stride) const;
+
+ private:
+  Clamp clamp_;
+  UnaryLoop loop_ = nullptr;
+  ops::Activation::Bound scalar_{};  // For a function with no loop.
+};
+
+Result<Kernel> prepare_winograd(const KernelRequest& request);
+Result<Kernel> prepare_depthwise(const KernelRequest& request);
+Result<Kernel> prepare_conv(const KernelRequest& request);
+Result<Kernel> prepare_general_conv(const KernelRequest& request);
+Result<Kernel> prepare_linear(const KernelRequest& request);
+Result<Kernel> prepare_matmul(const KernelRequest& request);
+Result<Kernel> prepare_attention(const KernelRequest& request);
+Result<Kernel> prepare_unary(const KernelRequest& request);
+Result<Kernel> prepare_binary(const KernelRequest& request);
+Result<Kernel> prepare_pool(const KernelRequest& request);
+Result<Kernel> prepare_resize(const KernelRequest& request);
+Result<Kernel> prepare_reduce(const KernelRequest& request);
+Result<Kernel> prepare_softmax(const KernelRequest& request);
+Result<Kernel> prepare_layer_norm(const KernelRequest& request);
+Result<Kernel> prepare_transpose(const KernelRequest& request);
+Result<Kernel> prepare_concat(const KernelRequest& request);
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,75 @@
+#include "ops/movement.h"
+
+#include <cstring>
+
+#include "backends/cpu/kernels/kernel.h"
+#include "base/strided.h"
+
+namespace dragonet::cpu {
+
+// For transposes that change the innermost axis. The others copy whole rows, which the reference does as fast.
+Result<Kernel> prepare_transpose(const KernelRequest& request) {
+  const auto* transpose = request.op.as<ops::Transpose>();
+  const Shape& shape = request.outputs[0].shape;
+  if (transpose == nullptr || size_of(request.inputs[0].dtype) != 4) return Kernel();
+  const Dims from = dense_strides(request.inputs[0].shape).permuted(transpose->order);
+  const Dims to = dense_strides(shape);
+
+  // Takes out of `others` the run of axes that is dense in `dense`, and steps evenly in `sparse`.
+  Shape others = shape;
+  const auto take_dense_run = [&](const Dims& dense, const Dims& sparse) {
+    int64_t length = 1;
+    int64_t step = 0;
+    for (int axis = shape.size() - 1; axis >= 0; --axis) {
+      if (others[axis] == 1 || dense[axis] != length || (length > 1 && sparse[axis] != step * length)) continue;
+      if (length == 1) step = sparse[axis];
+      length *= std::exchange(others[axis], 1);
+    }
+    return std::pair(length, step);
+  };
+  const auto rows = take_dense_run(to, from);
+  const auto columns = take_dense_run(from, to);
+  if (rows.first == 1 || columns.first == 1) return Kernel();
+  const Walk<2> planes(others, {from, to});
+  // A plane is cut along its longer side.
+  constexpr int64_t kStrip = 256;
+  const bool by_rows = rows.first > columns.first;
+  const int64_t strips = divide_up(std::max(rows.first, columns.first), kStrip);
+
+  return Kernel{[=, threads = request.threads, &isa = request.isa](const KernelCall& call) {
+    threads.for_ranges(planes.count() * strips, rows.first * columns.first / strips / 2,
+                       [&](int64_t first, int64_t last, int /*worker*/) {
+                         Walk<2> plane = planes;
+                         for (int64_t task = first; task < last; ++task) {
+                           plane.seek(task / strips);
+                           const int64_t row = by_rows ? task % strips * kStrip : 0;
+                           const int64_t column = by_rows ? 0 : task % strips * kStrip;
+                           isa.transpose(call.input(0) + plane[0] + row * rows.second + column, rows.second,
+                                         call.output() + plane[1] + column * columns.second + row, columns.second,
+                                         by_rows ? std::min(kStrip, rows.first - row) : rows.first,
+                                         by_rows ? columns.first : std::min(kStrip, columns.first - column));
+                         }
+                       });
+  }};
+}
+
+// Writes each output row once, from all the inputs, on the thread that is likely to read it next.
+Result<Kernel> prepare_concat(const KernelRequest& request) {
+  const auto* concat = request.op.as<ops::Concat>();
+  if (concat == nullptr) return Kernel();
+  const AxisSplit split(request.outputs[0].shape, concat->axis);
+  const int64_t unit = split.inner * size_of(request.outputs[0].dtype);
+  return Kernel{[=, axis = concat->axis, threads = request.threads](const KernelCall& call) {
+    threads.for_ranges(split.outer, split.length * unit / 16, [&](int64_t first, int64_t last, int /*worker*/) {
+      std::byte* out = call.outputs[0].data + first * split.length * unit;
+      for (int64_t row = first; row < last; ++row) {
+        for (const TensorView& part : call.inputs) {
+          const int64_t bytes = part.shape()[axis] * unit;
+          std::memmove(std::exchange(out, out + bytes), part.data + row * bytes, bytes);
+        }
+      }
+    });
+  }};
+}
+
+}  // namespace dragonet::cpu

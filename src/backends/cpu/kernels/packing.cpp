@@ -1,0 +1,48 @@
+#include "backends/cpu/kernels/packing.h"
+
+#include "ops/conv.h"
+
+namespace dragonet::cpu {
+
+WeightLayout WeightLayout::of(const Op& op, TypeList inputs) {
+  const auto* forward = op.as<ops::Conv>();
+  const ops::Conv* conv = forward != nullptr ? forward : op.as<ops::ConvTranspose>();
+  if ((conv == nullptr || !conv->channels_last) && op.as<ops::Linear>() == nullptr) return {};
+  const TensorType& weight = inputs[ops::kWeight];
+  if (weight.dtype != DType::kFloat32 || weight.elements() == 0) return {};
+  const int64_t groups = conv != nullptr ? conv->groups : 1;
+  const int64_t columns = weight.shape[0] / groups;
+  const bool depthwise = forward != nullptr && weight.rank() == 4 && groups >= kMaxLanes && columns == 1 &&
+                         weight.shape[3] == 1 && weight.shape[2] <= kMaxDepthwiseWidth;
+  return {depthwise ? Packing::kTaps : Packing::kPanels, groups, columns, weight.elements() / weight.shape[0]};
+}
+
+TensorType WeightLayout::packed_type() const {
+  if (packing == Packing::kTaps) return {DType::kFloat32, {depth, groups}};
+  return {DType::kFloat32, {groups, divide_up(columns, kPanelWidth), depth, kPanelWidth}};
+}
+
+void WeightLayout::pack(const Isa& isa, const float* weight, float* packed) const {
+  if (packing == Packing::kTaps) return isa.transpose(weight, depth, packed, groups, groups, depth);
+  for (int64_t group = 0; group < groups; ++group) {
+    pack_panels(isa, {weight + group * columns * depth, depth, columns, 1, depth},
+                packed + group * panel_floats(depth, columns));
+  }
+}
+
+void pack_panels(const Isa& isa, const Matrix& matrix, float* panels) {
+  for (int64_t column = 0; column < matrix.columns; column += kPanelWidth) {
+    const int64_t width = std::min(kPanelWidth, matrix.columns - column);
+    const float* from = matrix.data + column * matrix.column_stride;
+    float* panel = panels + column * matrix.depth;
+    if (width < kPanelWidth) std::fill_n(panel, matrix.depth * kPanelWidth, 0.0F);
+    if (matrix.depth_stride == 1) {
+      isa.transpose(from, matrix.column_stride, panel, kPanelWidth, width, matrix.depth);
+      continue;
+    }
+    for (int64_t k = 0; k < matrix.depth; ++k)
+      std::copy_n(from + k * matrix.depth_stride, width, panel + k * kPanelWidth);
+  }
+}
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,45 @@
+// How the weights of convolutions and linears are stored. The layouts are the same for every instruction set, so
+// files hold them ready to be read in place.
+#pragma once
+
+#include "backends/cpu/isa/isa.h"
+#include "ops/op.h"
+
+namespace dragonet::cpu {
+
+enum class Packing {
+  kNone,
+  kPanels,  // [groups][output channels / 16, rounded up][taps x input channels][16], padded with zeros.
+  kTaps,    // Depthwise: [taps][channels].
+};
+
+inline std::span<const std::string_view> names_of(Packing /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"none", "panels", "taps"};
+  return kNames;
+}
+
+// How the fast kernels read one operator's weight.
+struct WeightLayout {
+  // kNone if no fast kernel takes the operator.
+  static WeightLayout of(const Op& op, TypeList inputs);
+
+  TensorType packed_type() const;
+  // `weight` is [output channels][depth].
+  void pack(const Isa& isa, const float* weight, float* packed) const;
+
+  Packing packing = Packing::kNone;
+  int64_t groups = 1;
+  int64_t columns = 0;  // Output channels in each group.
+  int64_t depth = 0;
+};
+
+constexpr int64_t panel_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, kPanelWidth); }
+
+// A matrix of `depth` x `columns` with any strides, to panels. One of the strides is 1.
+struct Matrix {
+  const float* data;
+  int64_t depth, columns, depth_stride, column_stride;
+};
+void pack_panels(const Isa& isa, const Matrix& matrix, float* panels);
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,74 @@
+// Kernels that reduce or normalise along axes.
+#include "backends/cpu/kernels/kernel.h"
+#include "ops/norm.h"
+#include "ops/reduce.h"
+
+namespace dragonet::cpu {
+namespace {
+
+// Calls `body(call, row)` for each of `rows` rows of `length` floats.
+Kernel for_each_row(const KernelRequest& request, int64_t rows, int64_t length, auto body) {
+  return {[=, threads = request.threads](const KernelCall& call) {
+    threads.for_ranges(rows, 8 + length / 2, [&](int64_t first, int64_t last, int /*worker*/) {
+      for (int64_t row = first; row < last; ++row) body(call, row);
+    });
+  }};
+}
+
+}  // namespace
+
+Result<Kernel> prepare_reduce(const KernelRequest& request) {
+  const auto* reduce = request.op.as<ops::Reduce>();
+  if (reduce == nullptr || !request.is_fp32() || reduce->axes.empty()) return Kernel();
+  const bool max = reduce->function == "amax";
+  if (!max && reduce->function != "sum" && reduce->function != "mean") return Kernel();
+  const Shape& shape = request.inputs[0].shape;
+  const auto [lowest, highest] = std::ranges::minmax(reduce->axes);
+  // No axis that is kept may lie between the reduced ones.
+  if (request.outputs[0].shape.slice(lowest, highest + 1).product() != 1) return Kernel();
+  const int64_t outer = shape.slice(0, lowest).product();
+  const int64_t length = shape.slice(lowest, highest + 1).product();
+  const int64_t inner = shape.slice(highest + 1, shape.size()).product();
+  const float scale = reduce->function == "mean" ? 1 / static_cast<float>(length) : 1;
+  const Isa& isa = request.isa;
+  if (inner == 1 && !max) {
+    return for_each_row(request, outer, length, [=, &isa](const KernelCall& call, int64_t row) {
+      call.output()[row] = isa.sum(call.input(0) + row * length, length) * scale;
+    });
+  }
+  constexpr int64_t kStrip = 64;
+  const int64_t strips = divide_up(inner, kStrip);
+  return for_each_row(request, outer * strips, length * std::min(inner, kStrip) / 2,
+                      [=, &isa](const KernelCall& call, int64_t task) {
+                        const int64_t row = task / strips;
+                        const int64_t start = task % strips * kStrip;
+                        isa.pool({call.input(0) + row * length * inner + start, 1, 0, length, inner,
+                                  std::min(kStrip, inner - start), max, scale, call.output() + row * inner + start});
+                      });
+}
+
+Result<Kernel> prepare_softmax(const KernelRequest& request) {
+  const auto* softmax = request.op.as<ops::Softmax>();
+  if (softmax == nullptr || !request.is_fp32()) return Kernel();
+  const AxisSplit split(request.inputs[0].shape, softmax->axis);
+  if (split.inner != 1) return Kernel();
+  return for_each_row(
+      request, split.outer, 4 * split.length,
+      [length = split.length, logarithm = softmax->logarithm, &isa = request.isa](const KernelCall& call, int64_t row) {
+        isa.softmax(call.input(0) + row * length, call.output() + row * length, length, logarithm);
+      });
+}
+
+Result<Kernel> prepare_layer_norm(const KernelRequest& request) {
+  const auto* norm = request.op.as<ops::LayerNorm>();
+  if (norm == nullptr || !request.is_fp32()) return Kernel();
+  const int64_t length = request.inputs[0].shape.back();
+  return for_each_row(
+      request, request.inputs[0].elements() / length, length,
+      [length, op = *norm, &isa = request.isa](const KernelCall& call, int64_t row) {
+        isa.normalize({call.input(0) + row * length, call.input(1), call.input(2), call.output() + row * length, length,
+                       static_cast<float>(op.epsilon), op.centred});
+      });
+}
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,112 @@
+#include "backends/cpu/run/cpu_backend.h"
+
+#include <deque>
+
+#include "backends/cpu/run/interpreter.h"
+#include "ops/dynamic.h"
+
+namespace dragonet::cpu {
+namespace {
+
+// With fixed shapes, the workspace holds the arena, then one step's views, then one kernel's scratch.
+struct Partition {
+  PartitionData data;
+  // By step. A dynamic partition's steps are prepared here only for its example shapes, to check them.
+  std::vector<Op> ops;
+  std::vector<PreparedStep> steps;
+  mutable std::vector<WeightCache> caches;
+  int64_t views_at = 0, scratch_at = 0;
+};
+
+Status prepare_step(Partition& partition, size_t index, const Environment& environment) {
+  const StepData& step = partition.data.steps[index];
+  const std::vector<Slot>& slots = partition.data.slots;
+  DGN_LET(Op op, OpRegistry::instance().make(step.op, step.attributes));
+  DGN_LET(Types inputs, slot_types(slots, step.inputs, false));
+  DGN_LET(const Types outputs, slot_types(slots, step.outputs, true));
+  if (const auto* sized = partition.ops.emplace_back(op).as<ops::Sized>()) {
+    DGN_TRY(op.infer(inputs));
+    DGN_REQUIRE(partition.data.dynamic, "a partition of fixed shapes has a step without them");
+    inputs.resize(inputs.size() - sized->bindings.size());
+    DGN_LET(op, sized->resolve({}));
+  }
+  DGN_LET(PreparedStep prepared,
+          PreparedStep::make(op, step, std::move(inputs), slots, environment, partition.caches[index]));
+  DGN_REQUIRE(prepared.outputs() == outputs, step.op, " has outputs that its shape rule does not give");
+  partition.steps.push_back(std::move(prepared));
+  return {};
+}
+
+class LoadedCpu final : public LoadedBackend {
+ public:
+  explicit LoadedCpu(Environment environment) : environment_(std::move(environment)) {}
+
+  Status add(PartitionData stored) {
+    Partition& partition = partitions_.emplace_back(Partition{std::move(stored)});
+    const PartitionData& data = partition.data;
+    for (const auto* types : {&data.inputs, &data.outputs}) {
+      for (const TensorType& type : *types) DGN_TRY(type.validate());
+    }
+    DGN_TRY(validate_slots(data.slots, {data.inputs, data.outputs, {}, environment_.constants, data.arena_bytes}));
+    DGN_LET(const Types results, slot_types(data.slots, data.results, true));
+    DGN_REQUIRE(data.dynamic ? results == data.outputs : std::ranges::none_of(data.slots, &Slot::dynamic),
+                "a partition's tensors do not match its kind");
+    partition.caches = std::vector<WeightCache>(data.steps.size());
+    size_t most_views = 0;
+    int64_t most_scratch = 0;
+    for (size_t i = 0; i < data.steps.size(); ++i) {
+      DGN_TRY(prepare_step(partition, i, environment_));
+      most_views = std::max(most_views, data.steps[i].inputs.size() + data.steps[i].outputs.size());
+      most_scratch = std::max(most_scratch, partition.steps[i].scratch_bytes());
+    }
+    partition.views_at = round_up(data.arena_bytes, kAlignment);
+    partition.scratch_at =
+        partition.views_at + round_up(static_cast<int64_t>(most_views * sizeof(TensorView)), kAlignment);
+    infos_.push_back({data.inputs, data.outputs, data.dynamic ? 0 : partition.scratch_at + most_scratch, data.dynamic});
+    return {};
+  }
+
+  std::span<const PartitionInfo> partitions() const override { return infos_; }
+
+  Status run(int index, Views inputs, Views outputs, std::byte* workspace,
+             const RunOptions& /*options*/) const override {
+    const Partition& partition = partitions_[index];
+    const std::vector<Slot>& slots = partition.data.slots;
+    const SlotMemory memory{inputs, outputs, {}, environment_.constants, workspace};
+    auto* views = reinterpret_cast<TensorView*>(workspace + partition.views_at);
+    for (size_t i = 0; i < partition.steps.size(); ++i) {
+      const StepData& step = partition.data.steps[i];
+      const Status status =
+          partition.steps[i].run({memory.gather(slots, step.inputs, {views, step.inputs.size()}),
+                                  memory.gather(slots, step.outputs, {views + step.inputs.size(), step.outputs.size()}),
+                                  workspace + partition.scratch_at});
+      if (!status.ok()) return status.error().within(step.origin);
+    }
+    return {};
+  }
+
+  std::unique_ptr<DynamicPartition> instantiate(int index) const override {
+    const Partition& partition = partitions_[index];
+    if (!partition.data.dynamic) return nullptr;
+    return std::make_unique<Interpreter>(partition.data, partition.ops, environment_, partition.caches);
+  }
+
+ private:
+  Environment environment_;
+  std::deque<Partition> partitions_;
+  std::vector<PartitionInfo> infos_;
+};
+
+Result<std::unique_ptr<LoadedBackend>> load(const Tree& tree, std::span<const Bytes> constants,
+                                            const BackendSettings& settings) {
+  DGN_LET(BackendData data, parse<BackendData>(tree));
+  auto backend = std::make_unique<LoadedCpu>(Environment{constants, settings});
+  for (PartitionData& partition : data.partitions) DGN_TRY(backend->add(std::move(partition)));
+  return backend;
+}
+
+}  // namespace
+
+constinit const Backend kBackend = {"cpu", false, load};
+
+}  // namespace dragonet::cpu

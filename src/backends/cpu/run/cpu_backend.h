@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/backend.h"
+
+namespace dragonet::cpu {
+
+extern const Backend kBackend;
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "backends/cpu/run/step.h"
+
+namespace dragonet::cpu {
+
+// Runs a partition whose shapes vary. Each step keeps its kernel until its shapes change, and results borrow buffers
+// that only ever grow, so a run with the shapes of the one before allocates nothing.
+class Interpreter final : public DynamicPartition {
+ public:
+  // `ops` has one for each step. All of these outlive the interpreter.
+  Interpreter(const PartitionData& data, std::span<const Op> ops, const Environment& environment,
+              std::span<WeightCache> caches);
+
+  Result<Views> run(Views inputs) override;
+
+ private:
+  struct StepState {
+    Types inputs;
+    std::vector<int64_t> sizes;
+    std::optional<PreparedStep> prepared;
+  };
+  struct Block {
+    Buffer buffer;
+    int users = 0;
+  };
+
+  Status run_step(size_t index);
+  Status prepare(size_t index, Views inputs, Views sizes);
+  Result<int> borrow(int64_t bytes);
+
+  const PartitionData& data_;
+  std::span<const Op> ops_;
+  const Environment& environment_;
+  std::span<WeightCache> caches_;
+  std::vector<StepState> steps_;
+  std::vector<std::vector<SlotId>> last_used_;  // By step.
+  std::vector<Block> blocks_;
+  Buffer scratch_;
+  // By slot.
+  std::vector<TensorView> values_;
+  std::vector<int> block_of_;
+  std::vector<TensorView> views_, results_;
+};
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,57 @@
+// What a file holds for the CPU backend: operators, not kernels, which are chosen when it is loaded.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/cpu/kernels/packing.h"
+#include "format/slot.h"
+
+namespace dragonet::cpu {
+
+struct StepData {
+  std::string op;
+  Tree attributes;
+  std::vector<SlotId> inputs, outputs;
+  Packing packing = Packing::kNone;
+  Shape weight_shape;  // With a packing, the shape of the second input before it was packed.
+  std::string origin;  // For errors at run time.
+
+  void fields(auto& field) {
+    field("op", op);
+    field("attributes", attributes);
+    field("inputs", inputs);
+    field("outputs", outputs);
+    field("packing", packing);
+    field("weight_shape", weight_shape);
+    field("origin", origin);
+  }
+};
+
+struct PartitionData {
+  std::vector<TensorType> inputs, outputs;
+  std::vector<Slot> slots;
+  int64_t arena_bytes = 0;
+  std::vector<StepData> steps;
+  // If any shape varies there is no arena: every result's home is "computed", and `results` names the outputs.
+  bool dynamic = false;
+  std::vector<SlotId> results;
+
+  void fields(auto& field) {
+    field("inputs", inputs);
+    field("outputs", outputs);
+    field("slots", slots);
+    field("arena_bytes", arena_bytes);
+    field("steps", steps);
+    field("dynamic", dynamic);
+    field("results", results);
+  }
+};
+
+struct BackendData {
+  std::vector<PartitionData> partitions;
+
+  void fields(auto& field) { field("partitions", partitions); }
+};
+
+}  // namespace dragonet::cpu

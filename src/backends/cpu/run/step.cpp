@@ -1,0 +1,44 @@
+#include "backends/cpu/run/step.h"
+
+#include "ops/custom.h"
+#include "ops/matmul.h"
+
+namespace dragonet::cpu {
+
+Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Types inputs, std::span<const Slot> slots,
+                                        const Environment& environment, WeightCache& cache) {
+  const Slot* packed = nullptr;
+  if (data.packing != Packing::kNone) {
+    DGN_REQUIRE(inputs.size() > ops::kWeight, "a step has no weight to unpack");
+    packed = &slots[data.inputs[ops::kWeight]];
+    inputs[ops::kWeight].shape = data.weight_shape;
+    DGN_TRY(inputs[ops::kWeight].validate());
+  }
+  PreparedStep step(op);
+  DGN_LET(step.outputs_, op.infer(inputs));
+  const WeightLayout layout = WeightLayout::of(op, inputs);
+  DGN_REQUIRE(packed == nullptr || (packed->home == Home::kConstant && layout.packing == data.packing &&
+                                    layout.packed_type() == packed->type),
+              data.op, " has a wrongly packed weight");
+  if (const auto* custom = op.as<ops::Custom>()) {
+    DGN_LET(step.custom_, CustomKernel::find(custom->kernel, environment.settings.kernel_libraries));
+    step.kernel_.scratch_bytes = CustomKernel::scratch_bytes(inputs.size() + step.outputs_.size());
+    return step;
+  }
+  const auto* weight =
+      packed != nullptr ? reinterpret_cast<const float*>(environment.constants[packed->at].data()) : nullptr;
+  DGN_LET(step.kernel_, choose_kernel({op, inputs, step.outputs_, weight, *supported_isas().front(),
+                                       Threads(environment.settings.threads), cache}));
+  DGN_REQUIRE(step.kernel_ || packed == nullptr || step.outputs_[0].elements() == 0,
+              "no kernel reads the packed weight of ", data.op);
+  return step;
+}
+
+Status PreparedStep::run(const KernelCall& call) const {
+  if (custom_) return custom_->run(call.inputs, call.outputs, call.scratch);
+  if (!kernel_) return op_.evaluate(call.inputs, call.outputs);
+  kernel_.run(call);
+  return {};
+}
+
+}  // namespace dragonet::cpu

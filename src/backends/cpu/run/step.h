@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/run/schema.h"
+#include "runtime/backend.h"
+#include "runtime/custom_kernels.h"
+
+namespace dragonet::cpu {
+
+// What preparing a step needs besides its types.
+struct Environment {
+  std::span<const Bytes> constants;
+  BackendSettings settings;
+};
+
+// One operator with a kernel for given input types.
+class PreparedStep {
+ public:
+  // `op` is the step's own, or what a Sized resolves to.
+  static Result<PreparedStep> make(const Op& op, const StepData& data, Types inputs, std::span<const Slot> slots,
+                                   const Environment& environment, WeightCache& cache);
+
+  const Types& outputs() const { return outputs_; }
+  int64_t scratch_bytes() const { return kernel_.scratch_bytes; }
+  Status run(const KernelCall& call) const;
+
+ private:
+  explicit PreparedStep(Op op) : op_(std::move(op)) {}
+
+  Op op_;
+  Types outputs_;
+  Kernel kernel_;  // With neither this nor `custom_`, the reference kernel runs.
+  std::optional<CustomKernel> custom_;
+};
+
+}  // namespace dragonet::cpu
