@@ -1,0 +1,78 @@
+#include "backends/compile/targets.h"
+
+#include <cctype>
+#include <numeric>
+
+#include "backends/cpu/compile/cpu_compiler.h"
+#include "backends/qnn/compile/htp_compiler.h"
+
+namespace dragonet {
+namespace {
+
+// Edits from one text to the other, ignoring case, where swapping two neighbours is one.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  const auto same = [&](size_t i, size_t j) { return equal_ignoring_case(a.substr(i - 1, 1), b.substr(j - 1, 1)); };
+  std::vector<std::vector<size_t>> edits(a.size() + 1, std::vector<size_t>(b.size() + 1));
+  std::iota(edits[0].begin(), edits[0].end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    edits[i][0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      edits[i][j] = std::min({edits[i - 1][j] + 1, edits[i][j - 1] + 1, edits[i - 1][j - 1] + (same(i, j) ? 0 : 1)});
+      if (i > 1 && j > 1 && same(i, j - 1) && same(i - 1, j))
+        edits[i][j] = std::min(edits[i][j], edits[i - 2][j - 2] + 1);
+    }
+  }
+  return edits.back().back();
+}
+
+Error unknown_target(std::string_view name) {
+  constexpr size_t kMostEdits = 2;
+  constexpr size_t kLongestName = 32;
+  const std::vector<std::string> names = target_names();
+  const auto distance = [&](const std::string& known) { return edit_distance(name.substr(0, kLongestName), known); };
+  const size_t least = distance(*std::ranges::min_element(names, {}, distance));
+  std::vector<std::string> closest;
+  std::ranges::copy_if(names, std::back_inserter(closest), [&](const auto& known) { return distance(known) == least; });
+  // With nothing close, a common phone's SoC at least shows what a target looks like.
+  const bool close = least <= kMostEdits && name.size() > kMostEdits + 1;
+  return invalid(name.empty() ? "the target is empty" : cat("the target '", name, "' is unknown"), "; did you mean ",
+                 close ? join(closest, " or ") : "SM8650", "? The targets are ", join(names));
+}
+
+Status expect_precision(std::string_view target, std::string_view precision, std::string_view offered) {
+  if (precision.empty() || precision == offered) return {};
+  return fail(ErrorCode::kUnsupported, target, " has no precision '", precision, "'; use '", offered,
+              "', or leave it out");
+}
+
+}  // namespace
+
+std::vector<std::string> target_names() {
+  std::vector<std::string> names = {"cpu"};
+  for (const qnn::Soc& soc : qnn::known_socs()) {
+    if (soc.has_fp16) names.emplace_back(soc.name);
+  }
+  return names;
+}
+
+Result<Target> make_target(std::string_view name, std::string_view precision, const Runner& runner) {
+  if (equal_ignoring_case(name, "cpu")) {
+    DGN_TRY(expect_precision("the CPU", precision, "fp32"));
+    return Target{"cpu", "fp32", cpu::make_compiler()};
+  }
+  const size_t colon = name.find(':');
+  const qnn::Soc* soc = qnn::find_soc(name.substr(0, colon));
+  if (soc != nullptr && colon != std::string_view::npos && equal_ignoring_case(name.substr(colon), ":gpu")) {
+    return fail(ErrorCode::kUnsupported, "Dragonet has no GPU backend yet; use '", soc->name,
+                "' for its NPU, or 'cpu'");
+  }
+  if (soc == nullptr || colon != std::string_view::npos) return unknown_target(name);
+  if (!soc->has_fp16) {
+    return fail(ErrorCode::kUnsupported, soc->name,
+                "'s NPU has no fp16, and Dragonet does not quantize yet; use 'cpu'");
+  }
+  DGN_TRY(expect_precision(cat(soc->name, "'s NPU"), precision, "fp16"));
+  return Target{std::string(soc->name), "fp16", cpu::make_compiler(), qnn::make_htp_compiler(*soc, runner)};
+}
+
+}  // namespace dragonet

@@ -1,0 +1,191 @@
+// The binary interface of Qualcomm's QNN libraries, as far as Dragonet uses it, in Dragonet's own names.
+// tests/cpp/qnn_layout_check.cpp holds these layouts against an SDK's headers, where there is one.
+#pragma once
+
+#include <array>
+#include <cstdarg>
+#include <cstdint>
+
+namespace dragonet::qnn::abi {
+
+using Code = uint64_t;  // 0 is success; otherwise the low 16 bits name the error.
+using Handle = void*;
+
+inline constexpr uint32_t kUndefined = 0x7fffffff;
+
+enum class Element : uint32_t { kInt32 = 0x032, kUInt32 = 0x132, kFloat16 = 0x216, kFloat32 = 0x232, kBool = 0x508 };
+enum class Role : uint32_t { kInput = 0, kOutput = 1, kInternal = 3, kConstant = 4 };
+
+struct Quantization {
+  uint32_t definition = kUndefined;
+  uint32_t encoding = kUndefined;
+  std::array<uint64_t, 4> values{};
+};
+
+struct Tensor {
+  uint32_t version = 2;
+  alignas(8) uint32_t id = 0;  // Given by the library when the tensor is created.
+  const char* name = nullptr;
+  Role role = Role::kInternal;
+  uint32_t format = 0;  // Dense.
+  Element element = Element::kFloat16;
+  Quantization quantization;
+  uint32_t rank = 0;
+  const uint32_t* sizes = nullptr;
+  uint32_t memory_kind = 0;  // A plain buffer.
+  const void* data = nullptr;
+  uint32_t bytes = 0;
+  const uint8_t* dynamic_axes = nullptr;
+  uint32_t sparse_layout = kUndefined;  // Zero would mean sparse.
+  std::array<uint32_t, 2> sparse_sizes{};
+  uint8_t produced = 0;
+};
+
+struct Scalar {
+  Element element;
+  uint64_t bits;
+};
+
+struct Parameter {
+  uint32_t is_tensor;
+  const char* name;
+  union {
+    Scalar scalar{};
+    Tensor tensor;
+  };
+};
+
+struct Operator {
+  uint32_t version = 1;
+  const char* name = nullptr;
+  const char* package = "qti.aisw";
+  const char* type = nullptr;
+  uint32_t parameter_count = 0;
+  const Parameter* parameters = nullptr;
+  uint32_t input_count = 0;
+  const Tensor* inputs = nullptr;
+  uint32_t output_count = 0;
+  const Tensor* outputs = nullptr;
+};
+
+// An entry of the null-terminated lists that configure a device or a graph. Kind 0 points to the backend's own struct.
+struct Setting {
+  uint32_t kind = 0;
+  const void* custom = nullptr;
+};
+using Settings = const Setting* const*;
+
+struct HtpSocSetting {
+  uint32_t kind = 0;
+  // The value moved from byte 4 to byte 8 after QNN 2.37. A library reads one and ignores the other.
+  uint32_t soc_before = 0, soc = 0;
+  std::array<uint32_t, 13> spare{};
+};
+
+struct HtpGraphSetting {
+  enum Kind : uint32_t { kOptimization = 1, kVtcmMegabytes = 3 };
+  static constexpr uint32_t kOptimizationLevel = 3;
+
+  Kind kind;
+  alignas(8) uint32_t value = 0;
+  float amount = 0;
+  std::array<uint32_t, 12> spare{};
+};
+
+struct HtpChip {
+  uint32_t kind;
+  uint64_t vtcm_megabytes;
+  uint32_t soc;
+  bool signed_domains, compression;
+  uint32_t architecture;
+};
+
+struct HardwareDevice {
+  uint32_t version;
+  alignas(8) uint32_t id;
+  uint32_t kind, core_count;
+  const void* cores;
+  const HtpChip* chip;
+};
+
+struct Platform {
+  uint32_t version;
+  alignas(8) uint32_t device_count;
+  const HardwareDevice* devices;
+};
+
+// A vote on the NPU's clocks. Each `set_` field says whether the values after it count.
+struct HtpPowerVote {
+  uint32_t kind = 1;
+  uint32_t voter = 0;
+  uint32_t set_scaling = 1, scaling = 0, mode = 0;
+  uint32_t set_wake_latency = 1, wake_latency_us = 0;
+  uint32_t set_stay_awake = 0, stay_awake = 0;
+  uint32_t set_bus = 1;
+  std::array<uint32_t, 3> bus_corners{};  // Least, wanted and most.
+  uint32_t set_core = 1;
+  std::array<uint32_t, 3> core_corners{};
+};
+
+struct HtpPower {
+  uint32_t kind;
+  Code (*create_voter)(uint32_t device, uint32_t core, uint32_t* voter);
+  Code (*free_voter)(uint32_t voter);
+  Code (*vote)(uint32_t voter, const HtpPowerVote* const* votes);
+};
+
+enum class LogLevel : uint32_t { kError = 1, kWarning = 2, kInfo = 3 };
+using LogCallback = void (*)(const char* format, LogLevel level, uint64_t time, va_list arguments);
+
+// The front of a library's table of functions. `gap` entries are those that Dragonet does not call.
+struct Functions {
+  template <size_t N>
+  using Gap = std::array<void*, N>;
+
+  Gap<1> gap0;
+  Code (*create_backend)(Handle log, Settings settings, Handle* backend);
+  Gap<2> gap1;
+  Code (*build_id)(const char** text);
+  Gap<2> gap2;
+  Code (*validate)(Handle backend, Operator op);
+  Gap<1> gap3;
+  Code (*create_context)(Handle backend, Handle device, Settings settings, Handle* context);
+  Gap<1> gap4;
+  Code (*context_size)(Handle context, uint64_t* bytes);
+  Code (*save_context)(Handle context, void* buffer, uint64_t capacity, uint64_t* written);
+  Code (*load_context)(Handle backend, Handle device, Settings settings, const void* binary, uint64_t bytes,
+                       Handle* context, Handle profile);
+  Code (*free_context)(Handle context, Handle profile);
+  Code (*create_graph)(Handle context, const char* name, Settings settings, Handle* graph);
+  Gap<2> gap5;
+  Code (*add_operator)(Handle graph, Operator op);
+  Code (*finalize)(Handle graph, Handle profile, Handle signal);
+  Code (*find_graph)(Handle context, const char* name, Handle* graph);
+  Code (*execute)(Handle graph, const Tensor* inputs, uint32_t input_count, Tensor* outputs, uint32_t output_count,
+                  Handle profile, Handle signal);
+  Gap<2> gap6;
+  Code (*create_tensor)(Handle graph, Tensor* tensor);
+  Code (*create_log)(LogCallback callback, LogLevel level, Handle* log);
+  Gap<11> gap7;
+  Code (*get_platform)(Handle log, const Platform** platform);
+  Code (*free_platform)(Handle log, const Platform* platform);
+  Code (*get_power)(const HtpPower** power);
+  Code (*create_device)(Handle log, Settings settings, Handle* device);
+};
+
+struct Version {
+  uint32_t major, minor, patch;
+};
+
+struct Provider {
+  uint32_t backend;
+  const char* name;
+  Version core, own;
+  Functions functions;
+};
+
+inline constexpr uint32_t kHtpBackend = 6;
+inline constexpr const char* kProvidersSymbol = "QnnInterface_getProviders";
+using GetProviders = Code (*)(const Provider* const** providers, uint32_t* count);
+
+}  // namespace dragonet::qnn::abi

@@ -1,0 +1,92 @@
+#include "backends/qnn/api/graph_builder.h"
+
+#include <bit>
+
+#include "backends/qnn/api/errors.h"
+#include "base/half.h"
+
+namespace dragonet::qnn {
+namespace {
+
+abi::Scalar to_scalar(const Parameter& parameter) {
+  const auto real = static_cast<float>(parameter.value);
+  if (parameter.element == Element::kFloat32) return {abi::Element::kFloat32, std::bit_cast<uint32_t>(real)};
+  if (parameter.element == Element::kFloat16) return {abi::Element::kFloat16, to_half(real)};
+  return {to_abi(parameter.element), static_cast<uint32_t>(static_cast<int64_t>(parameter.value))};
+}
+
+}  // namespace
+
+GraphBuilder::GraphBuilder(const Library& library, const GraphSpec& spec, std::span<const Bytes> constants)
+    : library_(library), spec_(spec), names_(spec.tensors.size()), sizes_(spec.tensors.size()) {
+  for (TensorIndex i = 0; i < std::ssize(spec.tensors); ++i) {
+    const TensorSpec& source = spec.tensors[i];
+    names_[i] = tensor_name(i);
+    std::ranges::copy(source.shape, sizes_[i].begin());
+    abi::Tensor& tensor = tensors_.emplace_back();
+    tensor.name = names_[i].c_str();
+    tensor.element = to_abi(source.element);
+    tensor.rank = source.shape.size();
+    tensor.sizes = sizes_[i].data();
+    if (source.constant < 0) continue;
+    tensor.role = abi::Role::kConstant;
+    tensor.data = constants[source.constant].data();
+    tensor.bytes = static_cast<uint32_t>(source.bytes());
+  }
+  for (const TensorIndex index : spec.inputs) tensors_[index].role = abi::Role::kInput;
+  for (const TensorIndex index : spec.outputs) tensors_[index].role = abi::Role::kOutput;
+}
+
+Status GraphBuilder::for_each_operator(auto visit) const {
+  for (size_t i = 0; i < spec_.operators.size(); ++i) {
+    const OperatorSpec& op = spec_.operators[i];
+    std::vector<abi::Tensor> inputs;
+    std::vector<abi::Tensor> outputs;
+    std::vector<abi::Parameter> parameters;
+    for (const TensorIndex index : op.inputs) inputs.push_back(tensors_[index]);
+    for (const TensorIndex index : op.outputs) outputs.push_back(tensors_[index]);
+    for (const Parameter& parameter : op.parameters) {
+      const char* name = parameter.name.c_str();
+      parameters.push_back(parameter.tensor < 0
+                               ? abi::Parameter{.is_tensor = 0, .name = name, .scalar = to_scalar(parameter)}
+                               : abi::Parameter{.is_tensor = 1, .name = name, .tensor = tensors_[parameter.tensor]});
+    }
+    const std::string name = cat(op.type, "_", i);
+    DGN_TRY(visit(abi::Operator{.name = name.c_str(),
+                                .type = op.type.c_str(),
+                                .parameter_count = static_cast<uint32_t>(parameters.size()),
+                                .parameters = parameters.data(),
+                                .input_count = static_cast<uint32_t>(inputs.size()),
+                                .inputs = inputs.data(),
+                                .output_count = static_cast<uint32_t>(outputs.size()),
+                                .outputs = outputs.data()}));
+  }
+  return {};
+}
+
+Status GraphBuilder::validate() const {
+  return for_each_operator([&](const abi::Operator& op) -> Status {
+    const abi::Code code = library_.call().validate(library_.backend(), op);
+    if (code == 0) return {};
+    return fail(ErrorCode::kBackend, "Qualcomm's library refused it as ", op.type, ": ", explain(code));
+  });
+}
+
+Status GraphBuilder::build(abi::Handle context, const std::string& name, const Soc& soc) {
+  using Graph = abi::HtpGraphSetting;
+  const Graph vtcm{Graph::kVtcmMegabytes, soc.vtcm_megabytes};
+  const Graph optimization{Graph::kOptimization, Graph::kOptimizationLevel, 3};
+  const abi::Setting first{.custom = &vtcm};
+  const abi::Setting second{.custom = &optimization};
+  const std::array<const abi::Setting*, 3> settings = {&first, &second, nullptr};
+
+  const abi::Functions& call = library_.call();
+  abi::Handle graph = nullptr;
+  DGN_TRY(check(call.create_graph(context, name.c_str(), settings.data(), &graph), "start a graph"));
+  for (abi::Tensor& tensor : tensors_) DGN_TRY(check(call.create_tensor(graph, &tensor), "make a tensor"));
+  DGN_TRY(for_each_operator(
+      [&](const abi::Operator& op) { return check(call.add_operator(graph, op), cat("add ", op.type)); }));
+  return check(call.finalize(graph, nullptr, nullptr), "compile it");
+}
+
+}  // namespace dragonet::qnn

@@ -1,0 +1,90 @@
+// A QNN graph as plain data. Lowering writes it, and graph_builder.h replays it into the library.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/qnn/api/abi.h"
+#include "base/dims.h"
+#include "format/container.h"
+
+namespace dragonet::qnn {
+
+// HTP's operators take no more axes than this, and none takes a tensor without any.
+inline constexpr int kMaxNpuRank = 5;
+
+enum class Element { kFloat16, kFloat32, kInt32, kUInt32, kBool };
+
+inline std::span<const std::string_view> names_of(Element /*tag*/) {
+  static constexpr std::array<std::string_view, 5> kNames = {"float16", "float32", "int32", "uint32", "bool"};
+  return kNames;
+}
+
+constexpr int64_t size_of(Element element) { return std::array{2, 4, 4, 4, 1}[static_cast<size_t>(element)]; }
+
+constexpr abi::Element to_abi(Element element) {
+  using enum abi::Element;
+  return std::array{kFloat16, kFloat32, kInt32, kUInt32, kBool}[static_cast<size_t>(element)];
+}
+
+using TensorIndex = int32_t;
+
+struct TensorSpec {
+  Element element = Element::kFloat16;
+  Shape shape;
+  ConstantId constant = -1;
+
+  int64_t bytes() const { return shape.product() * size_of(element); }
+  void fields(auto& field) {
+    field("element", element);
+    field("shape", shape);
+    field("constant", constant);
+  }
+};
+
+// A number, or a constant tensor.
+struct Parameter {
+  std::string name;
+  Element element = Element::kUInt32;
+  double value = 0;
+  TensorIndex tensor = -1;
+
+  void fields(auto& field) {
+    field("name", name);
+    field("element", element);
+    field("value", value);
+    field("tensor", tensor);
+  }
+};
+
+struct OperatorSpec {
+  std::string type;
+  std::vector<TensorIndex> inputs, outputs;
+  std::vector<Parameter> parameters;
+
+  void fields(auto& field) {
+    field("type", type);
+    field("inputs", inputs);
+    field("outputs", outputs);
+    field("parameters", parameters);
+  }
+};
+
+struct GraphSpec {
+  std::vector<TensorSpec> tensors;
+  std::vector<OperatorSpec> operators;  // Producers first.
+  std::vector<TensorIndex> inputs, outputs;
+
+  void fields(auto& field) {
+    field("tensors", tensors);
+    field("operators", operators);
+    field("inputs", inputs);
+    field("outputs", outputs);
+  }
+};
+
+// The names that the library knows them by.
+inline std::string graph_name(size_t index) { return cat("g", index); }
+inline std::string tensor_name(TensorIndex index) { return cat("t", index); }
+
+}  // namespace dragonet::qnn

@@ -1,0 +1,169 @@
+// Pooling and resampling.
+#include "backends/qnn/compile/lowering.h"
+#include "ops/grid_sample.h"
+#include "ops/pool.h"
+#include "ops/resize.h"
+
+namespace dragonet::qnn {
+namespace {
+
+using namespace ops;
+
+// Makes each of `length` new positions along `axis` a weighted sum of the old ones, through one matrix product.
+// `add_sources(position, add)` calls `add(source, weight)`.
+Ref mix_along(Writer& w, const Ref& x, int axis, int64_t length, auto add_sources) {
+  const AxisSplit split(x.shape, axis);
+  std::vector<double> weights(length * split.length);
+  for (int64_t i = 0; i < length; ++i) {
+    add_sources(i, [&](int64_t source, double weight) { weights[i * split.length + source] += weight; });
+  }
+  const Ref matrix = w.table(Element::kFloat16, {length, split.length}, [&](int64_t i) { return weights[i]; });
+  const Ref lines = transpose(w, x.as({split.outer, split.length, split.inner}), {0, 2, 1});
+  Shape shape = x.shape;
+  shape[axis] = length;
+  return transpose(w, matmul(w, lines, matrix, true), {0, 2, 1}).as(shape);
+}
+
+// The largest of the elements that `taps_at(position)` names, as a maximum of gathers.
+Ref max_along(Writer& w, const Ref& x, int axis, int64_t length, auto taps_at) {
+  int64_t most = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    if (taps_at(i).count() == 0) return w.refuse("a window lies wholly in the padding", x.shape);
+    most = std::max(most, taps_at(i).count());
+  }
+  // A short window repeats its last element.
+  const Ref taken = take(w, x, axis, length * most, [&](int64_t i) {
+    const Taps taps = taps_at(i / most);
+    return taps.position(std::min(taps.first + i % most, taps.last - 1));
+  });
+  const AxisSplit split(x.shape, axis);
+  Shape shape = x.shape;
+  shape[axis] = length;
+  return reduce(w, "amax", taken.as({split.outer, length, most, split.inner}), {2}).as(shape);
+}
+
+// What an average's sums must be multiplied by, beyond 1 / `assumed(region)`; nothing if that is all.
+template <class AnyPool>
+std::optional<Ref> correction(Writer& w, const AnyPool& op, const Shape& input, const Shape& output, auto assumed) {
+  const Image image(output, true);
+  std::vector<double> factors;
+  for (int64_t pixel = 0; pixel < image.pixels(); ++pixel) {
+    const Pool::Region region = op.region(image.point(pixel), Image(input, true).size);
+    factors.push_back(assumed(region) / region.divisor);
+  }
+  if (std::ranges::count(factors, 1) == image.pixels()) return std::nullopt;
+  return w.table(Element::kFloat16, spatial_sizes(output, true) + Shape{1}, [&](int64_t i) { return factors[i]; });
+}
+
+double pixels_inside(const Pool::Region& region) {
+  return static_cast<double>(region.taps[0].count() * region.taps[1].count() * region.taps[2].count());
+}
+
+// Any pool, one axis at a time.
+template <class AnyPool>
+Ref pool_by_axes(Writer& w, const AnyPool& op, const Ref& x, const Shape& shape) {
+  Ref result = x;
+  for (int axis = 1; axis < x.rank() - 1; ++axis) {
+    const int coordinate = axis + 4 - x.rank();
+    const auto taps_at = [&](int64_t position) {
+      Image::Point point{};
+      point[coordinate] = position;
+      return op.region(point, Image(x.shape, true).size).taps[coordinate];
+    };
+    result = op.pooling == Pooling::kMax ? max_along(w, result, axis, shape[axis], taps_at)
+                                         : mix_along(w, result, axis, shape[axis], [&](int64_t position, auto add) {
+                                             const Taps taps = taps_at(position);
+                                             for (int64_t tap = taps.first; tap < taps.last; ++tap)
+                                               add(taps.position(tap), 1 / static_cast<double>(taps.count()));
+                                           });
+  }
+  const auto factors =
+      op.pooling == Pooling::kAverage ? correction(w, op, x.shape, shape, pixels_inside) : std::nullopt;
+  return factors ? binary(w, "mul", result, *factors) : result;
+}
+
+Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
+  Window window = op.window;
+  bool native = x.rank() == 4 && window.dilation.all_are(1);
+  for (int axis = 0; axis < op.kernel.size(); ++axis) {
+    // Just the padding that the last window needs, which also spells out ceil_mode.
+    const int64_t end = (shape[axis + 1] - 1) * window.stride[axis] + op.kernel[axis] - window.pad_before[axis];
+    window.pad_after[axis] = std::max<int64_t>(end - x.shape[axis + 1], 0);
+    native &= std::max(window.pad_before[axis], window.pad_after[axis]) < op.kernel[axis];
+  }
+  if (!native) return pool_by_axes(w, op, x, shape);
+  Parameters parameters = {w.list("filter_size", op.kernel), w.list("stride", window.stride), padding(w, window)};
+  if (op.pooling == Pooling::kMax) return w.emit("PoolMax2d", {x}, x.element, shape, parameters);
+
+  const bool whole_windows = op.count_padding || op.divisor != 0;
+  parameters.push_back(flag("count_pad_for_edges", whole_windows));
+  const Ref average = w.emit("PoolAvg2d", {x}, x.element, shape, parameters);
+  const auto factors = correction(w, op, x.shape, shape, [&](const Pool::Region& region) {
+    return whole_windows ? static_cast<double>(op.kernel.product()) : pixels_inside(region);
+  });
+  return factors ? binary(w, "mul", average, *factors) : average;
+}
+
+Ref adaptive_pool(Writer& w, const AdaptivePool& op, const Ref& x, const Shape& shape) {
+  const int axes = op.size.size();
+  if (op.size.all_are(1))
+    return reduce(w, op.pooling == Pooling::kMax ? "amax" : "mean", x, Dims::iota(axes + 1).slice(1, axes + 1));
+  Shape kernel;
+  for (int axis = 0; axis < axes; ++axis) {
+    if (x.shape[axis + 1] % op.size[axis] != 0) return pool_by_axes(w, op, x, shape);
+    kernel.push_back(x.shape[axis + 1] / op.size[axis]);
+  }
+  if (kernel.all_are(1)) return x;
+  const Window window{kernel, Dims::filled(axes, 1), Dims::filled(axes, 0), Dims::filled(axes, 0)};
+  return pool(w, {.pooling = op.pooling, .kernel = kernel, .window = window, .channels_last = true}, x, shape);
+}
+
+Ref resize(Writer& w, const Resize& op, Ref x, const Shape& shape) {
+  bool plain_scales = true;
+  bool whole_factors = true;
+  for (int axis = 0; axis < op.size.size(); ++axis) {
+    const double factor = static_cast<double>(op.size[axis]) / static_cast<double>(x.shape[axis + 1]);
+    plain_scales &= op.scales.empty() || op.scales[axis] == factor;
+    whole_factors &= op.size[axis] % x.shape[axis + 1] == 0;
+  }
+  const bool nearest = op.mode < Interpolation::kLinear;
+  if (x.rank() == 4 && op.mode == Interpolation::kLinear && (plain_scales || op.align_corners)) {
+    return w.emit("ResizeBilinear", {x}, x.element, shape,
+                  {flag("align_corners", op.align_corners), flag("half_pixel_centers", !op.align_corners)});
+  }
+  if (x.rank() == 4 && nearest && plain_scales && whole_factors) {
+    return w.emit("ResizeNearestNeighbor", {x}, x.element, shape,
+                  {flag("align_corners", false), flag("half_pixel_centers", false)});
+  }
+  for (int axis = 0; axis < op.size.size(); ++axis) {
+    const auto blend_at = [&, size = x.shape[axis + 1]](int64_t position) {
+      return op.blend<float>(axis, position, size);
+    };
+    x = nearest ? take(w, x, axis + 1, op.size[axis], [&](int64_t position) { return blend_at(position).position[0]; })
+                : mix_along(w, x, axis + 1, op.size[axis], [&](int64_t position, auto add) {
+                    const Resize::Blend blend = blend_at(position);
+                    for (int i = 0; i < blend.count; ++i) add(blend.position[i], blend.weight[i]);
+                  });
+  }
+  return x;
+}
+
+Ref grid_sample(Writer& w, const GridSample& op, const std::vector<Ref>& in, const Shape& shape) {
+  if (op.mode == Interpolation::kCubic) return w.refuse("the NPU has no bicubic grid_sample", shape);
+  return w.emit("GridSample", in, in[0].element, shape,
+                {flag("align_corners", op.align_corners), number("mode", op.mode == Interpolation::kLinear ? 0 : 1),
+                 number("padding_mode", static_cast<int64_t>(op.outside))});
+}
+
+}  // namespace
+
+Lowered lower_image(Writer& w, const NodeToLower& node) {
+  if (node.inputs.empty() || node.inputs[0].element != Element::kFloat16 || !is_float(node.outputs[0].dtype)) return {};
+  if (const auto* op = node.op.as<Pool>()) return {pool(w, *op, node.inputs[0], node.shape())};
+  if (const auto* op = node.op.as<AdaptivePool>()) return {adaptive_pool(w, *op, node.inputs[0], node.shape())};
+  if (const auto* op = node.op.as<Resize>()) return {resize(w, *op, node.inputs[0], node.shape())};
+  if (const auto* op = node.op.as<GridSample>()) return {grid_sample(w, *op, node.inputs, node.shape())};
+  return {};
+}
+
+}  // namespace dragonet::qnn

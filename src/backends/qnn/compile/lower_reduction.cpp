@@ -1,0 +1,84 @@
+#include "backends/qnn/compile/lowering.h"
+#include "ops/norm.h"
+#include "ops/order.h"
+#include "ops/reduce.h"
+
+namespace dragonet::qnn {
+namespace {
+
+// For operators along the last axis.
+Ref as_rows(const Ref& x) {
+  return x.rank() <= kPlainRank ? x : x.as({x.shape.product() / x.shape.back(), x.shape.back()});
+}
+
+Ref arg_reduce(Writer& w, const ops::ArgReduce& op, const Ref& x) {
+  const AlongAxis view(x.shape, op.axis);
+  const Ref values = x.element == Element::kBool ? cast(w, x, Element::kFloat16) : x;
+  return w.emit(op.largest ? "Argmax" : "Argmin", {values.as(view.shape)}, Element::kInt32, view.with_length(1),
+                {number("axis", view.axis), flag("keep_dims", true)});
+}
+
+Ref cumulative_sum(Writer& w, const Ref& x, int64_t axis) {
+  const AlongAxis view(x.shape, axis);
+  return w.emit("CumulativeSum", {x.as(view.shape)},
+                {number("axis", view.axis), flag("exclusive", false), flag("reverse", false)});
+}
+
+Ref arg_sort(Writer& w, const ops::ArgSort& op, const Ref& x) {
+  const Ref rows = as_rows(op.descending ? x : unary(w, {"neg"}, x));
+  const Shape shape = AlongAxis(rows.shape, rows.rank() - 1).with_length(op.count);
+  w.emit("TopK", {rows}, rows.element, shape, {number("k", op.count)});
+  return w.also_gives(Element::kInt32, shape);
+}
+
+Ref layer_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in) {
+  const Ref x = as_rows(in[0].rank() == 1 ? in[0].as(in[0].shape.with_rank(2)) : in[0]);
+  return w.emit(op.centred ? "LayerNorm" : "RmsNorm", {x, in[1], in[2]},
+                {real("epsilon", op.epsilon), w.list("axes", Dims{x.rank() - 1})});
+}
+
+}  // namespace
+
+Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes) {
+  if (x.element == Element::kBool) {
+    const char* same = function == "sum" || function == "amax" ? "amax" : "amin";
+    return cast(w, reduce(w, same, cast(w, x, Element::kFloat16), axes), x.element);
+  }
+  Dims long_axes;
+  Shape result = x.shape;
+  for (const int64_t axis : axes) {
+    if (std::exchange(result[axis], 1) > 1) long_axes.push_back(axis);
+  }
+  if (long_axes.empty()) return x;
+  if (x.rank() > kPlainRank) {
+    const AlongAxis view(x.shape, long_axes[0]);
+    Shape rest = x.shape;
+    rest[long_axes[0]] = 1;
+    return reduce(w, function, reduce(w, function, x.as(view.shape), {view.axis}).as(rest), long_axes);
+  }
+  const std::map<std::string_view, const char*> types = {{"sum", "ReduceSum"},
+                                                         {"mean", "ReduceMean"},
+                                                         {"prod", "ReduceProd"},
+                                                         {"amax", "ReduceMax"},
+                                                         {"amin", "ReduceMin"}};
+  return w.emit(types.at(function), {x}, x.element, result, {w.list("axes", long_axes), flag("keep_dims", true)});
+}
+
+Ref softmax(Writer& w, const Ref& x, bool logarithm) {
+  const Ref rows = as_rows(x);
+  return w.emit(logarithm ? "LogSoftmax" : "Softmax", {rows}, {number("axis", rows.rank() - 1)}).as(x.shape);
+}
+
+Lowered lower_reduction(Writer& w, const NodeToLower& node) {
+  const std::vector<Ref>& in = node.inputs;
+  if (const auto* op = node.op.as<ops::Reduce>()) return {reduce(w, op->function, in[0], op->axes)};
+  if (const auto* op = node.op.as<ops::ArgReduce>()) return {arg_reduce(w, *op, in[0])};
+  if (const auto* op = node.op.as<ops::ArgSort>()) return {arg_sort(w, *op, in[0])};
+  if (const auto* op = node.op.as<ops::Scan>(); op != nullptr && op->function == "cumsum")
+    return {cumulative_sum(w, in[0], op->axis)};
+  if (const auto* op = node.op.as<ops::Softmax>()) return {softmax(w, in[0], op->logarithm)};
+  if (const auto* op = node.op.as<ops::LayerNorm>()) return {layer_norm(w, *op, in)};
+  return {};
+}
+
+}  // namespace dragonet::qnn

@@ -1,0 +1,69 @@
+// Dragonet's operators as QNN's. Each lower_*.cpp has one family, and offers its building blocks to the others here.
+// Those take any rank, and fold axes together where the NPU would refuse so many.
+#pragma once
+
+#include "backends/qnn/compile/writer.h"
+#include "compiler/graph.h"
+#include "ops/spatial.h"
+#include "ops/unary.h"
+
+namespace dragonet::qnn {
+
+// A partition as a QNN graph. An ErrorCode::kBackend error says why the NPU cannot take it.
+Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool);
+
+// One node of a channels-last graph.
+struct NodeToLower {
+  const Op& op;
+  std::vector<Ref> inputs;
+  Types outputs;
+
+  const Shape& shape() const { return outputs[0].shape; }
+};
+
+// Each gives the node's results, or none if the node is not of its family.
+using Lowered = std::vector<Ref>;
+Lowered lower_elementwise(Writer& w, const NodeToLower& node);
+Lowered lower_movement(Writer& w, const NodeToLower& node);
+Lowered lower_indexing(Writer& w, const NodeToLower& node);
+Lowered lower_reduction(Writer& w, const NodeToLower& node);
+Lowered lower_matmul(Writer& w, const NodeToLower& node);
+Lowered lower_conv(Writer& w, const NodeToLower& node);
+Lowered lower_image(Writer& w, const NodeToLower& node);
+
+// Most operators take this many axes. Up to it, shapes are left as they are, since the NPU's layout follows them.
+inline constexpr int kPlainRank = 4;
+
+Ref unary(Writer& w, const ops::Unary& op, const Ref& x);
+// `function` is Dragonet's name for it.
+Ref binary(Writer& w, std::string_view function, const Ref& a, const Ref& b);
+Ref binary(Writer& w, std::string_view function, const Ref& a, double b);
+Ref select(Writer& w, const Ref& condition, const Ref& yes, const Ref& no);
+Ref cast(Writer& w, const Ref& x, Element element);
+
+// A shape as an operator along one of its axes takes it, and where that axis then is.
+struct AlongAxis {
+  AlongAxis(const Shape& whole, int64_t along);
+  // The same for a shape that differs only along the axis.
+  Shape with_length(int64_t length) const;
+
+  Shape shape;
+  int64_t axis;
+};
+
+Ref transpose(Writer& w, const Ref& x, const Dims& order);
+Ref slice(Writer& w, const Ref& x, int64_t axis, int64_t start, int64_t length, int64_t step = 1);
+Ref expand(Writer& w, const Ref& x, const Shape& shape);
+Ref concat(Writer& w, const std::vector<Ref>& parts, int64_t axis);
+// The positions along `axis` that `position_at(i)` gives for each i below `length`.
+Ref take(Writer& w, const Ref& x, int64_t axis, int64_t length, const std::function<int64_t(int64_t)>& position_at);
+Ref gather(Writer& w, const Ref& x, const Ref& indices, int64_t axis);
+
+Parameter padding(Writer& w, const ops::Window& window);
+
+Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes);
+Ref softmax(Writer& w, const Ref& x, bool logarithm = false);
+// a @ b, or a @ b^T.
+Ref matmul(Writer& w, const Ref& a, const Ref& b, bool transpose_b = false);
+
+}  // namespace dragonet::qnn

@@ -1,0 +1,22 @@
+// The NPU has three types: every float is fp16, every integer is int32, and bool is itself.
+#pragma once
+
+#include "backends/qnn/api/graph_spec.h"
+#include "base/tensor.h"
+
+namespace dragonet::qnn {
+
+// The values of a mask that fp16 cannot hold become these, which leave room to add scores or another mask without
+// overflow. Infinity stays apart, because attention gives zeros for a row of it and an average for a row of finite
+// values.
+inline constexpr double kLargeMask = 16384;
+inline constexpr double kInfiniteMask = 49152;
+double saturated(double mask);
+
+Element element_for(DType dtype);
+DType dtype_of(Element element);
+
+// Converts `from` to its NPU type. Integers saturate; floats do if they are a mask.
+void narrow(const TensorView& from, std::byte* to, bool is_mask);
+
+}  // namespace dragonet::qnn

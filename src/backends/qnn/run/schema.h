@@ -1,0 +1,50 @@
+// What a file holds for the NPU: one context binary, with a graph for each partition.
+#pragma once
+
+#include "backends/qnn/api/graph_spec.h"
+#include "base/tensor.h"
+
+namespace dragonet::qnn {
+
+// One input or output of a graph.
+struct Port {
+  TensorType type;  // As the rest of the program sees it.
+  Element element = Element::kFloat16;
+  Shape shape;  // The same elements in the same order.
+  TensorIndex index = 0;
+  uint32_t id = 0;
+  bool saturate = false;  // A float input that is a mask; see narrowing.h.
+
+  void fields(auto& field) {
+    field("type", type);
+    field("element", element);
+    field("shape", shape);
+    field("index", index);
+    field("id", id);
+    field("saturate", saturate);
+  }
+};
+
+struct GraphData {
+  std::vector<Port> inputs, outputs;
+
+  void fields(auto& field) {
+    field("inputs", inputs);
+    field("outputs", outputs);
+  }
+};
+
+struct BackendData {
+  std::string soc, qnn_version;
+  ConstantId context = 0;
+  std::vector<GraphData> graphs;
+
+  void fields(auto& field) {
+    field("soc", soc);
+    field("qnn_version", qnn_version);
+    field("context", context);
+    field("graphs", graphs);
+  }
+};
+
+}  // namespace dragonet::qnn
