@@ -1,0 +1,12 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
+target_link_libraries(_core PRIVATE dragonet_compiler)
+
+install(TARGETS _core dragonet-helper DESTINATION dragonet)
+install(TARGETS dragonet DESTINATION dragonet/lib)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION dragonet)

@@ -1,0 +1,120 @@
+#include "compiler/compiler.h"
+
+#include "backends/compile/targets.h"
+#include "backends/cpu/isa/isa.h"
+#include "backends/qnn/compile/htp_compiler.h"
+#include "backends/registry.h"
+#include "convert.h"
+#include "runtime/custom_kernels.h"
+
+namespace dragonet::python {
+namespace {
+
+using Targets = std::vector<std::pair<std::string, std::string>>;
+
+// Calls Python from work that runs without the GIL. An exception, Ctrl-C's among them, cancels the work.
+class Callbacks {
+ public:
+  Status call(auto action) {
+    const nb::gil_scoped_acquire held;
+    try {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      action();
+      return {};
+    } catch (const nb::python_error&) {
+      raised_ = std::current_exception();
+      return fail(ErrorCode::kCancelled, "cancelled");
+    }
+  }
+
+  auto run(auto work) {
+    try {
+      return without_gil(work);
+    } catch (const Failure&) {
+      if (raised_) std::rethrow_exception(raised_);
+      throw;
+    }
+  }
+
+ private:
+  std::exception_ptr raised_;
+};
+
+Runner make_runner(nb::handle settings, nb::handle helper, Callbacks& callbacks) {
+  const auto poll = [&callbacks] { return callbacks.call([] {}); };
+  return {built_in_backends(), record_from<BackendSettings>(settings), {record_from<std::string>(helper), poll}};
+}
+
+nb::list add_node(Graph& graph, const std::string& name, nb::handle attributes, ValueIds inputs, nb::handle module,
+                  nb::handle source) {
+  const Op op = unwrap(OpRegistry::instance().make(name, tree_from(attributes)));
+  unwrap(graph.add(op, std::move(inputs), {record_from<std::string>(module), record_from<std::string>(source)}));
+  nb::list results;
+  for (const ValueId id : graph.nodes.back().outputs) {
+    const TensorType& type = graph.type(id);
+    results.append(
+        nb::make_tuple(id, to_python(to_tree(type.dtype)), to_python(to_tree(type.shape)), graph.is_dynamic(id)));
+  }
+  return results;
+}
+
+void add_method(Model& model, Graph& graph, ValueIds outputs, nb::handle facts, const std::vector<Array>& example,
+                const std::vector<Array>& expected) {
+  Method& method = model.methods.emplace_back(record_from<Method>(facts));
+  method.graph = std::move(graph);
+  method.graph.outputs = std::move(outputs);
+  method.example = tensors_from(example);
+  method.expected = tensors_from(expected);
+}
+
+std::shared_ptr<ProgramFile> compile_model(Model& model, const Targets& names, nb::handle given, nb::handle settings,
+                                           nb::handle helper, const nb::callable& progress) {
+  Callbacks callbacks;
+  const Runner runner = make_runner(settings, helper, callbacks);
+  const auto options = record_from<CompileOptions>(given);
+  std::vector<Target> targets;
+  for (const auto& [name, precision] : names) targets.push_back(unwrap(make_target(name, precision, runner)));
+  const Progress report = [&](const std::string& stage) { return callbacks.call([&] { progress(stage); }); };
+  const Bytes bytes = callbacks.run([&] { return compile(std::move(model), targets, options, runner, report); });
+  return std::make_shared<ProgramFile>(unwrap(read_program(bytes, false)));
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& module) {
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init())
+      .def("add_input", [](Graph& graph, nb::handle type,
+                           bool dynamic) { return graph.add_input(record_from<TensorType>(type), dynamic); })
+      .def("add_constant", [](Graph& graph, const Array& array) { return graph.add_constant(tensor_from(array)); })
+      .def("add_node", add_node)
+      .def("set_dynamic", [](Graph& graph, ValueId id, bool dynamic) { graph.values.at(id).dynamic = dynamic; });
+  nb::class_<Model>(module, "Model")
+      .def(nb::init())
+      .def("add_method", add_method)
+      .def("add_state", [](Model& model, const std::string& name,
+                           const Array& initial) { model.states.push_back({name, tensor_from(initial)}); })
+      .def("describe",
+           [](Model& model, nb::handle signatures, nb::handle metadata) {
+             model.signatures = record_from<std::vector<schema::Method>>(signatures);
+             model.metadata = tree_from(metadata);
+           })
+      .def("compile", compile_model);
+
+  module.def("target_names", target_names);
+  module.def("resolve_target", [](nb::handle name, nb::handle precision) {
+    const Target target = unwrap(make_target(record_from<std::string>(name), record_from<std::string>(precision), {}));
+    return std::pair(target.name, target.precision);
+  });
+  module.def("probe_qnn", [](nb::handle settings, nb::handle helper) {
+    Callbacks callbacks;
+    const Runner runner = make_runner(settings, helper, callbacks);
+    return to_python(callbacks.run([&] { return qnn::probe_library(runner); }));
+  });
+  module.def("find_kernel", [](const std::string& name, nb::handle libraries) {
+    unwrap(CustomKernel::find(name, record_from<std::vector<std::string>>(libraries)));
+  });
+  module.def("cpu_isa", [] { return std::string(cpu::supported_isas().front()->name); });
+}
+
+}  // namespace dragonet::python

@@ -1,0 +1,57 @@
+// Between Python's values and Dragonet's.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <stdexcept>
+
+#include "base/record.h"
+#include "runtime/session.h"
+
+namespace dragonet::python {
+
+namespace nb = nanobind;
+
+// Becomes dragonet.Error.
+struct Failure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <class T>
+T unwrap(Result<T> result) {
+  if (!result.ok()) throw Failure(result.error().message);
+  return std::move(*result);
+}
+
+// Runs `work`, which returns a Result, while other Python threads run too.
+auto without_gil(auto work) {
+  const nb::gil_scoped_release released;
+  return unwrap(work());
+}
+
+Tree tree_from(nb::handle object);
+nb::object to_python(const Tree& tree);
+
+template <class T>
+T record_from(nb::handle object) {
+  return unwrap(parse<T>(tree_from(object)));
+}
+
+// A NumPy array or a torch tensor, without a copy.
+using Array = nb::ndarray<nb::ro, nb::device::cpu>;
+Input input_from(const Array& array);
+// The array must be dense, and stays alive as long as the result.
+Tensor tensor_from(const Array& array);
+std::vector<Tensor> tensors_from(const std::vector<Array>& arrays);
+// A NumPy array that shares the tensor's memory. NumPy has no bfloat16, so that comes as its bits in uint16.
+nb::object to_python(const Tensor& tensor);
+
+void bind_runtime(nb::module_& module);
+void bind_compiler(nb::module_& module);
+
+}  // namespace dragonet::python

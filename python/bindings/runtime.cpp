@@ -1,0 +1,85 @@
+#include "backends/registry.h"
+#include "base/file.h"
+#include "convert.h"
+
+namespace dragonet::python {
+namespace {
+
+using File = std::shared_ptr<ProgramFile>;
+
+File open_file(nb::handle path, bool verify) {
+  const auto name = record_from<std::string>(path);
+  const Bytes bytes = unwrap(map_file(name));
+  return std::make_shared<ProgramFile>(without_gil([&] { return read_program(bytes, verify); }));
+}
+
+// All but what only the runtime reads, which is most of it.
+nb::object describe(const ProgramFile& file) {
+  schema::Program program = file.program;
+  for (schema::Variant& variant : program.variants) {
+    for (schema::BackendData& backend : variant.backends) backend.data = {};
+    for (schema::Plan& plan : variant.plans) plan.slots = {};
+  }
+  return to_python(to_tree(program));
+}
+
+// The targets in the order that loading tries them, and whether each needs emulation.
+nb::list preference(const ProgramFile& file) {
+  nb::list targets;
+  for (const schema::Variant* variant : by_preference(file.program, built_in_backends())) {
+    targets.append(nb::make_tuple(to_python(variant->target), needs_emulation(*variant, built_in_backends())));
+  }
+  return targets;
+}
+
+struct Loaded {
+  std::shared_ptr<const Program> program;
+};
+
+Loaded load(const File& file, nb::handle target, nb::handle settings) {
+  const LoadOptions options{record_from<std::string>(target), record_from<BackendSettings>(settings)};
+  return {without_gil([&] { return Program::load(file, built_in_backends(), options); })};
+}
+
+nb::list run(Session& session, int method, const std::vector<Array>& arrays, nb::handle given) {
+  const Result<RunOptions> options = parse<RunOptions>(tree_from(given));
+  if (!options.ok()) throw Failure(options.error().within("options").message);
+  std::vector<Input> inputs;
+  std::ranges::transform(arrays, std::back_inserter(inputs), input_from);
+  nb::list results;
+  for (const Tensor& output : without_gil([&] { return session.run(method, inputs, *options); }))
+    results.append(to_python(output));
+  return results;
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  module.def("available_cores", available_cores);
+  module.def("open_file", open_file);
+  nb::class_<ProgramFile>(module, "File")
+      .def("describe", describe)
+      .def("preference", preference)
+      .def("size", [](const ProgramFile& file) { return file.bytes.size(); })
+      .def("load", load)
+      .def("save", [](const ProgramFile& file, nb::handle path) {
+        const auto name = record_from<std::string>(path);
+        without_gil([&] { return replace_file(name, file.bytes.span()); });
+      });
+  nb::class_<Loaded>(module, "Loaded")
+      .def("target", [](const Loaded& self) { return to_python(self.program->variant().target); })
+      .def("skipped",
+           [](const Loaded& self) {
+             nb::dict reasons;
+             for (const auto& [target, reason] : self.program->skipped())
+               reasons[to_python(target)] = to_python(reason);
+             return reasons;
+           })
+      .def("session",
+           [](const Loaded& self) { return std::shared_ptr<Session>(unwrap(Session::create(self.program))); });
+  nb::class_<Session>(module, "Session")
+      .def("run", run)
+      .def("reset", &Session::reset, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace dragonet::python

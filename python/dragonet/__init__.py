@@ -1,0 +1,31 @@
+"""Compiles PyTorch models for a Snapdragon's NPU and CPU, and runs the result.
+
+    program = dragonet.compile(model, (x,), target="SM8650")
+    program.save("model.dgn")
+    y = dragonet.load("model.dgn")(x)
+
+Only `compile` and `compare` import torch.
+"""
+
+from ._core import Error
+from ._core import version as __version__
+from .compiler import CompileWarning, FallbackWarning, compile
+from .divergence import Comparison, compare
+from .program import Method, Placement, Program, Session, load
+from .settings import get_include
+
+__all__ = [
+    "Comparison",
+    "CompileWarning",
+    "Error",
+    "FallbackWarning",
+    "Method",
+    "Placement",
+    "Program",
+    "Session",
+    "__version__",
+    "compare",
+    "compile",
+    "get_include",
+    "load",
+]

@@ -1,0 +1,142 @@
+"""Pooling and resampling. Dragonet's images have a batch and two or three spatial axes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..builder import Builder, Dim, UnsupportedError, Value, product
+from .layers import per_axis
+from .registry import converts, fixed
+
+Sizes = Sequence[Dim]
+
+
+def _on_image(x: Value, axes: int, op: str, **attributes: Any) -> Value:
+    image = x if x.rank == axes + 2 else x.unsqueeze(0)
+    result = (image.unsqueeze(2) if axes == 1 else image).apply(op, **attributes, channels_last=False)
+    added = [0] * (x.rank < axes + 2) + [2] * (axes == 1)
+    return result.squeeze(*added) if added else result
+
+
+def _spatial(values: Sizes | Dim, axes: int, height: int) -> list[Dim]:
+    """A signal is an image whose height is 1."""
+    return [height] * (axes == 1) + per_axis(values, axes)
+
+
+def _window(
+    axes: int, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> dict[str, Any]:
+    return {
+        "kernel": _spatial(kernel, axes, 1),
+        "stride": _spatial(stride or kernel, axes, 1),
+        "dilation": _spatial(dilation, axes, 1),
+        "pad_before": _spatial(padding, axes, 0),
+        "pad_after": _spatial(padding, axes, 0),
+        "ceil_mode": ceil_mode,
+    }
+
+
+def _register_pools(axes: int) -> None:
+    @converts(f"max_pool{axes}d_with_indices")
+    def max_pool(
+        g: Builder, x: Value, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+    ) -> list[Value]:
+        window = _window(axes, kernel, stride, padding, dilation, ceil_mode)
+        return [_on_image(x, axes, op, **window) for op in ("max_pool", "argmax_pool")]
+
+    @converts(f"avg_pool{axes}d")
+    def avg_pool(
+        g: Builder,
+        x: Value,
+        kernel: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        ceil_mode: bool,
+        count_padding: bool,
+        divisor: int | None = None,
+    ) -> Value:
+        window = _window(axes, kernel, stride, padding, [1], ceil_mode)
+        return _on_image(x, axes, "avg_pool", **window, count_padding=count_padding, divisor=divisor or 0)
+
+    @converts(f"_adaptive_avg_pool{axes}d", f"adaptive_avg_pool{axes}d")
+    def adaptive_avg_pool(g: Builder, x: Value, size: Sizes) -> Value:
+        return _on_image(x, axes, "adaptive_avg_pool", size=_spatial(size, axes, 1))
+
+    @converts(f"adaptive_max_pool{axes}d")
+    def adaptive_max_pool(g: Builder, x: Value, size: Sizes) -> list[Value]:
+        return [
+            _on_image(x, axes, op, size=_spatial(size, axes, 1)) for op in ("adaptive_max_pool", "adaptive_argmax_pool")
+        ]
+
+
+for _axes in (1, 2, 3):
+    _register_pools(_axes)
+
+
+def _resize_arguments(g: Builder, x: Value, size: Sizes | None, scales: Sequence[Any]) -> tuple[list[Dim], list[float]]:
+    """Reads both of PyTorch's forms: one list of scales or None, or one scale or None for each axis."""
+    given = list(scales[0] or []) if len(scales) == 1 and not isinstance(scales[0], float) else list(scales)
+    if not all(isinstance(scale, int | float | None) for scale in given):
+        raise UnsupportedError("a scale factor cannot be dynamic; give the size instead")
+    sizes = (
+        list(size) if size is not None else [g.floor(old, scale) for old, scale in zip(x.shape[2:], given, strict=True)]
+    )
+    if not any(given):
+        return sizes, []
+    pairs = zip(given, sizes, x.shape[2:], strict=True)
+    return sizes, [float(scale or fixed(new, "a size") / fixed(old, "a size")) for scale, new, old in pairs]
+
+
+def _resizer(mode: str) -> Callable[..., Value]:
+    def resize(g: Builder, x: Value, size: Sizes | None, *rest: Any) -> Value:
+        align_corners, *scales = (False, *rest) if mode.startswith("nearest") else rest
+        axes = x.rank - 2
+        sizes, factors = _resize_arguments(g, x, size, scales)
+        for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True)):
+            # Whatever the scale, PyTorch copies an axis that keeps its size, and repeats the pixels of one that doubles.
+            if factors and mode != "nearest_exact" and new == old and (mode != "cubic" or sizes == x.shape[2:]):
+                factors[axis] = 1.0
+            if factors and mode == "nearest" and isinstance(old, int) and new == 2 * old:
+                factors[axis] = 2.0
+        factors = [1.0] * (axes == 1) + factors if factors else []
+        return _on_image(
+            x, axes, "resize", size=_spatial(sizes, axes, 1), mode=mode, align_corners=align_corners, scales=factors
+        )
+
+    return resize
+
+
+converts(*(f"upsample_nearest{axes}d" for axes in (1, 2, 3)))(_resizer("nearest"))
+converts(*(f"_upsample_nearest_exact{axes}d" for axes in (1, 2, 3)))(_resizer("nearest_exact"))
+converts("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")(_resizer("linear"))
+converts("upsample_bicubic2d")(_resizer("cubic"))
+
+
+@converts("_upsample_bilinear2d_aa.default", "_upsample_bicubic2d_aa.default")
+def resize_with_antialias(g: Builder, x: Value, size: Sizes, align_corners: bool, *scales: float | None) -> Value:
+    """Each axis is a product with a matrix, which PyTorch's own kernel gives when it resizes the identity."""
+    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+    result = x.to(dtype)
+    for axis in (1, 0):
+        old, new = fixed(x.shape[2 + axis], "an antialiased size"), fixed(size[axis], "an antialiased size")
+        identity = torch.eye(old, dtype=dtype)[None, None]
+        matrix = g.node.target(identity, [old, new], align_corners, None, scales[axis])[0, 0]  # type: ignore[operator]
+        result = result.move(2 + axis, -1).apply("matmul", g.constant(matrix)).move(-1, 2 + axis)
+    return result if x.dtype.is_floating_point else result.apply("round").apply("clamp", alpha=0, beta=255)
+
+
+@converts("grid_sampler_2d", "grid_sampler_3d")
+def grid_sample(g: Builder, x: Value, grid: Value, mode: int, outside: int, align_corners: bool) -> Value:
+    names = {"mode": ("linear", "nearest", "cubic")[mode], "outside": ("zeros", "border", "reflection")[outside]}
+    return x.apply("grid_sample", grid, **names, align_corners=align_corners)
+
+
+@converts("max_unpool2d", "max_unpool3d")
+def max_unpool(g: Builder, x: Value, positions: Value, size: Sizes, *window: Any) -> Value:
+    leading = x.shape[: -len(size)]
+    planes = [product(leading), product(x.shape[-len(size) :])]
+    blank = g.full([planes[0], product(size)], 0, x.dtype)
+    return g.emit("scatter_elements", blank, x.reshape(*planes), positions.reshape(*planes), axis=1).reshape(
+        *leading, *size
+    )

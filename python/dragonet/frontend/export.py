@@ -1,0 +1,210 @@
+"""Whatever `compile` is given, as exported programs."""
+
+import contextlib
+import dataclasses
+import io
+import logging
+import os
+import traceback
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from .._core import Error
+from ..settings import path_text
+from .converters import find_converter
+from .origins import describe, module_of, source_in, source_of
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+@dataclasses.dataclass
+class ExportedMethod:
+    name: str
+    original: ExportedProgram  # What PyTorch runs to give the right answer.
+    program: ExportedProgram  # The same without mutation, in the operators that have converters.
+    example: Call | None
+    shapes: list[Call]
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """PyTorch's export warns, logs and prints about its own workings. DRAGONET_VERBOSE lets that through."""
+    if os.environ.get("DRAGONET_VERBOSE"):
+        yield
+        return
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def summarize(error: BaseException) -> str:
+    """The gist of one of PyTorch's long messages, and the user's line."""
+    lines = [line for line in str(error).strip().splitlines() if line.strip()]
+    source = source_in("".join(traceback.format_tb(error.__traceback__)))
+    return describe(type(error).__name__, "", source) + ": " + "\n  ".join(lines[:8])
+
+
+def _as_call(args: Any, kwargs: Any) -> Call:
+    if isinstance(args, torch.Tensor | np.ndarray):
+        args = (args,)
+    if not isinstance(args, tuple | list | None) or not isinstance(kwargs, Mapping | None):
+        raise Error("example inputs must be a tuple such as (x,), and keyword inputs a dict")
+
+    def own_copy(leaf: Any) -> Any:
+        # Export would take one tensor given twice for one input, and trace the strides of each into the graph.
+        if isinstance(leaf, np.ndarray):
+            leaf = torch.from_numpy(np.array(leaf, leaf.dtype.newbyteorder("=")))
+        if not isinstance(leaf, torch.Tensor) or leaf.layout != torch.strided:
+            return leaf
+        return leaf.detach().clone(
+            memory_format=torch.contiguous_format if 0 in leaf.stride() else torch.preserve_format
+        )
+
+    call: Call = pytree.tree_map(own_copy, (tuple(args or ()), dict(kwargs or {})))
+    return call
+
+
+def _load_pt2(given: object) -> ExportedProgram:
+    path = Path(path_text(given, "model"))
+    if not path.is_file():
+        raise Error(f"cannot read {given}: " + ("it is a folder" if path.is_dir() else "there is no such file"))
+    advice = "save the model with torch.export.save(torch.export.export(model, args), 'model.pt2')"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except (zipfile.BadZipFile, OSError) as error:
+        raise Error(f"cannot read {given}: it is not a whole .pt2 file ({error}); {advice}") from None
+    if any(name.endswith("/data.pkl") for name in names) and not any(name.endswith(".json") for name in names):
+        raise Error(f"cannot read {given}: it is from torch.save or TorchScript, not torch.export; {advice}")
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except Exception as error:
+        raise Error(
+            f"torch {torch.__version__} cannot read {given}: {summarize(error)}\n"
+            "Export it again with this torch, or first import the package that defines its operators and containers."
+        ) from error
+
+
+def _export(module: torch.nn.Module, example: Call, dynamic_shapes: Any, shapes: list[Call]) -> ExportedProgram:
+    try:
+        if dynamic_shapes is None and shapes:
+            # The axes in which the listed shapes differ are those that vary.
+            dynamic_shapes = torch.export.AdditionalInputs()
+            for call in (example, *shapes):
+                dynamic_shapes.add(*call)
+        with torch.no_grad():
+            return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes, strict=False)
+    except Exception as error:
+        raise Error(
+            f"torch.export cannot trace the model: {summarize(error)}\n"
+            "Check that the model runs on the example inputs; a branch on a tensor's value needs torch.cond."
+        ) from error
+
+
+def _nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            yield from (node for node in module.graph.nodes if node.op == "call_function")
+
+
+def _expect_eval_mode(program: ExportedProgram) -> None:
+    for node in _nodes(program):
+        module, kind = module_of(node)
+        names = [argument.name for argument in getattr(getattr(node.target, "_schema", None), "arguments", [])]
+        given = dict(zip(names, node.args, strict=False))
+        drops = "dropout." in kind and given.get("train") and given.get("p")
+        learns = "BatchNorm" in kind and given.get("training") and given.get("running_mean") is not None
+        if drops or learns:
+            layer = describe(kind.rpartition(".")[2], module, source_of(node))
+            raise Error(f"the model is in training mode, in which {layer} gives other results; call model.eval() first")
+
+
+def _decompose(program: ExportedProgram) -> ExportedProgram:
+    table = torch.export.default_decompositions()
+    for op in [op for op in table if find_converter(op)]:
+        table.pop(op)
+    try:
+        result = program.run_decompositions(table)
+        # What is left may still have a reference implementation in terms of other operators.
+        references = torch._decomp.decomposition_table
+        while more := {
+            node.target: references[node.target]
+            for node in _nodes(result)
+            if node.target in references and node.target not in table and not find_converter(node.target)
+        }:
+            table.update(more)
+            try:
+                result = program.run_decompositions(table)
+            except Exception:
+                break  # The operators are then reported by name.
+    except Exception as error:
+        raise Error(f"PyTorch cannot decompose the exported model: {summarize(error)}") from error
+    return result
+
+
+def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> ExportedMethod:
+    if not isinstance(shapes, list | tuple | None) or (shapes is not None and not shapes):
+        raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
+    example = None if args is None and kwargs is None else _as_call(args, kwargs)
+    listed = [_as_call(None, call) if isinstance(call, Mapping) else _as_call(call, None) for call in shapes or []]
+    if isinstance(model, str | os.PathLike):
+        model = _load_pt2(model)
+    if isinstance(model, ExportedProgram):
+        if dynamic_shapes is not None:
+            raise Error("an exported model's shapes are settled; give dynamic_shapes to torch.export instead")
+        program = model
+        example = example or (_as_call(*model.example_inputs) if model.example_inputs is not None else None)
+    elif isinstance(model, torch.nn.Module):
+        if example is None and not listed:
+            raise Error("a module needs example inputs: dragonet.compile(model, (x,))")
+        example = example or listed[0]
+        program = _export(model, example, dynamic_shapes, listed)
+    else:
+        raise Error(
+            "model must be an nn.Module, an ExportedProgram, the path of a .pt2, or {'name': (module, args)}, "
+            f"not {type(model).__name__}"
+        )
+    _expect_eval_mode(program)
+    return ExportedMethod(name, program, _decompose(program), example, listed)
+
+
+def _by_method(setting: Any, what: str, names: list[str]) -> Mapping[str, Any]:
+    if setting is not None and (not isinstance(setting, Mapping) or not set(setting) <= set(names)):
+        raise Error(f"with several methods, {what} must be a dict whose keys are among {names}")
+    return setting or {}
+
+
+def export_methods(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> list[ExportedMethod]:
+    with quietly():
+        if not isinstance(model, Mapping):
+            return [_export_method("forward", model, args, kwargs, dynamic_shapes, shapes)]
+        if not model or args is not None or kwargs is not None or not all(isinstance(name, str) for name in model):
+            raise Error("several methods are given as {'name': (module, args)}, with no other example inputs")
+        dynamic_shapes = _by_method(dynamic_shapes, "dynamic_shapes", list(model))
+        shapes = _by_method(shapes, "shapes", list(model))
+        methods = []
+        for name, entry in model.items():
+            module, own_args, own_kwargs, *_ = (
+                *(entry if isinstance(entry, tuple | list) else [entry]),
+                None,
+                None,
+                None,
+            )
+            methods.append(
+                _export_method(name, module, own_args, own_kwargs, dynamic_shapes.get(name), shapes.get(name))
+            )
+        return methods

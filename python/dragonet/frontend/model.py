@@ -1,0 +1,310 @@
+"""Exported methods as the compiler's model: their graphs, the parts of their branches and loops, and shared state."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.node import Node
+from torch.utils import _pytree as pytree
+
+from .. import _core
+from .._core import Error
+from . import boundary
+from .builder import Builder, Size, UnsupportedError, Value, dense, dtype_name
+from .examples import depends_on_data, graph_inputs, run_graph, stored_tensor
+from .export import Call, ExportedMethod
+from .walker import Walker, example_number
+
+_STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    for_cpu: bool
+    for_accelerators: bool
+    check: bool
+    kernel_libraries: Sequence[str]
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    """Methods share a state if their modules share the tensor."""
+    return (tensor.data_ptr() or id(tensor), tensor.dtype, tuple(tensor.shape))
+
+
+def _number_dtype(number: Any) -> torch.dtype:
+    return _NUMBER_DTYPES[number.node.pytype if isinstance(number, boundary.SYMBOLIC_NUMBERS) else type(number)]
+
+
+def _as_tensor(value: Any) -> torch.Tensor:
+    return dense(value) if isinstance(value, torch.Tensor) else torch.tensor(value, dtype=_number_dtype(value))
+
+
+def _as_value(g: Builder, result: Any) -> Value:
+    if isinstance(result, Value):
+        return result
+    return result.value if isinstance(result, Size) else g.constant(_as_tensor(result))
+
+
+class ModelBuilder:
+    def __init__(self, methods: Sequence[ExportedMethod], job: Job) -> None:
+        self.model = _core.Model()
+        self.modules: set[str] = set()
+        self.cautions: list[str] = []
+        self.problems: dict[str, None] = {}
+        self.kernel_libraries = job.kernel_libraries
+        self.signatures: list[dict[str, Any]] = [{} for _ in methods]
+        self._job = job
+        self._states: dict[object, int] = {}
+        # Of the graph in hand.
+        self._name = ""
+        self._audience = "all"
+        for method in methods:
+            self._find_states(method)
+        for index, method in enumerate(methods):
+            self._add_method(index, method)
+
+    def _written(self, method: ExportedMethod) -> dict[str, torch.Tensor]:
+        signature = method.program.graph_signature
+        names = {spec.target for spec in signature.output_specs if spec.kind in _STATE_WRITES}
+        specs = [spec for spec in signature.input_specs if spec.target in names and spec.kind != InputKind.USER_INPUT]
+        return {str(spec.target): stored_tensor(method.program, spec) for spec in specs}
+
+    def _find_states(self, method: ExportedMethod) -> None:
+        for name, tensor in self._written(method).items():
+            if _identity(tensor) not in self._states:
+                self._states[_identity(tensor)] = len(self._states)
+                self.model.add_state(name, dense(tensor))
+        for spec in method.program.graph_signature.output_specs:
+            if spec.kind == OutputKind.USER_INPUT_MUTATION:
+                self.cautions.append(
+                    f"{method.name} changes its input '{spec.target}' in place, but a program leaves its inputs as they "
+                    "are. If you need the new value, return it or keep it in a buffer."
+                )
+
+    def _add_method(self, index: int, method: ExportedMethod) -> None:
+        program = method.program
+        varies = any(boundary.extents(program, node.meta.get("val")) for node in boundary.user_inputs(program))
+        # The general graph also gives the signature, so it is converted even if no target takes it.
+        self._add_graph(index, method, method.example, "cpu" if varies else "all")
+        seen = set()
+        for call in method.shapes or ([method.example] if method.example else []):
+            inputs = boundary.flat_inputs(program, method.name, call)
+            shapes = tuple(getattr(value, "shape", None) for value in inputs)
+            if varies and self._job.for_accelerators and shapes not in seen:
+                seen.add(shapes)
+                self._add_graph(index, method, call, "accelerators")
+        if varies and self._job.for_accelerators and not seen:
+            raise Error(
+                f"{method.name} has dynamic shapes and no example; list those that the NPU is to take in `shapes`"
+            )
+
+    def _right_answer(self, method: ExportedMethod, inputs: Sequence[Any]) -> list[Any]:
+        # The graph may write to its inputs and states, which are the user's.
+        program = method.original
+        given = [value.clone() if isinstance(value, torch.Tensor) else value for value in inputs]
+        operands = [
+            value.clone() if isinstance(value, torch.Tensor) and _identity(value) in self._states else value
+            for value in graph_inputs(program, given)
+        ]
+        return boundary.user_outputs(program, run_graph(program.graph_module, operands)[0])
+
+    def _add_inputs(self, walker: Walker, method: ExportedMethod, given: Sequence[Any] | None) -> list[Value]:
+        inputs = []
+        for i, node in enumerate(boundary.user_inputs(method.program)):
+            traced = node.meta.get("val")
+            if not boundary.is_variable(traced):
+                walker.add_constant(node, traced)
+            elif isinstance(traced, torch.Tensor):
+                hints = given[i].shape if given else [example_number(size) for size in traced.shape]
+                dynamic = self._audience == "cpu" and bool(boundary.extents(method.program, traced))
+                try:
+                    inputs.append(walker.add_input(node, traced.dtype, hints, dynamic))
+                except UnsupportedError as error:
+                    raise Error(f"the input '{node.name}' cannot be compiled: {error}") from None
+            else:
+                inputs.append(walker.add_input(node, _number_dtype(traced), [], False))
+        return inputs
+
+    def _add_stored(self, walker: Walker, method: ExportedMethod) -> list[int]:
+        """Returns the states that the graph reads."""
+        program = method.program
+        read: dict[int, Value] = {}
+        for node, spec in zip(
+            program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
+        ):
+            if spec.kind == InputKind.USER_INPUT:
+                continue
+            stored = stored_tensor(program, spec)
+            state = self._states.get(_identity(stored)) if isinstance(stored, torch.Tensor) else None
+            if state is None:
+                walker.add_constant(node, stored)
+            elif state in read:
+                walker.values[node] = read[state]
+            else:
+                read[state] = walker.add_input(node, stored.dtype, stored.shape, False)
+        return list(read)
+
+    def _add_graph(self, index: int, method: ExportedMethod, call: Call | None, audience: str) -> None:
+        program = method.program
+        self._name, self._audience = method.name, audience
+        given = boundary.flat_inputs(program, method.name, call) if call else None
+        examples: dict[Node, Any] = {}
+        if given is not None and depends_on_data(program.graph_module):
+            examples = run_graph(program.graph_module, graph_inputs(program, given), keep_all=True)[1]
+        walker = Walker(self, program.graph_module, examples)
+        inputs = self._add_inputs(walker, method, given)
+        states_read = self._add_stored(walker, method)
+        results = walker.run()
+        if self.problems:
+            return
+
+        traced = [getattr(node, "meta", {}).get("val") for node in program.graph.output_node().args[0]]  # type: ignore[union-attr]
+        kept = [boundary.is_variable(value) for value in boundary.user_outputs(program, traced)]
+        outputs = [
+            _as_value(walker.g, result)
+            for result, keep in zip(boundary.user_outputs(program, results), kept, strict=True)
+            if keep
+        ]
+        written = self._written(method)
+        writes = {
+            self._states[_identity(written[str(spec.target)])]: result.to(written[str(spec.target)].dtype)
+            for spec, result in zip(program.graph_signature.output_specs, results, strict=True)
+            if spec.kind in _STATE_WRITES
+        }
+        if audience != "accelerators":
+            self.signatures[index] = self._signature(method, inputs, outputs)
+        facts = {"signature": index, "states_read": states_read, "states_written": list(writes)}
+        example, expected = [], []
+        if given is None:
+            facts["unchecked"] = "the model came without example inputs"
+        elif self._job.check and not walker.g.is_random:
+            variables = [boundary.is_variable(node.meta.get("val")) for node in boundary.user_inputs(program)]
+            example = [value for value, keep in zip(given, variables, strict=True) if keep]
+            expected = [value for value, keep in zip(self._right_answer(method, given), kept, strict=True) if keep]
+        self._hand_over(walker, [*outputs, *writes.values()], facts, example, expected)
+
+    def _signature(self, method: ExportedMethod, inputs: Sequence[Value], outputs: Sequence[Value]) -> dict[str, Any]:
+        program = method.program
+        nesting = {"inputs": boundary.input_nesting(program), "outputs": boundary.output_nesting(program)}
+        traced = filter(boundary.is_variable, (node.meta.get("val") for node in boundary.user_inputs(program)))
+        named_inputs = zip(boundary.leaf_names(nesting["inputs"], ""), inputs, traced, strict=True)
+        output_names = boundary.leaf_names(nesting["outputs"], "" if "keys" in nesting["outputs"] else "output")
+        return {
+            "name": method.name,
+            "inputs": [
+                boundary.port(name, value, boundary.extents(program, fake)) for name, value, fake in named_inputs
+            ],
+            "outputs": [boundary.port(name, value) for name, value in zip(output_names, outputs, strict=True)],
+            "structure": nesting,
+        }
+
+    def _hand_over(
+        self,
+        walker: Walker,
+        outputs: Sequence[Value],
+        facts: dict[str, Any],
+        example: Sequence[Any],
+        expected: Sequence[Any],
+    ) -> None:
+        if self._audience == "cpu" and not self._job.for_cpu:
+            return
+        if walker.g.is_random:
+            facts["unchecked"] = "the model draws random numbers"
+        tensors = [[_as_tensor(value) for value in values] for values in (example, expected)]
+        indices = [value.index for value in outputs]
+        self.model.add_method(walker.g.graph, indices, {**facts, "audience": self._audience}, *tensors)
+
+    def convert_control(self, walker: Walker, loops: bool, args: Sequence[Any]) -> list[Value]:
+        g = walker.g
+        if loops:
+            parts, changing, fixed = args[:2], list(args[2]), list(args[3])
+            condition = []
+        else:
+            parts, changing, fixed = args[1:3], [], list(args[3])
+            condition = [_as_value(g, args[0])]
+        operands = [*changing, *fixed]
+        # Weights stay constants inside the parts, where the backends can pack them.
+        passed = [
+            i < len(changing) or isinstance(operand, Size) or (isinstance(operand, Value) and operand.constant is None)
+            for i, operand in enumerate(operands)
+        ]
+        examples = [getattr(operand, "example", operand) for operand in operands]
+        (first, _), (second, results) = (self._add_part(walker, part, operands, passed, examples) for part in parts)
+        if self.problems:
+            raise UnsupportedError("it holds an operator that cannot be compiled")
+        inputs = [_as_value(g, operand) for operand, keep in zip(operands, passed, strict=True) if keep]
+        traced = pytree.tree_leaves(g.result)
+        real = pytree.tree_leaves(g.example) if g.example is not None else [None] * len(results)
+        types = [
+            {"dtype": dtype_name(result.dtype), "shape": list(getattr(example, "shape", result.hints))}
+            for result, example in zip(results, real, strict=True)
+        ]
+        values = g.emit_all("while" if loops else "if", *condition, *inputs, first=first, second=second, results=types)
+        for value, fake in zip(values, traced, strict=True):
+            value.dynamic = any(not isinstance(size, int) for size in getattr(fake, "shape", []))
+            g.graph.set_dynamic(value.index, value.dynamic)
+        return values
+
+    def _add_part(
+        self,
+        caller: Walker,
+        module: torch.fx.GraphModule,
+        operands: Sequence[Any],
+        passed: Sequence[bool],
+        examples: Sequence[Any],
+    ) -> tuple[int, list[Value]]:
+        """Converts a branch or a part of a loop as an internal method, which is checked on its own."""
+        expected, real = None, {}
+        if all(example is not None for example in examples):
+            try:
+                expected, real = run_graph(module, examples, keep_all=True)
+            except Error:
+                pass  # A branch need not work on inputs that do not take it.
+        walker = Walker(self, module, real)
+        walker.g.module, walker.g.source = caller.g.module, caller.g.source
+        inputs = []
+        for node, operand, is_input in zip(module.graph.find_nodes(op="placeholder"), operands, passed, strict=True):
+            if is_input:
+                value = _as_value(caller.g, operand)
+                inputs.append(walker.add_input(node, value.dtype, value.hints, value.dynamic))
+            else:
+                walker.add_constant(node, operand.constant if isinstance(operand, Value) else operand)
+        results = walker.run()
+        if self.problems:
+            return 0, []
+        outputs = [_as_value(walker.g, result) for result in results]
+        caller.g.is_random |= walker.g.is_random
+        index = len(self.signatures)
+        self.signatures.append(
+            {
+                "name": f"{self._name}.part{index}",
+                "inputs": [boundary.port(f"operand {i}", value) for i, value in enumerate(inputs)],
+                "outputs": [boundary.port(f"result {i}", value) for i, value in enumerate(outputs)],
+                "internal": True,
+            }
+        )
+        if expected is None:
+            self._hand_over(
+                walker, outputs, {"signature": index, "unchecked": "the example inputs do not reach it"}, [], []
+            )
+        else:
+            example = [value for value, keep in zip(examples, passed, strict=True) if keep]
+            self._hand_over(walker, outputs, {"signature": index}, example, pytree.tree_leaves(expected))
+        return index, outputs
+
+
+def build_model(methods: Sequence[ExportedMethod], job: Job, metadata: dict[str, Any]) -> ModelBuilder:
+    try:
+        built = ModelBuilder(methods, job)
+    except UnsupportedError as error:
+        raise Error(f"the model cannot be compiled: {error}") from None
+    if built.problems:
+        raise Error(
+            "these operators cannot be compiled:\n  " + "\n  ".join(built.problems) + "\n"
+            "Write them with other operators, move them out of the model, or make them custom operators."
+        )
+    built.model.describe(built.signatures, metadata)
+    return built

@@ -1,0 +1,241 @@
+"""Loading and running compiled programs."""
+
+import dataclasses
+import functools
+import sys
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from . import _core, arrays, structure
+from ._core import Error
+from .settings import PathLike, backend_settings, path_text
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Where one operator runs, and where it came from."""
+
+    op: str
+    backend: str  # "htp" or "cpu".
+    module: str
+    source: str
+    reason: str  # Why it is not on the accelerator; empty if it did not fall back.
+    method: str
+
+
+class _Runnable:
+    def run(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        method: str = "forward",
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(args, kwargs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """One method of a program or a session, to be called as the module was."""
+
+    _owner: _Runnable = dataclasses.field(repr=False)
+    name: str
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._owner.run(args, kwargs, method=self.name)
+
+
+class Session(_Runnable):
+    """The memory and state of one stream of calls. Calls from several threads take turns."""
+
+    def __init__(self, signatures: "_Signatures", session: _core.Session) -> None:
+        self._signatures = signatures
+        self._session = session
+
+    def run(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        method: str = "forward",
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Calls `method`. `options` are for this call: {"performance": "burst"}."""
+        index, signature = self._signatures.find(method)
+        if not isinstance(args, tuple | list):
+            raise Error(f"args must be a tuple of the inputs, such as (x,), not {type(args).__name__}")
+        if not isinstance(kwargs, Mapping | None) or not isinstance(options, Mapping | None):
+            raise Error("kwargs and options must each be a dict or None")
+        nesting = signature["structure"]
+        leaves = structure.flatten_call(method, nesting["inputs"], args, kwargs or {})
+        inputs = [arrays.to_runtime(leaf, port) for leaf, port in zip(leaves, signature["inputs"], strict=True)]
+        outputs = self._session.run(index, inputs, dict(options or {}))
+        given = [leaf for leaf in leaves if not isinstance(leaf, int | float)]
+        as_tensors = any(map(arrays.is_tensor, given)) if given else "torch" in sys.modules
+        return structure.nest(nesting["outputs"], (arrays.from_runtime(output, as_tensors) for output in outputs))
+
+    def __getitem__(self, name: str) -> Method:
+        self._signatures.find(name)
+        return Method(self, name)
+
+    def reset(self) -> None:
+        """Restores the state that the model had when it was compiled."""
+        self._session.reset()
+
+
+class _Signatures:
+    def __init__(self, methods: Sequence[dict[str, Any]]) -> None:
+        self.by_name = {method["name"]: (i, method) for i, method in enumerate(methods) if not method["internal"]}
+
+    def find(self, name: str) -> tuple[int, dict[str, Any]]:
+        if not isinstance(name, str) or name not in self.by_name:
+            raise Error(
+                f"the program has no method {name!r}; it has {', '.join(self.by_name)}, called as program[name](...)"
+            )
+        return self.by_name[name]
+
+
+class Program(_Runnable):
+    """A compiled model, from `dragonet.compile` or `dragonet.load`. Threads may share it."""
+
+    def __init__(self, file: _core.File, settings: dict[str, Any], target: str = "") -> None:
+        self._file = file
+        self._settings = settings
+        self._wanted = target
+        self._description = file.describe()
+        self._signatures = _Signatures(self._description["methods"])
+        self._lock = threading.RLock()
+        self._loaded: _core.Loaded | None = None
+        self._default: Session | None = None
+
+    def _load(self) -> _core.Loaded:
+        with self._lock:
+            if self._loaded is None:
+                self._loaded = self._file.load(self._wanted, self._settings)
+            return self._loaded
+
+    def _default_session(self) -> Session:
+        if self._default is None:
+            with self._lock:
+                self._default = self._default or self.session()
+        return self._default
+
+    @property
+    def target(self) -> str:
+        """The variant that runs here; until the first run of a fresh compile, the one that will be tried first."""
+        return self._loaded.target() if self._loaded else self._file.preference()[0][0]
+
+    @property
+    def targets(self) -> list[str]:
+        """Every variant in the file."""
+        return [variant["target"] for variant in self._description["variants"]]
+
+    @property
+    def emulated(self) -> bool:
+        """Whether Qualcomm's emulator stands in for the NPU. Its results are meaningful, and its speed is not."""
+        return dict(self._file.preference())[self.target]
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The targets that loading passed over, and why."""
+        return self._load().skipped()
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self._signatures.by_name)
+
+    @functools.cached_property
+    def metadata(self) -> dict[str, Any]:
+        """What was given to `compile`, such as a classifier's labels."""
+        return dict(self._description["metadata"] or {})
+
+    @property
+    def placement(self) -> list[Placement]:
+        """One record for each operator that runs, in order."""
+        return placement_of(self._description, self.target)
+
+    def session(self) -> Session:
+        """A new session, with its own state and memory."""
+        return Session(self._signatures, self._load().session())
+
+    def run(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        method: str = "forward",
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Calls `method` in the default session. `options` are for this call: {"performance": "burst"}."""
+        return self._default_session().run(args, kwargs, method=method, options=options)
+
+    def __getitem__(self, name: str) -> Method:
+        self._signatures.find(name)
+        return Method(self, name)
+
+    def reset(self) -> None:
+        """Restores the default session's state."""
+        if self._default is not None:
+            self._default.reset()
+
+    def save(self, path: PathLike) -> None:
+        """Writes every variant. Whatever happens, `path` holds either its old contents or the whole program."""
+        try:
+            self._file.save(path_text(path, "path"))
+        except Error as error:
+            raise Error(f"cannot save {path}: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"<dragonet.Program for {', '.join(self.targets)}: {', '.join(self.methods)}>"
+
+
+def placement_of(description: dict[str, Any], target: str) -> list[Placement]:
+    variant = next(variant for variant in description["variants"] if variant["target"] == target)
+    return [
+        Placement(**record, method=description["methods"][plan["method"]]["name"])
+        for plan in variant["plans"]
+        for record in plan["placement"]
+    ]
+
+
+def open_file(path: PathLike, verify: bool = True) -> _core.File:
+    """Reads and validates a file, but starts none of its backends."""
+    text = path_text(path, "path")
+    try:
+        return _core.open_file(text, bool(verify))
+    except Error as error:
+        raise Error(f"cannot load {path}: {error}") from None
+
+
+def load(
+    path: PathLike,
+    *,
+    target: str | None = None,
+    threads: int | None = None,
+    verify: bool = True,
+    qnn_path: PathLike | None = None,
+    kernel_libraries: PathLike | Iterable[PathLike] | None = None,
+) -> Program:
+    """Maps a .dgn file and starts its backends.
+
+    Args:
+        target: The variant to run. By default, the first that this hardware runs, else the first that it emulates.
+        threads: For the CPU. By default, every core that the process may use.
+        verify: False skips the checksum of the weights, and nothing else.
+        qnn_path: libQnnHtp.so, its folder, or an SDK. By default QNN_SDK_ROOT, else the onnxruntime-qnn package.
+        kernel_libraries: Shared libraries with the kernels of the model's custom operators.
+    """
+    settings = backend_settings(threads, qnn_path, kernel_libraries)
+    program = Program(open_file(path, verify), settings, target or "")
+    if target is not None and (not isinstance(target, str) or target.lower() not in map(str.lower, program.targets)):
+        raise Error(f"{path} has no variant for the target {target!r}; did you mean {' or '.join(program.targets)}?")
+    try:
+        program._load()
+    except Error as error:
+        raise Error(f"cannot load {path} {error}") from None
+    return program
