@@ -3,7 +3,7 @@
 import collections
 import fnmatch
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from . import _core
@@ -23,7 +23,7 @@ class FallbackWarning(CompileWarning):
     """Some operators run on the CPU, though the target is an accelerator."""
 
 
-def _resolve_targets(target: object, precision: object) -> list[tuple[str, str]]:
+def resolve_targets(target: object, precision: object) -> list[tuple[str, str]]:
     names = list(target) if isinstance(target, list | tuple) else [target]
     if not all(isinstance(name, str) for name in names):
         raise Error(f"target must be a name such as 'SM8650' or 'cpu', or a list of them, not {target!r}")
@@ -107,9 +107,6 @@ def compile(
         qnn_path: libQnnHtp.so, its folder, or an SDK. By default QNN_SDK_ROOT, else the onnxruntime-qnn package.
         kernel_libraries: Shared libraries with the kernels of the model's custom operators.
     """
-    targets = _resolve_targets(target, precision)
-    overrides = {} if precision_overrides is None else precision_overrides
-    _check_overrides(overrides)
     if calibration is not None or min_sqnr is not None:
         raise Error("calibration and min_sqnr are for quantized precisions, which Dragonet does not have yet")
     if not isinstance(fallback, bool):
@@ -118,6 +115,42 @@ def compile(
         raise Error(f"check must be True, False or 'full', not {check!r}")
     if not isinstance(metadata, Mapping | None):
         raise Error(f"metadata must be a dict, not {type(metadata).__name__}")
+
+    def export() -> Any:
+        from .frontend import export_methods
+
+        return export_methods(model, args, kwargs, dynamic_shapes, shapes)
+
+    return compile_exported(
+        export,
+        target=target,
+        precision=precision,
+        precision_overrides=precision_overrides,
+        fallback=fallback,
+        check=check,
+        metadata=metadata,
+        qnn_path=qnn_path,
+        kernel_libraries=kernel_libraries,
+    )
+
+
+def compile_exported(
+    export: Callable[[], Any],
+    *,
+    target: str | Sequence[str],
+    precision: str | Mapping[str, str] | None = None,
+    precision_overrides: Mapping[str, str] | None = None,
+    fallback: bool = True,
+    check: bool | Literal["full"] = False,
+    metadata: Mapping[str, Any] | None = None,
+    qnn_path: PathLike | None = None,
+    kernel_libraries: PathLike | Iterable[PathLike] | None = None,
+    on_cpu: Iterable[Placement] = (),
+) -> Program:
+    """`export` gives the front end's methods, and is slow. `on_cpu` are operators to keep off the accelerator."""
+    targets = resolve_targets(target, precision)
+    overrides = {} if precision_overrides is None else precision_overrides
+    _check_overrides(overrides)
     settings = backend_settings(None, qnn_path, kernel_libraries)
     accelerators = [name for name, _ in targets if name != "cpu"]
     if accelerators:
@@ -127,23 +160,30 @@ def compile(
     # Export, conversion and simplification; then partitioning, compiling and checking for each target.
     with progress_bar(3 + 3 * len(targets)) as start:
         start("Exporting")
-        from .frontend import Job, build_model, export_methods
-
-        methods = export_methods(model, args, kwargs, dynamic_shapes, shapes)
+        methods = export()
         start("Converting")
+        from .frontend import Job, build_model
+
         job = Job(len(accelerators) < len(targets), bool(accelerators), bool(check), settings["kernel_libraries"])
         built = build_model(methods, job, dict(metadata or {}))
         fp32_modules = _fp32_modules(overrides, built.modules)
-        level = "full" if check == "full" else "quick" if check else "none"
-        options = {"fallback": fallback, "check": level, "fp32_modules": fp32_modules}
+        options = {
+            "fallback": fallback,
+            "check": "full" if check == "full" else "quick" if check else "none",
+            "fp32_modules": fp32_modules,
+            "on_cpu": [
+                {"op": record.op, "module": record.module, "source": record.source, "reason": record.reason}
+                for record in on_cpu
+            ],
+        }
         file = built.model.compile(targets, options, settings, HELPER, start)
 
     program = Program(file, settings)
     for caution in built.cautions:
-        warnings.warn(caution, CompileWarning, stacklevel=2)
+        warnings.warn(caution, CompileWarning, stacklevel=3)
     reports = [
         _describe_fallbacks(name, placement_of(program._description, name), fp32_modules) for name in accelerators
     ]
     if any(reports):
-        warnings.warn("\n".join(filter(None, reports)), FallbackWarning, stacklevel=2)
+        warnings.warn("\n".join(filter(None, reports)), FallbackWarning, stacklevel=3)
     return program

@@ -4,7 +4,8 @@
 #include <limits>
 
 #include "compiler/accuracy.h"
-#include "compiler/trace.h"
+#include "compiler/passes/layers.h"
+#include "ops/movement.h"
 
 namespace dragonet {
 namespace {
@@ -19,6 +20,36 @@ double pytorchs_decibels(const Graph& graph) {
     if (value.type.dtype == DType::kBFloat16) decibels = std::min(decibels, 15.0);
   }
   return decibels;
+}
+
+// One block of the NPU's.
+constexpr int64_t kSampledChannels = 32;
+
+int64_t channel_axis(const Graph& graph, const Node& layer) {
+  return layer.op.name() == "linear" ? graph.type(layer.outputs[0]).rank() - 1 : 1;
+}
+
+// A copy in which each large layer computes only its first channels, into a new output. It is for trying nodes alone:
+// what goes wrong in a layer mostly comes from its window and its input, which stay as they are.
+Result<Graph> with_slim_layers(Graph graph) {
+  constexpr double kLargeWork = 5e7;
+  for (Node& node : graph.nodes) {
+    const bool grouped = passes::is_layer(node.op) && node.op.name() != "linear" &&
+                         graph.type(node.inputs[0]).shape[1] != graph.type(node.inputs[1]).shape[1];
+    if (!passes::is_layer(node.op) || grouped || graph.work(node) < kLargeWork || graph.is_dynamic(node)) continue;
+    ValueIds inputs = node.inputs;
+    const auto is_sliceable = [&](ValueId id) {
+      return graph.is_constant(id) && graph.type(id).shape[0] > kSampledChannels;
+    };
+    if (!std::ranges::all_of(std::span(inputs).subspan(1), is_sliceable)) continue;
+    for (ValueId& id : std::span(inputs).subspan(1)) {
+      DGN_LET(const Tensor rows, transformed(graph.constant(id), ops::Slice{0, 0, kSampledChannels}));
+      id = graph.add_constant(rows);
+    }
+    DGN_LET(node, graph.make_node(node.op, inputs, node.origin));
+    graph.outputs.push_back(node.outputs[0]);
+  }
+  return graph;
 }
 
 }  // namespace
@@ -39,11 +70,46 @@ Status Checker::expect_pytorchs(const Tensors& outputs) const {
   return {};
 }
 
-Status Checker::trace_example(const std::function<void(ValueId, const Tensor&)>& visit) const {
-  Tensors inputs = method_.example;
-  for (const int state : method_.states_read) inputs.push_back(model_.states[state].initial);
-  DGN_LET(const Tensors outputs, trace(model_, method_.graph, inputs, target_, runner_, visit));
+Status Checker::trace_exactly(const Tracer::Visit& visit) const {
+  DGN_LET(const Tensors outputs, tracer_.run(visit));
   return expect_pytorchs(outputs);
+}
+
+double Checker::worst_decibels(const Tensors& outputs) const {
+  double decibels = std::numeric_limits<double>::infinity();
+  for (size_t i = 0; i < method_.expected.size(); ++i) {
+    decibels = std::min(decibels, compare(method_.expected[i].view(), outputs[i].view()).decibels);
+  }
+  return decibels;
+}
+
+Result<bool> Checker::refuse_out_of_range(Assignment& assignment) const {
+  const Graph& graph = method_.graph;
+  const std::vector<bool> masks = tolerates_saturation(graph);
+  std::vector<std::string> reasons(graph.values.size());
+  DGN_TRY(trace_exactly([&](ValueId id, const Tensor& value) {
+    if (!masks[id]) reasons[id] = outside_half_range(value.view()).value_or("");
+  }));
+  bool changed = false;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    for (const ValueIds* ids : {&graph.nodes[index].inputs, &graph.nodes[index].outputs}) {
+      for (const ValueId id : *ids) {
+        if (!assignment.accelerated[index] || reasons[id].empty()) continue;
+        assignment.refuse(index, reasons[id]);
+        changed = true;
+      }
+    }
+  }
+  return changed;
+}
+
+Error Checker::too_sensitive(double decibels) const {
+  return fail(
+      ErrorCode::kUnsupported, "in ", target_.precision, ", ", signature_.name,
+      " differs from PyTorch on the example inputs (", describe_decibels(decibels),
+      "), and no one operator is at fault: the model magnifies rounding errors. ",
+      R"(`dragonet compare` shows where; keep those modules in fp32 with precision_overrides={"name": "fp32"}, )",
+      "or pass check=False");
 }
 
 Result<bool> Checker::reroute(Assignment& assignment, const FaultFinder::Values* values) const {
@@ -57,7 +123,7 @@ Result<bool> Checker::reroute(Assignment& assignment, const FaultFinder::Values*
   return changed;
 }
 
-Result<std::optional<schema::Check>> Checker::check(const Bytes& file, CheckLevel level, Assignment& assignment) const {
+Checker::Verdict Checker::check(const Bytes& file, CheckLevel level, Assignment& assignment) const {
   if (std::ranges::count(assignment.accelerated, true) == 0) {
     // Another method may still use the accelerator, whose library stays out of this process.
     DGN_LET(const Tensors outputs, target_.accelerator
@@ -75,92 +141,88 @@ Result<std::optional<schema::Check>> Checker::check(const Bytes& file, CheckLeve
                                                                 : check_sample(file, seconds, assignment);
 }
 
-Result<std::optional<schema::Check>> Checker::check_whole(const Bytes& file, double seconds,
-                                                          Assignment& assignment) const {
+Checker::Verdict Checker::check_whole(const Bytes& file, double seconds, Assignment& assignment) const {
   const Result<Tensors> outputs = runner_.run_in_helper(file, method_.signature, method_.example, seconds);
   if (!outputs.ok() && outputs.error().code != ErrorCode::kBackend) return outputs.error();
-  double decibels = (outputs.ok() ? 1 : -1) * std::numeric_limits<double>::infinity();
-  for (size_t i = 0; outputs.ok() && i < outputs->size(); ++i) {
-    decibels = std::min(decibels, compare(method_.expected[i].view(), (*outputs)[i].view()).decibels);
-  }
+  const double decibels = outputs.ok() ? worst_decibels(*outputs) : -std::numeric_limits<double>::infinity();
   schema::Check record{"full"};
   // Whole decibels: the fraction would follow PyTorch's rounding, and the file's bytes with it.
   if (std::isfinite(decibels)) record.sqnr_db = static_cast<int64_t>(std::floor(decibels));
-  const double reachable = pytorchs_decibels(method_.graph);
-  if (decibels >= std::min(kAcceleratorDecibels, reachable)) return record;
+  if (decibels >= std::min(kAcceleratorDecibels, pytorchs_decibels(method_.graph))) return record;
 
   FaultFinder::Values values;
-  DGN_TRY(trace_example([&](ValueId id, const Tensor& value) { values[id] = value; }));
+  DGN_TRY(trace_exactly([&](ValueId id, const Tensor& value) { values[id] = value; }));
   DGN_LET(const bool changed, reroute(assignment, &values));
   if (changed) return std::nullopt;
   if (!outputs.ok()) return outputs.error();
-  if (decibels >= kWrongDecibels) return record;
-  return fail(
-      ErrorCode::kUnsupported, "in ", target_.precision, ", ", signature_.name,
-      " differs from PyTorch on the example inputs (", describe_decibels(decibels),
-      "), and no one operator is at fault: the model magnifies rounding errors. ",
-      "Keep its sensitive modules in fp32 with precision_overrides={\"module.*\": \"fp32\"}, or pass check=False");
+  return decibels >= kWrongDecibels ? Verdict(record) : too_sensitive(decibels);
 }
 
-// One node of each kind and shape, cheapest first, while time lasts; before them, those whose values fp16 may not hold.
-NodeIds Checker::choose_sample(const Assignment& assignment, const std::vector<bool>& suspect_values) const {
-  const Graph& graph = method_.graph;
-  struct Candidate {
-    bool ordinary;
-    double seconds;
-    int node;
-    auto operator<=>(const Candidate&) const = default;
-  };
-  std::vector<Candidate> candidates;
+// One node of each kind and shape, cheapest first, while time lasts.
+NodeIds Checker::choose_sample(const Graph& graph, const Assignment& assignment) const {
+  std::vector<std::pair<double, int>> candidates;
   std::set<std::string> seen;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (!assignment.accelerated[index]) continue;
     const Node& node = graph.nodes[index];
-    const auto is_suspect = [&](ValueId id) { return suspect_values[id]; };
-    const bool suspect = std::ranges::any_of(node.inputs, is_suspect) || std::ranges::any_of(node.outputs, is_suspect);
-    if (seen.insert(signature(graph, node)).second || suspect) {
-      candidates.push_back({!suspect, target_.accelerator->seconds_to_run(graph, node), index});
+    if (assignment.accelerated[index] && seen.insert(signature(graph, node)).second) {
+      candidates.emplace_back(target_.accelerator->seconds_to_run(graph, node), index);
     }
   }
   std::ranges::sort(candidates);
   NodeIds sample;
   double left = kQuickSeconds / 2;
-  for (const Candidate& candidate : candidates) {
-    if (candidate.ordinary && candidate.seconds > left) break;
-    if (candidate.ordinary) left -= candidate.seconds;
-    sample.push_back(candidate.node);
+  for (const auto& [seconds, index] : candidates) {
+    left -= seconds;
+    if (left >= 0) sample.push_back(index);
   }
   return sample;
 }
 
-Result<std::optional<schema::Check>> Checker::check_sample(const Bytes& file, double seconds,
-                                                           Assignment& assignment) const {
+// Two questions, each quick to answer: is fp16 good enough for the model, and does the accelerator compute fp16?
+Checker::Verdict Checker::check_sample(const Bytes& file, double seconds, Assignment& assignment) const {
   const Graph& graph = method_.graph;
-  if (const auto loaded = runner_.run_in_helper(file, Runner::kLoadOnly, {}, 0); !loaded.ok()) return loaded.error();
-  // Two traces cost less than holding every value of a large model.
-  std::vector<bool> suspect(graph.values.size());
-  const std::vector<bool> masks = tolerates_saturation(graph);
-  DGN_TRY(trace_example([&](ValueId id, const Tensor& value) {
-    suspect[id] = !masks[id] && outside_half_range(value.view()).has_value();
-  }));
-  const NodeIds sample = choose_sample(assignment, suspect);
+  DGN_TRY(runner_.run_in_helper(file, Runner::kLoadOnly, {}, 0));
+  DGN_LET(const Graph slim, with_slim_layers(graph));
+  NodeIds sample = choose_sample(slim, assignment);
   FaultFinder::Values values;
   for (const int index : sample) {
     for (const ValueId id : graph.nodes[index].inputs) values[id];
     for (const ValueId id : graph.nodes[index].outputs) values[id];
   }
-  DGN_TRY(trace_example([&](ValueId id, const Tensor& value) {
+  const auto keep = [&](ValueId id, const Tensor& value) {
     if (values.contains(id)) values[id] = value;
-  }));
+  };
+  DGN_LET(const Tensors outputs, tracer_.run(keep, assignment.accelerated));
+  const double decibels = worst_decibels(outputs);
+  if (decibels < std::min(kAcceleratorDecibels, pytorchs_decibels(graph))) {
+    DGN_LET(const bool moved, refuse_out_of_range(assignment));
+    if (moved) return std::nullopt;
+    if (decibels < kWrongDecibels) return too_sensitive(decibels);
+  }
 
-  DGN_LET(const bool changed, FaultFinder(graph, target_, runner_, &values).search_each(sample, assignment));
+  // Values too small for fp16 have proved harmless, and have too few digits to judge an operator by.
+  const std::vector<bool> masks = tolerates_saturation(graph);
+  std::erase_if(sample, [&](int index) {
+    const ValueId result = graph.nodes[index].outputs[0];
+    return !masks[result] && outside_half_range(values[result].view()).has_value();
+  });
+  for (const int index : sample) {
+    const ValueId whole = graph.nodes[index].outputs[0];
+    const ValueId part = slim.nodes[index].outputs[0];
+    if (part == whole) continue;
+    DGN_LET(values[part],
+            transformed(values[whole], ops::Slice{channel_axis(graph, graph.nodes[index]), 0, kSampledChannels}));
+  }
+  DGN_LET(const bool changed, FaultFinder(slim, target_, runner_, &values).search_each(sample, assignment));
   if (changed) return std::nullopt;
   return schema::Check{
       "partial",
       {},
       cat("The whole program on the accelerator, which takes about ", std::lround(seconds),
-          " s to emulate; check=\"full\" runs it. It loads, its graph agrees with PyTorch on the CPU, and ",
-          sample.size(), " of its ", std::ranges::count(assignment.accelerated, true),
+          " s to emulate; check=\"full\" runs it. It loads; with fp16's rounding imitated on the CPU it agrees with "
+          "PyTorch",
+          std::isfinite(decibels) ? cat(" to ", describe_decibels(decibels)) : "", "; and ", sample.size(), " of its ",
+          std::ranges::count(assignment.accelerated, true),
           " accelerated operators (one of each kind and shape, as far as time allowed) were emulated alone.")};
 }
 

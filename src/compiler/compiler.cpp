@@ -3,6 +3,7 @@
 #include "compiler/assembler.h"
 #include "compiler/passes/passes.h"
 #include "ops/control.h"
+#include "ops/dynamic.h"
 #include "ops/movement.h"
 
 namespace dragonet {
@@ -46,6 +47,11 @@ class VariantCompiler {
     for (int i = 0; i < std::ssize(graph.nodes); ++i) {
       if (!reasons[i].empty()) assignment.refuse(i, reasons[i]);
       if (in_fp32.contains(graph.nodes[i].origin.module)) assignment.refuse(i, std::string(kOverrideReason));
+      for (const schema::Placement& earlier : options_.on_cpu) {
+        const auto& [op, inputs, outputs, origin] = graph.nodes[i];
+        if (earlier.op == ops::display_name(op) && earlier.module == origin.module && earlier.source == origin.source)
+          assignment.refuse(i, earlier.reason);
+      }
       // The session runs it, and its parts are placed on their own.
       if (graph.nodes[i].op.as<ops::Control>() != nullptr) assignment.refuse(i, "");
     }

@@ -11,11 +11,14 @@ struct CompileOptions {
   CheckLevel check = CheckLevel::kQuick;
   // Modules, by exact name, that the user wants in fp32 and so on the CPU.
   std::vector<std::string> fp32_modules;
+  // Operators that an earlier compile of the model left on the CPU, and that are to stay there.
+  std::vector<schema::Placement> on_cpu;
 
   void fields(auto& field) {
     field("fallback", fallback);
     field("check", check);
     field("fp32_modules", fp32_modules);
+    field("on_cpu", on_cpu);
   }
 };
 

@@ -8,9 +8,19 @@
 
 namespace dragonet {
 
-// Runs a graph on the CPU backend a node at a time, and shows `visit` each input and computed value.
-// A value is freed after its last use unless `visit` keeps a copy. Returns the graph's outputs.
-Result<Tensors> trace(const Model& model, const Graph& graph, const Tensors& inputs, const Target& target,
-                      const Runner& runner, const std::function<void(ValueId id, const Tensor& value)>& visit);
+// Runs a method's example on the CPU backend a node at a time.
+struct Tracer {
+  // Shown each input and computed value, which is freed after its last use unless this keeps a copy.
+  using Visit = std::function<void(ValueId id, const Tensor& value)>;
+
+  // The nodes that `in_fp16` marks have their inputs, weights and results rounded, as a faultless accelerator would.
+  // Returns the graph's outputs.
+  Result<Tensors> run(const Visit& visit, const std::vector<bool>& in_fp16 = {}) const;
+
+  const Model& model;
+  const Method& method;
+  const Target& target;
+  const Runner& runner;
+};
 
 }  // namespace dragonet

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import logging
 import os
+import threading
 import traceback
 import warnings
 import zipfile
@@ -20,9 +21,12 @@ from torch.utils import _pytree as pytree
 from .._core import Error
 from ..settings import path_text
 from .converters import find_converter
-from .origins import describe, module_of, source_in, source_of
+from .origins import describe, module_of, recording_helpers, source_in, source_of
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+# Export changes PyTorch's global state while it runs.
+_EXPORTING = threading.RLock()
 
 
 @dataclasses.dataclass
@@ -52,9 +56,13 @@ def quietly() -> Iterator[None]:
 
 def summarize(error: BaseException) -> str:
     """The gist of one of PyTorch's long messages, and the user's line."""
-    lines = [line for line in str(error).strip().splitlines() if line.strip()]
+    lines = [line for line in str(error).strip().splitlines() if line.strip() and "draft_export" not in line]
     source = source_in("".join(traceback.format_tb(error.__traceback__)))
-    return describe(type(error).__name__, "", source) + ": " + "\n  ".join(lines[:8])
+    return (
+        describe(type(error).__name__, "", "" if source.startswith("torch/") else source)
+        + ": "
+        + "\n  ".join(lines[:8])
+    )
 
 
 def _as_call(args: Any, kwargs: Any) -> Call:
@@ -77,7 +85,7 @@ def _as_call(args: Any, kwargs: Any) -> Call:
     return call
 
 
-def _load_pt2(given: object) -> ExportedProgram:
+def load_pt2(given: object) -> ExportedProgram:
     path = Path(path_text(given, "model"))
     if not path.is_file():
         raise Error(f"cannot read {given}: " + ("it is a folder" if path.is_dir() else "there is no such file"))
@@ -106,7 +114,7 @@ def _export(module: torch.nn.Module, example: Call, dynamic_shapes: Any, shapes:
             dynamic_shapes = torch.export.AdditionalInputs()
             for call in (example, *shapes):
                 dynamic_shapes.add(*call)
-        with torch.no_grad():
+        with torch.no_grad(), recording_helpers():
             return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
         raise Error(
@@ -162,7 +170,7 @@ def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes
     example = None if args is None and kwargs is None else _as_call(args, kwargs)
     listed = [_as_call(None, call) if isinstance(call, Mapping) else _as_call(call, None) for call in shapes or []]
     if isinstance(model, str | os.PathLike):
-        model = _load_pt2(model)
+        model = load_pt2(model)
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
             raise Error("an exported model's shapes are settled; give dynamic_shapes to torch.export instead")
@@ -189,7 +197,7 @@ def _by_method(setting: Any, what: str, names: list[str]) -> Mapping[str, Any]:
 
 
 def export_methods(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> list[ExportedMethod]:
-    with quietly():
+    with _EXPORTING, quietly():
         if not isinstance(model, Mapping):
             return [_export_method("forward", model, args, kwargs, dynamic_shapes, shapes)]
         if not model or args is not None or kwargs is not None or not all(isinstance(name, str) for name in model):

@@ -1,14 +1,20 @@
 """Where in the user's model a node came from."""
 
+import contextlib
 import functools
+import itertools
 import re
 import sys
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _TORCH = str(Path(torch.__file__).parent) + "/"
+_DRAGONET = str(Path(__file__).parents[1]) + "/"
 
 
 @functools.cache
@@ -27,7 +33,7 @@ def _short_path(path: str) -> str:
 
 def source_in(trace: str) -> str:
     """The innermost line of a formatted stack that is not PyTorch's own, if there is one."""
-    frames = [(path, line) for path, line in _FRAME.findall(trace) if "/dragonet/frontend/" not in path]
+    frames = [(path, line) for path, line in _FRAME.findall(trace) if not path.startswith(_DRAGONET)]
     outside = [
         frame
         for frame in frames
@@ -37,6 +43,29 @@ def source_in(trace: str) -> str:
         return ""
     path, line = (outside or frames)[-1]
     return f"{_short_path(path)}:{line}"
+
+
+@contextlib.contextmanager
+def recording_helpers() -> Iterator[None]:
+    """Export records only frames named `forward`, so a helper function's operators would all seem to be its caller's."""
+    tracer: Any = torch.fx.proxy.TracerBase
+    original = getattr(tracer, "_filter_traceback_frames", None)
+    if original is None:
+        yield
+        return
+
+    def keep_users(self: Any, stack: traceback.StackSummary) -> traceback.StackSummary:
+        kept = original(self, stack)
+        last = max((i for i, frame in enumerate(stack) if frame.name == "forward"), default=len(stack))
+        # What PyTorch itself calls further in is not the model's.
+        helpers = itertools.takewhile(lambda frame: not frame.filename.startswith(_TORCH), stack[last + 1 :])
+        return traceback.StackSummary.from_list([*kept, *helpers])
+
+    tracer._filter_traceback_frames = keep_users
+    try:
+        yield
+    finally:
+        tracer._filter_traceback_frames = original
 
 
 def source_of(node: torch.fx.Node) -> str:

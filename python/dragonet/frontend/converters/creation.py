@@ -84,6 +84,17 @@ def randn_like(g: Builder, x: Value) -> Value:
     return randn(g, x.shape)
 
 
+@converts("randint.default", "randint.low")
+def randint(g: Builder, *args: Any) -> Value:
+    low, high, shape = (0, *args)[-3:]
+    return (_uniform(g, shape) * (high - low)).apply("floor").to(torch.int64).apply("add", low)  # type: ignore[no-any-return]
+
+
+@converts("bernoulli.default", "bernoulli.p")
+def bernoulli(g: Builder, x: Value, probability: float | None = None) -> Value:
+    return _uniform(g, x.shape).apply("lt", x if probability is None else probability)
+
+
 @converts("randperm.default")
 def randperm(g: Builder, length: Dim) -> Value:
     return _uniform(g, [length]).apply("argsort", count=length)

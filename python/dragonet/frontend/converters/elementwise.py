@@ -168,3 +168,31 @@ def copy(g: Builder, x: Value, source: Operand) -> Value:
 def lerp(g: Builder, start: Value, end: Value, weight: Operand) -> Value:
     start = start.to(widened(g.dtype))
     return start.apply("add", (g.tensor(end, start.dtype) - start) * weight)
+
+
+@converts("fmax")
+def fmax(g: Builder, a: Value, b: Value) -> Value:
+    return g.where(a.apply("isnan") | b.to(g.dtype).apply("gt", a), b, a, g.dtype)
+
+
+@converts("fmin")
+def fmin(g: Builder, a: Value, b: Value) -> Value:
+    return g.where(a.apply("isnan") | b.to(g.dtype).apply("lt", a), b, a, g.dtype)
+
+
+@converts("copysign")
+def copysign(g: Builder, x: Value, sign: Operand) -> Value:
+    size = x.to(g.dtype).apply("abs")
+    return g.where(g.tensor(sign, g.dtype).apply("signbit"), size.apply("neg"), size, g.dtype)
+
+
+@converts("hypot")
+def hypot(g: Builder, a: Value, b: Value) -> Value:
+    # In float64, where no float32's square overflows.
+    a, b = a.to(torch.float64), b.to(torch.float64)
+    return g.where(a.apply("isinf") | b.apply("isinf"), math.inf, (a * a + b * b).apply("sqrt"), torch.float64)
+
+
+@converts("exp2")
+def exp2(g: Builder, x: Value) -> Value:
+    return g.tensor(2, g.dtype).apply("pow", x)

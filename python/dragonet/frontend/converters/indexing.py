@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..builder import Builder, Dim, Operand, Size, Value, broadcast_shape, product
+from ..builder import Builder, Dim, Operand, Size, Value, broadcast_shape, hint, product
 from .registry import converts, in_fp32
 
 
@@ -97,6 +97,21 @@ def index_put(g: Builder, x: Value, indices: Sequence[Value | None], values: Val
     return g.emit("scatter_points", x.permute(*points.order), values, *points.indices, merge=merge).permute(
         *_inverse(points.order)
     )
+
+
+@converts("masked_select")
+def masked_select(g: Builder, x: Value, mask: Value) -> Value:
+    shape = broadcast_shape(x.shape, mask.shape)
+    flat = mask.expand(*shape).flatten()
+    if mask.example is not None:
+        flat.example = mask.example.expand([hint(size) for size in shape])
+    return x.expand(*shape).flatten().take(0, nonzero(g, flat).squeeze(1))
+
+
+@converts("put")
+def put(g: Builder, x: Value, indices: Value, values: Value, accumulate: bool) -> Value:
+    merge = "sum" if accumulate else "replace"
+    return g.emit("scatter_points", x.flatten(), values.flatten(), indices.flatten(), merge=merge).reshape(*x.shape)
 
 
 def _scatter(g: Builder, x: Value, axis: int, indices: Value, source: Operand, merge: str) -> Value:

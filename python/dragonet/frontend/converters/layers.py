@@ -38,6 +38,12 @@ def addmm(g: Builder, bias: Value, a: Value, b: Value, beta: Operand, alpha: Ope
     return result if beta == 0 else result.apply("add", bias * beta)
 
 
+@converts("addbmm")
+def addbmm(g: Builder, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Any:
+    depth = a.shape[0] * a.shape[2]
+    return addmm(g, bias, a.move(0, 1).reshape(a.shape[1], depth), b.reshape(depth, b.shape[2]), beta, alpha)
+
+
 def per_axis(values: Sequence[Dim] | Dim, count: int) -> list[Dim]:
     """PyTorch lets one number stand for every spatial axis."""
     given = list(values) if isinstance(values, Sequence) else [values]

@@ -181,6 +181,12 @@ def diagonal(g: Builder, x: Value, offset: int, first: int, second: int) -> Valu
     return flat.slice(-1, smaller(start, rows * columns), length, columns + 1)
 
 
+@converts("diagonal_scatter")
+def diagonal_scatter(g: Builder, x: Value, part: Value, offset: int, first: int, second: int) -> Value:
+    positions = diagonal(g, g.iota(product(x.shape)).reshape(*x.shape), offset, first, second)
+    return g.emit("scatter_points", x.flatten(), part.to(x.dtype), positions).reshape(*x.shape)
+
+
 @converts("unfold")
 def unfold(g: Builder, x: Value, axis: int, size: Dim, step: Dim) -> Value:
     if not x.rank:

@@ -76,6 +76,17 @@ def numel(g: Builder, x: Value) -> Dim:
     return product(x.shape)
 
 
+@converts("sym_stride.int")
+def stride(g: Builder, x: Value, axis: int) -> Dim:
+    return product(x.shape[x.axis(axis) + 1 :])
+
+
+@converts("sym_storage_offset")
+def storage_offset(g: Builder, x: Value) -> Dim:
+    """Every tensor here is dense, with storage of its own."""
+    return 0
+
+
 @converts("_local_scalar_dense", "item")
 def item(g: Builder, x: Value) -> Any:
     if x.constant is not None:

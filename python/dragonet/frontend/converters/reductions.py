@@ -68,6 +68,14 @@ def any_(g: Builder, x: Value, axes: Axes = None, keep: bool = False) -> Value:
     return x.to(torch.bool) if axes == [] else _reduced(x.to(torch.bool), "sum", axes, keep)
 
 
+@converts("logsumexp")
+def logsumexp(g: Builder, x: Value, axes: Axes, keep: bool) -> Value:
+    x = x.to(g.math_dtype)
+    most = torch.finfo(x.dtype).max
+    shift = 0 if 0 in x.shape else x.reduce("amax", *_axes(x, axes)).apply("clamp", alpha=-most, beta=most)
+    return _shaped((x - shift).apply("exp").reduce("sum", *_axes(x, axes)).apply("log") + shift, x, axes, keep)
+
+
 def moments(x: Value, axes: Sequence[int], correction: float = 0) -> tuple[Value, Value, Value]:
     """The mean, the differences from it, and the variance."""
     mean = x.reduce("mean", *axes)

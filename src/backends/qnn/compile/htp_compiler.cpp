@@ -16,7 +16,7 @@ constexpr double kCompileSeconds = 600;
 constexpr double kCompileSecondsPerOperator = 2;
 
 // The emulator's speed in fp16, on one core of a recent x86 server.
-constexpr double kMultiplyAddsPerSecond = 3e8;
+constexpr double kMultiplyAddsPerSecond = 1e9;
 constexpr double kElementsPerSecond = 2e7;
 
 GraphData describe_ports(const Graph& graph, const GraphSpec& spec, std::span<const uint32_t> ids) {

@@ -12,14 +12,6 @@ Ref zeros(Writer& w, Shape shape, int axis, int64_t length) {
   return w.table(Element::kFloat16, shape, [](int64_t /*index*/) { return 0; });
 }
 
-// By concatenation, because Qualcomm's compiler would fold a Pad back into the convolution.
-Ref with_zeros(Writer& w, const Ref& x, int axis, int64_t before, int64_t after) {
-  std::vector<Ref> parts = {x};
-  if (before > 0) parts.insert(parts.begin(), zeros(w, x.shape, axis, before));
-  if (after > 0) parts.push_back(zeros(w, x.shape, axis, after));
-  return concat(w, parts, axis);
-}
-
 // Puts `gap` zeros between neighbouring elements.
 Ref spread(Writer& w, const Ref& x, int axis, int64_t gap) {
   const int64_t size = x.shape[axis];
@@ -35,7 +27,8 @@ Ref spread(Writer& w, const Ref& x, int axis, int64_t gap) {
       return at % (gap + 1) == 0 ? values.get(row * split.inner + i % split.inner) : 0;
     });
   }
-  const Ref spaced = with_zeros(w, x.as({split.outer, size, 1, split.inner}), 2, 0, gap);
+  const Ref pixels = x.as({split.outer, size, 1, split.inner});
+  const Ref spaced = concat(w, {pixels, zeros(w, pixels.shape, 2, gap)}, 2);
   return slice(w, spaced.as({split.outer, size * (gap + 1), split.inner}), 1, 0, shape[axis]).as(shape);
 }
 
@@ -52,24 +45,68 @@ Ref with_bias(Writer& w, const char* type, const Ref& x, const Ref& weight, cons
   return bias.constant ? result : binary(w, "add", result, bias);
 }
 
-Ref conv(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape) {
-  Ref x = in[0];
+// When the input under one dilated window outgrows its memory, HTP splits the channels and miscounts the bias.
+// It holds images in blocks of 8 x 8 pixels, and the smallest NPU has 2 MB, of which the input gets only a part.
+bool may_be_split(const ops::Window& window, const Shape& weight) {
+  int64_t bytes = 2 * weight.back();
+  for (int axis = 0; axis < window.stride.size(); ++axis)
+    bytes *= round_up(window.extent(axis, weight[axis + 1]) + 7, 8);
+  return !window.dilation.all_are(1) && bytes > (1 << 20);
+}
+
+Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape) {
+  const Ref& x = in[0];
   const Ref& weight = in[kWeight];
-  ops::Window window = op.window;
-  for (int axis = 0; axis < window.stride.size(); ++axis) {
-    // HTP silently miscomputes some windows that lie wholly in the padding.
-    const int64_t most = window.extent(axis, weight.shape[axis + 1]) - 1;
-    const int64_t before = std::max<int64_t>(window.pad_before[axis] - most, 0);
-    const int64_t after = std::max<int64_t>(window.pad_after[axis] - most, 0);
-    x = with_zeros(w, x, axis + 1, before, after);
-    window.pad_before[axis] -= before;
-    window.pad_after[axis] -= after;
-  }
+  const ops::Window& window = op.window;
   Parameters parameters = {w.list("stride", window.stride), padding(w, window), w.list("dilation", window.dilation)};
   const bool depthwise = x.rank() == 4 && op.groups > 1 && op.groups == x.shape.back() && op.groups == shape.back();
   if (!depthwise) parameters.push_back(number("group", op.groups));
   const char* type = depthwise ? "DepthWiseConv2d" : (x.rank() == 4 ? "Conv2d" : "Conv3d");
-  return with_bias(w, type, x, weight, in[kBias], shape, std::move(parameters));
+  if (!may_be_split(window, weight.shape))
+    return with_bias(w, type, x, weight, in[kBias], shape, std::move(parameters));
+  const Ref sums =
+      with_bias(w, type, x, weight, zeros(w, in[kBias].shape, 0, shape.back()), shape, std::move(parameters));
+  return binary(w, "add", sums, in[kBias]);
+}
+
+// `length` rows along `axis` whose every pixel is the bias.
+Ref bias_rows(Writer& w, const Ref& bias, Shape shape, int axis, int64_t length) {
+  shape[axis] = length;
+  if (!bias.constant) return expand(w, bias, shape);
+  return w.table(bias.element, shape,
+                 [&, values = bias.constant->view()](int64_t i) { return values.get(i % shape.back()); });
+}
+
+// HTP miscomputes, or crashes on, a window that lies wholly in the padding, and folds any zeros that are put around
+// the input back into padding. Such a window's result is just the bias, so only the others are computed.
+Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
+  Shape inner = shape;
+  Dims leading = Dims::filled(shape.size(), 0);
+  for (int axis = 1; axis < shape.size() - 1; ++axis) {
+    const int64_t extent = op.window.extent(axis - 1, in[kWeight].shape[axis]);
+    const int64_t stride = op.window.stride[axis - 1];
+    int64_t& before = op.window.pad_before[axis - 1];
+    int64_t& after = op.window.pad_after[axis - 1];
+    if (std::max(before, after) < extent) continue;
+    const int64_t size = in[0].shape[axis];
+    leading[axis] = before < extent ? 0 : (before - extent) / stride + 1;
+    inner[axis] = std::min(shape[axis], divide_up(before + size, stride)) - leading[axis];
+    if (inner[axis] <= 0) return w.refuse("every window lies wholly in the padding", shape);
+    const int64_t start = leading[axis] * stride - before;
+    const int64_t skipped = std::max<int64_t>(start, 0);
+    in[0] = slice(w, in[0], axis, skipped, size - skipped);
+    before = skipped - start;
+    after = std::max<int64_t>(start + (inner[axis] - 1) * stride + extent - size, 0);
+  }
+  Ref result = conv_inside(w, op, in, inner);
+  for (int axis = 1; axis < shape.size() - 1; ++axis) {
+    const int64_t trailing = shape[axis] - inner[axis] - leading[axis];
+    std::vector<Ref> parts = {result};
+    if (leading[axis] > 0) parts.insert(parts.begin(), bias_rows(w, in[kBias], result.shape, axis, leading[axis]));
+    if (trailing > 0) parts.push_back(bias_rows(w, in[kBias], result.shape, axis, trailing));
+    result = concat(w, parts, axis);
+  }
+  return result;
 }
 
 // The same result from a plain convolution, over an input with zeros between its pixels.
@@ -98,7 +135,7 @@ Ref conv_transpose(Writer& w, const ops::ConvTranspose& op, const std::vector<Re
   bool native = in[0].rank() == 4 && op.groups == 1 && window.dilation.all_are(1);
   for (int axis = 0; axis < window.stride.size(); ++axis) {
     const int64_t taps = in[kWeight].shape[axis + 1];
-    const auto [least, most] = std::minmax(window.pad_before[axis], window.pad_after[axis]);
+    const auto [least, most] = std::minmax({window.pad_before[axis], window.pad_after[axis]});
     native &= least >= 0 && most < taps && window.stride[axis] <= taps;
   }
   if (!native) return conv_over_spread_input(w, op, in, shape);

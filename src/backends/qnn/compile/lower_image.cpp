@@ -89,7 +89,8 @@ Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
     // Just the padding that the last window needs, which also spells out ceil_mode.
     const int64_t end = (shape[axis + 1] - 1) * window.stride[axis] + op.kernel[axis] - window.pad_before[axis];
     window.pad_after[axis] = std::max<int64_t>(end - x.shape[axis + 1], 0);
-    native &= std::max(window.pad_before[axis], window.pad_after[axis]) < op.kernel[axis];
+    // HTP miscomputes a 2 x 2 window that starts in the padding.
+    native &= 2 * window.pad_before[axis] < op.kernel[axis] && window.pad_after[axis] < op.kernel[axis];
   }
   if (!native) return pool_by_axes(w, op, x, shape);
   Parameters parameters = {w.list("filter_size", op.kernel), w.list("stride", window.stride), padding(w, window)};

@@ -1,0 +1,71 @@
+"""The `dragonet` command. Each subcommand is a module with `add_arguments`, `execute` and `render`."""
+
+import argparse
+import json
+import math
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from .._core import Error, version
+from ..tables import printable
+from . import compare, compile, doctor, inspect, run
+
+_COMMANDS = {"compile": compile, "run": run, "inspect": inspect, "compare": compare, "doctor": doctor}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dragonet", description="Takes a PyTorch model to a Snapdragon's NPU and CPU."
+    )
+    parser.add_argument("--version", action="version", version=f"dragonet {version}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="command")
+    for name, command in _COMMANDS.items():
+        own = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(own)
+        own.add_argument("--json", action="store_true", help="print the report as JSON")
+        own.add_argument("-v", "--verbose", action="store_true", help="show Qualcomm's and PyTorch's own logs")
+    return parser
+
+
+def _strict_json(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those become text."""
+    if isinstance(value, dict):
+        return {key: _strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict_json(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _safe(text: object) -> str:
+    return "\n".join(map(printable, str(text).split("\n")))
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    print(f"warning: {_safe(message)}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    command = _COMMANDS[options.command]
+    if options.verbose:
+        os.environ["DRAGONET_VERBOSE"] = "1"
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            report = command.execute(options)
+        print(json.dumps(_strict_json(report), indent=2) if options.json else _safe(command.render(report)), flush=True)
+    except Error as error:
+        if options.json:
+            print(json.dumps({"error": str(error)}))
+        print(f"error: {_safe(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0 if report.get("ok", True) else 1

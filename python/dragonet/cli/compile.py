@@ -1,0 +1,76 @@
+"""Compile a model into a .dgn file, and check it against PyTorch."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from .._core import Error
+from ..compiler import compile, resolve_targets
+from ..tables import format_bytes
+from .inspect import describe, summarize_variant
+from .shared import add_model_arguments, model_options, names_hub_model, open_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument(
+        "-t", "--target", action="append", help="cpu (the default) or a SoC such as SM8650; may be repeated"
+    )
+    parser.add_argument("-o", "--output", type=Path, help="by default, the model's name with .dgn")
+    parser.add_argument("--precision", help="fp32 for the CPU and fp16 for the NPU, which are the defaults")
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="class names to store, one to a line")
+    parser.add_argument(
+        "--check", choices=["none", "quick", "full"], default="quick", help="full emulates however long it takes"
+    )
+    parser.add_argument("--no-fallback", action="store_true", help="fail if an operator cannot run on the NPU")
+
+
+def _read_labels(path: Path) -> list[str]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return [line.strip() for line in text.rstrip().replace("\r\n", "\n").replace("\r", "\n").split("\n")]
+
+
+def _output_path(options: argparse.Namespace) -> Path:
+    source = Path(options.model)
+    name = f"{source.name if names_hub_model(options.model) else source.stem}.dgn"
+    path: Path = options.output or Path(name)
+    path = path / name if path.is_dir() else path
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise Error(f"cannot write {path}: {path.parent} is not a folder that you can write to")
+    if path.exists() and any(given and given.exists() and path.samefile(given) for given in (source, options.labels)):
+        raise Error(f"the output {path} would replace an input; choose another with -o")
+    return path
+
+
+def execute(options: argparse.Namespace) -> dict[str, Any]:
+    targets = [name.strip() for given in options.target or ["cpu"] for name in given.split(",")]
+    # What can fail at once does so before a download.
+    resolve_targets(targets, options.precision)
+    path = _output_path(options)
+    labels = {"labels": _read_labels(options.labels)} if options.labels else {}
+    model, hub = open_model(options.model)
+    program = compile(
+        model,
+        hub and hub.args,
+        target=targets,
+        precision=options.precision,
+        fallback=not options.no_fallback,
+        check="full" if options.check == "full" else options.check == "quick",
+        metadata={**(hub.metadata if hub else {}), **labels},
+        **model_options(options),
+    )
+    program.save(path)
+    return describe(path, program._file)
+
+
+def render(report: dict[str, Any]) -> str:
+    lines = [f"Wrote {report['path']} ({format_bytes(report['bytes'])})"]
+    return "\n".join(lines + [f"  {summarize_variant(variant)}" for variant in report["variants"]])

@@ -1,0 +1,61 @@
+"""Say what is installed, what is missing, and how to mend it."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+from typing import Any
+
+from .. import _core
+from ..settings import HELPER, backend_settings
+from ..tables import format_table
+
+_PACKAGES = {
+    "torch": "compiling needs it",
+    "timm": "compiling a hub model needs it",
+    "pillow": "reading photos needs it",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--qnn-path", metavar="PATH", help="libQnnHtp.so, its folder, or a QNN SDK")
+
+
+def _finding(name: str, detail: str, ok: bool = True) -> dict[str, Any]:
+    return {"name": name, "ok": ok, "detail": detail}
+
+
+def _package(name: str, use: str) -> dict[str, Any]:
+    try:
+        return _finding(name, importlib.metadata.version(name))
+    except importlib.metadata.PackageNotFoundError:
+        return _finding(name, f"{use}; run `pip install {name}`", ok=False)
+
+
+def _qnn(qnn_path: str | None) -> dict[str, Any]:
+    try:
+        found = _core.probe_qnn(backend_settings(qnn_path=qnn_path), HELPER)
+    except _core.Error as error:
+        return _finding("QNN", str(error), ok=False)
+    return _finding("QNN", f"{found['version']} from {found['source']}: {found['path']}")
+
+
+def execute(options: argparse.Namespace) -> dict[str, Any]:
+    has_helper = os.access(HELPER, os.X_OK)
+    findings = [
+        _finding(
+            "dragonet",
+            f"{_core.version} on Python {platform.python_version()}, {platform.system()} {platform.machine()}",
+        ),
+        _finding("helper", HELPER if has_helper else f"{HELPER} cannot be run; reinstall Dragonet", has_helper),
+        _finding("CPU", f"{_core.cpu_isa()} kernels, {_core.available_cores()} cores"),
+        *(_package(*item) for item in _PACKAGES.items()),
+        _qnn(options.qnn_path),
+    ]
+    return {"ok": all(finding["ok"] for finding in findings), "checks": findings, "targets": _core.target_names()}
+
+
+def render(report: dict[str, Any]) -> str:
+    rows = [["ok" if finding["ok"] else "PROBLEM", finding["name"], finding["detail"]] for finding in report["checks"]]
+    table = format_table(["", "", ""], rows).lstrip("\n")
+    return f"{table}\n\nTargets: {', '.join(report['targets'])}"

@@ -1,0 +1,117 @@
+"""Show a .dgn file's inputs, variants, placement, memory and sizes."""
+
+import argparse
+import collections
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from .. import _core
+from ..program import open_file, placement_of
+from ..tables import format_bytes, format_table
+
+_BACKENDS = {"htp": "NPU", "cpu": "CPU"}
+_CHECK_LEVELS = ["none", "partial", "full"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", type=Path, help="a .dgn file")
+    parser.add_argument("--all", action="store_true", help="list every operator, not only those that fell back")
+
+
+def _port(port: dict[str, Any]) -> dict[str, Any]:
+    shape = list(port["type"]["shape"])
+    for extent in port.get("extents", []):
+        shape[extent["axis"]] = f"{extent['least']}..{extent['most'] if extent['most'] < 2**36 else ''}"
+    return {"name": port["name"], "dtype": port["type"]["dtype"], "shape": shape}
+
+
+def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
+    plans = variant["plans"]
+    backends = {backend["name"]: dict(backend["summary"] or {}) for backend in variant["backends"]}
+    steps = [step for plan in plans for step in plan["steps"] if step["kind"] == "partition"]
+    for index, summary in enumerate(backends.values()):
+        summary["partitions"] = sum(step["backend"] == index for step in steps)
+    checks = [plan["check"] for plan in plans]
+    arenas = [
+        max((plan["arena_bytes"] for plan in plans), default=0),
+        *(summary.get("arena_bytes", 0) for summary in backends.values()),
+    ]
+    return {
+        "target": variant["target"],
+        "precision": variant["precision"],
+        "backends": backends,
+        "arena_bytes": sum(arenas),
+        "shapes": [[tensor["shape"] for tensor in plan["only_for"]] for plan in plans if plan["only_for"]],
+        "check": {
+            "level": min((check["level"] for check in checks), key=_CHECK_LEVELS.index, default="none"),
+            "sqnr_db": min((check["sqnr_db"] for check in checks if check["sqnr_db"] is not None), default=None),
+            "unchecked": " ".join(dict.fromkeys(check["unchecked"] for check in checks if check["unchecked"])),
+        },
+        "placement": [dataclasses.asdict(record) for record in placement_of(description, variant["target"])],
+    }
+
+
+def describe(path: Path, file: _core.File) -> dict[str, Any]:
+    description = file.describe()
+    methods = [
+        {"name": method["name"], **{side: list(map(_port, method[side])) for side in ("inputs", "outputs")}}
+        for method in description["methods"]
+        if not method["internal"]
+    ]
+    return {
+        "path": str(path),
+        "bytes": file.size(),
+        "producer": description["producer"],
+        "methods": methods,
+        "states": list(map(_port, description["states"])),
+        "variants": [_variant(description, variant) for variant in description["variants"]],
+        "metadata": description["metadata"],
+    }
+
+
+def execute(options: argparse.Namespace) -> dict[str, Any]:
+    return {**describe(options.program, open_file(options.program)), "all": options.all}
+
+
+def summarize_variant(variant: dict[str, Any]) -> str:
+    counts = collections.Counter(record["backend"] for record in variant["placement"])
+    places = " and ".join(f"{count} on the {_BACKENDS.get(name, name)}" for name, count in counts.items()) or "none"
+    check = variant["check"]
+    checked = {"none": "not checked", "partial": "checked in part", "full": "checked"}[check["level"]]
+    decibels = f" ({check['sqnr_db']} dB)" if check["sqnr_db"] is not None else ""
+    return f"{variant['target']} in {variant['precision']}: operators {places}; {checked} against PyTorch{decibels}"
+
+
+def _tensor_line(role: str, port: dict[str, Any]) -> str:
+    return f"  {role:<7}{port['name']}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
+
+
+def _variant_lines(variant: dict[str, Any], list_all: bool) -> list[str]:
+    lines = ["", summarize_variant(variant)]
+    for name, summary in variant["backends"].items():
+        count = summary["partitions"]
+        facts = [f"{count} partition{'s' * (count != 1)}", f"{format_bytes(summary.get('stored_bytes', 0))} stored"]
+        if "qnn_version" in summary:
+            facts.append(f"Hexagon {summary['architecture']}, from QNN {summary['qnn_version']}")
+        lines.append(f"  {_BACKENDS.get(name, name)}: {', '.join(facts)}")
+    lines.append(f"  Memory for a session's tensors: {format_bytes(variant['arena_bytes'])}")
+    lines += [f"  For the input shapes {', '.join(map(str, shapes))}" for shapes in variant["shapes"]]
+    if variant["check"]["unchecked"]:
+        lines.append(f"  Unchecked: {variant['check']['unchecked']}")
+    counts = collections.Counter(record["op"] for record in variant["placement"])
+    lines.append("  Operators: " + ", ".join(f"{op} {count}" for op, count in counts.most_common()))
+    columns = ["op", "backend", "module", "source", "reason"]
+    rows = [[record[column] for column in columns] for record in variant["placement"] if list_all or record["reason"]]
+    return [*lines, format_table(columns, rows, "    ")] if rows else lines
+
+
+def render(report: dict[str, Any]) -> str:
+    lines = [f"{report['path']}: {format_bytes(report['bytes'])}, written by {report['producer']}"]
+    for method in report["methods"]:
+        lines += ["", f"Method {method['name']}"]
+        lines += [_tensor_line(side[:-1], port) for side in ("inputs", "outputs") for port in method[side]]
+    lines += [_tensor_line("state", state) for state in report["states"]]
+    for variant in report["variants"]:
+        lines += _variant_lines(variant, report["all"])
+    return "\n".join(lines)

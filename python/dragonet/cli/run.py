@@ -1,0 +1,135 @@
+"""Run a .dgn file on .npy files or a photo."""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import arrays
+from .._core import Error
+from ..program import load
+from ..tables import format_table
+from .shared import add_library_arguments, is_npy, library_options, read_array
+
+_MOST_VALUES_SHOWN = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", type=Path, help="a .dgn file")
+    parser.add_argument("inputs", type=Path, nargs="*", help="a .npy file or a photo for each input")
+    parser.add_argument("-t", "--target", help="the variant to run; by default, the first that runs here")
+    parser.add_argument("-o", "--output", type=Path, help="save the outputs: one as .npy, or all by name as .npz")
+    parser.add_argument("--method", help="by default, the first")
+    parser.add_argument("--threads", type=int, help="by default, every core")
+    parser.add_argument("--top", type=int, default=5, help="how many classes to show (5)")
+    add_library_arguments(parser)
+
+
+def read_input(path: Path, dtype: str, shape: list[int], metadata: dict[str, Any]) -> npt.NDArray[Any]:
+    if is_npy(path):
+        array = read_array(path)
+    else:
+        from ..photos import read_photo
+
+        array = read_photo(path, shape, metadata.get("photo", {}))
+    # NumPy's own defaults are float64 and int64, which is how many files come to be saved.
+    if dtype != "bfloat16" and array.dtype.kind == np.dtype(dtype).kind:
+        with np.errstate(over="ignore"):
+            converted = array.astype(dtype)
+        if array.dtype.kind == "f" or np.array_equal(array, converted):
+            return converted
+    return array
+
+
+def _top_classes(scores: npt.NDArray[Any], labels: list[str], count: int) -> list[dict[str, Any]]:
+    scores = scores.reshape(-1).astype(np.float64)
+    if scores.min() < 0 or abs(scores.sum() - 1) > 0.01:
+        scores = np.exp(scores - scores.max())
+        scores /= scores.sum()
+    best = np.argsort(-scores, kind="stable")[:count]
+    return [{"index": int(i), "label": labels[i], "probability": float(scores[i])} for i in best]
+
+
+def _summarize(name: str, array: npt.NDArray[Any]) -> dict[str, Any]:
+    summary: dict[str, Any] = {"name": name, "dtype": array.dtype.name, "shape": list(array.shape)}
+    if array.size <= _MOST_VALUES_SHOWN:
+        return {**summary, "values": array.tolist()}
+    with np.errstate(invalid="ignore"):
+        return {
+            **summary,
+            "min": array.min().item(),
+            "max": array.max().item(),
+            "mean": float(array.mean(dtype=np.float64)),
+        }
+
+
+def _save(path: Path, outputs: dict[str, npt.NDArray[Any]]) -> None:
+    try:
+        with path.open("wb") as file:
+            if path.suffix.lower() == ".npz":
+                np.savez(file, **outputs)  # type: ignore[arg-type]
+            else:
+                np.save(file, *outputs.values())
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+def _check_output_path(options: argparse.Namespace, count: int) -> None:
+    path = options.output
+    if path.exists() and any(given.exists() and path.samefile(given) for given in (options.program, *options.inputs)):
+        raise Error(f"the output {path} would replace an input; choose another")
+    if count != 1 and path.suffix.lower() != ".npz":
+        raise Error(f"the program has {count} outputs, so {path} must end in .npz")
+
+
+def execute(options: argparse.Namespace) -> dict[str, Any]:
+    if options.top < 1:
+        raise Error(f"--top must be 1 or more, not {options.top}")
+    program = load(options.program, target=options.target, threads=options.threads, **library_options(options))
+    index, method = program._signatures.find(options.method or program.methods[0])
+    ports = method["inputs"]
+    if len(options.inputs) != len(ports):
+        wanted = ", ".join(f"{port['name']}: {port['type']['dtype']}{port['type']['shape']}" for port in ports)
+        raise Error(
+            f"{method['name']} takes {len(ports)} input{'s' * (len(ports) != 1)} ({wanted}) but was given {len(options.inputs)}"
+        )
+    if options.output:
+        _check_output_path(options, len(method["outputs"]))
+    inputs = [
+        arrays.to_runtime(read_input(path, **port["type"], metadata=program.metadata), port)
+        for path, port in zip(options.inputs, ports, strict=True)
+    ]
+    session = program.session()._session
+    started = time.perf_counter()
+    results = [arrays.from_runtime(result, as_tensor=False) for result in session.run(index, inputs, {})]
+    seconds = time.perf_counter() - started
+
+    outputs = {port["name"]: result for port, result in zip(method["outputs"], results, strict=True)}
+    if options.output:
+        _save(options.output, outputs)
+    report = {"target": program.target, "emulated": program.emulated, "seconds": seconds}
+    labels = program.metadata.get("labels")
+    classifies = isinstance(labels, list) and labels and results and results[0].size == len(labels)
+    top = {"top": _top_classes(results[0], labels or [], options.top)} if classifies else {}
+    return {**report, "outputs": [_summarize(*output) for output in outputs.items()], **top}
+
+
+def render(report: dict[str, Any]) -> str:
+    heading = f"Ran on the {report['target'].upper()} in {report['seconds'] * 1000:.1f} ms"
+    if report["emulated"]:
+        heading = f"Ran on Qualcomm's emulator of the {report['target']}, whose speed says nothing of a phone's"
+    if "top" in report:
+        rows = [[f"{entry['probability']:.1%}", entry["index"], entry["label"]] for entry in report["top"]]
+        return f"{heading}\n{format_table(['score', 'class', 'label'], rows, '  ')}"
+    lines = [heading]
+    for output in report["outputs"]:
+        values = (
+            output["values"]
+            if "values" in output
+            else ", ".join(f"{key} {output[key]:.6g}" for key in ("min", "mean", "max"))
+        )
+        lines.append(f"  {output['name']}: {output['dtype']}{output['shape']}  {values}")
+    return "\n".join(lines)

@@ -1,0 +1,91 @@
+"""A copy of an exported method that returns each layer's result, for `compare`."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import torch
+from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
+from torch.fx.node import Node
+from torch.utils import _pytree as pytree
+
+from .._core import Error
+from . import boundary
+from .builder import DTYPES
+from .examples import graph_inputs, run_graph
+from .export import Call, ExportedMethod
+from .origins import module_of, source_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Tap:
+    module: str
+    op: str
+    source: str
+    expected: torch.Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Tapped:
+    method: ExportedMethod
+    call: Call
+    taps: list[Tap]
+    outputs: list[torch.Tensor]  # PyTorch's, of the model itself.
+
+
+def tensor_leaves(result: Any) -> list[torch.Tensor]:
+    if isinstance(result, dict | tuple | list):
+        return [
+            leaf for item in (result.values() if isinstance(result, dict) else result) for leaf in tensor_leaves(item)
+        ]
+    return [result] if isinstance(result, torch.Tensor) else []
+
+
+def _layer_ends(graph: torch.fx.Graph, variable: set[Node]) -> list[Node]:
+    """The tensors that depend on an input, and that leave the module or the source line that made them."""
+    ends = []
+    for node in graph.nodes:
+        if node.op != "call_function" or variable.isdisjoint(node.all_input_nodes):
+            continue
+        variable.add(node)
+        place = (module_of(node), source_of(node))
+        traced = node.meta.get("val")
+        leaves = any((module_of(user), source_of(user)) != place or user.op == "output" for user in node.users)
+        if leaves and isinstance(traced, torch.Tensor) and traced.dtype in DTYPES.values():
+            ends.append(node)
+    return ends
+
+
+def _op_name(node: Node) -> str:
+    source = node.args[0] if getattr(node.target, "__name__", "") == "getitem" else node
+    assert isinstance(source, Node)
+    return str(getattr(source.target, "__name__", source.target)).partition(".")[0].strip("_")
+
+
+def tap_layers(method: ExportedMethod) -> Tapped:
+    if method.example is None:
+        raise Error("compare needs inputs: dragonet.compare(model, (x,))")
+    original = method.program
+    inputs = graph_inputs(original, boundary.flat_inputs(original, method.name, method.example))
+    outputs, values = run_graph(original.graph_module, inputs, keep_all=True)
+    ends = _layer_ends(original.graph, set(boundary.user_inputs(original)))
+    if not ends:
+        raise Error("the model computes nothing from its inputs, so it has no layers to compare")
+
+    graph = torch.fx.Graph()
+    copies: dict[Node, Node] = {}
+    graph.graph_copy(original.graph, copies)
+    graph.output(tuple(copies[node] for node in ends))
+    # An ExportedProgram cannot be built in public, and the front end reads only these parts of it.
+    program = copy.copy(original)
+    program._graph_module = torch.fx.GraphModule(original.graph_module, graph)
+    specs = [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(copies[node].name), None) for node in ends]
+    program._graph_signature = dataclasses.replace(original.graph_signature, output_specs=specs)
+    entry = original.module_call_graph[0]
+    assert entry.signature is not None
+    signature = dataclasses.replace(entry.signature, out_spec=pytree.tree_structure(tuple(range(len(ends)))))
+    program._module_call_graph = [dataclasses.replace(entry, signature=signature)]
+
+    taps = [Tap(module_of(node)[0], _op_name(node), source_of(node), values[node]) for node in ends]
+    tapped = dataclasses.replace(method, original=program, program=program)
+    return Tapped(tapped, method.example, taps, tensor_leaves(boundary.user_outputs(original, outputs)))

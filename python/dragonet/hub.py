@@ -1,0 +1,80 @@
+"""Pretrained image classifiers from the Hugging Face hub, with their labels and how they want photos."""
+
+import contextlib
+import dataclasses
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from ._core import Error
+
+
+@dataclasses.dataclass(frozen=True)
+class HubModel:
+    module: Any
+    args: tuple[Any, ...]
+    metadata: dict[str, Any]
+
+
+def is_hub_name(text: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) is not None and not text.lower().endswith(
+        (".pt2", ".pt", ".pth", ".dgn")
+    )
+
+
+@contextlib.contextmanager
+def _download_bars_on_terminals_only() -> Iterator[None]:
+    from huggingface_hub import utils
+
+    from .frontend.export import quietly
+
+    terminal = sys.stderr
+    was_disabled = utils.are_progress_bars_disabled()
+    with quietly(), contextlib.redirect_stderr(terminal if terminal.isatty() else sys.stderr):
+        if not terminal.isatty():
+            utils.disable_progress_bars()
+        try:
+            yield
+        finally:
+            if not was_disabled:
+                utils.enable_progress_bars()
+
+
+def _labels(module: Any) -> list[str]:
+    import timm.data
+
+    config = module.pretrained_cfg
+    if names := config.get("label_names"):
+        descriptions = config.get("label_descriptions") or {}
+        return [str(descriptions.get(name, name)) for name in (names.values() if isinstance(names, dict) else names)]
+    subset = timm.data.infer_imagenet_subset(module)
+    if subset is None:
+        return []
+    info = timm.data.ImageNetInfo(subset)
+    return [info.index_to_description(i).partition(",")[0] for i in range(info.num_classes())]
+
+
+def load_hub_model(name: str) -> HubModel:
+    import timm
+    import torch
+
+    try:
+        with _download_bars_on_terminals_only():
+            module = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [""])[0]
+        raise Error(
+            f"{name} is not a file, and the Hugging Face hub gave no timm model of that name ({type(error).__name__}: "
+            f"{cause}). Check the name and the network; export any other model with torch.export and compile the .pt2"
+        ) from error
+    config = timm.data.resolve_model_data_config(module)
+    photo = {
+        "mean": list(config["mean"]),
+        "std": list(config["std"]),
+        "crop": config["crop_pct"],
+        "interpolation": config["interpolation"],
+    }
+    metadata = {"name": name, "labels": _labels(module), "photo": photo}
+    example = torch.randn(1, *config["input_size"], generator=torch.Generator().manual_seed(0))
+    return HubModel(module, (example,), metadata)

@@ -1,0 +1,30 @@
+import re
+from collections.abc import Sequence
+
+_NUMBER = re.compile(r"[-+]?(inf|\d[\d.,e+-]*)( ?(%|[kMG]?B|ms|x))?|")
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> str:
+    """Columns of numbers are aligned to the right."""
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    columns = list(zip(*cells, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    aligns = [">" if any(column[1:]) and all(map(_NUMBER.fullmatch, column[1:])) else "<" for column in columns]
+    lines = (
+        "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(row, aligns, widths, strict=True))
+        for row in cells
+    )
+    return "\n".join((indent + line).rstrip() for line in lines)
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+        count /= 1000
+    return f"{count:.2f} GB"
