@@ -101,6 +101,10 @@ void bind_compiler(nb::module_& module) {
            })
       .def("compile", compile_model);
 
+  module.def("operator_names", [] {
+    const auto names = OpRegistry::instance().names();
+    return std::vector<std::string>(names.begin(), names.end());
+  });
   module.def("target_names", target_names);
   module.def("resolve_target", [](nb::handle name, nb::handle precision) {
     const Target target = unwrap(make_target(record_from<std::string>(name), record_from<std::string>(precision), {}));

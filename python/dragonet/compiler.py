@@ -23,7 +23,7 @@ class FallbackWarning(CompileWarning):
     """Some operators run on the CPU, though the target is an accelerator."""
 
 
-def resolve_targets(target: object, precision: object) -> list[tuple[str, str]]:
+def resolve_targets(target: Any, precision: Any) -> list[tuple[str, str]]:
     names = list(target) if isinstance(target, list | tuple) else [target]
     if not all(isinstance(name, str) for name in names):
         raise Error(f"target must be a name such as 'SM8650' or 'cpu', or a list of them, not {target!r}")

@@ -17,6 +17,7 @@ from .tables import format_table
 # fp32 gives over 100 dB, and fp16 about 60 for one layer and 35 or more for a deep network.
 _CPU_DECIBELS = 70.0
 _ACCELERATOR_DECIBELS = 30.0
+_COMPILE_OPTIONS = ("precision", "precision_overrides", "qnn_path", "kernel_libraries")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,10 +109,8 @@ def compare(
     """
     if isinstance(model, Mapping) or not isinstance(target, str | None):
         raise Error("compare takes one module and one target at a time")
-    if unknown := set(options) - {"precision", "precision_overrides", "qnn_path", "kernel_libraries"}:
-        raise Error(
-            f"compare has no option {min(unknown)!r}; it takes precision, precision_overrides, qnn_path and kernel_libraries"
-        )
+    if unknown := set(options) - set(_COMPILE_OPTIONS):
+        raise Error(f"compare has no option {min(unknown)!r}; it takes {', '.join(_COMPILE_OPTIONS)}")
     if not isinstance(min_sqnr, int | float | None):
         raise Error(f"min_sqnr must be a number of decibels, not {min_sqnr!r}")
     if program is not None and not isinstance(program, Program):

@@ -35,7 +35,7 @@ def read_photo(path: Path, shape: Sequence[int], preparation: Mapping[str, Any])
     """The middle of the photo, resized and normalised, as [1, channels, height, width]."""
     if len(shape) != 4 or shape[0] != 1 or shape[1] not in (1, 3):
         raise Error(
-            f"{path} is not a .npy file, and a photo fits only an input of [1, 3 or 1, height, width], not {list(shape)}"
+            f"{path} is not a .npy file, and a photo fits only the shape [1, 3 or 1, height, width], not {list(shape)}"
         )
     channels, height, width = shape[1:]
     try:

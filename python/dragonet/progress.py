@@ -22,7 +22,7 @@ def progress_bar(stages: int) -> Iterator[Callable[[str], None]]:
 
     def start(stage: str) -> None:
         # Mending a fault repeats stages.
-        bar.total = max(bar.total, bar.n + 2)
+        bar.total = max(bar.total or 0, bar.n + 2)
         bar.set_description_str(stage, refresh=False)
         bar.update()
 

@@ -21,11 +21,8 @@ class Record(dict[str, Any]):
 
     def __getitem__(self, key: Any) -> Any:
         # Hugging Face's outputs are also read by position.
-        return (
-            tuple(self.values())[key]
-            if isinstance(key, int | slice) and key not in self.keys()
-            else super().__getitem__(key)
-        )
+        by_position = isinstance(key, slice) or (isinstance(key, int) and not self.__contains__(key))
+        return tuple(self.values())[key] if by_position else super().__getitem__(key)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core import Error, version
+from ..compiler import CompileWarning
 from ..tables import printable
 from . import compare, compile, doctor, inspect, run
 
@@ -54,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ["DRAGONET_VERBOSE"] = "1"
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("default", CompileWarning)
             warnings.showwarning = _show_warning
             report = command.execute(options)
         print(json.dumps(_strict_json(report), indent=2) if options.json else _safe(command.render(report)), flush=True)

@@ -51,7 +51,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     if hub is None:
         with quietly():
             model = load_pt2(model)
-    call = (hub.args, {}) if hub else model.example_inputs or (None, None)
+    call: Any = (hub.args, {}) if hub else model.example_inputs or (None, None)
     if files:
         call = _with_inputs(call, files, hub.metadata if hub else {})
     result = compare(

@@ -70,9 +70,10 @@ def _save(path: Path, outputs: dict[str, npt.NDArray[Any]]) -> None:
     try:
         with path.open("wb") as file:
             if path.suffix.lower() == ".npz":
-                np.savez(file, **outputs)  # type: ignore[arg-type]
+                arrays_by_name: dict[str, Any] = outputs
+                np.savez(file, **arrays_by_name)
             else:
-                np.save(file, *outputs.values())
+                np.save(file, next(iter(outputs.values())))
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
@@ -94,7 +95,8 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     if len(options.inputs) != len(ports):
         wanted = ", ".join(f"{port['name']}: {port['type']['dtype']}{port['type']['shape']}" for port in ports)
         raise Error(
-            f"{method['name']} takes {len(ports)} input{'s' * (len(ports) != 1)} ({wanted}) but was given {len(options.inputs)}"
+            f"{method['name']} takes {len(ports)} input{'s' * (len(ports) != 1)} ({wanted}) "
+            f"but was given {len(options.inputs)}"
         )
     if options.output:
         _check_output_path(options, len(method["outputs"]))

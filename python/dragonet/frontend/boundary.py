@@ -82,7 +82,7 @@ def input_nesting(program: ExportedProgram) -> Nest:
 
 
 def output_nesting(program: ExportedProgram) -> Nest:
-    outputs = user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
+    outputs = user_outputs(program, program.graph.output_node().args[0])
     traced = (output.meta.get("val") if isinstance(output, torch.fx.Node) else output for output in outputs)
     return _nesting(program.call_spec.out_spec, traced)
 

@@ -17,6 +17,16 @@ DTYPES = {
     for name in ("float32", "float16", "bfloat16", "float64", "bool", "int8", "uint8", "int16", "int32", "int64")
 }
 MAX_RANK = 8
+_ON_EXAMPLES: dict[str, Callable[[int, int], float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "floor_div": operator.floordiv,
+    "remainder": operator.mod,
+    "pow": operator.pow,
+    "maximum": max,
+    "minimum": min,
+}
 
 
 class UnsupportedError(Exception):
@@ -38,24 +48,6 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().cpu().resolve_neg().contiguous()
 
 
-def _arithmetic(op: str, compute: Callable[[int, int], int], neutral: int | None = None) -> tuple[Any, Any]:
-    def apply(a: Dim, b: Dim) -> Dim:
-        g = a.value.g if isinstance(a, Size) else b.value.g  # type: ignore[union-attr]
-        try:
-            example = compute(hint(a), hint(b))
-        except ZeroDivisionError:
-            example = 0
-        return Size(g.emit(op, g.tensor(a, torch.int64), g.tensor(b, torch.int64)), example)
-
-    def forward(self: Size, other: Dim) -> Dim:
-        return self if isinstance(other, int) and other == neutral else apply(self, other)
-
-    def backward(self: Size, other: int) -> Dim:
-        return self if other == neutral and op in ("add", "mul") else apply(other, self)
-
-    return forward, backward
-
-
 class Size:
     """An integer that is known only at run time. It equals nothing but itself."""
 
@@ -63,17 +55,46 @@ class Size:
         self.value = value
         self.example = example
 
-    __add__, __radd__ = _arithmetic("add", operator.add, 0)
-    __sub__, __rsub__ = _arithmetic("sub", operator.sub, 0)
-    __mul__, __rmul__ = _arithmetic("mul", operator.mul, 1)
-    __floordiv__, __rfloordiv__ = _arithmetic("floor_div", operator.floordiv, 1)
-    __mod__, __rmod__ = _arithmetic("remainder", operator.mod)
-    __pow__, __rpow__ = _arithmetic("pow", lambda base, exponent: int(base**exponent), 1)
-    at_least = _arithmetic("maximum", max)[0]
-    at_most = _arithmetic("minimum", min)[0]
+    def combine(self, op: str, a: Dim, b: Dim) -> Size:
+        g = self.value.g
+        example = 0 if hint(b) == 0 and op in ("floor_div", "remainder") else _ON_EXAMPLES[op](hint(a), hint(b))
+        return Size(g.emit(op, g.tensor(a, torch.int64), g.tensor(b, torch.int64)), int(example))
 
-    def __neg__(self) -> Dim:
-        return self * -1  # type: ignore[no-any-return]
+    def __add__(self, other: Dim) -> Size:
+        return self if other == 0 else self.combine("add", self, other)
+
+    def __sub__(self, other: Dim) -> Size:
+        return self if other == 0 else self.combine("sub", self, other)
+
+    def __rsub__(self, other: int) -> Size:
+        return self.combine("sub", other, self)
+
+    def __mul__(self, other: Dim) -> Size:
+        return self if other == 1 else self.combine("mul", self, other)
+
+    def __floordiv__(self, other: Dim) -> Size:
+        return self if other == 1 else self.combine("floor_div", self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return self.combine("floor_div", other, self)
+
+    def __mod__(self, other: Dim) -> Size:
+        return self.combine("remainder", self, other)
+
+    def __rmod__(self, other: int) -> Size:
+        return self.combine("remainder", other, self)
+
+    def __pow__(self, other: Dim) -> Size:
+        return self.combine("pow", self, other)
+
+    def __rpow__(self, other: int) -> Size:
+        return self.combine("pow", other, self)
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    __radd__ = __add__
+    __rmul__ = __mul__
 
 
 Dim = int | Size
@@ -85,26 +106,22 @@ def hint(size: Dim) -> int:
     return size.example if isinstance(size, Size) else size
 
 
+def _extreme(op: str, a: Dim, b: Dim) -> Dim:
+    if isinstance(a, Size):
+        return a.combine(op, a, b)
+    return b.combine(op, a, b) if isinstance(b, Size) else int(_ON_EXAMPLES[op](a, b))
+
+
 def larger(a: Dim, b: Dim) -> Dim:
-    return a.at_least(b) if isinstance(a, Size) else b.at_least(a) if isinstance(b, Size) else max(a, b)  # type: ignore[no-any-return]
+    return _extreme("maximum", a, b)
 
 
 def smaller(a: Dim, b: Dim) -> Dim:
-    return a.at_most(b) if isinstance(a, Size) else b.at_most(a) if isinstance(b, Size) else min(a, b)  # type: ignore[no-any-return]
+    return _extreme("minimum", a, b)
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
     return functools.reduce(operator.mul, sizes, 1)
-
-
-def _binary(op: str) -> tuple[Any, Any]:
-    def forward(self: Value, other: Operand) -> Value:
-        return self.apply(op, other)
-
-    def backward(self: Value, other: Scalar) -> Value:
-        return self.g.tensor(other, self.dtype).apply(op, self)
-
-    return forward, backward
 
 
 class Value:
@@ -149,12 +166,23 @@ class Value:
     def apply(self, op: str, *others: Operand, **attributes: Any) -> Value:
         return self.g.emit(op, self, *(self.g.tensor(other, self.dtype) for other in others), **attributes)
 
-    __add__, __radd__ = _binary("add")
-    __sub__, __rsub__ = _binary("sub")
-    __mul__, __rmul__ = _binary("mul")
-    __truediv__, __rtruediv__ = _binary("div")
-    __and__ = _binary("bitwise_and")[0]
-    __or__ = _binary("bitwise_or")[0]
+    def __add__(self, other: Operand) -> Value:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.apply("sub", other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.apply("mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.apply("div", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.apply("bitwise_or", other)
+
+    def __rsub__(self, other: Scalar) -> Value:
+        return self.g.tensor(other, self.dtype) - self
 
     def to(self, dtype: torch.dtype) -> Value:
         return self if dtype == self.dtype else self.g.emit("cast", self, dtype=dtype_name(dtype))
@@ -243,7 +271,8 @@ class Builder:
     def dtype(self) -> torch.dtype:
         """Of the first result."""
         first = self.result[0] if isinstance(self.result, tuple | list) else self.result
-        return first.dtype  # type: ignore[no-any-return]
+        dtype: torch.dtype = first.dtype
+        return dtype
 
     @property
     def math_dtype(self) -> torch.dtype:
@@ -326,5 +355,6 @@ def widened(dtype: torch.dtype) -> torch.dtype:
 def broadcast_shape(*shapes: Sequence[Dim]) -> list[Dim]:
     """Export has made sure that sizes which vary are equal wherever they meet."""
     rank = max(map(len, shapes))
-    columns = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True)
+    padded: list[list[Dim]] = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
+    columns = zip(*padded, strict=True)
     return [next((size for size in column if size != 1), 1) for column in columns]

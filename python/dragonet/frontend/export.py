@@ -146,7 +146,7 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
     for op in [op for op in table if find_converter(op)]:
         table.pop(op)
     try:
-        result = program.run_decompositions(table)
+        result: ExportedProgram = program.run_decompositions(table)
         # What is left may still have a reference implementation in terms of other operators.
         references = torch._decomp.decomposition_table
         while more := {
@@ -206,12 +206,8 @@ def export_methods(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shap
         shapes = _by_method(shapes, "shapes", list(model))
         methods = []
         for name, entry in model.items():
-            module, own_args, own_kwargs, *_ = (
-                *(entry if isinstance(entry, tuple | list) else [entry]),
-                None,
-                None,
-                None,
-            )
+            parts = list(entry) if isinstance(entry, tuple | list) else [entry]
+            module, own_args, own_kwargs = [*parts, None, None, None][:3]
             methods.append(
                 _export_method(name, module, own_args, own_kwargs, dynamic_shapes.get(name), shapes.get(name))
             )

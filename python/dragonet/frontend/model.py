@@ -1,5 +1,6 @@
 """Exported methods as the compiler's model: their graphs, the parts of their branches and loops, and shared state."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -80,8 +81,8 @@ class ModelBuilder:
         for spec in method.program.graph_signature.output_specs:
             if spec.kind == OutputKind.USER_INPUT_MUTATION:
                 self.cautions.append(
-                    f"{method.name} changes its input '{spec.target}' in place, but a program leaves its inputs as they "
-                    "are. If you need the new value, return it or keep it in a buffer."
+                    f"{method.name} changes its input '{spec.target}' in place, but a program leaves its inputs "
+                    "as they are. If you need the new value, return it or keep it in a buffer."
                 )
 
     def _add_method(self, index: int, method: ExportedMethod) -> None:
@@ -161,7 +162,7 @@ class ModelBuilder:
         if self.problems:
             return
 
-        traced = [getattr(node, "meta", {}).get("val") for node in program.graph.output_node().args[0]]  # type: ignore[union-attr]
+        traced = [getattr(node, "meta", {}).get("val") for node in program.graph.output_node().args[0]]
         kept = [boundary.is_variable(value) for value in boundary.user_outputs(program, traced)]
         outputs = [
             _as_value(walker.g, result)
@@ -257,12 +258,12 @@ class ModelBuilder:
         examples: Sequence[Any],
     ) -> tuple[int, list[Value]]:
         """Converts a branch or a part of a loop as an internal method, which is checked on its own."""
-        expected, real = None, {}
+        expected: Any = None
+        real: dict[Node, Any] = {}
         if all(example is not None for example in examples):
-            try:
+            # A branch need not work on inputs that do not take it.
+            with contextlib.suppress(Error):
                 expected, real = run_graph(module, examples, keep_all=True)
-            except Error:
-                pass  # A branch need not work on inputs that do not take it.
         walker = Walker(self, module, real)
         walker.g.module, walker.g.source = caller.g.module, caller.g.source
         inputs = []

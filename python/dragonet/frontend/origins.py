@@ -47,7 +47,7 @@ def source_in(trace: str) -> str:
 
 @contextlib.contextmanager
 def recording_helpers() -> Iterator[None]:
-    """Export records only frames named `forward`, so a helper function's operators would all seem to be its caller's."""
+    """Export records only frames named `forward`, so a helper function's operators would seem its caller's."""
     tracer: Any = torch.fx.proxy.TracerBase
     original = getattr(tracer, "_filter_traceback_frames", None)
     if original is None:

@@ -52,6 +52,7 @@ def example_number(size: Any) -> int:
         return int(size)
     if size.node.hint is not None:
         return int(size.node.hint)
+    assert size.node.shape_env is not None
     bounds = size.node.shape_env.bound_sympy(size.node.expr)
     return int(min(max(bounds.lower, 2), bounds.upper))
 

@@ -52,7 +52,7 @@ def arange(g: Builder, start: Any, end: Any, step: Any) -> Value:
 
 @converts("prims::iota")
 def iota(g: Builder, length: Dim, start: Scalar, step: Scalar) -> Value:
-    return (g.iota(length) * step).apply("add", start)  # type: ignore[no-any-return]
+    return (g.iota(length) * step).apply("add", start)
 
 
 def _uniform(g: Builder, shape: Sequence[Dim]) -> Value:
@@ -64,14 +64,14 @@ def _uniform(g: Builder, shape: Sequence[Dim]) -> Value:
 def rand(g: Builder, shape: Sequence[Dim]) -> Value:
     # In whole steps of the dtype, so that none rounds up to 1.
     steps = 2 / torch.finfo(g.dtype).eps
-    return (_uniform(g, shape) * steps).apply("floor") / steps  # type: ignore[no-any-return]
+    return (_uniform(g, shape) * steps).apply("floor") / steps
 
 
 @converts("randn.default")
 def randn(g: Builder, shape: Sequence[Dim]) -> Value:
     # Box and Muller's transform.
     radius = ((1 - _uniform(g, shape)).apply("log") * -2).apply("sqrt")
-    return radius * (_uniform(g, shape) * math.tau).apply("cos")  # type: ignore[no-any-return]
+    return radius * (_uniform(g, shape) * math.tau).apply("cos")
 
 
 @converts("rand_like.default")
@@ -86,8 +86,8 @@ def randn_like(g: Builder, x: Value) -> Value:
 
 @converts("randint.default", "randint.low")
 def randint(g: Builder, *args: Any) -> Value:
-    low, high, shape = (0, *args)[-3:]
-    return (_uniform(g, shape) * (high - low)).apply("floor").to(torch.int64).apply("add", low)  # type: ignore[no-any-return]
+    low, high, shape = args[0] if len(args) == 3 else 0, args[-2], args[-1]
+    return (_uniform(g, shape) * (high - low)).apply("floor").to(torch.int64).apply("add", low)
 
 
 @converts("bernoulli.default", "bernoulli.p")

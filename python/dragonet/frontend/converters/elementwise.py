@@ -47,7 +47,7 @@ def common_dtype(a: Operand, b: Operand) -> torch.dtype:
 
 def _register_tables() -> None:
     for name in _UNARY.split():
-        converts(name)(lambda g, x, op=name.removesuffix(".default"): g.tensor(x, g.dtype).apply(op))
+        converts(name)(lambda g, x, op=name: g.tensor(x, g.dtype).apply(op.removesuffix(".default")))
     for name in _PREDICATES.split():
         converts(name)(lambda g, x, op=name: x.apply(op))
     for name, op in _BINARY.items():
@@ -103,7 +103,7 @@ def bitwise_not(g: Builder, x: Value) -> Value:
 @in_fp32
 def round_decimals(g: Builder, x: Value, decimals: int) -> Value:
     scale = 10.0 ** abs(decimals)
-    return (x * scale).apply("round") / scale if decimals >= 0 else (x / scale).apply("round") * scale  # type: ignore[no-any-return]
+    return (x * scale).apply("round") / scale if decimals >= 0 else (x / scale).apply("round") * scale
 
 
 @converts("clamp", "hardtanh")

@@ -94,7 +94,7 @@ def _resizer(mode: str) -> Callable[..., Value]:
         axes = x.rank - 2
         sizes, factors = _resize_arguments(g, x, size, scales)
         for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True)):
-            # Whatever the scale, PyTorch copies an axis that keeps its size, and repeats the pixels of one that doubles.
+            # Whatever the scale, PyTorch copies an axis that keeps its size, and repeats one that doubles.
             if factors and mode != "nearest_exact" and new == old and (mode != "cubic" or sizes == x.shape[2:]):
                 factors[axis] = 1.0
             if factors and mode == "nearest" and isinstance(old, int) and new == 2 * old:
@@ -121,7 +121,8 @@ def resize_with_antialias(g: Builder, x: Value, size: Sizes, align_corners: bool
     for axis in (1, 0):
         old, new = fixed(x.shape[2 + axis], "an antialiased size"), fixed(size[axis], "an antialiased size")
         identity = torch.eye(old, dtype=dtype)[None, None]
-        matrix = g.node.target(identity, [old, new], align_corners, None, scales[axis])[0, 0]  # type: ignore[operator]
+        assert callable(g.node.target)
+        matrix = g.node.target(identity, [old, new], align_corners, None, scales[axis])[0, 0]
         result = result.move(2 + axis, -1).apply("matmul", g.constant(matrix)).move(-1, 2 + axis)
     return result if x.dtype.is_floating_point else result.apply("round").apply("clamp", alpha=0, beta=255)
 

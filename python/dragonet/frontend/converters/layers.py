@@ -67,10 +67,10 @@ def convolution(
         per_axis(values, x.rank - 2) for values in (stride, padding, dilation, output_padding)
     )
     if x.rank == 3:
-        flat = [[1, *stride], [0, *padding], [1, *dilation]]
+        image, filters = x.unsqueeze(2), weight.unsqueeze(2)
         return convolution(
-            g, x.unsqueeze(2), weight.unsqueeze(2), bias, *flat, transposed, [0, *extra], groups
-        ).squeeze(2)  # type: ignore[call-arg, arg-type]
+            g, image, filters, bias, [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *extra], groups
+        ).squeeze(2)
     after = list(padding)
     if transposed:
         # Dragonet's weights go by output channel.
@@ -221,7 +221,7 @@ def attention(
 ) -> Value:
     if dropout:
         raise UnsupportedError("attention with dropout is for training; call model.eval(), or pass dropout_p=0")
-    depth = fixed(q.shape[-1], "the size of a head")
+    depth = fixed(q.shape[-1], "the size of an attention head")
     own = 3 if grouped and q.rank >= 3 else 2
     batch = broadcast_shape(*(x.shape[:-own] for x in (q, k, v)))
     leading = batch + q.shape[-own:-2]

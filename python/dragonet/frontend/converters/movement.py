@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..builder import Builder, Dim, Size, UnsupportedError, Value, hint, larger, product, smaller
-from .registry import converts, fixed
+from .registry import converts, fixed, traced_input
 
 # What export writes for "to the end".
 _OPEN_END = 2**62
@@ -33,7 +33,7 @@ def unsqueeze(g: Builder, x: Value, axis: int) -> Value:
 @converts("squeeze.dims", "prims::squeeze")
 def squeeze(g: Builder, x: Value, axes: Sequence[int]) -> Value:
     # As export saw it: an axis that varies stays, even where it is 1.
-    traced = g.node.args[0].meta["val"].shape  # type: ignore[union-attr]
+    traced = traced_input(g).shape
     return x.squeeze(*(axis for axis in axes if x.rank and isinstance(traced[axis], int) and traced[axis] == 1))
 
 
@@ -69,7 +69,7 @@ def repeat(g: Builder, x: Value, counts: Sequence[Dim]) -> Value:
 def from_front(index: Dim, size: Dim) -> Dim:
     """Makes a negative index count from the end."""
     if isinstance(index, int):
-        return index + size if index < 0 else index  # type: ignore[no-any-return]
+        return index + size if index < 0 else index
     is_negative = index.value.apply("lt", 0)
     g = is_negative.g
     return Size(g.where(is_negative, index + size, index, torch.int64), hint(index) + hint(size) * (hint(index) < 0))
@@ -197,7 +197,7 @@ def unfold(g: Builder, x: Value, axis: int, size: Dim, step: Dim) -> Value:
 
 def _storage_positions(g: Builder, x: Value, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim | None) -> Value:
     """Which of x's elements a view of its storage shows. Export recorded how they lay there."""
-    traced = g.node.args[0].meta["val"]  # type: ignore[union-attr]
+    traced = traced_input(g)
     sizes = [fixed(size, "a size") for size in (*shape, *strides, *traced.shape, *traced.stride())]
     layout = (sizes[: len(shape)], sizes[len(shape) : 2 * len(shape)])
     start = fixed(traced.storage_offset() if offset is None else offset, "an offset")

@@ -12,7 +12,10 @@ from .registry import converts
 _ON_SIZES: dict[Any, Any] = {
     **{function: function for function in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
     **{function: function for function in (operator.neg, operator.pow)},
-    **{torch.sym_max: larger, max: larger, torch.sym_min: smaller, min: smaller},
+    torch.sym_max: larger,
+    max: larger,
+    torch.sym_min: smaller,
+    min: smaller,
 }
 _RENAMED = {
     "truediv": "div",

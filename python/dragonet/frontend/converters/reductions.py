@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..builder import Builder, Dim, Value, larger, product
+from ..builder import Builder, Dim, Value, product
 from .registry import converts, fixed, in_fp32
 
 Axes = int | Sequence[int] | None
@@ -146,7 +146,7 @@ def median(g: Builder, x: Value) -> Value:
 
 def _norm(x: Value, order: float, axes: Sequence[int]) -> Value:
     if order == 2:
-        return (x * x).reduce("sum", *axes).apply("sqrt")  # type: ignore[no-any-return]
+        return (x * x).reduce("sum", *axes).apply("sqrt")
     if order == 0:
         return x.apply("ne", 0).to(x.dtype).reduce("sum", *axes)
     size = x.apply("abs")
@@ -175,6 +175,6 @@ def cdist(g: Builder, a: Value, b: Value, order: float, mode: int | None) -> Val
 @converts("_pdist_forward")
 @in_fp32
 def pdist(g: Builder, x: Value, order: float) -> Value:
-    count = fixed(larger(x.shape[0], 0), "the number of rows")
+    count = fixed(x.shape[0], "the number of rows in pdist")
     first, second = (x.take(0, g.constant(rows)) for rows in torch.triu_indices(count, count, 1))
     return _norm(first - second, order if x.shape[-1] != 0 else 1, [-1]).squeeze(-1)

@@ -69,6 +69,13 @@ def in_fp32(converter: Converter) -> Converter:
     return convert
 
 
+def traced_input(g: Builder) -> Any:
+    """What export recorded of the node's first argument."""
+    argument = g.node.args[0]
+    assert isinstance(argument, torch.fx.Node)
+    return argument.meta["val"]
+
+
 def fixed(size: Any, what: str) -> int:
     if not isinstance(size, int):
         raise UnsupportedError(f"{what} cannot be dynamic")

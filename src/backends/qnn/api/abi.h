@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdarg>
+#include <cstddef>
 #include <cstdint>
 
 namespace dragonet::qnn::abi {

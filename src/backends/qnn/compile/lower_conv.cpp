@@ -12,26 +12,6 @@ Ref zeros(Writer& w, Shape shape, int axis, int64_t length) {
   return w.table(Element::kFloat16, shape, [](int64_t /*index*/) { return 0; });
 }
 
-// Puts `gap` zeros between neighbouring elements.
-Ref spread(Writer& w, const Ref& x, int axis, int64_t gap) {
-  const int64_t size = x.shape[axis];
-  if (gap == 0 || size == 1) return x;
-  const AxisSplit split(x.shape, axis);
-  Shape shape = x.shape;
-  shape[axis] = (size - 1) * (gap + 1) + 1;
-  if (x.constant) {
-    const TensorView values = x.constant->view();
-    return w.table(x.element, shape, [&](int64_t i) {
-      const int64_t at = i / split.inner % shape[axis];
-      const int64_t row = i / split.inner / shape[axis] * size + at / (gap + 1);
-      return at % (gap + 1) == 0 ? values.get(row * split.inner + i % split.inner) : 0;
-    });
-  }
-  const Ref pixels = x.as({split.outer, size, 1, split.inner});
-  const Ref spaced = concat(w, {pixels, zeros(w, pixels.shape, 2, gap)}, 2);
-  return slice(w, spaced.as({split.outer, size * (gap + 1), split.inner}), 1, 0, shape[axis]).as(shape);
-}
-
 // [O, kernel..., I] as QNN's [kernel..., I, O].
 Ref filters(Writer& w, const Ref& weight) {
   return transpose(w, weight, Dims::iota(weight.rank()).slice(1, weight.rank()) + Dims{0});
@@ -54,12 +34,29 @@ bool may_be_split(const ops::Window& window, const Shape& weight) {
   return !window.dilation.all_are(1) && bytes > (1 << 20);
 }
 
+Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape);
+
+// A strided convolution as every so many results of an unstrided one.
+Ref conv_then_skip(Writer& w, ops::Conv op, const std::vector<Ref>& in, const Shape& shape) {
+  const Dims stride = std::exchange(op.window.stride, Dims::filled(op.window.stride.size(), 1));
+  Shape dense = shape;
+  for (int axis = 0; axis < stride.size(); ++axis) {
+    dense[axis + 1] = in[0].shape[axis + 1] + op.window.pad_before[axis] + op.window.pad_after[axis] -
+                      op.window.extent(axis, in[kWeight].shape[axis + 1]) + 1;
+  }
+  Ref result = conv_inside(w, op, in, dense);
+  for (int axis = 0; axis < stride.size(); ++axis)
+    result = slice(w, result, axis + 1, 0, shape[axis + 1], stride[axis]);
+  return result;
+}
+
 Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape) {
   const Ref& x = in[0];
   const Ref& weight = in[kWeight];
   const ops::Window& window = op.window;
   Parameters parameters = {w.list("stride", window.stride), padding(w, window), w.list("dilation", window.dilation)};
   const bool depthwise = x.rank() == 4 && op.groups > 1 && op.groups == x.shape.back() && op.groups == shape.back();
+  if (depthwise && !window.stride.all_are(1) && !window.dilation.all_are(1)) return conv_then_skip(w, op, in, shape);
   if (!depthwise) parameters.push_back(number("group", op.groups));
   const char* type = depthwise ? "DepthWiseConv2d" : (x.rank() == 4 ? "Conv2d" : "Conv3d");
   if (!may_be_split(window, weight.shape))
@@ -77,6 +74,12 @@ Ref bias_rows(Writer& w, const Ref& bias, Shape shape, int axis, int64_t length)
                  [&, values = bias.constant->view()](int64_t i) { return values.get(i % shape.back()); });
 }
 
+// When no window meets the input. That is still read, as a graph must use all of its inputs.
+Ref only_bias(Writer& w, const std::vector<Ref>& in, const Shape& shape) {
+  const Ref nothing = binary(w, "mul", slice(w, in[0].as({in[0].shape.product()}), 0, 0, 1), 0.0);
+  return binary(w, "add", bias_rows(w, in[kBias], shape, 0, shape[0]), nothing);
+}
+
 // HTP miscomputes, or crashes on, a window that lies wholly in the padding, and folds any zeros that are put around
 // the input back into padding. Such a window's result is just the bias, so only the others are computed.
 Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
@@ -91,10 +94,10 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
     const int64_t size = in[0].shape[axis];
     leading[axis] = before < extent ? 0 : (before - extent) / stride + 1;
     inner[axis] = std::min(shape[axis], divide_up(before + size, stride)) - leading[axis];
-    if (inner[axis] <= 0) return w.refuse("every window lies wholly in the padding", shape);
+    if (inner[axis] <= 0) return only_bias(w, in, shape);
     const int64_t start = leading[axis] * stride - before;
     const int64_t skipped = std::max<int64_t>(start, 0);
-    in[0] = slice(w, in[0], axis, skipped, size - skipped);
+    if (skipped > 0) in[0] = take(w, in[0], axis, size - skipped, [&](int64_t i) { return skipped + i; });
     before = skipped - start;
     after = std::max<int64_t>(start + (inner[axis] - 1) * stride + extent - size, 0);
   }
@@ -117,11 +120,16 @@ Ref conv_over_spread_input(Writer& w, const ops::ConvTranspose& op, std::vector<
     const int64_t reach = op.window.extent(axis, taps) - 1;
     const int64_t before = reach - op.window.pad_before[axis];
     const int64_t after = reach - op.window.pad_after[axis];
-    const Ref image = spread(w, in[0], axis + 1, op.window.stride[axis] - 1);
+    const int64_t size = in[0].shape[axis + 1];
+    const int64_t stride = op.window.stride[axis];
     const int64_t start = std::max<int64_t>(-before, 0);
-    const int64_t length = image.shape[axis + 1] - start + std::min<int64_t>(after, 0);
-    if (length <= 0) return w.refuse("its padding crops all of its input", shape);
-    in[0] = slice(w, image, axis + 1, start, length);
+    const int64_t length = (size - 1) * stride + 1 - start + std::min<int64_t>(after, 0);
+    if (length <= 0) return only_bias(w, in, shape);
+    if (stride > 1) in[0] = concat(w, {in[0], zeros(w, in[0].shape, axis + 1, 1)}, axis + 1);
+    if (stride > 1 || length < size) {
+      in[0] = take(w, in[0], axis + 1, length,
+                   [&](int64_t i) { return (start + i) % stride == 0 ? (start + i) / stride : size; });
+    }
     in[kWeight] = slice(w, in[kWeight], axis + 1, taps - 1, taps, -1);
     plain.window.stride[axis] = 1;
     plain.window.pad_before[axis] = std::max<int64_t>(before, 0);

@@ -123,7 +123,12 @@ class Formulas {
     if (name == "sinh") return times(of("sub", of("expm1", x), of("expm1", of("neg", x))), 0.5);
     if (name == "cosh") return times(of("add", of("exp", x), of("exp", of("neg", x))), 0.5);
     if (name == "atanh") return times(of("sub", of("log1p", x), of("log1p", of("neg", x))), 0.5);
-    if (name == "erf") return erf(x);
+    if (name == "asin")
+      return times(of("atan", of("div", x, plus(of("sqrt", times(plus(x, 1), plus(of("neg", x), 1))), 1))), 2);
+    if (name == "acos") return plus(of("neg", of("asin", x)), std::numbers::pi / 2);
+    if (name == "acosh") return of("log", of("add", x, times(of("sqrt", plus(x, 1)), of("sqrt", plus(x, -1)))));
+    if (name == "erfc") return times(of("sigmoid", times(erf_argument(x), -2)), 2);
+    if (name == "erf") return of("tanh", erf_argument(x));
     return std::nullopt;
   }
 
@@ -169,11 +174,11 @@ class Formulas {
     return select(w_, binary(w_, "lt", of("abs", x), kNear), series, far);
   }
 
-  // tanh(2 / sqrt(pi) * (x + 11 / 123 * x^3)) is within 4e-4 of it, and both are 1 in fp16 from 4 on.
-  Ref erf(const Ref& x) const {
+  // tanh(2 / sqrt(pi) * (x + 11 / 123 * x^3)) is within 4e-4 of erf(x), and both are 1 in fp16 from 4 on.
+  Ref erf_argument(const Ref& x) const {
     constexpr double kSlope = 2 * std::numbers::inv_sqrtpi;
     const Ref y = clamp(x, -4, 4);
-    return of("tanh", times(y, plus(times(times(y, y), kSlope * 11 / 123), kSlope)));
+    return times(y, plus(times(times(y, y), kSlope * 11 / 123), kSlope));
   }
 
   Writer& w_;
@@ -208,6 +213,10 @@ Ref binary(Writer& w, std::string_view function, const Ref& a, const Ref& b) {
                   cast(w, b, Element::kFloat16));
   }
   if (const char* type = find(kComparisonNames, function)) return elementwise(w, type, {a, b}, Element::kBool);
+  if (a.element == Element::kFloat16 && (function == "floor_div" || function == "remainder" || function == "fmod")) {
+    const Ref whole = unary(w, {function == "fmod" ? "trunc" : "floor"}, binary(w, "div", a, b));
+    return function == "floor_div" ? whole : binary(w, "sub", a, binary(w, "mul", whole, b));
+  }
   if (function == "prelu") return prelu(w, a, b);
   if (function == "pow" && a.element == Element::kFloat16 && b.constant && b.shape.product() == 1) {
     if (const auto formula = Formulas(w).power(a, b.constant->view().get(0))) return *formula;

@@ -84,7 +84,8 @@ Ref pool_by_axes(Writer& w, const AnyPool& op, const Ref& x, const Shape& shape)
 
 Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
   Window window = op.window;
-  bool native = x.rank() == 4 && window.dilation.all_are(1);
+  // HTP miscomputes some averages of an image with one channel.
+  bool native = x.rank() == 4 && window.dilation.all_are(1) && (op.pooling == Pooling::kMax || x.shape.back() > 1);
   for (int axis = 0; axis < op.kernel.size(); ++axis) {
     // Just the padding that the last window needs, which also spells out ceil_mode.
     const int64_t end = (shape[axis + 1] - 1) * window.stride[axis] + op.kernel[axis] - window.pad_before[axis];

@@ -45,9 +45,10 @@ Ref offsets_of_elements(Writer& w, const Shape& shape, const Ref& indices, int64
 }
 
 Ref scatter_rows(Writer& w, ops::Merge merge, const Ref& table, const Ref& rows, const Ref& values) {
-  if (merge != ops::Merge::kReplace) return w.refuse("the NPU scatters only by replacing", table.shape);
+  if (merge > ops::Merge::kSum) return w.refuse("the NPU scatters only by replacing or adding", table.shape);
   const int64_t count = rows.shape.product();
-  return w.emit("ScatterNd", {table, rows.as({count, 1}), values.as({count, table.shape[1]})});
+  return w.emit("ScatterNd", {table, rows.as({count, 1}), values.as({count, table.shape[1]})},
+                {number("reduction", merge == ops::Merge::kSum ? 1 : 0)});
 }
 
 }  // namespace

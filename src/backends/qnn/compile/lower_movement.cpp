@@ -127,6 +127,8 @@ Ref slice(Writer& w, const Ref& x, int64_t axis, int64_t start, int64_t length, 
   if (length == 1) step = 1;
   if (step < 0) return take(w, x, axis, length, [&](int64_t i) { return start + i * step; });
   if (length == x.shape[axis]) return x;
+  if (x.element == Element::kBool)
+    return cast(w, slice(w, cast(w, x, Element::kFloat16), axis, start, length, step), x.element);
   const AlongAxis view(x.shape, axis);
   std::vector<int64_t> ranges;
   for (int i = 0; i < view.shape.size(); ++i) {
@@ -181,7 +183,13 @@ Lowered lower_movement(Writer& w, const NodeToLower& node) {
   const std::vector<Ref>& in = node.inputs;
   if (node.op.as<ops::Reshape>() != nullptr) return {in[0]};
   if (const auto* op = node.op.as<ops::Transpose>()) return {transpose(w, in[0], op->order)};
-  if (const auto* op = node.op.as<ops::Slice>()) return {slice(w, in[0], op->axis, op->start, op->length, op->step)};
+  if (const auto* op = node.op.as<ops::Slice>()) {
+    // HTP folds a crop of an image into the convolution after it, sometimes wrongly.
+    if (node.feeds_conv && op->start > 0 && op->axis > 0 && op->axis < in[0].rank() - 1) {
+      return {take(w, in[0], op->axis, op->length, [&](int64_t i) { return op->start + i * op->step; })};
+    }
+    return {slice(w, in[0], op->axis, op->start, op->length, op->step)};
+  }
   if (const auto* op = node.op.as<ops::WriteSlice>()) return {write_slice(w, *op, in[0], in[1])};
   if (const auto* op = node.op.as<ops::Expand>()) return {expand(w, in[0], op->shape)};
   if (const auto* op = node.op.as<ops::Concat>()) return {concat(w, in, op->axis)};

@@ -12,6 +12,8 @@ Ref as_rows(const Ref& x) {
 }
 
 Ref arg_reduce(Writer& w, const ops::ArgReduce& op, const Ref& x) {
+  if (!op.largest && x.element == Element::kInt32)
+    return arg_reduce(w, {true, op.axis}, binary(w, "sub", w.scalar(-1, x.element), x));
   const AlongAxis view(x.shape, op.axis);
   const Ref values = x.element == Element::kBool ? cast(w, x, Element::kFloat16) : x;
   return w.emit(op.largest ? "Argmax" : "Argmin", {values.as(view.shape)}, Element::kInt32, view.with_length(1),
@@ -22,6 +24,16 @@ Ref cumulative_sum(Writer& w, const Ref& x, int64_t axis) {
   const AlongAxis view(x.shape, axis);
   return w.emit("CumulativeSum", {x.as(view.shape)},
                 {number("axis", view.axis), flag("exclusive", false), flag("reverse", false)});
+}
+
+// Each round multiplies by what lies twice as far back.
+Ref cumulative_product(Writer& w, Ref x, int64_t axis) {
+  const int64_t length = x.shape[axis];
+  for (int64_t back = 1; back < length; back *= 2) {
+    const Ref later = binary(w, "mul", slice(w, x, axis, back, length - back), slice(w, x, axis, 0, length - back));
+    x = concat(w, {slice(w, x, axis, 0, back), later}, axis);
+  }
+  return x;
 }
 
 Ref arg_sort(Writer& w, const ops::ArgSort& op, const Ref& x) {
@@ -50,6 +62,10 @@ Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes)
     if (std::exchange(result[axis], 1) > 1) long_axes.push_back(axis);
   }
   if (long_axes.empty()) return x;
+  if (function == "prod") {
+    const int64_t axis = long_axes[0];
+    return reduce(w, function, slice(w, cumulative_product(w, x, axis), axis, x.shape[axis] - 1, 1), long_axes);
+  }
   if (x.rank() > kPlainRank) {
     const AlongAxis view(x.shape, long_axes[0]);
     Shape rest = x.shape;
@@ -58,7 +74,7 @@ Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes)
   }
   const std::map<std::string_view, const char*> types = {{"sum", "ReduceSum"},
                                                          {"mean", "ReduceMean"},
-                                                         {"prod", "ReduceProd"},
+
                                                          {"amax", "ReduceMax"},
                                                          {"amin", "ReduceMin"}};
   return w.emit(types.at(function), {x}, x.element, result, {w.list("axes", long_axes), flag("keep_dims", true)});
@@ -76,6 +92,8 @@ Lowered lower_reduction(Writer& w, const NodeToLower& node) {
   if (const auto* op = node.op.as<ops::ArgSort>()) return {arg_sort(w, *op, in[0])};
   if (const auto* op = node.op.as<ops::Scan>(); op != nullptr && op->function == "cumsum")
     return {cumulative_sum(w, in[0], op->axis)};
+  if (const auto* op = node.op.as<ops::Scan>(); op != nullptr && op->function == "cumprod")
+    return {cumulative_product(w, in[0], op->axis)};
   if (const auto* op = node.op.as<ops::Softmax>()) return {softmax(w, in[0], op->logarithm)};
   if (const auto* op = node.op.as<ops::LayerNorm>()) return {layer_norm(w, *op, in)};
   return {};

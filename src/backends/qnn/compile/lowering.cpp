@@ -1,5 +1,6 @@
 #include "backends/qnn/compile/lowering.h"
 
+#include "backends/qnn/run/narrowing.h"
 #include "compiler/layout.h"
 #include "ops/dynamic.h"
 
@@ -14,16 +15,26 @@ Lowered lower_node(Writer& w, const NodeToLower& node) {
   return {w.refuse(cat("the NPU has no ", ops::display_name(node.op)))};
 }
 
+std::vector<bool> find_conv_inputs(const Graph& graph) {
+  std::vector<bool> feeds(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const std::string_view name = node->op.name();
+    if (name.starts_with("conv") || (name == "slice" && feeds[node->outputs[0]])) feeds[node->inputs[0]] = true;
+  }
+  return feeds;
+}
+
 }  // namespace
 
 Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool) {
   DGN_LET(const Graph graph, to_channels_last(partition));
+  const std::vector<bool> feeds_conv = find_conv_inputs(graph);
   Writer w(pool);
   std::vector<Ref> values(graph.values.size());
   const auto value = [&](ValueId id) { return graph.is_constant(id) ? w.constant(graph.constant(id)) : values[id]; };
   for (const ValueId id : graph.inputs) values[id] = w.input(graph.type(id));
   for (const Node& node : graph.nodes) {
-    NodeToLower lowered{node.op, {}, graph.types(node.outputs)};
+    NodeToLower lowered{node.op, {}, graph.types(node.outputs), feeds_conv[node.outputs[0]]};
     for (const ValueId id : node.inputs) lowered.inputs.push_back(value(id));
     for (const ValueIds* ids : {&node.inputs, &node.outputs}) {
       for (const TensorType& type : graph.types(*ids)) {
@@ -33,7 +44,10 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool) {
     if (w.failed()) break;
     const Lowered results = lower_node(w, lowered);
     if (w.failed()) break;
-    for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = results[i].as(lowered.outputs[i].shape);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const TensorType& type = lowered.outputs[i];
+      values[node.outputs[i]] = cast(w, results[i].as(type.shape), element_for(type.dtype));
+    }
   }
   for (const ValueId id : graph.outputs) w.output(value(id));
   return w.finish();

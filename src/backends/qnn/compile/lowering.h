@@ -17,6 +17,7 @@ struct NodeToLower {
   const Op& op;
   std::vector<Ref> inputs;
   Types outputs;
+  bool feeds_conv;  // Directly, or through slices.
 
   const Shape& shape() const { return outputs[0].shape; }
 };

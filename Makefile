@@ -1,0 +1,93 @@
+# Each target installs what it needs: system packages through apt, and the rest into .venv.
+
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+export DRAGONET_TEST_OLDEST_QNN := $(CURDIR)/build/qnn-2.47/onnxruntime_qnn
+JOBS := $(shell nproc)
+RESULTS := $(CURDIR)/build/results
+
+SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src tools python -type f -not -path '*/__pycache__/*')
+CPP := $(shell find include src tools python tests examples -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c')
+PHOTO = $$(python -c 'import skimage.data; print(skimage.data.data_dir)')/chelsea.png
+
+.PHONY: demo test build-cpp test-cpp test-python sweep lint tidy operators format wheel benchmark
+.NOTPARALLEL:
+
+demo: $(VENV)/installed $(VENV)/group-demo
+	dragonet compile timm/resnet18.a1_in1k --target SM8650 --target cpu --output build/resnet18.dgn
+	dragonet run build/resnet18.dgn "$(PHOTO)" --target SM8650
+	dragonet run build/resnet18.dgn "$(PHOTO)" --target cpu
+
+test: test-cpp test-python
+
+build-cpp: $(VENV)/group-build
+	@tools/apt-install g++ googletest qemu-user g++-aarch64-linux-gnu ccache
+	for preset in release asan aarch64 aarch64-npu; do $(call configure,$$preset) && cmake --build --preset $$preset || exit 1; done
+
+# Natively, under the sanitizers, as arm64, and as on an x86 without AVX2.
+test-cpp: build-cpp
+	rm -rf $(RESULTS)/release $(RESULTS)/asan $(RESULTS)/aarch64
+	for preset in release asan aarch64; do GTEST_OUTPUT=xml:$(RESULTS)/$$preset/ ctest --preset $$preset -j $(JOBS) || exit 1; done
+	test "$$(uname -m)" != x86_64 || qemu-x86_64 -cpu Nehalem build/release/c_api_test --gtest_brief=1
+
+# Against the installed wheel.
+test-python: $(VENV)/installed $(VENV)/group-test build/qnn-2.47
+	pytest -q -n $(JOBS) --junitxml=$(RESULTS)/python.xml
+
+sweep: $(VENV)/installed $(VENV)/group-test build-cpp
+	DRAGONET_FUZZ_ROUNDS=20000 build/asan/runtime_test --gtest_filter='*IsChanged*'
+	pytest -q -n $(JOBS) -m sweep
+
+lint: $(VENV)/installed $(VENV)/group-lint
+	clang-format --dry-run --Werror $(CPP)
+	ruff format --check .
+	ruff check .
+	mypy
+
+tidy: $(VENV)/group-build $(VENV)/group-lint
+	@tools/apt-install googletest
+	tools/run-tidy
+
+operators: $(VENV)/installed
+	python tools/operator_table.py > build/operators.md
+	mv build/operators.md docs/operators.md
+
+format: $(VENV)/group-lint
+	clang-format -i $(CPP)
+	ruff format .
+
+benchmark: $(VENV)/installed $(VENV)/group-test build/peers
+	python benchmarks/latency.py --peers build/peers/bin/python
+
+wheel: $(VENV)/group-build
+	@tools/apt-install g++
+	rm -rf dist
+	pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist --config-settings build-dir=build/wheel .
+
+configure = cmake --preset $(1) -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(CMAKE_ARGS) --log-level=WARNING
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Dragonet needs Python 3.11 or later: make PYTHON=...")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/apt-install python3-venv
+	@$(PYTHON) -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null || tools/apt-install python3-dev
+	$(PYTHON) -m venv $(VENV)
+	pip install --quiet 'pip>=25.1'
+
+$(VENV)/group-%: pyproject.toml | $(VENV)/bin/pip
+	pip install --quiet --group $*
+	@touch $@
+
+$(VENV)/installed: $(SOURCES) $(VENV)/group-build
+	$(MAKE) --no-print-directory wheel
+	pip install --quiet --force-reinstall --no-deps dist/*.whl
+	pip install --quiet dist/*.whl
+	@touch $@
+
+build/qnn-2.47: | $(VENV)/bin/pip
+	pip install --quiet --no-deps --target $@ onnxruntime-qnn==2.3.0
+
+build/peers: benchmarks/peers.txt | $(VENV)/bin/pip
+	python -m venv $@
+	$@/bin/pip install --quiet -r $<
+	@touch $@

@@ -1,0 +1,25 @@
+# Built from source, so that it gets the same compiler and sanitizers. Debian's and Ubuntu's `googletest` puts it here.
+set(DRAGONET_GOOGLETEST /usr/src/googletest CACHE PATH "GoogleTest's source")
+set(BUILD_GMOCK OFF)
+set(INSTALL_GTEST OFF)
+add_subdirectory(${DRAGONET_GOOGLETEST} googletest EXCLUDE_FROM_ALL)
+target_compile_options(gtest PRIVATE -w -O0)
+
+function(dragonet_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;NEEDS")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE gtest_main ${arg_NEEDS})
+  target_compile_definitions(${name} PRIVATE TEST_FILES="${PROJECT_SOURCE_DIR}/tests/files/")
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+dragonet_test(runtime_test NEEDS dragonet_backends
+              SOURCES base_test.cpp format_test.cpp kernels_test.cpp saved_programs_test.cpp thread_pool_test.cpp)
+dragonet_test(c_api_test SOURCES c_api_test.cpp c_caller.c NEEDS dragonet)
+
+if(DRAGONET_COMPILER)
+  dragonet_test(compiler_test SOURCES passes_test.cpp planning_test.cpp rerouting_test.cpp NEEDS dragonet_compiler)
+  target_compile_definitions(compiler_test PRIVATE HELPER="$<TARGET_FILE:dragonet-helper>")
+  add_dependencies(compiler_test dragonet-helper)
+endif()

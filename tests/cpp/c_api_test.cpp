@@ -1,0 +1,144 @@
+#include <gtest/gtest.h>
+
+#include <array>
+#include <fstream>
+
+#include "dragonet/dragonet.hpp"
+
+extern "C" dragonet_status run_from_c(const char* path, const float* x, float* y);
+
+namespace dragonet::api {
+namespace {
+
+using Floats = std::vector<float>;
+
+// Adds its [2, 3] input to a total that starts at 1, and gives the total. It has variants for SM8650 and the CPU.
+constexpr const char* kStateful = TEST_FILES "v1/stateful.dgn";
+// Gives twice the positive elements of a vector of up to 16.
+constexpr const char* kPositives = TEST_FILES "v1/positives.dgn";
+// Gives example::scale(x, 3.0) for 4 elements.
+constexpr const char* kCustom = TEST_FILES "v1/custom.dgn";
+
+std::string error_of(auto action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+#define EXPECT_ERROR(words, ...) EXPECT_PRED_FORMAT2(testing::IsSubstring, words, error_of([&] { __VA_ARGS__; }))
+
+class CApi : public testing::Test {
+ protected:
+  Floats run() {
+    session_.run({program_.input(0).over(x_)}, {program_.output(0).over(y_)});
+    return y_;
+  }
+
+  Program program_{kStateful};
+  Session session_{program_};
+  Floats x_ = {0, 1, 2, 3, 4, 5};
+  Floats y_ = Floats(6);
+};
+
+TEST_F(CApi, RunsFromC) {
+  ASSERT_EQ(run_from_c(kStateful, x_.data(), y_.data()), DRAGONET_OK) << dragonet_last_error();
+  EXPECT_EQ(y_, (Floats{1, 2, 3, 4, 5, 6}));
+}
+
+TEST_F(CApi, DescribesTheProgramAndPrefersRealHardware) {
+  EXPECT_STREQ(program_.info().target, "cpu");
+  EXPECT_EQ(program_.info().emulated, 0);
+  EXPECT_STREQ(program_.method(program_.find_method("forward")).name, "forward");
+  EXPECT_STREQ(program_.input(0).name, "x");
+  EXPECT_EQ(program_.output(0).bytes, 24);
+}
+
+TEST_F(CApi, KeepsStateUntilReset) {
+  run();
+  EXPECT_EQ(run(), (Floats{1, 3, 5, 7, 9, 11}));
+  session_.reset();
+  EXPECT_EQ(run(), (Floats{1, 2, 3, 4, 5, 6}));
+}
+
+TEST_F(CApi, ReadsStridedInputs) {
+  const std::array<int64_t, 2> column_major = {1, 2};
+  Tensor input = program_.input(0).over(x_);
+  input.strides = column_major.data();
+  session_.run({input}, {program_.output(0).over(y_)});
+  EXPECT_EQ(y_, (Floats{1, 3, 5, 2, 4, 6}));
+}
+
+TEST_F(CApi, NamesWhatIsWrongAndLeavesTheStateAlone) {
+  const Tensor input = program_.input(0).over(x_);
+  const Tensor output = program_.output(0).over(y_);
+  Floats small(5);
+  Tensor other = input;
+  other.shape[0] = 1;
+  EXPECT_ERROR("has shape [1, 3]", session_.run({other}, {output}));
+  other = input;
+  other.dtype = DRAGONET_INT32;
+  EXPECT_ERROR("has dtype int32", session_.run({other}, {output}));
+  other.dtype = 99;
+  EXPECT_ERROR("out of range", session_.run({other}, {output}));
+  other.struct_size = 0;
+  EXPECT_ERROR("struct_size", session_.run({other}, {output}));
+  EXPECT_ERROR("has 20 bytes", session_.run({input.over(small)}, {output}));
+  EXPECT_ERROR("needs 24 bytes", session_.run({input}, {output.over(small)}));
+  EXPECT_ERROR("but was given 2", session_.run({input, input}, {output}));
+  EXPECT_ERROR("no method 1", session_.run({input}, {output}, 1));
+  EXPECT_ERROR("no method 'backward'", program_.find_method("backward"));
+  EXPECT_ERROR("No such file", Program("missing.dgn"));
+  EXPECT_EQ(dragonet_session_run(nullptr, 0, nullptr, 0, nullptr, 0, nullptr), DRAGONET_INVALID_ARGUMENT);
+  EXPECT_EQ(run(), (Floats{1, 2, 3, 4, 5, 6}));
+}
+
+TEST_F(CApi, ANamedTargetIsStrict) {
+  auto options = sized<dragonet_load_options>();
+  options.target = "SM8650";
+  options.qnn_path = TEST_FILES;
+  EXPECT_ERROR("libQnnHtp.so is not in", Program(kStateful, options));
+  options.target = "SM8750";
+  EXPECT_ERROR("it has SM8650, cpu", Program(kStateful, options));
+}
+
+TEST_F(CApi, LoadsFromMemoryWithAnyAlignment) {
+  std::ifstream file(kStateful, std::ios::binary);
+  const std::string bytes = " " + std::string(std::istreambuf_iterator<char>(file), {});
+  dragonet_program* program = nullptr;
+  EXPECT_EQ(dragonet_program_load_memory(&bytes[1], bytes.size() - 2, nullptr, &program), DRAGONET_INVALID_FILE);
+  EXPECT_EQ(dragonet_program_load_memory(&bytes[1], bytes.size() - 1, nullptr, &program), DRAGONET_OK);
+  dragonet_program_free(program);
+}
+
+TEST_F(CApi, GivesTheShapeOfAnOutputThatVaries) {
+  const Program program(kPositives);
+  x_ = {-1, 2, -3, 4, 5};
+  Tensor input = program.input(0).over(x_);
+  EXPECT_EQ(input.shape[0], -1);
+  input.shape[0] = 5;
+  EXPECT_EQ(Session(program).run({input}, {program.output(0).over(y_)})[0].elements(), 3);
+  EXPECT_EQ(y_, (Floats{4, 8, 10, 0, 0, 0}));
+}
+
+const char* scale(void* /*state*/, const dragonet_tensor* inputs, size_t /*count*/, const dragonet_tensor* outputs,
+                  size_t /*results*/) {
+  const auto factor = static_cast<float>(*static_cast<const double*>(inputs[1].data));
+  for (int64_t i = 0; i < inputs[0].shape[0]; ++i)
+    static_cast<float*>(outputs[0].data)[i] = static_cast<const float*>(inputs[0].data)[i] * factor;
+  return nullptr;
+}
+
+TEST_F(CApi, RunsARegisteredKernel) {
+  EXPECT_ERROR("example::scale has no kernel", Program{kCustom});
+  const dragonet_kernel kernel{sizeof kernel, "example::scale", scale};
+  check(dragonet_register_kernel(&kernel));
+  const Program program(kCustom);
+  Session(program).run({program.input(0).over(x_)}, {program.output(0).over(y_)});
+  EXPECT_EQ(y_, (Floats{0, 3, 6, 9, 0, 0}));
+}
+
+}  // namespace
+}  // namespace dragonet::api

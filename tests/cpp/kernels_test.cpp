@@ -1,0 +1,234 @@
+// Holds every fast kernel, on every instruction set, against the reference kernels.
+#include "backends/cpu/kernels/kernel.h"
+#include "ops/binary.h"
+#include "ops/conv.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+#include "ops/pool.h"
+#include "ops/reduce.h"
+#include "ops/resize.h"
+#include "support.h"
+
+namespace dragonet::test {
+namespace {
+
+using namespace ops;
+
+struct Case {
+  Op op;
+  std::vector<Shape> shapes;
+  bool has_special_values = false;
+};
+
+Activation any_activation(Random& r) {
+  return {r.pick<Unary>({{}, {}, {"relu"}, {"clamp", -1, 2}, {"hardswish"}, {"gelu"}, {"leaky_relu", 0.1}, {"atan"}})};
+}
+
+Window any_window(Random& r, int64_t axes) {
+  return {r.dims(axes, 1, 3), r.dims(axes, 1, r.pick({1, 1, 2})), r.dims(axes, 0, 3), r.dims(axes, 0, 3)};
+}
+
+template <class Layer>
+Case with_bias(Random& r, Layer op, const Shape& x, const Shape& weight) {
+  op.activation = any_activation(r);
+  Case layer{op, {x, weight, {weight[0]}}};
+  const auto result = op.infer(Types{{DType::kFloat32, x}, {DType::kFloat32, weight}, {DType::kFloat32, {weight[0]}}});
+  if (result.ok() && result->front().validate().ok() && r.one_in(3)) layer.shapes.push_back(result->front().shape);
+  return layer;
+}
+
+template <class Convolution>
+Case any_conv(Random& r) {
+  const int64_t axes = r.pick({2, 2, 3});
+  Convolution op;
+  op.window = any_window(r, axes);
+  op.groups = r.pick({1, 1, 2, 3});
+  op.channels_last = true;
+  const int64_t depth = r.pick({1, 3, 17});
+  return with_bias(r, op, Shape{r.between(1, 2)} + r.dims(axes, 1, axes == 2 ? 9 : 4) + Shape{depth * op.groups},
+                   Shape{r.pick({1, 5, 18, 33}) * op.groups} + r.dims(axes, 1, 3) + Shape{depth});
+}
+
+Case square_conv(Random& r, int64_t kernel, int64_t stride, int64_t groups, int64_t inputs, int64_t outputs,
+                 int64_t most_pixels) {
+  const Conv op{{{stride, stride}, {1, 1}, r.dims(2, 0, kernel / 2), r.dims(2, 0, kernel / 2)}, groups, true};
+  return with_bias(r, op, Shape{r.pick({1, 1, 2})} + r.dims(2, kernel, most_pixels) + Shape{inputs},
+                   {outputs, kernel, kernel, inputs / groups});
+}
+
+Case depthwise_conv(Random& r) {
+  const int64_t channels = r.between(8, 40);
+  Case depthwise = square_conv(r, r.pick({2, 3, 3, 5, 7}), r.pick({1, 1, 2, 3}), channels, channels, channels, 20);
+  if (!r.one_in(4)) return depthwise;
+  return with_bias(r, Conv{any_window(r, 2), channels, true}, depthwise.shapes[0], depthwise.shapes[1]);
+}
+
+Shape broadcastable(Random& r, Shape shape) {
+  for (int64_t& size : shape) size = r.one_in(3) ? 1 : size;
+  return shape.slice(r.one_in(3) ? r.between(0, shape.size()) : 0, shape.size());
+}
+
+Case any_product(Random& r) {
+  const Dims sizes = r.dims(3, 1, 40);
+  const Shape batch = r.dims(r.between(0, 2), 1, 3);
+  if (r.one_in(2)) return with_bias(r, Linear{}, batch + Shape{sizes[0], sizes[1]}, {sizes[2], sizes[1]});
+  return {MatMul{},
+          {broadcastable(r, batch) + Shape{sizes[0], sizes[1]}, broadcastable(r, batch) + Shape{sizes[1], sizes[2]}}};
+}
+
+Case any_attention(Random& r) {
+  const Dims n = r.dims(4, 1, 24);
+  const Dims heads = r.dims(3, 1, 2);
+  Case attention{Attention{0.3, r.one_in(2)},
+                 {{heads[0], heads[1] * heads[2], n[0], n[1]},
+                  {heads[0], heads[1], n[2], n[1]},
+                  {heads[0], heads[1], n[2], n[3]}}};
+  if (r.one_in(2)) attention.shapes.push_back(broadcastable(r, {heads[0], heads[1] * heads[2], n[0], n[2]}));
+  return attention;
+}
+
+Case any_elementwise(Random& r) {
+  const auto names = OpRegistry::instance().names();
+  const Op op = must(OpRegistry::instance().make(names[r.between(0, std::ssize(names) - 1)], Tree::Map{}));
+  const Shape shape = r.dims(r.between(0, 2), 1, 5) + r.dims(1, 1, 40);
+  if (const auto* unary = op.as<Unary>()) return {Unary{unary->function, 0.5, 1.5}, {shape}, true};
+  const auto* binary = op.as<Binary>();
+  const std::string function = binary != nullptr ? binary->function : r.pick({"add", "sub", "mul", "div"});
+  return {Binary{function, function == "add" ? any_activation(r) : Activation()},
+          {broadcastable(r, shape), broadcastable(r, shape)},
+          true};
+}
+
+Case any_image_op(Random& r) {
+  const Shape image = Shape{r.between(1, 2)} + r.dims(2, 1, 12) + r.dims(1, 1, 35);
+  const Pooling pooling = r.pick({Pooling::kAverage, Pooling::kMax});
+  if (r.one_in(3)) return {AdaptivePool{pooling, r.dims(2, 1, 5), true}, {image}};
+  if (r.one_in(2)) {
+    const Window window{r.dims(2, 1, 3), r.dims(2, 1, pooling == Pooling::kMax ? 2 : 1), r.dims(2, 0, 1),
+                        r.dims(2, 0, 1)};
+    return {Pool{pooling, r.dims(2, 2, 4), window, r.one_in(2), r.one_in(2), r.pick({0, 0, 3}), true}, {image}, true};
+  }
+  const auto mode = static_cast<Interpolation>(r.between(0, 3));
+  return {Resize{r.dims(2, 1, 15), mode, mode >= Interpolation::kLinear && r.one_in(2), {}, true}, {image}};
+}
+
+Case any_axis_op(Random& r) {
+  const Shape shape = r.dims(r.between(1, 4), 1, r.pick({4, 12})) + r.dims(1, 1, 37);
+  const int64_t axis = r.between(0, shape.size() - 1);
+  Dims order = Dims::iota(shape.size());
+  std::rotate(order.begin() + r.between(0, axis), order.begin() + axis, order.end());
+  switch (r.between(0, 4)) {
+    case 0:
+      return {Reduce{r.pick({"sum", "mean", "amax"}), Dims::iota(shape.size()).slice(r.between(0, axis), axis + 1)},
+              {shape},
+              true};
+    case 1: return {Softmax{r.one_in(2), shape.size() - 1}, {shape}};
+    case 2: return {LayerNorm{r.one_in(2)}, {shape, {shape.back()}, {shape.back()}}};
+    case 3: return {Transpose{order}, {shape}};
+    default: return {Concat{axis}, {shape, shape, shape}};
+  }
+}
+
+Case any_case(Random& r) {
+  switch (r.between(0, 15)) {
+    case 0: return any_conv<Conv>(r);
+    case 1: return any_conv<ConvTranspose>(r);
+    case 2: return square_conv(r, 3, 1, 1, r.pick({40, 51}), r.pick({48, 57}), 16);
+    case 3: return square_conv(r, 1, 1, 1, r.between(1, 70), r.between(1, 70), 14);
+    case 4: return depthwise_conv(r);
+    case 5: return any_product(r);
+    case 6: return any_attention(r);
+    case 7:
+    case 8: return any_image_op(r);
+    case 9:
+    case 10:
+    case 11: return any_axis_op(r);
+    default: return any_elementwise(r);
+  }
+}
+
+// Tensors of their exact size, so that AddressSanitizer sees any step past an end.
+class Trial {
+ public:
+  explicit Trial(Case given) : case_(std::move(given)), op_(case_.op) {
+    for (const Shape& shape : case_.shapes) types_.push_back({DType::kFloat32, shape});
+  }
+
+  bool is_valid() const {
+    const auto results = op_.infer(types_);
+    return results.ok() && results->front().elements() > 0;
+  }
+
+  // Returns false if the maker does not take the case.
+  bool check(const cpu::KernelMaker& maker, const cpu::Isa& isa, Random& r) {
+    const Types results = must(op_.infer(types_));
+    const cpu::WeightLayout layout = cpu::WeightLayout::of(op_, types_);
+    const int threads = r.pick({1, 2, 3});
+    float* packed =
+        layout.packing != cpu::Packing::kNone && !r.one_in(4) ? allocate(layout.packed_type()).as<float>() : nullptr;
+    const auto prepare = [&] {
+      cpu::WeightCache cache;
+      return must(maker.prepare({op_, types_, results, packed, isa, Threads(threads), cache}));
+    };
+    if (!prepare()) return false;
+    fill_inputs(r);
+    if (packed != nullptr) layout.pack(isa, inputs_[kWeight].as<float>(), packed);
+    const cpu::Kernel kernel = prepare();
+    const TensorView expected = allocate(results[0]);
+    const TensorView actual = allocate(results[0]);
+    must(op_.evaluate(inputs_, {&expected, 1}));
+    kernel.run({inputs_, {&actual, 1}, allocate({DType::kUInt8, {kernel.scratch_bytes}}).data});
+    EXPECT_TRUE(is_close(expected, actual))
+        << cat(op_.name(), "(", join(types_), ") on ", isa.name, " with ", threads, " threads");
+    return true;
+  }
+
+ private:
+  // Filled with NaN, which shows wherever a kernel reads what it has not written.
+  TensorView allocate(const TensorType& type) {
+    return {type, memory_.emplace_back(type.bytes(), std::byte{0xff}).data()};
+  }
+
+  void fill_inputs(Random& r) {
+    for (const TensorType& type : types_) {
+      // As in a real layer, sums are about as large as inputs, and so as the bounds of an activation.
+      const bool is_filter = op_.name().starts_with("conv") && inputs_.size() == kWeight;
+      const double scale =
+          is_filter ? std::sqrt(static_cast<double>(type.shape[0]) / static_cast<double>(type.elements())) : 1;
+      const Tensor values = r.tensor(type.shape);
+      const TensorView view = inputs_.emplace_back(allocate(type));
+      for (int64_t i = 0; i < type.elements(); ++i) view.set(i, values.view().as<float>()[i] * scale);
+      if (case_.has_special_values && r.one_in(2))
+        view.set(r.between(0, type.elements() - 1), r.pick<double>({NAN, INFINITY, -INFINITY, 0}));
+    }
+  }
+
+  Case case_;
+  Op op_;
+  Types types_;
+  std::vector<TensorView> inputs_;
+  std::vector<std::vector<std::byte>> memory_;
+};
+
+class Kernels : public testing::TestWithParam<cpu::KernelMaker> {};
+
+TEST_P(Kernels, AgreeWithTheReference) {
+  const int wanted = GetParam().name == "unary" || GetParam().name == "binary" ? 200
+                     : GetParam().name == "winograd"                           ? 8
+                                                                               : 30;
+  for (const cpu::Isa* isa : cpu::supported_isas()) {
+    Random r(isa->name.size());
+    int checked = 0;
+    for (int attempt = 0; attempt < 20000 && checked < wanted && !HasFailure(); ++attempt) {
+      Trial trial(any_case(r));
+      if (trial.is_valid() && trial.check(GetParam(), *isa, r)) ++checked;
+    }
+    EXPECT_EQ(checked, wanted) << "any_case makes too few cases that this kernel takes";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Kernels, testing::ValuesIn(cpu::kernel_makers().begin(), cpu::kernel_makers().end()),
+                         [](const auto& test) { return std::string(test.param.name); });
+
+}  // namespace
+}  // namespace dragonet::test

@@ -1,0 +1,95 @@
+#include "compiler/passes/passes.h"
+
+#include "compiler/layout.h"
+#include "graphs.h"
+#include "ops/dynamic.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+
+namespace dragonet::test {
+namespace {
+
+using namespace ops;
+
+// The names of the operators of `after`, which must compute what `before` does.
+std::string operators_of(const Graph& after, const TestGraph& before) {
+  const auto expected = run(before, before.example);
+  const auto actual = run(after, before.example);
+  for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(is_close(expected[i].view(), actual[i].view()));
+  return join(after.nodes, " ", [](const Node& node) { return node.op.name(); });
+}
+
+std::string simplified(const TestGraph& graph) {
+  Graph copy = static_cast<const Graph&>(graph);
+  must(passes::simplify(copy));
+  return operators_of(copy, graph);
+}
+
+ValueId batch_norm(TestGraph& g, ValueId x) {
+  const Shape channels = {g.type(x).shape[1]};
+  return g.apply(BatchNorm{},
+                 {x, g.weight(channels), g.weight(channels), g.weight(channels), g.unary("exp", g.weight(channels))});
+}
+
+TEST(Simplify, FoldsPadNormAndActivationIntoAConvolution) {
+  TestGraph g;
+  const ValueId padded = g.apply(Pad{{0, 0, 1, 0}, {0, 0, 0, 2}}, {g.input({1, 3, 5, 5})});
+  g.outputs = {g.unary("relu", batch_norm(g, g.conv(padded, 4)))};
+  EXPECT_EQ(simplified(g), "conv");
+}
+
+TEST(Simplify, LeavesALayerWhoseResultIsAlsoUsedElsewhere) {
+  TestGraph g;
+  const ValueId y = g.conv(g.input({1, 3, 5, 5}), 4);
+  g.outputs = {batch_norm(g, y), g.unary("relu", y)};
+  EXPECT_EQ(simplified(g), "conv mul add relu");
+}
+
+TEST(Simplify, DoesNotFoldANormThroughAnActivation) {
+  TestGraph g;
+  g.outputs = {batch_norm(g, g.unary("relu", g.conv(g.input({1, 3, 5, 5}), 4)))};
+  EXPECT_EQ(simplified(g), "conv mul add");
+}
+
+TEST(Simplify, DropsDeadCodeButKeepsChecks) {
+  TestGraph g;
+  const ValueId x = g.input({1});
+  g.unary("exp", g.unary("sin", x));
+  g.apply(Assert{"x is not 0"}, {x});
+  g.outputs = {g.apply(Binary{"add"}, {x, g.unary("cos", g.weight({1}))})};
+  EXPECT_EQ(simplified(g), "assert add");
+}
+
+TEST(Simplify, ReliesOnNoExampleShape) {
+  TestGraph g;
+  const ValueId x = g.input({8});
+  g.values[x].dynamic = true;
+  g.outputs = {g.apply(Slice{0, 0, 8}, {x})};
+  EXPECT_EQ(simplified(g), "slice");
+}
+
+TEST(Verify, NoticesAValueUsedBeforeItIsDefined) {
+  TestGraph g;
+  g.outputs = {g.unary("exp", g.unary("sin", g.input({2})))};
+  std::swap(g.nodes[0], g.nodes[1]);
+  EXPECT_TRUE(fails_with(verify(g), "used before it is defined"));
+}
+
+TEST(Layout, TransposesOnlyAtThePartitionsEdges) {
+  TestGraph g;
+  const ValueId y = g.conv(g.input({2, 3, 5, 6}), 4);
+  const ValueId sum = g.apply(Binary{"add"}, {y, g.conv(g.unary("tanh", y), 4)});
+  g.outputs = {g.conv(g.apply(Concat{1}, {sum, y}), 2)};
+  EXPECT_EQ(operators_of(must(to_channels_last(g)), g), "transpose conv tanh conv add concat conv transpose");
+}
+
+TEST(Layout, MakesAModelsOwnTransposesFree) {
+  TestGraph g;
+  const ValueId image = g.apply(Transpose{{0, 3, 1, 2}}, {g.input({2, 5, 6, 3})});
+  const ValueId tokens = g.apply(Transpose{{0, 2, 1}}, {g.apply(Reshape{{2, 4, 30}}, {g.conv(image, 4)})});
+  g.outputs = {g.linear(tokens)};
+  EXPECT_EQ(operators_of(must(to_channels_last(g)), g), "conv reshape linear");
+}
+
+}  // namespace
+}  // namespace dragonet::test

@@ -1,0 +1,82 @@
+// Compiles only if Dragonet's declarations match an SDK's headers. test_qnn.py builds it where QNN_SDK_ROOT has them.
+#if __has_include(<QnnInterface.h>)
+
+#include <HTP/QnnHtpDevice.h>
+#include <HTP/QnnHtpGraph.h>
+#include <QnnInterface.h>
+
+#include <cstddef>
+
+#include "backends/qnn/api/abi.h"
+
+namespace dragonet::qnn::abi {
+
+#define SAME_PLACE(Ours, ours, Theirs, theirs) static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs))
+#define TENSOR(ours, theirs) SAME_PLACE(Tensor, ours, Qnn_Tensor_t, v2.theirs)
+#define OPERATOR(ours, theirs) SAME_PLACE(Operator, ours, Qnn_OpConfig_t, v1.theirs)
+#define FUNCTION(ours, theirs) SAME_PLACE(Functions, ours, QNN_INTERFACE_VER_TYPE, theirs)
+#define VOTE(ours, theirs) SAME_PLACE(HtpPowerVote, ours, QnnHtpPerfInfrastructure_PowerConfig_t, dcvsV3Config.theirs)
+
+static_assert(sizeof(Tensor) == sizeof(Qnn_Tensor_t) && sizeof(Parameter) == sizeof(Qnn_Param_t));
+static_assert(sizeof(Operator) == sizeof(Qnn_OpConfig_t) && sizeof(Setting) == sizeof(QnnDevice_Config_t));
+static_assert(sizeof(HtpSocSetting) >= sizeof(QnnHtpDevice_CustomConfig_t) &&
+              sizeof(HtpGraphSetting) >= sizeof(QnnHtpGraph_CustomConfig_t));
+static_assert(offsetof(QnnHtpDevice_CustomConfig_t, socModel) == offsetof(HtpSocSetting, soc) ||
+              offsetof(QnnHtpDevice_CustomConfig_t, socModel) == offsetof(HtpSocSetting, soc_before));
+static_assert(static_cast<uint32_t>(Element::kFloat16) == QNN_DATATYPE_FLOAT_16 &&
+              static_cast<uint32_t>(Element::kBool) == QNN_DATATYPE_BOOL_8);
+static_assert(static_cast<uint32_t>(Element::kInt32) == QNN_DATATYPE_INT_32 &&
+              static_cast<uint32_t>(Role::kConstant) == QNN_TENSOR_TYPE_STATIC);
+
+TENSOR(id, id);
+TENSOR(name, name);
+TENSOR(role, type);
+TENSOR(element, dataType);
+TENSOR(quantization, quantizeParams);
+TENSOR(rank, rank);
+TENSOR(sizes, dimensions);
+TENSOR(data, clientBuf.data);
+TENSOR(bytes, clientBuf.dataSize);
+TENSOR(sparse_layout, sparseParams);
+OPERATOR(name, name);
+OPERATOR(type, typeName);
+OPERATOR(parameters, params);
+OPERATOR(inputs, inputTensors);
+OPERATOR(outputs, outputTensors);
+FUNCTION(create_backend, backendCreate);
+FUNCTION(build_id, backendGetBuildId);
+FUNCTION(validate, backendValidateOpConfig);
+FUNCTION(create_context, contextCreate);
+FUNCTION(context_size, contextGetBinarySize);
+FUNCTION(save_context, contextGetBinary);
+FUNCTION(load_context, contextCreateFromBinary);
+FUNCTION(free_context, contextFree);
+FUNCTION(create_graph, graphCreate);
+FUNCTION(add_operator, graphAddNode);
+FUNCTION(finalize, graphFinalize);
+FUNCTION(find_graph, graphRetrieve);
+FUNCTION(execute, graphExecute);
+FUNCTION(create_tensor, tensorCreateGraphTensor);
+FUNCTION(create_log, logCreate);
+FUNCTION(get_platform, deviceGetPlatformInfo);
+FUNCTION(free_platform, deviceFreePlatformInfo);
+FUNCTION(get_power, deviceGetInfrastructure);
+FUNCTION(create_device, deviceCreate);
+VOTE(voter, contextId);
+VOTE(mode, powerMode);
+VOTE(wake_latency_us, sleepLatency);
+VOTE(bus_corners, busVoltageCornerMin);
+VOTE(core_corners, coreVoltageCornerMin);
+SAME_PLACE(Parameter, scalar.bits, Qnn_Param_t, scalarParam.uint64Value);
+SAME_PLACE(Provider, functions, QnnInterface_t, QNN_INTERFACE_VER_NAME);
+SAME_PLACE(HtpGraphSetting, value, QnnHtpGraph_CustomConfig_t, vtcmSizeInMB);
+SAME_PLACE(HtpGraphSetting, amount, QnnHtpGraph_CustomConfig_t, optimizationOption.floatValue);
+SAME_PLACE(HtpPower, vote, QnnHtpDevice_Infrastructure_t, perfInfra.setPowerConfig);
+SAME_PLACE(Platform, devices, QnnDevice_PlatformInfo_t, v1.hwDevices);
+SAME_PLACE(HardwareDevice, chip, QnnDevice_HardwareDeviceInfo_t, v1.deviceInfoExtension);
+SAME_PLACE(HtpChip, vtcm_megabytes, QnnHtpDevice_DeviceInfoExtension_t, onChipDevice.vtcmSize);
+SAME_PLACE(HtpChip, architecture, QnnHtpDevice_DeviceInfoExtension_t, onChipDevice.arch);
+
+}  // namespace dragonet::qnn::abi
+
+#endif

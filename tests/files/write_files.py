@@ -1,0 +1,91 @@
+"""Writes the small programs that the tests load, each with a call and PyTorch's result in its metadata.
+
+The files of a released format version never change: they prove that later releases still open them.
+For a new version, build examples/custom_operator/scale.cpp, and run `write_files.py tests/files/vN libscale.so`.
+"""
+
+import copy
+import sys
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import dragonet
+
+
+@torch.library.custom_op("example::scale", mutates_args=())
+def scale(x: torch.Tensor, factor: float) -> torch.Tensor:
+    return x * factor
+
+
+scale.register_fake(lambda x, factor: torch.empty_like(x))
+
+
+class Function(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body = body
+
+    def forward(self, x):
+        return self.body(x)
+
+
+class Total(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.ones(2, 3))
+
+    def forward(self, x):
+        return self.total.add_(x).clone()
+
+
+def indexing(x):
+    values, places = x.topk(3)
+    picked = x[places[:, 0] % 4, places[:, 1]]
+    written = F.pad(x, (1, 2), mode="reflect").scatter_add(1, places, values)
+    written[:, 1::3] = x[:, :3].flip(0)
+    sampled = F.grid_sample(x[None, None], x.view(1, 3, 4, 2).tanh(), align_corners=False)
+    return picked, written.cumsum(0), x.argmin(0), torch.where(x > 0, x, x.exp()).amax(1), sampled
+
+
+def loop(x):
+    def halve(steps, y):
+        return steps + 1, torch.cond(y.sum() > 0, lambda z: z / 2, lambda z: -z / 3, (y,))
+
+    return torch.while_loop(lambda steps, y: y.abs().max() > 0.1, halve, (torch.tensor(0), x))
+
+
+def programs():
+    convnet = nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, groups=16), nn.Hardswish(), nn.MaxPool2d(2)),
+        *(nn.ConvTranspose2d(16, 4, 2, stride=2), nn.Upsample(scale_factor=1.5, mode="bilinear")),
+        *(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, 5)),
+    )
+    length = {"dynamic_shapes": ({0: torch.export.Dim("length", max=16)},)}
+    return {
+        "convnet": (convnet, (1, 3, 8, 8), {}),
+        "transformer": (nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True), (1, 5, 8), {}),
+        "indexing": (Function(indexing), (4, 6), {}),
+        "stateful": (Total(), (2, 3), {"target": ["SM8650", "cpu"]}),
+        "dynamic": (nn.Sequential(nn.Linear(4, 6), Function(lambda x: x.view(-1, 3)[1:].softmax(0))), (5, 4), length),
+        "loop": (Function(loop), (3,), {}),
+        "positives": (Function(lambda x: x[x > 0] * 2), (8,), length),
+        "custom": (Function(lambda x: scale(x, 3.0)), (4,), {"kernel_libraries": sys.argv[2:]}),
+    }
+
+
+def stored(tensors):
+    return [
+        {"type": {"dtype": str(tensor.dtype)[6:], "shape": list(tensor.shape)}, "values": tensor.flatten().tolist()}
+        for tensor in (tensors if isinstance(tensors, tuple) else [tensors])
+    ]
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for name, (module, shape, options) in programs().items():
+        x = torch.randn(shape)
+        call = {"inputs": stored(x), "outputs": stored(copy.deepcopy(module.eval())(x))}
+        dragonet.compile(module, (x,), metadata=call, **options).save(Path(sys.argv[1]) / f"{name}.dgn")

@@ -1,0 +1,88 @@
+"""What the tests share. The right value is always eager PyTorch's."""
+
+import copy
+import math
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import dragonet
+
+NPU = "SM8650"
+LEAST_DECIBELS = {"cpu": 80, NPU: 30}
+on_both_backends = pytest.mark.parametrize("target", ["cpu", NPU])
+
+
+class Net(nn.Module):
+    """Computes `body(*inputs)`, or `body(self, *inputs)` if it is given layers."""
+
+    def __init__(self, body, **layers):
+        super().__init__()
+        self.body, self.has_layers = body, bool(layers)
+        for name, layer in layers.items():
+            is_buffer = isinstance(layer, torch.Tensor) and not isinstance(layer, nn.Parameter)
+            self.register_buffer(name, layer) if is_buffer else setattr(self, name, layer)
+        self.eval()
+
+    def forward(self, *inputs):
+        return self.body(self, *inputs) if self.has_layers else self.body(*inputs)
+
+
+def leaves(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    return [torch.as_tensor(leaf).detach() for leaf in tree_leaves(value) if leaf is not None]
+
+
+def sqnr(expected, actual):
+    """The worst output's signal-to-noise ratio in dB; -inf if a count, shape, dtype, NaN or infinity differs."""
+    want, got = leaves(expected), leaves(actual)
+    if [(t.shape, t.dtype) for t in want] != [(t.shape, t.dtype) for t in got]:
+        return -math.inf
+    worst = math.inf
+    for w, g in zip(want, got, strict=True):
+        w, g = w.double().numpy(), g.double().numpy()
+        finite = np.isfinite(w)
+        if not np.array_equal(w[~finite], g[~finite], equal_nan=True) or not np.isfinite(g[finite]).all():
+            return -math.inf
+        if noise := np.square(w[finite] - g[finite]).sum():
+            signal = np.square(w[finite]).sum()
+            worst = min(worst, 10 * math.log10(signal / noise) if signal else -math.inf)
+    return worst
+
+
+def compile_quietly(*args, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dragonet.CompileWarning)
+        return dragonet.compile(*args, **options)
+
+
+def assert_agrees(program, module, calls, least=None):
+    """Over successive calls, so that state counts. The module is left as it was."""
+    module = copy.deepcopy(module)
+    for args in calls:
+        with torch.no_grad():
+            expected = module(*copy.deepcopy(args))
+        assert sqnr(expected, program(*args)) >= (least or LEAST_DECIBELS[program.target])
+
+
+def assert_right(module, args, target, *, whole=True, least=None, check=False):
+    """Compiles without the compiler's own check, which would hide a wrong lowering by rerouting it."""
+    module = module.eval() if isinstance(module, nn.Module) else Net(module)
+    program = compile_quietly(module, args, target=target, fallback=not whole, check=check)
+    assert_agrees(program, module, [args] * 3, least)
+    return program
+
+
+def distinct(*shape):
+    """Shuffled values that stay distinct in fp16, so that positions have one right answer."""
+    count = math.prod(shape)
+    return ((torch.randperm(count) - count // 2) / 16).reshape(shape)
+
+
+def on_cpu(program):
+    return [record for record in program.placement if record.backend == "cpu"]

@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from PIL import Image
+from torch import nn
+
+from dragonet.cli import main
+from dragonet.photos import read_photo
+from support import NPU, Net, sqnr
+
+CAT = Path(skimage.data.data_dir) / "chelsea.png"
+
+
+@pytest.fixture
+def dragonet(capfd, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args, status=0):
+        code = main(list(map(str, args)))
+        out, err = capfd.readouterr()
+        assert code == status, err
+        return json.loads(out) if "--json" in args else out + err
+
+    return run
+
+
+@pytest.fixture
+def model(tmp_path):
+    module = Net(lambda m, x: m.fc(x.erfinv()), fc=nn.Linear(4, 3))
+    x = torch.rand(1, 4) / 2
+    torch.export.save(torch.export.export(module, (x,)), tmp_path / "my model.pt2")
+    np.save(tmp_path / "x.npy", x.double().numpy())
+    return module(x)
+
+
+def test_the_installed_command_takes_a_hub_model_to_a_named_cat(tmp_path):
+    def run(*args):
+        result = subprocess.run(
+            [sys.executable, "-m", "dragonet", *args], cwd=tmp_path, capture_output=True, text=True, check=False
+        )
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    assert len(run("compile", "timm/resnet18.a1_in1k", "-t", NPU, "-t", "cpu").splitlines()) == 3
+    for target in (NPU, "cpu"):
+        report = json.loads(run("run", "resnet18.a1_in1k.dgn", CAT, "--target", target, "--json"))
+        assert (report["target"], report["emulated"]) == (target, target == NPU)
+        assert report["top"][0]["label"] in ("tabby", "tiger cat", "Egyptian cat")
+
+
+def test_compile_inspect_run_and_compare(dragonet, model):
+    Path("labels.txt").write_text("één\r\ntwo\x1b[2J\r\nthree\r\n", "utf-16")
+    assert "erfinv at test_cli.py" in dragonet("compile", "my model.pt2", "-t", f"{NPU},cpu", "--labels", "labels.txt")
+    assert "the NPU has no erfinv" in dragonet("inspect", "my model.dgn")
+    report = dragonet("inspect", "my model.dgn", "--json")
+    assert report["methods"][0]["inputs"][0]["shape"] == [1, 4]
+    assert [record["backend"] for record in report["variants"][0]["placement"]] == ["cpu", "htp"]
+    assert report["variants"][0]["check"]["sqnr_db"] >= 50
+
+    printed = dragonet("run", "my model.dgn", "x.npy", "-o", "y.npy")
+    assert "één" in printed and "\x1b" not in printed
+    assert sqnr(model, np.load("y.npy")) > 100
+    report = dragonet("compare", "my model.pt2", "my model.dgn", "x.npy", "-t", NPU, "--json")
+    assert [layer["backend"] for layer in report["layers"]] == ["cpu", "htp"]
+    assert "No layer falls below" in dragonet("compare", "my model.pt2")
+
+
+def test_errors_are_one_line_and_nothing_is_lost(dragonet, model):
+    dragonet("compile", "my model.pt2", "-o", "m.dgn")
+    Path("notes.txt").write_text("not a photo")
+    np.save("objects.npy", np.array([{}]))
+    torch.save({}, "weights.pt")
+    for args, words in [
+        (["compile", "my model.pt2", "-t", "SM8651"], "did you mean SM8650?"),
+        (["compile", "my model.pt2", "-o", "my model.pt2"], "would replace an input"),
+        (["compile", "my model.pt2", "-o", "no/m.dgn"], "not a folder"),
+        (["compile", "models/missing.pt2"], "no such file"),
+        (["compile", "weights.pt"], "torch.export.save"),
+        (["run", "m.dgn"], "takes 1 input"),
+        (["run", "m.dgn", "missing.npy"], "No such file"),
+        (["run", "m.dgn", "notes.txt"], "a photo fits only"),
+        (["run", "m.dgn", "objects.npy"], "numpy.save"),
+        (["run", "m.dgn", "x.npy", "-o", "x.npy"], "would replace an input"),
+        (["inspect", "notes.txt"], "cannot load notes.txt"),
+    ]:
+        printed = dragonet(*args, status=1)
+        assert words in printed and printed.count("\n") == 1
+    assert "error" in dragonet("inspect", "missing.dgn", "--json", status=1)
+
+
+def test_doctor_says_how_to_mend_a_missing_library(dragonet, tmp_path, monkeypatch):
+    assert NPU in dragonet("doctor", "--json")["targets"]
+    monkeypatch.setenv("QNN_SDK_ROOT", str(tmp_path))
+    assert "unset it" in dragonet("doctor", status=1)
+
+
+def test_a_photo_is_prepared_as_timm_prepares_it():
+    import timm.data
+
+    expected = timm.data.create_transform(224, crop_pct=0.95, interpolation="bicubic")(Image.open(CAT))
+    assert sqnr(expected[None], read_photo(CAT, [1, 3, 224, 224], {"crop": 0.95, "interpolation": "bicubic"})) > 100
+
+
+def test_photos_as_cameras_and_editors_save_them(tmp_path):
+    cat = Image.open(CAT)
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    cat.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "phone.JPG", exif=turned, quality=95)
+    cat.convert("CMYK").save(tmp_path / "print.jpg", quality=95)
+    cat.convert("RGBA").save(tmp_path / "alpha.png")
+    cat.save(tmp_path / "web.webp", quality=95)
+    for path in tmp_path.iterdir():
+        assert sqnr(read_photo(CAT, [1, 3, 64, 64], {}), read_photo(path, [1, 3, 64, 64], {})) > 25, path.name
+    cat.convert("L").save(tmp_path / "grey.png")
+    cat.convert("L").convert("P").save(tmp_path / "palette.gif")
+    Image.fromarray(np.asarray(cat.convert("L"), np.uint16) * 257).save(tmp_path / "deep.png")
+    for name in ("palette.gif", "deep.png"):
+        assert np.array_equal(*(read_photo(tmp_path / each, [1, 3, 64, 64], {}) for each in ("grey.png", name)))

@@ -1,0 +1,70 @@
+"""Whole models. Those marked `sweep` take minutes."""
+
+import pytest
+import torch
+
+import dragonet
+import zoo
+from support import NPU, assert_agrees, sqnr
+
+sweep = pytest.mark.sweep
+
+TORCHVISION_FAMILIES = """alexnet convnext_tiny densenet121
+efficientnet_b0 efficientnet_v2_s googlenet inception_v3 maxvit_t
+mnasnet0_5 mobilenet_v2 mobilenet_v3_small regnet_x_400mf regnet_y_400mf resnet34 resnext50_32x4d shufflenet_v2_x0_5
+squeezenet1_1 swin_t swin_v2_t vgg11_bn vit_b_32 wide_resnet50_2 deeplabv3_mobilenet_v3_large fcn_resnet50
+lraspp_mobilenet_v3_large""".split()  # noqa: SIM905
+LARGE_ON_THE_NPU = ["inception_v3", "inception_v4", "deeplabv3_resnet50", "vit", "convnext_tiny", "swin_v2_t"]
+
+
+def partitions(program):
+    return len(program._description["variants"][0]["plans"][0]["steps"])
+
+
+def test_resnet18_names_the_cat_on_both_backends(tmp_path):
+    model, (x,) = zoo.load("resnet18")
+    dragonet.compile(model, (x,), target=[NPU, "cpu"], fallback=False).save(tmp_path / "resnet.dgn")
+    expected = model(x)
+    assert 281 <= expected.argmax() <= 285
+    for target, least in ((NPU, 40), ("cpu", 100)):
+        logits = dragonet.load(tmp_path / "resnet.dgn", target=target)(x)
+        assert sqnr(expected, logits) >= least
+        assert logits.argmax() == expected.argmax()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mobilenet_v3_small",
+        "minilm",
+        *(pytest.param(name, marks=sweep) for name in ["mobilenet_v2", *LARGE_ON_THE_NPU]),
+    ],
+)
+def test_runs_wholly_on_the_npu(name):
+    model, inputs = zoo.load(name)
+    program = dragonet.compile(model, inputs, target=NPU, fallback=False)
+    assert partitions(program) == 1
+    assert_agrees(program, model, [inputs], least=30)
+
+
+@sweep
+@pytest.mark.parametrize("target", ["SM8450", "SM8550"])
+def test_deeplab_compiles_for_older_phones(target):
+    assert partitions(dragonet.compile(*zoo.load("deeplabv3_resnet50"), target=target, fallback=False)) == 1
+
+
+@sweep
+@pytest.mark.parametrize("name", [*TORCHVISION_FAMILIES, "gpt2", "whisper", "detr"])
+def test_runs_on_the_cpu(name):
+    model, inputs = zoo.load(name)
+    assert_agrees(dragonet.compile(model, inputs), model, [inputs], least=70)
+
+
+@pytest.mark.parametrize("name", ["minilm", pytest.param("bert", marks=sweep)])
+def test_an_encoder_takes_any_length(name):
+    model, (ids, mask) = zoo.load(name)
+    length = {1: torch.export.Dim("length", max=512)}
+    program = dragonet.compile(model, (ids, mask), dynamic_shapes=((length, length),))
+    padded = mask.clone()
+    padded[:, 20:] = 0
+    assert_agrees(program, model, [(ids[:, :n], padded[:, :n]) for n in (128, 1, 7, 50, 7)], least=70)

@@ -1,0 +1,469 @@
+"""Kinds of operator that users of other Snapdragon tools report as failing, each widened to its whole family.
+
+A family is one module that returns every member's result. It must run wholly on the NPU, with the compiler's own
+check off, so that a wrong lowering cannot hide behind a fallback.
+"""
+
+import itertools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, randn
+
+from support import Net, assert_right, distinct, on_both_backends
+
+FAMILIES = {}
+
+
+def family(build):
+    FAMILIES[build.__name__] = build
+    return build
+
+
+def layers_on(x, layers):
+    return Net(lambda m, x: [layer(x) for layer in m.each], each=nn.ModuleList(layers)), (x,)
+
+
+@family
+def conv_paddings():
+    """HTP miscomputes a 3x3 convolution whose top padding is 3."""
+    plain = [
+        nn.Conv2d(8, 8, k, s, p, groups=g)
+        for k in (1, 3, 5)
+        for s in (1, 2)
+        for p in (0, 1, 3, (4, 1), 6)
+        for g in (1, 8)
+    ]
+    padded = [
+        nn.Sequential(nn.ZeroPad2d(sides), nn.Conv2d(8, 8, 3)) for sides in ((0, 0, 3, 0), (3, 0, 0, 3), (1, 2, 2, 1))
+    ]
+    modes = [nn.Conv2d(8, 4, 3, padding=2, padding_mode=mode) for mode in ("reflect", "replicate", "circular")]
+    return layers_on(randn(1, 8, 12, 10), [*plain, *padded, *modes, nn.Conv2d(8, 4, 4, padding="same")])
+
+
+@family
+def conv_dilations_and_groups():
+    settings = itertools.product((2, 3), (0, 2, 3, 4), (1, 2, 8), (8, 16))
+    return layers_on(randn(2, 8, 11, 13), [nn.Conv2d(8, out, 3, 1, p, d, g) for d, p, g, out in settings])
+
+
+@family
+def convs_whose_windows_outgrow_the_npus_memory():
+    """As in DeepLab's head. HTP then miscounts the bias."""
+    layers = [nn.Conv2d(2048, 4, 3, padding=dilation, dilation=dilation) for dilation in (12, 18, 36)]
+    for layer in layers:
+        nn.init.ones_(layer.bias)
+    return layers_on(randn(1, 2048, 14, 14), layers)
+
+
+@family
+def crops_between_convs():
+    """HTP folds a crop into the convolution after it, wrongly."""
+    crops = [lambda x: x[:, :, 1:], lambda x: x[..., 1:], lambda x: x[:, :, 2:-2, 3:], lambda x: x[:, :, 1::2]]
+    lasts = [
+        lambda: nn.Conv2d(4, 4, 3),
+        lambda: nn.Conv2d(4, 4, 3, 2, 2, 2, 4),
+        lambda: nn.ConvTranspose2d(4, 4, (3, 1), 2, (0, 1)),
+    ]
+    return layers_on(
+        randn(1, 4, 12, 14),
+        [nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), Net(crop), last()) for crop in crops for last in lasts],
+    )
+
+
+@family
+def averages_of_one_channel():
+    return layers_on(
+        randn(2, 1, 27, 11), [nn.AvgPool2d(3, 1), nn.AvgPool2d(3, 2, 1), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d((9, 1))]
+    )
+
+
+@family
+def transposed_convs():
+    settings = itertools.product((1, 2, 3), (1, 2, 3), (0, 1), (1, 2), (1, 2))
+    layers = [nn.ConvTranspose2d(4, 6, k, s, p, (s - 1) * p, g, dilation=d) for k, s, p, d, g in settings]
+    return layers_on(randn(4, 7, 6), [*layers, nn.ConvTranspose2d(4, 4, 2, 2, output_padding=1)])
+
+
+@family
+def signals():
+    layers = [
+        nn.Conv1d(4, 6, 3, 2, 1),
+        nn.Conv1d(4, 4, 5, padding=4, dilation=2, groups=4),
+        nn.ConvTranspose1d(4, 2, 4, 2, 1),
+    ]
+    pools = [
+        nn.MaxPool1d(3, 2, 1),
+        nn.AvgPool1d(4, 3, 2, ceil_mode=True),
+        nn.AdaptiveAvgPool1d(5),
+        nn.AdaptiveMaxPool1d(3),
+    ]
+    return layers_on(
+        randn(2, 4, 17), [*layers, *pools, nn.Upsample(scale_factor=2.5, mode="linear"), nn.BatchNorm1d(4)]
+    )
+
+
+@family
+def volumes():
+    layers = [nn.Conv3d(4, 6, 3, (1, 2, 1), 1), nn.ConvTranspose3d(4, 2, 2, 2), nn.MaxPool3d(2), nn.AvgPool3d(3, 2, 1)]
+    return layers_on(
+        randn(1, 4, 5, 6, 7), [*layers, nn.AdaptiveAvgPool3d(1), nn.Upsample(scale_factor=2, mode="trilinear")]
+    )
+
+
+@family
+def pools():
+    windows = list(itertools.product((2, 3), (None, 1, 2), (0, 1), (False, True)))
+    maxima = [nn.MaxPool2d(k, s, p, d, ceil_mode=ceil) for k, s, p, ceil in windows for d in (1, 2)]
+    averages = [nn.AvgPool2d(k, s, p, ceil, count) for k, s, p, ceil in windows for count in (False, True)]
+    adaptive = [pool(size) for pool in (nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d) for size in (1, (3, 5), 4, 12)]
+    same = nn.Sequential(nn.ConstantPad2d((0, 1, 0, 1), -math.inf), nn.MaxPool2d(3, 2))
+    return layers_on(
+        randn(2, 3, 9, 10) - 1, [*maxima, *averages, *adaptive, nn.AvgPool2d(3, 2, 1, divisor_override=2), same]
+    )
+
+
+@family
+def resizes_between_convs():
+    sizes = [{"scale_factor": 2}, {"scale_factor": 1.7}, {"scale_factor": 0.5}, {"size": (5, 13)}, {"size": (1, 1)}]
+    modes = [{"mode": "nearest"}, {"mode": "nearest-exact"}]
+    modes += [{"mode": mode, "align_corners": align} for mode in ("bilinear", "bicubic") for align in (False, True)]
+    layers = [
+        nn.Sequential(nn.Conv2d(3, 4, 3), nn.Upsample(**size, **mode), nn.Conv2d(4, 4, 1))
+        for size in sizes
+        for mode in modes
+    ]
+    return layers_on(randn(1, 3, 9, 10), layers)
+
+
+@family
+def activations():
+    kinds = "ReLU ReLU6 ELU CELU SELU GELU SiLU Mish Sigmoid Tanh Hardtanh "
+    kinds += "Hardswish Hardsigmoid LeakyReLU Softplus Softsign PReLU LogSigmoid"
+    each = [getattr(nn, kind)() for kind in kinds.split()] + [
+        nn.GELU("tanh"),
+        nn.PReLU(6),
+        nn.Softplus(2, 1),
+        nn.GLU(1),
+    ]
+    return layers_on(randn(2, 6, 6, 6) * 2, [*each, *(nn.Sequential(nn.Conv2d(6, 6, 1), layer) for layer in each)])
+
+
+@family
+def functions():
+    anywhere = "abs neg sin cos exp expm1 erf sinh cosh atan sign floor ceil trunc round square"
+    positive = "log log2 log10 log1p sqrt rsqrt reciprocal"
+
+    def body(x):
+        results = [getattr(torch, name)(x) for name in anywhere.split()] + [
+            getattr(torch, name)(x.abs() + 0.25) for name in positive.split()
+        ]
+        return [
+            *results,
+            x**3,
+            (x.abs() + 1) ** -2,
+            (x.abs() + 1) ** 1.5,
+            2**x,
+            (x / 1024).log1p(),
+            (x / 1024).expm1(),
+            x.int(),
+            (x / 3).asin(),
+            (x / 3).acos(),
+            (x.abs() + 1).acosh(),
+            x.erfc(),
+            x % 0.5,
+            x.fmod(2),
+            x // 0.25,
+        ]
+
+    return Net(body), (distinct(4, 24),)
+
+
+@family
+def computed_slopes():
+    return Net(lambda x, s: [F.prelu(x, s), F.prelu(x, s.sigmoid()), F.prelu(x, s[:1])]), (randn(2, 4, 5, 3), randn(4))
+
+
+@family
+def scaled_sums():
+    def body(x, y):
+        return [
+            op(x, other, alpha=alpha)
+            for op in (torch.add, torch.sub, torch.rsub)
+            for other in (y, y[0], 3)
+            for alpha in (10, -0.5)
+        ]
+
+    return Net(body), (randn(2, 8), randn(2, 8))
+
+
+@family
+def linears_of_any_rank():
+    inputs = tuple(randn(*[2, 1, 3, 2, 2, 1, 3][:rank], 8) for rank in range(8))
+    return Net(
+        lambda m, *xs: [m.fc(x) for x in xs] + [m.bare(x) for x in xs],
+        fc=nn.Linear(8, 5),
+        bare=nn.Linear(8, 1, bias=False),
+    ), inputs
+
+
+@family
+def matmuls():
+    shapes = [(4,), (4, 4), (2, 4, 4), (3, 1, 4, 4), (2, 1, 2, 4, 4)]
+    return Net(lambda *xs: [a @ b for a in xs for b in xs[1:]]), tuple(randn(shape) for shape in shapes)
+
+
+@family
+def reductions():
+    def body(x):
+        whole = [
+            torch.amax(x),
+            torch.amin(x),
+            x.argmax(),
+            x.argmin(),
+            x.max(),
+            x.sum(),
+            x.mean(),
+            x.argmax(keepdim=True),
+            (x > 3).any(),
+        ]
+        along = [
+            op(x, axis, keepdim=keep)
+            for op in (torch.amax, torch.argmin, torch.sum, torch.mean, torch.var)
+            for axis in (0, 1, -1)
+            for keep in (False, True)
+        ]
+        return [
+            *whole,
+            *along,
+            x.amax((0, 2)),
+            x.max(1),
+            x.cumsum(1),
+            x.cumprod(1),
+            x.prod(2),
+            (x > 0)[:, 1:],
+            (x * 16).int().argmin(1),
+            x.logsumexp(1),
+            x.norm(dim=1),
+            (x > -2).all(1),
+        ]
+
+    return Net(body), (distinct(2, 6, 8),)
+
+
+@family
+def top_k():
+    return Net(lambda x: [x.topk(3)[0], x.topk(2, 1)[1], x.topk(4, largest=False), x.sort(1), x + 1]), (
+        distinct(2, 6, 8),
+    )
+
+
+@family
+def softmax_and_norms_on_any_axis():
+    layers = [kind(axis) for kind in (nn.Softmax, nn.LogSoftmax) for axis in range(4)]
+    layers += [
+        nn.LayerNorm(shape, elementwise_affine=affine) for shape in ([6], [5, 6], [4, 5, 6]) for affine in (False, True)
+    ]
+    layers += [
+        nn.LayerNorm(6, bias=False),
+        nn.RMSNorm(6),
+        nn.RMSNorm([5, 6]),
+        nn.GroupNorm(2, 4),
+        nn.InstanceNorm2d(4, affine=True),
+    ]
+    for parameter in nn.ModuleList(layers).parameters():
+        nn.init.normal_(parameter)
+    return layers_on(randn(2, 4, 5, 6), layers)
+
+
+@family
+def masks():
+    def body(x, padding):
+        keep = torch.ones(8, 8, dtype=torch.bool).tril()
+        fills = (-100.0, -1e9, -math.inf, torch.finfo(torch.float32).min)
+        hidden = [~keep, padding[:, None] == 0, ~(keep & padding[:, None].bool())]
+        added = x + (1 - padding[:, None].float()) * torch.finfo(torch.float32).min
+        return [x.masked_fill(mask, fill).softmax(-1) for mask in hidden for fill in fills] + [
+            added.softmax(-1),
+            x.triu(1),
+        ]
+
+    return Net(body), (randn(2, 8, 8), torch.tensor([[1] * 8, [1] * 5 + [0] * 3]))
+
+
+@family
+def attention():
+    def body(m, x, seen, bias):
+        q, k, v = (part.reshape(2, 6, 4, 8).transpose(1, 2) for part in m.qkv(x).chunk(3, -1))
+        by_hand = m.out(((q @ k.mT * 8**-0.5).softmax(-1) @ v).transpose(1, 2).reshape(2, 6, 32))
+        settings = [{}, {"is_causal": True}, {"attn_mask": seen}, {"attn_mask": bias}, {"scale": 0.1}]
+        grouped = F.scaled_dot_product_attention(q, k[:, :2], v[:, :2], enable_gqa=True)
+        return [
+            by_hand,
+            grouped,
+            m.layer(x),
+            *(F.scaled_dot_product_attention(q, k, v, **setting) for setting in settings),
+        ]
+
+    seen = torch.rand(6, 6) > 0.4
+    seen[2] = False
+    layers = {
+        "qkv": nn.Linear(32, 96),
+        "out": nn.Linear(32, 32),
+        "layer": nn.TransformerEncoderLayer(32, 4, 16, batch_first=True),
+    }
+    return Net(body, **layers), (randn(2, 6, 32), seen, randn(2, 1, 6, 6).masked_fill(~seen, -math.inf))
+
+
+@family
+def scalars():
+    def body(m, x, one, scalar):
+        planes = [
+            one.expand(1, 1, 8, 12),
+            torch.ones(1, 1, 8, 12) * one,
+            scalar.repeat(1, 1, 8, 12),
+            x[:, :1] * 0 + scalar,
+        ]
+        return [
+            *(m.conv(torch.cat([x, plane], 1)) for plane in planes),
+            scalar + 1,
+            scalar.sigmoid() * x.mean(),
+            scalar.softmax(0),
+        ]
+
+    return Net(body, conv=nn.Conv2d(4, 8, 3, padding=1)), (randn(1, 3, 8, 12), torch.tensor([0.7]), torch.tensor(-1.5))
+
+
+@family
+def high_ranks():
+    def body(x):
+        moved = [
+            x.permute(6, 4, 2, 0, 5, 3, 1),
+            x.transpose(2, 3),
+            x[:, :, 1:, ..., ::2],
+            torch.cat([x, x], 4),
+            x.flip(3),
+            F.pad(x, (1, 1)),
+        ]
+        return [
+            *moved,
+            x + x[:, :1, :, :1, :, :1],
+            x.sum((1, 3)),
+            x.softmax(2),
+            x.unsqueeze(2).expand(-1, -1, 2, *x.shape[2:]),
+            x.relu(),
+        ]
+
+    return Net(body), (randn(2, 3, 2, 3, 2, 2, 3),)
+
+
+@family
+def channel_slices():
+    def body(m, x):
+        y = m.conv(x)
+        shuffled = [F.channel_shuffle(y, 2), F.pixel_shuffle(y, 2), F.pixel_unshuffle(y, 2), y.roll((1, -2), (2, 3))]
+        return [
+            y[:, :4] + y[:, 4:],
+            y[:, ::2] * y[:, 1::2],
+            y[:, 3],
+            *y.split([1, 7], 1),
+            y.sigmoid().mean((2, 3), keepdim=True),
+            *shuffled,
+        ]
+
+    x = randn(2, 3, 14, 8) + 2 * randn(2, 3, 1, 1)
+    return Net(body, conv=nn.Conv2d(3, 8, 3)), (x.contiguous(memory_format=torch.channels_last),)
+
+
+@family
+def indexing():
+    def body(m, x, ids, small):
+        written = x.clone()
+        written[1:3] = 1
+        written[:, ::2] = x[:, 1::2]
+        by_position = [
+            x.gather(1, ids[:, :3]),
+            x.scatter_add(1, ids, x),
+            x[small - 2],
+            x[small, small.flip(0)],
+            x.index_copy(0, small.long(), x[:3]),
+            x.scatter(1, x.argmax(1, True), 0.0),
+        ]
+        return [
+            m.table(ids),
+            m.table(x.argmax(1)),
+            x.index_select(1, ids[0]),
+            written,
+            *by_position,
+            ids > 2,
+            small * 3 + 1,
+            (small[:, None] == torch.arange(4, dtype=torch.int32)).float(),
+        ]
+
+    return Net(body, table=nn.Embedding(6, 5)), (
+        distinct(4, 6),
+        torch.randint(6, (4, 5)),
+        torch.tensor([3, 0, 1], dtype=torch.int32),
+    )
+
+
+@family
+def recurrent_layers():
+    layers = [
+        kind(10, 20, **settings)
+        for kind in (nn.RNN, nn.GRU, nn.LSTM)
+        for settings in ({"batch_first": True}, {"num_layers": 2, "bidirectional": True, "bias": False})
+    ]
+    return layers_on(randn(3, 8, 10), [*layers, nn.LSTM(10, 20, proj_size=4), nn.RNN(10, 5, nonlinearity="relu")])
+
+
+@family
+def recurrent_cells():
+    return layers_on(randn(3, 10), [nn.RNNCell(10, 20), nn.GRUCell(10, 20), nn.LSTMCell(10, 20)])
+
+
+@family
+def grid_samples():
+    settings = list(itertools.product(("zeros", "border", "reflection"), (False, True)))
+    return Net(lambda x, grid: [F.grid_sample(x, grid, "bilinear", *setting) for setting in settings]), (
+        randn(2, 3, 5, 6),
+        randn(2, 4, 7, 2).half().float(),
+    )
+
+
+@on_both_backends
+@pytest.mark.parametrize("name", FAMILIES)
+def test_family(name, target):
+    assert_right(*FAMILIES[name](), target)
+
+
+@on_both_backends
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
+def test_the_boundary_keeps_a_models_own_dtype(dtype, target):
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.Flatten(), nn.Linear(72, 16), nn.LayerNorm(16)
+    )
+    # PyTorch's own result is no better than its type: 8 bits are 48 dB, and 11 are 66.
+    least = {torch.bfloat16: 35, torch.float16: 50}.get(dtype, 200 if target == "cpu" else 50)
+    assert_right(model.to(dtype), (randn(2, 3, 5, 5).to(dtype),), target, least=least)
+
+
+@on_both_backends
+def test_empty_tensors_and_special_values(target):
+    def body(empty, x):
+        return (
+            empty + 1,
+            empty.sum(0),
+            torch.cat([empty, x]),
+            x.relu(),
+            x.amax(1),
+            x.sort()[0],
+            x.nan_to_num(),
+            x.softmax(1),
+            x.isinf(),
+        )
+
+    x = torch.tensor([[1, math.nan, -2], [math.inf, 0, -math.inf], [3, 1, 2]])
+    assert_right(Net(body), (randn(0, 3), x), target, whole=False, check=True)

@@ -1,0 +1,139 @@
+"""Prints docs/operators.md. It compiles a sample of each operator for the NPU, and reads the limits from the source."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dragonet import _core, settings
+from dragonet.frontend.boundary import port
+from dragonet.frontend.builder import Builder, Value
+from dragonet.frontend.converters import CONVERTERS
+
+ROOT = Path(__file__).parents[1]
+DTYPES = {"floats": torch.float32, "integers": torch.int32, "bool": torch.bool}
+WINDOW = {"stride": [1, 1], "dilation": [1, 1], "pad_before": [0, 0], "pad_after": [0, 0]}
+IMAGE = [1, 4, 4, 4]
+# For each operator that needs more than one or two tensors of IMAGE's shape: its inputs, where "i" is indices and "?"
+# a condition, and its attributes.
+SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
+    "argsort": ([IMAGE], {"count": 2}),
+    "attention": ([IMAGE] * 3, {}),
+    "batch_norm": ([IMAGE, *[[4]] * 4], {}),
+    "cast": ([IMAGE], {"dtype": "float16"}),
+    "clamp": ([IMAGE], {"beta": 1}),
+    "concat": ([IMAGE] * 2, {}),
+    "expand": ([IMAGE], {"shape": [2, 4, 4, 4]}),
+    "grid_sample": ([IMAGE, [1, 4, 4, 2]], {}),
+    "linear": ([IMAGE, [4, 4], [4]], {}),
+    "nonzero": ([IMAGE], {"count": 1}),
+    "pad": ([IMAGE], {"before": [0, 0, 1, 1], "after": [0] * 4}),
+    "reshape": ([IMAGE], {"shape": [64]}),
+    "resize": ([IMAGE], {"size": [8, 8]}),
+    "slice": ([IMAGE], {"axis": 1, "length": 2}),
+    "softplus": ([IMAGE], {"alpha": 1, "beta": 20}),
+    "transpose": ([IMAGE], {"order": [0, 2, 3, 1]}),
+    "where": (["?", IMAGE, IMAGE], {}),
+    "write_slice": ([IMAGE, [1, 2, 4, 4]], {"axis": 1}),
+    "gather": ([[4], "i"], {}),
+    **dict.fromkeys(["gather_elements", "gather_points"], ([[4], "i"], {})),
+    **dict.fromkeys(["scatter_elements", "scatter_points"], ([[4], [4], "i"], {})),
+    **dict.fromkeys(["conv", "conv_transpose"], ([IMAGE, [4, 4, 3, 3], [4]], WINDOW)),
+    **dict.fromkeys(["layer_norm", "rms_norm"], ([IMAGE, [4], [4]], {})),
+    **dict.fromkeys(["sum", "mean", "prod", "amax", "amin"], ([IMAGE], {"axes": [1]})),
+    **dict.fromkeys(["argmax", "argmin", "cumsum", "softmax", "log_softmax"], ([IMAGE], {"axis": 1})),
+    **{f"{kind}_pool": ([IMAGE], {"kernel": [2, 2], **WINDOW}) for kind in ("avg", "max", "argmax")},
+    **{f"adaptive_{kind}_pool": ([IMAGE], {"size": [2, 2]}) for kind in ("avg", "max", "argmax")},
+}
+# They stand for no one operator of PyTorch's, or take no tensor, and run on the CPU.
+UNSAMPLED = {"assert", "custom", "if", "iota", "random", "size", "sized", "while"}
+
+
+def sample(g: Builder, name: str, dtype: torch.dtype, inputs: list[Value]) -> Value | None:
+    """None if the operator does not take the dtype."""
+    special = {"i": (torch.int32, [4]), "?": (torch.bool, [4])}
+    for shapes, attributes in [SAMPLES[name]] if name in SAMPLES else [([IMAGE], {}), ([IMAGE] * 2, {})]:
+        operands = [g.input(*(special[shape] if isinstance(shape, str) else (dtype, shape))) for shape in shapes]
+        inputs += operands
+        try:
+            return g.emit(name, *operands, **attributes)
+        except _core.Error:
+            continue
+    return None
+
+
+def support(names: list[str]) -> dict[tuple[str, str], bool]:
+    """For each operator and each kind of dtype that it takes, whether the NPU does."""
+    g, model = Builder(), _core.Model()
+    inputs: list[Value] = []
+    outputs = {}
+    for name in names:
+        for kind, dtype in DTYPES.items():
+            g.module = f"{name} {kind}"
+            if (result := sample(g, name, dtype, inputs)) is not None:
+                outputs[name, kind] = result
+    model.add_method(g.graph, [value.index for value in outputs.values()], {}, [], [])
+    ports = {
+        "inputs": [port("", value) for value in inputs],
+        "outputs": [port("", value) for value in outputs.values()],
+    }
+    model.describe([{"name": "forward", **ports}], {})
+    file = model.compile(
+        [("SM8650", "")], {"check": "none"}, settings.backend_settings(), settings.HELPER, lambda stage: None
+    )
+    refused = {
+        record["module"] for record in file.describe()["variants"][0]["plans"][0]["placement"] if record["reason"]
+    }
+    return {key: " ".join(key) not in refused for key in outputs}
+
+
+def limits(pattern: str, files: str, keep: Callable[[str], bool] = lambda text: True) -> str:
+    found = [text for path in sorted(ROOT.glob(files)) for text in re.findall(pattern, path.read_text())]
+    return "\n".join(f"- {text}" for text in dict.fromkeys(filter(keep, found)))
+
+
+def paragraph(names: list[str]) -> str:
+    lines = [""]
+    for name in names:
+        lines += [""] * (len(lines[-1]) + len(name) > 114)
+        lines[-1] += f" `{name}`,"
+    return "\n".join(line.strip() for line in lines).removesuffix(",")
+
+
+def main() -> None:
+    names = sorted(set(_core.operator_names()) - UNSAMPLED)
+    on_npu = support(names)
+    rows = []
+    for name in names:
+        kinds = [kind for kind in DTYPES if (name, kind) in on_npu]
+        assert kinds, f"SAMPLES needs an entry for {name}"
+        rows.append(
+            f"| `{name}` | {', '.join(kinds)} | {', '.join(kind for kind in kinds if on_npu[name, kind]) or 'no'} |"
+        )
+    converted = sorted(
+        {name.removeprefix("aten::").partition(".")[0] for name in CONVERTERS if name.startswith("aten::")}
+    )
+    npu_limits = r'(?:refuse\(|return |k[A-Z]\w+ = )\s*"([a-z][^"]+ [^"]+)"'
+    print(
+        (ROOT / "tools/operators.md.in")
+        .read_text()
+        .format(
+            rows="\n".join(rows),
+            unsampled=paragraph(sorted(UNSAMPLED)),
+            converted=paragraph(converted),
+            cpu_limits=limits(r'raise UnsupportedError\(\s*"([^"]+)"', "python/dragonet/frontend/**/*.py"),
+            fixed=limits(
+                r'fixed\([^"\n]+"([^"]+)"\)',
+                "python/dragonet/frontend/converters/*.py",
+                lambda text: text not in ("a size", "an offset"),
+            ),
+            npu_limits=limits(npu_limits, "src/backends/qnn/compile/[ltw]*.cpp"),
+        ),
+        end="",
+    )
+
+
+if __name__ == "__main__":
+    main()
