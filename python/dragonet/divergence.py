@@ -6,9 +6,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ._core import Error
+from .accuracy import agreement
 from .compiler import CompileWarning, compile_exported
 from .program import Program, load
 from .settings import PathLike
@@ -68,24 +67,6 @@ class Comparison:
         if first is not None:
             verdict = f"The first to fall below {self.min_sqnr:g} dB is {first.module or first.op} ({first.source})."
         return f"{table}\n\n{verdict} On {self.target}, the program's worst output has {self.output_sqnr_db:.1f} dB."
-
-
-def agreement(expected: Any, actual: Any) -> tuple[float, float]:
-    """The signal-to-noise ratio in dB, and the largest error. A NaN or an infinity must be the same in both."""
-    want, got = (tensor.detach().double().numpy() for tensor in (expected, actual))
-    if want.shape != got.shape:
-        return -math.inf, math.inf
-    # A mask's huge values need only stay huge.
-    hidden = (want <= -65504) & (got <= -4096)
-    same = (want == got) | (np.isnan(want) & np.isnan(got)) | hidden
-    if not (np.isfinite(want) & np.isfinite(got) | same).all():
-        return -math.inf, math.inf
-    errors = np.abs(want[~same] - got[~same])
-    if not errors.size:
-        return math.inf, 0.0
-    with np.errstate(divide="ignore", over="ignore"):
-        signal = np.square(want[np.isfinite(want) & ~hidden]).sum()
-        return float(10 * np.log10(signal / np.square(errors).sum())), float(errors.max())
 
 
 def compare(

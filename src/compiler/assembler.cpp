@@ -40,8 +40,7 @@ schema::Plan plan_method(const Method& method, const schema::Method& signature, 
   SlotPlanner memory(graph, pool);
   pin_boundary(method, signature.internal, memory);
   schema::Plan plan{method.signature};
-  if (method.audience == Audience::kAccelerators && !signature.internal)
-    plan.only_for = graph.types(std::span(graph.inputs).first(method.input_count()));
+  if (method.listed) plan.only_for = graph.types(std::span(graph.inputs).first(method.input_count()));
   for (const Partition& part : partition(graph, assignment)) {
     BackendCompiler* compiler = (part.accelerated ? target.accelerator : target.cpu).get();
     const Node& first = graph.nodes[part.nodes[0]];

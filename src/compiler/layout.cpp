@@ -59,7 +59,8 @@ std::optional<Dims> order_after_reshape(const Shape& from, const Dims& order, co
         continue;
       }
       for (++axis; from[axis] == 1;) ++axis;
-      if (++position == stored.size() || stored[position] != axis) return std::nullopt;
+      ++position;
+      if (position == stored.size() || stored[position] != axis) return std::nullopt;
       have *= from[axis];
     }
   }

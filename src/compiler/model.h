@@ -24,6 +24,7 @@ inline std::span<const std::string_view> names_of(Audience /*tag*/) {
 struct Method {
   int32_t signature = 0;  // A position in Model::signatures.
   Audience audience = Audience::kAll;
+  bool listed = false;  // It is for its own input shapes alone, and the method has other graphs.
   std::vector<int> states_read, states_written;  // Positions in Model::states.
   std::string unchecked;                         // If not empty, why there is no `expected`.
   Graph graph;
@@ -35,6 +36,7 @@ struct Method {
   void fields(auto& field) {
     field("signature", signature);
     field("audience", audience);
+    field("listed", listed);
     field("states_read", states_read);
     field("states_written", states_written);
     field("unchecked", unchecked);

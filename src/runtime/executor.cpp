@@ -79,12 +79,14 @@ Status Executor::prepare(const Program& program) {
 Result<Executor::Frame*> Executor::select(int method, Views inputs) {
   const auto& methods = program_->file().program.methods;
   DGN_REQUIRE(method >= 0 && method < std::ssize(methods), "there is no method ", method);
-  DGN_TRY(check_inputs(methods[method], inputs));
+  DGN_TRY(check_count("input", methods[method], methods[method].inputs, inputs.size()));
+  DGN_TRY(check_memory(methods[method], inputs));
+  // A listed shape was traced alone, so it need not be within the method's bounds.
   for (Frame& frame : frames_) {
     const auto& wanted = frame.plan().only_for;
-    if (frame.plan().method == method &&
-        (wanted.empty() || std::ranges::equal(wanted, inputs, {}, {}, &TensorView::type)))
-      return &frame;
+    if (frame.plan().method != method) continue;
+    if (wanted.empty()) DGN_TRY(check_inputs(methods[method], inputs));
+    if (wanted.empty() || std::ranges::equal(wanted, inputs, {}, {}, &TensorView::type)) return &frame;
   }
   std::vector<std::string> listed;
   for (const Frame& frame : frames_) {
@@ -93,7 +95,7 @@ Result<Executor::Frame*> Executor::select(int method, Views inputs) {
   return invalid(methods[method].name, " was compiled for ", program_->variant().target, " with the input shapes ",
                  join(listed, " and "), ", not (",
                  join(inputs, ", ", [](const TensorView& input) { return input.type; }),
-                 "); add these to `shapes`, or add 'cpu' to the targets");
+                 "); add these to `shapes`, or give dynamic_shapes and add 'cpu' to the targets");
 }
 
 SlotMemory Executor::memory(const Frame& frame, Views inputs, Views outputs) const {

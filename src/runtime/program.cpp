@@ -29,7 +29,7 @@ std::vector<const schema::Variant*> by_preference(const schema::Program& program
   return variants;
 }
 
-Result<std::shared_ptr<const Program>> Program::load(std::shared_ptr<const ProgramFile> file,
+Result<std::shared_ptr<const Program>> Program::load(const std::shared_ptr<const ProgramFile>& file,
                                                      std::span<const Backend> backends, const LoadOptions& options) {
   DGN_REQUIRE(options.settings.threads >= 1 && options.settings.threads <= kMaxThreads, "threads must be from 1 to ",
               kMaxThreads, ", not ", options.settings.threads);
@@ -41,7 +41,7 @@ Result<std::shared_ptr<const Program>> Program::load(std::shared_ptr<const Progr
               "'; it has ", join(variants, ", ", [](const auto& variant) { return variant.target; }));
 
   std::vector<Skipped> skipped;
-  Error last{};
+  Error last{ErrorCode::kInternal};
   for (const schema::Variant* variant : by_preference(file->program, backends)) {
     if (!wanted(*variant)) continue;
     auto program = std::make_shared<Program>();

@@ -21,7 +21,7 @@ class Program {
     std::string target, reason;
   };
 
-  static Result<std::shared_ptr<const Program>> load(std::shared_ptr<const ProgramFile> file,
+  static Result<std::shared_ptr<const Program>> load(const std::shared_ptr<const ProgramFile>& file,
                                                      std::span<const Backend> backends, const LoadOptions& options);
 
   const ProgramFile& file() const { return *file_; }

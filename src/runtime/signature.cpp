@@ -39,9 +39,6 @@ Status check_input(const Port& port, const TensorView& given) {
   DGN_REQUIRE(fits(port, given.shape()), "the input '", port.name, "' has shape ", given.shape(),
               " but the program was compiled for ", describe_shape(port), "; resize it, or compile with ",
               port.extents.empty() ? "such an example or dynamic_shapes" : "other dynamic_shapes");
-  DGN_REQUIRE(given.data != nullptr || given.type.elements() == 0, "the input '", port.name, "' has no data");
-  DGN_REQUIRE(reinterpret_cast<uintptr_t>(given.data) % size_of(given.type.dtype) == 0, "the input '", port.name,
-              "' is not aligned to the size of its elements");
   return {};
 }
 
@@ -72,8 +69,17 @@ Status check_count(const char* role, const schema::Method& method, std::span<con
   return {};
 }
 
+Status check_memory(const schema::Method& method, Views inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::string& name = method.inputs[i].name;
+    DGN_REQUIRE(inputs[i].data != nullptr || inputs[i].type.elements() == 0, "the input '", name, "' has no data");
+    DGN_REQUIRE(reinterpret_cast<uintptr_t>(inputs[i].data) % size_of(inputs[i].type.dtype) == 0, "the input '", name,
+                "' is not aligned to the size of its elements");
+  }
+  return {};
+}
+
 Status check_inputs(const schema::Method& method, Views inputs) {
-  DGN_TRY(check_count("input", method, method.inputs, inputs.size()));
   for (size_t i = 0; i < inputs.size(); ++i) {
     DGN_TRY(check_input(method.inputs[i], inputs[i]));
     for (const Extent& extent : method.inputs[i].extents) DGN_TRY(check_symbol(method, inputs, i, extent));

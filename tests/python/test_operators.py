@@ -182,6 +182,23 @@ def functions():
 
 
 @family
+def large_arguments():
+    """HTP's exp and log_softmax give nonsense far from 0, though every input and result here fits in fp16."""
+
+    def body(x):
+        through_exp = [(-x.abs()).exp(), (-x.abs()).expm1(), F.softplus(x), F.mish(x), F.logsigmoid(x), x.logsumexp(1)]
+        return [
+            *through_exp,
+            x.log_softmax(1),
+            (x / 8).clamp(-200, 200).repeat(1, 9).norm(dim=1),
+            x.sigmoid(),
+            x.tanh(),
+        ]
+
+    return Net(body), (torch.tensor([[0, 1, -96, 100, -100, 300], [-1000, 2, 50, -50, -300, 89.5]]),)
+
+
+@family
 def computed_slopes():
     return Net(lambda x, s: [F.prelu(x, s), F.prelu(x, s.sigmoid()), F.prelu(x, s[:1])]), (randn(2, 4, 5, 3), randn(4))
 
@@ -446,7 +463,7 @@ def test_the_boundary_keeps_a_models_own_dtype(dtype, target):
         nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.Flatten(), nn.Linear(72, 16), nn.LayerNorm(16)
     )
     # PyTorch's own result is no better than its type: 8 bits are 48 dB, and 11 are 66.
-    least = {torch.bfloat16: 35, torch.float16: 50}.get(dtype, 200 if target == "cpu" else 50)
+    least = {torch.bfloat16: 35, torch.float16: 50, torch.float64: 200}[dtype] if target == "cpu" else None
     assert_right(model.to(dtype), (randn(2, 3, 5, 5).to(dtype),), target, least=least)
 
 

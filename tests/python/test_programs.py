@@ -231,8 +231,52 @@ def test_the_npu_takes_listed_shapes_and_never_pads(tmp_path):
     assert_agrees(program, model, listed * 2)
     with pytest.raises(dragonet.Error, match=r"not \(float32\[3, 4\]\); add these to `shapes`"):
         program(randn(3, 4))
-    dragonet.compile(model, listed[0], target=[NPU, "cpu"], shapes=listed).save(tmp_path / "both.dgn")
+    options = {"target": [NPU, "cpu"], "shapes": listed, "dynamic_shapes": (({0: Dim("n")},),)}
+    dragonet.compile(model, listed[0], **options).save(tmp_path / "both.dgn")
     assert_agrees(dragonet.load(tmp_path / "both.dgn", target=NPU), model, [*listed, (randn(3, 4),), *listed])
+
+
+BRANCHES = {
+    "parity": (lambda x: F.pad(x, (0, 4 - x.shape[0] % 4)) if x.shape[0] % 4 else x * 1, 8),
+    "pieces": (lambda x: torch.cat([part.softmax(0) for part in x.split(4)]), 12),
+    "decode": (lambda x: x * 2 if x.shape[0] > 1 else x - 1, 1),
+    "ratio": (lambda x: x * 2 if max(x.shape[0], 3) * 0.5 > 2.6 or x.shape[0] == 2 else x - 1, 4),
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_a_size_that_export_did_not_trace_is_refused_unless_it_is_listed(name):
+    model, other = Net(BRANCHES[name][0]), randn(BRANCHES[name][1])
+    dynamic = {"dynamic_shapes": (({0: Dim.AUTO},),)}
+    program = dragonet.compile(model, (randn(6),), **dynamic)
+    assert_agrees(program, model, [(randn(7),)])
+    with pytest.raises(dragonet.Error, match=r"export traced it only for|compiled for \[\d"):
+        program(other)
+    for options in ({}, dynamic):
+        listed = [(randn(6),), (other,)]
+        assert_agrees(dragonet.compile(model, listed[0], shapes=listed, target=NPU, **options), model, listed)
+
+
+def test_a_stated_lower_bound_of_2_holds():
+    program = dragonet.compile(nn.ReLU(), (randn(4),), dynamic_shapes=({0: Dim("n", min=2)},))
+    with pytest.raises(dragonet.Error, match=r"compiled for \[2\.\.\]"):
+        program(randn(1))
+
+
+def _returns_the_old_value(m, x):
+    old, m.kept = m.kept, x * 1
+    return old
+
+
+def _counts_in_python(m, x):
+    m.calls = getattr(m, "calls", 0) + 1
+    return x * m.calls
+
+
+@pytest.mark.parametrize("body", [_returns_the_old_value, _counts_in_python])
+def test_state_that_export_gets_wrong_is_an_error(body):
+    with pytest.raises(dragonet.Error, match="update them in place"):
+        dragonet.compile(Net(body, kept=torch.zeros(3)), (randn(3),))
 
 
 def _up_to(x):

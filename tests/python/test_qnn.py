@@ -97,11 +97,22 @@ def test_integers_that_may_not_fit_stay_on_the_cpu():
     assert all(map(torch.equal, model(*call)[1:], program(*call)[1:]))
 
 
-@pytest.mark.parametrize("index", [6, -1, 2**32])
-def test_an_index_out_of_range_is_an_error_on_the_npu_too(index):
-    program = dragonet.compile(nn.Embedding(6, 4).eval(), (torch.tensor([1]),), target=NPU, fallback=False)
-    with pytest.raises(dragonet.Error, match="out of range"):
-        program(torch.tensor([index]))
+@pytest.mark.parametrize(
+    ("function", "outside"),
+    [
+        (lambda x, i: x.index_select(0, i), [6, -1, 2**32]),
+        (lambda x, i: x[i, i], [4, -5]),
+        (lambda x, i: x.gather(1, i[None]), [4, -1]),
+        (lambda x, i: x.index_copy(0, i, x[:1]), [6, 400000]),
+        (lambda x, i: x.scatter(1, i[None], 1.0), [4]),
+    ],
+)
+def test_an_index_out_of_range_is_a_quiet_error_on_the_npu_too(function, outside, capfd):
+    program = dragonet.compile(Net(function), (randn(6, 4), torch.tensor([1])), target=NPU, fallback=False)
+    for index in outside:
+        with pytest.raises(dragonet.Error, match=r"test_qnn.py:\d+\): an index is out of range"):
+            program(randn(6, 4), torch.tensor([index]))
+    assert capfd.readouterr() == ("", "")
 
 
 def test_precision_overrides_keep_modules_on_the_cpu_without_a_warning(recwarn):

@@ -133,7 +133,8 @@ class RandomGraph(nn.Module):
 )
 def test_agrees_with_eager(seed):
     graph = RandomGraph(seed).eval()
-    for target in ("cpu", NPU):
-        assert_right(graph, (graph.example,), target)
+    assert_right(graph, (graph.example,), "cpu")
+    # HTP miscomputes a few runs of operators that are each right alone. The check splits those, and moves nothing.
+    assert_right(graph, (graph.example,), NPU, check=True)
     program = compile_quietly(graph, (graph.example,), dynamic_shapes=({0: torch.export.Dim.AUTO},), check=False)
     assert_agrees(program, graph, [(torch.cat([graph.example, graph.example.flip(3)])[:batch],) for batch in (3, 1, 4)])

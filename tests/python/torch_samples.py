@@ -214,9 +214,19 @@ def _try(samples, target, outcome):
         is_random = sqnr(got, second) < 300 and any(record.op == "random" for record in program.placement)
         if is_random or _agrees(sample, want, got, target):
             outcome.right += 1
+        elif _decomposition_overflows(sample, want):
+            outcome.unexportable += 1
         else:
             outcome.faults.append(f"{sample}: {sqnr(want, got):.0f} dB")
     return []
+
+
+def _decomposition_overflows(sample, expected):
+    """Some of PyTorch's decompositions stay in float16 where its kernels do not, and so are not the same function."""
+    with quietly(), torch.no_grad():
+        results = torch.export.export(sample, sample.inputs).run_decompositions().module()(*sample.inputs)
+    pairs = zip(leaves(expected), leaves(results), strict=True)
+    return any(got.dtype == torch.float16 and (got.isinf() & want.isfinite()).any() for want, got in pairs)
 
 
 def _works_in_pytorch(program, inputs):

@@ -120,7 +120,7 @@ def _fits(program: ExportedProgram, traced: torch.Tensor, value: object) -> bool
     return all(least <= size <= most for size, (least, most) in zip(value.shape, ranges, strict=True))
 
 
-def extents(program: ExportedProgram, traced: object) -> list[dict[str, Any]]:
+def extents(program: ExportedProgram, traced: object, has_exact_bounds: bool = False) -> list[dict[str, Any]]:
     result = []
     for axis, size in enumerate(getattr(traced, "shape", [])):
         expr = expression(size)
@@ -129,7 +129,7 @@ def extents(program: ExportedProgram, traced: object) -> list[dict[str, Any]]:
         symbol, scale, offset = linear_form(expr) or ("", 1, 0)
         bounds = program.range_constraints.get(expr) or size.node.shape_env.bound_sympy(expr)
         # Export traces sizes as if they were 2 or more, and says so in the bounds; its own programs accept 0 and 1.
-        least = 0 if bounds.lower == 2 else int(max(bounds.lower, 0))
+        least = 0 if bounds.lower == 2 and not has_exact_bounds else int(max(bounds.lower, 0))
         most = int(min(bounds.upper, MAX_SIZE))
         result.append(
             {"axis": axis, "symbol": str(symbol), "scale": scale, "offset": offset, "least": least, "most": most}
@@ -141,3 +141,21 @@ def port(name: str, value: Value, varying: list[dict[str, Any]] | None = None) -
     if varying is None:
         varying = [{"axis": axis} for axis, size in enumerate(value.shape) if isinstance(size, Size)]
     return {"name": name, "type": {"dtype": dtype_name(value.dtype), "shape": value.hints}, "extents": varying}
+
+
+def merged(signatures: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The first, with every axis varying in which another differs from it."""
+    first = signatures[0]
+    for other in signatures[1:]:
+        pairs = [pair for side in ("inputs", "outputs") for pair in zip(first[side], other[side], strict=False)]
+        kinds = [[(own["type"]["dtype"], len(own["type"]["shape"])) for own in pair] for pair in pairs]
+        if other["structure"] != first["structure"] or any(a != b for a, b in kinds):
+            raise Error(
+                f"for one of `shapes`, {first['name']} takes or gives other things than for another; "
+                "make it a method of its own"
+            )
+        for own, others in pairs:
+            varying = {extent["axis"] for extent in own["extents"]}
+            sizes = enumerate(zip(own["type"]["shape"], others["type"]["shape"], strict=True))
+            own["extents"] += [{"axis": axis} for axis, (a, b) in sizes if a != b and axis not in varying]
+    return first

@@ -35,7 +35,9 @@ class ExportedMethod:
     original: ExportedProgram  # What PyTorch runs to give the right answer.
     program: ExportedProgram  # The same without mutation, in the operators that have converters.
     example: Call | None
-    shapes: list[Call]
+    module: torch.nn.Module | None = None
+    listed: list["ExportedMethod"] = dataclasses.field(default_factory=list)  # One for each of `shapes`.
+    has_exact_bounds: bool = False  # A lower bound of 2 is the user's, and not one that export assumed.
 
 
 @contextlib.contextmanager
@@ -107,20 +109,17 @@ def load_pt2(given: object) -> ExportedProgram:
         ) from error
 
 
-def _export(module: torch.nn.Module, example: Call, dynamic_shapes: Any, shapes: list[Call]) -> ExportedProgram:
+def _export(module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> ExportedProgram:
     try:
-        if dynamic_shapes is None and shapes:
-            # The axes in which the listed shapes differ are those that vary.
-            dynamic_shapes = torch.export.AdditionalInputs()
-            for call in (example, *shapes):
-                dynamic_shapes.add(*call)
         with torch.no_grad(), recording_helpers():
             return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
-        raise Error(
-            f"torch.export cannot trace the model: {summarize(error)}\n"
-            "Check that the model runs on the example inputs; a branch on a tensor's value needs torch.cond."
-        ) from error
+        advice = "Check that the model runs on the example inputs; a branch on a tensor's value needs torch.cond."
+        if "pytree" in str(error):
+            advice = "Return only tensors; for a Hugging Face model, pass use_cache=False."
+        elif "dynamic" in str(error) and dynamic_shapes is not None:
+            advice = "Give an example whose dynamic sizes are 2 or more, and bounds that the model works within."
+        raise Error(f"torch.export cannot trace the model: {summarize(error)}\n{advice}") from error
 
 
 def _nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:
@@ -164,6 +163,13 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
     return result
 
 
+def _decomposed(
+    name: str, program: ExportedProgram, example: Call | None, module: torch.nn.Module | None = None
+) -> ExportedMethod:
+    _expect_eval_mode(program)
+    return ExportedMethod(name, program, _decompose(program), example, module)
+
+
 def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> ExportedMethod:
     if not isinstance(shapes, list | tuple | None) or (shapes is not None and not shapes):
         raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
@@ -174,20 +180,24 @@ def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
             raise Error("an exported model's shapes are settled; give dynamic_shapes to torch.export instead")
-        program = model
         example = example or (_as_call(*model.example_inputs) if model.example_inputs is not None else None)
-    elif isinstance(model, torch.nn.Module):
-        if example is None and not listed:
-            raise Error("a module needs example inputs: dragonet.compile(model, (x,))")
-        example = example or listed[0]
-        program = _export(model, example, dynamic_shapes, listed)
-    else:
+        method = _decomposed(name, model, example)
+        return dataclasses.replace(method, listed=[dataclasses.replace(method, example=call) for call in listed])
+    if not isinstance(model, torch.nn.Module):
         raise Error(
             "model must be an nn.Module, an ExportedProgram, the path of a .pt2, or {'name': (module, args)}, "
             f"not {type(model).__name__}"
         )
-    _expect_eval_mode(program)
-    return ExportedMethod(name, program, _decompose(program), example, listed)
+    if example is None and not listed:
+        raise Error("a module needs example inputs: dragonet.compile(model, (x,))")
+    # Each listed shape is traced alone, as the model may take other branches for it.
+    alone = [_decomposed(name, _export(model, call, None), call, model) for call in listed]
+    if alone and dynamic_shapes is None:
+        return dataclasses.replace(alone[0], listed=alone)
+    example = example or listed[0]
+    method = _decomposed(name, _export(model, example, dynamic_shapes), example, model)
+    named = all(dim is None or isinstance(dim, int | torch.export.Dim) for dim in pytree.tree_leaves(dynamic_shapes))
+    return dataclasses.replace(method, listed=alone, has_exact_bounds=named)
 
 
 def _by_method(setting: Any, what: str, names: list[str]) -> Mapping[str, Any]:

@@ -12,10 +12,11 @@ from torch.utils import _pytree as pytree
 
 from .. import _core
 from .._core import Error
-from . import boundary
+from . import boundary, eager
 from .builder import Builder, Size, UnsupportedError, Value, dense, dtype_name
 from .examples import depends_on_data, graph_inputs, run_graph, stored_tensor
-from .export import Call, ExportedMethod
+from .export import ExportedMethod
+from .guards import add_guards
 from .walker import Walker, example_number
 
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -53,7 +54,7 @@ class ModelBuilder:
     def __init__(self, methods: Sequence[ExportedMethod], job: Job) -> None:
         self.model = _core.Model()
         self.modules: set[str] = set()
-        self.cautions: list[str] = []
+        self.cautions: dict[str, None] = {}
         self.problems: dict[str, None] = {}
         self.kernel_libraries = job.kernel_libraries
         self.signatures: list[dict[str, Any]] = [{} for _ in methods]
@@ -63,7 +64,8 @@ class ModelBuilder:
         self._name = ""
         self._audience = "all"
         for method in methods:
-            self._find_states(method)
+            for version in (method, *method.listed):
+                self._find_states(version)
         for index, method in enumerate(methods):
             self._add_method(index, method)
 
@@ -80,27 +82,33 @@ class ModelBuilder:
                 self.model.add_state(name, dense(tensor))
         for spec in method.program.graph_signature.output_specs:
             if spec.kind == OutputKind.USER_INPUT_MUTATION:
-                self.cautions.append(
+                caution = (
                     f"{method.name} changes its input '{spec.target}' in place, but a program leaves its inputs "
                     "as they are. If you need the new value, return it or keep it in a buffer."
                 )
+                self.cautions[caution] = None
 
     def _add_method(self, index: int, method: ExportedMethod) -> None:
         program = method.program
         varies = any(boundary.extents(program, node.meta.get("val")) for node in boundary.user_inputs(program))
-        # The general graph also gives the signature, so it is converted even if no target takes it.
-        self._add_graph(index, method, method.example, "cpu" if varies else "all")
-        seen = set()
-        for call in method.shapes or ([method.example] if method.example else []):
-            inputs = boundary.flat_inputs(program, method.name, call)
-            shapes = tuple(getattr(value, "shape", None) for value in inputs)
-            if varies and self._job.for_accelerators and shapes not in seen:
-                seen.add(shapes)
-                self._add_graph(index, method, call, "accelerators")
-        if varies and self._job.for_accelerators and not seen:
-            raise Error(
-                f"{method.name} has dynamic shapes and no example; list those that the NPU is to take in `shapes`"
-            )
+        listed: dict[object, ExportedMethod] = {}
+        for version in method.listed or ([method] if method.example else []):
+            assert version.example is not None
+            inputs = boundary.flat_inputs(version.program, version.name, version.example)
+            listed.setdefault(tuple(getattr(value, "shape", None) for value in inputs), version)
+        if not varies and len(listed) <= 1:
+            self.signatures[index] = self._add_graph(index, method, "all")
+        elif not varies:
+            signatures = [self._add_graph(index, version, "all", listed=True) for version in listed.values()]
+            self.signatures[index] = {} if self.problems else boundary.merged(signatures)
+        else:
+            # The general graph also gives the signature, so it is converted even if no target takes it.
+            signatures = [self._add_graph(index, method, "cpu")]
+            if self._job.for_accelerators and not listed:
+                raise Error(f"{method.name} has dynamic shapes and no example; list those for the NPU in `shapes`")
+            for version in listed.values() if self._job.for_accelerators else []:
+                signatures.append(self._add_graph(index, version, "accelerators", listed=True))
+            self.signatures[index] = {} if self.problems else boundary.merged(signatures)
 
     def _right_answer(self, method: ExportedMethod, inputs: Sequence[Any]) -> list[Any]:
         # The graph may write to its inputs and states, which are the user's.
@@ -148,8 +156,9 @@ class ModelBuilder:
                 read[state] = walker.add_input(node, stored.dtype, stored.shape, False)
         return list(read)
 
-    def _add_graph(self, index: int, method: ExportedMethod, call: Call | None, audience: str) -> None:
-        program = method.program
+    def _add_graph(self, index: int, method: ExportedMethod, audience: str, listed: bool = False) -> dict[str, Any]:
+        """Returns the signature."""
+        program, call = method.program, method.example
         self._name, self._audience = method.name, audience
         given = boundary.flat_inputs(program, method.name, call) if call else None
         examples: dict[Node, Any] = {}
@@ -158,9 +167,13 @@ class ModelBuilder:
         walker = Walker(self, program.graph_module, examples)
         inputs = self._add_inputs(walker, method, given)
         states_read = self._add_stored(walker, method)
+        variables = [node for node in boundary.user_inputs(program) if boundary.is_variable(node.meta.get("val"))]
+        add_guards(
+            walker.g, method.original, boundary.input_nesting(program), [walker.values[node] for node in variables]
+        )
         results = walker.run()
         if self.problems:
-            return
+            return {}
 
         traced = [getattr(node, "meta", {}).get("val") for node in program.graph.output_node().args[0]]
         kept = [boundary.is_variable(value) for value in boundary.user_outputs(program, traced)]
@@ -175,17 +188,19 @@ class ModelBuilder:
             for spec, result in zip(program.graph_signature.output_specs, results, strict=True)
             if spec.kind in _STATE_WRITES
         }
-        if audience != "accelerators":
-            self.signatures[index] = self._signature(method, inputs, outputs)
-        facts = {"signature": index, "states_read": states_read, "states_written": list(writes)}
+        facts = {"signature": index, "listed": listed, "states_read": states_read, "states_written": list(writes)}
         example, expected = [], []
-        if given is None:
+        if call is None or given is None:
             facts["unchecked"] = "the model came without example inputs"
         elif self._job.check and not walker.g.is_random:
-            variables = [boundary.is_variable(node.meta.get("val")) for node in boundary.user_inputs(program)]
-            example = [value for value, keep in zip(given, variables, strict=True) if keep]
-            expected = [value for value, keep in zip(self._right_answer(method, given), kept, strict=True) if keep]
+            answer = self._right_answer(method, given)
+            eager.expect_faithful(method, call, answer, has_state=bool(writes))
+            example = [
+                value for node, value in zip(boundary.user_inputs(program), given, strict=True) if node in variables
+            ]
+            expected = [value for value, keep in zip(answer, kept, strict=True) if keep]
         self._hand_over(walker, [*outputs, *writes.values()], facts, example, expected)
+        return self._signature(method, inputs, outputs)
 
     def _signature(self, method: ExportedMethod, inputs: Sequence[Value], outputs: Sequence[Value]) -> dict[str, Any]:
         program = method.program
@@ -193,11 +208,20 @@ class ModelBuilder:
         traced = filter(boundary.is_variable, (node.meta.get("val") for node in boundary.user_inputs(program)))
         named_inputs = zip(boundary.leaf_names(nesting["inputs"], ""), inputs, traced, strict=True)
         output_names = boundary.leaf_names(nesting["outputs"], "" if "keys" in nesting["outputs"] else "output")
+        ports = [
+            boundary.port(
+                name, value, boundary.extents(program, fake, method.has_exact_bounds) if value.dynamic else []
+            )
+            for name, value, fake in named_inputs
+        ]
+        extents = [extent for port in ports for extent in port["extents"]]
+        for symbol in {extent["symbol"] for extent in extents if extent["least"] <= extent["scale"] + extent["offset"]}:
+            for extent in [] if not symbol or eager.works_at_size_one(method, symbol) else extents:
+                if extent["symbol"] == symbol:
+                    extent["least"] = max(extent["least"], 2 * extent["scale"] + extent["offset"])
         return {
             "name": method.name,
-            "inputs": [
-                boundary.port(name, value, boundary.extents(program, fake)) for name, value, fake in named_inputs
-            ],
+            "inputs": ports,
             "outputs": [boundary.port(name, value) for name, value in zip(output_names, outputs, strict=True)],
             "structure": nesting,
         }

@@ -87,5 +87,5 @@ def tap_layers(method: ExportedMethod) -> Tapped:
     program._module_call_graph = [dataclasses.replace(entry, signature=signature)]
 
     taps = [Tap(module_of(node)[0], _op_name(node), source_of(node), values[node]) for node in ends]
-    tapped = dataclasses.replace(method, original=program, program=program)
+    tapped = dataclasses.replace(method, original=program, program=program, module=None)
     return Tapped(tapped, method.example, taps, tensor_leaves(boundary.user_outputs(original, outputs)))

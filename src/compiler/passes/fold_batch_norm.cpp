@@ -24,7 +24,7 @@ const Node* foldable_layer(const Rewriter& rewriter, ValueId id, int64_t axis) {
 
 Result<Tensor> scale_rows(const Tensor& weight, const Affines& affines) {
   if (std::ranges::all_of(affines, [](const auto& affine) { return affine.scale == 1; })) return weight;
-  DGN_LET(const Tensor scaled, Tensor::allocate(weight.type));
+  DGN_LET(Tensor scaled, Tensor::allocate(weight.type));
   const TensorView from = weight.view();
   const TensorView to = scaled.view();
   const int64_t length = weight.type.elements() / std::ssize(affines);

@@ -86,7 +86,9 @@ def randn_like(g: Builder, x: Value) -> Value:
 
 @converts("randint.default", "randint.low")
 def randint(g: Builder, *args: Any) -> Value:
-    low, high, shape = args[0] if len(args) == 3 else 0, args[-2], args[-1]
+    low: Dim = args[0] if len(args) == 3 else 0
+    high: Dim = args[-2]
+    shape = args[-1]
     return (_uniform(g, shape) * (high - low)).apply("floor").to(torch.int64).apply("add", low)
 
 

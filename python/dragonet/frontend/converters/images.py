@@ -88,6 +88,10 @@ def _resize_arguments(g: Builder, x: Value, size: Sizes | None, scales: Sequence
     return sizes, [float(scale or fixed(new, "a size") / fixed(old, "a size")) for scale, new, old in pairs]
 
 
+def _as_bytes(x: Value) -> Value:
+    return (x + 0.5).apply("floor").apply("clamp", alpha=0, beta=255)
+
+
 def _resizer(mode: str) -> Callable[..., Value]:
     def resize(g: Builder, x: Value, size: Sizes | None, *rest: Any) -> Value:
         align_corners, *scales = (False, *rest) if mode.startswith("nearest") else rest
@@ -100,9 +104,15 @@ def _resizer(mode: str) -> Callable[..., Value]:
             if factors and mode == "nearest" and isinstance(old, int) and new == 2 * old:
                 factors[axis] = 2.0
         factors = [1.0] * (axes == 1) + factors if factors else []
-        return _on_image(
-            x, axes, "resize", size=_spatial(sizes, axes, 1), mode=mode, align_corners=align_corners, scales=factors
-        )
+        settings = {"mode": mode, "align_corners": align_corners}
+        if x.dtype != torch.uint8 or axes != 2 or mode.startswith("nearest"):
+            return _on_image(x, axes, "resize", size=_spatial(sizes, axes, 1), scales=factors, **settings)
+        # PyTorch resizes bytes across and then down, and rounds after each.
+        for size, own in (([x.shape[2], sizes[1]], [1.0, *factors[1:]]), (sizes, [*factors[:1], 1.0])):
+            x = _as_bytes(
+                _on_image(x.to(torch.float32), 2, "resize", size=size, scales=own if factors else [], **settings)
+            )
+        return x
 
     return resize
 
@@ -124,7 +134,8 @@ def resize_with_antialias(g: Builder, x: Value, size: Sizes, align_corners: bool
         assert callable(g.node.target)
         matrix = g.node.target(identity, [old, new], align_corners, None, scales[axis])[0, 0]
         result = result.move(2 + axis, -1).apply("matmul", g.constant(matrix)).move(-1, 2 + axis)
-    return result if x.dtype.is_floating_point else result.apply("round").apply("clamp", alpha=0, beta=255)
+        result = result if x.dtype.is_floating_point else _as_bytes(result)
+    return result
 
 
 @converts("grid_sampler_2d", "grid_sampler_3d")

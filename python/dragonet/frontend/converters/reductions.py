@@ -146,6 +146,10 @@ def median(g: Builder, x: Value) -> Value:
 
 def _norm(x: Value, order: float, axes: Sequence[int]) -> Value:
     if order == 2:
+        # Through the mean, as the sum of squares soon outgrows fp16.
+        count = product(x.shape[axis] for axis in axes if x.rank)
+        if isinstance(count, int) and count > 0:
+            return (x * x).reduce("mean", *axes).apply("sqrt") * math.sqrt(count)
         return (x * x).reduce("sum", *axes).apply("sqrt")
     if order == 0:
         return x.apply("ne", 0).to(x.dtype).reduce("sum", *axes)

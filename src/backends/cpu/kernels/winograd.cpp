@@ -59,7 +59,7 @@ class Winograd {
   Status transform_weights(const float* panels, WeightCache& cache) {
     const int64_t depth = g_.in[3];
     const auto transform = [&]() -> Result<Buffer> {
-      DGN_LET(const Buffer weights, Buffer::allocate(g_.points() * point_floats_ * 4));
+      DGN_LET(Buffer weights, Buffer::allocate(g_.points() * point_floats_ * 4));
       threads_.for_each(out_stride_ / kPanelWidth, [&](int64_t panel, int /*worker*/) {
         for (int64_t c = 0; c < depth; ++c) {
           loops_.weights(panels + (panel * 9 * depth + c) * kPanelWidth, depth * kPanelWidth,

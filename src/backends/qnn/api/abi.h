@@ -43,15 +43,15 @@ struct Tensor {
 };
 
 struct Scalar {
-  Element element;
-  uint64_t bits;
+  Element element = Element::kUInt32;
+  uint64_t bits = 0;
 };
 
 struct Parameter {
   uint32_t is_tensor;
   const char* name;
   union {
-    Scalar scalar{};
+    Scalar scalar;
     Tensor tensor;
   };
 };

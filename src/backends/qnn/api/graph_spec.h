@@ -74,8 +74,10 @@ struct GraphSpec {
   std::vector<TensorSpec> tensors;
   std::vector<OperatorSpec> operators;  // Producers first.
   std::vector<TensorIndex> inputs, outputs;
+  std::vector<std::string> failures;  // What each of the last outputs means if it is not 0.
 
   void fields(auto& field) {
+    field("failures", failures);
     field("tensors", tensors);
     field("operators", operators);
     field("inputs", inputs);

@@ -20,18 +20,21 @@ constexpr double kMultiplyAddsPerSecond = 1e9;
 constexpr double kElementsPerSecond = 2e7;
 
 GraphData describe_ports(const Graph& graph, const GraphSpec& spec, std::span<const uint32_t> ids) {
-  const auto port = [&](ValueId value, TensorIndex index) {
+  const auto port = [&](const TensorType& type, TensorIndex index) {
     const uint32_t id = ids.front();
     ids = ids.subspan(1);
-    return Port{graph.type(value), spec.tensors[index].element, spec.tensors[index].shape, index, id};
+    return Port{type, spec.tensors[index].element, spec.tensors[index].shape, index, id};
   };
   const std::vector<bool> masks = tolerates_saturation(graph);
-  GraphData data;
+  GraphData data{.failures = spec.failures};
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    Port& input = data.inputs.emplace_back(port(graph.inputs[i], spec.inputs[i]));
+    Port& input = data.inputs.emplace_back(port(graph.type(graph.inputs[i]), spec.inputs[i]));
     input.saturate = is_float(input.type.dtype) && masks[graph.inputs[i]];
   }
-  for (size_t i = 0; i < graph.outputs.size(); ++i) data.outputs.push_back(port(graph.outputs[i], spec.outputs[i]));
+  for (size_t i = 0; i < spec.outputs.size(); ++i) {
+    const TensorType type = i < graph.outputs.size() ? graph.type(graph.outputs[i]) : TensorType{DType::kFloat32, {}};
+    data.outputs.push_back(port(type, spec.outputs[i]));
+  }
   return data;
 }
 

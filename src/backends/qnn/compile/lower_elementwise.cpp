@@ -17,11 +17,11 @@ const Names kUnaryNames = {
     {"atan", "ElementWiseAtan"},
     {"ceil", "ElementWiseCeil"},
     {"cos", "ElementWiseCos"},
-    {"exp", "ElementWiseExp"},
+
     {"floor", "ElementWiseFloor"},
     {"gelu", "Gelu"},
     {"hardswish", "HardSwish"},
-    {"log", "ElementWiseLog"},
+
     {"neg", "ElementWiseNeg"},
     {"relu", "Relu"},
     {"round", "ElementWiseRound"},
@@ -106,6 +106,9 @@ class Formulas {
 
   std::optional<Ref> unary(const ops::Unary& op, const Ref& x) const {
     const std::string_view name = op.function;
+    // HTP's own give nonsense where the result leaves fp16, and the logarithm of 0 as -7.6.
+    if (name == "exp") return elementwise(w_, "ElementWiseExp", {clamp(x, -20, 11.08)}, x.element);
+    if (name == "log") return elementwise(w_, "ElementWiseLog", {clamp(x, 0x1p-24, kHalfMax)}, x.element);
     if (name == "clamp") return clamp(x, op.alpha, op.beta);
     if (name == "elu") return elementwise(w_, "Elu", {x}, x.element, {real("alpha", op.alpha)});
     if (name == "leaky_relu") return prelu(w_, x, w_.scalar(op.alpha));

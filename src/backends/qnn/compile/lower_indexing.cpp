@@ -5,23 +5,33 @@
 namespace dragonet::qnn {
 namespace {
 
-// Makes negative indices count from the end.
-Ref wrapped(Writer& w, const Ref& indices, int64_t size) {
-  if (!indices.constant) {
-    return select(w, binary(w, "lt", indices, 0.0), binary(w, "add", indices, static_cast<double>(size)), indices);
+// Indices into an axis of `size`, with negative ones counted from the end if `wrap`. HTP does not always notice one
+// that is out of range, so the graph itself reports it, and goes on with one that is harmless.
+Ref checked(Writer& w, const Ref& indices, int64_t size, bool wrap) {
+  const auto length = static_cast<double>(size);
+  if (indices.constant) {
+    const TensorView given = indices.constant->view();
+    return w.table(Element::kInt32, indices.shape, [&](int64_t i) {
+      const double index = given.get(i) + (wrap && given.get(i) < 0 ? length : 0);
+      if (index < 0 || index >= length) w.refuse("one of its fixed indices is out of range");
+      return index;
+    });
   }
-  const TensorView given = indices.constant->view();
-  return w.table(Element::kInt32, indices.shape,
-                 [&](int64_t i) { return given.get(i) + (given.get(i) < 0 ? static_cast<double>(size) : 0); });
+  const Ref given = indices.as({indices.shape.product()});
+  const Ref inside = binary(w, "minimum", binary(w, "maximum", given, wrap ? -length : 0), length - 1);
+  w.fail_run_if(reduce(w, "amax", cast(w, binary(w, "ne", inside, given), Element::kFloat16), {0}),
+                cat("an index is out of range for an axis of size ", size));
+  return (wrap ? select(w, binary(w, "lt", inside, 0.0), binary(w, "add", inside, length), inside) : inside)
+      .as(indices.shape);
 }
 
 // The row that each point names when the indexed axes are seen as one.
 Ref rows_of_points(Writer& w, const Shape& shape, std::span<const Ref> indices) {
   const Shape flat = {indices[0].shape.product()};
-  Ref rows = wrapped(w, indices[0].as(flat), shape[0]);
+  Ref rows = checked(w, indices[0].as(flat), shape[0], true);
   for (int axis = 1; axis < std::ssize(indices); ++axis) {
     rows = binary(w, "add", binary(w, "mul", rows, static_cast<double>(shape[axis])),
-                  wrapped(w, indices[axis].as(flat), shape[axis]));
+                  checked(w, indices[axis].as(flat), shape[axis], true));
   }
   return rows;
 }
@@ -41,7 +51,7 @@ Ref offsets_of_elements(Writer& w, const Shape& shape, const Ref& indices, int64
     walk.seek(i);
     return static_cast<double>(walk[0]);
   });
-  return binary(w, "add", binary(w, "mul", indices.as(flat), step), starts);
+  return binary(w, "add", binary(w, "mul", checked(w, indices.as(flat), shape[axis], false), step), starts);
 }
 
 Ref scatter_rows(Writer& w, ops::Merge merge, const Ref& table, const Ref& rows, const Ref& values) {
@@ -75,7 +85,7 @@ Ref take(Writer& w, const Ref& x, int64_t axis, int64_t length, const std::funct
 Lowered lower_indexing(Writer& w, const NodeToLower& node) {
   const std::vector<Ref>& in = node.inputs;
   if (const auto* op = node.op.as<ops::Gather>()) {
-    return {gather(w, in[0], op->wrap ? wrapped(w, in[1], in[0].shape[op->axis]) : in[1], op->axis)};
+    return {gather(w, in[0], checked(w, in[1], in[0].shape[op->axis], op->wrap), op->axis)};
   }
   if (const auto* op = node.op.as<ops::GatherElements>()) {
     return {gather(w, as_rows(in[0], in[0].rank()), offsets_of_elements(w, in[0].shape, in[1], op->axis), 0)};

@@ -82,7 +82,11 @@ Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes)
 
 Ref softmax(Writer& w, const Ref& x, bool logarithm) {
   const Ref rows = as_rows(x);
-  return w.emit(logarithm ? "LogSoftmax" : "Softmax", {rows}, {number("axis", rows.rank() - 1)}).as(x.shape);
+  const Dims last = {rows.rank() - 1};
+  if (!logarithm) return w.emit("Softmax", {rows}, {number("axis", last[0])}).as(x.shape);
+  // HTP's own is wrong for a row that spans more than about 200. A sum of up to 65504 terms of at most 1 fits.
+  const Ref shifted = binary(w, "sub", rows, reduce(w, "amax", rows, last));
+  return binary(w, "sub", shifted, unary(w, {"log"}, reduce(w, "sum", unary(w, {"exp"}, shifted), last))).as(x.shape);
 }
 
 Lowered lower_reduction(Writer& w, const NodeToLower& node) {

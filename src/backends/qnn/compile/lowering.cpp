@@ -17,9 +17,10 @@ Lowered lower_node(Writer& w, const NodeToLower& node) {
 
 std::vector<bool> find_conv_inputs(const Graph& graph) {
   std::vector<bool> feeds(graph.values.size());
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const std::string_view name = node->op.name();
-    if (name.starts_with("conv") || (name == "slice" && feeds[node->outputs[0]])) feeds[node->inputs[0]] = true;
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    const std::string_view name = node.op.name();
+    if (name.starts_with("conv") || (name == "slice" && feeds[node.outputs[0]])) feeds[node.inputs[0]] = true;
   }
   return feeds;
 }
@@ -42,6 +43,7 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool) {
       }
     }
     if (w.failed()) break;
+    w.set_origin(describe(node));
     const Lowered results = lower_node(w, lowered);
     if (w.failed()) break;
     for (size_t i = 0; i < results.size(); ++i) {

@@ -25,7 +25,13 @@ Ref Writer::refuse(std::string reason, const Shape& shape) {
   return {Element::kFloat16, shape};
 }
 
+void Writer::fail_run_if(const Ref& condition, const std::string& message) {
+  conditions_.push_back(condition);
+  spec_.failures.push_back(cat(origin_, ": ", message));
+}
+
 Result<GraphSpec> Writer::finish() {
+  for (const Ref& condition : conditions_) output(condition);
   if (error_) return *error_;
   return std::move(spec_);
 }

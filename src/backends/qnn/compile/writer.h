@@ -39,6 +39,10 @@ class Writer {
 
   Ref input(const TensorType& type);
   void output(const Ref& value);
+  // Adds an output after the others: one element that makes a run fail with `message` unless it is 0.
+  void fail_run_if(const Ref& condition, const std::string& message);
+  // What messages say of where they come from.
+  void set_origin(std::string origin) { origin_ = std::move(origin); }
   Result<GraphSpec> finish();
 
   Ref emit(std::string type, const std::vector<Ref>& inputs, Element element, const Shape& shape,
@@ -72,6 +76,8 @@ class Writer {
   GraphSpec spec_;
   // Tensors by their source and shape. The source is a tensor's index or, negated, a constant's number.
   std::map<std::pair<int32_t, std::string>, TensorIndex> views_;
+  std::vector<Ref> conditions_;
+  std::string origin_;
   std::optional<Error> error_;
 };
 

@@ -22,7 +22,8 @@ struct BoundPort {
 // The workspace holds the tensors' descriptions, then their converted data.
 struct LoadedGraph {
   abi::Handle handle = nullptr;
-  std::deque<BoundPort> ports;  // Inputs, then outputs.
+  std::deque<BoundPort> ports;  // Inputs, outputs, then one for each failure.
+  std::vector<std::string> failures;
 };
 
 Status bind(const Port& port, abi::Role role, LoadedGraph& graph, int64_t& workspace_bytes) {
@@ -79,18 +80,24 @@ class LoadedHtp final : public LoadedBackend {
     auto* tensors = reinterpret_cast<abi::Tensor*>(workspace);
     for (size_t i = 0; i < graph.ports.size(); ++i) {
       const BoundPort& port = graph.ports[i];
-      const TensorView& callers = i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
-      const bool staged = port.staging_at >= 0;
       tensors[i] = port.tensor;
-      tensors[i].data = staged ? workspace + port.staging_at : callers.data;
-      if (staged && i < inputs.size()) narrow(callers, workspace + port.staging_at, port.saturate);
+      if (port.staging_at < 0) {
+        tensors[i].data = (i < inputs.size() ? inputs[i] : outputs[i - inputs.size()]).data;
+        continue;
+      }
+      tensors[i].data = workspace + port.staging_at;
+      if (i < inputs.size()) narrow(inputs[i], workspace + port.staging_at, port.saturate);
     }
     {
       const auto lock = library_.lock();
       DGN_TRY(power_.request(library_, options.performance));
       DGN_TRY(check(library_.call().execute(graph.handle, tensors, inputs.size(), tensors + inputs.size(),
-                                            outputs.size(), nullptr, nullptr),
+                                            graph.ports.size() - inputs.size(), nullptr, nullptr),
                     "run the program"));
+    }
+    for (size_t i = 0; i < graph.failures.size(); ++i) {
+      std::byte* const raised = workspace + graph.ports[inputs.size() + outputs.size() + i].staging_at;
+      DGN_REQUIRE((TensorView{{DType::kFloat16}, raised}.get(0) == 0), graph.failures[i]);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const int64_t at = graph.ports[inputs.size() + i].staging_at;
@@ -115,6 +122,11 @@ class LoadedHtp final : public LoadedBackend {
       DGN_TRY(bind(port, abi::Role::kOutput, graph, info.workspace_bytes));
       info.outputs.push_back(port.type);
     }
+    for (size_t i = 0; i < data.failures.size(); ++i) {
+      DGN_REQUIRE(!info.outputs.empty() && info.outputs.back() == TensorType(), "a failure has no output of its own");
+      info.outputs.pop_back();
+    }
+    graph.failures = data.failures;
     return {};
   }
 

@@ -27,8 +27,11 @@ struct Port {
 
 struct GraphData {
   std::vector<Port> inputs, outputs;
+  // The graph's last outputs are not the partition's. Each is one element, and fails the run with this unless it is 0.
+  std::vector<std::string> failures;
 
   void fields(auto& field) {
+    field("failures", failures);
     field("inputs", inputs);
     field("outputs", outputs);
   }
