@@ -21,9 +21,9 @@ function(dragonet_library name)
   target_link_libraries(${name} PUBLIC ${arg_NEEDS})
 endfunction()
 
-# Adds the CPU's inner loops to `library`, compiled for one instruction set.
-function(dragonet_add_isa library isa)
-  file(GLOB loops CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/*.cpp)
+# Adds the CPU's inner loops in the files that `pattern` matches to `library`, compiled for one instruction set.
+function(dragonet_add_isa library isa pattern)
+  file(GLOB loops CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/${pattern})
   string(TOUPPER ${isa} upper)
   add_library(dragonet_${isa} OBJECT ${loops})
   target_include_directories(dragonet_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)

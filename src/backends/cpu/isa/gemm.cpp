@@ -3,7 +3,9 @@
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-constexpr int kPanelVectors = kPanelWidth / kLanes;
+// A tile is one panel wide, or two where a panel is a single vector.
+constexpr int64_t kTileWidth = kLanes == kPanelWidth ? 2 * kPanelWidth : kPanelWidth;
+constexpr int kTileVectors = kTileWidth / kLanes;
 constexpr int64_t kUnroll = 4;
 
 DGN_INLINE int64_t panel_depth(const Gemm& g) {
@@ -20,15 +22,15 @@ template <int kRows, int kVectors>
 struct Sums {
   Vec v[kRows][kVectors];
 
-  DGN_INLINE void add(const float* const* a, int64_t k, const float* panel) {
+  DGN_INLINE void add(const float* const* a, int64_t k, const float* panel, int64_t vector_step) {
     Vec weights[kVectors];
     DGN_UNROLL
-    for (int j = 0; j < kVectors; ++j) weights[j] = load(panel + j * kLanes);
+    for (int j = 0; j < kVectors; ++j) weights[j] = load(panel + j * vector_step);
     DGN_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const Vec x = splat(a[i][k]);
       DGN_UNROLL
-      for (int j = 0; j < kVectors; ++j) v[i][j] = mul_add(x, weights[j], v[i][j]);
+      for (int j = 0; j < kVectors; ++j) v[i][j] = in_place(mul_add(x, weights[j], v[i][j]));
     }
   }
 
@@ -64,6 +66,7 @@ void tile(const Gemm& g, int64_t row, int64_t column, Prefetch& ahead) {
     for (int i = 0; i < kRows; ++i) sums.v[i][j] = bias;
   }
   const float* const first = g.panels + column * panel_depth(g);
+  const int64_t vector_step = kLanes == kPanelWidth ? panel_depth(g) * kPanelWidth : kLanes;
   auto [address, step] = ahead;
   for (int64_t segment = 0; segment < g.segments; ++segment) {
     const float* panel =
@@ -76,9 +79,9 @@ void tile(const Gemm& g, int64_t row, int64_t column, Prefetch& ahead) {
     for (; k + kUnroll <= depth; k += kUnroll, panel += kUnroll * kPanelWidth, address += step) {
       __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
       DGN_UNROLL
-      for (int u = 0; u < kUnroll; ++u) sums.add(a, k + u, panel + u * kPanelWidth);
+      for (int u = 0; u < kUnroll; ++u) sums.add(a, k + u, panel + u * kPanelWidth, vector_step);
     }
-    for (; k < depth; ++k, panel += kPanelWidth) sums.add(a, k, panel);
+    for (; k < depth; ++k, panel += kPanelWidth) sums.add(a, k, panel, vector_step);
   }
   ahead.address = address;
   const int64_t at = row * g.out_stride + column;
@@ -103,7 +106,7 @@ void gemm(const Gemm& g) {
   const int64_t long_tiles = g.rows % tiles;
   const int64_t panel_floats = panel_depth(g) * kPanelWidth;
   const auto run = [&](int64_t index, int64_t column, Prefetch& ahead) {
-    const Tile* by_rows = g.columns - column > kPanelWidth / 2 ? kTiles<kPanelVectors> : kTiles<kPanelVectors / 2>;
+    const Tile* by_rows = g.columns - column > kTileWidth / 2 ? kTiles<kTileVectors> : kTiles<kTileVectors / 2>;
     by_rows[short_rows - (index < long_tiles ? 0 : 1)](g, index * short_rows + smaller(index, long_tiles), column,
                                                        ahead);
   };
@@ -112,15 +115,15 @@ void gemm(const Gemm& g) {
   if (g.columns * g.segments * g.depth <= 4096) {
     Prefetch idle{reinterpret_cast<uintptr_t>(g.panels), 0};
     for (int64_t index = 0; index < tiles; ++index) {
-      for (int64_t column = 0; column < g.columns; column += kPanelWidth) run(index, column, idle);
+      for (int64_t column = 0; column < g.columns; column += kTileWidth) run(index, column, idle);
     }
     return;
   }
   // Otherwise each panel serves every row, and between them the tiles fetch the next one from memory.
-  constexpr int64_t kBytesPerUnroll = kUnroll * kPanelWidth * sizeof(float);
+  constexpr int64_t kBytesPerUnroll = kUnroll * kTileWidth * sizeof(float);
   const int64_t step = smaller(64, (kBytesPerUnroll + tiles - 1) / tiles);
-  for (int64_t column = 0; column < g.columns; column += kPanelWidth) {
-    Prefetch ahead{reinterpret_cast<uintptr_t>(g.panels + (column / kPanelWidth + 1) * panel_floats), step};
+  for (int64_t column = 0; column < g.columns; column += kTileWidth) {
+    Prefetch ahead{reinterpret_cast<uintptr_t>(g.panels + (column + kTileWidth) / kPanelWidth * panel_floats), step};
     for (int64_t index = 0; index < tiles; ++index) run(index, column, ahead);
   }
 }

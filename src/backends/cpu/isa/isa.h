@@ -13,7 +13,7 @@ namespace dragonet::cpu {
 inline constexpr int64_t kPanelWidth = 16;
 // A tile of 6 x 16 sums takes 12 of AVX2's 16 registers and 24 of NEON's 32, which leaves room for the operands.
 inline constexpr int kTileRows = 6;
-// The widest vector of any instruction set.
+// The widest vector of any loop but the product.
 inline constexpr int64_t kMaxLanes = 8;
 
 struct Clamp {

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/isa/isa.h"
 
-#if defined(DGN_ISA_AVX2)
+#if defined(DGN_ISA_AVX2) || defined(DGN_ISA_AVX512)
 #include <immintrin.h>
 #elif defined(DGN_ISA_NEON)
 #include <arm_neon.h>
@@ -19,7 +19,9 @@
 
 namespace dragonet::cpu::DGN_ISA {
 
-#if defined(DGN_ISA_AVX2)
+#if defined(DGN_ISA_AVX512)
+inline constexpr int64_t kLanes = 16;
+#elif defined(DGN_ISA_AVX2)
 inline constexpr int64_t kLanes = 8;
 #else
 inline constexpr int64_t kLanes = 4;
@@ -40,7 +42,16 @@ DGN_INLINE Vec load(const float* from) {
 DGN_INLINE void store(float* to, Vec v) { __builtin_memcpy(to, &v, sizeof v); }
 
 // at_least and at_most keep a NaN in `v`. load_first gives zeros after its `count` lanes, which are under kLanes.
-#if defined(DGN_ISA_AVX2)
+#if defined(DGN_ISA_AVX512)
+
+DGN_INLINE __mmask16 first_bits(int64_t count) { return static_cast<__mmask16>((1U << count) - 1); }
+DGN_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+DGN_INLINE Vec at_least(Vec v, Vec low) { return low > v ? low : v; }
+DGN_INLINE Vec at_most(Vec v, Vec high) { return high < v ? high : v; }
+DGN_INLINE Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
+DGN_INLINE Vec load_first(const float* from, int64_t count) { return _mm512_maskz_loadu_ps(first_bits(count), from); }
+
+#elif defined(DGN_ISA_AVX2)
 
 DGN_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 DGN_INLINE Vec at_least(Vec v, Vec low) { return _mm256_max_ps(low, v); }
@@ -73,15 +84,28 @@ DGN_INLINE Vec sqrt(Vec v) {
 
 #endif
 
+// Keeps a sum in its register, and its step in the order written. Otherwise GCC interleaves unrolled steps, runs out of
+// AVX2's registers, and sends a sum through memory.
+DGN_INLINE Vec in_place(Vec v) {
+#if defined(DGN_ISA_AVX2)
+  asm volatile("" : "+x"(v));
+#endif
+  return v;
+}
+
 // Loads and stores of `count` lanes, or of all if there are more; `count` is at least 1.
 DGN_INLINE Vec load(const float* from, int64_t count) { return count >= kLanes ? load(from) : load_first(from, count); }
 DGN_INLINE void store(float* to, Vec v, int64_t count) {
   if (count >= kLanes) return store(to, v);
+#if defined(DGN_ISA_AVX512)
+  _mm512_mask_storeu_ps(to, first_bits(count), v);
+#else
   // Lane by lane: AVX2's masked store takes about 40 operations on AMD's cores.
   DGN_UNROLL
   for (int lane = 0; lane < kLanes - 1; ++lane) {
     if (lane < count) to[lane] = v[lane];
   }
+#endif
 }
 
 // Calls `body(index, lanes)` for each vector of `count` floats; `lanes` is a constant for all but the last.
