@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+# One name for the compiler, so that ccache serves the wheel from the release preset.
+export CXX
 export DRAGONET_TEST_OLDEST_QNN := $(CURDIR)/build/qnn-2.47/onnxruntime_qnn
 JOBS := $(shell nproc)
 RESULTS := $(CURDIR)/build/results

@@ -1,5 +1,6 @@
 """Loading and running compiled programs."""
 
+import abc
 import dataclasses
 import functools
 import sys
@@ -24,38 +25,25 @@ class Placement:
     method: str
 
 
-class _Runnable:
-    def run(
-        self,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any] | None = None,
-        *,
-        method: str = "forward",
-        options: Mapping[str, Any] | None = None,
-    ) -> Any:
-        raise NotImplementedError
+class _Signatures:
+    def __init__(self, methods: Sequence[dict[str, Any]]) -> None:
+        self.by_name = {method["name"]: (i, method) for i, method in enumerate(methods) if not method["internal"]}
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.run(args, kwargs)
+    def find(self, name: str) -> tuple[int, dict[str, Any]]:
+        if not isinstance(name, str) or name not in self.by_name:
+            raise Error(
+                f"the program has no method {name!r}; it has {', '.join(self.by_name)}, called as program[name](...)"
+            )
+        return self.by_name[name]
 
 
-@dataclasses.dataclass(frozen=True)
-class Method:
-    """One method of a program or a session, to be called as the module was."""
+class _Runnable(abc.ABC):
+    """How a program and a session are called."""
 
-    _owner: _Runnable = dataclasses.field(repr=False)
-    name: str
+    _signatures: _Signatures
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._owner.run(args, kwargs, method=self.name)
-
-
-class Session(_Runnable):
-    """The memory and state of one stream of calls. Calls from several threads take turns."""
-
-    def __init__(self, signatures: "_Signatures", session: _core.Session) -> None:
-        self._signatures = signatures
-        self._session = session
+    @abc.abstractmethod
+    def _session(self) -> _core.Session: ...
 
     def run(
         self,
@@ -74,34 +62,47 @@ class Session(_Runnable):
         nesting = signature["structure"]
         leaves = structure.flatten_call(method, nesting["inputs"], args, kwargs or {})
         inputs = [arrays.to_runtime(leaf, port) for leaf, port in zip(leaves, signature["inputs"], strict=True)]
-        outputs = self._session.run(index, inputs, dict(options or {}))
+        outputs = self._session().run(index, inputs, dict(options or {}))
         given = [leaf for leaf in leaves if not isinstance(leaf, int | float)]
         as_tensors = any(map(arrays.is_tensor, given)) if given else "torch" in sys.modules
         return structure.nest(nesting["outputs"], (arrays.from_runtime(output, as_tensors) for output in outputs))
 
-    def __getitem__(self, name: str) -> Method:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(args, kwargs)
+
+    def __getitem__(self, name: str) -> "Method":
         self._signatures.find(name)
         return Method(self, name)
 
     def reset(self) -> None:
         """Restores the state that the model had when it was compiled."""
-        self._session.reset()
+        self._session().reset()
 
 
-class _Signatures:
-    def __init__(self, methods: Sequence[dict[str, Any]]) -> None:
-        self.by_name = {method["name"]: (i, method) for i, method in enumerate(methods) if not method["internal"]}
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """One method of a program or a session, to be called as the module was."""
 
-    def find(self, name: str) -> tuple[int, dict[str, Any]]:
-        if not isinstance(name, str) or name not in self.by_name:
-            raise Error(
-                f"the program has no method {name!r}; it has {', '.join(self.by_name)}, called as program[name](...)"
-            )
-        return self.by_name[name]
+    _owner: _Runnable = dataclasses.field(repr=False)
+    name: str
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._owner.run(args, kwargs, method=self.name)
+
+
+class Session(_Runnable):
+    """The memory and state of one stream of calls. Calls from several threads take turns."""
+
+    def __init__(self, signatures: _Signatures, session: _core.Session) -> None:
+        self._signatures = signatures
+        self._own = session
+
+    def _session(self) -> _core.Session:
+        return self._own
 
 
 class Program(_Runnable):
-    """A compiled model, from `dragonet.compile` or `dragonet.load`. Threads may share it."""
+    """A compiled model, from `compile` or `load`. Calls use its default session, on which threads take turns."""
 
     def __init__(self, file: _core.File, settings: dict[str, Any], target: str = "") -> None:
         self._file = file
@@ -111,7 +112,7 @@ class Program(_Runnable):
         self._signatures = _Signatures(self._description["methods"])
         self._lock = threading.RLock()
         self._loaded: _core.Loaded | None = None
-        self._default: Session | None = None
+        self._default: _core.Session | None = None
 
     def _load(self) -> _core.Loaded:
         with self._lock:
@@ -119,10 +120,10 @@ class Program(_Runnable):
                 self._loaded = self._file.load(self._wanted, self._settings)
             return self._loaded
 
-    def _default_session(self) -> Session:
+    def _session(self) -> _core.Session:
         if self._default is None:
             with self._lock:
-                self._default = self._default or self.session()
+                self._default = self._default or self._load().session()
         return self._default
 
     @property
@@ -162,26 +163,6 @@ class Program(_Runnable):
     def session(self) -> Session:
         """A new session, with its own state and memory."""
         return Session(self._signatures, self._load().session())
-
-    def run(
-        self,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any] | None = None,
-        *,
-        method: str = "forward",
-        options: Mapping[str, Any] | None = None,
-    ) -> Any:
-        """Calls `method` in the default session. `options` are for this call: {"performance": "burst"}."""
-        return self._default_session().run(args, kwargs, method=method, options=options)
-
-    def __getitem__(self, name: str) -> Method:
-        self._signatures.find(name)
-        return Method(self, name)
-
-    def reset(self) -> None:
-        """Restores the default session's state."""
-        if self._default is not None:
-            self._default.reset()
 
     def save(self, path: PathLike) -> None:
         """Writes every variant. Whatever happens, `path` holds either its old contents or the whole program."""

@@ -2,6 +2,7 @@
 set(DRAGONET_GOOGLETEST /usr/src/googletest CACHE PATH "GoogleTest's source")
 set(BUILD_GMOCK OFF)
 set(INSTALL_GTEST OFF)
+set(CMAKE_POLICY_VERSION_MINIMUM 3.10)
 add_subdirectory(${DRAGONET_GOOGLETEST} googletest EXCLUDE_FROM_ALL)
 target_compile_options(gtest PRIVATE -w -O0)
 

@@ -92,6 +92,7 @@ Case any_elementwise(Random& r) {
   const Op op = must(OpRegistry::instance().make(names[r.between(0, std::ssize(names) - 1)], Tree::Map{}));
   const Shape shape = r.dims(r.between(0, 2), 1, 5) + r.dims(1, 1, 40);
   if (const auto* unary = op.as<Unary>()) return {Unary{unary->function, 0.5, 1.5}, {shape}, true};
+  if (r.one_in(10)) return {Where{}, {broadcastable(r, shape), broadcastable(r, shape), broadcastable(r, shape)}, true};
   const auto* binary = op.as<Binary>();
   const std::string function = binary != nullptr ? binary->function : r.pick({"add", "sub", "mul", "div"});
   return {Binary{function, function == "add" ? any_activation(r) : Activation()},
@@ -152,6 +153,7 @@ class Trial {
  public:
   explicit Trial(Case given) : case_(std::move(given)), op_(case_.op) {
     for (const Shape& shape : case_.shapes) types_.push_back({DType::kFloat32, shape});
+    if (op_.as<Where>() != nullptr) types_[0].dtype = DType::kBool;
   }
 
   bool is_valid() const {
@@ -197,7 +199,10 @@ class Trial {
           is_filter ? std::sqrt(static_cast<double>(type.shape[0]) / static_cast<double>(type.elements())) : 1;
       const Tensor values = r.tensor(type.shape);
       const TensorView view = inputs_.emplace_back(allocate(type));
-      for (int64_t i = 0; i < type.elements(); ++i) view.set(i, values.view().as<float>()[i] * scale);
+      for (int64_t i = 0; i < type.elements(); ++i) {
+        const double value = values.view().as<float>()[i] * scale;
+        view.set(i, is_float(type.dtype) ? value : std::trunc(value));
+      }
       if (case_.has_special_values && r.one_in(2))
         view.set(r.between(0, type.elements() - 1), r.pick<double>({NAN, INFINITY, -INFINITY, 0}));
     }

@@ -19,6 +19,9 @@ with warnings.catch_warnings():
     from torch.testing._internal.common_methods_invocations import op_db
     from torch.testing._internal.common_modules import module_db
 
+# The fused Transformer path gives zeros at padded positions, which export does not trace.
+torch.backends.mha.set_fastpath_enabled(False)
+
 OPERATORS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 MODULES = {info.name: info for info in module_db}
 DTYPES = [

@@ -104,7 +104,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
         arrays.to_runtime(read_input(path, **port["type"], metadata=program.metadata), port)
         for path, port in zip(options.inputs, ports, strict=True)
     ]
-    session = program.session()._session
+    session = program._session()
     started = time.perf_counter()
     results = [arrays.from_runtime(result, as_tensor=False) for result in session.run(index, inputs, {})]
     seconds = time.perf_counter() - started

@@ -36,12 +36,18 @@ def _run_module(method: ExportedMethod, call: Call, times: int) -> list[list[Any
     def cloned(tree: Any) -> Any:
         return pytree.tree_map_only(torch.Tensor, torch.clone, tree)
 
+    # A closure in the copy may still reach the original's state.
+    states = [(state, state.clone()) for name, state in method.module.named_buffers() if name in written]
     try:
         with _as_export_sees_it():
             module = copy.deepcopy(method.module, shared)
             return [pytree.tree_leaves(cloned(module(*cloned(call[0]), **cloned(call[1])))) for _ in range(times)]
     except Exception:
         return None
+    finally:
+        for state, before in states:
+            if not torch.equal(state, before):
+                state.detach().copy_(before)
 
 
 def _same(expected: Sequence[Any], actual: Sequence[Any]) -> bool:

@@ -24,7 +24,6 @@ _BINARY = {
     "maximum": "maximum",
     "minimum": "minimum",
     "mul": "mul",
-    "pow": "pow",
     "remainder": "remainder",
 }
 
@@ -87,6 +86,21 @@ def div(g: Builder, a: Operand, b: Operand, rounding: str | None = None) -> Valu
             (left / right).to(g.dtype).apply("trunc") if g.dtype.is_floating_point else left.apply("trunc_div", right)
         )
     return left.apply("div", right)
+
+
+@converts("pow")
+def power(g: Builder, base: Operand, exponent: Operand) -> Value:
+    x, y = _operands(g, base, exponent)
+    # Norms and activations are full of these, and PyTorch spells them out too.
+    if isinstance(exponent, int | float) and g.dtype.is_floating_point and exponent in (2, 3, 0.5, -0.5):
+        return (
+            x.apply("sqrt" if exponent > 0 else "rsqrt")
+            if abs(exponent) == 0.5
+            else x * x
+            if exponent == 2
+            else x * x * x
+        )
+    return x.apply("pow", y)
 
 
 @converts("floor_divide")

@@ -75,8 +75,13 @@ constexpr Named<UnaryLoop> kUnary[] = {
 };
 
 constexpr Named<BinaryLoop> kBinary[] = {
-    {"add", BINARY(a + b)}, {"sub", BINARY(a - b)},         {"mul", BINARY((a * b))},
-    {"div", BINARY(a / b)}, {"maximum", BINARY(max(a, b))}, {"minimum", BINARY(min(a, b))},
+    {"add", BINARY(a + b)},
+    {"sub", BINARY(a - b)},
+    {"mul", BINARY((a * b))},
+    {"div", BINARY(a / b)},
+    {"maximum", BINARY(max(a, b))},
+    {"minimum", BINARY(min(a, b))},
+    {"prelu", BINARY(a > 0 ? a : a * b)},
 };
 
 #undef UNARY

@@ -58,4 +58,30 @@ Result<Kernel> prepare_binary(const KernelRequest& request) {
   }};
 }
 
+Result<Kernel> prepare_where(const KernelRequest& request) {
+  if (request.op.as<ops::Where>() == nullptr || size_of(request.outputs[0].dtype) != 4) return Kernel();
+  const Shape& shape = request.outputs[0].shape;
+  const auto strides = [&](size_t input) { return broadcast_strides(request.inputs[input].shape, shape.size()); };
+  Walk<3> rows(shape, {strides(0), strides(1), strides(2)});
+  const auto row = rows.take_row();
+
+  return Kernel{[=, threads = request.threads](const KernelCall& call) {
+    threads.for_ranges(rows.count(), row.length, [&](int64_t first, int64_t last, int /*worker*/) {
+      Walk<3> walk = rows;
+      walk.seek(first);
+      for (int64_t line = first; line < last; ++line, walk.next()) {
+        const uint8_t* condition = call.inputs[0].as<uint8_t>() + walk[0];
+        const uint32_t* yes = call.inputs[1].as<uint32_t>() + walk[1];
+        const uint32_t* no = call.inputs[2].as<uint32_t>() + walk[2];
+        uint32_t* out = call.outputs[0].as<uint32_t>() + line * row.length;
+        // By bits, as a mask gives a branch nothing to predict.
+        for (int64_t i = 0; i < row.length; ++i) {
+          const uint32_t chosen = condition[i * row.step[0]] != 0 ? ~0U : 0U;
+          out[i] = (yes[i * row.step[1]] & chosen) | (no[i * row.step[2]] & ~chosen);
+        }
+      }
+    });
+  }};
+}
+
 }  // namespace dragonet::cpu

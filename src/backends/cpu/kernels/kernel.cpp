@@ -6,14 +6,23 @@ namespace dragonet::cpu {
 
 std::span<const KernelMaker> kernel_makers() {
   static constexpr KernelMaker kMakers[] = {
-      {"winograd", prepare_winograd},   {"depthwise", prepare_depthwise},
-      {"conv", prepare_conv},           {"general_conv", prepare_general_conv},
-      {"linear", prepare_linear},       {"matmul", prepare_matmul},
-      {"attention", prepare_attention}, {"unary", prepare_unary},
-      {"binary", prepare_binary},       {"pool", prepare_pool},
-      {"resize", prepare_resize},       {"reduce", prepare_reduce},
-      {"softmax", prepare_softmax},     {"layer_norm", prepare_layer_norm},
-      {"transpose", prepare_transpose}, {"concat", prepare_concat},
+      {"winograd", prepare_winograd},
+      {"depthwise", prepare_depthwise},
+      {"conv", prepare_conv},
+      {"general_conv", prepare_general_conv},
+      {"linear", prepare_linear},
+      {"matmul", prepare_matmul},
+      {"attention", prepare_attention},
+      {"unary", prepare_unary},
+      {"binary", prepare_binary},
+      {"where", prepare_where},
+      {"pool", prepare_pool},
+      {"resize", prepare_resize},
+      {"reduce", prepare_reduce},
+      {"softmax", prepare_softmax},
+      {"layer_norm", prepare_layer_norm},
+      {"transpose", prepare_transpose},
+      {"concat", prepare_concat},
   };
   return kMakers;
 }

@@ -112,6 +112,7 @@ Result<Kernel> prepare_matmul(const KernelRequest& request);
 Result<Kernel> prepare_attention(const KernelRequest& request);
 Result<Kernel> prepare_unary(const KernelRequest& request);
 Result<Kernel> prepare_binary(const KernelRequest& request);
+Result<Kernel> prepare_where(const KernelRequest& request);
 Result<Kernel> prepare_pool(const KernelRequest& request);
 Result<Kernel> prepare_resize(const KernelRequest& request);
 Result<Kernel> prepare_reduce(const KernelRequest& request);
