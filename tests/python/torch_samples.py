@@ -217,19 +217,22 @@ def _try(samples, target, outcome):
         is_random = sqnr(got, second) < 300 and any(record.op == "random" for record in program.placement)
         if is_random or _agrees(sample, want, got, target):
             outcome.right += 1
-        elif _decomposition_overflows(sample, want):
+        elif _decomposition_is_another_function(sample, want):
             outcome.unexportable += 1
         else:
             outcome.faults.append(f"{sample}: {sqnr(want, got):.0f} dB")
     return []
 
 
-def _decomposition_overflows(sample, expected):
-    """Some of PyTorch's decompositions stay in float16 where its kernels do not, and so are not the same function."""
+def _decomposition_is_another_function(sample, expected):
+    """A few of PyTorch's own overflow in float16 where its kernels do not, or give a scalar an axis."""
     with quietly(), torch.no_grad():
         results = torch.export.export(sample, sample.inputs).run_decompositions().module()(*sample.inputs)
     pairs = zip(leaves(expected), leaves(results), strict=True)
-    return any(got.dtype == torch.float16 and (got.isinf() & want.isfinite()).any() for want, got in pairs)
+    return any(
+        got.shape != want.shape or (got.dtype == torch.float16 and (got.isinf() & want.isfinite()).any())
+        for want, got in pairs
+    )
 
 
 def _works_in_pytorch(program, inputs):

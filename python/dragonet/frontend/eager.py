@@ -72,8 +72,16 @@ def expect_faithful(method: ExportedMethod, call: Call, traced: Sequence[Any], h
         raise Error(f"{method.name} changes from call to call through something that torch.export cannot see. {advice}")
 
 
-def works_at_size_one(method: ExportedMethod, symbol: str) -> bool:
+def exclude_untraced_sizes(method: ExportedMethod, extents: Sequence[dict[str, Any]]) -> None:
     """Export traces a size that varies as if it were 2 or more, and so misses a branch such as `if length > 1`."""
+    may_be_one = {extent["symbol"] for extent in extents if extent["least"] <= extent["scale"] + extent["offset"]}
+    excluded = {symbol for symbol in may_be_one if symbol and not _works_at_size_one(method, symbol)}
+    for extent in extents:
+        if extent["symbol"] in excluded:
+            extent["least"] = max(extent["least"], 2 * extent["scale"] + extent["offset"])
+
+
+def _works_at_size_one(method: ExportedMethod, symbol: str) -> bool:
     program = method.original
     if method.module is None or method.example is None:
         return True

@@ -214,11 +214,7 @@ class ModelBuilder:
             )
             for name, value, fake in named_inputs
         ]
-        extents = [extent for port in ports for extent in port["extents"]]
-        for symbol in {extent["symbol"] for extent in extents if extent["least"] <= extent["scale"] + extent["offset"]}:
-            for extent in [] if not symbol or eager.works_at_size_one(method, symbol) else extents:
-                if extent["symbol"] == symbol:
-                    extent["least"] = max(extent["least"], 2 * extent["scale"] + extent["offset"])
+        eager.exclude_untraced_sizes(method, [extent for port in ports for extent in port["extents"]])
         return {
             "name": method.name,
             "inputs": ports,
