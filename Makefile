@@ -5,6 +5,8 @@ VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 # One name for the compiler, so that ccache serves the wheel from the release preset.
 export CXX
+# Python then compiles only the few of torch's modules that are imported, and each once.
+unexport PYTHONDONTWRITEBYTECODE
 export DRAGONET_TEST_OLDEST_QNN := $(CURDIR)/build/qnn-2.47/onnxruntime_qnn
 JOBS := $(shell nproc)
 RESULTS := $(CURDIR)/build/results
@@ -77,13 +79,13 @@ $(VENV)/bin/pip:
 	pip install --quiet 'pip>=25.1'
 
 $(VENV)/group-%: pyproject.toml | $(VENV)/bin/pip
-	pip install --quiet --group $*
+	pip install --quiet --no-compile --group $*
 	@touch $@
 
 $(VENV)/installed: $(SOURCES) $(VENV)/group-build
 	$(MAKE) --no-print-directory wheel
 	pip install --quiet --force-reinstall --no-deps dist/*.whl
-	pip install --quiet dist/*.whl
+	pip install --quiet --no-compile dist/*.whl
 	@touch $@
 
 build/qnn-2.47: | $(VENV)/bin/pip

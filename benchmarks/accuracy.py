@@ -33,10 +33,8 @@ def main() -> None:
             expected = model(*inputs)
         cpu, npu = (dragonet.compile(model, inputs, target=target, fallback=False) for target in ("cpu", "SM8650"))
         partitions = len(npu._description["variants"][0]["plans"][0]["steps"])
-        print(
-            f"| {name} | {sqnr(expected, cpu(*inputs)):.0f} dB | {sqnr(expected, npu(*inputs)):.0f} dB | {partitions} |",
-            flush=True,
-        )
+        on_cpu, on_npu = (sqnr(expected, program(*inputs)) for program in (cpu, npu))
+        print(f"| {name} | {on_cpu:.0f} dB | {on_npu:.0f} dB | {partitions} |", flush=True)
 
 
 if __name__ == "__main__":

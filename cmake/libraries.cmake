@@ -29,6 +29,6 @@ function(dragonet_add_isa library isa pattern)
   target_include_directories(dragonet_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(dragonet_${isa} PRIVATE DGN_ISA=${isa} DGN_ISA_NAME="${isa}" DGN_ISA_${upper})
   # Always optimised: see the note on inlining in isa/vector.h.
-  target_compile_options(dragonet_${isa} PRIVATE $<IF:$<CONFIG:Release>,-O3,-O2> -fno-math-errno ${ARGN})
+  target_compile_options(dragonet_${isa} PRIVATE $<IF:$<CONFIG:Debug>,-O1,-O3> -fno-math-errno ${ARGN})
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:dragonet_${isa}>)
 endfunction()

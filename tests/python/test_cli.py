@@ -57,7 +57,8 @@ def test_the_installed_command_takes_a_hub_model_to_a_named_cat(tmp_path):
 
 def test_compile_inspect_run_and_compare(dragonet, model):
     Path("labels.txt").write_text("één\r\ntwo\x1b[2J\r\nthree\r\n", "utf-16")
-    assert "erfinv at test_cli.py" in dragonet("compile", "my model.pt2", "-t", f"{NPU},cpu", "--labels", "labels.txt")
+    printed = dragonet("compile", "my model.pt2", "-t", f"{NPU},cpu", "--labels", "labels.txt")
+    assert "warning: For SM8650, 1 of 2 operators runs on the CPU" in printed
     assert "the NPU has no erfinv" in dragonet("inspect", "my model.dgn")
     report = dragonet("inspect", "my model.dgn", "--json")
     assert report["methods"][0]["inputs"][0]["shape"] == [1, 4]

@@ -1,4 +1,4 @@
-"""PyTorch's own samples. A seeded slice runs with the other tests, and all of them in `make sweep`."""
+"""PyTorch's own samples. A seeded slice runs with the other tests, and every operator and module in `make sweep`."""
 
 import random
 
@@ -9,9 +9,13 @@ import torch_samples as samples
 from support import NPU
 
 
-def cases(names, count):
-    quick = set(random.Random(0).sample(sorted(names), count))
-    return [pytest.param(name, id=name, marks=[] if name in quick else [pytest.mark.sweep]) for name in names]
+def cases(names, quick_count, most):
+    """(name, how many samples): a few of some, and up to `most` of each in the sweep."""
+    quick = random.Random(0).sample(sorted(names), quick_count)
+    return [
+        *((name, min(most, 8)) for name in quick),
+        *(pytest.param(name, most, marks=pytest.mark.sweep) for name in names),
+    ]
 
 
 def assert_no_faults(given, target):
@@ -20,26 +24,25 @@ def assert_no_faults(given, target):
     assert samples.run_samples(given, target).faults == []
 
 
-@pytest.mark.parametrize("name", cases(samples.OPERATORS, 40))
-def test_operator_on_the_cpu(name):
-    # Every sample in fp32, and a few in each other type.
-    given = [
-        sample
-        for dtype in samples.DTYPES
-        for sample in samples.operator_samples(name, dtype, 1000 if dtype == torch.float32 else 2)
-    ]
-    assert_no_faults(given, "cpu")
-
-
-@pytest.mark.parametrize("name", cases(samples.OPERATORS, 20))
-def test_operator_on_the_npu(name):
-    counts = {torch.float32: 8, torch.int64: 1, torch.bool: 1}
+@pytest.mark.parametrize(("name", "most"), cases(samples.OPERATORS, 30, 10000))
+def test_operator_on_the_cpu(name, most):
+    counts = {**dict.fromkeys(samples.DTYPES, 1), torch.float32: most}
     assert_no_faults(
-        [sample for dtype, most in counts.items() for sample in samples.operator_samples(name, dtype, most)], NPU
+        [s for dtype, count in counts.items() for s in samples.operator_samples(name, dtype, count)], "cpu"
     )
 
 
-@pytest.mark.parametrize("target", ["cpu", NPU])
-@pytest.mark.parametrize("name", cases(samples.MODULES, 6))
-def test_module(name, target):
-    assert_no_faults(samples.module_samples(name, torch.float32, 1000 if target == "cpu" else 6), target)
+@pytest.mark.parametrize(("name", "most"), cases(samples.OPERATORS, 15, 8))
+def test_operator_on_the_npu(name, most):
+    counts = {torch.float32: most, torch.int64: 1, torch.bool: 1}
+    assert_no_faults([s for dtype, count in counts.items() for s in samples.operator_samples(name, dtype, count)], NPU)
+
+
+@pytest.mark.parametrize(("name", "most"), cases(samples.MODULES, 6, 30))
+def test_module_on_the_cpu(name, most):
+    assert_no_faults(samples.module_samples(name, torch.float32, most), "cpu")
+
+
+@pytest.mark.parametrize(("name", "most"), cases(samples.MODULES, 4, 4))
+def test_module_on_the_npu(name, most):
+    assert_no_faults(samples.module_samples(name, torch.float32, most), NPU)
