@@ -13,6 +13,7 @@ from .progress import progress_bar
 from .settings import HELPER, PathLike, backend_settings
 
 _MOST_LISTED = 10
+_GOOD_DECIBELS = 30
 
 
 class CompileWarning(UserWarning):
@@ -70,6 +71,16 @@ def _describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Col
     for (op, source, reason), count in counts.most_common(_MOST_LISTED):
         lines.append(f"  {op}{f' x{count}' * (count > 1)}{f' at {source}' * bool(source)}: {reason}")
     return "\n".join(lines + ["  program.placement has the rest."] * (len(counts) > _MOST_LISTED))
+
+
+def _describe_low_accuracy(description: Mapping[str, Any]) -> list[str]:
+    return [
+        f"On {variant['target']} the result agrees with PyTorch to only {decibels} dB; "
+        "dragonet.compare shows where it drifts."
+        for variant in description["variants"]
+        for decibels in {plan["check"]["sqnr_db"] for plan in variant["plans"]} - {None}
+        if decibels < _GOOD_DECIBELS
+    ]
 
 
 def compile(
@@ -179,7 +190,7 @@ def compile_exported(
         file = built.model.compile(targets, options, settings, HELPER, start)
 
     program = Program(file, settings)
-    for caution in built.cautions:
+    for caution in (*built.cautions, *_describe_low_accuracy(program._description)):
         warnings.warn(caution, CompileWarning, stacklevel=3)
     reports = [
         _describe_fallbacks(name, placement_of(program._description, name), fp32_modules) for name in accelerators

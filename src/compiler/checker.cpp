@@ -103,6 +103,31 @@ Result<bool> Checker::refuse_out_of_range(Assignment& assignment) const {
   return changed;
 }
 
+bool Checker::refuse_cheap_sources(const Tensors& outputs, Assignment& assignment) const {
+  // About a millisecond of a phone's CPU.
+  constexpr double kCheapWork = 2e7;
+  const Graph& graph = method_.graph;
+  const double needed = std::min(kAcceleratorDecibels, pytorchs_decibels(graph));
+  std::vector<bool> is_source(graph.values.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (compare(method_.expected[i].view(), outputs[i].view()).decibels < needed) is_source[graph.outputs[i]] = true;
+  }
+  NodeIds sources;
+  double work = 0;
+  for (auto index = static_cast<int>(graph.nodes.size()); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    if (std::ranges::none_of(node.outputs, [&](ValueId id) { return is_source[id]; })) continue;
+    for (const ValueId id : node.inputs) is_source[id] = true;
+    if (!assignment.accelerated[index]) continue;
+    sources.push_back(index);
+    work += graph.work(node);
+  }
+  if (work > kCheapWork) return false;
+  for (const int index : sources)
+    assignment.refuse(index, "it leads to an output that magnifies fp16's rounding errors");
+  return !sources.empty();
+}
+
 Error Checker::too_sensitive(double decibels) const {
   return fail(
       ErrorCode::kUnsupported, "in ", target_.precision, ", ", signature_.name,
@@ -155,6 +180,7 @@ Checker::Verdict Checker::check_whole(const Bytes& file, double seconds, Assignm
   DGN_LET(const bool changed, reroute(assignment, &values));
   if (changed) return std::nullopt;
   if (!outputs.ok()) return outputs.error();
+  if (refuse_cheap_sources(*outputs, assignment)) return std::nullopt;
   return decibels >= kWrongDecibels ? Verdict(record) : too_sensitive(decibels);
 }
 

@@ -45,6 +45,8 @@ class Checker {
   double worst_decibels(const Tensors& outputs) const;
   // Moves the nodes whose values fp16 cannot hold to the CPU, and returns whether there were any.
   Result<bool> refuse_out_of_range(Assignment& assignment) const;
+  // Moves all that the inaccurate outputs depend on to the CPU, if that is little work, and returns whether it did.
+  bool refuse_cheap_sources(const Tensors& outputs, Assignment& assignment) const;
   Error too_sensitive(double decibels) const;
 
   const Method& method_;

@@ -90,6 +90,14 @@ def test_values_that_fp16_cannot_hold_move_to_the_cpu(function, words):
     assert_agrees(program, model, [(x,)])
 
 
+def test_a_small_branch_that_magnifies_rounding_moves_to_the_cpu():
+    model = Net(lambda m, x: (m.fc(x), (x + 500).relu() - (x * 0.5 + 500)), fc=nn.Linear(8, 8))
+    x = randn(4, 8)
+    program = compile_quietly(model, (x,), target=NPU)
+    assert [p.op for p in program.placement if p.backend == "htp"] == ["linear"]
+    assert_agrees(program, model, [(x,)])
+
+
 def test_integers_that_may_not_fit_stay_on_the_cpu():
     model = Net(lambda m, x, big, byte: (m.fc(x), big + 1, big[:1], big > 5, byte + 200), fc=nn.Linear(2, 2))
     program = compile_quietly(model, (randn(2), torch.tensor([1, 2]), torch.tensor([1], dtype=torch.uint8)), target=NPU)
