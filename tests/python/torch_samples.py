@@ -197,7 +197,7 @@ def _try(samples, target, outcome):
     try:
         # On the NPU the check is part of what is tested: it must reroute or refuse whatever fp16 gets wrong.
         program = compile_quietly(exported, target=target, check=target != "cpu")
-        results, again = program(*inputs), program(*inputs)
+        results = program(*inputs)
     except dragonet.Error as error:
         if "cannot be compiled" in str(error) and (refused := _refused(error)):
             outcome.beyond_core += [str(error).splitlines()[1].split()[0]] * len(refused)
@@ -212,9 +212,10 @@ def _try(samples, target, outcome):
         else:
             outcome.faults.append(f"{samples[0]}: {error}")
         return []
-    for sample, want, got, second in zip(samples, expected, results, again, strict=True):
-        # PyTorch's samples seed its own generator, which a program does not share.
-        is_random = sqnr(got, second) < 300 and any(record.op == "random" for record in program.placement)
+    # PyTorch's samples seed its own generator, which a program does not share.
+    drawing = {record.module.split(".")[1] for record in program.placement if record.op == "random"}
+    for i, (sample, want, got) in enumerate(zip(samples, expected, results, strict=True)):
+        is_random = str(i) in drawing and [t.shape for t in leaves(want)] == [t.shape for t in leaves(got)]
         if is_random or _agrees(sample, want, got, target):
             outcome.right += 1
         elif _decomposition_is_another_function(sample, want):
