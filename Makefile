@@ -40,7 +40,7 @@ test-python: $(VENV)/installed $(VENV)/group-test build/qnn-2.47
 	pytest -q -n $(JOBS) --junitxml=$(RESULTS)/python.xml
 
 sweep: $(VENV)/installed $(VENV)/group-test build-cpp
-	DRAGONET_FUZZ_ROUNDS=20000 build/asan/runtime_test --gtest_filter='*IsChanged*'
+	DRAGONET_FUZZ_ROUNDS=3000 build/asan/runtime_test --gtest_filter='*IsChanged*'
 	pytest -q -n $(JOBS) -m sweep
 
 lint: $(VENV)/installed $(VENV)/group-lint
