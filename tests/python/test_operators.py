@@ -484,3 +484,16 @@ def test_empty_tensors_and_special_values(target):
 
     x = torch.tensor([[1, math.nan, -2], [math.inf, 0, -math.inf], [3, 1, 2]])
     assert_right(Net(body), (randn(0, 3), x), target, whole=False, check=True)
+
+
+def test_resized_bytes_are_pytorchs_to_the_last_bit():
+    def body(x):
+        return [
+            F.interpolate(x, size, mode=mode, antialias=antialias, align_corners=corners)
+            for size in ((7, 9), (23, 40), (50, 31))
+            for mode in ("bilinear", "bicubic")
+            for antialias in (False, True)
+            for corners in (False, True)
+        ]
+
+    assert_right(Net(body), (torch.randint(0, 256, (2, 3, 23, 31), dtype=torch.uint8),), "cpu", least=math.inf)

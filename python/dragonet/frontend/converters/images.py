@@ -92,6 +92,31 @@ def _as_bytes(x: Value) -> Value:
     return (x + 0.5).apply("floor").apply("clamp", alpha=0, beta=255)
 
 
+def _in_fixed_point(weights: torch.Tensor) -> torch.Tensor:
+    """PyTorch resizes bytes with int16 weights, scaled by the largest power of two, up to 2^22, at which they fit."""
+    bits = next((bits for bits in range(22) if weights.max() * 2 ** (bits + 1) + 0.5 >= 2**15), 22)
+    rounded: torch.Tensor = weights.sign() * (weights.abs() * 2**bits + 0.5).floor() / 2**bits
+    return rounded
+
+
+def _resize_by_products(
+    g: Builder, x: Value, kernel: Callable[..., torch.Tensor], size: Sizes, align_corners: bool, scales: Sequence[Any]
+) -> Value:
+    """Across and then down, each by the matrix that PyTorch's own `kernel` gives when it resizes the identity."""
+    of_bytes = not x.dtype.is_floating_point
+    result = x.to(torch.float64 if x.dtype == torch.float64 else torch.float32)
+    for axis in (1, 0):
+        old, new = fixed(x.shape[2 + axis], "an antialiased size"), fixed(size[axis], "an antialiased size")
+        if of_bytes and old == new:
+            continue
+        identity = torch.eye(old, dtype=torch.float64 if of_bytes else result.dtype)[None, None]
+        matrix = kernel(identity, [old, new], align_corners, None, scales[axis])[0, 0]
+        matrix = _in_fixed_point(matrix).float() if of_bytes else matrix
+        result = result.move(2 + axis, -1).apply("matmul", g.constant(matrix)).move(-1, 2 + axis)
+        result = _as_bytes(result) if of_bytes else result
+    return result
+
+
 def _resizer(mode: str) -> Callable[..., Value]:
     def resize(g: Builder, x: Value, size: Sizes | None, *rest: Any) -> Value:
         align_corners, *scales = (False, *rest) if mode.startswith("nearest") else rest
@@ -107,7 +132,10 @@ def _resizer(mode: str) -> Callable[..., Value]:
         settings = {"mode": mode, "align_corners": align_corners}
         if x.dtype != torch.uint8 or axes != 2 or mode.startswith("nearest"):
             return _on_image(x, axes, "resize", size=_spatial(sizes, axes, 1), scales=factors, **settings)
-        # PyTorch resizes bytes across and then down, and rounds after each.
+        if all(isinstance(length, int) for length in (*x.shape[2:], *sizes)):
+            kernel = torch.ops.aten.upsample_bicubic2d if mode == "cubic" else torch.ops.aten.upsample_bilinear2d
+            return _resize_by_products(g, x, kernel, sizes, align_corners, factors or [None, None])
+        # Sizes that vary have no matrix. Unrounded weights leave a few bytes one off.
         for size, own in (([x.shape[2], sizes[1]], [1.0, *factors[1:]]), (sizes, [*factors[:1], 1.0])):
             x = _as_bytes(
                 _on_image(x.to(torch.float32), 2, "resize", size=size, scales=own if factors else [], **settings)
@@ -125,17 +153,8 @@ converts("upsample_bicubic2d")(_resizer("cubic"))
 
 @converts("_upsample_bilinear2d_aa.default", "_upsample_bicubic2d_aa.default")
 def resize_with_antialias(g: Builder, x: Value, size: Sizes, align_corners: bool, *scales: float | None) -> Value:
-    """Each axis is a product with a matrix, which PyTorch's own kernel gives when it resizes the identity."""
-    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-    result = x.to(dtype)
-    for axis in (1, 0):
-        old, new = fixed(x.shape[2 + axis], "an antialiased size"), fixed(size[axis], "an antialiased size")
-        identity = torch.eye(old, dtype=dtype)[None, None]
-        assert callable(g.node.target)
-        matrix = g.node.target(identity, [old, new], align_corners, None, scales[axis])[0, 0]
-        result = result.move(2 + axis, -1).apply("matmul", g.constant(matrix)).move(-1, 2 + axis)
-        result = result if x.dtype.is_floating_point else _as_bytes(result)
-    return result
+    assert callable(g.node.target)
+    return _resize_by_products(g, x, g.node.target, size, align_corners, scales)
 
 
 @converts("grid_sampler_2d", "grid_sampler_3d")
