@@ -12,8 +12,10 @@ if(DRAGONET_CPU)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     dragonet_add_isa(dragonet_cpu avx2 *.cpp -mavx2 -mfma)
     dragonet_add_isa(dragonet_cpu avx512 gemm.cpp -mavx512f -mfma)
+    dragonet_add_isa(dragonet_cpu vnni integer_gemm.cpp -mavx512f -mavx512bw -mavx512vnni -mfma)
   elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     dragonet_add_isa(dragonet_cpu neon *.cpp)
+    dragonet_add_isa(dragonet_cpu dotprod integer_gemm.cpp -march=armv8.2-a+dotprod)
   endif()
   target_link_libraries(dragonet_backends PUBLIC dragonet_cpu)
   target_compile_definitions(dragonet_backends PRIVATE DRAGONET_CPU)
@@ -21,7 +23,7 @@ endif()
 
 if(DRAGONET_COMPILER)
   dragonet_library(dragonet_compiler
-    FOLDERS compiler compiler/passes backends/compile backends/cpu/compile backends/qnn/compile
+    FOLDERS compiler compiler/passes compiler/quantize backends/compile backends/cpu/compile backends/qnn/compile
     NEEDS dragonet_backends)
 endif()
 

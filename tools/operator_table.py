@@ -47,8 +47,19 @@ SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     **{f"{kind}_pool": ([IMAGE], {"kernel": [2, 2], **WINDOW}) for kind in ("avg", "max", "argmax")},
     **{f"adaptive_{kind}_pool": ([IMAGE], {"size": [2, 2]}) for kind in ("avg", "max", "argmax")},
 }
+# docs/quantization.md covers them.
+OF_QUANTIZATION = {"fake_quantize", "integer_conv", "integer_linear"}
 # They stand for no one operator of PyTorch's, or take no tensor, and run on the CPU.
-UNSAMPLED = {"assert", "custom", "if", "iota", "random", "size", "sized", "while"}
+UNSAMPLED = {
+    "assert",
+    "custom",
+    "if",
+    "iota",
+    "random",
+    "size",
+    "sized",
+    "while",
+}
 
 
 def sample(g: Builder, name: str, dtype: torch.dtype, inputs: list[Value]) -> Value | None:
@@ -81,7 +92,7 @@ def support(names: list[str]) -> dict[tuple[str, str], bool]:
     }
     model.describe([{"name": "forward", **ports}], {})
     file = model.compile(
-        [("SM8650", "")], {"check": "none"}, settings.backend_settings(), settings.HELPER, lambda stage: None
+        [("SM8650", "")], {"check": "none"}, settings.backend_settings(), settings.HELPER, lambda stage, done: None, []
     )
     refused = {
         record["module"] for record in file.describe()["variants"][0]["plans"][0]["placement"] if record["reason"]
@@ -103,7 +114,7 @@ def paragraph(names: list[str]) -> str:
 
 
 def main() -> None:
-    names = sorted(set(_core.operator_names()) - UNSAMPLED)
+    names = sorted(set(_core.operator_names()) - UNSAMPLED - OF_QUANTIZATION)
     on_npu = support(names)
     rows = []
     for name in names:

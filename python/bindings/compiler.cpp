@@ -4,6 +4,7 @@
 #include "backends/cpu/isa/isa.h"
 #include "backends/qnn/compile/htp_compiler.h"
 #include "backends/registry.h"
+#include "compiler/fault_finder.h"
 #include "convert.h"
 #include "runtime/custom_kernels.h"
 
@@ -67,14 +68,28 @@ void add_method(Model& model, Graph& graph, ValueIds outputs, nb::handle facts, 
   method.expected = tensors_from(expected);
 }
 
+// `inputs` is a sequence of lists of arrays.
+Calibration read_through(nb::handle inputs, Callbacks& callbacks) {
+  return {
+      static_cast<int64_t>(nb::len(inputs)), [inputs, &callbacks](int64_t index) -> Result<Tensors> {
+        Tensors tensors;
+        DGN_TRY(callbacks.call([&] { tensors = tensors_from(nb::cast<std::vector<Array>>(inputs[nb::int_(index)])); }));
+        return tensors;
+      }};
+}
+
 std::shared_ptr<ProgramFile> compile_model(Model& model, const Targets& names, nb::handle given, nb::handle settings,
-                                           nb::handle helper, const nb::callable& progress) {
+                                           nb::handle helper, const nb::callable& progress,
+                                           const std::vector<std::pair<int32_t, nb::handle>>& calibration) {
   Callbacks callbacks;
   const Runner runner = make_runner(settings, helper, callbacks);
   const auto options = record_from<CompileOptions>(given);
   std::vector<Target> targets;
   for (const auto& [name, precision] : names) targets.push_back(unwrap(make_target(name, precision, runner)));
-  const Progress report = [&](const std::string& stage) { return callbacks.call([&] { progress(stage); }); };
+  const Progress report = [&](const std::string& stage, double done) {
+    return callbacks.call([&] { progress(stage, done); });
+  };
+  for (const auto& [signature, inputs] : calibration) model.calibration[signature] = read_through(inputs, callbacks);
   const Bytes bytes = callbacks.run([&] { return compile(std::move(model), targets, options, runner, report); });
   return std::make_shared<ProgramFile>(unwrap(read_program(bytes, false)));
 }
@@ -94,6 +109,8 @@ void bind_compiler(nb::module_& module) {
       .def("add_method", add_method)
       .def("add_state", [](Model& model, const std::string& name,
                            const Array& initial) { model.states.push_back({name, tensor_from(initial)}); })
+      .def("add_given_scales",
+           [](Model& model, nb::handle scales) { model.given_scales.push_back(record_from<GivenScales>(scales)); })
       .def("describe",
            [](Model& model, nb::handle signatures, nb::handle metadata) {
              model.signatures = record_from<std::vector<schema::Method>>(signatures);
@@ -105,10 +122,14 @@ void bind_compiler(nb::module_& module) {
     const auto names = OpRegistry::instance().names();
     return std::vector<std::string>(names.begin(), names.end());
   });
+  module.attr("ACCELERATOR_DECIBELS") = kAcceleratorDecibels;
   module.def("target_names", target_names);
   module.def("resolve_target", [](nb::handle name, nb::handle precision) {
     const Target target = unwrap(make_target(record_from<std::string>(name), record_from<std::string>(precision), {}));
-    return std::pair(target.name, target.precision);
+    return std::pair(target.name, std::string(target.precision.name()));
+  });
+  module.def("resolve_precision", [](nb::handle name) {
+    return std::string(unwrap(Precision::parse(record_from<std::string>(name))).name());
   });
   module.def("probe_qnn", [](nb::handle settings, nb::handle helper) {
     Callbacks callbacks;

@@ -9,12 +9,14 @@ Only `compile` and `compare` import torch.
 
 from ._core import Error
 from ._core import version as __version__
-from .compiler import CompileWarning, FallbackWarning, compile
+from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
+from .compiler import compile
 from .divergence import Comparison, compare
 from .program import Method, Placement, Program, Session, load
 from .settings import get_include
 
 __all__ = [
+    "AccuracyWarning",
     "Comparison",
     "CompileWarning",
     "Error",

@@ -1,27 +1,26 @@
 """`dragonet.compile`: checks its arguments, then runs the front end and the C++ compiler."""
 
-import collections
+import contextlib
 import fnmatch
+import math
+import numbers
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from . import _core
 from ._core import Error
+from .cautions import (
+    MOST_LISTED,
+    AccuracyWarning,
+    CompileWarning,
+    FallbackWarning,
+    describe_fallbacks,
+    describe_low_accuracy,
+)
 from .program import Placement, Program, placement_of
 from .progress import progress_bar
 from .settings import HELPER, PathLike, backend_settings
-
-_MOST_LISTED = 10
-_GOOD_DECIBELS = 30
-
-
-class CompileWarning(UserWarning):
-    """The program was written, but differs from the model in a way that may matter."""
-
-
-class FallbackWarning(CompileWarning):
-    """Some operators run on the CPU, though the target is an accelerator."""
 
 
 def resolve_targets(target: Any, precision: Any) -> list[tuple[str, str]]:
@@ -40,15 +39,19 @@ def resolve_targets(target: Any, precision: Any) -> list[tuple[str, str]]:
     return [_core.resolve_target(name, precisions.get(name) or "") for name in names]
 
 
-def _check_overrides(overrides: object) -> None:
+def _resolve_overrides(overrides: object) -> dict[str, str]:
     if not isinstance(overrides, Mapping) or not all(isinstance(pattern, str) for pattern in overrides):
         raise Error("precision_overrides must be a dict such as {'head.*': 'fp32'}")
+    resolved = {}
     for pattern, precision in overrides.items():
-        if precision not in ("fp32", "fp16"):
-            raise Error(f"precision_overrides gives {pattern!r} the precision {precision!r}; use 'fp32' or 'fp16'")
+        try:
+            resolved[pattern] = _core.resolve_precision(str(precision))
+        except Error as error:
+            raise Error(f"precision_overrides for {pattern!r}: {error}") from None
+    return resolved
 
 
-def _fp32_modules(overrides: Mapping[str, str], modules: Collection[str]) -> list[str]:
+def _by_module(overrides: Mapping[str, str], modules: Collection[str]) -> dict[str, str]:
     """A pattern takes in a module's children too, and the last that matches decides."""
     chosen = {}
     for pattern, precision in overrides.items():
@@ -56,31 +59,18 @@ def _fp32_modules(overrides: Mapping[str, str], modules: Collection[str]) -> lis
             name for name in modules if fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"{pattern}.*")
         ]
         if not matched:
-            some = ", ".join(sorted(filter(None, modules))[:_MOST_LISTED])
+            some = ", ".join(sorted(filter(None, modules))[:MOST_LISTED])
             raise Error(f"precision_overrides has {pattern!r}, which matches no module that runs; they include {some}")
         chosen.update(dict.fromkeys(matched, precision))
-    return sorted(name for name, precision in chosen.items() if precision == "fp32")
+    return dict(sorted(chosen.items()))
 
 
-def _describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Collection[str]) -> str:
-    fallen = [record for record in placement if record.reason and record.module not in chosen]
-    if not fallen:
-        return ""
-    counts = collections.Counter((record.op, record.source, record.reason) for record in fallen)
-    lines = [f"For {target}, {len(fallen)} of {len(placement)} operators run{'s' * (len(fallen) == 1)} on the CPU:"]
-    for (op, source, reason), count in counts.most_common(_MOST_LISTED):
-        lines.append(f"  {op}{f' x{count}' * (count > 1)}{f' at {source}' * bool(source)}: {reason}")
-    return "\n".join(lines + ["  program.placement has the rest."] * (len(counts) > _MOST_LISTED))
-
-
-def _describe_low_accuracy(description: Mapping[str, Any]) -> list[str]:
-    return [
-        f"On {variant['target']} the result agrees with PyTorch to only {decibels} dB; "
-        "dragonet.compare shows where it drifts."
-        for variant in description["variants"]
-        for decibels in {plan["check"]["sqnr_db"] for plan in variant["plans"]} - {None}
-        if decibels < _GOOD_DECIBELS
-    ]
+def _decibels(min_sqnr: Any) -> float:
+    if min_sqnr is None:
+        return 0.0
+    if isinstance(min_sqnr, bool) or not isinstance(min_sqnr, numbers.Real) or not 0 <= float(min_sqnr) < math.inf:
+        raise Error(f"min_sqnr must be a number of decibels such as 25, not {min_sqnr!r}")
+    return max(float(min_sqnr), 1e-9)
 
 
 def compile(
@@ -93,6 +83,7 @@ def compile(
     precision_overrides: Mapping[str, str] | None = None,
     calibration: Any = None,
     min_sqnr: float | None = None,
+    quick: bool = False,
     dynamic_shapes: Any = None,
     shapes: Any = None,
     fallback: bool = True,
@@ -107,9 +98,14 @@ def compile(
         model: An nn.Module, an ExportedProgram, the path of a .pt2, or {"name": (module, args)} for several methods.
         args, kwargs: Example inputs. An ExportedProgram or a .pt2 has its own.
         target: "cpu", a SoC such as "SM8650" for its NPU, or a list for one file that serves them all.
-        precision: "fp32" on the CPU and "fp16" on the NPU, which are the defaults. May be a dict by target.
-        precision_overrides: {module_glob: "fp32"} keeps those modules in fp32, and so on the CPU.
-        calibration, min_sqnr: For quantized precisions, of which there are none yet.
+        precision: By default "fp32" on the CPU and "fp16" on the NPU; or "int8", "w8a16", "w4a16" or "w4a8".
+            May be a dict by target.
+        precision_overrides: {module_glob: precision}. On the NPU, "fp32" moves those modules to the CPU.
+        calibration: An iterable of real input tuples, some 20 or more. For several methods, a dict by method.
+            Integers on the NPU need it; without it the CPU rounds activations anew in each call.
+        min_sqnr: Decibels that the worst float output must reach against fp32 over `calibration`. The fewest layers
+            rise in precision until it holds, or else compiling fails.
+        quick: Rounds weights to the nearest step, which takes less time and gives less accuracy.
         dynamic_shapes: As in torch.export. For several methods, a dict by method.
         shapes: Example input tuples whose shapes the NPU compiles. For several methods, a dict by method.
         fallback: True warns when operators leave the accelerator; False makes that an error.
@@ -118,10 +114,9 @@ def compile(
         qnn_path: libQnnHtp.so, its folder, or an SDK. By default QNN_SDK_ROOT, else the onnxruntime-qnn package.
         kernel_libraries: Shared libraries with the kernels of the model's custom operators.
     """
-    if calibration is not None or min_sqnr is not None:
-        raise Error("calibration and min_sqnr are for quantized precisions, which Dragonet does not have yet")
-    if not isinstance(fallback, bool):
-        raise Error(f"fallback must be True or False, not {fallback!r}")
+    for name, flag in (("fallback", fallback), ("quick", quick)):
+        if not isinstance(flag, bool):
+            raise Error(f"{name} must be True or False, not {flag!r}")
     if not (isinstance(check, bool) or (isinstance(check, str) and check == "full")):
         raise Error(f"check must be True, False or 'full', not {check!r}")
     if not isinstance(metadata, Mapping | None):
@@ -137,6 +132,9 @@ def compile(
         target=target,
         precision=precision,
         precision_overrides=precision_overrides,
+        calibration=calibration,
+        min_sqnr=min_sqnr,
+        quick=quick,
         fallback=fallback,
         check=check,
         metadata=metadata,
@@ -151,50 +149,74 @@ def compile_exported(
     target: str | Sequence[str],
     precision: str | Mapping[str, str] | None = None,
     precision_overrides: Mapping[str, str] | None = None,
+    calibration: Any = None,
+    min_sqnr: float | None = None,
+    quick: bool = False,
     fallback: bool = True,
     check: bool | Literal["full"] = False,
     metadata: Mapping[str, Any] | None = None,
     qnn_path: PathLike | None = None,
     kernel_libraries: PathLike | Iterable[PathLike] | None = None,
     on_cpu: Iterable[Placement] = (),
+    trace_example: bool = False,
 ) -> Program:
-    """`export` gives the front end's methods, and is slow. `on_cpu` are operators to keep off the accelerator."""
+    """`export` gives the front end's methods, and is slow.
+
+    `on_cpu` are operators to keep off the accelerator. `trace_example` measures each layer's error on the example.
+    """
     targets = resolve_targets(target, precision)
-    overrides = {} if precision_overrides is None else precision_overrides
-    _check_overrides(overrides)
+    overrides = _resolve_overrides({} if precision_overrides is None else precision_overrides)
+    least_decibels = _decibels(min_sqnr)
     settings = backend_settings(None, qnn_path, kernel_libraries)
     accelerators = [name for name, _ in targets if name != "cpu"]
     if accelerators:
         # A missing library is reported now, not after a long export.
         _core.probe_qnn(settings, HELPER)
 
-    # Export, conversion and simplification; then partitioning, compiling and checking for each target.
-    with progress_bar(3 + 3 * len(targets)) as start:
-        start("Exporting")
+    with progress_bar() as report, contextlib.ExitStack() as files:
+        report("Exporting", 0)
         methods = export()
-        start("Converting")
-        from .frontend import Job, build_model
+        from .frontend import Job, build_model, store_calibration
 
+        stored = (
+            []
+            if calibration is None
+            else store_calibration(calibration, methods, files, lambda done: report("Reading calibration", done))
+        )
+        report("Converting", 0)
         job = Job(len(accelerators) < len(targets), bool(accelerators), bool(check), settings["kernel_libraries"])
         built = build_model(methods, job, dict(metadata or {}))
-        fp32_modules = _fp32_modules(overrides, built.modules)
+        chosen = _by_module(overrides, built.modules)
         options = {
             "fallback": fallback,
             "check": "full" if check == "full" else "quick" if check else "none",
-            "fp32_modules": fp32_modules,
+            "overrides": [{"module": module, "precision": name} for module, name in chosen.items()],
             "on_cpu": [
                 {"op": record.op, "module": record.module, "source": record.source, "reason": record.reason}
                 for record in on_cpu
             ],
+            "min_sqnr": least_decibels,
+            "quick": quick,
+            "trace_example": trace_example,
         }
-        file = built.model.compile(targets, options, settings, HELPER, start)
+        file = built.model.compile(targets, options, settings, HELPER, report, stored)
 
     program = Program(file, settings)
-    for caution in (*built.cautions, *_describe_low_accuracy(program._description)):
+    cautions = list(built.cautions)
+    if (
+        stored
+        and precision is None
+        and not any(
+            plan["accuracy"]["calls"] for variant in program._description["variants"] for plan in variant["plans"]
+        )
+    ):
+        cautions.append("The calibration went unused, as nothing is quantized; pass precision='int8' or 'w8a16' too.")
+    for caution in cautions:
         warnings.warn(caution, CompileWarning, stacklevel=3)
-    reports = [
-        _describe_fallbacks(name, placement_of(program._description, name), fp32_modules) for name in accelerators
-    ]
+    for caution in describe_low_accuracy(program._description):
+        warnings.warn(caution, AccuracyWarning, stacklevel=3)
+    in_fp32 = [module for module, name in chosen.items() if name == "fp32"]
+    reports = [describe_fallbacks(name, placement_of(program._description, name), in_fp32) for name in accelerators]
     if any(reports):
         warnings.warn("\n".join(filter(None, reports)), FallbackWarning, stacklevel=3)
     return program

@@ -1,22 +1,27 @@
 """`dragonet.compare`: finds the first module whose result differs from PyTorch's."""
 
+import collections
 import dataclasses
 import math
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from . import _core
 from ._core import Error
 from .accuracy import agreement
-from .compiler import CompileWarning, compile_exported
-from .program import Program, load
-from .settings import PathLike
+from .cautions import CompileWarning
+from .comparison_page import render_page
+from .compiler import compile_exported
+from .program import Program, load, variant_of
+from .settings import PathLike, path_text
 from .tables import format_table
 
-# fp32 gives over 100 dB, and fp16 about 60 for one layer and 35 or more for a deep network.
+# fp32 gives over 100 dB. Integers give 20 to 40 in a sound model, and one under 10 is largely noise.
 _CPU_DECIBELS = 70.0
-_ACCELERATOR_DECIBELS = 30.0
-_COMPILE_OPTIONS = ("precision", "precision_overrides", "qnn_path", "kernel_libraries")
+_INTEGER_DECIBELS = 10.0
+_COMPILE_OPTIONS = ("precision", "precision_overrides", "calibration", "quick", "qnn_path", "kernel_libraries")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Layer:
     backend: str  # "htp", "cpu", both with a "+", or "" if its work was folded into another layer's.
     sqnr_db: float
     max_error: float
+    precision: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Comparison:
     min_sqnr: float
     layers: list[Layer]  # In the order in which they run. Errors carry over from one to the next.
     output_sqnr_db: float  # Of the worst output of the program itself, which fuses what the layers keep apart.
+    note: str = ""  # How the layers were measured, if not by running them on these inputs.
 
     @property
     def first_divergence(self) -> Layer | None:
@@ -48,6 +55,21 @@ class Comparison:
     def agrees(self) -> bool:
         return self.output_sqnr_db >= self.min_sqnr
 
+    @property
+    def verdict(self) -> str:
+        first = self.first_divergence
+        text = f"No layer falls below {self.min_sqnr:g} dB."
+        if first is not None:
+            text = f"The first to fall below {self.min_sqnr:g} dB is {first.module or first.op} ({first.source})."
+        return f"{text} On {self.target}, the program's worst output has {self.output_sqnr_db:.1f} dB."
+
+    def save_html(self, path: PathLike) -> None:
+        """Writes one self-contained page: a chart of the error, and each layer's place and precision."""
+        try:
+            Path(path_text(path, "path")).write_text(render_page(self), encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise Error(f"cannot write {path}: {error.strerror}") from None
+
     def __str__(self) -> str:
         first = self.first_divergence
         rows = [
@@ -56,17 +78,54 @@ class Comparison:
                 layer.module or "(model)",
                 layer.op,
                 layer.backend,
+                layer.precision,
                 f"{layer.sqnr_db:.1f}",
                 f"{layer.max_error:.3g}",
                 layer.source,
             ]
             for layer in self.layers
         ]
-        table = format_table(["", "module", "op", "backend", "SQNR dB", "max error", "source"], rows)
-        verdict = f"No layer falls below {self.min_sqnr:g} dB."
-        if first is not None:
-            verdict = f"The first to fall below {self.min_sqnr:g} dB is {first.module or first.op} ({first.source})."
-        return f"{table}\n\n{verdict} On {self.target}, the program's worst output has {self.output_sqnr_db:.1f} dB."
+        table = format_table(["", "module", "op", "backend", "precision", "SQNR dB", "max error", "source"], rows)
+        return f"{table}\n\n{self.verdict}\n{self.note}".rstrip()
+
+
+def _recorded_layers(program: Program) -> list[Layer]:
+    """As the compiler measured them. Making each an output would change how it is quantized."""
+    return [
+        Layer(
+            **{field: record[field] for field in ("module", "op", "source", "backend", "max_error", "precision")},
+            sqnr_db=math.inf if record["sqnr_db"] is None else record["sqnr_db"],
+        )
+        for record in variant_of(program._description, program.target)["plans"][0]["placement"]
+        if record["precision"]
+    ]
+
+
+def _tapped_layers(method: Any, program: Program, options: Mapping[str, Any]) -> list[Layer]:
+    from .frontend import taps
+
+    tapped = taps.tap_layers(method)
+    on_cpu = [record for record in program.placement if record.reason]
+    probe = compile_exported(lambda: [tapped.method], target=program.target, on_cpu=on_cpu, **options)
+
+    def of_module(module: str, field: str) -> str:
+        return "+".join(sorted({getattr(record, field) for record in placement[module]} - {""}))
+
+    placement = collections.defaultdict(list)
+    for record in probe.placement:
+        placement[record.module].append(record)
+    results = probe.session().run(*method.example)
+    return [
+        Layer(
+            tap.module,
+            tap.op,
+            tap.source,
+            of_module(tap.module, "backend"),
+            *agreement(tap.expected, result),
+            of_module(tap.module, "precision"),
+        )
+        for tap, result in zip(tapped.taps, results, strict=True)
+    ]
 
 
 def compare(
@@ -85,8 +144,8 @@ def compare(
         model, args, kwargs: As for `compile`, for one method. Give the inputs on which the result looks wrong.
         program: A program of this model, or its path, whose target and placement the layers then follow.
         target: By default the program's, or "cpu".
-        min_sqnr: Below this many decibels a layer diverges. By default 70 on the CPU and 30 on the NPU.
-        options: Passed on to `compile`, such as `precision_overrides`.
+        min_sqnr: Below this many decibels a layer diverges. By default 70 in fp32, 30 in fp16 and 10 in integers.
+        options: Passed on to `compile`, such as `precision` and `calibration`.
     """
     if isinstance(model, Mapping) or not isinstance(target, str | None):
         raise Error("compare takes one module and one target at a time")
@@ -103,32 +162,25 @@ def compare(
     from .frontend import export_methods, taps
 
     method = export_methods(model, args, kwargs, None, None)[0]
-    tapped = taps.tap_layers(method)
+    expected = taps.expected_outputs(method)
+    note = "" if program is None else "The layers are as compiling measured them, on a calibration input. "
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CompileWarning)
-        program = program or compile_exported(lambda: [method], target=target or "cpu", **options)
-        on_cpu = [record for record in program.placement if record.reason]
-        probe = compile_exported(lambda: [tapped.method], target=program.target, on_cpu=on_cpu, **options)
+        program = program or compile_exported(lambda: [method], target=target or "cpu", trace_example=True, **options)
+        is_quantized = program.sqnr_db is not None and any(
+            "fp" not in record.precision for record in program.placement if record.precision
+        )
+        layers = _recorded_layers(program) if is_quantized else _tapped_layers(method, program, options)
 
-    backends: dict[str, set[str]] = {}
-    for record in probe.placement:
-        backends.setdefault(record.module, set()).add(record.backend)
-    results = probe.session().run(*tapped.call)
-    layers = [
-        Layer(
-            tap.module,
-            tap.op,
-            tap.source,
-            "+".join(sorted(backends.get(tap.module, ()))),
-            *agreement(tap.expected, result),
-        )
-        for tap, result in zip(tapped.taps, results, strict=True)
-    ]
-    outputs = taps.tensor_leaves(program.session().run(*tapped.call, method=program.methods[0]))
-    if len(outputs) != len(tapped.outputs):
-        raise Error(
-            f"the program gives {len(outputs)} tensors and the model {len(tapped.outputs)}; it is of another model"
-        )
-    worst = min((agreement(want, got)[0] for want, got in zip(tapped.outputs, outputs, strict=True)), default=math.inf)
-    default = _CPU_DECIBELS if program.target == "cpu" else _ACCELERATOR_DECIBELS
-    return Comparison(program.target, default if min_sqnr is None else min_sqnr, layers, worst)
+    assert method.example is not None
+    outputs = taps.tensor_leaves(program.session().run(*method.example, method=program.methods[0]))
+    if len(outputs) != len(expected):
+        raise Error(f"the program gives {len(outputs)} tensors and the model {len(expected)}; it is of another model")
+    worst = min((agreement(want, got)[0] for want, got in zip(expected, outputs, strict=True)), default=math.inf)
+    default = (
+        _INTEGER_DECIBELS if is_quantized else _CPU_DECIBELS if program.target == "cpu" else _core.ACCELERATOR_DECIBELS
+    )
+    note += "The CPU simulates the NPU's layers; the output is from a real run." * (program.target != "cpu")
+    return Comparison(
+        program.target, default if min_sqnr is None else min_sqnr, layers, worst, note.strip() * is_quantized
+    )

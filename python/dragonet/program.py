@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import math
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +24,10 @@ class Placement:
     source: str
     reason: str  # Why it is not on the accelerator; empty if it did not fall back.
     method: str
+    precision: str = ""  # Such as "fp16", "int8" or "w4a16"; empty for an operator on integers or bools alone.
+
+
+_RECORDED = ("op", "backend", "module", "source", "reason", "precision")
 
 
 class _Signatures:
@@ -160,6 +165,11 @@ class Program(_Runnable):
         """One record for each operator that runs, in order."""
         return placement_of(self._description, self.target)
 
+    @property
+    def sqnr_db(self) -> float | None:
+        """If it is quantized: the worst output's SQNR against fp32 over the calibration, or else on the example."""
+        return measured_decibels(variant_of(self._description, self.target))
+
     def session(self) -> Session:
         """A new session, with its own state and memory."""
         return Session(self._signatures, self._load().session())
@@ -175,11 +185,22 @@ class Program(_Runnable):
         return f"<dragonet.Program for {', '.join(self.targets)}: {', '.join(self.methods)}>"
 
 
+def variant_of(description: dict[str, Any], target: str) -> dict[str, Any]:
+    variants: list[dict[str, Any]] = description["variants"]
+    return next(variant for variant in variants if variant["target"] == target)
+
+
+def measured_decibels(variant: dict[str, Any]) -> float | None:
+    measured = [plan["accuracy"]["sqnr_db"] for plan in variant["plans"] if plan["accuracy"]["calls"]]
+    return min((math.inf if decibels is None else decibels for decibels in measured), default=None)
+
+
 def placement_of(description: dict[str, Any], target: str) -> list[Placement]:
-    variant = next(variant for variant in description["variants"] if variant["target"] == target)
     return [
-        Placement(**record, method=description["methods"][plan["method"]]["name"])
-        for plan in variant["plans"]
+        Placement(
+            **{field: record[field] for field in _RECORDED}, method=description["methods"][plan["method"]]["name"]
+        )
+        for plan in variant_of(description, target)["plans"]
         for record in plan["placement"]
     ]
 

@@ -8,33 +8,36 @@ _DELAY_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def progress_bar(stages: int) -> Iterator[Callable[[str], None]]:
-    """Gives a function that starts the next stage. The bar shows only on a terminal, and leaves no trace."""
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Gives a function that names the stage and the share of it that is done.
+
+    The bar shows only on a terminal, and leaves no trace.
+    """
     terminal = sys.stderr
     if terminal is None or not terminal.isatty():
-        yield lambda stage: None
+        yield lambda stage, done: None
         return
     from tqdm import tqdm
 
-    shape = "{desc:<32} |{bar:24}| {n}/{total} [{elapsed}]"
-    bar = tqdm(total=stages, initial=-1, file=terminal, leave=False, bar_format=shape, delay=_DELAY_SECONDS, miniters=0)
-    done = threading.Event()
+    # Most stages cannot tell how far they are.
+    timed, measured = "{desc:<32} [{elapsed}]", "{desc:<32} [{elapsed}] |{bar:24}| {percentage:3.0f}%"
+    bar = tqdm(total=1, file=terminal, leave=False, bar_format=timed, delay=_DELAY_SECONDS, miniters=0)
+    finished = threading.Event()
 
-    def start(stage: str) -> None:
-        # Mending a fault repeats stages.
-        bar.total = max(bar.total or 0, bar.n + 2)
+    def report(stage: str, done: float) -> None:
         bar.set_description_str(stage, refresh=False)
-        bar.update()
+        bar.bar_format = measured if done else timed
+        bar.update(done - bar.n)
 
     def tick() -> None:
-        while not done.wait(0.5):
+        while not finished.wait(0.5):
             bar.update(0)
 
     ticker = threading.Thread(target=tick, daemon=True)
     ticker.start()
     try:
-        yield start
+        yield report
     finally:
-        done.set()
+        finished.set()
         ticker.join()
         bar.close()

@@ -19,11 +19,32 @@ Agreement compare_integers(const TensorView& expected, const TensorView& actual)
   return {-20 * std::log10(differing / static_cast<double>(count)), kInfinity};
 }
 
+// The common case, which needs neither long doubles nor a test of each element. Nothing if it is not that case.
+std::optional<Agreement> compare_ordinary_floats(const TensorView& expected, const TensorView& actual) {
+  double signal = 0;
+  double noise = 0;
+  float largest = 0;
+  float magnitude = 0;
+  for (int64_t i = 0, count = expected.type.elements(); i < count; ++i) {
+    const float want = expected.as<float>()[i];
+    const float error = want - actual.as<float>()[i];
+    signal += static_cast<double>(want) * want;
+    noise += static_cast<double>(error) * error;
+    largest = std::max(largest, std::fabs(error));
+    magnitude = std::max(magnitude, std::fabs(want));
+  }
+  if (!std::isfinite(noise) || magnitude >= kHugeMask) return std::nullopt;
+  return Agreement{noise == 0 ? kInfinity : 10 * std::log10(signal / noise), largest};
+}
+
 }  // namespace
 
 Agreement compare(const TensorView& expected, const TensorView& actual, bool is_mask) {
   if (expected.type != actual.type) return {-kInfinity, kInfinity};
   if (!is_float(expected.type.dtype)) return compare_integers(expected, actual);
+  if (expected.type.dtype == DType::kFloat32) {
+    if (const auto agreement = compare_ordinary_floats(expected, actual)) return *agreement;
+  }
   long double signal = 0;  // Wide, as the square of a large double overflows.
   long double noise = 0;
   double largest = 0;

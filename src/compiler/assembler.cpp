@@ -33,6 +33,14 @@ void pin_boundary(const Method& method, bool internal, SlotPlanner& memory) {
   }
 }
 
+// Empty for a node that has no real numbers.
+std::string precision_of(const Graph& graph, const Node& node, bool accelerated) {
+  if (node.quantization) return node.quantization->name();
+  const auto is_real = [&](ValueId id) { return is_float(graph.type(id).dtype); };
+  if (std::ranges::none_of(node.inputs, is_real) && !is_real(node.outputs[0])) return "";
+  return accelerated ? "fp16" : (graph.type(node.outputs[0]).dtype == DType::kFloat64 ? "fp64" : "fp32");
+}
+
 schema::Plan plan_method(const Method& method, const schema::Method& signature, const Assignment& assignment,
                          const Target& target, std::vector<BackendWork>& work, ConstantPool& pool) {
   const Graph& graph = method.graph;
@@ -59,11 +67,13 @@ schema::Plan plan_method(const Method& method, const schema::Method& signature, 
       work[backend].partitions.push_back(std::move(subgraph.graph));
     }
     memory.next_step();
-    for (const int index : part.nodes) {
-      const Node& node = graph.nodes[index];
-      plan.placement.push_back({std::string(ops::display_name(node.op)), std::string(compiler->name()),
-                                node.origin.module, node.origin.source, assignment.reasons[index]});
-    }
+  }
+  for (const int index : placed_nodes(graph, assignment)) {
+    const Node& node = graph.nodes[index];
+    const bool accelerated = assignment.accelerated[index];
+    plan.placement.push_back({std::string(ops::display_name(node.op)),
+                              std::string((accelerated ? target.accelerator : target.cpu)->name()), node.origin.module,
+                              node.origin.source, assignment.reasons[index], precision_of(graph, node, accelerated)});
   }
   plan.outputs = memory.use(graph.outputs);
   const size_t named = method.output_count();
@@ -88,9 +98,18 @@ std::vector<schema::Port> nameless_ports(const Graph& graph, const ValueIds& ids
 
 }  // namespace
 
+NodeIds placed_nodes(const Graph& graph, const Assignment& assignment) {
+  NodeIds nodes;
+  for (const Partition& part : partition(graph, assignment)) {
+    std::ranges::copy_if(part.nodes, std::back_inserter(nodes),
+                         [&](int index) { return graph.nodes[index].op.name() != "fake_quantize"; });
+  }
+  return nodes;
+}
+
 Result<schema::Variant> assemble_variant(const Model& model, std::span<const Assignment> assignments,
                                          const Target& target, ConstantPool& pool) {
-  schema::Variant variant{target.name, target.precision};
+  schema::Variant variant{target.name, std::string(target.precision.name())};
   std::vector<BackendWork> work;
   for (size_t i = 0; i < model.methods.size(); ++i) {
     const Method& method = model.methods[i];

@@ -11,6 +11,9 @@ namespace dragonet {
 Result<schema::Variant> assemble_variant(const Model& model, std::span<const Assignment> assignments,
                                          const Target& target, ConstantPool& pool);
 
+// The nodes that a plan's placement lists, in its order. Rounding is a conversion, and no operator of its own.
+NodeIds placed_nodes(const Graph& graph, const Assignment& assignment);
+
 // `pool` is the one that the variants were assembled with.
 Result<Bytes> assemble_file(const Model& model, std::vector<schema::Variant> variants, ConstantPool pool);
 

@@ -10,6 +10,27 @@
 
 namespace dragonet {
 
+// What a backend rounds when it computes a node in integers.
+struct IntegerForm {
+  enum class Operand {
+    kExact,
+    kRounded,    // To the width of the node's activations.
+    kSymmetric,  // The same, with zero in the middle.
+    kBytes,      // To 8 bits, whatever that width.
+  };
+  enum class Weight {
+    kNone,
+    kChannels,  // A layer's, with a scale for each output channel.
+    kBlocks,    // The same, and in 4 bits it may have a scale for each block.
+    kTable,     // The first operand, in 8 bits with a scale for each row.
+  };
+
+  std::vector<Operand> inputs;  // Any after these are exact.
+  bool rounds_output = false;
+  Encoding output;  // If the backend leaves no choice.
+  Weight weight = Weight::kNone;
+};
+
 class BackendCompiler {
  public:
   virtual ~BackendCompiler() = default;
@@ -21,6 +42,11 @@ class BackendCompiler {
   // Compiles all of a variant's partitions at once, so that they can share weights. They keep their numbers.
   // An ErrorCode::kBackend failure blames the partitions, and the caller looks for the node at fault.
   virtual Result<schema::BackendData> compile(std::span<const Graph> partitions, ConstantPool& pool) = 0;
+  // For a node with a float32 result. Nothing, if it computes such a node only in floats.
+  virtual std::optional<IntegerForm> integer_form(const Graph& /*graph*/, const Node& /*node*/,
+                                                  const Precision& /*precision*/) const {
+    return std::nullopt;
+  }
   // About how long running a node takes on this machine. It must depend on nothing but the node.
   virtual double seconds_to_run(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
 };

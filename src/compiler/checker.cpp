@@ -22,6 +22,11 @@ double pytorchs_decibels(const Graph& graph) {
   return decibels;
 }
 
+// The fraction would follow PyTorch's rounding, and the file's bytes with it.
+Tree whole(double decibels) {
+  return std::isfinite(decibels) ? Tree(static_cast<int64_t>(std::floor(decibels))) : Tree();
+}
+
 // One block of the NPU's.
 constexpr int64_t kSampledChannels = 32;
 
@@ -46,7 +51,12 @@ Result<Graph> with_slim_layers(Graph graph) {
       DGN_LET(const Tensor rows, transformed(graph.constant(id), ops::Slice{0, 0, kSampledChannels}));
       id = graph.add_constant(rows);
     }
+    std::shared_ptr<Quantization> rounding =
+        node.quantization ? std::make_shared<Quantization>(*node.quantization) : nullptr;
+    if (rounding && rounding->weight)
+      rounding->weight = std::make_shared<QuantizedWeight>(rounding->weight->first_rows(kSampledChannels));
     DGN_LET(node, graph.make_node(node.op, inputs, node.origin));
+    node.quantization = rounding;
     graph.outputs.push_back(node.outputs[0]);
   }
   return graph;
@@ -72,6 +82,20 @@ Status Checker::expect_pytorchs(const Tensors& outputs) const {
 
 Status Checker::trace_exactly(const Tracer::Visit& visit) const {
   DGN_LET(const Tensors outputs, tracer_.run(visit));
+  return expect_pytorchs(outputs);
+}
+
+Status Checker::check_graph() const {
+  Roundings given;
+  for (const Node& node : method_.graph.nodes)
+    given.push_back({node.op.name() == "fake_quantize" ? std::make_shared<Quantization>() : nullptr});
+  DGN_LET(const Tensors outputs, tracer_.run({}, given));
+  if (std::ranges::any_of(given, [](const Rounding& rounding) { return rounding.integers != nullptr; })) {
+    // One value that rounds the other way changes later ones, until the two differ as much as rounding itself makes
+    // them.
+    DGN_LET(const Tensors unrounded, tracer_.run({}));
+    if (worst_decibels(outputs) >= std::max(worst_decibels(unrounded) - kSimulationSlack, 0.0)) return {};
+  }
   return expect_pytorchs(outputs);
 }
 
@@ -130,7 +154,7 @@ bool Checker::refuse_cheap_sources(const Tensors& outputs, Assignment& assignmen
 
 Error Checker::too_sensitive(double decibels) const {
   return fail(
-      ErrorCode::kUnsupported, "in ", target_.precision, ", ", signature_.name,
+      ErrorCode::kUnsupported, "in ", target_.precision.name(), ", ", signature_.name,
       " differs from PyTorch on the example inputs (", describe_decibels(decibels),
       "), and no one operator is at fault: the model magnifies rounding errors. ",
       R"(`dragonet compare` shows where; keep those modules in fp32 with precision_overrides={"name": "fp32"}, )",
@@ -149,7 +173,8 @@ Result<bool> Checker::reroute(Assignment& assignment, const FaultFinder::Values*
 }
 
 Checker::Verdict Checker::check(const Bytes& file, CheckLevel level, Assignment& assignment) const {
-  if (std::ranges::count(assignment.accelerated, true) == 0) {
+  const bool on_cpu = std::ranges::count(assignment.accelerated, true) == 0;
+  if (on_cpu && !method_.graph.is_quantized()) {
     // Another method may still use the accelerator, whose library stays out of this process.
     DGN_LET(const Tensors outputs, target_.accelerator
                                        ? runner_.run_in_helper(file, method_.signature, method_.example, kQuickSeconds)
@@ -162,17 +187,35 @@ Checker::Verdict Checker::check(const Bytes& file, CheckLevel level, Assignment&
     if (assignment.accelerated[i])
       seconds += target_.accelerator->seconds_to_run(method_.graph, method_.graph.nodes[i]);
   }
-  return level == CheckLevel::kFull || seconds <= kQuickSeconds ? check_whole(file, seconds, assignment)
-                                                                : check_sample(file, seconds, assignment);
+  if (level != CheckLevel::kFull && seconds > kQuickSeconds) return check_sample(file, seconds, assignment);
+  return method_.graph.is_quantized() ? check_quantized(file, seconds, assignment)
+                                      : check_whole(file, seconds, assignment);
+}
+
+// Integers are as wrong as the simulation says. A result that is clearly worse than that is a fault.
+Checker::Verdict Checker::check_quantized(const Bytes& file, double seconds, Assignment& assignment) const {
+  const Result<Tensors> outputs = target_.accelerator
+                                      ? runner_.run_in_helper(file, method_.signature, method_.example, seconds)
+                                      : runner_.run_here(file, method_.signature, method_.example);
+  if (!outputs.ok() && outputs.error().code != ErrorCode::kBackend) return outputs.error();
+  DGN_LET(const Tensors simulated, tracer_.run({}, roundings_of(method_.graph, assignment.accelerated)));
+  const double predicted = worst_decibels(simulated);
+  const double decibels = outputs.ok() ? worst_decibels(*outputs) : -std::numeric_limits<double>::infinity();
+  const schema::Check record{.level = "full", .sqnr_db = whole(decibels), .predicted_db = whole(predicted)};
+  if (outputs.ok() && decibels >= std::min(kIntegerDecibels, predicted - kSimulationSlack / 2)) return record;
+
+  FaultFinder::Values values;
+  DGN_TRY(tracer_.run([&](ValueId id, const Tensor& value) { values[id] = value; }));
+  DGN_LET(const bool changed, reroute(assignment, &values));
+  if (changed) return std::nullopt;
+  return outputs.ok() ? Verdict(record) : outputs.error();
 }
 
 Checker::Verdict Checker::check_whole(const Bytes& file, double seconds, Assignment& assignment) const {
   const Result<Tensors> outputs = runner_.run_in_helper(file, method_.signature, method_.example, seconds);
   if (!outputs.ok() && outputs.error().code != ErrorCode::kBackend) return outputs.error();
   const double decibels = outputs.ok() ? worst_decibels(*outputs) : -std::numeric_limits<double>::infinity();
-  schema::Check record{"full"};
-  // Whole decibels: the fraction would follow PyTorch's rounding, and the file's bytes with it.
-  if (std::isfinite(decibels)) record.sqnr_db = static_cast<int64_t>(std::floor(decibels));
+  const schema::Check record{"full", whole(decibels)};
   if (decibels >= std::min(kAcceleratorDecibels, pytorchs_decibels(method_.graph))) return record;
 
   FaultFinder::Values values;
@@ -218,9 +261,12 @@ Checker::Verdict Checker::check_sample(const Bytes& file, double seconds, Assign
   const auto keep = [&](ValueId id, const Tensor& value) {
     if (values.contains(id)) values[id] = value;
   };
-  DGN_LET(const Tensors outputs, tracer_.run(keep, assignment.accelerated));
+  // What integers cost is measured over the whole calibration, and reported apart.
+  const bool in_floats = !graph.is_quantized();
+  DGN_LET(const Tensors outputs,
+          tracer_.run(keep, in_floats ? roundings_of(graph, assignment.accelerated) : Roundings()));
   const double decibels = worst_decibels(outputs);
-  if (decibels < std::min(kAcceleratorDecibels, pytorchs_decibels(graph))) {
+  if (in_floats && decibels < std::min(kAcceleratorDecibels, pytorchs_decibels(graph))) {
     DGN_LET(const bool moved, refuse_out_of_range(assignment));
     if (moved) return std::nullopt;
     if (decibels < kWrongDecibels) return too_sensitive(decibels);
@@ -230,7 +276,7 @@ Checker::Verdict Checker::check_sample(const Bytes& file, double seconds, Assign
   const std::vector<bool> masks = tolerates_saturation(graph);
   std::erase_if(sample, [&](int index) {
     const ValueId result = graph.nodes[index].outputs[0];
-    return !masks[result] && outside_half_range(values[result].view()).has_value();
+    return !graph.nodes[index].quantization && !masks[result] && outside_half_range(values[result].view()).has_value();
   });
   for (const int index : sample) {
     const ValueId whole = graph.nodes[index].outputs[0];
@@ -245,10 +291,10 @@ Checker::Verdict Checker::check_sample(const Bytes& file, double seconds, Assign
       "partial",
       {},
       cat("The whole program on the accelerator, which takes about ", std::lround(seconds),
-          " s to emulate; check=\"full\" runs it. It loads; with fp16's rounding imitated on the CPU it agrees with "
-          "PyTorch",
-          std::isfinite(decibels) ? cat(" to ", describe_decibels(decibels)) : "", "; and ", sample.size(), " of its ",
-          std::ranges::count(assignment.accelerated, true),
+          " s to emulate; check=\"full\" runs it. It loads; ",
+          in_floats ? "with fp16's rounding imitated on the CPU" : "in fp32", " it agrees with PyTorch",
+          in_floats && std::isfinite(decibels) ? cat(" to ", describe_decibels(decibels)) : "", "; and ", sample.size(),
+          " of its ", std::ranges::count(assignment.accelerated, true),
           " accelerated operators (one of each kind and shape, as far as time allowed) were emulated alone.")};
 }
 

@@ -1,23 +1,14 @@
 #pragma once
 
 #include "compiler/fault_finder.h"
+#include "compiler/options.h"
 #include "compiler/trace.h"
 #include "format/schema.h"
 
 namespace dragonet {
 
-enum class CheckLevel {
-  kNone,
-  kQuick,  // Whole, unless emulation would take long.
-  kFull,
-};
-
-inline std::span<const std::string_view> names_of(CheckLevel /*tag*/) {
-  static constexpr std::array<std::string_view, 3> kNames = {"none", "quick", "full"};
-  return kNames;
-}
-
-// Holds one method of a compiled variant against PyTorch's result on the example inputs.
+// Holds one method of a compiled variant against the expected result of its example: PyTorch's or, once integers are
+// involved, that of the same graph in fp32.
 class Checker {
  public:
   // What was checked, if the file passes. Nothing, if it does not but the assignment has changed in a way that may
@@ -31,12 +22,16 @@ class Checker {
         runner_(runner),
         tracer_{model, method_, target, runner} {}
 
+  // Before quantization: fails unless the graph itself, with any roundings that the model came with, gives PyTorch's
+  // result.
+  Status check_graph() const;
   Verdict check(const Bytes& file, CheckLevel level, Assignment& assignment) const;
   // After the accelerator failed to compile or load the method: whether a change to `assignment` may mend it.
   Result<bool> reroute(Assignment& assignment, const FaultFinder::Values* values = nullptr) const;
 
  private:
   Verdict check_whole(const Bytes& file, double seconds, Assignment& assignment) const;
+  Verdict check_quantized(const Bytes& file, double seconds, Assignment& assignment) const;
   Verdict check_sample(const Bytes& file, double seconds, Assignment& assignment) const;
   NodeIds choose_sample(const Graph& graph, const Assignment& assignment) const;
   // Traces the method in fp32, and fails if that already differs from PyTorch.

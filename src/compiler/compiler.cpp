@@ -1,7 +1,10 @@
 #include "compiler/compiler.h"
 
+#include "base/log.h"
 #include "compiler/assembler.h"
+#include "compiler/checker.h"
 #include "compiler/passes/passes.h"
+#include "compiler/quantize/quantizer.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"
 #include "ops/movement.h"
@@ -9,53 +12,121 @@
 namespace dragonet {
 namespace {
 
-constexpr std::string_view kOverrideReason = "precision_overrides keeps it in fp32";
-
-// Compiles one variant, going round again whenever a node has to leave the accelerator.
+// Compiles one variant, going round again whenever a node has to change its precision or leave the accelerator.
 class VariantCompiler {
  public:
-  VariantCompiler(const Model& model, const Target& target, const CompileOptions& options, const Runner& runner,
+  VariantCompiler(Model model, const Target& target, const CompileOptions& options, const Runner& runner,
                   const Progress& progress)
-      : model_(model), target_(target), options_(options), runner_(runner), progress_(progress) {}
+      : model_(std::move(model)),
+        target_(target),
+        options_(options),
+        runner_(runner),
+        progress_(progress),
+        quantizer_(model_, target, options, runner, progress) {}
 
-  // Each round moves a node or adds a cut, and there are only so many of either.
+  // Each round raises a node, moves one or adds a cut, and there are only so many of each.
   Result<schema::Variant> run(ConstantPool& pool) {
-    DGN_TRY(progress_(cat("Partitioning for ", target_.name)));
-    for (const Method& method : model_.methods) DGN_TRY(assign(method.graph));
+    DGN_TRY(quantizer_.start());
+    DGN_TRY(progress_(cat("Partitioning for ", target_.name), 0));
+    for (const Method& method : model_.methods) assignments_.emplace_back(method.graph, target_.accelerator != nullptr);
+    DGN_TRY(settle_precisions());
+    for (int i = 0; i < method_count() && quantizer_.measures(); ++i) {
+      if (why_unchecked(i).empty()) DGN_TRY(checker(i).check_graph());
+      DGN_TRY(quantizer_.replace_example(i));
+    }
     while (true) {
       DGN_TRY(enforce_no_fallback());
-      for (size_t i = 0; i < assignments_.size() && options_.fallback; ++i)
-        keep_slivers_on_cpu(model_.methods[i].graph, assignments_[i]);
+      if (options_.fallback) DGN_TRY(move_slivers());
+      const std::vector<Assignment> before = assignments_;
       ConstantPool trial = pool;
       auto variant = attempt(trial);
       if (variant.ok() && *variant) {
         pool = std::move(trial);
-        return std::move(**variant);
+        return with_accuracy(std::move(**variant));
       }
       if (!variant.ok()) DGN_TRY(recover_from(variant.error()));
+      raise_refused(before);
+      if (quantizer_.measures()) DGN_TRY(settle_precisions());
     }
   }
 
  private:
+  int method_count() const { return static_cast<int>(model_.methods.size()); }
   Checker checker(int method) const { return {model_, method, target_, runner_}; }
+  std::string why_unchecked(int method) const {
+    return options_.check == CheckLevel::kNone ? "it was compiled with check=False" : model_.methods[method].unchecked;
+  }
 
-  Status assign(const Graph& graph) {
-    Assignment& assignment = assignments_.emplace_back(graph, target_.accelerator != nullptr);
-    if (!target_.accelerator) return {};
-    DGN_LET(const auto reasons, target_.accelerator->refusals(graph));
-    const std::set<std::string> in_fp32(options_.fp32_modules.begin(), options_.fp32_modules.end());
-    for (int i = 0; i < std::ssize(graph.nodes); ++i) {
-      if (!reasons[i].empty()) assignment.refuse(i, reasons[i]);
-      if (in_fp32.contains(graph.nodes[i].origin.module)) assignment.refuse(i, std::string(kOverrideReason));
-      for (const schema::Placement& earlier : options_.on_cpu) {
-        const auto& [op, inputs, outputs, origin] = graph.nodes[i];
-        if (earlier.op == ops::display_name(op) && earlier.module == origin.module && earlier.source == origin.source)
-          assignment.refuse(i, earlier.reason);
+  // Until the accelerator takes every node in the precision that it has, and min_sqnr holds.
+  Status settle_precisions() {
+    for (bool changed = true; changed;) {
+      DGN_TRY(quantizer_.annotate());
+      const std::vector<Assignment> before = assignments_;
+      for (int i = 0; i < method_count() && target_.accelerator; ++i) DGN_TRY(assign(i));
+      changed = raise_refused(before);
+      if (changed) continue;
+      DGN_LET(changed, quantizer_.reach_min_sqnr());
+    }
+    return {};
+  }
+
+  // Gives the nodes that have left the accelerator another try there, if they have a higher precision to try.
+  // Returns whether any node's rounding may have changed.
+  bool raise_refused(std::span<const Assignment> before) {
+    bool changed = false;
+    for (int m = 0; m < method_count(); ++m) {
+      for (int i = 0; i < std::ssize(before[m].accelerated); ++i) {
+        if (!before[m].accelerated[i] || assignments_[m].accelerated[i]) continue;
+        changed |= quantizer_.measures();
+        if (!quantizer_.raise(m, i)) continue;
+        log_line(cat("Raising the precision of ", describe(model_.methods[m].graph.nodes[i]), ": ",
+                     assignments_[m].reasons[i]));
+        assignments_[m].restore(i);
       }
+    }
+    return changed;
+  }
+
+  Status move_slivers() {
+    for (int m = 0; m < method_count() && target_.accelerator; ++m) {
+      keep_slivers_on_cpu(model_.methods[m].graph, assignments_[m]);
+      for (int i = 0; i < std::ssize(assignments_[m].accelerated); ++i) {
+        if (!assignments_[m].accelerated[i]) quantizer_.leave_in_fp32(m, i);
+      }
+    }
+    return quantizer_.annotate();
+  }
+
+  // Why a node must leave the accelerator whatever that says of it; or an empty string.
+  std::string own_reason(int method, int index) const {
+    const Node& node = model_.methods[method].graph.nodes[index];
+    for (const schema::Placement& earlier : options_.on_cpu) {
+      if (earlier.op == ops::display_name(node.op) && earlier.module == node.origin.module &&
+          earlier.source == node.origin.source)
+        return earlier.reason;
+    }
+    return quantizer_.reason_for_fp32(method, index);
+  }
+
+  Status assign(int method) {
+    const Graph& graph = model_.methods[method].graph;
+    Assignment& assignment = assignments_[method];
+    DGN_LET(const auto reasons, target_.accelerator->refusals(graph));
+    for (int i = 0; i < std::ssize(graph.nodes); ++i) {
+      if (!assignment.accelerated[i]) continue;
+      if (!reasons[i].empty()) assignment.refuse(i, reasons[i]);
+      if (const std::string reason = own_reason(method, i); !reason.empty()) assignment.refuse(i, reason);
       // The session runs it, and its parts are placed on their own.
       if (graph.nodes[i].op.as<ops::Control>() != nullptr) assignment.refuse(i, "");
     }
     return {};
+  }
+
+  Result<schema::Variant> with_accuracy(schema::Variant variant) {
+    variant.precision = quantizer_.precision_name();
+    for (int i = 0; i < method_count() && quantizer_.measures(); ++i)
+      DGN_TRY(quantizer_.report(i, placed_nodes(model_.methods[i].graph, assignments_[i]), variant.plans[i]));
+    return variant;
   }
 
   Status enforce_no_fallback() const {
@@ -75,14 +146,13 @@ class VariantCompiler {
 
   // Nothing, if a check changed the assignments.
   Result<std::optional<schema::Variant>> attempt(ConstantPool& pool) {
-    DGN_TRY(progress_(cat("Compiling for ", target_.name)));
+    DGN_TRY(progress_(cat("Compiling for ", target_.name), 0));
     DGN_LET(schema::Variant variant, assemble_variant(model_, assignments_, target_, pool));
-    DGN_TRY(progress_(cat("Checking ", target_.name)));
+    DGN_TRY(progress_(cat("Checking ", target_.name), 0));
     DGN_LET(const Bytes file, assemble_file(model_, {variant}, pool));
     bool loaded = false;
     for (int i = 0; i < std::ssize(assignments_); ++i) {
-      const std::string why =
-          options_.check == CheckLevel::kNone ? "it was compiled with check=False" : model_.methods[i].unchecked;
+      const std::string why = why_unchecked(i);
       if (!why.empty()) {
         // A file that compiled always loads.
         if (!std::exchange(loaded, true)) {
@@ -101,7 +171,7 @@ class VariantCompiler {
 
   Status recover_from(const Error& error) {
     if (error.code != ErrorCode::kBackend) return error;
-    DGN_TRY(progress_(cat("Looking for the operator that fails on ", target_.name)));
+    DGN_TRY(progress_(cat("Looking for the operator that fails on ", target_.name), 0));
     bool changed = false;
     for (int i = 0; i < std::ssize(assignments_); ++i) {
       DGN_LET(const bool rerouted, checker(i).reroute(assignments_[i]));
@@ -110,11 +180,12 @@ class VariantCompiler {
     return changed ? Status() : error;
   }
 
-  const Model& model_;
+  Model model_;
   const Target& target_;
   const CompileOptions& options_;
   const Runner& runner_;
   const Progress& progress_;
+  quantize::Quantizer quantizer_;
   std::vector<Assignment> assignments_;
 };
 
@@ -133,7 +204,7 @@ Status copy_swapped_states(Method& method) {
 
 Result<Bytes> compile(Model model, std::span<const Target> targets, const CompileOptions& options, const Runner& runner,
                       const Progress& progress) {
-  DGN_TRY(progress("Simplifying"));
+  DGN_TRY(progress("Simplifying", 0));
   for (Method& method : model.methods) {
     DGN_TRY(passes::simplify(method.graph));
     DGN_TRY(copy_swapped_states(method));
@@ -142,9 +213,11 @@ Result<Bytes> compile(Model model, std::span<const Target> targets, const Compil
   std::vector<schema::Variant> variants;
   for (const Target& target : targets) {
     Model served = model;
+    // The last variant may then free each weight that it replaces.
+    if (&target == &targets.back()) model.methods.clear();
     const Audience other = target.accelerator ? Audience::kCpu : Audience::kAccelerators;
     std::erase_if(served.methods, [&](const Method& method) { return method.audience == other; });
-    auto variant = VariantCompiler(served, target, options, runner, progress).run(pool);
+    auto variant = VariantCompiler(std::move(served), target, options, runner, progress).run(pool);
     if (!variant.ok()) return variant.error().within(cat("cannot compile for ", target.name));
     variants.push_back(std::move(*variant));
   }

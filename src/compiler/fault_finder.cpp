@@ -30,14 +30,41 @@ Subgraph side_by_side(const Graph& graph, std::span<const int> nodes, std::span<
 
 }  // namespace
 
+Tensors FaultFinder::inputs_of(const Subgraph& piece) const {
+  Tensors inputs;
+  for (const ValueId id : piece.inputs) inputs.push_back(values_->at(id));
+  return inputs;
+}
+
 Result<Tensors> FaultFinder::compile_and_run(const Subgraph& piece) const {
   DGN_LET(const Bytes file, assemble_graph(piece.graph, target_, true));
   if (values_ == nullptr) return runner_.run_in_helper(file, Runner::kLoadOnly, {}, 0);
-  Tensors inputs;
-  for (const ValueId id : piece.inputs) inputs.push_back(values_->at(id));
   double seconds = 0;
   for (const Node& node : piece.graph.nodes) seconds += target_.accelerator->seconds_to_run(piece.graph, node);
-  return runner_.run_in_helper(file, 0, inputs, seconds);
+  return runner_.run_in_helper(file, 0, inputs_of(piece), seconds);
+}
+
+Result<std::optional<FaultFinder::Fault>> FaultFinder::judge_integers(const Subgraph& piece,
+                                                                      const Tensors& outputs) const {
+  DGN_LET(const Bytes file, assemble_graph(piece.graph, target_, false));
+  DGN_LET(const Tensors simulated, runner_.run_here(file, 0, inputs_of(piece)));
+  for (const Node& node : piece.graph.nodes) {
+    const size_t i = std::ranges::find(piece.graph.outputs, node.outputs[0]) - piece.graph.outputs.begin();
+    if (i == outputs.size()) continue;
+    const ValueId id = piece.outputs[i];
+    const Encoding steps = node.quantization ? node.quantization->output : Encoding();
+    // A mask's scores end where the encoding does, so only the simulation says what they should be.
+    const TensorView exact = masks_[id] && steps ? simulated[i].view() : values_->at(id).view();
+    const double decibels = compare(exact, outputs[i].view(), masks_[id]).decibels;
+    const double needed = std::min(steps ? kIntegerDecibels : kAcceleratorDecibels,
+                                   compare(exact, simulated[i].view(), masks_[id]).decibels - kSimulationSlack);
+    // Among few numbers, a step or two is chance.
+    if (decibels >= needed || compare(simulated[i].view(), outputs[i].view()).largest_error <= 2.5 * steps.scale)
+      continue;
+    return Fault{cat("the accelerator's result was wrong on a calibration input (", describe_decibels(decibels), ")"),
+                 decibels >= std::min(kWrongDecibels, needed - kSimulationSlack) || !is_float(exact.type.dtype)};
+  }
+  return std::nullopt;
 }
 
 Result<std::optional<FaultFinder::Fault>> FaultFinder::attempt(const Subgraph& piece) const {
@@ -46,6 +73,7 @@ Result<std::optional<FaultFinder::Fault>> FaultFinder::attempt(const Subgraph& p
     if (outputs.error().code != ErrorCode::kBackend) return outputs.error();
     return Fault{outputs.error().message};
   }
+  if (values_ != nullptr && piece.graph.is_quantized()) return judge_integers(piece, *outputs);
   double decibels = kAcceleratorDecibels;
   for (size_t i = 0; i < outputs->size(); ++i) {
     const ValueId id = piece.outputs[i];

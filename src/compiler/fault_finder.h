@@ -15,6 +15,11 @@ inline constexpr double kAcceleratorDecibels = 30;
 // Below this, the cause is not rounding that builds up.
 inline constexpr double kWrongDecibels = 20;
 
+// With integers, a result is held against the CPU's simulation of them. It may have four times that noise, and from
+// kIntegerDecibels on it is right whatever the simulation gives.
+inline constexpr double kSimulationSlack = 6;
+inline constexpr double kIntegerDecibels = 40;
+
 // Tries pieces of a graph alone on the accelerator, halving those that fail until the node at fault is found.
 class FaultFinder {
  public:
@@ -44,6 +49,8 @@ class FaultFinder {
 
   Result<bool> bisect(std::span<const int> nodes, bool apart, Assignment& assignment) const;
   Result<std::optional<Fault>> attempt(const Subgraph& piece) const;
+  Result<std::optional<Fault>> judge_integers(const Subgraph& piece, const Tensors& outputs) const;
+  Tensors inputs_of(const Subgraph& piece) const;
   Result<Tensors> compile_and_run(const Subgraph& piece) const;
 
   const Graph& graph_;

@@ -45,6 +45,10 @@ bool Graph::is_dynamic() const {
   return std::ranges::any_of(nodes, [&](const Node& node) { return is_dynamic(node); });
 }
 
+bool Graph::is_quantized() const {
+  return std::ranges::any_of(nodes, [](const Node& node) { return node.quantization != nullptr; });
+}
+
 Types Graph::types(std::span<const ValueId> ids) const {
   Types result;
   for (const ValueId id : ids) result.push_back(type(id));

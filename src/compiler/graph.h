@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/precision.h"
 #include "ops/op.h"
 
 namespace dragonet {
@@ -26,6 +27,7 @@ struct Node {
   Op op;
   ValueIds inputs, outputs;
   Origin origin;
+  std::shared_ptr<const Quantization> quantization;  // Null for a node that computes in floats.
 };
 
 // "erfinv (in head.act, at model.py:12)"
@@ -51,6 +53,7 @@ struct Graph {
   bool is_dynamic(ValueId id) const { return values[id].dynamic; }
   bool is_dynamic(const Node& node) const;
   bool is_dynamic() const;
+  bool is_quantized() const;
   Tensor constant(ValueId id) const { return {type(id), values[id].constant.value_or(Bytes())}; }
   // How often each value is an operand or an output.
   std::vector<int> use_counts() const;

@@ -10,6 +10,7 @@
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
+#include "ops/quantized.h"
 #include "ops/reduce.h"
 #include "ops/resize.h"
 
@@ -144,6 +145,7 @@ class LayoutPlanner {
       DGN_LET(inputs.emplace_back(), arranged(id, follows ? order : plain(id)));
     }
     DGN_TRY(result_.add(op, inputs, origin_));
+    result_.nodes.back().quantization = node.quantization;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       result_.values[result_.nodes.back().outputs[i]].dynamic = source_.is_dynamic(node.outputs[i]);
       versions_[node.outputs[i]] = {{result_.nodes.back().outputs[i], count > 0 ? order : plain(node.outputs[i])}};
@@ -226,7 +228,7 @@ class LayoutPlanner {
 
     const Dims order = prevailing_order(node);
     if (op.as<Unary>() != nullptr || op.as<Binary>() != nullptr || op.as<Cast>() != nullptr ||
-        op.as<Where>() != nullptr) {
+        op.as<Where>() != nullptr || op.as<FakeQuantize>() != nullptr) {
       return emit(node, op, order, node.inputs.size());
     }
     if (const auto* write = op.as<WriteSlice>()) return emit_along_axis(node, *write, order);

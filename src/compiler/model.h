@@ -1,6 +1,9 @@
 // What the front end hands to the compiler.
 #pragma once
 
+#include <functional>
+#include <map>
+
 #include "compiler/graph.h"
 #include "format/schema.h"
 
@@ -43,11 +46,31 @@ struct Method {
   }
 };
 
+// Real inputs of one signature, which are read again for each pass over them.
+struct Calibration {
+  int64_t count = 0;
+  std::function<Result<std::vector<Tensor>>(int64_t index)> read;
+};
+
+// How a model that came quantized had rounded one of its constants.
+struct GivenScales {
+  std::vector<double> scales;   // One, or one for each output channel.
+  int64_t least = 0, most = 0;  // The fewest and the most steps from zero.
+
+  void fields(auto& field) {
+    field("scales", scales);
+    field("least", least);
+    field("most", most);
+  }
+};
+
 struct Model {
   std::vector<schema::Method> signatures;
   std::vector<Method> methods;
   std::vector<StateVariable> states;
   Tree metadata;
+  std::map<int32_t, Calibration> calibration;  // By signature.
+  std::vector<GivenScales> given_scales;
 };
 
 }  // namespace dragonet

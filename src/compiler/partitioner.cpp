@@ -58,9 +58,7 @@ void keep_slivers_on_cpu(const Graph& graph, Assignment& assignment) {
     for (const int index : part.nodes) {
       const Node& node = graph.nodes[index];
       // Products are what the NPU is for, and where users look for them, whatever their size.
-      const bool product =
-          passes::is_layer(node.op) || node.op.as<ops::MatMul>() != nullptr || node.op.as<ops::Attention>() != nullptr;
-      if (product) work += kLeastWork;
+      if (passes::is_product(node.op)) work += kLeastWork;
       if (node.inputs.empty() || !moves_elements_of(node, 0)) work += graph.work(node);
     }
     if (!part.accelerated || work >= kLeastWork) continue;

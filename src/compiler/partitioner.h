@@ -18,6 +18,10 @@ struct Assignment {
     accelerated[node] = false;
     reasons[node] = std::move(reason);
   }
+  void restore(int node) {
+    accelerated[node] = true;
+    reasons[node].clear();
+  }
 };
 
 struct Partition {

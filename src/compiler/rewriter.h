@@ -23,7 +23,8 @@ class Rewriter {
   const Node* sole_producer(ValueId id) const { return uses_[id] == 1 ? producer(id) : nullptr; }
 
   ValueId constant(const Tensor& tensor);
-  // The new node takes its origin from `like`, by default the node in hand. Returns its first output.
+  // The new node takes its origin and quantization from `like`, or else its origin from the node in hand.
+  // Returns its first output.
   Result<ValueId> emit(Op op, ValueIds inputs, const Node* like = nullptr);
   // The outputs of the node that was emitted last.
   const ValueIds& emitted() const { return emitted_; }

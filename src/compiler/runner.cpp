@@ -33,14 +33,21 @@ Tensors tensors_of(std::span<const TensorType> types, std::span<const Bytes> byt
 
 }  // namespace
 
-Result<Tensors> Runner::run_here(const Bytes& file, int method, const Tensors& inputs) const {
-  DGN_LET(ProgramFile contents, read_program(file, false));
-  DGN_LET(auto program, Program::load(std::make_shared<ProgramFile>(std::move(contents)), backends, {"", settings}));
-  if (method == kLoadOnly) return Tensors();
-  DGN_LET(const auto session, Session::create(std::move(program)));
+Result<Tensors> run_on(Session& session, int method, const Tensors& inputs) {
   std::vector<Input> views;
   for (const Tensor& input : inputs) views.push_back({input.view()});
-  return session->run(method, views);
+  return session.run(method, views);
+}
+
+Result<std::unique_ptr<Session>> Runner::load_here(const Bytes& file) const {
+  DGN_LET(ProgramFile contents, read_program(file, false));
+  DGN_LET(auto program, Program::load(std::make_shared<ProgramFile>(std::move(contents)), backends, {"", settings}));
+  return Session::create(std::move(program));
+}
+
+Result<Tensors> Runner::run_here(const Bytes& file, int method, const Tensors& inputs) const {
+  DGN_LET(const auto session, load_here(file));
+  return method == kLoadOnly ? Tensors() : run_on(*session, method, inputs);
 }
 
 Result<Tensors> Runner::run_in_helper(const Bytes& file, int method, const Tensors& inputs,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/helper_process.h"
-#include "runtime/backend.h"
+#include "runtime/session.h"
 
 namespace dragonet {
 
@@ -17,9 +17,12 @@ struct Runner {
   static constexpr int kLoadOnly = -1;
 
   // For files that use the CPU alone.
+  Result<std::unique_ptr<Session>> load_here(const Bytes& file) const;
   Result<Tensors> run_here(const Bytes& file, int method, const Tensors& inputs) const;
   Result<Tensors> run_in_helper(const Bytes& file, int method, const Tensors& inputs, double expected_seconds) const;
 };
+
+Result<Tensors> run_on(Session& session, int method, const Tensors& inputs);
 
 // The helper's side of `run_in_helper`.
 inline constexpr std::string_view kRunCommand = "run";

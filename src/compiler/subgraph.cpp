@@ -40,7 +40,8 @@ Subgraph extract(const Graph& parent, std::span<const int> nodes, std::span<cons
 
 std::string signature(const Graph& graph, const Node& node) {
   const auto operand = [&](ValueId id) { return cat(graph.is_constant(id) ? "constant " : "", graph.type(id)); };
-  return cat(node.op.name(), "(", join(node.inputs, ", ", operand), ")", encode(node.op.attributes()));
+  return cat(node.op.name(), "(", join(node.inputs, ", ", operand), ")", encode(node.op.attributes()),
+             node.quantization ? node.quantization->name() : "");
 }
 
 }  // namespace dragonet

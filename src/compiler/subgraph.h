@@ -16,7 +16,7 @@ struct Subgraph {
 // `uses` is the parent's use_counts(); a value is an output if anything outside `nodes` uses it.
 Subgraph extract(const Graph& parent, std::span<const int> nodes, std::span<const int> uses);
 
-// Equal for nodes that differ only in the values of their tensors.
+// Equal for nodes that differ only in the values and scales of their tensors.
 std::string signature(const Graph& graph, const Node& node);
 
 }  // namespace dragonet

@@ -8,9 +8,13 @@ namespace dragonet {
 
 // One variant to compile: the backends that serve a target at a precision.
 struct Target {
-  std::string name, precision;
+  std::string name;
+  Precision precision;
   std::shared_ptr<BackendCompiler> cpu;
   std::shared_ptr<BackendCompiler> accelerator;  // Null for the CPU alone.
+  bool has_half = false;                         // Whether the accelerator computes in fp16.
+
+  const BackendCompiler& first_choice() const { return accelerator ? *accelerator : *cpu; }
 };
 
 }  // namespace dragonet

@@ -8,6 +8,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "ops/resize.h"
 
 namespace dragonet {
 namespace {
@@ -23,12 +24,6 @@ Interval point(double value) { return {value, value}; }
 
 Interval product(Interval a, Interval b) {
   return hull(hull(point(a.low * b.low), point(a.low * b.high)), hull(point(a.high * b.low), point(a.high * b.high)));
-}
-
-Interval elements_of(const TensorView& tensor) {
-  Interval bounds = tensor.type.elements() == 0 ? point(0) : kEmpty;
-  for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) bounds = hull(bounds, point(tensor.get(i)));
-  return bounds;
 }
 
 Interval arithmetic(std::string_view name, Interval a, Interval b) {
@@ -80,6 +75,12 @@ bool passes_saturation(const Graph& graph, const Node& node, size_t input) {
 
 }  // namespace
 
+Interval bounds_of(const TensorView& tensor) {
+  Interval bounds = tensor.type.elements() == 0 ? point(0) : kEmpty;
+  for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) bounds = hull(bounds, point(tensor.get(i)));
+  return bounds;
+}
+
 Interval range_of(DType dtype) {
   if (is_float(dtype)) return kUnknown;
   if (dtype == DType::kBool) return {0, 1};
@@ -99,6 +100,15 @@ bool moves_elements_of(const Node& node, size_t input) {
          op.as<Pad>() != nullptr;
 }
 
+bool passes_on_first_operand(const Node& node) {
+  const std::string_view name = node.op.name();
+  if (const auto* pad = node.op.as<Pad>()) return pad->mode != PadMode::kConstant || pad->value == 0;
+  if (const auto* resize = node.op.as<Resize>()) return resize->mode < Interpolation::kLinear;
+  return name == "reshape" || name == "transpose" || name == "slice" || name == "expand" ||
+         name.starts_with("gather") || name == "max_pool" || name == "adaptive_max_pool" || name == "amax" ||
+         name == "amin";
+}
+
 bool ignores_saturation_of(const Graph& graph, const Node& node, size_t input, std::span<const Interval> bounds) {
   const std::string_view name = node.op.name();
   if (is_float(graph.type(node.inputs[input]).dtype)) return name == "softmax" || (name == "attention" && input == 3);
@@ -114,7 +124,7 @@ std::vector<Interval> integer_bounds(const Graph& graph) {
   std::vector<Interval> bounds;
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
     const DType dtype = graph.type(id).dtype;
-    bounds.push_back(graph.is_constant(id) && !is_float(dtype) ? elements_of(graph.constant(id).view())
+    bounds.push_back(graph.is_constant(id) && !is_float(dtype) ? bounds_of(graph.constant(id).view())
                                                                : range_of(dtype));
   }
   for (const Node& node : graph.nodes) {

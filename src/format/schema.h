@@ -110,6 +110,10 @@ struct StateWrite {
 // Where one operator runs, and where it came from.
 struct Placement {
   std::string op, backend, module, source, reason;
+  std::string precision;
+  // Where the variant's accuracy was measured: its result against fp32 in one call. Null decibels mean no error.
+  Tree sqnr_db;
+  double max_error = 0;
 
   void fields(auto& field) {
     field("op", op);
@@ -117,6 +121,9 @@ struct Placement {
     field("module", module);
     field("source", source);
     field("reason", reason);
+    field("precision", precision);
+    field("sqnr_db", sqnr_db);
+    field("max_error", max_error);
   }
 };
 
@@ -125,11 +132,28 @@ struct Check {
   std::string level = "none";  // "full", "partial" or "none".
   Tree sqnr_db;                // Null unless a variant of reduced precision was run whole.
   std::string unchecked;
+  Tree predicted_db;  // With integers, what the CPU's simulation gave for `sqnr_db`.
 
   void fields(auto& field) {
     field("level", level);
     field("sqnr_db", sqnr_db);
     field("unchecked", unchecked);
+    field("predicted_db", predicted_db);
+  }
+};
+
+// The worst output against fp32, with the variant's roundings made on the CPU.
+struct Accuracy {
+  int64_t calls = 0;               // 0 if it was not measured.
+  bool calibrated = false;         // The calls were the calibration's, not the example.
+  Tree sqnr_db;                    // Null if there is no error.
+  std::vector<std::string> worst;  // If it is poor, the roundings that hurt most.
+
+  void fields(auto& field) {
+    field("calls", calls);
+    field("calibrated", calibrated);
+    field("sqnr_db", sqnr_db);
+    field("worst", worst);
   }
 };
 
@@ -144,6 +168,7 @@ struct Plan {
   std::vector<StateWrite> state_writes;
   std::vector<Placement> placement;
   Check check;
+  Accuracy accuracy;
 
   void fields(auto& field) {
     field("method", method);
@@ -155,6 +180,7 @@ struct Plan {
     field("state_writes", state_writes);
     field("placement", placement);
     field("check", check);
+    field("accuracy", accuracy);
   }
 };
 

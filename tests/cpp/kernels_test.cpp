@@ -5,6 +5,7 @@
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
+#include "ops/quantized.h"
 #include "ops/reduce.h"
 #include "ops/resize.h"
 #include "support.h"
@@ -18,6 +19,7 @@ struct Case {
   Op op;
   std::vector<Shape> shapes;
   bool has_special_values = false;
+  std::optional<CodePanels> panels;
 };
 
 Activation any_activation(Random& r) {
@@ -130,8 +132,53 @@ Case any_axis_op(Random& r) {
   }
 }
 
+Case any_integer_op(Random& r) {
+  const int64_t bits = r.pick({8, 8, 16});
+  // Inputs go from -2 to 2, so some of these clip.
+  const Encoding fixed = Encoding::spanning(r.pick({-2.5, -1.0, 0.0}), r.pick({2.5, 1.0}), bits);
+  if (r.one_in(4)) return {FakeQuantize{fixed}, {r.dims(2, 1, 40)}, true};
+  const int64_t groups = r.pick({1, 1, 2});
+  const IntegerLinear linear{r.one_in(3) ? Encoding{bits} : fixed, r.pick({8, 4}), r.pick({1, 5, 16, 27, 70}) * groups,
+                             any_activation(r)};
+  const int64_t axes = r.pick({2, 2, 3});
+  const IntegerConv conv{linear, r.dims(axes, 1, 3), any_window(r, axes), groups};
+  const bool is_conv = r.one_in(2);
+  const Shape x = is_conv
+                      ? Shape{r.between(1, 2)} + r.dims(axes, 1, axes == 2 ? 9 : 3) + Shape{r.pick({1, 3, 17}) * groups}
+                      : Shape{r.pick({1, 5, 13, 101}), r.between(1, 100)};
+  const CodePanels panels = is_conv ? conv.panels(x) : linear.panels(x);
+  Case layer{is_conv ? Op(conv) : Op(linear), {x, panels.type().shape, panels.channels_type().shape}, false, panels};
+  const auto result = layer.op.infer(Types{{DType::kFloat32, x}, panels.type(), panels.channels_type()});
+  if (result.ok() && r.one_in(3)) layer.shapes.push_back(result->front().shape);
+  return layer;
+}
+
+// Any bytes are weights, the extremes included, bar those of the padding.
+void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, const TensorView& channels) {
+  auto* bytes = panels.as<int8_t>();
+  for (int64_t i = 0; i < panels.type.elements(); ++i)
+    bytes[i] = static_cast<int8_t>(r.pick<int64_t>({-128, 127, r.between(-128, 127)}));
+  for (int64_t channel = 0; channel < layout.groups * layout.columns; ++channel) {
+    float total = 0;
+    for (int64_t k = 0; k < layout.padded_depth(); ++k) {
+      const CodePanels::Place at = layout.place(channel, k);
+      if (layout.bits == 4 && k % CodePanels::kBlockDepth == 0)
+        bytes[at.multiplier] = static_cast<int8_t>(r.between(1, 16));
+      if (k >= layout.depth)
+        bytes[at.byte] =
+            static_cast<int8_t>(layout.bits == 8 ? 0 : (bytes[at.byte] & ~(15 << at.shift)) | (8 << at.shift));
+      total += static_cast<float>(layout.weight(bytes, channel, k));
+    }
+    float* own =
+        channels.as<float>() + channel / layout.columns * 3 * layout.padded_columns() + channel % layout.columns;
+    own[0] /= 200 * std::sqrt(static_cast<float>(layout.depth));
+    own[2 * layout.padded_columns()] = total;
+  }
+}
+
 Case any_case(Random& r) {
-  switch (r.between(0, 15)) {
+  switch (r.between(-1, 15)) {
+    case -1: return any_integer_op(r);
     case 0: return any_conv<Conv>(r);
     case 1: return any_conv<ConvTranspose>(r);
     case 2: return square_conv(r, 3, 1, 1, r.pick({40, 51}), r.pick({48, 57}), 16);
@@ -154,6 +201,7 @@ class Trial {
   explicit Trial(Case given) : case_(std::move(given)), op_(case_.op) {
     for (const Shape& shape : case_.shapes) types_.push_back({DType::kFloat32, shape});
     if (op_.as<Where>() != nullptr) types_[0].dtype = DType::kBool;
+    if (case_.panels) types_[kWeight].dtype = DType::kInt8;
   }
 
   bool is_valid() const {
@@ -174,6 +222,7 @@ class Trial {
     };
     if (!prepare()) return false;
     fill_inputs(r);
+    if (case_.panels) fill_panels(r, *case_.panels, inputs_[1], inputs_[2]);
     if (packed != nullptr) layout.pack(isa, inputs_[kWeight].as<float>(), packed);
     const cpu::Kernel kernel = prepare();
     const TensorView expected = allocate(results[0]);

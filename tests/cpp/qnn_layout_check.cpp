@@ -28,6 +28,16 @@ static_assert(static_cast<uint32_t>(Element::kFloat16) == QNN_DATATYPE_FLOAT_16 
 static_assert(static_cast<uint32_t>(Element::kInt32) == QNN_DATATYPE_INT_32 &&
               static_cast<uint32_t>(Role::kConstant) == QNN_TENSOR_TYPE_STATIC);
 
+static_assert(static_cast<uint32_t>(Element::kSigned8) == QNN_DATATYPE_SFIXED_POINT_8 &&
+              static_cast<uint32_t>(Element::kFixed16) == QNN_DATATYPE_UFIXED_POINT_16);
+static_assert(static_cast<uint32_t>(Quantization::kBlocks) == QNN_QUANTIZATION_ENCODING_BLOCKWISE_EXPANSION &&
+              static_cast<uint32_t>(Quantization::kNarrowChannels) == QNN_QUANTIZATION_ENCODING_BW_AXIS_SCALE_OFFSET);
+
+SAME_PLACE(Quantization, tensor.offset, Qnn_QuantizeParams_t, scaleOffsetEncoding.offset);
+SAME_PLACE(Quantization, channels.steps, Qnn_QuantizeParams_t, axisScaleOffsetEncoding.scaleOffset);
+SAME_PLACE(Quantization, narrow_channels.offsets, Qnn_QuantizeParams_t, bwAxisScaleOffsetEncoding.offsets);
+SAME_PLACE(BlockSteps, multiplier_bits, Qnn_BlockwiseExpansion_t, blockScaleBitwidth);
+SAME_PLACE(BlockSteps, multipliers, Qnn_BlockwiseExpansion_t, blocksScale8);
 TENSOR(id, id);
 TENSOR(name, name);
 TENSOR(role, type);

@@ -38,10 +38,11 @@ Result<schema::Plan> compile_with(const Fault& fault, const CompileOptions& opti
   Model model;
   model.signatures = {{"forward", {{"x", g.type(g.inputs[0])}}, {{"y", g.type(g.outputs[0])}}}};
   model.methods = {{.graph = static_cast<const Graph&>(g), .example = g.example, .expected = run(g, g.example)}};
-  const Target target{"faulty", "fp16", cpu::make_compiler(), std::make_shared<FaultyAccelerator>(fault, seconds)};
+  const Target target{
+      "faulty", {Activations::kHalf}, cpu::make_compiler(), std::make_shared<FaultyAccelerator>(fault, seconds), true};
   const Runner runner{built_in_backends(), {}, {HELPER}};
-  DGN_LET(const Bytes file,
-          compile(model, {&target, 1}, options, runner, [](const std::string& /*stage*/) { return Status(); }));
+  DGN_LET(const Bytes file, compile(model, {&target, 1}, options, runner,
+                                    [](const std::string& /*stage*/, double /*done*/) { return Status(); }));
   return must(read_program(file)).program.variants[0].plans[0];
 }
 

@@ -125,7 +125,8 @@ TEST_P(SavedProgram, RunsOrIsRefusedHoweverItsDescriptionIsChanged) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, SavedProgram,
-                         testing::Values("convnet", "transformer", "indexing", "stateful", "dynamic", "loop"),
+                         testing::Values("convnet", "transformer", "quantized", "indexing", "stateful", "dynamic",
+                                         "loop"),
                          [](const auto& test) { return std::string(test.param); });
 
 }  // namespace

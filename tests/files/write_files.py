@@ -57,6 +57,21 @@ def loop(x):
     return torch.while_loop(lambda steps, y: y.abs().max() > 0.1, halve, (torch.tensor(0), x))
 
 
+class Quantized(nn.Module):
+    """8-bit and 4-bit weights, on 8-bit and 16-bit activations."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.fc = nn.Conv2d(3, 18, 3, padding=1), nn.Linear(5, 7)
+
+    def forward(self, x):
+        rounded = torch.fake_quantize_per_tensor_affine
+        x = F.conv2d(
+            rounded(x, 2**-5, 100, 0, 255), rounded(self.conv.weight, 2**-9, 0, -128, 127), self.conv.bias, padding=1
+        )
+        return F.linear(rounded(x.relu(), 2**-14, 0, 0, 65535), rounded(self.fc.weight, 2**-4, 0, -8, 7), self.fc.bias)
+
+
 def programs():
     convnet = nn.Sequential(
         *(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, groups=16), nn.Hardswish(), nn.MaxPool2d(2)),
@@ -67,6 +82,7 @@ def programs():
     return {
         "convnet": (convnet, (1, 3, 8, 8), {}),
         "transformer": (nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True), (1, 5, 8), {}),
+        "quantized": (Quantized(), (1, 3, 4, 5), {}),
         "indexing": (Function(indexing), (4, 6), {}),
         "stateful": (Total(), (2, 3), {"target": ["SM8650", "cpu"]}),
         "dynamic": (nn.Sequential(nn.Linear(4, 6), Function(lambda x: x.view(-1, 3)[1:].softmax(0))), (5, 4), length),
@@ -86,6 +102,8 @@ def stored(tensors):
 if __name__ == "__main__":
     torch.manual_seed(0)
     for name, (module, shape, options) in programs().items():
-        x = torch.randn(shape)
+        path, x = Path(sys.argv[1]) / f"{name}.dgn", torch.randn(shape)
+        if path.exists():
+            continue
         call = {"inputs": stored(x), "outputs": stored(copy.deepcopy(module.eval())(x))}
-        dragonet.compile(module, (x,), metadata=call, **options).save(Path(sys.argv[1]) / f"{name}.dgn")
+        dragonet.compile(module, (x,), metadata=call, **options).save(path)

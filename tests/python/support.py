@@ -55,6 +55,13 @@ def sqnr(expected, actual):
     return worst
 
 
+def centred_sqnr(program, model, calls):
+    """Of a classifier's logits over all calls, without their common mean, which says nothing of the class."""
+    with torch.no_grad():
+        want, got = (torch.cat([leaves(run(*call))[0] for call in calls]) for run in (model, program))
+    return sqnr(want - want.mean(), got - want.mean())
+
+
 def compile_quietly(*args, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dragonet.CompileWarning)

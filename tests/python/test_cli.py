@@ -124,3 +124,29 @@ def test_photos_as_cameras_and_editors_save_them(tmp_path):
     Image.fromarray(np.asarray(cat.convert("L"), np.uint16) * 257).save(tmp_path / "deep.png")
     for name in ("palette.gif", "deep.png"):
         assert np.array_equal(*(read_photo(tmp_path / each, [1, 3, 64, 64], {}) for each in ("grey.png", name)))
+
+
+def test_calibrates_on_a_folder_of_photos_and_arrays(dragonet, tmp_path):
+    module = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3)).eval()
+    torch.export.save(torch.export.export(module, (torch.randn(1, 3, 16, 16),)), "net.pt2")
+    folder = tmp_path / "my photos"
+    (folder / "cats").mkdir(parents=True)
+    Image.open(CAT).save(folder / "cats/Chelsea.JPG")
+    np.save(folder / "unbatched.npy", np.asfortranarray(torch.randn(3, 16, 16).numpy().astype(">f8")))
+    np.savez(folder / "call.npz", torch.randn(1, 3, 16, 16).numpy())
+    for stray in ("notes.txt", ".DS_Store", "._Chelsea.JPG"):
+        (folder / stray).write_text("not a photo")
+    options = ["-t", NPU, "--precision", "int8", "--calibration", folder, "--override", "2=w8a16"]
+    assert "dB over 3 calibration inputs" in dragonet("compile", "net.pt2", *options, "--min-sqnr", 20)
+    variant = dragonet("inspect", "net.dgn", "--json")["variants"][0]
+    assert variant["sqnr_db"] > 30 and [record["precision"] for record in variant["placement"]] == ["int8", "w8a16"]
+    assert "w8a16" in dragonet("compare", "net.pt2", *options, "--html", "page.html")
+    assert "<svg" in Path("page.html").read_text()
+    assert "would replace an input" in dragonet("compare", "net.pt2", "--html", "net.pt2", status=1)
+
+    np.save(folder / "wrong.npy", np.zeros((2, 2), np.float32))
+    assert "wrong.npy: the calibration's 'input' is torch.float32 [2, 2]" in dragonet(
+        "compile", "net.pt2", *options, status=1
+    )
+    (tmp_path / "empty").mkdir()
+    assert "has no photos" in dragonet("compile", "net.pt2", "--calibration", "empty", status=1)

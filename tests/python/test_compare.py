@@ -1,8 +1,13 @@
+import collections
+import html.parser
+import math
+
 import pytest
 import torch
 from torch import nn, randn
 
 import dragonet
+from dragonet.divergence import Layer
 from support import NPU, Net, compile_quietly, on_both_backends
 
 
@@ -47,3 +52,52 @@ def test_notices_a_program_of_other_weights():
     assert not dragonet.compare(stack(torch.relu), (x,), program=dragonet.compile(stack(torch.relu), (x,))).agrees
     with pytest.raises(dragonet.Error, match="no option 'fallback'"):
         dragonet.compare(stack(torch.relu), (x,), fallback=False)
+
+
+@on_both_backends
+def test_shows_where_integers_lose_the_signal(target, tmp_path):
+    model = Net(
+        lambda m, x: m.head(m.middle(m.stem(x))),
+        stem=nn.Linear(8, 8),
+        middle=Net(lambda x: x + 500),
+        head=nn.Linear(8, 4),
+    )
+    model.head.weight.data = torch.eye(4, 8) - torch.eye(4, 8).roll(1, 1)
+    model.head.bias.data.zero_()
+    calibration = [(randn(16, 8),) for _ in range(4)]
+    options = {"target": target, "precision": "int8", "calibration": calibration}
+    compile_quietly(model, calibration[0], **options).save(tmp_path / "int8.dgn")
+    for result in (
+        dragonet.compare(model, calibration[1], **options),
+        dragonet.compare(model, calibration[1], program=tmp_path / "int8.dgn"),
+    ):
+        assert (result.first_divergence.module, result.first_divergence.precision) == ("head", "int8")
+        assert result.layers[0].sqnr_db > 30 and not result.agrees
+        assert abs(result.layers[-1].sqnr_db - result.output_sqnr_db) < 4
+
+
+def test_the_page_stands_alone_and_keeps_names_as_text(tmp_path):
+    class Tags(html.parser.HTMLParser):
+        def __init__(self):
+            super().__init__()
+            self.tags, self.links, self.text = collections.Counter(), [], ""
+
+        def handle_starttag(self, tag, attributes):
+            self.tags[tag] += 1
+            self.links += [value for name, value in attributes if name in ("href", "src")]
+
+        def handle_data(self, data):
+            self.text += data
+
+    name = "<script>alert('é')</script>"
+    layers = [
+        Layer(name, "linear", name, "htp", 31.0, 0.1, "int8"),
+        Layer("b", "add", "", "cpu", -math.inf, math.inf, "fp32"),
+        Layer("c", "add", "", "", math.inf, 0),
+    ]
+    dragonet.Comparison(NPU, 35, layers, 20).save_html(tmp_path / "page.html")
+    page = Tags()
+    page.feed((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert (page.tags["script"], page.tags["link"], page.tags["circle"], page.tags["tr"]) == (0, 0, 3, 4)
+    assert all(link.startswith("#") for link in page.links)
+    assert name in page.text and "NPU int8" in page.text

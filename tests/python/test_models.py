@@ -5,7 +5,7 @@ import torch
 
 import dragonet
 import zoo
-from support import NPU, assert_agrees, sqnr
+from support import NPU, assert_agrees, centred_sqnr, compile_quietly, leaves, sqnr
 
 sweep = pytest.mark.sweep
 
@@ -68,3 +68,60 @@ def test_an_encoder_takes_any_length(name):
     padded = mask.clone()
     padded[:, 20:] = 0
     assert_agrees(program, model, [(ids[:, :n], padded[:, :n]) for n in (128, 1, 7, 50, 7)], least=70)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "options", "least"),
+    [
+        ("resnet18", "cpu", {"precision": "int8"}, 21),
+        pytest.param("resnet18", NPU, {"precision": "int8"}, 21, marks=sweep),
+        pytest.param("resnet18", NPU, {"precision": "w8a16"}, 24, marks=sweep),
+        pytest.param("vit", NPU, {"precision": "w8a16"}, 26, marks=sweep),
+        pytest.param("vit", NPU, {"precision": "int8", "min_sqnr": 25}, 20, marks=sweep),
+        pytest.param("vit", "cpu", {"precision": "int8", "min_sqnr": 25}, 20, marks=sweep),
+    ],
+    ids=str,
+)
+def test_a_quantized_classifier_holds_on_other_photos(name, target, options, least):
+    model, inputs = zoo.load(name)
+    calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 20)
+    program = dragonet.compile(model, inputs, target=target, calibration=calibration, fallback=False, **options)
+    assert {record.precision for record in program.placement if record.op in ("conv", "linear")} <= {"int8", "w8a16"}
+    assert centred_sqnr(program, model, zoo.crops(zoo.TEST_PHOTOS, 6)) >= least
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["mobilenet_v3_small", *(pytest.param(name, marks=sweep) for name in ["mobilenet_v2", *LARGE_ON_THE_NPU[:4]])],
+)
+def test_runs_wholly_on_the_npu_in_int8_as_predicted(name):
+    model, inputs = zoo.load(name)
+    calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 2, inputs[0].shape[-1])
+    program = compile_quietly(
+        model, inputs, target=NPU, precision="int8", calibration=calibration, fallback=False, quick=True
+    )
+    assert partitions(program) == 1 and {record.precision for record in program.placement} == {"int8"}
+    with torch.no_grad():
+        want, got = (torch.cat([leaves(run(*call))[0] for call in calibration]) for run in (model, program))
+    assert abs(sqnr(want, got) - program.sqnr_db) < 2
+
+
+def test_minilm_keeps_its_embeddings_in_w8a16():
+    import transformers
+
+    model, inputs = zoo.load("minilm")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    texts = [
+        "Where is the nearest train station?",
+        "Quarterly revenue rose by 12% to $3.4 billion.",
+        "She planted tulips.",
+    ]
+    *others, (ids, mask) = [
+        (tokens["input_ids"], tokens["attention_mask"])
+        for tokens in (tokenizer(text, padding="max_length", max_length=128, return_tensors="pt") for text in texts)
+    ]
+    program = dragonet.compile(
+        model, inputs, target=NPU, precision="w8a16", calibration=[inputs, *others], fallback=False, check=False
+    )
+    want, got = (run(ids, mask)[0][mask.bool()] for run in (model, program))
+    assert torch.cosine_similarity(want, got).min() >= 0.99

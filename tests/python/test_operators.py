@@ -81,6 +81,13 @@ def averages_of_one_channel():
 
 
 @family
+def averages_of_one_column():
+    return layers_on(
+        randn(2, 3, 2, 1), [nn.AvgPool2d(3, 1, 1, ceil, count) for ceil in (False, True) for count in (False, True)]
+    )
+
+
+@family
 def transposed_convs():
     settings = itertools.product((1, 2, 3), (1, 2, 3), (0, 1), (1, 2), (1, 2))
     layers = [nn.ConvTranspose2d(4, 6, k, s, p, (s - 1) * p, g, dilation=d) for k, s, p, d, g in settings]

@@ -226,12 +226,12 @@ def _try(samples, target, outcome):
 
 
 def _decomposition_is_another_function(sample, expected):
-    """A few of PyTorch's own overflow in float16 where its kernels do not, or give a scalar an axis."""
+    """A few of PyTorch's own differ from its kernels in where float16 overflows, or give a scalar an axis."""
     with quietly(), torch.no_grad():
         results = torch.export.export(sample, sample.inputs).run_decompositions().module()(*sample.inputs)
     pairs = zip(leaves(expected), leaves(results), strict=True)
     return any(
-        got.shape != want.shape or (got.dtype == torch.float16 and (got.isinf() & want.isfinite()).any())
+        got.shape != want.shape or (got.dtype == torch.float16 and (got.isinf() != want.isinf()).any())
         for want, got in pairs
     )
 

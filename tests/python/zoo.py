@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 CALIBRATION_PHOTOS = ["astronaut", "rocket", "immunohistochemistry", "hubble_deep_field", "retina"]
+TEST_PHOTOS = ["chelsea", "coffee", "stereo_motorcycle"]
 TEXT = "A small runtime takes the model to the phone, where it answers at once. "
 
 
@@ -12,6 +13,7 @@ def photo(name, size=224, seed=0):
     import skimage.data
 
     pixels = getattr(skimage.data, name)()
+    pixels = pixels[0] if isinstance(pixels, tuple) else pixels
     rng = np.random.default_rng(seed)
     side = int(min(pixels.shape[:2]) * rng.uniform(0.7, 1.0))
     top, left = (int(rng.integers(0, length - side + 1)) for length in pixels.shape[:2])
@@ -19,6 +21,11 @@ def photo(name, size=224, seed=0):
     crop = torch.nn.functional.interpolate(crop, (size, size), mode="bilinear", antialias=True)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     return ((crop - mean) / std).contiguous()
+
+
+def crops(names, count, size=224):
+    """Calls with one photo each."""
+    return [(photo(names[i % len(names)], size, seed=i),) for i in range(count)]
 
 
 class Fields(torch.nn.Module):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core import Error, version
-from ..compiler import CompileWarning
+from ..cautions import CompileWarning
 from ..tables import printable
 from . import compare, compile, doctor, inspect, run
 

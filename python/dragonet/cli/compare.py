@@ -7,8 +7,8 @@ from typing import Any
 
 from .._core import Error
 from ..divergence import Comparison, Layer, compare
-from .run import read_input
-from .shared import add_model_arguments, model_options, open_model
+from .calibration import FileCalls, find_files
+from .shared import add_model_arguments, model_options, open_model, with_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,47 +20,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the model's .dgn, if you have one; then a .npy file or a photo for each input, if not the examples",
     )
     parser.add_argument("-t", "--target", help="cpu or a SoC; by default the .dgn's, or cpu")
-    parser.add_argument("--min-sqnr", type=float, metavar="DB", help="by default, 70 on the CPU and 30 on the NPU")
-
-
-def _with_inputs(example: Any, paths: list[Path], metadata: dict[str, Any]) -> Any:
-    """The example with each of its tensors replaced by a file's."""
-    import torch
-    from torch.utils import _pytree as pytree
-
-    count = sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(example))
-    if count != len(paths):
-        raise Error(f"the model's example has {count} tensors, but {len(paths)} files were given")
-    files = iter(paths)
-
-    def replace(tensor: torch.Tensor) -> torch.Tensor:
-        array = read_input(next(files), str(tensor.dtype).removeprefix("torch."), list(tensor.shape), metadata)
-        return torch.tensor(
-            array, dtype=tensor.dtype if array.dtype.kind == "f" and tensor.is_floating_point() else None
-        )
-
-    return pytree.tree_map_only(torch.Tensor, replace, example)
+    parser.add_argument(
+        "--min-sqnr", type=float, metavar="DB", help="where a layer diverges: 70 in fp32, 30 in fp16, 10 in integers"
+    )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with a chart")
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
-    from ..frontend.export import load_pt2, quietly
-
     files = list(options.files)
+    page = options.html
+    if (
+        page
+        and page.exists()
+        and any(given.exists() and page.samefile(given) for given in (Path(options.model), *files))
+    ):
+        raise Error(f"the page {page} would replace an input; choose another")
+    if page and (page.is_dir() or not page.parent.is_dir()):
+        raise Error(f"cannot write {page}: give a file in a folder that exists")
     program = files.pop(0) if files and files[0].suffix.lower() == ".dgn" else None
-    model, hub = open_model(options.model)
-    if hub is None:
-        with quietly():
-            model = load_pt2(model)
-    call: Any = (hub.args, {}) if hub else model.example_inputs or (None, None)
-    if files:
-        call = _with_inputs(call, files, hub.metadata if hub else {})
+    settings = model_options(options)
+    calibration = options.calibration and find_files(options.calibration)
+    opened = open_model(options.model)
+    calls = calibration and FileCalls(calibration, opened.example, opened.metadata)
+    call = with_inputs(opened.example, files, opened.metadata) if files else opened.example
+    if calls and not files:
+        # An example is often noise, for which the ranges are not made.
+        call = next(iter(calls)).call
     result = compare(
-        model, *call, program=program, target=options.target, min_sqnr=options.min_sqnr, **model_options(options)
+        opened.model,
+        *call,
+        program=program,
+        target=options.target,
+        min_sqnr=options.min_sqnr,
+        calibration=calls,
+        **settings,
     )
+    if page:
+        result.save_html(page)
     first = result.first_divergence
     return {**dataclasses.asdict(result), "first_divergence": first and dataclasses.asdict(first), "ok": result.agrees}
 
 
 def render(report: dict[str, Any]) -> str:
     layers = [Layer(**layer) for layer in report["layers"]]
-    return str(Comparison(report["target"], report["min_sqnr"], layers, report["output_sqnr_db"]))
+    return str(Comparison(report["target"], report["min_sqnr"], layers, report["output_sqnr_db"], report["note"]))

@@ -8,6 +8,7 @@ from typing import Any
 from .._core import Error
 from ..compiler import compile, resolve_targets
 from ..tables import format_bytes
+from .calibration import FileCalls, find_files
 from .inspect import describe, summarize_variant
 from .shared import add_model_arguments, model_options, names_hub_model, open_model
 
@@ -18,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-t", "--target", action="append", help="cpu (the default) or a SoC such as SM8650; may be repeated"
     )
     parser.add_argument("-o", "--output", type=Path, help="by default, the model's name with .dgn")
-    parser.add_argument("--precision", help="fp32 for the CPU and fp16 for the NPU, which are the defaults")
+    parser.add_argument(
+        "--min-sqnr", type=float, metavar="DB", help="raise the fewest layers in precision until this holds"
+    )
     parser.add_argument("--labels", type=Path, metavar="FILE", help="class names to store, one to a line")
     parser.add_argument(
         "--check", choices=["none", "quick", "full"], default="quick", help="full emulates however long it takes"
@@ -56,16 +59,19 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     resolve_targets(targets, options.precision)
     path = _output_path(options)
     labels = {"labels": _read_labels(options.labels)} if options.labels else {}
-    model, hub = open_model(options.model)
+    settings = model_options(options)
+    files = options.calibration and find_files(options.calibration)
+    opened = open_model(options.model)
     program = compile(
-        model,
-        hub and hub.args,
+        opened.model,
+        *opened.example,
         target=targets,
-        precision=options.precision,
+        calibration=files and FileCalls(files, opened.example, opened.metadata),
+        min_sqnr=options.min_sqnr,
         fallback=not options.no_fallback,
         check="full" if options.check == "full" else options.check == "quick",
-        metadata={**(hub.metadata if hub else {}), **labels},
-        **model_options(options),
+        metadata={**opened.metadata, **labels},
+        **settings,
     )
     program.save(path)
     return describe(path, program._file)

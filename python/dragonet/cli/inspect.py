@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from ..program import open_file, placement_of
+from ..program import measured_decibels, open_file, placement_of
 from ..tables import format_bytes, format_table
 
 _BACKENDS = {"htp": "NPU", "cpu": "CPU"}
@@ -48,6 +48,9 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
             "sqnr_db": min((check["sqnr_db"] for check in checks if check["sqnr_db"] is not None), default=None),
             "unchecked": " ".join(dict.fromkeys(check["unchecked"] for check in checks if check["unchecked"])),
         },
+        "sqnr_db": measured_decibels(variant),
+        "calibration_inputs": sum(plan["accuracy"]["calls"] for plan in plans if plan["accuracy"]["calibrated"]),
+        "worst_layers": [text for plan in plans for text in plan["accuracy"]["worst"]],
         "placement": [dataclasses.asdict(record) for record in placement_of(description, variant["target"])],
     }
 
@@ -80,7 +83,12 @@ def summarize_variant(variant: dict[str, Any]) -> str:
     check = variant["check"]
     checked = {"none": "not checked", "partial": "checked in part", "full": "checked"}[check["level"]]
     decibels = f" ({check['sqnr_db']} dB)" if check["sqnr_db"] is not None else ""
-    return f"{variant['target']} in {variant['precision']}: operators {places}; {checked} against PyTorch{decibels}"
+    accuracy = f"{checked} against PyTorch{decibels}"
+    if variant["sqnr_db"] is not None:
+        count = variant["calibration_inputs"]
+        inputs = f"over {count} calibration input{'s' * (count != 1)}" if count else "on the example"
+        accuracy = f"SQNR {variant['sqnr_db']} dB {inputs}; {checked}"
+    return f"{variant['target']} in {variant['precision']}: operators {places}; {accuracy}"
 
 
 def _tensor_line(role: str, port: dict[str, Any]) -> str:
@@ -101,7 +109,11 @@ def _variant_lines(variant: dict[str, Any], list_all: bool) -> list[str]:
         lines.append(f"  Unchecked: {variant['check']['unchecked']}")
     counts = collections.Counter(record["op"] for record in variant["placement"])
     lines.append("  Operators: " + ", ".join(f"{op} {count}" for op, count in counts.most_common()))
-    columns = ["op", "backend", "module", "source", "reason"]
+    precisions = collections.Counter(record["precision"] for record in variant["placement"] if record["precision"])
+    if len(precisions) > 1:
+        lines.append("  Precisions: " + ", ".join(f"{name} {count}" for name, count in precisions.most_common()))
+    lines += [f"  Among the worst roundings: {text}" for text in variant["worst_layers"]]
+    columns = ["op", "backend", "precision", "module", "source", "reason"]
     rows = [[record[column] for column in columns] for record in variant["placement"] if list_all or record["reason"]]
     return [*lines, format_table(columns, rows, "    ")] if rows else lines
 

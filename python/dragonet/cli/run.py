@@ -12,7 +12,7 @@ from .. import arrays
 from .._core import Error
 from ..program import load
 from ..tables import format_table
-from .shared import add_library_arguments, is_npy, library_options, read_array
+from .shared import add_library_arguments, library_options, read_input
 
 _MOST_VALUES_SHOWN = 8
 
@@ -26,22 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, help="by default, every core")
     parser.add_argument("--top", type=int, default=5, help="how many classes to show (5)")
     add_library_arguments(parser)
-
-
-def read_input(path: Path, dtype: str, shape: list[int], metadata: dict[str, Any]) -> npt.NDArray[Any]:
-    if is_npy(path):
-        array = read_array(path)
-    else:
-        from ..photos import read_photo
-
-        array = read_photo(path, shape, metadata.get("photo", {}))
-    # NumPy's own defaults are float64 and int64, which is how many files come to be saved.
-    if dtype != "bfloat16" and array.dtype.kind == np.dtype(dtype).kind:
-        with np.errstate(over="ignore"):
-            converted = array.astype(dtype)
-        if array.dtype.kind == "f" or np.array_equal(array, converted):
-            return converted
-    return array
 
 
 def _top_classes(scores: npt.NDArray[Any], labels: list[str], count: int) -> list[dict[str, Any]]:

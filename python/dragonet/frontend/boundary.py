@@ -10,12 +10,21 @@ from torch.utils import _pytree as pytree
 
 from .._core import Error
 from ..structure import Nest, flatten_call
-from .builder import Size, Value, dtype_name
+from .builder import Size, Value, dense, dtype_name
 from .export import Call
 from .symbols import expression, linear_form
 
 MAX_SIZE = 2**36
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+
+
+def number_dtype(number: Any) -> torch.dtype:
+    return _NUMBER_DTYPES[number.node.pytype if isinstance(number, SYMBOLIC_NUMBERS) else type(number)]
+
+
+def as_tensor(value: Any) -> torch.Tensor:
+    return dense(value) if isinstance(value, torch.Tensor) else torch.tensor(value, dtype=number_dtype(value))
 
 
 def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
@@ -95,7 +104,7 @@ def leaf_names(spec: Nest, prefix: str) -> list[str]:
     return [leaf for name, item in zip(names, spec["items"], strict=True) for leaf in leaf_names(item, name)]
 
 
-def flat_inputs(program: ExportedProgram, method: str, call: Call) -> list[Any]:
+def flat_inputs(program: ExportedProgram, method: str, call: Call, role: str = "example") -> list[Any]:
     """One for each of `user_inputs`, held against what export assumed of them."""
     given = iter(flatten_call(method, input_nesting(program), *call))
     inputs = []
@@ -105,8 +114,8 @@ def flat_inputs(program: ExportedProgram, method: str, call: Call) -> list[Any]:
         if isinstance(traced, torch.Tensor) and not _fits(program, traced, value):
             found = f"{value.dtype} {list(value.shape)}" if isinstance(value, torch.Tensor) else type(value).__name__
             raise Error(
-                f"an example for the input '{node.name}' is {found}, but the model was exported for {traced.dtype} "
-                f"{list(traced.shape)}; change the example or dynamic_shapes"
+                f"the {role}'s '{node.name}' is {found}, but the model was exported for {traced.dtype} "
+                f"{list(traced.shape)}; change the {role} or dynamic_shapes"
             )
         inputs.append(value)
     return inputs

@@ -138,6 +138,7 @@ class Value:
         self.known_shape: list[Dim] | None = None
         self.constant: torch.Tensor | None = None
         self.example: Any = None  # Only where sizes depend on data.
+        self.quantized_from: tuple[Value, list[Any]] | None = None  # For codes: the floats, and how they were rounded.
 
     @property
     def index(self) -> int:
@@ -266,6 +267,7 @@ class Builder:
         self.result: Any = None  # What export says it gives, with no data.
         self.example: Any = None  # What it gives for the example inputs; only where sizes depend on data.
         self.is_random = False
+        self.given_scales: list[dict[str, Any]] = []  # Of constants that came quantized.
 
     @property
     def dtype(self) -> torch.dtype:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import io
 import logging
 import os
@@ -67,7 +68,7 @@ def summarize(error: BaseException) -> str:
     )
 
 
-def _as_call(args: Any, kwargs: Any) -> Call:
+def as_call(args: Any, kwargs: Any) -> Call:
     if isinstance(args, torch.Tensor | np.ndarray):
         args = (args,)
     if not isinstance(args, tuple | list | None) or not isinstance(kwargs, Mapping | None):
@@ -95,11 +96,17 @@ def load_pt2(given: object) -> ExportedProgram:
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
+            is_quantized = any(
+                b"quantized_decomposed" in archive.read(name) for name in names if name.endswith(".json")
+            )
     except (zipfile.BadZipFile, OSError) as error:
         raise Error(f"cannot read {given}: it is not a whole .pt2 file ({error}); {advice}") from None
     if any(name.endswith("/data.pkl") for name in names) and not any(name.endswith(".json") for name in names):
         raise Error(f"cannot read {given}: it is from torch.save or TorchScript, not torch.export; {advice}")
     try:
+        if is_quantized:
+            # PyTorch has these operators, but only registers them when asked.
+            importlib.import_module("torch.ao.quantization.fx._decomposed")
         with path.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:
@@ -173,14 +180,14 @@ def _decomposed(
 def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> ExportedMethod:
     if not isinstance(shapes, list | tuple | None) or (shapes is not None and not shapes):
         raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
-    example = None if args is None and kwargs is None else _as_call(args, kwargs)
-    listed = [_as_call(None, call) if isinstance(call, Mapping) else _as_call(call, None) for call in shapes or []]
+    example = None if args is None and kwargs is None else as_call(args, kwargs)
+    listed = [as_call(None, call) if isinstance(call, Mapping) else as_call(call, None) for call in shapes or []]
     if isinstance(model, str | os.PathLike):
         model = load_pt2(model)
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
             raise Error("an exported model's shapes are settled; give dynamic_shapes to torch.export instead")
-        example = example or (_as_call(*model.example_inputs) if model.example_inputs is not None else None)
+        example = example or (as_call(*model.example_inputs) if model.example_inputs is not None else None)
         method = _decomposed(name, model, example)
         return dataclasses.replace(method, listed=[dataclasses.replace(method, example=call) for call in listed])
     if not isinstance(model, torch.nn.Module):

@@ -20,7 +20,6 @@ from .guards import add_guards
 from .walker import Walker, example_number
 
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,18 +35,10 @@ def _identity(tensor: torch.Tensor) -> object:
     return (tensor.data_ptr() or id(tensor), tensor.dtype, tuple(tensor.shape))
 
 
-def _number_dtype(number: Any) -> torch.dtype:
-    return _NUMBER_DTYPES[number.node.pytype if isinstance(number, boundary.SYMBOLIC_NUMBERS) else type(number)]
-
-
-def _as_tensor(value: Any) -> torch.Tensor:
-    return dense(value) if isinstance(value, torch.Tensor) else torch.tensor(value, dtype=_number_dtype(value))
-
-
 def _as_value(g: Builder, result: Any) -> Value:
     if isinstance(result, Value):
         return result
-    return result.value if isinstance(result, Size) else g.constant(_as_tensor(result))
+    return result.value if isinstance(result, Size) else g.constant(boundary.as_tensor(result))
 
 
 class ModelBuilder:
@@ -134,7 +125,7 @@ class ModelBuilder:
                 except UnsupportedError as error:
                     raise Error(f"the input '{node.name}' cannot be compiled: {error}") from None
             else:
-                inputs.append(walker.add_input(node, _number_dtype(traced), [], False))
+                inputs.append(walker.add_input(node, boundary.number_dtype(traced), [], False))
         return inputs
 
     def _add_stored(self, walker: Walker, method: ExportedMethod) -> list[int]:
@@ -189,15 +180,13 @@ class ModelBuilder:
             if spec.kind in _STATE_WRITES
         }
         facts = {"signature": index, "listed": listed, "states_read": states_read, "states_written": list(writes)}
-        example, expected = [], []
+        inputs_given = zip(boundary.user_inputs(program), given or [], strict=False)
+        example, expected = [value for node, value in inputs_given if node in variables], []
         if call is None or given is None:
             facts["unchecked"] = "the model came without example inputs"
         elif self._job.check and not walker.g.is_random:
             answer = self._right_answer(method, given)
             eager.expect_faithful(method, call, answer, has_state=bool(writes))
-            example = [
-                value for node, value in zip(boundary.user_inputs(program), given, strict=True) if node in variables
-            ]
             expected = [value for value, keep in zip(answer, kept, strict=True) if keep]
         self._hand_over(walker, [*outputs, *writes.values()], facts, example, expected)
         return self._signature(method, inputs, outputs)
@@ -234,7 +223,9 @@ class ModelBuilder:
             return
         if walker.g.is_random:
             facts["unchecked"] = "the model draws random numbers"
-        tensors = [[_as_tensor(value) for value in values] for values in (example, expected)]
+        tensors = [[boundary.as_tensor(value) for value in values] for values in (example, expected)]
+        for scales in walker.g.given_scales:
+            self.model.add_given_scales(scales)
         indices = [value.index for value in outputs]
         self.model.add_method(walker.g.graph, indices, {**facts, "audience": self._audience}, *tensors)
 

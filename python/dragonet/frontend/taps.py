@@ -13,7 +13,7 @@ from .._core import Error
 from . import boundary
 from .builder import DTYPES
 from .examples import graph_inputs, run_graph
-from .export import Call, ExportedMethod
+from .export import ExportedMethod
 from .origins import module_of, source_of
 
 
@@ -28,9 +28,7 @@ class Tap:
 @dataclasses.dataclass(frozen=True)
 class Tapped:
     method: ExportedMethod
-    call: Call
     taps: list[Tap]
-    outputs: list[torch.Tensor]  # PyTorch's, of the model itself.
 
 
 def tensor_leaves(result: Any) -> list[torch.Tensor]:
@@ -62,12 +60,20 @@ def _op_name(node: Node) -> str:
     return str(getattr(source.target, "__name__", source.target)).partition(".")[0].strip("_")
 
 
-def tap_layers(method: ExportedMethod) -> Tapped:
+def _run(method: ExportedMethod, keep_all: bool) -> tuple[Any, dict[Node, Any]]:
     if method.example is None:
         raise Error("compare needs inputs: dragonet.compare(model, (x,))")
+    inputs = graph_inputs(method.program, boundary.flat_inputs(method.program, method.name, method.example))
+    return run_graph(method.program.graph_module, inputs, keep_all)
+
+
+def expected_outputs(method: ExportedMethod) -> list[torch.Tensor]:
+    return tensor_leaves(boundary.user_outputs(method.program, _run(method, keep_all=False)[0]))
+
+
+def tap_layers(method: ExportedMethod) -> Tapped:
     original = method.program
-    inputs = graph_inputs(original, boundary.flat_inputs(original, method.name, method.example))
-    outputs, values = run_graph(original.graph_module, inputs, keep_all=True)
+    values = _run(method, keep_all=True)[1]
     ends = _layer_ends(original.graph, set(boundary.user_inputs(original)))
     if not ends:
         raise Error("the model computes nothing from its inputs, so it has no layers to compare")
@@ -88,4 +94,4 @@ def tap_layers(method: ExportedMethod) -> Tapped:
 
     taps = [Tap(module_of(node)[0], _op_name(node), source_of(node), values[node]) for node in ends]
     tapped = dataclasses.replace(method, original=program, program=program, module=None)
-    return Tapped(tapped, method.example, taps, tensor_leaves(boundary.user_outputs(original, outputs)))
+    return Tapped(tapped, taps)

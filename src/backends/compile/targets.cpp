@@ -39,26 +39,21 @@ Error unknown_target(std::string_view name) {
                  close ? join(closest, " or ") : "SM8650", "? The targets are ", join(names));
 }
 
-Status expect_precision(std::string_view target, std::string_view precision, std::string_view offered) {
-  if (precision.empty() || precision == offered) return {};
-  return fail(ErrorCode::kUnsupported, target, " has no precision '", precision, "'; use '", offered,
-              "', or leave it out");
-}
-
 }  // namespace
 
 std::vector<std::string> target_names() {
   std::vector<std::string> names = {"cpu"};
-  for (const qnn::Soc& soc : qnn::known_socs()) {
-    if (soc.has_fp16) names.emplace_back(soc.name);
-  }
+  for (const qnn::Soc& soc : qnn::known_socs()) names.emplace_back(soc.name);
   return names;
 }
 
 Result<Target> make_target(std::string_view name, std::string_view precision, const Runner& runner) {
   if (equal_ignoring_case(name, "cpu")) {
-    DGN_TRY(expect_precision("the CPU", precision, "fp32"));
-    return Target{"cpu", "fp32", cpu::make_compiler()};
+    DGN_LET(const Precision wanted, Precision::parse(precision.empty() ? "fp32" : precision));
+    if (wanted.activations == Activations::kHalf)
+      return fail(ErrorCode::kUnsupported,
+                  "the CPU has no precision 'fp16'; use 'fp32', 'int8' or another of integers");
+    return Target{"cpu", wanted, cpu::make_compiler()};
   }
   const size_t colon = name.find(':');
   const qnn::Soc* soc = qnn::find_soc(name.substr(0, colon));
@@ -67,12 +62,13 @@ Result<Target> make_target(std::string_view name, std::string_view precision, co
                 "' for its NPU, or 'cpu'");
   }
   if (soc == nullptr || colon != std::string_view::npos) return unknown_target(name);
-  if (!soc->has_fp16) {
-    return fail(ErrorCode::kUnsupported, soc->name,
-                "'s NPU has no fp16, and Dragonet does not quantize yet; use 'cpu'");
+  DGN_LET(const Precision wanted, Precision::parse(!precision.empty() ? precision : (soc->has_fp16 ? "fp16" : "int8")));
+  if (wanted.activations > (soc->has_fp16 ? Activations::kHalf : Activations::kInt16)) {
+    return fail(ErrorCode::kUnsupported, soc->name, "'s NPU has no precision '", precision, "'; use ",
+                soc->has_fp16 ? "'fp16', or " : "", "'int8' or 'w8a16' with calibration");
   }
-  DGN_TRY(expect_precision(cat(soc->name, "'s NPU"), precision, "fp16"));
-  return Target{std::string(soc->name), "fp16", cpu::make_compiler(), qnn::make_htp_compiler(*soc, runner)};
+  return Target{std::string(soc->name), wanted, cpu::make_compiler(), qnn::make_htp_compiler(*soc, runner),
+                soc->has_fp16};
 }
 
 }  // namespace dragonet

@@ -18,8 +18,7 @@ const Node* foldable_layer(const Rewriter& rewriter, ValueId id, int64_t axis) {
   const Node* layer = rewriter.sole_producer(id);
   if (layer == nullptr || !is_bare_layer(layer->op, layer->inputs.size())) return nullptr;
   const int channel_axis = layer->op.as<Linear>() != nullptr ? graph.type(id).rank() - 1 : 1;
-  const bool constant = graph.is_constant(layer->inputs[kWeight]) && graph.is_constant(layer->inputs[kBias]);
-  return axis == channel_axis && constant ? layer : nullptr;
+  return axis == channel_axis && has_constant_parameters(graph, *layer) ? layer : nullptr;
 }
 
 Result<Tensor> scale_rows(const Tensor& weight, const Affines& affines) {

@@ -1,6 +1,7 @@
 // Convolutions and linears, which the fusing passes treat alike.
 #pragma once
 
+#include "compiler/graph.h"
 #include "ops/binary.h"
 #include "ops/conv.h"
 
@@ -10,11 +11,34 @@ inline bool is_layer(const Op& op) {
   return op.as<ops::Conv>() != nullptr || op.as<ops::ConvTranspose>() != nullptr || op.as<ops::Linear>() != nullptr;
 }
 
-// A copy of `op` that ends in `activation`, if it can take one and has none yet.
+inline bool is_product(const Op& op) {
+  return is_layer(op) || op.as<ops::MatMul>() != nullptr || op.as<ops::Attention>() != nullptr;
+}
+
+inline bool has_constant_parameters(const Graph& graph, const Node& node) {
+  return is_layer(node.op) && graph.is_constant(node.inputs[ops::kWeight]) &&
+         graph.is_constant(node.inputs[ops::kBias]);
+}
+
+// Null unless it is a convolution, transposed or not.
+inline const ops::Conv* any_conv(const Op& op) {
+  const auto* forward = op.as<ops::Conv>();
+  return forward != nullptr ? forward : op.as<ops::ConvTranspose>();
+}
+
+// Empty for an operator that has none, or can have none.
+inline ops::Activation activation_of(const Op& op) {
+  if (const auto* conv = any_conv(op)) return conv->activation;
+  if (const auto* linear = op.as<ops::Linear>()) return linear->activation;
+  const auto* binary = op.as<ops::Binary>();
+  return binary != nullptr ? binary->activation : ops::Activation();
+}
+
+// A copy of `op` that ends in `activation`, if it can take one and has none yet. An empty one replaces any.
 inline std::optional<Op> with_activation(const Op& op, const ops::Unary& activation) {
   std::optional<Op> result;
   const auto attempt = [&]<class T>(const T* typed) {
-    if (typed == nullptr || !typed->activation.empty()) return;
+    if (typed == nullptr || !(typed->activation.empty() || activation.function.empty())) return;
     T copy = *typed;
     copy.activation = {activation};
     result = copy;
@@ -28,7 +52,7 @@ inline std::optional<Op> with_activation(const Op& op, const ops::Unary& activat
 
 // A layer that nothing has been fused into: it is still linear in its weight and bias.
 inline bool is_bare_layer(const Op& op, size_t input_count) {
-  return is_layer(op) && input_count == 3 && with_activation(op, {}).has_value();
+  return is_layer(op) && input_count == 3 && activation_of(op).empty();
 }
 
 }  // namespace dragonet::passes

@@ -11,6 +11,8 @@ Status remove_dead_code(Graph& graph);
 Status fold_constants(Graph& graph);
 // Removes nodes that do nothing, merges chains of reshapes or transposes, and folds padding into convolutions.
 Status canonicalize(Graph& graph);
+// Computes once what several nodes compute alike.
+Status merge_duplicates(Graph& graph);
 // Folds BatchNorm, and any other constant scale or shift per channel, into the layer before it.
 // A BatchNorm with no such layer becomes a multiplication and an addition.
 Status fold_batch_norm(Graph& graph);

@@ -7,11 +7,15 @@ import torch
 
 from ..builder import Builder, Size, UnsupportedError, Value, dtype_name
 from ..symbols import Symbols
-from .registry import bound_arguments
+from .registry import bound_arguments, find_converter
 
 
 def is_custom(target: Any) -> bool:
-    return isinstance(target, torch._ops.OpOverload) and target.namespace not in ("aten", "prims")
+    return (
+        isinstance(target, torch._ops.OpOverload)
+        and target.namespace not in ("aten", "prims")
+        and not find_converter(target)
+    )
 
 
 def _as_inputs(g: Builder, name: str, argument: Any) -> list[Value]:

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "backends/cpu/compile/integers.h"
 #include "backends/cpu/compile/rewrites.h"
 #include "backends/cpu/run/cpu_backend.h"
 #include "backends/cpu/run/schema.h"
@@ -66,6 +67,7 @@ Result<PartitionData> lower(const Graph& partition, ConstantPool& pool) {
   DGN_LET(Graph graph, to_channels_last(partition));
   DGN_TRY(widen_to_fp32(graph));
   DGN_TRY(fuse_residuals(graph));
+  DGN_TRY(spell_out_roundings(graph));
   DGN_LET(std::vector<StepData> steps, pack_weights(graph));
 
   PartitionData data{
@@ -97,6 +99,11 @@ class CpuCompiler final : public BackendCompiler {
 
   Result<std::vector<std::string>> refusals(const Graph& graph) override {
     return std::vector<std::string>(graph.nodes.size());
+  }
+
+  std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node,
+                                          const Precision& /*precision*/) const override {
+    return cpu::integer_form(graph, node);
   }
 
   Result<schema::BackendData> compile(std::span<const Graph> partitions, ConstantPool& pool) override {

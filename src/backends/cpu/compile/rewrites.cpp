@@ -39,11 +39,13 @@ Status widen(Rewriter& rewriter, const Node& node) {
 
 Status fuse_residual(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
-  if (node.op.name() != "add" || graph.type(node.inputs[0]) != graph.type(node.inputs[1])) return {};
+  if (node.op.name() != "add" || node.quantization || graph.type(node.inputs[0]) != graph.type(node.inputs[1]))
+    return {};
   if (graph.is_dynamic(node.inputs[0]) != graph.is_dynamic(node.inputs[1])) return {};
   for (const int side : {0, 1}) {
     const Node* layer = rewriter.sole_producer(node.inputs[side]);
     if (layer == nullptr || !passes::is_bare_layer(layer->op, layer->inputs.size())) continue;
+    if (layer->quantization && layer->quantization->output) continue;
     ValueIds inputs = layer->inputs;
     inputs.push_back(node.inputs[1 - side]);
     return rewriter.replace(passes::with_activation(layer->op, node.op.as<Binary>()->activation).value_or(layer->op),

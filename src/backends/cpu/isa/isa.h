@@ -1,5 +1,5 @@
 // The inner loops, which are compiled once for each instruction set and chosen at run time.
-// All data is fp32, and images are channels-last.
+// Tensors are fp32, and images are channels-last.
 #pragma once
 
 #include <cstdint>
@@ -36,6 +36,28 @@ struct Gemm {
   float* out = nullptr;
   int64_t out_stride = 0;
   Clamp clamp;
+};
+
+// out = clamp(((a - row_zeros) @ panels) * row_scales * scales + bias + residual), on 8-bit codes.
+struct IntegerGemm {
+  int64_t rows = 0, columns = 0, depth = 0;  // The depth is a multiple of 8.
+  const void* a = nullptr;                   // As `arrange_codes` left them.
+  const float* row_scales = nullptr;
+  const int32_t* row_zeros = nullptr;
+  const int8_t* panels = nullptr;  // Each [depth / 4][16][4].
+  // These three fill whole panels. `totals` are the sums of each column's weights.
+  const float* scales = nullptr;
+  const float* bias = nullptr;
+  const float* totals = nullptr;
+  const float* residual = nullptr;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  Clamp clamp;
+};
+
+// A number's code is the nearest count of steps from `least` to `most`, less `least`.
+struct Grid {
+  float inverse_scale, least, most;
 };
 
 inline constexpr int64_t kMaxDepthwiseWidth = 64;
@@ -108,6 +130,16 @@ struct NormRow {
 struct Isa {
   std::string_view name;
   void (*gemm)(const Gemm& gemm);
+  // Puts rows of codes into the form that `integer_gemm` reads, in place or in `room`, and returns where.
+  const void* (*arrange_codes)(int8_t* codes, int64_t count, int16_t* room);
+  void (*integer_gemm)(const IntegerGemm& gemm);
+  // Blocks of 4-bit weights, as ops::CodePanels has them, to 8-bit panels.
+  void (*expand_nibbles)(const int8_t* blocks, int64_t count, int8_t* panel);
+  // The byte at `shift` of each code, less 128.
+  void (*encode)(const float* in, int8_t* out, int64_t count, Grid grid, int shift);
+  void (*round_to_grid)(const float* in, float* out, int64_t count, Grid grid, float scale);
+  // They take in 0, and a NaN makes the upper one NaN.
+  Clamp (*extremes)(const float* in, int64_t count);
   void (*depthwise)(const DepthwiseRow& row);
   WinogradLoops winograd2, winograd4;
   void (*pool)(const PoolWindow& window);

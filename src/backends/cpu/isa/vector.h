@@ -7,6 +7,13 @@
 
 #include "backends/cpu/isa/isa.h"
 
+// An extension has the vectors of the instruction set that it extends.
+#if defined(DGN_ISA_VNNI)
+#define DGN_ISA_AVX512
+#elif defined(DGN_ISA_DOTPROD)
+#define DGN_ISA_NEON
+#endif
+
 #if defined(DGN_ISA_AVX2) || defined(DGN_ISA_AVX512)
 #include <immintrin.h>
 #elif defined(DGN_ISA_NEON)
@@ -29,6 +36,9 @@ inline constexpr int64_t kLanes = 4;
 
 using Vec [[gnu::vector_size(kLanes * 4)]] = float;
 using Ints [[gnu::vector_size(kLanes * 4)]] = int32_t;
+
+// Adding it to a float of under 2^22 rounds that to the nearest even integer, and leaves it in the low bits.
+inline constexpr float kRounder = 0x1.8p23F;
 
 DGN_INLINE Vec splat(float value) { return value - Vec{}; }
 DGN_INLINE Ints bits(Vec v) { return __builtin_bit_cast(Ints, v); }

@@ -19,11 +19,11 @@ DGN_INLINE Vec polynomial(Vec x, float highest, Rest... rest) {
 DGN_INLINE Vec exp(Vec x) {
   constexpr float kSmallest = -86.9F;
   const Vec bounded = clamped(x, {kSmallest, 89});
-  // Adding 1.5 * 2^23 rounds to an integer n and leaves it in the low bits. The 126 makes that the exponent field of
-  // 2^(n - 1), which unlike 2^n stays finite up to the largest result.
-  constexpr float kRounder = 0x1.8p23F + 126;
-  const Vec shifted = mul_add(bounded, splat(1.44269504F), splat(kRounder));
-  const Vec n = shifted - kRounder;
+  // This rounds to an integer n. The 126 makes the low bits the exponent field of 2^(n - 1), which unlike 2^n stays
+  // finite up to the largest result.
+  constexpr float kShift = kRounder + 126;
+  const Vec shifted = mul_add(bounded, splat(1.44269504F), splat(kShift));
+  const Vec n = shifted - kShift;
   // ln 2 in two parts, the first so short that its product with n is exact.
   const Vec r = mul_add(n, splat(2.12194440e-4F), mul_add(n, splat(-0.693359375F), bounded));
   // Twice Taylor's series: for |r| <= ln 2 / 2 the first missing term is 5e-9.

@@ -14,13 +14,62 @@ using Handle = void*;
 
 inline constexpr uint32_t kUndefined = 0x7fffffff;
 
-enum class Element : uint32_t { kInt32 = 0x032, kUInt32 = 0x132, kFloat16 = 0x216, kFloat32 = 0x232, kBool = 0x508 };
+enum class Element : uint32_t {
+  kInt32 = 0x032,
+  kUInt32 = 0x132,
+  kFloat16 = 0x216,
+  kFloat32 = 0x232,
+  kSigned8 = 0x308,
+  kSigned32 = 0x332,
+  kFixed8 = 0x408,
+  kFixed16 = 0x416,
+  kBool = 0x508
+};
 enum class Role : uint32_t { kInput = 0, kOutput = 1, kInternal = 3, kConstant = 4 };
 
+// real = (code + offset) * scale
+struct Step {
+  float scale;
+  int32_t offset;
+};
+
+struct ChannelSteps {
+  int32_t axis;
+  uint32_t count;
+  const Step* steps;
+};
+
+// For codes that have fewer bits than their type.
+struct NarrowChannelSteps {
+  uint32_t bits;
+  int32_t axis;
+  uint32_t count;
+  const float* scales;
+  const int32_t* offsets;
+};
+
+// Each block of a channel multiplies that channel's step by a small integer.
+struct BlockSteps {
+  int32_t axis;
+  const Step* steps;
+  uint32_t blocks, multiplier_bits;
+  uint32_t storage = 0;  // A byte for each multiplier.
+  const uint8_t* multipliers;
+};
+
 struct Quantization {
+  enum Kind : uint32_t { kTensor = 0, kChannels = 1, kNarrowChannels = 3, kBlocks = 5, kNone = kUndefined };
+  static constexpr uint32_t kDefined = 1;
+
   uint32_t definition = kUndefined;
-  uint32_t encoding = kUndefined;
-  std::array<uint64_t, 4> values{};
+  Kind kind = kNone;
+  union {
+    std::array<uint64_t, 4> nothing{};
+    Step tensor;
+    ChannelSteps channels;
+    NarrowChannelSteps narrow_channels;
+    const BlockSteps* blocks;
+  };
 };
 
 struct Tensor {

@@ -28,6 +28,7 @@ GraphBuilder::GraphBuilder(const Library& library, const GraphSpec& spec, std::s
     tensor.element = to_abi(source.element);
     tensor.rank = source.shape.size();
     tensor.sizes = sizes_[i].data();
+    tensor.quantization = source.channels.scales < 0 ? to_abi(source.encoding) : describe(source, constants);
     if (source.constant < 0) continue;
     tensor.role = abi::Role::kConstant;
     tensor.data = constants[source.constant].data();
@@ -35,6 +36,32 @@ GraphBuilder::GraphBuilder(const Library& library, const GraphSpec& spec, std::s
   }
   for (const TensorIndex index : spec.inputs) tensors_[index].role = abi::Role::kInput;
   for (const TensorIndex index : spec.outputs) tensors_[index].role = abi::Role::kOutput;
+}
+
+abi::Quantization GraphBuilder::describe(const TensorSpec& tensor, std::span<const Bytes> constants) {
+  using Quantization = abi::Quantization;
+  const ChannelScales& given = tensor.channels;
+  const auto count = static_cast<uint32_t>(tensor.shape[given.axis]);
+  const auto* scales = reinterpret_cast<const float*>(constants[given.scales].data());
+  Channels& own = channels_.emplace_back();
+  if (given.bits == 4 && given.multipliers < 0) {
+    own.offsets.resize(count);  // Null would mean zeros too, but the library crashes on it.
+    return {.definition = Quantization::kDefined,
+            .kind = Quantization::kNarrowChannels,
+            .narrow_channels = {4, given.axis, count, scales, own.offsets.data()}};
+  }
+  for (const float scale : std::span(scales, count)) own.steps.push_back({scale, 0});
+  if (given.multipliers < 0)
+    return {.definition = Quantization::kDefined,
+            .kind = Quantization::kChannels,
+            .channels = {given.axis, count, own.steps.data()}};
+  const Bytes& multipliers = constants[given.multipliers];
+  own.blocks = {.axis = given.axis,
+                .steps = own.steps.data(),
+                .blocks = static_cast<uint32_t>(multipliers.size() / count),
+                .multiplier_bits = 4,
+                .multipliers = reinterpret_cast<const uint8_t*>(multipliers.data())};
+  return {.definition = Quantization::kDefined, .kind = Quantization::kBlocks, .blocks = &own.blocks};
 }
 
 Status GraphBuilder::for_each_operator(auto visit) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "backends/qnn/api/graph_spec.h"
 #include "backends/qnn/api/library.h"
 
@@ -20,12 +22,21 @@ class GraphBuilder {
   uint32_t id(TensorIndex index) const { return tensors_[index].id; }
 
  private:
+  // What a tensor's description points to.
+  struct Channels {
+    std::vector<abi::Step> steps;
+    std::vector<int32_t> offsets;
+    abi::BlockSteps blocks{};
+  };
+
+  abi::Quantization describe(const TensorSpec& tensor, std::span<const Bytes> constants);
   Status for_each_operator(auto visit) const;
 
   const Library& library_;
   const GraphSpec& spec_;
   std::vector<std::string> names_;
   std::vector<std::array<uint32_t, kMaxRank>> sizes_;
+  std::deque<Channels> channels_;
   std::vector<abi::Tensor> tensors_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "backends/qnn/api/abi.h"
 #include "base/dims.h"
+#include "base/encoding.h"
 #include "format/container.h"
 
 namespace dragonet::qnn {
@@ -13,19 +14,53 @@ namespace dragonet::qnn {
 // HTP's operators take no more axes than this, and none takes a tensor without any.
 inline constexpr int kMaxNpuRank = 5;
 
-enum class Element { kFloat16, kFloat32, kInt32, kUInt32, kBool };
+// The fixed ones are unsigned codes of an Encoding. The signed ones are weights and biases, with steps around zero.
+enum class Element { kFloat16, kFloat32, kInt32, kUInt32, kBool, kFixed8, kFixed16, kSigned8, kSigned32 };
 
 inline std::span<const std::string_view> names_of(Element /*tag*/) {
-  static constexpr std::array<std::string_view, 5> kNames = {"float16", "float32", "int32", "uint32", "bool"};
+  static constexpr std::array<std::string_view, 9> kNames = {"float16", "float32", "int32",   "uint32",  "bool",
+                                                             "fixed8",  "fixed16", "signed8", "signed32"};
   return kNames;
 }
 
-constexpr int64_t size_of(Element element) { return std::array{2, 4, 4, 4, 1}[static_cast<size_t>(element)]; }
+constexpr int64_t size_of(Element element) {
+  return std::array{2, 4, 4, 4, 1, 1, 2, 1, 4}[static_cast<size_t>(element)];
+}
 
 constexpr abi::Element to_abi(Element element) {
   using enum abi::Element;
-  return std::array{kFloat16, kFloat32, kInt32, kUInt32, kBool}[static_cast<size_t>(element)];
+  return std::array{
+      kFloat16, kFloat32, kInt32, kUInt32, kBool, kFixed8, kFixed16, kSigned8, kSigned32}[static_cast<size_t>(element)];
 }
+
+inline abi::Quantization to_abi(const Encoding& encoding) {
+  if (!encoding) return {};
+  return {.definition = abi::Quantization::kDefined,
+          .kind = abi::Quantization::kTensor,
+          .tensor = {static_cast<float>(encoding.scale), static_cast<int32_t>(-encoding.zero)}};
+}
+
+// How real numbers are held.
+inline Element element_for(const Encoding& encoding) {
+  if (!encoding) return Element::kFloat16;
+  return encoding.bits == 8 ? Element::kFixed8 : Element::kFixed16;
+}
+constexpr bool is_real(Element element) {
+  return element == Element::kFloat16 || element == Element::kFixed8 || element == Element::kFixed16;
+}
+
+// A scale for each position along one axis, and perhaps a multiplier for each block across it.
+struct ChannelScales {
+  int32_t axis = 0, bits = 0;
+  ConstantId scales = -1, multipliers = -1;  // Floats and bytes.
+
+  void fields(auto& field) {
+    field("axis", axis);
+    field("bits", bits);
+    field("scales", scales);
+    field("multipliers", multipliers);
+  }
+};
 
 using TensorIndex = int32_t;
 
@@ -33,12 +68,16 @@ struct TensorSpec {
   Element element = Element::kFloat16;
   Shape shape;
   ConstantId constant = -1;
+  Encoding encoding;
+  ChannelScales channels;
 
   int64_t bytes() const { return shape.product() * size_of(element); }
   void fields(auto& field) {
     field("element", element);
     field("shape", shape);
     field("constant", constant);
+    field("encoding", encoding);
+    field("channels", channels);
   }
 };
 

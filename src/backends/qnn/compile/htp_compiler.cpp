@@ -1,6 +1,7 @@
 #include "backends/qnn/compile/htp_compiler.h"
 
 #include "backends/qnn/compile/helper_commands.h"
+#include "backends/qnn/compile/integer_forms.h"
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/compile/type_limits.h"
 #include "backends/qnn/run/htp_backend.h"
@@ -23,7 +24,8 @@ GraphData describe_ports(const Graph& graph, const GraphSpec& spec, std::span<co
   const auto port = [&](const TensorType& type, TensorIndex index) {
     const uint32_t id = ids.front();
     ids = ids.subspan(1);
-    return Port{type, spec.tensors[index].element, spec.tensors[index].shape, index, id};
+    return Port{type,  spec.tensors[index].element, spec.tensors[index].shape, index, id,
+                false, spec.tensors[index].encoding};
   };
   const std::vector<bool> masks = tolerates_saturation(graph);
   GraphData data{.failures = spec.failures};
@@ -57,6 +59,8 @@ class HtpCompiler final : public BackendCompiler {
       if (!reasons.emplace_back(limits.refusal(graph.nodes[index])).empty() || !verdicts_.try_emplace(kind).second)
         continue;
       Result<GraphSpec> spec = lower(extract(graph, {&index, 1}, uses).graph, pool);
+      if (spec.ok() && !soc_.has_fp16 && std::ranges::count(spec->tensors, Element::kFloat16, &TensorSpec::element) > 0)
+        spec = fail(ErrorCode::kBackend, "the NPU computes it only in fp16, which ", soc_.name, " lacks");
       if (spec.ok()) {
         kinds.push_back(kind);
         specs.push_back(std::move(*spec));
@@ -66,7 +70,7 @@ class HtpCompiler final : public BackendCompiler {
         return spec.error();
       }
     }
-    DGN_TRY(validate(kinds, specs, pool));
+    if (!kinds.empty()) DGN_TRY(validate(kinds, specs, pool));
     for (size_t i = 0; i < reasons.size(); ++i) {
       if (reasons[i].empty()) reasons[i] = verdicts_[signature(graph, graph.nodes[i])];
     }
@@ -96,6 +100,11 @@ class HtpCompiler final : public BackendCompiler {
                                {"architecture", cat("v", soc_.architecture)},
                                {"qnn_operators", operators}};
     return schema::BackendData{std::string(name()), to_tree(data), summary};
+  }
+
+  std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node,
+                                          const Precision& precision) const override {
+    return graph.is_dynamic(node) ? std::nullopt : qnn::integer_form(graph, node, precision, soc_);
   }
 
   double seconds_to_run(const Graph& graph, const Node& node) const override {

@@ -20,6 +20,10 @@ Ref filters(Writer& w, const Ref& weight) {
 // QNN wants the bias constant.
 Ref with_bias(Writer& w, const char* type, const Ref& x, const Ref& weight, const Ref& bias, const Shape& shape,
               Parameters parameters) {
+  if (x.encoding) {
+    const auto [codes, steps] = integer_parameters(w, x.encoding, filters(w, weight), weight.rank() - 1, bias);
+    return w.emit(type, {x, codes, steps}, x.element, shape, std::move(parameters));
+  }
   const Ref given = bias.constant ? bias : zeros(w, bias.shape, 0, bias.shape[0]);
   const Ref result = w.emit(type, {x, filters(w, weight), given}, x.element, shape, std::move(parameters));
   return bias.constant ? result : binary(w, "add", result, bias);
@@ -59,7 +63,7 @@ Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, cons
   if (depthwise && !window.stride.all_are(1) && !window.dilation.all_are(1)) return conv_then_skip(w, op, in, shape);
   if (!depthwise) parameters.push_back(number("group", op.groups));
   const char* type = depthwise ? "DepthWiseConv2d" : (x.rank() == 4 ? "Conv2d" : "Conv3d");
-  if (!may_be_split(window, weight.shape))
+  if (x.encoding || !may_be_split(window, weight.shape))
     return with_bias(w, type, x, weight, in[kBias], shape, std::move(parameters));
   const Ref sums =
       with_bias(w, type, x, weight, zeros(w, in[kBias].shape, 0, shape.back()), shape, std::move(parameters));
@@ -152,6 +156,12 @@ Ref conv_transpose(Writer& w, const ops::ConvTranspose& op, const std::vector<Re
 }
 
 }  // namespace
+
+Ref pointwise_conv(Writer& w, const Ref& x, const Ref& weight, const Ref& bias) {
+  const ops::Conv op{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}};
+  return conv_inside(w, op, {x, weight.as({weight.shape[0], 1, 1, weight.shape[1]}), bias},
+                     x.shape.slice(0, 3) + Shape{weight.shape[0]});
+}
 
 Parameter padding(Writer& w, const ops::Window& window) {
   std::vector<int64_t> amounts;

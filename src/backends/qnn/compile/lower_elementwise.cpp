@@ -5,7 +5,9 @@
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/run/narrowing.h"
 #include "base/half.h"
+#include "compiler/value_ranges.h"
 #include "ops/binary.h"
+#include "ops/quantized.h"
 
 namespace dragonet::qnn {
 namespace {
@@ -97,6 +99,31 @@ Ref prelu(Writer& w, const Ref& x, const Ref& slope) {
     return w.emit("Prelu", {x, slope.as({count})});
   }
   return binary(w, "add", unary(w, {"relu"}, x), binary(w, "mul", binary(w, "minimum", x, 0.0), slope));
+}
+
+// On codes, where a function has to be one operator.
+Ref unary_of_codes(Writer& w, const ops::Unary& op, const Ref& x) {
+  constexpr int64_t kHardSigmoid = 2;
+  const std::string_view name = op.function;
+  if (const auto bounds = op.clamp()) {
+    // Rounding to a range inside the bounds is the clamp.
+    const Encoding& result = w.quantization()->output;
+    const double slack = result.scale / 2;
+    if (result.low() >= bounds->low - slack && result.high() <= bounds->high + slack) return convert(w, x, result);
+    const Parameters limits = {real("min_value", std::max(bounds->low, result.low())),
+                               real("max_value", std::min(bounds->high, result.high()))};
+    w.allow_another_computation();
+    return elementwise(w, "ReluMinMax", {x}, x.element, limits);
+  }
+  if (const char* type = find(kUnaryNames, name)) return elementwise(w, type, {x}, x.element);
+  if (name == "exp") return elementwise(w, "ElementWiseExp", {x}, x.element);
+  if (name == "elu") return elementwise(w, "Elu", {x}, x.element, {real("alpha", op.alpha)});
+  if (name == "leaky_relu") return prelu(w, x, w.scalar(op.alpha));
+  if (name == "hardsigmoid") {
+    return elementwise(w, "ElementWiseNeuron", {x}, x.element,
+                       {number("operation", kHardSigmoid), real("alpha", 1.0 / 6), real("beta", 0.5)});
+  }
+  return w.refuse(cat("the NPU has no ", name, " on integers"), x.shape);
 }
 
 // Formulas in fp16, for the functions that QNN lacks.
@@ -195,6 +222,7 @@ Ref unary(Writer& w, const ops::Unary& op, const Ref& x) {
   if (name == "logical_not" || (name == "bitwise_not" && x.element == Element::kBool)) {
     return x.element == Element::kBool ? elementwise(w, "ElementWiseNot", {x}, x.element) : binary(w, "eq", x, 0.0);
   }
+  if (x.encoding) return unary_of_codes(w, op, x);
   if (x.element == Element::kFloat16) {
     if (const char* type = find(kUnaryNames, name)) return elementwise(w, type, {x}, x.element);
     if (const auto formula = Formulas(w).unary(op, x)) return *formula;
@@ -220,8 +248,14 @@ Ref binary(Writer& w, std::string_view function, const Ref& a, const Ref& b) {
     const Ref whole = unary(w, {function == "fmod" ? "trunc" : "floor"}, binary(w, "div", a, b));
     return function == "floor_div" ? whole : binary(w, "sub", a, binary(w, "mul", whole, b));
   }
+  if (a.encoding && b.constant && (function == "add" || function == "sub")) {
+    // HTP drops an addition of zeros, and with it the change of encoding.
+    const ops::Interval bounds = bounds_of(b.value().view());
+    if (const auto shape = broadcast(a.shape, b.shape); bounds.low == 0 && bounds.high == 0 && shape.ok())
+      return expand(w, a, *shape);
+  }
   if (function == "prelu") return prelu(w, a, b);
-  if (function == "pow" && a.element == Element::kFloat16 && b.constant && b.shape.product() == 1) {
+  if (function == "pow" && is_real(a.element) && b.constant && b.shape.product() == 1) {
     if (const auto formula = Formulas(w).power(a, b.constant->view().get(0))) return *formula;
   }
   const char* type = find(kArithmeticNames, function);
@@ -244,7 +278,7 @@ Ref select(Writer& w, const Ref& condition, const Ref& yes, const Ref& no) {
 }
 
 Ref cast(Writer& w, const Ref& x, Element element) {
-  if (x.element == element) return x;
+  if (x.element == element || (is_real(x.element) && is_real(element))) return x;
   if (x.constant) return w.constant(transformed(*x.constant, ops::Cast{dtype_of(element)})).as(x.shape);
   if (element == Element::kBool) return binary(w, "ne", x, 0.0);
   // QNN's cast rounds to the nearest integer.
@@ -257,6 +291,7 @@ Lowered lower_elementwise(Writer& w, const NodeToLower& node) {
   if (const auto* op = node.op.as<ops::Binary>())
     return {unary(w, op->activation, binary(w, op->function, in[0], in[1]))};
   if (const auto* op = node.op.as<ops::Cast>()) return {cast(w, in[0], element_for(op->dtype))};
+  if (node.op.as<ops::FakeQuantize>() != nullptr) return {in[0]};
   if (node.op.as<ops::Where>() != nullptr) return {select(w, in[0], in[1], in[2])};
   return {};
 }

@@ -84,8 +84,9 @@ Ref pool_by_axes(Writer& w, const AnyPool& op, const Ref& x, const Shape& shape)
 
 Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
   Window window = op.window;
-  // HTP miscomputes some averages of an image with one channel.
-  bool native = x.rank() == 4 && window.dilation.all_are(1) && (op.pooling == Pooling::kMax || x.shape.back() > 1);
+  // HTP miscomputes some averages of an image with one channel, or one column.
+  bool native = x.rank() == 4 && window.dilation.all_are(1) &&
+                (op.pooling == Pooling::kMax || (x.shape[3] > 1 && x.shape[2] > 1));
   for (int axis = 0; axis < op.kernel.size(); ++axis) {
     // Just the padding that the last window needs, which also spells out ceil_mode.
     const int64_t end = (shape[axis + 1] - 1) * window.stride[axis] + op.kernel[axis] - window.pad_before[axis];
@@ -98,6 +99,10 @@ Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
   if (op.pooling == Pooling::kMax) return w.emit("PoolMax2d", {x}, x.element, shape, parameters);
 
   const bool whole_windows = op.count_padding || op.divisor != 0;
+  const bool padded = !window.pad_before.all_are(0) || !window.pad_after.all_are(0);
+  const bool overlaps = window.stride[0] < op.kernel[0] && window.stride[1] < op.kernel[1];
+  if (x.encoding && padded && !window.stride.all_are(1) && !(whole_windows && overlaps))
+    return w.refuse("on integers, HTP miscomputes some strided averages at the edges", shape);
   parameters.push_back(flag("count_pad_for_edges", whole_windows));
   const Ref average = w.emit("PoolAvg2d", {x}, x.element, shape, parameters);
   const auto factors = correction(w, op, x.shape, shape, [&](const Pool::Region& region) {
@@ -160,7 +165,7 @@ Ref grid_sample(Writer& w, const GridSample& op, const std::vector<Ref>& in, con
 }  // namespace
 
 Lowered lower_image(Writer& w, const NodeToLower& node) {
-  if (node.inputs.empty() || node.inputs[0].element != Element::kFloat16 || !is_float(node.outputs[0].dtype)) return {};
+  if (node.inputs.empty() || !is_real(node.inputs[0].element) || !is_float(node.outputs[0].dtype)) return {};
   if (const auto* op = node.op.as<Pool>()) return {pool(w, *op, node.inputs[0], node.shape())};
   if (const auto* op = node.op.as<AdaptivePool>()) return {adaptive_pool(w, *op, node.inputs[0], node.shape())};
   if (const auto* op = node.op.as<Resize>()) return {resize(w, *op, node.inputs[0], node.shape())};

@@ -36,7 +36,7 @@ Ref rows_of_points(Writer& w, const Shape& shape, std::span<const Ref> indices) 
   return rows;
 }
 
-Ref as_rows(const Ref& x, int64_t indexed_axes) {
+Ref as_table(const Ref& x, int64_t indexed_axes) {
   const int64_t rows = x.shape.slice(0, indexed_axes).product();
   return x.as({rows, x.shape.product() / rows});
 }
@@ -88,17 +88,18 @@ Lowered lower_indexing(Writer& w, const NodeToLower& node) {
     return {gather(w, in[0], checked(w, in[1], in[0].shape[op->axis], op->wrap), op->axis)};
   }
   if (const auto* op = node.op.as<ops::GatherElements>()) {
-    return {gather(w, as_rows(in[0], in[0].rank()), offsets_of_elements(w, in[0].shape, in[1], op->axis), 0)};
+    return {gather(w, as_table(in[0], in[0].rank()), offsets_of_elements(w, in[0].shape, in[1], op->axis), 0)};
   }
   if (node.op.as<ops::GatherPoints>() != nullptr) {
-    return {gather(w, as_rows(in[0], std::ssize(in) - 1), rows_of_points(w, in[0].shape, std::span(in).subspan(1)), 0)};
+    return {
+        gather(w, as_table(in[0], std::ssize(in) - 1), rows_of_points(w, in[0].shape, std::span(in).subspan(1)), 0)};
   }
   if (const auto* op = node.op.as<ops::ScatterElements>()) {
-    return {scatter_rows(w, op->merge, as_rows(in[0], in[0].rank()),
+    return {scatter_rows(w, op->merge, as_table(in[0], in[0].rank()),
                          offsets_of_elements(w, in[0].shape, in[2], op->axis), in[1])};
   }
   if (const auto* op = node.op.as<ops::ScatterPoints>()) {
-    return {scatter_rows(w, op->merge, as_rows(in[0], std::ssize(in) - 2),
+    return {scatter_rows(w, op->merge, as_table(in[0], std::ssize(in) - 2),
                          rows_of_points(w, in[0].shape, std::span(in).subspan(2)), in[1])};
   }
   return {};

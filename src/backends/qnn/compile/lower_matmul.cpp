@@ -16,8 +16,15 @@ Ref linear(Writer& w, const std::vector<Ref>& in) {
   const Ref& weight = in[ops::kWeight];
   const Ref& bias = in[ops::kBias];
   const Ref rows = in[0].as({in[0].shape.product() / weight.shape[1], weight.shape[1]});
+  const Shape result = {rows.shape[0], weight.shape[0]};
+  if (rows.encoding && w.quantization()->weight->multipliers.empty()) {
+    const auto [codes, steps] = integer_parameters(w, rows.encoding, weight, 0, bias);
+    return w.emit("FullyConnected", {rows, codes, steps}, rows.element, result);
+  }
+  // FullyConnected miscomputes some shapes of weights in blocks.
+  if (rows.encoding) return pointwise_conv(w, rows.as(rows.shape.with_rank(4)), weight, bias);
   if (!weight.constant || !bias.constant) return binary(w, "add", matmul(w, rows, weight, true), bias);
-  return w.emit("FullyConnected", {rows, weight, bias}, rows.element, {rows.shape[0], weight.shape[0]});
+  return w.emit("FullyConnected", {rows, weight, bias}, rows.element, result);
 }
 
 bool has_infinity(const TensorView& tensor) {
@@ -64,7 +71,7 @@ Ref attention(Writer& w, const ops::Attention& op, const std::vector<Ref>& in, c
 
 Ref matmul(Writer& w, const Ref& a, const Ref& b, bool transpose_b) {
   const Result<Shape> batch = broadcast(batch_of(a), batch_of(b));
-  if (!batch.ok() || a.element != Element::kFloat16) return w.refuse("the NPU multiplies only float matrices");
+  if (!batch.ok() || !is_real(a.element)) return w.refuse("the NPU multiplies only float matrices");
   const Shape matrix = {matrix_of(a)[0], matrix_of(b)[transpose_b ? 0 : 1]};
   const auto product = [&](const Ref& left, const Ref& right) {
     const Shape shape = left.shape.slice(0, left.rank() - 1) + Shape{matrix[1]};

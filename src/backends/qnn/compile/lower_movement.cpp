@@ -82,12 +82,14 @@ Ref pad_axis(Writer& w, const Ref& x, int axis, const ops::Pad& op) {
 }
 
 Ref pad(Writer& w, Ref x, const ops::Pad& op, const Shape& shape) {
-  if (op.mode == ops::PadMode::kConstant && x.element == Element::kFloat16 && x.rank() <= kPlainRank) {
+  if (op.mode == ops::PadMode::kConstant && is_real(x.element) && x.rank() <= kPlainRank) {
     std::vector<int64_t> amounts;
     for (int axis = 0; axis < x.rank(); ++axis) amounts.insert(amounts.end(), {op.before[axis], op.after[axis]});
+    const Parameter value = x.encoding ? Parameter{"pad_constant_value", Element::kInt32,
+                                                   static_cast<double>(x.encoding.code(static_cast<float>(op.value)))}
+                                       : real("pad_constant_value", saturated(op.value));
     return w.emit("Pad", {x}, x.element, shape,
-                  {number("scheme", 0), w.list("pad_amount", amounts, {x.rank(), 2}),
-                   real("pad_constant_value", saturated(op.value))});
+                  {number("scheme", 0), w.list("pad_amount", amounts, {x.rank(), 2}), value});
   }
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (shape[axis] != x.shape[axis]) x = pad_axis(w, x, axis, op);

@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "backends/qnn/compile/lowering.h"
+#include "compiler/value_ranges.h"
 #include "ops/norm.h"
 #include "ops/order.h"
 #include "ops/reduce.h"
@@ -45,7 +48,17 @@ Ref arg_sort(Writer& w, const ops::ArgSort& op, const Ref& x) {
 
 Ref layer_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in) {
   const Ref x = as_rows(in[0].rank() == 1 ? in[0].as(in[0].shape.with_rank(2)) : in[0]);
-  return w.emit(op.centred ? "LayerNorm" : "RmsNorm", {x, in[1], in[2]},
+  Ref bias = in[2];
+  if (x.encoding && !bias.constant) return w.refuse("on integers, the NPU needs a norm's bias to be constant", x.shape);
+  if (x.encoding) {
+    const ops::Interval range = bounds_of(bias.value().view());
+    const auto step = static_cast<float>(
+        std::max(x.encoding.scale * in[1].encoding.scale, std::max(-range.low, range.high) / (1 << 30)));
+    bias = w.in_steps(w.table(Element::kInt32, bias.shape,
+                              [&, given = in[2].value().view()](int64_t i) { return std::round(given.get(i) / step); }),
+                      Element::kSigned32, step);
+  }
+  return w.emit(op.centred ? "LayerNorm" : "RmsNorm", {x, in[1], bias},
                 {real("epsilon", op.epsilon), w.list("axes", Dims{x.rank() - 1})});
 }
 

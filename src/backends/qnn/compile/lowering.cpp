@@ -3,6 +3,7 @@
 #include "backends/qnn/run/narrowing.h"
 #include "compiler/layout.h"
 #include "ops/dynamic.h"
+#include "ops/matmul.h"
 
 namespace dragonet::qnn {
 namespace {
@@ -25,6 +26,33 @@ std::vector<bool> find_conv_inputs(const Graph& graph) {
   return feeds;
 }
 
+// An input comes in the finest form that any node reads it in.
+std::vector<Encoding> input_encodings(const Graph& graph) {
+  const auto fineness = [](const Encoding& encoding) { return encoding ? encoding.bits : INT64_MAX; };
+  std::vector<std::optional<Encoding>> finest(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Encoding read = node.quantization ? node.quantization->input(i) : Encoding();
+      std::optional<Encoding>& best = finest[node.inputs[i]];
+      if (!best || fineness(read) > fineness(*best)) best = read;
+    }
+  }
+  std::vector<Encoding> encodings;
+  for (const ValueId id : graph.inputs) encodings.push_back(finest[id].value_or(Encoding()));
+  return encodings;
+}
+
+// Makes the operands what the node reads. Layout's own reshapes and transposes take whatever they are given.
+void prepare_operands(Writer& w, const Node& node, std::vector<Ref>& operands) {
+  const Quantization* plan = node.quantization.get();
+  if (plan == nullptr && (node.op.name() == "reshape" || node.op.name() == "transpose")) return;
+  for (size_t i = 0; i < operands.size(); ++i)
+    operands[i] = convert(w, operands[i], plan != nullptr ? plan->input(i) : Encoding());
+  if (plan == nullptr || !plan->weight) return;
+  operands[ops::kWeight] = w.constant(plan->weight->codes);
+  operands[ops::kBias] = w.constant(plan->weight->shifted(operands[ops::kBias].value()));
+}
+
 }  // namespace
 
 Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool) {
@@ -33,7 +61,9 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool) {
   Writer w(pool);
   std::vector<Ref> values(graph.values.size());
   const auto value = [&](ValueId id) { return graph.is_constant(id) ? w.constant(graph.constant(id)) : values[id]; };
-  for (const ValueId id : graph.inputs) values[id] = w.input(graph.type(id));
+  const std::vector<Encoding> encodings = input_encodings(partition);
+  for (size_t i = 0; i < encodings.size(); ++i)
+    values[graph.inputs[i]] = w.input(graph.type(graph.inputs[i]), encodings[i]);
   for (const Node& node : graph.nodes) {
     NodeToLower lowered{node.op, {}, graph.types(node.outputs), feeds_conv[node.outputs[0]]};
     for (const ValueId id : node.inputs) lowered.inputs.push_back(value(id));
@@ -43,12 +73,15 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool) {
       }
     }
     if (w.failed()) break;
-    w.set_origin(describe(node));
+    w.start_node(describe(node), node.quantization.get());
+    prepare_operands(w, node, lowered.inputs);
+    if (w.failed()) break;
     const Lowered results = lower_node(w, lowered);
     if (w.failed()) break;
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorType& type = lowered.outputs[i];
-      values[node.outputs[i]] = cast(w, results[i].as(type.shape), element_for(type.dtype));
+      const Ref result = cast(w, results[i].as(type.shape), element_for(type.dtype));
+      values[node.outputs[i]] = node.quantization ? convert(w, result, node.quantization->output) : result;
     }
   }
   for (const ValueId id : graph.outputs) w.output(value(id));

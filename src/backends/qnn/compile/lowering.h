@@ -42,6 +42,11 @@ Ref binary(Writer& w, std::string_view function, const Ref& a, double b);
 Ref select(Writer& w, const Ref& condition, const Ref& yes, const Ref& no);
 Ref cast(Writer& w, const Ref& x, Element element);
 
+// Real numbers in `encoding`, or in fp16 if it is empty. Anything else stays as it is.
+Ref convert(Writer& w, const Ref& x, const Encoding& encoding);
+// The weight and the bias of the quantized layer in hand. Its output channels lie along `axis` of `codes`.
+std::array<Ref, 2> integer_parameters(Writer& w, const Encoding& input, const Ref& codes, int axis, const Ref& bias);
+
 // A shape as an operator along one of its axes takes it, and where that axis then is.
 struct AlongAxis {
   AlongAxis(const Shape& whole, int64_t along);
@@ -60,6 +65,8 @@ Ref concat(Writer& w, const std::vector<Ref>& parts, int64_t axis);
 Ref take(Writer& w, const Ref& x, int64_t axis, int64_t length, const std::function<int64_t(int64_t)>& position_at);
 Ref gather(Writer& w, const Ref& x, const Ref& indices, int64_t axis);
 
+// An image times a weight of [outputs, inputs], plus a bias.
+Ref pointwise_conv(Writer& w, const Ref& x, const Ref& weight, const Ref& bias);
 Parameter padding(Writer& w, const ops::Window& window);
 
 Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes);

@@ -1,14 +1,25 @@
 #include "backends/qnn/compile/writer.h"
 
+#include <bit>
 #include <cmath>
+#include <set>
 
 #include "backends/qnn/run/narrowing.h"
 #include "base/half.h"
+#include "compiler/value_ranges.h"
 
 namespace dragonet::qnn {
 namespace {
 
 Shape with_an_axis(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }
+
+const std::set<std::string_view> kMoveCodes = {
+    "Concat",  "ElementWiseSelect",     "Gather",    "Pad",          "PoolMax2d", "ReduceMax", "ReduceMin",
+    "Reshape", "ResizeNearestNeighbor", "ScatterNd", "StridedSlice", "Tile",      "Transpose"};
+
+std::string key_of(const Encoding& encoding) {
+  return cat(encoding.bits, " ", std::bit_cast<int64_t>(encoding.scale), " ", encoding.zero);
+}
 
 }  // namespace
 
@@ -30,27 +41,33 @@ void Writer::fail_run_if(const Ref& condition, const std::string& message) {
   spec_.failures.push_back(cat(origin_, ": ", message));
 }
 
+void Writer::start_node(std::string origin, const Quantization* quantization) {
+  origin_ = std::move(origin);
+  quantization_ = quantization;
+  has_computed_ = false;
+}
+
 Result<GraphSpec> Writer::finish() {
   for (const Ref& condition : conditions_) output(condition);
   if (error_) return *error_;
   return std::move(spec_);
 }
 
-TensorIndex Writer::add_tensor(Element element, const Shape& shape, ConstantId constant) {
-  const TensorSpec& tensor = spec_.tensors.emplace_back(TensorSpec{element, with_an_axis(shape), constant});
+TensorIndex Writer::add_tensor(Element element, const Shape& shape, const Encoding& encoding, ConstantId constant) {
+  const TensorSpec& tensor = spec_.tensors.emplace_back(TensorSpec{element, with_an_axis(shape), constant, encoding});
   if (shape.size() > kMaxNpuRank) refuse(cat("it needs ", shape.size(), " axes, and the NPU takes ", kMaxNpuRank));
   if (tensor.bytes() == 0) refuse("the NPU takes no empty tensors");
   if (tensor.bytes() > INT32_MAX) refuse("the NPU takes no tensor of 2 GB or more");
   return static_cast<TensorIndex>(spec_.tensors.size() - 1);
 }
 
-Ref Writer::input(const TensorType& type) {
-  const Element element = element_for(type.dtype);
+Ref Writer::input(const TensorType& type, const Encoding& encoding) {
+  const Element element = encoding ? element_for(encoding) : element_for(type.dtype);
   const int folded = std::max(type.rank() - 3, 0);
   const Shape shape = type.rank() <= kMaxNpuRank
                           ? type.shape
                           : Shape{type.shape.slice(0, folded).product()} + type.shape.slice(folded, type.rank());
-  return {element, type.shape, spec_.inputs.emplace_back(add_tensor(element, shape))};
+  return {element, type.shape, spec_.inputs.emplace_back(add_tensor(element, shape, encoding)), {}, encoding};
 }
 
 void Writer::output(const Ref& value) {
@@ -70,13 +87,50 @@ Tensor Writer::allocate(const TensorType& type) {
 
 TensorIndex Writer::store(const Ref& value) {
   const TensorView source = value.value().view();
-  const Tensor narrowed = allocate({dtype_of(value.element), source.shape()});
+  const Tensor narrowed = allocate({DType::kUInt8, {source.type.elements() * size_of(value.element)}});
   if (failed()) return -1;
-  narrow(source, narrowed.view().data, exceeds_half(source));
+  if (value.encoding) {
+    encode(source, value.encoding, narrowed.view().data);
+  } else {
+    narrow(source, narrowed.view().data, exceeds_half(source));
+  }
   const ConstantId id = pool_.add(narrowed.bytes);
-  const auto [entry, is_new] = views_.try_emplace({-1 - id, cat(dtype_of(value.element), value.shape)});
-  if (is_new) entry->second = add_tensor(value.element, value.shape, id);
+  const auto [entry, is_new] =
+      views_.try_emplace({-1 - id, cat(dtype_of(value.element), value.shape, key_of(value.encoding))});
+  if (is_new) entry->second = add_tensor(value.element, value.shape, value.encoding, id);
   return entry->second;
+}
+
+ConstantId Writer::store_bytes(std::span<const std::byte> bytes) {
+  const Tensor copy = allocate({DType::kUInt8, {std::ssize(bytes)}});
+  if (!failed()) std::ranges::copy(bytes, copy.view().data);
+  return pool_.add(copy.bytes);
+}
+
+Ref Writer::add_constant(const Ref& value, const Encoding& encoding, const ChannelScales& channels) {
+  if (failed()) return {value.element, value.shape};
+  const Tensor given = value.value();
+  const DType dtype = dtype_of(value.element);
+  const Ref stored = given.type.dtype == dtype ? value : constant(transformed(given, ops::Cast{dtype}));
+  const ConstantId id = pool_.add(stored.value().bytes);
+  const auto [entry, is_new] = views_.try_emplace(
+      {-1 - id, cat(value.shape, key_of(encoding), " ", channels.scales, " ", channels.multipliers)});
+  if (is_new) {
+    entry->second = add_tensor(value.element, value.shape, encoding, id);
+    spec_.tensors.back().channels = channels;
+  }
+  return {value.element, value.shape, entry->second};
+}
+
+Ref Writer::in_steps(const Ref& codes, Element element, double scale) {
+  return add_constant({element, codes.shape, -1, codes.constant}, {8 * size_of(element), scale}, {});
+}
+
+Ref Writer::by_channel(const Ref& codes, Element element, int axis, std::span<const float> scales, int64_t bits,
+                       std::span<const uint8_t> multipliers) {
+  return add_constant({element, codes.shape, -1, codes.constant}, {},
+                      {axis, static_cast<int32_t>(bits), store_bytes(std::as_bytes(scales)),
+                       multipliers.empty() ? -1 : store_bytes(std::as_bytes(multipliers))});
 }
 
 TensorIndex Writer::resolve(const Ref& value) {
@@ -85,32 +139,62 @@ TensorIndex Writer::resolve(const Ref& value) {
   if (spec_.tensors[value.tensor].shape == with_an_axis(value.shape)) return value.tensor;
   const auto [entry, is_new] = views_.try_emplace({value.tensor, to_string(with_an_axis(value.shape))});
   if (is_new) {
-    entry->second = add_tensor(value.element, value.shape);
+    entry->second = add_tensor(value.element, value.shape, value.encoding);
     spec_.operators.push_back({"Reshape", {value.tensor}, {entry->second}});
   }
   return entry->second;
 }
 
+// If any operand is codes, makes the float constants beside it codes too, and gives the result's encoding.
+Encoding Writer::encode_operands(std::string_view type, std::vector<Ref>& inputs) {
+  const auto coded = std::ranges::find_if(inputs, [](const Ref& input) { return static_cast<bool>(input.encoding); });
+  if (coded == inputs.end()) return {};
+  const Encoding first = coded->encoding;
+  const bool moves = kMoveCodes.contains(type);
+  for (Ref& input : inputs) {
+    if (input.element != Element::kFloat16 || !input.constant) continue;
+    const ops::Interval range = bounds_of(input.constant->view());
+    input = input.encoded(moves ? first : Encoding::spanning(range.low, range.high, first.bits));
+  }
+  if (moves) return first;
+  if (quantization_ == nullptr || std::exchange(has_computed_, true))
+    refuse("the NPU has no one operator for it on integers");
+  return quantization_ != nullptr ? quantization_->output : first;
+}
+
 Ref Writer::emit(std::string type, const std::vector<Ref>& inputs, Element element, const Shape& shape,
                  Parameters parameters) {
+  std::vector<Ref> operands = inputs;
+  const Encoding encoding = encode_operands(type, operands);
   OperatorSpec op{.type = std::move(type), .parameters = std::move(parameters)};
-  for (const Ref& input : inputs) op.inputs.push_back(resolve(input));
+  for (const Ref& input : operands) op.inputs.push_back(resolve(input));
   spec_.operators.push_back(std::move(op));
-  return also_gives(element, shape);
+  return is_real(element) ? also_gives(element_for(encoding), shape, encoding) : also_gives(element, shape);
+}
+
+Ref Writer::emit_conversion(std::string type, const Ref& x, const Encoding& encoding) {
+  const TensorIndex source = resolve(x);
+  const auto [entry, is_new] = views_.try_emplace({source, key_of(encoding)});
+  if (is_new) {
+    spec_.operators.push_back({std::move(type), {source}});
+    entry->second = also_gives(element_for(encoding), x.shape, encoding).tensor;
+  }
+  return {element_for(encoding), x.shape, entry->second, {}, encoding};
 }
 
 Ref Writer::emit(std::string type, const std::vector<Ref>& inputs, Parameters parameters) {
   return emit(std::move(type), inputs, inputs[0].element, inputs[0].shape, std::move(parameters));
 }
 
-Ref Writer::also_gives(Element element, const Shape& shape) {
-  return {element, shape, spec_.operators.back().outputs.emplace_back(add_tensor(element, shape))};
+Ref Writer::also_gives(Element element, const Shape& shape, const Encoding& encoding) {
+  return {
+      element, shape, spec_.operators.back().outputs.emplace_back(add_tensor(element, shape, encoding)), {}, encoding};
 }
 
 Parameter Writer::list(std::string name, const std::vector<int64_t>& values, const Shape& shape, Element element) {
   const Tensor tensor = allocate({DType::kInt32, shape.empty() ? Shape{std::ssize(values)} : shape});
   for (int64_t i = 0; i < tensor.type.elements(); ++i) tensor.view().set_integer(i, values[i]);
-  return {.name = std::move(name), .tensor = add_tensor(element, tensor.type.shape, pool_.add(tensor.bytes))};
+  return {.name = std::move(name), .tensor = add_tensor(element, tensor.type.shape, {}, pool_.add(tensor.bytes))};
 }
 
 Ref Writer::constant(const Result<Tensor>& tensor) {
@@ -120,7 +204,7 @@ Ref Writer::constant(const Result<Tensor>& tensor) {
 }
 
 Ref Writer::table(Element element, const Shape& shape, const std::function<double(int64_t)>& value_at) {
-  const Tensor tensor = allocate({element == Element::kFloat16 ? DType::kFloat32 : dtype_of(element), shape});
+  const Tensor tensor = allocate({is_real(element) ? DType::kFloat32 : dtype_of(element), shape});
   const TensorView view = tensor.view();
   for (int64_t i = 0, count = view.type.elements(); i < count; ++i) view.set(i, value_at(i));
   return constant(tensor).as(shape);

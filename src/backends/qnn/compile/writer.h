@@ -7,6 +7,7 @@
 #include "backends/qnn/api/graph_spec.h"
 #include "base/tensor.h"
 #include "compiler/constant_pool.h"
+#include "compiler/precision.h"
 
 namespace dragonet::qnn {
 
@@ -17,9 +18,11 @@ struct Ref {
   Shape shape;
   TensorIndex tensor = -1;
   std::optional<Tensor> constant;
+  Encoding encoding;  // Of a fixed element. A constant is still floats.
 
   int rank() const { return shape.size(); }
-  Ref as(const Shape& other) const { return {element, other, tensor, constant}; }
+  Ref as(const Shape& other) const { return {element, other, tensor, constant, encoding}; }
+  Ref encoded(const Encoding& other) const { return {element_for(other), shape, tensor, constant, other}; }
   // The constant, under this shape.
   Tensor value() const { return constant ? Tensor{{constant->type.dtype, shape}, constant->bytes} : Tensor(); }
 };
@@ -37,20 +40,28 @@ class Writer {
  public:
   explicit Writer(ConstantPool& pool) : pool_(pool) {}
 
-  Ref input(const TensorType& type);
+  Ref input(const TensorType& type, const Encoding& encoding);
   void output(const Ref& value);
   // Adds an output after the others: one element that makes a run fail with `message` unless it is 0.
   void fail_run_if(const Ref& condition, const std::string& message);
-  // What messages say of where they come from.
-  void set_origin(std::string origin) { origin_ = std::move(origin); }
+  // `origin` is what messages say of the node. If it is quantized, operators that move codes keep their encoding, and
+  // just one may compute: a second would need a range that calibration has not seen.
+  void start_node(std::string origin, const Quantization* quantization);
+  // For a clamp, which needs no range of its own.
+  void allow_another_computation() { has_computed_ = false; }
+  const Quantization* quantization() const { return quantization_; }
   Result<GraphSpec> finish();
 
   Ref emit(std::string type, const std::vector<Ref>& inputs, Element element, const Shape& shape,
            Parameters parameters = {});
   // An operator whose result is like its first input.
   Ref emit(std::string type, const std::vector<Ref>& inputs, Parameters parameters = {});
+  // The same conversion of a tensor is written once.
+  Ref emit_conversion(std::string type, const Ref& x, const Encoding& encoding);
   // Adds another result to the operator that was emitted last.
-  Ref also_gives(Element element, const Shape& shape);
+  Ref also_gives(Element element, const Shape& shape, const Encoding& encoding = {});
+  // A computed tensor under the shape that it was made in.
+  Ref as_stored(const Ref& x) const { return x.tensor < 0 ? x : x.as(spec_.tensors[x.tensor].shape); }
   Parameter list(std::string name, const std::vector<int64_t>& values, const Shape& shape = {},
                  Element element = Element::kUInt32);
   Parameter list(std::string name, const Dims& values) {
@@ -61,23 +72,33 @@ class Writer {
   // A constant whose element i is `value_at(i)`.
   Ref table(Element element, const Shape& shape, const std::function<double(int64_t)>& value_at);
   Ref scalar(double value, Element element = Element::kFloat16);
+  // Constant integers as signed steps: of one size, or of one for each position along `axis`.
+  Ref in_steps(const Ref& codes, Element element, double scale);
+  Ref by_channel(const Ref& codes, Element element, int axis, std::span<const float> scales, int64_t bits = 0,
+                 std::span<const uint8_t> multipliers = {});
 
   // Records why the NPU cannot take this, and returns a stand-in for the result.
   Ref refuse(std::string reason, const Shape& shape = {});
   bool failed() const { return error_.has_value(); }
 
  private:
-  TensorIndex add_tensor(Element element, const Shape& shape, ConstantId constant = -1);
+  TensorIndex add_tensor(Element element, const Shape& shape, const Encoding& encoding, ConstantId constant = -1);
   TensorIndex resolve(const Ref& value);
   TensorIndex store(const Ref& value);
+  ConstantId store_bytes(std::span<const std::byte> bytes);
+  Ref add_constant(const Ref& value, const Encoding& encoding, const ChannelScales& channels);
+  Encoding encode_operands(std::string_view type, std::vector<Ref>& inputs);
   Tensor allocate(const TensorType& type);
 
   ConstantPool& pool_;
   GraphSpec spec_;
-  // Tensors by their source and shape. The source is a tensor's index or, negated, a constant's number.
+  // Tensors by their source, and their shape or encoding. The source is a tensor's index or, negated, a constant's
+  // number.
   std::map<std::pair<int32_t, std::string>, TensorIndex> views_;
   std::vector<Ref> conditions_;
   std::string origin_;
+  const Quantization* quantization_ = nullptr;
+  bool has_computed_ = false;
   std::optional<Error> error_;
 };
 

@@ -16,6 +16,7 @@ struct BoundPort {
   std::array<uint32_t, kMaxRank> sizes{};
   abi::Tensor tensor;  // Without its data.
   bool saturate = false;
+  Encoding encoding;
   int64_t staging_at = -1;  // In the workspace, unless the NPU takes the caller's memory as it is.
 };
 
@@ -30,21 +31,26 @@ Status bind(const Port& port, abi::Role role, LoadedGraph& graph, int64_t& works
   const TensorType own{dtype_of(port.element), port.shape};
   DGN_TRY(port.type.validate());
   DGN_TRY(own.validate());
-  DGN_REQUIRE(port.element == element_for(port.type.dtype) && own.elements() == port.type.elements() &&
-                  own.bytes() > 0 && own.bytes() <= UINT32_MAX,
+  if (port.encoding) DGN_TRY(port.encoding.validate());
+  const Element expected = is_float(port.type.dtype) ? element_for(port.encoding) : element_for(port.type.dtype);
+  const int64_t bytes = own.elements() * size_of(port.element);
+  DGN_REQUIRE(port.element == expected && (is_real(expected) || !port.encoding) &&
+                  own.elements() == port.type.elements() && bytes > 0 && bytes <= UINT32_MAX,
               "the NPU's ", own, " cannot stand for ", port.type);
-  BoundPort& bound = graph.ports.emplace_back(BoundPort{.name = tensor_name(port.index), .saturate = port.saturate});
+  BoundPort& bound = graph.ports.emplace_back(
+      BoundPort{.name = tensor_name(port.index), .saturate = port.saturate, .encoding = port.encoding});
   std::ranges::copy(port.shape, bound.sizes.begin());
   bound.tensor = {.id = port.id,
                   .name = bound.name.c_str(),
                   .role = role,
                   .element = to_abi(port.element),
+                  .quantization = to_abi(port.encoding),
                   .rank = static_cast<uint32_t>(port.shape.size()),
                   .sizes = bound.sizes.data(),
-                  .bytes = static_cast<uint32_t>(own.bytes())};
-  if (own.dtype != port.type.dtype || port.saturate) {
+                  .bytes = static_cast<uint32_t>(bytes)};
+  if (own.dtype != port.type.dtype || port.saturate || port.encoding) {
     bound.staging_at = round_up(workspace_bytes, kAlignment);
-    workspace_bytes = bound.staging_at + own.bytes();
+    workspace_bytes = bound.staging_at + bytes;
   }
   return {};
 }
@@ -86,7 +92,12 @@ class LoadedHtp final : public LoadedBackend {
         continue;
       }
       tensors[i].data = workspace + port.staging_at;
-      if (i < inputs.size()) narrow(inputs[i], workspace + port.staging_at, port.saturate);
+      if (i >= inputs.size()) continue;
+      if (port.encoding) {
+        encode(inputs[i], port.encoding, workspace + port.staging_at);
+      } else {
+        narrow(inputs[i], workspace + port.staging_at, port.saturate);
+      }
     }
     {
       const auto lock = library_.lock();
@@ -100,9 +111,13 @@ class LoadedHtp final : public LoadedBackend {
       DGN_REQUIRE((TensorView{{DType::kFloat16}, raised}.get(0) == 0), graph.failures[i]);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const int64_t at = graph.ports[inputs.size() + i].staging_at;
-      if (at >= 0)
-        convert({{dtype_of(element_for(outputs[i].type.dtype)), outputs[i].shape()}, workspace + at}, outputs[i]);
+      const BoundPort& port = graph.ports[inputs.size() + i];
+      if (port.encoding) {
+        decode(workspace + port.staging_at, port.encoding, outputs[i]);
+      } else if (port.staging_at >= 0) {
+        convert({{dtype_of(element_for(outputs[i].type.dtype)), outputs[i].shape()}, workspace + port.staging_at},
+                outputs[i]);
+      }
     }
     return {};
   }

@@ -5,6 +5,42 @@
 #include "base/half.h"
 
 namespace dragonet::qnn {
+namespace {
+
+// float32 has loops of its own, with no test of the dtype for each element.
+template <class Code>
+void encode_as(const TensorView& from, Encoding encoding, Code* to) {
+  const int64_t count = from.type.elements();
+  if (from.type.dtype == DType::kFloat32) {
+    std::transform(from.as<float>(), from.as<float>() + count, to,
+                   [=](float x) { return static_cast<Code>(encoding.code(x)); });
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<Code>(encoding.code(static_cast<float>(from.get(i))));
+}
+
+template <class Code>
+void decode_as(const Code* from, Encoding encoding, const TensorView& to) {
+  const int64_t count = to.type.elements();
+  if (to.type.dtype == DType::kFloat32) {
+    std::transform(from, from + count, to.as<float>(),
+                   [=](Code code) { return static_cast<float>(encoding.real(code)); });
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) to.set(i, encoding.real(from[i]));
+}
+
+}  // namespace
+
+void encode(const TensorView& from, const Encoding& encoding, std::byte* to) {
+  if (encoding.bits == 8) return encode_as(from, encoding, reinterpret_cast<uint8_t*>(to));
+  encode_as(from, encoding, reinterpret_cast<uint16_t*>(to));
+}
+
+void decode(const std::byte* from, const Encoding& encoding, const TensorView& to) {
+  if (encoding.bits == 8) return decode_as(reinterpret_cast<const uint8_t*>(from), encoding, to);
+  decode_as(reinterpret_cast<const uint16_t*>(from), encoding, to);
+}
 
 Element element_for(DType dtype) {
   if (is_float(dtype)) return Element::kFloat16;
@@ -13,7 +49,8 @@ Element element_for(DType dtype) {
 
 DType dtype_of(Element element) {
   using enum DType;
-  return std::array{kFloat16, kFloat32, kInt32, kInt32, kBool}[static_cast<size_t>(element)];
+  return std::array{
+      kFloat16, kFloat32, kInt32, kInt32, kBool, kFloat16, kFloat16, kInt8, kInt32}[static_cast<size_t>(element)];
 }
 
 double saturated(double mask) {

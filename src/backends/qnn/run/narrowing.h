@@ -1,4 +1,4 @@
-// The NPU has three types: every float is fp16, every integer is int32, and bool is itself.
+// On the NPU a float is fp16 or a code, every integer is int32, and bool is itself.
 #pragma once
 
 #include "backends/qnn/api/graph_spec.h"
@@ -14,9 +14,14 @@ inline constexpr double kInfiniteMask = 49152;
 double saturated(double mask);
 
 Element element_for(DType dtype);
+// Codes are counted as floats.
 DType dtype_of(Element element);
 
 // Converts `from` to its NPU type. Integers saturate; floats do if they are a mask.
 void narrow(const TensorView& from, std::byte* to, bool is_mask);
+
+// Between floats and unsigned codes.
+void encode(const TensorView& from, const Encoding& encoding, std::byte* to);
+void decode(const std::byte* from, const Encoding& encoding, const TensorView& to);
 
 }  // namespace dragonet::qnn

@@ -14,6 +14,7 @@ struct Port {
   TensorIndex index = 0;
   uint32_t id = 0;
   bool saturate = false;  // A float input that is a mask; see narrowing.h.
+  Encoding encoding;      // For a float that the NPU holds as codes.
 
   void fields(auto& field) {
     field("type", type);
@@ -22,6 +23,7 @@ struct Port {
     field("index", index);
     field("id", id);
     field("saturate", saturate);
+    field("encoding", encoding);
   }
 };
 

@@ -1,0 +1,71 @@
+"""What a compile warns of."""
+
+import collections
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from . import _core
+from .program import Placement
+
+MOST_LISTED = 10
+
+
+class CompileWarning(UserWarning):
+    """The program was written, but differs from the model in a way that may matter."""
+
+
+class FallbackWarning(CompileWarning):
+    """Some operators run on the CPU, though the target is an accelerator."""
+
+
+class AccuracyWarning(CompileWarning):
+    """The program's results are far from the model's."""
+
+
+def describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Collection[str]) -> str:
+    """Of all but the `chosen` modules."""
+    fallen = [record for record in placement if record.reason and record.module not in chosen]
+    if not fallen:
+        return ""
+    counts = collections.Counter((record.op, record.source, record.reason) for record in fallen)
+    lines = [f"For {target}, {len(fallen)} of {len(placement)} operators run{'s' * (len(fallen) == 1)} on the CPU:"]
+    for (op, source, reason), count in counts.most_common(MOST_LISTED):
+        lines.append(f"  {op}{f' x{count}' * (count > 1)}{f' at {source}' * bool(source)}: {reason}")
+    return "\n".join(lines + ["  program.placement has the rest."] * (len(counts) > MOST_LISTED))
+
+
+def _describe_plan(variant: Mapping[str, Any], plan: Mapping[str, Any], method: str) -> str:
+    accuracy, check = plan["accuracy"], plan["check"]
+    if accuracy["worst"]:
+        inputs = "the calibration inputs" if accuracy["calibrated"] else "the example"
+        return (
+            f"In {variant['precision']} on {variant['target']}, {method} has an SQNR of only {accuracy['sqnr_db']} dB "
+            f"on {inputs}, so its results are largely noise. The worst roundings are:\n  "
+            + "\n  ".join(accuracy["worst"])
+            + "\n"
+            "Pass min_sqnr=25 to have the fewest layers raised in precision, "
+            "or use precision='w8a16' or precision_overrides."
+        )
+    decibels, predicted = check["sqnr_db"], check["predicted_db"]
+    if decibels is None or decibels >= _core.ACCELERATOR_DECIBELS:
+        return ""
+    if not accuracy["calls"]:
+        return (
+            f"On {variant['target']} the result agrees with PyTorch to only {decibels} dB; "
+            "dragonet.compare shows where it drifts."
+        )
+    if predicted is not None and decibels < predicted - 6:
+        return (
+            f"On {variant['target']}, {method} gave {decibels} dB on one input where {predicted} were predicted, "
+            "so it may be less accurate than its recorded SQNR says."
+        )
+    return ""
+
+
+def describe_low_accuracy(description: Mapping[str, Any]) -> list[str]:
+    texts = (
+        _describe_plan(variant, plan, description["methods"][plan["method"]]["name"])
+        for variant in description["variants"]
+        for plan in variant["plans"]
+    )
+    return list(dict.fromkeys(filter(None, texts)))

@@ -1,0 +1,135 @@
+#include "backends/cpu/compile/integers.h"
+
+#include "compiler/passes/layers.h"
+#include "compiler/rewriter.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+#include "ops/quantized.h"
+
+namespace dragonet::cpu {
+namespace {
+
+using namespace ops;
+static_assert(CodePanels::kBlockDepth == QuantizedWeight::kBlock);
+
+// With less, the sums take less time than rounding their inputs would. Depthwise convolutions are such.
+constexpr int64_t kLeastGroupChannels = 4;
+
+bool has_integer_kernel(const Graph& graph, const Node& node) {
+  const auto* conv = node.op.as<Conv>();
+  if (conv == nullptr && node.op.as<Linear>() == nullptr) return false;
+  const TensorType& weight = graph.type(node.inputs[kWeight]);
+  const bool narrow = conv != nullptr && conv->groups > 1 && weight.shape[0] / conv->groups < kLeastGroupChannels;
+  return !narrow && weight.elements() / weight.shape[0] <= CodePanels::kMaxDepth;
+}
+
+Result<Tensor> pack_codes(const QuantizedWeight& weight, const CodePanels& layout) {
+  DGN_LET(Tensor packed, Tensor::allocate(layout.type()));
+  auto* bytes = packed.view().as<uint8_t>();
+  const int8_t* codes = weight.codes.view().as<int8_t>();
+  for (int64_t row = 0; row < weight.rows(); ++row) {
+    // Four neighbours along the depth are neighbours in a panel too.
+    for (int64_t k = 0; k < layout.padded_depth(); k += 4) {
+      const CodePanels::Place place = layout.place(row, k);
+      const int64_t at = row * layout.depth + k;
+      if (layout.bits == 4 && k < layout.depth) bytes[place.multiplier] = weight.multiplier(at);
+      for (int64_t i = 0; i < 4; ++i) {
+        const int code = k + i < layout.depth ? codes[at + i] : 0;
+        bytes[place.byte + i] |= layout.bits == 4 ? (code + 8) << place.shift : code;
+      }
+    }
+  }
+  return packed;
+}
+
+Result<Tensor> pack_channels(const QuantizedWeight& weight, const Tensor& bias, const CodePanels& layout) {
+  DGN_LET(Tensor packed, Tensor::allocate(layout.channels_type()));
+  const int8_t* codes = weight.codes.view().as<int8_t>();
+  const int64_t padded = layout.padded_columns();
+  for (int64_t row = 0; row < weight.rows(); ++row) {
+    int total = 0;
+    for (int64_t i = row * layout.depth; i < (row + 1) * layout.depth; ++i) total += codes[i] * weight.multiplier(i);
+    float* own = packed.view().as<float>() + row / layout.columns * 3 * padded + row % layout.columns;
+    own[0] = weight.scales[row];
+    own[padded] = bias.view().as<float>()[row] + weight.bias_shifts[row];
+    own[2 * padded] = static_cast<float>(total);
+  }
+  return packed;
+}
+
+Result<ValueId> emit_integer_layer(Rewriter& rewriter, const Node& node, ValueIds inputs) {
+  const Graph& graph = rewriter.graph();
+  const QuantizedWeight& weight = *node.quantization->weight;
+  const auto* conv = node.op.as<Conv>();
+  const IntegerLinear linear{node.quantization->input(0), weight.bits, weight.rows(), passes::activation_of(node.op)};
+  const int64_t groups = conv != nullptr ? conv->groups : 1;
+  const CodePanels layout{weight.bits, groups, weight.rows() / groups, weight.depth()};
+  DGN_LET(const Tensor channels, pack_channels(weight, graph.constant(inputs[kBias]), layout));
+  DGN_LET(const Tensor codes, pack_codes(weight, layout));
+  inputs[kWeight] = rewriter.constant(codes);
+  inputs[kBias] = rewriter.constant(channels);
+  if (conv == nullptr) return rewriter.emit(linear, inputs);
+  const Shape kernel = spatial_sizes(weight.codes.type.shape, true);
+  const Window& window = conv->window;
+  const bool pointwise = kernel.all_are(1) && window.stride.all_are(1) && window.pad_before.all_are(0) &&
+                         window.pad_after.all_are(0) && conv->groups == 1;
+  return rewriter.emit(pointwise ? Op(linear) : Op(IntegerConv{linear, kernel, window, conv->groups}), inputs);
+}
+
+// Only the rows that are looked up become floats.
+Result<ValueId> emit_lookup(Rewriter& rewriter, const Node& node) {
+  const QuantizedWeight& table = *node.quantization->weight;
+  DGN_LET(const Tensor scales, Tensor::allocate({DType::kFloat32, {table.rows(), 1}}));
+  std::ranges::copy(table.scales, scales.view().as<float>());
+  DGN_LET(const ValueId codes, rewriter.emit(node.op, {rewriter.constant(table.codes), node.inputs[1]}));
+  DGN_LET(const ValueId steps, rewriter.emit(Cast{DType::kFloat32}, {codes}));
+  DGN_LET(const ValueId own_scales, rewriter.emit(node.op, {rewriter.constant(scales), node.inputs[1]}));
+  return rewriter.emit(Binary{"mul"}, {steps, own_scales});
+}
+
+Result<ValueId> rounded(Rewriter& rewriter, ValueId id, const Encoding& encoding) {
+  if (!encoding) return id;
+  if (!rewriter.graph().is_constant(id)) return rewriter.emit(FakeQuantize{encoding}, {id});
+  DGN_LET(const Tensor tensor, transformed(rewriter.graph().constant(id), FakeQuantize{encoding}));
+  return rewriter.constant(tensor);
+}
+
+Result<ValueId> emit_rounded(Rewriter& rewriter, const Node& node) {
+  const Quantization& plan = *node.quantization;
+  if (plan.weight && node.op.as<Gather>() != nullptr) return emit_lookup(rewriter, node);
+  if (plan.weight && plan.input(0) && has_integer_kernel(rewriter.graph(), node))
+    return emit_integer_layer(rewriter, node, node.inputs);
+  ValueIds inputs = node.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    DGN_LET(inputs[i], rounded(rewriter, inputs[i], plan.input(i)));
+  }
+  if (plan.weight) {
+    DGN_LET(const Tensor weight, plan.weight->real());
+    DGN_LET(const Tensor bias, plan.weight->shifted(rewriter.graph().constant(inputs[kBias])));
+    inputs[kWeight] = rewriter.constant(weight);
+    inputs[kBias] = rewriter.constant(bias);
+  }
+  return rewriter.emit(node.op, inputs);
+}
+
+Status spell_out(Rewriter& rewriter, const Node& node) {
+  if (!node.quantization || node.op.as<FakeQuantize>() != nullptr) return {};
+  DGN_LET(const ValueId exact, emit_rounded(rewriter, node));
+  DGN_LET(const ValueId result, rounded(rewriter, exact, node.quantization->output));
+  return rewriter.replace({result});
+}
+
+}  // namespace
+
+std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node) {
+  const auto* gather = node.op.as<Gather>();
+  if (gather != nullptr && gather->axis == 0 && graph.is_constant(node.inputs[0]) &&
+      graph.type(node.inputs[0]).rank() == 2)
+    return IntegerForm{.weight = IntegerForm::Weight::kTable};
+  if (!passes::has_constant_parameters(graph, node) || !has_integer_kernel(graph, node)) return std::nullopt;
+  return IntegerForm{.inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kBlocks};
+}
+
+Status spell_out_roundings(Graph& graph) { return Rewriter::run(graph, "spell out roundings", spell_out); }
+
+}  // namespace dragonet::cpu

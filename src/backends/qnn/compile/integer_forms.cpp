@@ -1,0 +1,78 @@
+#include "backends/qnn/compile/integer_forms.h"
+
+#include <cmath>
+#include <set>
+
+#include "compiler/passes/layers.h"
+#include "compiler/value_ranges.h"
+#include "ops/norm.h"
+
+namespace dragonet::qnn {
+namespace {
+
+using Operand = IntegerForm::Operand;
+
+// Beside layers and whatever only moves elements. Each is one QNN operator, with no value between that would need a
+// range.
+const std::set<std::string_view> kComputed = {"abs",         "adaptive_avg_pool",
+                                              "add",         "amax",
+                                              "amin",        "avg_pool",
+                                              "clamp",       "cos",
+                                              "div",         "elu",
+                                              "exp",         "fake_quantize",
+                                              "gelu",        "gelu_tanh",
+                                              "hardsigmoid", "hardswish",
+                                              "layer_norm",  "leaky_relu",
+                                              "matmul",      "maximum",
+                                              "mean",        "minimum",
+                                              "mul",         "neg",
+                                              "pow",         "prelu",
+                                              "relu",        "resize",
+                                              "rms_norm",    "rsqrt",
+                                              "sigmoid",     "sin",
+                                              "softmax",     "sqrt",
+                                              "sub",         "sum",
+                                              "tanh"};
+
+// The first architecture that multiplies 16 bits by 16.
+constexpr uint32_t kWideProducts = 73;
+
+IntegerForm layer_form(const Graph& graph, const Node& node, const Precision& precision) {
+  const Shape& weight = graph.type(node.inputs[ops::kWeight]).shape;
+  const auto* conv = node.op.as<ops::Conv>();
+  const bool pointwise = node.op.as<ops::Linear>() != nullptr ||
+                         (conv != nullptr && conv->groups == 1 && weight.size() == 4 && weight.slice(2, 4).all_are(1));
+  const bool blocks = pointwise && precision.activations == Activations::kInt16;
+  return {.inputs = {Operand::kRounded},
+          .rounds_output = true,
+          .weight = blocks ? IntegerForm::Weight::kBlocks : IntegerForm::Weight::kChannels};
+}
+
+}  // namespace
+
+std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, const Precision& precision,
+                                        const Soc& soc) {
+  if (passes::has_constant_parameters(graph, node)) return layer_form(graph, node, precision);
+  const std::string_view name = node.op.name();
+  const bool moves = passes_on_first_operand(node) || moves_elements_of(node, 0) || moves_elements_of(node, 1);
+  if (!moves && !kComputed.contains(name)) return std::nullopt;
+  IntegerForm form{.rounds_output = true};
+  for (const ValueId id : node.inputs)
+    form.inputs.push_back(is_float(graph.type(id).dtype) ? Operand::kRounded : Operand::kExact);
+  const bool wide = precision.activations == Activations::kInt16;
+  if (name == "matmul" && wide)
+    form.inputs[1] = soc.architecture >= kWideProducts ? Operand::kSymmetric : Operand::kBytes;
+  if (name == "pow") form.inputs[1] = Operand::kExact;
+  if (node.op.as<ops::LayerNorm>() != nullptr) {
+    form.inputs[1] = wide && soc.architecture >= kWideProducts ? Operand::kSymmetric : Operand::kBytes;
+    form.inputs[2] = Operand::kExact;
+  }
+  // HTP's tables give these, whatever is asked for.
+  const int64_t bits = precision.activation_bits();
+  const double step = std::ldexp(1, static_cast<int>(-bits));
+  if (name == "sigmoid" || name == "softmax") form.output = {bits, step, 0};
+  if (name == "tanh") form.output = {bits, 2 * step, int64_t{1} << (bits - 1)};
+  return form;
+}
+
+}  // namespace dragonet::qnn

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+
+#include "format/schema.h"
+
+namespace dragonet {
+
+enum class CheckLevel {
+  kNone,
+  kQuick,  // Whole, unless emulation would take long.
+  kFull,
+};
+
+inline std::span<const std::string_view> names_of(CheckLevel /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"none", "quick", "full"};
+  return kNames;
+}
+
+// The precision that the user wants for one module, by its exact name.
+struct Override {
+  std::string module, precision;
+
+  void fields(auto& field) {
+    field("module", module);
+    field("precision", precision);
+  }
+};
+
+struct CompileOptions {
+  bool fallback = true;
+  CheckLevel check = CheckLevel::kQuick;
+  std::vector<Override> overrides;
+  // Operators that an earlier compile of the model left on the CPU, and that are to stay there.
+  std::vector<schema::Placement> on_cpu;
+  double min_sqnr = 0;  // In decibels; 0 asks for nothing.
+  bool quick = false;   // Weights are just rounded to the nearest step.
+  // Each layer's error is measured on the example, not on a calibration input.
+  bool trace_example = false;
+
+  void fields(auto& field) {
+    field("fallback", fallback);
+    field("check", check);
+    field("overrides", overrides);
+    field("on_cpu", on_cpu);
+    field("min_sqnr", min_sqnr);
+    field("quick", quick);
+    field("trace_example", trace_example);
+  }
+};
+
+// Told the stage that the compiler is at, and how much of it is done, from 0 to 1. An error from it cancels the
+// compile.
+using Progress = std::function<Status(const std::string& stage, double done)>;
+
+}  // namespace dragonet

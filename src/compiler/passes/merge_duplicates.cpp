@@ -1,0 +1,27 @@
+#include <map>
+
+#include "compiler/constant_pool.h"
+#include "compiler/passes/passes.h"
+#include "compiler/rewriter.h"
+#include "compiler/subgraph.h"
+
+namespace dragonet::passes {
+
+Status merge_duplicates(Graph& graph) {
+  // Each use of a number makes a constant of its own. Weights that are equal are already one value.
+  constexpr int64_t kSmallBytes = 1 << 16;
+  ConstantPool small;
+  std::map<std::string, ValueIds> results;
+  return Rewriter::run(graph, "merge duplicates", [&](Rewriter& rewriter, const Node& node) -> Status {
+    const Graph& now = rewriter.graph();
+    if (node.op.effect() != Effect::kNone) return {};
+    const auto identity = [&](ValueId id) {
+      return now.is_constant(id) && now.type(id).bytes() <= kSmallBytes ? -1 - small.add(now.constant(id).bytes) : id;
+    };
+    const auto [entry, is_new] =
+        results.try_emplace(cat(signature(now, node), join(node.inputs, " ", identity)), node.outputs);
+    return is_new ? Status() : rewriter.replace(entry->second);
+  });
+}
+
+}  // namespace dragonet::passes

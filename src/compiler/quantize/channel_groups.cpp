@@ -1,0 +1,169 @@
+#include "compiler/quantize/channel_groups.h"
+
+#include <set>
+
+#include "compiler/passes/layers.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+#include "ops/pool.h"
+#include "ops/reduce.h"
+#include "ops/resize.h"
+
+namespace dragonet::quantize {
+namespace {
+
+using namespace ops;
+
+bool keeps_scale(const Unary& function) {
+  return function.function.empty() || function.function == "relu" || function.function == "leaky_relu";
+}
+
+int64_t channel_axis(const Graph& graph, const Node& node) {
+  return passes::any_conv(node.op) != nullptr ? 1 : graph.type(node.outputs[0]).rank() - 1;
+}
+
+// Where one axis of `from` is in `to`, if a reshape leaves it whole.
+std::optional<int64_t> axis_after_reshape(const Shape& from, int64_t axis, const Shape& to) {
+  for (int64_t other = 0; other < to.size(); ++other) {
+    if (to[other] == from[axis] && to.slice(0, other).product() == from.slice(0, axis).product()) return other;
+  }
+  return std::nullopt;
+}
+
+// If scaling the channels on one side of a node just scales them on the other: their axis there.
+std::optional<int64_t> axis_across(const Graph& graph, const Node& node, int64_t axis, bool forwards) {
+  const Op& op = node.op;
+  if (node.inputs.empty()) return std::nullopt;
+  const Shape& in = graph.type(node.inputs[0]).shape;
+  const Shape& out = graph.type(node.outputs[0]).shape;
+  if (const auto* transpose = op.as<Transpose>())
+    return (forwards ? inverse(transpose->order) : transpose->order)[axis];
+  if (op.as<Reshape>() != nullptr) {
+    if (graph.is_dynamic(node)) return std::nullopt;
+    return forwards ? axis_after_reshape(in, axis, out) : axis_after_reshape(out, axis, in);
+  }
+  bool passes = false;
+  if (const auto* unary = op.as<Unary>()) passes = keeps_scale(*unary);
+  if (const auto* slice = op.as<Slice>()) passes = slice->axis != axis;
+  if (const auto* pad = op.as<Pad>()) passes = pad->value == 0 && in[axis] == out[axis];
+  if (const auto* reduce = op.as<Reduce>()) passes = reduce->function != "prod" && !reduce->axes.contains(axis);
+  if (op.as<Pool>() != nullptr || op.as<AdaptivePool>() != nullptr || op.as<Resize>() != nullptr)
+    passes = axis == 1 && is_float(graph.type(node.outputs[0]).dtype);
+  if (op.name() == "add") passes = keeps_scale(op.as<Binary>()->activation) && in == graph.type(node.inputs[1]).shape;
+  return passes ? std::optional(axis) : std::nullopt;
+}
+
+class GroupFinder {
+ public:
+  explicit GroupFinder(const Graph& graph)
+      : graph_(graph), producer_(graph.values.size(), -1), users_(graph.values.size()) {
+    for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+      for (const ValueId id : graph.nodes[index].inputs) users_[id].push_back(index);
+      for (const ValueId id : graph.nodes[index].outputs) producer_[id] = index;
+    }
+  }
+
+  std::optional<ChannelGroup> around(ValueId start, int64_t axis) {
+    group_ = {.channels = graph_.type(start).shape[axis]};
+    waiting_ = {{start, axis}};
+    bool closed = true;
+    while (closed && !waiting_.empty()) {
+      const auto [id, own_axis] = waiting_.back();
+      waiting_.pop_back();
+      const auto [entry, is_new] = group_.axes.try_emplace(id, own_axis);
+      closed = is_new ? visit(id, own_axis) : entry->second == own_axis;
+    }
+    std::ranges::sort(group_.sinks);
+    return closed ? std::optional(group_) : std::nullopt;
+  }
+
+ private:
+  bool visit(ValueId id, int64_t axis) {
+    if (producer_[id] < 0 || std::ranges::count(graph_.outputs, id) > 0) return false;
+    const Node& source = graph_.nodes[producer_[id]];
+    const bool is_norm = source.op.as<LayerNorm>() != nullptr && graph_.is_constant(source.inputs[1]) &&
+                         graph_.is_constant(source.inputs[2]);
+    if (is_norm || passes::has_constant_parameters(graph_, source)) {
+      if (axis != channel_axis(graph_, source) || !keeps_scale(passes::activation_of(source.op))) return false;
+      group_.sources.push_back(producer_[id]);
+    } else if (!cross(source, axis, false)) {
+      return false;
+    }
+    return std::ranges::all_of(users_[id], [&](int index) {
+      const Node& user = graph_.nodes[index];
+      if (!passes::has_constant_parameters(graph_, user)) return cross(user, axis, true);
+      group_.sinks.push_back(index);
+      return axis == channel_axis(graph_, user);
+    });
+  }
+
+  bool cross(const Node& node, int64_t axis, bool forwards) {
+    const std::optional<int64_t> other = axis_across(graph_, node, axis, forwards);
+    if (!other) return false;
+    for (const ValueId id : forwards ? node.outputs : node.inputs) waiting_.emplace_back(id, *other);
+    return true;
+  }
+
+  const Graph& graph_;
+  std::vector<int> producer_;
+  std::vector<std::vector<int>> users_;
+  ChannelGroup group_;
+  std::vector<std::pair<ValueId, int64_t>> waiting_;
+};
+
+// Replaces a parameter with one whose every run of `length` elements is multiplied by `factor_of(run)`.
+Status scale_runs(Graph& graph, ValueId& id, int64_t length, auto factor_of) {
+  const Tensor old = graph.constant(id);
+  DGN_LET(const Tensor scaled, Tensor::allocate(old.type));
+  const float* from = old.view().as<float>();
+  auto* to = scaled.view().as<float>();
+  for (int64_t run = 0, runs = old.type.elements() / length; run < runs; ++run) {
+    const float factor = factor_of(run);
+    for (int64_t i = run * length; i < (run + 1) * length; ++i) to[i] = from[i] * factor;
+  }
+  if (graph.use_counts()[id] == 1) graph.values[id].constant.reset();
+  id = graph.add_constant(scaled);
+  return {};
+}
+
+}  // namespace
+
+SinkWeight::SinkWeight(const Graph& graph, const Node& layer)
+    : tensor(graph.constant(layer.inputs[kWeight])),
+      rows(tensor.type.shape[0]),
+      inputs(tensor.type.shape[1]),
+      taps(tensor.type.elements() / rows / inputs),
+      rows_per_group(passes::any_conv(layer.op) != nullptr ? rows / passes::any_conv(layer.op)->groups : rows) {}
+
+std::vector<ChannelGroup> find_channel_groups(const Graph& graph) {
+  GroupFinder finder(graph);
+  std::vector<ChannelGroup> groups;
+  std::set<ValueId> taken;
+  for (const Node& node : graph.nodes) {
+    if (!passes::has_constant_parameters(graph, node) || taken.contains(node.inputs[0])) continue;
+    const TensorType& weight = graph.type(node.inputs[kWeight]);
+    if (weight.dtype != DType::kFloat32 || weight.elements() == 0) continue;
+    std::optional<ChannelGroup> group = finder.around(node.inputs[0], channel_axis(graph, node));
+    if (!group) continue;
+    for (const auto& [id, axis] : group->axes) taken.insert(id);
+    groups.push_back(std::move(*group));
+  }
+  return groups;
+}
+
+Status rescale(Graph& graph, const ChannelGroup& group, std::span<const float> factors) {
+  for (const int index : group.sources) {
+    for (ValueId& id : std::span(graph.nodes[index].inputs).subspan(1))
+      DGN_TRY(scale_runs(graph, id, graph.type(id).elements() / group.channels,
+                         [&](int64_t channel) { return 1 / factors[channel]; }));
+  }
+  for (const int index : group.sinks) {
+    const SinkWeight weight(graph, graph.nodes[index]);
+    DGN_TRY(scale_runs(graph, graph.nodes[index].inputs[kWeight], weight.taps, [&](int64_t run) {
+      return factors[weight.first_channel(run / weight.inputs) + run % weight.inputs];
+    }));
+  }
+  return {};
+}
+
+}  // namespace dragonet::quantize

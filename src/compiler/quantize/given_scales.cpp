@@ -1,0 +1,144 @@
+#include "compiler/quantize/given_scales.h"
+
+#include <cmath>
+
+#include "compiler/quantize/flow.h"
+#include "compiler/quantize/weight_rounding.h"
+#include "compiler/value_ranges.h"
+#include "ops/quantized.h"
+
+namespace dragonet::quantize {
+namespace {
+
+using Operand = IntegerForm::Operand;
+
+// Whether each of `rows` is a whole number of its steps, which go to `codes` if there are any.
+bool lies_on(const Tensor& tensor, int64_t rows, const GivenScales& given, int8_t* codes = nullptr) {
+  if (given.scales.size() != 1 && std::ssize(given.scales) != rows) return false;
+  const float* values = tensor.view().as<float>();
+  for (int64_t i = 0, count = tensor.type.elements(), depth = count / rows; i < count; ++i) {
+    const double scale = given.scales[given.scales.size() == 1 ? 0 : i / depth];
+    const double steps = std::round(values[i] / scale);
+    const bool inside = steps >= static_cast<double>(given.least) && steps <= static_cast<double>(given.most);
+    if (!inside || std::fabs(steps * scale - values[i]) > 1e-6 * std::fabs(values[i])) return false;
+    if (codes != nullptr) codes[i] = static_cast<int8_t>(steps);
+  }
+  return true;
+}
+
+// Folding has moved and reshaped the constants since they were read, so each is matched by its values.
+Result<std::shared_ptr<const QuantizedWeight>> given_weight(const Model& model, const Tensor& weight) {
+  const int64_t rows = weight.type.shape[0];
+  for (const GivenScales& given : model.given_scales) {
+    if (given.least < INT8_MIN || given.most > INT8_MAX || !lies_on(weight, rows, given)) continue;
+    DGN_LET(const Tensor ordered, channels_last(weight));
+    QuantizedWeight result{given.least >= -8 && given.most <= 7 ? 4 : 8};
+    DGN_LET(result.codes, Tensor::allocate({DType::kInt8, ordered.type.shape}));
+    lies_on(ordered, rows, given, result.codes.view().as<int8_t>());
+    for (int64_t row = 0; row < rows; ++row)
+      result.scales.push_back(static_cast<float>(given.scales[given.scales.size() == 1 ? 0 : row]));
+    result.bias_shifts.resize(rows);
+    return std::make_shared<const QuantizedWeight>(std::move(result));
+  }
+  return nullptr;
+}
+
+Encoding given_encoding(const Model& model, const Tensor& constant, int64_t bits) {
+  for (const GivenScales& given : model.given_scales) {
+    const Encoding encoding{bits, given.scales[0], -given.least};
+    if (given.scales.size() == 1 && encoding.validate().ok() && given.most - given.least <= encoding.last_code() &&
+        lies_on(constant, 1, given))
+      return encoding;
+  }
+  // One number is exact in any encoding that ends at it.
+  const ops::Interval bounds = bounds_of(constant.view());
+  return bounds.low == bounds.high && std::isfinite(bounds.low) ? Encoding::spanning(bounds.low, bounds.high, bits)
+                                                                : Encoding();
+}
+
+class Adopter {
+ public:
+  Adopter(const Model& model, const Graph& graph, const Target& target)
+      : model_(model), graph_(graph), target_(target), flow_(graph), stored_(graph.values.size()) {
+    for (const ValueId id : graph.inputs) stored_[id] = rounded_by_all(id);
+  }
+
+  // Null for a node that stays in floats.
+  Result<std::shared_ptr<const Quantization>> visit(int index, bool is_barred) {
+    const Node& node = graph_.nodes[index];
+    std::optional<Quantization> record;
+    if (const auto* op = node.op.as<ops::FakeQuantize>()) {
+      record = Quantization{{op->encoding}, op->encoding};
+    } else if (!is_barred) {
+      DGN_LET(record, integer_record(index));
+    }
+    // A value stays on its steps through a node that passes it on, whoever computes that.
+    stored_[node.outputs[0]] = flow_.follows[index] ? stored_[node.inputs[0]] : (record ? record->output : Encoding());
+    return record ? std::make_shared<const Quantization>(std::move(*record)) : nullptr;
+  }
+
+ private:
+  // The encoding that every use of a root rounds it to, if there is one.
+  Encoding rounded_by_all(ValueId id) const {
+    Encoding shared;
+    for (const Flow::Read& read : flow_.readers[id]) {
+      const auto* op = graph_.nodes[read.node].op.as<ops::FakeQuantize>();
+      if (op == nullptr || flow_.is_output[id] || (shared && shared != op->encoding)) return {};
+      shared = op->encoding;
+    }
+    return shared;
+  }
+
+  Result<std::optional<Quantization>> integer_record(int index) const {
+    const Node& node = graph_.nodes[index];
+    if (node.inputs.empty() || graph_.type(node.outputs[0]).dtype != DType::kFloat32) return std::nullopt;
+    Quantization record{.output = flow_.follows[index] ? stored_[node.inputs[0]] : rounded_by_all(node.outputs[0])};
+    const int64_t bits = record.output ? record.output.bits : stored_[node.inputs[0]].bits;
+    const auto form =
+        target_.first_choice().integer_form(graph_, node, {bits == 16 ? Activations::kInt16 : Activations::kInt8, 8});
+    if (!form || (form->rounds_output && !record.output)) return std::nullopt;
+    if (!form->rounds_output) record.output = {};
+    for (size_t i = 0; i < form->inputs.size(); ++i) {
+      const ValueId id = node.inputs[i];
+      Encoding& read = record.inputs.emplace_back();
+      if (form->inputs[i] == Operand::kExact) continue;
+      read = graph_.is_constant(id)
+                 ? given_encoding(model_, graph_.constant(id), form->inputs[i] == Operand::kBytes ? 8 : bits)
+                 : stored_[id];
+      if (!read) return std::nullopt;
+      if (moves_elements_of(node, i)) read = record.output;
+    }
+    if (form->weight == IntegerForm::Weight::kNone) return record;
+    DGN_LET(record.weight,
+            given_weight(model_, graph_.constant(node.inputs[form->weight == IntegerForm::Weight::kTable ? 0 : 1])));
+    return record.weight ? std::optional(record) : std::nullopt;
+  }
+
+  const Model& model_;
+  const Graph& graph_;
+  const Target& target_;
+  Flow flow_;
+  std::vector<Encoding> stored_;
+};
+
+}  // namespace
+
+bool comes_quantized(const Model& model) {
+  return std::ranges::any_of(model.methods, [](const Method& method) {
+    return std::ranges::any_of(method.graph.nodes,
+                               [](const Node& node) { return node.op.as<ops::FakeQuantize>() != nullptr; });
+  });
+}
+
+Result<Roundings> adopt_given_scales(const Model& model, const Graph& graph, const Target& target,
+                                     const std::function<bool(int node)>& barred) {
+  Adopter adopter(model, graph, target);
+  Roundings roundings(graph.nodes.size());
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    DGN_LET(roundings[index].integers, adopter.visit(index, barred(index)));
+    roundings[index].half = !roundings[index].integers && target.has_half && !barred(index);
+  }
+  return roundings;
+}
+
+}  // namespace dragonet::quantize

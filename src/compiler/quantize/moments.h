@@ -1,0 +1,35 @@
+#pragma once
+
+#include "compiler/graph.h"
+#include "compiler/quantize/matrices.h"
+
+namespace dragonet::quantize {
+
+// The means and covariances of the inputs that a layer's weights meet, in the order of a channels-last row of weights.
+class LayerMoments {
+ public:
+  // Some of the weights: the rows of one group, along a stretch of the depth.
+  struct Part {
+    int64_t group, first, size;
+    std::vector<double> sums;
+    std::vector<float> products;  // The upper triangle of [size][size].
+  };
+
+  // `node` is a linear or a convolution that is not transposed.
+  LayerMoments(const Graph& graph, const Node& node);
+
+  // Takes in one use of the weight, with its input in several calls.
+  void add(const Node& node, std::span<const Tensor> inputs, Threads threads);
+
+  int64_t count() const { return count_; }
+  std::vector<Part> parts;
+
+ private:
+  void add_rows(const Matrix& rows, Threads threads);
+
+  Shape weight_;
+  int64_t groups_, depth_;
+  int64_t count_ = 0;
+};
+
+}  // namespace dragonet::quantize

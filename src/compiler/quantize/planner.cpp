@@ -1,0 +1,161 @@
+#include "compiler/quantize/planner.h"
+
+#include "compiler/value_ranges.h"
+#include "ops/matmul.h"
+
+namespace dragonet::quantize {
+namespace {
+
+using Operand = IntegerForm::Operand;
+using Weight = IntegerForm::Weight;
+
+Encoding centred(const Encoding& encoding) {
+  const int64_t middle = int64_t{1} << (encoding.bits - 1);
+  const double reach = std::max(-encoding.low(), encoding.high());
+  return {encoding.bits, static_cast<float>(reach / static_cast<double>(middle - 1)), middle};
+}
+
+}  // namespace
+
+Planner::Planner(const Samples& samples, int method, const Sites& sites, std::vector<Observations>& observations,
+                 Weights& weights)
+    : samples_(samples),
+      target_(samples.tracer().target),
+      method_(method),
+      sites_(sites),
+      weights_(weights),
+      flow_(graph()),
+      ranges_(graph(), flow_, [&, method](ValueId id) -> Observations& { return observations[sites.of(method, id)]; }) {
+}
+
+Status Planner::calibrate(Meter& meter) {
+  if (!samples_.is_calibration()) return {};
+  return samples_.for_each_batch([&](std::span<const Tracer::Call> calls, int64_t first) -> Status {
+    const auto watch = [&](const Node* node, std::span<const Tensors> values) { return ranges_.observe(node, values); };
+    DGN_LET(auto exact, samples_.trace("Calibrating", calls, watch, first, samples_.count()));
+    meter.remember(first, std::move(exact));
+    return {};
+  });
+}
+
+void Planner::settle(bool per_call) {
+  per_call_ = per_call;
+  ranges_.find_masks();
+}
+
+std::optional<IntegerForm> Planner::form(int node, const Precision& precision) const {
+  const Node& own = graph().nodes[node];
+  const auto is_empty = [&](ValueId id) { return graph().type(id).elements() == 0; };
+  if (!precision.is_integer() || own.inputs.empty() || graph().type(own.outputs[0]).dtype != DType::kFloat32 ||
+      std::ranges::any_of(own.inputs, is_empty))
+    return std::nullopt;
+  return target_.first_choice().integer_form(graph(), own, precision);
+}
+
+std::optional<WeightFormat> Planner::weight_format(int node, const Precision& precision) const {
+  const std::optional<IntegerForm> own = form(node, precision);
+  if (!own || own->weight == Weight::kNone) return std::nullopt;
+  if (own->weight == Weight::kTable) return WeightFormat{8};
+  const Shape& shape = graph().type(graph().nodes[node].inputs[ops::kWeight]).shape;
+  return WeightFormat{precision.weight_bits,
+                      precision.blocks && own->weight == Weight::kBlocks && shape[1] % QuantizedWeight::kBlock == 0};
+}
+
+bool Planner::has_ranges(const Node& node, const IntegerForm& form) const {
+  if (per_call_) return true;
+  for (size_t i = 0; i < form.inputs.size(); ++i) {
+    if (form.inputs[i] != Operand::kExact && !ranges_.is_bounded_for(node, i)) return false;
+  }
+  return !form.rounds_output || ranges_.is_bounded(flow_.root[node.outputs[0]]);
+}
+
+Encoding Planner::encoding(ValueId root, int64_t bits) const {
+  return per_call_ ? Encoding{bits} : ranges_.encoding(root, bits);
+}
+
+// `stored` is the encoding that the operand's producer would choose for itself.
+Encoding Planner::operand_encoding(const Node& node, size_t operand, const IntegerForm& form, int64_t bits,
+                                   const Encoding& result, const Encoding& stored) const {
+  if (form.inputs[operand] == Operand::kExact) return {};
+  if (moves_elements_of(node, operand) || (operand == 0 && passes_on_first_operand(node))) return result;
+  if (form.inputs[operand] == Operand::kBytes) bits = 8;
+  if (const auto part = per_call_ ? std::nullopt : ranges_.encoding_for(node, operand, bits)) return *part;
+  const Encoding own = stored.bits == bits ? stored : encoding(flow_.root[node.inputs[operand]], bits);
+  return form.inputs[operand] == Operand::kSymmetric ? centred(own) : own;
+}
+
+Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisions) const {
+  const Graph& g = graph();
+  std::vector<std::optional<IntegerForm>> forms(g.nodes.size());
+  Records records(g.nodes.size());
+  std::vector<Encoding> stored(g.values.size());
+  for (int index = 0; index < std::ssize(g.nodes); ++index) {
+    const Node& node = g.nodes[index];
+    const Precision& precision = precisions[site(index)];
+    const std::optional<IntegerForm> own = flow_.follows[index] ? std::nullopt : form(index, precision);
+    if (!own || !has_ranges(node, *own)) continue;
+    Quantization record;
+    if (const auto format = weight_format(index, precision)) {
+      DGN_LET(record.weight, weights_.get(g.constant(node.inputs[own->weight == Weight::kTable ? 0 : 1]), *format));
+      if (!record.weight) continue;
+    }
+    if (own->rounds_output)
+      stored[node.outputs[0]] = own->output ? own->output : encoding(node.outputs[0], precision.activation_bits());
+    forms[index] = own;
+    records[index] = std::move(record);
+  }
+  // Backwards, so that a value with one use is made in the encoding that it is read in, and needs no conversion.
+  for (int index = static_cast<int>(g.nodes.size()) - 1; index >= 0; --index) {
+    const std::optional<IntegerForm>& own = forms[index];
+    std::optional<Quantization>& record = records[index];
+    if (!own || !record) continue;
+    const Node& node = g.nodes[index];
+    record->output = stored[node.outputs[0]];
+    for (size_t i = 0; i < own->inputs.size(); ++i) {
+      const ValueId root = flow_.root[node.inputs[i]];
+      const Encoding read =
+          operand_encoding(node, i, *own, precisions[site(index)].activation_bits(), record->output, stored[root]);
+      record->inputs.push_back(read);
+      if (!read || read.bits != stored[root].bits || !flow_.has_one_use(root)) continue;
+      const std::optional<IntegerForm>& source = forms[flow_.producer[root]];
+      if (source && !source->output) stored[root] = read;
+    }
+  }
+  return records;
+}
+
+// The finest that any node reads it in. Empty if one reads floats, or if it is also an output.
+Encoding Planner::input_encoding(ValueId id, const Records& records) const {
+  if (flow_.readers[id].empty() && !target_.has_half && !per_call_ && ranges_.is_bounded(id)) return encoding(id, 16);
+  Encoding finest;
+  for (const Flow::Read& read : flow_.readers[id]) {
+    const std::optional<Quantization>& record = records[read.node];
+    const Encoding own = record ? record->input(read.operand) : Encoding();
+    if (!own || flow_.is_output[id])
+      return target_.has_half || per_call_ || !ranges_.is_bounded(id) ? Encoding() : encoding(id, 16);
+    if (own.bits > finest.bits) finest = own;
+  }
+  return finest;
+}
+
+Result<Roundings> Planner::plan(const Precisions& precisions, const std::set<int>& barred) const {
+  const Graph& g = graph();
+  DGN_LET(Records records, plan_computing_nodes(precisions));
+  std::vector<Encoding> stored(g.values.size());
+  for (const ValueId id : g.inputs) stored[id] = input_encoding(id, records);
+  Roundings roundings;
+  for (int index = 0; index < std::ssize(g.nodes); ++index) {
+    const Node& node = g.nodes[index];
+    const bool in_fp32 = precisions[site(index)].activations == Activations::kSingle;
+    std::optional<Quantization>& record = records[index];
+    if (flow_.follows[index] && !in_fp32 && !barred.contains(site(index)) && stored[node.inputs[0]] &&
+        form(index, {Activations::kInt8, 8}))
+      record = Quantization{{stored[node.inputs[0]]}, stored[node.inputs[0]]};
+    if (record) stored[node.outputs[0]] = record->output;
+    roundings.push_back({record ? std::make_shared<const Quantization>(std::move(*record)) : nullptr,
+                         !record && !in_fp32 && target_.has_half});
+  }
+  return roundings;
+}
+
+}  // namespace dragonet::quantize

@@ -1,0 +1,143 @@
+#include "compiler/quantize/prepare.h"
+
+#include <limits>
+
+#include "compiler/passes/layers.h"
+#include "compiler/passes/passes.h"
+#include "compiler/rewriter.h"
+#include "ops/control.h"
+#include "ops/custom.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+
+namespace dragonet::quantize {
+namespace {
+
+using namespace ops;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+bool is_narrow(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+
+// Each narrow value becomes a cast of a wide one, which its users then read instead.
+Status widen(Rewriter& rewriter, const Node& node) {
+  const Graph& graph = rewriter.graph();
+  const auto has_narrow = [&](const ValueIds& ids) {
+    return std::ranges::any_of(ids, [&](ValueId id) { return is_narrow(graph.type(id).dtype); });
+  };
+  const bool has_fixed_types = node.op.as<Control>() != nullptr || node.op.as<Custom>() != nullptr;
+  if (has_fixed_types || !has_narrow(node.inputs)) return {};
+  ValueIds inputs = node.inputs;
+  for (ValueId& id : inputs) {
+    if (!is_narrow(graph.type(id).dtype)) continue;
+    const Node* source = rewriter.producer(id);
+    if (source != nullptr && source->op.as<Cast>() != nullptr &&
+        graph.type(source->inputs[0]).dtype == DType::kFloat32) {
+      id = source->inputs[0];
+    } else {
+      DGN_LET(id, rewriter.emit(Cast{DType::kFloat32}, {id}));
+    }
+  }
+  DGN_TRY(rewriter.emit(node.op, inputs));
+  ValueIds results = rewriter.emitted();
+  for (size_t i = 0; i < results.size(); ++i) {
+    const DType dtype = graph.type(node.outputs[i]).dtype;
+    if (graph.type(results[i]).dtype == dtype) continue;
+    DGN_LET(results[i], rewriter.emit(Cast{dtype}, {results[i]}));
+  }
+  return rewriter.replace(results);
+}
+
+Result<ValueId> table(Rewriter& rewriter, const Shape& shape, auto value_at) {
+  DGN_LET(const Tensor tensor, Tensor::allocate({DType::kFloat32, shape}));
+  for (int64_t i = 0; i < shape.product(); ++i) tensor.view().set(i, value_at(i));
+  return rewriter.constant(tensor);
+}
+
+Result<ValueId> filled(Rewriter& rewriter, const Shape& shape, double value) {
+  return table(rewriter, shape, [=](int64_t /*index*/) { return value; });
+}
+
+// 1 for each query that may see a key, and 0 for the others: which is what attention makes of values that are all 1.
+Result<ValueId> sighted_queries(Rewriter& rewriter, ValueId mask, int64_t keys) {
+  const Shape shape = rewriter.graph().type(mask).shape.with_rank(4);
+  DGN_LET(const ValueId queries, filled(rewriter, {shape[0], shape[1], shape[2], 1}, 0));
+  DGN_LET(const ValueId ones, filled(rewriter, {shape[0], shape[1], keys, 1}, 1));
+  return rewriter.emit(Attention{}, {queries, ones, ones, mask});
+}
+
+// The given mask and the causal one together, if there is either.
+Result<std::optional<ValueId>> whole_mask(Rewriter& rewriter, const Node& node, int64_t queries, int64_t keys) {
+  if (!node.op.as<Attention>()->causal) return node.inputs.size() > 3 ? std::optional(node.inputs[3]) : std::nullopt;
+  DGN_LET(ValueId mask,
+          table(rewriter, {queries, keys}, [=](int64_t i) { return i % keys <= i / keys ? 0 : -kInfinity; }));
+  if (node.inputs.size() > 3) {
+    DGN_LET(mask, rewriter.emit(Binary{"add"}, {node.inputs[3], mask}));
+  }
+  return mask;
+}
+
+Status spell_out_attention(Rewriter& rewriter, const Node& node, const Attention& op) {
+  const Shape q = rewriter.graph().type(node.inputs[0]).shape;
+  const Shape v = rewriter.graph().type(node.inputs[2]).shape;
+  // The query heads that share a key head are stacked as rows.
+  const Shape stacked = {q[0], v[1], q[1] / v[1] * q[2]};
+  DGN_LET(const ValueId scale, filled(rewriter, {}, op.scale));
+  DGN_LET(ValueId queries, rewriter.emit(Binary{"mul"}, {node.inputs[0], scale}));
+  DGN_LET(queries, rewriter.emit(Reshape{stacked + Shape{q[3]}}, {queries}));
+  DGN_LET(const ValueId keys, rewriter.emit(Transpose{{0, 1, 3, 2}}, {node.inputs[1]}));
+  DGN_LET(ValueId scores, rewriter.emit(MatMul{}, {queries, keys}));
+  DGN_LET(scores, rewriter.emit(Reshape{{q[0], q[1], q[2], v[2]}}, {scores}));
+  DGN_LET(const auto mask, whole_mask(rewriter, node, q[2], v[2]));
+  if (mask) {
+    // A softmax of nothing but infinities is NaN.
+    DGN_LET(const ValueId finite, rewriter.emit(Unary{"clamp", -1e30, kInfinity}, {*mask}));
+    DGN_LET(scores, rewriter.emit(Binary{"add"}, {scores, finite}));
+  }
+  DGN_LET(ValueId weights, rewriter.emit(Softmax{false, 3}, {scores}));
+  DGN_LET(weights, rewriter.emit(Reshape{stacked + Shape{v[2]}}, {weights}));
+  DGN_LET(ValueId result, rewriter.emit(MatMul{}, {weights, node.inputs[2]}));
+  DGN_LET(result, rewriter.emit(Reshape{{q[0], q[1], q[2], v[3]}}, {result}));
+  if (!mask) return rewriter.replace({result});
+  DGN_LET(const ValueId sighted, sighted_queries(rewriter, *mask, v[2]));
+  return rewriter.replace(Binary{"mul"}, {result, sighted});
+}
+
+Status apply_last(Rewriter& rewriter, const Unary& function, ValueId x) {
+  if (function.function != "silu") return rewriter.replace(function, {x});
+  DGN_LET(const ValueId gate, rewriter.emit(Unary{"sigmoid"}, {x}));
+  return rewriter.replace(Binary{"mul"}, {x, gate});
+}
+
+Status spell_out(Rewriter& rewriter, const Node& node) {
+  if (const auto* attention = node.op.as<Attention>()) return spell_out_attention(rewriter, node, *attention);
+  if (node.op.name() == "silu") return apply_last(rewriter, *node.op.as<Unary>(), node.inputs[0]);
+  const Activation activation = passes::activation_of(node.op);
+  if (activation.clamp()) return {};
+  DGN_LET(const ValueId bare, rewriter.emit(passes::with_activation(node.op, {}).value_or(node.op), node.inputs));
+  return apply_last(rewriter, activation, bare);
+}
+
+Status tidy(Graph& graph) {
+  for (const auto pass : {passes::fold_constants, passes::canonicalize, passes::merge_duplicates}) DGN_TRY(pass(graph));
+  return {};
+}
+
+}  // namespace
+
+Status compute_in_fp32(Graph& graph) {
+  if (std::ranges::none_of(graph.values, [](const Value& value) { return is_narrow(value.type.dtype); })) return {};
+  DGN_TRY(Rewriter::run(graph, "compute in fp32", widen));
+  return passes::simplify(graph);
+}
+
+Status spell_out_composites(Graph& graph, const std::function<bool(const Node&)>& is_integer) {
+  DGN_TRY(Rewriter::run(graph, "spell out composites", [&](Rewriter& rewriter, const Node& node) {
+    const bool plain =
+        rewriter.graph().type(node.outputs[0]).dtype == DType::kFloat32 && !rewriter.graph().is_dynamic(node);
+    return plain && is_integer(node) ? spell_out(rewriter, node) : Status();
+  }));
+  return tidy(graph);
+}
+
+}  // namespace dragonet::quantize

@@ -1,0 +1,273 @@
+#include "compiler/quantize/quantizer.h"
+
+#include <cmath>
+
+#include "compiler/quantize/equalize.h"
+#include "compiler/quantize/given_scales.h"
+#include "compiler/quantize/prepare.h"
+#include "compiler/quantize/search.h"
+
+namespace dragonet::quantize {
+namespace {
+
+// A tenth of a decibel is finer than any use of it.
+Tree tenths(double decibels) {
+  return std::isfinite(decibels) ? Tree(std::floor(decibels * 10) / 10) : (decibels > 0 ? Tree() : Tree(-999.0));
+}
+
+}  // namespace
+
+Quantizer::Quantizer(Model& model, const Target& target, const CompileOptions& options, const Runner& runner,
+                     const Progress& progress)
+    : model_(model),
+      target_(target),
+      options_(options),
+      runner_(runner),
+      progress_(progress),
+      is_given_(comes_quantized(model)) {}
+
+Precision Quantizer::asked_of(const Node& node) const {
+  const auto found = overrides_.find(node.origin.module);
+  return found != overrides_.end() ? found->second : target_.precision;
+}
+
+Status Quantizer::prepare_graphs() {
+  for (Method& method : model_.methods) {
+    if (model_.signatures[method.signature].internal) continue;
+    DGN_TRY(compute_in_fp32(method.graph));
+    if (target_.accelerator)
+      DGN_TRY(spell_out_composites(method.graph, [&](const Node& node) { return asked_of(node).is_integer(); }));
+  }
+  return {};
+}
+
+Status Quantizer::expect_calibration() const {
+  for (const Method& method : model_.methods) {
+    const schema::Method& signature = model_.signatures[method.signature];
+    if (signature.internal || model_.calibration.contains(method.signature)) continue;
+    if (!target_.accelerator ||
+        std::ranges::none_of(method.graph.nodes, [&](const Node& node) { return asked_of(node).is_integer(); }))
+      continue;
+    return invalid(target_.has_half ? "integers on the NPU need" : "this NPU has no fp16, and integers need",
+                   " calibration", model_.calibration.empty() ? "" : cat(" for ", signature.name, " too"),
+                   ": pass calibration=[(x1,), (x2,), ...], some 20 real inputs",
+                   target_.has_half ? ", or use precision='fp16'" : "");
+  }
+  return {};
+}
+
+Status Quantizer::start() {
+  bool has_integers = target_.precision.is_integer();
+  for (const Override& given : options_.overrides) {
+    DGN_LET(Precision precision, Precision::parse(given.precision));
+    if (precision.activations == Activations::kHalf && !target_.has_half) {
+      DGN_REQUIRE(!target_.accelerator, "precision_overrides asks for fp16 in ", given.module,
+                  ", which this NPU lacks; use 'w8a16' or 'fp32'");
+      precision = {Activations::kSingle};
+    }
+    DGN_REQUIRE(!is_given_ || !precision.is_integer(),
+                "the model is already quantized, and keeps its own scales; leave '", given.precision,
+                "' out of precision_overrides");
+    overrides_[given.module] = precision;
+    has_integers |= precision.is_integer();
+  }
+  DGN_REQUIRE(!is_given_ || options_.min_sqnr == 0,
+              "the model is already quantized, and keeps its own scales; for min_sqnr, compile the float model");
+  const bool calibrates = has_integers && !is_given_;
+  if (calibrates) DGN_TRY(expect_calibration());
+  if (calibrates) DGN_TRY(prepare_graphs());
+
+  const Sites& sites = sites_.emplace(model_);
+  precisions_.resize(sites.count());
+  for (int method = 0; method < std::ssize(model_.methods); ++method) {
+    // Calibration does not look inside branches and loops.
+    const bool in_floats = is_given_ || model_.signatures[model_.methods[method].signature].internal;
+    const std::vector<bool> accumulates = accumulating_values(model_.methods[method]);
+    for (const Node& node : model_.methods[method].graph.nodes) {
+      const Precision asked = asked_of(node);
+      const bool unbounded = target_.has_half && accumulates[node.outputs[0]];
+      precisions_[sites.of(method, node)] =
+          (in_floats || unbounded) && asked.is_integer()
+              ? Precision{target_.accelerator ? Activations::kHalf : Activations::kSingle}
+              : asked;
+      if (overrides_.contains(node.origin.module)) pinned_.insert(sites.of(method, node));
+    }
+  }
+  if (!has_integers && !is_given_ && (options_.min_sqnr == 0 || !target_.accelerator)) return {};
+
+  for (const Method& method : model_.methods) {
+    DGN_LET(Samples samples, Samples::of({model_, method, target_, runner_}, progress_));
+    samples_.push_back(std::move(samples));
+  }
+  traced_.resize(samples_.size());
+  if (calibrates && !options_.quick)
+    DGN_TRY(equalize(model_, sites, samples_,
+                     [&](int method, const Node& node) { return precisions_[sites.of(method, node)]; }));
+  observations_.resize(sites.count());
+  for (int method = 0; method < std::ssize(samples_); ++method) {
+    planners_.emplace_back(samples_[method], method, sites, observations_, weights_);
+    meters_.emplace_back(samples_[method]);
+  }
+  if (calibrates && !options_.quick) DGN_TRY(improve_weights());
+  for (int method = 0; method < std::ssize(samples_) && calibrates; ++method)
+    DGN_TRY(planners_[method].calibrate(meters_[method]));
+  for (Planner& planner : planners_) {
+    planner.settle(!planner.samples().is_calibration());
+    Costs(planner).avoid_needless_conversions(precisions_, pinned_);
+  }
+  return {};
+}
+
+Status Quantizer::improve_weights() {
+  return weights_.tune(samples_, [&](int method, const Node& node) {
+    const auto index = static_cast<int>(&node - model_.methods[method].graph.nodes.data());
+    const Precision asked = precisions_[sites_->of(method, node)];
+    std::vector<Precision> possible = {asked};
+    if (options_.min_sqnr != 0 && asked.weight_bits == 4)
+      possible.insert(possible.end(), {{asked.activations, 8}, {Activations::kInt16, 4, asked.blocks}});
+    std::set<WeightFormat> formats;
+    for (const Precision& precision : possible) {
+      if (const auto format = planners_[method].weight_format(index, precision)) formats.insert(*format);
+    }
+    return formats;
+  });
+}
+
+std::string Quantizer::reason_for_fp32(int method, int node) const {
+  const int site = sites_->of(method, model_.methods[method].graph.nodes[node]);
+  if (precisions_[site].activations != Activations::kSingle) return "";
+  return pinned_.contains(site) ? "precision_overrides keeps it in fp32" : "min_sqnr needs it in fp32";
+}
+
+bool Quantizer::raise(int method, int node) {
+  const Node& own = model_.methods[method].graph.nodes[node];
+  const int site = sites_->of(method, own);
+  Precision& precision = precisions_[site];
+  if (!measures()) return false;
+  const bool follows = planners_[method].flow().follows[node];
+  if (!own.quantization || own.op.name() == "fake_quantize" || precision.activations == Activations::kSingle) {
+    leave_in_fp32(method, node);
+    return false;
+  }
+  if (is_given_ || follows) {
+    barred_.insert(site);
+  } else if (own.quantization->weight && own.quantization->weight->bits == 4) {
+    precision = {precision.activations, 8};
+  } else if (precision.activations == Activations::kInt8) {
+    precision.activations = Activations::kInt16;
+  } else {
+    precision = {target_.has_half ? Activations::kHalf : Activations::kSingle};
+  }
+  return target_.has_half || (precision.is_integer() && !barred_.contains(site));
+}
+
+void Quantizer::leave_in_fp32(int method, int node) {
+  if (measures()) precisions_[planners_[method].site(node)] = {Activations::kSingle};
+}
+
+Result<Roundings> Quantizer::roundings(int method) const {
+  if (!is_given_) return planners_[method].plan(precisions_, barred_);
+  return adopt_given_scales(model_, model_.methods[method].graph, target_, [&](int node) {
+    const int site = planners_[method].site(node);
+    return barred_.contains(site) || (target_.accelerator && precisions_[site].activations == Activations::kSingle);
+  });
+}
+
+Status Quantizer::annotate() {
+  for (int method = 0; method < std::ssize(samples_); ++method) {
+    DGN_LET(const Roundings planned, roundings(method));
+    for (size_t i = 0; i < planned.size(); ++i)
+      model_.methods[method].graph.nodes[i].quantization = planned[i].integers;
+  }
+  return {};
+}
+
+Result<bool> Quantizer::reach_min_sqnr() {
+  // The simulation of an accelerator is close, not exact.
+  const double margin = target_.accelerator ? 1 : 0;
+  const Precisions before = precisions_;
+  for (int method = 0; method < std::ssize(samples_) && options_.min_sqnr != 0; ++method) {
+    const schema::Method& signature = model_.signatures[model_.methods[method].signature];
+    DGN_REQUIRE(signature.internal || samples_[method].count() > 0 || samples_[method].is_calibration(),
+                "min_sqnr needs inputs to measure ", signature.name, " on; pass calibration");
+    Search search(planners_[method], meters_[method], pinned_, barred_, options_.fallback);
+    DGN_LET(const double reached, search.reach(options_.min_sqnr, options_.min_sqnr + margin, precisions_));
+    if (reached >= options_.min_sqnr) continue;
+    return fail(
+        ErrorCode::kUnsupported, signature.name, " reaches ", describe_decibels(reached), " at most, and min_sqnr is ",
+        options_.min_sqnr, "; lower it", pinned_.empty() ? "" : ", loosen precision_overrides",
+        options_.fallback || !target_.accelerator ? ""
+                                                  : ", or pass fallback=True to let layers run in fp32 on the CPU");
+  }
+  return precisions_ != before;
+}
+
+std::string Quantizer::precision_name() const {
+  std::map<std::string, int> counts;
+  for (const Method& method : model_.methods) {
+    for (const Node& node : method.graph.nodes) {
+      if (is_given_ && node.quantization && node.quantization->weight) ++counts[node.quantization->name()];
+    }
+  }
+  if (counts.empty()) return std::string(target_.precision.name());
+  return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+Status Quantizer::replace_example(int method) {
+  Method& own = model_.methods[method];
+  DGN_LET(const auto calls, samples_[method].spread(1));
+  const bool has_example = own.example.size() == own.input_count();
+  if (calls.empty() && !has_example) return {};
+  if (calls.empty() || (options_.trace_example && has_example)) {
+    traced_[method] = own.example;
+    for (const int state : own.states_read) traced_[method].push_back(model_.states[state].initial);
+  } else {
+    traced_[method] = calls[0].inputs;
+  }
+  if (!own.graph.is_quantized() || options_.check == CheckLevel::kNone) return {};
+  own.example = {traced_[method].begin(), traced_[method].begin() + static_cast<int64_t>(own.input_count())};
+  DGN_LET(own.expected, samples_[method].tracer().run({}));
+  own.expected.resize(own.output_count());
+  return {};
+}
+
+Result<std::vector<std::string>> Quantizer::worst_layers(int method, const Roundings& roundings) const {
+  constexpr size_t kNamed = 3;
+  // A few seconds.
+  constexpr double kWork = 1.5e11;
+  const Graph& graph = model_.methods[method].graph;
+  auto sources = find_sources(graph, planners_[method].flow(), roundings,
+                              [](int /*node*/, bool /*is_weight*/, int64_t bits) { return bits != 0; });
+  DGN_TRY(measure_damage(samples_[method], sources, kWork));
+  std::ranges::stable_sort(sources, std::greater(), &NoiseSource::damage);
+  std::vector<std::string> names;
+  for (const NoiseSource& source : std::span(sources).first(std::min(kNamed, sources.size()))) {
+    const Node& node = graph.nodes[source.nodes[0]];
+    const bool at_result = roundings[source.nodes[0]].integers->output && source.alone[0].second.integers->output;
+    names.push_back(cat("the ", source.is_weight ? "weight" : (at_result ? "result" : "input"), " of ", describe(node),
+                        ": ", describe_decibels(decibels_of(source.damage)), " alone"));
+  }
+  return names;
+}
+
+Status Quantizer::report(int method, std::span<const int> placed_nodes, schema::Plan& plan) {
+  constexpr double kPoorDecibels = 10;
+  const Samples& samples = samples_[method];
+  DGN_LET(const Roundings planned, roundings(method));
+  if (samples.count() > 0) {
+    DGN_LET(const double decibels, meters_[method].decibels(planned, "Measuring accuracy"));
+    plan.accuracy = {samples.count(), samples.is_calibration(), tenths(decibels)};
+    if (decibels < kPoorDecibels) {
+      DGN_LET(plan.accuracy.worst, worst_layers(method, planned));
+    }
+  }
+  if (traced_[method].size() != model_.methods[method].graph.inputs.size()) return {};
+  DGN_LET(const auto agreements, agreement_by_node(samples, traced_[method], planned));
+  for (size_t i = 0; i < placed_nodes.size(); ++i) {
+    plan.placement[i].sqnr_db = tenths(agreements[placed_nodes[i]].decibels);
+    plan.placement[i].max_error = static_cast<float>(std::min(agreements[placed_nodes[i]].largest_error, 1e30));
+  }
+  return {};
+}
+
+}  // namespace dragonet::quantize

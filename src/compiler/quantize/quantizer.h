@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+
+#include "compiler/quantize/measure.h"
+#include "compiler/quantize/planner.h"
+
+namespace dragonet::quantize {
+
+// Decides the precision of every node of one variant, and writes it into the model's graphs.
+class Quantizer {
+ public:
+  Quantizer(Model& model, const Target& target, const CompileOptions& options, const Runner& runner,
+            const Progress& progress);
+
+  // Calibrates and rounds the weights, if anything is in integers. It changes the graphs' nodes; nothing later does.
+  Status start();
+  // Why a node must be in fp32 though the target is an accelerator; or an empty string.
+  std::string reason_for_fp32(int method, int node) const;
+  // After the accelerator refused a node or got it wrong. Returns false if there is no other precision to try there.
+  bool raise(int method, int node);
+  void leave_in_fp32(int method, int node);
+  // Raises precisions until min_sqnr holds, and returns whether it changed any.
+  Result<bool> reach_min_sqnr();
+  // Gives each node its Quantization.
+  Status annotate();
+
+  // Whether the variant's accuracy is measured: it has integers, or min_sqnr was asked for.
+  bool measures() const { return !samples_.empty(); }
+  // The variant's, as users name it.
+  std::string precision_name() const;
+  // Makes a call of the calibration the example, and fp32's result the expected one: integers serve only such inputs.
+  Status replace_example(int method);
+  // Adds the measured accuracy, of the whole and of each node.
+  Status report(int method, std::span<const int> placed_nodes, schema::Plan& plan);
+
+ private:
+  Precision asked_of(const Node& node) const;
+  Status prepare_graphs();
+  Status expect_calibration() const;
+  Status improve_weights();
+  Result<Roundings> roundings(int method) const;
+  Result<std::vector<std::string>> worst_layers(int method, const Roundings& roundings) const;
+
+  Model& model_;
+  const Target& target_;
+  const CompileOptions& options_;
+  const Runner& runner_;
+  const Progress& progress_;
+  bool is_given_ = false;
+  std::map<std::string, Precision> overrides_;
+
+  std::optional<Sites> sites_;
+  Precisions precisions_;
+  std::set<int> pinned_, barred_;  // Sites that the user chose for, and that must not be in integers.
+  std::vector<Observations> observations_;
+  Weights weights_;
+  // By method.
+  std::vector<Samples> samples_;
+  std::deque<Planner> planners_;
+  std::deque<Meter> meters_;
+  std::vector<Tensors> traced_;  // The call on which each node is measured.
+};
+
+}  // namespace dragonet::quantize

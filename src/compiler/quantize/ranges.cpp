@@ -1,0 +1,185 @@
+#include "compiler/quantize/ranges.h"
+
+#include <cmath>
+
+#include "compiler/passes/layers.h"
+#include "compiler/value_ranges.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+
+namespace dragonet::quantize {
+namespace {
+
+using ops::Interval;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr Interval kEverything{-kInfinity, kInfinity};
+
+// Real inputs exceed the calibration set. 16 bits can spare one for that, and two on an output, where clipping changes
+// the answer itself.
+double headroom(int64_t bits, bool is_output) {
+  if (bits == 16) return is_output ? 4 : 2;
+  return is_output ? 1.5 : 1.05;
+}
+
+// What a node's result cannot leave.
+Interval possible_results(const Node& node) {
+  const auto* unary = node.op.as<ops::Unary>();
+  const ops::Unary function = unary != nullptr ? *unary : passes::activation_of(node.op);
+  const std::string_view name = node.op.name() == "softmax" ? "sigmoid" : std::string_view(function.function);
+  if (name == "sigmoid" || name == "hardsigmoid") return {0, 1};
+  if (name == "tanh" || name == "sin" || name == "cos") return {-1, 1};
+  if (name == "gelu" || name == "gelu_tanh" || name == "hardswish" || name == "silu") return {-0.375, kInfinity};
+  return function.clamp().value_or(kEverything);
+}
+
+// Beyond this, a node's result is within 1e-4 of what it is at the edge.
+Interval felt_inputs(const Node& node) {
+  const auto* unary = node.op.as<ops::Unary>();
+  if (unary == nullptr) return kEverything;
+  const std::string_view name = unary->function;
+  if (name == "sigmoid") return {-10, 10};
+  if (name == "tanh") return {-5, 5};
+  if (name == "hardsigmoid") return {-3, 3};
+  if (name == "hardswish") return {-3, kInfinity};
+  if (name == "gelu" || name == "gelu_tanh") return {-4.25, kInfinity};
+  return unary->clamp().value_or(kEverything);
+}
+
+double least_row_maximum(const Tensor& scores, int64_t axis) {
+  const AxisSplit split(scores.type.shape, axis);
+  double least = kInfinity;
+  for (int64_t line = 0; line < split.lines(); ++line) {
+    const float* row = scores.view().as<float>() + split.line_start(line);
+    float peak = -kMaskMagnitude;
+    for (int64_t i = 0; i < split.length; ++i) peak = std::max(peak, row[i * split.inner]);
+    if (peak > -kMaskMagnitude) least = std::min<double>(least, peak);
+  }
+  return least;
+}
+
+bool writes_a_mask(const Op& op) {
+  const auto* pad = op.as<ops::Pad>();
+  return (pad != nullptr && pad->value <= -kMaskMagnitude) ||
+         (op.name() == "clamp" && op.as<ops::Unary>()->alpha <= -kMaskMagnitude);
+}
+
+}  // namespace
+
+Ranges::Ranges(const Graph& graph, const Flow& flow, std::function<Observations&(ValueId)> observations)
+    : graph_(graph),
+      flow_(flow),
+      observations_(std::move(observations)),
+      into_softmax_(tolerates_saturation(graph)),
+      masked_(graph.values.size()) {}
+
+Status Ranges::observe(const Node* node, std::span<const Tensors> values) {
+  for (const Tensors& call : values) {
+    for (const ValueId id : node != nullptr ? node->outputs : graph_.inputs) {
+      if (flow_.root[id] != id || graph_.type(id).dtype != DType::kFloat32) continue;
+      const auto count = static_cast<size_t>(call[id].type.elements());
+      observations_(id).histogram.add({call[id].view().as<float>(), count}, into_softmax_[id]);
+    }
+    if (node == nullptr || node->op.name() != "softmax" || !is_scores(flow_.root[node->inputs[0]])) continue;
+    double& least = observations_(flow_.root[node->inputs[0]]).least_peak;
+    least = std::min(least, least_row_maximum(call[node->inputs[0]], node->op.as<ops::Softmax>()->axis));
+  }
+  return {};
+}
+
+// Calibration need not have masked anything, so the graph is asked too.
+void Ranges::find_masks() {
+  const auto is_mask = [&](ValueId id, bool is_added) {
+    if (!into_softmax_[id] || !is_float(graph_.type(id).dtype)) return false;
+    const Histogram* seen = graph_.is_constant(id) ? nullptr : &observations_(id).histogram;
+    const Interval bounds = seen != nullptr ? seen->extremes() : bounds_of(graph_.constant(id).view());
+    if (seen == nullptr) return std::max(-bounds.low, bounds.high) >= kMaskMagnitude;
+    return masked_[id] || seen->saw_mask() || (is_added && bounds.low == bounds.high);
+  };
+  for (const Node& node : graph_.nodes) {
+    const ValueId result = flow_.root[node.outputs[0]];
+    bool masks = writes_a_mask(node.op);
+    for (const ValueId operand : node.inputs) {
+      const ValueId id = flow_.root[operand];
+      masked_[id] = is_mask(id, node.op.name() == "add");
+      masks |= masked_[id];
+    }
+    if (masks && into_softmax_[result] && node.op.name() != "softmax") masked_[result] = true;
+  }
+}
+
+bool Ranges::is_scores(ValueId id) const {
+  const auto is_softmax = [&](const Flow::Read& read) { return graph_.nodes[read.node].op.name() == "softmax"; };
+  return !graph_.is_constant(id) && graph_.type(id).dtype == DType::kFloat32 && into_softmax_[id] &&
+         std::ranges::all_of(flow_.readers[id], is_softmax);
+}
+
+bool Ranges::is_bounded(ValueId id) const {
+  if (graph_.type(id).dtype != DType::kFloat32) return false;
+  if (!graph_.is_constant(id))
+    return was_observed(id) && observations_(id).histogram.is_finite() && (!masked_[id] || is_scores(id));
+  const Interval bounds = range(id, 8);
+  return !masked_[id] && bounds.high - bounds.low < 0x1p32;
+}
+
+bool Ranges::is_bounded_for(const Node& node, size_t operand) const {
+  const ValueId id = flow_.root[node.inputs[operand]];
+  const bool applies_mask =
+      is_scores(flow_.root[node.outputs[0]]) && (node.op.name() == "add" || moves_elements_of(node, operand));
+  return is_bounded(id) || (masked_[id] && applies_mask && range(id, 8).high < kMaskMagnitude);
+}
+
+Interval Ranges::useful_part(ValueId id) const {
+  Interval felt = flow_.is_output[id] ? kEverything : Interval{0, 0};
+  for (const Flow::Read& read : flow_.readers[id]) {
+    const Interval own = felt_inputs(graph_.nodes[read.node]);
+    felt = {std::min(felt.low, own.low), std::max(felt.high, own.high)};
+  }
+  const Interval possible = flow_.producer[id] >= 0 ? possible_results(graph_.nodes[flow_.producer[id]]) : kEverything;
+  return {std::max(felt.low, possible.low), std::min(felt.high, possible.high)};
+}
+
+Interval Ranges::range(ValueId id, int64_t bits) const {
+  const auto [entry, is_new] = known_.try_emplace({id, graph_.is_constant(id) ? 0 : bits});
+  Interval& result = entry->second;
+  if (!is_new) return result;
+  if (graph_.is_constant(id)) return result = bounds_of(graph_.constant(id).view());
+
+  const Observations& seen = observations_(id);
+  const Interval useful = useful_part(id);
+  // The fewer the numbers, the further their extremes are from those to come: 40% for a hundred, 4% for a million.
+  const double stretch = headroom(bits, flow_.is_output[id]) * (1 + 1.25 / std::pow(seen.histogram.count() + 1, 0.25));
+  // Clipping the largest scores of a softmax would lose the very ones that count.
+  if (bits == 8 && !flow_.is_output[id] && !into_softmax_[id])
+    return result = seen.histogram.best_range(useful, stretch);
+  Interval extremes = seen.histogram.extremes();
+  if (bits == 16) {
+    // A value that has hardly been negative may yet be, and 16 bits have the room.
+    const double reach = std::max(-extremes.low, extremes.high) / 4;
+    extremes = {std::min(extremes.low, -reach), std::max(extremes.high, reach)};
+  }
+  result = {std::max(extremes.low * stretch, useful.low), std::min(extremes.high * stretch, useful.high)};
+  if (!is_scores(id) || !std::isfinite(seen.least_peak)) return result;
+  // A score this far under its row's largest has no weight: e^-10 is an 86th of one step in 8 bits, e^-16 a 135th
+  // in 16.
+  const double floor = std::min(seen.least_peak, seen.least_peak * stretch) - (bits == 8 ? 10 : 16 + result.high / 2);
+  result.low = masked_[id] ? floor : std::max(result.low, floor);
+  return result;
+}
+
+Encoding Ranges::encoding(ValueId id, int64_t bits) const {
+  const Interval bounds = range(id, bits);
+  return Encoding::spanning(bounds.low, bounds.high, bits);
+}
+
+std::optional<Encoding> Ranges::encoding_for(const Node& node, size_t operand, int64_t bits) const {
+  const ValueId sum = flow_.root[node.outputs[0]];
+  const ValueId id = flow_.root[node.inputs[operand]];
+  if (node.op.name() != "add" || !is_scores(sum) || !(masked_[id] || graph_.is_constant(id))) return std::nullopt;
+  // Enough to take the largest score to the bottom of the sum's range.
+  const double floor = range(sum, bits).low - std::max(range(flow_.root[node.inputs[1 - operand]], bits).high, 0.0);
+  const Interval own = range(id, bits);
+  return Encoding::spanning(masked_[id] ? floor : std::max(own.low, floor), own.high, bits);
+}
+
+}  // namespace dragonet::quantize

@@ -1,0 +1,126 @@
+#include "compiler/quantize/samples.h"
+
+#include "compiler/assembler.h"
+
+namespace dragonet::quantize {
+namespace {
+
+// State goes on changing after the last input, so a short calibration is gone through again.
+constexpr int64_t kLeastCallsWithState = 8;
+
+bool fits(const Graph& graph, const Tensors& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!graph.is_dynamic(graph.inputs[i]) && inputs[i].type != graph.type(graph.inputs[i])) return false;
+  }
+  return true;
+}
+
+// The states that a method reads, as its calls leave them.
+class StateCarrier {
+ public:
+  explicit StateCarrier(const Tracer& tracer) : tracer_(tracer), states_(tracer.model.states) {}
+
+  Result<Tensors> advance(const Tensors& inputs) {
+    const Method& method = tracer_.method;
+    if (method.states_written.empty()) return with_states(inputs);
+    if (!session_) {
+      Graph exact = method.graph;
+      for (Node& node : exact.nodes) node.quantization = nullptr;
+      DGN_LET(const Bytes file, assemble_graph(std::move(exact), tracer_.target, false, &tracer_.model));
+      DGN_LET(session_, tracer_.runner.load_here(file));
+    }
+    Result<Tensors> outputs = run_on(*session_, 0, with_states(inputs));
+    if (!outputs.ok()) {
+      // A cache that has filled up, for one.
+      states_ = tracer_.model.states;
+      DGN_LET(outputs, run_on(*session_, 0, with_states(inputs)));
+    }
+    Tensors call = with_states(inputs);
+    for (size_t i = 0; i < method.states_written.size(); ++i)
+      states_[method.states_written[i]].initial = (*outputs)[method.output_count() + i];
+    return call;
+  }
+
+ private:
+  Tensors with_states(Tensors inputs) const {
+    for (const int state : tracer_.method.states_read) inputs.push_back(states_[state].initial);
+    return inputs;
+  }
+
+  const Tracer& tracer_;
+  std::vector<StateVariable> states_;
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace
+
+Result<Samples> Samples::of(const Tracer& tracer, const Progress& progress) {
+  Samples samples(tracer, progress);
+  const Method& method = tracer.method;
+  const auto found = tracer.model.calibration.find(method.signature);
+  if (found == tracer.model.calibration.end()) {
+    const bool has_example =
+        method.example.size() == method.input_count() && !tracer.model.signatures[method.signature].internal;
+    samples.count_ = has_example ? 1 : 0;
+    return samples;
+  }
+  samples.calibration_ = &found->second;
+  for (int64_t index = 0; index < found->second.count; ++index) {
+    DGN_LET(const Tensors inputs, found->second.read(index));
+    if (fits(method.graph, inputs)) samples.fitting_.push_back(index);
+  }
+  samples.count_ = std::ssize(samples.fitting_);
+  if (samples.count_ > 0 && !method.states_written.empty())
+    samples.count_ = std::max(samples.count_, kLeastCallsWithState);
+  return samples;
+}
+
+Status Samples::for_each_call(const std::function<Status(int64_t index, Tensors inputs)>& visit) const {
+  StateCarrier carrier(tracer_);
+  for (int64_t index = 0; index < count_; ++index) {
+    DGN_LET(const Tensors inputs,
+            calibration_ != nullptr ? calibration_->read(fitting_[index % fitting_.size()]) : tracer_.method.example);
+    DGN_LET(Tensors call, carrier.advance(inputs));
+    DGN_TRY(visit(index, std::move(call)));
+  }
+  return {};
+}
+
+Status Samples::for_each_batch(const Consume& consume) const {
+  if (count_ == 0) return {};
+  const int64_t size = divide_up(count_, divide_up(count_, tracer_.calls_at_once()));
+  std::vector<Tracer::Call> calls;
+  return for_each_call([&](int64_t index, Tensors inputs) -> Status {
+    calls.push_back({std::move(inputs)});
+    if (std::ssize(calls) < size && index + 1 < count_) return {};
+    DGN_TRY(consume(calls, index + 1 - std::ssize(calls)));
+    calls.clear();
+    return {};
+  });
+}
+
+Result<std::vector<Tracer::Call>> Samples::spread(int64_t most) const {
+  most = std::min(most, count_);
+  std::vector<Tracer::Call> calls;
+  DGN_TRY(for_each_call([&](int64_t index, Tensors inputs) {
+    if (index == std::ssize(calls) * count_ / most) calls.push_back({std::move(inputs)});
+    return Status();
+  }));
+  return calls;
+}
+
+Result<std::vector<Tensors>> Samples::trace(const std::string& stage, std::span<const Tracer::Call> calls,
+                                            const Tracer::Watch& watch, int64_t first, int64_t total) const {
+  const auto& nodes = tracer_.method.graph.nodes;
+  auto outputs = tracer_.run_together(calls, [&](const Node* node, std::span<const Tensors> values) -> Status {
+    const double part =
+        node != nullptr ? static_cast<double>(node - nodes.data() + 1) / static_cast<double>(nodes.size()) : 0;
+    const auto size = static_cast<double>(calls.size());
+    DGN_TRY(progress_(stage, (static_cast<double>(first) + part * size) / std::max(static_cast<double>(total), size)));
+    return watch ? watch(node, values) : Status();
+  });
+  if (outputs.ok() || outputs.error().code != ErrorCode::kInvalidArgument || !is_calibration()) return outputs;
+  return outputs.error().within("the model fails on a calibration input");
+}
+
+}  // namespace dragonet::quantize

@@ -1,0 +1,91 @@
+#include "compiler/quantize/weights.h"
+
+#include <cmath>
+
+#include "ops/conv.h"
+
+namespace dragonet::quantize {
+namespace {
+
+bool is_finite(const Tensor& tensor) {
+  const float* values = tensor.view().as<float>();
+  return std::all_of(values, values + tensor.type.elements(), [](float value) { return std::isfinite(value); });
+}
+
+// What is gathered for one weight, until its last use has been seen.
+struct Pending {
+  int uses = 0;
+  std::set<WeightFormat> formats;
+  std::optional<LayerMoments> moments;
+  std::optional<int64_t> groups;
+};
+
+int64_t groups_of(const Node& node) { return node.op.as<ops::Conv>() != nullptr ? node.op.as<ops::Conv>()->groups : 1; }
+
+}  // namespace
+
+int Weights::identity(const Tensor& weight) {
+  const auto [entry, is_new] = by_address_.try_emplace({weight.bytes.data(), weight.bytes.size()});
+  if (is_new) entry->second = contents_.add(seen_.emplace_back(weight.bytes));
+  return identities_.try_emplace({entry->second, to_string(weight.type)}, identities_.size()).first->second;
+}
+
+Status Weights::round(const Tensor& weight, const std::set<WeightFormat>& formats, LayerMoments* moments,
+                      Threads threads) {
+  const std::vector<WeightFormat> listed(formats.begin(), formats.end());
+  for (const WeightFormat& format : listed) rounded_[{identity(weight), format}] = nullptr;
+  if (!is_finite(weight)) return {};
+  DGN_LET(auto results, round_weight(weight, listed, moments, threads));
+  for (size_t i = 0; i < listed.size(); ++i)
+    rounded_[{identity(weight), listed[i]}] = std::make_shared<const QuantizedWeight>(std::move(results[i]));
+  return {};
+}
+
+Result<std::shared_ptr<const QuantizedWeight>> Weights::get(const Tensor& weight, const WeightFormat& format) {
+  if (!rounded_.contains({identity(weight), format})) DGN_TRY(round(weight, {format}, nullptr, Threads(1)));
+  return rounded_[{identity(weight), format}];
+}
+
+Status Weights::tune(std::span<const Samples> samples, const Formats& formats) {
+  std::map<int, Pending> pending;
+  std::map<const Node*, int> tuned;
+  for (int method = 0; method < std::ssize(samples); ++method) {
+    const Graph& graph = samples[method].tracer().method.graph;
+    for (const Node& node : graph.nodes) {
+      if (!samples[method].is_calibration() || samples[method].count() == 0) break;
+      const bool has_rows = node.op.as<ops::Conv>() != nullptr || node.op.as<ops::Linear>() != nullptr;
+      const std::set<WeightFormat> wanted = has_rows ? formats(method, node) : std::set<WeightFormat>();
+      if (wanted.empty()) continue;
+      const int id = identity(graph.constant(node.inputs[ops::kWeight]));
+      Pending& own = pending[id];
+      if (own.groups.value_or(groups_of(node)) != groups_of(node)) continue;
+      own.groups = groups_of(node);
+      own.formats.insert(wanted.begin(), wanted.end());
+      ++own.uses;
+      tuned[&node] = id;
+    }
+  }
+  for (const Samples& own : samples) {
+    const Graph& graph = own.tracer().method.graph;
+    if (std::ranges::none_of(graph.nodes, [&](const Node& node) { return tuned.contains(&node); })) continue;
+    const Threads threads(own.tracer().runner.settings.threads);
+    DGN_LET(const auto calls, own.spread(own.tracer().calls_at_once()));
+    DGN_TRY(own.trace("Rounding weights", calls, [&](const Node* node, std::span<const Tensors> values) -> Status {
+      if (!tuned.contains(node)) return {};
+      Pending& weight = pending[tuned[node]];
+      Tensors inputs;
+      for (const Tensors& call : values) {
+        if (is_finite(call[node->inputs[0]])) inputs.push_back(call[node->inputs[0]]);
+      }
+      if (!weight.moments) weight.moments.emplace(graph, *node);
+      if (!inputs.empty()) weight.moments->add(*node, inputs, threads);
+      if (--weight.uses > 0) return {};
+      DGN_TRY(round(graph.constant(node->inputs[ops::kWeight]), weight.formats, &*weight.moments, threads));
+      weight.moments.reset();
+      return {};
+    }));
+  }
+  return {};
+}
+
+}  // namespace dragonet::quantize

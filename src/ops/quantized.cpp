@@ -1,0 +1,133 @@
+#include "ops/quantized.h"
+
+#include <cmath>
+
+namespace dragonet::ops {
+namespace {
+
+Result<Types> infer_layer(const IntegerLinear& op, TypeList inputs, const CodePanels& panels, const Shape& result) {
+  DGN_TRY((op.input.is_per_call() ? Encoding{op.input.bits, 1} : op.input).validate());
+  DGN_REQUIRE(op.weight_bits == 4 || op.weight_bits == 8, "its weights cannot have ", op.weight_bits, " bits");
+  DGN_REQUIRE(
+      op.channels > 0 && op.channels <= kMaxElements && panels.depth > 0 && panels.depth <= CodePanels::kMaxDepth,
+      "it has too many channels, or none");
+  DGN_REQUIRE(inputs[0].dtype == DType::kFloat32 && inputs[1] == panels.type() && inputs[2] == panels.channels_type(),
+              "its weight does not match its input");
+  const TensorType type{DType::kFloat32, result};
+  DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual] == type, "its residual is not ", result);
+  DGN_TRY(op.activation.validate(type.dtype));
+  return Types{type};
+}
+
+Encoding encoding_of(const Encoding& given, const float* x, int64_t count) {
+  if (!given.is_per_call()) return given;
+  if (std::any_of(x, x + count, [](float value) { return std::isnan(value); })) return {given.bits, NAN};
+  return Encoding::spanning(count > 0 ? *std::min_element(x, x + count) : 0,
+                            count > 0 ? *std::max_element(x, x + count) : 0, given.bits);
+}
+
+// One result. `for_each_term(add)` calls `add(k, x)` for each input that is not padding.
+void finish(const IntegerLinear& op, const CodePanels& panels, const Encoding& encoding, Views inputs,
+            const TensorView& output, int64_t at, auto for_each_term) {
+  const int64_t channel = at % op.channels;
+  int64_t sum = 0;
+  for_each_term([&](int64_t k, float x) {
+    sum += (encoding.code(x) - encoding.zero) * panels.weight(inputs[1].as<int8_t>(), channel, k);
+  });
+  const float* own =
+      inputs[2].as<float>() + channel / panels.columns * 3 * panels.padded_columns() + channel % panels.columns;
+  const double residual = inputs.size() > kResidual ? inputs[kResidual].get(at) : 0;
+  output.set(at, op.activation.bind()(static_cast<double>(sum) * encoding.scale * own[0] +
+                                      own[panels.padded_columns()] + residual));
+}
+
+}  // namespace
+
+Result<Types> FakeQuantize::infer(TypeList inputs) const {
+  DGN_TRY(expect_inputs(inputs, 1, 1));
+  DGN_TRY(expect_floats(inputs));
+  DGN_TRY(encoding.validate());
+  return Types{inputs[0]};
+}
+
+Status FakeQuantize::evaluate(Views inputs, Views outputs) const {
+  for (int64_t i = 0, count = inputs[0].type.elements(); i < count; ++i)
+    outputs[0].set(i, encoding.real(encoding.code(static_cast<float>(inputs[0].get(i)))));
+  return {};
+}
+
+CodePanels::Place CodePanels::place(int64_t channel, int64_t k) const {
+  const int64_t column = channel % columns;
+  const int64_t panel = (channel / columns * padded_columns() + column) / kWidth * panel_bytes();
+  const int64_t within = column % kWidth * 4 + k % 4;
+  if (bits == 8) return {panel + k / 4 * kGroupBytes + within};
+  const int64_t block = panel + k / kBlockDepth * kBlockBytes;
+  return {block + kWidth + k % kBlockDepth / 8 * kGroupBytes + within, k / 4 % 2 * 4, block + column % kWidth};
+}
+
+int64_t CodePanels::weight(const int8_t* panels, int64_t channel, int64_t k) const {
+  const Place at = place(channel, k);
+  if (bits == 8) return panels[at.byte];
+  return static_cast<int8_t>((((panels[at.byte] >> at.shift) & 15) - 8) * panels[at.multiplier]);
+}
+
+Result<Types> IntegerLinear::infer(TypeList inputs) const {
+  DGN_TRY(expect_inputs(inputs, 3, 4));
+  Shape shape = inputs[0].shape;
+  DGN_REQUIRE(!shape.empty(), "its input has no axes");
+  shape.back() = channels;
+  return infer_layer(*this, inputs, panels(inputs[0].shape), shape);
+}
+
+Status IntegerLinear::evaluate(Views inputs, Views outputs) const {
+  const CodePanels layout = panels(inputs[0].shape());
+  for (int64_t row = 0; row < outputs[0].type.elements() / channels; ++row) {
+    const float* x = inputs[0].as<float>() + row * layout.depth;
+    const Encoding encoding = encoding_of(input, x, layout.depth);
+    for (int64_t at = row * channels; at < (row + 1) * channels; ++at) {
+      finish(*this, layout, encoding, inputs, outputs[0], at, [&](auto add) {
+        for (int64_t k = 0; k < layout.depth; ++k) add(k, x[k]);
+      });
+    }
+  }
+  return {};
+}
+
+Result<Types> IntegerConv::infer(TypeList inputs) const {
+  DGN_TRY(expect_inputs(inputs, 3, 4));
+  DGN_TRY(expect_image(inputs[0]));
+  const Shape& x = inputs[0].shape;
+  DGN_REQUIRE(kernel.size() == x.size() - 2 && groups > 0 && channels % groups == 0 && x.back() % groups == 0,
+              "its kernel or its groups do not match its input");
+  DGN_TRY(TensorType{DType::kInt8, kernel + Shape{x.back()}}.validate());
+  DGN_LET(const Shape size, window.output_size(spatial_sizes(x, true), kernel));
+  return infer_layer(*this, inputs, panels(x), image_shape(x[0], channels, size, true));
+}
+
+Status IntegerConv::evaluate(Views inputs, Views outputs) const {
+  const CodePanels layout = panels(inputs[0].shape());
+  const Image image(inputs[0].shape(), true);
+  const Image filter(image_shape(1, image.channels / groups, kernel, true), true);
+  const float* x = inputs[0].as<float>();
+  Encoding encoding;
+  for_each_element(Image(outputs[0].shape(), true), [&](int64_t n, int64_t channel, auto point, int64_t at) {
+    if (channel == 0 && point == Image::Point{})
+      encoding = encoding_of(input, x + image.offset(n, 0, 0), image.channels * image.pixels());
+    finish(*this, layout, encoding, inputs, outputs[0], at, [&](auto add) {
+      for_each_tap(
+          window.taps(point, filter.size, image.size), [&](const Image::Point& tap, const Image::Point& position) {
+            const float* pixel = x + image.offset(n, channel / layout.columns * filter.channels, image.pixel(position));
+            for (int64_t c = 0; c < filter.channels; ++c) add(filter.offset(0, c, filter.pixel(tap)), pixel[c]);
+          });
+    });
+  });
+  return {};
+}
+
+void add_quantized(OpRegistry& registry) {
+  registry.add<FakeQuantize>();
+  registry.add<IntegerLinear>();
+  registry.add<IntegerConv>();
+}
+
+}  // namespace dragonet::ops

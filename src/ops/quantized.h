@@ -1,0 +1,93 @@
+// Operators that compute on integer codes. Their inputs and results are floats, which they round themselves.
+#pragma once
+
+#include "base/encoding.h"
+#include "ops/conv.h"
+
+namespace dragonet::ops {
+
+// Rounds each element to the nearest number that `encoding` holds.
+struct FakeQuantize {
+  Encoding encoding;
+
+  static std::string_view name() { return "fake_quantize"; }
+  void fields(auto& field) { encoding.fields(field); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// How a layer's integer weights are stored, the same for every instruction set: a panel for each 16 output channels.
+//
+// An 8-bit panel is [depth / 4][16][4], which dot-product instructions read as it is. A 4-bit panel has a block for
+// each 32 of depth: 16 multipliers, then 4 times 64 bytes that each hold two such [16][4] groups, the earlier in the
+// low nibbles. A weight is (nibble - 8) * multiplier, which fits in 8 bits.
+struct CodePanels {
+  static constexpr int64_t kWidth = 16;
+  static constexpr int64_t kGroupBytes = 4 * kWidth;
+  static constexpr int64_t kBlockDepth = 32;
+  static constexpr int64_t kBlockBytes = kWidth + kBlockDepth * kWidth / 2;
+  // So many products of 255 by 128 fit in 32 bits.
+  static constexpr int64_t kMaxDepth = 1 << 16;
+
+  int64_t bits, groups, columns, depth;  // `columns` are the output channels of each group.
+
+  int64_t padded_depth() const { return round_up(depth, bits == 4 ? kBlockDepth : 8); }
+  int64_t padded_columns() const { return round_up(columns, kWidth); }
+  int64_t panel_bytes() const {
+    return bits == 4 ? padded_depth() / kBlockDepth * kBlockBytes : padded_depth() * kWidth;
+  }
+  TensorType type() const { return {DType::kInt8, {groups, padded_columns() / kWidth, panel_bytes()}}; }
+  // Beside the panels: for each group, every channel's scale, then its bias, then the sum of its weights.
+  TensorType channels_type() const { return {DType::kFloat32, {groups, 3, padded_columns()}}; }
+
+  // Where a weight is: its byte, and with 4 bits, its nibble's shift and its multiplier's byte.
+  struct Place {
+    int64_t byte, shift, multiplier;
+  };
+  Place place(int64_t channel, int64_t k) const;
+  int64_t weight(const int8_t* panels, int64_t channel, int64_t k) const;
+};
+
+// activation(x @ weight^T + bias + residual), with x rounded to `input` and exact sums. An encoding that is chosen in
+// each call spans one row. Inputs: x [..., K], the two tensors of CodePanels, and optionally a residual.
+struct IntegerLinear {
+  Encoding input;
+  int64_t weight_bits = 8, channels = 0;
+  Activation activation;
+
+  static std::string_view name() { return "integer_linear"; }
+  void fields(auto& field) {
+    field("input", input);
+    field("weight_bits", weight_bits);
+    field("channels", channels);
+    field("activation", activation);
+  }
+  CodePanels panels(const Shape& x) const { return {weight_bits, 1, channels, x.back()}; }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// The same for a channels-last convolution, whose depth runs over taps and then channels. An encoding that is chosen in
+// each call spans one image.
+struct IntegerConv : IntegerLinear {
+  Shape kernel;
+  Window window;
+  int64_t groups = 1;
+
+  static std::string_view name() { return "integer_conv"; }
+  void fields(auto& field) {
+    IntegerLinear::fields(field);
+    field("kernel", kernel);
+    window.fields(field);
+    field("groups", groups);
+  }
+  CodePanels panels(const Shape& x) const {
+    return {weight_bits, groups, channels / groups, kernel.product() * (x.back() / groups)};
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+void add_quantized(OpRegistry& registry);
+
+}  // namespace dragonet::ops
