@@ -140,7 +140,7 @@ def test_calibrates_on_a_folder_of_photos_and_arrays(dragonet, tmp_path):
     assert "dB over 3 calibration inputs" in dragonet("compile", "net.pt2", *options, "--min-sqnr", 20)
     variant = dragonet("inspect", "net.dgn", "--json")["variants"][0]
     assert variant["sqnr_db"] > 30 and [record["precision"] for record in variant["placement"]] == ["int8", "w8a16"]
-    assert "w8a16" in dragonet("compare", "net.pt2", *options, "--html", "page.html")
+    assert "w8a16" in dragonet("compare", "net.pt2", *options, "--html", "page.html", folder / "call.npz")
     assert "<svg" in Path("page.html").read_text()
     assert "would replace an input" in dragonet("compare", "net.pt2", "--html", "net.pt2", status=1)
 

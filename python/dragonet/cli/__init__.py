@@ -17,7 +17,7 @@ from . import compare, compile, doctor, inspect, run
 _COMMANDS = {"compile": compile, "run": run, "inspect": inspect, "compare": compare, "doctor": doctor}
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="dragonet", description="Takes a PyTorch model to a Snapdragon's NPU and CPU."
     )
@@ -28,7 +28,11 @@ def _parser() -> argparse.ArgumentParser:
         command.add_arguments(own)
         own.add_argument("--json", action="store_true", help="print the report as JSON")
         own.add_argument("-v", "--verbose", action="store_true", help="show Qualcomm's and PyTorch's own logs")
-    return parser
+    options, left_over = parser.parse_known_args(argv)
+    # argparse takes files after an option only when it is asked to, and never across a subcommand.
+    if left_over:
+        return commands.choices[options.command].parse_intermixed_args(argv[1:], argparse.Namespace(command=options.command))
+    return options
 
 
 def _strict_json(value: Any) -> Any:
@@ -49,7 +53,7 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options = _parse(sys.argv[1:] if argv is None else argv)
     command = _COMMANDS[options.command]
     if options.verbose:
         os.environ["DRAGONET_VERBOSE"] = "1"
