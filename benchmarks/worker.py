@@ -13,27 +13,55 @@ from engines import ENGINES
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 
 
-def convert(engine: str, name: str, path: Path) -> None:
+def convert(engine: str, path: Path, name: str, precision: str) -> None:
     import torch
 
     import zoo
 
-    model, (x,) = zoo.load(name)
+    class FirstOutput(torch.nn.Module):
+        def __init__(self, model: torch.nn.Module) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, x: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+            result = self.model(x, *others)
+            return result[0] if isinstance(result, tuple) else result
+
+    model, inputs = zoo.load(name)
+    model = FirstOutput(model).eval()
+    calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 5, inputs[0].shape[-1]) if precision == "int8" else None
     # Each engine is held against the PyTorch that converted for it, whose seeded weights may be its own.
     with torch.no_grad():
-        np.savez(f"{path}.npz", x=x.numpy(), expected=model(x).numpy())
-        ENGINES[engine][0](model, x, path)
+        np.savez(f"{path}.npz", model(*inputs).numpy(), *(x.numpy() for x in inputs))
+        ENGINES[engine][0](model, inputs, calibration, path)
 
 
-def serve(engine: str, path: Path, threads: int) -> None:
-    """Reports its accuracy, then answers each count that it reads with the times of that many runs."""
+def resident_bytes(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def serve(engine: str, path: Path, threads: str) -> None:
+    """Reports on its first run, then answers each count that it reads with the times of that many runs."""
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    call = np.load(f"{path}.npz")
-    run = ENGINES[engine][1](path, call["x"], threads)
-    expected = call["expected"].astype(np.float64).ravel()
-    noise = np.square(expected - np.asarray(run()).ravel()).sum()
-    print(json.dumps(10 * np.log10(np.square(expected).sum() / max(noise, 1e-300))), file=replies)
+    expected, *inputs = np.load(f"{path}.npz").values()
+    load = ENGINES[engine][1]()
+    Path("/proc/self/clear_refs").write_text("5")  # The peak then leaves out that of importing.
+    before, started = resident_bytes("VmRSS"), time.perf_counter()
+    run = load(path, inputs, int(threads))
+    loaded = time.perf_counter()
+    result = np.asarray(run()).ravel()
+    first = {
+        "load": loaded - started,
+        "ready": time.perf_counter() - started,
+        "bytes": resident_bytes("VmHWM") - before,
+    }
+    expected = expected.astype(np.float64).ravel()
+    noise = np.square(expected - result).sum()
+    print(
+        json.dumps({**first, "decibels": 10 * np.log10(np.square(expected).sum() / max(noise, 1e-300))}), file=replies
+    )
     for line in sys.stdin:
         seconds = []
         for _ in range(int(line)):
@@ -44,8 +72,5 @@ def serve(engine: str, path: Path, threads: int) -> None:
 
 
 if __name__ == "__main__":
-    action, engine, path, setting = sys.argv[1:]
-    if action == "convert":
-        convert(engine, setting, Path(path))
-    else:
-        serve(engine, Path(path), int(setting))
+    action, engine, path, *settings = sys.argv[1:]
+    (convert if action == "convert" else serve)(engine, Path(path), *settings)

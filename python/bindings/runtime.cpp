@@ -41,11 +41,23 @@ Loaded load(const File& file, nb::handle target, nb::handle settings) {
   return {without_gil([&] { return Program::load(file, built_in_backends(), options); })};
 }
 
+std::vector<Input> inputs_from(const std::vector<Array>& arrays) {
+  std::vector<Input> inputs;
+  std::ranges::transform(arrays, std::back_inserter(inputs), input_from);
+  return inputs;
+}
+
+nb::object profile(Session& session, int method, const std::vector<Array>& arrays) {
+  const std::vector<Input> inputs = inputs_from(arrays);
+  Profile recorded;
+  without_gil([&] { return session.run(method, inputs, {.profile = &recorded}); });
+  return to_python(to_tree(recorded.events));
+}
+
 nb::list run(Session& session, int method, const std::vector<Array>& arrays, nb::handle given) {
   const Result<RunOptions> options = parse<RunOptions>(tree_from(given));
   if (!options.ok()) throw Failure(options.error().within("options").message);
-  std::vector<Input> inputs;
-  std::ranges::transform(arrays, std::back_inserter(inputs), input_from);
+  const std::vector<Input> inputs = inputs_from(arrays);
   nb::list results;
   for (const Tensor& output : without_gil([&] { return session.run(method, inputs, *options); }))
     results.append(to_python(output));
@@ -79,6 +91,7 @@ void bind_runtime(nb::module_& module) {
            [](const Loaded& self) { return std::shared_ptr<Session>(unwrap(Session::create(self.program))); });
   nb::class_<Session>(module, "Session")
       .def("run", run)
+      .def("profile", profile)
       .def("reset", &Session::reset, nb::call_guard<nb::gil_scoped_release>());
 }
 

@@ -12,6 +12,7 @@ from ._core import version as __version__
 from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
 from .compiler import compile
 from .divergence import Comparison, compare
+from .profiling import Profile
 from .program import Method, Placement, Program, Session, load
 from .settings import get_include
 
@@ -23,6 +24,7 @@ __all__ = [
     "FallbackWarning",
     "Method",
     "Placement",
+    "Profile",
     "Program",
     "Session",
     "__version__",

@@ -11,6 +11,7 @@ from typing import Any
 
 from . import _core, arrays, structure
 from ._core import Error
+from .profiling import Profile
 from .settings import PathLike, backend_settings, path_text
 
 
@@ -42,6 +43,18 @@ class _Signatures:
         return self.by_name[name]
 
 
+def _flat_call(
+    signature: dict[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None
+) -> tuple[list[Any], list[Any]]:
+    """A call's tensors as they were given, and as the runtime reads them."""
+    if not isinstance(args, tuple | list):
+        raise Error(f"args must be a tuple of the inputs, such as (x,), not {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise Error("kwargs must be a dict or None")
+    leaves = structure.flatten_call(signature["name"], signature["structure"]["inputs"], args, kwargs or {})
+    return leaves, [arrays.to_runtime(leaf, port) for leaf, port in zip(leaves, signature["inputs"], strict=True)]
+
+
 class _Runnable(abc.ABC):
     """How a program and a session are called."""
 
@@ -60,17 +73,15 @@ class _Runnable(abc.ABC):
     ) -> Any:
         """Calls `method`. `options` are for this call: {"performance": "burst"}."""
         index, signature = self._signatures.find(method)
-        if not isinstance(args, tuple | list):
-            raise Error(f"args must be a tuple of the inputs, such as (x,), not {type(args).__name__}")
-        if not isinstance(kwargs, Mapping | None) or not isinstance(options, Mapping | None):
-            raise Error("kwargs and options must each be a dict or None")
-        nesting = signature["structure"]
-        leaves = structure.flatten_call(method, nesting["inputs"], args, kwargs or {})
-        inputs = [arrays.to_runtime(leaf, port) for leaf, port in zip(leaves, signature["inputs"], strict=True)]
+        if not isinstance(options, Mapping | None):
+            raise Error("options must be a dict or None")
+        leaves, inputs = _flat_call(signature, args, kwargs)
         outputs = self._session().run(index, inputs, dict(options or {}))
         given = [leaf for leaf in leaves if not isinstance(leaf, int | float)]
         as_tensors = any(map(arrays.is_tensor, given)) if given else "torch" in sys.modules
-        return structure.nest(nesting["outputs"], (arrays.from_runtime(output, as_tensors) for output in outputs))
+        return structure.nest(
+            signature["structure"]["outputs"], (arrays.from_runtime(output, as_tensors) for output in outputs)
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.run(args, kwargs)
@@ -173,6 +184,30 @@ class Program(_Runnable):
     def session(self) -> Session:
         """A new session, with its own state and memory."""
         return Session(self._signatures, self._load().session())
+
+    def profile(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        method: str = "forward",
+        runs: int | None = None,
+    ) -> Profile:
+        """Times each step of `runs` calls, by default 10, each from the initial state of a session of its own."""
+        index, signature = self._signatures.find(method)
+        return self._profile(index, _flat_call(signature, args, kwargs)[1], runs)
+
+    def _profile(self, index: int, inputs: Sequence[Any], runs: int | None) -> Profile:
+        if runs is not None and (not isinstance(runs, int) or runs < 1):
+            raise Error(f"runs must be a whole number above 0, not {runs!r}")
+        session = self._load().session()
+        if not self.emulated:
+            session.run(index, inputs, {})
+        events = []
+        for _ in range(runs or (1 if self.emulated else 10)):
+            session.reset()
+            events.append(session.profile(index, inputs))
+        return Profile(events)
 
     def save(self, path: PathLike) -> None:
         """Writes every variant. Whatever happens, `path` holds either its old contents or the whole program."""

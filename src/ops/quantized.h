@@ -63,6 +63,7 @@ struct IntegerLinear {
     field("activation", activation);
   }
   CodePanels panels(const Shape& x) const { return {weight_bits, 1, channels, x.back()}; }
+  static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
 };
@@ -83,6 +84,9 @@ struct IntegerConv : IntegerLinear {
   }
   CodePanels panels(const Shape& x) const {
     return {weight_bits, groups, channels / groups, kernel.product() * (x.back() / groups)};
+  }
+  double work(TypeList inputs, TypeList outputs) const {
+    return static_cast<double>(outputs[0].elements()) * static_cast<double>(panels(inputs[0].shape).depth);
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;

@@ -8,6 +8,7 @@
 
 #include "base/tensor.h"
 #include "base/tree.h"
+#include "runtime/profile.h"
 #include "runtime/thread_pool.h"
 
 namespace dragonet {
@@ -23,6 +24,7 @@ inline std::span<const std::string_view> names_of(Performance /*tag*/) {
 // Options for one run.
 struct RunOptions {
   Performance performance = Performance::kDefault;
+  Profile* profile = nullptr;  // Each backend adds its steps to it.
 
   void fields(auto& field) { field("performance", performance); }
 };
@@ -53,7 +55,7 @@ class DynamicPartition {
   virtual ~DynamicPartition() = default;
 
   // Checks the inputs' types itself. The results last until it runs again.
-  virtual Result<Views> run(Views inputs) = 0;
+  virtual Result<Views> run(Views inputs, const RunOptions& options) = 0;
 };
 
 // A backend's partitions, loaded. Sessions share it, and may run it at the same time.

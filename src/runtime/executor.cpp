@@ -127,7 +127,7 @@ Status Executor::run_steps(Frame& frame, const SlotMemory& memory, const RunOpti
       continue;
     }
     DGN_LET(const Views results,
-            frame.partitions[i] ? frame.partitions[i]->run(inputs) : run_control(frame, i, options));
+            frame.partitions[i] ? frame.partitions[i]->run(inputs, options) : run_control(frame, i, options));
     DGN_TRY(deliver(frame, memory, step.outputs, results));
   }
   return {};

@@ -88,6 +88,13 @@ def averages_of_one_column():
 
 
 @family
+def pads_of_computed_values():
+    """HTP's own pad of the last axis uncovers what lies beyond it, which after an exp is ones."""
+    sides = [(0, 1), (0, 40), (2, 0), (0, 1, 0, 1), (0, 0, 1, 2), (1, 1, 1, 1, 1, 1)]
+    return Net(lambda x: [F.pad(x.exp(), own, value=value) for own in sides for value in (0, 2)]), (randn(3, 3, 3),)
+
+
+@family
 def transposed_convs():
     settings = itertools.product((1, 2, 3), (1, 2, 3), (0, 1), (1, 2), (1, 2))
     layers = [nn.ConvTranspose2d(4, 6, k, s, p, (s - 1) * p, g, dilation=d) for k, s, p, d, g in settings]

@@ -12,9 +12,17 @@ from typing import Any
 from .._core import Error, version
 from ..cautions import CompileWarning
 from ..tables import printable
-from . import compare, compile, doctor, inspect, run
+from . import bench, compare, compile, doctor, inspect, profile, run
 
-_COMMANDS = {"compile": compile, "run": run, "inspect": inspect, "compare": compare, "doctor": doctor}
+_COMMANDS = {
+    "compile": compile,
+    "run": run,
+    "inspect": inspect,
+    "compare": compare,
+    "bench": bench,
+    "profile": profile,
+    "doctor": doctor,
+}
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -31,7 +39,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     options, left_over = parser.parse_known_args(argv)
     # argparse takes files after an option only when it is asked to, and never across a subcommand.
     if left_over:
-        return commands.choices[options.command].parse_intermixed_args(argv[1:], argparse.Namespace(command=options.command))
+        return commands.choices[options.command].parse_intermixed_args(
+            argv[1:], argparse.Namespace(command=options.command)
+        )
     return options
 
 

@@ -10,22 +10,16 @@ import numpy.typing as npt
 
 from .. import arrays
 from .._core import Error
-from ..program import load
 from ..tables import format_table
-from .shared import add_library_arguments, library_options, read_input
+from .calling import add_call_arguments, expect_new_output, find_method, load_program, read_inputs
 
 _MOST_VALUES_SHOWN = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", type=Path, help="a .dgn file")
-    parser.add_argument("inputs", type=Path, nargs="*", help="a .npy file or a photo for each input")
-    parser.add_argument("-t", "--target", help="the variant to run; by default, the first that runs here")
+    add_call_arguments(parser, "a .npy file or a photo for each input")
     parser.add_argument("-o", "--output", type=Path, help="save the outputs: one as .npy, or all by name as .npz")
-    parser.add_argument("--method", help="by default, the first")
-    parser.add_argument("--threads", type=int, help="by default, every core")
     parser.add_argument("--top", type=int, default=5, help="how many classes to show (5)")
-    add_library_arguments(parser)
 
 
 def _top_classes(scores: npt.NDArray[Any], labels: list[str], count: int) -> list[dict[str, Any]]:
@@ -64,8 +58,7 @@ def _save(path: Path, outputs: dict[str, npt.NDArray[Any]]) -> None:
 
 def _check_output_path(options: argparse.Namespace, count: int) -> None:
     path = options.output
-    if path.exists() and any(given.exists() and path.samefile(given) for given in (options.program, *options.inputs)):
-        raise Error(f"the output {path} would replace an input; choose another")
+    expect_new_output(path, options)
     if count != 1 and path.suffix.lower() != ".npz":
         raise Error(f"the program has {count} outputs, so {path} must end in .npz")
 
@@ -73,21 +66,11 @@ def _check_output_path(options: argparse.Namespace, count: int) -> None:
 def execute(options: argparse.Namespace) -> dict[str, Any]:
     if options.top < 1:
         raise Error(f"--top must be 1 or more, not {options.top}")
-    program = load(options.program, target=options.target, threads=options.threads, **library_options(options))
-    index, method = program._signatures.find(options.method or program.methods[0])
-    ports = method["inputs"]
-    if len(options.inputs) != len(ports):
-        wanted = ", ".join(f"{port['name']}: {port['type']['dtype']}{port['type']['shape']}" for port in ports)
-        raise Error(
-            f"{method['name']} takes {len(ports)} input{'s' * (len(ports) != 1)} ({wanted}) "
-            f"but was given {len(options.inputs)}"
-        )
+    program = load_program(options)
+    index, method = find_method(program, options)
+    inputs = read_inputs(program, method, options.inputs)
     if options.output:
         _check_output_path(options, len(method["outputs"]))
-    inputs = [
-        arrays.to_runtime(read_input(path, **port["type"], metadata=program.metadata), port)
-        for path, port in zip(options.inputs, ports, strict=True)
-    ]
     session = program._session()
     started = time.perf_counter()
     results = [arrays.from_runtime(result, as_tensor=False) for result in session.run(index, inputs, {})]

@@ -21,8 +21,10 @@ Result<std::vector<StepData>> pack_weights(Graph& graph) {
   std::map<std::pair<ValueId, int64_t>, ValueId> packed;  // By weight and groups.
   std::vector<StepData> steps;
   for (Node& node : graph.nodes) {
-    StepData& step = steps.emplace_back(
-        StepData{.op = std::string(node.op.name()), .attributes = node.op.attributes(), .origin = describe(node)});
+    StepData& step = steps.emplace_back(StepData{.op = std::string(node.op.name()),
+                                                 .attributes = node.op.attributes(),
+                                                 .origin = describe(node),
+                                                 .module = node.origin.module});
     const WeightLayout layout = WeightLayout::of(node.op, graph.types(node.inputs));
     if (layout.packing == Packing::kNone || !graph.is_constant(node.inputs[ops::kWeight])) continue;
     const ValueId weight = node.inputs[ops::kWeight];

@@ -38,6 +38,7 @@ Result<Kernel> choose_kernel(const KernelRequest& request) {
   }
   for (const KernelMaker& maker : kernel_makers()) {
     DGN_LET(Kernel kernel, maker.prepare(request));
+    kernel.name = maker.name;
     if (kernel) return kernel;
   }
   return Kernel();

@@ -46,6 +46,7 @@ struct KernelCall {
 struct Kernel {
   std::function<void(const KernelCall&)> run;
   int64_t scratch_bytes = 0;
+  std::string_view name;  // Its maker's.
 
   explicit operator bool() const { return run != nullptr; }
 };

@@ -68,8 +68,7 @@ class LoadedCpu final : public LoadedBackend {
 
   std::span<const PartitionInfo> partitions() const override { return infos_; }
 
-  Status run(int index, Views inputs, Views outputs, std::byte* workspace,
-             const RunOptions& /*options*/) const override {
+  Status run(int index, Views inputs, Views outputs, std::byte* workspace, const RunOptions& options) const override {
     const Partition& partition = partitions_[index];
     const std::vector<Slot>& slots = partition.data.slots;
     const SlotMemory memory{inputs, outputs, {}, environment_.constants, workspace};
@@ -79,7 +78,8 @@ class LoadedCpu final : public LoadedBackend {
       const Status status =
           partition.steps[i].run({memory.gather(slots, step.inputs, {views, step.inputs.size()}),
                                   memory.gather(slots, step.outputs, {views + step.inputs.size(), step.outputs.size()}),
-                                  workspace + partition.scratch_at});
+                                  workspace + partition.scratch_at},
+                                 options.profile);
       if (!status.ok()) return status.error().within(step.origin);
     }
     return {};

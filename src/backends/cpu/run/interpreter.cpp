@@ -28,7 +28,7 @@ Interpreter::Interpreter(const PartitionData& data, std::span<const Op> ops, con
   }
 }
 
-Result<Views> Interpreter::run(Views inputs) {
+Result<Views> Interpreter::run(Views inputs, const RunOptions& options) {
   for (Block& block : blocks_) block.users = 0;
   std::ranges::fill(block_of_, -1);
   for (size_t id = 0; id < values_.size(); ++id) {
@@ -37,7 +37,8 @@ Result<Views> Interpreter::run(Views inputs) {
     if (slot.home == Home::kConstant) values_[id] = Tensor{slot.type, environment_.constants[slot.at]}.view();
   }
   for (size_t index = 0; index < steps_.size(); ++index) {
-    if (const Status status = run_step(index); !status.ok()) return status.error().within(data_.steps[index].origin);
+    if (const Status status = run_step(index, options.profile); !status.ok())
+      return status.error().within(data_.steps[index].origin);
     for (const SlotId id : last_used_[index]) {
       if (block_of_[id] >= 0) --blocks_[block_of_[id]].users;
     }
@@ -76,7 +77,7 @@ Result<int> Interpreter::borrow(int64_t bytes) {
   return static_cast<int>(index);
 }
 
-Status Interpreter::run_step(size_t index) {
+Status Interpreter::run_step(size_t index, Profile* profile) {
   const StepData& step = data_.steps[index];
   const auto* sized = ops_[index].as<ops::Sized>();
   const size_t count = step.inputs.size() - (sized != nullptr ? sized->bindings.size() : 0);
@@ -97,7 +98,7 @@ Status Interpreter::run_step(size_t index) {
     DGN_LET(block_of_[id], borrow(prepared.outputs()[i].bytes()));
     views_.push_back(values_[id] = {prepared.outputs()[i], blocks_[block_of_[id]].buffer.data()});
   }
-  return prepared.run({Views(views_).first(count), Views(views_).subspan(count), scratch_.data()});
+  return prepared.run({Views(views_).first(count), Views(views_).subspan(count), scratch_.data()}, profile);
 }
 
 }  // namespace dragonet::cpu

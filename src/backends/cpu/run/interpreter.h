@@ -12,7 +12,7 @@ class Interpreter final : public DynamicPartition {
   Interpreter(const PartitionData& data, std::span<const Op> ops, const Environment& environment,
               std::span<WeightCache> caches);
 
-  Result<Views> run(Views inputs) override;
+  Result<Views> run(Views inputs, const RunOptions& options) override;
 
  private:
   struct StepState {
@@ -25,7 +25,7 @@ class Interpreter final : public DynamicPartition {
     int users = 0;
   };
 
-  Status run_step(size_t index);
+  Status run_step(size_t index, Profile* profile);
   Status prepare(size_t index, Views inputs, Views sizes);
   Result<int> borrow(int64_t bytes);
 

@@ -16,6 +16,7 @@ struct StepData {
   Packing packing = Packing::kNone;
   Shape weight_shape;  // With a packing, the shape of the second input before it was packed.
   std::string origin;  // For errors at run time.
+  std::string module;  // For profiles.
 
   void fields(auto& field) {
     field("op", op);
@@ -25,6 +26,7 @@ struct StepData {
     field("packing", packing);
     field("weight_shape", weight_shape);
     field("origin", origin);
+    field("module", module);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "backends/cpu/run/step.h"
 
 #include "ops/custom.h"
+#include "ops/dynamic.h"
 #include "ops/matmul.h"
 
 namespace dragonet::cpu {
@@ -14,8 +15,9 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
     inputs[ops::kWeight].shape = data.weight_shape;
     DGN_TRY(inputs[ops::kWeight].validate());
   }
-  PreparedStep step(op);
+  PreparedStep step(op, data);
   DGN_LET(step.outputs_, op.infer(inputs));
+  step.work_ = op.work(inputs, step.outputs_);
   const WeightLayout layout = WeightLayout::of(op, inputs);
   DGN_REQUIRE(packed == nullptr || (packed->home == Home::kConstant && layout.packing == data.packing &&
                                     layout.packed_type() == packed->type),
@@ -32,6 +34,19 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
   DGN_REQUIRE(step.kernel_ || packed == nullptr || step.outputs_[0].elements() == 0,
               "no kernel reads the packed weight of ", data.op);
   return step;
+}
+
+Status PreparedStep::run(const KernelCall& call, Profile* profile) const {
+  const auto describe = [&] {
+    int64_t bytes = 0;
+    for (const Views views : {call.inputs, call.outputs}) {
+      for (const TensorView& view : views) bytes += view.type.bytes();
+    }
+    const std::string_view kernel = custom_ ? "custom" : (kernel_ ? kernel_.name : "reference");
+    return Profile::Event{std::string(ops::display_name(op_)), std::string(kernel), data_->module, "cpu", work_,
+                          static_cast<double>(bytes)};
+  };
+  return Profile::timed(profile, [&] { return run(call); }, describe);
 }
 
 Status PreparedStep::run(const KernelCall& call) const {

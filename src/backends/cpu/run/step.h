@@ -24,12 +24,15 @@ class PreparedStep {
 
   const Types& outputs() const { return outputs_; }
   int64_t scratch_bytes() const { return kernel_.scratch_bytes; }
-  Status run(const KernelCall& call) const;
+  Status run(const KernelCall& call, Profile* profile) const;
 
  private:
-  explicit PreparedStep(Op op) : op_(std::move(op)) {}
+  PreparedStep(Op op, const StepData& data) : op_(std::move(op)), data_(&data) {}
+  Status run(const KernelCall& call) const;
 
   Op op_;
+  const StepData* data_;
+  double work_ = 0;
   Types outputs_;
   Kernel kernel_;  // With neither this nor `custom_`, the reference kernel runs.
   std::optional<CustomKernel> custom_;

@@ -82,7 +82,9 @@ Ref pad_axis(Writer& w, const Ref& x, int axis, const ops::Pad& op) {
 }
 
 Ref pad(Writer& w, Ref x, const ops::Pad& op, const Shape& shape) {
-  if (op.mode == ops::PadMode::kConstant && is_real(x.element) && x.rank() <= kPlainRank) {
+  // HTP pads the last axis with zeros by uncovering whatever lies after it in memory.
+  const bool pads_last = x.rank() > 0 && shape.back() != x.shape.back();
+  if (op.mode == ops::PadMode::kConstant && is_real(x.element) && x.rank() <= kPlainRank && !pads_last) {
     std::vector<int64_t> amounts;
     for (int axis = 0; axis < x.rank(); ++axis) amounts.insert(amounts.end(), {op.before[axis], op.after[axis]});
     const Parameter value = x.encoding ? Parameter{"pad_constant_value", Element::kInt32,

@@ -82,6 +82,15 @@ class LoadedHtp final : public LoadedBackend {
 
   Status run(int partition, Views inputs, Views outputs, std::byte* workspace,
              const RunOptions& options) const override {
+    return Profile::timed(
+        options.profile, [&] { return execute(partition, inputs, outputs, workspace, options); },
+        [&] {
+          return Profile::Event{.op = cat("NPU partition ", partition), .backend = std::string(kHtpBackend.name)};
+        });
+  }
+
+ private:
+  Status execute(int partition, Views inputs, Views outputs, std::byte* workspace, const RunOptions& options) const {
     const LoadedGraph& graph = graphs_[partition];
     auto* tensors = reinterpret_cast<abi::Tensor*>(workspace);
     for (size_t i = 0; i < graph.ports.size(); ++i) {
@@ -122,7 +131,6 @@ class LoadedHtp final : public LoadedBackend {
     return {};
   }
 
- private:
   Status add(const GraphData& data) {
     const std::string name = graph_name(graphs_.size());
     LoadedGraph& graph = graphs_.emplace_back();

@@ -1,0 +1,79 @@
+"""Time loading a .dgn file and running it, and measure its memory."""
+
+import argparse
+import contextlib
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from ..tables import format_bytes, format_table
+from .calling import EMULATED, add_call_arguments, expect_positive, find_method, inputs_to_time, load_program
+
+_LEAST_RUNS = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_call_arguments(parser, "a .npy file or a photo for each input; by default, made-up values")
+    parser.add_argument("--runs", type=int, help="how many runs to time after the first")
+    parser.add_argument("--seconds", type=float, default=3, help="without --runs, for about how long (3)")
+
+
+def _memory(field: str) -> int:
+    """Linux's count of this process's resident bytes, or 0."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/status").read_text().splitlines():
+            if line.startswith(field):
+                return int(line.split()[1]) * 1024
+    return 0
+
+
+def execute(options: argparse.Namespace) -> dict[str, Any]:
+    expect_positive(options, "runs", "seconds")
+    before = _memory("VmRSS")
+    started = time.perf_counter()
+    program = load_program(options)
+    session = program._session()
+    load_seconds = time.perf_counter() - started
+    index, method = find_method(program, options)
+    inputs = inputs_to_time(program, method, options.inputs)
+
+    def timed_run() -> float:
+        # Each run then does the same work, and a cache never fills.
+        session.reset()
+        start = time.perf_counter()
+        session.run(index, inputs, {})
+        return time.perf_counter() - start
+
+    first, times = timed_run(), [timed_run()]
+    deadline = time.perf_counter() + options.seconds
+    while len(times) < (options.runs or _LEAST_RUNS) or (not options.runs and time.perf_counter() < deadline):
+        times.append(timed_run())
+    median, p90, p99 = (float(value) for value in np.percentile(times, [50, 90, 99]))
+    return {
+        "target": program.target,
+        "emulated": program.emulated,
+        "threads": program._settings["threads"],
+        "instruction_set": _core.cpu_isa(),
+        "runs": len(times),
+        "seconds": {
+            "load": load_seconds,
+            "first_run": first,
+            "median": median,
+            "p90": p90,
+            "p99": p99,
+            "slowest": max(times),
+        },
+        "peak_bytes": max(_memory("VmHWM") - before, 0),
+    }
+
+
+def render(report: dict[str, Any]) -> str:
+    names = {"first_run": "first run", "p90": "90th percentile", "p99": "99th percentile"}
+    rows = [[names.get(name, name), f"{seconds * 1000:.2f} ms"] for name, seconds in report["seconds"].items()]
+    rows.append(["peak memory", format_bytes(report["peak_bytes"])])
+    threads = f"{report['threads']} thread{'s' * (report['threads'] != 1)}"
+    heading = f"{report['runs']} runs on {report['target']}, with {threads} and {report['instruction_set']}"
+    return "\n".join([heading, format_table(["", ""], rows, "  ").partition("\n")[2], *[EMULATED] * report["emulated"]])

@@ -1,0 +1,74 @@
+"""What the commands that run a .dgn file share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import arrays
+from .._core import Error
+from ..program import Program, load
+from .shared import add_library_arguments, library_options, read_input
+
+EMULATED = "Qualcomm's emulator stood in for the NPU, and its speed says nothing of a phone's."
+
+
+def add_call_arguments(parser: argparse.ArgumentParser, inputs_help: str) -> None:
+    parser.add_argument("program", type=Path, help="a .dgn file")
+    parser.add_argument("inputs", type=Path, nargs="*", help=inputs_help)
+    parser.add_argument("-t", "--target", help="the variant to run; by default, the first that runs here")
+    parser.add_argument("--method", help="by default, the first")
+    parser.add_argument("--threads", type=int, help="by default, every core")
+    add_library_arguments(parser)
+
+
+def load_program(options: argparse.Namespace) -> Program:
+    return load(options.program, target=options.target, threads=options.threads, **library_options(options))
+
+
+def find_method(program: Program, options: argparse.Namespace) -> tuple[int, dict[str, Any]]:
+    return program._signatures.find(options.method or program.methods[0])
+
+
+def read_inputs(program: Program, method: dict[str, Any], paths: list[Path]) -> list[Any]:
+    ports = method["inputs"]
+    if len(paths) != len(ports):
+        wanted = ", ".join(f"{port['name']}: {port['type']['dtype']}{port['type']['shape']}" for port in ports)
+        raise Error(
+            f"{method['name']} takes {len(ports)} input{'s' * (len(ports) != 1)} ({wanted}) but was given {len(paths)}"
+        )
+    return [
+        arrays.to_runtime(read_input(path, **port["type"], metadata=program.metadata), port)
+        for path, port in zip(paths, ports, strict=True)
+    ]
+
+
+def inputs_to_time(program: Program, method: dict[str, Any], paths: list[Path]) -> list[Any]:
+    """Without files: noise, and ones for integers, since a zero would mask everything or divide."""
+    if paths:
+        return read_inputs(program, method, paths)
+    generator = np.random.default_rng(0)
+    inputs = []
+    for port in method["inputs"]:
+        dtype, shape = port["type"]["dtype"], port["type"]["shape"]
+        values = generator.standard_normal(shape, np.float32) if "float" in dtype else np.ones(shape, dtype)
+        if dtype == "bfloat16":
+            import torch
+
+            inputs.append(torch.tensor(values, dtype=torch.bfloat16))
+        else:
+            inputs.append(np.asarray(values, dtype))
+    return inputs
+
+
+def expect_positive(options: argparse.Namespace, *names: str) -> None:
+    for name in names:
+        value = getattr(options, name)
+        if value is not None and not 0 < value < float("inf"):
+            raise Error(f"--{name} must be above 0, not {value}")
+
+
+def expect_new_output(path: Path, options: argparse.Namespace) -> None:
+    if path.exists() and any(given.exists() and path.samefile(given) for given in (options.program, *options.inputs)):
+        raise Error(f"the output {path} would replace an input; choose another")

@@ -1,0 +1,64 @@
+"""Show a .dgn file's time by operator and by PyTorch module."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from ..profiling import Timing, format_timings
+from .calling import (
+    EMULATED,
+    add_call_arguments,
+    expect_new_output,
+    expect_positive,
+    find_method,
+    inputs_to_time,
+    load_program,
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_call_arguments(parser, "a .npy file or a photo for each input; by default, made-up values")
+    parser.add_argument("--runs", type=int, help="how many runs to take the median of (10, or 1 on the emulator)")
+    parser.add_argument("--depth", type=int, help="add modules up at this level of nesting")
+    parser.add_argument("--top", type=int, default=20, help="how many rows to show (20)")
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace that ui.perfetto.dev opens")
+
+
+def _rows(timings: list[Timing]) -> list[dict[str, Any]]:
+    return [
+        {
+            **dataclasses.asdict(timing),
+            "gflops_per_second": timing.gflops_per_second,
+            "gigabytes_per_second": timing.gigabytes_per_second,
+        }
+        for timing in timings
+    ]
+
+
+def execute(options: argparse.Namespace) -> dict[str, Any]:
+    expect_positive(options, "runs", "depth", "top")
+    if options.trace:
+        expect_new_output(options.trace, options)
+    program = load_program(options)
+    index, method = find_method(program, options)
+    profile = program._profile(index, inputs_to_time(program, method, options.inputs), options.runs)
+    if options.trace:
+        profile.save_trace(options.trace)
+    return {
+        "target": program.target,
+        "emulated": program.emulated,
+        "seconds": profile.seconds,
+        "operators": _rows(profile.by_operator()),
+        "modules": _rows(profile.by_module(options.depth)),
+        "steps": _rows(profile.steps),
+        "top": options.top,
+    }
+
+
+def render(report: dict[str, Any]) -> str:
+    operators, modules = (
+        [Timing(**{field.name: row[field.name] for field in dataclasses.fields(Timing)}) for row in report[key]]
+        for key in ("operators", "modules")
+    )
+    return "\n".join([format_timings(operators, modules, report["top"]), *[EMULATED] * report["emulated"]])

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+namespace dragonet {
+
+// Where the time of some runs went. Recording allocates, so a run that is profiled is a little slower.
+class Profile {
+ public:
+  struct Event {
+    std::string op, kernel, module, backend;
+    double multiply_adds = 0;  // Those of the plain algorithm; about one for each element if it has no product.
+    double bytes = 0;          // Of its inputs, weights and results, each counted once.
+    double start = 0, seconds = 0;
+
+    void fields(auto& field) {
+      field("op", op);
+      field("kernel", kernel);
+      field("module", module);
+      field("backend", backend);
+      field("multiply_adds", multiply_adds);
+      field("bytes", bytes);
+      field("start", start);
+      field("seconds", seconds);
+    }
+  };
+
+  // Runs `work`, and if there is a profile, adds the event that `describe` gives.
+  static auto timed(Profile* profile, const auto& work, const auto& describe) {
+    if (profile == nullptr) return work();
+    const double start = profile->now();
+    auto result = work();
+    const double seconds = profile->now() - start;
+    Event& event = profile->events.emplace_back(describe());
+    event.start = start;
+    event.seconds = seconds;
+    return result;
+  }
+
+  std::vector<Event> events;
+
+ private:
+  double now() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - origin_).count(); }
+
+  std::chrono::steady_clock::time_point origin_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace dragonet
