@@ -34,7 +34,7 @@ def describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Coll
     return "\n".join(lines + ["  program.placement has the rest."] * (len(counts) > MOST_LISTED))
 
 
-def _describe_plan(variant: Mapping[str, Any], plan: Mapping[str, Any], method: str) -> str:
+def _describe_plan(variant: Mapping[str, Any], plan: Mapping[str, Any], method: str, min_sqnr: float) -> str:
     accuracy, check = plan["accuracy"], plan["check"]
     if accuracy["worst"]:
         inputs = "the calibration inputs" if accuracy["calibrated"] else "the example"
@@ -46,25 +46,24 @@ def _describe_plan(variant: Mapping[str, Any], plan: Mapping[str, Any], method: 
             "Pass min_sqnr=25 to have the fewest layers raised in precision, "
             "or use precision='w8a16' or precision_overrides."
         )
-    decibels, predicted = check["sqnr_db"], check["predicted_db"]
-    if decibels is None or decibels >= _core.ACCELERATOR_DECIBELS:
+    decibels = check["sqnr_db"]
+    if decibels is None or accuracy["calls"] or decibels >= max(_core.ACCELERATOR_DECIBELS, min_sqnr):
         return ""
-    if not accuracy["calls"]:
+    if accuracy["calibrated"]:
+        shapes = ", ".join(str(list(own["shape"])) for own in plan["only_for"])
         return (
-            f"On {variant['target']} the result agrees with PyTorch to only {decibels} dB; "
-            "dragonet.compare shows where it drifts."
+            f"The calibration has no input of the shape {shapes}, so that takes the ranges of the others, and on "
+            f"{variant['target']} its example gives only {decibels} dB. Add inputs of that shape to the calibration."
         )
-    if predicted is not None and decibels < predicted - 6:
-        return (
-            f"On {variant['target']}, {method} gave {decibels} dB on one input where {predicted} were predicted, "
-            "so it may be less accurate than its recorded SQNR says."
-        )
-    return ""
+    return (
+        f"On {variant['target']} the result agrees with PyTorch to only {decibels} dB; "
+        "dragonet.compare shows where it drifts."
+    )
 
 
-def describe_low_accuracy(description: Mapping[str, Any]) -> list[str]:
+def describe_low_accuracy(description: Mapping[str, Any], min_sqnr: float) -> list[str]:
     texts = (
-        _describe_plan(variant, plan, description["methods"][plan["method"]]["name"])
+        _describe_plan(variant, plan, description["methods"][plan["method"]]["name"], min_sqnr)
         for variant in description["variants"]
         for plan in variant["plans"]
     )

@@ -211,9 +211,12 @@ def compile_exported(
         )
     ):
         cautions.append("The calibration went unused, as nothing is quantized; pass precision='int8' or 'w8a16' too.")
+    for (name, asked), variant in zip(targets, program._description["variants"], strict=True):
+        if precision is not None and variant["precision"] != asked and not asked.startswith("fp"):
+            cautions.append(f"The model came quantized, so on {name} it stays in {variant['precision']}, not {asked}.")
     for caution in cautions:
         warnings.warn(caution, CompileWarning, stacklevel=3)
-    for caution in describe_low_accuracy(program._description):
+    for caution in describe_low_accuracy(program._description, least_decibels):
         warnings.warn(caution, AccuracyWarning, stacklevel=3)
     in_fp32 = [module for module, name in chosen.items() if name == "fp32"]
     reports = [describe_fallbacks(name, placement_of(program._description, name), in_fp32) for name in accelerators]

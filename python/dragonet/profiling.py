@@ -17,7 +17,7 @@ _MOST_ROWS = 20
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
-    """One step, or the sum of several. Operations are those of the plain algorithm, so a better one can pass the peak."""
+    """One step, or the sum of several. Operations are the plain algorithm's, so a better one can pass the peak."""
 
     name: str
     seconds: float

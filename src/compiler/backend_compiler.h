@@ -29,6 +29,7 @@ struct IntegerForm {
   bool rounds_output = false;
   Encoding output;  // If the backend leaves no choice.
   Weight weight = Weight::kNone;
+  bool approximates = false;  // Beyond rounding: it takes its function from a table or a series.
 };
 
 class BackendCompiler {

@@ -5,6 +5,7 @@
 
 #include "compiler/accuracy.h"
 #include "compiler/passes/layers.h"
+#include "compiler/quantize/measure.h"
 #include "ops/movement.h"
 
 namespace dragonet {
@@ -201,7 +202,14 @@ Checker::Verdict Checker::check_quantized(const Bytes& file, double seconds, Ass
   DGN_LET(const Tensors simulated, tracer_.run({}, roundings_of(method_.graph, assignment.accelerated)));
   const double predicted = worst_decibels(simulated);
   const double decibels = outputs.ok() ? worst_decibels(*outputs) : -std::numeric_limits<double>::infinity();
-  const schema::Check record{.level = "full", .sqnr_db = whole(decibels), .predicted_db = whole(predicted)};
+  // As for min_sqnr: the indices beside a top-k's values may differ for the least of errors.
+  const auto counted = [&](const Tensors& results) {
+    quantize::Tally tally(method_);
+    tally.add(method_.expected, results);
+    return whole(quantize::decibels_of(tally.worst()));
+  };
+  const schema::Check record{
+      .level = "full", .sqnr_db = outputs.ok() ? counted(*outputs) : Tree(), .predicted_db = counted(simulated)};
   if (outputs.ok() && decibels >= std::min(kIntegerDecibels, predicted - kSimulationSlack / 2)) return record;
 
   FaultFinder::Values values;

@@ -144,7 +144,7 @@ class VariantCompiler {
                 "\nChange them in the model, or pass fallback=True to run them on the CPU.");
   }
 
-  // Nothing, if a check changed the assignments.
+  // Nothing, if a check changed the assignments or the precisions.
   Result<std::optional<schema::Variant>> attempt(ConstantPool& pool) {
     DGN_TRY(progress_(cat("Compiling for ", target_.name), 0));
     DGN_LET(schema::Variant variant, assemble_variant(model_, assignments_, target_, pool));
@@ -164,6 +164,8 @@ class VariantCompiler {
       }
       DGN_LET(const auto record, checker(i).check(file, options_.check, assignments_[i]));
       if (!record) return std::nullopt;
+      DGN_LET(const bool falls_short, quantizer_.allow_for(i, *record));
+      if (falls_short) return std::nullopt;
       variant.plans[i].check = *record;
     }
     return variant;

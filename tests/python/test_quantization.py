@@ -1,6 +1,7 @@
 """Quantizing a float model. Accuracy is always that of real runs, on inputs that calibration has not seen."""
 
 import collections
+import contextlib
 import copy
 import math
 import tracemalloc
@@ -295,6 +296,54 @@ def test_min_sqnr_goes_as_far_as_floats(precision, least, target):
         assert not any("fp" in name for name in precisions(program).values())
 
 
+def test_min_sqnr_and_the_recorded_figure_allow_for_the_npus_own_approximations():
+    model, calibration = Net(lambda x: (x * 3).softmax(-1)), calls(16, 512, count=4)
+    options = {"target": NPU, "precision": "w8a16", "calibration": calibration}
+    plain = dragonet.compile(model, calibration[0], **options)
+    reached = measured(plain, model, calibration)
+    assert abs(plain.sqnr_db - reached) < 2
+    raised = compile_quietly(model, calibration[0], min_sqnr=reached + 3, **options)
+    assert measured(raised, model, calibration) >= reached + 3
+
+
+def test_what_is_cut_to_whole_numbers_stays_in_floats():
+    model = Net(lambda m, x: (m.fc(x), (x * 4 + 0.5).floor().int()), fc=nn.Linear(8, 8))
+    calibration = [(torch.randint(-999, 999, (4, 8)) / 4,) for _ in range(8)]
+    program = dragonet.compile(model, calibration[0], target=NPU, precision="int8", calibration=calibration)
+    assert precisions(program) == {"fc": "int8"}
+    assert torch.equal(program(*calibration[1])[1], model(*calibration[1])[1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_indices_beside_floats_do_not_count_as_error():
+    model, calibration = Net(lambda m, x: tuple(m.fc(x).topk(50)), fc=nn.Linear(32, 500)), calls(4, 32)
+    assert dragonet.compile(model, calibration[0], target=NPU, precision="int8", calibration=calibration).sqnr_db > 25
+
+
+def test_one_calibration_input_of_another_size_is_named():
+    calibration = calls(4, 8)
+    calibration[5] = (calibration[5][0] * 1000,)
+    with pytest.warns(dragonet.AccuracyWarning, match=r"input 5 is \d+ times the usual size"):
+        dragonet.compile(mlp(8, 8), calibration[0], precision="int8", calibration=calibration)
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x, weight: weight * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)),
+        lambda x, weight: x / (1e-6 + (x * x).mean(-1, keepdim=True)).sqrt() * weight,
+    ],
+    ids=["rsqrt", "sqrt"],
+)
+def test_a_spelled_out_rms_norm_is_one_operator(norm):
+    model = Net(lambda m, x: norm(x, m.weight), weight=randn(64))
+    calibration = [(x * torch.logspace(-1, 1, 8)[:, None],) for (x,) in calls(8, 64)]
+    assert measured(dragonet.compile(model, calibration[0]), model, calibration) > 100
+    program = dragonet.compile(model, calibration[0], target=NPU, precision="w8a16", calibration=calibration)
+    assert [record.op for record in program.placement] == ["rms_norm"]
+    assert measured(program, model, calibration) > 45
+
+
 def test_min_sqnr_out_of_reach_is_an_error():
     options = {"precision": "int8", "calibration": calls(8, 16), "min_sqnr": 90}
     with pytest.raises(dragonet.Error, match=r"reaches \d\d dB at most, and min_sqnr is 90.*fallback=True"):
@@ -315,6 +364,7 @@ def test_min_sqnr_out_of_reach_is_an_error():
         ({"calibration": [(randn(2, 4), torch.tensor(3))]}, "takes 1 input .* given 2"),
         ({"calibration": [(randn(2, 4),), (torch.full((2, 4), math.nan),)]}, "input 1: .*NaN"),
         ({"calibration": [(torch.full((2, 4), math.inf),)]}, "infinity"),
+        ({"calibration": [(torch.zeros(2, 4),)] * 3}, "nothing but zeros"),
         ({"calibration": {"other": [(randn(2, 4),)]}}, r"keys are among \['forward'\]"),
         ({"target": NPU}, "need calibration"),
         ({"precision": "int4"}, "unknown; use one of .*w4a16"),
@@ -374,9 +424,10 @@ def test_the_same_inputs_give_the_same_bytes_and_leave_the_model_alone(tmp_path)
 def test_every_shape_takes_the_ranges_of_those_that_were_calibrated(target):
     model, length = mlp(32, 32, 8), torch.export.Dim("length", max=64)
     options = {"dynamic_shapes": ({0: length},), "shapes": [(randn(16, 32),), (randn(4, 32) * 100,)]}
-    program = dragonet.compile(
-        model, (randn(16, 32),), target=target, precision="int8", calibration=calls(16, 32), **options
-    )
+    with contextlib.nullcontext() if target == "cpu" else pytest.warns(match=r"no input of the shape \[4, 32\]"):
+        program = dragonet.compile(
+            model, (randn(16, 32),), target=target, precision="int8", calibration=calls(16, 32), **options
+        )
     assert {record.precision for record in program.placement} == {"int8"}
     assert measured(program, model, calls(4, 32)) >= LEAST_DECIBELS["int8"]
 
@@ -397,10 +448,10 @@ def test_state_is_calibrated_as_it_changes_and_does_not_drift(precision, target)
     model = Net(lambda m, x: (m.fc(x @ m.total.add_(1)), m.total.clone()), total=randn(4, 4), fc=nn.Linear(4, 4))
     x = randn(8, 4)
     program = dragonet.compile(model, (x,), target=target, precision=precision, calibration=[(x,)])
-    for call in range(40):
+    for _ in range(40):
         (want, total), (got, own_total) = model(x), program(x)
         assert sqnr(total, own_total) > 55
-        assert call >= 8 or sqnr(want, got) > 20
+        assert sqnr(want, got) > 30
 
 
 @on_both_backends

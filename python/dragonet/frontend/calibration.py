@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import math
 import operator
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, Any
 
@@ -11,10 +13,13 @@ import numpy as np
 import torch
 
 from .._core import Error
+from ..cautions import AccuracyWarning
 from . import boundary
 from .export import Call, ExportedMethod, as_call
 
 _EXAMPLE = "a list of input tuples such as [(x1,), (x2,)]"
+# Steps that reach this far leave the usual input about two of 8 bits.
+_MOST_TIMES_USUAL = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +35,12 @@ class StoredCalls:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
+        self.sizes: list[list[float]] = []  # The root mean square of each call's tensors; NaN for those of integers.
         self._calls: list[tuple[int, list[tuple[torch.dtype, torch.Size]]]] = []
 
     def append(self, tensors: Sequence[torch.Tensor]) -> None:
         self._calls.append((self._file.seek(0, 2), [(tensor.dtype, tensor.shape) for tensor in tensors]))
+        self.sizes.append([_size_of(tensor) for tensor in tensors])
         try:
             for tensor in tensors:
                 self._file.write(_bytes_of(tensor).data)
@@ -53,6 +60,13 @@ class StoredCalls:
         for tensor in tensors:
             self._file.readinto(_bytes_of(tensor).data)  # type: ignore[attr-defined]
         return tensors
+
+
+def _size_of(tensor: torch.Tensor) -> float:
+    if not tensor.is_floating_point() or not tensor.numel():
+        return math.nan
+    # The huge values of an additive mask are no part of its range.
+    return float(tensor.where(tensor > -1e4, 0).double().square().mean().sqrt())
 
 
 def _bytes_of(tensor: torch.Tensor) -> "np.ndarray[Any, Any]":
@@ -96,21 +110,40 @@ def _expect_finite(name: str, value: Any, example: Any) -> None:
         raise Error(f"'{name}' holds {found}; leave that input out, or mend what prepares it")
 
 
+def _expect_alike(stored: StoredCalls, labels: Sequence[object], method: str) -> None:
+    sizes = np.array(stored.sizes)
+    if sizes.size and not sizes.any():
+        raise Error(f"the calibration for {method} holds nothing but zeros, which give no range; pass real inputs")
+    for column in sizes.T:
+        usual = np.median(column)
+        if 0 < usual * _MOST_TIMES_USUAL < column.max():
+            warnings.warn(
+                f"Calibration input {labels[column.argmax()]} is {column.max() / usual:.0f} times the usual size, "
+                "so it will set the ranges and the SQNR for all. Leave it out unless real inputs are like it.",
+                AccuracyWarning,
+                stacklevel=7,
+            )
+            return
+
+
 def _store(items: Any, method: ExportedMethod, file: IO[bytes], advance: Callable[[float], None]) -> StoredCalls:
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise Error(f"calibration must be {_EXAMPLE}, or any iterable of them, not {type(items).__name__}")
     stored = StoredCalls(file)
     total = operator.length_hint(items)
+    labels: list[object] = []
     for index, item in enumerate(items):
+        labels.append(item.name if isinstance(item, NamedCall) else index)
         try:
             stored.append(_tensors(item, method))
         except Error as error:
-            raise Error(f"calibration input {item.name if isinstance(item, NamedCall) else index}: {error}") from None
+            raise Error(f"calibration input {labels[-1]}: {error}") from None
         advance(min(index / total, 1) if total else 0)
     if not stored:
         raise Error(
             f"the calibration for {method.name} is empty; give {_EXAMPLE}, and note that a generator runs only once"
         )
+    _expect_alike(stored, labels, method.name)
     return stored
 
 

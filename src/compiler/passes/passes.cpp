@@ -12,7 +12,7 @@ Status remove_dead_code(Graph& graph) {
 
 Status simplify(Graph& graph) {
   DGN_TRY(verify(graph));
-  for (const auto pass : {remove_dead_code, fold_constants, canonicalize, fold_batch_norm, fold_constants,
+  for (const auto pass : {remove_dead_code, fold_constants, canonicalize, fold_batch_norm, fold_constants, fuse_norms,
                           fuse_activations, merge_duplicates}) {
     DGN_TRY(pass(graph));
   }

@@ -16,6 +16,9 @@ Status merge_duplicates(Graph& graph);
 // Folds BatchNorm, and any other constant scale or shift per channel, into the layer before it.
 // A BatchNorm with no such layer becomes a multiplication and an addition.
 Status fold_batch_norm(Graph& graph);
+// Makes one operator of an RMS norm that a model spells out. Its squares would overflow fp16, and span too much for
+// integers.
+Status fuse_norms(Graph& graph);
 // Makes an activation part of the convolution, linear or addition before it.
 Status fuse_activations(Graph& graph);
 

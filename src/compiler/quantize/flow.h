@@ -27,6 +27,11 @@ struct Flow {
 // For each value, whether it carries old state into new with no product on the way, as a counter or a running sum does.
 // Calibration cannot bound such a value, and its rounding errors would build up from call to call.
 std::vector<bool> accumulating_values(const Method& method);
+// For each node, whether it reads something that grows with a counter or a running sum, and so outgrows any range.
+std::vector<bool> readers_of_growing_values(const Method& method);
+// For each node, whether its result is cut to a whole number with no product on the way. A small error in it then
+// becomes a whole step.
+std::vector<bool> sources_of_whole_numbers(const Graph& graph);
 
 // Numbers the computed values of a model, so that a method's graphs for different shapes give the same number to the
 // same place in the user's code. What is learned or decided for a site then holds in all of them.

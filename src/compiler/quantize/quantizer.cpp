@@ -56,6 +56,29 @@ Status Quantizer::expect_calibration() const {
   return {};
 }
 
+void Quantizer::choose_first_precisions(int method) {
+  const Method& own = model_.methods[method];
+  // Calibration does not look inside branches and loops.
+  const bool in_floats = is_given_ || model_.signatures[own.signature].internal;
+  const bool has_fixed_ranges = model_.calibration.contains(own.signature);
+  const std::vector<bool> accumulates = accumulating_values(own);
+  const std::vector<bool> outgrows = readers_of_growing_values(own);
+  const std::vector<bool> is_cut = sources_of_whole_numbers(own.graph);
+  for (size_t index = 0; index < own.graph.nodes.size(); ++index) {
+    const Node& node = own.graph.nodes[index];
+    const int site = sites_->of(method, node);
+    const bool unfit = (has_fixed_ranges && outgrows[index]) || is_cut[index] || accumulates[node.outputs[0]];
+    Precision& precision = precisions_[site] = asked_of(node);
+    if (overrides_.contains(node.origin.module)) pinned_.insert(site);
+    if (!precision.is_integer()) continue;
+    if (in_floats || (unfit && (target_.has_half || !target_.accelerator))) {
+      precision = {target_.accelerator ? Activations::kHalf : Activations::kSingle};
+    } else if (unfit) {
+      precision.activations = Activations::kInt16;
+    }
+  }
+}
+
 Status Quantizer::start() {
   bool has_integers = target_.precision.is_integer();
   for (const Override& given : options_.overrides) {
@@ -79,20 +102,7 @@ Status Quantizer::start() {
 
   const Sites& sites = sites_.emplace(model_);
   precisions_.resize(sites.count());
-  for (int method = 0; method < std::ssize(model_.methods); ++method) {
-    // Calibration does not look inside branches and loops.
-    const bool in_floats = is_given_ || model_.signatures[model_.methods[method].signature].internal;
-    const std::vector<bool> accumulates = accumulating_values(model_.methods[method]);
-    for (const Node& node : model_.methods[method].graph.nodes) {
-      const Precision asked = asked_of(node);
-      const bool unbounded = target_.has_half && accumulates[node.outputs[0]];
-      precisions_[sites.of(method, node)] =
-          (in_floats || unbounded) && asked.is_integer()
-              ? Precision{target_.accelerator ? Activations::kHalf : Activations::kSingle}
-              : asked;
-      if (overrides_.contains(node.origin.module)) pinned_.insert(sites.of(method, node));
-    }
-  }
+  for (int method = 0; method < std::ssize(model_.methods); ++method) choose_first_precisions(method);
   if (!has_integers && !is_given_ && (options_.min_sqnr == 0 || !target_.accelerator)) return {};
 
   for (const Method& method : model_.methods) {
@@ -100,6 +110,8 @@ Status Quantizer::start() {
     samples_.push_back(std::move(samples));
   }
   traced_.resize(samples_.size());
+  shortfalls_.resize(samples_.size());
+  surcharges_.resize(samples_.size());
   if (calibrates && !options_.quick)
     DGN_TRY(equalize(model_, sites, samples_,
                      [&](int method, const Node& node) { return precisions_[sites.of(method, node)]; }));
@@ -191,15 +203,42 @@ Result<bool> Quantizer::reach_min_sqnr() {
     DGN_REQUIRE(signature.internal || samples_[method].count() > 0 || samples_[method].is_calibration(),
                 "min_sqnr needs inputs to measure ", signature.name, " on; pass calibration");
     Search search(planners_[method], meters_[method], pinned_, barred_, options_.fallback);
-    DGN_LET(const double reached, search.reach(options_.min_sqnr, options_.min_sqnr + margin, precisions_));
-    if (reached >= options_.min_sqnr) continue;
-    return fail(
-        ErrorCode::kUnsupported, signature.name, " reaches ", describe_decibels(reached), " at most, and min_sqnr is ",
-        options_.min_sqnr, "; lower it", pinned_.empty() ? "" : ", loosen precision_overrides",
-        options_.fallback || !target_.accelerator ? ""
-                                                  : ", or pass fallback=True to let layers run in fp32 on the CPU");
+    const double least = options_.min_sqnr + surcharges_[method];
+    DGN_LET(const double reached, search.reach(least, least + margin, precisions_));
+    if (reached >= least) continue;
+    return fail(ErrorCode::kUnsupported, signature.name, " reaches ", describe_decibels(reached - surcharges_[method]),
+                " at most, and min_sqnr is ", options_.min_sqnr, "; lower it",
+                pinned_.empty() ? "" : ", loosen precision_overrides",
+                options_.fallback || !target_.accelerator
+                    ? ""
+                    : ", or pass fallback=True to let layers run in fp32 on the CPU");
   }
   return precisions_ != before;
+}
+
+Result<bool> Quantizer::allow_for(int method, const schema::Check& check) {
+  // The two figures are of one call, and rounded down.
+  constexpr double kChance = 2;
+  if (!measures() || samples_[method].count() == 0) return false;
+  const auto* real = check.sqnr_db.as<int64_t>();
+  const auto* predicted = check.predicted_db.as<int64_t>();
+  const auto gap = static_cast<double>(real != nullptr && predicted != nullptr ? *predicted - *real : 0);
+  shortfalls_[method] = gap > kChance ? gap : 0;
+  if (options_.min_sqnr == 0 || shortfalls_[method] == 0) return false;
+  DGN_LET(const Roundings planned, roundings(method));
+  DGN_LET(const double simulated, meters_[method].decibels(planned, "Measuring accuracy"));
+  if (simulated - shortfalls_[method] >= options_.min_sqnr) return false;
+  // The simulation computes functions exactly, so those that the backend approximates are the first suspects.
+  bool raised = false;
+  for (int node = 0; node < std::ssize(planned); ++node) {
+    const int site = planners_[method].site(node);
+    const auto form = planners_[method].form(node, precisions_[site]);
+    const bool can_rise = target_.has_half || precisions_[site].activations == Activations::kInt8;
+    if (!planned[node].integers || !form || !form->approximates || !can_rise || pinned_.contains(site)) continue;
+    raised |= raise(method, node);
+  }
+  if (!raised) surcharges_[method] = std::max(shortfalls_[method], surcharges_[method] + 1);
+  return true;
 }
 
 std::string Quantizer::precision_name() const {
@@ -254,9 +293,10 @@ Status Quantizer::report(int method, std::span<const int> placed_nodes, schema::
   constexpr double kPoorDecibels = 10;
   const Samples& samples = samples_[method];
   DGN_LET(const Roundings planned, roundings(method));
+  plan.accuracy.calibrated = samples.is_calibration();
   if (samples.count() > 0) {
     DGN_LET(const double decibels, meters_[method].decibels(planned, "Measuring accuracy"));
-    plan.accuracy = {samples.count(), samples.is_calibration(), tenths(decibels)};
+    plan.accuracy = {samples.count(), samples.is_calibration(), tenths(decibels - shortfalls_[method])};
     if (decibels < kPoorDecibels) {
       DGN_LET(plan.accuracy.worst, worst_layers(method, planned));
     }

@@ -22,6 +22,8 @@ class Quantizer {
   void leave_in_fp32(int method, int node);
   // Raises precisions until min_sqnr holds, and returns whether it changed any.
   Result<bool> reach_min_sqnr();
+  // Takes in how far a real run fell short of its simulation. Returns whether min_sqnr now needs another round.
+  Result<bool> allow_for(int method, const schema::Check& check);
   // Gives each node its Quantization.
   Status annotate();
 
@@ -38,6 +40,7 @@ class Quantizer {
   Precision asked_of(const Node& node) const;
   Status prepare_graphs();
   Status expect_calibration() const;
+  void choose_first_precisions(int method);
   Status improve_weights();
   Result<Roundings> roundings(int method) const;
   Result<std::vector<std::string>> worst_layers(int method, const Roundings& roundings) const;
@@ -56,6 +59,8 @@ class Quantizer {
   std::vector<Observations> observations_;
   Weights weights_;
   // By method.
+  std::vector<double> shortfalls_;  // Of the last real run, in decibels.
+  std::vector<double> surcharges_;  // What the simulation must reach beyond min_sqnr, for the real run to reach that.
   std::vector<Samples> samples_;
   std::deque<Planner> planners_;
   std::deque<Meter> meters_;

@@ -34,6 +34,11 @@ const std::set<std::string_view> kComputed = {"abs",         "adaptive_avg_pool"
                                               "sub",         "sum",
                                               "tanh"};
 
+// In 16 bits these reach 45 to 65 dB, where rounding alone would leave 80 or more.
+const std::set<std::string_view> kApproximated = {"cos",       "div",        "elu",  "exp",      "gelu",  "gelu_tanh",
+                                                  "hardswish", "layer_norm", "pow",  "rms_norm", "rsqrt", "sigmoid",
+                                                  "sin",       "softmax",    "sqrt", "tanh"};
+
 // The first architecture that multiplies 16 bits by 16.
 constexpr uint32_t kWideProducts = 73;
 
@@ -56,7 +61,7 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, co
   const std::string_view name = node.op.name();
   const bool moves = passes_on_first_operand(node) || moves_elements_of(node, 0) || moves_elements_of(node, 1);
   if (!moves && !kComputed.contains(name)) return std::nullopt;
-  IntegerForm form{.rounds_output = true};
+  IntegerForm form{.rounds_output = true, .approximates = kApproximated.contains(name)};
   for (const ValueId id : node.inputs)
     form.inputs.push_back(is_float(graph.type(id).dtype) ? Operand::kRounded : Operand::kExact);
   const bool wide = precision.activations == Activations::kInt16;
