@@ -1,4 +1,4 @@
-"""CPU latency in fp32, as a ratio to the fastest peer in the same run. See README.md here."""
+"""CPU latency, load time and memory, as ratios to the best peer in the same run. See docs/performance.md."""
 
 import argparse
 import contextlib
@@ -9,13 +9,19 @@ import statistics
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from engines import ENGINES
+from report import print_tables
 
 WORKER = Path(__file__).with_name("worker.py")
-LEAST_DECIBELS = 80
-WARM_UP_RUNS = 2
-TIMED_RUNS = 5
+MODELS = ["resnet18", "mobilenet_v2", "mobilenet_v3_small", "inception_v3", "deeplabv3_resnet50", "vit", "minilm"]
+# Of other families, and never looked at while tuning.
+OTHER_MODELS = ["efficientnet_b0", "convnext_tiny", "densenet121", "regnet_y_400mf", "squeezenet1_1"]
+IN_FP32_ONLY = {"vit", "minilm"}
+# A peer's int8 is timed however inaccurate it is, and the tables show its accuracy.
+LEAST_DECIBELS = {"fp32": 70, "int8": 0}
+TURN_SECONDS = 0.05
 
 
 class Worker:
@@ -30,83 +36,92 @@ class Worker:
             stderr=subprocess.DEVNULL,
             text=True,
         )
-        self.decibels = self._reply()
         self.seconds: list[float] = []
 
-    def _reply(self) -> float | list[float]:
+    def reply(self) -> Any:
+        """None if it has failed."""
         line = self.process.stdout.readline()
-        if not line:
-            sys.exit(f"{' '.join(self.process.args)} failed; run it to see why")
         self.process.send_signal(signal.SIGSTOP)
-        return json.loads(line)
+        return json.loads(line) if line else None
 
     def take_turn(self) -> None:
+        """The first run of a turn refills the caches, unless it is so long that they do not matter."""
+        last = self.seconds[-1] if self.seconds else TURN_SECONDS
+        warm_up = int(last < 4 * TURN_SECONDS)
         self.process.send_signal(signal.SIGCONT)
-        print(WARM_UP_RUNS + TIMED_RUNS, file=self.process.stdin, flush=True)
-        self.seconds += self._reply()[WARM_UP_RUNS:]
+        print(warm_up + max(round(TURN_SECONDS / last), 1), file=self.process.stdin, flush=True)
+        self.seconds += self.reply()[warm_up:]
 
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
 
 
-def measure(model: str, threads: int, options: argparse.Namespace) -> dict[str, float]:
-    """Each engine's median, in milliseconds."""
+def converted(command: list[str], path: Path, environment: dict[str, str]) -> bool:
+    done, log = Path(f"{path}.done"), Path(f"{path}.log")
+    if not done.exists() and not log.exists():
+        with log.open("w") as output:
+            if subprocess.run(command, env=environment, stdout=output, stderr=output, check=False).returncode == 0:
+                done.touch()
+    return done.exists()
+
+
+def measure(model: str, precision: str, threads: int, options: argparse.Namespace) -> dict[str, Any]:
+    """For each engine that converts the model and gets it right: its median in seconds, and its first run."""
     # Without an SDK's place, ExecuTorch would download one.
     environment = {"QNN_SDK_ROOT": str(options.cache), **os.environ, "ORT_DISABLE_TELEMETRY": "1"}
+    workers, firsts = {}, {}
     with contextlib.ExitStack() as stack:
-        workers = {}
         for engine in options.engines:
-            python = sys.executable if engine == "dragonet" else str(options.peers)
-            path = options.cache / f"{model}_{engine}"
-            done = path.with_suffix(".done")
-            # Dragonet's file is what changes between runs of this script.
-            if not done.exists() or (engine == "dragonet" and threads == options.threads[0]):
-                result = subprocess.run(
-                    [python, WORKER, "convert", engine, path, model],
-                    env=environment,
-                    capture_output=True,
-                    text=True,
-                    check=False,
-                )
-                if result.returncode:
-                    sys.exit(f"{engine} cannot convert {model}:\n{result.stderr[-2000:]}")
-                done.touch()
-            command = [python, str(WORKER), "serve", engine, str(path), str(threads)]
-            workers[engine] = stack.enter_context(contextlib.closing(Worker(command, environment)))
-            if not workers[engine].decibels >= LEAST_DECIBELS:
-                sys.exit(f"{engine} gives {workers[engine].decibels:.0f} dB on {model}, so its time would mean nothing")
+            start = [sys.executable if engine == "dragonet" else str(options.peers), str(WORKER)]
+            path = options.cache / f"{model}_{precision}_{engine}"
+            if converted([*start, "convert", engine, str(path), model, precision], path, environment):
+                worker = Worker([*start, "serve", engine, str(path), str(threads)], environment)
+                first = stack.enter_context(contextlib.closing(worker)).reply()
+                if first and first["decibels"] >= LEAST_DECIBELS[precision]:
+                    workers[engine], firsts[engine] = worker, first
+            if engine == "dragonet" and engine not in workers:
+                sys.exit(f"Dragonet fails on {model} in {precision}; see {path}.log")
         for _ in range(options.rounds):
             for worker in workers.values():
                 worker.take_turn()
-        return {engine: 1000 * statistics.median(worker.seconds) for engine, worker in workers.items()}
+    return {
+        engine: {**firsts[engine], "seconds": statistics.median(worker.seconds)} for engine, worker in workers.items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the Python of an environment with peers.txt")
-    parser.add_argument(
-        "--models", nargs="+", default=["resnet18", "mobilenet_v2"], help="as tests/python/zoo.py names them"
-    )
+    parser.add_argument("--models", nargs="+", default=MODELS + OTHER_MODELS, help="as tests/python/zoo.py names them")
+    parser.add_argument("--precisions", nargs="+", choices=LEAST_DECIBELS, default=list(LEAST_DECIBELS))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--cache", type=Path, default=Path("build/benchmark"), help="where converted models are kept")
+    parser.add_argument("--keep", action="store_true", help="keep Dragonet's files from the last run too")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     options.cache = options.cache.resolve()
+    for path in [] if options.keep else options.cache.glob("*_dragonet*"):
+        path.unlink()
 
-    print(f"| Model | Threads | {' | '.join(options.engines)} | Ratio to the best peer |")
-    print("|---" * (len(options.engines) + 3) + "|")
-    for model in options.models:
-        for threads in options.threads:
-            times = measure(model, threads, options)
-            peers = [time for engine, time in times.items() if engine != "dragonet"]
-            ratio = f"{times['dragonet'] / min(peers):.2f}" if peers and "dragonet" in times else ""
-            print(
-                f"| {model} | {threads} | {' | '.join(f'{time:.1f} ms' for time in times.values())} | {ratio} |",
-                flush=True,
-            )
+    results = [
+        {
+            "model": model,
+            "precision": precision,
+            "threads": threads,
+            "tuned_on": model in MODELS,
+            "engines": measure(model, precision, threads, options),
+        }
+        for precision in options.precisions
+        for model in options.models
+        for threads in options.threads
+        if precision == "fp32" or model not in IN_FP32_ONLY
+    ]
+    (options.cache / "results.json").write_text(json.dumps(results, indent=1))
+    print_tables(results, options.cache, options.chart)
 
 
 if __name__ == "__main__":
