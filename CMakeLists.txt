@@ -9,7 +9,9 @@ option(DRAGONET_COMPILER "Build the compiler and its helper, which run on the wo
 option(DRAGONET_PYTHON "Build the Python extension, as building the wheel always does" OFF)
 option(DRAGONET_TESTS "Build the C++ tests" OFF)
 option(DRAGONET_WERROR "Treat warnings as errors" OFF)
+option(CMAKE_UNITY_BUILD "Compile each library's files together, which takes a third of the time" ${PROJECT_IS_TOP_LEVEL})
 
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

@@ -51,7 +51,7 @@ def _row(by_threads: list[Result], cache: Path, peak: float) -> list[str]:
         *(f"**{ratio(result):.2f}**" for result in by_threads),
         f"{share:.0%}",
         f"{own['decibels']:.0f} / {decibels:.0f} dB",
-        f"{ratio(first, 'load'):.2f}",
+        f"{ratio(first, 'ready'):.2f}",
         f"{ratio(first, 'bytes'):.2f}",
     ]
 

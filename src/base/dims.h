@@ -9,6 +9,7 @@
 namespace dragonet {
 
 inline constexpr int kMaxRank = 8;
+inline constexpr double kInfinity = __builtin_inf();
 
 // One integer per axis, held inline so that running never allocates: a shape, strides, a permutation.
 class Dims {

@@ -1,14 +1,12 @@
 #include "compiler/accuracy.h"
 
 #include <cmath>
-#include <limits>
 
 #include "base/half.h"
 
 namespace dragonet {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kHugeMask = 4096;
 
 Agreement compare_integers(const TensorView& expected, const TensorView& actual) {

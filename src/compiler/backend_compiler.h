@@ -48,6 +48,8 @@ class BackendCompiler {
                                                   const Precision& /*precision*/) const {
     return std::nullopt;
   }
+  // Whether it would honour Quantization::half.
+  virtual bool has_half_form(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   // About how long running a node takes on this machine. It must depend on nothing but the node.
   virtual double seconds_to_run(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
 };

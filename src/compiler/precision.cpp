@@ -63,6 +63,7 @@ QuantizedWeight QuantizedWeight::first_rows(int64_t count) const {
 }
 
 std::string Quantization::name() const {
+  if (half) return "fp16";
   int64_t bits = output.bits;
   for (const Encoding& encoding : inputs) bits = std::max(bits, encoding.bits);
   if (!weight || bits == 0) return cat("int", weight ? weight->bits : bits);

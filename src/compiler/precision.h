@@ -51,6 +51,7 @@ struct Quantization {
   std::vector<Encoding> inputs;  // An operand with an empty one, or with none, is read as it is.
   Encoding output;
   std::shared_ptr<const QuantizedWeight> weight;
+  bool half = false;  // In place of all that: a layer of the CPU's has its weight in fp16, and may multiply in it.
 
   Encoding input(size_t index) const { return index < inputs.size() ? inputs[index] : Encoding(); }
   // "int8", "w4a16" and so on; "int16" for 16 bits without weights.

@@ -1,7 +1,6 @@
 #include "compiler/value_ranges.h"
 
 #include <cmath>
-#include <limits>
 
 #include "ops/binary.h"
 #include "ops/indexing.h"
@@ -15,7 +14,6 @@ namespace {
 
 using namespace ops;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr Interval kUnknown{-kInfinity, kInfinity};
 constexpr Interval kEmpty{kInfinity, -kInfinity};
 

@@ -14,8 +14,6 @@ struct UnaryFunction {
   bool gives_bool = false;
 };
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 // Written so that a NaN passes through, and `high` wins over `low`, as in PyTorch.
 double bounded(double x, double low, double high) {
   x = x < low ? low : x;
@@ -49,7 +47,7 @@ double gelu_tanh(double x) {
   [](double x, [[maybe_unused]] double alpha, [[maybe_unused]] double beta) -> double { return expression; }
 #define INTEGER(expression) [](int64_t x) -> int64_t { return expression; }
 
-constexpr UnaryFunction kFunctions[] = {
+constexpr UnaryFunction kUnaryFunctions[] = {
     {"abs", REAL(std::fabs(x)), INTEGER(x < 0 ? negated(x) : x)},
     {"acos", REAL(std::acos(x))},
     {"acosh", REAL(std::acosh(x))},
@@ -103,16 +101,16 @@ constexpr UnaryFunction kFunctions[] = {
 #undef REAL
 #undef INTEGER
 
-const UnaryFunction* find(std::string_view name) {
-  const auto* found = std::ranges::find(kFunctions, name, &UnaryFunction::name);
-  return found != std::end(kFunctions) ? found : nullptr;
+const UnaryFunction* find_unary(std::string_view name) {
+  const auto* found = std::ranges::find(kUnaryFunctions, name, &UnaryFunction::name);
+  return found != std::end(kUnaryFunctions) ? found : nullptr;
 }
 
 }  // namespace
 
 Result<Types> Unary::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
-  const UnaryFunction* definition = find(function);
+  const UnaryFunction* definition = find_unary(function);
   if (definition == nullptr) return fail(ErrorCode::kUnsupported, "the function '", function, "' is unknown");
   const DType dtype = inputs[0].dtype;
   DGN_REQUIRE(is_float(dtype) ? definition->real != nullptr : definition->integer != nullptr, "it takes no ", dtype);
@@ -120,7 +118,7 @@ Result<Types> Unary::infer(TypeList inputs) const {
 }
 
 Status Unary::evaluate(Views inputs, Views outputs) const {
-  const UnaryFunction& definition = *find(function);
+  const UnaryFunction& definition = *find_unary(function);
   const TensorView& x = inputs[0];
   const int64_t count = x.type.elements();
   if (is_float(x.type.dtype)) {
@@ -146,7 +144,7 @@ Status Activation::validate(DType dtype) const {
   return {};
 }
 
-Activation::Bound Activation::bind() const { return {empty() ? nullptr : find(function)->real, alpha, beta}; }
+Activation::Bound Activation::bind() const { return {empty() ? nullptr : find_unary(function)->real, alpha, beta}; }
 
 Result<Types> Cast::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
@@ -159,7 +157,7 @@ Status Cast::evaluate(Views inputs, Views outputs) {
 }
 
 void add_unary(OpRegistry& registry) {
-  for (const UnaryFunction& function : kFunctions) registry.add(Unary{std::string(function.name)});
+  for (const UnaryFunction& function : kUnaryFunctions) registry.add(Unary{std::string(function.name)});
   registry.add<Cast>();
 }
 

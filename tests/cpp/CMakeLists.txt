@@ -17,6 +17,13 @@ endfunction()
 
 dragonet_test(runtime_test NEEDS dragonet_backends
               SOURCES base_test.cpp format_test.cpp kernels_test.cpp saved_programs_test.cpp thread_pool_test.cpp)
+if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "qemu-aarch64")
+  # The default processor has every extension. These lack i8mm, and all of them.
+  foreach(cpu cortex-a76 cortex-a53)
+    add_test(NAME ${cpu} COMMAND runtime_test --gtest_filter=*Saved*:Processor.*)
+    set_tests_properties(${cpu} PROPERTIES ENVIRONMENT "QEMU_CPU=${cpu};GTEST_OUTPUT=")
+  endforeach()
+endif()
 dragonet_test(c_api_test SOURCES c_api_test.cpp c_caller.c NEEDS dragonet)
 
 if(DRAGONET_COMPILER)

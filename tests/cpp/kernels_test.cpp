@@ -39,6 +39,13 @@ Case with_bias(Random& r, Layer op, const Shape& x, const Shape& weight) {
   return layer;
 }
 
+Case with_panels(Random& r, const Op& op, const CodePanels& panels, const Shape& x) {
+  Case layer{op, {x, panels.type().shape, panels.channels_type().shape}, false, panels};
+  const auto result = op.infer(Types{{DType::kFloat32, x}, panels.type(), panels.channels_type()});
+  if (result.ok() && r.one_in(3)) layer.shapes.push_back(result->front().shape);
+  return layer;
+}
+
 template <class Convolution>
 Case any_conv(Random& r) {
   const int64_t axes = r.pick({2, 2, 3});
@@ -56,6 +63,25 @@ Case square_conv(Random& r, int64_t kernel, int64_t stride, int64_t groups, int6
   const Conv op{{{stride, stride}, {1, 1}, r.dims(2, 0, kernel / 2), r.dims(2, 0, kernel / 2)}, groups, true};
   return with_bias(r, op, Shape{r.pick({1, 1, 2})} + r.dims(2, kernel, most_pixels) + Shape{inputs},
                    {outputs, kernel, kernel, inputs / groups});
+}
+
+// With enough channels and pixels for Winograd's algorithm, or for leaving out the taps in the padding.
+Case wide_conv(Random& r) {
+  const auto kernel = r.pick<Shape>({{3, 3}, {3, 3}, {3, 3}, {1, 3}, {3, 1}, {5, 5}, {1, 7}, {7, 1}, {3, 5}});
+  const int64_t dilation = r.pick({1, 1, 1, 2, 5});
+  const Window window{
+      {1, 1}, {dilation, dilation}, {kernel[0] / 2 * dilation, kernel[1] / 2 * dilation}, r.dims(2, 0, dilation)};
+  if (r.one_in(2)) {
+    const Shape x = Shape{r.pick({1, 1, 2})} + r.dims(2, 6, r.pick({9, 18})) + Shape{r.pick({36, 51})};
+    return with_bias(r, Conv{window, 1, true}, x, Shape{r.pick({41, 48})} + kernel + Shape{x.back()});
+  }
+  const Shape x = Shape{r.pick({1, 1, 2})} + r.dims(2, 6, 16) + Shape{r.pick({20, 76})};
+  const int64_t channels = x.back() - r.pick({3, 12});
+  const IntegerConv conv{
+      {r.one_in(3) ? Encoding{8} : Encoding::spanning(r.pick({-1, 0}), 1, 8), 8, channels, any_activation(r)},
+      kernel,
+      window};
+  return with_panels(r, conv, conv.panels(x), x);
 }
 
 Case depthwise_conv(Random& r) {
@@ -143,14 +169,10 @@ Case any_integer_op(Random& r) {
   const int64_t axes = r.pick({2, 2, 3});
   const IntegerConv conv{linear, r.dims(axes, 1, 3), any_window(r, axes), groups};
   const bool is_conv = r.one_in(2);
-  const Shape x = is_conv
-                      ? Shape{r.between(1, 2)} + r.dims(axes, 1, axes == 2 ? 9 : 3) + Shape{r.pick({1, 3, 17}) * groups}
-                      : Shape{r.pick({1, 5, 13, 101}), r.between(1, 100)};
-  const CodePanels panels = is_conv ? conv.panels(x) : linear.panels(x);
-  Case layer{is_conv ? Op(conv) : Op(linear), {x, panels.type().shape, panels.channels_type().shape}, false, panels};
-  const auto result = layer.op.infer(Types{{DType::kFloat32, x}, panels.type(), panels.channels_type()});
-  if (result.ok() && r.one_in(3)) layer.shapes.push_back(result->front().shape);
-  return layer;
+  const Shape x =
+      is_conv ? Shape{r.between(1, 2)} + r.dims(axes, 1, axes == 2 ? 9 : 3) + Shape{r.pick({1, 3, 17, 20}) * groups}
+              : Shape{r.pick({1, 5, 13, 101}), r.between(1, 100)};
+  return is_conv ? with_panels(r, conv, conv.panels(x), x) : with_panels(r, linear, linear.panels(x), x);
 }
 
 // Any bytes are weights, the extremes included, bar those of the padding.
@@ -181,7 +203,7 @@ Case any_case(Random& r) {
     case -1: return any_integer_op(r);
     case 0: return any_conv<Conv>(r);
     case 1: return any_conv<ConvTranspose>(r);
-    case 2: return square_conv(r, 3, 1, 1, r.pick({40, 51}), r.pick({48, 57}), 16);
+    case 2: return wide_conv(r);
     case 3: return square_conv(r, 1, 1, 1, r.between(1, 70), r.between(1, 70), 14);
     case 4: return depthwise_conv(r);
     case 5: return any_product(r);
@@ -216,20 +238,34 @@ class Trial {
     const int threads = r.pick({1, 2, 3});
     float* packed =
         layout.packing != cpu::Packing::kNone && !r.one_in(4) ? allocate(layout.packed_type()).as<float>() : nullptr;
+    for (const TensorType& type : types_) inputs_.push_back(allocate(type));
+    const bool in_half = maker.name == "half" && packed != nullptr;
+    const TensorView halves = in_half ? allocate(layout.half_type()) : TensorView();
     const auto prepare = [&] {
       cpu::WeightCache cache;
-      return must(maker.prepare({op_, types_, results, packed, isa, Threads(threads), cache}));
+      const void* weight = case_.panels ? static_cast<void*>(inputs_[kWeight].data) : packed;
+      return must(maker.prepare({op_, types_, results, weight, isa, Threads(threads), cache, halves.data}));
     };
     if (!prepare()) return false;
     fill_inputs(r);
     if (case_.panels) fill_panels(r, *case_.panels, inputs_[1], inputs_[2]);
     if (packed != nullptr) layout.pack(isa, inputs_[kWeight].as<float>(), packed);
+    for (int64_t i = 0; in_half && i < halves.type.elements(); ++i) halves.set(i, packed[i]);
     const cpu::Kernel kernel = prepare();
+    if (!kernel) return false;
     const TensorView expected = allocate(results[0]);
     const TensorView actual = allocate(results[0]);
     must(op_.evaluate(inputs_, {&expected, 1}));
-    kernel.run({inputs_, {&actual, 1}, allocate({DType::kUInt8, {kernel.scratch_bytes}}).data});
-    EXPECT_TRUE(is_close(expected, actual))
+    const cpu::KernelCall call{inputs_, {&actual, 1}, allocate({DType::kUInt8, {kernel.scratch_bytes}}).data};
+    if (kernel.rows.run != nullptr && r.one_in(2)) {
+      const int64_t rows = actual.shape()[0] * actual.shape()[1];
+      if (kernel.rows.start != nullptr) kernel.rows.start(call);
+      for (int64_t row = 0; row < rows; row += 3) kernel.rows.run(call, row, std::min(row + 3, rows), threads - 1);
+    } else {
+      kernel.run(call);
+    }
+    // The errors of 64 sums in fp16 add up to about 8 * 2^-11, of values that an activation may then cut to a quarter.
+    EXPECT_TRUE(in_half ? is_close(expected, actual, 8 * 4 * 0x1p-11) : is_close(expected, actual))
         << cat(op_.name(), "(", join(types_), ") on ", isa.name, " with ", threads, " threads");
     return true;
   }
@@ -241,13 +277,13 @@ class Trial {
   }
 
   void fill_inputs(Random& r) {
-    for (const TensorType& type : types_) {
+    for (const TensorView& view : inputs_) {
+      const TensorType& type = view.type;
       // As in a real layer, sums are about as large as inputs, and so as the bounds of an activation.
-      const bool is_filter = op_.name().starts_with("conv") && inputs_.size() == kWeight;
+      const bool is_filter = op_.name().starts_with("conv") && &view == &inputs_[kWeight];
       const double scale =
           is_filter ? std::sqrt(static_cast<double>(type.shape[0]) / static_cast<double>(type.elements())) : 1;
       const Tensor values = r.tensor(type.shape);
-      const TensorView view = inputs_.emplace_back(allocate(type));
       for (int64_t i = 0; i < type.elements(); ++i) {
         const double value = values.view().as<float>()[i] * scale;
         view.set(i, is_float(type.dtype) ? value : std::trunc(value));
@@ -264,13 +300,23 @@ class Trial {
   std::vector<std::vector<std::byte>> memory_;
 };
 
+// Whether an instruction set has loops for a kernel, which are not just those of the one that it extends.
+bool is_new_for(std::string_view kernel, const cpu::Isa& isa, const cpu::Isa* base) {
+  if (kernel == "half") return isa.halves != (base != nullptr ? base->halves : nullptr);
+  if (kernel == "integer_winograd" && isa.integers->pair_gemm == nullptr) return false;
+  return base == nullptr || (kernel.starts_with("integer") ? isa.integers != base->integers : isa.gemm != base->gemm);
+}
+
 class Kernels : public testing::TestWithParam<cpu::KernelMaker> {};
 
 TEST_P(Kernels, AgreeWithTheReference) {
-  const int wanted = GetParam().name == "unary" || GetParam().name == "binary" ? 200
-                     : GetParam().name == "winograd"                           ? 8
-                                                                               : 30;
-  for (const cpu::Isa* isa : cpu::supported_isas()) {
+  const std::string_view name = GetParam().name;
+  const int wanted =
+      name == "unary" || name == "binary" ? 200 : (name == "winograd" ? 12 : (name == "integer_winograd" ? 4 : 30));
+  const auto isas = cpu::supported_isas();
+  for (size_t index = 0; index < isas.size(); ++index) {
+    const cpu::Isa* isa = isas[index];
+    if (!is_new_for(name, *isa, index + 1 < isas.size() ? isas[index + 1] : nullptr)) continue;
     Random r(isa->name.size());
     int checked = 0;
     for (int attempt = 0; attempt < 20000 && checked < wanted && !HasFailure(); ++attempt) {
@@ -280,6 +326,17 @@ TEST_P(Kernels, AgreeWithTheReference) {
     EXPECT_EQ(checked, wanted) << "any_case makes too few cases that this kernel takes";
   }
 }
+
+#if defined(__aarch64__)
+TEST(Processor, GetsTheKernelsThatItsExtensionsAllow) {
+  const char* emulated = std::getenv("QEMU_CPU");
+  if (emulated == nullptr) GTEST_SKIP() << "only an emulated processor's extensions are known";
+  const cpu::Isa& best = *cpu::supported_isas().front();
+  const bool is_plain = std::string_view(emulated) == "cortex-a53";
+  EXPECT_EQ(best.name, is_plain ? "neon" : "dotprod");
+  EXPECT_EQ(best.halves == nullptr, is_plain);
+}
+#endif
 
 INSTANTIATE_TEST_SUITE_P(Each, Kernels, testing::ValuesIn(cpu::kernel_makers().begin(), cpu::kernel_makers().end()),
                          [](const auto& test) { return std::string(test.param.name); });

@@ -68,6 +68,24 @@ TEST(Simplify, ReliesOnNoExampleShape) {
   EXPECT_EQ(simplified(g), "slice");
 }
 
+TEST(Simplify, ComputesOnceWhatTwoNodesComputeAlike) {
+  TestGraph g;
+  const ValueId x = g.input({3});
+  g.outputs = {g.apply(Binary{"sub"}, {g.unary("exp", x), g.unary("sin", g.unary("exp", x))})};
+  EXPECT_EQ(simplified(g), "exp sin sub");
+}
+
+TEST(SliceEarly, GoesThroughAResidualBranchAndStopsAtWhatMixesRows) {
+  TestGraph g;
+  const ValueId x = g.apply(Softmax{false, 1}, {g.input({2, 6, 4})});
+  const ValueId sum = g.apply(Binary{"add"}, {x, g.unary("tanh", g.linear(x))});
+  g.outputs = {
+      g.apply(Slice{2, 4, 2, -3}, {g.apply(Transpose{{0, 2, 1}}, {g.apply(Binary{"mul"}, {sum, g.weight({6, 1})})})})};
+  Graph copy = static_cast<const Graph&>(g);
+  must(passes::slice_early(copy));
+  EXPECT_EQ(operators_of(copy, g), "softmax slice linear tanh add mul transpose");
+}
+
 TEST(Verify, NoticesAValueUsedBeforeItIsDefined) {
   TestGraph g;
   g.outputs = {g.unary("exp", g.unary("sin", g.input({2})))};

@@ -126,7 +126,7 @@ TEST_P(SavedProgram, RunsOrIsRefusedHoweverItsDescriptionIsChanged) {
 
 INSTANTIATE_TEST_SUITE_P(Each, SavedProgram,
                          testing::Values("convnet", "transformer", "quantized", "indexing", "stateful", "dynamic",
-                                         "loop"),
+                                         "loop", "chained", "half"),
                          [](const auto& test) { return std::string(test.param); });
 
 }  // namespace

@@ -72,12 +72,21 @@ class Quantized(nn.Module):
         return F.linear(rounded(x.relu(), 2**-14, 0, 0, 65535), rounded(self.fc.weight, 2**-4, 0, -8, 7), self.fc.bias)
 
 
+def in_eighths(module):
+    """With inputs that are whole too, its sums are exact in fp16."""
+    for weight in module.parameters():
+        weight.data = torch.randint(-2, 3, weight.shape) / 8
+    return module
+
+
 def programs():
     convnet = nn.Sequential(
         *(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, groups=16), nn.Hardswish(), nn.MaxPool2d(2)),
         *(nn.ConvTranspose2d(16, 4, 2, stride=2), nn.Upsample(scale_factor=1.5, mode="bilinear")),
         *(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, 5)),
     )
+    chain = [nn.Conv2d(1, 48, 3, padding=1), nn.ReLU(), nn.Conv2d(48, 48, 3, padding=1, groups=48), nn.Conv2d(48, 2, 1)]
+    half = [Function(torch.round), nn.Conv2d(2, 3, 2), nn.ReLU(), nn.Flatten(), nn.Linear(27, 5)]
     length = {"dynamic_shapes": ({0: torch.export.Dim("length", max=16)},)}
     return {
         "convnet": (convnet, (1, 3, 8, 8), {}),
@@ -89,6 +98,8 @@ def programs():
         "loop": (Function(loop), (3,), {}),
         "positives": (Function(lambda x: x[x > 0] * 2), (8,), length),
         "custom": (Function(lambda x: scale(x, 3.0)), (4,), {"kernel_libraries": sys.argv[2:]}),
+        "chained": (nn.Sequential(*chain, nn.AdaptiveAvgPool2d(3)), (1, 1, 40, 36), {}),
+        "half": (in_eighths(nn.Sequential(*half)), (2, 2, 4, 4), {"precision": "fp16"}),
     }
 
 

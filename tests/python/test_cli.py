@@ -73,6 +73,21 @@ def test_compile_inspect_run_and_compare(dragonet, model):
     assert "No layer falls below" in dragonet("compare", "my model.pt2")
 
 
+def test_bench_and_profile(dragonet, model):
+    dragonet("compile", "my model.pt2", "-t", f"cpu,{NPU}", "-o", "m.dgn")
+    report = dragonet("bench", "m.dgn", "--runs", 7, "--threads", 1, "--json")
+    seconds = report["seconds"]
+    assert (report["runs"], report["threads"]) == (7, 1)
+    assert seconds["load"] > 0 and 0 < seconds["median"] <= seconds["p99"] <= seconds["slowest"]
+    assert "peak memory" in dragonet("bench", "m.dgn", "x.npy", "--seconds", 0.01)
+    assert "emulat" in dragonet("bench", "m.dgn", "x.npy", "-t", NPU, "--runs", 1)
+
+    report = dragonet("profile", "m.dgn", "x.npy", "--trace", "trace.json", "--json")
+    assert {row["name"]: row["flops"] for row in report["modules"]}["fc"] == 2 * 4 * 3
+    assert "linear fc" in [event["name"] for event in json.loads(Path("trace.json").read_text())["traceEvents"]]
+    assert "GB/s" in dragonet("profile", "m.dgn", "x.npy", "-t", NPU)
+
+
 def test_errors_are_one_line_and_nothing_is_lost(dragonet, model):
     dragonet("compile", "my model.pt2", "-o", "m.dgn")
     Path("notes.txt").write_text("not a photo")
@@ -89,6 +104,8 @@ def test_errors_are_one_line_and_nothing_is_lost(dragonet, model):
         (["run", "m.dgn", "notes.txt"], "a photo fits only"),
         (["run", "m.dgn", "objects.npy"], "numpy.save"),
         (["run", "m.dgn", "x.npy", "-o", "x.npy"], "would replace an input"),
+        (["bench", "m.dgn", "--runs", "0"], "--runs"),
+        (["profile", "m.dgn", "--trace", "m.dgn"], "would replace an input"),
         (["inspect", "notes.txt"], "cannot load notes.txt"),
     ]:
         printed = dragonet(*args, status=1)

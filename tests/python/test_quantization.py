@@ -116,7 +116,7 @@ def test_overrides_mix_any_precisions_in_one_graph(target):
             calibration=calibration,
         )
         floats = "fp32" if target == "cpu" else "fp16"
-        assert precisions(program) == {**wanted, "0": floats, "8": precision or floats}
+        assert precisions(program) == {**wanted, "8": precision or floats}
         assert measured(program, model, calls(16, 32)) > 20
 
 

@@ -50,9 +50,6 @@ std::vector<std::string> target_names() {
 Result<Target> make_target(std::string_view name, std::string_view precision, const Runner& runner) {
   if (equal_ignoring_case(name, "cpu")) {
     DGN_LET(const Precision wanted, Precision::parse(precision.empty() ? "fp32" : precision));
-    if (wanted.activations == Activations::kHalf)
-      return fail(ErrorCode::kUnsupported,
-                  "the CPU has no precision 'fp16'; use 'fp32', 'int8' or another of integers");
     return Target{"cpu", wanted, cpu::make_compiler()};
   }
   const size_t colon = name.find(':');

@@ -16,7 +16,7 @@ int64_t total_bytes(const Graph& graph, const ValueIds& ids) {
   return bytes;
 }
 
-Status fold(Rewriter& rewriter, const Node& node) {
+Status fold_node(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   if (node.op.effect() == Effect::kOpaque ||
       !std::ranges::all_of(node.inputs, [&](ValueId id) { return graph.is_constant(id); }))
@@ -37,6 +37,6 @@ Status fold(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Status fold_constants(Graph& graph) { return Rewriter::run(graph, "fold constants", fold); }
+Status fold_constants(Graph& graph) { return Rewriter::run(graph, "fold constants", fold_node); }
 
 }  // namespace dragonet::passes

@@ -60,7 +60,7 @@ Status absorb_weight(Rewriter& rewriter, const Node& norm, ValueId factor) {
   return rewriter.replace(norm.op, inputs);
 }
 
-Status fuse(Rewriter& rewriter, const Node& node) {
+Status fuse_norm(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   const bool multiplies = node.op.name() == "mul";
   const TensorType type = graph.type(node.outputs[0]);
@@ -87,6 +87,6 @@ Status fuse(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Status fuse_norms(Graph& graph) { return Rewriter::run(graph, "fuse norms", fuse); }
+Status fuse_norms(Graph& graph) { return Rewriter::run(graph, "fuse norms", fuse_norm); }
 
 }  // namespace dragonet::passes

@@ -25,4 +25,8 @@ Status fuse_activations(Graph& graph);
 // All of the above, in order.
 Status simplify(Graph& graph);
 
+// Where only a slice of a result is used, computes only that, and so on backwards: a classifier that reads one token
+// needs little of its last layer. It comes after calibration, which learns from all the tokens.
+Status slice_early(Graph& graph);
+
 }  // namespace dragonet::passes

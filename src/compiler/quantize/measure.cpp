@@ -1,14 +1,11 @@
 #include "compiler/quantize/measure.h"
 
 #include <cmath>
-#include <limits>
 
 #include "compiler/value_ranges.h"
 
 namespace dragonet::quantize {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 double ratio_of(double noise, double signal) { return noise == 0 ? 0 : noise / signal; }
 

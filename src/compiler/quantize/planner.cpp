@@ -93,6 +93,8 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     const Node& node = g.nodes[index];
     const Precision& precision = precisions[site(index)];
     const std::optional<IntegerForm> own = flow_.follows[index] ? std::nullopt : form(index, precision);
+    if (precision.activations == Activations::kHalf && target_.first_choice().has_half_form(g, node))
+      records[index] = Quantization{.half = true};
     if (!own || !has_ranges(node, *own)) continue;
     Quantization record;
     if (const auto format = weight_format(index, precision)) {

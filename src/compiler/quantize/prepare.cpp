@@ -1,7 +1,5 @@
 #include "compiler/quantize/prepare.h"
 
-#include <limits>
-
 #include "compiler/passes/layers.h"
 #include "compiler/passes/passes.h"
 #include "compiler/rewriter.h"
@@ -14,8 +12,6 @@ namespace dragonet::quantize {
 namespace {
 
 using namespace ops;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 bool is_narrow(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 

@@ -82,12 +82,9 @@ void Quantizer::choose_first_precisions(int method) {
 Status Quantizer::start() {
   bool has_integers = target_.precision.is_integer();
   for (const Override& given : options_.overrides) {
-    DGN_LET(Precision precision, Precision::parse(given.precision));
-    if (precision.activations == Activations::kHalf && !target_.has_half) {
-      DGN_REQUIRE(!target_.accelerator, "precision_overrides asks for fp16 in ", given.module,
-                  ", which this NPU lacks; use 'w8a16' or 'fp32'");
-      precision = {Activations::kSingle};
-    }
+    DGN_LET(const Precision precision, Precision::parse(given.precision));
+    DGN_REQUIRE(precision.activations != Activations::kHalf || target_.has_half || !target_.accelerator,
+                "precision_overrides asks for fp16 in ", given.module, ", which this NPU lacks; use 'w8a16' or 'fp32'");
     DGN_REQUIRE(!is_given_ || !precision.is_integer(),
                 "the model is already quantized, and keeps its own scales; leave '", given.precision,
                 "' out of precision_overrides");
@@ -103,7 +100,10 @@ Status Quantizer::start() {
   const Sites& sites = sites_.emplace(model_);
   precisions_.resize(sites.count());
   for (int method = 0; method < std::ssize(model_.methods); ++method) choose_first_precisions(method);
-  if (!has_integers && !is_given_ && (options_.min_sqnr == 0 || !target_.accelerator)) return {};
+  const bool rounds_floats = target_.accelerator
+                                 ? options_.min_sqnr != 0
+                                 : std::ranges::count(precisions_, Activations::kHalf, &Precision::activations) > 0;
+  if (!has_integers && !is_given_ && !rounds_floats) return {};
 
   for (const Method& method : model_.methods) {
     DGN_LET(Samples samples, Samples::of({model_, method, target_, runner_}, progress_));

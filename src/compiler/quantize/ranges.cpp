@@ -12,7 +12,6 @@ namespace {
 
 using ops::Interval;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr Interval kEverything{-kInfinity, kInfinity};
 
 // Real inputs exceed the calibration set. 16 bits can spare one for that, and two on an output, where clipping changes

@@ -3,12 +3,16 @@
 #include <map>
 #include <set>
 
+#include "backends/cpu/compile/chains.h"
 #include "backends/cpu/compile/integers.h"
 #include "backends/cpu/compile/rewrites.h"
 #include "backends/cpu/run/cpu_backend.h"
 #include "backends/cpu/run/schema.h"
 #include "compiler/layout.h"
 #include "compiler/memory_planner.h"
+#include "compiler/passes/layers.h"
+#include "compiler/passes/passes.h"
+#include "compiler/value_ranges.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 
@@ -18,7 +22,7 @@ namespace {
 // Gives each layer its constant weight in packed form. The graph no longer verifies: its steps say what was packed.
 Result<std::vector<StepData>> pack_weights(Graph& graph) {
   std::vector<int> uses = graph.use_counts();
-  std::map<std::pair<ValueId, int64_t>, ValueId> packed;  // By weight and groups.
+  std::map<std::tuple<ValueId, int64_t, Packing>, ValueId> packed;  // By weight, groups and packing.
   std::vector<StepData> steps;
   for (Node& node : graph.nodes) {
     StepData& step = steps.emplace_back(StepData{.op = std::string(node.op.name()),
@@ -28,13 +32,15 @@ Result<std::vector<StepData>> pack_weights(Graph& graph) {
     const WeightLayout layout = WeightLayout::of(node.op, graph.types(node.inputs));
     if (layout.packing == Packing::kNone || !graph.is_constant(node.inputs[ops::kWeight])) continue;
     const ValueId weight = node.inputs[ops::kWeight];
-    const auto [entry, is_new] = packed.try_emplace({weight, layout.groups});
+    const bool in_half = node.quantization && node.quantization->half && layout.packing == Packing::kPanels;
+    step.packing = in_half ? Packing::kHalfPanels : layout.packing;
+    const auto [entry, is_new] = packed.try_emplace({weight, layout.groups, step.packing});
     if (is_new) {
       DGN_LET(const Tensor tensor, Tensor::allocate(layout.packed_type()));
       layout.pack(*supported_isas().front(), graph.constant(weight).view().as<float>(), tensor.view().as<float>());
-      entry->second = graph.add_constant(tensor);
+      DGN_LET(const Tensor stored, in_half ? transformed(tensor, ops::Cast{DType::kFloat16}) : tensor);
+      entry->second = graph.add_constant(stored);
     }
-    step.packing = layout.packing;
     step.weight_shape = graph.type(weight).shape;
     node.inputs[ops::kWeight] = entry->second;
     if (--uses[weight] == 0) graph.values[weight].constant.reset();
@@ -65,11 +71,13 @@ std::set<ValueId> pin_outputs(const Graph& graph, SlotPlanner& memory) {
   return views;
 }
 
-Result<PartitionData> lower(const Graph& partition, ConstantPool& pool) {
+Result<PartitionData> lower(Graph partition, ConstantPool& pool) {
+  DGN_TRY(passes::slice_early(partition));
   DGN_LET(Graph graph, to_channels_last(partition));
   DGN_TRY(widen_to_fp32(graph));
   DGN_TRY(fuse_residuals(graph));
   DGN_TRY(spell_out_roundings(graph));
+  const std::vector<bool> feeds_next = find_chains(graph);
   DGN_LET(std::vector<StepData> steps, pack_weights(graph));
 
   PartitionData data{
@@ -77,15 +85,23 @@ Result<PartitionData> lower(const Graph& partition, ConstantPool& pool) {
   SlotPlanner memory(graph, pool);
   for (int64_t i = 0; i < std::ssize(graph.inputs); ++i) memory.pin(graph.inputs[i], Home::kInput, i);
   const std::set<ValueId> views = data.dynamic ? std::set<ValueId>() : pin_outputs(graph, memory);
+  ValueId chain_input = 0;
   for (size_t i = 0; i < steps.size(); ++i) {
     const Node& node = graph.nodes[i];
     if (views.contains(node.outputs[0])) continue;
     for (const ValueId id : node.outputs) {
       if (data.dynamic) memory.pin(id, Home::kComputed, 0);
     }
-    steps[i].inputs = memory.use(node.inputs);
-    steps[i].outputs = memory.use(node.outputs);
-    memory.next_step();
+    ValueIds inputs = node.inputs;
+    if (i > 0 && feeds_next[i - 1]) inputs[0] = chain_input;
+    chain_input = inputs.empty() ? 0 : inputs[0];
+    steps[i].inputs = memory.use(inputs);
+    steps[i].feeds_next = feeds_next[i];
+    // All that a chain reads and writes is alive at once.
+    if (!feeds_next[i]) {
+      steps[i].outputs = memory.use(node.outputs);
+      memory.next_step();
+    }
     data.steps.push_back(std::move(steps[i]));
   }
   if (data.dynamic) data.results = memory.use(graph.outputs);
@@ -106,6 +122,18 @@ class CpuCompiler final : public BackendCompiler {
   std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node,
                                           const Precision& /*precision*/) const override {
     return cpu::integer_form(graph, node);
+  }
+
+  bool has_half_form(const Graph& graph, const Node& node) const override {
+    // Below this, most weights would be subnormal.
+    constexpr double kLeastHalfWeight = 0x1p-10;
+    if (!passes::has_constant_parameters(graph, node) || node.op.as<ops::ConvTranspose>() != nullptr) return false;
+    const Tensor weight = graph.constant(node.inputs[ops::kWeight]);
+    const auto* conv = node.op.as<ops::Conv>();
+    if (weight.type.dtype != DType::kFloat32 || (conv != nullptr && conv->groups == weight.type.shape[0])) return false;
+    const ops::Interval bounds = bounds_of(weight.view());
+    const double largest = std::max(-bounds.low, bounds.high);
+    return largest >= kLeastHalfWeight && largest <= kMostHalfWeight;
   }
 
   Result<schema::BackendData> compile(std::span<const Graph> partitions, ConstantPool& pool) override {

@@ -66,6 +66,10 @@ Result<ValueId> emit_integer_layer(Rewriter& rewriter, const Node& node, ValueId
   const CodePanels layout{weight.bits, groups, weight.rows() / groups, weight.depth()};
   DGN_LET(const Tensor channels, pack_channels(weight, graph.constant(inputs[kBias]), layout));
   DGN_LET(const Tensor codes, pack_codes(weight, layout));
+  // The layer rounds its input itself.
+  const Node* source = rewriter.producer(inputs[0]);
+  const auto* rounding = source != nullptr ? source->op.as<FakeQuantize>() : nullptr;
+  if (rounding != nullptr && rounding->encoding == linear.input) inputs[0] = source->inputs[0];
   inputs[kWeight] = rewriter.constant(codes);
   inputs[kBias] = rewriter.constant(channels);
   if (conv == nullptr) return rewriter.emit(linear, inputs);
@@ -113,7 +117,7 @@ Result<ValueId> emit_rounded(Rewriter& rewriter, const Node& node) {
 }
 
 Status spell_out(Rewriter& rewriter, const Node& node) {
-  if (!node.quantization || node.op.as<FakeQuantize>() != nullptr) return {};
+  if (!node.quantization || node.quantization->half || node.op.as<FakeQuantize>() != nullptr) return {};
   DGN_LET(const ValueId exact, emit_rounded(rewriter, node));
   DGN_LET(const ValueId result, rounded(rewriter, exact, node.quantization->output));
   return rewriter.replace({result});

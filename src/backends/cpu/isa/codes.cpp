@@ -2,30 +2,6 @@
 #include "backends/cpu/isa/loops.h"
 
 namespace dragonet::cpu::DGN_ISA {
-namespace {
-
-// Leaves the rounded number of steps, plus kRounder. A NaN takes the lower bound.
-DGN_INLINE Vec shifted_steps(Vec x, const Grid& grid) {
-  const Vec steps = x * grid.inverse_scale;
-  return at_most(steps > grid.least ? steps : splat(grid.least), splat(grid.most)) + kRounder;
-}
-
-// The low byte of each lane.
-DGN_INLINE void store_bytes(int8_t* to, Ints v, int64_t count) {
-  using Bytes [[gnu::vector_size(kLanes)]] = int8_t;
-#if defined(DGN_ISA_AVX2)
-  const __m256i low = _mm256_shuffle_epi8(__builtin_bit_cast(__m256i, v), _mm256_set1_epi32(0x0c080400));
-  const __m128i joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
-  const auto bytes = __builtin_bit_cast(Bytes, _mm_cvtsi128_si64(joined));
-#else
-  using Shorts [[gnu::vector_size(2 * kLanes)]] = int16_t;
-  const Bytes bytes = __builtin_convertvector(__builtin_convertvector(v, Shorts), Bytes);
-#endif
-  if (count >= kLanes) return static_cast<void>(__builtin_memcpy(to, &bytes, kLanes));
-  for (int lane = 0; lane < count; ++lane) to[lane] = bytes[lane];
-}
-
-}  // namespace
 
 Clamp extremes(const float* in, int64_t count) {
   Vec low{};
@@ -46,15 +22,6 @@ Clamp extremes(const float* in, int64_t count) {
 void round_to_grid(const float* in, float* out, int64_t count, Grid grid, float scale) {
   for_each_vector(count, [&](int64_t i, int64_t lanes) {
     store(out + i, (shifted_steps(load(in + i, lanes), grid) - kRounder) * scale, lanes);
-  });
-}
-
-void encode(const float* in, int8_t* out, int64_t count, Grid grid, int shift) {
-  const auto zero = static_cast<int32_t>(-grid.least);
-  for_each_vector(count, [&](int64_t i, int64_t lanes) {
-    // kRounder's own bits lie above the code's 16.
-    const Ints code = bits(shifted_steps(load(in + i, lanes), grid)) + zero;
-    store_bytes(out + i, (code >> shift) ^ 0x80, lanes);
   });
 }
 

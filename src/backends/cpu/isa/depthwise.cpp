@@ -6,7 +6,8 @@ namespace {
 // Computes up to kPixels neighbouring outputs from `x`. A kernel row is taken kTaps at a time, and each input under
 // those taps is loaded once for all the outputs that use it. kTaps = 1 serves any width, stride and dilation.
 template <int kTaps, int kStride, int kPixels>
-void pixels(const DepthwiseRow& r, int64_t x) {
+void pixels(const DepthwiseRow& row, int64_t x) {
+  const DepthwiseRow r = row;  // A copy, which the stores cannot be thought to change.
   constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
   const int64_t channels = r.channels;
   const int64_t count = smaller(kPixels, r.out_width - x);
@@ -40,10 +41,10 @@ void pixels(const DepthwiseRow& r, int64_t x) {
           tap = load(weights);
           weights += channels;
         }
-        const uint32_t mask = inside[chunk];
+        const uint32_t mask = opaque(inside[chunk]);
         int64_t at = y * r.in_row_step + (origin + chunk * r.dilation) * channels + c;
         DGN_UNROLL
-        for (int i = 0; i < kSpan; ++i, at += step) {
+        for (int i = 0; i < kSpan; ++i, at = opaque(at + step)) {
           if ((mask & (1U << i)) == 0) [[unlikely]]
             continue;
           const Vec value = load(r.in + at);
@@ -55,10 +56,12 @@ void pixels(const DepthwiseRow& r, int64_t x) {
         }
       }
     }
-    float* const out = r.out + x * channels + c;
+    float* out = r.out + x * channels + c;
     DGN_UNROLL
     for (int p = 0; p < kPixels; ++p) {
-      if (p < count) store(out + p * channels, clamped(sums[p], clamp));
+      if (p >= count) break;
+      store(out, clamped(sums[p], clamp));
+      out = opaque(out + channels);
     }
   }
 }
@@ -71,14 +74,69 @@ void whole_row(const DepthwiseRow& r) {
   if (x < r.out_width) pixels<kTaps, kStride, 4>(r, x);
 }
 
+// A kernel three wide and up to three high fits in the registers, so it slides along the row, and each input is loaded
+// once.
+template <int kRows, int kStride>
+void slide(const DepthwiseRow& row) {
+  const DepthwiseRow r = row;
+  const int64_t channels = r.channels;
+  // The outputs from `first` up to `last` take their new columns from inside the image.
+  const int64_t first =
+      smaller((r.padding - 3 + kStride > 0 ? r.padding - 3 + 2 * kStride - 1 : 0) / kStride, r.out_width);
+  const int64_t last = smaller((r.in_width + r.padding - 3 + kStride) / kStride, r.out_width);
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t c = smaller(next, channels - kLanes);
+    Vec taps[kRows][3];
+    DGN_UNROLL
+    for (int i = 0; i < 3 * kRows; ++i) taps[i / 3][i % 3] = load(r.weights + i * channels + c);
+    const Vec bias = load(r.bias + c);
+    // Adds the next column to `sums`, whose first takes the tap kTap, and each further one the tap kStride before.
+    int64_t at = c - r.padding * channels;
+    const auto add_column = [&]<int kTap>(bool is_inside, auto&... sums) __attribute__((always_inline)) {
+      DGN_UNROLL
+      for (int y = 0; y < kRows; ++y) {
+        if (!is_inside) break;
+        const Vec value = load(r.in + y * r.in_row_step + at);
+        int tap = kTap + kStride;
+        ((sums = mul_add(value, taps[y][tap -= kStride], sums)), ...);
+      }
+      at += channels;
+    };
+    const auto has = [&](int64_t column) { return column >= r.padding && column - r.padding < r.in_width; };
+    Vec older = bias;
+    Vec newer = bias;
+    add_column.template operator()<0>(has(0), older);
+    if constexpr (kStride == 1) add_column.template operator()<1>(has(1), older, newer);
+    float* out = r.out + c;
+    const auto finish = [&](bool has_middle, bool has_last) __attribute__((always_inline)) {
+      Vec done = older;
+      older = newer;
+      if constexpr (kStride == 1) {
+        add_column.template operator()<2>(has_last, done, older, newer = bias);
+      } else {
+        add_column.template operator()<1>(has_middle, done);
+        add_column.template operator()<2>(has_last, done, older);
+      }
+      store(out, clamped(done, r.clamp));
+      out += channels;
+    };
+    int64_t x = 0;
+    for (; x < first; ++x) finish(has(x * kStride + 1), has(x * kStride + 2));
+    for (; x < last; ++x) finish(true, true);
+    for (; x < r.out_width; ++x) finish(has(x * kStride + 1), has(x * kStride + 2));
+  }
+}
+
 }  // namespace
 
 void depthwise(const DepthwiseRow& r) {
   const auto is = [&](int64_t width, int64_t stride) {
     return r.kernel_width == width && r.stride == stride && r.dilation == 1;
   };
-  if (is(3, 1)) return whole_row<3, 1>(r);
-  if (is(3, 2)) return whole_row<3, 2>(r);
+  if (is(3, 1) && r.kernel_rows == 3) return slide<3, 1>(r);
+  if (is(3, 1) && r.kernel_rows == 2) return slide<2, 1>(r);
+  if (is(3, 2) && r.kernel_rows == 3) return slide<3, 2>(r);
+  if (is(3, 2) && r.kernel_rows == 2) return slide<2, 2>(r);
   if (is(5, 1)) return whole_row<5, 1>(r);
   if (is(5, 2)) return whole_row<5, 2>(r);
   if (is(7, 1)) return whole_row<7, 1>(r);

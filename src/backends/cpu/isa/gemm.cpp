@@ -1,4 +1,4 @@
-#include "backends/cpu/isa/loops.h"
+#include "backends/cpu/isa/tiles.h"
 
 namespace dragonet::cpu::DGN_ISA {
 namespace {
@@ -8,13 +8,12 @@ constexpr int64_t kTileWidth = kLanes == kPanelWidth ? 2 * kPanelWidth : kPanelW
 constexpr int kTileVectors = kTileWidth / kLanes;
 constexpr int64_t kUnroll = 4;
 
-DGN_INLINE int64_t panel_depth(const Gemm& g) {
-  return (g.chosen_segments != nullptr ? g.panel_segments : g.segments) * g.depth;
-}
-
-// Memory that a tile asks for while it computes: `step` bytes for each kUnroll of depth.
-struct Prefetch {
-  uintptr_t address;
+// One part of the depth: `depth` floats from `offset`, of the segments from `first` up to `last`.
+struct Pass {
+  int64_t first, last, offset, depth;
+  bool resumes, ends;  // Between passes, the sums wait in `out`.
+  // Memory that the tiles ask for while they compute: `step` bytes for each kUnroll of depth.
+  uintptr_t ahead;
   int64_t step;
 };
 
@@ -22,109 +21,132 @@ template <int kRows, int kVectors>
 struct Sums {
   Vec v[kRows][kVectors];
 
-  DGN_INLINE void add(const float* const* a, int64_t k, const float* panel, int64_t vector_step) {
+  DGN_INLINE void add(const float* const* a, int64_t k, const float* panel, int64_t panel_step) {
+    constexpr int kInPanel = kPanelWidth / kLanes;
     Vec weights[kVectors];
     DGN_UNROLL
-    for (int j = 0; j < kVectors; ++j) weights[j] = load(panel + j * vector_step);
+    for (int j = 0; j < kVectors; ++j) weights[j] = load(panel + j / kInPanel * panel_step + j % kInPanel * kLanes);
+    // A little core runs in order, so it loads each row's number a row ahead. AVX2 has no register for that.
+    constexpr bool kLoadsAhead = kLanes == 4;
+    float next = a[0][k];
     DGN_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const Vec x = splat(a[i][k]);
+      const float x = kLoadsAhead ? next : a[i][k];
+      if (kLoadsAhead && i + 1 < kRows) next = a[i + 1][k];
       DGN_UNROLL
-      for (int j = 0; j < kVectors; ++j) v[i][j] = in_place(mul_add(x, weights[j], v[i][j]));
-    }
-  }
-
-  DGN_INLINE void finish(const Gemm& g, int64_t at, int64_t width) {
-    float* const out = g.out;
-    const float* const residual = g.residual;
-    const int64_t stride = g.out_stride;
-    const Clamp clamp = g.clamp;
-    DGN_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      DGN_UNROLL
-      for (int j = 0; j < kVectors; ++j) {
-        const int64_t lanes = width - j * kLanes;
-        if (lanes <= 0) continue;
-        const int64_t here = at + i * stride + j * kLanes;
-        store(out + here, clamped(residual != nullptr ? v[i][j] + load(residual + here, lanes) : v[i][j], clamp),
-              lanes);
-      }
+      for (int j = 0; j < kVectors; ++j) add_product(v[i][j], x, weights[j]);
     }
   }
 };
 
-template <int kRows, int kVectors>
-void tile(const Gemm& g, int64_t row, int64_t column, Prefetch& ahead) {
-  const int64_t width = g.columns - column;
-  const int64_t depth = g.depth;
-  Sums<kRows, kVectors> sums;
+// One column of tiles, from row `first` up to `last`.
+template <int kRows, int kVectors, bool kPlain>
+void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& given) {
+  const Pass pass = given;
+  const Runs<float> runs(g);
+  const Results<kVectors, kPlain> results(g, column, pass.ends);
+  const float* const panels = static_cast<const float*>(g.panels) + column * panel_depth(g) + pass.offset * kPanelWidth;
+  const int64_t panel_step = panel_depth(g) * kPanelWidth;
+  const int64_t segment_floats = g.depth * kPanelWidth;
+  const int64_t unrolled_end = pass.offset + pass.depth / kUnroll * kUnroll;
+  const int64_t end = pass.offset + pass.depth;
+  uintptr_t ahead = pass.ahead;
+  Vec bias[kVectors];
   DGN_UNROLL
-  for (int j = 0; j < kVectors; ++j) {
-    const int64_t lanes = width - j * kLanes;
-    const Vec bias = g.bias != nullptr && lanes > 0 ? load(g.bias + column + j * kLanes, lanes) : Vec{};
+  for (int j = 0; j < kVectors; ++j)
+    bias[j] = g.bias != nullptr && results.lanes(j) > 0 ? load(g.bias + column + j * kLanes, results.lanes(j)) : Vec{};
+
+  for (int64_t row = first; row < last; row += kRows) {
+    // From memory, since the sums need all the registers.
+    const Vec* const start = opaque(&bias[0]);
+    Sums<kRows, kVectors> sums;
     DGN_UNROLL
-    for (int i = 0; i < kRows; ++i) sums.v[i][j] = bias;
-  }
-  const float* const first = g.panels + column * panel_depth(g);
-  const int64_t vector_step = kLanes == kPanelWidth ? panel_depth(g) * kPanelWidth : kLanes;
-  auto [address, step] = ahead;
-  for (int64_t segment = 0; segment < g.segments; ++segment) {
-    const float* panel =
-        first + (g.chosen_segments != nullptr ? g.chosen_segments[segment] : segment) * depth * kPanelWidth;
-    const float* a[kRows];
-    DGN_UNROLL
-    for (int i = 0; i < kRows; ++i)
-      a[i] = g.gather != nullptr ? g.gather[segment * g.rows + row + i] : g.a + (row + i) * g.a_stride;
-    int64_t k = 0;
-    for (; k + kUnroll <= depth; k += kUnroll, panel += kUnroll * kPanelWidth, address += step) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    for (int i = 0; i < kRows; ++i) {
       DGN_UNROLL
-      for (int u = 0; u < kUnroll; ++u) sums.add(a, k + u, panel + u * kPanelWidth, vector_step);
+      for (int j = 0; j < kVectors; ++j) {
+        const bool resumes = pass.resumes && results.lanes(j) > 0;
+        sums.v[i][j] = resumes ? load(results.out + results.offset(row + i) + j * kLanes, results.lanes(j)) : start[j];
+      }
     }
-    for (; k < depth; ++k, panel += kPanelWidth) sums.add(a, k, panel, vector_step);
+    for (int64_t segment = pass.first; segment < pass.last; ++segment) {
+      const float* panel = panels + (kPlain ? segment : panel_segment(g, segment)) * segment_floats;
+      const float* a[kRows];
+      runs.find(segment, row, a);
+      int64_t k = pass.offset;
+      for (; k < unrolled_end; k += kUnroll, panel += kUnroll * kPanelWidth, ahead += pass.step) {
+        if (kVectors <= kTileVectors)
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+        DGN_UNROLL
+        for (int u = 0; u < kUnroll; ++u) sums.add(a, k + u, panel + u * kPanelWidth, panel_step);
+      }
+      DGN_NO_UNROLL
+      for (; k < end; ++k, panel += kPanelWidth) sums.add(a, k, panel, panel_step);
+    }
+    opaque(&results)->template put<kRows>(row, [&](int i, int j) { return sums.v[i][j]; });
   }
-  ahead.address = address;
-  const int64_t at = row * g.out_stride + column;
-  // Apart, so that whole tiles store with no test per vector.
-  if (width >= kVectors * kLanes) return sums.finish(g, at, kVectors * kLanes);
-  sums.finish(g, at, width);
+  given.ahead = ahead;
 }
 
-using Tile = void (*)(const Gemm&, int64_t, int64_t, Prefetch&);
+using Strip = void (*)(const Gemm&, int64_t, int64_t, int64_t, Pass&);
 
-template <int kVectors>
-constexpr Tile kTiles[kTileRows] = {tile<1, kVectors>, tile<2, kVectors>, tile<3, kVectors>,
-                                    tile<4, kVectors>, tile<5, kVectors>, tile<6, kVectors>};
+template <int kVectors, bool kPlain>
+constexpr Strip kStrips[kTileRows] = {strip<1, kVectors, kPlain>, strip<2, kVectors, kPlain>,
+                                      strip<3, kVectors, kPlain>, strip<4, kVectors, kPlain>,
+                                      strip<5, kVectors, kPlain>, strip<6, kVectors, kPlain>};
+
+DGN_INLINE const Strip* strips_for(int64_t width, bool may_be_plain) {
+  if (width >= kTileWidth && may_be_plain) return kStrips<kTileVectors, true>;
+  return width > kTileWidth / 2 ? kStrips<kTileVectors, false> : kStrips<kTileVectors / 2, false>;
+}
+
+// Each panel serves every row, and between them the tiles fetch the next one from memory.
+void run_pass(const Gemm& g, const RowTiles& tiles, Pass pass) {
+  const int64_t columns_of_tiles = (g.columns + kTileWidth - 1) / kTileWidth;
+  const int64_t rounds = tiles.count * ((pass.last - pass.first) * pass.depth / kUnroll) + 1;
+  const int64_t start = pass.first < pass.last ? panel_segment(g, pass.first) * g.depth + pass.offset : 0;
+  const bool is_told = g.upcoming.start != nullptr;
+  const int64_t bytes =
+      is_told ? g.upcoming.bytes / columns_of_tiles : (pass.last - pass.first) * pass.depth * kTileWidth * 4;
+  pass.step = smaller(64, bytes / rounds + 1);
+  pass.ahead = reinterpret_cast<uintptr_t>(g.upcoming.start);
+  const bool may_be_plain = g.out_rows == nullptr && g.chosen_segments == nullptr;
+  int64_t column = 0;
+  // A lone row waits on its sums and on memory, so it takes several panels at once.
+  constexpr int kRowVectors = 8;
+  for (; g.rows == 1 && may_be_plain && column + kRowVectors * kLanes <= g.columns; column += kRowVectors * kLanes) {
+    strip<1, kRowVectors, true>(g, 0, 1, column, pass);
+  }
+  for (; column < g.columns; column += kTileWidth) {
+    if (!is_told)
+      pass.ahead =
+          reinterpret_cast<uintptr_t>(g.panels) + 4 * ((column + kTileWidth) * panel_depth(g) + start * kPanelWidth);
+    const Strip* by_rows = strips_for(g.columns - column, may_be_plain);
+    tiles.for_strips(
+        [&](int64_t rows, int64_t first, int64_t last) { by_rows[rows - 1](g, first, last, column, pass); });
+  }
+}
 
 }  // namespace
 
 void gemm(const Gemm& g) {
   if (g.rows == 0) return;
-  // Rows are shared out evenly: 49 become 4 tiles of 6 and 5 of 5, where a tile of 1 would wait on its own sums.
-  const int64_t tiles = (g.rows + kTileRows - 1) / kTileRows;
-  const int64_t short_rows = g.rows / tiles;
-  const int64_t long_tiles = g.rows % tiles;
-  const int64_t panel_floats = panel_depth(g) * kPanelWidth;
-  const auto run = [&](int64_t index, int64_t column, Prefetch& ahead) {
-    const Tile* by_rows = g.columns - column > kTileWidth / 2 ? kTiles<kTileVectors> : kTiles<kTileVectors / 2>;
-    by_rows[short_rows - (index < long_tiles ? 0 : 1)](g, index * short_rows + smaller(index, long_tiles), column,
-                                                       ahead);
-  };
-
-  // Weights that fit in half of a 32 KB L1 stay there while the rows stream past.
-  if (g.columns * g.segments * g.depth <= 4096) {
-    Prefetch idle{reinterpret_cast<uintptr_t>(g.panels), 0};
-    for (int64_t index = 0; index < tiles; ++index) {
-      for (int64_t column = 0; column < g.columns; column += kTileWidth) run(index, column, idle);
+  const RowTiles tiles(g.rows);
+  const int64_t depth = g.segments * g.depth;
+  // The rows are read again for each panel, so a pass takes as much of them as fits in half of a 512 KB L2. The order
+  // of the additions stays the same.
+  const int64_t fitting = (int64_t{1} << 16) / smaller(g.rows + 2 * kPanelWidth, 256);
+  if (depth <= fitting * 3 / 2 || g.columns <= 2 * kTileWidth)
+    return run_pass(g, tiles, {0, g.segments, 0, g.depth, false, true, 0, 0});
+  const int64_t parts = (g.depth + fitting - 1) / fitting;
+  const int64_t part = (g.depth + parts * kUnroll - 1) / (parts * kUnroll) * kUnroll;
+  const int64_t together = parts > 1 ? 1 : fitting / g.depth;
+  for (int64_t first = 0; first < g.segments; first += together) {
+    const int64_t last = smaller(first + together, g.segments);
+    for (int64_t offset = 0; offset < g.depth; offset += part) {
+      run_pass(g, tiles,
+               {first, last, offset, smaller(part, g.depth - offset), first + offset > 0,
+                last == g.segments && offset + part >= g.depth, 0, 0});
     }
-    return;
-  }
-  // Otherwise each panel serves every row, and between them the tiles fetch the next one from memory.
-  constexpr int64_t kBytesPerUnroll = kUnroll * kTileWidth * sizeof(float);
-  const int64_t step = smaller(64, (kBytesPerUnroll + tiles - 1) / tiles);
-  for (int64_t column = 0; column < g.columns; column += kTileWidth) {
-    Prefetch ahead{reinterpret_cast<uintptr_t>(g.panels + (column + kTileWidth) / kPanelWidth * panel_floats), step};
-    for (int64_t index = 0; index < tiles; ++index) run(index, column, ahead);
   }
 }
 

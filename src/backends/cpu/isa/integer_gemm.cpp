@@ -1,207 +1,212 @@
-// Products of 8-bit codes, with exact 32-bit sums. Each instruction set has its own form of the rows and its own step.
-#include "backends/cpu/isa/loops.h"
+// Products of 8-bit codes, and the rounding that makes those codes.
+#include "backends/cpu/isa/code_steps.h"
 
-namespace dragonet::cpu::DGN_ISA {
+namespace dragonet::cpu {
+
+namespace dotprod {
+extern const IntegerLoops kIntegerLoops;
+}
+
+namespace DGN_ISA {
 namespace {
 
-constexpr int64_t kGroupBytes = 4 * kPanelWidth;
-
-template <class T>
-DGN_INLINE T read(const void* from) {
-  T value;
-  __builtin_memcpy(&value, from, sizeof value);
-  return value;
-}
-
-// `step` adds four of depth to each sum. Vector j's weights are at `weights + j * vector_step`.
-#if defined(DGN_ISA_VNNI)
-
-// The instruction takes one operand unsigned.
-using Code = uint8_t;
-constexpr int32_t kCodeOffset = 128;
-constexpr int kTileVectors = 4;
-
-template <int kRows, int kVectors>
-DGN_INLINE void step(Ints (&sums)[kRows][kVectors], const Code* a, int64_t stride, const int8_t* weights,
-                     int64_t vector_step) {
-  Ints w[kVectors];
-  DGN_UNROLL
-  for (int j = 0; j < kVectors; ++j) w[j] = read<Ints>(weights + j * vector_step);
-  DGN_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    const Ints x = read<int32_t>(a + i * stride) + Ints{};
-    DGN_UNROLL
-    // GCC copies the sum to another register around the intrinsic.
-    for (int j = 0; j < kVectors; ++j) asm("vpdpbusd %2, %1, %0" : "+v"(sums[i][j]) : "v"(x), "v"(w[j]));
-  }
-}
-
-#elif defined(DGN_ISA_AVX2)
-
-// AVX2's product of bytes saturates, and that of 16-bit pairs does not. Shifts part a group's even weights from its odd
-// ones, so a row holds each four codes in the order 0, 2, 1, 3.
-using Code = int16_t;
-constexpr int32_t kCodeOffset = 0;
-constexpr int kTileVectors = 2;
-
-template <int kRows, int kVectors>
-DGN_INLINE void step(Ints (&sums)[kRows][kVectors], const Code* a, int64_t stride, const int8_t* weights,
-                     int64_t vector_step) {
-  DGN_UNROLL
-  for (int64_t odd = 0; odd < 2; ++odd) {
-    __m256i w[kVectors];
-    DGN_UNROLL
-    for (int j = 0; j < kVectors; ++j) {
-      const auto bytes = read<__m256i>(weights + j * vector_step);
-      w[j] = _mm256_srai_epi16(odd != 0 ? bytes : _mm256_slli_epi16(bytes, 8), 8);
-    }
-    DGN_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const __m256i x = _mm256_set1_epi32(read<int32_t>(a + i * stride + 2 * odd));
-      DGN_UNROLL
-      for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] += __builtin_bit_cast(Ints, _mm256_madd_epi16(x, w[j]));
-        asm volatile("" : "+x"(sums[i][j]) : : "memory");  // As in_place; and the weights are loaded anew, not kept.
-      }
-    }
-  }
-}
-
-#elif defined(DGN_ISA_DOTPROD)
-
-using Code = int8_t;
-constexpr int32_t kCodeOffset = 0;
-constexpr int kTileVectors = 4;
-
-template <int kRows, int kVectors>
-DGN_INLINE void step(Ints (&sums)[kRows][kVectors], const Code* a, int64_t stride, const int8_t* weights,
-                     int64_t vector_step) {
-  int8x16_t w[kVectors];
-  DGN_UNROLL
-  for (int j = 0; j < kVectors; ++j) w[j] = vld1q_s8(weights + j * vector_step);
-  DGN_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    const int8x16_t x = vreinterpretq_s8_s32(vdupq_n_s32(read<int32_t>(a + i * stride)));
-    DGN_UNROLL
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = vdotq_s32(sums[i][j], w[j], x);
-  }
-}
-
-#elif defined(DGN_ISA_NEON)
-
-using Code = int16_t;
-constexpr int32_t kCodeOffset = 0;
-constexpr int kTileVectors = 2;
-
-template <int kRows, int kVectors>
-DGN_INLINE void step(Ints (&sums)[kRows][kVectors], const Code* a, int64_t stride, const int8_t* weights,
-                     int64_t /*vector_step*/) {
-  const int8x8x4_t by_depth = vld4_s8(weights);
-  const int16x8_t w[4] = {vmovl_s8(by_depth.val[0]), vmovl_s8(by_depth.val[1]), vmovl_s8(by_depth.val[2]),
-                          vmovl_s8(by_depth.val[3])};
-  DGN_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    const int16x4_t x = vld1_s16(a + i * stride);
-    Ints& low = sums[i][0];
-    low = vmlal_lane_s16(vmlal_lane_s16(low, vget_low_s16(w[0]), x, 0), vget_low_s16(w[1]), x, 1);
-    low = vmlal_lane_s16(vmlal_lane_s16(low, vget_low_s16(w[2]), x, 2), vget_low_s16(w[3]), x, 3);
-    if constexpr (kVectors > 1) {
-      Ints& high = sums[i][1];
-      high = vmlal_high_lane_s16(vmlal_high_lane_s16(high, w[0], x, 0), w[1], x, 1);
-      high = vmlal_high_lane_s16(vmlal_high_lane_s16(high, w[2], x, 2), w[3], x, 3);
-    }
-  }
-}
-
-#else
-
-using Code = int8_t;
-constexpr int32_t kCodeOffset = 0;
-constexpr int kTileVectors = 1;
-
-template <int kRows, int kVectors>
-DGN_INLINE void step(Ints (&sums)[kRows][kVectors], const Code* a, int64_t stride, const int8_t* weights,
-                     int64_t /*vector_step*/) {
-  for (int k = 0; k < 4; ++k) {
-    const Ints w = {weights[k], weights[4 + k], weights[8 + k], weights[12 + k]};
-    for (int i = 0; i < kRows; ++i) sums[i][0] += w * a[i * stride + k];
-  }
-}
-
-#endif
-
 constexpr int64_t kTileWidth = kTileVectors * kLanes;
+constexpr bool kIsWide = sizeof(Code) == 2;
+
+DGN_INLINE int64_t segment_bytes(int64_t depth) { return (depth + kStepDepth - 1) / kStepDepth * kStepBytes; }
 
 template <int kRows, int kVectors>
-void tile(const IntegerGemm& g, int64_t row, int64_t column) {
-  using Wrapping [[gnu::vector_size(sizeof(Ints))]] = uint32_t;
-  const int64_t depth = g.depth;
-  const int64_t vector_step = kLanes == kPanelWidth ? depth * kPanelWidth : 4 * kLanes;
-  const Code* a = static_cast<const Code*>(g.a) + row * depth;
-  const int8_t* weights = g.panels + column / kPanelWidth * kPanelWidth * depth + column % kPanelWidth * 4;
-  Ints sums[kRows][kVectors];
+DGN_INLINE void clear(Sums<kRows, kVectors>& sums) {
   DGN_UNROLL
-  for (int i = 0; i < kRows; ++i) {
+  for (auto& row : sums.v) {
     DGN_UNROLL
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = Ints{};
+    for (auto& sum : row) sum = __typeof__(sum){};
   }
-  for (const Code* const end = a + depth; a < end; a += 4, weights += kGroupBytes)
-    step(sums, a, depth, weights, vector_step);
+}
 
-  const IntegerGemm r = g;  // A copy, which the stores cannot be thought to change.
+template <int kRows, int kVectors>
+DGN_INLINE void add_run(Sums<kRows, kVectors>& sums, const Code* const* a, int64_t depth, const int8_t* weights,
+                        int64_t panel_bytes) {
+  constexpr int64_t kSteps = kStepDepth == 2 ? 2 : 1;
+  for (int64_t k = 0; k < depth; k += kSteps * kStepDepth, weights += kSteps * kStepBytes) {
+    sums.add(a, k, weights, panel_bytes);
+    if constexpr (kSteps == 2) sums.add(a, k + kStepDepth, weights + kStepBytes, panel_bytes);
+  }
+}
+
+// Memory that each tile asks for before it computes.
+struct Ahead {
+  uintptr_t address;
+  int64_t lines;
+};
+
+// One column of tiles, from row `first` up to `last`. In a plain one, all rows also have the same encoding.
+template <int kRows, int kVectors, bool kPlain>
+void strip(const IntegerGemm& g, int64_t first, int64_t last, int64_t column, const int8_t* panel, Ahead& ahead) {
+  const Runs<Code> runs(g);
+  const Results<kVectors, kPlain> results(g, column);
+  const int64_t depth = g.depth;
+  const int64_t segments = g.segments;
+  const int64_t panel_bytes = g.panel_bytes;
+  struct {
+    Vec scale[kVectors], bias[kVectors];
+    Wrapping total[kVectors];
+  } columns{};
   DGN_UNROLL
   for (int j = 0; j < kVectors; ++j) {
-    const int64_t first = column + j * kLanes;
-    const int64_t lanes = r.columns - first;
-    const Vec scale = load(r.scales + first);
-    const Vec bias = r.bias != nullptr ? load(r.bias + first) : Vec{};
-    const auto total = __builtin_bit_cast(Wrapping, __builtin_convertvector(load(r.totals + first), Ints));
+    if (results.lanes(j) <= 0) continue;
+    const int64_t at = column + j * kLanes;
+    columns.scale[j] = load(g.scales + at) * (kPlain ? g.row_scales[0] : 1);
+    if (g.bias != nullptr) columns.bias[j] = load(g.bias + at);
+    if (!kIsWide)
+      columns.total[j] = __builtin_bit_cast(Wrapping, __builtin_convertvector(load(g.totals + at), Ints)) *
+                         static_cast<uint32_t>(kPlain ? g.row_zeros[0] : 1);
+  }
+  for (int64_t row = first; row < last; row += kRows) {
+    DGN_NO_UNROLL
+    for (int64_t line = 0; line < ahead.lines; ++line, ahead.address += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    Sums<kRows, kVectors> sums;
+    clear(sums);
+    for (int64_t segment = 0; segment < segments; ++segment) {
+      const Code* a[kRows];
+      runs.find(segment, row, a);
+      add_run(sums, a, depth,
+              panel + (kRearranges || kPlain ? segment : panel_segment(g, segment)) * segment_bytes(depth),
+              panel_bytes);
+    }
+    // From memory, since the sums need all the registers.
+    const auto* own = opaque(&columns);
+    opaque(&results)->template put<kRows>(row, [&](int i, int j) {
+      const int64_t at = kPlain || !g.encodings_differ ? 0 : row + i;
+      const Wrapping total = kIsWide ? Wrapping{} : own->total[j] * static_cast<uint32_t>(kPlain ? 1 : g.row_zeros[at]);
+      const auto sum = __builtin_bit_cast(Ints, __builtin_bit_cast(Wrapping, sums.get(i, j)) - total);
+      return mul_add(__builtin_convertvector(sum, Vec), own->scale[j] * (kPlain ? 1 : g.row_scales[at]), own->bias[j]);
+    });
+  }
+}
+
+using Strip = void (*)(const IntegerGemm&, int64_t, int64_t, int64_t, const int8_t*, Ahead&);
+
+template <int kVectors, bool kPlain>
+constexpr Strip kStrips[kTileRows] = {strip<1, kVectors, kPlain>, strip<2, kVectors, kPlain>,
+                                      strip<3, kVectors, kPlain>, strip<4, kVectors, kPlain>,
+                                      strip<5, kVectors, kPlain>, strip<6, kVectors, kPlain>};
+
+template <int kVectors>
+const Strip* general_strips(int64_t width) {
+  // A tile must not read a panel that is not there, but half a panel in vain does no harm.
+  constexpr int kFewer = kVectors - (kLanes == kPanelWidth ? 1 : kTileVectors / 2);
+  if constexpr (kFewer > 0) {
+    if (width <= kFewer * kLanes) return general_strips<kFewer>(width);
+  }
+  return kStrips<kVectors, false>;
+}
+
+DGN_INLINE const int8_t* in_readable_form(const IntegerGemm& g, const int8_t* panel) {
+#if !defined(DGN_ISA_VNNI) && !defined(DGN_ISA_DOTPROD)
+  auto* const room = static_cast<int8_t*>(g.room);
+  for (int64_t segment = 0; segment < g.segments; ++segment)
+    rearrange(panel + panel_segment(g, segment) * g.depth * kPanelWidth, g.depth,
+              room + segment * segment_bytes(g.depth));
+  return room;
+#else
+  static_cast<void>(g);
+  return panel;
+#endif
+}
+
+void multiply(const IntegerGemm& g) {
+#if defined(DGN_ISA_I8MM)
+  // One tile of rows does not repay rearranging the panel.
+  if (g.rows <= kTileRows) return dotprod::kIntegerLoops.gemm(g);
+#endif
+  const RowTiles tiles(g.rows);
+  // Each tile asks for its share of the next panel, though for no more cache lines than can be on their way at once.
+  const int64_t share = smaller(g.panel_bytes / tiles.count / 64, 24);
+  for (int64_t column = 0; column < g.columns; column += kTileWidth) {
+    const int8_t* const stored = static_cast<const int8_t*>(g.panels) + column / kPanelWidth * g.panel_bytes;
+    const int8_t* const panel = in_readable_form(g, stored);
+    const int64_t width = g.columns - column;
+    const bool is_plain =
+        width >= kTileWidth && g.out_rows == nullptr && g.chosen_segments == nullptr && !g.encodings_differ;
+    const Strip* by_rows = is_plain ? kStrips<kTileVectors, true> : general_strips<kTileVectors>(width);
+    Ahead ahead{reinterpret_cast<uintptr_t>(stored) + kTileWidth / kPanelWidth * g.panel_bytes, share};
+    tiles.for_strips(
+        [&](int64_t rows, int64_t first, int64_t last) { by_rows[rows - 1](g, first, last, column, panel, ahead); });
+  }
+}
+
+template <int kRows>
+void pair_strip(const PairGemm& given, int64_t first, int64_t last, int64_t panel) {
+  const PairGemm g = given;
+  const Runs<Code> runs(Gemm{.a = g.a, .a_stride = g.a_stride});
+  const auto* weights = reinterpret_cast<const int8_t*>(g.panels + panel * g.depth * kPanelWidth);
+  int32_t* out = g.out + first * g.out_stride + panel * kPanelWidth;
+  for (int64_t row = first; row < last; row += kRows) {
+    Sums<kRows, kTileVectors> sums;
+    clear(sums);
+    const Code* a[kRows];
+    runs.find(0, row, a);
+    add_run(sums, a, g.depth, weights, 0);
     DGN_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const Wrapping sum =
-          __builtin_bit_cast(Wrapping, sums[i][j]) - total * static_cast<uint32_t>(r.row_zeros[row + i] + kCodeOffset);
-      const int64_t at = (row + i) * r.out_stride + first;
-      const Vec start = r.residual != nullptr ? bias + load(r.residual + at, lanes) : bias;
-      const Vec real =
-          mul_add(__builtin_convertvector(__builtin_bit_cast(Ints, sum), Vec), scale * r.row_scales[row + i], start);
-      store(r.out + at, clamped(real, r.clamp), lanes);
+      DGN_UNROLL
+      for (int j = 0; j < kTileVectors; ++j) write(out + j * kLanes, sums.get(i, j));
+      out = opaque(out + g.out_stride);
     }
   }
 }
 
-template <int kVectors>
-void column_of_tiles(const IntegerGemm& g, int64_t column) {
-  if constexpr (kVectors > 1) {
-    if (g.columns - column <= (kVectors - 1) * kLanes) return column_of_tiles<kVectors - 1>(g, column);
-  }
-  using Tile = void (*)(const IntegerGemm&, int64_t, int64_t);
-  static constexpr Tile kTiles[kTileRows] = {tile<1, kVectors>, tile<2, kVectors>, tile<3, kVectors>,
-                                             tile<4, kVectors>, tile<5, kVectors>, tile<6, kVectors>};
-  for (int64_t row = 0; row < g.rows; row += kTileRows) kTiles[smaller(kTileRows, g.rows - row) - 1](g, row, column);
+[[maybe_unused]] void multiply_pairs(const PairGemm& g) {
+  static constexpr void (*kByRows[kTileRows])(const PairGemm&, int64_t, int64_t, int64_t) = {
+      pair_strip<1>, pair_strip<2>, pair_strip<3>, pair_strip<4>, pair_strip<5>, pair_strip<6>};
+  const RowTiles tiles(g.rows);
+  for (int64_t panel = 0; panel < g.panel_count; ++panel)
+    tiles.for_strips([&](int64_t rows, int64_t first, int64_t last) { kByRows[rows - 1](g, first, last, panel); });
+}
+
+DGN_INLINE void store_codes(Code* to, Ints v, int64_t count) {
+  using Codes [[gnu::vector_size(kLanes * sizeof(Code))]] = Code;
+#if defined(DGN_ISA_AVX2)
+  const auto both = __builtin_bit_cast(__m256i, v);
+  const auto codes =
+      __builtin_bit_cast(Codes, _mm_packs_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+#else
+  using Halved [[gnu::vector_size(2 * kLanes)]] = int16_t;
+  const Codes codes = __builtin_convertvector(__builtin_convertvector(v, Halved), Codes);
+#endif
+  if (count >= kLanes) return write(to, codes);
+  for (int lane = 0; lane < count; ++lane) to[lane] = codes[lane];
+}
+
+[[gnu::flatten]] void encode(const float* in, void* out, int64_t count, Grid grid, int shift) {
+  const auto zero = static_cast<int32_t>(-grid.least);
+  const int32_t offset = kIsWide ? -((zero >> shift) & 0xff) : kCodeOffset;
+  const auto run = [&](auto stored) {
+    for_each_vector(count, [&](int64_t i, int64_t lanes) {
+      store_codes(static_cast<Code*>(out) + i, stored(bits(shifted_steps(load(in + i, lanes), grid))), lanes);
+    });
+  };
+  if (grid.most - grid.least < 256)
+    return run([added = zero + offset - bits(splat(kRounder))](Ints steps) { return steps + added; });
+  // kRounder's own bits lie above the code's 16.
+  run([=](Ints steps) { return (((steps + zero) >> shift) & 0xff) + offset; });
 }
 
 }  // namespace
 
-const void* arrange_codes(int8_t* codes, int64_t count, [[maybe_unused]] int16_t* room) {
-#if defined(DGN_ISA_AVX2)
-  const __m128i order = _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 0, 0, 0, 0, 0, 0, 0, 0);
-  for (int64_t i = 0; i < count; i += 8) {
-    const __m128i wide = _mm_cvtepi8_epi16(_mm_shuffle_epi8(_mm_cvtsi64_si128(read<int64_t>(codes + i)), order));
-    __builtin_memcpy(room + i, &wide, sizeof wide);
-  }
-  return room;
-#else
-  if constexpr (sizeof(Code) == 2) {
-    for (int64_t i = 0; i < count; ++i) room[i] = codes[i];  // NOLINT(bugprone-signed-char-misuse)
-    return room;
-  }
-  for (int64_t i = 0; i < count && kCodeOffset != 0; ++i) codes[i] = static_cast<int8_t>(codes[i] ^ kCodeOffset);
-  return codes;
+constinit const IntegerLoops kIntegerLoops = {
+    .code_bytes = sizeof(Code),
+    .code_offset = kCodeOffset,
+    .encode = encode,
+    .gemm = multiply,
+#if !defined(DGN_ISA_VNNI) && !defined(DGN_ISA_DOTPROD) && !defined(DGN_ISA_I8MM)
+    .widen = [](const int8_t* panel, int64_t depth,
+                int16_t* pairs) { rearrange(panel, depth, reinterpret_cast<int8_t*>(pairs)); },
+    .pair_gemm = multiply_pairs,
 #endif
-}
+};
 
-void integer_gemm(const IntegerGemm& g) {
-  for (int64_t column = 0; column < g.columns; column += kTileWidth) column_of_tiles<kTileVectors>(g, column);
-}
-
-}  // namespace dragonet::cpu::DGN_ISA
+}  // namespace DGN_ISA
+}  // namespace dragonet::cpu

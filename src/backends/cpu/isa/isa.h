@@ -21,13 +21,19 @@ struct Clamp {
   float high = __builtin_inff();
 };
 
+// Memory that a loop fetches into the cache while it computes.
+struct Upcoming {
+  const void* start = nullptr;
+  int64_t bytes = 0;
+};
+
 // out = clamp(a @ panels + bias + residual). A row of `a` is `segments` runs of `depth` floats.
 struct Gemm {
   int64_t rows = 0, columns = 0, depth = 0, segments = 1;
-  const float* a = nullptr;  // One segment to a row, `a_stride` apart; or:
+  const void* a = nullptr;  // One segment to a row, `a_stride` elements apart; or:
   int64_t a_stride = 0;
-  const float* const* gather = nullptr;  // The start of each run, [segments][rows].
-  const float* panels = nullptr;
+  const void* const* gather = nullptr;  // The start of each run, [segments][rows].
+  const void* panels = nullptr;
   // If given, the rows of `a` meet only these of a panel's `panel_segments`.
   const int64_t* chosen_segments = nullptr;
   int64_t panel_segments = 0;
@@ -35,24 +41,42 @@ struct Gemm {
   const float* residual = nullptr;  // Laid out as `out`.
   float* out = nullptr;
   int64_t out_stride = 0;
+  const int64_t* out_rows = nullptr;  // If given, the row of `out` that each row goes to.
   Clamp clamp;
+  Upcoming upcoming;  // By default, the next panel.
 };
 
-// out = clamp(((a - row_zeros) @ panels) * row_scales * scales + bias + residual), on 8-bit codes.
-struct IntegerGemm {
-  int64_t rows = 0, columns = 0, depth = 0;  // The depth is a multiple of 8.
-  const void* a = nullptr;                   // As `arrange_codes` left them.
+// The same on codes, with each sum times its row's and its column's scale. The depth is a multiple of 4, a panel is
+// [depth / 4][16][4] bytes, and a run may be read up to kCodeSlack bytes past its end.
+struct IntegerGemm : Gemm {
+  int64_t panel_bytes = 0;
+  bool encodings_differ = false;  // Otherwise the first row's scale and zero serve for all.
   const float* row_scales = nullptr;
-  const int32_t* row_zeros = nullptr;
-  const int8_t* panels = nullptr;  // Each [depth / 4][16][4].
-  // These three fill whole panels. `totals` are the sums of each column's weights.
+  const int32_t* row_zeros = nullptr;  // As `encode` would write each row's zero.
+  // These and the bias fill whole panels. `totals` are the sums of each column's weights, over the chosen segments.
   const float* scales = nullptr;
-  const float* bias = nullptr;
   const float* totals = nullptr;
-  const float* residual = nullptr;
-  float* out = nullptr;
-  int64_t out_stride = 0;
-  Clamp clamp;
+  void* room = nullptr;  // For one panel in another form: 32 bytes for each of depth, and of kCodeSlack a segment.
+};
+inline constexpr int64_t kCodeSlack = 8;
+
+// A Gemm on fp16 rows and panels, with each sum times its row's scale. Products are summed in fp16, kHalfRun at a time,
+// and those sums in fp32.
+struct HalfGemm : Gemm {
+  const float* row_scales = nullptr;
+};
+inline constexpr int64_t kHalfRun = 64;
+// Rows are scaled to stay under this, and weights must stay under that, so no run's sum overflows.
+inline constexpr float kMostHalfInput = 8, kMostHalfWeight = 120;
+
+// out = a @ panels, modulo 2^32. A panel is [depth / 2][16][2].
+struct PairGemm {
+  int64_t rows, panel_count, depth;
+  const int16_t* a;
+  int64_t a_stride;
+  const int16_t* panels;
+  int32_t* out;
+  int64_t out_stride;
 };
 
 // A number's code is the nearest count of steps from `least` to `most`, less `least`.
@@ -83,24 +107,50 @@ struct PoolWindow {
   float* out;
 };
 
-// One tile of Winograd's F(m x m, 3 x 3), between its pixels and its (m + 2)^2 transformed values.
-struct WinogradTile {
-  int64_t channels;
-  float* transformed;  // A run of `channels` for each value, `transformed_step` apart, with room for whole vectors.
-  int64_t transformed_step;
-  const float* const* in;  // For the input transform: the (m + 2)^2 pixels.
-  float* out;              // For the output transform: the first pixel, of which `rows` x `columns` exist.
-  int64_t out_row_step, rows, columns;
-  const float* bias;
-  const float* residual;
-  Clamp clamp;
+// Winograd's transforms, along one axis. Their numbers are floats, or else 16-bit codes with 32-bit sums. Each works on
+// `lines` lines of pixels of `channels` numbers, and steps count those numbers.
+struct WinogradInput {
+  const void* const* pixels;  // [lines][points]
+  int64_t lines, channels;
+  void* out;  // With room for whole vectors.
+  int64_t line_step, point_step;
 };
 
-struct WinogradLoops {
-  // Transforms 9 rows of a panel, `tap_step` apart, into (m + 2)^2 rows, `out_step` apart.
-  void (*weights)(const float* taps, int64_t tap_step, float* out, int64_t out_step);
-  void (*input)(const WinogradTile& tile);
-  void (*output)(const WinogradTile& tile);
+// Transforms the sum of `rows` rows of taps, each times its factor. A tap is a run of `count` weights.
+struct WinogradWeights {
+  const void* taps;
+  int64_t tap_step, row_step, rows;
+  const int32_t* factors;
+  int64_t count;  // A multiple of kPanelWidth.
+  void* out;
+  int64_t point_step;
+};
+
+struct WinogradOutput {
+  const void* in;  // With room for whole vectors.
+  int64_t in_line_step, in_point_step, lines, channels;
+  void* out;
+  int64_t line_step, pixel_step, pixels;
+  // The rest is for the last axis, which has a bias, and writes floats.
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  Clamp clamp;
+  // A sum of codes is times `inverse`, shifted down, and times `scale` and its channel's.
+  uint32_t inverse = 1;
+  int shift = 0;
+  float scale = 1;
+  const float* scales = nullptr;
+};
+
+// F(size, taps): `size` outputs of a filter of `taps`, from size + taps - 1 products.
+struct WinogradLine {
+  int64_t size, taps;
+  const int32_t* factors;  // [points][taps]: how each point weighs the taps.
+  // How many times larger inputs and weights can get, and how many times too large sums of codes come out.
+  int64_t input_gain, weight_gain, divisor;
+  void (*input)(const WinogradInput& input);
+  void (*weights)(const WinogradWeights& weights);
+  void (*output)(const WinogradOutput& output);
 };
 
 // `in` may be `out`.
@@ -127,21 +177,35 @@ struct NormRow {
   bool centred;
 };
 
+struct IntegerLoops {
+  // With 2, a code is stored less its zero. With 1, it is stored plus `code_offset`, and sums are corrected after.
+  int64_t code_bytes;
+  int32_t code_offset;
+  // Writes the byte at `shift` of each number's code.
+  void (*encode)(const float* in, void* out, int64_t count, Grid grid, int shift);
+  void (*gemm)(const IntegerGemm& gemm);
+  // With 2-byte codes only: from `depth` of an 8-bit panel to a PairGemm's, and that product.
+  void (*widen)(const int8_t* panel, int64_t depth, int16_t* pairs);
+  void (*pair_gemm)(const PairGemm& gemm);
+};
+
+struct HalfLoops {
+  void (*encode)(const float* in, uint16_t* out, int64_t count, float factor);
+  void (*gemm)(const HalfGemm& gemm);
+};
+
 struct Isa {
   std::string_view name;
   void (*gemm)(const Gemm& gemm);
-  // Puts rows of codes into the form that `integer_gemm` reads, in place or in `room`, and returns where.
-  const void* (*arrange_codes)(int8_t* codes, int64_t count, int16_t* room);
-  void (*integer_gemm)(const IntegerGemm& gemm);
+  const IntegerLoops* integers;
+  const HalfLoops* halves;  // Null without fp16 arithmetic.
   // Blocks of 4-bit weights, as ops::CodePanels has them, to 8-bit panels.
   void (*expand_nibbles)(const int8_t* blocks, int64_t count, int8_t* panel);
-  // The byte at `shift` of each code, less 128.
-  void (*encode)(const float* in, int8_t* out, int64_t count, Grid grid, int shift);
   void (*round_to_grid)(const float* in, float* out, int64_t count, Grid grid, float scale);
   // They take in 0, and a NaN makes the upper one NaN.
   Clamp (*extremes)(const float* in, int64_t count);
   void (*depthwise)(const DepthwiseRow& row);
-  WinogradLoops winograd2, winograd4;
+  std::span<const WinogradLine> float_lines, code_lines;
   void (*pool)(const PoolWindow& window);
   // out = the sum of rows[i] * weights[i].
   void (*blend)(const float* const* rows, const float* weights, int terms, float* out, int64_t count);

@@ -46,11 +46,12 @@ void pool_all(const PoolWindow& window) {
 }
 
 // Four by four, which every instruction set shuffles well.
+template <int kRows>
 DGN_INLINE void transpose_block(const float* in, int64_t in_stride, float* out, int64_t out_stride) {
   using Four [[gnu::vector_size(16)]] = float;
   Four rows[4];
   DGN_UNROLL
-  for (int i = 0; i < 4; ++i) __builtin_memcpy(&rows[i], in + i * in_stride, sizeof(Four));
+  for (int i = 0; i < 4; ++i) __builtin_memcpy(&rows[i], in + i % kRows * in_stride, sizeof(Four));
   // Interleaving the top half with the bottom half twice is a transpose.
   DGN_UNROLL
   for (int round = 0; round < 2; ++round) {
@@ -78,6 +79,9 @@ void pool(const PoolWindow& window) { window.max ? pool_all<true>(window) : pool
 }
 
 void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {
+  // A photo's three planes: each pixel's fourth number is overwritten by the next pixel.
+  for (; rows == 3 && out_stride == 3 && columns > 4; columns -= 4, in += 4, out += 12)
+    transpose_block<3>(in, in_stride, out, 3);
   // A band of 16 rows fills whole cache lines of the output.
   constexpr int64_t kBand = 16;
   const int64_t block_rows = rows / 4 * 4;
@@ -85,7 +89,7 @@ void transpose(const float* in, int64_t in_stride, float* out, int64_t out_strid
   for (int64_t band = 0; band < block_rows; band += kBand) {
     for (int64_t c = 0; c < block_columns; c += 4) {
       for (int64_t r = band; r < smaller(band + kBand, block_rows); r += 4) {
-        transpose_block(in + r * in_stride + c, in_stride, out + c * out_stride + r, out_stride);
+        transpose_block<4>(in + r * in_stride + c, in_stride, out + c * out_stride + r, out_stride);
       }
     }
   }

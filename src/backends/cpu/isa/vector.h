@@ -10,7 +10,7 @@
 // An extension has the vectors of the instruction set that it extends.
 #if defined(DGN_ISA_VNNI)
 #define DGN_ISA_AVX512
-#elif defined(DGN_ISA_DOTPROD)
+#elif defined(DGN_ISA_DOTPROD) || defined(DGN_ISA_I8MM) || defined(DGN_ISA_FP16)
 #define DGN_ISA_NEON
 #endif
 
@@ -23,6 +23,7 @@
 #define DGN_INLINE [[gnu::always_inline]] inline
 // Sums stay in registers only if the loops over them are unrolled.
 #define DGN_UNROLL _Pragma("GCC unroll 32")
+#define DGN_NO_UNROLL _Pragma("GCC unroll 1")
 
 namespace dragonet::cpu::DGN_ISA {
 
@@ -36,6 +37,8 @@ inline constexpr int64_t kLanes = 4;
 
 using Vec [[gnu::vector_size(kLanes * 4)]] = float;
 using Ints [[gnu::vector_size(kLanes * 4)]] = int32_t;
+using Wrapping [[gnu::vector_size(kLanes * 4)]] = uint32_t;
+using Shorts [[gnu::vector_size(kLanes * 4)]] = int16_t;
 
 // Adding it to a float of under 2^22 rounds that to the nearest even integer, and leaves it in the low bits.
 inline constexpr float kRounder = 0x1.8p23F;
@@ -44,12 +47,16 @@ DGN_INLINE Vec splat(float value) { return value - Vec{}; }
 DGN_INLINE Ints bits(Vec v) { return __builtin_bit_cast(Ints, v); }
 DGN_INLINE Vec from_bits(Ints v) { return __builtin_bit_cast(Vec, v); }
 
-DGN_INLINE Vec load(const float* from) {
-  Vec v;
-  __builtin_memcpy(&v, from, sizeof v);
-  return v;
+template <class T>
+DGN_INLINE T read(const void* from) {
+  T value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
 }
-DGN_INLINE void store(float* to, Vec v) { __builtin_memcpy(to, &v, sizeof v); }
+DGN_INLINE void write(void* to, auto value) { __builtin_memcpy(to, &value, sizeof value); }
+
+DGN_INLINE Vec load(const float* from) { return read<Vec>(from); }
+DGN_INLINE void store(float* to, Vec v) { write(to, v); }
 
 // at_least and at_most keep a NaN in `v`. load_first gives zeros after its `count` lanes, which are under kLanes.
 #if defined(DGN_ISA_AVX512)
@@ -94,13 +101,24 @@ DGN_INLINE Vec sqrt(Vec v) {
 
 #endif
 
-// Keeps a sum in its register, and its step in the order written. Otherwise GCC interleaves unrolled steps, runs out of
-// AVX2's registers, and sends a sum through memory.
-DGN_INLINE Vec in_place(Vec v) {
+// mul_add that keeps the sum in its register, and its step in the order written. Otherwise GCC interleaves unrolled
+// steps, runs out of registers, and sends a sum through memory.
+DGN_INLINE void add_product(Vec& sum, float a, Vec b) {
 #if defined(DGN_ISA_AVX2)
-  asm volatile("" : "+x"(v));
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(splat(a)), "x"(b));
+#elif defined(DGN_ISA_NEON)
+  asm volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(a), "w"(b));
+#else
+  sum = mul_add(splat(a), b, sum);
 #endif
-  return v;
+}
+
+// Hides where a pointer or a number came from. Otherwise GCC works out ahead of a loop all that follows from it, and
+// keeps that on the stack.
+template <class T>
+DGN_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 // Loads and stores of `count` lanes, or of all if there are more; `count` is at least 1.
@@ -143,6 +161,16 @@ DGN_INLINE float sum_of_lanes(Vec v) {
   float sum = 0;
   for (int lane = 0; lane < kLanes; ++lane) sum += v[lane];
   return sum;
+}
+
+// Leaves the rounded number of steps, plus kRounder. A NaN takes the lower bound.
+DGN_INLINE Vec shifted_steps(Vec x, const Grid& grid) {
+  const Vec steps = x * grid.inverse_scale;
+#if defined(DGN_ISA_AVX2)
+  return at_most(at_least(splat(grid.least), steps), splat(grid.most)) + kRounder;
+#else
+  return at_most(steps > grid.least ? steps : splat(grid.least), splat(grid.most)) + kRounder;
+#endif
 }
 
 DGN_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }

@@ -1,135 +1,246 @@
-// The transforms of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks", at the points 0, 1, -1 and,
-// for F(4, 3), 2 and -2. Each struct transforms one line; a tile is its columns and then its rows.
+// Winograd's transforms along one axis, of floats and of codes. Those of codes are exact.
 #include "backends/cpu/isa/loops.h"
+#include "backends/cpu/isa/toom_cook.h"
 
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-template <int kSize>
-struct Line;
+template <int kSize, int kTaps>
+constexpr ToomCook<kSize, kTaps> kMatrices;
 
-template <>
-struct Line<2> {
-  DGN_INLINE static void weights(const Vec* g, Vec* out) {
-    out[0] = g[0];
-    out[1] = (g[0] + g[2] + g[1]) * 0.5F;
-    out[2] = (g[0] + g[2] - g[1]) * 0.5F;
-    out[3] = g[2];
+// Calls `body.operator()<i>()` for each i below kCount.
+template <int kCount>
+DGN_INLINE void repeat(auto body) {
+  if constexpr (kCount > 0) {
+    repeat<kCount - 1>(body);
+    body.template operator()<kCount - 1>();
   }
-  DGN_INLINE static void input(const Vec* d, Vec* out) {
-    out[0] = d[0] - d[2];
-    out[1] = d[1] + d[2];
-    out[2] = d[2] - d[1];
-    out[3] = d[1] - d[3];
-  }
-  DGN_INLINE static void output(const Vec* m, Vec* out) {
-    out[0] = m[0] + m[1] + m[2];
-    out[1] = m[1] - m[2] - m[3];
+}
+
+// The factors of a sum. They are known at compile time, so that 0 and 1 cost nothing.
+template <class T>
+struct Factors {
+  T at[kMostLinePoints]{};
+
+  // A term with a factor of 1 goes first, which saves a multiplication.
+  consteval int first() const {
+    int best = -1;
+    for (int k = 0; k < kMostLinePoints; ++k) best = at[k] == 1 || (at[k] != 0 && best < 0) ? k : best;
+    return best;
   }
 };
 
-template <>
-struct Line<4> {
-  DGN_INLINE static void weights(const Vec* g, Vec* out) {
-    const Vec even = g[0] + g[2] * 4;
-    out[0] = g[0] * 0.25F;
-    out[1] = (g[0] + g[2] + g[1]) * (-1.0F / 6);
-    out[2] = (g[0] + g[2] - g[1]) * (-1.0F / 6);
-    out[3] = (even + g[1] * 2) * (1.0F / 24);
-    out[4] = (even - g[1] * 2) * (1.0F / 24);
-    out[5] = g[2];
+// A lambda gives the factors, since GCC 12 confuses arrays that are template arguments.
+template <class V>
+DGN_INLINE V weighted_sum(const V* terms, auto factors) {
+  static constexpr auto kFactors = factors();
+  using Number = __typeof__(V{}[0]);
+  constexpr int kFirst = kFactors.first();
+  V sum = terms[kFirst];
+  if constexpr (kFactors.at[kFirst] != 1) sum *= static_cast<Number>(kFactors.at[kFirst]);
+  repeat<kMostLinePoints>([&]<int kTerm>() {
+    constexpr auto kFactor = kTerm == kFirst ? 0 : kFactors.at[kTerm];
+    if constexpr (kFactor == 1 || kFactor == -1) {
+      sum = kFactor == 1 ? sum + terms[kTerm] : sum - terms[kTerm];
+    } else if constexpr (kFactor != 0 && __is_same(V, Vec)) {
+      sum = mul_add(terms[kTerm], splat(static_cast<float>(kFactor)), sum);
+    } else if constexpr (kFactor != 0) {
+      sum += terms[kTerm] * static_cast<Number>(kFactor);
+    }
+  });
+  return sum;
+}
+
+// Every `step`th factor of a row, from `first`.
+template <int kColumns>
+consteval Factors<int32_t> part_of(const int32_t (&row)[kColumns], int first, int step) {
+  Factors<int32_t> part;
+  for (int k = first; k < kColumns; k += step) part.at[k] = row[k];
+  return part;
+}
+
+// Writes G @ in, or else B @ in.
+template <int kSize, int kTaps, bool kOfWeights, class Number, class V>
+DGN_INLINE void evaluate(const V* in, Number* out, int64_t step) {
+  constexpr int kPoints = kSize + kTaps - 1;
+  repeat<kPoints>([&]<int kPoint>() {
+    constexpr bool kIsPair = kPoint > 0 && kPoint < kPoints - 1;
+    const auto part = [&]<int kFirst>() {
+      return weighted_sum(in, [] {
+        constexpr auto& kOwn = kMatrices<kSize, kTaps>;
+        return kOfWeights ? part_of(kOwn.g[kPoint], kFirst, kIsPair ? 2 : 1)
+                          : part_of(kOwn.b[kPoint], kFirst, kIsPair ? 2 : 1);
+      });
+    };
+    if constexpr (!kIsPair) {
+      write(out + kPoint * step, part.template operator()<0>());
+    } else if constexpr (kPoint % 2 == 1) {
+      const V even = part.template operator()<0>();
+      const V odd = part.template operator()<1>();
+      write(out + kPoint * step, even + odd);
+      write(out + (kPoint + 1) * step, even - odd);
+    }
+  });
+}
+
+struct Floats {
+  using Number = float;
+  using Numbers = Vec;
+  using Sums = Vec;
+  static constexpr int64_t kWidth = kLanes;
+
+  DGN_INLINE static Vec get(const float* from, int64_t count) { return load(from, count); }
+  static consteval double factor(int64_t weight, int64_t norm, int64_t /*divisor*/) {
+    return static_cast<double>(weight) / static_cast<double>(norm);
   }
-  DGN_INLINE static void input(const Vec* d, Vec* out) {
-    const Vec even = mul_add(d[2], splat(-4), d[4]);
-    const Vec odd = mul_add(d[1], splat(-4), d[3]);
-    const Vec even2 = d[4] - d[2];
-    const Vec odd2 = d[3] - d[1];
-    out[0] = mul_add(d[0] - d[2], splat(4), even2);
-    out[1] = even + odd;
-    out[2] = even - odd;
-    out[3] = mul_add(odd2, splat(2), even2);
-    out[4] = mul_add(odd2, splat(-2), even2);
-    out[5] = mul_add(odd2, splat(-4), d[5] - d[3]);
-  }
-  DGN_INLINE static void output(const Vec* m, Vec* out) {
-    const Vec sum = m[1] + m[2];
-    const Vec difference = m[1] - m[2];
-    const Vec sum2 = m[3] + m[4];
-    const Vec difference2 = m[3] - m[4];
-    out[0] = m[0] + sum + sum2;
-    out[1] = mul_add(difference2, splat(2), difference);
-    out[2] = mul_add(sum2, splat(4), sum);
-    out[3] = mul_add(difference2, splat(8), difference) + m[5];
+  DGN_INLINE static Vec real(Vec sum, const WinogradOutput& /*output*/, int64_t /*channel*/) { return sum; }
+};
+
+struct Codes {
+  using Number = int16_t;
+  // Unsigned, as the slack after a pixel may hold anything.
+  using Numbers [[gnu::vector_size(sizeof(Vec))]] = uint16_t;
+  using Sums = Wrapping;
+  static constexpr int64_t kWidth = 2 * kLanes;
+
+  DGN_INLINE static Numbers get(const int16_t* from, int64_t /*count*/) { return read<Numbers>(from); }
+  static consteval int64_t factor(int64_t weight, int64_t norm, int64_t divisor) { return weight * (divisor / norm); }
+  DGN_INLINE static Vec real(Wrapping sum, const WinogradOutput& o, int64_t channel) {
+    const Ints exact = __builtin_bit_cast(Ints, sum * o.inverse) >> o.shift;
+    return __builtin_convertvector(exact, Vec) * (load(o.scales + channel) * o.scale);
   }
 };
 
-// Transforms a kIn x kIn tile, read by `get(y, x)`, into a kOut x kOut one, written by `put(y, x, value)`.
-template <int kIn, int kOut, auto kLine>
-DGN_INLINE void transform(auto get, auto put) {
-  Vec half_done[kOut][kIn];
-  DGN_UNROLL
-  for (int x = 0; x < kIn; ++x) {
-    Vec column[kIn];
-    Vec result[kOut];
+// B depends only on the number of points.
+template <class Kind, int kPoints>
+[[gnu::flatten]] void input(const WinogradInput& given) {
+  using Number = typename Kind::Number;
+  using Numbers = typename Kind::Numbers;
+  const WinogradInput t = given;  // A copy, which the stores cannot be thought to change.
+  for (int64_t line = 0; line < t.lines; ++line) {
+    const Number* pixels[kPoints];
     DGN_UNROLL
-    for (int y = 0; y < kIn; ++y) column[y] = get(y, x);
-    kLine(column, result);
-    DGN_UNROLL
-    for (int y = 0; y < kOut; ++y) half_done[y][x] = result[y];
+    for (int i = 0; i < kPoints; ++i) pixels[i] = static_cast<const Number*>(t.pixels[line * kPoints + i]);
+    Number* const out = static_cast<Number*>(t.out) + line * t.line_step;
+    const auto transform = [&](int64_t c, int64_t count) {
+      Numbers in[kPoints];
+      DGN_UNROLL
+      for (int i = 0; i < kPoints; ++i) in[i] = Kind::get(pixels[i] + c, count);
+      evaluate<kPoints - 2, 3, false>(in, out + c, t.point_step);
+    };
+    int64_t c = 0;
+    for (; c + Kind::kWidth <= t.channels; c += Kind::kWidth) transform(c, Kind::kWidth);
+    if (c < t.channels) transform(c, (t.channels - c) % Kind::kWidth);
   }
-  DGN_UNROLL
-  for (int y = 0; y < kOut; ++y) {
-    Vec result[kOut];
-    kLine(half_done[y], result);
-    DGN_UNROLL
-    for (int x = 0; x < kOut; ++x) put(y, x, result[x]);
+}
+
+template <class Kind, int kSize, int kTaps>
+[[gnu::flatten]] void weights(const WinogradWeights& given) {
+  using Number = typename Kind::Number;
+  using Numbers = typename Kind::Numbers;
+  using Lane = __typeof__(Numbers{}[0]);
+  const WinogradWeights t = given;
+  const auto run = [&](auto tap_at) {
+    for (int64_t at = 0; at < t.count; at += Kind::kWidth) {
+      Numbers in[kTaps];
+      DGN_UNROLL
+      for (int k = 0; k < kTaps; ++k) in[k] = tap_at(static_cast<const Number*>(t.taps) + k * t.tap_step + at);
+      evaluate<kSize, kTaps, true>(in, static_cast<Number*>(t.out) + at, t.point_step);
+    }
+  };
+  const auto row = [&](const Number* tap, int64_t y) { return read<Numbers>(tap + y * t.row_step); };
+  // The points 0 and infinity take one row as it is, and with three rows the others begin with 1 or end with it.
+  if (const int64_t y = t.factors[0] == 0 ? t.rows - 1 : 0; t.rows == 1 || t.factors[1] == 0)
+    return run([&](const Number* tap) { return row(tap, y); });
+  if (t.rows == 3 && t.factors[0] == 1) {
+    return run([&, second = static_cast<Lane>(t.factors[1]), third = static_cast<Lane>(t.factors[2])](
+                   const Number* tap) { return row(tap, 0) + row(tap, 1) * second + row(tap, 2) * third; });
   }
+  run([&](const Number* tap) {
+    Numbers sum{};
+    for (int64_t y = 0; y < t.rows; ++y) sum += row(tap, y) * static_cast<Lane>(t.factors[y]);
+    return sum;
+  });
+}
+
+// A row of A, over the norms. A pair's sum goes into the even outputs, and its difference into the odd ones.
+template <class Kind, int kSize, int kTaps>
+consteval auto factors_of_output(int output) {
+  constexpr auto& kOwn = kMatrices<kSize, kTaps>;
+  Factors<decltype(Kind::factor(1, 1, 1))> row;
+  for (int i = 0; i < kOwn.kPoints; ++i) {
+    const bool is_pair = i > 0 && i < kOwn.kPoints - 1;
+    if (!is_pair || i % 2 == 1)
+      row.at[is_pair ? i + output % 2 : i] = Kind::factor(kOwn.a[output][i], kOwn.norms[i], kOwn.divisor);
+  }
+  return row;
+}
+
+template <class Kind, int kSize, int kTaps>
+DGN_INLINE void interpolate(const float* in, int64_t step, auto put) {
+  using Sums = typename Kind::Sums;
+  constexpr int kPoints = kSize + kTaps - 1;
+  Sums points[kPoints];
+  DGN_UNROLL
+  for (int i = 0; i < kPoints; ++i) points[i] = read<Sums>(in + i * step);
+  DGN_UNROLL
+  for (int i = 1; i < kPoints - 1; i += 2) {
+    const Sums sum = points[i] + points[i + 1];
+    points[i + 1] = points[i] - points[i + 1];
+    points[i] = sum;
+  }
+  repeat<kSize>([&]<int kOutput>() {
+    put(kOutput, weighted_sum(points, [] { return factors_of_output<Kind, kSize, kTaps>(kOutput); }));
+  });
+}
+
+template <class Kind, int kSize, int kTaps>
+[[gnu::flatten]] void output(const WinogradOutput& given) {
+  using Sums = typename Kind::Sums;
+  const WinogradOutput t = given;
+  for (int64_t line = 0; line < t.lines; ++line) {
+    // Sums of codes are as large as floats.
+    const float* const in = static_cast<const float*>(t.in) + line * t.in_line_step;
+    float* const out = static_cast<float*>(t.out) + line * t.line_step;
+    if (t.bias == nullptr) {
+      for (int64_t c = 0; c < t.channels; c += kLanes)
+        interpolate<Kind, kSize, kTaps>(in + c, t.in_point_step,
+                                        [&](int k, Sums v) { write(out + k * t.pixel_step + c, v); });
+      continue;
+    }
+    for_each_vector(t.channels, [&](int64_t c, int64_t lanes) {
+      const Vec bias = load(t.bias + c, lanes);
+      interpolate<Kind, kSize, kTaps>(in + c, t.in_point_step, [&](int k, Sums sum) {
+        if (k >= t.pixels) return;
+        const int64_t at = k * t.pixel_step + c;
+        Vec v = Kind::real(sum, t, c) + bias;
+        if (t.residual != nullptr) v += load(t.residual + line * t.line_step + at, lanes);
+        store(out + at, clamped(v, t.clamp), lanes);
+      });
+    });
+  }
+}
+
+template <class Kind, int kSize, int kTaps>
+consteval WinogradLine line() {
+  constexpr auto& kOwn = kMatrices<kSize, kTaps>;
+  return {kSize,
+          kTaps,
+          &kOwn.g[0][0],
+          kOwn.input_gain,
+          kOwn.weight_gain,
+          kOwn.divisor,
+          input<Kind, kSize + kTaps - 1>,
+          weights<Kind, kSize, kTaps>,
+          output<Kind, kSize, kTaps>};
 }
 
 }  // namespace
 
-template <int kSize>
-[[gnu::flatten]] void winograd_weights(const float* taps, int64_t tap_step, float* out, int64_t out_step) {
-  for (int64_t c = 0; c < kPanelWidth; c += kLanes) {
-    transform<3, kSize + 2, Line<kSize>::weights>(
-        [&](int y, int x) { return load(taps + (y * 3 + x) * tap_step + c); },
-        [&](int y, int x, Vec v) { store(out + (y * (kSize + 2) + x) * out_step + c, v); });
-  }
-}
-
-template <int kSize>
-[[gnu::flatten]] void winograd_input(const WinogradTile& tile) {
-  constexpr int kSide = kSize + 2;
-  const WinogradTile t = tile;  // A copy, which the stores cannot be thought to change.
-  for_each_vector(t.channels, [&](int64_t c, int64_t lanes) {
-    transform<kSide, kSide, Line<kSize>::input>(
-        [&](int y, int x) { return load(t.in[y * kSide + x] + c, lanes); },
-        [&](int y, int x, Vec v) { store(t.transformed + (y * kSide + x) * t.transformed_step + c, v); });
-  });
-}
-
-template <int kSize>
-[[gnu::flatten]] void winograd_output(const WinogradTile& tile) {
-  constexpr int kSide = kSize + 2;
-  const WinogradTile t = tile;
-  for_each_vector(t.channels, [&](int64_t c, int64_t lanes) {
-    const Vec bias = load(t.bias + c, lanes);
-    transform<kSide, kSize, Line<kSize>::output>(
-        [&](int y, int x) { return load(t.transformed + (y * kSide + x) * t.transformed_step + c, lanes); },
-        [&](int y, int x, Vec v) {
-          if (y >= t.rows || x >= t.columns) return;
-          const int64_t at = y * t.out_row_step + x * t.channels + c;
-          if (t.residual != nullptr) v += load(t.residual + at, lanes);
-          store(t.out + at, clamped(v + bias, t.clamp), lanes);
-        });
-  });
-}
-
-template void winograd_weights<2>(const float*, int64_t, float*, int64_t);
-template void winograd_weights<4>(const float*, int64_t, float*, int64_t);
-template void winograd_input<2>(const WinogradTile&);
-template void winograd_input<4>(const WinogradTile&);
-template void winograd_output<2>(const WinogradTile&);
-template void winograd_output<4>(const WinogradTile&);
+// F(6, 3) would be a twentieth quicker than F(4, 3), with twice the error.
+constinit const WinogradLine kFloatLines[] = {line<Floats, 2, 3>(), line<Floats, 4, 3>(), line<Floats, 4, 5>(),
+                                              line<Floats, 2, 7>(), line<Floats, 4, 7>()};
+// With more points, codes would outgrow 16 bits.
+constinit const WinogradLine kCodeLines[] = {line<Codes, 2, 3>(), line<Codes, 4, 3>(), line<Codes, 2, 7>()};
 
 }  // namespace dragonet::cpu::DGN_ISA

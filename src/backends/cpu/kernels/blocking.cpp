@@ -40,7 +40,8 @@ Blocking::Block Blocking::operator[](int64_t task) const {
           edge(column_block + 1, column_blocks_, columns_, kPanelWidth) - column};
 }
 
-LayerProduct::LayerProduct(const KernelCall& call, const WeightLayout& layout, const float* panels, Clamp clamp)
+LayerProduct::LayerProduct(const KernelCall& call, const WeightLayout& layout, const void* panels, Clamp clamp,
+                           int64_t weight_bytes)
     : whole{.columns = layout.columns,
             .depth = layout.depth,
             .panels = panels,
@@ -48,7 +49,8 @@ LayerProduct::LayerProduct(const KernelCall& call, const WeightLayout& layout, c
             .residual = call.input(ops::kResidual),
             .out = call.output(),
             .out_stride = layout.groups * layout.columns,
-            .clamp = clamp} {}
+            .clamp = clamp},
+      weight_bytes(weight_bytes) {}
 
 Gemm LayerProduct::part(const Blocking::Block& block) const {
   const int64_t channel = block.product * whole.columns + block.column;
@@ -56,7 +58,8 @@ Gemm LayerProduct::part(const Blocking::Block& block) const {
   Gemm gemm = whole;
   gemm.rows = block.rows;
   gemm.columns = block.columns;
-  gemm.panels += block.product * panel_floats(whole.depth, whole.columns) + block.column * whole.depth;
+  gemm.panels = static_cast<const std::byte*>(whole.panels) +
+                weight_bytes * (block.product * panel_floats(whole.depth, whole.columns) + block.column * whole.depth);
   gemm.bias += channel;
   gemm.out += offset;
   if (gemm.residual != nullptr) gemm.residual += offset;

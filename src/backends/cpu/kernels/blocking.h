@@ -20,6 +20,16 @@ class Blocking {
   int64_t tasks() const { return products_ * row_blocks_ * column_blocks_; }
   Block operator[](int64_t task) const;
 
+  // Calls `body(block)` for the blocks of the rows from `first` up to `last`, on the calling thread.
+  void for_rows(int64_t first, int64_t last, const auto& body) const {
+    const Blocking part(products_, last - first, columns_, 1, 1);
+    for (int64_t task = 0; task < part.tasks(); ++task) {
+      Block block = part[task];
+      block.row += first;
+      body(block);
+    }
+  }
+
  private:
   int64_t products_, rows_, columns_;
   int64_t row_blocks_, column_blocks_ = 1;
@@ -28,10 +38,12 @@ class Blocking {
 
 // A whole layer's product, from which `part` cuts a block's. It leaves the input to the caller.
 struct LayerProduct {
-  LayerProduct(const KernelCall& call, const WeightLayout& layout, const float* panels, Clamp clamp);
+  LayerProduct(const KernelCall& call, const WeightLayout& layout, const void* panels, Clamp clamp,
+               int64_t weight_bytes = 4);
   Gemm part(const Blocking::Block& block) const;
 
   Gemm whole;
+  int64_t weight_bytes;
 };
 
 }  // namespace dragonet::cpu

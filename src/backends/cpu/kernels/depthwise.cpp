@@ -16,38 +16,40 @@ Result<Kernel> prepare_depthwise(const KernelRequest& request) {
   int64_t bytes = 0;
   const PackedWeight weight(request, layout, bytes);
 
-  const auto run = [=, threads = request.threads, &isa = request.isa](const KernelCall& call) {
-    const float* weights = weight.get(call);
+  const int64_t channels = in[3];
+  const int64_t row_floats = out[2] * channels;
+
+  const auto run_rows = [=, &isa = request.isa](const KernelCall& call, int64_t first, int64_t last, int /*worker*/) {
     const float* residual = call.input(ops::kResidual);
-    const int64_t channels = in[3];
-    const int64_t row_floats = out[2] * channels;
-    threads.for_ranges(out[0] * out[1], row_floats * layout.depth / kMaxLanes,
-                       [&](int64_t first, int64_t last, int /*worker*/) {
-                         for (int64_t line = first; line < last; ++line) {
-                           const ops::Taps taps = window.taps(0, line % out[1], kernel[1], in[1]);
-                           const int64_t top = taps.count() > 0 ? taps.position(taps.first) : 0;
-                           float* result = call.output() + line * row_floats;
-                           isa.depthwise({.in = call.input(0) + (line / out[1] * in[1] + top) * in[2] * channels,
-                                          .in_row_step = taps.dilation * in[2] * channels,
-                                          .in_width = in[2],
-                                          .weights = weights + std::min(taps.first, kernel[1]) * kernel[2] * channels,
-                                          .kernel_rows = taps.count(),
-                                          .kernel_width = kernel[2],
-                                          .stride = window.stride[1],
-                                          .dilation = window.dilation[1],
-                                          .padding = window.pad_before[1],
-                                          .channels = channels,
-                                          .bias = call.input(ops::kBias),
-                                          .out = result,
-                                          .out_width = out[2],
-                                          .clamp = residual == nullptr ? epilogue.clamp() : Clamp()});
-                           if (residual != nullptr)
-                             add({result, residual + line * row_floats, 1, 1, result, row_floats, epilogue.clamp()});
-                           epilogue.finish(result, 1, row_floats, row_floats);
-                         }
-                       });
+    for (int64_t line = first; line < last; ++line) {
+      const ops::Taps taps = window.taps(0, line % out[1], kernel[1], in[1]);
+      const int64_t top = taps.count() > 0 ? taps.position(taps.first) : 0;
+      float* result = call.output() + line * row_floats;
+      isa.depthwise({.in = call.input(0) + (line / out[1] * in[1] + top) * in[2] * channels,
+                     .in_row_step = taps.dilation * in[2] * channels,
+                     .in_width = in[2],
+                     .weights = weight.in(call) + std::min(taps.first, kernel[1]) * kernel[2] * channels,
+                     .kernel_rows = taps.count(),
+                     .kernel_width = kernel[2],
+                     .stride = window.stride[1],
+                     .dilation = window.dilation[1],
+                     .padding = window.pad_before[1],
+                     .channels = channels,
+                     .bias = call.input(ops::kBias),
+                     .out = result,
+                     .out_width = out[2],
+                     .clamp = residual == nullptr ? epilogue.clamp() : Clamp()});
+      if (residual != nullptr) add({result, residual + line * row_floats, 1, 1, result, row_floats, epilogue.clamp()});
+      epilogue.finish(result, 1, row_floats, row_floats);
+    }
   };
-  return Kernel{run, bytes};
+  const auto run = [=, threads = request.threads](const KernelCall& call) {
+    weight.get(call);
+    threads.for_ranges(out[0] * out[1], row_floats * layout.depth / kMaxLanes,
+                       [&](int64_t first, int64_t last, int worker) { run_rows(call, first, last, worker); });
+  };
+  return Kernel{run, bytes,
+                request.packed_weight != nullptr ? RowKernel::under(window, kernel[1], run_rows) : RowKernel()};
 }
 
 }  // namespace dragonet::cpu

@@ -75,7 +75,7 @@ class GeneralConv {
     Gemm gemm = product.part({group, pixel, rows, 0, layout_.columns});
     gemm.depth = kernel_.channels;
     gemm.segments = count;
-    gemm.gather = runs;
+    gemm.gather = reinterpret_cast<const void* const*>(runs);
     gemm.chosen_segments = taps;
     gemm.panel_segments = kernel_.pixels();
     gemm.out_stride *= phases();

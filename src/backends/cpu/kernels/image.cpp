@@ -15,15 +15,19 @@ bool takes(const KernelRequest& request, const auto* op) {
 Kernel for_each_pixel(const KernelRequest& request, int64_t pixel_cost, auto body) {
   const Shape out = request.outputs[0].shape;
   const int64_t image_floats = request.inputs[0].elements() / out[0];
-  return {[=, threads = request.threads](const KernelCall& call) {
-    threads.for_ranges(out[0] * out[1], out[2] * pixel_cost, [&](int64_t first, int64_t last, int /*worker*/) {
-      for (int64_t line = first; line < last; ++line) {
-        const float* image = call.input(0) + line / out[1] * image_floats;
-        const int64_t y = line % out[1];
-        for (int64_t x = 0; x < out[2]; ++x) body(image, y, x, call.output() + (line * out[2] + x) * out[3]);
-      }
-    });
-  }};
+  const auto run_rows = [=](const KernelCall& call, int64_t first, int64_t last, int /*worker*/) {
+    for (int64_t line = first; line < last; ++line) {
+      const float* image = call.input(0) + line / out[1] * image_floats;
+      const int64_t y = line % out[1];
+      for (int64_t x = 0; x < out[2]; ++x) body(image, y, x, call.output() + (line * out[2] + x) * out[3]);
+    }
+  };
+  const auto run = [=, threads = request.threads](const KernelCall& call) {
+    threads.for_ranges(out[0] * out[1], out[2] * pixel_cost,
+                       [&](int64_t first, int64_t last, int worker) { run_rows(call, first, last, worker); });
+  };
+  const auto* pool = request.op.as<ops::Pool>();
+  return {run, 0, pool != nullptr ? RowKernel::under(pool->window, pool->kernel[0], run_rows) : RowKernel()};
 }
 
 template <class AnyPool>

@@ -1,16 +1,30 @@
 #include "backends/cpu/kernels/kernel.h"
 
+#include "base/half.h"
 #include "ops/matmul.h"
 
 namespace dragonet::cpu {
+namespace {
+
+Result<Buffer> widened_weight(const KernelRequest& request) {
+  const int64_t count = WeightLayout::of(request.op, request.inputs).packed_type().elements();
+  DGN_LET(Buffer wide, Buffer::allocate(count * 4));
+  std::ranges::transform(std::span(static_cast<const uint16_t*>(request.half_weight), count), wide.as<float>(),
+                         from_half);
+  return wide;
+}
+
+}  // namespace
 
 std::span<const KernelMaker> kernel_makers() {
   static constexpr KernelMaker kMakers[] = {
+      {"half", prepare_half},
       {"winograd", prepare_winograd},
       {"depthwise", prepare_depthwise},
       {"conv", prepare_conv},
       {"general_conv", prepare_general_conv},
       {"linear", prepare_linear},
+      {"integer_winograd", prepare_integer_winograd},
       {"integer_conv", prepare_integer_conv},
       {"integer_linear", prepare_integer_linear},
       {"fake_quantize", prepare_fake_quantize},
@@ -40,6 +54,13 @@ Result<Kernel> choose_kernel(const KernelRequest& request) {
     DGN_LET(Kernel kernel, maker.prepare(request));
     kernel.name = maker.name;
     if (kernel) return kernel;
+    if (request.half_weight == nullptr) continue;
+    // The first has declined, and the others read fp32.
+    KernelRequest wide = request;
+    DGN_LET(const Buffer weight, request.cache.get(-1, [&] { return widened_weight(request); }));
+    wide.packed_weight = weight.data();
+    wide.half_weight = nullptr;
+    return choose_kernel(wide);
   }
   return Kernel();
 }
@@ -54,14 +75,13 @@ Result<Buffer> WeightCache::get(int64_t form, const std::function<Result<Buffer>
 }
 
 PackedWeight::PackedWeight(const KernelRequest& request, const WeightLayout& layout, int64_t& scratch_bytes)
-    : isa_(&request.isa), layout_(layout), constant_(request.packed_weight) {
+    : isa_(&request.isa), layout_(layout), constant_(static_cast<const float*>(request.packed_weight)) {
   if (constant_ == nullptr) scratch_ = Scratch<float>::reserve(scratch_bytes, layout.packed_type().elements());
 }
 
 const float* PackedWeight::get(const KernelCall& call) const {
-  if (constant_ != nullptr) return constant_;
-  layout_.pack(*isa_, call.input(ops::kWeight), scratch_.in(call));
-  return scratch_.in(call);
+  if (constant_ == nullptr) layout_.pack(*isa_, call.input(ops::kWeight), scratch_.in(call));
+  return in(call);
 }
 
 Epilogue::Epilogue(const ops::Unary& activation, const Isa& isa) {
@@ -71,6 +91,12 @@ Epilogue::Epilogue(const ops::Unary& activation, const Isa& isa) {
   }
   loop_ = isa.unary(activation.function);
   scalar_ = ops::Activation{activation}.bind();
+}
+
+void Epilogue::finish(const Gemm& gemm) const {
+  if (gemm.out_rows == nullptr) return finish(gemm.out, gemm.rows, gemm.columns, gemm.out_stride);
+  for (int64_t row = 0; row < gemm.rows; ++row)
+    finish(gemm.out + gemm.out_rows[row] * gemm.out_stride, 1, gemm.columns, 0);
 }
 
 void Epilogue::finish(float* block, int64_t rows, int64_t columns, int64_t stride) const {

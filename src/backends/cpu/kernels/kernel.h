@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "backends/cpu/kernels/packing.h"
+#include "ops/spatial.h"
 #include "ops/unary.h"
 #include "runtime/thread_pool.h"
 
@@ -26,10 +27,11 @@ class WeightCache {
 struct KernelRequest {
   const Op& op;
   TypeList inputs, outputs;
-  const float* packed_weight;  // A constant in the operator's WeightLayout, or null.
+  const void* packed_weight;  // A constant in the operator's WeightLayout or CodePanels, or null.
   const Isa& isa;
   Threads threads;
   WeightCache& cache;
+  const void* half_weight = nullptr;  // In place of `packed_weight`, if that is kHalfPanels.
 
   bool is_fp32() const { return inputs[0].dtype == DType::kFloat32; }
 };
@@ -42,10 +44,23 @@ struct KernelCall {
   float* output() const { return outputs[0].as<float>(); }
 };
 
+// How a kernel computes some rows of its images, on the calling thread, and reads only the input rows under them.
+// Rows are counted through the whole batch.
+struct RowKernel {
+  std::function<void(const KernelCall&, int64_t first, int64_t last, int worker)> run;
+  int64_t stride = 1, extent = 1, padding = 0;   // Of its window, down the image.
+  std::function<void(const KernelCall&)> start;  // If given, it comes first, and reads the whole input.
+
+  static RowKernel under(const ops::Window& window, int64_t kernel_rows, decltype(run) run) {
+    return {std::move(run), window.stride[0], window.extent(0, kernel_rows), window.pad_before[0]};
+  }
+};
+
 // Prepared for one operator and its shapes. `run` may be called from several threads, and allocates nothing.
 struct Kernel {
   std::function<void(const KernelCall&)> run;
   int64_t scratch_bytes = 0;
+  RowKernel rows;         // If it has that way of running too.
   std::string_view name;  // Its maker's.
 
   explicit operator bool() const { return run != nullptr; }
@@ -81,7 +96,9 @@ struct Scratch {
 class PackedWeight {
  public:
   PackedWeight(const KernelRequest& request, const WeightLayout& layout, int64_t& scratch_bytes);
+  // Once a run. After that, `in` gives the same with no work.
   const float* get(const KernelCall& call) const;
+  const float* in(const KernelCall& call) const { return constant_ != nullptr ? constant_ : scratch_.in(call); }
 
  private:
   const Isa* isa_;
@@ -97,6 +114,7 @@ class Epilogue {
 
   Clamp clamp() const { return clamp_; }
   void finish(float* block, int64_t rows, int64_t columns, int64_t stride) const;
+  void finish(const Gemm& gemm) const;
 
  private:
   Clamp clamp_;
@@ -104,11 +122,13 @@ class Epilogue {
   ops::Activation::Bound scalar_{};  // For a function with no loop.
 };
 
+Result<Kernel> prepare_half(const KernelRequest& request);
 Result<Kernel> prepare_winograd(const KernelRequest& request);
 Result<Kernel> prepare_depthwise(const KernelRequest& request);
 Result<Kernel> prepare_conv(const KernelRequest& request);
 Result<Kernel> prepare_general_conv(const KernelRequest& request);
 Result<Kernel> prepare_linear(const KernelRequest& request);
+Result<Kernel> prepare_integer_winograd(const KernelRequest& request);
 Result<Kernel> prepare_integer_conv(const KernelRequest& request);
 Result<Kernel> prepare_integer_linear(const KernelRequest& request);
 Result<Kernel> prepare_fake_quantize(const KernelRequest& request);

@@ -24,7 +24,7 @@ Result<Kernel> prepare_linear(const KernelRequest& request) {
       gemm.a = call.input(0) + block.row * layout.depth;
       gemm.a_stride = layout.depth;
       isa.gemm(gemm);
-      epilogue.finish(gemm.out, gemm.rows, gemm.columns, gemm.out_stride);
+      epilogue.finish(gemm);
     });
   };
   return Kernel{run, bytes};

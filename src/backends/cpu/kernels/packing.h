@@ -9,12 +9,13 @@ namespace dragonet::cpu {
 
 enum class Packing {
   kNone,
-  kPanels,  // [groups][output channels / 16, rounded up][taps x input channels][16], padded with zeros.
-  kTaps,    // Depthwise: [taps][channels].
+  kPanels,      // [groups][output channels / 16, rounded up][taps x input channels][16], padded with zeros.
+  kTaps,        // Depthwise: [taps][channels].
+  kHalfPanels,  // kPanels in fp16, for a layer that may also compute in it.
 };
 
 inline std::span<const std::string_view> names_of(Packing /*tag*/) {
-  static constexpr std::array<std::string_view, 3> kNames = {"none", "panels", "taps"};
+  static constexpr std::array<std::string_view, 4> kNames = {"none", "panels", "taps", "half_panels"};
   return kNames;
 }
 
@@ -24,6 +25,7 @@ struct WeightLayout {
   static WeightLayout of(const Op& op, TypeList inputs);
 
   TensorType packed_type() const;
+  TensorType half_type() const { return {DType::kFloat16, packed_type().shape}; }
   // `weight` is [output channels][depth].
   void pack(const Isa& isa, const float* weight, float* packed) const;
 

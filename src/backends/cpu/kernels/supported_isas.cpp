@@ -18,22 +18,30 @@ namespace avx512 {
 void gemm(const Gemm& gemm);
 }
 namespace vnni {
-const void* arrange_codes(int8_t* codes, int64_t count, int16_t* room);
-void integer_gemm(const IntegerGemm& gemm);
-}  // namespace vnni
+extern const IntegerLoops kIntegerLoops;
+}
 namespace neon {
 extern const Isa kIsa;
 }
+namespace fp16 {
+extern const HalfLoops kHalfLoops;
+}
 namespace dotprod {
-const void* arrange_codes(int8_t* codes, int64_t count, int16_t* room);
-void integer_gemm(const IntegerGemm& gemm);
-}  // namespace dotprod
+extern const IntegerLoops kIntegerLoops;
+}
+namespace i8mm {
+extern const IntegerLoops kIntegerLoops;
+}
 
 namespace {
 
 // Each extension replaces a few loops of the instruction set before it.
 std::vector<Isa> slowest_first() {
+#if defined(__aarch64__)
+  std::vector<Isa> all = {neon::kIsa};
+#else
   std::vector<Isa> all = {portable::kIsa};
+#endif
   [[maybe_unused]] const auto extend = [&](std::string_view name) -> Isa& {
     all.push_back(all.back());
     all.back().name = name;
@@ -47,17 +55,15 @@ std::vector<Isa> slowest_first() {
   Isa& wide = extend("avx512");
   wide.gemm = avx512::gemm;
   if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw")) return all;
-  wide.arrange_codes = vnni::arrange_codes;
-  wide.integer_gemm = vnni::integer_gemm;
-#elif defined(__aarch64__)
-  all.push_back(neon::kIsa);
-#if defined(__linux__)
+  wide.integers = &vnni::kIntegerLoops;
+#elif defined(__aarch64__) && defined(__linux__)
+  constexpr uint64_t kHasHalves = 1 << 10;
   constexpr uint64_t kHasDotProduct = 1 << 20;
+  constexpr uint64_t kHasMatrixProduct = 1 << 13;
+  if ((getauxval(AT_HWCAP) & kHasHalves) != 0) extend("fp16").halves = &fp16::kHalfLoops;
   if ((getauxval(AT_HWCAP) & kHasDotProduct) == 0) return all;
-  Isa& dot = extend("dotprod");
-  dot.arrange_codes = dotprod::arrange_codes;
-  dot.integer_gemm = dotprod::integer_gemm;
-#endif
+  extend("dotprod").integers = &dotprod::kIntegerLoops;
+  if ((getauxval(AT_HWCAP2) & kHasMatrixProduct) != 0) extend("i8mm").integers = &i8mm::kIntegerLoops;
 #endif
   return all;
 }

@@ -1,177 +1,340 @@
-// 3x3 convolution by Winograd's F(m x m, 3 x 3): (m + 2)^2 multiplications for a tile where direct takes 9 m^2.
-#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/kernels/winograd.h"
+
+#include <bit>
+
 #include "ops/conv.h"
 
 namespace dragonet::cpu {
 namespace {
 
-struct Geometry {
-  int64_t size;  // m
-  Shape in, out;
+using Plan = Winograd::Plan;
 
-  int64_t side() const { return size + 2; }
-  int64_t points() const { return side() * side(); }
-  int64_t tiles_down() const { return divide_up(out[1], size); }
-  int64_t tiles_across() const { return divide_up(out[2], size); }
-  int64_t tiles() const { return out[0] * tiles_down() * tiles_across(); }
+// With more, floats would lose too many digits.
+constexpr int64_t kMostPoints = 64;
+// A block's transformed tiles should stay in a 512 KB L2.
+constexpr int64_t kBlockBytes = 384 << 10;
+constexpr int64_t kMostTiles = int64_t{24} * kTileRows;
 
-  // In multiply-adds. Transforming a value costs about 32 of them. A weight takes about 12 to arrive from memory,
-  // which overlaps with using it; that is what limits small images, whose weights grow by (m + 2)^2 / 9.
-  double cost() const {
-    const auto uses = static_cast<double>(tiles());
-    return static_cast<double>(points()) * (static_cast<double>(in[3] * out[3]) * std::max(uses + 3, 12.0) +
-                                            32 * uses * static_cast<double>(in[3] + out[3]));
-  }
-  double direct_cost() const {
-    return 9 * static_cast<double>(in[3] * out[3]) * static_cast<double>(out.slice(0, 3).product() + 3);
-  }
-};
+int64_t weight_bytes(const Plan& plan) {
+  return plan.points() * panel_floats(plan.inputs, plan.outputs) * plan.number_bytes();
+}
 
-class Winograd {
- public:
-  Winograd(const KernelRequest& request, const ops::Conv& conv, const Geometry& geometry)
-      : g_(geometry),
-        padding_(conv.window.pad_before),
-        isa_(&request.isa),
-        loops_(geometry.size == 2 ? request.isa.winograd2 : request.isa.winograd4),
-        threads_(request.threads),
-        epilogue_(conv.activation, request.isa),
-        in_stride_(round_up(g_.in[3], kPanelWidth)),
-        out_stride_(round_up(g_.out[3], kPanelWidth)),
-        point_floats_(panel_floats(g_.in[3], g_.out[3])) {
-    // A block's transformed tiles should stay in a 512 KB L2, but the weights are read again for each block.
-    const int64_t fitting = (384 << 10) / (4 * g_.points() * (in_stride_ + out_stride_));
-    const int64_t least = g_.points() * point_floats_ * 4 > (1 << 20) ? 10 * kTileRows : 3 * kTileRows;
-    blocks_ = divide_up(g_.tiles(), std::max(fitting / kTileRows * kTileRows, least));
-    // With enough blocks each thread takes its own; otherwise all work on one at a time.
-    separately_ = blocks_ >= 2 * int64_t{threads_.count()};
-    if (separately_) blocks_ = std::min(round_up(blocks_, threads_.count()), g_.tiles());
-    // The extra cache line keeps a tile's points, which are written together, out of one cache set.
-    in_step_ = (divide_up(g_.tiles(), blocks_) * in_stride_) | kPanelWidth;
-    out_step_ = (divide_up(g_.tiles(), blocks_) * out_stride_) | kPanelWidth;
-    const int copies = separately_ ? threads_.count() : 1;
-    inputs_ = Scratch<float>::reserve(scratch_bytes_, g_.points() * in_step_, copies);
-    products_ = Scratch<float>::reserve(scratch_bytes_, g_.points() * out_step_, copies);
-  }
+// Transformed weights are several times as large. So unless they are small and serve several blocks, each run makes
+// them again, which takes about as long as reading them from memory would.
+bool keeps_weights(const Plan& plan) { return weight_bytes(plan) <= (1 << 20) && plan.tiles() > 8 * kTileRows; }
 
-  int64_t scratch_bytes() const { return scratch_bytes_; }
+// In multiply-adds of the plan's numbers.
+double cost(const Plan& plan) {
+  const auto tiles = static_cast<double>(plan.tiles());
+  const double per_weight =
+      tiles + (keeps_weights(plan) ? tiles / 16 : 7 * static_cast<double>(divide_up(plan.tiles(), kMostTiles)));
+  const double per_number = plan.outer.line != nullptr ? 32 : 22;
+  const auto numbers = static_cast<double>(plan.inputs + plan.outputs * (plan.coded ? 2 : 1));
+  return static_cast<double>(plan.points()) *
+         (static_cast<double>(plan.inputs * plan.outputs) * per_weight + per_number * tiles * numbers);
+}
 
-  Status transform_weights(const float* panels, WeightCache& cache) {
-    const int64_t depth = g_.in[3];
-    const auto transform = [&]() -> Result<Buffer> {
-      DGN_LET(Buffer weights, Buffer::allocate(g_.points() * point_floats_ * 4));
-      threads_.for_each(out_stride_ / kPanelWidth, [&](int64_t panel, int /*worker*/) {
-        for (int64_t c = 0; c < depth; ++c) {
-          loops_.weights(panels + (panel * 9 * depth + c) * kPanelWidth, depth * kPanelWidth,
-                         weights.as<float>() + (panel * depth + c) * kPanelWidth, point_floats_);
-        }
-      });
-      return weights;
-    };
-    DGN_LET(zeros_, Buffer::allocate(depth * 4));
-    DGN_LET(weights_, cache.get(g_.size, transform));
-    return {};
-  }
-
-  void operator()(const KernelCall& call) const {
-    const Threads alone(1);
-    (separately_ ? threads_ : alone).for_each(blocks_, [&](int64_t block, int worker) {
-      const int64_t each = g_.tiles() / blocks_;
-      const int64_t longer = g_.tiles() % blocks_;
-      run_block(call, block * each + std::min(block, longer), each + (block < longer ? 1 : 0), worker,
-                separately_ ? alone : threads_);
-    });
-  }
-
- private:
-  struct Corner {
-    int64_t image, y, x;
-  };
-
-  Corner corner(int64_t tile) const {
-    const int64_t line = tile / g_.tiles_across();
-    return {line / g_.tiles_down(), line % g_.tiles_down() * g_.size, tile % g_.tiles_across() * g_.size};
-  }
-
-  void run_block(const KernelCall& call, int64_t first, int64_t count, int owner, Threads threads) const {
-    float* inputs = inputs_.in(call, owner);
-    float* products = products_.in(call, owner);
-    threads.for_each(
-        count, [&](int64_t i, int /*worker*/) { transform_input(call, corner(first + i), inputs + i * in_stride_); });
-    threads.for_each(g_.points(), [&](int64_t point, int /*worker*/) {
-      isa_->gemm({.rows = count,
-                  .columns = g_.out[3],
-                  .depth = g_.in[3],
-                  .a = inputs + point * in_step_,
-                  .a_stride = in_stride_,
-                  .panels = weights_.as<float>() + point * point_floats_,
-                  .out = products + point * out_step_,
-                  .out_stride = out_stride_});
-    });
-    threads.for_each(count, [&](int64_t i, int /*worker*/) {
-      transform_output(call, corner(first + i), products + i * out_stride_);
-    });
-  }
-
-  void transform_input(const KernelCall& call, const Corner& at, float* transformed) const {
-    std::array<const float*, 36> pixels;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    const float** next = pixels.data();
-    for (int64_t y = at.y - padding_[0]; y < at.y - padding_[0] + g_.side(); ++y) {
-      for (int64_t x = at.x - padding_[1]; x < at.x - padding_[1] + g_.side(); ++x) {
-        const bool inside = y >= 0 && y < g_.in[1] && x >= 0 && x < g_.in[2];
-        *next++ = inside ? call.input(0) + ((at.image * g_.in[1] + y) * g_.in[2] + x) * g_.in[3] : zeros_.as<float>();
-      }
+// That of Patches, which leaves out the taps in the padding.
+double direct_cost(const Winograd::Layer& layer) {
+  double uses = static_cast<double>(layer.in[0]) * static_cast<double>(layer.in[3] * layer.out[3]);
+  double all = uses;
+  for (int axis = 0; axis < 2; ++axis) {
+    int64_t inside = 0;
+    for (int64_t tap = 0; tap < layer.kernel[axis]; ++tap) {
+      const int64_t origin = tap * layer.window.dilation[axis] - layer.window.pad_before[axis];
+      inside += std::max<int64_t>(
+          std::min(origin + layer.out[axis + 1], layer.in[axis + 1]) - std::max<int64_t>(origin, 0), 0);
     }
-    loops_.input({.channels = g_.in[3], .transformed = transformed, .transformed_step = in_step_, .in = pixels.data()});
+    uses *= static_cast<double>(inside);
+    all *= static_cast<double>(layer.kernel[axis] * layer.out[axis + 1]);
   }
+  return std::min(all, 1.25 * uses) + 3 * static_cast<double>(layer.kernel.product() * layer.in[3] * layer.out[3]);
+}
 
-  void transform_output(const KernelCall& call, const Corner& at, float* transformed) const {
-    const int64_t offset = ((at.image * g_.out[1] + at.y) * g_.out[2] + at.x) * g_.out[3];
-    const float* residual = call.input(ops::kResidual);
-    const WinogradTile tile{.channels = g_.out[3],
-                            .transformed = transformed,
-                            .transformed_step = out_step_,
-                            .out = call.output() + offset,
-                            .out_row_step = g_.out[2] * g_.out[3],
-                            .rows = std::min(g_.size, g_.out[1] - at.y),
-                            .columns = std::min(g_.size, g_.out[2] - at.x),
-                            .bias = call.input(ops::kBias),
-                            .residual = residual != nullptr ? residual + offset : nullptr,
-                            .clamp = epilogue_.clamp()};
-    loops_.output(tile);
-    epilogue_.finish(tile.out, tile.rows, tile.columns * tile.channels, tile.out_row_step);
+// Codes and weights must fit 16 bits. Sums may wrap, but dividing them at the end loses the divisor's factors of 2.
+bool is_exact(const Plan& plan, int64_t largest_sum) {
+  const WinogradLine* outer = plan.outer.line;
+  return 255 * plan.inner.line->input_gain * (outer != nullptr ? outer->input_gain : 1) <= INT16_MAX &&
+         128 * plan.inner.line->weight_gain * (outer != nullptr ? outer->weight_gain : 1) <= INT16_MAX &&
+         largest_sum <= INT32_MAX >> std::countr_zero(static_cast<uint64_t>(plan.divisor()));
+}
+
+std::vector<const WinogradLine*> lines_for(std::span<const WinogradLine> lines, int64_t taps) {
+  std::vector<const WinogradLine*> found(taps == 1 ? 1 : 0);
+  for (const WinogradLine& line : lines) {
+    if (line.taps == taps) found.push_back(&line);
   }
-
-  Geometry g_;
-  Dims padding_;
-  const Isa* isa_;
-  WinogradLoops loops_;
-  Threads threads_;
-  Epilogue epilogue_;
-  int64_t in_stride_, out_stride_, point_floats_;
-  int64_t blocks_ = 0, in_step_ = 0, out_step_ = 0, scratch_bytes_ = 0;
-  bool separately_ = false;
-  Scratch<float> inputs_, products_;
-  Buffer weights_, zeros_;
-};
+  return found;
+}
 
 }  // namespace
 
+std::optional<Plan> Winograd::choose(const Isa& isa, const Layer& layer, double share) {
+  if (layer.in.size() != 4 || !layer.window.stride.all_are(1) || layer.kernel.all_are(1)) return std::nullopt;
+  const auto axis = [&](int index, const WinogradLine* line) {
+    const bool down = index == 0;
+    return Axis{line,
+                layer.in[index + 1],
+                layer.out[index + 1],
+                layer.window.dilation[index],
+                layer.window.pad_before[index],
+                down ? layer.in[2] : 1,
+                down ? layer.out[2] : 1,
+                down ? layer.kernel[1] : 1};
+  };
+  const bool coded = layer.largest_sum != nullptr;
+  const int inner = layer.kernel[1] > 1 ? 1 : 0;
+  const std::span<const WinogradLine> lines = coded ? isa.code_lines : isa.float_lines;
+  std::optional<Plan> best;
+  std::optional<int64_t> largest_sum;
+  for (const WinogradLine* outer_line : lines_for(lines, layer.kernel[1 - inner])) {
+    for (const WinogradLine* inner_line : lines_for(lines, layer.kernel[inner])) {
+      const Plan plan{
+          axis(1 - inner, outer_line), axis(inner, inner_line), layer.in[0], layer.in[3], layer.out[3], coded};
+      if (plan.points() > kMostPoints || cost(plan) >= (best ? cost(*best) : share * direct_cost(layer))) continue;
+      if (coded && !largest_sum) largest_sum = layer.largest_sum();
+      if (!largest_sum || is_exact(plan, *largest_sum)) best = plan;
+    }
+  }
+  return best;
+}
+
+Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Unary& activation, int64_t panel_bytes,
+                   int64_t& scratch_bytes)
+    : plan_(plan),
+      isa_(&request.isa),
+      threads_(request.threads),
+      epilogue_(activation, request.isa),
+      panels_(static_cast<const std::byte*>(request.packed_weight)),
+      panel_bytes_(panel_bytes),
+      panel_count_(divide_up(plan.outputs, kPanelWidth)),
+      keeps_weights_(keeps_weights(plan)) {
+  const int workers = threads_.count();
+  const int64_t size = plan.number_bytes();
+  // An odd number of cache lines keeps a tile's rows, and its points, out of one cache set.
+  const auto odd_lines = [](int64_t numbers, int64_t bytes) {
+    return round_up(numbers, kAlignment / bytes) | (kAlignment / bytes);
+  };
+  in_stride_ = plan.inputs * size >= 1024 ? odd_lines(plan.inputs, size) : round_up(plan.inputs, kPanelWidth);
+  const int64_t fitting = kBlockBytes / (plan.points() * (in_stride_ * size + panel_count_ * kPanelWidth * 4));
+  blocks_ = divide_up(
+      plan.tiles(),
+      keeps_weights_ ? std::clamp<int64_t>(fitting / kTileRows * kTileRows, 3 * kTileRows, kMostTiles) : kMostTiles);
+  // With enough blocks each thread takes its own; otherwise all work on one at a time.
+  separately_ = blocks_ >= 2 * int64_t{workers};
+  if (separately_) blocks_ = std::min(round_up(blocks_, workers), plan.tiles());
+  group_ = keeps_weights_ && (separately_ || workers == 1)
+               ? panel_count_
+               : (panel_count_ >= 4 * int64_t{workers} || separately_ ? 2 : 1);
+  const int64_t tiles = divide_up(plan.tiles(), blocks_);
+  in_step_ = odd_lines(tiles * in_stride_, size);
+  out_step_ = odd_lines(tiles * group_ * kPanelWidth, 4);
+  inputs_ = Scratch<std::byte>::reserve(scratch_bytes, plan.points() * in_step_ * size, separately_ ? workers : 1);
+  products_ = Scratch<float>::reserve(scratch_bytes, plan.points() * out_step_, workers);
+  half_done_ = Scratch<std::byte>::reserve(
+      scratch_bytes, plan.points() * std::max(in_stride_ * size, group_ * kPanelWidth * 4), workers);
+  if (!keeps_weights_) {
+    widened_ = Scratch<std::byte>::reserve(scratch_bytes, plan.coded ? 2 * group_ * panel_bytes : 0, workers);
+    weight_row_ = Scratch<std::byte>::reserve(
+        scratch_bytes, plan.inner.points() * odd_lines(group_ * panel_numbers(), size) * size, workers);
+  }
+  // Newton's iteration for an inverse modulo 2^32 doubles its right bits in each round.
+  const auto odd = static_cast<uint32_t>(plan.divisor() >> std::countr_zero(static_cast<uint64_t>(plan.divisor())));
+  for (int round = 0; round < 5; ++round) inverse_ *= 2 - odd * inverse_;
+}
+
+Result<Winograd> Winograd::make(const KernelRequest& request, const Plan& plan, const ops::Unary& activation,
+                                int64_t panel_bytes, int64_t& scratch_bytes) {
+  Winograd kernel(request, plan, activation, panel_bytes, scratch_bytes);
+  DGN_LET(kernel.zeros_, Buffer::allocate(plan.inputs * 4 + kAlignment));
+  if (!kernel.keeps_weights_) return kernel;
+  const auto transform = [&]() -> Result<Buffer> {
+    DGN_LET(Buffer weights, Buffer::allocate(weight_bytes(plan)));
+    DGN_LET(const Buffer room, Buffer::allocate(plan.coded ? 2 * panel_bytes : 0));
+    const int64_t point_step = kernel.panel_count_ * kernel.panel_numbers();
+    for (int64_t panel = 0; panel < kernel.panel_count_; ++panel) {
+      const std::byte* taps = kernel.taps_of(panel, room.data());
+      for (int64_t row = 0; row < plan.outer.points(); ++row) {
+        const int64_t at = row * plan.inner.points() * point_step + panel * kernel.panel_numbers();
+        kernel.transform_weights(taps, row, weights.data() + at * plan.number_bytes(), point_step);
+      }
+    }
+    return weights;
+  };
+  DGN_LET(kernel.weights_, request.cache.get(plan.outer.size() * kMostPoints + plan.inner.size(), transform));
+  return kernel;
+}
+
+// A panel's weights, as numbers of the plan's.
+const std::byte* Winograd::taps_of(int64_t panel, std::byte* room) const {
+  const std::byte* stored = panels_ + panel * panel_bytes_;
+  if (!plan_.coded) return stored;
+  isa_->integers->widen(reinterpret_cast<const int8_t*>(stored), plan_.outer.taps() * plan_.inner.taps() * plan_.inputs,
+                        reinterpret_cast<int16_t*>(room));
+  return room;
+}
+
+void Winograd::transform_weights(const std::byte* taps, int64_t outer_point, std::byte* out, int64_t point_step) const {
+  static constexpr int32_t kOne = 1;
+  const Axis& outer = plan_.outer;
+  plan_.inner.line->weights(
+      {.taps = taps,
+       .tap_step = plan_.inner.tap_step * panel_numbers(),
+       .row_step = outer.tap_step * panel_numbers(),
+       .rows = outer.taps(),
+       .factors = outer.line != nullptr ? outer.line->factors + outer_point * outer.taps() : &kOne,
+       .count = panel_numbers(),
+       .out = out,
+       .point_step = point_step});
+}
+
+Winograd::Corner Winograd::corner(int64_t tile) const {
+  // Neighbouring tiles are neighbours along a row of the image.
+  const bool transposed = plan_.inner.tap_step != 1 || plan_.inner.out_step != 1;
+  const Axis& across = transposed ? plan_.outer : plan_.inner;
+  const Axis& down = transposed ? plan_.inner : plan_.outer;
+  const int64_t line = tile / across.tiles();
+  const int64_t x = across.start(tile % across.tiles());
+  const int64_t y = down.start(line % down.tiles());
+  return {line / down.tiles(), transposed ? x : y, transposed ? y : x};
+}
+
+void Winograd::transform_input(const Operands& operands, const Corner& at, std::byte* half_done, std::byte* out) const {
+  const auto& [outer, inner] = std::tie(plan_.outer, plan_.inner);
+  const int64_t size = plan_.number_bytes();
+  const int64_t pixel_bytes = plan_.inputs * size;
+  const std::byte* image =
+      static_cast<const std::byte*>(operands.images) + at.image * outer.in * inner.in * pixel_bytes;
+  const int64_t lines = outer.points();
+  const int64_t points = inner.points();
+  std::array<const void*, kMostPoints> pixels;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  for (int64_t j = 0, u = at.outer - outer.padding; j < lines; ++j, u += outer.dilation) {
+    for (int64_t i = 0, v = at.inner - inner.padding; i < points; ++i, v += inner.dilation) {
+      const bool inside = u >= 0 && u < outer.in && v >= 0 && v < inner.in;
+      pixels[j * points + i] = inside ? image + (u * outer.in_step + v * inner.in_step) * pixel_bytes : zeros_.data();
+    }
+  }
+  if (outer.line == nullptr) return inner.line->input({pixels.data(), 1, plan_.inputs, out, 0, in_step_});
+  inner.line->input({pixels.data(), lines, plan_.inputs, half_done, in_stride_, lines * in_stride_});
+  for (int64_t i = 0; i < lines * points; ++i) pixels[i] = half_done + i * in_stride_ * size;
+  outer.line->input({pixels.data(), points, plan_.inputs, out, in_step_, points * in_step_});
+}
+
+void Winograd::multiply(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int worker) const {
+  const int64_t size = plan_.number_bytes();
+  const int64_t points = plan_.inner.points();
+  const int64_t point_step = keeps_weights_ ? panel_count_ * panel_numbers() : weight_row_.stride / size / points;
+  std::array<const std::byte*, 2> taps{};
+  for (int64_t i = 0; i < panels && !keeps_weights_; ++i)
+    taps[i] = taps_of(panel + i, widened_.in(call, worker) + 2 * i * panel_bytes_);
+  // The next task's weights arrive during this one's products.
+  const int64_t share = std::clamp<int64_t>(panel_count_ - panel - panels, 0, group_) * panel_bytes_ / plan_.points();
+  for (int64_t row = 0; row < plan_.outer.points(); ++row) {
+    std::byte* weights = keeps_weights_ ? weights_.data() + (row * points * point_step + panel * panel_numbers()) * size
+                                        : weight_row_.in(call, worker);
+    for (int64_t i = 0; i < panels && !keeps_weights_; ++i)
+      transform_weights(taps[i], row, weights + i * panel_numbers() * size, point_step);
+    for (int64_t point = row * points; point < (row + 1) * points; ++point, weights += point_step * size) {
+      const std::byte* a = block.inputs + point * in_step_ * size;
+      float* out = products_.in(call, worker) + point * out_step_;
+      if (plan_.coded) {
+        isa_->integers->pair_gemm({block.count, panels, plan_.inputs, reinterpret_cast<const int16_t*>(a), in_stride_,
+                                   reinterpret_cast<const int16_t*>(weights), reinterpret_cast<int32_t*>(out),
+                                   group_ * kPanelWidth});
+        continue;
+      }
+      isa_->gemm({.rows = block.count,
+                  .columns = panels * kPanelWidth,
+                  .depth = plan_.inputs,
+                  .a = a,
+                  .a_stride = in_stride_,
+                  .panels = weights,
+                  .out = out,
+                  .out_stride = group_ * kPanelWidth,
+                  .upcoming = keeps_weights_
+                                  ? Upcoming()
+                                  : Upcoming{panels_ + (panel + panels) * panel_bytes_ + point * share, share}});
+    }
+  }
+}
+
+void Winograd::transform_output(const Operands& operands, const Corner& at, int64_t column, int64_t columns,
+                                const float* products, float* half_done) const {
+  const auto& [outer, inner] = std::tie(plan_.outer, plan_.inner);
+  if (at.outer >= outer.out || at.inner >= inner.out) return;
+  const int64_t points = inner.points();
+  const int64_t width = group_ * kPanelWidth;
+  const int64_t offset =
+      (at.image * outer.out * inner.out + at.outer * outer.out_step + at.inner * inner.out_step) * plan_.outputs +
+      column;
+  WinogradOutput last{.in = products,
+                      .in_line_step = points * width,
+                      .in_point_step = out_step_,
+                      .lines = outer.outputs_from(at.outer),
+                      .channels = columns,
+                      .out = operands.out + offset,
+                      .line_step = outer.dilation * outer.out_step * plan_.outputs,
+                      .pixel_step = inner.dilation * inner.out_step * plan_.outputs,
+                      .pixels = inner.outputs_from(at.inner),
+                      .bias = operands.bias + column,
+                      .residual = operands.residual != nullptr ? operands.residual + offset : nullptr,
+                      .clamp = epilogue_.clamp(),
+                      .inverse = inverse_,
+                      .shift = std::countr_zero(static_cast<uint64_t>(plan_.divisor())),
+                      .scale = operands.scale,
+                      .scales = plan_.coded ? operands.scales + column : nullptr};
+  if (outer.line != nullptr) {
+    outer.line->output(
+        {products, out_step_, points * out_step_, points, columns, half_done, width, points * width, outer.size()});
+    last.in = half_done;
+    last.in_point_step = width;
+  }
+  inner.line->output(last);
+  for (int64_t line = 0; line < last.lines; ++line)
+    epilogue_.finish(operands.out + offset + line * last.line_step, last.pixels, columns, last.pixel_step);
+}
+
+void Winograd::run(const KernelCall& call, const Operands& operands) const {
+  const Threads alone(1);
+  const Threads within = separately_ ? alone : threads_;
+  (separately_ ? threads_ : alone).for_each(blocks_, [&](int64_t index, int owner) {
+    const int64_t each = plan_.tiles() / blocks_;
+    const int64_t longer = plan_.tiles() % blocks_;
+    const Block block{index * each + std::min(index, longer), each + (index < longer ? 1 : 0), inputs_.in(call, owner)};
+    std::array<Corner, kMostTiles> corners;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    for (int64_t i = 0; i < block.count; ++i) corners[i] = corner(block.first + i);
+    within.for_ranges(block.count, plan_.points() * plan_.inputs / 2, [&](int64_t first, int64_t last, int helper) {
+      for (int64_t i = first; i < last; ++i)
+        transform_input(operands, corners[i], half_done_.in(call, owner + helper),
+                        block.inputs + i * in_stride_ * plan_.number_bytes());
+    });
+    within.for_each(divide_up(panel_count_, group_), [&](int64_t task, int helper) {
+      const int worker = owner + helper;
+      const int64_t column = task * group_ * kPanelWidth;
+      multiply(call, block, task * group_, std::min(group_, panel_count_ - task * group_), worker);
+      for (int64_t i = 0; i < block.count; ++i) {
+        transform_output(operands, corners[i], column, std::min(group_ * kPanelWidth, plan_.outputs - column),
+                         products_.in(call, worker) + i * group_ * kPanelWidth,
+                         reinterpret_cast<float*>(half_done_.in(call, worker)));
+      }
+    });
+  });
+}
+
 Result<Kernel> prepare_winograd(const KernelRequest& request) {
   const auto* conv = request.op.as<ops::Conv>();
-  if (conv == nullptr || request.packed_weight == nullptr || request.inputs[0].rank() != 4 || conv->groups != 1 ||
-      !conv->window.stride.all_are(1) || !conv->window.dilation.all_are(1) ||
-      !request.inputs[ops::kWeight].shape.slice(1, 3).all_are(3)) {
-    return Kernel();
-  }
-  const Geometry small{2, request.inputs[0].shape, request.outputs[0].shape};
-  const Geometry large{4, small.in, small.out};
-  const Geometry& best = small.cost() <= large.cost() ? small : large;
-  // It costs memory and a little accuracy, so it must win clearly.
-  if (best.cost() > 0.85 * best.direct_cost()) return Kernel();
-  Winograd kernel(request, *conv, best);
-  DGN_TRY(kernel.transform_weights(request.packed_weight, request.cache));
-  return Kernel{kernel, kernel.scratch_bytes()};
+  if (conv == nullptr || request.packed_weight == nullptr || conv->groups != 1) return Kernel();
+  const Shape& weight = request.inputs[ops::kWeight].shape;
+  const auto plan = Winograd::choose(
+      request.isa, {conv->window, request.inputs[0].shape, ops::spatial_sizes(weight, true), request.outputs[0].shape});
+  if (!plan) return Kernel();
+  int64_t bytes = 0;
+  DGN_LET(const Winograd kernel,
+          Winograd::make(request, *plan, conv->activation, weight.product() / weight[0] * kPanelWidth * 4, bytes));
+  const auto run = [=](const KernelCall& call) {
+    kernel.run(call, {call.input(0), call.output(), call.input(ops::kResidual), call.input(ops::kBias)});
+  };
+  return Kernel{run, bytes};
 }
 
 }  // namespace dragonet::cpu

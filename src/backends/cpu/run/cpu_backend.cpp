@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "backends/cpu/run/chain.h"
 #include "backends/cpu/run/interpreter.h"
 #include "ops/dynamic.h"
 
@@ -15,6 +16,7 @@ struct Partition {
   std::vector<Op> ops;
   std::vector<PreparedStep> steps;
   mutable std::vector<WeightCache> caches;
+  std::map<size_t, Chain> chains;  // By their first steps.
   int64_t views_at = 0, scratch_at = 0;
 };
 
@@ -24,6 +26,10 @@ Status prepare_step(Partition& partition, size_t index, const Environment& envir
   DGN_LET(Op op, OpRegistry::instance().make(step.op, step.attributes));
   DGN_LET(Types inputs, slot_types(slots, step.inputs, false));
   DGN_LET(const Types outputs, slot_types(slots, step.outputs, true));
+  if (index > 0 && partition.data.steps[index - 1].feeds_next) {
+    DGN_REQUIRE(!inputs.empty() && !partition.steps.back().outputs().empty(), "a step feeds one that takes nothing");
+    inputs[0] = partition.steps.back().outputs()[0];
+  }
   if (const auto* sized = partition.ops.emplace_back(op).as<ops::Sized>()) {
     DGN_TRY(op.infer(inputs));
     DGN_REQUIRE(partition.data.dynamic, "a partition of fixed shapes has a step without them");
@@ -32,8 +38,23 @@ Status prepare_step(Partition& partition, size_t index, const Environment& envir
   }
   DGN_LET(PreparedStep prepared,
           PreparedStep::make(op, step, std::move(inputs), slots, environment, partition.caches[index]));
-  DGN_REQUIRE(prepared.outputs() == outputs, step.op, " has outputs that its shape rule does not give");
+  DGN_REQUIRE(step.feeds_next ? outputs.empty() : prepared.outputs() == outputs, step.op,
+              " has outputs that its shape rule does not give");
   partition.steps.push_back(std::move(prepared));
+  return {};
+}
+
+Status prepare_chains(Partition& partition, Threads threads) {
+  const PartitionData& data = partition.data;
+  for (size_t first = 0, last = 0; first < data.steps.size(); first = ++last) {
+    if (!data.steps[first].feeds_next) continue;
+    while (last < data.steps.size() && data.steps[last].feeds_next) ++last;
+    DGN_REQUIRE(last < data.steps.size() && !data.dynamic && !data.steps[first].inputs.empty(),
+                "a chain lacks an end, or fixed shapes");
+    DGN_LET(const Chain chain, Chain::make(std::span(partition.steps).subspan(first, last + 1 - first),
+                                           data.slots[data.steps[first].inputs[0]].type, threads));
+    partition.chains.emplace(first, chain);
+  }
   return {};
 }
 
@@ -59,6 +80,8 @@ class LoadedCpu final : public LoadedBackend {
       most_views = std::max(most_views, data.steps[i].inputs.size() + data.steps[i].outputs.size());
       most_scratch = std::max(most_scratch, partition.steps[i].scratch_bytes());
     }
+    DGN_TRY(prepare_chains(partition, Threads(environment_.settings.threads)));
+    for (const auto& [first, chain] : partition.chains) most_scratch = std::max(most_scratch, chain.scratch_bytes());
     partition.views_at = round_up(data.arena_bytes, kAlignment);
     partition.scratch_at =
         partition.views_at + round_up(static_cast<int64_t>(most_views * sizeof(TensorView)), kAlignment);
@@ -75,6 +98,12 @@ class LoadedCpu final : public LoadedBackend {
     auto* views = reinterpret_cast<TensorView*>(workspace + partition.views_at);
     for (size_t i = 0; i < partition.steps.size(); ++i) {
       const StepData& step = partition.data.steps[i];
+      if (step.feeds_next) {
+        const Chain& chain = partition.chains.find(i)->second;
+        DGN_TRY(chain.run(slots, memory, workspace + partition.scratch_at, options.profile));
+        i += chain.size() - 1;
+        continue;
+      }
       const Status status =
           partition.steps[i].run({memory.gather(slots, step.inputs, {views, step.inputs.size()}),
                                   memory.gather(slots, step.outputs, {views + step.inputs.size(), step.outputs.size()}),

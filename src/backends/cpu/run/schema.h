@@ -17,6 +17,8 @@ struct StepData {
   Shape weight_shape;  // With a packing, the shape of the second input before it was packed.
   std::string origin;  // For errors at run time.
   std::string module;  // For profiles.
+  // Its result has no slot, and is the first input of the next step, whatever that lists. See Chain.
+  bool feeds_next = false;
 
   void fields(auto& field) {
     field("op", op);
@@ -27,6 +29,7 @@ struct StepData {
     field("weight_shape", weight_shape);
     field("origin", origin);
     field("module", module);
+    field("feeds_next", feeds_next);
   }
 };
 

@@ -2,7 +2,7 @@
 
 #include "ops/custom.h"
 #include "ops/dynamic.h"
-#include "ops/matmul.h"
+#include "ops/quantized.h"
 
 namespace dragonet::cpu {
 
@@ -13,40 +13,48 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
     DGN_REQUIRE(inputs.size() > ops::kWeight, "a step has no weight to unpack");
     packed = &slots[data.inputs[ops::kWeight]];
     inputs[ops::kWeight].shape = data.weight_shape;
+    if (data.packing == Packing::kHalfPanels) inputs[ops::kWeight].dtype = DType::kFloat32;
     DGN_TRY(inputs[ops::kWeight].validate());
   }
   PreparedStep step(op, data);
   DGN_LET(step.outputs_, op.infer(inputs));
   step.work_ = op.work(inputs, step.outputs_);
   const WeightLayout layout = WeightLayout::of(op, inputs);
-  DGN_REQUIRE(packed == nullptr || (packed->home == Home::kConstant && layout.packing == data.packing &&
-                                    layout.packed_type() == packed->type),
+  const bool in_half = data.packing == Packing::kHalfPanels;
+  DGN_REQUIRE(packed == nullptr ||
+                  (packed->home == Home::kConstant && layout.packing == (in_half ? Packing::kPanels : data.packing) &&
+                   (in_half ? layout.half_type() : layout.packed_type()) == packed->type),
               data.op, " has a wrongly packed weight");
   if (const auto* custom = op.as<ops::Custom>()) {
     DGN_LET(step.custom_, CustomKernel::find(custom->kernel, environment.settings.kernel_libraries));
     step.kernel_.scratch_bytes = CustomKernel::scratch_bytes(inputs.size() + step.outputs_.size());
     return step;
   }
-  const auto* weight =
-      packed != nullptr ? reinterpret_cast<const float*>(environment.constants[packed->at].data()) : nullptr;
-  DGN_LET(step.kernel_, choose_kernel({op, inputs, step.outputs_, weight, *supported_isas().front(),
-                                       Threads(environment.settings.threads), cache}));
+  const bool has_codes =
+      op.as<ops::IntegerConv>() != nullptr && slots[data.inputs[ops::kWeight]].home == Home::kConstant;
+  const std::byte* weight =
+      packed != nullptr || has_codes ? environment.constants[slots[data.inputs[ops::kWeight]].at].data() : nullptr;
+  DGN_LET(step.kernel_, choose_kernel({op, inputs, step.outputs_, in_half ? nullptr : weight, *supported_isas().front(),
+                                       Threads(environment.settings.threads), cache, in_half ? weight : nullptr}));
   DGN_REQUIRE(step.kernel_ || packed == nullptr || step.outputs_[0].elements() == 0,
               "no kernel reads the packed weight of ", data.op);
   return step;
 }
 
+Profile::Event PreparedStep::describe() const {
+  const std::string_view kernel = custom_ ? "custom" : (kernel_ ? kernel_.name : "reference");
+  return {std::string(ops::display_name(op_)), std::string(kernel), data_->module, "cpu", work_};
+}
+
 Status PreparedStep::run(const KernelCall& call, Profile* profile) const {
-  const auto describe = [&] {
-    int64_t bytes = 0;
+  const auto with_bytes = [&] {
+    Profile::Event event = describe();
     for (const Views views : {call.inputs, call.outputs}) {
-      for (const TensorView& view : views) bytes += view.type.bytes();
+      for (const TensorView& view : views) event.bytes += static_cast<double>(view.type.bytes());
     }
-    const std::string_view kernel = custom_ ? "custom" : (kernel_ ? kernel_.name : "reference");
-    return Profile::Event{std::string(ops::display_name(op_)), std::string(kernel), data_->module, "cpu", work_,
-                          static_cast<double>(bytes)};
+    return event;
   };
-  return Profile::timed(profile, [&] { return run(call); }, describe);
+  return Profile::timed(profile, [&] { return run(call); }, with_bytes);
 }
 
 Status PreparedStep::run(const KernelCall& call) const {

@@ -24,7 +24,11 @@ class PreparedStep {
 
   const Types& outputs() const { return outputs_; }
   int64_t scratch_bytes() const { return kernel_.scratch_bytes; }
+  const RowKernel& row_kernel() const { return kernel_.rows; }
+  const StepData& data() const { return *data_; }
   Status run(const KernelCall& call, Profile* profile) const;
+  // Without the bytes.
+  Profile::Event describe() const;
 
  private:
   PreparedStep(Op op, const StepData& data) : op_(std::move(op)), data_(&data) {}

@@ -1,0 +1,71 @@
+#include "backends/cpu/compile/chains.h"
+
+#include "backends/cpu/run/chain.h"
+#include "ops/pool.h"
+#include "ops/quantized.h"
+
+namespace dragonet::cpu {
+namespace {
+
+// A smaller image stays in a core's cache anyway, and larger weights would not stay there from band to band.
+constexpr int64_t kLeastImageBytes = 256 << 10;
+constexpr int64_t kMostWeightBytes = 128 << 10;
+
+// Other convolutions are better off with Winograd's algorithm, which takes whole images.
+bool runs_by_rows(const Graph& graph, const Node& node) {
+  const TensorType& result = graph.type(node.outputs[0]);
+  if (result.rank() != 4 || result.dtype != DType::kFloat32 || result.elements() == 0) return false;
+  // It scales each whole image.
+  if (node.quantization && node.quantization->half) return false;
+  if (node.op.as<ops::Pool>() != nullptr || node.op.as<ops::IntegerLinear>() != nullptr) return true;
+  if (const auto* conv = node.op.as<ops::IntegerConv>())
+    return !conv->window.stride.all_are(1) || graph.type(node.inputs[0]).shape.back() < 16;
+  const auto* conv = node.op.as<ops::Conv>();
+  if (conv == nullptr || !graph.is_constant(node.inputs[ops::kWeight])) return false;
+  const Shape& weight = graph.type(node.inputs[ops::kWeight]).shape;
+  return !conv->window.stride.all_are(1) || weight.slice(1, 3).all_are(1) || weight.back() < 16;
+}
+
+int64_t weight_bytes(const Graph& graph, const Node& node) {
+  return node.inputs.size() > ops::kWeight ? graph.type(node.inputs[ops::kWeight]).bytes() : 0;
+}
+
+// Those of one image of the result, if the node could feed the next; otherwise 0.
+int64_t saved_bytes(const Graph& graph, std::span<const int> uses, size_t index) {
+  if (index + 1 >= graph.nodes.size()) return 0;
+  const Node& node = graph.nodes[index];
+  const Node& next = graph.nodes[index + 1];
+  const ValueId link = node.outputs[0];
+  // An integer convolution rounds its whole input first.
+  if (!runs_by_rows(graph, node) || !runs_by_rows(graph, next) || next.op.as<ops::IntegerConv>() != nullptr ||
+      uses[link] != 1 || next.inputs[0] != link)
+    return 0;
+  const int64_t bytes = graph.type(link).bytes() / graph.type(link).shape[0];
+  return bytes >= kLeastImageBytes ? bytes : 0;
+}
+
+}  // namespace
+
+// The largest images first, so that a long run of layers is cut where it is narrow.
+std::vector<bool> find_chains(const Graph& graph) {
+  std::vector<bool> feeds(graph.nodes.size());
+  if (graph.is_dynamic()) return feeds;
+  const std::vector<int> uses = graph.use_counts();
+  std::vector<std::pair<int64_t, size_t>> links;
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    if (const int64_t bytes = saved_bytes(graph, uses, i); bytes > 0) links.emplace_back(-bytes, i);
+  }
+  std::ranges::sort(links);
+  for (const auto& [bytes, index] : links) {
+    size_t first = index;
+    size_t last = index + 1;
+    while (first > 0 && feeds[first - 1]) --first;
+    while (feeds[last]) ++last;
+    int64_t weights = 0;
+    for (size_t i = first; i <= last; ++i) weights += weight_bytes(graph, graph.nodes[i]);
+    feeds[index] = last - first < Chain::kMostSteps && weights <= kMostWeightBytes;
+  }
+  return feeds;
+}
+
+}  // namespace dragonet::cpu

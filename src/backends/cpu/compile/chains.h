@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/graph.h"
+
+namespace dragonet::cpu {
+
+// For each node of a channels-last graph, whether it should run in a Chain with the next.
+std::vector<bool> find_chains(const Graph& graph);
+
+}  // namespace dragonet::cpu

@@ -1,0 +1,215 @@
+// How each instruction set multiplies codes, with exact 32-bit sums.
+//
+// `Sums::add` takes kStepDepth of depth from each run, at `k`, and the weights for it, kStepBytes of a panel.
+// If kRearranges, the panel is first put into the form that it reads.
+#pragma once
+
+#include "backends/cpu/isa/tiles.h"
+
+namespace dragonet::cpu::DGN_ISA {
+
+inline constexpr int64_t kGroupBytes = 4 * kPanelWidth;
+
+#if defined(DGN_ISA_VNNI)
+
+// The instruction takes one operand unsigned.
+using Code = uint8_t;
+inline constexpr int32_t kCodeOffset = 0;
+inline constexpr int kTileVectors = 4;
+inline constexpr int64_t kStepDepth = 4, kStepBytes = kGroupBytes;
+inline constexpr bool kRearranges = false;
+
+template <int kRows, int kVectors>
+struct Sums {
+  Ints v[kRows][kVectors];
+
+  DGN_INLINE Ints get(int row, int vector) const { return v[row][vector]; }
+  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t panel_bytes) {
+    Ints w[kVectors];
+    DGN_UNROLL
+    for (int j = 0; j < kVectors; ++j) w[j] = read<Ints>(weights + j * panel_bytes);
+    DGN_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const Ints x = read<int32_t>(a[i] + k) + Ints{};
+      DGN_UNROLL
+      // GCC copies the sum to another register around the intrinsic.
+      for (int j = 0; j < kVectors; ++j) asm("vpdpbusd %2, %1, %0" : "+v"(v[i][j]) : "v"(x), "v"(w[j]));
+    }
+  }
+};
+
+#elif defined(DGN_ISA_DOTPROD)
+
+using Code = int8_t;
+inline constexpr int32_t kCodeOffset = -128;
+inline constexpr int kTileVectors = 4;
+inline constexpr int64_t kStepDepth = 4, kStepBytes = kGroupBytes;
+inline constexpr bool kRearranges = false;
+
+template <int kRows, int kVectors>
+struct Sums {
+  Ints v[kRows][kVectors];
+
+  DGN_INLINE Ints get(int row, int vector) const { return v[row][vector]; }
+  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+    int8x16_t w[kVectors];
+    DGN_UNROLL
+    for (int j = 0; j < kVectors; ++j) w[j] = vld1q_s8(weights + 16 * j);
+    DGN_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const int8x8_t x = vld1_s8(a[i] + k);
+      DGN_UNROLL
+      for (int j = 0; j < kVectors; ++j) v[i][j] = vdotq_lane_s32(v[i][j], w[j], x, 0);
+    }
+  }
+};
+
+#elif defined(DGN_ISA_I8MM)
+
+// The instruction multiplies two rows by two columns, eight deep.
+using Code = int8_t;
+inline constexpr int32_t kCodeOffset = -128;
+inline constexpr int kTileVectors = 4;
+inline constexpr int64_t kStepDepth = 8, kStepBytes = 2 * kGroupBytes;
+inline constexpr bool kRearranges = true;
+
+// To [depth / 8][16][8], with zeros after the last of depth.
+DGN_INLINE void rearrange(const int8_t* panel, int64_t depth, int8_t* out) {
+  for (int64_t k = 0; k < depth; k += kStepDepth, panel += kStepBytes, out += kStepBytes) {
+    DGN_UNROLL
+    for (int64_t at = 0; at < kGroupBytes; at += 16) {
+      const auto earlier = read<int32x4_t>(panel + at);
+      const int32x4_t later = k + 4 < depth ? read<int32x4_t>(panel + kGroupBytes + at) : int32x4_t{};
+      write(out + 2 * at, vzip1q_s32(earlier, later));
+      write(out + 2 * at + 16, vzip2q_s32(earlier, later));
+    }
+  }
+}
+
+template <int kRows, int kVectors>
+struct Sums {
+  static constexpr int kPairs = (kRows + 1) / 2;
+  Ints v[kPairs][2 * kVectors];
+
+  DGN_INLINE Ints get(int row, int vector) const {
+    const int64x2_t left = vreinterpretq_s64_s32(v[row / 2][2 * vector]);
+    const int64x2_t right = vreinterpretq_s64_s32(v[row / 2][2 * vector + 1]);
+    return vreinterpretq_s32_s64(row % 2 == 0 ? vzip1q_s64(left, right) : vzip2q_s64(left, right));
+  }
+  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+    int8x16_t x[kPairs];
+    DGN_UNROLL
+    for (int i = 0; i < kPairs; ++i)
+      x[i] = vcombine_s8(vld1_s8(a[2 * i] + k), vld1_s8(a[smaller(2 * i + 1, kRows - 1)] + k));
+    DGN_UNROLL
+    for (int j = 0; j < 2 * kVectors; ++j) {
+      const int8x16_t w = vld1q_s8(weights + 16 * j);
+      DGN_UNROLL
+      for (int i = 0; i < kPairs; ++i) v[i][j] = vmmlaq_s32(v[i][j], x[i], w);
+    }
+  }
+};
+
+#else
+
+// AVX2's product of bytes saturates, and plain NEON's has 16-bit sums. So these multiply pairs of 16-bit numbers.
+using Code = int16_t;
+inline constexpr int32_t kCodeOffset = 0;
+inline constexpr int kTileVectors = kPanelWidth / kLanes;
+inline constexpr int64_t kStepDepth = 2, kStepBytes = kGroupBytes;
+inline constexpr bool kRearranges = true;
+
+// Bytes `kFirst` and the next of each lane, as 16-bit numbers.
+template <int kFirst>
+DGN_INLINE Shorts widened(Ints v) {
+  using Bytes [[gnu::vector_size(sizeof(Ints))]] = int8_t;
+  const auto b = __builtin_bit_cast(Bytes, v);
+#define DGN_LANE(at) (at) + kFirst, (at) + kFirst, (at) + kFirst + 1, (at) + kFirst + 1
+#define DGN_LANES(at) DGN_LANE(at), DGN_LANE((at) + 4), DGN_LANE((at) + 8), DGN_LANE((at) + 12)
+#if defined(DGN_ISA_AVX2)
+  return __builtin_bit_cast(Shorts, __builtin_shufflevector(b, b, DGN_LANES(0), DGN_LANES(16))) >> 8;
+#else
+  return __builtin_bit_cast(Shorts, __builtin_shufflevector(b, b, DGN_LANES(0))) >> 8;
+#endif
+#undef DGN_LANES
+#undef DGN_LANE
+}
+
+// To [depth / 2][16][2].
+DGN_INLINE void rearrange(const int8_t* panel, int64_t depth, int8_t* out) {
+  for (int64_t k = 0; k < depth; k += 4, panel += kGroupBytes, out += 2 * kStepBytes) {
+    DGN_UNROLL
+    for (int64_t at = 0; at < kGroupBytes; at += sizeof(Ints)) {
+      const auto four_deep = read<Ints>(panel + at);
+      write(out + at, widened<0>(four_deep));
+      write(out + kStepBytes + at, widened<2>(four_deep));
+    }
+  }
+}
+
+template <int kRows, int kVectors>
+struct Sums {
+  Wrapping v[kRows][kVectors];
+
+  DGN_INLINE Ints get(int row, int vector) const { return __builtin_bit_cast(Ints, v[row][vector]); }
+
+#if defined(DGN_ISA_AVX2)
+  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+    __m256i w[kVectors];
+    DGN_UNROLL
+    for (int j = 0; j < kVectors; ++j) w[j] = read<__m256i>(weights + j * sizeof(Ints));
+    DGN_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const __m256i x = _mm256_set1_epi32(read<int32_t>(a[i] + k));
+      DGN_UNROLL
+      for (int j = 0; j < kVectors; ++j) {
+        // With one register to spare, GCC would send sums through memory.
+        __m256i product;
+        asm volatile("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : "+x"(v[i][j]), "=&x"(product) : "x"(w[j]), "x"(x));
+      }
+    }
+  }
+#elif defined(DGN_ISA_NEON)
+  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+    int16x8_t earlier[kVectors / 2];
+    int16x8_t later[kVectors / 2];
+    DGN_UNROLL
+    for (int j = 0; j < kVectors / 2; ++j) {
+      const auto low = read<int16x8_t>(weights + 32 * j);
+      const auto high = read<int16x8_t>(weights + 32 * j + 16);
+      earlier[j] = vuzp1q_s16(low, high);
+      later[j] = vuzp2q_s16(low, high);
+    }
+    DGN_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const auto x = read<float>(a[i] + k);  // Two codes, in a vector register.
+      DGN_UNROLL
+      for (int j = 0; j < kVectors / 2; ++j) {
+        Wrapping low = v[i][2 * j];
+        Wrapping high = v[i][2 * j + 1];
+        // As in add_product. Only the first 16 registers have lanes for this instruction.
+        asm volatile(
+            "smlal %0.4s, %2.4h, %4.h[0]\n\tsmlal2 %1.4s, %2.8h, %4.h[0]\n\t"
+            "smlal %0.4s, %3.4h, %4.h[1]\n\tsmlal2 %1.4s, %3.8h, %4.h[1]"
+            : "+&w"(low), "+&w"(high)
+            : "w"(earlier[j]), "w"(later[j]), "x"(x));
+        v[i][2 * j] = low;
+        v[i][2 * j + 1] = high;
+      }
+    }
+  }
+#else
+  // Not inlined, to keep the library small.
+  [[gnu::noinline]] void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+    for (int j = 0; j < kVectors; ++j) {
+      const auto pairs = read<Ints>(weights + j * sizeof(Ints));
+      for (int i = 0; i < kRows; ++i)
+        v[i][j] += __builtin_bit_cast(Wrapping, (pairs << 16 >> 16) * a[i][k] + (pairs >> 16) * a[i][k + 1]);
+    }
+  }
+#endif
+};
+
+#endif
+
+}  // namespace dragonet::cpu::DGN_ISA

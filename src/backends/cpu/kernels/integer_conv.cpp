@@ -1,0 +1,196 @@
+// Convolution on integer codes. Windows overlap, so the whole input is rounded first.
+#include <cstring>
+
+#include "backends/cpu/kernels/integer_product.h"
+#include "backends/cpu/kernels/patches.h"
+#include "backends/cpu/kernels/winograd.h"
+
+namespace dragonet::cpu {
+namespace {
+
+using ops::CodePanels;
+
+// The planes of as many images as share an encoding: all, or if it is chosen in each call, one.
+class CodedImages {
+ public:
+  CodedImages(const KernelRequest& request, const Encoding& given, int64_t& scratch_bytes)
+      : in(request.inputs[0].shape),
+        out(request.outputs[0].shape),
+        isa_(&request.isa),
+        threads_(request.threads),
+        given_(given) {
+    if (given.is_per_call()) rounds = std::exchange(in[0], out[0] = 1);
+    planes_ = Scratch<std::byte>::reserve(scratch_bytes, in.product() * isa_->integers->code_bytes + kAlignment,
+                                          static_cast<int>(given.bits / 8));
+  }
+
+  Encoding encode(const KernelCall& call, int64_t round) const {
+    const float* x = call.input(0) + round * in.product();
+    const Encoding encoding = encoding_for(*isa_, given_, x, in.product());
+    threads_.for_ranges(
+        in.product() / in.back(), in.back() / kMaxLanes + 1, [&](int64_t first, int64_t last, int /*worker*/) {
+          for (int shift = 0; shift < encoding.bits; shift += 8) {
+            isa_->integers->encode(x + first * in.back(),
+                                   plane(call, {shift}) + first * in.back() * isa_->integers->code_bytes,
+                                   (last - first) * in.back(), grid_of(encoding), shift);
+          }
+        });
+    return encoding;
+  }
+  std::byte* plane(const KernelCall& call, Plane plane) const { return planes_.in(call, plane.shift / 8); }
+  int64_t first_row(int64_t round) const { return round * (out.product() / out.back()); }
+
+  Shape in, out;  // Of one round.
+  int64_t rounds = 1;
+
+ private:
+  const Isa* isa_;
+  Threads threads_;
+  Encoding given_;
+  Scratch<std::byte> planes_;
+};
+
+// The sum of `term(weight)` for each column, over `depth` of an 8-bit panel.
+std::array<int32_t, kPanelWidth> column_sums(const int8_t* panel, int64_t depth, auto term) {
+  std::array<int32_t, CodePanels::kGroupBytes> parts{};
+  for (int64_t k = 0; k < depth; k += 4, panel += parts.size()) {
+    for (size_t i = 0; i < parts.size(); ++i) parts[i] += term(panel[i]);
+  }
+  std::array<int32_t, kPanelWidth> sums{};
+  for (size_t i = 0; i < parts.size(); ++i) sums[i / 4] += parts[i];
+  return sums;
+}
+
+// Codes less their zero span 255 and take in 0, so a sum is largest when only the weights of one sign count.
+int64_t largest_sum(const int8_t* panels, const CodePanels& layout) {
+  int64_t most = 0;
+  for (int64_t panel = 0; panel < layout.padded_columns() / kPanelWidth; ++panel) {
+    const int8_t* own = panels + panel * layout.panel_bytes();
+    const auto above = column_sums(own, layout.depth, [](int8_t weight) { return std::max<int8_t>(weight, 0); });
+    const auto below = column_sums(own, layout.depth, [](int8_t weight) { return std::min<int8_t>(weight, 0); });
+    most = std::max<int64_t>({most, std::ranges::max(above), -std::ranges::min(below)});
+  }
+  return 255 * most;
+}
+
+// For each region, the sums of each column's weights over its taps.
+Result<Buffer> totals_by_region(const int8_t* panels, const CodePanels& layout, const Patches& patches) {
+  const int64_t columns = layout.groups * layout.padded_columns();
+  DGN_LET(Buffer totals, Buffer::allocate(patches.regions() * columns * 4));
+  for (int64_t column = 0; column < columns; column += kPanelWidth) {
+    for (int64_t tap = 0; tap < patches.segments(); ++tap) {
+      const auto sums = column_sums(panels + column * layout.padded_depth() + tap * patches.depth() * kPanelWidth,
+                                    patches.depth(), std::identity());
+      for (int64_t region = 0; region < patches.regions(); ++region) {
+        if (std::ranges::count(patches.chosen_segments(region), tap) == 0) continue;
+        for (int64_t i = 0; i < kPanelWidth; ++i)
+          totals.as<float>()[region * columns + column + i] += static_cast<float>(sums[i]);
+      }
+    }
+  }
+  return totals;
+}
+
+// 8-bit panels in which each run of `depth` starts a group of four.
+Result<Buffer> with_aligned_runs(const int8_t* panels, const CodePanels& from, const CodePanels& to, int64_t depth) {
+  DGN_LET(Buffer aligned, Buffer::allocate(to.type().bytes()));
+  for (int64_t channel = 0; channel < from.groups * from.columns; ++channel) {
+    for (int64_t k = 0; k < from.depth; ++k)
+      aligned.as<int8_t>()[to.place(channel, k / depth * round_up(depth, 4) + k % depth).byte] =
+          static_cast<int8_t>(from.weight(panels, channel, k));
+  }
+  return aligned;
+}
+
+}  // namespace
+
+// Only where codes take 16 bits anyway. A dot product of bytes is four times as fast as one of those.
+Result<Kernel> prepare_integer_winograd(const KernelRequest& request) {
+  const auto* op = request.op.as<ops::IntegerConv>();
+  if (op == nullptr || request.packed_weight == nullptr || request.isa.integers->pair_gemm == nullptr ||
+      op->groups != 1 || op->weight_bits != 8 || op->input.bits != 8 || request.inputs[0].shape.back() % 4 != 0)
+    return Kernel();
+  const CodePanels layout = op->panels(request.inputs[0].shape);
+  int64_t bytes = 0;
+  const CodedImages images(request, op->input, bytes);
+  const auto bound = [&] { return largest_sum(static_cast<const int8_t*>(request.packed_weight), layout); };
+  const auto plan = Winograd::choose(request.isa, {op->window, images.in, op->kernel, images.out, bound});
+  if (!plan) return Kernel();
+  DGN_LET(const Winograd kernel, Winograd::make(request, *plan, op->activation, layout.panel_bytes(), bytes));
+  const auto run = [=](const KernelCall& call) {
+    for (int64_t round = 0; round < images.rounds; ++round) {
+      const Encoding encoding = images.encode(call, round);
+      const int64_t at = images.first_row(round) * layout.columns;
+      const float* residual = call.input(ops::kResidual);
+      kernel.run(call, {.images = images.plane(call, {0}),
+                        .out = call.output() + at,
+                        .residual = residual != nullptr ? residual + at : nullptr,
+                        .bias = call.input(2) + layout.padded_columns(),
+                        .scales = call.input(2),
+                        .scale = static_cast<float>(encoding.scale)});
+    }
+  };
+  return Kernel{run, bytes};
+}
+
+Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
+  const auto* op = request.op.as<ops::IntegerConv>();
+  if (op == nullptr || request.packed_weight == nullptr) return Kernel();
+  const Isa& isa = request.isa;
+  const auto* panels = static_cast<const int8_t*>(request.packed_weight);
+  const CodePanels stored = op->panels(request.inputs[0].shape);
+  const int64_t code_bytes = isa.integers->code_bytes;
+  int64_t bytes = 0;
+  const CodedImages images(request, op->input, bytes);
+  const bool may_skip = stored.bits == 8 && images.in.back() / op->groups % 4 == 0;
+  const Patches patches({op->window, images.in, op->kernel, images.out, op->groups, code_bytes, may_skip},
+                        request.threads, bytes);
+  CodePanels layout = stored;
+  Buffer aligned;
+  if (patches.depth() % 4 != 0) {
+    layout = {8, stored.groups, stored.columns, patches.segments() * round_up(patches.depth(), 4)};
+    DGN_LET(aligned, request.cache.get(0, [&] { return with_aligned_runs(panels, stored, layout, patches.depth()); }));
+    panels = aligned.as<int8_t>();
+  }
+  Buffer totals;
+  if (patches.skips() && code_bytes == 1) {
+    DGN_LET(totals, totals_by_region(panels, layout, patches));
+  }
+  const IntegerProduct product(request, *op, layout, patches.segments(), bytes);
+  const int64_t padding_bytes = patches.depth() * code_bytes + 2 * kCodeSlack;
+  const auto paddings = Scratch<std::byte>::reserve(bytes, padding_bytes, 2);
+  struct Round {
+    Encoding encoding;
+    int64_t first_row;
+  };
+  const auto current = Scratch<Round>::reserve(bytes, 1);
+
+  const auto start = [=, &isa](const KernelCall& call, int64_t round = 0) {
+    const Encoding encoding = images.encode(call, round);
+    *current.in(call) = {encoding, images.first_row(round)};
+    for (Plane plane{0}; plane.shift < encoding.bits; plane.shift += 8)
+      std::memset(paddings.in(call, plane.shift / 8), plane.zero(isa, encoding), padding_bytes);
+  };
+  const auto run_task = [=, owner = aligned](const KernelCall& call, const Patches::Task& task, int worker) {
+    const Round& round = *current.in(call);
+    IntegerGemm whole = product.part(call, panels, task.block, round.first_row);
+    if (totals.size() > 0)
+      whole.totals = totals.as<float>() + (task.region * layout.groups + task.block.product) * layout.padded_columns() +
+                     task.block.column;
+    product.run(whole, call, worker, [&](IntegerGemm& gemm, Plane plane, auto set_encoding) {
+      patches.aim(gemm, task, {images.plane(call, plane), paddings.in(call, plane.shift / 8)}, call, worker);
+      set_encoding(0, round.encoding);
+    });
+  };
+  const auto run = [=, threads = request.threads](const KernelCall& call) {
+    for (int64_t round = 0; round < images.rounds; ++round) {
+      start(call, round);
+      threads.for_each(patches.tasks(), [&](int64_t task, int worker) { run_task(call, patches[task], worker); });
+    }
+  };
+  RowKernel rows = images.rounds == 1 ? patches.by_rows(run_task) : RowKernel();
+  rows.start = start;
+  return Kernel{run, bytes, rows};
+}
+
+}  // namespace dragonet::cpu

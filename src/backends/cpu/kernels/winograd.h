@@ -1,0 +1,100 @@
+// Convolution by Winograd's algorithm, which takes (size + taps - 1) multiplications along an axis where the direct one
+// takes size * taps. A dilated convolution is one such for each phase of the dilation.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/kernels/kernel.h"
+
+namespace dragonet::cpu {
+
+class Winograd {
+ public:
+  struct Axis {
+    const WinogradLine* line;  // Null if the kernel has one tap along it.
+    int64_t in, out, dilation, padding;
+    int64_t in_step, out_step, tap_step;  // In pixels and taps.
+
+    int64_t size() const { return line != nullptr ? line->size : 1; }
+    int64_t taps() const { return line != nullptr ? line->taps : 1; }
+    int64_t points() const { return size() + taps() - 1; }
+    int64_t tiles_in_phase() const { return divide_up(divide_up(out, dilation), size()); }
+    int64_t tiles() const { return std::min(dilation, out) * tiles_in_phase(); }
+    int64_t start(int64_t tile) const { return tile / tiles_in_phase() + tile % tiles_in_phase() * size() * dilation; }
+    int64_t outputs_from(int64_t start) const { return std::min(divide_up(out - start, dilation), size()); }
+  };
+
+  // The transforms of one layer. The inner axis always has one.
+  struct Plan {
+    Axis outer, inner;
+    int64_t batch, inputs, outputs;  // The last two are channels.
+    bool coded;
+
+    int64_t points() const { return outer.points() * inner.points(); }
+    int64_t tiles() const { return batch * outer.tiles() * inner.tiles(); }
+    int64_t number_bytes() const { return coded ? 2 : 4; }
+    int64_t divisor() const { return inner.line->divisor * (outer.line != nullptr ? outer.line->divisor : 1); }
+  };
+
+  struct Layer {
+    const ops::Window& window;
+    Shape in, kernel, out;  // The kernel has only the spatial axes.
+    // For codes, gives a bound on the size of the layer's sums.
+    std::function<int64_t()> largest_sum;
+  };
+
+  // What differs from call to call.
+  struct Operands {
+    const void* images;  // Codes are followed by kAlignment bytes that can be read.
+    float* out;
+    const float* residual;
+    const float* bias;
+    const float* scales = nullptr;
+    float scale = 1;
+  };
+
+  // The quickest, if it takes under `share` of the direct algorithm's time. It does not depend on the number of
+  // threads, so neither do results.
+  static std::optional<Plan> choose(const Isa& isa, const Layer& layer, double share = 0.9);
+  // `panel_bytes` are those of each of the request's constant panels.
+  static Result<Winograd> make(const KernelRequest& request, const Plan& plan, const ops::Unary& activation,
+                               int64_t panel_bytes, int64_t& scratch_bytes);
+  void run(const KernelCall& call, const Operands& operands) const;
+
+ private:
+  struct Block {
+    int64_t first, count;  // Of tiles.
+    std::byte* inputs;
+  };
+  struct Corner {
+    int64_t image, outer, inner;
+  };
+
+  Winograd(const KernelRequest& request, const Plan& plan, const ops::Unary& activation, int64_t panel_bytes,
+           int64_t& scratch_bytes);
+  Corner corner(int64_t tile) const;
+  int64_t panel_numbers() const { return plan_.inputs * kPanelWidth; }
+  const std::byte* taps_of(int64_t panel, std::byte* room) const;
+  void transform_weights(const std::byte* taps, int64_t outer_point, std::byte* out, int64_t point_step) const;
+  void transform_input(const Operands& operands, const Corner& at, std::byte* half_done, std::byte* out) const;
+  void multiply(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int worker) const;
+  void transform_output(const Operands& operands, const Corner& at, int64_t column, int64_t columns,
+                        const float* products, float* half_done) const;
+
+  Plan plan_;
+  const Isa* isa_;
+  Threads threads_;
+  Epilogue epilogue_;
+  const std::byte* panels_;
+  int64_t panel_bytes_, panel_count_;
+  // A task multiplies one block of tiles by `group_` panels.
+  int64_t blocks_ = 0, group_ = 0;
+  bool keeps_weights_ = false, separately_ = false;
+  int64_t in_stride_ = 0, in_step_ = 0, out_step_ = 0;
+  uint32_t inverse_ = 1;
+  Scratch<std::byte> inputs_, half_done_, widened_, weight_row_;
+  Scratch<float> products_;
+  Buffer weights_, zeros_;
+};
+
+}  // namespace dragonet::cpu

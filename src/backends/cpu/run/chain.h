@@ -1,0 +1,55 @@
+#pragma once
+
+#include "backends/cpu/run/step.h"
+
+namespace dragonet::cpu {
+
+// Steps on images, each of which feeds only the next. They run together on one band of rows after another, so that what
+// passes between them stays in a core's cache, and the threads meet once for all of them.
+class Chain {
+ public:
+  static constexpr size_t kMostSteps = 4;
+
+  // `steps` must outlive it.
+  static Result<Chain> make(std::span<const PreparedStep> steps, const TensorType& input, Threads threads);
+
+  size_t size() const { return steps_.size(); }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+  Status run(std::span<const Slot> slots, const SlotMemory& memory, std::byte* scratch, Profile* profile) const;
+
+ private:
+  // Rows, counted through the whole batch.
+  struct Rows {
+    int64_t first = 0, last = 0;
+  };
+  // One step, and where its result is kept.
+  struct Link {
+    int64_t in_height = 0, out_height = 0, row_bytes = 0;
+    int64_t scratch_at = 0;
+    Scratch<std::byte> band;
+  };
+  struct Operands {
+    std::array<TensorView, 4> inputs;
+    TensorView output;
+  };
+  using AllOperands = std::array<Operands, kMostSteps>;
+  // What each worker's bands hold.
+  using Held = std::array<Rows, kMostSteps>;
+
+  Chain(std::span<const PreparedStep> steps, Threads threads) : steps_(steps), threads_(threads) {}
+  std::array<int64_t, kMostSteps> band_heights(int64_t last_height) const;
+  Rows rows_under(size_t step, Rows rows) const;
+  KernelCall call_of(size_t step, const AllOperands& operands, std::byte* scratch) const;
+  void run_band(AllOperands operands, Rows rows, std::byte* scratch, int worker) const;
+  void run_in_bands(const AllOperands& operands, std::byte* scratch) const;
+  Profile::Event describe(const AllOperands& operands) const;
+
+  std::span<const PreparedStep> steps_;
+  Threads threads_;
+  std::array<Link, kMostSteps> links_;
+  int64_t band_height_ = 0;  // Of the last result. 0 if a kernel cannot run by rows, so that each runs whole.
+  int64_t scratch_bytes_ = 0;
+  Scratch<Held> held_;
+};
+
+}  // namespace dragonet::cpu
