@@ -98,7 +98,7 @@ def programs():
         "loop": (Function(loop), (3,), {}),
         "positives": (Function(lambda x: x[x > 0] * 2), (8,), length),
         "custom": (Function(lambda x: scale(x, 3.0)), (4,), {"kernel_libraries": sys.argv[2:]}),
-        "chained": (nn.Sequential(*chain, nn.AdaptiveAvgPool2d(3)), (1, 1, 40, 36), {}),
+        "chained": (nn.Sequential(*chain, nn.AdaptiveAvgPool2d(3)), (1, 1, 56, 50), {}),
         "half": (in_eighths(nn.Sequential(*half)), (2, 2, 4, 4), {"precision": "fp16"}),
     }
 

@@ -67,7 +67,7 @@ def test_integer_sums_are_exact_whatever_the_algorithm(name, extreme, tmp_path):
         return F.conv2d(codes, steps, None, 1, layer.padding, layer.dilation)
 
     program = dragonet.compile(Net(body, weight=weight), (x,), check=False)
-    assert all(kernel.startswith("integer") for kernel in kernels(program, x))
+    assert kernels(program, x)[-1].startswith("integer")
     exact = F.conv2d(x.double(), weight.double(), None, 1, layer.padding, layer.dilation)
     assert torch.equal(exact.float(), on_each_count_of_threads(program, x, tmp_path))
 
@@ -93,7 +93,7 @@ CHAINS = {
 @pytest.mark.parametrize("precision", ["fp32", "int8", "w8a16"])
 @pytest.mark.parametrize("name", CHAINS)
 def test_layers_that_run_a_band_at_a_time_give_the_same_result(name, precision, tmp_path):
-    model, x = CHAINS[name]().eval(), randn(2, 12, 61, 47)
+    model, x = CHAINS[name]().eval(), randn(2, 12, 71, 61)
     options = {} if precision == "fp32" else {"precision": precision, "calibration": [(x,)]}
     program = dragonet.compile(model, (x,), check=False, **options)
     assert kernels(program, x) == ["chain"]

@@ -8,7 +8,7 @@ namespace dragonet::cpu {
 namespace {
 
 // A smaller image stays in a core's cache anyway, and larger weights would not stay there from band to band.
-constexpr int64_t kLeastImageBytes = 256 << 10;
+constexpr int64_t kLeastImageBytes = 512 << 10;
 constexpr int64_t kMostWeightBytes = 128 << 10;
 
 // Other convolutions are better off with Winograd's algorithm, which takes whole images.

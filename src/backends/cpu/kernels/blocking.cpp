@@ -3,6 +3,14 @@
 #include "ops/matmul.h"
 
 namespace dragonet::cpu {
+namespace {
+
+// Half of a 512 KB L2, in floats.
+constexpr int64_t kSmallWeights = 1 << 16;
+// With fewer, fetching and arranging the weights takes a tenth of a task.
+constexpr int64_t kLeastRows = int64_t{8} * kTileRows;
+
+}  // namespace
 
 Blocking::Blocking(int64_t products, int64_t rows, int64_t columns, int64_t depth, int threads)
     : products_(products),
@@ -10,15 +18,15 @@ Blocking::Blocking(int64_t products, int64_t rows, int64_t columns, int64_t dept
       columns_(columns),
       row_blocks_(divide_up(rows, kMaxRows)),
       // A worker takes neighbouring tasks. Each should read its own part of the larger operand, and share the smaller.
-      columns_outermost_(columns > rows) {
+      // But small weights are shared, so that rows stay on the core that computed them in the layer before.
+      columns_outermost_(columns > rows && (columns * depth > kSmallWeights || rows < kLeastRows * threads)) {
   // Four tasks a thread let a fast core help a slow one, but a task should outlast handing it over: about 3 us.
   const double worthwhile = static_cast<double>(products * rows * columns) * static_cast<double>(depth) / 1e5;
   const auto wanted = threads == 1 ? 1 : static_cast<int64_t>(std::clamp(worthwhile, 1.0, 4.0 * threads));
   const int64_t each = divide_up(wanted, products);
   if (each == 1) return;
   if (!columns_outermost_) {
-    row_blocks_ = std::max(row_blocks_,
-                           std::min(round_up(std::max(row_blocks_, each), threads), rows / (int64_t{4} * kTileRows)));
+    row_blocks_ = std::max(row_blocks_, std::min(round_up(std::max(row_blocks_, each), threads), rows / kLeastRows));
   }
   if (columns_outermost_ || row_blocks_ < threads) {
     column_blocks_ = std::min(round_up(divide_up(each, row_blocks_), threads), divide_up(columns, kPanelWidth));

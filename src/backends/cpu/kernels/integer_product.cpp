@@ -97,16 +97,21 @@ Result<Kernel> prepare_integer_linear(const KernelRequest& request) {
   const auto codes =
       Scratch<std::byte>::reserve(bytes, Blocking::kMaxRows * row_bytes + 2 * kCodeSlack, threads.count());
 
-  const auto run_block = [=, given = op->input, &isa = request.isa](const KernelCall& call,
-                                                                    const Blocking::Block& block, int worker) {
+  // A worker's next task mostly has the same rows, and other columns.
+  const auto first_rounded = Scratch<int64_t>::reserve(bytes, 1, threads.count());
+  const bool keeps_codes = op->input.bits == 8 && !op->input.is_per_call();
+
+  const auto run_block = [=, given = op->input, &isa = request.isa](
+                             const KernelCall& call, const Blocking::Block& block, int worker, bool is_rounded) {
     product.run(product.part(call, call.inputs[1].data, block), call, worker,
                 [&](IntegerGemm& gemm, Plane plane, auto set_encoding) {
                   const int64_t together = given.is_per_call() ? 1 : block.rows;
                   for (int64_t row = 0; row < block.rows; row += together) {
                     const float* x = call.input(0) + (block.row + row) * depth;
                     const Encoding encoding = encoding_for(isa, given, x, depth);
-                    isa.integers->encode(x, codes.in(call, worker) + row * row_bytes, together * depth,
-                                         grid_of(encoding), plane.shift);
+                    if (!is_rounded)
+                      isa.integers->encode(x, codes.in(call, worker) + row * row_bytes, together * depth,
+                                           grid_of(encoding), plane.shift);
                     set_encoding(row, encoding);
                   }
                   gemm.a = codes.in(call, worker);
@@ -114,12 +119,17 @@ Result<Kernel> prepare_integer_linear(const KernelRequest& request) {
                 });
   };
   const auto run = [=](const KernelCall& call) {
-    threads.for_each(blocking.tasks(), [&](int64_t task, int worker) { run_block(call, blocking[task], worker); });
+    for (int worker = 0; worker < threads.count(); ++worker) *first_rounded.in(call, worker) = -1;
+    threads.for_each(blocking.tasks(), [&](int64_t task, int worker) {
+      const Blocking::Block block = blocking[task];
+      run_block(call, block, worker,
+                keeps_codes && std::exchange(*first_rounded.in(call, worker), block.row) == block.row);
+    });
   };
   if (in.size() != 4) return Kernel{run, bytes};
   const auto run_rows = [=, width = in[2]](const KernelCall& call, int64_t first, int64_t last, int worker) {
     blocking.for_rows(first * width, last * width,
-                      [&](const Blocking::Block& block) { run_block(call, block, worker); });
+                      [&](const Blocking::Block& block) { run_block(call, block, worker, false); });
   };
   return Kernel{run, bytes, {run_rows}};
 }

@@ -13,23 +13,26 @@ using Plan = Winograd::Plan;
 constexpr int64_t kMostPoints = 64;
 // A block's transformed tiles should stay in a 512 KB L2.
 constexpr int64_t kBlockBytes = 384 << 10;
-constexpr int64_t kMostTiles = int64_t{24} * kTileRows;
+constexpr int64_t kMostTiles = int64_t{28} * kTileRows;
 
 int64_t weight_bytes(const Plan& plan) {
   return plan.points() * panel_floats(plan.inputs, plan.outputs) * plan.number_bytes();
 }
 
-// Transformed weights are several times as large. So unless they are small and serve several blocks, each run makes
+// Transformed weights are several times as large. So unless they are small, and smaller than the image, each run makes
 // them again, which takes about as long as reading them from memory would.
-bool keeps_weights(const Plan& plan) { return weight_bytes(plan) <= (1 << 20) && plan.tiles() > 8 * kTileRows; }
+bool keeps_weights(const Plan& plan) {
+  const int64_t image_bytes = plan.batch * plan.outer.in * plan.inner.in * plan.inputs * plan.number_bytes();
+  return weight_bytes(plan) <= std::min<int64_t>(image_bytes, 1 << 20);
+}
 
-// In multiply-adds of the plan's numbers.
+// In multiply-adds of the plan's numbers. The factors for transforming a weight and a number were measured with AVX2.
 double cost(const Plan& plan) {
   const auto tiles = static_cast<double>(plan.tiles());
   const double per_weight =
       tiles + (keeps_weights(plan) ? tiles / 16 : 7 * static_cast<double>(divide_up(plan.tiles(), kMostTiles)));
-  const double per_number = plan.outer.line != nullptr ? 32 : 22;
-  const auto numbers = static_cast<double>(plan.inputs + plan.outputs * (plan.coded ? 2 : 1));
+  const double per_number = plan.outer.line != nullptr ? 21 : 14;
+  const auto numbers = static_cast<double>(plan.inputs + plan.outputs);
   return static_cast<double>(plan.points()) *
          (static_cast<double>(plan.inputs * plan.outputs) * per_weight + per_number * tiles * numbers);
 }
