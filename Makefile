@@ -62,7 +62,7 @@ format: $(VENV)/group-lint
 	ruff format .
 
 benchmark: $(VENV)/installed $(VENV)/group-test build/peers
-	python benchmarks/latency.py --peers build/peers/bin/python
+	python benchmarks/latency.py --peers build/peers/bin/python --chart docs/performance.svg
 
 wheel: $(VENV)/group-build
 	@tools/apt-install g++

@@ -182,7 +182,7 @@ struct Sums {
     }
     DGN_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const auto x = read<float>(a[i] + k);  // Two codes, in a vector register.
+      const auto x = read<int16x8_t>(a[i] + k);  // Only two count.
       DGN_UNROLL
       for (int j = 0; j < kVectors / 2; ++j) {
         Wrapping low = v[i][2 * j];

@@ -6,10 +6,14 @@
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-// As add_product. Only the first 16 registers have lanes for this instruction.
+// As add_product. Only the first 16 registers have lanes for this instruction, and Clang gives those only to vectors.
 DGN_INLINE float16x8_t plus_product(float16x8_t sum, float16_t a, float16x8_t b) {
+#if defined(__clang__)
+  return vfmaq_n_f16(sum, b, a);
+#else
   asm volatile("fmla %0.8h, %2.8h, %1.h[0]" : "+w"(sum) : "x"(a), "w"(b));
   return sum;
+#endif
 }
 
 // One column of tiles, kPanels wide. Six rows of two panels take 24 registers.

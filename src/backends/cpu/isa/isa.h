@@ -47,7 +47,7 @@ struct Gemm {
 };
 
 // The same on codes, with each sum times its row's and its column's scale. The depth is a multiple of 4, a panel is
-// [depth / 4][16][4] bytes, and a run may be read up to kCodeSlack bytes past its end.
+// [depth / 4][16][4] bytes, and a run may be read up to kCodeSlack codes past its end.
 struct IntegerGemm : Gemm {
   int64_t panel_bytes = 0;
   bool encodings_differ = false;  // Otherwise the first row's scale and zero serve for all.

@@ -30,6 +30,15 @@ struct Factors {
   }
 };
 
+template <class V, class Number>
+DGN_INLINE V plus_multiple(V sum, V term, Number factor) {
+  if constexpr (__is_same(V, Vec)) {
+    return mul_add(term, splat(factor), sum);
+  } else {
+    return sum + term * factor;
+  }
+}
+
 // A lambda gives the factors, since GCC 12 confuses arrays that are template arguments.
 template <class V>
 DGN_INLINE V weighted_sum(const V* terms, auto factors) {
@@ -42,10 +51,8 @@ DGN_INLINE V weighted_sum(const V* terms, auto factors) {
     constexpr auto kFactor = kTerm == kFirst ? 0 : kFactors.at[kTerm];
     if constexpr (kFactor == 1 || kFactor == -1) {
       sum = kFactor == 1 ? sum + terms[kTerm] : sum - terms[kTerm];
-    } else if constexpr (kFactor != 0 && __is_same(V, Vec)) {
-      sum = mul_add(terms[kTerm], splat(static_cast<float>(kFactor)), sum);
     } else if constexpr (kFactor != 0) {
-      sum += terms[kTerm] * static_cast<Number>(kFactor);
+      sum = plus_multiple(sum, terms[kTerm], static_cast<Number>(kFactor));
     }
   });
   return sum;

@@ -12,9 +12,14 @@ namespace {
 // What `x` is to be divided by.
 float scale_of(const Isa& isa, const float* x, int64_t count) {
   const Clamp range = isa.extremes(x, count);
+  float largest = std::max(-range.low, range.high);
+  if (!std::isfinite(range.low) || !std::isfinite(range.high)) {
+    largest = 0;
+    for (const float value : std::span(x, count))
+      largest = std::isfinite(value) ? std::max(largest, std::fabs(value)) : largest;
+  }
   int exponent = 0;
-  if (std::isfinite(range.low) && std::isfinite(range.high))
-    std::frexp(std::max(-range.low, range.high) / kMostHalfInput, &exponent);
+  std::frexp(largest / kMostHalfInput, &exponent);
   return std::ldexp(1.0F, std::max(exponent, -100));
 }
 
