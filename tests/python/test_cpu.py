@@ -37,6 +37,7 @@ LAYERS = {
     "7x1": (conv(128, 136, (7, 1)), (2, 128, 18, 17), "winograd"),
     "mostly padding": (conv(1200, 80, (3, 3), 12), (2, 1200, 14, 15), "conv"),
     "one tap inside": (conv(32, 40, (3, 3), 20), (1, 32, 9, 9), "conv"),
+    "narrow groups": (conv(48, 72, (3, 3), groups=12), (2, 48, 30, 31), "conv"),
     "deep": (conv(2100, 72, (1, 1)), (1, 2100, 11, 11), "conv"),
 }
 
@@ -64,11 +65,11 @@ def test_integer_sums_are_exact_whatever_the_algorithm(name, extreme, tmp_path):
     def body(m, x):
         codes = torch.fake_quantize_per_tensor_affine(x, 1, 0, 0, 255)
         steps = torch.fake_quantize_per_tensor_affine(m.weight, 1, 0, -127, 127)
-        return F.conv2d(codes, steps, None, 1, layer.padding, layer.dilation)
+        return F.conv2d(codes, steps, None, 1, layer.padding, layer.dilation, layer.groups)
 
     program = dragonet.compile(Net(body, weight=weight), (x,), check=False)
     assert kernels(program, x)[-1].startswith("integer")
-    exact = F.conv2d(x.double(), weight.double(), None, 1, layer.padding, layer.dilation)
+    exact = F.conv2d(x.double(), weight.double(), None, 1, layer.padding, layer.dilation, layer.groups)
     assert torch.equal(exact.float(), on_each_count_of_threads(program, x, tmp_path))
 
 
@@ -80,7 +81,7 @@ CHAINS = {
         project=conv(72, 12, (1, 1)),
     ),
     "strided": lambda: nn.Sequential(
-        conv(12, 96, (1, 1)), conv(96, 96, (5, 5), stride=2, groups=96), nn.ReLU(), conv(96, 8, (1, 1))
+        conv(12, 128, (1, 1)), conv(128, 128, (5, 5), stride=2, groups=128), nn.ReLU(), conv(128, 8, (1, 1))
     ),
     "stem": lambda: nn.Sequential(conv(12, 128, (3, 3), stride=2), nn.MaxPool2d(3, 2, 1, ceil_mode=True)),
     "rows apart": lambda: nn.Sequential(conv(12, 64, (1, 1)), nn.AvgPool2d(2, 5)),

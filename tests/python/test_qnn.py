@@ -31,10 +31,12 @@ def between_linears(function):
 @pytest.mark.parametrize("soc", _core.target_names()[1:])
 def test_every_soc_compiles_loads_and_runs(soc, tmp_path):
     model, inputs = convnet()
-    dragonet.compile(model, inputs, target=soc.lower(), fallback=False).save(tmp_path / "net.dgn")
+    has_fp16 = _core.resolve_target(soc, "")[1] == "fp16"
+    options = {} if has_fp16 else {"calibration": [inputs]}
+    dragonet.compile(model, inputs, target=soc.lower(), fallback=False, **options).save(tmp_path / "net.dgn")
     program = dragonet.load(tmp_path / "net.dgn")
     assert (program.target, program.emulated) == (soc, True)
-    assert_agrees(program, model, [inputs], least=50)
+    assert_agrees(program, model, [inputs], least=50 if has_fp16 else 27)
 
 
 def test_an_operator_that_the_npu_lacks_runs_alone_on_the_cpu():

@@ -23,7 +23,7 @@ bool runs_by_rows(const Graph& graph, const Node& node) {
   const auto* conv = node.op.as<ops::Conv>();
   if (conv == nullptr || !graph.is_constant(node.inputs[ops::kWeight])) return false;
   const Shape& weight = graph.type(node.inputs[ops::kWeight]).shape;
-  return !conv->window.stride.all_are(1) || weight.slice(1, 3).all_are(1) || weight.back() < 16;
+  return conv->groups > 1 || !conv->window.stride.all_are(1) || weight.slice(1, 3).all_are(1) || weight.back() < 16;
 }
 
 int64_t weight_bytes(const Graph& graph, const Node& node) {

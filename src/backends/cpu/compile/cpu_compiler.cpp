@@ -76,6 +76,7 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool) {
   DGN_LET(Graph graph, to_channels_last(partition));
   DGN_TRY(widen_to_fp32(graph));
   DGN_TRY(fuse_residuals(graph));
+  DGN_TRY(merge_narrow_groups(graph));
   DGN_TRY(spell_out_roundings(graph));
   const std::vector<bool> feeds_next = find_chains(graph);
   DGN_LET(std::vector<StepData> steps, pack_weights(graph));

@@ -1,5 +1,8 @@
 #include "backends/cpu/compile/rewrites.h"
 
+#include <cstring>
+
+#include "backends/cpu/isa/isa.h"
 #include "compiler/passes/layers.h"
 #include "compiler/rewriter.h"
 #include "ops/norm.h"
@@ -54,8 +57,51 @@ Status fuse_residual(Rewriter& rewriter, const Node& node) {
   return {};
 }
 
+// Each filter's channels, in its own group's place among `count`.
+Result<Tensor> among_zeros(const Tensor& weight, int64_t columns, int64_t count) {
+  TensorType type = weight.type;
+  const int64_t run = type.shape.back() * size_of(type.dtype);
+  const int64_t taps = type.elements() / type.shape[0] / type.shape.back();
+  type.shape.back() *= count;
+  DGN_LET(Tensor merged, Tensor::allocate(type));
+  for (int64_t i = 0; i < type.shape[0] * taps; ++i)
+    std::memcpy(merged.view().data + (i * count + i / taps / columns % count) * run, weight.bytes.data() + i * run,
+                run);
+  return merged;
+}
+
+Status merge_groups(Rewriter& rewriter, const Node& node) {
+  // Below this there is nothing to gain, and a NaN keeps to its own group.
+  constexpr double kLeastWork = 1e6;
+  const Graph& graph = rewriter.graph();
+  const auto* conv = node.op.as<Conv>();
+  if (conv == nullptr || !conv->channels_last || !graph.is_constant(node.inputs[kWeight]) ||
+      graph.work(node) < kLeastWork)
+    return {};
+  const Tensor weight = graph.constant(node.inputs[kWeight]);
+  const int64_t columns = weight.type.shape[0] / conv->groups;
+  const QuantizedWeight* codes = node.quantization ? node.quantization->weight.get() : nullptr;
+  int64_t count = kPanelWidth / columns;
+  while (count > 1 && conv->groups % count != 0) --count;
+  const bool is_depthwise = columns == 1 && weight.type.shape.back() == 1;
+  if (count <= 1 || is_depthwise || (codes != nullptr && !codes->multipliers.empty())) return {};
+  Node merged = node;
+  if (codes != nullptr) {
+    auto wider = std::make_shared<QuantizedWeight>(*codes);
+    DGN_LET(wider->codes, among_zeros(codes->codes, columns, count));
+    merged.quantization =
+        std::make_shared<Quantization>(Quantization{node.quantization->inputs, node.quantization->output, wider});
+  }
+  DGN_LET(const Tensor wider, among_zeros(weight, columns, count));
+  merged.inputs[kWeight] = rewriter.constant(wider);
+  Conv op = *conv;
+  op.groups /= count;
+  return rewriter.replace(op, merged.inputs, &merged);
+}
+
 }  // namespace
 
+Status merge_narrow_groups(Graph& graph) { return Rewriter::run(graph, "merge narrow groups", merge_groups); }
 Status widen_to_fp32(Graph& graph) { return Rewriter::run(graph, "widen to fp32", widen); }
 Status fuse_residuals(Graph& graph) { return Rewriter::run(graph, "fuse residuals", fuse_residual); }
 

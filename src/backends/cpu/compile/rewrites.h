@@ -9,5 +9,7 @@ namespace dragonet::cpu {
 Status widen_to_fp32(Graph& graph);
 // Makes an addition part of the layer that computes one of its operands, which saves a trip through memory.
 Status fuse_residuals(Graph& graph);
+// Joins a large channels-last convolution's narrow groups, with zeros between their weights, until they fill a panel.
+Status merge_narrow_groups(Graph& graph);
 
 }  // namespace dragonet::cpu

@@ -105,6 +105,7 @@ struct PoolWindow {
   bool max;
   float scale;
   float* out;
+  int64_t pixels = 1, pixel_step = 0;  // For several neighbouring results.
 };
 
 // Winograd's transforms, along one axis. Their numbers are floats, or else 16-bit codes with 32-bit sums. Each works on

@@ -39,10 +39,12 @@ DGN_INLINE void pool_channels(const PoolWindow& w, int64_t channel, int64_t lane
 
 template <bool kMax>
 void pool_all(const PoolWindow& window) {
-  const PoolWindow w = window;
-  int64_t c = 0;
-  for (; c + 4 * kLanes <= w.channels; c += 4 * kLanes) pool_channels<kMax, 4>(w, c, kLanes);
-  for (; c < w.channels; c += kLanes) pool_channels<kMax, 1>(w, c, w.channels - c);
+  for (PoolWindow w = window; w.pixels > 0; --w.pixels, w.in += w.pixel_step, w.out += w.channels) {
+    int64_t c = 0;
+    for (; c + 4 * kLanes <= w.channels; c += 4 * kLanes) pool_channels<kMax, 4>(w, c, kLanes);
+    for (; c + kLanes <= w.channels; c += kLanes) pool_channels<kMax, 1>(w, c, kLanes);
+    if (c < w.channels) pool_channels<kMax, 1>(w, c, w.channels - c);
+  }
 }
 
 // Four by four, which every instruction set shuffles well.
@@ -79,9 +81,9 @@ void pool(const PoolWindow& window) { window.max ? pool_all<true>(window) : pool
 }
 
 void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {
-  // A photo's three planes: each pixel's fourth number is overwritten by the next pixel.
-  for (; rows == 3 && out_stride == 3 && columns > 4; columns -= 4, in += 4, out += 12)
-    transpose_block<3>(in, in_stride, out, 3);
+  // A photo's three planes, or two halves to shuffle: what a store has too many is overwritten by the next.
+  for (; rows == out_stride && (rows == 2 || rows == 3) && columns > 4; columns -= 4, in += 4, out += 4 * rows)
+    (rows == 2 ? transpose_block<2>(in, in_stride, out, 2) : transpose_block<3>(in, in_stride, out, 3));
   // A band of 16 rows fills whole cache lines of the output.
   constexpr int64_t kBand = 16;
   const int64_t block_rows = rows / 4 * 4;

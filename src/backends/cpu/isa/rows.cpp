@@ -10,10 +10,15 @@ DGN_INLINE float total(int64_t count, auto term) {
   constexpr int64_t kBlock = 1024;
   double whole = 0;
   for (int64_t start = 0; start < count; start += kBlock) {
+    // Two sums, so that an addition need not wait for the one before.
     Vec block{};
-    for_each_vector(smaller(kBlock, count - start),
-                    [&](int64_t i, int64_t lanes) { block += first_lanes(term(start + i, lanes), lanes, Vec{}); });
-    whole += sum_of_lanes(block);
+    Vec other{};
+    for_each_vector(smaller(kBlock, count - start), [&](int64_t i, int64_t lanes) {
+      const Vec sum = other + first_lanes(term(start + i, lanes), lanes, Vec{});
+      other = block;
+      block = sum;
+    });
+    whole += across_lanes(block + other, [](Vec a, Vec b) { return a + b; })[0];
   }
   return static_cast<float>(whole);
 }
@@ -28,8 +33,7 @@ DGN_INLINE float total(int64_t count, auto term) {
   Vec peaks = splat(-kInfinity);
   for_each_vector(
       count, [&](int64_t i, int64_t lanes) { peaks = max(peaks, first_lanes(load(in + i, lanes), lanes, peaks)); });
-  Vec peak = peaks;
-  for (int lane = 0; lane < kLanes; ++lane) peak = max(peak, splat(peaks[lane]));
+  const Vec peak = across_lanes(peaks, max);
   const float weight = total(count, [&](int64_t i, int64_t lanes) {
     const Vec shifted = load(in + i, lanes) - peak;
     const Vec power = exp(shifted);

@@ -157,11 +157,19 @@ DGN_INLINE Ints is_nan(Vec v) { return v != v; }  // NOLINT(misc-redundant-expre
 DGN_INLINE Vec max(Vec a, Vec b) { return from_bits(bits(at_least(a, b)) | is_nan(b)); }
 DGN_INLINE Vec min(Vec a, Vec b) { return from_bits(bits(at_most(a, b)) | is_nan(b)); }
 
-DGN_INLINE float sum_of_lanes(Vec v) {
-  float sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += v[lane];
-  return sum;
+#if !defined(DGN_ISA_AVX512)
+// Leaves in every lane all of them, combined by halves.
+DGN_INLINE Vec across_lanes(Vec v, auto combine) {
+#if defined(DGN_ISA_AVX2)
+  v = combine(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
+  v = combine(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5));
+  return combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6));
+#else
+  v = combine(v, __builtin_shufflevector(v, v, 2, 3, 0, 1));
+  return combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2));
+#endif
 }
+#endif
 
 // Leaves the rounded number of steps, plus kRounder. A NaN takes the lower bound.
 DGN_INLINE Vec shifted_steps(Vec x, const Grid& grid) {

@@ -11,15 +11,14 @@ bool takes(const KernelRequest& request, const auto* op) {
          request.inputs[0].rank() == 4;
 }
 
-// Calls `body(image, y, x, result)` for each output pixel, with the start of its input image.
-Kernel for_each_pixel(const KernelRequest& request, int64_t pixel_cost, auto body) {
+// Calls `body(image, y, results)` for each output row, with the start of its input image.
+Kernel for_each_row(const KernelRequest& request, int64_t pixel_cost, auto body) {
   const Shape out = request.outputs[0].shape;
   const int64_t image_floats = request.inputs[0].elements() / out[0];
   const auto run_rows = [=](const KernelCall& call, int64_t first, int64_t last, int /*worker*/) {
     for (int64_t line = first; line < last; ++line) {
       const float* image = call.input(0) + line / out[1] * image_floats;
-      const int64_t y = line % out[1];
-      for (int64_t x = 0; x < out[2]; ++x) body(image, y, x, call.output() + (line * out[2] + x) * out[3]);
+      body(image, line % out[1], call.output() + line * out[2] * out[3]);
     }
   };
   const auto run = [=, threads = request.threads](const KernelCall& call) {
@@ -36,17 +35,29 @@ Kernel pool_kernel(const KernelRequest& request, const AnyPool& op) {
   const ops::Image::Point size = {1, in[1], in[2]};
   const int64_t cost = 32 + static_cast<int64_t>(request.op.work(request.inputs, request.outputs)) /
                                 request.outputs[0].elements() * in[3] / kMaxLanes;
-  return for_each_pixel(
-      request, cost, [=, &isa = request.isa](const float* image, int64_t y, int64_t x, float* result) {
-        const auto [taps, divisor] = op.region({0, y, x}, size);
-        const ops::Taps& down = taps[1];
-        const ops::Taps& across = taps[2];
-        const int64_t corner =
-            down.count() * across.count() > 0 ? down.position(down.first) * in[2] + across.position(across.first) : 0;
-        isa.pool({image + corner * in[3], down.count(), down.dilation * in[2] * in[3], across.count(),
-                  across.dilation * in[3], in[3], op.pooling == ops::Pooling::kMax, static_cast<float>(1 / divisor),
-                  result});
-      });
+  const int64_t width = request.outputs[0].shape[2];
+  return for_each_row(request, cost, [=, &isa = request.isa](const float* image, int64_t y, float* results) {
+    for (int64_t x = 0; x < width;) {
+      const auto [taps, divisor] = op.region({0, y, x}, size);
+      const ops::Taps& down = taps[1];
+      const ops::Taps& across = taps[2];
+      const int64_t corner =
+          down.count() * across.count() > 0 ? down.position(down.first) * in[2] + across.position(across.first) : 0;
+      PoolWindow window{
+          image + corner * in[3],  down.count(), down.dilation * in[2] * in[3],    across.count(),
+          across.dilation * in[3], in[3],        op.pooling == ops::Pooling::kMax, static_cast<float>(1 / divisor),
+          results + x * in[3]};
+      if constexpr (std::is_same_v<AnyPool, ops::Pool>) {
+        // The windows that lie wholly inside the row are all alike.
+        if (down.count() > 0 && across.count() == op.kernel[1]) {
+          window.pixel_step = op.window.stride[1] * in[3];
+          window.pixels = std::min((in[2] - 1 - across.position(across.last - 1)) / op.window.stride[1] + 1, width - x);
+        }
+      }
+      isa.pool(window);
+      x += window.pixels;
+    }
+  });
 }
 
 }  // namespace
@@ -69,9 +80,10 @@ Result<Kernel> prepare_resize(const KernelRequest& request) {
     for (int64_t i = 0; i < resize->size[axis]; ++i)
       table.as<Blend>()[axis * height + i] = resize->blend<float>(axis, i, in[axis + 1]);
   }
-  return for_each_pixel(request, 16 + in[3] / 2,
-                        [=, &isa = request.isa](const float* image, int64_t y, int64_t x, float* result) {
-                          const Blend& down = table.as<Blend>()[y];
+  return for_each_row(request, 16 + in[3] / 2,
+                      [=, width = resize->size[1], &isa = request.isa](const float* image, int64_t y, float* results) {
+                        const Blend& down = table.as<Blend>()[y];
+                        for (int64_t x = 0; x < width; ++x) {
                           const Blend& across = table.as<Blend>()[height + x];
                           std::array<const float*, 16> pixels;
                           std::array<float, 16> weights;
@@ -82,8 +94,9 @@ Result<Kernel> prepare_resize(const KernelRequest& request) {
                               weights[terms] = static_cast<float>(down.weight[i] * across.weight[j]);
                             }
                           }
-                          isa.blend(pixels.data(), weights.data(), terms, result, in[3]);
-                        });
+                          isa.blend(pixels.data(), weights.data(), terms, results + x * in[3], in[3]);
+                        }
+                      });
 }
 
 }  // namespace dragonet::cpu
