@@ -30,8 +30,10 @@ function(dragonet_add_isa library isa pattern)
   target_compile_definitions(dragonet_${isa} PRIVATE DGN_ISA=${isa} DGN_ISA_NAME="${isa}" DGN_ISA_${upper})
   # Always optimised: see the note on inlining in isa/vector.h.
   target_compile_options(dragonet_${isa} PRIVATE $<IF:$<CONFIG:Debug>,-O1,-O3> -fno-math-errno ${ARGN})
-  # On Arm, GCC's first scheduling pass lifts loads so far that sums spill.
-  target_compile_options(dragonet_${isa} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    # The first scheduling pass lifts loads so far that sums spill.
+    target_compile_options(dragonet_${isa} PRIVATE -fno-schedule-insns)
+  endif()
   set_target_properties(dragonet_${isa} PROPERTIES UNITY_BUILD OFF)
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:dragonet_${isa}>)
 endfunction()

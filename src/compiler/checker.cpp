@@ -208,7 +208,7 @@ Checker::Verdict Checker::check_quantized(const Bytes& file, double seconds, Ass
     tally.add(method_.expected, results);
     return whole(quantize::decibels_of(tally.worst()));
   };
-  const schema::Check record{
+  schema::Check record{
       .level = "full", .sqnr_db = outputs.ok() ? counted(*outputs) : Tree(), .predicted_db = counted(simulated)};
   if (outputs.ok() && decibels >= std::min(kIntegerDecibels, predicted - kSimulationSlack / 2)) return record;
 
@@ -223,7 +223,7 @@ Checker::Verdict Checker::check_whole(const Bytes& file, double seconds, Assignm
   const Result<Tensors> outputs = runner_.run_in_helper(file, method_.signature, method_.example, seconds);
   if (!outputs.ok() && outputs.error().code != ErrorCode::kBackend) return outputs.error();
   const double decibels = outputs.ok() ? worst_decibels(*outputs) : -std::numeric_limits<double>::infinity();
-  const schema::Check record{"full", whole(decibels)};
+  schema::Check record{"full", whole(decibels)};
   if (decibels >= std::min(kAcceleratorDecibels, pytorchs_decibels(method_.graph))) return record;
 
   FaultFinder::Values values;

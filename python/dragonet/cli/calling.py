@@ -49,7 +49,7 @@ def inputs_to_time(program: Program, method: dict[str, Any], paths: list[Path]) 
     if paths:
         return read_inputs(program, method, paths)
     generator = np.random.default_rng(0)
-    inputs = []
+    inputs: list[Any] = []
     for port in method["inputs"]:
         dtype, shape = port["type"]["dtype"], port["type"]["shape"]
         values = generator.standard_normal(shape, np.float32) if "float" in dtype else np.ones(shape, dtype)

@@ -21,8 +21,9 @@ std::vector<bool> between_states(const Method& method, const std::function<bool(
     for (const ValueId id : node.outputs) from_state[id] = reads_state && carries(node);
   }
   for (const ValueId id : std::span(graph.outputs).subspan(method.output_count())) both[id] = from_state[id];
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    for (const ValueId id : node->inputs) both[id] = both[id] || (both[node->outputs[0]] && from_state[id]);
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    for (const ValueId id : node.inputs) both[id] = both[id] || (both[node.outputs[0]] && from_state[id]);
   }
   return both;
 }

@@ -28,7 +28,8 @@ std::vector<Cut> cuts_of(std::span<const uint64_t> counts, double extreme, doubl
   constexpr double kShrink = 0.95;
   const double end = std::min(extreme * stretch, limit);
   std::vector<Cut> cuts;
-  for (double at = end; cuts.empty() || (at > 0 && cuts.size() < kCuts); at *= kShrink) {
+  for (double next = end; cuts.empty() || (next > 0 && cuts.size() < kCuts);) {
+    const double at = std::exchange(next, next * kShrink);
     double error = 0;
     for (int32_t bin = kBinsPerSign - 1; bin >= 0; --bin) {
       if (counts[bin] == 0) continue;

@@ -74,7 +74,8 @@ void LayerMoments::add(const Node& node, std::span<const Tensor> inputs, Threads
       // One from each run of rows. The golden ratio keeps the choice from falling in step with an image's width.
       place = std::fmod(place + std::numbers::phi, 1);
       const int64_t start = i * rows / taken;
-      const int64_t row = start + static_cast<int64_t>(place * static_cast<double>((i + 1) * rows / taken - start));
+      const int64_t length = (i + 1) * rows / taken - start;
+      const int64_t row = start + static_cast<int64_t>(place * static_cast<double>(length));
       if (out) {
         gather_patch(*conv, ops::Image(weight_, false), x, *out, row, batch[batch.rows]);
       } else {

@@ -12,7 +12,7 @@ bool takes(const KernelRequest& request, const auto* op) {
 }
 
 // Calls `body(image, y, results)` for each output row, with the start of its input image.
-Kernel for_each_row(const KernelRequest& request, int64_t pixel_cost, auto body) {
+Kernel for_each_row(const KernelRequest& request, int64_t pixel_cost, const auto& body) {
   const Shape out = request.outputs[0].shape;
   const int64_t image_floats = request.inputs[0].elements() / out[0];
   const auto run_rows = [=](const KernelCall& call, int64_t first, int64_t last, int /*worker*/) {
