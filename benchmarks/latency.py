@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--precisions", nargs="+", choices=LEAST_DECIBELS, default=list(LEAST_DECIBELS))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--cache", type=Path, default=Path("build/benchmark"), help="where converted models are kept")
     parser.add_argument("--keep", action="store_true", help="keep Dragonet's files from the last run too")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")

@@ -17,9 +17,9 @@ NAMES = {"executorch": "ExecuTorch", "onnxruntime": "ONNX Runtime", "ncnn": "ncn
 def peak_operations(precision: str, cache: Path) -> float:
     """A second, on one thread: the best that Dragonet reaches on a product that fits in the caches."""
     x, path = torch.randn(96, 1024), cache / "product.dgn"
-    dragonet.compile(torch.nn.Linear(1024, 1024), (x,), precision=precision).save(path)
+    dragonet.compile(torch.nn.Linear(1024, 1024), (x,), precision=precision, calibration=[(x,)], quick=True).save(path)
     program = dragonet.load(path, threads=1)
-    return 1e9 * max(program.profile((x,)).steps[0].gflops_per_second for _ in range(20))
+    return 1e9 * max(program.profile((x,)).steps[0].gflops_per_second for _ in range(200))
 
 
 def operations(path: Path) -> float:

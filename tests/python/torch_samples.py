@@ -214,15 +214,18 @@ def _try(samples, target, outcome):
         return []
     # PyTorch's samples seed its own generator, which a program does not share.
     drawing = {record.module.split(".")[1] for record in program.placement if record.op == "random"}
+    again = []
     for i, (sample, want, got) in enumerate(zip(samples, expected, results, strict=True)):
         is_random = str(i) in drawing and [t.shape for t in leaves(want)] == [t.shape for t in leaves(got)]
         if is_random or _agrees(sample, want, got, target):
             outcome.right += 1
+        elif drawing and halves:
+            again.append([sample])  # A random neighbour has kept the check from seeing it.
         elif _decomposition_is_another_function(sample, want):
             outcome.unexportable += 1
         else:
             outcome.faults.append(f"{sample}: {sqnr(want, got):.0f} dB")
-    return []
+    return again
 
 
 def _decomposition_is_another_function(sample, expected):
