@@ -32,7 +32,7 @@ build-cpp: $(VENV)/group-build
 # Natively, under the sanitizers, as arm64, and as on an x86 without AVX2.
 test-cpp: build-cpp
 	rm -rf $(RESULTS)/release $(RESULTS)/asan $(RESULTS)/aarch64
-	printf '%s\n' asan aarch64 release | xargs -P $(JOBS) -I @ env GTEST_OUTPUT=xml:$(RESULTS)/@/ ctest --preset @
+	printf '%s\n' asan aarch64 release | xargs -P $(JOBS) -I {} env GTEST_OUTPUT=xml:$(RESULTS)/{}/ ctest --preset {}
 	test "$$(uname -m)" != x86_64 || qemu-x86_64 -cpu Nehalem build/release/c_api_test --gtest_brief=1
 
 # Against the installed wheel.

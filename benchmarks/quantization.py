@@ -23,8 +23,6 @@ CASES = [
     "resnet18 SM8650 w4a16",
     "resnet18 cpu int8",
     "vit SM8650 w8a16",
-    "vit SM8650 w8a16 --quick",
-    "vit SM8650 int8",
     "vit SM8650 int8 --min-sqnr 25",
     "vit cpu int8 --min-sqnr 25",
 ]

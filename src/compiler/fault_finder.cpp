@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "compiler/accuracy.h"
 #include "compiler/assembler.h"
+#include "ops/quantized.h"
 
 namespace dragonet {
 namespace {
@@ -47,12 +48,16 @@ Result<Tensors> FaultFinder::compile_and_run(const Subgraph& piece) const {
 Result<std::optional<FaultFinder::Fault>> FaultFinder::judge_integers(const Subgraph& piece,
                                                                       const Tensors& outputs) const {
   DGN_LET(const Bytes file, assemble_graph(piece.graph, target_, false));
-  DGN_LET(const Tensors simulated, runner_.run_here(file, 0, inputs_of(piece)));
+  DGN_LET(Tensors simulated, runner_.run_here(file, 0, inputs_of(piece)));
   for (const Node& node : piece.graph.nodes) {
     const size_t i = std::ranges::find(piece.graph.outputs, node.outputs[0]) - piece.graph.outputs.begin();
     if (i == outputs.size()) continue;
     const ValueId id = piece.outputs[i];
     const Encoding steps = node.quantization ? node.quantization->output : Encoding();
+    // The CPU makes a reshape or a transpose free, and so leaves out its rounding.
+    if (steps) {
+      DGN_LET(simulated[i], transformed(simulated[i], ops::FakeQuantize{steps}));
+    }
     // A mask's scores end where the encoding does, so only the simulation says what they should be.
     const TensorView exact = masks_[id] && steps ? simulated[i].view() : values_->at(id).view();
     const double decibels = compare(exact, outputs[i].view(), masks_[id]).decibels;

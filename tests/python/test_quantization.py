@@ -162,6 +162,15 @@ def test_moving_data_adds_no_rounding():
     assert torch.equal(moved, body(Net(lambda m: m, conv=nn.Identity()), y)[1])
 
 
+def test_a_partial_check_does_not_take_rounding_for_a_fault():
+    model = Net(lambda m, x: m.fc(x.transpose(0, 1).reshape(-1, 2048)), fc=nn.Linear(2048, 2048))
+    calibration = [(randn(48, 64, 2048) ** 3,)]
+    options = {"precision": "int8", "calibration": calibration, "quick": True}
+    program = dragonet.compile(model, calibration[0], target=NPU, **options)
+    assert program._description["variants"][0]["plans"][0]["check"]["level"] == "partial"
+    assert {record.precision for record in program.placement} == {"int8"}
+
+
 @pytest.mark.parametrize("mask", ["bool", "added", "filled"])
 @pytest.mark.parametrize("precision", ["int8", "w8a16"])
 def test_a_mask_works_though_calibration_masked_nothing(mask, precision):
