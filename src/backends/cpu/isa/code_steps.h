@@ -10,11 +10,16 @@ namespace dragonet::cpu::DGN_ISA {
 
 inline constexpr int64_t kGroupBytes = 4 * kPanelWidth;
 
-#if defined(DGN_ISA_VNNI)
+#if defined(DGN_ISA_VNNI) || defined(DGN_ISA_DOTPROD)
 
-// The instruction takes one operand unsigned.
+// Both sum four products of bytes into each lane. VNNI takes one operand unsigned.
+#if defined(DGN_ISA_VNNI)
 using Code = uint8_t;
 inline constexpr int32_t kCodeOffset = 0;
+#else
+using Code = int8_t;
+inline constexpr int32_t kCodeOffset = -128;
+#endif
 inline constexpr int kTileVectors = 4;
 inline constexpr int64_t kStepDepth = 4, kStepBytes = kGroupBytes;
 inline constexpr bool kRearranges = false;
@@ -24,6 +29,8 @@ struct Sums {
   Ints v[kRows][kVectors];
 
   DGN_INLINE Ints get(int row, int vector) const { return v[row][vector]; }
+
+#if defined(DGN_ISA_VNNI)
   DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t panel_bytes) {
     Ints w[kVectors];
     DGN_UNROLL
@@ -36,21 +43,7 @@ struct Sums {
       for (int j = 0; j < kVectors; ++j) asm("vpdpbusd %2, %1, %0" : "+v"(v[i][j]) : "v"(x), "v"(w[j]));
     }
   }
-};
-
-#elif defined(DGN_ISA_DOTPROD)
-
-using Code = int8_t;
-inline constexpr int32_t kCodeOffset = -128;
-inline constexpr int kTileVectors = 4;
-inline constexpr int64_t kStepDepth = 4, kStepBytes = kGroupBytes;
-inline constexpr bool kRearranges = false;
-
-template <int kRows, int kVectors>
-struct Sums {
-  Ints v[kRows][kVectors];
-
-  DGN_INLINE Ints get(int row, int vector) const { return v[row][vector]; }
+#else
   DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
     int8x16_t w[kVectors];
     DGN_UNROLL
@@ -62,6 +55,7 @@ struct Sums {
       for (int j = 0; j < kVectors; ++j) v[i][j] = vdotq_lane_s32(v[i][j], w[j], x, 0);
     }
   }
+#endif
 };
 
 #elif defined(DGN_ISA_I8MM)

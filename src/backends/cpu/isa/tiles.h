@@ -6,8 +6,7 @@
 
 namespace dragonet::cpu::DGN_ISA {
 
-// Rows are shared out evenly: 49
-// become 4 tiles of 6 and 5 of 5, where a tile of 1 would wait on its own sums.
+// Rows are shared out evenly: 49 become 4 tiles of 6 and 5 of 5, where a tile of 1 would wait on its own sums.
 struct RowTiles {
   DGN_INLINE explicit RowTiles(int64_t rows)
       : count((rows + kTileRows - 1) / kTileRows),
