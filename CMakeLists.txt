@@ -16,6 +16,7 @@ cmake_dependent_option(DRAGONET_COMPILER "Build the compiler and its helper, whi
   ${PROJECT_IS_TOP_LEVEL} "DRAGONET_CPU;DRAGONET_HTP;DRAGONET_GPU;NOT DRAGONET_OPERATORS;NOT CMAKE_CROSSCOMPILING" OFF)
 option(DRAGONET_PYTHON "Build the Python extension, as building the wheel always does" OFF)
 option(DRAGONET_TESTS "Build the C++ tests" OFF)
+option(DRAGONET_FUZZER "With the tests, build the fuzzer, which needs Clang" OFF)
 option(DRAGONET_WERROR "Treat warnings as errors" OFF)
 option(CMAKE_UNITY_BUILD "Compile each library's files together, which takes a third of the time" ${PROJECT_IS_TOP_LEVEL})
 
@@ -68,4 +69,5 @@ endif()
 if(DRAGONET_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/fuzz)
 endif()

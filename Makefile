@@ -12,6 +12,8 @@ export DRAGONET_TEST_EXECUTORCH := $(CURDIR)/build/executorch
 # The compiler takes long to build under the sanitizers, so that is left to the sweep.
 SANITIZED_COMPILER := OFF
 JOBS := $(shell nproc)
+FUZZ_SECONDS := 1200
+FUZZ_LIMITS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -rss_limit_mb=3000
 RESULTS := $(CURDIR)/build/results
 
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src tools python -type f -not -path '*/__pycache__/*')
@@ -19,7 +21,7 @@ CPP := $(shell find include src tools java python tests examples benchmarks -nam
 JAVA := $(shell find android java tests -name '*.java' -not -path '*/build/*')
 PHOTO = $$(python -c 'import skimage.data; print(skimage.data.data_dir)')/chelsea.png
 
-.PHONY: demo test build-cpp test-cpp test-python sweep sweep-executorch lint tidy operators format wheel benchmark benchmark-npu benchmark-llm
+.PHONY: demo test build-cpp test-cpp test-python test-threads fuzz sweep sweep-executorch lint tidy operators format wheel benchmark benchmark-npu benchmark-llm
 .NOTPARALLEL:
 
 demo: $(VENV)/installed $(VENV)/group-demo
@@ -45,9 +47,24 @@ test-python: build-cpp $(VENV)/installed $(VENV)/group-test build/qnn-2.47 build
 	@tools/apt-install junit4 aapt android-framework-res pkg-config
 	pytest -q -n $(JOBS) --dist loadgroup --junitxml=$(RESULTS)/python.xml
 
+test-threads: $(VENV)/group-build
+	@tools/apt-install g++ googletest ccache
+	$(call build,tsan)
+	ctest --preset tsan
+
+# Corpora and findings stay in build/fuzz.
+fuzz: $(VENV)/installed $(VENV)/group-test $(VENV)/group-fuzz build/executorch
+	@tools/apt-install clang-19 libclang-rt-19-dev llvm-19 googletest ccache
+	CC=clang-19 CXX=clang++-19 $(call build,fuzz)
+	python tests/fuzz/write_programs.py build/fuzz/programs
+	build/fuzz/fuzzer --seeds build/fuzz/corpus build/fuzz/programs/*.dgn tests/files/v1/*.dgn
+	cd build/fuzz && printf '%s\n' program operator tokenizer input_list array | xargs -P $(JOBS) -I {} \
+	  ./fuzzer --{} corpus/{} -artifact_prefix={}- -max_len=500000 -entropic_scale_per_exec_time=1 -malloc_limit_mb=256 $(FUZZ_LIMITS)
+	cd build/fuzz && python $(CURDIR)/tests/fuzz/fuzz_pte.py corpus/pte -artifact_prefix=pte- $(FUZZ_LIMITS)
+
 sweep: SANITIZED_COMPILER := ON
-sweep: test
-	DRAGONET_FUZZ_ROUNDS=3000 build/asan/runtime_test --gtest_filter='*IsChanged*'
+sweep: test test-threads
+	DRAGONET_FUZZ_ROUNDS=10000 build/asan/fuzz_test
 	pytest -q -n $(JOBS) -m sweep
 
 # STORIES is the path of ExecuTorch's stories260k_hybrid_llama_qnn.pte, if you have it.

@@ -144,8 +144,10 @@ typedef struct dragonet_load_options {
   const char* cache_dir;
   const dragonet_op_package* op_packages;
   size_t op_package_count;
-  int64_t online_prepare; /* Prepares the NPU's code here even if the file has some that fits. */
-  const char* backend;    /* "htp", "gpu" or "cpu", to choose among its variants alone. NULL allows any. */
+  int64_t online_prepare;  /* Prepares the NPU's code here even if the file has some that fits. */
+  const char* backend;     /* "htp", "gpu" or "cpu", to choose among its variants alone. NULL allows any. */
+  int64_t max_memory;      /* In bytes, for the program and its sessions together. 0 is all that the machine has. */
+  int64_t max_loop_rounds; /* Of all loops and branches in one run. 0 is a million. */
 } dragonet_load_options;
 
 /* A step of a run. Its strings last until the next call of dragonet_session_get_profile. */

@@ -95,7 +95,8 @@ DGN_NATIVE(jbyteArray, version)(JNIEnv* env, jclass native) {
 
 // From the path, the buffer or the descriptor, whichever comes first. `texts` are as LoadOptions.texts gives them.
 DGN_NATIVE(jlong, load)(JNIEnv* env, jclass native, jbyteArray path, jobject buffer, jint fd, jlong offset, jlong bytes,
-                        jobjectArray texts, jint threads, jboolean verify, jboolean online_prepare, jintArray codes) {
+                        jobjectArray texts, jint threads, jboolean verify, jboolean online_prepare, jintArray codes,
+                        jlong max_memory, jlong max_loop_rounds) {
   const Bridge java(env, native);
   return java.guard([&] {
     const std::vector<std::string> own = java.texts(texts);
@@ -113,7 +114,9 @@ DGN_NATIVE(jlong, load)(JNIEnv* env, jclass native, jbyteArray path, jobject buf
                                         .run_options = &for_runs,
                                         .cache_dir = or_null(own[2]),
                                         .online_prepare = online_prepare,
-                                        .backend = or_null(own[3])};
+                                        .backend = or_null(own[3]),
+                                        .max_memory = max_memory,
+                                        .max_loop_rounds = max_loop_rounds};
     dragonet_program* program = nullptr;
     if (path != nullptr) {
       check(dragonet_program_load(java.text(path).c_str(), &options, &program));

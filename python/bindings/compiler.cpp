@@ -4,8 +4,9 @@
 #include "backends/cpu/isa/isa.h"
 #include "backends/qnn/compile/qnn_compiler.h"
 #include "backends/registry.h"
-#include "compiler/fault_finder.h"
-#include "compiler/precompiled.h"
+#include "compiler/assemble/precompiled.h"
+#include "compiler/check/fault_finder.h"
+#include "compiler/trial/accuracy.h"
 #include "convert.h"
 #include "runtime/custom_kernels.h"
 
@@ -162,6 +163,10 @@ void bind_compiler(nb::module_& module) {
     return std::vector<std::string>(names.begin(), names.end());
   });
   module.attr("ACCELERATOR_DECIBELS") = kAcceleratorDecibels;
+  module.def("agreement", [](const Array& expected, const Array& actual, bool is_mask) {
+    const Agreement found = compare(tensor_from(expected).view(), tensor_from(actual).view(), is_mask);
+    return std::pair(found.decibels, found.largest_error);
+  });
   module.def("target_names", target_names);
   module.def("resolve_target", [](nb::handle name, nb::handle precision) {
     const Target target = unwrap(make_target(record_from<std::string>(name), record_from<std::string>(precision), {}));
@@ -184,10 +189,6 @@ void bind_compiler(nb::module_& module) {
                    [&] { return qnn::write_dlcs(file.program.variants.at(variant), file.constants, path, runner); });
              });
   module.def("call_helper", call_helper);
-  module.def("soc_with_id", [](int64_t id) {
-    const auto found = std::ranges::find(qnn::known_socs(), id, &qnn::Soc::id);
-    return std::string(found != qnn::known_socs().end() ? found->name : "");
-  });
   module.def("find_kernel", [](const std::string& name, nb::handle libraries) {
     unwrap(CustomKernel::find(name, record_from<std::vector<std::string>>(libraries)));
   });

@@ -21,6 +21,7 @@ llm::Tokens tokenize(const llm::Tokenizer& tokenizer, nb::handle given) {
 }  // namespace
 
 void bind_llm(nb::module_& module) {
+  module.attr("MAX_CONTEXT") = kMaxContext;
   nb::class_<llm::Tokenizer>(module, "Tokenizer")
       .def_static("create",
                   [](nb::handle data) { return unwrap(llm::Tokenizer::create(record_from<llm::TokenizerData>(data))); })
@@ -35,10 +36,14 @@ void bind_llm(nb::module_& module) {
             return std::shared_ptr<LanguageModel>(without_gil([&] { return LanguageModel::create(loaded.program); }));
           })
       .def("tokenizer", &LanguageModel::tokenizer, nb::rv_policy::reference_internal)
+      .def("text_prompt", [](const LanguageModel& self,
+                             nb::handle text) { return unwrap(self.text_prompt(record_from<std::string>(text))); })
       .def("chat_prompt",
            [](const LanguageModel& self, nb::handle messages) {
              return unwrap(self.chat_prompt(record_from<std::vector<llm::Message>>(messages)));
            })
+      .def("expect_within_context",
+           [](const LanguageModel& self, size_t tokens) { unwrap(self.expect_within_context(tokens)); })
       .def("logits", logits_of)
       .def("start",
            [](LanguageModel& self, const llm::Tokens& prompt, nb::handle sampling, nb::handle max_new_tokens) {

@@ -4,6 +4,7 @@
 #include "backends/qnn/api/socs.h"
 #include "backends/registry.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "convert.h"
 
 namespace dragonet::python {
@@ -90,12 +91,18 @@ nb::list run(Session& session, int method, const std::vector<Array>& arrays, nb:
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
+  module.attr("MAX_THREADS") = kMaxThreads;
   module.def("available_cores", available_cores);
   module.def("default_cache_dir", [] { return to_python(default_cache_dir()); });
   module.def("check_settings", [](nb::handle settings) { record_from<BackendSettings>(settings); });
   module.def("detect_soc", [] { return qnn::detect_soc(""); });
   module.def("identify_soc", [](nb::handle clues) { return qnn::identify_soc(record_from<qnn::SocClues>(clues)); });
   module.def("npu_of", npu_of);
+  module.def("soc_with_id", [](int64_t id) {
+    const auto found = std::ranges::find(qnn::known_socs(), id, &qnn::Soc::id);
+    return std::string(found != qnn::known_socs().end() ? found->name : "");
+  });
+  module.def("verbose", verbose);
   module.def("open_file", open_file);
   nb::class_<ProgramFile>(module, "File")
       .def("describe", describe)

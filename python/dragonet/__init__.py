@@ -14,10 +14,11 @@ from . import llm
 from ._core import Error
 from ._core import version as __version__
 from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
+from .comparing import Comparison, compare
 from .compiler import compile
-from .divergence import Comparison, compare
+from .description import Placement
 from .profiling import Profile
-from .program import Method, Placement, Program, Session, load
+from .program import Method, Program, Session, load
 from .settings import OpPackage, get_include, get_prefix
 
 __all__ = [

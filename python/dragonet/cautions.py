@@ -1,11 +1,15 @@
 """What a compile warns of."""
 
 import collections
+import itertools
+import sys
+import traceback
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from . import _core
-from .program import Placement
+from .description import Placement
 
 MOST_LISTED = 10
 # A language model's hidden states say little of its text: at 7 dB, SmolLM2's is still sound.
@@ -22,6 +26,13 @@ class FallbackWarning(CompileWarning):
 
 class AccuracyWarning(CompileWarning):
     """The program's results are far from the model's."""
+
+
+def warn(message: str, category: type[CompileWarning] = CompileWarning) -> None:
+    """At the user's own call."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = itertools.takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(f"{__package__}."), frames)
+    warnings.warn(message, category, stacklevel=len(list(own)) + 1)
 
 
 def describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Collection[str]) -> str:

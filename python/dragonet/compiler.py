@@ -5,7 +5,6 @@ import dataclasses
 import fnmatch
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -14,13 +13,14 @@ from ._core import Error
 from .cautions import (
     MOST_LISTED,
     AccuracyWarning,
-    CompileWarning,
     FallbackWarning,
     describe_fallbacks,
     describe_low_accuracy,
+    warn,
 )
-from .importers.kinds import kind_of
-from .program import Placement, Program, placement_of
+from .description import Placement, placement_of
+from .file_kinds import kind_of
+from .program import Program
 from .progress import progress_bar
 from .settings import HELPER, OpPackage, PathLike, backend_settings, expect_flags
 
@@ -328,14 +328,12 @@ def compile_source(
     for (name, asked), variant in zip(targets, program._description["variants"], strict=True):
         if precision is not None and variant["precision"] != asked and not asked.startswith("fp"):
             cautions.append(f"The model came quantized, so on {name} it stays in {variant['precision']}, not {asked}.")
-    # The user's own call.
-    depth = 3 if source.is_language_model else 4
     for caution in cautions:
-        warnings.warn(caution, CompileWarning, stacklevel=depth)
+        warn(caution)
     for caution in describe_low_accuracy(program._description, least_decibels) if has_real_inputs else []:
-        warnings.warn(caution, AccuracyWarning, stacklevel=depth)
+        warn(caution, AccuracyWarning)
     in_fp32 = [module for module, name in chosen.items() if name == "fp32"]
     reports = [describe_fallbacks(name, placement_of(program._description, name), in_fp32) for name in accelerators]
     if any(reports):
-        warnings.warn("\n".join(filter(None, reports)), FallbackWarning, stacklevel=depth)
+        warn("\n".join(filter(None, reports)), FallbackWarning)
     return program

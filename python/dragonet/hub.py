@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ._core import Error
+from .quiet import quietly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +29,6 @@ def is_hub_name(text: str) -> bool:
 def _download_bars_on_terminals_only() -> Iterator[None]:
     from huggingface_hub import utils
 
-    from .frontend.export import quietly
-
     terminal = sys.stderr
     was_disabled = utils.are_progress_bars_disabled()
     with quietly(), contextlib.redirect_stderr(terminal if terminal.isatty() else sys.stderr):
@@ -42,22 +41,30 @@ def _download_bars_on_terminals_only() -> Iterator[None]:
                 utils.enable_progress_bars()
 
 
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}"
+def _refusal(name: str, error: Exception, missing: str) -> Error:
+    """`missing` is for a name that the hub lacks, or cannot be asked about."""
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):
+        return Error(f"{name} is gated; accept its terms at https://huggingface.co/{name}, and run `hf auth login`")
+    if type(error) in (OSError, PermissionError) and getattr(error, "errno", None):
+        return Error(f"cannot download {name} ({error}); HF_HOME chooses another folder")
+    return Error(missing.format(f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}"))
 
 
-def download(name: str, patterns: list[str]) -> Path:
-    """Returns the folder with those of the model's files."""
+def download(name: str, files: list[str], revision: str | None = None) -> Path:
+    """Returns the folder with those of the files that the model has. Its name is their revision."""
     import huggingface_hub
 
     try:
         with _download_bars_on_terminals_only():
-            return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+            return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=files))
     except Exception as error:
-        raise Error(
-            f"{name} is not a folder, and the Hugging Face hub gave no model of that name ({_cause(error)}). "
-            "Check the name and the network; a gated model needs `hf auth login`"
-        ) from error
+        missing = (
+            f"{name} is not a folder, and the Hugging Face hub gave no model of that name ({{}}). "
+            "Check the name and the network; a private model needs `hf auth login`"
+        )
+        raise _refusal(name, error, missing) from error
 
 
 def _labels(module: Any) -> list[str]:
@@ -82,15 +89,17 @@ def load_hub_model(name: str) -> HubModel:
         with _download_bars_on_terminals_only():
             module = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     except Exception as error:
-        raise Error(
-            f"{name} is not a file, and the Hugging Face hub gave no timm model of that name ({_cause(error)}). "
+        missing = (
+            f"{name} is not a file, and the Hugging Face hub gave no timm model of that name ({{}}). "
             "Check the name and the network; export any other model with torch.export and compile the .pt2"
-        ) from error
+        )
+        raise _refusal(name, error, missing) from error
     config = timm.data.resolve_model_data_config(module)
     photo = {
         "mean": list(config["mean"]),
         "std": list(config["std"]),
         "crop": config["crop_pct"],
+        "crop_mode": config["crop_mode"],
         "interpolation": config["interpolation"],
     }
     metadata = {"name": name, "labels": _labels(module), "photo": photo}

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import math
 import sys
 import tempfile
 import threading
@@ -13,37 +12,10 @@ from typing import Any, Literal
 
 from . import _core, arrays, structure
 from ._core import Error
-from .importers.kinds import kind_of
+from .description import Placement, Signatures, measured_decibels, placement_of, variant_of
+from .file_kinds import kind_of
 from .profiling import Profile
-from .settings import HELPER, OpPackage, PathLike, backend_settings, expect_flags, path_text
-
-
-@dataclasses.dataclass(frozen=True)
-class Placement:
-    """Where one operator runs, and where it came from."""
-
-    op: str
-    backend: str  # "htp", "gpu" or "cpu".
-    module: str
-    source: str
-    reason: str  # Why it is not on the accelerator; empty if it did not fall back.
-    method: str
-    precision: str = ""  # Such as "fp16", "int8" or "w4a16"; empty for an operator on integers or bools alone.
-
-
-_RECORDED = ("op", "backend", "module", "source", "reason", "precision")
-
-
-class _Signatures:
-    def __init__(self, methods: Sequence[dict[str, Any]]) -> None:
-        self.by_name = {method["name"]: (i, method) for i, method in enumerate(methods) if not method["internal"]}
-
-    def find(self, name: str) -> tuple[int, dict[str, Any]]:
-        if not isinstance(name, str) or name not in self.by_name:
-            raise Error(
-                f"the program has no method {name!r}; it has {', '.join(self.by_name)}, called as program[name](...)"
-            )
-        return self.by_name[name]
+from .settings import HELPER, OpPackage, PathLike, backend_settings, expect_flags, path_text, whole_number
 
 
 def _flat_call(
@@ -61,7 +33,7 @@ def _flat_call(
 class _Runnable(abc.ABC):
     """How a program and a session are called."""
 
-    _signatures: _Signatures
+    _signatures: Signatures
 
     @property
     @abc.abstractmethod
@@ -121,7 +93,7 @@ class Method:
 class Session(_Runnable):
     """The memory and state of one stream of calls. Calls from several threads take turns."""
 
-    def __init__(self, signatures: _Signatures, session: _core.Session, emulated: bool) -> None:
+    def __init__(self, signatures: Signatures, session: _core.Session, emulated: bool) -> None:
         self._signatures = signatures
         self._own = session
         self._emulated = emulated
@@ -146,7 +118,7 @@ class Program(_Runnable):
         self._settings = settings
         self._wanted = target
         self._description = file.describe()
-        self._signatures = _Signatures(self._description["methods"])
+        self._signatures = Signatures(self._description["methods"])
         self._lock = threading.RLock()
         self._loaded: _core.Loaded | None = None
         self._default: _core.Session | None = None
@@ -219,13 +191,12 @@ class Program(_Runnable):
         return self._profile(index, _flat_call(signature, args, kwargs)[1], runs)
 
     def _profile(self, index: int, inputs: Sequence[Any], runs: int | None) -> Profile:
-        if runs is not None and (not isinstance(runs, int) or runs < 1):
-            raise Error(f"runs must be a whole number above 0, not {runs!r}")
+        runs = (1 if self.emulated else 10) if runs is None else whole_number(runs, "runs")
         session = self._load().session()
         if not self.emulated:
             session.run(index, inputs, {})
         events = []
-        for _ in range(runs or (1 if self.emulated else 10)):
+        for _ in range(runs):
             session.reset()
             session.run(index, inputs, {"profiling": "detailed"})
             events.append(session.profile())
@@ -262,26 +233,6 @@ class Program(_Runnable):
         return f"<dragonet.Program for {', '.join(self.targets)}: {', '.join(self.methods)}>"
 
 
-def variant_of(description: dict[str, Any], target: str) -> dict[str, Any]:
-    variants: list[dict[str, Any]] = description["variants"]
-    return next(variant for variant in variants if variant["target"] == target)
-
-
-def measured_decibels(variant: dict[str, Any]) -> float | None:
-    measured = [plan["accuracy"]["sqnr_db"] for plan in variant["plans"] if plan["accuracy"]["calls"]]
-    return min((math.inf if decibels is None else decibels for decibels in measured), default=None)
-
-
-def placement_of(description: dict[str, Any], target: str) -> list[Placement]:
-    return [
-        Placement(
-            **{field: record[field] for field in _RECORDED}, method=description["methods"][plan["method"]]["name"]
-        )
-        for plan in variant_of(description, target)["plans"]
-        for record in plan["placement"]
-    ]
-
-
 def expect_variant(program: Program, target: object, path: PathLike) -> None:
     if target is not None and (not isinstance(target, str) or target.lower() not in map(str.lower, program.targets)):
         raise Error(f"{path} has no variant for the target {target!r}; did you mean {' or '.join(program.targets)}?")
@@ -309,6 +260,8 @@ def load(
     options: Mapping[str, Any] | None = None,
     cache_dir: PathLike | Literal[False] | None = None,
     online_prepare: bool = False,
+    max_memory: int | None = None,
+    max_loop_rounds: int | None = None,
 ) -> Program:
     """Maps a .dgn file and starts its backends.
 
@@ -322,6 +275,8 @@ def load(
         options: As in `run`, for every call that does not choose.
         cache_dir: For code that is prepared here. By default dragonet/ in the user's cache; False keeps nothing.
         online_prepare: Prepares the NPU's code here even if the file has some that fits.
+        max_memory: The most bytes that the program and its sessions may allocate. By default, all that the machine has.
+        max_loop_rounds: Of all loops and branches in one run. By default, a million.
     """
     expect_flags(online_prepare=online_prepare)
     if not isinstance(options, Mapping | None):
@@ -336,6 +291,9 @@ def load(
         if cache_dir is False
         else path_text(cache_dir, "cache_dir"),
     }
+    for name, limit in (("max_memory", max_memory), ("max_loop_rounds", max_loop_rounds)):
+        if limit is not None:
+            settings[name] = whole_number(limit, name)
     _core.check_settings(settings)
     program = Program(open_file(path, verify), settings, target or "")
     expect_variant(program, target, path)

@@ -13,7 +13,6 @@ from ._core import Error
 
 PathLike = str | os.PathLike[str]
 
-MAX_THREADS = 256
 INSTALLED = Path(_core.__file__).parent
 HELPER = str(INSTALLED / "dragonet-helper")
 
@@ -98,12 +97,10 @@ def packaged_qnn_folder() -> str:
     return next(iter(spec.submodule_search_locations or []), "") if spec else ""
 
 
-def _thread_count(threads: Any) -> int:
-    if threads is None:
-        return _core.available_cores()
-    if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
-        raise Error(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-    return operator.index(threads)
+def whole_number(given: Any, name: str, most: int | None = None) -> int:
+    if isinstance(given, bool) or not hasattr(given, "__index__") or not 1 <= given <= (most or 2**63 - 1):
+        raise Error(f"{name} must be a whole number {f'from 1 to {most}' if most else 'above 0'}, not {given!r}")
+    return operator.index(given)
 
 
 def backend_settings(
@@ -116,7 +113,7 @@ def backend_settings(
     if isinstance(kernel_libraries, str | bytes) or not isinstance(kernel_libraries, Iterable | None):
         kernel_libraries = [kernel_libraries]
     return {
-        "threads": _thread_count(threads),
+        "threads": _core.available_cores() if threads is None else whole_number(threads, "threads", _core.MAX_THREADS),
         "qnn_path": "" if qnn_path is None else path_text(qnn_path, "qnn_path"),
         "packaged_qnn_path": packaged_qnn_folder(),
         "kernel_libraries": [path_text(path, "a kernel library") for path in kernel_libraries or []],

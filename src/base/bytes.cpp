@@ -40,11 +40,4 @@ Result<Bytes> Bytes::aligned_to(int64_t alignment) const {
   return copy.bytes();
 }
 
-Status Buffer::reserve(int64_t size) {
-  if (data_ != nullptr && size <= size_) return {};
-  *this = {};
-  DGN_LET(*this, allocate(size));
-  return {};
-}
-
 }  // namespace dragonet

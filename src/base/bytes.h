@@ -40,9 +40,6 @@ class Buffer {
       : data_(static_cast<std::byte*>(memory.get())), size_(size), owner_(std::move(memory)) {}
   static Result<Buffer> allocate(int64_t size);
 
-  // Makes it at least `size` bytes. If it has to grow, it loses its contents.
-  Status reserve(int64_t size);
-
   std::byte* data() const { return data_; }
   template <class T>
   T* as() const {

@@ -6,9 +6,10 @@
 #include <initializer_list>
 #include <string>
 
+#include "base/limits.h"
+
 namespace dragonet {
 
-inline constexpr int kMaxRank = 8;
 inline constexpr double kInfinity = __builtin_inf();
 
 // One integer per axis, held inline so that running never allocates: a shape, strides, a permutation.

@@ -16,6 +16,7 @@ inline constexpr std::array<std::string_view, 11> kDTypeNames = {
 constexpr std::span<const std::string_view> names_of(DType /*tag*/) { return kDTypeNames; }
 constexpr std::string_view to_string(DType dtype) { return kDTypeNames[static_cast<size_t>(dtype)]; }
 constexpr bool is_float(DType dtype) { return dtype <= DType::kFloat64; }
+constexpr bool is_narrow(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 
 constexpr int64_t size_of(DType dtype) {
   constexpr std::array<int64_t, kDTypeNames.size()> kSizes = {4, 2, 2, 8, 1, 1, 1, 2, 4, 8, 2};

@@ -11,4 +11,9 @@ void Error::release(const Details* details) noexcept { delete details; }
 
 Error Error::within(std::string_view context) const { return fail(code(), context, ": ", message()); }
 
+Status expect_at_most(int64_t limit, int64_t count, const char* things) {
+  DGN_REQUIRE(count <= limit, "it has ", count, " ", things, ", and the limit is ", limit);
+  return {};
+}
+
 }  // namespace dragonet

@@ -20,7 +20,9 @@ enum class ErrorCode {
   kOutOfMemory = 6,
   kIo = 7,
   kInternal = 8,
+  // These two never reach the C API.
   kCancelled = 9,
+  kRestarted = 10,  // An accelerator has lost what was loaded on it.
 };
 
 // One pointer, so that passing it on cannot fail, and takes little code at each of very many places.
@@ -103,6 +105,9 @@ class [[nodiscard]] Result<void> {
 };
 
 using Status = Result<void>;
+
+// "it has 5 `things`, and the limit is 4"
+Status expect_at_most(int64_t limit, int64_t count, const char* things);
 
 }  // namespace dragonet
 

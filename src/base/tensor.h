@@ -10,9 +10,6 @@
 
 namespace dragonet {
 
-// Far above any real tensor, and low enough that sizes, offsets and their sums fit in 64 bits.
-inline constexpr int64_t kMaxElements = int64_t{1} << 36;
-
 struct TensorType {
   DType dtype = DType::kFloat32;
   Shape shape;

@@ -32,7 +32,6 @@ class Tree {
   Tree& operator=(Tree&& other) noexcept;
   ~Tree();
 
-  bool is_null() const { return value_.index() == 0; }
   // The value if it is a T, else null.
   template <class T>
   const T* as() const {

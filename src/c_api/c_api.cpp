@@ -43,10 +43,13 @@ Result<RunOptions> to_run_options(const dragonet_run_options& options) {
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
 Result<BackendSettings> to_settings(const dragonet_load_options& options) {
-  BackendSettings settings{.threads = options.threads != 0 ? options.threads : available_cores(),
-                           .qnn_path = text_or_empty(options.qnn_path),
-                           .online_prepare = options.online_prepare != 0,
-                           .cache_dir = options.cache_dir != nullptr ? options.cache_dir : default_cache_dir()};
+  BackendSettings settings{
+      .threads = options.threads != 0 ? options.threads : available_cores(),
+      .qnn_path = text_or_empty(options.qnn_path),
+      .online_prepare = options.online_prepare != 0,
+      .cache_dir = options.cache_dir != nullptr ? options.cache_dir : default_cache_dir(),
+      .max_memory = options.max_memory,
+      .max_loop_rounds = options.max_loop_rounds != 0 ? options.max_loop_rounds : kDefaultMaxLoopRounds};
   DGN_LET(const dragonet_run_options for_runs, with_defaults(options.run_options, kFirstRunOptionsSize));
   DGN_LET(settings.options, to_run_options(for_runs));
   for (size_t i = 0; i < options.kernel_library_count; ++i) {

@@ -3,10 +3,10 @@
 #include <malloc.h>
 
 #include "base/log.h"
-#include "compiler/assembler.h"
-#include "compiler/checker.h"
+#include "compiler/assemble/assembler.h"
+#include "compiler/assemble/precompiled.h"
+#include "compiler/check/checker.h"
 #include "compiler/passes/passes.h"
-#include "compiler/precompiled.h"
 #include "compiler/quantize/quantizer.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"
@@ -251,10 +251,24 @@ Status copy_swapped_states(Method& method) {
   return {};
 }
 
+// The runtime would refuse the file, but only after the whole compile.
+Status expect_within_limits(const Model& model, std::span<const Target> targets) {
+  DGN_TRY(expect_at_most(kMaxVariants, std::ssize(targets), "targets"));
+  DGN_TRY(expect_at_most(kMaxPlans, std::ssize(model.methods), "methods, shapes, branches and parts of loops"));
+  DGN_TRY(expect_at_most(kMaxPorts, std::ssize(model.states), "buffers that change"));
+  for (const Method& method : model.methods) {
+    DGN_TRY(expect_at_most(kMaxPorts, method.input_count(), "inputs"));
+    DGN_TRY(expect_at_most(kMaxPorts, method.output_count(), "outputs"));
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Compiled> compile(Model model, std::span<const Target> targets, const CompileOptions& options,
                          const Runner& runner, const Progress& progress) {
+  if (const Status size = expect_within_limits(model, targets); !size.ok())
+    return invalid("the model is too large: ", size.error().message(), "; join its tensors, or split it");
   DGN_TRY(progress("Simplifying", 0));
   for (Method& method : model.methods) {
     DGN_TRY(passes::simplify(method.graph));

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "compiler/model.h"
-#include "compiler/options.h"
-#include "compiler/runner.h"
-#include "compiler/target.h"
+#include "compiler/assemble/options.h"
+#include "compiler/assemble/target.h"
+#include "compiler/graph/model.h"
+#include "compiler/trial/runner.h"
 
 namespace dragonet {
 

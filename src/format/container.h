@@ -18,7 +18,7 @@ struct Container {
 };
 
 Result<Bytes> write_container(const Container& container);
-// The constants point into `file`, which must be aligned to 16 bytes.
+// The constants point into `file`, or into a copy if that is not aligned as loads need.
 Result<Container> read_container(const Bytes& file, bool verify_constants = true);
 
 // The constant numbered `id`, or an error if there is none.

@@ -10,6 +10,7 @@ using schema::types_of;
 
 Status validate_port(const schema::Port& port) {
   DGN_TRY(port.type.validate());
+  DGN_TRY(expect_at_most(port.type.rank(), std::ssize(port.extents), "varying axes in a tensor"));
   for (const schema::Extent& extent : port.extents) {
     DGN_REQUIRE(extent.axis >= 0 && extent.axis < port.type.rank() && extent.scale > 0 &&
                     extent.offset >= -kMaxElements && extent.offset <= kMaxElements,
@@ -47,6 +48,7 @@ Status validate_write(const schema::StateWrite& write, const schema::Plan& plan,
 Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, const ProgramFile& file) {
   DGN_REQUIRE(plan.method >= 0 && plan.method < std::ssize(file.program.methods), "there is no method ", plan.method);
   const schema::Method& method = file.program.methods[plan.method];
+  DGN_TRY(expect_at_most(kMaxNodes, std::ssize(plan.steps), "steps"));
   const auto inputs = plan.only_for.empty() ? types_of(method.inputs) : plan.only_for;
   const auto states = types_of(file.program.states);
   DGN_LET(const auto outputs, slot_types(plan.slots, plan.outputs, false));
@@ -71,7 +73,11 @@ Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, c
 Status validate(const ProgramFile& file) {
   const schema::Program& program = file.program;
   DGN_REQUIRE(!program.methods.empty() && !program.variants.empty(), "it has no method or no variant");
+  DGN_TRY(expect_at_most(kMaxVariants, std::ssize(program.variants), "variants"));
+  DGN_TRY(expect_at_most(kMaxPorts, std::ssize(program.states), "states"));
   for (const schema::Method& method : program.methods) {
+    DGN_TRY(expect_at_most(kMaxPorts, std::max(std::ssize(method.inputs), std::ssize(method.outputs)),
+                           "inputs or outputs"));
     for (const schema::Port& port : method.inputs) DGN_TRY(validate_port(port));
     for (const schema::Port& port : method.outputs) DGN_TRY(validate_port(port));
   }
@@ -81,6 +87,7 @@ Status validate(const ProgramFile& file) {
     DGN_REQUIRE(initial.size() == state.type.bytes(), "the state ", state.name, " has the wrong size");
   }
   for (const schema::Variant& variant : program.variants) {
+    DGN_TRY(expect_at_most(kMaxPlans, std::ssize(variant.plans), "plans"));
     for (const schema::Plan& plan : variant.plans) DGN_TRY(validate_plan(plan, variant, file));
   }
   return {};

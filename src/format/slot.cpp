@@ -26,8 +26,8 @@ bool fits(const Slot& slot, const SlotBounds& bounds) {
 }  // namespace
 
 Status validate_slots(std::span<const Slot> slots, const SlotBounds& bounds) {
-  DGN_REQUIRE(bounds.arena_bytes >= 0 && bounds.arena_bytes <= kMaxArenaBytes, "an arena of ", bounds.arena_bytes,
-              " bytes is out of range");
+  DGN_REQUIRE(bounds.arena_bytes >= 0, "an arena has a negative size");
+  DGN_TRY(expect_at_most(kMaxArenaBytes, bounds.arena_bytes, "bytes in an arena"));
   for (const Slot& slot : slots) {
     DGN_TRY(slot.type.validate());
     DGN_REQUIRE(!slot.dynamic || slot.home == Home::kInput || slot.home == Home::kComputed,

@@ -9,8 +9,6 @@
 
 namespace dragonet {
 
-inline constexpr int64_t kMaxArenaBytes = int64_t{1} << 40;
-
 enum class Home {
   kInput,
   kOutput,

@@ -76,18 +76,19 @@ class Decoder {
       case kText: return text();
       case kList: {
         Tree::List list;
-        for (uint64_t left = count(); left > 0 && !failed_; --left) list.push_back(tree(depth + 1));
+        for (uint64_t left = item_count(); left > 0 && !failed_; --left) list.push_back(tree(depth + 1));
         return list;
       }
       case kMap: {
         Tree::Map map;
-        for (uint64_t left = count(); left > 0 && !failed_; --left) map.push_back({text(), tree(depth + 1)});
+        for (uint64_t left = item_count(); left > 0 && !failed_; --left) map.push_back({text(), tree(depth + 1)});
         return map;
       }
       default: stop(); return {};
     }
   }
 
+  int64_t values() const { return values_; }
   bool finished() const {
     return !failed_ && std::ranges::all_of(rest_, [](std::byte padding) { return padding == std::byte{0}; });
   }
@@ -118,6 +119,11 @@ class Decoder {
     const uint64_t value = varint();
     return value <= rest_.size() ? value : stop();
   }
+  uint64_t item_count() {
+    const uint64_t items = count();
+    values_ += static_cast<int64_t>(items);
+    return values_ <= kMaxTreeValues ? items : stop();
+  }
   std::string text() {
     const uint64_t size = count();
     std::string value(reinterpret_cast<const char*>(rest_.data()), size);
@@ -126,6 +132,7 @@ class Decoder {
   }
 
   std::span<const std::byte> rest_;
+  int64_t values_ = 0;
   bool failed_ = false;
 };
 
@@ -140,6 +147,8 @@ std::string encode(const Tree& tree) {
 Result<Tree> decode(std::span<const std::byte> bytes) {
   Decoder decoder(bytes);
   Tree tree = decoder.tree(0);
+  if (const Status size = expect_at_most(kMaxTreeValues, decoder.values(), "values in its description"); !size.ok())
+    return fail(ErrorCode::kInvalidFile, size.error().message());
   if (!decoder.finished()) return fail(ErrorCode::kInvalidFile, "its description is malformed");
   return tree;
 }

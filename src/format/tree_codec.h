@@ -4,13 +4,11 @@
 #include <span>
 #include <string>
 
+#include "base/limits.h"
 #include "base/result.h"
 #include "base/tree.h"
 
 namespace dragonet {
-
-// Bounds the decoder's recursion.
-inline constexpr int kMaxTreeDepth = 128;
 
 std::string encode(const Tree& tree);
 // Decodes the tree at the start of `bytes`; only zeros may follow it.

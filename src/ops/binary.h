@@ -7,6 +7,7 @@ namespace dragonet::ops {
 
 // One of the functions in binary.cpp's table.
 struct Binary {
+  static constexpr Family kFamily = Family::kElementwise;
   std::string function;
   Activation activation;
 
@@ -18,6 +19,7 @@ struct Binary {
 
 // Inputs: a bool condition, the values where it holds, and those where it does not.
 struct Where {
+  static constexpr Family kFamily = Family::kElementwise;
   static constexpr std::string_view name() { return "where"; }
   void fields(auto& /*field*/) {}
   static Result<Types> infer(TypeList inputs);

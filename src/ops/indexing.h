@@ -7,6 +7,7 @@ namespace dragonet::ops {
 
 // Inputs: a table and integer indices of any shape, which replaces the table's `axis`.
 struct Gather {
+  static constexpr Family kFamily = Family::kGather;
   int64_t axis = 0;
   bool wrap = false;  // Negative indices count from the end.
 
@@ -22,6 +23,7 @@ struct Gather {
 
 // result[i, j] = x[i, indices[i, j]] for an `axis` of 1. The indices may be shorter than x along the other axes.
 struct GatherElements {
+  static constexpr Family kFamily = Family::kGather;
   int64_t axis = 0;
 
   static constexpr std::string_view name() { return "gather_elements"; }
@@ -32,6 +34,7 @@ struct GatherElements {
 
 // x[i, j, ...], where the inputs after x are i, j and so on, all of one shape. Negative indices count from the end.
 struct GatherPoints {
+  static constexpr Family kFamily = Family::kGather;
   static constexpr std::string_view name() { return "gather_points"; }
   void fields(auto& /*field*/) {}
   static Result<Types> infer(TypeList inputs);
@@ -48,6 +51,7 @@ inline std::span<const std::string_view> names_of(Merge /*tag*/) {
 
 // The reverse of GatherElements, in row-major order. Inputs: x, values, and indices of the values' shape.
 struct ScatterElements {
+  static constexpr Family kFamily = Family::kScatter;
   int64_t axis = 0;
   Merge merge = Merge::kReplace;
 
@@ -62,6 +66,7 @@ struct ScatterElements {
 
 // The reverse of GatherPoints. Inputs: x, values of the shape that it would give, and the indices.
 struct ScatterPoints {
+  static constexpr Family kFamily = Family::kScatter;
   Merge merge = Merge::kReplace;
 
   static constexpr std::string_view name() { return "scatter_points"; }

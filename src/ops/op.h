@@ -6,6 +6,7 @@
 //   evaluate()  the reference kernel: plain, exact in double precision, for every dtype, and free of allocation
 //   work()      optional: its multiply-adds, if they are not about one per element
 //   kEffect     optional: see Effect
+//   kFamily     optional: see Family
 //
 // `Op` holds any of them. The meaning of a name and its attributes never changes.
 #pragma once
@@ -31,6 +32,14 @@ enum class Effect {
   kChecks,  // It runs even if nothing uses its result.
 };
 
+// What passes may assume of an operator without knowing it.
+enum class Family {
+  kOther,
+  kElementwise,  // Each element of the result depends on the same element of each operand, after broadcasting.
+  kGather,       // It picks elements of its first operand, at the positions in the others.
+  kScatter,      // It merges its second operand into its first, at the positions in the others.
+};
+
 class Op {
  public:
   template <class T>
@@ -43,8 +52,8 @@ class Op {
   // The tensors must have passed `infer`.
   Status evaluate(Views inputs, Views outputs) const;
   double work(TypeList inputs, TypeList outputs) const { return self_->work(inputs, outputs); }
-
   Effect effect() const { return self_->effect(); }
+  bool is(Family family) const { return self_->family() == family; }
 
   // The attributes if this is a T, else null.
   template <class T>
@@ -62,6 +71,7 @@ class Op {
     virtual Status evaluate(Views inputs, Views outputs) const = 0;
     virtual double work(TypeList inputs, TypeList outputs) const;
     virtual Effect effect() const = 0;
+    virtual Family family() const = 0;
   };
 
   template <class T>
@@ -78,6 +88,10 @@ class Op {
     Effect effect() const override {
       if constexpr (requires { T::kEffect; }) return T::kEffect;
       return Effect::kNone;
+    }
+    Family family() const override {
+      if constexpr (requires { T::kFamily; }) return T::kFamily;
+      return Family::kOther;
     }
     T op;
   };

@@ -8,6 +8,7 @@ namespace dragonet::ops {
 
 // Rounds each element to the nearest number that `encoding` holds.
 struct FakeQuantize {
+  static constexpr Family kFamily = Family::kElementwise;
   Encoding encoding;
 
   static constexpr std::string_view name() { return "fake_quantize"; }

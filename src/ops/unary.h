@@ -14,6 +14,7 @@ struct Interval {
 
 // One of the functions in unary.cpp's table, which also shows what `alpha` and `beta` mean to each.
 struct Unary {
+  static constexpr Family kFamily = Family::kElementwise;
   std::string function;
   double alpha = 0, beta = 0;
 
@@ -48,6 +49,7 @@ struct Activation : Unary {
 };
 
 struct Cast {
+  static constexpr Family kFamily = Family::kElementwise;
   DType dtype = DType::kFloat32;
 
   static constexpr std::string_view name() { return "cast"; }

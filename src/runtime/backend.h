@@ -1,4 +1,4 @@
-// The half of a backend that runs on the device. compiler/backend_compiler.h has the other.
+// The half of a backend that runs on the device. compiler/assemble/backend_compiler.h has the other.
 #pragma once
 
 #include <memory>
@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/memory_budget.h"
 #include "base/tensor.h"
 #include "base/tree.h"
 #include "runtime/options.h"
@@ -56,7 +57,7 @@ struct Backend {
   bool emulated;  // Whether this machine only imitates the backend's hardware.
   // `data` is untrusted: a fault in it is an invalid-argument error. `constants` outlives the result.
   Result<std::unique_ptr<LoadedBackend>> (*load)(const Tree& data, std::span<const Bytes> constants,
-                                                 const BackendSettings& settings);
+                                                 const BackendSettings& settings, const MemoryBudget& memory);
   Fit (*fit)(const Tree& data, const BackendSettings& settings) = nullptr;  // Null if all suit it alike.
 };
 

@@ -8,19 +8,16 @@ namespace {
 
 using schema::StepKind;
 
-// Bounds the stack, whatever a file holds.
-constexpr int kMaxNesting = 64;
-
 Result<bool> truth_of(Views condition) {
   DGN_REQUIRE(!condition.empty() && condition[0].type.elements() == 1, "a condition is not one element");
   return condition[0].get(0) != 0;
 }
 
 // Copies `values` into `buffers`, where they outlive their source, and points `copies` at them.
-Status keep(Views values, std::span<Buffer> buffers, std::span<TensorView> copies) {
+Status keep(const MemoryBudget& memory, Views values, std::span<Buffer> buffers, std::span<TensorView> copies) {
   DGN_REQUIRE(values.size() == buffers.size(), "a branch or loop gives the wrong number of results");
   for (size_t i = 0; i < values.size(); ++i) {
-    DGN_TRY(buffers[i].reserve(values[i].type.bytes()));
+    DGN_TRY(memory.reserve(buffers[i], values[i].type.bytes()));
     const TensorView copy{values[i].type, buffers[i].data()};
     convert(values[i], copy);
     copies[i] = copy;
@@ -49,9 +46,14 @@ Status Executor::prepare(const Program& program) {
   program_ = &program;
   const schema::Program& description = program.file().program;
   DGN_LET(workspace_, program.allocate(program.workspace_bytes()));
+  // The NPU's library would copy a cache in ordinary memory for each token.
+  int64_t state_bytes = 0;
+  for (const schema::State& state : description.states) state_bytes += round_up(state.type.bytes(), kAlignment);
+  DGN_LET(state_memory_, program.allocate(state_bytes));
+  std::byte* next = state_memory_.data();
   for (const schema::State& state : description.states) {
-    DGN_LET(const Tensor tensor, Tensor::allocate(state.type));
-    states_.push_back(state_tensors_.emplace_back(tensor).view());
+    states_.push_back({state.type, next});
+    next += round_up(state.type.bytes(), kAlignment);
   }
   reset_states();
 
@@ -59,11 +61,11 @@ Status Executor::prepare(const Program& program) {
   const auto is_internal = [&](const schema::Plan& plan) { return description.methods[plan.method].internal; };
   Buffer shared;
   for (const Program::Route& route : program.routes())
-    DGN_TRY(shared.reserve(is_internal(*route.plan) ? 0 : route.plan->arena_bytes));
+    DGN_TRY(program.memory().reserve(shared, is_internal(*route.plan) ? 0 : route.plan->arena_bytes));
   for (const Program::Route& route : program.routes()) {
     const schema::Plan& plan = *route.plan;
     Frame& frame = frames_.emplace_back(Frame{&route, is_internal(plan) ? Buffer() : shared});
-    DGN_TRY(frame.arena.reserve(plan.arena_bytes));
+    DGN_TRY(program.memory().reserve(frame.arena, plan.arena_bytes));
     frame.computed.resize(plan.slots.size());
     frame.results.resize(plan.outputs.size());
     for (const schema::Step& step : plan.steps) {
@@ -104,7 +106,8 @@ SlotMemory Executor::memory(const Frame& frame, Views inputs, Views outputs) con
 }
 
 Result<Views> Executor::run(Frame& frame, Views inputs, Views outputs, const RunOptions& options) {
-  DGN_REQUIRE(!frame.running && depth_ < kMaxNesting, "its branches and loops nest too deeply");
+  DGN_REQUIRE(!frame.running && depth_ <= kMaxNesting, "its branches and loops nest deeper than ", kMaxNesting);
+  if (depth_ == 0) rounds_ = 0;
   // Nothing is left of the last run's results, whose memory may have moved.
   std::ranges::fill(frame.computed, TensorView{{DType::kFloat32, {0}}});
   const SlotMemory slots = memory(frame, inputs, outputs);
@@ -134,6 +137,13 @@ Status Executor::run_steps(Frame& frame, const SlotMemory& memory, const RunOpti
   return {};
 }
 
+// Branches count too, as nested ones can double the work with each level.
+Status Executor::count_round() {
+  DGN_REQUIRE(++rounds_ <= program_->max_loop_rounds(), "its loops and branches have not ended after ",
+              program_->max_loop_rounds(), " rounds; if that is no fault, load it with a larger max_loop_rounds");
+  return {};
+}
+
 Result<Views> Executor::call(int method, Views inputs, const RunOptions& options) {
   DGN_LET(Frame* const frame, select(method, inputs));
   DGN_REQUIRE(program_->file().program.methods[method].internal, "a branch or loop runs a method that is not internal");
@@ -148,21 +158,23 @@ Result<Views> Executor::run_control(Frame& frame, size_t index, const RunOptions
     return std::span(frame.carried[index]).subspan(half * results.size(), results.size());
   };
   if (step.kind == StepKind::kIf) {
+    DGN_TRY(count_round());
     DGN_LET(const bool holds, truth_of(inputs));
     DGN_LET(const Views given, call(step.methods[holds ? 0 : 1], inputs.subspan(1), options));
-    DGN_TRY(keep(given, buffers(0), results));
+    DGN_TRY(keep(program_->memory(), given, buffers(0), results));
     return results;
   }
   // A round's results may be its own inputs in another order, so rounds write to the two halves in turn.
   for (size_t half = 0;; half = 1 - half) {
+    DGN_TRY(count_round());
     DGN_LET(const Views condition, call(step.methods[0], inputs, options));
     DGN_LET(const bool holds, truth_of(condition));
     if (!holds) {
-      DGN_TRY(keep(inputs.first(results.size()), buffers(half), results));
+      DGN_TRY(keep(program_->memory(), inputs.first(results.size()), buffers(half), results));
       return results;
     }
     DGN_LET(const Views next, call(step.methods[1], inputs, options));
-    DGN_TRY(keep(next, buffers(half), inputs));
+    DGN_TRY(keep(program_->memory(), next, buffers(half), inputs));
   }
 }
 

@@ -33,15 +33,16 @@ class Executor {
  private:
   SlotMemory memory(const Frame& frame, Views inputs, Views outputs) const;
   Status run_steps(Frame& frame, const SlotMemory& memory, const RunOptions& options);
+  Status count_round();
   Result<Views> call(int method, Views inputs, const RunOptions& options);
   Result<Views> run_control(Frame& frame, size_t index, const RunOptions& options);
 
   const Program* program_ = nullptr;
   std::vector<Frame> frames_;
-  Buffer workspace_;
-  std::vector<Tensor> state_tensors_;
+  Buffer workspace_, state_memory_;
   std::vector<TensorView> states_;
   int depth_ = 0;
+  int64_t rounds_ = 0;  // Of this run's loops and branches.
 };
 
 }  // namespace dragonet

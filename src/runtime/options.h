@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/limits.h"
 #include "runtime/profile.h"
 
 namespace dragonet {
@@ -109,7 +110,9 @@ struct BackendSettings {
   RunOptions options;           // For runs that do not choose.
   bool online_prepare = false;  // Even where the file has code that is ready for this NPU.
   std::string cache_dir;        // For code that is prepared here. Nothing is kept if it is empty.
-  std::string system_root;      // Under which the files that name the SoC lie. Empty for this machine's own.
+  int64_t max_memory = 0;       // In bytes, for the program and its sessions together. 0 is all that the machine has.
+  int64_t max_loop_rounds = kDefaultMaxLoopRounds;  // In one run.
+  std::string system_root;  // Under which the files that name the SoC lie. Empty for this machine's own.
 
   void fields(auto& field) {
     field("threads", threads);
@@ -120,6 +123,8 @@ struct BackendSettings {
     field("options", options);
     field("online_prepare", online_prepare);
     field("cache_dir", cache_dir);
+    field("max_memory", max_memory);
+    field("max_loop_rounds", max_loop_rounds);
   }
 };
 

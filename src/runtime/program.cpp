@@ -63,6 +63,8 @@ Result<std::shared_ptr<const Program>> Program::load(const std::shared_ptr<const
                                                      std::span<const Backend> backends, const LoadOptions& options) {
   DGN_REQUIRE(options.settings.threads >= 1 && options.settings.threads <= kMaxThreads, "threads must be from 1 to ",
               kMaxThreads, ", not ", options.settings.threads);
+  DGN_REQUIRE(options.settings.max_memory >= 0 && options.settings.max_loop_rounds >= 0,
+              "max_memory or max_loop_rounds is negative");
   const auto& variants = file->program.variants;
   const auto wanted = [&](const schema::Variant& variant) {
     return options.target.empty() || equal_ignoring_case(variant.target, options.target);
@@ -106,6 +108,8 @@ Result<std::shared_ptr<const Program>> Program::load(const std::shared_ptr<const
 Status Program::open(const schema::Variant& variant, std::span<const Backend> backends, const LoadOptions& options) {
   variant_ = &variant;
   options_ = options.settings.options;
+  memory_ = MemoryBudget(options.settings.max_memory);
+  max_loop_rounds_ = options.settings.max_loop_rounds;
   emulated_ = needs_emulation(variant, backends);
   DGN_TRY(add(variant, backends, options.settings));
   const auto& variants = file_->program.variants;
@@ -123,7 +127,7 @@ Status Program::add(const schema::Variant& variant, std::span<const Backend> bac
     if (backend == nullptr) {
       return fail(ErrorCode::kUnavailable, "this build of Dragonet has no '", data.name, "' backend; use one that has");
     }
-    DGN_LET(auto loaded, backend->load(data.data, file_->constants, settings));
+    DGN_LET(auto loaded, backend->load(data.data, file_->constants, settings, memory_));
     backends_.push_back(std::move(loaded));
   }
   for (const schema::Plan& plan : variant.plans)
@@ -152,10 +156,11 @@ Status Program::admit(const Route& route) {
 }
 
 Result<Buffer> Program::allocate(int64_t bytes) const {
+  DGN_TRY(memory_.expect_room(bytes));
   for (const auto& backend : backends_) {
     if (std::optional<Buffer> shared = backend->allocate_shared(bytes)) return std::move(*shared);
   }
-  return Buffer::allocate(bytes);
+  return memory_.allocate(bytes);
 }
 
 std::span<const schema::Method> Program::methods() const {

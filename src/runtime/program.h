@@ -49,6 +49,9 @@ class Program {
   int64_t workspace_bytes() const { return workspace_bytes_; }
   // For runs that do not choose.
   const RunOptions& options() const { return options_; }
+  int64_t max_loop_rounds() const { return max_loop_rounds_; }
+  // For all that the file decides the size of.
+  const MemoryBudget& memory() const { return memory_; }
   // Memory that the accelerator reads and writes with no copy, or else ordinary memory.
   Result<Buffer> allocate(int64_t bytes) const;
 
@@ -65,6 +68,8 @@ class Program {
   std::vector<Skipped> skipped_;
   int64_t workspace_bytes_ = 0;
   RunOptions options_;
+  MemoryBudget memory_;
+  int64_t max_loop_rounds_ = 0;
 };
 
 // The variants in the order that loading tries them: those that need emulation last.

@@ -47,7 +47,7 @@ Status Session::make_dense(std::span<const Input> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto& [view, strides] = inputs[i];
     if (!strides || is_dense(view.shape(), *strides)) continue;
-    DGN_TRY(staging_[i].reserve(view.type.bytes()));
+    DGN_TRY(program_->memory().reserve(staging_[i], view.type.bytes()));
     copy_strided(view.shape(), size_of(view.type.dtype), view.data, *strides, staging_[i].data(),
                  dense_strides(view.shape()));
     inputs_[i].data = staging_[i].data();
@@ -67,7 +67,9 @@ Status Session::run(int method, std::span<const Input> inputs, Outputs& outputs,
 
   const schema::Plan& plan = frame->plan();
   const auto varies = [&](size_t i) { return plan.slots[plan.outputs[i]].dynamic; };
+  int64_t output_bytes = 0;
   const auto place = [&](size_t i, const TensorType& type) -> Status {
+    DGN_TRY(program_->memory().expect_room(output_bytes += type.bytes()));
     outputs_[i].type = type;
     DGN_LET(outputs_[i].data, outputs.place(i, type));
     return {};

@@ -16,7 +16,8 @@ function(dragonet_test name)
 endfunction()
 
 dragonet_test(runtime_test NEEDS dragonet_backends
-              SOURCES base_test.cpp format_test.cpp kernels_test.cpp saved_programs_test.cpp thread_pool_test.cpp)
+              SOURCES base_test.cpp format_test.cpp kernels_test.cpp limits_test.cpp saved_programs_test.cpp
+                      thread_pool_test.cpp)
 if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "qemu-aarch64")
   # The default processor has every extension. These lack i8mm, and all of them.
   foreach(cpu cortex-a76 cortex-a53)

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "dragonet/dragonet.hpp"
+#include "eight_threads.h"
 
 extern "C" dragonet_status run_from_c(const char* path, const float* x, float* y);
 
@@ -103,6 +104,11 @@ TEST_F(CApi, GivesOrdinaryMemoryWhereThereIsNoSharedKind) {
 }
 
 // tests/files/v1/llama.json has what `transformers` gives.
+int32_t collect(void* state, const char* piece, size_t bytes) {
+  static_cast<std::string*>(state)->append(piece, bytes);
+  return 0;
+}
+
 TEST(CApiLlm, ChatsInWholeCharactersAndCanBeStopped) {
   dragonet_llm* created = nullptr;
   EXPECT_ERROR("not a language model", check(dragonet_llm_create(Program(kStateful).handle(), &created)));
@@ -116,10 +122,6 @@ TEST(CApiLlm, ChatsInWholeCharactersAndCanBeStopped) {
 
   std::string text;
   auto info = sized<dragonet_reply_info>();
-  const auto collect = [](void* state, const char* piece, size_t bytes) {
-    static_cast<std::string*>(state)->append(piece, bytes);
-    return 0;
-  };
   check(dragonet_llm_generate(llm.get(), tokens.data(), count, nullptr, collect, &text, &info));
   EXPECT_EQ(text, "\x05\u0664");
   EXPECT_EQ(info.stop_reason, DRAGONET_STOP_CONTEXT_FULL);
@@ -135,6 +137,48 @@ TEST(CApiLlm, ChatsInWholeCharactersAndCanBeStopped) {
   text.resize(bytes);
   check(dragonet_llm_detokenize(llm.get(), &tokens[1], count - 1, text.data(), text.size(), &bytes));
   EXPECT_EQ(text, sentence);
+}
+
+TEST(CApiLlm, ServesThreadsWithConversationsOfTheirOwnOrWithOne) {
+  const Program program(TEST_FILES "v1/llama.dgn");
+  const auto converse = [&] {
+    dragonet_llm* created = nullptr;
+    check(dragonet_llm_create(program.handle(), &created));
+    return std::shared_ptr<dragonet_llm>(created, dragonet_llm_free);
+  };
+  const auto shared = converse();
+  test::on_eight_threads([&] {
+    for (const auto& llm : {converse(), shared}) {
+      const dragonet_message message{sizeof message, "user", "the dragon"};
+      std::array<int32_t, 64> tokens{};
+      size_t count = 0;
+      check(dragonet_llm_tokenize_chat(llm.get(), &message, 1, tokens.data(), tokens.size(), &count));
+      std::string text;
+      check(dragonet_llm_generate(llm.get(), tokens.data(), count, nullptr, collect, &text, nullptr));
+      EXPECT_EQ(text, "\x05\u0664");
+    }
+  });
+}
+
+TEST_F(CApi, LosesNoCallOfThreadsThatShareASession) {
+  test::on_eight_threads([&] {
+    Floats y(6);
+    session_.run({program_.input(0).over(x_)}, {program_.output(0).over(y)});
+  });
+  EXPECT_EQ(run(), (Floats{1, 10, 19, 28, 37, 46}));
+}
+
+TEST_F(CApi, KeepsToItsLimits) {
+  auto options = sized<dragonet_load_options>();
+  options.max_memory = 10;
+  EXPECT_ERROR("the limit is 10", Session(Program(kStateful, options)));
+  options.max_memory = 0;
+  options.max_loop_rounds = 3;
+  const Program loop(TEST_FILES "v1/loop.dgn", options);
+  Floats x(3, 1e9F);
+  std::vector<int64_t> steps(1);
+  EXPECT_ERROR("not ended after 3 rounds",
+               Session(loop).run({loop.input(0).over(x)}, {loop.output(0).over(steps), loop.output(1).over(y_)}));
 }
 
 TEST_F(CApi, KeepsStateUntilReset) {

@@ -2,8 +2,9 @@
 #include "fake_qnn.h"
 
 #include <cstdlib>
-#include <cstring>
 #include <map>
+#include <set>
+#include <span>
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
@@ -18,6 +19,7 @@ using namespace dragonet::qnn::abi;
 
 constexpr std::string_view kBinary = "prepared";
 std::map<int, std::byte*> buffers;  // By descriptor.
+std::set<Handle> registered;
 int contexts;
 
 FakePhone& phone() { return fake_qnn()->phone; }
@@ -33,6 +35,12 @@ Code note(const auto&... parts) {
     }
   };
   (add(parts), ...);
+  for (auto& [start, codes] : phone().failures) {
+    if (codes.empty() || !text.starts_with(start)) continue;
+    const Code code = codes.front();
+    codes.erase(codes.begin());
+    return code;
+  }
   phone().calls.push_back(text);
   return 0;
 }
@@ -57,14 +65,17 @@ std::string describe(Settings settings) {
   return text;
 }
 
-Code execute(Handle /*graph*/, const Tensor* inputs, uint32_t /*input_count*/, Tensor* outputs,
-             uint32_t /*output_count*/, Handle /*profile*/, Handle /*signal*/) {
-  if (phone().restarts > 0) {
-    --phone().restarts;
-    return kRestarted;
-  }
+Code execute(Handle /*graph*/, const Tensor* inputs, uint32_t input_count, Tensor* outputs, uint32_t output_count,
+             Handle /*profile*/, Handle /*signal*/) {
   // A registration's handle is the address that its descriptor and offset name.
-  std::memcpy(const_cast<void*>(outputs->data), inputs->data, inputs->bytes);
+  std::string given;
+  for (const Tensor& input : std::span(inputs, input_count))
+    given.append(static_cast<const char*>(input.data), input.bytes);
+  for (const Tensor& output : std::span(outputs, output_count)) {
+    given.resize(output.bytes);
+    given.copy(static_cast<char*>(const_cast<void*>(output.data)), given.size());
+  }
+  if (input_count == 0 || output_count == 0) return 0;
   const auto kind = [](const Tensor* tensor) {
     return tensor->memory_kind == MemoryKind::kPlain ? " plain" : " shared";
   };
@@ -81,10 +92,14 @@ Code get_platform(Handle /*log*/, const Platform** platform) {
 }
 
 Code get_power(const HtpPower** power) {
-  static const HtpPower kPower{
-      .create_voter = [](uint32_t, uint32_t, uint32_t* /*voter*/) { return Code{0}; },
-      .free_voter = [](uint32_t) { return note("free voter"); },
-      .vote = [](uint32_t, const HtpPowerVote* const* votes) { return note("vote ", votes[0]->core_corners[1]); }};
+  static const HtpPower kPower{.create_voter = [](uint32_t, uint32_t, uint32_t* /*voter*/) { return Code{0}; },
+                               .free_voter = [](uint32_t) { return note("free voter"); },
+                               .vote =
+                                   [](uint32_t, const HtpPowerVote* const* votes) {
+                                     return votes[0]->kind == HtpPowerVote::kPolling
+                                                ? note("poll ", votes[0]->voter)
+                                                : note("vote ", votes[0]->core_corners[1]);
+                                   }};
   *power = &kPower;
   return 0;
 }
@@ -92,7 +107,7 @@ Code get_power(const HtpPower** power) {
 Code register_memory(Handle /*context*/, const Memory* memory, uint32_t /*count*/, Handle* handle) {
   note("register");
   *handle = buffers.at(memory->place->descriptor) + memory->place->offset;
-  return phone().registers_memory ? 0 : 1000;
+  return phone().registers_memory && registered.insert(*handle).second ? 0 : 1000;
 }
 
 Functions npu_functions() {
@@ -101,7 +116,7 @@ Functions npu_functions() {
   call.set_log_level = [](Handle, LogLevel level) { return note("log level ", static_cast<int>(level)); };
   call.create_backend = [](Handle, Settings, Handle* backend) { return make(backend); };
   call.create_device = [](Handle, Settings, Handle* device) { return make(device); };
-  call.build_id = [](const char** text) { return *text = "v2.49.0.1", Code{0}; };
+  call.build_id = [](const char** text) { return *text = phone().build_id, Code{0}; };
   call.register_package = [](Handle, const char* path, const char* provider, const char* processor) {
     return note("package ", path, " ", provider, " ", processor != nullptr ? processor : "any");
   };
@@ -132,7 +147,7 @@ Functions npu_functions() {
   call.free_context = [](Handle, Handle) { return note("free context"); };
   call.execute = execute;
   call.register_memory = register_memory;
-  call.forget_memory = [](const Handle*, uint32_t) { return note("forget"); };
+  call.forget_memory = [](const Handle* handle, uint32_t) { return registered.erase(*handle), note("forget"); };
   return call;
 }
 

@@ -1,6 +1,7 @@
 // What a test sees of fake_qnn.cpp: a phone's libraries, for the calls that Qualcomm's refuse without one.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -9,7 +10,8 @@
 
 struct FakePhone {
   uint32_t architecture = 75, vtcm_megabytes = 8;
-  int restarts = 0;  // How many of the next runs find that the NPU has restarted.
+  const char* build_id = "v2.49.0.1";
+  std::map<std::string, std::vector<uint64_t>> failures;  // By how a call's note starts: the codes that it gives first.
   bool has_rpcmem = false, registers_memory = true;
   std::vector<std::string> calls;
 };

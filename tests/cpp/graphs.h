@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 #include "ops/binary.h"
 #include "ops/conv.h"
 #include "support.h"

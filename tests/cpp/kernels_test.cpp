@@ -266,7 +266,8 @@ class Trial {
     const auto prepare = [&] {
       cpu::WeightCache cache;
       const void* weight = case_.panels ? static_cast<void*>(inputs_[kWeight].data) : packed;
-      return must(maker.prepare({op_, types_, results, weight, isa, Threads(threads), cache, halves.data}));
+      return must(
+          maker.prepare({op_, types_, results, weight, isa, Threads(threads), cache, MemoryBudget(), halves.data}));
     };
     if (!prepare()) return false;
     fill_inputs(r);

@@ -1,6 +1,6 @@
 #include "compiler/passes/passes.h"
 
-#include "compiler/layout.h"
+#include "compiler/passes/layout.h"
 #include "graphs.h"
 #include "ops/dynamic.h"
 #include "ops/movement.h"
@@ -84,6 +84,17 @@ TEST(SliceEarly, GoesThroughAResidualBranchAndStopsAtWhatMixesRows) {
   Graph copy = static_cast<const Graph&>(g);
   must(passes::slice_early(copy));
   EXPECT_EQ(operators_of(copy, g), "softmax slice linear tanh add mul transpose");
+}
+
+TEST(SliceEarly, LeavesWhatIsAlsoReadWholeOrInAnotherSlice) {
+  TestGraph g;
+  const ValueId whole = g.unary("tanh", g.input({6, 4}));
+  const ValueId twice = g.unary("exp", whole);
+  const ValueId part = g.apply(Binary{"add"}, {g.unary("sin", twice), whole});
+  g.outputs = {g.apply(Slice{0, 0, 1, 1}, {part}), g.apply(Slice{0, 1, 1, 1}, {twice}), whole};
+  Graph copy = static_cast<const Graph&>(g);
+  must(passes::slice_early(copy));
+  EXPECT_EQ(operators_of(copy, g), "tanh exp slice sin slice add slice");
 }
 
 TEST(Verify, NoticesAValueUsedBeforeItIsDefined) {

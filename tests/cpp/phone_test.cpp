@@ -7,7 +7,9 @@
 #include "backends/qnn/run/power.h"
 #include "backends/qnn/run/qnn_backend.h"
 #include "backends/qnn/run/schema.h"
+#include "backends/qnn/run/shared_memory.h"
 #include "base/record.h"
+#include "eight_threads.h"
 #include "fake_qnn.h"
 #include "runtime/session.h"
 #include "support.h"
@@ -27,6 +29,7 @@ class Phone : public testing::Test {
     std::string version = "2.47.0";
     std::vector<int64_t> spills = {0};  // One for each context.
     qnn::GpuPrecision precision = qnn::GpuPrecision::kFloat16;
+    bool shares_weights = false;
   };
 
   Phone() {
@@ -53,7 +56,7 @@ class Phone : public testing::Test {
     for (const int64_t spill : recipe.spills) {
       data.graphs.push_back(
           {.inputs = {port(0)}, .outputs = {port(1)}, .context = static_cast<int32_t>(data.contexts.size())});
-      data.contexts.push_back({is_gpu ? -1 : static_cast<ConstantId>(constants.size()), false, spill});
+      data.contexts.push_back({is_gpu ? -1 : static_cast<ConstantId>(constants.size()), recipe.shares_weights, spill});
       const auto name = std::make_shared<std::string>(recipe.target);
       constants.emplace_back(name->data(), name->size(), name);
       if (recipe.online || is_gpu) data.lists.push_back({{tensor, tensor}, {{operator_, {0}, {1}}}, {0}, {1}});
@@ -199,7 +202,7 @@ TEST_F(Phone, VotesForARunAndWithdrawsWhenIdle) {
       std::this_thread::sleep_for(qnn::PowerVoter::kIdleTime / 3);
       if (const std::string more = calls(); !more.empty()) seen += "; " + more;
     }
-    EXPECT_EQ(seen, "vote 160; execute plain plain; vote 32; free voter");
+    EXPECT_EQ(seen, "poll 9999; vote 160; execute plain plain; poll 0; vote 32; free voter");
   }
 }
 
@@ -237,12 +240,49 @@ TEST_F(Phone, ReloadsOnceAfterTheNpuRestarts) {
   const auto session = start({"SM8650"});
   must(run(*session));
   calls();
-  phone_.restarts = 1;
+  phone_.failures["execute"] = {qnn::abi::kRestarted};
   must(run(*session));
   EXPECT_EQ(calls(), "forget; forget; free context; load SM8650; register; register; execute shared shared");
-  phone_.restarts = 2;
+  phone_.failures["execute"].assign(2, qnn::abi::kRestarted);
   EXPECT_TRUE(fails_with(run(*session), "the NPU stopped answering"));
   must(run(*session));
+}
+
+TEST_F(Phone, ServesThreadsThatLoadVoteAndShareMemoryAtOnce) {
+  phone_.has_rpcmem = true;
+  const auto shared = start({"SM8650"});
+  on_eight_threads([&] {
+    must(run(*start({"SM8750", true}), {Performance::kBurst}));
+    must(run(*must(Session::create(must(load({{"SM8650"}})))), {Performance::kBalanced}));
+    must(run(*shared, {Performance::kSustained, Priority::kHigh}));
+  });
+}
+
+TEST_F(Phone, RecoversWhicheverCallLearnsOfARestart) {
+  for (const char* call : {"load", "configure", "vote 112"}) {
+    phone_.failures[call] = {qnn::abi::kRestarted};
+    must(run(*start({"SM8650"}), {Performance::kBalanced, Priority::kHigh}));
+    EXPECT_TRUE(phone_.failures[call].empty()) << call;
+  }
+}
+
+TEST_F(Phone, PreparesCodeThatTheLibraryRefusesAndThenStopsSharingWeights) {
+  phone_.failures = {{"load", {5005, 5005}}, {"create context shared", {1000}}};
+  EXPECT_TRUE(fails_with(load({{"SM8650"}}), "the NPU code is for another SoC or QNN version"));
+  must(run(*start({.target = "SM8650", .online = true, .shares_weights = true})));
+  EXPECT_TRUE(calls().starts_with("create context; validate"));
+}
+
+TEST_F(Phone, RegistersAnAddressOnceForGraphsOfAnySize) {
+  phone_.has_rpcmem = true;
+  const qnn::Library& library = *must(qnn::Library::open(qnn::Processor::kNpu, settings_));
+  const Buffer buffer = *qnn::allocate_shared_memory(library, 256);
+  for (const uint32_t bytes : {8, 256, 8, 256}) {
+    std::array tensors = {qnn::abi::Tensor{.data = buffer.data(), .bytes = bytes}};
+    qnn::use_shared_memory(library, &phone_, tensors);
+    EXPECT_EQ(tensors[0].memory_kind, qnn::abi::MemoryKind::kRegistered);
+  }
+  EXPECT_EQ(calls(), "register; forget; register");
 }
 
 TEST_F(Phone, RegistersSharedMemoryOnceAndReleasesItBeforeFreeing) {
@@ -287,6 +327,14 @@ TEST_F(Phone, RegistersEachOpPackageOnceBeforeLoading) {
   EXPECT_EQ(calls(),
             "package libArm.so Provider CPU; package libHexagon.so Provider HTP; load SM8650; free context; load "
             "SM8650; free context");
+}
+
+TEST_F(Phone, FindsAnSdksSkels) {
+  write("lib/hexagon-v75/unsigned/libQnnHtpV75Skel.so", "");
+  unsetenv("ADSP_LIBRARY_PATH");
+  must(qnn::expose_skel_beside((root_ / "lib/arm/libQnnHtp.so").string()));
+  const std::string lib = root_ / "lib";
+  EXPECT_TRUE(std::string(getenv("ADSP_LIBRARY_PATH")).starts_with(cat(lib, "/arm;", lib, "/hexagon-v75/unsigned;/")));
 }
 
 TEST(Skel, IsLookedForBesideTheLibrary) {

@@ -1,5 +1,5 @@
-#include "compiler/memory_planner.h"
-#include "compiler/partitioner.h"
+#include "compiler/assemble/memory_planner.h"
+#include "compiler/assemble/partitioner.h"
 #include "graphs.h"
 
 namespace dragonet::test {

@@ -90,6 +90,8 @@ FUNCTION(free_profile, profileFree);
 FUNCTION(register_memory, memRegister);
 FUNCTION(forget_memory, memDeRegister);
 VOTE(voter, contextId);
+SAME_PLACE(HtpPowerVote, voter, QnnHtpPerfInfrastructure_PowerConfig_t, rpcPollingTimeConfig);
+static_assert(int{HtpPowerVote::kPolling} == QNN_HTP_PERF_INFRASTRUCTURE_POWER_CONFIGOPTION_RPC_POLLING_TIME);
 VOTE(mode, powerMode);
 VOTE(wake_latency_us, sleepLatency);
 VOTE(bus_corners, busVoltageCornerMin);

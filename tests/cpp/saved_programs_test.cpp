@@ -5,6 +5,7 @@
 #include "backends/registry.h"
 #include "base/file.h"
 #include "base/record.h"
+#include "eight_threads.h"
 #include "runtime/session.h"
 #include "support.h"
 
@@ -37,11 +38,9 @@ std::vector<Tensor> tensors_in(const Tree& list) {
   return tensors;
 }
 
-Result<std::unique_ptr<Session>> open(const Bytes& bytes) {
-  DGN_LET(ProgramFile file, read_program(bytes));
-  DGN_LET(auto program,
-          Program::load(std::make_shared<ProgramFile>(std::move(file)), built_in_backends(), {"cpu", {2}}));
-  return Session::create(std::move(program));
+std::shared_ptr<const Program> load(const Bytes& bytes) {
+  return must(
+      Program::load(std::make_shared<ProgramFile>(must(read_program(bytes))), built_in_backends(), {"cpu", {2}}));
 }
 
 class SavedProgram : public testing::TestWithParam<const char*> {
@@ -53,18 +52,37 @@ class SavedProgram : public testing::TestWithParam<const char*> {
     for (const Tensor& tensor : given_) inputs_.push_back({tensor.view()});
   }
 
+  void expect_right(const std::vector<Tensor>& outputs) const {
+    ASSERT_EQ(outputs.size(), expected_.size());
+    for (size_t i = 0; i < outputs.size(); ++i) EXPECT_TRUE(is_close(expected_[i].view(), outputs[i].view()));
+  }
+  void expect_right_twice(const std::shared_ptr<const Program>& program) const {
+    const auto session = must(Session::create(program));
+    for (int round = 0; round < 2; ++round, session->reset()) expect_right(must(session->run(0, inputs_)));
+  }
+
   Bytes bytes_;
   std::vector<Tensor> given_, expected_;
   std::vector<Input> inputs_;
 };
 
-TEST_P(SavedProgram, GivesPyTorchsResult) {
-  const auto session = must(open(bytes_));
-  for (int round = 0; round < 2; ++round, session->reset()) {
-    const std::vector<Tensor> outputs = must(session->run(0, inputs_));
-    ASSERT_EQ(outputs.size(), expected_.size());
-    for (size_t i = 0; i < outputs.size(); ++i) EXPECT_TRUE(is_close(expected_[i].view(), outputs[i].view()));
-  }
+TEST_P(SavedProgram, GivesPyTorchsResult) { expect_right_twice(load(bytes_)); }
+
+TEST_P(SavedProgram, ServesThreadsWithSessionsOrProgramsOfTheirOwn) {
+  const auto program = load(bytes_);
+  on_eight_threads([&] { expect_right_twice(program); });
+  on_eight_threads([&] { expect_right_twice(load(bytes_)); });
+}
+
+TEST_P(SavedProgram, ServesThreadsThatShareASession) {
+  const auto session = must(Session::create(load(bytes_)));
+  on_eight_threads([&] {
+    const auto outputs = must(session->run(0, inputs_, {.profiling = Profiling::kBasic}));
+    EXPECT_FALSE(session->profile().empty());
+    if (session->program().file().program.states.empty()) expect_right(outputs);
+    session->reset();
+  });
+  expect_right(must(session->run(0, inputs_)));
 }
 
 #if !defined(__SANITIZE_ADDRESS__)
@@ -73,7 +91,7 @@ TEST_P(SavedProgram, AllocatesNothingAfterItsFirstRun) {
     Result<std::byte*> place(size_t index, const TensorType& /*type*/) override { return tensors[index].view().data; }
     std::vector<Tensor> tensors;
   } outputs;
-  const auto session = must(open(bytes_));
+  const auto session = must(Session::create(load(bytes_)));
   outputs.tensors = must(session->run(0, inputs_));
   session->reset();
   const int64_t before = allocations;
@@ -82,47 +100,6 @@ TEST_P(SavedProgram, AllocatesNothingAfterItsFirstRun) {
   EXPECT_TRUE(status.ok());
 }
 #endif
-
-// Replaces the `skip`th number, flag or list.
-Tree mutated(const Tree& tree, int64_t& skip, Random& r) {
-  if (const auto* map = tree.as<Tree::Map>()) {
-    Tree::Map copy;
-    for (const auto& [key, value] : *map) {
-      const bool is_read = key != "metadata" && key != "structure" && key != "placement";
-      copy.push_back({key, is_read ? mutated(value, skip, r) : Tree(key == "placement" ? Tree(Tree::List()) : Tree())});
-    }
-    return copy;
-  }
-  if (const auto* list = tree.as<Tree::List>()) {
-    Tree::List copy;
-    for (const Tree& item : *list) copy.push_back(mutated(item, skip, r));
-    if (!copy.empty() && skip-- == 0) r.one_in(2) ? copy.pop_back() : copy.push_back(Tree(copy[0]));
-    return copy;
-  }
-  if (const auto* number = tree.as<int64_t>(); number != nullptr && skip-- == 0) {
-    return r.pick<int64_t>({*number + 1, *number - 1, *number * 2, 0, 1, -1, 64, INT32_MAX, INT64_MAX, INT64_MIN});
-  }
-  if (const auto* flag = tree.as<bool>(); flag != nullptr && skip-- == 0) return !*flag;
-  return tree;
-}
-
-// With valid checksums, so that only validation stands between the change and the kernels.
-TEST_P(SavedProgram, RunsOrIsRefusedHoweverItsDescriptionIsChanged) {
-  const Container original = must(read_container(bytes_));
-  Random r(0);
-  int64_t places = -1;
-  mutated(original.description, places, r);
-  const char* rounds = std::getenv("DRAGONET_FUZZ_ROUNDS");
-  int refused = 0;
-  for (long round = rounds != nullptr ? std::strtol(rounds, nullptr, 10) : 100; round > 0; --round) {
-    int64_t skip = r.between(0, -places - 2);
-    const auto session = open(must(write_container({mutated(original.description, skip, r), original.constants})));
-    // A changed loop may rightly never end.
-    const bool runs = session.ok() && (GetParam() == std::string_view("loop") || (*session)->run(0, inputs_).ok());
-    refused += runs ? 0 : 1;
-  }
-  EXPECT_GT(refused, 20);
-}
 
 INSTANTIATE_TEST_SUITE_P(Each, SavedProgram,
                          testing::Values("convnet", "transformer", "quantized", "indexing", "stateful", "dynamic",

@@ -1,10 +1,13 @@
 """What the tests share. The right value is always eager PyTorch's."""
 
+import contextlib
 import copy
 import math
+import resource
 import warnings
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch import nn
@@ -83,6 +86,24 @@ def assert_right(module, args, target, *, whole=True, least=None, check=False):
     program = compile_quietly(module, args, target=target, fallback=not whole, check=check)
     assert_agrees(program, module, [args] * 3, least)
     return program
+
+
+@contextlib.contextmanager
+def capped(more_bytes, cpu_seconds):
+    """Beyond the first, allocations fail. Beyond the second, the process dies."""
+    process = psutil.Process()
+    caps = {
+        resource.RLIMIT_DATA: process.memory_info().data + more_bytes,
+        resource.RLIMIT_CPU: math.ceil(sum(process.cpu_times()[:2])) + cpu_seconds,
+    }
+    before = {kind: resource.getrlimit(kind) for kind in caps}
+    try:
+        for kind, cap in caps.items():
+            resource.setrlimit(kind, (cap, before[kind][1]))
+        yield
+    finally:
+        for kind, limits in before.items():
+            resource.setrlimit(kind, limits)
 
 
 def distinct(*shape):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import unittest.mock
 from pathlib import Path
 
 import numpy as np
@@ -104,11 +105,23 @@ def test_doctor_says_how_to_mend_a_missing_library(dragonet, tmp_path, monkeypat
     assert "unset it" in dragonet("doctor", status=1)
 
 
-def test_a_photo_is_prepared_as_timm_prepares_it():
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+@pytest.mark.parametrize("crop", [0.95, 1.0])
+def test_a_photo_is_prepared_as_timm_prepares_it(mode, crop):
     import timm.data
 
-    expected = timm.data.create_transform(224, crop_pct=0.95, interpolation="bicubic")(Image.open(CAT))
-    assert sqnr(expected[None], read_photo(CAT, [1, 3, 224, 224], {"crop": 0.95, "interpolation": "bicubic"})) > 100
+    settings = {"interpolation": "bicubic", "crop_mode": mode}
+    expected = timm.data.create_transform(224, crop_pct=crop, **settings)(Image.open(CAT))
+    assert sqnr(expected[None], read_photo(CAT, [1, 3, 224, 224], {"crop": crop, **settings})) > 100
+
+
+def test_the_hubs_refusals_name_their_way_out(dragonet, monkeypatch):
+    import huggingface_hub
+
+    gated = huggingface_hub.errors.GatedRepoError("403 Client Error.", response=unittest.mock.Mock(headers={}))
+    for error, words in ((gated, "accept its terms"), (OSError(28, "No space left on device"), "HF_HOME")):
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", unittest.mock.Mock(side_effect=error))
+        assert words in dragonet("compile", "owner/model", status=1)
 
 
 def test_photos_as_cameras_and_editors_save_them(tmp_path):

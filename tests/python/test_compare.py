@@ -7,7 +7,7 @@ import torch
 from torch import nn, randn
 
 import dragonet
-from dragonet.divergence import Layer
+from dragonet.comparing import Layer
 from support import NPU, Net, compile_quietly, on_both_backends
 
 
@@ -15,6 +15,12 @@ def stack(middle):
     return Net(
         lambda m, x: m.head(m.middle(m.stem(x).tanh())), stem=nn.Linear(8, 8), middle=Net(middle), head=nn.Linear(8, 4)
     )
+
+
+def test_an_index_that_is_one_off_does_not_agree():
+    x = torch.arange(1000.0)
+    program = dragonet.compile(Net(lambda x: x[1:].argmax()), (x,))
+    assert dragonet.compare(Net(torch.argmax), (x,), program=program).output_sqnr_db == 0
 
 
 def loses_digits(x):

@@ -1,8 +1,10 @@
 """Damaged files, full disks, signals and long use: nothing is lost, left behind or leaked."""
 
 import contextlib
+import gc
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,12 +17,20 @@ from torch import nn
 
 import dragonet
 from devices import SAVED
-from support import NPU
+from dragonet import _core
+from support import NPU, assert_agrees
 
 
 def python(code, *args):
     prelude = "import os, resource, signal, sys, numpy as np, dragonet\n"
     return subprocess.Popen([sys.executable, "-c", prelude + code, *args], stderr=subprocess.PIPE, text=True)
+
+
+def write_library(folder, statement):
+    """In place of Qualcomm's, one that does this as it is loaded."""
+    headers = "".join(f"#include <{name}.h>\n" for name in ("signal", "stdlib", "unistd"))
+    (folder / "library.c").write_text(f"{headers}__attribute__((constructor)) void start(void) {{ {statement}; }}")
+    subprocess.run(["cc", "-shared", "-fPIC", folder / "library.c", "-o", folder / "libQnnHtp.so"], check=True)
 
 
 @pytest.mark.parametrize("name", ["convnet", "stateful", "llama", "llama_npu"])
@@ -58,8 +68,7 @@ program.save(sys.argv[2])"""
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_compile_takes_its_hung_helper_with_it(stop, tmp_path):
     """The helper hangs as it opens a library that never finishes loading."""
-    (tmp_path / "hang.c").write_text("int pause(void); __attribute__((constructor)) void hang(void) { pause(); }")
-    subprocess.run(["cc", "-shared", "-fPIC", tmp_path / "hang.c", "-o", tmp_path / "libQnnHtp.so"], check=True)
+    write_library(tmp_path, "pause()")
     code = f"""signal.signal(signal.SIGINT, signal.default_int_handler)
 dragonet.compile(None, target='{NPU}', qnn_path=sys.argv[1])"""
     with python(code, tmp_path) as process:
@@ -75,6 +84,38 @@ dragonet.compile(None, target='{NPU}', qnn_path=sys.argv[1])"""
         while helper.status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline, helper.kill()
             time.sleep(0.02)
+
+
+@pytest.mark.parametrize(
+    ("death", "message"),
+    [("raise(11)", "crashed"), ("raise(9)", "killed, most likely because memory ran out"), ("exit(3)", "status 3")],
+)
+def test_a_helper_that_dies_is_an_error_and_leaves_nothing(death, message, tmp_path):
+    write_library(tmp_path, death)
+    process = psutil.Process()
+    before = process.num_fds(), process.children()
+    with pytest.raises(dragonet.Error, match=message):
+        dragonet.compile(None, target=NPU, qnn_path=tmp_path)
+    assert (process.num_fds(), process.children()) == before
+
+
+def test_a_helper_that_hangs_is_stopped():
+    before = psutil.Process().children()
+    with pytest.raises(dragonet.Error, match=r"did not finish in 0\.2 s"):
+        _core.call_helper("1000", {}, [], 0.2, shutil.which("sleep"))
+    assert psutil.Process().children() == before
+
+
+def test_saving_over_a_loaded_file_leaves_that_program_running(tmp_path):
+    x, path = torch.randn(1, 300), tmp_path / "m.dgn"
+    first, second = nn.Linear(300, 300).eval(), nn.Linear(300, 2).eval()
+    dragonet.compile(first, (x,)).save(path)
+    loaded = dragonet.load(path)
+    loaded.save(path)
+    dragonet.compile(second, (x,)).save(path)
+    assert_agrees(loaded, first, [(x,)])
+    assert_agrees(dragonet.load(path), second, [(x,)])
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_failed_allocation_is_an_error_and_the_program_goes_on(tmp_path):
@@ -94,15 +135,19 @@ except dragonet.Error as error:
 
 
 @pytest.mark.parametrize("target", ["cpu", NPU])
-@pytest.mark.parametrize("count", [50, pytest.param(2000, marks=pytest.mark.sweep)])
-def test_loading_running_and_freeing_leak_no_descriptor_thread_or_mapping(target, count):
-    """The sanitizer's run of the C++ tests finds leaks from the heap."""
+def test_loading_running_and_freeing_leak_nothing(target):
+    count = 2000
 
     def held_after(cycles):
         for _ in range(cycles):
             assert dragonet.load(SAVED / "stateful.dgn", target=target)(torch.ones(2, 3)).sum() == 12
+        gc.collect()
         process = psutil.Process(os.getpid())
-        return process.num_fds(), process.num_threads(), sum(".dgn" in own.path for own in process.memory_maps(False))
+        mappings = sum(".dgn" in own.path for own in process.memory_maps(False))
+        return psutil.heap_info().heap_used, process.num_fds(), process.num_threads(), mappings
 
-    before = held_after(3)
-    assert all(now <= then for now, then in zip(held_after(count), before, strict=True))
+    held_after(100)
+    (heap_before, *before), (heap, *after) = held_after(100), held_after(count)
+    assert all(now <= then for now, then in zip(after, before, strict=True))
+    # malloc's least block has 32 bytes.
+    assert heap - heap_before < 32 * count

@@ -130,7 +130,15 @@ def test_one_file_has_a_precision_for_each_target():
 
 
 @pytest.mark.parametrize(
-    ("target", "precision"), [("QCM6490", "int8"), ("QCM6490", "w8a16"), ("SM8450", "w8a16"), ("SM8750", "w8a16")]
+    ("target", "precision"),
+    [
+        ("QCM6490", "int8"),
+        ("QCM6490", "w8a16"),
+        ("SM8635", "int8"),
+        ("SM7675", "w8a16"),
+        ("SM8450", "w8a16"),
+        ("SM8750", "w8a16"),
+    ],
 )
 def test_a_transformer_runs_wholly_in_integers_on_each_generation(target, precision):
     model = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True).eval()
@@ -332,8 +340,9 @@ def test_indices_beside_floats_do_not_count_as_error():
 def test_one_calibration_input_of_another_size_is_named():
     calibration = calls(4, 8)
     calibration[5] = (calibration[5][0] * 1000,)
-    with pytest.warns(dragonet.AccuracyWarning, match=r"input 5 is \d+ times the usual size"):
+    with pytest.warns(dragonet.AccuracyWarning, match=r"input 5 is \d+ times the usual size") as caught:
         dragonet.compile(mlp(8, 8), calibration[0], precision="int8", calibration=calibration)
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ Result<Report> chat(const Arguments& arguments) {
     const std::optional<std::string> message = given.empty() ? typed_line() : given[replies.size()];
     if (!message) break;
     history.push_back({"user", *message});
-    DGN_LET(const llm::Tokens prompt, has_template ? model->chat_prompt(history) : model->tokenizer().encode(*message));
+    DGN_LET(const llm::Tokens prompt, has_template ? model->chat_prompt(history) : model->text_prompt(*message));
     DGN_TRY(model->start(prompt, sampling, most));
     DGN_LET(const std::string text, read_reply(*model, !arguments.has("--json")));
     history.push_back({"assistant", text});

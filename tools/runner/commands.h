@@ -1,4 +1,4 @@
-// dragonet-run's commands, and what they share. Their reports have the fields of `dragonet`'s own.
+// dragonet-run's commands, and what they share. `dragonet --device` makes its own reports from theirs.
 #pragma once
 
 #include "arguments.h"

@@ -19,7 +19,7 @@ bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 Result<int> chosen_method(const Program& program, const Arguments& arguments) {
   if (!arguments.text("--method_name").empty()) return program.find_method(arguments.text("--method_name"));
   DGN_LET(const int64_t index, arguments.integer("--method_index", 0, 0));
-  const auto count = std::ranges::count(program.methods(), false, &schema::Method::internal);
+  const auto count = std::ssize(program.methods());
   DGN_REQUIRE(index < count, "--method_index must be below ", count, ", the number of methods");
   return static_cast<int>(index);
 }

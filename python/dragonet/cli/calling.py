@@ -92,8 +92,3 @@ def expect_positive(options: argparse.Namespace, *names: str) -> None:
         value = getattr(options, name)
         if value is not None and not 0 < value < float("inf"):
             raise Error(f"--{name} must be above 0, not {value}")
-
-
-def expect_new_output(path: Path, options: argparse.Namespace) -> None:
-    if path.exists() and any(given.exists() and path.samefile(given) for given in (options.source, *options.inputs)):
-        raise Error(f"the output {path} would replace an input; choose another")

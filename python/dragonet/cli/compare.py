@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from .._core import Error
-from ..divergence import Comparison, Layer, compare
+from ..comparing import Comparison, Layer, compare
 from . import language_models
 from .calibration import FileCalls, find_files
-from .shared import add_model_arguments, model_options, open_model, with_inputs
+from .shared import add_model_arguments, expect_new_output, model_options, open_model, with_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,12 +35,8 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     language_models.refuse_options(options, ["tokens", "kv_cache"], "is for a language model")
     files = list(options.files)
     page = options.html
-    if (
-        page
-        and page.exists()
-        and any(given.exists() and page.samefile(given) for given in (Path(options.model), *files))
-    ):
-        raise Error(f"the page {page} would replace an input; choose another")
+    if page:
+        expect_new_output(page, Path(options.model), *files)
     if page and (page.is_dir() or not page.parent.is_dir()):
         raise Error(f"cannot write {page}: give a file in a folder that exists")
     program = files.pop(0) if files and files[0].suffix.lower() == ".dgn" else None

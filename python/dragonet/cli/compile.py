@@ -7,14 +7,14 @@ from typing import Any
 
 from .._core import Error
 from ..compiler import compile, resolve_targets
-from ..importers.kinds import kind_of
+from ..file_kinds import kind_of
 from ..program import Program
 from ..tables import format_bytes
 from ..text_files import read_text
 from . import language_models, other_tools
 from .calibration import FileCalls, find_files
 from .inspect import describe, summarize_variant
-from .shared import OpenModel, add_model_arguments, model_options, names_hub_model, open_model
+from .shared import OpenModel, add_model_arguments, expect_new_output, model_options, names_hub_model, open_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,10 +54,7 @@ def _output_path(options: argparse.Namespace) -> Path:
     path = path / name if path.is_dir() else path
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise Error(f"cannot write {path}: {path.parent} is not a folder that you can write to")
-    if path.exists() and any(
-        given and given.exists() and path.samefile(given) for given in (source, options.labels, options.calibration)
-    ):
-        raise Error(f"the output {path} would replace an input; choose another with -o")
+    expect_new_output(path, source, options.labels, options.calibration)
     return path
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from ..program import measured_decibels, open_file, placement_of
+from ..description import measured_decibels, placement_of
+from ..program import open_file
 from ..tables import format_bytes, format_table
 
 _BACKENDS = {"htp": "NPU", "gpu": "GPU", "cpu": "CPU"}

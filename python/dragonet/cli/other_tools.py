@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..compiler import compile
-from ..importers.kinds import kind_of
+from ..file_kinds import kind_of
 from ..settings import backend_settings
 
 

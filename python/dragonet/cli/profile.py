@@ -9,12 +9,12 @@ from ..profiling import EMULATED, Profile, Timing, format_timings
 from . import on_device
 from .calling import (
     add_call_arguments,
-    expect_new_output,
     expect_positive,
     find_method,
     inputs_to_time,
     load_program,
 )
+from .shared import expect_new_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +52,7 @@ def _profile_on_device(options: argparse.Namespace) -> tuple[dict[str, Any], Pro
 def execute(options: argparse.Namespace) -> dict[str, Any]:
     expect_positive(options, "runs", "depth", "top")
     if options.trace:
-        expect_new_output(options.trace, options)
+        expect_new_output(options.trace, options.source, *options.inputs)
     report, profile = _profile_on_device(options) if on_device.is_remote(options) else _profile_here(options)
     if options.trace:
         profile.save_trace(options.trace)

@@ -13,7 +13,8 @@ from .._core import Error
 from ..program import Program
 from ..tables import format_table
 from . import on_device
-from .calling import add_call_arguments, expect_new_output, find_method, load_program, read_inputs
+from .calling import add_call_arguments, find_method, load_program, read_inputs
+from .shared import expect_new_output
 
 _MOST_VALUES_SHOWN = 8
 
@@ -61,7 +62,7 @@ def _save(path: Path, outputs: dict[str, npt.NDArray[Any]]) -> None:
 
 def _check_output_path(options: argparse.Namespace, count: int) -> None:
     path = options.output
-    expect_new_output(path, options)
+    expect_new_output(path, options.source, *options.inputs)
     if count != 1 and path.suffix.lower() != ".npz":
         raise Error(f"the program has {count} outputs, so {path} must end in .npz")
 

@@ -67,6 +67,11 @@ def model_options(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def expect_new_output(path: Path, *inputs: Path | None) -> None:
+    if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
+        raise Error(f"the output {path} would replace an input; choose another")
+
+
 def names_hub_model(text: str) -> bool:
     # A slip in a path must not start a download.
     return (
@@ -85,7 +90,8 @@ def open_model(text: str) -> OpenModel:
     if names_hub_model(text):
         hub = load_hub_model(text)
         return OpenModel(hub.module, (hub.args, {}), hub.metadata)
-    from ..frontend.export import load_pt2, quietly
+    from ..frontend.export import load_pt2
+    from ..quiet import quietly
 
     with quietly():
         program = load_pt2(text)

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 import secrets
 import shlex
 import signal
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .. import _core
 from .._core import Error
 from .links import Link
 from .runner import NAME, find_runner
@@ -21,6 +21,7 @@ from .system import System
 # A shell's statuses.
 _CANNOT_START = (126, 127)
 _SIGNALLED = 128
+_LOST = 255  # ssh gives it for a signal too.
 
 
 def _digest(path: Path) -> str:
@@ -87,9 +88,11 @@ class Deployment:
     def _script(self, command: str, arguments: Sequence[str]) -> str:
         # The Stub is found on this path, and the runtime points the NPU to the Skel beside it.
         search = 'export LD_LIBRARY_PATH="$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
-        words = [command, "--qnn-path=lib", "--cache-dir=cache", *["--verbose"] * _is_verbose(), *arguments]
+        words = [command, "--qnn-path=lib", "--cache-dir=cache", *["--verbose"] * _core.verbose(), *arguments]
+        # adbd shields its children, so a model that is too large would get the phone's apps killed first.
+        exposed = "{ echo 1000 > /proc/self/oom_score_adj || :; } 2>/dev/null"
         # A shell that waited for the runner would die of the Ctrl-C that only stops a reply.
-        return f"{self._enter} && {search} && exec ./{NAME} {shlex.join(words)}"
+        return f"{self._enter} && {search} && {exposed} && exec ./{NAME} {shlex.join(words)}"
 
     def report(self, command: str, arguments: Sequence[str]) -> dict[str, Any]:
         """Runs one of dragonet-run's commands."""
@@ -125,8 +128,6 @@ class Deployment:
             return Error(
                 f"{NAME} was killed on {self.link.name}, most likely for lack of memory; try a lower precision"
             )
+        if status == _LOST:
+            return Error(f"{self.link.name} was lost, or {NAME} was killed there, perhaps for lack of memory{said}")
         return Error(f"{NAME} ended with status {status} on {self.link.name}{said}; --verbose may show why")
-
-
-def _is_verbose() -> bool:
-    return os.environ.get("DRAGONET_VERBOSE", "") not in ("", "0")

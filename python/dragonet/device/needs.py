@@ -1,5 +1,6 @@
 """Which of Qualcomm's libraries a program needs on a device."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from .. import _core
@@ -7,16 +8,16 @@ from .._core import Error
 from .system import System
 
 
-def _npu_libraries(architecture: int) -> list[str]:
-    return ["libQnnHtp.so", f"libQnnHtpV{architecture}Stub.so", f"libQnnHtpV{architecture}Skel.so"]
+def _npu_libraries(socs: Iterable[str]) -> list[str]:
+    architectures = dict.fromkeys(npu[0] for npu in map(_core.npu_of, socs) if npu)
+    return ["libQnnHtp.so", *(f"libQnnHtpV{own}{part}.so" for own in architectures for part in ("Stub", "Skel"))]
 
 
 def to_examine(system: System) -> list[str]:
     """The NPU's libraries, for `doctor`. An unknown Snapdragon may have any NPU."""
     if not system.may_be_snapdragon:
         raise Error("this is no Snapdragon; programs for the target cpu do run")
-    npus = [_core.npu_of(system.soc)] if _core.npu_of(system.soc) else map(_core.npu_of, _core.target_names())
-    return list(dict.fromkeys(name for npu in npus if npu for name in _npu_libraries(npu[0])))
+    return _npu_libraries([system.soc] if _core.npu_of(system.soc) else _core.target_names())
 
 
 def _backends(variant: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -25,16 +26,16 @@ def _backends(variant: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _for_npu(variants: list[dict[str, Any]], system: System) -> list[str]:
     """Empty if none of the NPU's variants fits."""
-    wanted = [npu for variant in variants if (npu := _core.npu_of(variant["target"]))]
+    # Even code that fits is prepared again if the device's QNN is older, or refuses it.
+    if any(_backends(variant)["htp"].get("online_prepare") for variant in variants):
+        return [*to_examine(system), "libQnnHtpPrepare.so"]
+    targets = [variant["target"] for variant in variants]
     here = _core.npu_of(system.soc)
     if here is None:
         # Only Qualcomm's library can tell, once it is there.
-        return list(dict.fromkeys(name for architecture, _ in wanted for name in _npu_libraries(architecture)))
-    if any(architecture == here[0] and megabytes <= here[1] for architecture, megabytes in wanted):
-        return _npu_libraries(here[0])
-    if any(_backends(variant)["htp"].get("online_prepare") for variant in variants):
-        return [*_npu_libraries(here[0]), "libQnnHtpPrepare.so"]
-    return []
+        return _npu_libraries(targets)
+    fits = any(npu and npu[0] == here[0] and npu[1] <= here[1] for npu in map(_core.npu_of, targets))
+    return _npu_libraries([system.soc]) if fits else []
 
 
 def libraries_for(variants: list[dict[str, Any]], system: System, device: str) -> list[str]:

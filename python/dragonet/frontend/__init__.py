@@ -1,4 +1,4 @@
-"""From PyTorch's exported graph to Dragonet's. This is the only part of the package that imports torch."""
+"""From PyTorch's exported graph to Dragonet's. It imports torch, so loading a program never imports it."""
 
 from .calibration import store_calibration
 from .export import export_methods

@@ -5,7 +5,6 @@ import dataclasses
 import math
 import operator
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, Any
 
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 
 from .._core import Error
-from ..cautions import AccuracyWarning
+from ..cautions import AccuracyWarning, warn
 from . import boundary
 from .export import Call, ExportedMethod, as_call
 
@@ -117,11 +116,10 @@ def _expect_alike(stored: StoredCalls, labels: Sequence[object], method: str) ->
     for column in sizes.T:
         usual = np.median(column)
         if 0 < usual * _MOST_TIMES_USUAL < column.max():
-            warnings.warn(
+            warn(
                 f"Calibration input {labels[column.argmax()]} is {column.max() / usual:.0f} times the usual size, "
                 "so it will set the ranges and the SQNR for all. Leave it out unless real inputs are like it.",
                 AccuracyWarning,
-                stacklevel=7,
             )
             return
 

@@ -10,9 +10,10 @@ from torch.utils import _pytree as pytree
 
 from .._core import Error
 from ..accuracy import agreement
+from ..quiet import quietly
 from . import boundary
 from .examples import graph_inputs, run_graph
-from .export import Call, ExportedMethod, quietly
+from .export import Call, ExportedMethod
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ from torch.export.graph_signature import InputKind, InputSpec
 from torch.fx.node import Node
 
 from .._core import Error
-from .export import quietly, summarize
+from ..quiet import quietly
+from .export import summarize
 
 
 def stored_tensor(program: ExportedProgram, spec: InputSpec) -> Any:

@@ -1,14 +1,10 @@
 """Whatever `compile` is given, as exported programs."""
 
-import contextlib
 import dataclasses
 import importlib
-import io
-import logging
 import os
 import threading
 import traceback
-import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,7 +15,8 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from .._core import Error
-from ..importers.kinds import kind_of
+from ..file_kinds import kind_of
+from ..quiet import quietly
 from ..settings import existing_file
 from .converters import find_converter
 from .origins import describe, module_of, recording_helpers, source_in, source_of
@@ -39,22 +36,6 @@ class ExportedMethod:
     module: torch.nn.Module | None = None
     listed: list["ExportedMethod"] = dataclasses.field(default_factory=list)  # One for each of `shapes`.
     has_exact_bounds: bool = False  # A lower bound of 2 is the user's, and not one that export assumed.
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """PyTorch's export warns, logs and prints about its own workings. DRAGONET_VERBOSE lets that through."""
-    if os.environ.get("DRAGONET_VERBOSE"):
-        yield
-        return
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)
 
 
 def summarize(error: BaseException) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from .. import _core
 from .._core import Error
-from ..frontend.export import quietly
+from ..file_kinds import kind_of
+from ..quiet import quietly
 from ..settings import existing_file
-from .kinds import kind_of
 from .methods import Imported, reading
 from .pte import open_pte
 from .qnn_code import Workshop

@@ -152,3 +152,8 @@ def expect_shape(tensor: torch.Tensor, shape: Sequence[int]) -> None:
     for size, wanted in zip(tensor.shape, shape, strict=True):
         expect(not statically_known_true(size != wanted), problem)
         torch._check(size == wanted)
+
+
+def expect_within(tensor: torch.Tensor, bounds: Sequence[int]) -> None:
+    beyond = (statically_known_true(size > most) for size, most in zip(tensor.shape, bounds, strict=False))
+    expect(not any(beyond), "a tensor is larger than the bounds that are stored for it")

@@ -9,7 +9,7 @@ import torch
 from .flatbuffer import expect
 from .kernels import find_form
 from .pte_plan import Delegate, JumpUnless, Kernel, Move, Plan, References, Tensor
-from .steps import Branch, Call, Loop, Step, expect_shape
+from .steps import Branch, Call, Loop, Step, expect_shape, expect_within
 
 _STACK = "executorch_prim::et_copy_index"
 
@@ -203,4 +203,6 @@ def _conform(result: Any, wanted: Any) -> Any:
     # A norm's statistics are empty in ExecuTorch, and nothing reads them.
     if not wanted.is_dynamic and not wanted.is_empty and result.shape != (0,):
         expect_shape(result, wanted.shape)
+    elif wanted.is_dynamic and not wanted.is_empty:
+        expect_within(result, wanted.shape)
     return result if result.dtype == wanted.dtype else result.to(wanted.dtype)

@@ -14,6 +14,11 @@ from ..hub import download, is_hub_name
 from ..settings import PathLike, path_text
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+# Offline, the hub's library refuses a cache that lacks any file which a pattern matches.
+_TEXT_FILES = [
+    *("config.json", "generation_config.json", "model.safetensors.index.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
+]
 
 
 class Checkpoint:
@@ -25,7 +30,7 @@ class Checkpoint:
             if not isinstance(source, str) or not is_hub_name(source) or self.folder.exists():
                 raise Error(f"{source} is neither a checkpoint's folder nor a name on the hub, such as owner/model")
             # The weights wait until the architecture is known to be supported.
-            self.folder = download(source, ["*.json", "*.jinja"])
+            self.folder = download(source, _TEXT_FILES)
         self.config = self.read_json("config.json")
         self._entries: dict[str, dict[str, Any]] = {}
         self._matrices: dict[object, StoredWeight] = {}
@@ -61,7 +66,7 @@ class Checkpoint:
         )
         names = sorted(set(index.get("weight_map", {}).values())) or ["model.safetensors"]
         if self._hub_name:
-            download(self._hub_name, names)
+            download(self._hub_name, names, self.folder.name)
         for name in names:
             path = self.folder / name
             try:

@@ -1,12 +1,11 @@
 """`dragonet.llm.compile`: a checkpoint through the ordinary compiler, with its tokenizer and chat template."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from .. import _core
 from .._core import Error
-from ..cautions import CompileWarning
+from ..cautions import warn
 from ..compiler import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
 from ..settings import PathLike, expect_flags
 from . import architectures, chat_template, methods
@@ -31,8 +30,9 @@ def _context(asked: int | None, config: Mapping[str, Any]) -> int:
     trained = config.get("max_position_embeddings") or DEFAULT_CONTEXT
     if asked is None:
         return min(trained, DEFAULT_CONTEXT)
-    if isinstance(asked, bool) or not isinstance(asked, int) or not 2 <= asked <= trained:
-        raise Error(f"context must be a whole number from 2 to this model's {trained}, not {asked!r}")
+    if isinstance(asked, bool) or not isinstance(asked, int) or not 2 <= asked <= min(trained, _core.MAX_CONTEXT):
+        most = f"this model's {trained}" if trained <= _core.MAX_CONTEXT else _core.MAX_CONTEXT
+        raise Error(f"context must be a whole number from 2 to {most}, not {asked!r}")
     return asked
 
 
@@ -48,8 +48,7 @@ def _chat(template: str | None, variables: dict[str, str]) -> list[dict[str, Any
     try:
         return chat_template.convert_template(template, variables) if template else []
     except Error as error:
-        message = f"The chat template is left out, as {error}. Give the model plain texts, or ids."
-        warnings.warn(message, CompileWarning, stacklevel=3)
+        warn(f"The chat template is left out, as {error}. Give the model plain texts, or ids.")
         return []
 
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 import operator
 import secrets
 import threading
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy.typing as npt
@@ -112,13 +113,7 @@ class LanguageModel:
         Only the part of the prompt that differs from the last one and its reply is computed. `temperature=0` takes the
         likeliest token, and the same `seed` gives the same reply.
         """
-        is_ids = (
-            not isinstance(prompt, str)
-            and isinstance(prompt, Iterable)
-            and all(hasattr(item, "__index__") for item in prompt)
-        )
-        given: Any = prompt
-        ids = _ids(given) if is_ids else self.tokenize(given)
+        ids = self._prompt_ids(prompt)
         sampling = {
             "temperature": temperature,
             "top_k": top_k,
@@ -130,6 +125,16 @@ class LanguageModel:
             self._own.start(ids, sampling, self.context if max_new_tokens is None else max_new_tokens)
             self._turn = object()
             return self._stream(self._turn)
+
+    def _prompt_ids(self, prompt: Any) -> list[int]:
+        if isinstance(prompt, str):
+            return self._own.text_prompt(prompt)
+        if not isinstance(prompt, Collection) or not all(
+            hasattr(first, "__index__") for first in itertools.islice(prompt, 1)
+        ):
+            return self.tokenize(prompt)
+        self._own.expect_within_context(len(prompt))
+        return _ids(prompt)
 
     def _stream(self, turn: object) -> Generator[str, None, None]:
         try:

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "compiler/options.h"
-#include "compiler/runner.h"
-#include "compiler/target.h"
+#include "compiler/assemble/options.h"
+#include "compiler/assemble/target.h"
+#include "compiler/trial/runner.h"
 
 namespace dragonet {
 

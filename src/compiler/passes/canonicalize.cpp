@@ -1,7 +1,7 @@
 #include <limits>
 
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 #include "ops/binary.h"
 #include "ops/conv.h"
 #include "ops/movement.h"

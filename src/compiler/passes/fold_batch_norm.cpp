@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "compiler/passes/layers.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 
@@ -17,8 +17,7 @@ const Node* foldable_layer(const Rewriter& rewriter, ValueId id, int64_t axis) {
   const Graph& graph = rewriter.graph();
   const Node* layer = rewriter.sole_producer(id);
   if (layer == nullptr || !is_bare_layer(layer->op, layer->inputs.size())) return nullptr;
-  const int channel_axis = layer->op.as<Linear>() != nullptr ? graph.type(id).rank() - 1 : 1;
-  return axis == channel_axis && has_constant_parameters(graph, *layer) ? layer : nullptr;
+  return axis == channel_axis(graph, *layer) && has_constant_parameters(graph, *layer) ? layer : nullptr;
 }
 
 Result<Tensor> scale_rows(const Tensor& weight, const Affines& affines) {

@@ -1,5 +1,5 @@
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 #include "ops/movement.h"
 
 namespace dragonet::passes {

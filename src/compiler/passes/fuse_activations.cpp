@@ -1,6 +1,6 @@
-#include "compiler/passes/layers.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 
 namespace dragonet::passes {
 namespace {

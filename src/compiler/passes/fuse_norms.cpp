@@ -1,5 +1,5 @@
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 #include "ops/binary.h"
 #include "ops/norm.h"
 #include "ops/reduce.h"
@@ -41,12 +41,6 @@ std::optional<double> epsilon_in(const Rewriter& rewriter, ValueId id, std::stri
   return std::nullopt;
 }
 
-Result<ValueId> filled(Rewriter& rewriter, const TensorType& like, double value) {
-  DGN_LET(const Tensor tensor, Tensor::allocate({like.dtype, {like.shape.back()}}));
-  for (int64_t i = 0; i < like.shape.back(); ++i) tensor.view().set(i, value);
-  return rewriter.constant(tensor);
-}
-
 // A norm times a constant for each channel.
 Status absorb_weight(Rewriter& rewriter, const Node& norm, ValueId factor) {
   ValueIds inputs = norm.inputs;
@@ -72,8 +66,8 @@ Status fuse_norm(Rewriter& rewriter, const Node& node) {
     const ValueId other = node.inputs[1 - side];
     if (graph.type(x) != type) continue;
     if (const auto epsilon = epsilon_in(rewriter, other, multiplies ? "rsqrt" : "sqrt", x); epsilon && *epsilon > 0) {
-      DGN_LET(const ValueId ones, filled(rewriter, type, 1));
-      DGN_LET(const ValueId zeros, filled(rewriter, type, 0));
+      DGN_LET(const ValueId ones, rewriter.filled({type.dtype, {type.shape.back()}}, 1));
+      DGN_LET(const ValueId zeros, rewriter.filled({type.dtype, {type.shape.back()}}, 0));
       return rewriter.replace(LayerNorm{false, *epsilon}, {x, ones, zeros});
     }
     const Node* norm = rewriter.sole_producer(x);

@@ -1,9 +1,9 @@
 #include <map>
 
-#include "compiler/constant_pool.h"
+#include "compiler/graph/constant_pool.h"
+#include "compiler/graph/rewriter.h"
+#include "compiler/graph/subgraph.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
-#include "compiler/subgraph.h"
 
 namespace dragonet::passes {
 

@@ -1,6 +1,6 @@
 #include "compiler/passes/passes.h"
 
-#include "compiler/rewriter.h"
+#include "compiler/graph/rewriter.h"
 
 namespace dragonet::passes {
 

@@ -1,7 +1,7 @@
 // Passes that make a graph simpler for every backend. Each keeps its meaning and its boundary.
 #pragma once
 
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 
 namespace dragonet::passes {
 
@@ -22,7 +22,7 @@ Status fuse_norms(Graph& graph);
 // Makes an activation part of the convolution, linear or addition before it.
 Status fuse_activations(Graph& graph);
 
-// All of the above, in order.
+// All of the above.
 Status simplify(Graph& graph);
 
 // Where only a slice of a result is used, computes only that, and so on backwards: a classifier that reads one token

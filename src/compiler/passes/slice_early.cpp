@@ -1,6 +1,7 @@
+#include <map>
+
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
-#include "ops/binary.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
@@ -35,7 +36,7 @@ std::optional<Cut> through(const Graph& graph, const Node& node, const Slice& sl
   Cut cut{op, std::vector<int64_t>(node.inputs.size(), Cut::kWhole)};
   if (op.as<Reshape>() != nullptr) return through_reshape(graph.type(node.inputs[0]).shape, out, slice);
   if (const auto* transpose = op.as<Transpose>()) return Cut{op, {transpose->order[slice.axis]}};
-  if (op.as<Unary>() != nullptr || op.as<Binary>() != nullptr) {
+  if (op.is(Family::kElementwise)) {
     // An integer division must still fail wherever it would have.
     if (!is_float(graph.type(node.outputs[0]).dtype)) return std::nullopt;
     std::ranges::transform(node.inputs, cut.axes.begin(), broadcast_axis);
@@ -51,42 +52,77 @@ std::optional<Cut> through(const Graph& graph, const Node& node, const Slice& sl
   return cut;
 }
 
-Status move_up(Rewriter& rewriter, const Node& node, bool& moved) {
-  const Graph& graph = rewriter.graph();
-  const auto* slice = node.op.as<Slice>();
-  const Node* source = slice != nullptr ? rewriter.sole_producer(node.inputs[0]) : nullptr;
-  if (source == nullptr || node.quantization || graph.is_dynamic(*source) || source->inputs.empty() ||
-      slice->length == 0 || 2 * slice->length > graph.type(node.inputs[0]).shape[slice->axis])
-    return {};
-  const std::optional<Cut> cut = through(graph, *source, *slice);
-  if (!cut) return {};
-  ValueIds inputs = source->inputs;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Slice own{cut->axes[i], slice->start, slice->length, slice->step};
-    if (own.axis == Cut::kWhole) continue;
-    if (graph.is_constant(inputs[i])) {
-      DGN_LET(const Tensor part, transformed(graph.constant(inputs[i]), own));
-      inputs[i] = rewriter.constant(part);
-    } else {
-      DGN_LET(inputs[i], rewriter.emit(own, {inputs[i]}));
-    }
+// The slice of a value that all its uses so far take, if there is one.
+class Demand {
+ public:
+  void add(const std::optional<Slice>& wanted) {
+    const auto key = [](const Slice& own) { return std::tuple(own.axis, own.start, own.length, own.step); };
+    const bool agrees = !std::exchange(is_used_, true) || (slice_ && wanted && key(*slice_) == key(*wanted));
+    slice_ = agrees ? wanted : std::nullopt;
   }
-  moved = true;
-  return rewriter.replace(cut->op, inputs, source);
+  const std::optional<Slice>& slice() const { return slice_; }
+
+ private:
+  bool is_used_ = false;
+  std::optional<Slice> slice_;
+};
+
+std::optional<Slice> slice_of_operand(const Cut& cut, size_t operand, Slice slice) {
+  slice.axis = cut.axes[operand];
+  return slice.axis != Cut::kWhole ? std::optional(slice) : std::nullopt;
+}
+
+// For each value that can be computed only in part, how and which part. Users come first, so one pass finds them all.
+std::map<ValueId, std::pair<Cut, Slice>> find_cuts(const Graph& graph) {
+  std::map<ValueId, std::pair<Cut, Slice>> cuts;
+  std::vector<Demand> demands(graph.values.size());
+  for (const ValueId id : graph.outputs) demands[id].add(std::nullopt);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->inputs.empty()) continue;
+    const std::optional<Slice>& wanted = demands[node->outputs[0]].slice();
+    const std::optional<Cut> cut = wanted && !graph.is_dynamic(*node) ? through(graph, *node, *wanted) : std::nullopt;
+    if (cut) cuts.emplace(node->outputs[0], std::pair(*cut, *wanted));
+    const auto* own = node->op.as<Slice>();
+    const bool saves = own != nullptr && !node->quantization && own->length > 0 &&
+                       2 * own->length <= graph.type(node->inputs[0]).shape[own->axis];
+    for (size_t i = 0; i < node->inputs.size(); ++i)
+      demands[node->inputs[i]].add(cut ? slice_of_operand(*cut, i, *wanted)
+                                       : (saves ? std::optional(*own) : std::nullopt));
+  }
+  return cuts;
 }
 
 }  // namespace
 
 Status slice_early(Graph& graph) {
-  for (bool moved = std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.as<Slice>() != nullptr; });
-       moved;) {
-    moved = false;
-    DGN_TRY(Rewriter::run(graph, "slice early",
-                          [&](Rewriter& rewriter, const Node& node) { return move_up(rewriter, node, moved); }));
-    // Where a residual branch joins, its two ways ask for the same slice.
-    if (moved) DGN_TRY(merge_duplicates(graph));
-  }
-  return {};
+  const auto cuts = find_cuts(graph);
+  if (cuts.empty()) return {};
+  // A cut node's part is computed beside it. The slices of the whole then give way to that, and leave the whole unused.
+  std::map<ValueId, ValueId> parts;
+  const auto part_of = [&](Rewriter& rewriter, ValueId id, const Slice& slice) -> Result<ValueId> {
+    if (parts.contains(id)) return parts[id];
+    if (!graph.is_constant(id)) return rewriter.emit(slice, {id});
+    DGN_LET(const Tensor part, transformed(graph.constant(id), slice));
+    return rewriter.constant(part);
+  };
+  DGN_TRY(Rewriter::run(graph, "slice early", [&](Rewriter& rewriter, const Node& node) -> Status {
+    const auto found = cuts.find(node.outputs[0]);
+    if (found == cuts.end())
+      return node.op.as<Slice>() != nullptr && parts.contains(node.inputs[0])
+                 ? rewriter.replace({parts[node.inputs[0]]})
+                 : Status();
+    const auto& [cut, slice] = found->second;
+    ValueIds inputs = node.inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (const auto own = slice_of_operand(cut, i, slice)) {
+        DGN_LET(inputs[i], part_of(rewriter, inputs[i], *own));
+      }
+    }
+    DGN_LET(parts[node.outputs[0]], rewriter.emit(cut.op, inputs, &node));
+    return {};
+  }));
+  // Where a residual branch joins, its two ways ask for the same slice.
+  return merge_duplicates(graph);
 }
 
 }  // namespace dragonet::passes

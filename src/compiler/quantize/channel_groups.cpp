@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compiler/passes/layers.h"
+#include "compiler/graph/layers.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
@@ -16,18 +16,6 @@ using namespace ops;
 
 bool keeps_scale(const Unary& function) {
   return function.function.empty() || function.function == "relu" || function.function == "leaky_relu";
-}
-
-int64_t channel_axis(const Graph& graph, const Node& node) {
-  return passes::any_conv(node.op) != nullptr ? 1 : graph.type(node.outputs[0]).rank() - 1;
-}
-
-// Where one axis of `from` is in `to`, if a reshape leaves it whole.
-std::optional<int64_t> axis_after_reshape(const Shape& from, int64_t axis, const Shape& to) {
-  for (int64_t other = 0; other < to.size(); ++other) {
-    if (to[other] == from[axis] && to.slice(0, other).product() == from.slice(0, axis).product()) return other;
-  }
-  return std::nullopt;
 }
 
 // If scaling the channels on one side of a node just scales them on the other: their axis there.
@@ -71,8 +59,10 @@ class GroupFinder {
       const auto [id, own_axis] = waiting_.back();
       waiting_.pop_back();
       const auto [entry, is_new] = group_.axes.try_emplace(id, own_axis);
-      closed = is_new ? visit(id, own_axis) : entry->second == own_axis;
+      closed = !open_.contains({id, own_axis}) && (is_new ? visit(id, own_axis) : entry->second == own_axis);
     }
+    // Or each layer that reads a residual stream would walk all of it again.
+    if (!closed) open_.insert(group_.axes.begin(), group_.axes.end());
     std::ranges::sort(group_.sinks);
     return closed ? std::optional(group_) : std::nullopt;
   }
@@ -83,15 +73,15 @@ class GroupFinder {
     const Node& source = graph_.nodes[producer_[id]];
     const bool is_norm = source.op.as<LayerNorm>() != nullptr && graph_.is_constant(source.inputs[1]) &&
                          graph_.is_constant(source.inputs[2]);
-    if (is_norm || passes::has_constant_parameters(graph_, source)) {
-      if (axis != channel_axis(graph_, source) || !keeps_scale(passes::activation_of(source.op))) return false;
+    if (is_norm || has_constant_parameters(graph_, source)) {
+      if (axis != channel_axis(graph_, source) || !keeps_scale(activation_of(source.op))) return false;
       group_.sources.push_back(producer_[id]);
     } else if (!cross(source, axis, false)) {
       return false;
     }
     return std::ranges::all_of(users_[id], [&](int index) {
       const Node& user = graph_.nodes[index];
-      if (!passes::has_constant_parameters(graph_, user)) return cross(user, axis, true);
+      if (!has_constant_parameters(graph_, user)) return cross(user, axis, true);
       group_.sinks.push_back(index);
       return axis == channel_axis(graph_, user);
     });
@@ -108,11 +98,12 @@ class GroupFinder {
   std::vector<int> producer_;
   std::vector<std::vector<int>> users_;
   ChannelGroup group_;
+  std::set<std::pair<ValueId, int64_t>> open_;  // Values and axes that are in no group.
   std::vector<std::pair<ValueId, int64_t>> waiting_;
 };
 
 // Replaces a parameter with one whose every run of `length` elements is multiplied by `factor_of(run)`.
-Status scale_runs(Graph& graph, ValueId& id, int64_t length, auto factor_of) {
+Status scale_runs(Graph& graph, std::vector<int>& uses, ValueId& id, int64_t length, auto factor_of) {
   const Tensor old = graph.constant(id);
   DGN_LET(const Tensor scaled, Tensor::allocate(old.type));
   const float* from = old.view().as<float>();
@@ -121,8 +112,9 @@ Status scale_runs(Graph& graph, ValueId& id, int64_t length, auto factor_of) {
     const float factor = factor_of(run);
     for (int64_t i = run * length; i < (run + 1) * length; ++i) to[i] = from[i] * factor;
   }
-  if (graph.use_counts()[id] == 1) graph.values[id].constant.reset();
+  if (--uses[id] == 0) graph.values[id].constant.reset();
   id = graph.add_constant(scaled);
+  uses.push_back(1);
   return {};
 }
 
@@ -133,14 +125,14 @@ SinkWeight::SinkWeight(const Graph& graph, const Node& layer)
       rows(tensor.type.shape[0]),
       inputs(tensor.type.shape[1]),
       taps(tensor.type.elements() / rows / inputs),
-      rows_per_group(passes::any_conv(layer.op) != nullptr ? rows / passes::any_conv(layer.op)->groups : rows) {}
+      rows_per_group(any_conv(layer.op) != nullptr ? rows / any_conv(layer.op)->groups : rows) {}
 
 std::vector<ChannelGroup> find_channel_groups(const Graph& graph) {
   GroupFinder finder(graph);
   std::vector<ChannelGroup> groups;
   std::set<ValueId> taken;
   for (const Node& node : graph.nodes) {
-    if (!passes::has_constant_parameters(graph, node) || taken.contains(node.inputs[0])) continue;
+    if (!has_constant_parameters(graph, node) || taken.contains(node.inputs[0])) continue;
     const TensorType& weight = graph.type(node.inputs[kWeight]);
     if (weight.dtype != DType::kFloat32 || weight.elements() == 0) continue;
     std::optional<ChannelGroup> group = finder.around(node.inputs[0], channel_axis(graph, node));
@@ -151,15 +143,15 @@ std::vector<ChannelGroup> find_channel_groups(const Graph& graph) {
   return groups;
 }
 
-Status rescale(Graph& graph, const ChannelGroup& group, std::span<const float> factors) {
+Status rescale(Graph& graph, std::vector<int>& uses, const ChannelGroup& group, std::span<const float> factors) {
   for (const int index : group.sources) {
     for (ValueId& id : std::span(graph.nodes[index].inputs).subspan(1))
-      DGN_TRY(scale_runs(graph, id, graph.type(id).elements() / group.channels,
+      DGN_TRY(scale_runs(graph, uses, id, graph.type(id).elements() / group.channels,
                          [&](int64_t channel) { return 1 / factors[channel]; }));
   }
   for (const int index : group.sinks) {
     const SinkWeight weight(graph, graph.nodes[index]);
-    DGN_TRY(scale_runs(graph, graph.nodes[index].inputs[kWeight], weight.taps, [&](int64_t run) {
+    DGN_TRY(scale_runs(graph, uses, graph.nodes[index].inputs[kWeight], weight.taps, [&](int64_t run) {
       return factors[weight.first_channel(run / weight.inputs) + run % weight.inputs];
     }));
   }

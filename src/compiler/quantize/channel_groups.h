@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 
 namespace dragonet::quantize {
 
@@ -18,7 +18,8 @@ struct ChannelGroup {
 std::vector<ChannelGroup> find_channel_groups(const Graph& graph);
 
 // Divides each channel by its factor, by giving the sources and the sinks new parameters.
-Status rescale(Graph& graph, const ChannelGroup& group, std::span<const float> factors);
+// It keeps `uses`, which are the graph's use_counts, true.
+Status rescale(Graph& graph, std::vector<int>& uses, const ChannelGroup& group, std::span<const float> factors);
 
 // A layer's weight as [row][input][tap], where a row's inputs are the channels from `first_channel(row)` on.
 struct SinkWeight {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "compiler/passes/layers.h"
+#include "compiler/graph/layers.h"
 
 namespace dragonet::quantize {
 namespace {
@@ -37,7 +37,7 @@ double Costs::of_node(int node, const Precisions& precisions) const {
   const double elements =
       target_.accelerator ? kElement * static_cast<double>(graph.type(own.outputs[0]).elements()) : 0;
   const double work = rate * (graph.work(own) + elements);
-  if (!passes::is_layer(own.op)) return work;
+  if (!is_layer(own.op)) return work;
   const int64_t bits = kind <= Activations::kInt16 ? precisions[planner_.site(node)].weight_bits
                                                    : (kind == Activations::kHalf ? 16 : 32);
   return work + (target_.accelerator ? kWeightByte : 4) *
@@ -74,7 +74,7 @@ double Costs::around(std::span<const int> nodes, const Precisions& precisions) c
 void Costs::avoid_needless_conversions(Precisions& precisions, const std::set<int>& pinned) const {
   for (int node = 0; node < std::ssize(has_integer_form_) && target_.has_half; ++node) {
     Precision& own = precisions[planner_.site(node)];
-    if (!own.is_integer() || planner_.flow().follows[node] || passes::is_layer(planner_.graph().nodes[node].op) ||
+    if (!own.is_integer() || planner_.flow().follows[node] || is_layer(planner_.graph().nodes[node].op) ||
         pinned.contains(planner_.site(node)))
       continue;
     const double before = around({&node, 1}, precisions);

@@ -1,9 +1,9 @@
 // Which roundings hurt a graph's outputs most.
 #pragma once
 
+#include "compiler/graph/subgraph.h"
 #include "compiler/quantize/flow.h"
 #include "compiler/quantize/samples.h"
-#include "compiler/subgraph.h"
 
 namespace dragonet::quantize {
 

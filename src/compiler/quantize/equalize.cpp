@@ -3,8 +3,8 @@
 #include <cmath>
 #include <set>
 
-#include "compiler/constant_pool.h"
-#include "compiler/passes/layers.h"
+#include "compiler/graph/constant_pool.h"
+#include "compiler/graph/layers.h"
 #include "compiler/quantize/channel_groups.h"
 
 namespace dragonet::quantize {
@@ -143,7 +143,7 @@ std::set<int> sites_with_shared_weights(const Model& model, const Sites& sites) 
   for (int method = 0; method < std::ssize(model.methods); ++method) {
     const Graph& graph = model.methods[method].graph;
     for (const Node& node : graph.nodes) {
-      if (passes::has_constant_parameters(graph, node))
+      if (has_constant_parameters(graph, node))
         users[contents.add(graph.constant(node.inputs[ops::kWeight]).bytes)].insert(sites.of(method, node));
     }
   }
@@ -204,6 +204,8 @@ Status equalize(Model& model, const Sites& sites, std::span<const Samples> sampl
   for (int method = 0; method < std::ssize(model.methods); ++method)
     DGN_TRY(observe(samples[method], method, candidates, statistics));
 
+  std::vector<std::vector<int>> uses;
+  for (const Method& method : model.methods) uses.push_back(method.graph.use_counts());
   for (const auto& [method, group, site] : candidates) {
     Graph& graph = model.methods[method].graph;
     if (std::ssize(statistics[site].largest) != group.channels) continue;
@@ -212,7 +214,8 @@ Status equalize(Model& model, const Sites& sites, std::span<const Samples> sampl
       const Precision precision = precision_of(method, graph.nodes[index]);
       if (precision.is_integer()) sinks.emplace_back(SinkWeight(graph, graph.nodes[index]), precision);
     }
-    if (const auto factors = best_factors(statistics[site], sinks)) DGN_TRY(rescale(graph, group, *factors));
+    if (const auto factors = best_factors(statistics[site], sinks))
+      DGN_TRY(rescale(graph, uses[method], group, *factors));
   }
   return {};
 }

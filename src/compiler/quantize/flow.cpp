@@ -4,8 +4,8 @@
 #include <numeric>
 #include <set>
 
-#include "compiler/passes/layers.h"
-#include "compiler/value_ranges.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/value_ranges.h"
 
 namespace dragonet::quantize {
 namespace {
@@ -51,7 +51,7 @@ Flow::Flow(const Graph& graph)
 }
 
 std::vector<bool> accumulating_values(const Method& method) {
-  return between_states(method, [](const Node& node) { return !passes::is_product(node.op); });
+  return between_states(method, [](const Node& node) { return !is_product(node.op); });
 }
 
 std::vector<bool> readers_of_growing_values(const Method& method) {
@@ -69,15 +69,14 @@ std::vector<bool> readers_of_growing_values(const Method& method) {
   std::vector<bool> readers;
   for (const Node& node : graph.nodes) {
     // An index chooses among values, and does not make them larger.
-    const bool indexes = node.op.name().starts_with("gather") || moves_elements_of(node, 0);
+    const bool indexes = node.op.is(Family::kGather) || moves_elements_of(node, 0);
     bool reads = false;
     for (size_t i = 0; i < node.inputs.size(); ++i)
       reads |= grows[node.inputs[i]] && (!indexes || moves_elements_of(node, i));
     readers.push_back(reads);
     const auto* unary = node.op.as<ops::Unary>();
-    const auto bounds = (unary != nullptr ? *unary : passes::activation_of(node.op)).clamp();
-    const bool bounded = kBounded.contains(node.op.name()) ||
-                         kBounded.contains(passes::activation_of(node.op).function) ||
+    const auto bounds = (unary != nullptr ? *unary : activation_of(node.op)).clamp();
+    const bool bounded = kBounded.contains(node.op.name()) || kBounded.contains(activation_of(node.op).function) ||
                          (bounds && std::isfinite(bounds->high - bounds->low));
     for (const ValueId id : node.outputs)
       grows[id] = grows[id] || (reads && !bounded && graph.type(id).dtype != DType::kBool);
@@ -94,7 +93,7 @@ std::vector<bool> sources_of_whole_numbers(const Graph& graph) {
     const DType result = graph.type(node.outputs[0]).dtype;
     const bool cuts = name == "floor" || name == "ceil" || name == "round" || name == "trunc" || name == "floor_div" ||
                       name == "trunc_div" || (name == "cast" && !is_float(result) && result != DType::kBool);
-    sources[index] = is_cut[node.outputs[0]] && !passes::is_product(node.op);
+    sources[index] = is_cut[node.outputs[0]] && !is_product(node.op);
     for (const ValueId id : node.inputs)
       is_cut[id] = is_cut[id] || ((cuts || sources[index]) && is_float(graph.type(id).dtype));
   }

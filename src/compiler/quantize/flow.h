@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/model.h"
+#include "compiler/graph/model.h"
 
 namespace dragonet::quantize {
 

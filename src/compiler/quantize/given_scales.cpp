@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "compiler/graph/value_ranges.h"
 #include "compiler/quantize/flow.h"
 #include "compiler/quantize/weight_rounding.h"
-#include "compiler/value_ranges.h"
 #include "ops/quantized.h"
 
 namespace dragonet::quantize {

@@ -1,7 +1,7 @@
 // Models that come quantized: their graphs have fake_quantize nodes, and constants that lie on given steps.
 #pragma once
 
-#include "compiler/trace.h"
+#include "compiler/trial/trace.h"
 
 namespace dragonet::quantize {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compiler/value_ranges.h"
+#include "compiler/graph/value_ranges.h"
 
 namespace dragonet::quantize {
 namespace {

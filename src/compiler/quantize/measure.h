@@ -1,8 +1,8 @@
 // How far a graph's rounded results are from its exact ones.
 #pragma once
 
-#include "compiler/accuracy.h"
 #include "compiler/quantize/samples.h"
+#include "compiler/trial/accuracy.h"
 
 namespace dragonet::quantize {
 

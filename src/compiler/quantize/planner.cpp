@@ -1,6 +1,6 @@
 #include "compiler/quantize/planner.h"
 
-#include "compiler/value_ranges.h"
+#include "compiler/graph/value_ranges.h"
 #include "ops/matmul.h"
 
 namespace dragonet::quantize {

@@ -1,8 +1,8 @@
 #include "compiler/quantize/prepare.h"
 
-#include "compiler/passes/layers.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 #include "ops/cache.h"
 #include "ops/control.h"
 #include "ops/custom.h"
@@ -13,8 +13,6 @@ namespace dragonet::quantize {
 namespace {
 
 using namespace ops;
-
-bool is_narrow(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 
 // Each narrow value becomes a cast of a wide one, which its users then read instead.
 Status widen(Rewriter& rewriter, const Node& node) {
@@ -53,15 +51,11 @@ Result<ValueId> table(Rewriter& rewriter, const Shape& shape, auto value_at) {
   return rewriter.constant(tensor);
 }
 
-Result<ValueId> filled(Rewriter& rewriter, const Shape& shape, double value) {
-  return table(rewriter, shape, [=](int64_t /*index*/) { return value; });
-}
-
 // 1 for each query that may see a key, and 0 for the others: which is what attention makes of values that are all 1.
 Result<ValueId> sighted_queries(Rewriter& rewriter, ValueId mask, int64_t keys) {
   const Shape shape = rewriter.graph().type(mask).shape.with_rank(4);
-  DGN_LET(const ValueId queries, filled(rewriter, {shape[0], shape[1], shape[2], 1}, 0));
-  DGN_LET(const ValueId ones, filled(rewriter, {shape[0], shape[1], keys, 1}, 1));
+  DGN_LET(const ValueId queries, rewriter.filled({DType::kFloat32, {shape[0], shape[1], shape[2], 1}}, 0));
+  DGN_LET(const ValueId ones, rewriter.filled({DType::kFloat32, {shape[0], shape[1], keys, 1}}, 1));
   return rewriter.emit(Attention{}, {queries, ones, ones, mask});
 }
 
@@ -81,7 +75,7 @@ Status spell_out_attention(Rewriter& rewriter, const Node& node, const Attention
   const Shape v = rewriter.graph().type(node.inputs[2]).shape;
   // The query heads that share a key head are stacked as rows.
   const Shape stacked = {q[0], v[1], q[1] / v[1] * q[2]};
-  DGN_LET(const ValueId scale, filled(rewriter, {}, op.scale));
+  DGN_LET(const ValueId scale, rewriter.filled({DType::kFloat32}, op.scale));
   DGN_LET(ValueId queries, rewriter.emit(Binary{"mul"}, {node.inputs[0], scale}));
   DGN_LET(queries, rewriter.emit(Reshape{stacked + Shape{q[3]}}, {queries}));
   DGN_LET(const ValueId keys, rewriter.emit(Transpose{{0, 1, 3, 2}}, {node.inputs[1]}));
@@ -111,9 +105,9 @@ Status apply_last(Rewriter& rewriter, const Unary& function, ValueId x) {
 Status spell_out(Rewriter& rewriter, const Node& node) {
   if (const auto* attention = node.op.as<Attention>()) return spell_out_attention(rewriter, node, *attention);
   if (node.op.name() == "silu") return apply_last(rewriter, *node.op.as<Unary>(), node.inputs[0]);
-  const Activation activation = passes::activation_of(node.op);
+  const Activation activation = activation_of(node.op);
   if (activation.clamp()) return {};
-  DGN_LET(const ValueId bare, rewriter.emit(passes::with_activation(node.op, {}).value_or(node.op), node.inputs));
+  DGN_LET(const ValueId bare, rewriter.emit(with_activation(node.op, {}).value_or(node.op), node.inputs));
   return apply_last(rewriter, activation, bare);
 }
 

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 
 namespace dragonet::quantize {
 

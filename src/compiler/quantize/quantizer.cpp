@@ -1,21 +1,11 @@
 #include "compiler/quantize/quantizer.h"
 
-#include <cmath>
-
 #include "compiler/quantize/equalize.h"
 #include "compiler/quantize/given_scales.h"
 #include "compiler/quantize/prepare.h"
 #include "compiler/quantize/search.h"
 
 namespace dragonet::quantize {
-namespace {
-
-// A tenth of a decibel is finer than any use of it.
-Tree tenths(double decibels) {
-  return std::isfinite(decibels) ? Tree(std::floor(decibels * 10) / 10) : (decibels > 0 ? Tree() : Tree(-999.0));
-}
-
-}  // namespace
 
 Quantizer::Quantizer(Model& model, const Target& target, const CompileOptions& options, const Runner& runner,
                      const Progress& progress)
@@ -82,19 +72,19 @@ void Quantizer::choose_first_precisions(int method) {
 }
 
 Status Quantizer::start() {
-  DGN_TRY(calibrate());
+  DGN_TRY(choose_precisions());
   if (model_.methods.back().audience != Audience::kCalibration) return {};
   if (measures()) {
     meters_.pop_back();
     planners_.pop_back();
     samples_.pop_back();
+    findings_.pop_back();
   }
   model_.methods.pop_back();
   return {};
 }
 
-Status Quantizer::calibrate() {
-  bool has_integers = target_.precision.is_integer();
+Status Quantizer::read_overrides() {
   for (const Override& given : options_.overrides) {
     DGN_LET(const Precision precision, Precision::parse(given.precision));
     DGN_REQUIRE(precision.activations != Activations::kHalf || target_.has_half || !target_.accelerator,
@@ -107,10 +97,17 @@ Status Quantizer::calibrate() {
     // The GPU has one precision throughout, and leaves what must be more exact to the CPU.
     if (!target_.has_integers && (precision.is_integer() || target_.is_single())) continue;
     overrides_[given.module] = precision;
-    has_integers |= precision.is_integer();
   }
   DGN_REQUIRE(!is_given_ || options_.min_sqnr == 0,
               "the model is already quantized, and keeps its own scales; for min_sqnr, compile the float model");
+  return {};
+}
+
+Status Quantizer::choose_precisions() {
+  DGN_TRY(read_overrides());
+  const bool has_integers = target_.precision.is_integer() || std::ranges::any_of(overrides_, [](const auto& entry) {
+                              return entry.second.is_integer();
+                            });
   const bool calibrates = has_integers && !is_given_;
   if (calibrates) DGN_TRY(expect_calibration());
   if (calibrates) DGN_TRY(prepare_graphs());
@@ -127,9 +124,7 @@ Status Quantizer::calibrate() {
     DGN_LET(Samples samples, Samples::of({model_, method, target_, runner_}, progress_));
     samples_.push_back(std::move(samples));
   }
-  traced_.resize(samples_.size());
-  shortfalls_.resize(samples_.size());
-  surcharges_.resize(samples_.size());
+  findings_.resize(samples_.size());
   if (calibrates && !options_.quick && !model_.is_language_model())
     DGN_TRY(equalize(model_, sites, samples_,
                      [&](int method, const Node& node) { return precisions_[sites.of(method, node)]; }));
@@ -241,12 +236,12 @@ Result<bool> Quantizer::reach_min_sqnr() {
     DGN_REQUIRE(signature.internal || samples_[method].count() > 0 || samples_[method].is_calibration(),
                 "min_sqnr needs inputs to measure ", signature.name, " on; pass calibration");
     Search search(planners_[method], meters_[method], pinned_, barred_, options_.fallback);
-    const double least = options_.min_sqnr + surcharges_[method];
+    const double least = options_.min_sqnr + findings_[method].surcharge;
     DGN_LET(const double reached, search.reach(least, least + margin, precisions_));
     if (reached >= least) continue;
-    return fail(ErrorCode::kUnsupported, signature.name, " reaches ", describe_decibels(reached - surcharges_[method]),
-                " at most, and min_sqnr is ", options_.min_sqnr, "; lower it",
-                pinned_.empty() ? "" : ", loosen precision_overrides",
+    return fail(ErrorCode::kUnsupported, signature.name, " reaches ",
+                describe_decibels(reached - findings_[method].surcharge), " at most, and min_sqnr is ",
+                options_.min_sqnr, "; lower it", pinned_.empty() ? "" : ", loosen precision_overrides",
                 options_.fallback || !target_.accelerator
                     ? ""
                     : ", or pass fallback=True to let layers run in fp32 on the CPU");
@@ -261,11 +256,11 @@ Result<bool> Quantizer::allow_for(int method, const schema::Check& check) {
   const auto* real = check.sqnr_db.as<int64_t>();
   const auto* predicted = check.predicted_db.as<int64_t>();
   const auto gap = static_cast<double>(real != nullptr && predicted != nullptr ? *predicted - *real : 0);
-  shortfalls_[method] = gap > kChance ? gap : 0;
-  if (options_.min_sqnr == 0 || shortfalls_[method] == 0) return false;
+  findings_[method].shortfall = gap > kChance ? gap : 0;
+  if (options_.min_sqnr == 0 || findings_[method].shortfall == 0) return false;
   DGN_LET(const Roundings planned, roundings(method));
   DGN_LET(const double simulated, meters_[method].decibels(planned, "Measuring accuracy"));
-  if (simulated - shortfalls_[method] >= options_.min_sqnr) return false;
+  if (simulated - findings_[method].shortfall >= options_.min_sqnr) return false;
   // The simulation computes functions exactly, so those that the backend approximates are the first suspects.
   bool raised = false;
   for (int node = 0; node < std::ssize(planned); ++node) {
@@ -275,77 +270,8 @@ Result<bool> Quantizer::allow_for(int method, const schema::Check& check) {
     if (!planned[node].integers || !form || !form->approximates || !can_rise || pinned_.contains(site)) continue;
     raised |= raise(method, node);
   }
-  if (!raised) surcharges_[method] = std::max(shortfalls_[method], surcharges_[method] + 1);
+  if (!raised) findings_[method].surcharge = std::max(findings_[method].shortfall, findings_[method].surcharge + 1);
   return true;
-}
-
-std::string Quantizer::precision_name() const {
-  std::map<std::string, int> counts;
-  for (const Method& method : model_.methods) {
-    for (const Node& node : method.graph.nodes) {
-      if (is_given_ && node.quantization && node.quantization->weight) ++counts[node.quantization->name()];
-    }
-  }
-  if (counts.empty()) return std::string(target_.precision.name());
-  return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
-}
-
-Status Quantizer::replace_example(int method) {
-  Method& own = model_.methods[method];
-  DGN_LET(const auto calls, samples_[method].spread(1));
-  const bool has_example = own.example.size() == own.input_count();
-  if (calls.empty() && !has_example) return {};
-  if (calls.empty() || (options_.trace_example && has_example)) {
-    traced_[method] = own.example;
-    for (const int state : own.states_read) traced_[method].push_back(model_.states[state].initial);
-  } else {
-    traced_[method] = calls[0].inputs;
-  }
-  if (!own.graph.is_quantized() || options_.check == CheckLevel::kNone) return {};
-  own.example = {traced_[method].begin(), traced_[method].begin() + static_cast<int64_t>(own.input_count())};
-  DGN_LET(own.expected, samples_[method].tracer().run({}));
-  own.expected.resize(own.output_count());
-  return {};
-}
-
-Result<std::vector<std::string>> Quantizer::worst_layers(int method, const Roundings& roundings) const {
-  constexpr size_t kNamed = 3;
-  // A few seconds.
-  constexpr double kWork = 1.5e11;
-  const Graph& graph = model_.methods[method].graph;
-  auto sources = find_sources(graph, planners_[method].flow(), roundings,
-                              [](int /*node*/, bool /*is_weight*/, int64_t bits) { return bits != 0; });
-  DGN_TRY(measure_damage(samples_[method], sources, kWork));
-  std::ranges::stable_sort(sources, std::greater(), &NoiseSource::damage);
-  std::vector<std::string> names;
-  for (const NoiseSource& source : std::span(sources).first(std::min(kNamed, sources.size()))) {
-    const Node& node = graph.nodes[source.nodes[0]];
-    const bool at_result = roundings[source.nodes[0]].integers->output && source.alone[0].second.integers->output;
-    names.push_back(cat("the ", source.is_weight ? "weight" : (at_result ? "result" : "input"), " of ", describe(node),
-                        ": ", describe_decibels(decibels_of(source.damage)), " alone"));
-  }
-  return names;
-}
-
-Status Quantizer::report(int method, std::span<const int> placed_nodes, schema::Plan& plan) {
-  constexpr double kPoorDecibels = 10;
-  const Samples& samples = samples_[method];
-  DGN_LET(const Roundings planned, roundings(method));
-  plan.accuracy.calibrated = samples.is_calibration();
-  if (samples.count() > 0) {
-    DGN_LET(const double decibels, meters_[method].decibels(planned, "Measuring accuracy"));
-    plan.accuracy = {samples.count(), samples.is_calibration(), tenths(decibels - shortfalls_[method])};
-    if (decibels < kPoorDecibels) {
-      DGN_LET(plan.accuracy.worst, worst_layers(method, planned));
-    }
-  }
-  if (traced_[method].size() != model_.methods[method].graph.inputs.size()) return {};
-  DGN_LET(const auto agreements, agreement_by_node(samples, traced_[method], planned));
-  for (size_t i = 0; i < placed_nodes.size(); ++i) {
-    plan.placement[i].sqnr_db = tenths(agreements[placed_nodes[i]].decibels);
-    plan.placement[i].max_error = static_cast<float>(std::min(agreements[placed_nodes[i]].largest_error, 1e30));
-  }
-  return {};
 }
 
 }  // namespace dragonet::quantize

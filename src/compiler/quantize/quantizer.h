@@ -38,8 +38,15 @@ class Quantizer {
   Status report(int method, std::span<const int> placed_nodes, schema::Plan& plan);
 
  private:
+  struct Findings {
+    double shortfall = 0;  // Of the last real run, in decibels.
+    double surcharge = 0;  // What the simulation must reach beyond min_sqnr, for the real run to reach that.
+    Tensors traced;        // The call on which each node is measured.
+  };
+
   Precision asked_of(const Node& node) const;
-  Status calibrate();
+  Status read_overrides();
+  Status choose_precisions();
   Status prepare_graphs();
   Status expect_calibration() const;
   void choose_first_precisions(int method);
@@ -64,12 +71,10 @@ class Quantizer {
   std::vector<Observations> observations_;
   Weights weights_;
   // By method.
-  std::vector<double> shortfalls_;  // Of the last real run, in decibels.
-  std::vector<double> surcharges_;  // What the simulation must reach beyond min_sqnr, for the real run to reach that.
   std::vector<Samples> samples_;
   std::deque<Planner> planners_;
   std::deque<Meter> meters_;
-  std::vector<Tensors> traced_;  // The call on which each node is measured.
+  std::vector<Findings> findings_;
 };
 
 }  // namespace dragonet::quantize

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "compiler/passes/layers.h"
-#include "compiler/value_ranges.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/value_ranges.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 
@@ -24,7 +24,7 @@ double headroom(int64_t bits, bool is_output) {
 // What a node's result cannot leave.
 Interval possible_results(const Node& node) {
   const auto* unary = node.op.as<ops::Unary>();
-  const ops::Unary function = unary != nullptr ? *unary : passes::activation_of(node.op);
+  const ops::Unary function = unary != nullptr ? *unary : activation_of(node.op);
   const std::string_view name = node.op.name() == "softmax" ? "sigmoid" : std::string_view(function.function);
   if (name == "sigmoid" || name == "hardsigmoid") return {0, 1};
   if (name == "tanh" || name == "sin" || name == "cos") return {-1, 1};

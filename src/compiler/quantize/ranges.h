@@ -5,7 +5,7 @@
 
 #include "compiler/quantize/flow.h"
 #include "compiler/quantize/histogram.h"
-#include "compiler/trace.h"
+#include "compiler/trial/trace.h"
 
 namespace dragonet::quantize {
 

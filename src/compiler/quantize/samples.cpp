@@ -1,6 +1,6 @@
 #include "compiler/quantize/samples.h"
 
-#include "compiler/assembler.h"
+#include "compiler/assemble/assembler.h"
 
 namespace dragonet::quantize {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/options.h"
-#include "compiler/trace.h"
+#include "compiler/assemble/options.h"
+#include "compiler/trial/trace.h"
 
 namespace dragonet::quantize {
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compiler/constant_pool.h"
+#include "compiler/graph/constant_pool.h"
 #include "compiler/quantize/samples.h"
 #include "compiler/quantize/weight_rounding.h"
 

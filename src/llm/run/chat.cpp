@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
+
 namespace dragonet::llm {
 namespace {
 
@@ -45,6 +47,7 @@ Result<Prompt> format_chat(std::span<const Joint> joints, std::span<const Messag
     }
     DGN_LET(const std::u32string text, from_utf8(joint->text));
     prompt.add(text, false);
+    DGN_TRY(expect_at_most(kMaxTextBytes, std::ssize(prompt.text), "characters in the chat"));
     before = joint;
   }
   return prompt;

@@ -31,9 +31,13 @@ Status Decoder::open(const std::shared_ptr<const Program>& program) {
               "its methods are not a language model's");
   const TensorType hidden{DType::kFloat32, {lengths_.back(), head.inputs[0].type.elements()}};
   DGN_TRY(hidden.validate());
-  DGN_LET(hidden_, Tensor::allocate(hidden));
-  DGN_LET(tokens_, Tensor::allocate({DType::kInt64, {lengths_.back()}}));
-  DGN_LET(logits_, Tensor::allocate({DType::kFloat32, head.outputs[0].type.shape}));
+  const auto allocate = [&](const TensorType& type) -> Result<Tensor> {
+    DGN_LET(const Buffer buffer, program->memory().allocate(type.bytes()));
+    return Tensor{type, buffer.bytes()};
+  };
+  DGN_LET(hidden_, allocate(hidden));
+  DGN_LET(tokens_, allocate({DType::kInt64, {lengths_.back()}}));
+  DGN_LET(logits_, allocate({DType::kFloat32, head.outputs[0].type.shape}));
   DGN_LET(session_, Session::create(program));
   return {};
 }

@@ -22,11 +22,26 @@ Result<std::unique_ptr<LanguageModel>> LanguageModel::create(const std::shared_p
 Status LanguageModel::open(const std::shared_ptr<const Program>& program) {
   DGN_TRY(from_tree(program->file().program.language_model, data_));
   DGN_REQUIRE(data_.context > 0, "it has no context");
+  DGN_TRY(expect_at_most(kMaxContext, data_.context, "tokens of context"));
   DGN_LET(tokenizer_, Tokenizer::create(std::move(data_.tokenizer)));
   return decoder_.open(program);
 }
 
+Status LanguageModel::expect_short(size_t bytes) const {
+  DGN_REQUIRE(std::cmp_less_equal(bytes, context() * kMaxBytesPerToken), "the prompt has ", bytes,
+              " bytes, but the context holds ", context(), " tokens; shorten it, or compile with a larger context");
+  return {};
+}
+
+Result<Tokens> LanguageModel::text_prompt(std::string_view text) const {
+  DGN_TRY(expect_short(text.size()));
+  return tokenizer_->encode(text);
+}
+
 Result<Tokens> LanguageModel::chat_prompt(std::span<const Message> messages) const {
+  size_t bytes = 0;
+  for (const Message& message : messages) bytes += message.content.size();
+  DGN_TRY(expect_short(bytes));
   DGN_LET(const Prompt prompt, format_chat(data_.chat, messages));
   return tokenizer_->encode(prompt);
 }

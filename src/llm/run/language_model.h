@@ -48,6 +48,7 @@ class LanguageModel {
   const Tokenizer& tokenizer() const { return *tokenizer_; }
   int64_t context() const { return data_.context; }
   int64_t vocabulary() const { return decoder_.vocabulary(); }
+  Result<Tokens> text_prompt(std::string_view text) const;
   Result<Tokens> chat_prompt(std::span<const Message> messages) const;
   Status expect_within_context(size_t tokens) const;
 
@@ -62,6 +63,7 @@ class LanguageModel {
 
  private:
   Status open(const std::shared_ptr<const Program>& program);
+  Status expect_short(size_t bytes) const;
 
   ModelData data_;
   std::shared_ptr<const Tokenizer> tokenizer_;

@@ -8,34 +8,43 @@ namespace {
 
 using Kind = PatternStep::Kind;
 
-// Where the match ends that goes on from `index` of the steps and `at` of the text.
-std::optional<size_t> match(const Pattern& pattern, size_t index, std::u32string_view text, size_t at) {
-  if (index == pattern.steps.size()) return at;
-  const PatternStep& step = pattern.steps[index];
-  const auto is_in_set = [&](size_t position) {
-    if (position >= text.size()) return false;
+// It bounds the recursion. The longest in use has about 90.
+constexpr int64_t kMostSteps = 512;
+
+// Backtracks, and so has only so much fuel: one for each step that it takes and each character that it reads.
+struct Matcher {
+  const Pattern& pattern;
+  std::u32string_view text;
+  int64_t fuel = 2 * kMostSteps * (std::ssize(text) + 1);
+
+  bool is_in_set(const PatternStep& step, size_t at) {
+    if (--fuel < 0 || at >= text.size()) return false;
     const std::vector<int32_t>& edges = pattern.sets[step.set];
-    return (std::ranges::upper_bound(edges, static_cast<int32_t>(text[position])) - edges.begin()) % 2 == 1;
-  };
-  if (step.kind == Kind::kNotAhead) return is_in_set(at) ? std::nullopt : match(pattern, index + 1, text, at);
-  if (step.kind != Kind::kRun) {
-    const auto first = step.kind == Kind::kFork ? match(pattern, index + 1, text, at) : std::nullopt;
-    return first ? first : match(pattern, step.target, text, at);
+    return (std::ranges::upper_bound(edges, static_cast<int32_t>(text[at])) - edges.begin()) % 2 == 1;
   }
-  int64_t count = 0;
-  while (count < step.most && is_in_set(at + count)) ++count;
-  for (; count >= step.least; --count) {
-    if (const auto end = match(pattern, index + 1, text, at + count)) return end;
+
+  // Where the match ends that goes on from `index` of the steps and `at` of the text.
+  std::optional<size_t> match(size_t index, size_t at) {
+    if (index == pattern.steps.size() || --fuel < 0) return at;
+    const PatternStep& step = pattern.steps[index];
+    if (step.kind == Kind::kNotAhead) return is_in_set(step, at) ? std::nullopt : match(index + 1, at);
+    if (step.kind != Kind::kRun) {
+      const auto first = step.kind == Kind::kFork ? match(index + 1, at) : std::nullopt;
+      return first ? first : match(step.target, at);
+    }
+    int64_t count = 0;
+    while (count < step.most && is_in_set(step, at + count)) ++count;
+    for (; count >= step.least; --count) {
+      if (const auto end = match(index + 1, at + count)) return end;
+    }
+    return std::nullopt;
   }
-  return std::nullopt;
-}
+};
 
 }  // namespace
 
 Status validate(const Pattern& pattern) {
-  // It bounds the recursion. The longest in use has about 90.
-  constexpr size_t kMostSteps = 512;
-  DGN_REQUIRE(pattern.steps.size() <= kMostSteps, "a pattern is too long");
+  DGN_TRY(expect_at_most(kMostSteps, std::ssize(pattern.steps), "steps in a pattern"));
   for (int64_t i = 0; i < std::ssize(pattern.steps); ++i) {
     const PatternStep& step = pattern.steps[i];
     DGN_REQUIRE(step.kind < Kind::kFork ? step.set >= 0 && step.set < std::ssize(pattern.sets) && step.least >= 0
@@ -45,10 +54,12 @@ Status validate(const Pattern& pattern) {
   return {};
 }
 
-void split(const Pattern& pattern, std::u32string_view text, std::vector<std::u32string_view>& words) {
+Status split(const Pattern& pattern, std::u32string_view text, std::vector<std::u32string_view>& words) {
+  Matcher matcher{pattern, text};
   size_t start = 0;
   for (size_t at = 0; at < text.size();) {
-    const size_t end = match(pattern, 0, text, at).value_or(at);
+    const size_t end = matcher.match(0, at).value_or(at);
+    DGN_REQUIRE(matcher.fuel >= 0, "the tokenizer's pattern takes too long on this text");
     if (end == at) {
       ++at;
       continue;
@@ -58,6 +69,7 @@ void split(const Pattern& pattern, std::u32string_view text, std::vector<std::u3
     start = at = end;
   }
   if (start < text.size()) words.push_back(text.substr(start));
+  return {};
 }
 
 }  // namespace dragonet::llm

@@ -4,12 +4,15 @@
 #include <queue>
 #include <utility>
 
+#include "base/limits.h"
 #include "llm/run/pattern.h"
 
 namespace dragonet::llm {
 namespace {
 
 constexpr char32_t kSentencePieceSpace = 0x2581;
+// None in use has over 8, or an added token of over 100 bytes.
+constexpr int64_t kMostSplitters = 32, kMostAddedBytes = 1024;
 
 uint64_t pair_key(Token left, Token right) { return static_cast<uint64_t>(left) << 32U | static_cast<uint32_t>(right); }
 
@@ -29,11 +32,14 @@ Status Tokenizer::index() {
                   std::ranges::all_of(data_.prefix, exists) &&
                   std::ranges::all_of(data_.added, exists, &AddedToken::id),
               "the tokenizer names a token that it lacks");
+  DGN_TRY(expect_at_most(kMostSplitters, std::ssize(data_.splitters), "patterns in its tokenizer"));
   for (const Pattern& pattern : data_.splitters) DGN_TRY(validate(pattern));
+  DGN_TRY(expect_at_most(size(), std::ssize(data_.added), "added tokens"));
   // Text comes to these by other ways than by being the same as their bytes.
   std::vector<bool> is_apart(size());
   is_special_.resize(size());
   for (const AddedToken& token : data_.added) {
+    DGN_TRY(expect_at_most(kMostAddedBytes, std::ssize(data_.pieces[token.id]), "bytes in an added token"));
     DGN_LET(const std::u32string text, from_utf8(data_.pieces[token.id]));
     DGN_REQUIRE(!text.empty(), "an added token is empty");
     added_[text[0]].push_back({text, token});
@@ -64,7 +70,7 @@ const Tokenizer::Added* Tokenizer::added_at(const Prompt& prompt, size_t at) con
   return nullptr;
 }
 
-Tokens Tokenizer::encode(const Prompt& prompt) const {
+Result<Tokens> Tokenizer::encode(const Prompt& prompt) const {
   const std::u32string_view text = prompt.text;
   Tokens tokens;
   size_t start = 0;
@@ -76,27 +82,29 @@ Tokens Tokenizer::encode(const Prompt& prompt) const {
     }
     size_t end = at;
     while (added->token.takes_space_before && end > start && is_white_space(text[end - 1])) --end;
-    encode_stretch(text.substr(start, end - start), start == 0, tokens);
+    DGN_TRY(encode_stretch(text.substr(start, end - start), start == 0, tokens));
     tokens.push_back(added->token.id);
     at += added->text.size();
     while (added->token.takes_space_after && at < text.size() && is_white_space(text[at])) ++at;
     start = at;
   }
-  encode_stretch(text.substr(start), start == 0, tokens);
+  DGN_TRY(encode_stretch(text.substr(start), start == 0, tokens));
   return tokens;
 }
 
 Result<Tokens> Tokenizer::encode(std::string_view text) const {
+  DGN_REQUIRE(std::ssize(text) <= kMaxTextBytes, "the text has ", text.size(), " bytes, and the limit is ",
+              kMaxTextBytes, "; tokenize it in parts");
   DGN_LET(const std::u32string characters, from_utf8(text));
   Prompt prompt;
   prompt.add(characters, false);
-  Tokens tokens = encode(prompt);
+  DGN_LET(Tokens tokens, encode(prompt));
   tokens.insert(tokens.begin(), data_.prefix.begin(), data_.prefix.end());
   return tokens;
 }
 
-void Tokenizer::encode_stretch(std::u32string_view text, bool is_first, Tokens& tokens) const {
-  if (text.empty()) return;
+Status Tokenizer::encode_stretch(std::u32string_view text, bool is_first, Tokens& tokens) const {
+  if (text.empty()) return {};
   std::u32string normal = compose_(text);
   if (data_.from_characters) std::ranges::replace(normal, kSentencePieceSpace, U' ');
   const LeadingSpace rule = data_.leading_space;
@@ -104,12 +112,13 @@ void Tokenizer::encode_stretch(std::u32string_view text, bool is_first, Tokens& 
   if (rule == LeadingSpace::kEach || (if_missing && normal[0] != ' ')) normal.insert(0, 1, ' ');
   std::vector<std::u32string_view> words = {normal};
   for (const Pattern& pattern : data_.splitters) {
-    for (const std::u32string_view word : std::exchange(words, {})) split(pattern, word, words);
+    for (const std::u32string_view word : std::exchange(words, {})) DGN_TRY(split(pattern, word, words));
   }
   for (const std::u32string_view word : words) {
     const auto whole = data_.whole_words ? by_piece_.find(to_utf8(word)) : by_piece_.end();
     whole != by_piece_.end() ? tokens.push_back(whole->second) : merge(symbols_of(word), tokens);
   }
+  return {};
 }
 
 Tokens Tokenizer::symbols_of(std::u32string_view word) const {

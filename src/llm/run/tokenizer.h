@@ -26,7 +26,7 @@ class Tokenizer {
   explicit Tokenizer(TokenizerData data) : data_(std::move(data)), compose_(data_.composition) {}
 
   int64_t size() const { return std::ssize(data_.pieces); }
-  Tokens encode(const Prompt& prompt) const;
+  Result<Tokens> encode(const Prompt& prompt) const;
   // With whatever a plain text starts with. Special tokens are recognised.
   Result<Tokens> encode(std::string_view text) const;
   Result<std::string> decode(std::span<const Token> tokens) const;
@@ -47,7 +47,7 @@ class Tokenizer {
 
   Status index();
   const Added* added_at(const Prompt& prompt, size_t at) const;
-  void encode_stretch(std::u32string_view text, bool is_first, Tokens& tokens) const;
+  Status encode_stretch(std::u32string_view text, bool is_first, Tokens& tokens) const;
   Tokens symbols_of(std::u32string_view word) const;
   void merge(Tokens symbols, Tokens& tokens) const;
 

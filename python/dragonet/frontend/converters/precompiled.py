@@ -11,7 +11,7 @@ from .registry import converts
 
 @torch.library.custom_op("dragonet::precompiled", mutates_args=())
 def precompiled(code: torch.Tensor, inputs: Sequence[torch.Tensor], attributes: str) -> list[torch.Tensor]:
-    """PyTorch cannot run it, and gives zeros. `attributes` are those of compiler/precompiled.h, as JSON."""
+    """PyTorch cannot run it, and gives zeros. `attributes` are those of compiler/assemble/precompiled.h, as JSON."""
     return _results(code, inputs, attributes)
 
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 
 namespace dragonet::cpu {
 

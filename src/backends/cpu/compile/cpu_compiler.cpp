@@ -8,11 +8,11 @@
 #include "backends/cpu/compile/rewrites.h"
 #include "backends/cpu/run/cpu_backend.h"
 #include "backends/cpu/run/schema.h"
-#include "compiler/layout.h"
-#include "compiler/memory_planner.h"
-#include "compiler/passes/layers.h"
+#include "compiler/assemble/memory_planner.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/value_ranges.h"
+#include "compiler/passes/layout.h"
 #include "compiler/passes/passes.h"
-#include "compiler/value_ranges.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 
@@ -130,7 +130,7 @@ class CpuCompiler final : public BackendCompiler {
   bool has_half_form(const Graph& graph, const Node& node) const override {
     // Below this, most weights would be subnormal.
     constexpr double kLeastHalfWeight = 0x1p-10;
-    if (!passes::has_constant_parameters(graph, node) || node.op.as<ops::ConvTranspose>() != nullptr) return false;
+    if (!has_constant_parameters(graph, node) || node.op.as<ops::ConvTranspose>() != nullptr) return false;
     const Tensor weight = graph.constant(node.inputs[ops::kWeight]);
     const auto* conv = node.op.as<ops::Conv>();
     if (weight.type.dtype != DType::kFloat32 || (conv != nullptr && conv->groups == weight.type.shape[0])) return false;

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "compiler/backend_compiler.h"
+#include "compiler/assemble/backend_compiler.h"
 
 namespace dragonet::cpu {
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "compiler/passes/layers.h"
+#include "compiler/graph/layers.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 
@@ -87,7 +87,7 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node) {
   if (gather != nullptr && gather->axis == 0 && graph.is_constant(node.inputs[0]) &&
       graph.type(node.inputs[0]).rank() == 2)
     return IntegerForm{.weight = IntegerForm::Weight::kTable};
-  if (!passes::has_constant_parameters(graph, node) || !has_integer_kernel(graph, node)) return std::nullopt;
+  if (!has_constant_parameters(graph, node) || !has_integer_kernel(graph, node)) return std::nullopt;
   return IntegerForm{.inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kBlocks};
 }
 
@@ -104,7 +104,7 @@ Result<ValueId> IntegerLayers::emit_layer(Rewriter& rewriter, const Node& node, 
   const Graph& graph = rewriter.graph();
   const QuantizedWeight& weight = *node.quantization->weight;
   const auto* conv = node.op.as<Conv>();
-  const IntegerLinear linear{node.quantization->input(0), weight.bits, weight.rows(), passes::activation_of(node.op)};
+  const IntegerLinear linear{node.quantization->input(0), weight.bits, weight.rows(), activation_of(node.op)};
   const int64_t groups = conv != nullptr ? conv->groups : 1;
   const CodePanels layout{weight.bits, groups, weight.rows() / groups, weight.depth()};
   DGN_LET(const Tensor channels, pack_channels(weight, graph.constant(inputs[kBias]), layout));

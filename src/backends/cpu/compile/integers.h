@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "compiler/backend_compiler.h"
-#include "compiler/rewriter.h"
+#include "compiler/assemble/backend_compiler.h"
+#include "compiler/graph/rewriter.h"
 #include "ops/quantized.h"
 
 namespace dragonet::cpu {

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "backends/cpu/isa/isa.h"
-#include "compiler/passes/layers.h"
-#include "compiler/rewriter.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/rewriter.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
 #include "ops/resize.h"
@@ -14,13 +14,10 @@ namespace {
 
 using namespace ops;
 
-bool is_narrow(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
-
 // For the other operators, the reference kernel costs no more than the conversions would.
 bool is_worth_widening(const Op& op) {
-  return passes::is_layer(op) || op.as<MatMul>() != nullptr || op.as<Attention>() != nullptr ||
-         op.as<Softmax>() != nullptr || op.as<LayerNorm>() != nullptr || op.as<Pool>() != nullptr ||
-         op.as<Resize>() != nullptr;
+  return is_layer(op) || op.as<MatMul>() != nullptr || op.as<Attention>() != nullptr || op.as<Softmax>() != nullptr ||
+         op.as<LayerNorm>() != nullptr || op.as<Pool>() != nullptr || op.as<Resize>() != nullptr;
 }
 
 Status widen(Rewriter& rewriter, const Node& node) {
@@ -47,12 +44,12 @@ Status fuse_residual(Rewriter& rewriter, const Node& node) {
   if (graph.is_dynamic(node.inputs[0]) != graph.is_dynamic(node.inputs[1])) return {};
   for (const int side : {0, 1}) {
     const Node* layer = rewriter.sole_producer(node.inputs[side]);
-    if (layer == nullptr || !passes::is_bare_layer(layer->op, layer->inputs.size())) continue;
+    if (layer == nullptr || !is_bare_layer(layer->op, layer->inputs.size())) continue;
     if (layer->quantization && layer->quantization->output) continue;
     ValueIds inputs = layer->inputs;
     inputs.push_back(node.inputs[1 - side]);
-    return rewriter.replace(passes::with_activation(layer->op, node.op.as<Binary>()->activation).value_or(layer->op),
-                            inputs, layer);
+    return rewriter.replace(with_activation(layer->op, node.op.as<Binary>()->activation).value_or(layer->op), inputs,
+                            layer);
   }
   return {};
 }

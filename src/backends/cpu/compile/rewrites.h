@@ -1,7 +1,7 @@
 // Rewrites that suit the CPU's kernels alone.
 #pragma once
 
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 
 namespace dragonet::cpu {
 

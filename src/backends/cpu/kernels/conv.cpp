@@ -19,7 +19,7 @@ Result<Kernel> prepare_conv(const KernelRequest& request) {
   int64_t bytes = 0;
   const PackedWeight weight(request, layout, bytes);
   const Patches patches({conv->window, in, kernel, out, conv->groups}, threads, bytes);
-  DGN_LET(const Buffer zeros, Buffer::allocate(pointwise ? 0 : patches.depth() * 4));
+  DGN_LET(const Buffer zeros, request.memory.allocate(pointwise ? 0 : patches.depth() * 4));
 
   const auto run_task = [=, channels = in.back(), &isa = request.isa](const KernelCall& call, const Patches::Task& task,
                                                                       int worker) {

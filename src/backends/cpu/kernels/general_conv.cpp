@@ -104,7 +104,7 @@ Result<Kernel> prepare_general_conv(const KernelRequest& request) {
   const ops::Conv* conv = transposed != nullptr ? transposed : request.op.as<ops::Conv>();
   const WeightLayout layout = WeightLayout::of(request.op, request.inputs);
   if (conv == nullptr || layout.packing != Packing::kPanels) return Kernel();
-  DGN_LET(Buffer zeros, Buffer::allocate(request.inputs[ops::kWeight].shape.back() * 4));
+  DGN_LET(Buffer zeros, request.memory.allocate(request.inputs[ops::kWeight].shape.back() * 4));
   const GeneralConv kernel(request, *conv, transposed != nullptr, layout, std::move(zeros));
   return Kernel{kernel, kernel.scratch_bytes()};
 }

@@ -75,7 +75,8 @@ Result<Kernel> prepare_resize(const KernelRequest& request) {
   const Shape in = request.inputs[0].shape;
   const int64_t height = resize->size[0];
   // Those of the rows, then those of the columns.
-  DGN_LET(const Buffer table, Buffer::allocate((height + resize->size[1]) * static_cast<int64_t>(sizeof(Blend))));
+  DGN_LET(const Buffer table,
+          request.memory.allocate((height + resize->size[1]) * static_cast<int64_t>(sizeof(Blend))));
   for (int axis = 0; axis < 2; ++axis) {
     for (int64_t i = 0; i < resize->size[axis]; ++i)
       table.as<Blend>()[axis * height + i] = resize->blend<float>(axis, i, in[axis + 1]);

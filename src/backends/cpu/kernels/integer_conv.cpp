@@ -74,9 +74,10 @@ int64_t largest_sum(const int8_t* panels, const CodePanels& layout) {
 }
 
 // For each region, the sums of each column's weights over its taps.
-Result<Buffer> totals_by_region(const int8_t* panels, const CodePanels& layout, const Patches& patches) {
+Result<Buffer> totals_by_region(const int8_t* panels, const CodePanels& layout, const Patches& patches,
+                                const MemoryBudget& memory) {
   const int64_t columns = layout.groups * layout.padded_columns();
-  DGN_LET(Buffer totals, Buffer::allocate(patches.regions() * columns * 4));
+  DGN_LET(Buffer totals, memory.allocate(patches.regions() * columns * 4));
   for (int64_t column = 0; column < columns; column += kPanelWidth) {
     for (int64_t tap = 0; tap < patches.segments(); ++tap) {
       const auto sums = column_sums(panels + column * layout.padded_depth() + tap * patches.depth() * kPanelWidth,
@@ -92,8 +93,9 @@ Result<Buffer> totals_by_region(const int8_t* panels, const CodePanels& layout, 
 }
 
 // 8-bit panels in which each run of `depth` starts a group of four.
-Result<Buffer> with_aligned_runs(const int8_t* panels, const CodePanels& from, const CodePanels& to, int64_t depth) {
-  DGN_LET(Buffer aligned, Buffer::allocate(to.type().bytes()));
+Result<Buffer> with_aligned_runs(const int8_t* panels, const CodePanels& from, const CodePanels& to, int64_t depth,
+                                 const MemoryBudget& memory) {
+  DGN_LET(Buffer aligned, memory.allocate(to.type().bytes()));
   for (int64_t channel = 0; channel < from.groups * from.columns; ++channel) {
     for (int64_t k = 0; k < from.depth; ++k)
       aligned.as<int8_t>()[to.place(channel, k / depth * round_up(depth, 4) + k % depth).byte] =
@@ -149,12 +151,14 @@ Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
   Buffer aligned;
   if (patches.depth() % 4 != 0) {
     layout = {8, stored.groups, stored.columns, patches.segments() * round_up(patches.depth(), 4)};
-    DGN_LET(aligned, request.cache.get(0, [&] { return with_aligned_runs(panels, stored, layout, patches.depth()); }));
+    DGN_LET(aligned, request.cache.get(0, [&] {
+      return with_aligned_runs(panels, stored, layout, patches.depth(), request.memory);
+    }));
     panels = aligned.as<int8_t>();
   }
   Buffer totals;
   if (patches.skips() && code_bytes == 1) {
-    DGN_LET(totals, totals_by_region(panels, layout, patches));
+    DGN_LET(totals, totals_by_region(panels, layout, patches, request.memory));
   }
   const IntegerProduct product(request, *op, layout, patches.segments(), bytes);
   const int64_t padding_bytes = patches.depth() * code_bytes + 2 * kCodeSlack;

@@ -8,7 +8,7 @@ namespace {
 
 Result<Buffer> widened_weight(const KernelRequest& request) {
   const int64_t count = WeightLayout::of(request.op, request.inputs).packed_type().elements();
-  DGN_LET(Buffer wide, Buffer::allocate(count * 4));
+  DGN_LET(Buffer wide, request.memory.allocate(count * 4));
   std::ranges::transform(std::span(static_cast<const uint16_t*>(request.half_weight), count), wide.as<float>(),
                          from_half);
   return wide;

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "backends/cpu/kernels/packing.h"
+#include "base/memory_budget.h"
 #include "ops/spatial.h"
 #include "ops/unary.h"
 #include "runtime/thread_pool.h"
@@ -31,6 +32,7 @@ struct KernelRequest {
   const Isa& isa;
   Threads threads;
   WeightCache& cache;
+  const MemoryBudget& memory;
   const void* half_weight = nullptr;  // In place of `packed_weight`, if that is kHalfPanels.
 
   bool is_fp32() const { return inputs[0].dtype == DType::kFloat32; }

@@ -149,11 +149,11 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
 Result<Winograd> Winograd::make(const KernelRequest& request, const Plan& plan, const ops::Unary& activation,
                                 int64_t panel_bytes, int64_t& scratch_bytes) {
   Winograd kernel(request, plan, activation, panel_bytes, scratch_bytes);
-  DGN_LET(kernel.zeros_, Buffer::allocate(plan.inputs * 4 + kAlignment));
+  DGN_LET(kernel.zeros_, request.memory.allocate(plan.inputs * 4 + kAlignment));
   if (!kernel.keeps_weights_) return kernel;
   const auto transform = [&]() -> Result<Buffer> {
-    DGN_LET(Buffer weights, Buffer::allocate(weight_bytes(plan)));
-    DGN_LET(const Buffer room, Buffer::allocate(plan.coded ? 2 * panel_bytes : 0));
+    DGN_LET(Buffer weights, request.memory.allocate(weight_bytes(plan)));
+    DGN_LET(const Buffer room, request.memory.allocate(plan.coded ? 2 * panel_bytes : 0));
     const int64_t point_step = kernel.panel_count_ * kernel.panel_numbers();
     for (int64_t panel = 0; panel < kernel.panel_count_; ++panel) {
       const std::byte* taps = kernel.taps_of(panel, room.data());

@@ -127,9 +127,9 @@ class LoadedCpu final : public LoadedBackend {
 };
 
 Result<std::unique_ptr<LoadedBackend>> load(const Tree& tree, std::span<const Bytes> constants,
-                                            const BackendSettings& settings) {
+                                            const BackendSettings& settings, const MemoryBudget& memory) {
   DGN_LET(BackendData data, parse<BackendData>(tree));
-  auto backend = std::make_unique<LoadedCpu>(Environment{constants, settings});
+  auto backend = std::make_unique<LoadedCpu>(Environment{constants, settings, memory});
   for (PartitionData& partition : data.partitions) DGN_TRY(backend->add(std::move(partition)));
   return backend;
 }

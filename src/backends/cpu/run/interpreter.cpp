@@ -63,7 +63,7 @@ Status Interpreter::prepare(size_t index, Views inputs, Views sizes) {
   DGN_LET(PreparedStep prepared,
           PreparedStep::make(op, data_.steps[index], state.inputs, data_.slots, environment_, caches_[index]));
   DGN_REQUIRE(prepared.outputs().size() == data_.steps[index].outputs.size(), "it has the wrong number of results");
-  DGN_TRY(scratch_.reserve(prepared.scratch_bytes()));
+  DGN_TRY(environment_.memory.reserve(scratch_, prepared.scratch_bytes()));
   state.prepared = std::move(prepared);
   return {};
 }
@@ -72,7 +72,7 @@ Status Interpreter::prepare(size_t index, Views inputs, Views sizes) {
 Result<int> Interpreter::borrow(int64_t bytes) {
   const auto index = std::ranges::find(blocks_, 0, &Block::users) - blocks_.begin();
   if (index == std::ssize(blocks_)) blocks_.emplace_back();
-  DGN_TRY(blocks_[index].buffer.reserve(bytes));
+  DGN_TRY(environment_.memory.reserve(blocks_[index].buffer, bytes));
   blocks_[index].users = 1;
   return static_cast<int>(index);
 }

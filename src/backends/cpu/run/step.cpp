@@ -35,7 +35,8 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
   const std::byte* weight =
       packed != nullptr || has_codes ? environment.constants[slots[data.inputs[ops::kWeight]].at].data() : nullptr;
   DGN_LET(step.kernel_, choose_kernel({op, inputs, step.outputs_, in_half ? nullptr : weight, *supported_isas().front(),
-                                       Threads(environment.settings.threads), cache, in_half ? weight : nullptr}));
+                                       Threads(environment.settings.threads), cache, environment.memory,
+                                       in_half ? weight : nullptr}));
   DGN_REQUIRE(step.kernel_ || packed == nullptr || step.outputs_[0].elements() == 0,
               "no kernel reads the packed weight of ", data.op);
   return step;

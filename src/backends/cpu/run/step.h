@@ -13,6 +13,7 @@ namespace dragonet::cpu {
 struct Environment {
   std::span<const Bytes> constants;
   BackendSettings settings;
+  MemoryBudget memory;
 };
 
 // One operator with a kernel for given input types.

@@ -212,8 +212,10 @@ struct Platform {
 
 // A vote on the NPU's clocks. Each `set_` field says whether the values after it count.
 struct HtpPowerVote {
-  uint32_t kind = 1;
-  uint32_t voter = 0;
+  enum Kind : uint32_t { kClocks = 1, kPolling = 3 };
+
+  Kind kind = kClocks;
+  uint32_t voter = 0;  // For kPolling, which has nothing more: the microseconds for which a call polls for its reply.
   uint32_t set_scaling = 1, scaling = 0, mode = 0;
   uint32_t set_wake_latency = 1, wake_latency_us = 0;
   uint32_t set_stay_awake = 0, stay_awake = 0;

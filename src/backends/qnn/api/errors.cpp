@@ -11,14 +11,14 @@ const char* cause(uint64_t number) {
     case 1002: return "it ran out of memory, or the graph has no form that fits the NPU";
     case 1003: return "the NPU's driver failed";
     case 1006: return "the library does not support this platform";
-    case 1007:
-    case 1011: return "the NPU stopped answering; load the program again";
+    case 1007: return "the NPU stopped answering; try again";
     case 1008: return "the QNN libraries are of different versions; take them all from one release";
-    case 1009: return "a QNN library is missing; keep the Stub and Skel libraries beside libQnnHtp.so";
+    case 1009: return "this process has loaded another copy of QNN, perhaps for another runtime; use one for all";
     case 1010: return "the NPU is busy or out of resources";
+    case 1011: return "the NPU stopped answering for good; restart the process";
     case 1100: return "it failed inside the library; an index may be out of range";
     case 3110: return "the NPU does not take these types, shapes or parameters";
-    case 4000: return "it found no Snapdragon NPU here, and only its x86-64 build compiles and emulates without one";
+    case 4000: return "it found no Snapdragon NPU here, or one that is newer than this QNN";
     case 4005: return "this version of QNN lacks the operator, or cannot load its op package";
     case 4006: return "the op package has no such provider";
     case 4007:
@@ -35,7 +35,7 @@ const char* cause(uint64_t number) {
     case 6021:
     case 6022: return "it found no way to run the graph";
     case 6033: return "the NPU timed out";
-    case 14001: return "this version of QNN does not know the SoC; upgrade it";
+    case 14001: return "a library is missing, or this QNN does not know the SoC";
     case 14002: return "the NPU is not available to this process";
     case 5000:
     case 30010: return "the NPU code is damaged; compile it again";

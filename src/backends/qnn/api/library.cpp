@@ -95,6 +95,7 @@ long minor_of(const std::string& version) {
 
 Status check(abi::Code code, std::string_view action, ErrorCode blame) {
   if (code == 0) return {};
+  if (blame == ErrorCode::kBackend && (code & 0xffffU) == abi::kRestarted) blame = ErrorCode::kRestarted;
   return fail(blame, "Qualcomm's library could not ", action, ": ", explain(code));
 }
 
@@ -228,8 +229,11 @@ Result<abi::Handle> Library::device(const Soc* emulated) {
     settings.add({.custom = &choice});
   }
   abi::Handle created = nullptr;
+  // On a phone this is the first call that needs those two, and its codes do not name them.
+  constexpr std::string_view kReal =
+      "start the NPU, for which its Stub and Skel must lie beside libQnnHtp.so, and an app must declare libcdsprpc.so";
   DGN_TRY(check(call().create_device(log_, settings.get(), &created),
-                cat("set up ", emulated != nullptr ? emulated->name : "the NPU"), ErrorCode::kUnavailable));
+                emulated != nullptr ? cat("set up ", emulated->name) : std::string(kReal), ErrorCode::kUnavailable));
   last_emulated_ = emulated;
   return device_ = created;
 }

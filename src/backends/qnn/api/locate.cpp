@@ -1,6 +1,7 @@
 #include "backends/qnn/api/locate.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <climits>
 #include <cstdlib>
@@ -61,8 +62,14 @@ Status expose_skel_beside(std::string_view htp_library) {
                 "the NPU cannot read QNN's libraries inside an APK; set packaging.jniLibs.useLegacyPackaging = true "
                 "in the app's Gradle file");
   }
-  const std::string folder(htp_library.substr(0, htp_library.rfind('/')));
+  std::string folder(htp_library.substr(0, htp_library.rfind('/')));
   if (given != nullptr && cat(";", given, ";").find(cat(";", folder, ";")) != std::string::npos) return {};
+  // An SDK keeps each Skel in a folder of its own.
+  const std::string libraries = folder.substr(0, folder.rfind('/'));
+  for (const int architecture : {68, 69, 73, 75, 79, 81}) {
+    const std::string own = cat(libraries, "/hexagon-v", architecture, "/unsigned");
+    if (access(own.c_str(), F_OK) == 0) folder += cat(";", own);
+  }
   // Ours comes first, as a Skel must match its Stub. The system's folders hold what the Skel links to.
   const char* rest =
       given != nullptr ? given : "/system/lib/rfsa/adsp;/system/vendor/lib/rfsa/adsp;/usr/lib/rfsa/adsp;/dsp";

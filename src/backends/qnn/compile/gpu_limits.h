@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/qnn/api/graph_spec.h"
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 
 namespace dragonet::qnn {
 

@@ -5,7 +5,7 @@
 #include "backends/qnn/compile/system_library.h"
 #include "backends/qnn/run/qnn_backend.h"
 #include "backends/qnn/run/schema.h"
-#include "compiler/precompiled.h"
+#include "compiler/assemble/precompiled.h"
 
 namespace dragonet::qnn {
 namespace {

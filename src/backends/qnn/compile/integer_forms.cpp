@@ -3,8 +3,8 @@
 #include <cmath>
 #include <set>
 
-#include "compiler/passes/layers.h"
-#include "compiler/value_ranges.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/value_ranges.h"
 #include "ops/norm.h"
 
 namespace dragonet::qnn {
@@ -57,7 +57,7 @@ IntegerForm layer_form(const Graph& graph, const Node& node, const Precision& pr
 
 std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, const Precision& precision,
                                         const Soc& soc) {
-  if (passes::has_constant_parameters(graph, node)) return layer_form(graph, node, precision);
+  if (has_constant_parameters(graph, node)) return layer_form(graph, node, precision);
   const std::string_view name = node.op.name();
   const bool moves = passes_on_first_operand(node) || moves_elements_of(node, 0) || moves_elements_of(node, 1);
   if (!moves && !kComputed.contains(name)) return std::nullopt;

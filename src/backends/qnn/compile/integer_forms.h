@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/qnn/api/socs.h"
-#include "compiler/backend_compiler.h"
+#include "compiler/assemble/backend_compiler.h"
 
 namespace dragonet::qnn {
 

@@ -95,11 +95,14 @@ Ref attend_by_head(Writer& w, const Ref& queries, std::span<const Ref> in, const
 
 }  // namespace
 
-bool is_byte_cache(const Graph& graph, ValueId id) {
-  if (graph.type(id).dtype != DType::kInt8 || std::ranges::count(graph.outputs, id) > 0) return false;
-  return std::ranges::all_of(graph.nodes, [&](const Node& node) {
-    return node.op.as<Attend>() != nullptr || std::ranges::count(node.inputs, id) == 0;
-  });
+std::vector<bool> find_byte_caches(const Graph& graph) {
+  std::vector<bool> is_cache;
+  for (const Value& value : graph.values) is_cache.push_back(value.type.dtype == DType::kInt8);
+  for (const ValueId id : graph.outputs) is_cache[id] = false;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) is_cache[id] = is_cache[id] && node.op.as<Attend>() != nullptr;
+  }
+  return is_cache;
 }
 
 Lowered lower_cache(Writer& w, const NodeToLower& node) {

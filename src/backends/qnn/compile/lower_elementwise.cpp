@@ -6,7 +6,7 @@
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/run/narrowing.h"
 #include "base/half.h"
-#include "compiler/value_ranges.h"
+#include "compiler/graph/value_ranges.h"
 #include "ops/binary.h"
 #include "ops/quantized.h"
 

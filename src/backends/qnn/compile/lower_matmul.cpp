@@ -3,7 +3,7 @@
 
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/run/narrowing.h"
-#include "compiler/value_ranges.h"
+#include "compiler/graph/value_ranges.h"
 #include "ops/matmul.h"
 #include "ops/reduce.h"
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "backends/qnn/compile/lowering.h"
-#include "compiler/value_ranges.h"
+#include "compiler/graph/value_ranges.h"
 #include "ops/norm.h"
 #include "ops/order.h"
 #include "ops/reduce.h"

@@ -2,7 +2,7 @@
 
 #include "backends/qnn/compile/rewrites.h"
 #include "backends/qnn/run/narrowing.h"
-#include "compiler/passes/layers.h"
+#include "compiler/graph/layers.h"
 #include "ops/dynamic.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -22,8 +22,8 @@ std::vector<bool> find_conv_inputs(const Graph& graph) {
   std::vector<bool> feeds(graph.values.size());
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
-    const std::string_view name = node.op.name();
-    if (name.starts_with("conv") || (name == "slice" && feeds[node.outputs[0]])) feeds[node.inputs[0]] = true;
+    if (any_conv(node.op) != nullptr || (node.op.name() == "slice" && feeds[node.outputs[0]]))
+      feeds[node.inputs[0]] = true;
   }
   return feeds;
 }
@@ -76,18 +76,19 @@ Source source_of(const Graph& graph, const Node& node, std::span<const Ref> oper
 Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialect& dialect) {
   DGN_LET(const Graph graph, rewrite_for_lowering(partition, dialect.tactics));
   const std::vector<bool> feeds_conv = find_conv_inputs(graph);
+  const std::vector<bool> is_byte_cache = find_byte_caches(graph);
   Writer w(pool, dialect);
   std::vector<Ref> values(graph.values.size());
   const auto value = [&](ValueId id) { return graph.is_constant(id) ? w.constant(graph.constant(id)) : values[id]; };
   const std::vector<Encoding> encodings = input_encodings(partition);
   for (size_t i = 0; i < encodings.size(); ++i) {
     const ValueId id = graph.inputs[i];
-    values[id] = is_byte_cache(graph, id) ? w.byte_input(graph.type(id).shape) : w.input(graph.type(id), encodings[i]);
+    values[id] = is_byte_cache[id] ? w.byte_input(graph.type(id).shape) : w.input(graph.type(id), encodings[i]);
   }
   for (const Node& node : graph.nodes) {
     NodeToLower lowered{node.op, {}, graph.types(node.outputs), feeds_conv[node.outputs[0]]};
     const bool has_codes = node.quantization && node.quantization->weight;
-    if (has_codes && !passes::is_layer(node.op))
+    if (has_codes && !is_layer(node.op))
       return fail(ErrorCode::kBackend, "the NPU has no table with a scale for each row");
     for (size_t i = 0; i < node.inputs.size(); ++i)
       lowered.inputs.push_back(has_codes && i == ops::kWeight ? w.constant(node.quantization->weight->codes)

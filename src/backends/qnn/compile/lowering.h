@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backends/qnn/compile/writer.h"
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 #include "ops/movement.h"
 #include "ops/spatial.h"
 #include "ops/unary.h"
@@ -42,7 +42,7 @@ Lowered lower_image(Writer& w, const NodeToLower& node);
 Lowered lower_custom(Writer& w, const NodeToLower& node);
 
 // Whether an input is an int8 cache that only attention reads. It then enters as it is, where other integers are int32.
-bool is_byte_cache(const Graph& graph, ValueId id);
+std::vector<bool> find_byte_caches(const Graph& graph);
 
 // Most operators take this many axes. Up to it, shapes are left as they are, since the NPU's layout follows them.
 inline constexpr int kPlainRank = 4;

@@ -1,8 +1,8 @@
 #include <map>
 
 #include "backends/qnn/compile/rewrites.h"
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 #include "ops/binary.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
@@ -94,9 +94,7 @@ class RowPadder {
 
   std::optional<Carry> carry_of(const Graph& graph, const Node& node) const {
     const Op& op = node.op;
-    if (op.as<ops::Unary>() != nullptr || op.as<ops::Binary>() != nullptr || op.as<ops::Where>() != nullptr ||
-        op.as<ops::FakeQuantize>() != nullptr)
-      return carry_of_elementwise(graph, node);
+    if (op.is(Family::kElementwise)) return carry_of_elementwise(graph, node);
     const Shape& in = graph.type(node.inputs[0]).shape;
     Shape out = graph.type(node.outputs[0]).shape;
     const int64_t axis = padded_axis(node.inputs[0]);

@@ -8,7 +8,7 @@
 #include "backends/qnn/compile/tuner.h"
 #include "backends/qnn/run/qnn_backend.h"
 #include "backends/qnn/run/schema.h"
-#include "compiler/value_ranges.h"
+#include "compiler/graph/value_ranges.h"
 
 namespace dragonet::qnn {
 namespace {
@@ -132,7 +132,8 @@ class HtpCompiler final : public QnnCompiler {
       }
       DGN_TRY(draft.add(partition, own));
     }
-    const bool alone = methods == 1 && options.share_weights == Sharing::kWhereItPays;
+    // Qualcomm documents sharing from v73 on.
+    const bool alone = (methods == 1 || soc.architecture < 73) && options.share_weights == Sharing::kWhereItPays;
     DGN_LET(std::vector<Cost> costs, compile_contexts(draft, alone ? Sharing::kNever : options.share_weights, pool));
     DGN_TRY(count_cycles(draft, costs));
     const bool shares = std::ranges::any_of(draft.data.contexts, &ContextData::shares_weights);

@@ -4,9 +4,9 @@
 
 #include "backends/qnn/api/graph_spec.h"
 #include "backends/qnn/api/socs.h"
-#include "compiler/backend_compiler.h"
-#include "compiler/options.h"
-#include "compiler/runner.h"
+#include "compiler/assemble/backend_compiler.h"
+#include "compiler/assemble/options.h"
+#include "compiler/trial/runner.h"
 
 namespace dragonet::qnn {
 

@@ -1,8 +1,8 @@
 #include "backends/qnn/compile/rewrites.h"
 
-#include "compiler/layout.h"
+#include "compiler/graph/rewriter.h"
+#include "compiler/passes/layout.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 #include "ops/binary.h"
 #include "ops/movement.h"
 #include "ops/norm.h"

@@ -1,9 +1,9 @@
-// Rewrites of a partition that suit the NPU. They come after quantization, and keep each node's roundings.
-// A node that they add only moves elements, and has no rounding of its own.
+// Rewrites of a partition that suit the NPU. They come after quantization, and round no value more coarsely than
+// the simulation did. A node that they add only moves elements, and has no rounding of its own.
 #pragma once
 
 #include "backends/qnn/compile/tactics.h"
-#include "compiler/graph.h"
+#include "compiler/graph/graph.h"
 #include "ops/conv.h"
 
 namespace dragonet::qnn {

@@ -3,7 +3,7 @@
 #include "backends/qnn/compile/gpu_limits.h"
 #include "backends/qnn/compile/helper_commands.h"
 #include "backends/qnn/compile/type_limits.h"
-#include "compiler/subgraph.h"
+#include "compiler/graph/subgraph.h"
 
 namespace dragonet::qnn {
 

@@ -4,7 +4,7 @@
 
 #include "backends/qnn/api/socs.h"
 #include "backends/qnn/compile/lowering.h"
-#include "compiler/runner.h"
+#include "compiler/trial/runner.h"
 
 namespace dragonet::qnn {
 

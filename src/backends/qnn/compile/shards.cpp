@@ -6,6 +6,7 @@ namespace dragonet::qnn {
 
 std::vector<Shard> group_into_shards(std::span<const GraphSpec> graphs, std::span<const Bytes> constants,
                                      int64_t most_bytes, bool sharing) {
+  constexpr size_t kMostSharingGraphs = 64;  // Qualcomm's limit.
   struct Held {
     std::set<ConstantId> ids;
     int64_t bytes = 0;
@@ -23,7 +24,7 @@ std::vector<Shard> group_into_shards(std::span<const GraphSpec> graphs, std::spa
       for (const ConstantId id : own.ids) common += sharing && held[shard].ids.contains(id) ? constants[id].size() : 0;
       // A graph that brings little of its own belongs with its weights, even where those fill the context.
       const bool fits = held[shard].bytes + own.bytes - common <= most_bytes || common > own.bytes / 16 * 15;
-      if (!fits || common <= most_common) continue;
+      if (!fits || common <= most_common || (sharing && shards[shard].graphs.size() == kMostSharingGraphs)) continue;
       best = shard;
       most_common = common;
     }

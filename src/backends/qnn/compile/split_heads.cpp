@@ -1,6 +1,6 @@
 #include "backends/qnn/compile/rewrites.h"
+#include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
-#include "compiler/rewriter.h"
 #include "ops/binary.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
@@ -78,8 +78,7 @@ class HeadWriter {
     const Op& op = source->op;
     const auto* softmax = op.as<ops::Softmax>();
     const bool keeps_heads = op.as<ops::MatMul>() != nullptr || op.as<ops::Attention>() != nullptr ||
-                             op.as<ops::Unary>() != nullptr || op.as<ops::Binary>() != nullptr ||
-                             op.as<ops::Where>() != nullptr || (softmax != nullptr && softmax->axis == 3);
+                             op.is(Family::kElementwise) || (softmax != nullptr && softmax->axis == 3);
     const auto has_matrix = [&](ValueId input) { return graph_.type(input).rank() >= 2; };
     return keeps_heads && (op.name() != "matmul" || std::ranges::all_of(source->inputs, has_matrix)) ? source : nullptr;
   }

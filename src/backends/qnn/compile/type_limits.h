@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/value_ranges.h"
+#include "compiler/graph/value_ranges.h"
 
 namespace dragonet::qnn {
 

@@ -6,7 +6,7 @@
 
 #include "backends/qnn/run/narrowing.h"
 #include "base/half.h"
-#include "compiler/value_ranges.h"
+#include "compiler/graph/value_ranges.h"
 
 namespace dragonet::qnn {
 namespace {

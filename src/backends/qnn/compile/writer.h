@@ -7,8 +7,8 @@
 #include "backends/qnn/api/graph_spec.h"
 #include "backends/qnn/compile/tactics.h"
 #include "base/tensor.h"
-#include "compiler/constant_pool.h"
-#include "compiler/precision.h"
+#include "compiler/graph/constant_pool.h"
+#include "compiler/graph/precision.h"
 #include "runtime/backend.h"
 
 namespace dragonet::qnn {

@@ -115,7 +115,8 @@ Status Contexts::load(size_t index, const PreparedContext& context, SettingList 
 }
 
 Status Contexts::build(size_t index) {
-  const bool shares = data_.contexts[index].shares_weights && library_.processor() == Processor::kNpu;
+  const bool shares =
+      route_.may_share && data_.contexts[index].shares_weights && library_.processor() == Processor::kNpu;
   DGN_LET(const abi::Handle context, create_context(library_, device_, shares, settings_for(priority_, performance_)));
   handles_.push_back(context);
   for (const size_t graph : graphs_in(index)) {

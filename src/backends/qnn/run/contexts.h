@@ -14,6 +14,7 @@ struct Route {
   bool prepares = false;  // From the operator lists, in place of loading the binaries.
   std::string cache_dir;
   const Soc* second_choice = nullptr;  // To emulate, if the first cannot compile the graphs.
+  bool may_share = true;               // Whether graphs that are prepared may share their weights.
 };
 
 // The contexts of one backend's data, and the graphs in them. Every call needs the library's lock.

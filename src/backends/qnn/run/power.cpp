@@ -32,10 +32,16 @@ abi::HtpPowerVote vote_for(Performance performance, uint32_t voter) {
   }
 }
 
-abi::Code cast_vote(const abi::HtpPower& power, uint32_t voter, Performance performance) {
-  const abi::HtpPowerVote vote = vote_for(performance, voter);
-  const std::array<const abi::HtpPowerVote*, 2> votes = {&vote, nullptr};
-  return power.vote(voter, votes.data());
+abi::Code cast_vote(const abi::HtpPower& power, uint32_t voter, Performance before, Performance performance) {
+  const auto cast = [&](const abi::HtpPowerVote& vote) {
+    const std::array<const abi::HtpPowerVote*, 2> votes = {&vote, nullptr};
+    return power.vote(voter, votes.data());
+  };
+  // Polling saves waking a core for each reply. It holds for the process, and v68 refuses it, which does no harm.
+  constexpr uint32_t kLongestPolling = 9999;
+  if (before == Performance::kBurst || performance == Performance::kBurst)
+    cast({abi::HtpPowerVote::kPolling, performance == Performance::kBurst ? kLongestPolling : 0});
+  return cast(vote_for(performance, voter));
 }
 
 }  // namespace
@@ -68,7 +74,7 @@ Status PowerVoter::request(Performance performance) {
     DGN_TRY(check(power_->create_voter(0, 0, &voter), kAction));
     voter_ = voter;
   }
-  DGN_TRY(check(cast_vote(*power_, *voter_, performance), kAction));
+  DGN_TRY(check(cast_vote(*power_, *voter_, standing_, performance), kAction));
   standing_ = performance;
   const auto start = [](void* self) -> void* {
     static_cast<PowerVoter*>(self)->watch();
@@ -85,7 +91,7 @@ void PowerVoter::rest() {
 
 void PowerVoter::withdraw() {
   if (voter_) {
-    cast_vote(*power_, *voter_, Performance::kDefault);
+    cast_vote(*power_, *voter_, standing_, Performance::kDefault);
     power_->free_voter(*voter_);
   }
   voter_.reset();

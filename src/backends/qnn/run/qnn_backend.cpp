@@ -35,11 +35,10 @@ class LoadedQnn final : public LoadedBackend {
     }
     const auto lock = library_.lock();
     library_.show_log(options.log_level);
-    Status status = contexts_.open(options);
-    if (status.ok() || route_.second_choice == nullptr) return status;
-    route_.emulated = route_.second_choice;
-    route_.npu = Npu::of(*route_.emulated);
-    return contexts_.open(options);
+    while (true) {
+      Status status = surviving_restart([&] { return contexts_.open(options); });
+      if (status.ok() || !take_next_route(route_, data_)) return status;
+    }
   }
 
   std::span<const PartitionInfo> partitions() const override { return infos_; }
@@ -64,27 +63,33 @@ class LoadedQnn final : public LoadedBackend {
  private:
   bool is_real_npu() const { return library_.processor() == Processor::kNpu && route_.emulated == nullptr; }
 
-  // After the NPU has restarted, it loads the contexts again and tries once more. State lies outside them.
+  // Any call may find that the NPU has restarted, and `work` then has one more try. State lies outside the contexts.
+  Status surviving_restart(const auto& work) const {
+    for (bool is_retry = false;; is_retry = true) {
+      Status status = work();
+      if (status.ok() || status.error().code() != ErrorCode::kRestarted) return status;
+      log_line("The NPU has restarted");
+      power_.withdraw();
+      contexts_.close();
+      if (is_retry) return fail(ErrorCode::kBackend, status.error().message());
+    }
+  }
+
   Status execute(int partition, std::span<abi::Tensor> tensors, const RunOptions& options,
                  std::vector<Profile::Event>& parts) const {
     DGN_TRY(library_.expect_same_process());
     const auto lock = library_.lock();
     library_.show_log(options.log_level);
     if (!library_.imitates(route_.emulated)) contexts_.close();
-    for (bool is_retry = false;; is_retry = true) {
+    const auto work = [&]() -> Status {
       if (!contexts_.is_open()) DGN_TRY(contexts_.open(options));
       DGN_TRY(contexts_.configure(options));
       if (library_.processor() == Processor::kNpu) DGN_TRY(power_.request(options.performance));
       const abi::Code code = call(partition, tensors, options, parts);
       power_.rest();
-      if ((code & 0xffffU) == abi::kRestarted) {
-        log_line("The NPU has restarted");
-        power_.withdraw();
-        contexts_.close();
-        if (!is_retry) continue;
-      }
       return check(code, "run the program");
-    }
+    };
+    return surviving_restart(work);
   }
 
   abi::Code call(int partition, std::span<const abi::Tensor> given, const RunOptions& options,
@@ -92,10 +97,8 @@ class LoadedQnn final : public LoadedBackend {
     const Contexts::Graph& graph = contexts_.graph(partition);
     // Copies, as registration replaces a tensor's address, which a second try needs.
     tensors_.assign(given.begin(), given.end());
-    for (size_t i = 0; i < tensors_.size(); ++i) {
-      tensors_[i].id = graph.port_ids[i];
-      if (is_real_npu()) use_shared_memory(library_, graph.context, tensors_[i]);
-    }
+    for (size_t i = 0; i < tensors_.size(); ++i) tensors_[i].id = graph.port_ids[i];
+    if (is_real_npu()) use_shared_memory(library_, graph.context, tensors_);
     const size_t inputs = data_.graphs[partition].inputs.size();
     const auto call_with = [&](abi::Handle profile) {
       return library_.call().execute(graph.handle, tensors_.data(), inputs, tensors_.data() + inputs,
@@ -136,7 +139,7 @@ class LoadedQnn final : public LoadedBackend {
 
 template <const Backend& Self, auto FindRoute>
 Result<std::unique_ptr<LoadedBackend>> load(const Tree& tree, std::span<const Bytes> constants,
-                                            const BackendSettings& settings) {
+                                            const BackendSettings& settings, const MemoryBudget& /*memory*/) {
   DGN_LET(BackendData data, read_backend_data(tree, constants));
   DGN_LET(Route route, FindRoute(data, settings));
   auto backend = std::make_unique<LoadedQnn>(Self.name, std::move(data), constants, std::move(route));

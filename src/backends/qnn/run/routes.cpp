@@ -75,6 +75,18 @@ Result<Route> gpu_route(const BackendData& data, const BackendSettings& settings
   return route;
 }
 
+bool take_next_route(Route& route, const BackendData& data) {
+  if (route.second_choice != nullptr) {
+    route.emulated = std::exchange(route.second_choice, nullptr);
+    route.npu = Npu::of(*route.emulated);
+    return true;
+  }
+  if (route.emulated != nullptr || data.lists.empty()) return false;
+  if (!std::exchange(route.prepares, true)) return true;
+  // Qualcomm promises sharing only to code that is compiled on a workstation.
+  return std::exchange(route.may_share, false) && std::ranges::any_of(data.contexts, &ContextData::shares_weights);
+}
+
 Fit fit_by_name(const Tree& data, const BackendSettings& settings) {
   if (detect_soc(settings.system_root) == soc_of(data)) return {};
   return {Fit::kRunsAsItIs, "another variant was made for this very SoC"};

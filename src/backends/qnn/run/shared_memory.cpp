@@ -27,11 +27,13 @@ std::optional<RpcMem> find_rpcmem() {
   return whole ? std::optional(calls) : std::nullopt;
 }
 
+// The library allows one for each context and address, so graphs whose tensors start alike share the largest.
 struct Registration {
   const Library* library;
   abi::Handle context;
   const void* data;
-  const char* port;    // Its name, whose address tells it from all others while the context lasts.
+  abi::Element element;
+  uint32_t bytes;
   abi::Handle handle;  // Null if the library refused, so that it is not asked again.
 };
 
@@ -48,11 +50,40 @@ struct SharedBlock {
       return true;
     });
   }
+  uintptr_t offset_of(const abi::Tensor& tensor) const {
+    return reinterpret_cast<uintptr_t>(tensor.data) - reinterpret_cast<uintptr_t>(data);
+  }
+  const Registration* find(abi::Handle context, const abi::Tensor& tensor) const {
+    for (const Registration& made : registrations) {
+      if (made.context == context && made.data == tensor.data && made.element == tensor.element &&
+          made.bytes >= tensor.bytes)
+        return &made;
+    }
+    return nullptr;
+  }
+  void add(const Library& library, abi::Handle context, const abi::Tensor& tensor) {
+    forget_if([&](const Registration& made) { return made.context == context && made.data == tensor.data; });
+    const abi::Memory::Place place{
+        .buffer_bytes = static_cast<uint64_t>(bytes), .descriptor = descriptor, .offset = offset_of(tensor)};
+    const abi::Memory memory{.rank = tensor.rank, .sizes = tensor.sizes, .element = tensor.element, .place = &place};
+    abi::Handle handle = nullptr;
+    if (library.call().register_memory(context, &memory, 1, &handle) != 0) handle = nullptr;
+    registrations.push_back({&library, context, tensor.data, tensor.element, tensor.bytes, handle});
+  }
 };
 
 std::vector<SharedBlock>& shared_blocks() {
   static auto& blocks = *new std::vector<SharedBlock>;
   return blocks;
+}
+
+SharedBlock* block_of(const abi::Tensor& tensor) {
+  for (SharedBlock& block : shared_blocks()) {
+    if (std::cmp_less(block.offset_of(tensor), block.bytes) &&
+        std::cmp_less_equal(block.offset_of(tensor) + tensor.bytes, block.bytes))
+      return &block;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -81,30 +112,19 @@ std::optional<Buffer> allocate_shared_memory(const Library& library, int64_t byt
   return buffer;
 }
 
-void use_shared_memory(const Library& library, abi::Handle context, abi::Tensor& tensor) {
-  const auto offset_in = [&](const SharedBlock& block) {
-    return reinterpret_cast<uintptr_t>(tensor.data) - reinterpret_cast<uintptr_t>(block.data);
-  };
-  const auto block = std::ranges::find_if(shared_blocks(), [&](const SharedBlock& each) {
-    return std::cmp_less(offset_in(each), each.bytes) &&
-           std::cmp_less_equal(offset_in(each) + tensor.bytes, each.bytes);
-  });
-  if (block == shared_blocks().end()) return;
-  auto made = std::ranges::find_if(block->registrations, [&](const Registration& each) {
-    return each.context == context && each.data == tensor.data && each.port == tensor.name;
-  });
-  if (made == block->registrations.end()) {
-    const abi::Memory::Place place{.buffer_bytes = static_cast<uint64_t>(block->bytes),
-                                   .descriptor = block->descriptor,
-                                   .offset = offset_in(*block)};
-    const abi::Memory memory{.rank = tensor.rank, .sizes = tensor.sizes, .element = tensor.element, .place = &place};
-    abi::Handle handle = nullptr;
-    if (library.call().register_memory(context, &memory, 1, &handle) != 0) handle = nullptr;
-    made = block->registrations.insert(made, {&library, context, tensor.data, tensor.name, handle});
+void use_shared_memory(const Library& library, abi::Handle context, std::span<abi::Tensor> tensors) {
+  // All are registered before any is used, as a later one may replace the registration of an earlier.
+  for (const abi::Tensor& tensor : tensors) {
+    SharedBlock* block = block_of(tensor);
+    if (block != nullptr && block->find(context, tensor) == nullptr) block->add(library, context, tensor);
   }
-  if (made->handle == nullptr) return;
-  tensor.memory_kind = abi::MemoryKind::kRegistered;
-  tensor.data = made->handle;
+  for (abi::Tensor& tensor : tensors) {
+    const SharedBlock* block = block_of(tensor);
+    const Registration* made = block != nullptr ? block->find(context, tensor) : nullptr;
+    if (made == nullptr || made->handle == nullptr) continue;
+    tensor.memory_kind = abi::MemoryKind::kRegistered;
+    tensor.data = made->handle;
+  }
 }
 
 void leave_shared_memory(abi::Handle context) {

@@ -12,8 +12,8 @@ std::optional<Buffer> allocate_shared_memory(const Library& library, int64_t byt
 
 // The two below need the lock.
 
-// If the tensor's data lies in shared memory, points the tensor at its registration with `context` instead.
-void use_shared_memory(const Library& library, abi::Handle context, abi::Tensor& tensor);
+// Points each tensor whose data lies in shared memory at its registration with `context` instead.
+void use_shared_memory(const Library& library, abi::Handle context, std::span<abi::Tensor> tensors);
 // Ends the registrations with a context that is about to be freed.
 void leave_shared_memory(abi::Handle context);
 

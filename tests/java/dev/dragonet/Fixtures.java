@@ -19,6 +19,8 @@ public final class Fixtures {
   public static final File STATEFUL = saved("stateful.dgn");
   /** Gives twice the positive elements of a vector of up to 16. */
   public static final File POSITIVES = saved("positives.dgn");
+  /** Halves three floats until they are small. */
+  public static final File LOOP = saved("loop.dgn");
   public static final File LLAMA = new File(System.getProperty("llama"));
   /** The first 8 tokens with which `transformers` answers QUESTION. */
   public static final String ANSWER = System.getenv("ANSWER");

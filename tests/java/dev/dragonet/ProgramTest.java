@@ -34,6 +34,16 @@ public final class ProgramTest {
   }
 
   @Test
+  public void keepsToItsLimits() {
+    try (Program program = Program.load(STATEFUL, new LoadOptions().maxMemory(10))) {
+      assertFails("the limit is 10", program::newSession);
+    }
+    try (Program program = Program.load(Fixtures.LOOP, new LoadOptions().maxLoopRounds(3))) {
+      assertFails("after 3 rounds", () -> program.run(Tensor.of(new float[] {1e9f, 0, 0}, 3)));
+    }
+  }
+
+  @Test
   public void runsOnTheCpuAndTheEmulatedNpu() {
     for (Backend backend : new Backend[] {Backend.CPU, Backend.NPU}) {
       LoadOptions options = new LoadOptions().backend(backend);

@@ -15,6 +15,8 @@ public final class LoadOptions {
   int threads;
   boolean verify = true;
   boolean onlinePrepare;
+  long maxMemory;
+  long maxLoopRounds;
   int[] codes = new RunOptions().codes;
 
   /** Only this variant, such as "SM8650" or "cpu". */
@@ -57,6 +59,20 @@ public final class LoadOptions {
   /** Prepares the NPU's code here even if the file has some that fits. */
   public LoadOptions onlinePrepare(boolean prepares) {
     onlinePrepare = prepares;
+    return this;
+  }
+
+  /** The most that the program and its sessions may allocate together. By default, all that the device has. */
+  public LoadOptions maxMemory(long bytes) {
+    DragonetException.require(bytes > 0, "maxMemory must be 1 or more, not " + bytes);
+    maxMemory = bytes;
+    return this;
+  }
+
+  /** Of all loops and branches in one run. By default, a million. */
+  public LoadOptions maxLoopRounds(long rounds) {
+    DragonetException.require(rounds > 0, "maxLoopRounds must be 1 or more, not " + rounds);
+    maxLoopRounds = rounds;
     return this;
   }
 

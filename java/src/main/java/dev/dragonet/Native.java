@@ -24,7 +24,7 @@ final class Native {
   static native byte[] version();
 
   static native long load(byte[] path, ByteBuffer buffer, int fd, long offset, long bytes, byte[][] texts, int threads,
-      boolean verify, boolean onlinePrepare, int[] codes);
+      boolean verify, boolean onlinePrepare, int[] codes, long maxMemory, long maxLoopRounds);
 
   static native void freeProgram(long program);
 

@@ -29,7 +29,7 @@ public final class Program implements AutoCloseable {
 
   private Program(byte[] path, ByteBuffer buffer, int fd, long offset, long bytes, LoadOptions options) {
     long pointer = Native.load(path, buffer, fd, offset, bytes, options.texts(), options.threads, options.verify,
-        options.onlinePrepare, options.codes);
+        options.onlinePrepare, options.codes, options.maxMemory, options.maxLoopRounds);
     handle = new Handle(this, "program", pointer, Native::freeProgram, buffer);
     methods = handle.call(Program::methodsOf);
     targets = Native.texts(handle.call(Native::targets));

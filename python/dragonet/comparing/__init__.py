@@ -1,0 +1,7 @@
+"""A program beside PyTorch, layer by layer."""
+
+from .layer import Layer
+from .measure import compare
+from .result import Comparison
+
+__all__ = ["Comparison", "Layer", "compare"]

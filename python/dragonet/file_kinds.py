@@ -1,0 +1,27 @@
+"""Telling other tools' files apart."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+from .settings import path_text
+
+Kind = Literal["pte", "dlc", "context"]
+_BY_SUFFIX: dict[str, Kind] = {".pte": "pte", ".dlc": "dlc"}
+_CONTEXT_START = b"\0\0\0\2"
+
+
+def kind_of(model: object) -> Kind | None:
+    """None for anything else, a .dgn and a .pt2 among them."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    path, start = Path(path_text(model, "the path")), b""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(8)
+    if re.fullmatch(rb"ET\d\d", start[4:]):
+        return "pte"
+    return _BY_SUFFIX.get(path.suffix.lower()) or ("context" if start.startswith(_CONTEXT_START) else None)

@@ -1,0 +1,31 @@
+#include "base/memory_budget.h"
+
+#include <unistd.h>
+
+namespace dragonet {
+
+MemoryBudget::MemoryBudget(int64_t limit)
+    : limit_(limit != 0 ? limit : int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE)),
+      used_(std::make_shared<std::atomic<int64_t>>()) {}
+
+Status MemoryBudget::expect_room(int64_t size) const {
+  if (size <= limit_ - *used_) return {};
+  return fail(ErrorCode::kOutOfMemory, "out of memory: it needs ", size, " bytes beside the ", used_->load(),
+              " that it has, and the limit is ", limit_, ", which is max_memory or else all that this machine has");
+}
+
+Result<Buffer> MemoryBudget::allocate(int64_t size) const {
+  DGN_TRY(expect_room(size));
+  DGN_LET(const Buffer own, Buffer::allocate(size));
+  *used_ += size;
+  return Buffer({own.data(), [own, used = used_](void* /*data*/) { *used -= own.size(); }}, size);
+}
+
+Status MemoryBudget::reserve(Buffer& buffer, int64_t size) const {
+  if (buffer.data() != nullptr && size <= buffer.size()) return {};
+  buffer = {};
+  DGN_LET(buffer, allocate(size));
+  return {};
+}
+
+}  // namespace dragonet

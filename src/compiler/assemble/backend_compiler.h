@@ -1,0 +1,67 @@
+// The half of a backend that runs on the workstation. runtime/backend.h has the other.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "compiler/graph/constant_pool.h"
+#include "compiler/graph/graph.h"
+#include "format/schema.h"
+
+namespace dragonet {
+
+// What a backend rounds when it computes a node in integers.
+struct IntegerForm {
+  enum class Operand {
+    kExact,
+    kRounded,    // To the width of the node's activations.
+    kSymmetric,  // The same, with zero in the middle.
+    kBytes,      // To 8 bits, whatever that width.
+  };
+  enum class Weight {
+    kNone,
+    kChannels,  // A layer's, with a scale for each output channel.
+    kBlocks,    // The same, and in 4 bits it may have a scale for each block.
+    kTable,     // The first operand, in 8 bits with a scale for each row.
+  };
+
+  std::vector<Operand> inputs;  // Any after these are exact.
+  bool rounds_output = false;
+  Encoding output;  // If the backend leaves no choice.
+  Weight weight = Weight::kNone;
+  bool approximates = false;  // Beyond rounding: it takes its function from a table or a series.
+};
+
+// Gives the same partitions in a form that this machine can run, and adds the constants that this needs.
+using StandIn = std::function<schema::BackendData(ConstantPool& pool)>;
+
+class BackendCompiler {
+ public:
+  virtual ~BackendCompiler() = default;
+
+  // That of the Backend that loads its output.
+  virtual std::string_view name() const = 0;
+  // For each node, why this backend cannot take it, or an empty string if it can.
+  virtual Result<std::vector<std::string>> refusals(const Graph& graph) = 0;
+  // Compiles partitions, which keep their numbers, in a form that this machine can run.
+  // An ErrorCode::kBackend failure blames the partitions, and the caller looks for the node at fault.
+  virtual Result<schema::BackendData> compile(std::span<const Graph> partitions, ConstantPool& pool) = 0;
+  // The same for the user's file: all of a variant's partitions, which come from `methods` methods or shapes and may
+  // share weights. Sets `stand_in` if only the device can load the result.
+  virtual Result<schema::BackendData> compile_for_file(std::span<const Graph> partitions, int /*methods*/,
+                                                       ConstantPool& pool, StandIn& /*stand_in*/) {
+    return compile(partitions, pool);
+  }
+  // For a node with a float32 result. Nothing, if it computes such a node only in floats.
+  virtual std::optional<IntegerForm> integer_form(const Graph& /*graph*/, const Node& /*node*/,
+                                                  const Precision& /*precision*/) const {
+    return std::nullopt;
+  }
+  // Whether it would honour Quantization::half.
+  virtual bool has_half_form(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
+  // About how long running a node takes on this machine. It must depend on nothing but the node.
+  virtual double seconds_to_run(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
+};
+
+}  // namespace dragonet

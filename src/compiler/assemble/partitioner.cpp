@@ -1,0 +1,93 @@
+#include "compiler/assemble/partitioner.h"
+
+#include "compiler/graph/layers.h"
+#include "compiler/graph/value_ranges.h"
+#include "ops/control.h"
+
+namespace dragonet {
+namespace {
+
+// The two backends take turns, and each node takes the earliest turn of its own backend that follows its inputs.
+// No schedule that starts with the same backend ends sooner, and none of its partitions can form a cycle.
+std::vector<Partition> take_turns(const Graph& graph, const Assignment& assignment, bool accelerator_first) {
+  std::vector<size_t> ready_at(graph.values.size());
+  std::vector<Partition> turns;
+  const auto is_accelerators = [&](size_t turn) { return (turn % 2 == 0) == accelerator_first; };
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Node& node = graph.nodes[index];
+    size_t turn = 0;
+    for (const ValueId id : node.inputs) turn = std::max(turn, ready_at[id]);
+    if (is_accelerators(turn) != assignment.accelerated[index]) ++turn;
+    for (const ValueId id : node.outputs) ready_at[id] = turn;
+    while (turns.size() <= turn) turns.push_back({is_accelerators(turns.size()), {}});
+    turns[turn].nodes.push_back(index);
+  }
+  std::erase_if(turns, [](const Partition& turn) { return turn.nodes.empty(); });
+  return turns;
+}
+
+}  // namespace
+
+std::vector<Partition> partition(const Graph& graph, const Assignment& assignment) {
+  const auto cost = [](const std::vector<Partition>& turns) {
+    return std::pair(std::ranges::count(turns, true, &Partition::accelerated), turns.size());
+  };
+  const auto first = take_turns(graph, assignment, true);
+  const auto second = take_turns(graph, assignment, false);
+  std::vector<Partition> partitions;
+  for (const Partition& turn : cost(first) <= cost(second) ? first : second) {
+    bool after_control = false;
+    for (const int node : turn.nodes) {
+      const bool control = graph.nodes[node].op.as<ops::Control>() != nullptr;
+      if (std::exchange(after_control, control) || control || node == turn.nodes.front() ||
+          (turn.accelerated && assignment.cuts.contains(node))) {
+        partitions.push_back({turn.accelerated, {}});
+      }
+      partitions.back().nodes.push_back(node);
+    }
+  }
+  return partitions;
+}
+
+void cut_into_shards(const Graph& graph, int64_t most_bytes, int64_t float_bytes, Assignment& assignment) {
+  for (const Partition& part : partition(graph, assignment)) {
+    if (!part.accelerated) continue;
+    std::set<ValueId> held;
+    int64_t bytes = 0;
+    const auto add_weights_of = [&](const Node& node) {
+      for (const ValueId id : node.inputs) {
+        if (graph.is_constant(id) && held.insert(id).second)
+          bytes += graph.type(id).elements() * (node.quantization ? 1 : float_bytes);
+      }
+    };
+    for (const int index : part.nodes) {
+      const int64_t before = bytes;
+      add_weights_of(graph.nodes[index]);
+      if (bytes <= most_bytes || before == 0 || bytes == before) continue;
+      assignment.cuts.insert(index);
+      held.clear();
+      bytes = 0;
+      add_weights_of(graph.nodes[index]);
+    }
+  }
+}
+
+void keep_slivers_on_cpu(const Graph& graph, Assignment& assignment) {
+  // A trip to the NPU takes about 0.1 ms, in which a core gets through about this many elements.
+  constexpr double kLeastWork = 1 << 17;
+  if (std::ranges::count(assignment.accelerated, false) == 0) return;
+  for (const Partition& part : partition(graph, assignment)) {
+    double work = 0;
+    for (const int index : part.nodes) {
+      const Node& node = graph.nodes[index];
+      // Products are what the NPU is for, and where users look for them, whatever their size.
+      if (is_product(node.op)) work += kLeastWork;
+      if (node.inputs.empty() || !moves_elements_of(node, 0)) work += graph.work(node);
+    }
+    if (!part.accelerated || work >= kLeastWork) continue;
+    for (const int index : part.nodes)
+      assignment.refuse(index, "between operators on the CPU, it is too small to be worth the trip");
+  }
+}
+
+}  // namespace dragonet

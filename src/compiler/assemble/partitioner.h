@@ -1,0 +1,42 @@
+#pragma once
+
+#include <set>
+
+#include "compiler/graph/subgraph.h"
+
+namespace dragonet {
+
+// Which of a graph's nodes go to the accelerator.
+struct Assignment {
+  Assignment(const Graph& graph, bool all) : accelerated(graph.nodes.size(), all), reasons(graph.nodes.size()) {}
+
+  std::vector<bool> accelerated;
+  std::vector<std::string> reasons;  // Why a node fell back.
+  std::set<int> cuts;                // Nodes that must start a partition.
+
+  void refuse(int node, std::string reason) {
+    accelerated[node] = false;
+    reasons[node] = std::move(reason);
+  }
+  void restore(int node) {
+    accelerated[node] = true;
+    reasons[node].clear();
+  }
+};
+
+struct Partition {
+  bool accelerated;
+  NodeIds nodes;
+};
+
+// The fewest partitions that can run one after another, in that order. A branch or a loop is one of its own.
+std::vector<Partition> partition(const Graph& graph, const Assignment& assignment);
+
+// Cuts each accelerated partition whose weights pass `most_bytes`, where a float takes `float_bytes`.
+void cut_into_shards(const Graph& graph, int64_t most_bytes, int64_t float_bytes, Assignment& assignment);
+
+// Moves to the CPU each accelerated partition that would take longer to reach than to compute, unless it is all there
+// is.
+void keep_slivers_on_cpu(const Graph& graph, Assignment& assignment);
+
+}  // namespace dragonet

@@ -1,0 +1,121 @@
+#include "compiler/check/fault_finder.h"
+
+#include "base/log.h"
+#include "compiler/assemble/assembler.h"
+#include "compiler/trial/accuracy.h"
+#include "ops/quantized.h"
+
+namespace dragonet {
+namespace {
+
+// One graph that holds each of `nodes` with inputs and outputs of its own.
+Subgraph side_by_side(const Graph& graph, std::span<const int> nodes, std::span<const int> uses) {
+  Subgraph all;
+  for (const int index : nodes) {
+    Subgraph one = extract(graph, {&index, 1}, uses);
+    const auto shift = static_cast<ValueId>(all.graph.values.size());
+    Node& node = one.graph.nodes[0];
+    for (ValueIds* ids : {&node.inputs, &node.outputs, &one.graph.inputs, &one.graph.outputs}) {
+      for (ValueId& id : *ids) id += shift;
+    }
+    const auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
+    append(all.graph.values, one.graph.values);
+    append(all.graph.nodes, one.graph.nodes);
+    append(all.graph.inputs, one.graph.inputs);
+    append(all.graph.outputs, one.graph.outputs);
+    append(all.inputs, one.inputs);
+    append(all.outputs, one.outputs);
+  }
+  return all;
+}
+
+}  // namespace
+
+Tensors FaultFinder::inputs_of(const Subgraph& piece) const {
+  Tensors inputs;
+  for (const ValueId id : piece.inputs) inputs.push_back(values_->at(id));
+  return inputs;
+}
+
+Result<Tensors> FaultFinder::compile_and_run(const Subgraph& piece) const {
+  DGN_LET(const ProgramFile file, assemble_graph(piece.graph, target_, true));
+  if (values_ == nullptr) return runner_.run_in_helper(file, Runner::kLoadOnly, {}, 0);
+  double seconds = 0;
+  for (const Node& node : piece.graph.nodes) seconds += target_.accelerator->seconds_to_run(piece.graph, node);
+  return runner_.run_in_helper(file, 0, inputs_of(piece), seconds);
+}
+
+Result<std::optional<FaultFinder::Fault>> FaultFinder::judge_integers(const Subgraph& piece,
+                                                                      const Tensors& outputs) const {
+  DGN_LET(const ProgramFile file, assemble_graph(piece.graph, target_, false));
+  DGN_LET(Tensors simulated, runner_.run_here(file, 0, inputs_of(piece)));
+  for (const Node& node : piece.graph.nodes) {
+    const size_t i = std::ranges::find(piece.graph.outputs, node.outputs[0]) - piece.graph.outputs.begin();
+    if (i == outputs.size()) continue;
+    const ValueId id = piece.outputs[i];
+    const Encoding steps = node.quantization ? node.quantization->output : Encoding();
+    // The CPU makes a reshape or a transpose free, and so leaves out its rounding.
+    if (steps) {
+      DGN_LET(simulated[i], transformed(simulated[i], ops::FakeQuantize{steps}));
+    }
+    // A mask's scores end where the encoding does, so only the simulation says what they should be.
+    const TensorView exact = masks_[id] && steps ? simulated[i].view() : values_->at(id).view();
+    const double decibels = compare(exact, outputs[i].view(), masks_[id]).decibels;
+    const double needed = std::min(steps ? kIntegerDecibels : kAcceleratorDecibels,
+                                   compare(exact, simulated[i].view(), masks_[id]).decibels - kSimulationSlack);
+    // Among few numbers, a step or two is chance.
+    if (decibels >= needed || compare(simulated[i].view(), outputs[i].view()).largest_error <= 2.5 * steps.scale)
+      continue;
+    return Fault{cat("the accelerator's result was wrong on a calibration input (", describe_decibels(decibels), ")"),
+                 decibels >= std::min(kWrongDecibels, needed - kSimulationSlack) || !is_float(exact.type.dtype)};
+  }
+  return std::nullopt;
+}
+
+Result<std::optional<FaultFinder::Fault>> FaultFinder::attempt(const Subgraph& piece) const {
+  const Result<Tensors> outputs = compile_and_run(piece);
+  if (!outputs.ok()) {
+    if (outputs.error().code() != ErrorCode::kBackend) return outputs.error();
+    return Fault{outputs.error().message()};
+  }
+  if (values_ != nullptr && piece.graph.is_quantized()) return judge_integers(piece, *outputs);
+  double decibels = kAcceleratorDecibels;
+  for (size_t i = 0; i < outputs->size(); ++i) {
+    const ValueId id = piece.outputs[i];
+    decibels = std::min(decibels, compare(values_->at(id).view(), (*outputs)[i].view(), masks_[id]).decibels);
+  }
+  if (decibels >= kAcceleratorDecibels) return std::nullopt;
+  std::string reason =
+      cat("the accelerator's result was wrong on the example inputs (", describe_decibels(decibels), ")");
+  for (const ValueIds* edge : {&piece.inputs, &piece.outputs}) {
+    for (const ValueId id : *edge) {
+      if (const auto beyond = outside_half_range(values_->at(id).view()); beyond && !masks_[id]) reason = *beyond;
+    }
+  }
+  return Fault{reason, decibels >= kWrongDecibels};
+}
+
+Result<bool> FaultFinder::bisect(std::span<const int> nodes, bool apart, Assignment& assignment) const {
+  DGN_LET(const auto fault, attempt(apart ? side_by_side(graph_, nodes, uses_) : extract(graph_, nodes, uses_)));
+  if (!fault) return false;
+  log_line(cat(nodes.size(), " nodes from ", describe(graph_.nodes[nodes[0]]), " failed: ", fault->reason));
+  if (nodes.size() == 1) {
+    assignment.refuse(nodes[0], fault->reason);
+    return true;
+  }
+  const size_t middle = nodes.size() / 2;
+  DGN_LET(const bool in_first, bisect(nodes.first(middle), apart, assignment));
+  DGN_LET(const bool in_second, bisect(nodes.subspan(middle), apart, assignment));
+  if (in_first || in_second) return true;
+  return !apart && !fault->may_be_rounding && assignment.cuts.insert(nodes[middle]).second;
+}
+
+Result<bool> FaultFinder::search(std::span<const int> nodes, Assignment& assignment) const {
+  return bisect(nodes, false, assignment);
+}
+
+Result<bool> FaultFinder::search_each(std::span<const int> nodes, Assignment& assignment) const {
+  return nodes.empty() ? Result<bool>(false) : bisect(nodes, true, assignment);
+}
+
+}  // namespace dragonet

@@ -1,0 +1,87 @@
+// What the Quantizer says of the precisions that it has chosen.
+#include <cmath>
+
+#include "compiler/quantize/damage.h"
+#include "compiler/quantize/quantizer.h"
+
+namespace dragonet::quantize {
+namespace {
+
+// A tenth of a decibel is finer than any use of it.
+Tree tenths(double decibels) {
+  return std::isfinite(decibels) ? Tree(std::floor(decibels * 10) / 10) : (decibels > 0 ? Tree() : Tree(-999.0));
+}
+
+}  // namespace
+
+std::string Quantizer::precision_name() const {
+  std::map<std::string, int> counts;
+  for (const Method& method : model_.methods) {
+    for (const Node& node : method.graph.nodes) {
+      if (is_given_ && node.quantization && node.quantization->weight) ++counts[node.quantization->name()];
+    }
+  }
+  if (counts.empty()) return std::string(target_.precision.name());
+  return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+Status Quantizer::replace_example(int method) {
+  Method& own = model_.methods[method];
+  DGN_LET(const auto calls, samples_[method].spread(1));
+  const bool has_example = own.example.size() == own.input_count();
+  if (calls.empty() && !has_example) return {};
+  if (calls.empty() || (options_.trace_example && has_example)) {
+    findings_[method].traced = own.example;
+    for (const int state : own.states_read) findings_[method].traced.push_back(model_.states[state].initial);
+  } else {
+    findings_[method].traced = calls[0].inputs;
+  }
+  if (!own.graph.is_quantized() || options_.check == CheckLevel::kNone) return {};
+  own.example = {findings_[method].traced.begin(),
+                 findings_[method].traced.begin() + static_cast<int64_t>(own.input_count())};
+  DGN_LET(own.expected, samples_[method].tracer().run({}));
+  own.expected.resize(own.output_count());
+  return {};
+}
+
+Result<std::vector<std::string>> Quantizer::worst_layers(int method, const Roundings& roundings) const {
+  constexpr size_t kNamed = 3;
+  // A few seconds.
+  constexpr double kWork = 1.5e11;
+  const Graph& graph = model_.methods[method].graph;
+  auto sources = find_sources(graph, planners_[method].flow(), roundings,
+                              [](int /*node*/, bool /*is_weight*/, int64_t bits) { return bits != 0; });
+  DGN_TRY(measure_damage(samples_[method], sources, kWork));
+  std::ranges::stable_sort(sources, std::greater(), &NoiseSource::damage);
+  std::vector<std::string> names;
+  for (const NoiseSource& source : std::span(sources).first(std::min(kNamed, sources.size()))) {
+    const Node& node = graph.nodes[source.nodes[0]];
+    const bool at_result = roundings[source.nodes[0]].integers->output && source.alone[0].second.integers->output;
+    names.push_back(cat("the ", source.is_weight ? "weight" : (at_result ? "result" : "input"), " of ", describe(node),
+                        ": ", describe_decibels(decibels_of(source.damage)), " alone"));
+  }
+  return names;
+}
+
+Status Quantizer::report(int method, std::span<const int> placed_nodes, schema::Plan& plan) {
+  constexpr double kPoorDecibels = 10;
+  const Samples& samples = samples_[method];
+  DGN_LET(const Roundings planned, roundings(method));
+  plan.accuracy.calibrated = samples.is_calibration();
+  if (samples.count() > 0) {
+    DGN_LET(const double decibels, meters_[method].decibels(planned, "Measuring accuracy"));
+    plan.accuracy = {samples.count(), samples.is_calibration(), tenths(decibels - findings_[method].shortfall)};
+    if (decibels < kPoorDecibels) {
+      DGN_LET(plan.accuracy.worst, worst_layers(method, planned));
+    }
+  }
+  if (findings_[method].traced.size() != model_.methods[method].graph.inputs.size()) return {};
+  DGN_LET(const auto agreements, agreement_by_node(samples, findings_[method].traced, planned));
+  for (size_t i = 0; i < placed_nodes.size(); ++i) {
+    plan.placement[i].sqnr_db = tenths(agreements[placed_nodes[i]].decibels);
+    plan.placement[i].max_error = static_cast<float>(std::min(agreements[placed_nodes[i]].largest_error, 1e30));
+  }
+  return {};
+}
+
+}  // namespace dragonet::quantize

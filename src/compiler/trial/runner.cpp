@@ -1,0 +1,99 @@
+#include "compiler/trial/runner.h"
+
+#include "base/record.h"
+#include "runtime/session.h"
+
+namespace dragonet {
+namespace {
+
+// A call's inputs or outputs, whose bytes are the container's next constants.
+struct TypedCall {
+  int32_t method = 0;
+  std::vector<TensorType> types;
+
+  void fields(auto& field) {
+    field("method", method);
+    field("types", types);
+  }
+};
+
+// The last constant is the file.
+struct RunRequest {
+  std::vector<TypedCall> calls;
+  BackendSettings settings;
+
+  void fields(auto& field) {
+    field("calls", calls);
+    field("settings", settings);
+  }
+};
+
+TypedCall pack(int method, const Tensors& tensors, std::vector<Bytes>& constants) {
+  for (const Tensor& tensor : tensors) constants.push_back(tensor.bytes);
+  return {method, schema::types_of(tensors)};
+}
+
+std::vector<Tensors> unpack(std::span<const TypedCall> calls, std::span<const Bytes> constants) {
+  std::vector<Tensors> all;
+  size_t next = 0;
+  for (const TypedCall& call : calls) {
+    Tensors& tensors = all.emplace_back();
+    for (const TensorType& type : call.types) tensors.push_back({type, constants[next++]});
+  }
+  return all;
+}
+
+}  // namespace
+
+Result<Tensors> run_on(Session& session, int method, const Tensors& inputs) {
+  std::vector<Input> views;
+  for (const Tensor& input : inputs) views.push_back({input.view()});
+  return session.run(method, views);
+}
+
+Result<std::unique_ptr<Session>> Runner::load_here(const ProgramFile& file) const {
+  DGN_LET(auto program, Program::load(std::make_shared<ProgramFile>(file), backends, {"", settings}));
+  return Session::create(std::move(program));
+}
+
+Result<Tensors> Runner::run_here(const ProgramFile& file, int method, const Tensors& inputs) const {
+  DGN_LET(const auto session, load_here(file));
+  return method == kLoadOnly ? Tensors() : run_on(*session, method, inputs);
+}
+
+Result<Tensors> Runner::run_in_helper(const ProgramFile& file, int method, const Tensors& inputs,
+                                      double expected_seconds) const {
+  const Call call{method, inputs};
+  DGN_LET(const auto outputs, run_all_in_helper(file, {&call, method == kLoadOnly ? 0U : 1U}, expected_seconds));
+  return outputs.empty() ? Tensors() : outputs[0];
+}
+
+Result<std::vector<Tensors>> Runner::run_all_in_helper(const ProgramFile& file, std::span<const Call> calls,
+                                                       double expected_seconds) const {
+  RunRequest run{{}, settings};
+  std::vector<Bytes> constants;
+  for (const Call& call : calls) run.calls.push_back(pack(call.method, call.inputs, constants));
+  DGN_LET(constants.emplace_back(), write_program(file.program, file.constants));
+  // Only a hang should meet the timeout, even on a slow and busy machine. Loading may compile, at a megabyte a second.
+  const double timeout = 300 + 50 * expected_seconds + static_cast<double>(constants.back().size()) / 1e6;
+  DGN_LET(const Container reply, helper.call(kRunCommand, {to_tree(run), constants}, timeout));
+  DGN_LET(const auto results, parse<std::vector<TypedCall>>(reply.description));
+  return unpack(results, reply.constants);
+}
+
+Result<Container> serve_run(const Container& request, std::span<const Backend> backends) {
+  DGN_LET(const auto run, parse<RunRequest>(request.description));
+  DGN_LET(const ProgramFile file, read_program(request.constants.back(), false));
+  DGN_LET(const auto session, (Runner{backends, run.settings}.load_here(file)));
+  std::vector<TypedCall> results;
+  std::vector<Bytes> constants;
+  for (const Tensors& inputs : unpack(run.calls, request.constants)) {
+    const int method = run.calls[results.size()].method;
+    session->reset();
+    DGN_LET(const Tensors outputs, run_on(*session, method, inputs));
+    results.push_back(pack(method, outputs, constants));
+  }
+  return Container{to_tree(results), constants};
+}
+
+}  // namespace dragonet

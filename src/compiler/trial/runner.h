@@ -1,0 +1,40 @@
+// Runs what the compiler has just assembled, on the same runtime that users will.
+#pragma once
+
+#include "compiler/trial/helper_process.h"
+#include "runtime/session.h"
+
+namespace dragonet {
+
+using Tensors = std::vector<Tensor>;
+
+struct Runner {
+  std::span<const Backend> backends;
+  BackendSettings settings;
+  HelperProcess helper;
+
+  struct Call {
+    int method;
+    Tensors inputs;
+  };
+
+  // For `method`: only load the file.
+  static constexpr int kLoadOnly = -1;
+
+  // For files that use the CPU alone.
+  Result<std::unique_ptr<Session>> load_here(const ProgramFile& file) const;
+  Result<Tensors> run_here(const ProgramFile& file, int method, const Tensors& inputs) const;
+  Result<Tensors> run_in_helper(const ProgramFile& file, int method, const Tensors& inputs,
+                                double expected_seconds) const;
+  // Loads the file once, and makes each call from the initial state.
+  Result<std::vector<Tensors>> run_all_in_helper(const ProgramFile& file, std::span<const Call> calls,
+                                                 double expected_seconds) const;
+};
+
+Result<Tensors> run_on(Session& session, int method, const Tensors& inputs);
+
+// The helper's side of `run_in_helper`.
+inline constexpr std::string_view kRunCommand = "run";
+Result<Container> serve_run(const Container& request, std::span<const Backend> backends);
+
+}  // namespace dragonet

@@ -1,0 +1,174 @@
+#include "compiler/trial/trace.h"
+
+#include "compiler/assemble/assembler.h"
+#include "compiler/graph/value_ranges.h"
+#include "ops/quantized.h"
+
+namespace dragonet {
+namespace {
+
+Status round_to_half(Tensor& tensor) {
+  const DType dtype = tensor.type.dtype;
+  if (!is_float(dtype)) return {};
+  DGN_LET(const Tensor narrow, transformed(tensor, ops::Cast{DType::kFloat16}));
+  DGN_LET(tensor, transformed(narrow, ops::Cast{dtype}));
+  return {};
+}
+
+// Huge values in a mask are saturated, not rounded to infinity.
+Status round_all(Tensors& tensors, const ValueIds& ids, const std::vector<bool>& masks) {
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (!masks[ids[i]]) DGN_TRY(round_to_half(tensors[i]));
+  }
+  return {};
+}
+
+Status round_constants(Graph& step, const Node& original, const std::vector<bool>& masks) {
+  for (size_t i = 0; i < original.inputs.size(); ++i) {
+    const ValueId id = step.nodes[0].inputs[i];
+    if (!step.is_constant(id) || masks[original.inputs[i]]) continue;
+    Tensor constant = step.constant(id);
+    DGN_TRY(round_to_half(constant));
+    step.values[id] = {constant.type, constant.bytes};
+  }
+  return {};
+}
+
+Tensors fetch(const Graph& graph, const Tensors& values, const ValueIds& ids) {
+  Tensors tensors;
+  for (const ValueId id : ids) tensors.push_back(graph.is_constant(id) ? graph.constant(id) : values[id]);
+  return tensors;
+}
+
+// One node, loaded for one way of rounding it.
+class Step {
+ public:
+  Step(const Tracer& tracer, int index, std::span<const int> uses, const std::vector<bool>& masks)
+      : tracer_(tracer),
+        node_(tracer.method.graph.nodes[index]),
+        part_(extract(tracer.method.graph, {&index, 1}, uses)),
+        masks_(masks) {}
+
+  bool has_same_operands(const Tensors& a, const Tensors& b) const {
+    return std::ranges::all_of(
+        part_.inputs, [&](ValueId id) { return a[id].bytes.data() == b[id].bytes.data() && a[id].type == b[id].type; });
+  }
+
+  Status run(const Rounding& rounding, Tensors& values) {
+    Tensors operands = fetch(tracer_.method.graph, values, part_.inputs);
+    if (!rounding.integers && node_.op.as<ops::FakeQuantize>() != nullptr && !operands.empty()) {
+      values[node_.outputs[0]] = operands[0];
+      return {};
+    }
+    if (!session_ || rounding != loaded_) DGN_TRY(load(rounding));
+    if (rounding.half) DGN_TRY(round_all(operands, part_.inputs, masks_));
+    DGN_LET(Tensors results, run_on(*session_, 0, operands));
+    if (rounding.half) DGN_TRY(round_all(results, part_.outputs, masks_));
+    for (size_t i = 0; i < results.size(); ++i) values[part_.outputs[i]] = std::move(results[i]);
+    return {};
+  }
+
+ private:
+  Status load(const Rounding& rounding) {
+    Graph graph = part_.graph;
+    graph.nodes[0].quantization = rounding.integers;
+    if (rounding.half) DGN_TRY(round_constants(graph, node_, masks_));
+    DGN_LET(const ProgramFile file, assemble_graph(std::move(graph), tracer_.target, false, &tracer_.model));
+    DGN_LET(session_, tracer_.runner.load_here(file));
+    loaded_ = rounding;
+    return {};
+  }
+
+  const Tracer& tracer_;
+  const Node& node_;
+  Subgraph part_;
+  const std::vector<bool>& masks_;
+  std::unique_ptr<Session> session_;
+  Rounding loaded_;
+};
+
+}  // namespace
+
+Roundings roundings_of(const Graph& graph, const std::vector<bool>& accelerated) {
+  Roundings roundings;
+  for (const Node& node : graph.nodes)
+    roundings.push_back(
+        {node.quantization, !node.quantization && !accelerated.empty() && accelerated[roundings.size()]});
+  return roundings;
+}
+
+Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, const Watch& watch) const {
+  const Graph& graph = method.graph;
+  const std::vector<bool> masks = tolerates_saturation(graph);
+  const std::vector<int> uses = graph.use_counts();
+  std::vector<int> uses_left = uses;
+  std::vector<Tensors> values(calls.size(), Tensors(graph.values.size()));
+  for (size_t call = 0; call < calls.size(); ++call) {
+    for (size_t i = 0; i < graph.inputs.size(); ++i) values[call][graph.inputs[i]] = calls[call].inputs[i];
+  }
+  if (watch) DGN_TRY(watch(nullptr, values));
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Node& node = graph.nodes[index];
+    const auto rounding_of = [&](const Call& call) {
+      return call.roundings != nullptr && !call.roundings->empty() ? (*call.roundings)[index] : Rounding();
+    };
+    Step step(*this, index, uses, masks);
+    for (size_t call = 0; call < calls.size(); ++call) {
+      if (runner.helper.poll) DGN_TRY(runner.helper.poll());
+      if (call > 0 && rounding_of(calls[call]) == rounding_of(calls[0]) &&
+          step.has_same_operands(values[call], values[0])) {
+        for (const ValueId id : node.outputs) values[call][id] = values[0][id];
+      } else {
+        DGN_TRY(step.run(rounding_of(calls[call]), values[call]));
+      }
+    }
+    if (watch) DGN_TRY(watch(&node, values));
+    for (const ValueId id : node.inputs) {
+      if (--uses_left[id] > 0) continue;
+      for (Tensors& own : values) own[id] = {};
+    }
+  }
+  for (Tensors& own : values) own = fetch(graph, own, graph.outputs);
+  return values;
+}
+
+Result<Tensors> Tracer::run(const Visit& visit, const Roundings& roundings) const {
+  Call call{method.example, &roundings};
+  for (const int state : method.states_read) call.inputs.push_back(model.states[state].initial);
+  const auto watch = [&](const Node* node, std::span<const Tensors> values) {
+    for (const ValueId id : node != nullptr ? node->outputs : method.graph.inputs) visit(id, values[0][id]);
+    return Status();
+  };
+  DGN_LET(auto outputs, run_together({&call, 1}, visit ? Watch(watch) : Watch()));
+  return std::move(outputs[0]);
+}
+
+Result<Tensor> Tracer::run_node(int index, const Rounding& rounding, Tensors values) const {
+  const std::vector<bool> masks = tolerates_saturation(method.graph);
+  DGN_TRY(Step(*this, index, method.graph.use_counts(), masks).run(rounding, values));
+  return values[method.graph.nodes[index].outputs[0]];
+}
+
+int64_t Tracer::calls_at_once() const {
+  constexpr int64_t kBudgetBytes = int64_t{200} << 20;
+  constexpr int64_t kMostCalls = 128;
+  const Graph& graph = method.graph;
+  std::vector<int> uses_left = graph.use_counts();
+  int64_t live = 1;
+  // The caller keeps the inputs.
+  for (const ValueId id : graph.inputs) {
+    live += graph.type(id).bytes();
+    ++uses_left[id];
+  }
+  int64_t peak = live;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.outputs) live += graph.type(id).bytes();
+    peak = std::max(peak, live);
+    for (const ValueId id : node.inputs) {
+      if (--uses_left[id] == 0 && !graph.is_constant(id)) live -= graph.type(id).bytes();
+    }
+  }
+  return std::clamp<int64_t>(kBudgetBytes / peak, 1, kMostCalls);
+}
+
+}  // namespace dragonet

@@ -1,0 +1,65 @@
+// What is fuzzed. Each target takes any bytes, and must come back soon with no fault that a sanitizer sees.
+#pragma once
+
+#include "backends/cpu/run/schema.h"
+#include "llm/run/schema.h"
+#include "support.h"
+
+namespace dragonet::test {
+
+struct FuzzTarget {
+  std::string_view name;
+  // Whether it took the input and ran it.
+  bool (*run)(std::string_view input);
+  // A change that keeps the input's encoding, and may take parts from `donor`. Empty if only its bytes can change.
+  std::string (*mutate)(std::string_view input, std::string_view donor, Random& random);
+};
+
+std::span<const FuzzTarget> fuzz_targets();
+
+// An input of "operator", as an encoded tree. In a program its tensors would share an arena, and hide each other's
+// ends.
+struct OperatorCase {
+  std::string op;
+  Tree attributes;
+  Types inputs;
+  cpu::Packing packing = cpu::Packing::kNone;
+  int64_t values = 0, threads = 1;  // The first seeds the inputs' values.
+
+  void fields(auto& field) {
+    field("op", op);
+    field("attributes", attributes);
+    field("inputs", inputs);
+    field("packing", packing);
+    field("values", values);
+    field("threads", threads);
+  }
+};
+
+// An input of "tokenizer", likewise.
+struct TokenizerCase {
+  llm::TokenizerData tokenizer;
+  std::vector<llm::Joint> chat;
+  std::string text;
+
+  void fields(auto& field) {
+    field("tokenizer", tokenizer);
+    field("chat", chat);
+    field("text", text);
+  }
+};
+
+struct Seed {
+  std::string_view target;
+  std::string input;
+};
+
+// Inputs for every target, from what a valid program holds.
+std::vector<Seed> seeds_from(const Bytes& program);
+
+inline Bytes bytes_over(std::string_view text) { return {text.data(), std::ssize(text), nullptr}; }
+inline std::string_view text_of(const Bytes& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(bytes.size())};
+}
+
+}  // namespace dragonet::test

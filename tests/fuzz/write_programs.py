@@ -1,0 +1,49 @@
+"""write_programs.py FOLDER: programs with every kind of operator, tokenizer and backend data, to seed the fuzzers."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import dragonet
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+import language_models
+from support import NPU, compile_quietly
+from test_operators import FAMILIES
+
+
+def programs():
+    for name, build in FAMILIES.items():
+        model, inputs = build()
+        yield name, compile_quietly(model.eval(), inputs, check=False)
+    convnet = nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, padding=1), nn.Conv2d(16, 16, 3, groups=16)),
+        *(nn.Conv2d(16, 4, 1), nn.Flatten(), nn.Linear(256, 4), nn.Softmax(1)),
+    ).eval()
+    x = (torch.randn(1, 3, 10, 10),)
+    for precision in ("fp16", "int8", "w8a16", "w4a8"):
+        yield precision, compile_quietly(convnet, x, precision=precision, calibration=[x])
+    yield "uncalibrated", compile_quietly(convnet, x, precision="int8")
+    yield "npu", compile_quietly(convnet, x, target=NPU, precision="int8", calibration=[x])
+    yield (
+        "online",
+        compile_quietly(convnet, x, target="SM8550", precision="w4a16", calibration=[x], online_prepare=True),
+    )
+    yield "gpu", compile_quietly(convnet, x, target=f"{NPU}:gpu")
+    ways = [("w4a8", "int8"), ("w8a8", "fp16"), ("fp32", "fp32")] * 2
+    for kind, family, (precision, cache) in zip(
+        language_models.TOKENIZERS, language_models.FAMILIES, ways, strict=False
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            language_models.save_checkpoint(folder, family, kind)
+            yield kind, dragonet.llm.compile(folder, context=24, precision=precision, kv_cache=cache, check=False)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    for name, program in programs():
+        program.save(Path(sys.argv[1], f"{name}.dgn"))

@@ -1,0 +1,38 @@
+"""Dependencies point one way."""
+
+import ast
+import graphlib
+import importlib.util
+import re
+
+from devices import ROOT
+
+
+def test_no_folders_include_each_other():
+    needs = {}
+    for path in (ROOT / "src").rglob("*.[ch]*"):
+        folder = str(path.parent.relative_to(ROOT / "src"))
+        needs.setdefault(folder, set()).update(set(re.findall(r'#include "(.*)/', path.read_text())) - {folder})
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert order.index("base") < order.index("runtime") < order.index("compiler")
+
+
+def imports_of(path, package):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((module, f"{module}.{alias.name}") for alias in node.names)
+
+
+def test_no_modules_import_each_other_even_inside_a_function():
+    paths = {path: path.relative_to(ROOT / "python") for path in (ROOT / "python/dragonet").rglob("*.py")}
+    names = {path: ".".join(own.with_suffix("").parts).removesuffix(".__init__") for path, own in paths.items()}
+    modules = {*names.values(), "dragonet._core"}
+    needs = {
+        names[path]: {
+            item if item in modules else module for module, item in imports_of(path, ".".join(own.parent.parts))
+        }
+        for path, own in paths.items()
+    }
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert order.index("dragonet.program") < order.index("dragonet.compiler") < order.index("dragonet.cli")
