@@ -6,7 +6,7 @@
 #include "backends/qnn/compile/helper_commands.h"
 #include "backends/qnn/compile/imported.h"
 #include "backends/registry.h"
-#include "compiler/runner.h"
+#include "compiler/trial/runner.h"
 
 namespace {
 

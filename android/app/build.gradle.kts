@@ -5,6 +5,7 @@ plugins {
 android {
     namespace = "dev.dragonet.app"
     compileSdk = 36
+    ndkVersion = "28.2.13676358" // The library's, which also strips it.
 
     defaultConfig {
         minSdk = 28

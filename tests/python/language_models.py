@@ -182,7 +182,7 @@ FAMILIES = {
 }
 
 
-def save_checkpoint(folder, family, kind="llama3", template="headers", dtype=torch.bfloat16):
+def save_checkpoint(folder, family, kind="llama3", template="headers", dtype=torch.bfloat16, **changes):
     """Writes it in shards, and returns what `transformers` reads back, in fp32."""
     torch.manual_seed(0)
     make, settings = FAMILIES[family]
@@ -192,6 +192,7 @@ def save_checkpoint(folder, family, kind="llama3", template="headers", dtype=tor
         "intermediate_size": 64,
         "num_hidden_layers": 2,
         "max_position_embeddings": 256,
+        **changes,
     }
     tokens = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
     model = hf.AutoModelForCausalLM.from_config(

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +14,10 @@ import torchvision
 import zoo
 from devices import APP, JAVA_LIBRARY, ROOT, SAVED, compile_java, output_of, run_java, write_aar
 from dragonet import __version__
+from pages import blocks
 from support import sqnr
 
 FRAMEWORK = "/usr/share/android-framework-res/framework-res.apk"
-
-
-def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    return [textwrap.dedent(block) for block in found]
 
 
 def run_snippet(members):

@@ -19,7 +19,8 @@ from dragonet import Error
 from dragonet.importers import pte_data, pte_plan
 from dragonet.importers.nesting import nest
 from dragonet.settings import packaged_qnn_folder
-from support import NPU, sqnr
+from pages import blocks, run_commands
+from support import NPU, compile_quietly, leaves, sqnr
 
 # One worker then writes the files.
 pytestmark = pytest.mark.xdist_group("importers")
@@ -183,6 +184,20 @@ def test_composes_a_dlc_for_any_soc(tmp_path, precision, oldest):
     dragonet.compile(path, target="SM8750", **options).save(tmp_path / "m.dgn")
     y = dragonet.load(tmp_path / "m.dgn")(x.half() if precision == "fp16" else x)
     assert sqnr(model(x), y.float()) > 35
+
+
+def test_the_docs_examples(dragonet, files):
+    _, (x,), expected = calls_of(files["vision"])[0]
+    shutil.copy(files["vision"], "model.pte")
+    np.save("x.npy", x)
+    Path("input_list.txt").write_text("x.npy\n")
+    converting, running = blocks("from-executorch.md", "sh")
+    run_commands(dragonet, "\n".join(converting.splitlines()[:2]))
+    run_commands(dragonet, running)
+    assert sqnr(leaves(expected)[0].flatten(), np.fromfile("outputs/output_0_0.raw", np.float32)) > 60
+    Path("model.serialized.bin").write_bytes(context_in(files["methods-qnn"]))
+    compile_quietly(nn.Linear(8, 4).eval(), (torch.ones(8),), target=f"{NPU}:gpu").save_dlc(".")[0].rename("model.dlc")
+    assert all(NPU in printed for printed in run_commands(dragonet, "\n".join(converting.splitlines()[2:])))
 
 
 def test_says_what_it_cannot_do(files, tmp_path):

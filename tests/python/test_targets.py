@@ -1,5 +1,6 @@
 """Files for several methods, shards, other phones and the GPU, and the options of a run; on Qualcomm's emulator."""
 
+import functools
 import json
 import os
 import signal
@@ -15,6 +16,7 @@ from torch import nn, randn
 import dragonet
 from dragonet import settings
 from dragonet.cli import main
+from pages import blocks, run_python
 from support import NPU, Net, assert_agrees, compile_quietly, on_cpu, sqnr
 
 ROOT = Path(__file__).parents[2]
@@ -65,10 +67,17 @@ def test_shapes_share_weights_where_it_pays_or_as_told(tmp_path):
 
     assert not summary(compiled(16)[2])["shares_weights"]
     assert summary(compiled(16, share_weights=True)[2])["shares_weights"]
+    assert not summary(compiled(256, target="SM8450")[2])["shares_weights"]
     for options in ({"share_weights": False}, {"online_prepare": True}):
         model, calls, program = compiled(256, **options)
         assert summary(program)["shares_weights"] == ("online_prepare" in options)
         assert_agrees(dragonet.load(saved(program, tmp_path / "net.dgn")), model, calls, least=50)
+
+
+def test_at_most_64_graphs_share_a_context():
+    model = Net(lambda m, x: functools.reduce(lambda y, _: m.fc(y).tanh().erfinv(), range(65), x), fc=nn.Linear(4, 4))
+    program = compile_quietly(model, (randn(1, 4),), target=NPU, share_weights=True, check=False)
+    assert summary(program)["contexts"] == 2
 
 
 def test_a_large_model_is_sharded_and_its_methods_share_each_shard(tmp_path):
@@ -296,10 +305,10 @@ def test_an_op_package_keeps_a_custom_operator_on_the_npu(tmp_path):
         check=True,
     )
     model, x = Net(lambda m, x: packaged_elu(m.fc(x), 0.3), fc=nn.Linear(8, 8)), randn(4, 8)
-    package = dragonet.OpPackage(
-        "libExample.so", "ExampleProvider", "CPU", "Example", {"packaged::elu": ("Elu", "alpha")}
-    )
-    program = dragonet.compile(model, (x,), target=NPU, qnn_path=tmp_path, op_packages=[package], fallback=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QNN_SDK_ROOT", str(tmp_path))
+        example = run_python(blocks("devices.md", "python")[1], model=model, x=x)
+    package, program = example["package"], example["program"]
     assert [(p.op, p.backend) for p in program.placement] == [("linear", "htp"), ("packaged::elu", "htp")]
     assert program._description["variants"][0]["plans"][0]["check"]["sqnr_db"] > 50
     with pytest.raises(dragonet.Error, match=r"could not register the op package libExample\.so"):
