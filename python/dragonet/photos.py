@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ._core import Error
 
@@ -19,14 +19,60 @@ DEFAULT_PREPARATION = {
     "crop_mode": "center",
     "interpolation": "bilinear",
 }
+# Above the 200 million of a phone's camera, which Pillow would refuse.
+_MOST_PIXELS = 1 << 28
+# By EXIF's orientation. ImageOps.exif_transpose also writes the other tags again, and fails on odd ones.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def _decode(path: Path) -> Image.Image:
+    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        # Given a path, Pillow maps an uncompressed TIFF, and then turns it wrongly.
+        with path.open("rb") as file:
+            if file.read(12)[4:11] in (b"ftyphei", b"ftypmif"):
+                raise Error(f"{path} is a HEIC photo, which Pillow cannot read; export it as JPEG")
+            image = Image.open(file)
+            if image.width * image.height > _MOST_PIXELS:
+                raise Error(f"{path} has over {_MOST_PIXELS} pixels; save it smaller")
+            image.load()
+            image.getexif()
+    except UnidentifiedImageError:
+        raise Error(f"{path} is neither a .npy file nor a photo of a known kind; save it as JPEG or PNG") from None
+    except (OSError, ValueError, SyntaxError) as error:
+        raise Error(f"the photo {path} is cut short or damaged ({error}); copy it again") from None
+    finally:
+        Image.MAX_IMAGE_PIXELS = usual
+    return image
+
+
+def _in_eight_bits(image: Image.Image, path: Path) -> Image.Image:
+    """Converting would clip deeper samples instead of scaling them."""
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise Error(f"{path} has float, signed or 32-bit samples, whose range is unknown; save it in 8 or 16 bits")
+    if not image.mode.startswith("I"):
+        return image
+    samples = np.asarray(image)
+    is_negative = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
+    greys = 255 - samples // 257 if is_negative else samples // 257
+    return Image.fromarray(np.where(samples == image.info.get("transparency", -1), 255, greys).astype(np.uint8))
 
 
 def _upright(path: Path, mode: str) -> Image.Image:
-    with Image.open(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I"):
-        # Converting would clip 16-bit samples instead of scaling them.
-        image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
+    stored = _decode(path)
+    image = _in_eight_bits(stored, path)
+    if (turn := _TURNS.get(stored.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
+    if image.mode == "LAB":
+        raise Error(f"{path} is in Lab colours; save it in RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert(mode)
@@ -53,10 +99,7 @@ def read_photo(path: Path, shape: Sequence[int], preparation: Mapping[str, Any])
             f"{path} is not a .npy file, and a photo fits only the shape [1, 3 or 1, height, width], not {list(shape)}"
         )
     channels, height, width = shape[1:]
-    try:
-        image = _upright(path, "RGB" if channels == 3 else "L")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise Error(f"cannot read {path} as a .npy file or a photo ({error}); save it as JPEG or PNG") from None
+    image = _upright(path, "RGB" if channels == 3 else "L")
     try:
         settings = {**DEFAULT_PREPARATION, **preparation}
         mean, std = (np.asarray(settings[key], np.float32).reshape(-1)[:channels] for key in ("mean", "std"))

@@ -2,11 +2,13 @@ import re
 from collections.abc import Sequence
 
 _NUMBER = re.compile(r"[-+]?(inf|\d[\d.,e+-]*)( ?(%|[kMG]?B|ms|x))?|")
+# Controls, line separators, changes of the text's direction, and what stands for a byte that is not UTF-8.
+_STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """Names come from files, and must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> str:

@@ -12,6 +12,8 @@ inline constexpr int64_t kMaxArenaBytes = int64_t{1} << 40;
 
 // Of one graph. A language model of a billion parameters has about 500.
 inline constexpr int64_t kMaxNodes = 100'000;
+// Of a plan or a partition, with room for the conversions that a backend adds.
+inline constexpr int64_t kMaxSteps = 4 * kMaxNodes;
 // These keep what is quadratic in them under a second.
 inline constexpr int64_t kMaxVariants = 64;
 inline constexpr int64_t kMaxPlans = 4096;  // Of a variant: one for each method, shape, branch and part of a loop.

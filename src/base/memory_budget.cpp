@@ -14,11 +14,15 @@ Status MemoryBudget::expect_room(int64_t size) const {
               " that it has, and the limit is ", limit_, ", which is max_memory or else all that this machine has");
 }
 
+Buffer MemoryBudget::charge(const Buffer& buffer) const {
+  *used_ += buffer.size();
+  return {{buffer.data(), [buffer, used = used_](void* /*data*/) { *used -= buffer.size(); }}, buffer.size()};
+}
+
 Result<Buffer> MemoryBudget::allocate(int64_t size) const {
   DGN_TRY(expect_room(size));
   DGN_LET(const Buffer own, Buffer::allocate(size));
-  *used_ += size;
-  return Buffer({own.data(), [own, used = used_](void* /*data*/) { *used -= own.size(); }}, size);
+  return charge(own);
 }
 
 Status MemoryBudget::reserve(Buffer& buffer, int64_t size) const {

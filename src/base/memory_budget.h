@@ -14,6 +14,8 @@ class MemoryBudget {
   explicit MemoryBudget(int64_t limit = 0);
 
   Status expect_room(int64_t size) const;
+  // The same memory, counted for as long as the result lives.
+  Buffer charge(const Buffer& buffer) const;
   Result<Buffer> allocate(int64_t size) const;
   // Makes `buffer` at least `size` bytes. If it has to grow, it loses its contents.
   Status reserve(Buffer& buffer, int64_t size) const;

@@ -48,7 +48,7 @@ Status validate_write(const schema::StateWrite& write, const schema::Plan& plan,
 Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, const ProgramFile& file) {
   DGN_REQUIRE(plan.method >= 0 && plan.method < std::ssize(file.program.methods), "there is no method ", plan.method);
   const schema::Method& method = file.program.methods[plan.method];
-  DGN_TRY(expect_at_most(kMaxNodes, std::ssize(plan.steps), "steps"));
+  DGN_TRY(expect_at_most(kMaxSteps, std::ssize(plan.steps), "steps"));
   const auto inputs = plan.only_for.empty() ? types_of(method.inputs) : plan.only_for;
   const auto states = types_of(file.program.states);
   DGN_LET(const auto outputs, slot_types(plan.slots, plan.outputs, false));

@@ -157,22 +157,24 @@ Result<Views> Executor::run_control(Frame& frame, size_t index, const RunOptions
   const auto buffers = [&](size_t half) {
     return std::span(frame.carried[index]).subspan(half * results.size(), results.size());
   };
+  // It stands for a loop's first round, and counts even if there is none.
+  DGN_TRY(count_round());
   if (step.kind == StepKind::kIf) {
-    DGN_TRY(count_round());
     DGN_LET(const bool holds, truth_of(inputs));
     DGN_LET(const Views given, call(step.methods[holds ? 0 : 1], inputs.subspan(1), options));
     DGN_TRY(keep(program_->memory(), given, buffers(0), results));
     return results;
   }
   // A round's results may be its own inputs in another order, so rounds write to the two halves in turn.
-  for (size_t half = 0;; half = 1 - half) {
-    DGN_TRY(count_round());
+  for (size_t round = 0;; ++round) {
+    const size_t half = round % 2;
     DGN_LET(const Views condition, call(step.methods[0], inputs, options));
     DGN_LET(const bool holds, truth_of(condition));
     if (!holds) {
       DGN_TRY(keep(program_->memory(), inputs.first(results.size()), buffers(half), results));
       return results;
     }
+    if (round > 0) DGN_TRY(count_round());
     DGN_LET(const Views next, call(step.methods[1], inputs, options));
     DGN_TRY(keep(program_->memory(), next, buffers(half), inputs));
   }

@@ -130,13 +130,14 @@ Status Program::add(const schema::Variant& variant, std::span<const Backend> bac
     DGN_LET(auto loaded, backend->load(data.data, file_->constants, settings, memory_));
     backends_.push_back(std::move(loaded));
   }
+  const PartitionInfo* last_dynamic = nullptr;
   for (const schema::Plan& plan : variant.plans)
-    DGN_TRY(admit(routes_.emplace_back(Route{&variant, &plan, first_backend})));
+    DGN_TRY(admit(routes_.emplace_back(Route{&variant, &plan, first_backend}), last_dynamic));
   return {};
 }
 
 // Holds a plan against what its backends loaded, and makes room for it.
-Status Program::admit(const Route& route) {
+Status Program::admit(const Route& route, const PartitionInfo*& last_dynamic) {
   const schema::Plan& plan = *route.plan;
   for (const schema::Step& step : plan.steps) {
     if (step.kind != schema::StepKind::kPartition) continue;
@@ -150,6 +151,8 @@ Status Program::admit(const Route& route) {
     const bool fixed = std::ranges::none_of(step.inputs, varies) && std::ranges::none_of(step.outputs, varies);
     DGN_REQUIRE(inputs == info.inputs && outputs == info.outputs && (fixed || info.dynamic),
                 "a step does not match its partition");
+    // Each such step gets a copy of its partition's tables, so none may share one. The compiler numbers them in order.
+    DGN_REQUIRE(!info.dynamic || std::less()(std::exchange(last_dynamic, &info), &info), "a partition is out of order");
     workspace_bytes_ = std::max(workspace_bytes_, info.workspace_bytes);
   }
   return {};
@@ -158,7 +161,7 @@ Status Program::admit(const Route& route) {
 Result<Buffer> Program::allocate(int64_t bytes) const {
   DGN_TRY(memory_.expect_room(bytes));
   for (const auto& backend : backends_) {
-    if (std::optional<Buffer> shared = backend->allocate_shared(bytes)) return std::move(*shared);
+    if (const std::optional<Buffer> shared = backend->allocate_shared(bytes)) return memory_.charge(*shared);
   }
   return memory_.allocate(bytes);
 }

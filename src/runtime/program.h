@@ -58,7 +58,7 @@ class Program {
  private:
   Status open(const schema::Variant& variant, std::span<const Backend> backends, const LoadOptions& options);
   Status add(const schema::Variant& variant, std::span<const Backend> backends, const BackendSettings& settings);
-  Status admit(const Route& route);
+  Status admit(const Route& route, const PartitionInfo*& last_dynamic);
 
   std::shared_ptr<const ProgramFile> file_;
   const schema::Variant* variant_ = nullptr;

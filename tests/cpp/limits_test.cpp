@@ -1,6 +1,9 @@
 // Files that no compiler would write, with right checksums. Unchecked, they would hang or take all memory.
+#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/run/schema.h"
 #include "backends/registry.h"
 #include "format/tree_codec.h"
+#include "ops/conv.h"
 #include "runtime/session.h"
 #include "support.h"
 
@@ -31,6 +34,12 @@ class CraftedFile : public testing::Test {
                                   {.kind = StepKind::kIf, .methods = {next, next}, .inputs = {0, 0}, .outputs = {1}});
       add_method({});
     }
+  }
+
+  // Method 0 runs it, with no inputs or outputs.
+  void set_partition(const cpu::PartitionData& partition) {
+    program_.variants[0].backends = {{"cpu", to_tree(cpu::BackendData{{partition}})}};
+    plans()[0].steps = {{}};
   }
 
   Status run() {
@@ -80,6 +89,46 @@ TEST_F(CraftedFile, CannotAskForMoreMemoryInPartsThanInOne) {
   EXPECT_TRUE(fails_with(run(), "all that this machine has"));
   ++plans()[0].arena_bytes;
   EXPECT_TRUE(fails_with(run(), "bytes in an arena"));
+}
+
+TEST_F(CraftedFile, CannotHaveAKernelOverwriteWhatItReads) {
+  const TensorType keys{DType::kInt64, {1000}};
+  const TensorType cache{DType::kInt64, {1, 1, 2, 1}};
+  for (const int64_t apart : {0, 8192}) {
+    set_partition({.slots = {{keys}, {keys, Home::kArena, apart}},
+                   .arena_bytes = 16384,
+                   .steps = {{"argsort", Tree::Map{{"count", int64_t{1000}}, {"descending", true}}, {0}, {1}}}});
+    EXPECT_TRUE(apart > 0 ? run().ok() : fails_with(run(), "overlaps"));
+    // The position, in the result.
+    set_partition({.slots = {{cache, Home::kArena, 64}, {{DType::kInt64, {}}, Home::kArena, apart}, {cache}},
+                   .arena_bytes = 16384,
+                   .steps = {{"cache_update", Tree::Map(), {0, 0, 1}, {2}}}});
+    EXPECT_TRUE(apart > 0 ? run().ok() : fails_with(run(), "overlaps"));
+  }
+}
+
+TEST_F(CraftedFile, CannotHideWorkInAnEmptyTensor) {
+  const ops::Conv conv{{{1, 1}, {1, 1}, {10, 10}, {10, 10}}};
+  set_partition({.slots = {{{DType::kFloat32, {1, 0, 1 << 18, 1 << 18}}},
+                           {{DType::kFloat32, {1}}},
+                           {{DType::kFloat32, {1, 1, 21, 21}}, Home::kArena, 64}},
+                 .arena_bytes = 4096,
+                 .steps = {{"conv", to_tree(conv), {0, 0, 1}, {2}}}});
+  options_.settings.max_memory = 1 << 30;
+  EXPECT_TRUE(fails_with(run(), "out of memory"));
+}
+
+TEST_F(CraftedFile, CannotHaveOnePartitionsTablesMadeManyTimes) {
+  set_partition({.dynamic = true});
+  must(run());
+  plans()[0].steps.resize(2);
+  EXPECT_TRUE(fails_with(run(), "a partition is out of order"));
+}
+
+TEST(WeightCache, GivesNoFormThatWasMadeForASmallerWeight) {
+  cpu::WeightCache cache;
+  for (const int64_t bytes : {64, 4096})
+    EXPECT_EQ(must(cache.get(0, bytes, [&] { return Buffer::allocate(bytes); })).size(), bytes);
 }
 
 TEST_F(CraftedFile, HasOnlySoManyOfEachPart) {

@@ -301,6 +301,14 @@ TEST_F(Phone, RegistersSharedMemoryOnceAndReleasesItBeforeFreeing) {
   EXPECT_EQ(calls(), "load SM8650; register; register; execute plain plain; execute plain plain");
 }
 
+TEST_F(Phone, CountsSharedMemoryAgainstTheLimit) {
+  phone_.has_rpcmem = true;
+  settings_.max_memory = 1000;
+  const auto program = must(load({{"SM8650"}}));
+  const Buffer first = must(program->allocate(600));
+  EXPECT_TRUE(fails_with(program->allocate(600), "the limit is 1000"));
+}
+
 TEST_F(Phone, ReadsTheCallersSharedBufferInPlace) {
   phone_.has_rpcmem = true;
   type_.dtype = DType::kFloat16;

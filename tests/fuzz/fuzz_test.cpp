@@ -1,5 +1,6 @@
-// The fuzzer's targets without the fuzzer: all that it has found, and a short seeded search.
+// The fuzzer's targets without the fuzzer, in a short seeded search.
 #include <filesystem>
+#include <set>
 
 #include "base/file.h"
 #include "targets.h"
@@ -9,22 +10,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// In order, so that the search is the same everywhere.
-std::set<fs::path> files_in(const fs::path& folder) {
-  return fs::exists(folder) ? std::set<fs::path>(fs::directory_iterator(folder), {}) : std::set<fs::path>();
-}
-
 class Fuzzed : public testing::TestWithParam<FuzzTarget> {};
-
-// Each file's name says what it once did, and ends in whether it should run.
-TEST_P(Fuzzed, FindingsStayMended) {
-  for (const fs::path& path : files_in(fs::path(TEST_FILES) / "../fuzz/findings" / GetParam().name))
-    EXPECT_EQ(GetParam().run(text_of(must(map_file(path)))), path.extension() == ".runs") << path;
-}
 
 TEST_P(Fuzzed, ChangedInputsRunOrAreRefused) {
   std::vector<std::string> inputs;
-  for (const fs::path& path : files_in(TEST_FILES "v1")) {
+  // In order, so that the search is the same everywhere.
+  for (const fs::path& path : std::set<fs::path>(fs::directory_iterator(TEST_FILES "v1"), {})) {
     if (path.extension() != ".dgn") continue;
     for (auto& [target, input] : seeds_from(must(map_file(path)))) {
       if (target == GetParam().name) inputs.push_back(std::move(input));

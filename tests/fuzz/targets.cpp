@@ -56,14 +56,18 @@ class ExactMemory {
   std::vector<std::shared_ptr<void>> blocks_;
 };
 
-// With the example's shapes, or the least that the method takes.
+// By round: the example's shapes, the least that the method takes, larger ones, far larger ones, and the example's
+// again.
 Status run_method(Session& session, int method, const std::vector<TensorType>& listed, int64_t round) {
-  ExactMemory memory(round / 2);
+  ExactMemory memory(round == 2 ? 1 : 0);
   std::vector<Input> inputs;
   for (const schema::Port& port : session.program().methods()[method].inputs) {
     TensorType type = listed.empty() ? port.type : listed[inputs.size()];
     for (const schema::Extent& extent : port.extents) {
-      if (round == 1 && listed.empty()) type.shape[extent.axis] = extent.least;
+      if (!listed.empty()) continue;
+      int64_t& size = type.shape[extent.axis];
+      const int64_t step = std::min<int64_t>(extent.scale, 64);
+      size = std::array{size, extent.least, size + 13 * step, size + 4096 * step, size}[round];
     }
     DGN_LET(inputs.emplace_back().view, memory.filled(type));
   }
@@ -88,7 +92,9 @@ Status run_variant(const std::shared_ptr<ProgramFile>& file, const std::string& 
   DGN_LET(const auto session, Session::create(program));
   bool ran = false;
   for (const schema::Plan& plan : program->variant().plans) {
-    for (int64_t round = 0; round < 3 && plan.method < std::ssize(program->methods()); ++round)
+    if (plan.method >= std::ssize(program->methods())) continue;
+    const bool varies = std::ranges::any_of(plan.slots, &Slot::dynamic);
+    for (int64_t round = 0; round < 5; round += varies ? 1 : 2)
       ran |= run_method(*session, plan.method, plan.only_for, round).ok();
   }
   DGN_REQUIRE(ran, "no call ran");

@@ -27,6 +27,9 @@ def programs():
     for precision in ("fp16", "int8", "w8a16", "w4a8"):
         yield precision, compile_quietly(convnet, x, precision=precision, calibration=[x])
     yield "uncalibrated", compile_quietly(convnet, x, precision="int8")
+    sizes = {"dynamic_shapes": (dict.fromkeys((2, 3), torch.export.Dim.AUTO),)}
+    for precision in ("fp32", "fp16", "int8", "w4a8"):
+        yield f"dynamic-{precision}", compile_quietly(convnet[:4], x, precision=precision, **sizes)
     yield "npu", compile_quietly(convnet, x, target=NPU, precision="int8", calibration=[x])
     yield (
         "online",

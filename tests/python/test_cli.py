@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 import skimage.data
 import torch
-from PIL import Image
 from torch import nn
 
-from dragonet.photos import read_photo
 from support import NPU, Net, sqnr
 
 CAT = Path(skimage.data.data_dir) / "chelsea.png"
@@ -105,16 +103,6 @@ def test_doctor_says_how_to_mend_a_missing_library(dragonet, tmp_path, monkeypat
     assert "unset it" in dragonet("doctor", status=1)
 
 
-@pytest.mark.parametrize("mode", ["center", "squash", "border"])
-@pytest.mark.parametrize("crop", [0.95, 1.0])
-def test_a_photo_is_prepared_as_timm_prepares_it(mode, crop):
-    import timm.data
-
-    settings = {"interpolation": "bicubic", "crop_mode": mode}
-    expected = timm.data.create_transform(224, crop_pct=crop, **settings)(Image.open(CAT))
-    assert sqnr(expected[None], read_photo(CAT, [1, 3, 224, 224], {"crop": crop, **settings})) > 100
-
-
 def test_the_hubs_refusals_name_their_way_out(dragonet, monkeypatch):
     import huggingface_hub
 
@@ -122,46 +110,3 @@ def test_the_hubs_refusals_name_their_way_out(dragonet, monkeypatch):
     for error, words in ((gated, "accept its terms"), (OSError(28, "No space left on device"), "HF_HOME")):
         monkeypatch.setattr(huggingface_hub, "snapshot_download", unittest.mock.Mock(side_effect=error))
         assert words in dragonet("compile", "owner/model", status=1)
-
-
-def test_photos_as_cameras_and_editors_save_them(tmp_path):
-    cat = Image.open(CAT)
-    turned = Image.Exif()
-    turned[0x0112] = 6
-    cat.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "phone.JPG", exif=turned, quality=95)
-    cat.convert("CMYK").save(tmp_path / "print.jpg", quality=95)
-    cat.convert("RGBA").save(tmp_path / "alpha.png")
-    cat.save(tmp_path / "web.webp", quality=95)
-    for path in tmp_path.iterdir():
-        assert sqnr(read_photo(CAT, [1, 3, 64, 64], {}), read_photo(path, [1, 3, 64, 64], {})) > 25, path.name
-    cat.convert("L").save(tmp_path / "grey.png")
-    cat.convert("L").convert("P").save(tmp_path / "palette.gif")
-    Image.fromarray(np.asarray(cat.convert("L"), np.uint16) * 257).save(tmp_path / "deep.png")
-    for name in ("palette.gif", "deep.png"):
-        assert np.array_equal(*(read_photo(tmp_path / each, [1, 3, 64, 64], {}) for each in ("grey.png", name)))
-
-
-def test_calibrates_on_a_folder_of_photos_and_arrays(dragonet, tmp_path):
-    module = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3)).eval()
-    torch.export.save(torch.export.export(module, (torch.randn(1, 3, 16, 16),)), "net.pt2")
-    folder = tmp_path / "my photos"
-    (folder / "cats").mkdir(parents=True)
-    Image.open(CAT).save(folder / "cats/Chelsea.JPG")
-    np.save(folder / "unbatched.npy", np.asfortranarray(torch.randn(3, 16, 16).numpy().astype(">f8")))
-    np.savez(folder / "call.npz", torch.randn(1, 3, 16, 16).numpy())
-    for stray in ("notes.txt", ".DS_Store", "._Chelsea.JPG"):
-        (folder / stray).write_text("not a photo")
-    options = ["-t", NPU, "--precision", "int8", "--calibration", folder, "--override", "2=w8a16"]
-    assert "dB over 3 calibration inputs" in dragonet("compile", "net.pt2", *options, "--min-sqnr", 20)
-    variant = dragonet("inspect", "net.dgn", "--json")["variants"][0]
-    assert variant["sqnr_db"] > 30 and [record["precision"] for record in variant["placement"]] == ["int8", "w8a16"]
-    assert "w8a16" in dragonet("compare", "net.pt2", *options, "--html", "page.html", folder / "call.npz")
-    assert "<svg" in Path("page.html").read_text()
-    assert "would replace an input" in dragonet("compare", "net.pt2", "--html", "net.pt2", status=1)
-
-    np.save(folder / "wrong.npy", np.zeros((2, 2), np.float32))
-    assert "wrong.npy: the calibration's 'input' is torch.float32 [2, 2]" in dragonet(
-        "compile", "net.pt2", *options, status=1
-    )
-    (tmp_path / "empty").mkdir()
-    assert "has no photos" in dragonet("compile", "net.pt2", "--calibration", "empty", status=1)

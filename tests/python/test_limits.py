@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import dragonet
-from devices import SAVED
+from devices import SAVED, built, output_of
 from dragonet import Error, _core
-from support import Net, capped
+from support import Net, assert_agrees, capped
 
 ONE = torch.ones(1)
 
@@ -55,6 +55,7 @@ def test_a_loop_that_does_not_end(tmp_path):
     with pytest.raises(Error, match="not ended after 1000000 rounds"):
         program(ONE * 1e20)
     assert program(ONE * 900_000.5) == -0.5
+    assert dragonet.load(tmp_path / "m.dgn", max_loop_rounds=10)(ONE * 9.5) == -0.5
     assert dragonet.load(tmp_path / "m.dgn", max_loop_rounds=2_000_000)(ONE * 1_100_000.5) == -0.5
 
 
@@ -71,6 +72,25 @@ def test_max_memory_holds_for_all_sessions_and_is_given_back(tmp_path):
     assert second(x) == 1 << 20
     with pytest.raises(Error, match="max_memory must be a whole number above 0"):
         dragonet.load(tmp_path / "m.dgn", max_memory=0)
+
+
+def test_a_session_goes_on_after_a_kernel_was_refused_its_scratch(tmp_path):
+    model, varies = Net(lambda a, b, x: (a @ b, x @ x.T)), torch.export.Dim.DYNAMIC
+    a, b, x = torch.randn(3, 8), torch.randn(8, 8), torch.randn(2, 5)
+    dragonet.compile(model, (a, b, x), dynamic_shapes=(({0: varies}, None, {1: varies}),)).save(tmp_path / "m.dgn")
+    program = dragonet.load(tmp_path / "m.dgn", max_memory=4 << 20)
+    assert_agrees(program, model, [(a, b, x)])
+    with pytest.raises(Error, match="out of memory"):
+        program(a, b, torch.ones(2, 200_000))
+    assert_agrees(program, model, [(a, b, x)])
+
+
+def test_both_commands_take_the_limits(dragonet):
+    np.save("x.npy", np.float32([1e9, 0, 0]))
+    for option, words in (("--max-loop-rounds=3", "after 3 rounds"), ("--max-memory=10", "the limit is 10")):
+        command = ["run", SAVED / "loop.dgn", "x.npy", option]
+        assert words in dragonet(*command, status=1)
+        assert words in output_of(built("release/dragonet-run"), *command, status=1)
 
 
 def test_a_prompt_that_is_too_long():

@@ -1,6 +1,7 @@
 #include "array_files.h"
 
 #include <charconv>
+#include <cmath>
 #include <cstring>
 
 #include "base/file.h"
@@ -80,9 +81,13 @@ Result<Tensor> in_dtype(const Tensor& given, DType dtype) {
   if (given.type.dtype == dtype || is_float(given.type.dtype) != is_float(dtype)) return given;
   DGN_LET(Tensor converted, Tensor::allocate({dtype, given.type.shape}));
   convert(given.view(), converted.view());
-  for (int64_t i = 0; i < given.type.elements() && !is_float(dtype); ++i) {
-    const int64_t value = given.view().get_integer(i);
-    DGN_REQUIRE(converted.view().get_integer(i) == value, "its value ", value, " does not fit ", dtype);
+  const TensorView from = given.view();
+  const TensorView to = converted.view();
+  for (int64_t i = 0; i < given.type.elements(); ++i) {
+    const bool fits =
+        is_float(dtype) ? std::isinf(to.get(i)) == std::isinf(from.get(i)) : to.get_integer(i) == from.get_integer(i);
+    DGN_REQUIRE(fits, "its value ", is_float(dtype) ? cat(from.get(i)) : cat(from.get_integer(i)), " does not fit ",
+                dtype);
   }
   return converted;
 }
@@ -100,6 +105,7 @@ Result<Tensor> read_for(const std::string& path, const schema::Port& port) {
   DGN_LET(const Bytes file, map_file(path));
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (!text.starts_with(kMagic)) {
+    DGN_REQUIRE(!path.ends_with(".npy") && !path.ends_with(".npz"), "it is not one array from numpy.save");
     const TensorType type = type_filling(port, file.size());
     DGN_REQUIRE(
         file.size() == type.bytes(), "it is no .npy file, and has ", file.size(), " bytes where the input '", port.name,

@@ -32,7 +32,7 @@ std::optional<std::string> typed_line() {
     if (!std::getline(std::cin, line)) return std::nullopt;
     if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
     if (line.ends_with('\r')) line.pop_back();
-    if (!line.empty()) return line;
+    if (line.find_first_not_of(" \t") != std::string::npos) return line;
   }
 }
 
@@ -72,6 +72,7 @@ Result<Report> chat(const Arguments& arguments) {
   while (given.empty() || replies.size() < given.size()) {
     const std::optional<std::string> message = given.empty() ? typed_line() : given[replies.size()];
     if (!message) break;
+    DGN_REQUIRE(message->find('\0') == std::string::npos, "the input is not UTF-8 text; save it as that");
     history.push_back({"user", *message});
     DGN_LET(const llm::Tokens prompt, has_template ? model->chat_prompt(history) : model->text_prompt(*message));
     DGN_TRY(model->start(prompt, sampling, most));

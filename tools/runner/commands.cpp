@@ -42,6 +42,8 @@ Result<BackendSettings> settings_of(const Arguments& arguments) {
       .qnn_path = arguments.text("--qnn-path"),
       .kernel_libraries = {kernels.begin(), kernels.end()},
       .cache_dir = arguments.has("--cache-dir") ? arguments.text("--cache-dir") : default_cache_dir()};
+  DGN_LET(settings.max_memory, arguments.integer("--max-memory", 0));
+  DGN_LET(settings.max_loop_rounds, arguments.integer("--max-loop-rounds", kDefaultMaxLoopRounds));
   for (const std::string& option : arguments.all("--option")) {
     const size_t equals = option.find('=');
     DGN_REQUIRE(equals != std::string::npos, "--option takes a name and a value, such as performance=burst, not '",

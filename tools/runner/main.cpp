@@ -7,7 +7,8 @@
 namespace dragonet::runner {
 namespace {
 
-constexpr std::string_view kLoadOptions = "--target --threads --option --qnn-path --cache-dir --kernel-library";
+constexpr std::string_view kLoadOptions =
+    "--target --threads --option --qnn-path --cache-dir --kernel-library --max-memory --max-loop-rounds";
 
 struct Command {
   std::string_view name, operands, summary, options;

@@ -1,6 +1,7 @@
 """The `dragonet` command. Each subcommand is a module with `add_arguments`, `execute` and `render`."""
 
 import argparse
+import io
 import json
 import math
 import os
@@ -72,6 +73,8 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parse(sys.argv[1:] if argv is None else argv)
     command = _COMMANDS[options.command]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     if options.verbose:
         os.environ["DRAGONET_VERBOSE"] = "1"
     try:

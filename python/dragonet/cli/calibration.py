@@ -5,10 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from .._core import Error
-from .shared import read_arrays, with_inputs
+from .input_files import read_arrays, with_inputs
+from .shared import OpenModel
 
 _PHOTOS = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"}
+# One that Pillow cannot read is then an error, and not left out unnoticed.
+_PHOTOS |= {".jfif", ".jpe", ".avif", ".heic", ".heif"}
 _ARRAYS = {".npy", ".npz"}
+
+
+def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """It follows links, but enters no folder twice."""
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    for path in sorted(folder.glob("[!.]*")):
+        if path.name != "__MACOSX":
+            yield from _files_in(path, seen) if path.is_dir() else [path]
 
 
 def find_files(given: Path) -> list[Path]:
@@ -17,13 +30,7 @@ def find_files(given: Path) -> list[Path]:
         return [given]
     if not given.is_dir():
         raise Error(f"cannot read the calibration {given}: there is no such folder")
-    files = sorted(
-        path
-        for path in given.rglob("*")
-        if path.suffix.lower() in _PHOTOS | _ARRAYS
-        and path.is_file()
-        and not any(part.startswith(".") or part == "__MACOSX" for part in path.relative_to(given).parts)
-    )
+    files = sorted(path for path in _files_in(given, set()) if path.suffix.lower() in _PHOTOS | _ARRAYS)
     if not files:
         raise Error(f"the calibration folder {given} has no photos, .npy or .npz files; put some 20 real inputs there")
     return files
@@ -32,8 +39,8 @@ def find_files(given: Path) -> list[Path]:
 class FileCalls:
     """Reads each file as it is asked for."""
 
-    def __init__(self, files: list[Path], example: Any, metadata: dict[str, Any]) -> None:
-        self._files, self._example, self._metadata = files, example, metadata
+    def __init__(self, files: list[Path], model: OpenModel) -> None:
+        self._files, self._model = files, model
 
     def __len__(self) -> int:
         return len(self._files)
@@ -42,5 +49,5 @@ class FileCalls:
         from ..frontend.calibration import NamedCall
 
         for path in self._files:
-            sources: Any = read_arrays(path) if path.suffix.lower() == ".npz" else [path]
-            yield NamedCall(str(path), with_inputs(self._example, sources, self._metadata))
+            sources: Any = read_arrays(path, self._model.input_names) if path.suffix.lower() == ".npz" else [path]
+            yield NamedCall(str(path), with_inputs(self._model.example, sources, self._model.metadata))

@@ -10,14 +10,17 @@ import numpy.typing as npt
 from .. import arrays
 from .._core import Error
 from ..program import Program, load
-from .shared import add_library_arguments, library_options, read_input
+from .input_files import read_input
+from .shared import add_library_arguments, library_options, user_path
+
+LOAD_SETTINGS = ("target", "threads", "max_memory", "max_loop_rounds")
 
 
 def add_call_arguments(parser: argparse.ArgumentParser, inputs_help: str) -> None:
     parser.add_argument(
-        "program", type=Path, help="a .dgn file; or a .pte, context binary or DLC, which is compiled first"
+        "program", type=user_path, help="a .dgn file; or a .pte, context binary or DLC, which is compiled first"
     )
-    parser.add_argument("inputs", type=Path, nargs="*", help=inputs_help)
+    parser.add_argument("inputs", type=user_path, nargs="*", help=inputs_help)
     parser.add_argument("--method", help="by default, the first")
     add_load_arguments(parser)
 
@@ -25,6 +28,8 @@ def add_call_arguments(parser: argparse.ArgumentParser, inputs_help: str) -> Non
 def add_load_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--target", help="the variant to run; by default, the first that runs here")
     parser.add_argument("--threads", type=int, help="by default, every core")
+    parser.add_argument("--max-memory", type=int, metavar="BYTES", help="by default, all that the machine has")
+    parser.add_argument("--max-loop-rounds", type=int, metavar="COUNT", help="in one run; by default, a million")
     parser.add_argument(
         "--option",
         action="append",
@@ -43,9 +48,8 @@ def chosen_options(options: argparse.Namespace) -> dict[str, str]:
 
 def load_program(options: argparse.Namespace) -> Program:
     chosen = chosen_options(options)
-    return load(
-        options.program, target=options.target, threads=options.threads, options=chosen, **library_options(options)
-    )
+    settings = {name: getattr(options, name) for name in LOAD_SETTINGS}
+    return load(options.program, options=chosen, **settings, **library_options(options))
 
 
 def find_method(program: Program, options: argparse.Namespace) -> tuple[int, dict[str, Any]]:

@@ -3,9 +3,10 @@
 import argparse
 import contextlib
 import dataclasses
+import io
+import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from .. import llm
@@ -13,6 +14,7 @@ from .._core import Error
 from ..tables import printable
 from . import on_device
 from .calling import add_load_arguments, load_program
+from .shared import user_path
 
 _SAMPLING = {
     "temperature": float,
@@ -25,7 +27,7 @@ _SAMPLING = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", type=Path, help="a language model's .dgn file")
+    parser.add_argument("program", type=user_path, help="a language model's .dgn file")
     parser.add_argument("messages", nargs="*", help="answer these and end; by default they are read from the input")
     parser.add_argument("--system", metavar="TEXT", help="a system message")
     add_load_arguments(parser)
@@ -37,9 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _typed_lines() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
     with contextlib.suppress(EOFError):
         while True:
-            if line := input("> " if sys.stdin.isatty() and sys.stdout.isatty() else "").strip("\r\ufeff"):
+            line = input("> " if sys.stdin.isatty() and sys.stdout.isatty() else "")
+            if re.search(r"[\0\udc80-\udcff]", line):
+                raise Error("the input is not UTF-8 text; save it as that")
+            if line.strip():
                 yield line
 
 

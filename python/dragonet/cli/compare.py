@@ -9,14 +9,15 @@ from .._core import Error
 from ..comparing import Comparison, Layer, compare
 from . import language_models
 from .calibration import FileCalls, find_files
-from .shared import add_model_arguments, expect_new_output, model_options, open_model, with_inputs
+from .input_files import with_inputs
+from .shared import add_model_arguments, expect_new_output, model_options, open_model, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
         "files",
-        type=Path,
+        type=user_path,
         nargs="*",
         help="the model's .dgn, if you have one; then a .npy file or a photo for each input, if not the examples; "
         "or for a language model, a text file",
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--min-sqnr", type=float, metavar="DB", help="where a layer diverges: 70 in fp32, 30 in fp16, 10 in integers"
     )
     parser.add_argument("--tokens", type=int, help="for a language model: how much of the text (2048; emulated, 256)")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with a chart")
+    parser.add_argument("--html", type=user_path, metavar="FILE", help="also write a page with a chart")
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     settings = model_options(options)
     calibration = options.calibration and find_files(options.calibration)
     opened = open_model(options.model)
-    calls = calibration and FileCalls(calibration, opened.example, opened.metadata)
+    calls = calibration and FileCalls(calibration, opened)
     call = with_inputs(opened.example, files, opened.metadata) if files else opened.example
     if calls and not files:
         # An example is often noise, for which the ranges are not made.

@@ -1,11 +1,13 @@
 """Compile a model into a .dgn file, and check it against PyTorch."""
 
 import argparse
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 from .._core import Error
+from ..cautions import warn
 from ..compiler import compile, resolve_targets
 from ..file_kinds import kind_of
 from ..program import Program
@@ -14,7 +16,15 @@ from ..text_files import read_text
 from . import language_models, other_tools
 from .calibration import FileCalls, find_files
 from .inspect import describe, summarize_variant
-from .shared import OpenModel, add_model_arguments, expect_new_output, model_options, names_hub_model, open_model
+from .shared import (
+    OpenModel,
+    add_model_arguments,
+    expect_new_output,
+    model_options,
+    names_hub_model,
+    open_model,
+    user_path,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="cpu (the default), a SoC such as SM8650, or SM8650:gpu; may be repeated",
     )
-    parser.add_argument("-o", "--output", type=Path, help="by default, the model's name with .dgn")
+    parser.add_argument("-o", "--output", type=user_path, help="by default, the model's name with .dgn")
     parser.add_argument(
         "--min-sqnr", type=float, metavar="DB", help="raise the fewest layers in precision until this holds"
     )
     parser.add_argument("--context", type=int, metavar="TOKENS", help="for a language model (2048)")
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="class names to store, one to a line")
+    parser.add_argument("--labels", type=user_path, metavar="FILE", help="class names to store, one to a line")
     parser.add_argument(
         "--check", choices=["none", "quick", "full"], default="quick", help="full emulates however long it takes"
     )
@@ -44,7 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-share-weights", action="store_true", help="give each NPU graph its own weights, as the emulator needs"
     )
-    parser.add_argument("--dlc", type=Path, metavar="FOLDER", help="also write DLC files; implies --online-prepare")
+    parser.add_argument(
+        "--dlc", type=user_path, metavar="FOLDER", help="also write DLC files; implies --online-prepare"
+    )
 
 
 def _output_path(options: argparse.Namespace) -> Path:
@@ -82,16 +94,20 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
     else:
         opened = open_model(options.model)
         args, kwargs = opened.example
-    return compile(
+    program = compile(
         opened.model,
         args,
         kwargs,
-        calibration=files and FileCalls(files, opened.example, opened.metadata),
+        calibration=files and FileCalls(files, opened),
         min_sqnr=options.min_sqnr,
         metadata={**opened.metadata, **labels},
         **common,
         **settings,
     )
+    sizes = [math.prod(own["outputs"][0]["type"]["shape"]) for own in program._description["methods"] if own["outputs"]]
+    if lines and len(lines) not in sizes:
+        warn(f"{options.labels} has {len(lines)} lines, for an output of {sizes} scores, so `run` names no class.")
+    return program
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:

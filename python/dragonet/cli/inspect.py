@@ -10,6 +10,7 @@ from .. import _core
 from ..description import measured_decibels, placement_of
 from ..program import open_file
 from ..tables import format_bytes, format_table
+from .shared import user_path
 
 _BACKENDS = {"htp": "NPU", "gpu": "GPU", "cpu": "CPU"}
 _TRAITS = {"shares_weights": "shared weights", "online_prepare": "can be prepared on the device"}
@@ -17,7 +18,9 @@ _CHECK_LEVELS = ["none", "partial", "full"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", type=Path, help="a .dgn file; or a .pte or context binary, which is compiled first")
+    parser.add_argument(
+        "program", type=user_path, help="a .dgn file; or a .pte or context binary, which is compiled first"
+    )
     parser.add_argument("--all", action="store_true", help="list every operator, not only those that fell back")
     parser.add_argument(
         "--operators", action="store_true", help="list only what the CPU runs, for CMake's DRAGONET_OPERATORS"

@@ -16,7 +16,7 @@ from .._core import Error
 from ..device import needs, qnn_files, runner
 from ..program import Program, expect_variant, open_file
 from ..progress import progress_bar
-from .calling import chosen_options, find_method, read_inputs
+from .calling import LOAD_SETTINGS, chosen_options, find_method, read_inputs
 
 
 def add_device_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +75,7 @@ def deployed(program: Program, options: argparse.Namespace) -> Iterator[Ready]:
         with tempfile.TemporaryDirectory() as scratch:
             libraries = qnn_files.find_libraries(names, options.qnn_path, system, Path(scratch))
             deployment.install(options.runner, libraries, {remote: options.program, **kernels})
-        settings = [*forwarded(options, "target", "threads"), *(f"--option={text}" for text in options.option)]
+        settings = [*forwarded(options, *LOAD_SETTINGS), *(f"--option={text}" for text in options.option)]
         yield Ready(deployment, [*settings, *(f"--kernel-library={name}" for name in kernels)], remote)
 
 

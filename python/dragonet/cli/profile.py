@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 from ..profiling import EMULATED, Profile, Timing, format_timings
@@ -14,7 +13,7 @@ from .calling import (
     inputs_to_time,
     load_program,
 )
-from .shared import expect_new_output
+from .shared import expect_new_output, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--runs", type=int, help="how many runs to take the median of (10, or 1 on the emulator)")
     parser.add_argument("--depth", type=int, help="add modules up at this level of nesting")
     parser.add_argument("--top", type=int, default=20, help="how many rows to show (20)")
-    parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace that ui.perfetto.dev opens")
+    parser.add_argument("--trace", type=user_path, metavar="FILE", help="write a trace that ui.perfetto.dev opens")
     on_device.add_device_arguments(parser)
 
 

@@ -14,14 +14,14 @@ from ..program import Program
 from ..tables import format_table
 from . import on_device
 from .calling import add_call_arguments, find_method, load_program, read_inputs
-from .shared import expect_new_output
+from .shared import expect_new_output, user_path
 
 _MOST_VALUES_SHOWN = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_call_arguments(parser, "a .npy file or a photo for each input")
-    parser.add_argument("-o", "--output", type=Path, help="save the outputs: one as .npy, or all by name as .npz")
+    parser.add_argument("-o", "--output", type=user_path, help="save the outputs: one as .npy, or all by name as .npz")
     parser.add_argument("--top", type=int, default=5, help="how many classes to show (5)")
     on_device.add_device_arguments(parser)
 

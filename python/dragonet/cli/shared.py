@@ -2,14 +2,17 @@
 
 import argparse
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import numpy.typing as npt
-
 from .._core import Error
 from ..hub import is_hub_name, load_hub_model
+
+
+def user_path(text: str) -> Path:
+    """A shell leaves the ~ in --output=~/x as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 
 def add_library_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +29,7 @@ def library_options(options: argparse.Namespace) -> dict[str, Any]:
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
+        type=os.path.expanduser,
         help="a .pt2, .pte, context binary or DLC; a timm model on the hub such as timm/resnet18.a1_in1k; "
         "or a language model's checkpoint",
     )
@@ -44,7 +48,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--calibration",
-        type=Path,
+        type=user_path,
         metavar="PATH",
         help="real inputs, for integers: a folder of photos, .npy or .npz files, or a language model's text file",
     )
@@ -84,6 +88,7 @@ class OpenModel:
     model: Any
     example: Any  # Arguments and keywords; None for each if it has none.
     metadata: dict[str, Any]
+    input_names: tuple[str, ...] = ()
 
 
 def open_model(text: str) -> OpenModel:
@@ -95,74 +100,6 @@ def open_model(text: str) -> OpenModel:
 
     with quietly():
         program = load_pt2(text)
-    return OpenModel(program, program.example_inputs or (None, None), {})
-
-
-def is_npy(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(6) == b"\x93NUMPY" or path.suffix.lower() in (".npy", ".npz")
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
-
-
-def read_arrays(path: Path) -> list[npt.NDArray[Any]]:
-    """One from a .npy file, and those of a .npz in the order in which they were saved."""
-    try:
-        stored = np.load(path, allow_pickle=False)
-        if isinstance(stored, np.ndarray):
-            return [stored]
-        with stored:
-            return [np.asarray(stored[name]) for name in stored.files]
-    except Exception as error:
-        raise Error(f"cannot read {path} as an array of numbers ({error}); write it with numpy.save") from None
-
-
-def read_input(
-    source: Path | npt.NDArray[Any], dtype: str, shape: list[int], metadata: dict[str, Any]
-) -> npt.NDArray[Any]:
-    if not isinstance(source, Path):
-        array = source
-    elif is_npy(source):
-        array, *others = read_arrays(source) or [np.empty(0)]
-        if others:
-            raise Error(f"{source} holds {len(others) + 1} arrays; give one file for each input")
-    else:
-        from ..photos import read_photo
-
-        array = read_photo(source, shape, metadata.get("photo", {}))
-    if shape[:1] == [1] and list(array.shape) == shape[1:]:
-        array = array[None]
-    # NumPy's own defaults are float64 and int64, which is how many files come to be saved.
-    if dtype != "bfloat16" and array.dtype.kind == np.dtype(dtype).kind:
-        with np.errstate(over="ignore"):
-            converted = array.astype(dtype)
-        if array.dtype.kind == "f" or np.array_equal(array, converted):
-            return converted
-    return array
-
-
-def with_inputs(example: Any, sources: list[Any], metadata: dict[str, Any]) -> Any:
-    """The example with each of its tensors replaced by a file's, or by an array."""
-    import torch
-    from torch.utils import _pytree as pytree
-
-    count = sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(example))
-    if count != len(sources):
-        raise Error(
-            f"the model's example has {count} tensors, but {len(sources)} files or arrays were given; "
-            "for calibration, save each call's in order with numpy.savez"
-        )
-    remaining = iter(sources)
-
-    def replace(tensor: torch.Tensor) -> torch.Tensor:
-        source = next(remaining)
-        array = read_input(source, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), metadata)
-        if array.dtype.kind not in "biuf":
-            raise Error(f"{source if isinstance(source, Path) else 'an array'} holds {array.dtype}, not numbers")
-        array = array.astype(array.dtype.newbyteorder("="), copy=False)
-        return torch.tensor(
-            array, dtype=tensor.dtype if array.dtype.kind == "f" and tensor.is_floating_point() else None
-        )
-
-    return pytree.tree_map_only(torch.Tensor, replace, example)
+    return OpenModel(
+        program, program.example_inputs or (None, None), {}, tuple(map(str, program.graph_signature.user_inputs))
+    )

@@ -2,6 +2,7 @@
 
 import importlib.resources
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy.typing as npt
 
 from .. import _core
 from .._core import Error
+from ..settings import path_text
 from ..text_files import read_text
 
 Texts = str | os.PathLike[str] | Iterable[str]
@@ -32,9 +34,14 @@ def _default_texts(chat: Sequence[Mapping[str, Any]]) -> list[str]:
     return texts
 
 
+def _is_path(text: str) -> bool:
+    """A slip in a path must not become the text."""
+    return os.path.isfile(text) or re.fullmatch(r"[~.]*/.*|.*\.(txt|md)|\S*/\S*\.\w+", text) is not None  # noqa: PTH113
+
+
 def read_texts(given: Texts) -> list[str]:
-    if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
-        return [read_text(Path(given))]
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and _is_path(given)):
+        return [read_text(Path(path_text(given, "calibration")))]
     texts = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(text, str) for text in texts):
         raise Error("a language model's calibration must be a text, a list of texts, or the path of a text file")

@@ -12,6 +12,7 @@ import numpy.typing as npt
 from .._core import Error, StoredWeight
 from ..hub import download, is_hub_name
 from ..settings import PathLike, path_text
+from ..text_files import read_text
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 # Offline, the hub's library refuses a cache that lacks any file which a pattern matches.
@@ -36,12 +37,7 @@ class Checkpoint:
         self._matrices: dict[object, StoredWeight] = {}
 
     def read_text(self, name: str) -> str | None:
-        try:
-            return (self.folder / name).read_text(encoding="utf-8-sig")
-        except FileNotFoundError:
-            return None
-        except (OSError, UnicodeDecodeError) as error:
-            raise Error(f"cannot read {self.folder / name}: {error}") from None
+        return read_text(self.folder / name) if (self.folder / name).exists() else None
 
     def read_json(self, name: str, required: bool = True) -> dict[str, Any]:
         text = self.read_text(name)

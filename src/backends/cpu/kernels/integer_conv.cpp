@@ -151,7 +151,7 @@ Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
   Buffer aligned;
   if (patches.depth() % 4 != 0) {
     layout = {8, stored.groups, stored.columns, patches.segments() * round_up(patches.depth(), 4)};
-    DGN_LET(aligned, request.cache.get(0, [&] {
+    DGN_LET(aligned, request.cache.get(0, layout.type().bytes(), [&] {
       return with_aligned_runs(panels, stored, layout, patches.depth(), request.memory);
     }));
     panels = aligned.as<int8_t>();

@@ -8,10 +8,12 @@ namespace {
 
 Result<Buffer> widened_weight(const KernelRequest& request) {
   const int64_t count = WeightLayout::of(request.op, request.inputs).packed_type().elements();
-  DGN_LET(Buffer wide, request.memory.allocate(count * 4));
-  std::ranges::transform(std::span(static_cast<const uint16_t*>(request.half_weight), count), wide.as<float>(),
-                         from_half);
-  return wide;
+  return request.cache.get(-1, count * 4, [&]() -> Result<Buffer> {
+    DGN_LET(Buffer wide, request.memory.allocate(count * 4));
+    std::ranges::transform(std::span(static_cast<const uint16_t*>(request.half_weight), count), wide.as<float>(),
+                           from_half);
+    return wide;
+  });
 }
 
 }  // namespace
@@ -60,7 +62,7 @@ Result<Kernel> choose_kernel(const KernelRequest& request) {
     if (request.half_weight == nullptr) continue;
     // The first has declined, and the others read fp32.
     KernelRequest wide = request;
-    DGN_LET(const Buffer weight, request.cache.get(-1, [&] { return widened_weight(request); }));
+    DGN_LET(const Buffer weight, widened_weight(request));
     wide.packed_weight = weight.data();
     wide.half_weight = nullptr;
     return choose_kernel(wide);
@@ -68,13 +70,13 @@ Result<Kernel> choose_kernel(const KernelRequest& request) {
   return Kernel();
 }
 
-Result<Buffer> WeightCache::get(int64_t form, const std::function<Result<Buffer>()>& make) {
+Result<Buffer> WeightCache::get(int64_t form, int64_t bytes, const std::function<Result<Buffer>()>& make) {
   const std::scoped_lock lock(mutex_);
-  if (!forms_.contains(form)) {
-    DGN_LET(const Buffer made, make());
-    forms_[form] = made;
+  Buffer& kept = forms_[{form, bytes}];
+  if (kept.data() == nullptr) {
+    DGN_LET(kept, make());
   }
-  return forms_[form];
+  return kept;
 }
 
 PackedWeight::PackedWeight(const KernelRequest& request, const WeightLayout& layout, int64_t& scratch_bytes)

@@ -17,11 +17,12 @@ namespace dragonet::cpu {
 // Other forms of one step's constant weight. Each is made once for a program, whatever shapes the step then meets.
 class WeightCache {
  public:
-  Result<Buffer> get(int64_t form, const std::function<Result<Buffer>()>& make);
+  // `make` gives `bytes` bytes. They are part of the key, as a crafted file can have one weight read in several shapes.
+  Result<Buffer> get(int64_t form, int64_t bytes, const std::function<Result<Buffer>()>& make);
 
  private:
   std::mutex mutex_;
-  std::map<int64_t, Buffer> forms_;
+  std::map<std::pair<int64_t, int64_t>, Buffer> forms_;
 };
 
 // An operator that has passed its shape rule, and none of whose tensors is empty.

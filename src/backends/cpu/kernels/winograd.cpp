@@ -164,7 +164,8 @@ Result<Winograd> Winograd::make(const KernelRequest& request, const Plan& plan, 
     }
     return weights;
   };
-  DGN_LET(kernel.weights_, request.cache.get(plan.outer.size() * kMostPoints + plan.inner.size(), transform));
+  DGN_LET(kernel.weights_,
+          request.cache.get(plan.outer.size() * kMostPoints + plan.inner.size(), weight_bytes(plan), transform));
   return kernel;
 }
 

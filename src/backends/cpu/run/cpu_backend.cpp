@@ -65,6 +65,7 @@ class LoadedCpu final : public LoadedBackend {
   Status add(PartitionData stored) {
     Partition& partition = partitions_.emplace_back(Partition{std::move(stored)});
     const PartitionData& data = partition.data;
+    DGN_TRY(expect_at_most(kMaxSteps, std::ssize(data.steps), "steps"));
     for (const auto* types : {&data.inputs, &data.outputs}) {
       for (const TensorType& type : *types) DGN_TRY(type.validate());
     }

@@ -63,7 +63,6 @@ Status Interpreter::prepare(size_t index, Views inputs, Views sizes) {
   DGN_LET(PreparedStep prepared,
           PreparedStep::make(op, data_.steps[index], state.inputs, data_.slots, environment_, caches_[index]));
   DGN_REQUIRE(prepared.outputs().size() == data_.steps[index].outputs.size(), "it has the wrong number of results");
-  DGN_TRY(environment_.memory.reserve(scratch_, prepared.scratch_bytes()));
   state.prepared = std::move(prepared);
   return {};
 }
@@ -92,6 +91,8 @@ Status Interpreter::run_step(size_t index, Profile* profile) {
     ++blocks_[block_of_[step.outputs[0]] = block_of_[step.inputs[0]]].users;
     return {};
   }
+  // In each run, as a step that was refused more has lost what there was.
+  DGN_TRY(environment_.memory.reserve(scratch_, prepared.scratch_bytes()));
   views_.resize(count);
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     const SlotId id = step.outputs[i];

@@ -5,6 +5,36 @@
 #include "ops/quantized.h"
 
 namespace dragonet::cpu {
+namespace {
+
+bool overlap(const TensorView& a, const TensorView& b) {
+  const auto start = [](const TensorView& view) { return reinterpret_cast<uintptr_t>(view.data); };
+  return std::max(start(a), start(b)) < std::min(start(a) + a.type.bytes(), start(b) + b.type.bytes());
+}
+
+// A kernel checks an index once, and a sort trusts its keys to stay as they are.
+Status expect_apart(const KernelCall& call) {
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    for (const Views others : {call.inputs, call.outputs.first(i)}) {
+      for (const TensorView& other : others)
+        DGN_REQUIRE(!overlap(call.outputs[i], other), "its result overlaps another of its tensors");
+    }
+  }
+  return {};
+}
+
+// An empty operand takes no memory, but a kernel may walk its other axes, so those must fit as if it were full.
+Status expect_room_for_empties(TypeList inputs, TypeList outputs, const MemoryBudget& memory) {
+  if (std::ranges::all_of(outputs, [](const TensorType& type) { return type.elements() == 0; })) return {};
+  for (TensorType type : inputs) {
+    if (type.elements() > 0) continue;
+    std::ranges::replace(type.shape, 0, 1);
+    DGN_TRY(memory.expect_room(type.bytes()));
+  }
+  return {};
+}
+
+}  // namespace
 
 Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Types inputs, std::span<const Slot> slots,
                                         const Environment& environment, WeightCache& cache) {
@@ -18,6 +48,7 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
   }
   PreparedStep step(op, data);
   DGN_LET(step.outputs_, op.infer(inputs));
+  DGN_TRY(expect_room_for_empties(inputs, step.outputs_, environment.memory));
   step.work_ = op.work(inputs, step.outputs_);
   const WeightLayout layout = WeightLayout::of(op, inputs);
   const bool in_half = data.packing == Packing::kHalfPanels;
@@ -59,6 +90,7 @@ Status PreparedStep::run(const KernelCall& call, Profile* profile) const {
 }
 
 Status PreparedStep::run(const KernelCall& call) const {
+  DGN_TRY(expect_apart(call));
   if (custom_) return custom_->run(call.inputs, call.outputs, call.scratch);
   if (!kernel_) return op_.evaluate(call.inputs, call.outputs);
   kernel_.run(call);

@@ -1,0 +1,92 @@
+"""Arrays and photos, as a model's inputs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .._core import Error
+
+_NPY_START, _NPZ_START = b"\x93NUMPY", b"PK"
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_NPY_START))
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_arrays(path: Path, names: Sequence[str] = ()) -> list[npt.NDArray[Any]]:
+    """One from a .npy file. Those of a .npz by `names` if it has just those, and else in the order of saving."""
+    if not _start_of(path).startswith((_NPY_START, _NPZ_START)):
+        raise Error(f"{path} is no file of NumPy's, whatever its name; write it with numpy.save")
+    try:
+        stored = np.load(path, allow_pickle=False)
+        if isinstance(stored, np.ndarray):
+            return [stored]
+        with stored:
+            return [np.asarray(stored[name]) for name in (names if set(names) == set(stored.files) else stored.files)]
+    except Exception as error:
+        raise Error(f"cannot read {path} as an array of numbers ({error}); write it with numpy.save") from None
+
+
+def _in_dtype(array: npt.NDArray[Any], dtype: str, source: object) -> npt.NDArray[Any]:
+    """NumPy's own defaults are float64 and int64, which is how many files come to be saved."""
+    if dtype == "bfloat16" or not any({array.dtype.kind, np.dtype(dtype).kind} <= set(own) for own in ("f", "iu", "b")):
+        return array
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype)
+    lost = np.isinf(converted) != np.isinf(array) if array.dtype.kind == "f" else converted != array
+    if lost.any():
+        raise Error(f"{source} has the value {array[lost][0]}, which does not fit {dtype}")
+    return converted
+
+
+def read_input(
+    source: Path | npt.NDArray[Any], dtype: str, shape: list[int], metadata: dict[str, Any]
+) -> npt.NDArray[Any]:
+    if not isinstance(source, Path):
+        array = source
+    elif _start_of(source) == _NPY_START or source.suffix.lower() in (".npy", ".npz"):
+        array, *others = read_arrays(source) or [np.empty(0)]
+        if others:
+            raise Error(f"{source} holds {len(others) + 1} arrays; give one file for each input")
+    elif "float" in dtype:
+        from ..photos import read_photo
+
+        array = read_photo(source, shape, metadata.get("photo", {}))
+    else:
+        raise Error(f"{source} is not a .npy file, and a photo fits only an input of floats, not one of {dtype}")
+    if shape[:1] == [1] and list(array.shape) == shape[1:]:
+        array = array[None]
+    return _in_dtype(array, dtype, source if isinstance(source, Path) else "an array")
+
+
+def with_inputs(example: Any, sources: list[Any], metadata: dict[str, Any]) -> Any:
+    """The example with each of its tensors replaced by a file's, or by an array."""
+    import torch
+    from torch.utils import _pytree as pytree
+
+    count = sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(example))
+    if count != len(sources):
+        raise Error(
+            f"the model's example has {count} tensors, but {len(sources)} files or arrays were given; "
+            "for calibration, save each call's in order with numpy.savez"
+        )
+    remaining = iter(sources)
+
+    def replace(tensor: torch.Tensor) -> torch.Tensor:
+        source = next(remaining)
+        array = read_input(source, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), metadata)
+        if array.dtype.kind not in "biuf":
+            raise Error(f"{source if isinstance(source, Path) else 'an array'} holds {array.dtype}, not numbers")
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        return torch.tensor(
+            array, dtype=tensor.dtype if array.dtype.kind == "f" and tensor.is_floating_point() else None
+        )
+
+    return pytree.tree_map_only(torch.Tensor, replace, example)
