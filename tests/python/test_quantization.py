@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 import dragonet
-from support import NPU, Net, compile_quietly, on_both_backends, on_cpu, sqnr
+from support import NPU, Net, assert_agrees, compile_quietly, on_both_backends, on_cpu, sqnr
 from test_operators import FAMILIES
 from test_random_graphs import RandomGraph
 
@@ -335,6 +335,18 @@ def test_what_is_cut_to_whole_numbers_stays_in_floats():
 def test_indices_beside_floats_do_not_count_as_error():
     model, calibration = Net(lambda m, x: tuple(m.fc(x).topk(50)), fc=nn.Linear(32, 500)), calls(4, 32)
     assert dragonet.compile(model, calibration[0], target=NPU, precision="int8", calibration=calibration).sqnr_db > 25
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8", "w4a8"])
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_model_whose_sizes_are_checked_as_it_runs(precision, calibrated):
+    model = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3)).eval()
+    x, sizes = (torch.randn(1, 3, 10, 10),), (dict.fromkeys((2, 3), torch.export.Dim.AUTO),)
+    program = compile_quietly(
+        model, x, precision=precision, dynamic_shapes=sizes, calibration=[x] if calibrated else None
+    )
+    assert "assert" in {record.op for record in program.placement}
+    assert_agrees(program, model, [(torch.randn(1, 3, 7, 12),)], least={"fp16": 60, "int8": 28, "w4a8": 12}[precision])
 
 
 def test_one_calibration_input_of_another_size_is_named():

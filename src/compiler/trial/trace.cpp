@@ -40,6 +40,13 @@ Tensors fetch(const Graph& graph, const Tensors& values, const ValueIds& ids) {
   return tensors;
 }
 
+// As if each value were an output too. A check's result has no use, but those who watch a node read it all the same.
+std::vector<int> uses_when_watched(const Graph& graph) {
+  std::vector<int> uses = graph.use_counts();
+  for (int& count : uses) ++count;
+  return uses;
+}
+
 // One node, loaded for one way of rounding it.
 class Step {
  public:
@@ -100,8 +107,8 @@ Roundings roundings_of(const Graph& graph, const std::vector<bool>& accelerated)
 Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, const Watch& watch) const {
   const Graph& graph = method.graph;
   const std::vector<bool> masks = tolerates_saturation(graph);
-  const std::vector<int> uses = graph.use_counts();
-  std::vector<int> uses_left = uses;
+  const std::vector<int> uses = uses_when_watched(graph);
+  std::vector<int> uses_left = graph.use_counts();
   std::vector<Tensors> values(calls.size(), Tensors(graph.values.size()));
   for (size_t call = 0; call < calls.size(); ++call) {
     for (size_t i = 0; i < graph.inputs.size(); ++i) values[call][graph.inputs[i]] = calls[call].inputs[i];
@@ -145,7 +152,7 @@ Result<Tensors> Tracer::run(const Visit& visit, const Roundings& roundings) cons
 
 Result<Tensor> Tracer::run_node(int index, const Rounding& rounding, Tensors values) const {
   const std::vector<bool> masks = tolerates_saturation(method.graph);
-  DGN_TRY(Step(*this, index, method.graph.use_counts(), masks).run(rounding, values));
+  DGN_TRY(Step(*this, index, uses_when_watched(method.graph), masks).run(rounding, values));
   return values[method.graph.nodes[index].outputs[0]];
 }
 
