@@ -19,6 +19,10 @@ function(dragonet_library name)
   endif()
   add_library(${name} STATIC ${files})
   target_link_libraries(${name} PUBLIC ${arg_NEEDS})
+  # Only the CPU's operators need type information.
+  if(NOT DRAGONET_CPU)
+    target_compile_options(${name} PRIVATE -fno-rtti)
+  endif()
 endfunction()
 
 # Adds the CPU's inner loops in the files that `pattern` matches to `library`, compiled for one instruction set.
