@@ -4,9 +4,14 @@ import types
 import pytest
 import torch
 
+import quick_export
 from devices import StandIn
 from dragonet import llm
 from dragonet.cli import main
+
+
+def pytest_collection_finish():
+    quick_export.speed_up()
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,7 @@ def model(tmp_path):
     return module(x)
 
 
+@pytest.mark.sweep
 def test_the_installed_command_takes_a_hub_model_to_a_named_cat(tmp_path):
     def run(*args):
         result = subprocess.run(

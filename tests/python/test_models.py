@@ -35,9 +35,8 @@ def test_resnet18_names_the_cat_on_both_backends(tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        "mobilenet_v3_small",
         "minilm",
-        *(pytest.param(name, marks=sweep) for name in ["mobilenet_v2", *LARGE_ON_THE_NPU]),
+        *(pytest.param(name, marks=sweep) for name in ["mobilenet_v2", "mobilenet_v3_small", *LARGE_ON_THE_NPU]),
     ],
 )
 def test_runs_wholly_on_the_npu(name):

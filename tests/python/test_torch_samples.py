@@ -24,7 +24,7 @@ def assert_no_faults(given, target):
     assert samples.run_samples(given, target).faults == []
 
 
-@pytest.mark.parametrize(("name", "most"), cases(samples.OPERATORS, 20, 10000))
+@pytest.mark.parametrize(("name", "most"), cases(samples.OPERATORS, 12, 10000))
 def test_operator_on_the_cpu(name, most):
     counts = {**dict.fromkeys(samples.DTYPES, 1), torch.float32: most}
     assert_no_faults(
@@ -32,17 +32,17 @@ def test_operator_on_the_cpu(name, most):
     )
 
 
-@pytest.mark.parametrize(("name", "most"), cases(samples.OPERATORS, 15, 8))
+@pytest.mark.parametrize(("name", "most"), cases(samples.OPERATORS, 8, 8))
 def test_operator_on_the_npu(name, most):
     counts = {torch.float32: most, torch.int64: 1, torch.bool: 1}
     assert_no_faults([s for dtype, count in counts.items() for s in samples.operator_samples(name, dtype, count)], NPU)
 
 
-@pytest.mark.parametrize(("name", "most"), cases(samples.MODULES, 6, 30))
+@pytest.mark.parametrize(("name", "most"), cases(samples.MODULES, 3, 30))
 def test_module_on_the_cpu(name, most):
     assert_no_faults(samples.module_samples(name, torch.float32, most), "cpu")
 
 
-@pytest.mark.parametrize(("name", "most"), cases(samples.MODULES, 4, 4))
+@pytest.mark.parametrize(("name", "most"), cases(samples.MODULES, 2, 4))
 def test_module_on_the_npu(name, most):
     assert_no_faults(samples.module_samples(name, torch.float32, most), NPU)

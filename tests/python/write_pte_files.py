@@ -24,6 +24,7 @@ from torch._higher_order_ops import scan
 from torch.export import Dim
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+import quick_export
 import zoo
 from support import Net
 
@@ -292,6 +293,7 @@ def write(folder, name):
 
 
 if __name__ == "__main__":
+    quick_export.speed_up()
     with torch.no_grad():
         for name in sys.argv[2:]:
             write(Path(sys.argv[1]), name)
