@@ -114,3 +114,12 @@ def distinct(*shape):
 
 def on_cpu(program):
     return [record for record in program.placement if record.backend == "cpu"]
+
+
+def side_by_side(cases):
+    """A model that gives each layer an input of its own, and those inputs. A case is a layer and a shape."""
+    model = Net(
+        lambda m, *xs: [layer(x) for layer, x in zip(m.layers, xs, strict=True)],
+        layers=nn.ModuleList(layer for layer, _ in cases),
+    )
+    return model, tuple(torch.randn(shape) for _, shape in cases)

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
-from support import Net, compile_quietly, sqnr
+from support import Net, compile_quietly, side_by_side, sqnr
 
 # It has cycle counts of its own.
 SOC = "SA8255"
@@ -26,14 +26,6 @@ def compiled(model, inputs, precision, **options):
 
 def cycles(program):
     return program._description["variants"][0]["backends"][0]["summary"]["costs"][0]["cycles"]
-
-
-def side_by_side(cases):
-    model = Net(
-        lambda m, *xs: [layer(x) for layer, x in zip(m.layers, xs, strict=True)],
-        layers=nn.ModuleList(layer for layer, _ in cases),
-    )
-    return model, tuple(randn(shape) for _, shape in cases)
 
 
 @in_each_precision

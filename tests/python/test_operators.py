@@ -50,6 +50,14 @@ def conv_dilations_and_groups():
 
 
 @family
+def convs_that_reach_far_along_one_row():
+    """As in a temporal convolution network. HTP folds a row into eight, and misses what lies beyond the next."""
+    settings = [(3, 1, 1), (7, 1, 1), (7, 1, 2), (7, 1, 8), (6, 1, 1), (3, 4, 1), (2, 8, 1), (31, 1, 1)]
+    layers = [nn.Conv1d(8, 8, taps, padding="same", dilation=d, groups=g) for taps, d, g in settings]
+    return layers_on(randn(2, 8, 16), [*layers, nn.ConvTranspose1d(8, 4, 7, padding=3)])
+
+
+@family
 def convs_whose_windows_outgrow_the_npus_memory():
     """As in DeepLab's head. HTP then miscounts the bias."""
     layers = [nn.Conv2d(2048, 4, 3, padding=dilation, dilation=dilation) for dilation in (12, 18, 36)]

@@ -153,6 +153,35 @@ bool folds_into_squares(const Writer& w, const ops::Conv& op, const std::vector<
          in[kWeight].shape[2] > 1;
 }
 
+// The same depthwise convolution with taps of zero in place of its dilation.
+Ref conv_with_spread_taps(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
+  const Shape given = in[kWeight].shape;
+  const Shape taps = {given[0], op.window.extent(0, given[1]), op.window.extent(1, given[2]), 1};
+  const Dims steps = std::exchange(op.window.dilation, {1, 1});
+  in[kWeight] = w.table(in[kWeight].element, taps, [&, values = in[kWeight].value().view()](int64_t i) {
+    const int64_t row = i / taps[2] % taps[1];
+    const int64_t column = i % taps[2];
+    if (row % steps[0] != 0 || column % steps[1] != 0) return 0.0;
+    return values.get((i / (taps[1] * taps[2]) * given[1] + row / steps[0]) * given[2] + column / steps[1]);
+  });
+  return conv_inside(w, op, in, shape);
+}
+
+// In fp16 HTP folds a row whose length stays the same into eight, and a window then sees only into the next of those.
+bool reaches_past_folded_rows(const ops::Window& window, const Ref& x, const Shape& result) {
+  return !x.encoding && x.rank() == 4 && x.shape[1] == 1 && x.shape[2] % 8 == 0 && result[2] == x.shape[2] &&
+         window.stride[1] == 1 && std::max(window.pad_before[1], window.pad_after[1]) > x.shape[2] / 8;
+}
+
+// The spare column lies on the side with less padding, where its window still meets the input.
+Ref conv_with_spare_column(Writer& w, ops::Conv op, const std::vector<Ref>& in, const Shape& shape) {
+  const bool leads = op.window.pad_before[1] < op.window.pad_after[1];
+  ++(leads ? op.window.pad_before : op.window.pad_after)[1];
+  Shape wider = shape;
+  ++wider[2];
+  return slice(w, conv_inside(w, op, in, wider), 2, leads ? 1 : 0, shape[2]);
+}
+
 Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape) {
   if (folds_into_squares(w, op, in)) return conv_of_squares(w, op, in, shape);
   const Ref& x = in[0];
@@ -166,7 +195,16 @@ Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, cons
     return conv_by_taps(w, window, in, shape);
   Parameters parameters = {w.list("stride", window.stride), padding(w, window), w.list("dilation", window.dilation)};
   const bool depthwise = x.rank() == 4 && op.groups > 1 && op.groups == x.shape.back() && op.groups == shape.back();
-  if (depthwise && !window.stride.all_are(1) && !window.dilation.all_are(1)) return conv_then_skip(w, op, in, shape);
+  // In fp16 HTP miscomputes a dilated one with more taps along an axis.
+  constexpr int64_t kMostDilatedTaps = 7;
+  if (depthwise && !x.encoding && weight.constant && !window.dilation.all_are(1) &&
+      std::max(weight.shape[1], weight.shape[2]) > kMostDilatedTaps)
+    return conv_with_spread_taps(w, op, in, shape);
+  // And a strided one that is dilated, or whose windows skip pixels.
+  if (depthwise && !window.stride.all_are(1) &&
+      (!window.dilation.all_are(1) || weight.shape[1] < window.stride[0] || weight.shape[2] < window.stride[1]))
+    return conv_then_skip(w, op, in, shape);
+  if (!depthwise && reaches_past_folded_rows(window, x, shape)) return conv_with_spare_column(w, op, in, shape);
   if (!depthwise) parameters.push_back(number("group", op.groups));
   const char* type = depthwise ? "DepthWiseConv2d" : (x.rank() == 4 ? "Conv2d" : "Conv3d");
   if (x.encoding || !may_be_split(window, weight.shape))
@@ -221,17 +259,20 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
     const int64_t stride = op.window.stride[axis - 1];
     int64_t& before = op.window.pad_before[axis - 1];
     int64_t& after = op.window.pad_after[axis - 1];
-    if (std::max(before, after) < extent) continue;
     const int64_t size = in[0].shape[axis];
+    // HTP takes another path for any dilation, even of one tap.
+    if (extent == 1) op.window.dilation[axis - 1] = 1;
+    if (std::max(before, after) < extent && size > 1 && (shape[axis] > 1 || stride == 1)) continue;
     leading[axis] = before < extent ? 0 : (before - extent) / stride + 1;
     inner[axis] = std::min(shape[axis], divide_up(before + size, stride)) - leading[axis];
     if (inner[axis] <= 0) return only_bias(w, in, shape);
     const int64_t start = leading[axis] * stride - before;
     const int64_t skipped = std::max<int64_t>(start, 0);
-    if (skipped > 0) in[0] = take(w, in[0], axis, size - skipped, [&](int64_t i) { return skipped + i; });
+    // HTP miscomputes a stride along an axis with one window, so that axis keeps just what the window sees.
+    const int64_t kept = (inner[axis] == 1 ? std::min(size, start + extent) : size) - skipped;
+    if (inner[axis] == 1) op.window.stride[axis - 1] = 1;
+    if (kept < size) in[0] = take(w, in[0], axis, kept, [&](int64_t i) { return skipped + i; });
     before = skipped - start;
-    // HTP miscomputes a stride along an axis of one pixel.
-    if (inner[axis] == 1 && size - skipped == 1) op.window.stride[axis - 1] = 1;
     after = std::max<int64_t>(start + (inner[axis] - 1) * stride + extent - size, 0);
   }
   Ref result = conv_inside(w, op, in, inner);
@@ -290,6 +331,13 @@ Ref pointwise_conv(Writer& w, const Ref& x, const Ref& weight, const Ref& bias) 
   const ops::Conv op{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}};
   return conv_inside(w, op, {x, weight.as({weight.shape[0], 1, 1, weight.shape[1]}), bias},
                      x.shape.slice(0, 3) + Shape{weight.shape[0]});
+}
+
+Ref window_means(Writer& w, const Ref& x, const Shape& kernel, const ops::Window& window, const Shape& shape) {
+  const int64_t channels = x.shape.back();
+  const Ref weight = w.table(Element::kFloat16, Shape{channels} + kernel + Shape{1},
+                             [&](int64_t /*index*/) { return 1 / static_cast<double>(kernel.product()); });
+  return conv(w, {window, channels, true}, {x, weight, zeros(w, {channels}, 0, channels)}, shape);
 }
 
 Parameter padding(Writer& w, const ops::Window& window) {

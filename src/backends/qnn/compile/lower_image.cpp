@@ -70,6 +70,7 @@ Ref pool_by_axes(Writer& w, const AnyPool& op, const Ref& x, const Shape& shape)
       point[coordinate] = position;
       return op.region(point, Image(x.shape, true).size).taps[coordinate];
     };
+    if (x.shape[axis] == 1 && shape[axis] == 1 && taps_at(0).count() == 1) continue;
     result = op.pooling == Pooling::kMax ? max_along(w, result, axis, shape[axis], taps_at)
                                          : mix_along(w, result, axis, shape[axis], [&](int64_t position, auto add) {
                                              const Taps taps = taps_at(position);
@@ -80,6 +81,14 @@ Ref pool_by_axes(Writer& w, const AnyPool& op, const Ref& x, const Shape& shape)
   const auto factors =
       op.pooling == Pooling::kAverage ? correction(w, op, x.shape, shape, pixels_inside) : std::nullopt;
   return factors ? binary(w, "mul", result, *factors) : result;
+}
+
+// HTP's own average is right for few windows. Others come out as zeros, or shifted.
+bool has_sound_average(const Shape& kernel, const Window& window, bool counts_padding, const Ref& x) {
+  if (window.pad_before.all_are(0) && window.pad_after.all_are(0)) return x.encoding || kernel[1] <= 5;
+  if (x.encoding && counts_padding && window.stride.all_are(1)) return true;
+  return (kernel.all_are(2) || kernel.all_are(3) || kernel.all_are(5)) &&
+         window.pad_before[0] == window.pad_before[1] && std::min(x.shape[1], x.shape[2]) >= kernel[0];
 }
 
 Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
@@ -93,20 +102,29 @@ Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
     window.pad_after[axis] = std::max<int64_t>(end - x.shape[axis + 1], 0);
     // HTP miscomputes a 2 x 2 window that starts in the padding.
     native &= 2 * window.pad_before[axis] < op.kernel[axis] && window.pad_after[axis] < op.kernel[axis];
+    // And some that reach out of an axis of one pixel.
+    native &= x.shape[axis + 1] > 1 || op.kernel[axis] == 1;
   }
-  if (!native) return pool_by_axes(w, op, x, shape);
+  // And it crashes on some padded windows that skip pixels.
+  const bool padded = !window.pad_before.all_are(0) || !window.pad_after.all_are(0);
+  if (!native || (padded && (op.kernel[0] < window.stride[0] || op.kernel[1] < window.stride[1])))
+    return pool_by_axes(w, op, x, shape);
   Parameters parameters = {w.list("filter_size", op.kernel), w.list("stride", window.stride), padding(w, window)};
   if (op.pooling == Pooling::kMax) return w.emit("PoolMax2d", {x}, x.element, shape, parameters);
 
-  const bool whole_windows = op.count_padding || op.divisor != 0;
-  const bool padded = !window.pad_before.all_are(0) || !window.pad_after.all_are(0);
+  const bool counts_padding = op.count_padding || op.divisor != 0;
+  const bool is_sound = has_sound_average(op.kernel, window, counts_padding, x);
   const bool overlaps = window.stride[0] < op.kernel[0] && window.stride[1] < op.kernel[1];
-  if (x.encoding && padded && !window.stride.all_are(1) && !(whole_windows && overlaps))
-    return w.refuse("on integers, HTP miscomputes some strided averages at the edges", shape);
-  parameters.push_back(flag("count_pad_for_edges", whole_windows));
-  const Ref average = w.emit("PoolAvg2d", {x}, x.element, shape, parameters);
+  if (x.encoding && (!is_sound || (padded && !window.stride.all_are(1) && !(counts_padding && overlaps))))
+    return w.refuse("on integers, HTP miscomputes some averages at the edges", shape);
+  // A product for each axis is less work than so many taps.
+  constexpr int64_t kMostTaps = 256;
+  if (!is_sound && op.kernel.product() > kMostTaps) return pool_by_axes(w, op, x, shape);
+  parameters.push_back(flag("count_pad_for_edges", counts_padding));
+  const Ref average =
+      is_sound ? w.emit("PoolAvg2d", {x}, x.element, shape, parameters) : window_means(w, x, op.kernel, window, shape);
   const auto factors = correction(w, op, x.shape, shape, [&](const Pool::Region& region) {
-    return whole_windows ? static_cast<double>(op.kernel.product()) : pixels_inside(region);
+    return counts_padding || !is_sound ? static_cast<double>(op.kernel.product()) : pixels_inside(region);
   });
   return factors ? binary(w, "mul", average, *factors) : average;
 }

@@ -96,6 +96,9 @@ Ref pad(Writer& w, Ref x, const ops::Pad& op, const Shape& shape) {
     return w.emit("Pad", {x}, x.element, shape,
                   {number("scheme", 0), w.list("pad_amount", amounts, {x.rank(), 2}), value});
   }
+  if (x.encoding && op.mode == ops::PadMode::kConstant && pads_last &&
+      shape.slice(0, x.rank() - 1) != x.shape.slice(0, x.rank() - 1))
+    return w.refuse("on integers, HTP miscomputes a pad of the last axis together with another", shape);
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (shape[axis] != x.shape[axis]) x = pad_axis(w, x, axis, op);
   }

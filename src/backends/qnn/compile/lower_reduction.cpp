@@ -47,8 +47,8 @@ Ref arg_sort(Writer& w, const ops::ArgSort& op, const Ref& x) {
 }
 
 Ref layer_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in) {
-  // In fp16, HTP's RmsNorm miscomputes some rows of four axes, such as the last of [1, 9, 1, 64].
-  const bool needs_matrix = in[0].rank() == 1 || (!op.centred && !in[0].encoding && in[0].rank() > 2);
+  // In fp16 and 8 bits, HTP's RmsNorm miscomputes some rows of four axes, such as the last of [1, 9, 1, 64].
+  const bool needs_matrix = in[0].rank() == 1 || (!op.centred && in[0].encoding.bits != 16 && in[0].rank() > 2);
   const int64_t width = in[0].shape.back();
   const Ref x = needs_matrix ? in[0].as({in[0].shape.product() / width, width}) : as_rows(in[0]);
   Ref bias = in[2];
@@ -97,11 +97,8 @@ Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes)
         "PoolAvg2d", {x}, x.element, result,
         {w.list("filter_size", window), w.list("stride", window), w.list("pad_amount", {0, 0, 0, 0}, {2, 2})});
   }
-  const std::map<std::string_view, const char*> types = {{"sum", "ReduceSum"},
-                                                         {"mean", "ReduceMean"},
-
-                                                         {"amax", "ReduceMax"},
-                                                         {"amin", "ReduceMin"}};
+  const std::map<std::string_view, const char*> types = {
+      {"sum", "ReduceSum"}, {"mean", "ReduceMean"}, {"amax", "ReduceMax"}, {"amin", "ReduceMin"}};
   return w.emit(types.at(function), {x}, x.element, result, {w.list("axes", long_axes), flag("keep_dims", true)});
 }
 

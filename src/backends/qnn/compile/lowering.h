@@ -80,6 +80,8 @@ Ref gather(Writer& w, const Ref& x, const Ref& indices, int64_t axis);
 
 // An image times a weight of [outputs, inputs], plus a bias.
 Ref pointwise_conv(Writer& w, const Ref& x, const Ref& weight, const Ref& bias);
+// An average pool that counts its padding, as a depthwise convolution.
+Ref window_means(Writer& w, const Ref& x, const Shape& kernel, const ops::Window& window, const Shape& shape);
 Parameter padding(Writer& w, const ops::Window& window);
 
 Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes);
