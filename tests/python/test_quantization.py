@@ -531,8 +531,10 @@ QUICK_FAMILIES = {"signals", "pools", "transposed_convs", "attention", "masks", 
         if name not in BEYOND_INTEGERS
     ],
 )
-def test_each_family_of_operators_holds_on_the_npu(name, precision):
+def test_each_family_of_operators_holds_on_the_npu(name, precision, request):
     """With the check off, so that a wrong lowering cannot hide behind a higher precision."""
+    if (name, precision) == ("reductions", "int8"):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="a fault of HTP's, which docs/npu.md describes"))
     module, args = FAMILIES[name]()
     module = module.eval() if isinstance(module, nn.Module) else Net(module)
     program = dragonet.compile(

@@ -195,12 +195,14 @@ Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, cons
     return conv_by_taps(w, window, in, shape);
   Parameters parameters = {w.list("stride", window.stride), padding(w, window), w.list("dilation", window.dilation)};
   const bool depthwise = x.rank() == 4 && op.groups > 1 && op.groups == x.shape.back() && op.groups == shape.back();
-  // In fp16 HTP miscomputes a dilated one with more taps along an axis.
-  constexpr int64_t kMostDilatedTaps = 7;
+  // Along an axis. With more, HTP miscomputes dilated ones in fp16.
+  constexpr int64_t kMostSureTaps = 7;
+  if (depthwise && x.encoding && std::min(weight.shape[1], weight.shape[2]) > kMostSureTaps)
+    return w.refuse("on integers, HTP miscomputes some depthwise convolutions beyond 7 x 7", shape);
   if (depthwise && !x.encoding && weight.constant && !window.dilation.all_are(1) &&
-      std::max(weight.shape[1], weight.shape[2]) > kMostDilatedTaps)
+      std::max(weight.shape[1], weight.shape[2]) > kMostSureTaps)
     return conv_with_spread_taps(w, op, in, shape);
-  // And a strided one that is dilated, or whose windows skip pixels.
+  // It also miscomputes a strided one that is dilated, or whose windows skip pixels.
   if (depthwise && !window.stride.all_are(1) &&
       (!window.dilation.all_are(1) || weight.shape[1] < window.stride[0] || weight.shape[2] < window.stride[1]))
     return conv_then_skip(w, op, in, shape);

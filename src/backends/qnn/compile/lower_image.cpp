@@ -117,6 +117,7 @@ Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
   const bool overlaps = window.stride[0] < op.kernel[0] && window.stride[1] < op.kernel[1];
   if (x.encoding && (!is_sound || (padded && !window.stride.all_are(1) && !(counts_padding && overlaps))))
     return w.refuse("on integers, HTP miscomputes some averages at the edges", shape);
+  if (!is_sound && !padded && op.divisor == 0 && op.kernel == x.shape.slice(1, 3)) return reduce(w, "mean", x, {1, 2});
   // A product for each axis is less work than so many taps.
   constexpr int64_t kMostTaps = 256;
   if (!is_sound && op.kernel.product() > kMostTaps) return pool_by_axes(w, op, x, shape);
