@@ -30,6 +30,7 @@ def test_windows_that_htp_gets_wrong(precision):
         (nn.Conv2d(3, 3, (9, 1), 2, (4, 0), (1, 2), 3), (1, 3, 24, 3)),
         (nn.Conv2d(8, 8, (9, 7), 1, (8, 6), 2, 8), (1, 8, 20, 20)),
         (nn.Conv2d(3, 3, 9, (1, 2), 4, groups=3), (1, 3, 16, 16)),
+        (nn.Conv2d(32, 32, 9, 2, 4, groups=32), (1, 32, 16, 16)),
         (nn.ConvTranspose2d(8, 8, 2, 2, groups=8), (1, 8, 2, 24)),
         (nn.Sequential(nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 3, padding=1, padding_mode="reflect")), (2, 8, 48, 33)),
         (nn.Conv1d(8, 8, 5, padding=2), (1, 8, 8)),

@@ -197,14 +197,16 @@ Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, cons
   const bool depthwise = x.rank() == 4 && op.groups > 1 && op.groups == x.shape.back() && op.groups == shape.back();
   // Along an axis. With more, HTP miscomputes dilated ones in fp16.
   constexpr int64_t kMostSureTaps = 7;
-  if (depthwise && x.encoding && std::min(weight.shape[1], weight.shape[2]) > kMostSureTaps)
+  const bool is_large = std::min(weight.shape[1], weight.shape[2]) > kMostSureTaps;
+  if (depthwise && x.encoding && is_large)
     return w.refuse("on integers, HTP miscomputes some depthwise convolutions beyond 7 x 7", shape);
   if (depthwise && !x.encoding && weight.constant && !window.dilation.all_are(1) &&
       std::max(weight.shape[1], weight.shape[2]) > kMostSureTaps)
     return conv_with_spread_taps(w, op, in, shape);
-  // It also miscomputes a strided one that is dilated, or whose windows skip pixels.
+  // It also miscomputes a strided one that is large or dilated, or whose windows skip pixels.
   if (depthwise && !window.stride.all_are(1) &&
-      (!window.dilation.all_are(1) || weight.shape[1] < window.stride[0] || weight.shape[2] < window.stride[1]))
+      (is_large || !window.dilation.all_are(1) || weight.shape[1] < window.stride[0] ||
+       weight.shape[2] < window.stride[1]))
     return conv_then_skip(w, op, in, shape);
   if (!depthwise && reaches_past_folded_rows(window, x, shape)) return conv_with_spare_column(w, op, in, shape);
   if (!depthwise) parameters.push_back(number("group", op.groups));
