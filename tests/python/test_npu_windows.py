@@ -43,6 +43,7 @@ def test_windows_that_htp_gets_wrong(precision):
         (nn.AvgPool2d(17, 1, 8, count_include_pad=False), (1, 8, 18, 19)),
         (nn.AvgPool2d(9), (1, 8, 9, 9)),
         (nn.AvgPool1d(20), (1, 8, 200)),
+        (nn.AvgPool1d(300, 100), (1, 2, 4000)),
         (nn.AdaptiveAvgPool2d(3), (1, 8, 24, 27)),
         (nn.AdaptiveAvgPool2d(2), (1, 40, 28, 28)),
         (nn.AvgPool2d((2, 7), 1), (1, 8, 16, 14)),

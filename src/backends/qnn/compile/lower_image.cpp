@@ -118,9 +118,8 @@ Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
   if (x.encoding && (!is_sound || (padded && !window.stride.all_are(1) && !(counts_padding && overlaps))))
     return w.refuse("on integers, HTP miscomputes some averages at the edges", shape);
   if (!is_sound && !padded && op.divisor == 0 && op.kernel == x.shape.slice(1, 3)) return reduce(w, "mean", x, {1, 2});
-  // A product for each axis is less work than so many taps.
-  constexpr int64_t kMostTaps = 256;
-  if (!is_sound && op.kernel.product() > kMostTaps) return pool_by_axes(w, op, x, shape);
+  // A product for each axis is less work than so many taps. Its matrix would be too large for a long signal.
+  if (!is_sound && std::min(op.kernel[0], op.kernel[1]) > 7) return pool_by_axes(w, op, x, shape);
   parameters.push_back(flag("count_pad_for_edges", counts_padding));
   const Ref average =
       is_sound ? w.emit("PoolAvg2d", {x}, x.element, shape, parameters) : window_means(w, x, op.kernel, window, shape);
