@@ -1,12 +1,13 @@
-"""Convolutions and pools over small and thin images, where HTP has the most faults. docs/npu.md lists them."""
+"""Convolutions, pools and moves of small and thin images, where HTP has the most faults. docs/npu.md lists them."""
 
 import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
-from support import NPU, compile_quietly, side_by_side, sqnr
+from support import NPU, Net, compile_quietly, side_by_side, sqnr
 
 PRECISIONS = {"fp16": 35, "int8": 18, "w8a16": 18}
 
@@ -50,6 +51,27 @@ def test_windows_that_htp_gets_wrong(precision):
         (nn.AvgPool2d(3, 1, 1, count_include_pad=False), (1, 8, 4, 2)),
         (nn.AvgPool2d(3, 2, (1, 0)), (2, 8, 4, 4)),
         (nn.AvgPool2d((1, 2), (2, 1), (0, 1)), (1, 8, 1, 8)),
+    ]
+    assert_each_is_right(cases, precision)
+
+
+@pytest.mark.parametrize("precision", ["int8", "w8a16"])
+def test_moves_that_htp_gets_wrong_on_integers(precision):
+    def then_linear(move, shape):
+        width = move(torch.zeros(shape)).shape[-1]
+        return Net(lambda m, x: m.fc(move(x)), fc=nn.Linear(width, 8)), shape
+
+    rows = torch.arange(33) * 5 % 8
+    cases = [
+        then_linear(lambda x: F.pad(x, (0, 1)), (1, 7, 9, 4)),
+        then_linear(lambda x: F.pad(x, (0, 3)), (1, 7, 9, 4)),
+        then_linear(lambda x: F.pad(x, (0, 2, 1, 1)), (3, 16, 16)),
+        then_linear(lambda x: torch.cat([x, torch.full((1, 7, 9, 2), 0.5)], -1), (1, 7, 9, 4)),
+        then_linear(lambda x: x.flip(0), (64, 16)),
+        then_linear(lambda x: x.flip(0), (64, 3, 8)),
+        then_linear(lambda x: x.flip(0), (64, 3, 2, 8)),
+        then_linear(lambda x: x.roll(4, 0), (40, 16)),
+        then_linear(lambda x: x.index_select(0, rows), (64, 8)),
     ]
     assert_each_is_right(cases, precision)
 

@@ -72,8 +72,9 @@ Ref gather(Writer& w, const Ref& x, const Ref& indices, int64_t axis) {
   }
   if (x.element == Element::kBool) return cast(w, gather(w, cast(w, x, Element::kFloat16), indices, axis), x.element);
   const Shape result = x.shape.slice(0, axis) + indices.shape + x.shape.slice(axis + 1, x.rank());
-  // It is right for fewer than 32, and for pixels whose bytes do not divide 32.
-  if (x.encoding && axis > 0 && axis < x.rank() - 1 && indices.shape.product() >= 32 &&
+  // It is right for fewer than 32, along the batch, and for pixels whose bytes do not divide 32.
+  const bool along_batch = axis == 0 && x.rank() >= kPlainRank;
+  if (x.encoding && !along_batch && axis < x.rank() - 1 && indices.shape.product() >= 32 &&
       32 % (x.shape.back() * x.encoding.bits / 8) == 0)
     return w.refuse("on integers, HTP miscomputes a long gather of narrow pixels", result);
   if (result.size() <= kPlainRank && x.rank() <= kPlainRank && indices.rank() > 0) {

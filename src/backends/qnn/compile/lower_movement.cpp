@@ -81,6 +81,33 @@ Ref pad_axis(Writer& w, const Ref& x, int axis, const ops::Pad& op) {
   return concat(w, parts, axis);
 }
 
+Ref plain_concat(Writer& w, const std::vector<Ref>& parts, int64_t axis) {
+  const AlongAxis view(parts[0].shape, axis);
+  Shape result = parts[0].shape;
+  result[axis] = 0;
+  std::vector<Ref> inputs;
+  for (const Ref& part : parts) {
+    inputs.push_back(part.as(view.with_length(part.shape[axis])));
+    result[axis] += part.shape[axis];
+  }
+  return w.emit("Concat", inputs, parts[0].element, view.with_length(result[axis]), {number("axis", view.axis)})
+      .as(result);
+}
+
+// On integers HTP takes one constant at the end of the last axis for a pad, which uncovers whatever lay there.
+Ref concat_ending_in_constant(Writer& w, std::vector<Ref> parts, int64_t axis) {
+  const Ref end = parts.back();
+  if (const int64_t length = end.shape[axis]; length > 1) {
+    parts.back() = w.constant(transformed(end.value(), ops::Slice{axis, 0, length - 1, 1}));
+    parts.push_back(w.constant(transformed(end.value(), ops::Slice{axis, length - 1, 1, 1})));
+    return plain_concat(w, parts, axis);
+  }
+  std::rotate(parts.begin(), parts.end() - 1, parts.end());
+  const Ref rotated = plain_concat(w, parts, axis);
+  const int64_t length = rotated.shape[axis];
+  return take(w, rotated, axis, length, [&](int64_t i) { return (i + 1) % length; });
+}
+
 }  // namespace
 
 Ref pad(Writer& w, Ref x, const ops::Pad& op, const Shape& shape) {
@@ -96,9 +123,6 @@ Ref pad(Writer& w, Ref x, const ops::Pad& op, const Shape& shape) {
     return w.emit("Pad", {x}, x.element, shape,
                   {number("scheme", 0), w.list("pad_amount", amounts, {x.rank(), 2}), value});
   }
-  if (x.encoding && op.mode == ops::PadMode::kConstant && pads_last &&
-      shape.slice(0, x.rank() - 1) != x.shape.slice(0, x.rank() - 1))
-    return w.refuse("on integers, HTP miscomputes a pad of the last axis together with another", shape);
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (shape[axis] != x.shape[axis]) x = pad_axis(w, x, axis, op);
   }
@@ -175,16 +199,10 @@ Ref expand(Writer& w, const Ref& x, const Shape& shape) {
 
 Ref concat(Writer& w, const std::vector<Ref>& parts, int64_t axis) {
   if (parts.size() == 1) return parts[0];
-  const AlongAxis view(parts[0].shape, axis);
-  Shape result = parts[0].shape;
-  result[axis] = 0;
-  std::vector<Ref> inputs;
-  for (const Ref& part : parts) {
-    inputs.push_back(part.as(view.with_length(part.shape[axis])));
-    result[axis] += part.shape[axis];
-  }
-  return w.emit("Concat", inputs, parts[0].element, view.with_length(result[axis]), {number("axis", view.axis)})
-      .as(result);
+  const bool has_codes = std::ranges::any_of(parts, [](const Ref& part) { return static_cast<bool>(part.encoding); });
+  if (has_codes && parts.back().constant && axis == parts[0].rank() - 1)
+    return concat_ending_in_constant(w, parts, axis);
+  return plain_concat(w, parts, axis);
 }
 
 Lowered lower_movement(Writer& w, const NodeToLower& node) {
