@@ -76,6 +76,15 @@ def test_moves_that_htp_gets_wrong_on_integers(precision):
     assert_each_is_right(cases, precision)
 
 
+def test_silu_of_tall_images_in_16_bits():
+    cases = [
+        (nn.Sequential(nn.Conv2d(32, 32, 1), nn.SiLU()), (1, 32, 10, 10)),
+        (nn.Sequential(nn.Conv2d(32, 32, 1), nn.SiLU()), (2, 32, 33, 8)),
+        (nn.Sequential(nn.Linear(16, 16), Net(lambda m, x: x.sigmoid() * x)), (9, 64, 16)),
+    ]
+    assert_each_is_right(cases, "w8a16")
+
+
 def any_case(rng):
     while True:
         size = [rng.choice([1, 1, 1, 2, 2, 3, 4, 8, 16]), rng.choice([2, 4, 5, 8, 8, 9, 12, 16, 16, 24, 32, 64, 128])]

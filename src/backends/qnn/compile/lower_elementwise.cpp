@@ -108,6 +108,18 @@ Ref hardsigmoid(Writer& w, const Ref& x) {
                      {number("operation", kHardSigmoid), real("alpha", 1.0 / 6), real("beta", 0.5)});
 }
 
+// HTP fuses x * sigmoid(x). In 16 bits that overruns its tile if the tile has more than 8 rows.
+bool fuses_wrongly(const Writer& w, const Ref& x, const Ref& gate) {
+  const bool is_tall = x.rank() >= 3 && x.rank() <= kPlainRank && x.shape[x.rank() - 3] > 8;
+  return is_tall && x.encoding.bits == 16 && !x.constant && !gate.constant && x.shape == gate.shape &&
+         w.is_result_of("Sigmoid", gate);
+}
+
+// The same values as another tensor, which HTP cannot take for the first.
+Ref distinct_copy(Writer& w, const Ref& x) {
+  return convert(w, x, {x.encoding.bits, static_cast<float>(x.encoding.scale * 1.125), x.encoding.zero});
+}
+
 // On codes, where a function has to be one operator.
 Ref unary_of_codes(Writer& w, const ops::Unary& op, const Ref& x) {
   const std::string_view name = op.function;
@@ -269,6 +281,10 @@ Ref binary(Writer& w, std::string_view function, const Ref& a, const Ref& b) {
     if (const auto shape = broadcast(a.shape, b.shape); bounds.low == 0 && bounds.high == 0 && shape.ok())
       return expand(w, a, *shape);
   }
+  if (function == "mul" && fuses_wrongly(w, a, b))
+    return elementwise(w, "ElementWiseMultiply", {distinct_copy(w, a), b}, a.element);
+  if (function == "mul" && fuses_wrongly(w, b, a))
+    return elementwise(w, "ElementWiseMultiply", {a, distinct_copy(w, b)}, a.element);
   if (function == "prelu") return prelu(w, a, b);
   if (function == "pow" && is_real(a.element) && b.constant && b.shape.product() == 1) {
     if (const auto formula = Formulas(w).power(a, b.constant->view().get(0))) return *formula;

@@ -221,6 +221,13 @@ Ref Writer::emit(std::string type, const std::vector<Ref>& inputs, Parameters pa
   return emit(std::move(type), inputs, inputs[0].element, inputs[0].shape, std::move(parameters));
 }
 
+bool Writer::is_result_of(std::string_view type, const Ref& x) const {
+  // From the end, near which the producer nearly always is.
+  const auto producer = std::find_if(spec_.operators.rbegin(), spec_.operators.rend(),
+                                     [&](const OperatorSpec& op) { return op.outputs.front() <= x.tensor; });
+  return producer != spec_.operators.rend() && producer->outputs.front() == x.tensor && producer->type == type;
+}
+
 Ref Writer::also_gives(Element element, const Shape& shape, const Encoding& encoding) {
   return {
       element, shape, spec_.operators.back().outputs.emplace_back(add_tensor(element, shape, encoding)), {}, encoding};

@@ -91,6 +91,7 @@ class Writer {
   Ref also_gives(Element element, const Shape& shape, const Encoding& encoding = {});
   // A computed tensor under the shape that it was made in.
   Ref as_stored(const Ref& x) const { return x.tensor < 0 ? x : x.as(spec_.tensors[x.tensor].shape); }
+  bool is_result_of(std::string_view type, const Ref& x) const;
   Parameter list(std::string name, const std::vector<int64_t>& values, const Shape& shape = {},
                  Element element = Element::kUInt32);
   Parameter list(std::string name, const Dims& values) {
