@@ -80,7 +80,7 @@ def test_silu_of_tall_images_in_16_bits():
     cases = [
         (nn.Sequential(nn.Conv2d(32, 32, 1), nn.SiLU()), (1, 32, 10, 10)),
         (nn.Sequential(nn.Conv2d(32, 32, 1), nn.SiLU()), (2, 32, 33, 8)),
-        (nn.Sequential(nn.Linear(16, 16), Net(lambda m, x: x.sigmoid() * x)), (9, 64, 16)),
+        (nn.Sequential(nn.Linear(16, 16), Net(lambda x: x.sigmoid() * x)), (9, 64, 16)),
     ]
     assert_each_is_right(cases, "w8a16")
 
