@@ -22,6 +22,7 @@ struct Case {
   bool has_special_values = false;
   std::optional<CodePanels> panels;
   DType cache = DType::kFloat32;
+  bool is_large = false;
 };
 
 Activation any_activation(Random& r) {
@@ -216,12 +217,17 @@ void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, 
   }
 }
 
+Case large(Case given) {
+  given.is_large = true;
+  return given;
+}
+
 Case any_case(Random& r) {
   switch (r.between(-1, 15)) {
     case -1: return any_integer_op(r);
     case 0: return any_conv<Conv>(r);
     case 1: return any_conv<ConvTranspose>(r);
-    case 2: return wide_conv(r);
+    case 2: return large(wide_conv(r));
     case 3: return square_conv(r, 1, 1, 1, r.between(1, 70), r.between(1, 70), 14);
     case 4: return depthwise_conv(r);
     case 5: return any_product(r);
@@ -339,15 +345,22 @@ TEST_P(Kernels, AgreeWithTheReference) {
   const std::string_view name = GetParam().name;
   const int wanted =
       name == "unary" || name == "binary" ? 200 : (name == "winograd" ? 12 : (name == "integer_winograd" ? 4 : 30));
+  // The reference takes seconds for each under a sanitizer or qemu, but Winograd's kernels take no others.
+  const int most_large = name.ends_with("winograd") ? wanted : 5;
   const auto isas = cpu::supported_isas();
   for (size_t index = 0; index < isas.size(); ++index) {
     const cpu::Isa* isa = isas[index];
     if (!is_new_for(name, *isa, index + 1 < isas.size() ? isas[index + 1] : nullptr)) continue;
     Random r(isa->name.size());
     int checked = 0;
+    int checked_large = 0;
     for (int attempt = 0; attempt < 20000 && checked < wanted && !HasFailure(); ++attempt) {
-      Trial trial(any_case(r));
-      if (trial.is_valid() && trial.check(GetParam(), *isa, r)) ++checked;
+      const Case drawn = any_case(r);
+      if (drawn.is_large && checked_large == most_large) continue;
+      Trial trial(drawn);
+      if (!trial.is_valid() || !trial.check(GetParam(), *isa, r)) continue;
+      ++checked;
+      checked_large += static_cast<int>(drawn.is_large);
     }
     EXPECT_EQ(checked, wanted) << "any_case makes too few cases that this kernel takes";
   }
