@@ -258,6 +258,7 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
   drop_idle_taps(w, op.window, in[0].shape, in[kWeight], shape);
   Shape inner = shape;
   Dims leading = Dims::filled(shape.size(), 0);
+  Dims twice = leading;
   for (int axis = 1; axis < shape.size() - 1; ++axis) {
     const int64_t extent = op.window.extent(axis - 1, in[kWeight].shape[axis]);
     const int64_t stride = op.window.stride[axis - 1];
@@ -275,17 +276,32 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
     // HTP miscomputes a stride along an axis with one window, so that axis keeps just what the window sees.
     const int64_t kept = (inner[axis] == 1 ? std::min(size, start + extent) : size) - skipped;
     if (inner[axis] == 1) op.window.stride[axis - 1] = 1;
+    // It takes a gather of one pixel for a crop, which it folds wrongly if the result joins the bias. So that pixel is
+    // computed twice.
+    if (extent == 1 && inner[axis] == 1 && size > 1 && shape[axis] > 1) {
+      in[0] = take(w, in[0], axis, 2, [&](int64_t /*index*/) { return skipped; });
+      before = after = 0;
+      twice[axis] = 1;
+      continue;
+    }
     if (kept < size) in[0] = take(w, in[0], axis, kept, [&](int64_t i) { return skipped + i; });
     before = skipped - start;
     after = std::max<int64_t>(start + (inner[axis] - 1) * stride + extent - size, 0);
   }
-  Ref result = conv_inside(w, op, in, inner);
+  Shape computed = inner;
+  for (int axis = 0; axis < shape.size(); ++axis) computed[axis] += twice[axis];
+  if (in[0].encoding.bits == 16 && in[kWeight].shape.slice(1, shape.size()).all_are(1) && op.groups > 1 &&
+      inner != shape)
+    return w.refuse("in 16 bits, HTP miscomputes a padded depthwise convolution of one tap", shape);
+  Ref result = conv_inside(w, op, in, computed);
   for (int axis = 1; axis < shape.size() - 1; ++axis) {
     const int64_t trailing = shape[axis] - inner[axis] - leading[axis];
     std::vector<Ref> parts = {result};
     if (leading[axis] > 0) parts.insert(parts.begin(), bias_rows(w, in[kBias], result.shape, axis, leading[axis]));
     if (trailing > 0) parts.push_back(bias_rows(w, in[kBias], result.shape, axis, trailing));
     result = concat(w, parts, axis);
+    if (twice[axis] != 0)
+      result = take(w, result, axis, shape[axis], [&](int64_t i) { return i <= leading[axis] ? i : i + 1; });
   }
   return result;
 }
