@@ -120,6 +120,12 @@ Ref distinct_copy(Writer& w, const Ref& x) {
   return convert(w, x, {x.encoding.bits, static_cast<float>(x.encoding.scale * 1.125), x.encoding.zero});
 }
 
+std::vector<Ref> unfused_factors(Writer& w, const Ref& a, const Ref& b) {
+  if (fuses_wrongly(w, a, b)) return {distinct_copy(w, a), b};
+  if (fuses_wrongly(w, b, a)) return {a, distinct_copy(w, b)};
+  return {a, b};
+}
+
 // On codes, where a function has to be one operator.
 Ref unary_of_codes(Writer& w, const ops::Unary& op, const Ref& x) {
   const std::string_view name = op.function;
@@ -281,10 +287,6 @@ Ref binary(Writer& w, std::string_view function, const Ref& a, const Ref& b) {
     if (const auto shape = broadcast(a.shape, b.shape); bounds.low == 0 && bounds.high == 0 && shape.ok())
       return expand(w, a, *shape);
   }
-  if (function == "mul" && fuses_wrongly(w, a, b))
-    return elementwise(w, "ElementWiseMultiply", {distinct_copy(w, a), b}, a.element);
-  if (function == "mul" && fuses_wrongly(w, b, a))
-    return elementwise(w, "ElementWiseMultiply", {a, distinct_copy(w, b)}, a.element);
   if (function == "prelu") return prelu(w, a, b);
   if (function == "pow" && is_real(a.element) && b.constant && b.shape.product() == 1) {
     if (const auto formula = Formulas(w).power(a, b.constant->view().get(0))) return *formula;
@@ -293,7 +295,7 @@ Ref binary(Writer& w, std::string_view function, const Ref& a, const Ref& b) {
   if (type == nullptr || (function == "pow" && a.element != Element::kFloat16)) {
     return w.refuse(cat("the NPU has no ", function, " for ", dtype_of(a.element)), a.shape);
   }
-  return elementwise(w, type, {a, b}, a.element);
+  return elementwise(w, type, function == "mul" ? unfused_factors(w, a, b) : std::vector{a, b}, a.element);
 }
 
 Ref binary(Writer& w, std::string_view function, const Ref& a, double b) {
