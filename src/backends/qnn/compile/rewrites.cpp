@@ -88,12 +88,14 @@ Status fold_scale(Rewriter& rewriter, const Node& node) {
   return rewriter.replace({result});
 }
 
-// A stem's image needs even sides. The zeros are cheapest before the channels move last.
+// A stem's image needs even sides. The zeros are cheapest before the channels move last, and in 8 bits even there cost
+// more than folding saves.
 Status even_out_stem(Rewriter& rewriter, const Node& node) {
   const auto* conv = node.op.as<ops::Conv>();
   if (conv == nullptr || !node.quantization) return {};
   const Shape image = rewriter.graph().type(node.inputs[0]).shape;
-  if (!is_stem(*conv, image[1], node.quantization->input(0).bits)) return {};
+  const int64_t bits = node.quantization->input(0).bits;
+  if (bits == 8 || !is_stem(*conv, image[1], bits)) return {};
   ops::Conv padded = *conv;
   const ops::Pad pad{{0, 0, 0, 0}, {0, 0, image[2] % 2, image[3] % 2}};
   if (pad.after.all_are(0)) return {};
