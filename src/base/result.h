@@ -20,9 +20,10 @@ enum class ErrorCode {
   kOutOfMemory = 6,
   kIo = 7,
   kInternal = 8,
-  // These two never reach the C API.
+  // The C API has no numbers for the rest.
   kCancelled = 9,
-  kRestarted = 10,  // An accelerator has lost what was loaded on it.
+  kRestarted = 10,   // An accelerator has lost what was loaded on it.
+  kOutOfRange = 11,  // An accelerator's number formats cannot hold this call's values. To C, an invalid argument.
 };
 
 // One pointer, so that passing it on cannot fail, and takes little code at each of very many places.

@@ -20,7 +20,8 @@ dragonet_status report(auto action) {
     const Status status = action();
     if (status.ok()) return DRAGONET_OK;
     last_error = status.error().message();
-    return static_cast<dragonet_status>(status.error().code());
+    const ErrorCode code = status.error().code();
+    return static_cast<dragonet_status>(code == ErrorCode::kOutOfRange ? ErrorCode::kInvalidArgument : code);
   } catch (const std::bad_alloc&) {
     last_error = "out of memory";  // Short enough to need none.
     return DRAGONET_OUT_OF_MEMORY;

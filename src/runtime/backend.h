@@ -37,6 +37,7 @@ class LoadedBackend {
 
   virtual std::span<const PartitionInfo> partitions() const = 0;
   // The tensors have the partition's types. `workspace` belongs to the session, and keeps nothing between runs.
+  // The message of a kOutOfRange is a clause, such as "a value of 90000 is beyond fp16, which ends at 65504".
   virtual Status run(int partition, Views inputs, Views outputs, std::byte* workspace,
                      const RunOptions& options) const = 0;
   virtual std::unique_ptr<DynamicPartition> instantiate(int /*partition*/) const { return nullptr; }

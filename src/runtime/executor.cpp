@@ -42,20 +42,11 @@ Status deliver(Executor::Frame& frame, const SlotMemory& memory, std::span<const
 
 }  // namespace
 
-Status Executor::prepare(const Program& program) {
+Status Executor::prepare(const Program& program, Views states) {
   program_ = &program;
+  states_ = states;
   const schema::Program& description = program.file().program;
   DGN_LET(workspace_, program.allocate(program.workspace_bytes()));
-  // The NPU's library would copy a cache in ordinary memory for each token.
-  int64_t state_bytes = 0;
-  for (const schema::State& state : description.states) state_bytes += round_up(state.type.bytes(), kAlignment);
-  DGN_LET(state_memory_, program.allocate(state_bytes));
-  std::byte* next = state_memory_.data();
-  for (const schema::State& state : description.states) {
-    states_.push_back({state.type, next});
-    next += round_up(state.type.bytes(), kAlignment);
-  }
-  reset_states();
 
   // Only internal methods run inside others, so the rest share one arena.
   const auto is_internal = [&](const schema::Plan& plan) { return description.methods[plan.method].internal; };
@@ -108,6 +99,7 @@ SlotMemory Executor::memory(const Frame& frame, Views inputs, Views outputs) con
 Result<Views> Executor::run(Frame& frame, Views inputs, Views outputs, const RunOptions& options) {
   DGN_REQUIRE(!frame.running && depth_ <= kMaxNesting, "its branches and loops nest deeper than ", kMaxNesting);
   if (depth_ == 0) rounds_ = 0;
+  slot_at_fault_ = nullptr;
   // Nothing is left of the last run's results, whose memory may have moved.
   std::ranges::fill(frame.computed, TensorView{{DType::kFloat32, {0}}});
   const SlotMemory slots = memory(frame, inputs, outputs);
@@ -122,19 +114,34 @@ Result<Views> Executor::run(Frame& frame, Views inputs, Views outputs, const Run
 
 Status Executor::run_steps(Frame& frame, const SlotMemory& memory, const RunOptions& options) {
   const schema::Plan& plan = frame.plan();
+  int at_fault = -1;
+  RunOptions own = options;
+  own.input_at_fault = &at_fault;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
-    const schema::Step& step = plan.steps[i];
-    const Views inputs = memory.gather(plan.slots, step.inputs, frame.step_inputs);
-    if (step.kind == StepKind::kPartition && frame.partitions[i] == nullptr) {
-      const Views outputs = memory.gather(plan.slots, step.outputs, frame.step_outputs);
-      DGN_TRY(program_->backend(*frame.route, step).run(step.partition, inputs, outputs, workspace_.data(), options));
-      continue;
+    at_fault = -1;
+    Status status = run_step(frame, i, memory, own);
+    if (status.ok()) continue;
+    if (at_fault >= 0 && at_fault < std::ssize(plan.steps[i].inputs)) {
+      const Slot& slot = plan.slots[plan.steps[i].inputs[at_fault]];
+      // The inputs of a branch or a loop are not the caller's.
+      if (slot.home == Home::kState || (slot.home == Home::kInput && depth_ == 1)) slot_at_fault_ = &slot;
     }
-    DGN_LET(const Views results,
-            frame.partitions[i] ? frame.partitions[i]->run(inputs, options) : run_control(frame, i, options));
-    DGN_TRY(deliver(frame, memory, step.outputs, results));
+    return status;
   }
   return {};
+}
+
+Status Executor::run_step(Frame& frame, size_t index, const SlotMemory& memory, const RunOptions& options) {
+  const schema::Plan& plan = frame.plan();
+  const schema::Step& step = plan.steps[index];
+  const Views inputs = memory.gather(plan.slots, step.inputs, frame.step_inputs);
+  if (step.kind == StepKind::kPartition && frame.partitions[index] == nullptr) {
+    const Views outputs = memory.gather(plan.slots, step.outputs, frame.step_outputs);
+    return program_->backend(*frame.route, step).run(step.partition, inputs, outputs, workspace_.data(), options);
+  }
+  DGN_LET(const Views results,
+          frame.partitions[index] ? frame.partitions[index]->run(inputs, options) : run_control(frame, index, options));
+  return deliver(frame, memory, step.outputs, results);
 }
 
 // Branches count too, as nested ones can double the work with each level.
@@ -195,13 +202,6 @@ Status Executor::write_states(const Frame& frame, Views inputs, Views outputs) c
     if (write.position < 0) convert(view(write.value), states_[write.state]);
   }
   return {};
-}
-
-void Executor::reset_states() const {
-  const ProgramFile& file = program_->file();
-  for (size_t i = 0; i < states_.size(); ++i) {
-    std::ranges::copy(file.constants[file.program.states[i].initial].span(), states_[i].data);
-  }
 }
 
 }  // namespace dragonet

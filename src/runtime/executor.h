@@ -20,7 +20,8 @@ class Executor {
     const schema::Plan& plan() const { return *route->plan; }
   };
 
-  Status prepare(const Program& program);
+  // The states are the session's, and outlive the executor.
+  Status prepare(const Program& program, Views states);
   // The frame of the plan that takes these inputs.
   Result<Frame*> select(int method, Views inputs);
   // `outputs` has memory for each result of fixed shape, unless the method is internal. Steps write most of those in
@@ -28,19 +29,22 @@ class Executor {
   Result<Views> run(Frame& frame, Views inputs, Views outputs, const RunOptions& options);
   // Stores the states that the frame's last run computed: all, or if that fails, none.
   Status write_states(const Frame& frame, Views inputs, Views outputs) const;
-  void reset_states() const;
+  // After a run that failed with kOutOfRange: the state or the method's input that a backend blamed, or null.
+  const Slot* slot_at_fault() const { return slot_at_fault_; }
 
  private:
   SlotMemory memory(const Frame& frame, Views inputs, Views outputs) const;
   Status run_steps(Frame& frame, const SlotMemory& memory, const RunOptions& options);
+  Status run_step(Frame& frame, size_t index, const SlotMemory& memory, const RunOptions& options);
   Status count_round();
   Result<Views> call(int method, Views inputs, const RunOptions& options);
   Result<Views> run_control(Frame& frame, size_t index, const RunOptions& options);
 
   const Program* program_ = nullptr;
   std::vector<Frame> frames_;
-  Buffer workspace_, state_memory_;
-  std::vector<TensorView> states_;
+  Buffer workspace_;
+  Views states_;
+  const Slot* slot_at_fault_ = nullptr;
   int depth_ = 0;
   int64_t rounds_ = 0;  // Of this run's loops and branches.
 };

@@ -56,6 +56,9 @@ struct RunOptions {
   LogLevel log_level = LogLevel::kDefault;
   Profiling profiling = Profiling::kDefault;
   Profile* profile = nullptr;  // The session's, if it is profiling. Each backend adds its steps to it.
+  // A backend that fails with kOutOfRange may write here which of the partition's inputs is at fault. A session always
+  // gives it.
+  int* input_at_fault = nullptr;
 
   // With each default replaced by the choice in `others`.
   RunOptions or_else(const RunOptions& others) const {

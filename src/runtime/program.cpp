@@ -87,7 +87,9 @@ Result<std::shared_ptr<const Program>> Program::load(const std::shared_ptr<const
     candidate.tried = true;
     auto program = std::make_shared<Program>();
     program->file_ = file;
-    const Status status = program->open(*candidate.variant, backends, options);
+    program->settings_ = options.settings;
+    program->memory_ = MemoryBudget(options.settings.max_memory);
+    const Status status = program->open(*candidate.variant, backends);
     if (!status.ok()) {
       last = bad_description(status.error());
       skipped.push_back({candidate.variant->target, last.message()});
@@ -105,35 +107,45 @@ Result<std::shared_ptr<const Program>> Program::load(const std::shared_ptr<const
   return fail(last.code(), join(skipped, "\n", [](const Skipped& s) { return cat("for ", s.target, ": ", s.reason); }));
 }
 
-Status Program::open(const schema::Variant& variant, std::span<const Backend> backends, const LoadOptions& options) {
+Status Program::open(const schema::Variant& variant, std::span<const Backend> backends) {
   variant_ = &variant;
-  options_ = options.settings.options;
-  memory_ = MemoryBudget(options.settings.max_memory);
-  max_loop_rounds_ = options.settings.max_loop_rounds;
   emulated_ = needs_emulation(variant, backends);
-  DGN_TRY(add(variant, backends, options.settings));
-  const auto& variants = file_->program.variants;
-  const auto cpu = std::ranges::find(variants, "cpu", &schema::Variant::target);
-  const bool listed = std::ranges::any_of(variant.plans, [](const auto& plan) { return !plan.only_for.empty(); });
-  if (!listed || cpu == variants.end() || &*cpu == &variant || find_backend(backends, "cpu") == nullptr) return {};
-  return add(*cpu, backends, options.settings);
-}
-
-Status Program::add(const schema::Variant& variant, std::span<const Backend> backends,
-                    const BackendSettings& settings) {
-  const size_t first_backend = backends_.size();
   for (const schema::BackendData& data : variant.backends) {
     const Backend* backend = find_backend(backends, data.name);
     if (backend == nullptr) {
       return fail(ErrorCode::kUnavailable, "this build of Dragonet has no '", data.name, "' backend; use one that has");
     }
-    DGN_LET(auto loaded, backend->load(data.data, file_->constants, settings, memory_));
+    DGN_LET(auto loaded, backend->load(data.data, file_->constants, settings_, memory_));
     backends_.push_back(std::move(loaded));
   }
   const PartitionInfo* last_dynamic = nullptr;
   for (const schema::Plan& plan : variant.plans)
-    DGN_TRY(admit(routes_.emplace_back(Route{&variant, &plan, first_backend}), last_dynamic));
+    DGN_TRY(admit(routes_.emplace_back(Route{&variant, &plan, this}), last_dynamic));
+
+  const auto& variants = file_->program.variants;
+  const auto cpu_variant = std::ranges::find(variants, "cpu", &schema::Variant::target);
+  const Backend* cpu = find_backend(backends, "cpu");
+  if (cpu_variant == variants.end() || &*cpu_variant == &variant || cpu == nullptr) return {};
+  fallback_variant_ = &*cpu_variant;
+  cpu_ = *cpu;
+  if (std::ranges::all_of(variant.plans, [](const auto& plan) { return plan.only_for.empty(); })) return {};
+  DGN_LET(const Program* const other, fallback());
+  for (const Route& route : other->routes_) routes_.emplace_back(Route(route));
+  workspace_bytes_ = std::max(workspace_bytes_, other->workspace_bytes_);
   return {};
+}
+
+Result<const Program*> Program::fallback() const {
+  const std::scoped_lock lock(fallback_mutex_);
+  if (fallback_ == nullptr) {
+    auto program = std::make_shared<Program>();
+    program->file_ = file_;
+    program->settings_ = settings_;
+    program->memory_ = memory_;
+    DGN_TRY(program->open(*fallback_variant_, {&cpu_, 1}));
+    fallback_ = std::move(program);
+  }
+  return fallback_.get();
 }
 
 // Holds a plan against what its backends loaded, and makes room for it.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -39,25 +40,29 @@ class Program {
   struct Route {
     const schema::Variant* variant;
     const schema::Plan* plan;
-    size_t first_backend;
+    const Program* owner;
   };
   // In order of preference. Where the variant has only listed shapes, the CPU variant's plans follow its own.
   const std::vector<Route>& routes() const { return routes_; }
   const LoadedBackend& backend(const Route& route, const schema::Step& step) const {
-    return *backends_[route.first_backend + step.backend];
+    return *route.owner->backends_[step.backend];
   }
+  // Whether the file has a CPU variant other than this one, and this build can run it.
+  bool has_fallback() const { return fallback_variant_ != nullptr; }
+  // That variant, within the same memory budget. It is loaded when it is first asked for, as most programs never need
+  // it.
+  Result<const Program*> fallback() const;
   int64_t workspace_bytes() const { return workspace_bytes_; }
   // For runs that do not choose.
-  const RunOptions& options() const { return options_; }
-  int64_t max_loop_rounds() const { return max_loop_rounds_; }
+  const RunOptions& options() const { return settings_.options; }
+  int64_t max_loop_rounds() const { return settings_.max_loop_rounds; }
   // For all that the file decides the size of.
   const MemoryBudget& memory() const { return memory_; }
   // Memory that the accelerator reads and writes with no copy, or else ordinary memory.
   Result<Buffer> allocate(int64_t bytes) const;
 
  private:
-  Status open(const schema::Variant& variant, std::span<const Backend> backends, const LoadOptions& options);
-  Status add(const schema::Variant& variant, std::span<const Backend> backends, const BackendSettings& settings);
+  Status open(const schema::Variant& variant, std::span<const Backend> backends);
   Status admit(const Route& route, const PartitionInfo*& last_dynamic);
 
   std::shared_ptr<const ProgramFile> file_;
@@ -67,9 +72,12 @@ class Program {
   bool emulated_ = false;
   std::vector<Skipped> skipped_;
   int64_t workspace_bytes_ = 0;
-  RunOptions options_;
+  BackendSettings settings_;
   MemoryBudget memory_;
-  int64_t max_loop_rounds_ = 0;
+  const schema::Variant* fallback_variant_ = nullptr;
+  Backend cpu_{};
+  mutable std::mutex fallback_mutex_;
+  mutable std::shared_ptr<const Program> fallback_;
 };
 
 // The variants in the order that loading tries them: those that need emulation last.

@@ -1,6 +1,8 @@
 #include "runtime/session.h"
 
+#include "base/log.h"
 #include "base/strided.h"
+#include "runtime/out_of_range.h"
 
 namespace dragonet {
 namespace {
@@ -28,18 +30,37 @@ struct NewTensors final : Outputs {
 Result<std::unique_ptr<Session>> Session::create(std::shared_ptr<const Program> program) {
   auto session = std::make_unique<Session>();
   session->program_ = std::move(program);
-  DGN_TRY(session->executor_.prepare(*session->program_));
+  // The NPU's library would copy a cache in ordinary memory for each token.
+  const std::vector<schema::State>& states = session->program_->file().program.states;
+  int64_t state_bytes = 0;
+  for (const schema::State& state : states) state_bytes += round_up(state.type.bytes(), kAlignment);
+  DGN_LET(session->state_memory_, session->program_->allocate(state_bytes));
+  std::byte* next = session->state_memory_.data();
+  for (const schema::State& state : states) {
+    session->states_.push_back({state.type, next});
+    next += round_up(state.type.bytes(), kAlignment);
+  }
+  session->reset();
+  DGN_TRY(session->executor_.prepare(*session->program_, session->states_));
   return session;
 }
 
 void Session::reset() {
   const std::scoped_lock lock(mutex_);
-  executor_.reset_states();
+  const ProgramFile& file = program_->file();
+  for (size_t i = 0; i < states_.size(); ++i) {
+    std::ranges::copy(file.constants[file.program.states[i].initial].span(), states_[i].data);
+  }
 }
 
 std::vector<Profile::Event> Session::profile() {
   const std::scoped_lock lock(mutex_);
   return profile_.events;
+}
+
+std::string Session::fallback_reason() {
+  const std::scoped_lock lock(mutex_);
+  return fallback_reason_;
 }
 
 Status Session::make_dense(std::span<const Input> inputs) {
@@ -59,31 +80,70 @@ Status Session::run(int method, std::span<const Input> inputs, Outputs& outputs,
   const std::scoped_lock lock(mutex_);
   RunOptions chosen = options.or_else(program_->options());
   profile_.events.clear();
+  fallback_reason_.clear();
   if (chosen.profiling >= Profiling::kBasic) chosen.profile = &(profile_ = {});
   inputs_.clear();
   for (const Input& input : inputs) inputs_.push_back(input.view);
   DGN_LET(Executor::Frame* const frame, executor_.select(method, inputs_));
   DGN_TRY(make_dense(inputs));
+  outputs_.resize(frame->plan().outputs.size());
+  is_placed_.assign(outputs_.size(), 0);
+  Status status = run_plan(executor_, *frame, outputs, chosen);
+  if (status.ok() || status.error().code() != ErrorCode::kOutOfRange) return status;
+  return fall_back(method, status.error(), outputs, chosen);
+}
 
-  const schema::Plan& plan = frame->plan();
+Status Session::run_plan(Executor& executor, Executor::Frame& frame, Outputs& outputs, const RunOptions& options) {
+  const schema::Plan& plan = frame.plan();
   const auto varies = [&](size_t i) { return plan.slots[plan.outputs[i]].dynamic; };
   int64_t output_bytes = 0;
   const auto place = [&](size_t i, const TensorType& type) -> Status {
     DGN_TRY(program_->memory().expect_room(output_bytes += type.bytes()));
+    // The caller is asked once, though a second variant may run.
+    if (std::exchange(is_placed_[i], 1) != 0) {
+      DGN_REQUIRE(outputs_[i].type == type, "one variant gives ", outputs_[i].type, " where another gives ", type);
+      return {};
+    }
     outputs_[i].type = type;
     DGN_LET(outputs_[i].data, outputs.place(i, type));
     return {};
   };
-  outputs_.resize(plan.outputs.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (!varies(i)) DGN_TRY(place(i, plan.slots[plan.outputs[i]].type));
   }
-  DGN_LET(const Views results, executor_.run(*frame, inputs_, outputs_, chosen));
+  DGN_LET(const Views results, executor.run(frame, inputs_, outputs_, options));
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (varies(i)) DGN_TRY(place(i, results[i].type));
     if (results[i].data != outputs_[i].data) convert(results[i], outputs_[i]);
   }
-  return executor_.write_states(*frame, inputs_, outputs_);
+  return executor.write_states(frame, inputs_, outputs_);
+}
+
+Status Session::fall_back(int method, const Error& cause, Outputs& outputs, const RunOptions& options) {
+  std::string reason = describe_out_of_range(*program_, method, inputs_, executor_.slot_at_fault(), cause.message());
+  if (!program_->has_fallback()) {
+    return fail(ErrorCode::kOutOfRange, reason,
+                "; scale the input, compile with examples of this size, or add 'cpu' to the targets",
+                program_->file().program.variants.size() > 1 ? " and use a build that has the CPU backend" : "");
+  }
+  const Result<Executor::Frame*> frame = select_fallback(method);
+  if (!frame.ok()) {
+    return fail(ErrorCode::kOutOfRange, reason, "; scale the input, or compile with examples of this size. ",
+                "The CPU variant cannot take the call: ", frame.error().message());
+  }
+  log_line(cat("Running on the CPU, as ", reason));
+  fallback_reason_ = std::move(reason);
+  return run_plan(*fallback_, **frame, outputs, options);
+}
+
+Result<Executor::Frame*> Session::select_fallback(int method) {
+  if (fallback_ == nullptr) {
+    DGN_LET(const Program* const program, program_->fallback());
+    auto executor = std::make_unique<Executor>();
+    DGN_TRY(executor->prepare(*program, states_));
+    fallback_ = std::move(executor);
+  }
+  return fallback_->select(method, inputs_);
 }
 
 Result<std::vector<Tensor>> Session::run(int method, std::span<const Input> inputs, const RunOptions& options) {

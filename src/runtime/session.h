@@ -31,7 +31,8 @@ class Session {
   static Result<std::unique_ptr<Session>> create(std::shared_ptr<const Program> program);
 
   const Program& program() const { return *program_; }
-  // A run that fails leaves the state as it was.
+  // A run that fails leaves the state as it was. One whose values the accelerator cannot hold is made again on the
+  // file's CPU variant, or without one fails with kOutOfRange.
   Status run(int method, std::span<const Input> inputs, Outputs& outputs, const RunOptions& options = {});
   // Runs into newly allocated tensors.
   Result<std::vector<Tensor>> run(int method, std::span<const Input> inputs, const RunOptions& options = {});
@@ -39,16 +40,28 @@ class Session {
   void reset();
   // The steps of the last run, if it was profiled.
   std::vector<Profile::Event> profile();
+  // Why the last run fell back to the CPU variant. Empty if it did not.
+  std::string fallback_reason();
+  // In the file's order. Nothing may run while they are read.
+  Views states() const { return states_; }
 
  private:
   Status make_dense(std::span<const Input> inputs);
+  Status run_plan(Executor& executor, Executor::Frame& frame, Outputs& outputs, const RunOptions& options);
+  Status fall_back(int method, const Error& cause, Outputs& outputs, const RunOptions& options);
+  Result<Executor::Frame*> select_fallback(int method);
 
   std::mutex mutex_;
   std::shared_ptr<const Program> program_;
+  Buffer state_memory_;
+  std::vector<TensorView> states_;
   Executor executor_;
+  std::unique_ptr<Executor> fallback_;  // The CPU variant's, once a run has needed it.
+  std::string fallback_reason_;
   Profile profile_;
   std::vector<Buffer> staging_;  // Dense copies of strided inputs.
   std::vector<TensorView> inputs_, outputs_;
+  std::vector<uint8_t> is_placed_;  // By output, in this run.
 };
 
 }  // namespace dragonet

@@ -62,17 +62,24 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     DGN_REQUIRE(token >= 0 && token < vocabulary(), "there is no token ", token, " in a vocabulary of ", vocabulary());
   const std::span logits(logits_.view().as<float>(), vocabulary());
   const int64_t width = hidden_.type.shape[1];
+  // The CPU variant has other lengths than an accelerator's, so tokens that are out of range go one at a time.
+  int64_t singly = 0;
   while (!tokens.empty()) {
     const int64_t left = std::ssize(tokens);
-    const int64_t length = next_length(left);
+    const int64_t length = singly-- > 0 ? 1 : next_length(left);
     const auto part = tokens.first(std::min(left, length));
-    tokens = tokens.subspan(part.size());
     // What follows them is padding, whose rows of the cache later tokens overwrite.
     std::ranges::copy(part, tokens_.view().as<int64_t>());
     int64_t position = std::ssize(cached_);
     const std::array inputs = {Input{{{DType::kInt64, {length}}, tokens_.view().data}},
                                Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&position)}}};
-    DGN_TRY(run(layers_, inputs, hidden_));
+    const Status status = run(layers_, inputs, hidden_);
+    if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1) {
+      singly = std::ssize(part);
+      continue;
+    }
+    DGN_TRY(status);
+    tokens = tokens.subspan(part.size());
     cached_.insert(cached_.end(), part.begin(), part.end());
     for (int64_t row = 0; row < std::ssize(part); ++row) {
       if (all_logits == nullptr && !(tokens.empty() && row + 1 == std::ssize(part))) continue;
