@@ -191,7 +191,8 @@ DRAGONET_API const char* dragonet_version(void);
 /* The cause of this thread's last failure, and the way out. Valid until its next failure. */
 DRAGONET_API const char* dragonet_last_error(void);
 
-/* Maps the file, which must not be changed in place while it is loaded. `options` may be NULL. */
+/* Reads what the chosen variant needs into memory, so a later change to the file cannot alter its results. `options`
+ * may be NULL. */
 DRAGONET_API dragonet_status dragonet_program_load(const char* path, const dragonet_load_options* options,
                                                    dragonet_program** program);
 /* The same from memory, which must outlive the program and its sessions. It is copied unless aligned to 16

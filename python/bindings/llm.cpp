@@ -1,5 +1,6 @@
 #include "convert.h"
 #include "llm/run/language_model.h"
+#include "signals.h"
 
 namespace dragonet::python {
 namespace {
@@ -9,7 +10,8 @@ using llm::LanguageModel;
 nb::object logits_of(LanguageModel& model, const llm::Tokens& tokens) {
   unwrap(model.expect_within_context(tokens.size()));
   const Tensor logits = unwrap(Tensor::allocate({DType::kFloat32, {std::ssize(tokens), model.vocabulary()}}));
-  without_gil([&] { return model.logits(tokens, logits.view().as<float>()); });
+  SignalCheck signals(&model);
+  signals.run([&] { return model.logits(tokens, logits.view().as<float>(), &signals); });
   return to_python(logits);
 }
 
@@ -47,13 +49,16 @@ void bind_llm(nb::module_& module) {
       .def("logits", logits_of)
       .def("start",
            [](LanguageModel& self, const llm::Tokens& prompt, nb::handle sampling, nb::handle max_new_tokens) {
+             SignalCheck::expect_idle(&self);
              unwrap(self.start(prompt, record_from<llm::Sampling>(sampling), record_from<int64_t>(max_new_tokens)));
            })
       .def("next",
            [](LanguageModel& self) {
-             const std::optional<std::string> text = without_gil([&] { return self.next(); });
+             SignalCheck signals(&self);
+             const std::optional<std::string> text = signals.run([&] { return self.next(&signals); });
              return to_python(text ? Tree(*text) : Tree());
            })
+      .def("abandon_reply", &LanguageModel::abandon_reply)
       .def("cancel", &LanguageModel::cancel)
       .def("report", [](const LanguageModel& self) { return to_python(to_tree(self.report())); });
 }

@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "convert.h"
+#include "format/file_copy.h"
+#include "signals.h"
 
 namespace dragonet::python {
 namespace {
@@ -14,7 +16,7 @@ using File = std::shared_ptr<ProgramFile>;
 
 File open_file(nb::handle path, bool verify) {
   const auto name = record_from<std::string>(path);
-  const Bytes bytes = unwrap(map_file(name));
+  const Bytes bytes = unwrap(copy_on_demand(name));
   return std::make_shared<ProgramFile>(without_gil([&] { return read_program(bytes, verify); }));
 }
 
@@ -79,13 +81,31 @@ std::vector<Input> inputs_from(const std::vector<Array>& arrays) {
 }
 
 nb::list run(Session& session, int method, const std::vector<Array>& arrays, nb::handle given) {
-  const Result<RunOptions> options = parse<RunOptions>(tree_from(given));
+  Result<RunOptions> options = parse<RunOptions>(tree_from(given));
   if (!options.ok()) throw Failure(options.error().within("options").message());
   const std::vector<Input> inputs = inputs_from(arrays);
+  SignalCheck signals(&session);
+  options->interruption = &signals;
   nb::list results;
-  for (const Tensor& output : without_gil([&] { return session.run(method, inputs, *options); }))
+  for (const Tensor& output : signals.run([&] { return session.run(method, inputs, *options); }))
     results.append(to_python(output));
   return results;
+}
+
+void save(nb::handle path, const Bytes& bytes) {
+  const auto name = record_from<std::string>(path);
+  without_gil([&]() -> Status {
+    DGN_TRY(bytes.fetch());
+    return replace_file(name, bytes.span());
+  });
+}
+
+// Calls one of a session's functions, which waits for its turn.
+template <auto Function>
+auto in_turn(Session& session) {
+  SignalCheck::expect_idle(&session);
+  const nb::gil_scoped_release released;
+  return (session.*Function)();
 }
 
 }  // namespace
@@ -104,16 +124,16 @@ void bind_runtime(nb::module_& module) {
   });
   module.def("verbose", verbose);
   module.def("open_file", open_file);
+  module.def("replace_file", [](nb::handle path, const nb::bytes& content) {
+    save(path, {content.data(), static_cast<int64_t>(content.size()), nullptr});
+  });
   nb::class_<ProgramFile>(module, "File")
       .def("describe", describe)
       .def("cpu_operators", cpu_operators)
       .def("preference", preference)
       .def("size", [](const ProgramFile& file) { return file.bytes.size(); })
       .def("load", load)
-      .def("save", [](const ProgramFile& file, nb::handle path) {
-        const auto name = record_from<std::string>(path);
-        without_gil([&] { return replace_file(name, file.bytes.span()); });
-      });
+      .def("save", [](const ProgramFile& file, nb::handle path) { save(path, file.bytes); });
   nb::class_<Loaded>(module, "Loaded")
       .def("target", [](const Loaded& self) { return to_python(self.program->variant().target); })
       .def("skipped",
@@ -127,12 +147,9 @@ void bind_runtime(nb::module_& module) {
            [](const Loaded& self) { return std::shared_ptr<Session>(unwrap(Session::create(self.program))); });
   nb::class_<Session>(module, "Session")
       .def("run", run)
-      .def("profile",
-           [](Session& session) {
-             return to_python(
-                 to_tree(without_gil([&] { return Result<std::vector<Profile::Event>>(session.profile()); })));
-           })
-      .def("reset", &Session::reset, nb::call_guard<nb::gil_scoped_release>());
+      .def("profile", [](Session& session) { return to_python(to_tree(in_turn<&Session::profile>(session))); })
+      .def("fallback_reason", [](Session& session) { return to_python(in_turn<&Session::fallback_reason>(session)); })
+      .def("reset", in_turn<&Session::reset>);
 }
 
 }  // namespace dragonet::python

@@ -35,6 +35,7 @@ Result<Buffer> Buffer::allocate(int64_t size) {
 
 Result<Bytes> Bytes::aligned_to(int64_t alignment) const {
   if (reinterpret_cast<uintptr_t>(data_) % alignment == 0) return *this;
+  DGN_TRY(fetch());
   DGN_LET(const Buffer copy, Buffer::allocate(size_));
   std::memcpy(copy.data(), data_, size_);
   return copy.bytes();

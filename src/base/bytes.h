@@ -12,17 +12,30 @@ namespace dragonet {
 // A cache line, and more than any vector load needs.
 inline constexpr int64_t kAlignment = 64;
 
+// Where bytes come from that are in memory only once they have been fetched.
+class ByteSource {
+ public:
+  virtual ~ByteSource() = default;
+
+  virtual Status fetch(std::span<const std::byte> part) = 0;
+  // That of a file's last part, which starts at a multiple of kAlignment. With `keep` it fetches the part too.
+  virtual Result<uint64_t> checksum(std::span<const std::byte> part, bool keep) = 0;
+};
+
 // Immutable bytes that keep their owner alive: an allocation, a mapped file, or a tensor lent by Python.
 class Bytes {
  public:
   Bytes() = default;
-  Bytes(const void* data, int64_t size, std::shared_ptr<const void> owner)
-      : data_(static_cast<const std::byte*>(data)), size_(size), owner_(std::move(owner)) {}
+  Bytes(const void* data, int64_t size, std::shared_ptr<const void> owner, ByteSource* source = nullptr)
+      : data_(static_cast<const std::byte*>(data)), size_(size), owner_(std::move(owner)), source_(source) {}
 
   const std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
   std::span<const std::byte> span() const { return {data_, static_cast<size_t>(size_)}; }
-  Bytes slice(int64_t offset, int64_t size) const { return {data_ + offset, size, owner_}; }
+  Bytes slice(int64_t offset, int64_t size) const { return {data_ + offset, size, owner_, source_}; }
+  // Those of a loaded file may be read only after this has succeeded. Looking a constant up does it.
+  Status fetch() const { return source_ != nullptr ? source_->fetch(span()) : Status(); }
+  ByteSource* source() const { return source_; }
   // Themselves, or if their address is no multiple of `alignment`, a copy.
   Result<Bytes> aligned_to(int64_t alignment) const;
 
@@ -30,6 +43,7 @@ class Bytes {
   const std::byte* data_ = nullptr;
   int64_t size_ = 0;
   std::shared_ptr<const void> owner_;
+  ByteSource* source_ = nullptr;  // The owner keeps it alive.
 };
 
 // Writable, zeroed memory aligned to kAlignment. Copies share it.

@@ -25,14 +25,53 @@ Descriptor::~Descriptor() {
 
 Error system_error(std::string_view action) { return fail(ErrorCode::kIo, action, ": ", std::strerror(errno)); }
 
-Result<Bytes> map_file(int fd, int64_t offset, int64_t size) {
+Result<FileStamp> FileStamp::of(int fd) {
   struct stat info{};
   if (fstat(fd, &info) != 0) return system_error("cannot read it");
   if (!S_ISREG(info.st_mode))
     return fail(ErrorCode::kIo, S_ISDIR(info.st_mode) ? "it is a folder" : "it is not a file");
-  DGN_REQUIRE(offset >= 0 && offset <= info.st_size && size <= info.st_size - offset,
-              "its offset and size reach outside the file's ", info.st_size, " bytes");
-  if (size < 0) size = info.st_size - offset;
+  return FileStamp{info.st_ino, info.st_size, info.st_mtim.tv_sec, info.st_mtim.tv_nsec};
+}
+
+Result<int64_t> FileStamp::part_size(int64_t offset, int64_t wanted) const {
+  DGN_REQUIRE(offset >= 0 && offset <= size && wanted <= size - offset, "its offset and size reach outside the file's ",
+              size, " bytes");
+  return wanted < 0 ? size - offset : wanted;
+}
+
+Result<Descriptor> open_to_read(const std::string& path) {
+  // O_NONBLOCK keeps a named pipe from hanging the open.
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.valid()) return system_error("cannot open it");
+  return file;
+}
+
+Error changed_file() { return fail(ErrorCode::kIo, "the file has changed since it was opened; load it again"); }
+
+Status read_unchanged(int fd, const FileStamp& stamp, int64_t offset, std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = pread(fd, bytes.data(), bytes.size(), offset);
+    if (count == 0) return changed_file();
+    if (count < 0 && errno != EINTR) return system_error("cannot read it");
+    if (count < 0) continue;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+  DGN_LET(const FileStamp now, FileStamp::of(fd));
+  return now == stamp ? Status() : changed_file();
+}
+
+Result<Bytes> read_file(const std::string& path) {
+  DGN_LET(const Descriptor file, open_to_read(path));
+  DGN_LET(const FileStamp stamp, FileStamp::of(file.get()));
+  DGN_LET(const Buffer copy, Buffer::allocate(stamp.size));
+  DGN_TRY(read_unchanged(file.get(), stamp, 0, {copy.data(), static_cast<size_t>(copy.size())}));
+  return copy.bytes();
+}
+
+Result<Bytes> map_file(int fd, int64_t offset, int64_t size) {
+  DGN_LET(const FileStamp stamp, FileStamp::of(fd));
+  DGN_LET(size, stamp.part_size(offset, size));
   if (size == 0) return Bytes();
   const int64_t before = offset % sysconf(_SC_PAGESIZE);
   const auto length = static_cast<size_t>(before + size);
@@ -43,9 +82,7 @@ Result<Bytes> map_file(int fd, int64_t offset, int64_t size) {
 }
 
 Result<Bytes> map_file(const std::string& path) {
-  // O_NONBLOCK keeps a named pipe from hanging the open.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!file.valid()) return system_error("cannot open it");
+  DGN_LET(const Descriptor file, open_to_read(path));
   return map_file(file.get());
 }
 

@@ -29,7 +29,24 @@ class Descriptor {
 // "`action`: " and the description of errno.
 Error system_error(std::string_view action);
 
-// A negative `size` reaches to the end.
+// What tells one version of an ordinary file from the next.
+struct FileStamp {
+  uint64_t inode = 0;
+  int64_t size = 0, seconds = 0, nanoseconds = 0;
+
+  static Result<FileStamp> of(int fd);
+  // The size of the part that starts at `offset`, if the file has it. A negative `wanted` reaches to the end.
+  Result<int64_t> part_size(int64_t offset, int64_t wanted) const;
+  bool operator==(const FileStamp&) const = default;
+};
+
+Result<Descriptor> open_to_read(const std::string& path);
+// Fills `bytes` from the version of the file that has this stamp, or fails.
+Status read_unchanged(int fd, const FileStamp& stamp, int64_t offset, std::span<std::byte> bytes);
+Error changed_file();
+Result<Bytes> read_file(const std::string& path);
+// Only for a file that nobody will write to: a write changes the bytes, and a truncation raises SIGBUS. A negative
+// `size` reaches to the end.
 Result<Bytes> map_file(int fd, int64_t offset = 0, int64_t size = -1);
 Result<Bytes> map_file(const std::string& path);
 Status write_all(int fd, std::span<const std::byte> bytes);

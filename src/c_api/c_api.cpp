@@ -1,6 +1,6 @@
 #include "backends/registry.h"
-#include "base/file.h"
 #include "c_api/support.h"
+#include "format/file_copy.h"
 #include "runtime/custom_kernels.h"
 #include "runtime/session.h"
 #include "runtime/signature.h"
@@ -10,9 +10,15 @@ using namespace dragonet::c_api;
 
 struct dragonet_session {  // NOLINT(readability-identifier-naming): the C API's name.
   std::unique_ptr<Session> session;
-  std::mutex mutex;  // Guards the rest.
+  TurnMutex mutex;  // Guards the rest.
   std::vector<Input> inputs;
   std::vector<Profile::Event> events;
+
+  std::unique_lock<TurnMutex> take_turn() {
+    std::unique_lock turn(mutex);
+    if (mutex.was_abandoned()) abandon(inputs, events);
+    return turn;
+  }
 };
 
 struct dragonet_buffer {  // NOLINT(readability-identifier-naming): the C API's name.
@@ -153,7 +159,7 @@ dragonet_status dragonet_program_load(const char* path, const dragonet_load_opti
                                       dragonet_program** program) {
   return report([&]() -> Status {
     DGN_REQUIRE(path != nullptr && program != nullptr, "path or program is null");
-    return load(path, map_file(std::string(path)), options, program);
+    return load(path, copy_on_demand(std::string(path)), options, program);
   });
 }
 
@@ -169,7 +175,7 @@ dragonet_status dragonet_program_load_fd(int fd, int64_t offset, int64_t bytes, 
                                          dragonet_program** program) {
   return report([&]() -> Status {
     DGN_REQUIRE(program != nullptr, "program is null");
-    return load("the program", map_file(fd, offset, bytes), options, program);
+    return load("the program", copy_on_demand(fd, offset, bytes), options, program);
   });
 }
 
@@ -280,7 +286,7 @@ dragonet_status dragonet_session_run(dragonet_session* session, int32_t method, 
     DGN_TRY(check_count("input", *found, found->inputs, input_count));
     DGN_TRY(check_count("output", *found, found->outputs, output_count));
     for (size_t i = 0; i < output_count; ++i) DGN_TRY(expect_struct(i == 0 ? outputs : &item(outputs, i), "an output"));
-    const std::scoped_lock lock(session->mutex);
+    const auto turn = session->take_turn();
     session->inputs.clear();
     for (size_t i = 0; i < input_count; ++i) {
       DGN_LET(session->inputs.emplace_back(), to_input(item(inputs, i), found->inputs[i].name));
@@ -295,7 +301,7 @@ dragonet_status dragonet_session_get_profile(dragonet_session* session, dragonet
   return report([&]() -> Status {
     DGN_REQUIRE(session != nullptr && count != nullptr, "session or count is null");
     if (capacity > 0) DGN_TRY(expect_struct(events, "the first event"));
-    const std::scoped_lock lock(session->mutex);
+    const auto turn = session->take_turn();
     session->events = session->session->profile();
     *count = session->events.size();
     for (size_t i = 0; i < std::min(capacity, *count); ++i) {

@@ -8,7 +8,7 @@ using namespace dragonet::c_api;
 
 struct dragonet_llm {  // NOLINT(readability-identifier-naming): the C API's name.
   std::unique_ptr<llm::LanguageModel> model;
-  std::mutex mutex;
+  TurnMutex mutex;
 };
 
 namespace {
@@ -87,6 +87,7 @@ dragonet_status dragonet_llm_generate(dragonet_llm* llm, const int32_t* prompt, 
     if (info != nullptr) DGN_TRY(expect_struct(info, "info"));
     const std::scoped_lock lock(llm->mutex);
     llm::LanguageModel& model = *llm->model;
+    if (llm->mutex.was_abandoned()) model.abandon_reply();
     DGN_TRY(model.start({prompt, prompt + count},
                         {given.repetition_penalty != 0 ? given.repetition_penalty : 1, given.temperature, given.top_k,
                          given.top_p != 0 ? given.top_p : 1, given.seed},

@@ -26,17 +26,33 @@ uint64_t mix(uint64_t lane, uint64_t word) { return std::rotl(lane + word * kPri
 }  // namespace
 
 uint64_t checksum(std::span<const std::byte> bytes) {
-  const uint64_t length = bytes.size();
-  uint64_t hash = kPrime5;
-  if (length >= 32) {
-    std::array<uint64_t, 4> lanes = {kPrime1 + kPrime2, kPrime2, 0, -kPrime1};
-    while (bytes.size() >= 32) {
-      for (uint64_t& lane : lanes) lane = mix(lane, take<uint64_t>(bytes));
-    }
-    hash = std::rotl(lanes[0], 1) + std::rotl(lanes[1], 7) + std::rotl(lanes[2], 12) + std::rotl(lanes[3], 18);
-    for (const uint64_t lane : lanes) hash = (hash ^ mix(0, lane)) * kPrime1 + kPrime4;
+  Checksum sum;
+  return sum.value(sum.add(bytes));
+}
+
+Checksum::Checksum() : lanes_{kPrime1 + kPrime2, kPrime2, 0, -kPrime1} {}
+
+std::span<const std::byte> Checksum::add(std::span<const std::byte> bytes) {
+  length_ += bytes.size() / 32 * 32;
+  // Named copies stay in registers, where members might alias the bytes.
+  auto [first, second, third, fourth] = lanes_;
+  while (bytes.size() >= 32) {
+    first = mix(first, take<uint64_t>(bytes));
+    second = mix(second, take<uint64_t>(bytes));
+    third = mix(third, take<uint64_t>(bytes));
+    fourth = mix(fourth, take<uint64_t>(bytes));
   }
-  hash += length;
+  lanes_ = {first, second, third, fourth};
+  return bytes;
+}
+
+uint64_t Checksum::value(std::span<const std::byte> bytes) const {
+  uint64_t hash = kPrime5;
+  if (length_ > 0) {
+    hash = std::rotl(lanes_[0], 1) + std::rotl(lanes_[1], 7) + std::rotl(lanes_[2], 12) + std::rotl(lanes_[3], 18);
+    for (const uint64_t lane : lanes_) hash = (hash ^ mix(0, lane)) * kPrime1 + kPrime4;
+  }
+  hash += length_ + bytes.size();
   while (bytes.size() >= 8) hash = std::rotl(hash ^ mix(0, take<uint64_t>(bytes)), 27) * kPrime1 + kPrime4;
   if (bytes.size() >= 4) hash = std::rotl(hash ^ (take<uint32_t>(bytes) * kPrime1), 23) * kPrime2 + kPrime3;
   while (!bytes.empty()) hash = std::rotl(hash ^ (take<uint8_t>(bytes) * kPrime5), 11) * kPrime1;

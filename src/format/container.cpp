@@ -53,6 +53,7 @@ Result<Header> read_header(const Bytes& file) {
   Header header{};
   if (file.size() == 0) return damaged("it is empty");
   const size_t present = std::min<size_t>(file.size(), sizeof header);
+  DGN_TRY(file.slice(0, static_cast<int64_t>(present)).fetch());
   std::memcpy(&header, file.data(), present);
   if (std::memcmp(file.data(), kMagic.data(), std::min(present, kMagic.size())) != 0) {
     return fail(ErrorCode::kInvalidFile,
@@ -75,6 +76,11 @@ Result<Header> read_header(const Bytes& file) {
   return header;
 }
 
+Status expect_checksum(const Header& header, int section, uint64_t sum) {
+  if (sum == header.sections[section].checksum) return {};
+  return damaged("it is damaged: the checksum of its ", kSectionNames[section], " is wrong");
+}
+
 }  // namespace
 
 Result<Bytes> write_container(const Container& container) {
@@ -95,6 +101,7 @@ Result<Bytes> write_container(const Container& container) {
   std::memcpy(file.data() + starts[kDescription], description.data(), description.size());
   std::memcpy(file.data() + starts[kIndex], index.data(), index_size);
   for (size_t i = 0; i < container.constants.size(); ++i) {
+    DGN_TRY(container.constants[i].fetch());
     std::ranges::copy(container.constants[i].span(), file.data() + starts[kConstants] + index[1 + 2 * i]);
   }
   Header header{.magic = kMagic, .version = kFormatVersion, .section_count = kSectionCount};
@@ -119,10 +126,11 @@ Result<Container> read_container(const Bytes& given, bool verify_constants) {
   for (int i = 0; i < kSectionCount; ++i) {
     sections[i] = file.slice(start, static_cast<int64_t>(header.sections[i].size));
     start += sections[i].size();
-    if ((i != kConstants || verify_constants) && checksum(sections[i].span()) != header.sections[i].checksum) {
-      return damaged("it is damaged: the checksum of its ", kSectionNames[i], " is wrong");
-    }
+    if (i == kConstants) break;
+    DGN_TRY(sections[i].fetch());
+    DGN_TRY(expect_checksum(header, i, checksum(sections[i].span())));
   }
+  if (verify_constants) DGN_TRY(verify_constants_of(file, true));
 
   Container container;
   DGN_LET(container.description, decode(sections[kDescription].span()));
@@ -143,8 +151,17 @@ Result<Container> read_container(const Bytes& given, bool verify_constants) {
   return container;
 }
 
+Status verify_constants_of(const Bytes& file, bool keep) {
+  DGN_LET(const Header header, read_header(file));
+  const auto constants = file.span().last(header.sections[kConstants].size);
+  if (file.source() == nullptr) return expect_checksum(header, kConstants, checksum(constants));
+  DGN_LET(const uint64_t sum, file.source()->checksum(constants, keep));
+  return expect_checksum(header, kConstants, sum);
+}
+
 Result<Bytes> constant_at(std::span<const Bytes> constants, int64_t id) {
   DGN_REQUIRE(id >= 0 && id < std::ssize(constants), "there is no constant ", id);
+  DGN_TRY(constants[id].fetch());
   return constants[id];
 }
 

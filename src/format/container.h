@@ -20,8 +20,10 @@ struct Container {
 Result<Bytes> write_container(const Container& container);
 // The constants point into `file`, or into a copy if that is not aligned as loads need.
 Result<Container> read_container(const Bytes& file, bool verify_constants = true);
+// What that does with `verify_constants`, for a file that it has read without. With `keep`, it also fetches them.
+Status verify_constants_of(const Bytes& file, bool keep);
 
-// The constant numbered `id`, or an error if there is none.
+// The constant numbered `id`, fetched, or an error if there is none.
 Result<Bytes> constant_at(std::span<const Bytes> constants, int64_t id);
 
 }  // namespace dragonet

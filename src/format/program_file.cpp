@@ -104,9 +104,13 @@ Error bad_description(const Error& cause) {
 }
 
 Result<ProgramFile> read_program(const Bytes& bytes, bool verify_constants) {
-  DGN_LET(Container container, read_container(bytes, verify_constants));
+  DGN_LET(Container container, read_container(bytes, false));
   ProgramFile file{.constants = std::move(container.constants), .bytes = bytes};
   Status status = from_tree(container.description, file.program);
+  // Of several variants, only those that are loaded need their constants in memory.
+  const bool needs_all = file.program.variants.size() == 1;
+  if (verify_constants) DGN_TRY(verify_constants_of(bytes, needs_all));
+  if (needs_all) DGN_TRY(bytes.fetch());
   if (status.ok()) status = validate(file);
   if (!status.ok()) return bad_description(status.error());
   return file;

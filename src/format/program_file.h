@@ -8,7 +8,7 @@ namespace dragonet {
 // A program whose every index, size and offset has been checked, bar those inside a backend's own data.
 struct ProgramFile {
   schema::Program program;
-  std::vector<Bytes> constants;
+  std::vector<Bytes> constants;  // A backend gets each through constant_at or validate_slots, which fetch it.
   Bytes bytes;
 };
 

@@ -34,6 +34,7 @@ Status validate_slots(std::span<const Slot> slots, const SlotBounds& bounds) {
                 "a tensor cannot vary in its home");
     DGN_REQUIRE(slot.at >= 0 && fits(slot, bounds), "a tensor ", slot.type, " does not fit in its ",
                 names_of(slot.home)[static_cast<size_t>(slot.home)]);
+    if (slot.home == Home::kConstant) DGN_TRY(bounds.constants[slot.at].fetch());
   }
   return {};
 }

@@ -47,7 +47,7 @@ struct SlotBounds {
   int64_t arena_bytes = 0;
 };
 
-// Checks that every slot lies wholly inside its home.
+// Checks that every slot lies wholly inside its home, and fetches those that are constants.
 Status validate_slots(std::span<const Slot> slots, const SlotBounds& bounds);
 // The types of the slots numbered `ids`; an error if one does not exist, or is `written` and read-only.
 Result<std::vector<TensorType>> slot_types(std::span<const Slot> slots, std::span<const SlotId> ids, bool written);

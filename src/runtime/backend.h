@@ -56,7 +56,8 @@ struct Fit {
 struct Backend {
   std::string_view name;
   bool emulated;  // Whether this machine only imitates the backend's hardware.
-  // `data` is untrusted: a fault in it is an invalid-argument error. `constants` outlives the result.
+  // `data` is untrusted: a fault in it is an invalid-argument error. `constants` outlives the result, and
+  // each may be read once constant_at or validate_slots has checked it.
   Result<std::unique_ptr<LoadedBackend>> (*load)(const Tree& data, std::span<const Bytes> constants,
                                                  const BackendSettings& settings, const MemoryBudget& memory);
   Fit (*fit)(const Tree& data, const BackendSettings& settings) = nullptr;  // Null if all suit it alike.

@@ -2,13 +2,13 @@
 
 #include <dlfcn.h>
 
-#include <mutex>
+#include "base/fork.h"
 
 namespace dragonet {
 namespace {
 
 struct Registered {
-  std::mutex mutex;
+  BriefMutex mutex;
   std::vector<CustomKernel> kernels;
 };
 

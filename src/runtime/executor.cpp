@@ -118,6 +118,7 @@ Status Executor::run_steps(Frame& frame, const SlotMemory& memory, const RunOpti
   RunOptions own = options;
   own.input_at_fault = &at_fault;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
+    DGN_TRY(options.check_interruption());
     at_fault = -1;
     Status status = run_step(frame, i, memory, own);
     if (status.ok()) continue;
@@ -175,6 +176,7 @@ Result<Views> Executor::run_control(Frame& frame, size_t index, const RunOptions
   // A round's results may be its own inputs in another order, so rounds write to the two halves in turn.
   for (size_t round = 0;; ++round) {
     const size_t half = round % 2;
+    DGN_TRY(options.check_interruption());
     DGN_LET(const Views condition, call(step.methods[0], inputs, options));
     DGN_LET(const bool holds, truth_of(condition));
     if (!holds) {

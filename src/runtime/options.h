@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/limits.h"
+#include "base/result.h"
 #include "runtime/profile.h"
 
 namespace dragonet {
@@ -50,6 +51,15 @@ inline std::span<const std::string_view> names_of(Profiling /*tag*/) {
   return kNames;
 }
 
+// Lets a caller stop a run, which then fails with kCancelled.
+class Interruption {
+ public:
+  virtual ~Interruption() = default;
+
+  // Asked before each step, on the caller's thread, so it must be quick. `is_last` is just before state is stored.
+  virtual bool is_requested(bool is_last) = 0;
+};
+
 struct RunOptions {
   Performance performance = Performance::kDefault;
   Priority priority = Priority::kDefault;
@@ -59,12 +69,23 @@ struct RunOptions {
   // A backend that fails with kOutOfRange may write here which of the partition's inputs is at fault. A session always
   // gives it.
   int* input_at_fault = nullptr;
+  Interruption* interruption = nullptr;
+
+  Status check_interruption(bool is_last = false) const {
+    if (interruption == nullptr || !interruption->is_requested(is_last)) return {};
+    return fail(ErrorCode::kCancelled, "the run was interrupted");
+  }
 
   // With each default replaced by the choice in `others`.
   RunOptions or_else(const RunOptions& others) const {
     const auto first = []<class T>(T own, T other) { return own != T::kDefault ? own : other; };
-    return {first(performance, others.performance), first(priority, others.priority),
-            first(log_level, others.log_level), first(profiling, others.profiling)};
+    return {first(performance, others.performance),
+            first(priority, others.priority),
+            first(log_level, others.log_level),
+            first(profiling, others.profiling),
+            nullptr,
+            nullptr,
+            interruption};
   }
 
   void fields(auto& field) {

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/fork.h"
 #include "format/program_file.h"
 #include "runtime/backend.h"
 
@@ -76,7 +76,7 @@ class Program {
   MemoryBudget memory_;
   const schema::Variant* fallback_variant_ = nullptr;
   Backend cpu_{};
-  mutable std::mutex fallback_mutex_;
+  mutable BriefMutex fallback_mutex_;
   mutable std::shared_ptr<const Program> fallback_;
 };
 

@@ -41,12 +41,28 @@ Result<std::unique_ptr<Session>> Session::create(std::shared_ptr<const Program> 
     next += round_up(state.type.bytes(), kAlignment);
   }
   session->reset();
-  DGN_TRY(session->executor_.prepare(*session->program_, session->states_));
+  DGN_TRY(session->prepare(*session->program_, session->executor_));
   return session;
 }
 
+Status Session::prepare(const Program& program, std::unique_ptr<Executor>& executor) const {
+  if (executor != nullptr) return {};
+  auto fresh = std::make_unique<Executor>();
+  DGN_TRY(fresh->prepare(program, states_));
+  executor = std::move(fresh);
+  return {};
+}
+
+std::unique_lock<TurnMutex> Session::take_turn() {
+  std::unique_lock turn(mutex_);
+  if (mutex_.was_abandoned())
+    abandon(executor_, fallback_, fallback_reason_, profile_, staging_, inputs_, outputs_, is_placed_);
+  return turn;
+}
+
 void Session::reset() {
-  const std::scoped_lock lock(mutex_);
+  const auto turn = take_turn();
+  const ForkDelay whole;
   const ProgramFile& file = program_->file();
   for (size_t i = 0; i < states_.size(); ++i) {
     std::ranges::copy(file.constants[file.program.states[i].initial].span(), states_[i].data);
@@ -54,12 +70,12 @@ void Session::reset() {
 }
 
 std::vector<Profile::Event> Session::profile() {
-  const std::scoped_lock lock(mutex_);
+  const auto turn = take_turn();
   return profile_.events;
 }
 
 std::string Session::fallback_reason() {
-  const std::scoped_lock lock(mutex_);
+  const auto turn = take_turn();
   return fallback_reason_;
 }
 
@@ -77,18 +93,19 @@ Status Session::make_dense(std::span<const Input> inputs) {
 }
 
 Status Session::run(int method, std::span<const Input> inputs, Outputs& outputs, const RunOptions& options) {
-  const std::scoped_lock lock(mutex_);
+  const auto turn = take_turn();
+  DGN_TRY(prepare(*program_, executor_));
   RunOptions chosen = options.or_else(program_->options());
   profile_.events.clear();
   fallback_reason_.clear();
   if (chosen.profiling >= Profiling::kBasic) chosen.profile = &(profile_ = {});
   inputs_.clear();
   for (const Input& input : inputs) inputs_.push_back(input.view);
-  DGN_LET(Executor::Frame* const frame, executor_.select(method, inputs_));
+  DGN_LET(Executor::Frame* const frame, executor_->select(method, inputs_));
   DGN_TRY(make_dense(inputs));
   outputs_.resize(frame->plan().outputs.size());
   is_placed_.assign(outputs_.size(), 0);
-  Status status = run_plan(executor_, *frame, outputs, chosen);
+  Status status = run_plan(*executor_, *frame, outputs, chosen);
   if (status.ok() || status.error().code() != ErrorCode::kOutOfRange) return status;
   return fall_back(method, status.error(), outputs, chosen);
 }
@@ -116,11 +133,14 @@ Status Session::run_plan(Executor& executor, Executor::Frame& frame, Outputs& ou
     if (varies(i)) DGN_TRY(place(i, results[i].type));
     if (results[i].data != outputs_[i].data) convert(results[i], outputs_[i]);
   }
+  if (plan.state_writes.empty()) return {};
+  DGN_TRY(options.check_interruption(true));
+  const ForkDelay whole;
   return executor.write_states(frame, inputs_, outputs_);
 }
 
 Status Session::fall_back(int method, const Error& cause, Outputs& outputs, const RunOptions& options) {
-  std::string reason = describe_out_of_range(*program_, method, inputs_, executor_.slot_at_fault(), cause.message());
+  std::string reason = describe_out_of_range(*program_, method, inputs_, executor_->slot_at_fault(), cause.message());
   if (!program_->has_fallback()) {
     return fail(ErrorCode::kOutOfRange, reason,
                 "; scale the input, compile with examples of this size, or add 'cpu' to the targets",
@@ -137,12 +157,8 @@ Status Session::fall_back(int method, const Error& cause, Outputs& outputs, cons
 }
 
 Result<Executor::Frame*> Session::select_fallback(int method) {
-  if (fallback_ == nullptr) {
-    DGN_LET(const Program* const program, program_->fallback());
-    auto executor = std::make_unique<Executor>();
-    DGN_TRY(executor->prepare(*program, states_));
-    fallback_ = std::move(executor);
-  }
+  DGN_LET(const Program* const program, program_->fallback());
+  DGN_TRY(prepare(*program, fallback_));
   return fallback_->select(method, inputs_);
 }
 

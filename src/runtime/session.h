@@ -25,7 +25,8 @@ class Outputs {
   virtual Result<std::byte*> place(size_t index, const TensorType& type) = 0;
 };
 
-// The memory and state that running a program needs. Calls from several threads take turns.
+// The memory and state that running a program needs. Calls from several threads take turns. A child that is forked
+// during a run has the state from before that run, or after it.
 class Session {
  public:
   static Result<std::unique_ptr<Session>> create(std::shared_ptr<const Program> program);
@@ -46,16 +47,19 @@ class Session {
   Views states() const { return states_; }
 
  private:
+  std::unique_lock<TurnMutex> take_turn();
+  Status prepare(const Program& program, std::unique_ptr<Executor>& executor) const;
   Status make_dense(std::span<const Input> inputs);
   Status run_plan(Executor& executor, Executor::Frame& frame, Outputs& outputs, const RunOptions& options);
   Status fall_back(int method, const Error& cause, Outputs& outputs, const RunOptions& options);
   Result<Executor::Frame*> select_fallback(int method);
 
-  std::mutex mutex_;
+  TurnMutex mutex_;
   std::shared_ptr<const Program> program_;
   Buffer state_memory_;
   std::vector<TensorView> states_;
-  Executor executor_;
+  // A run changes the rest.
+  std::unique_ptr<Executor> executor_;
   std::unique_ptr<Executor> fallback_;  // The CPU variant's, once a run has needed it.
   std::string fallback_reason_;
   Profile profile_;

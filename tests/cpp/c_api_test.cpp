@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
 
@@ -49,6 +50,29 @@ class CApi : public testing::Test {
 TEST_F(CApi, RunsFromC) {
   ASSERT_EQ(run_from_c(kStateful, x_.data(), y_.data()), DRAGONET_OK) << dragonet_last_error();
   EXPECT_EQ(y_, (Floats{1, 2, 3, 4, 5, 6}));
+}
+
+TEST_F(CApi, RunsOnWhenItsFileIsTruncated) {
+  const std::string path = testing::TempDir() + "truncated-" + std::to_string(getpid()) + ".dgn";
+  std::ofstream(path) << std::ifstream(kStateful).rdbuf();
+  const int fd = open(path.c_str(), O_RDWR);
+  std::array<dragonet_program*, 2> programs{};
+  ASSERT_EQ(dragonet_program_load(path.c_str(), nullptr, programs.data()), DRAGONET_OK);
+  ASSERT_EQ(dragonet_program_load_fd(fd, 0, -1, nullptr, &programs[1]), DRAGONET_OK);
+  ASSERT_EQ(ftruncate(fd, 0), 0);
+  close(fd);
+  unlink(path.c_str());
+  for (dragonet_program* program : programs) {
+    dragonet_session* session = nullptr;
+    ASSERT_EQ(dragonet_session_create(program, &session), DRAGONET_OK);
+    Floats y(6);
+    const dragonet_tensor input = program_.input(0).over(x_);
+    dragonet_tensor output = program_.output(0).over(y);
+    EXPECT_EQ(dragonet_session_run(session, 0, &input, 1, &output, 1, nullptr), DRAGONET_OK);
+    EXPECT_EQ(y, (Floats{1, 2, 3, 4, 5, 6}));
+    dragonet_session_free(session);
+    dragonet_program_free(program);
+  }
 }
 
 TEST_F(CApi, DescribesTheProgramAndPrefersRealHardware) {

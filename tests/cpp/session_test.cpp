@@ -149,5 +149,20 @@ TEST_F(RunningTotal, DoesNotTakeABranchsInputForTheCallers) {
   EXPECT_TRUE(fails_with(add(-500), "the input 'x' reaches 500"));
 }
 
+TEST_F(RunningTotal, KeepsTheStateIfItIsInterruptedAtAnyMoment) {
+  struct Countdown final : Interruption {
+    bool is_requested(bool /*is_last*/) override { return left-- == 0; }
+    int left = 0;
+  } countdown;
+  add_in_a_branch();
+  load();
+  // Each variant asks before the branch and before its step. The one that ends asks again.
+  for (int moment = 0; moment < 5; ++moment) {
+    countdown.left = moment;
+    EXPECT_TRUE(fails_with(add(*session_, 500, {.interruption = &countdown}), "interrupted"));
+  }
+  EXPECT_EQ(must(add(500)), 500);
+}
+
 }  // namespace
 }  // namespace dragonet::test

@@ -1,12 +1,12 @@
 """Running a compiled language model. The tokenizer, the sampler and the loop are the runtime's own."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import operator
 import secrets
-import threading
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy.typing as npt
@@ -14,6 +14,7 @@ import numpy.typing as npt
 from .. import _core
 from .. import program as programs
 from .._core import Error
+from ..forks import TurnLock
 from ..settings import PathLike
 
 Messages = Sequence[Mapping[str, str]]
@@ -51,12 +52,19 @@ class LanguageModel:
         self._facts = program._description["language_model"]
         if self._facts is None:
             raise Error("it is not a language model; load it with dragonet.load, or run it with `dragonet run`")
-        self._lock = threading.RLock()
+        self._lock = TurnLock()
         self._turn = object()
 
     @functools.cached_property
     def _own(self) -> _core.LanguageModel:
         return _core.LanguageModel.create(self.program._load())
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        with self._lock:
+            if self._lock.was_abandoned():
+                self._own.abandon_reply()
+            yield
 
     @property
     def context(self) -> int:
@@ -73,7 +81,7 @@ class LanguageModel:
 
     @property
     def last_reply(self) -> Reply:
-        with self._lock:
+        with self._exclusive():
             return Reply(**self._own.report())
 
     def save(self, path: PathLike) -> None:
@@ -93,7 +101,7 @@ class LanguageModel:
 
     def logits(self, ids: Iterable[int]) -> npt.NDArray[Any]:
         """[len(ids), vocabulary], from an empty cache."""
-        with self._lock:
+        with self._exclusive():
             self._turn = object()
             return self._own.logits(_ids(ids))
 
@@ -121,7 +129,7 @@ class LanguageModel:
             "repetition_penalty": repetition_penalty,
             "seed": secrets.randbits(63) if seed is None else seed,
         }
-        with self._lock:
+        with self._exclusive():
             self._own.start(ids, sampling, self.context if max_new_tokens is None else max_new_tokens)
             self._turn = object()
             return self._stream(self._turn)
@@ -139,14 +147,14 @@ class LanguageModel:
     def _stream(self, turn: object) -> Generator[str, None, None]:
         try:
             while True:
-                with self._lock:
+                with self._exclusive():
                     text = self._own.next() if self._turn is turn else None
                 if text is None:
                     return
                 if text:
                     yield text
         finally:
-            with self._lock:
+            with self._exclusive():
                 if self._turn is turn:
                     self._own.cancel()
 

@@ -42,9 +42,9 @@ Status Decoder::open(const std::shared_ptr<const Program>& program) {
   return {};
 }
 
-Status Decoder::run(int method, std::span<const Input> inputs, const Tensor& room) {
+Status Decoder::run(int method, std::span<const Input> inputs, const Tensor& room, Interruption* interruption) {
   OneOutput output(room);
-  return session_->run(method, inputs, output);
+  return session_->run(method, inputs, output, {.interruption = interruption});
 }
 
 int64_t Decoder::next_length(int64_t tokens) const {
@@ -57,7 +57,7 @@ int64_t Decoder::next_length(int64_t tokens) const {
   return divide_up(tokens, shorter) * (kWeightsInTokens + shorter) < kWeightsInTokens + *padded ? shorter : *padded;
 }
 
-Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits) {
+Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
   for (const Token token : tokens)
     DGN_REQUIRE(token >= 0 && token < vocabulary(), "there is no token ", token, " in a vocabulary of ", vocabulary());
   const std::span logits(logits_.view().as<float>(), vocabulary());
@@ -73,7 +73,7 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     int64_t position = std::ssize(cached_);
     const std::array inputs = {Input{{{DType::kInt64, {length}}, tokens_.view().data}},
                                Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&position)}}};
-    const Status status = run(layers_, inputs, hidden_);
+    const Status status = run(layers_, inputs, hidden_, interruption);
     if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1) {
       singly = std::ssize(part);
       continue;
@@ -84,7 +84,7 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     for (int64_t row = 0; row < std::ssize(part); ++row) {
       if (all_logits == nullptr && !(tokens.empty() && row + 1 == std::ssize(part))) continue;
       DGN_TRY(run(head_, std::array{Input{{{DType::kFloat32, {1, width}}, hidden_.view().data + row * width * 4}}},
-                  logits_));
+                  logits_, interruption));
       if (all_logits != nullptr) all_logits = std::ranges::copy(logits, all_logits).out;
     }
   }

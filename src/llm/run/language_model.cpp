@@ -52,11 +52,11 @@ Status LanguageModel::expect_within_context(size_t tokens) const {
   return {};
 }
 
-Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits) {
+Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
   DGN_TRY(expect_within_context(tokens.size()));
   cancel();
   decoder_.keep_first(0);
-  DGN_TRY(decoder_.feed(tokens, all_logits));
+  DGN_TRY(decoder_.feed(tokens, all_logits, interruption));
   return {};
 }
 
@@ -79,7 +79,7 @@ Status LanguageModel::start(Tokens prompt, const Sampling& sampling, int64_t max
   return {};
 }
 
-Result<std::optional<std::string>> LanguageModel::next() {
+Result<std::optional<std::string>> LanguageModel::next(Interruption* interruption) {
   if (!is_replying_) return std::nullopt;
   const auto finish = [&](StopReason reason) {
     is_replying_ = false;
@@ -88,7 +88,8 @@ Result<std::optional<std::string>> LanguageModel::next() {
   };
   if (report_.new_tokens == max_new_tokens_) return finish(StopReason::kMaxTokens);
   if (std::ssize(tokens_) >= context()) return finish(StopReason::kContextFull);
-  const Result<std::span<float>> logits = decoder_.feed(std::span(tokens_).subspan(decoder_.cached().size()));
+  const Result<std::span<float>> logits =
+      decoder_.feed(std::span(tokens_).subspan(decoder_.cached().size()), nullptr, interruption);
   if (!logits.ok()) {
     cancel();
     return logits.error();
@@ -100,6 +101,12 @@ Result<std::optional<std::string>> LanguageModel::next() {
   pending_ += tokenizer_->reply_bytes(token);
   if (std::exchange(drops_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
   return take_characters(pending_, false);
+}
+
+void LanguageModel::abandon_reply() {
+  abandon(sampler_, tokens_, pending_);
+  decoder_.abandon_cache();
+  cancel();
 }
 
 void LanguageModel::cancel() {

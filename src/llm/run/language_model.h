@@ -53,12 +53,14 @@ class LanguageModel {
   Status expect_within_context(size_t tokens) const;
 
   // Of each token, from an empty cache. It ends any reply.
-  Status logits(std::span<const Token> tokens, float* all_logits);
+  Status logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption = nullptr);
   // Begins a reply, and keeps what the cache has of its prompt.
   Status start(Tokens prompt, const Sampling& sampling, int64_t max_new_tokens);
   // The whole characters that one more token gives, which may be none. Nothing, once the reply has ended.
-  Result<std::optional<std::string>> next();
+  Result<std::optional<std::string>> next(Interruption* interruption = nullptr);
   void cancel();
+  // In a child that was forked while another thread wrote a reply, forgets all that the thread may have half changed.
+  void abandon_reply();
   const Report& report() const { return report_; }
 
  private:

@@ -40,7 +40,7 @@ public final class Program implements AutoCloseable {
     return load(file, new LoadOptions());
   }
 
-  /** Maps the file, which must not be changed in place while it is loaded. */
+  /** Reads what the chosen variant needs into memory, so a later change to the file cannot alter its results. */
   public static Program load(File file, LoadOptions options) {
     return new Program(Native.cString(file.getPath()), null, -1, 0, 0, options);
   }
@@ -54,7 +54,7 @@ public final class Program implements AutoCloseable {
     return new Program(null, own, -1, 0, own.capacity(), options);
   }
 
-  /** Maps a part of an open file, or with -1 bytes the rest of it. The descriptor may be closed at once. */
+  /** From a part of an open file, or with -1 bytes the rest of it. The descriptor may be closed at once. */
   public static Program load(int fd, long offset, long bytes, LoadOptions options) {
     return new Program(null, null, fd, offset, bytes, options);
   }
