@@ -41,7 +41,7 @@ def test_the_installed_command_takes_a_hub_model_to_a_named_cat(tmp_path):
 
 
 def test_compile_inspect_run_and_compare(dragonet, model):
-    Path("labels.txt").write_text("één\r\ntwo\x1b[2J\r\nthree\r\n", "utf-16")
+    Path("labels.txt").write_text("één\r\ntwo\x1b[2J\r\nthree\r\n", "utf-8-sig")
     printed = dragonet("compile", "my model.pt2", "-t", f"{NPU},cpu", "--labels", "labels.txt")
     assert "warning: For SM8650, 1 of 2 operators runs on the CPU" in printed
     assert "the NPU has no erfinv" in dragonet("inspect", "my model.dgn")
@@ -109,5 +109,5 @@ def test_the_hubs_refusals_name_their_way_out(dragonet, monkeypatch):
 
     gated = huggingface_hub.errors.GatedRepoError("403 Client Error.", response=unittest.mock.Mock(headers={}))
     for error, words in ((gated, "accept its terms"), (OSError(28, "No space left on device"), "HF_HOME")):
-        monkeypatch.setattr(huggingface_hub, "snapshot_download", unittest.mock.Mock(side_effect=error))
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", unittest.mock.Mock(side_effect=error))
         assert words in dragonet("compile", "owner/model", status=1)

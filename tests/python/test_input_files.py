@@ -1,5 +1,6 @@
 """Ordinary files, as people have them. Each gives the clean file's result, or a message that names the cause."""
 
+import itertools
 import json
 import os
 import shutil
@@ -19,6 +20,7 @@ from devices import SAVED, built
 from dragonet import Error, llm
 from dragonet.photos import read_photo
 from dragonet.tables import printable
+from dragonet.text_files import read_text
 from support import NPU, Net, compile_quietly, sqnr
 
 CAT = Path(skimage.data.data_dir) / "chelsea.png"
@@ -162,20 +164,29 @@ def test_calibration_follows_links_and_an_npzs_names(dragonet, tmp_path, monkeyp
 
 def test_labels_that_may_be_wrong_draw_a_warning(dragonet):
     torch.export.save(torch.export.export(nn.Linear(2, 2), (torch.ones(1, 2),)), "m.pt2")
-    Path("labels.txt").write_text("background\ncaf\u00e9\ntea\n", "cp1252")
-    printed = dragonet("compile", "m.pt2", "--labels=labels.txt")
-    assert "is not UTF-8" in printed and "has 3 lines" in printed
+    Path("labels.txt").write_text("background\ncaf\u00e9\ntea\n", "utf-8")
+    assert "has 3 lines" in dragonet("compile", "m.pt2", "--labels=labels.txt")
+
+
+def test_a_text_reads_right_or_its_encoding_is_named(tmp_path):
+    path, text = tmp_path / "labels.txt", "caf\u00e9\ntea\n"
+    for encoding, newline in itertools.product(["utf-8", "utf-8-sig"], ["\n", "\r\n", "\r"]):
+        path.write_text(text, encoding, newline=newline)
+        assert read_text(path) == text
+    for content in (text.encode("cp1252"), text.encode("utf-16"), "tea".encode("utf-16-le"), "tea".encode("utf-32-be")):
+        path.write_bytes(content)
+        with pytest.raises(Error, match=r"encoding of .*labels.txt is not UTF-8"):
+            read_text(path)
 
 
 def test_a_checkpoint_that_windows_has_saved(tmp_path):
     language_models.save_checkpoint(tmp_path / "clean", "llama3")
     llm.compile(tmp_path / "clean", context=8, check=False).save(tmp_path / "clean.dgn")
-    for encoding in ("utf-8-sig", "utf-16"):
-        folder = shutil.copytree(tmp_path / "clean", tmp_path / f"mod\u00e8le {encoding}")
-        for path in [*folder.glob("*.json"), *folder.glob("*.jinja")]:
-            path.write_text(path.read_text("utf-8"), encoding, newline="\r\n")
-        llm.compile(folder, context=8, check=False).save(folder / "m.dgn")
-        assert (folder / "m.dgn").read_bytes() == (tmp_path / "clean.dgn").read_bytes()
+    folder = shutil.copytree(tmp_path / "clean", tmp_path / "mod\u00e8le")
+    for path in [*folder.glob("*.json"), *folder.glob("*.jinja")]:
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    llm.compile(folder, context=8, check=False).save(folder / "m.dgn")
+    assert (folder / "m.dgn").read_bytes() == (tmp_path / "clean.dgn").read_bytes()
     with pytest.raises(Error, match=r"cannot read .*corpus"):
         llm.compile(folder, precision="w8a8", calibration="~/texts/no such corpus.txt")
 

@@ -78,7 +78,7 @@ def test_a_config_of_transformers_4_means_the_same():
     assert repr(architectures.describe(old, 64)) == repr(architectures.describe(new, 64))
 
 
-@pytest.mark.parametrize("kind", [*made.TOKENIZERS, made.SMOL])
+@pytest.mark.parametrize("kind", [*made.TOKENIZERS, pytest.param(made.SMOL, marks=pytest.mark.sweep)])
 def test_tokens_are_those_of_the_tokenizers_library(kind):
     reference = (
         made.tokenizer(kind)

@@ -1,8 +1,9 @@
 """A folder in Hugging Face's layout, or a model on its hub."""
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,15 @@ from ..settings import PathLike, path_text
 from ..text_files import read_text
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
-# Offline, the hub's library refuses a cache that lacks any file which a pattern matches.
-_TEXT_FILES = [
-    *("config.json", "generation_config.json", "model.safetensors.index.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
-]
+
+
+def _stamp(path: str) -> tuple[int, int, int] | None:
+    """What tells one version of a file from the next."""
+    try:
+        info = Path(path).stat()
+    except OSError:
+        return None
+    return info.st_ino, info.st_size, info.st_mtime_ns
 
 
 class Checkpoint:
@@ -30,14 +35,20 @@ class Checkpoint:
             self._hub_name = os.fspath(source)
             if not isinstance(source, str) or not is_hub_name(source) or self.folder.exists():
                 raise Error(f"{source} is neither a checkpoint's folder nor a name on the hub, such as owner/model")
-            # The weights wait until the architecture is known to be supported.
-            self.folder = download(source, _TEXT_FILES)
+            # Each other file comes when it is needed, from the same revision.
+            self.folder = (download(source, "config.json") or self.folder).parent
         self.config = self.read_json("config.json")
         self._entries: dict[str, dict[str, Any]] = {}
         self._matrices: dict[object, StoredWeight] = {}
+        self._stamps: dict[str, object] = {}
+
+    def _has(self, name: str, required: bool = False) -> bool:
+        if self._hub_name and not (self.folder / name).exists():
+            download(self._hub_name, name, self.folder.name, required=required)
+        return (self.folder / name).exists()
 
     def read_text(self, name: str) -> str | None:
-        return read_text(self.folder / name) if (self.folder / name).exists() else None
+        return read_text(self.folder / name) if self._has(name) else None
 
     def read_json(self, name: str, required: bool = True) -> dict[str, Any]:
         text = self.read_text(name)
@@ -55,16 +66,12 @@ class Checkpoint:
         import safetensors
 
         # A folder may keep the shards of an earlier save beside a single file, which then counts.
-        index = (
-            {}
-            if (self.folder / "model.safetensors").exists()
-            else self.read_json("model.safetensors.index.json", required=False)
-        )
+        index = {} if self._has("model.safetensors") else self.read_json("model.safetensors.index.json", required=False)
         names = sorted(set(index.get("weight_map", {}).values())) or ["model.safetensors"]
-        if self._hub_name:
-            download(self._hub_name, names, self.folder.name)
         for name in names:
+            self._has(name, required=True)
             path = self.folder / name
+            self._stamps[str(path)] = _stamp(str(path))
             try:
                 # The library validates the file, but does not tell where a tensor lies.
                 with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
@@ -88,11 +95,20 @@ class Checkpoint:
             raise Error(f"{name} is {entry['dtype']}{entry['shape']}, where config.json gives floats of {list(shape)}")
         return entry["path"], entry["offset"], _DTYPES[entry["dtype"]]
 
+    @contextlib.contextmanager
+    def _unchanged(self, paths: Iterable[str]) -> Iterator[None]:
+        """A header's offsets mean nothing in another version of its file."""
+        try:
+            yield
+        finally:
+            if changed := [path for path in paths if _stamp(path) != self._stamps[path]]:
+                raise Error(f"{changed[0]} has changed since it was opened; compile again")
+
     def vector(self, name: str, size: int) -> npt.NDArray[np.float32]:
         path, offset, dtype = self._find(name, size)
-        if dtype == "bfloat16":
-            return (np.fromfile(path, np.uint16, size, offset=offset).astype(np.uint32) << 16).view(np.float32)
-        return np.fromfile(path, dtype, size, offset=offset).astype(np.float32)
+        with self._unchanged([path]):
+            stored = np.fromfile(path, np.uint16 if dtype == "bfloat16" else dtype, size, offset=offset)
+        return (stored.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else stored.astype(np.float32)
 
     def matrix(self, heights: Mapping[str, int], width: int, rows: range | None = None) -> StoredWeight:
         """The named matrices, or only those rows of each, one after another. They are read as they are needed."""
@@ -104,5 +120,6 @@ class Checkpoint:
                 taken = rows or range(height)
                 offset += taken.start * width * (4 if dtype == "float32" else 2)
                 parts.append({"path": path, "offset": offset, "type": {"dtype": dtype, "shape": [len(taken), width]}})
-            self._matrices[key] = StoredWeight.open(parts)
+            with self._unchanged(self._entries[name]["path"] for name in heights):
+                self._matrices[key] = StoredWeight.open(parts)
         return self._matrices[key]
