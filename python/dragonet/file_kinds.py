@@ -25,3 +25,8 @@ def kind_of(model: object) -> Kind | None:
     if re.fullmatch(rb"ET\d\d", start[4:]):
         return "pte"
     return _BY_SUFFIX.get(path.suffix.lower()) or ("context" if start.startswith(_CONTEXT_START) else None)
+
+
+def files_of(model: Path) -> list[Path]:
+    """The model's own path, and for a .pte the .ptd files that may hold its weights."""
+    return [model, *(model.parent.glob("*.[pP][tT][dD]") if kind_of(model) == "pte" else [])]

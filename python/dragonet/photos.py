@@ -111,3 +111,15 @@ def read_photo(path: Path, shape: Sequence[int], preparation: Mapping[str, Any])
         return np.asarray(((pixels / 255 - mean) / std).transpose(2, 0, 1)[None], np.float32)
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         raise Error(f"the program's metadata['photo'] is not like {DEFAULT_PREPARATION} ({error!r})") from None
+
+
+def describe_defaults(preparation: Mapping[str, Any]) -> str:
+    """What read_photo does that the preparation has not asked for. Empty if that is only how it resamples."""
+    missing = {key: value for key, value in DEFAULT_PREPARATION.items() if key not in preparation}
+    if not missing.keys() & {"mean", "std", "crop"}:
+        return ""
+    return (
+        f"The model does not say how it wants photos, so they get ImageNet's preparation: "
+        f"{', '.join(f'{key} {value}' for key, value in missing.items())}. If it was trained otherwise, give .npy "
+        "files, or compile it with metadata={'photo': {...}}."
+    )

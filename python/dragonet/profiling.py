@@ -5,11 +5,10 @@ import dataclasses
 import json
 import statistics
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from ._core import Error
-from .settings import PathLike, path_text
+from .output_files import write_file
+from .settings import PathLike
 from .tables import format_table
 
 _MOST_ROWS = 20
@@ -101,10 +100,7 @@ class Profile:
                 name = f"{event['op']} {event['module']}".strip()
                 events.append(_slice(name, event["backend"], offset + event["start"], event["seconds"], details))
             offset += length + 1e-5
-        try:
-            Path(path_text(path, "path")).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}") from None
+        write_file(path, json.dumps({"traceEvents": events}).encode())
 
     def __str__(self) -> str:
         return format_timings(self.by_operator(), self.by_module(), _MOST_ROWS) + f"\n{EMULATED}" * self.emulated

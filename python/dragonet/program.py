@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import sys
 import tempfile
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +13,8 @@ from . import _core, arrays, structure
 from ._core import Error
 from .description import Placement, Signatures, measured_decibels, placement_of, variant_of
 from .file_kinds import kind_of
+from .forks import TurnLock
+from .output_files import expect_new_output
 from .profiling import Profile
 from .settings import HELPER, OpPackage, PathLike, backend_settings, expect_flags, path_text, whole_number
 
@@ -28,6 +29,18 @@ def _flat_call(
         raise Error("kwargs must be a dict or None")
     leaves = structure.flatten_call(signature["name"], signature["structure"]["inputs"], args, kwargs or {})
     return leaves, [arrays.to_runtime(leaf, port) for leaf, port in zip(leaves, signature["inputs"], strict=True)]
+
+
+def _dlc_prefix(target: str) -> str:
+    return f"{Path(target.replace(':', '-')).name}-"
+
+
+def expect_new_dlcs(folder: Path, targets: Iterable[str], inputs: Sequence[Path]) -> None:
+    """How many DLC files a variant has is known only at the end, so every name that one may get counts."""
+    prefixes = tuple(f"{_dlc_prefix(target)}g" for target in targets)
+    for path in folder.glob("*.dlc"):
+        if path.name.startswith(prefixes):
+            expect_new_output(path, inputs)
 
 
 class _Runnable(abc.ABC):
@@ -119,7 +132,8 @@ class Program(_Runnable):
         self._wanted = target
         self._description = file.describe()
         self._signatures = Signatures(self._description["methods"])
-        self._lock = threading.RLock()
+        self._lock = TurnLock()
+        self._sources: list[Path] = []  # The files and folders that it was compiled from, which saving must spare.
         self._loaded: _core.Loaded | None = None
         self._default: _core.Session | None = None
 
@@ -204,6 +218,7 @@ class Program(_Runnable):
 
     def save(self, path: PathLike) -> None:
         """Writes every variant. Whatever happens, `path` holds either its old contents or the whole program."""
+        expect_new_output(Path(path_text(path, "path")), self._sources)
         try:
             self._file.save(path_text(path, "path"))
         except Error as error:
@@ -212,19 +227,20 @@ class Program(_Runnable):
     def save_dlc(self, folder: PathLike) -> list[Path]:
         """Writes each partition of each GPU or online_prepare variant as a DLC file, for Qualcomm's own tools."""
         variants = {
-            index: variant["target"].replace(":", "-")
+            index: variant["target"]
             for index, variant in enumerate(self._description["variants"])
             if any((backend["summary"] or {}).get("online_prepare") for backend in variant["backends"])
         }
         if not variants:
             raise Error("a DLC needs a GPU target, or an NPU that was compiled with online_prepare=True")
         place, paths = Path(path_text(folder, "folder")), []
+        expect_new_dlcs(place, variants.values(), self._sources)
         try:
             place.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=place) as drafts:
                 for index, target in variants.items():
                     names = _core.write_dlcs(self._file, index, drafts, self._settings, HELPER)
-                    paths += [Path(drafts, name).replace(place / f"{Path(target).name}-{name}") for name in names]
+                    paths += [Path(drafts, name).replace(place / f"{_dlc_prefix(target)}{name}") for name in names]
         except OSError as error:
             raise Error(f"cannot write to {folder}: {error.strerror}") from None
         return paths
@@ -263,7 +279,7 @@ def load(
     max_memory: int | None = None,
     max_loop_rounds: int | None = None,
 ) -> Program:
-    """Maps a .dgn file and starts its backends.
+    """Reads a .dgn file and starts its backends. A later change to the file cannot alter the program's results.
 
     Args:
         target: The variant to run. By default, the first that this hardware runs, else the first that it emulates.

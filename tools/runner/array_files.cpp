@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/strided.h"
+#include "file_formats.h"
 
 namespace dragonet::runner {
 namespace {
@@ -102,10 +103,14 @@ TensorType type_filling(const schema::Port& port, int64_t bytes) {
 }
 
 Result<Tensor> read_for(const std::string& path, const schema::Port& port) {
-  DGN_LET(const Bytes file, map_file(path));
+  DGN_LET(const Bytes file, read_file(path));
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (!text.starts_with(kMagic)) {
     DGN_REQUIRE(!path.ends_with(".npy") && !path.ends_with(".npz"), "it is not one array from numpy.save");
+    const std::string format = recognised_format(path, text);
+    DGN_REQUIRE(format.empty(), "it is ", format,
+                ", and not a tensor's bare bytes; decode it and write it with numpy.save",
+                format.ends_with("photo") ? ", or use `dragonet run --device`" : "");
     const TensorType type = type_filling(port, file.size());
     DGN_REQUIRE(
         file.size() == type.bytes(), "it is no .npy file, and has ", file.size(), " bytes where the input '", port.name,

@@ -41,6 +41,9 @@ Status time_method(Session& session, const Arguments& arguments, Report& report,
     DGN_LET(later.emplace_back(), timed_run());
   }
   report.add("runs", std::ssize(later));
+  call.describe(report);
+  if (const std::string reason = session.fallback_reason(); !reason.empty())
+    warn(cat("these times include a run on the CPU, as ", reason));
   add_time(report, times, "first_run", "first run", first);
   add_time(report, times, "median", "median", quantile(later, 0.5));
   add_time(report, times, "p90", "90th percentile", quantile(later, 0.9));
@@ -103,7 +106,7 @@ Result<Report> bench(const Arguments& arguments) {
   const Stopwatch loading;
   DGN_LET(const auto program, load_program(arguments));
   DGN_LET(const BackendSettings settings, settings_of(arguments));
-  Report report = report_on(*program);
+  Report report = report_on(*program, program->variant().target);
   report.add("threads", int64_t{settings.threads});
   report.add("instruction_set", instruction_set());
   report.text += cat("On ", program->variant().target, ", with ", instruction_set(),

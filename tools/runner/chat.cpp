@@ -13,6 +13,10 @@ namespace {
 
 volatile std::sig_atomic_t is_interrupted = 0;
 
+struct CtrlC final : Interruption {
+  bool is_requested(bool /*is_last*/) override { return is_interrupted != 0; }
+};
+
 Result<llm::Sampling> sampling_of(const Arguments& arguments) {
   llm::Sampling sampling;
   // Small models wander at the temperature of 1 that they were trained at.
@@ -41,15 +45,16 @@ Result<std::string> read_reply(llm::LanguageModel& model, bool is_shown) {
   is_interrupted = 0;
   const auto before = std::signal(SIGINT, [](int /*signal*/) { is_interrupted = 1; });
   std::string reply;
-  Result<std::optional<std::string>> piece = model.next();
-  for (; piece.ok() && *piece; piece = model.next()) {
+  CtrlC ctrl_c;
+  Result<std::optional<std::string>> piece = model.next(&ctrl_c);
+  for (; piece.ok() && *piece; piece = model.next(&ctrl_c)) {
     reply += **piece;
     if (is_shown) std::cout << printable(**piece) << std::flush;
-    if (is_interrupted != 0) model.cancel();
+    if (is_interrupted != 0 || !std::cout) model.cancel();
   }
   std::signal(SIGINT, before);
   if (is_shown) std::cout << '\n' << std::flush;
-  DGN_TRY(piece);
+  if (!piece.ok() && piece.error().code() != ErrorCode::kCancelled) return piece.error();
   return reply;
 }
 
@@ -65,11 +70,11 @@ Result<Report> chat(const Arguments& arguments) {
   if (arguments.has("--system")) history.push_back({"system", arguments.text("--system")});
   DGN_REQUIRE(has_template || history.empty(),
               "this model has no chat template, and only continues each line; leave out --system");
-  Report report = report_on(*program);
+  Report report = report_on(*program, program->variant().target);
   std::cerr << printable(std::exchange(report.text, ""));
   Tree::List replies;
   const auto given = std::span(arguments.positionals()).subspan(1);
-  while (given.empty() || replies.size() < given.size()) {
+  while (std::cout && (given.empty() || replies.size() < given.size())) {
     const std::optional<std::string> message = given.empty() ? typed_line() : given[replies.size()];
     if (!message) break;
     DGN_REQUIRE(message->find('\0') == std::string::npos, "the input is not UTF-8 text; save it as that");

@@ -6,8 +6,9 @@
 #include "array_files.h"
 #include "backends/cpu/isa/isa.h"
 #include "backends/registry.h"
-#include "base/file.h"
 #include "base/record.h"
+#include "format/file_copy.h"
+#include "input_list.h"
 #include "runtime/signature.h"
 
 namespace dragonet::runner {
@@ -22,7 +23,8 @@ Result<Tensor> invent(const TensorType& type) {
 }
 
 Result<std::shared_ptr<const Program>> load_from(const std::string& path, const LoadOptions& options) {
-  DGN_LET(const Bytes bytes, map_file(path));
+  DGN_LET(const Bytes bytes, copy_on_demand(path));
+  DGN_TRY(bytes.slice(0, std::min<int64_t>(bytes.size(), 8)).fetch());
   DGN_REQUIRE(bytes.size() < 8 || std::memcmp(bytes.data() + 4, "ET", 2) != 0,
               "it is ExecuTorch's; convert it on the workstation with `dragonet compile`");
   DGN_LET(ProgramFile file, read_program(bytes));
@@ -65,15 +67,16 @@ Result<std::shared_ptr<const Program>> load_program(const std::string& path, con
   return program.ok() ? program : program.error().within(cat("cannot load ", path));
 }
 
-Report report_on(const Program& program) {
-  Report report{{{"target", program.variant().target}, {"emulated", program.emulated()}}};
+Report report_on(const Program& program, const std::string& target) {
+  const bool emulated = program.emulated() && target == program.variant().target;
+  Report report{{{"target", target}, {"emulated", emulated}}};
   Tree::Map skipped;
   for (const auto& [target, reason] : program.skipped()) {
     skipped.push_back({target, reason});
     report.text += cat("Skipped ", target, ": ", reason, "\n");
   }
   report.add("skipped", skipped);
-  if (program.emulated()) report.text += "This is Qualcomm's emulator, whose speed says nothing of a phone's.\n";
+  if (emulated) report.text += "This is Qualcomm's emulator, whose speed says nothing of a phone's.\n";
   return report;
 }
 
@@ -100,7 +103,21 @@ Result<Call> Call::of(const Program& program, const Arguments& arguments, bool m
     DGN_LET(call.tensors.emplace_back(), invents ? invent(port.type) : read_array(files[i], port));
     call.inputs.push_back({call.tensors.back().view()});
   }
+  call.is_made_up = invents && !call.inputs.empty();
+  if (const std::string swap = describe_swap(files, method); !swap.empty()) warn(swap);
   return call;
+}
+
+void Call::describe(Report& report) const {
+  report.add("made_up_inputs", is_made_up);
+  if (is_made_up) report.text += "The inputs are made up: noise, and ones for integers.\n";
+}
+
+std::string target_of_last_run(Session& session) {
+  const std::string reason = session.fallback_reason();
+  if (reason.empty()) return session.program().variant().target;
+  warn(cat("it ran on the CPU, as ", reason));
+  return "cpu";
 }
 
 double quantile(std::vector<double> values, double share) {

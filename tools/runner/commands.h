@@ -18,8 +18,10 @@ Result<BackendSettings> settings_of(const Arguments& arguments);
 Result<std::shared_ptr<const Program>> load_program(const std::string& path, const Arguments& arguments);
 // The one that the first argument names.
 Result<std::shared_ptr<const Program>> load_program(const Arguments& arguments);
-// It begins with the variant that was loaded, and why no other.
-Report report_on(const Program& program);
+// It begins with the variant that ran, and why loading chose no other.
+Report report_on(const Program& program, const std::string& target);
+// The variant's; or with a warning "cpu", if the run was out of range for it.
+std::string target_of_last_run(Session& session);
 std::string instruction_set();
 
 // A method, and the inputs that the other arguments name.
@@ -27,9 +29,12 @@ struct Call {
   int method = 0;
   std::vector<Tensor> tensors;
   std::vector<Input> inputs;
+  bool is_made_up = false;
 
   // With `may_invent` and no files: noise, and ones for integers, since a zero would mask everything or divide.
   static Result<Call> of(const Program& program, const Arguments& arguments, bool may_invent);
+  // Says whether the inputs are made up.
+  void describe(Report& report) const;
 };
 
 class Stopwatch {

@@ -6,6 +6,7 @@
 #include "array_files.h"
 #include "base/file.h"
 #include "commands.h"
+#include "input_guard.h"
 #include "input_list.h"
 #include "runtime/signature.h"
 
@@ -26,25 +27,29 @@ Result<int> chosen_method(const Program& program, const Arguments& arguments) {
 
 // A file that is not in the working folder may be beside the list.
 Result<std::vector<FileList>> read_list(const std::string& path, const schema::Method& method) {
-  DGN_LET(const Bytes text, map_file(path));
-  DGN_LET(auto calls, parse_input_list({reinterpret_cast<const char*>(text.data()), text.span().size()}, method));
-  for (FileList& files : calls) {
+  DGN_LET(const Bytes text, read_file(path));
+  DGN_LET(InputList list, parse_input_list({reinterpret_cast<const char*>(text.data()), text.span().size()}, method));
+  if (!list.warning.empty()) warn(list.warning);
+  for (FileList& files : list.calls) {
     for (std::string& file : files) {
       const std::string beside = path.substr(0, path.rfind('/') + 1) + file;
       if (!exists(file) && exists(beside)) file = beside;
     }
   }
-  return calls;
+  return std::move(list.calls);
 }
 
 // None, if the flags name no input.
-Result<std::vector<FileList>> listed_calls(const Arguments& arguments, const schema::Method& method) {
+Result<std::vector<FileList>> listed_calls(const Arguments& arguments, const schema::Method& method,
+                                           InputGuard& guard) {
   if (const FileList files = split(arguments.text("--inputs"), ","); !files.empty()) {
     DGN_TRY(check_count("input", method, method.inputs, files.size()));
+    if (const std::string swap = describe_swap(files, method); !swap.empty()) warn(swap);
     return std::vector<FileList>{files};
   }
   if (!arguments.has("--input_list_path") && !exists(kUsualList)) return std::vector<FileList>();
   const std::string path = arguments.has("--input_list_path") ? arguments.text("--input_list_path") : kUsualList;
+  guard.add(path);
   auto calls = read_list(path, method);
   if (!calls.ok()) return calls.error().within(cat("cannot read ", path));
   return calls;
@@ -77,6 +82,13 @@ size_t number_outputs(const Tree* nest, size_t place, std::vector<size_t>& numbe
   return place + 1;
 }
 
+Status expect_new_outputs(const InputGuard& guard, size_t calls, size_t outputs, const auto& paths_of) {
+  for (size_t i = 0; i < calls * outputs; ++i) {
+    for (const std::string& path : paths_of(i / outputs, i % outputs)) DGN_TRY(guard.expect_new(path));
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Report> run_as_executorch(const Arguments& arguments) {
@@ -87,18 +99,34 @@ Result<Report> run_as_executorch(const Arguments& arguments) {
   const std::string shares = arguments.text("--shared_buffer");
   DGN_LET(const auto program, load_program(arguments.text("--model_path"), arguments));
   DGN_LET(const int method, chosen_method(*program, arguments));
-  DGN_LET(std::vector<FileList> calls, listed_calls(arguments, program->methods()[method]));
+  const schema::Method& signature = program->methods()[method];
+  InputGuard guard(arguments);
+  DGN_LET(std::vector<FileList> calls, listed_calls(arguments, signature, guard));
+  for (const FileList& files : calls) {
+    for (const std::string& file : files) guard.add(file);
+  }
+  const bool is_made_up = calls.empty() && !signature.inputs.empty();
+  if (is_made_up) warn("no input is named, so each is made up of ones; give --inputs or --input_list_path");
   const bool has_folder = arguments.has("--output_folder_path");
   const bool writes = has_folder || (!calls.empty() && !arguments.has("--output_file"));
   const std::string folder = has_folder ? arguments.text("--output_folder_path") : "outputs";
+  calls.resize(std::max<size_t>(calls.size(), 1));
+  std::vector<size_t> numbers;
+  number_outputs(signature.structure.find("outputs"), 0, numbers);
+  const auto paths_of = [&](size_t call, size_t output) {
+    const size_t number = output < numbers.size() ? numbers[output] : output;
+    FileList paths;
+    if (writes) paths.push_back(cat(folder, "/output_", call, "_", number, ".raw"));
+    if (arguments.has("--output_file")) paths.push_back(cat(arguments.text("--output_file"), "-", number, ".bin"));
+    return paths;
+  };
+  DGN_TRY(expect_new_outputs(guard, calls.size(), signature.outputs.size(), paths_of));
   std::error_code failure;
   if (writes) std::filesystem::create_directories(folder, failure);
   if (failure) return fail(ErrorCode::kIo, "cannot make the folder ", folder, ": ", failure.message());
-  calls.resize(std::max<size_t>(calls.size(), 1));
 
   DGN_LET(const auto session, Session::create(program));
-  std::vector<size_t> numbers;
-  number_outputs(program->methods()[method].structure.find("outputs"), 0, numbers);
+  std::string target;
   double seconds = 0;
   for (size_t index = 0; index < calls.size(); ++index) {
     DGN_LET(const Call call, read_call(*program, method, calls[index], shares == "true" || shares == "1"));
@@ -109,19 +137,18 @@ Result<Report> run_as_executorch(const Arguments& arguments) {
       DGN_LET(outputs, session->run(method, call.inputs));
     }
     seconds += watch.seconds() / static_cast<double>(runs) / static_cast<double>(calls.size());
+    target = target_of_last_run(*session);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const size_t number = i < numbers.size() ? numbers[i] : i;
       const auto bytes = outputs[i].bytes.span().first(outputs[i].type.bytes());
-      if (writes) DGN_TRY(write_bytes(cat(folder, "/output_", index, "_", number, ".raw"), bytes));
-      if (arguments.has("--output_file"))
-        DGN_TRY(write_bytes(cat(arguments.text("--output_file"), "-", number, ".bin"), bytes));
+      for (const std::string& path : paths_of(index, i)) DGN_TRY(write_bytes(path, bytes));
     }
   }
-  Report report = report_on(*program);
+  Report report = report_on(*program, target);
+  report.add("made_up_inputs", is_made_up);
   if (arguments.has("--etdump_path")) report.text += "There is no ETDump; `dragonet-run profile` takes its place.\n";
   report.add("calls", std::ssize(calls));
   report.add("seconds", seconds);
-  report.text += cat("Ran on ", program->variant().target, " in ", fixed(seconds * 1000, 3), " ms on average\n");
+  report.text += cat("Ran on ", target, " in ", fixed(seconds * 1000, 3), " ms on average\n");
   if (writes)
     report.text +=
         cat("Wrote the outputs of ", calls.size(), calls.size() == 1 ? " call" : " calls", " to ", folder, "\n");

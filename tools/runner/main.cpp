@@ -82,7 +82,10 @@ int respond(std::span<char* const> words) {
 
 int main(int argc, char** argv) {
   try {
-    return dragonet::runner::respond({argv + 1, argv + argc});
+    const int status = dragonet::runner::respond({argv + 1, argv + argc});
+    if (std::cout.flush()) return status;
+    std::fputs("error: cannot write to standard output\n", stderr);
+    return 1;
   } catch (const std::exception& failure) {
     std::fprintf(stderr, "error: %s\n",
                  dynamic_cast<const std::bad_alloc*>(&failure) != nullptr ? "out of memory" : failure.what());

@@ -42,7 +42,8 @@ Result<Report> profile(const Arguments& arguments) {
     DGN_TRY(session->run(call.method, call.inputs, {.profiling = Profiling::kDetailed}));
     runs.push_back(session->profile());
   }
-  Report report = report_on(*program);
+  Report report = report_on(*program, target_of_last_run(*session));
+  call.describe(report);
   report.add("runs", to_tree(runs));
   report.text += cat(table(runs, &Profile::Event::op, "operator", most), "\n",
                      table(runs, &Profile::Event::module, "module", most));

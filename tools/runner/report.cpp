@@ -45,6 +45,8 @@ void Report::row(std::string_view name, std::string_view value) {
   text += cat("  ", name, std::string(name.size() < kWidth ? kWidth - name.size() : 1, ' '), value, "\n");
 }
 
+void warn(std::string_view message) { std::fprintf(stderr, "warning: %s\n", printable(message).c_str()); }
+
 std::string to_json(const Tree& tree) {
   if (const auto* flag = tree.as<bool>()) return *flag ? "true" : "false";
   if (const auto* integer = tree.as<int64_t>()) return cat(*integer);

@@ -17,6 +17,9 @@ struct Report {
   void row(std::string_view name, std::string_view value);
 };
 
+// Writes to standard error at once, so that it is said with --json too.
+void warn(std::string_view message);
+
 // On one line. NaN and infinity, which JSON lacks, become text.
 std::string to_json(const Tree& tree);
 // Names and replies come from files, and must not steer the terminal. Lines and tabs stay.

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/record.h"
 #include "commands.h"
+#include "input_guard.h"
 
 namespace dragonet::runner {
 namespace {
@@ -55,6 +56,10 @@ Result<Report> run(const Arguments& arguments) {
   DGN_LET(const auto program, load_program(arguments));
   DGN_LET(const Call call, Call::of(*program, arguments, false));
   const std::string folder = arguments.text("--output");
+  const auto path_of = [&](size_t output) { return cat(folder, "/output_", output, ".npy"); };
+  const InputGuard guard(arguments);
+  for (size_t i = 0; i < program->methods()[call.method].outputs.size() && !folder.empty(); ++i)
+    DGN_TRY(guard.expect_new(path_of(i)));
   if (arguments.has("--output") && mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST)
     return system_error(cat("cannot make the folder ", folder));
   DGN_LET(const auto session, Session::create(program));
@@ -62,12 +67,13 @@ Result<Report> run(const Arguments& arguments) {
   DGN_LET(const std::vector<Tensor> outputs, session->run(call.method, call.inputs));
   const double seconds = watch.seconds();
 
-  Report report = report_on(*program);
+  const std::string target = target_of_last_run(*session);
+  Report report = report_on(*program, target);
   report.add("seconds", seconds);
-  report.text += cat("Ran on ", program->variant().target, " in ", fixed(seconds * 1000, 1), " ms\n");
+  report.text += cat("Ran on ", target, " in ", fixed(seconds * 1000, 1), " ms\n");
   Tree::List summaries;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!folder.empty()) DGN_TRY(write_npy(cat(folder, "/output_", i, ".npy"), outputs[i].view()));
+    if (!folder.empty()) DGN_TRY(write_npy(path_of(i), outputs[i].view()));
     summaries.push_back(summarize(program->methods()[call.method].outputs[i].name, outputs[i].view(), report.text));
   }
   report.add("outputs", summaries);

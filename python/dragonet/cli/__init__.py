@@ -13,7 +13,8 @@ from typing import Any
 from .._core import Error, version
 from ..cautions import CompileWarning
 from ..tables import printable
-from . import bench, chat, compare, compile, doctor, inspect, other_tools, profile, run
+from . import bench, chat, compare, compile, doctor, inspect, other_tools, outputs, profile, run
+from .stdout import Parser, StdoutError, show
 
 _COMMANDS = {
     "compile": compile,
@@ -26,11 +27,12 @@ _COMMANDS = {
     "doctor": doctor,
 }
 
+# The option with each command's output file. `compile` has a default for its own, and checks that itself.
+_OUTPUTS = {"run": "output", "compare": "html", "profile": "trace"}
+
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="dragonet", description="Takes a PyTorch model to a Snapdragon's NPU, GPU and CPU."
-    )
+    parser = Parser(prog="dragonet", description="Takes a PyTorch model to a Snapdragon's NPU, GPU and CPU.")
     parser.add_argument("--version", action="version", version=f"dragonet {version}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="command")
     for name, command in _COMMANDS.items():
@@ -70,30 +72,42 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     print(f"warning: {_safe(message)}", file=sys.stderr)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    options = _parse(sys.argv[1:] if argv is None else argv)
+def _respond(options: argparse.Namespace) -> int:
     command = _COMMANDS[options.command]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    if options.verbose:
-        os.environ["DRAGONET_VERBOSE"] = "1"
     try:
+        if path := getattr(options, _OUTPUTS.get(options.command, ""), None):
+            outputs.expect_writable(path, options)
         with warnings.catch_warnings():
             warnings.simplefilter("default", CompileWarning)
             warnings.showwarning = _show_warning
             with other_tools.converted(options):
                 report = command.execute(options)
-        if text := json.dumps(_strict_json(report), indent=2) if options.json else _safe(command.render(report)):
-            print(text, flush=True)
     except Error as error:
-        if options.json:
-            print(json.dumps({"error": str(error)}))
         print(f"error: {_safe(error)}", file=sys.stderr)
+        if options.json:
+            show(json.dumps({"error": str(error)}))
         return 1
+    if text := json.dumps(_strict_json(report), indent=2) if options.json else _safe(command.render(report)):
+        show(text)
+    return 0 if report.get("ok", True) else 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options = _parse(sys.argv[1:] if argv is None else argv)
+        if options.verbose:
+            os.environ["DRAGONET_VERBOSE"] = "1"
+        return _respond(options)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return 0 if report.get("ok", True) else 1
+    except StdoutError as error:
+        # Python would complain again when it flushes at exit.
+        if sys.stdout is not None:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader that has gone, as `head` does, is no fault to report.
+        if isinstance(error.__cause__, BrokenPipeError):
+            return 141
+        print(f"error: {error}", file=sys.stderr)
+        return 1

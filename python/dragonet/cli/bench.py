@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import _core, llm
+from ..cautions import warn
 from ..profiling import EMULATED
 from ..program import Program
 from ..tables import format_bytes, format_table
 from . import language_models, on_device
-from .calling import add_call_arguments, expect_positive, find_method, inputs_to_time, load_program
+from .calling import add_call_arguments, expect_positive, find_method, inputs_to_time, load_program, made_up_note
 
 _LEAST_RUNS = 3
 
@@ -51,6 +52,8 @@ def _time_method(program: Program, session: _core.Session, options: argparse.Nam
     deadline = time.perf_counter() + options.seconds
     while len(times) < (options.runs or _LEAST_RUNS) or (not options.runs and time.perf_counter() < deadline):
         times.append(timed_run())
+    if reason := session.fallback_reason():
+        warn(f"These times include a run on the CPU, as {reason}.")
     median, p90, p99 = (float(value) for value in np.percentile(times, [50, 90, 99]))
     return len(times), {"first_run": first, "median": median, "p90": p90, "p99": p99, "slowest": max(times)}
 
@@ -77,7 +80,8 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
         session = program._session()
         seconds = {"load": time.perf_counter() - started}
         runs, times = _time_method(program, session, options)
-        measured, seconds = {"runs": runs}, seconds | times
+        made_up = bool(find_method(program, options)[1]["inputs"]) and not options.inputs
+        measured, seconds = {"runs": runs, "made_up_inputs": made_up}, seconds | times
     return {
         "target": program.target,
         "emulated": program.emulated,
@@ -97,4 +101,6 @@ def render(report: dict[str, Any]) -> str:
     threads = f"{report['threads']} thread{'s' * (report['threads'] != 1)}"
     heading = f"{report['runs']} runs on {report['target']}, with {threads} and {report['instruction_set']}"
     table = format_table(["", ""], rows, "  ").partition("\n")[2]
-    return "\n".join([*on_device.where(report), heading, table, *[EMULATED] * report["emulated"]])
+    return "\n".join(
+        [*on_device.where(report), heading, table, *made_up_note(report), *[EMULATED] * report["emulated"]]
+    )

@@ -11,6 +11,7 @@ from .. import arrays
 from .._core import Error
 from ..program import Program, load
 from .input_files import read_input
+from .input_order import warn_of_swap
 from .shared import add_library_arguments, library_options, user_path
 
 LOAD_SETTINGS = ("target", "threads", "max_memory", "max_loop_rounds")
@@ -72,6 +73,7 @@ def read_inputs(program: Program, method: dict[str, Any], paths: list[Path]) -> 
         raise Error(
             f"{method['name']} takes {len(ports)} input{'s' * (len(ports) != 1)} ({wanted}) but was given {len(paths)}"
         )
+    warn_of_swap(paths, [port["name"] for port in ports])
     return [
         _for_port(read_input(path, **port["type"], metadata=program.metadata), port)
         for path, port in zip(paths, ports, strict=True)
@@ -89,6 +91,10 @@ def inputs_to_time(program: Program, method: dict[str, Any], paths: list[Path]) 
         values = generator.standard_normal(shape, np.float32) if "float" in dtype else np.ones(shape, dtype)
         inputs.append(_for_port(np.asarray(values, None if dtype == "bfloat16" else dtype), port))
     return inputs
+
+
+def made_up_note(report: dict[str, Any]) -> list[str]:
+    return ["The inputs are made up: noise, and ones for integers."] * report.get("made_up_inputs", False)
 
 
 def expect_positive(options: argparse.Namespace, *names: str) -> None:

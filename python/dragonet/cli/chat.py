@@ -15,6 +15,7 @@ from ..tables import printable
 from . import on_device
 from .calling import add_load_arguments, load_program
 from .shared import user_path
+from .stdout import show
 
 _SAMPLING = {
     "temperature": float,
@@ -57,11 +58,9 @@ def _answer(model: llm.LanguageModel, prompt: Any, options: argparse.Namespace) 
         for piece in reply:
             pieces.append(piece)
             if not options.json:
-                print(
-                    "".join(letter if letter in "\n\t" else printable(letter) for letter in piece), end="", flush=True
-                )
+                show("".join(letter if letter in "\n\t" else printable(letter) for letter in piece), end="")
     if not options.json:
-        print(flush=True)
+        show("")
     return "".join(pieces)
 
 

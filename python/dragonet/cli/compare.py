@@ -2,15 +2,15 @@
 
 import argparse
 import dataclasses
-from pathlib import Path
 from typing import Any
 
-from .._core import Error
+from ..cautions import warn
 from ..comparing import Comparison, Layer, compare
 from . import language_models
 from .calibration import FileCalls, find_files
 from .input_files import with_inputs
-from .shared import add_model_arguments, expect_new_output, model_options, open_model, user_path
+from .input_order import warn_of_swap
+from .shared import add_model_arguments, model_options, names_hub_model, open_model, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +36,6 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     language_models.refuse_options(options, ["tokens", "kv_cache"], "is for a language model")
     files = list(options.files)
     page = options.html
-    if page:
-        expect_new_output(page, Path(options.model), *files)
-    if page and (page.is_dir() or not page.parent.is_dir()):
-        raise Error(f"cannot write {page}: give a file in a folder that exists")
     program = files.pop(0) if files and files[0].suffix.lower() == ".dgn" else None
     settings = model_options(options)
     calibration = options.calibration and find_files(options.calibration)
@@ -49,6 +45,10 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     if calls and not files:
         # An example is often noise, for which the ranges are not made.
         call = next(iter(calls)).call
+    elif names_hub_model(options.model) and not files:
+        warn("No input is named, so it is made up of noise. Give a photo or a .npy file.")
+    if len(files) > 1:
+        warn_of_swap(files, opened.input_names)
     result = compare(
         opened.model,
         *call,

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,16 @@ from .._core import Error
 from ..cautions import warn
 from ..compiler import compile, resolve_targets
 from ..file_kinds import kind_of
-from ..program import Program
+from ..program import Program, expect_new_dlcs
 from ..tables import format_bytes
 from ..text_files import read_text
 from . import language_models, other_tools
 from .calibration import FileCalls, find_files
 from .inspect import describe, summarize_variant
+from .outputs import expect_writable, files_read
 from .shared import (
     OpenModel,
     add_model_arguments,
-    expect_new_output,
     model_options,
     names_hub_model,
     open_model,
@@ -64,10 +63,18 @@ def _output_path(options: argparse.Namespace) -> Path:
     name = f"{source.resolve().name if names_hub_model(options.model) or source.is_dir() else source.stem}.dgn"
     path: Path = options.output or Path(name)
     path = path / name if path.is_dir() else path
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise Error(f"cannot write {path}: {path.parent} is not a folder that you can write to")
-    expect_new_output(path, source, options.labels, options.calibration)
+    expect_writable(path, options)
     return path
+
+
+def _check_dlc_folder(options: argparse.Namespace, targets: list[str], program: Path) -> None:
+    if all(name == "cpu" for name in targets):
+        raise Error("--dlc needs an NPU or GPU target, such as -t SM8650")
+    if options.dlc.is_file() or options.dlc.resolve() == program.resolve():
+        raise Error(f"cannot write to {options.dlc}: --dlc takes a folder, and that is a file")
+    if program.suffix == ".dlc" and program.resolve().parent == options.dlc.resolve():
+        raise Error(f"a DLC file might replace the program {program}; end its name in .dgn")
+    expect_new_dlcs(options.dlc, targets, list(files_read(options)))
 
 
 def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
@@ -90,7 +97,7 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
     files = options.calibration and find_files(options.calibration)
     if kind_of(options.model):
         args = kwargs = None
-        opened = OpenModel(options.model, files and other_tools.example_of(options.model), {})
+        opened = other_tools.open_other(options.model) if files else OpenModel(options.model, None, {})
     else:
         opened = open_model(options.model)
         args, kwargs = opened.example
@@ -113,9 +120,10 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
 def execute(options: argparse.Namespace) -> dict[str, Any]:
     targets = [name.strip() for given in options.target or [] for name in given.split(",")] or None
     # What can fail at once does so before a download.
-    if all(name == "cpu" for name, _ in resolve_targets(targets or "cpu", options.precision)) and options.dlc:
-        raise Error("--dlc needs an NPU or GPU target, such as -t SM8650")
+    resolved = [name for name, _ in resolve_targets(targets or "cpu", options.precision)]
     path = _output_path(options)
+    if options.dlc:
+        _check_dlc_folder(options, resolved, path)
     program = _compile(options, targets)
     program.save(path)
     dlcs = program.save_dlc(options.dlc) if options.dlc else []

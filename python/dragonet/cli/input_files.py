@@ -8,6 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 from .._core import Error
+from ..cautions import warn
+from .input_order import in_input_order
 
 _NPY_START, _NPZ_START = b"\x93NUMPY", b"PK"
 
@@ -20,8 +22,8 @@ def _start_of(path: Path) -> bytes:
         raise Error(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_arrays(path: Path, names: Sequence[str] = ()) -> list[npt.NDArray[Any]]:
-    """One from a .npy file. Those of a .npz by `names` if it has just those, and else in the order of saving."""
+def read_arrays(path: Path, names: Sequence[str] | None = None) -> list[npt.NDArray[Any]]:
+    """One from a .npy file. Those of a .npz come in the order of the inputs, if their `names` are given."""
     if not _start_of(path).startswith((_NPY_START, _NPZ_START)):
         raise Error(f"{path} is no file of NumPy's, whatever its name; write it with numpy.save")
     try:
@@ -29,9 +31,10 @@ def read_arrays(path: Path, names: Sequence[str] = ()) -> list[npt.NDArray[Any]]
         if isinstance(stored, np.ndarray):
             return [stored]
         with stored:
-            return [np.asarray(stored[name]) for name in (names if set(names) == set(stored.files) else stored.files)]
+            arrays = {key: np.asarray(stored[key]) for key in stored.files}
     except Exception as error:
         raise Error(f"cannot read {path} as an array of numbers ({error}); write it with numpy.save") from None
+    return [arrays[key] for key in (arrays if names is None else in_input_order(list(arrays), names, path))]
 
 
 def _in_dtype(array: npt.NDArray[Any], dtype: str, source: object) -> npt.NDArray[Any]:
@@ -56,9 +59,11 @@ def read_input(
         if others:
             raise Error(f"{source} holds {len(others) + 1} arrays; give one file for each input")
     elif "float" in dtype:
-        from ..photos import read_photo
+        from ..photos import describe_defaults, read_photo
 
         array = read_photo(source, shape, metadata.get("photo", {}))
+        if defaults := describe_defaults(metadata.get("photo", {})):
+            warn(defaults)
     else:
         raise Error(f"{source} is not a .npy file, and a photo fits only an input of floats, not one of {dtype}")
     if shape[:1] == [1] and list(array.shape) == shape[1:]:

@@ -88,7 +88,7 @@ def call(
         ready.deployment.scratch() as there,
         tempfile.TemporaryDirectory() as here,
     ):
-        copy, names = Path(here, "array.npy"), [f"{there}/input_{index}.npy" for index in range(len(inputs))]
+        copy, names = Path(here, "array.npy"), [f"{there}/{index}.npy" for index in range(len(inputs))]
         for name, array in zip(names, inputs, strict=True):
             np.save(copy, array.float() if arrays.is_tensor(array) else array)
             ready.deployment.push(copy, name)

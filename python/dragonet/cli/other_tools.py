@@ -10,13 +10,16 @@ from typing import Any
 from ..compiler import compile
 from ..file_kinds import kind_of
 from ..settings import backend_settings
+from .shared import OpenModel
 
 
-def example_of(path: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def open_other(path: str) -> OpenModel:
     from ..importers.opening import open_imported
 
     imported = open_imported(path, [], backend_settings(None, None, None, None), check=False)
-    return imported.methods[imported.main].made_up(), {}
+    example = imported.methods[imported.main].made_up()
+    names = tuple(f"input_{index}" for index in range(len(example))) if kind_of(path) == "pte" else ()
+    return OpenModel(path, (example, {}), {}, names)
 
 
 @contextlib.contextmanager

@@ -12,8 +12,9 @@ from .calling import (
     find_method,
     inputs_to_time,
     load_program,
+    made_up_note,
 )
-from .shared import expect_new_output, user_path
+from .shared import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,8 @@ def _profile_here(options: argparse.Namespace) -> tuple[dict[str, Any], Profile]
     program = load_program(options)
     index, method = find_method(program, options)
     profile = program._profile(index, inputs_to_time(program, method, options.inputs), options.runs)
-    return {"target": program.target, "emulated": program.emulated}, profile
+    made_up = bool(method["inputs"]) and not options.inputs
+    return {"target": program.target, "emulated": program.emulated, "made_up_inputs": made_up}, profile
 
 
 def _profile_on_device(options: argparse.Namespace) -> tuple[dict[str, Any], Profile]:
@@ -50,8 +52,6 @@ def _profile_on_device(options: argparse.Namespace) -> tuple[dict[str, Any], Pro
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
     expect_positive(options, "runs", "depth", "top")
-    if options.trace:
-        expect_new_output(options.trace, options.source, *options.inputs)
     report, profile = _profile_on_device(options) if on_device.is_remote(options) else _profile_here(options)
     if options.trace:
         profile.save_trace(options.trace)
@@ -71,4 +71,4 @@ def render(report: dict[str, Any]) -> str:
         for key in ("operators", "modules")
     )
     tables = format_timings(operators, modules, report["top"])
-    return "\n".join([*on_device.where(report), tables, *[EMULATED] * report["emulated"]])
+    return "\n".join([*on_device.where(report), tables, *made_up_note(report), *[EMULATED] * report["emulated"]])

@@ -1,7 +1,9 @@
 """Run a .dgn file on .npy files or a photo."""
 
 import argparse
+import io
 import time
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,16 @@ import numpy.typing as npt
 
 from .. import arrays
 from .._core import Error
+from ..cautions import warn
+from ..output_files import write_file
 from ..program import Program
 from ..tables import format_table
 from . import on_device
 from .calling import add_call_arguments, find_method, load_program, read_inputs
-from .shared import expect_new_output, user_path
+from .shared import user_path
 
 _MOST_VALUES_SHOWN = 8
+_ROUNDING = 0.01  # As much as fp16 or integers may add to a probability, or to their sum.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,13 +31,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     on_device.add_device_arguments(parser)
 
 
-def _top_classes(scores: npt.NDArray[Any], labels: list[str], count: int) -> list[dict[str, Any]]:
-    scores = scores.reshape(-1).astype(np.float64)
-    if scores.min() < 0 or abs(scores.sum() - 1) > 0.01:
-        scores = np.exp(scores - scores.max())
-        scores /= scores.sum()
-    best = np.argsort(-scores, kind="stable")[:count]
-    return [{"index": int(i), "label": labels[i], "probability": float(scores[i])} for i in best]
+def _top_classes(output: npt.NDArray[Any], labels: list[str], count: int) -> dict[str, Any]:
+    """Scores from 0 to 1 are probabilities already, whatever their sum, as a sigmoid's are. Others may be logits."""
+    scores = output.reshape(-1).astype(np.float64)
+    is_positive = not (scores < 0).any()
+    probabilities, softmax = None, False
+    if is_positive and not (scores > 1 + _ROUNDING).any():
+        probabilities = scores
+    elif is_positive and abs(scores.sum() / 100 - 1) < _ROUNDING:
+        probabilities = scores / 100
+    elif output.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            powers = np.exp(scores - scores.max())
+        probabilities, softmax = powers / powers.sum(), True
+    top = [
+        {
+            "index": int(i),
+            "label": labels[i],
+            "score": float(scores[i]),
+            "probability": None if probabilities is None else float(probabilities[i]),
+        }
+        for i in np.argsort(-scores, kind="stable")[:count]
+    ]
+    return {"top": top, "softmax": softmax}
+
+
+def _format_classes(report: dict[str, Any]) -> str:
+    rows = []
+    for entry in report["top"]:
+        score = f"{entry['score']:.4g}"
+        shown = score if entry["probability"] is None else f"{entry['probability']:.1%}"
+        rows.append([shown, *[score] * report["softmax"], entry["index"], entry["label"]])
+    return format_table([*["softmax"] * report["softmax"], "score", "class", "label"], rows, "  ")
 
 
 def _summarize(name: str, array: npt.NDArray[Any]) -> dict[str, Any]:
@@ -49,22 +79,27 @@ def _summarize(name: str, array: npt.NDArray[Any]) -> dict[str, Any]:
 
 
 def _save(path: Path, outputs: dict[str, npt.NDArray[Any]]) -> None:
-    try:
-        with path.open("wb") as file:
-            if path.suffix.lower() == ".npz":
-                arrays_by_name: dict[str, Any] = outputs
-                np.savez(file, **arrays_by_name)
-            else:
-                np.save(file, next(iter(outputs.values())))
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+    content = io.BytesIO()
+    if path.suffix.lower() != ".npz":
+        np.save(content, next(iter(outputs.values())))
+    else:
+        # numpy.savez would take an output that is named "file" or "allow_pickle" for its own argument.
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    write_file(path, content.getvalue())
 
 
-def _check_output_path(options: argparse.Namespace, count: int) -> None:
-    path = options.output
-    expect_new_output(path, options.source, *options.inputs)
-    if count != 1 and path.suffix.lower() != ".npz":
-        raise Error(f"the program has {count} outputs, so {path} must end in .npz")
+def _by_name(ports: list[dict[str, Any]], results: list[npt.NDArray[Any]]) -> dict[str, npt.NDArray[Any]]:
+    """Two outputs may have one name, as {"a.b": x, "a": {"b": y}} do, and neither may be lost."""
+    outputs: dict[str, npt.NDArray[Any]] = {}
+    for port, result in zip(ports, results, strict=True):
+        name = port["name"]
+        while name in outputs:
+            name += "_"
+        outputs[name] = result
+    return outputs
 
 
 def _run_here(program: Program, index: int, inputs: list[Any]) -> tuple[dict[str, Any], list[npt.NDArray[Any]]]:
@@ -72,7 +107,11 @@ def _run_here(program: Program, index: int, inputs: list[Any]) -> tuple[dict[str
     started = time.perf_counter()
     outputs = zip(session.run(index, inputs, {}), program._description["methods"][index]["outputs"], strict=True)
     results = [arrays.from_runtime(*output, as_tensor=False) for output in outputs]
-    return {"target": program.target, "emulated": program.emulated, "seconds": time.perf_counter() - started}, results
+    report = {"target": program.target, "emulated": program.emulated, "seconds": time.perf_counter() - started}
+    if reason := session.fallback_reason():
+        warn(f"It ran on the CPU, as {reason}.")
+        report |= {"target": "cpu", "emulated": False}
+    return report, results
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
@@ -82,17 +121,17 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     program = on_device.open_program(options) if is_remote else load_program(options)
     index, method = find_method(program, options)
     inputs = read_inputs(program, method, options.inputs)
-    if options.output:
-        _check_output_path(options, len(method["outputs"]))
+    if options.output and len(method["outputs"]) != 1 and options.output.suffix.lower() != ".npz":
+        raise Error(f"the program has {len(method['outputs'])} outputs, so {options.output} must end in .npz")
     report, results = (
         on_device.call("run", program, inputs, options) if is_remote else _run_here(program, index, inputs)
     )
-    outputs = {port["name"]: result for port, result in zip(method["outputs"], results, strict=True)}
+    outputs = _by_name(method["outputs"], results)
     if options.output:
         _save(options.output, outputs)
     labels = program.metadata.get("labels")
     classifies = isinstance(labels, list) and labels and results and results[0].size == len(labels)
-    top = {"top": _top_classes(results[0], labels or [], options.top)} if classifies else {}
+    top = _top_classes(results[0], labels or [], options.top) if classifies else {}
     return {**report, "outputs": [_summarize(*output) for output in outputs.items()], **top}
 
 
@@ -102,8 +141,7 @@ def render(report: dict[str, Any]) -> str:
         heading = f"Ran on Qualcomm's emulator of the {report['target']}, whose speed says nothing of a phone's"
     heading = "\n".join([*on_device.where(report), heading])
     if "top" in report:
-        rows = [[f"{entry['probability']:.1%}", entry["index"], entry["label"]] for entry in report["top"]]
-        return f"{heading}\n{format_table(['score', 'class', 'label'], rows, '  ')}"
+        return f"{heading}\n{_format_classes(report)}"
     lines = [heading]
     for output in report["outputs"]:
         values = (

@@ -71,11 +71,6 @@ def model_options(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def expect_new_output(path: Path, *inputs: Path | None) -> None:
-    if path.exists() and any(given and given.exists() and path.samefile(given) for given in inputs):
-        raise Error(f"the output {path} would replace an input; choose another")
-
-
 def names_hub_model(text: str) -> bool:
     # A slip in a path must not start a download.
     return (

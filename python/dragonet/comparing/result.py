@@ -1,8 +1,7 @@
 import dataclasses
-from pathlib import Path
 
-from .._core import Error
-from ..settings import PathLike, path_text
+from ..output_files import write_file
+from ..settings import PathLike
 from ..tables import format_table
 from .layer import Layer
 from .page import render_page
@@ -37,10 +36,7 @@ class Comparison:
     def save_html(self, path: PathLike) -> None:
         """Writes one self-contained page: a chart of the error, and each layer's place and precision."""
         page = render_page(self.target, self.layers, self.min_sqnr, self.verdict, self.note)
-        try:
-            Path(path_text(path, "path")).write_text(page, encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}") from None
+        write_file(path, page.encode(errors="replace"))
 
     def __str__(self) -> str:
         first = self.first_divergence

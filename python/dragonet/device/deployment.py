@@ -85,19 +85,30 @@ class Deployment:
     def pull(self, name: str, local: Path) -> None:
         self.link.pull(f"{self.link.folder}/{name}", local)
 
-    def _script(self, command: str, arguments: Sequence[str]) -> str:
+    def _script(self, command: str, arguments: Sequence[str], prelude: str = ":") -> str:
         # The Stub is found on this path, and the runtime points the NPU to the Skel beside it.
         search = 'export LD_LIBRARY_PATH="$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
         words = [command, "--qnn-path=lib", "--cache-dir=cache", *["--verbose"] * _core.verbose(), *arguments]
         # adbd shields its children, so a model that is too large would get the phone's apps killed first.
         exposed = "{ echo 1000 > /proc/self/oom_score_adj || :; } 2>/dev/null"
         # A shell that waited for the runner would die of the Ctrl-C that only stops a reply.
-        return f"{self._enter} && {search} && {exposed} && exec ./{NAME} {shlex.join(words)}"
+        return f"{self._enter} && {search} && {exposed} && {prelude} && exec ./{NAME} {shlex.join(words)}"
+
+    def _run_stoppably(self, command: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
+        """Ctrl-C ends only the link, so the runner leaves its process id where a second call finds it."""
+        name = f"running-{secrets.token_hex(6)}"
+        script = self._script(command, arguments, f"{{ sh -c 'echo $PPID' > {name} || :; }}")
+        try:
+            return self.link.shell(f"({script}); status=$?; {self._enter} && rm -f {name}; exit $status")
+        except KeyboardInterrupt:
+            with contextlib.suppress(Error):
+                self.link.shell(f'{self._enter} && {{ kill "$(cat {name})"; rm -f {name}; }}')
+            raise
 
     def report(self, command: str, arguments: Sequence[str]) -> dict[str, Any]:
         """Runs one of dragonet-run's commands."""
         self._announce(f"Running on {self.link.name}")
-        result = self.link.shell(self._script(command, ["--json", *arguments]))
+        result = self._run_stoppably(command, ["--json", *arguments])
         # Qualcomm's libraries may print too.
         lines = [line for line in result.stdout.split("\n") if line.startswith('{"') and line.endswith("}")]
         if not lines:

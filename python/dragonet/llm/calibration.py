@@ -39,10 +39,15 @@ def _is_path(text: str) -> bool:
     return os.path.isfile(text) or re.fullmatch(r"[~.]*/.*|.*\.(txt|md)|\S*/\S*\.\w+", text) is not None  # noqa: PTH113
 
 
+def named_file(given: Texts | None) -> Path | None:
+    is_file = isinstance(given, os.PathLike) or (isinstance(given, str) and _is_path(given))
+    return Path(path_text(given, "calibration")) if is_file else None
+
+
 def read_texts(given: Texts) -> list[str]:
-    if isinstance(given, os.PathLike) or (isinstance(given, str) and _is_path(given)):
-        return [read_text(Path(path_text(given, "calibration")))]
-    texts = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+    if path := named_file(given):
+        return [read_text(path)]
+    texts: list[Any] = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(text, str) for text in texts):
         raise Error("a language model's calibration must be a text, a list of texts, or the path of a text file")
     return texts

@@ -9,7 +9,7 @@ from ..cautions import warn
 from ..compiler import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
 from ..settings import PathLike, expect_flags
 from . import architectures, chat_template, methods
-from .calibration import Texts, read_texts, stretches
+from .calibration import Texts, named_file, read_texts, stretches
 from .checkpoint import Checkpoint
 from .model import LanguageModel
 from .tokenizer import convert_tokenizer
@@ -121,4 +121,5 @@ def compile(
         qnn_path=qnn_path,
         npu_options=npu_options,
     )
+    program._sources = [path.absolute() for path in (source.folder, named_file(calibration)) if path]
     return LanguageModel(program)

@@ -90,6 +90,7 @@ public final class AppTest {
       assertEquals(report.toString(), 3, report.get("runs"));
       assertEquals(Collections.singleton(backend), ((Map<?, ?>) report.get("operators")).keySet());
       assertTrue((Double) ((Map<?, ?>) report.get("seconds")).get("median") > 0);
+      assertEquals(true, report.get("made_up_inputs"));
     }
     assertEquals(20, new Benchmark(shelf, "positives.dgn", null, 0, 0).run().get("runs"));
     Map<String, Object> report = new Benchmark(shelf, "llama.dgn", null, 1, 0).run();

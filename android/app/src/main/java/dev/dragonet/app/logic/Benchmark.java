@@ -105,6 +105,7 @@ public final class Benchmark {
   private void timeRuns(Session session, List<TensorInfo> ports) {
     List<Tensor> inputs = new ArrayList<>();
     ports.forEach(port -> inputs.add(madeUp(port)));
+    report.put("made_up_inputs", !inputs.isEmpty());
     RunOptions options = new RunOptions();
     long start = System.nanoTime();
     List<Tensor> outputs = session.run(inputs, options);

@@ -1,0 +1,45 @@
+"""Writing files so that nothing is lost."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from . import _core
+from ._core import Error
+from .settings import PathLike, path_text
+
+_PROGRAM_START = b"\x89DGN"
+
+
+def _is_program(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_PROGRAM_START)) == _PROGRAM_START
+    return False
+
+
+def expect_new_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuses a path that leads to one of the inputs, by any link.
+
+    A folder, such as a checkpoint, stands for each file within it but the programs that earlier compiles wrote there.
+    """
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib's raises for a name that is too long)
+        return
+    for given in inputs:
+        files = [given]
+        if os.path.isdir(given):  # noqa: PTH112 (as above)
+            files = [] if _is_program(path) else list(given.rglob("*"))
+        if any(os.path.isfile(file) and path.samefile(file) for file in files):  # noqa: PTH113 (as above)
+            raise Error(f"the output {path} would replace an input; choose another")
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    """Whatever happens, a file holds either its old contents or all of `content`."""
+    place = Path(path_text(path, "path"))
+    try:
+        if place.is_char_device() or place.is_fifo():
+            place.write_bytes(content)
+        else:
+            _core.replace_file(str(place), content)
+    except (Error, OSError) as error:
+        raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
