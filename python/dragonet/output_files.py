@@ -43,3 +43,11 @@ def write_file(path: PathLike, content: bytes) -> None:
             _core.replace_file(str(place), content)
     except (Error, OSError) as error:
         raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def write_report(path: PathLike, text: str) -> None:
+    """The same for a page or a trace. It replaces no .dgn, which is likely the program that it reports on."""
+    place = Path(path_text(path, "path"))
+    if os.path.isfile(place) and _is_program(place):  # noqa: PTH113 (as above)
+        raise Error(f"the output {path} would replace a program; choose another")
+    write_file(path, text.encode(errors="replace"))

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .output_files import write_file
+from .output_files import write_report
 from .settings import PathLike
 from .tables import format_table
 
@@ -100,7 +100,7 @@ class Profile:
                 name = f"{event['op']} {event['module']}".strip()
                 events.append(_slice(name, event["backend"], offset + event["start"], event["seconds"], details))
             offset += length + 1e-5
-        write_file(path, json.dumps({"traceEvents": events}).encode())
+        write_report(path, json.dumps({"traceEvents": events}))
 
     def __str__(self) -> str:
         return format_timings(self.by_operator(), self.by_module(), _MOST_ROWS) + f"\n{EMULATED}" * self.emulated

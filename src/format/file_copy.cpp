@@ -1,6 +1,7 @@
 #include "format/file_copy.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -31,6 +32,27 @@ bool is_never_written([[maybe_unused]] int fd) {
   return fstat(fd, &file) == 0 && file.st_uid == kSystem && geteuid() > kSystem && (file.st_mode & 022) == 0;
 #else
   return false;
+#endif
+}
+
+// Faults on small pages would take longer than the read, so it asks for huge ones, which must be aligned.
+Result<Buffer> allocate_pages(int64_t size) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (std::cmp_less(size, kHugePage)) return Buffer::allocate(size);
+  const size_t length = size + kHugePage;
+  void* const mapping = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return fail(ErrorCode::kOutOfMemory, "out of memory: cannot allocate ", size, " bytes");
+  void* start = mapping;
+  size_t space = length;
+  std::align(kHugePage, size, start, space);
+  madvise(start, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return Buffer({start, [mapping, length](void* /*start*/) { munmap(mapping, length); }}, size);
+}
+
+// One call fills in a block's pages sooner than a fault for each does. An older system refuses, which is harmless.
+void populate([[maybe_unused]] std::span<std::byte> bytes) {
+#if defined(MADV_POPULATE_WRITE)
+  madvise(bytes.data(), bytes.size(), MADV_POPULATE_WRITE);
 #endif
 }
 
@@ -85,6 +107,7 @@ class FileCopy final : public ByteSource {
     if (block.is_fetched) return {};
     const int64_t start = index * kBlockBytes;
     const std::span bytes(memory_.data() + start, end_of(index) - start);
+    populate(bytes);
     DGN_TRY(read_unchanged(file_.get(), stamp_, offset_ + start, bytes));
     if (block.after) {
       Checksum sum = block.before;
@@ -113,7 +136,7 @@ Result<Bytes> copy_on_demand(int fd, int64_t offset, int64_t size) {
   DGN_LET(size, stamp.part_size(offset, size));
   Descriptor own(fcntl(fd, F_DUPFD_CLOEXEC, 0));
   if (!own.valid()) return system_error("cannot open it");
-  DGN_LET(const Buffer memory, Buffer::allocate(size));
+  DGN_LET(const Buffer memory, allocate_pages(size));
   const auto copy = std::make_shared<FileCopy>(std::move(own), stamp, offset, memory);
   Bytes bytes(memory.data(), size, copy, copy.get());
   if (size < kLeastBytesOnDemand) DGN_TRY(bytes.fetch());

@@ -1,12 +1,16 @@
 """--device, with stand-ins for adb and ssh that run the real arm64 runner under qemu."""
 
+import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch import nn
@@ -186,3 +190,21 @@ def test_builds_a_boards_runner_from_the_wheel_once(dragonet, phone, llama, monk
     made = runner.stat().st_mtime_ns
     assert dragonet(*chat)["device"]["sent"] == []
     assert runner.stat().st_mtime_ns == made
+
+
+def test_ctrl_c_stops_the_runner_on_the_device(phone):
+    command = [sys.executable, "-m", "dragonet", "bench", SAVED / "stateful.dgn", "--seconds=60", "--device"]
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+        runners = []
+        while not runners and process.poll() is None:
+            time.sleep(0.05)
+            runners = [text for path in phone.folder.glob("running-*") if (text := path.read_text())]
+        runner = psutil.Process(int(runners[0]))
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    deadline = time.monotonic() + 20
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while runner.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline, runner.kill()
+            time.sleep(0.02)
+    assert phone.files() == {"dragonet-run", "programs/stateful.dgn"}

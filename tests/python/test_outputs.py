@@ -13,7 +13,7 @@ import torch
 
 import language_models
 from devices import SAVED, output_of
-from dragonet import Error, compile, get_prefix, llm
+from dragonet import Error, compile, get_prefix, llm, load
 from support import NPU, Net
 
 RUNNER = Path(get_prefix(), "bin/dragonet-run")
@@ -79,6 +79,11 @@ def test_a_language_model_is_saved_in_its_checkpoint_but_not_over_it(dragonet):
     assert contents() == before
     model.save("ck/m.dgn")
     assert "Wrote ck/m.dgn" in dragonet("compile", "ck", "-o", "ck/m.dgn", "--context=8", "--check=none")
+
+
+def test_a_trace_does_not_replace_its_program():
+    with pytest.raises(Error, match="would replace a program"):
+        load("m.dgn").profile((np.load("x.npy"),), runs=1).save_trace("m.dgn")
 
 
 def test_the_runner_refuses_before_it_writes_anything():

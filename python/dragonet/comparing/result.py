@@ -1,6 +1,6 @@
 import dataclasses
 
-from ..output_files import write_file
+from ..output_files import write_report
 from ..settings import PathLike
 from ..tables import format_table
 from .layer import Layer
@@ -36,7 +36,7 @@ class Comparison:
     def save_html(self, path: PathLike) -> None:
         """Writes one self-contained page: a chart of the error, and each layer's place and precision."""
         page = render_page(self.target, self.layers, self.min_sqnr, self.verdict, self.note)
-        write_file(path, page.encode(errors="replace"))
+        write_report(path, page)
 
     def __str__(self) -> str:
         first = self.first_divergence
