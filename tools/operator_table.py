@@ -87,7 +87,7 @@ def support(names: list[str]) -> dict[tuple[str, str], bool]:
             g.module = f"{name} {kind}"
             if (result := sample(g, name, dtype, inputs)) is not None:
                 outputs[name, kind] = result
-    model.add_method(g.graph, [value.index for value in outputs.values()], {}, [], [])
+    model.add_method(g.graph, [value.index for value in outputs.values()], {}, [], [], [])
     ports = {
         "inputs": [port("", value) for value in inputs],
         "outputs": [port("", value) for value in outputs.values()],

@@ -85,12 +85,13 @@ nb::tuple call_helper(const std::string& command, nb::handle request, const std:
 }
 
 void add_method(Model& model, Graph& graph, ValueIds outputs, nb::handle facts, const std::vector<Array>& example,
-                const std::vector<Array>& expected) {
+                const std::vector<Array>& expected, const std::vector<Array>& expected_states) {
   Method& method = model.methods.emplace_back(record_from<Method>(facts));
   method.graph = std::move(graph);
   method.graph.outputs = std::move(outputs);
   method.example = tensors_from(example);
   method.expected = tensors_from(expected);
+  method.expected_states = tensors_from(expected_states);
 }
 
 // `inputs` is a sequence of lists of arrays.

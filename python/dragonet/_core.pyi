@@ -73,6 +73,7 @@ class Model:
         facts: dict[str, Any],
         example: Sequence[Any],
         expected: Sequence[Any],
+        expected_states: Sequence[Any],
         /,
     ) -> None: ...
     def add_state(self, name: str, initial: Any, /) -> None: ...

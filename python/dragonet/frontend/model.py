@@ -229,7 +229,7 @@ class ModelBuilder:
         for scales in walker.g.given_scales:
             self.model.add_given_scales(scales)
         indices = [value.index for value in outputs]
-        self.model.add_method(walker.g.graph, indices, {**facts, "audience": self._audience}, *tensors)
+        self.model.add_method(walker.g.graph, indices, {**facts, "audience": self._audience}, *tensors, [])
 
     def convert_control(self, walker: Walker, loops: bool, args: Sequence[Any]) -> list[Value]:
         g = walker.g

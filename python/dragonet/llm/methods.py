@@ -56,7 +56,7 @@ def build(
 
     def add(g: Decoder, outputs: Sequence[Value], example: Sequence[Any], **about: Any) -> None:
         modules.update(g.modules)
-        model.add_method(g.graph, [value.index for value in outputs], about, example, [])
+        model.add_method(g.graph, [value.index for value in outputs], about, example, [], [])
 
     signatures: list[dict[str, Any]] = [{}, {}]
     states = list(range(len(caches)))
