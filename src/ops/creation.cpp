@@ -29,6 +29,17 @@ Status Random::evaluate(Views /*inputs*/, Views outputs) {
   return {};
 }
 
+// SplitMix64, with 2^40 numbers to a stream.
+void Random::draw_fixed(const TensorView& output) const {
+  uint64_t position = static_cast<uint64_t>(stream) << 40;
+  for (double& value : std::span(output.as<double>(), output.type.elements())) {
+    uint64_t bits = ++position * 0x9e3779b97f4a7c15U;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
+    value = static_cast<double>((bits ^ bits >> 31) >> 11) * 0x1p-53;
+  }
+}
+
 void add_creation(OpRegistry& registry) {
   registry.add<Iota>();
   registry.add<Random>();

@@ -19,11 +19,17 @@ struct Iota {
 struct Random {
   static constexpr Effect kEffect = Effect::kOpaque;
   int64_t length = 0;
+  int64_t stream = 0;  // It tells nodes' fixed draws apart, and means nothing in a user's run.
 
   static constexpr std::string_view name() { return "random"; }
-  void fields(auto& field) { field("length", length); }
+  void fields(auto& field) {
+    field("length", length);
+    field("stream", stream);
+  }
   Result<Types> infer(TypeList inputs) const;
   static Status evaluate(Views inputs, Views outputs);
+  // The compiler's trials get these numbers in every run. python/dragonet/frontend/draws.py gives PyTorch the same.
+  void draw_fixed(const TensorView& output) const;
 };
 
 void add_creation(OpRegistry& registry);

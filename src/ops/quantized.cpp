@@ -1,6 +1,7 @@
 #include "ops/quantized.h"
 
 #include <cmath>
+#include "base/half.h"
 
 namespace dragonet::ops {
 namespace {
@@ -124,20 +125,37 @@ Status BlockLinear::evaluate(Views inputs, Views outputs) const {
 
 Result<Types> PanelRows::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 2, 2));
-  DGN_REQUIRE(
-      rows > 0 && rows <= kMaxElements && depth > 0 && depth <= CodePanels::kMaxDepth && inputs[0] == panels().type(),
-      "its table does not match its panels");
+  const bool has_floats = inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kFloat16;
+  constexpr int64_t kWidth = CodePanels::kWidth;
+  DGN_REQUIRE(rows > 0 && rows <= kMaxElements && depth > 0 && depth <= CodePanels::kMaxDepth &&
+                  (has_floats ? inputs[0].shape == Shape{1, divide_up(rows, kWidth), depth, kWidth}
+                              : inputs[0] == panels().type()),
+              "its table does not match its panels");
   DGN_REQUIRE(!is_float(inputs[1].dtype) && inputs[1].rank() < kMaxRank, "its indices cannot be ", inputs[1]);
-  return Types{{DType::kInt8, inputs[1].shape + Shape{depth}}};
+  return Types{{has_floats ? DType::kFloat32 : DType::kInt8, inputs[1].shape + Shape{depth}}};
 }
 
 Status PanelRows::evaluate(Views inputs, Views outputs) const {
-  auto* out = outputs[0].as<int8_t>();
+  constexpr int64_t kWidth = CodePanels::kWidth;
+  const TensorView& table = inputs[0];
   for (int64_t i = 0; i < inputs[1].type.elements(); ++i) {
-    const int64_t row = inputs[1].get_integer(i);
-    DGN_REQUIRE(row >= 0 && row < rows, "the index ", row, " is out of range for an axis of size ", rows);
-    const int8_t* first = inputs[0].as<int8_t>() + panels().place(row, 0).byte;
-    for (int64_t k = 0; k < depth; ++k) *out++ = first[k / 4 * CodePanels::kGroupBytes + k % 4];
+    const int64_t index = inputs[1].get_integer(i);
+    DGN_REQUIRE(index >= (wrap ? -rows : 0) && index < rows, "the index ", index,
+                " is out of range for an axis of size ", rows);
+    const int64_t row = index < 0 ? index + rows : index;
+    if (table.type.dtype == DType::kInt8) {
+      const int8_t* first = table.as<int8_t>() + panels().place(row, 0).byte;
+      int8_t* out = outputs[0].as<int8_t>() + i * depth;
+      for (int64_t k = 0; k < depth; ++k) out[k] = first[k / 4 * CodePanels::kGroupBytes + k % 4];
+      continue;
+    }
+    const int64_t first = row / kWidth * depth * kWidth + row % kWidth;
+    float* out = outputs[0].as<float>() + i * depth;
+    if (table.type.dtype == DType::kFloat32) {
+      for (int64_t k = 0; k < depth; ++k) out[k] = table.as<float>()[first + k * kWidth];
+    } else {
+      for (int64_t k = 0; k < depth; ++k) out[k] = from_half(table.as<uint16_t>()[first + k * kWidth]);
+    }
   }
   return {};
 }

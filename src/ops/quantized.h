@@ -81,14 +81,17 @@ struct BlockLinear : IntegerLinear {
 };
 
 // Looks up rows of codes in the 8-bit CodePanels of a weight of [rows, depth], so that an embedding needs no copy of
-// the layer that it is tied to. Inputs: the panels, and integer indices.
+// the layer that it is tied to. Inputs: the panels, and integer indices. Panels of floats, [1][rows / 16][depth][16],
+// give rows of float32.
 struct PanelRows {
   int64_t rows = 0, depth = 0;
+  bool wrap = false;  // Negative indices count from the end.
 
   static constexpr std::string_view name() { return "panel_rows"; }
   void fields(auto& field) {
     field("rows", rows);
     field("depth", depth);
+    field("wrap", wrap);
   }
   CodePanels panels() const { return {8, 1, rows, depth}; }
   static double work(TypeList /*inputs*/, TypeList outputs) { return static_cast<double>(outputs[0].elements()); }

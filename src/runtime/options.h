@@ -136,7 +136,8 @@ struct BackendSettings {
   std::string cache_dir;        // For code that is prepared here. Nothing is kept if it is empty.
   int64_t max_memory = 0;       // In bytes, for the program and its sessions together. 0 is all that the machine has.
   int64_t max_loop_rounds = kDefaultMaxLoopRounds;  // In one run.
-  std::string system_root;  // Under which the files that name the SoC lie. Empty for this machine's own.
+  std::string system_root;   // Under which the files that name the SoC lie. Empty for this machine's own.
+  bool fixed_draws = false;  // Only the compiler's trials set it, so that they can check a random model.
 
   void fields(auto& field) {
     field("threads", threads);

@@ -19,7 +19,7 @@ def on_each_count_of_threads(program, x, tmp_path):
     """The one result that they all give."""
     program.save(tmp_path / "model.dgn")
     first, *others = (dragonet.load(tmp_path / "model.dgn", threads=count)(x) for count in (1, 2, 5))
-    assert all(torch.equal(first, other) for other in others)
+    assert all(torch.equal(first.view(torch.int32), other.view(torch.int32)) for other in others)
     return first
 
 
@@ -132,3 +132,54 @@ def test_a_profile_names_modules_and_counts_their_work(tmp_path):
     profile.save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert len(events) == 3 * 4 and all(event["ph"] == "X" and event["dur"] > 0 for event in events)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_an_extreme_value_stays_in_its_window_and_group(name, precision, tmp_path):
+    layer, shape, _ = LAYERS[name]
+    model = Net(
+        lambda m, x: F.hardtanh(m.layer(x) + m.skip, -1e30, 1e30), layer=layer, skip=randn(layer(randn(shape)).shape)
+    )
+    program = dragonet.compile(model, (randn(shape),), precision=precision, check=False)
+    for value in (1e6, -1e12, -3.4e38, torch.inf, torch.nan):
+        x, marks = randn(shape), torch.zeros(shape)
+        for place in ((0, 0, 5, 6), (-1, -1, -1, 0)):
+            x[place], marks[place] = value, 1
+        window = torch.ones_like(layer.weight)
+        apart = F.conv2d(marks, window, None, 1, layer.padding, layer.dilation, layer.groups) < 0.5
+        expected, actual = model(x.masked_fill(marks > 0, 0)), on_each_count_of_threads(program, x, tmp_path)
+        assert sqnr(expected[apart], actual[apart]) > {"fp32": 100, "fp16": 55}[precision]
+        if precision == "fp32" and value == 1e6:
+            assert sqnr(model(x), actual) > 100
+
+
+def _tied_head(m, ids):
+    return F.linear(m.table(ids).tanh(), m.table.weight)
+
+
+TIED = {
+    "linear": _tied_head,
+    "matmul": lambda m, ids: m.table.weight[ids - 1].tanh() @ m.table.weight.T,
+    "conv": lambda m, ids: F.conv1d(m.table(ids).mT, m.table.weight[..., None]),
+    "two layers": lambda m, ids: F.linear(_tied_head(m, ids).tanh(), m.table.weight.T),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "bytes_each", "least"),
+    [
+        *((name, "fp32", 4, 100) for name in TIED),
+        *((name, "fp16", 2, 45) for name in TIED),
+        ("linear", "int8", 1, 25),
+        ("linear", "w8a16", 1, 25),
+    ],
+)
+def test_tied_weights_are_stored_once(name, precision, bytes_each, least):
+    model, ids = Net(TIED[name], table=nn.Embedding(2003, 250)), torch.tensor([[0, 2002, 17, 1000]])
+    model.table.weight.data *= 0.1
+    program = dragonet.compile(model, (torch.tensor([[1, 2, 3, 4]]),), precision=precision)
+    assert program._file.size() < 1.15 * bytes_each * model.table.weight.numel()
+    assert sqnr(model(ids), program(ids)) > least
+    with pytest.raises(dragonet.Error, match="out of range"):
+        program(ids + 2)

@@ -52,7 +52,9 @@ Result<Tensors> run_on(Session& session, int method, const Tensors& inputs) {
 }
 
 Result<std::unique_ptr<Session>> Runner::load_here(const ProgramFile& file) const {
-  DGN_LET(auto program, Program::load(std::make_shared<ProgramFile>(file), backends, {"", settings}));
+  BackendSettings own = settings;
+  own.fixed_draws = true;
+  DGN_LET(auto program, Program::load(std::make_shared<ProgramFile>(file), backends, {"", own}));
   return Session::create(std::move(program));
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/cpu/compile/chains.h"
+#include "backends/cpu/compile/float_weights.h"
 #include "backends/cpu/compile/integers.h"
 #include "backends/cpu/compile/rewrites.h"
 #include "backends/cpu/run/cpu_backend.h"
@@ -18,35 +19,6 @@
 
 namespace dragonet::cpu {
 namespace {
-
-// Gives each layer its constant weight in packed form. The graph no longer verifies: its steps say what was packed.
-Result<std::vector<StepData>> pack_weights(Graph& graph, ConstantPool& pool) {
-  std::vector<int> uses = graph.use_counts();
-  std::map<std::tuple<ValueId, int64_t, Packing>, ValueId> packed;  // By weight, groups and packing.
-  std::vector<StepData> steps;
-  for (Node& node : graph.nodes) {
-    StepData& step = steps.emplace_back(StepData{.op = std::string(node.op.name()),
-                                                 .attributes = node.op.attributes(),
-                                                 .origin = describe(node),
-                                                 .module = node.origin.module});
-    const WeightLayout layout = WeightLayout::of(node.op, graph.types(node.inputs));
-    if (layout.packing == Packing::kNone || !graph.is_constant(node.inputs[ops::kWeight])) continue;
-    const ValueId weight = node.inputs[ops::kWeight];
-    const bool in_half = node.quantization && node.quantization->half && layout.packing == Packing::kPanels;
-    step.packing = in_half ? Packing::kHalfPanels : layout.packing;
-    const auto [entry, is_new] = packed.try_emplace({weight, layout.groups, step.packing});
-    if (is_new) {
-      DGN_LET(const Tensor tensor, Tensor::allocate(layout.packed_type()));
-      layout.pack(*supported_isas().front(), graph.constant(weight).view().as<float>(), tensor.view().as<float>());
-      DGN_LET(const Tensor stored, in_half ? transformed(tensor, ops::Cast{DType::kFloat16}) : tensor);
-      entry->second = graph.add_constant({stored.type, pool.shared(stored.bytes)});
-    }
-    step.weight_shape = graph.type(weight).shape;
-    node.inputs[ops::kWeight] = entry->second;
-    if (--uses[weight] == 0) graph.values[weight].constant.reset();
-  }
-  return steps;
-}
 
 bool is_reshape(const Node& node) { return node.op.as<ops::Reshape>() != nullptr; }
 
@@ -71,15 +43,16 @@ std::set<ValueId> pin_outputs(const Graph& graph, SlotPlanner& memory) {
   return views;
 }
 
-Result<PartitionData> lower(Graph partition, ConstantPool& pool, IntegerLayers& integers) {
+Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& floats, IntegerLayers& integers) {
   DGN_TRY(passes::slice_early(partition));
   DGN_LET(Graph graph, to_channels_last(partition));
   DGN_TRY(widen_to_fp32(graph));
   DGN_TRY(fuse_residuals(graph));
-  DGN_TRY(merge_narrow_groups(graph));
+  DGN_LET(const auto merged_groups, merge_narrow_groups(graph));
+  DGN_TRY(floats.tie_lookups(graph));
   DGN_TRY(integers.spell_out_roundings(graph));
   const std::vector<bool> feeds_next = find_chains(graph);
-  DGN_LET(std::vector<StepData> steps, pack_weights(graph, pool));
+  DGN_LET(std::vector<StepData> steps, floats.pack(graph, merged_groups));
 
   PartitionData data{
       .inputs = graph.types(graph.inputs), .outputs = graph.types(graph.outputs), .dynamic = graph.is_dynamic()};
@@ -143,9 +116,10 @@ class CpuCompiler final : public BackendCompiler {
     BackendData data;
     std::map<int64_t, int64_t> weight_sizes;
     int64_t arena_bytes = 0;
-    IntegerLayers integers(inputs_in_blocks_);
+    FloatWeights floats(partitions, pool);
+    IntegerLayers integers(partitions, inputs_in_blocks_);
     for (const Graph& graph : partitions) {
-      DGN_LET(PartitionData partition, lower(graph, pool, integers));
+      DGN_LET(PartitionData partition, lower(graph, pool, floats, integers));
       for (const Slot& slot : partition.slots) {
         if (slot.home == Home::kConstant) weight_sizes[slot.at] = slot.type.bytes();
       }

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "backends/cpu/compile/float_weights.h"
 #include "compiler/graph/layers.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
@@ -91,6 +92,17 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node) {
   return IntegerForm{.inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kBlocks};
 }
 
+IntegerLayers::IntegerLayers(std::span<const Graph> partitions, bool inputs_in_blocks) : in_blocks_(inputs_in_blocks) {
+  for (const Graph& graph : partitions) {
+    for (const Node& node : graph.nodes) {
+      const Quantization* plan = node.quantization.get();
+      if (plan != nullptr && plan->weight && plan->weight->bits == 8 && plan->input(0) &&
+          has_integer_kernel(graph, node))
+        layer_weights_.push_back(plan->weight);
+    }
+  }
+}
+
 Result<Tensor> IntegerLayers::panels_of(const std::shared_ptr<const QuantizedWeight>& weight,
                                         const CodePanels& layout) {
   const auto [entry, is_new] = panels_.try_emplace({weight, layout.groups});
@@ -129,11 +141,14 @@ Result<ValueId> IntegerLayers::emit_lookup(Rewriter& rewriter, const Node& node)
   const QuantizedWeight& table = *node.quantization->weight;
   DGN_LET(const Tensor scales, Tensor::allocate({DType::kFloat32, {table.rows(), 1}}));
   std::ranges::copy(table.scales, scales.view().as<float>());
-  const bool from_panels = in_blocks_ && !node.op.as<Gather>()->wrap;
+  const bool from_panels = in_blocks_ || std::ranges::any_of(layer_weights_, [&](const auto& weight) {
+                             return weight->rows() == table.rows() && have_same_bytes(weight->codes, table.codes);
+                           });
+  const PanelRows lookup{table.rows(), table.depth(), node.op.as<Gather>()->wrap};
   DGN_LET(const Tensor stored,
           from_panels ? panels_of(node.quantization->weight, {8, 1, table.rows(), table.depth()}) : table.codes);
-  DGN_LET(const ValueId codes, rewriter.emit(from_panels ? Op(PanelRows{table.rows(), table.depth()}) : node.op,
-                                             {rewriter.constant(stored), node.inputs[1]}));
+  DGN_LET(const ValueId codes,
+          rewriter.emit(from_panels ? Op(lookup) : node.op, {rewriter.constant(stored), node.inputs[1]}));
   DGN_LET(const ValueId steps, rewriter.emit(Cast{DType::kFloat32}, {codes}));
   DGN_LET(const ValueId own_scales, rewriter.emit(node.op, {rewriter.constant(scales), node.inputs[1]}));
   return rewriter.emit(Binary{"mul"}, {steps, own_scales});

@@ -15,7 +15,7 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node);
 // Graphs that go through the same one share their packed weights.
 class IntegerLayers {
  public:
-  explicit IntegerLayers(bool inputs_in_blocks) : in_blocks_(inputs_in_blocks) {}
+  IntegerLayers(std::span<const Graph> partitions, bool inputs_in_blocks);
 
   Status spell_out_roundings(Graph& graph);
 
@@ -26,6 +26,7 @@ class IntegerLayers {
   Result<ValueId> emit_rounded(Rewriter& rewriter, const Node& node);
 
   bool in_blocks_;
+  std::vector<std::shared_ptr<const QuantizedWeight>> layer_weights_;  // Those whose panels a lookup can read.
   std::map<std::pair<std::shared_ptr<const QuantizedWeight>, int64_t>, Tensor> panels_;  // By weight and groups.
 };
 

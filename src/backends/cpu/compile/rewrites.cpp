@@ -67,8 +67,8 @@ Result<Tensor> among_zeros(const Tensor& weight, int64_t columns, int64_t count)
   return merged;
 }
 
-Status merge_groups(Rewriter& rewriter, const Node& node) {
-  // Below this there is nothing to gain, and a NaN keeps to its own group.
+Status merge_groups(Rewriter& rewriter, const Node& node, std::map<ValueId, int64_t>& counts) {
+  // Below this there is nothing to gain.
   constexpr double kLeastWork = 1e6;
   const Graph& graph = rewriter.graph();
   const auto* conv = node.op.as<Conv>();
@@ -91,6 +91,7 @@ Status merge_groups(Rewriter& rewriter, const Node& node) {
   }
   DGN_LET(const Tensor wider, among_zeros(weight, columns, count));
   merged.inputs[kWeight] = rewriter.constant(wider);
+  counts[merged.inputs[kWeight]] = count;
   Conv op = *conv;
   op.groups /= count;
   return rewriter.replace(op, merged.inputs, &merged);
@@ -98,7 +99,13 @@ Status merge_groups(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Status merge_narrow_groups(Graph& graph) { return Rewriter::run(graph, "merge narrow groups", merge_groups); }
+Result<std::map<ValueId, int64_t>> merge_narrow_groups(Graph& graph) {
+  std::map<ValueId, int64_t> counts;
+  DGN_TRY(Rewriter::run(graph, "merge narrow groups",
+                        [&](Rewriter& rewriter, const Node& node) { return merge_groups(rewriter, node, counts); }));
+  return counts;
+}
+
 Status widen_to_fp32(Graph& graph) { return Rewriter::run(graph, "widen to fp32", widen); }
 Status fuse_residuals(Graph& graph) { return Rewriter::run(graph, "fuse residuals", fuse_residual); }
 

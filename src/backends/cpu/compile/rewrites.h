@@ -1,6 +1,8 @@
 // Rewrites that suit the CPU's kernels alone.
 #pragma once
 
+#include <map>
+
 #include "compiler/graph/graph.h"
 
 namespace dragonet::cpu {
@@ -10,6 +12,7 @@ Status widen_to_fp32(Graph& graph);
 // Makes an addition part of the layer that computes one of its operands, which saves a trip through memory.
 Status fuse_residuals(Graph& graph);
 // Joins a large channels-last convolution's narrow groups, with zeros between their weights, until they fill a panel.
-Status merge_narrow_groups(Graph& graph);
+// Returns how many groups each new weight joins.
+Result<std::map<ValueId, int64_t>> merge_narrow_groups(Graph& graph);
 
 }  // namespace dragonet::cpu

@@ -240,6 +240,8 @@ struct Isa {
   void (*round_to_grid)(const float* in, float* out, int64_t count, Grid grid, float scale);
   // They take in 0, and a NaN makes the upper one NaN.
   Clamp (*extremes)(const float* in, int64_t count);
+  // The largest magnitude in each of `runs` runs of `length` floats. A NaN counts as an infinity.
+  void (*peaks)(const float* in, int64_t runs, int64_t length, float* out);
   void (*depthwise)(const DepthwiseRow& row);
   std::span<const WinogradLine> float_lines, code_lines;
   void (*pool)(const PoolWindow& window);

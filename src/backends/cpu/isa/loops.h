@@ -12,6 +12,7 @@ void round_blocks(const float* in, CodeBlock* out, int64_t blocks, int64_t out_s
 void block_gemm(const BlockGemm& gemm);
 void round_to_grid(const float* in, float* out, int64_t count, Grid grid, float scale);
 Clamp extremes(const float* in, int64_t count);
+void peaks(const float* in, int64_t runs, int64_t length, float* out);
 void depthwise(const DepthwiseRow& row);
 extern const WinogradLine kFloatLines[5];
 extern const WinogradLine kCodeLines[3];

@@ -72,6 +72,26 @@ DGN_INLINE void transpose_block(const float* in, int64_t in_stride, float* out, 
 
 void pool(const PoolWindow& window) { window.max ? pool_all<true>(window) : pool_all<false>(window); }
 
+// Magnitudes are in the same order as their bits, in which a NaN is above an infinity.
+[[gnu::flatten]] void peaks(const float* in, int64_t runs, int64_t length, float* out) {
+  const auto larger = [](Vec a, Vec b) {
+    const Ints x = bits(a);
+    const Ints y = bits(b);
+    return from_bits(x > y ? x : y);
+  };
+  for (int64_t run = 0; run < runs; ++run, in += length) {
+    Vec peak{};
+    int64_t i = 0;
+    for (; i + 4 * kLanes <= length; i += 4 * kLanes) {
+      const auto at = [&](int64_t vector) { return abs(load(in + i + vector * kLanes)); };
+      peak = larger(peak, larger(larger(at(0), at(1)), larger(at(2), at(3))));
+    }
+    for (; i < length; i += kLanes) peak = larger(peak, abs(load(in + i, length - i)));
+    const float largest = across_lanes(peak, larger)[0];
+    out[run] = largest < kInfinity ? largest : kInfinity;
+  }
+}
+
 [[gnu::flatten]] void blend(const float* const* rows, const float* weights, int terms, float* out, int64_t count) {
   for_each_vector(count, [&](int64_t i, int64_t lanes) {
     Vec sum = load(rows[0] + i, lanes) * weights[0];

@@ -13,6 +13,7 @@ constinit const Isa kIsa = {
     .block_gemm = if_built({"block_linear"}, block_gemm),
     .round_to_grid = round_to_grid,
     .extremes = extremes,
+    .peaks = if_built({"conv"}, peaks),
     .depthwise = if_built({"conv"}, depthwise),
     .float_lines = if_built({"conv"}, std::span<const WinogradLine>(kFloatLines)),
     .code_lines = if_built({"integer_conv"}, std::span<const WinogradLine>(kCodeLines)),

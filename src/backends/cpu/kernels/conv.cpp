@@ -1,9 +1,46 @@
 // Direct convolution in fp32.
 #include "ops/conv.h"
 
+#include <cmath>
+
 #include "backends/cpu/kernels/patches.h"
 
 namespace dragonet::cpu {
+namespace {
+
+// The groups that share one panel.
+struct MergedGroups {
+  int64_t count, channels, columns;  // The last two are those of each.
+
+  // An infinity or a NaN meets the zeros of every other group, so it makes the first or the last result a NaN.
+  void keep_apart(const Gemm& gemm) const {
+    for (int64_t row = 0; row < gemm.rows; ++row) {
+      const int64_t at = (gemm.out_rows != nullptr ? gemm.out_rows[row] : row) * gemm.out_stride;
+      if (!std::isunordered(gemm.out[at], gemm.out[at + gemm.columns - 1])) continue;
+      for (int64_t column = 0; column < gemm.columns; ++column) {
+        const float residual = gemm.residual != nullptr ? gemm.residual[at + column] : 0;
+        gemm.out[at + column] = std::min(
+            std::max(own_sum(gemm, row, column) + gemm.bias[column] + residual, gemm.clamp.low), gemm.clamp.high);
+      }
+    }
+  }
+
+  float own_sum(const Gemm& gemm, int64_t row, int64_t column) const {
+    float sum = 0;
+    for (int64_t segment = 0; segment < gemm.segments; ++segment) {
+      const float* run = gemm.gather != nullptr ? static_cast<const float*>(gemm.gather[segment * gemm.rows + row])
+                                                : static_cast<const float*>(gemm.a) + row * gemm.a_stride;
+      const int64_t tap = gemm.chosen_segments != nullptr ? gemm.chosen_segments[segment] : segment;
+      const float* weights = static_cast<const float*>(gemm.panels) + tap * gemm.depth * kPanelWidth + column;
+      for (int64_t start = column / columns * channels; start < gemm.depth; start += count * channels) {
+        for (int64_t k = start; k < start + channels; ++k) sum += run[k] * weights[k * kPanelWidth];
+      }
+    }
+    return sum;
+  }
+};
+
+}  // namespace
 
 Result<Kernel> prepare_conv(const KernelRequest& request) {
   const auto* conv = request.op.as<ops::Conv>();
@@ -20,6 +57,8 @@ Result<Kernel> prepare_conv(const KernelRequest& request) {
   const PackedWeight weight(request, layout, bytes);
   const Patches patches({conv->window, in, kernel, out, conv->groups}, threads, bytes);
   DGN_LET(const Buffer zeros, request.memory.allocate(pointwise ? 0 : patches.depth() * 4));
+  const int64_t count = request.merged_groups;
+  const MergedGroups merged{count, in.back() / conv->groups / count, layout.columns / count};
 
   const auto run_task = [=, channels = in.back(), &isa = request.isa](const KernelCall& call, const Patches::Task& task,
                                                                       int worker) {
@@ -32,6 +71,7 @@ Result<Kernel> prepare_conv(const KernelRequest& request) {
       patches.aim(gemm, task, {call.input(0), zeros.data()}, call, worker);
     }
     isa.gemm(gemm);
+    if (merged.count > 1) merged.keep_apart(gemm);
     epilogue.finish(gemm);
   };
   const auto run = [=](const KernelCall& call) {

@@ -35,6 +35,7 @@ struct KernelRequest {
   WeightCache& cache;
   const MemoryBudget& memory;
   const void* half_weight = nullptr;  // In place of `packed_weight`, if that is kHalfPanels.
+  int64_t merged_groups = 1;          // See StepData.
 
   bool is_fp32() const { return inputs[0].dtype == DType::kFloat32; }
 };

@@ -30,6 +30,31 @@ void WeightLayout::pack(const Isa& isa, const float* weight, float* packed) cons
   }
 }
 
+Shape swapped_ends(Shape weight) {
+  std::swap(weight[0], weight.back());
+  return weight;
+}
+
+void transpose_panels(const Shape& weight, const TensorView& from, std::byte* to) {
+  const int64_t outputs = weight[0];
+  const int64_t inputs = weight.back();
+  const int64_t taps = weight.product() / outputs / inputs;
+  const auto copy = [&]<class Number>(const Number* in, Number* out) {
+    // A square of 16 by 16 lies together in both.
+    for (int64_t first = 0; first < outputs; first += kPanelWidth) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        for (int64_t i = 0; i < inputs; ++i) {
+          const Number* own = in + ((i / kPanelWidth * taps + tap) * outputs + first) * kPanelWidth + i % kPanelWidth;
+          Number* step = out + first * taps * inputs + (tap * inputs + i) * kPanelWidth;
+          for (int64_t o = 0; o < std::min(kPanelWidth, outputs - first); ++o) step[o] = own[o * kPanelWidth];
+        }
+      }
+    }
+  };
+  if (from.type.dtype == DType::kFloat16) return copy(from.as<uint16_t>(), reinterpret_cast<uint16_t*>(to));
+  copy(from.as<float>(), reinterpret_cast<float*>(to));
+}
+
 void pack_panels(const Isa& isa, const Matrix& matrix, float* panels) {
   for (int64_t column = 0; column < matrix.columns; column += kPanelWidth) {
     const int64_t width = std::min(kPanelWidth, matrix.columns - column);

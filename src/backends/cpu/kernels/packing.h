@@ -37,6 +37,11 @@ struct WeightLayout {
 
 constexpr int64_t panel_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, kPanelWidth); }
 
+// Of an ungrouped layer's weight, the same with its first and last axes swapped.
+Shape swapped_ends(Shape weight);
+// The panels of such a weight of the shape `weight`, from those of its swapped_ends. `to` starts as zeros.
+void transpose_panels(const Shape& weight, const TensorView& from, std::byte* to);
+
 // A matrix of `depth` x `columns` with any strides, to panels. One of the strides is 1.
 struct Matrix {
   const float* data;

@@ -14,6 +14,10 @@ constexpr int64_t kMostPoints = 64;
 // A block's transformed tiles should stay in a 512 KB L2.
 constexpr int64_t kBlockBytes = 384 << 10;
 constexpr int64_t kMostTiles = int64_t{28} * kTileRows;
+// A result keeps about 70 dB beside a pixel that is this many times larger than any in its own window.
+constexpr float kMostContrast = 128;
+// Beyond this, the transforms' gains could overflow a sum that the direct algorithm keeps finite.
+constexpr float kMostMagnitude = 0x1p80F;
 
 int64_t weight_bytes(const Plan& plan) {
   return plan.points() * panel_floats(plan.inputs, plan.outputs) * plan.number_bytes();
@@ -136,6 +140,7 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
   products_ = Scratch<float>::reserve(scratch_bytes, plan.points() * out_step_, workers);
   half_done_ = Scratch<std::byte>::reserve(
       scratch_bytes, plan.points() * std::max(in_stride_ * size, group_ * kPanelWidth * 4), workers);
+  if (!plan.coded) peaks_ = Scratch<float>::reserve(scratch_bytes, plan.batch * plan.outer.in * plan.inner.in);
   if (!keeps_weights_) {
     widened_ = Scratch<std::byte>::reserve(scratch_bytes, plan.coded ? 2 * group_ * panel_bytes : 0, workers);
     weight_row_ = Scratch<std::byte>::reserve(
@@ -224,6 +229,97 @@ void Winograd::transform_input(const Operands& operands, const Corner& at, std::
   outer.line->input({pixels.data(), points, plan_.inputs, out, in_step_, points * in_step_});
 }
 
+void Winograd::measure_pixels(const KernelCall& call, const Operands& operands) const {
+  const int64_t channels = plan_.inputs;
+  threads_.for_ranges(plan_.batch * plan_.outer.in * plan_.inner.in, 4 + channels / kMaxLanes,
+                      [&](int64_t first, int64_t last, int /*worker*/) {
+                        isa_->peaks(static_cast<const float*>(operands.images) + first * channels, last - first,
+                                    channels, peaks_.in(call) + first);
+                      });
+}
+
+// Whether the tile has a pixel that would spoil a result whose window it is not in.
+bool Winograd::is_uneven(const float* peaks, const Corner& at) const {
+  const auto& [outer, inner] = std::tie(plan_.outer, plan_.inner);
+  if (at.outer >= outer.out || at.inner >= inner.out) return false;
+  const float* image = peaks + at.image * outer.in * inner.in;
+  const auto inside = [](const Axis& axis, int64_t start) {
+    ops::Taps points{0, axis.points(), axis.position(start, 0), axis.dilation};
+    while (points.count() > 0 && !axis.has(points.position(points.first))) ++points.first;
+    while (points.count() > 0 && !axis.has(points.position(points.last - 1))) --points.last;
+    return points;
+  };
+  const ops::Taps lines = inside(outer, at.outer);
+  const ops::Taps points = inside(inner, at.inner);
+  // The largest peak among so many lines and points, from a given one.
+  const auto largest = [&](int64_t line, int64_t line_count, int64_t point, int64_t point_count) {
+    const int64_t first = std::max(point, points.first);
+    const int64_t last = std::min(point + point_count, points.last);
+    float peak = 0;
+    for (int64_t j = std::max(line, lines.first); j < std::min(line + line_count, lines.last); ++j) {
+      const float* row = image + lines.position(j) * outer.in_step;
+      float own = 0;
+      for (int64_t i = first; i < last; ++i) own = std::max(own, row[points.position(i) * inner.in_step]);
+      peak = std::max(peak, own);
+    }
+    return peak;
+  };
+  const float peak = largest(0, outer.points(), 0, inner.points());
+  if (peak > kMostMagnitude) return true;
+  // As many neighbouring windows as there are taps share a pixel, which nearly always vouches for them all.
+  for (int64_t j = 0; j < outer.size(); j += outer.taps()) {
+    for (int64_t i = 0; i < inner.size(); i += inner.taps()) {
+      const int64_t line_end = std::min(j + outer.taps(), outer.size());
+      const int64_t point_end = std::min(i + inner.taps(), inner.size());
+      if (peak <= kMostContrast * largest(line_end - 1, 1, point_end - 1, 1)) continue;
+      for (int64_t y = j; y < line_end && at.outer + y * outer.dilation < outer.out; ++y) {
+        for (int64_t x = i; x < point_end && at.inner + x * inner.dilation < inner.out; ++x) {
+          if (peak > kMostContrast * largest(y, outer.taps(), x, inner.taps())) return true;
+        }
+      }
+    }
+  }
+  return false;
+}
+
+void Winograd::compute_directly(const Operands& operands, const Corner& at, int64_t column, int64_t columns) const {
+  const auto& [outer, inner] = std::tie(plan_.outer, plan_.inner);
+  const float* image = static_cast<const float*>(operands.images) + at.image * outer.in * inner.in * plan_.inputs;
+  const int64_t pixels = inner.outputs_from(at.inner);
+  const int64_t rows = outer.outputs_from(at.outer) * pixels;
+  // A tile's results and taps each number at most its points, and their product at most a quarter of the square.
+  std::array<const void*, kMostPoints * kMostPoints / 4> runs;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<int64_t, kMostPoints> out_rows;                    // NOLINT(cppcoreguidelines-pro-type-member-init)
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t y = at.outer + row / pixels * outer.dilation;
+    const int64_t x = at.inner + row % pixels * inner.dilation;
+    out_rows[row] = at.image * outer.out * inner.out + y * outer.out_step + x * inner.out_step;
+    for (int64_t j = 0; j < outer.taps(); ++j) {
+      for (int64_t i = 0; i < inner.taps(); ++i) {
+        const int64_t u = outer.position(y, j);
+        const int64_t v = inner.position(x, i);
+        runs[(j * outer.tap_step + i * inner.tap_step) * rows + row] =
+            outer.has(u) && inner.has(v) ? image + (u * outer.in_step + v * inner.in_step) * plan_.inputs
+                                         : zeros_.as<float>();
+      }
+    }
+  }
+  const Gemm gemm{.rows = rows,
+                  .columns = columns,
+                  .depth = plan_.inputs,
+                  .segments = outer.taps() * inner.taps(),
+                  .gather = runs.data(),
+                  .panels = panels_ + column / kPanelWidth * panel_bytes_,
+                  .bias = operands.bias + column,
+                  .residual = operands.residual != nullptr ? operands.residual + column : nullptr,
+                  .out = operands.out + column,
+                  .out_stride = plan_.outputs,
+                  .out_rows = out_rows.data(),
+                  .clamp = epilogue_.clamp()};
+  isa_->gemm(gemm);
+  epilogue_.finish(gemm);
+}
+
 void Winograd::multiply(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int worker) const {
   const int64_t size = plan_.number_bytes();
   const int64_t points = plan_.inner.points();
@@ -299,6 +395,7 @@ void Winograd::transform_output(const Operands& operands, const Corner& at, int6
 }
 
 void Winograd::run(const KernelCall& call, const Operands& operands) const {
+  if (!plan_.coded) measure_pixels(call, operands);
   const Threads alone(1);
   const Threads within = separately_ ? alone : threads_;
   (separately_ ? threads_ : alone).for_each(blocks_, [&](int64_t index, int owner) {
@@ -307,18 +404,25 @@ void Winograd::run(const KernelCall& call, const Operands& operands) const {
     const Block block{index * each + std::min(index, longer), each + (index < longer ? 1 : 0), inputs_.in(call, owner)};
     std::array<Corner, kMostTiles> corners;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     for (int64_t i = 0; i < block.count; ++i) corners[i] = corner(block.first + i);
+    std::array<bool, kMostTiles> uneven{};
     within.for_ranges(block.count, plan_.points() * plan_.inputs / 2, [&](int64_t first, int64_t last, int helper) {
-      for (int64_t i = first; i < last; ++i)
+      for (int64_t i = first; i < last; ++i) {
+        uneven[i] = !plan_.coded && is_uneven(peaks_.in(call), corners[i]);
         transform_input(operands, corners[i], half_done_.in(call, owner + helper),
                         block.inputs + i * in_stride_ * plan_.number_bytes());
+      }
     });
     within.for_each(divide_up(panel_count_, group_), [&](int64_t task, int helper) {
       const int worker = owner + helper;
       const int64_t column = task * group_ * kPanelWidth;
       multiply(call, block, task * group_, std::min(group_, panel_count_ - task * group_), worker);
+      const int64_t columns = std::min(group_ * kPanelWidth, plan_.outputs - column);
       for (int64_t i = 0; i < block.count; ++i) {
-        transform_output(operands, corners[i], column, std::min(group_ * kPanelWidth, plan_.outputs - column),
-                         products_.in(call, worker) + i * group_ * kPanelWidth,
+        if (uneven[i]) {
+          compute_directly(operands, corners[i], column, columns);
+          continue;
+        }
+        transform_output(operands, corners[i], column, columns, products_.in(call, worker) + i * group_ * kPanelWidth,
                          reinterpret_cast<float*>(half_done_.in(call, worker)));
       }
     });
@@ -327,7 +431,8 @@ void Winograd::run(const KernelCall& call, const Operands& operands) const {
 
 Result<Kernel> prepare_winograd(const KernelRequest& request) {
   const auto* conv = request.op.as<ops::Conv>();
-  if (conv == nullptr || request.packed_weight == nullptr || conv->groups != 1) return Kernel();
+  if (conv == nullptr || request.packed_weight == nullptr || conv->groups != 1 || request.merged_groups > 1)
+    return Kernel();
   const Shape& weight = request.inputs[ops::kWeight].shape;
   const auto plan = Winograd::choose(
       request.isa, {conv->window, request.inputs[0].shape, ops::spatial_sizes(weight, true), request.outputs[0].shape});

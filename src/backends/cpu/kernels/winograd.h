@@ -1,5 +1,8 @@
 // Convolution by Winograd's algorithm, which takes (size + taps - 1) multiplications along an axis where the direct one
 // takes size * taps. A dilated convolution is one such for each phase of the dilation.
+//
+// The transforms mix a tile's pixels, so each result has the rounding error of the largest. A tile of floats in which
+// that would show is computed directly.
 #pragma once
 
 #include <optional>
@@ -22,6 +25,9 @@ class Winograd {
     int64_t tiles() const { return std::min(dilation, out) * tiles_in_phase(); }
     int64_t start(int64_t tile) const { return tile / tiles_in_phase() + tile % tiles_in_phase() * size() * dilation; }
     int64_t outputs_from(int64_t start) const { return std::min(divide_up(out - start, dilation), size()); }
+    // The input position of one of a tile's points, which may be in the padding.
+    int64_t position(int64_t start, int64_t point) const { return start - padding + point * dilation; }
+    bool has(int64_t position) const { return position >= 0 && position < in; }
   };
 
   // The transforms of one layer. The inner axis always has one.
@@ -77,6 +83,9 @@ class Winograd {
   const std::byte* taps_of(int64_t panel, std::byte* room) const;
   void transform_weights(const std::byte* taps, int64_t outer_point, std::byte* out, int64_t point_step) const;
   void transform_input(const Operands& operands, const Corner& at, std::byte* half_done, std::byte* out) const;
+  void measure_pixels(const KernelCall& call, const Operands& operands) const;
+  bool is_uneven(const float* peaks, const Corner& at) const;
+  void compute_directly(const Operands& operands, const Corner& at, int64_t column, int64_t columns) const;
   void multiply(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int worker) const;
   void transform_output(const Operands& operands, const Corner& at, int64_t column, int64_t columns,
                         const float* products, float* half_done) const;
@@ -94,6 +103,7 @@ class Winograd {
   uint32_t inverse_ = 1;
   Scratch<std::byte> inputs_, half_done_, widened_, weight_row_;
   Scratch<float> products_;
+  Scratch<float> peaks_;  // The largest magnitude in each input pixel.
   Buffer weights_, zeros_;
 };
 

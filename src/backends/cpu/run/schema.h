@@ -19,6 +19,11 @@ struct StepData {
   std::string module;  // For profiles.
   // Its result has no slot, and is the first input of the next step, whatever that lists. See Chain.
   bool feeds_next = false;
+  // Each of a convolution's groups is so many of the model's, and the weights between those are zeros that must not
+  // pass a NaN on.
+  int64_t merged_groups = 1;
+  // The panels are another layer's, whose weight is this one's with the first and the last axis swapped.
+  bool transposed = false;
 
   void fields(auto& field) {
     field("op", op);
@@ -30,6 +35,8 @@ struct StepData {
     field("origin", origin);
     field("module", module);
     field("feeds_next", feeds_next);
+    field("merged_groups", merged_groups);
+    field("transposed", transposed);
   }
 };
 

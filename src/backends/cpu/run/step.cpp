@@ -1,5 +1,6 @@
 #include "backends/cpu/run/step.h"
 
+#include "ops/creation.h"
 #include "ops/custom.h"
 #include "ops/dynamic.h"
 #include "ops/quantized.h"
@@ -34,6 +35,33 @@ Status expect_room_for_empties(TypeList inputs, TypeList outputs, const MemoryBu
   return {};
 }
 
+// What the slot of a step's packed weight must hold.
+TensorType stored_type(const StepData& data, WeightLayout layout) {
+  if (data.transposed) {
+    layout.depth = layout.depth / data.weight_shape.back() * layout.columns;
+    layout.columns = data.weight_shape.back();
+  }
+  return data.packing == Packing::kHalfPanels ? layout.half_type() : layout.packed_type();
+}
+
+bool may_be_merged(const Op& op, const StepData& data, const WeightLayout& layout) {
+  return op.as<ops::Conv>() != nullptr && data.packing != Packing::kNone && layout.packing == Packing::kPanels &&
+         data.merged_groups > 1 && layout.columns <= kPanelWidth && layout.columns % data.merged_groups == 0 &&
+         data.weight_shape.back() % data.merged_groups == 0;
+}
+
+// A step's own panels, where the file has only those of the transposed weight.
+Result<Buffer> own_panels(const StepData& data, const WeightLayout& layout, const Tensor& stored,
+                          const MemoryBudget& memory, WeightCache& cache) {
+  constexpr int64_t kForm = -2;
+  const int64_t bytes = layout.packed_type().elements() * size_of(stored.type.dtype);
+  return cache.get(kForm, bytes, [&]() -> Result<Buffer> {
+    DGN_LET(Buffer panels, memory.allocate(bytes));
+    transpose_panels(data.weight_shape, stored.view(), panels.data());
+    return panels;
+  });
+}
+
 }  // namespace
 
 Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Types inputs, std::span<const Slot> slots,
@@ -52,22 +80,35 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
   step.work_ = op.work(inputs, step.outputs_);
   const WeightLayout layout = WeightLayout::of(op, inputs);
   const bool in_half = data.packing == Packing::kHalfPanels;
+  DGN_REQUIRE(!data.transposed || (packed != nullptr && layout.packing == Packing::kPanels && layout.groups == 1),
+              data.op, " has no weight to transpose");
+  DGN_REQUIRE(data.merged_groups == 1 || may_be_merged(op, data, layout), data.op, " has wrongly merged groups");
   DGN_REQUIRE(packed == nullptr ||
                   (packed->home == Home::kConstant && layout.packing == (in_half ? Packing::kPanels : data.packing) &&
-                   (in_half ? layout.half_type() : layout.packed_type()) == packed->type),
+                   stored_type(data, layout) == packed->type),
               data.op, " has a wrongly packed weight");
   if (const auto* custom = op.as<ops::Custom>()) {
     DGN_LET(step.custom_, CustomKernel::find(custom->kernel, environment.settings.kernel_libraries));
     step.kernel_.scratch_bytes = CustomKernel::scratch_bytes(inputs.size() + step.outputs_.size());
     return step;
   }
+  if (const auto* random = op.as<ops::Random>(); random != nullptr && environment.settings.fixed_draws) {
+    step.kernel_.run = [own = *random](const KernelCall& call) { own.draw_fixed(call.outputs[0]); };
+    return step;
+  }
   const bool has_codes =
       op.as<ops::IntegerConv>() != nullptr && slots[data.inputs[ops::kWeight]].home == Home::kConstant;
   const std::byte* weight =
       packed != nullptr || has_codes ? environment.constants[slots[data.inputs[ops::kWeight]].at].data() : nullptr;
+  if (packed != nullptr && data.transposed) {
+    // The cache keeps them.
+    DGN_LET(const Buffer panels,
+            own_panels(data, layout, {packed->type, environment.constants[packed->at]}, environment.memory, cache));
+    weight = panels.data();
+  }
   DGN_LET(step.kernel_, choose_kernel({op, inputs, step.outputs_, in_half ? nullptr : weight, *supported_isas().front(),
                                        Threads(environment.settings.threads), cache, environment.memory,
-                                       in_half ? weight : nullptr}));
+                                       in_half ? weight : nullptr, data.merged_groups}));
   DGN_REQUIRE(step.kernel_ || packed == nullptr || step.outputs_[0].elements() == 0,
               "no kernel reads the packed weight of ", data.op);
   return step;
