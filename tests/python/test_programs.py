@@ -340,7 +340,7 @@ def test_a_branch_on_a_dynamic_size():
     assert_agrees(program, model, [(randn(size, 2),) for size in (2, 9, 4, 5)])
 
 
-def test_random_numbers_are_fresh_and_recorded_as_unchecked():
+def test_random_numbers_are_fresh():
     program = dragonet.compile(
         Net(lambda x: (torch.randn_like(x), torch.rand(4000), torch.randperm(9))), (randn(4000),)
     )
@@ -348,7 +348,6 @@ def test_random_numbers_are_fresh_and_recorded_as_unchecked():
     assert abs(normal.mean()) < 0.1 and abs(normal.std() - 1) < 0.1 and abs(uniform.mean() - 0.5) < 0.05
     assert sorted(order.tolist()) == list(range(9))
     assert not torch.equal(normal, program(randn(4000))[0])
-    assert "random" in program._description["variants"][0]["plans"][0]["check"]["unchecked"]
 
 
 @on_both_backends

@@ -278,7 +278,6 @@ class Builder:
         self.node: torch.fx.Node
         self.result: Any = None  # What export says it gives, with no data.
         self.example: Any = None  # What it gives for the example inputs; only where sizes depend on data.
-        self.is_random = False
         self.given_scales: list[dict[str, Any]] = []  # Of constants that came quantized.
 
     @property

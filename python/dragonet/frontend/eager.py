@@ -1,106 +1,83 @@
-"""Holds an exported graph against the module itself, since export can silently trace something else."""
+"""Runs the user's module itself, and leaves it as it was."""
 
 import contextlib
-import copy
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from .._core import Error
 from ..accuracy import agreement
 from ..quiet import quietly
-from . import boundary
-from .examples import graph_inputs, run_graph
-from .export import Call, ExportedMethod
+from .snapshot import Snapshot
+
+# Export changes PyTorch's global state while it runs, and both it and a trial call change the module.
+TORCH_LOCK = threading.RLock()
+# Two ways of computing one result agree at least this well, even in bfloat16.
+SAME_DECIBELS = 25.0
 
 
 @contextlib.contextmanager
-def _as_export_sees_it() -> Iterator[None]:
+def restored(modules: Iterable[torch.nn.Module], written: Collection[object] = ()) -> Iterator[Snapshot]:
+    with TORCH_LOCK, quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        snapshot = Snapshot(modules, written)
+        try:
+            yield snapshot
+        finally:
+            snapshot.restore()
+
+
+def start_again(snapshot: Snapshot) -> None:
+    """Whatever runs next meets the same state and the same random numbers."""
+    snapshot.restore()
+    torch.default_generator.manual_seed(0x5EED)
+
+
+def cloned(tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, torch.clone, tree)
+
+
+def call_module(module: torch.nn.Module, call: Sequence[Any]) -> list[Any] | None:
+    """The leaves of its result, or None if it fails. It belongs inside `restored`."""
     # PyTorch's fused Transformer path gives zeros at padded positions, where the plain one computes them.
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
-
-
-def _run_module(method: ExportedMethod, call: Call, times: int) -> list[list[Any]] | None:
-    """The results of successive calls on a copy; None if the module cannot be copied or run."""
-    assert method.module is not None
-    written = {spec.target for spec in method.program.graph_signature.output_specs}
-    shared = {id(weight): weight for name, weight in method.module.named_parameters() if name not in written}
-
-    def cloned(tree: Any) -> Any:
-        return pytree.tree_map_only(torch.Tensor, torch.clone, tree)
-
-    # A closure in the copy may still reach the original's state.
-    states = [(state, state.clone()) for name, state in method.module.named_buffers() if name in written]
-    try:
-        with _as_export_sees_it():
-            module = copy.deepcopy(method.module, shared)
-            return [pytree.tree_leaves(cloned(module(*cloned(call[0]), **cloned(call[1])))) for _ in range(times)]
+        leaves: list[Any] = pytree.tree_leaves(cloned(module(*cloned(call[0]), **cloned(call[1]))))
     except Exception:
         return None
     finally:
-        for state, before in states:
-            if not torch.equal(state, before):
-                state.detach().copy_(before)
+        torch.backends.mha.set_fastpath_enabled(fused)
+    return leaves
 
 
-def _same(expected: Sequence[Any], actual: Sequence[Any]) -> bool:
-    def alike(want: Any, got: Any) -> bool:
+def varied(call: Any, gain: float = 1.0) -> Any:
+    """Other values of the same shapes, which are likely to be valid, since an example of zeros hides most effects."""
+    generator = torch.Generator().manual_seed(0)
+
+    def vary(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_floating_point():
+            return ((tensor + torch.rand(tensor.shape, generator=generator).to(tensor)) * (gain / 2)).to(tensor.dtype)
+        if tensor.numel() == 1 and tensor.dtype in (torch.int32, torch.int64):
+            return (tensor - 1).abs()
+        return tensor.roll(1) if tensor.dim() and tensor.dtype != torch.uint16 else tensor
+
+    return pytree.tree_map_only(torch.Tensor, vary, call)
+
+
+def decibels_between(expected: Sequence[Any], actual: Sequence[Any]) -> float:
+    """Of the worst result. A difference in anything but a tensor's values is minus infinity."""
+
+    def measure(want: Any, got: Any) -> float:
         if not isinstance(want, torch.Tensor) or not isinstance(got, torch.Tensor):
-            return bool(want == got or want != want)
+            alike = type(want) is type(got) and (want == got or want != want)
+            return torch.inf if alike else -torch.inf
+        if want.shape != got.shape:
+            return -torch.inf
+        if want.dtype == got.dtype and torch.equal(want, got):
+            return torch.inf
         decibels, largest_error = agreement(want, got)
-        return decibels >= 25 or largest_error <= 1e-5
+        return torch.inf if largest_error <= 1e-5 else decibels
 
-    return len(expected) == len(actual) and all(map(alike, expected, actual))
-
-
-def expect_faithful(method: ExportedMethod, call: Call, traced: Sequence[Any], has_state: bool) -> None:
-    """`traced` is the exported graph's result for `call`."""
-    results = _run_module(method, call, 1 if has_state else 2) if method.module is not None else None
-    advice = "Keep what changes in buffers, update them in place (self.cache.copy_(new)), or pass check=False"
-    if results and not _same(results[0], traced):
-        raise Error(
-            f"torch.export traced {method.name} wrongly: its graph and the module differ on the example. {advice}"
-        )
-    if results and not _same(results[-1], traced):
-        raise Error(f"{method.name} changes from call to call through something that torch.export cannot see. {advice}")
-
-
-def exclude_untraced_sizes(method: ExportedMethod, extents: Sequence[dict[str, Any]]) -> None:
-    """Export traces a size that varies as if it were 2 or more, and so misses a branch such as `if length > 1`."""
-    may_be_one = {extent["symbol"] for extent in extents if extent["least"] <= extent["scale"] + extent["offset"]}
-    excluded = {symbol for symbol in may_be_one if symbol and not _works_at_size_one(method, symbol)}
-    for extent in extents:
-        if extent["symbol"] in excluded:
-            extent["least"] = max(extent["least"], 2 * extent["scale"] + extent["offset"])
-
-
-def _works_at_size_one(method: ExportedMethod, symbol: str) -> bool:
-    program = method.original
-    if method.module is None or method.example is None:
-        return True
-    narrowed = {}
-    for node, value in zip(
-        boundary.user_inputs(program), boundary.flat_inputs(program, method.name, method.example), strict=True
-    ):
-        part = value
-        for extent in boundary.extents(program, node.meta.get("val")):
-            if extent["symbol"] == symbol:
-                part = part.narrow(extent["axis"], 0, max(extent["scale"] + extent["offset"], 0)).contiguous()
-        narrowed[id(value)] = part
-    call: Call = pytree.tree_map(lambda leaf: narrowed.get(id(leaf), leaf), method.example)
-    results = _run_module(method, call, 1)
-    # The functional graph writes to nothing.
-    inputs = [narrowed[id(value)] for value in boundary.flat_inputs(program, method.name, method.example)]
-    try:
-        traced = run_graph(method.program.graph_module, graph_inputs(method.program, inputs))[0]
-    except Error:
-        return False
-    return results is None or _same(results[0], boundary.user_outputs(method.program, traced))
+    return min(map(measure, expected, actual), default=torch.inf) if len(expected) == len(actual) else -torch.inf

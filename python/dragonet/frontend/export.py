@@ -1,9 +1,9 @@
 """Whatever `compile` is given, as exported programs."""
 
+import contextlib
 import dataclasses
 import importlib
 import os
-import threading
 import traceback
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -12,19 +12,30 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.utils import _pytree as pytree
 
 from .._core import Error
 from ..file_kinds import kind_of
 from ..quiet import quietly
 from ..settings import existing_file
+from . import eager, training
 from .converters import find_converter
-from .origins import describe, module_of, recording_helpers, source_in, source_of
+from .draws import has_fixed_draws
+from .general_paths import taking_general_paths
+from .origins import describe, recording_helpers, source_in
+from .snapshot import identity
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
-# Export changes PyTorch's global state while it runs.
-_EXPORTING = threading.RLock()
+STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+def stored_tensor(program: ExportedProgram, spec: InputSpec) -> Any:
+    """The parameter, buffer or constant behind an input that is not the user's."""
+    if spec.kind == InputKind.TOKEN:
+        return torch.empty(0)
+    return program.state_dict[spec.target] if spec.target in program.state_dict else program.constants[str(spec.target)]
 
 
 @dataclasses.dataclass
@@ -36,6 +47,23 @@ class ExportedMethod:
     module: torch.nn.Module | None = None
     listed: list["ExportedMethod"] = dataclasses.field(default_factory=list)  # One for each of `shapes`.
     has_exact_bounds: bool = False  # A lower bound of 2 is the user's, and not one that export assumed.
+    cautions: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def written(self) -> dict[str, torch.Tensor]:
+        """The states that it writes, by name."""
+        signature = self.program.graph_signature
+        names = {spec.target for spec in signature.output_specs if spec.kind in STATE_WRITES}
+        specs = [spec for spec in signature.input_specs if spec.target in names and spec.kind != InputKind.USER_INPUT]
+        return {str(spec.target): stored_tensor(self.program, spec) for spec in specs}
+
+    @property
+    def written_identities(self) -> list[object]:
+        return [identity(tensor) for tensor in self.written.values()]
+
+    @property
+    def is_random(self) -> bool:
+        return any(map(has_fixed_draws, nodes_of(self.program)))
 
 
 def summarize(error: BaseException) -> str:
@@ -99,7 +127,7 @@ def load_pt2(given: object) -> ExportedProgram:
 
 def _export(module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> ExportedProgram:
     try:
-        with torch.no_grad(), recording_helpers():
+        with eager.restored([module]), recording_helpers():
             return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
         advice = "Check that the model runs on the example inputs; a branch on a tensor's value needs torch.cond."
@@ -110,22 +138,10 @@ def _export(module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> Expo
         raise Error(f"torch.export cannot trace the model: {summarize(error)}\n{advice}") from error
 
 
-def _nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:
+def nodes_of(program: ExportedProgram) -> Iterator[torch.fx.Node]:
     for module in program.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
             yield from (node for node in module.graph.nodes if node.op == "call_function")
-
-
-def _expect_eval_mode(program: ExportedProgram) -> None:
-    for node in _nodes(program):
-        module, kind = module_of(node)
-        names = [argument.name for argument in getattr(getattr(node.target, "_schema", None), "arguments", [])]
-        given = dict(zip(names, node.args, strict=False))
-        drops = "dropout." in kind and given.get("train") and given.get("p")
-        learns = "BatchNorm" in kind and given.get("training") and given.get("running_mean") is not None
-        if drops or learns:
-            layer = describe(kind.rpartition(".")[2], module, source_of(node))
-            raise Error(f"the model is in training mode, in which {layer} gives other results; call model.eval() first")
 
 
 def _decompose(program: ExportedProgram) -> ExportedProgram:
@@ -138,7 +154,7 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
         references = torch._decomp.decomposition_table
         while more := {
             node.target: references[node.target]
-            for node in _nodes(result)
+            for node in nodes_of(result)
             if node.target in references and node.target not in table and not find_converter(node.target)
         }:
             table.update(more)
@@ -154,8 +170,20 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
 def _decomposed(
     name: str, program: ExportedProgram, example: Call | None, module: torch.nn.Module | None = None
 ) -> ExportedMethod:
-    _expect_eval_mode(program)
-    return ExportedMethod(name, program, _decompose(program), example, module)
+    method = ExportedMethod(name, program, _decompose(program), example, module)
+    if module is None or example is None:
+        training.expect_eval_graph(nodes_of(program))
+    else:
+        training.expect_eval_module(module, example, list(nodes_of(program)), method.written_identities)
+    return method
+
+
+def _export_general(name: str, module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> ExportedMethod:
+    if dynamic_shapes is not None:
+        # A view may be possible only thanks to a shortcut.
+        with contextlib.suppress(Error), taking_general_paths():
+            return _decomposed(name, _export(module, example, dynamic_shapes), example, module)
+    return _decomposed(name, _export(module, example, dynamic_shapes), example, module)
 
 
 def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> ExportedMethod:
@@ -183,7 +211,7 @@ def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes
     if alone and dynamic_shapes is None:
         return dataclasses.replace(alone[0], listed=alone)
     example = example or listed[0]
-    method = _decomposed(name, _export(model, example, dynamic_shapes), example, model)
+    method = _export_general(name, model, example, dynamic_shapes)
     named = all(dim is None or isinstance(dim, int | torch.export.Dim) for dim in pytree.tree_leaves(dynamic_shapes))
     return dataclasses.replace(method, listed=alone, has_exact_bounds=named)
 
@@ -195,7 +223,7 @@ def _by_method(setting: Any, what: str, names: list[str]) -> Mapping[str, Any]:
 
 
 def export_methods(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> list[ExportedMethod]:
-    with _EXPORTING, quietly():
+    with eager.TORCH_LOCK, quietly():
         if not isinstance(model, Mapping):
             return [_export_method("forward", model, args, kwargs, dynamic_shapes, shapes)]
         if not model or args is not None or kwargs is not None or not all(isinstance(name, str) for name in model):

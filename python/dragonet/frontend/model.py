@@ -12,14 +12,15 @@ from torch.utils import _pytree as pytree
 
 from .. import _core
 from .._core import Error
-from . import boundary, eager
+from . import boundary
 from .builder import Builder, Size, UnsupportedError, Value, dense, dtype_name
-from .examples import depends_on_data, graph_inputs, run_graph, stored_tensor
-from .export import ExportedMethod
+from .examples import EndlessLoopError, GraphSession, depends_on_data, graph_inputs, run_graph
+from .export import STATE_WRITES, ExportedMethod, stored_tensor
+from .faithfulness import expect_faithful
 from .guards import add_guards
+from .small_sizes import exclude_untraced_sizes
+from .snapshot import identity
 from .walker import Walker, example_number
-
-_STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +30,6 @@ class Job:
     check: bool
     kernel_libraries: Sequence[str]
     packaged: Sequence[str] = ()  # The custom operators that need no kernel, as an op package computes them.
-
-
-def _identity(tensor: torch.Tensor) -> object:
-    """Methods share a state if their modules share the tensor."""
-    return (tensor.data_ptr() or id(tensor), tensor.dtype, tuple(tensor.shape))
 
 
 def _as_value(g: Builder, result: Any) -> Value:
@@ -61,17 +57,15 @@ class ModelBuilder:
                 self._find_states(version)
         for index, method in enumerate(methods):
             self._add_method(index, method)
-
-    def _written(self, method: ExportedMethod) -> dict[str, torch.Tensor]:
-        signature = method.program.graph_signature
-        names = {spec.target for spec in signature.output_specs if spec.kind in _STATE_WRITES}
-        specs = [spec for spec in signature.input_specs if spec.target in names and spec.kind != InputKind.USER_INPUT]
-        return {str(spec.target): stored_tensor(method.program, spec) for spec in specs}
+        if job.check and not self.problems:
+            versions = {id(own.program): own for method in methods for own in (*method.listed, method)}
+            expect_faithful(list(versions.values()))
 
     def _find_states(self, method: ExportedMethod) -> None:
-        for name, tensor in self._written(method).items():
-            if _identity(tensor) not in self._states:
-                self._states[_identity(tensor)] = len(self._states)
+        """Methods share a state if their modules share the tensor."""
+        for name, tensor in method.written.items():
+            if identity(tensor) not in self._states:
+                self._states[identity(tensor)] = len(self._states)
                 self.model.add_state(name, dense(tensor))
         for spec in method.program.graph_signature.output_specs:
             if spec.kind == OutputKind.USER_INPUT_MUTATION:
@@ -83,6 +77,7 @@ class ModelBuilder:
 
     def _add_method(self, index: int, method: ExportedMethod) -> None:
         program = method.program
+        self.cautions.update(dict.fromkeys(method.cautions))
         varies = any(boundary.extents(program, node.meta.get("val")) for node in boundary.user_inputs(program))
         listed: dict[object, ExportedMethod] = {}
         for version in method.listed or ([method] if method.example else []):
@@ -102,16 +97,6 @@ class ModelBuilder:
             for version in listed.values() if self._job.for_accelerators else []:
                 signatures.append(self._add_graph(index, version, "accelerators", listed=True))
             self.signatures[index] = {} if self.problems else boundary.merged(signatures)
-
-    def _right_answer(self, method: ExportedMethod, inputs: Sequence[Any]) -> list[Any]:
-        # The graph may write to its inputs and states, which are the user's.
-        program = method.original
-        given = [value.clone() if isinstance(value, torch.Tensor) else value for value in inputs]
-        operands = [
-            value.clone() if isinstance(value, torch.Tensor) and _identity(value) in self._states else value
-            for value in graph_inputs(program, given)
-        ]
-        return boundary.user_outputs(program, run_graph(program.graph_module, operands)[0])
 
     def _add_inputs(self, walker: Walker, method: ExportedMethod, given: Sequence[Any] | None) -> list[Value]:
         inputs = []
@@ -140,7 +125,7 @@ class ModelBuilder:
             if spec.kind == InputKind.USER_INPUT:
                 continue
             stored = stored_tensor(program, spec)
-            state = self._states.get(_identity(stored)) if isinstance(stored, torch.Tensor) else None
+            state = self._states.get(identity(stored)) if isinstance(stored, torch.Tensor) else None
             if state is None:
                 walker.add_constant(node, stored)
             elif state in read:
@@ -156,7 +141,8 @@ class ModelBuilder:
         given = boundary.flat_inputs(program, method.name, call) if call else None
         examples: dict[Node, Any] = {}
         if given is not None and depends_on_data(program.graph_module):
-            examples = run_graph(program.graph_module, graph_inputs(program, given), keep_all=True)[1]
+            with contextlib.suppress(EndlessLoopError):
+                examples = run_graph(program.graph_module, graph_inputs(program, given), keep_all=True)[1]
         walker = Walker(self, program.graph_module, examples)
         inputs = self._add_inputs(walker, method, given)
         states_read = self._add_stored(walker, method)
@@ -175,22 +161,28 @@ class ModelBuilder:
             for result, keep in zip(boundary.user_outputs(program, results), kept, strict=True)
             if keep
         ]
-        written = self._written(method)
+        written = method.written
         writes = {
-            self._states[_identity(written[str(spec.target)])]: result.to(written[str(spec.target)].dtype)
+            self._states[identity(written[str(spec.target)])]: result.to(written[str(spec.target)].dtype)
             for spec, result in zip(program.graph_signature.output_specs, results, strict=True)
-            if spec.kind in _STATE_WRITES
+            if spec.kind in STATE_WRITES
         }
         facts = {"signature": index, "listed": listed, "states_read": states_read, "states_written": list(writes)}
         inputs_given = zip(boundary.user_inputs(program), given or [], strict=False)
-        example, expected = [value for node, value in inputs_given if node in variables], []
-        if call is None or given is None:
+        example = [value for node, value in inputs_given if node in variables]
+        expected, expected_states = [], []
+        if call is None:
             facts["unchecked"] = "the model came without example inputs"
-        elif self._job.check and not walker.g.is_random:
-            answer = self._right_answer(method, given)
-            eager.expect_faithful(method, call, answer, has_state=bool(writes))
-            expected = [value for value, keep in zip(answer, kept, strict=True) if keep]
-        self._hand_over(walker, [*outputs, *writes.values()], facts, example, expected)
+        elif self._job.check:
+            # Only the decomposed graph draws its random numbers in operators that have fixed draws.
+            session = GraphSession([method], as_compiled=method.is_random)
+            try:
+                expected = [value for value, keep in zip(session.call(method, call), kept, strict=True) if keep]
+                values = {self._states[identity(state)]: session.value_of(state) for state in written.values()}
+                expected_states = [values[state] for state in writes]
+            except EndlessLoopError as error:
+                facts["unchecked"] = str(error)
+        self._hand_over(walker, [*outputs, *writes.values()], facts, example, expected, expected_states)
         return self._signature(method, inputs, outputs)
 
     def _signature(self, method: ExportedMethod, inputs: Sequence[Value], outputs: Sequence[Value]) -> dict[str, Any]:
@@ -205,7 +197,8 @@ class ModelBuilder:
             )
             for name, value, fake in named_inputs
         ]
-        eager.exclude_untraced_sizes(method, [extent for port in ports for extent in port["extents"]])
+        cautions = exclude_untraced_sizes(method, [extent for port in ports for extent in port["extents"]])
+        self.cautions.update(dict.fromkeys(cautions))
         return {
             "name": method.name,
             "inputs": ports,
@@ -220,16 +213,15 @@ class ModelBuilder:
         facts: dict[str, Any],
         example: Sequence[Any],
         expected: Sequence[Any],
+        expected_states: Sequence[Any] = (),
     ) -> None:
         if self._audience == "cpu" and not self._job.for_cpu:
             return
-        if walker.g.is_random:
-            facts["unchecked"] = "the model draws random numbers"
-        tensors = [[boundary.as_tensor(value) for value in values] for values in (example, expected)]
+        tensors = [[boundary.as_tensor(value) for value in values] for values in (example, expected, expected_states)]
         for scales in walker.g.given_scales:
             self.model.add_given_scales(scales)
         indices = [value.index for value in outputs]
-        self.model.add_method(walker.g.graph, indices, {**facts, "audience": self._audience}, *tensors, [])
+        self.model.add_method(walker.g.graph, indices, {**facts, "audience": self._audience}, *tensors)
 
     def convert_control(self, walker: Walker, loops: bool, args: Sequence[Any]) -> list[Value]:
         g = walker.g
@@ -290,7 +282,6 @@ class ModelBuilder:
         if self.problems:
             return 0, []
         outputs = [_as_value(walker.g, result) for result in results]
-        caller.g.is_random |= walker.g.is_random
         index = len(self.signatures)
         self.signatures.append(
             {

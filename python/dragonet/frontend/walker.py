@@ -14,6 +14,7 @@ from .builder import Builder, Size, UnsupportedError, Value, dtype_name
 from .converters import call_converter, find_converter
 from .converters.custom import convert_custom, is_custom
 from .converters.numbers import convert_number_function
+from .draws import is_random
 from .origins import describe, module_of, source_of
 from .symbols import Symbols, expression
 
@@ -41,10 +42,6 @@ def _name(target: Any) -> str:
         if isinstance(target, torch._ops.OpOverload)
         else getattr(target, "__name__", str(target))
     )
-
-
-def _is_random(target: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
 
 
 def example_number(size: Any) -> int:
@@ -161,7 +158,7 @@ class Walker:
     def _evaluate_constant(self, node: Node) -> Any:
         """Lets PyTorch compute what depends on no input, such as a table of complex rotations. Else a LookupError."""
         if node not in self._constants:
-            if node.op != "call_function" or _is_random(node.target) or not callable(node.target):
+            if node.op != "call_function" or is_random(node.target) or not callable(node.target):
                 raise LookupError(node.name)
             args, kwargs = map_arg((node.args, node.kwargs), self._constant_or_fail)
             function: Callable[..., Any] = node.target

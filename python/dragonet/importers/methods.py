@@ -47,6 +47,7 @@ class Module(torch.nn.Module):
             self.register_parameter(self._names[key], torch.nn.Parameter(tensor, requires_grad=False))
         for key, tensor in states.items():
             self.register_buffer(self._names[key], tensor)
+        self.eval()
 
     def forward(self, *input: Any) -> Any:  # Export names them input_0 and so on.
         return self._function(input, {key: getattr(self, name) for key, name in self._names.items()})
@@ -56,6 +57,7 @@ class Module(torch.nn.Module):
 class Method:
     module: Module
     inputs: Sequence[Any]  # Each a Tensor, or the constant that it must be.
+    lacks_initial_state: bool = False
 
     def made_up(self, integer: int = 1) -> tuple[Any, ...]:
         """Noise, and ones for integers, since a zero would mask everything or divide. Sizes that vary are the most."""
@@ -114,6 +116,11 @@ class Imported:
         if not isinstance(shapes, list | tuple | None):
             raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
         exported.listed = [dataclasses.replace(exported, example=as_call(call, None)) for call in shapes or []]
+        if method.lacks_initial_state:
+            exported.cautions.append(
+                f"{self.path} does not hold the first values of its state, which therefore starts as zeros. If the "
+                "model's buffers start otherwise, export it with InitializedMutableBufferPass, or compile the model."
+            )
         if args is not None:
             exported.example = as_call(args, None)
         elif not self.soc:

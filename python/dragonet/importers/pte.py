@@ -42,7 +42,8 @@ def _method(translation: Translation, shared: dict[object, torch.Tensor]) -> Met
             stored[index].copy_(values[index])
         return nest(plan.output_nesting, [values[index] for index in plan.outputs])
 
-    return Method(Module(function, constants, states), [plan.values[index] for index in plan.inputs])
+    inputs = [plan.values[index] for index in plan.inputs]
+    return Method(Module(function, constants, states), inputs, any(plan.values[i].content is None for i in states))
 
 
 def open_pte(path: Path, soc: str, workshop: Workshop) -> Imported:

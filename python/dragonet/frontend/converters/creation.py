@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..builder import Builder, Dim, Operand, Scalar, Size, UnsupportedError, Value, larger, product
+from ..draws import stream_of
 from .registry import converts
 
 
@@ -55,9 +56,9 @@ def iota(g: Builder, length: Dim, start: Scalar, step: Scalar) -> Value:
     return (g.iota(length) * step).apply("add", start)
 
 
-def _uniform(g: Builder, shape: Sequence[Dim]) -> Value:
-    g.is_random = True
-    return g.emit("random", length=product(shape)).reshape(*shape)
+def _uniform(g: Builder, shape: Sequence[Dim], which: int = 0) -> Value:
+    """draws.py has the same formulas in PyTorch, for the check."""
+    return g.emit("random", length=product(shape), stream=stream_of(g.node, which)).reshape(*shape)
 
 
 @converts("rand.default")
@@ -71,7 +72,7 @@ def rand(g: Builder, shape: Sequence[Dim]) -> Value:
 def randn(g: Builder, shape: Sequence[Dim]) -> Value:
     # Box and Muller's transform.
     radius = ((1 - _uniform(g, shape)).apply("log") * -2).apply("sqrt")
-    return radius * (_uniform(g, shape) * math.tau).apply("cos")
+    return radius * (_uniform(g, shape, 1) * math.tau).apply("cos")
 
 
 @converts("rand_like.default")
