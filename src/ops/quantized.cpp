@@ -1,6 +1,7 @@
 #include "ops/quantized.h"
 
 #include <cmath>
+
 #include "base/half.h"
 
 namespace dragonet::ops {

@@ -317,6 +317,12 @@ def test_sizes_of_0_and_1_are_tried_on_the_module(name):
             program(randn(shape))
 
 
+def test_sizes_that_can_only_be_1_together():
+    model = Net(lambda x, mask: x * mask[torch.arange(x.shape[0])])
+    program = dragonet.compile(model, (randn(4), randn(4)), dynamic_shapes=(({0: Dim.AUTO},) * 2,))
+    assert_agrees(program, model, [(randn(1), randn(1))])
+
+
 @pytest.mark.parametrize("dim", [Dim.AUTO, Dim("n")])
 def test_an_exported_model_refuses_small_sizes(dim):
     model = Net(SMALL["one"][0], total=torch.zeros(()))

@@ -1,44 +1,48 @@
-"""Keeps PyTorch's own shortcuts from narrowing the sizes that a trace holds for."""
+"""Keeps PyTorch's own shortcuts from narrowing the sizes that a trace holds for.
+
+PyTorch asks whether two sizes are equal, such as a crop's width and its stride, to skip a copy or to record a layout.
+The example's answer would become a guard. A model's own `if` asks in another way, and still leaves its guard.
+"""
 
 import contextlib
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
 from torch.fx.experimental import symbolic_shapes
+from torch.fx.experimental.sym_node import SymNode
 
 
-def _compares_two_sizes(condition: Any) -> bool:
-    if not isinstance(condition, torch.SymBool):
-        return False
-    relations = condition.node.expr.atoms(sympy.Rel)
-    return bool(relations) and all(
-        isinstance(relation, sympy.Eq | sympy.Ne) and not any(side.is_number for side in relation.args)
-        for relation in relations
-    )
+def _compares_two_sizes(expr: Any) -> bool:
+    return any(not any(side.is_number for side in relation.args) for relation in expr.atoms(sympy.Eq, sympy.Ne))
+
+
+def _has_a_stride(expr: Any) -> bool:
+    """A stride is a product of max(1, size)."""
+    return any(type(part).__name__ == "Max" and 1 in part.args for part in sympy.preorder_traversal(expr))
 
 
 @contextlib.contextmanager
 def taking_general_paths() -> Iterator[None]:
-    """PyTorch asks whether two sizes are equal, as a crop's and its stride, to skip a copy or to record a layout.
+    guard_or, guard_bool = getattr(symbolic_shapes, "_guard_or", None), SymNode.guard_bool
 
-    The example's answer would become a guard, though it has a default that suits any size. A model's own `if` asks in
-    another way, and still leaves its guard.
-    """
-    shapes: Any = symbolic_shapes
-    original = getattr(shapes, "_guard_or", None)
-    if original is None:
+    def by_default(condition: Any, default: bool) -> Any:
+        """The default suits any size."""
+        if guard_or and not (isinstance(condition, torch.SymBool) and _compares_two_sizes(condition.node.expr)):
+            return guard_or(condition, default)
+        return default != symbolic_shapes.statically_known_true(torch.sym_not(condition) if default else condition)
+
+    def as_if_strided(node: Any, cpp_file: str, line: int) -> Any:
+        """C++ has no default when it asks whether a tensor is contiguous, but a copy suits any size."""
+        expr = node.expr
+        if cpp_file and isinstance(expr, sympy.Eq | sympy.Ne) and _compares_two_sizes(expr) and _has_a_stride(expr):
+            return by_default(torch.SymBool(node), isinstance(expr, sympy.Ne))
+        return guard_bool(node, cpp_file, line)
+
+    with (
+        mock.patch.object(symbolic_shapes, "_guard_or", by_default, create=True),
+        mock.patch.object(SymNode, "guard_bool", as_if_strided),
+    ):
         yield
-        return
-
-    def answer(condition: Any, default: bool) -> Any:
-        if not _compares_two_sizes(condition):
-            return original(condition, default)
-        return default != shapes.statically_known_true(torch.sym_not(condition) if default else condition)
-
-    shapes._guard_or = answer
-    try:
-        yield
-    finally:
-        shapes._guard_or = original

@@ -39,7 +39,7 @@ def _narrowed(method: ExportedMethod, call: Call, counts: Mapping[str, int]) -> 
 
 
 def _agrees(method: ExportedMethod, call: Call, snapshot: Snapshot) -> bool | None:
-    """Whether the module and its graph give the same results and state; None if neither runs."""
+    """Whether the module and its graph give the same results and state; None if the graph does not run."""
     assert method.module is not None
     eager.start_again(snapshot)
     session = GraphSession([method])
@@ -48,12 +48,12 @@ def _agrees(method: ExportedMethod, call: Call, snapshot: Snapshot) -> bool | No
         # Decomposing takes its own branches on sizes, and it is that graph which gets compiled.
         decomposed = GraphSession([method], as_compiled=True).call(method, call)
     except Error:
-        traced = None
+        return None
     states = {name: session.value_of(tensor) for name, tensor in method.written.items()}
     eager.start_again(snapshot)
     result = eager.call_module(method.module, call)
-    if result is None or traced is None:
-        return None if result is None and traced is None else False
+    if result is None:
+        return False
     if method.is_random:
         decomposed = [
             want if _shape(want) == _shape(got) else got for want, got in zip(traced, decomposed, strict=True)
@@ -74,15 +74,19 @@ def _tried_on_module(method: ExportedMethod, allowed: Mapping[str, int]) -> dict
     least, calls = dict(allowed), (method.example, eager.varied(method.example))
     with eager.restored([method.module], method.written_identities) as snapshot:
 
-        def works(counts: Mapping[str, int]) -> bool:
+        def works(counts: Mapping[str, int]) -> bool | None:
             example, other = (_narrowed(method, call, counts) for call in calls)
-            return bool(_agrees(method, example, snapshot)) and _agrees(method, other, snapshot) is not False
+            return _agrees(method, example, snapshot) and _agrees(method, other, snapshot) is not False
 
-        # A branch may ask for several small sizes at once.
-        for together in sorted({1, 2, len(least)}):
-            for symbols in itertools.combinations(least, together):
-                if all(least[symbol] <= 1 for symbol in symbols) and not works(dict.fromkeys(symbols, 1)):
-                    least.update(dict.fromkeys(symbols, 2))
+        # A branch may ask for several small sizes at once, and some sizes can only shrink together, as a mask's does.
+        groups = (group for count in sorted({1, 2, len(least)}) for group in itertools.combinations(least, count))
+        shown: set[str] = set()
+        for group in groups:
+            if all(least[symbol] <= 1 for symbol in group):
+                verdict = works(dict.fromkeys(group, 1))
+                shown.update(group if verdict else ())
+                least.update(dict.fromkeys(group, 2) if verdict is False else {})
+        least.update(dict.fromkeys(least.keys() - shown, 2))
         least.update({symbol: 1 for symbol in least if least[symbol] == 0 and not works({symbol: 0})})
     return least
 

@@ -229,13 +229,22 @@ void Winograd::transform_input(const Operands& operands, const Corner& at, std::
   outer.line->input({pixels.data(), points, plan_.inputs, out, in_step_, points * in_step_});
 }
 
-void Winograd::measure_pixels(const KernelCall& call, const Operands& operands) const {
+// Fills `peaks_`. Mostly the whole input is even, and then no tile needs a look of its own.
+bool Winograd::has_uneven_pixels(const KernelCall& call, const Operands& operands) const {
   const int64_t channels = plan_.inputs;
-  threads_.for_ranges(plan_.batch * plan_.outer.in * plan_.inner.in, 4 + channels / kMaxLanes,
-                      [&](int64_t first, int64_t last, int /*worker*/) {
-                        isa_->peaks(static_cast<const float*>(operands.images) + first * channels, last - first,
-                                    channels, peaks_.in(call) + first);
-                      });
+  const int64_t pixels = plan_.batch * plan_.outer.in * plan_.inner.in;
+  threads_.for_ranges(pixels, 4 + channels / kMaxLanes, [&](int64_t first, int64_t last, int /*worker*/) {
+    isa_->peaks(static_cast<const float*>(operands.images) + first * channels, last - first, channels,
+                peaks_.in(call) + first);
+  });
+  // Magnitudes are in the same order as their bits, and a loop over integers is vectorized.
+  int32_t least = INT32_MAX;
+  int32_t most = 0;
+  for (const float peak : std::span(peaks_.in(call), pixels)) {
+    least = std::min(least, std::bit_cast<int32_t>(peak));
+    most = std::max(most, std::bit_cast<int32_t>(peak));
+  }
+  return std::bit_cast<float>(most) > std::min(kMostMagnitude, kMostContrast * std::bit_cast<float>(least));
 }
 
 // Whether the tile has a pixel that would spoil a result whose window it is not in.
@@ -395,7 +404,7 @@ void Winograd::transform_output(const Operands& operands, const Corner& at, int6
 }
 
 void Winograd::run(const KernelCall& call, const Operands& operands) const {
-  if (!plan_.coded) measure_pixels(call, operands);
+  const bool may_be_uneven = !plan_.coded && has_uneven_pixels(call, operands);
   const Threads alone(1);
   const Threads within = separately_ ? alone : threads_;
   (separately_ ? threads_ : alone).for_each(blocks_, [&](int64_t index, int owner) {
@@ -407,7 +416,7 @@ void Winograd::run(const KernelCall& call, const Operands& operands) const {
     std::array<bool, kMostTiles> uneven{};
     within.for_ranges(block.count, plan_.points() * plan_.inputs / 2, [&](int64_t first, int64_t last, int helper) {
       for (int64_t i = first; i < last; ++i) {
-        uneven[i] = !plan_.coded && is_uneven(peaks_.in(call), corners[i]);
+        uneven[i] = may_be_uneven && is_uneven(peaks_.in(call), corners[i]);
         transform_input(operands, corners[i], half_done_.in(call, owner + helper),
                         block.inputs + i * in_stride_ * plan_.number_bytes());
       }

@@ -83,7 +83,7 @@ class Winograd {
   const std::byte* taps_of(int64_t panel, std::byte* room) const;
   void transform_weights(const std::byte* taps, int64_t outer_point, std::byte* out, int64_t point_step) const;
   void transform_input(const Operands& operands, const Corner& at, std::byte* half_done, std::byte* out) const;
-  void measure_pixels(const KernelCall& call, const Operands& operands) const;
+  bool has_uneven_pixels(const KernelCall& call, const Operands& operands) const;
   bool is_uneven(const float* peaks, const Corner& at) const;
   void compute_directly(const Operands& operands, const Corner& at, int64_t column, int64_t columns) const;
   void multiply(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int worker) const;
