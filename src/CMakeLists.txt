@@ -42,8 +42,8 @@ endif()
 
 if(DRAGONET_COMPILER)
   dragonet_library(dragonet_compiler
-    FOLDERS compiler/graph compiler/passes compiler/assemble compiler/trial compiler/quantize compiler/check compiler
-            backends/compile backends/cpu/compile backends/qnn/compile
+    FOLDERS compiler/graph compiler/passes compiler/assemble compiler/trial compiler/quantize compiler/ranges
+            compiler/check compiler backends/compile backends/cpu/compile backends/qnn/compile
     NEEDS dragonet_backends)
 endif()
 

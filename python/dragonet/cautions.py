@@ -60,6 +60,13 @@ def _describe_plan(
             + "\nPass min_sqnr=25 to have the fewest layers raised in precision, "
             "or use precision='w8a16' or precision_overrides."
         )
+    if accuracy["calls"] and not any(
+        own["accuracy"]["held_out"] for own in variant["plans"] if own["method"] == plan["method"]
+    ):
+        return (
+            f"The calibration of {method} has too few different inputs to hold any out, so its SQNR is measured on "
+            "inputs that it was fitted to, and others will give less. Pass some 20 real inputs."
+        )
     decibels = check["sqnr_db"]
     if decibels is None or accuracy["calls"] or decibels >= max(_core.ACCELERATOR_DECIBELS, min_sqnr):
         return ""

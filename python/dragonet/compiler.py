@@ -92,10 +92,10 @@ def _by_module(overrides: Mapping[str, str], modules: Collection[str]) -> dict[s
 
 def _decibels(min_sqnr: Any) -> float:
     if min_sqnr is None:
-        return 0.0
+        return -1.0  # The compiler's default.
     if isinstance(min_sqnr, bool) or not isinstance(min_sqnr, numbers.Real) or not 0 <= float(min_sqnr) < math.inf:
         raise Error(f"min_sqnr must be a number of decibels such as 25, not {min_sqnr!r}")
-    return max(float(min_sqnr), 1e-9)
+    return float(min_sqnr)
 
 
 def npu_options_of(share_weights: object, shard_bytes: object, online_prepare: bool, tune: bool) -> dict[str, Any]:
@@ -161,8 +161,9 @@ def compile(
         precision_overrides: {module_glob: precision}. On the NPU, "fp32" moves those modules to the CPU.
         calibration: An iterable of real input tuples, some 20 or more. For several methods, a dict by method.
             Integers on the NPU need it; without it the CPU rounds activations anew in each call.
-        min_sqnr: Decibels that the worst float output must reach against fp32 over `calibration`. The fewest layers
-            rise in precision until it holds, or else compiling fails.
+        min_sqnr: Decibels that every part of every output must reach against fp32, on calibration inputs that are held
+            out. The fewest layers rise in precision until it holds, or else compiling fails. By default 15 where
+            anything is quantized; 0 keeps to the named precision, however inaccurate.
         quick: Rounds weights to the nearest step, which takes less time and gives less accuracy.
         dynamic_shapes: As in torch.export. For several methods, a dict by method.
         shapes: Example input tuples whose shapes the NPU compiles. For several methods, a dict by method.

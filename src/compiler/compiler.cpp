@@ -8,6 +8,7 @@
 #include "compiler/check/checker.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/quantizer.h"
+#include "compiler/ranges/range_planner.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"
 #include "ops/movement.h"
@@ -29,11 +30,20 @@ class VariantCompiler {
 
   // Each round raises a node, moves one or adds a cut, and there are only so many of each.
   Result<schema::Variant> run(ConstantPool& pool, StandIn& stand_in) {
+    DGN_TRY(progress_(cat("Measuring ranges for ", target_.name), 0));
+    for (int i = 0; i < method_count(); ++i) DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_).rewrite());
     DGN_TRY(quantizer_.start());
     DGN_TRY(progress_(cat("Partitioning for ", target_.name), 0));
     for (const Method& method : model_.methods) assignments_.push_back(first_assignment(method));
+    for (int i = 0; i < method_count(); ++i) ranges_[i].keep_exact_values(options_.fallback, assignments_[i]);
+    leave_cpu_nodes_in_fp32();
     DGN_TRY(settle_precisions());
-    for (int i = 0; i < method_count(); ++i) DGN_TRY(settle_example(i));
+    DGN_TRY(progress_(cat("Trying other inputs for ", target_.name), 0));
+    cases_.resize(method_count());
+    for (int i = 0; i < method_count(); ++i) {
+      DGN_TRY(ranges_[i].try_probes(options_.fallback, assignments_[i]));
+      DGN_TRY(choose_cases(i));
+    }
     while (true) {
       DGN_TRY(enforce_no_fallback());
       if (options_.fallback) DGN_TRY(move_slivers());
@@ -54,7 +64,7 @@ class VariantCompiler {
 
  private:
   int method_count() const { return static_cast<int>(model_.methods.size()); }
-  Checker checker(int method) const { return {model_, method, target_, runner_}; }
+  Checker checker(int method) const { return {model_, method, cases_[method], target_, runner_}; }
   std::string why_unchecked(int method) const {
     return options_.check == CheckLevel::kNone ? "it was compiled with check=False" : model_.methods[method].unchecked;
   }
@@ -69,19 +79,29 @@ class VariantCompiler {
     return assignment;
   }
 
-  Status settle_example(int index) {
+  Status choose_cases(int index) {
     Method& method = model_.methods[index];
-    const bool is_checked = why_unchecked(index).empty();
+    const Tracer tracer{model_, method, target_, runner_};
+    std::vector<Case>& cases = cases_[index];
+    std::vector<Tensors> calibrated;
+    if (quantizer_.measures() && !model_.is_language_model()) {
+      DGN_LET(calibrated, quantizer_.inputs_to_check(index));
+    }
+    if (!why_unchecked(index).empty()) return {};
+    DGN_TRY(progress_(cat("Checking ", target_.name), 0));
     if (model_.is_language_model()) {
-      if (!is_checked) return {};
-      DGN_TRY(progress_(cat("Checking ", target_.name), 0));
-      DGN_LET(method.expected, (Tracer{model_, method, target_, runner_}.run({})));
-      method.expected.resize(method.output_count());
+      DGN_LET(cases, traced_cases(tracer, {&method.example, 1}));
+      method.expected = cases[0].expected;
       return {};
     }
-    if (!quantizer_.measures()) return {};
-    if (is_checked) DGN_TRY(checker(index).check_graph());
-    return quantizer_.replace_example(index);
+    if (quantizer_.measures()) DGN_TRY(checker(index).check_graph());
+    // Integers serve only inputs like the calibration's, and are held against the graph itself in fp32.
+    const bool is_quantized = method.graph.is_quantized();
+    DGN_LET(cases, is_quantized ? traced_cases(tracer, calibrated) : std::vector{example_case(tracer)});
+    if (!target_.accelerator || (cases.size() > 1 && method.states_written.empty())) return {};
+    DGN_LET(Case following, following_case(tracer, cases.back(), !is_quantized));
+    cases.push_back(std::move(following));
+    return {};
   }
 
   // Until the accelerator takes every node in the precision that it has, and min_sqnr holds.
@@ -114,13 +134,18 @@ class VariantCompiler {
     return changed;
   }
 
-  Status move_slivers() {
+  void leave_cpu_nodes_in_fp32() {
     for (int m = 0; m < method_count() && target_.accelerator; ++m) {
-      keep_slivers_on_cpu(model_.methods[m].graph, assignments_[m]);
       for (int i = 0; i < std::ssize(assignments_[m].accelerated); ++i) {
         if (!assignments_[m].accelerated[i]) quantizer_.leave_in_fp32(m, i);
       }
     }
+  }
+
+  Status move_slivers() {
+    for (int m = 0; m < method_count() && target_.accelerator; ++m)
+      keep_slivers_on_cpu(model_.methods[m].graph, assignments_[m]);
+    leave_cpu_nodes_in_fp32();
     return quantizer_.annotate();
   }
 
@@ -179,19 +204,24 @@ class VariantCompiler {
     for (int i = 0; i < method_count(); ++i) {
       const std::optional<double> own = checker(i).seconds_if_whole(options_.check, assignments_[i]);
       if (!own || !why_unchecked(i).empty()) continue;
-      methods.push_back(&model_.methods[i]);
-      calls.push_back({methods.back()->signature, methods.back()->example});
+      for (Runner::Call& call : checker(i).calls()) {
+        methods.push_back(&model_.methods[i]);
+        calls.push_back(std::move(call));
+      }
       seconds += *own;
     }
     const auto outputs = runner_.run_all_in_helper(trial.file, calls, seconds);
     trial.loads = outputs.ok();
-    for (size_t i = 0; i < methods.size() && trial.loads; ++i) trial.outputs[methods[i]] = (*outputs)[i];
+    for (size_t i = 0; i < methods.size() && trial.loads; ++i) trial.results[methods[i]].push_back((*outputs)[i]);
   }
 
   // Nothing, if a check changed the assignments or the precisions.
   Result<std::optional<schema::Variant>> attempt(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Compiling for ", target_.name), 0));
+    std::vector<std::vector<schema::InputLimit>> limits;
+    for (int i = 0; i < method_count(); ++i) limits.push_back(ranges_[i].guard(assignments_[i]));
     DGN_LET(schema::Variant variant, assemble_variant(model_, assignments_, target_, pool, &stand_in));
+    for (int i = 0; i < method_count(); ++i) variant.plans[i].limits = limits[i];
     DGN_TRY(progress_(cat("Checking ", target_.name), 0));
     ConstantPool here = pool;
     schema::Variant runnable = with_stand_in(variant, stand_in, here);
@@ -237,7 +267,10 @@ class VariantCompiler {
   const Runner& runner_;
   const Progress& progress_;
   quantize::Quantizer quantizer_;
+  // By method.
   std::vector<Assignment> assignments_;
+  std::vector<ranges::RangePlanner> ranges_;
+  std::vector<std::vector<Case>> cases_;
 };
 
 // State is written after a run, one tensor at a time, so a new value that is another state's old one needs a copy.

@@ -150,12 +150,26 @@ struct Accuracy {
   bool calibrated = false;         // The calls were the calibration's, not the example.
   Tree sqnr_db;                    // Null if there is no error.
   std::vector<std::string> worst;  // If it is poor, the roundings that hurt most.
+  int64_t held_out = 0;            // How many of the calls no range or weight was fitted to.
 
   void fields(auto& field) {
     field("calls", calls);
     field("calibrated", calibrated);
     field("sqnr_db", sqnr_db);
     field("worst", worst);
+    field("held_out", held_out);
+  }
+};
+
+// A run is out of range unless the largest magnitude in one input is 0, or from `least` to `most`.
+struct InputLimit {
+  int32_t input = 0;
+  double least = 0, most = kInfinity;
+
+  void fields(auto& field) {
+    field("input", input);
+    field("least", least);
+    field("most", most);
   }
 };
 
@@ -163,6 +177,7 @@ struct Accuracy {
 struct Plan {
   int32_t method = 0;
   std::vector<TensorType> only_for;  // If not empty, the inputs that this plan is for; the method may have others.
+  std::vector<InputLimit> limits;
   std::vector<Slot> slots;
   int64_t arena_bytes = 0;
   std::vector<Step> steps;
@@ -175,6 +190,7 @@ struct Plan {
   void fields(auto& field) {
     field("method", method);
     field("only_for", only_for);
+    field("limits", limits);
     field("slots", slots);
     field("arena_bytes", arena_bytes);
     field("steps", steps);

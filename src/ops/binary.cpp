@@ -14,8 +14,29 @@ struct BinaryFunction {
   std::string_view name;
   double (*real)(double a, double b);
   int64_t (*integer)(int64_t a, int64_t b);
+  Interval (*bound)(Interval a, Interval b) = nullptr;
+  Traits traits;
   Kind kind = Kind::kArithmetic;
 };
+
+constexpr Traits kSum{.passes_saturation = true,
+                      .scaling = Scaling::kCommutes,
+                      .wholeness = Wholeness::kIfOperandsAre,
+                      .is_sum = true};
+constexpr Traits kProduct{
+    .passes_saturation = true, .scaling = Scaling::kBilinear, .wholeness = Wholeness::kIfOperandsAre};
+constexpr Traits kExtreme{
+    .passes_saturation = true, .scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre};
+constexpr Traits kWholeQuotient{.wholeness = Wholeness::kAlways, .decision = Decision::kRounds};
+constexpr Traits kRemainder{.wholeness = Wholeness::kIfOperandsAre, .is_periodic = true};
+
+Interval quotient_bound(Interval a, Interval b) { return around_zero(std::ceil((a / b).magnitude())); }
+
+Interval power_bound(Interval base, Interval exponent) {
+  if (exponent.low != exponent.high || exponent.low < 0) return kEverything;
+  const double most = std::pow(base.magnitude(), exponent.low);
+  return {base.low >= 0 || std::fmod(exponent.low, 2) == 0 ? 0 : -most, most};
+}
 
 // Integers wrap, as PyTorch's do; signed overflow would be undefined.
 uint64_t bits(int64_t x) { return static_cast<uint64_t>(x); }
@@ -46,23 +67,25 @@ int64_t power(int64_t base, int64_t exponent) {
 
 #define REAL(expression) [](double a, double b) { return static_cast<double>(expression); }
 #define INTEGER(expression) [](int64_t a, int64_t b) { return static_cast<int64_t>(expression); }
-#define COMPARISON(expression) REAL(expression), INTEGER(expression), Kind::kComparison
+#define BOUND(...) []([[maybe_unused]] Interval a, [[maybe_unused]] Interval b) -> Interval { return __VA_ARGS__; }
+#define COMPARISON(expression) \
+  REAL(expression), INTEGER(expression), BOUND(kZeroToOne), {.decision = Decision::kCompares}, Kind::kComparison
 
 constexpr BinaryFunction kFunctions[] = {
-    {"add", REAL(a + b), INTEGER(bits(a) + bits(b))},
-    {"sub", REAL(a - b), INTEGER(bits(a) - bits(b))},
-    {"mul", REAL((a * b)), INTEGER(bits(a) * bits(b))},
-    {"div", REAL(a / b), nullptr},
-    {"trunc_div", nullptr, quotient, Kind::kDivision},
-    {"floor_div", floor_divide, INTEGER(quotient(a, b) - (rounds_past(rest(a, b), b) ? 1 : 0)), Kind::kDivision},
-    {"fmod", REAL(std::fmod(a, b)), rest, Kind::kDivision},
+    {"add", REAL(a + b), INTEGER(bits(a) + bits(b)), BOUND(a + b), kSum},
+    {"sub", REAL(a - b), INTEGER(bits(a) - bits(b)), BOUND(a + -b), kSum},
+    {"mul", REAL((a * b)), INTEGER(bits(a) * bits(b)), BOUND((a * b)), kProduct},
+    {"div", REAL(a / b), nullptr, BOUND(a / b)},
+    {"trunc_div", nullptr, quotient, quotient_bound, kWholeQuotient, Kind::kDivision},
+    {"floor_div", floor_divide, INTEGER(quotient(a, b) - (rounds_past(rest(a, b), b) ? 1 : 0)), quotient_bound, kWholeQuotient, Kind::kDivision},
+    {"fmod", REAL(std::fmod(a, b)), rest, BOUND(clamped(hull(a, point(0)), around_zero(b.magnitude()))), kRemainder, Kind::kDivision},
     {"remainder", REAL(std::fmod(a, b) + (rounds_past(std::fmod(a, b), b) ? b : 0)),
-     INTEGER(rest(a, b) + (rounds_past(rest(a, b), b) ? b : 0)), Kind::kDivision},
-    {"pow", REAL(std::pow(a, b)), power},
-    {"prelu", REAL(a > 0 ? a : a * b), nullptr},
-    {"atan2", REAL(std::atan2(a, b)), nullptr},
-    {"maximum", REAL(a > b || std::isnan(a) ? a : b), INTEGER(std::max(a, b))},
-    {"minimum", REAL(a < b || std::isnan(a) ? a : b), INTEGER(std::min(a, b))},
+     INTEGER(rest(a, b) + (rounds_past(rest(a, b), b) ? b : 0)), BOUND(hull(b, point(0))), kRemainder, Kind::kDivision},
+    {"pow", REAL(std::pow(a, b)), power, power_bound},
+    {"prelu", REAL(a > 0 ? a : a * b), nullptr, BOUND(hull(a, a * b))},
+    {"atan2", REAL(std::atan2(a, b)), nullptr, BOUND({-4, 4})},
+    {"maximum", REAL(a > b || std::isnan(a) ? a : b), INTEGER(std::max(a, b)), BOUND({std::max(a.low, b.low), std::max(a.high, b.high)}), kExtreme},
+    {"minimum", REAL(a < b || std::isnan(a) ? a : b), INTEGER(std::min(a, b)), BOUND({std::min(a.low, b.low), std::min(a.high, b.high)}), kExtreme},
     {"bitwise_and", nullptr, INTEGER((a & b))},
     {"bitwise_or", nullptr, INTEGER(a | b)},
     {"bitwise_xor", nullptr, INTEGER(a ^ b)},
@@ -78,6 +101,7 @@ constexpr BinaryFunction kFunctions[] = {
 
 #undef REAL
 #undef INTEGER
+#undef BOUND
 #undef COMPARISON
 
 const BinaryFunction& find(std::string_view name) {
@@ -119,6 +143,20 @@ Status Binary::evaluate(Views inputs, Views outputs) const {
     result.set_integer(i, definition.integer(a.get_integer(walk[0]), right));
   }
   return {};
+}
+
+Traits Binary::traits() const {
+  Traits traits = find(function).traits;
+  if (activation.empty()) return traits;
+  return {.scaling = activation.commutes_with_scale() ? traits.scaling : Scaling::kUnknown, .is_sum = traits.is_sum};
+}
+
+Interval Binary::bound(Intervals operands, TypeList inputs) const {
+  const BinaryFunction& definition = find(function);
+  // An integer divisor is at least 1 in magnitude.
+  if (definition.traits.decision == Decision::kRounds && !is_float(inputs[0].dtype))
+    return around_zero(operands[0].magnitude());
+  return activation.apply(definition.bound != nullptr ? definition.bound(operands[0], operands[1]) : kEverything);
 }
 
 Result<Types> Where::infer(TypeList inputs) {

@@ -15,6 +15,8 @@ struct Binary {
   void fields(auto& field) { field("activation", activation); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const;
+  Interval bound(Intervals operands, TypeList inputs) const;
 };
 
 // Inputs: a bool condition, the values where it holds, and those where it does not.
@@ -24,6 +26,7 @@ struct Where {
   void fields(auto& /*field*/) {}
   static Result<Types> infer(TypeList inputs);
   static Status evaluate(Views inputs, Views outputs);
+  static Traits traits() { return picking({1, 3}); }
 };
 
 void add_binary(OpRegistry& registry);

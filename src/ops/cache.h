@@ -34,6 +34,7 @@ struct CachedAttention {
   int64_t first_seen_by(int64_t token) const { return window > 0 ? std::max<int64_t>(token + 1 - window, 0) : 0; }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return {.saturable = {kPosition, kPosition + 1}, .is_matmul = true}; }
   static double work(TypeList inputs, TypeList outputs);
 };
 

@@ -23,6 +23,8 @@ struct Conv {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const { return layer_traits(activation); }
+  Interval bound(Intervals operands, TypeList inputs) const { return layer_bound(activation, operands, inputs); }
   static double work(TypeList inputs, TypeList outputs);
 };
 

@@ -3,18 +3,11 @@
 
 #include <cmath>
 #include <cstdint>
-#include <string_view>
 #include <type_traits>
 
 namespace dragonet::ops {
 
 enum class Fold { kSum, kProduct, kMax, kMin };
-
-inline Fold fold_of(std::string_view function) {
-  if (function == "prod") return Fold::kProduct;
-  if (function == "amax") return Fold::kMax;
-  return function == "amin" ? Fold::kMin : Fold::kSum;
-}
 
 template <class T>
 bool beats(T candidate, T best, bool largest) {

@@ -18,6 +18,7 @@ struct Gather {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return picking(kFirstOperand, {1, SIZE_MAX}); }
   static double work(TypeList /*inputs*/, TypeList outputs) { return static_cast<double>(outputs[0].elements()); }
 };
 
@@ -30,6 +31,7 @@ struct GatherElements {
   void fields(auto& field) { field("axis", axis); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return picking(kFirstOperand, {1, SIZE_MAX}); }
 };
 
 // x[i, j, ...], where the inputs after x are i, j and so on, all of one shape. Negative indices count from the end.
@@ -39,6 +41,7 @@ struct GatherPoints {
   void fields(auto& /*field*/) {}
   static Result<Types> infer(TypeList inputs);
   static Status evaluate(Views inputs, Views outputs);
+  static Traits traits() { return picking(kFirstOperand, {1, SIZE_MAX}); }
 };
 
 // How a scattered value meets the one that is there.
@@ -47,6 +50,15 @@ enum class Merge { kReplace, kSum, kProduct, kMax, kMin };
 inline std::span<const std::string_view> names_of(Merge /*tag*/) {
   static constexpr std::array<std::string_view, 5> kNames = {"replace", "sum", "prod", "amax", "amin"};
   return kNames;
+}
+
+inline Traits scattering(Merge merge) {
+  constexpr Operands kIndices{2, SIZE_MAX};
+  if (merge == Merge::kReplace) return picking({0, 2}, kIndices);
+  return {.saturable = kIndices,
+          .scaling = merge == Merge::kProduct ? Scaling::kUnknown : Scaling::kCommutes,
+          .wholeness = Wholeness::kIfOperandsAre,
+          .is_sum = merge == Merge::kSum};
 }
 
 // The reverse of GatherElements, in row-major order. Inputs: x, values, and indices of the values' shape.
@@ -62,6 +74,7 @@ struct ScatterElements {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const { return scattering(merge); }
 };
 
 // The reverse of GatherPoints. Inputs: x, values of the shape that it would give, and the indices.
@@ -73,6 +86,7 @@ struct ScatterPoints {
   void fields(auto& field) { field("merge", merge); }
   static Result<Types> infer(TypeList inputs);
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const { return scattering(merge); }
 };
 
 // The coordinates of the elements that are not zero, one to a row. It is an error unless there are just `count`.

@@ -26,6 +26,22 @@ Result<Types> infer_epilogue(TypeList inputs, const Shape& result, int64_t chann
   return Types{{inputs[0].dtype, result}};
 }
 
+Traits layer_traits(const Activation& activation) {
+  // An infinite input reaches some output channels with either sign, so one open end lets it through.
+  const bool spreads = !activation.apply(kEverything).is_finite();
+  return {.spreads_infinity = spreads ? kFirstOperand : Operands(),
+          .scaling = activation.commutes_with_scale() ? Scaling::kBilinear : Scaling::kUnknown,
+          .is_matmul = true};
+}
+
+Interval layer_bound(const Activation& activation, Intervals operands, TypeList inputs) {
+  const Shape& weight = inputs[kWeight].shape;
+  const auto depth = static_cast<double>(weight.slice(1, weight.size()).product());
+  Interval sum = operands[0] * operands[kWeight] * Interval{0, depth};
+  for (const Interval& added : operands.subspan(kBias)) sum = sum + added;
+  return activation.apply(sum);
+}
+
 Result<Types> Linear::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 3, 4));
   Shape shape = inputs[0].shape;

@@ -5,6 +5,10 @@
 
 namespace dragonet::ops {
 
+// What linears and convolutions share.
+Traits layer_traits(const Activation& activation);
+Interval layer_bound(const Activation& activation, Intervals operands, TypeList inputs);
+
 // activation(x @ weight^T + bias + residual). Inputs: x [..., K], weight [N, K], bias [N], and optionally a residual.
 struct Linear {
   Activation activation;
@@ -13,6 +17,8 @@ struct Linear {
   void fields(auto& field) { field("activation", activation); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const { return layer_traits(activation); }
+  Interval bound(Intervals operands, TypeList inputs) const { return layer_bound(activation, operands, inputs); }
   static double work(TypeList inputs, TypeList outputs);
 };
 
@@ -22,6 +28,10 @@ struct MatMul {
   void fields(auto& /*field*/) {}
   static Result<Types> infer(TypeList inputs);
   static Status evaluate(Views inputs, Views outputs);
+  static Traits traits() { return {.spreads_infinity = {0, 2}, .scaling = Scaling::kBilinear, .is_matmul = true}; }
+  static Interval bound(Intervals operands, TypeList inputs) {
+    return operands[0] * operands[1] * point(static_cast<double>(inputs[0].shape.back()));
+  }
   static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
 };
 
@@ -39,6 +49,8 @@ struct Attention {
   }
   static Result<Types> infer(TypeList inputs);
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return {.spreads_infinity = {2, 3}, .saturable = {3, 4}, .is_matmul = true}; }
+  static Interval bound(Intervals operands, TypeList /*inputs*/) { return hull(operands[2], point(0)); }
   static double work(TypeList inputs, TypeList outputs);
 };
 

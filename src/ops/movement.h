@@ -14,6 +14,7 @@ struct Reshape {
   void fields(auto& field) { field("shape", shape); }
   Result<Types> infer(TypeList inputs) const;
   static Status evaluate(Views inputs, Views outputs);
+  static Traits traits() { return rearranging(kFirstOperand); }
 };
 
 // The result's axis i is the input's axis order[i].
@@ -24,6 +25,7 @@ struct Transpose {
   void fields(auto& field) { field("order", order); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return rearranging(kFirstOperand); }
 };
 
 // Takes `length` elements along `axis`, from `start`, `step` apart. The step may be negative.
@@ -39,6 +41,7 @@ struct Slice {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return picking(kFirstOperand); }
 };
 
 // The reverse of a Slice: the first input with the second in that place.
@@ -53,6 +56,7 @@ struct WriteSlice {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return picking(kAllOperands); }
 };
 
 // Broadcasts to `shape`.
@@ -63,6 +67,7 @@ struct Expand {
   void fields(auto& field) { field("shape", shape); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return rearranging(kFirstOperand); }
 };
 
 struct Concat {
@@ -72,6 +77,7 @@ struct Concat {
   void fields(auto& field) { field("axis", axis); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return rearranging(kAllOperands); }
 };
 
 // The axis of `to` that holds just what `axis` of `from` does, if a reshape neither splits nor merges that.
@@ -104,6 +110,11 @@ struct Pad {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const {
+    if (mode != PadMode::kConstant || value == 0) return rearranging(kFirstOperand);
+    return {.moved = kFirstOperand, .spreads_infinity = kFirstOperand};
+  }
+  Interval bound(Intervals operands, TypeList /*inputs*/) const { return hull(operands[0], point(value)); }
 };
 
 void add_movement(OpRegistry& registry);

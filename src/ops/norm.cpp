@@ -38,6 +38,16 @@ Status Softmax::evaluate(Views inputs, Views outputs) const {
   return {};
 }
 
+Interval Softmax::bound(Intervals operands, TypeList inputs) const {
+  if (!logarithm) return kZeroToOne;
+  return {(operands[0] + -operands[0]).low - std::log(static_cast<double>(inputs[0].shape[axis] + 1)), 0};
+}
+
+// A normalised row's squares add up to its length at most.
+Interval LayerNorm::bound(Intervals operands, TypeList inputs) {
+  return around_zero(std::sqrt(static_cast<double>(inputs[0].shape.back()))) * operands[1] + operands[2];
+}
+
 Result<Types> LayerNorm::infer(TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 3, 3));
   return with_vectors_along(inputs[0].rank() - 1, inputs);

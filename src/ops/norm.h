@@ -13,6 +13,8 @@ struct Softmax {
   void fields(auto& field) { field("axis", axis); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const { return {.saturable = logarithm ? Operands() : kFirstOperand}; }
+  Interval bound(Intervals operands, TypeList inputs) const;
 };
 
 // Normalises the last axis. Inputs: x, a weight and a bias. RMS norm is the same without subtracting the mean.
@@ -24,6 +26,8 @@ struct LayerNorm {
   void fields(auto& field) { field("epsilon", epsilon); }
   static Result<Types> infer(TypeList inputs);
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return {.scaling = Scaling::kInvariant}; }
+  static Interval bound(Intervals operands, TypeList inputs);
 };
 
 // Normalises axis 1 by given statistics. Inputs: x, weight, bias, mean and variance.

@@ -20,6 +20,16 @@ double Op::Concept::work(TypeList inputs, TypeList outputs) const {
   return static_cast<double>(most);
 }
 
+ops::Interval Op::Concept::bound(ops::Intervals operands, TypeList inputs) const {
+  const ops::Traits own = traits();
+  if (own.decision == ops::Decision::kOrders) return {0, static_cast<double>(inputs[0].elements())};
+  ops::Interval moved = own.selects ? operands[0] : ops::kNothing;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (own.moved.has(i)) moved = hull(moved, operands[i]);
+  }
+  return moved.low <= moved.high ? moved : ops::kEverything;
+}
+
 Status expect_inputs(TypeList inputs, size_t least, size_t most) {
   DGN_REQUIRE(inputs.size() >= least && inputs.size() <= most, "it does not take ", inputs.size(), " inputs");
   return {};

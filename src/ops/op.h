@@ -5,6 +5,8 @@
 //   infer()     the shape rule; it rejects whatever `evaluate` or a fast kernel could not run safely
 //   evaluate()  the reference kernel: plain, exact in double precision, for every dtype, and free of allocation
 //   work()      optional: its multiply-adds, if they are not about one per element
+//   traits()    optional: see traits.h
+//   bound()     optional: the range of its result, given its operands' ranges; one that only moves data needs none
 //   kEffect     optional: see Effect
 //   kFamily     optional: see Family
 //
@@ -19,6 +21,7 @@
 #include "base/record.h"
 #include "base/tensor.h"
 #include "ops/selection.h"
+#include "ops/traits.h"
 
 namespace dragonet {
 
@@ -32,7 +35,7 @@ enum class Effect {
   kChecks,  // It runs even if nothing uses its result.
 };
 
-// What passes may assume of an operator without knowing it.
+// How the positions in an operator's result follow from those in its operands.
 enum class Family {
   kOther,
   kElementwise,  // Each element of the result depends on the same element of each operand, after broadcasting.
@@ -53,6 +56,9 @@ class Op {
   Status evaluate(Views inputs, Views outputs) const;
   double work(TypeList inputs, TypeList outputs) const { return self_->work(inputs, outputs); }
   Effect effect() const { return self_->effect(); }
+  ops::Traits traits() const { return self_->traits(); }
+  // The range of each result's elements, NaN aside, before they wrap or round to their dtype.
+  ops::Interval bound(ops::Intervals operands, TypeList inputs) const { return self_->bound(operands, inputs); }
   bool is(Family family) const { return self_->family() == family; }
 
   // The attributes if this is a T, else null.
@@ -70,6 +76,8 @@ class Op {
     virtual Result<Types> infer(TypeList inputs) const = 0;
     virtual Status evaluate(Views inputs, Views outputs) const = 0;
     virtual double work(TypeList inputs, TypeList outputs) const;
+    virtual ops::Traits traits() const = 0;
+    virtual ops::Interval bound(ops::Intervals operands, TypeList inputs) const;
     virtual Effect effect() const = 0;
     virtual Family family() const = 0;
   };
@@ -84,6 +92,14 @@ class Op {
     double work(TypeList inputs, TypeList outputs) const override {
       if constexpr (requires { op.work(inputs, outputs); }) return op.work(inputs, outputs);
       return Concept::work(inputs, outputs);
+    }
+    ops::Traits traits() const override {
+      if constexpr (requires { op.traits(); }) return op.traits();
+      return {};
+    }
+    ops::Interval bound(ops::Intervals operands, TypeList inputs) const override {
+      if constexpr (requires { op.bound(operands, inputs); }) return op.bound(operands, inputs);
+      return Concept::bound(operands, inputs);
     }
     Effect effect() const override {
       if constexpr (requires { T::kEffect; }) return T::kEffect;

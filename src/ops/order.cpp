@@ -55,6 +55,18 @@ Status Scan::evaluate(Views inputs, Views outputs) const {
   return {};
 }
 
+Traits Scan::traits() const {
+  if (function.starts_with("arg")) return {.decision = Decision::kOrders};
+  if (function == "cumsum") return {.scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre};
+  return {};
+}
+
+Interval Scan::bound(Intervals operands, TypeList inputs) const {
+  const auto length = static_cast<double>(inputs[0].shape[axis]);
+  if (function.starts_with("arg")) return {0, length};
+  return function == "cumsum" ? operands[0] * Interval{1, length} : kEverything;
+}
+
 Result<Types> ArgSort::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   Shape shape = inputs[0].shape;

@@ -16,6 +16,8 @@ struct Scan {
   void fields(auto& field) { field("axis", axis); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const;
+  Interval bound(Intervals operands, TypeList inputs) const;
 };
 
 // The positions of the first `count` elements of the last axis when sorted. Equal elements keep their order, and NaN
@@ -31,6 +33,10 @@ struct ArgSort {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return {.decision = Decision::kOrders}; }
+  static Interval bound(Intervals /*operands*/, TypeList inputs) {
+    return {0, static_cast<double>(inputs[0].shape.back() - 1)};
+  }
 };
 
 void add_order(OpRegistry& registry);

@@ -11,6 +11,17 @@ enum class Pooling {
   kArgMax,  // The index of the largest element among its image's pixels, as PyTorch's `return_indices` gives.
 };
 
+inline Traits traits_of(Pooling pooling) {
+  if (pooling == Pooling::kArgMax) return {.decision = Decision::kOrders};
+  return pooling == Pooling::kMax ? kKeepsExtremes : Traits{.scaling = Scaling::kCommutes};
+}
+
+inline Interval bound_of(Pooling pooling, Intervals operands, TypeList inputs) {
+  if (pooling == Pooling::kArgMax) return {0, static_cast<double>(inputs[0].elements())};
+  // An average may count its padding.
+  return pooling == Pooling::kMax ? operands[0] : hull(operands[0], point(0));
+}
+
 struct Pool {
   Pooling pooling = Pooling::kAverage;
   Shape kernel;
@@ -31,6 +42,10 @@ struct Pool {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const { return traits_of(pooling); }
+  Interval bound(Intervals operands, TypeList inputs) const {
+    return divisor == 0 ? bound_of(pooling, operands, inputs) : kEverything;
+  }
   double work(TypeList inputs, TypeList outputs) const;
 
   // The input elements behind one output pixel, and what their sum is divided by.
@@ -54,6 +69,8 @@ struct AdaptivePool {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const { return traits_of(pooling); }
+  Interval bound(Intervals operands, TypeList inputs) const { return bound_of(pooling, operands, inputs); }
 
   Pool::Region region(const Image::Point& output, const Image::Point& input_size) const;
 };

@@ -15,6 +15,7 @@ struct FakeQuantize {
   void fields(auto& field) { encoding.fields(field); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Interval bound(Intervals /*operands*/, TypeList /*inputs*/) const { return {encoding.low(), encoding.high()}; }
 };
 
 // How a layer's integer weights are stored, the same for every instruction set: a panel for each 16 output channels.

@@ -1,10 +1,35 @@
 #include "ops/reduce.h"
 
 #include "base/strided.h"
-#include "ops/fold.h"
 
 namespace dragonet::ops {
 namespace {
+
+struct ReduceFunction {
+  std::string_view name;
+  Fold fold;
+  Traits traits;
+  Interval (*bound)(Interval element, double count);
+  bool averages = false;
+};
+
+Interval like_an_element(Interval element, double /*count*/) { return element; }
+Interval like_a_sum(Interval element, double count) { return element * point(count); }
+Interval like_a_product(Interval element, double count) {
+  return around_zero(std::pow(std::max(element.magnitude(), 1.0), count));
+}
+
+constexpr ReduceFunction kReduceFunctions[] = {
+    {"sum", Fold::kSum, {.scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre}, like_a_sum},
+    {"mean", Fold::kSum, {.scaling = Scaling::kCommutes}, like_an_element, true},
+    {"prod", Fold::kProduct, {.wholeness = Wholeness::kIfOperandsAre}, like_a_product},
+    {"amax", Fold::kMax, kKeepsExtremes, like_an_element},
+    {"amin", Fold::kMin, kKeepsExtremes, like_an_element},
+};
+
+const ReduceFunction& find_reduction(std::string_view name) {
+  return *std::ranges::find(kReduceFunctions, name, &ReduceFunction::name);
+}
 
 template <class T>
 T fold_elements(Fold fold, Walk<1>& walk, auto element) {
@@ -17,13 +42,21 @@ T fold_elements(Fold fold, Walk<1>& walk, auto element) {
 
 }  // namespace
 
+Traits Reduce::traits() const { return find_reduction(function).traits; }
+Fold Reduce::fold() const { return find_reduction(function).fold; }
+bool Reduce::averages() const { return find_reduction(function).averages; }
+
+Interval Reduce::bound(Intervals operands, TypeList inputs) const {
+  return find_reduction(function).bound(operands[0], static_cast<double>(inputs[0].shape.permuted(axes).product()));
+}
+
 Result<Types> Reduce::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
-  if (function == "mean") DGN_TRY(expect_floats(inputs));
+  if (averages()) DGN_TRY(expect_floats(inputs));
   TensorType result = inputs[0];
   for (const int64_t axis : axes) {
     DGN_TRY(expect_axis(axis, result));
-    DGN_REQUIRE(result.shape[axis] > 0 || fold_of(function) <= Fold::kProduct, "axis ", axis, " is empty");
+    DGN_REQUIRE(result.shape[axis] > 0 || fold() <= Fold::kProduct, "axis ", axis, " is empty");
     result.shape[axis] = 1;
   }
   return Types{result};
@@ -31,11 +64,11 @@ Result<Types> Reduce::infer(TypeList inputs) const {
 
 Status Reduce::evaluate(Views inputs, Views outputs) const {
   const TensorView& x = inputs[0];
-  const Fold fold = fold_of(function);
+  const Fold fold = this->fold();
   const Dims strides = dense_strides(x.shape());
   Shape reduced = Dims::filled(x.type.rank(), 1);
   for (const int64_t axis : axes) reduced[axis] = x.shape()[axis];
-  const double divisor = function == "mean" ? static_cast<double>(reduced.product()) : 1;
+  const double divisor = averages() ? static_cast<double>(reduced.product()) : 1;
   Walk<1> kept(outputs[0].shape(), {strides});
   Walk<1> within(reduced, {strides});
   for (int64_t i = 0, count = kept.count(); i < count; ++i, kept.next()) {
@@ -78,7 +111,7 @@ Status ArgReduce::evaluate(Views inputs, Views outputs) const {
 }
 
 void add_reduce(OpRegistry& registry) {
-  for (const char* function : {"sum", "mean", "prod", "amax", "amin"}) registry.add(Reduce{function});
+  for (const ReduceFunction& function : kReduceFunctions) registry.add(Reduce{std::string(function.name)});
   for (const bool largest : {true, false}) registry.add(ArgReduce{largest});
 }
 

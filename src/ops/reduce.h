@@ -3,11 +3,12 @@
 
 #include <string>
 
+#include "ops/fold.h"
 #include "ops/op.h"
 
 namespace dragonet::ops {
 
-// "sum", "mean", "prod", "amax" or "amin". The reduced axes stay, with size 1.
+// One of the functions in reduce.cpp's table. The reduced axes stay, with size 1.
 struct Reduce {
   std::string function;
   Dims axes;
@@ -16,6 +17,12 @@ struct Reduce {
   void fields(auto& field) { field("axes", axes); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const;
+  Interval bound(Intervals operands, TypeList inputs) const;
+  
+  // How it combines two elements, and whether it then divides by their number.
+  Fold fold() const;
+  bool averages() const;
 };
 
 // The position of the first largest or smallest element; a NaN beats every number. The axis stays, with size 1.
@@ -27,6 +34,10 @@ struct ArgReduce {
   void fields(auto& field) { field("axis", axis); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return {.decision = Decision::kOrders}; }
+  Interval bound(Intervals /*operands*/, TypeList inputs) const {
+    return {0, static_cast<double>(inputs[0].shape[axis] - 1)};
+  }
 };
 
 void add_reduce(OpRegistry& registry);

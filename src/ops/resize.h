@@ -31,6 +31,12 @@ struct Resize {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const {
+    return mode < Interpolation::kLinear ? kKeepsExtremes : Traits{.scaling = Scaling::kCommutes};
+  }
+  Interval bound(Intervals operands, TypeList /*inputs*/) const {
+    return mode == Interpolation::kCubic ? kEverything : operands[0];
+  }
 
   // The input positions along one spatial axis that an output position blends.
   struct Blend {

@@ -7,12 +7,34 @@
 namespace dragonet::ops {
 namespace {
 
+// The form of a function's graph, from which follows where it is largest and smallest over a range.
+enum class Curve {
+  kOther,
+  kMonotonic,
+  kSplitAtZero,  // It is monotonic on either side of zero, where it is zero.
+  kValley,  // It falls and then rises.
+};
+
 struct UnaryFunction {
   std::string_view name;
   double (*real)(double x, double alpha, double beta);
   int64_t (*integer)(int64_t x) = nullptr;
+  Curve curve = Curve::kOther;
+  Interval range = kEverything;
+  Traits traits;
   bool gives_bool = false;
 };
+
+constexpr Interval kUnit{-1, 1};
+// Hardswish dips to -3/8, and GELU and SiLU less.
+constexpr Interval kGated{-0.375, kInfinity};
+constexpr Traits kRounding{.wholeness = Wholeness::kAlways, .decision = Decision::kRounds};
+constexpr Traits kTest{.wholeness = Wholeness::kAlways, .decision = Decision::kCompares};
+constexpr Traits kPeriodic{.is_periodic = true};
+constexpr Traits kKeepsMagnitude{
+    .spreads_infinity = kFirstOperand, .scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre};
+
+constexpr Traits responsive_in(double low, double high) { return {.responsive = {low, high}}; }
 
 // Written so that a NaN passes through, and `high` wins over `low`, as in PyTorch.
 double bounded(double x, double low, double high) {
@@ -47,55 +69,57 @@ double gelu_tanh(double x) {
   [](double x, [[maybe_unused]] double alpha, [[maybe_unused]] double beta) -> double { return expression; }
 #define INTEGER(expression) [](int64_t x) -> int64_t { return expression; }
 
+using enum Curve;
+
 constexpr UnaryFunction kUnaryFunctions[] = {
-    {"abs", REAL(std::fabs(x)), INTEGER(x < 0 ? negated(x) : x)},
-    {"acos", REAL(std::acos(x))},
-    {"acosh", REAL(std::acosh(x))},
-    {"asin", REAL(std::asin(x))},
-    {"asinh", REAL(std::asinh(x))},
-    {"atan", REAL(std::atan(x))},
-    {"atanh", REAL(std::atanh(x))},
+    {"abs", REAL(std::fabs(x)), INTEGER(x < 0 ? negated(x) : x), kValley, kNonNegative, kKeepsMagnitude},
+    {"acos", REAL(std::acos(x)), nullptr, kMonotonic, {0, std::numbers::pi}},
+    {"acosh", REAL(std::acosh(x)), nullptr, kMonotonic, kNonNegative},
+    {"asin", REAL(std::asin(x)), nullptr, kMonotonic, {-2, 2}},
+    {"asinh", REAL(std::asinh(x)), nullptr, kMonotonic},
+    {"atan", REAL(std::atan(x)), nullptr, kMonotonic},
+    {"atanh", REAL(std::atanh(x)), nullptr, kMonotonic},
     {"bitwise_not", nullptr, INTEGER(~x)},
-    {"ceil", REAL(std::ceil(x)), same},
-    {"clamp", REAL(bounded(x, alpha, beta))},
-    {"cos", REAL(std::cos(x))},
-    {"cosh", REAL(std::cosh(x))},
-    {"elu", REAL(x > 0 ? x : alpha * std::expm1(x))},
-    {"erf", REAL(std::erf(x))},
-    {"erfc", REAL(std::erfc(x))},
+    {"ceil", REAL(std::ceil(x)), same, kMonotonic, kEverything, kRounding},
+    {"clamp", REAL(bounded(x, alpha, beta)), nullptr, kMonotonic, kEverything, {.passes_saturation = true}},
+    {"cos", REAL(std::cos(x)), nullptr, kOther, kUnit, kPeriodic},
+    {"cosh", REAL(std::cosh(x)), nullptr, kValley, {1, kInfinity}},
+    {"elu", REAL(x > 0 ? x : alpha * std::expm1(x)), nullptr, kSplitAtZero},
+    {"erf", REAL(std::erf(x)), nullptr, kMonotonic, kUnit},
+    {"erfc", REAL(std::erfc(x)), nullptr, kMonotonic, {0, 2}},
     {"erfinv", REAL(erfinv(x))},
-    {"exp", REAL(std::exp(x))},
-    {"expm1", REAL(std::expm1(x))},
-    {"floor", REAL(std::floor(x)), same},
-    {"gelu", REAL(x / 2 * std::erfc(-x / std::numbers::sqrt2))},
-    {"gelu_tanh", REAL(gelu_tanh(x))},
-    {"hardsigmoid", REAL(hardsigmoid(x))},
-    {"hardswish", REAL(hardsigmoid(x) * x)},
-    {"isinf", REAL(std::isinf(x) ? 1 : 0), INTEGER(x & 0), true},
-    {"isnan", REAL(std::isnan(x) ? 1 : 0), INTEGER(x & 0), true},
-    {"leaky_relu", REAL(x > 0 ? x : alpha * x)},
+    {"exp", REAL(std::exp(x)), nullptr, kMonotonic, kNonNegative},
+    {"expm1", REAL(std::expm1(x)), nullptr, kMonotonic},
+    {"floor", REAL(std::floor(x)), same, kMonotonic, kEverything, kRounding},
+    {"gelu", REAL(x / 2 * std::erfc(-x / std::numbers::sqrt2)), nullptr, kValley, kGated, responsive_in(-4.25, kInfinity)},
+    {"gelu_tanh", REAL(gelu_tanh(x)), nullptr, kValley, kGated, responsive_in(-4.25, kInfinity)},
+    {"hardsigmoid", REAL(hardsigmoid(x)), nullptr, kMonotonic, kZeroToOne, responsive_in(-3, 3)},
+    {"hardswish", REAL(hardsigmoid(x) * x), nullptr, kValley, kGated, responsive_in(-3, kInfinity)},
+    {"isinf", REAL(std::isinf(x) ? 1 : 0), INTEGER(x & 0), kOther, kZeroToOne, kTest, true},
+    {"isnan", REAL(std::isnan(x) ? 1 : 0), INTEGER(x & 0), kOther, kZeroToOne, kTest, true},
+    {"leaky_relu", REAL(x > 0 ? x : alpha * x), nullptr, kSplitAtZero, kEverything, {.scaling = Scaling::kCommutes}},
     {"lgamma", REAL(std::lgamma(x))},
-    {"log", REAL(std::log(x))},
-    {"log10", REAL(std::log10(x))},
-    {"log1p", REAL(std::log1p(x))},
-    {"log2", REAL(std::log2(x))},
-    {"logical_not", REAL(x == 0 ? 1 : 0), INTEGER(x == 0 ? 1 : 0), true},
-    {"neg", REAL(-x), negated},
+    {"log", REAL(std::log(x)), nullptr, kMonotonic},
+    {"log10", REAL(std::log10(x)), nullptr, kMonotonic},
+    {"log1p", REAL(std::log1p(x)), nullptr, kMonotonic},
+    {"log2", REAL(std::log2(x)), nullptr, kMonotonic},
+    {"logical_not", REAL(x == 0 ? 1 : 0), INTEGER(x == 0 ? 1 : 0), kOther, kZeroToOne, kTest, true},
+    {"neg", REAL(-x), negated, kMonotonic, kEverything, kKeepsMagnitude},
     {"reciprocal", REAL(1 / x)},
-    {"relu", REAL(bounded(x, 0, kInfinity)), INTEGER(std::max<int64_t>(x, 0))},
-    {"round", REAL(std::nearbyint(x)), same},
-    {"rsqrt", REAL(1 / std::sqrt(x))},
-    {"sigmoid", REAL(sigmoid(x))},
-    {"sign", REAL(x > 0 ? 1 : (x < 0 ? -1 : 0)), INTEGER(std::clamp<int64_t>(x, -1, 1))},
-    {"silu", REAL(sigmoid(x) * x)},
-    {"signbit", REAL(std::signbit(x) ? 1 : 0), INTEGER(x < 0 ? 1 : 0), true},
-    {"sin", REAL(std::sin(x))},
-    {"sinh", REAL(std::sinh(x))},
-    {"softplus", REAL(x * alpha > beta ? x : std::log1p(std::exp(x * alpha)) / alpha)},
-    {"sqrt", REAL(std::sqrt(x))},
-    {"tan", REAL(std::tan(x))},
-    {"tanh", REAL(std::tanh(x))},
-    {"trunc", REAL(std::trunc(x)), same},
+    {"relu", REAL(bounded(x, 0, kInfinity)), INTEGER(std::max<int64_t>(x, 0)), kMonotonic, kNonNegative, {.scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre}},
+    {"round", REAL(std::nearbyint(x)), same, kMonotonic, kEverything, kRounding},
+    {"rsqrt", REAL(1 / std::sqrt(x)), nullptr, kMonotonic, kNonNegative},
+    {"sigmoid", REAL(sigmoid(x)), nullptr, kMonotonic, kZeroToOne, responsive_in(-10, 10)},
+    {"sign", REAL(x > 0 ? 1 : (x < 0 ? -1 : 0)), INTEGER(std::clamp<int64_t>(x, -1, 1)), kMonotonic, kUnit, kTest},
+    {"silu", REAL(sigmoid(x) * x), nullptr, kValley, kGated},
+    {"signbit", REAL(std::signbit(x) ? 1 : 0), INTEGER(x < 0 ? 1 : 0), kOther, kZeroToOne, kTest, true},
+    {"sin", REAL(std::sin(x)), nullptr, kOther, kUnit, kPeriodic},
+    {"sinh", REAL(std::sinh(x)), nullptr, kMonotonic},
+    {"softplus", REAL(x * alpha > beta ? x : std::log1p(std::exp(x * alpha)) / alpha), nullptr, kMonotonic},
+    {"sqrt", REAL(std::sqrt(x)), nullptr, kMonotonic, kNonNegative},
+    {"tan", REAL(std::tan(x)), nullptr, kOther, kEverything, kPeriodic},
+    {"tanh", REAL(std::tanh(x)), nullptr, kMonotonic, kUnit, responsive_in(-5, 5)},
+    {"trunc", REAL(std::trunc(x)), same, kMonotonic, kEverything, kRounding},
 };
 
 #undef REAL
@@ -129,6 +153,23 @@ Status Unary::evaluate(Views inputs, Views outputs) const {
   return {};
 }
 
+Traits Unary::traits() const {
+  if (function.empty()) return kKeepsMagnitude;
+  Traits traits = find_unary(function)->traits;
+  traits.responsive = clamp().value_or(traits.responsive);
+  return traits;
+}
+
+Interval Unary::apply(Interval x) const {
+  if (function.empty()) return x;
+  const UnaryFunction& definition = *find_unary(function);
+  if (definition.curve == kOther) return definition.range;
+  Interval ends = hull(point(definition.real(x.low, alpha, beta)), point(definition.real(x.high, alpha, beta)));
+  if (definition.curve != kMonotonic) ends = hull(ends, point(0));
+  if (definition.curve == kValley) ends.low = -kInfinity;
+  return clamped(ends, definition.range);
+}
+
 std::optional<Interval> Unary::clamp() const {
   if (function.empty()) return Interval{-kInfinity, kInfinity};
   if (function == "relu") return Interval{0, kInfinity};
@@ -154,6 +195,19 @@ Result<Types> Cast::infer(TypeList inputs) const {
 Status Cast::evaluate(Views inputs, Views outputs) {
   convert(inputs[0], outputs[0]);
   return {};
+}
+
+Traits Cast::traits() const {
+  if (dtype == DType::kBool) return kTest;
+  if (!is_float(dtype)) return kRounding;
+  Traits traits = kKeepsMagnitude;
+  traits.passes_saturation = true;
+  return traits;
+}
+
+Interval Cast::bound(Intervals operands, TypeList inputs) const {
+  if (dtype == DType::kBool) return kZeroToOne;
+  return is_float(inputs[0].dtype) && !is_float(dtype) ? kEverything : operands[0];
 }
 
 void add_unary(OpRegistry& registry) {

@@ -8,10 +8,6 @@
 
 namespace dragonet::ops {
 
-struct Interval {
-  double low, high;
-};
-
 // One of the functions in unary.cpp's table, which also shows what `alpha` and `beta` mean to each.
 struct Unary {
   static constexpr Family kFamily = Family::kElementwise;
@@ -25,7 +21,12 @@ struct Unary {
   }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
+  Traits traits() const;
+  Interval bound(Intervals operands, TypeList /*inputs*/) const { return apply(operands[0]); }
 
+  // The range of the function over `x`.
+  Interval apply(Interval x) const;
+  bool commutes_with_scale() const { return traits().scaling == Scaling::kCommutes; }
   // The bounds, if all that this does is clamp.
   std::optional<Interval> clamp() const;
 };
@@ -56,6 +57,8 @@ struct Cast {
   void fields(auto& field) { field("dtype", dtype); }
   Result<Types> infer(TypeList inputs) const;
   static Status evaluate(Views inputs, Views outputs);
+  Traits traits() const;
+  Interval bound(Intervals operands, TypeList inputs) const;
 };
 
 void add_unary(OpRegistry& registry);

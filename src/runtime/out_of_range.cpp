@@ -1,18 +1,21 @@
 #include "runtime/out_of_range.h"
 
-#include <cmath>
+#include "base/extremes.h"
 
 namespace dragonet {
-namespace {
 
-double largest_magnitude(const TensorView& tensor) {
-  double largest = 0;
-  for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i)
-    largest = std::max(largest, std::fabs(tensor.get(i)));
-  return largest;
+Status check_input_limits(const schema::Plan& plan, Views inputs, Slot& at_fault) {
+  for (const schema::InputLimit& limit : plan.limits) {
+    DGN_REQUIRE(limit.input >= 0 && limit.input < std::ssize(inputs), "there is no input ", limit.input);
+    const double peak = extremes_of(inputs[limit.input]).magnitude();
+    if (!(peak > limit.most || (peak > 0 && peak < limit.least))) continue;
+    at_fault.home = Home::kInput;
+    at_fault.at = limit.input;
+    return fail(ErrorCode::kOutOfRange, "it reaches ", peak, ", and in fp16 this model is right only for inputs that ",
+                peak > limit.most ? "stay under " : "reach ", peak > limit.most ? limit.most : limit.least);
+  }
+  return {};
 }
-
-}  // namespace
 
 std::string describe_out_of_range(const Program& program, int method, Views inputs, const Slot* at_fault,
                                   std::string_view cause) {
@@ -23,7 +26,7 @@ std::string describe_out_of_range(const Program& program, int method, Views inpu
     subject = "this call";
     for (size_t i = 0; i < inputs.size(); ++i) {
       subject += cat(i == 0 ? ", in which" : " and", " the input '", ports[i].name, "' reaches ",
-                     largest_magnitude(inputs[i]), i + 1 == inputs.size() ? "," : "");
+                     extremes_of(inputs[i]).magnitude(), i + 1 == inputs.size() ? "," : "");
     }
   } else if (at_fault->home == Home::kState) {
     subject = cat("the state '", description.states[at_fault->at].name, "'");

@@ -105,9 +105,11 @@ Status Session::run(int method, std::span<const Input> inputs, Outputs& outputs,
   DGN_TRY(make_dense(inputs));
   outputs_.resize(frame->plan().outputs.size());
   is_placed_.assign(outputs_.size(), 0);
+  Slot beyond_limit;
+  if (const Status limits = check_input_limits(frame->plan(), inputs_, beyond_limit); !limits.ok())
+    return fall_back(method, limits.error(), &beyond_limit, outputs, chosen);
   Status status = run_plan(*executor_, *frame, outputs, chosen);
-  if (status.ok() || status.error().code() != ErrorCode::kOutOfRange) return status;
-  return fall_back(method, status.error(), outputs, chosen);
+  return status.ok() ? status : fall_back(method, status.error(), executor_->slot_at_fault(), outputs, chosen);
 }
 
 Status Session::run_plan(Executor& executor, Executor::Frame& frame, Outputs& outputs, const RunOptions& options) {
@@ -139,8 +141,9 @@ Status Session::run_plan(Executor& executor, Executor::Frame& frame, Outputs& ou
   return executor.write_states(frame, inputs_, outputs_);
 }
 
-Status Session::fall_back(int method, const Error& cause, Outputs& outputs, const RunOptions& options) {
-  std::string reason = describe_out_of_range(*program_, method, inputs_, executor_->slot_at_fault(), cause.message());
+Status Session::fall_back(int method, const Error& cause, const Slot* at_fault, Outputs& outputs, const RunOptions& options) {
+  if (cause.code() != ErrorCode::kOutOfRange) return cause;
+  std::string reason = describe_out_of_range(*program_, method, inputs_, at_fault, cause.message());
   if (!program_->has_fallback()) {
     return fail(ErrorCode::kOutOfRange, reason,
                 "; scale the input, compile with examples of this size, or add 'cpu' to the targets",

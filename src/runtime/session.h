@@ -51,7 +51,7 @@ class Session {
   Status prepare(const Program& program, std::unique_ptr<Executor>& executor) const;
   Status make_dense(std::span<const Input> inputs);
   Status run_plan(Executor& executor, Executor::Frame& frame, Outputs& outputs, const RunOptions& options);
-  Status fall_back(int method, const Error& cause, Outputs& outputs, const RunOptions& options);
+  Status fall_back(int method, const Error& cause, const Slot* at_fault, Outputs& outputs, const RunOptions& options);
   Result<Executor::Frame*> select_fallback(int method);
 
   TurnMutex mutex_;

@@ -5,6 +5,7 @@
 #include "ops/cache.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"
+#include "ops/quantized.h"
 
 namespace dragonet {
 namespace {
@@ -50,7 +51,7 @@ schema::Plan plan_method(const Method& method, const schema::Method& signature, 
   const std::vector<int> uses = graph.use_counts();
   SlotPlanner memory(graph, pool);
   pin_boundary(method, signature.internal, memory);
-  schema::Plan plan{method.signature};
+  schema::Plan plan{.method = method.signature};
   if (method.listed) plan.only_for = graph.types(std::span(graph.inputs).first(method.input_count()));
   const std::map<ValueId, const Node*> row_writes = find_row_writes(method);
   for (Partition& part : partition(graph, assignment)) {
@@ -136,7 +137,7 @@ NodeIds placed_nodes(const Method& method, const Assignment& assignment) {
   NodeIds nodes;
   for (const Partition& part : partition(graph, assignment)) {
     std::ranges::copy_if(part.nodes, std::back_inserter(nodes), [&](int index) {
-      return graph.nodes[index].op.name() != "fake_quantize" && !row_writes.contains(graph.nodes[index].outputs[0]);
+      return graph.nodes[index].op.as<ops::FakeQuantize>() == nullptr && !row_writes.contains(graph.nodes[index].outputs[0]);
     });
   }
   return nodes;
@@ -180,6 +181,11 @@ ProgramFile assemble_file(const Model& model, std::vector<schema::Variant> varia
 }
 
 Result<ProgramFile> assemble_graph(Graph graph, const Target& target, bool accelerated, const Model* caller) {
+  const Assignment assignment(graph, accelerated);
+  return assemble_graph(std::move(graph), target, assignment, caller);
+}
+
+Result<ProgramFile> assemble_graph(Graph graph, const Target& target, const Assignment& assignment, const Model* caller) {
   Model model;
   std::vector<Assignment> assignments;
   const bool calls =
@@ -190,7 +196,7 @@ Result<ProgramFile> assemble_graph(Graph graph, const Target& target, bool accel
     assignments.emplace_back(model.methods.emplace_back(caller->methods[i]).graph, false);
   }
   model.signatures[0] = {"forward", nameless_ports(graph, graph.inputs), nameless_ports(graph, graph.outputs)};
-  assignments.emplace_back(graph, accelerated);
+  assignments.push_back(assignment);
   model.methods.push_back({.graph = std::move(graph)});
   ConstantPool pool;
   DGN_LET(schema::Variant variant, assemble_variant(model, assignments, target, pool));

@@ -33,6 +33,16 @@ struct IntegerForm {
   bool approximates = false;  // Beyond rounding: it takes its function from a table or a series.
 };
 
+// Where a backend's fp16 form of a node falls short of rounding the exact result.
+struct HalfForm {
+  // Its result may be off by half of this however small it is, unless Safeguards::precise is set.
+  double error_step = 0;
+  // Beyond these values of one operand, the result is finite and wrong.
+  std::optional<Guard> domain;
+  // A tensor inside it, such as attention's scores, may reach this times the peaks of its first two operands.
+  double inner_gain = 0;
+};
+
 // Gives the same partitions in a form that this machine can run, and adds the constants that this needs.
 using StandIn = std::function<schema::BackendData(ConstantPool& pool)>;
 
@@ -58,6 +68,8 @@ class BackendCompiler {
                                                   const Precision& /*precision*/) const {
     return std::nullopt;
   }
+  // For an accelerator's node in fp16.
+  virtual HalfForm half_form(const Graph& /*graph*/, const Node& /*node*/) const { return {}; }
   // Whether it would honour Quantization::half.
   virtual bool has_half_form(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   // About how long running a node takes on this machine. It must depend on nothing but the node.

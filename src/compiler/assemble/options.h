@@ -40,7 +40,7 @@ struct CompileOptions {
   std::vector<Override> overrides;
   // Operators that an earlier compile of the model left on the CPU, and that are to stay there.
   std::vector<schema::Placement> on_cpu;
-  double min_sqnr = 0;  // In decibels; 0 asks for nothing.
+  double min_sqnr = -1;  // In decibels. 0 asks for just the named precision, and a negative number for the default.
   bool quick = false;   // Weights are just rounded to the nearest step.
   // Each layer's error is measured on the example, not on a calibration input.
   bool trace_example = false;

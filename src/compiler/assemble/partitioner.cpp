@@ -1,7 +1,5 @@
 #include "compiler/assemble/partitioner.h"
 
-#include "compiler/graph/layers.h"
-#include "compiler/graph/value_ranges.h"
 #include "ops/control.h"
 
 namespace dragonet {
@@ -81,8 +79,8 @@ void keep_slivers_on_cpu(const Graph& graph, Assignment& assignment) {
     for (const int index : part.nodes) {
       const Node& node = graph.nodes[index];
       // Products are what the NPU is for, and where users look for them, whatever their size.
-      if (is_product(node.op)) work += kLeastWork;
-      if (node.inputs.empty() || !moves_elements_of(node, 0)) work += graph.work(node);
+      if (node.op.traits().is_matmul) work += kLeastWork;
+      if (!node.op.traits().moved.has(0)) work += graph.work(node);
     }
     if (!part.accelerated || work >= kLeastWork) continue;
     for (const int index : part.nodes)

@@ -2,10 +2,12 @@
 
 #include <cmath>
 
-#include "compiler/graph/layers.h"
-#include "compiler/quantize/measure.h"
+#include "compiler/assemble/assembler.h"
+#include "compiler/check/layer_check.h"
 #include "compiler/trial/accuracy.h"
-#include "ops/movement.h"
+#include "compiler/trial/choices.h"
+#include "compiler/trial/tally.h"
+#include "ops/quantized.h"
 
 namespace dragonet {
 namespace {
@@ -27,89 +29,128 @@ Tree whole(double decibels) {
   return std::isfinite(decibels) ? Tree(static_cast<int64_t>(std::floor(decibels))) : Tree();
 }
 
-// One block of the NPU's.
-constexpr int64_t kSampledChannels = 32;
+double least(const std::vector<double>& decibels) { return decibels.empty() ? kInfinity : std::ranges::min(decibels); }
 
-// A copy in which each large layer computes only its first channels, into a new output. It is for trying nodes alone:
-// what goes wrong in a layer mostly comes from its window and its input, which stay as they are.
-Result<Graph> with_slim_layers(Graph graph) {
-  constexpr double kLargeWork = 5e7;
-  for (Node& node : graph.nodes) {
-    const bool grouped = is_layer(node.op) && node.op.name() != "linear" &&
-                         graph.type(node.inputs[0]).shape[1] != graph.type(node.inputs[1]).shape[1];
-    if (!is_layer(node.op) || grouped || graph.work(node) < kLargeWork || graph.is_dynamic(node)) continue;
-    ValueIds inputs = node.inputs;
-    const auto is_sliceable = [&](ValueId id) {
-      return graph.is_constant(id) && graph.type(id).shape[0] > kSampledChannels;
-    };
-    if (!std::ranges::all_of(std::span(inputs).subspan(1), is_sliceable)) continue;
-    for (ValueId& id : std::span(inputs).subspan(1)) {
-      DGN_LET(const Tensor rows, transformed(graph.constant(id), ops::Slice{0, 0, kSampledChannels}));
-      id = graph.add_constant(rows);
-    }
-    std::shared_ptr<Quantization> rounding =
-        node.quantization ? std::make_shared<Quantization>(*node.quantization) : nullptr;
-    if (rounding && rounding->weight)
-      rounding->weight = std::make_shared<QuantizedWeight>(rounding->weight->first_rows(kSampledChannels));
-    DGN_LET(node, graph.make_node(node.op, inputs, node.origin));
-    node.quantization = rounding;
-    graph.outputs.push_back(node.outputs[0]);
-  }
-  return graph;
+double worst_decibels(const Tensors& expected, const Tensors& actual) {
+  double decibels = kInfinity;
+  for (size_t i = 0; i < expected.size(); ++i)
+    decibels = std::min(decibels, compare(expected[i].view(), actual[i].view()).decibels);
+  return decibels;
 }
+
+bool has_choices(const Graph& graph) { return traced_results(graph).size() > graph.outputs.size(); }
 
 }  // namespace
 
-Status Checker::expect_pytorchs(const Tensors& outputs) const {
+Status Checker::expect_pytorchs(const Tensors& results) const {
   // An output that is zero in theory holds nothing but rounding errors, which differ from PyTorch's.
   constexpr double kNegligibleError = 1e-5;
   const double needed = pytorchs_decibels(method_.graph);
-  for (size_t i = 0; i < method_.expected.size(); ++i) {
-    const Agreement agreement = compare(method_.expected[i].view(), outputs[i].view());
+  const Tensors expected = example_case(tracer_).expected;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Agreement agreement = compare(expected[i].view(), results[i].view());
     if (agreement.decibels >= needed || agreement.largest_error <= kNegligibleError) continue;
-    return fail(ErrorCode::kInternal, "the output '", signature_.outputs[i].name, "' of ", signature_.name,
+    const size_t named = method_.output_count();
+    const std::string subject = i < named ? cat("output '", signature_.outputs[i].name)
+                                          : cat("state '", tracer_.model.states[method_.states_written[i - named]].name);
+    return fail(ErrorCode::kInternal, "the ", subject, "' of ", signature_.name,
                 " differs from PyTorch's on the example inputs, even on the CPU (",
                 describe_decibels(agreement.decibels), ", where ", needed,
-                " are needed). If the model is random or magnifies rounding errors, pass ",
+                " are needed). If the model magnifies rounding errors, pass ",
                 "check=False; otherwise please report this fault of Dragonet's");
   }
   return {};
 }
 
-Status Checker::trace_exactly(const Tracer::Visit& visit) const {
-  DGN_LET(const Tensors outputs, tracer_.run(visit));
-  return expect_pytorchs(outputs);
-}
-
 Status Checker::check_graph() const {
   Roundings given;
   for (const Node& node : method_.graph.nodes)
-    given.push_back({node.op.name() == "fake_quantize" ? std::make_shared<Quantization>() : nullptr});
-  DGN_LET(const Tensors outputs, tracer_.run({}, given));
+    given.push_back({node.op.as<ops::FakeQuantize>() != nullptr ? std::make_shared<Quantization>() : nullptr});
+  const Case example = example_case(tracer_);
+  DGN_LET(const Tensors results, tracer_.run(example.inputs, {}, given));
   if (std::ranges::any_of(given, [](const Rounding& rounding) { return rounding.integers != nullptr; })) {
     // One value that rounds the other way changes later ones, until the two differ as much as rounding itself makes
     // them.
-    DGN_LET(const Tensors unrounded, tracer_.run({}));
-    if (worst_decibels(outputs) >= std::max(worst_decibels(unrounded) - kSimulationSlack, 0.0)) return {};
+    DGN_LET(const Tensors unrounded, tracer_.run(example.inputs));
+    const double needed = std::max(worst_decibels(example.expected, unrounded) - kSimulationSlack, 0.0);
+    if (worst_decibels(example.expected, results) >= needed) return {};
   }
-  return expect_pytorchs(outputs);
+  return expect_pytorchs(results);
 }
 
-double Checker::worst_decibels(const Tensors& outputs) const {
-  double decibels = kInfinity;
-  for (size_t i = 0; i < method_.expected.size(); ++i) {
-    decibels = std::min(decibels, compare(method_.expected[i].view(), outputs[i].view()).decibels);
+Checker::Grades Checker::grade(const Results& expected, const Results& actual) const {
+  Grades grades;
+  Tally tally(method_.graph);
+  for (size_t i = 0; i < cases_.size(); ++i) {
+    const size_t count = cases_[i].expected.size();
+    grades.whole.resize(std::max(grades.whole.size(), count), kInfinity);
+    for (size_t k = 0; k < count; ++k)
+      grades.whole[k] = std::min(grades.whole[k], compare(expected[i][k].view(), actual[i][k].view()).decibels);
+    // A case that only repeats the first would make few numbers seem many.
+    const bool repeats = i > 0 && !expected[i].empty() && expected[i][0].bytes.data() == expected[0][0].bytes.data();
+    if (!repeats) tally.add({expected[i].begin(), expected[i].begin() + static_cast<int64_t>(count)}, actual[i]);
   }
-  return decibels;
+  // PyTorch's own result in 16 bits is no measure of small parts, and a language model's outputs are hidden states.
+  const bool has_parts = pytorchs_decibels(method_.graph) > kAcceleratorDecibels && !tracer_.model.is_language_model();
+  for (size_t k = 0; k < grades.whole.size(); ++k)
+    grades.by_part.push_back(std::min(grades.whole[k], has_parts ? decibels_of(tally.ratio(k)) : kInfinity));
+  return grades;
+}
+
+Checker::Results Checker::expected() const {
+  Results results;
+  for (const Case& own : cases_) results.push_back(own.expected);
+  return results;
+}
+
+// The exact results, given the choices that the accelerator makes wherever those differ only at ties.
+Result<Checker::Results> Checker::expected_at_ties(const Assignment& assignment, double seconds) const {
+  const Graph& graph = method_.graph;
+  Graph showing = graph;
+  showing.outputs.clear();
+  for (const Node& node : graph.nodes) {
+    if (is_choice(graph, node)) showing.outputs.push_back(node.outputs[0]);
+  }
+  showing.outputs.insert(showing.outputs.end(), graph.outputs.begin(), graph.outputs.end());
+  DGN_LET(const ProgramFile file, assemble_graph(showing, target_, assignment, &tracer_.model));
+  std::vector<Runner::Call> runs;
+  std::vector<Tracer::Call> traces;
+  for (const Case& own : cases_) {
+    runs.push_back({0, own.inputs});
+    traces.push_back({own.inputs});
+  }
+  DGN_LET(const Results chosen, runner_.run_all_in_helper(file, runs, seconds));
+  size_t next = 0;
+  return tracer_.run_together(traces, [&](const Node* node, std::span<Tensors> values) {
+    if (node == nullptr || !is_choice(graph, *node)) return Status();
+    for (size_t i = 0; i < values.size(); ++i) {
+      Tensor& exact = values[i][node->outputs[0]];
+      if (differs_only_at_ties(node->op, values[i][node->inputs[0]], exact, chosen[i][next],
+                               graph.is_quantized() ? kIntegerTie : kFloatTie))
+        exact = chosen[i][next];
+    }
+    ++next;
+    return Status();
+  });
+}
+
+// If `expected` are traced results, their choices are repeated.
+Result<Checker::Results> Checker::simulate(const Roundings& roundings, const Results& expected) const {
+  std::vector<Tracer::Call> calls;
+  for (size_t i = 0; i < cases_.size(); ++i)
+    calls.push_back({cases_[i].inputs, &roundings, expected[i].size() > method_.graph.outputs.size() ? &expected[i] : nullptr});
+  return tracer_.run_together(calls, {});
 }
 
 Result<bool> Checker::refuse_out_of_range(Assignment& assignment) const {
   const Graph& graph = method_.graph;
   const std::vector<bool> masks = tolerates_saturation(graph);
   std::vector<std::string> reasons(graph.values.size());
-  DGN_TRY(trace_exactly([&](ValueId id, const Tensor& value) {
-    if (!masks[id]) reasons[id] = outside_half_range(value.view()).value_or("");
-  }));
+  for (const Case& own : cases_) {
+    DGN_TRY(tracer_.run(own.inputs, [&](ValueId id, const Tensor& value) {
+      if (!masks[id]) reasons[id] = outside_half_range(value.view()).value_or(reasons[id]);
+    }));
+  }
   bool changed = false;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     for (const ValueIds* ids : {&graph.nodes[index].inputs, &graph.nodes[index].outputs}) {
@@ -123,14 +164,14 @@ Result<bool> Checker::refuse_out_of_range(Assignment& assignment) const {
   return changed;
 }
 
-bool Checker::refuse_cheap_sources(const Tensors& outputs, Assignment& assignment) const {
+bool Checker::refuse_cheap_sources(const Grades& grades, Assignment& assignment) const {
   // About a millisecond of a phone's CPU.
   constexpr double kCheapWork = 2e7;
   const Graph& graph = method_.graph;
   const double needed = std::min(kAcceleratorDecibels, pytorchs_decibels(graph));
   std::vector<bool> is_source(graph.values.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (compare(method_.expected[i].view(), outputs[i].view()).decibels < needed) is_source[graph.outputs[i]] = true;
+  for (size_t i = 0; i < grades.by_part.size(); ++i) {
+    if (grades.by_part[i] < needed) is_source[graph.outputs[i]] = true;
   }
   NodeIds sources;
   double work = 0;
@@ -168,6 +209,17 @@ Result<bool> Checker::reroute(Assignment& assignment, const FaultFinder::Values*
   return changed;
 }
 
+Result<bool> Checker::reroute_on_cases(Assignment& assignment) const {
+  for (const Case& own : cases_) {
+    if (&own != cases_.data() && !own.call.continues && !method_.graph.is_quantized()) continue;
+    FaultFinder::Values values;
+    DGN_TRY(tracer_.run(own.inputs, [&](ValueId id, const Tensor& value) { values[id] = value; }));
+    DGN_LET(const bool changed, reroute(assignment, &values));
+    if (changed) return true;
+  }
+  return false;
+}
+
 double Checker::seconds_to_run(const Assignment& assignment) const {
   double seconds = 0;
   for (size_t i = 0; i < method_.graph.nodes.size(); ++i) {
@@ -179,138 +231,125 @@ double Checker::seconds_to_run(const Assignment& assignment) const {
 
 std::optional<double> Checker::seconds_if_whole(CheckLevel level, const Assignment& assignment) const {
   const double seconds = seconds_to_run(assignment);
-  return level == CheckLevel::kFull || seconds <= kQuickSeconds ? std::optional(seconds) : std::nullopt;
+  if (level != CheckLevel::kFull && seconds > kQuickSeconds) return std::nullopt;
+  return seconds * static_cast<double>(cases_.size());
+}
+
+std::vector<Runner::Call> Checker::calls() const {
+  std::vector<Runner::Call> calls;
+  for (const Case& own : cases_) calls.push_back(own.call);
+  return calls;
 }
 
 // Even where this method does not use the accelerator another may, and its library stays out of this process.
-Result<Tensors> Checker::run(const Trial& trial, double seconds) const {
-  if (trial.outputs.contains(&method_)) return trial.outputs.at(&method_);
-  return target_.accelerator ? runner_.run_in_helper(trial.file, method_.signature, method_.example, seconds)
-                             : runner_.run_here(trial.file, method_.signature, method_.example);
+Result<Checker::Results> Checker::run(const Trial& trial, double seconds) const {
+  if (trial.results.contains(&method_)) return trial.results.at(&method_);
+  if (target_.accelerator) return runner_.run_all_in_helper(trial.file, calls(), seconds);
+  DGN_LET(const auto session, runner_.load_here(trial.file));
+  Results results;
+  for (const Case& own : cases_) {
+    DGN_LET(results.emplace_back(), run_on(*session, own.call));
+  }
+  return results;
 }
 
 Checker::Verdict Checker::check(const Trial& trial, CheckLevel level, Assignment& assignment) const {
   const bool on_cpu = std::ranges::count(assignment.accelerated, true) == 0;
   if (on_cpu && !method_.graph.is_quantized()) {
-    DGN_LET(const Tensors outputs, run(trial, kQuickSeconds));
-    DGN_TRY(expect_pytorchs(outputs));
+    DGN_LET(const Results results, run(trial, kQuickSeconds));
+    DGN_TRY(expect_pytorchs(results[0]));
     return schema::Check{"full"};
   }
   const std::optional<double> seconds = seconds_if_whole(level, assignment);
-  if (!seconds || trial.too_large) return check_sample(trial, seconds_to_run(assignment), assignment);
+  if (!seconds || trial.too_large) return check_in_part(trial, seconds_to_run(assignment), assignment);
   return method_.graph.is_quantized() ? check_quantized(trial, *seconds, assignment)
                                       : check_whole(trial, *seconds, assignment);
 }
 
 // Integers are as wrong as the simulation says. A result that is clearly worse than that is a fault.
 Checker::Verdict Checker::check_quantized(const Trial& trial, double seconds, Assignment& assignment) const {
-  const Result<Tensors> outputs = run(trial, seconds);
-  if (!outputs.ok() && outputs.error().code() != ErrorCode::kBackend) return outputs.error();
-  DGN_LET(const Tensors simulated, tracer_.run({}, roundings_of(method_.graph, assignment.accelerated)));
-  const double predicted = worst_decibels(simulated);
-  const double decibels = outputs.ok() ? worst_decibels(*outputs) : -kInfinity;
-  // As for min_sqnr: the indices beside a top-k's values may differ for the least of errors.
-  const auto counted = [&](const Tensors& results) {
-    quantize::Tally tally(method_);
-    tally.add(method_.expected, results);
-    return whole(quantize::decibels_of(tally.worst()));
-  };
-  schema::Check record{
-      .level = "full", .sqnr_db = outputs.ok() ? counted(*outputs) : Tree(), .predicted_db = counted(simulated)};
-  if (outputs.ok() && decibels >= std::min(kIntegerDecibels, predicted - kSimulationSlack / 2)) return record;
-
-  FaultFinder::Values values;
-  DGN_TRY(tracer_.run([&](ValueId id, const Tensor& value) { values[id] = value; }));
-  DGN_LET(const bool changed, reroute(assignment, &values));
+  const Result<Results> results = run(trial, seconds);
+  if (!results.ok() && !blames_a_node(results.error())) return results.error();
+  schema::Check record{"full"};
+  if (results.ok()) {
+    const bool follows_ties = target_.accelerator && has_choices(method_.graph);
+    DGN_LET(const Results exact, follows_ties ? expected_at_ties(assignment, seconds) : expected());
+    DGN_LET(const Results simulated, simulate(roundings_of(method_.graph, assignment.accelerated), exact));
+    const Grades real = grade(exact, *results);
+    const Grades predicted = grade(exact, simulated);
+    record.sqnr_db = whole(least(real.by_part));
+    record.predicted_db = whole(least(predicted.by_part));
+    const auto keeps_up = [](const std::vector<double>& own, const std::vector<double>& other, double slack) {
+      return least(own) >= std::min(kIntegerDecibels, least(other) - slack);
+    };
+    // A part has fewer numbers, and so more chance in its figure.
+    if (keeps_up(real.whole, predicted.whole, kSimulationSlack / 2) && keeps_up(real.by_part, predicted.by_part, kSimulationSlack))
+      return record;
+  }
+  DGN_LET(const bool changed, reroute_on_cases(assignment));
   if (changed) return std::nullopt;
-  return outputs.ok() ? Verdict(record) : outputs.error();
+  return results.ok() ? Verdict(record) : results.error();
 }
 
 Checker::Verdict Checker::check_whole(const Trial& trial, double seconds, Assignment& assignment) const {
-  const Result<Tensors> outputs = run(trial, seconds);
-  if (!outputs.ok() && outputs.error().code() != ErrorCode::kBackend) return outputs.error();
-  const double decibels = outputs.ok() ? worst_decibels(*outputs) : -kInfinity;
-  schema::Check record{"full", whole(decibels)};
-  if (decibels >= std::min(kAcceleratorDecibels, pytorchs_decibels(method_.graph))) return record;
+  const double needed = std::min(kAcceleratorDecibels, pytorchs_decibels(method_.graph));
+  const Result<Results> results = run(trial, seconds);
+  if (!results.ok() && !blames_a_node(results.error())) return results.error();
+  Grades grades = results.ok() ? grade(expected(), *results) : Grades{{-kInfinity}, {-kInfinity}};
+  if (least(grades.by_part) < needed) {
+    DGN_LET(const Tensors exact, tracer_.run(cases_[0].inputs));
+    DGN_TRY(expect_pytorchs(exact));
+  }
+  if (least(grades.by_part) < needed && results.ok() && has_choices(method_.graph)) {
+    DGN_LET(const Results at_ties, expected_at_ties(assignment, seconds));
+    grades = grade(at_ties, *results);
+  }
+  const schema::Check record{"full", whole(least(grades.by_part))};
+  if (least(grades.by_part) >= needed) return record;
 
-  FaultFinder::Values values;
-  DGN_TRY(trace_exactly([&](ValueId id, const Tensor& value) { values[id] = value; }));
-  DGN_LET(const bool changed, reroute(assignment, &values));
+  DGN_LET(const bool changed, reroute_on_cases(assignment));
   if (changed) return std::nullopt;
-  if (!outputs.ok()) return outputs.error();
-  if (refuse_cheap_sources(*outputs, assignment)) return std::nullopt;
-  return decibels >= kWrongDecibels ? Verdict(record) : too_sensitive(decibels);
-}
-
-// One node of each kind and shape, cheapest first, while time lasts.
-NodeIds Checker::choose_sample(const Graph& graph, const Assignment& assignment) const {
-  std::vector<std::pair<double, int>> candidates;
-  std::set<std::string> seen;
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    const Node& node = graph.nodes[index];
-    if (assignment.accelerated[index] && seen.insert(signature(graph, node)).second) {
-      candidates.emplace_back(target_.accelerator->seconds_to_run(graph, node), index);
-    }
-  }
-  std::ranges::sort(candidates);
-  NodeIds sample;
-  double left = kQuickSeconds / 2;
-  for (const auto& [seconds, index] : candidates) {
-    left -= seconds;
-    if (left >= 0) sample.push_back(index);
-  }
-  return sample;
+  if (!results.ok()) return results.error();
+  if (refuse_cheap_sources(grades, assignment)) return std::nullopt;
+  // A faint part, such as a spectrum's floor, is a warning. Only a result that is wrong as a whole is an error.
+  return least(grades.whole) >= kWrongDecibels ? Verdict(record) : too_sensitive(least(grades.whole));
 }
 
 // Two questions, each quick to answer: is fp16 good enough for the model, and does the accelerator compute fp16?
-Checker::Verdict Checker::check_sample(const Trial& trial, double seconds, Assignment& assignment) const {
+Checker::Verdict Checker::check_in_part(const Trial& trial, double seconds, Assignment& assignment) const {
   const Graph& graph = method_.graph;
   if (!trial.loads && !trial.too_large) DGN_TRY(runner_.run_in_helper(trial.file, Runner::kLoadOnly, {}, 0));
-  DGN_LET(const Graph slim, with_slim_layers(graph));
-  NodeIds sample = choose_sample(slim, assignment);
-  FaultFinder::Values values;
-  for (const int index : sample) {
-    for (const ValueId id : graph.nodes[index].inputs) values[id];
-    for (const ValueId id : graph.nodes[index].outputs) values[id];
-  }
-  const auto keep = [&](ValueId id, const Tensor& value) {
-    if (values.contains(id)) values[id] = value;
-  };
   // What integers cost is measured over the whole calibration, and reported apart.
   const bool in_floats = !graph.is_quantized() && !target_.is_single();
-  DGN_LET(const Tensors outputs,
-          tracer_.run(keep, in_floats ? roundings_of(graph, assignment.accelerated) : Roundings()));
-  const double decibels = worst_decibels(outputs);
-  if (in_floats && decibels < std::min(kAcceleratorDecibels, pytorchs_decibels(graph))) {
+  double decibels = kInfinity;
+  if (in_floats) {
+    DGN_LET(const Results exact, has_choices(graph) ? simulate({}, expected()) : expected());
+    DGN_LET(const Results simulated, simulate(roundings_of(graph, assignment.accelerated), exact));
+    decibels = least(grade(exact, simulated).whole);
+  }
+  const bool is_inaccurate = decibels < std::min(kAcceleratorDecibels, pytorchs_decibels(graph));
+  if (!graph.is_quantized() && (is_inaccurate || !in_floats || has_choices(graph))) {
+    DGN_LET(const Tensors exact, tracer_.run(cases_[0].inputs));
+    DGN_TRY(expect_pytorchs(exact));
+  }
+  if (is_inaccurate) {
     DGN_LET(const bool moved, refuse_out_of_range(assignment));
     if (moved) return std::nullopt;
     if (decibels < kWrongDecibels) return too_sensitive(decibels);
   }
-
-  // Values too small for fp16 have proved harmless, and have too few digits to judge an operator by.
-  const std::vector<bool> masks = tolerates_saturation(graph);
-  std::erase_if(sample, [&](int index) {
-    const ValueId result = graph.nodes[index].outputs[0];
-    return !graph.nodes[index].quantization && !masks[result] && outside_half_range(values[result].view()).has_value();
-  });
-  for (const int index : sample) {
-    const ValueId whole = graph.nodes[index].outputs[0];
-    const ValueId part = slim.nodes[index].outputs[0];
-    if (part == whole) continue;
-    DGN_LET(values[part],
-            transformed(values[whole], ops::Slice{channel_axis(graph, graph.nodes[index]), 0, kSampledChannels}));
-  }
-  DGN_LET(const bool changed, FaultFinder(slim, target_, runner_, &values).search_each(sample, assignment));
-  if (changed) return std::nullopt;
+  const Case& telling = graph.is_quantized() ? cases_.front() : cases_.back();
+  DGN_LET(const LayersChecked layers, check_layers(tracer_, telling.inputs, kQuickSeconds / 2, assignment));
+  if (layers.moved_any) return std::nullopt;
   return schema::Check{
       "partial",
       {},
       cat("The whole program on the accelerator, which takes about ", std::lround(seconds),
           " s to emulate; check=\"full\" runs it. It ", trial.too_large ? "compiles" : "loads", "; ",
           in_floats ? "with fp16's rounding imitated on the CPU" : "in fp32", " it agrees with PyTorch",
-          in_floats && std::isfinite(decibels) ? cat(" to ", describe_decibels(decibels)) : "", "; and ", sample.size(),
-          " of its ", std::ranges::count(assignment.accelerated, true),
-          " accelerated operators (one of each kind and shape, as far as time allowed) were emulated alone.")};
+          std::isfinite(decibels) ? cat(" to ", describe_decibels(decibels)) : "", "; and of its ",
+          std::ranges::count(assignment.accelerated, true), " accelerated operators, ", layers.at_full_size,
+          " (one of each kind and shape) were emulated alone, and ", layers.cropped,
+          " others that compute on a few rows or pixels.")};
 }
 
 }  // namespace dragonet

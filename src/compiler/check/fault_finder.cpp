@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "compiler/assemble/assembler.h"
 #include "compiler/trial/accuracy.h"
+#include "compiler/trial/choices.h"
 #include "ops/quantized.h"
 
 namespace dragonet {
@@ -37,6 +38,16 @@ Tensors FaultFinder::inputs_of(const Subgraph& piece) const {
   return inputs;
 }
 
+// A choice may differ at ties. A function may be off by its known error, whose effect the simulation has judged.
+bool FaultFinder::is_excused(const Subgraph& piece, size_t output, const Tensor& result, double tie_share) const {
+  const ValueId id = piece.outputs[output];
+  const Node& node = *producers_[id];
+  if (is_choice(graph_, node) && values_->contains(node.inputs[0]))
+    return differs_only_at_ties(node.op, values_->at(node.inputs[0]), values_->at(id), result, tie_share);
+  const double step = node.safeguards.precise || node.quantization ? 0 : target_.accelerator->half_form(graph_, node).error_step;
+  return compare(values_->at(id).view(), result.view()).largest_error < 2 * step;
+}
+
 Result<Tensors> FaultFinder::compile_and_run(const Subgraph& piece) const {
   DGN_LET(const ProgramFile file, assemble_graph(piece.graph, target_, true));
   if (values_ == nullptr) return runner_.run_in_helper(file, Runner::kLoadOnly, {}, 0);
@@ -51,7 +62,7 @@ Result<std::optional<FaultFinder::Fault>> FaultFinder::judge_integers(const Subg
   DGN_LET(Tensors simulated, runner_.run_here(file, 0, inputs_of(piece)));
   for (const Node& node : piece.graph.nodes) {
     const size_t i = std::ranges::find(piece.graph.outputs, node.outputs[0]) - piece.graph.outputs.begin();
-    if (i == outputs.size()) continue;
+    if (i == outputs.size() || is_excused(piece, i, outputs[i], kIntegerTie)) continue;
     const ValueId id = piece.outputs[i];
     const Encoding steps = node.quantization ? node.quantization->output : Encoding();
     // The CPU makes a reshape or a transpose free, and so leaves out its rounding.
@@ -72,27 +83,34 @@ Result<std::optional<FaultFinder::Fault>> FaultFinder::judge_integers(const Subg
   return std::nullopt;
 }
 
+std::optional<std::string> FaultFinder::why_out_of_range(const Subgraph& piece) const {
+  std::optional<std::string> reason;
+  for (const ValueIds* edge : {&piece.inputs, &piece.outputs}) {
+    for (const ValueId id : *edge) {
+      if (const auto beyond = outside_half_range(values_->at(id).view()); beyond && !masks_[id]) reason = beyond;
+    }
+  }
+  return reason;
+}
+
 Result<std::optional<FaultFinder::Fault>> FaultFinder::attempt(const Subgraph& piece) const {
   const Result<Tensors> outputs = compile_and_run(piece);
   if (!outputs.ok()) {
-    if (outputs.error().code() != ErrorCode::kBackend) return outputs.error();
-    return Fault{outputs.error().message()};
+    if (!blames_a_node(outputs.error())) return outputs.error();
+    if (outputs.error().code() == ErrorCode::kBackend) return Fault{outputs.error().message()};
+    return Fault{why_out_of_range(piece).value_or("its values leave the range in which the accelerator computes it")};
   }
   if (values_ != nullptr && piece.graph.is_quantized()) return judge_integers(piece, *outputs);
   double decibels = kAcceleratorDecibels;
   for (size_t i = 0; i < outputs->size(); ++i) {
     const ValueId id = piece.outputs[i];
+    if (is_excused(piece, i, (*outputs)[i], kFloatTie)) continue;
     decibels = std::min(decibels, compare(values_->at(id).view(), (*outputs)[i].view(), masks_[id]).decibels);
   }
   if (decibels >= kAcceleratorDecibels) return std::nullopt;
-  std::string reason =
-      cat("the accelerator's result was wrong on the example inputs (", describe_decibels(decibels), ")");
-  for (const ValueIds* edge : {&piece.inputs, &piece.outputs}) {
-    for (const ValueId id : *edge) {
-      if (const auto beyond = outside_half_range(values_->at(id).view()); beyond && !masks_[id]) reason = *beyond;
-    }
-  }
-  return Fault{reason, decibels >= kWrongDecibels};
+  return Fault{why_out_of_range(piece).value_or(
+                   cat("the accelerator's result was wrong on the example inputs (", describe_decibels(decibels), ")")),
+               decibels >= kWrongDecibels};
 }
 
 Result<bool> FaultFinder::bisect(std::span<const int> nodes, bool apart, Assignment& assignment) const {

@@ -20,6 +20,15 @@ inline constexpr double kWrongDecibels = 20;
 inline constexpr double kSimulationSlack = 6;
 inline constexpr double kIntegerDecibels = 40;
 
+// Operands tie if they are within this share of their root mean square: 30 dB in floats, and 12 in integers.
+inline constexpr double kFloatTie = 0x1p-5;
+inline constexpr double kIntegerTie = 0x1p-2;
+
+// Whether a run failed for a reason that some node may be to blame for.
+inline bool blames_a_node(const Error& error) {
+  return error.code() == ErrorCode::kBackend || error.code() == ErrorCode::kOutOfRange;
+}
+
 // Tries pieces of a graph alone on the accelerator, halving those that fail until the node at fault is found.
 class FaultFinder {
  public:
@@ -30,6 +39,7 @@ class FaultFinder {
   FaultFinder(const Graph& graph, const Target& target, const Runner& runner, const Values* values)
       : graph_(graph),
         uses_(graph.use_counts()),
+        producers_(producers_of(graph)),
         masks_(tolerates_saturation(graph)),
         target_(target),
         runner_(runner),
@@ -50,11 +60,14 @@ class FaultFinder {
   Result<bool> bisect(std::span<const int> nodes, bool apart, Assignment& assignment) const;
   Result<std::optional<Fault>> attempt(const Subgraph& piece) const;
   Result<std::optional<Fault>> judge_integers(const Subgraph& piece, const Tensors& outputs) const;
+  bool is_excused(const Subgraph& piece, size_t output, const Tensor& result, double tie_share) const;
+  std::optional<std::string> why_out_of_range(const Subgraph& piece) const;
   Tensors inputs_of(const Subgraph& piece) const;
   Result<Tensors> compile_and_run(const Subgraph& piece) const;
 
   const Graph& graph_;
   std::vector<int> uses_;
+  std::vector<const Node*> producers_;
   std::vector<bool> masks_;
   const Target& target_;
   const Runner& runner_;

@@ -66,6 +66,22 @@ std::vector<int> Graph::use_counts() const {
   return uses;
 }
 
+std::vector<const Node*> producers_of(const Graph& graph) {
+  std::vector<const Node*> producers(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.outputs) producers[id] = &node;
+  }
+  return producers;
+}
+
+std::vector<std::vector<int>> readers_of(const Graph& graph) {
+  std::vector<std::vector<int>> readers(graph.values.size());
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    for (const ValueId id : graph.nodes[index].inputs) readers[id].push_back(index);
+  }
+  return readers;
+}
+
 Status verify(const Graph& graph) {
   std::vector<bool> defined;
   for (const Value& value : graph.values) {

@@ -18,6 +18,7 @@ struct Value {
   std::optional<Bytes> constant;
   bool dynamic = false;  // The shape varies from run to run. `type` has an example's, on which no pass may rely.
   std::shared_ptr<const StoredWeight> stored;  // In place of `constant`.
+  bool is_mask = false;  // Set once it is known to tolerate saturation, which a partition alone cannot tell.
 };
 
 // Where in the user's model a node came from.
@@ -25,11 +26,27 @@ struct Origin {
   std::string module, source;
 };
 
+// A test that an accelerator makes in each run. The run fails with kOutOfRange unless all the elements are allowed.
+struct Guard {
+  static constexpr int kResult = -1;
+
+  int operand = kResult;
+  ops::Interval allowed = ops::kEverything;
+  bool by_magnitude = false;
+};
+
+// What an accelerator does for a node in fp16, beyond computing it in the quickest way.
+struct Safeguards {
+  bool precise = false;  // It takes a slower formula, whose error stays small beside a result near zero.
+  std::vector<Guard> guards;
+};
+
 struct Node {
   Op op;
   ValueIds inputs, outputs;
   Origin origin;
   std::shared_ptr<const Quantization> quantization;  // Null for a node that computes in floats.
+  Safeguards safeguards;
 };
 
 // "erfinv (in head.act, at model.py:12)"
@@ -64,6 +81,11 @@ struct Graph {
   std::vector<int> use_counts() const;
   double work(const Node& node) const { return node.op.work(types(node.inputs), types(node.outputs)); }
 };
+
+// For each value, the node that makes it. Null for inputs and constants.
+std::vector<const Node*> producers_of(const Graph& graph);
+// For each value, the positions of the nodes that read it.
+std::vector<std::vector<int>> readers_of(const Graph& graph);
 
 // Checks the order of definitions, and every node against its shape rule.
 Status verify(const Graph& graph);

@@ -11,11 +11,6 @@ inline bool is_layer(const Op& op) {
   return op.as<ops::Conv>() != nullptr || op.as<ops::ConvTranspose>() != nullptr || op.as<ops::Linear>() != nullptr;
 }
 
-inline bool is_product(const Op& op) {
-  return is_layer(op) || op.as<ops::MatMul>() != nullptr || op.as<ops::Attention>() != nullptr ||
-         op.name() == "cached_attention";
-}
-
 inline bool has_constant_parameters(const Graph& graph, const Node& node) {
   return is_layer(node.op) && graph.is_constant(node.inputs[ops::kWeight]) &&
          graph.is_constant(node.inputs[ops::kBias]);

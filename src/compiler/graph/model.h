@@ -35,6 +35,7 @@ struct Method {
   Graph graph;
   // One call, from the initial state, and PyTorch's result. A language model expects its own in fp32.
   std::vector<Tensor> example, expected;
+  std::vector<Tensor> expected_states;  // PyTorch's new value of each of `states_written`; empty if unknown.
 
   size_t input_count() const { return graph.inputs.size() - states_read.size(); }
   size_t output_count() const { return graph.outputs.size() - states_written.size(); }

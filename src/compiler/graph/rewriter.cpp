@@ -88,7 +88,10 @@ Result<ValueId> Rewriter::filled(const TensorType& type, double value) {
 
 Result<ValueId> Rewriter::emit(Op op, ValueIds inputs, const Node* like) {
   DGN_LET(Node node, graph_.make_node(std::move(op), std::move(inputs), (like != nullptr ? like : current_)->origin));
-  if (like != nullptr) node.quantization = like->quantization;
+  if (like != nullptr) {
+    node.quantization = like->quantization;
+    node.safeguards = like->safeguards;
+  }
   track_new_values();
   for (const ValueId id : node.inputs) ++uses_[id];
   emitted_ = node.outputs;

@@ -24,7 +24,7 @@ class Rewriter {
 
   ValueId constant(const Tensor& tensor);
   Result<ValueId> filled(const TensorType& type, double value);
-  // The new node takes its origin and quantization from `like`, or else its origin from the node in hand.
+  // The new node takes its origin, quantization and safeguards from `like`, or else its origin from the node in hand.
   // Returns its first output.
   Result<ValueId> emit(Op op, ValueIds inputs, const Node* like = nullptr);
   // The outputs of the node that was emitted last.

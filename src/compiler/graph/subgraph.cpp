@@ -17,6 +17,7 @@ Subgraph extract(const Graph& parent, std::span<const int> nodes, std::span<cons
       if (!local.contains(id)) {
         local[id] = parent.is_constant(id) ? part.graph.add_value(parent.values[id])
                                            : part.graph.add_input(parent.type(id), parent.is_dynamic(id));
+        part.graph.values[local[id]].is_mask = parent.values[id].is_mask;
         if (!parent.is_constant(id)) part.inputs.push_back(id);
       }
       id = local[id];

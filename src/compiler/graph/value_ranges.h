@@ -9,22 +9,29 @@ namespace dragonet {
 // For each value, whether no output would change if its huge elements became less huge. That holds for a float that
 // only masks a softmax, and for an integer that is only an index, or is only compared with small numbers.
 std::vector<bool> tolerates_saturation(const Graph& graph);
+// Whether a node's result would be the same if this input's huge elements were less huge.
+bool ignores_saturation_of(const Graph& graph, const Node& node, size_t input, ops::Intervals integer_bounds);
 
 // For each integer or bool value, bounds on its elements before they wrap to its dtype; infinite where unknown.
 std::vector<ops::Interval> integer_bounds(const Graph& graph);
+// For each value before any node has run: a constant's bounds, and otherwise its dtype's.
+std::vector<ops::Interval> initial_bounds(const Graph& graph);
+// Bounds on a node's results, given bounds on each of its operands.
+ops::Interval bound_result(const Graph& graph, const Node& node, std::vector<ops::Interval> operands);
+// What a node's results cannot leave, whatever its operands.
+ops::Interval possible_results(const Graph& graph, const Node& node);
+std::vector<ops::Interval> operand_bounds(const Node& node, ops::Intervals by_value);
 ops::Interval range_of(DType dtype);
 // The least and the greatest element, NaN aside.
 ops::Interval bounds_of(const TensorView& tensor);
 
-inline bool contains(const ops::Interval& outer, const ops::Interval& inner) {
-  return outer.low <= inner.low && inner.high <= outer.high;
-}
+// For each value, whether it holds only whole numbers, whatever the inputs.
+std::vector<bool> whole_values(const Graph& graph);
 
-// Whether a node's result is made of the elements of this input, unchanged.
-bool moves_elements_of(const Node& node, size_t input);
-// Whether a node's result holds nothing but zeros and elements of its first input.
-bool passes_on_first_operand(const Node& node);
-// Whether a node's result would be the same if this input's huge elements were less huge.
-bool ignores_saturation_of(const Graph& graph, const Node& node, size_t input, std::span<const ops::Interval> bounds);
+// Whether a node's result takes this operand's elements unchanged.
+inline bool passes_on(const Node& node, size_t operand) {
+  const ops::Traits traits = node.op.traits();
+  return traits.moved.has(operand) || (operand == 0 && traits.selects);
+}
 
 }  // namespace dragonet

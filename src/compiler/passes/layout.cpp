@@ -149,6 +149,7 @@ class LayoutPlanner {
     }
     DGN_TRY(result_.add(op, inputs, origin_));
     result_.nodes.back().quantization = node.quantization;
+    result_.nodes.back().safeguards = node.safeguards;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       result_.values[result_.nodes.back().outputs[i]].dynamic = source_.is_dynamic(node.outputs[i]);
       versions_[node.outputs[i]] = {{result_.nodes.back().outputs[i], count > 0 ? order : plain(node.outputs[i])}};

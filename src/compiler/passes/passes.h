@@ -16,14 +16,22 @@ Status merge_duplicates(Graph& graph);
 // Folds BatchNorm, and any other constant scale or shift per channel, into the layer before it.
 // A BatchNorm with no such layer becomes a multiplication and an addition.
 Status fold_batch_norm(Graph& graph);
-// Makes one operator of an RMS norm that a model spells out. Its squares would overflow fp16, and span too much for
-// integers.
+// Makes one operator of an RMS norm or a layer norm over the last axis, where a model spells it out.
 Status fuse_norms(Graph& graph);
 // Makes an activation part of the convolution, linear or addition before it.
 Status fuse_activations(Graph& graph);
 
 // All of the above.
 Status simplify(Graph& graph);
+
+// Makes one operator of a GELU, a SiLU or a sigmoid, where a model spells it out.
+Status fuse_functions(Graph& graph);
+// Writes every root of a sum of squares through a norm, along any axes and with its epsilon anywhere. An epsilon too
+// small for fp16 may move inside the root.
+Status fuse_all_norms(Graph& graph);
+// Those two, for an accelerator. The squares, cubes and exponentials that they remove would leave fp16's range, and
+// span too much for integers.
+Status stabilize(Graph& graph);
 
 // Where only a slice of a result is used, computes only that, and so on backwards: a classifier that reads one token
 // needs little of its last layer. It comes after calibration, which learns from all the tokens.

@@ -14,10 +14,6 @@ namespace {
 
 using namespace ops;
 
-bool keeps_scale(const Unary& function) {
-  return function.function.empty() || function.function == "relu" || function.function == "leaky_relu";
-}
-
 // If scaling the channels on one side of a node just scales them on the other: their axis there.
 std::optional<int64_t> axis_across(const Graph& graph, const Node& node, int64_t axis, bool forwards) {
   const Op& op = node.op;
@@ -30,14 +26,14 @@ std::optional<int64_t> axis_across(const Graph& graph, const Node& node, int64_t
     if (graph.is_dynamic(node)) return std::nullopt;
     return forwards ? axis_after_reshape(in, axis, out) : axis_after_reshape(out, axis, in);
   }
-  bool passes = false;
-  if (const auto* unary = op.as<Unary>()) passes = keeps_scale(*unary);
+  if (op.traits().scaling != Scaling::kCommutes) return std::nullopt;
+  bool passes = op.as<Unary>() != nullptr;
   if (const auto* slice = op.as<Slice>()) passes = slice->axis != axis;
-  if (const auto* pad = op.as<Pad>()) passes = pad->value == 0 && in[axis] == out[axis];
-  if (const auto* reduce = op.as<Reduce>()) passes = reduce->function != "prod" && !reduce->axes.contains(axis);
+  if (op.as<Pad>() != nullptr) passes = in[axis] == out[axis];
+  if (const auto* reduce = op.as<Reduce>()) passes = !reduce->axes.contains(axis);
   if (op.as<Pool>() != nullptr || op.as<AdaptivePool>() != nullptr || op.as<Resize>() != nullptr)
-    passes = axis == 1 && is_float(graph.type(node.outputs[0]).dtype);
-  if (op.name() == "add") passes = keeps_scale(op.as<Binary>()->activation) && in == graph.type(node.inputs[1]).shape;
+    passes = axis == 1;
+  if (op.as<Binary>() != nullptr) passes = op.traits().is_sum && in == graph.type(node.inputs[1]).shape;
   return passes ? std::optional(axis) : std::nullopt;
 }
 
@@ -74,7 +70,7 @@ class GroupFinder {
     const bool is_norm = source.op.as<LayerNorm>() != nullptr && graph_.is_constant(source.inputs[1]) &&
                          graph_.is_constant(source.inputs[2]);
     if (is_norm || has_constant_parameters(graph_, source)) {
-      if (axis != channel_axis(graph_, source) || !keeps_scale(activation_of(source.op))) return false;
+      if (axis != channel_axis(graph_, source) || !activation_of(source.op).commutes_with_scale()) return false;
       group_.sources.push_back(producer_[id]);
     } else if (!cross(source, axis, false)) {
       return false;

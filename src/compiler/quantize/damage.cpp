@@ -44,6 +44,7 @@ NoiseSource value_source(const Flow& flow, const Roundings& roundings, ValueId i
 // Adds each source's damage on one call.
 Status try_each(const Samples& samples, const Tensors& inputs, std::span<NoiseSource* const> sources, double share) {
   const Method& method = samples.tracer().method;
+  const Tally empty(method.graph);
   const auto at_once = static_cast<size_t>(std::max<int64_t>(samples.tracer().calls_at_once() - 1, 1));
   for (size_t first = 0; first < sources.size(); first += at_once) {
     const auto batch = sources.subspan(first, std::min(at_once, sources.size() - first));
@@ -51,11 +52,11 @@ Status try_each(const Samples& samples, const Tensors& inputs, std::span<NoiseSo
     std::vector<Tracer::Call> calls = {{inputs}};
     for (size_t i = 0; i < batch.size(); ++i) {
       for (const auto& [node, rounding] : batch[i]->alone) trials[i][node] = rounding;
-      calls.push_back({inputs, &trials[i]});
+      calls.push_back({.inputs = inputs, .roundings = &trials[i], .chooses_as_first = true});
     }
     DGN_LET(const auto outputs, samples.trace(kStage, calls, {}, static_cast<int64_t>(first), std::ssize(sources) + 1));
     for (size_t i = 0; i < batch.size(); ++i) {
-      Tally tally(method);
+      Tally tally = empty;
       tally.add(outputs[0], outputs[i + 1]);
       batch[i]->damage += share * std::min(tally.total(), 1e6);
     }
@@ -121,7 +122,7 @@ Status measure_damage(const Samples& samples, std::span<NoiseSource> sources, do
         (graph.work(node) + kNodeWork + kElementWork * static_cast<double>(graph.type(node.outputs[0]).elements())) / 2;
   const auto trials = static_cast<int64_t>(std::clamp(work / trial, 8.0, 1e9));
   if (sources.empty()) return {};
-  DGN_LET(const auto calls, samples.spread(std::clamp<int64_t>(trials / std::ssize(sources), 1, kMostCalls)));
+  DGN_LET(const auto calls, samples.spread_over_all(std::clamp<int64_t>(trials / std::ssize(sources), 1, kMostCalls)));
   if (calls.empty()) return {};
 
   std::vector<NoiseSource*> tried;

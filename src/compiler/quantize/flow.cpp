@@ -1,34 +1,10 @@
 #include "compiler/quantize/flow.h"
 
-#include <cmath>
 #include <numeric>
-#include <set>
 
-#include "compiler/graph/layers.h"
-#include "compiler/graph/value_ranges.h"
+#include "compiler/graph/state_flow.h"
 
 namespace dragonet::quantize {
-namespace {
-
-// The values on the ways from old state to new that pass only through nodes that `carries`.
-std::vector<bool> between_states(const Method& method, const std::function<bool(const Node&)>& carries) {
-  const Graph& graph = method.graph;
-  std::vector<bool> from_state(graph.values.size());
-  std::vector<bool> both(graph.values.size());
-  for (const ValueId id : std::span(graph.inputs).subspan(method.input_count())) from_state[id] = true;
-  for (const Node& node : graph.nodes) {
-    const bool reads_state = std::ranges::any_of(node.inputs, [&](ValueId id) { return from_state[id]; });
-    for (const ValueId id : node.outputs) from_state[id] = reads_state && carries(node);
-  }
-  for (const ValueId id : std::span(graph.outputs).subspan(method.output_count())) both[id] = from_state[id];
-  for (size_t index = graph.nodes.size(); index-- > 0;) {
-    const Node& node = graph.nodes[index];
-    for (const ValueId id : node.inputs) both[id] = both[id] || (both[node.outputs[0]] && from_state[id]);
-  }
-  return both;
-}
-
-}  // namespace
 
 Flow::Flow(const Graph& graph)
     : root(graph.values.size()),
@@ -38,7 +14,7 @@ Flow::Flow(const Graph& graph)
   std::iota(root.begin(), root.end(), 0);
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
-    follows.push_back(passes_on_first_operand(node) && !graph.is_constant(node.inputs[0]) &&
+    follows.push_back(node.op.traits().selects && !graph.is_constant(node.inputs[0]) &&
                       is_float(graph.type(node.outputs[0]).dtype));
     if (follows.back()) {
       root[node.outputs[0]] = root[node.inputs[0]];
@@ -51,35 +27,20 @@ Flow::Flow(const Graph& graph)
 }
 
 std::vector<bool> accumulating_values(const Method& method) {
-  return between_states(method, [](const Node& node) { return !is_product(node.op); });
+  return between_states(method, [](const Node& node) { return !node.op.traits().is_matmul; });
 }
 
 std::vector<bool> readers_of_growing_values(const Method& method) {
-  static const std::set<std::string_view> kBounded = {"sin",        "cos",      "tanh",      "sigmoid", "softmax",
-                                                      "layer_norm", "rms_norm", "remainder", "fmod",    "hardsigmoid"};
   const Graph& graph = method.graph;
-  const auto is_sum = [](const Node& node) { return node.op.name() == "add" || node.op.name() == "sub"; };
-  const std::vector<bool> summed = between_states(
-      method, [&](const Node& node) { return is_sum(node) || moves_elements_of(node, 0) || node.op.name() == "cast"; });
-  std::vector<bool> grows(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    if (!is_sum(node) || !summed[node.outputs[0]]) continue;
-    for (const ValueId id : node.inputs) grows[id] = summed[id];
-  }
+  std::vector<bool> grows = running_sums(method);
   std::vector<bool> readers;
   for (const Node& node : graph.nodes) {
     // An index chooses among values, and does not make them larger.
-    const bool indexes = node.op.is(Family::kGather) || moves_elements_of(node, 0);
+    const ops::Operands moved = node.op.traits().moved;
     bool reads = false;
-    for (size_t i = 0; i < node.inputs.size(); ++i)
-      reads |= grows[node.inputs[i]] && (!indexes || moves_elements_of(node, i));
+    for (size_t i = 0; i < node.inputs.size(); ++i) reads |= grows[node.inputs[i]] && (!moved.has(0) || moved.has(i));
     readers.push_back(reads);
-    const auto* unary = node.op.as<ops::Unary>();
-    const auto bounds = (unary != nullptr ? *unary : activation_of(node.op)).clamp();
-    const bool bounded = kBounded.contains(node.op.name()) || kBounded.contains(activation_of(node.op).function) ||
-                         (bounds && std::isfinite(bounds->high - bounds->low));
-    for (const ValueId id : node.outputs)
-      grows[id] = grows[id] || (reads && !bounded && graph.type(id).dtype != DType::kBool);
+    for (const ValueId id : node.outputs) grows[id] = grows[id] || (reads && !stops_growth(graph, node));
   }
   return readers;
 }
@@ -89,11 +50,9 @@ std::vector<bool> sources_of_whole_numbers(const Graph& graph) {
   std::vector<bool> sources(graph.nodes.size());
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
-    const std::string_view name = node.op.name();
-    const DType result = graph.type(node.outputs[0]).dtype;
-    const bool cuts = name == "floor" || name == "ceil" || name == "round" || name == "trunc" || name == "floor_div" ||
-                      name == "trunc_div" || (name == "cast" && !is_float(result) && result != DType::kBool);
-    sources[index] = is_cut[node.outputs[0]] && !is_product(node.op);
+    const ops::Traits traits = node.op.traits();
+    const bool cuts = traits.decision == ops::Decision::kRounds;
+    sources[index] = is_cut[node.outputs[0]] && !traits.is_matmul;
     for (const ValueId id : node.inputs)
       is_cut[id] = is_cut[id] || ((cuts || sources[index]) && is_float(graph.type(id).dtype));
   }

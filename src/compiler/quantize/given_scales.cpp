@@ -106,7 +106,7 @@ class Adopter {
                  ? given_encoding(model_, graph_.constant(id), form->inputs[i] == Operand::kBytes ? 8 : bits)
                  : stored_[id];
       if (!read) return std::nullopt;
-      if (moves_elements_of(node, i)) read = record.output;
+      if (node.op.traits().moved.has(i)) read = record.output;
     }
     if (form->weight == IntegerForm::Weight::kNone) return record;
     DGN_LET(record.weight,

@@ -5,54 +5,11 @@
 #include "compiler/graph/value_ranges.h"
 
 namespace dragonet::quantize {
-namespace {
 
-double ratio_of(double noise, double signal) { return noise == 0 ? 0 : noise / signal; }
-
-}  // namespace
-
-double decibels_of(double noise_ratio) { return -10 * std::log10(noise_ratio); }
+double noise_ratio) { return -10 * std::log10(noise_ratio); }
 
 double noise_ratio(const Tensor& exact, const Tensor& rounded) {
   return std::pow(10, -compare(exact.view(), rounded.view(), true).decibels / 10);
-}
-
-Tally::Tally(const Method& method) {
-  for (size_t i = 0; i < method.output_count(); ++i)
-    sums_.push_back({i, is_float(method.graph.type(method.graph.outputs[i]).dtype)});
-  if (std::ranges::any_of(sums_, &Sums::is_float))
-    std::erase_if(sums_, [](const Sums& sums) { return !sums.is_float; });
-}
-
-void Tally::add(const Tensors& exact, const Tensors& rounded) {
-  for (Sums& sums : sums_) {
-    const TensorView want = exact[sums.output].view();
-    const TensorView got = rounded[sums.output].view();
-    for (int64_t i = 0, count = want.type.elements(); i < count; ++i) {
-      const double value = want.get(i);
-      // A result of another shape has all of its values wrong.
-      const double other = want.type == got.type ? got.get(i) : 0;
-      if (!std::isfinite(value)) continue;
-      sums.signal += sums.is_float ? value * value : 1;
-      sums.noise += !sums.is_float ? (value != other ? 1 : 0)
-                                   : (std::isfinite(other) ? (value - other) * (value - other) : kInfinity);
-    }
-  }
-}
-
-// For integers it is the square of the share that differ, as in accuracy.h.
-double Tally::Sums::ratio() const { return std::pow(ratio_of(noise, signal), is_float ? 1 : 2); }
-
-double Tally::worst() const {
-  double worst = 0;
-  for (const Sums& sums : sums_) worst = std::max(worst, sums.ratio());
-  return worst;
-}
-
-double Tally::total() const {
-  double total = 0;
-  for (const Sums& sums : sums_) total += sums.ratio();
-  return total;
 }
 
 void Meter::remember(int64_t first, std::vector<Tensors> exact) {
@@ -63,27 +20,50 @@ void Meter::remember(int64_t first, std::vector<Tensors> exact) {
   if (kept_bytes_ <= kMostKeptBytes) exact_[first] = std::move(exact);
 }
 
+Result<std::vector<Tensors>> Meter::exact_results(std::span<const Tracer::Call> calls, int64_t first,
+                                                  const std::string& stage) {
+  if (exact_.contains(first)) return exact_[first];
+  DGN_LET(auto exact, samples_.trace(stage, calls, {}, first, samples_.count()));
+  remember(first, exact);
+  return exact;
+}
+
+Result<Tally> Meter::exact_tally() {
+  Tally tally(samples_.tracer().method.graph);
+  DGN_TRY(samples_.for_each_batch([&](std::span<const Tracer::Call> calls, int64_t first) -> Status {
+    DGN_LET(const auto exact, exact_results(calls, first, "Calibrating"));
+    for (const Tensors& results : exact) tally.add(results, results);
+    return {};
+  }));
+  return tally;
+}
+
 Result<double> Meter::decibels(const Roundings& roundings, const std::string& stage) {
+  // One call is about this much worse than many together now and then.
+  constexpr double kExampleSlack = 3;
   for (const auto& [earlier, result] : measured_) {
     if (earlier == roundings) return result;
   }
-  Tally tally(samples_.tracer().method);
+  const Tally empty(samples_.tracer().method.graph);
+  std::map<Role, Tally> tallies;
   DGN_TRY(samples_.for_each_batch([&](std::vector<Tracer::Call>& calls, int64_t first) -> Status {
-    DGN_LET(const auto exact,
-            exact_.contains(first) ? exact_[first] : samples_.trace(stage, calls, {}, first, samples_.count()));
-    if (!exact_.contains(first)) remember(first, exact);
-    for (Tracer::Call& call : calls) call.roundings = &roundings;
+    DGN_LET(const auto exact, exact_results(calls, first, stage));
+    for (size_t i = 0; i < calls.size(); ++i) calls[i] = {calls[i].inputs, &roundings, &exact[i]};
     DGN_LET(const auto rounded, samples_.trace(stage, calls, {}, first, samples_.count()));
-    for (size_t i = 0; i < calls.size(); ++i) tally.add(exact[i], rounded[i]);
+    for (int64_t i = 0; i < std::ssize(calls); ++i)
+      tallies.try_emplace(samples_.role(first + i), empty).first->second.add(exact[i], rounded[i]);
     return {};
   }));
-  return measured_.emplace_back(roundings, decibels_of(tally.worst())).second;
+  double worst = kInfinity;
+  for (const auto& [role, tally] : tallies)
+    worst = std::min(worst, decibels_of(tally.worst()) + (role == Role::kExample ? kExampleSlack : 0));
+  return measured_.emplace_back(roundings, worst).second;
 }
 
 Result<std::vector<Agreement>> agreement_by_node(const Samples& samples, const Tensors& inputs,
                                                  const Roundings& roundings) {
   const std::vector<bool> masks = tolerates_saturation(samples.tracer().method.graph);
-  const std::array calls = {Tracer::Call{inputs}, Tracer::Call{inputs, &roundings}};
+  const std::array calls = {Tracer::Call{inputs}, Tracer::Call{.inputs = inputs, .roundings = &roundings, .chooses_as_first = true}};
   std::vector<Agreement> agreements;
   DGN_TRY(samples.trace("Measuring layers", calls, [&](const Node* node, std::span<const Tensors> values) {
     if (node == nullptr) return Status();

@@ -31,7 +31,12 @@ Planner::Planner(const Samples& samples, int method, const Sites& sites, std::ve
 Status Planner::calibrate(Meter& meter) {
   if (!samples_.is_calibration()) return {};
   return samples_.for_each_batch([&](std::span<const Tracer::Call> calls, int64_t first) -> Status {
-    const auto watch = [&](const Node* node, std::span<const Tensors> values) { return ranges_.observe(node, values); };
+    const auto watch = [&](const Node* node, std::span<const Tensors> values) {
+      for (int64_t i = 0; i < std::ssize(values); ++i) {
+        if (samples_.role(first + i) == Role::kFitted) ranges_.observe(node, values[i]);
+      }
+      return Status();
+    };
     DGN_LET(auto exact, samples_.trace("Calibrating", calls, watch, first, samples_.count()));
     meter.remember(first, std::move(exact));
     return {};
@@ -83,7 +88,7 @@ Encoding Planner::encoding(ValueId root, int64_t bits) const {
 Encoding Planner::operand_encoding(const Node& node, size_t operand, const IntegerForm& form, int64_t bits,
                                    const Encoding& result, const Encoding& stored) const {
   if (form.inputs[operand] == Operand::kExact) return {};
-  if (moves_elements_of(node, operand) || (operand == 0 && passes_on_first_operand(node))) return result;
+  if (passes_on(node, operand)) return result;
   if (form.inputs[operand] == Operand::kBytes) bits = 8;
   if (const auto part = per_call_ ? std::nullopt : ranges_.encoding_for(node, operand, bits)) return *part;
   const Encoding own = stored.bits == bits ? stored : encoding(flow_.root[node.inputs[operand]], bits);

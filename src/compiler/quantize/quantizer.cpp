@@ -4,6 +4,7 @@
 #include "compiler/quantize/given_scales.h"
 #include "compiler/quantize/prepare.h"
 #include "compiler/quantize/search.h"
+#include "ops/quantized.h"
 
 namespace dragonet::quantize {
 
@@ -21,6 +22,30 @@ Precision Quantizer::asked_of(const Node& node) const {
   if (found != overrides_.end()) return found->second;
   const bool needs_bytes = target_.precision.weight_bits == 4 && model_.hints.is_sensitive(node);
   return needs_bytes ? Precision{target_.precision.activations, 8} : target_.precision;
+}
+
+double Quantizer::min_sqnr() const {
+  // Under this, a classifier's first choice is often another one, and other results are visibly noisy.
+  constexpr double kDefaultDecibels = 15;
+  if (options_.min_sqnr >= 0) return options_.min_sqnr;
+  return is_given_ || model_.is_language_model() ? 0 : kDefaultDecibels;
+}
+
+Samples::Fitting Quantizer::fitting(bool calibrates) const {
+  if (model_.is_language_model()) return Samples::Fitting::kEverything;
+  if (!calibrates) return Samples::Fitting::kNothing;
+  return options_.min_sqnr > 0 ? Samples::Fitting::kAllButAtLeastOne : Samples::Fitting::kMost;
+}
+
+Status Quantizer::expect_held_out_calls() const {
+  std::map<int32_t, int64_t> held_out;
+  for (const Samples& own : samples_) held_out[own.tracer().method.signature] += own.count(Role::kHeldOut);
+  for (const auto& [signature, count] : held_out) {
+    DGN_REQUIRE(count > 0 || model_.signatures[signature].internal || options_.min_sqnr <= 0,
+                "min_sqnr is measured on inputs that nothing was fitted to, and ", model_.signatures[signature].name,
+                " has too few to hold any out; pass a calibration of some 20 different real inputs");
+  }
+  return {};
 }
 
 Status Quantizer::prepare_graphs() {
@@ -98,7 +123,7 @@ Status Quantizer::read_overrides() {
     if (!target_.has_integers && (precision.is_integer() || target_.is_single())) continue;
     overrides_[given.module] = precision;
   }
-  DGN_REQUIRE(!is_given_ || options_.min_sqnr == 0,
+  DGN_REQUIRE(!is_given_ || options_.min_sqnr <= 0,
               "the model is already quantized, and keeps its own scales; for min_sqnr, compile the float model");
   return {};
 }
@@ -116,14 +141,15 @@ Status Quantizer::choose_precisions() {
   precisions_.resize(sites.count());
   for (int method = 0; method < std::ssize(model_.methods); ++method) choose_first_precisions(method);
   const bool rounds_floats = target_.accelerator
-                                 ? options_.min_sqnr != 0 && !target_.is_single()
+                                 ? options_.min_sqnr > 0 && !target_.is_single()
                                  : std::ranges::count(precisions_, Activations::kHalf, &Precision::activations) > 0;
   if (!has_integers && !is_given_ && !rounds_floats) return {};
 
   for (const Method& method : model_.methods) {
-    DGN_LET(Samples samples, Samples::of({model_, method, target_, runner_}, progress_));
+    DGN_LET(Samples samples, Samples::of({model_, method, target_, runner_}, progress_, fitting(calibrates)));
     samples_.push_back(std::move(samples));
   }
+  DGN_TRY(expect_held_out_calls());
   findings_.resize(samples_.size());
   if (calibrates && !options_.quick && !model_.is_language_model())
     DGN_TRY(equalize(model_, sites, samples_,
@@ -140,6 +166,7 @@ Status Quantizer::choose_precisions() {
   for (int method = 0; method < std::ssize(samples_); ++method) {
     planners_[method].settle(!has_fixed_ranges(method));
     if (model_.is_language_model() && target_.has_half) keep_outliers_in_floats(method);
+    if (calibrates && target_.accelerator && min_sqnr() > 0) DGN_TRY(widen_mixed_outputs(method));
     Costs(planners_[method]).avoid_needless_conversions(precisions_, pinned_);
   }
   return {};
@@ -147,6 +174,33 @@ Status Quantizer::choose_precisions() {
 
 bool Quantizer::has_fixed_ranges(int method) const {
   return model_.is_language_model() ? target_.accelerator != nullptr : samples_[method].is_calibration();
+}
+
+// Boxes in pixels beside scores under 1 would share one step, so what joins them does so in floats. A layer that gives
+// such columns itself gets 16 bits.
+Status Quantizer::widen_mixed_outputs(int method) {
+  const Planner& planner = planners_[method];
+  const Graph& graph = planner.graph();
+  DGN_LET(const Tally exact, meters_[method].exact_tally());
+  std::vector<bool> is_mixed(graph.values.size());
+  for (size_t i = 0; i < model_.methods[method].output_count(); ++i)
+    is_mixed[planner.flow().root[graph.outputs[i]]] = exact.has_mixed_scales(i);
+  for (int node = static_cast<int>(graph.nodes.size()) - 1; node >= 0; --node) {
+    const Node& own = graph.nodes[node];
+    Precision& precision = precisions_[planner.site(node)];
+    if (!is_mixed[own.outputs[0]] || !precision.is_integer() || pinned_.contains(planner.site(node))) continue;
+    const bool joins = own.op.traits().moved.has(1);
+    if (joins && (target_.has_half || options_.fallback)) {
+      precision = {target_.has_half ? Activations::kHalf : Activations::kSingle};
+    } else {
+      precision.activations = Activations::kInt16;
+    }
+    for (const ValueId id : own.inputs) {
+      const int source = planner.flow().producer[planner.flow().root[id]];
+      if (joins && source >= 0 && graph.nodes[source].op.traits().moved.has(1)) is_mixed[planner.flow().root[id]] = true;
+    }
+  }
+  return {};
 }
 
 // A language model's first token has a few activations that are thousands of times the rest.
@@ -165,7 +219,7 @@ Status Quantizer::improve_weights() {
     const auto index = static_cast<int>(&node - model_.methods[method].graph.nodes.data());
     const Precision asked = precisions_[sites_->of(method, node)];
     std::vector<Precision> possible = {asked};
-    if (options_.min_sqnr != 0 && asked.weight_bits == 4)
+    if (min_sqnr() > 0 && asked.weight_bits == 4)
       possible.insert(possible.end(), {{asked.activations, 8}, {Activations::kInt16, 4, asked.blocks}});
     std::set<WeightFormat> formats;
     // A head may be an embedding too, whose rows are each best at their nearest steps.
@@ -189,7 +243,7 @@ bool Quantizer::raise(int method, int node) {
   Precision& precision = precisions_[site];
   if (!measures()) return false;
   const bool follows = planners_[method].flow().follows[node];
-  if (!own.quantization || own.op.name() == "fake_quantize" || precision.activations == Activations::kSingle) {
+  if (!own.quantization || own.op.as<ops::FakeQuantize>() != nullptr || precision.activations == Activations::kSingle) {
     leave_in_fp32(method, node);
     return false;
   }
@@ -231,17 +285,16 @@ Result<bool> Quantizer::reach_min_sqnr() {
   // The simulation of an accelerator is close, not exact.
   const double margin = target_.accelerator ? 1 : 0;
   const Precisions before = precisions_;
-  for (int method = 0; method < std::ssize(samples_) && options_.min_sqnr != 0; ++method) {
+  for (int method = 0; method < std::ssize(samples_) && min_sqnr() > 0; ++method) {
     const schema::Method& signature = model_.signatures[model_.methods[method].signature];
-    DGN_REQUIRE(signature.internal || samples_[method].count() > 0 || samples_[method].is_calibration(),
-                "min_sqnr needs inputs to measure ", signature.name, " on; pass calibration");
     Search search(planners_[method], meters_[method], pinned_, barred_, options_.fallback);
-    const double least = options_.min_sqnr + findings_[method].surcharge;
+    const double least = min_sqnr() + findings_[method].surcharge;
     DGN_LET(const double reached, search.reach(least, least + margin, precisions_));
     if (reached >= least) continue;
     return fail(ErrorCode::kUnsupported, signature.name, " reaches ",
                 describe_decibels(reached - findings_[method].surcharge), " at most, and min_sqnr is ",
-                options_.min_sqnr, "; lower it", pinned_.empty() ? "" : ", loosen precision_overrides",
+                min_sqnr(), options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
+ pinned_.empty() ? "" : ", loosen precision_overrides",
                 options_.fallback || !target_.accelerator
                     ? ""
                     : ", or pass fallback=True to let layers run in fp32 on the CPU");
@@ -257,10 +310,10 @@ Result<bool> Quantizer::allow_for(int method, const schema::Check& check) {
   const auto* predicted = check.predicted_db.as<int64_t>();
   const auto gap = static_cast<double>(real != nullptr && predicted != nullptr ? *predicted - *real : 0);
   findings_[method].shortfall = gap > kChance ? gap : 0;
-  if (options_.min_sqnr == 0 || findings_[method].shortfall == 0) return false;
+  if (min_sqnr() == 0 || findings_[method].shortfall == 0) return false;
   DGN_LET(const Roundings planned, roundings(method));
   DGN_LET(const double simulated, meters_[method].decibels(planned, "Measuring accuracy"));
-  if (simulated - findings_[method].shortfall >= options_.min_sqnr) return false;
+  if (simulated - findings_[method].shortfall >= min_sqnr()) return false;
   // The simulation computes functions exactly, so those that the backend approximates are the first suspects.
   bool raised = false;
   for (int node = 0; node < std::ssize(planned); ++node) {

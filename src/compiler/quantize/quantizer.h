@@ -32,8 +32,8 @@ class Quantizer {
   bool measures() const { return !samples_.empty(); }
   // The variant's, as users name it.
   std::string precision_name() const;
-  // Makes a call of the calibration the example, and fp32's result the expected one: integers serve only such inputs.
-  Status replace_example(int method);
+  // The inputs to check a quantized method on: a call of the calibration, and the example unless it is a placeholder.
+  Result<std::vector<Tensors>> inputs_to_check(int method);
   // Adds the measured accuracy, of the whole and of each node.
   Status report(int method, std::span<const int> placed_nodes, schema::Plan& plan);
 
@@ -45,6 +45,11 @@ class Quantizer {
   };
 
   Precision asked_of(const Node& node) const;
+  // What the variant must reach, in decibels; 0 if it keeps to the named precision.
+  double min_sqnr() const;
+  Samples::Fitting fitting(bool calibrates) const;
+  Status expect_held_out_calls() const;
+  Status widen_mixed_outputs(int method);
   Status read_overrides();
   Status choose_precisions();
   Status prepare_graphs();

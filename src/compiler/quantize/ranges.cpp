@@ -11,8 +11,7 @@ namespace dragonet::quantize {
 namespace {
 
 using ops::Interval;
-
-constexpr Interval kEverything{-kInfinity, kInfinity};
+using ops::kEverything;
 
 // Real inputs exceed the calibration set. 16 bits can spare one for that, and two on an output, where clipping changes
 // the answer itself.
@@ -21,29 +20,13 @@ double headroom(int64_t bits, bool is_output) {
   return is_output ? 1.5 : 1.05;
 }
 
-// What a node's result cannot leave.
-Interval possible_results(const Node& node) {
-  const auto* unary = node.op.as<ops::Unary>();
-  const ops::Unary function = unary != nullptr ? *unary : activation_of(node.op);
-  const std::string_view name = node.op.name() == "softmax" ? "sigmoid" : std::string_view(function.function);
-  if (name == "sigmoid" || name == "hardsigmoid") return {0, 1};
-  if (name == "tanh" || name == "sin" || name == "cos") return {-1, 1};
-  if (name == "gelu" || name == "gelu_tanh" || name == "hardswish" || name == "silu") return {-0.375, kInfinity};
-  return function.clamp().value_or(kEverything);
+bool is_softmax(const Node& node) {
+  const auto* softmax = node.op.as<ops::Softmax>();
+  return softmax != nullptr && !softmax->logarithm;
 }
 
-// Beyond this, a node's result is within 1e-4 of what it is at the edge.
-Interval felt_inputs(const Node& node) {
-  const auto* unary = node.op.as<ops::Unary>();
-  if (unary == nullptr) return kEverything;
-  const std::string_view name = unary->function;
-  if (name == "sigmoid") return {-10, 10};
-  if (name == "tanh") return {-5, 5};
-  if (name == "hardsigmoid") return {-3, 3};
-  if (name == "hardswish") return {-3, kInfinity};
-  if (name == "gelu" || name == "gelu_tanh") return {-4.25, kInfinity};
-  return unary->clamp().value_or(kEverything);
-}
+// Whether a node can add a mask to scores.
+bool is_addition(const Node& node) { return node.op.name() == "add"; }
 
 double least_row_maximum(const Tensor& scores, int64_t axis) {
   const AxisSplit split(scores.type.shape, axis);
@@ -59,8 +42,9 @@ double least_row_maximum(const Tensor& scores, int64_t axis) {
 
 bool writes_a_mask(const Op& op) {
   const auto* pad = op.as<ops::Pad>();
+  const auto* unary = op.as<ops::Unary>();
   return (pad != nullptr && pad->value <= -kMaskMagnitude) ||
-         (op.name() == "clamp" && op.as<ops::Unary>()->alpha <= -kMaskMagnitude);
+         (unary != nullptr && unary->clamp().value_or(ops::kNonNegative).low <= -kMaskMagnitude);
 }
 
 }  // namespace
@@ -72,18 +56,15 @@ Ranges::Ranges(const Graph& graph, const Flow& flow, std::function<Observations&
       into_softmax_(tolerates_saturation(graph)),
       masked_(graph.values.size()) {}
 
-Status Ranges::observe(const Node* node, std::span<const Tensors> values) {
-  for (const Tensors& call : values) {
-    for (const ValueId id : node != nullptr ? node->outputs : graph_.inputs) {
-      if (flow_.root[id] != id || graph_.type(id).dtype != DType::kFloat32) continue;
-      const auto count = static_cast<size_t>(call[id].type.elements());
-      observations_(id).histogram.add({call[id].view().as<float>(), count}, into_softmax_[id]);
-    }
-    if (node == nullptr || node->op.name() != "softmax" || !is_scores(flow_.root[node->inputs[0]])) continue;
-    double& least = observations_(flow_.root[node->inputs[0]]).least_peak;
-    least = std::min(least, least_row_maximum(call[node->inputs[0]], node->op.as<ops::Softmax>()->axis));
+void Ranges::observe(const Node* node, const Tensors& values) {
+  for (const ValueId id : node != nullptr ? node->outputs : graph_.inputs) {
+    if (flow_.root[id] != id || graph_.type(id).dtype != DType::kFloat32) continue;
+    const auto count = static_cast<size_t>(values[id].type.elements());
+    observations_(id).histogram.add({values[id].view().as<float>(), count}, into_softmax_[id]);
   }
-  return {};
+  if (node == nullptr || !is_softmax(*node) || !is_scores(flow_.root[node->inputs[0]])) return;
+  double& least = observations_(flow_.root[node->inputs[0]]).least_peak;
+  least = std::min(least, least_row_maximum(values[node->inputs[0]], node->op.as<ops::Softmax>()->axis));
 }
 
 // Calibration need not have masked anything, so the graph is asked too.
@@ -100,17 +81,17 @@ void Ranges::find_masks() {
     bool masks = writes_a_mask(node.op);
     for (const ValueId operand : node.inputs) {
       const ValueId id = flow_.root[operand];
-      masked_[id] = is_mask(id, node.op.name() == "add");
+      masked_[id] = is_mask(id, is_addition(node));
       masks |= masked_[id];
     }
-    if (masks && into_softmax_[result] && node.op.name() != "softmax") masked_[result] = true;
+    if (masks && into_softmax_[result] && !is_softmax(node)) masked_[result] = true;
   }
 }
 
 bool Ranges::is_scores(ValueId id) const {
-  const auto is_softmax = [&](const Flow::Read& read) { return graph_.nodes[read.node].op.name() == "softmax"; };
+  const auto is_by_softmax = [&](const Flow::Read& read) { return is_softmax(graph_.nodes[read.node]); };
   return !graph_.is_constant(id) && graph_.type(id).dtype == DType::kFloat32 && into_softmax_[id] &&
-         std::ranges::all_of(flow_.readers[id], is_softmax);
+         std::ranges::all_of(flow_.readers[id], is_by_softmax);
 }
 
 bool Ranges::is_bounded(ValueId id) const {
@@ -124,17 +105,14 @@ bool Ranges::is_bounded(ValueId id) const {
 bool Ranges::is_bounded_for(const Node& node, size_t operand) const {
   const ValueId id = flow_.root[node.inputs[operand]];
   const bool applies_mask =
-      is_scores(flow_.root[node.outputs[0]]) && (node.op.name() == "add" || moves_elements_of(node, operand));
+      is_scores(flow_.root[node.outputs[0]]) && (is_addition(node) || node.op.traits().moved.has(operand));
   return is_bounded(id) || (masked_[id] && applies_mask && range(id, 8).high < kMaskMagnitude);
 }
 
 Interval Ranges::useful_part(ValueId id) const {
   Interval felt = flow_.is_output[id] ? kEverything : Interval{0, 0};
-  for (const Flow::Read& read : flow_.readers[id]) {
-    const Interval own = felt_inputs(graph_.nodes[read.node]);
-    felt = {std::min(felt.low, own.low), std::max(felt.high, own.high)};
-  }
-  const Interval possible = flow_.producer[id] >= 0 ? possible_results(graph_.nodes[flow_.producer[id]]) : kEverything;
+  for (const Flow::Read& read : flow_.readers[id]) felt = hull(felt, graph_.nodes[read.node].op.traits().responsive);
+  const Interval possible = flow_.producer[id] >= 0 ? possible_results(graph_, graph_.nodes[flow_.producer[id]]) : kEverything;
   return {std::max(felt.low, possible.low), std::min(felt.high, possible.high)};
 }
 
@@ -181,7 +159,7 @@ Encoding Ranges::encoding(ValueId id, int64_t bits) const {
 std::optional<Encoding> Ranges::encoding_for(const Node& node, size_t operand, int64_t bits) const {
   const ValueId sum = flow_.root[node.outputs[0]];
   const ValueId id = flow_.root[node.inputs[operand]];
-  if (node.op.name() != "add" || !is_scores(sum) || !(masked_[id] || graph_.is_constant(id))) return std::nullopt;
+  if (!is_addition(node) || !is_scores(sum) || !(masked_[id] || graph_.is_constant(id))) return std::nullopt;
   // Enough to take the largest score to the bottom of the sum's range.
   const double floor = range(sum, bits).low - std::max(range(flow_.root[node.inputs[1 - operand]], bits).high, 0.0);
   const Interval own = range(id, bits);

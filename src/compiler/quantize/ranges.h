@@ -21,8 +21,8 @@ class Ranges {
  public:
   Ranges(const Graph& graph, const Flow& flow, std::function<Observations&(ValueId)> observations);
 
-  // A Tracer's watch.
-  Status observe(const Node* node, std::span<const Tensors> values);
+  // Takes in one call's values, as a Tracer shows them.
+  void observe(const Node* node, const Tensors& values);
   // Once every graph has been observed.
   void find_masks();
 

@@ -25,23 +25,17 @@ std::string Quantizer::precision_name() const {
   return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-Status Quantizer::replace_example(int method) {
-  Method& own = model_.methods[method];
-  DGN_LET(const auto calls, samples_[method].spread(1));
+Result<std::vector<Tensors>> Quantizer::inputs_to_check(int method) {
+  const Method& own = model_.methods[method];
+  const Samples& samples = samples_[method];
   const bool has_example = own.example.size() == own.input_count();
-  if (calls.empty() && !has_example) return {};
-  if (calls.empty() || (options_.trace_example && has_example)) {
-    findings_[method].traced = own.example;
-    for (const int state : own.states_read) findings_[method].traced.push_back(model_.states[state].initial);
-  } else {
-    findings_[method].traced = calls[0].inputs;
-  }
-  if (!own.graph.is_quantized() || options_.check == CheckLevel::kNone) return {};
-  own.example = {findings_[method].traced.begin(),
-                 findings_[method].traced.begin() + static_cast<int64_t>(own.input_count())};
-  DGN_LET(own.expected, samples_[method].tracer().run({}));
-  own.expected.resize(own.output_count());
-  return {};
+  DGN_LET(auto calls, samples.count(Role::kFitted) > 0 ? samples.spread(1) : samples.spread_over_all(1));
+  if (calls.empty() && !has_example) return std::vector<Tensors>();
+  const bool traces_example = calls.empty() || (options_.trace_example && has_example);
+  Tensors first = findings_[method].traced = traces_example ? samples.tracer().example() : calls[0].inputs;
+  first.resize(own.input_count());
+  const bool adds_example = !traces_example && samples.count(Role::kFitted) > 0 && samples.has_example();
+  return adds_example ? std::vector{first, own.example} : std::vector{first};
 }
 
 Result<std::vector<std::string>> Quantizer::worst_layers(int method, const Roundings& roundings) const {
@@ -70,7 +64,10 @@ Status Quantizer::report(int method, std::span<const int> placed_nodes, schema::
   plan.accuracy.calibrated = samples.is_calibration();
   if (samples.count() > 0) {
     DGN_LET(const double decibels, meters_[method].decibels(planned, "Measuring accuracy"));
-    plan.accuracy = {samples.count(), samples.is_calibration(), tenths(decibels - findings_[method].shortfall)};
+    plan.accuracy = {.calls = samples.count() - (samples.is_calibration() && samples.has_example() ? 1 : 0),
+                     .calibrated = samples.is_calibration(),
+                     .sqnr_db = tenths(decibels - findings_[method].shortfall),
+                     .held_out = samples.count(Role::kHeldOut)};
     if (decibels < kPoorDecibels) {
       DGN_LET(plan.accuracy.worst, worst_layers(method, planned));
     }

@@ -54,57 +54,76 @@ class StateCarrier {
 
 }  // namespace
 
-Result<Samples> Samples::of(const Tracer& tracer, const Progress& progress) {
+Result<Samples> Samples::of(const Tracer& tracer, const Progress& progress, Fitting fitting) {
   Samples samples(tracer, progress);
+  std::vector<Source>& calls = samples.calls_;
   const Method& method = tracer.method;
   if (tracer.model.is_language_model() && method.audience != Audience::kCalibration) return samples;
+  const bool has_example =
+      method.example.size() == method.input_count() && !tracer.model.signatures[method.signature].internal;
   const auto found = tracer.model.calibration.find(method.signature);
   if (found == tracer.model.calibration.end()) {
-    const bool has_example =
-        method.example.size() == method.input_count() && !tracer.model.signatures[method.signature].internal;
-    samples.count_ = has_example ? 1 : 0;
+    if (has_example) calls.push_back({kExampleIndex, Role::kHeldOut});
     return samples;
   }
   samples.calibration_ = &found->second;
+  std::vector<CallSummary> summaries;
   for (int64_t index = 0; index < found->second.count; ++index) {
     DGN_LET(const Tensors inputs, found->second.read(index));
-    if (fits(method.graph, inputs)) samples.fitting_.push_back(index);
+    if (!fits(method.graph, inputs)) continue;
+    calls.push_back({index, fitting == Fitting::kNothing ? Role::kHeldOut : Role::kFitted});
+    summaries.emplace_back(inputs);
   }
-  samples.count_ = std::ssize(samples.fitting_);
-  if (samples.count_ > 0 && !method.states_written.empty())
-    samples.count_ = std::max(samples.count_, kLeastCallsWithState);
+  if (calls.empty()) return samples;
+  if (fitting >= Fitting::kMost) {
+    const std::vector<Role> roles = choose_roles(summaries, fitting == Fitting::kAllButAtLeastOne);
+    for (size_t i = 0; i < calls.size(); ++i) calls[i].role = roles[i];
+  }
+  for (size_t i = 0; !method.states_written.empty() && std::ssize(calls) < kLeastCallsWithState; ++i)
+    calls.push_back(calls[i]);
+  if (!has_example || fitting == Fitting::kEverything) return samples;
+  const CallSummary example(method.example);
+  const bool is_new = std::ranges::count(summaries, example.hash, &CallSummary::hash) == 0;
+  if (is_new && !is_placeholder(example, summaries))
+    calls.push_back({kExampleIndex, samples.count(Role::kHeldOut) > 0 ? Role::kExample : Role::kHeldOut});
   return samples;
 }
 
 Status Samples::for_each_call(const std::function<Status(int64_t index, Tensors inputs)>& visit) const {
   StateCarrier carrier(tracer_);
-  for (int64_t index = 0; index < count_; ++index) {
-    DGN_LET(const Tensors inputs,
-            calibration_ != nullptr ? calibration_->read(fitting_[index % fitting_.size()]) : tracer_.method.example);
-    DGN_LET(Tensors call, carrier.advance(inputs));
+  for (int64_t index = 0; index < count(); ++index) {
+    Tensors call = tracer_.example();
+    if (calls_[index].index != kExampleIndex) {
+      DGN_LET(const Tensors inputs, calibration_->read(calls_[index].index));
+      DGN_LET(call, carrier.advance(inputs));
+    }
     DGN_TRY(visit(index, std::move(call)));
   }
   return {};
 }
 
 Status Samples::for_each_batch(const Consume& consume) const {
-  if (count_ == 0) return {};
-  const int64_t size = divide_up(count_, divide_up(count_, tracer_.calls_at_once()));
+  if (calls_.empty()) return {};
+  const int64_t size = divide_up(count(), divide_up(count(), tracer_.calls_at_once()));
   std::vector<Tracer::Call> calls;
   return for_each_call([&](int64_t index, Tensors inputs) -> Status {
     calls.push_back({std::move(inputs)});
-    if (std::ssize(calls) < size && index + 1 < count_) return {};
+    if (std::ssize(calls) < size && index + 1 < count()) return {};
     DGN_TRY(consume(calls, index + 1 - std::ssize(calls)));
     calls.clear();
     return {};
   });
 }
 
-Result<std::vector<Tracer::Call>> Samples::spread(int64_t most) const {
-  most = std::min(most, count_);
+Result<std::vector<Tracer::Call>> Samples::spread_over(int64_t most, bool only_fitted) const {
+  const int64_t total = only_fitted ? count(Role::kFitted) : count();
+  most = std::min(most, total);
   std::vector<Tracer::Call> calls;
+  int64_t seen = 0;
   DGN_TRY(for_each_call([&](int64_t index, Tensors inputs) {
-    if (index == std::ssize(calls) * count_ / most) calls.push_back({std::move(inputs)});
+    if (only_fitted && role(index) != Role::kFitted) return Status();
+    const int64_t next = only_fitted ? std::ssize(calls) * total / most : (std::ssize(calls) + 1) * total / most - 1;
+    if (seen++ == next) calls.push_back({std::move(inputs)});
     return Status();
   }));
   return calls;
@@ -113,7 +132,7 @@ Result<std::vector<Tracer::Call>> Samples::spread(int64_t most) const {
 Result<std::vector<Tensors>> Samples::trace(const std::string& stage, std::span<const Tracer::Call> calls,
                                             const Tracer::Watch& watch, int64_t first, int64_t total) const {
   const auto& nodes = tracer_.method.graph.nodes;
-  auto outputs = tracer_.run_together(calls, [&](const Node* node, std::span<const Tensors> values) -> Status {
+  auto outputs = tracer_.run_together(calls, [&](const Node* node, std::span<Tensors> values) -> Status {
     const double part =
         node != nullptr ? static_cast<double>(node - nodes.data() + 1) / static_cast<double>(nodes.size()) : 0;
     const auto size = static_cast<double>(calls.size());

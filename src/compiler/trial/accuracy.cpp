@@ -62,6 +62,16 @@ Agreement compare(const TensorView& expected, const TensorView& actual, bool is_
   return {noise == 0 ? kInfinity : static_cast<double>(10 * std::log10(signal / noise)), largest};
 }
 
+double power_of(const TensorView& tensor) {
+  double sum = 0;
+  const int64_t count = tensor.type.elements();
+  for (int64_t i = 0; i < count; ++i) {
+    const double value = tensor.get(i);
+    sum += std::isfinite(value) ? value * value : 0;
+  }
+  return sum / static_cast<double>(std::max<int64_t>(count, 1));
+}
+
 std::optional<std::string> outside_half_range(const TensorView& tensor) {
   if (!is_float(tensor.type.dtype)) return std::nullopt;
   double largest = 0;

@@ -17,6 +17,9 @@ struct Agreement {
 // In a mask, any two huge values of one sign agree.
 Agreement compare(const TensorView& expected, const TensorView& actual, bool is_mask = false);
 
+// The mean square, with any infinity or NaN as zero.
+double power_of(const TensorView& tensor);
+
 // Says so if a float tensor overflows fp16, or is so small throughout that fp16 keeps few of its digits.
 std::optional<std::string> outside_half_range(const TensorView& tensor);
 

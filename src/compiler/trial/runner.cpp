@@ -10,10 +10,14 @@ namespace {
 struct TypedCall {
   int32_t method = 0;
   std::vector<TensorType> types;
+  std::vector<int32_t> states;
+  bool continues = false;
 
   void fields(auto& field) {
     field("method", method);
     field("types", types);
+    field("states", states);
+    field("continues", continues);
   }
 };
 
@@ -28,9 +32,9 @@ struct RunRequest {
   }
 };
 
-TypedCall pack(int method, const Tensors& tensors, std::vector<Bytes>& constants) {
-  for (const Tensor& tensor : tensors) constants.push_back(tensor.bytes);
-  return {method, schema::types_of(tensors)};
+TypedCall pack(const Runner::Call& call, std::vector<Bytes>& constants) {
+  for (const Tensor& tensor : call.inputs) constants.push_back(tensor.bytes);
+  return {call.method, schema::types_of(call.inputs), call.states, call.continues};
 }
 
 std::vector<Tensors> unpack(std::span<const TypedCall> calls, std::span<const Bytes> constants) {
@@ -49,6 +53,17 @@ Result<Tensors> run_on(Session& session, int method, const Tensors& inputs) {
   std::vector<Input> views;
   for (const Tensor& input : inputs) views.push_back({input.view()});
   return session.run(method, views);
+}
+
+Result<Tensors> run_on(Session& session, const Runner::Call& call) {
+  if (!call.continues) session.reset();
+  DGN_LET(Tensors results, run_on(session, call.method, call.inputs));
+  for (const int index : call.states) {
+    const TensorView& state = session.states()[index];
+    DGN_LET(results.emplace_back(), Tensor::allocate(state.type));
+    convert(state, results.back().view());
+  }
+  return results;
 }
 
 Result<std::unique_ptr<Session>> Runner::load_here(const ProgramFile& file) const {
@@ -72,7 +87,7 @@ Result<std::vector<Tensors>> Runner::run_all_in_helper(const ProgramFile& file, 
                                                        double expected_seconds) const {
   RunRequest run{{}, settings};
   std::vector<Bytes> constants;
-  for (const Call& call : calls) run.calls.push_back(pack(call.method, call.inputs, constants));
+  for (const Call& call : calls) run.calls.push_back(pack(call, constants));
   DGN_LET(constants.emplace_back(), write_program(file.program, file.constants));
   // Only a hang should meet the timeout, even on a slow and busy machine. Loading may compile, at a megabyte a second.
   const double timeout = 300 + 50 * expected_seconds + static_cast<double>(constants.back().size()) / 1e6;
@@ -88,10 +103,9 @@ Result<Container> serve_run(const Container& request, std::span<const Backend> b
   std::vector<TypedCall> results;
   std::vector<Bytes> constants;
   for (const Tensors& inputs : unpack(run.calls, request.constants)) {
-    const int method = run.calls[results.size()].method;
-    session->reset();
-    DGN_LET(const Tensors outputs, run_on(*session, method, inputs));
-    results.push_back(pack(method, outputs, constants));
+    const TypedCall& call = run.calls[results.size()];
+    DGN_LET(const Tensors outputs, run_on(*session, {call.method, inputs, call.states, call.continues}));
+    results.push_back(pack({call.method, outputs}, constants));
   }
   return Container{to_tree(results), constants};
 }

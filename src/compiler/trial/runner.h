@@ -16,6 +16,8 @@ struct Runner {
   struct Call {
     int method;
     Tensors inputs;
+    std::vector<int> states;  // Those whose values are to follow the outputs.
+    bool continues = false;   // It starts from the state that the call before left, and not from the initial one.
   };
 
   // For `method`: only load the file.
@@ -26,12 +28,13 @@ struct Runner {
   Result<Tensors> run_here(const ProgramFile& file, int method, const Tensors& inputs) const;
   Result<Tensors> run_in_helper(const ProgramFile& file, int method, const Tensors& inputs,
                                 double expected_seconds) const;
-  // Loads the file once, and makes each call from the initial state.
+  // Loads the file once for all the calls.
   Result<std::vector<Tensors>> run_all_in_helper(const ProgramFile& file, std::span<const Call> calls,
                                                  double expected_seconds) const;
 };
 
 Result<Tensors> run_on(Session& session, int method, const Tensors& inputs);
+Result<Tensors> run_on(Session& session, const Runner::Call& call);
 
 // The helper's side of `run_in_helper`.
 inline constexpr std::string_view kRunCommand = "run";

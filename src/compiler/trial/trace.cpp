@@ -1,7 +1,11 @@
 #include "compiler/trial/trace.h"
 
+#include <cmath>
+
+#include "base/half.h"
 #include "compiler/assemble/assembler.h"
 #include "compiler/graph/value_ranges.h"
+#include "compiler/trial/choices.h"
 #include "ops/quantized.h"
 
 namespace dragonet {
@@ -10,25 +14,46 @@ namespace {
 Status round_to_half(Tensor& tensor) {
   const DType dtype = tensor.type.dtype;
   if (!is_float(dtype)) return {};
+  if (dtype == DType::kFloat32) {
+    DGN_LET(const Tensor rounded, Tensor::allocate(tensor.type));
+    std::ranges::transform(std::span(tensor.view().as<float>(), tensor.type.elements()), rounded.view().as<float>(),
+                           [](float value) { return from_half(to_half(value)); });
+    tensor = rounded;
+    return {};
+  }
   DGN_LET(const Tensor narrow, transformed(tensor, ops::Cast{DType::kFloat16}));
   DGN_LET(tensor, transformed(narrow, ops::Cast{dtype}));
   return {};
 }
 
-// Huge values in a mask are saturated, not rounded to infinity.
-Status round_all(Tensors& tensors, const ValueIds& ids, const std::vector<bool>& masks) {
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (!masks[ids[i]]) DGN_TRY(round_to_half(tensors[i]));
+// A mask's huge values are saturated, which changes no result, so they stay as they are.
+Status round_to_half(Tensor& tensor, bool is_mask) {
+  const Tensor before = tensor;
+  DGN_TRY(round_to_half(tensor));
+  if (!is_mask || !is_float(tensor.type.dtype)) return {};
+  const TensorView rounded = tensor.view();
+  for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
+    if (std::isinf(rounded.get(i))) rounded.set(i, before.view().get(i));
   }
   return {};
+}
+
+Status round_all(Tensors& tensors, const ValueIds& ids, const std::vector<bool>& masks) {
+  for (size_t i = 0; i < ids.size(); ++i) DGN_TRY(round_to_half(tensors[i], masks[ids[i]]));
+  return {};
+}
+
+void round_to_steps(const TensorView& tensor, double step) {
+  for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i)
+    tensor.set(i, std::nearbyint(tensor.get(i) / step) * step);
 }
 
 Status round_constants(Graph& step, const Node& original, const std::vector<bool>& masks) {
   for (size_t i = 0; i < original.inputs.size(); ++i) {
     const ValueId id = step.nodes[0].inputs[i];
-    if (!step.is_constant(id) || masks[original.inputs[i]]) continue;
+    if (!step.is_constant(id)) continue;
     Tensor constant = step.constant(id);
-    DGN_TRY(round_to_half(constant));
+    DGN_TRY(round_to_half(constant, masks[original.inputs[i]]));
     step.values[id] = {constant.type, constant.bytes};
   }
   return {};
@@ -45,6 +70,15 @@ std::vector<int> uses_when_watched(const Graph& graph) {
   std::vector<int> uses = graph.use_counts();
   for (int& count : uses) ++count;
   return uses;
+}
+
+// `position` is that of the choice's result among the traced results.
+void repeat_choices(std::span<const Tracer::Call> calls, size_t position, ValueId id, std::span<Tensors> values) {
+  for (size_t call = 0; call < calls.size(); ++call) {
+    if (calls[call].choices_of == nullptr && !calls[call].chooses_as_first) continue;
+    const Tensor& given = calls[call].chooses_as_first ? values[0][id] : (*calls[call].choices_of)[position];
+    if (given.type == values[call][id].type) values[call][id] = given;
+  }
 }
 
 // One node, loaded for one way of rounding it.
@@ -70,12 +104,18 @@ class Step {
     if (!session_ || rounding != loaded_) DGN_TRY(load(rounding));
     if (rounding.half) DGN_TRY(round_all(operands, part_.inputs, masks_));
     DGN_LET(Tensors results, run_on(*session_, 0, operands));
+    if (const double step = rounding.half ? error_step() : 0; step > 0) round_to_steps(results[0].view(), step);
     if (rounding.half) DGN_TRY(round_all(results, part_.outputs, masks_));
     for (size_t i = 0; i < results.size(); ++i) values[part_.outputs[i]] = std::move(results[i]);
     return {};
   }
 
  private:
+  double error_step() const {
+    const BackendCompiler& backend = tracer_.target.first_choice();
+    return node_.safeguards.precise ? 0 : backend.half_form(tracer_.method.graph, node_).error_step;
+  }
+
   Status load(const Rounding& rounding) {
     Graph graph = part_.graph;
     graph.nodes[0].quantization = rounding.integers;
@@ -108,7 +148,10 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
   const Graph& graph = method.graph;
   const std::vector<bool> masks = tolerates_saturation(graph);
   const std::vector<int> uses = uses_when_watched(graph);
+  const ValueIds results = traced_results(graph);
   std::vector<int> uses_left = graph.use_counts();
+  for (const ValueId id : results) ++uses_left[id];
+  size_t next_choice = graph.outputs.size() + 1;
   std::vector<Tensors> values(calls.size(), Tensors(graph.values.size()));
   for (size_t call = 0; call < calls.size(); ++call) {
     for (size_t i = 0; i < graph.inputs.size(); ++i) values[call][graph.inputs[i]] = calls[call].inputs[i];
@@ -129,19 +172,37 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
         DGN_TRY(step.run(rounding_of(calls[call]), values[call]));
       }
     }
+    if (is_choice(graph, node)) {
+      repeat_choices(calls, next_choice, node.outputs[0], values);
+      next_choice += 2;
+    }
     if (watch) DGN_TRY(watch(&node, values));
     for (const ValueId id : node.inputs) {
       if (--uses_left[id] > 0) continue;
       for (Tensors& own : values) own[id] = {};
     }
   }
-  for (Tensors& own : values) own = fetch(graph, own, graph.outputs);
+  for (Tensors& own : values) own = fetch(graph, own, results);
   return values;
 }
 
-Result<Tensors> Tracer::run(const Visit& visit, const Roundings& roundings) const {
-  Call call{method.example, &roundings};
-  for (const int state : method.states_read) call.inputs.push_back(model.states[state].initial);
+Tensors Tracer::example() const {
+  Tensors inputs = method.example;
+  for (const int state : method.states_read) inputs.push_back(model.states[state].initial);
+  return inputs;
+}
+
+void Tracer::take_new_states(const Tensors& results, Tensors& inputs) const {
+  for (size_t read = 0; read < method.states_read.size(); ++read) {
+    for (size_t written = 0; written < method.states_written.size(); ++written) {
+      if (method.states_read[read] == method.states_written[written])
+        inputs[method.input_count() + read] = results[method.output_count() + written];
+    }
+  }
+}
+
+Result<Tensors> Tracer::run(const Tensors& inputs, const Visit& visit, const Roundings& roundings) const {
+  const Call call{inputs, &roundings};
   const auto watch = [&](const Node* node, std::span<const Tensors> values) {
     for (const ValueId id : node != nullptr ? node->outputs : method.graph.inputs) visit(id, values[0][id]);
     return Status();

@@ -29,17 +29,23 @@ struct Tracer {
   struct Call {
     Tensors inputs;  // With the states.
     const Roundings* roundings = nullptr;
+    // Its choices may repeat those in another run's results, or those of the first call beside it.
+    const Tensors* choices_of = nullptr;
+    bool chooses_as_first = false;
   };
   // Shown each call's values once a node has made its own, and first with no node for the inputs. A value is freed
-  // after its last use unless this keeps a copy.
-  using Watch = std::function<Status(const Node* node, std::span<const Tensors> values)>;
+  // after its last use unless this keeps a copy. It may replace the node's results.
+  using Watch = std::function<Status(const Node* node, std::span<Tensors> values)>;
   using Visit = std::function<void(ValueId id, const Tensor& value)>;
 
-  // Returns each call's outputs. A node is prepared once for all the calls, and what one has in common with the first
+  // Returns each call's traced_results(). A node is prepared once for all the calls, and what one has in common with the first
   // is computed once.
   Result<std::vector<Tensors>> run_together(std::span<const Call> calls, const Watch& watch) const;
-  // The method's example, from the initial state.
-  Result<Tensors> run(const Visit& visit, const Roundings& roundings = {}) const;
+  // The method's example, with the initial states.
+  Tensors example() const;
+  // Replaces the states among a call's inputs by those that `results` has for them.
+  void take_new_states(const Tensors& results, Tensors& inputs) const;
+  Result<Tensors> run(const Tensors& inputs, const Visit& visit = {}, const Roundings& roundings = {}) const;
   // One node's first result, from values that a Watch was shown.
   Result<Tensor> run_node(int index, const Rounding& rounding, Tensors values) const;
   // How many calls to run together, if their values are to take about 200 MB.

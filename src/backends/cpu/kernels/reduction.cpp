@@ -20,8 +20,8 @@ Kernel for_each_row(const KernelRequest& request, int64_t rows, int64_t length, 
 Result<Kernel> prepare_reduce(const KernelRequest& request) {
   const auto* reduce = request.op.as<ops::Reduce>();
   if (reduce == nullptr || !request.is_fp32() || reduce->axes.empty()) return Kernel();
-  const bool max = reduce->function == "amax";
-  if (!max && reduce->function != "sum" && reduce->function != "mean") return Kernel();
+  const bool max = reduce->fold() == ops::Fold::kMax;
+  if (!max && reduce->fold() != ops::Fold::kSum) return Kernel();
   const Shape& shape = request.inputs[0].shape;
   const auto [lowest, highest] = std::ranges::minmax(reduce->axes);
   // No axis that is kept may lie between the reduced ones.
@@ -29,7 +29,7 @@ Result<Kernel> prepare_reduce(const KernelRequest& request) {
   const int64_t outer = shape.slice(0, lowest).product();
   const int64_t length = shape.slice(lowest, highest + 1).product();
   const int64_t inner = shape.slice(highest + 1, shape.size()).product();
-  const float scale = reduce->function == "mean" ? 1 / static_cast<float>(length) : 1;
+  const float scale = reduce->averages() ? 1 / static_cast<float>(length) : 1;
   const Isa& isa = request.isa;
   if (inner == 1 && !max) {
     return for_each_row(request, outer, length, [=, &isa](const KernelCall& call, int64_t row) {

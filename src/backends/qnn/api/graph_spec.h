@@ -143,6 +143,20 @@ struct Limit {
   }
 };
 
+// An output that is checked after each run, which is out of range unless all its elements are from `low` to `high`.
+struct Watch {
+  int32_t output = 0;
+  double low = 0, high = 0;
+  std::string message;
+
+  void fields(auto& field) {
+    field("output", output);
+    field("low", low);
+    field("high", high);
+    field("message", message);
+  }
+};
+
 struct GraphSpec {
   std::vector<TensorSpec> tensors;
   std::vector<OperatorSpec> operators;  // Producers first.
@@ -150,6 +164,7 @@ struct GraphSpec {
   std::vector<std::string> failures;  // What each of the last outputs means if it is not 0.
   std::vector<Source> sources;
   std::vector<Limit> limits;
+  std::vector<Watch> watches;  // They move to the graph's description, and so are not stored here.
   int32_t optimization = 3;  // How hard Qualcomm's compiler for the NPU tries.
 
   void fields(auto& field) {

@@ -162,6 +162,9 @@ class Formulas {
       if (name == "erf" || name == "erfc")
         return w_.refuse(cat("QNN has no ", name, " that is as exact as fp32"), x.shape);
     }
+    if (const auto formula = w_.is_precise() ? precise(op, x) : std::nullopt) return formula;
+    // HTP would fuse a tanh into the layer before it, and then lose the digits of small values. It is 1 from 5 on.
+    if (name == "tanh" && !w_.dialect().single) return elementwise(w_, "Tanh", {clamp(x, -8, 8)}, x.element);
     if (const char* type = find(kUnaryNames, name)) return elementwise(w_, type, {x}, x.element);
     // HTP's own give nonsense where the result leaves fp16, and the logarithm of 0 as -7.6.
     if (name == "exp") return elementwise(w_, "ElementWiseExp", {clamp(x, -20, 11.08)}, x.element);
@@ -222,6 +225,19 @@ class Formulas {
     return elementwise(w_, "ReluMinMax", {x}, x.element, {real("min_value", low), real("max_value", high)});
   }
 
+  // Forms of the functions in half_forms.cpp that keep the digits of a result near zero.
+  std::optional<Ref> precise(const ops::Unary& op, const Ref& x) const {
+    const std::string_view name = op.function;
+    if (name == "sigmoid")
+      return of("div", of("exp", clamp(x, -kInfinity, 0)), plus(of("exp", of("neg", of("abs", x))), 1));
+    if (name == "sin" || name == "atan")
+      return near_zero(x, 0, name == "sin" ? -1.0 / 6 : -1.0 / 3,
+                       elementwise(w_, find(kUnaryNames, name), {x}, x.element));
+    if (name == "elu") return of("add", of("relu", x), times(of("expm1", clamp(x, -kInfinity, 0)), op.alpha));
+    if (name == "hardswish") return times(x, plus(times(clamp(x, -3, 3), 1.0 / 6), 0.5));
+    return std::nullopt;
+  }
+
   // max(x, 0) + log(1 + exp(-|x|)) cannot overflow. Past a threshold of 8, or 16 in fp32, PyTorch's switch to x is
   // lost in rounding.
   Ref softplus(const Ref& x, double beta, double threshold) const {
@@ -230,11 +246,12 @@ class Formulas {
     return threshold >= (w_.dialect().single ? 16 : 8) ? smooth : select(w_, binary(w_, "gt", y, threshold), x, smooth);
   }
 
-  // Near zero, where `far` has lost its digits to an addition of 1: x + second * x^2 + third * x^3.
+  // Near zero, where `far` has lost its digits: x + second * x^2 + third * x^3.
   Ref near_zero(const Ref& x, double second, double third, const Ref& far) const {
     const double near = w_.dialect().single ? 0.02 : 0.125;
     const Ref small = clamp(x, -near, near);
-    const Ref series = times(small, plus(times(small, plus(times(small, third), second)), 1));
+    const Ref slope = second == 0 ? times(small, third) : plus(times(small, third), second);
+    const Ref series = times(small, plus(times(small, slope), 1));
     return select(w_, binary(w_, "lt", of("abs", x), near), series, far);
   }
 

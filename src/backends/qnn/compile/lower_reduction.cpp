@@ -99,6 +99,7 @@ Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes)
   }
   const std::map<std::string_view, const char*> types = {
       {"sum", "ReduceSum"}, {"mean", "ReduceMean"}, {"amax", "ReduceMax"}, {"amin", "ReduceMin"}};
+  if (!types.contains(function)) return w.refuse(cat("the NPU has no ", function), result);
   return w.emit(types.at(function), {x}, x.element, result, {w.list("axes", long_axes), flag("keep_dims", true)});
 }
 

@@ -74,7 +74,8 @@ Source source_of(const Graph& graph, const Node& node, std::span<const Ref> oper
 }  // namespace
 
 Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialect& dialect) {
-  DGN_LET(const Graph graph, rewrite_for_lowering(partition, dialect.tactics));
+  std::vector<Watch> watches;
+  DGN_LET(const Graph graph, rewrite_for_lowering(partition, dialect.tactics, watches));
   const std::vector<bool> feeds_conv = find_conv_inputs(graph);
   const std::vector<bool> is_byte_cache = find_byte_caches(graph);
   Writer w(pool, dialect);
@@ -99,7 +100,7 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
       }
     }
     if (w.failed()) break;
-    w.start_node(describe(node), node.quantization.get());
+    w.start_node(describe(node), node.quantization.get(), node.safeguards.precise);
     prepare_operands(w, node, lowered.inputs);
     if (w.failed()) break;
     const Lowered results = lower_node(w, lowered);
@@ -112,7 +113,9 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
     w.end_node(source_of(graph, node, lowered.inputs, results));
   }
   for (const ValueId id : graph.outputs) w.output(value(id));
-  return w.finish();
+  DGN_LET(GraphSpec spec, w.finish());
+  spec.watches = std::move(watches);
+  return spec;
 }
 
 }  // namespace dragonet::qnn

@@ -1,6 +1,7 @@
 #include "backends/qnn/compile/qnn_compiler.h"
 
 #include "backends/qnn/api/library.h"
+#include "backends/qnn/compile/half_forms.h"
 #include "backends/qnn/compile/helper_commands.h"
 #include "backends/qnn/compile/integer_forms.h"
 #include "backends/qnn/compile/screen.h"
@@ -9,6 +10,7 @@
 #include "backends/qnn/run/qnn_backend.h"
 #include "backends/qnn/run/schema.h"
 #include "compiler/graph/value_ranges.h"
+#include "ops/cache.h"
 
 namespace dragonet::qnn {
 namespace {
@@ -20,14 +22,28 @@ GraphData describe_graph(const Graph& graph, GraphSpec& spec) {
         type, tensor.element, tensor.shape, index, 0, false, is_float(type.dtype) ? tensor.encoding : Encoding()};
   };
   const std::vector<bool> masks = tolerates_saturation(graph);
-  GraphData data{.failures = spec.failures, .sources = std::exchange(spec.sources, {}), .limits = spec.limits};
+  // A cache is too large to scan for each token, and holds only what guarded graphs wrote.
+  std::vector<bool> is_cache(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (node.op.as<ops::CachedAttention>() == nullptr) continue;
+    for (const ValueId id : std::span(node.inputs).subspan(ops::CachedAttention::kKeyCache)) is_cache[id] = true;
+  }
+  const size_t first_failure = spec.outputs.size() - spec.failures.size();
+  GraphData data{.failures = spec.failures,
+                 .watch_outputs = static_cast<int32_t>(first_failure - graph.outputs.size()),
+                 .watches = std::exchange(spec.watches, {}),
+                 .sources = std::exchange(spec.sources, {}),
+                 .limits = spec.limits};
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    Port& input = data.inputs.emplace_back(port(graph.type(graph.inputs[i]), spec.inputs[i]));
-    input.saturate = is_float(input.type.dtype) && input.element != Element::kFloat32 && masks[graph.inputs[i]];
+    const ValueId id = graph.inputs[i];
+    Port& input = data.inputs.emplace_back(port(graph.type(id), spec.inputs[i]));
+    const bool is_narrowed_float = is_float(input.type.dtype) && input.element != Element::kFloat32;
+    input.saturate = is_narrowed_float && masks[id];
+    input.guarded = !is_cache[id] && (is_narrowed_float || (input.type.dtype == DType::kInt64 && !masks[id]));
   }
   for (size_t i = 0; i < spec.outputs.size(); ++i) {
-    const TensorType type = i < graph.outputs.size() ? graph.type(graph.outputs[i]) : TensorType{DType::kFloat32, {}};
-    data.outputs.push_back(port(type, spec.outputs[i]));
+    const TensorType own{DType::kFloat32, i < first_failure ? spec.tensors[spec.outputs[i]].shape : Shape()};
+    data.outputs.push_back(port(i < graph.outputs.size() ? graph.type(graph.outputs[i]) : own, spec.outputs[i]));
   }
   return data;
 }
@@ -69,6 +85,8 @@ class QnnCompiler : public BackendCompiler {
         screen_(emulated, is_gpu, dialect, this->runner) {}
 
   Result<std::vector<std::string>> refusals(const Graph& graph) override { return screen_.refusals(graph); }
+
+  HalfForm half_form(const Graph& graph, const Node& node) const override { return qnn::half_form(graph, node); }
 
   double seconds_to_run(const Graph& graph, const Node& node) const override {
     // The emulator's speed in fp16, on one core of a recent x86 server.

@@ -120,13 +120,15 @@ bool is_stem(const ops::Conv& op, int64_t channels, int64_t bits) {
          (bits == 8 ? channels > 1 && (stride.all_are(2) || stride.all_are(4)) : stride.all_are(2));
 }
 
-Result<Graph> rewrite_for_lowering(Graph graph, const Tactics& tactics) {
+Result<Graph> rewrite_for_lowering(Graph graph, const Tactics& tactics, std::vector<Watch>& watches) {
   drop_repeated_roundings(graph);
   widen_softmaxes(graph, tactics);
   DGN_TRY(Rewriter::run(graph, "fold scales", fold_scale));
   DGN_TRY(passes::slice_early(graph));
   if (tactics.fold_stems) DGN_TRY(Rewriter::run(graph, "even out stems", even_out_stem));
   DGN_TRY(split_heads(graph, tactics));
+  // The rows that padding adds have no meaning, and must not be watched.
+  DGN_LET(watches, add_watch_outputs(graph));
   if (tactics.pad_rows) DGN_TRY(pad_rows(graph));
   return to_channels_last(graph);
 }

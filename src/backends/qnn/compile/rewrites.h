@@ -2,14 +2,18 @@
 // the simulation did. A node that they add only moves elements, and has no rounding of its own.
 #pragma once
 
+#include "backends/qnn/api/graph_spec.h"
 #include "backends/qnn/compile/tactics.h"
 #include "compiler/graph/graph.h"
 #include "ops/conv.h"
 
 namespace dragonet::qnn {
 
-// All that `tactics` asks for, and then the channels-last layout.
-Result<Graph> rewrite_for_lowering(Graph graph, const Tactics& tactics);
+// All that `tactics` asks for, the outputs that `watches` read, and then the channels-last layout.
+Result<Graph> rewrite_for_lowering(Graph graph, const Tactics& tactics, std::vector<Watch>& watches);
+
+// Gives the graph further outputs, as small as is cheap, from which the CPU can tell whether its nodes' guards hold.
+Result<std::vector<Watch>> add_watch_outputs(Graph& graph);
 
 // Computes attention one head at a time, from slices of the projections' channels, which the NPU gets for nothing.
 Status split_heads(Graph& graph, const Tactics& tactics);

@@ -9,7 +9,7 @@
 namespace dragonet::qnn {
 
 bool TypeLimits::fits_int32(ValueId id) const {
-  return graph_.type(id).dtype != DType::kInt64 || contains(range_of(DType::kInt32), bounds_[id]);
+  return graph_.type(id).dtype != DType::kInt64 || range_of(DType::kInt32).contains(bounds_[id]);
 }
 
 std::string TypeLimits::refusal(const Node& node) const {
@@ -17,13 +17,15 @@ std::string TypeLimits::refusal(const Node& node) const {
   constexpr const char* kBeyondHalf = "it has a constant that fp16, which ends at 65504, cannot hold";
   if (graph_.is_dynamic(node)) return "its shape depends on the data, and the NPU takes only fixed shapes";
   const bool moves_a_mask = tolerant_[node.outputs[0]];
-  bool only_moves = false;
+  const ops::Operands moved = node.op.traits().moved;
+  const bool only_moves = !moved.empty();
+  // An integer that enters a partition is checked there, and one that the NPU computes is known to fit.
+  const bool converts = node.op.as<ops::Cast>() != nullptr && is_float(graph_.type(node.outputs[0]).dtype);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const ValueId id = node.inputs[i];
-    only_moves |= moves_elements_of(node, i);
     const bool may_saturate =
-        ignores_saturation_of(graph_, node, i, bounds_) || (moves_a_mask && moves_elements_of(node, i));
-    if (!fits_int32(id) && !may_saturate) return kTooWide;
+        ignores_saturation_of(graph_, node, i, bounds_) || (moves_a_mask && moved.has(i));
+    if (!fits_int32(id) && !may_saturate && !converts) return kTooWide;
     if (!single_ && graph_.is_constant(id) && !node.quantization && !may_saturate && !tolerant_[id] &&
         exceeds_half(graph_.constant(id).view()))
       return kBeyondHalf;
@@ -34,7 +36,7 @@ std::string TypeLimits::refusal(const Node& node) const {
   for (const ValueId id : node.outputs) {
     if (!fits_int32(id) && !only_moves) return kTooWide;
     const DType dtype = graph_.type(id).dtype;
-    if (size_of(dtype) < 4 && !contains(range_of(dtype), bounds_[id])) {
+    if (size_of(dtype) < 4 && !range_of(dtype).contains(bounds_[id])) {
       return cat("its ", dtype, " values may wrap around, which the NPU's 32 bits would not");
     }
   }

@@ -51,9 +51,10 @@ bool Writer::limit_input(const Ref& x, int64_t end, const std::string& message) 
   return true;
 }
 
-void Writer::start_node(std::string origin, const Quantization* quantization) {
+void Writer::start_node(std::string origin, const Quantization* quantization, bool precise) {
   origin_ = std::move(origin);
   quantization_ = quantization;
+  is_precise_ = precise;
   has_computed_ = false;
 }
 

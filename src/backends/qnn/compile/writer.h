@@ -63,12 +63,14 @@ class Writer {
   bool limit_input(const Ref& x, int64_t end, const std::string& message);
   // `origin` is what messages say of the node. If it is quantized, operators that move codes keep their encoding, and
   // just one may compute: a second would need a range that calibration has not seen.
-  void start_node(std::string origin, const Quantization* quantization);
+  void start_node(std::string origin, const Quantization* quantization, bool precise);
   // Puts the operators that were written since the last such call down to `source`.
   void end_node(Source source);
   // For a clamp, which needs no range of its own.
   void allow_another_computation() { has_computed_ = false; }
   const Quantization* quantization() const { return quantization_; }
+  // As Safeguards::precise, for the node in hand.
+  bool is_precise() const { return is_precise_; }
   Result<GraphSpec> finish();
 
   Ref emit(std::string type, const std::vector<Ref>& inputs, Element element, const Shape& shape,
@@ -133,6 +135,7 @@ class Writer {
   std::vector<Ref> conditions_;
   std::string origin_;
   const Quantization* quantization_ = nullptr;
+  bool is_precise_ = false;
   bool has_computed_ = false;
   std::optional<Error> error_;
 };

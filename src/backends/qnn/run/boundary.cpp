@@ -1,6 +1,10 @@
 #include "backends/qnn/run/boundary.h"
 
+#include <limits>
+
 #include "backends/qnn/run/narrowing.h"
+#include "base/extremes.h"
+#include "base/half.h"
 
 namespace dragonet::qnn {
 namespace {
@@ -11,6 +15,17 @@ bool stands_for_its_type(const Port& port) {
   if (port.encoding) return is_float(dtype) && port.element == element_for(port.encoding);
   return port.element == element_for(dtype) || (is_float(dtype) && port.element == Element::kFloat32) ||
          (dtype == DType::kInt8 && port.element == Element::kSigned8);
+}
+
+Status expect_within_element(const Port& port, const TensorView& input) {
+  // Codes clip what is beyond their range, as they are meant to. A mask's negative values saturate.
+  const bool is_integer = !is_float(port.type.dtype);
+  const double most = port.encoding ? std::numeric_limits<double>::max() : (is_integer ? INT32_MAX : kHalfMax);
+  const double least = port.saturate ? -kInfinity : (is_integer ? INT32_MIN : -most);
+  const Extremes own = extremes_of(input);
+  if (own.low >= least && own.high <= most) return {};
+  return fail(ErrorCode::kOutOfRange, "it has the value ", own.high > most ? own.high : own.low, ", which ",
+              port.encoding ? "an integer" : (is_integer ? "int32" : "fp16"), " cannot hold");
 }
 
 }  // namespace
@@ -33,8 +48,8 @@ Status Boundary::bind(const Port& port, abi::Role role) {
                   .rank = static_cast<uint32_t>(port.shape.size()),
                   .sizes = bound.sizes.data(),
                   .bytes = static_cast<uint32_t>(bytes)};
-  const bool is_failure = ports_.size() + data_->failures.size() > data_->inputs.size() + data_->outputs.size();
-  if (own.dtype != port.type.dtype || port.saturate || port.encoding || is_failure) {
+  const bool is_own = ports_.size() + own_output_count() > data_->inputs.size() + data_->outputs.size();
+  if (own.dtype != port.type.dtype || port.saturate || port.encoding || is_own) {
     bound.staging_at = round_up(info_.workspace_bytes, kAlignment);
     info_.workspace_bytes = bound.staging_at + bytes;
   }
@@ -43,6 +58,7 @@ Status Boundary::bind(const Port& port, abi::Role role) {
 
 Status Boundary::open(const GraphData& data) {
   data_ = &data;
+  DGN_REQUIRE(data.watch_outputs >= 0 && own_output_count() <= std::ssize(data.outputs), "it has too few outputs");
   ports_.reserve(data.inputs.size() + data.outputs.size() + data.failures.size());
   info_.workspace_bytes = static_cast<int64_t>((data.inputs.size() + data.outputs.size()) * sizeof(abi::Tensor));
   for (const Port& port : data.inputs) {
@@ -53,18 +69,25 @@ Status Boundary::open(const GraphData& data) {
     DGN_TRY(bind(port, abi::Role::kOutput));
     info_.outputs.push_back(port.type);
   }
-  for (size_t i = 0; i < data.failures.size(); ++i) {
-    DGN_REQUIRE(!info_.outputs.empty() && info_.outputs.back() == TensorType() &&
-                    data.outputs[info_.outputs.size() - 1].given_element == 0,
-                "a failure has no output of its own");
+  for (int64_t i = 0; i < own_output_count(); ++i) {
+    const Port& port = data.outputs[info_.outputs.size() - 1];
+    DGN_REQUIRE(port.given_element == 0 && !port.encoding, "a watch or a failure has no output of its own");
     info_.outputs.pop_back();
   }
+  for (const Watch& watch : data.watches)
+    DGN_REQUIRE(watch.output >= 0 && watch.output < std::ssize(data.outputs), "there is no output ", watch.output);
   for (const Limit& limit : data.limits)
     DGN_REQUIRE(limit.input >= 0 && limit.input < std::ssize(data.inputs), "there is no input ", limit.input);
   return {};
 }
 
-Status Boundary::check_limits(Views inputs) const {
+Status Boundary::check_inputs(Views inputs, int* at_fault) const {
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    Status status = data_->inputs[i].guarded ? expect_within_element(data_->inputs[i], inputs[i]) : Status();
+    if (status.ok()) continue;
+    if (at_fault != nullptr) *at_fault = i;
+    return status;
+  }
   for (const Limit& limit : data_->limits) {
     const TensorView& indices = inputs[limit.input];
     for (int64_t i = 0, count = indices.type.elements(); i < count; ++i)
@@ -99,8 +122,6 @@ Status Boundary::leave(Views outputs, std::byte* workspace) const {
   const auto staged = [&](const BoundPort& bound) {
     return TensorView{{dtype_of(bound.port->element), bound.port->type.shape}, workspace + bound.staging_at};
   };
-  for (size_t i = 0; i < data_->failures.size(); ++i)
-    DGN_REQUIRE(staged(ports_[first + outputs.size() + i]).get(0) == 0, data_->failures[i]);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const BoundPort& bound = ports_[first + i];
     if (bound.port->encoding) {
@@ -109,6 +130,13 @@ Status Boundary::leave(Views outputs, std::byte* workspace) const {
       convert(staged(bound), outputs[i]);
     }
   }
+  for (const Watch& watch : data_->watches) {
+    const auto i = static_cast<size_t>(watch.output);
+    const Extremes own = extremes_of(i < outputs.size() ? outputs[i] : staged(ports_[first + i]));
+    if (!(own.low >= watch.low && own.high <= watch.high)) return fail(ErrorCode::kOutOfRange, watch.message);
+  }
+  const auto conditions = std::span(ports_).last(data_->failures.size());
+  for (size_t i = 0; i < conditions.size(); ++i) DGN_REQUIRE(staged(conditions[i]).get(0) == 0, data_->failures[i]);
   return {};
 }
 

@@ -15,8 +15,9 @@ class Boundary {
   Status open(const GraphData& data);
   const PartitionInfo& info() const { return info_; }
 
-  Status check_limits(Views inputs) const;
-  // The graph's inputs, its outputs, then one for each failure; all but their ids.
+  // Sets `at_fault` to an input that is out of range.
+  Status check_inputs(Views inputs, int* at_fault) const;
+  // The graph's inputs, its outputs, then those for watches and failures; all but their ids.
   std::span<abi::Tensor> enter(Views inputs, Views outputs, std::byte* workspace) const;
   Status leave(Views outputs, std::byte* workspace) const;
 
@@ -30,6 +31,8 @@ class Boundary {
   };
 
   Status bind(const Port& port, abi::Role role);
+
+  int64_t own_output_count() const { return data_->watch_outputs + std::ssize(data_->failures); }
 
   const GraphData* data_ = nullptr;
   std::vector<BoundPort> ports_;  // Reserved at once, as each tensor points into its own port.

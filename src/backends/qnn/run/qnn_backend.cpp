@@ -52,7 +52,7 @@ class LoadedQnn final : public LoadedBackend {
     const auto now = [&] { return options.profile != nullptr ? options.profile->now() : 0; };
     const double start = now();
     const Boundary& boundary = boundaries_[partition];
-    DGN_TRY(boundary.check_limits(inputs));
+    DGN_TRY(boundary.check_inputs(inputs, options.input_at_fault));
     std::vector<Profile::Event> parts;
     DGN_TRY(execute(partition, boundary.enter(inputs, outputs, workspace), options, parts));
     DGN_TRY(boundary.leave(outputs, workspace));

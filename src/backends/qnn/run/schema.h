@@ -16,6 +16,7 @@ struct Port {
   bool saturate = false;       // A float input that is a mask; see narrowing.h.
   Encoding encoding;           // For a float that the NPU holds as codes.
   uint32_t given_element = 0;  // In an imported graph: QNN's number for the element, whose bytes pass as they are.
+  bool guarded = false;        // An input whose run is out of range if `element` cannot hold it.
 
   void fields(auto& field) {
     field("type", type);
@@ -26,6 +27,7 @@ struct Port {
     field("saturate", saturate);
     field("encoding", encoding);
     field("given_element", given_element);
+    field("guarded", guarded);
   }
 };
 
@@ -33,6 +35,8 @@ struct GraphData {
   std::vector<Port> inputs, outputs;
   // The graph's last outputs are not the partition's. Each is one element, and fails the run with this unless it is 0.
   std::vector<std::string> failures;
+  int32_t watch_outputs = 0;  // Nor are so many before those, which are there only to be watched.
+  std::vector<Watch> watches;
   int32_t context = 0;
   std::vector<Source> sources;
   std::vector<Limit> limits;
@@ -44,6 +48,8 @@ struct GraphData {
     field("sources", sources);
     field("limits", limits);
     field("failures", failures);
+    field("watch_outputs", watch_outputs);
+    field("watches", watches);
     field("inputs", inputs);
     field("outputs", outputs);
   }

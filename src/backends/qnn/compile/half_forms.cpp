@@ -1,0 +1,72 @@
+#include "backends/qnn/compile/half_forms.h"
+
+#include <cmath>
+#include <map>
+
+#include "compiler/graph/layers.h"
+#include "compiler/graph/value_ranges.h"
+
+namespace dragonet::qnn {
+namespace {
+
+// HTP divides by multiplying with a reciprocal, which must itself be a normal fp16 number or close to one.
+constexpr ops::Interval kDivisors{0x1p-16, 16384};
+// fp16 keeps four bits of a number this small.
+constexpr ops::Interval kClearlyPositive{0x1p-20, kInfinity};
+// e^11.08 is just under 65504.
+constexpr double kLargestExponent = 11.08;
+// Up to here, fp16 holds an angle to an eighth of a radian.
+constexpr ops::Interval kAngles{-512, 512};
+
+const std::map<std::string_view, Guard> kDomains = {
+    {"cos", {0, kAngles}},
+    {"cosh", {0, {-kLargestExponent, kLargestExponent}}},
+    {"div", {1, kDivisors, true}},
+    {"exp", {0, {-kInfinity, kLargestExponent}}},
+    {"expm1", {0, {-kInfinity, kLargestExponent}}},
+    {"floor_div", {1, kDivisors, true}},
+    {"fmod", {1, kDivisors, true}},
+    {"log", {0, kClearlyPositive}},
+    {"log10", {0, kClearlyPositive}},
+    {"log2", {0, kClearlyPositive}},
+    {"reciprocal", {0, kDivisors, true}},
+    {"remainder", {1, kDivisors, true}},
+    {"rsqrt", {0, kClearlyPositive}},
+    {"sin", {0, kAngles}},
+    {"sinh", {0, {-kLargestExponent, kLargestExponent}}},
+    {"tan", {0, kAngles}},
+};
+
+// These come from tables or polynomials, whose error is the same however small the result.
+const std::map<std::string_view, double> kErrorSteps = {
+    {"asin", 0x1p-11},      {"atan", 0x1p-12},    {"elu", 0x1p-12}, {"erfc", 0x1p-9},
+    {"hardswish", 0x1p-12}, {"sigmoid", 0x1p-10}, {"sin", 0x1p-12}, {"tan", 0x1p-12},
+};
+
+std::optional<Guard> domain_of_power(const Graph& graph, const Node& node) {
+  const ValueId exponent = node.inputs[1];
+  if (!graph.is_constant(exponent)) return std::nullopt;
+  const double least = bounds_of(graph.constant(exponent).view()).low;
+  if (least >= 0) return std::nullopt;
+  return least == std::trunc(least) ? Guard{0, kDivisors, true} : Guard{0, kClearlyPositive};
+}
+
+}  // namespace
+
+HalfForm half_form(const Graph& graph, const Node& node) {
+  if (!is_float(graph.type(node.outputs[0]).dtype)) return {};
+  HalfForm form;
+  const ops::Activation activation = activation_of(node.op);
+  const auto step = kErrorSteps.find(activation.empty() ? node.op.name() : activation.name());
+  if (step != kErrorSteps.end()) form.error_step = step->second;
+  if (const auto domain = kDomains.find(node.op.name()); domain != kDomains.end()) form.domain = domain->second;
+  if (node.op.name() == "pow") form.domain = domain_of_power(graph, node);
+  // The check tries a constant as it is.
+  if (form.domain && graph.is_constant(node.inputs[form.domain->operand])) form.domain.reset();
+  // A score adds up products of either sign, and so grows with the root of their number.
+  if (const auto* attention = node.op.as<ops::Attention>())
+    form.inner_gain = std::fabs(attention->scale) * std::sqrt(graph.type(node.inputs[0]).shape.back());
+  return form;
+}
+
+}  // namespace dragonet::qnn

@@ -1,0 +1,66 @@
+#include "compiler/check/cases.h"
+
+#include "base/extremes.h"
+#include "compiler/ranges/guards.h"
+#include "compiler/ranges/probes.h"
+
+namespace dragonet {
+namespace {
+
+// A language model's caches are large, and its outputs show what it reads from them.
+std::vector<int> states_to_check(const Tracer& tracer) {
+  return tracer.model.is_language_model() ? std::vector<int>() : tracer.method.states_written;
+}
+
+Result<Case> traced_case(const Tracer& tracer, Tensors inputs, bool continues) {
+  const Method& method = tracer.method;
+  Case own{{method.signature, inputs, states_to_check(tracer), continues}, inputs};
+  own.call.inputs.resize(method.input_count());
+  DGN_LET(own.expected, tracer.run(inputs));
+  own.expected.resize(method.output_count() + own.call.states.size());
+  return own;
+}
+
+}  // namespace
+
+Case example_case(const Tracer& tracer) {
+  const Method& method = tracer.method;
+  Case example{{method.signature, method.example}, tracer.example(), method.expected};
+  if (method.expected_states.empty()) return example;
+  example.call.states = method.states_written;
+  example.expected.insert(example.expected.end(), method.expected_states.begin(), method.expected_states.end());
+  return example;
+}
+
+Result<std::vector<Case>> traced_cases(const Tracer& tracer, std::span<const Tensors> calls) {
+  std::vector<Case> cases;
+  for (const Tensors& call : calls) {
+    Tensors inputs = tracer.example();
+    inputs.erase(inputs.begin(), inputs.end() - std::ssize(tracer.method.states_read));
+    inputs.insert(inputs.begin(), call.begin(), call.end());
+    DGN_LET(cases.emplace_back(), traced_case(tracer, std::move(inputs), false));
+  }
+  return cases;
+}
+
+Result<Case> following_case(const Tracer& tracer, const Case& first, bool may_make_inputs) {
+  const Method& method = tracer.method;
+  const bool makes_inputs = may_make_inputs && ranges::has_placeholder_example(method);
+  if (method.states_written.empty() && !makes_inputs) return first;
+  Tensors inputs = first.inputs;
+  if (makes_inputs) {
+    DGN_LET(const auto probes, ranges::make_probes(tracer));
+    std::copy_n(probes[1].inputs.begin(), method.input_count(), inputs.begin());
+  }
+  DGN_LET(const Tensors results, tracer.run(first.inputs));
+  tracer.take_new_states(results, inputs);
+  Result<Case> next = traced_case(tracer, std::move(inputs), true);
+  if (!next.ok() && next.error().code() == ErrorCode::kCancelled) return next;
+  // The model may refuse the call, as one with a full cache does, or give what no accelerator could.
+  const auto is_ordinary = [](const Tensor& result) {
+    return !is_float(result.type.dtype) || extremes_of(result.view()).magnitude() < ranges::kGuardedMost;
+  };
+  return next.ok() && std::ranges::all_of(next->expected, is_ordinary) ? *next : first;
+}
+
+}  // namespace dragonet

@@ -1,0 +1,18 @@
+// For a model that takes too long to emulate whole: tries each accelerated node alone, on its own values.
+#pragma once
+
+#include "compiler/check/fault_finder.h"
+#include "compiler/trial/trace.h"
+
+namespace dragonet {
+
+struct LayersChecked {
+  bool moved_any = false;
+  int64_t at_full_size = 0;  // The first of each kind and shape, as far as `seconds` allowed.
+  int64_t cropped = 0;       // The others, on a few rows or pixels.
+};
+
+// `inputs` are a call's, with its states. A node that is wrong moves to the CPU.
+Result<LayersChecked> check_layers(const Tracer& tracer, const Tensors& inputs, double seconds, Assignment& assignment);
+
+}  // namespace dragonet

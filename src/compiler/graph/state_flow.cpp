@@ -1,0 +1,61 @@
+#include "compiler/graph/state_flow.h"
+
+#include "compiler/graph/value_ranges.h"
+
+namespace dragonet {
+namespace {
+
+// A moving average that keeps this much of its past is a sum of dozens of calls.
+bool decays_slowly(const Graph& graph, const Node& node) {
+  constexpr double kLeastKept = 0.97;
+  const auto keeps_much = [&](ValueId id) {
+    return graph.is_constant(id) && bounds_of(graph.constant(id).view()).high >= kLeastKept;
+  };
+  const ops::Traits traits = node.op.traits();
+  return traits.scaling == ops::Scaling::kBilinear && !traits.is_matmul && std::ranges::any_of(node.inputs, keeps_much);
+}
+
+}  // namespace
+
+std::vector<bool> between_states(const Method& method, const std::function<bool(const Node&)>& carries) {
+  const Graph& graph = method.graph;
+  std::vector<bool> from_state(graph.values.size());
+  std::vector<bool> both(graph.values.size());
+  for (const ValueId id : std::span(graph.inputs).subspan(method.input_count())) from_state[id] = true;
+  for (const Node& node : graph.nodes) {
+    const bool reads_state = std::ranges::any_of(node.inputs, [&](ValueId id) { return from_state[id]; });
+    for (const ValueId id : node.outputs) from_state[id] = reads_state && carries(node);
+  }
+  for (const ValueId id : std::span(graph.outputs).subspan(method.output_count())) both[id] = from_state[id];
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    for (const ValueId id : node.inputs) both[id] = both[id] || (both[node.outputs[0]] && from_state[id]);
+  }
+  return both;
+}
+
+std::vector<bool> running_sums(const Method& method) {
+  const Graph& graph = method.graph;
+  const std::vector<bool> carried = between_states(method, [&](const Node& node) {
+    const ops::Traits traits = node.op.traits();
+    return traits.is_sum || !traits.moved.empty() || node.op.as<ops::Cast>() != nullptr || decays_slowly(graph, node);
+  });
+  std::vector<bool> totals(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!node.op.traits().is_sum || !carried[node.outputs[0]]) continue;
+    for (const ValueId id : node.inputs) totals[id] = carried[id];
+  }
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    for (const ValueId id : node.inputs) totals[id] = totals[id] || (totals[node.outputs[0]] && carried[id]);
+  }
+  return totals;
+}
+
+bool stops_growth(const Graph& graph, const Node& node) {
+  const ops::Traits traits = node.op.traits();
+  return traits.is_periodic || traits.scaling == ops::Scaling::kInvariant ||
+         possible_results(graph, node).is_finite();
+}
+
+}  // namespace dragonet

@@ -1,0 +1,17 @@
+// How a method's states lead to their next values.
+#pragma once
+
+#include "compiler/graph/model.h"
+
+namespace dragonet {
+
+// For each value, whether it lies on a way from an old state to a new one that passes only through nodes that `carries`.
+std::vector<bool> between_states(const Method& method, const std::function<bool(const Node&)>& carries);
+
+// For each value, whether it is the total so far of a counter or a running sum.
+std::vector<bool> running_sums(const Method& method);
+
+// Whether a node's result stays within bounds however large its first operand grows.
+bool stops_growth(const Graph& graph, const Node& node);
+
+}  // namespace dragonet

@@ -1,0 +1,88 @@
+#include <cmath>
+#include <map>
+
+#include "compiler/graph/rewriter.h"
+#include "compiler/passes/passes.h"
+#include "ops/binary.h"
+
+namespace dragonet::passes {
+namespace {
+
+using namespace ops;
+
+// A function is known by its values, so that any spelling of it is found.
+class FunctionFinder {
+ public:
+  Status start() {
+    // Either sign of each half power of two from 2^-8 to 2^20, which shows a clamp anywhere inside fp16's range.
+    constexpr int64_t kPoints = 2 * 57;
+    DGN_LET(points_, Tensor::allocate({DType::kFloat64, {kPoints}}));
+    for (int64_t i = 0; i < kPoints / 2; ++i) {
+      const double magnitude = std::exp2(static_cast<double>(i) / 2 - 8);
+      points_.view().set(2 * i, magnitude);
+      points_.view().set(2 * i + 1, -magnitude);
+    }
+    for (const char* name : {"gelu", "gelu_tanh", "silu", "sigmoid"}) {
+      DGN_LET(known_[name], transformed(points_, Unary{name}));
+    }
+    return {};
+  }
+
+  Status visit(Rewriter& rewriter, const Node& node) {
+    const Graph& graph = rewriter.graph();
+    const bool is_arithmetic = node.op.as<Unary>() != nullptr || node.op.as<Binary>() != nullptr;
+    if (!is_arithmetic || !is_float(graph.type(node.outputs[0]).dtype) || graph.is_dynamic(node)) return {};
+    std::optional<ValueId> argument;
+    std::vector<Tensor> operands;
+    for (const ValueId id : node.inputs) {
+      if (graph.is_constant(id)) {
+        if (graph.type(id).elements() != 1) return {};
+        DGN_LET(const Tensor number, transformed(graph.constant(id), Cast{DType::kFloat64}));
+        operands.push_back({{DType::kFloat64, {}}, number.bytes});
+        continue;
+      }
+      const Sampled own = sampled_.contains(id) ? sampled_.at(id) : Sampled{id, points_};
+      if (argument.value_or(own.argument) != own.argument) return {};
+      argument = own.argument;
+      operands.push_back(own.values);
+    }
+    if (!argument || graph.type(*argument) != graph.type(node.outputs[0])) return {};
+    DGN_LET(const auto results, evaluate(node.op, operands));
+    const bool is_one_operator = node.inputs == ValueIds{*argument};
+    for (const auto& [name, values] : known_) {
+      if (!is_one_operator && agree(values, results[0])) return rewriter.replace(Unary{name}, {*argument});
+    }
+    sampled_[node.outputs[0]] = {*argument, results[0]};
+    return {};
+  }
+
+ private:
+  // A value that is a function of one other, and that function at `points_`.
+  struct Sampled {
+    ValueId argument;
+    Tensor values;
+  };
+
+  // Constants are fp32, and so good to about 1e-7. The two GELUs are 5e-4 apart.
+  static bool agree(const Tensor& a, const Tensor& b) {
+    for (int64_t i = 0; i < a.type.elements(); ++i) {
+      if (!(std::fabs(a.view().get(i) - b.view().get(i)) <= 1e-6 * (1 + std::fabs(a.view().get(i))))) return false;
+    }
+    return true;
+  }
+
+  Tensor points_;
+  std::map<std::string, Tensor> known_;
+  std::map<ValueId, Sampled> sampled_;
+};
+
+}  // namespace
+
+Status fuse_functions(Graph& graph) {
+  FunctionFinder finder;
+  DGN_TRY(finder.start());
+  return Rewriter::run(graph, "fuse functions",
+                       [&](Rewriter& rewriter, const Node& node) { return finder.visit(rewriter, node); });
+}
+
+}  // namespace dragonet::passes

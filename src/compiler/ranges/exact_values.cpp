@@ -1,0 +1,149 @@
+#include "compiler/ranges/exact_values.h"
+
+#include <set>
+
+#include "compiler/graph/state_flow.h"
+#include "compiler/graph/value_ranges.h"
+#include "compiler/ranges/probes.h"
+
+namespace dragonet::ranges {
+namespace {
+
+class ExactValueFinder {
+ public:
+  explicit ExactValueFinder(const Method& method)
+      : method_(method), graph_(method.graph), bounds_(initial_bounds(graph_)), reasons_(graph_.nodes.size()) {
+    for (size_t i = 0; i < method.example.size(); ++i) {
+      if (is_padding_mask(method, i)) bounds_[graph_.inputs[i]] = ops::kZeroToOne;
+    }
+    for (const Node& node : graph_.nodes) {
+      const ops::Interval result = bound_result(graph_, node, operand_bounds(node, bounds_));
+      for (const ValueId id : node.outputs) bounds_[id] = result;
+    }
+  }
+
+  std::vector<std::string> find() {
+    find_large_whole_numbers();
+    find_angles();
+    find_running_sums();
+    return reasons_;
+  }
+
+ private:
+  bool is_real(ValueId id) const { return is_float(graph_.type(id).dtype); }
+
+  void find_large_whole_numbers() {
+    const std::vector<bool> whole = whole_values(graph_);
+    // What is rounded from an unbounded float has no more digits than that float had.
+    std::vector<bool> is_large(graph_.values.size());
+    for (const Node& node : graph_.nodes) {
+      const ValueId id = node.outputs[0];
+      const bool has_large_operand = std::ranges::any_of(node.inputs, [&](ValueId input) { return is_large[input]; });
+      is_large[id] = is_real(id) && whole[id] && bounds_[id].magnitude() > kLargestExactWhole &&
+                     (bounds_[id].is_finite() || has_large_operand);
+    }
+    // Forwards through the nodes that join them to other numbers, and then back from where they must be exact.
+    for (const Node& node : graph_.nodes) {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (passes_on(node, i) && is_large[node.inputs[i]]) is_large[node.outputs[0]] = true;
+      }
+    }
+    std::vector<bool> must_be_exact(graph_.values.size());
+    for (const ValueId id : graph_.outputs) must_be_exact[id] = true;
+    for (size_t index = graph_.nodes.size(); index-- > 0;) {
+      const Node& node = graph_.nodes[index];
+      const ops::Traits traits = node.op.traits();
+      const ValueId result = node.outputs[0];
+      const bool needs_every_digit = traits.is_periodic || traits.decision != ops::Decision::kNone;
+      // A quotient that is then rounded needs them too.
+      const bool passes_need = must_be_exact[result] && (is_large[result] || (is_cut_[result] && !traits.is_matmul));
+      for (const ValueId id : node.inputs) {
+        is_cut_[id] = is_cut_[id] || traits.decision == ops::Decision::kRounds;
+        if (needs_every_digit || passes_need) must_be_exact[id] = true;
+      }
+      const bool reads_large = std::ranges::any_of(node.inputs, [&](ValueId id) { return is_large[id]; });
+      const bool cuts_a_quotient = traits.decision == ops::Decision::kRounds && reads_large_through(node, is_large);
+      if ((reads_large && (needs_every_digit || passes_need)) || (is_large[result] && must_be_exact[result]) ||
+          cuts_a_quotient)
+        reasons_[index] = "it handles whole numbers beyond 2048, which fp16 would round";
+    }
+  }
+
+  bool reads_large_through(const Node& node, const std::vector<bool>& is_large) const {
+    const Node* source = producers_[node.inputs[0]];
+    return source != nullptr && source->op.is(Family::kElementwise) &&
+           std::ranges::any_of(source->inputs, [&](ValueId id) { return is_large[id]; });
+  }
+
+  // An angle is a position times each of several frequencies. A position is an integer, or an input or a state that
+  // is smaller than the angles that it gives.
+  void find_angles() {
+    // fp16 holds a smaller angle to a 32nd of a radian.
+    constexpr double kLargestSafeAngle = 64;
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      const Node& node = graph_.nodes[index];
+      if (!node.op.traits().is_periodic || !is_real(node.inputs[0]) ||
+          bounds_[node.inputs[0]].magnitude() <= kLargestSafeAngle)
+        continue;
+      std::set<int> sources = {index};
+      if (!comes_from_positions(node.inputs[0], graph_.type(node.inputs[0]).elements(), sources)) continue;
+      for (const int source : sources) reasons_[source] = "it handles positions or their angles, which fp16 would round";
+    }
+  }
+
+  // Adds the nodes on the way from positions to `id`, and returns whether there is such a way.
+  bool comes_from_positions(ValueId id, int64_t angles, std::set<int>& sources) {
+    if (graph_.is_constant(id)) return false;
+    if (!is_real(id)) return graph_.type(id).dtype != DType::kBool;
+    const Node* node = producers_[id];
+    if (node == nullptr) return graph_.type(id).elements() < angles;
+    const auto index = static_cast<int>(node - graph_.nodes.data());
+    if (sources.contains(index)) return true;
+    const ops::Traits traits = node->op.traits();
+    // Some models write the product with the frequencies as a matmul of few terms.
+    constexpr double kMostTerms = 4;
+    const bool mixes = traits.is_matmul && graph_.work(*node) > kMostTerms * static_cast<double>(graph_.type(id).elements());
+    if (mixes || stops_growth(graph_, *node) || !dead_ends_.emplace(id, angles).second) return false;
+    bool found = false;
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      // An index only chooses, though what it chooses may be an angle from a table.
+      found |= traits.saturable.has(i) ? graph_.is_constant(node->inputs[0])
+                                       : comes_from_positions(node->inputs[i], angles, sources);
+    }
+    if (found) {
+      sources.insert(index);
+      dead_ends_.erase({id, angles});
+    }
+    return found;
+  }
+
+  // Once a total is 2048 times what is added to it, fp16 no longer adds anything.
+  void find_running_sums() {
+    std::vector<bool> grows = running_sums(method_);
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      const Node& node = graph_.nodes[index];
+      const ops::Traits traits = node.op.traits();
+      bool reads = false;
+      for (size_t i = 0; i < node.inputs.size(); ++i) reads |= grows[node.inputs[i]] && !traits.saturable.has(i);
+      const ValueId result = node.outputs[0];
+      if (traits.is_matmul || (!reads && !grows[result])) continue;
+      if (is_real(result) || std::ranges::any_of(node.inputs, [&](ValueId id) { return is_real(id); }))
+        reasons_[index] = "it handles a counter or a running sum, which would stall or overflow in fp16";
+      grows[result] = grows[result] || !stops_growth(graph_, node);
+    }
+  }
+
+  const Method& method_;
+  const Graph& graph_;
+  std::vector<ops::Interval> bounds_;
+  std::vector<const Node*> producers_ = producers_of(graph_);
+  std::vector<bool> is_cut_ = std::vector<bool>(graph_.values.size());  // It is rounded to a whole number next.
+  std::set<std::pair<ValueId, int64_t>> dead_ends_;
+  std::vector<std::string> reasons_;
+};
+
+}  // namespace
+
+std::vector<std::string> needs_for_fp32(const Method& method) { return ExactValueFinder(method).find(); }
+
+}  // namespace dragonet::ranges

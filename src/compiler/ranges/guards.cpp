@@ -1,0 +1,191 @@
+#include "compiler/ranges/guards.h"
+
+#include "base/half.h"
+#include "compiler/graph/layers.h"
+#include "compiler/graph/value_ranges.h"
+
+namespace dragonet::ranges {
+namespace {
+
+using ops::Interval;
+
+// Up to 65520 rounds to fp16's largest number.
+constexpr Interval kHalfRange{-65519, 65519};
+
+// What is known of a value that may hold an overflow.
+struct Fate {
+  bool shows_if_infinite = false;  // A guard fails if it holds an infinity.
+  bool shows_if_huge = false;      // One fails even if a later sum has made that finite again.
+  bool matters = false;            // Some reader could turn an overflow into a wrong number.
+};
+
+class GuardPlacer {
+ public:
+  GuardPlacer(Graph& graph, const Assignment& assignment, const Target& target)
+      : graph_(graph),
+        assignment_(assignment),
+        backend_(*target.accelerator),
+        bounds_(initial_bounds(graph)),
+        is_suspect_(graph.values.size()),
+        leaves_(graph.values.size()) {
+    find_overflows();
+    find_leaving_values();
+  }
+
+  bool place(std::span<const double> peaks, bool may_add_work) {
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      graph_.nodes[index].safeguards.guards.clear();
+      if (may_add_work && is_half(index)) guard_domain(graph_.nodes[index]);
+    }
+    NodeIds wanted = guard_results();
+    const auto elements = [&](int index) { return graph_.type(graph_.nodes[index].outputs[0]).elements(); };
+    // A value that comes this near on ordinary inputs is guarded whatever that costs.
+    const auto is_near = [&](int index) {
+      return !peaks.empty() && 64 * peaks[graph_.nodes[index].outputs[0]] > kGuardedMost;
+    };
+    std::ranges::stable_sort(wanted, {}, [&](int index) { return std::pair(!is_near(index), elements(index)); });
+    int64_t left = may_add_work ? budget() : 0;
+    for (const int index : wanted) {
+      left -= elements(index);
+      if (left < 0 && !is_near(index)) return false;
+      guard_result(graph_.nodes[index]);
+    }
+    return !hides_an_overflow_;
+  }
+
+ private:
+  bool is_half(int index) const {
+    const Node& node = graph_.nodes[index];
+    return assignment_.accelerated[index] && !node.quantization && is_float(graph_.type(node.outputs[0]).dtype);
+  }
+
+  // In elements. A guard passes over each twice, so this is about 2% of the accelerator's elementwise work.
+  int64_t budget() const {
+    constexpr int64_t kLeast = 1 << 16;
+    int64_t computed = 0;
+    for (const Node& node : graph_.nodes) {
+      if (!node.op.traits().moved.has(0)) computed += graph_.type(node.outputs[0]).elements();
+    }
+    return std::max(kLeast, computed / 64);
+  }
+
+  // Whether a huge element of this operand leaves a huge one in the result, unless it no longer matters.
+  static bool keeps_huge(const Node& node, size_t operand) {
+    const ops::Traits traits = node.op.traits();
+    const bool is_open = !activation_of(node.op).apply(ops::kEverything).is_finite();
+    return (traits.is_sum && is_open && node.op.is(Family::kElementwise)) ||
+           (traits.moved.has(operand) && traits.spreads_infinity.has(operand));
+  }
+
+  // Whether an overflow in this operand is either in the result too, or rightly left out of it.
+  static bool keeps_or_drops(const Node& node, size_t operand) {
+    const auto* unary = node.op.as<ops::Unary>();
+    return passes_on(node, operand) || keeps_huge(node, operand) || (unary != nullptr && unary->clamp());
+  }
+
+  // What enters from the CPU is checked there, and what overflows is guarded, so operands are within fp16.
+  void find_overflows() {
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      const Node& node = graph_.nodes[index];
+      std::vector<Interval> operands = operand_bounds(node, bounds_);
+      for (size_t i = 0; i < operands.size() && assignment_.accelerated[index]; ++i) {
+        if (is_float(graph_.type(node.inputs[i]).dtype)) operands[i] = clamped(operands[i], ops::around_zero(kHalfMax));
+      }
+      const Encoding steps = node.quantization ? node.quantization->output : Encoding();
+      const Interval result = steps ? Interval{steps.low(), steps.high()} : bound_result(graph_, node, operands);
+      for (const ValueId id : node.outputs) bounds_[id] = result;
+      if (!is_half(index)) continue;
+      const ValueId id = node.outputs[0];
+      is_suspect_[id] = !kHalfRange.contains(result);
+      for (size_t i = 0; i < operands.size(); ++i) {
+        const bool carries = keeps_or_drops(node, i) || node.op.traits().spreads_infinity.has(i);
+        if (carries && is_suspect_[node.inputs[i]] && !possible_results(graph_, node).is_finite()) is_suspect_[id] = true;
+      }
+      const double gain = backend_.half_form(graph_, node).inner_gain;
+      hides_an_overflow_ |= gain > 0 && gain * operands[0].magnitude() * operands[1].magnitude() > kGuardedMost;
+    }
+  }
+
+  void find_leaving_values() {
+    for (const ValueId id : graph_.outputs) leaves_[id] = true;
+    std::vector<int> made_in(graph_.values.size(), -1);
+    int number = 0;
+    for (const Partition& part : partition(graph_, assignment_)) {
+      for (const int index : part.nodes) {
+        for (const ValueId id : graph_.nodes[index].inputs) leaves_[id] = leaves_[id] || made_in[id] != number;
+        for (const ValueId id : graph_.nodes[index].outputs) made_in[id] = number;
+      }
+      ++number;
+    }
+  }
+
+  // Only the ends that the value's bounds do not settle are tested.
+  static void add(Node& node, Guard guard, Interval bounds) {
+    if (guard.by_magnitude) bounds = {std::max({bounds.low, -bounds.high, 0.0}), bounds.magnitude()};
+    if (guard.allowed.contains(bounds)) return;
+    if (bounds.low >= guard.allowed.low) guard.allowed.low = -kInfinity;
+    if (bounds.high <= guard.allowed.high) guard.allowed.high = kInfinity;
+    node.safeguards.guards.push_back(guard);
+  }
+
+  void guard_domain(Node& node) const {
+    const std::optional<Guard> domain = backend_.half_form(graph_, node).domain;
+    // Beside integers, calibration has shown the range, and rounding may put a value just outside it.
+    if (domain && !graph_.is_quantized()) add(node, *domain, bounds_[node.inputs[domain->operand]]);
+  }
+
+  void guard_result(Node& node) const {
+    const ValueId id = node.outputs[0];
+    // Masked scores are hugely negative by design.
+    const Interval allowed{graph_.values[id].is_mask ? -kInfinity : -kGuardedMost, kGuardedMost};
+    add(node, {Guard::kResult, allowed}, {bounds_[id].low >= 0 ? 0 : -kInfinity, kInfinity});
+  }
+
+  // Guards what leaves the accelerator, which is free, and returns the nodes that need a guard of their own. It goes
+  // backwards, so that one late guard serves all the values whose overflows would reach it.
+  NodeIds guard_results() {
+    NodeIds wanted;
+    std::vector<Fate> fates(graph_.values.size());
+    for (auto index = static_cast<int>(graph_.nodes.size()); index-- > 0;) {
+      // Integers clip an overflow, as they would clip the exact value.
+      if (!assignment_.accelerated[index] || graph_.nodes[index].quantization) continue;
+      Node& node = graph_.nodes[index];
+      const ValueId id = node.outputs[0];
+      const ops::Traits traits = node.op.traits();
+      Fate& fate = fates[id];
+      const bool needs_guard = fate.matters && !fate.shows_if_infinite && traits.moved.empty();
+      if (is_suspect_[id] && (leaves_[id] || needs_guard)) {
+        if (leaves_[id]) guard_result(node);
+        if (!leaves_[id]) wanted.push_back(index);
+        fate = {!graph_.values[id].is_mask, !graph_.values[id].is_mask, false};
+      }
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        Fate& own = fates[node.inputs[i]];
+        own.shows_if_huge |= fate.shows_if_huge && keeps_huge(node, i);
+        own.shows_if_infinite |= own.shows_if_huge || (fate.shows_if_infinite && traits.spreads_infinity.has(i));
+        const bool saturates = i == 0 && traits.responsive.is_finite();
+        const bool result_matters = fate.matters && !fate.shows_if_huge && !(fate.shows_if_infinite && !traits.is_sum);
+        own.matters |= !saturates && (!keeps_or_drops(node, i) || result_matters);
+      }
+    }
+    return wanted;
+  }
+
+  Graph& graph_;
+  const Assignment& assignment_;
+  const BackendCompiler& backend_;
+  // By value.
+  std::vector<Interval> bounds_;
+  std::vector<bool> is_suspect_;  // It may overflow, or carry an earlier overflow.
+  std::vector<bool> leaves_;      // The CPU sees it.
+  bool hides_an_overflow_ = false;
+};
+
+}  // namespace
+
+bool place_guards(Graph& graph, const Assignment& assignment, const Target& target, std::span<const double> peaks,
+                  bool may_add_work) {
+  return GuardPlacer(graph, assignment, target).place(peaks, may_add_work);
+}
+
+}  // namespace dragonet::ranges

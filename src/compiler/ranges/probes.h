@@ -1,0 +1,38 @@
+// Inputs that the compiler makes from an example, to learn what fp16 does to the inputs that it has not been shown.
+#pragma once
+
+#include "compiler/trial/trace.h"
+
+namespace dragonet::ranges {
+
+struct Probe {
+  enum Kind {
+    kOrdinary,  // An app is likely to bring it.
+    kUnusual,   // An app may bring it, such as silence, and it should be accurate.
+    kExtreme,   // The model itself may be ill-conditioned there, so only values out of range count.
+  };
+
+  std::string name;  // It completes "on ...".
+  Kind kind;
+  Tensors inputs;  // With the states.
+  bool only_extends = false;  // It is worth a remedy only beside nodes that another probe has moved.
+};
+
+// The example comes first. Next is a typical call: like the example, unless that is a placeholder such as zeros.
+// Empty if the method has no example. A probe may be invalid, as an index out of bounds is.
+Result<std::vector<Probe>> make_probes(const Tracer& tracer);
+
+// The floats that carry a signal, and so may be louder or quieter than in the example: positions in Probe::inputs.
+std::vector<size_t> signal_inputs(const Method& method);
+Result<Tensors> with_scaled(Tensors inputs, std::span<const size_t> chosen, double factor);
+
+// Whether an input's example holds only zeros and ones, and it goes into a softmax as a mask or is an integer.
+bool is_padding_mask(const Method& method, size_t input);
+
+// Whether a float input's example is all zeros or all ones, which shows little of how the model computes.
+bool has_placeholder_example(const Method& method);
+
+// Whether one run takes long enough that probes should be few.
+bool is_large(const Graph& graph);
+
+}  // namespace dragonet::ranges

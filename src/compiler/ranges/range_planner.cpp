@@ -1,0 +1,100 @@
+#include "compiler/ranges/range_planner.h"
+
+#include <ranges>
+
+#include "compiler/graph/value_ranges.h"
+#include "compiler/passes/passes.h"
+#include "compiler/quantize/given_scales.h"
+#include "compiler/ranges/exact_values.h"
+#include "compiler/ranges/guards.h"
+#include "compiler/ranges/remedies.h"
+#include "compiler/ranges/rescale.h"
+
+namespace dragonet::ranges {
+
+bool RangePlanner::uses_probes() const {
+  const Model& model = tracer_.model;
+  return has_half() && !tracer_.target.precision.is_integer() && !model.is_language_model() &&
+         !quantize::comes_quantized(model);
+}
+
+void RangePlanner::mark_masks() {
+  Graph& graph = method_.graph;
+  for (Value& value : graph.values) value.is_mask = false;
+  const std::vector<bool> masks = tolerates_saturation(graph);
+  for (size_t id = 0; id < masks.size(); ++id) graph.values[id].is_mask = masks[id];
+}
+
+Status RangePlanner::rewrite() {
+  const Model& model = tracer_.model;
+  if (!tracer_.target.accelerator || tracer_.target.is_single() || model.is_language_model() ||
+      quantize::comes_quantized(model))
+    return {};
+  DGN_TRY(passes::stabilize(method_.graph));
+  if (!uses_probes()) return {};
+  mark_masks();
+  DGN_LET(std::vector<Probe> probes, make_probes(tracer_));
+  std::erase_if(probes, [](const Probe& probe) { return probe.kind != Probe::kOrdinary; });
+  DGN_LET(const auto findings, survey(tracer_, probes, {}));
+  return rescale(method_.graph, ordinary_peaks(method_.graph, probes, findings));
+}
+
+void RangePlanner::keep_exact_values(bool may_move, Assignment& assignment) {
+  needs_whole_numbers_.assign(method_.graph.nodes.size(), false);
+  if (!tracer_.target.accelerator) return;
+  mark_masks();
+  if (tracer_.target.is_single() || tracer_.model.is_language_model()) return;
+  const std::vector<std::string> reasons = needs_for_fp32(method_);
+  const std::vector<bool> whole = whole_values(method_.graph);
+  for (int index = 0; index < std::ssize(reasons); ++index) {
+    if (reasons[index].empty() || !assignment.accelerated[index]) continue;
+    if (may_move) assignment.refuse(index, reasons[index]);
+    const ValueId result = method_.graph.nodes[index].outputs[0];
+    needs_whole_numbers_[index] = whole[result] && is_float(method_.graph.type(result).dtype);
+  }
+}
+
+// A rare class's score is tiny, and its digits count though no probe's SQNR may show that.
+void RangePlanner::keep_small_probabilities() {
+  Graph& graph = method_.graph;
+  std::vector<bool> is_output(graph.values.size());
+  for (const ValueId id : graph.outputs) is_output[id] = true;
+  for (Node& node : graph.nodes | std::views::reverse) {
+    if (!is_output[node.outputs[0]]) continue;
+    for (size_t i = 0; i < node.inputs.size(); ++i) is_output[node.inputs[i]] = is_output[node.inputs[i]] || passes_on(node, i);
+    node.safeguards.precise |= tracer_.target.accelerator->half_form(graph, node).error_step > 0 &&
+                               ops::kZeroToOne.contains(possible_results(graph, node));
+  }
+}
+
+Status RangePlanner::try_probes(bool may_move, Assignment& assignment) {
+  if (!has_half() || tracer_.model.is_language_model()) return {};
+  Graph& graph = method_.graph;
+  keep_small_probabilities();
+  if (!uses_probes() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
+  DGN_LET(const std::vector<Probe> probes, make_probes(tracer_));
+  if (probes.empty()) return {};
+  DGN_LET(peaks_, apply_remedies(tracer_, graph, probes, may_move, assignment));
+  DGN_LET(limits_, find_input_limits(tracer_, probes[1], assignment));
+  return {};
+}
+
+std::vector<schema::InputLimit> RangePlanner::guard(const Assignment& assignment) {
+  if (!has_half()) return {};
+  Graph& graph = method_.graph;
+  const bool is_complete = place_guards(graph, assignment, tracer_.target, peaks_, !tracer_.model.is_language_model());
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    Node& node = graph.nodes[index];
+    if (needs_whole_numbers_[index] && assignment.accelerated[index] && !node.quantization)
+      node.safeguards.guards.push_back({Guard::kResult, ops::around_zero(kLargestExactWhole - 1)});
+  }
+  std::vector<schema::InputLimit> limits;
+  for (const InputLimits& found : limits_) {
+    schema::InputLimit limit = found.accurate;
+    if (!is_complete) limit.most = std::min(limit.most, found.most_without_overflow);
+    if (limit.least > 0 || limit.most < kInfinity) limits.push_back(limit);
+  }
+  return std::ranges::count(assignment.accelerated, true) > 0 ? limits : std::vector<schema::InputLimit>();
+}
+
+}  // namespace dragonet::ranges

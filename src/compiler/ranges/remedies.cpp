@@ -1,0 +1,265 @@
+#include "compiler/ranges/remedies.h"
+
+#include <cmath>
+
+#include "base/log.h"
+#include "compiler/ranges/guards.h"
+#include "compiler/trial/choices.h"
+
+namespace dragonet::ranges {
+namespace {
+
+// The accelerator adds errors of its own to those that are simulated, and must still give 30 dB.
+constexpr double kAimDecibels = 35;
+// A remedy must gain this much, so that noise which builds up everywhere moves nothing by chance.
+constexpr double kLeastGain = 10;
+// About a millisecond of a phone's CPU.
+constexpr double kCheapWork = 2e7;
+
+class Remedies {
+ public:
+  Remedies(const Tracer& tracer, Graph& graph, const NoiseJudge& judge, bool may_move, Assignment& assignment)
+      : tracer_(tracer),
+        graph_(graph),
+        judge_(judge),
+        may_move_(may_move),
+        assignment_(assignment),
+        readers_(readers_of(graph)),
+        producers_(producers_of(graph)),
+        was_moved_(graph.nodes.size()) {}
+
+  // `findings` may be from before an earlier remedy.
+  Status apply(const Probe& probe, bool is_example, Findings findings) {
+    if (!findings.is_valid || (probe.only_extends && std::ranges::count(was_moved_, true) == 0)) return {};
+    const auto is_nan = [&](ValueId id) { return std::isnan(findings.extremes[id].high); };
+    // Outputs beyond fp16 make a call fail for good reason, and NaN shows that a made-up input is senseless.
+    if (probe.kind != Probe::kOrdinary ? !has_representable_outputs(graph_, findings)
+                                       : !is_example && std::ranges::any_of(graph_.outputs, is_nan))
+      return {};
+    if (trips(probe, findings, assignment_).empty() && decibels(probe, findings) >= kAimDecibels) return {};
+    if (has_changed_) {
+      DGN_LET(findings, survey_with(probe, assignment_));
+    }
+    if (probe.kind == Probe::kOrdinary && may_move_) DGN_TRY(move_overflows(probe, findings));
+    if (findings.is_valid && trips(probe, findings, assignment_).empty()) DGN_TRY(try_precise_formulas(probe, findings));
+    return may_move_ && findings.is_valid ? try_moving(probe, std::move(findings)) : Status();
+  }
+
+ private:
+  int index_of(const Node* node) const { return static_cast<int>(node - graph_.nodes.data()); }
+  HalfForm form(int index) const { return tracer_.target.accelerator->half_form(graph_, graph_.nodes[index]); }
+
+  Result<Findings> survey_with(const Probe& probe, const Assignment& assignment) const {
+    DGN_LET(auto findings, survey(tracer_, {&probe, 1}, roundings_of(graph_, assignment.accelerated)));
+    return std::move(findings[0]);
+  }
+
+  // An ordinary input must leave others twice the room.
+  std::vector<Trip> trips(const Probe& probe, const Findings& findings, const Assignment& assignment) const {
+    return find_trips(graph_, assignment, findings, kGuardedMost / (probe.kind == Probe::kOrdinary ? 2 : 1));
+  }
+
+  double decibels(const Probe& probe, const Findings& findings) const {
+    if (probe.kind == Probe::kExtreme) return kInfinity;
+    const std::vector<double> each = judge_.at_own_level(probe, findings);
+    return each.empty() ? kInfinity : std::ranges::min(each);
+  }
+
+  static bool is_mended(double before, double after) { return after >= std::max(kAimDecibels - 5, before + kLeastGain); }
+
+  void adopt(Assignment trial) {
+    for (size_t i = 0; i < was_moved_.size(); ++i)
+      was_moved_[i] = was_moved_[i] || trial.accelerated[i] != assignment_.accelerated[i];
+    assignment_ = std::move(trial);
+    has_changed_ = true;
+  }
+
+  // On an ordinary input these move whatever that costs.
+  Status move_overflows(const Probe& probe, Findings& findings) {
+    Assignment trial = assignment_;
+    // A value that the CPU now makes may be one that the accelerator cannot take in.
+    for (bool found = true; found;) {
+      found = false;
+      for (const Trip& trip : trips(probe, findings, trial)) {
+        if (trip.is_overflow) trial.refuse(trip.node, cat("on ", probe.name, " ", trip.reason));
+        found |= trip.is_overflow;
+      }
+    }
+    if (trial.accelerated == assignment_.accelerated) return {};
+    adopt(std::move(trial));
+    DGN_LET(findings, survey_with(probe, assignment_));
+    return {};
+  }
+
+  // The nodes whose results are much worse than their operands; or if there are none, those that make the outputs.
+  NodeIds suspects(const Probe& probe, const Findings& findings) const {
+    // One rounding to fp16 gives a little more.
+    constexpr double kRoundedDecibels = 60;
+    constexpr double kSharpDrop = 15;
+    NodeIds found;
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      const Node& node = graph_.nodes[index];
+      double given = kRoundedDecibels;
+      for (const ValueId id : node.inputs) given = std::min(given, findings.decibels[id]);
+      if (findings.decibels[node.outputs[0]] < std::min(kAimDecibels, given - kSharpDrop)) found.push_back(index);
+    }
+    if (!found.empty()) return found;
+    const ValueIds results = traced_results(graph_);
+    const std::vector<double> each = judge_.at_own_level(probe, findings);
+    for (size_t k = 0; k < results.size(); ++k) {
+      if (each[k] < kAimDecibels && producers_[results[k]] != nullptr) found.push_back(index_of(producers_[results[k]]));
+    }
+    return found;
+  }
+
+  // Moves `seeds`, or for one that is on the CPU already the nodes that feed it. With them go the nodes that serve
+  // only them, back to the last matmul, and those that would have to take in tiny values.
+  void move_region(const NodeIds& seeds, const std::string& reason, const Findings& findings, Assignment& trial) const {
+    std::vector<bool> in_region(graph_.nodes.size());
+    std::vector<bool> is_starved(graph_.nodes.size());
+    for (const int index : seeds) (trial.accelerated[index] ? in_region : is_starved)[index] = true;
+    for (auto index = static_cast<int>(graph_.nodes.size()); index-- > 0;) {
+      const Node& node = graph_.nodes[index];
+      const ValueId result = node.outputs[0];
+      if (!is_float(graph_.type(result).dtype) && !in_region[index]) continue;
+      const auto& readers = readers_[result];
+      const bool feeds_starved = std::ranges::any_of(readers, [&](int reader) { return is_starved[reader]; });
+      const bool serves_only_region = !node.op.traits().is_matmul &&
+                                      std::ranges::any_of(readers, [&](int reader) { return in_region[reader]; }) &&
+                                      std::ranges::none_of(readers, [&](int reader) { return trial.accelerated[reader]; });
+      if (!trial.accelerated[index]) {
+        is_starved[index] = is_starved[index] || feeds_starved;
+      } else if (in_region[index] || feeds_starved || serves_only_region) {
+        in_region[index] = true;
+        trial.refuse(index, reason);
+      }
+    }
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      const auto is_tiny = [&](ValueId id) {
+        return findings.is_tiny[id] && producers_[id] != nullptr && in_region[index_of(producers_[id])];
+      };
+      if (!trial.accelerated[index] || std::ranges::none_of(graph_.nodes[index].inputs, is_tiny)) continue;
+      in_region[index] = true;
+      trial.refuse(index, reason);
+    }
+  }
+
+  Status try_precise_formulas(const Probe& probe, Findings& findings) {
+    const double before = decibels(probe, findings);
+    if (before >= kAimDecibels) return {};
+    Assignment region = assignment_;
+    move_region(suspects(probe, findings), "", findings, region);
+    // A function that is fused into a layer lies just outside the region.
+    const auto is_in_region = [&](int index) { return !region.accelerated[index]; };
+    std::vector<Node*> changed;
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      Node& node = graph_.nodes[index];
+      if (assignment_.accelerated[index] && !node.safeguards.precise && form(index).error_step > 0 &&
+          (is_in_region(index) || std::ranges::any_of(readers_[node.outputs[0]], is_in_region)))
+        changed.push_back(&node);
+    }
+    if (changed.empty()) return {};
+    for (Node* node : changed) node->safeguards.precise = true;
+    DGN_LET(Findings after, survey_with(probe, assignment_));
+    const bool helps = after.is_valid && decibels(probe, after) >= before + kLeastGain / 2;
+    for (Node* node : changed) node->safeguards.precise = helps;
+    if (helps) findings = std::move(after);
+    has_changed_ |= helps;
+    return {};
+  }
+
+  // For each node, whether it is one that fp16 serves badly at any scale, or has only such nodes to feed.
+  std::vector<bool> leads_to_delicate(const Findings& findings) const {
+    std::vector<bool> leads = was_moved_;
+    for (auto index = static_cast<int>(graph_.nodes.size()); index-- > 0;) {
+      const Node& node = graph_.nodes[index];
+      const auto& readers = readers_[node.outputs[0]];
+      const bool converts = node.inputs.size() == 1 && !is_float(graph_.type(node.inputs[0]).dtype);
+      const bool is_delicate = form(index).domain || converts || std::isnan(findings.extremes[node.outputs[0]].high);
+      const auto is_on_the_way = [&](int reader) {
+        return leads[reader] && (was_moved_[reader] || !graph_.nodes[reader].op.traits().is_matmul);
+      };
+      leads[index] = leads[index] || (is_delicate && !node.op.traits().is_matmul) ||
+                     (!readers.empty() && std::ranges::all_of(readers, is_on_the_way));
+    }
+    return leads;
+  }
+
+  // The less likely the input, the less speed it is worth.
+  bool is_affordable(const Probe& probe, const Findings& findings, const Assignment& trial) const {
+    const std::vector<bool> leads = leads_to_delicate(findings);
+    double work = 0;
+    bool has_delicate = false;
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      if (trial.accelerated[i] == assignment_.accelerated[i]) continue;
+      const bool is_matmul = graph_.nodes[i].op.traits().is_matmul;
+      if (is_matmul && !leads[i] && probe.kind != Probe::kOrdinary) return false;
+      // A spectrogram before a logarithm is wrong for any quiet sound, so it moves whatever its size.
+      const bool is_free = probe.kind == Probe::kOrdinary ? !is_matmul || leads[i] : probe.kind == Probe::kUnusual && leads[i];
+      work += is_free ? 0 : graph_.work(graph_.nodes[i]);
+      has_delicate |= leads[i];
+    }
+    constexpr int64_t kMostAddedPartitions = 4;
+    const int64_t added = std::ssize(partition(graph_, trial)) - std::ssize(partition(graph_, assignment_));
+    return work <= kCheapWork && (probe.kind == Probe::kOrdinary || added <= kMostAddedPartitions) &&
+           (probe.kind != Probe::kExtreme || has_delicate);
+  }
+
+  // Moves more and more nodes, and keeps that only if the probe then comes out right.
+  Status try_moving(const Probe& probe, Findings findings) {
+    constexpr int kMostRounds = 4;
+    const double before = decibels(probe, findings);
+    const bool tripped = !trips(probe, findings, assignment_).empty();
+    if (!tripped && before >= kAimDecibels) return {};
+    Assignment trial = assignment_;
+    std::optional<Assignment> without_trips;
+    for (int round = 0; round < kMostRounds; ++round) {
+      const std::vector<bool> earlier = trial.accelerated;
+      const std::vector<Trip> found = trips(probe, findings, trial);
+      for (const Trip& trip : found) {
+        const std::string reason = cat("on ", probe.name, " ", trip.reason);
+        if (trip.is_overflow) trial.refuse(trip.node, reason);
+        if (!trip.is_overflow && trial.accelerated[trip.node]) move_region({trip.node}, reason, findings, trial);
+      }
+      if (found.empty())
+        move_region(suspects(probe, findings), cat("on ", probe.name, " fp16 loses its result's digits"), findings, trial);
+      if (trial.accelerated == earlier || !is_affordable(probe, findings, trial)) break;
+      DGN_LET(findings, survey_with(probe, trial));
+      if (!findings.is_valid) break;
+      if (!trips(probe, findings, trial).empty()) continue;
+      const double after = decibels(probe, findings);
+      if (tripped && !without_trips) without_trips = trial;
+      if (!is_mended(tripped ? -kInfinity : before, after)) continue;
+      log_line(cat("Moving nodes to the CPU gives ", after, " dB on ", probe.name));
+      adopt(std::move(trial));
+      return {};
+    }
+    // A noisy result still beats a refused call.
+    if (without_trips) adopt(std::move(*without_trips));
+    return {};
+  }
+
+  const Tracer& tracer_;
+  Graph& graph_;
+  const NoiseJudge& judge_;
+  bool may_move_;
+  Assignment& assignment_;
+  std::vector<std::vector<int>> readers_;
+  std::vector<const Node*> producers_;
+  std::vector<bool> was_moved_;  // By node: an earlier remedy put it on the CPU.
+  bool has_changed_ = false;
+};
+
+}  // namespace
+
+Result<std::vector<double>> apply_remedies(const Tracer& tracer, Graph& graph, std::span<const Probe> probes,
+                                           bool may_move, Assignment& assignment) {
+  DGN_LET(auto findings, survey(tracer, probes, roundings_of(graph, assignment.accelerated)));
+  std::vector<double> peaks = ordinary_peaks(graph, probes, findings);
+  const NoiseJudge judge(graph, probes, findings);
+  Remedies remedies(tracer, graph, judge, may_move, assignment);
+  for (size_t i = 0; i < probes.size(); ++i) DGN_TRY(remedies.apply(probes[i], i == 0, std::move(findings[i])));
+  return peaks;
+}
+
+}  // namespace dragonet::ranges

@@ -1,0 +1,194 @@
+#include "compiler/ranges/rescale.h"
+
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "compiler/graph/layers.h"
+#include "compiler/graph/value_ranges.h"
+#include "compiler/passes/passes.h"
+#include "compiler/ranges/guards.h"
+#include "ops/norm.h"
+
+namespace dragonet::ranges {
+namespace {
+
+using ops::Scaling;
+
+// How one node takes scaled operands, and gives a scaled result.
+struct Role {
+  enum Operand {
+    kUnscaled,  // It must be read at its own scale.
+    kAsResult,  // It has the result's scale.
+    kAbsorbed,  // Its scale goes into a constant or an epsilon.
+    kAbsorbs,   // A constant that makes up the difference between the absorbed operand and the result.
+  };
+
+  std::vector<Operand> operands;
+  bool scales_result = false;
+};
+
+class Rescaler {
+ public:
+  Rescaler(Graph& graph, std::span<const double> peaks)
+      : graph_(graph), peaks_(peaks), producers_(producers_of(graph)), groups_(graph.values.size()) {
+    std::iota(groups_.begin(), groups_.end(), 0);
+  }
+
+  Status run() {
+    for (const Node& node : graph_.nodes) {
+      const Role& role = roles_.emplace_back(role_of(node));
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (role.operands[i] == Role::kAsResult && !graph_.is_constant(node.inputs[i]))
+          groups_[group_of(node.inputs[i])] = group_of(node.outputs[0]);
+      }
+    }
+    choose_exponents();
+    if (exponents_.empty()) return {};
+    DGN_TRY(rewrite());
+    return passes::remove_dead_code(graph_);
+  }
+
+ private:
+  bool is_scalable(ValueId id) const { return graph_.type(id).dtype == DType::kFloat32 && !graph_.values[id].is_mask; }
+  bool is_scalable_constant(ValueId id) const { return graph_.values[id].constant && is_scalable(id); }
+
+  ValueId group_of(ValueId id) {
+    while (groups_[id] != id) id = groups_[id] = groups_[groups_[id]];
+    return id;
+  }
+
+  Role role_of(const Node& node) const {
+    Role role{std::vector(node.inputs.size(), Role::kUnscaled)};
+    const Scaling scaling = node.op.traits().scaling;
+    if (node.inputs.empty() || node.op.as<ops::Cast>() != nullptr || graph_.is_dynamic(node) ||
+        graph_.type(node.outputs[0]).dtype != DType::kFloat32)
+      return role;
+    const bool is_open = is_scalable(node.outputs[0]);
+    if (scaling == Scaling::kInvariant) {
+      role.operands[0] = Role::kAbsorbed;
+    } else if (scaling == Scaling::kCommutes && is_open) {
+      role.scales_result = true;
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (is_float(graph_.type(node.inputs[i]).dtype)) role.operands[i] = Role::kAsResult;
+      }
+    } else if (scaling == Scaling::kBilinear || is_layer(node.op)) {
+      role.scales_result = is_open && scaling == Scaling::kBilinear;
+      choose_factor(node, role);
+    }
+    return role;
+  }
+
+  // A constant factor absorbs any scale. Of two computed factors, one takes the result's.
+  void choose_factor(const Node& node, Role& role) const {
+    for (size_t i = 2; i < node.inputs.size() && role.scales_result; ++i) role.operands[i] = Role::kAsResult;
+    for (const size_t side : {1, 0}) {
+      if (!is_scalable_constant(node.inputs[side])) continue;
+      role.operands[side] = Role::kAbsorbs;
+      role.operands[1 - side] = Role::kAbsorbed;
+      return;
+    }
+    for (const size_t side : {1, 0}) {
+      const Node* source = producers_[node.inputs[side]];
+      if (!role.scales_result || source == nullptr || node.inputs[0] == node.inputs[1] ||
+          !roles_[source - graph_.nodes.data()].scales_result)
+        continue;
+      role.operands[side] = Role::kAsResult;
+      return;
+    }
+    role = {std::vector(node.inputs.size(), Role::kUnscaled)};
+  }
+
+  void choose_exponents() {
+    // A group is brought to a peak under this, which leaves other inputs 24 to 48 times the room.
+    constexpr int kPeakExponent = 10;
+    constexpr double kHeadroom = 16;
+    // Under this peak, typical elements are subnormal.
+    constexpr double kLeastPeak = 0x1p-12;
+    // Each factor must itself be a normal fp16 number.
+    constexpr int kLargestExponent = 14;
+    std::map<ValueId, double> peaks;
+    std::set<ValueId> has_exit;
+    for (const ValueId id : graph_.outputs) has_exit.insert(group_of(id));
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      const Node& node = graph_.nodes[index];
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (roles_[index].operands[i] == Role::kUnscaled) has_exit.insert(group_of(node.inputs[i]));
+      }
+      // A value that only moves has its source's peak, and nothing to gain.
+      if (!roles_[index].scales_result || passes_on(node, 0)) continue;
+      double& peak = peaks[group_of(node.outputs[0])];
+      peak = std::max(peak, peaks_[node.outputs[0]]);
+    }
+    for (const auto& [group, peak] : peaks) {
+      // An exit multiplies back on the CPU, which is worth it only where the values would otherwise go there.
+      const bool is_large = peak * (has_exit.contains(group) ? 2 : kHeadroom) > kGuardedMost;
+      const bool is_small = peak > 0 && peak < kLeastPeak && !has_exit.contains(group);
+      if (is_large || is_small)
+        exponents_[group] = std::clamp((is_large ? kPeakExponent : 0) - std::ilogb(peak), -kLargestExponent, kLargestExponent);
+    }
+  }
+
+  int exponent_of(ValueId id) {
+    const auto found = exponents_.find(group_of(id));
+    return found != exponents_.end() ? found->second : 0;
+  }
+
+  // A value of the old graph, times 2^exponent.
+  Result<ValueId> at_scale(ValueId id, int exponent, const Origin& origin) {
+    const int held = held_.contains(id) ? held_.at(id) : 0;
+    if (held == exponent) return id;
+    if (copies_.contains({id, exponent})) return copies_.at({id, exponent});
+    DGN_LET(const Tensor factor, Tensor::allocate({DType::kFloat32, {}}));
+    factor.view().set(0, std::exp2(exponent - held));
+    ValueId& copy = copies_[{id, exponent}];
+    if (graph_.is_constant(id)) {
+      DGN_LET(const auto product, evaluate(ops::Binary{"mul"}, std::array{graph_.constant(id), factor}));
+      return copy = graph_.add_constant(product[0]);
+    }
+    DGN_LET(copy, graph_.add(ops::Binary{"mul"}, {id, graph_.add_constant(factor)}, origin));
+    return copy;
+  }
+
+  Status rewrite() {
+    std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    std::map<ValueId, Origin> origins;
+    for (size_t index = 0; index < nodes.size(); ++index) {
+      Node& node = nodes[index];
+      const Role& role = roles_[index];
+      const int result = role.scales_result ? exponent_of(node.outputs[0]) : 0;
+      const auto absorbed = std::ranges::find(role.operands, Role::kAbsorbed) - role.operands.begin();
+      const int given = absorbed < std::ssize(node.inputs) && held_.contains(node.inputs[absorbed]) ? held_.at(node.inputs[absorbed]) : 0;
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const std::array wanted = {0, result, given, result - given};
+        DGN_LET(node.inputs[i], at_scale(node.inputs[i], wanted[role.operands[i]], node.origin));
+      }
+      if (const auto* norm = node.op.as<ops::LayerNorm>())
+        node.op = ops::LayerNorm{norm->centred, std::ldexp(norm->epsilon, 2 * given)};
+      held_[node.outputs[0]] = result;
+      origins[node.outputs[0]] = node.origin;
+      graph_.nodes.push_back(std::move(node));
+    }
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      DGN_LET(const ValueId unscaled, at_scale(graph_.outputs[i], 0, origins[graph_.outputs[i]]));
+      graph_.outputs[i] = unscaled;
+    }
+    return {};
+  }
+
+  Graph& graph_;
+  std::span<const double> peaks_;
+  std::vector<const Node*> producers_;
+  std::vector<Role> roles_;           // By node.
+  ValueIds groups_;                   // A union-find of the values that must share a scale.
+  std::map<ValueId, int> exponents_;  // By group, where it is not 0.
+  std::map<ValueId, int> held_;       // By value: the exponent that its producer gives it.
+  std::map<std::pair<ValueId, int>, ValueId> copies_;
+};
+
+}  // namespace
+
+Status rescale(Graph& graph, std::span<const double> peaks) { return Rescaler(graph, peaks).run(); }
+
+}  // namespace dragonet::ranges

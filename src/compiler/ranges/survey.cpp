@@ -1,0 +1,127 @@
+#include "compiler/ranges/survey.h"
+
+#include <cmath>
+
+#include "compiler/trial/accuracy.h"
+#include "compiler/trial/choices.h"
+
+namespace dragonet::ranges {
+namespace {
+
+// Of a float tensor, whose magnitudes may be asked for in place of its values.
+bool is_within(const TensorView& tensor, const Guard& guard) {
+  for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
+    const double value = guard.by_magnitude ? std::fabs(tensor.get(i)) : tensor.get(i);
+    if (!(value >= guard.allowed.low && value <= guard.allowed.high)) return false;
+  }
+  return true;
+}
+
+// Surveys a few probes together: first all their exact runs, and then their rounded ones.
+class Batch {
+ public:
+  Batch(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings)
+      : tracer_(tracer), graph_(tracer.method.graph), count_(probes.size()), is_rounded_(!roundings.empty()) {
+    for (const Probe& probe : probes) calls_.push_back({probe.inputs});
+    for (size_t i = 0; i < count_ && is_rounded_; ++i) calls_.push_back({probes[i].inputs, &roundings});
+    const size_t values = graph_.values.size();
+    findings_.assign(count_, {true, std::vector<Extremes>(values), std::vector(values, kInfinity),
+                              std::vector<bool>(values), std::vector<bool>(graph_.nodes.size())});
+  }
+
+  Result<std::vector<Findings>> run() {
+    DGN_LET(auto results, tracer_.run_together(calls_, [&](const Node* node, std::span<Tensors> values) {
+      for (size_t i = 0; i < count_; ++i) watch(node, values[i], is_rounded_ ? &values[count_ + i] : nullptr, findings_[i]);
+      return Status();
+    }));
+    for (size_t i = 0; i < count_ && is_rounded_; ++i) {
+      findings_[i].exact = std::move(results[i]);
+      findings_[i].rounded = std::move(results[count_ + i]);
+    }
+    return std::move(findings_);
+  }
+
+ private:
+  void watch(const Node* node, const Tensors& exact, Tensors* rounded, Findings& findings) const {
+    // Elements this small have steps of 2^-24, whose noise is 35 dB under 2^-20.
+    constexpr double kTinyPeak = 0x1p-18;
+    if (node != nullptr && rounded != nullptr) {
+      const std::optional<Guard> domain = tracer_.target.accelerator->half_form(graph_, *node).domain;
+      findings.leaves_domain[node - graph_.nodes.data()] =
+          domain && !is_within(exact[node->inputs[domain->operand]].view(), *domain);
+      if (is_tie(*node, exact, *rounded, findings)) (*rounded)[node->outputs[0]] = exact[node->outputs[0]];
+    }
+    for (const ValueId id : node != nullptr ? node->outputs : graph_.inputs) {
+      const Extremes& extremes = findings.extremes[id] = extremes_of(exact[id].view());
+      findings.is_tiny[id] = extremes.magnitude() > 0 && extremes.magnitude() < kTinyPeak;
+      if (rounded != nullptr)
+        findings.decibels[id] = compare(exact[id].view(), (*rounded)[id].view(), graph_.values[id].is_mask).decibels;
+    }
+  }
+
+  // Whether a decision's result may differ only because its operands tie, which is no fault of fp16's range.
+  bool is_tie(const Node& node, const Tensors& exact, const Tensors& rounded, const Findings& findings) const {
+    constexpr double kSoundDecibels = 30;
+    const ValueId result = node.outputs[0];
+    if (node.op.traits().decision == ops::Decision::kNone || exact[result].type != rounded[result].type ||
+        std::ranges::any_of(node.inputs, [&](ValueId id) { return findings.decibels[id] < kSoundDecibels; }))
+      return false;
+    // A threshold that fp16 cannot hold changes many of a comparison's results, and ties change few.
+    const double share = std::pow(10, -compare(exact[result].view(), rounded[result].view()).decibels / 20);
+    return is_choice(graph_, node) || share <= 0.1 || share * static_cast<double>(exact[result].type.elements()) < 1.5;
+  }
+
+  const Tracer& tracer_;
+  const Graph& graph_;
+  size_t count_;
+  bool is_rounded_;
+  std::vector<Tracer::Call> calls_;
+  std::vector<Findings> findings_;
+};
+
+// A batch that fails is halved until the probes that the model refuses are found.
+Status survey_batch(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings,
+                    std::vector<Findings>& all) {
+  Result<std::vector<Findings>> findings = Batch(tracer, probes, roundings).run();
+  if (findings.ok()) {
+    std::ranges::move(*findings, std::back_inserter(all));
+    return {};
+  }
+  if (findings.error().code() == ErrorCode::kCancelled) return findings.error();
+  if (probes.size() == 1) {
+    all.emplace_back();
+    return {};
+  }
+  DGN_TRY(survey_batch(tracer, probes.first(probes.size() / 2), roundings, all));
+  return survey_batch(tracer, probes.subspan(probes.size() / 2), roundings, all);
+}
+
+}  // namespace
+
+Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings) {
+  // A loop or a size that depends on the data could take any time or memory on a probe.
+  Runner runner = tracer.runner;
+  runner.settings.max_loop_rounds = 256;
+  if (tracer.method.graph.is_dynamic()) runner.settings.max_memory = int64_t{2} << 30;
+  const Tracer bounded{tracer.model, tracer.method, tracer.target, runner};
+  const auto at_once = static_cast<size_t>(std::max<int64_t>(tracer.calls_at_once() / (roundings.empty() ? 1 : 2), 1));
+  std::vector<Findings> all;
+  for (size_t first = 0; first < probes.size(); first += at_once)
+    DGN_TRY(survey_batch(bounded, probes.subspan(first, std::min(at_once, probes.size() - first)), roundings, all));
+  return all;
+}
+
+std::vector<double> ordinary_peaks(const Graph& graph, std::span<const Probe> probes, std::span<const Findings> findings) {
+  std::vector<double> peaks(graph.values.size());
+  for (size_t i = 0; i < findings.size(); ++i) {
+    if (probes[i].kind != Probe::kOrdinary || !findings[i].is_valid) continue;
+    for (size_t id = 0; id < peaks.size(); ++id) {
+      const Extremes& own = findings[i].extremes[id];
+      const double peak = graph.values[id].is_mask ? own.high : own.magnitude();
+      if (std::isfinite(peak)) peaks[id] = std::max(peaks[id], peak);
+    }
+  }
+  return peaks;
+}
+
+}  // namespace dragonet::ranges

@@ -1,0 +1,170 @@
+#include "compiler/trial/tally.h"
+
+#include <cmath>
+
+#include "base/strided.h"
+#include "compiler/trial/choices.h"
+
+namespace dragonet {
+namespace {
+
+// Fewer numbers say too little of their own mean or scale.
+constexpr double kLeastCount = 8;
+// A longer axis holds features or positions, and not quantities in different units.
+constexpr int64_t kMostColumns = 128;
+// Columns are judged together if their magnitudes are within this factor.
+constexpr double kBandWidth = 8;
+
+// The last axis, and an image's or a sequence's channels. -1 where that axis holds no columns.
+std::array<int, 2> column_axes(const Shape& shape) {
+  const auto if_short = [&](int axis) { return axis >= 0 && shape[axis] > 1 && shape[axis] <= kMostColumns ? axis : -1; };
+  return {shape.size() <= 3 ? if_short(shape.size() - 1) : -1, shape.size() >= 3 ? if_short(1) : -1};
+}
+
+}  // namespace
+
+double decibels_of(double noise_ratio) { return -10 * std::log10(noise_ratio); }
+
+void Tally::Sums::add(double exact, double rounded) {
+  const double error = std::isfinite(rounded) ? exact - rounded : kInfinity;
+  add({1, exact, exact * exact, exact == 0 ? 1.0 : 0.0, error * error, error != 0 ? 1.0 : 0.0});
+}
+
+void Tally::Sums::add(const Sums& other) {
+  count += other.count;
+  sum += other.sum;
+  squares += other.squares;
+  zeros += other.zeros;
+  noise += other.noise;
+  differing += other.differing;
+}
+
+Tally::Tally(const Graph& graph) : parts_(find_parts(graph, traced_results(graph))) {
+  for (const OutputParts& own : parts_) sums_.emplace_back(own.parts.size());
+}
+
+void Tally::add(const Tensors& exact, const Tensors& rounded) {
+  for (size_t i = 0; i < std::min(exact.size(), rounded.size()); ++i) add_result(i, exact[i].view(), rounded[i].view());
+}
+
+void Tally::add_result(size_t result, const TensorView& exact, const TensorView& rounded) {
+  const std::optional<Tensor>& labels = parts_[result].labels;
+  const int32_t* part_of = labels ? labels->view().as<int32_t>() : nullptr;
+  const Shape& shape = exact.shape();
+  const std::array<int, 2> axes = column_axes(shape);
+  const Dims strides = dense_strides(shape);
+  for (PartSums& own : sums_[result]) {
+    for (size_t k = 0; k < axes.size(); ++k) {
+      if (axes[k] >= 0) own.columns[k].resize(std::max<size_t>(own.columns[k].size(), shape[axes[k]]));
+    }
+  }
+  const bool has_same_type = exact.type == rounded.type;
+  for (int64_t i = 0, count = exact.type.elements(); i < count; ++i) {
+    const double value = exact.get(i);
+    if (!std::isfinite(value)) continue;
+    Sums one;
+    // A result of another shape has all of its values wrong.
+    one.add(value, has_same_type ? rounded.get(i) : 0);
+    PartSums& own = sums_[result][part_of != nullptr ? part_of[i] : 0];
+    own.all.add(one);
+    for (size_t k = 0; k < axes.size(); ++k) {
+      if (axes[k] >= 0) own.columns[k][i / strides[axes[k]] % shape[axes[k]]].add(one);
+    }
+  }
+}
+
+Tally::Group Tally::without_offset(const Sums& sums) {
+  // What varies less than this is a constant with fp32's rounding errors, and the constant is then the signal.
+  constexpr double kLeastVariation = 1e-11;
+  const bool has_offset = sums.count >= kLeastCount && sums.about_mean() > kLeastVariation * sums.squares;
+  return {sums.count, has_offset ? sums.about_mean() : sums.squares, sums.noise};
+}
+
+std::vector<Tally::Group> Tally::bands_of(std::span<const Sums> columns) {
+  // A logit's own mean ranks its class, and so is signal. A mean beyond this, and this many deviations, is an offset.
+  constexpr double kLargeOffset = 8;
+  // A column this much smaller than the largest is zero in theory, and holds rounding errors.
+  constexpr double kNegligiblePower = 1e-12;
+  std::vector<std::pair<double, Sums>> by_power;
+  for (Sums column : columns) {
+    // A feature that is mostly off has no scale of its own.
+    if (column.count == 0 || 2 * column.zeros >= column.count) continue;
+    const double spread = without_offset(column).signal;
+    const double offset = std::fabs(column.mean());
+    if (spread < column.squares && offset >= kLargeOffset * std::max(std::sqrt(spread / column.count), 1.0)) {
+      column.squares = spread;
+      column.sum = 0;
+    }
+    by_power.emplace_back(column.squares / column.count, column);
+  }
+  std::ranges::stable_sort(by_power, std::greater(), &std::pair<double, Sums>::first);
+  std::vector<Group> bands;
+  for (auto column = by_power.begin(); column != by_power.end();) {
+    const double power = column->first;
+    if (!(power > kNegligiblePower * by_power[0].first)) break;
+    Sums band;
+    double least_count = kInfinity;
+    for (; column != by_power.end() && column->first * kBandWidth * kBandWidth >= power; ++column) {
+      band.add(column->second);
+      least_count = std::min(least_count, column->second.count);
+    }
+    // A column of one or two numbers may be small by chance.
+    if (least_count >= kLeastCount / 2) bands.push_back(without_offset(band));
+  }
+  return bands;
+}
+
+std::vector<Tally::Group> Tally::groups_of(size_t result, size_t part) const {
+  const OutputParts::Part& kind = parts_[result].parts[part];
+  const PartSums& own = sums_[result][part];
+  if (own.all.count == 0) return {};
+  if (kind.is_whole) return {{own.all.count, own.all.count * own.all.count, own.all.differing * own.all.differing}};
+  if (kind.is_probability) return {{own.all.count, own.all.squares, own.all.noise}};
+  std::vector<Group> groups = {without_offset(own.all)};
+  for (const std::vector<Sums>& columns : own.columns) std::ranges::copy(bands_of(columns), std::back_inserter(groups));
+  return groups;
+}
+
+double Tally::ratio(size_t result) const {
+  Sums all;
+  double worst = 0;
+  for (size_t part = 0; part < sums_[result].size(); ++part) {
+    const Sums& own = sums_[result][part].all;
+    all.add(own);
+    // A few numbers may be near zero by chance, and zeros have no scale.
+    const bool has_own_scale = own.squares > 0 && (own.count >= kLeastCount / 2 || sums_[result].size() == 1);
+    if (!has_own_scale && !parts_[result].parts[part].is_whole) continue;
+    for (const Group& group : groups_of(result, part)) {
+      if (group.noise > 0) worst = std::max(worst, group.noise / group.signal);
+    }
+  }
+  const bool is_whole = std::ranges::all_of(parts_[result].parts, &OutputParts::Part::is_whole);
+  return is_whole || all.noise == 0 ? worst : std::max(worst, all.noise / all.squares);
+}
+
+double Tally::worst() const {
+  double worst = 0;
+  for (size_t result = 0; result < sums_.size(); ++result) worst = std::max(worst, ratio(result));
+  return worst;
+}
+
+double Tally::total() const {
+  double total = 0;
+  for (size_t result = 0; result < sums_.size(); ++result) total += ratio(result);
+  return total;
+}
+
+bool Tally::has_mixed_scales(size_t result) const {
+  double least = kInfinity;
+  double most = 0;
+  for (size_t part = 0; part < sums_[result].size(); ++part) {
+    const Sums& own = sums_[result][part].all;
+    if (own.squares == 0) continue;
+    if (parts_[result].parts[part].is_whole) return true;
+    most = std::max(most, own.squares / own.count);
+    for (const Group& group : groups_of(result, part)) least = std::min(least, group.signal / group.count);
+  }
+  return most > kBandWidth * kBandWidth * least;
+}
+
+}  // namespace dragonet
