@@ -72,7 +72,7 @@ void copy_run(const TensorView& from, int64_t first, const TensorView& to, int64
 
 void merge_run(Merge merge, const TensorView& from, int64_t first, const TensorView& to, int64_t at, int64_t length) {
   if (merge == Merge::kReplace) return copy_run(from, first, to, at, length);
-  const Fold fold = fold_of(names_of(merge)[static_cast<size_t>(merge)]);
+  const Fold fold = std::array{Fold::kSum, Fold::kProduct, Fold::kMax, Fold::kMin}[static_cast<size_t>(merge) - 1];
   for (int64_t i = 0; i < length; ++i) {
     if (is_float(to.type.dtype)) {
       to.set(at + i, combine(fold, to.get(at + i), from.get(first + i)));

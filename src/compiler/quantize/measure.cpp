@@ -6,8 +6,6 @@
 
 namespace dragonet::quantize {
 
-double noise_ratio) { return -10 * std::log10(noise_ratio); }
-
 double noise_ratio(const Tensor& exact, const Tensor& rounded) {
   return std::pow(10, -compare(exact.view(), rounded.view(), true).decibels / 10);
 }

@@ -35,7 +35,7 @@ Result<std::vector<Tensors>> Quantizer::inputs_to_check(int method) {
   Tensors first = findings_[method].traced = traces_example ? samples.tracer().example() : calls[0].inputs;
   first.resize(own.input_count());
   const bool adds_example = !traces_example && samples.count(Role::kFitted) > 0 && samples.has_example();
-  return adds_example ? std::vector{first, own.example} : std::vector{first};
+  return adds_example ? std::vector<Tensors>{first, own.example} : std::vector<Tensors>{first};
 }
 
 Result<std::vector<std::string>> Quantizer::worst_layers(int method, const Roundings& roundings) const {
