@@ -37,6 +37,7 @@ struct IntegerForm {
 struct HalfForm {
   // Its result may be off by half of this however small it is, unless Safeguards::precise is set.
   double error_step = 0;
+  bool has_precise_form = false;
   // Beyond these values of one operand, the result is finite and wrong.
   std::optional<Guard> domain;
   // A tensor inside it, such as attention's scores, may reach this times the peaks of its first two operands.

@@ -13,6 +13,7 @@ struct Assignment {
   std::vector<bool> accelerated;
   std::vector<std::string> reasons;  // Why a node fell back.
   std::set<int> cuts;                // Nodes that must start a partition.
+  bool is_precise = false;           // Every node takes its precise form, as Safeguards::precise says.
 
   void refuse(int node, std::string reason) {
     accelerated[node] = false;

@@ -304,6 +304,16 @@ Checker::Verdict Checker::check_whole(const Trial& trial, double seconds, Assign
     DGN_LET(const Results at_ties, expected_at_ties(assignment, seconds));
     grades = grade(at_ties, *results);
   }
+  // Other inputs will be some decibels worse, so a thin margin is worth slower functions.
+  constexpr double kThinMargin = 5;
+  const auto may_gain = [&](const Node& node) {
+    return !node.safeguards.precise && target_.accelerator->half_form(method_.graph, node).has_precise_form;
+  };
+  if (results.ok() && least(grades.whole) < needed + kThinMargin && !target_.is_single() &&
+      !tracer_.model.is_language_model() && std::ranges::any_of(method_.graph.nodes, may_gain)) {
+    assignment.is_precise = true;
+    return std::nullopt;
+  }
   const schema::Check record{"full", whole(least(grades.by_part))};
   if (least(grades.by_part) >= needed) return record;
 

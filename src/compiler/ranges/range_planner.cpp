@@ -54,23 +54,32 @@ void RangePlanner::keep_exact_values(bool may_move, Assignment& assignment) {
   }
 }
 
-// A rare class's score is tiny, and its digits count though no probe's SQNR may show that.
-void RangePlanner::keep_small_probabilities() {
+// No probe's SQNR need show two kinds of error: that in a rare class's tiny score, and that in a closed gate, which
+// lets through a share of what may be a huge activation.
+void RangePlanner::choose_precise_nodes() {
   Graph& graph = method_.graph;
   std::vector<bool> is_output(graph.values.size());
+  std::vector<bool> is_gate(graph.values.size());
   for (const ValueId id : graph.outputs) is_output[id] = true;
   for (Node& node : graph.nodes | std::views::reverse) {
-    if (!is_output[node.outputs[0]]) continue;
-    for (size_t i = 0; i < node.inputs.size(); ++i) is_output[node.inputs[i]] = is_output[node.inputs[i]] || passes_on(node, i);
-    node.safeguards.precise |= tracer_.target.accelerator->half_form(graph, node).error_step > 0 &&
-                               ops::kZeroToOne.contains(possible_results(graph, node));
+    const ValueId result = node.outputs[0];
+    const auto is_like_result = [&](ValueId id) { return !graph.is_constant(id) && graph.type(id) == graph.type(result); };
+    const bool gates = node.op.is(Family::kElementwise) && node.op.traits().scaling == ops::Scaling::kBilinear &&
+                       std::ranges::all_of(node.inputs, is_like_result);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (is_output[result] && passes_on(node, i)) is_output[node.inputs[i]] = true;
+      if (gates) is_gate[node.inputs[i]] = true;
+    }
+    const bool is_probability = ops::kZeroToOne.contains(possible_results(graph, node));
+    node.safeguards.precise |= (is_probability ? is_output[result] : is_gate[result]) &&
+                               tracer_.target.accelerator->half_form(graph, node).has_precise_form;
   }
 }
 
 Status RangePlanner::try_probes(bool may_move, Assignment& assignment) {
   if (!has_half() || tracer_.model.is_language_model()) return {};
   Graph& graph = method_.graph;
-  keep_small_probabilities();
+  choose_precise_nodes();
   if (!uses_probes() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
   DGN_LET(const std::vector<Probe> probes, make_probes(tracer_));
   if (probes.empty()) return {};
@@ -85,6 +94,7 @@ std::vector<schema::InputLimit> RangePlanner::guard(const Assignment& assignment
   const bool is_complete = place_guards(graph, assignment, tracer_.target, peaks_, !tracer_.model.is_language_model());
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     Node& node = graph.nodes[index];
+    node.safeguards.precise |= assignment.is_precise;
     if (needs_whole_numbers_[index] && assignment.accelerated[index] && !node.quantization)
       node.safeguards.guards.push_back({Guard::kResult, ops::around_zero(kLargestExactWhole - 1)});
   }

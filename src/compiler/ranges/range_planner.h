@@ -24,7 +24,7 @@ class RangePlanner {
   // Integers have ranges of their own, and a language model's inputs are not a caller's.
   bool uses_probes() const;
   void mark_masks();
-  void keep_small_probabilities();
+  void choose_precise_nodes();
 
   Method& method_;
   Tracer tracer_;

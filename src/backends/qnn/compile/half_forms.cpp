@@ -57,8 +57,11 @@ HalfForm half_form(const Graph& graph, const Node& node) {
   if (!is_float(graph.type(node.outputs[0]).dtype)) return {};
   HalfForm form;
   const ops::Activation activation = activation_of(node.op);
-  const auto step = kErrorSteps.find(activation.empty() ? node.op.name() : activation.name());
+  const std::string_view function = activation.empty() ? node.op.name() : activation.name();
+  const auto step = kErrorSteps.find(function);
   if (step != kErrorSteps.end()) form.error_step = step->second;
+  // These are good to about 47 dB at any scale.
+  form.has_precise_form = form.error_step > 0 || function == "gelu" || function == "gelu_tanh" || function == "silu";
   if (const auto domain = kDomains.find(node.op.name()); domain != kDomains.end()) form.domain = domain->second;
   if (node.op.name() == "pow") form.domain = domain_of_power(graph, node);
   // The check tries a constant as it is.

@@ -230,6 +230,14 @@ class Formulas {
     const std::string_view name = op.function;
     if (name == "sigmoid")
       return of("div", of("exp", clamp(x, -kInfinity, 0)), plus(of("exp", of("neg", of("abs", x))), 1));
+    if (name == "gelu" || name == "gelu_tanh") {
+      // The erf form is a fit, within 3e-5. Both gates are 0 or 1 in fp16 from 6 on.
+      const Ref y = clamp(x, -6, 6);
+      const Ref square = times(y, y);
+      const Ref slope = name == "gelu" ? plus(times(square, plus(times(square, -7.0303e-4), 0.0740113)), 1.5950158)
+                                       : plus(times(square, kGeluSlope * 0.044715), kGeluSlope);
+      return times(x, of("sigmoid", times(y, slope)));
+    }
     if (name == "sin" || name == "atan")
       return near_zero(x, 0, name == "sin" ? -1.0 / 6 : -1.0 / 3,
                        elementwise(w_, find(kUnaryNames, name), {x}, x.element));
