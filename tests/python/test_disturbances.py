@@ -1,8 +1,11 @@
 """A file that changes, a fork or Ctrl-C, while a program is loaded or running."""
 
+import functools
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 import warnings
@@ -17,7 +20,7 @@ import dragonet
 import language_models
 from dragonet import llm
 from dragonet.llm import methods
-from support import NPU, assert_agrees, compile_quietly
+from support import NPU, Net, assert_agrees, compile_quietly
 
 LONG = np.array(900_000)
 
@@ -124,6 +127,38 @@ def test_ctrl_c_stops_a_run_and_leaves_its_state(loop, soon):
     with pytest.raises(KeyboardInterrupt):
         session(LONG)
     assert session(np.array(1))[0] == 2
+
+
+@pytest.mark.parametrize("shapes", [None, ({0: torch.export.Dim.DYNAMIC},)], ids=["fixed", "dynamic"])
+def test_ctrl_c_stops_a_run_between_operators(shapes, soon):
+    x = torch.randn(1500, 1500)
+    chain = Net(lambda x: functools.reduce(lambda y, _: y @ x.T @ x, range(20), x))
+    program = dragonet.compile(chain, (x,), dynamic_shapes=shapes and {"inputs": shapes}, check=False)
+    program.reset()
+    soon(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        program.run((x,), options={"profiling": "basic"})
+    assert len(program.last_profile.steps) < len(program.placement) - 1
+
+
+def test_ctrl_c_stops_a_command_inside_one_long_operator(tmp_path):
+    free = {"input": {2: torch.export.Dim.AUTO, 3: torch.export.Dim.AUTO}}
+    program = dragonet.compile(nn.Conv2d(32, 32, 63).eval(), (torch.randn(1, 32, 65, 66),), dynamic_shapes=free)
+    program.save(tmp_path / "m.dgn")
+    np.save(tmp_path / "x.npy", np.ones((1, 32, 700, 700), np.float32))
+    command = [sys.executable, "-m", "dragonet", "run", "m.dgn", "x.npy", "-o", "y.npy", "--threads=1"]
+    hear_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=hear_ctrl_c) as process:
+        usage = psutil.Process(process.pid)
+        while usage.cpu_times().user < 2:
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        while process.poll() is None:
+            assert usage.cpu_times().user < 5, process.kill()
+            time.sleep(0.05)
+    assert process.returncode == 130
+    assert not (tmp_path / "y.npy").exists()
 
 
 def test_a_handler_cannot_wait_for_the_run_that_it_has_paused(loop, soon):

@@ -1,6 +1,7 @@
 """The `dragonet` command. Each subcommand is a module with `add_arguments`, `execute` and `render`."""
 
 import argparse
+import contextlib
 import io
 import json
 import math
@@ -13,7 +14,7 @@ from typing import Any
 from .._core import Error, version
 from ..cautions import CompileWarning
 from ..tables import printable
-from . import bench, chat, compare, compile, doctor, inspect, other_tools, outputs, profile, run
+from . import bench, chat, compare, compile, ctrl_c, doctor, inspect, other_tools, outputs, profile, run
 from .stdout import Parser, StdoutError, show
 
 _COMMANDS = {
@@ -72,6 +73,15 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     print(f"warning: {_safe(message)}", file=sys.stderr)
 
 
+def _execute(options: argparse.Namespace) -> dict[str, Any]:
+    with contextlib.ExitStack() as scratch:
+        # In a chat, Ctrl-C stops only the reply.
+        with contextlib.nullcontext() if options.command == "chat" else ctrl_c.enforced(scratch.close):
+            scratch.enter_context(other_tools.converted(options))
+            report: dict[str, Any] = _COMMANDS[options.command].execute(options)
+        return report
+
+
 def _respond(options: argparse.Namespace) -> int:
     command = _COMMANDS[options.command]
     try:
@@ -80,8 +90,7 @@ def _respond(options: argparse.Namespace) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", CompileWarning)
             warnings.showwarning = _show_warning
-            with other_tools.converted(options):
-                report = command.execute(options)
+            report = _execute(options)
     except Error as error:
         print(f"error: {_safe(error)}", file=sys.stderr)
         if options.json:
@@ -101,7 +110,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.environ["DRAGONET_VERBOSE"] = "1"
         return _respond(options)
     except KeyboardInterrupt:
-        return 130
+        return ctrl_c.INTERRUPTED
     except StdoutError as error:
         # Python would complain again when it flushes at exit.
         if sys.stdout is not None:

@@ -4,9 +4,9 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 
 #include "backends/cpu/kernels/packing.h"
+#include "base/fork.h"
 #include "base/memory_budget.h"
 #include "ops/spatial.h"
 #include "ops/unary.h"
@@ -21,7 +21,7 @@ class WeightCache {
   Result<Buffer> get(int64_t form, int64_t bytes, const std::function<Result<Buffer>()>& make);
 
  private:
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::map<std::pair<int64_t, int64_t>, Buffer> forms_;
 };
 

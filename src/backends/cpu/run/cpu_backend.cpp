@@ -98,6 +98,7 @@ class LoadedCpu final : public LoadedBackend {
     const SlotMemory memory{inputs, outputs, {}, environment_.constants, workspace};
     auto* views = reinterpret_cast<TensorView*>(workspace + partition.views_at);
     for (size_t i = 0; i < partition.steps.size(); ++i) {
+      DGN_TRY(options.check_interruption());
       const StepData& step = partition.data.steps[i];
       if (step.feeds_next) {
         const Chain& chain = partition.chains.find(i)->second;

@@ -37,6 +37,7 @@ Result<Views> Interpreter::run(Views inputs, const RunOptions& options) {
     if (slot.home == Home::kConstant) values_[id] = Tensor{slot.type, environment_.constants[slot.at]}.view();
   }
   for (size_t index = 0; index < steps_.size(); ++index) {
+    DGN_TRY(options.check_interruption());
     if (const Status status = run_step(index, options.profile); !status.ok())
       return status.error().within(data_.steps[index].origin);
     for (const SlotId id : last_used_[index]) {

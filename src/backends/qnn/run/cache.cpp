@@ -27,7 +27,7 @@ std::string path_for(const std::string& folder, const std::string& key) {
 }  // namespace
 
 std::optional<PreparedContext> find_cached(const std::string& folder, const std::string& key) {
-  const Result<Bytes> file = map_file(path_for(folder, key));
+  const Result<Bytes> file = read_file(path_for(folder, key));
   const Result<Container> container = file.ok() ? read_container(*file) : file.error();
   if (!container.ok() || container->constants.size() != 1) return std::nullopt;
   const Result<CacheEntry> entry = parse<CacheEntry>(container->description);
