@@ -5,7 +5,9 @@ import dataclasses
 import fnmatch
 import math
 import numbers
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from . import _core
@@ -19,10 +21,10 @@ from .cautions import (
     warn,
 )
 from .description import Placement, placement_of
-from .file_kinds import kind_of
+from .file_kinds import files_of, kind_of
 from .program import Program
 from .progress import progress_bar
-from .settings import HELPER, OpPackage, PathLike, backend_settings, expect_flags
+from .settings import HELPER, OpPackage, PathLike, backend_settings, expect_flags, path_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,7 +218,7 @@ def compile(
             imported.export(args, shapes) if imported else export_methods(model, args, kwargs, dynamic_shapes, shapes)
         )
 
-    return compile_exported(
+    program = compile_exported(
         export,
         target=soc or ("cpu" if target is None else target),
         precision=precision,
@@ -233,6 +235,9 @@ def compile(
         npu_options=npu_options,
         has_real_inputs=not imported or args is not None or calibration is not None,
     )
+    if isinstance(model, str | os.PathLike):
+        program._sources = files_of(Path(path_text(model, "model")).absolute())
+    return program
 
 
 def compile_exported(

@@ -81,6 +81,12 @@ def test_a_language_model_is_saved_in_its_checkpoint_but_not_over_it(dragonet):
     assert "Wrote ck/m.dgn" in dragonet("compile", "ck", "-o", "ck/m.dgn", "--context=8", "--check=none")
 
 
+def test_a_program_is_not_saved_over_the_file_that_it_was_compiled_from():
+    torch.export.save(torch.export.export(Net(torch.neg), (torch.ones(2),)), "m.pt2")
+    with pytest.raises(Error, match="would replace an input"):
+        compile("m.pt2").save("m.pt2")
+
+
 def test_a_trace_does_not_replace_its_program():
     with pytest.raises(Error, match="would replace a program"):
         load("m.dgn").profile((np.load("x.npy"),), runs=1).save_trace("m.dgn")
@@ -112,6 +118,14 @@ def test_a_write_that_runs_out_of_room_keeps_the_old_file(args):
     before = contents()
     limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
     assert "File too large" in output_of(*COMMAND, *args, "m.dgn", "x.npy", preexec_fn=limit, status=1)
+    assert contents() == before
+
+
+def test_the_runner_keeps_the_old_file_too():
+    Path("output_0.npy").write_text("old")
+    before = contents()
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
+    assert "File too large" in output_of(RUNNER, "run", "m.dgn", "x.npy", "-o", ".", preexec_fn=limit, status=1)
     assert contents() == before
 
 

@@ -1,4 +1,5 @@
 // dragonet-run: runs, times and chats with .dgn files on a device, with no Python.
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 
@@ -81,6 +82,8 @@ int respond(std::span<char* const> words) {
 }  // namespace dragonet::runner
 
 int main(int argc, char** argv) {
+  // A write beyond the limit on a file's size then fails with a message, and its draft is removed.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     const int status = dragonet::runner::respond({argv + 1, argv + argc});
     if (std::cout.flush()) return status;
