@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from . import _core, arrays, structure
 from ._core import Error
+from .cautions import warn
 from .description import Placement, Signatures, measured_decibels, placement_of, variant_of
 from .file_kinds import kind_of
 from .forks import TurnLock
@@ -214,6 +215,8 @@ class Program(_Runnable):
             session.reset()
             session.run(index, inputs, {"profiling": "detailed"})
             events.append(session.profile())
+        if reason := session.fallback_reason():
+            warn(f"These times include a run on the CPU, as {reason}.")
         return Profile(events, self.emulated)
 
     def save(self, path: PathLike) -> None:

@@ -193,7 +193,8 @@ def test_builds_a_boards_runner_from_the_wheel_once(dragonet, phone, llama, monk
 
 
 def test_ctrl_c_stops_the_runner_on_the_device(phone):
-    command = [sys.executable, "-m", "dragonet", "bench", SAVED / "stateful.dgn", "--seconds=60", "--device"]
+    bench = ["bench", SAVED / "stateful.dgn", "--target=cpu", "--seconds=60", "--device"]
+    command = [sys.executable, "-m", "dragonet", *bench]
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         runners = []
         while not runners and process.poll() is None:

@@ -9,7 +9,7 @@ from typing import Any
 from .. import _core
 from .._core import Error
 from ..accuracy import agreement
-from ..cautions import CompileWarning
+from ..cautions import CompileWarning, warn
 from ..compiler import compile_exported
 from ..description import variant_of
 from ..program import Program, load
@@ -117,7 +117,10 @@ def compare(
         layers = _recorded_layers(program) if is_quantized else _tapped_layers(method, program, options)
 
     assert method.example is not None
-    outputs = taps.tensor_leaves(program.session().run(*method.example, method=program.methods[0]))
+    session = program.session()
+    outputs = taps.tensor_leaves(session.run(*method.example, method=program.methods[0]))
+    if reason := session._session().fallback_reason():
+        warn(f"The output is that of the CPU variant, as {reason}.")
     if len(outputs) != len(expected):
         raise Error(f"the program gives {len(outputs)} tensors and the model {len(expected)}; it is of another model")
     worst = min((agreement(want, got)[0] for want, got in zip(expected, outputs, strict=True)), default=math.inf)
