@@ -280,6 +280,8 @@ class Trial {
     if (op_.as<CachedAttention>() != nullptr)
       inputs_[CachedAttention::kPosition].set_integer(0,
                                                       r.between(-2, types_[CachedAttention::kKeyCache].shape[2] + 2));
+    const bool has_outlier = op_.as<Conv>() != nullptr && r.one_in(2);
+    if (has_outlier) inputs_[0].set(r.between(0, types_[0].elements() - 1), kOutlier);
     if (case_.panels) fill_panels(r, *case_.panels, inputs_[1], inputs_[2]);
     if (packed != nullptr) layout.pack(isa, inputs_[kWeight].as<float>(), packed);
     for (int64_t i = 0; in_half && i < halves.type.elements(); ++i) halves.set(i, packed[i]);
@@ -296,6 +298,7 @@ class Trial {
     } else {
       kernel.run(call);
     }
+    if (has_outlier) clear_large_results(expected, actual);
     // The errors of 64 sums in fp16 add up to about 8 * 2^-11, of values that an activation may then cut to a quarter.
     EXPECT_TRUE(in_half ? is_close(expected, actual, 8 * 4 * 0x1p-11) : is_close(expected, actual))
         << cat(op_.name(), "(", join(types_), ") on ", isa.name, " with ", threads, " threads");
@@ -303,6 +306,18 @@ class Trial {
   }
 
  private:
+  static constexpr double kOutlier = -1e30;
+
+  // The others are then judged on their own scale, which shows an outlier that spreads beyond its window.
+  static void clear_large_results(const TensorView& expected, const TensorView& actual) {
+    for (int64_t i = 0; i < expected.type.elements(); ++i) {
+      if (std::fabs(expected.get(i)) < 1e6) continue;
+      EXPECT_NEAR(actual.get(i) / expected.get(i), 1, 0.5);
+      expected.set(i, 0);
+      actual.set(i, 0);
+    }
+  }
+
   // Filled with NaN, which shows wherever a kernel reads what it has not written.
   TensorView allocate(const TensorType& type) {
     return {type, memory_.emplace_back(type.bytes(), std::byte{0xff}).data()};

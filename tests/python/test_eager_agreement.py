@@ -124,7 +124,7 @@ def shifted(m, x):
 
 HIDDEN = [position, late_branch, slow_drift, smoothing, first_input, long_history, delay, in_a_slot, in_an_array]
 HIDDEN += [in_a_global, in_a_global_dict, shifted]
-HIDDEN += [lambda m, x: x + (m.generator.random() < 1e-3), lambda m, x: x + np.random.randn()]  # noqa: NPY002
+HIDDEN += [lambda m, x: x + (m.generator.random() < 1e-3), lambda m, x: x + np.random.randn()]
 HIDDEN += [lambda m, x: -x if random.random() < 0.5 else x + 1]
 
 

@@ -38,7 +38,7 @@ def _randn(node: Node, shape: Sequence[int]) -> torch.Tensor:
 
 
 def _randint(node: Node, *args: Any) -> torch.Tensor:
-    low, high, shape = (0, *args)[-3:]
+    low, (high, shape) = args[0] if len(args) == 3 else 0, args[-2:]
     numbers: torch.Tensor = (_uniform(node, shape) * (high - low)).floor().long() + low
     return numbers
 

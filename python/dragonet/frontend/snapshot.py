@@ -104,6 +104,8 @@ class _Globals:
 
 
 def _items(container: Any) -> dict[Any, Any]:
+    if isinstance(container, dict):
+        return dict(dict.items(container))  # A lazy subclass would load everything.
     return dict(container.items() if isinstance(container, Mapping) else enumerate(container))
 
 
@@ -187,7 +189,7 @@ class Snapshot:
         self._contents: dict[int, _Content] = {}
         self._generators = [
             _Content.of(random.getstate, random.setstate),
-            _Content.of(np.random.get_state, np.random.set_state),  # noqa: NPY002
+            _Content.of(np.random.get_state, np.random.set_state),
         ]
         self._seen: dict[int, Any] = {}  # It keeps each alive, so that no id is used again.
         pending: collections.deque[tuple[Any, str]] = collections.deque((module, "self") for module in self._modules)

@@ -1,6 +1,6 @@
 // Linears and convolutions in fp16 arithmetic, between fp32 tensors. Each row of a linear's input, and each image, is
-// scaled by a power of two into the range where fp16 neither overflows nor runs out of digits. In an image
-// whose pixels differ too much for that, each window has a scale of its own.
+// scaled by a power of two into the range where fp16 neither overflows nor runs out of digits. In an image whose
+// pixels differ too much for that, each window has a scale of its own.
 #include <cmath>
 
 #include "backends/cpu/kernels/patches.h"
