@@ -34,7 +34,9 @@ def _training_operator(nodes: Iterable[Node]) -> str:
     node = next(filter(_trains, nodes), None)
     if node is None:
         return ""
-    return describe(str(getattr(node.target, "__name__", "")).partition(".")[0], module_of(node)[0], source_of(node))
+    module, kind = module_of(node)
+    operator = str(getattr(node.target, "__name__", "")).partition(".")[0]
+    return describe(kind.rpartition(".")[2] if kind.startswith("torch.nn.") else operator, module, source_of(node))
 
 
 def _effects(module: torch.nn.Module, call: Sequence[Any], snapshot: Snapshot, in_eval: bool) -> list[Any] | None:
