@@ -18,7 +18,8 @@ Load = Callable[[Path, Sequence[np.ndarray], int], Run]
 def dragonet_convert(model: Any, inputs: Any, calibration: Any, path: Path) -> None:
     import dragonet
 
-    dragonet.compile(model, inputs, precision="int8" if calibration else "fp32", calibration=calibration).save(path)
+    precision = "int8" if calibration else "fp32"
+    dragonet.compile(model, inputs, precision=precision, calibration=calibration, min_sqnr=0).save(path)
 
 
 def dragonet_start() -> Load:

@@ -45,7 +45,7 @@ def compile_one(case: str, blocks: int, width: int, path: str) -> list[float]:
         model, calls = nn.Sequential(*parts).eval(), [(torch.randn(1, 16, size),) for _ in range(8)]
         target, precision = case.split()
         options = {"target": target, "precision": precision, "calibration": calls if precision == "int8" else None}
-        return lambda: dragonet.compile(model, calls[0], **options).save(path)
+        return lambda: dragonet.compile(model, calls[0], min_sqnr=0, **options).save(path)
 
     # The first compile imports much of PyTorch.
     compile_blocks(1, 8)()

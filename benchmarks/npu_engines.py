@@ -19,7 +19,8 @@ def dragonet(model: Any, inputs: Any, calibration: Any, soc: str) -> bool:
 
     # A check compiles single operators too, which the probe would count.
     precision = "int8" if calibration else "fp16"
-    program = dragonet.compile(model, inputs, target=soc, precision=precision, calibration=calibration, check=False)
+    options = {"precision": precision, "calibration": calibration, "min_sqnr": 0}
+    program = dragonet.compile(model, inputs, target=soc, check=False, **options)
     return all(placed.backend == "htp" for placed in program.placement)
 
 

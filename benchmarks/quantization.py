@@ -18,10 +18,11 @@ from support import centred_sqnr
 
 CASES = [
     "resnet18 SM8650 int8",
-    "resnet18 SM8650 int8 --quick",
+    "resnet18 SM8650 int8 --quick --min-sqnr 0",
     "resnet18 SM8650 w8a16",
     "resnet18 SM8650 w4a16",
     "resnet18 cpu int8",
+    "resnet50 SM8650 int8 --min-sqnr 25",
     "vit SM8650 w8a16",
     "vit SM8650 int8 --min-sqnr 25",
     "vit cpu int8 --min-sqnr 25",

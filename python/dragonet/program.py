@@ -186,7 +186,7 @@ class Program(_Runnable):
 
     @property
     def sqnr_db(self) -> float | None:
-        """If it is quantized: the worst output's SQNR against fp32 over the calibration, or else on the example."""
+        """If it is quantized: the SQNR of its results' worst part against fp32, on inputs that nothing was fitted to."""
         return measured_decibels(variant_of(self._description, self.target))
 
     def session(self) -> Session:

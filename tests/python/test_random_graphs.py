@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import NPU, assert_agrees, assert_right, compile_quietly
+import dragonet
+from support import NPU, assert_agrees, assert_right, compile_quietly, leaves
 
 
 def _conv(rng, x):
@@ -92,8 +93,30 @@ def _join(rng, x):
     )
 
 
+def _sensitive_to_scale(rng, x):
+    axis = rng.randrange(1, 4)
+    return rng.choice(
+        [
+            torch.square,
+            lambda x: x * x.sigmoid(),
+            lambda x: x.sum(axis, keepdim=True),
+            lambda x: x.std(axis, keepdim=True) if x.shape[axis] > 2 else x,
+            lambda x: x.log_softmax(axis),
+            lambda x: (x.square() + 1e-8).log(),
+            lambda x: x / (x.abs().mean(axis, keepdim=True) + 1e-7),
+            lambda x: F.normalize(x, dim=axis),
+            lambda x: F.layer_norm(x, x.shape[-1:]),
+            lambda x: F.scaled_dot_product_attention(x, x.flip(2), x),
+            lambda x: (x * 40).relu() / 40,
+        ]
+    )
+
+
+STEPS = [_conv, _conv, _batch_norm, _window, _along_an_axis, _along_an_axis, _pointwise, _join, _join, _join]
+
+
 class RandomGraph(nn.Module):
-    def __init__(self, seed, steps=14):
+    def __init__(self, seed, steps=14, kinds=STEPS):
         super().__init__()
         rng = random.Random(seed)
         torch.manual_seed(seed)
@@ -102,9 +125,7 @@ class RandomGraph(nn.Module):
         self.layers, self.steps = nn.ModuleList(), []
         values = [x]
         while len(self.steps) < steps:
-            make = rng.choice(
-                [_conv, _conv, _batch_norm, _window, _along_an_axis, _along_an_axis, _pointwise, _join, _join, _join]
-            )
+            make = rng.choice(kinds)
             sources = [max(0, len(values) - rng.choice([1, 1, 2, 4])), rng.randrange(len(values))][
                 : 2 if make is _join else 1
             ]
@@ -136,3 +157,20 @@ def test_agrees_with_eager(seed):
     assert_right(graph, (graph.example,), NPU, check=True)
     program = compile_quietly(graph, (graph.example,), dynamic_shapes=({0: torch.export.Dim.AUTO},), check=False)
     assert_agrees(program, graph, [(torch.cat([graph.example, graph.example.flip(3)])[:batch],) for batch in (3, 1, 4)])
+
+
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(8, 150))])
+def test_is_right_or_refused_at_other_magnitudes(seed):
+    graph = RandomGraph(seed, 10, STEPS + [_sensitive_to_scale] * 5).eval()
+    program = compile_quietly(graph, (graph.example,), target=NPU)
+    for factor in (0, 1e-4, 1e-2, 0.3, 1, 4, 30, 300, 3000, 1e4, 1e6):
+        x = torch.randn_like(graph.example) * factor
+        try:
+            results = program(x)
+        except dragonet.Error as error:
+            assert "out of range" in str(error)
+            assert not (factor == 0 or 1e-2 <= factor <= 4), factor
+            continue
+        for want, got in zip(leaves(graph(x)), leaves(results), strict=True):
+            # A result has 20 dB, down to the floor of fp16's smallest steps.
+            assert (want - got).double().square().mean().sqrt() <= want.double().square().mean().sqrt() / 10 + 1e-6, factor

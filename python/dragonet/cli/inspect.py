@@ -3,6 +3,7 @@
 import argparse
 import collections
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,16 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
         },
         "sqnr_db": measured_decibels(variant),
         "calibration_inputs": sum(plan["accuracy"]["calls"] for plan in plans if plan["accuracy"]["calibrated"]),
+        "held_out_inputs": sum(plan["accuracy"]["held_out"] for plan in plans if plan["accuracy"]["calibrated"]),
+        "input_limits": [
+            {
+                "input": description["methods"][plan["method"]]["inputs"][limit["input"]]["name"],
+                "least": limit["least"],
+                "most": limit["most"] if limit["most"] < math.inf else None,
+            }
+            for plan in plans
+            for limit in plan["limits"]
+        ],
         "worst_layers": [text for plan in plans for text in plan["accuracy"]["worst"]],
         "placement": [dataclasses.asdict(record) for record in placement_of(description, variant["target"])],
     }
@@ -124,6 +135,7 @@ def summarize_variant(variant: dict[str, Any]) -> str:
     if variant["sqnr_db"] is not None:
         count = variant["calibration_inputs"]
         inputs = f"over {count} calibration input{'s' * (count != 1)}" if count else "on the example"
+        inputs += f", {variant['held_out_inputs'] or 'none'} held out" * bool(count)
         accuracy = f"SQNR {variant['sqnr_db']} dB {inputs}; {checked}"
     return f"{variant['target']} in {variant['precision']}: operators {places}; {accuracy}"
 
@@ -157,6 +169,9 @@ def _variant_lines(variant: dict[str, Any], list_all: bool) -> list[str]:
     lines += [_cost_line(cost, len(variant["costs"]) == 1) for cost in variant["costs"]]
     lines.append(f"  Memory for a session's tensors: {format_bytes(variant['arena_bytes'])}")
     lines += [f"  For the input shapes {', '.join(map(str, shapes))}" for shapes in variant["shapes"]]
+    for limit in variant["input_limits"]:
+        ends = [f"from {limit['least']:.2g}"] * bool(limit["least"]) + [f"up to {limit['most'] or 0:.4g}"] * bool(limit["most"])
+        lines.append(f"  The largest magnitude in {limit['input']} may be 0, or {' '.join(ends)}")
     if variant["check"]["unchecked"]:
         lines.append(f"  Unchecked: {variant['check']['unchecked']}")
     counts = collections.Counter(record["op"] for record in variant["placement"])

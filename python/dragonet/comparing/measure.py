@@ -48,7 +48,7 @@ def _tapped_layers(method: Any, program: Program, options: Mapping[str, Any]) ->
 
     tapped = taps.tap_layers(method)
     on_cpu = [record for record in program.placement if record.reason]
-    probe = compile_exported(lambda: [tapped.method], target=program.target, on_cpu=on_cpu, **options)
+    probe = compile_exported(lambda: [tapped.method], target=program.target, on_cpu=on_cpu, min_sqnr=0, **options)
 
     def of_module(module: str, field: str) -> str:
         return "+".join(sorted({getattr(record, field) for record in placement[module]} - {""}))
@@ -110,7 +110,10 @@ def compare(
     note = "" if program is None else "The layers are as compiling measured them, on a calibration input. "
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CompileWarning)
-        program = program or compile_exported(lambda: [method], target=target or "cpu", trace_example=True, **options)
+        # Raising layers would hide those that the named precision harms.
+        program = program or compile_exported(
+            lambda: [method], target=target or "cpu", trace_example=True, min_sqnr=0, **options
+        )
         is_quantized = program.sqnr_db is not None and any(
             "fp" not in record.precision for record in program.placement if record.precision
         )

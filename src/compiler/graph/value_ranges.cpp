@@ -94,6 +94,9 @@ Interval bound_result(const Graph& graph, const Node& node, std::vector<Interval
       operands[kWeight] = around_zero(largest_gain(graph.constant(node.inputs[kWeight])) / depth);
     }
   }
+  const bool is_square = node.op.is(Family::kElementwise) && node.op.traits().scaling == Scaling::kBilinear &&
+                         node.inputs[0] == node.inputs[1];
+  if (is_square) operands[0] = operands[1] = {0, operands[0].magnitude()};
   return node.op.bound(operands, graph.types(node.inputs));
 }
 

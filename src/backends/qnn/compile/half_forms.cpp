@@ -19,6 +19,10 @@ constexpr double kLargestExponent = 11.08;
 constexpr ops::Interval kAngles{-512, 512};
 
 const std::map<std::string_view, Guard> kDomains = {
+    {"acos", {0, {-1, 1}}},
+    {"acosh", {0, {1, kInfinity}}},
+    {"asin", {0, {-1, 1}}},
+    {"atanh", {0, {-1 + 0x1p-11, 1 - 0x1p-11}}},
     {"cos", {0, kAngles}},
     {"cosh", {0, {-kLargestExponent, kLargestExponent}}},
     {"div", {1, kDivisors, true}},
@@ -28,12 +32,14 @@ const std::map<std::string_view, Guard> kDomains = {
     {"fmod", {1, kDivisors, true}},
     {"log", {0, kClearlyPositive}},
     {"log10", {0, kClearlyPositive}},
+    {"log1p", {0, {-1 + 0x1p-11, kInfinity}}},
     {"log2", {0, kClearlyPositive}},
     {"reciprocal", {0, kDivisors, true}},
     {"remainder", {1, kDivisors, true}},
     {"rsqrt", {0, kClearlyPositive}},
     {"sin", {0, kAngles}},
     {"sinh", {0, {-kLargestExponent, kLargestExponent}}},
+    {"sqrt", {0, ops::kNonNegative}},
     {"tan", {0, kAngles}},
 };
 
@@ -45,10 +51,11 @@ const std::map<std::string_view, double> kErrorSteps = {
 
 std::optional<Guard> domain_of_power(const Graph& graph, const Node& node) {
   const ValueId exponent = node.inputs[1];
-  if (!graph.is_constant(exponent)) return std::nullopt;
-  const double least = bounds_of(graph.constant(exponent).view()).low;
-  if (least >= 0) return std::nullopt;
-  return least == std::trunc(least) ? Guard{0, kDivisors, true} : Guard{0, kClearlyPositive};
+  const ops::Interval own = graph.is_constant(exponent) ? bounds_of(graph.constant(exponent).view()) : ops::kEverything;
+  // Lowering multiplies out a small whole power. QNN's own takes the logarithm of the base.
+  const bool is_multiplied = own.low == own.high && own.low == std::trunc(own.low) && own.magnitude() <= 16;
+  if (is_multiplied) return own.low < 0 ? std::optional(Guard{0, kDivisors, true}) : std::nullopt;
+  return Guard{0, own.low < 0 && own.is_finite() ? kClearlyPositive : ops::kNonNegative};
 }
 
 }  // namespace

@@ -1,0 +1,212 @@
+"""A model is compiled on one example, and must be right in fp16 on inputs of other sizes."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from support import NPU, Net, assert_agrees, compile_quietly, on_cpu, sqnr
+
+
+def ops_on_cpu(program):
+    return {record.op for record in on_cpu(program)}
+
+
+def scaled(x, *factors):
+    return [(torch.randn_like(x) * factor,) for factor in factors]
+
+
+def linear(gain=1.0, inputs=32, outputs=32, bias=False):
+    layer = nn.Linear(inputs, outputs, bias=bias)
+    layer.weight.data *= gain
+    return layer
+
+
+def centred(x, axes=-1):
+    return x - x.mean(axes, keepdim=True)
+
+
+NORMS = {
+    "rms": lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6),
+    "rms_by_norm": lambda x: x / (x.norm(dim=-1, keepdim=True) * x.shape[-1] ** -0.5 + 1e-8),
+    "layer": lambda x: centred(x) / (centred(x).square().mean(-1, keepdim=True) + 1e-6).sqrt(),
+    "layer_by_var": lambda x: centred(x) * (x.var(-1, keepdim=True, unbiased=False) + 1e-5) ** -0.5,
+    "layer_by_std": lambda x: centred(x) / (x.std(-1, keepdim=True) + 1e-6),
+    "over_rows": lambda x: centred(x, 1) / (centred(x, 1).pow(2).mean(1, keepdim=True) + 1e-6).sqrt(),
+    "normalize": lambda x: F.normalize(x, dim=-1),
+    "normalize_rows": lambda x: F.normalize(x, dim=1),
+    "cosine": lambda x: F.cosine_similarity(x, x.flip(1) + x, dim=-1),
+    "length": lambda x: x.norm(dim=-1),
+    "group": lambda x: F.group_norm(x, 2),
+    "instance": lambda x: F.instance_norm(x),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norm_stays_on_the_npu_and_right_at_any_scale(name):
+    model, x = Net(lambda m, x: NORMS[name](m.layer(x)), layer=linear()), torch.randn(2, 8, 32)
+    program = compile_quietly(model, (x,), target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, scaled(x, 1e-4, 1e-2, 1, 400, 2000))
+
+
+class Block(nn.Module):
+    """As in T5, the residual stream far outgrows fp16."""
+
+    def __init__(self, gain):
+        super().__init__()
+        self.norm, self.gate, self.up, self.down = nn.RMSNorm(32, 1e-6), linear(), linear(), linear(gain)
+
+    def forward(self, x):
+        y = self.norm(x)
+        return x + self.down(F.gelu(self.gate(y)) * self.up(y))
+
+
+@pytest.mark.parametrize("gain", [3e4, 1e6])
+def test_a_large_residual_stream_is_rescaled(gain):
+    model = nn.Sequential(nn.Embedding(100, 32), Block(gain), Block(gain), nn.RMSNorm(32, 1e-6)).eval()
+    model[0].weight.data *= 100
+    program = compile_quietly(model, (torch.zeros(1, 8, dtype=torch.int64),), target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, [(torch.randint(100, (1, 8)),) for _ in range(4)])
+
+
+@pytest.mark.parametrize("gains", [(1e3, 1e3, 1e-3), (1e-3, 1e-4, 1e5)])
+@pytest.mark.parametrize("example", [torch.randn, torch.zeros, torch.ones])
+def test_hidden_values_beyond_fp16_are_rescaled_whatever_the_example(gains, example):
+    first, second, third = map(linear, gains)
+    model = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), third).eval()
+    program = compile_quietly(model, (example(4, 32),), target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, scaled(torch.empty(4, 32), 0.5, 1, 4))
+
+
+def test_an_output_beyond_fp16_is_multiplied_back_on_the_cpu():
+    model, x = nn.Sequential(linear(1e3), nn.ReLU(), linear(1e3)).eval(), torch.randn(4, 32)
+    program = compile_quietly(model, (x,), target=NPU)
+    assert ops_on_cpu(program) == {"mul"}
+    assert_agrees(program, model, scaled(x, 0.1, 1, 4))
+
+
+SMALL_RESULTS = {
+    "tanh": torch.tanh,
+    "sin": torch.sin,
+    "atan": torch.atan,
+    "elu": F.elu,
+    "hardswish": F.hardswish,
+    "rare_score": lambda x: (x - 9).sigmoid(),
+}
+
+
+@pytest.mark.parametrize("name", SMALL_RESULTS)
+def test_a_function_keeps_the_digits_of_small_results(name):
+    model, x = Net(lambda m, x: SMALL_RESULTS[name](m.layer(x)), layer=linear()), torch.randn(4, 32)
+    program = compile_quietly(model, (x,), target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, scaled(x, 1e-3, 1e-2, 1))
+
+
+DELICATE = {
+    "log_floor": lambda y: y.square().clamp(min=1e-10).log10(),
+    "log_epsilon": lambda y: (y.abs() + 1e-9).log(),
+    "softmax_by_hand": lambda y: y.exp() / y.exp().sum(-1, keepdim=True),
+    "softplus_by_hand": lambda y: (1 + y.exp()).log(),
+    "variance_by_moments": lambda y: y * (y.square().mean(-1, True) - y.mean(-1, True).square() + 1e-9).rsqrt(),
+    "share": lambda y: y.abs() / (y.abs().sum(-1, keepdim=True) + 1e-12),
+}
+
+
+@pytest.mark.parametrize("name", DELICATE)
+def test_only_what_fp16_cannot_hold_leaves_the_npu(name):
+    model, x = Net(lambda m, x: DELICATE[name](m.layer(x)), layer=linear()), torch.randn(4, 32)
+    program = compile_quietly(model, (x,), target=NPU)
+    assert "linear" not in ops_on_cpu(program)
+    assert_agrees(program, model, scaled(x, 0, 1e-3, 1, 12))
+
+
+def test_class_ids_as_floats_are_exact():
+    def head(m, x):
+        scores, ids = (x * m.gains).max(-1)
+        return torch.stack([scores, ids.float(), (ids.float() / 100).floor(), ids.float() % 100], -1)
+
+    model, x = Net(head, gains=torch.rand(5000) + 1), torch.zeros(16, 5000)
+    program = compile_quietly(model, (x,), target=NPU)
+    x[range(16), torch.randint(2049, 5000, (16,))] = 1
+    assert torch.equal(program(x)[:, 1:], model(x)[:, 1:])
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+@pytest.mark.parametrize("product", [torch.mul, torch.matmul])
+def test_angles_are_right_at_late_positions(dtype, product):
+    def embed(m, positions):
+        angles = product(positions[:, None].float(), m.frequencies)
+        return m.layer(torch.cat([angles.sin(), angles.cos()], -1))
+
+    model = Net(embed, layer=linear(), frequencies=1e4 ** -(torch.arange(16)[None] / 16))
+    program = compile_quietly(model, (torch.arange(4, dtype=dtype),), target=NPU)
+    assert "linear" not in ops_on_cpu(program)
+    assert_agrees(program, model, [(torch.arange(at, at + 4, dtype=dtype),) for at in (100, 3001, 100_001)])
+
+
+@pytest.mark.parametrize("kept", [1, 0.999])
+def test_a_running_sum_does_not_stall(kept):
+    def step(m, x):
+        m.total.copy_(m.total * kept + m.first(x).abs())
+        m.count.add_(1)
+        return m.second(m.total / m.count)
+
+    layers = {"first": linear(), "second": linear()}
+    model = Net(step, **layers, total=torch.full((1, 32), 3000.0), count=torch.full((), 4096.0))
+    program = compile_quietly(model, (torch.randn(1, 32),), target=NPU)
+    assert "linear" not in ops_on_cpu(program)
+    assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(400)], least=50)
+
+
+def test_a_wholly_masked_row_is_right():
+    def pool(m, x, keep):
+        scores = (m.layer(x) @ x.mT).masked_fill(~keep[:, None], -math.inf)
+        y = torch.nan_to_num(scores.softmax(-1)) @ x
+        return (y * keep[..., None]).sum(1) / keep.sum(1, keepdim=True).float().clamp(min=1e-9)
+
+    model, x, keep = Net(pool, layer=linear()), torch.randn(2, 8, 32), torch.ones(2, 8, dtype=torch.bool)
+    program = compile_quietly(model, (x, keep), target=NPU)
+    keep[0], keep[1, 3:] = False, False
+    assert_agrees(program, model, [(x, keep)])
+    assert not {"linear", "matmul"} & ops_on_cpu(program)
+
+
+def test_a_small_signal_on_a_large_offset_is_kept():
+    model, x = Net(lambda m, x: m.layer(x) + 3000, layer=linear()), torch.randn(4, 32)
+    program = compile_quietly(model, (x,), target=NPU)
+    x = torch.randn(4, 32)
+    assert sqnr(model(x) - 3000, program(x) - 3000) >= 30
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_an_ordinary_transformer_stays_wholly_on_the_npu(norm_first):
+    model = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True, norm_first=norm_first).eval()
+    x = torch.randn(1, 12, 32)
+    program = compile_quietly(model, (x,), target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, scaled(x, 0, 1e-4, 1, 8))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["google/flan-t5-small", "google-t5/t5-small", "distilbert/distilgpt2"])
+def test_a_pretrained_text_model_is_right_on_unseen_sentences(name):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    kind = transformers.T5EncoderModel if "t5" in name else transformers.AutoModel
+    model = Net(lambda m, ids: m.encoder(input_ids=ids).last_hidden_state, encoder=kind.from_pretrained(name))
+    texts = [
+        "The ferry leaves at nine, and it takes about two hours to cross the strait when the sea is calm.",
+        "Please answer this: how many legs does a spider have, and how many more is that than an ant has?",
+        "def area(r): return 3.14159 * r ** 2  # of a circle, given its radius in metres",
+    ]
+    calls = [(tokenizer(text, return_tensors="pt").input_ids[:, :16],) for text in texts]
+    program = compile_quietly(model, calls[0], target=NPU)
+    assert not {"linear", "matmul", "attention"} & ops_on_cpu(program)
+    assert_agrees(program, model, calls[1:])
