@@ -29,6 +29,7 @@ float scale_of(const Isa& isa, const float* x, int64_t count) {
 }
 
 // The largest magnitude in an image, or nothing if one scale would leave some of its pixels too few digits.
+// `channels` are those of a group.
 std::optional<float> peak_if_even(const Isa& isa, const float* x, int64_t count, int64_t channels) {
   // Smaller inputs than this share of the largest give subnormal products.
   constexpr float kLeastShare = 0x1p-12F;
@@ -47,7 +48,12 @@ std::optional<float> peak_if_even(const Isa& isa, const float* x, int64_t count,
     }
     done += runs * each;
   }
-  return std::isfinite(largest) && least >= largest * kLeastShare ? std::optional(largest) : std::nullopt;
+  if (!std::isfinite(largest) || least < largest * kLeastShare) return std::nullopt;
+  // If every run has an outlier, then many of the first pixels are small beside them.
+  const auto first = std::span(peaks).first(std::min(std::ssize(peaks), count / channels));
+  isa.peaks(x, std::ssize(first), channels, first.data());
+  const auto is_small = [&](float peak) { return peak > 0 && peak < largest * kLeastShare; };
+  return std::ranges::count_if(first, is_small) * 8 <= std::ssize(first) ? std::optional(largest) : std::nullopt;
 }
 
 // Convolves one output pixel at a time, with the scale that suits its window.
@@ -134,11 +140,11 @@ Result<Kernel> conv_kernel(const KernelRequest& request, const ops::Conv& conv, 
   const auto image_scales = Scratch<float>::reserve(bytes, in[0]);  // An uneven image has 0.
   const WindowByWindow windows(request, conv, layout, bytes);
   DGN_LET(const Buffer zeros, request.memory.allocate(patches.depth() * 2));
-  const auto run = [=, size = in.product() / in[0], pixels = out.product() / out[0] / out.back(),
+  const auto run = [=, groups = conv.groups, size = in.product() / in[0], pixels = out.product() / out[0] / out.back(),
                     weight = request.half_weight, &isa = request.isa](const KernelCall& call) {
     for (int64_t image = 0; image < in[0]; ++image) {
       const float* x = call.input(0) + image * size;
-      const std::optional<float> peak = peak_if_even(isa, x, size, in.back());
+      const std::optional<float> peak = peak_if_even(isa, x, size, in.back() / groups);
       image_scales.in(call)[image] = peak ? scale_for(*peak) : 0;
       const float factor = peak ? 1 / scale_for(*peak) : 0;
       threads.for_ranges(size, 1, [&](int64_t first, int64_t last, int /*worker*/) {
