@@ -95,6 +95,11 @@ def test_gives_executorchs_results_for_more(tmp_path, name):
     expect_executorchs_results(write_files(tmp_path, [name])[name], name)
 
 
+def test_state_that_a_file_does_not_hold_draws_a_warning(files):
+    with pytest.warns(dragonet.CompileWarning, match="starts as zeros"):
+        dragonet.compile(files["sharing"])
+
+
 def test_a_file_for_the_cpu_moves_to_the_npu(files):
     for name, precision in (("vision-xnnpack", "fp16"), ("mixed-xnnpack-int8", "int8")):
         program = imported(files[name], target=NPU)
