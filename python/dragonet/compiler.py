@@ -287,7 +287,7 @@ def compile_source(
     kernel_libraries: PathLike | Iterable[PathLike] | None = None,
     op_packages: OpPackage | Iterable[OpPackage] | None = None,
     npu_options: Mapping[str, Any] | None = None,
-    on_cpu: Iterable[Placement] = (),
+    on_cpu: Iterable[Placement] | None = None,
     trace_example: bool = False,
     has_real_inputs: bool = True,
 ) -> Program:
@@ -310,8 +310,9 @@ def compile_source(
             "overrides": [{"module": module, "precision": name} for module, name in chosen.items()],
             "on_cpu": [
                 {"op": record.op, "module": record.module, "source": record.source, "reason": record.reason}
-                for record in on_cpu
+                for record in on_cpu or ()
             ],
+            "follows_placement": on_cpu is not None,
             "min_sqnr": least_decibels,
             "quick": quick,
             "trace_example": trace_example,

@@ -6,12 +6,12 @@
 #include "compiler/assemble/assembler.h"
 #include "compiler/assemble/precompiled.h"
 #include "compiler/check/checker.h"
+#include "compiler/graph/state_flow.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/quantizer.h"
 #include "compiler/ranges/range_planner.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"
-#include "ops/movement.h"
 
 namespace dragonet {
 namespace {
@@ -31,17 +31,17 @@ class VariantCompiler {
   // Each round raises a node, moves one or adds a cut, and there are only so many of each.
   Result<schema::Variant> run(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Measuring ranges for ", target_.name), 0));
-    for (int i = 0; i < method_count(); ++i) DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_).rewrite());
+    for (int i = 0; i < method_count(); ++i) DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_, moves()).rewrite());
     DGN_TRY(quantizer_.start());
     DGN_TRY(progress_(cat("Partitioning for ", target_.name), 0));
     for (const Method& method : model_.methods) assignments_.push_back(first_assignment(method));
-    for (int i = 0; i < method_count(); ++i) ranges_[i].keep_exact_values(options_.fallback, assignments_[i]);
+    for (int i = 0; i < method_count(); ++i) ranges_[i].keep_exact_values(assignments_[i]);
     leave_cpu_nodes_in_fp32();
     DGN_TRY(settle_precisions());
     DGN_TRY(progress_(cat("Trying other inputs for ", target_.name), 0));
     cases_.resize(method_count());
     for (int i = 0; i < method_count(); ++i) {
-      DGN_TRY(ranges_[i].try_probes(options_.fallback, assignments_[i]));
+      DGN_TRY(ranges_[i].try_probes(assignments_[i]));
       DGN_TRY(choose_cases(i));
     }
     while (true) {
@@ -67,6 +67,11 @@ class VariantCompiler {
   Checker checker(int method) const { return {model_, method, cases_[method], target_, runner_}; }
   std::string why_unchecked(int method) const {
     return options_.check == CheckLevel::kNone ? "it was compiled with check=False" : model_.methods[method].unchecked;
+  }
+
+  ranges::Moves moves() const {
+    if (!options_.fallback) return ranges::Moves::kNone;
+    return options_.follows_placement ? ranges::Moves::kOverflows : ranges::Moves::kAny;
   }
 
   Assignment first_assignment(const Method& method) const {
@@ -273,17 +278,6 @@ class VariantCompiler {
   std::vector<std::vector<Case>> cases_;
 };
 
-// State is written after a run, one tensor at a time, so a new value that is another state's old one needs a copy.
-Status copy_swapped_states(Method& method) {
-  Graph& graph = method.graph;
-  const auto states = std::span(graph.inputs).subspan(method.input_count());
-  for (ValueId& id : std::span(graph.outputs).subspan(method.output_count())) {
-    if (std::ranges::find(states, id) == states.end()) continue;
-    DGN_LET(id, graph.add(ops::Reshape{graph.type(id).shape}, {id}));
-  }
-  return {};
-}
-
 // The runtime would refuse the file, but only after the whole compile.
 Status expect_within_limits(const Model& model, std::span<const Target> targets) {
   DGN_TRY(expect_at_most(kMaxVariants, std::ssize(targets), "targets"));
@@ -305,7 +299,7 @@ Result<Compiled> compile(Model model, std::span<const Target> targets, const Com
   DGN_TRY(progress("Simplifying", 0));
   for (Method& method : model.methods) {
     DGN_TRY(passes::simplify(method.graph));
-    DGN_TRY(copy_swapped_states(method));
+    if (options.precompiled) DGN_TRY(copy_swapped_states(method));
   }
   ConstantPool pool;
   std::vector<schema::Variant> variants;

@@ -36,7 +36,10 @@ def test_a_right_program_agrees_in_every_layer(target):
 
 
 def test_names_the_first_module_that_diverges():
-    result = dragonet.compare(stack(loses_digits), (randn(4, 8),), target=NPU)
+    model, x = stack(loses_digits), randn(4, 8)
+    assert dragonet.compare(model, (x,), target=NPU).agrees
+    program = dragonet.compile(model, (x,), target=NPU, fallback=False, check=False)
+    result = dragonet.compare(model, (x,), program=program)
     assert result.first_divergence.module == "middle" and not result.agrees
     assert [line.split()[1] for line in str(result).splitlines() if line.startswith(">")] == ["middle"]
 
@@ -72,7 +75,7 @@ def test_shows_where_integers_lose_the_signal(target, tmp_path):
     model.head.bias.data.zero_()
     calibration = [(randn(16, 8),) for _ in range(4)]
     options = {"target": target, "precision": "int8", "calibration": calibration}
-    compile_quietly(model, calibration[0], **options).save(tmp_path / "int8.dgn")
+    compile_quietly(model, calibration[0], min_sqnr=0, **options).save(tmp_path / "int8.dgn")
     for result in (
         dragonet.compare(model, calibration[1], **options),
         dragonet.compare(model, calibration[1], program=tmp_path / "int8.dgn"),

@@ -39,7 +39,8 @@ def given(dragonet):
     torch.export.save(torch.export.export(model, (x,)), "model.pt2")
     np.save("x.npy", x)
     Path("photos").mkdir()
-    shutil.copy("cat.jpg", "photos")
+    for angle in range(0, 360, 45):
+        Image.open(CAT).rotate(angle).save(f"photos/{angle}.jpg")
     dragonet("compile", "model.pt2")
     return {"model": model, "x": x, "batches": [(x,), (x.flip(3),)]}
 

@@ -12,6 +12,11 @@ import dragonet
 from support import NPU, Net, assert_agrees, compile_quietly, on_cpu, sqnr
 
 
+def on_npu_beside_cpu(model, x, folder, **options):
+    compile_quietly(model, (x,), target=[NPU, "cpu"], **options).save(folder / "both.dgn")
+    return dragonet.load(folder / "both.dgn", target=NPU)
+
+
 def amplifier(gain=30):
     layer = nn.Linear(16, 16, bias=False)
     layer.weight.data *= gain
@@ -54,10 +59,9 @@ HIDERS = {
 
 @pytest.mark.parametrize("name", HIDERS)
 @pytest.mark.parametrize("rows", [4, 256])
-def test_an_overflow_inside_runs_on_the_cpu_variant(name, rows):
+def test_an_overflow_inside_runs_on_the_cpu_variant(name, rows, tmp_path):
     model, x = Net(lambda m, x: HIDERS[name](m.layer(x)), layer=amplifier()), torch.randn(rows, 16)
-    program = dragonet.compile(model, (x,), target=[NPU, "cpu"], fallback=False)
-    assert program.target == NPU
+    program = on_npu_beside_cpu(model, x, tmp_path, fallback=False)
     assert not on_cpu(program)
     x[-1] *= 1e4
     assert sqnr(model(x), program(x)) >= 80
@@ -72,14 +76,14 @@ def test_an_operand_outside_the_npus_domain_is_refused(function):
         program(x)
 
 
-def test_a_refused_call_leaves_the_state_and_the_cpu_variant_shares_it():
+def test_a_refused_call_leaves_the_state_and_the_cpu_variant_shares_it(tmp_path):
     def step(m, x):
         y = m.net(m.last + m.layer(x))
         m.last.copy_(y.repeat(1, 4))
         return y
 
     model, x = Net(step, net=normed(), layer=amplifier(), last=torch.zeros(2, 16)), torch.randn(2, 16)
-    assert_agrees(compile_quietly(model, (x,), target=[NPU, "cpu"]), model, [(x,), (x * 1e6,), (x / 100,)])
+    assert_agrees(on_npu_beside_cpu(model, x, tmp_path), model, [(x,), (x * 1e6,), (x / 100,)])
     program = compile_quietly(model, (x,), target=NPU)
     with pytest.raises(dragonet.Error, match="out of range"):
         program(x * 1e4)

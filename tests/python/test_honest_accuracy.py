@@ -54,7 +54,7 @@ def test_a_constant_offset_is_not_signal():
     model = Net(lambda m, x: m.net(x) + 50, net=mlp())
     program = in_int8(model, draw(24, 8, 16), min_sqnr=0)
     want, got = results(model, program, draw(20, 8, 16))
-    assert program.sqnr_db == pytest.approx(sqnr(want - 50, got - 50), abs=3)
+    assert program.sqnr_db == pytest.approx(sqnr(want - want.mean(0), got - want.mean(0)), abs=3)
 
 
 def test_class_ids_beside_scores_are_exact_in_int8():

@@ -133,7 +133,10 @@ def test_states_may_swap(target):
         m.b.copy_(old)
         return old + x
 
-    assert_right(Net(body, a=randn(3), b=randn(3)), (randn(3),), target)
+    model, calls = Net(body, a=randn(16), b=randn(16)), [(randn(16),) for _ in range(8)]
+    assert_right(model, calls[0], target)
+    quantized = compile_quietly(model, calls[0], target=target, precision="w8a16", calibration=calls, check=False)
+    assert_agrees(quantized, model, calls, least=30)
 
 
 @on_both_backends

@@ -82,7 +82,7 @@ def test_only_the_node_that_qualcomms_compiler_fails_on_moves(check):
     [
         (lambda y: (y * 20 + 30).exp().log(), "fp16 ends at 65504"),
         (lambda y: y * 1e6 / 1e6, "fp16"),
-        (lambda y: (y * 1e-4 * 1e-4).sign(), "too small for fp16"),
+        (lambda y: (y * 1e-4 * 1e-4).sign(), "fp16 loses its result's digits"),
     ],
 )
 def test_values_that_fp16_cannot_hold_move_to_the_cpu(function, words):

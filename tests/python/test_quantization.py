@@ -222,7 +222,7 @@ def test_16_bits_and_outputs_have_room_for_larger_inputs():
 def gain_over_quick(model, make_inputs, **options):
     calibration, unseen = ([(make_inputs(),) for _ in range(8)] for _ in range(2))
     tuned, quick = (
-        compile_quietly(model, calibration[0], calibration=calibration, quick=quick, **options)
+        compile_quietly(model, calibration[0], calibration=calibration, quick=quick, min_sqnr=0, **options)
         for quick in (False, True)
     )
     return measured(tuned, model, unseen) - measured(quick, model, unseen)
@@ -287,7 +287,9 @@ def test_a_ruined_model_warns_with_the_layer_and_the_remedy(target):
         dragonet.AccuracyWarning,
         match=r"(?s)are:\n  the (input|result) of (linear \(in fragile|abs|concat|mul).*min_sqnr",
     ):
-        program = dragonet.compile(fragile(), calibration[0], target=target, precision="int8", calibration=calibration)
+        program = dragonet.compile(
+            fragile(), calibration[0], target=target, precision="int8", calibration=calibration, min_sqnr=0
+        )
     assert program.sqnr_db < 10
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dragonet
-from support import NPU, assert_agrees, assert_right, compile_quietly, leaves
+from support import NPU, assert_agrees, assert_right, compile_quietly
 
 
 def _conv(rng, x):
@@ -115,6 +115,16 @@ def _sensitive_to_scale(rng, x):
 STEPS = [_conv, _conv, _batch_norm, _window, _along_an_axis, _along_an_axis, _pointwise, _join, _join, _join]
 
 
+def rms(tensor):
+    return float(tensor.detach().double().square().mean().sqrt())
+
+
+def to_eleven_bits(x):
+    """fp16's digits, without its limits."""
+    fraction, exponent = torch.frexp(x)
+    return torch.ldexp(fraction.half().float(), exponent)
+
+
 class RandomGraph(nn.Module):
     def __init__(self, seed, steps=14, kinds=STEPS):
         super().__init__()
@@ -142,10 +152,10 @@ class RandomGraph(nn.Module):
         used = {i for _, sources in self.steps for i in sources}
         self.outputs = [i for i in range(1, len(values)) if i not in used or rng.random() < 0.1]
 
-    def forward(self, x):
-        values = [x]
+    def forward(self, x, rounded=lambda x: x):
+        values = [rounded(x)]
         for step, sources in self.steps:
-            values.append(step(*(values[i] for i in sources)))
+            values.append(rounded(step(*(values[i] for i in sources))))
         return [values[i] for i in self.outputs]
 
 
@@ -163,6 +173,7 @@ def test_agrees_with_eager(seed):
 def test_is_right_or_refused_at_other_magnitudes(seed):
     graph = RandomGraph(seed, 10, STEPS + [_sensitive_to_scale] * 5).eval()
     program = compile_quietly(graph, (graph.example,), target=NPU)
+    levels = [rms(result) for result in graph(graph.example)]
     for factor in (0, 1e-4, 1e-2, 0.3, 1, 4, 30, 300, 3000, 1e4, 1e6):
         x = torch.randn_like(graph.example) * factor
         try:
@@ -171,6 +182,6 @@ def test_is_right_or_refused_at_other_magnitudes(seed):
             assert "out of range" in str(error)
             assert not (factor == 0 or 1e-2 <= factor <= 4), factor
             continue
-        for want, got in zip(leaves(graph(x)), leaves(results), strict=True):
-            # A result has 20 dB, down to the floor of fp16's smallest steps.
-            assert (want - got).double().square().mean().sqrt() <= want.double().square().mean().sqrt() / 10 + 1e-6, factor
+        for want, got, rounded, level in zip(graph(x), results, graph(x, to_eleven_bits), levels, strict=True):
+            # A result has 20 dB, unless the graph magnifies any rounding, or it is 50 dB under its usual level.
+            assert rms(want - got) <= max(rms(want) / 10, 10 * rms(want - rounded), level / 300), factor

@@ -146,7 +146,7 @@ def test_angles_are_right_at_late_positions(dtype, product):
 
     model = Net(embed, layer=linear(), frequencies=1e4 ** -(torch.arange(16)[None] / 16))
     program = compile_quietly(model, (torch.arange(4, dtype=dtype),), target=NPU)
-    assert "linear" not in ops_on_cpu(program)
+    assert "layer" not in {record.module for record in on_cpu(program)}
     assert_agrees(program, model, [(torch.arange(at, at + 4, dtype=dtype),) for at in (100, 3001, 100_001)])
 
 

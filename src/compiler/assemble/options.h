@@ -40,6 +40,7 @@ struct CompileOptions {
   std::vector<Override> overrides;
   // Operators that an earlier compile of the model left on the CPU, and that are to stay there.
   std::vector<schema::Placement> on_cpu;
+  bool follows_placement = false;  // Beside those, only nodes that overflow leave the accelerator.
   double min_sqnr = -1;  // In decibels. 0 asks for just the named precision, and a negative number for the default.
   bool quick = false;   // Weights are just rounded to the nearest step.
   // Each layer's error is measured on the example, not on a calibration input.
@@ -58,6 +59,7 @@ struct CompileOptions {
     field("check", check);
     field("overrides", overrides);
     field("on_cpu", on_cpu);
+    field("follows_placement", follows_placement);
     field("min_sqnr", min_sqnr);
     field("quick", quick);
     field("trace_example", trace_example);

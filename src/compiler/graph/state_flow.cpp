@@ -1,6 +1,7 @@
 #include "compiler/graph/state_flow.h"
 
 #include "compiler/graph/value_ranges.h"
+#include "ops/movement.h"
 
 namespace dragonet {
 namespace {
@@ -50,6 +51,16 @@ std::vector<bool> running_sums(const Method& method) {
     for (const ValueId id : node.inputs) totals[id] = totals[id] || (totals[node.outputs[0]] && carried[id]);
   }
   return totals;
+}
+
+Status copy_swapped_states(Method& method) {
+  Graph& graph = method.graph;
+  const auto states = std::span(graph.inputs).subspan(method.input_count());
+  for (ValueId& id : std::span(graph.outputs).subspan(method.output_count())) {
+    if (std::ranges::find(states, id) == states.end()) continue;
+    DGN_LET(id, graph.add(ops::Reshape{graph.type(id).shape}, {id}));
+  }
+  return {};
 }
 
 bool stops_growth(const Graph& graph, const Node& node) {

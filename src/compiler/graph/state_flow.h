@@ -11,6 +11,10 @@ std::vector<bool> between_states(const Method& method, const std::function<bool(
 // For each value, whether it is the total so far of a counter or a running sum.
 std::vector<bool> running_sums(const Method& method);
 
+// State is written after a run, one tensor at a time, so a new value that is another state's old one needs a copy. This
+// comes after the last pass, which would remove the copy.
+Status copy_swapped_states(Method& method);
+
 // Whether a node's result stays within bounds however large its first operand grows.
 bool stops_growth(const Graph& graph, const Node& node);
 

@@ -1,5 +1,6 @@
 #include "compiler/quantize/quantizer.h"
 
+#include "compiler/graph/state_flow.h"
 #include "compiler/quantize/equalize.h"
 #include "compiler/quantize/given_scales.h"
 #include "compiler/quantize/prepare.h"
@@ -136,6 +137,7 @@ Status Quantizer::choose_precisions() {
   const bool calibrates = has_integers && !is_given_;
   if (calibrates) DGN_TRY(expect_calibration());
   if (calibrates) DGN_TRY(prepare_graphs());
+  for (Method& method : model_.methods) DGN_TRY(copy_swapped_states(method));
 
   const Sites& sites = sites_.emplace(model_);
   precisions_.resize(sites.count());

@@ -50,7 +50,7 @@ class GuardPlacer {
       if (left < 0 && !is_near(index)) return false;
       guard_result(graph_.nodes[index]);
     }
-    return !hides_an_overflow_;
+    return true;
   }
 
  private:
@@ -101,8 +101,6 @@ class GuardPlacer {
         const bool carries = keeps_or_drops(node, i) || node.op.traits().spreads_infinity.has(i);
         if (carries && is_suspect_[node.inputs[i]] && !possible_results(graph_, node).is_finite()) is_suspect_[id] = true;
       }
-      const double gain = backend_.half_form(graph_, node).inner_gain;
-      hides_an_overflow_ |= gain > 0 && gain * operands[0].magnitude() * operands[1].magnitude() > kGuardedMost;
     }
   }
 
@@ -178,7 +176,6 @@ class GuardPlacer {
   std::vector<Interval> bounds_;
   std::vector<bool> is_suspect_;  // It may overflow, or carry an earlier overflow.
   std::vector<bool> leaves_;      // The CPU sees it.
-  bool hides_an_overflow_ = false;
 };
 
 }  // namespace

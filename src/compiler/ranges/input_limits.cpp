@@ -10,7 +10,7 @@ namespace {
 
 // Inputs this much larger or smaller than the typical one are ordinary, and no limit refuses them.
 constexpr double kAlwaysLarger = 8;
-constexpr double kAlwaysSmaller = 0x1p-7;
+constexpr double kAlwaysSmaller = 0x1p-8;
 
 // The factors that an input is tried at, beginning with 1: the larger ones upwards, then the smaller ones downwards.
 std::vector<double> factors_for(double peak, bool few) {
@@ -23,15 +23,17 @@ std::vector<double> factors_for(double peak, bool few) {
   return factors;
 }
 
-bool overflows_inside(const Tracer& tracer, const Assignment& assignment, const Findings& findings) {
+// An estimate of the largest value inside any node, which the simulation does not see.
+double inner_peak(const Tracer& tracer, const Assignment& assignment, const Findings& findings) {
   const Graph& graph = tracer.method.graph;
+  double most = 0;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     const Node& node = graph.nodes[i];
     const double gain = assignment.accelerated[i] ? tracer.target.accelerator->half_form(graph, node).inner_gain : 0;
     const auto peak = [&](size_t operand) { return findings.extremes[node.inputs[operand]].magnitude(); };
-    if (gain > 0 && gain * peak(0) * peak(1) > kGuardedMost) return true;
+    if (gain > 0) most = std::max(most, gain * peak(0) * peak(1));
   }
-  return false;
+  return most;
 }
 
 Result<InputLimits> limits_of(const Tracer& tracer, const Probe& typical, size_t input, const Assignment& assignment) {
@@ -52,7 +54,8 @@ Result<InputLimits> limits_of(const Tracer& tracer, const Probe& typical, size_t
   const NoiseJudge judge(graph, probes, findings);
   const auto decibels = [&](size_t i) { return std::ranges::min(judge.at_usual_level(findings[i])); };
   const double needed = std::min(kLeastDecibels, decibels(0) - 10);
-  const bool always_seems_to = overflows_inside(tracer, assignment, findings[0]);
+  // Attention's largest scores are then about 1000, where one of fp16's steps changes a weight by half.
+  const double most_inside = std::max(8192.0, kAlwaysLarger * inner_peak(tracer, assignment, findings[0]));
   for (size_t i = 1; i < factors.size(); ++i) {
     if (!findings[i].is_valid) continue;
     const std::vector<Trip> trips = find_trips(graph, assignment, findings[i], kGuardedMost);
@@ -63,8 +66,12 @@ Result<InputLimits> limits_of(const Tracer& tracer, const Probe& typical, size_t
     }
     const double last_right = std::max(factors[i - 1], kAlwaysLarger) * peak;
     if (is_noise) limits.accurate.most = std::min(limits.accurate.most, last_right);
-    if (std::ranges::any_of(trips, &Trip::is_overflow) ||
-        (!always_seems_to && overflows_inside(tracer, assignment, findings[i])))
+    // Scores grow with the square of the input.
+    if (const double inside = inner_peak(tracer, assignment, findings[i]); inside > most_inside) {
+      const double at_most = std::max(last_right, factors[i] * peak * std::sqrt(most_inside / inside));
+      limits.accurate.most = std::min(limits.accurate.most, at_most);
+    }
+    if (std::ranges::any_of(trips, &Trip::is_overflow))
       limits.most_without_overflow = std::min(limits.most_without_overflow, last_right);
   }
   return limits;

@@ -7,7 +7,6 @@
 #include "compiler/quantize/given_scales.h"
 #include "compiler/ranges/exact_values.h"
 #include "compiler/ranges/guards.h"
-#include "compiler/ranges/remedies.h"
 #include "compiler/ranges/rescale.h"
 
 namespace dragonet::ranges {
@@ -39,7 +38,7 @@ Status RangePlanner::rewrite() {
   return rescale(method_.graph, ordinary_peaks(method_.graph, probes, findings));
 }
 
-void RangePlanner::keep_exact_values(bool may_move, Assignment& assignment) {
+void RangePlanner::keep_exact_values(Assignment& assignment) {
   needs_whole_numbers_.assign(method_.graph.nodes.size(), false);
   if (!tracer_.target.accelerator) return;
   mark_masks();
@@ -48,7 +47,7 @@ void RangePlanner::keep_exact_values(bool may_move, Assignment& assignment) {
   const std::vector<bool> whole = whole_values(method_.graph);
   for (int index = 0; index < std::ssize(reasons); ++index) {
     if (reasons[index].empty() || !assignment.accelerated[index]) continue;
-    if (may_move) assignment.refuse(index, reasons[index]);
+    if (moves_ == Moves::kAny) assignment.refuse(index, reasons[index]);
     const ValueId result = method_.graph.nodes[index].outputs[0];
     needs_whole_numbers_[index] = whole[result] && is_float(method_.graph.type(result).dtype);
   }
@@ -76,14 +75,14 @@ void RangePlanner::choose_precise_nodes() {
   }
 }
 
-Status RangePlanner::try_probes(bool may_move, Assignment& assignment) {
+Status RangePlanner::try_probes(Assignment& assignment) {
   if (!has_half() || tracer_.model.is_language_model()) return {};
   Graph& graph = method_.graph;
   choose_precise_nodes();
   if (!uses_probes() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
   DGN_LET(const std::vector<Probe> probes, make_probes(tracer_));
   if (probes.empty()) return {};
-  DGN_LET(peaks_, apply_remedies(tracer_, graph, probes, may_move, assignment));
+  DGN_LET(peaks_, apply_remedies(tracer_, graph, probes, moves_, assignment));
   DGN_LET(limits_, find_input_limits(tracer_, probes[1], assignment));
   return {};
 }

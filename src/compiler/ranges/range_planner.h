@@ -1,21 +1,22 @@
 #pragma once
 
 #include "compiler/ranges/input_limits.h"
+#include "compiler/ranges/remedies.h"
 
 namespace dragonet::ranges {
 
 // Keeps one method right on an accelerator with fp16, on inputs other than its example. Its steps come in this order.
 class RangePlanner {
  public:
-  RangePlanner(Model& model, int method, const Target& target, const Runner& runner)
-      : method_(model.methods[method]), tracer_{model, method_, target, runner} {}
+  RangePlanner(Model& model, int method, const Target& target, const Runner& runner, Moves moves)
+      : method_(model.methods[method]), tracer_{model, method_, target, runner}, moves_(moves) {}
 
   // Before quantization, as it changes the graph's nodes.
   Status rewrite();
-  // Moves the nodes that need more than fp16 whatever the inputs, if `may_move`.
-  void keep_exact_values(bool may_move, Assignment& assignment);
+  // Moves the nodes that need more than fp16 whatever the inputs.
+  void keep_exact_values(Assignment& assignment);
   // Once the accelerator has refused what it cannot take: tries the probes, and mends or fences off what goes wrong.
-  Status try_probes(bool may_move, Assignment& assignment);
+  Status try_probes(Assignment& assignment);
   // For each final assignment: gives the nodes their guards, and returns the limits that a run must check as well.
   std::vector<schema::InputLimit> guard(const Assignment& assignment);
 
@@ -28,6 +29,7 @@ class RangePlanner {
 
   Method& method_;
   Tracer tracer_;
+  Moves moves_;
   std::vector<bool> needs_whole_numbers_;  // By node.
   std::vector<double> peaks_;              // By value, if there were probes.
   std::vector<InputLimits> limits_;

@@ -18,11 +18,11 @@ constexpr double kCheapWork = 2e7;
 
 class Remedies {
  public:
-  Remedies(const Tracer& tracer, Graph& graph, const NoiseJudge& judge, bool may_move, Assignment& assignment)
+  Remedies(const Tracer& tracer, Graph& graph, const NoiseJudge& judge, Moves moves, Assignment& assignment)
       : tracer_(tracer),
         graph_(graph),
         judge_(judge),
-        may_move_(may_move),
+        moves_(moves),
         assignment_(assignment),
         readers_(readers_of(graph)),
         producers_(producers_of(graph)),
@@ -40,9 +40,9 @@ class Remedies {
     if (has_changed_) {
       DGN_LET(findings, survey_with(probe, assignment_));
     }
-    if (probe.kind == Probe::kOrdinary && may_move_) DGN_TRY(move_overflows(probe, findings));
+    if (probe.kind == Probe::kOrdinary && moves_ != Moves::kNone) DGN_TRY(move_overflows(probe, findings));
     if (findings.is_valid && trips(probe, findings, assignment_).empty()) DGN_TRY(try_precise_formulas(probe, findings));
-    return may_move_ && findings.is_valid ? try_moving(probe, std::move(findings)) : Status();
+    return moves_ == Moves::kAny && findings.is_valid ? try_moving(probe, std::move(findings)) : Status();
   }
 
  private:
@@ -56,7 +56,12 @@ class Remedies {
 
   // An ordinary input must leave others twice the room.
   std::vector<Trip> trips(const Probe& probe, const Findings& findings, const Assignment& assignment) const {
-    return find_trips(graph_, assignment, findings, kGuardedMost / (probe.kind == Probe::kOrdinary ? 2 : 1));
+    auto found = find_trips(graph_, assignment, findings, kGuardedMost / (probe.kind == Probe::kOrdinary ? 2 : 1));
+    // The sine of a huge signal is noise however it is computed.
+    std::erase_if(found, [&](const Trip& trip) {
+      return probe.kind == Probe::kExtreme && graph_.nodes[trip.node].op.traits().is_periodic;
+    });
+    return found;
   }
 
   double decibels(const Probe& probe, const Findings& findings) const {
@@ -242,7 +247,7 @@ class Remedies {
   const Tracer& tracer_;
   Graph& graph_;
   const NoiseJudge& judge_;
-  bool may_move_;
+  Moves moves_;
   Assignment& assignment_;
   std::vector<std::vector<int>> readers_;
   std::vector<const Node*> producers_;
@@ -253,11 +258,11 @@ class Remedies {
 }  // namespace
 
 Result<std::vector<double>> apply_remedies(const Tracer& tracer, Graph& graph, std::span<const Probe> probes,
-                                           bool may_move, Assignment& assignment) {
+                                           Moves moves, Assignment& assignment) {
   DGN_LET(auto findings, survey(tracer, probes, roundings_of(graph, assignment.accelerated)));
   std::vector<double> peaks = ordinary_peaks(graph, probes, findings);
   const NoiseJudge judge(graph, probes, findings);
-  Remedies remedies(tracer, graph, judge, may_move, assignment);
+  Remedies remedies(tracer, graph, judge, moves, assignment);
   for (size_t i = 0; i < probes.size(); ++i) DGN_TRY(remedies.apply(probes[i], i == 0, std::move(findings[i])));
   return peaks;
 }

@@ -4,9 +4,12 @@
 
 namespace dragonet::ranges {
 
-// Makes fp16 right on the probes where a small change does that: first by precise formulas, and then, if `may_move`,
+// Which nodes may leave the accelerator.
+enum class Moves { kNone, kOverflows, kAny };
+
+// Makes fp16 right on the probes where a small change does that: first by precise formulas, and then
 // by moving the nodes at fault to the CPU. `graph` is the tracer's own. Returns the peaks of ordinary_peaks().
 Result<std::vector<double>> apply_remedies(const Tracer& tracer, Graph& graph, std::span<const Probe> probes,
-                                           bool may_move, Assignment& assignment);
+                                           Moves moves, Assignment& assignment);
 
 }  // namespace dragonet::ranges

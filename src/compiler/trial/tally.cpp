@@ -12,7 +12,7 @@ namespace {
 constexpr double kLeastCount = 8;
 // A longer axis holds features or positions, and not quantities in different units.
 constexpr int64_t kMostColumns = 128;
-// Columns are judged together if their magnitudes are within this factor.
+// Columns are judged together if their deviations are within this factor.
 constexpr double kBandWidth = 8;
 
 // The last axis, and an image's or a sequence's channels. -1 where that axis holds no columns.
@@ -73,43 +73,42 @@ void Tally::add_result(size_t result, const TensorView& exact, const TensorView&
   }
 }
 
-Tally::Group Tally::without_offset(const Sums& sums) {
-  // What varies less than this is a constant with fp32's rounding errors, and the constant is then the signal.
+bool Tally::varies(const Sums& sums) {
+  // What varies less than this is a constant with fp32's rounding errors.
   constexpr double kLeastVariation = 1e-11;
-  const bool has_offset = sums.count >= kLeastCount && sums.about_mean() > kLeastVariation * sums.squares;
-  return {sums.count, has_offset ? sums.about_mean() : sums.squares, sums.noise};
+  return sums.count >= kLeastCount && sums.about_mean() > kLeastVariation * sums.squares;
+}
+
+// Where nothing varies, the constant is the signal.
+Tally::Group Tally::without_offset(const Sums& sums) {
+  return {sums.count, varies(sums) ? sums.about_mean() : sums.squares, sums.noise};
 }
 
 std::vector<Tally::Group> Tally::bands_of(std::span<const Sums> columns) {
   // A logit's own mean ranks its class, and so is signal. A mean beyond this, and this many deviations, is an offset.
   constexpr double kLargeOffset = 8;
-  // A column this much smaller than the largest is zero in theory, and holds rounding errors.
-  constexpr double kNegligiblePower = 1e-12;
-  std::vector<std::pair<double, Sums>> by_power;
+  // A column that varies this much less than another is constant in theory, and holds rounding errors.
+  constexpr double kNegligibleVariance = 1e-12;
+  std::vector<std::pair<double, Sums>> by_variance;
   for (Sums column : columns) {
     // A feature that is mostly off has no scale of its own.
-    if (column.count == 0 || 2 * column.zeros >= column.count) continue;
-    const double spread = without_offset(column).signal;
-    const double offset = std::fabs(column.mean());
-    if (spread < column.squares && offset >= kLargeOffset * std::max(std::sqrt(spread / column.count), 1.0)) {
-      column.squares = spread;
+    if (!varies(column) || 2 * column.zeros >= column.count) continue;
+    const double variance = column.about_mean() / column.count;
+    if (std::fabs(column.mean()) >= kLargeOffset * std::max(std::sqrt(variance), 1.0)) {
+      column.squares = column.about_mean();
       column.sum = 0;
     }
-    by_power.emplace_back(column.squares / column.count, column);
+    by_variance.emplace_back(variance, column);
   }
-  std::ranges::stable_sort(by_power, std::greater(), &std::pair<double, Sums>::first);
+  std::ranges::stable_sort(by_variance, std::greater(), &std::pair<double, Sums>::first);
   std::vector<Group> bands;
-  for (auto column = by_power.begin(); column != by_power.end();) {
-    const double power = column->first;
-    if (!(power > kNegligiblePower * by_power[0].first)) break;
+  for (auto column = by_variance.begin(); column != by_variance.end();) {
+    const double variance = column->first;
+    if (variance < kNegligibleVariance * by_variance[0].first) break;
     Sums band;
-    double least_count = kInfinity;
-    for (; column != by_power.end() && column->first * kBandWidth * kBandWidth >= power; ++column) {
+    for (; column != by_variance.end() && column->first * kBandWidth * kBandWidth >= variance; ++column)
       band.add(column->second);
-      least_count = std::min(least_count, column->second.count);
-    }
-    // A column of one or two numbers may be small by chance.
-    if (least_count >= kLeastCount / 2) bands.push_back(without_offset(band));
+    bands.push_back(without_offset(band));
   }
   return bands;
 }

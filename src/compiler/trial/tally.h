@@ -6,8 +6,8 @@
 
 namespace dragonet {
 
-// Each result counts by its worst part. Parts are what the graph joins, and within those the columns of one order of
-// magnitude. A constant offset is not signal. Whole numbers count by the square of the share that differ.
+// Each result counts by its worst part. Parts are what the graph joins, and within those the columns that vary by one order
+// of magnitude. A constant offset is not signal. Whole numbers count by the square of the share that differ.
 class Tally {
  public:
   // It judges what a Tracer returns: the outputs, the new states, and the operands of the graph's choices.
@@ -42,6 +42,7 @@ class Tally {
     std::array<std::vector<Sums>, 2> columns;
   };
 
+  static bool varies(const Sums& sums);
   static Group without_offset(const Sums& sums);
   static std::vector<Group> bands_of(std::span<const Sums> columns);
   std::vector<Group> groups_of(size_t result, size_t part) const;

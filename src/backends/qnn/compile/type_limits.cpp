@@ -1,12 +1,35 @@
 #include "backends/qnn/compile/type_limits.h"
 
 #include <cmath>
+#include <ranges>
 
 #include "backends/qnn/compile/writer.h"
 #include "base/half.h"
 #include "ops/movement.h"
 
 namespace dragonet::qnn {
+
+TypeLimits::TypeLimits(const Graph& graph, bool single)
+    : graph_(graph),
+      single_(single),
+      bounds_(integer_bounds(graph)),
+      tolerant_(tolerates_saturation(graph)),
+      needs_64_bits_(graph.values.size()) {
+  for (const ValueId id : graph.outputs) needs_64_bits_[id] = true;
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!may_be_narrowed(node, i)) needs_64_bits_[node.inputs[i]] = true;
+    }
+  }
+}
+
+// An integer that becomes a float is guarded as it enters the NPU, and an index or a mask may saturate.
+bool TypeLimits::may_be_narrowed(const Node& node, size_t input) const {
+  const ValueId result = node.outputs[0];
+  const bool converts = node.op.as<ops::Cast>() != nullptr && is_float(graph_.type(result).dtype);
+  return converts || ignores_saturation_of(graph_, node, input, bounds_) ||
+         (node.op.traits().moved.has(input) && !needs_64_bits_[result]);
+}
 
 bool TypeLimits::fits_int32(ValueId id) const {
   return graph_.type(id).dtype != DType::kInt64 || range_of(DType::kInt32).contains(bounds_[id]);
@@ -19,13 +42,11 @@ std::string TypeLimits::refusal(const Node& node) const {
   const bool moves_a_mask = tolerant_[node.outputs[0]];
   const ops::Operands moved = node.op.traits().moved;
   const bool only_moves = !moved.empty();
-  // An integer that enters a partition is checked there, and one that the NPU computes is known to fit.
-  const bool converts = node.op.as<ops::Cast>() != nullptr && is_float(graph_.type(node.outputs[0]).dtype);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const ValueId id = node.inputs[i];
     const bool may_saturate =
         ignores_saturation_of(graph_, node, i, bounds_) || (moves_a_mask && moved.has(i));
-    if (!fits_int32(id) && !may_saturate && !converts) return kTooWide;
+    if (!fits_int32(id) && !may_saturate && (graph_.is_constant(id) || !may_be_narrowed(node, i))) return kTooWide;
     if (!single_ && graph_.is_constant(id) && !node.quantization && !may_saturate && !tolerant_[id] &&
         exceeds_half(graph_.constant(id).view()))
       return kBeyondHalf;
