@@ -37,20 +37,16 @@ class GuardPlacer {
       graph_.nodes[index].safeguards.guards.clear();
       if (may_add_work && is_half(index)) guard_domain(graph_.nodes[index]);
     }
-    NodeIds wanted = guard_results();
-    const auto elements = [&](int index) { return graph_.type(graph_.nodes[index].outputs[0]).elements(); };
-    // A value that comes this near on ordinary inputs is guarded whatever that costs.
-    const auto is_near = [&](int index) {
-      return !peaks.empty() && 64 * peaks[graph_.nodes[index].outputs[0]] > kGuardedMost;
-    };
-    std::ranges::stable_sort(wanted, {}, [&](int index) { return std::pair(!is_near(index), elements(index)); });
-    int64_t left = may_add_work ? budget() : 0;
+    const NodeIds wanted = guard_results();
+    int64_t elements = 0;
+    for (const int index : wanted) elements += graph_.type(graph_.nodes[index].outputs[0]).elements();
+    const bool guards_all = elements <= (may_add_work ? budget() : 0);
     for (const int index : wanted) {
-      left -= elements(index);
-      if (left < 0 && !is_near(index)) return false;
-      guard_result(graph_.nodes[index]);
+      // A value that comes this near on ordinary inputs is guarded whatever that costs.
+      const bool is_near = !peaks.empty() && 64 * peaks[graph_.nodes[index].outputs[0]] > kGuardedMost;
+      if (guards_all || is_near) guard_result(graph_.nodes[index]);
     }
-    return true;
+    return guards_all;
   }
 
  private:

@@ -10,7 +10,7 @@ namespace dragonet::ranges {
 inline constexpr double kGuardedMost = 49152;
 
 // Replaces the guards of the graph's nodes. Those that cost the accelerator work are placed only if `may_add_work`,
-// and then within a budget, which goes first to the values whose `peaks` are largest; those may be empty.
+// and then all of them if they fit a budget, or else those whose `peaks` are large. Those may be empty.
 // Returns whether every possible overflow is now either proven harmless or guarded.
 bool place_guards(Graph& graph, const Assignment& assignment, const Target& target, std::span<const double> peaks,
                   bool may_add_work);
