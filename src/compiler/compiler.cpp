@@ -31,11 +31,12 @@ class VariantCompiler {
   // Each round raises a node, moves one or adds a cut, and there are only so many of each.
   Result<schema::Variant> run(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Measuring ranges for ", target_.name), 0));
+    if (target_.has_half) DGN_TRY(ranges::give_examples_to_branches(model_, target_, runner_));
     for (int i = 0; i < method_count(); ++i) DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_, moves()).rewrite());
     DGN_TRY(quantizer_.start());
     DGN_TRY(progress_(cat("Partitioning for ", target_.name), 0));
     for (const Method& method : model_.methods) assignments_.push_back(first_assignment(method));
-    for (int i = 0; i < method_count(); ++i) ranges_[i].keep_exact_values(assignments_[i]);
+    for (int i = 0; i < method_count(); ++i) DGN_TRY(ranges_[i].keep_exact_values(assignments_[i]));
     leave_cpu_nodes_in_fp32();
     DGN_TRY(settle_precisions());
     DGN_TRY(progress_(cat("Trying other inputs for ", target_.name), 0));

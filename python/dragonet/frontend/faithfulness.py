@@ -99,10 +99,14 @@ def _expect_no_hidden_state(turns: Sequence[_Turn], snapshot: Snapshot, needed: 
     if snapshot.has_drawn():
         rounds = min(_MOST_ROUNDS, int(2 * _MOST_SECONDS / (time.monotonic() - start)))
         _Trial(snapshot, list(turns) * rounds, needed).advance(rounds * count)
-    if not has_changed:
-        return
-    # What is kept of one input may show only with another.
-    others = [(method, eager.varied(call)) for method, call in turns]
+    # What is kept of one input may show only with another, and a running extreme only with a far larger or smaller one.
+    for gain in (1, 1e3, -1e3, 1e-3) if has_changed else ():
+        _expect_nothing_kept(turns, gain, snapshot, needed)
+
+
+def _expect_nothing_kept(turns: Sequence[_Turn], gain: float, snapshot: Snapshot, needed: float) -> None:
+    count = len(turns)
+    others = [(method, eager.varied(call, gain)) for method, call in turns]
     others = [
         other if (_agrees_at_first(other, snapshot) or 0) >= needed else turn
         for turn, other in zip(turns, others, strict=True)

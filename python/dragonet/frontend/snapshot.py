@@ -132,13 +132,16 @@ class _Content:
     read: Callable[[], Any]
     write: Callable[[Any], Any]
     saved: Any
+    memory: torch.Tensor | None = None  # A tensor's own, which an assignment to its `data` replaces.
 
     @staticmethod
     def of(read: Callable[[], Any], write: Callable[[Any], Any]) -> "_Content":
         return _Content(read, write, copy.deepcopy(read()))
 
-    def has_changed(self) -> bool:
-        return not _equal(self.saved, self.read())
+    def has_changed(self, by_value: bool = True) -> bool:
+        now = self.read()
+        is_replaced = not by_value and self.memory is not None and identity(now) != identity(self.memory)
+        return is_replaced or not _equal(self.saved, now)
 
 
 def _tensor_content(tensor: torch.Tensor) -> _Content:
@@ -152,7 +155,7 @@ def _tensor_content(tensor: torch.Tensor) -> _Content:
             if (tensor.data_ptr(), tensor.shape) != (memory.data_ptr(), memory.shape):
                 tensor.data = memory
 
-    return _Content(lambda: tensor.data, write, memory.clone())
+    return _Content(lambda: tensor.data, write, memory.clone(), memory if memory.numel() else None)
 
 
 def _content(value: Any) -> _Content | None:
@@ -257,9 +260,9 @@ class Snapshot:
                     yield from self._record(_Attributes(_Globals(vars(value)), names), f"{name}.")
                 yield value, name
 
-    def _has_changed_inside(self, value: Any) -> bool:
+    def _has_changed_inside(self, value: Any, by_value: bool = True) -> bool:
         if id(value) in self._contents:
-            return not isinstance(value, torch.Generator) and self._contents[id(value)].has_changed()
+            return not isinstance(value, torch.Generator) and self._contents[id(value)].has_changed(by_value)
         if id(value) in self._containers:
             return _items(value).keys() != self._containers[id(value)][1].keys()
         if isinstance(value, tuple):
@@ -274,7 +277,7 @@ class Snapshot:
             for container, items, pattern in self._containers.values()
             for key, value in _items(container).items()
             if key not in items
-            or (type(value) not in _ATOMS and self._has_changed_inside(items[key]))
+            or (type(value) not in _ATOMS and self._has_changed_inside(items[key], by_value))
             or (value is not items[key] and not (by_value and _equal(items[key], value)))
         ]
 

@@ -7,6 +7,7 @@
 #include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
 #include "compiler/trial/tally.h"
+#include "ops/control.h"
 #include "ops/quantized.h"
 
 namespace dragonet {
@@ -254,7 +255,10 @@ Result<Checker::Results> Checker::run(const Trial& trial, double seconds) const 
 }
 
 Checker::Verdict Checker::check(const Trial& trial, CheckLevel level, Assignment& assignment) const {
-  const bool on_cpu = std::ranges::count(assignment.accelerated, true) == 0;
+  // The parts of a branch or a loop are placed on their own.
+  const auto is_control = [](const Node& node) { return node.op.as<ops::Control>() != nullptr; };
+  const bool on_cpu = std::ranges::count(assignment.accelerated, true) == 0 &&
+                      !(target_.accelerator && std::ranges::any_of(method_.graph.nodes, is_control));
   if (on_cpu && !method_.graph.is_quantized()) {
     DGN_LET(const Results results, run(trial, kQuickSeconds));
     DGN_TRY(expect_pytorchs(results[0]));

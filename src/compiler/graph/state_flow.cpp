@@ -6,14 +6,23 @@
 namespace dragonet {
 namespace {
 
-// A moving average that keeps this much of its past is a sum of dozens of calls.
-bool decays_slowly(const Graph& graph, const Node& node) {
-  constexpr double kLeastKept = 0.97;
+// A state that keeps this much of its past adds up the rounding errors of dozens of calls.
+bool decays_slowly(const Graph& graph, const Node& node, std::span<const double> peaks, const std::vector<bool>& is_state) {
+  constexpr double kLeastKept = 0.98;
   const auto keeps_much = [&](ValueId id) {
-    return graph.is_constant(id) && bounds_of(graph.constant(id).view()).high >= kLeastKept;
+    if (graph.is_constant(id)) return bounds_of(graph.constant(id).view()).high >= kLeastKept;
+    return !peaks.empty() && !is_state[id] && peaks[id] >= kLeastKept;
   };
   const ops::Traits traits = node.op.traits();
   return traits.scaling == ops::Scaling::kBilinear && !traits.is_matmul && std::ranges::any_of(node.inputs, keeps_much);
+}
+
+// Whether a node's result has its operands' elements in full: it moves, adds, compares or converts them.
+bool keeps_in_full(const Node& node) {
+  const ops::Traits traits = node.op.traits();
+  return traits.is_sum || !traits.moved.empty() ||
+         (node.op.is(Family::kElementwise) && traits.scaling == ops::Scaling::kCommutes) ||
+         node.op.as<ops::Cast>() != nullptr;
 }
 
 }  // namespace
@@ -35,15 +44,16 @@ std::vector<bool> between_states(const Method& method, const std::function<bool(
   return both;
 }
 
-std::vector<bool> running_sums(const Method& method) {
+std::vector<bool> running_sums(const Method& method, std::span<const double> peaks) {
   const Graph& graph = method.graph;
-  const std::vector<bool> carried = between_states(method, [&](const Node& node) {
-    const ops::Traits traits = node.op.traits();
-    return traits.is_sum || !traits.moved.empty() || node.op.as<ops::Cast>() != nullptr || decays_slowly(graph, node);
+  const std::vector<bool> is_state = between_states(method, [](const Node& node) {
+    return keeps_in_full(node) || (node.op.traits().scaling == ops::Scaling::kBilinear && !node.op.traits().is_matmul);
   });
+  const auto decays = [&](const Node& node) { return decays_slowly(graph, node, peaks, is_state); };
+  const std::vector<bool> carried = between_states(method, [&](const Node& node) { return keeps_in_full(node) || decays(node); });
   std::vector<bool> totals(graph.values.size());
   for (const Node& node : graph.nodes) {
-    if (!node.op.traits().is_sum || !carried[node.outputs[0]]) continue;
+    if (!carried[node.outputs[0]] || !(node.op.traits().is_sum || decays(node))) continue;
     for (const ValueId id : node.inputs) totals[id] = carried[id];
   }
   for (size_t index = graph.nodes.size(); index-- > 0;) {

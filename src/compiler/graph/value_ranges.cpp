@@ -29,14 +29,14 @@ bool passes_saturation(const Graph& graph, const Node& node, size_t input) {
                                      is_float(graph.type(node.inputs[input]).dtype));
 }
 
+}  // namespace
+
 bool holds_whole_numbers(const TensorView& tensor) {
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
     if (tensor.get(i) != std::trunc(tensor.get(i))) return false;
   }
   return true;
 }
-
-}  // namespace
 
 Interval bounds_of(const TensorView& tensor) {
   const int64_t count = tensor.type.elements();

@@ -25,6 +25,7 @@ ops::Interval range_of(DType dtype);
 // The least and the greatest element, NaN aside.
 ops::Interval bounds_of(const TensorView& tensor);
 
+bool holds_whole_numbers(const TensorView& tensor);
 // For each value, whether it holds only whole numbers, whatever the inputs.
 std::vector<bool> whole_values(const Graph& graph);
 

@@ -63,10 +63,10 @@ class FunctionFinder {
     Tensor values;
   };
 
-  // Constants are fp32, and so good to about 1e-7. The two GELUs are 5e-4 apart.
+  // People write constants to three or four digits. This is a tenth of fp16's step, and the two GELUs are 5e-4 apart.
   static bool agree(const Tensor& a, const Tensor& b) {
     for (int64_t i = 0; i < a.type.elements(); ++i) {
-      if (!(std::fabs(a.view().get(i) - b.view().get(i)) <= 1e-6 * (1 + std::fabs(a.view().get(i))))) return false;
+      if (!(std::fabs(a.view().get(i) - b.view().get(i)) <= 5e-5 * (1 + std::fabs(a.view().get(i))))) return false;
     }
     return true;
   }

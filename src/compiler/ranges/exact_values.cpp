@@ -22,10 +22,10 @@ class ExactValueFinder {
     }
   }
 
-  std::vector<std::string> find() {
+  std::vector<std::string> find(std::span<const double> peaks) {
     find_large_whole_numbers();
     find_angles();
-    find_running_sums();
+    find_running_sums(peaks);
     return reasons_;
   }
 
@@ -118,8 +118,8 @@ class ExactValueFinder {
   }
 
   // Once a total is 2048 times what is added to it, fp16 no longer adds anything.
-  void find_running_sums() {
-    std::vector<bool> grows = running_sums(method_);
+  void find_running_sums(std::span<const double> peaks) {
+    std::vector<bool> grows = running_sums(method_, peaks);
     for (size_t index = 0; index < graph_.nodes.size(); ++index) {
       const Node& node = graph_.nodes[index];
       const ops::Traits traits = node.op.traits();
@@ -128,7 +128,12 @@ class ExactValueFinder {
       const ValueId result = node.outputs[0];
       if (traits.is_matmul || (!reads && !grows[result])) continue;
       if (is_real(result) || std::ranges::any_of(node.inputs, [&](ValueId id) { return is_real(id); }))
-        reasons_[index] = "it handles a counter or a running sum, which would stall or overflow in fp16";
+        reasons_[index] = "it handles a counter, a running sum or a slow decay, which would stall or overflow in fp16";
+      // A decay such as 0.999 has but one digit left in fp16.
+      for (const ValueId id : node.inputs) {
+        const Node* gate = grows[result] && !grows[id] && traits.scaling == ops::Scaling::kBilinear ? producers_[id] : nullptr;
+        if (gate != nullptr && gate->op.is(Family::kElementwise)) reasons_[gate - graph_.nodes.data()] = reasons_[index];
+      }
       grows[result] = grows[result] || !stops_growth(graph_, node);
     }
   }
@@ -144,6 +149,6 @@ class ExactValueFinder {
 
 }  // namespace
 
-std::vector<std::string> needs_for_fp32(const Method& method) { return ExactValueFinder(method).find(); }
+std::vector<std::string> needs_for_fp32(const Method& method, std::span<const double> peaks) { return ExactValueFinder(method).find(peaks); }
 
 }  // namespace dragonet::ranges

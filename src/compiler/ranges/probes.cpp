@@ -5,6 +5,7 @@
 
 #include "base/extremes.h"
 #include "compiler/graph/value_ranges.h"
+#include "ops/control.h"
 #include "ops/custom.h"
 
 namespace dragonet::ranges {
@@ -56,6 +57,15 @@ bool is_additive_mask(const Method& method, size_t input) {
 bool is_placeholder(const Tensor& example) {
   const Extremes own = extremes_of(example.view());
   return own.low == own.high && (own.low == 0 || own.low == 1);
+}
+
+// Whether floats count upwards in whole steps along their last axis.
+bool holds_positions(const TensorView& tensor) {
+  const int64_t width = tensor.type.rank() > 0 ? tensor.shape().back() : 1;
+  for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
+    if (tensor.get(i) != std::trunc(tensor.get(i)) || (i % width > 0 && tensor.get(i) <= tensor.get(i - 1))) return false;
+  }
+  return tensor.type.dtype == DType::kFloat32 && width > 2;
 }
 
 Result<Tensor> mapped(const Tensor& tensor, const std::function<double(double value, int64_t index)>& function) {
@@ -150,8 +160,11 @@ class ProbeMaker {
     for (const int shift : {4099, 30011, 1000003}) {
       DGN_TRY(add(cat("integers ", shift, " larger"), shift < 32768 ? Probe::kUnusual : Probe::kExtreme,
                   [&](size_t i) -> Change {
-                    if (choices[i] != 0) return nullptr;
-                    return [=](double value, int64_t /*index*/) { return value + shift; };
+                    if (choices[i] != 0 && !(i < method_.input_count() && holds_positions(method_.example[i].view())))
+                      return nullptr;
+                    return [=, start = choices[i] == 0 ? typical_[i] : method_.example[i]](double /*value*/, int64_t index) {
+                      return start.view().get(index) + shift;
+                    };
                   }));
     }
     return {};
@@ -220,9 +233,40 @@ class ProbeMaker {
 
 Result<std::vector<Probe>> make_probes(const Tracer& tracer) {
   const Method& method = tracer.method;
-  if (method.example.size() != method.input_count() || tracer.model.signatures[method.signature].internal)
-    return std::vector<Probe>();
-  return ProbeMaker(tracer).make();
+  return method.example.size() == method.input_count() ? ProbeMaker(tracer).make() : std::vector<Probe>();
+}
+
+Status give_examples_to_branches(Model& model, const Target& target, const Runner& runner) {
+  const auto is_control = [](const Node& node) { return node.op.as<ops::Control>() != nullptr; };
+  std::vector<const Method*> callers;
+  for (const Method& method : model.methods) {
+    if (!model.signatures[method.signature].internal && method.example.size() == method.input_count())
+      callers.push_back(&method);
+  }
+  for (size_t next = 0; next < callers.size(); ++next) {
+    const Graph& graph = callers[next]->graph;
+    if (std::ranges::none_of(graph.nodes, is_control)) continue;
+    const auto watch = [&](const Node* node, std::span<const Tensors> values) {
+      const auto* control = node != nullptr ? node->op.as<ops::Control>() : nullptr;
+      for (Method& part : model.methods) {
+        if (control == nullptr || !part.example.empty() ||
+            (part.signature != control->first && part.signature != control->second))
+          continue;
+        for (const ValueId id : std::span(node->inputs).last(part.input_count()))
+          part.example.push_back(graph.is_constant(id) ? graph.constant(id) : values[0][id]);
+        callers.push_back(&part);
+      }
+      return Status();
+    };
+    Runner bounded = runner;
+    bounded.settings.max_loop_rounds = kMostLoopRounds;
+    const Tracer tracer{model, *callers[next], target, bounded};
+    const Tracer::Call call{tracer.example()};
+    // A branch that the example does not take may well fail on it.
+    const auto results = tracer.run_together({&call, 1}, watch);
+    if (!results.ok() && results.error().code() == ErrorCode::kCancelled) return results.error();
+  }
+  return {};
 }
 
 bool is_padding_mask(const Method& method, size_t input) {

@@ -5,6 +5,9 @@
 
 namespace dragonet::ranges {
 
+// A loop that depends on the data could go on for any time on a made-up input.
+inline constexpr int64_t kMostLoopRounds = 256;
+
 struct Probe {
   enum Kind {
     kOrdinary,  // An app is likely to bring it.
@@ -21,6 +24,9 @@ struct Probe {
 // The example comes first. Next is a typical call: like the example, unless that is a placeholder such as zeros.
 // Empty if the method has no example. A probe may be invalid, as an index out of bounds is.
 Result<std::vector<Probe>> make_probes(const Tracer& tracer);
+
+// Gives each branch and each part of a loop an example: the values that the model's own example passes to it.
+Status give_examples_to_branches(Model& model, const Target& target, const Runner& runner);
 
 // The floats that carry a signal, and so may be louder or quieter than in the example: positions in Probe::inputs.
 std::vector<size_t> signal_inputs(const Method& method);

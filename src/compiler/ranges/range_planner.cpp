@@ -24,6 +24,13 @@ void RangePlanner::mark_masks() {
   for (size_t id = 0; id < masks.size(); ++id) graph.values[id].is_mask = masks[id];
 }
 
+Result<std::vector<double>> RangePlanner::measure_peaks() const {
+  DGN_LET(std::vector<Probe> probes, make_probes(tracer_));
+  std::erase_if(probes, [](const Probe& probe) { return probe.kind != Probe::kOrdinary; });
+  DGN_LET(const auto findings, survey(tracer_, probes, {}));
+  return ordinary_peaks(method_.graph, probes, findings);
+}
+
 Status RangePlanner::rewrite() {
   const Model& model = tracer_.model;
   if (!tracer_.target.accelerator || tracer_.target.is_single() || model.is_language_model() ||
@@ -32,18 +39,17 @@ Status RangePlanner::rewrite() {
   DGN_TRY(passes::stabilize(method_.graph));
   if (!uses_probes()) return {};
   mark_masks();
-  DGN_LET(std::vector<Probe> probes, make_probes(tracer_));
-  std::erase_if(probes, [](const Probe& probe) { return probe.kind != Probe::kOrdinary; });
-  DGN_LET(const auto findings, survey(tracer_, probes, {}));
-  return rescale(method_.graph, ordinary_peaks(method_.graph, probes, findings));
+  DGN_LET(const std::vector<double> peaks, measure_peaks());
+  return rescale(method_.graph, peaks);
 }
 
-void RangePlanner::keep_exact_values(Assignment& assignment) {
+Status RangePlanner::keep_exact_values(Assignment& assignment) {
   needs_whole_numbers_.assign(method_.graph.nodes.size(), false);
-  if (!tracer_.target.accelerator) return;
+  if (!tracer_.target.accelerator) return {};
   mark_masks();
-  if (tracer_.target.is_single() || tracer_.model.is_language_model()) return;
-  const std::vector<std::string> reasons = needs_for_fp32(method_);
+  if (tracer_.target.is_single() || tracer_.model.is_language_model()) return {};
+  DGN_LET(const auto peaks, method_.states_written.empty() ? std::vector<double>() : measure_peaks());
+  const std::vector<std::string> reasons = needs_for_fp32(method_, peaks);
   const std::vector<bool> whole = whole_values(method_.graph);
   for (int index = 0; index < std::ssize(reasons); ++index) {
     if (reasons[index].empty() || !assignment.accelerated[index]) continue;
@@ -51,6 +57,7 @@ void RangePlanner::keep_exact_values(Assignment& assignment) {
     const ValueId result = method_.graph.nodes[index].outputs[0];
     needs_whole_numbers_[index] = whole[result] && is_float(method_.graph.type(result).dtype);
   }
+  return {};
 }
 
 // No probe's SQNR need show two kinds of error: that in a rare class's tiny score, and that in a closed gate, which
@@ -83,6 +90,8 @@ Status RangePlanner::try_probes(Assignment& assignment) {
   DGN_LET(const std::vector<Probe> probes, make_probes(tracer_));
   if (probes.empty()) return {};
   DGN_LET(peaks_, apply_remedies(tracer_, graph, probes, moves_, assignment));
+  // Only a caller's inputs have limits.
+  if (tracer_.model.signatures[method_.signature].internal) return {};
   DGN_LET(limits_, find_input_limits(tracer_, probes[1], assignment));
   return {};
 }

@@ -14,7 +14,7 @@ class RangePlanner {
   // Before quantization, as it changes the graph's nodes.
   Status rewrite();
   // Moves the nodes that need more than fp16 whatever the inputs.
-  void keep_exact_values(Assignment& assignment);
+  Status keep_exact_values(Assignment& assignment);
   // Once the accelerator has refused what it cannot take: tries the probes, and mends or fences off what goes wrong.
   Status try_probes(Assignment& assignment);
   // For each final assignment: gives the nodes their guards, and returns the limits that a run must check as well.
@@ -25,6 +25,7 @@ class RangePlanner {
   // Integers have ranges of their own, and a language model's inputs are not a caller's.
   bool uses_probes() const;
   void mark_masks();
+  Result<std::vector<double>> measure_peaks() const;
   void choose_precise_nodes();
 
   Method& method_;

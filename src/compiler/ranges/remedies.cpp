@@ -118,7 +118,7 @@ class Remedies {
   }
 
   // Moves `seeds`, or for one that is on the CPU already the nodes that feed it. With them go the nodes that serve
-  // only them, back to the last matmul, and those that would have to take in tiny values.
+  // only them, back to the last matmul or reduction, and those that would have to take in tiny values.
   void move_region(const NodeIds& seeds, const std::string& reason, const Findings& findings, Assignment& trial) const {
     std::vector<bool> in_region(graph_.nodes.size());
     std::vector<bool> is_starved(graph_.nodes.size());
@@ -129,7 +129,9 @@ class Remedies {
       if (!is_float(graph_.type(result).dtype) && !in_region[index]) continue;
       const auto& readers = readers_[result];
       const bool feeds_starved = std::ranges::any_of(readers, [&](int reader) { return is_starved[reader]; });
-      const bool serves_only_region = !node.op.traits().is_matmul &&
+      const bool reduces = !node.inputs.empty() && !node.op.traits().moved.has(0) &&
+                           graph_.type(node.inputs[0]).elements() > graph_.type(result).elements();
+      const bool serves_only_region = !node.op.traits().is_matmul && !reduces &&
                                       std::ranges::any_of(readers, [&](int reader) { return in_region[reader]; }) &&
                                       std::ranges::none_of(readers, [&](int reader) { return trial.accelerated[reader]; });
       if (!trial.accelerated[index]) {

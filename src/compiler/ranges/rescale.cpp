@@ -3,7 +3,6 @@
 #include <cmath>
 #include <map>
 #include <numeric>
-#include <set>
 
 #include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
@@ -44,7 +43,9 @@ class Rescaler {
           groups_[group_of(node.inputs[i])] = group_of(node.outputs[0]);
       }
     }
-    choose_exponents();
+    for (const auto& [id, group] : describe_groups()) {
+      if (const int exponent = exponent_for(group); exponent != 0) exponents_[id] = exponent;
+    }
     if (exponents_.empty()) return {};
     DGN_TRY(rewrite());
     return passes::remove_dead_code(graph_);
@@ -100,34 +101,51 @@ class Rescaler {
     role = {std::vector(node.inputs.size(), Role::kUnscaled)};
   }
 
-  void choose_exponents() {
-    // A group is brought to a peak under this, which leaves other inputs 24 to 48 times the room.
-    constexpr int kPeakExponent = 10;
-    constexpr double kHeadroom = 16;
+  // What decides the scale of the values that must share one.
+  struct Group {
+    double peak = 0;
+    double peak_at_matmuls = 0;     // Of the values that one makes or reads.
+    double least_peak = kInfinity;  // Of any of its values that is not all zeros.
+    bool has_exit = false;          // Something reads one of them at its own scale.
+  };
+
+  std::map<ValueId, Group> describe_groups() {
+    std::map<ValueId, Group> groups;
+    for (const ValueId id : graph_.outputs) groups[group_of(id)].has_exit = true;
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      const Node& node = graph_.nodes[index];
+      const Role& role = roles_[index];
+      const auto add = [&](ValueId id) {
+        Group& group = groups[group_of(id)];
+        if (peaks_[id] > 0) group.least_peak = std::min(group.least_peak, peaks_[id]);
+        if (node.op.traits().is_matmul) group.peak_at_matmuls = std::max(group.peak_at_matmuls, peaks_[id]);
+      };
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (role.operands[i] == Role::kUnscaled) groups[group_of(node.inputs[i])].has_exit = true;
+        if (role.operands[i] != Role::kUnscaled) add(node.inputs[i]);
+      }
+      // A value that only moves has its source's peak, and nothing to gain.
+      if (!role.scales_result || passes_on(node, 0)) continue;
+      add(node.outputs[0]);
+      double& peak = groups[group_of(node.outputs[0])].peak;
+      peak = std::max(peak, peaks_[node.outputs[0]]);
+    }
+    return groups;
+  }
+
+  static int exponent_for(const Group& group) {
     // Under this peak, typical elements are subnormal.
     constexpr double kLeastPeak = 0x1p-12;
     // Each factor must itself be a normal fp16 number.
     constexpr int kLargestExponent = 14;
-    std::map<ValueId, double> peaks;
-    std::set<ValueId> has_exit;
-    for (const ValueId id : graph_.outputs) has_exit.insert(group_of(id));
-    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
-      const Node& node = graph_.nodes[index];
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        if (roles_[index].operands[i] == Role::kUnscaled) has_exit.insert(group_of(node.inputs[i]));
-      }
-      // A value that only moves has its source's peak, and nothing to gain.
-      if (!roles_[index].scales_result || passes_on(node, 0)) continue;
-      double& peak = peaks[group_of(node.outputs[0])];
-      peak = std::max(peak, peaks_[node.outputs[0]]);
-    }
-    for (const auto& [group, peak] : peaks) {
-      // An exit multiplies back on the CPU, which is worth it only where the values would otherwise go there.
-      const bool is_large = peak * (has_exit.contains(group) ? 2 : kHeadroom) > kGuardedMost;
-      const bool is_small = peak > 0 && peak < kLeastPeak && !has_exit.contains(group);
-      if (is_large || is_small)
-        exponents_[group] = std::clamp((is_large ? kPeakExponent : 0) - std::ilogb(peak), -kLargestExponent, kLargestExponent);
-    }
+    if (group.peak > 0 && group.peak < kLeastPeak && !group.has_exit) return std::min(-std::ilogb(group.peak), kLargestExponent);
+    // An exit multiplies back on the CPU, which is worth it only where the values would otherwise go there.
+    if (group.peak * (group.has_exit ? 2 : 16) <= kGuardedMost) return 0;
+    // A cube or a mask's fill is far beyond the values beside it, which would underflow. It can go to the CPU alone.
+    constexpr double kAlike = 256;
+    if (group.peak > kAlike * group.least_peak && group.peak > 16 * group.peak_at_matmuls) return 0;
+    // A peak under 2^11 leaves other inputs 24 to 48 times the room.
+    return std::max(10 - std::ilogb(group.peak), -kLargestExponent);
   }
 
   int exponent_of(ValueId id) {

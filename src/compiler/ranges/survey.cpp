@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/graph/value_ranges.h"
 #include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
 
@@ -66,6 +67,9 @@ class Batch {
     if (node.op.traits().decision == ops::Decision::kNone || exact[result].type != rounded[result].type ||
         std::ranges::any_of(node.inputs, [&](ValueId id) { return findings.decibels[id] < kSoundDecibels; }))
       return false;
+    // Whole numbers differ by a whole step, and so never tie by chance.
+    const auto is_whole = [&](ValueId id) { return graph_.is_constant(id) || holds_whole_numbers(exact[id].view()); };
+    if (!is_choice(graph_, node) && std::ranges::all_of(node.inputs, is_whole)) return false;
     // A threshold that fp16 cannot hold changes many of a comparison's results, and ties change few.
     const double share = std::pow(10, -compare(exact[result].view(), rounded[result].view()).decibels / 20);
     return is_choice(graph_, node) || share <= 0.1 || share * static_cast<double>(exact[result].type.elements()) < 1.5;
@@ -101,7 +105,7 @@ Status survey_batch(const Tracer& tracer, std::span<const Probe> probes, const R
 Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings) {
   // A loop or a size that depends on the data could take any time or memory on a probe.
   Runner runner = tracer.runner;
-  runner.settings.max_loop_rounds = 256;
+  runner.settings.max_loop_rounds = kMostLoopRounds;
   if (tracer.method.graph.is_dynamic()) runner.settings.max_memory = int64_t{2} << 30;
   const Tracer bounded{tracer.model, tracer.method, tracer.target, runner};
   const auto at_once = static_cast<size_t>(std::max<int64_t>(tracer.calls_at_once() / (roundings.empty() ? 1 : 2), 1));

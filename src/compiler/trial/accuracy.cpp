@@ -63,13 +63,18 @@ Agreement compare(const TensorView& expected, const TensorView& actual, bool is_
 }
 
 double power_of(const TensorView& tensor) {
-  double sum = 0;
-  const int64_t count = tensor.type.elements();
-  for (int64_t i = 0; i < count; ++i) {
+  // Of the elements under kLeastFill, and of the others.
+  std::array<double, 2> counts{};
+  std::array<double, 2> squares{};
+  for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
     const double value = tensor.get(i);
-    sum += std::isfinite(value) ? value * value : 0;
+    if (!std::isfinite(value)) continue;
+    const size_t side = std::fabs(value) < kLeastFill ? 0 : 1;
+    counts[side] += 1;
+    squares[side] += value * value;
   }
-  return sum / static_cast<double>(std::max<int64_t>(count, 1));
+  if (squares[0] > 0 && squares[0] < counts[0] * kMostBesideFills * kMostBesideFills) return squares[0] / counts[0];
+  return (squares[0] + squares[1]) / std::max(counts[0] + counts[1], 1.0);
 }
 
 std::optional<std::string> outside_half_range(const TensorView& tensor) {

@@ -17,7 +17,12 @@ struct Agreement {
 // In a mask, any two huge values of one sign agree.
 Agreement compare(const TensorView& expected, const TensorView& actual, bool is_mask = false);
 
-// The mean square, with any infinity or NaN as zero.
+// Models fill masked elements with -10000 or beyond. Beside such fills, the other elements are the signal if their root
+// mean square is under kMostBesideFills, which a tensor that is simply large does not give.
+inline constexpr double kLeastFill = 5000;
+inline constexpr double kMostBesideFills = kLeastFill / 16;
+
+// The mean square, without any infinity, NaN or fill.
 double power_of(const TensorView& tensor);
 
 // Says so if a float tensor overflows fp16, or is so small throughout that fp16 keeps few of its digits.

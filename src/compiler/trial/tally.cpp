@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/strided.h"
+#include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
 
 namespace dragonet {
@@ -10,15 +11,16 @@ namespace {
 
 // Fewer numbers say too little of their own mean or scale.
 constexpr double kLeastCount = 8;
-// A longer axis holds features or positions, and not quantities in different units.
-constexpr int64_t kMostColumns = 128;
+// A longer axis mostly holds features or positions, whose scales form a continuum. There only a gap shows another unit.
+constexpr size_t kMostShortAxis = 128;
+constexpr int64_t kMostColumns = 1 << 15;
 // Columns are judged together if their deviations are within this factor.
 constexpr double kBandWidth = 8;
 
 // The last axis, and an image's or a sequence's channels. -1 where that axis holds no columns.
 std::array<int, 2> column_axes(const Shape& shape) {
-  const auto if_short = [&](int axis) { return axis >= 0 && shape[axis] > 1 && shape[axis] <= kMostColumns ? axis : -1; };
-  return {shape.size() <= 3 ? if_short(shape.size() - 1) : -1, shape.size() >= 3 ? if_short(1) : -1};
+  const auto if_columns = [&](int axis) { return axis >= 0 && shape[axis] > 1 && shape[axis] <= kMostColumns ? axis : -1; };
+  return {if_columns(shape.size() - 1), shape.size() >= 3 ? if_columns(1) : -1};
 }
 
 }  // namespace
@@ -54,6 +56,7 @@ void Tally::add_result(size_t result, const TensorView& exact, const TensorView&
   const std::array<int, 2> axes = column_axes(shape);
   const Dims strides = dense_strides(shape);
   for (PartSums& own : sums_[result]) {
+    own.is_image = shape.size() > 3;
     for (size_t k = 0; k < axes.size(); ++k) {
       if (axes[k] >= 0) own.columns[k].resize(std::max<size_t>(own.columns[k].size(), shape[axes[k]]));
     }
@@ -67,6 +70,7 @@ void Tally::add_result(size_t result, const TensorView& exact, const TensorView&
     one.add(value, has_same_type ? rounded.get(i) : 0);
     PartSums& own = sums_[result][part_of != nullptr ? part_of[i] : 0];
     own.all.add(one);
+    if (std::fabs(value) < kLeastFill) own.beside_fills.add(one);
     for (size_t k = 0; k < axes.size(); ++k) {
       if (axes[k] >= 0) own.columns[k][i / strides[axes[k]] % shape[axes[k]]].add(one);
     }
@@ -84,7 +88,7 @@ Tally::Group Tally::without_offset(const Sums& sums) {
   return {sums.count, varies(sums) ? sums.about_mean() : sums.squares, sums.noise};
 }
 
-std::vector<Tally::Group> Tally::bands_of(std::span<const Sums> columns) {
+std::vector<Tally::Group> Tally::bands_of(std::span<const Sums> columns, bool only_at_gaps) {
   // A logit's own mean ranks its class, and so is signal. A mean beyond this, and this many deviations, is an offset.
   constexpr double kLargeOffset = 8;
   // A column that varies this much less than another is constant in theory, and holds rounding errors.
@@ -103,12 +107,16 @@ std::vector<Tally::Group> Tally::bands_of(std::span<const Sums> columns) {
   std::ranges::stable_sort(by_variance, std::greater(), &std::pair<double, Sums>::first);
   std::vector<Group> bands;
   for (auto column = by_variance.begin(); column != by_variance.end();) {
-    const double variance = column->first;
+    double variance = column->first;
     if (variance < kNegligibleVariance * by_variance[0].first) break;
     Sums band;
-    for (; column != by_variance.end() && column->first * kBandWidth * kBandWidth >= variance; ++column)
+    int64_t count = 0;
+    for (; column != by_variance.end() && column->first * kBandWidth * kBandWidth >= variance; ++column, ++count) {
       band.add(column->second);
-    bands.push_back(without_offset(band));
+      if (only_at_gaps) variance = column->first;
+    }
+    // Among many features, one or two are all but dead.
+    if (!only_at_gaps || count > 2) bands.push_back(without_offset(band));
   }
   return bands;
 }
@@ -120,7 +128,13 @@ std::vector<Tally::Group> Tally::groups_of(size_t result, size_t part) const {
   if (kind.is_whole) return {{own.all.count, own.all.count * own.all.count, own.all.differing * own.all.differing}};
   if (kind.is_probability) return {{own.all.count, own.all.squares, own.all.noise}};
   std::vector<Group> groups = {without_offset(own.all)};
-  for (const std::vector<Sums>& columns : own.columns) std::ranges::copy(bands_of(columns), std::back_inserter(groups));
+  const Sums& rest = own.beside_fills;
+  if (rest.count < own.all.count && varies(rest) && rest.squares < rest.count * kMostBesideFills * kMostBesideFills)
+    groups.push_back(without_offset(rest));
+  for (size_t k = 0; k < own.columns.size(); ++k) {
+    const bool is_long = own.columns[k].size() > kMostShortAxis || (k == 0 && own.is_image);
+    std::ranges::copy(bands_of(own.columns[k], is_long), std::back_inserter(groups));
+  }
   return groups;
 }
 

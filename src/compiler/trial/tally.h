@@ -38,13 +38,14 @@ class Tally {
   };
   // One part's sums: as a whole, and by position along each axis that may hold columns.
   struct PartSums {
-    Sums all;
+    Sums all, beside_fills;
     std::array<std::vector<Sums>, 2> columns;
+    bool is_image = false;
   };
 
   static bool varies(const Sums& sums);
   static Group without_offset(const Sums& sums);
-  static std::vector<Group> bands_of(std::span<const Sums> columns);
+  static std::vector<Group> bands_of(std::span<const Sums> columns, bool only_at_gaps);
   std::vector<Group> groups_of(size_t result, size_t part) const;
   void add_result(size_t result, const TensorView& exact, const TensorView& rounded);
 
