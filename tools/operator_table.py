@@ -43,11 +43,12 @@ SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     **dict.fromkeys(["scatter_elements", "scatter_points"], ([[4], [4], "i"], {})),
     **dict.fromkeys(["conv", "conv_transpose"], ([IMAGE, [4, 4, 3, 3], [4]], WINDOW)),
     **dict.fromkeys(["layer_norm", "rms_norm"], ([IMAGE, [4], [4]], {})),
-    **dict.fromkeys(["sum", "mean", "prod", "amax", "amin"], ([IMAGE], {"axes": [1]})),
     **dict.fromkeys(["argmax", "argmin", "cumsum", "softmax", "log_softmax"], ([IMAGE], {"axis": 1})),
     **{f"{kind}_pool": ([IMAGE], {"kernel": [2, 2], **WINDOW}) for kind in ("avg", "max", "argmax")},
     **{f"adaptive_{kind}_pool": ([IMAGE], {"size": [2, 2]}) for kind in ("avg", "max", "argmax")},
 }
+# Any other is a reduction, or a function of one or two elements.
+USUAL_SAMPLES = [([IMAGE], {"axes": [1]}), ([IMAGE], {}), ([IMAGE] * 2, {})]
 # docs/quantization.md covers them.
 OF_QUANTIZATION = {"block_linear", "fake_quantize", "integer_conv", "integer_linear", "panel_rows"}
 # They stand for no one operator of PyTorch's, or take no tensor, and run on the CPU.
@@ -67,7 +68,7 @@ UNSAMPLED = {
 def sample(g: Builder, name: str, dtype: torch.dtype, inputs: list[Value]) -> Value | None:
     """None if the operator does not take the dtype."""
     special = {"i": (torch.int32, [4]), "p": (torch.int64, []), "?": (torch.bool, [4])}
-    for shapes, attributes in [SAMPLES[name]] if name in SAMPLES else [([IMAGE], {}), ([IMAGE] * 2, {})]:
+    for shapes, attributes in [SAMPLES[name]] if name in SAMPLES else USUAL_SAMPLES:
         operands = [g.input(*(special[shape] if isinstance(shape, str) else (dtype, shape))) for shape in shapes]
         inputs += operands
         try:

@@ -6,6 +6,7 @@
 #include "compiler/assemble/assembler.h"
 #include "compiler/assemble/precompiled.h"
 #include "compiler/check/checker.h"
+#include "compiler/check/primer.h"
 #include "compiler/graph/state_flow.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/quantizer.h"
@@ -32,7 +33,8 @@ class VariantCompiler {
   Result<schema::Variant> run(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Measuring ranges for ", target_.name), 0));
     if (target_.has_half) DGN_TRY(ranges::give_examples_to_branches(model_, target_, runner_));
-    for (int i = 0; i < method_count(); ++i) DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_, moves()).rewrite());
+    for (int i = 0; i < method_count(); ++i)
+      DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_, moves()).rewrite());
     DGN_TRY(quantizer_.start());
     DGN_TRY(progress_(cat("Partitioning for ", target_.name), 0));
     for (const Method& method : model_.methods) assignments_.push_back(first_assignment(method));
@@ -40,6 +42,9 @@ class VariantCompiler {
     leave_cpu_nodes_in_fp32();
     DGN_TRY(settle_precisions());
     DGN_TRY(progress_(cat("Trying other inputs for ", target_.name), 0));
+    if (target_.accelerator && options_.check != CheckLevel::kNone) {
+      DGN_LET(runner_.primer, make_primer(target_, runner_.settings));
+    }
     cases_.resize(method_count());
     for (int i = 0; i < method_count(); ++i) {
       DGN_TRY(ranges_[i].try_probes(assignments_[i]));
@@ -270,7 +275,7 @@ class VariantCompiler {
   Model model_;
   const Target& target_;
   const CompileOptions& options_;
-  const Runner& runner_;
+  Runner runner_;
   const Progress& progress_;
   quantize::Quantizer quantizer_;
   // By method.

@@ -19,10 +19,8 @@ struct BinaryFunction {
   Kind kind = Kind::kArithmetic;
 };
 
-constexpr Traits kSum{.passes_saturation = true,
-                      .scaling = Scaling::kCommutes,
-                      .wholeness = Wholeness::kIfOperandsAre,
-                      .is_sum = true};
+constexpr Traits kSum{
+    .passes_saturation = true, .scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre, .is_sum = true};
 constexpr Traits kProduct{
     .passes_saturation = true, .scaling = Scaling::kBilinear, .wholeness = Wholeness::kIfOperandsAre};
 constexpr Traits kExtreme{
@@ -77,15 +75,19 @@ constexpr BinaryFunction kFunctions[] = {
     {"mul", REAL((a * b)), INTEGER(bits(a) * bits(b)), BOUND((a * b)), kProduct},
     {"div", REAL(a / b), nullptr, BOUND(a / b)},
     {"trunc_div", nullptr, quotient, quotient_bound, kWholeQuotient, Kind::kDivision},
-    {"floor_div", floor_divide, INTEGER(quotient(a, b) - (rounds_past(rest(a, b), b) ? 1 : 0)), quotient_bound, kWholeQuotient, Kind::kDivision},
-    {"fmod", REAL(std::fmod(a, b)), rest, BOUND(clamped(hull(a, point(0)), around_zero(b.magnitude()))), kRemainder, Kind::kDivision},
+    {"floor_div", floor_divide, INTEGER(quotient(a, b) - (rounds_past(rest(a, b), b) ? 1 : 0)), quotient_bound,
+     kWholeQuotient, Kind::kDivision},
+    {"fmod", REAL(std::fmod(a, b)), rest, BOUND(clamped(hull(a, point(0)), around_zero(b.magnitude()))), kRemainder,
+     Kind::kDivision},
     {"remainder", REAL(std::fmod(a, b) + (rounds_past(std::fmod(a, b), b) ? b : 0)),
      INTEGER(rest(a, b) + (rounds_past(rest(a, b), b) ? b : 0)), BOUND(hull(b, point(0))), kRemainder, Kind::kDivision},
     {"pow", REAL(std::pow(a, b)), power, power_bound},
-    {"prelu", REAL(a > 0 ? a : a * b), nullptr, BOUND(hull(a, a * b))},
+    {"prelu", REAL(a > 0 ? a : a * b), nullptr, BOUND(hull(a, a* b))},
     {"atan2", REAL(std::atan2(a, b)), nullptr, BOUND({-4, 4})},
-    {"maximum", REAL(a > b || std::isnan(a) ? a : b), INTEGER(std::max(a, b)), BOUND({std::max(a.low, b.low), std::max(a.high, b.high)}), kExtreme},
-    {"minimum", REAL(a < b || std::isnan(a) ? a : b), INTEGER(std::min(a, b)), BOUND({std::min(a.low, b.low), std::min(a.high, b.high)}), kExtreme},
+    {"maximum", REAL(a > b || std::isnan(a) ? a : b), INTEGER(std::max(a, b)),
+     BOUND({std::max(a.low, b.low), std::max(a.high, b.high)}), kExtreme},
+    {"minimum", REAL(a < b || std::isnan(a) ? a : b), INTEGER(std::min(a, b)),
+     BOUND({std::min(a.low, b.low), std::min(a.high, b.high)}), kExtreme},
     {"bitwise_and", nullptr, INTEGER((a & b))},
     {"bitwise_or", nullptr, INTEGER(a | b)},
     {"bitwise_xor", nullptr, INTEGER(a ^ b)},

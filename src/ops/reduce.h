@@ -19,7 +19,7 @@ struct Reduce {
   Status evaluate(Views inputs, Views outputs) const;
   Traits traits() const;
   Interval bound(Intervals operands, TypeList inputs) const;
-  
+
   // How it combines two elements, and whether it then divides by their number.
   Fold fold() const;
   bool averages() const;

@@ -12,7 +12,7 @@ enum class Curve {
   kOther,
   kMonotonic,
   kSplitAtZero,  // It is monotonic on either side of zero, where it is zero.
-  kValley,  // It falls and then rises.
+  kValley,       // It falls and then rises.
 };
 
 struct UnaryFunction {
@@ -91,7 +91,8 @@ constexpr UnaryFunction kUnaryFunctions[] = {
     {"exp", REAL(std::exp(x)), nullptr, kMonotonic, kNonNegative},
     {"expm1", REAL(std::expm1(x)), nullptr, kMonotonic},
     {"floor", REAL(std::floor(x)), same, kMonotonic, kEverything, kRounding},
-    {"gelu", REAL(x / 2 * std::erfc(-x / std::numbers::sqrt2)), nullptr, kValley, kGated, responsive_in(-4.25, kInfinity)},
+    {"gelu", REAL(x / 2 * std::erfc(-x / std::numbers::sqrt2)), nullptr, kValley, kGated,
+     responsive_in(-4.25, kInfinity)},
     {"gelu_tanh", REAL(gelu_tanh(x)), nullptr, kValley, kGated, responsive_in(-4.25, kInfinity)},
     {"hardsigmoid", REAL(hardsigmoid(x)), nullptr, kMonotonic, kZeroToOne, responsive_in(-3, 3)},
     {"hardswish", REAL(hardsigmoid(x) * x), nullptr, kValley, kGated, responsive_in(-3, kInfinity)},
@@ -106,7 +107,12 @@ constexpr UnaryFunction kUnaryFunctions[] = {
     {"logical_not", REAL(x == 0 ? 1 : 0), INTEGER(x == 0 ? 1 : 0), kOther, kZeroToOne, kTest, true},
     {"neg", REAL(-x), negated, kMonotonic, kEverything, kKeepsMagnitude},
     {"reciprocal", REAL(1 / x)},
-    {"relu", REAL(bounded(x, 0, kInfinity)), INTEGER(std::max<int64_t>(x, 0)), kMonotonic, kNonNegative, {.scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre}},
+    {"relu",
+     REAL(bounded(x, 0, kInfinity)),
+     INTEGER(std::max<int64_t>(x, 0)),
+     kMonotonic,
+     kNonNegative,
+     {.scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre}},
     {"round", REAL(std::nearbyint(x)), same, kMonotonic, kEverything, kRounding},
     {"rsqrt", REAL(1 / std::sqrt(x)), nullptr, kMonotonic, kNonNegative},
     {"sigmoid", REAL(sigmoid(x)), nullptr, kMonotonic, kZeroToOne, responsive_in(-10, 10)},

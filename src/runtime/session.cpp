@@ -141,7 +141,8 @@ Status Session::run_plan(Executor& executor, Executor::Frame& frame, Outputs& ou
   return executor.write_states(frame, inputs_, outputs_);
 }
 
-Status Session::fall_back(int method, const Error& cause, const Slot* at_fault, Outputs& outputs, const RunOptions& options) {
+Status Session::fall_back(int method, const Error& cause, const Slot* at_fault, Outputs& outputs,
+                          const RunOptions& options) {
   if (cause.code() != ErrorCode::kOutOfRange) return cause;
   std::string reason = describe_out_of_range(*program_, method, inputs_, at_fault, cause.message());
   if (!program_->has_fallback()) {

@@ -36,7 +36,8 @@ target_compile_definitions(phone_test PRIVATE FAKE_QNN="$<TARGET_FILE:cdsprpc>")
 dragonet_test(c_api_test SOURCES c_api_test.cpp c_caller.c NEEDS dragonet)
 
 if(DRAGONET_COMPILER)
-  dragonet_test(compiler_test SOURCES passes_test.cpp planning_test.cpp rerouting_test.cpp NEEDS dragonet_compiler)
+  dragonet_test(compiler_test NEEDS dragonet_compiler
+                SOURCES passes_test.cpp planning_test.cpp rerouting_test.cpp traits_test.cpp)
   target_compile_definitions(compiler_test PRIVATE HELPER="$<TARGET_FILE:dragonet-helper>")
   add_dependencies(compiler_test dragonet-helper)
 endif()

@@ -136,6 +136,22 @@ def test_python_state_is_refused_and_left_as_it_was(body):
     assert_untouched(model)
 
 
+def test_state_that_the_example_leaves_as_it_is_is_refused():
+    def through_data(m, x):
+        m.kept.data = m.kept * 0.5 + x
+        return m.kept + 1
+
+    def running_peak(m, x):
+        m.peak = torch.maximum(m.peak, x.abs().max())
+        return x / m.peak
+
+    for body in (through_data, running_peak):
+        model = Net(body, kept=torch.zeros(4))
+        model.peak = torch.tensor(10.0)
+        with pytest.raises(dragonet.Error, match="update them in place"):
+            dragonet.compile(model, (torch.zeros(4),))
+
+
 def test_the_error_names_a_closure_or_an_iterator():
     seen, ticks = 0, itertools.count()
 

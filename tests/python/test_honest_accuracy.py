@@ -50,6 +50,13 @@ def test_columns_in_different_units_each_survive(units, offsets):
     assert sqnr(list((want - want.mean(0)).T), list((got - want.mean(0)).T)) >= 21
 
 
+def test_scores_of_many_classes_survive_beside_boxes_from_the_same_layer():
+    model = nn.Linear(16, 304)
+    model.weight.data[:4] *= 640
+    want, got = results(model, in_int8(model, draw(24, 8, 16), min_sqnr=25), draw(4, 8, 16))
+    assert sqnr(want[:, 4:], got[:, 4:]) >= 22
+
+
 def test_a_constant_offset_is_not_signal():
     model = Net(lambda m, x: m.net(x) + 50, net=mlp())
     program = in_int8(model, draw(24, 8, 16), min_sqnr=0)

@@ -164,6 +164,64 @@ def test_a_running_sum_does_not_stall(kept):
     assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(400)], least=50)
 
 
+SLOW_STATES = {
+    "peak_meter": lambda kept, y: torch.maximum(y.abs(), kept * 0.9998),
+    "gated": lambda kept, y: kept * (-F.softplus(y - 7)).exp() + y / 1000,
+}
+
+
+@pytest.mark.parametrize("name", SLOW_STATES)
+def test_a_state_that_decays_slowly_does_not_stall(name):
+    def step(m, x):
+        m.kept.copy_(SLOW_STATES[name](m.kept, m.layer(x)))
+        return m.kept * 1
+
+    model = Net(step, layer=linear(), kept=torch.full((1, 32), 8.0))
+    program = compile_quietly(model, (torch.randn(1, 32),), target=NPU)
+    assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(400)], least=45)
+
+
+def test_positions_as_floats_compare_exactly():
+    def attend(m, x, positions):
+        return (m.layer(x) @ x.T).masked_fill(positions[:, None] < positions, -math.inf).softmax(-1) @ x
+
+    model, x = Net(attend, layer=linear()), torch.randn(16, 32)
+    program = compile_quietly(model, (x, torch.arange(16.0)), target=NPU)
+    assert_agrees(program, model, [(x, torch.arange(16.0) + 9000)])
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e7, torch.finfo().min])
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_logits_survive_beside_masked_ones(fill, precision):
+    model = Net(lambda m, x, hidden: m.layer(x).masked_fill(hidden, fill), layer=linear())
+    *calls, (x, hidden) = [(torch.randn(4, 32), torch.rand(4, 32) > 0.5) for _ in range(12)]
+    options = {"calibration": calls} if precision == "int8" else {}
+    program = compile_quietly(model, calls[0], target=NPU, precision=precision, **options)
+    assert "linear" not in ops_on_cpu(program)
+    assert sqnr(model(x, hidden)[~hidden], program(x, hidden)[~hidden]) >= (50 if precision == "fp16" else 25)
+
+
+@pytest.mark.parametrize("cube", [0.044715, 0.05])
+def test_a_cube_of_a_loud_example_does_not_cost_quiet_inputs_their_digits(cube):
+    def body(m, x):
+        y = m.first(x)
+        return m.second(0.5 * y * (1 + (0.7979 * (y + cube * y**3)).tanh()))
+
+    model, x = Net(body, first=linear(bias=True), second=linear()), torch.randn(4, 32)
+    program = compile_quietly(model, (x * 255,), target=NPU)
+    assert_agrees(program, model, scaled(x, 0, 4, 255))
+
+
+def test_a_branch_is_probed_too():
+    def body(m, x):
+        return torch.cond(x.sum() > -1e3, lambda x: (m.layer(x).square() + 1e-10).log(), lambda x: m.layer(x), (x,))
+
+    model, x = Net(body, layer=linear()), torch.randn(8, 32)
+    program = compile_quietly(model, (x,), target=NPU)
+    x[:4] = 0
+    assert sqnr((model.layer(x).square() + 1e-10).log(), program(x)) >= 30
+
+
 def test_a_wholly_masked_row_is_right():
     def pool(m, x, keep):
         scores = (m.layer(x) @ x.mT).masked_fill(~keep[:, None], -math.inf)

@@ -36,7 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=user_path, help="by default, the model's name with .dgn")
     parser.add_argument(
-        "--min-sqnr", type=float, metavar="DB", help="raise the fewest layers in precision until this holds: 15 if quantized, and 0 raises none"
+        "--min-sqnr",
+        type=float,
+        metavar="DB",
+        help="raise the fewest layers in precision until this holds: 15 if quantized, and 0 raises none",
     )
     parser.add_argument("--context", type=int, metavar="TOKENS", help="for a language model (2048)")
     parser.add_argument("--labels", type=user_path, metavar="FILE", help="class names to store, one to a line")

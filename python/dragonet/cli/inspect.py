@@ -170,7 +170,9 @@ def _variant_lines(variant: dict[str, Any], list_all: bool) -> list[str]:
     lines.append(f"  Memory for a session's tensors: {format_bytes(variant['arena_bytes'])}")
     lines += [f"  For the input shapes {', '.join(map(str, shapes))}" for shapes in variant["shapes"]]
     for limit in variant["input_limits"]:
-        ends = [f"from {limit['least']:.2g}"] * bool(limit["least"]) + [f"up to {limit['most'] or 0:.4g}"] * bool(limit["most"])
+        ends = [f"from {limit['least']:.2g}"] * bool(limit["least"]) + [f"up to {limit['most'] or 0:.4g}"] * bool(
+            limit["most"]
+        )
         lines.append(f"  The largest magnitude in {limit['input']} may be 0, or {' '.join(ends)}")
     if variant["check"]["unchecked"]:
         lines.append(f"  Unchecked: {variant['check']['unchecked']}")

@@ -137,7 +137,8 @@ NodeIds placed_nodes(const Method& method, const Assignment& assignment) {
   NodeIds nodes;
   for (const Partition& part : partition(graph, assignment)) {
     std::ranges::copy_if(part.nodes, std::back_inserter(nodes), [&](int index) {
-      return graph.nodes[index].op.as<ops::FakeQuantize>() == nullptr && !row_writes.contains(graph.nodes[index].outputs[0]);
+      return graph.nodes[index].op.as<ops::FakeQuantize>() == nullptr &&
+             !row_writes.contains(graph.nodes[index].outputs[0]);
     });
   }
   return nodes;
@@ -185,7 +186,8 @@ Result<ProgramFile> assemble_graph(Graph graph, const Target& target, bool accel
   return assemble_graph(std::move(graph), target, assignment, caller);
 }
 
-Result<ProgramFile> assemble_graph(Graph graph, const Target& target, const Assignment& assignment, const Model* caller) {
+Result<ProgramFile> assemble_graph(Graph graph, const Target& target, const Assignment& assignment,
+                                   const Model* caller) {
   Model model;
   std::vector<Assignment> assignments;
   const bool calls =

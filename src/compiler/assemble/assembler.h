@@ -27,6 +27,7 @@ ProgramFile assemble_file(const Model& model, std::vector<schema::Variant> varia
 // If it has branches or loops, `caller` is the model that holds their parts.
 Result<ProgramFile> assemble_graph(Graph graph, const Target& target, bool accelerated, const Model* caller = nullptr);
 // The same, placed as `assignment` says.
-Result<ProgramFile> assemble_graph(Graph graph, const Target& target, const Assignment& assignment, const Model* caller);
+Result<ProgramFile> assemble_graph(Graph graph, const Target& target, const Assignment& assignment,
+                                   const Model* caller);
 
 }  // namespace dragonet

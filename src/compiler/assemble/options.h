@@ -42,7 +42,7 @@ struct CompileOptions {
   std::vector<schema::Placement> on_cpu;
   bool follows_placement = false;  // Beside those, only nodes that overflow leave the accelerator.
   double min_sqnr = -1;  // In decibels. 0 asks for just the named precision, and a negative number for the default.
-  bool quick = false;   // Weights are just rounded to the nearest step.
+  bool quick = false;    // Weights are just rounded to the nearest step.
   // Each layer's error is measured on the example, not on a calibration input.
   bool trace_example = false;
   Sharing share_weights = Sharing::kWhereItPays;  // Between the NPU's graphs.

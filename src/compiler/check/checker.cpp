@@ -52,8 +52,9 @@ Status Checker::expect_pytorchs(const Tensors& results) const {
     const Agreement agreement = compare(expected[i].view(), results[i].view());
     if (agreement.decibels >= needed || agreement.largest_error <= kNegligibleError) continue;
     const size_t named = method_.output_count();
-    const std::string subject = i < named ? cat("output '", signature_.outputs[i].name)
-                                          : cat("state '", tracer_.model.states[method_.states_written[i - named]].name);
+    const std::string subject = i < named
+                                    ? cat("output '", signature_.outputs[i].name)
+                                    : cat("state '", tracer_.model.states[method_.states_written[i - named]].name);
     return fail(ErrorCode::kInternal, "the ", subject, "' of ", signature_.name,
                 " differs from PyTorch's on the example inputs, even on the CPU (",
                 describe_decibels(agreement.decibels), ", where ", needed,
@@ -139,7 +140,8 @@ Result<Checker::Results> Checker::expected_at_ties(const Assignment& assignment,
 Result<Checker::Results> Checker::simulate(const Roundings& roundings, const Results& expected) const {
   std::vector<Tracer::Call> calls;
   for (size_t i = 0; i < cases_.size(); ++i)
-    calls.push_back({cases_[i].inputs, &roundings, expected[i].size() > method_.graph.outputs.size() ? &expected[i] : nullptr});
+    calls.push_back(
+        {cases_[i].inputs, &roundings, expected[i].size() > method_.graph.outputs.size() ? &expected[i] : nullptr});
   return tracer_.run_together(calls, {});
 }
 
@@ -287,7 +289,8 @@ Checker::Verdict Checker::check_quantized(const Trial& trial, double seconds, As
       return least(own) >= std::min(kIntegerDecibels, least(other) - slack);
     };
     // A part has fewer numbers, and so more chance in its figure.
-    if (keeps_up(real.whole, predicted.whole, kSimulationSlack / 2) && keeps_up(real.by_part, predicted.by_part, kSimulationSlack))
+    if (keeps_up(real.whole, predicted.whole, kSimulationSlack / 2) &&
+        keeps_up(real.by_part, predicted.by_part, kSimulationSlack))
       return record;
   }
   DGN_LET(const bool changed, reroute_on_cases(assignment));

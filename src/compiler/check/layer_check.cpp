@@ -18,8 +18,8 @@ constexpr int64_t kSampledChannels = 32;
 Result<Graph> with_slim_layers(Graph graph) {
   constexpr double kLargeWork = 5e7;
   for (Node& node : graph.nodes) {
-    const bool grouped = any_conv(node.op) != nullptr &&
-                         graph.type(node.inputs[0]).shape[1] != graph.type(node.inputs[1]).shape[1];
+    const bool grouped =
+        any_conv(node.op) != nullptr && graph.type(node.inputs[0]).shape[1] != graph.type(node.inputs[1]).shape[1];
     if (!is_layer(node.op) || grouped || graph.work(node) < kLargeWork || graph.is_dynamic(node)) continue;
     ValueIds inputs = node.inputs;
     const auto is_sliceable = [&](ValueId id) {
@@ -139,7 +139,8 @@ class LayerChecker {
     }
     const ValueId part = slim_.nodes[index].outputs[0];
     if (part == node.outputs[0]) return {};
-    DGN_LET(values_[part], transformed(values[node.outputs[0]], ops::Slice{channel_axis(graph_, node), 0, kSampledChannels}));
+    DGN_LET(values_[part],
+            transformed(values[node.outputs[0]], ops::Slice{channel_axis(graph_, node), 0, kSampledChannels}));
     return {};
   }
 
@@ -149,7 +150,8 @@ class LayerChecker {
   }
 
   Result<bool> try_at_full_size(NodeIds nodes) {
-    std::erase_if(nodes, [&](int index) { return !can_judge(graph_.nodes[index], values_[graph_.nodes[index].outputs[0]]); });
+    std::erase_if(nodes,
+                  [&](int index) { return !can_judge(graph_.nodes[index], values_[graph_.nodes[index].outputs[0]]); });
     return FaultFinder(slim_, tracer_.target, tracer_.runner, &values_).search_each(nodes, assignment_);
   }
 
@@ -161,9 +163,11 @@ class LayerChecker {
       const std::set<int64_t> sizes = sizes_to_crop(slim_, node, length);
       Tensors operands;
       for (const ValueId id : node.inputs) {
-        const bool is_parameter = slim_.is_constant(id) && !node.op.is(Family::kElementwise) && !node.op.traits().saturable.has(operands.size());
+        const bool is_parameter = slim_.is_constant(id) && !node.op.is(Family::kElementwise) &&
+                                  !node.op.traits().saturable.has(operands.size());
         const Tensor own = slim_.is_constant(id) ? slim_.constant(id) : values[id];
-        DGN_LET(operands.emplace_back(), is_parameter ? own : cropped(own, sizes, length, any_conv(node.op) != nullptr ? 1 : -1));
+        DGN_LET(operands.emplace_back(),
+                is_parameter ? own : cropped(own, sizes, length, any_conv(node.op) != nullptr ? 1 : -1));
       }
       if (!node.op.infer(schema::types_of(operands)).ok()) continue;
       return sizes.empty() && seconds_for(slim_, node) > kMostSeconds ? Status() : add_to_crops(index, operands);
@@ -189,7 +193,8 @@ class LayerChecker {
     ValueIds inputs;
     for (size_t i = 0; i < operands.size(); ++i) {
       const bool is_constant = slim_.is_constant(node.inputs[i]);
-      const ValueId id = inputs.emplace_back(is_constant ? crops_.add_constant(operands[i]) : crops_.add_input(operands[i].type));
+      const ValueId id =
+          inputs.emplace_back(is_constant ? crops_.add_constant(operands[i]) : crops_.add_input(operands[i].type));
       if (!is_constant) crop_values_[id] = operands[i];
     }
     DGN_TRY(crops_.add(node.op, inputs, node.origin));
@@ -218,7 +223,8 @@ class LayerChecker {
 
 }  // namespace
 
-Result<LayersChecked> check_layers(const Tracer& tracer, const Tensors& inputs, double seconds, Assignment& assignment) {
+Result<LayersChecked> check_layers(const Tracer& tracer, const Tensors& inputs, double seconds,
+                                   Assignment& assignment) {
   DGN_LET(Graph slim, with_slim_layers(tracer.method.graph));
   return LayerChecker(tracer, inputs, std::move(slim), assignment).run(seconds);
 }

@@ -7,7 +7,8 @@ namespace dragonet {
 namespace {
 
 // A state that keeps this much of its past adds up the rounding errors of dozens of calls.
-bool decays_slowly(const Graph& graph, const Node& node, std::span<const double> peaks, const std::vector<bool>& is_state) {
+bool decays_slowly(const Graph& graph, const Node& node, std::span<const double> peaks,
+                   const std::vector<bool>& is_state) {
   constexpr double kLeastKept = 0.98;
   const auto keeps_much = [&](ValueId id) {
     if (graph.is_constant(id)) return bounds_of(graph.constant(id).view()).high >= kLeastKept;
@@ -50,7 +51,8 @@ std::vector<bool> running_sums(const Method& method, std::span<const double> pea
     return keeps_in_full(node) || (node.op.traits().scaling == ops::Scaling::kBilinear && !node.op.traits().is_matmul);
   });
   const auto decays = [&](const Node& node) { return decays_slowly(graph, node, peaks, is_state); };
-  const std::vector<bool> carried = between_states(method, [&](const Node& node) { return keeps_in_full(node) || decays(node); });
+  const std::vector<bool> carried =
+      between_states(method, [&](const Node& node) { return keeps_in_full(node) || decays(node); });
   std::vector<bool> totals(graph.values.size());
   for (const Node& node : graph.nodes) {
     if (!carried[node.outputs[0]] || !(node.op.traits().is_sum || decays(node))) continue;
@@ -75,8 +77,7 @@ Status copy_swapped_states(Method& method) {
 
 bool stops_growth(const Graph& graph, const Node& node) {
   const ops::Traits traits = node.op.traits();
-  return traits.is_periodic || traits.scaling == ops::Scaling::kInvariant ||
-         possible_results(graph, node).is_finite();
+  return traits.is_periodic || traits.scaling == ops::Scaling::kInvariant || possible_results(graph, node).is_finite();
 }
 
 }  // namespace dragonet

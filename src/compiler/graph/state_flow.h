@@ -5,7 +5,8 @@
 
 namespace dragonet {
 
-// For each value, whether it lies on a way from an old state to a new one that passes only through nodes that `carries`.
+// For each value, whether it lies on a way from an old state to a new one that passes only through nodes that
+// `carries`.
 std::vector<bool> between_states(const Method& method, const std::function<bool(const Node&)>& carries);
 
 // For each value, whether it is the total so far of a counter, a running sum or a state that decays slowly.

@@ -36,7 +36,8 @@ std::optional<ValueId> before_centring(const Rewriter& rewriter, ValueId x, cons
 Result<ValueId> normalized(Rewriter& rewriter, ValueId x, const Dims& axes, double epsilon, double gain) {
   const Shape shape = rewriter.graph().type(x).shape;
   Dims kept;
-  std::ranges::copy_if(Dims::iota(shape.size()), std::back_inserter(kept), [&](int64_t a) { return !axes.contains(a); });
+  std::ranges::copy_if(Dims::iota(shape.size()), std::back_inserter(kept),
+                       [&](int64_t a) { return !axes.contains(a); });
   const Dims order = kept + axes;
   const bool is_last_axis = axes == Dims{shape.size() - 1};
   const int64_t width = shape.permuted(axes).product();
@@ -48,7 +49,8 @@ Result<ValueId> normalized(Rewriter& rewriter, ValueId x, const Dims& axes, doub
   }
   DGN_LET(const ValueId weight, rewriter.filled({DType::kFloat32, {width}}, gain));
   DGN_LET(const ValueId bias, rewriter.filled({DType::kFloat32, {width}}, 0));
-  DGN_LET(rows, rewriter.emit(LayerNorm{uncentred.has_value(), std::max(epsilon, kLeastEpsilon)}, {rows, weight, bias}));
+  DGN_LET(rows,
+          rewriter.emit(LayerNorm{uncentred.has_value(), std::max(epsilon, kLeastEpsilon)}, {rows, weight, bias}));
   if (is_last_axis) return rows;
   DGN_LET(rows, rewriter.emit(Reshape{shape.permuted(order)}, {rows}));
   return rewriter.emit(Transpose{inverse(order)}, {rows});

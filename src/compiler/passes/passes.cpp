@@ -17,8 +17,8 @@ Status stabilize(Graph& graph) {
 
 Status simplify(Graph& graph) {
   DGN_TRY(verify(graph));
-  for (const auto pass : {remove_dead_code, fold_constants, canonicalize, fold_batch_norm, fold_constants, merge_duplicates,
- fuse_norms, fuse_activations, merge_duplicates}) {
+  for (const auto pass : {remove_dead_code, fold_constants, canonicalize, fold_batch_norm, fold_constants,
+                          merge_duplicates, fuse_norms, fuse_activations, merge_duplicates}) {
     DGN_TRY(pass(graph));
   }
   return {};

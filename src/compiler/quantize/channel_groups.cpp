@@ -31,8 +31,7 @@ std::optional<int64_t> axis_across(const Graph& graph, const Node& node, int64_t
   if (const auto* slice = op.as<Slice>()) passes = slice->axis != axis;
   if (op.as<Pad>() != nullptr) passes = in[axis] == out[axis];
   if (const auto* reduce = op.as<Reduce>()) passes = !reduce->axes.contains(axis);
-  if (op.as<Pool>() != nullptr || op.as<AdaptivePool>() != nullptr || op.as<Resize>() != nullptr)
-    passes = axis == 1;
+  if (op.as<Pool>() != nullptr || op.as<AdaptivePool>() != nullptr || op.as<Resize>() != nullptr) passes = axis == 1;
   if (op.as<Binary>() != nullptr) passes = op.traits().is_sum && in == graph.type(node.inputs[1]).shape;
   return passes ? std::optional(axis) : std::nullopt;
 }

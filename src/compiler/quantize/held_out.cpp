@@ -62,7 +62,8 @@ bool is_placeholder(const CallSummary& example, std::span<const CallSummary> cal
     size += call.root_mean_square / static_cast<double>(calibration.size());
   }
   // torch.rand has a root mean square of 0.58, and torch.randn of 1.
-  const bool is_unit_noise = example.correlation < 0.3 && example.root_mean_square > 0.4 && example.root_mean_square < 1.6;
+  const bool is_unit_noise =
+      example.correlation < 0.3 && example.root_mean_square > 0.4 && example.root_mean_square < 1.6;
   return example.is_constant || (is_unit_noise && (correlation > 0.5 || size > 8));
 }
 

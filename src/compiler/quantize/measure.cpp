@@ -61,7 +61,8 @@ Result<double> Meter::decibels(const Roundings& roundings, const std::string& st
 Result<std::vector<Agreement>> agreement_by_node(const Samples& samples, const Tensors& inputs,
                                                  const Roundings& roundings) {
   const std::vector<bool> masks = tolerates_saturation(samples.tracer().method.graph);
-  const std::array calls = {Tracer::Call{inputs}, Tracer::Call{.inputs = inputs, .roundings = &roundings, .chooses_as_first = true}};
+  const std::array calls = {Tracer::Call{inputs},
+                            Tracer::Call{.inputs = inputs, .roundings = &roundings, .chooses_as_first = true}};
   std::vector<Agreement> agreements;
   DGN_TRY(samples.trace("Measuring layers", calls, [&](const Node* node, std::span<const Tensors> values) {
     if (node == nullptr) return Status();

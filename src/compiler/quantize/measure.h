@@ -23,7 +23,8 @@ class Meter {
   void remember(int64_t first, std::vector<Tensors> exact);
 
  private:
-  Result<std::vector<Tensors>> exact_results(std::span<const Tracer::Call> calls, int64_t first, const std::string& stage);
+  Result<std::vector<Tensors>> exact_results(std::span<const Tracer::Call> calls, int64_t first,
+                                             const std::string& stage);
 
   const Samples& samples_;
   std::map<int64_t, std::vector<Tensors>> exact_;

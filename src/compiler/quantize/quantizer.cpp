@@ -199,7 +199,8 @@ Status Quantizer::widen_mixed_outputs(int method) {
     }
     for (const ValueId id : own.inputs) {
       const int source = planner.flow().producer[planner.flow().root[id]];
-      if (joins && source >= 0 && graph.nodes[source].op.traits().moved.has(1)) is_mixed[planner.flow().root[id]] = true;
+      if (joins && source >= 0 && graph.nodes[source].op.traits().moved.has(1))
+        is_mixed[planner.flow().root[id]] = true;
     }
   }
   return {};
@@ -294,9 +295,9 @@ Result<bool> Quantizer::reach_min_sqnr() {
     DGN_LET(const double reached, search.reach(least, least + margin, precisions_));
     if (reached >= least) continue;
     return fail(ErrorCode::kUnsupported, signature.name, " reaches ",
-                describe_decibels(reached - findings_[method].surcharge), " at most, and min_sqnr is ",
-                min_sqnr(), options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
- pinned_.empty() ? "" : ", loosen precision_overrides",
+                describe_decibels(reached - findings_[method].surcharge), " at most, and min_sqnr is ", min_sqnr(),
+                options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
+                pinned_.empty() ? "" : ", loosen precision_overrides",
                 options_.fallback || !target_.accelerator
                     ? ""
                     : ", or pass fallback=True to let layers run in fp32 on the CPU");

@@ -112,7 +112,8 @@ bool Ranges::is_bounded_for(const Node& node, size_t operand) const {
 Interval Ranges::useful_part(ValueId id) const {
   Interval felt = flow_.is_output[id] ? kEverything : Interval{0, 0};
   for (const Flow::Read& read : flow_.readers[id]) felt = hull(felt, graph_.nodes[read.node].op.traits().responsive);
-  const Interval possible = flow_.producer[id] >= 0 ? possible_results(graph_, graph_.nodes[flow_.producer[id]]) : kEverything;
+  const Interval possible =
+      flow_.producer[id] >= 0 ? possible_results(graph_, graph_.nodes[flow_.producer[id]]) : kEverything;
   return {std::max(felt.low, possible.low), std::min(felt.high, possible.high)};
 }
 

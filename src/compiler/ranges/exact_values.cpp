@@ -87,7 +87,8 @@ class ExactValueFinder {
         continue;
       std::set<int> sources = {index};
       if (!comes_from_positions(node.inputs[0], graph_.type(node.inputs[0]).elements(), sources)) continue;
-      for (const int source : sources) reasons_[source] = "it handles positions or their angles, which fp16 would round";
+      for (const int source : sources)
+        reasons_[source] = "it handles positions or their angles, which fp16 would round";
     }
   }
 
@@ -102,7 +103,8 @@ class ExactValueFinder {
     const ops::Traits traits = node->op.traits();
     // Some models write the product with the frequencies as a matmul of few terms.
     constexpr double kMostTerms = 4;
-    const bool mixes = traits.is_matmul && graph_.work(*node) > kMostTerms * static_cast<double>(graph_.type(id).elements());
+    const bool mixes =
+        traits.is_matmul && graph_.work(*node) > kMostTerms * static_cast<double>(graph_.type(id).elements());
     if (mixes || stops_growth(graph_, *node) || !dead_ends_.emplace(id, angles).second) return false;
     bool found = false;
     for (size_t i = 0; i < node->inputs.size(); ++i) {
@@ -131,8 +133,10 @@ class ExactValueFinder {
         reasons_[index] = "it handles a counter, a running sum or a slow decay, which would stall or overflow in fp16";
       // A decay such as 0.999 has but one digit left in fp16.
       for (const ValueId id : node.inputs) {
-        const Node* gate = grows[result] && !grows[id] && traits.scaling == ops::Scaling::kBilinear ? producers_[id] : nullptr;
-        if (gate != nullptr && gate->op.is(Family::kElementwise)) reasons_[gate - graph_.nodes.data()] = reasons_[index];
+        const Node* gate =
+            grows[result] && !grows[id] && traits.scaling == ops::Scaling::kBilinear ? producers_[id] : nullptr;
+        if (gate != nullptr && gate->op.is(Family::kElementwise))
+          reasons_[gate - graph_.nodes.data()] = reasons_[index];
       }
       grows[result] = grows[result] || !stops_growth(graph_, node);
     }
@@ -149,6 +153,8 @@ class ExactValueFinder {
 
 }  // namespace
 
-std::vector<std::string> needs_for_fp32(const Method& method, std::span<const double> peaks) { return ExactValueFinder(method).find(peaks); }
+std::vector<std::string> needs_for_fp32(const Method& method, std::span<const double> peaks) {
+  return ExactValueFinder(method).find(peaks);
+}
 
 }  // namespace dragonet::ranges

@@ -95,7 +95,8 @@ class GuardPlacer {
       is_suspect_[id] = !kHalfRange.contains(result);
       for (size_t i = 0; i < operands.size(); ++i) {
         const bool carries = keeps_or_drops(node, i) || node.op.traits().spreads_infinity.has(i);
-        if (carries && is_suspect_[node.inputs[i]] && !possible_results(graph_, node).is_finite()) is_suspect_[id] = true;
+        if (carries && is_suspect_[node.inputs[i]] && !possible_results(graph_, node).is_finite())
+          is_suspect_[id] = true;
       }
     }
   }

@@ -16,10 +16,12 @@ constexpr double kAlwaysSmaller = 0x1p-8;
 std::vector<double> factors_for(double peak, bool few) {
   std::vector<double> factors = {1};
   const double step = few ? 32 : 4;
-  for (double factor = few ? step : kAlwaysLarger; factor * peak * 2 < kGuardedMost; factor *= step) factors.push_back(factor);
+  for (double factor = few ? step : kAlwaysLarger; factor * peak * 2 < kGuardedMost; factor *= step)
+    factors.push_back(factor);
   if (peak * kAlwaysLarger < kGuardedMost) factors.push_back(kGuardedMost / peak);
   // fp16 has nothing between 2^-24 and zero.
-  for (double factor = few ? 0x1p-13 : 0x1p-10; factor * peak > 0x1p-29; factor /= few ? 256 : step) factors.push_back(factor);
+  for (double factor = few ? 0x1p-13 : 0x1p-10; factor * peak > 0x1p-29; factor /= few ? 256 : step)
+    factors.push_back(factor);
   return factors;
 }
 
@@ -61,7 +63,8 @@ Result<InputLimits> limits_of(const Tracer& tracer, const Probe& typical, size_t
     const std::vector<Trip> trips = find_trips(graph, assignment, findings[i], kGuardedMost);
     const bool is_noise = trips.empty() && decibels(i) < needed;
     if (factors[i] < 1) {
-      if (is_noise) limits.accurate.least = std::max(limits.accurate.least, std::min(factors[i - 1], kAlwaysSmaller) * peak);
+      if (is_noise)
+        limits.accurate.least = std::max(limits.accurate.least, std::min(factors[i - 1], kAlwaysSmaller) * peak);
       continue;
     }
     const double last_right = std::max(factors[i - 1], kAlwaysLarger) * peak;

@@ -63,7 +63,8 @@ bool is_placeholder(const Tensor& example) {
 bool holds_positions(const TensorView& tensor) {
   const int64_t width = tensor.type.rank() > 0 ? tensor.shape().back() : 1;
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
-    if (tensor.get(i) != std::trunc(tensor.get(i)) || (i % width > 0 && tensor.get(i) <= tensor.get(i - 1))) return false;
+    if (tensor.get(i) != std::trunc(tensor.get(i)) || (i % width > 0 && tensor.get(i) <= tensor.get(i - 1)))
+      return false;
   }
   return tensor.type.dtype == DType::kFloat32 && width > 2;
 }
@@ -162,9 +163,8 @@ class ProbeMaker {
                   [&](size_t i) -> Change {
                     if (choices[i] != 0 && !(i < method_.input_count() && holds_positions(method_.example[i].view())))
                       return nullptr;
-                    return [=, start = choices[i] == 0 ? typical_[i] : method_.example[i]](double /*value*/, int64_t index) {
-                      return start.view().get(index) + shift;
-                    };
+                    return [=, start = choices[i] == 0 ? typical_[i] : method_.example[i]](
+                               double /*value*/, int64_t index) { return start.view().get(index) + shift; };
                   }));
     }
     return {};
@@ -210,7 +210,8 @@ class ProbeMaker {
     DGN_TRY(add_scaled("inputs 1024 times smaller", Probe::kUnusual, 0x1p-10));
     DGN_TRY(add_scaled("inputs 16 times larger", Probe::kExtreme, 16));
     // A faint example may stand for inputs of the usual size.
-    if (peak > 0 && peak < 0.25) DGN_TRY(add_scaled("inputs of about 1", Probe::kUnusual, std::exp2(-std::ilogb(peak))));
+    if (peak > 0 && peak < 0.25)
+      DGN_TRY(add_scaled("inputs of about 1", Probe::kUnusual, std::exp2(-std::ilogb(peak))));
     if (is_large(graph_)) return {};
     DGN_TRY(add_scaled("inputs 16384 times smaller", Probe::kUnusual, 0x1p-14));
     if (peak * 1024 < 32768) DGN_TRY(add_scaled("inputs 1024 times larger", Probe::kExtreme, 1024));

@@ -17,7 +17,7 @@ struct Probe {
 
   std::string name;  // It completes "on ...".
   Kind kind;
-  Tensors inputs;  // With the states.
+  Tensors inputs;             // With the states.
   bool only_extends = false;  // It is worth a remedy only beside nodes that another probe has moved.
 };
 

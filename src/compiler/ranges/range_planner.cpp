@@ -69,7 +69,9 @@ void RangePlanner::choose_precise_nodes() {
   for (const ValueId id : graph.outputs) is_output[id] = true;
   for (Node& node : graph.nodes | std::views::reverse) {
     const ValueId result = node.outputs[0];
-    const auto is_like_result = [&](ValueId id) { return !graph.is_constant(id) && graph.type(id) == graph.type(result); };
+    const auto is_like_result = [&](ValueId id) {
+      return !graph.is_constant(id) && graph.type(id) == graph.type(result);
+    };
     const bool gates = node.op.is(Family::kElementwise) && node.op.traits().scaling == ops::Scaling::kBilinear &&
                        std::ranges::all_of(node.inputs, is_like_result);
     for (size_t i = 0; i < node.inputs.size(); ++i) {

@@ -41,7 +41,8 @@ class Remedies {
       DGN_LET(findings, survey_with(probe, assignment_));
     }
     if (probe.kind == Probe::kOrdinary && moves_ != Moves::kNone) DGN_TRY(move_overflows(probe, findings));
-    if (findings.is_valid && trips(probe, findings, assignment_).empty()) DGN_TRY(try_precise_formulas(probe, findings));
+    if (findings.is_valid && trips(probe, findings, assignment_).empty())
+      DGN_TRY(try_precise_formulas(probe, findings));
     return moves_ == Moves::kAny && findings.is_valid ? try_moving(probe, std::move(findings)) : Status();
   }
 
@@ -70,7 +71,9 @@ class Remedies {
     return each.empty() ? kInfinity : std::ranges::min(each);
   }
 
-  static bool is_mended(double before, double after) { return after >= std::max(kAimDecibels - 5, before + kLeastGain); }
+  static bool is_mended(double before, double after) {
+    return after >= std::max(kAimDecibels - 5, before + kLeastGain);
+  }
 
   void adopt(Assignment trial) {
     for (size_t i = 0; i < was_moved_.size(); ++i)
@@ -112,7 +115,8 @@ class Remedies {
     const ValueIds results = traced_results(graph_);
     const std::vector<double> each = judge_.at_own_level(probe, findings);
     for (size_t k = 0; k < results.size(); ++k) {
-      if (each[k] < kAimDecibels && producers_[results[k]] != nullptr) found.push_back(index_of(producers_[results[k]]));
+      if (each[k] < kAimDecibels && producers_[results[k]] != nullptr)
+        found.push_back(index_of(producers_[results[k]]));
     }
     return found;
   }
@@ -131,9 +135,10 @@ class Remedies {
       const bool feeds_starved = std::ranges::any_of(readers, [&](int reader) { return is_starved[reader]; });
       const bool reduces = !node.inputs.empty() && !node.op.traits().moved.has(0) &&
                            graph_.type(node.inputs[0]).elements() > graph_.type(result).elements();
-      const bool serves_only_region = !node.op.traits().is_matmul && !reduces &&
-                                      std::ranges::any_of(readers, [&](int reader) { return in_region[reader]; }) &&
-                                      std::ranges::none_of(readers, [&](int reader) { return trial.accelerated[reader]; });
+      const bool serves_only_region =
+          !node.op.traits().is_matmul && !reduces &&
+          std::ranges::any_of(readers, [&](int reader) { return in_region[reader]; }) &&
+          std::ranges::none_of(readers, [&](int reader) { return trial.accelerated[reader]; });
       if (!trial.accelerated[index]) {
         is_starved[index] = is_starved[index] || feeds_starved;
       } else if (in_region[index] || feeds_starved || serves_only_region) {
@@ -202,7 +207,8 @@ class Remedies {
       const bool is_matmul = graph_.nodes[i].op.traits().is_matmul;
       if (is_matmul && !leads[i] && probe.kind != Probe::kOrdinary) return false;
       // A spectrogram before a logarithm is wrong for any quiet sound, so it moves whatever its size.
-      const bool is_free = probe.kind == Probe::kOrdinary ? !is_matmul || leads[i] : probe.kind == Probe::kUnusual && leads[i];
+      const bool is_free =
+          probe.kind == Probe::kOrdinary ? !is_matmul || leads[i] : probe.kind == Probe::kUnusual && leads[i];
       work += is_free ? 0 : graph_.work(graph_.nodes[i]);
       has_delicate |= leads[i];
     }
@@ -229,7 +235,8 @@ class Remedies {
         if (!trip.is_overflow && trial.accelerated[trip.node]) move_region({trip.node}, reason, findings, trial);
       }
       if (found.empty())
-        move_region(suspects(probe, findings), cat("on ", probe.name, " fp16 loses its result's digits"), findings, trial);
+        move_region(suspects(probe, findings), cat("on ", probe.name, " fp16 loses its result's digits"), findings,
+                    trial);
       if (trial.accelerated == earlier || !is_affordable(probe, findings, trial)) break;
       DGN_LET(findings, survey_with(probe, trial));
       if (!findings.is_valid) break;

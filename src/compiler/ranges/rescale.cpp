@@ -138,7 +138,8 @@ class Rescaler {
     constexpr double kLeastPeak = 0x1p-12;
     // Each factor must itself be a normal fp16 number.
     constexpr int kLargestExponent = 14;
-    if (group.peak > 0 && group.peak < kLeastPeak && !group.has_exit) return std::min(-std::ilogb(group.peak), kLargestExponent);
+    if (group.peak > 0 && group.peak < kLeastPeak && !group.has_exit)
+      return std::min(-std::ilogb(group.peak), kLargestExponent);
     // An exit multiplies back on the CPU, which is worth it only where the values would otherwise go there.
     if (group.peak * (group.has_exit ? 2 : 16) <= kGuardedMost) return 0;
     // A cube or a mask's fill is far beyond the values beside it, which would underflow. It can go to the CPU alone.
@@ -177,7 +178,9 @@ class Rescaler {
       const Role& role = roles_[index];
       const int result = role.scales_result ? exponent_of(node.outputs[0]) : 0;
       const auto absorbed = std::ranges::find(role.operands, Role::kAbsorbed) - role.operands.begin();
-      const int given = absorbed < std::ssize(node.inputs) && held_.contains(node.inputs[absorbed]) ? held_.at(node.inputs[absorbed]) : 0;
+      const int given = absorbed < std::ssize(node.inputs) && held_.contains(node.inputs[absorbed])
+                            ? held_.at(node.inputs[absorbed])
+                            : 0;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const std::array wanted = {0, result, given, result - given};
         DGN_LET(node.inputs[i], at_scale(node.inputs[i], wanted[role.operands[i]], node.origin));

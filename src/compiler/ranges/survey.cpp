@@ -32,7 +32,8 @@ class Batch {
 
   Result<std::vector<Findings>> run() {
     DGN_LET(auto results, tracer_.run_together(calls_, [&](const Node* node, std::span<Tensors> values) {
-      for (size_t i = 0; i < count_; ++i) watch(node, values[i], is_rounded_ ? &values[count_ + i] : nullptr, findings_[i]);
+      for (size_t i = 0; i < count_; ++i)
+        watch(node, values[i], is_rounded_ ? &values[count_ + i] : nullptr, findings_[i]);
       return Status();
     }));
     for (size_t i = 0; i < count_ && is_rounded_; ++i) {
@@ -115,7 +116,8 @@ Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const Probe
   return all;
 }
 
-std::vector<double> ordinary_peaks(const Graph& graph, std::span<const Probe> probes, std::span<const Findings> findings) {
+std::vector<double> ordinary_peaks(const Graph& graph, std::span<const Probe> probes,
+                                   std::span<const Findings> findings) {
   std::vector<double> peaks(graph.values.size());
   for (size_t i = 0; i < findings.size(); ++i) {
     if (probes[i].kind != Probe::kOrdinary || !findings[i].is_valid) continue;

@@ -21,6 +21,7 @@ struct Findings {
 Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings);
 
 // For each value, its largest magnitude on the ordinary probes. NaN and infinity do not count.
-std::vector<double> ordinary_peaks(const Graph& graph, std::span<const Probe> probes, std::span<const Findings> findings);
+std::vector<double> ordinary_peaks(const Graph& graph, std::span<const Probe> probes,
+                                   std::span<const Findings> findings);
 
 }  // namespace dragonet::ranges

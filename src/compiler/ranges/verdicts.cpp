@@ -87,7 +87,8 @@ std::vector<double> NoiseJudge::at_own_level(const Probe& probe, const Findings&
   if (probe.kind == Probe::kOrdinary) tally.add(findings.exact, findings.rounded);
   for (size_t k = 0; k < decibels.size(); ++k) {
     const TensorView exact = findings.exact[k].view();
-    if (exact.type != findings.rounded[k].type || exact.type.elements() < kLeastElements || power_of(exact) == 0) continue;
+    if (exact.type != findings.rounded[k].type || exact.type.elements() < kLeastElements || power_of(exact) == 0)
+      continue;
     const Agreement own = compare(exact, findings.rounded[k].view());
     if (probe.kind == Probe::kOrdinary || own.largest_error > kLeastError)
       decibels[k] = std::min({decibels[k], own.decibels, decibels_of(tally.ratio(k))});

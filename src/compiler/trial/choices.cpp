@@ -65,7 +65,8 @@ ValueIds traced_results(const Graph& graph) {
   return ids;
 }
 
-bool differs_only_at_ties(const Op& choice, const Tensor& operand, const Tensor& exact, const Tensor& other, double share) {
+bool differs_only_at_ties(const Op& choice, const Tensor& operand, const Tensor& exact, const Tensor& other,
+                          double share) {
   if (exact.type != other.type) return false;
   const double tolerance = share * std::sqrt(power_of(operand.view()));
   // An index that is out of bounds is an error here, and no tie.

@@ -13,6 +13,7 @@ ValueIds traced_results(const Graph& graph);
 
 // Whether another run's result of a choice is one that small errors in the exact operand could give. They are up
 // to `share` of its root mean square.
-bool differs_only_at_ties(const Op& choice, const Tensor& operand, const Tensor& exact, const Tensor& other, double share);
+bool differs_only_at_ties(const Op& choice, const Tensor& operand, const Tensor& exact, const Tensor& other,
+                          double share);
 
 }  // namespace dragonet

@@ -14,7 +14,8 @@ class PartFinder {
     for (const Node& node : graph.nodes) {
       const ops::Operands moved = node.op.traits().moved;
       if (!moved.has(0) || graph.is_dynamic(node)) continue;
-      is_joined_[node.outputs[0]] = node.op.as<ops::Concat>() != nullptr || (!moved.has(1) && is_joined_[node.inputs[0]]);
+      is_joined_[node.outputs[0]] =
+          node.op.as<ops::Concat>() != nullptr || (!moved.has(1) && is_joined_[node.inputs[0]]);
     }
   }
 

@@ -21,7 +21,7 @@ struct TypedCall {
   }
 };
 
-// The last constant is the file.
+// The last two constants are the primer and the file.
 struct RunRequest {
   std::vector<TypedCall> calls;
   BackendSettings settings;
@@ -90,6 +90,7 @@ Result<std::vector<Tensors>> Runner::run_all_in_helper(const ProgramFile& file, 
   RunRequest run{{}, settings};
   std::vector<Bytes> constants;
   for (const Call& call : calls) run.calls.push_back(pack(call, constants));
+  constants.push_back(calls.empty() ? Bytes() : primer);
   DGN_LET(constants.emplace_back(), write_program(file.program, file.constants));
   // Only a hang should meet the timeout, even on a slow and busy machine. Loading may compile, at a megabyte a second.
   const double timeout = 300 + 50 * expected_seconds + static_cast<double>(constants.back().size()) / 1e6;
@@ -100,8 +101,14 @@ Result<std::vector<Tensors>> Runner::run_all_in_helper(const ProgramFile& file, 
 
 Result<Container> serve_run(const Container& request, std::span<const Backend> backends) {
   DGN_LET(const auto run, parse<RunRequest>(request.description));
+  const Runner runner{backends, run.settings};
+  if (const Bytes& primer = request.constants[request.constants.size() - 2]; primer.size() > 0) {
+    DGN_LET(const ProgramFile own, read_program(primer, false));
+    DGN_LET(const Tensor zeros, Tensor::allocate(own.program.methods[0].inputs[0].type));
+    DGN_TRY(runner.run_here(own, 0, {zeros}));
+  }
   DGN_LET(const ProgramFile file, read_program(request.constants.back(), false));
-  DGN_LET(const auto session, (Runner{backends, run.settings}.load_here(file)));
+  DGN_LET(const auto session, runner.load_here(file));
   std::vector<TypedCall> results;
   std::vector<Bytes> constants;
   for (const Tensors& inputs : unpack(run.calls, request.constants)) {

@@ -12,6 +12,7 @@ struct Runner {
   std::span<const Backend> backends;
   BackendSettings settings;
   HelperProcess helper;
+  Bytes primer;  // If not empty, a file that the helper runs on zeros before any call; see check/primer.h.
 
   struct Call {
     int method;

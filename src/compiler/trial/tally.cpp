@@ -19,7 +19,9 @@ constexpr double kBandWidth = 8;
 
 // The last axis, and an image's or a sequence's channels. -1 where that axis holds no columns.
 std::array<int, 2> column_axes(const Shape& shape) {
-  const auto if_columns = [&](int axis) { return axis >= 0 && shape[axis] > 1 && shape[axis] <= kMostColumns ? axis : -1; };
+  const auto if_columns = [&](int axis) {
+    return axis >= 0 && shape[axis] > 1 && shape[axis] <= kMostColumns ? axis : -1;
+  };
   return {if_columns(shape.size() - 1), shape.size() >= 3 ? if_columns(1) : -1};
 }
 

@@ -6,8 +6,8 @@
 
 namespace dragonet {
 
-// Each result counts by its worst part. Parts are what the graph joins, and within those the columns that vary by one order
-// of magnitude. A constant offset is not signal. Whole numbers count by the square of the share that differ.
+// Each result counts by its worst part. Parts are what the graph joins, and within those the columns that vary by one
+// order of magnitude. A constant offset is not signal. Whole numbers count by the square of the share that differ.
 class Tally {
  public:
   // It judges what a Tracer returns: the outputs, the new states, and the operands of the graph's choices.

@@ -38,8 +38,8 @@ struct Tracer {
   using Watch = std::function<Status(const Node* node, std::span<Tensors> values)>;
   using Visit = std::function<void(ValueId id, const Tensor& value)>;
 
-  // Returns each call's traced_results(). A node is prepared once for all the calls, and what one has in common with the first
-  // is computed once.
+  // Returns each call's traced_results(). A node is prepared once for all the calls, and what one has in common with
+  // the first is computed once.
   Result<std::vector<Tensors>> run_together(std::span<const Call> calls, const Watch& watch) const;
   // The method's example, with the initial states.
   Tensors example() const;

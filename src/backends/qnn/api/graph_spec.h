@@ -165,7 +165,7 @@ struct GraphSpec {
   std::vector<Source> sources;
   std::vector<Limit> limits;
   std::vector<Watch> watches;  // They move to the graph's description, and so are not stored here.
-  int32_t optimization = 3;  // How hard Qualcomm's compiler for the NPU tries.
+  int32_t optimization = 3;    // How hard Qualcomm's compiler for the NPU tries.
 
   void fields(auto& field) {
     field("sources", sources);

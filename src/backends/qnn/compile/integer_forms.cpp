@@ -13,25 +13,14 @@ namespace {
 
 using Operand = IntegerForm::Operand;
 
-// Beside layers, reductions and whatever only moves elements. Each is one QNN operator, with no value between that would need a
-// range.
-const std::set<std::string_view> kComputed = {"abs",         "adaptive_avg_pool",
-                                              "add",         "avg_pool",
-                                              "clamp",       "cos",
-                                              "div",         "elu",
-                                              "exp",         "fake_quantize",
-                                              "gelu",        "gelu_tanh",
-                                              "hardsigmoid", "hardswish",
-                                              "layer_norm",  "leaky_relu",
-                                              "matmul",      "maximum",
-                                              "minimum",
-                                              "mul",         "neg",
-                                              "pow",         "prelu",
-                                              "relu",        "resize",
-                                              "rms_norm",    "rsqrt",
-                                              "sigmoid",     "sin",
-                                              "softmax",     "sqrt",
-                                              "sub",         "tanh"};
+// Beside layers, reductions and whatever only moves elements. Each is one QNN operator, with no value between that
+// would need a range.
+const std::set<std::string_view> kComputed = {
+    "abs",    "adaptive_avg_pool", "add",     "avg_pool",  "clamp",       "cos",       "div",        "elu",
+    "exp",    "fake_quantize",     "gelu",    "gelu_tanh", "hardsigmoid", "hardswish", "layer_norm", "leaky_relu",
+    "matmul", "maximum",           "minimum", "mul",       "neg",         "pow",       "prelu",      "relu",
+    "resize", "rms_norm",          "rsqrt",   "sigmoid",   "sin",         "softmax",   "sqrt",       "sub",
+    "tanh"};
 
 // In 16 bits these reach 45 to 65 dB, where rounding alone would leave 80 or more.
 const std::set<std::string_view> kApproximated = {"cos",       "div",        "elu",  "exp",      "gelu",  "gelu_tanh",
@@ -58,8 +47,10 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, co
                                         const Soc& soc) {
   if (has_constant_parameters(graph, node)) return layer_form(graph, node, precision);
   const std::string_view name = node.op.name();
-  const bool is_scaled_reduction = node.op.as<ops::Reduce>() != nullptr && node.op.traits().scaling == ops::Scaling::kCommutes;
-  if (!passes_on(node, 0) && !passes_on(node, 1) && !is_scaled_reduction && !kComputed.contains(name)) return std::nullopt;
+  const bool is_scaled_reduction =
+      node.op.as<ops::Reduce>() != nullptr && node.op.traits().scaling == ops::Scaling::kCommutes;
+  if (!passes_on(node, 0) && !passes_on(node, 1) && !is_scaled_reduction && !kComputed.contains(name))
+    return std::nullopt;
   IntegerForm form{.rounds_output = true, .approximates = kApproximated.contains(name)};
   for (const ValueId id : node.inputs)
     form.inputs.push_back(is_float(graph.type(id).dtype) ? Operand::kRounded : Operand::kExact);

@@ -44,8 +44,7 @@ std::string TypeLimits::refusal(const Node& node) const {
   const bool only_moves = !moved.empty();
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const ValueId id = node.inputs[i];
-    const bool may_saturate =
-        ignores_saturation_of(graph_, node, i, bounds_) || (moves_a_mask && moved.has(i));
+    const bool may_saturate = ignores_saturation_of(graph_, node, i, bounds_) || (moves_a_mask && moved.has(i));
     if (!fits_int32(id) && !may_saturate && (graph_.is_constant(id) || !may_be_narrowed(node, i))) return kTooWide;
     if (!single_ && graph_.is_constant(id) && !node.quantization && !may_saturate && !tolerant_[id] &&
         exceeds_half(graph_.constant(id).view()))
