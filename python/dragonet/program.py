@@ -186,7 +186,7 @@ class Program(_Runnable):
 
     @property
     def sqnr_db(self) -> float | None:
-        """If it is quantized: the SQNR of its results' worst part against fp32, on inputs that nothing was fitted to."""
+        """If it is quantized: its results' worst SQNR against fp32, on inputs that nothing was fitted to."""
         return measured_decibels(variant_of(self._description, self.target))
 
     def session(self) -> Session:

@@ -10,6 +10,7 @@
 #include "compiler/graph/state_flow.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/quantizer.h"
+#include "compiler/ranges/branch_examples.h"
 #include "compiler/ranges/range_planner.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"

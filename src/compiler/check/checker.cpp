@@ -321,7 +321,7 @@ Checker::Verdict Checker::check_whole(const Trial& trial, double seconds, Assign
     assignment.is_precise = true;
     return std::nullopt;
   }
-  const schema::Check record{"full", whole(least(grades.by_part))};
+  schema::Check record{"full", whole(least(grades.by_part))};
   if (least(grades.by_part) >= needed) return record;
 
   DGN_LET(const bool changed, reroute_on_cases(assignment));

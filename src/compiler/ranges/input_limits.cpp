@@ -15,13 +15,13 @@ constexpr double kAlwaysSmaller = 0x1p-8;
 // The factors that an input is tried at, beginning with 1: the larger ones upwards, then the smaller ones downwards.
 std::vector<double> factors_for(double peak, bool few) {
   std::vector<double> factors = {1};
-  const double step = few ? 32 : 4;
-  for (double factor = few ? step : kAlwaysLarger; factor * peak * 2 < kGuardedMost; factor *= step)
-    factors.push_back(factor);
+  const int scale = std::ilogb(peak);
+  for (int exponent = few ? 5 : 3; std::ldexp(2 * peak, exponent) < kGuardedMost; exponent += few ? 5 : 2)
+    factors.push_back(std::exp2(exponent));
   if (peak * kAlwaysLarger < kGuardedMost) factors.push_back(kGuardedMost / peak);
   // fp16 has nothing between 2^-24 and zero.
-  for (double factor = few ? 0x1p-13 : 0x1p-10; factor * peak > 0x1p-29; factor /= few ? 256 : step)
-    factors.push_back(factor);
+  for (int exponent = few ? -13 : -10; scale + exponent >= -29; exponent -= few ? 8 : 2)
+    factors.push_back(std::exp2(exponent));
   return factors;
 }
 

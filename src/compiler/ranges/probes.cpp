@@ -5,7 +5,6 @@
 
 #include "base/extremes.h"
 #include "compiler/graph/value_ranges.h"
-#include "ops/control.h"
 #include "ops/custom.h"
 
 namespace dragonet::ranges {
@@ -70,7 +69,7 @@ bool holds_positions(const TensorView& tensor) {
 }
 
 Result<Tensor> mapped(const Tensor& tensor, const std::function<double(double value, int64_t index)>& function) {
-  DGN_LET(const Tensor result, Tensor::allocate(tensor.type));
+  DGN_LET(Tensor result, Tensor::allocate(tensor.type));
   const TensorView from = tensor.view();
   const TensorView to = result.view();
   for (int64_t i = 0, count = from.type.elements(); i < count; ++i) to.set(i, function(from.get(i), i));
@@ -235,39 +234,6 @@ class ProbeMaker {
 Result<std::vector<Probe>> make_probes(const Tracer& tracer) {
   const Method& method = tracer.method;
   return method.example.size() == method.input_count() ? ProbeMaker(tracer).make() : std::vector<Probe>();
-}
-
-Status give_examples_to_branches(Model& model, const Target& target, const Runner& runner) {
-  const auto is_control = [](const Node& node) { return node.op.as<ops::Control>() != nullptr; };
-  std::vector<const Method*> callers;
-  for (const Method& method : model.methods) {
-    if (!model.signatures[method.signature].internal && method.example.size() == method.input_count())
-      callers.push_back(&method);
-  }
-  for (size_t next = 0; next < callers.size(); ++next) {
-    const Graph& graph = callers[next]->graph;
-    if (std::ranges::none_of(graph.nodes, is_control)) continue;
-    const auto watch = [&](const Node* node, std::span<const Tensors> values) {
-      const auto* control = node != nullptr ? node->op.as<ops::Control>() : nullptr;
-      for (Method& part : model.methods) {
-        if (control == nullptr || !part.example.empty() ||
-            (part.signature != control->first && part.signature != control->second))
-          continue;
-        for (const ValueId id : std::span(node->inputs).last(part.input_count()))
-          part.example.push_back(graph.is_constant(id) ? graph.constant(id) : values[0][id]);
-        callers.push_back(&part);
-      }
-      return Status();
-    };
-    Runner bounded = runner;
-    bounded.settings.max_loop_rounds = kMostLoopRounds;
-    const Tracer tracer{model, *callers[next], target, bounded};
-    const Tracer::Call call{tracer.example()};
-    // A branch that the example does not take may well fail on it.
-    const auto results = tracer.run_together({&call, 1}, watch);
-    if (!results.ok() && results.error().code() == ErrorCode::kCancelled) return results.error();
-  }
-  return {};
 }
 
 bool is_padding_mask(const Method& method, size_t input) {

@@ -25,9 +25,6 @@ struct Probe {
 // Empty if the method has no example. A probe may be invalid, as an index out of bounds is.
 Result<std::vector<Probe>> make_probes(const Tracer& tracer);
 
-// Gives each branch and each part of a loop an example: the values that the model's own example passes to it.
-Status give_examples_to_branches(Model& model, const Target& target, const Runner& runner);
-
 // The floats that carry a signal, and so may be louder or quieter than in the example: positions in Probe::inputs.
 std::vector<size_t> signal_inputs(const Method& method);
 Result<Tensors> with_scaled(Tensors inputs, std::span<const size_t> chosen, double factor);

@@ -191,9 +191,8 @@ class Rescaler {
       origins[node.outputs[0]] = node.origin;
       graph_.nodes.push_back(std::move(node));
     }
-    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
-      DGN_LET(const ValueId unscaled, at_scale(graph_.outputs[i], 0, origins[graph_.outputs[i]]));
-      graph_.outputs[i] = unscaled;
+    for (ValueId& id : graph_.outputs) {
+      DGN_LET(id, at_scale(id, 0, origins[id]));
     }
     return {};
   }
