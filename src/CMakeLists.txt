@@ -41,6 +41,7 @@ if(DRAGONET_CPU)
 endif()
 
 if(DRAGONET_COMPILER)
+  target_compile_definitions(dragonet_ops PUBLIC DRAGONET_COMPILER)
   dragonet_library(dragonet_compiler
     FOLDERS compiler/graph compiler/passes compiler/assemble compiler/trial compiler/quantize compiler/ranges
             compiler/check compiler backends/compile backends/cpu/compile backends/qnn/compile

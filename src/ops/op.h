@@ -43,6 +43,13 @@ enum class Family {
   kScatter,      // It merges its second operand into its first, at the positions in the others.
 };
 
+// Only the compiler asks for traits and bounds, so a build without it leaves out their code.
+#ifdef DRAGONET_COMPILER
+inline constexpr bool kHasTraits = true;
+#else
+inline constexpr bool kHasTraits = false;
+#endif
+
 class Op {
  public:
   template <class T>
@@ -94,11 +101,11 @@ class Op {
       return Concept::work(inputs, outputs);
     }
     ops::Traits traits() const override {
-      if constexpr (requires { op.traits(); }) return op.traits();
+      if constexpr (kHasTraits && requires { op.traits(); }) return op.traits();
       return {};
     }
     ops::Interval bound(ops::Intervals operands, TypeList inputs) const override {
-      if constexpr (requires { op.bound(operands, inputs); }) return op.bound(operands, inputs);
+      if constexpr (kHasTraits && requires { op.bound(operands, inputs); }) return op.bound(operands, inputs);
       return Concept::bound(operands, inputs);
     }
     Effect effect() const override {
