@@ -112,7 +112,11 @@ class VariantCompiler {
     DGN_LET(cases, is_quantized ? traced_cases(tracer, calibrated) : std::vector{example_case(tracer)});
     if (!target_.accelerator || (cases.size() > 1 && method.states_written.empty())) return {};
     DGN_LET(Case following, following_case(tracer, cases.back(), !is_quantized));
-    cases.push_back(std::move(following));
+    // A plain repeat can only show what the first call left in memory, which is worth little time.
+    constexpr double kMostSecondsToRepeat = 1;
+    const bool is_new = following.call.continues;
+    if (is_new || checker(index).seconds_if_whole(CheckLevel::kFull, assignments_[index]) <= kMostSecondsToRepeat)
+      cases.push_back(std::move(following));
     return {};
   }
 

@@ -34,8 +34,10 @@ Precision Search::raised(Precision precision, Stage stage, bool weight, bool act
 Precisions Search::ceiling(Precisions precisions, int stages) const {
   for (int node = 0; node < std::ssize(planner_.graph().nodes) && stages > 0; ++node) {
     Precision& own = precisions[planner_.site(node)];
-    if (!pinned_.contains(planner_.site(node)) && !planner_.flow().follows[node])
-      own = raised(own, static_cast<Stage>(stages - 1), true, true);
+    const Precision highest = raised(own, static_cast<Stage>(stages - 1), true, true);
+    // A node that passes values on takes their encoding, but would round fp32's to fp16.
+    const bool follows = planner_.flow().follows[node] && highest.activations != Activations::kSingle;
+    if (!pinned_.contains(planner_.site(node)) && !follows) own = highest;
   }
   return precisions;
 }

@@ -13,6 +13,7 @@ namespace {
 constexpr double kLeastCount = 8;
 // A longer axis mostly holds features or positions, whose scales form a continuum. There only a gap shows another unit.
 constexpr size_t kMostShortAxis = 128;
+constexpr size_t kMostShortChannels = 8;
 constexpr int64_t kMostColumns = 1 << 15;
 // Columns are judged together if their deviations are within this factor.
 constexpr double kBandWidth = 8;
@@ -134,7 +135,7 @@ std::vector<Tally::Group> Tally::groups_of(size_t result, size_t part) const {
   if (rest.count < own.all.count && varies(rest) && rest.squares < rest.count * kMostBesideFills * kMostBesideFills)
     groups.push_back(without_offset(rest));
   for (size_t k = 0; k < own.columns.size(); ++k) {
-    const bool is_long = own.columns[k].size() > kMostShortAxis || (k == 0 && own.is_image);
+    const bool is_long = own.columns[k].size() > (!own.is_image ? kMostShortAxis : (k == 1 ? kMostShortChannels : 0));
     std::ranges::copy(bands_of(own.columns[k], is_long), std::back_inserter(groups));
   }
   return groups;
