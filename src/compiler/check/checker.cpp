@@ -298,6 +298,18 @@ Checker::Verdict Checker::check_quantized(const Trial& trial, double seconds, As
   return results.ok() ? Verdict(record) : results.error();
 }
 
+// A tie in a rounding leaves a whole number one off, which is no fault. In a fraction or a remainder it is a jump.
+Checker::Grades Checker::jumps_in_real_results(Grades grades) const {
+  const Graph& graph = method_.graph;
+  const auto orders = [](const Node& node) { return node.op.traits().decision == ops::Decision::kOrders; };
+  const bool reorders = std::ranges::any_of(graph.nodes, orders);
+  const std::vector<bool> is_whole = whole_values(graph);
+  for (size_t i = 0; i < grades.by_part.size(); ++i) {
+    if (reorders || is_whole[graph.outputs[i]]) grades.by_part[i] = kInfinity;
+  }
+  return grades;
+}
+
 Checker::Verdict Checker::check_whole(const Trial& trial, double seconds, Assignment& assignment) const {
   const double needed = std::min(kAcceleratorDecibels, pytorchs_decibels(method_.graph));
   const Result<Results> results = run(trial, seconds);
@@ -309,7 +321,9 @@ Checker::Verdict Checker::check_whole(const Trial& trial, double seconds, Assign
   }
   if (least(grades.by_part) < needed && results.ok() && has_choices(method_.graph)) {
     DGN_LET(const Results at_ties, expected_at_ties(assignment, seconds));
-    grades = grade(at_ties, *results);
+    const Grades plain = std::exchange(grades, grade(at_ties, *results));
+    if (least(grades.by_part) >= needed && refuse_cheap_sources(jumps_in_real_results(plain), assignment))
+      return std::nullopt;
   }
   // Other inputs will be some decibels worse, so a thin margin is worth slower functions.
   constexpr double kThinMargin = 5;

@@ -54,6 +54,7 @@ class Checker {
   Result<Results> expected_at_ties(const Assignment& assignment, double seconds) const;
   Result<Results> simulate(const Roundings& roundings, const Results& expected) const;
   Grades grade(const Results& expected, const Results& actual) const;
+  Grades jumps_in_real_results(Grades grades) const;
   Verdict check_whole(const Trial& trial, double seconds, Assignment& assignment) const;
   Verdict check_quantized(const Trial& trial, double seconds, Assignment& assignment) const;
   Verdict check_in_part(const Trial& trial, double seconds, Assignment& assignment) const;
