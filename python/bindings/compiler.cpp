@@ -94,29 +94,42 @@ void add_method(Model& model, Graph& graph, ValueIds outputs, nb::handle facts, 
   method.expected_states = tensors_from(expected_states);
 }
 
+// The compiler reads and frees it without the GIL.
+std::shared_ptr<StoredWeight> store_weight(nb::handle shape, const nb::callable& read) {
+  const std::shared_ptr<nb::callable> reader(new nb::callable(read), [](const nb::callable* own) {
+    const nb::gil_scoped_acquire held;
+    delete own;
+  });
+  return std::make_shared<StoredWeight>(record_from<Shape>(shape), [reader] {
+    const nb::gil_scoped_acquire held;
+    return tensor_from(nb::cast<Array>((*reader)()));
+  });
+}
+
 // `inputs` is a sequence of lists of arrays.
-Calibration read_through(nb::handle inputs, Callbacks& callbacks) {
+Calibration read_through(nb::handle inputs, int64_t held_out, Callbacks& callbacks) {
   return {
       static_cast<int64_t>(nb::len(inputs)), [inputs, &callbacks](int64_t index) -> Result<Tensors> {
         Tensors tensors;
         DGN_TRY(callbacks.call([&] { tensors = tensors_from(nb::cast<std::vector<Array>>(inputs[nb::int_(index)])); }));
         return tensors;
-      }};
+      }, held_out};
 }
 
 // The file, and what runs in its place on this machine.
 std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_model(
     Model& model, const Targets& names, nb::handle given, nb::handle settings, nb::handle helper,
-    const nb::callable& progress, const std::vector<std::pair<int32_t, nb::handle>>& calibration) {
+    const nb::callable& progress, const std::vector<std::pair<int32_t, nb::handle>>& calibration, int64_t held_out) {
   Callbacks callbacks;
   const Runner runner = make_runner(settings, helper, callbacks);
-  const auto options = record_from<CompileOptions>(given);
+  auto options = record_from<CompileOptions>(given);
+  options.inputs_in_blocks = std::ranges::any_of(model.methods, &Recipe::has_outliers, &Method::recipe);
   std::vector<Target> targets;
   for (const auto& [name, precision] : names) targets.push_back(unwrap(make_target(name, precision, runner, options)));
   const Progress report = [&](const std::string& stage, double done) {
     return callbacks.call([&] { progress(stage, done); });
   };
-  for (const auto& [signature, inputs] : calibration) model.calibration[signature] = read_through(inputs, callbacks);
+  for (const auto& [signature, inputs] : calibration) model.calibration[signature] = read_through(inputs, held_out, callbacks);
   const Compiled compiled = callbacks.run([&] { return compile(std::move(model), targets, options, runner, report); });
   const auto file = std::make_shared<ProgramFile>(unwrap(read_program(compiled.file, false)));
   return {file, compiled.stand_in ? std::make_shared<ProgramFile>(*compiled.stand_in) : file};
@@ -125,9 +138,7 @@ std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_mo
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
-  nb::class_<StoredWeight>(module, "StoredWeight").def_static("open", [](nb::handle parts) {
-    return unwrap(StoredWeight::open(record_from<std::vector<StoredWeight::Part>>(parts)));
-  });
+  nb::class_<StoredWeight>(module, "StoredWeight").def_static("create", store_weight);
   nb::class_<Graph>(module, "Graph")
       .def(nb::init())
       .def("add_stored",
@@ -152,11 +163,14 @@ void bind_compiler(nb::module_& module) {
              model.signatures = record_from<std::vector<schema::Method>>(signatures);
              model.metadata = tree_from(metadata);
            })
-      .def("set_language_model",
-           [](Model& model, nb::handle data, nb::handle hints) {
-             model.language_model = tree_from(data);
-             model.hints = record_from<Hints>(hints);
+      .def("add_reference",
+           [](Model& model, const std::vector<Array>& inputs, const std::vector<Array>& expected, bool continues) {
+             model.methods.back().recipe.references.push_back({tensors_from(inputs), tensors_from(expected), continues});
            })
+      .def("set_following", [](Model& model, const std::vector<Array>& inputs) {
+        model.methods.back().recipe.following = tensors_from(inputs);
+      })
+      .def("set_language_model", [](Model& model, nb::handle data) { model.language_model = tree_from(data); })
       .def("compile", compile_model);
 
   module.def("operator_names", [] {

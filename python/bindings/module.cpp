@@ -1,4 +1,3 @@
-#include "compiler/graph/stored_weight.h"
 #include "convert.h"
 
 NB_MODULE(_core, module) {
@@ -13,8 +12,6 @@ NB_MODULE(_core, module) {
         try {
           std::rethrow_exception(thrown);
         } catch (const Failure& failure) {
-          PyErr_SetObject(static_cast<PyObject*>(type), to_python(dragonet::Tree(failure.what())).ptr());
-        } catch (const dragonet::UnreadableWeight& failure) {
           PyErr_SetObject(static_cast<PyObject*>(type), to_python(dragonet::Tree(failure.what())).ptr());
         } catch (const std::bad_alloc&) {
           PyErr_SetString(static_cast<PyObject*>(type), "out of memory");

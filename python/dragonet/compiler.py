@@ -35,7 +35,7 @@ class Source:
     modules: Collection[str]
     cautions: Collection[str] = ()
     calibration: Sequence[tuple[int, Any]] = ()  # For each method that has some: its number, and its calls.
-    is_language_model: bool = False
+    held_out: int = 0  # How many of the last of those calls the front end has set aside for measuring.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -316,16 +316,14 @@ def compile_source(
             "min_sqnr": least_decibels,
             "quick": quick,
             "trace_example": trace_example,
-            "inputs_in_blocks": source.is_language_model,
             **(npu_options or {}),
         }
-        file, runnable = source.model.compile(targets, options, settings, HELPER, report, source.calibration)
+        file, runnable = source.model.compile(targets, options, settings, HELPER, report, source.calibration, source.held_out)
 
     program = Program(file, settings, runnable=runnable)
     cautions = list(source.cautions)
     if (
         source.calibration
-        and not source.is_language_model
         and precision is None
         and not any(
             plan["accuracy"]["calls"] for variant in program._description["variants"] for plan in variant["plans"]

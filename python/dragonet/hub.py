@@ -23,7 +23,7 @@ class HubModel:
 
 def is_hub_name(text: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) is not None and not text.lower().endswith(
-        (".pt2", ".pt", ".pth", ".dgn")
+        (".pt2", ".pt", ".pth", ".dgn", ".gguf")
     )
 
 

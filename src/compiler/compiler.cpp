@@ -7,11 +7,13 @@
 #include "compiler/assemble/precompiled.h"
 #include "compiler/check/checker.h"
 #include "compiler/check/primer.h"
+#include "compiler/check/references.h"
 #include "compiler/graph/state_flow.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/quantizer.h"
 #include "compiler/ranges/branch_examples.h"
 #include "compiler/ranges/range_planner.h"
+#include "compiler/ranges/stages.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"
 
@@ -36,7 +38,11 @@ class VariantCompiler {
     if (target_.has_half) DGN_TRY(ranges::give_examples_to_branches(model_, target_, runner_));
     for (int i = 0; i < method_count(); ++i)
       DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_, moves()).rewrite());
+    DGN_TRY(ranges::rewrite_stages(model_, target_, runner_));
+    DGN_TRY(progress_(cat("Checking ", target_.name), 0));
+    DGN_TRY(check_references(model_, target_, runner_));
     DGN_TRY(quantizer_.start());
+    while (std::ssize(ranges_) > method_count()) ranges_.pop_back();
     DGN_TRY(progress_(cat("Partitioning for ", target_.name), 0));
     for (const Method& method : model_.methods) assignments_.push_back(first_assignment(method));
     for (int i = 0; i < method_count(); ++i) DGN_TRY(ranges_[i].keep_exact_values(assignments_[i]));
@@ -86,24 +92,23 @@ class VariantCompiler {
     const std::map<ValueId, const Node*> row_writes = find_row_writes(method);
     for (int i = 0; i < std::ssize(method.graph.nodes); ++i) {
       const Node& node = method.graph.nodes[i];
-      if (model_.hints.keeps_on_cpu(node) || row_writes.contains(node.outputs[0])) assignment.refuse(i, "");
+      if (method.recipe.keeps_on_cpu(node) || row_writes.contains(node.outputs[0])) assignment.refuse(i, "");
     }
     return assignment;
   }
 
   Status choose_cases(int index) {
-    Method& method = model_.methods[index];
+    const Method& method = model_.methods[index];
     const Tracer tracer{model_, method, target_, runner_};
     std::vector<Case>& cases = cases_[index];
     std::vector<Tensors> calibrated;
-    if (quantizer_.measures() && !model_.is_language_model()) {
+    if (quantizer_.measures() && !method.recipe.is_stage()) {
       DGN_LET(calibrated, quantizer_.inputs_to_check(index));
     }
     if (!why_unchecked(index).empty()) return {};
     DGN_TRY(progress_(cat("Checking ", target_.name), 0));
-    if (model_.is_language_model()) {
-      DGN_LET(cases, traced_cases(tracer, {&method.example, 1}));
-      method.expected = cases[0].expected;
+    if (method.recipe.is_stage()) {
+      DGN_LET(cases, stage_cases(tracer));
       return {};
     }
     if (quantizer_.measures()) DGN_TRY(checker(index).check_graph());

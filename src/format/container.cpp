@@ -61,8 +61,8 @@ Result<Header> read_header(const Bytes& file) {
   }
   if (present < sizeof header) return damaged("it is truncated inside its header, at ", present, " bytes");
   if (header.checksum != header.own_checksum()) return damaged("it is damaged: the checksum of its header is wrong");
-  if (header.version != kFormatVersion || header.section_count != kSectionCount) {
-    return fail(ErrorCode::kUnsupported, "it has format version ", header.version, " and this Dragonet reads version ",
+  if (header.version == 0 || header.version > kFormatVersion || header.section_count != kSectionCount) {
+    return fail(ErrorCode::kUnsupported, "it has format version ", header.version, " and this Dragonet reads up to version ",
                 kFormatVersion, "; upgrade Dragonet");
   }
   uint64_t size = sizeof header;
@@ -132,7 +132,7 @@ Result<Container> read_container(const Bytes& given, bool verify_constants) {
   }
   if (verify_constants) DGN_TRY(verify_constants_of(file, true));
 
-  Container container;
+  Container container{.version = header.version};
   DGN_LET(container.description, decode(sections[kDescription].span()));
   const Bytes& index = sections[kIndex];
   uint64_t count = 0;

@@ -8,13 +8,14 @@
 
 namespace dragonet {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
 using ConstantId = int32_t;
 
 struct Container {
   Tree description;
   std::vector<Bytes> constants;
+  uint32_t version = kFormatVersion;
 };
 
 Result<Bytes> write_container(const Container& container);

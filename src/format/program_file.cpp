@@ -1,6 +1,7 @@
 #include "format/program_file.h"
 
 #include "base/record.h"
+#include "format/migrate.h"
 #include "base/rows.h"
 
 namespace dragonet {
@@ -107,6 +108,7 @@ Result<ProgramFile> read_program(const Bytes& bytes, bool verify_constants) {
   DGN_LET(Container container, read_container(bytes, false));
   ProgramFile file{.constants = std::move(container.constants), .bytes = bytes};
   Status status = from_tree(container.description, file.program);
+  migrate(container.version, file.program);
   // Of several variants, only those that are loaded need their constants in memory.
   const bool needs_all = file.program.variants.size() == 1;
   if (verify_constants) DGN_TRY(verify_constants_of(bytes, needs_all));

@@ -151,6 +151,7 @@ struct Accuracy {
   Tree sqnr_db;                    // Null if there is no error.
   std::vector<std::string> worst;  // If it is poor, the roundings that hurt most.
   int64_t held_out = 0;            // How many of the calls no range or weight was fitted to.
+  Tree kl_divergence;  // Of the logits that the method leads to, in nats. Null if it was not measured.
 
   void fields(auto& field) {
     field("calls", calls);
@@ -158,6 +159,7 @@ struct Accuracy {
     field("sqnr_db", sqnr_db);
     field("worst", worst);
     field("held_out", held_out);
+    field("kl_divergence", kl_divergence);
   }
 };
 

@@ -179,6 +179,39 @@ FAMILIES = {
             "rope_parameters": {**_LONG_ROPE, "rope_theta": 1e4, "partial_rotary_factor": 0.75},
         },
     ),
+    "gemma2": (
+        hf.Gemma2Config,
+        {"head_dim": 8, "sliding_window": 7, "query_pre_attn_scalar": 4, "attn_logit_softcapping": 3.0},
+    ),
+    "mistral": (hf.MistralConfig, {"sliding_window": 11}),
+    "smollm3": (hf.SmolLM3Config, {"no_rope_layer_interval": 2}),
+    "granite": (
+        hf.GraniteConfig,
+        {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "attention_multiplier": 0.2, "logits_scaling": 2.0},
+    ),
+    "olmo2": (hf.Olmo2Config, {}),
+    "gpt2": (hf.GPT2Config, {}),
+    "lfm2": (hf.Lfm2Config, {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}),
+    "qwen3_5": (
+        hf.Qwen3_5TextConfig,
+        {
+            "head_dim": 16,
+            "layer_types": ["linear_attention", "full_attention"],
+            **{"linear_key_head_dim": 8, "linear_value_head_dim": 16},
+            **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+        },
+    ),
+    "gemma4": (
+        hf.Gemma4TextConfig,
+        {
+            "num_hidden_layers": 4,
+            "num_kv_shared_layers": 2,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            **{"head_dim": 8, "global_head_dim": 16, "sliding_window": 7, "final_logit_softcapping": 30.0},
+            **{"vocab_size_per_layer_input": 512, "hidden_size_per_layer_input": 8},
+        },
+    ),
+    "qwen3_moe": (hf.Qwen3MoeConfig, {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}),
 }
 
 
@@ -192,12 +225,11 @@ def save_checkpoint(folder, family, kind="llama3", template="headers", dtype=tor
         "intermediate_size": 64,
         "num_hidden_layers": 2,
         "max_position_embeddings": 256,
-        **changes,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
     }
     tokens = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
-    model = hf.AutoModelForCausalLM.from_config(
-        make(**sizes, **tokens, **{"num_attention_heads": 4, "num_key_value_heads": 2, **settings})
-    )
+    model = hf.AutoModelForCausalLM.from_config(make(**{**sizes, **tokens, **settings, **changes}))
     for weight in model.parameters():
         weight.data += torch.randn_like(weight) * 0.2
     model.to(dtype).save_pretrained(folder, max_shard_size="50KB")
@@ -205,4 +237,4 @@ def save_checkpoint(folder, family, kind="llama3", template="headers", dtype=tor
         tokenizer_object=tokenizer(kind), bos_token="<s>", eos_token="</s>", chat_template=TEMPLATES[template]
     )
     own.save_pretrained(folder)
-    return hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval(), own
+    return hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval(), own

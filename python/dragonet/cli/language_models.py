@@ -8,8 +8,8 @@ from typing import Any
 
 from .. import llm
 from .._core import Error
+from ..frontends.transformers.files import ADAPTER_CONFIG, Files
 from ..llm import measure
-from ..llm.checkpoint import Checkpoint
 from ..text_files import read_text
 from .calling import expect_positive
 from .shared import model_options, names_hub_model
@@ -18,9 +18,12 @@ _STRETCH = 512
 
 
 def is_checkpoint(text: str) -> bool:
-    if names_hub_model(text):
-        return not text.startswith("timm/") and "model_type" in Checkpoint(text).config
-    return Path(text).is_dir()
+    if not names_hub_model(text):
+        return Path(text).is_dir() or text.lower().endswith(".gguf")
+    if text.startswith("timm/"):
+        return False
+    files = Files(text)
+    return "model_type" in files.read_json("config.json") or bool(files.read_json(ADAPTER_CONFIG))
 
 
 def refuse_options(options: argparse.Namespace, names: list[str], why: str) -> None:
@@ -52,7 +55,7 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
     ids = model.tokenize(text)
     if len(ids) < 2:
         raise Error("the text has under two tokens; give a longer one")
-    reference = llm.compile(options.model, context=length, check=False)
+    reference = llm.compile(options.model, precision="fp32", context=length, check=False)
     if reference.vocabulary != model.vocabulary or reference.tokenize(text) != ids:
         raise Error(f"{programs[0]} has another tokenizer than {options.model}; give the checkpoint that it came from")
     # Each begins as a prompt does.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -291,6 +292,12 @@ class Builder:
     def math_dtype(self) -> torch.dtype:
         """What PyTorch computes the result in."""
         return widened(self.dtype)
+
+    @contextlib.contextmanager
+    def in_module(self, name: str) -> Iterator[None]:
+        outer, self.module = self.module, name
+        yield
+        self.module = outer
 
     def input(self, dtype: torch.dtype, hints: Sequence[int], dynamic: bool = False) -> Value:
         if len(hints) > MAX_RANK:

@@ -20,14 +20,18 @@ Texts = str | os.PathLike[str] | Iterable[str]
 _STRETCH = 256
 _MOST_STRETCHES = 32
 _LEAST_TOKENS = 16
+_HELD_OUT_TOKENS = 512
+
+
+def _own_text(name: str) -> str:
+    return importlib.resources.files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _default_texts(chat: Sequence[Mapping[str, Any]]) -> list[str]:
     """A passage that opens with a question becomes a turn of the model's own chat."""
-    whole = importlib.resources.files(__package__).joinpath("calibration.txt").read_text("utf-8")
     joints = {(joint["from"], joint["to"]): joint["text"] for joint in chat}
     texts = []
-    for passage in whole.split("\n* * *\n"):
+    for passage in _own_text("calibration.txt").split("\n* * *\n"):
         question, _, answer = passage.partition("\n")
         is_turn = question.endswith("?") and joints
         texts.append(f"{joints['start', 'user']}{question}{joints['user', 'reply']}{answer}" if is_turn else passage)
@@ -54,27 +58,33 @@ def read_texts(given: Texts) -> list[str]:
 
 
 def stretches(
-    texts: Sequence[str] | None, tokenizer: _core.Tokenizer, chat: Sequence[Mapping[str, Any]], vocabulary: int
-) -> npt.NDArray[np.int64]:
-    """A row for each. They begin as a prompt does, since a first token behaves like no other."""
+    texts: Sequence[str] | None, tokenizer: _core.Tokenizer, chat: Sequence[Mapping[str, Any]], vocabulary: int, most: int
+) -> tuple[npt.NDArray[np.int64], int]:
+    """A row for each, of up to `most` tokens, and how many of the last rows are only to measure on."""
+    fitted = _rows(_default_texts(chat) if texts is None else texts, tokenizer, min(most, _STRETCH))
+    unseen = _rows([_own_text("held_out.txt")], tokenizer, len(fitted[0]))[: min(_HELD_OUT_TOKENS // len(fitted[0]), _MOST_STRETCHES)]
+    # A tokenizer may know tokens that the model lacks.
+    return np.array(fitted + unseen, np.int64) % vocabulary, len(unseen)
+
+
+def _rows(texts: Sequence[str], tokenizer: _core.Tokenizer, longest: int) -> list[list[int]]:
+    """They begin as a prompt does, since a first token behaves like no other."""
     opening = tokenizer.encode("")
     ids: list[int] = []
     starts: list[int] = []
-    for text in _default_texts(chat) if texts is None else texts:
+    for text in texts:
         own = tokenizer.encode(text)
         while opening and own[: len(opening)] == opening:
             own = own[len(opening) :]
         # Short texts run on into the next ones.
-        first = len(ids) if not starts or len(ids) - starts[-1] >= _STRETCH // 2 else starts[-1] + _STRETCH
+        first = len(ids) if not starts or len(ids) - starts[-1] >= longest // 2 else starts[-1] + longest
         ids += own
-        starts += range(first, len(ids), _STRETCH)
+        starts += range(first, len(ids), longest)
     if len(ids) < _LEAST_TOKENS:
         raise Error(
             f"the calibration has only {len(ids)} tokens, and is no file; give a text of some thousands, or its path"
         )
-    length = min(_STRETCH, len(ids))
+    length = min(longest, len(ids))
     starts = sorted({min(start, len(ids) - length) for start in starts})
     chosen = starts[:: -(-len(starts) // _MOST_STRETCHES)]
-    rows = [(opening + ids[start : start + length])[:length] for start in chosen]
-    # A tokenizer may know tokens that the model lacks.
-    return np.array(rows, np.int64) % vocabulary
+    return [(opening + ids[start : start + length])[:length] for start in chosen]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import Error
-from .checkpoint import Checkpoint
 
 Render = Callable[[Sequence[str], Sequence[str]], str]
 
@@ -84,20 +83,3 @@ def convert_template(template: str, variables: dict[str, str]) -> list[dict[str,
     except (jinja2.TemplateError, TypeError) as error:
         raise Error(f"it fails: {error}") from None
     return list(joints.values())
-
-
-def read_template(checkpoint: Checkpoint) -> tuple[str | None, dict[str, str]]:
-    """The template, and the special tokens that it may name."""
-    settings = {
-        **checkpoint.read_json("special_tokens_map.json", required=False),
-        **checkpoint.read_json("tokenizer_config.json", required=False),
-    }
-    template = checkpoint.read_text("chat_template.jinja") or settings.get("chat_template")
-    if isinstance(template, list):
-        template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
-    tokens = {
-        name: value["content"] if isinstance(value, dict) else value
-        for name, value in settings.items()
-        if name.endswith("_token")
-    }
-    return template, {name: value for name, value in tokens.items() if isinstance(value, str)}

@@ -1,16 +1,19 @@
 """`dragonet.llm.compile`: a checkpoint through the ordinary compiler, with its tokenizer and chat template."""
 
+import json
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from .. import _core
 from .._core import Error
 from ..cautions import warn
 from ..compiler import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
+from ..quiet import quietly
 from ..settings import PathLike, expect_flags
-from . import architectures, chat_template, methods
+from . import chat_template
 from .calibration import Texts, named_file, read_texts, stretches
-from .checkpoint import Checkpoint
 from .model import LanguageModel
 from .tokenizer import convert_tokenizer
 
@@ -26,25 +29,41 @@ def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
     return CACHE_DTYPES[asked.lower()]
 
 
-def _context(asked: int | None, config: Mapping[str, Any]) -> int:
-    trained = config.get("max_position_embeddings") or DEFAULT_CONTEXT
+def _precisions(target: Any, precision: Any) -> dict[str, str]:
+    """Unless asked otherwise, weights take 8 bits, which costs little accuracy. A GPU has no integers."""
+    targets = resolve_targets(target, precision)
+    named = {name for name, _ in targets} if isinstance(precision, str) else set()
+    if isinstance(precision, Mapping):
+        named = {_core.resolve_target(name, "")[0] for name, own in precision.items() if own}
+    return {
+        name: own if name in named or name.endswith(":gpu") else "w8a8" if name == "cpu" else "w8a16"
+        for name, own in targets
+    }
+
+
+def _longest_context(config: Any) -> int:
+    trained: int = getattr(config, "max_position_embeddings", None) or _core.MAX_CONTEXT
+    rotations = getattr(config, "rope_parameters", None) or {}
+    for rope in (rotations, *rotations.values()):
+        # Past its first length, LongRoPE turns every token in the cache by other angles.
+        if isinstance(rope, dict) and rope.get("rope_type") == "longrope":
+            trained = min(trained, rope["original_max_position_embeddings"])
+    return trained
+
+
+def _context(asked: int | None, longest: int) -> int:
     if asked is None:
-        return min(trained, DEFAULT_CONTEXT)
-    if isinstance(asked, bool) or not isinstance(asked, int) or not 2 <= asked <= min(trained, _core.MAX_CONTEXT):
-        most = f"this model's {trained}" if trained <= _core.MAX_CONTEXT else _core.MAX_CONTEXT
+        return min(longest, DEFAULT_CONTEXT)
+    if isinstance(asked, bool) or not isinstance(asked, int) or not 2 <= asked <= min(longest, _core.MAX_CONTEXT):
+        most = f"this model's {longest}" if longest < _core.MAX_CONTEXT else _core.MAX_CONTEXT
         raise Error(f"context must be a whole number from 2 to {most}, not {asked!r}")
     return asked
 
 
-def _stop_tokens(checkpoint: Checkpoint, tokenizer: Mapping[str, Any], end_text: str | None) -> list[int]:
-    tokens = {token["id"] for token in tokenizer["added"] if tokenizer["pieces"][token["id"]] == end_text}
-    for settings in (checkpoint.config, checkpoint.read_json("generation_config.json", required=False)):
-        given = settings.get("eos_token_id")
-        tokens.update(given if isinstance(given, list) else [] if given is None else [given])
-    return sorted(tokens)
-
-
-def _chat(template: str | None, variables: dict[str, str]) -> list[dict[str, Any]]:
+def _chat(tokenizer: Any) -> list[dict[str, Any]]:
+    template = tokenizer.chat_template
+    template = template.get("default") if isinstance(template, dict) else template
+    variables = {name: own for name, own in tokenizer.special_tokens_map.items() if isinstance(own, str)}
     try:
         return chat_template.convert_template(template, variables) if template else []
     except Error as error:
@@ -73,47 +92,55 @@ def compile(
     """Compiles a language model with its tokenizer and chat template.
 
     Args:
-        checkpoint: A name on the Hugging Face hub, which is downloaded, or a folder in its layout, with safetensors.
+        checkpoint: A name on the Hugging Face hub, which is downloaded, a folder in its layout, a PEFT adapter of
+            either kind, or a .gguf file.
         target: "cpu", a SoC such as "SM8650" for its NPU, or a list.
-        precision: On the CPU "fp32" (the default), "w8a8" or "w4a8". On the NPU "fp16" (the default), "w8a16", "w4a16"
-            or "w4a16-channel". May be a dict by target.
+        precision: On the CPU "w8a8" (the default), "w4a8" or "fp32". On the NPU "w8a16" (the default), "w4a16",
+            "w4a16-channel" or "fp16". May be a dict by target.
         precision_overrides: {module_glob: precision}, such as {"layers.*.mlp.down_proj": "w8a8"}.
         context: The most tokens of a prompt and its reply together; by default 2048.
         kv_cache: "fp32", "fp16" or "int8". By default "fp16", unless the precision is "fp32".
         calibration: A text, a list of texts or the path of a text file, for integers. By default, Dragonet's own.
-        check: Compares each graph's result with its own in fp32, an operator at a time.
+        check: Holds the graphs against `transformers`, and the accelerator against the graphs.
 
     The rest are as for `dragonet.compile`.
     """
     expect_flags(quick=quick, fallback=fallback)
     expect_check(check)
     npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune)
-    cache = _cache_dtype(kv_cache, resolve_targets(target, precision))
+    precisions = _precisions(target, precision)
+    cache = _cache_dtype(kv_cache, list(precisions.items()))
     texts = None if calibration is None else read_texts(calibration)
-    source = Checkpoint(checkpoint)
-    context = _context(context, source.config)
-    shape = architectures.describe(source.config, context)
-    tokenizer = convert_tokenizer(source.read_json("tokenizer.json"))
-    template, variables = chat_template.read_template(source)
-    chat = _chat(template, variables)
-    facts = {
-        "architecture": shape.family,
-        "context": context,
-        "stop_tokens": _stop_tokens(source, tokenizer, variables.get("eos_token")),
-        "tokenizer": tokenizer,
-        "chat": chat,
-    }
-    rows = stretches(texts, _core.Tokenizer.create(tokenizer), chat, shape.vocabulary)
+    sources = [path for path in [named_file(calibration)] if path]
 
     def build(occasion: Occasion) -> Source:
-        source.open_weights()
+        # These import torch, which loading a program must not.
+        with quietly():
+            from ..frontends.transformers import methods
+            from ..frontends.transformers.checkpoint import Checkpoint
+
+        source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
+        sources.extend(source.sources)
+        config = source.config.get_text_config(decoder=True)
+        length = _context(context, _longest_context(config))
+        facts = {"architecture": config.model_type, "context": length}
+        tokenizer = convert_tokenizer(json.loads(source.tokenizer.backend_tokenizer.to_str()))
+        chat = _chat(source.tokenizer)
+        facts |= {"stop_tokens": sorted(source.end_tokens()), "tokenizer": tokenizer, "chat": chat}
+        rows, held_out = stretches(texts, _core.Tokenizer.create(tokenizer), chat, config.vocab_size, length)
         audiences = ["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators
-        return methods.build(source, shape, facts, audiences=audiences, cache=cache, calibration=rows)
+        job = methods.Job(audiences, length, cache, rows, held_out, bool(check), measures=bool(check) or not quick)
+        occasion.report("Tracing", 0)
+        model = source.load_model()
+        try:
+            return methods.build(model, facts, job)
+        except Error as error:
+            raise Error(f"cannot compile this {type(model).__name__}: {error}") from error.__cause__
 
     program = compile_source(
         build,
         target=target,
-        precision=precision,
+        precision=precisions,
         precision_overrides=precision_overrides,
         quick=quick,
         fallback=fallback,
@@ -121,5 +148,5 @@ def compile(
         qnn_path=qnn_path,
         npu_options=npu_options,
     )
-    program._sources = [path.absolute() for path in (source.folder, named_file(calibration)) if path]
+    program._sources = [path.absolute() for path in sources]
     return LanguageModel(program)

@@ -7,9 +7,9 @@
 namespace dragonet {
 namespace {
 
-// A language model's caches are large, and its outputs show what it reads from them.
+// A stage's caches are large, and its outputs show what it reads from them.
 std::vector<int> states_to_check(const Tracer& tracer) {
-  return tracer.model.is_language_model() ? std::vector<int>() : tracer.method.states_written;
+  return tracer.method.recipe.is_stage() ? std::vector<int>() : tracer.method.states_written;
 }
 
 Result<Case> traced_case(const Tracer& tracer, Tensors inputs, bool continues) {
@@ -40,6 +40,19 @@ Result<std::vector<Case>> traced_cases(const Tracer& tracer, std::span<const Ten
     inputs.insert(inputs.begin(), call.begin(), call.end());
     DGN_LET(cases.emplace_back(), traced_case(tracer, std::move(inputs), false));
   }
+  return cases;
+}
+
+Result<std::vector<Case>> stage_cases(const Tracer& tracer) {
+  const Method& method = tracer.method;
+  Tensors inputs = tracer.example();
+  DGN_LET(const Tensors results, tracer.run(inputs));
+  std::vector<Case> cases = {{{method.signature, method.example}, inputs, results}};
+  cases[0].expected.resize(method.output_count());
+  if (!tracer.target.accelerator || method.recipe.following.empty()) return cases;
+  tracer.take_new_states(results, inputs);
+  std::ranges::copy(method.recipe.following, inputs.begin());
+  DGN_LET(cases.emplace_back(), traced_case(tracer, std::move(inputs), true));
   return cases;
 }
 

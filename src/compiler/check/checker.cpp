@@ -92,8 +92,8 @@ Checker::Grades Checker::grade(const Results& expected, const Results& actual) c
     const bool repeats = i > 0 && !expected[i].empty() && expected[i][0].bytes.data() == expected[0][0].bytes.data();
     if (!repeats) tally.add({expected[i].begin(), expected[i].begin() + static_cast<int64_t>(count)}, actual[i]);
   }
-  // PyTorch's own result in 16 bits is no measure of small parts, and a language model's outputs are hidden states.
-  const bool has_parts = pytorchs_decibels(method_.graph) > kAcceleratorDecibels && !tracer_.model.is_language_model();
+  // PyTorch's own result in 16 bits is no measure of small parts, and a stage's results have no parts that anyone reads.
+  const bool has_parts = pytorchs_decibels(method_.graph) > kAcceleratorDecibels && !method_.recipe.is_stage();
   for (size_t k = 0; k < grades.whole.size(); ++k)
     grades.by_part.push_back(std::min(grades.whole[k], has_parts ? decibels_of(tally.ratio(k)) : kInfinity));
   return grades;
@@ -331,7 +331,7 @@ Checker::Verdict Checker::check_whole(const Trial& trial, double seconds, Assign
     return !node.safeguards.precise && target_.accelerator->half_form(method_.graph, node).has_precise_form;
   };
   if (results.ok() && least(grades.whole) < needed + kThinMargin && !target_.is_single() &&
-      !tracer_.model.is_language_model() && std::ranges::any_of(method_.graph.nodes, may_gain)) {
+      std::ranges::any_of(method_.graph.nodes, may_gain)) {
     assignment.is_precise = true;
     return std::nullopt;
   }

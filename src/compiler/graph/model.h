@@ -4,7 +4,7 @@
 #include <functional>
 #include <map>
 
-#include "compiler/graph/graph.h"
+#include "compiler/graph/recipe.h"
 #include "format/schema.h"
 
 namespace dragonet {
@@ -15,8 +15,8 @@ struct StateVariable {
 };
 
 // Which targets a graph is for. A method with dynamic shapes has a general graph, and one for each listed shape.
-// A language model also has one for calibration alone, which comes last: all its layers at once, with no cache. What is
-// learned of a node there holds for those of the same origin in the other graphs.
+// Stages also have one for calibration alone, which comes last and has no state. What is learned of a node there holds
+// for those of the same origin in their own graphs.
 enum class Audience { kAll, kCpu, kAccelerators, kCalibration };
 
 inline std::span<const std::string_view> names_of(Audience /*tag*/) {
@@ -33,9 +33,10 @@ struct Method {
   std::vector<int> states_read, states_written;  // Positions in Model::states.
   std::string unchecked;                         // If not empty, why there is no `expected`.
   Graph graph;
-  // One call, from the initial state, and PyTorch's result. A language model expects its own in fp32.
+  // One call, from the initial state, and PyTorch's result.
   std::vector<Tensor> example, expected;
   std::vector<Tensor> expected_states;  // PyTorch's new value of each of `states_written`; empty if unknown.
+  Recipe recipe;
 
   size_t input_count() const { return graph.inputs.size() - states_read.size(); }
   size_t output_count() const { return graph.outputs.size() - states_written.size(); }
@@ -46,6 +47,7 @@ struct Method {
     field("states_read", states_read);
     field("states_written", states_written);
     field("unchecked", unchecked);
+    field("recipe", recipe);
   }
 };
 
@@ -53,6 +55,7 @@ struct Method {
 struct Calibration {
   int64_t count = 0;
   std::function<Result<std::vector<Tensor>>(int64_t index)> read;
+  int64_t held_out = 0;  // For stages: how many of the last are only for measuring.
 };
 
 // How a model that came quantized had rounded one of its constants.
@@ -67,29 +70,13 @@ struct GivenScales {
   }
 };
 
-// Modules, by their exact names, that the front end knows more of than the compiler could.
-struct Hints {
-  std::vector<std::string> on_cpu;     // They belong there whatever the target, and are no fallback.
-  std::vector<std::string> sensitive;  // Their weights keep 8 bits, unless an override says otherwise.
-
-  bool keeps_on_cpu(const Node& node) const { return std::ranges::count(on_cpu, node.origin.module) > 0; }
-  bool is_sensitive(const Node& node) const { return std::ranges::count(sensitive, node.origin.module) > 0; }
-  void fields(auto& field) {
-    field("on_cpu", on_cpu);
-    field("sensitive", sensitive);
-  }
-};
-
 struct Model {
   std::vector<schema::Method> signatures;
   std::vector<Method> methods;
   std::vector<StateVariable> states;
-  Tree metadata, language_model;
+  Tree metadata, language_model;  // They go into the file unread.
   std::map<int32_t, Calibration> calibration;  // By signature.
   std::vector<GivenScales> given_scales;
-  Hints hints;
-
-  bool is_language_model() const { return language_model.as<Tree::Map>() != nullptr; }
 };
 
 }  // namespace dragonet

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "compiler/quantize/judge.h"
 #include "compiler/quantize/measure.h"
 
 namespace dragonet::quantize {
@@ -44,7 +45,7 @@ NoiseSource value_source(const Flow& flow, const Roundings& roundings, ValueId i
 // Adds each source's damage on one call.
 Status try_each(const Samples& samples, const Tensors& inputs, std::span<NoiseSource* const> sources, double share) {
   const Method& method = samples.tracer().method;
-  const Tally empty(method.graph);
+  const Judge empty(method);
   const auto at_once = static_cast<size_t>(std::max<int64_t>(samples.tracer().calls_at_once() - 1, 1));
   for (size_t first = 0; first < sources.size(); first += at_once) {
     const auto batch = sources.subspan(first, std::min(at_once, sources.size() - first));
@@ -56,9 +57,9 @@ Status try_each(const Samples& samples, const Tensors& inputs, std::span<NoiseSo
     }
     DGN_LET(const auto outputs, samples.trace(kStage, calls, {}, static_cast<int64_t>(first), std::ssize(sources) + 1));
     for (size_t i = 0; i < batch.size(); ++i) {
-      Tally tally = empty;
-      tally.add(outputs[0], outputs[i + 1]);
-      batch[i]->damage += share * std::min(tally.total(), 1e6);
+      Judge judge = empty;
+      judge.add(outputs[0], outputs[i + 1]);
+      batch[i]->damage += share * std::min(judge.total(), 1e6);
     }
   }
   return {};

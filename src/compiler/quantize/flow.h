@@ -44,6 +44,9 @@ class Sites {
   int of(int method, const Node& node) const { return of(method, node.outputs[0]); }
 
  private:
+  // A later stage's input takes the site of the value that the graph for calibration computes in its place.
+  void join_stage_inputs(const Model& model, int whole);
+
   std::vector<std::vector<int>> by_value_;
   size_t count_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/graph/value_ranges.h"
+#include "compiler/quantize/judge.h"
 
 namespace dragonet::quantize {
 
@@ -42,8 +43,8 @@ Result<double> Meter::decibels(const Roundings& roundings, const std::string& st
   for (const auto& [earlier, result] : measured_) {
     if (earlier == roundings) return result;
   }
-  const Tally empty(samples_.tracer().method.graph);
-  std::map<Role, Tally> tallies;
+  const Judge empty(samples_.tracer().method);
+  std::map<Role, Judge> tallies;
   DGN_TRY(samples_.for_each_batch([&](std::vector<Tracer::Call>& calls, int64_t first) -> Status {
     DGN_LET(const auto exact, exact_results(calls, first, stage));
     for (size_t i = 0; i < calls.size(); ++i) calls[i] = {calls[i].inputs, &roundings, &exact[i]};

@@ -34,8 +34,9 @@ class Planner {
   // A node that only passes values on rounds as they are stored, unless it is in fp32 or `barred` has its site.
   Result<Roundings> plan(const Precisions& precisions, const std::set<int>& barred) const;
 
+  bool is_on_cpu(const Node& node) const { return samples_.tracer().method.recipe.keeps_on_cpu(node); }
+
  private:
-  bool is_on_cpu(const Node& node) const { return samples_.tracer().model.hints.keeps_on_cpu(node); }
   bool has_ranges(const Node& node, const IntegerForm& form) const;
   Encoding encoding(ValueId root, int64_t bits) const;
   Encoding operand_encoding(const Node& node, size_t operand, const IntegerForm& form, int64_t bits,

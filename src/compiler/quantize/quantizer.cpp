@@ -1,5 +1,7 @@
 #include "compiler/quantize/quantizer.h"
 
+#include <cmath>
+
 #include "compiler/graph/state_flow.h"
 #include "compiler/quantize/equalize.h"
 #include "compiler/quantize/given_scales.h"
@@ -18,22 +20,23 @@ Quantizer::Quantizer(Model& model, const Target& target, const CompileOptions& o
       progress_(progress),
       is_given_(comes_quantized(model)) {}
 
-Precision Quantizer::asked_of(const Node& node) const {
+Precision Quantizer::asked_of(const Method& method, const Node& node) const {
   const auto found = overrides_.find(node.origin.module);
   if (found != overrides_.end()) return found->second;
-  const bool needs_bytes = target_.precision.weight_bits == 4 && model_.hints.is_sensitive(node);
+  const bool needs_bytes = target_.precision.weight_bits == 4 && method.recipe.is_sensitive(node);
   return needs_bytes ? Precision{target_.precision.activations, 8} : target_.precision;
 }
 
-double Quantizer::min_sqnr() const {
+double Quantizer::min_sqnr(int method) const {
   // Under this, a classifier's first choice is often another one, and other results are visibly noisy.
   constexpr double kDefaultDecibels = 15;
+  if (model_.methods[method].recipe.is_stage()) return 0;
   if (options_.min_sqnr >= 0) return options_.min_sqnr;
-  return is_given_ || model_.is_language_model() ? 0 : kDefaultDecibels;
+  return is_given_ ? 0 : kDefaultDecibels;
 }
 
-Samples::Fitting Quantizer::fitting(bool calibrates) const {
-  if (model_.is_language_model()) return Samples::Fitting::kEverything;
+Samples::Fitting Quantizer::fitting(const Method& method, bool calibrates) const {
+  if (method.recipe.is_stage()) return Samples::Fitting::kEverything;
   if (!calibrates) return Samples::Fitting::kNothing;
   return options_.min_sqnr > 0 ? Samples::Fitting::kAllButAtLeastOne : Samples::Fitting::kMost;
 }
@@ -54,7 +57,9 @@ Status Quantizer::prepare_graphs() {
     if (model_.signatures[method.signature].internal) continue;
     DGN_TRY(compute_in_fp32(method.graph));
     if (target_.accelerator)
-      DGN_TRY(spell_out_composites(method.graph, [&](const Node& node) { return asked_of(node).is_integer(); }));
+      DGN_TRY(spell_out_composites(method.graph, [&](const Node& node) {
+        return asked_of(method, node).is_integer() && !method.recipe.keeps_in_floats(node);
+      }));
   }
   return {};
 }
@@ -62,9 +67,9 @@ Status Quantizer::prepare_graphs() {
 Status Quantizer::expect_calibration() const {
   for (const Method& method : model_.methods) {
     const schema::Method& signature = model_.signatures[method.signature];
-    if (signature.internal || model_.is_language_model() || model_.calibration.contains(method.signature)) continue;
+    if (signature.internal || method.recipe.is_stage() || model_.calibration.contains(method.signature)) continue;
     if (!target_.accelerator ||
-        std::ranges::none_of(method.graph.nodes, [&](const Node& node) { return asked_of(node).is_integer(); }))
+        std::ranges::none_of(method.graph.nodes, [&](const Node& node) { return asked_of(method, node).is_integer(); }))
       continue;
     return invalid(target_.has_half ? "integers on the NPU need" : "this NPU has no fp16, and integers need",
                    " calibration", model_.calibration.empty() ? "" : cat(" for ", signature.name, " too"),
@@ -86,10 +91,10 @@ void Quantizer::choose_first_precisions(int method) {
     const Node& node = own.graph.nodes[index];
     const int site = sites_->of(method, node);
     const bool unfit = (has_fixed_ranges && outgrows[index]) || is_cut[index] || accumulates[node.outputs[0]];
-    Precision& precision = precisions_[site] = asked_of(node);
-    if (overrides_.contains(node.origin.module) || model_.hints.keeps_on_cpu(node)) pinned_.insert(site);
+    Precision& precision = precisions_[site] = asked_of(own, node);
+    if (overrides_.contains(node.origin.module) || own.recipe.keeps_on_cpu(node)) pinned_.insert(site);
     if (!precision.is_integer()) continue;
-    if (in_floats || (unfit && (target_.has_half || !target_.accelerator))) {
+    if (in_floats || (own.recipe.keeps_in_floats(node) && target_.has_half) || (unfit && (target_.has_half || !target_.accelerator))) {
       precision = {target_.accelerator ? Activations::kHalf : Activations::kSingle};
     } else if (unfit) {
       precision.activations = Activations::kInt16;
@@ -99,14 +104,31 @@ void Quantizer::choose_first_precisions(int method) {
 
 Status Quantizer::start() {
   DGN_TRY(choose_precisions());
-  if (model_.methods.back().audience != Audience::kCalibration) return {};
-  if (measures()) {
+  for (; model_.methods.back().audience == Audience::kCalibration; model_.methods.pop_back()) {
+    if (!measures()) continue;
+    DGN_TRY(limit_divergence(static_cast<int>(model_.methods.size()) - 1));
     meters_.pop_back();
     planners_.pop_back();
     samples_.pop_back();
     findings_.pop_back();
   }
-  model_.methods.pop_back();
+  return {};
+}
+
+Status Quantizer::limit_divergence(int method) {
+  const Method& whole = model_.methods[method];
+  samples_[method].keep_only(Role::kHeldOut);
+  if (whole.recipe.most_divergence == 0 || samples_[method].count() == 0) return {};
+  Meter meter(samples_[method]);
+  Search search(planners_[method], meter, pinned_, barred_, options_.fallback);
+  const double least = decibels_of(whole.recipe.most_divergence);
+  DGN_LET(const Roundings named, roundings(method));
+  DGN_LET(const double at_first, meter.decibels(named, "Measuring accuracy"));
+  // Once layers must rise, they do so until the divergence is half the limit, as other text may be harder.
+  DGN_TRY(search.reach(least, at_first >= least ? least : least + 3, precisions_));
+  DGN_LET(const Roundings planned, roundings(method));
+  DGN_LET(const double reached, meter.decibels(planned, "Measuring accuracy"));
+  divergences_[whole.signature] = std::pow(10, -reached / 10);
   return {};
 }
 
@@ -148,12 +170,12 @@ Status Quantizer::choose_precisions() {
   if (!has_integers && !is_given_ && !rounds_floats) return {};
 
   for (const Method& method : model_.methods) {
-    DGN_LET(Samples samples, Samples::of({model_, method, target_, runner_}, progress_, fitting(calibrates)));
+    DGN_LET(Samples samples, Samples::of({model_, method, target_, runner_}, progress_, fitting(method, calibrates)));
     samples_.push_back(std::move(samples));
   }
   DGN_TRY(expect_held_out_calls());
   findings_.resize(samples_.size());
-  if (calibrates && !options_.quick && !model_.is_language_model())
+  if (calibrates && !options_.quick && std::ranges::none_of(model_.methods, &Recipe::is_stage, &Method::recipe))
     DGN_TRY(equalize(model_, sites, samples_,
                      [&](int method, const Node& node) { return precisions_[sites.of(method, node)]; }));
   observations_.resize(sites.count());
@@ -167,15 +189,17 @@ Status Quantizer::choose_precisions() {
   }
   for (int method = 0; method < std::ssize(samples_); ++method) {
     planners_[method].settle(!has_fixed_ranges(method));
-    if (model_.is_language_model() && target_.has_half) keep_outliers_in_floats(method);
-    if (calibrates && target_.accelerator && min_sqnr() > 0) DGN_TRY(widen_mixed_outputs(method));
+    if (model_.methods[method].recipe.has_outliers && target_.has_half) keep_outliers_in_floats(method);
+    if (calibrates && target_.accelerator && min_sqnr(method) > 0) DGN_TRY(widen_mixed_outputs(method));
     Costs(planners_[method]).avoid_needless_conversions(precisions_, pinned_);
   }
   return {};
 }
 
 bool Quantizer::has_fixed_ranges(int method) const {
-  return model_.is_language_model() ? target_.accelerator != nullptr : samples_[method].is_calibration();
+  const Recipe& recipe = model_.methods[method].recipe;
+  if (recipe.has_outliers && !target_.accelerator) return false;
+  return recipe.is_stage() || samples_[method].is_calibration();
 }
 
 // Boxes in pixels beside scores under 1 would share one step, so what joins them does so in floats. A layer that gives
@@ -206,7 +230,6 @@ Status Quantizer::widen_mixed_outputs(int method) {
   return {};
 }
 
-// A language model's first token has a few activations that are thousands of times the rest.
 void Quantizer::keep_outliers_in_floats(int method) {
   const Planner& planner = planners_[method];
   for (int node = 0; node < std::ssize(planner.graph().nodes); ++node) {
@@ -222,11 +245,11 @@ Status Quantizer::improve_weights() {
     const auto index = static_cast<int>(&node - model_.methods[method].graph.nodes.data());
     const Precision asked = precisions_[sites_->of(method, node)];
     std::vector<Precision> possible = {asked};
-    if (min_sqnr() > 0 && asked.weight_bits == 4)
+    if (min_sqnr(method) > 0 && asked.weight_bits == 4)
       possible.insert(possible.end(), {{asked.activations, 8}, {Activations::kInt16, 4, asked.blocks}});
     std::set<WeightFormat> formats;
     // A head may be an embedding too, whose rows are each best at their nearest steps.
-    if (asked.weight_bits == 8 && model_.hints.is_sensitive(node)) return formats;
+    if (asked.weight_bits == 8 && model_.methods[method].recipe.is_sensitive(node)) return formats;
     for (const Precision& precision : possible) {
       if (const auto format = planners_[method].weight_format(index, precision)) formats.insert(*format);
     }
@@ -263,7 +286,7 @@ bool Quantizer::raise(int method, int node) {
 }
 
 void Quantizer::leave_in_fp32(int method, int node) {
-  if (measures() && !model_.hints.keeps_on_cpu(model_.methods[method].graph.nodes[node]))
+  if (measures() && !planners_[method].is_on_cpu(model_.methods[method].graph.nodes[node]))
     precisions_[planners_[method].site(node)] = {Activations::kSingle};
 }
 
@@ -288,14 +311,15 @@ Result<bool> Quantizer::reach_min_sqnr() {
   // The simulation of an accelerator is close, not exact.
   const double margin = target_.accelerator ? 1 : 0;
   const Precisions before = precisions_;
-  for (int method = 0; method < std::ssize(samples_) && min_sqnr() > 0; ++method) {
+  for (int method = 0; method < std::ssize(samples_); ++method) {
+    if (min_sqnr(method) == 0) continue;
     const schema::Method& signature = model_.signatures[model_.methods[method].signature];
     Search search(planners_[method], meters_[method], pinned_, barred_, options_.fallback);
-    const double least = min_sqnr() + findings_[method].surcharge;
+    const double least = min_sqnr(method) + findings_[method].surcharge;
     DGN_LET(const double reached, search.reach(least, least + margin, precisions_));
     if (reached >= least) continue;
     return fail(ErrorCode::kUnsupported, signature.name, " reaches ",
-                describe_decibels(reached - findings_[method].surcharge), " at most, and min_sqnr is ", min_sqnr(),
+                describe_decibels(reached - findings_[method].surcharge), " at most, and min_sqnr is ", min_sqnr(method),
                 options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
                 pinned_.empty() ? "" : ", loosen precision_overrides",
                 options_.fallback || !target_.accelerator
@@ -313,10 +337,10 @@ Result<bool> Quantizer::allow_for(int method, const schema::Check& check) {
   const auto* predicted = check.predicted_db.as<int64_t>();
   const auto gap = static_cast<double>(real != nullptr && predicted != nullptr ? *predicted - *real : 0);
   findings_[method].shortfall = gap > kChance ? gap : 0;
-  if (min_sqnr() == 0 || findings_[method].shortfall == 0) return false;
+  if (min_sqnr(method) == 0 || findings_[method].shortfall == 0) return false;
   DGN_LET(const Roundings planned, roundings(method));
   DGN_LET(const double simulated, meters_[method].decibels(planned, "Measuring accuracy"));
-  if (simulated - findings_[method].shortfall >= min_sqnr()) return false;
+  if (simulated - findings_[method].shortfall >= min_sqnr(method)) return false;
   // The simulation computes functions exactly, so those that the backend approximates are the first suspects.
   bool raised = false;
   for (int node = 0; node < std::ssize(planned); ++node) {

@@ -14,7 +14,7 @@ class Quantizer {
             const Progress& progress);
 
   // Calibrates and rounds the weights, if anything is in integers. It changes the graphs' nodes, and drops the
-  // graph that is only for calibration; nothing later does.
+  // graphs that are only for calibration; nothing later does.
   Status start();
   // Why a node must be in fp32 though the target is an accelerator; or an empty string.
   std::string reason_for_fp32(int method, int node) const;
@@ -44,10 +44,12 @@ class Quantizer {
     Tensors traced;        // The call on which each node is measured.
   };
 
-  Precision asked_of(const Node& node) const;
-  // What the variant must reach, in decibels; 0 if it keeps to the named precision.
-  double min_sqnr() const;
-  Samples::Fitting fitting(bool calibrates) const;
+  Precision asked_of(const Method& method, const Node& node) const;
+  // What a method must reach, in decibels; 0 if it keeps to the named precision, or is a stage.
+  double min_sqnr(int method) const;
+  Samples::Fitting fitting(const Method& method, bool calibrates) const;
+  // Measures the graph that calibrates some stages, and raises their layers if it diverges too far.
+  Status limit_divergence(int method);
   Status expect_held_out_calls() const;
   Status widen_mixed_outputs(int method);
   Status read_overrides();
@@ -75,6 +77,7 @@ class Quantizer {
   std::set<int> pinned_, barred_;  // Sites that the user chose for, and that must not be in integers.
   std::vector<Observations> observations_;
   Weights weights_;
+  std::map<int32_t, double> divergences_;  // By the signature that calibrates the stages.
   // By method.
   std::vector<Samples> samples_;
   std::deque<Planner> planners_;

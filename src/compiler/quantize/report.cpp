@@ -62,6 +62,8 @@ Status Quantizer::report(int method, std::span<const int> placed_nodes, schema::
   const Samples& samples = samples_[method];
   DGN_LET(const Roundings planned, roundings(method));
   plan.accuracy.calibrated = samples.is_calibration();
+  if (const auto found = divergences_.find(model_.methods[method].recipe.stage_of); found != divergences_.end())
+    plan.accuracy.kl_divergence = double{static_cast<float>(std::min(found->second, 1e30))};
   if (samples.count() > 0) {
     DGN_LET(const double decibels, meters_[method].decibels(planned, "Measuring accuracy"));
     plan.accuracy = {.calls = samples.count() - (samples.is_calibration() && samples.has_example() ? 1 : 0),

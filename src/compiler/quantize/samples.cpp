@@ -58,7 +58,7 @@ Result<Samples> Samples::of(const Tracer& tracer, const Progress& progress, Fitt
   Samples samples(tracer, progress);
   std::vector<Source>& calls = samples.calls_;
   const Method& method = tracer.method;
-  if (tracer.model.is_language_model() && method.audience != Audience::kCalibration) return samples;
+  if (method.recipe.is_stage() && method.audience != Audience::kCalibration) return samples;
   const bool has_example =
       method.example.size() == method.input_count() && !tracer.model.signatures[method.signature].internal;
   const auto found = tracer.model.calibration.find(method.signature);
@@ -71,7 +71,8 @@ Result<Samples> Samples::of(const Tracer& tracer, const Progress& progress, Fitt
   for (int64_t index = 0; index < found->second.count; ++index) {
     DGN_LET(const Tensors inputs, found->second.read(index));
     if (!fits(method.graph, inputs)) continue;
-    calls.push_back({index, fitting == Fitting::kNothing ? Role::kHeldOut : Role::kFitted});
+    const bool is_fitted = fitting != Fitting::kNothing && index < found->second.count - found->second.held_out;
+    calls.push_back({index, is_fitted ? Role::kFitted : Role::kHeldOut});
     summaries.emplace_back(inputs);
   }
   if (calls.empty()) return samples;

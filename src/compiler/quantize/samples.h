@@ -16,7 +16,7 @@ class Samples {
   // How much the variant takes from the calibration.
   enum class Fitting {
     kNothing,
-    kEverything,
+    kEverything,  // All that the front end has not held out.
     kMost,  // Some calls are held out, if there are enough.
     kAllButAtLeastOne,
   };
@@ -29,6 +29,9 @@ class Samples {
   int64_t count(Role role) const { return std::ranges::count(calls_, role, &Source::role); }
   bool has_example() const { return !calls_.empty() && calls_.back().index == kExampleIndex; }
   bool is_calibration() const { return calibration_ != nullptr; }
+  void keep_only(Role role) {
+    std::erase_if(calls_, [&](const Source& call) { return call.role != role; });
+  }
   Status for_each_batch(const Consume& consume) const;
   // Up to `most` of the calls that may be fitted to, evenly spread.
   Result<std::vector<Tracer::Call>> spread(int64_t most) const { return spread_over(most, true); }

@@ -13,7 +13,7 @@ namespace dragonet::ranges {
 
 bool RangePlanner::uses_probes() const {
   const Model& model = tracer_.model;
-  return has_half() && !tracer_.target.precision.is_integer() && !model.is_language_model() &&
+  return has_half() && !tracer_.target.precision.is_integer() && !method_.recipe.is_stage() &&
          !quantize::comes_quantized(model);
 }
 
@@ -33,7 +33,7 @@ Result<std::vector<double>> RangePlanner::measure_peaks() const {
 
 Status RangePlanner::rewrite() {
   const Model& model = tracer_.model;
-  if (!tracer_.target.accelerator || tracer_.target.is_single() || model.is_language_model() ||
+  if (!tracer_.target.accelerator || tracer_.target.is_single() || method_.recipe.is_stage() ||
       quantize::comes_quantized(model))
     return {};
   DGN_TRY(passes::stabilize(method_.graph));
@@ -47,7 +47,7 @@ Status RangePlanner::keep_exact_values(Assignment& assignment) {
   needs_whole_numbers_.assign(method_.graph.nodes.size(), false);
   if (!tracer_.target.accelerator) return {};
   mark_masks();
-  if (tracer_.target.is_single() || tracer_.model.is_language_model()) return {};
+  if (tracer_.target.is_single() || method_.recipe.is_stage()) return {};
   DGN_LET(const auto peaks, method_.states_written.empty() ? std::vector<double>() : measure_peaks());
   const std::vector<std::string> reasons = needs_for_fp32(method_, peaks);
   const std::vector<bool> whole = whole_values(method_.graph);
@@ -85,7 +85,7 @@ void RangePlanner::choose_precise_nodes() {
 }
 
 Status RangePlanner::try_probes(Assignment& assignment) {
-  if (!has_half() || tracer_.model.is_language_model()) return {};
+  if (!has_half() || method_.recipe.is_stage()) return {};
   Graph& graph = method_.graph;
   choose_precise_nodes();
   if (!uses_probes() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
@@ -101,7 +101,7 @@ Status RangePlanner::try_probes(Assignment& assignment) {
 std::vector<schema::InputLimit> RangePlanner::guard(const Assignment& assignment) {
   if (!has_half()) return {};
   Graph& graph = method_.graph;
-  const bool is_complete = place_guards(graph, assignment, tracer_.target, peaks_, !tracer_.model.is_language_model());
+  const bool is_complete = place_guards(graph, assignment, tracer_.target, peaks_, !method_.recipe.is_stage());
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     Node& node = graph.nodes[index];
     node.safeguards.precise |= assignment.is_precise;

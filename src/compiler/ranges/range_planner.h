@@ -22,7 +22,7 @@ class RangePlanner {
 
  private:
   bool has_half() const { return tracer_.target.has_half; }
-  // Integers have ranges of their own, and a language model's inputs are not a caller's.
+  // Integers have ranges of their own, and a stage's inputs are not a caller's.
   bool uses_probes() const;
   void mark_masks();
   Result<std::vector<double>> measure_peaks() const;

@@ -53,7 +53,7 @@ class Rescaler {
 
  private:
   bool is_scalable(ValueId id) const { return graph_.type(id).dtype == DType::kFloat32 && !graph_.values[id].is_mask; }
-  bool is_scalable_constant(ValueId id) const { return graph_.values[id].constant && is_scalable(id); }
+  bool is_scalable_constant(ValueId id) const { return graph_.is_constant(id) && is_scalable(id); }
 
   ValueId group_of(ValueId id) {
     while (groups_[id] != id) id = groups_[id] = groups_[groups_[id]];
@@ -69,6 +69,11 @@ class Rescaler {
     const bool is_open = is_scalable(node.outputs[0]);
     if (scaling == Scaling::kInvariant) {
       role.operands[0] = Role::kAbsorbed;
+      // A norm's weight and bias give its result any scale.
+      const auto affine = std::span(node.inputs).subspan(1);
+      role.scales_result = is_open && node.op.as<ops::LayerNorm>() != nullptr &&
+                           std::ranges::all_of(affine, [&](ValueId id) { return is_scalable_constant(id); });
+      if (role.scales_result) std::ranges::fill(std::span(role.operands).subspan(1), Role::kAsResult);
     } else if (scaling == Scaling::kCommutes && is_open) {
       role.scales_result = true;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -162,6 +167,8 @@ class Rescaler {
     DGN_LET(const Tensor factor, Tensor::allocate({DType::kFloat32, {}}));
     factor.view().set(0, std::exp2(exponent - held));
     ValueId& copy = copies_[{id, exponent}];
+    if (const auto stored = graph_.values[id].stored)
+      return copy = graph_.add_value({.type = stored->type(), .stored = stored->scaled(exponent)});
     if (graph_.is_constant(id)) {
       DGN_LET(const auto product, evaluate(ops::Binary{"mul"}, std::array{graph_.constant(id), factor}));
       return copy = graph_.add_constant(product[0]);

@@ -1,19 +1,16 @@
 #pragma once
 
-#include "llm/run/schema.h"
-#include "runtime/session.h"
+#include "llm/run/history.h"
 
 namespace dragonet::llm {
 
-// Runs a language model's two methods, and knows which tokens their cache holds.
+// Runs a language model's three methods.
 class Decoder {
  public:
-  Status open(const std::shared_ptr<const Program>& program);
+  Status open(const std::shared_ptr<const Program>& program, Rewinding rewinding);
 
   int64_t vocabulary() const { return logits_.type.elements(); }
-  const Tokens& cached() const { return cached_; }
-  void keep_first(size_t count) { cached_.resize(count); }
-  void abandon_cache() { abandon(cached_); }
+  History& history() { return history_; }
   // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
   // null, it gets every token's.
   Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption);
@@ -21,13 +18,15 @@ class Decoder {
  private:
   // Of the graph that is to take the first of so many tokens.
   int64_t next_length(int64_t tokens) const;
-  Status run(int method, std::span<const Input> inputs, const Tensor& room, Interruption* interruption);
+  // Fills the first `length` rows of `embeddings_`, and returns them.
+  Result<TensorView> embed(std::span<const Token> tokens, int64_t length);
+  Status run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption);
 
   std::unique_ptr<Session> session_;
-  int layers_ = 0, head_ = 0;
+  int embed_ = 0, layers_ = 0, head_ = 0;
   std::vector<int64_t> lengths_;  // That `layers` takes, shortest first.
-  Tensor tokens_, hidden_, logits_;
-  Tokens cached_;
+  Tensor embeddings_, hidden_, logits_;
+  History history_;
 };
 
 }  // namespace dragonet::llm

@@ -1,5 +1,7 @@
 #include "llm/run/language_model.h"
 
+#include <cmath>
+
 #include "base/record.h"
 
 namespace dragonet::llm {
@@ -24,7 +26,7 @@ Status LanguageModel::open(const std::shared_ptr<const Program>& program) {
   DGN_REQUIRE(data_.context > 0, "it has no context");
   DGN_TRY(expect_at_most(kMaxContext, data_.context, "tokens of context"));
   DGN_LET(tokenizer_, Tokenizer::create(std::move(data_.tokenizer)));
-  return decoder_.open(program);
+  return decoder_.open(program, std::move(data_.rewinding));
 }
 
 Status LanguageModel::expect_short(size_t bytes) const {
@@ -55,7 +57,7 @@ Status LanguageModel::expect_within_context(size_t tokens) const {
 Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
   DGN_TRY(expect_within_context(tokens.size()));
   cancel();
-  decoder_.keep_first(0);
+  decoder_.history().keep_up_to(0);
   DGN_TRY(decoder_.feed(tokens, all_logits, interruption));
   return {};
 }
@@ -67,9 +69,10 @@ Status LanguageModel::start(Tokens prompt, const Sampling& sampling, int64_t max
   DGN_TRY(expect_within_context(prompt.size()));
   tokens_ = std::move(prompt);
   // The last token runs in any case, for its logits.
-  const int64_t common = std::ranges::mismatch(tokens_, decoder_.cached()).in1 - tokens_.begin();
-  report_ = {.prompt_tokens = std::ssize(tokens_), .reused_tokens = std::min(common, std::ssize(tokens_) - 1)};
-  decoder_.keep_first(report_.reused_tokens);
+  History& history = decoder_.history();
+  const int64_t common = std::ranges::mismatch(tokens_, history.tokens()).in1 - tokens_.begin();
+  history.keep_up_to(std::min(common, std::ssize(tokens_) - 1));
+  report_ = {.prompt_tokens = std::ssize(tokens_), .reused_tokens = std::ssize(history.tokens())};
   sampler_.restart(sampling);
   max_new_tokens_ = max_new_tokens;
   is_replying_ = true;
@@ -88,8 +91,10 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
   };
   if (report_.new_tokens == max_new_tokens_) return finish(StopReason::kMaxTokens);
   if (std::ssize(tokens_) >= context()) return finish(StopReason::kContextFull);
-  const Result<std::span<float>> logits =
-      decoder_.feed(std::span(tokens_).subspan(decoder_.cached().size()), nullptr, interruption);
+  Result<std::span<float>> logits =
+      decoder_.feed(std::span(tokens_).subspan(decoder_.history().tokens().size()), nullptr, interruption);
+  // A NaN in any layer reaches every logit, so one shows it.
+  if (logits.ok() && std::isnan(logits->front())) logits = invalid("the model's logits are NaN; check its weights");
   if (!logits.ok()) {
     cancel();
     return logits.error();
@@ -105,7 +110,7 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
 
 void LanguageModel::abandon_reply() {
   abandon(sampler_, tokens_, pending_);
-  decoder_.abandon_cache();
+  decoder_.history().forget();
   cancel();
 }
 

@@ -16,7 +16,6 @@ bool describes(const std::vector<Port>& ports, const std::vector<TensorIndex>& i
 
 Result<BackendData> read_backend_data(const Tree& tree, std::span<const Bytes> constants) {
   DGN_LET(BackendData data, parse<BackendData>(tree));
-  if (data.only_binary >= 0) data.contexts = {{data.only_binary}};
   DGN_REQUIRE(data.lists.empty() || data.lists.size() == data.graphs.size(), "a graph has no operator list");
   for (const ContextData& context : data.contexts) {
     if (context.binary >= 0 || data.lists.empty()) DGN_TRY(constant_at(constants, context.binary));

@@ -73,7 +73,6 @@ struct BackendData {
   std::vector<GraphData> graphs;
   std::vector<GraphSpec> lists;  // One for each graph, or none.
   GpuPrecision gpu_precision = GpuPrecision::kFloat16;
-  ConstantId only_binary = -1;  // Earlier files have this in place of `contexts`.
 
   void fields(auto& field) {
     field("soc", soc);
@@ -82,7 +81,6 @@ struct BackendData {
     field("graphs", graphs);
     field("lists", lists);
     field("gpu_precision", gpu_precision);
-    field("context", only_binary);
   }
 };
 

@@ -1,0 +1,1 @@
+"""What turns each kind of model into the compiler's methods, state and recipes."""

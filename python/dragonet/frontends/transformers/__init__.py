@@ -1,0 +1,1 @@
+"""A checkpoint of `transformers`, traced from that library's own modelling code."""

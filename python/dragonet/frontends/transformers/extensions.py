@@ -1,0 +1,149 @@
+"""Dragonet's attention, masks, cache and experts, given to `transformers` through that library's extension points."""
+
+import contextvars
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+from torch.utils import _python_dispatch
+from transformers.integrations.moe import ExpertsInterface
+
+from ..._core import Error
+from . import markers
+from .weights import LazyWeight
+
+IMPLEMENTATION = "dragonet"
+
+
+class OwnAttentionError(Exception):
+    """The model's attention has something that Dragonet's lacks, so it must be traced as the model spells it."""
+
+
+@dataclasses.dataclass
+class Tracing:
+    """What the extensions share with the trace in hand."""
+
+    context: int
+    slots: int
+    weights: list[LazyWeight]  # All the traces of a model number them alike.
+    modules: list[str] = dataclasses.field(default_factory=lambda: [""])  # Those that are running, outermost first.
+    caches: list[tuple[torch.Tensor, torch.Tensor, str]] = dataclasses.field(default_factory=list)
+    recurrent_modules: set[str] = dataclasses.field(default_factory=set)
+
+    def number(self, weight: LazyWeight) -> int:
+        if not any(weight is other for other in self.weights):
+            self.weights.append(weight)
+        return next(i for i, other in enumerate(self.weights) if weight is other)
+
+    def cache_of(self, keys: torch.Tensor, values: torch.Tensor) -> str:
+        """Layers that are given the very same keys and values share one."""
+        for own_keys, own_values, name in self.caches:
+            if own_keys is keys and own_values is values:
+                return name
+        earlier = sum(name.partition("#")[0] == self.modules[-1] for *_, name in self.caches)
+        self.caches.append((keys, values, self.modules[-1] + (f"#{earlier}" if earlier else "")))
+        return self.caches[-1][2]
+
+
+TRACING: contextvars.ContextVar[Tracing] = contextvars.ContextVar("tracing")
+
+
+def _window_of(sees: Callable[..., torch.Tensor], context: int) -> int:
+    """How many tokens each one sees under a mask; 0 for all before it."""
+    with _python_dispatch._disable_current_modes():
+        queries = torch.linspace(0, context - 1, min(context, 67)).long()[:, None]
+        keys, zero = torch.arange(context)[None], torch.tensor(0)
+        seen = sees(zero, zero, queries, keys).expand(len(queries), context)
+        if (seen & (keys > queries)).any():
+            raise Error("its tokens attend to later ones, so it is no causal decoder; use dragonet.compile")
+        window = int(seen[-1].sum())
+        if not seen.equal((keys <= queries) & (keys > queries - window)):
+            raise OwnAttentionError
+    return window if window < context else 0
+
+
+def _mask(q_length: int, mask_function: Callable[..., torch.Tensor], **others: Any) -> torch.Tensor:
+    """It holds nothing. Its last size carries the window to the layers that the model gives it to."""
+    return torch.empty(1, 1, q_length, _window_of(mask_function, TRACING.get().context))
+
+
+def _attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    **others: Any,
+) -> tuple[torch.Tensor, None]:
+    # Any further tensor changes the scores, as sinks and biases do.
+    extras = [name for name, own in others.items() if isinstance(own, torch.Tensor) and own.is_floating_point()]
+    size, value_size = key.shape[3], value.shape[3]
+    if extras or attention_mask is None or value_size > size:
+        raise OwnAttentionError
+    cache = TRACING.get().cache_of(key, value)
+    if value_size < size:
+        value = torch.nn.functional.pad(value, (0, size - value_size))
+    scale = size**-0.5 if scaling is None else scaling
+    result = markers.attend(query, key, value, cache, scale, attention_mask.shape[3], softcap or 0.0)
+    return result[..., :value_size].transpose(1, 2).contiguous(), None
+
+
+def _experts(module: Any, x: torch.Tensor, choices: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+    def project(rows: torch.Tensor, name: str) -> torch.Tensor:
+        weight, bias = getattr(module, name), getattr(module, f"{name}_bias") if module.has_bias else None
+        width = weight.shape[2 if module.is_transposed else 1]
+        number = TRACING.get().number(weight)
+        bias = bias.read() if isinstance(bias, LazyWeight) else bias
+        result: torch.Tensor = markers.routed_linear(rows, width, number, module.is_transposed, bias, choices.flatten())
+        return result
+
+    rows = x[:, None].expand(*choices.shape, -1).flatten(0, 1)
+    if module.has_gate:
+        rows = module._apply_gate(project(rows, "gate_up_proj"))
+    else:
+        rows = module.act_fn(project(rows, "up_proj"))
+    rows = project(rows, "down_proj")
+    if module.has_post_expert_norm:
+        rows = module._apply_post_expert_norm(rows, choices.flatten())
+    return (rows.view(*choices.shape, -1) * shares[..., None]).sum(1)
+
+
+class Cache(transformers.DynamicCache):
+    """Dragonet's attention keeps keys and values itself, so they only pass through here, unless it is not in use.
+
+    Recurrent states stay in the library's own layers, which change them in place.
+    """
+
+    def __init__(self, config: Any, position: torch.Tensor, has_own_attention: bool) -> None:
+        super().__init__(config=config)
+        self._position, self._has_own_attention = position, has_own_attention
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *others: Any, **more: Any) -> Any:  # type: ignore[override]
+        if not self._has_own_attention:
+            return keys, values
+        tracing = TRACING.get()
+        name = tracing.cache_of(keys, values)
+        return (
+            markers.extend(keys, tracing.slots, f"{name}.keys"),
+            markers.extend(values, tracing.slots, f"{name}.values"),
+        )
+
+    def get_seq_length(self, layer_idx: int = 0) -> Any:
+        return self._position
+
+    def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[int, int]:
+        return TRACING.get().slots, 0
+
+    def update_recurrent_state(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        tracing = TRACING.get()
+        tracing.recurrent_modules.add(tracing.modules[-1])
+        return super().update_recurrent_state(*args, **kwargs)
+
+
+transformers.AttentionInterface.register(IMPLEMENTATION, _attention)
+transformers.AttentionMaskInterface.register(IMPLEMENTATION, _mask)
+ExpertsInterface.register(IMPLEMENTATION, _experts)

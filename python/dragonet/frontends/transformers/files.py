@@ -1,0 +1,79 @@
+"""Where a checkpoint's files are: in a folder, or on the Hugging Face hub."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ..._core import Error
+from ...hub import download, is_hub_name
+from ...settings import PathLike, path_text
+from ...text_files import read_text
+
+ADAPTER_CONFIG = "adapter_config.json"
+# All that `transformers` and `peft` may read beside the weights.
+_TEXTS = (
+    "config.json",
+    "generation_config.json",
+    ADAPTER_CONFIG,
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "vocab.json",
+    "merges.txt",
+)
+
+
+class Files:
+    def __init__(self, source: PathLike) -> None:
+        self.name = os.fspath(path_text(source, "the checkpoint"))
+        self.folder = Path(self.name)
+        self._is_on_hub = not self.folder.is_dir()
+        if not self._is_on_hub:
+            return
+        if not isinstance(source, str) or not is_hub_name(source) or self.folder.exists():
+            raise Error(
+                f"{source} is neither a checkpoint's folder, a .gguf file nor a name on the hub, such as owner/model"
+            )
+        try:
+            first = download(source, "config.json")
+        except Error as error:
+            try:
+                first = download(source, ADAPTER_CONFIG)
+            except Error:
+                raise error from None
+        # Each other file comes when it is needed, from the same revision.
+        self.folder = (first or self.folder).parent
+
+    def find(self, name: str, required: bool = False) -> Path | None:
+        if self._is_on_hub and not (self.folder / name).exists():
+            download(self.name, name, self.folder.name, required=required)
+        return self.folder / name if (self.folder / name).exists() else None
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Empty if there is no such file."""
+        path = self.find(name)
+        try:
+            content = json.loads(read_text(path) if path else "{}")
+        except ValueError as error:
+            raise Error(f"{path} is not JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise Error(f"{path} is not a JSON object")
+        return content
+
+    def copy_texts(self, destination: Path) -> None:
+        """The libraries refuse the byte-order mark that some editors write, so they read these copies."""
+        for name in _TEXTS:
+            if path := self.find(name):
+                (destination / name).write_text(read_text(path), "utf-8")
+
+    def weights(self) -> list[Path]:
+        # A folder may keep the shards of an earlier save beside a single file, which then counts.
+        for single in ("model.safetensors", "pytorch_model.bin"):
+            if path := self.find(single):
+                return [path]
+            if shards := self.read_json(f"{single}.index.json").get("weight_map"):
+                return [self.find(name, required=True) or self.folder / name for name in sorted(set(shards.values()))]
+        raise Error(f"{self.name} has no model.safetensors; save the model there with save_pretrained")

@@ -1,0 +1,177 @@
+"""A causal model as the compiler's: the three methods that the runtime calls, and a graph to calibrate them on."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch.fx.node import Node, map_arg
+
+from ... import _core
+from ...compiler import Source
+from ...frontend import boundary
+from ...frontend.eager import TORCH_LOCK
+from ...quiet import quietly
+from . import markers, reference
+from .caches import CACHE_ROUNDING, POSITIONS, States
+from .layers import Matrices
+from .stages import Conversion, Cut, Stage
+from .tracing import Tracer
+
+# How many tokens run together. The NPU compiles each graph whole, and works on 32 rows at a time.
+_LENGTHS = {"cpu": (64, 16, 1), "accelerators": (32, 1)}
+_EMBED, _LAYERS, _HEAD = range(3)
+# By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
+_LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 10}
+# In nats. At this divergence about a third of the likeliest tokens are others, and replies lose their thread.
+_MOST_DIVERGENCE = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    audiences: Sequence[str]
+    context: int
+    cache: str  # Its dtype.
+    stretches: npt.NDArray[np.int64]  # Of tokens to calibrate on, in rows.
+    held_out: int  # How many of the last rows are only to measure on.
+    checks: bool
+    measures: bool
+
+
+def _signature(name: str, stage: Stage, varying: Sequence[str] = ()) -> dict[str, Any]:
+    def port(name: str, value: Any) -> dict[str, Any]:
+        return boundary.port(name, value, [{"axis": 0}] * (name in varying))
+
+    tensor = {"kind": "tensor"}
+    return {
+        "name": name,
+        "inputs": [port(*item) for item in stage.inputs.items()],
+        "outputs": [port("output", stage.outputs[0])],
+        "structure": {
+            "inputs": {"kind": "dict", "keys": list(stage.inputs), "items": [tensor] * len(stage.inputs)},
+            "outputs": tensor,
+        },
+    }
+
+
+class _Embeddings(Sequence[list[torch.Tensor]]):
+    """What the embed stage gives for each row of tokens, computed by PyTorch when it is wanted."""
+
+    def __init__(self, cut: Cut, weights: Sequence[torch.Tensor], rows: torch.Tensor) -> None:
+        self._cut, self._weights, self._rows = cut, weights, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        @functools.cache
+        def value_of(node: Node) -> Any:
+            if node is self._cut.tokens:
+                return self._rows[index]
+            if node.op == "get_attr":
+                return operator.attrgetter(str(node.target))(self._cut.trace.module)
+            args: Any = map_arg(node.args, value_of)
+            if node.target is markers.lookup:
+                return torch.nn.functional.embedding(args[0], self._weights[args[2]])
+            function: Any = node.target
+            return args[0] if function is markers.embedded else function(*args, **map_arg(node.kwargs, value_of))
+
+        rows = self._rows.shape[1]
+        return [torch.cat([value_of(node).float().reshape(rows, -1) for node in self._cut.embeddings], 1)]
+
+
+class _Builder:
+    def __init__(self, model: Any, job: Job) -> None:
+        self.model, self._job = _core.Model(), job
+        self._lengths = {name: [own for own in _LENGTHS[name] if own <= job.context] for name in job.audiences}
+        longest = max(own[0] for own in self._lengths.values())
+        # The last chunk's padding may reach beyond the context.
+        states = States(getattr(torch, job.cache), job.context + longest, longest)
+        tracer = Tracer(model, job.context, states.slots)
+        self._cut = functools.cache(lambda *settings: Cut(tracer.trace(*settings)))
+        self._weights = tracer.weights
+        self.conversion = Conversion(Matrices(tracer.weights), states, tracer.states)
+        stretches = torch.from_numpy(job.stretches)
+        self._tokens = stretches[-1].repeat(128)[: min(job.context, sum(_LENGTHS["cpu"]))]
+        # Tracing comes first, as it says why a model is no causal decoder.
+        self._cut(1)
+        self._runs = reference.early_and_late(model, self._tokens, job.context) if job.checks else []
+
+        signatures = [self._add_embed()]
+        signatures.append([self._add_layers(audience) for audience in job.audiences][-1])
+        signatures.append(self._add_head())
+        # A quarter of the tokens show enough of the head, whose results are large.
+        whole = self._cut(stretches.shape[1], 4)
+        self._add(Stage.for_calibration(whole, self.conversion), [], [], signature=_LAYERS, audience="calibration")
+        self.calibration = _Embeddings(whole, self._weights, stretches)
+        zeros = functools.cache(lambda dtype, *shape: torch.zeros(shape, dtype=dtype))
+        for name, (dtype, shape) in states.types.items():
+            self.model.add_state(name, zeros(dtype, *shape))
+        self.model.describe(signatures, {})
+
+    def _embedded(self, tokens: torch.Tensor) -> torch.Tensor:
+        embeddings: torch.Tensor = _Embeddings(self._cut(len(tokens)), self._weights, tokens[None])[0][0]
+        return embeddings
+
+    def _add(self, stage: Stage, example: Sequence[Any], expected: Sequence[Any], **facts: Any) -> None:
+        numbers, old, new = list(self.conversion.states.types), stage.states.old, stage.states.new
+        recipe = {
+            # A lookup reads a few rows of a table.
+            "on_cpu": sorted(stage.modules) if facts["signature"] == _EMBED else [POSITIONS, CACHE_ROUNDING],
+            "sensitive": stage.head_modules,
+            "in_floats": sorted(stage.recurrent_modules),
+            "stage_of": _LAYERS,
+            "most_divergence": _MOST_DIVERGENCE * self._job.measures,
+            "has_outliers": True,
+            "reference_decibels": _LEAST_DECIBELS[self._job.cache],
+        }
+        facts |= {"states_read": list(map(numbers.index, old)), "states_written": list(map(numbers.index, new))}
+        outputs = [value.index for value in (*stage.outputs, *new.values())]
+        self.model.add_method(stage.g.graph, outputs, {**facts, "recipe": recipe}, example, expected, [])
+
+    def _add_embed(self) -> dict[str, Any]:
+        stage, token = Stage.embed(self._cut(1), self.conversion), self._tokens[-1:]
+        self._add(stage, [token], [self._embedded(token)], signature=_EMBED)
+        if self._runs:
+            self.model.add_reference([token], [self._embedded(token)], False)
+        return _signature("embed", stage)
+
+    def _add_layers(self, audience: str) -> dict[str, Any]:
+        """Each graph's references go on from where those of the one before ended, as far as the tokens last."""
+        first = 0
+        for length in self._lengths[audience]:
+            stage = Stage.layers(self._cut(length), self.conversion)
+            example = [self._embedded(self._tokens[:length]), torch.tensor(0)]
+            expected = [run.hidden[:length] for run in self._runs[:1]]
+            self._add(stage, example, expected, signature=_LAYERS, audience=audience, listed=True)
+            if length < self._job.context:
+                self.model.set_following([self._embedded(self._tokens[-length:]), torch.tensor(length)])
+            first = first if first + length <= len(self._tokens) else 0
+            rows = slice(first, first + length)
+            for run in self._runs:
+                inputs = [self._embedded(run.tokens[rows]), torch.tensor(run.position + first)]
+                self.model.add_reference(inputs, [run.hidden[rows]], first > 0)
+            first += length
+        return _signature("layers", stage, ["embeddings", "output"])
+
+    def _add_head(self) -> dict[str, Any]:
+        stage = Stage.head(self._cut(1), self.conversion)
+        if self._runs:
+            hidden, logits = self._runs[0].hidden[-1:], self._runs[0].last_logits
+            self._add(stage, [hidden], [logits], signature=_HEAD)
+            self.model.add_reference([hidden], [logits], False)
+        else:
+            self._add(stage, [torch.zeros(stage.inputs["hidden"].hints)], [], signature=_HEAD)
+        return _signature("head", stage)
+
+
+def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
+    """`facts` are the runtime's, as llm/run/schema.h has them."""
+    with TORCH_LOCK, quietly():
+        built = _Builder(model, job)
+    built.model.set_language_model({**facts, "rewinding": built.conversion.states.rewinding()})
+    return Source(built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=job.held_out)

@@ -1,0 +1,51 @@
+"""What `transformers` itself computes, with its own attention and cache, for a compile to be held against."""
+
+import dataclasses
+from typing import Any
+
+import torch
+import transformers
+
+from ..._core import Error
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Some tokens from a position on. Any before it have left keys and values of zero."""
+
+    position: int
+    tokens: torch.Tensor
+    hidden: torch.Tensor  # What the head reads, in a row for each token.
+    last_logits: torch.Tensor
+
+
+def _run(model: Any, tokens: torch.Tensor, position: int, cache: Any) -> Run:
+    seen: list[torch.Tensor] = []
+
+    def keep_hidden(head: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
+        seen.append(inputs[0][0])
+        return inputs[0][:, -1:]
+
+    positions = position + torch.arange(len(tokens))
+    with torch.no_grad(), model.get_output_embeddings().register_forward_pre_hook(keep_hidden):
+        logits = model(tokens[None], position_ids=positions[None], past_key_values=cache, use_cache=True, return_dict=True).logits
+    if not (seen[0].isfinite().all() and (logits < torch.inf).all()):
+        raise Error("its logits are NaN or infinite even in transformers, so its weights are damaged; save them again")
+    return Run(position, tokens, seen[0], logits[0])
+
+
+def early_and_late(model: Any, tokens: torch.Tensor, context: int) -> list[Run]:
+    """The tokens at the context's start, and if it is longer, at its end.
+
+    Filling a long context would take minutes. Zeros in its place still try the late positions and every window.
+    """
+    cache: Any = transformers.DynamicCache(config=model.config)
+    runs = [_run(model, tokens, 0, cache)]
+    if position := context - len(tokens):
+        silent = transformers.DynamicCache(config=model.config)
+        for number, layer in enumerate(cache.layers):
+            if getattr(layer, "keys", None) is not None:
+                keys, values = (own.new_zeros(*own.shape[:2], position, own.shape[3]) for own in (layer.keys, layer.values))
+                silent.update(keys, values, number)
+        runs.append(_run(model, tokens, position, silent))
+    return runs

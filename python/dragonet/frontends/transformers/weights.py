@@ -1,0 +1,133 @@
+"""Weights that stay in a checkpoint's files, and are read and widened to fp32 for each use."""
+
+import functools
+import json
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+from torch.utils import _python_dispatch
+from torch.utils import _pytree as pytree
+
+from ..._core import Error
+
+aten = torch.ops.aten
+
+_DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+# A vocabulary's weights go in pieces of about this many, so that compiling never holds much in fp32.
+_PIECE_ELEMENTS = 1 << 24
+
+
+def pieces_of(weight: torch.Tensor) -> list[range]:
+    """Stretches of its rows, in whole blocks of the NPU's, and so in whole panels of the CPU's."""
+    size = math.ceil(len(weight) / math.ceil(weight.numel() / _PIECE_ELEMENTS) / 32) * 32
+    return [range(first, min(first + size, len(weight))) for first in range(0, len(weight), size)]
+
+
+class LazyWeight(torch.Tensor):
+    """To PyTorch it is a tensor in fp32, so `transformers` loads it and runs with it as with any other."""
+
+    _read: Callable[[range], torch.Tensor]
+
+    @staticmethod
+    def __new__(cls: Any, shape: Sequence[int], read: Callable[[range], torch.Tensor]) -> "LazyWeight":
+        weight: LazyWeight = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device="cpu")
+        weight._read = read
+        return weight
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "LazyWeight":
+        if isinstance(tensor, LazyWeight):
+            return tensor
+        return cls(tensor.shape, functools.partial(_rows_of, tensor.detach()))
+
+    def read(self, rows: range | None = None) -> torch.Tensor:
+        """Some or all of the first axis. The numbers are real even while a model is traced."""
+        with _python_dispatch._disable_current_modes():
+            return self._read(range(len(self)) if rows is None else rows)
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        return f"LazyWeight({list(self.shape)})"
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.nn.functional.linear and isinstance(args[1], cls) and not kwargs:
+            x, weight, bias = (*args, None)[:3]
+            result = torch.cat([function(x, weight.read(rows)) for rows in pieces_of(weight)], -1)
+            return result if bias is None else result + bias
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        first = args[0]
+        if op in (aten.detach.default, aten.alias.default, aten.clone.default):
+            return cls(first.shape, first._read)
+        if op is aten.select.int and args[1] == 0:
+            return first.read(range(len(first))[args[2] :][:1])[0]
+        if op is aten.embedding.default:
+            rows = [first.read(range(row, row + 1)) for row in args[1].flatten().tolist()]
+            return torch.cat(rows).view(*args[1].shape, -1)
+        # Loading joins the experts of a mixture with these two.
+        if op in (aten.stack.default, aten.cat.default) and all(isinstance(part, cls) for part in first):
+            axis = args[1] if len(args) > 1 else 0
+            shape = op([torch.empty(part.shape, device="meta") for part in first], axis).shape
+            if op is aten.stack.default and axis == 0:
+                return cls(shape, lambda rows: op([first[row].read() for row in rows]))
+            if op is aten.cat.default and axis > 0:
+                return cls(shape, lambda rows: op([part.read(rows) for part in first], axis))
+        if op._schema.is_mutable and isinstance(first, cls):
+            raise Error(f"the model changes a weight in place, with {op}")
+        args, kwargs = pytree.tree_map_only(cls, cls.read, (args, kwargs or {}))
+        return op(*args, **kwargs)
+
+
+def _rows_of(tensor: torch.Tensor, rows: range) -> torch.Tensor:
+    return tensor[rows.start : rows.stop].float()
+
+
+def _version(info: os.stat_result) -> tuple[int, int, int]:
+    return info.st_ino, info.st_size, info.st_mtime_ns
+
+
+class SafetensorsFile:
+    """It is read and never mapped, as a mapping would stay in memory, and give a signal if the file were cut short."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        try:
+            self._version = _version(path.stat())
+            # The library validates the file, but does not tell where a tensor lies.
+            with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
+                self._entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+                self._start = file.tell()
+        except (OSError, safetensors.SafetensorError) as error:
+            raise Error(f"cannot read {path} ({error}); the weights must be whole safetensors files") from None
+        self._entries.pop("__metadata__", None)
+
+    def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+        """Its matrices are lazy."""
+        for name, entry in self._entries.items():
+            shape, dtype = entry["shape"], _DTYPES.get(entry["dtype"])
+            if dtype is not None and len(shape) > 1:
+                yield name, LazyWeight(shape, functools.partial(self._read, entry["data_offsets"][0], dtype, shape))
+                continue
+            with safetensors.safe_open(self._path, "pt") as file:
+                yield name, file.get_tensor(name).clone()
+
+    def _read(self, offset: int, dtype: torch.dtype, shape: Sequence[int], rows: range) -> torch.Tensor:
+        stored = torch.empty(len(rows), *shape[1:], dtype=dtype)
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._start + offset + rows.start * math.prod(shape[1:]) * dtype.itemsize)
+                file.readinto(stored.view(torch.uint8).numpy().data)
+                is_unchanged = _version(os.fstat(file.fileno())) == self._version
+        except OSError as error:
+            raise Error(f"cannot read {self._path}: {error.strerror}") from None
+        if not is_unchanged:
+            raise Error(f"{self._path} has changed since it was opened; compile again")
+        return stored.float()

@@ -1,0 +1,50 @@
+// What a front end knows of a method, and the compiler could not find out from its graph.
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace dragonet {
+
+// One call, with the results that the model's own library gives for it.
+struct Reference {
+  std::vector<Tensor> inputs, expected;
+  // It starts from the state that the reference in the same place of the graph before has left.
+  bool continues = false;
+};
+
+struct Recipe {
+  // Modules, by their exact names.
+  std::vector<std::string> on_cpu;     // They belong there whatever the target, and are no fallback.
+  std::vector<std::string> sensitive;  // Their weights keep 8 bits, unless an override says otherwise.
+  std::vector<std::string> in_floats;  // Their ranges depend on state, which calibration does not have.
+
+  // A stage is one of several methods that the runtime runs in a row. Its inputs are no caller's, and only the last
+  // stage's results mean anything alone. So all of them are calibrated and measured through one further graph, of
+  // Audience::kCalibration, which has this signature and gives logits first. -1 for a method that stands alone.
+  int32_t stage_of = -1;
+  // For that further graph: layers rise in precision until its KL divergence, in nats, is at most this. With 0 it is
+  // not measured.
+  double most_divergence = 0;
+  // A few activations are thousands of times the rest, as those of a decoder's first token are.
+  bool has_outliers = false;
+
+  std::vector<Reference> references;
+  double reference_decibels = 0;  // What the graph must reach on them in fp32.
+  std::vector<Tensor> following;  // If not empty, the inputs of a call that reads what the example has written.
+
+  bool is_stage() const { return stage_of >= 0; }
+  bool keeps_on_cpu(const Node& node) const { return std::ranges::count(on_cpu, node.origin.module) > 0; }
+  bool is_sensitive(const Node& node) const { return std::ranges::count(sensitive, node.origin.module) > 0; }
+  bool keeps_in_floats(const Node& node) const { return std::ranges::count(in_floats, node.origin.module) > 0; }
+  void fields(auto& field) {
+    field("on_cpu", on_cpu);
+    field("sensitive", sensitive);
+    field("in_floats", in_floats);
+    field("stage_of", stage_of);
+    field("most_divergence", most_divergence);
+    field("has_outliers", has_outliers);
+    field("reference_decibels", reference_decibels);
+  }
+};
+
+}  // namespace dragonet
