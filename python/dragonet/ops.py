@@ -7,6 +7,8 @@
 A cache is a buffer of [batch, key heads, most tokens, size], whose first `position` tokens are filled. `position` is an
 int64 tensor of one element. The cache may be in fp16 whatever the rest is in; or in int8, beside a float32 buffer of
 [batch, key heads, most tokens, 1] for each row's scale.
+
+With `ring=True` in all three calls, a cache keeps only its last tokens, which is enough for a sliding window.
 """
 
 import torch
@@ -25,21 +27,31 @@ def _cached_attention(
     scale: float,
     window: int,
     scales: list[torch.Tensor],
+    softcap: float = 0.0,
+    ring: bool = False,
 ) -> torch.Tensor:
-    past = min(max(int(position), 0), keys.shape[2])
+    slots = keys.shape[2]
+    past = min(max(int(position), 0), 2 * slots if ring else slots)
     if scales:
         keys, values = keys * scales[0], values * scales[1]
-    keys, values = torch.cat([keys[:, :, :past].to(k.dtype), k], 2), torch.cat([values[:, :, :past].to(v.dtype), v], 2)
-    behind = torch.arange(past, keys.shape[2])[:, None] - torch.arange(keys.shape[2])
+    kept = torch.arange(max(past - slots, 0), past) % max(slots, 1)
+    keys, values = torch.cat([keys[:, :, kept].to(k.dtype), k], 2), torch.cat([values[:, :, kept].to(v.dtype), v], 2)
+    behind = torch.arange(len(kept), keys.shape[2])[:, None] - torch.arange(keys.shape[2])
     seen = (behind >= 0) & (behind < (window or keys.shape[2]))
+    if softcap:
+        exact = torch.promote_types(q.dtype, torch.float32)
+        keys, values = (x.to(exact).repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (keys, values))
+        scores = softcap * torch.tanh(q.to(exact) @ keys.mT * (scale / softcap))
+        return (scores.masked_fill(~seen, -torch.inf).softmax(3) @ values).to(q.dtype)
     return torch.nn.functional.scaled_dot_product_attention(
         q, keys, values, seen, scale=scale, enable_gqa=True
     ).contiguous()
 
 
 @torch.library.custom_op("dragonet::cache_update", mutates_args=())
-def _cache_update(cache: torch.Tensor, rows: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-    return cache.index_copy(2, int(position) + torch.arange(rows.shape[2]), rows)
+def _cache_update(cache: torch.Tensor, rows: torch.Tensor, position: torch.Tensor, ring: bool = False) -> torch.Tensor:
+    slots = int(position) + torch.arange(rows.shape[2])
+    return cache.index_copy(2, slots % cache.shape[2] if ring and int(position) >= 0 else slots, rows)
 
 
 @_cached_attention.register_fake
@@ -63,29 +75,52 @@ def cached_attention(
     *,
     scale: float | None = None,
     window: int | None = None,
+    softcap: float | None = None,
+    ring: bool = False,
     key_scales: torch.Tensor | None = None,
     value_scales: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Causal attention of new tokens' q, k and v, each [batch, heads, tokens, size], over the caches and themselves.
 
-    Several query heads may share a key head. With `window`, a token sees only so many, itself among them.
+    Several query heads may share a key head. With `window`, a token sees only so many, itself among them. With
+    `softcap`, a score becomes `softcap * tanh(score / softcap)`. With `ring`, the token of position j lies in slot
+    j % slots of the caches, `position` may be any, and the window is at most one more than the slots.
     """
     _expect_scales(keys, key_scales)
     _expect_scales(values, value_scales)
     scales = [given for given in (key_scales, value_scales) if given is not None]
+    if not 0 <= (softcap or 0) < torch.inf:
+        raise Error(f"a softcap must be positive and finite, not {softcap}")
+    if ring:
+        slots = keys.shape[2]
+        if not 0 < (window or 0) <= slots + 1:
+            raise Error(f"a ring of {slots} rows needs a window from 1 to {slots + 1}, not {window}")
+        # The operator takes a position under twice the slots.
+        position = torch.minimum(position, slots + position % slots)
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
     result: torch.Tensor = _cached_attention(
-        q, k, v, keys, values, position, q.shape[-1] ** -0.5 if scale is None else scale, window or 0, scales
+        q, k, v, keys, values, position, scale, window or 0, scales, softcap or 0.0, ring
     )
     return result
 
 
 def update_cache(
-    cache: torch.Tensor, rows: torch.Tensor, position: torch.Tensor, scales: torch.Tensor | None = None
+    cache: torch.Tensor,
+    rows: torch.Tensor,
+    position: torch.Tensor,
+    scales: torch.Tensor | None = None,
+    *,
+    ring: bool = False,
 ) -> None:
-    """Writes `rows` from `position` on. If the model reads the cache only before this, nothing else is copied."""
+    """Writes `rows` from `position` on. If the model reads the cache only before this, nothing else is copied.
+
+    With `ring`, the first slot follows the last, so any position has room.
+    """
     _expect_scales(cache, scales)
+    if ring and rows.shape[2] > cache.shape[2]:
+        raise Error(f"a ring of {cache.shape[2]} rows has no room for {rows.shape[2]} at once")
     if scales is not None:
         steps = (rows.float().abs().amax(3, keepdim=True) / 127).clamp(min=1e-30)
-        scales.copy_(_cache_update(scales, steps, position))
+        scales.copy_(_cache_update(scales, steps, position, ring))
         rows = (rows / steps).round().clamp(-127, 127)
-    cache.copy_(_cache_update(cache, rows.to(cache.dtype), position))
+    cache.copy_(_cache_update(cache, rows.to(cache.dtype), position, ring))

@@ -35,8 +35,8 @@ Status validate_write(const schema::StateWrite& write, const schema::Plan& plan,
   const std::array ids = {write.value, write.position < 0 ? write.value : write.position};
   DGN_LET(const auto types, slot_types(plan.slots, ids, false));
   DGN_REQUIRE(write.state >= 0 && write.state < std::ssize(states) &&
-                  (write.position >= 0 || types[0] == states[write.state]) && !plan.slots[ids[0]].dynamic &&
-                  !plan.slots[ids[1]].dynamic,
+                  (write.position >= 0 || (types[0] == states[write.state] && !write.ring)) &&
+                  !plan.slots[ids[0]].dynamic && !plan.slots[ids[1]].dynamic,
               "a write does not fit its state");
   if (write.position < 0) return {};
   // Nothing that is written may change the position between its check and its use.

@@ -101,9 +101,11 @@ struct StateWrite {
   int32_t state = 0;
   SlotId value = 0;
   SlotId position = -1;  // If there is one, `value` is just some rows, as base/rows.h has them.
+  bool ring = false;     // Those rows wrap around the end of the state.
 
   void fields(auto& field) {
     field("position", position);
+    field("ring", ring);
     field("state", state);
     field("value", value);
   }

@@ -12,8 +12,8 @@ Result<Types> CacheUpdate::infer(TypeList inputs) {
   return Types{inputs[0]};
 }
 
-Status CacheUpdate::evaluate(Views inputs, Views outputs) {
-  DGN_TRY(expect_room(inputs[0].type, inputs[1].type, inputs[2]));
+Status CacheUpdate::evaluate(Views inputs, Views outputs) const {
+  DGN_TRY(expect_room(inputs[0].type, inputs[1].type, inputs[2], ring));
   convert(inputs[0], outputs[0]);
   write_rows(outputs[0], inputs[1], inputs[2]);
   return {};
@@ -36,6 +36,9 @@ Result<Types> CachedAttention::infer(TypeList inputs) const {
                   q[0] == k[0] && k[1] > 0 && q[1] % k[1] == 0 && q.slice(2, 4) == k.slice(2, 4),
               "its queries, keys, values and caches do not match");
   DGN_REQUIRE(window >= 0, "its window is negative");
+  DGN_REQUIRE(softcap >= 0 && std::isfinite(softcap), "its softcap is negative or not finite");
+  DGN_REQUIRE(!ring || (window > 0 && window - 1 <= cache.shape[2]), "a ring of ", cache.shape[2],
+              " rows needs a window from 1 to ", cache.shape[2] + 1);
   return Types{inputs[kQueries]};
 }
 
@@ -48,7 +51,7 @@ Status CachedAttention::evaluate(Views inputs, Views outputs) const {
     const int64_t token = past + row % q[2];
     const auto element = [&](Input old, Input fresh, int64_t key, int64_t i) {
       if (key >= past) return inputs[fresh].get((head * q[2] + key - past) * q[3] + i);
-      const int64_t place = head * cache[2] + key;
+      const int64_t place = head * cache[2] + slot_of(key, cache[2]);
       const Input scales = old == kKeyCache ? kKeyScales : kValueScales;
       return inputs[old].get(place * q[3] + i) * (inputs.size() > scales ? inputs[scales].get(place) : 1);
     };
@@ -56,7 +59,7 @@ Status CachedAttention::evaluate(Views inputs, Views outputs) const {
       double sum = 0;
       for (int64_t i = 0; i < q[3]; ++i)
         sum += inputs[kQueries].get(row * q[3] + i) * element(kKeyCache, kKeys, key, i);
-      return sum * scale;
+      return softcap > 0 ? softcap * std::tanh(sum * scale / softcap) : sum * scale;
     };
     double largest = -kInfinity;
     for (int64_t key = first_seen_by(token); key <= token; ++key) largest = std::max(largest, score(key));

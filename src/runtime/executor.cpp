@@ -194,7 +194,7 @@ Status Executor::write_states(const Frame& frame, Views inputs, Views outputs) c
   const auto view = [&](SlotId id) { return memory(frame, inputs, outputs).view(frame.plan().slots, id); };
   for (const schema::StateWrite& write : writes) {
     if (write.position >= 0)
-      DGN_TRY(expect_room(states_[write.state].type, view(write.value).type, view(write.position)));
+      DGN_TRY(expect_room(states_[write.state].type, view(write.value).type, view(write.position), write.ring));
   }
   // Rows come first, as their position may be a state too.
   for (const schema::StateWrite& write : writes) {

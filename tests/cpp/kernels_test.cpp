@@ -110,8 +110,9 @@ Case any_product(Random& r) {
 Case any_cached_attention(Random& r) {
   const Shape rows = {r.between(1, 2), r.between(1, 2), r.pick({1, 1, 3, 27}), r.pick<int64_t>({r.between(1, 20), 64})};
   const Shape cache = {rows[0], rows[1], r.pick<int64_t>({r.between(1, 40), rows[2] == 1 ? 600 : 70}), rows[3]};
-  Case attention{CachedAttention{0.3, r.pick({0, 0, 1, 7})},
-                 {{rows[0], rows[1] * r.between(1, 5), rows[2], rows[3]}, rows, rows, cache, cache, {}}};
+  CachedAttention op{0.3, r.pick({0, 0, 1, 7}), r.pick({0.0, 0.0, 2.0}), r.one_in(2)};
+  if (op.ring) op.window = r.pick<int64_t>({cache[2], cache[2] + 1, r.between(1, cache[2])});
+  Case attention{op, {{rows[0], rows[1] * r.between(1, 5), rows[2], rows[3]}, rows, rows, cache, cache, {}}};
   attention.cache = r.pick({DType::kFloat32, DType::kFloat16, DType::kInt8});
   if (attention.cache == DType::kInt8) attention.shapes.resize(8, cache.slice(0, 3) + Shape{1});
   return attention;
@@ -277,9 +278,10 @@ class Trial {
     };
     if (!prepare()) return false;
     fill_inputs(r);
-    if (op_.as<CachedAttention>() != nullptr)
-      inputs_[CachedAttention::kPosition].set_integer(0,
-                                                      r.between(-2, types_[CachedAttention::kKeyCache].shape[2] + 2));
+    if (const auto* attention = op_.as<CachedAttention>()) {
+      const int64_t last = attention->last_position(types_[CachedAttention::kKeyCache].shape[2]);
+      inputs_[CachedAttention::kPosition].set_integer(0, r.between(-2, last + 2));
+    }
     const bool has_outlier = op_.as<Conv>() != nullptr && r.one_in(2);
     if (has_outlier) inputs_[0].set(r.between(0, types_[0].elements() - 1), kOutlier);
     if (case_.panels) fill_panels(r, *case_.panels, inputs_[1], inputs_[2]);

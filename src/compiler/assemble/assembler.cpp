@@ -92,7 +92,8 @@ schema::Plan plan_method(const Method& method, const schema::Method& signature, 
     const bool is_whole = rows == row_writes.end();
     const auto slots =
         memory.use(is_whole ? ValueIds{graph.outputs[i]} : ValueIds{rows->second->inputs[1], rows->second->inputs[2]});
-    plan.state_writes.push_back({method.states_written[i - named], slots[0], is_whole ? -1 : slots[1]});
+    plan.state_writes.push_back({method.states_written[i - named], slots[0], is_whole ? -1 : slots[1],
+                                 !is_whole && rows->second->op.as<ops::CacheUpdate>()->ring});
   }
   SlotPlanner::Plan placed = memory.finish();
   plan.slots = std::move(placed.slots);

@@ -243,10 +243,10 @@ def attention(
 
 @converts("dragonet::cached_attention")
 def _cached_attention(g: Builder, *arguments: Any) -> Value:
-    *tensors, scale, window, scales = arguments
-    return g.emit("cached_attention", *tensors, *scales, scale=scale, window=window)
+    *tensors, scale, window, scales, softcap, ring = arguments
+    return g.emit("cached_attention", *tensors, *scales, scale=scale, window=window, softcap=softcap, ring=ring)
 
 
 @converts("dragonet::cache_update")
-def _cache_update(g: Builder, cache: Value, rows: Value, position: Value) -> Value:
-    return g.emit("cache_update", cache, rows, position)
+def _cache_update(g: Builder, cache: Value, rows: Value, position: Value, ring: bool) -> Value:
+    return g.emit("cache_update", cache, rows, position, ring=ring)

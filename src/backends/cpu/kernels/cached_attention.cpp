@@ -27,7 +27,8 @@ class CacheAttender {
         most_parts_(q_[2] == 1 && blocks_ == 1
                         ? std::min(threads_.count() / std::gcd(heads_, threads_.count()), kMostParts)
                         : 1),
-        multiply_(request.isa.binary("mul")) {
+        multiply_(request.isa.binary("mul")),
+        tanh_(request.isa.unary("tanh")) {
     const int workers = threads_.count();
     panels_ = Scratch<float>::reserve(scratch_bytes_, kStretch * round_up(q_[3], kPanelWidth), workers);
     widened_ = Scratch<float>::reserve(scratch_bytes_, kStretch * q_[3], workers);
@@ -40,7 +41,7 @@ class CacheAttender {
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
   void operator()(const KernelCall& call) const {
-    const int64_t past = Attend::position(call.inputs);
+    const int64_t past = op_.position(call.inputs);
     const int64_t oldest = op_.first_seen_by(past);
     const int64_t length = past + q_[2] - oldest;
     const int64_t parts = length >= most_parts_ * kLeastKeys ? most_parts_ : 1;
@@ -88,7 +89,7 @@ class CacheAttender {
       const int64_t first = std::max(op_.first_seen_by(token), task.first) - task.first;
       const int64_t end = std::min(token + 1, task.end) - task.first;
       apply_scales(task, Attend::kKeyScales, own);
-      const Exponentials seen = isa_->exponentiate(own + first, end - first, static_cast<float>(op_.scale));
+      const Exponentials seen = exponentiate(own + first, end - first);
       std::fill(own, own + first, 0.0F);
       std::fill(own + end, own + task.length(), 0.0F);
       apply_scales(task, Attend::kValueScales, own);
@@ -104,9 +105,33 @@ class CacheAttender {
     }
   }
 
+  Exponentials exponentiate(float* products, int64_t count) const {
+    if (op_.softcap == 0) return isa_->exponentiate(products, count, static_cast<float>(op_.scale));
+    const auto factor = static_cast<float>(op_.scale / op_.softcap);
+    multiply_({products, &factor, 1, 0, products, count, {}});
+    tanh_(products, products, count, 0, 0);
+    return isa_->exponentiate(products, count, static_cast<float>(op_.softcap));
+  }
+
+  // Neighbouring slots of the cache, and the column of their first score.
+  struct Slots {
+    int64_t first, count, column;
+  };
+
+  // The second is empty unless the keys wrap around the end of a ring.
+  std::array<Slots, 2> cached_slots(const Task& task) const {
+    const int64_t first = Attend::slot_of(task.first, cache_[2]);
+    const int64_t count = std::min(task.cached(), cache_[2] - first);
+    return {{{first, count, 0}, {0, task.cached() - count, count}}};
+  }
+
   void apply_scales(const Task& task, Attend::Input scales, float* row) const {
-    if (stored_ == Stored::kByte && task.cached() > 0)
-      multiply_({row, task.call.input(scales) + task.head * cache_[2] + task.first, 1, 1, row, task.cached(), {}});
+    if (stored_ != Stored::kByte) return;
+    const float* own = task.call.input(scales) + task.head * cache_[2];
+    for (const Slots& slots : cached_slots(task)) {
+      if (slots.count > 0)
+        multiply_({row + slots.column, own + slots.first, 1, 1, row + slots.column, slots.count, {}});
+    }
   }
 
   // Multiplies by the cache's rows, and then by the new ones.
@@ -131,7 +156,7 @@ class CacheAttender {
         }
       }
     };
-    multiply(old, stored_, task.first, task.cached(), 0);
+    for (const Slots& slots : cached_slots(task)) multiply(old, stored_, slots.first, slots.count, slots.column);
     multiply(fresh, Stored::kSingle, 0, task.end - task.past, task.cached());
   }
 
@@ -174,6 +199,7 @@ class CacheAttender {
   Shape q_, cache_;
   int64_t heads_, rows_, blocks_, most_parts_;
   BinaryLoop multiply_;
+  UnaryLoop tanh_;
   int64_t scratch_bytes_ = 0;
   Scratch<float> panels_, widened_, scores_, partial_, logarithms_;
 };

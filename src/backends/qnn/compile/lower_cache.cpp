@@ -10,7 +10,9 @@ using Attend = ops::CachedAttention;
 
 // To be added to the scores of `rows` stacked rows, over the cache's slots and then the new tokens.
 Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens, int64_t rows, int64_t slots) {
-  const Ref past = position.as({1, 1, 1, 1});
+  Ref past = position.as({1, 1, 1, 1});
+  // Without a window, every position beyond the last already sees the same slots.
+  if (op.window > 0) past = binary(w, "minimum", past, static_cast<double>(op.last_position(slots)));
   const Ref slot = w.table(Element::kInt32, {1, 1, 1, slots}, [](int64_t i) { return static_cast<double>(i); });
   Ref seen = binary(w, "lt", slot, past);
   if (op.window > 0) {
@@ -20,6 +22,12 @@ Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens,
       return static_cast<double>(i % slots + op.window - 1 - token);
     });
     seen = binary(w, "bitwise_and", seen, binary(w, "ge", reach, past));
+    if (op.ring) {
+      // Slot s also holds the key of position s + S, which is seen as that of s was S positions earlier.
+      const Ref earlier = binary(w, "sub", past, static_cast<double>(slots));
+      const Ref again = binary(w, "bitwise_and", binary(w, "lt", slot, earlier), binary(w, "ge", reach, earlier));
+      seen = binary(w, "bitwise_or", seen, again);
+    }
   }
   const Ref fresh = w.table(Element::kFloat16, {1, 1, rows, tokens}, [&](int64_t i) {
     const int64_t token = i / tokens % tokens;
@@ -28,6 +36,40 @@ Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens,
   const Ref cached = select(w, seen, w.scalar(0), w.scalar(-kLargeMask));
   return concat(w, {expand(w, cached, {1, 1, rows, slots}), fresh}, 3);
 }
+
+// Beyond these, a score over its softcap would leave fp16's normal numbers.
+constexpr ops::Interval kSoftcaps{0x1p-10, 0x1p10};
+
+// (1 + e^(factor * x)) / 16. The sixteenth keeps it among the divisors that HTP takes.
+Ref logistic_divisor(Writer& w, const Ref& x, double factor) {
+  return binary(w, "add", binary(w, "mul", unary(w, {"exp"}, binary(w, "mul", x, factor)), 1.0 / 16), 1.0 / 16);
+}
+
+// The capped scores, each less its row's largest, which a softmax does not notice. Near a cap of 50, fp16 has steps of
+// 1/32, so subtracting two capped scores would put errors of 2% in the weights. With t = tanh(x - m),
+//   tanh(x) - tanh(m) = 4t / ((1 - t) * (1 + e^2x) * (1 + e^-2m)),
+// in which no factor cancels, since t is never positive.
+Ref capped_below_peak(Writer& w, const Ref& scores, const Ref& mask, double softcap) {
+  // From here on, tanh is within 4e-5 of 1, and e^2x would leave fp16.
+  constexpr double kFlat = 5.5;
+  const Ref x = unary(w, {"clamp", -kFlat, kFlat}, binary(w, "mul", scores, 1 / softcap));
+  const Ref seen = binary(w, "add", x, mask);
+  const Ref peak = reduce(w, "amax", seen, {3});
+  const Ref t = unary(w, {"tanh"}, binary(w, "sub", seen, peak));
+  const Ref gain = binary(w, "div", w.scalar(4 * softcap / (16 * 16)), logistic_divisor(w, peak, -2));
+  const Ref divisor = binary(w, "mul", binary(w, "sub", w.scalar(1), t), logistic_divisor(w, x, 2));
+  return binary(w, "div", binary(w, "mul", t, gain), divisor);
+}
+
+// How scores become weights.
+struct Weighing {
+  Ref mask;
+  double softcap;
+
+  Ref operator()(Writer& w, const Ref& scores) const {
+    return softmax(w, binary(w, "add", softcap > 0 ? capped_below_peak(w, scores, mask, softcap) : scores, mask));
+  }
+};
 
 // fp16's least normal number.
 constexpr double kLeastDivisor = 0x1p-14;
@@ -66,29 +108,29 @@ Ref cached_mix(Writer& w, const Ref& weights, std::span<const Ref> in) {
   return binary(w, "mul", times_codes(w, shares, in[Attend::kValueCache], false), largest);
 }
 
-Ref attend_joining_scores(Writer& w, const Ref& queries, std::span<const Ref> in, const Ref& mask) {
+Ref attend_joining_scores(Writer& w, const Ref& queries, std::span<const Ref> in, const Weighing& weigh) {
   const Ref cached = cached_scores(w, queries, in);
   const Ref scores = concat(w, {cached, matmul(w, queries, in[Attend::kKeys], true)}, 3);
-  const Ref weights = softmax(w, binary(w, "add", scores, mask));
+  const Ref weights = weigh(w, scores);
   const int64_t slots = cached.shape[3];
   const Ref mixed = cached_mix(w, slice(w, weights, 3, 0, slots), in);
   return binary(w, "add", mixed, matmul(w, slice(w, weights, 3, slots, scores.shape[3] - slots), in[Attend::kValues]));
 }
 
-Ref attend_joining_rows(Writer& w, const Ref& queries, std::span<const Ref> in, const Ref& mask) {
+Ref attend_joining_rows(Writer& w, const Ref& queries, std::span<const Ref> in, const Weighing& weigh) {
   const Ref scores = matmul(w, queries, concat(w, {in[Attend::kKeyCache], in[Attend::kKeys]}, 2), true);
-  const Ref weights = softmax(w, binary(w, "add", scores, mask));
+  const Ref weights = weigh(w, scores);
   return matmul(w, weights, concat(w, {in[Attend::kValueCache], in[Attend::kValues]}, 2));
 }
 
-Ref attend_by_head(Writer& w, const Ref& queries, std::span<const Ref> in, const Ref& mask) {
+Ref attend_by_head(Writer& w, const Ref& queries, std::span<const Ref> in, const Weighing& weigh) {
   std::vector<Ref> heads;
   for (int64_t head = 0; head < queries.shape[1]; ++head) {
     std::vector<Ref> own(in.begin(), in.end());
     for (size_t i = Attend::kKeys; i < in.size(); ++i) {
       if (i != Attend::kPosition) own[i] = slice(w, in[i], 1, head, 1);
     }
-    heads.push_back(attend_joining_scores(w, slice(w, queries, 1, head, 1), own, mask));
+    heads.push_back(attend_joining_scores(w, slice(w, queries, 1, head, 1), own, weigh));
   }
   return concat(w, heads, 1);
 }
@@ -111,17 +153,21 @@ Lowered lower_cache(Writer& w, const NodeToLower& node) {
   const std::vector<Ref>& in = node.inputs;
   if (in[Attend::kKeyCache].element == Element::kInt32 || in[Attend::kValueCache].element == Element::kInt32)
     return {w.refuse("the NPU takes an int8 cache only if nothing but attention reads it")};
+  if (op->softcap > 0 && !kSoftcaps.contains(ops::point(op->softcap)))
+    return {w.refuse("the NPU takes a softcap only from 1/1024 to 1024")};
   const Shape& q = in[Attend::kQueries].shape;
   const Shape& cache = in[Attend::kKeyCache].shape;
   // The query heads that share a key head are stacked as rows.
   const int64_t rows = q[1] / cache[1] * q[2];
-  const Ref mask = w.once(cat("mask ", in[Attend::kPosition].tensor, " ", op->window, q, cache),
-                          [&] { return cache_mask(w, *op, in[Attend::kPosition], q[2], rows, cache[2]); });
+  const Ref mask =
+      w.once(cat("mask ", in[Attend::kPosition].tensor, " ", op->window, op->ring ? " ring" : "", q, cache),
+             [&] { return cache_mask(w, *op, in[Attend::kPosition], q[2], rows, cache[2]); });
+  const Weighing weigh{mask, op->softcap};
   // Scaling first keeps the scores inside fp16.
   const Ref queries = binary(w, "mul", in[Attend::kQueries], op->scale).as({q[0], cache[1], rows, q[3]});
   // For 32 tokens the other two take a third to two thirds of its cycles. For one they take more, or more traffic.
-  if (q[2] == 1) return {attend_joining_scores(w, queries, in, mask)};
-  return {has_codes(in) ? attend_by_head(w, queries, in, mask) : attend_joining_rows(w, queries, in, mask)};
+  if (q[2] == 1) return {attend_joining_scores(w, queries, in, weigh)};
+  return {has_codes(in) ? attend_by_head(w, queries, in, weigh) : attend_joining_rows(w, queries, in, weigh)};
 }
 
 }  // namespace dragonet::qnn

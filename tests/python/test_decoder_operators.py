@@ -1,0 +1,143 @@
+"""The operators that decoders need beyond plain attention and linears."""
+
+import pytest
+import torch
+from torch import nn, randn
+
+import dragonet
+import dragonet.ops
+from support import LEAST_DECIBELS, NPU, Net, assert_right, compile_quietly, on_both_backends, sqnr
+
+
+def plain_attention(q, k, v, window=None, softcap=None):
+    """Of the last tokens, whose queries these are, over whole sequences of keys and values."""
+    k, v = (x.double().repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    scores = q.double() @ k.mT * q.shape[-1] ** -0.5
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
+    behind = torch.arange(k.shape[2])[-q.shape[2] :, None] - torch.arange(k.shape[2])
+    hidden = (behind < 0) | (behind >= (window or k.shape[2]))
+    return (scores.masked_fill(hidden, -torch.inf).softmax(3) @ v).float()
+
+
+def with_ring(slots, dtype, **options):
+    def step(m, q, k, v, position):
+        scales = {"key_scales": m.key_scales, "value_scales": m.value_scales} if dtype == torch.int8 else {}
+        y = dragonet.ops.cached_attention(q, k, v, m.keys, m.values, position, ring=True, **scales, **options)
+        dragonet.ops.update_cache(m.keys, k, position, scales.get("key_scales"), ring=True)
+        dragonet.ops.update_cache(m.values, v, position, scales.get("value_scales"), ring=True)
+        return y
+
+    caches = {name: torch.zeros(1, 2, slots, 16, dtype=dtype) for name in ("keys", "values")}
+    caches |= {name: torch.zeros(1, 2, slots, 1) for name in ("key_scales", "value_scales") if dtype == torch.int8}
+    return Net(step, **caches)
+
+
+@on_both_backends
+@pytest.mark.parametrize(
+    ("dtype", "tokens", "slots", "window", "softcap"),
+    [
+        (torch.float32, 1, 7, 8, None),
+        (torch.float32, 7, 7, 4, 2.0),
+        (torch.float16, 3, 8, 8, None),
+        (torch.int8, 1, 5, 5, 2.0),
+        (torch.int8, 8, 11, 12, 50.0),
+    ],
+)
+def test_a_ring_gives_a_sliding_window(target, dtype, tokens, slots, window, softcap):
+    q, k, v = (randn(1, heads, 5 * slots, 16) for heads in (4, 2, 2))
+    ends = range(tokens, 5 * slots + 1, tokens)
+    calls = [(*(x[:, :, end - tokens : end].clone() for x in (q, k, v)), torch.tensor(end - tokens)) for end in ends]
+    model = with_ring(slots, dtype, window=window, softcap=softcap)
+    program = compile_quietly(model, calls[0], target=target, check=False)
+    writes = program._description["variants"][0]["plans"][0]["state_writes"]
+    assert all(write["position"] >= 0 and write["ring"] for write in writes)
+    assert {p.backend for p in program.placement if p.op == "cached_attention"} == {"cpu" if target == "cpu" else "htp"}
+    least = {torch.float32: 100, torch.float16: 60, torch.int8: 36}[dtype]
+    for end, call in zip(ends, calls, strict=True):
+        expected = plain_attention(call[0], k[:, :, :end], v[:, :, :end], window, softcap)
+        assert sqnr(expected, model(*call)) >= least
+        assert sqnr(expected, program(*call)) >= (least if target == "cpu" else min(least, 50))
+
+
+@on_both_backends
+def test_a_long_ring_is_right_at_late_positions(target):
+    slots = 2100
+
+    def attend(q, k, v, keys, values, position):
+        return dragonet.ops.cached_attention(q, k, v, keys, values, position, window=slots - 2, ring=True)
+
+    program = None
+    for position in (2099, 2101, 4199, 4200, 100_003, 2**40 + 1):
+        q, k, v = randn(1, 1, 1, 8), randn(1, 1, slots + 1, 8), randn(1, 1, slots + 1, 8)
+        # The keys on both sides of the window's edge outweigh the rest, so one too many or too few shows.
+        k[:, :, 2:4] = 4 * q
+        call = (q, k[:, :, -1:], v[:, :, -1:], *(x[:, :, :-1].roll(position % slots, 2) for x in (k, v)))
+        program = program or compile_quietly(Net(attend), (*call, torch.tensor(position)), target=target, check=False)
+        assert {p.backend for p in program.placement if p.op == "cached_attention"} == {
+            "htp" if target == NPU else "cpu"
+        }
+        expected = plain_attention(q, k, v, slots - 2)
+        assert sqnr(expected, program(*call, torch.tensor(position))) >= LEAST_DECIBELS[target]
+
+
+def test_a_ring_that_is_also_read_afterwards_wraps_too():
+    def step(m, rows, position):
+        dragonet.ops.update_cache(m.cache, rows, position, ring=True)
+        return m.cache * 2
+
+    program = compile_quietly(Net(step, cache=torch.zeros(1, 2, 5, 1)), (randn(1, 2, 3, 1), torch.tensor(0)))
+    rows = randn(1, 2, 3, 1)
+    assert torch.equal(torch.as_tensor(program(rows, torch.tensor(13)))[:, :, [3, 4, 0]], rows * 2)
+    with pytest.raises(dragonet.Error, match="no room for 3 at position -1"):
+        program(rows, torch.tensor(-1))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "options", "message"),
+    [
+        (1, {}, "a ring of 4 rows needs a window from 1 to 5"),
+        (1, {"window": 6}, "a ring of 4 rows needs a window from 1 to 5"),
+        (1, {"window": 4, "softcap": -1.0}, "a softcap must be positive"),
+        (5, {"window": 4}, "a ring of 4 rows has no room for 5"),
+    ],
+)
+def test_a_ring_refuses_what_it_cannot_hold(tokens, options, message):
+    with pytest.raises(dragonet.Error, match=message):
+        with_ring(4, torch.float32, **options)(*[randn(1, 2, tokens, 16)] * 3, torch.tensor(0))
+
+
+@on_both_backends
+@pytest.mark.parametrize("tokens", [1, 16])
+def test_a_softcap_is_precise_for_scores_of_any_size(target, tokens):
+    def attend(q, k, v, keys, values, position):
+        return dragonet.ops.cached_attention(q, k, v, keys, values, position, softcap=50.0)
+
+    program = None
+    for spread, mean in [
+        (0.1, 0),
+        (1, 0),
+        (5, 0),
+        (20, 0),
+        (50, 0),
+        (200, 0),
+        (2000, 0),
+        (3, 40),
+        (20, 150),
+        (20, -150),
+    ]:
+        q, k, v = randn(1, 16, tokens, 64) * spread, randn(1, 4, 128, 64), randn(1, 4, 128, 64)
+        q[..., 0], k[..., 0] = mean, 8
+        q, k, v = (x.half().float() for x in (q, k, v))
+        # The slots beyond the position hold keys too, which must not count as a row's largest.
+        past = 100 - tokens
+        call = (q, k[:, :, past:100], v[:, :, past:100], k, v, torch.tensor(past))
+        program = program or compile_quietly(Net(attend), call, target=target, fallback=False, check=False)
+        expected = plain_attention(q, k[:, :, :100], v[:, :, :100], softcap=50)
+        assert sqnr(expected, program(*call)) >= (40 if target == NPU else 90), (spread, mean)
+
+
+@pytest.mark.parametrize("size", [0.1, 10, 300])
+def test_capped_logits_keep_their_digits_on_the_npu(size):
+    model = Net(lambda m, x: 30 * torch.tanh(m.head(x) / 30), head=nn.Linear(64, 256, bias=False))
+    assert_right(model, (randn(4, 64) * size,), NPU, least=55)
