@@ -1,5 +1,7 @@
 """The operators that decoders need beyond plain attention and linears."""
 
+import itertools
+
 import pytest
 import torch
 from torch import nn, randn
@@ -141,3 +143,36 @@ def test_a_softcap_is_precise_for_scores_of_any_size(target, tokens):
 def test_capped_logits_keep_their_digits_on_the_npu(size):
     model = Net(lambda m, x: 30 * torch.tanh(m.head(x) / 30), head=nn.Linear(64, 256, bias=False))
     assert_right(model, (randn(4, 64) * size,), NPU, least=55)
+
+
+@on_both_backends
+@pytest.mark.parametrize("size", [1, 2, 11])
+def test_triangular_systems_are_solved(target, size):
+    def solve(a, tall, wide):
+        return [
+            torch.linalg.solve_triangular(a, tall if left else wide, upper=upper, left=left, unitriangular=unit)
+            for upper, left, unit in itertools.product([False, True], repeat=3)
+        ]
+
+    a = randn(2, 1, size, size) / 3 + 2 * torch.eye(size)
+    assert_right(solve, (a, randn(3, size, 5), randn(4, size)), target, least=110 if target == "cpu" else 50)
+
+
+def test_a_solve_reads_only_its_triangle():
+    a = randn(6, 6).masked_fill(torch.ones(6, 6).triu().bool(), torch.nan)
+    assert_right(
+        lambda a, b: torch.linalg.solve_triangular(a, b, upper=False, unitriangular=True), (a, randn(6, 2)), "cpu"
+    )
+
+
+@on_both_backends
+@pytest.mark.parametrize("likeness", [0, 3])
+def test_the_delta_rules_two_solves_share_one_inverse(target, likeness):
+    def solve(a, *sides):
+        return [torch.linalg.solve_triangular(a, b, upper=False, unitriangular=True) for b in sides]
+
+    # Keys that are alike make the matrix's powers huge, though its inverse stays small.
+    keys = nn.functional.normalize(randn(1, 4, 2, 64, 32) + likeness * randn(32), dim=-1)
+    a = (torch.rand(1, 4, 2, 64, 1) * keys @ keys.mT).tril(-1)
+    program = assert_right(solve, (a, keys, randn(1, 4, 2, 64, 16)), target, least=110 if target == "cpu" else 45)
+    assert sum(p.op == "matmul" for p in program.placement) == 2 * 5 + 2

@@ -44,6 +44,39 @@ def addbmm(g: Builder, bias: Value, a: Value, b: Value, beta: Operand, alpha: Op
     return addmm(g, bias, a.move(0, 1).reshape(a.shape[1], depth), b.reshape(depth, b.shape[2]), beta, alpha)
 
 
+def _triangular_inverse(g: Builder, a: Value, upper: bool, unitriangular: bool) -> Value:
+    """Inverts the blocks on the diagonal, and doubles their size in each round.
+
+    If X inverts P and Q, then X - X @ C @ X inverts [[P, 0], [C, Q]].
+    """
+    size = fixed(a.shape[-1], "the size of a triangular matrix")
+    rows, columns = torch.arange(size)[:, None], torch.arange(size)
+    if upper:
+        rows, columns = columns, rows
+
+    def part(mask: torch.Tensor) -> Value:
+        # The rest of the matrix may hold NaN, which a product with zero would pass on.
+        return g.where(g.constant(mask), a, 0, a.dtype)
+
+    inverse = g.constant(torch.eye(size, dtype=a.dtype))
+    if not unitriangular:
+        inverse = inverse / part(rows == columns).reduce("sum", -1)
+    for width in (1 << power for power in range(max(size - 1, 0).bit_length())):
+        corners = part((rows // width == columns // width + 1) & (columns // width % 2 == 0))
+        is_identity = unitriangular and width == 1
+        inverse = inverse - (corners if is_identity else matmul(g, matmul(g, inverse, corners), inverse))
+    return inverse
+
+
+@converts("linalg_solve_triangular")
+@in_fp32
+def solve_triangular(g: Builder, a: Value, b: Value, upper: bool, left: bool, unitriangular: bool) -> Value:
+    inverse = _triangular_inverse(g, a, upper, unitriangular)
+    result = matmul(g, inverse, b) if left else matmul(g, b, inverse)
+    # A unit matrix of one row is never read, but its batch counts.
+    return result.expand(*broadcast_shape(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])
+
+
 def per_axis(values: Sequence[Dim] | Dim, count: int) -> list[Dim]:
     """PyTorch lets one number stand for every spatial axis."""
     given = list(values) if isinstance(values, Sequence) else [values]
