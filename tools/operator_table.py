@@ -17,7 +17,7 @@ DTYPES = {"floats": torch.float32, "integers": torch.int32, "bool": torch.bool}
 WINDOW = {"stride": [1, 1], "dilation": [1, 1], "pad_before": [0, 0], "pad_after": [0, 0]}
 IMAGE = [1, 4, 4, 4]
 # For each operator that needs more than one or two tensors of IMAGE's shape: its inputs, where "i" is indices, "p" a
-# position and "?" a condition, and its attributes.
+# position, "c" choices and "?" a condition, and its attributes.
 SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     "argsort": ([IMAGE], {"count": 2}),
     "attention": ([IMAGE] * 3, {}),
@@ -33,6 +33,7 @@ SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     "pad": ([IMAGE], {"before": [0, 0, 1, 1], "after": [0] * 4}),
     "reshape": ([IMAGE], {"shape": [64]}),
     "resize": ([IMAGE], {"size": [8, 8]}),
+    "routed_linear": ([[4, 4], [8, 4], [8], "c"], {"experts": 2}),
     "slice": ([IMAGE], {"axis": 1, "length": 2}),
     "softplus": ([IMAGE], {"alpha": 1, "beta": 20}),
     "transpose": ([IMAGE], {"order": [0, 2, 3, 1]}),
@@ -50,7 +51,14 @@ SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
 # Any other is a reduction, or a function of one or two elements.
 USUAL_SAMPLES = [([IMAGE], {"axes": [1]}), ([IMAGE], {}), ([IMAGE] * 2, {})]
 # docs/quantization.md covers them.
-OF_QUANTIZATION = {"block_linear", "fake_quantize", "integer_conv", "integer_linear", "panel_rows"}
+OF_QUANTIZATION = {
+    "block_linear",
+    "fake_quantize",
+    "integer_conv",
+    "integer_linear",
+    "panel_rows",
+    "routed_block_linear",
+}
 # They stand for no one operator of PyTorch's, or take no tensor, and run on the CPU.
 UNSAMPLED = {
     "assert",
@@ -67,7 +75,7 @@ UNSAMPLED = {
 
 def sample(g: Builder, name: str, dtype: torch.dtype, inputs: list[Value]) -> Value | None:
     """None if the operator does not take the dtype."""
-    special = {"i": (torch.int32, [4]), "p": (torch.int64, []), "?": (torch.bool, [4])}
+    special = {"i": (torch.int32, [4]), "p": (torch.int64, []), "c": (torch.int64, [4]), "?": (torch.bool, [4])}
     for shapes, attributes in [SAMPLES[name]] if name in SAMPLES else USUAL_SAMPLES:
         operands = [g.input(*(special[shape] if isinstance(shape, str) else (dtype, shape))) for shape in shapes]
         inputs += operands

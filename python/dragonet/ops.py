@@ -1,4 +1,4 @@
-"""PyTorch operators for a model with a key-value cache, which Dragonet keeps whole.
+"""PyTorch operators for a model with a key-value cache or with experts, which Dragonet keeps whole.
 
     y = dragonet.ops.cached_attention(q, k, v, self.keys, self.values, position)
     dragonet.ops.update_cache(self.keys, k, position)
@@ -58,6 +58,24 @@ def _cache_update(cache: torch.Tensor, rows: torch.Tensor, position: torch.Tenso
 @_cache_update.register_fake
 def _like_the_first(first: torch.Tensor, *others: object) -> torch.Tensor:
     return first.new_empty(first.shape)
+
+
+@torch.library.custom_op("dragonet::routed_linear", mutates_args=())
+def _routed_linear(
+    x: torch.Tensor, weight: torch.Tensor, choices: torch.Tensor, bias: torch.Tensor | None
+) -> torch.Tensor:
+    result = x.new_empty(x.shape[0], weight.shape[1])
+    for expert in choices.unique().tolist():
+        if not 0 <= expert < len(weight):
+            raise Error(f"the choice {expert} is out of range for {len(weight)} experts")
+        rows = choices == expert
+        result[rows] = torch.nn.functional.linear(x[rows], weight[expert], None if bias is None else bias[expert])
+    return result
+
+
+@_routed_linear.register_fake
+def _routed_rows(x: torch.Tensor, weight: torch.Tensor, *others: object) -> torch.Tensor:
+    return x.new_empty(x.shape[0], weight.shape[1])
 
 
 def _expect_scales(cache: torch.Tensor, scales: torch.Tensor | None) -> None:
@@ -124,3 +142,25 @@ def update_cache(
         scales.copy_(_cache_update(scales, steps, position, ring))
         rows = (rows / steps).round().clamp(-127, 127)
     cache.copy_(_cache_update(cache, rows.to(cache.dtype), position, ring))
+
+
+def routed_linear(
+    x: torch.Tensor, weight: torch.Tensor, choices: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Row n of the result is `weight[choices[n]] @ x[n] + bias[choices[n]]`. Only the chosen experts are computed.
+
+    `x` is [rows, inputs], `weight` [experts, outputs, inputs], `choices` [rows] integers and `bias` [experts, outputs].
+    """
+    if x.ndim != 2 or weight.ndim != 3 or weight.shape[2] != x.shape[1]:
+        raise Error(
+            "x must be [rows, inputs] and the weight [experts, outputs, inputs], "
+            f"not {list(x.shape)} and {list(weight.shape)}"
+        )
+    if choices.shape != x.shape[:1] or choices.dtype not in (torch.int32, torch.int64):
+        raise Error(
+            f"the choices must be an int32 or int64 for each row of x, not {choices.dtype} {list(choices.shape)}"
+        )
+    if bias is not None and bias.shape != weight.shape[:2]:
+        raise Error(f"the bias must be {list(weight.shape[:2])}, not {list(bias.shape)}")
+    result: torch.Tensor = _routed_linear(x, weight, choices, bias)
+    return result

@@ -68,6 +68,41 @@ double Linear::work(TypeList inputs, TypeList outputs) {
   return static_cast<double>(outputs[0].elements()) * static_cast<double>(inputs[0].shape.back());
 }
 
+Status expect_routed_rows(TypeList inputs) {
+  DGN_TRY(expect_inputs(inputs, 4, 4));
+  DGN_REQUIRE(inputs[0].rank() == 2 && inputs[kChoices].dtype == DType::kInt64 &&
+                  inputs[kChoices].shape == inputs[0].shape.slice(0, 1),
+              "it takes a matrix, and an int64 choice for each row");
+  return {};
+}
+
+Status expect_choices(const TensorView& choices, int64_t experts) {
+  for (const int64_t choice : std::span(choices.as<int64_t>(), choices.type.elements()))
+    DGN_REQUIRE(choice >= 0 && choice < experts, "the choice ", choice, " is out of range for ", experts, " experts");
+  return {};
+}
+
+Result<Types> RoutedLinear::infer(TypeList inputs) const {
+  DGN_TRY(expect_routed_rows(inputs));
+  DGN_LET(Types results, Linear().infer(inputs.first(kChoices)));
+  int64_t& columns = results[0].shape[1];
+  DGN_REQUIRE(experts > 0 && columns % experts == 0, "its weight does not divide among ", experts, " experts");
+  columns /= experts;
+  return results;
+}
+
+Status RoutedLinear::evaluate(Views inputs, Views outputs) const {
+  DGN_TRY(expect_choices(inputs[kChoices], experts));
+  const int64_t columns = outputs[0].shape()[1];
+  const int64_t depth = inputs[0].shape()[1];
+  for (int64_t i = 0, count = outputs[0].type.elements(); i < count; ++i) {
+    const int64_t channel = inputs[kChoices].as<int64_t>()[i / columns] * columns + i % columns;
+    const double product = dot(inputs[0], i / columns * depth, inputs[kWeight], channel * depth, 1, depth);
+    outputs[0].set(i, product + inputs[kBias].get(channel));
+  }
+  return {};
+}
+
 Result<Types> MatMul::infer(TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 2, 2));
   DGN_TRY(expect_same_dtype(inputs));
@@ -164,6 +199,7 @@ double Attention::work(TypeList inputs, TypeList outputs) {
 
 void add_matmul(OpRegistry& registry) {
   registry.add<Linear>();
+  registry.add<RoutedLinear>();
   registry.add<MatMul>();
   registry.add<Attention>();
 }

@@ -5,6 +5,9 @@
 
 namespace dragonet::ops {
 
+// Where the inputs of a linear or a convolution are. A routed linear has choices in place of a residual.
+enum LayerInput : size_t { kWeight = 1, kBias = 2, kResidual = 3, kChoices = 3 };
+
 // What linears and convolutions share.
 Traits layer_traits(const Activation& activation);
 Interval layer_bound(const Activation& activation, Intervals operands, TypeList inputs);
@@ -21,6 +24,28 @@ struct Linear {
   Interval bound(Intervals operands, TypeList inputs) const { return layer_bound(activation, operands, inputs); }
   static double work(TypeList inputs, TypeList outputs);
 };
+
+// A mixture of experts: row n of the result is the linear of x[n] with the O rows of expert choices[n].
+// Inputs: x [N, K], weight [experts * O, K], bias [experts * O], and int64 choices [N]. One out of range is an error.
+struct RoutedLinear {
+  int64_t experts = 1;
+
+  static constexpr std::string_view name() { return "routed_linear"; }
+  void fields(auto& field) { field("experts", experts); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() {
+    return {.spreads_infinity = kFirstOperand, .saturable = {kChoices, kChoices + 1}, .is_matmul = true};
+  }
+  static Interval bound(Intervals operands, TypeList inputs) {
+    return layer_bound({}, operands.first(kChoices), inputs);
+  }
+  static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
+};
+
+// What the routed linears on floats and on codes share: the shape rule of x and the choices, and the test in each run.
+Status expect_routed_rows(TypeList inputs);
+Status expect_choices(const TensorView& choices, int64_t experts);
 
 // [..., M, K] @ [..., K, N], broadcast over the leading axes.
 struct MatMul {
@@ -53,9 +78,6 @@ struct Attention {
   static Interval bound(Intervals operands, TypeList /*inputs*/) { return hull(operands[2], point(0)); }
   static double work(TypeList inputs, TypeList outputs);
 };
-
-// Where the inputs of a linear or a convolution are.
-enum LayerInput : size_t { kWeight = 1, kBias = 2, kResidual = 3 };
 
 // The part of the shape rule that linear and convolution share: the bias, the residual and the activation.
 Result<Types> infer_epilogue(TypeList inputs, const Shape& result, int64_t channels, const Activation& activation);

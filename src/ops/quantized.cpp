@@ -43,6 +43,24 @@ void finish(const IntegerLinear& op, const CodePanels& panels, const Encoding& e
                                       own[panels.padded_columns()] + residual));
 }
 
+// One channel's result for the row `x`, which is rounded a block at a time, with its bias.
+double block_result(const CodePanels& layout, Views inputs, const float* x, int64_t channel) {
+  constexpr float kMostCode = BlockLinear::kMostCode;
+  double sum = 0;
+  for (int64_t first = 0; first < layout.depth; first += CodePanels::kBlockDepth) {
+    float largest = 0;
+    for (const float value : std::span(x + first, CodePanels::kBlockDepth))
+      largest = std::isnan(value) ? value : std::max(largest, std::fabs(value));
+    for (int64_t k = first; k < first + CodePanels::kBlockDepth && largest != 0; ++k) {
+      const float code = std::nearbyint(std::clamp(x[k] * (kMostCode / largest), -kMostCode, kMostCode));
+      sum += code * static_cast<double>(layout.weight(inputs[1].as<int8_t>(), channel, k)) * largest / kMostCode;
+    }
+  }
+  const float* own =
+      inputs[2].as<float>() + channel / layout.columns * 3 * layout.padded_columns() + channel % layout.columns;
+  return sum * own[0] + own[layout.padded_columns()];
+}
+
 }  // namespace
 
 Result<Types> FakeQuantize::infer(TypeList inputs) const {
@@ -106,20 +124,26 @@ Status BlockLinear::evaluate(Views inputs, Views outputs) const {
   const CodePanels layout = panels(inputs[0].shape());
   for (int64_t at = 0; at < outputs[0].type.elements(); ++at) {
     const float* x = inputs[0].as<float>() + at / channels * layout.depth;
-    double sum = 0;
-    for (int64_t first = 0; first < layout.depth; first += CodePanels::kBlockDepth) {
-      float largest = 0;
-      for (const float value : std::span(x + first, CodePanels::kBlockDepth))
-        largest = std::isnan(value) ? value : std::max(largest, std::fabs(value));
-      for (int64_t k = first; k < first + CodePanels::kBlockDepth && largest != 0; ++k) {
-        const float code = std::nearbyint(std::clamp(x[k] * (kMostCode / largest), -kMostCode, kMostCode));
-        sum +=
-            code * static_cast<double>(layout.weight(inputs[1].as<int8_t>(), at % channels, k)) * largest / kMostCode;
-      }
-    }
-    const float* own = inputs[2].as<float>() + at % channels;
     const double residual = inputs.size() > kResidual ? inputs[kResidual].get(at) : 0;
-    outputs[0].set(at, activation.bind()(sum * own[0] + own[layout.padded_columns()] + residual));
+    outputs[0].set(at, activation.bind()(block_result(layout, inputs, x, at % channels) + residual));
+  }
+  return {};
+}
+
+Result<Types> RoutedBlockLinear::infer(TypeList inputs) const {
+  DGN_TRY(expect_routed_rows(inputs));
+  const Shape& x = inputs[0].shape;
+  DGN_REQUIRE(x[1] % CodePanels::kBlockDepth == 0, "its input is not in blocks");
+  return infer_layer({Encoding{8}, weight_bits, channels}, inputs.first(kChoices), panels(x), {x[0], channels});
+}
+
+Status RoutedBlockLinear::evaluate(Views inputs, Views outputs) const {
+  DGN_TRY(expect_choices(inputs[kChoices], experts));
+  const CodePanels layout = panels(inputs[0].shape());
+  for (int64_t at = 0; at < outputs[0].type.elements(); ++at) {
+    const int64_t row = at / channels;
+    const int64_t channel = inputs[kChoices].as<int64_t>()[row] * channels + at % channels;
+    outputs[0].set(at, block_result(layout, inputs, inputs[0].as<float>() + row * layout.depth, channel));
   }
   return {};
 }
@@ -196,6 +220,7 @@ void add_quantized(OpRegistry& registry) {
   registry.add<FakeQuantize>();
   registry.add<IntegerLinear>();
   registry.add<BlockLinear>();
+  registry.add<RoutedBlockLinear>();
   registry.add<PanelRows>();
   registry.add<IntegerConv>();
 }

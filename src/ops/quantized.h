@@ -81,6 +81,23 @@ struct BlockLinear : IntegerLinear {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
+// A RoutedLinear that computes as a BlockLinear does. Each expert is a group of the CodePanels, with `channels`
+// outputs. Inputs: x [N, K], the two tensors of CodePanels, and the choices.
+struct RoutedBlockLinear {
+  int64_t experts = 1, weight_bits = 8, channels = 0;
+
+  static constexpr std::string_view name() { return "routed_block_linear"; }
+  void fields(auto& field) {
+    field("experts", experts);
+    field("weight_bits", weight_bits);
+    field("channels", channels);
+  }
+  CodePanels panels(const Shape& x) const { return {weight_bits, experts, channels, x.back()}; }
+  static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
 // Looks up rows of codes in the 8-bit CodePanels of a weight of [rows, depth], so that an embedding needs no copy of
 // the layer that it is tied to. Inputs: the panels, and integer indices. Panels of floats, [1][rows / 16][depth][16],
 // give rows of float32.

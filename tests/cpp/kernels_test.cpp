@@ -23,6 +23,7 @@ struct Case {
   std::optional<CodePanels> panels;
   DType cache = DType::kFloat32;
   bool is_large = false;
+  int64_t experts = 0;  // If not 0, the last input chooses among so many.
 };
 
 Activation any_activation(Random& r) {
@@ -99,7 +100,28 @@ Shape broadcastable(Random& r, Shape shape) {
   return shape.slice(r.one_in(3) ? r.between(0, shape.size()) : 0, shape.size());
 }
 
+// With 150 rows, an expert may have more than one product takes.
+Case any_routed_linear(Random& r) {
+  const int64_t experts = r.pick({1, 2, 7});
+  const int64_t rows = r.pick({1, 4, 13, 150});
+  const auto columns = r.pick<int64_t>({1, 16, 27, 150 / rows});
+  if (r.one_in(2)) {
+    const int64_t depth = r.between(1, 40);
+    return {.op = RoutedLinear{experts},
+            .shapes = {{rows, depth}, {experts * columns, depth}, {experts * columns}, {rows}},
+            .experts = experts};
+  }
+  const RoutedBlockLinear op{experts, r.pick({8, 4}), columns};
+  const Shape x = {rows, 32 * r.between(1, 2)};
+  const CodePanels panels = op.panels(x);
+  return {.op = op,
+          .shapes = {x, panels.type().shape, panels.channels_type().shape, {rows}},
+          .panels = panels,
+          .experts = experts};
+}
+
 Case any_product(Random& r) {
+  if (r.one_in(3)) return any_routed_linear(r);
   const Dims sizes = r.dims(3, 1, 40);
   const Shape batch = r.dims(r.between(0, 2), 1, 3);
   if (r.one_in(2)) return with_bias(r, Linear{}, batch + Shape{sizes[0], sizes[1]}, {sizes[2], sizes[1]});
@@ -253,6 +275,7 @@ class Trial {
       types_[CachedAttention::kPosition].dtype = DType::kInt64;
     }
     if (case_.panels) types_[kWeight].dtype = DType::kInt8;
+    if (case_.experts > 0) types_[kChoices].dtype = DType::kInt64;
   }
 
   bool is_valid() const {
@@ -282,6 +305,8 @@ class Trial {
       const int64_t last = attention->last_position(types_[CachedAttention::kKeyCache].shape[2]);
       inputs_[CachedAttention::kPosition].set_integer(0, r.between(-2, last + 2));
     }
+    for (int64_t i = 0; case_.experts > 0 && i < types_[kChoices].elements(); ++i)
+      inputs_[kChoices].set_integer(i, r.between(0, case_.experts - 1));
     const bool has_outlier = op_.as<Conv>() != nullptr && r.one_in(2);
     if (has_outlier) inputs_[0].set(r.between(0, types_[0].elements() - 1), kOutlier);
     if (case_.panels) fill_panels(r, *case_.panels, inputs_[1], inputs_[2]);
@@ -353,6 +378,7 @@ class Trial {
 bool is_new_for(std::string_view kernel, const cpu::Isa& isa, const cpu::Isa* base) {
   if (kernel == "half") return isa.halves != (base != nullptr ? base->halves : nullptr);
   if (kernel == "integer_winograd" && isa.integers->pair_gemm == nullptr) return false;
+  if (kernel.ends_with("block_linear")) return base == nullptr || isa.block_gemm != base->block_gemm;
   return base == nullptr || (kernel.starts_with("integer") ? isa.integers != base->integers : isa.gemm != base->gemm);
 }
 

@@ -49,7 +49,7 @@ def _in_python():
                         _of_function(f"{name}.{own}", member) if inspect.isfunction(member) else [f"{name}.{own}"]
                     )
     ops = importlib.import_module("dragonet.ops")
-    for name in ("cached_attention", "update_cache"):
+    for name in ("cached_attention", "update_cache", "routed_linear"):
         yield from _of_function(f"dragonet.ops.{name}", getattr(ops, name))
 
 

@@ -8,7 +8,7 @@ from torch import nn, randn
 
 import dragonet
 import dragonet.ops
-from support import LEAST_DECIBELS, NPU, Net, assert_right, compile_quietly, on_both_backends, sqnr
+from support import LEAST_DECIBELS, NPU, Net, assert_agrees, assert_right, compile_quietly, on_both_backends, sqnr
 
 
 def plain_attention(q, k, v, window=None, softcap=None):
@@ -176,3 +176,90 @@ def test_the_delta_rules_two_solves_share_one_inverse(target, likeness):
     a = (torch.rand(1, 4, 2, 64, 1) * keys @ keys.mT).tril(-1)
     program = assert_right(solve, (a, keys, randn(1, 4, 2, 64, 16)), target, least=110 if target == "cpu" else 45)
     assert sum(p.op == "matmul" for p in program.placement) == 2 * 5 + 2
+
+
+def plain_experts(x, weight, choices, bias=None):
+    return (weight[choices] @ x[:, :, None])[:, :, 0] + (0 if bias is None else bias[choices])
+
+
+def with_experts(experts, outputs, inputs, dtype=torch.float32):
+    weights = {"weight": randn(experts, outputs, inputs) / inputs**0.5, "bias": randn(experts, outputs)}
+    return Net(
+        lambda m, x, choices: dragonet.ops.routed_linear(x, m.weight, choices, m.bias),
+        **{name: nn.Parameter(tensor.to(dtype)) for name, tensor in weights.items()},
+    )
+
+
+@pytest.mark.parametrize(("precision", "least", "bits"), [("fp32", 120, 32), ("w8a8", 40, 8), ("w4a8", 21, 4.5)])
+@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 160, 256), (200, 45, 320), (9, 16, 1000)])
+def test_each_row_meets_the_expert_that_it_chose(tmp_path, rows, outputs, inputs, precision, least, bits):
+    model = with_experts(6, outputs, inputs)
+    calls = [(randn(rows, inputs), torch.randint(low, 6, (rows,))) for low in (0, 0, 4, 5)]
+    program = compile_quietly(model, calls[0], precision=precision, min_sqnr=0)
+    for x, choices in calls:
+        expected = plain_experts(x, model.weight, choices, model.bias)
+        assert sqnr(expected, model(x, choices)) >= 120
+        assert sqnr(expected, program(x, choices)) >= least
+    kernel = "routed_linear" if precision == "fp32" else "routed_block_linear"
+    assert kernel in {step.kernel for step in program.profile(calls[0], runs=1).steps}
+    program.save(tmp_path / "experts.dgn")
+    assert (tmp_path / "experts.dgn").stat().st_size < 1.1 * model.weight.numel() * bits / 8 + 8000
+    for wrong in (-1, 6, 2**40):
+        with pytest.raises(dragonet.Error, match=f"the choice {wrong} is out of range for 6 experts"):
+            program(calls[0][0], torch.full((rows,), wrong))
+
+
+def test_an_expert_that_no_row_chose_is_not_computed():
+    model = with_experts(3, 5, 8)
+    model.weight.data[1] = torch.nan
+    assert_right(model, (randn(4, 8), torch.tensor([2, 0, 0, 2], dtype=torch.int32)), "cpu")
+
+
+@pytest.mark.parametrize(("dtype", "least"), [(torch.float16, 60), (torch.bfloat16, 40), (torch.float64, 250)])
+def test_experts_take_other_floats(dtype, least):
+    assert_right(with_experts(3, 5, 8, dtype), (randn(4, 8).to(dtype), torch.tensor([2, 0, 1, 2])), "cpu", least=least)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "w8a8"])
+def test_experts_take_any_number_of_rows(precision):
+    model = with_experts(4, 20, 40)
+    calls = [(randn(rows, 40), torch.randint(4, (rows,))) for rows in (5, 2, 70)]
+    rows = torch.export.Dim("rows")
+    program = compile_quietly(model, calls[0], precision=precision, dynamic_shapes=[({0: rows}, {0: rows})])
+    assert_agrees(program, model, calls, 35)
+
+
+def test_experts_may_be_computed():
+    call = (randn(7, 9), randn(3, 18, 9), torch.randint(3, (7,)))
+    assert sqnr(plain_experts(*call), assert_right(dragonet.ops.routed_linear, call, "cpu")(*call)) >= 120
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ([(2, 3), (4, 5, 6), (2,), (4, 5)], "x must be"),
+        ([(2, 6), (4, 5, 6), (3,), (4, 5)], "the choices must be"),
+        ([(2, 6), (4, 5, 6), (2,), (5,)], "the bias must be"),
+    ],
+)
+def test_experts_refuse_shapes_that_do_not_match(shapes, message):
+    x, weight, choices, bias = map(torch.zeros, shapes)
+    with pytest.raises(dragonet.Error, match=message):
+        dragonet.ops.routed_linear(x, weight, choices.long(), bias)
+
+
+def mixture_of_experts():
+    def mix(m, x):
+        shares, choices = m.router(x).softmax(1).topk(2)
+        rows = m.before(x).repeat_interleave(2, 0)
+        return m.after((m.experts(rows, choices.flatten()).view(-1, 2, 24) * shares[:, :, None]).sum(1))
+
+    layers = {"router": nn.Linear(64, 4), "before": nn.Linear(64, 64), "after": nn.Linear(24, 64)}
+    return Net(mix, experts=with_experts(4, 24, 64), **layers)
+
+
+def test_the_npu_leaves_experts_to_the_cpu():
+    program = assert_right(mixture_of_experts(), (randn(8, 64),), NPU, whole=False, check=True)
+    (placed,) = (p for p in program.placement if p.op == "routed_linear")
+    assert placed.backend == "cpu"
+    assert "the NPU would have to compute every expert" in placed.reason

@@ -55,6 +55,8 @@ class BackendCompiler {
   virtual std::string_view name() const = 0;
   // For each node, why this backend cannot take it, or an empty string if it can.
   virtual Result<std::vector<std::string>> refusals(const Graph& graph) = 0;
+  // Whether it refuses the operator in every precision and shape. Its roundings are then the CPU's to choose.
+  virtual bool never_takes(const Op& /*op*/) const { return false; }
   // Compiles partitions, which keep their numbers, in a form that this machine can run.
   // An ErrorCode::kBackend failure blames the partitions, and the caller looks for the node at fault.
   virtual Result<schema::BackendData> compile(std::span<const Graph> partitions, ConstantPool& pool) = 0;

@@ -11,6 +11,9 @@ inline bool is_layer(const Op& op) {
   return op.as<ops::Conv>() != nullptr || op.as<ops::ConvTranspose>() != nullptr || op.as<ops::Linear>() != nullptr;
 }
 
+// A routed linear has a layer's weight and bias, but takes no activation or residual, and no pass rewrites it.
+inline bool is_routed(const Op& op) { return op.as<ops::RoutedLinear>() != nullptr; }
+
 inline bool has_constant_parameters(const Graph& graph, const Node& node) {
   return is_layer(node.op) && graph.is_constant(node.inputs[ops::kWeight]) &&
          graph.is_constant(node.inputs[ops::kBias]);

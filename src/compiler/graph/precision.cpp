@@ -67,8 +67,9 @@ std::string Quantization::name() const {
   if (half) return "fp16";
   int64_t bits = output.bits;
   for (const Encoding& encoding : inputs) bits = std::max(bits, encoding.bits);
-  if (!weight || bits == 0) return cat("int", weight ? weight->bits : bits);
-  return std::string(Precision{bits == 8 ? kInt8 : kInt16, weight->bits, !weight->multipliers.empty()}.name());
+  if (!weight) return cat("int", bits);
+  // A node that has a weight and no encodings is a table, or rounds its input to 8 bits by itself.
+  return std::string(Precision{bits <= 8 ? kInt8 : kInt16, weight->bits, !weight->multipliers.empty()}.name());
 }
 
 }  // namespace dragonet

@@ -16,6 +16,8 @@ constexpr std::array<double, 4> kAcceleratorRates = {1, 2, 4, 200};
 constexpr double kTrip = 1e9;
 constexpr std::array<double, 4> kCpuRates = {1, 2, 4, 4};
 
+bool has_weight(const Op& op) { return is_layer(op) || is_routed(op); }
+
 }  // namespace
 
 Costs::Costs(const Planner& planner) : planner_(planner), target_(planner.samples().tracer().target) {
@@ -37,7 +39,7 @@ double Costs::of_node(int node, const Precisions& precisions) const {
   const double elements =
       target_.accelerator ? kElement * static_cast<double>(graph.type(own.outputs[0]).elements()) : 0;
   const double work = rate * (graph.work(own) + elements);
-  if (!is_layer(own.op)) return work;
+  if (!has_weight(own.op)) return work;
   const int64_t bits = kind <= Activations::kInt16 ? precisions[planner_.site(node)].weight_bits
                                                    : (kind == Activations::kHalf ? 16 : 32);
   return work + (target_.accelerator ? kWeightByte : 4) *
@@ -74,7 +76,7 @@ double Costs::around(std::span<const int> nodes, const Precisions& precisions) c
 void Costs::avoid_needless_conversions(Precisions& precisions, const std::set<int>& pinned) const {
   for (int node = 0; node < std::ssize(has_integer_form_) && target_.has_half; ++node) {
     Precision& own = precisions[planner_.site(node)];
-    if (!own.is_integer() || planner_.flow().follows[node] || is_layer(planner_.graph().nodes[node].op) ||
+    if (!own.is_integer() || planner_.flow().follows[node] || has_weight(planner_.graph().nodes[node].op) ||
         pinned.contains(planner_.site(node)))
       continue;
     const double before = around({&node, 1}, precisions);

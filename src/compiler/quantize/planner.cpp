@@ -1,5 +1,6 @@
 #include "compiler/quantize/planner.h"
 
+#include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
 #include "ops/matmul.h"
 
@@ -48,8 +49,14 @@ void Planner::settle(bool per_call) {
   ranges_.find_masks();
 }
 
+bool Planner::is_on_cpu(const Node& node) const {
+  return samples_.tracer().model.hints.keeps_on_cpu(node) || target_.first_choice().never_takes(node.op);
+}
+
 bool Planner::meets_outliers(int node, int64_t bits) const {
   const Node& own = graph().nodes[node];
+  // Each block of its input has a scale of its own, and its result stays in floats.
+  if (is_routed(own.op)) return false;
   const auto has_them = [&](ValueId id) { return ranges_.has_outliers(flow_.root[id], bits); };
   return std::ranges::any_of(own.inputs, has_them) || has_them(own.outputs[0]);
 }

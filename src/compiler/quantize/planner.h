@@ -26,6 +26,8 @@ class Planner {
   Status calibrate(Meter& meter);
   void settle(bool per_call);
 
+  // Whether a node is on the CPU at any precision, so that the CPU's forms hold for it beside an accelerator too.
+  bool is_on_cpu(const Node& node) const;
   // Whether a few huge numbers in a node's operands or result would leave the others too few steps.
   bool meets_outliers(int node, int64_t bits) const;
   // Nothing, if the backend computes the node in floats at that precision.
@@ -35,7 +37,6 @@ class Planner {
   Result<Roundings> plan(const Precisions& precisions, const std::set<int>& barred) const;
 
  private:
-  bool is_on_cpu(const Node& node) const { return samples_.tracer().model.hints.keeps_on_cpu(node); }
   bool has_ranges(const Node& node, const IntegerForm& form) const;
   Encoding encoding(ValueId root, int64_t bits) const;
   Encoding operand_encoding(const Node& node, size_t operand, const IntegerForm& form, int64_t bits,

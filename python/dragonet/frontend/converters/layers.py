@@ -283,3 +283,11 @@ def _cached_attention(g: Builder, *arguments: Any) -> Value:
 @converts("dragonet::cache_update")
 def _cache_update(g: Builder, cache: Value, rows: Value, position: Value, ring: bool) -> Value:
     return g.emit("cache_update", cache, rows, position, ring=ring)
+
+
+@converts("dragonet::routed_linear")
+def _routed_linear(g: Builder, x: Value, weight: Value, choices: Value, bias: Value | None) -> Value:
+    experts, outputs, inputs = (fixed(size, "the shape of the experts' weight") for size in weight.shape)
+    bias = _or_filled(g, bias, experts * outputs, 0, x.dtype)
+    stacked = weight.reshape(experts * outputs, inputs)
+    return g.emit("routed_linear", x, stacked, bias, choices.to(torch.int64), experts=experts)

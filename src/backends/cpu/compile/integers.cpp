@@ -29,18 +29,19 @@ Result<Tensor> pack_codes(const QuantizedWeight& weight, const CodePanels& layou
   DGN_LET(Tensor packed, Tensor::allocate(layout.type()));
   auto* bytes = packed.view().as<uint8_t>();
   const int8_t* codes = weight.codes.view().as<int8_t>();
+  const int64_t depth = weight.depth();  // The layout's may be larger, and zeros then follow.
   constexpr int64_t kGroup = CodePanels::kGroupBytes;
   constexpr int64_t kBlock = CodePanels::kBlockDepth;
   for (int64_t row = 0; row < weight.rows(); ++row) {
     const CodePanels::Place start = layout.place(row, 0);
-    const int64_t first = row * layout.depth;
+    const int64_t first = row * depth;
     // Four neighbours along the depth are neighbours in a panel too.
     for (int64_t k = 0; k < layout.padded_depth(); k += 4) {
       uint32_t four = 0;
-      if (k + 4 <= layout.depth) {
+      if (k + 4 <= depth) {
         std::memcpy(&four, codes + first + k, 4);
-      } else if (k < layout.depth) {
-        std::memcpy(&four, codes + first + k, layout.depth - k);
+      } else if (k < depth) {
+        std::memcpy(&four, codes + first + k, depth - k);
       }
       int64_t at = k / 4 * kGroup;
       if (layout.bits == 4) {
@@ -64,7 +65,7 @@ Result<Tensor> pack_channels(const QuantizedWeight& weight, const Tensor& bias, 
   const int64_t padded = layout.padded_columns();
   for (int64_t row = 0; row < weight.rows(); ++row) {
     int total = 0;
-    for (int64_t i = row * layout.depth, end = i + layout.depth; i < end; i += QuantizedWeight::kBlock)
+    for (int64_t i = row * weight.depth(), end = i + weight.depth(); i < end; i += QuantizedWeight::kBlock)
       total += std::accumulate(codes + i, codes + std::min(i + QuantizedWeight::kBlock, end), 0) * weight.multiplier(i);
     float* own = packed.view().as<float>() + row / layout.columns * 3 * padded + row % layout.columns;
     own[0] = weight.scales[row];
@@ -88,6 +89,10 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node) {
   if (gather != nullptr && gather->axis == 0 && graph.is_constant(node.inputs[0]) &&
       graph.type(node.inputs[0]).rank() == 2)
     return IntegerForm{.weight = IntegerForm::Weight::kTable};
+  // It rounds its input in blocks at any precision, which needs no range.
+  if (is_routed(node.op) && graph.is_constant(node.inputs[kWeight]) && graph.is_constant(node.inputs[kBias]) &&
+      graph.type(node.inputs[kWeight]).shape[1] <= CodePanels::kMaxDepth)
+    return IntegerForm{.weight = IntegerForm::Weight::kBlocks};
   if (!has_constant_parameters(graph, node) || !has_integer_kernel(graph, node)) return std::nullopt;
   return IntegerForm{.inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kBlocks};
 }
@@ -105,7 +110,7 @@ IntegerLayers::IntegerLayers(std::span<const Graph> partitions, bool inputs_in_b
 
 Result<Tensor> IntegerLayers::panels_of(const std::shared_ptr<const QuantizedWeight>& weight,
                                         const CodePanels& layout) {
-  const auto [entry, is_new] = panels_.try_emplace({weight, layout.groups});
+  const auto [entry, is_new] = panels_.try_emplace({weight, layout.groups, layout.depth});
   if (is_new) {
     DGN_LET(entry->second, pack_codes(*weight, layout));
   }
@@ -136,6 +141,20 @@ Result<ValueId> IntegerLayers::emit_layer(Rewriter& rewriter, const Node& node, 
   return rewriter.emit(pointwise ? Op(linear) : Op(IntegerConv{linear, kernel, window, conv->groups}), inputs);
 }
 
+Result<ValueId> IntegerLayers::emit_routed(Rewriter& rewriter, const Node& node) {
+  const QuantizedWeight& weight = *node.quantization->weight;
+  const int64_t experts = node.op.as<RoutedLinear>()->experts;
+  const RoutedBlockLinear op{experts, weight.bits, weight.rows() / experts};
+  const CodePanels layout = op.panels({round_up(weight.depth(), CodePanels::kBlockDepth)});
+  DGN_LET(const Tensor channels, pack_channels(weight, rewriter.graph().constant(node.inputs[kBias]), layout));
+  DGN_LET(const Tensor codes, panels_of(node.quantization->weight, layout));
+  ValueId x = node.inputs[0];
+  if (layout.depth > weight.depth()) {
+    DGN_LET(x, rewriter.emit(Pad{{0, 0}, {0, layout.depth - weight.depth()}}, {x}));
+  }
+  return rewriter.emit(op, {x, rewriter.constant(codes), rewriter.constant(channels), node.inputs[kChoices]});
+}
+
 // Only the rows that are looked up become floats.
 Result<ValueId> IntegerLayers::emit_lookup(Rewriter& rewriter, const Node& node) {
   const QuantizedWeight& table = *node.quantization->weight;
@@ -157,6 +176,7 @@ Result<ValueId> IntegerLayers::emit_lookup(Rewriter& rewriter, const Node& node)
 Result<ValueId> IntegerLayers::emit_rounded(Rewriter& rewriter, const Node& node) {
   const Quantization& plan = *node.quantization;
   if (plan.weight && node.op.as<Gather>() != nullptr) return emit_lookup(rewriter, node);
+  if (plan.weight && is_routed(node.op)) return emit_routed(rewriter, node);
   if (plan.weight && plan.input(0) && has_integer_kernel(rewriter.graph(), node))
     return emit_layer(rewriter, node, node.inputs);
   ValueIds inputs = node.inputs;

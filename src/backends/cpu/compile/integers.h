@@ -22,12 +22,14 @@ class IntegerLayers {
  private:
   Result<Tensor> panels_of(const std::shared_ptr<const QuantizedWeight>& weight, const ops::CodePanels& layout);
   Result<ValueId> emit_layer(Rewriter& rewriter, const Node& node, ValueIds inputs);
+  Result<ValueId> emit_routed(Rewriter& rewriter, const Node& node);
   Result<ValueId> emit_lookup(Rewriter& rewriter, const Node& node);
   Result<ValueId> emit_rounded(Rewriter& rewriter, const Node& node);
 
   bool in_blocks_;
   std::vector<std::shared_ptr<const QuantizedWeight>> layer_weights_;  // Those whose panels a lookup can read.
-  std::map<std::pair<std::shared_ptr<const QuantizedWeight>, int64_t>, Tensor> panels_;  // By weight and groups.
+  // By weight, groups and depth.
+  std::map<std::tuple<std::shared_ptr<const QuantizedWeight>, int64_t, int64_t>, Tensor> panels_;
 };
 
 }  // namespace dragonet::cpu

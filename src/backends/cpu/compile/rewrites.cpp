@@ -16,8 +16,9 @@ using namespace ops;
 
 // For the other operators, the reference kernel costs no more than the conversions would.
 bool is_worth_widening(const Op& op) {
-  return is_layer(op) || op.as<MatMul>() != nullptr || op.as<Attention>() != nullptr || op.as<Softmax>() != nullptr ||
-         op.as<LayerNorm>() != nullptr || op.as<Pool>() != nullptr || op.as<Resize>() != nullptr;
+  return is_layer(op) || is_routed(op) || op.as<MatMul>() != nullptr || op.as<Attention>() != nullptr ||
+         op.as<Softmax>() != nullptr || op.as<LayerNorm>() != nullptr || op.as<Pool>() != nullptr ||
+         op.as<Resize>() != nullptr;
 }
 
 Status widen(Rewriter& rewriter, const Node& node) {
@@ -26,7 +27,9 @@ Status widen(Rewriter& rewriter, const Node& node) {
   const Cast wider{DType::kFloat32};
   ValueIds inputs;
   for (const ValueId id : node.inputs) {
-    if (graph.is_constant(id)) {
+    if (!is_float(graph.type(id).dtype)) {
+      inputs.push_back(id);
+    } else if (graph.is_constant(id)) {
       DGN_LET(const Tensor tensor, transformed(graph.constant(id), wider));
       inputs.push_back(rewriter.constant(tensor));
     } else {

@@ -114,6 +114,7 @@ DGN_INLINE void fetch_ahead(const int8_t* block) {
 }
 
 DGN_INLINE void put_row(const BlockGemm& gemm, int64_t row, int64_t column, const Vec (&totals)[kVectors]) {
+  if (gemm.out_rows != nullptr) row = gemm.out_rows[row];
   DGN_UNROLL
   for (int j = 0; j < kVectors; ++j) {
     const int64_t at = column + j * kLanes;

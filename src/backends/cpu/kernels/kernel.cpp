@@ -30,6 +30,8 @@ std::span<const KernelMaker> kernel_makers() {
       {"integer_conv", if_built({"integer_conv"}, prepare_integer_conv)},
       {"integer_linear", if_built({"integer_linear"}, prepare_integer_linear)},
       {"block_linear", if_built({"block_linear"}, prepare_block_linear)},
+      {"routed_linear", if_built({"routed_linear"}, prepare_routed_linear)},
+      {"routed_block_linear", if_built({"routed_block_linear"}, prepare_routed_block_linear)},
       {"fake_quantize", if_built({"fake_quantize"}, prepare_fake_quantize)},
       {"matmul", if_built({"matmul"}, prepare_matmul)},
       {"attention", if_built({"attention"}, prepare_attention)},

@@ -66,6 +66,8 @@ struct Kernel {
   int64_t scratch_bytes = 0;
   RowKernel rows;         // If it has that way of running too.
   std::string_view name;  // Its maker's.
+  // If given, it comes before each run, and refuses inputs whose values `run` could not take.
+  Status (*check)(const Op& op, Views inputs) = nullptr;
 
   explicit operator bool() const { return run != nullptr; }
 };
@@ -136,6 +138,8 @@ Result<Kernel> prepare_integer_winograd(const KernelRequest& request);
 Result<Kernel> prepare_integer_conv(const KernelRequest& request);
 Result<Kernel> prepare_integer_linear(const KernelRequest& request);
 Result<Kernel> prepare_block_linear(const KernelRequest& request);
+Result<Kernel> prepare_routed_linear(const KernelRequest& request);
+Result<Kernel> prepare_routed_block_linear(const KernelRequest& request);
 Result<Kernel> prepare_fake_quantize(const KernelRequest& request);
 Result<Kernel> prepare_matmul(const KernelRequest& request);
 Result<Kernel> prepare_attention(const KernelRequest& request);

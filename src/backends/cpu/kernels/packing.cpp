@@ -7,10 +7,11 @@ namespace dragonet::cpu {
 WeightLayout WeightLayout::of(const Op& op, TypeList inputs) {
   const auto* forward = op.as<ops::Conv>();
   const ops::Conv* conv = forward != nullptr ? forward : op.as<ops::ConvTranspose>();
-  if ((conv == nullptr || !conv->channels_last) && op.as<ops::Linear>() == nullptr) return {};
+  const auto* routed = op.as<ops::RoutedLinear>();
+  if ((conv == nullptr || !conv->channels_last) && op.as<ops::Linear>() == nullptr && routed == nullptr) return {};
   const TensorType& weight = inputs[ops::kWeight];
   if (weight.dtype != DType::kFloat32 || weight.elements() == 0) return {};
-  const int64_t groups = conv != nullptr ? conv->groups : 1;
+  const int64_t groups = conv != nullptr ? conv->groups : (routed != nullptr ? routed->experts : 1);
   const int64_t columns = weight.shape[0] / groups;
   const bool depthwise = forward != nullptr && weight.rank() == 4 && groups >= kMaxLanes && columns == 1 &&
                          weight.shape[3] == 1 && weight.shape[2] <= kMaxDepthwiseWidth;

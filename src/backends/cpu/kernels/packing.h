@@ -30,7 +30,7 @@ struct WeightLayout {
   void pack(const Isa& isa, const float* weight, float* packed) const;
 
   Packing packing = Packing::kNone;
-  int64_t groups = 1;
+  int64_t groups = 1;   // Or experts.
   int64_t columns = 0;  // Output channels in each group.
   int64_t depth = 0;
 };

@@ -61,7 +61,7 @@ std::vector<Isa> slowest_first() {
   wide.gemm = avx512::gemm;
   if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw")) return all;
   wide.integers = if_built({"integer_conv", "integer_linear"}, &vnni::kIntegerLoops);
-  wide.block_gemm = if_built({"block_linear"}, vnni::block_gemm);
+  wide.block_gemm = if_built({"block_linear", "routed_block_linear"}, vnni::block_gemm);
 #elif defined(__aarch64__) && defined(__linux__)
   constexpr uint64_t kHasHalves = 1 << 10;
   constexpr uint64_t kHasDotProduct = 1 << 20;
@@ -69,10 +69,10 @@ std::vector<Isa> slowest_first() {
   if ((getauxval(AT_HWCAP) & kHasHalves) != 0) extend("fp16").halves = &fp16::kHalfLoops;
   if ((getauxval(AT_HWCAP) & kHasDotProduct) == 0) return all;
   extend("dotprod").integers = if_built({"integer_conv", "integer_linear"}, &dotprod::kIntegerLoops);
-  all.back().block_gemm = if_built({"block_linear"}, dotprod::block_gemm);
+  all.back().block_gemm = if_built({"block_linear", "routed_block_linear"}, dotprod::block_gemm);
   if ((getauxval(AT_HWCAP2) & kHasMatrixProduct) == 0) return all;
   extend("i8mm").integers = if_built({"integer_conv", "integer_linear"}, &i8mm::kIntegerLoops);
-  all.back().block_gemm = if_built({"block_linear"}, i8mm::block_gemm);
+  all.back().block_gemm = if_built({"block_linear", "routed_block_linear"}, i8mm::block_gemm);
 #endif
   return all;
 }

@@ -134,6 +134,7 @@ Status PreparedStep::run(const KernelCall& call) const {
   DGN_TRY(expect_apart(call));
   if (custom_) return custom_->run(call.inputs, call.outputs, call.scratch);
   if (!kernel_) return op_.evaluate(call.inputs, call.outputs);
+  if (kernel_.check != nullptr) DGN_TRY(kernel_.check(op_, call.inputs));
   kernel_.run(call);
   return {};
 }

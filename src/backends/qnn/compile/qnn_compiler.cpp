@@ -9,6 +9,7 @@
 #include "backends/qnn/compile/tuner.h"
 #include "backends/qnn/run/qnn_backend.h"
 #include "backends/qnn/run/schema.h"
+#include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
 #include "ops/cache.h"
 
@@ -85,6 +86,8 @@ class QnnCompiler : public BackendCompiler {
         screen_(emulated, is_gpu, dialect, this->runner) {}
 
   Result<std::vector<std::string>> refusals(const Graph& graph) override { return screen_.refusals(graph); }
+
+  bool never_takes(const Op& op) const override { return is_routed(op); }
 
   HalfForm half_form(const Graph& graph, const Node& node) const override { return qnn::half_form(graph, node); }
 

@@ -5,6 +5,7 @@
 
 #include "backends/qnn/compile/writer.h"
 #include "base/half.h"
+#include "compiler/graph/layers.h"
 #include "ops/movement.h"
 
 namespace dragonet::qnn {
@@ -38,6 +39,7 @@ bool TypeLimits::fits_int32(ValueId id) const {
 std::string TypeLimits::refusal(const Node& node) const {
   constexpr const char* kTooWide = "its int64 values may not fit the NPU's 32 bits; use int32 if they do";
   constexpr const char* kBeyondHalf = "it has a constant that fp16, which ends at 65504, cannot hold";
+  if (is_routed(node.op)) return "its weights depend on the data, and the NPU would have to compute every expert";
   if (graph_.is_dynamic(node)) return "its shape depends on the data, and the NPU takes only fixed shapes";
   const bool moves_a_mask = tolerant_[node.outputs[0]];
   const ops::Operands moved = node.op.traits().moved;
