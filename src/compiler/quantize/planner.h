@@ -26,6 +26,8 @@ class Planner {
   Status calibrate(Meter& meter);
   void settle(bool per_call);
 
+  // Whether a node is on the CPU at any precision, so that the CPU's forms hold for it beside an accelerator too.
+  bool is_on_cpu(const Node& node) const;
   // Whether a few huge numbers in a node's operands or result would leave the others too few steps.
   bool meets_outliers(int node, int64_t bits) const;
   // Nothing, if the backend computes the node in floats at that precision.
@@ -33,8 +35,6 @@ class Planner {
   std::optional<WeightFormat> weight_format(int node, const Precision& precision) const;
   // A node that only passes values on rounds as they are stored, unless it is in fp32 or `barred` has its site.
   Result<Roundings> plan(const Precisions& precisions, const std::set<int>& barred) const;
-
-  bool is_on_cpu(const Node& node) const { return samples_.tracer().method.recipe.keeps_on_cpu(node); }
 
  private:
   bool has_ranges(const Node& node, const IntegerForm& form) const;
