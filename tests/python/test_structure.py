@@ -17,6 +17,11 @@ def test_no_folders_include_each_other():
     assert order.index("base") < order.index("runtime") < order.index("compiler")
 
 
+def test_the_compiler_includes_nothing_of_the_cpu_backend():
+    paths = (ROOT / "src/compiler").rglob("*.[ch]*")
+    assert [str(path.relative_to(ROOT)) for path in paths if '#include "backends/cpu/' in path.read_text()] == []
+
+
 def imports_of(path, package):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom) and node.level:

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/assemble/matrix_loops.h"
 #include "compiler/graph/constant_pool.h"
 #include "compiler/graph/graph.h"
 #include "format/schema.h"
@@ -77,6 +78,8 @@ class BackendCompiler {
   virtual bool has_half_form(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   // About how long running a node takes on this machine. It must depend on nothing but the node.
   virtual double seconds_to_run(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
+  // What the compiler does its own arithmetic with. A target's CPU has them, and an accelerator gives null.
+  virtual const MatrixLoops* matrix_loops() const { return nullptr; }
 };
 
 }  // namespace dragonet

@@ -42,18 +42,18 @@ LayerMoments::LayerMoments(const Graph& graph, const Node& node)
   }
 }
 
-void LayerMoments::add_rows(const Matrix& rows, Threads threads) {
+void LayerMoments::add_rows(const Matrix& rows, const MatrixLoops& loops, Threads threads) {
   for (Part& part : parts) {
     const Matrix own = rows.part(0, part.group * depth_ + part.first, rows.rows, part.size);
     for (int64_t row = 0; row < own.rows; ++row) {
       for (int64_t k = 0; k < part.size; ++k) part.sums[k] += own[row][k];
     }
-    add_gram({part.products.data(), part.size, part.size}, own, 1, threads);
+    loops.add_gram({part.products.data(), part.size, part.size}, own, 1, threads);
   }
   count_ += rows.rows;
 }
 
-void LayerMoments::add(const Node& node, std::span<const Tensor> inputs, Threads threads) {
+void LayerMoments::add(const Node& node, std::span<const Tensor> inputs, const MatrixLoops& loops, Threads threads) {
   constexpr int64_t kBatch = 256;
   // Eight rows for each input settle the covariances, and more would only take time.
   const int64_t most = divide_up(std::max<int64_t>(8 * std::min(depth_, kMostInputs), 4096), std::ssize(inputs));
@@ -82,11 +82,11 @@ void LayerMoments::add(const Node& node, std::span<const Tensor> inputs, Threads
         std::copy_n(x.view().as<float>() + row * depth_, depth_, batch[batch.rows]);
       }
       if (++batch.rows < kBatch) continue;
-      add_rows(batch, threads);
+      add_rows(batch, loops, threads);
       batch.rows = 0;
     }
   }
-  if (batch.rows > 0) add_rows(batch, threads);
+  if (batch.rows > 0) add_rows(batch, loops, threads);
 }
 
 }  // namespace dragonet::quantize

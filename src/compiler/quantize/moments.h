@@ -19,13 +19,13 @@ class LayerMoments {
   LayerMoments(const Graph& graph, const Node& node);
 
   // Takes in one use of the weight, with its input in several calls.
-  void add(const Node& node, std::span<const Tensor> inputs, Threads threads);
+  void add(const Node& node, std::span<const Tensor> inputs, const MatrixLoops& loops, Threads threads);
 
   int64_t count() const { return count_; }
   std::vector<Part> parts;
 
  private:
-  void add_rows(const Matrix& rows, Threads threads);
+  void add_rows(const Matrix& rows, const MatrixLoops& loops, Threads threads);
 
   Shape weight_;
   int64_t groups_, depth_;

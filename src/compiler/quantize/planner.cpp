@@ -116,7 +116,8 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     if (!own || !has_ranges(node, *own)) continue;
     Quantization record;
     if (const auto format = weight_format(index, precision)) {
-      DGN_LET(record.weight, weights_.get(g, node.inputs[own->weight == Weight::kTable ? 0 : 1], *format));
+      const ValueId weight = node.inputs[own->weight == Weight::kTable ? 0 : 1];
+      DGN_LET(record.weight, weights_.get(g, weight, *format, *target_.cpu->matrix_loops()));
       if (!record.weight) continue;
     }
     if (own->rounds_output)

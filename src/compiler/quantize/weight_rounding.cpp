@@ -4,7 +4,6 @@
 #include <limits>
 #include <numeric>
 
-#include "backends/cpu/isa/isa.h"
 #include "ops/movement.h"
 
 namespace dragonet::quantize {
@@ -26,11 +25,6 @@ float nearest_code(float steps, int64_t bits) {
   return raised < most ? raised : most;
 }
 
-float largest_magnitude(std::span<const float> values) {
-  const cpu::Clamp range = cpu::supported_isas().front()->extremes(values.data(), std::ssize(values));
-  return std::max(-range.low, range.high);
-}
-
 // The squared error of 4 bits, counting each weight by the variance of its input.
 float error_of(std::span<const float> weights, const float* variances, float step) {
   std::array<float, kSideBySide> totals{};
@@ -47,8 +41,8 @@ float error_of(std::span<const float> weights, const float* variances, float ste
 }
 
 // With so few steps it pays to clip the largest weights.
-float best_4_bit_step(std::span<const float> weights, const float* variances) {
-  const float widest = std::max(largest_magnitude(weights) / 7, kSmallestScale);
+float best_4_bit_step(std::span<const float> weights, const float* variances, const MatrixLoops& loops) {
+  const float widest = std::max(loops.largest_magnitude(weights) / 7, kSmallestScale);
   float best = widest;
   float least = std::numeric_limits<float>::infinity();
   for (const float share : {1.0F, 0.9F, 0.8F, 0.7F, 0.6F, 0.5F, 0.4F}) {
@@ -61,12 +55,13 @@ float best_4_bit_step(std::span<const float> weights, const float* variances) {
 }
 
 // Returns the row's scale.
-float choose_multipliers(std::span<const float> row, const float* variances, uint8_t* multipliers) {
-  const float scale = std::max(largest_magnitude(row) / 7.5F / kLargestMultiplier, kSmallestScale);
+float choose_multipliers(std::span<const float> row, const float* variances, uint8_t* multipliers,
+                         const MatrixLoops& loops) {
+  const float scale = std::max(loops.largest_magnitude(row) / 7.5F / kLargestMultiplier, kSmallestScale);
   for (int64_t first = 0; first < std::ssize(row); first += kBlock) {
     const std::span<const float> block = row.subspan(first, kBlock);
     const int widest =
-        std::clamp(static_cast<int>(std::ceil(largest_magnitude(block) / 7 / scale)), 1, kLargestMultiplier);
+        std::clamp(static_cast<int>(std::ceil(loops.largest_magnitude(block) / 7 / scale)), 1, kLargestMultiplier);
     float least = std::numeric_limits<float>::infinity();
     for (int multiplier = widest; multiplier >= std::max(widest * 2 / 3, 1); --multiplier) {
       const float error = error_of(block, variances + first, scale * static_cast<float>(multiplier));
@@ -80,7 +75,7 @@ float choose_multipliers(std::span<const float> row, const float* variances, uin
 
 // `variances` are [group][depth].
 Result<QuantizedWeight> with_scales(const Tensor& weight, const WeightFormat& format, std::span<const float> variances,
-                                    Threads threads) {
+                                    const MatrixLoops& loops, Threads threads) {
   QuantizedWeight result{format.bits};
   DGN_LET(result.codes, Tensor::allocate({DType::kInt8, weight.type.shape}));
   const int64_t depth = result.depth();
@@ -93,10 +88,11 @@ Result<QuantizedWeight> with_scales(const Tensor& weight, const WeightFormat& fo
       const std::span<const float> own(weight.view().as<float>() + row * depth, depth);
       const float* importance = variances.data() + row / rows_per_group * depth;
       if (format.blocks) {
-        result.scales[row] = choose_multipliers(own, importance, result.multipliers.data() + row * depth / kBlock);
+        result.scales[row] =
+            choose_multipliers(own, importance, result.multipliers.data() + row * depth / kBlock, loops);
       } else {
-        result.scales[row] = format.bits == 4 ? best_4_bit_step(own, importance)
-                                              : std::max(largest_magnitude(own) / 127, kSmallestScale);
+        result.scales[row] = format.bits == 4 ? best_4_bit_step(own, importance, loops)
+                                              : std::max(loops.largest_magnitude(own) / 127, kSmallestScale);
       }
     }
   });
@@ -129,8 +125,8 @@ void round_side_by_side(float* __restrict weights, float* __restrict errors, con
 class Compensator {
  public:
   // Writes each input's variance, with what is added for safety, to `variances`.
-  Compensator(LayerMoments::Part& part, int64_t count, float* variances, Threads threads)
-      : part_(part), order_(part.size), threads_(threads) {
+  Compensator(LayerMoments::Part& part, int64_t count, float* variances, const MatrixLoops& loops, Threads threads)
+      : part_(part), order_(part.size), loops_(loops), threads_(threads) {
     const int64_t size = part.size;
     const auto rows = static_cast<double>(std::max<int64_t>(count, 1));
     for (const double sum : part.sums) means_.push_back(static_cast<float>(sum / rows));
@@ -156,7 +152,7 @@ class Compensator {
     }
     part.products = {};
     const Matrix factor{factor_.data(), size, size};
-    if (!factor_in_place(factor, threads)) std::ranges::fill(factor_, 0);
+    if (!factor_in_place(factor, loops, threads)) std::ranges::fill(factor_, 0);
     for (int64_t i = 0; i < size; ++i) {
       for (int64_t j = size - 1; j > i && factor[i][i] > 0; --j) factor[i][j] /= factor[i][i];
     }
@@ -185,8 +181,7 @@ class Compensator {
     const Matrix factor{const_cast<float*>(factor_.data()), size, size};
     // By input, in the order of the weights: each row's weight, and then its code.
     std::vector<float> own(size * stride);
-    cpu::supported_isas().front()->transpose(weights + first_row * depth + part_.first, depth, own.data(), stride, rows,
-                                             size);
+    loops_.transpose({own.data(), size, rows, stride}, weights + first_row * depth + part_.first, depth);
     const int64_t blocks = result.multipliers.empty() ? 1 : depth / kBlock;
     std::vector<float> steps(blocks * stride, 1);
     for (int64_t i = 0; i < rows * blocks; ++i) {
@@ -201,17 +196,18 @@ class Compensator {
     for (int64_t last = size, first = 0; last > 0; last = first) {
       first = std::max<int64_t>(last - kRowsAtOnce, 0);
       for (int64_t i = last - 1; i >= first; --i) {
-        add_weighted_rows(errors[i], errors.part(i + 1, 0, last - i - 1, rows), {factor[i] + i + 1, factor[i] + last});
+        loops_.add_weighted_rows(errors[i], errors.part(i + 1, 0, last - i - 1, rows),
+                                 {factor[i] + i + 1, factor[i] + last});
         const int64_t block = blocks > 1 ? (part_.first + order_[i]) / kBlock : 0;
         for (int64_t row = 0; row < stride; row += kSideBySide) {
           round_side_by_side(&own[order_[i] * stride + row], errors[i] + row, &steps[block * stride + row],
                              &shifts[row], kTrustInMeans * means_[order_[i]], result.bits);
         }
       }
-      add_product(errors.part(0, 0, first, rows), factor.part(0, first, first, last - first),
-                  errors.part(first, 0, last - first, rows), threads);
+      loops_.add_product(errors.part(0, 0, first, rows), factor.part(0, first, first, last - first),
+                         errors.part(first, 0, last - first, rows), threads);
     }
-    cpu::supported_isas().front()->transpose(own.data(), stride, memory.data(), size, size, rows);
+    loops_.transpose({memory.data(), rows, size}, own.data(), stride);
     for (int64_t row = 0; row < rows; ++row) {
       result.bias_shifts[first_row + row] += shifts[row];
       std::copy_n(&memory[row * size], size,
@@ -225,6 +221,7 @@ class Compensator {
   const LayerMoments::Part& part_;
   std::vector<int64_t> order_;
   std::vector<float> means_, factor_;
+  const MatrixLoops& loops_;
   Threads threads_;
 };
 
@@ -237,17 +234,18 @@ Result<Tensor> channels_last(const Tensor& weight) {
 }
 
 Result<std::vector<QuantizedWeight>> round_weight(const Tensor& weight, std::span<const WeightFormat> formats,
-                                                  LayerMoments* moments, Threads threads) {
+                                                  LayerMoments* moments, const MatrixLoops& loops, Threads threads) {
   DGN_LET(const Tensor rows, channels_last(weight));
   const int64_t depth = rows.type.elements() / rows.type.shape[0];
   const int64_t groups = moments != nullptr ? moments->parts.back().group + 1 : 1;
   std::vector<float> variances(groups * depth, 1);
   std::vector<Compensator> compensators;
   for (LayerMoments::Part& part : moments != nullptr ? std::span(moments->parts) : std::span<LayerMoments::Part>())
-    compensators.emplace_back(part, moments->count(), variances.data() + part.group * depth + part.first, threads);
+    compensators.emplace_back(part, moments->count(), variances.data() + part.group * depth + part.first, loops,
+                              threads);
   std::vector<QuantizedWeight> results;
   for (const WeightFormat& format : formats) {
-    DGN_LET(QuantizedWeight result, with_scales(rows, format, variances, threads));
+    DGN_LET(QuantizedWeight result, with_scales(rows, format, variances, loops, threads));
     if (compensators.empty()) round_to_nearest(rows.view().as<float>(), result);
     for (const Compensator& compensator : compensators)
       compensator.round(rows.view().as<float>(), result.rows() / groups, result);

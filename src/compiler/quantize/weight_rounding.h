@@ -19,6 +19,6 @@ Result<Tensor> channels_last(const Tensor& weight);
 // With `moments`, which it uses up, each error is made up for by the weights that are rounded after it, as far as their
 // inputs go together (Frantar et al., GPTQ, in the form of Chee et al., QuIP), and the mean error goes into the bias.
 Result<std::vector<QuantizedWeight>> round_weight(const Tensor& weight, std::span<const WeightFormat> formats,
-                                                  LayerMoments* moments, Threads threads);
+                                                  LayerMoments* moments, const MatrixLoops& loops, Threads threads);
 
 }  // namespace dragonet::quantize

@@ -34,22 +34,22 @@ int Weights::identity(const Graph& graph, ValueId weight) {
 }
 
 Status Weights::round(const Graph& graph, ValueId weight, const std::set<WeightFormat>& formats, LayerMoments* moments,
-                      Threads threads) {
+                      const MatrixLoops& loops, Threads threads) {
   const int id = identity(graph, weight);
   const std::vector<WeightFormat> listed(formats.begin(), formats.end());
   for (const WeightFormat& format : listed) rounded_[{id, format}] = nullptr;
   const Tensor tensor = graph.constant(weight);
   if (!is_finite(tensor)) return {};
-  DGN_LET(auto results, round_weight(tensor, listed, moments, threads));
+  DGN_LET(auto results, round_weight(tensor, listed, moments, loops, threads));
   for (size_t i = 0; i < listed.size(); ++i)
     rounded_[{id, listed[i]}] = std::make_shared<const QuantizedWeight>(std::move(results[i]));
   return {};
 }
 
 Result<std::shared_ptr<const QuantizedWeight>> Weights::get(const Graph& graph, ValueId weight,
-                                                            const WeightFormat& format) {
+                                                            const WeightFormat& format, const MatrixLoops& loops) {
   const std::pair key(identity(graph, weight), format);
-  if (!rounded_.contains(key)) DGN_TRY(round(graph, weight, {format}, nullptr, Threads(1)));
+  if (!rounded_.contains(key)) DGN_TRY(round(graph, weight, {format}, nullptr, loops, Threads(1)));
   return rounded_[key];
 }
 
@@ -76,6 +76,7 @@ Status Weights::tune(std::span<const Samples> samples, const Formats& formats) {
     const Graph& graph = own.tracer().method.graph;
     if (std::ranges::none_of(graph.nodes, [&](const Node& node) { return tuned.contains(&node); })) continue;
     const Threads threads(own.tracer().runner.settings.threads);
+    const MatrixLoops& loops = *own.tracer().target.cpu->matrix_loops();
     DGN_LET(const auto calls, own.spread(own.tracer().calls_at_once()));
     DGN_TRY(own.trace("Rounding weights", calls, [&](const Node* node, std::span<const Tensors> values) -> Status {
       if (!tuned.contains(node)) return {};
@@ -85,9 +86,9 @@ Status Weights::tune(std::span<const Samples> samples, const Formats& formats) {
         if (is_finite(call[node->inputs[0]])) inputs.push_back(call[node->inputs[0]]);
       }
       if (!weight.moments) weight.moments.emplace(graph, *node);
-      if (!inputs.empty()) weight.moments->add(*node, inputs, threads);
+      if (!inputs.empty()) weight.moments->add(*node, inputs, loops, threads);
       if (--weight.uses > 0) return {};
-      DGN_TRY(round(graph, node->inputs[ops::kWeight], weight.formats, &*weight.moments, threads));
+      DGN_TRY(round(graph, node->inputs[ops::kWeight], weight.formats, &*weight.moments, loops, threads));
       weight.moments.reset();
       return {};
     }));

@@ -17,13 +17,14 @@ class Weights {
   // Rounds the layers' weights with regard to their inputs. There are Samples for each of the model's graphs.
   Status tune(std::span<const Samples> samples, const Formats& formats);
   // As `tune` left it, or else rounded to the nearest steps. Null if it has a NaN or an infinity.
-  Result<std::shared_ptr<const QuantizedWeight>> get(const Graph& graph, ValueId weight, const WeightFormat& format);
+  Result<std::shared_ptr<const QuantizedWeight>> get(const Graph& graph, ValueId weight, const WeightFormat& format,
+                                                     const MatrixLoops& loops);
 
  private:
   // Equal for equal weights.
   int identity(const Graph& graph, ValueId weight);
   Status round(const Graph& graph, ValueId weight, const std::set<WeightFormat>& formats, LayerMoments* moments,
-               Threads threads);
+               const MatrixLoops& loops, Threads threads);
 
   ConstantPool contents_;
   std::vector<Bytes> seen_;  // Kept, so that an address stays theirs.

@@ -6,6 +6,7 @@
 #include "backends/cpu/compile/chains.h"
 #include "backends/cpu/compile/float_weights.h"
 #include "backends/cpu/compile/integers.h"
+#include "backends/cpu/compile/matrix_loops.h"
 #include "backends/cpu/compile/rewrites.h"
 #include "backends/cpu/run/cpu_backend.h"
 #include "backends/cpu/run/schema.h"
@@ -111,6 +112,8 @@ class CpuCompiler final : public BackendCompiler {
     const double largest = std::max(-bounds.low, bounds.high);
     return largest >= kLeastHalfWeight && largest <= kMostHalfWeight;
   }
+
+  const MatrixLoops* matrix_loops() const override { return &fastest_matrix_loops(); }
 
   Result<schema::BackendData> compile(std::span<const Graph> partitions, ConstantPool& pool) override {
     BackendData data;

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/assemble/matrix_loops.h"
+
+namespace dragonet::cpu {
+
+// On the inner loops of this processor's fastest instruction set.
+const MatrixLoops& fastest_matrix_loops();
+
+}  // namespace dragonet::cpu
