@@ -49,6 +49,8 @@ if(DRAGONET_COMPILER)
 endif()
 
 dragonet_library(dragonet_c_api DEVICE FOLDERS c_api NEEDS dragonet_backends)
+# The C API only checks and passes on its arguments, so it is compiled for size.
+target_compile_options(dragonet_c_api PRIVATE $<$<CONFIG:Release>:-Os>)
 set(parts dragonet_c_api dragonet_backends dragonet_runtime)
 if(DRAGONET_CPU)
   list(APPEND parts dragonet_ops dragonet_cpu ${dragonet_isas})
