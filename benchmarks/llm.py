@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import dragonet
+from dragonet.frontends.transformers.files import Files
 from dragonet.llm import measure
-from dragonet.llm.checkpoint import Checkpoint
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEER_KINDS = {"w4a8": "Q4_0", "w8a8": "Q8_0"}
@@ -32,7 +32,7 @@ def rows(precision: str, reference: dragonet.llm.LanguageModel, options: argpars
     dragonet.llm.compile(MODEL, precision=precision).save(path)
     model, stretches = dragonet.llm.load(path, threads=options.threads), technical_prose(reference)
     script = Path(__file__).with_name("llama_cpp_peer.py")
-    command = [options.peers, script, Checkpoint(MODEL).folder, PEER_KINDS[precision], options.cache, options.threads]
+    command = [options.peers, script, Files(MODEL).folder, PEER_KINDS[precision], options.cache, options.threads]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen(list(map(str, command)), **pipes) as peer:
 
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
-    reference = dragonet.llm.compile(MODEL, check=False)
+    reference = dragonet.llm.compile(MODEL, precision="fp32", check=False)
     print("| | MB | KL | Prefill | Decode | Decode at 2,000 |\n|---|---|---|---|---|---|")
     for precision, kind in PEER_KINDS.items():
         own, peer = rows(precision, reference, options)
@@ -72,7 +72,7 @@ def main() -> None:
             print(f"| {name} | {size:.1f} | {error:.3f} | " + " | ".join(f"{speed:,.0f}" for speed in speeds) + " |")
         print("| Ratio | " + " | ".join(f"{a / b:.2f}" for a, b in zip(own, peer, strict=True)) + " |", flush=True)
     for cache in ("fp16", "int8"):
-        model = dragonet.llm.compile(MODEL, kv_cache=cache, check=False)
+        model = dragonet.llm.compile(MODEL, precision="fp32", kv_cache=cache, check=False)
         error = measure.agreement(reference.logits, model.logits, technical_prose(model)).mean_kl
         print(f"fp32 with the cache in {cache}: KL {error:.5f}")
 

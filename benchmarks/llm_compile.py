@@ -11,7 +11,7 @@ import psutil
 import torch
 import transformers
 
-from dragonet.llm.checkpoint import Checkpoint
+from dragonet.frontends.transformers.files import Files
 from llm import MODEL
 
 CASES = ["cpu w4a8", "cpu w8a8", "SM8650 w4a16", "SM8650 w8a16", "SM8650 fp16"]
@@ -34,7 +34,7 @@ def write_checkpoint(folder: Path) -> None:
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copyfile(Checkpoint(MODEL).folder / name, folder / name)
+        shutil.copyfile(Files(MODEL).find(name), folder / name)
 
 
 def row(case: str, folder: Path) -> str:

@@ -12,8 +12,8 @@ from . import _core
 from .description import Placement
 
 MOST_LISTED = 10
-# A language model's hidden states say little of its text: at 7 dB, SmolLM2's is still sound.
-_LEAST_HIDDEN_DECIBELS = 3
+# In nats. At this KL divergence about a third of the likeliest tokens are others, and replies lose their thread.
+MOST_DIVERGENCE = 0.5
 
 
 class CompileWarning(UserWarning):
@@ -51,6 +51,12 @@ def _describe_plan(
     program: Mapping[str, Any], variant: Mapping[str, Any], plan: Mapping[str, Any], min_sqnr: float
 ) -> str:
     accuracy, check, method = plan["accuracy"], plan["check"], program["methods"][plan["method"]]["name"]
+    # A stage's own SQNR says little of the text: SmolLM2's is still sound with hidden states of 7 dB.
+    if (divergence := accuracy["kl_divergence"]) is not None:
+        return (
+            f"In {variant['precision']} on {variant['target']}, this model's KL divergence is {divergence:.2g}, so its "
+            "replies are largely noise. Use more bits, through precision or precision_overrides."
+        ) * bool(divergence > MOST_DIVERGENCE)
     if accuracy["worst"]:
         inputs = "the calibration inputs" if accuracy["calibrated"] else "the example"
         return (
@@ -70,13 +76,6 @@ def _describe_plan(
     decibels = check["sqnr_db"]
     if decibels is None or accuracy["calls"] or decibels >= max(_core.ACCELERATOR_DECIBELS, min_sqnr):
         return ""
-    if program["language_model"]:
-        if decibels >= _LEAST_HIDDEN_DECIBELS:
-            return ""
-        return (
-            f"In {variant['precision']} on {variant['target']}, this model's results are largely noise. Use more bits, "
-            "through precision or precision_overrides; `dragonet compare` measures them on a text."
-        )
     if accuracy["calibrated"]:
         shapes = ", ".join(str(list(own["shape"])) for own in plan["only_for"])
         return (

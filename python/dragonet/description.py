@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._core import Error
@@ -54,3 +54,9 @@ def placement_of(description: dict[str, Any], target: str) -> list[Placement]:
         for plan in variant_of(description, target)["plans"]
         for record in plan["placement"]
     ]
+
+
+def divergence_of(variant: Mapping[str, Any]) -> float | None:
+    """The KL divergence that compiling measured, if the variant is a quantized generative model."""
+    found = [plan["accuracy"]["kl_divergence"] for plan in variant["plans"]]
+    return max((own for own in found if own is not None), default=None)

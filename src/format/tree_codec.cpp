@@ -7,11 +7,21 @@
 namespace dragonet {
 namespace {
 
-enum Tag : uint8_t { kNull, kFalse, kTrue, kInteger, kReal, kText, kList, kMap };
+enum Tag : uint8_t { kNull, kFalse, kTrue, kInteger, kReal, kText, kList, kMap, kSameKeys };
+
+// Long lists of structs are most of a description, so a map need not repeat the keys of the one before it. Only short
+// keys are left out, which bounds what a small file can make us allocate.
+const Tree::Map* with_short_keys(const Tree* before) {
+  constexpr size_t kLongestKey = 24;
+  const Tree::Map* map = before != nullptr ? before->as<Tree::Map>() : nullptr;
+  const auto is_short = [](const Tree::Entry& entry) { return entry.key.size() <= kLongestKey; };
+  return map != nullptr && std::ranges::all_of(*map, is_short) ? map : nullptr;
+}
 
 class Encoder {
  public:
-  void tree(const Tree& value) {
+  // `before` is in the same place of the list's previous item, or null.
+  void tree(const Tree& value, const Tree* before) {
     if (const auto* flag = value.as<bool>()) {
       byte(*flag ? kTrue : kFalse);
     } else if (const auto* integer = value.as<int64_t>()) {
@@ -26,14 +36,9 @@ class Encoder {
     } else if (const auto* list = value.as<Tree::List>()) {
       byte(kList);
       varint(list->size());
-      for (const Tree& item : *list) tree(item);
+      for (size_t i = 0; i < list->size(); ++i) tree((*list)[i], i > 0 ? &(*list)[i - 1] : nullptr);
     } else if (const auto* map = value.as<Tree::Map>()) {
-      byte(kMap);
-      varint(map->size());
-      for (const Tree::Entry& entry : *map) {
-        text(entry.key);
-        tree(entry.value);
-      }
+      entries(*map, with_short_keys(before));
     } else {
       byte(kNull);
     }
@@ -42,6 +47,15 @@ class Encoder {
   std::string out;
 
  private:
+  void entries(const Tree::Map& map, const Tree::Map* before) {
+    const bool repeats = before != nullptr && std::ranges::equal(map, *before, {}, &Tree::Entry::key, &Tree::Entry::key);
+    byte(repeats ? kSameKeys : kMap);
+    if (!repeats) varint(map.size());
+    for (size_t i = 0; i < map.size(); ++i) {
+      if (!repeats) text(map[i].key);
+      tree(map[i].value, repeats ? &(*before)[i].value : nullptr);
+    }
+  }
   void byte(uint64_t value) { out.push_back(static_cast<char>(value)); }
   void varint(uint64_t value) {
     for (; value >= 0x80; value >>= 7) byte(value | 0x80);
@@ -58,7 +72,7 @@ class Decoder {
  public:
   explicit Decoder(std::span<const std::byte> bytes) : rest_(bytes) {}
 
-  Tree tree(int depth) {
+  Tree tree(int depth, const Tree* before) {
     if (depth > kMaxTreeDepth) stop();
     switch (byte()) {
       case kNull: return {};
@@ -76,12 +90,20 @@ class Decoder {
       case kText: return text();
       case kList: {
         Tree::List list;
-        for (uint64_t left = item_count(); left > 0 && !failed_; --left) list.push_back(tree(depth + 1));
+        for (uint64_t left = item_count(count()); left > 0 && !failed_; --left)
+ list.push_back(tree(depth + 1, list.empty() ? nullptr : &list.back()));
         return list;
       }
       case kMap: {
         Tree::Map map;
-        for (uint64_t left = item_count(); left > 0 && !failed_; --left) map.push_back({text(), tree(depth + 1)});
+        for (uint64_t left = item_count(count()); left > 0 && !failed_; --left) map.push_back({text(), tree(depth + 1, nullptr)});
+        return map;
+      }
+      case kSameKeys: {
+        const Tree::Map* earlier = with_short_keys(before);
+        Tree::Map map;
+        for (uint64_t i = 0, items = earlier != nullptr ? item_count(earlier->size()) : stop(); i < items && !failed_; ++i)
+          map.push_back({(*earlier)[i].key, tree(depth + 1, &(*earlier)[i].value)});
         return map;
       }
       default: stop(); return {};
@@ -119,8 +141,7 @@ class Decoder {
     const uint64_t value = varint();
     return value <= rest_.size() ? value : stop();
   }
-  uint64_t item_count() {
-    const uint64_t items = count();
+  uint64_t item_count(uint64_t items) {
     values_ += static_cast<int64_t>(items);
     return values_ <= kMaxTreeValues ? items : stop();
   }
@@ -140,13 +161,13 @@ class Decoder {
 
 std::string encode(const Tree& tree) {
   Encoder encoder;
-  encoder.tree(tree);
+  encoder.tree(tree, nullptr);
   return std::move(encoder.out);
 }
 
 Result<Tree> decode(std::span<const std::byte> bytes) {
   Decoder decoder(bytes);
-  Tree tree = decoder.tree(0);
+  Tree tree = decoder.tree(0, nullptr);
   if (const Status size = expect_at_most(kMaxTreeValues, decoder.values(), "values in its description"); !size.ok())
     return fail(ErrorCode::kInvalidFile, size.error().message());
   if (!decoder.finished()) return fail(ErrorCode::kInvalidFile, "its description is malformed");

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from ..description import measured_decibels, placement_of
+from ..description import divergence_of, measured_decibels, placement_of
 from ..program import open_file
 from ..tables import format_bytes, format_table
 from .shared import user_path
@@ -83,6 +83,7 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
             "unchecked": " ".join(dict.fromkeys(check["unchecked"] for check in checks if check["unchecked"])),
         },
         "sqnr_db": measured_decibels(variant),
+        "kl_divergence": divergence_of(variant),
         "calibration_inputs": sum(plan["accuracy"]["calls"] for plan in plans if plan["accuracy"]["calibrated"]),
         "held_out_inputs": sum(plan["accuracy"]["held_out"] for plan in plans if plan["accuracy"]["calibrated"]),
         "input_limits": [
@@ -137,6 +138,8 @@ def summarize_variant(variant: dict[str, Any]) -> str:
         inputs = f"over {count} calibration input{'s' * (count != 1)}" if count else "on the example"
         inputs += f", {variant['held_out_inputs'] or 'none'} held out" * bool(count)
         accuracy = f"SQNR {variant['sqnr_db']} dB {inputs}; {checked}"
+    if variant["kl_divergence"] is not None:
+        accuracy = f"KL divergence {variant['kl_divergence']:.2g} on unseen text; {checked}"
     return f"{variant['target']} in {variant['precision']}: operators {places}; {accuracy}"
 
 

@@ -14,6 +14,7 @@ import numpy.typing as npt
 from .. import _core
 from .. import program as programs
 from .._core import Error
+from ..description import divergence_of
 from ..forks import TurnLock
 from ..settings import PathLike
 
@@ -78,6 +79,13 @@ class LanguageModel:
     @property
     def has_chat_template(self) -> bool:
         return bool(self._facts["chat"])
+
+    @property
+    def kl_divergence(self) -> dict[str, float]:
+        """By quantized target: the mean from the fp32 logits, in nats, on text that calibration has not seen."""
+        variants = self.program._description["variants"]
+        found = {variant["target"]: divergence_of(variant) for variant in variants}
+        return {target: own for target, own in found.items() if own is not None}
 
     @property
     def last_reply(self) -> Reply:

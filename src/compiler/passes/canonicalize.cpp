@@ -66,6 +66,21 @@ Status matmul_to_linear(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(Linear{}, {node.inputs[0], rewriter.constant(weight), rewriter.constant(bias)});
 }
 
+// A fill of minus infinity before an exponential only has to give 0, and this one is inside fp16.
+Status soften_fill(Rewriter& rewriter, const Node& node, const Node& choice) {
+  constexpr double kFill = -1000;
+  const Graph& graph = rewriter.graph();
+  ValueIds inputs = choice.inputs;
+  for (ValueId& id : std::span(inputs).subspan(1)) {
+    const TensorType type = graph.type(id);
+    if (!graph.is_constant(id) || type.elements() != 1 || !(graph.constant(id).view().get(0) < kFill)) continue;
+    DGN_LET(id, rewriter.filled(type, kFill));
+  }
+  if (inputs == choice.inputs) return {};
+  DGN_LET(const ValueId chosen, rewriter.emit(choice.op, inputs, &choice));
+  return rewriter.replace(node.op, {chosen}, &node);
+}
+
 Status canonicalize_node(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   if (does_nothing(graph, node)) return rewriter.replace({node.inputs[0]});
@@ -85,6 +100,8 @@ Status canonicalize_node(Rewriter& rewriter, const Node& node) {
   if (const auto* pool = node.op.as<Pool>(); pool != nullptr && pool->pooling == Pooling::kMax && !pool->ceil_mode) {
     return absorb_padding(rewriter, node, *pool, -std::numeric_limits<double>::infinity());
   }
+  if (node.op.name() == "exp" && source != nullptr && source->op.name() == "where" && !graph.is_dynamic(*source))
+    return soften_fill(rewriter, node, *source);
   if (node.op.as<MatMul>() != nullptr) return matmul_to_linear(rewriter, node);
   return {};
 }

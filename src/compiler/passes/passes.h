@@ -9,7 +9,8 @@ namespace dragonet::passes {
 Status remove_dead_code(Graph& graph);
 // Computes the nodes whose inputs are all constants.
 Status fold_constants(Graph& graph);
-// Removes nodes that do nothing, merges chains of reshapes or transposes, and folds padding into convolutions.
+// Removes nodes that do nothing, merges chains of reshapes or transposes, folds padding into convolutions, and gives
+// an exponential a finite fill.
 Status canonicalize(Graph& graph);
 // Computes once what several nodes compute alike.
 Status merge_duplicates(Graph& graph);

@@ -33,12 +33,12 @@ class Checkpoint:
     """A hub name, a folder, a PEFT adapter of either, or a .gguf. `scratch` is an empty folder that outlives it."""
 
     def __init__(self, source: PathLike, scratch: Path) -> None:
-        self._name = os.fspath(path_text(source, "the checkpoint"))
+        path = Path(path_text(source, "the checkpoint"))
+        self._name = os.fspath(source)
         self._texts = scratch
         self._files: Files | None = None
         self._adapter: Files | None = None
         self._options: dict[str, Any] = {"trust_remote_code": False}
-        path = Path(self._name)
         if path.suffix.lower() == ".gguf" and path.is_file():
             self._texts, self._options["gguf_file"] = path.parent, path.name
         else:

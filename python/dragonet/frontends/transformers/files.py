@@ -21,15 +21,15 @@ _TEXTS = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
-    "vocab.json",
-    "merges.txt",
 )
+_OLD_TOKENIZER = ("vocab.json", "merges.txt")
 
 
 class Files:
     def __init__(self, source: PathLike) -> None:
-        self.name = os.fspath(path_text(source, "the checkpoint"))
-        self.folder = Path(self.name)
+        self.folder = Path(path_text(source, "the checkpoint"))
+        self.name = os.fspath(source)
+        self._asked: set[str] = set()
         self._is_on_hub = not self.folder.is_dir()
         if not self._is_on_hub:
             return
@@ -48,7 +48,8 @@ class Files:
         self.folder = (first or self.folder).parent
 
     def find(self, name: str, required: bool = False) -> Path | None:
-        if self._is_on_hub and not (self.folder / name).exists():
+        if self._is_on_hub and name not in self._asked and not (self.folder / name).exists():
+            self._asked.add(name)
             download(self.name, name, self.folder.name, required=required)
         return self.folder / name if (self.folder / name).exists() else None
 
@@ -65,7 +66,7 @@ class Files:
 
     def copy_texts(self, destination: Path) -> None:
         """The libraries refuse the byte-order mark that some editors write, so they read these copies."""
-        for name in _TEXTS:
+        for name in _TEXTS if self.find("tokenizer.json") else (*_TEXTS, *_OLD_TOKENIZER):
             if path := self.find(name):
                 (destination / name).write_text(read_text(path), "utf-8")
 

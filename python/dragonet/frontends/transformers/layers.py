@@ -4,7 +4,9 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 
 from ... import _core
@@ -19,9 +21,9 @@ class Matrices:
         self.weights = weights
         self._made: dict[Hashable, _core.StoredWeight] = {}
 
-    def _value(self, g: Builder, key: Hashable, shape: list[int], read: Callable[[], torch.Tensor]) -> Value:
+    def _value(self, g: Builder, key: Hashable, shape: list[int], read: Callable[[], Any]) -> Value:
         if key not in self._made:
-            self._made[key] = _core.StoredWeight.create(shape, lambda: read().reshape(shape).contiguous())
+            self._made[key] = _core.StoredWeight.create(shape, lambda: np.ascontiguousarray(read()).reshape(shape))
         return Value(g, g.graph.add_stored(self._made[key]), torch.float32, shape)
 
     def piece(self, g: Builder, number: int, rows: range) -> Value:
@@ -33,9 +35,9 @@ class Matrices:
         weights = [self.weights[number] for number in numbers]
         depth = weights[0].shape[-2 if is_transposed else -1]
 
-        def read() -> torch.Tensor:
+        def read() -> Any:
             parts = [weight.read().mT if is_transposed else weight.read() for weight in weights]
-            return torch.cat(parts) if len(parts) > 1 else parts[0]
+            return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
         shape = [sum(weight.numel() for weight in weights) // depth, depth]
         return self._value(g, (*numbers, is_transposed), shape, read)

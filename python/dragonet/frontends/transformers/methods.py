@@ -12,6 +12,7 @@ import torch
 from torch.fx.node import Node, map_arg
 
 from ... import _core
+from ...cautions import MOST_DIVERGENCE
 from ...compiler import Source
 from ...frontend import boundary
 from ...frontend.eager import TORCH_LOCK
@@ -27,8 +28,6 @@ _LENGTHS = {"cpu": (64, 16, 1), "accelerators": (32, 1)}
 _EMBED, _LAYERS, _HEAD = range(3)
 # By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
 _LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 10}
-# In nats. At this divergence about a third of the likeliest tokens are others, and replies lose their thread.
-_MOST_DIVERGENCE = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +124,7 @@ class _Builder:
             "sensitive": stage.head_modules,
             "in_floats": sorted(stage.recurrent_modules),
             "stage_of": _LAYERS,
-            "most_divergence": _MOST_DIVERGENCE * self._job.measures,
+            "most_divergence": MOST_DIVERGENCE * self._job.measures,
             "has_outliers": True,
             "reference_decibels": _LEAST_DECIBELS[self._job.cache],
         }

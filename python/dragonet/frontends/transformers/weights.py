@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import torch
 from torch.utils import _python_dispatch
@@ -17,7 +18,7 @@ from ..._core import Error
 
 aten = torch.ops.aten
 
-_DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+_DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": np.uint16}
 # A vocabulary's weights go in pieces of about this many, so that compiling never holds much in fp32.
 _PIECE_ELEMENTS = 1 << 24
 
@@ -112,22 +113,25 @@ class SafetensorsFile:
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
         """Its matrices are lazy."""
         for name, entry in self._entries.items():
-            shape, dtype = entry["shape"], _DTYPES.get(entry["dtype"])
-            if dtype is not None and len(shape) > 1:
+            shape, dtype = entry["shape"], entry["dtype"]
+            if dtype in _DTYPES and len(shape) > 1:
                 yield name, LazyWeight(shape, functools.partial(self._read, entry["data_offsets"][0], dtype, shape))
                 continue
             with safetensors.safe_open(self._path, "pt") as file:
                 yield name, file.get_tensor(name).clone()
 
-    def _read(self, offset: int, dtype: torch.dtype, shape: Sequence[int], rows: range) -> torch.Tensor:
-        stored = torch.empty(len(rows), *shape[1:], dtype=dtype)
+    def _read(self, offset: int, dtype: str, shape: Sequence[int], rows: range) -> torch.Tensor:
+        stored = np.empty((len(rows), *shape[1:]), _DTYPES[dtype])
         try:
             with self._path.open("rb") as file:
-                file.seek(self._start + offset + rows.start * math.prod(shape[1:]) * dtype.itemsize)
-                file.readinto(stored.view(torch.uint8).numpy().data)
+                file.seek(self._start + offset + rows.start * math.prod(shape[1:]) * stored.itemsize)
+                file.readinto(stored.data)
                 is_unchanged = _version(os.fstat(file.fileno())) == self._version
         except OSError as error:
             raise Error(f"cannot read {self._path}: {error.strerror}") from None
         if not is_unchanged:
             raise Error(f"{self._path} has changed since it was opened; compile again")
-        return stored.float()
+        # PyTorch's threads would go on spinning beside the compiler's, so NumPy widens it.
+        if dtype == "BF16":
+            return torch.from_numpy(np.left_shift(stored, 16, dtype=np.uint32).view(np.float32))
+        return torch.from_numpy(stored.astype(np.float32, copy=False))
