@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("precisions", nargs="*", default=["fp16", "w8a16", "w4a16", "w4a16-channel"])
     parser.add_argument("--tokens", type=int, default=64, help="of each of the four texts, up to 256")
     options = parser.parse_args()
-    reference = dragonet.llm.compile(MODEL, check=False)
+    reference = dragonet.llm.compile(MODEL, precision="fp32", check=False)
     print("| | MB | Over one graph's | KL | Million cycles a token | For 32 of a prompt |\n|---|---|---|---|---|---|")
     for precision in options.precisions:
         print(row(precision, reference, options.tokens), flush=True)

@@ -47,7 +47,7 @@ def llama(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("llama")
     reference, tokenizer = language_models.save_checkpoint(folder, "llama3")
-    llm.compile(folder, context=80).save(folder / "llama.dgn")
+    llm.compile(folder, precision="fp32", context=80).save(folder / "llama.dgn")
     chat = [{"role": "user", "content": "the dragon"}]
     ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
     written = reference.generate(torch.tensor([ids]), max_new_tokens=8, do_sample=False)[0, len(ids) :]

@@ -238,3 +238,16 @@ def save_checkpoint(folder, family, kind="llama3", template="headers", dtype=tor
     )
     own.save_pretrained(folder)
     return hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval(), own
+
+
+def replace_weights(folder, model):
+    for path in folder.glob("*.safetensors*"):
+        path.unlink()
+    model.save_pretrained(folder)
+
+
+def continued(reference, ids, count, **options):
+    given = torch.tensor([ids])
+    return reference.generate(
+        given, attention_mask=torch.ones_like(given), max_new_tokens=count, do_sample=False, **options
+    )[0, len(ids) :].tolist()

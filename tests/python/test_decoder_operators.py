@@ -263,3 +263,16 @@ def test_the_npu_leaves_experts_to_the_cpu():
     (placed,) = (p for p in program.placement if p.op == "routed_linear")
     assert placed.backend == "cpu"
     assert "the NPU would have to compute every expert" in placed.reason
+
+
+
+
+@pytest.mark.parametrize(("precision", "own", "least"), [("w8a16", "int8", 30), ("w4a16", "w4a8", 12)])
+def test_experts_beside_the_npu_are_quantized(precision, own, least):
+    model, calls = mixture_of_experts(), [(randn(8, 64),) for _ in range(20)]
+    overrides = {"router": "fp16"}
+    program = compile_quietly(
+        model, calls[0], target=NPU, precision=precision, precision_overrides=overrides, calibration=calls, min_sqnr=0
+    )
+    assert [(p.backend, p.precision) for p in program.placement if p.op == "routed_linear"] == [("cpu", own)]
+    assert_agrees(program, model, calls[:2], least)

@@ -19,7 +19,7 @@ from torch import nn
 import dragonet
 import language_models
 from dragonet import llm
-from dragonet.llm import methods
+from dragonet.frontends.transformers import methods
 from support import NPU, Net, assert_agrees, compile_quietly
 
 LONG = np.array(900_000)

@@ -42,7 +42,7 @@ def hub(tmp_path, monkeypatch):
 def test_shards_are_found_by_their_index_and_optional_files_may_be_absent(hub, recwarn):
     (hub.folder / "generation_config.json").unlink()
     assert len(list(hub.folder.glob("*.safetensors"))) > 1
-    logits = llm.compile("owner/model", context=8, check=False).logits([5, 6, 7])
+    logits = llm.compile("owner/model", precision="fp32", context=8, check=False).logits([5, 6, 7])
     assert sqnr(hub.reference(torch.tensor([[5, 6, 7]])).logits[0], logits) > 80
     assert not [own for own in recwarn if own.category is CompileWarning]
 

@@ -103,7 +103,7 @@ def test_a_prompt_that_is_too_long():
 
 
 def test_a_context_that_is_too_long(tmp_path):
-    (tmp_path / "config.json").write_text('{"max_position_embeddings": 1000000000}')
+    (tmp_path / "config.json").write_text('{"model_type": "llama", "max_position_embeddings": 1000000000}')
     with pytest.raises(Error, match="from 2 to 1048576"):
         dragonet.llm.compile(tmp_path, context=10**9)
 

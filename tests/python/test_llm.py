@@ -17,8 +17,7 @@ import dragonet
 import language_models as made
 from dragonet import _core
 from dragonet.cli import main
-from dragonet.llm import architectures
-from dragonet.llm.checkpoint import Checkpoint
+from dragonet.frontends.transformers.files import Files
 from dragonet.llm.tokenizer import convert_tokenizer
 from support import NPU, Net, assert_agrees, compile_quietly, sqnr
 
@@ -30,34 +29,16 @@ def tiny(tmp_path_factory):
     """Its file, and the reference."""
     folder = tmp_path_factory.mktemp("tiny llama")
     reference, _ = made.save_checkpoint(folder, "llama3")
-    assert main(["compile", str(folder), "--context", "100", "-o", str(folder / "chat.dgn")]) == 0
+    assert main(["compile", str(folder), "--context", "100", "--precision", "fp32", "-o", str(folder / "chat.dgn")]) == 0
     return folder / "chat.dgn", reference
 
 
-def continued(reference, ids, count, **options):
-    given = torch.tensor([ids])
-    return reference.generate(
-        given, attention_mask=torch.ones_like(given), max_new_tokens=count, do_sample=False, **options
-    )[0, len(ids) :].tolist()
-
-
 @pytest.mark.parametrize(
-    ("family", "kind", "template"),
-    list(
-        zip(made.FAMILIES, ["llama2", "llama3", "qwen", "qwen", "gemma", "metaspace"], itertools.cycle(made.TEMPLATES))
-    ),
+    ("kind", "template"), list(zip(["llama2", "llama3", "qwen", "gemma", "metaspace"], itertools.cycle(made.TEMPLATES)))
 )
-def test_each_architecture_gives_the_logits_and_the_chat_prompts_of_transformers(family, kind, template, tmp_path):
-    reference, tokenizer = made.save_checkpoint(
-        tmp_path, family, kind, template, torch.float16 if family == "qwen2" else torch.bfloat16
-    )
-    dragonet.llm.compile(tmp_path, context=110).save(tmp_path / "chat.dgn")
-    model = dragonet.llm.load(tmp_path / "chat.dgn")
-    # Two whole chunks and single tokens; then a padded chunk that passes the context.
-    for length in (99, 110):
-        ids = torch.randint(512, (length,))
-        assert sqnr(reference(ids[None]).logits[0], model.logits(ids)) > 70
-
+def test_chat_prompts_are_those_of_transformers(kind, template, tmp_path):
+    _, tokenizer = made.save_checkpoint(tmp_path, "llama3", kind, template, num_hidden_layers=1)
+    model = dragonet.llm.compile(tmp_path, context=128, precision="fp32", check=False)
     rng, contents = random.Random(0), [text for text in made.texts(200) if "<" not in text]
     for _ in range(40):
         roles = ["system"] * rng.randint(0, 1) + ["user", "assistant"] * rng.randint(0, 2) + ["user"]
@@ -69,21 +50,12 @@ def test_each_architecture_gives_the_logits_and_the_chat_prompts_of_transformers
         assert model.tokenize(messages) == made.tokenizer(kind).encode(text, add_special_tokens=False).ids
 
 
-def test_a_config_of_transformers_4_means_the_same():
-    new = hf.Gemma3TextConfig(
-        num_hidden_layers=7, rope_parameters=made.FAMILIES["gemma3"][1]["rope_parameters"]
-    ).to_dict()
-    old = {key: value for key, value in new.items() if key not in ("rope_parameters", "layer_types")}
-    old |= {"rope_theta": 1e3, "rope_local_base_freq": 50.0, "rope_scaling": {"type": "linear", "factor": 8.0}}
-    assert repr(architectures.describe(old, 64)) == repr(architectures.describe(new, 64))
-
-
 @pytest.mark.parametrize("kind", [*made.TOKENIZERS, pytest.param(made.SMOL, marks=pytest.mark.sweep)])
 def test_tokens_are_those_of_the_tokenizers_library(kind):
     reference = (
         made.tokenizer(kind)
         if kind != made.SMOL
-        else tokenizers.Tokenizer.from_str(Checkpoint(kind).read_text("tokenizer.json"))
+        else tokenizers.Tokenizer.from_file(str(Files(kind).find("tokenizer.json")))
     )
     own = _core.Tokenizer.create(convert_tokenizer(json.loads(reference.to_str())))
     for text in [*made.texts(1500), " " * 50_000 + "x", "dragon" * 20_000]:
@@ -95,7 +67,7 @@ def test_tokens_are_those_of_the_tokenizers_library(kind):
 @pytest.mark.parametrize("penalty", [1.0, 1.7])
 def test_greedy_text_is_that_of_transformers(tiny, penalty):
     model, reference = dragonet.llm.load(tiny[0]), tiny[1]
-    ids = continued(reference, model.tokenize("the dragon"), 60, repetition_penalty=penalty)
+    ids = made.continued(reference, model.tokenize("the dragon"), 60, repetition_penalty=penalty)
     pieces = list(model.generate("the dragon", max_new_tokens=60, temperature=0, repetition_penalty=penalty))
     assert "".join(pieces) == made.tokenizer("llama3").decode(ids) and len(pieces) > 5
     assert model.last_reply.stop_reason == ("stop_token" if ids[-1] == 2 else "max_new_tokens")
@@ -176,25 +148,6 @@ def test_a_wrong_call(tiny, call, words):
         call(dragonet.llm.load(tiny[0]))
 
 
-def test_a_wrong_checkpoint(tmp_path):
-    def refused(words, **options):
-        with pytest.raises(dragonet.Error, match=words):
-            dragonet.llm.compile(tmp_path, **options)
-
-    refused(r"has no config\.json")
-    hf.GPT2Config(architectures=["GPT2LMHeadModel"]).save_pretrained(tmp_path)
-    refused(r"architecture 'gpt2' \(GPT2LMHeadModel\) is not supported; Dragonet has llama")
-    made.save_checkpoint(tmp_path, "llama2")
-    refused("from 2 to this model's 256", context=257)
-    refused("kv_cache must be one of fp32, fp16, int8", kv_cache="int4")
-    refused(r"cannot read .*a\.txt: No such file", calibration="a.txt")
-    refused("only . tokens", calibration="a")
-    refused("must be a text", calibration=[(randn(1),)])
-    shard = next(tmp_path.glob("*.safetensors"))
-    shard.write_bytes(shard.read_bytes()[:-9])
-    refused(f"cannot read .*{shard.name}")
-
-
 @pytest.mark.parametrize(
     ("target", "precision", "cache", "least"),
     [
@@ -216,23 +169,12 @@ def test_rounded_logits_stay_close(tiny, target, precision, cache, least):
 
 
 def test_the_npu_writes_the_greedy_text_of_transformers(tiny, tmp_path):
-    command = ["compile", str(tiny[0].parent), "--target", NPU, "--context", "64", "--no-share-weights"]
+    command = ["compile", str(tiny[0].parent), "--target", NPU, "--context=64", "--precision=fp16", "--no-share-weights"]
     assert main([*command, "-o", str(tmp_path / "npu.dgn")]) == 0
     model = dragonet.llm.load(tmp_path / "npu.dgn")
-    assert {p.module for p in model.program.placement if p.backend != "htp"} == {"embed_tokens", "rotary"}
-    ids = continued(tiny[1], model.tokenize(HELLO), 20)
+    assert {p.module for p in model.program.placement if p.backend != "htp"} == {"", "embed_tokens", "positions"}
+    ids = made.continued(tiny[1], model.tokenize(HELLO), 20)
     assert "".join(model.generate(HELLO, max_new_tokens=20, temperature=0)) == made.tokenizer("llama3").decode(ids)
-
-
-@pytest.mark.parametrize(
-    "family", ["gemma3", *(pytest.param(name, marks=pytest.mark.sweep) for name in made.FAMILIES if name != "gemma3")]
-)
-def test_each_architecture_runs_on_the_npu_in_shards(family, tmp_path):
-    reference, _ = made.save_checkpoint(tmp_path, family)
-    model = dragonet.llm.compile(tmp_path, target=NPU, context=80, fallback=False, shard_bytes=20_000)
-    assert model.program._description["variants"][0]["backends"][-1]["summary"]["contexts"] > 1
-    ids = torch.randint(512, (67,))
-    assert sqnr(reference(ids[None]).logits[0], model.logits(ids)) > 35
 
 
 def test_a_calibration_is_a_text_or_its_file(tiny, tmp_path):
@@ -255,7 +197,7 @@ def test_compare_gives_the_perplexity_of_transformers(tiny, tmp_path, capsys):
         assert main(["compare", str(tiny[0].parent), str(tmp_path / "text.txt"), "--json", *more]) == 0
         return json.loads(capsys.readouterr().out)
 
-    exact, rounded = compared(), compared("--precision", "w4a8", "--quick")
+    exact, rounded = compared("--precision=fp32"), compared("--precision", "w4a8", "--quick")
     ids = torch.tensor([made.tokenizer("llama3").encode(text).ids])
     assert exact["perplexity"] == pytest.approx(tiny[1](ids, labels=ids).loss.exp().item(), rel=1e-4)
     assert (exact["tokens"], exact["top_1"]) == (ids.shape[1] - 1, 1) and exact["mean_kl"] < 1e-6
@@ -316,7 +258,7 @@ def test_the_npu_counts_positions_that_fp16_cannot():
 
 @pytest.mark.sweep
 def test_smollm_writes_the_text_of_transformers():
-    model, tokenizer = dragonet.llm.compile(made.SMOL), hf.AutoTokenizer.from_pretrained(made.SMOL)
+    model, tokenizer = dragonet.llm.compile(made.SMOL, precision="fp32"), hf.AutoTokenizer.from_pretrained(made.SMOL)
     reference = hf.AutoModelForCausalLM.from_pretrained(made.SMOL, dtype=torch.float32)
     messages = []
     for question in ("What is the capital of France?", "Write a haiku about it, with emoji \U0001f409."):
@@ -326,7 +268,7 @@ def test_smollm_writes_the_text_of_transformers():
         messages.append(
             {"role": "assistant", "content": "".join(model.generate(messages, max_new_tokens=64, temperature=0))}
         )
-        assert messages[-1]["content"] == tokenizer.decode(continued(reference, ids, 64), skip_special_tokens=True)
+        assert messages[-1]["content"] == tokenizer.decode(made.continued(reference, ids, 64), skip_special_tokens=True)
     assert sqnr(reference(torch.tensor([ids])).logits[0], model.logits(ids)) > 70
 
 

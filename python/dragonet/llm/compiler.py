@@ -131,11 +131,7 @@ def compile(
         audiences = ["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators
         job = methods.Job(audiences, length, cache, rows, held_out, bool(check), measures=bool(check) or not quick)
         occasion.report("Tracing", 0)
-        model = source.load_model()
-        try:
-            return methods.build(model, facts, job)
-        except Error as error:
-            raise Error(f"cannot compile this {type(model).__name__}: {error}") from error.__cause__
+        return methods.build(source.load_model(), facts, job)
 
     program = compile_source(
         build,

@@ -267,7 +267,7 @@ bool Quantizer::raise(int method, int node) {
   const Node& own = model_.methods[method].graph.nodes[node];
   const int site = sites_->of(method, own);
   Precision& precision = precisions_[site];
-  if (!measures()) return false;
+  if (!measures() || planners_[method].is_on_cpu(own)) return false;
   const bool follows = planners_[method].flow().follows[node];
   if (!own.quantization || own.op.as<ops::FakeQuantize>() != nullptr || precision.activations == Activations::kSingle) {
     leave_in_fp32(method, node);

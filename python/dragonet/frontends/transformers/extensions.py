@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils import _python_dispatch
 from transformers.integrations.moe import ExpertsInterface
 
@@ -15,6 +16,7 @@ from . import markers
 from .weights import LazyWeight
 
 IMPLEMENTATION = "dragonet"
+NOT_CAUSAL = "its tokens attend to later ones, so it is no causal decoder; use dragonet.compile"
 
 
 class OwnAttentionError(Exception):
@@ -28,6 +30,8 @@ class Tracing:
     context: int
     slots: int
     weights: list[LazyWeight]  # All the traces of a model number them alike.
+    has_own_attention: bool
+    hides_position: bool
     modules: list[str] = dataclasses.field(default_factory=lambda: [""])  # Those that are running, outermost first.
     caches: list[tuple[torch.Tensor, torch.Tensor, str]] = dataclasses.field(default_factory=list)
     recurrent_modules: set[str] = dataclasses.field(default_factory=set)
@@ -56,8 +60,10 @@ def _window_of(sees: Callable[..., torch.Tensor], context: int) -> int:
         queries = torch.linspace(0, context - 1, min(context, 67)).long()[:, None]
         keys, zero = torch.arange(context)[None], torch.tensor(0)
         seen = sees(zero, zero, queries, keys).expand(len(queries), context)
+        if is_fake(seen):
+            raise OwnAttentionError
         if (seen & (keys > queries)).any():
-            raise Error("its tokens attend to later ones, so it is no causal decoder; use dragonet.compile")
+            raise Error(NOT_CAUSAL)
         window = int(seen[-1].sum())
         if not seen.equal((keys <= queries) & (keys > queries - window)):
             raise OwnAttentionError
@@ -118,14 +124,16 @@ class Cache(transformers.DynamicCache):
     Recurrent states stay in the library's own layers, which change them in place.
     """
 
-    def __init__(self, config: Any, position: torch.Tensor, has_own_attention: bool) -> None:
+    def __init__(self, config: Any, position: torch.Tensor) -> None:
         super().__init__(config=config)
-        self._position, self._has_own_attention = position, has_own_attention
+        self._position = position
+        if any(hasattr(layer, "update_compressed_states") for layer in self.layers):
+            raise Error("its attention chooses among compressed keys, which Dragonet's cache does not keep")
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *others: Any, **more: Any) -> Any:  # type: ignore[override]
-        if not self._has_own_attention:
-            return keys, values
         tracing = TRACING.get()
+        if not tracing.has_own_attention:
+            return keys, values
         name = tracing.cache_of(keys, values)
         return (
             markers.extend(keys, tracing.slots, f"{name}.keys"),
@@ -133,6 +141,9 @@ class Cache(transformers.DynamicCache):
         )
 
     def get_seq_length(self, layer_idx: int = 0) -> Any:
+        return 0 if TRACING.get().hides_position else self._position
+
+    def get_query_offset(self, layer_idx: int = 0) -> Any:
         return self._position
 
     def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[int, int]:

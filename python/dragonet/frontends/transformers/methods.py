@@ -12,6 +12,7 @@ import torch
 from torch.fx.node import Node, map_arg
 
 from ... import _core
+from ..._core import Error
 from ...cautions import MOST_DIVERGENCE
 from ...compiler import Source
 from ...frontend import boundary
@@ -19,6 +20,7 @@ from ...frontend.eager import TORCH_LOCK
 from ...quiet import quietly
 from . import markers, reference
 from .caches import CACHE_ROUNDING, POSITIONS, States
+from .extensions import NOT_CAUSAL
 from .layers import Matrices
 from .stages import Conversion, Cut, Stage
 from .tracing import Tracer
@@ -171,6 +173,10 @@ class _Builder:
 def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
     """`facts` are the runtime's, as llm/run/schema.h has them."""
     with TORCH_LOCK, quietly():
-        built = _Builder(model, job)
+        try:
+            built = _Builder(model, job)
+        except Error as error:
+            reason = NOT_CAUSAL if reference.sees_later_tokens(model) else error
+            raise Error(f"cannot compile this {type(model).__name__}: {reason}") from error.__cause__
     built.model.set_language_model({**facts, "rewinding": built.conversion.states.rewinding()})
     return Source(built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=job.held_out)

@@ -1,5 +1,6 @@
 """What `transformers` itself computes, with its own attention and cache, for a compile to be held against."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -49,3 +50,11 @@ def early_and_late(model: Any, tokens: torch.Tensor, context: int) -> list[Run]:
                 silent.update(keys, values, number)
         runs.append(_run(model, tokens, position, silent))
     return runs
+
+
+def sees_later_tokens(model: Any) -> bool:
+    """Whether a token's logits depend on the next one. A model that cannot even run does not count."""
+    with contextlib.suppress(Exception), torch.no_grad():
+        first, second = (model(torch.tensor([[5, 6, last]]), use_cache=False).logits[0, :2] for last in (7, 8))
+        return bool((first - second).norm() > 1e-4 * first.norm())
+    return False

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 import transformers
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode, is_fake
 from torch.fx.experimental import proxy_tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -135,6 +135,7 @@ class Tracer:
         self._model, self._context, self._slots = model, context, slots
         self.weights: list[LazyWeight] = []
         self._has_own_attention = not model._can_set_attn_implementation()
+        self._hides_position = False
         decoder = next(name for name, module in model.named_modules() if module is model.get_decoder())
         self._names = {module: f"{name}.".removeprefix(f"{decoder}.")[:-1] for name, module in model.named_modules()}
         self.states: list[RecurrentState] = []
@@ -146,7 +147,7 @@ class Tracer:
         caches: list[Any] = []
 
         def first_call(tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-            caches.append(Cache(self._model.config, position, self._has_own_attention))
+            caches.append(Cache(self._model.config, position))
             return self._logits(tokens, position, caches[-1])
 
         self._trace(first_call, 2, [], 1)
@@ -162,7 +163,7 @@ class Tracer:
         """The head takes only every `head_step`th token."""
 
         def call(tokens: torch.Tensor, position: torch.Tensor, *values: torch.Tensor) -> list[torch.Tensor]:
-            cache = Cache(self._model.config, position, self._has_own_attention)
+            cache = Cache(self._model.config, position)
             for state, value in zip(self.states, values, strict=True):
                 state.put_in(cache, value.clone())
             return [self._logits(tokens, position, cache), *(state.value_in(cache) for state in self.states)]
@@ -178,7 +179,7 @@ class Tracer:
         return logits
 
     def _trace(self, call: Any, length: int, shapes: list[torch.Size], head_step: int) -> Trace:
-        tracing = Tracing(self._context, self._slots, self.weights)
+        tracing = Tracing(self._context, self._slots, self.weights, self._has_own_attention, self._hides_position)
 
         def recorded(*inputs: torch.Tensor) -> Any:
             with _Recorder(tracing):
@@ -194,9 +195,16 @@ class Tracer:
         except (Error, MemoryError):
             raise
         except Exception as error:
+            # Some models size a tensor by the past's length, only to find the positions that they have been given.
+            if isinstance(error, DataDependentOutputException) and not self._hides_position:
+                self._hides_position = True
+                return self._trace(call, length, shapes, head_step)
             raise Error(f"PyTorch cannot trace it with a cache of a fixed size: {summarize(error)}") from error
         if not tracing.caches and not any(transformers.DynamicCache(config=self._model.config).is_linear):
-            raise Error("it does not keep its past in the cache of transformers, so it cannot decode a token at a time")
+            raise Error("it keeps nothing in the cache of transformers, so it is no causal decoder; use dragonet.compile")
+        for owner, name in self._names.items():
+            if any(map(is_fake, [*vars(owner).values(), *owner.buffers(recurse=False)])):
+                raise Error(f"its module {name} keeps state outside the cache of transformers, where Dragonet cannot follow it")
         return Trace(module, length, tracing.recurrent_modules)
 
     @contextlib.contextmanager
