@@ -190,8 +190,7 @@ Result<ProgramFile> assemble_graph(Graph graph, const Target& target, const Assi
                                    const Model* caller) {
   Model model;
   std::vector<Assignment> assignments;
-  const bool calls =
-      std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.as<ops::Control>() != nullptr; });
+  const bool calls = std::ranges::any_of(graph.nodes, is_control);
   model.signatures = calls && caller != nullptr ? caller->signatures : std::vector<schema::Method>(1);
   for (size_t i = 0; calls && caller != nullptr && i < caller->methods.size(); ++i) {
     if (!model.signatures[caller->methods[i].signature].internal) continue;

@@ -1,7 +1,5 @@
 #include "compiler/assemble/partitioner.h"
 
-#include "ops/control.h"
-
 namespace dragonet {
 namespace {
 
@@ -36,7 +34,7 @@ std::vector<Partition> partition(const Graph& graph, const Assignment& assignmen
   for (const Partition& turn : cost(first) <= cost(second) ? first : second) {
     bool after_control = false;
     for (const int node : turn.nodes) {
-      const bool control = graph.nodes[node].op.as<ops::Control>() != nullptr;
+      const bool control = is_control(graph.nodes[node]);
       if (std::exchange(after_control, control) || control || node == turn.nodes.front() ||
           (turn.accelerated && assignment.cuts.contains(node))) {
         partitions.push_back({turn.accelerated, {}});

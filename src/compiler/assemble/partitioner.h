@@ -6,6 +6,9 @@
 
 namespace dragonet {
 
+// Work that is cheap enough to move to the CPU for accuracy's sake: about a millisecond on a phone.
+inline constexpr double kCheapWork = 2e7;
+
 // Which of a graph's nodes go to the accelerator.
 struct Assignment {
   Assignment(const Graph& graph, bool all) : accelerated(graph.nodes.size(), all), reasons(graph.nodes.size()) {}

@@ -1,7 +1,6 @@
 #include "compiler/assemble/precompiled.h"
 
 #include "compiler/assemble/assembler.h"
-#include "ops/control.h"
 
 namespace dragonet {
 
@@ -16,7 +15,7 @@ Result<schema::Variant> assemble_around_precompiled(const Model& model, const Ta
       assignment.cuts.insert(i);
       if (node.op.as<Precompiled>() != nullptr) continue;
       DGN_REQUIRE(may_fall_back, describe(node), " runs on the CPU, as ", kOutside, "; pass fallback=True");
-      assignment.refuse(i, node.op.as<ops::Control>() != nullptr ? "" : kOutside);
+      assignment.refuse(i, is_control(node) ? "" : kOutside);
     }
   }
   DGN_LET(schema::Variant variant, assemble_variant(model, assignments, target, pool));

@@ -49,8 +49,8 @@ Result<Case> following_case(const Tracer& tracer, const Case& first, bool may_ma
   if (method.states_written.empty() && !makes_inputs) return first;
   Tensors inputs = first.inputs;
   if (makes_inputs) {
-    DGN_LET(const auto probes, ranges::make_probes(tracer));
-    std::copy_n(probes[1].inputs.begin(), method.input_count(), inputs.begin());
+    DGN_LET(const Tensors typical, ranges::typical_call(tracer));
+    std::copy_n(typical.begin(), method.input_count(), inputs.begin());
   }
   DGN_LET(const Tensors results, tracer.run(first.inputs));
   tracer.take_new_states(results, inputs);

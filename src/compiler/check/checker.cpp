@@ -7,7 +7,6 @@
 #include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
 #include "compiler/trial/tally.h"
-#include "ops/control.h"
 #include "ops/quantized.h"
 
 namespace dragonet {
@@ -168,8 +167,6 @@ Result<bool> Checker::refuse_out_of_range(Assignment& assignment) const {
 }
 
 bool Checker::refuse_cheap_sources(const Grades& grades, Assignment& assignment) const {
-  // About a millisecond of a phone's CPU.
-  constexpr double kCheapWork = 2e7;
   const Graph& graph = method_.graph;
   const double needed = std::min(kAcceleratorDecibels, pytorchs_decibels(graph));
   std::vector<bool> is_source(graph.values.size());
@@ -258,7 +255,6 @@ Result<Checker::Results> Checker::run(const Trial& trial, double seconds) const 
 
 Checker::Verdict Checker::check(const Trial& trial, CheckLevel level, Assignment& assignment) const {
   // The parts of a branch or a loop are placed on their own.
-  const auto is_control = [](const Node& node) { return node.op.as<ops::Control>() != nullptr; };
   const bool on_cpu = std::ranges::count(assignment.accelerated, true) == 0 &&
                       !(target_.accelerator && std::ranges::any_of(method_.graph.nodes, is_control));
   if (on_cpu && !method_.graph.is_quantized()) {

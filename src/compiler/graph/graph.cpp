@@ -1,5 +1,6 @@
 #include "compiler/graph/graph.h"
 
+#include "ops/control.h"
 #include "ops/dynamic.h"
 
 namespace dragonet {
@@ -11,6 +12,8 @@ std::string describe(const Node& node) {
   if (!node.origin.source.empty()) places.push_back(cat("at ", node.origin.source));
   return places.empty() ? std::string(name) : cat(name, " (", join(places), ")");
 }
+
+bool is_control(const Node& node) { return node.op.as<ops::Control>() != nullptr; }
 
 ValueId Graph::add_value(Value value) {
   values.push_back(std::move(value));

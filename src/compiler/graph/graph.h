@@ -52,6 +52,9 @@ struct Node {
 // "erfinv (in head.act, at model.py:12)"
 std::string describe(const Node& node);
 
+// Whether a node is a branch or a loop, whose parts are methods of their own.
+bool is_control(const Node& node);
+
 // A functional graph. Each value is an input, a constant or the output of one node, and producers come before users.
 struct Graph {
   std::vector<Value> values;

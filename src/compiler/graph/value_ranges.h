@@ -6,6 +6,9 @@
 
 namespace dragonet {
 
+// Models mask scores with minus this, or with anything lower.
+inline constexpr float kMaskMagnitude = 1e4;
+
 // For each value, whether no output would change if its huge elements became less huge. That holds for a float that
 // only masks a softmax, and for an integer that is only an index, or is only compared with small numbers.
 std::vector<bool> tolerates_saturation(const Graph& graph);

@@ -39,12 +39,7 @@ std::optional<int64_t> axis_across(const Graph& graph, const Node& node, int64_t
 class GroupFinder {
  public:
   explicit GroupFinder(const Graph& graph)
-      : graph_(graph), producer_(graph.values.size(), -1), users_(graph.values.size()) {
-    for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-      for (const ValueId id : graph.nodes[index].inputs) users_[id].push_back(index);
-      for (const ValueId id : graph.nodes[index].outputs) producer_[id] = index;
-    }
-  }
+      : graph_(graph), producers_(producers_of(graph)), readers_(readers_of(graph)) {}
 
   std::optional<ChannelGroup> around(ValueId start, int64_t axis) {
     group_ = {.channels = graph_.type(start).shape[axis]};
@@ -64,17 +59,17 @@ class GroupFinder {
 
  private:
   bool visit(ValueId id, int64_t axis) {
-    if (producer_[id] < 0 || std::ranges::count(graph_.outputs, id) > 0) return false;
-    const Node& source = graph_.nodes[producer_[id]];
+    if (producers_[id] == nullptr || std::ranges::count(graph_.outputs, id) > 0) return false;
+    const Node& source = *producers_[id];
     const bool is_norm = source.op.as<LayerNorm>() != nullptr && graph_.is_constant(source.inputs[1]) &&
                          graph_.is_constant(source.inputs[2]);
     if (is_norm || has_constant_parameters(graph_, source)) {
       if (axis != channel_axis(graph_, source) || !activation_of(source.op).commutes_with_scale()) return false;
-      group_.sources.push_back(producer_[id]);
+      group_.sources.push_back(static_cast<int>(&source - graph_.nodes.data()));
     } else if (!cross(source, axis, false)) {
       return false;
     }
-    return std::ranges::all_of(users_[id], [&](int index) {
+    return std::ranges::all_of(readers_[id], [&](int index) {
       const Node& user = graph_.nodes[index];
       if (!has_constant_parameters(graph_, user)) return cross(user, axis, true);
       group_.sinks.push_back(index);
@@ -90,8 +85,8 @@ class GroupFinder {
   }
 
   const Graph& graph_;
-  std::vector<int> producer_;
-  std::vector<std::vector<int>> users_;
+  std::vector<const Node*> producers_;
+  std::vector<std::vector<int>> readers_;
   ChannelGroup group_;
   std::set<std::pair<ValueId, int64_t>> open_;  // Values and axes that are in no group.
   std::vector<std::pair<ValueId, int64_t>> waiting_;

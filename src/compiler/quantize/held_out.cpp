@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/extremes.h"
+#include "compiler/graph/value_ranges.h"
 
 namespace dragonet::quantize {
 
@@ -18,7 +19,7 @@ CallSummary::CallSummary(std::span<const Tensor> inputs) {
     const Extremes own = extremes_of(view);
     is_constant &= own.low == own.high;
     // A mask's huge values are no part of any range.
-    if (!is_float(view.type.dtype) || !(own.low > -1e4)) continue;
+    if (!is_float(view.type.dtype) || !(own.low > -kMaskMagnitude)) continue;
     low = std::min(low, own.low);
     high = std::max(high, own.high);
     double before = 0;

@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "compiler/graph/value_ranges.h"
+
 namespace dragonet::quantize {
 namespace {
 

@@ -7,9 +7,6 @@
 
 namespace dragonet::quantize {
 
-// From here on, a number that only goes into a softmax is taken for a mask.
-inline constexpr float kMaskMagnitude = 1e4;
-
 // Counts numbers in bins that are 3% wide, so it needs no range beforehand.
 class Histogram {
  public:

@@ -4,7 +4,6 @@
 #include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
 #include "ops/cache.h"
-#include "ops/control.h"
 #include "ops/custom.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
@@ -18,7 +17,7 @@ using namespace ops;
 Status widen(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   const bool has_fixed_types =
-      node.op.as<Control>() != nullptr || node.op.as<Custom>() != nullptr || node.op.as<CacheUpdate>() != nullptr;
+      is_control(node) || node.op.as<Custom>() != nullptr || node.op.as<CacheUpdate>() != nullptr;
   ValueIds inputs = node.inputs;
   // A cache is read as it is.
   const auto operands =

@@ -6,7 +6,6 @@
 namespace dragonet::ranges {
 
 Status give_examples_to_branches(Model& model, const Target& target, const Runner& runner) {
-  const auto is_control = [](const Node& node) { return node.op.as<ops::Control>() != nullptr; };
   std::vector<const Method*> callers;
   for (const Method& method : model.methods) {
     if (!model.signatures[method.signature].internal && method.example.size() == method.input_count())

@@ -25,6 +25,7 @@ class GuardPlacer {
       : graph_(graph),
         assignment_(assignment),
         backend_(*target.accelerator),
+        is_quantized_(graph.is_quantized()),
         bounds_(initial_bounds(graph)),
         is_suspect_(graph.values.size()),
         leaves_(graph.values.size()) {
@@ -65,7 +66,8 @@ class GuardPlacer {
     return std::max(kLeast, computed / 64);
   }
 
-  // Whether a huge element of this operand leaves a huge one in the result, unless it no longer matters.
+  // Whether a node copies or adds every element of this operand into its result. An overflow in the operand then stays
+  // beyond kGuardedMost, so a guard on the result serves for both.
   static bool keeps_huge(const Node& node, size_t operand) {
     const ops::Traits traits = node.op.traits();
     const bool is_open = !activation_of(node.op).apply(ops::kEverything).is_finite();
@@ -126,7 +128,7 @@ class GuardPlacer {
   void guard_domain(Node& node) const {
     const std::optional<Guard> domain = backend_.half_form(graph_, node).domain;
     // Beside integers, calibration has shown the range, and rounding may put a value just outside it.
-    if (domain && !graph_.is_quantized()) add(node, *domain, bounds_[node.inputs[domain->operand]]);
+    if (domain && !is_quantized_) add(node, *domain, bounds_[node.inputs[domain->operand]]);
   }
 
   void guard_result(Node& node) const {
@@ -169,6 +171,7 @@ class GuardPlacer {
   Graph& graph_;
   const Assignment& assignment_;
   const BackendCompiler& backend_;
+  bool is_quantized_;
   // By value.
   std::vector<Interval> bounds_;
   std::vector<bool> is_suspect_;  // It may overflow, or carry an earlier overflow.

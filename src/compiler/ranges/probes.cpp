@@ -10,9 +10,6 @@
 namespace dragonet::ranges {
 namespace {
 
-// Models mask scores with this, or with anything lower.
-constexpr double kMaskValue = -1e4;
-
 // For each value, whether `from` reaches it with no matmul or lookup on the way.
 std::vector<bool> reached_from(const Graph& graph, ValueId from) {
   std::vector<bool> reached(graph.values.size());
@@ -49,7 +46,7 @@ int64_t table_rows(const Graph& graph, ValueId input) {
 bool is_additive_mask(const Method& method, size_t input) {
   if (input >= method.example.size() || !is_float(method.example[input].type.dtype)) return false;
   const Extremes own = extremes_of(method.example[input].view());
-  return own.high <= 0 && (own.low == 0 || own.low <= kMaskValue) && method.example.size() > 1 &&
+  return own.high <= 0 && (own.low == 0 || own.low <= -kMaskMagnitude) && method.example.size() > 1 &&
          tolerates_saturation(method.graph)[method.graph.inputs[input]];
 }
 
@@ -94,17 +91,6 @@ class ProbeMaker {
     return probes_;
   }
 
- private:
-  // The standard's distributions differ between its libraries, and the same inputs must give the same file.
-  double uniform() { return static_cast<double>(random_()) / 0x1p32; }
-  double normal() { return (uniform() + uniform() + uniform() + uniform() - 2) * std::sqrt(3.0); }
-
-  Result<Tensor> typical_signal(const Tensor& example) {
-    if (is_placeholder(example))
-      return mapped(example, [&](double value, int64_t /*i*/) { return value == 0 ? normal() : 0.5 + uniform(); });
-    return mapped(example, [&](double value, int64_t /*i*/) { return value * (0.5 + uniform()); });
-  }
-
   Result<Tensors> typical_call() {
     Tensors inputs = tracer_.example();
     for (const size_t i : signals_) {
@@ -117,6 +103,17 @@ class ProbeMaker {
     if (!results.ok()) return results.error().code() == ErrorCode::kCancelled ? results : inputs;
     tracer_.take_new_states(*results, inputs);
     return inputs;
+  }
+
+ private:
+  // The standard's distributions differ between its libraries, and the same inputs must give the same file.
+  double uniform() { return static_cast<double>(random_()) / 0x1p32; }
+  double normal() { return (uniform() + uniform() + uniform() + uniform() - 2) * std::sqrt(3.0); }
+
+  Result<Tensor> typical_signal(const Tensor& example) {
+    if (is_placeholder(example))
+      return mapped(example, [&](double value, int64_t /*i*/) { return value == 0 ? normal() : 0.5 + uniform(); });
+    return mapped(example, [&](double value, int64_t /*i*/) { return value * (0.5 + uniform()); });
   }
 
   // Adds a probe that differs from the typical call in the inputs for which `change` gives a function.
@@ -235,6 +232,8 @@ Result<std::vector<Probe>> make_probes(const Tracer& tracer) {
   const Method& method = tracer.method;
   return method.example.size() == method.input_count() ? ProbeMaker(tracer).make() : std::vector<Probe>();
 }
+
+Result<Tensors> typical_call(const Tracer& tracer) { return ProbeMaker(tracer).typical_call(); }
 
 bool is_padding_mask(const Method& method, size_t input) {
   if (input >= method.example.size()) return false;

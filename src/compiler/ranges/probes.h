@@ -17,13 +17,18 @@ struct Probe {
 
   std::string name;  // It completes "on ...".
   Kind kind;
-  Tensors inputs;             // With the states.
-  bool only_extends = false;  // It is worth a remedy only beside nodes that another probe has moved.
+  Tensors inputs;  // With the states.
+  // The probe is too unlikely to cost a model its single partition, so it gets a remedy only if another probe has
+  // already moved nodes to the CPU.
+  bool only_extends = false;
 };
 
-// The example comes first. Next is a typical call: like the example, unless that is a placeholder such as zeros.
-// Empty if the method has no example. A probe may be invalid, as an index out of bounds is.
+// The probes come in the order of their kinds. The example is first. Next is a typical call: like the example, unless
+// that is a placeholder such as zeros. Empty if the method has no example. A probe may be invalid, as an index out of
+// bounds is.
 Result<std::vector<Probe>> make_probes(const Tracer& tracer);
+// Returns the inputs of the second probe alone. The method must have an example.
+Result<Tensors> typical_call(const Tracer& tracer);
 
 // The floats that carry a signal, and so may be louder or quieter than in the example: positions in Probe::inputs.
 std::vector<size_t> signal_inputs(const Method& method);

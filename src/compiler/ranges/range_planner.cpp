@@ -24,9 +24,16 @@ void RangePlanner::mark_masks() {
   for (size_t id = 0; id < masks.size(); ++id) graph.values[id].is_mask = masks[id];
 }
 
-Result<std::vector<double>> RangePlanner::measure_peaks() const {
-  DGN_LET(std::vector<Probe> probes, make_probes(tracer_));
-  std::erase_if(probes, [](const Probe& probe) { return probe.kind != Probe::kOrdinary; });
+Result<std::span<const Probe>> RangePlanner::probes() {
+  if (probes_.empty()) {
+    DGN_LET(probes_, make_probes(tracer_));
+  }
+  return std::span<const Probe>(probes_);
+}
+
+Result<std::vector<double>> RangePlanner::measure_peaks() {
+  DGN_LET(const std::span<const Probe> all, probes());
+  const auto probes = all.first(std::ranges::count(all, Probe::kOrdinary, &Probe::kind));
   DGN_LET(const auto findings, survey(tracer_, probes, {}));
   return ordinary_peaks(method_.graph, probes, findings);
 }
@@ -60,8 +67,8 @@ Status RangePlanner::keep_exact_values(Assignment& assignment) {
   return {};
 }
 
-// No probe's SQNR need show two kinds of error: that in a rare class's tiny score, and that in a closed gate, which
-// lets through a share of what may be a huge activation.
+// Gives the precise formula to functions that yield an output probability or a gate, since a probe's SQNR can miss
+// their errors. A rare class's score is too small to count in it, and a gate's leak shows only beside a huge value.
 void RangePlanner::choose_precise_nodes() {
   Graph& graph = method_.graph;
   std::vector<bool> is_output(graph.values.size());
@@ -89,7 +96,9 @@ Status RangePlanner::try_probes(Assignment& assignment) {
   Graph& graph = method_.graph;
   choose_precise_nodes();
   if (!uses_probes() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
-  DGN_LET(const std::vector<Probe> probes, make_probes(tracer_));
+  DGN_TRY(this->probes());
+  // No later step needs the probes, whose memory goes when this one ends.
+  const std::vector<Probe> probes = std::exchange(probes_, {});
   if (probes.empty()) return {};
   DGN_LET(peaks_, apply_remedies(tracer_, graph, probes, moves_, assignment));
   // Only a caller's inputs have limits.

@@ -25,12 +25,15 @@ class RangePlanner {
   // Integers have ranges of their own, and a language model's inputs are not a caller's.
   bool uses_probes() const;
   void mark_masks();
-  Result<std::vector<double>> measure_peaks() const;
+  // The probes are made once, since no rewrite changes what the method takes or gives.
+  Result<std::span<const Probe>> probes();
+  Result<std::vector<double>> measure_peaks();
   void choose_precise_nodes();
 
   Method& method_;
   Tracer tracer_;
   Moves moves_;
+  std::vector<Probe> probes_;
   std::vector<bool> needs_whole_numbers_;  // By node.
   std::vector<double> peaks_;              // By value, if there were probes.
   std::vector<InputLimits> limits_;

@@ -13,8 +13,6 @@ namespace {
 constexpr double kAimDecibels = 35;
 // A remedy must gain this much, so that noise which builds up everywhere moves nothing by chance.
 constexpr double kLeastGain = 10;
-// About a millisecond of a phone's CPU.
-constexpr double kCheapWork = 2e7;
 
 class Remedies {
  public:

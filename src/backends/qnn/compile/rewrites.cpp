@@ -35,9 +35,8 @@ Encoding widened(const Encoding& narrow) {
 // a mask before it.
 void widen_softmaxes(Graph& graph, const Tactics& tactics) {
   const std::vector<int> uses = graph.use_counts();
-  std::vector<Node*> producers(graph.values.size());
+  const std::vector<const Node*> producers = producers_of(graph);
   for (Node& node : graph.nodes) {
-    producers[node.outputs[0]] = &node;
     const auto* softmax = node.op.as<ops::Softmax>();
     if (softmax == nullptr || softmax->logarithm || !node.quantization || node.quantization->input(0).bits != 8)
       continue;
@@ -45,10 +44,10 @@ void widen_softmaxes(Graph& graph, const Tactics& tactics) {
     if (!(is_long ? tactics.widen_long_softmax : tactics.widen_short_softmax)) continue;
     const Encoding scores = widened(node.quantization->input(0));
     node.quantization = std::make_shared<Quantization>(Quantization{{scores}, {16, 0x1p-16, 0}});
-    Node* sum = uses[node.inputs[0]] == 1 ? producers[node.inputs[0]] : nullptr;
+    const Node* sum = uses[node.inputs[0]] == 1 ? producers[node.inputs[0]] : nullptr;
     if (sum == nullptr || sum->op.name() != "add" || !sum->quantization) continue;
     const Quantization& narrow = *sum->quantization;
-    sum->quantization = std::make_shared<Quantization>(
+    graph.nodes[sum - graph.nodes.data()].quantization = std::make_shared<Quantization>(
         Quantization{{widened(narrow.input(0)), widened(narrow.input(1))}, widened(narrow.output)});
   }
 }

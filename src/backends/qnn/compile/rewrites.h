@@ -12,7 +12,8 @@ namespace dragonet::qnn {
 // All that `tactics` asks for, the outputs that `watches` read, and then the channels-last layout.
 Result<Graph> rewrite_for_lowering(Graph graph, const Tactics& tactics, std::vector<Watch>& watches);
 
-// Gives the graph further outputs, as small as is cheap, from which the CPU can tell whether its nodes' guards hold.
+// Turns the nodes' guards into watches, which the CPU tests after each run. A guarded value that is no output yet
+// becomes one; a large one is first reduced to its extremes, since copying it out whole would cost more.
 Result<std::vector<Watch>> add_watch_outputs(Graph& graph);
 
 // Computes attention one head at a time, from slices of the projections' channels, which the NPU gets for nothing.

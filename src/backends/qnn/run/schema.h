@@ -35,7 +35,9 @@ struct GraphData {
   std::vector<Port> inputs, outputs;
   // The graph's last outputs are not the partition's. Each is one element, and fails the run with this unless it is 0.
   std::vector<std::string> failures;
-  int32_t watch_outputs = 0;  // Nor are so many before those, which are there only to be watched.
+  // The number of outputs, just before the failures', that exist only for `watches` to test. The caller never sees
+  // them.
+  int32_t watch_outputs = 0;
   std::vector<Watch> watches;
   int32_t context = 0;
   std::vector<Source> sources;
