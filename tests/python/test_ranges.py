@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import dragonet
 from support import NPU, Net, assert_agrees, compile_quietly, on_cpu, sqnr
 
 
@@ -233,6 +234,85 @@ def test_a_wholly_masked_row_is_right():
     keep[0], keep[1, 3:] = False, False
     assert_agrees(program, model, [(x, keep)])
     assert not {"linear", "matmul"} & ops_on_cpu(program)
+
+
+def with_causal_fill(scores, fill):
+    return scores.masked_fill(torch.ones(8, 8, dtype=torch.bool).triu(1), fill)
+
+
+# Each takes queries, keys and an additive mask of shape [batch, 1, 1, keys].
+MASKED_ATTENTIONS = {
+    "added": lambda q, k, mask: (q @ k.mT + mask).softmax(-1) @ k,
+    "fused": lambda q, k, mask: F.scaled_dot_product_attention(q, k, k, mask),
+    "fused_with_bias": lambda q, k, mask: F.scaled_dot_product_attention(q, k, k, mask + torch.arange(8.0) / 4),
+    "bias_first": lambda q, k, mask: (q @ k.mT + (torch.arange(8.0) / 4 + mask)).softmax(-1) @ k,
+    "scaled_after": lambda q, k, mask: ((mask + q @ k.mT) / 2).flatten(0, 1).softmax(-1) @ k.flatten(0, 1),
+    "causal": lambda q, k, mask: (with_causal_fill(q @ k.mT, -math.inf) + mask).softmax(-1) @ k,
+    "steep_bias": lambda q, k, mask: (q @ k.mT + torch.tensor([-300.0, 0, 0, 1] * 2) + mask).softmax(-1) @ k,
+}
+
+
+def masked_calls(make_mask):
+    """The example hides nothing. Then one sequence is all padding, and the other is padded on the left."""
+    keep = torch.ones(2, 1, 1, 8)
+    example = (torch.randn(2, 2, 8, 32), make_mask(keep))
+    keep = torch.stack([torch.zeros(8), (torch.arange(8) > 2).float()])[:, None, None]
+    return example, (torch.randn(2, 2, 8, 32), make_mask(keep))
+
+
+@pytest.mark.parametrize("name", MASKED_ATTENTIONS)
+@pytest.mark.parametrize("fill", [-1e4, torch.finfo().min])
+def test_a_row_that_a_finite_fill_hides_wholly_is_as_in_pytorch(name, fill):
+    model = Net(lambda m, x, keep: MASKED_ATTENTIONS[name](m.layer(x), x, (1.0 - keep) * fill), layer=linear())
+    example, call = masked_calls(lambda keep: keep.long())
+    program = compile_quietly(model, example, target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, [call], least=40)
+
+
+@pytest.mark.parametrize("name", [name for name in MASKED_ATTENTIONS if name != "steep_bias"])
+def test_a_callers_mask_may_hide_a_row_with_any_fill(name):
+    model = Net(lambda m, x, mask: MASKED_ATTENTIONS[name](m.layer(x), x, mask), layer=linear())
+    program = compile_quietly(model, masked_calls(torch.zeros_like)[0], target=NPU)
+    assert not on_cpu(program)
+    for fill in (-1e3, -1e4, -5e4, -1e5, -1e9, torch.finfo().min):
+        assert_agrees(program, model, [masked_calls(lambda keep, fill=fill: (1 - keep) * fill)[1]], least=40)
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e5, -1e9, torch.finfo().min])
+def test_padding_and_causal_fills_add_up_as_in_pytorch(fill):
+    def attend(m, x, keep):
+        return (with_causal_fill(m.layer(x) @ x.mT, fill) + (1 - keep) * fill).softmax(-1) @ x
+
+    model, (example, call) = Net(attend, layer=linear()), masked_calls(lambda keep: keep)
+    assert_agrees(compile_quietly(model, example, target=NPU), model, [call], least=40)
+
+
+@pytest.mark.parametrize(("name", "fill", "bias"), [("fused", -1e7, 0), ("fused", -1e4, 1), ("steep_bias", -1e9, 0)])
+def test_a_hidden_row_whose_digits_fp16_cannot_repeat_is_refused(name, fill, bias):
+    model = Net(lambda m, x, mask: MASKED_ATTENTIONS[name](m.layer(x), x, mask), layer=linear())
+    example, (x, mask) = masked_calls(lambda keep: (1 - keep) * fill + bias * torch.randn_like(keep))
+    program = compile_quietly(model, example, target=NPU)
+    with pytest.raises(dragonet.Error, match="out of range"):
+        program(x, mask)
+    assert_agrees(program, model, [(x, mask[[1, 1]])])
+
+
+def test_a_row_whose_scores_pytorch_rounds_is_refused():
+    model = Net(lambda m, x, keep: MASKED_ATTENTIONS["added"](m.layer(x), x, (keep - 1) * 1e7), layer=linear())
+    example, (x, keep) = masked_calls(lambda keep: keep)
+    program = compile_quietly(model, example, target=NPU)
+    with pytest.raises(dragonet.Error, match="out of range"):
+        program(x, keep)
+    assert_agrees(program, model, [(x, keep[[1, 1]])])
+
+
+def test_an_example_of_zeros_does_not_make_a_bias_or_logits_a_plain_mask():
+    model, zeros = Net(lambda logits, mask: (logits + mask).softmax(-1)), torch.zeros(4, 8)
+    program = compile_quietly(model, (zeros, zeros.clone()), target=NPU)
+    assert_agrees(program, model, [(torch.randn(4, 8), zeros - 1e4)])
+    with pytest.raises(dragonet.Error, match="the input 'inputs_1' is out of range"):
+        program(torch.randn(4, 8), torch.randn(4, 8) - 1e4)
 
 
 def test_a_small_signal_on_a_large_offset_is_kept():

@@ -18,7 +18,8 @@ struct Value {
   std::optional<Bytes> constant;
   bool dynamic = false;  // The shape varies from run to run. `type` has an example's, on which no pass may rely.
   std::shared_ptr<const StoredWeight> stored;  // In place of `constant`.
-  bool is_mask = false;  // Set once it is known to tolerate saturation, which a partition alone cannot tell.
+  bool is_mask = false;      // Set once it is known to tolerate saturation, which a partition alone cannot tell.
+  bool holds_fills = false;  // It is a caller's additive mask, which enters fp16 through compressed_fill().
 };
 
 // Where in the user's model a node came from.
@@ -38,6 +39,9 @@ struct Guard {
 // What an accelerator does for a node in fp16, beyond computing it in the quickest way.
 struct Safeguards {
   bool precise = false;  // It takes a slower formula, whose error stays small beside a result near zero.
+  // Its operands are masks, and its result serves as well if they saturate.
+  bool reads_masks = false;
+  std::optional<Guard> required;  // A rewrite is right only where this holds, so it is always among the guards.
   std::vector<Guard> guards;
 };
 

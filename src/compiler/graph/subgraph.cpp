@@ -18,6 +18,7 @@ Subgraph extract(const Graph& parent, std::span<const int> nodes, std::span<cons
         local[id] = parent.is_constant(id) ? part.graph.add_value(parent.values[id])
                                            : part.graph.add_input(parent.type(id), parent.is_dynamic(id));
         part.graph.values[local[id]].is_mask = parent.values[id].is_mask;
+        part.graph.values[local[id]].holds_fills = parent.values[id].holds_fills;
         if (!parent.is_constant(id)) part.inputs.push_back(id);
       }
       id = local[id];

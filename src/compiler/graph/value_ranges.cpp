@@ -66,7 +66,7 @@ Interval range_of(DType dtype) {
 
 bool ignores_saturation_of(const Graph& graph, const Node& node, size_t input, Intervals integer_bounds) {
   const Traits traits = node.op.traits();
-  if (traits.saturable.has(input)) return true;
+  if (traits.saturable.has(input) || node.safeguards.reads_masks) return true;
   if (is_float(graph.type(node.inputs[input]).dtype) || traits.decision != Decision::kCompares) return false;
   constexpr Interval kInsideInt32{INT32_MIN + 1, INT32_MAX - 1};
   return node.inputs.size() == 1 || kInsideInt32.contains(integer_bounds[node.inputs[1 - input]]);

@@ -18,8 +18,10 @@ Status merge_duplicates(Graph& graph) {
     const auto identity = [&](ValueId id) {
       return now.is_constant(id) && now.type(id).bytes() <= kSmallBytes ? -1 - small.add(now.constant(id).bytes) : id;
     };
+    const std::optional<Guard>& guard = node.safeguards.required;
+    const std::string test = guard ? cat(" from ", guard->allowed.low, " to ", guard->allowed.high) : "";
     const auto [entry, is_new] =
-        results.try_emplace(cat(signature(now, node), join(node.inputs, " ", identity)), node.outputs);
+        results.try_emplace(cat(signature(now, node), join(node.inputs, " ", identity), test), node.outputs);
     return is_new ? Status() : rewriter.replace(entry->second);
   });
 }

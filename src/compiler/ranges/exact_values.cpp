@@ -54,7 +54,8 @@ class ExactValueFinder {
       const Node& node = graph_.nodes[index];
       const ops::Traits traits = node.op.traits();
       const ValueId result = node.outputs[0];
-      const bool needs_every_digit = traits.is_periodic || traits.decision != ops::Decision::kNone;
+      const bool needs_every_digit =
+          traits.is_periodic || (traits.decision != ops::Decision::kNone && !node.safeguards.reads_masks);
       // A quotient that is then rounded needs them too.
       const bool passes_need = must_be_exact[result] && (is_large[result] || (is_cut_[result] && !traits.is_matmul));
       for (const ValueId id : node.inputs) {

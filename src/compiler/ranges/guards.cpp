@@ -35,7 +35,9 @@ class GuardPlacer {
 
   bool place(std::span<const double> peaks, bool may_add_work) {
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
-      graph_.nodes[index].safeguards.guards.clear();
+      Safeguards& safeguards = graph_.nodes[index].safeguards;
+      safeguards.guards.clear();
+      if (safeguards.required && is_half(index)) safeguards.guards.push_back(*safeguards.required);
       if (may_add_work && is_half(index)) guard_domain(graph_.nodes[index]);
     }
     const NodeIds wanted = guard_results();

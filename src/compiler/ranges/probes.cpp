@@ -170,8 +170,8 @@ class ProbeMaker {
     // A bool may mean either "keep" or "hide".
     const std::array<std::tuple<const char*, Probe::Kind, double>, 3> patterns = {{
         {"half-masked inputs", Probe::kOrdinary, 0.5},
-        {"masks of all zeros", Probe::kExtreme, 0},
-        {"masks of all ones", Probe::kExtreme, 1},
+        {"masks of all zeros", Probe::kUnusual, 0},
+        {"masks of all ones", Probe::kUnusual, 1},
     }};
     for (const auto& [name, kind, share] : patterns) {
       DGN_TRY(add(name, kind, [&, share = share](size_t i) -> Change {

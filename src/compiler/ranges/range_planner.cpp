@@ -7,6 +7,7 @@
 #include "compiler/quantize/given_scales.h"
 #include "compiler/ranges/exact_values.h"
 #include "compiler/ranges/guards.h"
+#include "compiler/ranges/level_masks.h"
 #include "compiler/ranges/rescale.h"
 
 namespace dragonet::ranges {
@@ -45,6 +46,7 @@ Status RangePlanner::rewrite() {
     return {};
   DGN_TRY(passes::stabilize(method_.graph));
   if (!uses_probes()) return {};
+  DGN_TRY(level_masks(method_));
   mark_masks();
   DGN_LET(const std::vector<double> peaks, measure_peaks());
   return rescale(method_.graph, peaks);

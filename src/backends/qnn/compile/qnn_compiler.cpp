@@ -39,6 +39,7 @@ GraphData describe_graph(const Graph& graph, GraphSpec& spec) {
     Port& input = data.inputs.emplace_back(port(graph.type(id), spec.inputs[i]));
     const bool is_narrowed_float = is_float(input.type.dtype) && input.element != Element::kFloat32;
     input.saturate = is_narrowed_float && masks[id];
+    input.holds_fills = input.saturate && graph.values[id].holds_fills;
     input.guarded = !is_cache[id] && (is_narrowed_float || (input.type.dtype == DType::kInt64 && !masks[id]));
   }
   for (size_t i = 0; i < spec.outputs.size(); ++i) {

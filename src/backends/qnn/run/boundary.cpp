@@ -5,6 +5,7 @@
 #include "backends/qnn/run/narrowing.h"
 #include "base/extremes.h"
 #include "base/half.h"
+#include "base/mask_fills.h"
 
 namespace dragonet::qnn {
 namespace {
@@ -26,6 +27,24 @@ Status expect_within_element(const Port& port, const TensorView& input) {
   if (own.low >= least && own.high <= most) return {};
   return fail(ErrorCode::kOutOfRange, "it has the value ", own.high > most ? own.high : own.low, ", which ",
               port.encoding ? "an integer" : (is_integer ? "int32" : "fp16"), " cannot hold");
+}
+
+// A bias that was added to a mask's fills decides a row that is all fills, and fp16 would round it away.
+Status expect_plain_fills(const TensorView& mask) {
+  const int64_t width = mask.type.rank() > 0 ? mask.shape().back() : 1;
+  for (int64_t row = 0, count = mask.type.elements(); row < count; row += width) {
+    double first = -kInfinity;
+    double second = -kInfinity;
+    for (int64_t i = row; i < row + width && first < -2 * kLeastHarmfulFill; ++i) {
+      const double value = mask.get(i);
+      if (value != first) second = std::max(second, std::min(first, value));
+      first = std::max(first, value);
+    }
+    // A key that is 16 under the largest has no weight.
+    if (first < -2 * kLeastHarmfulFill && first - second < 16)
+      return fail(ErrorCode::kOutOfRange, "a row of it is near ", first, ", where fp16 loses its differences");
+  }
+  return {};
 }
 
 }  // namespace
@@ -84,6 +103,7 @@ Status Boundary::open(const GraphData& data) {
 Status Boundary::check_inputs(Views inputs, int* at_fault) const {
   for (int i = 0; i < std::ssize(inputs); ++i) {
     Status status = data_->inputs[i].guarded ? expect_within_element(data_->inputs[i], inputs[i]) : Status();
+    if (status.ok() && data_->inputs[i].holds_fills) status = expect_plain_fills(inputs[i]);
     if (status.ok()) continue;
     if (at_fault != nullptr) *at_fault = i;
     return status;
@@ -111,7 +131,7 @@ std::span<abi::Tensor> Boundary::enter(Views inputs, Views outputs, std::byte* w
     if (bound.port->encoding) {
       encode(inputs[i], bound.port->encoding, staging);
     } else {
-      narrow(inputs[i], bound.port->element, staging, bound.port->saturate);
+      narrow(inputs[i], bound.port->element, staging, bound.port->saturate, bound.port->holds_fills);
     }
   }
   return tensors;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/half.h"
+#include "base/mask_fills.h"
 
 namespace dragonet::qnn {
 namespace {
@@ -57,7 +58,7 @@ double saturated(double mask) {
   return std::fabs(mask) >= kHalfMax ? std::copysign(std::isinf(mask) ? kInfiniteMask : kLargeMask, mask) : mask;
 }
 
-void narrow(const TensorView& from, Element element, std::byte* to, bool is_mask) {
+void narrow(const TensorView& from, Element element, std::byte* to, bool is_mask, bool holds_fills) {
   const TensorView target{{dtype_of(element), from.shape()}, to};
   const int64_t count = from.type.elements();
   if (from.type.dtype == DType::kInt64) {
@@ -66,7 +67,8 @@ void narrow(const TensorView& from, Element element, std::byte* to, bool is_mask
     }
   } else if (is_mask && is_float(from.type.dtype)) {
     for (int64_t i = 0; i < count; ++i) {
-      target.set(i, saturated(from.get(i)));
+      const double value = from.get(i);
+      target.set(i, saturated(holds_fills ? compressed_fill(value) : value));
     }
   } else {
     convert(from, target);

@@ -17,8 +17,8 @@ Element element_for(DType dtype);
 // Codes are counted as floats.
 DType dtype_of(Element element);
 
-// Integers saturate; floats do if they are a mask.
-void narrow(const TensorView& from, Element element, std::byte* to, bool is_mask);
+// Integers saturate; floats do if they are a mask. With `holds_fills` a mask is compressed first.
+void narrow(const TensorView& from, Element element, std::byte* to, bool is_mask, bool holds_fills = false);
 
 // Between floats and unsigned codes.
 void encode(const TensorView& from, const Encoding& encoding, std::byte* to);

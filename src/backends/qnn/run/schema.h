@@ -17,6 +17,7 @@ struct Port {
   Encoding encoding;           // For a float that the NPU holds as codes.
   uint32_t given_element = 0;  // In an imported graph: QNN's number for the element, whose bytes pass as they are.
   bool guarded = false;        // An input whose run is out of range if `element` cannot hold it.
+  bool holds_fills = false;    // A saturating input whose elements first go through compressed_fill().
 
   void fields(auto& field) {
     field("type", type);
@@ -28,6 +29,7 @@ struct Port {
     field("encoding", encoding);
     field("given_element", given_element);
     field("guarded", guarded);
+    field("holds_fills", holds_fills);
   }
 };
 
