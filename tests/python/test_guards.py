@@ -124,6 +124,63 @@ def test_a_large_model_refuses_inputs_from_the_size_at_which_it_overflows():
         program(x * 3000)
 
 
+def assert_right_or_refused(program, model, *args):
+    try:
+        assert_agrees(program, model, [args], least=22)
+    except dragonet.Error as error:
+        assert "out of range" in str(error)
+
+
+SHRINKING = {
+    "square": lambda m, x: x * x,
+    "loss": lambda m, x: m.layer(x).square().mean(),
+    "fourth_power": lambda m, x: m.layer(x) ** 4,
+    "multiplied_up": lambda m, x: m.layer(x * x) * 1000,
+    "beside_a_large_output": lambda m, x: (m.layer(x) + 1, x * m.layer(x)),
+}
+
+
+@pytest.mark.parametrize("name", SHRINKING)
+def test_an_output_too_small_for_fp16_is_right_or_refused(name):
+    model, x = Net(SHRINKING[name], layer=amplifier(1)), torch.randn(8, 16)
+    program = compile_quietly(model, (x,), target=NPU)
+    assert_agrees(program, model, [(torch.randn(8, 16) * factor,) for factor in (0, 0.1, 1, 2)])
+    for exponent in range(2, 20):
+        assert_right_or_refused(program, model, torch.randn(8, 16) * 10 ** (-exponent / 2))
+
+
+def test_tiny_probabilities_and_tiny_parts_are_not_refused():
+    model = Net(lambda m, x: ((-m.layer(x).abs()).sigmoid(), m.layer(x).softmax(-1), x * x), layer=amplifier(1))
+    program = compile_quietly(model, (torch.randn(8, 16),), target=NPU)
+    x = torch.randn(8, 16) * 20
+    x[4:] *= 1e-7
+    assert_agrees(program, model, [(x,)])
+
+
+def test_two_inputs_that_are_small_together_are_right_or_refused():
+    model, a, b = Net(torch.mul), torch.randn(8, 16), torch.randn(8, 16)
+    program = compile_quietly(model, (a, b), target=NPU)
+    assert_agrees(program, model, [(a / 256, b / 256)])
+    for first, second in [(1e-4, 1e-4), (1e-2, 1e-6), (1e-5, 1e-3)]:
+        assert_right_or_refused(program, model, a * first, b * second)
+
+
+def test_a_faint_input_beside_a_silent_one_is_right_or_refused():
+    model, a, b = Net(lambda a, b: a + b * b), torch.randn(8, 16), torch.randn(8, 16)
+    program = compile_quietly(model, (a, b), target=NPU)
+    assert_agrees(program, model, [(a * 0, b / 256), (a / 256, b * 0)])
+    assert_right_or_refused(program, model, a * 0, b * 1e-4)
+
+
+def test_every_input_has_limits():
+    model, inputs = Net(lambda *xs: [x * x for x in xs]), [torch.randn(4, 16) for _ in range(9)]
+    program = compile_quietly(model, tuple(inputs), target=NPU)
+    for i, x in enumerate(inputs):
+        with pytest.raises(dragonet.Error, match=f"the input 'inputs_{i}' is out of range"):
+            program(*inputs[:i], x * 1e-5, *inputs[i + 1 :])
+    assert_agrees(program, model, [[x * factor for x in inputs] for factor in (1 / 256, 8)])
+
+
 def test_commands_say_when_a_call_ran_on_the_cpu(dragonet):
     model, x = normed(), torch.randn(2, 16)
     compile_quietly(model, (x,), target=[NPU, "cpu"]).save("m.dgn")

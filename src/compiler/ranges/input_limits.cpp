@@ -2,17 +2,19 @@
 
 #include <cmath>
 
+#include "compiler/graph/value_ranges.h"
 #include "compiler/ranges/guards.h"
 #include "compiler/ranges/verdicts.h"
+#include "compiler/trial/accuracy.h"
 
 namespace dragonet::ranges {
 namespace {
 
-// Inputs this much larger or smaller than the typical one are ordinary, and no limit refuses them.
+// Inputs this much larger or smaller than the example are ordinary, and rounding alone never gets them refused.
 constexpr double kAlwaysLarger = 8;
 constexpr double kAlwaysSmaller = 0x1p-8;
 
-// The factors that an input is tried at, beginning with 1: the larger ones upwards, then the smaller ones downwards.
+// The factors that inputs are tried at, beginning with 1: the larger ones upwards, then the smaller ones downwards.
 std::vector<double> factors_for(double peak, bool few) {
   std::vector<double> factors = {1};
   const int scale = std::ilogb(peak);
@@ -25,73 +27,223 @@ std::vector<double> factors_for(double peak, bool few) {
   return factors;
 }
 
-// An estimate of the largest value inside any node, which the simulation does not see.
-double inner_peak(const Tracer& tracer, const Assignment& assignment, const Findings& findings) {
-  const Graph& graph = tracer.method.graph;
-  double most = 0;
-  for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    const Node& node = graph.nodes[i];
-    const double gain = assignment.accelerated[i] ? tracer.target.accelerator->half_form(graph, node).inner_gain : 0;
-    const auto peak = [&](size_t operand) { return findings.extremes[node.inputs[operand]].magnitude(); };
-    if (gain > 0) most = std::max(most, gain * peak(0) * peak(1));
+// For each output, whether its values matter only beside 1, so that all of them may be tiny on an ordinary input.
+std::vector<bool> find_probabilities(const Graph& graph) {
+  std::vector<ops::Interval> bounds = initial_bounds(graph);
+  std::vector<bool> is_probability(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const ValueId id = node.outputs[0];
+    bounds[id] = bound_result(graph, node, operand_bounds(node, bounds));
+    is_probability[id] = ops::kZeroToOne.contains(possible_results(graph, node)) ||
+                         (ops::kZeroToOne.contains(bounds[id]) &&
+                          std::ranges::any_of(node.inputs, [&](ValueId input) { return is_probability[input]; }));
   }
-  return most;
+  std::vector<bool> by_output;
+  for (const ValueId id : graph.outputs) by_output.push_back(is_probability[id]);
+  return by_output;
 }
 
-Result<InputLimits> limits_of(const Tracer& tracer, const Probe& typical, size_t input, const Assignment& assignment) {
-  // Under this the results are no longer what the model computes.
-  constexpr double kLeastDecibels = 25;
-  const Graph& graph = tracer.method.graph;
-  InputLimits limits{{static_cast<int32_t>(input)}};
-  const double peak = extremes_of(typical.inputs[input].view()).magnitude();
-  if (!(peak > 0 && peak < kGuardedMost)) return limits;
-  const std::vector<double> factors = factors_for(peak, is_large(graph));
-  std::vector<Probe> probes;
-  for (const double factor : factors) {
-    DGN_LET(Tensors inputs, with_scaled(typical.inputs, {&input, 1}, factor));
-    probes.push_back({"", factor == 1 ? Probe::kOrdinary : Probe::kExtreme, std::move(inputs)});
-  }
-  DGN_LET(const auto findings, survey(tracer, probes, roundings_of(graph, assignment.accelerated)));
-  if (!findings[0].is_valid || findings[0].exact.empty()) return limits;
-  const NoiseJudge judge(graph, probes, findings);
-  const auto decibels = [&](size_t i) { return std::ranges::min(judge.at_usual_level(findings[i])); };
-  const double needed = std::min(kLeastDecibels, decibels(0) - 10);
-  // Attention's largest scores are then about 1000, where one of fp16's steps changes a weight by half.
-  const double most_inside = std::max(8192.0, kAlwaysLarger * inner_peak(tracer, assignment, findings[0]));
-  for (size_t i = 1; i < factors.size(); ++i) {
-    if (!findings[i].is_valid) continue;
-    const std::vector<Trip> trips = find_trips(graph, assignment, findings[i], kGuardedMost);
-    const bool is_noise = trips.empty() && decibels(i) < needed;
-    if (factors[i] < 1) {
-      if (is_noise)
-        limits.accurate.least = std::max(limits.accurate.least, std::min(factors[i - 1], kAlwaysSmaller) * peak);
-      continue;
+class LimitFinder {
+ public:
+  LimitFinder(const Tracer& tracer, const Probe& typical, const Assignment& assignment)
+      : tracer_(tracer), graph_(tracer.method.graph), typical_(typical), assignment_(assignment) {
+    for (const size_t input : signal_inputs(tracer.method)) {
+      if (input >= tracer.method.input_count()) break;
+      const double peak = extremes_of(typical.inputs[input].view()).magnitude();
+      if (!(peak > 0 && peak < kGuardedMost)) continue;
+      const double given = extremes_of(tracer.method.example[input].view()).magnitude();
+      inputs_.push_back({{{static_cast<int32_t>(input)}},
+                         peak,
+                         kAlwaysSmaller * std::min(peak, given > 0 ? given : peak),
+                         kAlwaysLarger * std::max(peak, given)});
     }
-    const double last_right = std::max(factors[i - 1], kAlwaysLarger) * peak;
-    if (is_noise) limits.accurate.most = std::min(limits.accurate.most, last_right);
+  }
+
+  Result<std::vector<InputLimits>> find() {
+    // Each scan takes its own runs, so the time would grow with the square of a model that has an input for each layer.
+    const size_t alone = std::min<size_t>(is_large(graph_) ? 2 : 6, inputs_.size());
+    const std::span<Input> all = inputs_;
+    std::vector<std::span<Input>> groups;
+    for (size_t i = 0; i < alone; ++i) groups.push_back(all.subspan(i, 1));
+    if (alone < all.size()) groups.push_back(all.subspan(alone));
+    for (const std::span<Input> group : groups) DGN_TRY(scan(group));
+    // A product of two inputs leaves the range while each is within the limits that it has alone.
+    if (all.size() > 1) DGN_TRY(scan(all));
+    // If outputs fade with the inputs, one input's faint share is all that is left while the others are silent.
+    if (all.size() > 1 &&
+        std::ranges::any_of(all, [](const Input& input) { return input.limits.accurate.least > 0; })) {
+      silences_others_ = true;
+      for (const std::span<Input> group : groups) DGN_TRY(scan(group));
+    }
+    std::vector<InputLimits> limits;
+    for (const Input& input : inputs_) limits.push_back(input.limits);
+    return limits;
+  }
+
+ private:
+  struct Input {
+    InputLimits limits;
+    double peak;  // In the typical call.
+    double always_least, always_most;
+
+    void raise_least(double least) { limits.accurate.least = std::max(limits.accurate.least, least); }
+    bool allows(double factor) const {
+      return factor * peak >= limits.accurate.least && factor * peak <= limits.accurate.most;
+    }
+  };
+
+  // Each input is scaled only as far as its limits so far allow, so what goes wrong is the fault of the others.
+  Result<std::vector<Findings>> try_factors(std::span<const Input> group, std::span<const double> factors) const {
+    std::vector<Probe> probes;
+    for (const double factor : factors) {
+      Tensors tensors = typical_.inputs;
+      for (const Input& input : inputs_) {
+        const bool is_scaled = &input >= group.data() && &input < group.data() + group.size();
+        if (!is_scaled && !silences_others_) continue;
+        const schema::InputLimit& limit = input.limits.accurate;
+        const auto index = static_cast<size_t>(limit.input);
+        const double peak =
+            is_scaled ? std::clamp(factor * input.peak, limit.least, std::min(limit.most, kGuardedMost)) : 0;
+        DGN_LET(tensors, with_scaled(std::move(tensors), {&index, 1}, peak / input.peak));
+      }
+      probes.push_back({"", Probe::kExtreme, std::move(tensors)});
+    }
+    return survey(tracer_, probes, roundings_of(graph_, assignment_.accelerated));
+  }
+
+  // Scales a group of inputs together, and narrows the limits of each.
+  Status scan(std::span<Input> group) {
+    const double least_peak = std::ranges::min(group, {}, &Input::peak).peak;
+    const double most_peak = std::ranges::max(group, {}, &Input::peak).peak;
+    std::vector<double> factors = factors_for(least_peak, is_large(graph_));
+    std::erase_if(factors, [&](double factor) { return factor < 1 || (factor > 1 && silences_others_); });
+    const size_t first_smaller = factors.size();
+    std::ranges::copy_if(factors_for(most_peak, is_large(graph_)), std::back_inserter(factors),
+                         [](double factor) { return factor < 1; });
+    // The typical call is the same in every scan.
+    const size_t skipped = usual_.is_valid ? 1 : 0;
+    DGN_LET(std::vector<Findings> findings, try_factors(group, std::span(factors).subspan(skipped)));
+    if (skipped == 0) usual_ = findings[0];
+    if (skipped == 1) findings.insert(findings.begin(), usual_);
+    if (!usual_.is_valid || usual_.exact.empty()) return {};
+    for (size_t i = 1; i < first_smaller; ++i) {
+      if (findings[i].is_valid) limit_above(group, factors[i], factors[i - 1], findings[i]);
+    }
+    for (size_t i = first_smaller; i < factors.size(); ++i) {
+      if (!findings[i].is_valid || !(is_noise(findings[i]) || loses_an_output(findings[i]))) continue;
+      if (i > first_smaller) {
+        limit_below(group, factors[i], factors[i - 1]);
+        return {};
+      }
+      return limit_near_ordinary(group, factors[i]);
+    }
+    return {};
+  }
+
+  void limit_above(std::span<Input> group, double factor, double last_right, const Findings& findings) const {
+    // Where not every result has a guard, inputs unlike the probes get this much room before one overflows.
+    constexpr double kHeadroom = 4;
+    double right = is_noise(findings) || loses_an_output(findings) ? last_right : kInfinity;
+    // Attention's largest scores are then about 1000, where one of fp16's steps changes a weight by half.
+    const double most_inside = std::max(8192.0, kAlwaysLarger * inner_peak(usual_));
     // Scores grow with the square of the input.
-    if (const double inside = inner_peak(tracer, assignment, findings[i]); inside > most_inside) {
-      const double at_most = std::max(last_right, factors[i] * peak * std::sqrt(most_inside / inside));
-      limits.accurate.most = std::min(limits.accurate.most, at_most);
+    if (const double inside = inner_peak(findings); inside > most_inside)
+      right = std::min(right, std::max(last_right, factor * std::sqrt(most_inside / inside)));
+    const bool overflows =
+        std::ranges::any_of(find_trips(graph_, assignment_, findings, kGuardedMost / kHeadroom), &Trip::is_overflow);
+    for (Input& input : group) {
+      InputLimits& limits = input.limits;
+      if (!input.allows(factor)) continue;
+      if (overflows)
+        limits.most_without_overflow =
+            std::min(limits.most_without_overflow, std::max(last_right * input.peak, input.always_most));
+      limits.accurate.most = std::min(limits.accurate.most, std::max(right * input.peak, input.always_most));
     }
-    if (std::ranges::any_of(trips, &Trip::is_overflow))
-      limits.most_without_overflow = std::min(limits.most_without_overflow, last_right);
   }
-  return limits;
-}
+
+  static void limit_below(std::span<Input> group, double factor, double last_right) {
+    for (Input& input : group) {
+      if (input.allows(factor)) input.raise_least(last_right * input.peak);
+    }
+  }
+
+  // `wrong` is the first of the smaller factors. A high power of the input underflows even at ordinary sizes.
+  Status limit_near_ordinary(std::span<Input> group, double wrong) const {
+    for (const double factor : {kAlwaysSmaller, 0x1p-6, 0x1p-4, 0x1p-2}) {
+      DGN_LET(const auto findings, try_factors(group, {&factor, 1}));
+      const Findings& own = findings[0];
+      // A share that is tiny at any size must not get ordinary inputs refused beside the others.
+      if (!silences_others_ && own.is_valid &&
+          std::ranges::count(own.is_tiny, true) > std::ranges::count(usual_.is_tiny, true) && loses_an_output(own))
+        continue;
+      for (Input& input : group) {
+        if (input.allows(wrong)) input.raise_least(input.always_least * factor / kAlwaysSmaller);
+      }
+      return {};
+    }
+    for (Input& input : group) input.raise_least(input.always_least / kAlwaysSmaller / 2);
+    return {};
+  }
+
+  static double needed_decibels(double on_typical_call) {
+    // Under this the results are no longer what the model computes.
+    constexpr double kLeastDecibels = 25;
+    return std::min(kLeastDecibels, on_typical_call - 10);
+  }
+
+  // A call with a trip does not count, since a guard refuses it.
+  bool is_noise(const Findings& findings) const {
+    const NoiseJudge judge(graph_, {&typical_, 1}, {&usual_, 1});
+    return find_trips(graph_, assignment_, findings, kGuardedMost).empty() &&
+           std::ranges::min(judge.at_usual_level(findings)) <
+               needed_decibels(std::ranges::min(judge.at_usual_level(usual_)));
+  }
+
+  // Whether an output is well under its usual level, and wrong at its own.
+  bool loses_an_output(const Findings& findings) const {
+    for (size_t k = 0; k < tracer_.method.output_count(); ++k) {
+      const TensorView exact = findings.exact[k].view();
+      const double power = power_of(exact);
+      // A few numbers may be near zero by chance.
+      const double faint = exact.type.elements() < 4 ? 0x1p-16 : 0x1p-4;
+      if (is_probability_[k] || !is_float(exact.type.dtype) || exact.type != findings.rounded[k].type || power == 0 ||
+          power > faint * power_of(usual_.exact[k].view()))
+        continue;
+      const double usual = compare(usual_.exact[k].view(), usual_.rounded[k].view()).decibels;
+      if (compare(exact, findings.rounded[k].view()).decibels < needed_decibels(usual))
+        return find_trips(graph_, assignment_, findings, kGuardedMost).empty();
+    }
+    return false;
+  }
+
+  // An estimate of the largest value inside any node, which the simulation does not see.
+  double inner_peak(const Findings& findings) const {
+    double most = 0;
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      const Node& node = graph_.nodes[i];
+      const double gain =
+          assignment_.accelerated[i] ? tracer_.target.accelerator->half_form(graph_, node).inner_gain : 0;
+      const auto peak = [&](size_t operand) { return findings.extremes[node.inputs[operand]].magnitude(); };
+      if (gain > 0) most = std::max(most, gain * peak(0) * peak(1));
+    }
+    return most;
+  }
+
+  const Tracer& tracer_;
+  const Graph& graph_;
+  const Probe& typical_;
+  const Assignment& assignment_;
+  std::vector<bool> is_probability_ = find_probabilities(graph_);
+  std::vector<Input> inputs_;
+  bool silences_others_ = false;  // A scan then sets the inputs outside its group to zero.
+  Findings usual_;                // Of the typical call.
+};
 
 }  // namespace
 
 Result<std::vector<InputLimits>> find_input_limits(const Tracer& tracer, const Probe& typical,
                                                    const Assignment& assignment) {
-  // Each takes its own runs, so the time would grow with the square of a model that has an input for each layer.
-  const size_t most_inputs = is_large(tracer.method.graph) ? 2 : 6;
-  std::vector<InputLimits> all;
-  for (const size_t input : signal_inputs(tracer.method)) {
-    if (input >= tracer.method.input_count() || all.size() == most_inputs) break;
-    DGN_LET(all.emplace_back(), limits_of(tracer, typical, input, assignment));
-  }
-  return all;
+  return LimitFinder(tracer, typical, assignment).find();
 }
 
 }  // namespace dragonet::ranges
