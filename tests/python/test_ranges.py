@@ -182,6 +182,47 @@ def test_a_state_that_decays_slowly_does_not_stall(name):
     assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(400)], least=45)
 
 
+def rotated(h):
+    real, imaginary = h.chunk(2, -1)
+    cos, sin = math.cos(0.7), math.sin(0.7)
+    return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
+
+
+RECURRENCES = {
+    "orthogonal": lambda m, y: m.h @ m.turn + y,
+    "nearly_orthogonal": lambda m, y: m.h @ (m.turn * 0.9995) + y,
+    "through_two_states": lambda m, y: (m.older @ m.turn + y, m.older.copy_(m.h))[0],
+    "rotation": lambda m, y: rotated(m.h) + y,
+}
+
+
+@pytest.mark.parametrize("name", RECURRENCES)
+def test_a_recurrence_that_keeps_its_errors_does_not_drift(name):
+    def step(m, x):
+        m.h.copy_(RECURRENCES[name](m, m.first(x)))
+        return m.second(m.h)
+
+    states = {"h": torch.zeros(1, 32), "older": torch.zeros(1, 32), "turn": torch.linalg.qr(torch.randn(32, 32))[0]}
+    model = Net(step, first=linear(), second=linear(), **states)
+    program = compile_quietly(model, (torch.randn(1, 32),), target=NPU)
+    assert not {"first", "second"} & {record.module for record in on_cpu(program)}
+    assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(600)], least=50)
+
+
+@pytest.mark.parametrize("cell", [nn.RNNCell, nn.GRUCell, nn.LSTMCell])
+def test_a_recurrence_that_forgets_stays_on_the_npu(cell):
+    def step(m, x):
+        new = m.cell(x, (m.h, m.c)) if cell is nn.LSTMCell else (m.cell(x, m.h), x)
+        m.h.copy_(new[0])
+        m.c.copy_(new[1])
+        return new[0] * 1
+
+    model = Net(step, cell=cell(32, 32), h=torch.zeros(1, 32), c=torch.zeros(1, 32))
+    program = compile_quietly(model, (torch.randn(1, 32),), target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(200)], least=40)
+
+
 def test_positions_as_floats_compare_exactly():
     def attend(m, x, positions):
         return (m.layer(x) @ x.T).masked_fill(positions[:, None] < positions, -math.inf).softmax(-1) @ x

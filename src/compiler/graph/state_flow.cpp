@@ -26,6 +26,18 @@ bool keeps_in_full(const Node& node) {
          node.op.as<ops::Cast>() != nullptr;
 }
 
+// For each value, whether one or more links lead to it from `start`.
+std::vector<bool> reachable(std::span<const ValueIds> links, ValueId start) {
+  std::vector<bool> reached(links.size());
+  for (ValueIds waiting = links[start]; !waiting.empty();) {
+    const ValueId id = waiting.back();
+    waiting.pop_back();
+    if (!reached[id]) waiting.insert(waiting.end(), links[id].begin(), links[id].end());
+    reached[id] = true;
+  }
+  return reached;
+}
+
 }  // namespace
 
 std::vector<bool> between_states(const Method& method, const std::function<bool(const Node&)>& carries) {
@@ -63,6 +75,38 @@ std::vector<bool> running_sums(const Method& method, std::span<const double> pea
     for (const ValueId id : node.inputs) totals[id] = totals[id] || (totals[node.outputs[0]] && carried[id]);
   }
   return totals;
+}
+
+std::vector<std::vector<int>> state_loops(const Method& method) {
+  const Graph& graph = method.graph;
+  // For each value, those that it leads to and those that lead to it.
+  std::vector<ValueIds> next(graph.values.size());
+  std::vector<ValueIds> previous(graph.values.size());
+  const auto link = [&](ValueId from, ValueId to) {
+    next[from].push_back(to);
+    previous[to].push_back(from);
+  };
+  for (const Node& node : graph.nodes) {
+    for (const ValueId from : node.inputs) {
+      for (const ValueId to : node.outputs) link(from, to);
+    }
+  }
+  const auto new_values = std::span(graph.outputs).subspan(method.output_count());
+  for (size_t i = 0; i < new_values.size(); ++i) {
+    const auto read = std::ranges::find(method.states_read, method.states_written[i]) - method.states_read.begin();
+    if (read < std::ssize(method.states_read)) link(new_values[i], graph.inputs[method.input_count() + read]);
+  }
+  std::vector<std::vector<int>> loops;
+  for (const ValueId start : new_values) {
+    const std::vector<bool> after = reachable(next, start);
+    const std::vector<bool> before = reachable(previous, start);
+    const auto is_in_loop = [&](ValueId id) { return after[id] && before[id]; };
+    std::vector<int>& loop = loops.emplace_back();
+    for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+      if (std::ranges::any_of(graph.nodes[index].outputs, is_in_loop)) loop.push_back(index);
+    }
+  }
+  return loops;
 }
 
 Status copy_swapped_states(Method& method) {

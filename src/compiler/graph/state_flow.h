@@ -13,6 +13,10 @@ std::vector<bool> between_states(const Method& method, const std::function<bool(
 // `peaks` has the measured magnitudes of the gates that it may decay by, if any are known.
 std::vector<bool> running_sums(const Method& method, std::span<const double> peaks = {});
 
+// For each state that the method writes, the positions of the nodes by which its value comes back to it, in one call or
+// through other states in several.
+std::vector<std::vector<int>> state_loops(const Method& method);
+
 // State is written after a run, one tensor at a time, so a new value that is another state's old one needs a copy. This
 // comes after the last pass, which would remove the copy.
 Status copy_swapped_states(Method& method);

@@ -5,6 +5,7 @@
 #include "compiler/graph/value_ranges.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/given_scales.h"
+#include "compiler/ranges/drift.h"
 #include "compiler/ranges/exact_values.h"
 #include "compiler/ranges/guards.h"
 #include "compiler/ranges/level_masks.h"
@@ -102,6 +103,7 @@ Status RangePlanner::try_probes(Assignment& assignment) {
   // No later step needs the probes, whose memory goes when this one ends.
   const std::vector<Probe> probes = std::exchange(probes_, {});
   if (probes.empty()) return {};
+  if (moves_ == Moves::kAny) DGN_TRY(keep_drifting_states(tracer_, probes, assignment));
   DGN_LET(peaks_, apply_remedies(tracer_, graph, probes, moves_, assignment));
   // Only a caller's inputs have limits.
   if (tracer_.model.signatures[method_.signature].internal) return {};
