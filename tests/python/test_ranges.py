@@ -29,6 +29,10 @@ def centred(x, axes=-1):
     return x - x.mean(axes, keepdim=True)
 
 
+def variance_by_moments(x):
+    return x.square().mean(-1, keepdim=True) - x.mean(-1, keepdim=True).square()
+
+
 NORMS = {
     "rms": lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6),
     "rms_by_norm": lambda x: x / (x.norm(dim=-1, keepdim=True) * x.shape[-1] ** -0.5 + 1e-8),
@@ -40,6 +44,12 @@ NORMS = {
     "normalize_rows": lambda x: F.normalize(x, dim=1),
     "cosine": lambda x: F.cosine_similarity(x, x.flip(1) + x, dim=-1),
     "length": lambda x: x.norm(dim=-1),
+    "layer_by_moments": lambda x: centred(x) * (variance_by_moments(x) + 1e-6).rsqrt(),
+    "deviation_by_moments": lambda x: variance_by_moments(x).clamp(min=0).sqrt(),
+    "normalize_l1": lambda x: F.normalize(x, p=1, dim=-1),
+    "share": lambda x: x.abs() / (x.abs().sum(1, keepdim=True) + 1e-12),
+    "mean_magnitude": lambda x: x / (x.abs().mean(-1, keepdim=True) + 1e-4),
+    "evo": lambda x: x * x.sigmoid() / (x.var((1, 2), keepdim=True, unbiased=False) + 1e-5).sqrt(),
     "group": lambda x: F.group_norm(x, 2),
     "instance": lambda x: F.instance_norm(x),
 }
@@ -114,8 +124,7 @@ DELICATE = {
     "log_epsilon": lambda y: (y.abs() + 1e-9).log(),
     "softmax_by_hand": lambda y: y.exp() / y.exp().sum(-1, keepdim=True),
     "softplus_by_hand": lambda y: (1 + y.exp()).log(),
-    "variance_by_moments": lambda y: y * (y.square().mean(-1, True) - y.mean(-1, True).square() + 1e-9).rsqrt(),
-    "share": lambda y: y.abs() / (y.abs().sum(-1, keepdim=True) + 1e-12),
+    "variance_by_moments": lambda y: y * (variance_by_moments(y) + 1e-9).rsqrt(),
 }
 
 

@@ -16,17 +16,6 @@ std::optional<double> scalar(const Graph& graph, ValueId id) {
   return graph.constant(id).view().get(0);
 }
 
-// The tensor that a value is the square of.
-std::optional<ValueId> base_of_square(const Rewriter& rewriter, ValueId id) {
-  const Node* product = made_by(rewriter, id, "mul");
-  const Node* power = made_by(rewriter, id, "pow");
-  const bool by_product = product != nullptr && product->inputs[0] == product->inputs[1];
-  if (!by_product && (power == nullptr || scalar(rewriter.graph(), power->inputs[1]) != 2.0)) return std::nullopt;
-  const ValueId base = (by_product ? product : power)->inputs[0];
-  const Node* magnitude = made_by(rewriter, base, "abs");
-  return magnitude != nullptr ? magnitude->inputs[0] : base;
-}
-
 Shape reduced_shape(Shape shape, const Dims& axes) {
   for (const int64_t axis : axes) shape[axis] = 1;
   return shape;
@@ -80,6 +69,16 @@ const Node* made_by(const Rewriter& rewriter, ValueId id, std::string_view name)
   return node != nullptr && node->op.name() == name && activation_of(node->op).empty() ? node : nullptr;
 }
 
+std::optional<ValueId> base_of_square(const Rewriter& rewriter, ValueId id) {
+  const Node* product = made_by(rewriter, id, "mul");
+  const Node* power = made_by(rewriter, id, "pow");
+  const bool by_product = product != nullptr && product->inputs[0] == product->inputs[1];
+  if (!by_product && (power == nullptr || scalar(rewriter.graph(), power->inputs[1]) != 2.0)) return std::nullopt;
+  const ValueId base = (by_product ? product : power)->inputs[0];
+  const Node* magnitude = made_by(rewriter, base, "abs");
+  return magnitude != nullptr ? magnitude->inputs[0] : base;
+}
+
 const Deviation* DeviationFinder::find(const Graph& graph, ValueId id) const {
   const Deviation* value = find_any(id);
   if (value == nullptr) return nullptr;
@@ -92,9 +91,12 @@ const Deviation* DeviationFinder::find(const Graph& graph, ValueId id) const {
 std::optional<Deviation> DeviationFinder::follow(const Rewriter& rewriter, const Node& node) const {
   const Graph& graph = rewriter.graph();
   if (const auto* reduce = node.op.as<Reduce>()) {
-    const std::optional<ValueId> x = base_of_square(rewriter, node.inputs[0]);
+    const Node* magnitude = made_by(rewriter, node.inputs[0], "abs");
+    const std::optional<ValueId> x =
+        magnitude != nullptr ? magnitude->inputs[0] : base_of_square(rewriter, node.inputs[0]);
     if (!x || reduce->fold() != Fold::kSum || graph.type(*x) != graph.type(node.inputs[0])) return std::nullopt;
-    Deviation value{*x, reduce->axes};
+    Deviation value{*x, reduce->axes, magnitude != nullptr ? Deviation::kRoot : Deviation::kVariance};
+    value.is_absolute = magnitude != nullptr;
     std::ranges::sort(value.axes);
     if (!reduce->averages()) value.gain = static_cast<double>(graph.type(*x).shape.permuted(value.axes).product());
     return value;

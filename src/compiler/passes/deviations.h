@@ -1,4 +1,5 @@
-// Recognises the values that a model computes from the mean square of a tensor, however it spells them.
+// Recognises the values that a model computes from the mean square or the mean magnitude of a tensor, however it spells
+// them.
 #pragma once
 
 #include <map>
@@ -8,6 +9,7 @@
 namespace dragonet::passes {
 
 // With m = mean(x * x, axes) + inner, and d = sqrt(m) + outer, the value is gain * m, gain * d or gain / d.
+// If it is absolute, d = mean(|x|, axes) + outer instead, and the form is never kVariance.
 struct Deviation {
   enum Form { kVariance, kRoot, kInverse };
 
@@ -16,7 +18,8 @@ struct Deviation {
   Form form = kVariance;
   double gain = 1, inner = 0, outer = 0;
   bool outer_is_floor = false;  // Then d is the larger of the two.
-  ValueId weight = -1;          // If there is one, an inverse is also multiplied by this constant.
+  bool is_absolute = false;
+  ValueId weight = -1;  // If there is one, an inverse is also multiplied by this constant.
 };
 
 // Follows a Rewriter's run.
@@ -34,6 +37,9 @@ class DeviationFinder {
 
   std::map<ValueId, Deviation> found_;
 };
+
+// The tensor that a value is the square of.
+std::optional<ValueId> base_of_square(const Rewriter& rewriter, ValueId id);
 
 // The node that makes a value, if it is the named operator with nothing fused into it.
 const Node* made_by(const Rewriter& rewriter, ValueId id, std::string_view name);

@@ -26,8 +26,8 @@ Status simplify(Graph& graph);
 
 // Makes one operator of a GELU, a SiLU or a sigmoid, where a model spells it out.
 Status fuse_functions(Graph& graph);
-// Writes every root of a sum of squares through a norm, along any axes and with its epsilon anywhere. An epsilon too
-// small for fp16 may move inside the root.
+// Writes every root of a sum of squares, and every division by a sum of magnitudes, through a norm: along any axes and
+// with its epsilon anywhere. An epsilon too small for fp16 may move inside the root.
 Status fuse_all_norms(Graph& graph);
 // Those two, for an accelerator. The squares, cubes and exponentials that they remove would leave fp16's range, and
 // span too much for integers.
