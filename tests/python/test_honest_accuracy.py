@@ -146,3 +146,18 @@ def test_what_a_call_writes_to_state_is_checked():
     program = compile_quietly(model, draw(1, 4, 16)[0], target=NPU)
     assert_agrees(program, model, draw(3, 4, 16))
     assert "linear" not in {record.op for record in on_cpu(program)}
+
+
+@pytest.mark.sweep
+def test_a_partial_check_crops_long_vectors_and_names_what_it_cannot_try():
+    def body(m, x, signal):
+        for _ in range(2):
+            signal = torch.layer_norm(signal.tanh() + signal.amax(), signal.shape)
+        return m.layer(x), signal
+
+    model = Net(body, layer=nn.Linear(2048, 2048))
+    program = dragonet.compile(
+        model, (torch.randn(2500, 2048), torch.randn(450_000)), target=f"{NPU}:gpu", precision="fp32"
+    )
+    unchecked = program._description["variants"][0]["plans"][0]["check"]["unchecked"]
+    assert "1 could not be tried alone: layer_norm" in unchecked

@@ -40,6 +40,15 @@ double worst_decibels(const Tensors& expected, const Tensors& actual) {
 
 bool has_choices(const Graph& graph) { return traced_results(graph).size() > graph.outputs.size(); }
 
+std::string describe_untried(const Graph& graph, std::span<const int> nodes) {
+  constexpr size_t kMostNamed = 3;
+  if (nodes.empty()) return "";
+  const auto name = [&](int index) { return describe(graph.nodes[index]); };
+  return cat(" ", nodes.size(),
+             " could not be tried alone: ", join(nodes.first(std::min(nodes.size(), kMostNamed)), ", ", name),
+             nodes.size() > kMostNamed ? " and others." : ".");
+}
+
 }  // namespace
 
 Status Checker::expect_pytorchs(const Tensors& results) const {
@@ -376,7 +385,7 @@ Checker::Verdict Checker::check_in_part(const Trial& trial, double seconds, Assi
           std::isfinite(decibels) ? cat(" to ", describe_decibels(decibels)) : "", "; and of its ",
           std::ranges::count(assignment.accelerated, true), " accelerated operators, ", layers.at_full_size,
           " (one of each kind and shape) were emulated alone, and ", layers.cropped,
-          " others that compute on a few rows or pixels.")};
+          " others that compute on a few rows or pixels.", describe_untried(graph, layers.untried))};
 }
 
 }  // namespace dragonet

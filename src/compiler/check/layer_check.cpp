@@ -41,14 +41,18 @@ Result<Graph> with_slim_layers(Graph graph) {
   return graph;
 }
 
-// The sizes along which a node works on each position apart, or through a window: all but its channels.
-std::set<int64_t> sizes_to_crop(const Graph& graph, const Node& node, int64_t length) {
+// The sizes along which a node works on each position apart, or through a window: all but its channels, unless
+// `with_channels` asks for those too.
+std::set<int64_t> sizes_to_crop(const Graph& graph, const Node& node, int64_t length, bool with_channels) {
   const Shape& shape = graph.type(node.inputs[0]).shape;
   const bool is_image = any_conv(node.op) != nullptr || (shape.size() == 4 && node.op.is(Family::kElementwise));
   std::set<int64_t> sizes;
   std::ranges::copy_if(shape, std::inserter(sizes, sizes.end()), [&](int64_t size) { return size > length; });
+  // Attention's keys may be far more than its queries.
+  if (node.op.as<ops::Attention>() != nullptr && graph.type(node.inputs[1]).shape[2] > length)
+    sizes.insert(graph.type(node.inputs[1]).shape[2]);
   // An image may be as wide as it has channels.
-  if (!shape.empty() && any_conv(node.op) == nullptr) sizes.erase(is_image ? shape[1] : shape.back());
+  if (!with_channels && !shape.empty() && any_conv(node.op) == nullptr) sizes.erase(is_image ? shape[1] : shape.back());
   return sizes;
 }
 
@@ -74,7 +78,13 @@ class LayerChecker {
   Result<LayersChecked> run(double seconds) {
     NodeIds sample = choose_sample(seconds);
     DGN_TRY(trace(sample, true));
+    std::erase_if(sample, [&](int index) { return !can_judge_whole(index); });
     LayersChecked checked{false, std::ssize(sample), std::ssize(originals_)};
+    std::set<int> tried(sample.begin(), sample.end());
+    tried.insert(originals_.begin(), originals_.end());
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      if (computes(index) && !tried.contains(index)) checked.untried.push_back(index);
+    }
     DGN_LET(checked.moved_any, try_at_full_size(sample));
     // A crop has other shapes, and so may meet a fault that the model does not.
     Assignment of_crops(crops_, true);
@@ -95,6 +105,12 @@ class LayerChecker {
  private:
   double seconds_for(const Graph& graph, const Node& node) const {
     return tracer_.target.accelerator->seconds_to_run(graph, node);
+  }
+
+  // What only moves elements does the same whatever they are.
+  bool computes(int index) const {
+    const Node& node = graph_.nodes[index];
+    return assignment_.accelerated[index] && !node.op.traits().moved.has(0) && !node.inputs.empty();
   }
 
   // One node of each kind and shape, cheapest first, while time lasts.
@@ -122,9 +138,7 @@ class LayerChecker {
       if (node == nullptr) return {};
       const auto index = static_cast<int>(node - graph_.nodes.data());
       if (std::ranges::count(whole, index) > 0) return keep(index, values[0]);
-      // What only moves elements does the same whatever they are.
-      const bool needs_crop = crops_others && assignment_.accelerated[index] && !node->op.traits().moved.has(0);
-      return needs_crop && !node->inputs.empty() ? add_crop(index, values[0]) : Status();
+      return crops_others && computes(index) ? add_crop(index, values[0]) : Status();
     };
     DGN_TRY(tracer_.run_together({&call, 1}, watch));
     return {};
@@ -149,18 +163,23 @@ class LayerChecker {
     return node.quantization || masks_[node.outputs[0]] || !outside_half_range(result.view());
   }
 
+  bool can_judge_whole(int index) { return can_judge(graph_.nodes[index], values_[graph_.nodes[index].outputs[0]]); }
+
   Result<bool> try_at_full_size(NodeIds nodes) {
-    std::erase_if(nodes,
-                  [&](int index) { return !can_judge(graph_.nodes[index], values_[graph_.nodes[index].outputs[0]]); });
+    std::erase_if(nodes, [&](int index) { return !can_judge_whole(index); });
     return FaultFinder(slim_, tracer_.target, tracer_.runner, &values_).search_each(nodes, assignment_);
   }
 
-  // The first of some crops that the operator takes, or at last the node as it is, if that is quick.
+  // Adds the first of some crops that the operator takes. The node stays whole only if that is quick, and a crop of its
+  // channels is the last resort, since it changes what the node sums over.
   Status add_crop(int index, const Tensors& values) {
     constexpr double kMostSeconds = 0.02;
     const Node& node = slim_.nodes[index];
-    for (const int64_t length : {int64_t{8}, int64_t{32}, kMaxElements}) {
-      const std::set<int64_t> sizes = sizes_to_crop(slim_, node, length);
+    constexpr std::array<std::pair<int64_t, bool>, 5> kCrops = {
+        {{8, false}, {32, false}, {kMaxElements, false}, {32, true}, {256, true}}};
+    for (const auto& [length, with_channels] : kCrops) {
+      const std::set<int64_t> sizes = sizes_to_crop(slim_, node, length, with_channels);
+      if (sizes.empty() && seconds_for(slim_, node) > kMostSeconds) continue;
       Tensors operands;
       for (const ValueId id : node.inputs) {
         const bool is_parameter = slim_.is_constant(id) && !node.op.is(Family::kElementwise) &&
@@ -169,8 +188,7 @@ class LayerChecker {
         DGN_LET(operands.emplace_back(),
                 is_parameter ? own : cropped(own, sizes, length, any_conv(node.op) != nullptr ? 1 : -1));
       }
-      if (!node.op.infer(schema::types_of(operands)).ok()) continue;
-      return sizes.empty() && seconds_for(slim_, node) > kMostSeconds ? Status() : add_to_crops(index, operands);
+      if (node.op.infer(schema::types_of(operands)).ok()) return add_to_crops(index, operands);
     }
     return {};
   }
