@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import dragonet
 from support import NPU, Net, assert_agrees, compile_quietly, on_cpu, sqnr
 
 
@@ -28,6 +29,10 @@ def centred(x, axes=-1):
     return x - x.mean(axes, keepdim=True)
 
 
+def variance_by_moments(x):
+    return x.square().mean(-1, keepdim=True) - x.mean(-1, keepdim=True).square()
+
+
 NORMS = {
     "rms": lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6),
     "rms_by_norm": lambda x: x / (x.norm(dim=-1, keepdim=True) * x.shape[-1] ** -0.5 + 1e-8),
@@ -39,6 +44,12 @@ NORMS = {
     "normalize_rows": lambda x: F.normalize(x, dim=1),
     "cosine": lambda x: F.cosine_similarity(x, x.flip(1) + x, dim=-1),
     "length": lambda x: x.norm(dim=-1),
+    "layer_by_moments": lambda x: centred(x) * (variance_by_moments(x) + 1e-6).rsqrt(),
+    "deviation_by_moments": lambda x: variance_by_moments(x).clamp(min=0).sqrt(),
+    "normalize_l1": lambda x: F.normalize(x, p=1, dim=-1),
+    "share": lambda x: x.abs() / (x.abs().sum(1, keepdim=True) + 1e-12),
+    "mean_magnitude": lambda x: x / (x.abs().mean(-1, keepdim=True) + 1e-4),
+    "evo": lambda x: x * x.sigmoid() / (x.var((1, 2), keepdim=True, unbiased=False) + 1e-5).sqrt(),
     "group": lambda x: F.group_norm(x, 2),
     "instance": lambda x: F.instance_norm(x),
 }
@@ -113,8 +124,7 @@ DELICATE = {
     "log_epsilon": lambda y: (y.abs() + 1e-9).log(),
     "softmax_by_hand": lambda y: y.exp() / y.exp().sum(-1, keepdim=True),
     "softplus_by_hand": lambda y: (1 + y.exp()).log(),
-    "variance_by_moments": lambda y: y * (y.square().mean(-1, True) - y.mean(-1, True).square() + 1e-9).rsqrt(),
-    "share": lambda y: y.abs() / (y.abs().sum(-1, keepdim=True) + 1e-12),
+    "variance_by_moments": lambda y: y * (variance_by_moments(y) + 1e-9).rsqrt(),
 }
 
 
@@ -181,6 +191,47 @@ def test_a_state_that_decays_slowly_does_not_stall(name):
     assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(400)], least=45)
 
 
+def rotated(h):
+    real, imaginary = h.chunk(2, -1)
+    cos, sin = math.cos(0.7), math.sin(0.7)
+    return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
+
+
+RECURRENCES = {
+    "orthogonal": lambda m, y: m.h @ m.turn + y,
+    "nearly_orthogonal": lambda m, y: m.h @ (m.turn * 0.9995) + y,
+    "through_two_states": lambda m, y: (m.older @ m.turn + y, m.older.copy_(m.h))[0],
+    "rotation": lambda m, y: rotated(m.h) + y,
+}
+
+
+@pytest.mark.parametrize("name", RECURRENCES)
+def test_a_recurrence_that_keeps_its_errors_does_not_drift(name):
+    def step(m, x):
+        m.h.copy_(RECURRENCES[name](m, m.first(x)))
+        return m.second(m.h)
+
+    states = {"h": torch.zeros(1, 32), "older": torch.zeros(1, 32), "turn": torch.linalg.qr(torch.randn(32, 32))[0]}
+    model = Net(step, first=linear(), second=linear(), **states)
+    program = compile_quietly(model, (torch.randn(1, 32),), target=NPU)
+    assert not {"first", "second"} & {record.module for record in on_cpu(program)}
+    assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(600)], least=50)
+
+
+@pytest.mark.parametrize("cell", [nn.RNNCell, nn.GRUCell, nn.LSTMCell])
+def test_a_recurrence_that_forgets_stays_on_the_npu(cell):
+    def step(m, x):
+        new = m.cell(x, (m.h, m.c)) if cell is nn.LSTMCell else (m.cell(x, m.h), x)
+        m.h.copy_(new[0])
+        m.c.copy_(new[1])
+        return new[0] * 1
+
+    model = Net(step, cell=cell(32, 32), h=torch.zeros(1, 32), c=torch.zeros(1, 32))
+    program = compile_quietly(model, (torch.randn(1, 32),), target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(200)], least=40)
+
+
 def test_positions_as_floats_compare_exactly():
     def attend(m, x, positions):
         return (m.layer(x) @ x.T).masked_fill(positions[:, None] < positions, -math.inf).softmax(-1) @ x
@@ -233,6 +284,85 @@ def test_a_wholly_masked_row_is_right():
     keep[0], keep[1, 3:] = False, False
     assert_agrees(program, model, [(x, keep)])
     assert not {"linear", "matmul"} & ops_on_cpu(program)
+
+
+def with_causal_fill(scores, fill):
+    return scores.masked_fill(torch.ones(8, 8, dtype=torch.bool).triu(1), fill)
+
+
+# Each takes queries, keys and an additive mask of shape [batch, 1, 1, keys].
+MASKED_ATTENTIONS = {
+    "added": lambda q, k, mask: (q @ k.mT + mask).softmax(-1) @ k,
+    "fused": lambda q, k, mask: F.scaled_dot_product_attention(q, k, k, mask),
+    "fused_with_bias": lambda q, k, mask: F.scaled_dot_product_attention(q, k, k, mask + torch.arange(8.0) / 4),
+    "bias_first": lambda q, k, mask: (q @ k.mT + (torch.arange(8.0) / 4 + mask)).softmax(-1) @ k,
+    "scaled_after": lambda q, k, mask: ((mask + q @ k.mT) / 2).flatten(0, 1).softmax(-1) @ k.flatten(0, 1),
+    "causal": lambda q, k, mask: (with_causal_fill(q @ k.mT, -math.inf) + mask).softmax(-1) @ k,
+    "steep_bias": lambda q, k, mask: (q @ k.mT + torch.tensor([-300.0, 0, 0, 1] * 2) + mask).softmax(-1) @ k,
+}
+
+
+def masked_calls(make_mask):
+    """The example hides nothing. Then one sequence is all padding, and the other is padded on the left."""
+    keep = torch.ones(2, 1, 1, 8)
+    example = (torch.randn(2, 2, 8, 32), make_mask(keep))
+    keep = torch.stack([torch.zeros(8), (torch.arange(8) > 2).float()])[:, None, None]
+    return example, (torch.randn(2, 2, 8, 32), make_mask(keep))
+
+
+@pytest.mark.parametrize("name", MASKED_ATTENTIONS)
+@pytest.mark.parametrize("fill", [-1e4, torch.finfo().min])
+def test_a_row_that_a_finite_fill_hides_wholly_is_as_in_pytorch(name, fill):
+    model = Net(lambda m, x, keep: MASKED_ATTENTIONS[name](m.layer(x), x, (1.0 - keep) * fill), layer=linear())
+    example, call = masked_calls(lambda keep: keep.long())
+    program = compile_quietly(model, example, target=NPU)
+    assert not on_cpu(program)
+    assert_agrees(program, model, [call], least=40)
+
+
+@pytest.mark.parametrize("name", [name for name in MASKED_ATTENTIONS if name != "steep_bias"])
+def test_a_callers_mask_may_hide_a_row_with_any_fill(name):
+    model = Net(lambda m, x, mask: MASKED_ATTENTIONS[name](m.layer(x), x, mask), layer=linear())
+    program = compile_quietly(model, masked_calls(torch.zeros_like)[0], target=NPU)
+    assert not on_cpu(program)
+    for fill in (-1e3, -1e4, -5e4, -1e5, -1e9, torch.finfo().min):
+        assert_agrees(program, model, [masked_calls(lambda keep, fill=fill: (1 - keep) * fill)[1]], least=40)
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e5, -1e9, torch.finfo().min])
+def test_padding_and_causal_fills_add_up_as_in_pytorch(fill):
+    def attend(m, x, keep):
+        return (with_causal_fill(m.layer(x) @ x.mT, fill) + (1 - keep) * fill).softmax(-1) @ x
+
+    model, (example, call) = Net(attend, layer=linear()), masked_calls(lambda keep: keep)
+    assert_agrees(compile_quietly(model, example, target=NPU), model, [call], least=40)
+
+
+@pytest.mark.parametrize(("name", "fill", "bias"), [("fused", -1e7, 0), ("fused", -1e4, 1), ("steep_bias", -1e9, 0)])
+def test_a_hidden_row_whose_digits_fp16_cannot_repeat_is_refused(name, fill, bias):
+    model = Net(lambda m, x, mask: MASKED_ATTENTIONS[name](m.layer(x), x, mask), layer=linear())
+    example, (x, mask) = masked_calls(lambda keep: (1 - keep) * fill + bias * torch.randn_like(keep))
+    program = compile_quietly(model, example, target=NPU)
+    with pytest.raises(dragonet.Error, match="out of range"):
+        program(x, mask)
+    assert_agrees(program, model, [(x, mask[[1, 1]])])
+
+
+def test_a_row_whose_scores_pytorch_rounds_is_refused():
+    model = Net(lambda m, x, keep: MASKED_ATTENTIONS["added"](m.layer(x), x, (keep - 1) * 1e7), layer=linear())
+    example, (x, keep) = masked_calls(lambda keep: keep)
+    program = compile_quietly(model, example, target=NPU)
+    with pytest.raises(dragonet.Error, match="out of range"):
+        program(x, keep)
+    assert_agrees(program, model, [(x, keep[[1, 1]])])
+
+
+def test_an_example_of_zeros_does_not_make_a_bias_or_logits_a_plain_mask():
+    model, zeros = Net(lambda logits, mask: (logits + mask).softmax(-1)), torch.zeros(4, 8)
+    program = compile_quietly(model, (zeros, zeros.clone()), target=NPU)
+    assert_agrees(program, model, [(torch.randn(4, 8), zeros - 1e4)])
+    with pytest.raises(dragonet.Error, match="the input 'inputs_1' is out of range"):
+        program(torch.randn(4, 8), torch.randn(4, 8) - 1e4)
 
 
 def test_a_small_signal_on_a_large_offset_is_kept():

@@ -7,7 +7,6 @@
 #include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
 #include "compiler/trial/tally.h"
-#include "ops/control.h"
 #include "ops/quantized.h"
 
 namespace dragonet {
@@ -40,6 +39,15 @@ double worst_decibels(const Tensors& expected, const Tensors& actual) {
 }
 
 bool has_choices(const Graph& graph) { return traced_results(graph).size() > graph.outputs.size(); }
+
+std::string describe_untried(const Graph& graph, std::span<const int> nodes) {
+  constexpr size_t kMostNamed = 3;
+  if (nodes.empty()) return "";
+  const auto name = [&](int index) { return describe(graph.nodes[index]); };
+  return cat(" ", nodes.size(),
+             " could not be tried alone: ", join(nodes.first(std::min(nodes.size(), kMostNamed)), ", ", name),
+             nodes.size() > kMostNamed ? " and others." : ".");
+}
 
 }  // namespace
 
@@ -168,8 +176,6 @@ Result<bool> Checker::refuse_out_of_range(Assignment& assignment) const {
 }
 
 bool Checker::refuse_cheap_sources(const Grades& grades, Assignment& assignment) const {
-  // About a millisecond of a phone's CPU.
-  constexpr double kCheapWork = 2e7;
   const Graph& graph = method_.graph;
   const double needed = std::min(kAcceleratorDecibels, pytorchs_decibels(graph));
   std::vector<bool> is_source(graph.values.size());
@@ -258,7 +264,6 @@ Result<Checker::Results> Checker::run(const Trial& trial, double seconds) const 
 
 Checker::Verdict Checker::check(const Trial& trial, CheckLevel level, Assignment& assignment) const {
   // The parts of a branch or a loop are placed on their own.
-  const auto is_control = [](const Node& node) { return node.op.as<ops::Control>() != nullptr; };
   const bool on_cpu = std::ranges::count(assignment.accelerated, true) == 0 &&
                       !(target_.accelerator && std::ranges::any_of(method_.graph.nodes, is_control));
   if (on_cpu && !method_.graph.is_quantized()) {
@@ -380,7 +385,7 @@ Checker::Verdict Checker::check_in_part(const Trial& trial, double seconds, Assi
           std::isfinite(decibels) ? cat(" to ", describe_decibels(decibels)) : "", "; and of its ",
           std::ranges::count(assignment.accelerated, true), " accelerated operators, ", layers.at_full_size,
           " (one of each kind and shape) were emulated alone, and ", layers.cropped,
-          " others that compute on a few rows or pixels.")};
+          " others that compute on a few rows or pixels.", describe_untried(graph, layers.untried))};
 }
 
 }  // namespace dragonet

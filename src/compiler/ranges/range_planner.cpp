@@ -5,8 +5,10 @@
 #include "compiler/graph/value_ranges.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/given_scales.h"
+#include "compiler/ranges/drift.h"
 #include "compiler/ranges/exact_values.h"
 #include "compiler/ranges/guards.h"
+#include "compiler/ranges/level_masks.h"
 #include "compiler/ranges/rescale.h"
 
 namespace dragonet::ranges {
@@ -24,9 +26,16 @@ void RangePlanner::mark_masks() {
   for (size_t id = 0; id < masks.size(); ++id) graph.values[id].is_mask = masks[id];
 }
 
-Result<std::vector<double>> RangePlanner::measure_peaks() const {
-  DGN_LET(std::vector<Probe> probes, make_probes(tracer_));
-  std::erase_if(probes, [](const Probe& probe) { return probe.kind != Probe::kOrdinary; });
+Result<std::span<const Probe>> RangePlanner::probes() {
+  if (probes_.empty()) {
+    DGN_LET(probes_, make_probes(tracer_));
+  }
+  return std::span<const Probe>(probes_);
+}
+
+Result<std::vector<double>> RangePlanner::measure_peaks() {
+  DGN_LET(const std::span<const Probe> all, probes());
+  const auto probes = all.first(std::ranges::count(all, Probe::kOrdinary, &Probe::kind));
   DGN_LET(const auto findings, survey(tracer_, probes, {}));
   return ordinary_peaks(method_.graph, probes, findings);
 }
@@ -38,6 +47,7 @@ Status RangePlanner::rewrite() {
     return {};
   DGN_TRY(passes::stabilize(method_.graph));
   if (!uses_probes()) return {};
+  DGN_TRY(level_masks(method_));
   mark_masks();
   DGN_LET(const std::vector<double> peaks, measure_peaks());
   return rescale(method_.graph, peaks);
@@ -60,8 +70,8 @@ Status RangePlanner::keep_exact_values(Assignment& assignment) {
   return {};
 }
 
-// No probe's SQNR need show two kinds of error: that in a rare class's tiny score, and that in a closed gate, which
-// lets through a share of what may be a huge activation.
+// Gives the precise formula to functions that yield an output probability or a gate, since a probe's SQNR can miss
+// their errors. A rare class's score is too small to count in it, and a gate's leak shows only beside a huge value.
 void RangePlanner::choose_precise_nodes() {
   Graph& graph = method_.graph;
   std::vector<bool> is_output(graph.values.size());
@@ -89,8 +99,11 @@ Status RangePlanner::try_probes(Assignment& assignment) {
   Graph& graph = method_.graph;
   choose_precise_nodes();
   if (!uses_probes() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
-  DGN_LET(const std::vector<Probe> probes, make_probes(tracer_));
+  DGN_TRY(this->probes());
+  // No later step needs the probes, whose memory goes when this one ends.
+  const std::vector<Probe> probes = std::exchange(probes_, {});
   if (probes.empty()) return {};
+  if (moves_ == Moves::kAny) DGN_TRY(keep_drifting_states(tracer_, probes, assignment));
   DGN_LET(peaks_, apply_remedies(tracer_, graph, probes, moves_, assignment));
   // Only a caller's inputs have limits.
   if (tracer_.model.signatures[method_.signature].internal) return {};

@@ -17,6 +17,7 @@ struct Port {
   Encoding encoding;           // For a float that the NPU holds as codes.
   uint32_t given_element = 0;  // In an imported graph: QNN's number for the element, whose bytes pass as they are.
   bool guarded = false;        // An input whose run is out of range if `element` cannot hold it.
+  bool holds_fills = false;    // A saturating input whose elements first go through compressed_fill().
 
   void fields(auto& field) {
     field("type", type);
@@ -28,6 +29,7 @@ struct Port {
     field("encoding", encoding);
     field("given_element", given_element);
     field("guarded", guarded);
+    field("holds_fills", holds_fills);
   }
 };
 
@@ -35,7 +37,9 @@ struct GraphData {
   std::vector<Port> inputs, outputs;
   // The graph's last outputs are not the partition's. Each is one element, and fails the run with this unless it is 0.
   std::vector<std::string> failures;
-  int32_t watch_outputs = 0;  // Nor are so many before those, which are there only to be watched.
+  // The number of outputs, just before the failures', that exist only for `watches` to test. The caller never sees
+  // them.
+  int32_t watch_outputs = 0;
   std::vector<Watch> watches;
   int32_t context = 0;
   std::vector<Source> sources;
