@@ -190,7 +190,7 @@ class VariantCompiler {
       if (!reasons[i].empty()) assignment.refuse(i, reasons[i]);
       if (const std::string reason = own_reason(method, i); !reason.empty()) assignment.refuse(i, reason);
       // The session runs it, and its parts are placed on their own.
-      if (graph.nodes[i].op.as<ops::Control>() != nullptr) assignment.refuse(i, "");
+      if (is_control(graph.nodes[i])) assignment.refuse(i, "");
     }
     return {};
   }

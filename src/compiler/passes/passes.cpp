@@ -11,7 +11,7 @@ Status remove_dead_code(Graph& graph) {
 }
 
 Status stabilize(Graph& graph) {
-  for (const auto pass : {fuse_functions, fuse_all_norms, canonicalize}) DGN_TRY(pass(graph));
+  for (const auto pass : {fuse_functions, fuse_all_norms, sum_segments_directly, canonicalize}) DGN_TRY(pass(graph));
   return {};
 }
 

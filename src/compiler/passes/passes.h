@@ -30,7 +30,10 @@ Status fuse_functions(Graph& graph);
 // Writes every root of a sum of squares, and every division by a sum of magnitudes, through a norm: along any axes and
 // with its epsilon anywhere. An epsilon too small for fp16 may move inside the root.
 Status fuse_all_norms(Graph& graph);
-// Those two, for an accelerator. The squares, cubes and exponentials that they remove would leave fp16's range, and
+// Adds up the terms between two places of a short running sum, where a model subtracts the two totals. In fp16 those
+// would have lost the digits of a short stretch.
+Status sum_segments_directly(Graph& graph);
+// Those three, for an accelerator. The squares, cubes and exponentials that they remove would leave fp16's range, and
 // span too much for integers.
 Status stabilize(Graph& graph);
 

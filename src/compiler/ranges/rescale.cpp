@@ -109,7 +109,7 @@ class Rescaler {
   // What decides the scale of the values that must share one.
   struct Group {
     double peak = 0;
-    double peak_at_matmuls = 0;     // Of the values that one makes or reads.
+    double peak_at_layers = 0;     // Of the values that a matmul or a norm makes or reads.
     double least_peak = kInfinity;  // Of any of its values that is not all zeros.
     bool has_exit = false;          // Something reads one of them at its own scale.
   };
@@ -123,7 +123,7 @@ class Rescaler {
       const auto add = [&](ValueId id) {
         Group& group = groups[group_of(id)];
         if (peaks_[id] > 0) group.least_peak = std::min(group.least_peak, peaks_[id]);
-        if (node.op.traits().is_matmul) group.peak_at_matmuls = std::max(group.peak_at_matmuls, peaks_[id]);
+        if (node.op.traits().is_matmul || node.op.as<ops::LayerNorm>() != nullptr) group.peak_at_layers = std::max(group.peak_at_layers, peaks_[id]);
       };
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (role.operands[i] == Role::kUnscaled) groups[group_of(node.inputs[i])].has_exit = true;
@@ -149,7 +149,7 @@ class Rescaler {
     if (group.peak * (group.has_exit ? 2 : 16) <= kGuardedMost) return 0;
     // A cube or a mask's fill is far beyond the values beside it, which would underflow. It can go to the CPU alone.
     constexpr double kAlike = 256;
-    if (group.peak > kAlike * group.least_peak && group.peak > 16 * group.peak_at_matmuls) return 0;
+    if (group.peak > kAlike * group.least_peak && group.peak > 16 * group.peak_at_layers) return 0;
     // A peak under 2^11 leaves other inputs 24 to 48 times the room.
     return std::max(10 - std::ilogb(group.peak), -kLargestExponent);
   }
