@@ -67,6 +67,7 @@ UNSAMPLED = {
     "if",
     "iota",
     "random",
+    "rotary",
     "size",
     "sized",
     "while",

@@ -8,6 +8,7 @@
 #include "compiler/check/checker.h"
 #include "compiler/check/primer.h"
 #include "compiler/check/references.h"
+#include "compiler/graph/spill.h"
 #include "compiler/graph/state_flow.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/quantizer.h"
@@ -340,12 +341,18 @@ Result<Compiled> compile(Model model, std::span<const Target> targets, const Com
     for (size_t i = 0; i < variants.size(); ++i) runnable.push_back(with_stand_in(variants[i], stand_ins[i], here));
     compiled.stand_in = assemble_file(model, std::move(runnable), std::move(here));
   }
-  const ProgramFile file = assemble_file(model, std::move(variants), std::move(pool));
+  // The file is as large as its constants, so beyond this size those leave memory as it is written.
+  constexpr int64_t kMostBytesHeldTwice = int64_t{256} << 20;
+  const bool spills = pool.bytes() > kMostBytesHeldTwice;
+  ProgramFile file = assemble_file(model, std::move(variants), std::move(pool));
+  for (Bytes& constant : file.constants) {
+    if (spills) constant = spilled(constant);
+  }
 #if defined(__GLIBC__)
   // The heap would keep the room of the unpacked weights, while the file takes as much again from the system.
   malloc_trim(0);
 #endif
-  DGN_LET(compiled.file, write_program(file.program, file.constants));
+  DGN_LET(compiled.file, write_program(file.program, std::move(file.constants)));
   return compiled;
 }
 

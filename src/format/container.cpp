@@ -83,7 +83,7 @@ Status expect_checksum(const Header& header, int section, uint64_t sum) {
 
 }  // namespace
 
-Result<Bytes> write_container(const Container& container) {
+Result<Bytes> write_container(Container container) {
   const std::string description = encode(container.description);
   std::vector<uint64_t> index = {container.constants.size()};
   int64_t constants_size = 0;
@@ -103,6 +103,7 @@ Result<Bytes> write_container(const Container& container) {
   for (size_t i = 0; i < container.constants.size(); ++i) {
     DGN_TRY(container.constants[i].fetch());
     std::ranges::copy(container.constants[i].span(), file.data() + starts[kConstants] + index[1 + 2 * i]);
+    container.constants[i] = {};
   }
   Header header{.magic = kMagic, .version = kFormatVersion, .section_count = kSectionCount};
   for (int i = 0; i < kSectionCount; ++i) {

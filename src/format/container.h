@@ -18,7 +18,8 @@ struct Container {
   uint32_t version = kFormatVersion;
 };
 
-Result<Bytes> write_container(const Container& container);
+// It lets go of each constant once that is copied.
+Result<Bytes> write_container(Container container);
 // The constants point into `file`, or into a copy if that is not aligned as loads need.
 Result<Container> read_container(const Bytes& file, bool verify_constants = true);
 // What that does with `verify_constants`, for a file that it has read without. With `keep`, it also fetches them.

@@ -1,4 +1,5 @@
 #include "compiler/graph/precision.h"
+#include "compiler/graph/spill.h"
 
 namespace dragonet {
 namespace {
@@ -44,6 +45,7 @@ Result<Tensor> QuantizedWeight::real() const {
     for (int64_t i = row * length; i < (row + 1) * length; ++i)
       to[i] = static_cast<float>(from[i] * multiplier(i)) * scales[row];
   }
+  release_pages(codes.bytes);
   return result;
 }
 

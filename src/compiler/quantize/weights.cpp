@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/graph/spill.h"
 #include "ops/conv.h"
 
 namespace dragonet::quantize {
@@ -41,8 +42,10 @@ Status Weights::round(const Graph& graph, ValueId weight, const std::set<WeightF
   const Tensor tensor = graph.constant(weight);
   if (!is_finite(tensor)) return {};
   DGN_LET(auto results, round_weight(tensor, listed, moments, loops, threads));
-  for (size_t i = 0; i < listed.size(); ++i)
+  for (size_t i = 0; i < listed.size(); ++i) {
+    if (graph.values[weight].stored) results[i].codes.bytes = spilled(results[i].codes.bytes);
     rounded_[{id, listed[i]}] = std::make_shared<const QuantizedWeight>(std::move(results[i]));
+  }
   return {};
 }
 

@@ -46,6 +46,7 @@ std::set<ValueId> pin_outputs(const Graph& graph, SlotPlanner& memory) {
 
 Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& floats, IntegerLayers& integers) {
   DGN_TRY(passes::slice_early(partition));
+  DGN_TRY(fuse_rotaries(partition));
   DGN_LET(Graph graph, to_channels_last(partition));
   DGN_TRY(widen_to_fp32(graph));
   DGN_TRY(fuse_residuals(graph));

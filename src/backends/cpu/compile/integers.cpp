@@ -5,6 +5,7 @@
 
 #include "backends/cpu/compile/float_weights.h"
 #include "compiler/graph/layers.h"
+#include "compiler/graph/spill.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 
@@ -56,6 +57,7 @@ Result<Tensor> pack_codes(const QuantizedWeight& weight, const CodePanels& layou
       std::memcpy(bytes + start.byte + at, &four, 4);
     }
   }
+  release_pages(weight.codes.bytes);
   return packed;
 }
 
@@ -72,6 +74,7 @@ Result<Tensor> pack_channels(const QuantizedWeight& weight, const Tensor& bias, 
     own[padded] = bias.view().as<float>()[row] + weight.bias_shifts[row];
     own[2 * padded] = static_cast<float>(total);
   }
+  release_pages(weight.codes.bytes);
   return packed;
 }
 

@@ -5,9 +5,12 @@
 #include "backends/cpu/isa/isa.h"
 #include "compiler/graph/layers.h"
 #include "compiler/graph/rewriter.h"
+#include "compiler/passes/deviations.h"
+#include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
 #include "ops/resize.h"
+#include "ops/rotary.h"
 
 namespace dragonet::cpu {
 namespace {
@@ -55,6 +58,50 @@ Status fuse_residual(Rewriter& rewriter, const Node& node) {
                             layer);
   }
   return {};
+}
+
+// The node that makes a value, if it has this name, and neither rounds nor has an activation.
+const Node* plain_producer(const Rewriter& rewriter, ValueId id, std::string_view name) {
+  const Node* node = passes::made_by(rewriter, id, name);
+  return node != nullptr && !node->quantization && !rewriter.graph().is_dynamic(*node) ? node : nullptr;
+}
+
+// Whether `turned` is concat(-b, a), where a and b are the halves of `x` along its last axis.
+bool is_quarter_turn(const Rewriter& rewriter, ValueId turned, ValueId x) {
+  const TensorType& type = rewriter.graph().type(x);
+  const Node* joined = plain_producer(rewriter, turned, "concat");
+  if (joined == nullptr || joined->inputs.size() != 2 || rewriter.graph().type(turned) != type) return false;
+  const auto is_half = [&](ValueId id, int64_t number) {
+    const Node* node = plain_producer(rewriter, id, "slice");
+    const auto* slice = node != nullptr && node->inputs[0] == x ? node->op.as<Slice>() : nullptr;
+    return slice != nullptr && slice->axis == type.rank() - 1 && slice->step == 1 &&
+           slice->length * 2 == type.shape.back() && slice->start == number * slice->length;
+  };
+  const Node* negated = plain_producer(rewriter, joined->inputs[0], "neg");
+  return negated != nullptr && is_half(negated->inputs[0], 1) && is_half(joined->inputs[1], 0);
+}
+
+Status fuse_rotary(Rewriter& rewriter, const Node& node) {
+  const Graph& graph = rewriter.graph();
+  const TensorType& type = graph.type(node.outputs[0]);
+  if (node.op.name() != "add" || node.quantization || !node.op.as<Binary>()->activation.empty() ||
+      type.dtype != DType::kFloat32 || type.elements() == 0)
+    return {};
+  const Node* straight = plain_producer(rewriter, node.inputs[0], "mul");
+  const Node* crossed = plain_producer(rewriter, node.inputs[1], "mul");
+  if (straight == nullptr || crossed == nullptr) return {};
+  const ValueIds inputs = {straight->inputs[0], straight->inputs[1], crossed->inputs[1]};
+  if (graph.type(inputs[0]) != type || graph.type(inputs[1]) != graph.type(inputs[2]) ||
+      !is_quarter_turn(rewriter, crossed->inputs[0], inputs[0]))
+    return {};
+  // The angles must vary along neighbouring axes alone, and along the last.
+  const Shape angles = graph.type(inputs[1]).shape.with_rank(type.rank());
+  int end = type.rank() - 1;
+  while (end > 0 && angles[end - 1] == 1) --end;
+  int first = 0;
+  while (first < end && angles[first] == 1) ++first;
+  if (angles.back() != type.shape.back() || angles.slice(first, end) != type.shape.slice(first, end)) return {};
+  return rewriter.replace(Rotary{type.shape.slice(end, type.rank() - 1).product()}, inputs);
 }
 
 // Each filter's channels, in its own group's place among `count`.
@@ -110,6 +157,7 @@ Result<std::map<ValueId, int64_t>> merge_narrow_groups(Graph& graph) {
 }
 
 Status widen_to_fp32(Graph& graph) { return Rewriter::run(graph, "widen to fp32", widen); }
+Status fuse_rotaries(Graph& graph) { return Rewriter::run(graph, "fuse rotaries", fuse_rotary); }
 Status fuse_residuals(Graph& graph) { return Rewriter::run(graph, "fuse residuals", fuse_residual); }
 
 }  // namespace dragonet::cpu

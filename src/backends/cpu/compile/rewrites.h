@@ -11,6 +11,8 @@ namespace dragonet::cpu {
 Status widen_to_fp32(Graph& graph);
 // Makes an addition part of the layer that computes one of its operands, which saves a trip through memory.
 Status fuse_residuals(Graph& graph);
+// Makes one operator of a rotary embedding, whose parts are each too small to be worth a pass through memory.
+Status fuse_rotaries(Graph& graph);
 // Joins a large channels-last convolution's narrow groups, with zeros between their weights, until they fill a panel.
 // Returns how many groups each new weight joins.
 Result<std::map<ValueId, int64_t>> merge_narrow_groups(Graph& graph);
