@@ -18,7 +18,7 @@ Result<std::vector<Case>> traced_cases(const Tracer& tracer, std::span<const Ten
 // A call that follows `first`, and so finds what that left in the states and in the accelerator's memory. It has the
 // same inputs, unless those are placeholders.
 Result<Case> following_case(const Tracer& tracer, const Case& first, bool may_make_inputs);
-// A stage's example, and on an accelerator the call that its recipe has to follow, with the graph's own results in fp32.
+// A stage's example, and on an accelerator the call that its recipe has to follow.
 Result<std::vector<Case>> stage_cases(const Tracer& tracer);
 
 }  // namespace dragonet

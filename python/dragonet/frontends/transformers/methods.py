@@ -30,6 +30,8 @@ _LENGTHS = {"cpu": (64, 16, 1), "accelerators": (32, 1)}
 _EMBED, _LAYERS, _HEAD = range(3)
 # By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
 _LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 10}
+# A model with more weights is measured on half the held-out text, or that would take a tenth of its compile.
+_MOST_TO_MEASURE_WHOLLY = 500_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +98,9 @@ class _Builder:
         self._cut = functools.cache(lambda *settings: Cut(tracer.trace(*settings)))
         self._weights = tracer.weights
         self.conversion = Conversion(Matrices(tracer.weights), states, tracer.states)
-        stretches = torch.from_numpy(job.stretches)
+        is_large = model.num_parameters() > _MOST_TO_MEASURE_WHOLLY
+        self.held_out = (job.held_out + 1) // 2 if is_large else job.held_out
+        stretches = torch.from_numpy(job.stretches[: len(job.stretches) - job.held_out + self.held_out])
         self._tokens = stretches[-1].repeat(128)[: min(job.context, sum(_LENGTHS["cpu"]))]
         # Tracing comes first, as it says why a model is no causal decoder.
         self._cut(1)
@@ -179,4 +183,4 @@ def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
             reason = NOT_CAUSAL if reference.sees_later_tokens(model) else error
             raise Error(f"cannot compile this {type(model).__name__}: {reason}") from error.__cause__
     built.model.set_language_model({**facts, "rewinding": built.conversion.states.rewinding()})
-    return Source(built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=job.held_out)
+    return Source(built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=built.held_out)
