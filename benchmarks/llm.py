@@ -13,7 +13,7 @@ import numpy as np
 
 import dragonet
 from dragonet.frontends.transformers.files import Files
-from dragonet.llm import measure
+from dragonet.tasks.llm import measure
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEER_KINDS = {"w4a8": "Q4_0", "w8a8": "Q8_0"}

@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 import dragonet
-from dragonet.llm import measure, methods
+from dragonet.tasks.llm import measure, methods
 from llm import MODEL, technical_prose
 
 QUESTION = [{"role": "user", "content": "What is a dragon?"}]

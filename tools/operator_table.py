@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from dragonet import _core, settings
-from dragonet.frontend.boundary import port
-from dragonet.frontend.builder import Builder, Value
-from dragonet.frontend.converters import CONVERTERS
+from dragonet.frontends.torch.boundary import port
+from dragonet.frontends.torch.builder import Builder, Value
+from dragonet.frontends.torch.converters import CONVERTERS
 
 ROOT = Path(__file__).parents[1]
 DTYPES = {"floats": torch.float32, "integers": torch.int32, "bool": torch.bool}
@@ -146,10 +146,10 @@ def main() -> None:
             rows="\n".join(rows),
             unsampled=paragraph(sorted(UNSAMPLED)),
             converted=paragraph(converted),
-            cpu_limits=limits(r'raise UnsupportedError\(\s*"([^"]+)"', "python/dragonet/frontend/**/*.py"),
+            cpu_limits=limits(r'raise UnsupportedError\(\s*"([^"]+)"', "python/dragonet/frontends/torch/**/*.py"),
             fixed=limits(
                 r'fixed\([^"\n]+"([^"]+)"\)',
-                "python/dragonet/frontend/converters/*.py",
+                "python/dragonet/frontends/torch/converters/*.py",
                 lambda text: text not in ("a size", "an offset"),
             ),
             npu_limits=limits(npu_limits, "src/backends/qnn/compile/[ltw]*.cpp"),

@@ -1,5 +1,5 @@
 #include "convert.h"
-#include "llm/run/language_model.h"
+#include "generate/language_model.h"
 #include "signals.h"
 
 namespace dragonet::python {

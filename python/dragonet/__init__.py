@@ -14,11 +14,11 @@ from . import llm
 from ._core import Error
 from ._core import version as __version__
 from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
-from .comparing import Comparison, compare
-from .compiler import compile
-from .description import Placement
-from .profiling import Profile
-from .program import Method, Program, Session, load
+from .compiler.comparing import Comparison, compare
+from .compiler.compiling import compile
+from .runtime.description import Placement
+from .runtime.profiling import Profile
+from .runtime.program import Method, Program, Session, load
 from .settings import OpPackage, get_include, get_prefix
 
 __all__ = [

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from . import _core
-from .description import Placement
+from .runtime.description import Placement
 
 MOST_LISTED = 10
 # In nats. At this KL divergence about a third of the likeliest tokens are others, and replies lose their thread.

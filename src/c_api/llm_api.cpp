@@ -1,7 +1,7 @@
 #if defined(DRAGONET_LLM)
 
 #include "c_api/support.h"
-#include "llm/run/language_model.h"
+#include "generate/language_model.h"
 
 using namespace dragonet;
 using namespace dragonet::c_api;

@@ -62,8 +62,8 @@ Result<Header> read_header(const Bytes& file) {
   if (present < sizeof header) return damaged("it is truncated inside its header, at ", present, " bytes");
   if (header.checksum != header.own_checksum()) return damaged("it is damaged: the checksum of its header is wrong");
   if (header.version == 0 || header.version > kFormatVersion || header.section_count != kSectionCount) {
-    return fail(ErrorCode::kUnsupported, "it has format version ", header.version, " and this Dragonet reads up to version ",
-                kFormatVersion, "; upgrade Dragonet");
+    return fail(ErrorCode::kUnsupported, "it has format version ", header.version,
+                " and this Dragonet reads up to version ", kFormatVersion, "; upgrade Dragonet");
   }
   uint64_t size = sizeof header;
   for (const Section& section : header.sections) {

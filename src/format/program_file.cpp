@@ -1,8 +1,8 @@
 #include "format/program_file.h"
 
 #include "base/record.h"
-#include "format/migrate.h"
 #include "base/rows.h"
+#include "format/migrate.h"
 
 namespace dragonet {
 namespace {

@@ -153,7 +153,7 @@ struct Accuracy {
   Tree sqnr_db;                    // Null if there is no error.
   std::vector<std::string> worst;  // If it is poor, the roundings that hurt most.
   int64_t held_out = 0;            // How many of the calls no range or weight was fitted to.
-  Tree kl_divergence;  // Of the logits that the method leads to, in nats. Null if it was not measured.
+  Tree kl_divergence;              // Of the logits that the method leads to, in nats. Null if it was not measured.
 
   void fields(auto& field) {
     field("calls", calls);
@@ -238,7 +238,7 @@ struct Program {
   std::vector<Method> methods;
   std::vector<State> states;
   std::vector<Variant> variants;
-  Tree language_model;  // Null, or what llm/run/schema.h describes.
+  Tree language_model;  // Null, or what generate/schema.h describes.
 
   void fields(auto& field) {
     field("language_model", language_model);

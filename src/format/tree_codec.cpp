@@ -48,7 +48,8 @@ class Encoder {
 
  private:
   void entries(const Tree::Map& map, const Tree::Map* before) {
-    const bool repeats = before != nullptr && std::ranges::equal(map, *before, {}, &Tree::Entry::key, &Tree::Entry::key);
+    const bool repeats =
+        before != nullptr && std::ranges::equal(map, *before, {}, &Tree::Entry::key, &Tree::Entry::key);
     byte(repeats ? kSameKeys : kMap);
     if (!repeats) varint(map.size());
     for (size_t i = 0; i < map.size(); ++i) {
@@ -91,18 +92,20 @@ class Decoder {
       case kList: {
         Tree::List list;
         for (uint64_t left = item_count(count()); left > 0 && !failed_; --left)
- list.push_back(tree(depth + 1, list.empty() ? nullptr : &list.back()));
+          list.push_back(tree(depth + 1, list.empty() ? nullptr : &list.back()));
         return list;
       }
       case kMap: {
         Tree::Map map;
-        for (uint64_t left = item_count(count()); left > 0 && !failed_; --left) map.push_back({text(), tree(depth + 1, nullptr)});
+        for (uint64_t left = item_count(count()); left > 0 && !failed_; --left)
+          map.push_back({text(), tree(depth + 1, nullptr)});
         return map;
       }
       case kSameKeys: {
         const Tree::Map* earlier = with_short_keys(before);
         Tree::Map map;
-        for (uint64_t i = 0, items = earlier != nullptr ? item_count(earlier->size()) : stop(); i < items && !failed_; ++i)
+        for (uint64_t i = 0, items = earlier != nullptr ? item_count(earlier->size()) : stop(); i < items && !failed_;
+             ++i)
           map.push_back({(*earlier)[i].key, tree(depth + 1, &(*earlier)[i].value)});
         return map;
       }

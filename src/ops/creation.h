@@ -28,7 +28,8 @@ struct Random {
   }
   Result<Types> infer(TypeList inputs) const;
   static Status evaluate(Views inputs, Views outputs);
-  // The compiler's trials get these numbers in every run. python/dragonet/frontend/draws.py gives PyTorch the same.
+  // The compiler's trials get these numbers in every run. python/dragonet/frontends/torch/draws.py gives PyTorch the
+  // same.
   void draw_fixed(const TensorView& output) const;
 };
 

@@ -28,7 +28,8 @@ const OpRegistry& OpRegistry::instance() {
     for (const auto add_family :
          {ops::add_binary, ops::add_cache, ops::add_control, ops::add_conv, ops::add_creation, ops::add_custom,
           ops::add_dynamic, ops::add_grid_sample, ops::add_indexing, ops::add_matmul, ops::add_movement, ops::add_norm,
-          ops::add_order, ops::add_pool, ops::add_quantized, ops::add_reduce, ops::add_resize, ops::add_rotary, ops::add_unary}) {
+          ops::add_order, ops::add_pool, ops::add_quantized, ops::add_reduce, ops::add_resize, ops::add_rotary,
+          ops::add_unary}) {
       add_family(all);
     }
     return all;

@@ -14,11 +14,11 @@ from pathlib import Path
 import atheris
 import torch
 
-with atheris.instrument_imports(include=["dragonet.importers"]):
+with atheris.instrument_imports(include=["dragonet.frontends.executorch"]):
     from dragonet import Error
-    from dragonet.importers.methods import reading
-    from dragonet.importers.opening import open_imported
-    from dragonet.importers.pte_plan import Tensor
+    from dragonet.frontends.executorch.methods import reading
+    from dragonet.frontends.executorch.opening import open_imported
+    from dragonet.frontends.executorch.pte_plan import Tensor
     from dragonet.settings import backend_settings
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))

@@ -8,8 +8,8 @@
 #include "base/file.h"
 #include "fake_qnn.h"
 #include "format/tree_codec.h"
+#include "generate/language_model.h"
 #include "input_list.h"
-#include "llm/run/language_model.h"
 #include "mutation.h"
 #include "ops/conv.h"
 

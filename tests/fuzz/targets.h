@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/run/schema.h"
-#include "llm/run/schema.h"
+#include "generate/schema.h"
 #include "support.h"
 
 namespace dragonet::test {

@@ -197,8 +197,8 @@ FAMILIES = {
         {
             "head_dim": 16,
             "layer_types": ["linear_attention", "full_attention"],
-            **{"linear_key_head_dim": 8, "linear_value_head_dim": 16},
-            **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+            "linear_key_head_dim": 8, "linear_value_head_dim": 16,
+            "linear_num_key_heads": 2, "linear_num_value_heads": 4,
         },
     ),
     "gemma4": (
@@ -207,8 +207,8 @@ FAMILIES = {
             "num_hidden_layers": 4,
             "num_kv_shared_layers": 2,
             "layer_types": ["sliding_attention", "full_attention"] * 2,
-            **{"head_dim": 8, "global_head_dim": 16, "sliding_window": 7, "final_logit_softcapping": 30.0},
-            **{"vocab_size_per_layer_input": 512, "hidden_size_per_layer_input": 8},
+            "head_dim": 8, "global_head_dim": 16, "sliding_window": 7, "final_logit_softcapping": 30.0,
+            "vocab_size_per_layer_input": 512, "hidden_size_per_layer_input": 8,
         },
     ),
     "qwen3_moe": (hf.Qwen3MoeConfig, {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}),

@@ -43,7 +43,9 @@ def test_a_rope_scaling_added_to_a_saved_config_counts(kind, tmp_path):
 def test_an_adapter_is_merged_into_its_base(tmp_path):
     base, _ = made.save_checkpoint(tmp_path / "base", "llama3")
     plain = base(IDS[None]).logits
-    adapted = peft.get_peft_model(base, peft.LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False))
+    adapted = peft.get_peft_model(
+        base, peft.LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+    )
     adapted.save_pretrained(tmp_path / "adapter")
     assert sqnr(plain, adapted(IDS[None]).logits) < 20
     assert_same_logits(tmp_path / "adapter", adapted)

@@ -7,7 +7,7 @@ import torch
 from torch import nn, randn
 
 import dragonet
-from dragonet.comparing import Layer
+from dragonet.compiler.comparing import Layer
 from support import NPU, Net, compile_quietly, on_both_backends
 
 

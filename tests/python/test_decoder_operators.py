@@ -265,8 +265,6 @@ def test_the_npu_leaves_experts_to_the_cpu():
     assert "the NPU would have to compute every expert" in placed.reason
 
 
-
-
 @pytest.mark.parametrize(("precision", "own", "least"), [("w8a16", "int8", 30), ("w4a16", "w4a8", 12)])
 def test_experts_beside_the_npu_are_quantized(precision, own, least):
     model, calls = mixture_of_experts(), [(randn(8, 64),) for _ in range(20)]

@@ -16,8 +16,8 @@ from torch import nn
 import dragonet
 from devices import output_of
 from dragonet import Error
-from dragonet.importers import pte_data, pte_plan
-from dragonet.importers.nesting import nest
+from dragonet.frontends.executorch import pte_data, pte_plan
+from dragonet.frontends.executorch.nesting import nest
 from dragonet.settings import packaged_qnn_folder
 from pages import blocks, run_commands
 from support import NPU, compile_quietly, leaves, sqnr

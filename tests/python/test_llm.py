@@ -18,7 +18,7 @@ import language_models as made
 from dragonet import _core
 from dragonet.cli import main
 from dragonet.frontends.transformers.files import Files
-from dragonet.llm.tokenizer import convert_tokenizer
+from dragonet.tasks.llm.tokenizer import convert_tokenizer
 from support import NPU, Net, assert_agrees, compile_quietly, sqnr
 
 HELLO = [{"role": "user", "content": "the dragon"}]
@@ -29,7 +29,9 @@ def tiny(tmp_path_factory):
     """Its file, and the reference."""
     folder = tmp_path_factory.mktemp("tiny llama")
     reference, _ = made.save_checkpoint(folder, "llama3")
-    assert main(["compile", str(folder), "--context", "100", "--precision", "fp32", "-o", str(folder / "chat.dgn")]) == 0
+    assert (
+        main(["compile", str(folder), "--context", "100", "--precision", "fp32", "-o", str(folder / "chat.dgn")]) == 0
+    )
     return folder / "chat.dgn", reference
 
 
@@ -169,7 +171,15 @@ def test_rounded_logits_stay_close(tiny, target, precision, cache, least):
 
 
 def test_the_npu_writes_the_greedy_text_of_transformers(tiny, tmp_path):
-    command = ["compile", str(tiny[0].parent), "--target", NPU, "--context=64", "--precision=fp16", "--no-share-weights"]
+    command = [
+        "compile",
+        str(tiny[0].parent),
+        "--target",
+        NPU,
+        "--context=64",
+        "--precision=fp16",
+        "--no-share-weights",
+    ]
     assert main([*command, "-o", str(tmp_path / "npu.dgn")]) == 0
     model = dragonet.llm.load(tmp_path / "npu.dgn")
     assert {p.module for p in model.program.placement if p.backend != "htp"} == {"", "embed_tokens", "positions"}

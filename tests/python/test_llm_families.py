@@ -14,7 +14,10 @@ from support import NPU, sqnr
 ON_THE_NPU = ["gemma2", "lfm2", "qwen3_5", "gemma4"]
 OTHERS = {
     # Attention with sinks, and experts with transposed weights and biases.
-    "gpt_oss": (hf.GptOssConfig, {"head_dim": 8, "sliding_window": 7, "num_local_experts": 4, "num_experts_per_tok": 2}),
+    "gpt_oss": (
+        hf.GptOssConfig,
+        {"head_dim": 8, "sliding_window": 7, "num_local_experts": 4, "num_experts_per_tok": 2},
+    ),
     # It has no interface for attention, and a bias for each distance.
     "bloom": (hf.BloomConfig, {}),
     # It asks for the past's length as a number.
@@ -58,7 +61,9 @@ def test_each_family_gives_the_logits_of_transformers(family, tmp_path, monkeypa
 )
 def test_each_family_runs_wholly_on_the_npu_in_shards(family, tmp_path):
     reference, _ = made.save_checkpoint(tmp_path, family)
-    model = dragonet.llm.compile(tmp_path, target=NPU, precision="fp16", context=120, fallback=False, shard_bytes=20_000)
+    model = dragonet.llm.compile(
+        tmp_path, target=NPU, precision="fp16", context=120, fallback=False, shard_bytes=20_000
+    )
     assert model.program._description["variants"][0]["backends"][-1]["summary"]["contexts"] > 1
     ids = torch.randint(512, (99,))
     assert sqnr(logits_of(reference, ids), model.logits(ids)) > (30 if family == "gemma4" else 35)
@@ -130,9 +135,9 @@ def test_layers_rise_where_4_bits_would_be_useless(tmp_path):
     made.replace_weights(tmp_path, reference)
     ids, options = torch.randint(512, (64,)), {"precision": "w4a8", "context": 64, "quick": True}
     named = dragonet.llm.compile(tmp_path, check=False, **options)
-    assert {own.precision for own in named.program.placement if own.module.endswith("_proj") and own.op == "linear"} == {
-        "w4a8"
-    }
+    assert {
+        own.precision for own in named.program.placement if own.module.endswith("_proj") and own.op == "linear"
+    } == {"w4a8"}
     assert named.kl_divergence == {} and divergence_of(reference, named, ids) > 1
     raised = dragonet.llm.compile(tmp_path, **options)
     assert raised.kl_divergence["cpu"] < 0.5 and divergence_of(reference, raised, ids) < 0.5

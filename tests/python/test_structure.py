@@ -40,4 +40,8 @@ def test_no_modules_import_each_other_even_inside_a_function():
         for path, own in paths.items()
     }
     order = list(graphlib.TopologicalSorter(needs).static_order())
-    assert order.index("dragonet.program") < order.index("dragonet.compiler") < order.index("dragonet.cli")
+    assert (
+        order.index("dragonet.runtime.program")
+        < order.index("dragonet.compiler.compiling")
+        < order.index("dragonet.cli")
+    )

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 import dragonet
-from dragonet.frontend.export import quietly
+from dragonet.frontends.torch.export import quietly
 from support import compile_quietly, leaves, sqnr
 
 with warnings.catch_warnings():

@@ -2,7 +2,7 @@
 #include <fstream>
 
 #include "commands.h"
-#include "llm/run/language_model.h"
+#include "generate/language_model.h"
 
 namespace dragonet::runner {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/record.h"
 #include "commands.h"
-#include "llm/run/language_model.h"
+#include "generate/language_model.h"
 
 namespace dragonet::runner {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdio>
 
 #include "base/text.h"
-#include "llm/run/unicode.h"
+#include "text/unicode.h"
 
 namespace dragonet::runner {
 namespace {

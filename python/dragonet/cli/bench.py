@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import _core, llm
 from ..cautions import warn
-from ..profiling import EMULATED
-from ..program import Program
+from ..runtime.profiling import EMULATED
+from ..runtime.program import Program
 from ..tables import format_bytes, format_table
 from . import language_models, on_device
 from .calling import add_call_arguments, expect_positive, find_method, inputs_to_time, load_program, made_up_note

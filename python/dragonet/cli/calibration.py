@@ -46,7 +46,7 @@ class FileCalls:
         return len(self._files)
 
     def __iter__(self) -> Iterator[Any]:
-        from ..frontend.calibration import NamedCall
+        from ..frontends.torch.calibration import NamedCall
 
         for path in self._files:
             sources: Any = read_arrays(path, self._model.input_names) if path.suffix.lower() == ".npz" else [path]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from .. import arrays
 from .._core import Error
-from ..program import Program, load
+from ..runtime import arrays
+from ..runtime.program import Program, load
 from .input_files import read_input
 from .input_order import warn_of_swap
 from .shared import add_library_arguments, library_options, user_path

@@ -5,7 +5,7 @@ import dataclasses
 from typing import Any
 
 from ..cautions import warn
-from ..comparing import Comparison, Layer, compare
+from ..compiler.comparing import Comparison, Layer, compare
 from . import language_models
 from .calibration import FileCalls, find_files
 from .input_files import with_inputs

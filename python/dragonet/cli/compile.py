@@ -7,9 +7,9 @@ from typing import Any
 
 from .._core import Error
 from ..cautions import warn
-from ..compiler import compile, resolve_targets
+from ..compiler.compiling import compile, resolve_targets
 from ..file_kinds import kind_of
-from ..program import Program, expect_new_dlcs
+from ..runtime.program import Program, expect_new_dlcs
 from ..tables import format_bytes
 from ..text_files import read_text
 from . import language_models, other_tools

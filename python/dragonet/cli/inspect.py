@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from ..description import divergence_of, measured_decibels, placement_of
-from ..program import open_file
+from ..runtime.description import divergence_of, measured_decibels, placement_of
+from ..runtime.program import open_file
 from ..tables import format_bytes, format_table
 from .shared import user_path
 

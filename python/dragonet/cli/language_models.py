@@ -9,7 +9,7 @@ from typing import Any
 from .. import llm
 from .._core import Error
 from ..frontends.transformers.files import ADAPTER_CONFIG, Files
-from ..llm import measure
+from ..tasks.llm import measure
 from ..text_files import read_text
 from .calling import expect_positive
 from .shared import model_options, names_hub_model

@@ -13,9 +13,9 @@ import numpy.typing as npt
 
 from .. import _core, arrays, device
 from .._core import Error
+from ..compiler.progress import progress_bar
 from ..device import needs, qnn_files, runner
-from ..program import Program, expect_variant, open_file
-from ..progress import progress_bar
+from ..runtime.program import Program, expect_variant, open_file
 from .calling import LOAD_SETTINGS, chosen_options, find_method, read_inputs
 
 

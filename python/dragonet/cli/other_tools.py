@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..compiler import compile
+from ..compiler.compiling import compile
 from ..file_kinds import kind_of
 from ..settings import backend_settings
 from .shared import OpenModel
 
 
 def open_other(path: str) -> OpenModel:
-    from ..importers.opening import open_imported
+    from ..frontends.executorch.opening import open_imported
 
     imported = open_imported(path, [], backend_settings(None, None, None, None), check=False)
     example = imported.methods[imported.main].made_up()

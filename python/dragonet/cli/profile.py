@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from typing import Any
 
-from ..profiling import EMULATED, Profile, Timing, format_timings
+from ..runtime.profiling import EMULATED, Profile, Timing, format_timings
 from . import on_device
 from .calling import (
     add_call_arguments,

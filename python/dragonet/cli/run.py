@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from .. import arrays
 from .._core import Error
 from ..cautions import warn
 from ..output_files import write_file
-from ..program import Program
+from ..runtime import arrays
+from ..runtime.program import Program
 from ..tables import format_table
 from . import on_device
 from .calling import add_call_arguments, find_method, load_program, read_inputs

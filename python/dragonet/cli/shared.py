@@ -90,7 +90,7 @@ def open_model(text: str) -> OpenModel:
     if names_hub_model(text):
         hub = load_hub_model(text)
         return OpenModel(hub.module, (hub.args, {}), hub.metadata)
-    from ..frontend.export import load_pt2
+    from ..frontends.torch.export import load_pt2
     from ..quiet import quietly
 
     with quietly():

@@ -100,7 +100,8 @@ Checker::Grades Checker::grade(const Results& expected, const Results& actual) c
     const bool repeats = i > 0 && !expected[i].empty() && expected[i][0].bytes.data() == expected[0][0].bytes.data();
     if (!repeats) tally.add({expected[i].begin(), expected[i].begin() + static_cast<int64_t>(count)}, actual[i]);
   }
-  // PyTorch's own result in 16 bits is no measure of small parts, and a stage's results have no parts that anyone reads.
+  // PyTorch's own result in 16 bits is no measure of small parts, and a stage's results have no parts that anyone
+  // reads.
   const bool has_parts = pytorchs_decibels(method_.graph) > kAcceleratorDecibels && !method_.recipe.is_stage();
   for (size_t k = 0; k < grades.whole.size(); ++k)
     grades.by_part.push_back(std::min(grades.whole[k], has_parts ? decibels_of(tally.ratio(k)) : kInfinity));

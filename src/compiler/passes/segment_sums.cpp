@@ -43,7 +43,8 @@ Result<std::optional<Picks>> picks_of(const Rewriter& rewriter, ValueId id) {
 Status sum_segments(Rewriter& rewriter, const Node& node) {
   const TensorType result = rewriter.graph().type(node.outputs[0]);
   const auto* binary = node.op.as<Binary>();
-  if (node.op.name() != "sub" || !binary->activation.empty() || result.dtype != DType::kFloat32 || result.elements() == 0)
+  if (node.op.name() != "sub" || !binary->activation.empty() || result.dtype != DType::kFloat32 ||
+      result.elements() == 0)
     return {};
   DGN_LET(const auto ends, picks_of(rewriter, node.inputs[0]));
   DGN_LET(const auto starts, picks_of(rewriter, node.inputs[1]));

@@ -85,7 +85,8 @@ void Sites::join_stage_inputs(const Model& model, int whole) {
   for (const Node& node : graph.nodes) by_site[of(whole, node)] = &node;
   for (int stage = 0; stage < std::ssize(model.methods); ++stage) {
     const Method& method = model.methods[stage];
-    if (method.recipe.stage_of != model.methods[whole].signature || method.signature == method.recipe.stage_of) continue;
+    if (method.recipe.stage_of != model.methods[whole].signature || method.signature == method.recipe.stage_of)
+      continue;
     const Flow own(method.graph);
     for (const ValueId id : std::span(method.graph.inputs).first(method.input_count())) {
       for (const Flow::Read& read : own.readers[id]) {

@@ -36,7 +36,8 @@ void Judge::add(const Tensors& exact, const Tensors& rounded) {
   }
   const auto width = static_cast<size_t>(exact[0].type.shape.back());
   for (size_t first = 0; std::cmp_less(first, exact[0].type.elements()); first += width, ++rows_)
-    divergence_ += divergence_of({exact[0].view().as<float>() + first, width}, {rounded[0].view().as<float>() + first, width});
+    divergence_ +=
+        divergence_of({exact[0].view().as<float>() + first, width}, {rounded[0].view().as<float>() + first, width});
 }
 
 }  // namespace dragonet::quantize

@@ -17,7 +17,7 @@ class Samples {
   enum class Fitting {
     kNothing,
     kEverything,  // All that the front end has not held out.
-    kMost,  // Some calls are held out, if there are enough.
+    kMost,        // Some calls are held out, if there are enough.
     kAllButAtLeastOne,
   };
 

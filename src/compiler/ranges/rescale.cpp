@@ -109,7 +109,7 @@ class Rescaler {
   // What decides the scale of the values that must share one.
   struct Group {
     double peak = 0;
-    double peak_at_layers = 0;     // Of the values that a matmul or a norm makes or reads.
+    double peak_at_layers = 0;      // Of the values that a matmul or a norm makes or reads.
     double least_peak = kInfinity;  // Of any of its values that is not all zeros.
     bool has_exit = false;          // Something reads one of them at its own scale.
   };
@@ -123,7 +123,8 @@ class Rescaler {
       const auto add = [&](ValueId id) {
         Group& group = groups[group_of(id)];
         if (peaks_[id] > 0) group.least_peak = std::min(group.least_peak, peaks_[id]);
-        if (node.op.traits().is_matmul || node.op.as<ops::LayerNorm>() != nullptr) group.peak_at_layers = std::max(group.peak_at_layers, peaks_[id]);
+        if (node.op.traits().is_matmul || node.op.as<ops::LayerNorm>() != nullptr)
+          group.peak_at_layers = std::max(group.peak_at_layers, peaks_[id]);
       };
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (role.operands[i] == Role::kUnscaled) groups[group_of(node.inputs[i])].has_exit = true;

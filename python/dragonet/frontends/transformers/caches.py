@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...frontend.builder import Builder, Value
+from ..torch.builder import Builder, Value
 
 # The modules that these nodes are given. They stay on the CPU, where positions are exact and rows are rounded cheaply.
 POSITIONS, CACHE_ROUNDING = "positions", "cache_rounding"
@@ -28,7 +28,7 @@ class States:
         return min(math.ceil((window + self.longest_chunk) / 32) * 32, self.slots) if window else self.slots
 
     def rewinding(self) -> dict[str, Any]:
-        """As llm/run/schema.h has it."""
+        """As generate/schema.h has it."""
         spare = min(self.spare_rows.values(), default=0)
         return {
             "states": [number for number, name in enumerate(self.types) if name in self.spare_rows],
@@ -96,4 +96,7 @@ class GraphStates:
             return [x.to(self._states.dtype) for x in rows]
         with self._g.in_module(CACHE_ROUNDING):
             scales = [(x.apply("abs").reduce("amax", 3) / 127).apply("maximum", 1e-30) for x in rows]
-            return [*((x / scale).apply("round").to(torch.int8) for x, scale in zip(rows, scales, strict=True)), *scales]
+            return [
+                *((x / scale).apply("round").to(torch.int8) for x, scale in zip(rows, scales, strict=True)),
+                *scales,
+            ]

@@ -11,9 +11,9 @@ import torch
 import transformers
 
 from ..._core import Error
-from ...frontend.export import summarize
 from ...quiet import quietly
 from ...settings import PathLike, path_text
+from ..torch.export import summarize
 from .files import ADAPTER_CONFIG, Files
 from .weights import LazyWeight, SafetensorsFile
 
@@ -38,12 +38,13 @@ class Checkpoint:
         self._texts = scratch
         self._files: Files | None = None
         self._adapter: Files | None = None
+        self.sources: list[Path] = []  # The folders or the file that it is read from.
         self._options: dict[str, Any] = {"trust_remote_code": False}
         if path.suffix.lower() == ".gguf" and path.is_file():
             self._texts, self._options["gguf_file"] = path.parent, path.name
+            self.sources.append(path)
         else:
             self._open(Files(source))
-        self.sources = [own.folder for own in (self._files, self._adapter) if own] or [path]
         with _reading(f"the config of {self._name}"):
             self.config: Any = transformers.AutoConfig.from_pretrained(self._texts, **self._options)
         self._expect_decoder()
@@ -57,6 +58,7 @@ class Checkpoint:
             except Error as error:
                 raise Error(f"{self._name} is an adapter, whose {ADAPTER_CONFIG} names its base: {error}") from None
         self._files = files
+        self.sources += [own.folder for own in (files, self._adapter) if own]
         if not files.find("config.json"):
             raise Error(f"{files.name} has no config.json; save the model and its tokenizer there with save_pretrained")
         config = files.read_json("config.json")
@@ -89,7 +91,8 @@ class Checkpoint:
     def end_tokens(self) -> set[int]:
         given = [self.tokenizer.eos_token_id, getattr(self.config.get_text_config(), "eos_token_id", None)]
         given.append(getattr(self.config, "eos_token_id", None))
-        given += [own.read_json("generation_config.json").get("eos_token_id") for own in (self._files,) if own]
+        if self._files:
+            given.append(self._files.read_json("generation_config.json").get("eos_token_id"))
         return {token for own in given for token in (own if isinstance(own, list) else [own]) if token is not None}
 
     def load_model(self) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ... import _core
-from ...frontend.builder import Builder, Value
+from ..torch.builder import Builder, Value
 from .weights import LazyWeight, pieces_of
 
 

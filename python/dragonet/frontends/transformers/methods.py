@@ -14,10 +14,10 @@ from torch.fx.node import Node, map_arg
 from ... import _core
 from ..._core import Error
 from ...cautions import MOST_DIVERGENCE
-from ...compiler import Source
-from ...frontend import boundary
-from ...frontend.eager import TORCH_LOCK
+from ...compiler.compiling import Source
 from ...quiet import quietly
+from ..torch import boundary
+from ..torch.eager import TORCH_LOCK
 from . import markers, reference
 from .caches import CACHE_ROUNDING, POSITIONS, States
 from .extensions import NOT_CAUSAL
@@ -175,7 +175,7 @@ class _Builder:
 
 
 def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
-    """`facts` are the runtime's, as llm/run/schema.h has them."""
+    """`facts` are the runtime's, as generate/schema.h has them."""
     with TORCH_LOCK, quietly():
         try:
             built = _Builder(model, job)
@@ -183,4 +183,6 @@ def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
             reason = NOT_CAUSAL if reference.sees_later_tokens(model) else error
             raise Error(f"cannot compile this {type(model).__name__}: {reason}") from error.__cause__
     built.model.set_language_model({**facts, "rewinding": built.conversion.states.rewinding()})
-    return Source(built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=built.held_out)
+    return Source(
+        built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=built.held_out
+    )

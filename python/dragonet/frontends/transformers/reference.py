@@ -29,7 +29,9 @@ def _run(model: Any, tokens: torch.Tensor, position: int, cache: Any) -> Run:
 
     positions = position + torch.arange(len(tokens))
     with torch.no_grad(), model.get_output_embeddings().register_forward_pre_hook(keep_hidden):
-        logits = model(tokens[None], position_ids=positions[None], past_key_values=cache, use_cache=True, return_dict=True).logits
+        logits = model(
+            tokens[None], position_ids=positions[None], past_key_values=cache, use_cache=True, return_dict=True
+        ).logits
     if not (seen[0].isfinite().all() and (logits < torch.inf).all()):
         raise Error("its logits are NaN or infinite even in transformers, so its weights are damaged; save them again")
     return Run(position, tokens, seen[0], logits[0])
@@ -46,7 +48,9 @@ def early_and_late(model: Any, tokens: torch.Tensor, context: int) -> list[Run]:
         silent = transformers.DynamicCache(config=model.config)
         for number, layer in enumerate(cache.layers):
             if getattr(layer, "keys", None) is not None:
-                keys, values = (own.new_zeros(*own.shape[:2], position, own.shape[3]) for own in (layer.keys, layer.values))
+                keys, values = (
+                    own.new_zeros(*own.shape[:2], position, own.shape[3]) for own in (layer.keys, layer.values)
+                )
                 silent.update(keys, values, number)
         runs.append(_run(model, tokens, position, silent))
     return runs

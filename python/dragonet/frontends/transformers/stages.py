@@ -4,15 +4,15 @@ import dataclasses
 import itertools
 import operator
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.fx.node import Node
 
 from ..._core import Error
-from ...frontend.builder import UnsupportedError, Value
-from ...frontend.origins import module_of
-from ...frontend.walker import Walker
+from ..torch.builder import UnsupportedError, Value
+from ..torch.origins import module_of
+from ..torch.walker import Walker
 from . import layers, markers
 from .caches import POSITIONS, GraphStates, States
 from .tracing import RecurrentState, Trace
@@ -34,14 +34,16 @@ class Cut:
         self.trace, graph = trace, trace.module.graph
         graph.eliminate_dead_code()
         self.tokens, self.position, *self.old_states = graph.find_nodes(op="placeholder")
-        self.logits, *self.new_states = graph.output_node().args[0]
+        self.logits, *self.new_states = cast(list[Node], graph.output_node().args[0])
         hidden = graph.find_nodes(op="call_function", target=markers.hidden)
         if len(hidden) != 1:
             raise Error("its logits do not come from one output layer, so it cannot be cut into stages")
         self.hidden: Node = hidden[0]
 
         of_tokens = _following(graph, [self.tokens])
-        later = _following(graph, [user for node in of_tokens if node.target is markers.embedded for user in node.users])
+        later = _following(
+            graph, [user for node in of_tokens if node.target is markers.embedded for user in node.users]
+        )
         later |= _following(graph, [self.position, *self.old_states])
         # What the layers need of the tokens: their embeddings, and whatever else the model looks up for each.
         self.embeddings = [node for node in graph.nodes if node in of_tokens - later and later & node.users.keys()]
@@ -88,7 +90,10 @@ class Stage(Walker):
     def embed(cls, cut: Cut, conversion: Conversion) -> "Stage":
         stage = cls(cut, conversion)
         stage.inputs["token"] = stage.values[cut.tokens] = stage.g.input(torch.int64, [cut.trace.length])
-        parts = [own.to(torch.float32).reshape(cut.trace.length, width) for own, width in zip(stage._results(cut.embeddings), cut.embedding_widths, strict=True)]
+        parts = [
+            own.to(torch.float32).reshape(cut.trace.length, width)
+            for own, width in zip(stage._results(cut.embeddings), cut.embedding_widths, strict=True)
+        ]
         stage.outputs = [stage.g.concat(parts, 1)]
         return stage
 

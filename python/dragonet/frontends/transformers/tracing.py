@@ -20,8 +20,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ..._core import Error
-from ...frontend.converters import find_converter
-from ...frontend.export import summarize
+from ..torch.converters import find_converter
+from ..torch.export import summarize
 from . import markers
 from .extensions import IMPLEMENTATION, TRACING, Cache, OwnAttentionError, Tracing
 from .weights import LazyWeight
@@ -64,7 +64,7 @@ class Trace:
 
 def _name_new_nodes(origin: Mapping[str, Any]) -> None:
     mode = proxy_tensor.get_proxy_mode()
-    newest = reversed(mode.tracer.graph.nodes if mode else [])
+    newest: Iterator[torch.fx.Node] = reversed(mode.tracer.graph.nodes if mode else [])
     for node in itertools.takewhile(lambda node: "nn_module_stack" not in node.meta, newest):
         node.meta.update({key: origin.get(key) for key in ("nn_module_stack", "stack_trace")})
 
@@ -87,7 +87,9 @@ def _make_fx(call: Any, shapes: Sequence[tuple[torch.dtype, Sequence[int]]]) -> 
         return proxy_tensor.make_fx(function, _decompositions(), "fake", _allow_non_fake_inputs=True)(*inputs)
 
     module = trace(call)
-    if any(isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable for node in module.graph.nodes):
+    if any(
+        isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable for node in module.graph.nodes
+    ):
         return trace(torch.func.functionalize(lambda *inputs: _Replay(module).run(*inputs)))
     return module
 
@@ -201,10 +203,14 @@ class Tracer:
                 return self._trace(call, length, shapes, head_step)
             raise Error(f"PyTorch cannot trace it with a cache of a fixed size: {summarize(error)}") from error
         if not tracing.caches and not any(transformers.DynamicCache(config=self._model.config).is_linear):
-            raise Error("it keeps nothing in the cache of transformers, so it is no causal decoder; use dragonet.compile")
+            raise Error(
+                "it keeps nothing in the cache of transformers, so it is no causal decoder; use dragonet.compile"
+            )
         for owner, name in self._names.items():
             if any(map(is_fake, [*vars(owner).values(), *owner.buffers(recurse=False)])):
-                raise Error(f"its module {name} keeps state outside the cache of transformers, where Dragonet cannot follow it")
+                raise Error(
+                    f"its module {name} keeps state outside the cache of transformers, where Dragonet cannot follow it"
+                )
         return Trace(module, length, tracing.recurrent_modules)
 
     @contextlib.contextmanager

@@ -36,7 +36,7 @@ class LazyWeight(torch.Tensor):
 
     @staticmethod
     def __new__(cls: Any, shape: Sequence[int], read: Callable[[range], torch.Tensor]) -> "LazyWeight":
-        weight: LazyWeight = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device="cpu")
+        weight: LazyWeight = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32)
         weight._read = read
         return weight
 
@@ -51,13 +51,13 @@ class LazyWeight(torch.Tensor):
         with _python_dispatch._disable_current_modes():
             return self._read(range(len(self)) if rows is None else rows)
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"LazyWeight({list(self.shape)})"
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.nn.functional.linear and isinstance(args[1], cls) and not kwargs:
-            x, weight, bias = (*args, None)[:3]
+            x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
             result = torch.cat([function(x, weight.read(rows)) for rows in pieces_of(weight)], -1)
             return result if bias is None else result + bias
         with torch._C.DisableTorchFunctionSubclass():

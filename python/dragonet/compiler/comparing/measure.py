@@ -1,0 +1,136 @@
+"""`dragonet.compare`: finds the first module whose result differs from PyTorch's."""
+
+import collections
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ... import _core
+from ..._core import Error
+from ...accuracy import agreement
+from ...cautions import CompileWarning, warn
+from ...runtime.description import variant_of
+from ...runtime.program import Program, load
+from ...settings import PathLike
+from ..compiling import compile_exported
+from .layer import Layer
+from .result import Comparison
+
+# fp32 gives over 100 dB. Integers give 20 to 40 in a sound model, and one under 10 is largely noise.
+_CPU_DECIBELS = 70.0
+_INTEGER_DECIBELS = 10.0
+_COMPILE_OPTIONS = (
+    "precision",
+    "precision_overrides",
+    "calibration",
+    "quick",
+    "qnn_path",
+    "kernel_libraries",
+    "op_packages",
+)
+
+
+def _recorded_layers(program: Program) -> list[Layer]:
+    """As the compiler measured them. Making each an output would change how it is quantized."""
+    return [
+        Layer(
+            **{field: record[field] for field in ("module", "op", "source", "backend", "max_error", "precision")},
+            sqnr_db=math.inf if record["sqnr_db"] is None else record["sqnr_db"],
+        )
+        for record in variant_of(program._description, program.target)["plans"][0]["placement"]
+        if record["precision"]
+    ]
+
+
+def _tapped_layers(method: Any, program: Program, options: Mapping[str, Any]) -> list[Layer]:
+    from ...frontends.torch import taps
+
+    tapped = taps.tap_layers(method)
+    on_cpu = [record for record in program.placement if record.reason]
+    probe = compile_exported(lambda: [tapped.method], target=program.target, on_cpu=on_cpu, min_sqnr=0, **options)
+
+    def of_module(module: str, field: str) -> str:
+        return "+".join(sorted({getattr(record, field) for record in placement[module]} - {""}))
+
+    placement = collections.defaultdict(list)
+    for record in probe.placement:
+        placement[record.module].append(record)
+    results = probe.session().run(*method.example)
+    return [
+        Layer(
+            tap.module,
+            tap.op,
+            tap.source,
+            of_module(tap.module, "backend"),
+            *agreement(tap.expected, result, is_mask=True),
+            of_module(tap.module, "precision"),
+        )
+        for tap, result in zip(tapped.taps, results, strict=True)
+    ]
+
+
+def compare(
+    model: Any,
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    program: Program | PathLike | None = None,
+    target: str | None = None,
+    min_sqnr: float | None = None,
+    **options: Any,
+) -> Comparison:
+    """Runs a model beside PyTorch, layer by layer, on the CPU or the emulated NPU.
+
+    Args:
+        model, args, kwargs: As for `compile`, for one method. Give the inputs on which the result looks wrong.
+        program: A program of this model, or its path, whose target and placement the layers then follow.
+        target: By default the program's, or "cpu".
+        min_sqnr: Below this many decibels a layer diverges. By default 70 in fp32, 30 in fp16 and 10 in integers.
+        options: Passed on to `compile`, such as `precision` and `calibration`.
+    """
+    if isinstance(model, Mapping) or not isinstance(target, str | None):
+        raise Error("compare takes one module and one target at a time")
+    if unknown := set(options) - set(_COMPILE_OPTIONS):
+        raise Error(f"compare has no option {min(unknown)!r}; it takes {', '.join(_COMPILE_OPTIONS)}")
+    if not isinstance(min_sqnr, int | float | None):
+        raise Error(f"min_sqnr must be a number of decibels, not {min_sqnr!r}")
+    if program is not None and not isinstance(program, Program):
+        program = load(
+            program,
+            target=target,
+            **{name: options[name] for name in ("qnn_path", "kernel_libraries", "op_packages") if name in options},
+        )
+    if program is not None and target is not None and target.lower() != program.target.lower():
+        raise Error(f"the program runs as {program.target}, not {target}; load it with target={target!r}")
+    from ...frontends.torch import export_methods, taps
+
+    method = export_methods(model, args, kwargs, None, None)[0]
+    expected = taps.expected_outputs(method)
+    note = "" if program is None else "The layers are as compiling measured them, on a calibration input. "
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CompileWarning)
+        # Raising layers would hide those that the named precision harms.
+        program = program or compile_exported(
+            lambda: [method], target=target or "cpu", trace_example=True, min_sqnr=0, **options
+        )
+        is_quantized = program.sqnr_db is not None and any(
+            "fp" not in record.precision for record in program.placement if record.precision
+        )
+        layers = _recorded_layers(program) if is_quantized else _tapped_layers(method, program, options)
+
+    assert method.example is not None
+    session = program.session()
+    outputs = taps.tensor_leaves(session.run(*method.example, method=program.methods[0]))
+    if reason := session._session().fallback_reason():
+        warn(f"The output is that of the CPU variant, as {reason}.")
+    if len(outputs) != len(expected):
+        raise Error(f"the program gives {len(outputs)} tensors and the model {len(expected)}; it is of another model")
+    worst = min((agreement(want, got)[0] for want, got in zip(expected, outputs, strict=True)), default=math.inf)
+    default = (
+        _INTEGER_DECIBELS if is_quantized else _CPU_DECIBELS if program.target == "cpu" else _core.ACCELERATOR_DECIBELS
+    )
+    note += "The CPU simulates the NPU's layers; the output is from a real run." * (program.target != "cpu")
+    return Comparison(
+        program.target, default if min_sqnr is None else min_sqnr, layers, worst, note.strip() * is_quantized
+    )

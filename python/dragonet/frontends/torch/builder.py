@@ -1,0 +1,380 @@
+"""Builds one C++ graph. `Value` and `Size` let converters write formulas, whether shapes are fixed or vary."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from ... import _core
+
+DTYPES = {
+    name: getattr(torch, name)
+    for name in (
+        "float32",
+        "float16",
+        "bfloat16",
+        "float64",
+        "bool",
+        "int8",
+        "uint8",
+        "int16",
+        "uint16",
+        "int32",
+        "int64",
+    )
+}
+MAX_RANK = 8
+_ON_EXAMPLES: dict[str, Callable[[int, int], float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "floor_div": operator.floordiv,
+    "remainder": operator.mod,
+    "pow": operator.pow,
+    "maximum": max,
+    "minimum": min,
+}
+
+
+class UnsupportedError(Exception):
+    """Why an operator cannot be converted."""
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    name = str(dtype).removeprefix("torch.")
+    if name not in DTYPES:
+        raise UnsupportedError(f"Dragonet has no {name} tensors")
+    return name
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """As the C++ side reads it; the tensor itself, where it already is."""
+    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
+        raise UnsupportedError("Dragonet takes only dense tensors that hold data")
+    dtype_name(tensor.dtype)
+    return tensor.detach().cpu().resolve_neg().contiguous()
+
+
+class Size:
+    """An integer that is known only at run time. It equals nothing but itself."""
+
+    def __init__(self, value: Value, example: int) -> None:
+        self.value = value
+        self.example = example
+
+    def combine(self, op: str, a: Dim, b: Dim) -> Size:
+        g = self.value.g
+        example = 0 if hint(b) == 0 and op in ("floor_div", "remainder") else _ON_EXAMPLES[op](hint(a), hint(b))
+        return Size(g.emit(op, g.tensor(a, torch.int64), g.tensor(b, torch.int64)), int(example))
+
+    def __add__(self, other: Dim) -> Size:
+        return self if other == 0 else self.combine("add", self, other)
+
+    def __sub__(self, other: Dim) -> Size:
+        return self if other == 0 else self.combine("sub", self, other)
+
+    def __rsub__(self, other: int) -> Size:
+        return self.combine("sub", other, self)
+
+    def __mul__(self, other: Dim) -> Size:
+        return self if other == 1 else self.combine("mul", self, other)
+
+    def __floordiv__(self, other: Dim) -> Size:
+        return self if other == 1 else self.combine("floor_div", self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return self.combine("floor_div", other, self)
+
+    def __mod__(self, other: Dim) -> Size:
+        return self.combine("remainder", self, other)
+
+    def __rmod__(self, other: int) -> Size:
+        return self.combine("remainder", other, self)
+
+    def __pow__(self, other: Dim) -> Size:
+        return self.combine("pow", self, other)
+
+    def __rpow__(self, other: int) -> Size:
+        return self.combine("pow", other, self)
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Dim = int | Size
+Scalar = bool | int | float | Size
+
+
+def hint(size: Dim) -> int:
+    """Its value for the example inputs."""
+    return size.example if isinstance(size, Size) else size
+
+
+def _extreme(op: str, a: Dim, b: Dim) -> Dim:
+    if isinstance(a, Size):
+        return a.combine(op, a, b)
+    return b.combine(op, a, b) if isinstance(b, Size) else int(_ON_EXAMPLES[op](a, b))
+
+
+def larger(a: Dim, b: Dim) -> Dim:
+    return _extreme("maximum", a, b)
+
+
+def smaller(a: Dim, b: Dim) -> Dim:
+    return _extreme("minimum", a, b)
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    return functools.reduce(operator.mul, sizes, 1)
+
+
+class Value:
+    """A tensor of the graph. Its operators take the other operand in its own dtype."""
+
+    def __init__(
+        self, g: Builder, index: int | None, dtype: torch.dtype, hints: Sequence[int], dynamic: bool = False
+    ) -> None:
+        self.g = g
+        self._index = index
+        self.dtype = dtype
+        self.hints = list(hints)  # The shape for the example inputs.
+        self.dynamic = dynamic
+        self.known_shape: list[Dim] | None = None
+        self.constant: torch.Tensor | None = None
+        self.example: Any = None  # Only where sizes depend on data.
+        self.quantized_from: tuple[Value, list[Any]] | None = None  # For codes: the floats, and how they were rounded.
+
+    @property
+    def index(self) -> int:
+        if self._index is None:
+            assert self.constant is not None
+            self._index = self.g.graph.add_constant(dense(self.constant))
+        return self._index
+
+    @property
+    def rank(self) -> int:
+        return len(self.hints)
+
+    @property
+    def shape(self) -> list[Dim]:
+        if self.known_shape is None:
+            self.known_shape = [self.measure(axis) if self.dynamic else self.hints[axis] for axis in range(self.rank)]
+        return list(self.known_shape)
+
+    def measure(self, axis: int) -> Size:
+        return Size(self.g.emit("size", self, axis=axis), self.hints[axis])
+
+    def axis(self, axis: int) -> int:
+        """Counted from the front. As in PyTorch, a scalar has the axes 0 and -1."""
+        return axis % max(self.rank, 1)
+
+    def apply(self, op: str, *others: Operand, **attributes: Any) -> Value:
+        return self.g.emit(op, self, *(self.g.tensor(other, self.dtype) for other in others), **attributes)
+
+    def __add__(self, other: Operand) -> Value:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.apply("sub", other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.apply("mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.apply("div", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.apply("bitwise_or", other)
+
+    def __rsub__(self, other: Scalar) -> Value:
+        return self.g.tensor(other, self.dtype) - self
+
+    def to(self, dtype: torch.dtype) -> Value:
+        return self if dtype == self.dtype else self.g.emit("cast", self, dtype=dtype_name(dtype))
+
+    def reshape(self, *shape: Dim) -> Value:
+        return self._with_shape("reshape", shape)
+
+    def expand(self, *shape: Dim) -> Value:
+        return self._with_shape("expand", shape)
+
+    def _with_shape(self, op: str, shape: Sequence[Dim]) -> Value:
+        if (self.known_shape is not None or not self.dynamic) and self.shape == list(shape):
+            return self
+        if len(shape) > MAX_RANK:
+            raise UnsupportedError(f"it needs {len(shape)} axes, and Dragonet takes {MAX_RANK}")
+        result = self.g.emit(op, self, shape=list(shape))
+        result.learn(shape)
+        return result
+
+    def learn(self, shape: Sequence[Dim]) -> None:
+        """Records a shape that is better known than the shape rules can tell."""
+        self.known_shape = list(shape)
+        if self.dynamic and not any(isinstance(size, Size) for size in shape):
+            self.dynamic = False
+            self.g.graph.set_dynamic(self.index, False)
+
+    def flatten(self) -> Value:
+        return self.reshape(product(self.shape))
+
+    def unsqueeze(self, axis: int) -> Value:
+        axis %= self.rank + 1
+        return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
+
+    def squeeze(self, *axes: int) -> Value:
+        dropped = {self.axis(axis) for axis in axes}
+        return self.reshape(*(size for axis, size in enumerate(self.shape) if axis not in dropped))
+
+    def at_least_1d(self) -> Value:
+        return self if self.rank else self.reshape(1)
+
+    def permute(self, *order: int) -> Value:
+        axes = [self.axis(axis) for axis in order]
+        if axes == sorted(axes):
+            return self
+        result = self.apply("transpose", order=axes)
+        result.learn([self.shape[axis] for axis in axes])
+        return result
+
+    def move(self, source: int, destination: int) -> Value:
+        order = [axis for axis in range(self.rank) if axis != self.axis(source)]
+        order.insert(self.axis(destination), self.axis(source))
+        return self.permute(*order)
+
+    def slice(self, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value:
+        shape = self.shape
+        shape[axis] = length
+        result = self.apply("slice", axis=self.axis(axis), start=start, length=length, step=step)
+        result.learn(shape)
+        return result
+
+    def reduce(self, op: str, *axes: int) -> Value:
+        """The axes stay, with size 1."""
+        return self.apply(op, axes=sorted({self.axis(axis) for axis in axes})) if self.rank and axes else self
+
+    def take(self, axis: int, indices: Value, wrap: bool = False) -> Value:
+        return self.g.emit("gather", self, indices.as_indices(), axis=self.axis(axis), wrap=wrap)
+
+    def as_indices(self) -> Value:
+        return self if self.dtype == torch.int32 else self.to(torch.int64)
+
+
+Operand = Value | Scalar
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.graph = _core.Graph()
+        # Of the PyTorch node in hand.
+        self.module = self.source = ""
+        self.node: torch.fx.Node
+        self.result: Any = None  # What export says it gives, with no data.
+        self.example: Any = None  # What it gives for the example inputs; only where sizes depend on data.
+        self.given_scales: list[dict[str, Any]] = []  # Of constants that came quantized.
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the first result."""
+        first = self.result[0] if isinstance(self.result, tuple | list) else self.result
+        dtype: torch.dtype = first.dtype
+        return dtype
+
+    @property
+    def math_dtype(self) -> torch.dtype:
+        """What PyTorch computes the result in."""
+        return widened(self.dtype)
+
+    @contextlib.contextmanager
+    def in_module(self, name: str) -> Iterator[None]:
+        outer, self.module = self.module, name
+        yield
+        self.module = outer
+
+    def input(self, dtype: torch.dtype, hints: Sequence[int], dynamic: bool = False) -> Value:
+        if len(hints) > MAX_RANK:
+            raise UnsupportedError(f"it has {len(hints)} axes, and Dragonet takes {MAX_RANK}")
+        index = self.graph.add_input({"dtype": dtype_name(dtype), "shape": list(hints)}, dynamic)
+        return Value(self, index, dtype, hints, dynamic)
+
+    def constant(self, tensor: torch.Tensor) -> Value:
+        value = Value(self, None, tensor.dtype, tensor.shape)
+        value.constant = value.example = tensor
+        return value
+
+    def emit_all(self, op: str, /, *inputs: Value, **attributes: Any) -> list[Value]:
+        """Attributes may hold Sizes, alone or in a list."""
+        sizes: list[Value] = []
+        bindings = []
+
+        def stored(name: str, item: Any, index: int = -1) -> Any:
+            if isinstance(item, list | tuple) and index < 0:
+                return [stored(name, part, i) for i, part in enumerate(item)]
+            if isinstance(item, Size):
+                sizes.append(item.value)
+                bindings.append({"attribute": name, "index": index})
+            if isinstance(item, Value):
+                raise UnsupportedError(f"its {name} must be known when compiling")
+            return item.example if isinstance(item, Size) else item
+
+        attributes = {name: stored(name, item) for name, item in attributes.items()}
+        if sizes:
+            op, attributes = "sized", {"op": op, "attributes": attributes, "bindings": bindings}
+        operands = [value.index for value in (*inputs, *sizes)]
+        results = self.graph.add_node(op, attributes, operands, self.module, self.source)
+        return [Value(self, index, DTYPES[dtype], shape, dynamic) for index, dtype, shape, dynamic in results]
+
+    def emit(self, op: str, /, *inputs: Value, **attributes: Any) -> Value:
+        return self.emit_all(op, *inputs, **attributes)[0]
+
+    def tensor(self, operand: Operand, dtype: torch.dtype) -> Value:
+        if isinstance(operand, Size):
+            return operand.value.to(dtype)
+        if isinstance(operand, Value):
+            return operand.to(dtype)
+        if isinstance(operand, complex):
+            raise UnsupportedError("Dragonet has no complex numbers")
+        # Through the widest type, so that a number out of range wraps or becomes infinite, as in PyTorch's kernels.
+        exact = torch.float64 if isinstance(operand, float) or abs(operand) >= 2**63 else torch.int64
+        return self.constant(torch.tensor(operand, dtype=exact, device="cpu").to(dtype))
+
+    def full(self, shape: Sequence[Dim], fill: Operand, dtype: torch.dtype) -> Value:
+        return self.tensor(fill, dtype).expand(*shape)
+
+    def iota(self, length: Dim) -> Value:
+        result = self.emit("iota", length=length)
+        result.learn([length])
+        return result
+
+    def where(self, condition: Value, yes: Operand, no: Operand, dtype: torch.dtype) -> Value:
+        return self.emit("where", condition.to(torch.bool), self.tensor(yes, dtype), self.tensor(no, dtype))
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.emit("concat", *parts, axis=parts[0].axis(axis))
+
+    def floor(self, size: Dim, factor: float) -> Dim:
+        """floor(size * factor)"""
+        example = math.floor(hint(size) * factor)
+        if isinstance(size, int):
+            return example
+        return Size((size.value.to(torch.float64) * factor).apply("floor").to(torch.int64), example)
+
+
+def widened(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def broadcast_shape(*shapes: Sequence[Dim]) -> list[Dim]:
+    """Export has made sure that sizes which vary are equal wherever they meet."""
+    rank = max(map(len, shapes))
+    padded: list[list[Dim]] = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
+    columns = zip(*padded, strict=True)
+    return [next((size for size in column if size != 1), 1) for column in columns]

@@ -1,0 +1,146 @@
+"""Holds exported graphs against the modules themselves, since export freezes whatever lives in Python."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+from ..._core import Error
+from . import eager
+from .examples import GraphSession
+from .export import Call, ExportedMethod
+from .snapshot import Place, Snapshot
+
+_Turn = tuple[ExportedMethod, Call]
+_ADVICE = "Keep what changes in buffers, update them in place (self.cache.copy_(new)), or pass check=False"
+# Later calls agree to this, unless the first already agreed less.
+_LATER_DECIBELS = 60.0
+# A model that uses Python's random numbers gets this many chances to show it.
+_MOST_ROUNDS, _MOST_SECONDS = 200, 2.0
+# A value may pass through a few attributes before it is read.
+_STAND_IN_ROUNDS = 4
+
+
+class _WriteOnly:
+    """Stands in for a value that changes in each call. A count or a log may be kept, as long as nothing reads it."""
+
+    def _absorb(self, *args: Any) -> "_WriteOnly":
+        return self
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise TypeError("it was read")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __setitem__ = _absorb
+    append = appendleft = extend = add = update = _absorb
+    __bool__ = __eq__ = __hash__ = _refuse
+
+
+def _graph_results(turns: Sequence[_Turn], snapshot: Snapshot) -> list[list[Any]]:
+    """They end at the first call that fails, as when a cache is full."""
+    eager.start_again(snapshot)
+    session, results = GraphSession([method for method, _ in turns]), []
+    for method, call in turns:
+        try:
+            results.append(session.call(method, call))
+        except Error:
+            break
+    eager.start_again(snapshot)
+    return results
+
+
+def _agrees_at_first(turn: _Turn, snapshot: Snapshot) -> float | None:
+    """In decibels; None if either cannot run."""
+    method, call = turn
+    assert method.module is not None
+    traced = _graph_results([turn], snapshot)
+    result = eager.call_module(method.module, call)
+    return eager.decibels_between(result, traced[0]) if traced and result is not None else None
+
+
+def _names(places: Sequence[Place]) -> str:
+    names = list(dict.fromkeys(place.name for place in places))
+    return f" ({', '.join(names[:5])}{', ...' * (len(names) > 5)})" if names else ""
+
+
+class _Trial:
+    """Calls the modules and their graphs in the same order, each with its own state."""
+
+    def __init__(self, snapshot: Snapshot, turns: Sequence[_Turn], needed: float) -> None:
+        self.snapshot, self.needed = snapshot, needed
+        self._pending: Iterator[tuple[_Turn, list[Any]]] = zip(turns, _graph_results(turns, snapshot), strict=False)
+
+    def changes(self, since: Snapshot, by_value: bool = True) -> list[Place]:
+        return [place for place in since.changes(by_value) if not self.snapshot.is_written_by_graph(place)]
+
+    def advance(self, count: int, stand_ins: Sequence[Place] = ()) -> bool:
+        """Whether those calls could be made."""
+        for _ in range(count):
+            if (pending := next(self._pending, None)) is None:
+                return False
+            (method, call), traced = pending
+            assert method.module is not None
+            result = eager.call_module(method.module, call)
+            if result is None and not stand_ins:
+                return False
+            if result is None or eager.decibels_between(result, traced) < self.needed:
+                raise Error(
+                    f"{method.name} changes from call to call through something that torch.export cannot see"
+                    f"{_names(stand_ins or self.changes(self.snapshot))}. {_ADVICE}"
+                )
+        return True
+
+
+def _expect_no_hidden_state(turns: Sequence[_Turn], snapshot: Snapshot, needed: float) -> None:
+    count = len(turns)
+    start = time.monotonic()
+    trial = _Trial(snapshot, [*turns, *turns], needed)
+    trial.advance(count)
+    has_changed = bool(trial.changes(snapshot, by_value=False))
+    trial.advance(count)
+    if snapshot.has_drawn():
+        rounds = min(_MOST_ROUNDS, int(2 * _MOST_SECONDS / (time.monotonic() - start)))
+        _Trial(snapshot, list(turns) * rounds, needed).advance(rounds * count)
+    # What is kept of one input may show only with another, and a running extreme only with a far larger or smaller one.
+    for gain in (1, 1e3, -1e3, 1e-3) if has_changed else ():
+        _expect_nothing_kept(turns, gain, snapshot, needed)
+
+
+def _expect_nothing_kept(turns: Sequence[_Turn], gain: float, snapshot: Snapshot, needed: float) -> None:
+    count = len(turns)
+    others = [(method, eager.varied(call, gain)) for method, call in turns]
+    others = [
+        other if (_agrees_at_first(other, snapshot) or 0) >= needed else turn
+        for turn, other in zip(turns, others, strict=True)
+    ]
+    trial = _Trial(snapshot, [*turns, *others, *list(turns) * _STAND_IN_ROUNDS], needed)
+    trial.advance(count)
+    warmed_up = snapshot.retaken()
+    if trial.advance(count) and (moving := trial.changes(warmed_up)):
+        # What still changes may matter only after many calls, so it must not be read at all.
+        for place in moving:
+            # An item of a queue reaches every position in the end.
+            for key in [place.key] if isinstance(place.container, Mapping) else range(len(place.container)):
+                place.container[key] = _WriteOnly()
+        try:
+            trial.advance(_STAND_IN_ROUNDS * count, moving)
+        finally:
+            warmed_up.restore()
+
+
+def expect_faithful(methods: Sequence[ExportedMethod]) -> None:
+    """Of all the methods together, since one may leave something in Python for another."""
+    turns = [(method, method.example) for method in methods if method.module is not None and method.example]
+    modules = [method.module for method, _ in turns if method.module is not None]
+    with eager.restored(modules, {state for method in methods for state in method.written_identities}) as snapshot:
+        runnable, needed = [], _LATER_DECIBELS
+        for turn in turns:
+            decibels = _agrees_at_first(turn, snapshot)
+            if decibels is None:
+                continue
+            if decibels < eager.SAME_DECIBELS:
+                raise Error(
+                    f"torch.export traced {turn[0].name} wrongly: its graph and the module differ on the example. "
+                    + _ADVICE
+                )
+            runnable.append(turn)
+            needed = min(needed, max(decibels - 10, eager.SAME_DECIBELS))
+        _expect_no_hidden_state(runnable, snapshot, needed)

@@ -1,0 +1,186 @@
+"""Converts the nodes of one FX graph."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch.fx.node import Node, map_arg
+from torch.utils import _pytree as pytree
+
+from ... import _core
+from ..._core import Error
+from .builder import Builder, Size, UnsupportedError, Value, dtype_name
+from .converters import call_converter, find_converter
+from .converters.custom import convert_custom, is_custom
+from .converters.numbers import convert_number_function
+from .draws import is_random
+from .origins import describe, module_of, source_of
+from .symbols import Symbols, expression
+
+_CONTROL = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
+
+
+class Host(Protocol):
+    """What a graph needs of the model around it."""
+
+    kernel_libraries: Sequence[str]
+    packaged: Sequence[str]
+    problems: dict[str, None]  # In order, and each once.
+    modules: set[str]
+
+    def convert_control(self, walker: "Walker", loops: bool, args: Sequence[Any]) -> list[Value]: ...
+
+
+class _Missing:
+    """Stands for the result of a node that could not be converted, and whose shape is unknown."""
+
+
+def _name(target: Any) -> str:
+    return (
+        str(target.overloadpacket)
+        if isinstance(target, torch._ops.OpOverload)
+        else getattr(target, "__name__", str(target))
+    )
+
+
+def example_number(size: Any) -> int:
+    """A plausible value for a symbolic integer."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    assert size.node.shape_env is not None
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    return int(min(max(bounds.lower, 2), bounds.upper))
+
+
+class Walker:
+    def __init__(self, host: Host, module: torch.fx.GraphModule, examples: dict[Node, Any]) -> None:
+        self.host = host
+        self.module = module
+        self.examples = examples
+        self.g = Builder()
+        self.symbols = Symbols()
+        self.values: dict[Node, Any] = {}
+        self._constants: dict[Node, Any] = {}
+
+    def add_input(self, node: Node, dtype: torch.dtype, hints: Sequence[int], dynamic: bool) -> Value:
+        """Makes a placeholder an input of the graph; a number comes as a scalar."""
+        traced = node.meta.get("val")
+        value = self.g.input(dtype, hints, dynamic)
+        self.values[node] = value
+        if isinstance(traced, torch.Tensor):
+            value.example = self.examples.get(node)
+            self.symbols.annotate(value, traced.shape)
+        elif dtype == torch.int64:
+            self.values[node] = Size(value, self.examples.get(node, example_number(traced)))
+            self.symbols.bind(traced, self.values[node])
+        return value
+
+    def add_constant(self, node: Node, constant: Any) -> None:
+        self._constants[node] = constant
+        self.values[node] = self.g.constant(constant) if isinstance(constant, torch.Tensor) else constant
+
+    def run(self) -> list[Any]:
+        """The outputs, once every placeholder has its value."""
+        for node in self.module.graph.nodes:
+            if node.op == "get_attr":
+                self.add_constant(node, operator.attrgetter(node.target)(self.module))
+            elif node.op == "call_function":
+                self.values[node] = self._visit(node)
+        return pytree.tree_leaves(map_arg(self.module.graph.output_node().args[0], self.values.__getitem__))
+
+    def _visit(self, node: Node) -> Any:
+        g = self.g
+        g.node, g.result, g.example = node, node.meta.get("val"), self.examples.get(node)
+        g.module, g.source = module_of(node)[0], source_of(node)
+        self.host.modules.add(g.module)
+        args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
+        try:
+            if any(isinstance(leaf, _Missing) for leaf in pytree.tree_leaves((args, kwargs))):
+                self._expect_known(node.target)
+                return self._stand_in(g.result)
+            return self._conform(self._convert(node, args, kwargs), g.result, g.example)
+        except (UnsupportedError, Error) as error:
+            try:
+                return pytree.tree_map_only(torch.Tensor, g.constant, self._evaluate_constant(node))
+            except LookupError:
+                self.host.problems[f"{describe(_name(node.target), g.module, g.source)}: {error}"] = None
+                return self._stand_in(g.result)
+
+    def _expect_known(self, target: Any) -> None:
+        if is_custom(target):
+            if target._schema.name not in self.host.packaged:
+                _core.find_kernel(target._schema.name, self.host.kernel_libraries)
+        elif isinstance(target, torch._ops.OperatorBase) and not find_converter(target) and target not in _CONTROL:
+            for traced in pytree.tree_leaves(self.g.result):
+                if isinstance(traced, torch.Tensor):
+                    dtype_name(traced.dtype)  # A complex result is the better reason.
+            raise UnsupportedError("Dragonet has no such operator, and PyTorch no decomposition of it")
+
+    def _convert(self, node: Node, args: Any, kwargs: Any) -> Any:
+        target = node.target
+        if target is operator.getitem:
+            return args[0][args[1]]
+        self._expect_known(target)
+        if target in _CONTROL:
+            return self.host.convert_control(self, target is torch.ops.higher_order.while_loop, args)
+        if converter := find_converter(target):
+            return call_converter(converter, self.g, target, args, kwargs)
+        if is_custom(target):
+            return convert_custom(self.g, self.symbols, target, args, kwargs)
+        return convert_number_function(self.g, target, args)
+
+    def _conform(self, result: Any, traced: Any, example: Any) -> Any:
+        """Gives a converter's result the dtype that export recorded, and holds it against the recorded shape."""
+        if isinstance(traced, tuple | list) and isinstance(result, tuple | list):
+            examples = example if example is not None else [None] * len(traced)
+            return [self._conform(*parts) for parts in zip(result, traced, examples, strict=True)]
+        if isinstance(traced, torch.SymInt):
+            if isinstance(result, Value):
+                result = Size(result.to(torch.int64), example_number(traced) if example is None else example)
+            self.symbols.bind(traced, result)
+        if not isinstance(traced, torch.Tensor) or not isinstance(result, Value):
+            return result
+        if result.rank != traced.ndim or any(
+            expression(size).is_Integer and size != own for size, own in zip(traced.shape, result.hints, strict=True)
+        ):
+            raise UnsupportedError(
+                f"Dragonet gives it the shape {result.hints}, and PyTorch {list(traced.shape)}; please report this"
+            )
+        result = result.to(traced.dtype)
+        self.symbols.annotate(result, traced.shape)
+        if result.example is None:
+            result.example = example
+        return result
+
+    def _evaluate_constant(self, node: Node) -> Any:
+        """Lets PyTorch compute what depends on no input, such as a table of complex rotations. Else a LookupError."""
+        if node not in self._constants:
+            if node.op != "call_function" or is_random(node.target) or not callable(node.target):
+                raise LookupError(node.name)
+            args, kwargs = map_arg((node.args, node.kwargs), self._constant_or_fail)
+            function: Callable[..., Any] = node.target
+            try:
+                self._constants[node] = function(*args, **kwargs)
+            except Exception as error:
+                raise LookupError(node.name) from error
+        return self._constants[node]
+
+    def _constant_or_fail(self, node: Node) -> Any:
+        try:
+            return self._evaluate_constant(node)
+        except RecursionError:
+            raise LookupError(node.name) from None
+
+    def _stand_in(self, traced: Any) -> Any:
+        """Lets the walk go on, to find every other operator that cannot be compiled."""
+        if isinstance(traced, tuple | list):
+            return [self._stand_in(item) for item in traced]
+        try:
+            if isinstance(traced, torch.Tensor) and all(isinstance(size, int) for size in traced.shape):
+                return self.g.input(traced.dtype, traced.shape)
+        except UnsupportedError:
+            pass
+        return _Missing()

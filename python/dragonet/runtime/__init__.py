@@ -1,0 +1,1 @@
+"""Loading, running and profiling a program. None of it imports torch."""

@@ -1,0 +1,1 @@
+"""What `dragonet.llm` offers."""

@@ -1,0 +1,96 @@
+"""The stretches of text on which a language model's weights are rounded, and its activations' ranges found."""
+
+import importlib.resources
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ... import _core
+from ..._core import Error
+from ...settings import path_text
+from ...text_files import read_text
+
+Texts = str | os.PathLike[str] | Iterable[str]
+
+_STRETCH = 256
+_MOST_STRETCHES = 32
+_LEAST_TOKENS = 16
+_HELD_OUT_TOKENS = 512
+
+
+def _own_text(name: str) -> str:
+    return importlib.resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _default_texts(chat: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A passage that opens with a question becomes a turn of the model's own chat."""
+    joints = {(joint["from"], joint["to"]): joint["text"] for joint in chat}
+    texts = []
+    for passage in _own_text("calibration.txt").split("\n* * *\n"):
+        question, _, answer = passage.partition("\n")
+        is_turn = question.endswith("?") and joints
+        texts.append(f"{joints['start', 'user']}{question}{joints['user', 'reply']}{answer}" if is_turn else passage)
+    return texts
+
+
+def _is_path(text: str) -> bool:
+    """A slip in a path must not become the text."""
+    return os.path.isfile(text) or re.fullmatch(r"[~.]*/.*|.*\.(txt|md)|\S*/\S*\.\w+", text) is not None  # noqa: PTH113
+
+
+def named_file(given: Texts | None) -> Path | None:
+    is_file = isinstance(given, os.PathLike) or (isinstance(given, str) and _is_path(given))
+    return Path(path_text(given, "calibration")) if is_file else None
+
+
+def read_texts(given: Texts) -> list[str]:
+    if path := named_file(given):
+        return [read_text(path)]
+    texts: list[Any] = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        raise Error("a language model's calibration must be a text, a list of texts, or the path of a text file")
+    return texts
+
+
+def stretches(
+    texts: Sequence[str] | None,
+    tokenizer: _core.Tokenizer,
+    chat: Sequence[Mapping[str, Any]],
+    vocabulary: int,
+    most: int,
+) -> tuple[npt.NDArray[np.int64], int]:
+    """A row for each, of up to `most` tokens, and how many of the last rows are only to measure on."""
+    fitted = _rows(_default_texts(chat) if texts is None else texts, tokenizer, min(most, _STRETCH))
+    unseen = _rows([_own_text("held_out.txt")], tokenizer, len(fitted[0]))[
+        : min(_HELD_OUT_TOKENS // len(fitted[0]), _MOST_STRETCHES)
+    ]
+    # A tokenizer may know tokens that the model lacks.
+    return np.array(fitted + unseen, np.int64) % vocabulary, len(unseen)
+
+
+def _rows(texts: Sequence[str], tokenizer: _core.Tokenizer, longest: int) -> list[list[int]]:
+    """They begin as a prompt does, since a first token behaves like no other."""
+    opening = tokenizer.encode("")
+    ids: list[int] = []
+    starts: list[int] = []
+    for text in texts:
+        own = tokenizer.encode(text)
+        while opening and own[: len(opening)] == opening:
+            own = own[len(opening) :]
+        # Short texts run on into the next ones.
+        first = len(ids) if not starts or len(ids) - starts[-1] >= longest // 2 else starts[-1] + longest
+        ids += own
+        starts += range(first, len(ids), longest)
+    if len(ids) < _LEAST_TOKENS:
+        raise Error(
+            f"the calibration has only {len(ids)} tokens, and is no file; give a text of some thousands, or its path"
+        )
+    length = min(longest, len(ids))
+    starts = sorted({min(start, len(ids) - length) for start in starts})
+    chosen = starts[:: -(-len(starts) // _MOST_STRETCHES)]
+    return [(opening + ids[start : start + length])[:length] for start in chosen]

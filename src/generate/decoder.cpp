@@ -1,0 +1,117 @@
+#include "generate/decoder.h"
+
+namespace dragonet::llm {
+namespace {
+
+struct OneOutput final : Outputs {
+  explicit OneOutput(const TensorView& given) : room(given) {}
+
+  Result<std::byte*> place(size_t /*index*/, const TensorType& type) override {
+    DGN_REQUIRE(type.dtype == room.type.dtype && type.bytes() <= room.type.bytes(), "a method gives ", type, ", not ",
+                room.type);
+    return room.data;
+  }
+
+  const TensorView& room;
+};
+
+}  // namespace
+
+Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding rewinding) {
+  DGN_LET(embed_, program->find_method("embed"));
+  DGN_LET(layers_, program->find_method("layers"));
+  DGN_LET(head_, program->find_method("head"));
+  for (const schema::Plan& plan : program->variant().plans) {
+    if (plan.method == layers_ && !plan.only_for.empty() && plan.only_for[0].rank() > 0)
+      lengths_.push_back(plan.only_for[0].shape[0]);
+  }
+  std::ranges::sort(lengths_);
+  const schema::Method& head = program->methods()[head_];
+  const std::vector<schema::Port>& embedded = program->methods()[embed_].outputs;
+  DGN_REQUIRE(!lengths_.empty() && lengths_[0] == 1 && embedded.size() == 1 && embedded[0].type.rank() > 0 &&
+                  program->methods()[layers_].outputs.size() == 1 && head.inputs.size() == 1 &&
+                  head.outputs.size() == 1 && head.outputs[0].type.elements() > 0 &&
+                  head.outputs[0].type.elements() <= INT32_MAX,
+              "its methods are not a language model's");
+  const TensorType hidden{DType::kFloat32, {lengths_.back(), head.inputs[0].type.elements()}};
+  TensorType embeddings = embedded[0].type;
+  embeddings.shape[0] = lengths_.back();
+  const auto allocate = [&](const TensorType& type) -> Result<Tensor> {
+    DGN_TRY(type.validate());
+    DGN_LET(const Buffer buffer, program->memory().allocate(type.bytes()));
+    return Tensor{type, buffer.bytes()};
+  };
+  DGN_LET(hidden_, allocate(hidden));
+  DGN_LET(embeddings_, allocate(embeddings));
+  DGN_LET(logits_, allocate({DType::kFloat32, head.outputs[0].type.shape}));
+  DGN_LET(session_, Session::create(program));
+  return history_.open(*session_, std::move(rewinding));
+}
+
+Status Decoder::run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption) {
+  OneOutput output(room);
+  return session_->run(method, inputs, output, {.interruption = interruption});
+}
+
+int64_t Decoder::next_length(int64_t tokens) const {
+  // Reading the weights takes a run about as long as computing this many tokens does.
+  constexpr int64_t kWeightsInTokens = 6;
+  if (tokens >= lengths_.back()) return lengths_.back();
+  const auto padded = std::ranges::lower_bound(lengths_, tokens);
+  if (*padded == tokens) return tokens;
+  const int64_t shorter = *(padded - 1);
+  if (!history_.allows_padding(*padded - tokens)) return shorter;
+  return divide_up(tokens, shorter) * (kWeightsInTokens + shorter) < kWeightsInTokens + *padded ? shorter : *padded;
+}
+
+Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length) {
+  TensorView rows = embeddings_.view();
+  rows.type.shape[0] = 1;
+  TensorView row = rows;
+  for (int64_t token : tokens) {
+    DGN_TRY(run(embed_, std::array{Input{{{DType::kInt64, {1}}, reinterpret_cast<std::byte*>(&token)}}}, row, nullptr));
+    row.data += row.type.bytes();
+  }
+  rows.type.shape[0] = length;
+  // The padding repeats the last token, as zeros would be outside what the graph's ranges were measured on.
+  for (; row.data < rows.data + rows.type.bytes(); row.data += row.type.bytes())
+    std::copy_n(row.data - row.type.bytes(), row.type.bytes(), row.data);
+  return rows;
+}
+
+Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
+  for (const Token token : tokens)
+    DGN_REQUIRE(token >= 0 && token < vocabulary(), "there is no token ", token, " in a vocabulary of ", vocabulary());
+  // A chat's next prompt may differ in the last few tokens of this one, where a template opens the reply.
+  constexpr int64_t kUncertainTokens = 16;
+  const std::span logits(logits_.view().as<float>(), vocabulary());
+  const int64_t width = hidden_.type.shape[1];
+  // The CPU variant has other lengths than an accelerator's, so tokens that are out of range go one at a time.
+  int64_t singly = 0;
+  while (!tokens.empty()) {
+    const int64_t left = std::ssize(tokens);
+    const int64_t length = singly-- > 0 ? 1 : next_length(left);
+    const auto part = tokens.first(std::min(left, length));
+    if (all_logits == nullptr && left >= kUncertainTokens && left - length < kUncertainTokens) DGN_TRY(history_.save());
+    DGN_LET(const TensorView rows, embed(part, length));
+    int64_t position = std::ssize(history_.tokens());
+    const std::array inputs = {Input{rows}, Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&position)}}};
+    const Status status = run(layers_, inputs, hidden_.view(), interruption);
+    if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1) {
+      singly = std::ssize(part);
+      continue;
+    }
+    DGN_TRY(status);
+    tokens = tokens.subspan(part.size());
+    history_.add(part, length);
+    for (int64_t row = 0; row < std::ssize(part); ++row) {
+      if (all_logits == nullptr && !(tokens.empty() && row + 1 == std::ssize(part))) continue;
+      DGN_TRY(run(head_, std::array{Input{{{DType::kFloat32, {1, width}}, hidden_.view().data + row * width * 4}}},
+                  logits_.view(), interruption));
+      if (all_logits != nullptr) all_logits = std::ranges::copy(logits, all_logits).out;
+    }
+  }
+  return logits;
+}
+
+}  // namespace dragonet::llm

@@ -1,0 +1,121 @@
+#include "generate/language_model.h"
+
+#include <cmath>
+
+#include "base/record.h"
+
+namespace dragonet::llm {
+
+Summary summarize(const Program& program) {
+  const Tree& data = program.file().program.language_model;
+  const auto* context = data.find("context") != nullptr ? data.find("context")->as<int64_t>() : nullptr;
+  const auto* chat = data.find("chat") != nullptr ? data.find("chat")->as<Tree::List>() : nullptr;
+  return {context != nullptr ? *context : 0, chat != nullptr && !chat->empty()};
+}
+
+Result<std::unique_ptr<LanguageModel>> LanguageModel::create(const std::shared_ptr<const Program>& program) {
+  DGN_REQUIRE(program->file().program.language_model.as<Tree::Map>() != nullptr,
+              "it is not a language model; compile a checkpoint with dragonet.llm.compile");
+  auto model = std::make_unique<LanguageModel>();
+  if (const Status status = model->open(program); !status.ok()) return bad_description(status.error());
+  return model;
+}
+
+Status LanguageModel::open(const std::shared_ptr<const Program>& program) {
+  DGN_TRY(from_tree(program->file().program.language_model, data_));
+  DGN_REQUIRE(data_.context > 0, "it has no context");
+  DGN_TRY(expect_at_most(kMaxContext, data_.context, "tokens of context"));
+  DGN_LET(tokenizer_, Tokenizer::create(std::move(data_.tokenizer)));
+  return decoder_.open(program, std::move(data_.rewinding));
+}
+
+Status LanguageModel::expect_short(size_t bytes) const {
+  DGN_REQUIRE(std::cmp_less_equal(bytes, context() * kMaxBytesPerToken), "the prompt has ", bytes,
+              " bytes, but the context holds ", context(), " tokens; shorten it, or compile with a larger context");
+  return {};
+}
+
+Result<Tokens> LanguageModel::text_prompt(std::string_view text) const {
+  DGN_TRY(expect_short(text.size()));
+  return tokenizer_->encode(text);
+}
+
+Result<Tokens> LanguageModel::chat_prompt(std::span<const Message> messages) const {
+  size_t bytes = 0;
+  for (const Message& message : messages) bytes += message.content.size();
+  DGN_TRY(expect_short(bytes));
+  DGN_LET(const Prompt prompt, format_chat(data_.chat, messages));
+  return tokenizer_->encode(prompt);
+}
+
+Status LanguageModel::expect_within_context(size_t tokens) const {
+  DGN_REQUIRE(std::cmp_less_equal(tokens, context()), "the prompt has ", tokens, " tokens, but the context holds ",
+              context(), "; shorten it, or compile with a larger context");
+  return {};
+}
+
+Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
+  DGN_TRY(expect_within_context(tokens.size()));
+  cancel();
+  decoder_.history().keep_up_to(0);
+  DGN_TRY(decoder_.feed(tokens, all_logits, interruption));
+  return {};
+}
+
+Status LanguageModel::start(Tokens prompt, const Sampling& sampling, int64_t max_new_tokens) {
+  DGN_TRY(sampling.validate());
+  DGN_REQUIRE(max_new_tokens >= 0, "max_new_tokens must be 0 or more");
+  DGN_REQUIRE(!prompt.empty(), "the prompt is empty");
+  DGN_TRY(expect_within_context(prompt.size()));
+  tokens_ = std::move(prompt);
+  // The last token runs in any case, for its logits.
+  History& history = decoder_.history();
+  const int64_t common = std::ranges::mismatch(tokens_, history.tokens()).in1 - tokens_.begin();
+  history.keep_up_to(std::min(common, std::ssize(tokens_) - 1));
+  report_ = {.prompt_tokens = std::ssize(tokens_), .reused_tokens = std::ssize(history.tokens())};
+  sampler_.restart(sampling);
+  max_new_tokens_ = max_new_tokens;
+  is_replying_ = true;
+  // After a special token a new text begins, to which the tokenizer would have added a space.
+  drops_space_ = tokenizer_->adds_space() && tokens_.back() >= 0 && tokenizer_->reply_bytes(tokens_.back()).empty();
+  pending_.clear();
+  return {};
+}
+
+Result<std::optional<std::string>> LanguageModel::next(Interruption* interruption) {
+  if (!is_replying_) return std::nullopt;
+  const auto finish = [&](StopReason reason) {
+    is_replying_ = false;
+    report_.stop_reason = reason;
+    return pending_.empty() ? std::nullopt : std::optional(take_characters(pending_, true));
+  };
+  if (report_.new_tokens == max_new_tokens_) return finish(StopReason::kMaxTokens);
+  if (std::ssize(tokens_) >= context()) return finish(StopReason::kContextFull);
+  Result<std::span<float>> logits =
+      decoder_.feed(std::span(tokens_).subspan(decoder_.history().tokens().size()), nullptr, interruption);
+  // A NaN in any layer reaches every logit, so one shows it.
+  if (logits.ok() && std::isnan(logits->front())) logits = invalid("the model's logits are NaN; check its weights");
+  if (!logits.ok()) {
+    cancel();
+    return logits.error();
+  }
+  const Token token = sampler_.pick(*logits, tokens_);
+  if (std::ranges::count(data_.stop_tokens, token) > 0) return finish(StopReason::kStopToken);
+  tokens_.push_back(token);
+  ++report_.new_tokens;
+  pending_ += tokenizer_->reply_bytes(token);
+  if (std::exchange(drops_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
+  return take_characters(pending_, false);
+}
+
+void LanguageModel::abandon_reply() {
+  abandon(sampler_, tokens_, pending_);
+  decoder_.history().forget();
+  cancel();
+}
+
+void LanguageModel::cancel() {
+  if (std::exchange(is_replying_, false)) report_.stop_reason = StopReason::kCancelled;
+}
+
+}  // namespace dragonet::llm

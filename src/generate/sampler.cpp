@@ -1,0 +1,66 @@
+#include "generate/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+namespace dragonet::llm {
+
+Status Sampling::validate() const {
+  DGN_REQUIRE(std::isfinite(repetition_penalty) && repetition_penalty > 0,
+              "repetition_penalty must be above 0, and 1 for none");
+  DGN_REQUIRE(std::isfinite(temperature) && temperature >= 0, "temperature must be 0 or more");
+  DGN_REQUIRE(top_k >= 0, "top_k must be 0, for all, or more");
+  DGN_REQUIRE(top_p > 0 && top_p <= 1, "top_p must be above 0, and at most 1");
+  return {};
+}
+
+void Sampler::restart(const Sampling& sampling) {
+  sampling_ = sampling;
+  engine_.seed(sampling.seed);
+}
+
+Token Sampler::pick(std::span<float> logits, std::span<const Token> history) {
+  if (const auto penalty = static_cast<float>(sampling_.repetition_penalty); penalty != 1) {
+    candidates_.assign(history.begin(), history.end());
+    std::ranges::sort(candidates_);
+    candidates_.erase(std::ranges::unique(candidates_).begin(), candidates_.end());
+    for (const Token token : candidates_)
+      logits[token] = logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty;
+  }
+  // NaN has no place in an order.
+  std::ranges::replace_if(logits, [](float logit) { return std::isnan(logit); }, -INFINITY);
+  const auto best = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
+  const double peak = logits[best];
+  if (sampling_.temperature == 0 || !std::isfinite(peak)) return best;
+
+  const auto likelier = [&](Token a, Token b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; };
+  candidates_.resize(logits.size());
+  std::iota(candidates_.begin(), candidates_.end(), 0);
+  if (sampling_.top_k > 0 && sampling_.top_k < std::ssize(candidates_)) {
+    std::ranges::partial_sort(candidates_, candidates_.begin() + sampling_.top_k, likelier);
+    candidates_.resize(sampling_.top_k);
+  }
+  double total = 0;
+  for (const Token token : candidates_)
+    total += logits[token] = static_cast<float>(std::exp((logits[token] - peak) / sampling_.temperature));
+  if (sampling_.top_p < 1) {
+    // All that are under this weigh less together than what top_p leaves out, so they need no sorting.
+    const double least = (1 - sampling_.top_p) * total / static_cast<double>(candidates_.size());
+    std::erase_if(candidates_, [&](Token token) { return logits[token] < least && token != best; });
+    std::ranges::sort(candidates_, likelier);
+    const double wanted = sampling_.top_p * std::exchange(total, 0);
+    size_t kept = 0;
+    while (kept < candidates_.size() && total < wanted) total += logits[candidates_[kept++]];
+    candidates_.resize(kept);
+  }
+  double left = static_cast<double>(engine_() >> 11U) * 0x1p-53 * total;
+  for (const Token token : candidates_) {
+    left -= logits[token];
+    if (left < 0) return token;
+  }
+  return best;
+}
+
+}  // namespace dragonet::llm

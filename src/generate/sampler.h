@@ -1,0 +1,40 @@
+#pragma once
+
+#include <random>
+
+#include "base/result.h"
+#include "generate/schema.h"
+
+namespace dragonet::llm {
+
+// They apply in this order, as in `transformers`.
+struct Sampling {
+  double repetition_penalty = 1;  // Of every token of the prompt and the reply so far.
+  double temperature = 1;         // 0 takes the likeliest token.
+  int64_t top_k = 0;              // 0 keeps all.
+  double top_p = 1;
+  int64_t seed = 0;
+
+  Status validate() const;
+  void fields(auto& field) {
+    field("repetition_penalty", repetition_penalty);
+    field("temperature", temperature);
+    field("top_k", top_k);
+    field("top_p", top_p);
+    field("seed", seed);
+  }
+};
+
+class Sampler {
+ public:
+  void restart(const Sampling& sampling);
+  // Changes `logits`. `history` are within them.
+  Token pick(std::span<float> logits, std::span<const Token> history);
+
+ private:
+  Sampling sampling_;
+  std::mt19937_64 engine_{0};  // Its numbers are the same everywhere, which a distribution's are not.
+  Tokens candidates_;
+};
+
+}  // namespace dragonet::llm

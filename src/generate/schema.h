@@ -1,0 +1,44 @@
+// What a language model's file holds beside its methods, which are:
+//
+//   embed(token int64[1]) -> one row
+//   layers(L such rows, position int64[]) -> float32[L, width], for some listed lengths L, of which one is 1.
+//     It keeps what it needs of the tokens in its state, and has room for any L from a position within the context.
+//   head(float32[1, width]) -> float32[1, vocabulary]
+#pragma once
+
+#include "text/schema.h"
+
+namespace dragonet::llm {
+
+// The states that do not keep a row for every token: the rings of sliding windows, and recurrent states.
+struct Rewinding {
+  std::vector<int32_t> states;
+  // The rows of the smallest ring, and how many of a ring's rows its window does not need. 0 if any state is recurrent.
+  int64_t ring_rows = 0, spare_rows = 0;
+
+  void fields(auto& field) {
+    field("states", states);
+    field("ring_rows", ring_rows);
+    field("spare_rows", spare_rows);
+  }
+};
+
+struct ModelData {
+  std::string architecture;
+  int64_t context = 0;
+  Tokens stop_tokens;
+  TokenizerData tokenizer;
+  std::vector<Joint> chat;  // Empty if it has no template.
+  Rewinding rewinding;
+
+  void fields(auto& field) {
+    field("architecture", architecture);
+    field("context", context);
+    field("stop_tokens", stop_tokens);
+    field("tokenizer", tokenizer);
+    field("chat", chat);
+    field("rewinding", rewinding);
+  }
+};
+
+}  // namespace dragonet::llm
