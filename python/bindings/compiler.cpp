@@ -30,14 +30,7 @@ class Callbacks {
     }
   }
 
-  auto run(auto work) {
-    try {
-      return without_gil(work);
-    } catch (const Failure&) {
-      if (raised_) std::rethrow_exception(raised_);
-      throw;
-    }
-  }
+  auto run(auto work) { return without_gil(work, raised_); }
 
  private:
   std::exception_ptr raised_;
@@ -109,11 +102,13 @@ std::shared_ptr<StoredWeight> store_weight(nb::handle shape, const nb::callable&
 // `inputs` is a sequence of lists of arrays.
 Calibration read_through(nb::handle inputs, int64_t held_out, Callbacks& callbacks) {
   return {
-      static_cast<int64_t>(nb::len(inputs)), [inputs, &callbacks](int64_t index) -> Result<Tensors> {
+      static_cast<int64_t>(nb::len(inputs)),
+      [inputs, &callbacks](int64_t index) -> Result<Tensors> {
         Tensors tensors;
         DGN_TRY(callbacks.call([&] { tensors = tensors_from(nb::cast<std::vector<Array>>(inputs[nb::int_(index)])); }));
         return tensors;
-      }, held_out};
+      },
+      held_out};
 }
 
 // The file, and what runs in its place on this machine.
@@ -129,7 +124,8 @@ std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_mo
   const Progress report = [&](const std::string& stage, double done) {
     return callbacks.call([&] { progress(stage, done); });
   };
-  for (const auto& [signature, inputs] : calibration) model.calibration[signature] = read_through(inputs, held_out, callbacks);
+  for (const auto& [signature, inputs] : calibration)
+    model.calibration[signature] = read_through(inputs, held_out, callbacks);
   const Compiled compiled = callbacks.run([&] { return compile(std::move(model), targets, options, runner, report); });
   const auto file = std::make_shared<ProgramFile>(unwrap(read_program(compiled.file, false)));
   return {file, compiled.stand_in ? std::make_shared<ProgramFile>(*compiled.stand_in) : file};
@@ -163,13 +159,15 @@ void bind_compiler(nb::module_& module) {
              model.signatures = record_from<std::vector<schema::Method>>(signatures);
              model.metadata = tree_from(metadata);
            })
-      .def("add_reference",
-           [](Model& model, const std::vector<Array>& inputs, const std::vector<Array>& expected, bool continues) {
-             model.methods.back().recipe.references.push_back({tensors_from(inputs), tensors_from(expected), continues});
+      .def(
+          "add_reference",
+          [](Model& model, const std::vector<Array>& inputs, const std::vector<Array>& expected, bool continues) {
+            model.methods.back().recipe.references.push_back({tensors_from(inputs), tensors_from(expected), continues});
+          })
+      .def("set_following",
+           [](Model& model, const std::vector<Array>& inputs) {
+             model.methods.back().recipe.following = tensors_from(inputs);
            })
-      .def("set_following", [](Model& model, const std::vector<Array>& inputs) {
-        model.methods.back().recipe.following = tensors_from(inputs);
-      })
       .def("set_language_model", [](Model& model, nb::handle data) { model.language_model = tree_from(data); })
       .def("compile", compile_model);
 

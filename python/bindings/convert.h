@@ -8,6 +8,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <exception>
 #include <stdexcept>
 
 #include "base/record.h"
@@ -35,6 +36,16 @@ inline void unwrap(const Status& status) {
 auto without_gil(auto work) {
   const nb::gil_scoped_release released;
   return unwrap(work());
+}
+
+// The same for work that calls back into Python. If an exception in `raised` has stopped it, that is thrown instead.
+auto without_gil(auto work, const std::exception_ptr& raised) {
+  try {
+    return without_gil(work);
+  } catch (const Failure&) {
+    if (raised) std::rethrow_exception(raised);
+    throw;
+  }
 }
 
 Tree tree_from(nb::handle object);

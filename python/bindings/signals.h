@@ -17,14 +17,7 @@ class SignalCheck final : public Interruption {
   bool is_requested(bool is_last) override;
 
   // As without_gil, but raises what a handler has raised.
-  auto run(auto work) {
-    try {
-      return without_gil(work);
-    } catch (const Failure&) {
-      if (raised_) std::rethrow_exception(raised_);
-      throw;
-    }
-  }
+  auto run(auto work) { return without_gil(work, raised_); }
 
  private:
   const void* busy_;
