@@ -117,8 +117,7 @@ std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_mo
     const nb::callable& progress, const std::vector<std::pair<int32_t, nb::handle>>& calibration, int64_t held_out) {
   Callbacks callbacks;
   const Runner runner = make_runner(settings, helper, callbacks);
-  auto options = record_from<CompileOptions>(given);
-  options.inputs_in_blocks = std::ranges::any_of(model.methods, &Recipe::has_outliers, &Method::recipe);
+  const auto options = record_from<CompileOptions>(given);
   std::vector<Target> targets;
   for (const auto& [name, precision] : names) targets.push_back(unwrap(make_target(name, precision, runner, options)));
   const Progress report = [&](const std::string& stage, double done) {

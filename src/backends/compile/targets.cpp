@@ -75,7 +75,7 @@ Result<Target> make_target(std::string_view name, std::string_view precision, co
                            const CompileOptions& options) {
   if (equal_ignoring_case(name, "cpu")) {
     DGN_LET(const Precision wanted, without_hybrid(precision.empty() ? "fp32" : precision));
-    return Target{"cpu", wanted, cpu::make_compiler(options.inputs_in_blocks)};
+    return Target{"cpu", wanted, cpu::make_compiler()};
   }
   const size_t colon = name.find(':');
   const qnn::Soc* soc = qnn::find_soc(name.substr(0, colon));

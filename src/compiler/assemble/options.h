@@ -49,9 +49,6 @@ struct CompileOptions {
   bool online_prepare = false;                    // The file keeps what another NPU needs to compile it.
   bool tune = false;
   bool precompiled = false;  // The model brings the accelerator's code; see precompiled.h.
-  // The CPU rounds each 32 of a linear's inputs apart, and a table shares the panels of a layer with its weight.
-  // It follows from the methods' recipes.
-  bool inputs_in_blocks = false;
   // The most weights in one of the NPU's contexts. Its 4 GB must hold the graphs' buffers too.
   int64_t shard_bytes = int64_t{1} << 30;
 

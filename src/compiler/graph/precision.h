@@ -53,6 +53,9 @@ struct Quantization {
   Encoding output;
   std::shared_ptr<const QuantizedWeight> weight;
   bool half = false;  // In place of all that: a layer of the CPU's has its weight in fp16, and may multiply in it.
+  // A linear of the CPU's rounds each 32 of its inputs apart, so that an outlier spoils only its own block. A table is
+  // stored as such a layer's weight is, so that the two can share it.
+  bool in_blocks = false;
 
   Encoding input(size_t index) const { return index < inputs.size() ? inputs[index] : Encoding(); }
   // "int8", "w4a16" and so on; "int16" for 16 bits without weights.

@@ -36,7 +36,10 @@ NoiseSource value_source(const Flow& flow, const Roundings& roundings, ValueId i
     record.inputs.resize(read.operand + 1);
     record.inputs.back() = input;
     // An encoding that is chosen in each call exists only inside a layer.
-    if (input.is_per_call()) record.weight = own->weight;
+    if (input.is_per_call()) {
+      record.weight = own->weight;
+      record.in_blocks = own->in_blocks;
+    }
     source.alone.emplace_back(read.node, only(record));
   }
   return source;

@@ -141,6 +141,7 @@ std::set<int> sites_with_shared_weights(const Model& model, const Sites& sites) 
   ConstantPool contents;
   std::map<ConstantId, std::set<int>> users;
   for (int method = 0; method < std::ssize(model.methods); ++method) {
+    if (model.methods[method].recipe.is_stage()) continue;
     const Graph& graph = model.methods[method].graph;
     for (const Node& node : graph.nodes) {
       if (has_constant_parameters(graph, node))
@@ -189,6 +190,7 @@ Status equalize(Model& model, const Sites& sites, std::span<const Samples> sampl
   const std::set<int> shared = sites_with_shared_weights(model, sites);
   std::vector<Candidate> candidates;
   for (int method = 0; method < std::ssize(model.methods); ++method) {
+    if (model.methods[method].recipe.is_stage()) continue;
     const Graph& graph = model.methods[method].graph;
     const auto is_shared = [&](int index) { return shared.contains(sites.of(method, graph.nodes[index])); };
     const auto is_integer = [&](int index) { return precision_of(method, graph.nodes[index]).is_integer(); };

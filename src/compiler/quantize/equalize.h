@@ -9,6 +9,7 @@ namespace dragonet::quantize {
 // channel: it is cross-layer equalisation (Nagel et al.) between layers, and SmoothQuant (Xiao et al.) after a norm.
 //
 // `precision_of` gives that in which a layer will be computed. There are Samples for each of the model's graphs.
+// Stages stay as they are, and their weights are not read.
 Status equalize(Model& model, const Sites& sites, std::span<const Samples> samples,
                 const std::function<Precision(int method, const Node& layer)>& precision_of);
 

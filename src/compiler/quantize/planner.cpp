@@ -119,6 +119,7 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
       const ValueId weight = node.inputs[own->weight == Weight::kTable ? 0 : 1];
       DGN_LET(record.weight, weights_.get(g, weight, *format, *target_.cpu->matrix_loops()));
       if (!record.weight) continue;
+      record.in_blocks = samples_.tracer().method.recipe.has_outliers && !target_.accelerator;
     }
     if (own->rounds_output)
       stored[node.outputs[0]] = own->output ? own->output : encoding(node.outputs[0], precision.activation_bits());

@@ -94,7 +94,8 @@ void Quantizer::choose_first_precisions(int method) {
     Precision& precision = precisions_[site] = asked_of(own, node);
     if (overrides_.contains(node.origin.module) || own.recipe.keeps_on_cpu(node)) pinned_.insert(site);
     if (!precision.is_integer()) continue;
-    if (in_floats || (own.recipe.keeps_in_floats(node) && target_.has_half) || (unfit && (target_.has_half || !target_.accelerator))) {
+    if (in_floats || (own.recipe.keeps_in_floats(node) && target_.has_half) ||
+        (unfit && (target_.has_half || !target_.accelerator))) {
       precision = {target_.accelerator ? Activations::kHalf : Activations::kSingle};
     } else if (unfit) {
       precision.activations = Activations::kInt16;
@@ -175,7 +176,7 @@ Status Quantizer::choose_precisions() {
   }
   DGN_TRY(expect_held_out_calls());
   findings_.resize(samples_.size());
-  if (calibrates && !options_.quick && std::ranges::none_of(model_.methods, &Recipe::is_stage, &Method::recipe))
+  if (calibrates && !options_.quick)
     DGN_TRY(equalize(model_, sites, samples_,
                      [&](int method, const Node& node) { return precisions_[sites.of(method, node)]; }));
   observations_.resize(sites.count());
@@ -318,13 +319,13 @@ Result<bool> Quantizer::reach_min_sqnr() {
     const double least = min_sqnr(method) + findings_[method].surcharge;
     DGN_LET(const double reached, search.reach(least, least + margin, precisions_));
     if (reached >= least) continue;
-    return fail(ErrorCode::kUnsupported, signature.name, " reaches ",
-                describe_decibels(reached - findings_[method].surcharge), " at most, and min_sqnr is ", min_sqnr(method),
-                options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
-                pinned_.empty() ? "" : ", loosen precision_overrides",
-                options_.fallback || !target_.accelerator
-                    ? ""
-                    : ", or pass fallback=True to let layers run in fp32 on the CPU");
+    return fail(
+        ErrorCode::kUnsupported, signature.name, " reaches ", describe_decibels(reached - findings_[method].surcharge),
+        " at most, and min_sqnr is ", min_sqnr(method),
+        options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
+        pinned_.empty() ? "" : ", loosen precision_overrides",
+        options_.fallback || !target_.accelerator ? ""
+                                                  : ", or pass fallback=True to let layers run in fp32 on the CPU");
   }
   return precisions_ != before;
 }

@@ -89,8 +89,6 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
 
 class CpuCompiler final : public BackendCompiler {
  public:
-  explicit CpuCompiler(bool inputs_in_blocks) : inputs_in_blocks_(inputs_in_blocks) {}
-
   std::string_view name() const override { return kBackend.name; }
 
   Result<std::vector<std::string>> refusals(const Graph& graph) override {
@@ -121,7 +119,7 @@ class CpuCompiler final : public BackendCompiler {
     std::map<int64_t, int64_t> weight_sizes;
     int64_t arena_bytes = 0;
     FloatWeights floats(partitions, pool);
-    IntegerLayers integers(partitions, inputs_in_blocks_);
+    IntegerLayers integers(partitions);
     for (const Graph& graph : partitions) {
       DGN_LET(PartitionData partition, lower(graph, pool, floats, integers));
       for (const Slot& slot : partition.slots) {
@@ -135,15 +133,10 @@ class CpuCompiler final : public BackendCompiler {
     return schema::BackendData{std::string(name()), to_tree(data),
                                Tree::Map{{"stored_bytes", stored_bytes}, {"arena_bytes", arena_bytes}}};
   }
-
- private:
-  bool inputs_in_blocks_;
 };
 
 }  // namespace
 
-std::shared_ptr<BackendCompiler> make_compiler(bool inputs_in_blocks) {
-  return std::make_shared<CpuCompiler>(inputs_in_blocks);
-}
+std::shared_ptr<BackendCompiler> make_compiler() { return std::make_shared<CpuCompiler>(); }
 
 }  // namespace dragonet::cpu

@@ -6,6 +6,6 @@
 
 namespace dragonet::cpu {
 
-std::shared_ptr<BackendCompiler> make_compiler(bool inputs_in_blocks = false);
+std::shared_ptr<BackendCompiler> make_compiler();
 
 }  // namespace dragonet::cpu

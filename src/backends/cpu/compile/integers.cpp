@@ -100,7 +100,7 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node) {
   return IntegerForm{.inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kBlocks};
 }
 
-IntegerLayers::IntegerLayers(std::span<const Graph> partitions, bool inputs_in_blocks) : in_blocks_(inputs_in_blocks) {
+IntegerLayers::IntegerLayers(std::span<const Graph> partitions) {
   for (const Graph& graph : partitions) {
     for (const Node& node : graph.nodes) {
       const Quantization* plan = node.quantization.get();
@@ -135,7 +135,8 @@ Result<ValueId> IntegerLayers::emit_layer(Rewriter& rewriter, const Node& node, 
   if (rounding != nullptr && rounding->encoding == linear.input) inputs[0] = source->inputs[0];
   inputs[kWeight] = rewriter.constant(codes);
   inputs[kBias] = rewriter.constant(channels);
-  const bool in_blocks = in_blocks_ && linear.input == Encoding{8} && layout.depth % CodePanels::kBlockDepth == 0;
+  const bool in_blocks =
+      node.quantization->in_blocks && linear.input == Encoding{8} && layout.depth % CodePanels::kBlockDepth == 0;
   if (conv == nullptr) return rewriter.emit(in_blocks ? Op(BlockLinear{linear}) : Op(linear), inputs);
   const Shape kernel = spatial_sizes(weight.codes.type.shape, true);
   const Window& window = conv->window;
@@ -163,7 +164,7 @@ Result<ValueId> IntegerLayers::emit_lookup(Rewriter& rewriter, const Node& node)
   const QuantizedWeight& table = *node.quantization->weight;
   DGN_LET(const Tensor scales, Tensor::allocate({DType::kFloat32, {table.rows(), 1}}));
   std::ranges::copy(table.scales, scales.view().as<float>());
-  const bool from_panels = in_blocks_ || std::ranges::any_of(layer_weights_, [&](const auto& weight) {
+  const bool from_panels = node.quantization->in_blocks || std::ranges::any_of(layer_weights_, [&](const auto& weight) {
                              return weight->rows() == table.rows() && have_same_bytes(weight->codes, table.codes);
                            });
   const PanelRows lookup{table.rows(), table.depth(), node.op.as<Gather>()->wrap};

@@ -15,7 +15,7 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node);
 // Graphs that go through the same one share their packed weights.
 class IntegerLayers {
  public:
-  IntegerLayers(std::span<const Graph> partitions, bool inputs_in_blocks);
+  explicit IntegerLayers(std::span<const Graph> partitions);
 
   Status spell_out_roundings(Graph& graph);
 
@@ -26,7 +26,6 @@ class IntegerLayers {
   Result<ValueId> emit_lookup(Rewriter& rewriter, const Node& node);
   Result<ValueId> emit_rounded(Rewriter& rewriter, const Node& node);
 
-  bool in_blocks_;
   std::vector<std::shared_ptr<const QuantizedWeight>> layer_weights_;  // Those whose panels a lookup can read.
   // By weight, groups and depth.
   std::map<std::tuple<std::shared_ptr<const QuantizedWeight>, int64_t, int64_t>, Tensor> panels_;
