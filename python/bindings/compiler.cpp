@@ -117,7 +117,7 @@ std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_mo
     const nb::callable& progress, const std::vector<std::pair<int32_t, nb::handle>>& calibration, int64_t held_out) {
   Callbacks callbacks;
   const Runner runner = make_runner(settings, helper, callbacks);
-  const auto options = record_from<CompileOptions>(given);
+  const auto options = record_from<TargetOptions>(given);
   std::vector<Target> targets;
   for (const auto& [name, precision] : names) targets.push_back(unwrap(make_target(name, precision, runner, options)));
   const Progress report = [&](const std::string& stage, double done) {
@@ -125,7 +125,8 @@ std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_mo
   };
   for (const auto& [signature, inputs] : calibration)
     model.calibration[signature] = read_through(inputs, held_out, callbacks);
-  const Compiled compiled = callbacks.run([&] { return compile(std::move(model), targets, options, runner, report); });
+  const Compiled compiled =
+      callbacks.run([&] { return compile(std::move(model), targets, options.general, runner, report); });
   const auto file = std::make_shared<ProgramFile>(unwrap(read_program(compiled.file, false)));
   return {file, compiled.stand_in ? std::make_shared<ProgramFile>(*compiled.stand_in) : file};
 }

@@ -62,7 +62,8 @@ class VariantCompiler {
       DGN_TRY(enforce_no_fallback());
       if (options_.fallback) DGN_TRY(move_slivers());
       for (int i = 0; i < method_count(); ++i)
-        cut_into_shards(model_.methods[i].graph, options_.shard_bytes, target_.is_single() ? 4 : 2, assignments_[i]);
+        cut_into_shards(model_.methods[i].graph, target_.first_choice().most_weight_bytes(),
+                        target_.is_single() ? 4 : 2, assignments_[i]);
       const std::vector<Assignment> before = assignments_;
       ConstantPool trial = pool;
       auto variant = attempt(trial, stand_in = {});
@@ -166,7 +167,7 @@ class VariantCompiler {
 
   Status move_slivers() {
     for (int m = 0; m < method_count() && target_.accelerator; ++m)
-      keep_slivers_on_cpu(model_.methods[m].graph, assignments_[m]);
+      keep_slivers_on_cpu(model_.methods[m].graph, target_.accelerator->cost_model().least_work, assignments_[m]);
     leave_cpu_nodes_in_fp32();
     return quantizer_.annotate();
   }
@@ -247,9 +248,8 @@ class VariantCompiler {
     DGN_TRY(progress_(cat("Checking ", target_.name), 0));
     ConstantPool here = pool;
     schema::Variant runnable = with_stand_in(variant, stand_in, here);
-    // Loading a stand-in compiles it again, at about 5 MB a second and in four times its weights' memory.
-    constexpr int64_t kMostRecompiledBytes = int64_t{512} << 20;
-    const bool too_large = options_.check != CheckLevel::kFull && here.bytes() - pool.bytes() > kMostRecompiledBytes;
+    const bool too_large = options_.check != CheckLevel::kFull &&
+                           here.bytes() - pool.bytes() > target_.first_choice().most_stand_in_bytes();
     Trial trial{assemble_file(model_, {std::move(runnable)}, std::move(here)), too_large};
     if (target_.accelerator && method_count() > 1 && !too_large) run_ahead(trial);
     for (int i = 0; i < std::ssize(assignments_); ++i) {

@@ -43,7 +43,7 @@ Error unknown_target(std::string_view name) {
 }
 
 Result<Target> gpu_target(const qnn::Soc& soc, std::string_view precision, const Runner& runner,
-                          const CompileOptions& options) {
+                          const qnn::CompilerOptions& options) {
   const std::string name = cat(soc.name, ":gpu");
   DGN_LET(const Precision wanted, Precision::parse(precision.empty() ? "fp16" : precision));
   if (wanted.is_integer())
@@ -72,7 +72,7 @@ std::vector<std::string> target_names() {
 }
 
 Result<Target> make_target(std::string_view name, std::string_view precision, const Runner& runner,
-                           const CompileOptions& options) {
+                           const TargetOptions& options) {
   if (equal_ignoring_case(name, "cpu")) {
     DGN_LET(const Precision wanted, without_hybrid(precision.empty() ? "fp32" : precision));
     return Target{"cpu", wanted, cpu::make_compiler()};
@@ -81,19 +81,19 @@ Result<Target> make_target(std::string_view name, std::string_view precision, co
   const qnn::Soc* soc = qnn::find_soc(name.substr(0, colon));
   if (soc == nullptr) return unknown_target(name);
   const std::string_view backend = colon == std::string_view::npos ? "npu" : name.substr(colon + 1);
-  if (equal_ignoring_case(backend, "gpu")) return gpu_target(*soc, precision, runner, options);
+  if (equal_ignoring_case(backend, "gpu")) return gpu_target(*soc, precision, runner, options.qnn);
   DGN_REQUIRE(equal_ignoring_case(backend, "npu") || equal_ignoring_case(backend, "htp"), "the backend of the target '",
               name, "' is ", backend.empty() ? "empty" : "unknown", "; use ", soc->name, ":gpu, or for the NPU ",
               soc->name, ", ", soc->name, ":npu or ", soc->name, ":htp");
-  if (options.precompiled)
+  if (options.general.precompiled)
     return Target{std::string(soc->name), {}, cpu::make_compiler(), qnn::make_import_compiler(*soc)};
   DGN_LET(const Precision wanted, without_hybrid(!precision.empty() ? precision : (soc->has_fp16 ? "fp16" : "int8")));
   if (wanted.activations > (soc->has_fp16 ? Activations::kHalf : Activations::kInt16)) {
     return fail(ErrorCode::kUnsupported, soc->name, "'s NPU has no precision '", precision, "'; use ",
                 soc->has_fp16 ? "'fp16', or " : "", "'int8' or 'w8a16' with calibration");
   }
-  return Target{std::string(soc->name), wanted, cpu::make_compiler(), qnn::make_htp_compiler(*soc, runner, options),
-                soc->has_fp16};
+  return Target{std::string(soc->name), wanted, cpu::make_compiler(),
+                qnn::make_htp_compiler(*soc, runner, options.qnn, options.general.is_hurried()), soc->has_fp16};
 }
 
 }  // namespace dragonet

@@ -1,6 +1,7 @@
 // The half of a backend that runs on the workstation. runtime/backend.h has the other.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -45,6 +46,18 @@ struct HalfForm {
   double inner_gain = 0;
 };
 
+// A rough measure of time on a device, in the backend's 8-bit multiply-adds. It only has to say which of two choices is
+// cheaper.
+struct CostModel {
+  // One multiply-add, by Activations. Beside an accelerator, fp32 means the CPU.
+  std::array<double, 4> rates = {1, 1, 1, 1};
+  double element = 0;      // Reading or writing one, in 8 bits.
+  double weight_byte = 0;  // Fetching one from memory.
+  double trip = 0;         // To the CPU and back.
+  // The Graph::work that the CPU gets through during such a trip. A partition with less is not worth one.
+  double least_work = 0;
+};
+
 // Gives the same partitions in a form that this machine can run, and adds the constants that this needs.
 using StandIn = std::function<schema::BackendData(ConstantPool& pool)>;
 
@@ -67,6 +80,11 @@ class BackendCompiler {
                                                        ConstantPool& pool, StandIn& /*stand_in*/) {
     return compile(partitions, pool);
   }
+  // The most weights in one partition. A larger one is cut.
+  virtual int64_t most_weight_bytes() const { return INT64_MAX; }
+  // The most constants that a stand-in may add, if a quick check is to load it.
+  virtual int64_t most_stand_in_bytes() const { return INT64_MAX; }
+  virtual CostModel cost_model() const { return {}; }
   // For a node with a float32 result. Nothing, if it computes such a node only in floats.
   virtual std::optional<IntegerForm> integer_form(const Graph& /*graph*/, const Node& /*node*/,
                                                   const Precision& /*precision*/) const {

@@ -27,13 +27,7 @@ struct Override {
   }
 };
 
-enum class Sharing { kWhereItPays, kAlways, kNever };
-
-inline std::span<const std::string_view> names_of(Sharing /*tag*/) {
-  static constexpr std::array<std::string_view, 3> kNames = {"where_it_pays", "always", "never"};
-  return kNames;
-}
-
+// What holds for every backend. Each has its own options beside these.
 struct CompileOptions {
   bool fallback = true;
   CheckLevel check = CheckLevel::kQuick;
@@ -45,13 +39,10 @@ struct CompileOptions {
   bool quick = false;    // Weights are just rounded to the nearest step.
   // Each layer's error is measured on the example, not on a calibration input.
   bool trace_example = false;
-  Sharing share_weights = Sharing::kWhereItPays;  // Between the NPU's graphs.
-  bool online_prepare = false;                    // The file keeps what another NPU needs to compile it.
-  bool tune = false;
   bool precompiled = false;  // The model brings the accelerator's code; see precompiled.h.
-  // The most weights in one of the NPU's contexts. Its 4 GB must hold the graphs' buffers too.
-  int64_t shard_bytes = int64_t{1} << 30;
 
+  // Whether the user has given up something for a short compile.
+  bool is_hurried() const { return quick || check == CheckLevel::kNone; }
   void fields(auto& field) {
     field("fallback", fallback);
     field("check", check);
@@ -61,11 +52,7 @@ struct CompileOptions {
     field("min_sqnr", min_sqnr);
     field("quick", quick);
     field("trace_example", trace_example);
-    field("share_weights", share_weights);
-    field("online_prepare", online_prepare);
-    field("tune", tune);
     field("precompiled", precompiled);
-    field("shard_bytes", shard_bytes);
   }
 };
 

@@ -68,19 +68,17 @@ void cut_into_shards(const Graph& graph, int64_t most_bytes, int64_t float_bytes
   }
 }
 
-void keep_slivers_on_cpu(const Graph& graph, Assignment& assignment) {
-  // A trip to the NPU takes about 0.1 ms, in which a core gets through about this many elements.
-  constexpr double kLeastWork = 1 << 17;
+void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assignment) {
   if (std::ranges::count(assignment.accelerated, false) == 0) return;
   for (const Partition& part : partition(graph, assignment)) {
     double work = 0;
     for (const int index : part.nodes) {
       const Node& node = graph.nodes[index];
-      // Products are what the NPU is for, and where users look for them, whatever their size.
-      if (node.op.traits().is_matmul) work += kLeastWork;
+      // Products are what an accelerator is for, and where users look for them, whatever their size.
+      if (node.op.traits().is_matmul) work += least_work;
       if (!node.op.traits().moved.has(0)) work += graph.work(node);
     }
-    if (!part.accelerated || work >= kLeastWork) continue;
+    if (!part.accelerated || work >= least_work) continue;
     for (const int index : part.nodes)
       assignment.refuse(index, "between operators on the CPU, it is too small to be worth the trip");
   }

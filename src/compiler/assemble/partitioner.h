@@ -40,7 +40,7 @@ std::vector<Partition> partition(const Graph& graph, const Assignment& assignmen
 void cut_into_shards(const Graph& graph, int64_t most_bytes, int64_t float_bytes, Assignment& assignment);
 
 // Moves to the CPU each accelerated partition that would take longer to reach than to compute, unless it is all there
-// is.
-void keep_slivers_on_cpu(const Graph& graph, Assignment& assignment);
+// is. `least_work` is as in CostModel.
+void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assignment);
 
 }  // namespace dragonet

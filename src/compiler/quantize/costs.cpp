@@ -7,20 +7,12 @@
 namespace dragonet::quantize {
 namespace {
 
-// The NPU's matrix unit does about 16,000 multiply-adds in a cycle, in which its vector units get through some 256
-// elements, and memory gives 50 bytes.
-constexpr double kElement = 64;
-constexpr double kWeightByte = 320;
-// Beside an accelerator, fp32 means the CPU, and a trip there and back of about 0.1 ms.
-constexpr std::array<double, 4> kAcceleratorRates = {1, 2, 4, 200};
-constexpr double kTrip = 1e9;
-constexpr std::array<double, 4> kCpuRates = {1, 2, 4, 4};
-
 bool has_weight(const Op& op) { return is_layer(op) || is_routed(op); }
 
 }  // namespace
 
-Costs::Costs(const Planner& planner) : planner_(planner), target_(planner.samples().tracer().target) {
+Costs::Costs(const Planner& planner)
+    : planner_(planner), target_(planner.samples().tracer().target), model_(target_.first_choice().cost_model()) {
   for (int node = 0; node < std::ssize(planner.graph().nodes); ++node)
     has_integer_form_.push_back(planner.form(node, {Activations::kInt16, 8}).has_value());
 }
@@ -35,28 +27,26 @@ double Costs::of_node(int node, const Precisions& precisions) const {
   const Graph& graph = planner_.graph();
   const Node& own = graph.nodes[node];
   const Activations kind = arithmetic(node, precisions);
-  const double rate = (target_.accelerator ? kAcceleratorRates : kCpuRates)[static_cast<size_t>(kind)];
-  const double elements =
-      target_.accelerator ? kElement * static_cast<double>(graph.type(own.outputs[0]).elements()) : 0;
+  const double rate = model_.rates[static_cast<size_t>(kind)];
+  const double elements = model_.element * static_cast<double>(graph.type(own.outputs[0]).elements());
   const double work = rate * (graph.work(own) + elements);
   if (!has_weight(own.op)) return work;
   const int64_t bits = kind <= Activations::kInt16 ? precisions[planner_.site(node)].weight_bits
                                                    : (kind == Activations::kHalf ? 16 : 32);
-  return work + (target_.accelerator ? kWeightByte : 4) *
-                    static_cast<double>(graph.type(own.inputs[ops::kWeight]).elements() * bits) / 8;
+  return work + model_.weight_byte * static_cast<double>(graph.type(own.inputs[ops::kWeight]).elements() * bits) / 8;
 }
 
 double Costs::of_conversions(ValueId root, const Precisions& precisions) const {
   const Graph& graph = planner_.graph();
-  if (!target_.accelerator || graph.is_constant(root) || !is_float(graph.type(root).dtype)) return 0;
+  if (graph.is_constant(root) || !is_float(graph.type(root).dtype)) return 0;
   const auto bit = [&](int node) { return 1U << static_cast<unsigned>(arithmetic(node, precisions)); };
   unsigned kinds = planner_.flow().producer[root] >= 0 ? bit(planner_.flow().producer[root]) : 0;
   for (const Flow::Read& read : planner_.flow().readers[root]) kinds |= bit(read.node);
   if (std::popcount(kinds) <= 1) return 0;
   const bool leaves = (kinds >> static_cast<unsigned>(Activations::kSingle)) != 0;
   // A conversion reads one width and writes the other.
-  return (std::popcount(kinds) - 1) * 2 * kElement * static_cast<double>(graph.type(root).elements()) +
-         (leaves ? kTrip : 0);
+  return (std::popcount(kinds) - 1) * 2 * model_.element * static_cast<double>(graph.type(root).elements()) +
+         (leaves ? model_.trip : 0);
 }
 
 double Costs::around(std::span<const int> nodes, const Precisions& precisions) const {

@@ -4,8 +4,7 @@
 
 namespace dragonet::quantize {
 
-// A rough measure of a graph's running time, in 8-bit multiply-adds. It only has to say which of two choices is
-// cheaper.
+// A graph's running time under a choice of precisions, by the CostModel of the target's backend.
 class Costs {
  public:
   explicit Costs(const Planner& planner);
@@ -22,6 +21,7 @@ class Costs {
 
   const Planner& planner_;
   const Target& target_;
+  CostModel model_;
   std::vector<bool> has_integer_form_;
 };
 

@@ -112,6 +112,8 @@ class CpuCompiler final : public BackendCompiler {
     return largest >= kLeastHalfWeight && largest <= kMostHalfWeight;
   }
 
+  CostModel cost_model() const override { return {.rates = {1, 2, 4, 4}, .weight_byte = 4}; }
+
   const MatrixLoops* matrix_loops() const override { return &fastest_matrix_loops(); }
 
   Result<schema::BackendData> compile(std::span<const Graph> partitions, ConstantPool& pool) override {

@@ -79,10 +79,10 @@ struct Draft {
 class QnnCompiler : public BackendCompiler {
  public:
   QnnCompiler(const Soc& soc, const Soc& emulated, bool is_gpu, const Dialect& given, Runner runner,
-              CompileOptions options)
+              const CompilerOptions& options)
       : soc(soc),
         runner(std::move(runner)),
-        options(std::move(options)),
+        options(options),
         dialect{given.tactics, given.single, this->runner.settings.op_packages},
         screen_(emulated, is_gpu, dialect, this->runner) {}
 
@@ -100,9 +100,18 @@ class QnnCompiler : public BackendCompiler {
            static_cast<double>(graph.type(node.outputs[0]).elements()) / kElementsPerSecond;
   }
 
+  // The figures are the NPU's, and serve for the GPU too.
+  CostModel cost_model() const override {
+    // The matrix unit does about 16,000 multiply-adds in a cycle, in which the vector units get through some 256
+    // elements, and memory gives 50 bytes. A trip takes about 0.1 ms.
+    return {.rates = {1, 2, 4, 200}, .element = 64, .weight_byte = 320, .trip = 1e9, .least_work = 1 << 17};
+  }
+
+  int64_t most_weight_bytes() const override { return options.shard_bytes; }
+
   const Soc& soc;
   const Runner runner;
-  const CompileOptions options;
+  const CompilerOptions options;
   const Dialect dialect;
 
  private:
@@ -111,7 +120,7 @@ class QnnCompiler : public BackendCompiler {
 
 class GpuCompiler final : public QnnCompiler {
  public:
-  GpuCompiler(const Soc& soc, GpuPrecision precision, const Runner& runner, const CompileOptions& options)
+  GpuCompiler(const Soc& soc, GpuPrecision precision, const Runner& runner, const CompilerOptions& options)
       : QnnCompiler(soc, *find_soc(gpu_stand_in(precision)), true,
                     {plain_tactics(), precision == GpuPrecision::kFloat32}, runner, options),
         precision_(precision) {}
@@ -132,8 +141,8 @@ class GpuCompiler final : public QnnCompiler {
 
 class HtpCompiler final : public QnnCompiler {
  public:
-  HtpCompiler(const Soc& soc, const Runner& runner, const CompileOptions& options)
-      : QnnCompiler(soc, soc, false, {}, runner, options), tuner_(soc, this->runner) {}
+  HtpCompiler(const Soc& soc, const Runner& runner, const CompilerOptions& options, bool is_hurried)
+      : QnnCompiler(soc, soc, false, {}, runner, options), tuner_(soc, this->runner), is_hurried_(is_hurried) {}
 
   std::string_view name() const override { return kHtpBackend.name; }
 
@@ -181,6 +190,9 @@ class HtpCompiler final : public QnnCompiler {
     return schema::BackendData{std::string(name()),
                                to_tree(options.online_prepare ? draft.with_lists(pool) : draft.data), summary};
   }
+
+  // Loading a stand-in compiles it again, at about 5 MB a second and in four times its weights' memory.
+  int64_t most_stand_in_bytes() const override { return int64_t{512} << 20; }
 
   std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node,
                                           const Precision& precision) const override {
@@ -232,8 +244,7 @@ class HtpCompiler final : public QnnCompiler {
     for (const GraphData& graph : draft.data.graphs) {
       for (const Source& source : graph.sources) work += source.multiply_adds + source.bytes;
     }
-    const bool is_hurried = options.quick || options.check == CheckLevel::kNone;
-    if (!kEmulated || (!options.tune && (is_hurried || work > kQuickWork))) return {};
+    if (!kEmulated || (!options.tune && (is_hurried_ || work > kQuickWork))) return {};
     for (size_t i = 0; i < costs.size(); ++i) {
       const Result<int64_t> cycles =
           costs[i].cycles > 0 ? costs[i].cycles : tuner_.cycles(draft.lists[i], draft.weights);
@@ -244,17 +255,18 @@ class HtpCompiler final : public QnnCompiler {
   }
 
   Tuner tuner_;
+  bool is_hurried_;
 };
 
 }  // namespace
 
-std::shared_ptr<BackendCompiler> make_htp_compiler(const Soc& soc, const Runner& runner,
-                                                   const CompileOptions& options) {
-  return std::make_shared<HtpCompiler>(soc, runner, options);
+std::shared_ptr<BackendCompiler> make_htp_compiler(const Soc& soc, const Runner& runner, const CompilerOptions& options,
+                                                   bool is_hurried) {
+  return std::make_shared<HtpCompiler>(soc, runner, options, is_hurried);
 }
 
 std::shared_ptr<BackendCompiler> make_gpu_compiler(const Soc& soc, GpuPrecision precision, const Runner& runner,
-                                                   const CompileOptions& options) {
+                                                   const CompilerOptions& options) {
   return std::make_shared<GpuCompiler>(soc, precision, runner, options);
 }
 

@@ -4,15 +4,17 @@
 
 #include "backends/qnn/api/graph_spec.h"
 #include "backends/qnn/api/socs.h"
+#include "backends/qnn/compile/compiler_options.h"
 #include "compiler/assemble/backend_compiler.h"
-#include "compiler/assemble/options.h"
 #include "compiler/trial/runner.h"
 
 namespace dragonet::qnn {
 
-std::shared_ptr<BackendCompiler> make_htp_compiler(const Soc& soc, const Runner& runner, const CompileOptions& options);
+// With `is_hurried`, it counts a phone's cycles only where it tunes.
+std::shared_ptr<BackendCompiler> make_htp_compiler(const Soc& soc, const Runner& runner, const CompilerOptions& options,
+                                                   bool is_hurried);
 std::shared_ptr<BackendCompiler> make_gpu_compiler(const Soc& soc, GpuPrecision precision, const Runner& runner,
-                                                   const CompileOptions& options);
+                                                   const CompilerOptions& options);
 
 // The path, source and version of the library that compiling and running would use, once it has started.
 Result<Tree> probe_library(const Runner& runner);

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace dragonet::qnn {
+
+enum class Sharing { kWhereItPays, kAlways, kNever };
+
+inline std::span<const std::string_view> names_of(Sharing /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"where_it_pays", "always", "never"};
+  return kNames;
+}
+
+struct CompilerOptions {
+  Sharing share_weights = Sharing::kWhereItPays;  // Between the NPU's graphs.
+  bool online_prepare = false;                    // The file keeps what another NPU needs to compile it.
+  bool tune = false;
+  // The most weights in one of the NPU's contexts. Its 4 GB must hold the graphs' buffers too.
+  int64_t shard_bytes = int64_t{1} << 30;
+
+  void fields(auto& field) {
+    field("share_weights", share_weights);
+    field("online_prepare", online_prepare);
+    field("tune", tune);
+    field("shard_bytes", shard_bytes);
+  }
+};
+
+}  // namespace dragonet::qnn
