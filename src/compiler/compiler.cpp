@@ -6,6 +6,8 @@
 #include "compiler/assemble/assembler.h"
 #include "compiler/assemble/precompiled.h"
 #include "compiler/check/checker.h"
+#include "compiler/check/fault_finder.h"
+#include "compiler/check/graph_check.h"
 #include "compiler/check/primer.h"
 #include "compiler/check/references.h"
 #include "compiler/graph/spill.h"
@@ -79,7 +81,8 @@ class VariantCompiler {
 
  private:
   int method_count() const { return static_cast<int>(model_.methods.size()); }
-  Checker checker(int method) const { return {model_, method, cases_[method], target_, runner_}; }
+  Tracer tracer_of(int method) const { return {model_, model_.methods[method], target_, runner_}; }
+  Checker checker(int method) const { return {tracer_of(method), cases_[method], assignments_[method]}; }
   std::string why_unchecked(int method) const {
     return options_.check == CheckLevel::kNone ? "it was compiled with check=False" : model_.methods[method].unchecked;
   }
@@ -101,7 +104,7 @@ class VariantCompiler {
 
   Status choose_cases(int index) {
     const Method& method = model_.methods[index];
-    const Tracer tracer{model_, method, target_, runner_};
+    const Tracer tracer = tracer_of(index);
     std::vector<Case>& cases = cases_[index];
     std::vector<Tensors> calibrated;
     if (quantizer_.measures() && !method.recipe.is_stage()) {
@@ -113,7 +116,7 @@ class VariantCompiler {
       DGN_LET(cases, stage_cases(tracer));
       return {};
     }
-    if (quantizer_.measures()) DGN_TRY(checker(index).check_graph());
+    if (quantizer_.measures()) DGN_TRY(check_unquantized(tracer));
     // Integers serve only inputs like the calibration's, and are held against the graph itself in fp32.
     const bool is_quantized = method.graph.is_quantized();
     DGN_LET(cases, is_quantized ? traced_cases(tracer, calibrated) : std::vector{example_case(tracer)});
@@ -122,7 +125,7 @@ class VariantCompiler {
     // A plain repeat can only show what the first call left in memory, which is worth little time.
     constexpr double kMostSecondsToRepeat = 1;
     const bool is_new = following.call.continues;
-    if (is_new || checker(index).seconds_if_whole(CheckLevel::kFull, assignments_[index]) <= kMostSecondsToRepeat)
+    if (is_new || checker(index).seconds_if_whole(CheckLevel::kFull) <= kMostSecondsToRepeat)
       cases.push_back(std::move(following));
     return {};
   }
@@ -225,7 +228,7 @@ class VariantCompiler {
     std::vector<Runner::Call> calls;
     double seconds = 0;
     for (int i = 0; i < method_count(); ++i) {
-      const std::optional<double> own = checker(i).seconds_if_whole(options_.check, assignments_[i]);
+      const std::optional<double> own = checker(i).seconds_if_whole(options_.check);
       if (!own || !why_unchecked(i).empty()) continue;
       for (Runner::Call& call : checker(i).calls()) {
         methods.push_back(&model_.methods[i]);
@@ -238,7 +241,7 @@ class VariantCompiler {
     for (size_t i = 0; i < methods.size() && trial.loads; ++i) trial.results[methods[i]].push_back((*outputs)[i]);
   }
 
-  // Nothing, if a check changed the assignments or the precisions.
+  // Nothing, if a check's report led to other decisions.
   Result<std::optional<schema::Variant>> attempt(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Compiling for ", target_.name), 0));
     std::vector<std::vector<schema::InputLimit>> limits;
@@ -263,13 +266,24 @@ class VariantCompiler {
         variant.plans[i].check.unchecked = cat("Every result: ", why, ".");
         continue;
       }
-      DGN_LET(const auto record, checker(i).check(trial, options_.check, assignments_[i]));
-      if (!record) return std::nullopt;
-      DGN_LET(const bool falls_short, quantizer_.allow_for(i, *record));
+      DGN_LET(const Checker::Report report, checker(i).check(trial, options_.check));
+      if (const auto* diagnosis = std::get_if<Diagnosis>(&report)) {
+        act_on(i, *diagnosis);
+        return std::nullopt;
+      }
+      variant.plans[i].check = std::get<schema::Check>(report);
+      DGN_LET(const bool falls_short, quantizer_.allow_for(i, variant.plans[i].check));
       if (falls_short) return std::nullopt;
-      variant.plans[i].check = *record;
     }
     return variant;
+  }
+
+  // A node at fault leaves the accelerator, though raise_refused may bring it back in a higher precision.
+  void act_on(int method, const Diagnosis& diagnosis) {
+    Assignment& assignment = assignments_[method];
+    for (const auto& [node, reason] : diagnosis.at_fault) assignment.refuse(node, reason);
+    assignment.cuts.insert(diagnosis.cuts.begin(), diagnosis.cuts.end());
+    assignment.is_precise |= diagnosis.needs_precise_forms;
   }
 
   Status recover_from(const Error& error) {
@@ -277,8 +291,10 @@ class VariantCompiler {
     DGN_TRY(progress_(cat("Looking for the operator that fails on ", target_.name), 0));
     bool changed = false;
     for (int i = 0; i < std::ssize(assignments_); ++i) {
-      DGN_LET(const bool rerouted, checker(i).reroute(assignments_[i]));
-      changed |= rerouted;
+      const FaultFinder finder(model_.methods[i].graph, target_, runner_, nullptr);
+      DGN_LET(const Diagnosis diagnosis, finder.search(assignments_[i]));
+      act_on(i, diagnosis);
+      changed |= !diagnosis.empty();
     }
     return changed ? Status() : error;
   }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <variant>
+
 #include "compiler/assemble/options.h"
-#include "compiler/check/cases.h"
-#include "compiler/check/fault_finder.h"
+#include "compiler/check/diagnosis.h"
+#include "compiler/check/grader.h"
 #include "format/schema.h"
 
 namespace dragonet {
@@ -15,64 +17,45 @@ struct Trial {
   std::map<const Method*, std::vector<Tensors>> results;  // On their cases.
 };
 
-// Holds one method of a compiled variant against the expected results of its cases.
+// Holds one method of a compiled variant against the expected results of its cases. It only reports.
 class Checker {
  public:
-  // What was checked, if the file passes. Nothing, if it does not but the assignment has changed in a way that may
-  // mend it.
-  using Verdict = Result<std::optional<schema::Check>>;
+  // The record of what was checked, if the file passes. Otherwise what is wrong with it, which is never empty.
+  using Report = std::variant<schema::Check, Diagnosis>;
 
-  Checker(const Model& model, int method, std::span<const Case> cases, const Target& target, const Runner& runner)
-      : method_(model.methods[method]),
-        signature_(model.signatures[method_.signature]),
+  // `assignment` is the one that the method is compiled with.
+  Checker(const Tracer& tracer, std::span<const Case> cases, const Assignment& assignment)
+      : tracer_(tracer),
+        method_(tracer.method),
+        target_(tracer.target),
+        runner_(tracer.runner),
         cases_(cases),
-        target_(target),
-        runner_(runner),
-        tracer_{model, method_, target, runner} {}
+        assignment_(assignment),
+        grader_(tracer, cases) {}
 
-  // Before quantization: fails unless the graph itself, with any roundings that the model came with, gives PyTorch's
-  // result.
-  Status check_graph() const;
   // How long emulating the whole method on its cases takes, if a check at this level does that.
-  std::optional<double> seconds_if_whole(CheckLevel level, const Assignment& assignment) const;
+  std::optional<double> seconds_if_whole(CheckLevel level) const;
   std::vector<Runner::Call> calls() const;
-  Verdict check(const Trial& trial, CheckLevel level, Assignment& assignment) const;
-  // After the accelerator failed to compile or load the method: whether a change to `assignment` may mend it.
-  Result<bool> reroute(Assignment& assignment, const FaultFinder::Values* values = nullptr) const;
+  Result<Report> check(const Trial& trial, CheckLevel level) const;
 
  private:
-  // One list of tensors for each case.
-  using Results = std::vector<Tensors>;
-  // In decibels, by result, over all the cases.
-  struct Grades {
-    std::vector<double> whole, by_part;
-  };
+  using Results = Grader::Results;
 
-  double seconds_to_run(const Assignment& assignment) const;
+  double seconds_to_run() const;
+  double needed_decibels() const;
   Result<Results> run(const Trial& trial, double seconds) const;
-  Results expected() const;
-  Result<Results> expected_at_ties(const Assignment& assignment, double seconds) const;
-  Result<Results> simulate(const Roundings& roundings, const Results& expected) const;
-  Grades grade(const Results& expected, const Results& actual) const;
-  Grades jumps_in_real_results(Grades grades) const;
-  Verdict check_whole(const Trial& trial, double seconds, Assignment& assignment) const;
-  Verdict check_quantized(const Trial& trial, double seconds, Assignment& assignment) const;
-  Verdict check_in_part(const Trial& trial, double seconds, Assignment& assignment) const;
-  Status expect_pytorchs(const Tensors& results) const;
-  // Looks for a node at fault on each case in turn.
-  Result<bool> reroute_on_cases(Assignment& assignment) const;
-  // Moves the nodes whose values fp16 cannot hold to the CPU, and returns whether there were any.
-  Result<bool> refuse_out_of_range(Assignment& assignment) const;
-  // Moves all that the inaccurate results depend on to the CPU, if that is little work, and returns whether it did.
-  bool refuse_cheap_sources(const Grades& grades, Assignment& assignment) const;
+  Result<Report> check_whole(const Trial& trial, double seconds) const;
+  Result<Report> check_quantized(const Trial& trial, double seconds) const;
+  Result<Report> check_in_part(const Trial& trial, double seconds) const;
   Error too_sensitive(double decibels) const;
 
+  Tracer tracer_;
   const Method& method_;
-  const schema::Method& signature_;
-  std::span<const Case> cases_;
   const Target& target_;
   const Runner& runner_;
-  Tracer tracer_;
+  std::span<const Case> cases_;
+  const Assignment& assignment_;
+  Grader grader_;
 };
 
 }  // namespace dragonet

@@ -114,27 +114,33 @@ Result<std::optional<FaultFinder::Fault>> FaultFinder::attempt(const Subgraph& p
                decibels >= kWrongDecibels};
 }
 
-Result<bool> FaultFinder::bisect(std::span<const int> nodes, bool apart, Assignment& assignment) const {
+Result<bool> FaultFinder::bisect(std::span<const int> nodes, bool apart, Diagnosis& found) const {
   DGN_LET(const auto fault, attempt(apart ? side_by_side(graph_, nodes, uses_) : extract(graph_, nodes, uses_)));
   if (!fault) return false;
   log_line(cat(nodes.size(), " nodes from ", describe(graph_.nodes[nodes[0]]), " failed: ", fault->reason));
   if (nodes.size() == 1) {
-    assignment.refuse(nodes[0], fault->reason);
+    found.at_fault[nodes[0]] = fault->reason;
     return true;
   }
   const size_t middle = nodes.size() / 2;
-  DGN_LET(const bool in_first, bisect(nodes.first(middle), apart, assignment));
-  DGN_LET(const bool in_second, bisect(nodes.subspan(middle), apart, assignment));
+  DGN_LET(const bool in_first, bisect(nodes.first(middle), apart, found));
+  DGN_LET(const bool in_second, bisect(nodes.subspan(middle), apart, found));
   if (in_first || in_second) return true;
-  return !apart && !fault->may_be_rounding && assignment.cuts.insert(nodes[middle]).second;
+  return !apart && !fault->may_be_rounding && found.cuts.insert(nodes[middle]).second;
 }
 
-Result<bool> FaultFinder::search(std::span<const int> nodes, Assignment& assignment) const {
-  return bisect(nodes, false, assignment);
+Result<Diagnosis> FaultFinder::search(const Assignment& assignment) const {
+  Diagnosis found;
+  for (const Partition& part : partition(graph_, assignment)) {
+    if (part.accelerated) DGN_TRY(bisect(part.nodes, false, found));
+  }
+  return found;
 }
 
-Result<bool> FaultFinder::search_each(std::span<const int> nodes, Assignment& assignment) const {
-  return nodes.empty() ? Result<bool>(false) : bisect(nodes, true, assignment);
+Result<Diagnosis> FaultFinder::search_each(std::span<const int> nodes) const {
+  Diagnosis found;
+  if (!nodes.empty()) DGN_TRY(bisect(nodes, true, found));
+  return found;
 }
 
 }  // namespace dragonet

@@ -4,6 +4,7 @@
 
 #include "compiler/assemble/partitioner.h"
 #include "compiler/assemble/target.h"
+#include "compiler/check/diagnosis.h"
 #include "compiler/graph/value_ranges.h"
 #include "compiler/trial/runner.h"
 
@@ -45,11 +46,10 @@ class FaultFinder {
         runner_(runner),
         values_(values) {}
 
-  // Moves each node that fails alone to the CPU, and cuts between halves that fail only together.
-  // Returns whether it changed `assignment`.
-  Result<bool> search(std::span<const int> nodes, Assignment& assignment) const;
+  // Finds each node of the accelerated partitions that fails alone, and a cut between halves that fail only together.
+  Result<Diagnosis> search(const Assignment& assignment) const;
   // The same for nodes that need not be neighbours: each is given exact inputs, and none is cut from another.
-  Result<bool> search_each(std::span<const int> nodes, Assignment& assignment) const;
+  Result<Diagnosis> search_each(std::span<const int> nodes) const;
 
  private:
   struct Fault {
@@ -57,7 +57,8 @@ class FaultFinder {
     bool may_be_rounding = false;
   };
 
-  Result<bool> bisect(std::span<const int> nodes, bool apart, Assignment& assignment) const;
+  // Returns whether it added to `found`.
+  Result<bool> bisect(std::span<const int> nodes, bool apart, Diagnosis& found) const;
   Result<std::optional<Fault>> attempt(const Subgraph& piece) const;
   Result<std::optional<Fault>> judge_integers(const Subgraph& piece, const Tensors& outputs) const;
   bool is_excused(const Subgraph& piece, size_t output, const Tensor& result, double tie_share) const;

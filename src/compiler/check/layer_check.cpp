@@ -67,7 +67,7 @@ Result<Tensor> cropped(Tensor tensor, const std::set<int64_t>& sizes, int64_t le
 
 class LayerChecker {
  public:
-  LayerChecker(const Tracer& tracer, const Tensors& inputs, Graph slim, Assignment& assignment)
+  LayerChecker(const Tracer& tracer, const Tensors& inputs, Graph slim, const Assignment& assignment)
       : tracer_(tracer),
         graph_(tracer.method.graph),
         inputs_(inputs),
@@ -79,26 +79,24 @@ class LayerChecker {
     NodeIds sample = choose_sample(seconds);
     DGN_TRY(trace(sample, true));
     std::erase_if(sample, [&](int index) { return !can_judge_whole(index); });
-    LayersChecked checked{false, std::ssize(sample), std::ssize(originals_)};
+    LayersChecked checked{{}, std::ssize(sample), std::ssize(originals_)};
     std::set<int> tried(sample.begin(), sample.end());
     tried.insert(originals_.begin(), originals_.end());
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       if (computes(index) && !tried.contains(index)) checked.untried.push_back(index);
     }
-    DGN_LET(checked.moved_any, try_at_full_size(sample));
+    DGN_LET(checked.diagnosis, try_at_full_size(sample));
     // A crop has other shapes, and so may meet a fault that the model does not.
-    Assignment of_crops(crops_, true);
     NodeIds all(originals_.size());
     std::iota(all.begin(), all.end(), 0);
-    DGN_TRY(FaultFinder(crops_, tracer_.target, tracer_.runner, &crop_values_).search_each(all, of_crops));
+    const FaultFinder finder(crops_, tracer_.target, tracer_.runner, &crop_values_);
+    DGN_LET(const Diagnosis of_crops, finder.search_each(all));
     NodeIds doubted;
-    for (const int index : all) {
-      if (!of_crops.accelerated[index]) doubted.push_back(originals_[index]);
-    }
+    for (const auto& [index, reason] : of_crops.at_fault) doubted.push_back(originals_[index]);
     if (doubted.empty()) return checked;
     DGN_TRY(trace(doubted, false));
-    DGN_LET(const bool confirmed, try_at_full_size(doubted));
-    checked.moved_any |= confirmed;
+    DGN_LET(Diagnosis confirmed, try_at_full_size(doubted));
+    checked.diagnosis.at_fault.merge(confirmed.at_fault);
     return checked;
   }
 
@@ -165,9 +163,9 @@ class LayerChecker {
 
   bool can_judge_whole(int index) { return can_judge(graph_.nodes[index], values_[graph_.nodes[index].outputs[0]]); }
 
-  Result<bool> try_at_full_size(NodeIds nodes) {
+  Result<Diagnosis> try_at_full_size(NodeIds nodes) {
     std::erase_if(nodes, [&](int index) { return !can_judge_whole(index); });
-    return FaultFinder(slim_, tracer_.target, tracer_.runner, &values_).search_each(nodes, assignment_);
+    return FaultFinder(slim_, tracer_.target, tracer_.runner, &values_).search_each(nodes);
   }
 
   // Adds the first of some crops that the operator takes. The node stays whole only if that is quick, and a crop of its
@@ -232,7 +230,7 @@ class LayerChecker {
   const Tensors& inputs_;
   Graph slim_;
   std::vector<bool> masks_;
-  Assignment& assignment_;
+  const Assignment& assignment_;
   FaultFinder::Values values_;
   Graph crops_;  // Each node has inputs and outputs of its own.
   FaultFinder::Values crop_values_;
@@ -242,7 +240,7 @@ class LayerChecker {
 }  // namespace
 
 Result<LayersChecked> check_layers(const Tracer& tracer, const Tensors& inputs, double seconds,
-                                   Assignment& assignment) {
+                                   const Assignment& assignment) {
   DGN_LET(Graph slim, with_slim_layers(tracer.method.graph));
   return LayerChecker(tracer, inputs, std::move(slim), assignment).run(seconds);
 }
