@@ -1,13 +1,11 @@
 #pragma once
 
 #include "compiler/quantize/measure.h"
+#include "compiler/quantize/precision_choices.h"
 #include "compiler/quantize/ranges.h"
 #include "compiler/quantize/weights.h"
 
 namespace dragonet::quantize {
-
-// One for each site.
-using Precisions = std::vector<Precision>;
 
 // Turns the precisions of one graph's nodes into their roundings.
 class Planner {

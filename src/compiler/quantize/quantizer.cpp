@@ -79,7 +79,7 @@ Status Quantizer::expect_calibration() const {
   return {};
 }
 
-void Quantizer::choose_first_precisions(int method) {
+void Quantizer::choose_first_precisions(int method, PrecisionChoices& choices) const {
   const Method& own = model_.methods[method];
   // Calibration does not look inside branches and loops.
   const bool in_floats = is_given_ || model_.signatures[own.signature].internal;
@@ -91,8 +91,8 @@ void Quantizer::choose_first_precisions(int method) {
     const Node& node = own.graph.nodes[index];
     const int site = sites_->of(method, node);
     const bool unfit = (has_fixed_ranges && outgrows[index]) || is_cut[index] || accumulates[node.outputs[0]];
-    Precision& precision = precisions_[site] = asked_of(own, node);
-    if (overrides_.contains(node.origin.module) || own.recipe.keeps_on_cpu(node)) pinned_.insert(site);
+    Precision& precision = choices.by_site[site] = asked_of(own, node);
+    if (overrides_.contains(node.origin.module) || own.recipe.keeps_on_cpu(node)) choices.pinned.insert(site);
     if (!precision.is_integer()) continue;
     if (in_floats || (own.recipe.keeps_in_floats(node) && target_.has_half) ||
         (unfit && (target_.has_half || !target_.accelerator))) {
@@ -103,31 +103,33 @@ void Quantizer::choose_first_precisions(int method) {
   }
 }
 
-Status Quantizer::start() {
-  DGN_TRY(choose_precisions());
+Result<PrecisionChoices> Quantizer::start() {
+  PrecisionChoices choices;
+  DGN_TRY(choose_precisions(choices));
   for (; model_.methods.back().audience == Audience::kCalibration; model_.methods.pop_back()) {
     if (!measures()) continue;
-    DGN_TRY(limit_divergence(static_cast<int>(model_.methods.size()) - 1));
+    DGN_TRY(limit_divergence(static_cast<int>(model_.methods.size()) - 1, choices));
     meters_.pop_back();
     planners_.pop_back();
     samples_.pop_back();
     findings_.pop_back();
   }
-  return {};
+  choices.surcharges.resize(model_.methods.size());
+  return choices;
 }
 
-Status Quantizer::limit_divergence(int method) {
+Status Quantizer::limit_divergence(int method, PrecisionChoices& choices) {
   const Method& whole = model_.methods[method];
   samples_[method].keep_only(Role::kHeldOut);
   if (whole.recipe.most_divergence == 0 || samples_[method].count() == 0) return {};
   Meter meter(samples_[method]);
-  Search search(planners_[method], meter, pinned_, barred_, options_.fallback);
+  Search search(planners_[method], meter, choices.pinned, choices.barred, options_.fallback);
   const double least = decibels_of(whole.recipe.most_divergence);
-  DGN_LET(const Roundings named, roundings(method));
+  DGN_LET(const Roundings named, roundings(method, choices));
   DGN_LET(const double at_first, meter.decibels(named, "Measuring accuracy"));
   // Once layers must rise, they do so until the divergence is half the limit, as other text may be harder.
-  DGN_TRY(search.reach(least, at_first >= least ? least : least + 3, precisions_));
-  DGN_LET(const Roundings planned, roundings(method));
+  DGN_TRY(search.reach(least, at_first >= least ? least : least + 3, choices.by_site));
+  DGN_LET(const Roundings planned, roundings(method, choices));
   DGN_LET(const double reached, meter.decibels(planned, "Measuring accuracy"));
   divergences_[whole.signature] = std::pow(10, -reached / 10);
   return {};
@@ -152,7 +154,7 @@ Status Quantizer::read_overrides() {
   return {};
 }
 
-Status Quantizer::choose_precisions() {
+Status Quantizer::choose_precisions(PrecisionChoices& choices) {
   DGN_TRY(read_overrides());
   const bool has_integers = target_.precision.is_integer() || std::ranges::any_of(overrides_, [](const auto& entry) {
                               return entry.second.is_integer();
@@ -163,11 +165,11 @@ Status Quantizer::choose_precisions() {
   for (Method& method : model_.methods) DGN_TRY(copy_swapped_states(method));
 
   const Sites& sites = sites_.emplace(model_);
-  precisions_.resize(sites.count());
-  for (int method = 0; method < std::ssize(model_.methods); ++method) choose_first_precisions(method);
+  choices.by_site.resize(sites.count());
+  for (int method = 0; method < std::ssize(model_.methods); ++method) choose_first_precisions(method, choices);
   const bool rounds_floats = target_.accelerator
                                  ? options_.min_sqnr > 0 && !target_.is_single()
-                                 : std::ranges::count(precisions_, Activations::kHalf, &Precision::activations) > 0;
+                                 : std::ranges::count(choices.by_site, Activations::kHalf, &Precision::activations) > 0;
   if (!has_integers && !is_given_ && !rounds_floats) return {};
 
   for (const Method& method : model_.methods) {
@@ -178,21 +180,21 @@ Status Quantizer::choose_precisions() {
   findings_.resize(samples_.size());
   if (calibrates && !options_.quick)
     DGN_TRY(equalize(model_, sites, samples_,
-                     [&](int method, const Node& node) { return precisions_[sites.of(method, node)]; }));
+                     [&](int method, const Node& node) { return choices.by_site[sites.of(method, node)]; }));
   observations_.resize(sites.count());
   for (int method = 0; method < std::ssize(samples_); ++method) {
     planners_.emplace_back(samples_[method], method, sites, observations_, weights_);
     meters_.emplace_back(samples_[method]);
   }
-  if (calibrates && !options_.quick) DGN_TRY(improve_weights());
+  if (calibrates && !options_.quick) DGN_TRY(improve_weights(choices));
   for (int method = 0; method < std::ssize(samples_) && calibrates; ++method) {
     if (has_fixed_ranges(method)) DGN_TRY(planners_[method].calibrate(meters_[method]));
   }
   for (int method = 0; method < std::ssize(samples_); ++method) {
     planners_[method].settle(!has_fixed_ranges(method));
-    if (model_.methods[method].recipe.has_outliers && target_.has_half) keep_outliers_in_floats(method);
-    if (calibrates && target_.accelerator && min_sqnr(method) > 0) DGN_TRY(widen_mixed_outputs(method));
-    Costs(planners_[method]).avoid_needless_conversions(precisions_, pinned_);
+    if (model_.methods[method].recipe.has_outliers && target_.has_half) keep_outliers_in_floats(method, choices);
+    if (calibrates && target_.accelerator && min_sqnr(method) > 0) DGN_TRY(widen_mixed_outputs(method, choices));
+    Costs(planners_[method]).avoid_needless_conversions(choices.by_site, choices.pinned);
   }
   return {};
 }
@@ -205,7 +207,7 @@ bool Quantizer::has_fixed_ranges(int method) const {
 
 // Boxes in pixels beside scores under 1 would share one step, so what joins them does so in floats. A layer that gives
 // such columns itself gets 16 bits.
-Status Quantizer::widen_mixed_outputs(int method) {
+Status Quantizer::widen_mixed_outputs(int method, PrecisionChoices& choices) {
   const Planner& planner = planners_[method];
   const Graph& graph = planner.graph();
   DGN_LET(const Tally exact, meters_[method].exact_tally());
@@ -214,8 +216,8 @@ Status Quantizer::widen_mixed_outputs(int method) {
     is_mixed[planner.flow().root[graph.outputs[i]]] = exact.has_mixed_scales(i);
   for (int node = static_cast<int>(graph.nodes.size()) - 1; node >= 0; --node) {
     const Node& own = graph.nodes[node];
-    Precision& precision = precisions_[planner.site(node)];
-    if (!is_mixed[own.outputs[0]] || !precision.is_integer() || pinned_.contains(planner.site(node))) continue;
+    Precision& precision = choices.by_site[planner.site(node)];
+    if (!is_mixed[own.outputs[0]] || !precision.is_integer() || choices.pinned.contains(planner.site(node))) continue;
     const bool joins = own.op.traits().moved.has(1);
     if (joins && (target_.has_half || options_.fallback)) {
       precision = {target_.has_half ? Activations::kHalf : Activations::kSingle};
@@ -231,20 +233,20 @@ Status Quantizer::widen_mixed_outputs(int method) {
   return {};
 }
 
-void Quantizer::keep_outliers_in_floats(int method) {
+void Quantizer::keep_outliers_in_floats(int method, PrecisionChoices& choices) const {
   const Planner& planner = planners_[method];
   for (int node = 0; node < std::ssize(planner.graph().nodes); ++node) {
-    Precision& precision = precisions_[planner.site(node)];
-    if (precision.is_integer() && !planner.flow().follows[node] && !pinned_.contains(planner.site(node)) &&
+    Precision& precision = choices.by_site[planner.site(node)];
+    if (precision.is_integer() && !planner.flow().follows[node] && !choices.pinned.contains(planner.site(node)) &&
         planner.meets_outliers(node, precision.activation_bits()))
       precision = {Activations::kHalf};
   }
 }
 
-Status Quantizer::improve_weights() {
+Status Quantizer::improve_weights(const PrecisionChoices& choices) {
   return weights_.tune(samples_, [&](int method, const Node& node) {
     const auto index = static_cast<int>(&node - model_.methods[method].graph.nodes.data());
-    const Precision asked = precisions_[sites_->of(method, node)];
+    const Precision asked = choices.by_site[sites_->of(method, node)];
     std::vector<Precision> possible = {asked};
     if (min_sqnr(method) > 0 && asked.weight_bits == 4)
       possible.insert(possible.end(), {{asked.activations, 8}, {Activations::kInt16, 4, asked.blocks}});
@@ -258,24 +260,24 @@ Status Quantizer::improve_weights() {
   });
 }
 
-std::string Quantizer::reason_for_fp32(int method, int node) const {
+std::string Quantizer::reason_for_fp32(int method, int node, const PrecisionChoices& choices) const {
   const int site = sites_->of(method, model_.methods[method].graph.nodes[node]);
-  if (precisions_[site].activations != Activations::kSingle || target_.is_single()) return "";
-  return pinned_.contains(site) ? "precision_overrides keeps it in fp32" : "min_sqnr needs it in fp32";
+  if (choices.by_site[site].activations != Activations::kSingle || target_.is_single()) return "";
+  return choices.pinned.contains(site) ? "precision_overrides keeps it in fp32" : "min_sqnr needs it in fp32";
 }
 
-bool Quantizer::raise(int method, int node) {
+bool Quantizer::raise(int method, int node, PrecisionChoices& choices) const {
   const Node& own = model_.methods[method].graph.nodes[node];
   const int site = sites_->of(method, own);
-  Precision& precision = precisions_[site];
+  Precision& precision = choices.by_site[site];
   if (!measures() || planners_[method].is_on_cpu(own)) return false;
   const bool follows = planners_[method].flow().follows[node];
   if (!own.quantization || own.op.as<ops::FakeQuantize>() != nullptr || precision.activations == Activations::kSingle) {
-    leave_in_fp32(method, node);
+    leave_in_fp32(method, node, choices);
     return false;
   }
   if (is_given_ || follows) {
-    barred_.insert(site);
+    choices.barred.insert(site);
   } else if (own.quantization->weight && own.quantization->weight->bits == 4) {
     precision = {precision.activations, 8};
   } else if (precision.activations == Activations::kInt8) {
@@ -283,54 +285,55 @@ bool Quantizer::raise(int method, int node) {
   } else {
     precision = {target_.has_half ? Activations::kHalf : Activations::kSingle};
   }
-  return target_.has_half || (precision.is_integer() && !barred_.contains(site));
+  return target_.has_half || (precision.is_integer() && !choices.barred.contains(site));
 }
 
-void Quantizer::leave_in_fp32(int method, int node) {
+void Quantizer::leave_in_fp32(int method, int node, PrecisionChoices& choices) const {
   if (measures() && !planners_[method].is_on_cpu(model_.methods[method].graph.nodes[node]))
-    precisions_[planners_[method].site(node)] = {Activations::kSingle};
+    choices.by_site[planners_[method].site(node)] = {Activations::kSingle};
 }
 
-Result<Roundings> Quantizer::roundings(int method) const {
-  if (!is_given_) return planners_[method].plan(precisions_, barred_);
+Result<Roundings> Quantizer::roundings(int method, const PrecisionChoices& choices) const {
+  if (!is_given_) return planners_[method].plan(choices.by_site, choices.barred);
   return adopt_given_scales(model_, model_.methods[method].graph, target_, [&](int node) {
     const int site = planners_[method].site(node);
-    return barred_.contains(site) || (target_.accelerator && precisions_[site].activations == Activations::kSingle);
+    return choices.barred.contains(site) ||
+           (target_.accelerator && choices.by_site[site].activations == Activations::kSingle);
   });
 }
 
-Status Quantizer::annotate() {
+Status Quantizer::annotate(const PrecisionChoices& choices) {
   for (int method = 0; method < std::ssize(samples_); ++method) {
-    DGN_LET(const Roundings planned, roundings(method));
+    DGN_LET(const Roundings planned, roundings(method, choices));
     for (size_t i = 0; i < planned.size(); ++i)
       model_.methods[method].graph.nodes[i].quantization = planned[i].integers;
   }
   return {};
 }
 
-Result<bool> Quantizer::reach_min_sqnr() {
+Result<bool> Quantizer::reach_min_sqnr(PrecisionChoices& choices) {
   // The simulation of an accelerator is close, not exact.
   const double margin = target_.accelerator ? 1 : 0;
-  const Precisions before = precisions_;
+  const Precisions before = choices.by_site;
   for (int method = 0; method < std::ssize(samples_); ++method) {
     if (min_sqnr(method) == 0) continue;
     const schema::Method& signature = model_.signatures[model_.methods[method].signature];
-    Search search(planners_[method], meters_[method], pinned_, barred_, options_.fallback);
-    const double least = min_sqnr(method) + findings_[method].surcharge;
-    DGN_LET(const double reached, search.reach(least, least + margin, precisions_));
+    Search search(planners_[method], meters_[method], choices.pinned, choices.barred, options_.fallback);
+    const double least = min_sqnr(method) + choices.surcharges[method];
+    DGN_LET(const double reached, search.reach(least, least + margin, choices.by_site));
     if (reached >= least) continue;
-    return fail(
-        ErrorCode::kUnsupported, signature.name, " reaches ", describe_decibels(reached - findings_[method].surcharge),
-        " at most, and min_sqnr is ", min_sqnr(method),
-        options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
-        pinned_.empty() ? "" : ", loosen precision_overrides",
-        options_.fallback || !target_.accelerator ? ""
-                                                  : ", or pass fallback=True to let layers run in fp32 on the CPU");
+    return fail(ErrorCode::kUnsupported, signature.name, " reaches ",
+                describe_decibels(reached - choices.surcharges[method]), " at most, and min_sqnr is ", min_sqnr(method),
+                options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
+                choices.pinned.empty() ? "" : ", loosen precision_overrides",
+                options_.fallback || !target_.accelerator
+                    ? ""
+                    : ", or pass fallback=True to let layers run in fp32 on the CPU");
   }
-  return precisions_ != before;
+  return choices.by_site != before;
 }
 
-Result<bool> Quantizer::allow_for(int method, const schema::Check& check) {
+Result<bool> Quantizer::allow_for(int method, const schema::Check& check, PrecisionChoices& choices) {
   // The two figures are of one call, and rounded down.
   constexpr double kChance = 2;
   if (!measures() || samples_[method].count() == 0) return false;
@@ -339,19 +342,19 @@ Result<bool> Quantizer::allow_for(int method, const schema::Check& check) {
   const auto gap = static_cast<double>(real != nullptr && predicted != nullptr ? *predicted - *real : 0);
   findings_[method].shortfall = gap > kChance ? gap : 0;
   if (min_sqnr(method) == 0 || findings_[method].shortfall == 0) return false;
-  DGN_LET(const Roundings planned, roundings(method));
+  DGN_LET(const Roundings planned, roundings(method, choices));
   DGN_LET(const double simulated, meters_[method].decibels(planned, "Measuring accuracy"));
   if (simulated - findings_[method].shortfall >= min_sqnr(method)) return false;
   // The simulation computes functions exactly, so those that the backend approximates are the first suspects.
   bool raised = false;
   for (int node = 0; node < std::ssize(planned); ++node) {
     const int site = planners_[method].site(node);
-    const auto form = planners_[method].form(node, precisions_[site]);
-    const bool can_rise = target_.has_half || precisions_[site].activations == Activations::kInt8;
-    if (!planned[node].integers || !form || !form->approximates || !can_rise || pinned_.contains(site)) continue;
-    raised |= raise(method, node);
+    const auto form = planners_[method].form(node, choices.by_site[site]);
+    const bool can_rise = target_.has_half || choices.by_site[site].activations == Activations::kInt8;
+    if (!planned[node].integers || !form || !form->approximates || !can_rise || choices.pinned.contains(site)) continue;
+    raised |= raise(method, node, choices);
   }
-  if (!raised) findings_[method].surcharge = std::max(findings_[method].shortfall, findings_[method].surcharge + 1);
+  if (!raised) choices.surcharges[method] = std::max(findings_[method].shortfall, choices.surcharges[method] + 1);
   return true;
 }
 

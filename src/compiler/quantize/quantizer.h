@@ -7,26 +7,27 @@
 
 namespace dragonet::quantize {
 
-// Decides the precision of every node of one variant, and writes it into the model's graphs.
+// Works out the precision of every node of one variant, and writes it into the model's graphs. It keeps only what it
+// has measured; the choices are its caller's.
 class Quantizer {
  public:
   Quantizer(Model& model, const Target& target, const CompileOptions& options, const Runner& runner,
             const Progress& progress);
 
-  // Calibrates and rounds the weights, if anything is in integers. It changes the graphs' nodes, and drops the
-  // graphs that are only for calibration; nothing later does.
-  Status start();
+  // Returns the first choices. It calibrates and rounds the weights, if anything is in integers. It changes the graphs'
+  // nodes, and drops the graphs that are only for calibration; nothing later does.
+  Result<PrecisionChoices> start();
   // Why a node must be in fp32 though the target is an accelerator; or an empty string.
-  std::string reason_for_fp32(int method, int node) const;
+  std::string reason_for_fp32(int method, int node, const PrecisionChoices& choices) const;
   // After the accelerator refused a node or got it wrong. Returns false if there is no other precision to try there.
-  bool raise(int method, int node);
-  void leave_in_fp32(int method, int node);
+  bool raise(int method, int node, PrecisionChoices& choices) const;
+  void leave_in_fp32(int method, int node, PrecisionChoices& choices) const;
   // Raises precisions until min_sqnr holds, and returns whether it changed any.
-  Result<bool> reach_min_sqnr();
+  Result<bool> reach_min_sqnr(PrecisionChoices& choices);
   // Takes in how far a real run fell short of its simulation. Returns whether min_sqnr now needs another round.
-  Result<bool> allow_for(int method, const schema::Check& check);
+  Result<bool> allow_for(int method, const schema::Check& check, PrecisionChoices& choices);
   // Gives each node its Quantization.
-  Status annotate();
+  Status annotate(const PrecisionChoices& choices);
 
   // Whether the variant's accuracy is measured: it has integers, or min_sqnr was asked for.
   bool measures() const { return !samples_.empty(); }
@@ -35,12 +36,11 @@ class Quantizer {
   // The inputs to check a quantized method on: a call of the calibration, and the example unless it is a placeholder.
   Result<std::vector<Tensors>> inputs_to_check(int method);
   // Adds the measured accuracy, of the whole and of each node.
-  Status report(int method, std::span<const int> placed_nodes, schema::Plan& plan);
+  Status report(int method, std::span<const int> placed_nodes, const PrecisionChoices& choices, schema::Plan& plan);
 
  private:
   struct Findings {
     double shortfall = 0;  // Of the last real run, in decibels.
-    double surcharge = 0;  // What the simulation must reach beyond min_sqnr, for the real run to reach that.
     Tensors traced;        // The call on which each node is measured.
   };
 
@@ -49,19 +49,19 @@ class Quantizer {
   double min_sqnr(int method) const;
   Samples::Fitting fitting(const Method& method, bool calibrates) const;
   // Measures the graph that calibrates some stages, and raises their layers if it diverges too far.
-  Status limit_divergence(int method);
+  Status limit_divergence(int method, PrecisionChoices& choices);
   Status expect_held_out_calls() const;
-  Status widen_mixed_outputs(int method);
+  Status widen_mixed_outputs(int method, PrecisionChoices& choices);
   Status read_overrides();
-  Status choose_precisions();
+  Status choose_precisions(PrecisionChoices& choices);
   Status prepare_graphs();
   Status expect_calibration() const;
-  void choose_first_precisions(int method);
-  Status improve_weights();
+  void choose_first_precisions(int method, PrecisionChoices& choices) const;
+  Status improve_weights(const PrecisionChoices& choices);
   // Otherwise each call chooses its own.
   bool has_fixed_ranges(int method) const;
-  void keep_outliers_in_floats(int method);
-  Result<Roundings> roundings(int method) const;
+  void keep_outliers_in_floats(int method, PrecisionChoices& choices) const;
+  Result<Roundings> roundings(int method, const PrecisionChoices& choices) const;
   Result<std::vector<std::string>> worst_layers(int method, const Roundings& roundings) const;
 
   Model& model_;
@@ -73,8 +73,6 @@ class Quantizer {
   std::map<std::string, Precision> overrides_;
 
   std::optional<Sites> sites_;
-  Precisions precisions_;
-  std::set<int> pinned_, barred_;  // Sites that the user chose for, and that must not be in integers.
   std::vector<Observations> observations_;
   Weights weights_;
   std::map<int32_t, double> divergences_;  // By the signature that calibrates the stages.

@@ -57,10 +57,11 @@ Result<std::vector<std::string>> Quantizer::worst_layers(int method, const Round
   return names;
 }
 
-Status Quantizer::report(int method, std::span<const int> placed_nodes, schema::Plan& plan) {
+Status Quantizer::report(int method, std::span<const int> placed_nodes, const PrecisionChoices& choices,
+                         schema::Plan& plan) {
   constexpr double kPoorDecibels = 10;
   const Samples& samples = samples_[method];
-  DGN_LET(const Roundings planned, roundings(method));
+  DGN_LET(const Roundings planned, roundings(method, choices));
   plan.accuracy.calibrated = samples.is_calibration();
   if (const auto found = divergences_.find(model_.methods[method].recipe.stage_of); found != divergences_.end())
     plan.accuracy.kl_divergence = double{static_cast<float>(std::min(found->second, 1e30))};
