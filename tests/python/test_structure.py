@@ -17,9 +17,9 @@ def test_no_folders_include_each_other():
     assert order.index("base") < order.index("runtime") < order.index("compiler")
 
 
-def test_the_compiler_includes_nothing_of_the_cpu_backend():
+def test_the_compiler_includes_nothing_of_a_backend():
     paths = (ROOT / "src/compiler").rglob("*.[ch]*")
-    assert [str(path.relative_to(ROOT)) for path in paths if '#include "backends/cpu/' in path.read_text()] == []
+    assert [str(path.relative_to(ROOT)) for path in paths if '#include "backends/' in path.read_text()] == []
 
 
 def imports_of(path, package):
