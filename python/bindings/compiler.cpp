@@ -30,14 +30,7 @@ class Callbacks {
     }
   }
 
-  auto run(auto work) {
-    try {
-      return without_gil(work);
-    } catch (const Failure&) {
-      if (raised_) std::rethrow_exception(raised_);
-      throw;
-    }
-  }
+  auto run(auto work) { return without_gil(work, raised_); }
 
  private:
   std::exception_ptr raised_;
@@ -124,8 +117,7 @@ std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_mo
     const nb::callable& progress, const std::vector<std::pair<int32_t, nb::handle>>& calibration, int64_t held_out) {
   Callbacks callbacks;
   const Runner runner = make_runner(settings, helper, callbacks);
-  auto options = record_from<CompileOptions>(given);
-  options.inputs_in_blocks = std::ranges::any_of(model.methods, &Recipe::has_outliers, &Method::recipe);
+  const auto options = record_from<TargetOptions>(given);
   std::vector<Target> targets;
   for (const auto& [name, precision] : names) targets.push_back(unwrap(make_target(name, precision, runner, options)));
   const Progress report = [&](const std::string& stage, double done) {
@@ -133,7 +125,8 @@ std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_mo
   };
   for (const auto& [signature, inputs] : calibration)
     model.calibration[signature] = read_through(inputs, held_out, callbacks);
-  const Compiled compiled = callbacks.run([&] { return compile(std::move(model), targets, options, runner, report); });
+  const Compiled compiled =
+      callbacks.run([&] { return compile(std::move(model), targets, options.general, runner, report); });
   const auto file = std::make_shared<ProgramFile>(unwrap(read_program(compiled.file, false)));
   return {file, compiled.stand_in ? std::make_shared<ProgramFile>(*compiled.stand_in) : file};
 }
