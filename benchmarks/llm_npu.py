@@ -10,7 +10,8 @@ from typing import Any
 from unittest import mock
 
 import dragonet
-from dragonet.tasks.llm import measure, methods
+from dragonet.frontends.transformers import methods
+from dragonet.tasks.llm import measure
 from llm import MODEL, technical_prose
 
 QUESTION = [{"role": "user", "content": "What is a dragon?"}]
@@ -38,7 +39,7 @@ def row(precision: str, reference: dragonet.llm.LanguageModel, tokens: int) -> s
     with mock.patch.dict(methods._LENGTHS, accelerators=(1,)):
         alone, _ = inspect(dragonet.llm.compile(MODEL, target="SM8650", **options))
     costs = inspect(dragonet.llm.compile(MODEL, target="SA8255", **options))[1]["costs"]
-    decode, prefill, head = (cost["cycles"] / 1e6 for cost in costs)
+    prefill, decode, head = (cost["cycles"] / 1e6 for cost in costs)
     cells = [f"{size / 1e6:.0f}", f"{size / alone:.2f}", f"{error:.3f}", f"{decode + head:.1f}", f"{prefill:.1f}"]
     return f"| `{precision}` | {' | '.join(cells)} |"
 

@@ -133,9 +133,9 @@ def write_language_model(path, **options):
 
 if __name__ == "__main__":
     if not (path := Path(sys.argv[1]) / "llama.dgn").exists():
-        write_language_model(path)
+        write_language_model(path, precision="fp32")
     if not (path := Path(sys.argv[1]) / "llama_npu.dgn").exists():
-        write_language_model(path, target="SM8650", share_weights=False)
+        write_language_model(path, target="SM8650", precision="fp16", share_weights=False)
     torch.manual_seed(0)
     for name, (module, shape, options) in programs().items():
         path, x = Path(sys.argv[1]) / f"{name}.dgn", torch.randn(shape)

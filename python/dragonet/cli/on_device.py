@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from .. import _core, arrays, device
+from .. import _core, device
 from .._core import Error
 from ..compiler.progress import progress_bar
 from ..device import needs, qnn_files, runner
+from ..runtime import arrays
 from ..runtime.program import Program, expect_variant, open_file
 from .calling import LOAD_SETTINGS, chosen_options, find_method, read_inputs
 

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from .. import _core, arrays, structure
+from .. import _core
 from .._core import Error
 from ..cautions import warn
 from ..file_kinds import kind_of
 from ..output_files import expect_new_output
 from ..settings import HELPER, OpPackage, PathLike, backend_settings, expect_flags, path_text, whole_number
+from . import arrays, structure
 from .description import Placement, Signatures, measured_decibels, placement_of, variant_of
 from .forks import TurnLock
 from .profiling import Profile
