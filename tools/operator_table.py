@@ -104,7 +104,13 @@ def support(names: list[str]) -> dict[tuple[str, str], bool]:
     }
     model.describe([{"name": "forward", **ports}], {})
     file, _ = model.compile(
-        [("SM8650", "")], {"check": "none"}, settings.backend_settings(), settings.HELPER, lambda stage, done: None, []
+        [("SM8650", "")],
+        {"check": "none"},
+        settings.backend_settings(),
+        settings.HELPER,
+        lambda stage, done: None,
+        [],
+        0,
     )
     refused = {
         record["module"] for record in file.describe()["variants"][0]["plans"][0]["placement"] if record["reason"]

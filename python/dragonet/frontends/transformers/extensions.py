@@ -30,8 +30,8 @@ class Tracing:
     context: int
     slots: int
     weights: list[LazyWeight]  # All the traces of a model number them alike.
-    has_own_attention: bool
-    hides_position: bool
+    has_own_attention: bool  # The model computes attention as it spells it, over the whole cache.
+    hides_position: bool  # The cache says that it is empty, as the model wants its length as a plain number.
     modules: list[str] = dataclasses.field(default_factory=lambda: [""])  # Those that are running, outermost first.
     caches: list[tuple[torch.Tensor, torch.Tensor, str]] = dataclasses.field(default_factory=list)
     recurrent_modules: set[str] = dataclasses.field(default_factory=set)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import operator
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import torch
@@ -18,11 +18,11 @@ from .caches import POSITIONS, GraphStates, States
 from .tracing import RecurrentState, Trace
 
 
-def _following(graph: torch.fx.Graph, starts: Iterable[Node], ends: Collection[Any] = ()) -> set[Node]:
-    """`starts` and all that depends on them, though not through an operator of `ends`."""
+def _following(graph: torch.fx.Graph, starts: Iterable[Node]) -> set[Node]:
+    """`starts` and all that depends on them."""
     found = set(starts)
     for node in graph.nodes:
-        if any(source in found and source.target not in ends for source in node.all_input_nodes):
+        if any(source in found for source in node.all_input_nodes):
             found.add(node)
     return found
 
