@@ -32,6 +32,18 @@ TEST(TreeCodec, RoundTripsAndRefusesEveryPrefix) {
   for (size_t size = 0; size < encoded.size(); ++size) EXPECT_FALSE(decode(bytes_of(encoded).first(size)).ok());
 }
 
+TEST(TreeCodec, WritesAListsKeysOnce) {
+  const auto item = [](const char* key, int64_t value) { return Tree::Map{{"outer", Tree::Map{{key, value}}}}; };
+  const std::string encoded = encode(Tree::List{item("first", 1), item("first", 2), item("second", 3)});
+  EXPECT_EQ(encoded.find("outer"), encoded.rfind("outer"));
+  EXPECT_EQ(encoded.find("first"), encoded.rfind("first"));
+  const Tree::List items = *must(decode(bytes_of(encoded))).as<Tree::List>();
+  EXPECT_EQ(*items[1].find("outer")->find("first")->as<int64_t>(), 2);
+  EXPECT_EQ(*items[2].find("outer")->find("second")->as<int64_t>(), 3);
+  // The first item has none before it.
+  EXPECT_FALSE(decode(bytes_of(std::string("\x06\x01\x08"))).ok());
+}
+
 TEST(TreeCodec, BoundsNesting) {
   Tree tree;
   for (int depth = 0; depth < 2 * kMaxTreeDepth; ++depth) tree = Tree::List{tree};

@@ -40,17 +40,48 @@ def test_a_rope_scaling_added_to_a_saved_config_counts(kind, tmp_path):
     assert_same_logits(tmp_path, hf.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32))
 
 
-def test_an_adapter_is_merged_into_its_base(tmp_path):
-    base, _ = made.save_checkpoint(tmp_path / "base", "llama3")
+def save_adapter(folder, base, modules):
     plain = base(IDS[None]).logits
-    adapted = peft.get_peft_model(
-        base, peft.LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False)
-    )
-    adapted.save_pretrained(tmp_path / "adapter")
+    adapted = peft.get_peft_model(base, peft.LoraConfig(target_modules=modules, init_lora_weights=False))
+    adapted.save_pretrained(folder)
     assert sqnr(plain, adapted(IDS[None]).logits) < 20
-    assert_same_logits(tmp_path / "adapter", adapted)
+    return adapted
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("modules", [["q_proj", "down_proj"], ["embed_tokens"], ["lm_head"]])
+def test_an_adapter_is_merged_into_its_tied_base(modules, tmp_path):
+    base, _ = made.save_checkpoint(tmp_path / "base", "llama3")
+    assert_same_logits(tmp_path / "adapter", save_adapter(tmp_path / "adapter", base, modules))
+    made.save_checkpoint(tmp_path / "base", "gpt2")
+    if "q_proj" in modules:
+        refused(tmp_path / "adapter", "has weights for modules that its base lacks")
     (tmp_path / "base").rename(tmp_path / "moved")
     refused(tmp_path / "adapter", r"is an adapter, whose adapter_config\.json names its base")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_adapter_brings_its_vocabulary_and_its_chat_template(tmp_path):
+    base, _ = made.save_checkpoint(tmp_path / "base", "llama2")
+    base.resize_token_embeddings(576, mean_resizing=False)
+    adapted = save_adapter(tmp_path / "adapter", base, ["o_proj"])
+    settings = json.loads((tmp_path / "base/tokenizer_config.json").read_text())
+    settings["chat_template"] = "{% for m in messages %}[{{ m.content }}]{% endfor %}"
+    (tmp_path / "adapter/tokenizer_config.json").write_text(json.dumps(settings))
+    model = assert_same_logits(tmp_path / "adapter", adapted)
+    assert model.detokenize(model.tokenize([{"role": "user", "content": "a"}])) == "[a]"
+
+
+def test_an_adapter_of_a_whole_model_with_a_vision_part(tmp_path):
+    text, _ = made.save_checkpoint(tmp_path / "base", "qwen3_5")
+    vision = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 32}
+    whole = hf.Qwen3_5ForConditionalGeneration(
+        hf.Qwen3_5Config(text_config=text.config.to_dict(), vision_config=vision)
+    )
+    whole.model.language_model.load_state_dict(text.model.state_dict())
+    made.replace_weights(tmp_path / "base", whole)
+    whole = hf.Qwen3_5ForConditionalGeneration.from_pretrained(tmp_path / "base", dtype=torch.float32)
+    assert_same_logits(tmp_path / "adapter", save_adapter(tmp_path / "adapter", whole, ["down_proj"]))
 
 
 def write_gguf(path, model):
@@ -63,7 +94,16 @@ def write_gguf(path, model):
     file.add_head_count(config.num_attention_heads)
     file.add_head_count_kv(config.num_key_value_heads)
     file.add_layer_norm_rms_eps(config.rms_norm_eps)
-    file.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    rope = config.rope_parameters
+    file.add_rope_freq_base(rope["rope_theta"])
+    if rope["rope_type"] == "linear":
+        file.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        file.add_rope_scaling_factor(rope["factor"])
+    if rope["rope_type"] == "llama3":
+        rotary = model.model.rotary_emb
+        file.add_tensor(
+            "rope_freqs.weight", (rotary.compute_default_rope_parameters(config)[0] / rotary.inv_freq).numpy()
+        )
     tokens = sorted(source["model"]["vocab"], key=source["model"]["vocab"].get)
     tokens += [f"[unused {i}]" for i in range(config.vocab_size - len(tokens))]
     file.add_tokenizer_model("gpt2")
@@ -72,6 +112,7 @@ def write_gguf(path, model):
     file.add_token_types([3 if token in made.SPECIAL else 1 for token in tokens])
     file.add_token_merges([" ".join(pair) for pair in source["model"]["merges"]])
     file.add_eos_token_id(2)
+    file.add_eot_token_id(4)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN2, config.num_hidden_layers)
     for name, weight in model.state_dict().items():
         kind = gguf.GGMLQuantizationType.Q8_0 if weight.ndim == 2 else gguf.GGMLQuantizationType.F32
@@ -84,16 +125,23 @@ def write_gguf(path, model):
     file.close()
 
 
-def test_a_gguf_gives_its_weights_and_its_tokenizer(tmp_path):
-    reference, _ = made.save_checkpoint(tmp_path / "source", "qwen2", use_sliding_window=False)
+@pytest.mark.parametrize(
+    "rope", [made.FAMILIES["llama3"][1]["rope_parameters"], {"rope_type": "linear", "factor": 4.0}]
+)
+def test_a_gguf_gives_its_weights_its_positions_and_its_tokenizer(rope, tmp_path):
+    made.save_checkpoint(tmp_path, "llama2", kind="gemma")  # Another model's files lie beside it.
+    reference, _ = made.save_checkpoint(
+        tmp_path / "source", "qwen2", use_sliding_window=False, rope_parameters=dict(rope)
+    )
     write_gguf(path := tmp_path / "tiny model.gguf", reference)
     model = assert_same_logits(path, reference)
     assert model.tokenize("the dragon, 2048") == made.tokenizer("qwen").encode("the dragon, 2048").ids
+    assert model.program._description["language_model"]["stop_tokens"] == [2, 4]
     assert main(["compile", str(path), "-o", str(path)]) != 0
     assert main(["compile", str(path), "--context=8", "--quick", "-o", str(tmp_path)]) == 0
     assert dragonet.llm.load(tmp_path / "tiny model.dgn").context == 8
     path.write_bytes(path.read_bytes()[:-4000])
-    refused(path, r"cannot read .*tiny model\.gguf")
+    refused(path, r"cannot read .*tiny model\.gguf .* download is incomplete")
 
 
 def test_a_checkpoint_with_a_vision_part_compiles_for_text(tmp_path):

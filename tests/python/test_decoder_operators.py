@@ -274,3 +274,16 @@ def test_experts_beside_the_npu_are_quantized(precision, own, least):
     )
     assert [(p.backend, p.precision) for p in program.placement if p.op == "routed_linear"] == [("cpu", own)]
     assert_agrees(program, model, calls[:2], least)
+
+
+@pytest.mark.parametrize(
+    ("angles", "fuses"), [((5, 8), True), ((3, 1, 8), True), ((2, 3, 5, 8), True), ((8,), True), ((2, 1, 5, 8), False)]
+)
+def test_the_cpu_fuses_a_rotary_embedding_whose_angles_vary_along_neighbouring_axes(angles, fuses):
+    def turn(x, cos, sin):
+        return x * cos + torch.cat([-x[..., 4:], x[..., :4]], -1) * sin
+
+    calls = [(torch.randn(2, 3, 5, 8), torch.randn(angles), torch.randn(angles)) for _ in range(2)]
+    program = dragonet.compile(Net(turn), calls[0])
+    assert ("rotary" in program._file.cpu_operators()) == fuses
+    assert sqnr(turn(*calls[1]), program(*calls[1])) > 120

@@ -398,3 +398,14 @@ def test_a_pretrained_text_model_is_right_on_unseen_sentences(name):
     program = compile_quietly(model, calls[0], target=NPU)
     assert not {"linear", "matmul", "attention"} & ops_on_cpu(program)
     assert_agrees(program, model, calls[1:])
+
+
+def test_decays_between_two_places_of_a_running_sum_keep_their_digits():
+    def decays(x):
+        totals = (-x.exp()).cumsum(-1)
+        later = torch.ones(32, 32, dtype=torch.bool).triu(1)
+        return (totals[..., :, None] - totals[..., None, :]).masked_fill(later, -math.inf).exp()
+
+    # A few steps forget everything, so the totals are in the thousands.
+    calls = [(torch.randn(4, 32) - 2 + 9 * (torch.rand(4, 32) < 0.1),) for _ in range(3)]
+    assert_agrees(compile_quietly(Net(decays), calls[0], target=NPU, fallback=False), Net(decays), calls, least=50)

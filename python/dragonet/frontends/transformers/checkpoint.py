@@ -1,6 +1,7 @@
 """A checkpoint's config, tokenizer and model, each read by the library that knows it. None of its own code runs."""
 
 import contextlib
+import copy
 import functools
 import os
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from ...quiet import quietly
 from ...settings import PathLike, path_text
 from ..torch.export import summarize
 from .files import ADAPTER_CONFIG, Files
+from .gguf_files import GgufFile
 from .weights import LazyWeight, SafetensorsFile
 
 
@@ -29,6 +31,12 @@ def _reading(what: str) -> Iterator[None]:
         raise Error(f"transformers {transformers.__version__} cannot read {what}: {summarize(error)}") from error
 
 
+def _base_of(adapter: Files, name: str) -> str | Path:
+    """A relative path is from where the adapter was trained, which may be here, or in or beside its folder."""
+    folders = [Path(name), adapter.folder / name, adapter.folder.parent / name]
+    return next((folder for folder in folders if (folder / "config.json").is_file()), name)
+
+
 class Checkpoint:
     """A hub name, a folder, a PEFT adapter of either, or a .gguf. `scratch` is an empty folder that outlives it."""
 
@@ -38,15 +46,21 @@ class Checkpoint:
         self._texts = scratch
         self._files: Files | None = None
         self._adapter: Files | None = None
+        self._gguf: GgufFile | None = None
         self.sources: list[Path] = []  # The folders or the file that it is read from.
         self._options: dict[str, Any] = {"trust_remote_code": False}
         if path.suffix.lower() == ".gguf" and path.is_file():
-            self._texts, self._options["gguf_file"] = path.parent, path.name
+            self._gguf = GgufFile(path)
+            # The library would prefer any tokenizer that lies beside the file.
+            (scratch / "model.gguf").symlink_to(path)
+            self._options["gguf_file"] = "model.gguf"
             self.sources.append(path)
         else:
             self._open(Files(source))
         with _reading(f"the config of {self._name}"):
             self.config: Any = transformers.AutoConfig.from_pretrained(self._texts, **self._options)
+        if self._gguf:
+            self._gguf.complete_config(self.config)
         self._expect_decoder()
 
     def _open(self, files: Files) -> None:
@@ -54,7 +68,7 @@ class Checkpoint:
             self._adapter = files
             base = adapter.get("base_model_name_or_path")
             try:
-                files = files if files.find("config.json") and not base else Files(str(base))
+                files = files if files.find("config.json") and not base else Files(_base_of(files, str(base)))
             except Error as error:
                 raise Error(f"{self._name} is an adapter, whose {ADAPTER_CONFIG} names its base: {error}") from None
         self._files = files
@@ -69,7 +83,9 @@ class Checkpoint:
             )
         files.copy_texts(self._texts)
         if self._adapter:
-            # An adapter may bring a tokenizer with more tokens.
+            # An adapter may bring a tokenizer with more tokens, or another chat template.
+            if self._adapter.read_json("tokenizer_config.json").get("chat_template"):
+                (self._texts / "chat_template.jinja").unlink(missing_ok=True)
             self._adapter.copy_texts(self._texts)
 
     def _expect_decoder(self) -> None:
@@ -91,6 +107,8 @@ class Checkpoint:
     def end_tokens(self) -> set[int]:
         given = [self.tokenizer.eos_token_id, getattr(self.config.get_text_config(), "eos_token_id", None)]
         given.append(getattr(self.config, "eos_token_id", None))
+        if self._gguf:
+            given.append(self._gguf.end_tokens)
         if self._files:
             given.append(self._files.read_json("generation_config.json").get("eos_token_id"))
         return {token for own in given for token in (own if isinstance(own, list) else [own]) if token is not None}
@@ -98,15 +116,9 @@ class Checkpoint:
     def load_model(self) -> Any:
         """In fp32, with the plainest forms of attention and experts. Its matrices are `LazyWeight`s."""
         with _reading(f"the weights of {self._name}"):
-            model, report = self._load()
-            wrong = [*sorted(report["missing_keys"]), *sorted(name for name, *_ in report["mismatched_keys"])]
-            if wrong:
-                raise Error(
-                    f"{self._name} lacks {len(wrong)} of the weights of a {type(model).__name__} with its config, or "
-                    f"has them in another shape, such as {wrong[0]}; it must be a whole causal decoder"
-                )
-            if self._adapter:
-                model = self._merged(model, self._adapter)
+            model = self._load_adapted(self._adapter) if self._adapter else self._load(self._decoder_class())
+            if self._gguf:
+                self._gguf.complete_model(model)
         model.eval().requires_grad_(False)
         lazy: dict[int, torch.Tensor] = {}
         for module in model.modules():
@@ -115,37 +127,56 @@ class Checkpoint:
                     module._parameters[name] = lazy.setdefault(id(weight), LazyWeight.of(weight))
         return model
 
-    def _load(self) -> Any:
-        options = {
-            **self._options,
-            "dtype": torch.float32,
-            "attn_implementation": "eager",
-            "output_loading_info": True,
-            "ignore_mismatched_sizes": True,
-        }
-        if self._files is None:
-            return transformers.AutoModelForCausalLM.from_pretrained(self._texts, **options)
+    def _decoder_class(self) -> Any:
+        return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(self.config)]
+
+    def _tensors(self, files: Files) -> dict[str, torch.Tensor]:
         tensors: dict[str, torch.Tensor] = {}
-        for path in self._files.weights():
+        for path in files.weights():
             is_pickle = path.suffix == ".bin"
             tensors.update(torch.load(path, "cpu", weights_only=True) if is_pickle else SafetensorsFile(path).tensors())
-        if self._adapter:
-            # Merging changes them in place.
-            tensors = {name: own.read() if isinstance(own, LazyWeight) else own for name, own in tensors.items()}
-        kind: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(self.config)]
-        config = self.config if isinstance(self.config, kind.config_class) else self.config.get_text_config()
-        return kind.from_pretrained(None, config=config, state_dict=tensors, **options)
+        # Merging an adapter changes them in place.
+        return {
+            name: own.read() if self._adapter and isinstance(own, LazyWeight) else own for name, own in tensors.items()
+        }
 
-    def _merged(self, model: Any, adapter: Files) -> Any:
-        import peft
+    def _load(self, kind: Any, tensors: dict[str, torch.Tensor] | None = None, config: Any = None) -> Any:
+        config = copy.deepcopy(config or self.config)
+        model, report = kind.from_pretrained(
+            None if self._files else self._texts,
+            config=config if isinstance(config, kind.config_class) else config.get_text_config(),
+            state_dict=tensors or (self._tensors(self._files) if self._files else None),
+            dtype=torch.float32,
+            attn_implementation="eager",
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            **self._options,
+        )
+        if wrong := [*sorted(report["missing_keys"]), *sorted(name for name, *_ in report["mismatched_keys"])]:
+            raise Error(
+                f"{self._name} lacks {len(wrong)} of the weights of a {kind.__name__} with its config, or has them in "
+                f"another shape, such as {wrong[0]}; it must be a whole causal decoder"
+            )
+        return model
+
+    def _load_adapted(self, adapter: Files) -> Any:
+        from . import adapters  # peft takes seconds to import.
 
         weights = adapter.find("adapter_model.safetensors") or adapter.find("adapter_model.bin")
         if weights is None:
             raise Error(f"{adapter.name} has no adapter_model.safetensors; save the adapter there with save_pretrained")
         (self._texts / weights.name).symlink_to(weights.absolute())
-        if len(self.tokenizer) > model.get_input_embeddings().num_embeddings:
-            model.resize_token_embeddings(len(self.tokenizer), mean_resizing=False)
-        adapted = peft.PeftModel.from_pretrained(model, self._texts)
-        if adapted.active_peft_config.is_prompt_learning:
-            raise Error(f"{adapter.name} learns a prompt, and so cannot be merged into its base; use LoRA")
-        return adapted.merge_and_unload()
+        # It may have been trained on the decoder alone, or on the whole of a model with a vision part.
+        decoder = self._decoder_class()
+        wholes = [getattr(transformers, name, decoder) for name in self.config.architectures or []]
+        for kind in dict.fromkeys([decoder, *(own for own in wholes if own.can_generate())]):
+            base = self._load(kind)
+            try:
+                model = adapters.merged(base, self._texts, len(self.tokenizer))
+            except Error as error:
+                raise Error(f"cannot compile the adapter {adapter.name}: {error}") from None
+            if model is not None:
+                return model if kind is decoder else self._load(decoder, model.state_dict(), model.config)
+        raise Error(
+            f"the adapter {adapter.name} has weights for modules that its base lacks; check which base it names"
+        )

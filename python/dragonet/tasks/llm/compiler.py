@@ -127,11 +127,13 @@ def compile(
         tokenizer = convert_tokenizer(json.loads(source.tokenizer.backend_tokenizer.to_str()))
         chat = _chat(source.tokenizer)
         facts |= {"stop_tokens": sorted(source.end_tokens()), "tokenizer": tokenizer, "chat": chat}
-        rows, held_out = stretches(texts, _core.Tokenizer.create(tokenizer), chat, config.vocab_size, length)
+        occasion.report("Tracing", 0)
+        model = source.load_model()
+        vocabulary = len(model.get_input_embeddings().weight)
+        rows, held_out = stretches(texts, _core.Tokenizer.create(tokenizer), chat, vocabulary, length)
         audiences = ["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators
         job = methods.Job(audiences, length, cache, rows, held_out, bool(check), measures=bool(check) or not quick)
-        occasion.report("Tracing", 0)
-        return methods.build(source.load_model(), facts, job)
+        return methods.build(model, facts, job)
 
     program = compile_source(
         build,
