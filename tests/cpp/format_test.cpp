@@ -41,7 +41,7 @@ TEST(TreeCodec, WritesAListsKeysOnce) {
   EXPECT_EQ(*items[1].find("outer")->find("first")->as<int64_t>(), 2);
   EXPECT_EQ(*items[2].find("outer")->find("second")->as<int64_t>(), 3);
   // The first item has none before it.
-  EXPECT_FALSE(decode(bytes_of(std::string("\x06\x01\x08"))).ok());
+  EXPECT_FALSE(decode(bytes_of("\x06\x01\x08")).ok());
 }
 
 TEST(TreeCodec, BoundsNesting) {
