@@ -28,14 +28,15 @@ def inspect(model: dragonet.llm.LanguageModel) -> tuple[int, dict[str, Any]]:
 
 def row(precision: str, reference: dragonet.llm.LanguageModel, tokens: int) -> str:
     options = {"precision": precision, "fallback": False}
-    model = dragonet.llm.compile(MODEL, target="SM8650", **options)
-    size, _ = inspect(model)
+    # The emulator reads every slot of the cache, so accuracy is measured with few.
+    model = dragonet.llm.compile(MODEL, target="SM8650", context=256, **options)
     stretches = [ids[: tokens + 1] for ids in technical_prose(reference)]
     error = measure.agreement(reference.logits, model.logits, stretches).mean_kl
     reply = "".join(model.generate(QUESTION, max_new_tokens=16, temperature=0))
     print(f"{precision}: KL {error:.4f}, {reply!r}", file=sys.stderr)
     # Neither sizes nor cycles depend on how well the weights are rounded.
     options |= {"quick": True, "check": False}
+    size, _ = inspect(dragonet.llm.compile(MODEL, target="SM8650", **options))
     with mock.patch.dict(methods._LENGTHS, accelerators=(1,)):
         alone, _ = inspect(dragonet.llm.compile(MODEL, target="SM8650", **options))
     costs = inspect(dragonet.llm.compile(MODEL, target="SA8255", **options))[1]["costs"]

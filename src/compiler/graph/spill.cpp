@@ -10,17 +10,15 @@
 namespace dragonet {
 namespace {
 
-// The system fetches the pages. This only marks the bytes as spilled, and keeps their mapping.
-struct SpillFile final : ByteSource {
-  explicit SpillFile(Bytes bytes) : mapping(std::move(bytes)) {}
-
+// The system fetches the pages. This source only marks bytes as spilled.
+struct SpillMark final : ByteSource {
   Status fetch(std::span<const std::byte> /*part*/) override { return {}; }
   Result<uint64_t> checksum(std::span<const std::byte> /*part*/, bool /*keep*/) override {
     return fail(ErrorCode::kInternal, "a spilled constant is no part of a program's file");
   }
-
-  Bytes mapping;
 };
+
+SpillMark mark;
 
 }  // namespace
 
@@ -33,13 +31,11 @@ Bytes spilled(const Bytes& bytes) {
   if (!file.valid() || unlink(name.c_str()) != 0 || !write_all(file.get(), bytes.span()).ok()) return bytes;
   const Result<Bytes> mapping = map_file(file.get());
   if (!mapping.ok()) return bytes;
-  const auto owner = std::make_shared<SpillFile>(*mapping);
-  return {mapping->data(), mapping->size(), owner, owner.get()};
+  return {mapping->data(), mapping->size(), std::make_shared<Bytes>(*mapping), &mark};
 }
 
 void release_pages(const Bytes& bytes) {
-  if (const auto* file = dynamic_cast<const SpillFile*>(bytes.source()))
-    madvise(const_cast<std::byte*>(file->mapping.data()), file->mapping.size(), MADV_DONTNEED);
+  if (bytes.source() == &mark) madvise(const_cast<std::byte*>(bytes.data()), bytes.size(), MADV_DONTNEED);
 }
 
 }  // namespace dragonet

@@ -16,6 +16,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/record.h"
+#include "compiler/graph/spill.h"
 
 namespace dragonet {
 namespace {
@@ -45,6 +46,7 @@ Result<Descriptor> nameless_file() { return above_reserved(memfd_create("dragone
 
 Status send(int fd, const Container& message) {
   DGN_LET(const Bytes bytes, write_container(message));
+  for (const Bytes& constant : message.constants) release_pages(constant);
   return write_all(fd, bytes.span());
 }
 

@@ -3,6 +3,7 @@
 #include "backends/qnn/compile/rewrites.h"
 #include "backends/qnn/run/narrowing.h"
 #include "compiler/graph/layers.h"
+#include "compiler/graph/spill.h"
 #include "ops/dynamic.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -104,6 +105,7 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
     prepare_operands(w, node, lowered.inputs);
     if (w.failed()) break;
     const Lowered results = lower_node(w, lowered);
+    if (has_codes) release_pages(node.quantization->weight->codes.bytes);
     if (w.failed()) break;
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorType& type = lowered.outputs[i];
