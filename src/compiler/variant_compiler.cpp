@@ -76,7 +76,9 @@ class VariantCompiler {
  private:
   int method_count() const { return static_cast<int>(model_.methods.size()); }
   Tracer tracer_of(int method) const { return {model_, model_.methods[method], target_, runner_}; }
-  Checker checker(int method) const { return {tracer_of(method), cases_[method], decisions_.placement[method]}; }
+  Checker checker(int method) const {
+    return {tracer_of(method), cases_[method], decisions_.placement[method], options_.fallback};
+  }
   std::string why_unchecked(int method) const {
     return options_.check == CheckLevel::kNone ? "it was compiled with check=False" : model_.methods[method].unchecked;
   }

@@ -129,7 +129,7 @@ Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds)
   if (least(grades.by_part) < needed && results.ok() && has_choices(method_.graph)) {
     DGN_LET(const Results at_ties, grader_.expected_at_ties(assignment_, seconds));
     const Grades plain = std::exchange(grades, grader_.grade(at_ties, *results));
-    if (least(grades.by_part) >= needed) {
+    if (least(grades.by_part) >= needed && has_fallback_) {
       Diagnosis sources = find_cheap_sources(method_.graph, grader_.jumps_in_real_results(plain), needed, assignment_);
       if (!sources.empty()) return sources;
     }
@@ -149,7 +149,7 @@ Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds)
   if (!miscomputed.empty()) return miscomputed;
   if (!results.ok()) return results.error();
   Diagnosis sources = find_cheap_sources(method_.graph, grades, needed, assignment_);
-  if (!sources.empty()) return sources;
+  if (!sources.empty() && has_fallback_) return sources;
   // A faint part, such as a spectrum's floor, is a warning. Only a result that is wrong as a whole is an error.
   return least(grades.whole) >= kWrongDecibels ? Result<Report>(record) : too_sensitive(least(grades.whole));
 }

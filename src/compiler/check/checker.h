@@ -23,14 +23,15 @@ class Checker {
   // The record of what was checked, if the file passes. Otherwise what is wrong with it, which is never empty.
   using Report = std::variant<schema::Check, Diagnosis>;
 
-  // `assignment` is the one that the method is compiled with.
-  Checker(const Tracer& tracer, std::span<const Case> cases, const Assignment& assignment)
+  // `assignment` is the one that the method is compiled with. Without `has_fallback`, only faults are diagnosed.
+  Checker(const Tracer& tracer, std::span<const Case> cases, const Assignment& assignment, bool has_fallback)
       : tracer_(tracer),
         method_(tracer.method),
         target_(tracer.target),
         runner_(tracer.runner),
         cases_(cases),
         assignment_(assignment),
+        has_fallback_(has_fallback),
         grader_(tracer, cases) {}
 
   // How long emulating the whole method on its cases takes, if a check at this level does that.
@@ -55,6 +56,7 @@ class Checker {
   const Runner& runner_;
   std::span<const Case> cases_;
   const Assignment& assignment_;
+  bool has_fallback_;
   Grader grader_;
 };
 
