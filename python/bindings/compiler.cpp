@@ -164,9 +164,9 @@ void bind_compiler(nb::module_& module) {
           [](Model& model, const std::vector<Array>& inputs, const std::vector<Array>& expected, bool continues) {
             model.methods.back().recipe.references.push_back({tensors_from(inputs), tensors_from(expected), continues});
           })
-      .def("set_following",
+      .def("add_following",
            [](Model& model, const std::vector<Array>& inputs) {
-             model.methods.back().recipe.following = tensors_from(inputs);
+             model.methods.back().recipe.following.push_back(tensors_from(inputs));
            })
       .def("set_language_model", [](Model& model, nb::handle data) { model.language_model = tree_from(data); })
       .def("compile", compile_model);
@@ -181,6 +181,7 @@ void bind_compiler(nb::module_& module) {
     return std::pair(found.decibels, found.largest_error);
   });
   module.def("target_names", target_names);
+  module.def("takes_tiled_cache", [](const std::string& target) { return takes_tiled_cache(target); });
   module.def("resolve_target", [](nb::handle name, nb::handle precision) {
     const Target target = unwrap(make_target(record_from<std::string>(name), record_from<std::string>(precision), {}));
     return std::pair(target.name, std::string(target.precision.name()));

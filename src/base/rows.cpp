@@ -5,23 +5,28 @@
 
 namespace dragonet {
 
-Status expect_rows_of(const TensorType& cache, const TensorType& rows, const TensorType& position) {
+Status RowWrite::expect_types(const TensorType& cache, const TensorType& rows, const TensorType& position) const {
+  DGN_REQUIRE(position.dtype == DType::kInt64 && position.elements() == 1, "the position must be one int64, not ",
+              position);
+  if (layout != CacheLayout::kRows) return expect_pages(layout, cache, rows);
   DGN_REQUIRE(cache.rank() == 4 && rows.rank() == 4 && cache.dtype == rows.dtype &&
                   cache.shape.slice(0, 2) == rows.shape.slice(0, 2) && cache.shape[3] == rows.shape[3],
               rows, " are not rows of the cache ", cache);
-  DGN_REQUIRE(position.dtype == DType::kInt64 && position.elements() == 1, "the position must be one int64, not ",
-              position);
   return {};
 }
 
-Status expect_room(const TensorType& cache, const TensorType& rows, const TensorView& position, bool ring) {
+Status RowWrite::expect_room(const TensorType& cache, const TensorType& rows, const TensorView& position) const {
   const int64_t start = *position.as<int64_t>();
-  DGN_REQUIRE(start >= 0 && (ring ? 0 : start) <= cache.shape[2] - rows.shape[2], "a cache of ", cache.shape[2],
-              " rows has no room for ", rows.shape[2], " at position ", start);
+  const bool is_paged = layout != CacheLayout::kRows;
+  const int64_t slots = cache.shape[2] * (is_paged ? cache.shape[0] : 1);
+  const int64_t needed = is_paged ? 1 : rows.shape[2];
+  DGN_REQUIRE(start >= 0 && (ring ? 0 : start) <= slots - needed, "a cache of ", slots, " rows has no room for ", needed,
+              " at position ", start);
   return {};
 }
 
-void write_rows(const TensorView& cache, const TensorView& rows, const TensorView& position) {
+void RowWrite::write(const TensorView& cache, const TensorView& rows, const TensorView& position) const {
+  if (layout != CacheLayout::kRows) return write_pages(layout, cache, rows, *position.as<int64_t>(), ring);
   if (rows.type.bytes() == 0) return;
   const Shape& shape = rows.shape();
   const int64_t slots = cache.shape()[2];

@@ -36,14 +36,14 @@ Status validate_write(const schema::StateWrite& write, const schema::Plan& plan,
   const std::array ids = {write.value, write.position < 0 ? write.value : write.position};
   DGN_LET(const auto types, slot_types(plan.slots, ids, false));
   DGN_REQUIRE(write.state >= 0 && write.state < std::ssize(states) &&
-                  (write.position >= 0 || (types[0] == states[write.state] && !write.ring)) &&
+                  (write.position >= 0 || (types[0] == states[write.state] && !write.rows.ring)) &&
                   !plan.slots[ids[0]].dynamic && !plan.slots[ids[1]].dynamic,
               "a write does not fit its state");
   if (write.position < 0) return {};
   // Nothing that is written may change the position between its check and its use.
   const Slot& position = plan.slots[write.position];
   DGN_REQUIRE(position.home != Home::kState || states[position.at].rank() != 4, "a position lies in a cache");
-  return expect_rows_of(states[write.state], types[0], types[1]);
+  return write.rows.expect_types(states[write.state], types[0], types[1]);
 }
 
 Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, const ProgramFile& file) {
@@ -55,6 +55,9 @@ Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, c
   DGN_LET(const auto outputs, slot_types(plan.slots, plan.outputs, false));
   DGN_REQUIRE(inputs.size() == method.inputs.size() && outputs.size() == method.outputs.size(),
               "a plan's boundary is not its method's");
+  DGN_REQUIRE(plan.position_input < 0 || (plan.position_input < std::ssize(plan.only_for) &&
+                                          inputs[plan.position_input] == TensorType{DType::kInt64}),
+              "a plan has no position");
   for (const auto* types : {&inputs, &outputs}) {
     for (const TensorType& type : *types) DGN_TRY(type.validate());
   }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/tensor.h"
+#include "base/rows.h"
 #include "base/tree.h"
 #include "format/slot.h"
 
@@ -101,11 +101,11 @@ struct StateWrite {
   int32_t state = 0;
   SlotId value = 0;
   SlotId position = -1;  // If there is one, `value` is just some rows, as base/rows.h has them.
-  bool ring = false;     // Those rows wrap around the end of the state.
+  RowWrite rows;
 
   void fields(auto& field) {
     field("position", position);
-    field("ring", ring);
+    rows.fields(field);
     field("state", state);
     field("value", value);
   }
@@ -181,6 +181,10 @@ struct InputLimit {
 struct Plan {
   int32_t method = 0;
   std::vector<TensorType> only_for;  // If not empty, the inputs that this plan is for; the method may have others.
+  // If not -1, this input is a position, and the plan is a quicker form of an earlier one for those up to
+  // `last_position`. It reads only the first pages of the caches. Such forms are listed smallest first.
+  int32_t position_input = -1;
+  int64_t last_position = 0;
   std::vector<InputLimit> limits;
   std::vector<Slot> slots;
   int64_t arena_bytes = 0;
@@ -191,9 +195,14 @@ struct Plan {
   Check check;
   Accuracy accuracy;
 
+  bool is_form_of(const Plan& whole) const {
+    return position_input >= 0 && method == whole.method && only_for == whole.only_for;
+  }
   void fields(auto& field) {
     field("method", method);
     field("only_for", only_for);
+    field("position_input", position_input);
+    field("last_position", last_position);
     field("limits", limits);
     field("slots", slots);
     field("arena_bytes", arena_bytes);

@@ -22,7 +22,7 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_LET(layers_, program->find_method("layers"));
   DGN_LET(head_, program->find_method("head"));
   for (const schema::Plan& plan : program->variant().plans) {
-    if (plan.method == layers_ && !plan.only_for.empty() && plan.only_for[0].rank() > 0)
+    if (plan.method == layers_ && plan.position_input < 0 && !plan.only_for.empty() && plan.only_for[0].rank() > 0)
       lengths_.push_back(plan.only_for[0].shape[0]);
   }
   std::ranges::sort(lengths_);

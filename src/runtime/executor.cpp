@@ -1,6 +1,5 @@
 #include "runtime/executor.h"
 
-#include "base/rows.h"
 #include "runtime/signature.h"
 
 namespace dragonet {
@@ -70,6 +69,16 @@ Status Executor::prepare(const Program& program, Views states) {
   return {};
 }
 
+Executor::Frame* Executor::quickest_form(Frame& whole, Views inputs) {
+  for (Frame& frame : frames_) {
+    const schema::Plan& plan = frame.plan();
+    if (frame.route->variant == whole.route->variant && plan.is_form_of(whole.plan()) &&
+        *inputs[plan.position_input].as<int64_t>() <= plan.last_position)
+      return &frame;
+  }
+  return &whole;
+}
+
 Result<Executor::Frame*> Executor::select(int method, Views inputs) {
   const auto& methods = program_->file().program.methods;
   DGN_REQUIRE(method >= 0 && method < std::ssize(methods), "there is no method ", method);
@@ -78,13 +87,13 @@ Result<Executor::Frame*> Executor::select(int method, Views inputs) {
   // A listed shape was traced alone, so it need not be within the method's bounds.
   for (Frame& frame : frames_) {
     const auto& wanted = frame.plan().only_for;
-    if (frame.plan().method != method) continue;
+    if (frame.plan().method != method || frame.plan().position_input >= 0) continue;
     if (wanted.empty()) DGN_TRY(check_inputs(methods[method], inputs));
-    if (wanted.empty() || std::ranges::equal(wanted, inputs, {}, {}, &TensorView::type)) return &frame;
+    if (wanted.empty() || std::ranges::equal(wanted, inputs, {}, {}, &TensorView::type)) return quickest_form(frame, inputs);
   }
   std::vector<std::string> listed;
   for (const Frame& frame : frames_) {
-    if (frame.plan().method == method) listed.push_back(cat("(", join(frame.plan().only_for), ")"));
+    if (frame.plan().method == method && frame.plan().position_input < 0) listed.push_back(cat("(", join(frame.plan().only_for), ")"));
   }
   return invalid(methods[method].name, " was compiled for ", program_->variant().target, " with the input shapes ",
                  join(listed, " and "), ", not (",
@@ -194,11 +203,11 @@ Status Executor::write_states(const Frame& frame, Views inputs, Views outputs) c
   const auto view = [&](SlotId id) { return memory(frame, inputs, outputs).view(frame.plan().slots, id); };
   for (const schema::StateWrite& write : writes) {
     if (write.position >= 0)
-      DGN_TRY(expect_room(states_[write.state].type, view(write.value).type, view(write.position), write.ring));
+      DGN_TRY(write.rows.expect_room(states_[write.state].type, view(write.value).type, view(write.position)));
   }
   // Rows come first, as their position may be a state too.
   for (const schema::StateWrite& write : writes) {
-    if (write.position >= 0) write_rows(states_[write.state], view(write.value), view(write.position));
+    if (write.position >= 0) write.rows.write(states_[write.state], view(write.value), view(write.position));
   }
   for (const schema::StateWrite& write : writes) {
     if (write.position < 0) convert(view(write.value), states_[write.state]);

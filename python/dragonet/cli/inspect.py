@@ -51,6 +51,7 @@ def _costs(description: dict[str, Any], variant: dict[str, Any]) -> list[dict[st
             {
                 "method": description["methods"][plan["method"]]["name"],
                 "shapes": [tensor["shape"] for tensor in plan["only_for"]],
+                "last_position": plan["last_position"] if plan["position_input"] >= 0 else None,
                 "cycles": sum(cost["cycles"] for cost in costs) if counted else None,
                 "cycles_soc": summaries[steps[0]["backend"]]["cycles_soc"] if counted else None,
                 **{key: sum(cost[key] for cost in costs) for key in ("ddr_bytes", "spill_bytes")},
@@ -60,9 +61,9 @@ def _costs(description: dict[str, Any], variant: dict[str, Any]) -> list[dict[st
 
 
 def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
-    plans = variant["plans"]
+    plans = [plan for plan in variant["plans"] if plan["position_input"] < 0]
     backends = {backend["name"]: dict(backend["summary"] or {}) for backend in variant["backends"]}
-    steps = [step for plan in plans for step in plan["steps"] if step["kind"] == "partition"]
+    steps = [step for plan in variant["plans"] for step in plan["steps"] if step["kind"] == "partition"]
     for index, summary in enumerate(backends.values()):
         summary["partitions"] = sum(step["backend"] == index for step in steps)
     checks = [plan["check"] for plan in plans]

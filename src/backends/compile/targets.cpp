@@ -71,6 +71,12 @@ std::vector<std::string> target_names() {
   return names;
 }
 
+// Qualcomm's own decoders have one from v73 on.
+bool takes_tiled_cache(std::string_view name) {
+  const qnn::Soc* soc = qnn::find_soc(name);
+  return soc != nullptr && soc->architecture >= 73;
+}
+
 Result<Target> make_target(std::string_view name, std::string_view precision, const Runner& runner,
                            const TargetOptions& options) {
   if (equal_ignoring_case(name, "cpu")) {

@@ -1,5 +1,6 @@
 #include "compiler/assemble/assembler.h"
 
+#include "compiler/assemble/context_sizes.h"
 #include "compiler/assemble/memory_planner.h"
 #include "compiler/assemble/precompiled.h"
 #include "ops/cache.h"
@@ -93,7 +94,7 @@ schema::Plan plan_method(const Method& method, const schema::Method& signature, 
     const auto slots =
         memory.use(is_whole ? ValueIds{graph.outputs[i]} : ValueIds{rows->second->inputs[1], rows->second->inputs[2]});
     plan.state_writes.push_back({method.states_written[i - named], slots[0], is_whole ? -1 : slots[1],
-                                 !is_whole && rows->second->op.as<ops::CacheUpdate>()->ring});
+                                 is_whole ? RowWrite() : RowWrite(*rows->second->op.as<ops::CacheUpdate>())});
   }
   SlotPlanner::Plan placed = memory.finish();
   plan.slots = std::move(placed.slots);
@@ -153,6 +154,17 @@ Result<schema::Variant> assemble_variant(const Model& model, std::span<const Ass
     const Method& method = model.methods[i];
     variant.plans.push_back(
         plan_method(method, model.signatures[method.signature], assignments[i], target, work, pool));
+  }
+  // The CPU reads only the filled slots anyway.
+  for (size_t i = 0; i < model.methods.size() && target.accelerator; ++i) {
+    DGN_LET(const std::vector<SmallerContext> smaller, smaller_contexts(model.methods[i]));
+    for (const auto& [method, position_input, last_position] : smaller) {
+      schema::Plan& plan = variant.plans.emplace_back(
+          plan_method(method, model.signatures[method.signature], assignments[i], target, work, pool));
+      plan.position_input = position_input;
+      plan.last_position = last_position;
+      plan.placement.clear();
+    }
   }
   const auto methods = static_cast<int>(std::ranges::count_if(
       model.methods, [&](const Method& method) { return !model.signatures[method.signature].internal; }));

@@ -33,6 +33,8 @@ struct IntegerForm {
   Encoding output;  // If the backend leaves no choice.
   Weight weight = Weight::kNone;
   bool approximates = false;  // Beyond rounding: it takes its function from a table or a series.
+  // In place of `inputs`, for an operator that knows its own ranges. It needs no calibration.
+  std::vector<Encoding> given_inputs;
 };
 
 // Where a backend's fp16 form of a node falls short of rounding the exact result.
@@ -85,7 +87,7 @@ class BackendCompiler {
   // The most constants that a stand-in may add, if a quick check is to load it.
   virtual int64_t most_stand_in_bytes() const { return INT64_MAX; }
   virtual CostModel cost_model() const { return {}; }
-  // For a node with a float32 result. Nothing, if it computes such a node only in floats.
+  // For a node that gives or rounds float32. Nothing, if it computes such a node only in floats.
   virtual std::optional<IntegerForm> integer_form(const Graph& /*graph*/, const Node& /*node*/,
                                                   const Precision& /*precision*/) const {
     return std::nullopt;

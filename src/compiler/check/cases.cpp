@@ -46,12 +46,14 @@ Result<std::vector<Case>> traced_cases(const Tracer& tracer, std::span<const Ten
 Result<std::vector<Case>> stage_cases(const Tracer& tracer) {
   const Method& method = tracer.method;
   std::vector<Case> cases = {example_case(tracer)};
-  if (!tracer.target.accelerator || method.recipe.following.empty()) return cases;
-  Tensors inputs = tracer.example();
-  DGN_LET(const Tensors results, tracer.run(inputs));
-  tracer.take_new_states(results, inputs);
-  std::ranges::copy(method.recipe.following, inputs.begin());
-  DGN_LET(cases.emplace_back(), traced_case(tracer, std::move(inputs), true));
+  if (!tracer.target.accelerator) return cases;
+  for (const Tensors& following : method.recipe.following) {
+    Tensors inputs = cases.back().inputs;
+    DGN_LET(const Tensors results, tracer.run(inputs));
+    tracer.take_new_states(results, inputs);
+    std::ranges::copy(following, inputs.begin());
+    DGN_LET(cases.emplace_back(), traced_case(tracer, std::move(inputs), true));
+  }
   return cases;
 }
 

@@ -30,7 +30,8 @@ struct Recipe {
 
   std::vector<Reference> references;
   double reference_decibels = 0;  // What the graph must reach on them in fp32.
-  std::vector<Tensor> following;  // If not empty, the inputs of a call that reads what the example has written.
+  // The inputs of further calls, of which each reads what the example and those before it have written.
+  std::vector<std::vector<Tensor>> following;
 
   bool is_stage() const { return stage_of >= 0; }
   bool keeps_on_cpu(const Node& node) const { return std::ranges::count(on_cpu, node.origin.module) > 0; }

@@ -2,6 +2,7 @@
 
 #include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
+#include "ops/cache.h"
 #include "ops/matmul.h"
 
 namespace dragonet::quantize {
@@ -57,6 +58,8 @@ bool Planner::meets_outliers(int node, int64_t bits) const {
   const Node& own = graph().nodes[node];
   // Each block of its input has a scale of its own, and its result stays in floats.
   if (is_routed(own.op)) return false;
+  if (const auto integers = form(node, {Activations::kInt16, 8}); integers && !integers->given_inputs.empty())
+    return false;
   const auto has_them = [&](ValueId id) { return ranges_.has_outliers(flow_.root[id], bits); };
   return std::ranges::any_of(own.inputs, has_them) || has_them(own.outputs[0]);
 }
@@ -64,8 +67,8 @@ bool Planner::meets_outliers(int node, int64_t bits) const {
 std::optional<IntegerForm> Planner::form(int node, const Precision& precision) const {
   const Node& own = graph().nodes[node];
   const auto is_empty = [&](ValueId id) { return graph().type(id).elements() == 0; };
-  if (!precision.is_integer() || own.inputs.empty() || graph().type(own.outputs[0]).dtype != DType::kFloat32 ||
-      std::ranges::any_of(own.inputs, is_empty))
+  const bool is_real = graph().type(own.outputs[0]).dtype == DType::kFloat32 || own.op.as<ops::CacheCodes>() != nullptr;
+  if (!precision.is_integer() || own.inputs.empty() || !is_real || std::ranges::any_of(own.inputs, is_empty))
     return std::nullopt;
   return (is_on_cpu(own) ? *target_.cpu : target_.first_choice()).integer_form(graph(), own, precision);
 }
@@ -80,7 +83,7 @@ std::optional<WeightFormat> Planner::weight_format(int node, const Precision& pr
 }
 
 bool Planner::has_ranges(const Node& node, const IntegerForm& form) const {
-  if (per_call_) return true;
+  if (per_call_ || !form.given_inputs.empty()) return true;
   for (size_t i = 0; i < form.inputs.size(); ++i) {
     if (form.inputs[i] != Operand::kExact && !ranges_.is_bounded_for(node, i)) return false;
   }
@@ -94,6 +97,7 @@ Encoding Planner::encoding(ValueId root, int64_t bits) const {
 // `stored` is the encoding that the operand's producer would choose for itself.
 Encoding Planner::operand_encoding(const Node& node, size_t operand, const IntegerForm& form, int64_t bits,
                                    const Encoding& result, const Encoding& stored) const {
+  if (!form.given_inputs.empty()) return form.given_inputs[operand];
   if (form.inputs[operand] == Operand::kExact) return {};
   if (passes_on(node, operand)) return result;
   if (form.inputs[operand] == Operand::kBytes) bits = 8;
@@ -123,6 +127,14 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     }
     if (own->rounds_output)
       stored[node.outputs[0]] = own->output ? own->output : encoding(node.outputs[0], precision.activation_bits());
+    // Its other readers then take it in that encoding too, which saves a conversion.
+    for (size_t i = 0; i < own->inputs.size() && !per_call_; ++i) {
+      const ValueId root = flow_.root[node.inputs[i]];
+      const int source = flow_.producer[root];
+      const bool is_free = source < 0 ? !g.is_constant(root) : forms[source] && !forms[source]->output;
+      if (own->inputs[i] == Operand::kSymmetric && is_free && (source < 0 || stored[root].bits == 16))
+        stored[root] = centred(encoding(root, 16));
+    }
     forms[index] = own;
     records[index] = std::move(record);
   }
@@ -133,12 +145,12 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     if (!own || !record) continue;
     const Node& node = g.nodes[index];
     record->output = stored[node.outputs[0]];
-    for (size_t i = 0; i < own->inputs.size(); ++i) {
+    for (size_t i = 0; i < std::max(own->inputs.size(), own->given_inputs.size()); ++i) {
       const ValueId root = flow_.root[node.inputs[i]];
       const Encoding read =
           operand_encoding(node, i, *own, precisions[site(index)].activation_bits(), record->output, stored[root]);
       record->inputs.push_back(read);
-      if (!read || read.bits != stored[root].bits || !flow_.has_one_use(root)) continue;
+      if (!read || read.bits != stored[root].bits || !flow_.has_one_use(root) || flow_.producer[root] < 0) continue;
       const std::optional<IntegerForm>& source = forms[flow_.producer[root]];
       if (source && !source->output) stored[root] = read;
     }

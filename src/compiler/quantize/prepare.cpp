@@ -101,7 +101,26 @@ Status apply_last(Rewriter& rewriter, const Unary& function, ValueId x) {
   return rewriter.replace(Binary{"mul"}, {x, gate});
 }
 
+// A rotary embedding's concat(-b, a) * sin is concat(b, a) times sines with signs, which all the layers share.
+Status move_sign_to_sines(Rewriter& rewriter, const Node& node) {
+  const Node* joined = rewriter.sole_producer(node.inputs[0]);
+  if (joined == nullptr || joined->op.as<Concat>() == nullptr || joined->inputs.size() != 2) return {};
+  const Node* negated = rewriter.sole_producer(joined->inputs[0]);
+  const Node* sines = rewriter.producer(node.inputs[1]);
+  const TensorType whole = rewriter.graph().type(joined->outputs[0]);
+  const TensorType factor = rewriter.graph().type(node.inputs[1]);
+  if (negated == nullptr || negated->op.name() != "neg" || sines == nullptr || factor.rank() == 0 ||
+      joined->op.as<Concat>()->axis != whole.rank() - 1 || factor.shape.back() != whole.shape.back())
+    return {};
+  const int64_t half = rewriter.graph().type(joined->inputs[0]).shape.back();
+  DGN_LET(const ValueId signs, table(rewriter, {whole.shape.back()}, [=](int64_t i) { return i < half ? -1 : 1; }));
+  DGN_LET(const ValueId signed_sines, rewriter.emit(Binary{"mul"}, {node.inputs[1], signs}, sines));
+  DGN_LET(const ValueId swapped, rewriter.emit(joined->op, {negated->inputs[0], joined->inputs[1]}, joined));
+  return rewriter.replace(node.op, {swapped, signed_sines}, &node);
+}
+
 Status spell_out(Rewriter& rewriter, const Node& node) {
+  if (node.op.name() == "mul" && activation_of(node.op).empty()) return move_sign_to_sines(rewriter, node);
   if (const auto* attention = node.op.as<Attention>()) return spell_out_attention(rewriter, node, *attention);
   if (node.op.name() == "silu") return apply_last(rewriter, *node.op.as<Unary>(), node.inputs[0]);
   const Activation activation = activation_of(node.op);

@@ -2,15 +2,33 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 
 from ..torch.builder import Builder, Value
+from .cache_ranges import CacheRange
 
 # The modules that these nodes are given. They stay on the CPU, where positions are exact and rows are rounded cheaply.
 POSITIONS, CACHE_ROUNDING = "positions", "cache_rounding"
+
+# As base/pages.h has them: rows for the CPU and for floats, and for an NPU's integers pages, in tiles if it takes them.
+Layout = Literal["rows", "pages", "key_tiles"]
+_ZERO_CODE = 128
+# Tiles need whole blocks of channels, and Qualcomm's compiler refuses a page that is only one tile of keys.
+_TILE_CHANNELS, _TILE_SLOTS = 64, 256
+
+
+def _round_up(number: int, step: int) -> int:
+    return math.ceil(number / step) * step
+
+
+def _pages_for(slots: int, is_tiled: bool) -> tuple[int, int]:
+    """How many, and the slots of each. Each page costs operators, and the first is the smallest context size."""
+    page = 512 if slots <= 2048 else max(1024, _round_up(slots // 8, 512))
+    page = page if is_tiled else min(page, _round_up(slots, 32))
+    return math.ceil(slots / page), page
 
 
 @dataclasses.dataclass
@@ -18,21 +36,29 @@ class States:
     """Those of all of a model's graphs, in the order in which they were met."""
 
     dtype: torch.dtype  # Of keys and values.
-    slots: int
+    context: int
     longest_chunk: int
-    types: dict[str, tuple[torch.dtype, list[int]]] = dataclasses.field(default_factory=dict)
-    spare_rows: dict[str, int] = dataclasses.field(default_factory=dict)  # Of each that keeps less than all the past.
+    layout: Layout = "rows"
+    ranges: Mapping[str, CacheRange] = dataclasses.field(default_factory=dict)  # By cache, if they have 8 bits.
+    initial: dict[str, tuple[torch.dtype, list[int], int]] = dataclasses.field(default_factory=dict)  # With its fill.
+    # Of each that keeps less than all the past: its rows, and how many of those its window does not need.
+    ring_rows: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def slots(self) -> int:
+        """The last chunk's padding may reach beyond the context."""
+        return self.context + self.longest_chunk
 
     def slots_for(self, window: int) -> int:
         """A window needs room for a chunk's padding too. The NPU works on 32 slots at a time."""
-        return min(math.ceil((window + self.longest_chunk) / 32) * 32, self.slots) if window else self.slots
+        return min(_round_up(window + self.longest_chunk, 32), self.slots) if window else self.slots
 
     def rewinding(self) -> dict[str, Any]:
         """As generate/schema.h has it."""
-        spare = min(self.spare_rows.values(), default=0)
+        spare = min((own[1] for own in self.ring_rows.values()), default=0)
         return {
-            "states": [number for number, name in enumerate(self.types) if name in self.spare_rows],
-            "ring_rows": min(self.types[name][1][2] for name in self.spare_rows) if spare else 0,
+            "states": [number for number, name in enumerate(self.initial) if name in self.ring_rows],
+            "ring_rows": min(own[0] for own in self.ring_rows.values()) if spare else 0,
             "spare_rows": spare,
         }
 
@@ -45,16 +71,16 @@ class GraphStates:
         self.old: dict[str, Value] = {}
         self.new: dict[str, Value] = {}
 
-    def _read(self, name: str, dtype: torch.dtype, shape: Sequence[int]) -> Value:
+    def _read(self, name: str, dtype: torch.dtype, shape: Sequence[int], fill: int = 0) -> Value:
         if name not in self.old:
-            self._states.types[name] = dtype, list(shape)
+            self._states.initial[name] = dtype, list(shape), fill
             self.old[name] = self._g.input(dtype, shape)
         return self.old[name]
 
     def read_recurrent(self, name: str, shape: Sequence[int]) -> Value:
         if self._position is None:
             return self._g.constant(torch.zeros(shape))
-        self._states.spare_rows[name] = 0
+        self._states.ring_rows[name] = 0, 0
         return self._read(name, torch.float32, shape)
 
     def extend(self, rows: Value, slots: int, name: str) -> Value:
@@ -66,13 +92,32 @@ class GraphStates:
         return self.new[name].to(rows.dtype)
 
     def attend(self, q: Value, k: Value, v: Value, cache: str, scale: float, window: int, softcap: float) -> Value:
-        g, states = self._g, self._states
+        g, measured = self._g, self._states.ranges.get(cache)
         settings: dict[str, Any] = {"scale": scale, "window": window, **({"softcap": softcap} if softcap else {})}
+        if measured is None:
+            return self._attend_to_rows(q, k, v, cache, settings)
+
+        def for_queries(numbers: torch.Tensor) -> Value:
+            return g.constant(numbers.repeat_interleave(q.hints[1] // k.hints[1], 1))
+
+        q = q * for_queries(measured.key_step * scale)
+        k = (k + g.constant(-measured.key_centre)) * g.constant(1 / measured.key_step)
+        settings["scale"] = 1.0
+        if measured.value_divisor is not None:
+            v = v * g.constant(1 / measured.value_divisor)
+        if self._states.layout != "rows":
+            settings |= {name: getattr(measured, name) for name in ("value_step", "query_bound", "score_bounds")}
+        is_paged = self._states.layout != "rows" and self._position is not None
+        result = (self._attend_to_pages if is_paged else self._attend_to_rows)(q, k, v, cache, settings)
+        return result if measured.value_divisor is None else result * for_queries(measured.value_divisor)
+
+    def _attend_to_rows(self, q: Value, k: Value, v: Value, cache: str, settings: Mapping[str, Any]) -> Value:
+        g, states = self._g, self._states
         heads, size = k.hints[:2], k.hints[3]
         if self._position is None:
             empty = g.constant(torch.zeros(*heads, 1, size))
             return g.emit("cached_attention", q, k, v, empty, empty, g.tensor(0, torch.int64), **settings)
-        slots = states.slots_for(window)
+        slots = states.slots_for(settings["window"])
         types = {f"{cache}.{name}": (states.dtype, [*heads, slots, size]) for name in ("keys", "values")}
         if states.dtype == torch.int8:
             types |= {f"{cache}.{name}_scales": (torch.float32, [*heads, slots, 1]) for name in ("key", "value")}
@@ -83,7 +128,31 @@ class GraphStates:
         if not self.new.keys() & types:
             for name, rows in zip(types, self._as_cached([k, v]), strict=True):
                 self.new[name] = g.emit("cache_update", self.old[name], rows, self._position, **ring)
-            states.spare_rows.update(dict.fromkeys(types if ring else (), slots - window))
+            states.ring_rows.update(dict.fromkeys(types if ring else (), (slots, slots - settings["window"])))
+        return result
+
+    def _attend_to_pages(self, q: Value, k: Value, v: Value, cache: str, settings: Mapping[str, Any]) -> Value:
+        assert self._position is not None
+        g, states, window = self._g, self._states, settings["window"]
+        _, heads, tokens, size = k.hints
+        is_tiled = states.layout == "key_tiles" and size % _TILE_CHANNELS == 0 and states.context > _TILE_SLOTS
+        layouts = ("key_tiles", "value_tiles") if is_tiled else ("pages", "pages")
+        pages, page = _pages_for(min(states.slots_for(window), states.context), is_tiled)
+        slots = pages * page
+        sight = {"window": window, "ring": slots < states.context}
+        names = [f"{cache}.keys", f"{cache}.values"]
+        caches = [self._read(name, torch.uint8, [pages, heads, page, size], _ZERO_CODE * (not is_tiled)) for name in names]
+        codes = [k.apply("cache_codes"), v.apply("cache_codes", step=settings["value_step"])]
+        position = self._in_two_turns(self._position, slots) if sight["ring"] else self._position
+        with g.in_module(POSITIONS):
+            mask = position.apply("cache_mask", tokens=tokens, slots=slots, **sight)
+        result = g.emit("cached_attention", q, *codes, *caches, position, mask, **{**settings, **sight}, layout=layouts[0])
+        for name, rows, layout in zip(names, codes, layouts, strict=True):
+            if name not in self.new:
+                operands = self.old[name], rows.permute(0, 2, 1, 3), self._position
+                self.new[name] = g.emit("cache_update", *operands, ring=sight["ring"], layout=layout)
+            if sight["ring"]:
+                states.ring_rows[name] = slots, slots - window
         return result
 
     def _in_two_turns(self, position: Value, slots: int) -> Value:

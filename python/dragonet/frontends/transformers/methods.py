@@ -2,14 +2,12 @@
 
 import dataclasses
 import functools
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from torch.fx.node import Node, map_arg
 
 from ... import _core
 from ..._core import Error
@@ -19,17 +17,22 @@ from ...quiet import quietly
 from ..torch import boundary
 from ..torch.eager import TORCH_LOCK
 from . import markers, reference
-from .caches import CACHE_ROUNDING, POSITIONS, States
+from .cache_ranges import measure_caches
+from .caches import CACHE_ROUNDING, POSITIONS, Layout, States
+from .eager import Eager
 from .extensions import NOT_CAUSAL
 from .layers import Matrices
 from .stages import Conversion, Cut, Stage
 from .tracing import Tracer
+from .weights import LazyWeight
 
 # How many tokens run together. The NPU compiles each graph whole, and works on 32 rows at a time.
 _LENGTHS = {"cpu": (64, 16, 1), "accelerators": (32, 1)}
+# With attention in integers, an NPU takes a prompt quickest in chunks of this many.
+_PAGED_LENGTH = 128
 _EMBED, _LAYERS, _HEAD = range(3)
 # By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
-_LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 10}
+_LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 15}
 # A model with more weights is measured on half the held-out text, or that would take a tenth of its compile.
 _MOST_TO_MEASURE_WHOLLY = 500_000_000
 
@@ -39,6 +42,7 @@ class Job:
     audiences: Sequence[str]
     context: int
     cache: str  # Its dtype.
+    layout: Layout
     stretches: npt.NDArray[np.int64]  # Of tokens to calibrate on, in rows.
     held_out: int  # How many of the last rows are only to measure on.
     checks: bool
@@ -61,69 +65,73 @@ def _signature(name: str, stage: Stage, varying: Sequence[str] = ()) -> dict[str
     }
 
 
-class _Embeddings(Sequence[list[torch.Tensor]]):
-    """What the embed stage gives for each row of tokens, computed by PyTorch when it is wanted."""
+def _embeddings(cut: Cut, weights: Sequence[LazyWeight], tokens: torch.Tensor) -> torch.Tensor:
+    """What the embed stage gives, computed by PyTorch."""
+    eager = Eager(cut.trace.module, weights)
+    parts = eager.values_of(cut.embeddings, {cut.tokens: tokens})
+    return torch.cat([part.float().reshape(len(tokens), -1) for part in parts], 1)
 
-    def __init__(self, cut: Cut, weights: Sequence[torch.Tensor], rows: torch.Tensor) -> None:
-        self._cut, self._weights, self._rows = cut, weights, rows
+
+class _Calibration(Sequence[list[torch.Tensor]]):
+    """The layers' inputs for each row of tokens, computed when they are wanted."""
+
+    def __init__(self, cut: Cut, weights: Sequence[LazyWeight], rows: torch.Tensor, positions: Sequence[int]) -> None:
+        self._cut, self._weights, self._rows, self._positions = cut, weights, rows, positions
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, index: Any) -> Any:
-        @functools.cache
-        def value_of(node: Node) -> Any:
-            if node is self._cut.tokens:
-                return self._rows[index]
-            if node.op == "get_attr":
-                return operator.attrgetter(str(node.target))(self._cut.trace.module)
-            args: Any = map_arg(node.args, value_of)
-            if node.target is markers.lookup:
-                return torch.nn.functional.embedding(args[0], self._weights[args[2]])
-            function: Any = node.target
-            return args[0] if function is markers.embedded else function(*args, **map_arg(node.kwargs, value_of))
-
-        rows = self._rows.shape[1]
-        return [torch.cat([value_of(node).float().reshape(rows, -1) for node in self._cut.embeddings], 1)]
+        return [_embeddings(self._cut, self._weights, self._rows[index]), torch.tensor(self._positions[index])]
 
 
 class _Builder:
     def __init__(self, model: Any, job: Job) -> None:
         self.model, self._job = _core.Model(), job
-        self._lengths = {name: [own for own in _LENGTHS[name] if own <= job.context] for name in job.audiences}
-        longest = max(own[0] for own in self._lengths.values())
-        # The last chunk's padding may reach beyond the context.
-        states = States(getattr(torch, job.cache), job.context + longest, longest)
+        lengths = {name: [own for own in _LENGTHS[name] if own <= job.context] for name in job.audiences}
+        states = States(getattr(torch, job.cache), job.context, max(own[0] for own in lengths.values()), job.layout)
         tracer = Tracer(model, job.context, states.slots)
         self._cut = functools.cache(lambda *settings: Cut(tracer.trace(*settings)))
         self._weights = tracer.weights
         self.conversion = Conversion(Matrices(tracer.weights), states, tracer.states)
         is_large = model.num_parameters() > _MOST_TO_MEASURE_WHOLLY
         self.held_out = (job.held_out + 1) // 2 if is_large else job.held_out
-        stretches = torch.from_numpy(job.stretches[: len(job.stretches) - job.held_out + self.held_out])
-        self._tokens = stretches[-1].repeat(128)[: min(job.context, sum(_LENGTHS["cpu"]))]
+        fitted = len(job.stretches) - job.held_out
+        stretches = torch.from_numpy(job.stretches[: fitted + self.held_out])
         # Tracing comes first, as it says why a model is no causal decoder.
-        self._cut(1)
-        self._runs = reference.early_and_late(model, self._tokens, job.context) if job.checks else []
+        attends = bool(self._cut(1).trace.module.graph.find_nodes(op="call_function", target=markers.attend))
+        # A recurrent layer's graph grows with its tokens.
+        if attends and job.layout != "rows" and not tracer.states and job.context > _PAGED_LENGTH:
+            lengths["accelerators"][0] = states.longest_chunk = _PAGED_LENGTH
+        self._lengths = lengths
+        count = max(sum(own) for own in (_LENGTHS["cpu"], *lengths.values()))
+        self._tokens = stretches[-1].repeat(count)[: min(job.context, count)]
+        # A quarter of the tokens show enough of the head, whose results are large.
+        whole = self._cut(stretches.shape[1], 4)
+        if job.cache == "int8":
+            states.ranges = measure_caches(whole.trace, self._weights, stretches[:fitted], job.context)
+        centres = [own.key_centre for own in states.ranges.values()]
+        self._runs = reference.early_and_late(model, self._tokens, job.context, centres) if job.checks else []
 
         signatures = [self._add_embed()]
         signatures.append([self._add_layers(audience) for audience in job.audiences][-1])
         signatures.append(self._add_head())
-        # A quarter of the tokens show enough of the head, whose results are large.
-        whole = self._cut(stretches.shape[1], 4)
         self._add(Stage.for_calibration(whole, self.conversion), [], [], signature=_LAYERS, audience="calibration")
-        self.calibration = _Embeddings(whole, self._weights, stretches)
-        zeros = functools.cache(lambda dtype, *shape: torch.zeros(shape, dtype=dtype))
-        for name, (dtype, shape) in states.types.items():
-            self.model.add_state(name, zeros(dtype, *shape))
+        # A rotary embedding gives the same results from any position, and other ranges on the way to them.
+        turns = attends and any(hasattr(module, "rope_type") for module in model.modules())
+        last = (job.context - stretches.shape[1]) * turns
+        positions = [round(last * (1 - row / fitted)) for row in range(fitted)] + [0] * self.held_out
+        self.calibration = _Calibration(whole, self._weights, stretches, positions)
+        filled = functools.cache(lambda dtype, fill, *shape: torch.full(shape, fill, dtype=dtype))
+        for name, (dtype, shape, fill) in states.initial.items():
+            self.model.add_state(name, filled(dtype, fill, *shape))
         self.model.describe(signatures, {})
 
     def _embedded(self, tokens: torch.Tensor) -> torch.Tensor:
-        embeddings: torch.Tensor = _Embeddings(self._cut(len(tokens)), self._weights, tokens[None])[0][0]
-        return embeddings
+        return _embeddings(self._cut(len(tokens)), self._weights, tokens)
 
     def _add(self, stage: Stage, example: Sequence[Any], expected: Sequence[Any], **facts: Any) -> None:
-        numbers, old, new = list(self.conversion.states.types), stage.states.old, stage.states.new
+        numbers, old, new = list(self.conversion.states.initial), stage.states.old, stage.states.new
         recipe = {
             # A lookup reads a few rows of a table.
             "on_cpu": sorted(stage.modules) if facts["signature"] == _EMBED else [POSITIONS, CACHE_ROUNDING],
@@ -153,8 +161,10 @@ class _Builder:
             example = [self._embedded(self._tokens[:length]), torch.tensor(0)]
             expected = [run.hidden[:length] for run in self._runs[:1]]
             self._add(stage, example, expected, signature=_LAYERS, audience=audience, listed=True)
-            if length < self._job.context:
-                self.model.set_following([self._embedded(self._tokens[-length:]), torch.tensor(length)])
+            # The last call tries the largest context size.
+            late = [self._job.context - length] * (self._job.layout != "rows" and self._job.context > 512)
+            for position in [length] * (length < self._job.context) + late:
+                self.model.add_following([self._embedded(self._tokens[-length:]), torch.tensor(position)])
             first = first if first + length <= len(self._tokens) else 0
             rows = slice(first, first + length)
             for run in self._runs:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ..._core import Error
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """Some tokens from a position on. Any before it have left keys and values of zero."""
+    """Some tokens from a position on. Any before it have left the cache as it starts."""
 
     position: int
     tokens: torch.Tensor
@@ -37,23 +38,25 @@ def _run(model: Any, tokens: torch.Tensor, position: int, cache: Any) -> Run:
     return Run(position, tokens, seen[0], logits[0])
 
 
-def early_and_late(model: Any, tokens: torch.Tensor, context: int) -> list[Run]:
+def early_and_late(model: Any, tokens: torch.Tensor, context: int, centres: Sequence[torch.Tensor]) -> list[Run]:
     """The tokens at the context's start, and if it is longer, at its end.
 
     Filling a long context would take minutes. Zeros in its place still try the late positions and every window.
+    Caches that hold their keys less some `centres` take zeros for those.
     """
     cache: Any = transformers.DynamicCache(config=model.config)
     runs = [_run(model, tokens, 0, cache)]
-    if position := context - len(tokens):
-        silent = transformers.DynamicCache(config=model.config)
-        for number, layer in enumerate(cache.layers):
-            if getattr(layer, "keys", None) is not None:
-                keys, values = (
-                    own.new_zeros(*own.shape[:2], position, own.shape[3]) for own in (layer.keys, layer.values)
-                )
-                silent.update(keys, values, number)
-        runs.append(_run(model, tokens, position, silent))
-    return runs
+    filled = {number: layer for number, layer in enumerate(cache.layers) if getattr(layer, "keys", None) is not None}
+    zeros = [torch.zeros_like(layer.keys[:, :, :1]) for layer in filled.values()]
+    position = context - len(tokens)
+    # The library may keep something other than the keys that attention is given.
+    if not position or (centres and [own.shape for own in centres] != [own.shape for own in zeros]):
+        return runs
+    silent = transformers.DynamicCache(config=model.config)
+    for (number, layer), keys in zip(filled.items(), centres or zeros, strict=True):
+        values = layer.values.new_zeros(*layer.values.shape[:2], position, layer.values.shape[3])
+        silent.update(keys.repeat(1, 1, position, 1), values, number)
+    return [*runs, _run(model, tokens, position, silent)]
 
 
 def sees_later_tokens(model: Any) -> bool:

@@ -102,7 +102,7 @@ class Stage(Walker):
         stage = cls(cut, conversion)
         embeddings = stage.g.input(torch.float32, [cut.trace.length, sum(cut.embedding_widths)])
         stage.inputs = {"embeddings": embeddings, "position": stage.g.input(torch.int64, [])}
-        stage._bind(embeddings, stage.inputs["position"])
+        stage._bind(embeddings, stage.inputs["position"], keeps_state=True)
         hidden, *new_states = stage._results([cut.hidden, *cut.new_states])
         stage.outputs = [hidden.reshape(cut.trace.length, hidden.hints[-1])]
         stage.states.new.update({state.name: new for state, new in zip(conversion.recurrent, new_states, strict=True)})
@@ -122,14 +122,15 @@ class Stage(Walker):
         """The layers and the head together. The hidden states are an output too, as they are of the layers alone."""
         stage = cls(cut, conversion)
         stage.inputs["embeddings"] = stage.g.input(torch.float32, [cut.trace.length, sum(cut.embedding_widths)])
-        stage._bind(stage.inputs["embeddings"], None)
+        stage.inputs["position"] = stage.g.input(torch.int64, [])
+        stage._bind(stage.inputs["embeddings"], stage.inputs["position"], keeps_state=False)
         stage.outputs = stage._results([cut.logits, cut.hidden])
         return stage
 
-    def _bind(self, embeddings: Value, position: Value | None) -> None:
+    def _bind(self, embeddings: Value, position: Value, keeps_state: bool) -> None:
         cut = self._cut
-        self.states = GraphStates(self.g, self._conversion.states, position)
-        self.values[cut.position] = position or self.g.tensor(0, torch.int64)
+        self.states = GraphStates(self.g, self._conversion.states, position if keeps_state else None)
+        self.values[cut.position] = position
         starts = itertools.accumulate(cut.embedding_widths, initial=0)
         for node, start, width in zip(cut.embeddings, starts, cut.embedding_widths, strict=False):
             traced = node.meta["val"]

@@ -19,14 +19,26 @@ from .tokenizer import convert_tokenizer
 
 DEFAULT_CONTEXT = 2048
 CACHE_DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
+_FLOAT_PRECISIONS = {"fp32", "fp16", "hybrid"}
 
 
 def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
     if asked is None:
+        accelerated = [precision for name, precision in targets if name != "cpu"]
+        if accelerated and not set(accelerated) & _FLOAT_PRECISIONS:
+            return CACHE_DTYPES["int8"]
         return CACHE_DTYPES["fp32" if all(precision == "fp32" for _, precision in targets) else "fp16"]
     if not isinstance(asked, str) or asked.lower() not in CACHE_DTYPES:
         raise Error(f"kv_cache must be one of {', '.join(CACHE_DTYPES)}, not {asked!r}")
     return CACHE_DTYPES[asked.lower()]
+
+
+def _cache_layout(dtype: str, targets: Sequence[str]) -> Literal["rows", "pages", "key_tiles"]:
+    """All of a file's variants share the cache."""
+    npus = [name for name in targets if name != "cpu" and not name.endswith(":gpu")]
+    if dtype != "int8" or not npus:
+        return "rows"
+    return "key_tiles" if all(map(_core.takes_tiled_cache, npus)) else "pages"
 
 
 def _precisions(target: Any, precision: Any) -> dict[str, str]:
@@ -99,7 +111,7 @@ def compile(
             "w4a16-channel" or "fp16". May be a dict by target.
         precision_overrides: {module_glob: precision}, such as {"layers.*.mlp.down_proj": "w8a8"}.
         context: The most tokens of a prompt and its reply together; by default 2048.
-        kv_cache: "fp32", "fp16" or "int8". By default "fp16", unless the precision is "fp32".
+        kv_cache: "fp32", "fp16" or "int8". By default "int8" for NPUs in integers, "fp32" in fp32, and else "fp16".
         calibration: A text, a list of texts or the path of a text file, for integers. By default, Dragonet's own.
         check: Holds the graphs against `transformers`, and the accelerator against the graphs.
 
@@ -132,7 +144,8 @@ def compile(
         vocabulary = len(model.get_input_embeddings().weight)
         rows, held_out = stretches(texts, _core.Tokenizer.create(tokenizer), chat, vocabulary, length)
         audiences = ["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators
-        job = methods.Job(audiences, length, cache, rows, held_out, bool(check), measures=bool(check) or not quick)
+        layout = _cache_layout(cache, list(precisions))
+        job = methods.Job(audiences, length, cache, layout, rows, held_out, bool(check), measures=bool(check) or not quick)
         return methods.build(model, facts, job)
 
     program = compile_source(

@@ -20,7 +20,8 @@ class CacheAttender {
         threads_(request.threads),
         q_(request.inputs[Attend::kQueries].shape),
         cache_(request.inputs[Attend::kKeyCache].shape),
-        heads_(cache_[0] * cache_[1]),
+        slots_(op.slots_of(cache_)),
+        heads_(q_[0] * cache_[1]),
         rows_(q_[1] / cache_[1] * q_[2]),
         blocks_(divide_up(rows_, kMostRows)),
         // Few heads would leave threads idle, so one token's keys are shared out too.
@@ -32,7 +33,8 @@ class CacheAttender {
     const int workers = threads_.count();
     panels_ = Scratch<float>::reserve(scratch_bytes_, kStretch * round_up(q_[3], kPanelWidth), workers);
     widened_ = Scratch<float>::reserve(scratch_bytes_, kStretch * q_[3], workers);
-    scores_ = Scratch<float>::reserve(scratch_bytes_, std::min(rows_, kMostRows) * (cache_[2] + q_[2]), workers);
+    scores_ = Scratch<float>::reserve(scratch_bytes_, std::min(rows_, kMostRows) * (slots_ + q_[2]), workers);
+    steps_ = Scratch<int8_t>::reserve(scratch_bytes_, op.is_paged() ? kStretch * q_[3] : 0, workers);
     const int64_t partial_rows = most_parts_ > 1 ? heads_ * rows_ : 0;
     partial_ = Scratch<float>::reserve(scratch_bytes_, partial_rows * q_[3], static_cast<int>(most_parts_));
     logarithms_ = Scratch<float>::reserve(scratch_bytes_, partial_rows * most_parts_);
@@ -100,7 +102,7 @@ class CacheAttender {
     std::fill_n(out, task.rows * depth, 0.0F);
     for_both(task, Attend::kValues, Attend::kValueCache, out);
     for (int64_t row = 0; row < task.rows; ++row) {
-      const float share = 1 / sums[row];
+      const float share = static_cast<float>(op_.is_paged() ? op_.value_step : 1) / sums[row];
       multiply_({out + row * depth, &share, 1, 0, out + row * depth, depth, {}});
     }
   }
@@ -120,30 +122,47 @@ class CacheAttender {
 
   // The second is empty unless the keys wrap around the end of a ring.
   std::array<Slots, 2> cached_slots(const Task& task) const {
-    const int64_t first = Attend::slot_of(task.first, cache_[2]);
-    const int64_t count = std::min(task.cached(), cache_[2] - first);
+    const int64_t first = Attend::slot_of(task.first, slots_);
+    const int64_t count = std::min(task.cached(), slots_ - first);
     return {{{first, count, 0}, {0, task.cached() - count, count}}};
   }
 
   void apply_scales(const Task& task, Attend::Input scales, float* row) const {
-    if (stored_ != Stored::kByte) return;
-    const float* own = task.call.input(scales) + task.head * cache_[2];
+    if (stored_ != Stored::kByte || op_.is_paged()) return;
+    const float* own = task.call.input(scales) + task.head * slots_;
     for (const Slots& slots : cached_slots(task)) {
       if (slots.count > 0)
         multiply_({row + slots.column, own + slots.first, 1, 1, row + slots.column, slots.count, {}});
     }
   }
 
+  // Up to `most` of an input's rows from `first` on, and how many they are. Codes become steps.
+  std::pair<const void*, int64_t> stretch(const Task& task, Attend::Input input, int64_t first, int64_t most) const {
+    const TensorView& rows = task.call.inputs[input];
+    const int64_t count = task.rows <= kFewRows && !op_.is_paged() ? most : std::min(most, kStretch);
+    const int64_t start = (task.head * rows.shape()[2] + first) * q_[3];
+    if (!op_.is_paged()) return {rows.data + start * size_of(rows.type.dtype), count};
+    int8_t* steps = steps_.in(task.call, task.worker);
+    if (input < Attend::kKeyCache) {
+      std::ranges::transform(std::span(rows.as<uint8_t>() + start, count * q_[3]), steps,
+                             [](uint8_t code) { return code - kZeroCode; });
+      return {steps, count};
+    }
+    const int64_t skipped = first % PageLayout::kBlock;
+    const int64_t end = std::min(skipped + count, kStretch);
+    for (int64_t slot = 0; slot < end; slot += PageLayout::kBlock)
+      read_block({op_.layout_of(input), cache_}, rows.as<uint8_t>(), task.head, first - skipped + slot, steps + slot * q_[3]);
+    return {steps + skipped * q_[3], end - skipped};
+  }
+
   // Multiplies by the cache's rows, and then by the new ones.
   void for_both(const Task& task, Attend::Input fresh, Attend::Input old, float* vectors) const {
     const auto multiply = [&](Attend::Input input, Stored stored, int64_t row, int64_t count, int64_t column) {
-      const TensorView& rows = task.call.inputs[input];
-      const int64_t row_bytes = q_[3] * size_of(rows.type.dtype);
-      const int64_t step = task.rows <= kFewRows ? count : kStretch;
-      for (int64_t done = 0; done < count; done += step) {
+      for (int64_t done = 0; done < count;) {
+        const auto [rows, length] = stretch(task, input, row + done, count - done);
         const CacheProduct product{stored,
-                                   rows.data + (task.head * rows.shape()[2] + row + done) * row_bytes,
-                                   std::min(step, count - done),
+                                   rows,
+                                   length,
                                    q_[3],
                                    task.rows,
                                    vectors,
@@ -154,10 +173,11 @@ class CacheAttender {
         } else {
           (fresh == Attend::kKeys ? isa_->score : isa_->mix)(product);
         }
+        done += length;
       }
     };
     for (const Slots& slots : cached_slots(task)) multiply(old, stored_, slots.first, slots.count, slots.column);
-    multiply(fresh, Stored::kSingle, 0, task.end - task.past, task.cached());
+    multiply(fresh, op_.is_paged() ? Stored::kByte : Stored::kSingle, 0, task.end - task.past, task.cached());
   }
 
   void multiply_in_panels(const Task& task, const CacheProduct& p, bool scores) const {
@@ -197,11 +217,12 @@ class CacheAttender {
   const Isa* isa_;
   Threads threads_;
   Shape q_, cache_;
-  int64_t heads_, rows_, blocks_, most_parts_;
+  int64_t slots_, heads_, rows_, blocks_, most_parts_;
   BinaryLoop multiply_;
   UnaryLoop tanh_;
   int64_t scratch_bytes_ = 0;
   Scratch<float> panels_, widened_, scores_, partial_, logarithms_;
+  Scratch<int8_t> steps_;
 };
 
 }  // namespace
@@ -210,10 +231,10 @@ Result<Kernel> prepare_cached_attention(const KernelRequest& request) {
   const auto* op = request.op.as<ops::CachedAttention>();
   if (op == nullptr || !request.is_fp32()) return Kernel();
   const DType cache = request.inputs[ops::CachedAttention::kKeyCache].dtype;
-  if (cache != DType::kFloat32 && cache != DType::kFloat16 && cache != DType::kInt8) return Kernel();
+  if (cache != DType::kFloat32 && cache != DType::kFloat16 && size_of(cache) != 1) return Kernel();
   const CacheAttender kernel(
       request, *op,
-      cache == DType::kInt8 ? Stored::kByte : (cache == DType::kFloat16 ? Stored::kHalf : Stored::kSingle));
+      size_of(cache) == 1 ? Stored::kByte : (cache == DType::kFloat16 ? Stored::kHalf : Stored::kSingle));
   return Kernel{kernel, kernel.scratch_bytes()};
 }
 

@@ -73,12 +73,15 @@ struct Quantization {
   };
 };
 
+// The second is as the matrix unit stores weights, and needs 8-bit codes with a zero of 128.
+enum class Format : uint32_t { kDense = 0, kWeightTiles = 8 };
+
 struct Tensor {
   uint32_t version = 2;
   alignas(8) uint32_t id = 0;  // Given by the library when the tensor is created.
   const char* name = nullptr;
   Role role = Role::kInternal;
-  uint32_t format = 0;  // Dense.
+  Format format = Format::kDense;
   Element element = Element::kFloat16;
   Quantization quantization;
   uint32_t rank = 0;

@@ -26,6 +26,7 @@ GraphBuilder::GraphBuilder(const Library& library, const GraphSpec& spec, std::s
     abi::Tensor& tensor = tensors_.emplace_back();
     tensor.name = names_[i].c_str();
     tensor.element = to_abi(source.element);
+    if (source.tiled) tensor.format = abi::Format::kWeightTiles;
     tensor.rank = source.shape.size();
     tensor.sizes = sizes_[i].data();
     tensor.quantization = source.channels.scales < 0 ? to_abi(source.encoding) : describe(source, constants);

@@ -74,6 +74,7 @@ struct TensorSpec {
   ConstantId constant = -1;
   Encoding encoding;
   ChannelScales channels;
+  bool tiled = false;  // An input in the tiles of base/pages.h.
 
   int64_t bytes() const { return shape.product() * size_of(element); }
   void fields(auto& field) {
@@ -82,6 +83,7 @@ struct TensorSpec {
     field("constant", constant);
     field("encoding", encoding);
     field("channels", channels);
+    field("tiled", tiled);
   }
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "backends/qnn/compile/paged_attention.h"
 #include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
 #include "ops/norm.h"
@@ -46,6 +47,7 @@ IntegerForm layer_form(const Graph& graph, const Node& node, const Precision& pr
 std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, const Precision& precision,
                                         const Soc& soc) {
   if (has_constant_parameters(graph, node)) return layer_form(graph, node, precision);
+  if (knows_its_encodings(node.op)) return paged_form(graph, node);
   const std::string_view name = node.op.name();
   const bool is_scaled_reduction =
       node.op.as<ops::Reduce>() != nullptr && node.op.traits().scaling == ops::Scaling::kCommutes;
@@ -61,6 +63,8 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, co
   if (node.op.as<ops::LayerNorm>() != nullptr) {
     form.inputs[1] = wide && soc.architecture >= kWideProducts ? Operand::kSymmetric : Operand::kBytes;
     form.inputs[2] = Operand::kExact;
+    // See mirrored_rms_norm.
+    if (wide && name == "rms_norm") form.inputs[0] = Operand::kSymmetric;
   }
   // HTP's tables give these, whatever is asked for.
   const int64_t bits = precision.activation_bits();

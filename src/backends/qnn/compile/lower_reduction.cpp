@@ -46,7 +46,36 @@ Ref arg_sort(Writer& w, const ops::ArgSort& op, const Ref& x) {
   return w.also_gives(Element::kInt32, shape);
 }
 
+Ref layer_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in);
+
+// x beside -x has a mean of zero, and x's mean square. HTP's LayerNorm of them takes half the cycles of its RmsNorm.
+Ref mirrored_rms_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in) {
+  const Ref x = as_rows(in[0]);
+  const int64_t width = x.shape.back();
+  const auto twice = [&](const Ref& numbers) {
+    const TensorView given = numbers.value().view();
+    return convert(w, w.table(Element::kFloat16, {2 * width}, [&](int64_t i) { return given.get(i % width); }),
+                   numbers.encoding);
+  };
+  // HTP's negation is slower than this product.
+  const Ref negated =
+      w.emit_in(x.encoding, "ElementWiseMultiply", {x, w.scalar(-1).encoded({16, 0x1p-15, 0x8000})}, x.shape, {});
+  ops::LayerNorm centred = op;
+  centred.centred = true;
+  const Ref both = layer_norm(w, centred, {concat(w, {x, negated}, x.rank() - 1), twice(in[1]), twice(in[2])});
+  return slice(w, both, x.rank() - 1, 0, width);
+}
+
+bool gains_by_mirroring(const ops::LayerNorm& op, const std::vector<Ref>& in) {
+  constexpr int64_t kLeastRows = 64;
+  const Encoding& encoding = in[0].encoding;
+  // Only a range around zero holds both signs.
+  return !op.centred && encoding.bits == 16 && encoding.zero == 0x8000 && in[1].constant && in[2].constant &&
+         in[0].shape.product() >= kLeastRows * in[0].shape.back();
+}
+
 Ref layer_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in) {
+  if (w.tactics().mirror_rms_norms && gains_by_mirroring(op, in)) return mirrored_rms_norm(w, op, in);
   // In fp16 and 8 bits, HTP's RmsNorm miscomputes some rows of four axes, such as the last of [1, 9, 1, 64].
   const bool needs_matrix = in[0].rank() == 1 || (!op.centred && in[0].encoding.bits != 16 && in[0].rank() > 2);
   const int64_t width = in[0].shape.back();

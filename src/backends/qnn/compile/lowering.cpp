@@ -1,5 +1,6 @@
 #include "backends/qnn/compile/lowering.h"
 
+#include "backends/qnn/compile/paged_attention.h"
 #include "backends/qnn/compile/rewrites.h"
 #include "backends/qnn/run/narrowing.h"
 #include "compiler/graph/layers.h"
@@ -13,7 +14,7 @@ namespace {
 
 Lowered lower_node(Writer& w, const NodeToLower& node) {
   for (const auto family : {lower_elementwise, lower_movement, lower_indexing, lower_reduction, lower_matmul,
-                            lower_cache, lower_conv, lower_image, lower_custom}) {
+                            lower_paged_attention, lower_cache, lower_conv, lower_image, lower_custom}) {
     if (Lowered results = family(w, node); !results.empty()) return results;
   }
   return {w.refuse(cat("the NPU has no ", ops::display_name(node.op)))};
@@ -56,7 +57,7 @@ bool takes_any_form(const Op& op, const std::vector<Ref>& operands) {
 // Makes the operands what the node reads.
 void prepare_operands(Writer& w, const Node& node, std::vector<Ref>& operands) {
   const Quantization* plan = node.quantization.get();
-  if (plan == nullptr && takes_any_form(node.op, operands)) return;
+  if (knows_its_encodings(node.op) || (plan == nullptr && takes_any_form(node.op, operands))) return;
   for (size_t i = 0; i < operands.size(); ++i)
     operands[i] = convert(w, operands[i], plan != nullptr ? plan->input(i) : Encoding());
   if (plan == nullptr || !plan->weight) return;
@@ -78,14 +79,14 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
   std::vector<Watch> watches;
   DGN_LET(const Graph graph, rewrite_for_lowering(partition, dialect.tactics, watches));
   const std::vector<bool> feeds_conv = find_conv_inputs(graph);
-  const std::vector<bool> is_byte_cache = find_byte_caches(graph);
   Writer w(pool, dialect);
   std::vector<Ref> values(graph.values.size());
   const auto value = [&](ValueId id) { return graph.is_constant(id) ? w.constant(graph.constant(id)) : values[id]; };
   const std::vector<Encoding> encodings = input_encodings(partition);
   for (size_t i = 0; i < encodings.size(); ++i) {
     const ValueId id = graph.inputs[i];
-    values[id] = is_byte_cache[id] ? w.byte_input(graph.type(id).shape) : w.input(graph.type(id), encodings[i]);
+    const std::optional<Ref> codes = cache_codes_input(w, partition, partition.inputs[i]);
+    values[id] = codes ? *codes : w.input(graph.type(id), encodings[i]);
   }
   for (const Node& node : graph.nodes) {
     NodeToLower lowered{node.op, {}, graph.types(node.outputs), feeds_conv[node.outputs[0]]};
@@ -109,8 +110,14 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
     if (w.failed()) break;
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorType& type = lowered.outputs[i];
-      const Ref result = cast(w, results[i].as(type.shape), element_for(type.dtype));
-      values[node.outputs[i]] = node.quantization ? convert(w, result, node.quantization->output) : result;
+      const Ref result = results[i].as(type.shape);
+      // A cache's codes stay bytes, where other integers are int32.
+      if (type.dtype == DType::kUInt8 && result.encoding) {
+        values[node.outputs[i]] = result;
+        continue;
+      }
+      const Ref typed = cast(w, result, element_for(type.dtype));
+      values[node.outputs[i]] = node.quantization ? convert(w, typed, node.quantization->output) : typed;
     }
     w.end_node(source_of(graph, node, lowered.inputs, results));
   }

@@ -19,8 +19,14 @@ namespace {
 GraphData describe_graph(const Graph& graph, GraphSpec& spec) {
   const auto port = [&](const TensorType& type, TensorIndex index) {
     const TensorSpec& tensor = spec.tensors[index];
-    return Port{
-        type, tensor.element, tensor.shape, index, 0, false, is_float(type.dtype) ? tensor.encoding : Encoding()};
+    const bool is_cache_codes = type.dtype == DType::kUInt8 && tensor.encoding;
+    return Port{.type = type,
+                .element = tensor.element,
+                .shape = tensor.shape,
+                .index = index,
+                .encoding = is_float(type.dtype) ? tensor.encoding : Encoding(),
+                .given_element = is_cache_codes ? static_cast<uint32_t>(to_abi(tensor.element)) : 0,
+                .tiled = tensor.tiled};
   };
   const std::vector<bool> masks = tolerates_saturation(graph);
   // A cache is too large to scan for each token, and holds only what guarded graphs wrote.

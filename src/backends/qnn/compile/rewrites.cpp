@@ -1,5 +1,6 @@
 #include "backends/qnn/compile/rewrites.h"
 
+#include "backends/qnn/compile/paged_attention.h"
 #include "compiler/graph/rewriter.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/passes.h"
@@ -126,6 +127,7 @@ Result<Graph> rewrite_for_lowering(Graph graph, const Tactics& tactics, std::vec
   DGN_TRY(passes::slice_early(graph));
   if (tactics.fold_stems) DGN_TRY(Rewriter::run(graph, "even out stems", even_out_stem));
   DGN_TRY(split_heads(graph, tactics));
+  DGN_TRY(split_paged_attention(graph));
   // The rows that padding adds have no meaning, and must not be watched.
   DGN_LET(watches, add_watch_outputs(graph));
   if (tactics.pad_rows) DGN_TRY(pad_rows(graph));

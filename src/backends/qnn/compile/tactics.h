@@ -23,6 +23,7 @@ struct Tactics {
   bool split_float_phases = false;
   bool add_up_taps = true;     // Of a wide dilation in fp16.
   bool means_as_pools = true;  // Of a whole image, in fp16.
+  bool mirror_rms_norms = true;  // In 16 bits, that of many rows is half a LayerNorm of x and -x.
   bool optimize_most = true;   // Qualcomm's level 3, not 2.
 };
 
@@ -43,6 +44,7 @@ inline constexpr auto kTactics = std::to_array<NamedTactic>({
     {"split_float_phases", &Tactics::split_float_phases},
     {"add_up_taps", &Tactics::add_up_taps},
     {"means_as_pools", &Tactics::means_as_pools},
+    {"mirror_rms_norms", &Tactics::mirror_rms_norms},
     {"optimize_most", &Tactics::optimize_most},
 });
 

@@ -62,6 +62,7 @@ Status Boundary::bind(const Port& port, abi::Role role) {
   std::ranges::copy(port.shape, bound.sizes.begin());
   bound.tensor = {.name = bound.name.c_str(),
                   .role = role,
+                  .format = port.tiled ? abi::Format::kWeightTiles : abi::Format::kDense,
                   .element = is_given ? abi::Element{port.given_element} : to_abi(port.element),
                   .quantization = to_abi(port.element == Element::kSigned8 ? kWholeBytes : port.encoding),
                   .rank = static_cast<uint32_t>(port.shape.size()),

@@ -15,9 +15,10 @@ struct Port {
   uint32_t id = 0;
   bool saturate = false;       // A float input that is a mask; see narrowing.h.
   Encoding encoding;           // For a float that the NPU holds as codes.
-  uint32_t given_element = 0;  // In an imported graph: QNN's number for the element, whose bytes pass as they are.
+  uint32_t given_element = 0;  // For bytes that pass as they are, as an imported graph's do: QNN's number for them.
   bool guarded = false;        // An input whose run is out of range if `element` cannot hold it.
   bool holds_fills = false;    // A saturating input whose elements first go through compressed_fill().
+  bool tiled = false;
 
   void fields(auto& field) {
     field("type", type);
@@ -30,6 +31,7 @@ struct Port {
     field("given_element", given_element);
     field("guarded", guarded);
     field("holds_fills", holds_fills);
+    field("tiled", tiled);
   }
 };
 

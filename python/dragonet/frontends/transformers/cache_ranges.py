@@ -1,0 +1,146 @@
+"""Measures a decoder's keys, values and scores on some text, for a cache of 8 bits."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx.node import Node
+
+from . import markers
+from .eager import Eager
+from .tracing import Trace
+from .weights import LazyWeight
+
+_MOST_STRETCHES = 4
+_MOST_OFFSETS = 16
+# Other text exceeds these ranges, and by more in one channel of a key than in all of a layer's values.
+_KEY_HEADROOM, _VALUE_HEADROOM = 1.75, 1.25
+# Queries and scores have 16 bits, and so room to spare.
+_WIDE_HEADROOM = 3
+# A channel of the values that is so many times the median one would leave the others too few steps.
+_OUTLIER = 8
+_MOST_STEPS = 127
+_WEIGHTED = (markers.linear, markers.routed_linear, markers.lookup, markers.attend)
+
+
+@dataclasses.dataclass(frozen=True)
+class CacheRange:
+    """Tensors are [1, key heads, 1, head size].
+
+    A cache holds (key - key_centre) / key_step. A softmax ignores what the centre adds to all of a query's scores, and
+    the queries take the step, so the scores stay as they are.
+    """
+
+    key_centre: torch.Tensor
+    key_step: torch.Tensor
+    value_step: float
+    value_divisor: torch.Tensor | None  # For the few channels that are far larger than the rest, if there are any.
+    query_bound: float  # Of the queries times their scale and `key_step`.
+    score_bounds: list[float]  # By key head.
+
+
+@dataclasses.dataclass
+class _Samples:
+    """Rows of one cache's tensors. The queries are scaled, and those of one key head are stacked."""
+
+    queries: list[torch.Tensor] = dataclasses.field(default_factory=list)
+    keys: list[torch.Tensor] = dataclasses.field(default_factory=list)
+    values: list[torch.Tensor] = dataclasses.field(default_factory=list)
+    has_softcap: bool = False
+
+    def add(self, queries: torch.Tensor, keys: torch.Tensor, step: int) -> None:
+        """Keeps every `step`th key, fewer queries, and the extremes of all."""
+        self.keys += [keys[:, :, ::step].clone(), keys.amin(2, keepdim=True), keys.amax(2, keepdim=True)]
+        self.queries.append(queries[:, :, step // 2 :: 8 * step].reshape(*keys.shape[:2], -1, keys.shape[3]).clone())
+
+    def summarize(self) -> CacheRange:
+        queries, keys, values = (torch.cat(rows, 2) for rows in (self.queries, self.keys, self.values))
+        # A softcap bends each score by its own size.
+        centre = (keys.amin(2, keepdim=True) + keys.amax(2, keepdim=True)) / 2 * (not self.has_softcap)
+        keys = keys - centre
+        reach = keys.abs().amax(2, keepdim=True)
+        # A channel that has stayed still may yet move.
+        step = reach.clamp(min=max(float(reach.median()) / 16, 1e-6)) * _KEY_HEADROOM / _MOST_STEPS
+        scores = torch.stack([(q @ k.T).abs().max() for q, k in zip(queries[0], keys[0], strict=True)])
+        value_reach = values.amax(2, keepdim=True)
+        usual = max(float(value_reach.median()), 1e-6)
+        divisor = (value_reach / (2 * usual)).clamp(min=1) if value_reach.max() > _OUTLIER * usual else None
+        return CacheRange(
+            centre,
+            step,
+            max(float((value_reach / (1 if divisor is None else divisor)).max()), usual) * _VALUE_HEADROOM / _MOST_STEPS,
+            divisor,
+            max(float((queries * step).abs().max()) * _WIDE_HEADROOM, 1e-6),
+            (scores * _WIDE_HEADROOM + 16).tolist(),
+        )
+
+
+class _Observer(Eager):
+    """Runs a trace up to its last attention, and takes samples at each.
+
+    A rotary embedding turns a key's channels through other ranges at other positions. So what lies between the last
+    weights and attention is computed again for each of `offsets`, which costs little.
+    """
+
+    def __init__(self, trace: Trace, weights: Sequence[LazyWeight], offsets: Sequence[int]) -> None:
+        super().__init__(trace.module, weights)
+        self.samples: dict[str, _Samples] = collections.defaultdict(_Samples)
+        self._offsets = offsets
+        self._position = self.graph.find_nodes(op="placeholder")[1]
+        self._moving = {self._position}
+        for node in self.graph.nodes:
+            if node.target not in _WEIGHTED and self._moving.intersection(node.all_input_nodes):
+                self._moving.add(node)
+        self.attentions = self.graph.find_nodes(op="call_function", target=markers.attend)
+        self._kept: dict[Node, Any] = {}
+        self._wanted: set[Node] = set()
+        for node in self.attentions:
+            for source in node.args[:2]:
+                self._want_sources_of(source)
+
+    def _want_sources_of(self, node: Node) -> None:
+        if node not in self._wanted:
+            self._wanted.add(node)
+            for source in node.all_input_nodes if node in self._moving else ():
+                self._want_sources_of(source)
+
+    def run_node(self, n: Node) -> Any:
+        if n > self.attentions[-1]:
+            return None
+        result = super().run_node(n)
+        if n in self._wanted and n not in self._moving:
+            self._kept[n] = result
+        if n.target is markers.attend:
+            self._take_samples(n)
+        return result
+
+    def _take_samples(self, attention: Node) -> None:
+        (queries, keys, values, cache, scale, _, softcap), _ = self.fetch_args_kwargs_from_env(attention)
+        samples = self.samples[cache]
+        samples.has_softcap |= bool(softcap)
+        samples.add(queries * scale, keys, 1)
+        samples.values.append(values.abs().amax(2, keepdim=True))
+        for offset in self._offsets if attention.args[1] in self._moving else ():
+            queries, keys = self.values_of(attention.all_input_nodes[:2], {**self._kept, self._position: torch.tensor(offset)})
+            samples.add(queries * scale, keys, min(16, keys.shape[2]))
+
+
+def measure_caches(
+    trace: Trace, weights: Sequence[LazyWeight], stretches: torch.Tensor, context: int
+) -> dict[str, CacheRange]:
+    """By cache. Each of the `stretches` has the trace's length."""
+    last = context - trace.length
+    count = min(-(-last // trace.length), _MOST_OFFSETS)
+    # The squares keep the gaps uneven, or a channel that turns once in a gap would seem to stand still.
+    offsets = [round(last * (i / count) ** (1 if count < _MOST_OFFSETS else 2)) for i in range(1, count + 1)]
+    observer = _Observer(trace, weights, offsets)
+    if not observer.attentions:
+        return {}
+    states = [torch.zeros(node.meta["val"].shape) for node in trace.module.graph.find_nodes(op="placeholder")[2:]]
+    with torch.no_grad():
+        for number, tokens in enumerate(stretches[:: -(-len(stretches) // _MOST_STRETCHES)]):
+            # Positions that are learned, and not turned, show only in a whole run.
+            observer.run(tokens, torch.tensor(last if number == 1 else 0), *states)
+    return {cache: samples.summarize() for cache, samples in observer.samples.items()}

@@ -1,0 +1,132 @@
+#include <map>
+
+#include "backends/qnn/compile/paged_attention.h"
+#include "compiler/graph/rewriter.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+
+namespace dragonet::qnn {
+namespace {
+
+// Up to so many rows, the query heads of one key head are quicker together.
+constexpr int64_t kMostStackedRows = 96;
+const Dims kHeadsBesideTokens = {0, 2, 1, 3};
+
+class HeadSplitter {
+ public:
+  explicit HeadSplitter(const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      const auto* op = node.op.as<ops::CachedAttention>();
+      if (op == nullptr || !op->is_paged()) continue;
+      const Shape& q = graph.type(node.inputs[ops::CachedAttention::kQueries]).shape;
+      const int64_t key_heads = graph.type(node.inputs[ops::CachedAttention::kKeys]).shape[1];
+      is_needed_ |= q[2] > 1 && q[1] / key_heads * q[2] > kMostStackedRows;
+    }
+  }
+
+  bool is_needed() const { return is_needed_; }
+
+  Status visit(Rewriter& rewriter, const Node& node) {
+    const Graph& graph = rewriter.graph();
+    const auto* op = node.op.as<ops::CachedAttention>();
+    const Shape shape = graph.type(node.outputs[0]).shape;
+    if (node.op.as<ops::CacheCodes>() != nullptr && shape.size() == 4 && shape[0] == 1) {
+      ValueIds heads(shape[1]);
+      for (int64_t i = 0; i < shape[1]; ++i) {
+        DGN_LET(const ValueId real, head(rewriter, node.inputs[0], 1, i));
+        DGN_LET(heads[i], rewriter.emit(node.op, {real}, &node));
+      }
+      DGN_LET(const ValueId joined, rewriter.emit(ops::Concat{3}, heads));
+      DGN_LET(const ValueId whole, with_heads_apart(rewriter, joined, shape));
+      for (int64_t i = 0; i < shape[1]; ++i) heads_[{whole, i}] = heads[i];
+      return rewriter.replace({whole});
+    }
+    if (op == nullptr || !suits_integers(*op, node.inputs.size(), graph.type(node.inputs[1]).shape[1])) return {};
+    ValueIds inputs;
+    for (const ValueId id : std::span(node.inputs).first(ops::CachedAttention::kKeyCache)) {
+      for (int64_t i = 0; i < graph.type(id).shape[1]; ++i) {
+        DGN_LET(inputs.emplace_back(), head(rewriter, id, 1, i));
+      }
+    }
+    inputs.insert(inputs.end(), {node.inputs[ops::CachedAttention::kKeyCache],
+                                 node.inputs[ops::CachedAttention::kValueCache], node.inputs.back()});
+    DGN_LET(const ValueId joined, rewriter.emit(AttentionByHead{*op, shape[1]}, inputs, &node));
+    DGN_LET(const ValueId whole, with_heads_apart(rewriter, joined, shape));
+    return rewriter.replace({whole});
+  }
+
+ private:
+  // The layout pass cancels this transpose against the one that follows.
+  static Result<ValueId> with_heads_apart(Rewriter& rewriter, ValueId joined, const Shape& shape) {
+    DGN_LET(const ValueId apart, rewriter.emit(ops::Reshape{shape.permuted(kHeadsBesideTokens)}, {joined}));
+    return rewriter.emit(ops::Transpose{kHeadsBesideTokens}, {apart});
+  }
+
+  // One head, as [1, 1, tokens, width], of a value that has or broadcasts to its heads along `axis`, which is 1 or 2,
+  // and its tokens along the other.
+  Result<ValueId> head(Rewriter& rewriter, ValueId id, int axis, int64_t index) {
+    const Shape shape = rewriter.graph().type(id).shape.with_rank(4);
+    if (shape[axis] == 1 && shape[1] == 1) return id;
+    if (shape[axis] == 1) index = 0;
+    // The rewriter drops what has lost its last user, and this may have.
+    const auto known = heads_.find({id, index});
+    if (known != heads_.end() && rewriter.producer(known->second) != nullptr) return known->second;
+    DGN_LET(const ValueId made, make_head(rewriter, id, shape, axis, index));
+    return heads_[{id, index}] = made;
+  }
+
+  Result<ValueId> make_head(Rewriter& rewriter, ValueId id, const Shape& shape, int axis, int64_t index) {
+    const Graph& graph = rewriter.graph();
+    const Shape own = {1, 1, shape[3 - axis], shape[3]};
+    const Node* source = graph.type(id).rank() == 4 && shape[axis] > 1 ? rewriter.producer(id) : nullptr;
+    if (source != nullptr) {
+      const auto* transpose = source->op.as<ops::Transpose>();
+      if (transpose != nullptr && transpose->order == kHeadsBesideTokens)
+        return head(rewriter, source->inputs[0], 3 - axis, index);
+      const Shape from = graph.type(source->inputs[0]).shape;
+      if (source->op.as<ops::Reshape>() != nullptr && axis == 2 && from.back() == shape[2] * shape[3]) {
+        DGN_LET(const ValueId part,
+                rewriter.emit(ops::Slice{from.size() - 1, index * shape[3], shape[3]}, {source->inputs[0]}));
+        return rewriter.emit(ops::Reshape{own}, {part});
+      }
+      if (works_on_each_head(*source)) {
+        ValueIds inputs = source->inputs;
+        for (ValueId& input : inputs) {
+          DGN_LET(input, head(rewriter, input, axis, index));
+        }
+        return rewriter.emit(source->op, inputs, source);
+      }
+    }
+    const ops::Slice slice{axis, index, 1};
+    if (graph.is_constant(id)) {
+      DGN_LET(const Tensor part, transformed({{graph.type(id).dtype, shape}, graph.constant(id).bytes}, slice));
+      return rewriter.constant({{part.type.dtype, own}, part.bytes});
+    }
+    DGN_LET(const ValueId whole, rewriter.emit(ops::Reshape{shape}, {id}));
+    DGN_LET(const ValueId part, rewriter.emit(slice, {whole}));
+    return rewriter.emit(ops::Reshape{own}, {part});
+  }
+
+  // A guard would become one output for each head.
+  static bool works_on_each_head(const Node& node) {
+    const auto* slice = node.op.as<ops::Slice>();
+    const auto* concat = node.op.as<ops::Concat>();
+    return node.safeguards.guards.empty() &&
+           (node.op.is(Family::kElementwise) || node.op.as<ops::LayerNorm>() != nullptr ||
+            (slice != nullptr && slice->axis == 3) || (concat != nullptr && concat->axis == 3));
+  }
+
+  bool is_needed_ = false;
+  std::map<std::pair<ValueId, int64_t>, ValueId> heads_;
+};
+
+}  // namespace
+
+Status split_paged_attention(Graph& graph) {
+  HeadSplitter splitter(graph);
+  if (!splitter.is_needed()) return {};
+  return Rewriter::run(graph, "split paged attention",
+                       [&](Rewriter& rewriter, const Node& node) { return splitter.visit(rewriter, node); });
+}
+
+}  // namespace dragonet::qnn
