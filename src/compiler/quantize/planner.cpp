@@ -13,6 +13,7 @@ using Weight = IntegerForm::Weight;
 
 Encoding centred(const Encoding& encoding) {
   const int64_t middle = int64_t{1} << (encoding.bits - 1);
+  if (encoding.zero == middle) return encoding;
   const double reach = std::max(-encoding.low(), encoding.high());
   return {encoding.bits, static_cast<float>(reach / static_cast<double>(middle - 1)), middle};
 }
@@ -127,6 +128,11 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     }
     if (own->rounds_output)
       stored[node.outputs[0]] = own->output ? own->output : encoding(node.outputs[0], precision.activation_bits());
+    // Parts of one value are joined in its own encoding.
+    const ValueId first = flow_.root[node.inputs[0]];
+    const auto is_part = [&](ValueId id) { return flow_.root[id] == first; };
+    if (passes_on(node, 1) && std::ranges::all_of(node.inputs, is_part) && stored[first].bits == precision.activation_bits())
+      stored[node.outputs[0]] = stored[first];
     // Its other readers then take it in that encoding too, which saves a conversion.
     for (size_t i = 0; i < own->inputs.size() && !per_call_; ++i) {
       const ValueId root = flow_.root[node.inputs[i]];

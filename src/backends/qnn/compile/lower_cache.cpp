@@ -1,4 +1,4 @@
-// Attention over a key-value cache of floats, which is an input of the graph. The executor stores the new rows.
+// Attention over a key-value cache of rows, which is an input of the graph. The executor stores the new rows.
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/run/narrowing.h"
 #include "ops/cache.h"
@@ -61,19 +61,78 @@ Ref capped_below_peak(Writer& w, const Ref& scores, const Ref& mask, double soft
   return binary(w, "div", binary(w, "mul", t, gain), divisor);
 }
 
-Ref attend_joining_scores(Writer& w, const Ref& queries, std::span<const Ref> in, const Ref& mask, double softcap) {
-  const Ref cached = matmul(w, queries, in[Attend::kKeyCache], true);
+// How scores become weights.
+struct Weighing {
+  Ref mask;
+  double softcap;
+
+  Ref operator()(Writer& w, const Ref& scores) const {
+    return attention_weights(w, scores, mask, softcap);
+  }
+};
+
+// fp16's least normal number.
+constexpr double kLeastDivisor = 0x1p-14;
+
+// x @ codes, or x @ codes^T, where the magnitudes in a row of x add up to at most 1. So the ranges need no calibration.
+Ref times_codes(Writer& w, const Ref& x, const Ref& codes, bool transposed) {
+  const Shape shape = x.shape.slice(0, 3) + Shape{codes.shape[transposed ? 2 : 3]};
+  const Ref rounded = convert(w, x, Encoding::spanning(transposed ? -1 : 0, 1, 16));
+  return convert(w,
+                 w.emit_in(Encoding::spanning(-128, 128, 16), "MatMul", {rounded, codes}, shape,
+                           {flag("transpose_in0", false), flag("transpose_in1", transposed)}),
+                 {});
+}
+
+Ref along_slots(const Ref& scales) { return scales.as({scales.shape[0], scales.shape[1], 1, scales.shape[2]}); }
+
+bool has_codes(std::span<const Ref> in) { return in.size() > Attend::kKeyScales; }
+
+Ref largest_in_head(Writer& w, const Ref& x) {
+  return binary(w, "maximum", reduce(w, "amax", x, {2, 3}), kLeastDivisor);
+}
+
+// The rows' scales go into the scores and the weights, so the caches stay codes.
+Ref cached_scores(Writer& w, const Ref& queries, std::span<const Ref> in) {
+  if (!has_codes(in)) return matmul(w, queries, in[Attend::kKeyCache], true);
+  const Ref size = largest_in_head(w, reduce(w, "sum", unary(w, {"abs"}, queries), {3}));
+  const Ref products = times_codes(w, binary(w, "div", queries, size), in[Attend::kKeyCache], true);
+  return binary(w, "mul", products, binary(w, "mul", along_slots(in[Attend::kKeyScales]), size));
+}
+
+Ref cached_mix(Writer& w, const Ref& weights, std::span<const Ref> in) {
+  if (!has_codes(in)) return matmul(w, weights, in[Attend::kValueCache]);
+  const Ref scales = along_slots(in[Attend::kValueScales]);
+  const Ref largest = largest_in_head(w, scales);
+  const Ref shares = binary(w, "mul", weights, binary(w, "div", scales, largest));
+  return binary(w, "mul", times_codes(w, shares, in[Attend::kValueCache], false), largest);
+}
+
+Ref attend_joining_scores(Writer& w, const Ref& queries, std::span<const Ref> in, const Weighing& weigh) {
+  const Ref cached = cached_scores(w, queries, in);
   const Ref scores = concat(w, {cached, matmul(w, queries, in[Attend::kKeys], true)}, 3);
-  const Ref weights = attention_weights(w, scores, mask, softcap);
+  const Ref weights = weigh(w, scores);
   const int64_t slots = cached.shape[3];
-  const Ref mixed = matmul(w, slice(w, weights, 3, 0, slots), in[Attend::kValueCache]);
+  const Ref mixed = cached_mix(w, slice(w, weights, 3, 0, slots), in);
   return binary(w, "add", mixed, matmul(w, slice(w, weights, 3, slots, scores.shape[3] - slots), in[Attend::kValues]));
 }
 
-Ref attend_joining_rows(Writer& w, const Ref& queries, std::span<const Ref> in, const Ref& mask, double softcap) {
+Ref attend_joining_rows(Writer& w, const Ref& queries, std::span<const Ref> in, const Weighing& weigh) {
   const Ref scores = matmul(w, queries, concat(w, {in[Attend::kKeyCache], in[Attend::kKeys]}, 2), true);
-  const Ref weights = attention_weights(w, scores, mask, softcap);
+  const Ref weights = weigh(w, scores);
   return matmul(w, weights, concat(w, {in[Attend::kValueCache], in[Attend::kValues]}, 2));
+}
+
+Ref attend_by_head(Writer& w, const Ref& queries, std::span<const Ref> in, const Weighing& weigh) {
+  std::vector<Ref> heads;
+  for (int64_t head = 0; head < queries.shape[1]; ++head) {
+    std::vector<Ref> own(in.begin(), in.end());
+    for (size_t i = Attend::kKeys; i < in.size(); ++i) {
+      if (i != Attend::kPosition) own[i] = slice(w, in[i], 1, head, 1);
+    }
+    heads.push_back(attend_joining_scores(w, slice(w, queries, 1, head, 1), own, weigh));
+  }
+  return concat(w, heads, 1);
 }
 
 }  // namespace
@@ -84,11 +143,22 @@ Ref attention_weights(Writer& w, const Ref& scores, const Ref& mask, double soft
   return softmax(w, binary(w, "add", softcap > 0 ? capped_below_peak(w, scores, mask, softcap) : scores, mask));
 }
 
+std::vector<bool> find_byte_caches(const Graph& graph) {
+  std::vector<bool> is_cache;
+  for (const Value& value : graph.values) is_cache.push_back(value.type.dtype == DType::kInt8);
+  for (const ValueId id : graph.outputs) is_cache[id] = false;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) is_cache[id] = is_cache[id] && node.op.as<Attend>() != nullptr;
+  }
+  return is_cache;
+}
+
 Lowered lower_cache(Writer& w, const NodeToLower& node) {
   const auto* op = node.op.as<Attend>();
   if (op == nullptr) return {};
   const std::vector<Ref>& in = node.inputs;
-  if (in.size() > Attend::kKeyScales) return {w.refuse("the NPU takes an 8-bit cache only in pages")};
+  if (in[Attend::kKeyCache].element == Element::kInt32 || in[Attend::kValueCache].element == Element::kInt32)
+    return {w.refuse("the NPU takes an int8 cache only if nothing but attention reads it")};
   const Shape& q = in[Attend::kQueries].shape;
   const Shape& cache = in[Attend::kKeyCache].shape;
   // The query heads that share a key head are stacked as rows.
@@ -96,10 +166,12 @@ Lowered lower_cache(Writer& w, const NodeToLower& node) {
   const Ref mask =
       w.once(cat("mask ", in[Attend::kPosition].tensor, " ", op->window, op->ring ? " ring" : "", q, cache),
              [&] { return cache_mask(w, *op, in[Attend::kPosition], q[2], rows, cache[2]); });
+  const Weighing weigh{mask, op->softcap};
   // Scaling first keeps the scores inside fp16.
   const Ref queries = binary(w, "mul", in[Attend::kQueries], op->scale).as({q[0], cache[1], rows, q[3]});
-  // For 32 tokens the second takes a third to two thirds of the cycles. For one it takes more, or more traffic.
-  return {(q[2] == 1 ? attend_joining_scores : attend_joining_rows)(w, queries, in, mask, op->softcap)};
+  // For 32 tokens the other two take a third to two thirds of its cycles. For one they take more, or more traffic.
+  if (q[2] == 1) return {attend_joining_scores(w, queries, in, weigh)};
+  return {has_codes(in) ? attend_by_head(w, queries, in, weigh) : attend_joining_rows(w, queries, in, weigh)};
 }
 
 }  // namespace dragonet::qnn

@@ -21,7 +21,7 @@ Encoding codes_encoding(const CachedAttention& op, size_t input) {
 // A mean of values is within their own range.
 Encoding mixed_encoding(const CachedAttention& op) { return {16, static_cast<float>(op.value_step) / 256, 0x8000}; }
 
-// Writes one product for each page, as joining the pages would make HTP copy them out of their tiles.
+// Writes one product for each page, as HTP copies joined pages out of their tiles, or silently misreads them.
 class PagedAttentionWriter {
  public:
   PagedAttentionWriter(Writer& w, const CachedAttention& op, const Ref& keys, const Ref& values)
@@ -31,16 +31,13 @@ class PagedAttentionWriter {
   Ref attend(const Ref& queries, const Ref& keys, const Ref& values, int64_t head, const Ref& mask) {
     const double bound = op_.score_bounds[head];
     const Encoding scored = Encoding::spanning(-bound - 2 * kHiddenBelowLeast, bound, 16);
-    const Ref rounded = convert(w_, queries, query_encoding(op_));
     std::vector<Ref> scores;
-    for (const Ref& page : pages(keys_, head)) scores.push_back(product(scored, rounded, page, !is_tiled()));
-    scores.push_back(product(scored, rounded, keys, true));
+    for (const Ref& page : pages(keys_, head)) scores.push_back(product(scored, queries, page, !is_tiled()));
+    scores.push_back(product(scored, queries, keys, true));
     const Ref weights = weigh(concat(w_, scores, 3), mask);
 
     std::vector<Ref> parts = pages(values_, head);
     parts.push_back(values);
-    // HTP joins pages of one tile's width without a copy, which saves the additions.
-    if (!is_tiled() || values.shape[3] == PageLayout::kValueTile) parts = {concat(w_, parts, 2)};
     std::optional<Ref> sum;
     int64_t column = 0;
     for (const Ref& part : parts) {
@@ -88,36 +85,29 @@ class PagedAttentionWriter {
   const Ref& values_;
 };
 
-// The query heads that share a key head are stacked as rows.
-Ref attend_by_key_head(Writer& w, const CachedAttention& op, const std::vector<Ref>& in) {
-  const Shape& k = in[CachedAttention::kKeys].shape;
-  const int64_t group = in[CachedAttention::kQueries].shape[1] / k[1];
-  Ref mask = in[CachedAttention::kMask];
-  if (k[2] > 1 && group > 1) {
-    mask = w.once(cat("stacked mask ", mask.tensor, " ", group), [&] {
-      return w.emit("Concat", std::vector(group, mask), Element::kBool, {1, 1, group * k[2], mask.shape[3]},
+Ref attend_by_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in) {
+  // Up to so many rows, the query heads of one key head are quicker together.
+  constexpr int64_t kMostStackedRows = 96;
+  const auto shared = in.last(3);
+  const int64_t key_heads = shared[0].shape[1];
+  const int64_t group = op.heads / key_heads;
+  const int64_t tokens = in[0].shape[2];
+  const int64_t stacked = tokens == 1 || group * tokens <= kMostStackedRows ? group : 1;
+  Ref mask = shared[2];
+  if (tokens > 1 && stacked > 1) {
+    mask = w.once(cat("stacked mask ", mask.tensor, " ", stacked), [&] {
+      return w.emit("Concat", std::vector(stacked, mask), Element::kBool, {1, 1, stacked * tokens, mask.shape[3]},
                     {number("axis", 2)});
     });
   }
-  const Ref queries = convert(w, in[CachedAttention::kQueries], query_encoding(op)).as({1, k[1], group * k[2], k[3]});
-  PagedAttentionWriter writer(w, op, in[CachedAttention::kKeyCache], in[CachedAttention::kValueCache]);
-  std::vector<Ref> results;
-  for (int64_t head = 0; head < k[1]; ++head) {
-    const auto own = [&](const Ref& all) { return slice(w, all, 1, head, 1); };
-    results.push_back(
-        writer.attend(own(queries), own(in[CachedAttention::kKeys]), own(in[CachedAttention::kValues]), head, mask));
-  }
-  return concat(w, results, 1);
-}
-
-Ref attend_by_query_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in) {
-  const auto shared = in.last(3);
-  const int64_t key_heads = shared[0].shape[1];
   PagedAttentionWriter writer(w, op.whole, shared[0], shared[1]);
   std::vector<Ref> results;
-  for (int64_t head = 0; head < op.heads; ++head) {
-    const int64_t own = head / (op.heads / key_heads);
-    results.push_back(writer.attend(in[head], in[op.heads + own], in[op.heads + key_heads + own], own, shared[2]));
+  for (int64_t head = 0; head < op.heads; head += stacked) {
+    std::vector<Ref> queries;
+    for (const Ref& own : in.subspan(head, stacked)) queries.push_back(convert(w, own, query_encoding(op.whole)));
+    const int64_t own = head / group;
+    const Ref mixed = writer.attend(concat(w, queries, 2), in[op.heads + own], in[op.heads + key_heads + own], own, mask);
+    for (int64_t i = 0; i < stacked; ++i) results.push_back(slice(w, mixed, 2, i * tokens, tokens));
   }
   return concat(w, results, 3);
 }
@@ -159,12 +149,8 @@ std::optional<Ref> cache_codes_input(Writer& w, const Graph& graph, ValueId id) 
 
 Lowered lower_paged_attention(Writer& w, const NodeToLower& node) {
   if (const auto* codes = node.op.as<ops::CacheCodes>()) return {convert(w, node.inputs[0], codes->encoding())};
-  if (const auto* op = node.op.as<AttentionByHead>()) return {attend_by_query_head(w, *op, node.inputs)};
-  const auto* op = node.op.as<CachedAttention>();
-  if (op == nullptr || !op->is_paged()) return {};
-  if (!suits_integers(*op, node.inputs.size(), node.inputs[CachedAttention::kKeys].shape[1]))
-    return {w.refuse("over a cache in pages, the NPU needs a mask, bounds and a scale of 1")};
-  return {attend_by_key_head(w, *op, node.inputs)};
+  if (const auto* op = node.op.as<AttentionByHead>()) return {attend_by_head(w, *op, node.inputs)};
+  return {};
 }
 
 }  // namespace dragonet::qnn

@@ -79,13 +79,14 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
   std::vector<Watch> watches;
   DGN_LET(const Graph graph, rewrite_for_lowering(partition, dialect.tactics, watches));
   const std::vector<bool> feeds_conv = find_conv_inputs(graph);
+  const std::vector<bool> is_byte_cache = find_byte_caches(graph);
   Writer w(pool, dialect);
   std::vector<Ref> values(graph.values.size());
   const auto value = [&](ValueId id) { return graph.is_constant(id) ? w.constant(graph.constant(id)) : values[id]; };
   const std::vector<Encoding> encodings = input_encodings(partition);
   for (size_t i = 0; i < encodings.size(); ++i) {
     const ValueId id = graph.inputs[i];
-    const std::optional<Ref> codes = cache_codes_input(w, partition, partition.inputs[i]);
+    const std::optional<Ref> codes = is_byte_cache[id] ? w.byte_input(graph.type(id).shape) : cache_codes_input(w, partition, partition.inputs[i]);
     values[id] = codes ? *codes : w.input(graph.type(id), encodings[i]);
   }
   for (const Node& node : graph.nodes) {

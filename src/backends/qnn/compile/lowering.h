@@ -42,6 +42,8 @@ Lowered lower_conv(Writer& w, const NodeToLower& node);
 Lowered lower_image(Writer& w, const NodeToLower& node);
 Lowered lower_custom(Writer& w, const NodeToLower& node);
 
+// Whether an input is an int8 cache that only attention reads. It then enters as it is, where other integers are int32.
+std::vector<bool> find_byte_caches(const Graph& graph);
 // A softmax of fp16 scores under a softcap, if that is not 0, and an additive mask.
 Ref attention_weights(Writer& w, const Ref& scores, const Ref& mask, double softcap);
 

@@ -25,12 +25,7 @@ struct AttentionByHead {
   }
 };
 
-inline bool suits_integers(const ops::CachedAttention& op, size_t input_count, int64_t key_heads) {
-  return op.is_paged() && input_count > ops::CachedAttention::kMask && op.scale == 1 && op.query_bound > 0 &&
-         std::ssize(op.score_bounds) == key_heads;
-}
-
-// Makes the attention of many tokens an AttentionByHead, and splits what leads to it from the projections on.
+// Makes attention over pages an AttentionByHead, and splits what leads to it from the projections on.
 Status split_paged_attention(Graph& graph);
 
 // Whether an operator converts its operands itself, to encodings that its attributes give.

@@ -8,24 +8,10 @@
 namespace dragonet::qnn {
 namespace {
 
-// Up to so many rows, the query heads of one key head are quicker together.
-constexpr int64_t kMostStackedRows = 96;
 const Dims kHeadsBesideTokens = {0, 2, 1, 3};
 
 class HeadSplitter {
  public:
-  explicit HeadSplitter(const Graph& graph) {
-    for (const Node& node : graph.nodes) {
-      const auto* op = node.op.as<ops::CachedAttention>();
-      if (op == nullptr || !op->is_paged()) continue;
-      const Shape& q = graph.type(node.inputs[ops::CachedAttention::kQueries]).shape;
-      const int64_t key_heads = graph.type(node.inputs[ops::CachedAttention::kKeys]).shape[1];
-      is_needed_ |= q[2] > 1 && q[1] / key_heads * q[2] > kMostStackedRows;
-    }
-  }
-
-  bool is_needed() const { return is_needed_; }
-
   Status visit(Rewriter& rewriter, const Node& node) {
     const Graph& graph = rewriter.graph();
     const auto* op = node.op.as<ops::CachedAttention>();
@@ -41,7 +27,10 @@ class HeadSplitter {
       for (int64_t i = 0; i < shape[1]; ++i) heads_[{whole, i}] = heads[i];
       return rewriter.replace({whole});
     }
-    if (op == nullptr || !suits_integers(*op, node.inputs.size(), graph.type(node.inputs[1]).shape[1])) return {};
+    if (op == nullptr || !op->is_paged()) return {};
+    if (node.inputs.size() <= ops::CachedAttention::kMask || op->scale != 1 || !(op->query_bound > 0) ||
+        std::ssize(op->score_bounds) != graph.type(node.inputs[ops::CachedAttention::kKeys]).shape[1])
+      return fail(ErrorCode::kBackend, "over a cache in pages, the NPU needs a mask, bounds and a scale of 1");
     ValueIds inputs;
     for (const ValueId id : std::span(node.inputs).first(ops::CachedAttention::kKeyCache)) {
       for (int64_t i = 0; i < graph.type(id).shape[1]; ++i) {
@@ -66,7 +55,6 @@ class HeadSplitter {
   // and its tokens along the other.
   Result<ValueId> head(Rewriter& rewriter, ValueId id, int axis, int64_t index) {
     const Shape shape = rewriter.graph().type(id).shape.with_rank(4);
-    if (shape[axis] == 1 && shape[1] == 1) return id;
     if (shape[axis] == 1) index = 0;
     // The rewriter drops what has lost its last user, and this may have.
     const auto known = heads_.find({id, index});
@@ -78,13 +66,17 @@ class HeadSplitter {
   Result<ValueId> make_head(Rewriter& rewriter, ValueId id, const Shape& shape, int axis, int64_t index) {
     const Graph& graph = rewriter.graph();
     const Shape own = {1, 1, shape[3 - axis], shape[3]};
-    const Node* source = graph.type(id).rank() == 4 && shape[axis] > 1 ? rewriter.producer(id) : nullptr;
+    const Node* source = graph.type(id).rank() == 4 ? rewriter.producer(id) : nullptr;
     if (source != nullptr) {
       const auto* transpose = source->op.as<ops::Transpose>();
       if (transpose != nullptr && transpose->order == kHeadsBesideTokens)
         return head(rewriter, source->inputs[0], 3 - axis, index);
-      const Shape from = graph.type(source->inputs[0]).shape;
-      if (source->op.as<ops::Reshape>() != nullptr && axis == 2 && from.back() == shape[2] * shape[3]) {
+      const Shape from = source->inputs.empty() ? Shape() : graph.type(source->inputs[0]).shape;
+      // For one token, a transpose has become a reshape.
+      const bool reshapes = source->op.as<ops::Reshape>() != nullptr && (axis == 2 || own[2] == 1) && !from.empty();
+      if (reshapes && own[2] == 1 && from == shape.permuted(kHeadsBesideTokens))
+        return head(rewriter, source->inputs[0], 3 - axis, index);
+      if (reshapes && from.back() == shape[axis] * shape[3]) {
         DGN_LET(const ValueId part,
                 rewriter.emit(ops::Slice{from.size() - 1, index * shape[3], shape[3]}, {source->inputs[0]}));
         return rewriter.emit(ops::Reshape{own}, {part});
@@ -97,6 +89,7 @@ class HeadSplitter {
         return rewriter.emit(source->op, inputs, source);
       }
     }
+    if (shape == own) return id;
     const ops::Slice slice{axis, index, 1};
     if (graph.is_constant(id)) {
       DGN_LET(const Tensor part, transformed({{graph.type(id).dtype, shape}, graph.constant(id).bytes}, slice));
@@ -116,15 +109,13 @@ class HeadSplitter {
             (slice != nullptr && slice->axis == 3) || (concat != nullptr && concat->axis == 3));
   }
 
-  bool is_needed_ = false;
   std::map<std::pair<ValueId, int64_t>, ValueId> heads_;
 };
 
 }  // namespace
 
 Status split_paged_attention(Graph& graph) {
-  HeadSplitter splitter(graph);
-  if (!splitter.is_needed()) return {};
+  HeadSplitter splitter;
   return Rewriter::run(graph, "split paged attention",
                        [&](Rewriter& rewriter, const Node& node) { return splitter.visit(rewriter, node); });
 }

@@ -88,6 +88,10 @@ Ref Writer::input(const TensorType& type, const Encoding& encoding) {
   return {element, type.shape, spec_.inputs.emplace_back(add_tensor(element, shape, encoding)), {}, encoding};
 }
 
+Ref Writer::byte_input(const Shape& shape) {
+  return {Element::kSigned8, shape, spec_.inputs.emplace_back(add_tensor(Element::kSigned8, shape, kWholeBytes))};
+}
+
 Ref Writer::codes_input(const Shape& shape, const Encoding& encoding, bool tiled) {
   const Ref codes = input({DType::kUInt8, shape}, encoding);
   spec_.tensors[codes.tensor].tiled = tiled;

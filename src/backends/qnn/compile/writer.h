@@ -54,6 +54,8 @@ class Writer {
   const Tactics& tactics() const { return dialect_.tactics; }
 
   Ref input(const TensorType& type, const Encoding& encoding);
+  // int8, as signed steps of 1.
+  Ref byte_input(const Shape& shape);
   // uint8 that stays the codes of `encoding`.
   Ref codes_input(const Shape& shape, const Encoding& encoding, bool tiled);
   void output(const Ref& value);
