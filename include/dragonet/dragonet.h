@@ -288,6 +288,14 @@ typedef struct dragonet_message {
   const char* content; /* Whatever looks like a special token in it stays text. */
 } dragonet_message;
 
+/* Whether a pass through the model also tries guesses at the next tokens, taken from the prompt and the reply. */
+typedef int32_t dragonet_speculation;
+enum {
+  DRAGONET_SPECULATE_AUTO = 0, /* Where that leaves every reply as it is, and saves time. */
+  DRAGONET_SPECULATE_ON = 1,
+  DRAGONET_SPECULATE_OFF = 2
+};
+
 typedef struct dragonet_sampling {
   size_t struct_size;
   int64_t max_new_tokens;    /* 0 sets no limit. */
@@ -296,6 +304,8 @@ typedef struct dragonet_sampling {
   double top_p;              /* 0 keeps all. */
   double repetition_penalty; /* 0 is none, as 1 is. */
   int64_t seed;
+  dragonet_speculation speculate;
+  int32_t unused;
 } dragonet_sampling;
 
 typedef int32_t dragonet_stop_reason;
@@ -313,6 +323,7 @@ typedef struct dragonet_reply_info {
   int64_t new_tokens;
   dragonet_stop_reason stop_reason;
   int32_t unused;
+  int64_t passes; /* Through the model, that gave the new tokens. The prompt counts as one. */
 } dragonet_reply_info;
 
 /* Is given whole characters, perhaps none, for each token. Returning other than 0 ends the reply. It may not generate.

@@ -94,17 +94,18 @@ DGN_NATIVE(jbyteArray, detokenize)(JNIEnv* env, jclass native, jlong model, jint
 // Returns the fields of dragonet_reply_info.
 DGN_NATIVE(jlongArray, generate)(JNIEnv* env, jclass native, jlong model, jintArray prompt, jlong max_new_tokens,
                                  jdouble temperature, jlong top_k, jdouble top_p, jdouble repetition_penalty,
-                                 jlong seed, jobject stream) {
+                                 jlong seed, jint speculate, jobject stream) {
   const Bridge java(env, native);
   return java.guard([&] {
     const std::vector<jint> tokens = java.ints(prompt);
     const dragonet_sampling sampling{sizeof sampling, max_new_tokens,     temperature, top_k,
-                                     top_p,           repetition_penalty, seed};
+                                     top_p,           repetition_penalty, seed,        speculate};
     Listener listener{java, stream, java.checked(java->GetMethodID(java->GetObjectClass(stream), "accept", "([B)Z"))};
     auto info = sized<dragonet_reply_info>();
     check(java.checked(dragonet_llm_generate(from_handle<dragonet_llm>(model), tokens.data(), tokens.size(), &sampling,
                                              Listener::hear, &listener, &info)));
-    return java.to_java(std::vector<jlong>{info.prompt_tokens, info.reused_tokens, info.new_tokens, info.stop_reason});
+    return java.to_java(
+        std::vector<jlong>{info.prompt_tokens, info.reused_tokens, info.new_tokens, info.stop_reason, info.passes});
   });
 }
 // NOLINTEND(readability-identifier-naming)

@@ -83,24 +83,34 @@ dragonet_status dragonet_llm_generate(dragonet_llm* llm, const int32_t* prompt, 
   return report([&]() -> Status {
     DGN_REQUIRE(llm != nullptr && (prompt != nullptr || count == 0) && callback != nullptr,
                 "llm, prompt or callback is null");
-    DGN_LET(const dragonet_sampling given, with_defaults(sampling, sizeof *sampling));
-    if (info != nullptr) DGN_TRY(expect_struct(info, "info"));
+    DGN_LET(const dragonet_sampling given, with_defaults(sampling, offsetof(dragonet_sampling, speculate)));
+    DGN_REQUIRE(given.speculate >= DRAGONET_SPECULATE_AUTO && given.speculate <= DRAGONET_SPECULATE_OFF,
+                "speculate is not a dragonet_speculation");
+    if (info != nullptr) DGN_TRY(expect_struct(info, "info", offsetof(dragonet_reply_info, passes)));
     const std::scoped_lock lock(llm->mutex);
     llm::LanguageModel& model = *llm->model;
     if (llm->mutex.was_abandoned()) model.abandon_reply();
-    DGN_TRY(model.start({prompt, prompt + count},
-                        {given.repetition_penalty != 0 ? given.repetition_penalty : 1, given.temperature, given.top_k,
-                         given.top_p != 0 ? given.top_p : 1, given.seed},
-                        given.max_new_tokens != 0 ? given.max_new_tokens : INT64_MAX));
+    DGN_TRY(
+        model.start({prompt, prompt + count},
+                    {given.repetition_penalty != 0 ? given.repetition_penalty : 1, given.temperature, given.top_k,
+                     given.top_p != 0 ? given.top_p : 1, given.seed, static_cast<llm::Speculation>(given.speculate)},
+                    given.max_new_tokens != 0 ? given.max_new_tokens : INT64_MAX));
     while (true) {
       DGN_LET(const std::optional<std::string> text, model.next());
       if (!text) break;
       if (callback(state, text->c_str(), text->size()) != 0) model.cancel();
     }
     const llm::Report& own = model.report();
-    if (info != nullptr)
-      *info = {info->struct_size, own.prompt_tokens, own.reused_tokens, own.new_tokens,
-               static_cast<int32_t>(own.stop_reason)};
+    if (info == nullptr) return {};
+    const dragonet_reply_info whole{info->struct_size,
+                                    own.prompt_tokens,
+                                    own.reused_tokens,
+                                    own.new_tokens,
+                                    static_cast<int32_t>(own.stop_reason),
+                                    0,
+                                    own.passes};
+    // An earlier caller's struct is shorter.
+    std::memcpy(info, &whole, std::min(whole.struct_size, sizeof whole));
     return {};
   });
 }

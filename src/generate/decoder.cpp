@@ -1,5 +1,7 @@
 #include "generate/decoder.h"
 
+#include <cmath>
+
 namespace dragonet::llm {
 namespace {
 
@@ -21,9 +23,11 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_LET(embed_, program->find_method("embed"));
   DGN_LET(layers_, program->find_method("layers"));
   DGN_LET(head_, program->find_method("head"));
+  int64_t head_rows = 1;
   for (const schema::Plan& plan : program->variant().plans) {
-    if (plan.method == layers_ && !plan.only_for.empty() && plan.only_for[0].rank() > 0)
-      lengths_.push_back(plan.only_for[0].shape[0]);
+    if (plan.only_for.empty() || plan.only_for[0].rank() == 0) continue;
+    if (plan.method == layers_) lengths_.push_back(plan.only_for[0].shape[0]);
+    if (plan.method == head_) head_rows = std::max(head_rows, plan.only_for[0].shape[0]);
   }
   std::ranges::sort(lengths_);
   const schema::Method& head = program->methods()[head_];
@@ -43,9 +47,12 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   };
   DGN_LET(hidden_, allocate(hidden));
   DGN_LET(embeddings_, allocate(embeddings));
-  DGN_LET(logits_, allocate({DType::kFloat32, head.outputs[0].type.shape}));
   DGN_LET(session_, Session::create(program));
-  return history_.open(*session_, std::move(rewinding));
+  DGN_TRY(history_.open(*session_, std::move(rewinding)));
+  if (head_rows > kMostStepRows || std::ranges::count(lengths_, head_rows) == 0 || !history_.allows_padding(head_rows))
+    head_rows = 1;
+  DGN_LET(logits_, allocate({DType::kFloat32, {head_rows, head.outputs[0].type.elements()}}));
+  return {};
 }
 
 Status Decoder::run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption) {
@@ -79,13 +86,26 @@ Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length)
   return rows;
 }
 
+Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption) {
+  stepped_count_ = 0;
+  DGN_LET(const TensorView rows, embed(tokens, length));
+  int64_t position = std::ssize(history_.tokens());
+  const std::array inputs = {Input{rows}, Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&position)}}};
+  return run(layers_, inputs, hidden_.view(), interruption);
+}
+
+Status Decoder::run_head(int64_t first, int64_t rows, Interruption* interruption) {
+  const int64_t width = hidden_.type.shape[1];
+  return run(head_, std::array{Input{{{DType::kFloat32, {rows, width}}, hidden_.view().data + first * width * 4}}},
+             logits_.view(), interruption);
+}
+
 Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
   for (const Token token : tokens)
     DGN_REQUIRE(token >= 0 && token < vocabulary(), "there is no token ", token, " in a vocabulary of ", vocabulary());
   // A chat's next prompt may differ in the last few tokens of this one, where a template opens the reply.
   constexpr int64_t kUncertainTokens = 16;
   const std::span logits(logits_.view().as<float>(), vocabulary());
-  const int64_t width = hidden_.type.shape[1];
   // The CPU variant has other lengths than an accelerator's, so tokens that are out of range go one at a time.
   int64_t singly = 0;
   while (!tokens.empty()) {
@@ -93,10 +113,7 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     const int64_t length = singly-- > 0 ? 1 : next_length(left);
     const auto part = tokens.first(std::min(left, length));
     if (all_logits == nullptr && left >= kUncertainTokens && left - length < kUncertainTokens) DGN_TRY(history_.save());
-    DGN_LET(const TensorView rows, embed(part, length));
-    int64_t position = std::ssize(history_.tokens());
-    const std::array inputs = {Input{rows}, Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&position)}}};
-    const Status status = run(layers_, inputs, hidden_.view(), interruption);
+    const Status status = run_layers(part, length, interruption);
     if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1) {
       singly = std::ssize(part);
       continue;
@@ -106,12 +123,35 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     history_.add(part, length);
     for (int64_t row = 0; row < std::ssize(part); ++row) {
       if (all_logits == nullptr && !(tokens.empty() && row + 1 == std::ssize(part))) continue;
-      DGN_TRY(run(head_, std::array{Input{{{DType::kFloat32, {1, width}}, hidden_.view().data + row * width * 4}}},
-                  logits_.view(), interruption));
+      DGN_TRY(run_head(row, 1, interruption));
       if (all_logits != nullptr) all_logits = std::ranges::copy(logits, all_logits).out;
     }
   }
   return logits;
+}
+
+Result<std::span<float>> Decoder::step(std::span<const Token> tokens, Interruption* interruption) {
+  const int64_t rows = most_guesses() + 1;
+  // Every step counts as having written its guesses' rows, so what a later prompt can reuse does not depend on them.
+  history_.add({}, rows);
+  if (tokens.size() > 1) {
+    Status status = run_layers(tokens, rows, interruption);
+    if (status.ok()) status = run_head(0, rows, interruption);
+    // A wrong guess may overflow where the reply itself would not, so the token then runs alone.
+    if (!status.ok() && status.error().code() != ErrorCode::kOutOfRange) return status.error();
+    if (status.ok() && !std::isnan(*logits_.view().as<float>())) {
+      stepped_count_ = std::ranges::copy(tokens, stepped_.begin()).out - stepped_.begin();
+      accepted_ = 0;
+      return accept(tokens[0]);
+    }
+  }
+  return feed(tokens.first(1), nullptr, interruption);
+}
+
+std::span<float> Decoder::accept(Token token) {
+  if (accepted_ >= stepped_count_ || stepped_[accepted_] != token) return {};
+  history_.add({&token, 1}, most_guesses() + 1);
+  return {logits_.view().as<float>() + accepted_++ * vocabulary(), static_cast<size_t>(vocabulary())};
 }
 
 }  // namespace dragonet::llm

@@ -9,15 +9,28 @@ class Decoder {
  public:
   Status open(const std::shared_ptr<const Program>& program, Rewinding rewinding);
 
-  int64_t vocabulary() const { return logits_.type.elements(); }
+  int64_t vocabulary() const { return logits_.type.shape[1]; }
   History& history() { return history_; }
   // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
   // null, it gets every token's.
   Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption);
+  // Of the graph that is to take the first of so many tokens. It depends only on the file.
+  int64_t next_length(int64_t tokens) const;
+
+  // How many guesses `step` takes. 0 if the head has only one row, or the state cannot take them back.
+  int64_t most_guesses() const { return logits_.type.shape[0] - 1; }
+  // As `feed` of the first token alone. The others are guesses at what follows it, which share its pass.
+  Result<std::span<float>> step(std::span<const Token> tokens, Interruption* interruption);
+  // As `feed` of `token`, with no pass, if it is the last step's next guess. Otherwise it is empty, and does nothing.
+  std::span<float> accept(Token token);
 
  private:
-  // Of the graph that is to take the first of so many tokens.
-  int64_t next_length(int64_t tokens) const;
+  static constexpr int64_t kMostStepRows = 32;
+
+  // Runs a graph of `length` on the tokens, into `hidden_`.
+  Status run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption);
+  // Runs the head on some rows of `hidden_`, into `logits_`.
+  Status run_head(int64_t first, int64_t rows, Interruption* interruption);
   // Fills the first `length` rows of `embeddings_`, and returns them.
   Result<TensorView> embed(std::span<const Token> tokens, int64_t length);
   Status run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption);
@@ -27,6 +40,9 @@ class Decoder {
   std::vector<int64_t> lengths_;  // That `layers` takes, shortest first.
   Tensor embeddings_, hidden_, logits_;
   History history_;
+  // The last step's tokens. Their rows are in the cache, but the history holds only those that have been accepted.
+  std::array<Token, kMostStepRows> stepped_{};
+  int64_t stepped_count_ = 0, accepted_ = 0;
 };
 
 }  // namespace dragonet::llm

@@ -26,6 +26,7 @@ Status LanguageModel::open(const std::shared_ptr<const Program>& program) {
   DGN_REQUIRE(data_.context > 0, "it has no context");
   DGN_TRY(expect_at_most(kMaxContext, data_.context, "tokens of context"));
   DGN_LET(tokenizer_, Tokenizer::create(std::move(data_.tokenizer)));
+  is_on_cpu_ = program->variant().target == "cpu";
   return decoder_.open(program, std::move(data_.rewinding));
 }
 
@@ -74,12 +75,28 @@ Status LanguageModel::start(Tokens prompt, const Sampling& sampling, int64_t max
   history.keep_up_to(std::min(common, std::ssize(tokens_) - 1));
   report_ = {.prompt_tokens = std::ssize(tokens_), .reused_tokens = std::ssize(history.tokens())};
   sampler_.restart(sampling);
+  speculates_ = sampling.speculate == Speculation::kAuto ? is_on_cpu_ && data_.speculates_on_cpu
+                                                         : sampling.speculate == Speculation::kOn;
+  if (speculates_) drafter_.restart(tokens_);
   max_new_tokens_ = max_new_tokens;
   is_replying_ = true;
   // After a special token a new text begins, to which the tokenizer would have added a space.
   drops_space_ = tokenizer_->adds_space() && tokens_.back() >= 0 && tokenizer_->reply_bytes(tokens_.back()).empty();
   pending_.clear();
   return {};
+}
+
+Result<std::span<float>> LanguageModel::run_pass(Interruption* interruption) {
+  if (report_.new_tokens == 0)
+    return decoder_.feed(std::span(tokens_).subspan(decoder_.history().tokens().size()), nullptr, interruption);
+  // What a pass over guesses costs beyond one over a single token, in such passes.
+  const float extra_cost = is_on_cpu_ ? 2.0F : 0.5F;
+  const int64_t known = std::ssize(tokens_);
+  const int64_t wanted = std::min(max_new_tokens_ - report_.new_tokens, context() - known);
+  if (speculates_) drafter_.extend(tokens_, std::min(decoder_.most_guesses(), wanted - 1), extra_cost);
+  Result<std::span<float>> logits = decoder_.step(std::span(tokens_).subspan(known - 1), interruption);
+  tokens_.resize(known);
+  return logits;
 }
 
 Result<std::optional<std::string>> LanguageModel::next(Interruption* interruption) {
@@ -91,8 +108,10 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
   };
   if (report_.new_tokens == max_new_tokens_) return finish(StopReason::kMaxTokens);
   if (std::ssize(tokens_) >= context()) return finish(StopReason::kContextFull);
-  Result<std::span<float>> logits =
-      decoder_.feed(std::span(tokens_).subspan(decoder_.history().tokens().size()), nullptr, interruption);
+  // The sampler never sees a guess: it picks each token from that token's own logits, with the same draws.
+  Result<std::span<float>> logits = report_.new_tokens > 0 ? decoder_.accept(tokens_.back()) : std::span<float>();
+  const bool needs_pass = logits->empty();
+  if (needs_pass) logits = run_pass(interruption);
   // A NaN in any layer reaches every logit, so one shows it.
   if (logits.ok() && std::isnan(logits->front())) logits = invalid("the model's logits are NaN; check its weights");
   if (!logits.ok()) {
@@ -103,13 +122,14 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
   if (std::ranges::count(data_.stop_tokens, token) > 0) return finish(StopReason::kStopToken);
   tokens_.push_back(token);
   ++report_.new_tokens;
+  report_.passes += needs_pass ? 1 : 0;
   pending_ += tokenizer_->reply_bytes(token);
   if (std::exchange(drops_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
   return take_characters(pending_, false);
 }
 
 void LanguageModel::abandon_reply() {
-  abandon(sampler_, tokens_, pending_);
+  abandon(sampler_, drafter_, tokens_, pending_);
   decoder_.history().forget();
   cancel();
 }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "generate/decoder.h"
+#include "generate/drafter.h"
 #include "generate/sampler.h"
 #include "text/chat.h"
 
@@ -23,12 +24,14 @@ struct Report {
   int64_t prompt_tokens = 0;
   int64_t reused_tokens = 0;  // Those of the prompt that were in the cache already.
   int64_t new_tokens = 0;     // Without a stop token.
+  int64_t passes = 0;         // Through the model, that gave those. The prompt counts as one.
 
   void fields(auto& field) {
     field("stop_reason", stop_reason);
     field("prompt_tokens", prompt_tokens);
     field("reused_tokens", reused_tokens);
     field("new_tokens", new_tokens);
+    field("passes", passes);
   }
 };
 
@@ -66,11 +69,15 @@ class LanguageModel {
  private:
   Status open(const std::shared_ptr<const Program>& program);
   Status expect_short(size_t bytes) const;
+  // Gives the logits of the last of `tokens_`.
+  Result<std::span<float>> run_pass(Interruption* interruption);
 
   ModelData data_;
   std::shared_ptr<const Tokenizer> tokenizer_;
   Decoder decoder_;
   Sampler sampler_;
+  Drafter drafter_;
+  bool is_on_cpu_ = false, speculates_ = false;
   Tokens tokens_;  // The prompt and the reply so far.
   int64_t max_new_tokens_ = 0;
   bool is_replying_ = false, drops_space_ = false;

@@ -1,11 +1,20 @@
 #pragma once
 
+#include <array>
 #include <random>
 
 #include "base/result.h"
 #include "generate/schema.h"
 
 namespace dragonet::llm {
+
+// Whether a pass also tries guesses at the next tokens. The numbers are the C API's.
+enum class Speculation { kAuto, kOn, kOff };
+
+inline std::span<const std::string_view> names_of(Speculation /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"auto", "on", "off"};
+  return kNames;
+}
 
 // They apply in this order, as in `transformers`.
 struct Sampling {
@@ -14,6 +23,7 @@ struct Sampling {
   int64_t top_k = 0;              // 0 keeps all.
   double top_p = 1;
   int64_t seed = 0;
+  Speculation speculate = Speculation::kAuto;
 
   Status validate() const;
   void fields(auto& field) {
@@ -22,6 +32,7 @@ struct Sampling {
     field("top_k", top_k);
     field("top_p", top_p);
     field("seed", seed);
+    field("speculate", speculate);
   }
 };
 

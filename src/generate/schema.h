@@ -3,7 +3,7 @@
 //   embed(token int64[1]) -> one row
 //   layers(L such rows, position int64[]) -> float32[L, width], for some listed lengths L, of which one is 1.
 //     It keeps what it needs of the tokens in its state, and has room for any L from a position within the context.
-//   head(float32[1, width]) -> float32[1, vocabulary]
+//   head(float32[R, width]) -> float32[R, vocabulary], where R is 1, and perhaps also one short L to try guesses with.
 #pragma once
 
 #include "text/schema.h"
@@ -30,6 +30,8 @@ struct ModelData {
   TokenizerData tokenizer;
   std::vector<Joint> chat;  // Empty if it has no template.
   Rewinding rewinding;
+  // Whether on the CPU a pass over guesses gives the very logits of one token at a time, and saves time.
+  bool speculates_on_cpu = false;
 
   void fields(auto& field) {
     field("architecture", architecture);
@@ -38,6 +40,7 @@ struct ModelData {
     field("tokenizer", tokenizer);
     field("chat", chat);
     field("rewinding", rewinding);
+    field("speculates_on_cpu", speculates_on_cpu);
   }
 };
 

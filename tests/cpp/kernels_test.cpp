@@ -130,8 +130,9 @@ Case any_product(Random& r) {
 }
 
 Case any_cached_attention(Random& r) {
-  const Shape rows = {r.between(1, 2), r.between(1, 2), r.pick({1, 1, 3, 27}), r.pick<int64_t>({r.between(1, 20), 64})};
-  const Shape cache = {rows[0], rows[1], r.pick<int64_t>({r.between(1, 40), rows[2] == 1 ? 600 : 70}), rows[3]};
+  const Shape rows = {r.between(1, 2), r.between(1, 2), r.pick({1, 1, 3, 8, 27}),
+                      r.pick<int64_t>({r.between(1, 20), 64})};
+  const Shape cache = {rows[0], rows[1], r.pick<int64_t>({r.between(1, 40), rows[2] <= 8 ? 600 : 70}), rows[3]};
   CachedAttention op{0.3, r.pick({0, 0, 1, 7}), r.pick({0.0, 0.0, 2.0}), r.one_in(2)};
   if (op.ring) op.window = r.pick<int64_t>({cache[2], cache[2] + 1, r.between(1, cache[2])});
   Case attention{op, {{rows[0], rows[1] * r.between(1, 5), rows[2], rows[3]}, rows, rows, cache, cache, {}}};

@@ -25,6 +25,9 @@ Result<llm::Sampling> sampling_of(const Arguments& arguments) {
   DGN_LET(sampling.top_k, arguments.integer("--top-k", 0, 0));
   DGN_LET(sampling.repetition_penalty, arguments.real("--repetition-penalty", 1));
   DGN_LET(sampling.seed, arguments.integer("--seed", std::random_device()(), INT64_MIN));
+  if (arguments.has("--speculate"))
+    DGN_REQUIRE(from_tree(arguments.text("--speculate"), sampling.speculate).ok(),
+                "--speculate must be auto, on or off");
   DGN_TRY(sampling.validate());
   return sampling;
 }

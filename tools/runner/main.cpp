@@ -24,7 +24,7 @@ constexpr Command kCommands[] = {
     {"profile", "FILE.dgn [INPUT...]", "Shows the time by operator and by PyTorch module.", "--method --runs --top",
      profile},
     {"chat", "FILE.dgn [MESSAGE...]", "Answers the messages, or each line of the input. Ctrl-C stops a reply.",
-     "--system --temperature --top-k --top-p --repetition-penalty --seed --max-new-tokens", chat},
+     "--system --temperature --top-k --top-p --repetition-penalty --seed --max-new-tokens --speculate", chat},
     {"doctor", "", "Names the SoC, and tries its NPU.", "", doctor},
 };
 

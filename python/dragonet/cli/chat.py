@@ -25,6 +25,7 @@ _SAMPLING = {
     "seed": int,
     "max_new_tokens": int,
 }
+_SPECULATE = {"auto": None, "on": True, "off": False}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     on_device.add_device_arguments(parser)
     for name, kind in _SAMPLING.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind)
+    parser.add_argument("--speculate", choices=_SPECULATE, help="try guesses at the next tokens in each pass")
     # Small models wander at the temperature of 1 that they were trained at.
     parser.set_defaults(temperature=0.6, top_p=0.9)
 
@@ -53,6 +55,7 @@ def _typed_lines() -> Iterator[str]:
 
 def _answer(model: llm.LanguageModel, prompt: Any, options: argparse.Namespace) -> str:
     chosen = {name: getattr(options, name) for name in _SAMPLING if getattr(options, name) is not None}
+    chosen["speculate"] = _SPECULATE.get(options.speculate)
     pieces = []
     with contextlib.closing(model.generate(prompt, **chosen)) as reply, contextlib.suppress(KeyboardInterrupt):
         for piece in reply:
@@ -72,7 +75,7 @@ def _chat_on_device(options: argparse.Namespace) -> dict[str, Any]:
     with on_device.deployed(program, options) as ready:
         arguments = [
             *ready.options,
-            *on_device.forwarded(options, "system", *_SAMPLING),
+            *on_device.forwarded(options, "system", "speculate", *_SAMPLING),
             "--",
             ready.program,
             *messages,

@@ -1,5 +1,7 @@
 #include "compiler/quantize/prepare.h"
 
+#include <set>
+
 #include "compiler/graph/layers.h"
 #include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
@@ -119,7 +121,15 @@ Status tidy(Graph& graph) {
 
 Status compute_in_fp32(Graph& graph) {
   if (std::ranges::none_of(graph.values, [](const Value& value) { return is_narrow(value.type.dtype); })) return {};
-  DGN_TRY(Rewriter::run(graph, "compute in fp32", widen));
+  // New keys and values that are rounded as their cache will hold them stay so.
+  std::set<ValueId> new_rows;
+  for (const Node& node : graph.nodes) {
+    if (node.op.as<CachedAttention>() != nullptr && !is_narrow(graph.type(node.outputs[0]).dtype))
+      new_rows.insert({node.inputs[CachedAttention::kKeys], node.inputs[CachedAttention::kValues]});
+  }
+  DGN_TRY(Rewriter::run(graph, "compute in fp32", [&](Rewriter& rewriter, const Node& node) {
+    return node.op.as<Cast>() != nullptr && new_rows.contains(node.outputs[0]) ? Status() : widen(rewriter, node);
+  }));
   return passes::simplify(graph);
 }
 

@@ -79,7 +79,9 @@ class GraphStates:
         keys, values, *scales = (self._read(name, *kind) for name, kind in types.items())
         ring = {"ring": True} if slots < states.slots else {}
         position = self._in_two_turns(self._position, slots) if ring else self._position
-        result = g.emit("cached_attention", q, k, v, keys, values, position, *scales, **settings, **ring)
+        # With new rows rounded as the cache will hold them, a token's result does not depend on where its chunk began.
+        new = [x if scales else x.to(states.dtype).to(x.dtype) for x in (k, v)]
+        result = g.emit("cached_attention", q, *new, keys, values, position, *scales, **settings, **ring)
         if not self.new.keys() & types:
             for name, rows in zip(types, self._as_cached([k, v]), strict=True):
                 self.new[name] = g.emit("cache_update", self.old[name], rows, self._position, **ring)

@@ -26,7 +26,8 @@ from .stages import Conversion, Cut, Stage
 from .tracing import Tracer
 
 # How many tokens run together. The NPU compiles each graph whole, and works on 32 rows at a time.
-_LENGTHS = {"cpu": (64, 16, 1), "accelerators": (32, 1)}
+# The last but one also tries guesses at a reply's next tokens.
+_LENGTHS = {"cpu": (64, 8, 1), "accelerators": (32, 8, 1)}
 _EMBED, _LAYERS, _HEAD = range(3)
 # By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
 _LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 10}
@@ -108,7 +109,7 @@ class _Builder:
 
         signatures = [self._add_embed()]
         signatures.append([self._add_layers(audience) for audience in job.audiences][-1])
-        signatures.append(self._add_head())
+        signatures.append([self._add_head(audience) for audience in job.audiences][-1])
         # A quarter of the tokens show enough of the head, whose results are large.
         whole = self._cut(stretches.shape[1], 4)
         self._add(Stage.for_calibration(whole, self.conversion), [], [], signature=_LAYERS, audience="calibration")
@@ -117,6 +118,9 @@ class _Builder:
         for name, (dtype, shape) in states.types.items():
             self.model.add_state(name, zeros(dtype, *shape))
         self.model.describe(signatures, {})
+        # An int8 cache's rows differ from the new ones that they stand for, and each guess reads its own experts.
+        has_experts = bool(whole.trace.module.graph.find_nodes(op="call_function", target=markers.routed_linear))
+        self.speculates_on_cpu = job.cache != "int8" and not has_experts
 
     def _embedded(self, tokens: torch.Tensor) -> torch.Tensor:
         embeddings: torch.Tensor = _Embeddings(self._cut(len(tokens)), self._weights, tokens[None])[0][0]
@@ -163,15 +167,18 @@ class _Builder:
             first += length
         return _signature("layers", stage, ["embeddings", "output"])
 
-    def _add_head(self) -> dict[str, Any]:
-        stage = Stage.head(self._cut(1), self.conversion)
-        if self._runs:
-            hidden, logits = self._runs[0].hidden[-1:], self._runs[0].last_logits
-            self._add(stage, [hidden], [logits], signature=_HEAD)
-            self.model.add_reference([hidden], [logits], False)
-        else:
-            self._add(stage, [torch.zeros(stage.inputs["hidden"].hints)], [], signature=_HEAD)
-        return _signature("head", stage)
+    def _add_head(self, audience: str) -> dict[str, Any]:
+        """A recurrent state cannot take a wrong guess back, so its head needs only one row."""
+        facts = {"signature": _HEAD, "audience": audience, "listed": True}
+        for length in self._lengths[audience][-1 if self.conversion.recurrent else -2 :]:
+            stage = Stage.head(self._cut(length), self.conversion)
+            if self._runs:
+                hidden, logits = self._runs[0].hidden[-length:], self._runs[0].last_logits[-length:]
+                self._add(stage, [hidden], [logits], **facts)
+                self.model.add_reference([hidden], [logits], False)
+            else:
+                self._add(stage, [torch.zeros(stage.inputs["hidden"].hints)], [], **facts)
+        return _signature("head", stage, ["hidden", "output"])
 
 
 def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
@@ -182,7 +189,8 @@ def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
         except Error as error:
             reason = NOT_CAUSAL if reference.sees_later_tokens(model) else error
             raise Error(f"cannot compile this {type(model).__name__}: {reason}") from error.__cause__
-    built.model.set_language_model({**facts, "rewinding": built.conversion.states.rewinding()})
+    found = {"rewinding": built.conversion.states.rewinding(), "speculates_on_cpu": built.speculates_on_cpu}
+    built.model.set_language_model({**facts, **found})
     return Source(
         built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=built.held_out
     )

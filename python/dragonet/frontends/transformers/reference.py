@@ -9,6 +9,8 @@ import transformers
 
 from ..._core import Error
 
+_MOST_HEAD_ROWS = 32
+
 
 @dataclasses.dataclass(frozen=True)
 class Run:
@@ -17,7 +19,7 @@ class Run:
     position: int
     tokens: torch.Tensor
     hidden: torch.Tensor  # What the head reads, in a row for each token.
-    last_logits: torch.Tensor
+    last_logits: torch.Tensor  # Of as many of the last tokens as a head may take.
 
 
 def _run(model: Any, tokens: torch.Tensor, position: int, cache: Any) -> Run:
@@ -25,7 +27,7 @@ def _run(model: Any, tokens: torch.Tensor, position: int, cache: Any) -> Run:
 
     def keep_hidden(head: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
         seen.append(inputs[0][0])
-        return inputs[0][:, -1:]
+        return inputs[0][:, -_MOST_HEAD_ROWS:]
 
     positions = position + torch.arange(len(tokens))
     with torch.no_grad(), model.get_output_embeddings().register_forward_pre_hook(keep_hidden):

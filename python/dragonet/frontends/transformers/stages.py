@@ -111,10 +111,10 @@ class Stage(Walker):
     @classmethod
     def head(cls, cut: Cut, conversion: Conversion) -> "Stage":
         stage, shape = cls(cut, conversion), cut.hidden.meta["val"].shape
-        stage.inputs["hidden"] = stage.g.input(torch.float32, [1, shape[-1]])
+        stage.inputs["hidden"] = stage.g.input(torch.float32, [cut.trace.length, shape[-1]])
         stage.values[cut.hidden] = stage.inputs["hidden"].reshape(*shape)
         (logits,) = stage._results([cut.logits])
-        stage.outputs = [logits.reshape(1, logits.hints[-1])]
+        stage.outputs = [logits.reshape(cut.trace.length, logits.hints[-1])]
         return stage
 
     @classmethod

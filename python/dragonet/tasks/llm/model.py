@@ -16,7 +16,7 @@ from ..._core import Error
 from ...runtime import program as programs
 from ...runtime.description import divergence_of
 from ...runtime.forks import TurnLock
-from ...settings import PathLike
+from ...settings import PathLike, expect_flags
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -29,6 +29,12 @@ class Reply:
     prompt_tokens: int
     reused_tokens: int  # Those of the prompt that were in the cache already.
     new_tokens: int
+    passes: int = 0  # Through the model, that gave the new tokens. The prompt counts as one.
+
+    @property
+    def tokens_per_pass(self) -> float:
+        """Over 1 where speculation has guessed tokens."""
+        return self.new_tokens / self.passes if self.passes else 1.0
 
 
 def _ids(tokens: Iterable[Any]) -> list[int]:
@@ -123,12 +129,16 @@ class LanguageModel:
         top_p: float = 1.0,
         repetition_penalty: float = 1.0,
         seed: int | None = None,
+        speculate: bool | None = None,
     ) -> Generator[str, None, None]:
         """Yields the reply in whole characters. Stop reading to stop it; `last_reply` says why it ended.
 
         Only the part of the prompt that differs from the last one and its reply is computed. `temperature=0` takes the
-        likeliest token, and the same `seed` gives the same reply.
+        likeliest token, and the same `seed` gives the same reply. With `speculate`, a pass also tries guesses at the
+        next tokens; by default it does where that leaves every reply as it is, and saves time.
         """
+        if speculate is not None:
+            expect_flags(speculate=speculate)
         ids = self._prompt_ids(prompt)
         sampling = {
             "temperature": temperature,
@@ -136,6 +146,7 @@ class LanguageModel:
             "top_p": top_p,
             "repetition_penalty": repetition_penalty,
             "seed": secrets.randbits(63) if seed is None else seed,
+            "speculate": "auto" if speculate is None else "on" if speculate else "off",
         }
         with self._exclusive():
             self._own.start(ids, sampling, self.context if max_new_tokens is None else max_new_tokens)

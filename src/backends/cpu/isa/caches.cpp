@@ -87,7 +87,11 @@ template <Stored kStored, int kRows>
 template <Stored kStored, int kRows, int kVectors>
 DGN_INLINE void mix_columns(const CacheProduct& p, int64_t row, int64_t first, int64_t end, int64_t column,
                             int64_t lanes) {
-  Vec sums[kRows][kVectors] = {};
+  const auto out = [&](int i) { return p.vectors + (row + i / kVectors) * p.depth + column + i % kVectors * kLanes; };
+  // Each sum is one chain over the keys, so it is the same wherever calls divide them.
+  Vec sums[kRows][kVectors];
+  DGN_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = load(out(i), lanes);
   for (int64_t key = first; key < end; ++key) {
     __builtin_prefetch(static_cast<const char*>(p.cache) + ((key + end - first) * p.depth + column) * kBytes<kStored>);
     DGN_UNROLL
@@ -99,10 +103,7 @@ DGN_INLINE void mix_columns(const CacheProduct& p, int64_t row, int64_t first, i
     }
   }
   DGN_UNROLL
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    float* out = p.vectors + (row + i / kVectors) * p.depth + column + i % kVectors * kLanes;
-    store(out, load(out, lanes) + sums[i / kVectors][i % kVectors], lanes);
-  }
+  for (int i = 0; i < kRows * kVectors; ++i) store(out(i), sums[i / kVectors][i % kVectors], lanes);
 }
 
 template <Stored kStored, int kRows>

@@ -1,5 +1,6 @@
 // Attention over a cache. The query heads that share a key head are the rows of one product. The cache is widened in
-// registers for a few rows, and a stretch at a time for many.
+// registers for a few tokens, and a stretch at a time for many. Each of a few tokens gets the very bits that it would
+// alone, which speculation relies on.
 #include <cmath>
 #include <numeric>
 
@@ -23,10 +24,9 @@ class CacheAttender {
         heads_(cache_[0] * cache_[1]),
         rows_(q_[1] / cache_[1] * q_[2]),
         blocks_(divide_up(rows_, kMostRows)),
-        // Few heads would leave threads idle, so one token's keys are shared out too.
-        most_parts_(q_[2] == 1 && blocks_ == 1
-                        ? std::min(threads_.count() / std::gcd(heads_, threads_.count()), kMostParts)
-                        : 1),
+        // Few heads would leave threads idle, so a few tokens' keys are shared out too.
+        most_parts_(q_[2] <= kFewTokens ? std::min(threads_.count() / std::gcd(heads_, threads_.count()), kMostParts)
+                                        : 1),
         multiply_(request.isa.binary("mul")),
         tanh_(request.isa.unary("tanh")) {
     const int workers = threads_.count();
@@ -42,8 +42,8 @@ class CacheAttender {
 
   void operator()(const KernelCall& call) const {
     const int64_t past = op_.position(call.inputs);
-    const int64_t oldest = op_.first_seen_by(past);
-    const int64_t length = past + q_[2] - oldest;
+    const int64_t newest = past + q_[2] - 1;
+    const int64_t length = newest + 1 - op_.first_seen_by(newest);
     const int64_t parts = length >= most_parts_ * kLeastKeys ? most_parts_ : 1;
     const int64_t cost = std::min(rows_, kMostRows) * length / parts * q_[3] / 2;
     threads_.for_ranges(heads_ * blocks_ * parts, cost, [&](int64_t first, int64_t last, int worker) {
@@ -52,7 +52,7 @@ class CacheAttender {
         const int64_t block = task / parts % blocks_;
         const int64_t row = rows_ * block / blocks_;
         run({call, worker, task / parts / blocks_, row, rows_ * (block + 1) / blocks_ - row, past,
-             oldest + length * part / parts, oldest + length * (part + 1) / parts, parts > 1 ? part : -1});
+             start_of(part, parts, past), start_of(part + 1, parts, newest), part, parts});
       }
     });
     if (parts > 1) join_parts(call);
@@ -60,7 +60,7 @@ class CacheAttender {
 
  private:
   static constexpr int64_t kMostRows = int64_t{8} * kTileRows;
-  static constexpr int64_t kFewRows = 12;
+  static constexpr int64_t kFewTokens = 8;
   static constexpr int64_t kStretch = 64;
   static constexpr int64_t kLeastKeys = 32;
   static constexpr int64_t kMostParts = 8;
@@ -70,37 +70,44 @@ class CacheAttender {
     const KernelCall& call;
     int worker;
     int64_t head, row, rows, past, first, end;
-    int64_t part;  // -1 if those are all the keys.
+    int64_t part, parts;
 
     int64_t length() const { return end - first; }
     int64_t cached() const { return std::min(end, past) - first; }
   };
 
+  // The first key of one part of those that a token sees. If they are few, the last part has them all.
+  int64_t start_of(int64_t part, int64_t parts, int64_t token) const {
+    const int64_t oldest = op_.first_seen_by(token);
+    const int64_t length = token + 1 - oldest;
+    return part < parts && length < parts * kLeastKeys ? oldest : oldest + length * part / parts;
+  }
+
   void run(const Task& task) const {
     const int64_t depth = q_[3];
     const int64_t at = task.head * rows_ + task.row;
     float* scores = scores_.in(task.call, task.worker);
-    float* out = (task.part < 0 ? task.call.output() : partial_.in(task.call, task.part)) + at * depth;
+    float* out = (task.parts == 1 ? task.call.output() : partial_.in(task.call, task.part)) + at * depth;
     for_both(task, Attend::kKeys, Attend::kKeyCache, task.call.inputs[Attend::kQueries].as<float>() + at * depth);
     std::array<float, kMostRows> sums{};
     for (int64_t row = 0; row < task.rows; ++row) {
       float* own = scores + row * task.length();
       const int64_t token = task.past + (task.row + row) % q_[2];
-      const int64_t first = std::max(op_.first_seen_by(token), task.first) - task.first;
-      const int64_t end = std::min(token + 1, task.end) - task.first;
+      const int64_t first = start_of(task.part, task.parts, token) - task.first;
+      const int64_t end = start_of(task.part + 1, task.parts, token) - task.first;
       apply_scales(task, Attend::kKeyScales, own);
       const Exponentials seen = exponentiate(own + first, end - first);
       std::fill(own, own + first, 0.0F);
       std::fill(own + end, own + task.length(), 0.0F);
       apply_scales(task, Attend::kValueScales, own);
       sums[row] = seen.sum;
-      if (task.part >= 0)
+      if (task.parts > 1)
         logarithms_.in(task.call)[(at + row) * most_parts_ + task.part] = seen.peak + std::log(seen.sum);
     }
     std::fill_n(out, task.rows * depth, 0.0F);
     for_both(task, Attend::kValues, Attend::kValueCache, out);
     for (int64_t row = 0; row < task.rows; ++row) {
-      const float share = 1 / sums[row];
+      const float share = sums[row] == 0 ? 0 : 1 / sums[row];
       multiply_({out + row * depth, &share, 1, 0, out + row * depth, depth, {}});
     }
   }
@@ -139,7 +146,7 @@ class CacheAttender {
     const auto multiply = [&](Attend::Input input, Stored stored, int64_t row, int64_t count, int64_t column) {
       const TensorView& rows = task.call.inputs[input];
       const int64_t row_bytes = q_[3] * size_of(rows.type.dtype);
-      const int64_t step = task.rows <= kFewRows ? count : kStretch;
+      const int64_t step = q_[2] <= kFewTokens ? count : kStretch;
       for (int64_t done = 0; done < count; done += step) {
         const CacheProduct product{stored,
                                    rows.data + (task.head * rows.shape()[2] + row + done) * row_bytes,
@@ -149,7 +156,7 @@ class CacheAttender {
                                    vectors,
                                    scores_.in(task.call, task.worker) + column + done,
                                    task.length()};
-        if (task.rows > kFewRows) {
+        if (q_[2] > kFewTokens) {
           multiply_in_panels(task, product, fresh == Attend::kKeys);
         } else {
           (fresh == Attend::kKeys ? isa_->score : isa_->mix)(product);

@@ -119,7 +119,7 @@ public final class LanguageModel implements AutoCloseable {
     synchronized (turn) {
       long[] counts = handle.call(model
           -> Native.generate(model, prompt, sampling.maxNewTokens, sampling.temperature, sampling.topK, sampling.topP,
-              sampling.repetitionPenalty, seed, stream));
+              sampling.repetitionPenalty, seed, sampling.speculate, stream));
       return new Reply(text.toString(), counts);
     }
   }

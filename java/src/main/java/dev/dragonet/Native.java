@@ -64,7 +64,7 @@ final class Native {
   static native byte[] detokenize(long model, int[] tokens);
 
   static native long[] generate(long model, int[] prompt, long maxNewTokens, double temperature, long topK, double topP,
-      double repetitionPenalty, long seed, Stream stream);
+      double repetitionPenalty, long seed, int speculate, Stream stream);
 
   /** Called from C++. */
   private static void fail(int status, byte[] message) {

@@ -10,6 +10,7 @@ public final class Reply {
   private final int reusedTokens;
   private final int newTokens;
   private final StopReason stopReason;
+  private final int passes;
 
   /** {@code counts} has the fields of the C API's dragonet_reply_info. */
   Reply(String text, long[] counts) {
@@ -18,6 +19,7 @@ public final class Reply {
     reusedTokens = (int) counts[1];
     newTokens = (int) counts[2];
     stopReason = StopReason.values()[(int) counts[3] - 1];
+    passes = (int) counts[4];
   }
 
   public String getText() {
@@ -35,6 +37,11 @@ public final class Reply {
 
   public int getNewTokens() {
     return newTokens;
+  }
+
+  /** Through the model, that gave the new tokens. The prompt counts as one. */
+  public int getPasses() {
+    return passes;
   }
 
   public StopReason getStopReason() {

@@ -9,6 +9,7 @@ public final class Sampling {
   double topP;
   double repetitionPenalty;
   Long seed;
+  int speculate; // A dragonet_speculation.
 
   /** By default, until a stop token or the end of the context. */
   public Sampling maxNewTokens(int count) {
@@ -43,6 +44,15 @@ public final class Sampling {
   /** By default, a new one for each reply. */
   public Sampling seed(long value) {
     seed = value;
+    return this;
+  }
+
+  /**
+   * Whether a pass through the model also tries guesses at the next tokens. By default, where that leaves every reply
+   * as it is, and saves time.
+   */
+  public Sampling speculate(boolean isOn) {
+    speculate = isOn ? 1 : 2;
     return this;
   }
 }
