@@ -40,7 +40,7 @@ def row(precision: str, reference: dragonet.llm.LanguageModel, tokens: int) -> s
     with mock.patch.dict(methods._LENGTHS, accelerators=(1,)):
         alone, _ = inspect(dragonet.llm.compile(MODEL, target="SM8650", **options))
     costs = inspect(dragonet.llm.compile(MODEL, target="SA8255", **options))[1]["costs"]
-    prefill, decode, head = (cost["cycles"] / 1e6 for cost in costs)
+    prefill, _, decode, _, head = (cost["cycles"] / 1e6 for cost in costs)
     cells = [f"{size / 1e6:.0f}", f"{size / alone:.2f}", f"{error:.3f}", f"{decode + head:.1f}", f"{prefill:.1f}"]
     return f"| `{precision}` | {' | '.join(cells)} |"
 

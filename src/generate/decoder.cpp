@@ -23,6 +23,7 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_LET(embed_, program->find_method("embed"));
   DGN_LET(layers_, program->find_method("layers"));
   DGN_LET(head_, program->find_method("head"));
+  is_on_cpu_ = program->variant().target == "cpu";
   int64_t head_rows = 1;
   for (const schema::Plan& plan : program->variant().plans) {
     if (plan.only_for.empty() || plan.only_for[0].rank() == 0) continue;
@@ -62,13 +63,13 @@ Status Decoder::run(int method, std::span<const Input> inputs, const TensorView&
 
 int64_t Decoder::next_length(int64_t tokens) const {
   // Reading the weights takes a run about as long as computing this many tokens does.
-  constexpr int64_t kWeightsInTokens = 6;
+  const int64_t weights = is_on_cpu_ ? 6 : 32;
   if (tokens >= lengths_.back()) return lengths_.back();
   const auto padded = std::ranges::lower_bound(lengths_, tokens);
   if (*padded == tokens) return tokens;
   const int64_t shorter = *(padded - 1);
   if (!history_.allows_padding(*padded - tokens)) return shorter;
-  return divide_up(tokens, shorter) * (kWeightsInTokens + shorter) < kWeightsInTokens + *padded ? shorter : *padded;
+  return divide_up(tokens, shorter) * (weights + shorter) < weights + *padded ? shorter : *padded;
 }
 
 Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length) {
@@ -128,6 +129,14 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     }
   }
   return logits;
+}
+
+float Decoder::cost_of_guesses() const {
+  if (!is_on_cpu_) return 0.5F;
+  // The CPU shares the weights among the rows, but hardly attention, which is half of a step at about this position.
+  constexpr float kEvenPosition = 4096;
+  const auto position = static_cast<float>(history_.tokens().size());
+  return (2 * kEvenPosition + 6 * position) / (kEvenPosition + position);
 }
 
 Result<std::span<float>> Decoder::step(std::span<const Token> tokens, Interruption* interruption) {

@@ -10,6 +10,7 @@ class Decoder {
   Status open(const std::shared_ptr<const Program>& program, Rewinding rewinding);
 
   int64_t vocabulary() const { return logits_.type.shape[1]; }
+  bool is_on_cpu() const { return is_on_cpu_; }
   History& history() { return history_; }
   // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
   // null, it gets every token's.
@@ -19,6 +20,8 @@ class Decoder {
 
   // How many guesses `step` takes. 0 if the head has only one row, or the state cannot take them back.
   int64_t most_guesses() const { return logits_.type.shape[0] - 1; }
+  // About how many steps with no guesses take as long as guesses add to one.
+  float cost_of_guesses() const;
   // As `feed` of the first token alone. The others are guesses at what follows it, which share its pass.
   Result<std::span<float>> step(std::span<const Token> tokens, Interruption* interruption);
   // As `feed` of `token`, with no pass, if it is the last step's next guess. Otherwise it is empty, and does nothing.
@@ -36,6 +39,7 @@ class Decoder {
   Status run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption);
 
   std::unique_ptr<Session> session_;
+  bool is_on_cpu_ = false;
   int embed_ = 0, layers_ = 0, head_ = 0;
   std::vector<int64_t> lengths_;  // That `layers` takes, shortest first.
   Tensor embeddings_, hidden_, logits_;

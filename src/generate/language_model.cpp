@@ -26,7 +26,6 @@ Status LanguageModel::open(const std::shared_ptr<const Program>& program) {
   DGN_REQUIRE(data_.context > 0, "it has no context");
   DGN_TRY(expect_at_most(kMaxContext, data_.context, "tokens of context"));
   DGN_LET(tokenizer_, Tokenizer::create(std::move(data_.tokenizer)));
-  is_on_cpu_ = program->variant().target == "cpu";
   return decoder_.open(program, std::move(data_.rewinding));
 }
 
@@ -75,7 +74,7 @@ Status LanguageModel::start(Tokens prompt, const Sampling& sampling, int64_t max
   history.keep_up_to(std::min(common, std::ssize(tokens_) - 1));
   report_ = {.prompt_tokens = std::ssize(tokens_), .reused_tokens = std::ssize(history.tokens())};
   sampler_.restart(sampling);
-  speculates_ = sampling.speculate == Speculation::kAuto ? is_on_cpu_ && data_.speculates_on_cpu
+  speculates_ = sampling.speculate == Speculation::kAuto ? decoder_.is_on_cpu() && data_.speculates_on_cpu
                                                          : sampling.speculate == Speculation::kOn;
   if (speculates_) drafter_.restart(tokens_);
   max_new_tokens_ = max_new_tokens;
@@ -89,11 +88,9 @@ Status LanguageModel::start(Tokens prompt, const Sampling& sampling, int64_t max
 Result<std::span<float>> LanguageModel::run_pass(Interruption* interruption) {
   if (report_.new_tokens == 0)
     return decoder_.feed(std::span(tokens_).subspan(decoder_.history().tokens().size()), nullptr, interruption);
-  // What a pass over guesses costs beyond one over a single token, in such passes.
-  const float extra_cost = is_on_cpu_ ? 2.0F : 0.5F;
   const int64_t known = std::ssize(tokens_);
   const int64_t wanted = std::min(max_new_tokens_ - report_.new_tokens, context() - known);
-  if (speculates_) drafter_.extend(tokens_, std::min(decoder_.most_guesses(), wanted - 1), extra_cost);
+  if (speculates_) drafter_.extend(tokens_, std::min(decoder_.most_guesses(), wanted - 1), decoder_.cost_of_guesses());
   Result<std::span<float>> logits = decoder_.step(std::span(tokens_).subspan(known - 1), interruption);
   tokens_.resize(known);
   return logits;

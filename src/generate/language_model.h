@@ -77,7 +77,7 @@ class LanguageModel {
   Decoder decoder_;
   Sampler sampler_;
   Drafter drafter_;
-  bool is_on_cpu_ = false, speculates_ = false;
+  bool speculates_ = false;
   Tokens tokens_;  // The prompt and the reply so far.
   int64_t max_new_tokens_ = 0;
   bool is_replying_ = false, drops_space_ = false;

@@ -153,6 +153,17 @@ TEST(CApiLlm, ChatsInWholeCharactersAndCanBeStopped) {
   check(dragonet_llm_generate(llm.get(), tokens.data(), count, nullptr, stop, nullptr, &info));
   EXPECT_EQ(std::tuple(info.stop_reason, info.reused_tokens, info.new_tokens),
             std::tuple(DRAGONET_STOP_CANCELLED, 37, 1));
+  EXPECT_EQ(info.passes, 1);
+
+  auto sampling = sized<dragonet_sampling>();
+  sampling.speculate = 3;
+  EXPECT_ERROR("speculate",
+               check(dragonet_llm_generate(llm.get(), tokens.data(), count, &sampling, stop, nullptr, &info)));
+  // What lies beyond the structs of 0.1.0 is neither read nor written.
+  sampling.struct_size = offsetof(dragonet_sampling, speculate);
+  info = {.struct_size = offsetof(dragonet_reply_info, passes), .passes = -1};
+  check(dragonet_llm_generate(llm.get(), tokens.data(), count, &sampling, stop, nullptr, &info));
+  EXPECT_EQ(std::tuple(info.new_tokens, info.passes), std::tuple(1, -1));
 
   const std::string_view sentence = "the na\u00efve \U0001f409";
   check(dragonet_llm_tokenize(llm.get(), sentence.data(), sentence.size(), tokens.data(), tokens.size(), &count));

@@ -27,7 +27,7 @@ from .tracing import Tracer
 
 # How many tokens run together. The NPU compiles each graph whole, and works on 32 rows at a time.
 # The last but one also tries guesses at a reply's next tokens.
-_LENGTHS = {"cpu": (64, 8, 1), "accelerators": (32, 8, 1)}
+_LENGTHS = {"cpu": (64, 8, 1), "accelerators": (32, 16, 1)}
 _EMBED, _LAYERS, _HEAD = range(3)
 # By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
 _LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 10}

@@ -55,6 +55,13 @@ public final class LanguageModelTest {
   }
 
   @Test
+  public void aFileThatCannotSpeculateTakesAPassForEachToken() {
+    Reply reply = model.generate(CHAT, new Sampling().temperature(0).maxNewTokens(8).speculate(true), piece -> {});
+    assertEquals(ANSWER, reply.getText());
+    assertEquals(8, reply.getPasses());
+  }
+
+  @Test
   public void aStopEndsOnlyTheRepliesBeforeIt() {
     Reply stopped = ask(piece -> model.stop());
     assertEquals(Reply.StopReason.CANCELLED, stopped.getStopReason());

@@ -137,7 +137,9 @@ public final class Benchmark {
       int shift = i + 1;
       Arrays.setAll(prompt, place -> text[(place + shift) % text.length]);
       TokenClock clock = new TokenClock();
-      model.generate(prompt, new Sampling().temperature(0).maxNewTokens(i < 0 ? 2 : NEW_TOKENS), piece -> clock.tick());
+      // With speculation, the speed would depend on what the model happens to write.
+      Sampling sampling = new Sampling().temperature(0).speculate(false).maxNewTokens(i < 0 ? 2 : NEW_TOKENS);
+      model.generate(prompt, sampling, piece -> clock.tick());
       if (i >= 0) {
         firsts[i] = clock.firstTokenSeconds();
         speeds[i] = clock.tokensPerSecond();
