@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "backends/cpu/kernels/kernel.h"
+#include "base/half.h"
 #include "generate/drafter.h"
 #include "ops/cache.h"
 #include "support.h"

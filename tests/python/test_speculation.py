@@ -20,10 +20,10 @@ PROMPT = list(range(40, 70))
 GREEDY = {"temperature": 0}
 
 
-def save_repetitive(folder, family):
+def save_repetitive(folder, family, scale=40):
     """A token mostly decides the next, so replies fall into cycles, which the earlier tokens sometimes break."""
     reference, _ = made.save_checkpoint(folder, family, dtype=torch.float32)
-    reference.get_input_embeddings().weight.data *= 40
+    reference.get_input_embeddings().weight.data *= scale
     reference.get_output_embeddings().weight.data[reference.config.eos_token_id] = 0
     made.replace_weights(folder, reference)
     return reference
@@ -110,8 +110,8 @@ def test_a_reply_that_ends_within_a_pass_leaves_the_same_cache(files, family):
 
 
 def test_a_guessed_stop_token_stops_and_the_next_turn_goes_on_from_it(tmp_path):
-    reference = save_repetitive(tmp_path, "llama2")
-    ids = PROMPT + made.continued(reference, PROMPT, 5)
+    reference = save_repetitive(tmp_path, "llama2", scale=1e4)
+    ids = PROMPT + made.continued(reference, PROMPT, 8)
     reference.generation_config.eos_token_id = ids[-1]
     made.replace_weights(tmp_path, reference)
     dragonet.llm.compile(tmp_path, context=256, precision="fp32").save(tmp_path / "m.dgn")
