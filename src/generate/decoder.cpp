@@ -26,7 +26,7 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   is_on_cpu_ = program->variant().target == "cpu";
   int64_t head_rows = 1;
   for (const schema::Plan& plan : program->variant().plans) {
-    if (plan.only_for.empty() || plan.only_for[0].rank() == 0) continue;
+    if (plan.position_input >= 0 || plan.only_for.empty() || plan.only_for[0].rank() == 0) continue;
     if (plan.method == layers_) lengths_.push_back(plan.only_for[0].shape[0]);
     if (plan.method == head_) head_rows = std::max(head_rows, plan.only_for[0].shape[0]);
   }

@@ -152,6 +152,15 @@ def test_the_npu_speculates_when_asked(tmp_path):
     assert sqnr(logits_by(model.program, ids, 1), logits_by(model.program, ids, 16)) > 45
 
 
+def test_the_cpu_speculates_exactly_over_the_cache_of_an_npu(tmp_path):
+    save_repetitive(tmp_path, "llama2")
+    dragonet.llm.compile(tmp_path, target=[NPU, "cpu"], context=96, quick=True, check=False).save(tmp_path / "m.dgn")
+    model, ids = dragonet.llm.load(tmp_path / "m.dgn", target="cpu", threads=3), np.arange(100, 196)
+    np.testing.assert_array_equal(logits_by(model.program, ids, 8), logits_by(model.program, ids, 1))
+    list(model.generate(PROMPT, **GREEDY))
+    assert model.last_reply.tokens_per_pass > 1
+
+
 def test_the_commands_turn_it_on_and_off(files, capsys):
     def in_python(*words):
         assert main(list(words)) == 0
