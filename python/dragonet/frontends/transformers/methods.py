@@ -27,7 +27,8 @@ from .tracing import Tracer
 from .weights import LazyWeight
 
 # How many tokens run together. The NPU compiles each graph whole, and works on 32 rows at a time.
-_LENGTHS = {"cpu": (64, 16, 1), "accelerators": (32, 1)}
+# The last but one also tries guesses at a reply's next tokens.
+_LENGTHS = {"cpu": (64, 8, 1), "accelerators": (32, 16, 1)}
 # With attention in integers, an NPU takes a prompt quickest in chunks of this many.
 _PAGED_LENGTH = 128
 _EMBED, _LAYERS, _HEAD = range(3)
@@ -115,7 +116,7 @@ class _Builder:
 
         signatures = [self._add_embed()]
         signatures.append([self._add_layers(audience) for audience in job.audiences][-1])
-        signatures.append(self._add_head())
+        signatures.append([self._add_head(audience) for audience in job.audiences][-1])
         self._add(Stage.for_calibration(whole, self.conversion), [], [], signature=_LAYERS, audience="calibration")
         # A rotary embedding gives the same results from any position, and other ranges on the way to them.
         turns = attends and any(hasattr(module, "rope_type") for module in model.modules())
@@ -126,6 +127,9 @@ class _Builder:
         for name, (dtype, shape, fill) in states.initial.items():
             self.model.add_state(name, filled(dtype, fill, *shape))
         self.model.describe(signatures, {})
+        # Over int8 rows with scales, attention reads the new tokens unrounded. Each guess reads its own experts.
+        has_experts = bool(whole.trace.module.graph.find_nodes(op="call_function", target=markers.routed_linear))
+        self.speculates_on_cpu = (job.cache != "int8" or job.layout != "rows") and not has_experts
 
     def _embedded(self, tokens: torch.Tensor) -> torch.Tensor:
         return _embeddings(self._cut(len(tokens)), self._weights, tokens)
@@ -173,15 +177,18 @@ class _Builder:
             first += length
         return _signature("layers", stage, ["embeddings", "output"])
 
-    def _add_head(self) -> dict[str, Any]:
-        stage = Stage.head(self._cut(1), self.conversion)
-        if self._runs:
-            hidden, logits = self._runs[0].hidden[-1:], self._runs[0].last_logits
-            self._add(stage, [hidden], [logits], signature=_HEAD)
-            self.model.add_reference([hidden], [logits], False)
-        else:
-            self._add(stage, [torch.zeros(stage.inputs["hidden"].hints)], [], signature=_HEAD)
-        return _signature("head", stage)
+    def _add_head(self, audience: str) -> dict[str, Any]:
+        """A recurrent state cannot take a wrong guess back, so its head needs only one row."""
+        facts = {"signature": _HEAD, "audience": audience, "listed": True}
+        for length in self._lengths[audience][-1 if self.conversion.recurrent else -2 :]:
+            stage = Stage.head(self._cut(length), self.conversion)
+            if self._runs:
+                hidden, logits = self._runs[0].hidden[-length:], self._runs[0].last_logits[-length:]
+                self._add(stage, [hidden], [logits], **facts)
+                self.model.add_reference([hidden], [logits], False)
+            else:
+                self._add(stage, [torch.zeros(stage.inputs["hidden"].hints)], [], **facts)
+        return _signature("head", stage, ["hidden", "output"])
 
 
 def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
@@ -192,7 +199,8 @@ def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
         except Error as error:
             reason = NOT_CAUSAL if reference.sees_later_tokens(model) else error
             raise Error(f"cannot compile this {type(model).__name__}: {reason}") from error.__cause__
-    built.model.set_language_model({**facts, "rewinding": built.conversion.states.rewinding()})
+    found = {"rewinding": built.conversion.states.rewinding(), "speculates_on_cpu": built.speculates_on_cpu}
+    built.model.set_language_model({**facts, **found})
     return Source(
         built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=built.held_out
     )

@@ -1,5 +1,6 @@
 // Attention over a cache. The query heads that share a key head are the rows of one product. The cache is widened in
-// registers for a few rows, and a stretch at a time for many.
+// registers for a few tokens, and a stretch at a time for many. Each of a few tokens gets the very bits that it would
+// alone, which speculation relies on.
 #include <cmath>
 #include <numeric>
 
@@ -24,10 +25,9 @@ class CacheAttender {
         heads_(q_[0] * cache_[1]),
         rows_(q_[1] / cache_[1] * q_[2]),
         blocks_(divide_up(rows_, kMostRows)),
-        // Few heads would leave threads idle, so one token's keys are shared out too.
-        most_parts_(q_[2] == 1 && blocks_ == 1
-                        ? std::min(threads_.count() / std::gcd(heads_, threads_.count()), kMostParts)
-                        : 1),
+        // Few heads would leave threads idle, so a few tokens' keys are shared out too.
+        most_parts_(q_[2] <= kFewTokens ? std::min(threads_.count() / std::gcd(heads_, threads_.count()), kMostParts)
+                                        : 1),
         multiply_(request.isa.binary("mul")),
         tanh_(request.isa.unary("tanh")) {
     const int workers = threads_.count();
@@ -44,8 +44,8 @@ class CacheAttender {
 
   void operator()(const KernelCall& call) const {
     const int64_t past = op_.position(call.inputs);
-    const int64_t oldest = op_.first_seen_by(past);
-    const int64_t length = past + q_[2] - oldest;
+    const int64_t newest = past + q_[2] - 1;
+    const int64_t length = newest + 1 - op_.first_seen_by(newest);
     const int64_t parts = length >= most_parts_ * kLeastKeys ? most_parts_ : 1;
     const int64_t cost = std::min(rows_, kMostRows) * length / parts * q_[3] / 2;
     threads_.for_ranges(heads_ * blocks_ * parts, cost, [&](int64_t first, int64_t last, int worker) {
@@ -54,7 +54,7 @@ class CacheAttender {
         const int64_t block = task / parts % blocks_;
         const int64_t row = rows_ * block / blocks_;
         run({call, worker, task / parts / blocks_, row, rows_ * (block + 1) / blocks_ - row, past,
-             oldest + length * part / parts, oldest + length * (part + 1) / parts, parts > 1 ? part : -1});
+             start_of(part, parts, past), start_of(part + 1, parts, newest), part, parts});
       }
     });
     if (parts > 1) join_parts(call);
@@ -62,7 +62,7 @@ class CacheAttender {
 
  private:
   static constexpr int64_t kMostRows = int64_t{8} * kTileRows;
-  static constexpr int64_t kFewRows = 12;
+  static constexpr int64_t kFewTokens = 8;
   static constexpr int64_t kStretch = 64;
   static constexpr int64_t kLeastKeys = 32;
   static constexpr int64_t kMostParts = 8;
@@ -72,37 +72,44 @@ class CacheAttender {
     const KernelCall& call;
     int worker;
     int64_t head, row, rows, past, first, end;
-    int64_t part;  // -1 if those are all the keys.
+    int64_t part, parts;
 
     int64_t length() const { return end - first; }
     int64_t cached() const { return std::min(end, past) - first; }
   };
 
+  // The first key of one part of those that a token sees. If they are few, the last part has them all.
+  int64_t start_of(int64_t part, int64_t parts, int64_t token) const {
+    const int64_t oldest = op_.first_seen_by(token);
+    const int64_t length = token + 1 - oldest;
+    return part < parts && length < parts * kLeastKeys ? oldest : oldest + length * part / parts;
+  }
+
   void run(const Task& task) const {
     const int64_t depth = q_[3];
     const int64_t at = task.head * rows_ + task.row;
     float* scores = scores_.in(task.call, task.worker);
-    float* out = (task.part < 0 ? task.call.output() : partial_.in(task.call, task.part)) + at * depth;
+    float* out = (task.parts == 1 ? task.call.output() : partial_.in(task.call, task.part)) + at * depth;
     for_both(task, Attend::kKeys, Attend::kKeyCache, task.call.inputs[Attend::kQueries].as<float>() + at * depth);
     std::array<float, kMostRows> sums{};
     for (int64_t row = 0; row < task.rows; ++row) {
       float* own = scores + row * task.length();
       const int64_t token = task.past + (task.row + row) % q_[2];
-      const int64_t first = std::max(op_.first_seen_by(token), task.first) - task.first;
-      const int64_t end = std::min(token + 1, task.end) - task.first;
+      const int64_t first = start_of(task.part, task.parts, token) - task.first;
+      const int64_t end = start_of(task.part + 1, task.parts, token) - task.first;
       apply_scales(task, Attend::kKeyScales, own);
       const Exponentials seen = exponentiate(own + first, end - first);
       std::fill(own, own + first, 0.0F);
       std::fill(own + end, own + task.length(), 0.0F);
       apply_scales(task, Attend::kValueScales, own);
       sums[row] = seen.sum;
-      if (task.part >= 0)
+      if (task.parts > 1)
         logarithms_.in(task.call)[(at + row) * most_parts_ + task.part] = seen.peak + std::log(seen.sum);
     }
     std::fill_n(out, task.rows * depth, 0.0F);
     for_both(task, Attend::kValues, Attend::kValueCache, out);
     for (int64_t row = 0; row < task.rows; ++row) {
-      const float share = static_cast<float>(op_.is_paged() ? op_.value_step : 1) / sums[row];
+      const float share = sums[row] == 0 ? 0 : static_cast<float>(op_.is_paged() ? op_.value_step : 1) / sums[row];
       multiply_({out + row * depth, &share, 1, 0, out + row * depth, depth, {}});
     }
   }
@@ -139,7 +146,7 @@ class CacheAttender {
   // Up to `most` of an input's rows from `first` on, and how many they are. Codes become steps.
   std::pair<const void*, int64_t> stretch(const Task& task, Attend::Input input, int64_t first, int64_t most) const {
     const TensorView& rows = task.call.inputs[input];
-    const int64_t count = task.rows <= kFewRows && !op_.is_paged() ? most : std::min(most, kStretch);
+    const int64_t count = q_[2] <= kFewTokens && !op_.is_paged() ? most : std::min(most, kStretch);
     const int64_t start = (task.head * rows.shape()[2] + first) * q_[3];
     if (!op_.is_paged()) return {rows.data + start * size_of(rows.type.dtype), count};
     int8_t* steps = steps_.in(task.call, task.worker);
@@ -151,7 +158,8 @@ class CacheAttender {
     const int64_t skipped = first % PageLayout::kBlock;
     const int64_t end = std::min(skipped + count, kStretch);
     for (int64_t slot = 0; slot < end; slot += PageLayout::kBlock)
-      read_block({op_.layout_of(input), cache_}, rows.as<uint8_t>(), task.head, first - skipped + slot, steps + slot * q_[3]);
+      read_block({op_.layout_of(input), cache_}, rows.as<uint8_t>(), task.head, first - skipped + slot,
+                 steps + slot * q_[3]);
     return {steps + skipped * q_[3], end - skipped};
   }
 
@@ -160,15 +168,10 @@ class CacheAttender {
     const auto multiply = [&](Attend::Input input, Stored stored, int64_t row, int64_t count, int64_t column) {
       for (int64_t done = 0; done < count;) {
         const auto [rows, length] = stretch(task, input, row + done, count - done);
-        const CacheProduct product{stored,
-                                   rows,
-                                   length,
-                                   q_[3],
-                                   task.rows,
-                                   vectors,
-                                   scores_.in(task.call, task.worker) + column + done,
-                                   task.length()};
-        if (task.rows > kFewRows) {
+        const CacheProduct product{
+            stored,       rows, length, q_[3], task.rows, vectors, scores_.in(task.call, task.worker) + column + done,
+            task.length()};
+        if (q_[2] > kFewTokens) {
           multiply_in_panels(task, product, fresh == Attend::kKeys);
         } else {
           (fresh == Attend::kKeys ? isa_->score : isa_->mix)(product);
@@ -233,8 +236,7 @@ Result<Kernel> prepare_cached_attention(const KernelRequest& request) {
   const DType cache = request.inputs[ops::CachedAttention::kKeyCache].dtype;
   if (cache != DType::kFloat32 && cache != DType::kFloat16 && size_of(cache) != 1) return Kernel();
   const CacheAttender kernel(
-      request, *op,
-      size_of(cache) == 1 ? Stored::kByte : (cache == DType::kFloat16 ? Stored::kHalf : Stored::kSingle));
+      request, *op, size_of(cache) == 1 ? Stored::kByte : (cache == DType::kFloat16 ? Stored::kHalf : Stored::kSingle));
   return Kernel{kernel, kernel.scratch_bytes()};
 }
 
