@@ -31,6 +31,12 @@ void bind_llm(nb::module_& module) {
       .def("decode", [](const llm::Tokenizer& self, const llm::Tokens& tokens) {
         return to_python(unwrap(self.decode(tokens)));
       });
+  module.def("chunk_lengths", [](const std::vector<int64_t>& lengths, nb::handle rewinding, int64_t tokens) {
+    const llm::Chunking on_npu{lengths, record_from<llm::Rewinding>(rewinding).most_padding()};
+    std::vector<int64_t> chunks;
+    for (; tokens > 0; tokens -= chunks.back()) chunks.push_back(on_npu.next_length(tokens));
+    return chunks;
+  });
   nb::class_<LanguageModel>(module, "LanguageModel")
       .def_static(
           "create",

@@ -23,24 +23,24 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_LET(embed_, program->find_method("embed"));
   DGN_LET(layers_, program->find_method("layers"));
   DGN_LET(head_, program->find_method("head"));
-  is_on_cpu_ = program->variant().target == "cpu";
+  chunking_.is_on_cpu = program->variant().target == "cpu";
   int64_t head_rows = 1;
   for (const schema::Plan& plan : program->variant().plans) {
     if (plan.position_input >= 0 || plan.only_for.empty() || plan.only_for[0].rank() == 0) continue;
-    if (plan.method == layers_) lengths_.push_back(plan.only_for[0].shape[0]);
+    if (plan.method == layers_) chunking_.lengths.push_back(plan.only_for[0].shape[0]);
     if (plan.method == head_) head_rows = std::max(head_rows, plan.only_for[0].shape[0]);
   }
-  std::ranges::sort(lengths_);
+  std::ranges::sort(chunking_.lengths);
   const schema::Method& head = program->methods()[head_];
   const std::vector<schema::Port>& embedded = program->methods()[embed_].outputs;
-  DGN_REQUIRE(!lengths_.empty() && lengths_[0] == 1 && embedded.size() == 1 && embedded[0].type.rank() > 0 &&
+  DGN_REQUIRE(!chunking_.lengths.empty() && chunking_.lengths[0] == 1 && embedded.size() == 1 && embedded[0].type.rank() > 0 &&
                   program->methods()[layers_].outputs.size() == 1 && head.inputs.size() == 1 &&
                   head.outputs.size() == 1 && head.outputs[0].type.elements() > 0 &&
                   head.outputs[0].type.elements() <= INT32_MAX,
               "its methods are not a language model's");
-  const TensorType hidden{DType::kFloat32, {lengths_.back(), head.inputs[0].type.elements()}};
+  const TensorType hidden{DType::kFloat32, {chunking_.lengths.back(), head.inputs[0].type.elements()}};
   TensorType embeddings = embedded[0].type;
-  embeddings.shape[0] = lengths_.back();
+  embeddings.shape[0] = chunking_.lengths.back();
   const auto allocate = [&](const TensorType& type) -> Result<Tensor> {
     DGN_TRY(type.validate());
     DGN_LET(const Buffer buffer, program->memory().allocate(type.bytes()));
@@ -49,8 +49,9 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_LET(hidden_, allocate(hidden));
   DGN_LET(embeddings_, allocate(embeddings));
   DGN_LET(session_, Session::create(program));
+  chunking_.most_padding = rewinding.most_padding();
   DGN_TRY(history_.open(*session_, std::move(rewinding)));
-  if (head_rows > kMostStepRows || std::ranges::count(lengths_, head_rows) == 0 || !history_.allows_padding(head_rows))
+  if (head_rows > kMostStepRows || std::ranges::count(chunking_.lengths, head_rows) == 0 || head_rows > chunking_.most_padding)
     head_rows = 1;
   DGN_LET(logits_, allocate({DType::kFloat32, {head_rows, head.outputs[0].type.elements()}}));
   return {};
@@ -59,17 +60,6 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
 Status Decoder::run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption) {
   OneOutput output(room);
   return session_->run(method, inputs, output, {.interruption = interruption});
-}
-
-int64_t Decoder::next_length(int64_t tokens) const {
-  // Reading the weights takes a run about as long as computing this many tokens does.
-  const int64_t weights = is_on_cpu_ ? 6 : 32;
-  if (tokens >= lengths_.back()) return lengths_.back();
-  const auto padded = std::ranges::lower_bound(lengths_, tokens);
-  if (*padded == tokens) return tokens;
-  const int64_t shorter = *(padded - 1);
-  if (!history_.allows_padding(*padded - tokens)) return shorter;
-  return divide_up(tokens, shorter) * (weights + shorter) < weights + *padded ? shorter : *padded;
 }
 
 Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length) {
@@ -111,7 +101,7 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
   int64_t singly = 0;
   while (!tokens.empty()) {
     const int64_t left = std::ssize(tokens);
-    const int64_t length = singly-- > 0 ? 1 : next_length(left);
+    const int64_t length = singly-- > 0 ? 1 : chunking_.next_length(left);
     const auto part = tokens.first(std::min(left, length));
     if (all_logits == nullptr && left >= kUncertainTokens && left - length < kUncertainTokens) DGN_TRY(history_.save());
     const Status status = run_layers(part, length, interruption);
@@ -132,7 +122,7 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
 }
 
 float Decoder::cost_of_guesses() const {
-  if (!is_on_cpu_) return 0.5F;
+  if (!chunking_.is_on_cpu) return 0.5F;
   // The CPU shares the weights among the rows, but hardly attention, which is half of a step at about this position.
   constexpr float kEvenPosition = 4096;
   const auto position = static_cast<float>(history_.tokens().size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "generate/chunks.h"
 #include "generate/history.h"
 
 namespace dragonet::llm {
@@ -10,13 +11,11 @@ class Decoder {
   Status open(const std::shared_ptr<const Program>& program, Rewinding rewinding);
 
   int64_t vocabulary() const { return logits_.type.shape[1]; }
-  bool is_on_cpu() const { return is_on_cpu_; }
+  bool is_on_cpu() const { return chunking_.is_on_cpu; }
   History& history() { return history_; }
   // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
   // null, it gets every token's.
   Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption);
-  // Of the graph that is to take the first of so many tokens. It depends only on the file.
-  int64_t next_length(int64_t tokens) const;
 
   // How many guesses `step` takes. 0 if the head has only one row, or the state cannot take them back.
   int64_t most_guesses() const { return logits_.type.shape[0] - 1; }
@@ -39,9 +38,8 @@ class Decoder {
   Status run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption);
 
   std::unique_ptr<Session> session_;
-  bool is_on_cpu_ = false;
   int embed_ = 0, layers_ = 0, head_ = 0;
-  std::vector<int64_t> lengths_;  // That `layers` takes, shortest first.
+  Chunking chunking_;  // Of `layers`.
   Tensor embeddings_, hidden_, logits_;
   History history_;
   // The last step's tokens. Their rows are in the cache, but the history holds only those that have been accepted.

@@ -12,8 +12,6 @@ class History {
   Status open(Session& session, Rewinding rewinding);
 
   const Tokens& tokens() const { return tokens_; }
-  // Whether a run may have so many rows after its tokens.
-  bool allows_padding(int64_t rows) const { return rewinding_.states.empty() || rows <= rewinding_.spare_rows; }
   // After a run of `rows`, of which the first are `tokens`.
   void add(std::span<const Token> tokens, int64_t rows);
   // Keeps as many of the first `count` tokens as it can.

@@ -16,6 +16,8 @@ struct Rewinding {
   // The rows of the smallest ring, and how many of a ring's rows its window does not need. 0 if any state is recurrent.
   int64_t ring_rows = 0, spare_rows = 0;
 
+  // How many rows a run may have after its tokens.
+  int64_t most_padding() const { return states.empty() ? INT64_MAX : spare_rows; }
   void fields(auto& field) {
     field("states", states);
     field("ring_rows", ring_rows);

@@ -78,10 +78,12 @@ Status CachedAttention::expect_rows(TypeList inputs) const {
 
 Status CachedAttention::expect_codes(TypeList inputs) const {
   const TensorType& k = inputs[kKeys];
-  DGN_REQUIRE(k.rank() == 4 && layout != CacheLayout::kValueTiles && inputs.size() <= kMask + 1,
+  DGN_REQUIRE(k.rank() == 4 && key_layout != CacheLayout::kValueTiles && (value_layout == CacheLayout::kPages || value_layout == CacheLayout::kValueTiles) && inputs.size() <= kMask + 1,
               "its keys do not suit a cache in pages");
-  const RowWrite write{ring, layout};
-  DGN_TRY(write.expect_types(inputs[kKeyCache], {k.dtype, k.shape.permuted({0, 2, 1, 3})}, inputs[kPosition]));
+  for (const size_t cache : {kKeyCache, kValueCache}) {
+    const RowWrite write{ring, layout_of(cache)};
+    DGN_TRY(write.expect_types(inputs[cache], {k.dtype, k.shape.permuted({0, 2, 1, 3})}, inputs[kPosition]));
+  }
   const int64_t slots = slots_of(inputs[kKeyCache].shape);
   const TensorType mask{DType::kBool, {1, 1, k.shape[2], slots + k.shape[2]}};
   DGN_REQUIRE(inputs.size() == kMask || inputs[kMask] == mask, "its mask must be ", mask);

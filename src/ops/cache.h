@@ -74,7 +74,7 @@ struct CachedAttention : Sight {
 
   double scale = 1;
   double softcap = 0;                       // If not 0, a score is softcap * tanh(scale * q.k / softcap).
-  CacheLayout layout = CacheLayout::kRows;  // Of the keys.
+  CacheLayout key_layout = CacheLayout::kRows, value_layout = CacheLayout::kRows;
   // For computing in integers: a key's step is 1, and a value's this. The bounds are of the queries, and of q.k for
   // each key head; only a backend reads them.
   double value_step = 1, query_bound = 0;
@@ -85,14 +85,15 @@ struct CachedAttention : Sight {
     Sight::fields(field);
     field("scale", scale);
     field("softcap", softcap);
-    field("layout", layout);
+    field("key_layout", key_layout);
+    field("value_layout", value_layout);
     field("value_step", value_step);
     field("query_bound", query_bound);
     field("score_bounds", score_bounds);
   }
-  bool is_paged() const { return layout != CacheLayout::kRows; }
+  bool is_paged() const { return key_layout != CacheLayout::kRows; }
   CacheLayout layout_of(size_t cache) const {
-    return layout == CacheLayout::kKeyTiles && cache == kValueCache ? CacheLayout::kValueTiles : layout;
+    return cache == kKeyCache ? key_layout : value_layout;
   }
   int64_t slots_of(const Shape& cache) const { return cache[2] * (is_paged() ? cache[0] : 1); }
   int64_t position(Views inputs) const { return held(inputs[kPosition], slots_of(inputs[kKeyCache].shape())); }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from ..runtime.description import divergence_of, measured_decibels, placement_of
+from ..runtime.description import costs_of, divergence_of, measured_decibels, placement_of
 from ..runtime.program import open_file
 from ..tables import format_bytes, format_table
 from .shared import user_path
@@ -35,31 +35,6 @@ def _port(port: dict[str, Any]) -> dict[str, Any]:
     return {"name": port["name"], "dtype": port["type"]["dtype"], "shape": shape}
 
 
-def _costs(description: dict[str, Any], variant: dict[str, Any]) -> list[dict[str, Any]]:
-    """Qualcomm's estimates for one run of each method or shape that uses the NPU. None is a count that is not known."""
-    summaries = [backend["summary"] or {} for backend in variant["backends"]]
-    totals = []
-    for plan in variant["plans"]:
-        steps = [
-            step for step in plan["steps"] if step["kind"] == "partition" and "costs" in summaries[step["backend"]]
-        ]
-        costs = [summaries[step["backend"]]["costs"][step["partition"]] for step in steps]
-        if not costs:
-            continue
-        counted = all(cost["cycles"] for cost in costs)
-        totals.append(
-            {
-                "method": description["methods"][plan["method"]]["name"],
-                "shapes": [tensor["shape"] for tensor in plan["only_for"]],
-                "last_position": plan["last_position"] if plan["position_input"] >= 0 else None,
-                "cycles": sum(cost["cycles"] for cost in costs) if counted else None,
-                "cycles_soc": summaries[steps[0]["backend"]]["cycles_soc"] if counted else None,
-                **{key: sum(cost[key] for cost in costs) for key in ("ddr_bytes", "spill_bytes")},
-            }
-        )
-    return totals
-
-
 def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
     plans = [plan for plan in variant["plans"] if plan["position_input"] < 0]
     backends = {backend["name"]: dict(backend["summary"] or {}) for backend in variant["backends"]}
@@ -75,7 +50,7 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
         "target": variant["target"],
         "precision": variant["precision"],
         "backends": backends,
-        "costs": _costs(description, variant),
+        "costs": costs_of(description, variant),
         "arena_bytes": sum(arenas),
         "shapes": [[tensor["shape"] for tensor in plan["only_for"]] for plan in plans if plan["only_for"]],
         "check": {
@@ -150,6 +125,7 @@ def _tensor_line(role: str, port: dict[str, Any]) -> str:
 
 def _cost_line(cost: dict[str, Any], is_only: bool) -> str:
     subject = "" if is_only else f" for {cost['method']}{''.join(map(str, cost['shapes']))}"
+    subject += "" if cost["last_position"] is None else f" up to position {cost['last_position']:,}"
     cycles = (
         f"{cost['cycles']:,} cycles on {cost['cycles_soc']}" if cost["cycles"] else "cycles not counted (--tune does)"
     )

@@ -60,3 +60,28 @@ def divergence_of(variant: Mapping[str, Any]) -> float | None:
     """The KL divergence that compiling measured, if the variant is a quantized generative model."""
     found = [plan["accuracy"]["kl_divergence"] for plan in variant["plans"]]
     return max((own for own in found if own is not None), default=None)
+
+
+def costs_of(description: Mapping[str, Any], variant: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Qualcomm's estimates for one run of each method, shape or context size on the NPU. None is an unknown count."""
+    summaries = [backend["summary"] or {} for backend in variant["backends"]]
+    totals = []
+    for plan in variant["plans"]:
+        steps = [
+            step for step in plan["steps"] if step["kind"] == "partition" and "costs" in summaries[step["backend"]]
+        ]
+        costs = [summaries[step["backend"]]["costs"][step["partition"]] for step in steps]
+        if not costs:
+            continue
+        counted = all(cost["cycles"] for cost in costs)
+        totals.append(
+            {
+                "method": description["methods"][plan["method"]]["name"],
+                "shapes": [tensor["shape"] for tensor in plan["only_for"]],
+                "last_position": plan["last_position"] if plan["position_input"] >= 0 else None,
+                "cycles": sum(cost["cycles"] for cost in costs) if counted else None,
+                "cycles_soc": summaries[steps[0]["backend"]]["cycles_soc"] if counted else None,
+                **{key: sum(cost[key] for cost in costs) for key in ("ddr_bytes", "spill_bytes")},
+            }
+        )
+    return totals

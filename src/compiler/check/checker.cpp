@@ -176,7 +176,9 @@ Result<Checker::Report> Checker::check_in_part(const Trial& trial, double second
     if (!beyond.empty()) return beyond;
     if (decibels < kWrongDecibels) return too_sensitive(decibels);
   }
-  const Case& telling = graph.is_quantized() ? cases_.front() : cases_.back();
+  // A stage's second case is the first that reads its caches.
+  const bool reads_caches = method_.recipe.is_stage() && cases_.size() > 1;
+  const Case& telling = reads_caches ? cases_[1] : (graph.is_quantized() ? cases_.front() : cases_.back());
   DGN_LET(const LayersChecked layers, check_layers(tracer_, telling.inputs, kQuickSeconds / 2, assignment_));
   if (!layers.diagnosis.empty()) return layers.diagnosis;
   return schema::Check{

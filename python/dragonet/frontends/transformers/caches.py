@@ -16,7 +16,8 @@ POSITIONS, CACHE_ROUNDING = "positions", "cache_rounding"
 # As base/pages.h has them: rows for the CPU and for floats, and for an NPU's integers pages, in tiles if it takes them.
 Layout = Literal["rows", "pages", "key_tiles"]
 _ZERO_CODE = 128
-# Tiles need whole blocks of channels, and Qualcomm's compiler refuses a page that is only one tile of keys.
+# A tile of values has so many channels, and one of keys so many slots. A page must have more than one: Qualcomm's
+# compiler refuses a single tile of keys, and silently reads a single one of values as rows.
 _TILE_CHANNELS, _TILE_SLOTS = 64, 256
 
 
@@ -138,17 +139,19 @@ class GraphStates:
         g, states, window = self._g, self._states, settings["window"]
         _, heads, tokens, size = k.hints
         is_tiled = states.layout == "key_tiles" and size % _TILE_CHANNELS == 0 and states.context > _TILE_SLOTS
-        layouts = ("key_tiles", "value_tiles") if is_tiled else ("pages", "pages")
+        layouts = ["key_tiles" if is_tiled else "pages", "value_tiles" if is_tiled and size > _TILE_CHANNELS else "pages"]
         pages, page = _pages_for(min(states.slots_for(window), states.context), is_tiled)
         slots = pages * page
         sight = {"window": window, "ring": slots < states.context}
         names = [f"{cache}.keys", f"{cache}.values"]
-        caches = [self._read(name, torch.uint8, [pages, heads, page, size], _ZERO_CODE * (not is_tiled)) for name in names]
+        shape = [pages, heads, page, size]
+        caches = [self._read(name, torch.uint8, shape, _ZERO_CODE * (layout == "pages")) for name, layout in zip(names, layouts, strict=True)]
         codes = [k.apply("cache_codes"), v.apply("cache_codes", step=settings["value_step"])]
         position = self._in_two_turns(self._position, slots) if sight["ring"] else self._position
         with g.in_module(POSITIONS):
             mask = position.apply("cache_mask", tokens=tokens, slots=slots, **sight)
-        result = g.emit("cached_attention", q, *codes, *caches, position, mask, **{**settings, **sight}, layout=layouts[0])
+        attributes = {**settings, **sight, "key_layout": layouts[0], "value_layout": layouts[1]}
+        result = g.emit("cached_attention", q, *codes, *caches, position, mask, **attributes)
         for name, rows, layout in zip(names, codes, layouts, strict=True):
             if name not in self.new:
                 operands = self.old[name], rows.permute(0, 2, 1, 3), self._position

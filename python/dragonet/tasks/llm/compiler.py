@@ -33,12 +33,12 @@ def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
     return CACHE_DTYPES[asked.lower()]
 
 
-def _cache_layout(dtype: str, targets: Sequence[str]) -> Literal["rows", "pages", "key_tiles"]:
-    """All of a file's variants share the cache."""
+def _cache_layout(dtype: str, targets: Sequence[str], online_prepare: bool) -> Literal["rows", "pages", "key_tiles"]:
+    """All of a file's variants share the cache. Another release of QNN, on another NPU, may have other tiles."""
     npus = [name for name in targets if name != "cpu" and not name.endswith(":gpu")]
     if dtype != "int8" or not npus:
         return "rows"
-    return "key_tiles" if all(map(_core.takes_tiled_cache, npus)) else "pages"
+    return "key_tiles" if all(map(_core.takes_tiled_cache, npus)) and not online_prepare else "pages"
 
 
 def _precisions(target: Any, precision: Any) -> dict[str, str]:
@@ -119,7 +119,7 @@ def compile(
     """
     expect_flags(quick=quick, fallback=fallback)
     expect_check(check)
-    npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune)
+    npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune) | {"counts_cycles": True}
     precisions = _precisions(target, precision)
     cache = _cache_dtype(kv_cache, list(precisions.items()))
     texts = None if calibration is None else read_texts(calibration)
@@ -144,7 +144,7 @@ def compile(
         vocabulary = len(model.get_input_embeddings().weight)
         rows, held_out = stretches(texts, _core.Tokenizer.create(tokenizer), chat, vocabulary, length)
         audiences = ["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators
-        layout = _cache_layout(cache, list(precisions))
+        layout = _cache_layout(cache, list(precisions), online_prepare)
         job = methods.Job(audiences, length, cache, layout, rows, held_out, bool(check), measures=bool(check) or not quick)
         return methods.build(model, facts, job)
 

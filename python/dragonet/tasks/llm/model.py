@@ -17,6 +17,7 @@ from ...runtime import program as programs
 from ...runtime.description import divergence_of
 from ...runtime.forks import TurnLock
 from ...settings import PathLike, expect_flags
+from .estimate import estimate
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -97,6 +98,13 @@ class LanguageModel:
     def last_reply(self) -> Reply:
         with self._exclusive():
             return Reply(**self._own.report())
+
+    def estimate(self, tokens: int, position: int, target: str | None = None) -> int:
+        """Qualcomm's cycles for so many new tokens after `position` cached ones, and the last one's logits.
+
+        It counts every NPU graph that would run, of the first NPU variant unless `target` names another.
+        """
+        return estimate(self.program._description, target, tokens, position)
 
     def save(self, path: PathLike) -> None:
         self.program.save(path)

@@ -18,6 +18,7 @@ struct CompilerOptions {
   Sharing share_weights = Sharing::kWhereItPays;  // Between the NPU's graphs.
   bool online_prepare = false;                    // The file keeps what another NPU needs to compile it.
   bool tune = false;
+  bool counts_cycles = false;  // Even where that takes a second compile, and the first is in a hurry.
   // The most weights in one of the NPU's contexts. Its 4 GB must hold the graphs' buffers too.
   int64_t shard_bytes = int64_t{1} << 30;
 
@@ -25,6 +26,7 @@ struct CompilerOptions {
     field("share_weights", share_weights);
     field("online_prepare", online_prepare);
     field("tune", tune);
+    field("counts_cycles", counts_cycles);
     field("shard_bytes", shard_bytes);
   }
 };

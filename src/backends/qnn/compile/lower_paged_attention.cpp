@@ -21,7 +21,7 @@ Encoding codes_encoding(const CachedAttention& op, size_t input) {
 // A mean of values is within their own range.
 Encoding mixed_encoding(const CachedAttention& op) { return {16, static_cast<float>(op.value_step) / 256, 0x8000}; }
 
-// Writes one product for each page, as HTP copies joined pages out of their tiles, or silently misreads them.
+// Writes one product for each page, as HTP would copy joined pages out of their tiles.
 class PagedAttentionWriter {
  public:
   PagedAttentionWriter(Writer& w, const CachedAttention& op, const Ref& keys, const Ref& values)
@@ -32,7 +32,7 @@ class PagedAttentionWriter {
     const double bound = op_.score_bounds[head];
     const Encoding scored = Encoding::spanning(-bound - 2 * kHiddenBelowLeast, bound, 16);
     std::vector<Ref> scores;
-    for (const Ref& page : pages(keys_, head)) scores.push_back(product(scored, queries, page, !is_tiled()));
+    for (const Ref& page : pages(keys_, head)) scores.push_back(product(scored, queries, page, op_.key_layout == CacheLayout::kPages));
     scores.push_back(product(scored, queries, keys, true));
     const Ref weights = weigh(concat(w_, scores, 3), mask);
 
@@ -49,8 +49,6 @@ class PagedAttentionWriter {
   }
 
  private:
-  bool is_tiled() const { return op_.layout == CacheLayout::kKeyTiles; }
-
   // HTP keeps the tiles of a slice only along the first axis, so the pages and heads lie along that.
   std::vector<Ref> pages(const Ref& cache, int64_t head) const {
     std::vector<Ref> own;

@@ -2,10 +2,38 @@
 
 #include "backends/qnn/compile/helper_commands.h"
 #include "base/log.h"
+#include "compiler/graph/subgraph.h"
 #include "format/checksum.h"
 #include "format/tree_codec.h"
 
 namespace dragonet::qnn {
+
+namespace {
+
+// A module's name up to its first number, as "layers.3" is of "layers.3.mlp". Empty if it has none.
+std::string_view numbered_module(std::string_view module) {
+  const size_t digit = module.find_first_of("0123456789");
+  return digit == std::string_view::npos ? "" : module.substr(0, module.find('.', digit));
+}
+
+// Runs of nodes, each of a few numbered modules. Within one, the NPU fetches weights while it computes.
+std::vector<NodeIds> blocks_of(const Graph& graph) {
+  constexpr int kModulesInBlock = 3;
+  std::vector<NodeIds> blocks(1);
+  std::string_view last;
+  int modules = 0;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const std::string_view own = numbered_module(graph.nodes[index].origin.module);
+    if (!own.empty() && std::exchange(last, own) != own && ++modules > kModulesInBlock) {
+      blocks.emplace_back();
+      modules = 1;
+    }
+    blocks.back().push_back(index);
+  }
+  return blocks;
+}
+
+}  // namespace
 
 std::string_view Tuner::counted_soc() const {
   return soc_.name == "QCS9100" || soc_.name == "SA8797" ? soc_.name : "SA8255";
@@ -25,6 +53,22 @@ Result<int64_t> Tuner::cycles(const GraphSpec& spec, const ConstantPool& weights
                                                        seconds_to_compile(request.graphs)));
   DGN_LET(const CompileReply reply, parse<CompileReply>(message.description));
   return counted_[key] = reply.costs[0].cycles;
+}
+
+Result<int64_t> Tuner::cycles_by_block(const Graph& partition, const Dialect& dialect) {
+  const std::vector<int> uses = partition.use_counts();
+  int64_t total = 0;
+  for (const NodeIds& block : blocks_of(partition)) {
+    const std::string kind = join(block, " ", [&](int index) { return signature(partition, partition.nodes[index]); });
+    if (!blocks_.contains(kind)) {
+      ConstantPool weights;
+      DGN_LET(const GraphSpec spec, lower(extract(partition, block, uses).graph, weights, dialect));
+      DGN_LET(const int64_t counted, cycles(spec, weights));
+      blocks_[kind] = counted;
+    }
+    total += blocks_[kind];
+  }
+  return total;
 }
 
 Result<Tactics> Tuner::best_tactics(const Graph& partition, Dialect dialect) {

@@ -1,0 +1,45 @@
+"""Qualcomm's cycles for some tokens: those of each graph that the runtime would run for them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ... import _core
+from ..._core import Error
+from ...runtime.description import costs_of
+
+
+def estimate(description: Mapping[str, Any], target: str | None, tokens: object, position: object) -> int:
+    facts = description["language_model"]
+    if not (type(tokens) is type(position) is int and tokens > 0 and 0 <= position <= facts["context"] - tokens):
+        raise Error(
+            f"tokens must be a whole number from 1 and position one from 0, which together fit the context of "
+            f"{facts['context']}, not {tokens!r} and {position!r}"
+        )
+    costs = {variant["target"]: costs_of(description, variant) for variant in description["variants"]}
+    npus = [name for name, own in costs.items() if own]
+    if not npus:
+        raise Error("only an NPU has an estimate, and this file has nothing for one; compile for a SoC such as 'SM8650'")
+    name = npus[0] if target is None else _core.resolve_target(target, "")[0]
+    if name not in npus:
+        raise Error(f"the file has no NPU variant for {name}; it has {', '.join(npus)}")
+    if not all(cost["cycles"] for cost in costs[name]):
+        raise Error(f"the file has no cycles for {name}; compile it again with this release, on an x86-64 machine")
+
+    def cycles(method: str, rows: int) -> int:
+        """Of the smallest context size that holds the position. A graph that is wholly on the CPU has none."""
+        forms = {
+            math.inf if cost["last_position"] is None else cost["last_position"]: cost["cycles"]
+            for cost in costs[name]
+            if cost["method"] == method and (not cost["shapes"] or cost["shapes"][0][0] == rows)
+        }
+        return int(forms[min(last for last in forms if last >= position)]) if forms else 0
+
+    plans = next(variant["plans"] for variant in description["variants"] if variant["target"] == name)
+    layers = [plan for plan in plans if description["methods"][plan["method"]]["name"] == "layers"]
+    lengths = sorted({plan["only_for"][0]["shape"][0] for plan in layers})
+    total = cycles("head", 1)
+    for length in _core.chunk_lengths(lengths, facts["rewinding"], tokens):
+        total += cycles("layers", length)
+        position += length
+    return total

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "base/dims.h"
+
+namespace dragonet::llm {
+
+// How tokens are shared out among the graphs of a method.
+struct Chunking {
+  std::vector<int64_t> lengths;  // Shortest first, from 1.
+  int64_t most_padding = 0;
+  bool is_on_cpu = false;
+
+  // Of the graph that is to take the first of so many tokens.
+  int64_t next_length(int64_t tokens) const {
+    // Reading the weights takes a run about as long as computing this many tokens does.
+    const int64_t weights = is_on_cpu ? 6 : 48;
+    if (tokens >= lengths.back()) return lengths.back();
+    const auto padded = std::ranges::lower_bound(lengths, tokens);
+    if (*padded == tokens) return tokens;
+    const int64_t shorter = *(padded - 1);
+    if (*padded - tokens > most_padding) return shorter;
+    return divide_up(tokens, shorter) * (weights + shorter) < weights + *padded ? shorter : *padded;
+  }
+};
+
+}  // namespace dragonet::llm
