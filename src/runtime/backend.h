@@ -19,6 +19,7 @@ struct PartitionInfo {
   std::vector<TensorType> inputs, outputs;
   int64_t workspace_bytes = 0;
   bool dynamic = false;  // Some shape in it varies, so it runs through a DynamicPartition.
+  int32_t context = -1;  // If the backend maps shared memory: partitions with the same number map it together.
 };
 
 // One session's copy of a partition whose shapes vary, with the memory that they have needed so far.

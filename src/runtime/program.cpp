@@ -118,6 +118,7 @@ Status Program::open(const schema::Variant& variant, std::span<const Backend> ba
     DGN_LET(auto loaded, backend->load(data.data, file_->constants, settings_, memory_));
     backends_.push_back(std::move(loaded));
   }
+  state_readers_ = std::vector<uint64_t>(file_->program.states.size());
   const PartitionInfo* last_dynamic = nullptr;
   for (const schema::Plan& plan : variant.plans)
     DGN_TRY(admit(routes_.emplace_back(Route{&variant, &plan, this}), last_dynamic));
@@ -166,6 +167,10 @@ Status Program::admit(const Route& route, const PartitionInfo*& last_dynamic) {
     // Each such step gets a copy of its partition's tables, so none may share one. The compiler numbers them in order.
     DGN_REQUIRE(!info.dynamic || std::less()(std::exchange(last_dynamic, &info), &info), "a partition is out of order");
     workspace_bytes_ = std::max(workspace_bytes_, info.workspace_bytes);
+    for (const SlotId id : step.inputs) {
+      if (info.context >= 0 && plan.slots[id].home == Home::kState)
+        state_readers_[plan.slots[id].at] |= uint64_t{1} << (static_cast<uint32_t>(info.context) % 64);
+    }
   }
   return {};
 }

@@ -60,6 +60,8 @@ class Program {
   const MemoryBudget& memory() const { return memory_; }
   // Memory that the accelerator reads and writes with no copy, or else ordinary memory.
   Result<Buffer> allocate(int64_t bytes) const;
+  // For each state, a bit for each of the accelerator's contexts that reads it.
+  std::span<const uint64_t> state_readers() const { return state_readers_; }
 
  private:
   Status open(const schema::Variant& variant, std::span<const Backend> backends);
@@ -72,6 +74,7 @@ class Program {
   bool emulated_ = false;
   std::vector<Skipped> skipped_;
   int64_t workspace_bytes_ = 0;
+  std::vector<uint64_t> state_readers_;
   BackendSettings settings_;
   MemoryBudget memory_;
   const schema::Variant* fallback_variant_ = nullptr;

@@ -30,19 +30,29 @@ struct NewTensors final : Outputs {
 Result<std::unique_ptr<Session>> Session::create(std::shared_ptr<const Program> program) {
   auto session = std::make_unique<Session>();
   session->program_ = std::move(program);
-  // The NPU's library would copy a cache in ordinary memory for each token.
-  const std::vector<schema::State>& states = session->program_->file().program.states;
-  int64_t state_bytes = 0;
-  for (const schema::State& state : states) state_bytes += round_up(state.type.bytes(), kAlignment);
-  DGN_LET(session->state_memory_, session->program_->allocate(state_bytes));
-  std::byte* next = session->state_memory_.data();
-  for (const schema::State& state : states) {
-    session->states_.push_back({state.type, next});
-    next += round_up(state.type.bytes(), kAlignment);
-  }
+  DGN_TRY(session->allocate_states());
   session->reset();
   DGN_TRY(session->prepare(*session->program_, session->executor_));
   return session;
+}
+
+// A context maps the whole of each buffer that it reads, so only states with the same readers lie in one.
+Status Session::allocate_states() {
+  const std::span<const uint64_t> readers = program_->state_readers();
+  for (const schema::State& state : program_->file().program.states) states_.push_back({state.type, nullptr});
+  state_memory_ = std::vector<Buffer>(states_.size());
+  const auto room = [&](size_t i) { return round_up(states_[i].type.bytes(), kAlignment); };
+  for (size_t first = 0; first < states_.size(); ++first) {
+    if (states_[first].data != nullptr) continue;
+    int64_t bytes = 0;
+    for (size_t i = first; i < states_.size(); ++i) bytes += readers[i] == readers[first] ? room(i) : 0;
+    DGN_LET(state_memory_[first], program_->allocate(bytes));
+    std::byte* next = state_memory_[first].data();
+    for (size_t i = first; i < states_.size(); ++i) {
+      if (readers[i] == readers[first]) states_[i].data = std::exchange(next, next + room(i));
+    }
+  }
+  return {};
 }
 
 Status Session::prepare(const Program& program, std::unique_ptr<Executor>& executor) const {

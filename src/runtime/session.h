@@ -48,6 +48,7 @@ class Session {
 
  private:
   std::unique_lock<TurnMutex> take_turn();
+  Status allocate_states();
   Status prepare(const Program& program, std::unique_ptr<Executor>& executor) const;
   Status make_dense(std::span<const Input> inputs);
   Status run_plan(Executor& executor, Executor::Frame& frame, Outputs& outputs, const RunOptions& options);
@@ -56,7 +57,7 @@ class Session {
 
   TurnMutex mutex_;
   std::shared_ptr<const Program> program_;
-  Buffer state_memory_;
+  std::vector<Buffer> state_memory_;  // By the first state in each.
   std::vector<TensorView> states_;
   // A run changes the rest.
   std::unique_ptr<Executor> executor_;

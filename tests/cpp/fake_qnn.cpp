@@ -1,9 +1,11 @@
 // Stands in for a phone's libQnnHtp.so, libQnnGpu.so and libcdsprpc.so. Every graph copies its input to its output.
 #include "fake_qnn.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <deque>
+#include <list>
 #include <map>
-#include <set>
 #include <span>
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
@@ -19,8 +21,13 @@ using namespace dragonet::qnn::abi;
 
 constexpr std::string_view kBinary = "prepared";
 std::map<int, std::byte*> buffers;  // By descriptor.
-std::set<Handle> registered;
-int contexts;
+struct Mapping {
+  Handle context;
+  std::byte* data;
+};
+std::list<Mapping> mappings;  // A registration's handle points to its own.
+std::deque<int> contexts;     // And a context's to its number.
+int anything;
 
 FakePhone& phone() { return fake_qnn()->phone; }
 
@@ -46,8 +53,19 @@ Code note(const auto&... parts) {
 }
 
 Code make(Handle* handle) {
-  *handle = &contexts;
+  *handle = &anything;
   return 0;
+}
+
+Code make_context(Handle* context) {
+  *context = &contexts.emplace_back(phone().contexts++);
+  return 0;
+}
+
+Code detail(const auto&... parts) { return phone().notes_details ? note(parts...) : 0; }
+
+std::string name_of(Handle context) {
+  return phone().notes_details ? " #" + std::to_string(*static_cast<const int*>(context)) : "";
 }
 
 std::string describe(Settings settings) {
@@ -58,35 +76,50 @@ std::string describe(Settings settings) {
       continue;
     }
     const auto& own = *static_cast<const HtpContextSetting*>((*settings)->custom);
-    text += own.kind == HtpContextSetting::kShareWeights
-                ? " shared"
-                : (own.first_in_group == nullptr ? " starts " : " joins ") + std::to_string(own.spill_bytes);
+    if (own.kind == HtpContextSetting::kJoinGroup) {
+      text += own.first_in_group == nullptr ? " starts" : " joins" + name_of(own.first_in_group);
+      text += " " + std::to_string(own.spill_bytes);
+    } else if (own.kind == HtpContextSetting::kShareWeights && own.enabled) {
+      text += " shared";
+    } else if (own.kind == HtpContextSetting::kLeaveRoomForPorts && own.enabled && phone().notes_details) {
+      text += " with room";
+    }
   }
   return text;
 }
 
-Code execute(Handle /*graph*/, const Tensor* inputs, uint32_t input_count, Tensor* outputs, uint32_t output_count,
+// A graph's handle is its context's.
+Code execute(Handle graph, const Tensor* inputs, uint32_t input_count, Tensor* outputs, uint32_t output_count,
              Handle /*profile*/, Handle /*signal*/) {
-  // A registration's handle is the address that its descriptor and offset name.
+  const auto address = [&](const Tensor& tensor) -> void* {
+    if (tensor.memory_kind == MemoryKind::kPlain) return const_cast<void*>(tensor.data);
+    const auto found = std::ranges::find(mappings, tensor.data, [](const Mapping& own) -> const void* { return &own; });
+    return found != mappings.end() && found->context == graph ? found->data : nullptr;
+  };
+  constexpr Code kBadHandle = 8003;
   std::string given;
-  for (const Tensor& input : std::span(inputs, input_count))
-    given.append(static_cast<const char*>(input.data), input.bytes);
+  for (const Tensor& input : std::span(inputs, input_count)) {
+    if (address(input) == nullptr) return kBadHandle;
+    given.append(static_cast<const char*>(address(input)), input.bytes);
+  }
   for (const Tensor& output : std::span(outputs, output_count)) {
+    if (address(output) == nullptr) return kBadHandle;
     given.resize(output.bytes);
-    given.copy(static_cast<char*>(const_cast<void*>(output.data)), given.size());
+    given.copy(static_cast<char*>(address(output)), given.size());
   }
   if (input_count == 0 || output_count == 0) return 0;
   const auto kind = [](const Tensor* tensor) {
     return tensor->memory_kind == MemoryKind::kPlain ? " plain" : " shared";
   };
-  return note("execute", kind(inputs), kind(outputs));
+  return note("execute", name_of(graph), kind(inputs), kind(outputs));
 }
 
 Code get_platform(Handle /*log*/, const Platform** platform) {
   static HtpChip chip;
-  static const HardwareDevice kDevice{.chip = &chip};
-  static const Platform kPlatform{.device_count = 1, .devices = &kDevice};
+  static HardwareDevice device;
+  static const Platform kPlatform{.device_count = 1, .devices = &device};
   chip = {.vtcm_megabytes = phone().vtcm_megabytes, .architecture = phone().architecture};
+  device = {.core_count = phone().cores, .chip = &chip};
   *platform = &kPlatform;
   return 0;
 }
@@ -104,10 +137,26 @@ Code get_power(const HtpPower** power) {
   return 0;
 }
 
-Code register_memory(Handle /*context*/, const Memory* memory, uint32_t /*count*/, Handle* handle) {
-  note("register");
-  *handle = buffers.at(memory->place->descriptor) + memory->place->offset;
-  return phone().registers_memory && registered.insert(*handle).second ? 0 : 1000;
+Code register_memory(Handle context, const Memory* memory, uint32_t /*count*/, Handle* handle) {
+  const Memory::Place& place = *memory->place;
+  note(
+      "register", name_of(context),
+      phone().notes_details ? " at " + std::to_string(place.offset) + " of " + std::to_string(place.buffer_bytes) : "");
+  std::byte* const data = buffers.at(place.descriptor) + place.offset;
+  const auto is_same = [&](const Mapping& own) { return own.context == context && own.data == data; };
+  if (!phone().registers_memory || std::ranges::any_of(mappings, is_same)) return 1000;
+  *handle = &mappings.emplace_back(Mapping{context, data});
+  return 0;
+}
+
+Code forget_memory(const Handle* handle, uint32_t /*count*/) {
+  mappings.remove_if([&](const Mapping& own) { return &own == *handle; });
+  return note("forget");
+}
+
+Code create_tensor(Handle /*graph*/, Tensor* tensor) {
+  return detail(tensor->memory_kind == MemoryKind::kRegistered && tensor->data == nullptr ? "handle " : "plain ",
+                tensor->name);
 }
 
 Functions npu_functions() {
@@ -125,14 +174,14 @@ Functions npu_functions() {
   call.get_power = get_power;
   call.validate = [](Handle, Operator op) { return note("validate ", op.type); };
   call.create_context = [](Handle, Handle, Settings settings, Handle* context) {
-    return make(context) + note("create context", describe(settings));
+    return make_context(context) + note("create context", describe(settings));
   };
   call.configure_context = [](Handle, Settings settings) { return note("configure", describe(settings)); };
-  call.create_graph = [](Handle, const char*, Settings settings, Handle* graph) {
-    return make(graph) +
-           note("create graph for ", static_cast<const HtpGraphSetting*>(settings[0]->custom)->value, " MB");
+  call.create_graph = [](Handle context, const char*, Settings settings, Handle* graph) {
+    *graph = context;
+    return note("create graph for ", static_cast<const HtpGraphSetting*>(settings[0]->custom)->value, " MB");
   };
-  call.create_tensor = [](Handle, Tensor*) { return Code{0}; };
+  call.create_tensor = create_tensor;
   call.add_operator = [](Handle, Operator op) { return note("add ", op.type); };
   call.finalize = [](Handle, Handle, Handle) { return note("finalize"); };
   call.context_size = [](Handle, uint64_t* bytes) { return *bytes = kBinary.size(), Code{0}; };
@@ -141,13 +190,16 @@ Functions npu_functions() {
   };
   call.load_context = [](Handle, Handle, Settings settings, const void* binary, uint64_t bytes, Handle* context,
                          Handle) {
-    return make(context) + note("load ", std::string(static_cast<const char*>(binary), bytes), describe(settings));
+    return make_context(context) +
+           note("load ", std::string(static_cast<const char*>(binary), bytes), describe(settings));
   };
-  call.find_graph = [](Handle, const char*, Handle* graph) { return make(graph); };
-  call.free_context = [](Handle, Handle) { return note("free context"); };
+  call.find_graph = [](Handle context, const char* name, Handle* graph) {
+    return *graph = context, detail("find ", name, name_of(context));
+  };
+  call.free_context = [](Handle context, Handle) { return note("free context", name_of(context)); };
   call.execute = execute;
   call.register_memory = register_memory;
-  call.forget_memory = [](const Handle* handle, uint32_t) { return registered.erase(*handle), note("forget"); };
+  call.forget_memory = forget_memory;
   return call;
 }
 

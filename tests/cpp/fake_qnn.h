@@ -9,11 +9,15 @@
 #include "backends/qnn/api/abi.h"
 
 struct FakePhone {
-  uint32_t architecture = 75, vtcm_megabytes = 8;
+  uint32_t architecture = 75, vtcm_megabytes = 8, cores = 1;
   const char* build_id = "v2.49.0.1";
   std::map<std::string, std::vector<uint64_t>> failures;  // By how a call's note starts: the codes that it gives first.
   bool has_rpcmem = false, registers_memory = true;
   std::vector<std::string> calls;
+  // Whether `calls` also has each call's context, the room that a load asks for, and the graphs and tensors that are
+  // named.
+  bool notes_details = false;
+  int contexts = 0;  // Made so far.
 };
 
 struct FakeQnn {

@@ -71,6 +71,37 @@ class Phone : public testing::Test {
     schema::Program program{.methods = {{"forward", {{"x", type_}}, {{"y", type_}}}}};
     std::vector<Bytes> constants;
     for (const Recipe& recipe : recipes) program.variants.push_back(variant(recipe, constants));
+    return load(program, constants);
+  }
+
+  // Like a language model: two shards, each with two states, and two methods whose graphs share each shard's weights.
+  // Each graph also reads a fifth state, as it might a position.
+  std::unique_ptr<Session> start_decoder() {
+    std::vector<Bytes> constants;
+    schema::Program program{
+        .variants = {variant({.target = "SM8650", .spills = {100, 300}, .shares_weights = true}, constants)}};
+    const TensorType cache{DType::kFloat16, {64}};
+    constants.push_back(must(Buffer::allocate(cache.bytes())).bytes());
+    for (int i = 0; i < 5; ++i) program.states.push_back({cat("state", i), cache, 2});
+    schema::Variant& own = program.variants[0];
+    auto data = must(parse<qnn::BackendData>(own.backends[0].data));
+    for (qnn::GraphData& graph : data.graphs) graph.inputs.resize(4, {cache, qnn::Element::kFloat16, cache.shape});
+    data.graphs = {data.graphs[0], data.graphs[1], data.graphs[0], data.graphs[1]};
+    own.backends[0].data = to_tree(data);
+    own.plans.clear();
+    for (int method = 0; method < 2; ++method) {
+      program.methods.push_back({cat("method", method), {{"x", type_}}, {{"y", type_}}});
+      schema::Plan& plan =
+          own.plans.emplace_back(schema::Plan{.method = method, .arena_bytes = kAlignment, .outputs = {7}});
+      for (int i = 0; i < 5; ++i) plan.slots.push_back({cache, Home::kState, i});
+      for (const Home home : {Home::kInput, Home::kArena, Home::kOutput}) plan.slots.push_back({type_, home});
+      plan.steps = {{.partition = 2 * method, .inputs = {5, 0, 2, 4}, .outputs = {6}},
+                    {.partition = 2 * method + 1, .inputs = {6, 1, 3, 4}, .outputs = {7}}};
+    }
+    return must(Session::create(must(load(program, constants))));
+  }
+
+  Result<std::shared_ptr<const Program>> load(const schema::Program& program, const std::vector<Bytes>& constants) {
     DGN_LET(const Bytes bytes, write_program(program, constants));
     DGN_LET(ProgramFile file, read_program(bytes));
     std::array backends = {qnn::kHtpBackend, qnn::kGpuBackend};
@@ -80,10 +111,10 @@ class Phone : public testing::Test {
 
   std::unique_ptr<Session> start(const Recipe& recipe) { return must(Session::create(must(load({recipe})))); }
 
-  Status run(Session& session, const RunOptions& options = {}) {
+  Status run(Session& session, const RunOptions& options = {}, int method = 0) {
     const Tensor x = must(Tensor::allocate(type_));
     x.view().set(3, 2.5);
-    DGN_LET(const auto outputs, session.run(0, std::array{Input{x.view()}}, options));
+    DGN_LET(const auto outputs, session.run(method, std::array{Input{x.view()}}, options));
     EXPECT_TRUE(is_close(x.view(), outputs[0].view(), 0));
     return {};
   }
@@ -277,12 +308,92 @@ TEST_F(Phone, RegistersAnAddressOnceForGraphsOfAnySize) {
   phone_.has_rpcmem = true;
   const qnn::Library& library = *must(qnn::Library::open(qnn::Processor::kNpu, settings_));
   const Buffer buffer = *qnn::allocate_shared_memory(library, 256);
+  qnn::Transit transit;
   for (const uint32_t bytes : {8, 256, 8, 256}) {
     std::array tensors = {qnn::abi::Tensor{.data = buffer.data(), .bytes = bytes}};
-    qnn::use_shared_memory(library, &phone_, tensors);
+    EXPECT_TRUE(qnn::use_shared_memory(library, &phone_, tensors, transit));
     EXPECT_EQ(tensors[0].memory_kind, qnn::abi::MemoryKind::kRegistered);
   }
   EXPECT_EQ(calls(), "register; forget; register");
+}
+
+TEST_F(Phone, RegistersHundredsOfPartsOfABufferOnceForEachContext) {
+  phone_.has_rpcmem = true;
+  const qnn::Library& library = *must(qnn::Library::open(qnn::Processor::kNpu, settings_));
+  constexpr size_t kParts = 300;
+  const Buffer buffer = *qnn::allocate_shared_memory(library, 2 * kParts);
+  qnn::Transit transit;
+  for (void* context : std::array<void*, 4>{&root_, &phone_, &root_, &phone_}) {
+    std::vector<qnn::abi::Tensor> tensors(kParts);
+    for (size_t i = 0; i < kParts; ++i) tensors[i] = {.data = buffer.data() + i * 7 % kParts, .bytes = kParts};
+    EXPECT_TRUE(qnn::use_shared_memory(library, context, tensors, transit));
+  }
+  EXPECT_EQ(phone_.calls, std::vector<std::string>(2 * kParts, "register"));
+}
+
+// The order and the options are those of Qualcomm's own client for language models.
+TEST_F(Phone, LoadsShardsWithSharedWeightsAndMapsOnlyTheirOwnState) {
+  phone_ = {.has_rpcmem = true, .notes_details = true};
+  testing::internal::CaptureStderr();
+  auto session = start_decoder();
+  EXPECT_EQ(calls(),
+            "load SM8650 starts 300 with room; find g0 #0; find g2 #0; "
+            "load SM8650 joins #0 300 with room; find g1 #1; find g3 #1");
+  // Each graph's input and output lie in the workspace, whose places depend on the boundary.
+  const auto state_calls = [&] {
+    std::erase_if(phone_.calls, [&](const std::string& call) {
+      return call.ends_with(cat(" of ", session->program().workspace_bytes()));
+    });
+    return calls();
+  };
+  must(run(*session, {Performance::kBalanced}));
+  EXPECT_EQ(state_calls(),
+            "vote 112; register #0 at 0 of 256; register #0 at 128 of 256; register #0 at 0 of 128; "
+            "execute #0 shared shared; register #1 at 0 of 256; register #1 at 128 of 256; register #1 at 0 of 128; "
+            "execute #1 shared shared");
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
+TEST_F(Phone, RegistersNothingMoreOnceEachGraphHasRun) {
+  phone_ = {.has_rpcmem = true, .notes_details = true};
+  auto session = start_decoder();
+  for (const int method : {0, 1}) must(run(*session, {}, method));
+  EXPECT_EQ(calls().find("forget"), std::string::npos);
+  for (const int method : {0, 1}) {
+    must(run(*session, {}, method));
+    EXPECT_EQ(calls(), "execute #0 shared shared; execute #1 shared shared");
+  }
+  session.reset();
+  EXPECT_TRUE(calls().ends_with("forget; free memory; free context #1; free context #0"));
+}
+
+TEST_F(Phone, AsksForNoRoomOnAnNpuWithSeveralCores) {
+  phone_ = {.cores = 2, .notes_details = true};
+  start({"SM8650"});
+  EXPECT_EQ(calls(), "load SM8650; find g0 #0; free context #0");
+}
+
+TEST_F(Phone, DeclaresTheNpusInputsAndOutputsAsHandles) {
+  phone_.notes_details = true;
+  start({"SM8750", true});
+  EXPECT_NE(calls().find("create graph for 8 MB; handle t0; handle t1; add"), std::string::npos);
+  start({"SM8750", true});
+  EXPECT_TRUE(calls().starts_with("load prepared with room"));
+  start({"SM8650:gpu"});
+  EXPECT_NE(calls().find("plain t0; plain t1; add"), std::string::npos);
+}
+
+TEST_F(Phone, SaysOnceThatItCopiesTheCache) {
+  for (const bool has_rpcmem : {false, true}) {
+    phone_ = {.has_rpcmem = has_rpcmem, .registers_memory = false};
+    testing::internal::CaptureStderr();
+    const auto session = start_decoder();
+    for (const int method : {0, 1, 0}) must(run(*session, {}, method));
+    EXPECT_EQ(
+        testing::internal::GetCapturedStderr(),
+        cat("dragonet: Each run on the NPU will copy its tensors, a language model's whole cache included: ",
+            has_rpcmem ? "the NPU cannot map them\n" : "there is no room in shared memory, or no libcdsprpc.so\n"));
+  }
 }
 
 TEST_F(Phone, RegistersSharedMemoryOnceAndReleasesItBeforeFreeing) {
@@ -309,7 +420,7 @@ TEST_F(Phone, CountsSharedMemoryAgainstTheLimit) {
   EXPECT_TRUE(fails_with(program->allocate(600), "the limit is 1000"));
 }
 
-TEST_F(Phone, ReadsTheCallersSharedBufferInPlace) {
+TEST_F(Phone, ReadsTheCallersSharedBufferInPlaceAndGivesHandlesForTheRest) {
   phone_.has_rpcmem = true;
   type_.dtype = DType::kFloat16;
   auto session = start({"SM8650"});
@@ -317,9 +428,13 @@ TEST_F(Phone, ReadsTheCallersSharedBufferInPlace) {
   const TensorView x{type_, buffer.data() + 64};
   x.set(1, -3);
   EXPECT_TRUE(is_close(x, must(session->run(0, std::array{Input{x}}))[0].view(), 0));
+  EXPECT_EQ(calls(), "load SM8650; register; register; execute shared shared");
+  // An input in ordinary memory needs more room in transit.
+  must(run(*session));
+  EXPECT_EQ(calls(), "forget; free memory; register; register; execute shared shared");
   session.reset();
   buffer = {};
-  EXPECT_EQ(calls(), "load SM8650; register; execute shared plain; free memory; forget; free context; free memory");
+  EXPECT_EQ(calls(), "free memory; forget; forget; forget; free memory; free context; free memory");
 }
 
 TEST_F(Phone, GivesShardsOneSpillBufferOfTheLargestSize) {

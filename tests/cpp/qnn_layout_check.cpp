@@ -107,6 +107,10 @@ SAME_PLACE(HtpChip, vtcm_megabytes, QnnHtpDevice_DeviceInfoExtension_t, onChipDe
 SAME_PLACE(HtpChip, architecture, QnnHtpDevice_DeviceInfoExtension_t, onChipDevice.arch);
 SAME_PLACE(Setting, number, QnnContext_Config_t, priority);
 SAME_PLACE(HtpContextSetting, enabled, QnnHtpContext_CustomConfig_t, weightSharingEnabled);
+SAME_PLACE(HtpContextSetting, enabled, QnnHtpContext_CustomConfig_t, ioMemEstimation);
+static_assert(int{HtpContextSetting::kLeaveRoomForPorts} == QNN_HTP_CONTEXT_CONFIG_OPTION_IO_MEM_ESTIMATION &&
+              static_cast<uint32_t>(MemoryKind::kRegistered) == QNN_TENSORMEMTYPE_MEMHANDLE);
+SAME_PLACE(HardwareDevice, core_count, QnnDevice_HardwareDeviceInfo_t, v1.numCores);
 SAME_PLACE(HtpContextSetting, spill_bytes, QnnHtpContext_CustomConfig_t, groupRegistration.maxSpillFillBuffer);
 SAME_PLACE(Event, name, QnnProfile_EventData_t, identifier);
 SAME_PLACE(Memory, kind, Qnn_MemDescriptor_t, memType);

@@ -150,7 +150,7 @@ struct HtpGraphSetting {
 };
 
 struct HtpContextSetting {
-  enum Kind : uint32_t { kShareWeights = 1, kJoinGroup = 2 };
+  enum Kind : uint32_t { kShareWeights = 1, kJoinGroup = 2, kLeaveRoomForPorts = 6 };
 
   Kind kind;
   union {

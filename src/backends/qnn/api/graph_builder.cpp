@@ -111,6 +111,10 @@ Result<abi::Handle> GraphBuilder::build(abi::Handle context, const std::string& 
   if (library_.processor() == Processor::kNpu) {
     settings.add({.custom = &vtcm});
     settings.add({.custom = &optimization});
+    // Otherwise the library reserves a buffer of its own for each, a cache included. It still takes plain memory.
+    for (abi::Tensor& tensor : tensors_) {
+      if (tensor.role <= abi::Role::kOutput) tensor.memory_kind = abi::MemoryKind::kRegistered;
+    }
   }
 
   const abi::Functions& call = library_.call();

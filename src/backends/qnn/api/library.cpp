@@ -214,9 +214,10 @@ Result<Npu> Library::real_npu(const std::string& soc_name) const {
   DGN_TRY(check(call().get_platform(log_, &platform), "describe the NPU", ErrorCode::kUnavailable));
   const bool found = platform->device_count > 0 && platform->devices[0].chip != nullptr;
   const abi::HtpChip chip = found ? *platform->devices[0].chip : abi::HtpChip{};
+  const uint32_t cores = found ? platform->devices[0].core_count : 0;
   call().free_platform(log_, platform);
   if (!found) return fail(ErrorCode::kUnavailable, "Qualcomm's library finds no NPU here");
-  return Npu{soc_name, chip.architecture, static_cast<uint32_t>(chip.vtcm_megabytes)};
+  return Npu{soc_name, chip.architecture, static_cast<uint32_t>(chip.vtcm_megabytes), cores};
 }
 
 Result<abi::Handle> Library::device(const Soc* emulated) {

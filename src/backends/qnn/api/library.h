@@ -24,7 +24,7 @@ enum class Processor { kNpu, kGpu, kDlc };
 // The NPU that code runs on.
 struct Npu {
   std::string name;  // Of its SoC; empty if the system does not say.
-  uint32_t architecture = 0, vtcm_megabytes = 0;
+  uint32_t architecture = 0, vtcm_megabytes = 0, cores = 1;
 
   static Npu of(const Soc& soc) { return {std::string(soc.name), soc.architecture, soc.vtcm_megabytes}; }
   // Why code for `soc` does not run on it, or an empty string. QNN itself lets most mismatches pass.

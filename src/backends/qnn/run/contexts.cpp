@@ -1,7 +1,6 @@
 #include "backends/qnn/run/contexts.h"
 
 #include "backends/qnn/run/gpu_hint.h"
-#include "backends/qnn/run/shared_memory.h"
 #include "base/log.h"
 #include "base/record.h"
 #include "format/checksum.h"
@@ -35,13 +34,29 @@ Status Contexts::configure(const RunOptions& options) {
   return {};
 }
 
+// The emulator cannot load a context whose graphs share weights, so it builds one from the operator lists.
+bool Contexts::is_stood_in_for(size_t index) const {
+  return kEmulated && route_.emulated != nullptr && data_.contexts[index].shares_weights;
+}
+
+Result<Contexts::Graph*> Contexts::graph(size_t index) {
+  if (kEmulated && graphs_[index].handle == nullptr) {
+    const Status status = prepare(index);
+    // The context now holds part of a graph.
+    if (!status.ok()) close();
+    DGN_TRY(status);
+  }
+  return &graphs_[index];
+}
+
 Status Contexts::open(const RunOptions& options) {
   DGN_LET(device_, library_.device(route_.emulated));
   priority_ = options.priority;
   performance_ = options.performance;
   graphs_.resize(data_.graphs.size());
   for (size_t index = 0; index < data_.contexts.size(); ++index) {
-    const Status status = route_.prepares ? open_prepared(index) : open_stored(index);
+    const Status status =
+        is_stood_in_for(index) ? build(index) : (route_.prepares ? open_prepared(index) : open_stored(index));
     if (status.ok()) continue;
     close();
     return status;
@@ -96,6 +111,12 @@ Status Contexts::load(size_t index, const PreparedContext& context, SettingList 
                                           data_.graphs[graph].inputs.size() + data_.graphs[graph].outputs.size();
                                  }),
               "the context has other graphs");
+  // The library then picks a process domain with room for the inputs and outputs too. Qualcomm's own client asks for
+  // that unless the NPU has several cores.
+  abi::HtpContextSetting room{abi::HtpContextSetting::kLeaveRoomForPorts};
+  room.enabled = true;
+  if (library_.processor() == Processor::kNpu && route_.emulated == nullptr && route_.npu.cores <= 1)
+    settings.add({.custom = &room});
   abi::Handle handle = nullptr;
   DGN_TRY(check(call.load_context(library_.backend(), device_, settings.get(), context.binary.data(),
                                   context.binary.size(), &handle, nullptr),
@@ -120,12 +141,21 @@ Status Contexts::build(size_t index) {
   DGN_LET(const abi::Handle context, create_context(library_, device_, shares, settings_for(priority_, performance_)));
   handles_.push_back(context);
   for (const size_t graph : graphs_in(index)) {
-    GraphBuilder builder(library_, data_.lists[graph], constants_);
-    DGN_TRY(builder.validate());
-    DGN_LET(const abi::Handle handle,
-            builder.build(context, graph_name(graph), {route_.npu.vtcm_megabytes, data_.gpu_precision}));
-    graphs_[graph] = {context, handle, builder.port_ids()};
+    graphs_[graph] = {context};
+    DGN_TRY(GraphBuilder(library_, data_.lists[graph], constants_).validate());
+    // Most of a language model's graphs never run in one process, and each takes long to prepare.
+    if (!is_stood_in_for(index)) DGN_TRY(prepare(graph));
   }
+  return {};
+}
+
+Status Contexts::prepare(size_t graph) {
+  GraphBuilder builder(library_, data_.lists[graph], constants_);
+  Graph& made = graphs_[graph];
+  DGN_LET(made.handle,
+          builder.build(made.context, graph_name(graph), {route_.npu.vtcm_megabytes, data_.gpu_precision}));
+  made.port_ids = builder.port_ids();
+  if (kEmulated) log_line(cat("Prepared the graph ", graph_name(graph)));
   return {};
 }
 
@@ -144,8 +174,7 @@ std::string Contexts::cache_key(size_t index) const {
 }
 
 Status Contexts::open_prepared(size_t index) {
-  const bool can_reload = route_.emulated == nullptr || !data_.contexts[index].shares_weights;
-  if (route_.cache_dir.empty() || !can_reload) return build(index);
+  if (route_.cache_dir.empty()) return build(index);
   const std::string key = cache_key(index);
   const std::optional<PreparedContext> cached = find_cached(route_.cache_dir, key);
   if (cached && load(index, *cached, settings_for(priority_, performance_)).ok()) {

@@ -3,6 +3,7 @@
 #include "backends/qnn/api/graph_builder.h"
 #include "backends/qnn/run/cache.h"
 #include "backends/qnn/run/schema.h"
+#include "backends/qnn/run/shared_memory.h"
 
 namespace dragonet::qnn {
 
@@ -23,6 +24,7 @@ class Contexts {
   struct Graph {
     abi::Handle context = nullptr, handle = nullptr;
     std::vector<uint32_t> port_ids;
+    Transit transit;
   };
 
   // All three outlive it.
@@ -35,7 +37,8 @@ class Contexts {
   void close();
   // Gives the contexts the priority and, on the GPU, the performance of `options`.
   Status configure(const RunOptions& options);
-  const Graph& graph(size_t index) const { return graphs_[index]; }
+  // Prepares it now, if that has been put off.
+  Result<Graph*> graph(size_t index);
 
  private:
   SettingList settings_for(Priority priority, Performance performance) const;
@@ -44,6 +47,8 @@ class Contexts {
   Status open_prepared(size_t index);
   Status load(size_t index, const PreparedContext& context, SettingList settings);
   Status build(size_t index);
+  Status prepare(size_t graph);
+  bool is_stood_in_for(size_t index) const;
   std::string cache_key(size_t index) const;
 
   const BackendData& data_;

@@ -1,5 +1,7 @@
 #include "backends/qnn/run/qnn_backend.h"
 
+#include <atomic>
+
 #include "backends/qnn/run/boundary.h"
 #include "backends/qnn/run/operator_times.h"
 #include "backends/qnn/run/power.h"
@@ -29,9 +31,16 @@ class LoadedQnn final : public LoadedBackend {
 
   Status open(const RunOptions& options) {
     boundaries_ = std::vector<Boundary>(data_.graphs.size());
+    int64_t start = 0;
     for (const GraphData& graph : data_.graphs) {
-      DGN_TRY(boundaries_[infos_.size()].open(graph));
-      infos_.push_back(boundaries_[infos_.size()].info());
+      Boundary& boundary = boundaries_[infos_.size()];
+      DGN_TRY(boundary.open(graph));
+      PartitionInfo& info = infos_.emplace_back(boundary.info());
+      if (!is_real_npu()) continue;
+      info.context = graph.context;
+      // Each graph converts into a part of its own, as an address is registered for one type of element at a time.
+      info.workspace_bytes += start;
+      start = round_up(info.workspace_bytes, kAlignment);
     }
     const auto lock = library_.lock();
     library_.show_log(options.log_level);
@@ -44,7 +53,10 @@ class LoadedQnn final : public LoadedBackend {
   std::span<const PartitionInfo> partitions() const override { return infos_; }
 
   std::optional<Buffer> allocate_shared(int64_t bytes) const override {
-    return is_real_npu() ? allocate_shared_memory(library_, bytes) : std::nullopt;
+    if (!is_real_npu() || bytes == 0) return std::nullopt;
+    std::optional<Buffer> buffer = allocate_shared_memory(library_, bytes);
+    if (!buffer) warn_of_copies("there is no room in shared memory, or no libcdsprpc.so");
+    return buffer;
   }
 
   Status run(int partition, Views inputs, Views outputs, std::byte* workspace,
@@ -52,6 +64,7 @@ class LoadedQnn final : public LoadedBackend {
     const auto now = [&] { return options.profile != nullptr ? options.profile->now() : 0; };
     const double start = now();
     const Boundary& boundary = boundaries_[partition];
+    workspace += infos_[partition].workspace_bytes - boundary.info().workspace_bytes;
     DGN_TRY(boundary.check_inputs(inputs, options.input_at_fault));
     std::vector<Profile::Event> parts;
     DGN_TRY(execute(partition, boundary.enter(inputs, outputs, workspace), options, parts));
@@ -62,6 +75,11 @@ class LoadedQnn final : public LoadedBackend {
 
  private:
   bool is_real_npu() const { return library_.processor() == Processor::kNpu && route_.emulated == nullptr; }
+
+  void warn_of_copies(const char* reason) const {
+    if (!has_warned_.exchange(true))
+      print_line(cat("Each run on the NPU will copy its tensors, a language model's whole cache included: ", reason));
+  }
 
   // Any call may find that the NPU has restarted, and `work` then has one more try. State lies outside the contexts.
   Status surviving_restart(const auto& work) const {
@@ -84,21 +102,23 @@ class LoadedQnn final : public LoadedBackend {
     const auto work = [&]() -> Status {
       if (!contexts_.is_open()) DGN_TRY(contexts_.open(options));
       DGN_TRY(contexts_.configure(options));
+      DGN_LET(Contexts::Graph* const graph, contexts_.graph(partition));
       if (library_.processor() == Processor::kNpu) DGN_TRY(power_.request(options.performance));
-      const abi::Code code = call(partition, tensors, options, parts);
+      const abi::Code code = call(partition, *graph, tensors, options, parts);
+      if (code == 0) collect_outputs(tensors, graph->transit);
       power_.rest();
       return check(code, "run the program");
     };
     return surviving_restart(work);
   }
 
-  abi::Code call(int partition, std::span<const abi::Tensor> given, const RunOptions& options,
+  abi::Code call(int partition, Contexts::Graph& graph, std::span<const abi::Tensor> given, const RunOptions& options,
                  std::vector<Profile::Event>& parts) const {
-    const Contexts::Graph& graph = contexts_.graph(partition);
     // Copies, as registration replaces a tensor's address, which a second try needs.
     tensors_.assign(given.begin(), given.end());
     for (size_t i = 0; i < tensors_.size(); ++i) tensors_[i].id = graph.port_ids[i];
-    if (is_real_npu()) use_shared_memory(library_, graph.context, tensors_);
+    if (is_real_npu() && !use_shared_memory(library_, graph.context, tensors_, graph.transit))
+      warn_of_copies("the NPU cannot map them");
     const size_t inputs = data_.graphs[partition].inputs.size();
     const auto call_with = [&](abi::Handle profile) {
       return library_.call().execute(graph.handle, tensors_.data(), inputs, tensors_.data() + inputs,
@@ -131,6 +151,7 @@ class LoadedQnn final : public LoadedBackend {
   Library& library_;
   std::vector<Boundary> boundaries_;
   std::vector<PartitionInfo> infos_;
+  mutable std::atomic<bool> has_warned_ = false;
   // Guarded by the library's lock.
   mutable Contexts contexts_;
   mutable PowerVoter power_;

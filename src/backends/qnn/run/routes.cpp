@@ -26,7 +26,8 @@ std::string obstacle(const BackendData& data, const Soc& soc, const Route& route
     return cat("it was compiled with QNN ", data.qnn_version, ", and this is the older ", route.library->version(),
                "; upgrade the libraries, or compile with these");
   }
-  if (route.emulated != nullptr && std::ranges::any_of(data.contexts, &ContextData::shares_weights)) {
+  if (kEmulated && route.emulated != nullptr && data.lists.empty() &&
+      std::ranges::any_of(data.contexts, &ContextData::shares_weights)) {
     return "its methods or shapes share their weights, and Qualcomm's emulator cannot load such code, though a "
            "Snapdragon can; to run the file on x86-64, compile it with share_weights=False";
   }
@@ -76,7 +77,7 @@ Result<Route> gpu_route(const BackendData& data, const BackendSettings& settings
 }
 
 bool take_next_route(Route& route, const BackendData& data) {
-  if (route.second_choice != nullptr) {
+  if (kEmulated && route.second_choice != nullptr) {
     route.emulated = std::exchange(route.second_choice, nullptr);
     route.npu = Npu::of(*route.emulated);
     return true;
