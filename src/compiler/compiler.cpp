@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "compiler/assemble/assembler.h"
+#include "compiler/assemble/footprint.h"
 #include "compiler/assemble/precompiled.h"
 #include "compiler/graph/spill.h"
 #include "compiler/graph/state_flow.h"
@@ -34,6 +35,10 @@ Result<Compiled> compile(Model model, std::span<const Target> targets, const Com
   for (Method& method : model.methods) {
     DGN_TRY(passes::simplify(method.graph));
     if (options.precompiled) DGN_TRY(copy_swapped_states(method));
+  }
+  for (const Target& target : targets) {
+    if (const Status fit = expect_estimate_to_fit(model, target, options); !fit.ok())
+      return fit.error().within(cat("cannot compile for ", target.name));
   }
   ConstantPool pool;
   std::vector<schema::Variant> variants;

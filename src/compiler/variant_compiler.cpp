@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "compiler/assemble/assembler.h"
+#include "compiler/assemble/shard_cuts.h"
 #include "compiler/check/checker.h"
 #include "compiler/check/fault_finder.h"
 #include "compiler/check/graph_check.h"
@@ -57,9 +58,8 @@ class VariantCompiler {
     while (true) {
       DGN_TRY(enforce_no_fallback());
       if (options_.fallback) DGN_TRY(move_slivers());
-      for (int i = 0; i < method_count(); ++i)
-        cut_into_shards(model_.methods[i].graph, target_.first_choice().most_weight_bytes(),
-                        target_.is_single() ? 4 : 2, decisions_.placement[i]);
+      if (target_.accelerator)
+        cut_into_shards(model_.methods, target_, target_.accelerator->weight_limits(), decisions_.placement);
       const Decisions before = decisions_;
       ConstantPool trial = pool;
       auto variant = attempt(trial, stand_in = {});

@@ -69,6 +69,13 @@ def test_each_family_runs_wholly_on_the_npu_in_shards(family, tmp_path):
     assert sqnr(logits_of(reference, ids), model.logits(ids)) > (30 if family == "gemma4" else 35)
 
 
+def test_a_model_that_cannot_fit_the_npu_is_refused_before_it_is_compiled(tmp_path):
+    sizes = {"num_hidden_layers": 8, "head_dim": 512, "max_position_embeddings": 2**17}
+    made.save_checkpoint(tmp_path, "llama2", **sizes)
+    with pytest.raises(dragonet.Error, match=r"at least \d+ MB .* maps only 3758 MB; use a shorter context"):
+        dragonet.llm.compile(tmp_path, target=["cpu", NPU], kv_cache="fp16", context=2**16, check=False)
+
+
 @pytest.mark.parametrize("family", ["mistral", "lfm2", "qwen3_5"])
 def test_a_prompt_may_share_any_part_of_the_last(family, tmp_path):
     """Rings and recurrent states cannot just be overwritten."""

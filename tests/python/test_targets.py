@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import signal
 import subprocess
 import zipfile
@@ -88,6 +89,48 @@ def test_a_large_model_is_sharded_and_its_methods_share_each_shard(tmp_path):
     both = dragonet.compile(model, one, shapes=[one, many], target=NPU, shard_bytes=300_000)
     assert (summary(both)["contexts"], summary(both)["shares_weights"]) == (2, True)
     assert_agrees(both, model, [one, many], least=50)
+
+
+@pytest.mark.parametrize(("precision", "contexts"), [("w8a16", 4), ("w4a16", 2)])
+def test_every_shape_is_cut_at_the_same_weights_by_their_real_size(precision, contexts):
+    # Each shape has constants of its own, and those of the longest would tip a shard over its size.
+    def forward(m, x):
+        for index, layer in enumerate(m.layers):
+            x = layer(x) * torch.arange(index, index + x.numel()).reshape(x.shape).cos()
+        return x
+
+    model = Net(forward, layers=nn.ModuleList(nn.Linear(1024, 1024) for _ in range(4)))
+    calls = [(randn(rows, 1024),) for rows in (64, 8, 2)]
+    options = {"precision": precision, "calibration": calls, "quick": True, "check": False, "fallback": False}
+    program = compile_quietly(model, calls[0], shapes=calls, target=NPU, shard_bytes=1_200_000, **options)
+    (variant,) = program._description["variants"]
+    assert [len(plan["steps"]) for plan in variant["plans"]] == [contexts] * 3
+    assert summary(program)["contexts"] == contexts
+    assert summary(program)["weight_bytes"] < contexts * 1_200_000 + 1_500_000
+
+
+def test_the_stand_in_for_shared_weights_prepares_only_the_graphs_that_run(capfd, monkeypatch):
+    model, calls = mlp(256), [(randn(rows, 256),) for rows in (1, 2, 3)]
+    program = dragonet.compile(model, calls[0], shapes=calls, target=NPU, check=False)
+    monkeypatch.setenv("DRAGONET_VERBOSE", "1")
+    assert_agrees(program, model, [calls[2], calls[0], calls[2]], least=50)
+    assert re.findall(r"Prepared the graph (\w+)", capfd.readouterr().err) == ["g2", "g0"]
+
+
+def test_inspect_gives_the_npus_memory(tmp_path, capsys):
+    model = Net(lambda m, x: m.last * 2 + m.last.copy_(m.fc(x)), fc=nn.Linear(512, 256))
+    model.register_buffer("last", torch.zeros(1, 256))
+    path = saved(dragonet.compile(model, (randn(1, 512),), target=[NPU, "cpu"]), tmp_path / "net.dgn")
+    assert main(["inspect", str(path), "--json"]) == 0
+    memory, on_the_cpu = (variant["npu_memory"] for variant in json.loads(capsys.readouterr().out)["variants"])
+    assert on_the_cpu is None
+    assert 2 * 512 * 256 < memory["weight_bytes"] < 2 * 512 * 256 + 100_000
+    assert (memory["state_bytes"], memory["io_bytes"]) == (4 * 256, 2 * (512 + 256 + 256))
+    assert memory.pop("total_bytes") == sum(memory.values())
+    assert main(["inspect", str(path)]) == 0
+    assert re.search(
+        r"NPU memory: \S+ kB \(weights .*, spill buffer 0 B, state 1.0 kB, inputs", capsys.readouterr().out
+    )
 
 
 def test_shards_record_the_spill_buffer_that_they_need():

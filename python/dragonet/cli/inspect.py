@@ -15,6 +15,12 @@ from .shared import user_path
 
 _BACKENDS = {"htp": "NPU", "gpu": "GPU", "cpu": "CPU"}
 _TRAITS = {"shares_weights": "shared weights", "online_prepare": "can be prepared on the device"}
+_MEMORY = {
+    "weight_bytes": "weights",
+    "spill_bytes": "spill buffer",
+    "state_bytes": "state",
+    "io_bytes": "inputs and outputs",
+}
 _CHECK_LEVELS = ["none", "partial", "full"]
 
 
@@ -76,6 +82,7 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
         "backends": backends,
         "costs": _costs(description, variant),
         "arena_bytes": sum(arenas),
+        "npu_memory": backends.get("htp", {}).pop("memory", None),
         "shapes": [[tensor["shape"] for tensor in plan["only_for"]] for plan in plans if plan["only_for"]],
         "check": {
             "level": min((check["level"] for check in checks), key=_CHECK_LEVELS.index, default="none"),
@@ -169,6 +176,9 @@ def _variant_lines(variant: dict[str, Any], list_all: bool) -> list[str]:
             )
         facts += [text for key, text in _TRAITS.items() if summary.get(key)]
         lines.append(f"  {_BACKENDS.get(name, name)}: {', '.join(facts)}")
+    if memory := variant["npu_memory"]:
+        parts = ", ".join(f"{name} {format_bytes(memory[key])}" for key, name in _MEMORY.items())
+        lines.append(f"  NPU memory: {format_bytes(memory['total_bytes'])} ({parts})")
     lines += [_cost_line(cost, len(variant["costs"]) == 1) for cost in variant["costs"]]
     lines.append(f"  Memory for a session's tensors: {format_bytes(variant['arena_bytes'])}")
     lines += [f"  For the input shapes {', '.join(map(str, shapes))}" for shapes in variant["shapes"]]

@@ -1,5 +1,6 @@
 #include "compiler/assemble/assembler.h"
 
+#include "compiler/assemble/footprint.h"
 #include "compiler/assemble/memory_planner.h"
 #include "compiler/assemble/precompiled.h"
 #include "ops/cache.h"
@@ -161,6 +162,7 @@ Result<schema::Variant> assemble_variant(const Model& model, std::span<const Ass
                                                  ? compiler->compile_for_file(partitions, methods, pool, *stand_in)
                                                  : compiler->compile(partitions, pool));
   }
+  DGN_TRY(record_footprint(model, target, variant));
   return variant;
 }
 

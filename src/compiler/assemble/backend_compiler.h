@@ -58,6 +58,15 @@ struct CostModel {
   double least_work = 0;
 };
 
+// What bounds an accelerator's weights.
+struct WeightLimits {
+  int64_t shard_bytes = INT64_MAX;  // In one partition. A larger one is cut.
+  // The same for the memory that compiling takes: unpacked, and counted once for each graph that has them.
+  int64_t compiled_bytes = INT64_MAX;
+  int64_t mapped_bytes = INT64_MAX;  // All that it can map for one program, with state and buffers.
+  bool are_shared = true;            // Otherwise each graph has a copy.
+};
+
 // Gives the same partitions in a form that this machine can run, and adds the constants that this needs.
 using StandIn = std::function<schema::BackendData(ConstantPool& pool)>;
 
@@ -80,8 +89,7 @@ class BackendCompiler {
                                                        ConstantPool& pool, StandIn& /*stand_in*/) {
     return compile(partitions, pool);
   }
-  // The most weights in one partition. A larger one is cut.
-  virtual int64_t most_weight_bytes() const { return INT64_MAX; }
+  virtual WeightLimits weight_limits() const { return {}; }
   // The most constants that a stand-in may add, if a quick check is to load it.
   virtual int64_t most_stand_in_bytes() const { return INT64_MAX; }
   virtual CostModel cost_model() const { return {}; }

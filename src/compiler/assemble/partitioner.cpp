@@ -45,29 +45,6 @@ std::vector<Partition> partition(const Graph& graph, const Assignment& assignmen
   return partitions;
 }
 
-void cut_into_shards(const Graph& graph, int64_t most_bytes, int64_t float_bytes, Assignment& assignment) {
-  for (const Partition& part : partition(graph, assignment)) {
-    if (!part.accelerated) continue;
-    std::set<ValueId> held;
-    int64_t bytes = 0;
-    const auto add_weights_of = [&](const Node& node) {
-      for (const ValueId id : node.inputs) {
-        if (graph.is_constant(id) && held.insert(id).second)
-          bytes += graph.type(id).elements() * (node.quantization ? 1 : float_bytes);
-      }
-    };
-    for (const int index : part.nodes) {
-      const int64_t before = bytes;
-      add_weights_of(graph.nodes[index]);
-      if (bytes <= most_bytes || before == 0 || bytes == before) continue;
-      assignment.cuts.insert(index);
-      held.clear();
-      bytes = 0;
-      add_weights_of(graph.nodes[index]);
-    }
-  }
-}
-
 void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assignment) {
   if (std::ranges::count(assignment.accelerated, false) == 0) return;
   for (const Partition& part : partition(graph, assignment)) {

@@ -36,9 +36,6 @@ struct Partition {
 // The fewest partitions that can run one after another, in that order. A branch or a loop is one of its own.
 std::vector<Partition> partition(const Graph& graph, const Assignment& assignment);
 
-// Cuts each accelerated partition whose weights pass `most_bytes`, where a float takes `float_bytes`.
-void cut_into_shards(const Graph& graph, int64_t most_bytes, int64_t float_bytes, Assignment& assignment);
-
 // Moves to the CPU each accelerated partition that would take longer to reach than to compute, unless it is all there
 // is. `least_work` is as in CostModel.
 void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assignment);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "compiler/graph/spill.h"
 #include "format/checksum.h"
 
 namespace dragonet {
@@ -19,6 +20,10 @@ ConstantId ConstantPool::add(const Bytes& bytes) {
   }
   constants_.push_back(bytes);
   return by_checksum_.emplace(key, constants_.size() - 1)->second;
+}
+
+void ConstantPool::spill() {
+  for (Bytes& constant : constants_) release_pages(constant = spilled(constant));
 }
 
 int64_t ConstantPool::bytes() const {

@@ -17,6 +17,8 @@ class ConstantPool {
   }
   ConstantId add(const Bytes& bytes);
   int64_t bytes() const;
+  // Moves the large ones out of memory, as spill.h says.
+  void spill();
   const std::vector<Bytes>& constants() const { return constants_; }
 
  private:

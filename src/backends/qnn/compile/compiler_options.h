@@ -18,7 +18,7 @@ struct CompilerOptions {
   Sharing share_weights = Sharing::kWhereItPays;  // Between the NPU's graphs.
   bool online_prepare = false;                    // The file keeps what another NPU needs to compile it.
   bool tune = false;
-  // The most weights in one of the NPU's contexts. Its 4 GB must hold the graphs' buffers too.
+  // The most weights in one of the NPU's contexts.
   int64_t shard_bytes = int64_t{1} << 30;
 
   void fields(auto& field) {

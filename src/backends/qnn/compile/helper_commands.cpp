@@ -27,6 +27,22 @@ void read_cost(std::string_view line) {
   logged_cost.spill_bytes += number_after("spill_bytes=");
 }
 
+// Only a device loads a context with shared weights, so this is the one look at what was saved of it.
+Status expect_graphs(const BinaryFacts& facts, std::span<const std::string> names, const CompileReply& reply) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    std::vector<uint32_t> ids;
+    for (const abi::BinaryGraph& graph : facts.graphs) {
+      if (graph.name != names[i]) continue;
+      for (const abi::Tensor& input : std::span(graph.inputs, graph.input_count)) ids.push_back(input.id);
+      for (const abi::Tensor& output : std::span(graph.outputs, graph.output_count)) ids.push_back(output.id);
+    }
+    if (!std::ranges::is_permutation(ids, reply.port_ids[i]))
+      return fail(ErrorCode::kBackend, "Qualcomm's library saved the graph ", names[i],
+                  " with other inputs or outputs");
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Job> start_job(const Container& message) {
@@ -84,9 +100,12 @@ Result<Container> serve_compile(const Container& request) {
     reply.costs.push_back(logged_cost);
   }
   DGN_LET(const Bytes binary, save_context(library, context));
-  if (job.request.is_shard) {
-    DGN_LET(const BinaryFacts facts, read_binary(binary, job.request.settings));
-    reply.spill_buffer_bytes = facts.spill_bytes;
+  // One plain context can do without the library that reads it.
+  const Result<BinaryFacts> facts = read_binary(binary, job.request.settings);
+  if (!facts.ok() && (job.request.is_shard || job.request.shares_weights)) return facts.error();
+  if (facts.ok()) {
+    DGN_TRY(expect_graphs(*facts, job.request.names, reply));
+    reply.spill_buffer_bytes = facts->spill_bytes;
   }
   return Container{to_tree(reply), {binary}};
 }

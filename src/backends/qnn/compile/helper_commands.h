@@ -20,7 +20,7 @@ struct Request {
   std::vector<std::string> names;
   uint32_t vtcm_megabytes = 0;
   bool shares_weights = false;
-  bool is_shard = false;  // One of several contexts, so the size of its spill buffer is wanted.
+  bool is_shard = false;  // One of several contexts, so the size of its spill buffer must be known.
   std::string folder;     // For DLC files.
 
   void fields(auto& field) {

@@ -81,14 +81,15 @@ class ImportCompiler final : public BackendCompiler {
       data.graphs.push_back(imported.graph);
       data.qnn_version = std::max(data.qnn_version, imported.qnn_version);
     }
+    const int64_t spill_bytes = std::ranges::max(data.contexts, {}, &ContextData::spill_bytes).spill_bytes;
     if (data.contexts.size() == 1) data.contexts[0].spill_bytes = 0;
-    const Tree::Map summary = {
-        {"stored_bytes", stored_bytes},
-        {"qnn_version", data.qnn_version},
-        {"architecture", cat("v", soc_.architecture)},
-        {"contexts", std::ssize(data.contexts)},
-        {"spill_buffer_bytes", std::ranges::max(data.contexts, {}, &ContextData::spill_bytes).spill_bytes},
-        {"shares_weights", std::ranges::any_of(data.contexts, &ContextData::shares_weights)}};
+    const Tree::Map summary = {{"stored_bytes", stored_bytes},
+                               {"weight_bytes", stored_bytes},
+                               {"qnn_version", data.qnn_version},
+                               {"architecture", cat("v", soc_.architecture)},
+                               {"contexts", std::ssize(data.contexts)},
+                               {"spill_buffer_bytes", spill_bytes},
+                               {"shares_weights", std::ranges::any_of(data.contexts, &ContextData::shares_weights)}};
     return schema::BackendData{std::string(name()), to_tree(data), summary};
   }
 

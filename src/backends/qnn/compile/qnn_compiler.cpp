@@ -55,10 +55,13 @@ struct Draft {
   BackendData data;
   std::vector<GraphSpec> lists;
   ConstantPool weights;
+  int64_t spill_bytes = 0;  // The most that a context needs.
 
   Status add(const Graph& partition, const Dialect& dialect) {
     DGN_LET(lists.emplace_back(), lower(partition, weights, dialect));
     data.graphs.push_back(describe_graph(partition, lists.back()));
+    constexpr int64_t kMostBytesInMemory = int64_t{256} << 20;
+    if (weights.bytes() > kMostBytesInMemory) weights.spill();
     return {};
   }
 
@@ -107,7 +110,7 @@ class QnnCompiler : public BackendCompiler {
     return {.rates = {1, 2, 4, 200}, .element = 64, .weight_byte = 320, .trip = 1e9, .least_work = 1 << 17};
   }
 
-  int64_t most_weight_bytes() const override { return options.shard_bytes; }
+  WeightLimits weight_limits() const override { return {options.shard_bytes}; }
 
   const Soc& soc;
   const Runner runner;
@@ -163,8 +166,7 @@ class HtpCompiler final : public QnnCompiler {
       }
       DGN_TRY(draft.add(partition, own));
     }
-    // Qualcomm documents sharing from v73 on.
-    const bool alone = (methods == 1 || soc.architecture < 73) && options.share_weights == Sharing::kWhereItPays;
+    const bool alone = !weight_limits().are_shared || (methods == 1 && options.share_weights == Sharing::kWhereItPays);
     DGN_LET(std::vector<Cost> costs, compile_contexts(draft, alone ? Sharing::kNever : options.share_weights, pool));
     DGN_TRY(count_cycles(draft, costs));
     const bool shares = std::ranges::any_of(draft.data.contexts, &ContextData::shares_weights);
@@ -174,24 +176,34 @@ class HtpCompiler final : public QnnCompiler {
         return schema::BackendData{backend, to_tree(draft.with_lists(here))};
       };
     }
-    int64_t stored_bytes = options.online_prepare ? draft.weights.bytes() : 0;
-    for (const ContextData& context : draft.data.contexts) stored_bytes += pool.constants()[context.binary].size();
-    const Tree::Map summary = {
-        {"stored_bytes", stored_bytes},
-        {"qnn_version", draft.data.qnn_version},
-        {"architecture", cat("v", soc.architecture)},
-        {"qnn_operators", draft.operator_count()},
-        {"contexts", std::ssize(draft.data.contexts)},
-        {"spill_buffer_bytes", std::ranges::max(draft.data.contexts, {}, &ContextData::spill_bytes).spill_bytes},
-        {"shares_weights", shares},
-        {"online_prepare", options.online_prepare},
-        {"costs", to_tree(costs)},
-        {"cycles_soc", std::string(tuner_.counted_soc())}};
+    int64_t code_bytes = 0;
+    for (const ContextData& context : draft.data.contexts) code_bytes += pool.constants()[context.binary].size();
+    const Tree::Map summary = {{"stored_bytes", code_bytes + (options.online_prepare ? draft.weights.bytes() : 0)},
+                               {"weight_bytes", code_bytes},
+                               {"qnn_version", draft.data.qnn_version},
+                               {"architecture", cat("v", soc.architecture)},
+                               {"qnn_operators", draft.operator_count()},
+                               {"contexts", std::ssize(draft.data.contexts)},
+                               {"spill_buffer_bytes", draft.spill_bytes},
+                               {"shares_weights", shares},
+                               {"online_prepare", options.online_prepare},
+                               {"costs", to_tree(costs)},
+                               {"cycles_soc", std::string(tuner_.counted_soc())}};
     return schema::BackendData{std::string(name()),
                                to_tree(options.online_prepare ? draft.with_lists(pool) : draft.data), summary};
   }
 
-  // Loading a stand-in compiles it again, at about 5 MB a second and in four times its weights' memory.
+  WeightLimits weight_limits() const override {
+    // Qualcomm's compiler keeps about two copies of each graph's weights until it has saved their context.
+    constexpr int64_t kCompiledBytes = int64_t{5} << 29;
+    // A process domain has 4 GB of addresses, some of which the library and the NPU's system take.
+    constexpr int64_t kMappedBytes = int64_t{7} << 29;
+    // Qualcomm documents sharing from v73 on.
+    const bool pays = options.share_weights == Sharing::kWhereItPays && soc.architecture >= 73;
+    return {options.shard_bytes, kCompiledBytes, kMappedBytes, pays || options.share_weights == Sharing::kAlways};
+  }
+
+  // Running a stand-in compiles its graphs again, at about 5 MB a second and in four times its weights' memory.
   int64_t most_stand_in_bytes() const override { return int64_t{512} << 20; }
 
   std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node,
@@ -204,8 +216,9 @@ class HtpCompiler final : public QnnCompiler {
   Result<std::vector<Cost>> compile_contexts(Draft& draft, Sharing sharing, ConstantPool& pool) const {
     // Less is not worth a file that the emulator cannot load.
     constexpr int64_t kLeastSaving = 256 << 10;
-    const std::vector<Shard> shards =
-        group_into_shards(draft.lists, draft.weights.constants(), options.shard_bytes, sharing != Sharing::kNever);
+    WeightLimits limits = weight_limits();
+    limits.are_shared = sharing != Sharing::kNever;
+    const std::vector<Shard> shards = group_into_shards(draft.lists, draft.weights.constants(), limits);
     std::vector<Cost> costs(draft.lists.size());
     for (const Shard& shard : shards) {
       Request request{.settings = runner.settings,
@@ -232,7 +245,10 @@ class HtpCompiler final : public QnnCompiler {
         costs[shard.graphs[i]] = reply.costs[i];
       }
       draft.data.qnn_version = reply.qnn_version;
-      draft.data.contexts.push_back({pool.add(message.constants[0]), request.shares_weights, reply.spill_buffer_bytes});
+      draft.spill_bytes = std::max(draft.spill_bytes, reply.spill_buffer_bytes);
+      // A context that is alone needs no group, and the library gives it its spill buffer.
+      draft.data.contexts.push_back(
+          {pool.add(message.constants[0]), request.shares_weights, shards.size() > 1 ? reply.spill_buffer_bytes : 0});
     }
     return costs;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/qnn/api/graph_spec.h"
+#include "compiler/assemble/backend_compiler.h"
 
 namespace dragonet::qnn {
 
@@ -10,9 +11,9 @@ struct Shard {
   int64_t repeated_bytes = 0;  // Of constants, that sharing would save.
 };
 
-// Puts each graph with those whose weights it has most of, while a context's distinct weights stay within `most_bytes`.
-// Without `sharing`, a weight counts once for each graph.
+// Puts each graph with those that have most of its weights, and then as many such groups in a context as `limits`
+// allow.
 std::vector<Shard> group_into_shards(std::span<const GraphSpec> graphs, std::span<const Bytes> constants,
-                                     int64_t most_bytes, bool sharing);
+                                     const WeightLimits& limits);
 
 }  // namespace dragonet::qnn
