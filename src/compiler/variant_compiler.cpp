@@ -239,6 +239,15 @@ class VariantCompiler {
     for (size_t i = 0; i < methods.size() && trial.loads; ++i) trial.results[methods[i]].push_back((*outputs)[i]);
   }
 
+  // The check runs every graph of a method in one process, and each is then compiled with its own copy of the weights.
+  int64_t most_stand_in_bytes() const {
+    int64_t graphs = 1;
+    for (const Method& method : model_.methods)
+      graphs = std::max<int64_t>(graphs, std::ranges::count(model_.methods, method.signature, &Method::signature));
+    const BackendCompiler& compiler = target_.first_choice();
+    return std::min(compiler.most_stand_in_bytes(), compiler.weight_limits().compiled_bytes / graphs);
+  }
+
   // Nothing, if a check's report led to other decisions.
   Result<std::optional<schema::Variant>> attempt(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Compiling for ", target_.name), 0));
@@ -249,8 +258,7 @@ class VariantCompiler {
     DGN_TRY(progress_(cat("Checking ", target_.name), 0));
     ConstantPool here = pool;
     schema::Variant runnable = with_stand_in(variant, stand_in, here);
-    const bool too_large = options_.check != CheckLevel::kFull &&
-                           here.bytes() - pool.bytes() > target_.first_choice().most_stand_in_bytes();
+    const bool too_large = options_.check != CheckLevel::kFull && here.bytes() - pool.bytes() > most_stand_in_bytes();
     Trial trial{assemble_file(model_, {std::move(runnable)}, std::move(here)), too_large};
     if (target_.accelerator && method_count() > 1 && !too_large) run_ahead(trial);
     for (int i = 0; i < method_count(); ++i) {
