@@ -194,8 +194,8 @@ class HtpCompiler final : public QnnCompiler {
   }
 
   WeightLimits weight_limits() const override {
-    // Qualcomm's compiler keeps about two copies of each graph's weights until it has saved their context.
-    constexpr int64_t kCompiledBytes = int64_t{5} << 29;
+    // Qualcomm's compiler keeps two to four times each graph's weights until it has saved their context.
+    constexpr int64_t kCompiledBytes = int64_t{3} << 29;
     // A process domain has 4 GB of addresses, some of which the library and the NPU's system take.
     constexpr int64_t kMappedBytes = int64_t{7} << 29;
     // Qualcomm documents sharing from v73 on.
