@@ -111,7 +111,7 @@ abi::Handle handle_of(const Library& library, abi::Handle context, const abi::Te
   if (is_known && made->element == tensor.element && made->bytes >= tensor.bytes) return made->handle;
   const SharedBlock* block = block_of(tensor);
   if (block == nullptr) return nullptr;
-  if (!is_known) made = all.insert(made, Registration{});
+  if (!is_known) made = all.insert(made, Registration{.element = tensor.element});
   made->forget();
   *made = {tensor.data, context, &library, tensor.element, tensor.bytes, nullptr};
   const abi::Memory::Place place{.buffer_bytes = static_cast<uint64_t>(block->bytes),
