@@ -19,7 +19,7 @@ struct CompilerOptions {
   bool online_prepare = false;                    // The file keeps what another NPU needs to compile it.
   bool tune = false;
   bool counts_cycles = false;  // Even where that takes a second compile, and the first is in a hurry.
-  // The most weights in one of the NPU's contexts. Its 4 GB must hold the graphs' buffers too.
+  // The most weights in one of the NPU's contexts.
   int64_t shard_bytes = int64_t{1} << 30;
 
   void fields(auto& field) {
