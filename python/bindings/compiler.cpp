@@ -181,7 +181,7 @@ void bind_compiler(nb::module_& module) {
     return std::pair(found.decibels, found.largest_error);
   });
   module.def("target_names", target_names);
-  module.def("takes_tiled_cache", [](const std::string& target) { return takes_tiled_cache(target); });
+  module.def("has_decoder_features", [](const std::string& target) { return has_decoder_features(target); });
   module.def("resolve_target", [](nb::handle name, nb::handle precision) {
     const Target target = unwrap(make_target(record_from<std::string>(name), record_from<std::string>(precision), {}));
     return std::pair(target.name, std::string(target.precision.name()));

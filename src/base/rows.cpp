@@ -20,8 +20,8 @@ Status RowWrite::expect_room(const TensorType& cache, const TensorType& rows, co
   const bool is_paged = layout != CacheLayout::kRows;
   const int64_t slots = cache.shape[2] * (is_paged ? cache.shape[0] : 1);
   const int64_t needed = is_paged ? 1 : rows.shape[2];
-  DGN_REQUIRE(start >= 0 && (ring ? 0 : start) <= slots - needed, "a cache of ", slots, " rows has no room for ", needed,
-              " at position ", start);
+  DGN_REQUIRE(start >= 0 && (ring ? 0 : start) <= slots - needed, "a cache of ", slots, " rows has no room for ",
+              needed, " at position ", start);
   return {};
 }
 

@@ -6,7 +6,8 @@ namespace {
 // A slot may see its home under another shape, as a reshape does. It may be just the first pages of a state.
 bool fits(const Slot& slot, std::span<const TensorType> homes) {
   return slot.at < std::ssize(homes) && homes[slot.at].dtype == slot.type.dtype &&
-         (homes[slot.at].bytes() == slot.type.bytes() || (slot.home == Home::kState && homes[slot.at].bytes() > slot.type.bytes()));
+         (homes[slot.at].bytes() == slot.type.bytes() ||
+          (slot.home == Home::kState && homes[slot.at].bytes() > slot.type.bytes()));
 }
 
 bool fits(const Slot& slot, const SlotBounds& bounds) {

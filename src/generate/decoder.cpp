@@ -33,9 +33,9 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   std::ranges::sort(chunking_.lengths);
   const schema::Method& head = program->methods()[head_];
   const std::vector<schema::Port>& embedded = program->methods()[embed_].outputs;
-  DGN_REQUIRE(!chunking_.lengths.empty() && chunking_.lengths[0] == 1 && embedded.size() == 1 && embedded[0].type.rank() > 0 &&
-                  program->methods()[layers_].outputs.size() == 1 && head.inputs.size() == 1 &&
-                  head.outputs.size() == 1 && head.outputs[0].type.elements() > 0 &&
+  DGN_REQUIRE(!chunking_.lengths.empty() && chunking_.lengths[0] == 1 && embedded.size() == 1 &&
+                  embedded[0].type.rank() > 0 && program->methods()[layers_].outputs.size() == 1 &&
+                  head.inputs.size() == 1 && head.outputs.size() == 1 && head.outputs[0].type.elements() > 0 &&
                   head.outputs[0].type.elements() <= INT32_MAX,
               "its methods are not a language model's");
   const TensorType hidden{DType::kFloat32, {chunking_.lengths.back(), head.inputs[0].type.elements()}};
@@ -51,7 +51,8 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_LET(session_, Session::create(program));
   chunking_.most_padding = rewinding.most_padding();
   DGN_TRY(history_.open(*session_, std::move(rewinding)));
-  if (head_rows > kMostStepRows || std::ranges::count(chunking_.lengths, head_rows) == 0 || head_rows > chunking_.most_padding)
+  if (head_rows > kMostStepRows || std::ranges::count(chunking_.lengths, head_rows) == 0 ||
+      head_rows > chunking_.most_padding)
     head_rows = 1;
   DGN_LET(logits_, allocate({DType::kFloat32, {head_rows, head.outputs[0].type.elements()}}));
   return {};

@@ -39,9 +39,9 @@ Status Sight::validate(int64_t slots) const {
 
 Result<Types> CacheMask::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
-  DGN_REQUIRE(inputs[0] == TensorType{DType::kInt64} && std::min(tokens, slots) > 0 &&
-                  std::max(tokens, slots) <= kMaxElements,
-              "it needs a position, tokens and slots");
+  DGN_REQUIRE(
+      inputs[0] == TensorType{DType::kInt64} && std::min(tokens, slots) > 0 && std::max(tokens, slots) <= kMaxElements,
+      "it needs a position, tokens and slots");
   DGN_TRY(validate(slots));
   return Types{{DType::kBool, {1, 1, tokens, slots + tokens}}};
 }
@@ -78,7 +78,9 @@ Status CachedAttention::expect_rows(TypeList inputs) const {
 
 Status CachedAttention::expect_codes(TypeList inputs) const {
   const TensorType& k = inputs[kKeys];
-  DGN_REQUIRE(k.rank() == 4 && key_layout != CacheLayout::kValueTiles && (value_layout == CacheLayout::kPages || value_layout == CacheLayout::kValueTiles) && inputs.size() <= kMask + 1,
+  DGN_REQUIRE(k.rank() == 4 && key_layout != CacheLayout::kValueTiles &&
+                  (value_layout == CacheLayout::kPages || value_layout == CacheLayout::kValueTiles) &&
+                  inputs.size() <= kMask + 1,
               "its keys do not suit a cache in pages");
   for (const size_t cache : {kKeyCache, kValueCache}) {
     const RowWrite write{ring, layout_of(cache)};

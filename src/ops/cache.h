@@ -73,7 +73,7 @@ struct CachedAttention : Sight {
   static constexpr size_t kMask = kKeyScales;
 
   double scale = 1;
-  double softcap = 0;                       // If not 0, a score is softcap * tanh(scale * q.k / softcap).
+  double softcap = 0;  // If not 0, a score is softcap * tanh(scale * q.k / softcap).
   CacheLayout key_layout = CacheLayout::kRows, value_layout = CacheLayout::kRows;
   // For computing in integers: a key's step is 1, and a value's this. The bounds are of the queries, and of q.k for
   // each key head; only a backend reads them.
@@ -92,9 +92,7 @@ struct CachedAttention : Sight {
     field("score_bounds", score_bounds);
   }
   bool is_paged() const { return key_layout != CacheLayout::kRows; }
-  CacheLayout layout_of(size_t cache) const {
-    return cache == kKeyCache ? key_layout : value_layout;
-  }
+  CacheLayout layout_of(size_t cache) const { return cache == kKeyCache ? key_layout : value_layout; }
   int64_t slots_of(const Shape& cache) const { return cache[2] * (is_paged() ? cache[0] : 1); }
   int64_t position(Views inputs) const { return held(inputs[kPosition], slots_of(inputs[kKeyCache].shape())); }
   Result<Types> infer(TypeList inputs) const;

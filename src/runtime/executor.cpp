@@ -89,11 +89,13 @@ Result<Executor::Frame*> Executor::select(int method, Views inputs) {
     const auto& wanted = frame.plan().only_for;
     if (frame.plan().method != method || frame.plan().position_input >= 0) continue;
     if (wanted.empty()) DGN_TRY(check_inputs(methods[method], inputs));
-    if (wanted.empty() || std::ranges::equal(wanted, inputs, {}, {}, &TensorView::type)) return quickest_form(frame, inputs);
+    if (wanted.empty() || std::ranges::equal(wanted, inputs, {}, {}, &TensorView::type))
+      return quickest_form(frame, inputs);
   }
   std::vector<std::string> listed;
   for (const Frame& frame : frames_) {
-    if (frame.plan().method == method && frame.plan().position_input < 0) listed.push_back(cat("(", join(frame.plan().only_for), ")"));
+    if (frame.plan().method == method && frame.plan().position_input < 0)
+      listed.push_back(cat("(", join(frame.plan().only_for), ")"));
   }
   return invalid(methods[method].name, " was compiled for ", program_->variant().target, " with the input shapes ",
                  join(listed, " and "), ", not (",

@@ -71,8 +71,7 @@ std::vector<std::string> target_names() {
   return names;
 }
 
-// Qualcomm's own decoders have one from v73 on.
-bool takes_tiled_cache(std::string_view name) {
+bool has_decoder_features(std::string_view name) {
   const qnn::Soc* soc = qnn::find_soc(name);
   return soc != nullptr && soc->architecture >= 73;
 }

@@ -20,8 +20,8 @@ struct TargetOptions {
 
 // "cpu", and each SoC, which names its NPU.
 std::vector<std::string> target_names();
-// Whether a target reads a cache in the tiles of base/pages.h.
-bool takes_tiled_cache(std::string_view name);
+// Whether an NPU shares weights between graphs, and reads a cache in the tiles of base/pages.h.
+bool has_decoder_features(std::string_view name);
 
 // The backends for a target as a user names it. An empty precision is the target's default.
 Result<Target> make_target(std::string_view name, std::string_view precision, const Runner& runner,

@@ -156,10 +156,10 @@ Result<schema::Variant> assemble_variant(const Model& model, std::span<const Ass
     variant.plans.push_back(
         plan_method(method, model.signatures[method.signature], assignments[i], target, work, pool));
   }
-  // The CPU reads only the filled slots anyway.
-  for (size_t i = 0; i < model.methods.size() && target.accelerator; ++i) {
-    DGN_LET(const std::vector<SmallerContext> smaller, smaller_contexts(model.methods[i]));
-    for (const auto& [method, position_input, last_position] : smaller) {
+  for (size_t i = 0; i < model.methods.size(); ++i) {
+    for (const auto& [position_input, last_position] : smaller_contexts(model.methods[i], target)) {
+      Method method = model.methods[i];
+      DGN_LET(method.graph, up_to_position(std::move(method.graph), last_position));
       schema::Plan& plan = variant.plans.emplace_back(
           plan_method(method, model.signatures[method.signature], assignments[i], target, work, pool));
       plan.position_input = position_input;

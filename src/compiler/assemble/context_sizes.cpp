@@ -12,6 +12,8 @@ const Attend* paged_attention(const Node& node) {
   return attention != nullptr && attention->is_paged() ? attention : nullptr;
 }
 
+}  // namespace
+
 // A ring that has not yet come round is a plain cache.
 Result<Graph> up_to_position(Graph graph, int64_t last_position) {
   const Graph whole = graph;
@@ -21,7 +23,8 @@ Result<Graph> up_to_position(Graph graph, int64_t last_position) {
     Shape cache = whole.type(node.inputs[Attend::kKeyCache]).shape;
     if (divide_up(last_position, cache[2]) >= cache[0]) continue;
     cache[0] = divide_up(last_position, cache[2]);
-    for (const size_t input : {Attend::kKeyCache, Attend::kValueCache}) graph.values[node.inputs[input]].type.shape = cache;
+    for (const size_t input : {Attend::kKeyCache, Attend::kValueCache})
+      graph.values[node.inputs[input]].type.shape = cache;
     Attend attention = *paged_attention(node);
     attention.ring = false;
     node.op = attention;
@@ -37,9 +40,8 @@ Result<Graph> up_to_position(Graph graph, int64_t last_position) {
   return graph;
 }
 
-}  // namespace
-
-Result<std::vector<SmallerContext>> smaller_contexts(const Method& method) {
+std::vector<SmallerContext> smaller_contexts(const Method& method, const Target& target) {
+  if (!target.accelerator || !target.accelerator->weight_limits().are_shared || !method.listed) return {};
   const Graph& graph = method.graph;
   const auto named = std::span(graph.inputs).first(method.input_count());
   Shape largest = {0, 0, 0, 0};
@@ -52,10 +54,8 @@ Result<std::vector<SmallerContext>> smaller_contexts(const Method& method) {
     position = std::ranges::find(named, node.inputs[2]);
   }
   std::vector<SmallerContext> smaller;
-  for (int64_t pages = 1; pages < largest[0] && position != named.end() && method.listed; pages *= 2) {
-    smaller.push_back({method, static_cast<int32_t>(position - named.begin()), pages * largest[2]});
-    DGN_LET(smaller.back().method.graph, up_to_position(graph, pages * largest[2]));
-  }
+  for (int64_t pages = 1; pages < largest[0] && position != named.end(); pages *= 2)
+    smaller.push_back({static_cast<int32_t>(position - named.begin()), pages * largest[2]});
   return smaller;
 }
 

@@ -1,5 +1,6 @@
 #include "compiler/assemble/shard_cuts.h"
 
+#include "compiler/assemble/context_sizes.h"
 #include "compiler/assemble/weight_sizes.h"
 #include "compiler/graph/layers.h"
 
@@ -77,7 +78,8 @@ void cut_into_shards(std::span<const Method> methods, const Target& target, cons
       find_seams(methods, floats, limits.shard_bytes / 8, sizes, assignments);
   std::map<WeightUse, int> graphs;
   for (const SeamsOfPartition& part : partitions) {
-    for (const Seam& seam : part.seams) ++graphs[seam.use];
+    const size_t sizes_of_context = 1 + smaller_contexts(methods[part.assignment - assignments.data()], target).size();
+    for (const Seam& seam : part.seams) graphs[seam.use] += static_cast<int>(sizes_of_context);
   }
   std::set<WeightUse> starts;
   for (const SeamsOfPartition& part : partitions) {

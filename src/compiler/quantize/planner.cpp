@@ -131,7 +131,8 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     // Parts of one value are joined in its own encoding.
     const ValueId first = flow_.root[node.inputs[0]];
     const auto is_part = [&](ValueId id) { return flow_.root[id] == first; };
-    if (passes_on(node, 1) && std::ranges::all_of(node.inputs, is_part) && stored[first].bits == precision.activation_bits())
+    if (passes_on(node, 1) && std::ranges::all_of(node.inputs, is_part) &&
+        stored[first].bits == precision.activation_bits())
       stored[node.outputs[0]] = stored[first];
     // Its other readers then take it in that encoding too, which saves a conversion.
     for (size_t i = 0; i < own->inputs.size() && !per_call_; ++i) {

@@ -70,7 +70,9 @@ class _Samples:
         return CacheRange(
             centre,
             step,
-            max(float((value_reach / (1 if divisor is None else divisor)).max()), usual) * _VALUE_HEADROOM / _MOST_STEPS,
+            max(float((value_reach / (1 if divisor is None else divisor)).max()), usual)
+            * _VALUE_HEADROOM
+            / _MOST_STEPS,
             divisor,
             max(float((queries * step).abs().max()) * _WIDE_HEADROOM, 1e-6),
             (scores * _WIDE_HEADROOM + 16).tolist(),
@@ -123,7 +125,9 @@ class _Observer(Eager):
         samples.add(queries * scale, keys, 1)
         samples.values.append(values.abs().amax(2, keepdim=True))
         for offset in self._offsets if attention.args[1] in self._moving else ():
-            queries, keys = self.values_of(attention.all_input_nodes[:2], {**self._kept, self._position: torch.tensor(offset)})
+            queries, keys = self.values_of(
+                attention.all_input_nodes[:2], {**self._kept, self._position: torch.tensor(offset)}
+            )
             samples.add(queries * scale, keys, min(16, keys.shape[2]))
 
 

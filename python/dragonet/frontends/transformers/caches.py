@@ -139,13 +139,19 @@ class GraphStates:
         g, states, window = self._g, self._states, settings["window"]
         _, heads, tokens, size = k.hints
         is_tiled = states.layout == "key_tiles" and size % _TILE_CHANNELS == 0 and states.context > _TILE_SLOTS
-        layouts = ["key_tiles" if is_tiled else "pages", "value_tiles" if is_tiled and size > _TILE_CHANNELS else "pages"]
+        layouts = [
+            "key_tiles" if is_tiled else "pages",
+            "value_tiles" if is_tiled and size > _TILE_CHANNELS else "pages",
+        ]
         pages, page = _pages_for(min(states.slots_for(window), states.context), is_tiled)
         slots = pages * page
         sight = {"window": window, "ring": slots < states.context}
         names = [f"{cache}.keys", f"{cache}.values"]
         shape = [pages, heads, page, size]
-        caches = [self._read(name, torch.uint8, shape, _ZERO_CODE * (layout == "pages")) for name, layout in zip(names, layouts, strict=True)]
+        caches = [
+            self._read(name, torch.uint8, shape, _ZERO_CODE * (layout == "pages"))
+            for name, layout in zip(names, layouts, strict=True)
+        ]
         codes = [k.apply("cache_codes"), v.apply("cache_codes", step=settings["value_step"])]
         position = self._in_two_turns(self._position, slots) if sight["ring"] else self._position
         with g.in_module(POSITIONS):

@@ -44,6 +44,7 @@ class Job:
     context: int
     cache: str  # Its dtype.
     layout: Layout
+    shares_weights: bool  # Between the accelerators' graphs.
     stretches: npt.NDArray[np.int64]  # Of tokens to calibrate on, in rows.
     held_out: int  # How many of the last rows are only to measure on.
     checks: bool
@@ -104,6 +105,9 @@ class _Builder:
         # A recurrent layer's graph grows with its tokens.
         if attends and job.layout != "rows" and not tracer.states and job.context > _PAGED_LENGTH:
             lengths["accelerators"][0] = states.longest_chunk = _PAGED_LENGTH
+        # Each length would be one more copy of the weights.
+        if not job.shares_weights and "accelerators" in lengths:
+            del lengths["accelerators"][1:-1]
         self._lengths = lengths
         count = max(sum(own) for own in (_LENGTHS["cpu"], *lengths.values()))
         self._tokens = stretches[-1].repeat(count)[: min(job.context, count)]
@@ -180,7 +184,8 @@ class _Builder:
     def _add_head(self, audience: str) -> dict[str, Any]:
         """A recurrent state cannot take a wrong guess back, so its head needs only one row."""
         facts = {"signature": _HEAD, "audience": audience, "listed": True}
-        for length in self._lengths[audience][-1 if self.conversion.recurrent else -2 :]:
+        guesses = not self.conversion.recurrent and (audience == "cpu" or self._job.shares_weights)
+        for length in self._lengths[audience][-2 if guesses else -1 :]:
             stage = Stage.head(self._cut(length), self.conversion)
             if self._runs:
                 hidden, logits = self._runs[0].hidden[-length:], self._runs[0].last_logits[-length:]

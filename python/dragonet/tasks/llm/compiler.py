@@ -33,14 +33,6 @@ def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
     return CACHE_DTYPES[asked.lower()]
 
 
-def _cache_layout(dtype: str, targets: Sequence[str], online_prepare: bool) -> Literal["rows", "pages", "key_tiles"]:
-    """All of a file's variants share the cache. Another release of QNN, on another NPU, may have other tiles."""
-    npus = [name for name in targets if name != "cpu" and not name.endswith(":gpu")]
-    if dtype != "int8" or not npus:
-        return "rows"
-    return "key_tiles" if all(map(_core.takes_tiled_cache, npus)) and not online_prepare else "pages"
-
-
 def _precisions(target: Any, precision: Any) -> dict[str, str]:
     """Unless asked otherwise, weights take 8 bits, which costs little accuracy. A GPU has no integers."""
     targets = resolve_targets(target, precision)
@@ -122,6 +114,11 @@ def compile(
     npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune) | {"counts_cycles": True}
     precisions = _precisions(target, precision)
     cache = _cache_dtype(kv_cache, list(precisions.items()))
+    npus = [name for name in precisions if name != "cpu" and not name.endswith(":gpu")]
+    are_recent = all(map(_core.has_decoder_features, npus))
+    # All of a file's variants share the cache. Another release of QNN, on another NPU, may have other tiles.
+    pages: Literal["pages", "key_tiles"] = "key_tiles" if are_recent and not online_prepare else "pages"
+    shares_weights = are_recent if share_weights is None else share_weights
     texts = None if calibration is None else read_texts(calibration)
     sources = [path for path in [named_file(calibration)] if path]
 
@@ -144,8 +141,17 @@ def compile(
         vocabulary = len(model.get_input_embeddings().weight)
         rows, held_out = stretches(texts, _core.Tokenizer.create(tokenizer), chat, vocabulary, length)
         audiences = ["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators
-        layout = _cache_layout(cache, list(precisions), online_prepare)
-        job = methods.Job(audiences, length, cache, layout, rows, held_out, bool(check), measures=bool(check) or not quick)
+        job = methods.Job(
+            audiences=audiences,
+            context=length,
+            cache=cache,
+            layout=pages if cache == "int8" and npus else "rows",
+            shares_weights=shares_weights,
+            stretches=rows,
+            held_out=held_out,
+            checks=bool(check),
+            measures=bool(check) or not quick,
+        )
         return methods.build(model, facts, job)
 
     program = compile_source(

@@ -19,7 +19,9 @@ def estimate(description: Mapping[str, Any], target: str | None, tokens: object,
     costs = {variant["target"]: costs_of(description, variant) for variant in description["variants"]}
     npus = [name for name, own in costs.items() if own]
     if not npus:
-        raise Error("only an NPU has an estimate, and this file has nothing for one; compile for a SoC such as 'SM8650'")
+        raise Error(
+            "only an NPU has an estimate, and this file has nothing for one; compile for a SoC such as 'SM8650'"
+        )
     name = npus[0] if target is None else _core.resolve_target(target, "")[0]
     if name not in npus:
         raise Error(f"the file has no NPU variant for {name}; it has {', '.join(npus)}")

@@ -66,9 +66,7 @@ struct Weighing {
   Ref mask;
   double softcap;
 
-  Ref operator()(Writer& w, const Ref& scores) const {
-    return attention_weights(w, scores, mask, softcap);
-  }
+  Ref operator()(Writer& w, const Ref& scores) const { return attention_weights(w, scores, mask, softcap); }
 };
 
 // fp16's least normal number.

@@ -32,7 +32,8 @@ class PagedAttentionWriter {
     const double bound = op_.score_bounds[head];
     const Encoding scored = Encoding::spanning(-bound - 2 * kHiddenBelowLeast, bound, 16);
     std::vector<Ref> scores;
-    for (const Ref& page : pages(keys_, head)) scores.push_back(product(scored, queries, page, op_.key_layout == CacheLayout::kPages));
+    for (const Ref& page : pages(keys_, head))
+      scores.push_back(product(scored, queries, page, op_.key_layout == CacheLayout::kPages));
     scores.push_back(product(scored, queries, keys, true));
     const Ref weights = weigh(concat(w_, scores, 3), mask);
 
@@ -53,12 +54,14 @@ class PagedAttentionWriter {
   std::vector<Ref> pages(const Ref& cache, int64_t head) const {
     std::vector<Ref> own;
     for (int64_t index = head; index < cache.shape[0] * cache.shape[1]; index += cache.shape[1])
-      own.push_back(w_.once(cat("page ", cache.tensor, " ", index), [&] { return slice(w_, w_.as_stored(cache), 0, index, 1); }));
+      own.push_back(
+          w_.once(cat("page ", cache.tensor, " ", index), [&] { return slice(w_, w_.as_stored(cache), 0, index, 1); }));
     return own;
   }
 
   Ref product(const Encoding& encoding, const Ref& left, const Ref& right, bool transposed) const {
-    return w_.emit_in(encoding, "MatMul", {left, right}, left.shape.slice(0, 3) + Shape{right.shape[transposed ? 2 : 3]},
+    return w_.emit_in(encoding, "MatMul", {left, right},
+                      left.shape.slice(0, 3) + Shape{right.shape[transposed ? 2 : 3]},
                       {flag("transpose_in0", false), flag("transpose_in1", transposed)});
   }
 
@@ -104,7 +107,8 @@ Ref attend_by_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in
     std::vector<Ref> queries;
     for (const Ref& own : in.subspan(head, stacked)) queries.push_back(convert(w, own, query_encoding(op.whole)));
     const int64_t own = head / group;
-    const Ref mixed = writer.attend(concat(w, queries, 2), in[op.heads + own], in[op.heads + key_heads + own], own, mask);
+    const Ref mixed =
+        writer.attend(concat(w, queries, 2), in[op.heads + own], in[op.heads + key_heads + own], own, mask);
     for (int64_t i = 0; i < stacked; ++i) results.push_back(slice(w, mixed, 2, i * tokens, tokens));
   }
   return concat(w, results, 3);
@@ -139,7 +143,8 @@ std::optional<Ref> cache_codes_input(Writer& w, const Graph& graph, ValueId id) 
     if (input < CachedAttention::kKeyCache) return w.codes_input(shape, codes_encoding(*op, input), false);
     const CacheLayout layout = op->layout_of(input);
     const Shape page = layout == CacheLayout::kKeyTiles ? Shape{shape[3], shape[2]} : shape.slice(2, 4);
-    return w.codes_input(Shape{shape[0] * shape[1], 1} + page, codes_encoding(*op, input), layout != CacheLayout::kPages)
+    return w
+        .codes_input(Shape{shape[0] * shape[1], 1} + page, codes_encoding(*op, input), layout != CacheLayout::kPages)
         .as(shape);
   }
   return std::nullopt;

@@ -86,7 +86,8 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
   const std::vector<Encoding> encodings = input_encodings(partition);
   for (size_t i = 0; i < encodings.size(); ++i) {
     const ValueId id = graph.inputs[i];
-    const std::optional<Ref> codes = is_byte_cache[id] ? w.byte_input(graph.type(id).shape) : cache_codes_input(w, partition, partition.inputs[i]);
+    const std::optional<Ref> codes =
+        is_byte_cache[id] ? w.byte_input(graph.type(id).shape) : cache_codes_input(w, partition, partition.inputs[i]);
     values[id] = codes ? *codes : w.input(graph.type(id), encodings[i]);
   }
   for (const Node& node : graph.nodes) {

@@ -174,7 +174,7 @@ class HtpCompiler final : public QnnCompiler {
     }
     const bool alone = !weight_limits().are_shared || (methods == 1 && options.share_weights == Sharing::kWhereItPays);
     DGN_LET(std::vector<Cost> costs, compile_contexts(draft, alone ? Sharing::kNever : options.share_weights, pool));
-    DGN_TRY(count_cycles(draft, costs));
+    DGN_TRY(count_cycles(partitions, draft, costs));
     const bool shares = std::ranges::any_of(draft.data.contexts, &ContextData::shares_weights);
     if (shares && kEmulated && !options.online_prepare) {
       // The same context again, in the process that runs it.
@@ -260,16 +260,19 @@ class HtpCompiler final : public QnnCompiler {
   }
 
   // A phone's count takes a second compile, which is made where tuning has made it already, or where it is quick.
-  Status count_cycles(const Draft& draft, std::vector<Cost>& costs) {
+  // If it is asked for otherwise, it is made by blocks.
+  Status count_cycles(std::span<const Graph> partitions, const Draft& draft, std::vector<Cost>& costs) {
     constexpr double kQuickWork = 2.5e9;
     double work = 0;
     for (const GraphData& graph : draft.data.graphs) {
       for (const Source& source : graph.sources) work += source.multiply_adds + source.bytes;
     }
-    if (!kEmulated || (!options.tune && (is_hurried_ || work > kQuickWork))) return {};
+    const bool counts_whole = options.tune || (!is_hurried_ && work <= kQuickWork);
+    if (!kEmulated || (!counts_whole && !options.counts_cycles)) return {};
     for (size_t i = 0; i < costs.size(); ++i) {
+      if (costs[i].cycles > 0) continue;
       const Result<int64_t> cycles =
-          costs[i].cycles > 0 ? costs[i].cycles : tuner_.cycles(draft.lists[i], draft.weights);
+          counts_whole ? tuner_.cycles(draft.lists[i], draft.weights) : tuner_.cycles_by_block(partitions[i], dialect);
       if (!cycles.ok() && cycles.error().code() == ErrorCode::kCancelled) return cycles.error();
       costs[i].cycles = cycles.ok() ? *cycles : 0;
     }

@@ -21,10 +21,10 @@ struct Tactics {
   bool linears_as_convs = true;      // Where the input has the axes of an image.
   bool split_integer_phases = true;  // A dilated convolution is a plain one of a batch of small images.
   bool split_float_phases = false;
-  bool add_up_taps = true;     // Of a wide dilation in fp16.
-  bool means_as_pools = true;  // Of a whole image, in fp16.
+  bool add_up_taps = true;       // Of a wide dilation in fp16.
+  bool means_as_pools = true;    // Of a whole image, in fp16.
   bool mirror_rms_norms = true;  // In 16 bits, that of many rows is half a LayerNorm of x and -x.
-  bool optimize_most = true;   // Qualcomm's level 3, not 2.
+  bool optimize_most = true;     // Qualcomm's level 3, not 2.
 };
 
 struct NamedTactic {

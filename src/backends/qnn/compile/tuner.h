@@ -25,7 +25,7 @@ class Tuner {
  private:
   const Soc& soc_;
   const Runner& runner_;
-  std::map<uint64_t, int64_t> counted_;  // By a checksum of the operator list, as weights' values do not matter.
+  std::map<uint64_t, int64_t> counted_;    // By a checksum of the operator list, as weights' values do not matter.
   std::map<std::string, int64_t> blocks_;  // By the signatures of their nodes.
 };
 
