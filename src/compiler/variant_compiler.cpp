@@ -9,6 +9,7 @@
 #include "compiler/check/references.h"
 #include "compiler/decisions.h"
 #include "compiler/quantize/quantizer.h"
+#include "compiler/quantize/rotate_stream.h"
 #include "compiler/ranges/branch_examples.h"
 #include "compiler/ranges/range_planner.h"
 #include "compiler/ranges/stages.h"
@@ -35,6 +36,7 @@ class VariantCompiler {
     if (target_.has_half) DGN_TRY(ranges::give_examples_to_branches(model_, target_, runner_));
     for (int i = 0; i < method_count(); ++i)
       DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_, moves()).rewrite());
+    DGN_TRY(quantize::rotate_residual_stream(model_, target_, runner_.settings.threads));
     DGN_TRY(ranges::rewrite_stages(model_, target_, runner_));
     DGN_TRY(progress_(cat("Checking ", target_.name), 0));
     DGN_TRY(check_references(model_, target_, runner_));

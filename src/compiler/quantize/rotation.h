@@ -1,0 +1,30 @@
+#pragma once
+
+#include "compiler/assemble/matrix_loops.h"
+#include "compiler/graph/graph.h"
+
+namespace dragonet::quantize {
+
+// An orthogonal map that spreads each element of a vector over all of them. It writes the vector as a matrix X, and
+// gives `across` @ X @ `within`. Those two are small, so it costs little to store or to apply.
+class Rotation {
+ public:
+  // It depends on the width alone.
+  static Result<Rotation> of(int64_t width, const MatrixLoops& loops, int threads);
+
+  // Multiplies each row of a matrix by `gains`, and rotates it.
+  Result<Tensor> of_rows(const Tensor& matrix, std::span<const float> gains) const;
+  // Rotates along the first axis.
+  Result<Tensor> of_columns(const Tensor& matrix) const;
+  // Appends the nodes that rotate the last axis of `x`, or that rotate it back.
+  Result<ValueId> add_nodes(Graph& graph, ValueId x, bool back) const;
+
+ private:
+  Rotation(const MatrixLoops& loops, int threads) : loops_(&loops), threads_(threads) {}
+
+  Tensor across_, within_;  // Each is [1, n, n].
+  const MatrixLoops* loops_;
+  int threads_;
+};
+
+}  // namespace dragonet::quantize
