@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "ops/conv.h"
 
@@ -27,12 +28,21 @@ void gather_patch(const ops::Conv& conv, const ops::Image& filter, const Tensor&
   }
 }
 
+// Every later token attends to the first, so its errors count many times. A huge row would drown out all the others,
+// though the next norm shrinks its errors with it.
+double importance_of_token(std::span<const float> row, bool is_first) {
+  constexpr double kFirstToken = 32;
+  const double length = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
+  return length > 0 ? (is_first ? kFirstToken : 1) / length : 0;
+}
+
 }  // namespace
 
-LayerMoments::LayerMoments(const Graph& graph, const Node& node)
+LayerMoments::LayerMoments(const Graph& graph, const Node& node, bool has_outliers)
     : weight_(graph.type(node.inputs[ops::kWeight]).shape),
       groups_(node.op.as<ops::Conv>() != nullptr ? node.op.as<ops::Conv>()->groups : 1),
-      depth_(weight_.product() / weight_[0]) {
+      depth_(weight_.product() / weight_[0]),
+      has_outliers_(has_outliers) {
   const int64_t stretch = divide_up(depth_, divide_up(depth_, kMostInputs));
   for (int64_t group = 0; group < groups_; ++group) {
     for (int64_t first = 0; first < depth_; first += stretch) {
@@ -42,12 +52,19 @@ LayerMoments::LayerMoments(const Graph& graph, const Node& node)
   }
 }
 
+void LayerMoments::weigh_row(std::span<float> row, bool is_first, const MatrixLoops& loops) {
+  const double importance = has_outliers_ ? importance_of_token(row, is_first) : 1;
+  for (Part& part : parts) {
+    const float* own = row.data() + part.group * depth_ + part.first;
+    for (int64_t k = 0; k < part.size; ++k) part.sums[k] += importance * own[k];
+  }
+  total_importance_ += importance;
+  if (has_outliers_) loops.scale(row, static_cast<float>(std::sqrt(importance)));
+}
+
 void LayerMoments::add_rows(const Matrix& rows, const MatrixLoops& loops, Threads threads) {
   for (Part& part : parts) {
     const Matrix own = rows.part(0, part.group * depth_ + part.first, rows.rows, part.size);
-    for (int64_t row = 0; row < own.rows; ++row) {
-      for (int64_t k = 0; k < part.size; ++k) part.sums[k] += own[row][k];
-    }
     loops.add_gram({part.products.data(), part.size, part.size}, own, 1, threads);
   }
   count_ += rows.rows;
@@ -75,12 +92,14 @@ void LayerMoments::add(const Node& node, std::span<const Tensor> inputs, const M
       place = std::fmod(place + std::numbers::phi, 1);
       const int64_t start = i * rows / taken;
       const int64_t length = (i + 1) * rows / taken - start;
-      const int64_t row = start + static_cast<int64_t>(place * static_cast<double>(length));
+      const int64_t row =
+          has_outliers_ && i == 0 ? 0 : start + static_cast<int64_t>(place * static_cast<double>(length));
       if (out) {
         gather_patch(*conv, ops::Image(weight_, false), x, *out, row, batch[batch.rows]);
       } else {
         std::copy_n(x.view().as<float>() + row * depth_, depth_, batch[batch.rows]);
       }
+      weigh_row({batch[batch.rows], batch[batch.rows] + batch.columns}, row == 0, loops);
       if (++batch.rows < kBatch) continue;
       add_rows(batch, loops, threads);
       batch.rows = 0;

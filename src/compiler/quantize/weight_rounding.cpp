@@ -125,14 +125,16 @@ void round_side_by_side(float* __restrict weights, float* __restrict errors, con
 class Compensator {
  public:
   // Writes each input's variance, with what is added for safety, to `variances`.
-  Compensator(LayerMoments::Part& part, int64_t count, float* variances, const MatrixLoops& loops, Threads threads)
+  Compensator(LayerMoments::Part& part, const LayerMoments& moments, float* variances, const MatrixLoops& loops,
+              Threads threads)
       : part_(part), order_(part.size), loops_(loops), threads_(threads) {
     const int64_t size = part.size;
-    const auto rows = static_cast<double>(std::max<int64_t>(count, 1));
-    for (const double sum : part.sums) means_.push_back(static_cast<float>(sum / rows));
+    const auto rows = static_cast<double>(std::max<int64_t>(moments.count(), 1));
+    const double total = moments.total_importance() > 0 ? moments.total_importance() : 1;
+    for (const double sum : part.sums) means_.push_back(static_cast<float>(sum / total));
     const Matrix products{part.products.data(), size, size};
     const auto covariance = [&](int64_t i, int64_t j) {
-      return products[std::min(i, j)][std::max(i, j)] / static_cast<float>(rows) -
+      return products[std::min(i, j)][std::max(i, j)] / static_cast<float>(total) -
              kTrustInMeans * means_[i] * means_[j];
     };
     double typical = 0;
@@ -241,8 +243,7 @@ Result<std::vector<QuantizedWeight>> round_weight(const Tensor& weight, std::spa
   std::vector<float> variances(groups * depth, 1);
   std::vector<Compensator> compensators;
   for (LayerMoments::Part& part : moments != nullptr ? std::span(moments->parts) : std::span<LayerMoments::Part>())
-    compensators.emplace_back(part, moments->count(), variances.data() + part.group * depth + part.first, loops,
-                              threads);
+    compensators.emplace_back(part, *moments, variances.data() + part.group * depth + part.first, loops, threads);
   std::vector<QuantizedWeight> results;
   for (const WeightFormat& format : formats) {
     DGN_LET(QuantizedWeight result, with_scales(rows, format, variances, loops, threads));

@@ -88,7 +88,7 @@ Status Weights::tune(std::span<const Samples> samples, const Formats& formats) {
       for (const Tensors& call : values) {
         if (is_finite(call[node->inputs[0]])) inputs.push_back(call[node->inputs[0]]);
       }
-      if (!weight.moments) weight.moments.emplace(graph, *node);
+      if (!weight.moments) weight.moments.emplace(graph, *node, own.tracer().method.recipe.has_outliers);
       if (!inputs.empty()) weight.moments->add(*node, inputs, loops, threads);
       if (--weight.uses > 0) return {};
       DGN_TRY(round(graph, node->inputs[ops::kWeight], weight.formats, &*weight.moments, loops, threads));
