@@ -13,20 +13,14 @@ class StreamFinder {
       : graph_(graph), producers_(producers_of(graph)), readers_(readers_of(graph)) {}
 
   std::optional<ResidualStream> find() {
-    const auto first = std::ranges::find_if(graph_.nodes, [&](const Node& node) { return is_foldable_norm(node); });
-    if (first == graph_.nodes.end() || graph_.is_dynamic()) return std::nullopt;
-    stream_.width = graph_.type(first->inputs[0]).shape.back();
-    for (reach(first->inputs[0]); !waiting_.empty();) {
+    stream_.entry = graph_.inputs[0];
+    stream_.width = graph_.type(stream_.entry).shape.back();
+    for (reach(stream_.entry); !waiting_.empty();) {
       const ValueId id = waiting_.back();
       waiting_.pop_back();
-      follow_producer(id);
-      follow_readers(id);
+      if (!follow_producer(id) || !follow_readers(id)) return std::nullopt;
     }
-    if (entries_.size() != 1 || exits_.size() != 1 || stream_.writers.empty()) return std::nullopt;
-    stream_.entry = *entries_.begin();
-    stream_.exit = *exits_.begin();
-    if (stream_.entry == stream_.exit) return std::nullopt;
-    return stream_;
+    return stream_.last_norm >= 0 ? std::optional(stream_) : std::nullopt;
   }
 
  private:
@@ -37,13 +31,9 @@ class StreamFinder {
            graph_.values[node.inputs[ops::kWeight]].stored && graph_.is_constant(node.inputs[ops::kBias]);
   }
 
-  bool is_foldable_norm(const Node& node) const {
+  bool is_norm_without_bias(const Node& node) const {
     const auto* norm = node.op.as<ops::LayerNorm>();
-    if (norm == nullptr || norm->centred || !graph_.is_constant(node.inputs[1]) ||
-        !graph_.is_constant(node.inputs[2]) || is_output(node.outputs[0]))
-      return false;
-    if (!std::ranges::all_of(readers_[node.outputs[0]],
-                             [&](int index) { return is_stored_linear(graph_.nodes[index]); }))
+    if (norm == nullptr || norm->centred || !graph_.is_constant(node.inputs[1]) || !graph_.is_constant(node.inputs[2]))
       return false;
     const Tensor bias = graph_.constant(node.inputs[2]);
     return bias.type.dtype == DType::kFloat32 &&
@@ -69,44 +59,44 @@ class StreamFinder {
     if (reached_.insert(id).second) waiting_.push_back(id);
   }
 
-  int position(const Node& node) const { return static_cast<int>(&node - graph_.nodes.data()); }
-
+  // These return false where the stream meets a node that would notice a rotation.
   bool follow_link(const Node& node) {
     const ValueIds operands = linked_operands(node);
     if (operands.empty()) return false;
-    stream_.links.insert(position(node));
     for (const ValueId id : operands) reach(id);
     reach(node.outputs[0]);
     return true;
   }
 
-  void follow_producer(ValueId id) {
-    const Node* source = producers_[id];
-    if (source != nullptr && is_stored_linear(*source) && activation_of(source->op).empty()) {
-      stream_.writers.insert(position(*source));
-    } else if (source == nullptr || !follow_link(*source)) {
-      entries_.insert(id);
-    }
+  bool follow_norm(int index) {
+    const ValueId result = graph_.nodes[index].outputs[0];
+    const auto is_linear = [&](int reader) { return is_stored_linear(graph_.nodes[reader]); };
+    stream_.norms.insert(index);
+    if (is_output(result) || !std::ranges::all_of(readers_[result], is_linear))
+      return std::exchange(stream_.last_norm, index) < 0;
+    for (const int reader : readers_[result]) stream_.readers[reader] = index;
+    return true;
   }
 
-  void follow_readers(ValueId id) {
-    if (is_output(id)) exits_.insert(id);
-    for (const int index : readers_[id]) {
-      const Node& node = graph_.nodes[index];
-      if (is_foldable_norm(node)) {
-        stream_.norms.insert(index);
-        for (const int reader : readers_[node.outputs[0]]) stream_.readers[reader] = index;
-      } else if (!follow_link(node)) {
-        exits_.insert(id);
-      }
-    }
+  bool follow_producer(ValueId id) {
+    const Node* source = producers_[id];
+    if (source == nullptr) return id == stream_.entry;
+    if (!is_stored_linear(*source)) return follow_link(*source);
+    stream_.writers.insert(static_cast<int>(source - graph_.nodes.data()));
+    return activation_of(source->op).empty();
+  }
+
+  bool follow_readers(ValueId id) {
+    return !is_output(id) && std::ranges::all_of(readers_[id], [&](int index) {
+      return is_norm_without_bias(graph_.nodes[index]) ? follow_norm(index) : follow_link(graph_.nodes[index]);
+    });
   }
 
   const Graph& graph_;
   std::vector<const Node*> producers_;
   std::vector<std::vector<int>> readers_;
   ResidualStream stream_;
-  std::set<ValueId> reached_, entries_, exits_;
+  std::set<ValueId> reached_;
   ValueIds waiting_;
 };
 

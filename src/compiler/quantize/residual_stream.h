@@ -11,15 +11,14 @@ namespace dragonet::quantize {
 // basis of the last axis, except the weights at its edges. Nodes are given by their positions.
 struct ResidualStream {
   int64_t width = 0;
-  ValueId entry = -1;          // Its one value that no linear makes.
-  ValueId exit = -1;           // Its one value that other kinds of node read.
-  std::set<int> links;         // Sums, reshapes and multiplications by one number.
-  std::set<int> norms;         // They have no bias, and only linears read them.
+  ValueId entry = -1;          // The graph's input that it starts from.
+  int last_norm = -1;          // The one norm that something other than a linear reads.
+  std::set<int> norms;         // All of them. None has a bias.
   std::set<int> writers;       // Linears whose results are in the stream.
   std::map<int, int> readers;  // Linears, each with the norm that it reads.
 };
 
-// The stream around the graph's first such norm. Nothing if anything else writes to it or reads it on the way, as a
+// The stream that starts at the graph's first input. Nothing if anything else writes to it or reads it on the way, as a
 // norm after a layer or a mixture of experts does.
 std::optional<ResidualStream> find_residual_stream(const Graph& graph);
 

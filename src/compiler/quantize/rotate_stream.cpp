@@ -3,20 +3,27 @@
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/residual_stream.h"
 #include "compiler/quantize/rotation.h"
+#include "ops/binary.h"
 #include "ops/matmul.h"
 
 namespace dragonet::quantize {
 namespace {
+
+constexpr std::string_view kRotationModule = "residual_rotation";
 
 // Gives all graphs the same object for the same rotated weight, so that it is rounded and stored once.
 class StreamRotator {
  public:
   explicit StreamRotator(Rotation rotation) : rotation_(std::move(rotation)) {}
 
-  Status rotate(Graph& graph, const ResidualStream& stream) {
+  Status rotate(Method& method, const ResidualStream& stream) {
+    Graph& graph = method.graph;
+    const ValueId last_gains = graph.nodes[stream.last_norm].inputs[1];
     DGN_TRY(fold_into_weights(graph, stream));
-    DGN_TRY(rotate_ends(graph, stream));
-    return passes::canonicalize(graph);
+    DGN_TRY(rotate_ends(graph, stream, last_gains));
+    // The CPU has the embeddings and takes the result anyway. An NPU is slow at such small products.
+    method.recipe.on_cpu.emplace_back(kRotationModule);
+    return passes::remove_dead_code(graph);
   }
 
  private:
@@ -54,23 +61,20 @@ class StreamRotator {
     return {};
   }
 
-  Status rotate_ends(Graph& graph, const ResidualStream& stream) const {
+  Status rotate_ends(Graph& graph, const ResidualStream& stream, ValueId last_gains) const {
+    const Origin origin{std::string(kRotationModule)};
     std::vector<Node> nodes = std::exchange(graph.nodes, {});
-    ValueId entered = -1;
-    ValueId left = -1;
-    for (int index = 0; index < std::ssize(nodes); ++index) {
-      Node& node = nodes[index];
-      const bool is_inside = stream.links.contains(index) || stream.norms.contains(index);
-      if (is_inside && entered < 0 && std::ranges::count(node.inputs, stream.entry) > 0) {
-        DGN_LET(entered, rotation_.add_nodes(graph, stream.entry, false));
-      }
-      std::ranges::replace(node.inputs, is_inside ? stream.entry : stream.exit, is_inside ? entered : left);
-      const bool makes_exit = node.outputs[0] == stream.exit;
-      graph.nodes.push_back(std::move(node));
-      if (!makes_exit) continue;
-      DGN_LET(left, rotation_.add_nodes(graph, stream.exit, true));
+    const ValueId normalized = nodes[stream.last_norm].outputs[0];
+    DGN_LET(const ValueId entered, rotation_.add_nodes(graph, stream.entry, false, origin));
+    ValueId restored = -1;
+    for (Node& node : nodes) {
+      std::ranges::replace(node.inputs, stream.entry, entered);
+      std::ranges::replace(node.inputs, normalized, restored);
+      if (graph.nodes.emplace_back(std::move(node)).outputs[0] != normalized) continue;
+      DGN_LET(restored, rotation_.add_nodes(graph, normalized, true, origin));
+      DGN_LET(restored, graph.add(ops::Binary{"mul"}, {restored, last_gains}, origin));
     }
-    std::ranges::replace(graph.outputs, stream.exit, left);
+    std::ranges::replace(graph.outputs, normalized, restored);
     return {};
   }
 
@@ -82,18 +86,18 @@ class StreamRotator {
 
 Status rotate_residual_stream(Model& model, const Target& target, int threads) {
   if (!target.precision.is_integer()) return {};
-  std::vector<std::pair<Graph*, ResidualStream>> streams;
+  std::vector<std::pair<Method*, ResidualStream>> streams;
   for (Method& method : model.methods) {
     if (method.recipe.stage_of != method.signature) continue;
     std::optional<ResidualStream> stream = find_residual_stream(method.graph);
     // The graphs share their weights and ranges, so either all are rotated or none.
     if (!stream) return {};
-    streams.emplace_back(&method.graph, std::move(*stream));
+    streams.emplace_back(&method, std::move(*stream));
   }
   if (streams.empty()) return {};
   DGN_LET(Rotation rotation, Rotation::of(streams[0].second.width, *target.cpu->matrix_loops(), threads));
   StreamRotator rotator(std::move(rotation));
-  for (const auto& [graph, stream] : streams) DGN_TRY(rotator.rotate(*graph, stream));
+  for (const auto& [method, stream] : streams) DGN_TRY(rotator.rotate(*method, stream));
   return {};
 }
 

@@ -103,8 +103,7 @@ Result<Tensor> Rotation::of_columns(const Tensor& matrix) const {
   return result;
 }
 
-Result<ValueId> Rotation::add_nodes(Graph& graph, ValueId x, bool back) const {
-  const Origin origin{"residual_rotation"};
+Result<ValueId> Rotation::add_nodes(Graph& graph, ValueId x, bool back, const Origin& origin) const {
   const Shape shape = graph.type(x).shape;
   const int64_t blocks = across_.type.shape[1];
   const int64_t block = within_.type.shape[1];

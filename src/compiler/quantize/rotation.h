@@ -17,7 +17,7 @@ class Rotation {
   // Rotates along the first axis.
   Result<Tensor> of_columns(const Tensor& matrix) const;
   // Appends the nodes that rotate the last axis of `x`, or that rotate it back.
-  Result<ValueId> add_nodes(Graph& graph, ValueId x, bool back) const;
+  Result<ValueId> add_nodes(Graph& graph, ValueId x, bool back, const Origin& origin) const;
 
  private:
   Rotation(const MatrixLoops& loops, int threads) : loops_(&loops), threads_(threads) {}
