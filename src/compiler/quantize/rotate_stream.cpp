@@ -5,6 +5,7 @@
 #include "compiler/quantize/rotation.h"
 #include "ops/binary.h"
 #include "ops/matmul.h"
+#include "ops/movement.h"
 
 namespace dragonet::quantize {
 namespace {
@@ -23,7 +24,7 @@ class StreamRotator {
     DGN_TRY(rotate_ends(graph, stream, last_gains));
     // The CPU has the embeddings and takes the result anyway. An NPU is slow at such small products.
     method.recipe.on_cpu.emplace_back(kRotationModule);
-    return passes::remove_dead_code(graph);
+    return passes::canonicalize(graph);
   }
 
  private:
@@ -70,6 +71,9 @@ class StreamRotator {
     for (Node& node : nodes) {
       std::ranges::replace(node.inputs, stream.entry, entered);
       std::ranges::replace(node.inputs, normalized, restored);
+      // A reshape at either end stays with the rotation, so that the NPU starts and ends in integers.
+      if (node.op.as<ops::Reshape>() != nullptr && (node.inputs[0] == entered || node.inputs[0] == restored))
+        node.origin = origin;
       if (graph.nodes.emplace_back(std::move(node)).outputs[0] != normalized) continue;
       DGN_LET(restored, rotation_.add_nodes(graph, normalized, true, origin));
       DGN_LET(restored, graph.add(ops::Binary{"mul"}, {restored, last_gains}, origin));
