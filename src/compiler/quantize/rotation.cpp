@@ -112,11 +112,9 @@ Result<ValueId> Rotation::add_nodes(Graph& graph, ValueId x, bool back, const Or
   DGN_LET(const Tensor within, back ? transposed_factor(within_) : within_);
   DGN_LET(x, graph.add(ops::Reshape{{1, rows * blocks, block}}, {x}, origin));
   DGN_LET(x, graph.add(ops::MatMul{}, {x, graph.add_constant(within)}, origin));
-  if (blocks > 1) {
-    DGN_LET(const Tensor across, back ? transposed_factor(across_) : across_);
-    DGN_LET(x, graph.add(ops::Reshape{{rows, blocks, block}}, {x}, origin));
-    DGN_LET(x, graph.add(ops::MatMul{}, {graph.add_constant(across), x}, origin));
-  }
+  DGN_LET(const Tensor across, back ? transposed_factor(across_) : across_);
+  DGN_LET(x, graph.add(ops::Reshape{{rows, blocks, block}}, {x}, origin));
+  DGN_LET(x, graph.add(ops::MatMul{}, {graph.add_constant(across), x}, origin));
   return graph.add(ops::Reshape{shape}, {x}, origin);
 }
 
