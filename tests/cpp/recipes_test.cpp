@@ -1,7 +1,9 @@
 #include "backends/compile/targets.h"
 #include "backends/cpu/compile/float_weights.h"
+#include "backends/cpu/compile/matrix_loops.h"
 #include "backends/registry.h"
 #include "compiler/compiler.h"
+#include "compiler/quantize/weight_rounding.h"
 #include "format/program_file.h"
 #include "graphs.h"
 
@@ -37,6 +39,33 @@ TEST(Recipes, OneMethodsOutliersLeaveAnothersRoundingAlone) {
   EXPECT_FALSE(have_same_bytes(together[0], together[1]));
   EXPECT_TRUE(have_same_bytes(together[0], results_in_int8({false})[0]));
   EXPECT_TRUE(have_same_bytes(together[1], results_in_int8({true})[0]));
+}
+
+// The squared error that 4-bit weights leave in the result of a call's first row.
+double error_of_first_row(bool has_outliers) {
+  constexpr int64_t kWidth = 64;
+  TestGraph g;
+  g.linear(g.input({256, kWidth}));
+  const Tensor weight = Random(1).tensor({kWidth, kWidth});
+  const MatrixLoops& loops = cpu::fastest_matrix_loops();
+  const Graph& graph = g;
+  quantize::LayerMoments moments(graph, graph.nodes[0], has_outliers);
+  moments.add(graph.nodes[0], g.example, loops, Threads(1));
+  const std::array formats = {quantize::WeightFormat{4, true}};
+  const QuantizedWeight rounded = must(quantize::round_weight(weight, formats, &moments, loops, Threads(1)))[0];
+  const Tensor real = must(rounded.real());
+  double total = 0;
+  for (int64_t row = 0; row < kWidth; ++row) {
+    double error = rounded.bias_shifts[row];
+    for (int64_t k = 0; k < kWidth; ++k)
+      error += (real.view().get(row * kWidth + k) - weight.view().get(row * kWidth + k)) * g.example[0].view().get(k);
+    total += error * error;
+  }
+  return total;
+}
+
+TEST(Recipes, WithOutliersRoundingSparesTheFirstToken) {
+  EXPECT_LT(error_of_first_row(true), error_of_first_row(false) / 3);
 }
 
 }  // namespace

@@ -285,7 +285,7 @@ def test_smollm_writes_the_text_of_transformers():
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "precision", "most"),
-    [("cpu", "w8a8", 0.01), ("cpu", "w4a8", 0.2), (NPU, "w8a16", 0.05), (NPU, "w4a16", 0.25)],
+    [("cpu", "w8a8", 0.01), ("cpu", "w4a8", 0.12), (NPU, "w8a16", 0.05), (NPU, "w4a16", 0.25)],
 )
 def test_smollm_in_integers_stays_close_and_answers(target, precision, most):
     model = dragonet.llm.compile(made.SMOL, target=target, precision=precision, context=256, fallback=False)
