@@ -145,6 +145,17 @@ def test_layers_rise_where_4_bits_would_be_useless(tmp_path):
         dragonet.llm.compile(tmp_path, precision_overrides={"layers.*": "w4a8"}, **options)
 
 
+def test_without_fp16_a_layer_that_meets_huge_activations_keeps_8_bits(tmp_path):
+    reference, _ = made.save_checkpoint(tmp_path, "llama3", dtype=torch.float32)
+    mlp = reference.model.layers[0].mlp
+    mlp.up_proj.weight.data[3] *= 30
+    mlp.gate_proj.weight.data[3] *= 30
+    made.replace_weights(tmp_path, reference)
+    model = dragonet.llm.compile(tmp_path, target="SM8635", precision="w4a16", context=48, quick=True, check=False)
+    precisions = {own.module: own.precision for own in model.program.placement if own.op == "linear"}
+    assert [precisions[f"layers.{layer}.mlp.down_proj"] for layer in (0, 1)] == ["w8a16", "w4a16"]
+
+
 def test_a_graph_that_differs_from_transformers_only_late_is_refused(tmp_path, monkeypatch):
     from dragonet.frontends.transformers import extensions
 

@@ -193,6 +193,7 @@ Status Quantizer::choose_precisions(PrecisionChoices& choices) {
   for (int method = 0; method < std::ssize(samples_); ++method) {
     planners_[method].settle(!has_fixed_ranges(method));
     if (model_.methods[method].recipe.has_outliers && target_.has_half) keep_outliers_in_floats(method, choices);
+    if (model_.methods[method].recipe.has_outliers) widen_weights_at_outliers(method, choices);
     if (calibrates && target_.accelerator && min_sqnr(method) > 0) DGN_TRY(widen_mixed_outputs(method, choices));
     Costs(planners_[method]).avoid_needless_conversions(choices.by_site, choices.pinned);
   }
@@ -240,6 +241,17 @@ void Quantizer::keep_outliers_in_floats(int method, PrecisionChoices& choices) c
     if (precision.is_integer() && !planner.flow().follows[node] && !choices.pinned.contains(planner.site(node)) &&
         planner.meets_outliers(node, precision.activation_bits()))
       precision = {Activations::kHalf};
+  }
+}
+
+// A huge input multiplies the errors of its weights.
+void Quantizer::widen_weights_at_outliers(int method, PrecisionChoices& choices) const {
+  const Planner& planner = planners_[method];
+  for (int node = 0; node < std::ssize(planner.graph().nodes); ++node) {
+    Precision& precision = choices.by_site[planner.site(node)];
+    if (precision.weight_bits == 4 && !choices.pinned.contains(planner.site(node)) &&
+        planner.weight_format(node, precision) && planner.meets_outliers(node, precision.activation_bits()))
+      precision = {precision.activations, 8};
   }
 }
 

@@ -61,6 +61,7 @@ class Quantizer {
   // Otherwise each call chooses its own.
   bool has_fixed_ranges(int method) const;
   void keep_outliers_in_floats(int method, PrecisionChoices& choices) const;
+  void widen_weights_at_outliers(int method, PrecisionChoices& choices) const;
   Result<Roundings> roundings(int method, const PrecisionChoices& choices) const;
   Result<std::vector<std::string>> worst_layers(int method, const Roundings& roundings) const;
 
