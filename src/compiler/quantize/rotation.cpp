@@ -17,7 +17,7 @@ constexpr int64_t kLargestBlock = 64;
 // Hadamard's matrix, which is exact in any integers, or Hartley's for a size that is no power of two. Random signs on
 // its rows keep a constant vector from becoming a single spike.
 Result<Tensor> mixing_matrix(int64_t size) {
-  DGN_LET(const Tensor matrix, Tensor::allocate({DType::kFloat32, {1, size, size}}));
+  DGN_LET(Tensor matrix, Tensor::allocate({DType::kFloat32, {1, size, size}}));
   std::mt19937 random(1);
   const auto count = static_cast<double>(size);
   for (int64_t i = 0; i < size; ++i) {
@@ -56,7 +56,7 @@ Result<Tensor> Rotation::of_rows(const Tensor& matrix, std::span<const float> ga
   const int64_t rows = matrix.type.shape[0];
   const int64_t block = within.rows;
   const int64_t width = across.rows * block;
-  DGN_LET(const Tensor result, Tensor::allocate(matrix.type));
+  DGN_LET(Tensor result, Tensor::allocate(matrix.type));
   Threads(threads_).for_each(divide_up(rows, kRowsInCache), [&](int64_t task, int /*worker*/) {
     const int64_t first = task * kRowsInCache;
     const int64_t count = std::min(kRowsInCache, rows - first);
@@ -84,7 +84,7 @@ Result<Tensor> Rotation::of_columns(const Tensor& matrix) const {
   const int64_t block = within.rows;
   const int64_t width = across.rows * block;
   const int64_t columns = matrix.type.elements() / width;
-  DGN_LET(const Tensor result, Tensor::allocate(matrix.type));
+  DGN_LET(Tensor result, Tensor::allocate(matrix.type));
   const Matrix in{matrix.view().as<float>(), width, columns};
   const Matrix out{result.view().as<float>(), width, columns};
   Threads(threads_).for_each(divide_up(columns, kColumnsInCache), [&](int64_t task, int /*worker*/) {
