@@ -1,4 +1,5 @@
 #include "base/half.h"
+#include "base/json.h"
 #include "base/record.h"
 #include "base/strided.h"
 #include "support.h"
@@ -39,6 +40,23 @@ TEST(Record, KeepsDefaultsAndRefusesWhatItDoesNotKnow) {
   EXPECT_EQ(must(parse<TensorType>(Tree::Map{})), TensorType());
   EXPECT_TRUE(fails_with(parse<TensorType>(Tree::Map{{"scale", 1.0}}), "'scale' is unknown"));
   EXPECT_TRUE(fails_with(parse<TensorType>(Tree::Map{{"dtype", "int3"}}), "'int3' is not one of"));
+}
+
+// The expected texts are those of Python's `json`.
+TEST(Json, ReadsAndWritesAsPythonDoes) {
+  const auto again = [](std::string_view text) { return to_json(must(parse_json(text))); };
+  EXPECT_EQ(again(R"( {"b":1, "a":[true,false,null,{},[]], "b":-2} )"),
+            R"({"b": -2, "a": [true, false, null, {}, []]})");
+  EXPECT_EQ(again("[1.0, -0.0, 1E2, 0.1, 1e-4, 12.5e-6, 1e15, 1e+16, 0.30000000000000004, 5e-324]"),
+            "[1.0, -0.0, 100.0, 0.1, 0.0001, 1.25e-05, 1000000000000000.0, 1e+16, 0.30000000000000004, 5e-324]");
+  EXPECT_EQ(again(R"("\u00e9\ud83d\ude00\/\n\u001f\"\\")"), R"("é😀/\n\u001f\"\\")");
+}
+
+TEST(Json, RefusesWhatIsNotJson) {
+  for (const char* text : {"", "[1,]", "[,1]", "{\"a\" 1}", "{\"a\":1,}", "01", "1.", "-", "1e", "1e999", "nul", "1 2",
+                           "\"a", "\"\n\"", R"("\x")", R"("\ud800")", R"("\u12")", "NaN"})
+    EXPECT_TRUE(fails_with(parse_json(text), "it is not JSON")) << text;
+  EXPECT_TRUE(fails_with(parse_json(std::string(100'000, '[')), "levels of nesting"));
 }
 
 TEST(TensorType, RefusesSizesThatWouldOverflow) {

@@ -70,7 +70,7 @@ int respond(std::span<char* const> words) {
   }
   const Result<Report> report = execute(words);
   if (is_given("--json")) {
-    std::cout << to_json(report.ok() ? report->facts : Tree::Map{{"error", report.error().message()}}) << '\n';
+    std::cout << printable_json(report.ok() ? report->facts : Tree::Map{{"error", report.error().message()}}) << '\n';
   } else if (report.ok()) {
     std::cout << printable(report->text);
   }

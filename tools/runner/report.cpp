@@ -1,10 +1,9 @@
 #include "report.h"
 
 #include <array>
-#include <cmath>
 #include <cstdio>
 
-#include "base/text.h"
+#include "base/json.h"
 #include "text/unicode.h"
 
 namespace dragonet::runner {
@@ -30,14 +29,6 @@ std::string escaped(std::string_view text, std::string (*escape)(char32_t)) {
 
 bool is_control(char32_t character) { return character < 0x20 || (character >= 0x7f && character < 0xa0); }
 
-std::string json_text(std::string_view text) {
-  const auto escape = [](char32_t character) {
-    const bool is_special = is_control(character) || character == '"' || character == '\\';
-    return is_special ? formatted("\\u%04x", static_cast<unsigned>(character)) : "";
-  };
-  return cat("\"", escaped(text, escape), "\"");
-}
-
 }  // namespace
 
 void Report::row(std::string_view name, std::string_view value) {
@@ -47,16 +38,10 @@ void Report::row(std::string_view name, std::string_view value) {
 
 void warn(std::string_view message) { std::fprintf(stderr, "warning: %s\n", printable(message).c_str()); }
 
-std::string to_json(const Tree& tree) {
-  if (const auto* flag = tree.as<bool>()) return *flag ? "true" : "false";
-  if (const auto* integer = tree.as<int64_t>()) return cat(*integer);
-  if (const auto* real = tree.as<double>())
-    return std::isfinite(*real) ? formatted("%.17g", *real) : json_text(cat(*real));
-  if (const auto* text = tree.as<std::string>()) return json_text(*text);
-  if (const auto* list = tree.as<Tree::List>()) return cat("[", join(*list, ", ", to_json), "]");
-  const auto entry = [](const Tree::Entry& item) { return cat(json_text(item.key), ": ", to_json(item.value)); };
-  if (const auto* map = tree.as<Tree::Map>()) return cat("{", join(*map, ", ", entry), "}");
-  return "null";
+std::string printable_json(const Tree& tree) {
+  return escaped(to_json(tree), [](char32_t character) {
+    return is_control(character) ? formatted("\\u%04x", static_cast<unsigned>(character)) : "";
+  });
 }
 
 std::string printable(std::string_view text) {

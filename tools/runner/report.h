@@ -20,8 +20,8 @@ struct Report {
 // Writes to standard error at once, so that it is said with --json too.
 void warn(std::string_view message);
 
-// On one line. NaN and infinity, which JSON lacks, become text.
-std::string to_json(const Tree& tree);
+// As `to_json`, but always UTF-8, and with every control character escaped.
+std::string printable_json(const Tree& tree);
 // Names and replies come from files, and must not steer the terminal. Lines and tabs stay.
 std::string printable(std::string_view text);
 std::string fixed(double value, int decimals, int width = 0);
