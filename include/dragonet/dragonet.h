@@ -284,7 +284,7 @@ typedef struct dragonet_llm_info {
 
 typedef struct dragonet_message {
   size_t struct_size;
-  const char* role;    /* "system", "user" or "assistant". */
+  const char* role;    /* Such as "system", "user" or "assistant". */
   const char* content; /* Whatever looks like a special token in it stays text. */
 } dragonet_message;
 
@@ -313,7 +313,8 @@ enum {
   DRAGONET_STOP_TOKEN = 1,
   DRAGONET_STOP_MAX_NEW_TOKENS = 2,
   DRAGONET_STOP_CONTEXT_FULL = 3,
-  DRAGONET_STOP_CANCELLED = 4
+  DRAGONET_STOP_CANCELLED = 4,
+  DRAGONET_STOP_STRING = 5
 };
 
 typedef struct dragonet_reply_info {
@@ -329,17 +330,24 @@ typedef struct dragonet_reply_info {
 /* Is given whole characters, perhaps none, for each token. Returning other than 0 ends the reply. It may not generate.
  */
 typedef int32_t (*dragonet_text_callback)(void* state, const char* text, size_t bytes);
+/* Is asked often while a prompt is being computed, so it must be quick. Returning other than 0 ends the reply. It may
+ * not generate. */
+typedef int32_t (*dragonet_cancel_callback)(void* state);
 
 DRAGONET_API dragonet_status dragonet_program_get_llm_info(const dragonet_program* program, dragonet_llm_info* info);
 DRAGONET_API dragonet_status dragonet_llm_create(const dragonet_program* program, dragonet_llm** llm);
 DRAGONET_API void dragonet_llm_free(dragonet_llm* llm);
-/* These three set `count` or `bytes` to the length of the whole result, and write as much of it as `capacity` allows.
+/* These four set `count` or `bytes` to the length of the whole result, and write as much of it as `capacity` allows.
  * Tokenizing recognises special tokens, and adds those that the model wants a text to start with. */
 DRAGONET_API dragonet_status dragonet_llm_tokenize(const dragonet_llm* llm, const char* text, size_t bytes,
                                                    int32_t* tokens, size_t capacity, size_t* count);
 DRAGONET_API dragonet_status dragonet_llm_tokenize_chat(const dragonet_llm* llm, const dragonet_message* messages,
                                                         size_t message_count, int32_t* tokens, size_t capacity,
                                                         size_t* count);
+/* `prompt` is JSON, with the arguments of Python's `tokenize`: {"text": "...", "add_special_tokens": false}, or
+ * {"messages": [...], "tools": [...], "template": {"enable_thinking": false}}. Only the first of each is needed. */
+DRAGONET_API dragonet_status dragonet_llm_tokenize_json(const dragonet_llm* llm, const char* prompt, int32_t* tokens,
+                                                        size_t capacity, size_t* count);
 DRAGONET_API dragonet_status dragonet_llm_detokenize(const dragonet_llm* llm, const int32_t* tokens, size_t count,
                                                      char* text, size_t capacity, size_t* bytes);
 /* Continues the prompt, and computes only the part of it that differs from the last one and its reply. `sampling` and
@@ -347,6 +355,12 @@ DRAGONET_API dragonet_status dragonet_llm_detokenize(const dragonet_llm* llm, co
 DRAGONET_API dragonet_status dragonet_llm_generate(dragonet_llm* llm, const int32_t* prompt, size_t count,
                                                    const dragonet_sampling* sampling, dragonet_text_callback callback,
                                                    void* state, dragonet_reply_info* info);
+/* The same, with the settings of Python's `generate` as JSON: {"min_p": 0.1, "stop": ["\n"], "logit_bias": {"7": -5}}.
+ * One that is left out is the checkpoint's own. `settings`, `cancels` and `info` may be NULL. */
+DRAGONET_API dragonet_status dragonet_llm_generate_json(dragonet_llm* llm, const int32_t* prompt, size_t count,
+                                                        const char* settings, dragonet_text_callback callback,
+                                                        dragonet_cancel_callback cancels, void* state,
+                                                        dragonet_reply_info* info);
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 

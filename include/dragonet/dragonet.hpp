@@ -5,10 +5,13 @@
 //   session.run({program.input(0).over(pixels)}, {program.output(0).over(scores)});
 #pragma once
 
+#include <exception>
+#include <functional>
 #include <iterator>
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -172,6 +175,82 @@ class Session {
 
  private:
   std::unique_ptr<dragonet_session, decltype(&dragonet_session_free)> handle_{nullptr, dragonet_session_free};
+};
+
+// One conversation with a language model. The C API describes the JSON of prompts and settings.
+class LanguageModel {
+ public:
+  // Is given whole characters, perhaps none, for each token. Returning false ends the reply.
+  using Listener = std::function<bool(std::string_view)>;
+
+  explicit LanguageModel(const Program& program) {
+    dragonet_llm* created = nullptr;
+    check(dragonet_llm_create(program.handle(), &created));
+    handle_.reset(created);
+  }
+
+  std::vector<int32_t> tokenize(const std::string& prompt_json) const {
+    return collect<std::vector<int32_t>>(prompt_json.size(), [&](int32_t* to, size_t capacity, size_t* count) {
+      return dragonet_llm_tokenize_json(handle_.get(), prompt_json.c_str(), to, capacity, count);
+    });
+  }
+
+  std::string detokenize(const std::vector<int32_t>& tokens) const {
+    return collect<std::string>(0, [&](char* to, size_t capacity, size_t* bytes) {
+      return dragonet_llm_detokenize(handle_.get(), tokens.data(), tokens.size(), to, capacity, bytes);
+    });
+  }
+
+  // `cancels` is asked often while the prompt is being computed. If either function throws, the reply ends and the
+  // exception passes on.
+  dragonet_reply_info generate(const std::vector<int32_t>& prompt, const std::string& settings_json,
+                               const Listener& listener, const std::function<bool()>& cancels = {}) {
+    Callbacks own{listener, cancels, nullptr};
+    const auto hear = [](void* state, const char* text, size_t bytes) {
+      return static_cast<Callbacks*>(state)->ends([&](Callbacks& self) { return !self.listener({text, bytes}); });
+    };
+    const auto ask = [](void* state) {
+      return static_cast<Callbacks*>(state)->ends([](Callbacks& self) { return self.cancels && self.cancels(); });
+    };
+    auto info = sized<dragonet_reply_info>();
+    const dragonet_status status = dragonet_llm_generate_json(handle_.get(), prompt.data(), prompt.size(),
+                                                              settings_json.c_str(), hear, ask, &own, &info);
+    if (own.thrown) std::rethrow_exception(own.thrown);
+    check(status);
+    return info;
+  }
+
+ private:
+  struct Callbacks {
+    // No exception may pass through C.
+    template <class Question>
+    int32_t ends(Question question) {
+      try {
+        return question(*this) ? 1 : 0;
+      } catch (...) {
+        thrown = std::current_exception();
+        return 1;
+      }
+    }
+
+    const Listener& listener;
+    const std::function<bool()>& cancels;
+    std::exception_ptr thrown;
+  };
+
+  // Calls `fill` again with more room until the whole result fits.
+  template <class Items, class Fill>
+  static Items collect(size_t count, Fill fill) {
+    Items items;
+    do {
+      items.resize(count);
+      check(fill(items.data(), items.size(), &count));
+    } while (count > items.size());
+    items.resize(count);
+    return items;
+  }
+
+  std::unique_ptr<dragonet_llm, decltype(&dragonet_llm_free)> handle_{nullptr, dragonet_llm_free};
 };
 
 }  // namespace dragonet::api

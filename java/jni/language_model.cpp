@@ -8,27 +8,37 @@ namespace {
 // `fill` takes a place, its capacity and a count, as the C API's functions do.
 template <class Items>
 Items collect(auto fill) {
+  Items items;
   size_t count = 0;
-  check(fill(nullptr, 0, &count));
-  Items items(count, 0);
-  check(fill(items.data(), count, &count));
+  // A template may write the time, and so give more in the second call.
+  do {
+    items.resize(count);
+    check(fill(items.data(), items.size(), &count));
+  } while (count > items.size());
+  items.resize(count);
   return items;
 }
 
 struct Listener {
   const Bridge& java;
   jobject stream;
-  jmethodID accept;
+  jmethodID accept, goes_on;
 
   static int32_t hear(void* state, const char* text, size_t bytes) {
     const Listener& self = *static_cast<Listener*>(state);
-    const bool goes_on = self.java.guard([&] {
+    const bool continues = self.java.guard([&] {
       jbyteArray piece = self.java.to_java(std::string_view(text, bytes));
       const jboolean wants_more = self.java->CallBooleanMethod(self.stream, self.accept, piece);
       self.java->DeleteLocalRef(piece);
       return self.java.checked(wants_more) == JNI_TRUE;
     });
-    return goes_on ? 0 : 1;
+    return continues ? 0 : 1;
+  }
+
+  static int32_t cancels(void* state) {
+    const Listener& self = *static_cast<Listener*>(state);
+    const jboolean continues = self.java->CallBooleanMethod(self.stream, self.goes_on);
+    return self.java.has_failed() || continues != JNI_TRUE ? 1 : 0;
   }
 };
 
@@ -56,27 +66,12 @@ DGN_NATIVE(void, freeLanguageModel)(JNIEnv* /*env*/, jclass /*native*/, jlong mo
   dragonet_llm_free(from_handle<dragonet_llm>(model));
 }
 
-DGN_NATIVE(jintArray, tokenize)(JNIEnv* env, jclass native, jlong model, jbyteArray text) {
+DGN_NATIVE(jintArray, tokenize)(JNIEnv* env, jclass native, jlong model, jbyteArray json) {
   const Bridge java(env, native);
   return java.guard([&] {
-    const std::string own = java.text(text);
+    const std::string own = java.text(json);
     return java.to_java(collect<std::vector<jint>>([&](int32_t* to, size_t capacity, size_t* count) {
-      return dragonet_llm_tokenize(from_handle<dragonet_llm>(model), own.data(), own.size(), to, capacity, count);
-    }));
-  });
-}
-
-// `texts` has each message's role and content.
-DGN_NATIVE(jintArray, tokenizeChat)(JNIEnv* env, jclass native, jlong model, jobjectArray texts) {
-  const Bridge java(env, native);
-  return java.guard([&] {
-    const std::vector<std::string> own = java.texts(texts);
-    std::vector<dragonet_message> messages;
-    for (size_t i = 0; i < own.size(); i += 2)
-      messages.push_back({sizeof(dragonet_message), own[i].c_str(), own[i + 1].c_str()});
-    return java.to_java(collect<std::vector<jint>>([&](int32_t* to, size_t capacity, size_t* count) {
-      return dragonet_llm_tokenize_chat(from_handle<dragonet_llm>(model), messages.data(), messages.size(), to,
-                                        capacity, count);
+      return dragonet_llm_tokenize_json(from_handle<dragonet_llm>(model), own.c_str(), to, capacity, count);
     }));
   });
 }
@@ -92,18 +87,18 @@ DGN_NATIVE(jbyteArray, detokenize)(JNIEnv* env, jclass native, jlong model, jint
 }
 
 // Returns the fields of dragonet_reply_info.
-DGN_NATIVE(jlongArray, generate)(JNIEnv* env, jclass native, jlong model, jintArray prompt, jlong max_new_tokens,
-                                 jdouble temperature, jlong top_k, jdouble top_p, jdouble repetition_penalty,
-                                 jlong seed, jint speculate, jobject stream) {
+DGN_NATIVE(jlongArray, generate)(JNIEnv* env, jclass native, jlong model, jintArray prompt, jbyteArray settings,
+                                 jobject stream) {
   const Bridge java(env, native);
   return java.guard([&] {
     const std::vector<jint> tokens = java.ints(prompt);
-    const dragonet_sampling sampling{sizeof sampling, max_new_tokens,     temperature, top_k,
-                                     top_p,           repetition_penalty, seed,        speculate};
-    Listener listener{java, stream, java.checked(java->GetMethodID(java->GetObjectClass(stream), "accept", "([B)Z"))};
+    const std::string own = java.text(settings);
+    jclass kind = java->GetObjectClass(stream);
+    Listener listener{java, stream, java.checked(java->GetMethodID(kind, "accept", "([B)Z")),
+                      java.checked(java->GetMethodID(kind, "goesOn", "()Z"))};
     auto info = sized<dragonet_reply_info>();
-    check(java.checked(dragonet_llm_generate(from_handle<dragonet_llm>(model), tokens.data(), tokens.size(), &sampling,
-                                             Listener::hear, &listener, &info)));
+    check(java.checked(dragonet_llm_generate_json(from_handle<dragonet_llm>(model), tokens.data(), tokens.size(),
+                                                  own.c_str(), Listener::hear, Listener::cancels, &listener, &info)));
     return java.to_java(
         std::vector<jlong>{info.prompt_tokens, info.reused_tokens, info.new_tokens, info.stop_reason, info.passes});
   });

@@ -1,6 +1,9 @@
+#include <atomic>
+
 #include "convert.h"
 #include "generate/language_model.h"
 #include "signals.h"
+#include "text/chat/builtins.h"
 
 namespace dragonet::python {
 namespace {
@@ -15,9 +18,59 @@ nb::object logits_of(LanguageModel& model, const llm::Tokens& tokens) {
   return to_python(logits);
 }
 
-llm::Tokens tokenize(const llm::Tokenizer& tokenizer, nb::handle given) {
+llm::Tokens tokenize(const llm::Tokenizer& tokenizer, nb::handle given, bool adds_special_tokens) {
   const auto text = record_from<std::string>(given);
-  return without_gil([&] { return tokenizer.encode(text); });
+  return without_gil([&] { return tokenizer.encode(text, adds_special_tokens); });
+}
+
+// Any thread may set it to end one reply, while another holds the model.
+struct Cancellation {
+  std::atomic<bool> is_set = false;
+};
+
+nb::object next_text(LanguageModel& model, const Cancellation& cancellation) {
+  struct Either final : Interruption {
+    Either(const void* busy, const Cancellation& given) : signals(busy), cancellation(given) {}
+    bool is_requested(bool is_last) override {
+      if (signals.is_requested(is_last)) return true;
+      return was_cancelled = cancellation.is_set;
+    }
+
+    SignalCheck signals;
+    const Cancellation& cancellation;
+    bool was_cancelled = false;
+  } either(&model, cancellation);
+  if (cancellation.is_set) model.cancel();
+  const std::optional<std::string> text = either.signals.run([&] {
+    Result<std::optional<std::string>> piece = model.next(&either);
+    return either.was_cancelled ? std::nullopt : piece;
+  });
+  return to_python(text ? Tree(*text) : Tree());
+}
+
+nb::object template_builtins() {
+  using namespace llm::jinja;
+  const auto names = [](std::initializer_list<Builtins> tables) {
+    Tree::List all;
+    for (const Builtins table : tables) std::ranges::copy(names_in(table), std::back_inserter(all));
+    return all;
+  };
+  return to_python(Tree::Map{{"filters", names({text_filters(), list_filters()})},
+                             {"tests", names({tests()})},
+                             {"methods", names({text_methods(), methods_of(Kind::kDict), methods_of(Kind::kList)})}});
+}
+
+// The date is fixed, so that the same checkpoint always compiles to the same bytes.
+nb::object render_for_compiling(const llm::ChatTemplate& chat_template, nb::handle given) {
+  const auto chat = record_from<llm::Chat>(given);
+  const std::tm noon{.tm_hour = 12, .tm_mday = 1, .tm_year = 125, .tm_wday = 3};
+  return to_python(llm::to_utf8(without_gil([&] { return chat_template.render(chat, noon); }).text));
+}
+
+void expect_defaults(nb::handle given) {
+  const auto settings = unwrap(parse<llm::Settings>(record_from<llm::Defaults>(given).settings));
+  unwrap(llm::StopStrings::create(settings.stop));
+  unwrap(llm::Sampler().restart(settings.sampling, 0));
 }
 
 }  // namespace
@@ -27,10 +80,20 @@ void bind_llm(nb::module_& module) {
   nb::class_<llm::Tokenizer>(module, "Tokenizer")
       .def_static("create",
                   [](nb::handle data) { return unwrap(llm::Tokenizer::create(record_from<llm::TokenizerData>(data))); })
-      .def("encode", tokenize)
+      .def("encode", tokenize, nb::arg("text"), nb::arg("add_special_tokens") = true)
       .def("decode", [](const llm::Tokenizer& self, const llm::Tokens& tokens) {
         return to_python(unwrap(self.decode(tokens)));
       });
+  nb::class_<llm::ChatTemplate>(module, "ChatTemplate")
+      .def_static(
+          "create",
+          [](nb::handle data) { return unwrap(llm::ChatTemplate::create(record_from<llm::TemplateData>(data))); })
+      .def("render", render_for_compiling);
+  nb::class_<Cancellation>(module, "Cancellation").def(nb::init<>()).def("set", [](Cancellation& self) {
+    self.is_set = true;
+  });
+  module.def("template_builtins", template_builtins);
+  module.def("expect_defaults", expect_defaults);
   module.def("chunk_lengths", [](const std::vector<int64_t>& lengths, nb::handle rewinding, int64_t tokens) {
     const llm::Chunking on_npu{lengths, record_from<llm::Rewinding>(rewinding).most_padding()};
     std::vector<int64_t> chunks;
@@ -47,23 +110,19 @@ void bind_llm(nb::module_& module) {
       .def("text_prompt", [](const LanguageModel& self,
                              nb::handle text) { return unwrap(self.text_prompt(record_from<std::string>(text))); })
       .def("chat_prompt",
-           [](const LanguageModel& self, nb::handle messages) {
-             return unwrap(self.chat_prompt(record_from<std::vector<llm::Message>>(messages)));
+           [](const LanguageModel& self, nb::handle given) {
+             const auto chat = record_from<llm::Chat>(given);
+             return without_gil([&] { return self.chat_prompt(chat); });
            })
       .def("expect_within_context",
            [](const LanguageModel& self, size_t tokens) { unwrap(self.expect_within_context(tokens)); })
       .def("logits", logits_of)
       .def("start",
-           [](LanguageModel& self, const llm::Tokens& prompt, nb::handle sampling, nb::handle max_new_tokens) {
+           [](LanguageModel& self, const llm::Tokens& prompt, nb::handle settings) {
              SignalCheck::expect_idle(&self);
-             unwrap(self.start(prompt, record_from<llm::Sampling>(sampling), record_from<int64_t>(max_new_tokens)));
+             unwrap(self.start(prompt, unwrap(self.settings(tree_from(settings)))));
            })
-      .def("next",
-           [](LanguageModel& self) {
-             SignalCheck signals(&self);
-             const std::optional<std::string> text = signals.run([&] { return self.next(&signals); });
-             return to_python(text ? Tree(*text) : Tree());
-           })
+      .def("next", next_text)
       .def("abandon_reply", &LanguageModel::abandon_reply)
       .def("cancel", &LanguageModel::cancel)
       .def("report", [](const LanguageModel& self) { return to_python(to_tree(self.report())); });

@@ -33,4 +33,17 @@ inline constexpr int64_t kMaxTextBytes = 16 * kMaxContext;
 // Of a prompt, for each token of the context, so that one which cannot fit is not tokenized first. Prose has 4.
 inline constexpr int64_t kMaxBytesPerToken = 256;
 
+// A prompt or settings as JSON, in which a byte of text may take six.
+inline constexpr int64_t kMaxJsonBytes = 8 * kMaxTextBytes;
+inline constexpr int64_t kMaxStopStrings = 64;
+inline constexpr int64_t kMaxStopBytes = 1024;
+
+// A chat template's stored form, of which real ones have under 30 KB.
+inline constexpr int64_t kMaxTemplateCodeBytes = int64_t{1} << 20;
+// Of one rendering, which also gets a step and 32 bytes for each byte of the chat. A message takes some 500 steps.
+inline constexpr int64_t kMaxTemplateSteps = int64_t{1} << 26;
+inline constexpr int64_t kMaxTemplateBytes = int64_t{1} << 26;
+// Of expressions and statements as they run, which bounds the stack. A macro's call takes about 5.
+inline constexpr int kMaxTemplateDepth = 400;
+
 }  // namespace dragonet

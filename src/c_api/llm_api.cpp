@@ -1,5 +1,7 @@
 #if defined(DRAGONET_LLM)
 
+#include "base/json.h"
+#include "base/record.h"
 #include "c_api/support.h"
 #include "generate/language_model.h"
 
@@ -19,6 +21,67 @@ Status give(const Result<Items>& result, typename Items::value_type* to, size_t 
   DGN_TRY(result);
   *count = result->size();
   std::copy_n(result->begin(), std::min(capacity, *count), to);
+  return {};
+}
+
+Result<Tree> json_argument(const char* text, const char* name) {
+  const size_t bytes = std::strlen(text);
+  DGN_REQUIRE(bytes <= kMaxJsonBytes, name, " has ", bytes, " bytes, and the limit is ", kMaxJsonBytes);
+  Result<Tree> tree = parse_json({text, bytes});
+  return tree.ok() ? std::move(tree) : tree.error().within(name);
+}
+
+struct PlainText {
+  std::string text;
+  bool add_special_tokens = true;
+
+  void fields(auto& field) {
+    field("text", text);
+    field("add_special_tokens", add_special_tokens);
+  }
+};
+
+Result<llm::Tokens> tokens_of(const llm::LanguageModel& model, const Tree& prompt) {
+  PlainText plain;
+  llm::Chat chat;
+  const bool is_plain = prompt.find("text") != nullptr;
+  const Status status = is_plain ? from_tree(prompt, plain) : from_tree(prompt, chat);
+  DGN_REQUIRE(status.ok(), "prompt: ", status.error().message());
+  return is_plain ? model.tokenizer().encode(plain.text, plain.add_special_tokens) : model.chat_prompt(chat);
+}
+
+struct Listener final : Interruption {
+  Listener(dragonet_text_callback on_text, dragonet_cancel_callback on_step, void* own)
+      : hears(on_text), cancels(on_step), state(own) {}
+  bool is_requested(bool /*is_last*/) override { return cancels(state) != 0; }
+
+  dragonet_text_callback hears;
+  dragonet_cancel_callback cancels;
+  void* state;
+};
+
+Status write_reply(dragonet_llm* llm, const int32_t* prompt, size_t count, const llm::Settings& settings,
+                   Listener listener, dragonet_reply_info* info) {
+  DGN_REQUIRE(llm != nullptr && (prompt != nullptr || count == 0) && listener.hears != nullptr,
+              "llm, prompt or callback is null");
+  if (info != nullptr) DGN_TRY(expect_struct(info, "info", offsetof(dragonet_reply_info, passes)));
+  const std::scoped_lock lock(llm->mutex);
+  llm::LanguageModel& model = *llm->model;
+  if (llm->mutex.was_abandoned()) model.abandon_reply();
+  DGN_TRY(model.start({prompt, prompt + count}, settings));
+  const llm::Report& own = model.report();
+  while (true) {
+    const auto text = model.next(listener.cancels != nullptr && own.new_tokens == 0 ? &listener : nullptr);
+    if (text.ok() ? !*text : text.error().code() == ErrorCode::kCancelled) break;
+    DGN_TRY(text);
+    if (listener.hears(listener.state, (*text)->c_str(), (*text)->size()) != 0) model.cancel();
+  }
+  if (info == nullptr) return {};
+  const dragonet_reply_info whole{
+      info->struct_size, own.prompt_tokens, own.reused_tokens, own.new_tokens, static_cast<int32_t>(own.stop_reason), 0,
+      own.passes};
+  // An earlier caller's struct is shorter.
+  std::memcpy(info, &whole, std::min(whole.struct_size, sizeof whole));
   return {};
 }
 
@@ -58,14 +121,23 @@ dragonet_status dragonet_llm_tokenize_chat(const dragonet_llm* llm, const dragon
                                            size_t message_count, int32_t* tokens, size_t capacity, size_t* count) {
   return report([&]() -> Status {
     DGN_REQUIRE(llm != nullptr, "llm is null");
-    std::vector<llm::Message> own;
+    Tree::List own;
     for (size_t i = 0; i < message_count; ++i) {
       DGN_TRY(expect_struct(messages, "a message"));
       const dragonet_message& message = item(messages, i);
       DGN_REQUIRE(message.role != nullptr && message.content != nullptr, "a message's role or content is null");
-      own.push_back({message.role, message.content});
+      own.emplace_back(Tree::Map{{"role", message.role}, {"content", message.content}});
     }
-    return give(llm->model->chat_prompt(own), tokens, capacity, count);
+    return give(llm->model->chat_prompt({std::move(own)}), tokens, capacity, count);
+  });
+}
+
+dragonet_status dragonet_llm_tokenize_json(const dragonet_llm* llm, const char* prompt, int32_t* tokens,
+                                           size_t capacity, size_t* count) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(llm != nullptr && prompt != nullptr, "llm or prompt is null");
+    DGN_LET(const Tree given, json_argument(prompt, "prompt"));
+    return give(tokens_of(*llm->model, given), tokens, capacity, count);
   });
 }
 
@@ -81,37 +153,28 @@ dragonet_status dragonet_llm_generate(dragonet_llm* llm, const int32_t* prompt, 
                                       const dragonet_sampling* sampling, dragonet_text_callback callback, void* state,
                                       dragonet_reply_info* info) {
   return report([&]() -> Status {
-    DGN_REQUIRE(llm != nullptr && (prompt != nullptr || count == 0) && callback != nullptr,
-                "llm, prompt or callback is null");
     DGN_LET(const dragonet_sampling given, with_defaults(sampling, offsetof(dragonet_sampling, speculate)));
     DGN_REQUIRE(given.speculate >= DRAGONET_SPECULATE_AUTO && given.speculate <= DRAGONET_SPECULATE_OFF,
                 "speculate is not a dragonet_speculation");
-    if (info != nullptr) DGN_TRY(expect_struct(info, "info", offsetof(dragonet_reply_info, passes)));
-    const std::scoped_lock lock(llm->mutex);
-    llm::LanguageModel& model = *llm->model;
-    if (llm->mutex.was_abandoned()) model.abandon_reply();
-    DGN_TRY(
-        model.start({prompt, prompt + count},
-                    {given.repetition_penalty != 0 ? given.repetition_penalty : 1, given.temperature, given.top_k,
-                     given.top_p != 0 ? given.top_p : 1, given.seed, static_cast<llm::Speculation>(given.speculate)},
-                    given.max_new_tokens != 0 ? given.max_new_tokens : INT64_MAX));
-    while (true) {
-      DGN_LET(const std::optional<std::string> text, model.next());
-      if (!text) break;
-      if (callback(state, text->c_str(), text->size()) != 0) model.cancel();
-    }
-    const llm::Report& own = model.report();
-    if (info == nullptr) return {};
-    const dragonet_reply_info whole{info->struct_size,
-                                    own.prompt_tokens,
-                                    own.reused_tokens,
-                                    own.new_tokens,
-                                    static_cast<int32_t>(own.stop_reason),
-                                    0,
-                                    own.passes};
-    // An earlier caller's struct is shorter.
-    std::memcpy(info, &whole, std::min(whole.struct_size, sizeof whole));
-    return {};
+    const llm::Sampling own{.repetition_penalty = given.repetition_penalty != 0 ? given.repetition_penalty : 1,
+                            .temperature = given.temperature,
+                            .top_k = given.top_k,
+                            .top_p = given.top_p != 0 ? given.top_p : 1,
+                            .seed = given.seed,
+                            .speculate = static_cast<llm::Speculation>(given.speculate)};
+    return write_reply(llm, prompt, count, {own, given.max_new_tokens != 0 ? given.max_new_tokens : INT64_MAX},
+                       {callback, nullptr, state}, info);
+  });
+}
+
+dragonet_status dragonet_llm_generate_json(dragonet_llm* llm, const int32_t* prompt, size_t count, const char* settings,
+                                           dragonet_text_callback callback, dragonet_cancel_callback cancels,
+                                           void* state, dragonet_reply_info* info) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(llm != nullptr, "llm is null");
+    DGN_LET(const Tree given, json_argument(settings != nullptr ? settings : "{}", "settings"));
+    DGN_LET(const llm::Settings own, llm->model->settings(given));
+    return write_reply(llm, prompt, count, own, {callback, cancels, state}, info);
   });
 }
 

@@ -32,6 +32,43 @@ void add_embed_method(schema::Program& program) {
       {"embed", {{"token", token}}, {{"output", token}}, Tree::Map{{"inputs", inputs}, {"outputs", tensor}}});
 }
 
+// Version 1 stored the text that its template wrote between each two roles, and how it trimmed the messages beside
+// that. This template, in the form of text/chat/syntax.h, follows those `joints`.
+constexpr const char* kTemplateOfJoints =
+    // `last` holds the message before the joint, and the roles "start" and "reply" are the prompt's ends.
+    R"(["write",["set",["name","last"],["call",["name","namespace"],["keyword","role","start"],["keyword","text",""]]],)"
+    R"(["for",["name","m"],["binary",["name","messages"],"+",)"
+    R"(["if",["name","add_generation_prompt"],["list",["dict","role","reply","content",""]],["list"]]],true,["write",)"
+    R"(["set",["name","role"],["item",["name","m"],"role"]],["set",["name","text"],["item",["name","last"],"text"]],)"
+    R"(["set",["name","j"],["filter","first",["filter","selectattr",["filter","selectattr",["name","joints"],)"
+    R"("from","==",["item",["name","last"],"role"]],"to","==",["name","role"]]]],)"
+    // What version 1 could not express is refused.
+    R"(["if",["or",["not",["name","j"]],["name","tools"],["item",["name","m"],"tool_calls"],)"
+    R"(["not",["test","string",["item",["name","m"],"content"]]]],["call",["name","raise_exception"],)"
+    R"(["binary","this file takes no tools, and only texts of 'system', 'user' and 'assistant' in turn, )"
+    R"(but met the role '","~",["name","role"],"~","'; compile the model again"]]],)"
+    // The earlier message loses its thoughts and its last white space, and is written before the joint.
+    R"(["set",["name","cut"],["item",["name","j"],"drops_through"]],)"
+    R"(["if",["and",["name","cut"],["compare",["name","cut"],"in",["name","text"]]],["set",["name","text"],)"
+    R"(["call",["item",["item",["call",["item",["name","text"],"rpartition"],["name","cut"]],2],"lstrip"],"\n"]]],)"
+    R"(["if",["item",["name","j"],"trims_before"],["set",["name","text"],["call",["item",["name","text"],"rstrip"]]]],)"
+    R"(["if",["item",["name","last"],"trims"],["call",["item",["name","text"],"lstrip"]],["name","text"]],)"
+    R"(["item",["name","j"],"text"],["set",["attribute",["name","last"],"role"],["name","role"]],)"
+    R"(["set",["attribute",["name","last"],"text"],["item",["name","m"],"content"]],)"
+    R"(["set",["attribute",["name","last"],"trims"],["item",["name","j"],"trims_after"]]],["write"]],)"
+    // A reply that is begun has no joint after it.
+    R"(["set",["name","text"],["item",["name","last"],"text"]],)"
+    R"(["if",["item",["name","last"],"trims"],["call",["item",["name","text"],"lstrip"]],["name","text"]]])";
+
+void follow_joints_with_template(Tree& model) {
+  Tree::Map entries = *model.as<Tree::Map>();
+  for (auto& [key, value] : entries) {
+    if (key != "chat" || value.as<Tree::List>() == nullptr || value.as<Tree::List>()->empty()) continue;
+    value = Tree::List{Tree::Map{{"code", kTemplateOfJoints}, {"variables", Tree::Map{{"joints", value}}}}};
+  }
+  model = std::move(entries);
+}
+
 }  // namespace
 
 void migrate(uint32_t version, schema::Program& program) {
@@ -39,7 +76,9 @@ void migrate(uint32_t version, schema::Program& program) {
   for (schema::Variant& variant : program.variants) {
     for (schema::BackendData& backend : variant.backends) list_only_context(backend.data);
   }
-  if (program.language_model.as<Tree::Map>() != nullptr) add_embed_method(program);
+  if (program.language_model.as<Tree::Map>() == nullptr) return;
+  add_embed_method(program);
+  follow_joints_with_template(program.language_model);
 }
 
 }  // namespace dragonet

@@ -5,6 +5,22 @@
 #include "base/record.h"
 
 namespace dragonet::llm {
+namespace {
+
+// The bytes of its texts, where any other value counts as one.
+size_t text_bytes(const Tree& tree) {
+  if (const auto* text = tree.as<std::string>()) return text->size();
+  size_t bytes = 1;
+  if (const auto* list = tree.as<Tree::List>()) {
+    for (const Tree& item : *list) bytes += text_bytes(item);
+  }
+  if (const auto* map = tree.as<Tree::Map>()) {
+    for (const auto& [key, value] : *map) bytes += key.size() + text_bytes(value);
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Summary summarize(const Program& program) {
   const Tree& data = program.file().program.language_model;
@@ -26,6 +42,11 @@ Status LanguageModel::open(const std::shared_ptr<const Program>& program) {
   DGN_REQUIRE(data_.context > 0, "it has no context");
   DGN_TRY(expect_at_most(kMaxContext, data_.context, "tokens of context"));
   DGN_LET(tokenizer_, Tokenizer::create(std::move(data_.tokenizer)));
+  DGN_TRY(expect_at_most(2, std::ssize(data_.chat), "chat templates"));
+  for (TemplateData& own : data_.chat) {
+    DGN_LET(templates_.emplace_back(), ChatTemplate::create(std::move(own)));
+  }
+  DGN_TRY(parse<Settings>(data_.defaults.settings));
   return decoder_.open(program, std::move(data_.rewinding));
 }
 
@@ -40,11 +61,14 @@ Result<Tokens> LanguageModel::text_prompt(std::string_view text) const {
   return tokenizer_->encode(text);
 }
 
-Result<Tokens> LanguageModel::chat_prompt(std::span<const Message> messages) const {
-  size_t bytes = 0;
-  for (const Message& message : messages) bytes += message.content.size();
-  DGN_TRY(expect_short(bytes));
-  DGN_LET(const Prompt prompt, format_chat(data_.chat, messages));
+Result<Tokens> LanguageModel::chat_prompt(const Chat& chat) const {
+  DGN_REQUIRE(!templates_.empty(), "this model has no chat template; give it a plain text");
+  DGN_TRY(expect_short(text_bytes(chat.messages) + text_bytes(chat.tools) + text_bytes(chat.variables)));
+  const std::time_t seconds = std::time(nullptr);
+  std::tm now{};
+  localtime_r(&seconds, &now);
+  const ChatTemplate& chosen = chat.tools.as<Tree::List>() != nullptr ? templates_.back() : templates_.front();
+  DGN_LET(const Prompt prompt, chosen.render(chat, now));
   return tokenizer_->encode(prompt);
 }
 
@@ -62,22 +86,24 @@ Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, I
   return {};
 }
 
-Status LanguageModel::start(Tokens prompt, const Sampling& sampling, int64_t max_new_tokens) {
-  DGN_TRY(sampling.validate());
-  DGN_REQUIRE(max_new_tokens >= 0, "max_new_tokens must be 0 or more");
+Status LanguageModel::start(Tokens prompt, const Settings& settings) {
+  const Sampling& sampling = settings.sampling;
+  DGN_REQUIRE(settings.max_new_tokens >= 0, "max_new_tokens must be 0 or more");
   DGN_REQUIRE(!prompt.empty(), "the prompt is empty");
   DGN_TRY(expect_within_context(prompt.size()));
+  DGN_LET(StopStrings stops, StopStrings::create(settings.stop));
+  DGN_TRY(sampler_.restart(sampling, vocabulary()));
+  stops_ = std::move(stops);
   tokens_ = std::move(prompt);
   // The last token runs in any case, for its logits.
   History& history = decoder_.history();
   const int64_t common = std::ranges::mismatch(tokens_, history.tokens()).in1 - tokens_.begin();
   history.keep_up_to(std::min(common, std::ssize(tokens_) - 1));
   report_ = {.prompt_tokens = std::ssize(tokens_), .reused_tokens = std::ssize(history.tokens())};
-  sampler_.restart(sampling);
   speculates_ = sampling.speculate == Speculation::kAuto ? decoder_.is_on_cpu() && data_.speculates_on_cpu
                                                          : sampling.speculate == Speculation::kOn;
   if (speculates_) drafter_.restart(tokens_);
-  max_new_tokens_ = max_new_tokens;
+  max_new_tokens_ = settings.max_new_tokens;
   is_replying_ = true;
   // After a special token a new text begins, to which the tokenizer would have added a space.
   drops_space_ = tokenizer_->adds_space() && tokens_.back() >= 0 && tokenizer_->reply_bytes(tokens_.back()).empty();
@@ -100,8 +126,9 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
   if (!is_replying_) return std::nullopt;
   const auto finish = [&](StopReason reason) {
     is_replying_ = false;
-    report_.stop_reason = reason;
-    return pending_.empty() ? std::nullopt : std::optional(take_characters(pending_, true));
+    std::string rest = stops_.pass(take_characters(pending_, true), true);
+    report_.stop_reason = stops_.has_found() ? StopReason::kStopString : reason;
+    return rest.empty() ? std::nullopt : std::optional(std::move(rest));
   };
   if (report_.new_tokens == max_new_tokens_) return finish(StopReason::kMaxTokens);
   if (std::ssize(tokens_) >= context()) return finish(StopReason::kContextFull);
@@ -122,11 +149,16 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
   report_.passes += needs_pass ? 1 : 0;
   pending_ += tokenizer_->reply_bytes(token);
   if (std::exchange(drops_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
-  return take_characters(pending_, false);
+  std::string text = stops_.pass(take_characters(pending_, false), false);
+  if (stops_.has_found()) {
+    is_replying_ = false;
+    report_.stop_reason = StopReason::kStopString;
+  }
+  return text;
 }
 
 void LanguageModel::abandon_reply() {
-  abandon(sampler_, drafter_, tokens_, pending_);
+  abandon(sampler_, drafter_, stops_, tokens_, pending_);
   decoder_.history().forget();
   cancel();
 }

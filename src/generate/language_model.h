@@ -4,17 +4,18 @@
 
 #include "generate/decoder.h"
 #include "generate/drafter.h"
-#include "generate/sampler.h"
-#include "text/chat.h"
+#include "generate/settings.h"
+#include "generate/stop_strings.h"
+#include "text/chat/chat.h"
 
 namespace dragonet::llm {
 
 // The numbers are the C API's.
-enum class StopReason { kNone, kStopToken, kMaxTokens, kContextFull, kCancelled };
+enum class StopReason { kNone, kStopToken, kMaxTokens, kContextFull, kCancelled, kStopString };
 
 inline std::span<const std::string_view> names_of(StopReason /*tag*/) {
-  static constexpr std::array<std::string_view, 5> kNames = {"none", "stop_token", "max_new_tokens", "context_full",
-                                                             "cancelled"};
+  static constexpr std::array<std::string_view, 6> kNames = {"none",         "stop_token", "max_new_tokens",
+                                                             "context_full", "cancelled",  "stop_string"};
   return kNames;
 }
 
@@ -52,13 +53,15 @@ class LanguageModel {
   int64_t context() const { return data_.context; }
   int64_t vocabulary() const { return decoder_.vocabulary(); }
   Result<Tokens> text_prompt(std::string_view text) const;
-  Result<Tokens> chat_prompt(std::span<const Message> messages) const;
+  Result<Tokens> chat_prompt(const Chat& chat) const;
+  // Those that `given` lacks are the checkpoint's.
+  Result<Settings> settings(const Tree& given) const { return settings_from(given, data_.defaults); }
   Status expect_within_context(size_t tokens) const;
 
   // Of each token, from an empty cache. It ends any reply.
   Status logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption = nullptr);
   // Begins a reply, and keeps what the cache has of its prompt.
-  Status start(Tokens prompt, const Sampling& sampling, int64_t max_new_tokens);
+  Status start(Tokens prompt, const Settings& settings);
   // The whole characters that one more token gives, which may be none. Nothing, once the reply has ended.
   Result<std::optional<std::string>> next(Interruption* interruption = nullptr);
   void cancel();
@@ -74,9 +77,11 @@ class LanguageModel {
 
   ModelData data_;
   std::shared_ptr<const Tokenizer> tokenizer_;
+  std::vector<ChatTemplate> templates_;
   Decoder decoder_;
   Sampler sampler_;
   Drafter drafter_;
+  StopStrings stops_;
   bool speculates_ = false;
   Tokens tokens_;  // The prompt and the reply so far.
   int64_t max_new_tokens_ = 0;

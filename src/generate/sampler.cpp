@@ -1,27 +1,55 @@
 #include "generate/sampler.h"
 
 #include <algorithm>
+#include <cfloat>
+#include <charconv>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "base/record.h"
+
 namespace dragonet::llm {
 
-Status Sampling::validate() const {
-  DGN_REQUIRE(std::isfinite(repetition_penalty) && repetition_penalty > 0,
+namespace {
+
+Status validate_sampling(const Sampling& sampling) {
+  DGN_REQUIRE(std::isfinite(sampling.repetition_penalty) && sampling.repetition_penalty > 0,
               "repetition_penalty must be above 0, and 1 for none");
-  DGN_REQUIRE(std::isfinite(temperature) && temperature >= 0, "temperature must be 0 or more");
-  DGN_REQUIRE(top_k >= 0, "top_k must be 0, for all, or more");
-  DGN_REQUIRE(top_p > 0 && top_p <= 1, "top_p must be above 0, and at most 1");
+  DGN_REQUIRE(std::isfinite(sampling.temperature) && sampling.temperature >= 0, "temperature must be 0 or more");
+  DGN_REQUIRE(sampling.top_k >= 0, "top_k must be 0, for all, or more");
+  DGN_REQUIRE(sampling.top_p > 0 && sampling.top_p <= 1, "top_p must be above 0, and at most 1");
+  DGN_REQUIRE(sampling.min_p >= 0 && sampling.min_p <= 1, "min_p must be from 0 to 1");
+  DGN_REQUIRE(sampling.logit_bias.as<Tree::Map>() != nullptr, "logit_bias must hold numbers by the ids of tokens");
   return {};
 }
 
-void Sampler::restart(const Sampling& sampling) {
+}  // namespace
+
+Status Sampler::restart(const Sampling& sampling, int64_t vocabulary) {
+  DGN_TRY(validate_sampling(sampling));
+  std::vector<std::pair<Token, float>> biases;
+  for (const auto& [id, given] : *sampling.logit_bias.as<Tree::Map>()) {
+    Token token = -1;
+    const char* end = std::from_chars(id.data(), id.data() + id.size(), token).ptr;
+    DGN_REQUIRE(end == id.data() + id.size() && token >= 0 && token < vocabulary, "logit_bias has '", id,
+                "', which is no token's id in a vocabulary of ", vocabulary);
+    double bias = NAN;
+    DGN_REQUIRE(from_tree(given, bias).ok() && bias <= FLT_MAX, "the logit_bias of token ", token,
+                " must be a finite number, or minus infinity");
+    biases.emplace_back(token, bias < -FLT_MAX ? -INFINITY : static_cast<float>(bias));
+  }
+  for (const Token token : sampling.suppress_tokens) {
+    if (token >= 0 && token < vocabulary) biases.emplace_back(token, -INFINITY);
+  }
+  biases_ = std::move(biases);
   sampling_ = sampling;
   engine_.seed(sampling.seed);
+  return {};
 }
 
 Token Sampler::pick(std::span<float> logits, std::span<const Token> history) {
+  for (const auto& [token, bias] : biases_) logits[token] += bias;
   if (const auto penalty = static_cast<float>(sampling_.repetition_penalty); penalty != 1) {
     candidates_.assign(history.begin(), history.end());
     std::ranges::sort(candidates_);
@@ -54,6 +82,12 @@ Token Sampler::pick(std::span<float> logits, std::span<const Token> history) {
     size_t kept = 0;
     while (kept < candidates_.size() && total < wanted) total += logits[candidates_[kept++]];
     candidates_.resize(kept);
+  }
+  if (sampling_.min_p > 0) {
+    // The likeliest token weighs 1.
+    std::erase_if(candidates_, [&](Token token) { return logits[token] < sampling_.min_p; });
+    total = 0;
+    for (const Token token : candidates_) total += logits[token];
   }
   double left = static_cast<double>(engine_() >> 11U) * 0x1p-53 * total;
   for (const Token token : candidates_) {

@@ -6,6 +6,7 @@
 //   head(float32[R, width]) -> float32[R, vocabulary], where R is 1, and perhaps also one short L to try guesses with.
 #pragma once
 
+#include "text/chat/schema.h"
 #include "text/schema.h"
 
 namespace dragonet::llm {
@@ -25,12 +26,32 @@ struct Rewinding {
   }
 };
 
+// When a reply is sampled, and not greedy. Giving a temperature, top_k, top_p or min_p always asks for that.
+enum class Draws { kAlways, kWithSeed, kIfAsked };
+
+inline std::span<const std::string_view> names_of(Draws /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"always", "with_seed", "if_asked"};
+  return kNames;
+}
+
+// What the checkpoint's generation_config.json says of sampling.
+struct Defaults {
+  Draws draws = Draws::kAlways;
+  Tree settings = Tree::Map();  // Some of those in settings.h, by name.
+
+  void fields(auto& field) {
+    field("draws", draws);
+    field("settings", settings);
+  }
+};
+
 struct ModelData {
   std::string architecture;
   int64_t context = 0;
   Tokens stop_tokens;
   TokenizerData tokenizer;
-  std::vector<Joint> chat;  // Empty if it has no template.
+  std::vector<TemplateData> chat;  // No template, one, or also a second for chats with tools.
+  Defaults defaults;
   Rewinding rewinding;
   // Whether on the CPU a pass over guesses gives the very logits of one token at a time, and saves time.
   bool speculates_on_cpu = false;
@@ -41,6 +62,7 @@ struct ModelData {
     field("stop_tokens", stop_tokens);
     field("tokenizer", tokenizer);
     field("chat", chat);
+    field("defaults", defaults);
     field("rewinding", rewinding);
     field("speculates_on_cpu", speculates_on_cpu);
   }

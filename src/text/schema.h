@@ -1,4 +1,4 @@
-// What a file holds of a tokenizer and a chat template.
+// What a file holds of a tokenizer.
 #pragma once
 
 #include <array>
@@ -107,22 +107,6 @@ struct TokenizerData {
     field("composition", composition);
     field("splitters", splitters);
     field("prefix", prefix);
-  }
-};
-
-// What a chat template writes between two messages. The roles "start" and "reply" are the prompt's ends.
-struct Joint {
-  std::string from, to, text;
-  bool trims_before = false, trims_after = false;  // The messages' white space beside it.
-  std::string drops_through;                       // The earlier message loses all up to the last of this.
-
-  void fields(auto& field) {
-    field("from", from);
-    field("to", to);
-    field("text", text);
-    field("trims_before", trims_before);
-    field("trims_after", trims_after);
-    field("drops_through", drops_through);
   }
 };
 

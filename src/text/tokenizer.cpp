@@ -92,14 +92,14 @@ Result<Tokens> Tokenizer::encode(const Prompt& prompt) const {
   return tokens;
 }
 
-Result<Tokens> Tokenizer::encode(std::string_view text) const {
+Result<Tokens> Tokenizer::encode(std::string_view text, bool adds_special_tokens) const {
   DGN_REQUIRE(std::ssize(text) <= kMaxTextBytes, "the text has ", text.size(), " bytes, and the limit is ",
               kMaxTextBytes, "; tokenize it in parts");
   DGN_LET(const std::u32string characters, from_utf8(text));
   Prompt prompt;
   prompt.add(characters, false);
   DGN_LET(Tokens tokens, encode(prompt));
-  tokens.insert(tokens.begin(), data_.prefix.begin(), data_.prefix.end());
+  if (adds_special_tokens) tokens.insert(tokens.begin(), data_.prefix.begin(), data_.prefix.end());
   return tokens;
 }
 

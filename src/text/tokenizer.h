@@ -27,8 +27,8 @@ class Tokenizer {
 
   int64_t size() const { return std::ssize(data_.pieces); }
   Result<Tokens> encode(const Prompt& prompt) const;
-  // With whatever a plain text starts with. Special tokens are recognised.
-  Result<Tokens> encode(std::string_view text) const;
+  // Special tokens are recognised. With `adds_special_tokens`, it has whatever the model wants a text to start with.
+  Result<Tokens> encode(std::string_view text, bool adds_special_tokens = true) const;
   Result<std::string> decode(std::span<const Token> tokens) const;
   // The bytes that a token adds to a reply: none if it is special, or beyond the vocabulary.
   std::string_view reply_bytes(Token token) const;

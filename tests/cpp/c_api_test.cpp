@@ -174,6 +174,40 @@ TEST(CApiLlm, ChatsInWholeCharactersAndCanBeStopped) {
   EXPECT_EQ(text, sentence);
 }
 
+TEST(CApiLlm, TakesPromptsAndSettingsAsJson) {
+  LanguageModel model{Program(TEST_FILES "v1/llama.dgn")};
+  const std::string question = R"({"role": "user", "content": "the dragon"})";
+  const std::vector<int32_t> prompt = model.tokenize(R"({"messages": [)" + question + "]}");
+  ASSERT_EQ(prompt.size(), 38);
+  const auto begun = model.tokenize(R"({"messages": [)" + question + R"(, {"role": "assistant", "content": "it"}]})");
+  EXPECT_TRUE(model.detokenize(begun).ends_with("assistant\nit"));
+  EXPECT_EQ(model.detokenize(model.tokenize(R"({"text": "a"})")), "<s>a");
+  EXPECT_EQ(model.detokenize(model.tokenize(R"({"text": "a", "add_special_tokens": false})")), "a");
+  EXPECT_ERROR("prompt: it is not JSON", model.tokenize("a"));
+  EXPECT_ERROR("'tool' is unknown", model.tokenize(R"({"messages": [], "tool": []})"));
+
+  std::string text;
+  const auto keep = [&](std::string_view piece) { return text += piece, true; };
+  EXPECT_EQ(model.generate(prompt, R"({"temperature": 0, "stop": ["\u0664"]})", keep).stop_reason,
+            DRAGONET_STOP_STRING);
+  EXPECT_EQ(text, "\x05");
+  EXPECT_ERROR("'min' is unknown", model.generate(prompt, R"({"min": 0})", keep));
+  EXPECT_THROW(model.generate(prompt, "{}", [](std::string_view) -> bool { throw std::range_error(""); }),
+               std::range_error);
+}
+
+TEST(CApiLlm, IsCancelledWithinItsPrompt) {
+  LanguageModel model{Program(TEST_FILES "v1/llama.dgn")};
+  const auto prompt = model.tokenize(R"({"messages": [{"role": "user", "content": "the dragon"}]})");
+  std::string text;
+  const auto keep = [&](std::string_view piece) { return text += piece, true; };
+  int asked = 0;
+  const dragonet_reply_info info = model.generate(prompt, "{}", keep, [&] { return ++asked == 2; });
+  EXPECT_EQ(std::tuple(info.stop_reason, info.new_tokens, asked), std::tuple(DRAGONET_STOP_CANCELLED, 0, 2));
+  model.generate(prompt, R"({"temperature": 0})", keep);
+  EXPECT_EQ(text, "\x05\u0664");
+}
+
 TEST(CApiLlm, ServesThreadsWithConversationsOfTheirOwnOrWithOne) {
   const Program program(TEST_FILES "v1/llama.dgn");
   const auto converse = [&] {

@@ -1,3 +1,4 @@
+#include "base/json.h"
 #include "format/program_file.h"
 #include "format/tree_codec.h"
 #include "ops/conv.h"
@@ -11,6 +12,20 @@ void add_operators(const cpu::PartitionData& partition, std::vector<Seed>& seeds
     OperatorCase own{step.op, step.attributes, must(slot_types(partition.slots, step.inputs, false)), step.packing};
     if (step.packing != cpu::Packing::kNone) own.inputs[ops::kWeight] = {DType::kFloat32, step.weight_shape};
     seeds.push_back({"operator", encode(to_tree(own))});
+  }
+}
+
+void add_template(const llm::TemplateData& data, std::vector<Seed>& seeds) {
+  for (
+      const char* chat : {
+          R"({"messages": [{"role": "system", "content": " Be brief, ΑΣ.\n"}, {"role": "user", "content": "<s>é 1_0.5"},
+               {"role": "assistant", "content": "so</think>\n it's"}], "template": {"enable_thinking": false}})",
+          R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "hi"}]}, {"role": "assistant",
+               "reasoning": "a", "tool_calls": [{"function": {"name": "f", "arguments": {"x": [1, -2.5, null]}}}]},
+               {"role": "tool", "content": "7"}], "tools": [{"type": "function", "function": {"name": "f"}}]})"}) {
+    const TemplateCase own{must(parse_json(data.code)), data.variables, data.characters,
+                           must(parse<llm::Chat>(must(parse_json(chat))))};
+    seeds.push_back({"template", encode(to_tree(own))});
   }
 }
 
@@ -39,7 +54,8 @@ std::vector<Seed> seeds_from(const Bytes& program) {
   seeds.push_back({"program", std::string(text_of(must(write_program(file.program, file.constants))))});
   if (const auto model = parse<llm::ModelData>(file.program.language_model); model.ok()) {
     const std::string text = "<s>It's  2048 e\u0301\u0323 \u1112\u1161\u11ab \U0001f409\r\n</think> <|end|> ";
-    seeds.push_back({"tokenizer", encode(to_tree(TokenizerCase{model->tokenizer, model->chat, text}))});
+    seeds.push_back({"tokenizer", encode(to_tree(TokenizerCase{model->tokenizer, text}))});
+    for (const llm::TemplateData& own : model->chat) add_template(own, seeds);
   }
   return seeds;
 }

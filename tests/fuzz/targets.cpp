@@ -6,6 +6,7 @@
 #include "backends/cpu/run/step.h"
 #include "backends/registry.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "fake_qnn.h"
 #include "format/tree_codec.h"
 #include "generate/language_model.h"
@@ -78,7 +79,10 @@ Status run_method(Session& session, int method, const std::vector<TensorType>& l
 Status reply(const std::shared_ptr<const Program>& program) {
   DGN_LET(const auto model, llm::LanguageModel::create(program));
   DGN_LET(const llm::Tokens prompt, model->text_prompt("the dragon"));
-  DGN_TRY(model->start(prompt, {.repetition_penalty = 1.1, .temperature = 1, .top_k = 5, .top_p = 0.9}, 2));
+  DGN_LET(const llm::Settings settings,
+          model->settings(must(
+              parse_json(R"({"repetition_penalty": 1.1, "top_k": 5, "top_p": 0.9, "seed": 0, "max_new_tokens": 2})"))));
+  DGN_TRY(model->start(prompt, settings));
   for (int i = 0; i < 3; ++i) DGN_TRY(model->next());
   return {};
 }
@@ -155,9 +159,18 @@ Status run_tokenizer(std::string_view input) {
   DGN_LET(const llm::Tokens tokens, tokenizer->encode(given.text));
   const std::string text = must(tokenizer->decode(tokens));
   must(llm::from_utf8(text));
-  const std::vector<llm::Message> chat = {{"user", given.text}, {"assistant", given.text}, {"user", ""}};
-  DGN_LET(const llm::Prompt prompt, llm::format_chat(given.chat, chat));
+  llm::Prompt prompt;
+  prompt.add(must(llm::from_utf8(given.text)), true);
   DGN_TRY(tokenizer->encode(prompt));
+  return {};
+}
+
+Status run_template(std::string_view input) {
+  DGN_LET(const TemplateCase given, read_case<TemplateCase>(input));
+  DGN_LET(const auto own, llm::ChatTemplate::create({to_json(given.code), given.variables, given.characters}));
+  const std::tm now{.tm_mday = 1};
+  DGN_LET(const llm::Prompt prompt, own.render(given.chat, now, {.steps = 200'000, .bytes = kMemory}));
+  must(llm::from_utf8(llm::to_utf8(prompt.text)));
   return {};
 }
 
@@ -192,11 +205,10 @@ std::string only_bytes(std::string_view /*input*/, std::string_view /*donor*/, R
 }  // namespace
 
 std::span<const FuzzTarget> fuzz_targets() {
-  static constexpr FuzzTarget kTargets[] = {{"program", succeeds<run_program>, mutate_program},
-                                            {"operator", succeeds<run_operator>, mutate_tree},
-                                            {"tokenizer", succeeds<run_tokenizer>, mutate_tree},
-                                            {"input_list", succeeds<run_input_list>, only_bytes},
-                                            {"array", succeeds<run_array>, only_bytes}};
+  static constexpr FuzzTarget kTargets[] = {
+      {"program", succeeds<run_program>, mutate_program},   {"operator", succeeds<run_operator>, mutate_tree},
+      {"tokenizer", succeeds<run_tokenizer>, mutate_tree},  {"template", succeeds<run_template>, mutate_tree},
+      {"input_list", succeeds<run_input_list>, only_bytes}, {"array", succeeds<run_array>, only_bytes}};
   return kTargets;
 }
 

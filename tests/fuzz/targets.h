@@ -4,6 +4,7 @@
 #include "backends/cpu/run/schema.h"
 #include "generate/schema.h"
 #include "support.h"
+#include "text/chat/chat.h"
 
 namespace dragonet::test {
 
@@ -39,13 +40,25 @@ struct OperatorCase {
 // An input of "tokenizer", likewise.
 struct TokenizerCase {
   llm::TokenizerData tokenizer;
-  std::vector<llm::Joint> chat;
   std::string text;
 
   void fields(auto& field) {
     field("tokenizer", tokenizer);
-    field("chat", chat);
     field("text", text);
+  }
+};
+
+// An input of "template", likewise. Its code is a tree here, so that changes keep it JSON.
+struct TemplateCase {
+  Tree code, variables;
+  llm::Characters characters;
+  llm::Chat chat;
+
+  void fields(auto& field) {
+    field("code", code);
+    field("variables", variables);
+    field("characters", characters);
+    field("chat", chat);
   }
 };
 

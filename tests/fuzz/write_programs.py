@@ -1,5 +1,6 @@
 """write_programs.py FOLDER: programs with every kind of operator, tokenizer and backend data, to seed the fuzzers."""
 
+import random
 import sys
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from torch import nn
 import dragonet
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
+import chat_templates
 import language_models
 from support import NPU, compile_quietly
 from test_operators import FAMILIES
@@ -36,13 +38,16 @@ def programs():
         compile_quietly(convnet, x, target="SM8550", precision="w4a16", calibration=[x], online_prepare=True),
     )
     yield "gpu", compile_quietly(convnet, x, target=f"{NPU}:gpu")
+    rng = random.Random(0)
+    templates = iter([chat_templates.ASSISTANT, *(chat_templates.working_template(rng, 40) for _ in range(5))])
     ways = [("w4a8", "int8"), ("w8a8", "fp16"), ("fp32", "fp32")] * 2
     for kind, family, (precision, cache) in zip(
         language_models.TOKENIZERS, language_models.FAMILIES, ways, strict=False
     ):
         with tempfile.TemporaryDirectory() as folder:
             language_models.save_checkpoint(folder, family, kind)
-            yield kind, dragonet.llm.compile(folder, context=24, precision=precision, kv_cache=cache, check=False)
+            options = {"precision": precision, "kv_cache": cache, "chat_template": next(templates)}
+            yield kind, dragonet.llm.compile(folder, context=24, check=False, **options)
 
 
 if __name__ == "__main__":

@@ -78,8 +78,10 @@ _WORDS = {
 TOKENIZERS = [*_WORDS, "llama2", "metaspace", "gemma"]
 
 TEMPLATES = {
-    "headers": "{{ bos_token }}{% if messages[0].role != 'system' %}<|user|>system\nBe brief.<|end|>{% endif %}"
-    "{% for m in messages %}<|user|>{{ m.role }}\n{{ m.content | trim }}<|end|>{% endfor %}<|user|>assistant\n\n",
+    "headers": "{{ bos_token }}{{ tools or '' }}"
+    "{% if messages[0].role != 'system' %}<|user|>system\nBe brief.<|end|>{% endif %}"
+    "{% for m in messages %}<|user|>{{ m.role }}\n{{ m.name }}{{ m.content | trim }}<|end|>"
+    "{% endfor %}<|user|>assistant\n\n",
     "system in the first turn": "{% set intro = messages[0].content + '\n\n' if messages[0].role == 'system' else '' %}"
     "{% for m in messages if m.role != 'system' %}"
     "{% if (m.role == 'user') != (loop.index0 is even) %}{{ raise_exception('Roles must alternate') }}{% endif %}"

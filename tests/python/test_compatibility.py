@@ -10,10 +10,16 @@ import interface
 from devices import SAVED
 from support import NPU, sqnr
 
+# These now come from the checkpoint, and CHANGELOG.md has the upgrade step. A file of 0.1.0 still gets the old ones.
+CHANGED_DEFAULTS = {
+    f"dragonet.llm.LanguageModel.generate: {setting}"
+    for setting in ("temperature = 1.0", "top_k = 0", "top_p = 1.0", "repetition_penalty = 1.0")
+}
+
 
 def test_the_recorded_interface_holds_and_is_whole():
     recorded, offered = set(interface.RECORD.read_text().splitlines()), set(interface.promises())
-    assert not recorded - offered, "these would break users' programs"
+    assert recorded - offered == CHANGED_DEFAULTS, "these would break users' programs"
     assert not offered - recorded, "append what tests/python/interface.py prints to the record"
 
 

@@ -116,6 +116,18 @@ def test_language_models(dragonet, hub, capfd):
     assert_agrees(run_python("program = dragonet.compile(m, call)", m=layer, call=calls[0])["program"], layer, calls)
 
 
+def test_chats(dragonet, hub, capfd):
+    dragonet("compile", language_models.SMOL, "--precision=fp32", "--check=none", "-o", "chat.dgn")
+    for example in blocks("chat.md", "python"):
+        assert run_python(example)["model"].last_reply.new_tokens > 0
+    assert "Today's weather." in capfd.readouterr().out
+    (example,) = blocks("chat.md", "cpp")
+    Path("chat.cpp").write_text(f"#include <iostream>\n#include <dragonet/dragonet.hpp>\nint main() {{\n{example}}}")
+    library = Path(get_prefix(), "lib")
+    output_of("g++", "-std=c++17", "chat.cpp", f"-I{get_prefix()}/include", f"-L{library}", "-ldragonet", "-o", "chat")
+    assert output_of("./chat", env={"LD_LIBRARY_PATH": str(library)})
+
+
 def test_the_command_line(dragonet, given, hub, phone):
     shutil.copy("x.npy", "a.npy")
     rows = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE)

@@ -5,6 +5,7 @@ import json
 import random
 import subprocess
 import sys
+import threading
 from pydoc_data.topics import topics
 
 import pytest
@@ -76,15 +77,26 @@ def test_greedy_text_is_that_of_transformers(tiny, penalty):
 
 
 @pytest.mark.parametrize(
-    "options", [{"temperature": 0.5}, {"top_k": 5}, {"top_p": 0.3}, {"temperature": 2, "top_k": 9, "top_p": 0.6}]
+    "options",
+    [
+        {"temperature": 0.5},
+        {"top_k": 5},
+        {"top_p": 0.3},
+        {"temperature": 2, "top_k": 9, "top_p": 0.6},
+        {"temperature": 0.8, "min_p": 0.3, "logit_bias": {300: 4.0, 301: 3.0}},
+    ],
 )
 def test_samples_follow_the_distribution_of_transformers(tiny, options):
     model, count = dragonet.llm.load(tiny[0]), 3000
     ids = model.tokenize("the dragon")
-    scores = torch.tensor(model.logits(ids)[-1:]) / options.get("temperature", 1)
+    scores = torch.tensor(model.logits(ids)[-1:])
+    for token, bias in options.get("logit_bias", {}).items():
+        scores[0, token] += bias
+    scores /= options.get("temperature", 1)
     scores = hf.TopPLogitsWarper(options.get("top_p", 1.0))(
         None, hf.TopKLogitsWarper(options.get("top_k", 512))(None, scores)
     )
+    scores = hf.MinPLogitsWarper(options.get("min_p", 0.0))(None, scores)
     expected = {}
     for token, share in enumerate(scores[0].softmax(0).tolist()):
         text = made.tokenizer("llama3").decode([token])
@@ -115,6 +127,31 @@ def test_a_reply_is_seeded_can_be_stopped_and_leaves_its_prefix_cached(tiny):
     assert (reply(HELLO, 1), list(stale)) == (first, [])
 
 
+def test_a_stop_string_ends_the_reply_across_tokens_and_is_left_out(tiny):
+    model, rng = dragonet.llm.load(tiny[0]), random.Random(0)
+    whole = "".join(model.generate("the dragon", max_new_tokens=40, temperature=0))
+    for _ in range(60):
+        stops = [whole[start : start + rng.randint(1, 9)] for start in rng.sample(range(len(whole)), 2)]
+        _, first = min((whole.index(stop) + len(stop), whole.index(stop)) for stop in stops)
+        assert "".join(model.generate("the dragon", max_new_tokens=40, temperature=0, stop=stops)) == whole[:first]
+        assert model.last_reply.stop_reason == "stop_string"
+    # What was held back for a stop string that never came is given at the end.
+    assert "".join(model.generate("the dragon", max_new_tokens=40, temperature=0, stop=whole[-5:] + "?")) == whole
+
+
+def test_another_thread_cancels_a_long_prompt(tmp_path):
+    made.save_checkpoint(tmp_path, "llama3", max_position_embeddings=30_000)
+    model = dragonet.llm.compile(tmp_path, context=30_000, precision="fp32", check=False)
+    expected = list(model.generate([7] * 200, max_new_tokens=4))
+    reply, timer = model.generate([7] * 29_000), threading.Timer(0.05, model.cancel)
+    timer.start()
+    assert (list(reply), model.last_reply.stop_reason) == ([], "cancelled")
+    timer.join()
+    model.generate([7] * 29_000)
+    assert 200 <= model.last_reply.reused_tokens < 28_000
+    assert list(model.generate([7] * 200, max_new_tokens=4)) == expected
+
+
 def test_the_context_is_a_stated_limit(tiny):
     model = dragonet.llm.load(tiny[0])
     list(model.generate([7] * 97, temperature=0))
@@ -137,8 +174,12 @@ def test_a_special_token_in_a_message_stays_text(tiny):
         (lambda m: m.generate([]), "empty"),
         (lambda m: m.generate("a", temperature=-1), "temperature must be"),
         (lambda m: m.generate("a", top_p=0), "top_p must be"),
-        (lambda m: m.generate([{"role": "tool", "content": ""}]), "role 'tool'"),
-        (lambda m: m.generate([{"role": "system", "content": ""}]), "must end with"),
+        (lambda m: m.generate("a", min_p=2), "min_p must be"),
+        (lambda m: m.generate("a", stop=[""]), "a stop string must be"),
+        (lambda m: m.generate("a", stop=["a"] * 65), "the limit is 64"),
+        (lambda m: m.generate("a", logit_bias={512: 1}), "'512', which is no token's id"),
+        (lambda m: m.generate("a", logit_bias={5: float("nan")}), "must be a finite number"),
+        (lambda m: m.generate([5], template={}), "list of messages"),
         (lambda m: m.generate(["a"]), "list of messages"),
         (lambda m: m.logits([512]), "no token 512"),
         (lambda m: m.detokenize([-1]), "no token -1"),

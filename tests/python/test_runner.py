@@ -1,6 +1,8 @@
 """dragonet-run by itself. test_device.py and test_android.py run it as arm64."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +58,27 @@ def test_runs_on_the_emulator():
     )
     assert "Qualcomm's emulator" in printed
     assert "min 1, mean 3.5, max 6" in printed
+
+
+def test_both_commands_give_the_template_and_the_sampler_their_options(llama, tmp_path):
+    history = [
+        {"role": "user", "content": "a"},
+        {"role": "assistant", "content": "b"},
+        {"role": "tool", "content": "7"},
+    ]
+    (tmp_path / "history.json").write_text(json.dumps(history), "utf-8-sig")
+    chat = {"tools": [{"a": 1}], "template": {"bos_token": "b"}}
+    settings = {"logit_bias": {"300": 3}, "min_p": 0.2, "seed": 4, "max_new_tokens": 6}
+    model, prompt = dragonet.llm.load(llama.path), [*history, {"role": "assistant", "content": "it"}]
+    stop = "".join(model.generate(prompt, **chat, **settings))[-2:]
+    expected = {"text": "it" + "".join(model.generate(prompt, **chat, **settings, stop=stop))}
+    expected |= {"prompt_tokens": model.last_reply.prompt_tokens, "stop_reason": "stop_string"}
+    words = ["chat", llama.path, "--json", "--history", tmp_path / "history.json", "--begin=it", f"--stop={stop}"]
+    words += [f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in (chat | settings).items()]
+    for command in ([sys.executable, "-m", "dragonet"], [RUNNER]):
+        (reply,) = json.loads(subprocess.check_output([*command, *words], input=b""))["replies"]
+        assert expected.items() <= reply.items()
+        assert "--tools: it is not JSON" in output_of(*command, *words, "--tools=[", status=1)
 
 
 def test_chats_as_arm64(llama):

@@ -62,7 +62,7 @@ Result<std::pair<double, double>> time_reply(llm::LanguageModel& model, int64_t 
   while (std::ssize(tokens) < prompt + more) {
     tokens.push_back(static_cast<llm::Token>(engine() % model.vocabulary()));
     if (std::ssize(tokens) < prompt) continue;
-    DGN_TRY(model.start(tokens, {.temperature = 0}, 1));
+    DGN_TRY(model.start(tokens, {{.temperature = 0}, 1}));
     DGN_TRY(model.next());
     if (std::ssize(tokens) == prompt) first = watch.seconds();
   }

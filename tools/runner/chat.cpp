@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <iostream>
 
+#include "base/file.h"
+#include "base/json.h"
 #include "base/record.h"
 #include "commands.h"
 #include "generate/language_model.h"
@@ -17,23 +19,66 @@ struct CtrlC final : Interruption {
   bool is_requested(bool /*is_last*/) override { return is_interrupted != 0; }
 };
 
-Result<llm::Sampling> sampling_of(const Arguments& arguments) {
-  llm::Sampling sampling;
-  // Small models wander at the temperature of 1 that they were trained at.
-  DGN_LET(sampling.temperature, arguments.real("--temperature", 0.6));
-  DGN_LET(sampling.top_p, arguments.real("--top-p", 0.9));
-  DGN_LET(sampling.top_k, arguments.integer("--top-k", 0, 0));
-  DGN_LET(sampling.repetition_penalty, arguments.real("--repetition-penalty", 1));
-  DGN_LET(sampling.seed, arguments.integer("--seed", std::random_device()(), INT64_MIN));
-  if (arguments.has("--speculate"))
-    DGN_REQUIRE(from_tree(arguments.text("--speculate"), sampling.speculate).ok(),
-                "--speculate must be auto, on or off");
-  DGN_TRY(sampling.validate());
-  return sampling;
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+// The option's value is JSON, or the path of a file of it. It is null if the option is not given.
+Result<Tree> json_option(const Arguments& arguments, const std::string& name) {
+  if (!arguments.has(name)) return Tree();
+  std::string text = arguments.text(name);
+  if (!text.starts_with('{') && !text.starts_with('[')) {
+    const Result<Bytes> file = read_file(text);
+    if (!file.ok()) return file.error().within(cat(name, " ", text));
+    DGN_REQUIRE(file->size() <= kMaxJsonBytes, text, " has over ", kMaxJsonBytes, " bytes, which is the limit");
+    text.assign(reinterpret_cast<const char*>(file->data()), file->size());
+    if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  }
+  Result<Tree> tree = parse_json(text);
+  return tree.ok() ? std::move(tree) : tree.error().within(name);
+}
+
+// Only those that are given, since the rest are the checkpoint's.
+Result<Tree> given_settings(const Arguments& arguments) {
+  Tree::Map settings;
+  const auto add = [&](std::string name, const auto& value) -> Status {
+    if (!arguments.has(name)) return {};
+    DGN_TRY(value);
+    std::ranges::replace(name, '-', '_');
+    settings.push_back({name.substr(2), *value});
+    return {};
+  };
+  for (const char* name : {"--temperature", "--top-p", "--min-p", "--repetition-penalty"})
+    DGN_TRY(add(name, arguments.real(name, 0)));
+  for (const char* name : {"--top-k", "--max-new-tokens"}) DGN_TRY(add(name, arguments.integer(name, 0, 0)));
+  DGN_TRY(add("--seed", arguments.integer("--seed", 0, INT64_MIN)));
+  DGN_TRY(add("--logit-bias", json_option(arguments, "--logit-bias")));
+  DGN_REQUIRE(!arguments.has("--speculate") || parse<llm::Speculation>(arguments.text("--speculate")).ok(),
+              "--speculate must be auto, on or off");
+  DGN_TRY(add("--speculate", Result<Tree>(arguments.text("--speculate"))));
+  DGN_TRY(add("--stop", Result<Tree>(Tree::List(arguments.all("--stop").begin(), arguments.all("--stop").end()))));
+  return settings;
+}
+
+Tree message_of(const char* role, const std::string& content) {
+  return Tree::Map{{"role", role}, {"content", content}};
+}
+
+Result<Tree::List> opening_messages(const Arguments& arguments) {
+  Tree::List messages;
+  if (arguments.has("--system")) messages.push_back(message_of("system", arguments.text("--system")));
+  DGN_LET(const Tree history, json_option(arguments, "--history"));
+  if (!arguments.has("--history")) return messages;
+  DGN_REQUIRE(history.as<Tree::List>() != nullptr, "--history must be a list of messages");
+  std::ranges::copy(*history.as<Tree::List>(), std::back_inserter(messages));
+  return messages;
+}
+
+bool awaits_reply(const Tree::List& messages) {
+  const Tree* role = messages.empty() ? nullptr : messages.back().find("role");
+  const std::string* name = role != nullptr ? role->as<std::string>() : nullptr;
+  return name != nullptr && *name != "assistant" && *name != "system";
 }
 
 std::optional<std::string> typed_line() {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   for (std::string line;;) {
     if (isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) std::cout << "> " << std::flush;
     if (!std::getline(std::cin, line)) return std::nullopt;
@@ -43,11 +88,11 @@ std::optional<std::string> typed_line() {
   }
 }
 
-// Ctrl-C ends the reply, and not the chat.
-Result<std::string> read_reply(llm::LanguageModel& model, bool is_shown) {
+// `reply` is how it has begun. Ctrl-C ends the reply, and not the chat.
+Result<std::string> read_reply(llm::LanguageModel& model, std::string reply, bool is_shown) {
   is_interrupted = 0;
   const auto before = std::signal(SIGINT, [](int /*signal*/) { is_interrupted = 1; });
-  std::string reply;
+  if (is_shown) std::cout << printable(reply) << std::flush;
   CtrlC ctrl_c;
   Result<std::optional<std::string>> piece = model.next(&ctrl_c);
   for (; piece.ok() && *piece; piece = model.next(&ctrl_c)) {
@@ -64,28 +109,40 @@ Result<std::string> read_reply(llm::LanguageModel& model, bool is_shown) {
 }  // namespace
 
 Result<Report> chat(const Arguments& arguments) {
-  DGN_LET(const llm::Sampling sampling, sampling_of(arguments));
-  DGN_LET(const int64_t most, arguments.integer("--max-new-tokens", INT64_MAX, 0));
+  DGN_LET(const Tree wishes, given_settings(arguments));
+  DGN_LET(Tree::List history, opening_messages(arguments));
+  llm::Chat talk;
+  DGN_LET(talk.tools, json_option(arguments, "--tools"));
+  DGN_LET(talk.variables, json_option(arguments, "--template"));
   DGN_LET(const auto program, load_program(arguments));
   DGN_LET(const auto model, llm::LanguageModel::create(program));
+  DGN_TRY(model->settings(wishes));
   const bool has_template = llm::summarize(*program).has_chat_template;
-  std::vector<llm::Message> history;
-  if (arguments.has("--system")) history.push_back({"system", arguments.text("--system")});
-  DGN_REQUIRE(has_template || history.empty(),
-              "this model has no chat template, and only continues each line; leave out --system");
+  for (const char* name : {"--system", "--history", "--tools", "--template", "--begin"}) {
+    DGN_REQUIRE(has_template || !arguments.has(name),
+                "this model has no chat template, and only continues each line; leave out ", name);
+  }
   Report report = report_on(*program, program->variant().target);
   std::cerr << printable(std::exchange(report.text, ""));
   Tree::List replies;
+  const std::string begun = arguments.text("--begin");
   const auto given = std::span(arguments.positionals()).subspan(1);
-  while (std::cout && (given.empty() || replies.size() < given.size())) {
-    const std::optional<std::string> message = given.empty() ? typed_line() : given[replies.size()];
-    if (!message) break;
-    DGN_REQUIRE(message->find('\0') == std::string::npos, "the input is not UTF-8 text; save it as that");
-    history.push_back({"user", *message});
-    DGN_LET(const llm::Tokens prompt, has_template ? model->chat_prompt(history) : model->text_prompt(*message));
-    DGN_TRY(model->start(prompt, sampling, most));
-    DGN_LET(const std::string text, read_reply(*model, !arguments.has("--json")));
-    history.push_back({"assistant", text});
+  for (size_t asked = 0; std::cout && (given.empty() || asked < given.size());) {
+    std::optional<std::string> message;
+    if (!awaits_reply(history)) {
+      message = given.empty() ? typed_line() : given[asked++];
+      if (!message) break;
+      DGN_REQUIRE(message->find('\0') == std::string::npos, "the input is not UTF-8 text; save it as that");
+      history.push_back(message_of("user", *message));
+    }
+    Tree::List messages = history;
+    if (!begun.empty()) messages.push_back(message_of("assistant", begun));
+    talk.messages = std::move(messages);
+    DGN_LET(const llm::Tokens prompt, has_template ? model->chat_prompt(talk) : model->text_prompt(*message));
+    DGN_LET(const llm::Settings settings, model->settings(wishes));
+    DGN_TRY(model->start(prompt, settings));
+    DGN_LET(const std::string text, read_reply(*model, begun, !arguments.has("--json")));
+    history.push_back(message_of("assistant", text));
     Tree::Map reply = *to_tree(model->report()).as<Tree::Map>();
     reply.push_back({"text", text});
     replies.emplace_back(reply);

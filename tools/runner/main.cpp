@@ -24,7 +24,9 @@ constexpr Command kCommands[] = {
     {"profile", "FILE.dgn [INPUT...]", "Shows the time by operator and by PyTorch module.", "--method --runs --top",
      profile},
     {"chat", "FILE.dgn [MESSAGE...]", "Answers the messages, or each line of the input. Ctrl-C stops a reply.",
-     "--system --temperature --top-k --top-p --repetition-penalty --seed --max-new-tokens --speculate", chat},
+     "--system --history --tools --template --begin --max-new-tokens --stop --temperature --top-k --top-p --min-p "
+     "--repetition-penalty --logit-bias --seed --speculate",
+     chat},
     {"doctor", "", "Names the SoC, and tries its NPU.", "", doctor},
 };
 

@@ -4,6 +4,8 @@ import argparse
 import contextlib
 import dataclasses
 import io
+import itertools
+import json
 import re
 import sys
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from typing import Any
 from .. import llm
 from .._core import Error
 from ..tables import printable
+from ..text_files import read_text
 from . import on_device
 from .calling import add_load_arguments, load_program
 from .shared import user_path
@@ -21,24 +24,46 @@ _SAMPLING = {
     "temperature": float,
     "top_k": int,
     "top_p": float,
+    "min_p": float,
     "repetition_penalty": float,
     "seed": int,
     "max_new_tokens": int,
 }
 _SPECULATE = {"auto": None, "on": True, "off": False}
+_IN_JSON = {
+    "history": "the earlier messages; if they end with a user's or a tool's, that is answered first",
+    "tools": "a list of the tools' schemas",
+    "template": 'variables for the chat template, such as {"enable_thinking": false}',
+    "logit_bias": 'what to add to the logits of tokens, such as {"7": -100}',
+}
+_FOR_TEMPLATE = ("system", "history", "tools", "template", "begin")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", type=user_path, help="a language model's .dgn file")
     parser.add_argument("messages", nargs="*", help="answer these and end; by default they are read from the input")
     parser.add_argument("--system", metavar="TEXT", help="a system message")
+    for name, meaning in _IN_JSON.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar="JSON", help=f"{meaning}; or a file of that")
+    parser.add_argument("--begin", metavar="TEXT", help="how each reply begins")
+    parser.add_argument("--stop", action="append", metavar="TEXT", help="ends a reply; may be repeated")
     add_load_arguments(parser)
     on_device.add_device_arguments(parser)
     for name, kind in _SAMPLING.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind)
     parser.add_argument("--speculate", choices=_SPECULATE, help="try guesses at the next tokens in each pass")
-    # Small models wander at the temperature of 1 that they were trained at.
-    parser.set_defaults(temperature=0.6, top_p=0.9)
+
+
+def _json_options(options: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given, each as JSON or as the path of a file of it."""
+    values = {}
+    for name in _IN_JSON:
+        if (given := getattr(options, name)) is not None:
+            try:
+                values[name] = json.loads(given if given.startswith(("{", "[")) else read_text(user_path(given)))
+            except (ValueError, RecursionError) as error:
+                raise Error(f"--{name.replace('_', '-')}: it is not JSON: {error}") from None
+    return values
 
 
 def _typed_lines() -> Iterator[str]:
@@ -53,12 +78,15 @@ def _typed_lines() -> Iterator[str]:
                 yield line
 
 
-def _answer(model: llm.LanguageModel, prompt: Any, options: argparse.Namespace) -> str:
-    chosen = {name: getattr(options, name) for name in _SAMPLING if getattr(options, name) is not None}
+def _answer(model: llm.LanguageModel, prompt: Any, options: argparse.Namespace, more: dict[str, Any]) -> str:
+    chosen = {name: getattr(options, name) for name in [*_SAMPLING, "stop"]}
     chosen["speculate"] = _SPECULATE.get(options.speculate)
+    begun = [options.begin] if options.begin else []
+    if begun:
+        prompt = [*prompt, {"role": "assistant", "content": options.begin}]
     pieces = []
-    with contextlib.closing(model.generate(prompt, **chosen)) as reply, contextlib.suppress(KeyboardInterrupt):
-        for piece in reply:
+    with contextlib.closing(model.generate(prompt, **chosen, **more)) as reply, contextlib.suppress(KeyboardInterrupt):
+        for piece in itertools.chain(begun, reply):
             pieces.append(piece)
             if not options.json:
                 show("".join(letter if letter in "\n\t" else printable(letter) for letter in piece), end="")
@@ -71,11 +99,14 @@ def _chat_on_device(options: argparse.Namespace) -> dict[str, Any]:
     program = on_device.open_program(options)
     # This refuses any other kind of program.
     llm.LanguageModel(program)
+    in_json = _json_options(options)
     messages = options.messages or (list(_typed_lines()) if options.json else [])
     with on_device.deployed(program, options) as ready:
         arguments = [
             *ready.options,
-            *on_device.forwarded(options, "system", "speculate", *_SAMPLING),
+            *on_device.forwarded(options, "system", "begin", "speculate", *_SAMPLING),
+            *(f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in in_json.items()),
+            *(f"--stop={text}" for text in options.stop or []),
             "--",
             ready.program,
             *messages,
@@ -88,14 +119,19 @@ def _chat_on_device(options: argparse.Namespace) -> dict[str, Any]:
 def execute(options: argparse.Namespace) -> dict[str, Any]:
     if on_device.is_remote(options):
         return _chat_on_device(options)
+    more = _json_options(options)
+    history = more.pop("history", [])
+    if not isinstance(history, list) or not all(isinstance(message, dict) for message in history):
+        raise Error("--history must be a list of messages")
     model = llm.LanguageModel(load_program(options))
-    if options.system and not model.has_chat_template:
-        raise Error("this model has no chat template, and only continues each line; leave out --system")
-    history = [{"role": "system", "content": options.system}] if options.system else []
+    if not model.has_chat_template and (given := [name for name in _FOR_TEMPLATE if getattr(options, name)]):
+        raise Error(f"this model has no chat template, and only continues each line; leave out --{given[0]}")
+    awaits_reply = bool(history) and history[-1].get("role") not in ("assistant", "system")
+    history[:0] = [{"role": "system", "content": options.system}] if options.system else []
     replies = []
-    for message in options.messages or _typed_lines():
-        history.append({"role": "user", "content": message})
-        text = _answer(model, history if model.has_chat_template else message, options)
+    for message in itertools.chain([None] * awaits_reply, options.messages or _typed_lines()):
+        history += [] if message is None else [{"role": "user", "content": message}]
+        text = _answer(model, history if model.has_chat_template else message, options, more)
         history.append({"role": "assistant", "content": text})
         replies.append({"text": text, **dataclasses.asdict(model.last_reply)})
         if model.last_reply.stop_reason == "context_full":

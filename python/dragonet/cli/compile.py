@@ -42,6 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="raise the fewest layers in precision until this holds: 15 if quantized, and 0 raises none",
     )
     parser.add_argument("--context", type=int, metavar="TOKENS", help="for a language model (2048)")
+    parser.add_argument(
+        "--chat-template", type=user_path, metavar="FILE", help="Jinja in place of the checkpoint's; empty for none"
+    )
     parser.add_argument("--labels", type=user_path, metavar="FILE", help="class names to store, one to a line")
     parser.add_argument(
         "--check", choices=["none", "quick", "full"], default="quick", help="full emulates however long it takes"
@@ -92,8 +95,9 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
     if language_models.is_checkpoint(options.model):
         language_models.refuse_options(options, ["labels"], "does not apply to a language model")
         common["target"] = targets or "cpu"
+        common["chat_template"] = options.chat_template and read_text(options.chat_template)
         return language_models.compile_checkpoint(options, context=options.context, **common).program
-    language_models.refuse_options(options, ["context", "kv_cache"], "is for a language model")
+    language_models.refuse_options(options, ["context", "kv_cache", "chat_template"], "is for a language model")
     lines = read_text(options.labels).rstrip().split("\n") if options.labels else []
     labels = {"labels": [line.strip() for line in lines]} if lines else {}
     settings = model_options(options)

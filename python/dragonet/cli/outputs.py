@@ -25,7 +25,7 @@ def files_read(options: argparse.Namespace) -> Iterator[Path]:
         yield from files_of(path)
     if names_hub_model(getattr(options, "model", "")):
         yield cached_folder(options.model)
-    yield from _named(options, "inputs", "files", "labels", "kernel_library", "runner")
+    yield from _named(options, "inputs", "files", "labels", "chat_template", "kernel_library", "runner")
     for path in _named(options, "calibration"):
         yield from find_files(path) if path.is_dir() else [path]
     for path in _named(options, "qnn_path"):

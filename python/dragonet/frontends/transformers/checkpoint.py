@@ -19,6 +19,8 @@ from .files import ADAPTER_CONFIG, Files
 from .gguf_files import GgufFile
 from .weights import LazyWeight, SafetensorsFile
 
+_GENERATION_CONFIG = "generation_config.json"
+
 
 @contextlib.contextmanager
 def _reading(what: str) -> Iterator[None]:
@@ -104,13 +106,17 @@ class Checkpoint:
         with _reading(f"the tokenizer of {self._name}"):
             return transformers.AutoTokenizer.from_pretrained(self._texts, **self._options)
 
+    def generation_config(self) -> dict[str, Any]:
+        """An adapter's own replaces its base's. It is empty if there is none."""
+        found = (own.read_json(_GENERATION_CONFIG) for own in (self._adapter, self._files) if own)
+        return next(filter(None, found), {})
+
     def end_tokens(self) -> set[int]:
         given = [self.tokenizer.eos_token_id, getattr(self.config.get_text_config(), "eos_token_id", None)]
         given.append(getattr(self.config, "eos_token_id", None))
         if self._gguf:
             given.append(self._gguf.end_tokens)
-        if self._files:
-            given.append(self._files.read_json("generation_config.json").get("eos_token_id"))
+        given += [own.read_json(_GENERATION_CONFIG).get("eos_token_id") for own in (self._files, self._adapter) if own]
         return {token for own in given for token in (own if isinstance(own, list) else [own]) if token is not None}
 
     def load_model(self) -> Any:

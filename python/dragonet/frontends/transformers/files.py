@@ -21,6 +21,7 @@ _TEXTS = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
 )
 _OLD_TOKENIZER = ("vocab.json", "merges.txt")
 
@@ -68,6 +69,7 @@ class Files:
         """The libraries refuse the byte-order mark that some editors write, so they read these copies."""
         for name in _TEXTS if self.find("tokenizer.json") else (*_TEXTS, *_OLD_TOKENIZER):
             if path := self.find(name):
+                (destination / name).parent.mkdir(exist_ok=True)
                 (destination / name).write_text(read_text(path), "utf-8")
 
     def weights(self) -> list[Path]:

@@ -14,6 +14,7 @@ from ... import _core
 from ..._core import Error
 from ...settings import path_text
 from ...text_files import read_text
+from .chat_template import rendered
 
 Texts = str | os.PathLike[str] | Iterable[str]
 
@@ -29,12 +30,11 @@ def _own_text(name: str) -> str:
 
 def _default_texts(chat: Sequence[Mapping[str, Any]]) -> list[str]:
     """A passage that opens with a question becomes a turn of the model's own chat."""
-    joints = {(joint["from"], joint["to"]): joint["text"] for joint in chat}
     texts = []
     for passage in _own_text("calibration.txt").split("\n* * *\n"):
         question, _, answer = passage.partition("\n")
-        is_turn = question.endswith("?") and joints
-        texts.append(f"{joints['start', 'user']}{question}{joints['user', 'reply']}{answer}" if is_turn else passage)
+        prompt = rendered(chat, question) if question.endswith("?") else ""
+        texts.append(prompt + answer if prompt else passage)
     return texts
 
 

@@ -1,85 +1,56 @@
-"""A Jinja chat template as the texts that it puts between messages, so that a device needs no Jinja."""
+"""A checkpoint's chat templates as the data of text/chat/schema.h, and what compiling learns by running them."""
 
-import datetime
-import itertools
-import json
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ... import _core
 from ..._core import Error
+from .characters import character_tables
 
-Render = Callable[[Sequence[str], Sequence[str]], str]
-
-# Each joint that they have is tried in more than one place, and must be the same in all.
-_CONVERSATIONS = [
-    [*opening, *["user", "assistant"] * turns, "user"] for opening in ([], ["system"], ["user"]) for turns in range(3)
-]
-_END_OF_THOUGHT = "</think>"
+_WAY_OUT = "give another with chat_template= or --chat-template, or an empty one to leave it out"
 
 
-def _renderer(template: str, variables: dict[str, str]) -> Render:
-    """With the settings that `transformers` has."""
-    import jinja2.sandbox
+def convert_template(source: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+    # Loading a program needs no Jinja.
+    from .template_syntax import template_code
 
-    def refuse(message: str) -> None:
-        raise jinja2.TemplateError(message)
-
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
-    environment.globals.update(raise_exception=refuse, strftime_now=datetime.datetime.now().strftime)
-    compiled = environment.from_string(template)
-
-    def render(roles: Sequence[str], contents: Sequence[str]) -> str:
-        messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
-        return compiled.render(messages=messages, add_generation_prompt=True, tools=None, documents=None, **variables)
-
-    return render
-
-
-def _joints(render: Render, roles: Sequence[str]) -> list[dict[str, Any]]:
-    marks = [f"\ue000{i}\ue000" for i in range(len(roles))]
-    rest, texts = render(roles, marks), []
-    for mark in marks:
-        if rest.count(mark) != 1:
-            raise Error("it leaves out, repeats or reorders messages")
-        text, _, rest = rest.partition(mark)
-        texts.append(text)
-    # A form feed is white space that no template writes itself.
-    spaced = render(roles, [f"\f{mark}\f" for mark in marks])
-    thought = render(roles, [f"{mark}{_END_OF_THOUGHT}said" for mark in marks])
-    return [
-        {
-            "from": before,
-            "to": after,
-            "text": text,
-            "trims_before": i > 0 and f"{marks[i - 1]}\f" not in spaced,
-            "trims_after": i < len(marks) and f"\f{marks[i]}" not in spaced,
-            "drops_through": _END_OF_THOUGHT * (i > 0 and marks[i - 1] not in thought),
-        }
-        for i, ((before, after), text) in enumerate(
-            zip(itertools.pairwise(["start", *roles, "reply"]), [*texts, rest], strict=True)
-        )
-    ]
-
-
-def convert_template(template: str, variables: dict[str, str]) -> list[dict[str, Any]]:
-    import jinja2
-
-    joints: dict[tuple[str, str], dict[str, Any]] = {}
     try:
-        render = _renderer(template, variables)
-        for roles in _CONVERSATIONS:
-            try:
-                found = _joints(render, roles)
-            except jinja2.TemplateError:
-                # Many refuse a system message, or two of the user's in a row.
-                if roles == ["user"]:
-                    raise
-                continue
-            if any(joints.setdefault((joint["from"], joint["to"]), joint) != joint for joint in found):
-                raise Error("what it writes between two messages depends on more than their roles")
-    except (jinja2.TemplateError, TypeError) as error:
-        raise Error(f"it fails: {error}") from None
-    return list(joints.values())
+        data = {"code": template_code(source), "variables": dict(variables), "characters": character_tables()}
+    except Error as error:
+        raise Error(f"the chat template {error}; {_WAY_OUT}") from None
+    try:
+        _core.ChatTemplate.create(data)
+    except Error as error:
+        raise Error(f"the chat template cannot be stored, as {error}; {_WAY_OUT}") from None
+    return data
+
+
+def convert_templates(tokenizer: Any, replacement: str | None) -> list[dict[str, Any]]:
+    """The default template, and then the one for chats with tools if there is such."""
+    given = tokenizer.chat_template if replacement is None else replacement
+    named = given if isinstance(given, dict) else {"default": given}
+    if len(named) > 1 and "default" not in named:
+        raise Error(f"the checkpoint has the chat templates {', '.join(named)}, and no default; {_WAY_OUT}")
+    sources = [named.get("default", next(iter(named.values()), None)), named.get("tool_use")]
+    return [convert_template(source, tokenizer.special_tokens_map) for source in sources if source]
+
+
+def rendered(templates: Sequence[Mapping[str, Any]], *contents: str, opens_reply: bool = True) -> str:
+    """The user's and the assistant's messages in turn, on a fixed date. It is empty if no template takes them."""
+    messages = [{"role": ("user", "assistant")[i % 2], "content": own} for i, own in enumerate(contents)]
+    chat = {"messages": messages, "template": {"add_generation_prompt": opens_reply}}
+    with contextlib.suppress(Error):
+        return _core.ChatTemplate.create(templates[0]).render(chat) if templates else ""
+    return ""
+
+
+def closing_tokens(templates: Sequence[Mapping[str, Any]], tokenizer: Any) -> set[int]:
+    """The added token that follows a reply. If the template writes nothing there, the one that opens the next turn."""
+    reply = "Reply of the assistant"
+    added = {own.content: index for index, own in tokenizer.added_tokens_decoder.items() if own.content.strip()}
+    for contents in (["Hello", reply], ["Hello", reply, "Thanks"]):
+        if after := rendered(templates, *contents, opens_reply=False).partition(reply)[2].lstrip():
+            found = max((text for text in added if after.startswith(text)), key=len, default=None)
+            return {added[found]} if found else set()
+    return set()

@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from ... import _core
 from ..._core import Error
-from ...cautions import warn
 from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
 from ...quiet import quietly
 from ...settings import PathLike, expect_flags
-from . import chat_template
 from .calibration import Texts, named_file, read_texts, stretches
+from .chat_template import closing_tokens, convert_templates
+from .generation_config import convert_generation_config
 from .model import LanguageModel
 from .tokenizer import convert_tokenizer
 
@@ -64,17 +64,6 @@ def _context(asked: int | None, longest: int) -> int:
     return asked
 
 
-def _chat(tokenizer: Any) -> list[dict[str, Any]]:
-    template = tokenizer.chat_template
-    template = template.get("default") if isinstance(template, dict) else template
-    variables = {name: own for name, own in tokenizer.special_tokens_map.items() if isinstance(own, str)}
-    try:
-        return chat_template.convert_template(template, variables) if template else []
-    except Error as error:
-        warn(f"The chat template is left out, as {error}. Give the model plain texts, or ids.")
-        return []
-
-
 def compile(
     checkpoint: PathLike,
     *,
@@ -84,6 +73,7 @@ def compile(
     context: int | None = None,
     kv_cache: str | None = None,
     calibration: Texts | None = None,
+    chat_template: str | None = None,
     quick: bool = False,
     fallback: bool = True,
     check: bool | Literal["full"] = True,
@@ -105,12 +95,15 @@ def compile(
         context: The most tokens of a prompt and its reply together; by default 2048.
         kv_cache: "fp32", "fp16" or "int8". By default "int8" for NPUs in integers, "fp32" in fp32, and else "fp16".
         calibration: A text, a list of texts or the path of a text file, for integers. By default, Dragonet's own.
+        chat_template: A Jinja template in place of the checkpoint's, or "" for none.
         check: Holds the graphs against `transformers`, and the accelerator against the graphs.
 
     The rest are as for `dragonet.compile`.
     """
     expect_flags(quick=quick, fallback=fallback)
     expect_check(check)
+    if not isinstance(chat_template, str | None):
+        raise Error(f"chat_template must be the text of a Jinja template, not {chat_template!r}")
     npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune) | {"counts_cycles": True}
     precisions = _precisions(target, precision)
     cache = _cache_dtype(kv_cache, list(precisions.items()))
@@ -134,8 +127,10 @@ def compile(
         length = _context(context, _longest_context(config))
         facts = {"architecture": config.model_type, "context": length}
         tokenizer = convert_tokenizer(json.loads(source.tokenizer.backend_tokenizer.to_str()))
-        chat = _chat(source.tokenizer)
-        facts |= {"stop_tokens": sorted(source.end_tokens()), "tokenizer": tokenizer, "chat": chat}
+        chat = convert_templates(source.tokenizer, chat_template)
+        stop_tokens = sorted(source.end_tokens() | closing_tokens(chat, source.tokenizer))
+        defaults = convert_generation_config(source.generation_config())
+        facts |= {"stop_tokens": stop_tokens, "tokenizer": tokenizer, "chat": chat, "defaults": defaults}
         occasion.report("Tracing", 0)
         model = source.load_model()
         vocabulary = len(model.get_input_embeddings().weight)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from ... import _core
 from ..._core import Error
 from .model import LanguageModel
 
@@ -37,10 +38,11 @@ def speed(model: LanguageModel, prompt_tokens: int, new_tokens: int) -> Speed:
         raise Error(f"{prompt_tokens} and {new_tokens} tokens do not fit a context of {model.context}; ask for fewer")
     ids = np.random.default_rng(0).integers(model.vocabulary, size=prompt_tokens + new_tokens).tolist()
     model.logits([])
+    never = _core.Cancellation()
     times = [time.perf_counter()]
     for length in range(prompt_tokens, len(ids) + 1):
-        model._own.start(ids[:length], {"temperature": 0.0}, 1)
-        model._own.next()
+        model._own.start(ids[:length], {"temperature": 0.0, "max_new_tokens": 1})
+        model._own.next(never)
         times.append(time.perf_counter())
     first = times[1] - times[0]
     return Speed(first, prompt_tokens / first, new_tokens / (times[-1] - times[1]))

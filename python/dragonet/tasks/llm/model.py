@@ -5,10 +5,10 @@ import dataclasses
 import functools
 import itertools
 import operator
-import secrets
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from ... import _core
@@ -19,14 +19,18 @@ from ...runtime.forks import TurnLock
 from ...settings import PathLike, expect_flags
 from .estimate import estimate
 
-Messages = Sequence[Mapping[str, str]]
+Messages = Sequence[Mapping[str, Any]]
+Tools = Sequence[Mapping[str, Any]]
+
+_DEEPEST = 100
 
 
 @dataclasses.dataclass(frozen=True)
 class Reply:
     """How a reply went."""
 
-    stop_reason: str  # "stop_token", "max_new_tokens", "context_full" or "cancelled"; "none" until it ends.
+    # "stop_token", "stop_string", "max_new_tokens", "context_full" or "cancelled"; "none" until it ends.
+    stop_reason: str
     prompt_tokens: int
     reused_tokens: int  # Those of the prompt that were in the cache already.
     new_tokens: int
@@ -48,8 +52,29 @@ def _ids(tokens: Iterable[Any]) -> list[int]:
     return ids
 
 
-def _is_message(message: object) -> bool:
-    return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+def _plain(value: Any, depth: int = 0) -> Any:
+    """As lists, dicts and Python's own numbers, from the other containers that `transformers` takes too."""
+    if depth > _DEEPEST:
+        raise Error(f"a value is nested more than {_DEEPEST} deep")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray):
+        return [_plain(item, depth + 1) for item in value]
+    if not isinstance(value, type) and dataclasses.is_dataclass(value):
+        return _plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, depth + 1)
+    if not isinstance(value, type) and hasattr(value, "model_dump"):
+        return _plain(value.model_dump(), depth + 1)
+    way_out = "; transformers.utils.get_json_schema gives a function's schema" if callable(value) else ""
+    raise Error(f"a {type(value).__name__} is not a number, text, a list or a dict{way_out}")
+
+
+def _expect_no_chat(tools: object, template: object) -> None:
+    if tools is not None or template is not None:
+        raise Error("tools and template go into the chat template, so the prompt must be a list of messages")
 
 
 class LanguageModel:
@@ -61,7 +86,7 @@ class LanguageModel:
         if self._facts is None:
             raise Error("it is not a language model; load it with dragonet.load, or run it with `dragonet run`")
         self._lock = TurnLock()
-        self._turn = object()
+        self._turn = _core.Cancellation()
 
     @functools.cached_property
     def _own(self) -> _core.LanguageModel:
@@ -109,14 +134,25 @@ class LanguageModel:
     def save(self, path: PathLike) -> None:
         self.program.save(path)
 
-    def tokenize(self, prompt: str | Messages) -> list[int]:
-        """A text as it is, with its special tokens; or messages in the chat template, where those stay text."""
+    def tokenize(
+        self,
+        prompt: str | Messages,
+        *,
+        tools: Tools | None = None,
+        template: Mapping[str, Any] | None = None,
+        add_special_tokens: bool = True,
+    ) -> list[int]:
+        """A text as it is, with its special tokens; or messages in the chat template, where those stay text.
+
+        `template` has further variables for the template, such as `enable_thinking`. If the last message is the
+        assistant's, the prompt ends inside it. `add_special_tokens` starts a plain text as the model wants it to start.
+        """
+        expect_flags(add_special_tokens=add_special_tokens)
         if isinstance(prompt, str):
-            return self._own.tokenizer().encode(prompt)
-        if not isinstance(prompt, Sequence) or not all(map(_is_message, prompt)):
-            raise Error('a prompt must be a text, or a list of messages such as {"role": "user", "content": "Hello"}')
-        messages: Iterable[Any] = prompt
-        return self._own.chat_prompt([{"role": message["role"], "content": message["content"]} for message in messages])
+            _expect_no_chat(tools, template)
+            return self._own.tokenizer().encode(prompt, add_special_tokens)
+        messages = _plain(prompt) if isinstance(prompt, Sequence) else None
+        return self._own.chat_prompt({"messages": messages, "tools": _plain(tools), "template": _plain(template)})
 
     def detokenize(self, ids: Iterable[int]) -> str:
         return self._own.tokenizer().decode(_ids(ids))
@@ -124,58 +160,74 @@ class LanguageModel:
     def logits(self, ids: Iterable[int]) -> npt.NDArray[Any]:
         """[len(ids), vocabulary], from an empty cache."""
         with self._exclusive():
-            self._turn = object()
+            self._turn = _core.Cancellation()
             return self._own.logits(_ids(ids))
 
     def generate(
         self,
         prompt: str | Messages | Sequence[int],
         *,
+        tools: Tools | None = None,
+        template: Mapping[str, Any] | None = None,
         max_new_tokens: int | None = None,
-        temperature: float = 1.0,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        repetition_penalty: float = 1.0,
+        stop: str | Sequence[str] | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
         seed: int | None = None,
         speculate: bool | None = None,
     ) -> Generator[str, None, None]:
         """Yields the reply in whole characters. Stop reading to stop it; `last_reply` says why it ended.
 
-        Only the part of the prompt that differs from the last one and its reply is computed. `temperature=0` takes the
-        likeliest token, and the same `seed` gives the same reply. With `speculate`, a pass also tries guesses at the
-        next tokens; by default it does where that leaves every reply as it is, and saves time.
+        Only the part of the prompt that differs from the last one and its reply is computed. A setting that is left out
+        is that of the checkpoint's generation_config.json. `temperature=0` takes the likeliest token, and the same
+        `seed` gives the same reply. A `stop` string ends the reply, and is left out of it. With `speculate`, a pass
+        also tries guesses at the next tokens; by default, where that leaves every reply as it is, and saves time.
         """
         if speculate is not None:
             expect_flags(speculate=speculate)
-        ids = self._prompt_ids(prompt)
-        sampling = {
+        ids = self._prompt_ids(prompt, tools, template)
+        settings = {
+            "max_new_tokens": max_new_tokens,
+            "stop": [stop] if isinstance(stop, str) else stop,
             "temperature": temperature,
             "top_k": top_k,
             "top_p": top_p,
+            "min_p": min_p,
             "repetition_penalty": repetition_penalty,
-            "seed": secrets.randbits(63) if seed is None else seed,
+            "logit_bias": logit_bias,
+            "seed": seed,
             "speculate": "auto" if speculate is None else "on" if speculate else "off",
         }
         with self._exclusive():
-            self._own.start(ids, sampling, self.context if max_new_tokens is None else max_new_tokens)
-            self._turn = object()
+            self._own.start(ids, {name: _plain(value) for name, value in settings.items() if value is not None})
+            self._turn = _core.Cancellation()
             return self._stream(self._turn)
 
-    def _prompt_ids(self, prompt: Any) -> list[int]:
+    def cancel(self) -> None:
+        """Ends the reply in hand, even while its prompt is being computed. Any thread may call it."""
+        self._turn.set()
+
+    def _prompt_ids(self, prompt: Any, tools: Tools | None, template: Mapping[str, Any] | None) -> list[int]:
+        if not isinstance(prompt, str) and (
+            not isinstance(prompt, Collection)
+            or not all(hasattr(first, "__index__") for first in itertools.islice(prompt, 1))
+        ):
+            return self.tokenize(prompt, tools=tools, template=template)
+        _expect_no_chat(tools, template)
         if isinstance(prompt, str):
             return self._own.text_prompt(prompt)
-        if not isinstance(prompt, Collection) or not all(
-            hasattr(first, "__index__") for first in itertools.islice(prompt, 1)
-        ):
-            return self.tokenize(prompt)
         self._own.expect_within_context(len(prompt))
         return _ids(prompt)
 
-    def _stream(self, turn: object) -> Generator[str, None, None]:
+    def _stream(self, turn: _core.Cancellation) -> Generator[str, None, None]:
         try:
             while True:
                 with self._exclusive():
-                    text = self._own.next() if self._turn is turn else None
+                    text = self._own.next(turn) if self._turn is turn else None
                 if text is None:
                     return
                 if text:

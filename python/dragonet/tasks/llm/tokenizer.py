@@ -1,6 +1,7 @@
 """A tokenizer.json as the data of text/schema.h, checked against the `tokenizers` library."""
 
 import json
+import operator
 import re
 import unicodedata
 from typing import Any
@@ -136,7 +137,9 @@ def convert_tokenizer(source: dict[str, Any]) -> dict[str, Any]:
     data = _convert(source)
     data["prefix"] = reference.encode("").ids
     own = _core.Tokenizer.create(data)
-    for text in _PROBES + [f"a {token['content']} b{token['content']}c" for token in source["added_tokens"][:8]]:
+    flags = operator.itemgetter("special", "normalized", "single_word", "lstrip", "rstrip")
+    added = [*source["added_tokens"][:8], *{flags(token): token for token in source["added_tokens"]}.values()]
+    for text in _PROBES + [f"a {token['content']} b{token['content']}c" for token in added]:
         if own.encode(text) != reference.encode(text).ids:
             raise _unsupported(f"a rule that changes the tokens of {text!r}")
     return data

@@ -11,8 +11,10 @@ import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.function.Consumer;
 import org.junit.After;
 import org.junit.Test;
@@ -69,6 +71,43 @@ public final class LanguageModelTest {
     assertEquals(1, ask(piece -> Thread.currentThread().interrupt()).getNewTokens());
     assertTrue(Thread.interrupted());
     assertEquals(ANSWER, ask(piece -> {}).getText());
+  }
+
+  @Test
+  public void anInterruptedThreadDoesNotComputeItsPrompt() {
+    Thread.currentThread().interrupt();
+    Reply reply = ask(piece -> {});
+    assertTrue(Thread.interrupted());
+    assertEquals(Reply.StopReason.CANCELLED, reply.getStopReason());
+    assertEquals(0, reply.getNewTokens());
+  }
+
+  @Test
+  public void theTemplateGetsToolsVariablesAndABegunReply() {
+    Map<String, Object> tool = Collections.singletonMap("name", Arrays.asList("é\"\n", 1, 2.5, true, null));
+    List<Message> chat = Arrays.asList(Message.tool("7").with("name", tool), Message.assistant("it"));
+    ChatOptions options = new ChatOptions().tools(Collections.singletonList(tool)).variable("bos_token", "first");
+    String written = "{'name': ['é\"\\n', 1, 2.5, True, None]}";
+    String prompt = model.detokenize(model.tokenize(chat, options));
+    assertTrue(prompt, prompt.startsWith("first[" + written + "]") && prompt.endsWith("assistant\nit"));
+    assertContains(prompt, "tool\n" + written + "7");
+    assertContains(model.detokenize(model.tokenize(CHAT, new ChatOptions().tools("[{\"a\": 1}]"))), "[{'a': 1}]");
+    assertEquals("a", model.detokenize(model.tokenize("a", false)));
+    assertFails("not JSON", () -> model.tokenize(CHAT, new ChatOptions().tools("[")));
+    assertFails("not a finite number", () -> model.tokenize(CHAT, new ChatOptions().variable("a", this)));
+  }
+
+  @Test
+  public void aReplyEndsAtAStopStringAndFollowsItsBiases() {
+    String last = ANSWER.substring(ANSWER.offsetByCodePoints(ANSWER.length(), -2));
+    Reply reply = model.generate(CHAT, new Sampling().minP(1).stop(last), piece -> {});
+    assertEquals(ANSWER.substring(0, ANSWER.indexOf(last)), reply.getText());
+    assertEquals(Reply.StopReason.STOP_STRING, reply.getStopReason());
+    int[] letters = model.tokenize("x~", false);
+    Sampling biased = new Sampling().logitBias(letters[0], 99).logitBias(letters[1], 200).maxNewTokens(2);
+    assertEquals("~~", model.generate(CHAT, biased, piece -> {}).getText());
+    assertEquals(
+        "xx", model.generate(CHAT, biased.logitBias(letters[1], Double.NEGATIVE_INFINITY), piece -> {}).getText());
   }
 
   @Test

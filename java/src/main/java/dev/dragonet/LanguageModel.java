@@ -1,13 +1,13 @@
 package dev.dragonet;
 
 import java.io.File;
-import java.nio.charset.StandardCharsets;
-import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
-import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
+import java.util.stream.Collectors;
 
 /**
  * One conversation, with its own cache. Replies from several threads take turns.
@@ -57,16 +57,28 @@ public final class LanguageModel implements AutoCloseable {
 
   /** Recognises special tokens, and adds those that the model wants a text to start with. */
   public int[] tokenize(String text) {
-    return handle.call(model -> Native.tokenize(model, text.getBytes(StandardCharsets.UTF_8)));
+    return tokenize(text, true);
+  }
+
+  /** Without {@code addSpecialTokens}, it adds none at the start. */
+  public int[] tokenize(String text, boolean addSpecialTokens) {
+    Map<String, Object> prompt = new LinkedHashMap<>();
+    prompt.put("text", Objects.requireNonNull(text, "text"));
+    prompt.put("add_special_tokens", addSpecialTokens);
+    return handle.call(model -> Native.tokenize(model, Json.bytes(prompt)));
   }
 
   public int[] tokenize(List<Message> chat) {
-    List<String> texts = new ArrayList<>();
-    for (Message message : chat) {
-      texts.add(message.getRole());
-      texts.add(message.getContent());
-    }
-    return handle.call(model -> Native.tokenizeChat(model, Native.cStrings(texts)));
+    return tokenize(chat, new ChatOptions());
+  }
+
+  /** The prompt that asks for the next reply, or that continues the last message if that is the assistant's. */
+  public int[] tokenize(List<Message> chat, ChatOptions options) {
+    Map<String, Object> prompt = new LinkedHashMap<>();
+    prompt.put("messages", chat.stream().map(message -> message.fields).collect(Collectors.toList()));
+    prompt.put("template", options.variables);
+    prompt.put("tools", options.tools);
+    return handle.call(model -> Native.tokenize(model, Json.bytes(prompt)));
   }
 
   public String detokenize(int[] tokens) {
@@ -77,6 +89,11 @@ public final class LanguageModel implements AutoCloseable {
   /** Answers a chat. Give it the whole chat each turn: it computes only what is new. */
   public Reply generate(List<Message> chat, Sampling sampling, Consumer<String> listener) {
     return generate(stops.get(), tokenize(chat), sampling, listener);
+  }
+
+  /** The same, with tools or with variables for the template. */
+  public Reply generate(List<Message> chat, ChatOptions options, Sampling sampling, Consumer<String> listener) {
+    return generate(stops.get(), tokenize(chat, options), sampling, listener);
   }
 
   /** Continues a plain text. */
@@ -92,7 +109,7 @@ public final class LanguageModel implements AutoCloseable {
     return generate(stops.get(), Objects.requireNonNull(prompt, "prompt"), sampling, listener);
   }
 
-  /** Ends the replies that have been asked for so far, at their next token. So does interrupting their thread. */
+  /** Ends the replies that have been asked for so far, even within their prompts. So does interrupting their thread. */
   public void stop() {
     stops.incrementAndGet();
   }
@@ -108,18 +125,23 @@ public final class LanguageModel implements AutoCloseable {
     if (Thread.holdsLock(turn)) {
       throw new IllegalStateException("a listener may not generate with the model that it is hearing");
     }
-    long seed = sampling.seed != null ? sampling.seed : ThreadLocalRandom.current().nextLong(Long.MAX_VALUE);
     StringBuilder text = new StringBuilder();
-    Native.Stream stream = bytes -> {
-      String piece = Native.text(bytes);
-      text.append(piece);
-      listener.accept(piece);
-      return stops.get() == stopsBefore && !Thread.currentThread().isInterrupted();
+    Native.Stream stream = new Native.Stream() {
+      @Override
+      public boolean accept(byte[] bytes) {
+        String piece = Native.text(bytes);
+        text.append(piece);
+        listener.accept(piece);
+        return goesOn();
+      }
+
+      @Override
+      public boolean goesOn() {
+        return stops.get() == stopsBefore && !Thread.currentThread().isInterrupted();
+      }
     };
     synchronized (turn) {
-      long[] counts = handle.call(model
-          -> Native.generate(model, prompt, sampling.maxNewTokens, sampling.temperature, sampling.topK, sampling.topP,
-              sampling.repetitionPenalty, seed, sampling.speculate, stream));
+      long[] counts = handle.call(model -> Native.generate(model, prompt, Json.bytes(sampling.settings), stream));
       return new Reply(text.toString(), counts);
     }
   }

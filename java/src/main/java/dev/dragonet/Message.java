@@ -1,15 +1,25 @@
 package dev.dragonet;
 
+import java.util.LinkedHashMap;
+import java.util.Map;
 import java.util.Objects;
 
 /** One turn of a chat. Whatever looks like a special token in it stays text. */
 public final class Message {
   private final String role;
   private final String content;
+  final Map<String, Object> fields = new LinkedHashMap<>();
 
   private Message(String role, String content) {
-    this.role = role;
+    this.role = Objects.requireNonNull(role, "role");
     this.content = Objects.requireNonNull(content, "content");
+    fields.put("role", role);
+    fields.put("content", content);
+  }
+
+  /** With any role that the model's template knows. */
+  public static Message of(String role, String content) {
+    return new Message(role, content);
   }
 
   public static Message system(String content) {
@@ -20,8 +30,26 @@ public final class Message {
     return new Message("user", content);
   }
 
+  /** If it is a chat's last message, the reply continues it. */
   public static Message assistant(String content) {
     return new Message("assistant", content);
+  }
+
+  /** What a tool has returned. */
+  public static Message tool(String content) {
+    return new Message("tool", content);
+  }
+
+  /**
+   * A copy with a further field, such as {@code tool_calls} or {@code reasoning_content}. Its value is made of maps,
+   * lists, strings, numbers and booleans.
+   */
+  public Message with(String field, Object value) {
+    DragonetException.require(!field.equals("role") && !field.equals("content"), "make a new message for its " + field);
+    Message copy = new Message(role, content);
+    copy.fields.putAll(fields);
+    copy.fields.put(field, new Json.Raw(Json.of(value)));
+    return copy;
   }
 
   public String getRole() {

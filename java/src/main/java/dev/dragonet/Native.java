@@ -19,6 +19,9 @@ final class Native {
   /** Hears a reply. Returning false ends it. */
   interface Stream {
     boolean accept(byte[] piece);
+
+    /** Is asked often while the prompt is being computed. */
+    boolean goesOn();
   }
 
   static native byte[] version();
@@ -57,14 +60,11 @@ final class Native {
 
   static native void freeLanguageModel(long model);
 
-  static native int[] tokenize(long model, byte[] text);
-
-  static native int[] tokenizeChat(long model, byte[][] texts);
+  static native int[] tokenize(long model, byte[] json);
 
   static native byte[] detokenize(long model, int[] tokens);
 
-  static native long[] generate(long model, int[] prompt, long maxNewTokens, double temperature, long topK, double topP,
-      double repetitionPenalty, long seed, int speculate, Stream stream);
+  static native long[] generate(long model, int[] prompt, byte[] settings, Stream stream);
 
   /** Called from C++. */
   private static void fail(int status, byte[] message) {
@@ -91,7 +91,7 @@ final class Native {
 
   /** For the C API, which would take a null character for the end. */
   static byte[] cString(String text) {
-    DragonetException.require(text.indexOf('\0') < 0, "a name, path or message has a null character; remove it");
+    DragonetException.require(text.indexOf('\0') < 0, "a name, path or JSON text has a null character; remove it");
     return text.getBytes(StandardCharsets.UTF_8);
   }
 

@@ -3,7 +3,7 @@ package dev.dragonet;
 /** What a language model wrote, and how that went. */
 public final class Reply {
   /** In the order of the C API's. */
-  public enum StopReason { STOP_TOKEN, MAX_NEW_TOKENS, CONTEXT_FULL, CANCELLED }
+  public enum StopReason { STOP_TOKEN, MAX_NEW_TOKENS, CONTEXT_FULL, CANCELLED, STOP_STRING }
 
   private final String text;
   private final int promptTokens;

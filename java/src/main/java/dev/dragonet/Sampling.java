@@ -1,50 +1,63 @@
 package dev.dragonet;
 
-/** How a reply's tokens are chosen. Each setting means what it does in `transformers`. */
+import java.util.Arrays;
+import java.util.LinkedHashMap;
+import java.util.Map;
+
+/**
+ * How a reply's tokens are chosen. Each setting means what it does in `transformers`, and one that is left out is that
+ * of the checkpoint's generation_config.json.
+ */
 public final class Sampling {
-  // As in the C API, 0 turns a setting off.
-  int maxNewTokens;
-  double temperature = 1;
-  int topK;
-  double topP;
-  double repetitionPenalty;
-  Long seed;
-  int speculate; // A dragonet_speculation.
+  final Map<String, Object> settings = new LinkedHashMap<>();
+  private final Map<Integer, Double> biases = new LinkedHashMap<>();
 
   /** By default, until a stop token or the end of the context. */
   public Sampling maxNewTokens(int count) {
     DragonetException.require(count > 0, "maxNewTokens must be 1 or more, not " + count);
-    maxNewTokens = count;
-    return this;
+    return set("max_new_tokens", count);
   }
 
-  /** By default 1. At 0 it takes the likeliest token. */
+  /** Each of these ends the reply, and is left out of it. */
+  public Sampling stop(String... texts) {
+    return set("stop", Arrays.asList(texts.clone()));
+  }
+
+  /** At 0 it takes the likeliest token. */
   public Sampling temperature(double value) {
-    temperature = value;
-    return this;
+    return set("temperature", value);
   }
 
+  /** 0 keeps all. */
   public Sampling topK(int count) {
-    topK = count;
-    return this;
+    return set("top_k", count);
   }
 
   public Sampling topP(double share) {
     DragonetException.require(share > 0, "topP must be above 0, not " + share);
-    topP = share;
-    return this;
+    return set("top_p", share);
+  }
+
+  /** Leaves out the tokens that are under this share of the likeliest. */
+  public Sampling minP(double share) {
+    return set("min_p", share);
   }
 
   public Sampling repetitionPenalty(double factor) {
     DragonetException.require(factor > 0, "repetitionPenalty must be above 0, not " + factor);
-    repetitionPenalty = factor;
-    return this;
+    return set("repetition_penalty", factor);
+  }
+
+  /** Adds to one token's logit. Negative infinity forbids the token. */
+  public Sampling logitBias(int token, double bias) {
+    // JSON has no infinity, and the runtime takes what is beyond a float for it.
+    biases.put(token, Math.max(bias, -Double.MAX_VALUE));
+    return set("logit_bias", biases);
   }
 
   /** By default, a new one for each reply. */
   public Sampling seed(long value) {
-    seed = value;
-    return this;
+    return set("seed", value);
   }
 
   /**
@@ -52,7 +65,11 @@ public final class Sampling {
    * as it is, and saves time.
    */
   public Sampling speculate(boolean isOn) {
-    speculate = isOn ? 1 : 2;
+    return set("speculate", isOn ? "on" : "off");
+  }
+
+  private Sampling set(String name, Object value) {
+    settings.put(name, value);
     return this;
   }
 }

@@ -20,8 +20,7 @@ public final class ChatActivity extends Activity {
     setContentView(R.layout.chat);
     picker = new Picker(this);
     // Small models wander at the temperature of 1 that they were trained at.
-    Sampling sampling = new Sampling().temperature(0.6).topP(0.9);
-    chat = new Chat(picker.shelf, sampling, screen -> runOnUiThread(() -> show(screen)));
+    chat = new Chat(picker.shelf, new Sampling(), screen -> runOnUiThread(() -> show(screen)));
     findViewById(R.id.send).setOnClickListener(button -> send());
     findViewById(R.id.stop).setOnClickListener(button -> chat.stop());
     findViewById(R.id.new_chat).setOnClickListener(button -> chat.clear());

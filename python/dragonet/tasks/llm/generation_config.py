@@ -1,0 +1,48 @@
+"""A checkpoint's generation_config.json as the `Defaults` of generate/schema.h."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ... import _core
+from ..._core import Error
+from ...cautions import warn
+
+_FOLLOWED = ("repetition_penalty", "temperature", "top_k", "top_p", "min_p", "suppress_tokens")
+# The other settings that change which tokens `transformers` picks, each with the value that turns it off.
+_LEFT_OUT = {
+    "num_beams": 1,
+    "typical_p": 1,
+    "guidance_scale": 1,
+    "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+    "top_h": 0,
+    "penalty_alpha": 0,
+    "no_repeat_ngram_size": 0,
+    "min_length": 0,
+    "min_new_tokens": 0,
+    "bad_words_ids": [],
+    "sequence_bias": [],
+    "begin_suppress_tokens": [],
+    "exponential_decay_length_penalty": [],
+}
+# `transformers` samples from so many tokens unless the file says otherwise.
+_USUAL_TOP_K = 50
+
+
+def convert_generation_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in config.items() if value is not None}
+    if left_out := [name for name, off in _LEFT_OUT.items() if given.get(name, off) != off]:
+        warn(f"Dragonet does not follow {', '.join(left_out)} in generation_config.json, so replies may differ.")
+    settings = {"top_k": _USUAL_TOP_K} if given.get("do_sample") else {}
+    settings |= {name: given[name] for name in _FOLLOWED if name in given}
+    # Some files write -1 for all the tokens, as other engines do.
+    if settings.get("top_k") == -1:
+        del settings["top_k"]
+    stops = given.get("stop_strings", [])
+    draws = "with_seed" if "do_sample" not in given else "always" if given["do_sample"] else "if_asked"
+    defaults = {"draws": draws, "settings": {**settings, "stop": [stops] if isinstance(stops, str) else stops}}
+    try:
+        _core.expect_defaults(defaults)
+    except Error as error:
+        raise Error(f"generation_config.json is wrong, so mend it: {error}") from None
+    return defaults

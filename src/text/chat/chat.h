@@ -1,0 +1,35 @@
+// From messages to a prompt, as `apply_chat_template` in `transformers`.
+#pragma once
+
+#include "text/chat/syntax.h"
+#include "text/tokenizer.h"
+
+namespace dragonet::llm {
+
+struct Chat {
+  Tree messages;   // A list of objects, each with a role.
+  Tree tools;      // A list of objects, or null.
+  Tree variables;  // An object of further variables for the template, or null.
+
+  void fields(auto& field) {
+    field("messages", messages);
+    field("tools", tools);
+    field("template", variables);
+  }
+};
+
+// Immutable.
+class ChatTemplate {
+ public:
+  // `data` is untrusted.
+  static Result<ChatTemplate> create(TemplateData data);
+
+  // The prompt that asks for the next reply, or that continues the last message if that is the assistant's.
+  Result<Prompt> render(const Chat& chat, const std::tm& now, jinja::Budget budget = {}) const;
+
+ private:
+  TemplateData data_;
+  jinja::Node root_;
+};
+
+}  // namespace dragonet::llm

@@ -1,0 +1,21 @@
+// Python's operators, as Jinja's sandbox has them.
+#pragma once
+
+#include <compare>
+
+#include "text/chat/value.h"
+
+namespace dragonet::llm::jinja {
+
+bool are_equal(Context& c, const Value& a, const Value& b);
+std::partial_ordering order_of(Context& c, const Value& a, const Value& b);
+// `sign` is one of == != < <= > >= in notin.
+bool compare(Context& c, const Value& a, std::string_view sign, const Value& b);
+// `sign` is one of + - * / // % ** ~.
+Value calculate(Context& c, const Value& a, std::string_view sign, const Value& b);
+
+// The first place of `part` from `start` on, or the last, or npos.
+size_t find_text(Context& c, TextView text, TextView part, size_t start = 0);
+size_t find_last_text(Context& c, TextView text, TextView part);
+
+}  // namespace dragonet::llm::jinja
