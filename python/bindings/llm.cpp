@@ -64,7 +64,7 @@ nb::object template_builtins() {
 nb::object render_for_compiling(const llm::ChatTemplate& chat_template, nb::handle given) {
   const auto chat = record_from<llm::Chat>(given);
   const std::tm noon{.tm_hour = 12, .tm_mday = 1, .tm_year = 125, .tm_wday = 3};
-  return to_python(llm::to_utf8(without_gil([&] { return chat_template.render(chat, noon); }).text));
+  return to_python(llm::to_utf8(without_gil([&] { return chat_template.render(chat, &noon); }).text));
 }
 
 void expect_defaults(nb::handle given) {

@@ -43,7 +43,7 @@ inline constexpr int64_t kMaxTemplateCodeBytes = int64_t{1} << 20;
 // Of one rendering, which also gets a step and 32 bytes for each byte of the chat. A message takes some 500 steps.
 inline constexpr int64_t kMaxTemplateSteps = int64_t{1} << 26;
 inline constexpr int64_t kMaxTemplateBytes = int64_t{1} << 26;
-// Of expressions and statements as they run, which bounds the stack. A macro's call takes about 5.
+// Of expressions and statements as they run, which keeps the stack under 256 KB. A macro's call takes about 5.
 inline constexpr int kMaxTemplateDepth = 400;
 
 }  // namespace dragonet

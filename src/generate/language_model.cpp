@@ -64,11 +64,8 @@ Result<Tokens> LanguageModel::text_prompt(std::string_view text) const {
 Result<Tokens> LanguageModel::chat_prompt(const Chat& chat) const {
   DGN_REQUIRE(!templates_.empty(), "this model has no chat template; give it a plain text");
   DGN_TRY(expect_short(text_bytes(chat.messages) + text_bytes(chat.tools) + text_bytes(chat.variables)));
-  const std::time_t seconds = std::time(nullptr);
-  std::tm now{};
-  localtime_r(&seconds, &now);
   const ChatTemplate& chosen = chat.tools.as<Tree::List>() != nullptr ? templates_.back() : templates_.front();
-  DGN_LET(const Prompt prompt, chosen.render(chat, now));
+  DGN_LET(const Prompt prompt, chosen.render(chat));
   return tokenizer_->encode(prompt);
 }
 

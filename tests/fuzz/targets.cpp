@@ -169,7 +169,7 @@ Status run_template(std::string_view input) {
   DGN_LET(const TemplateCase given, read_case<TemplateCase>(input));
   DGN_LET(const auto own, llm::ChatTemplate::create({to_json(given.code), given.variables, given.characters}));
   const std::tm now{.tm_mday = 1};
-  DGN_LET(const llm::Prompt prompt, own.render(given.chat, now, {.steps = 200'000, .bytes = kMemory}));
+  DGN_LET(const llm::Prompt prompt, own.render(given.chat, &now, {.steps = 200'000, .bytes = kMemory}));
   must(llm::from_utf8(llm::to_utf8(prompt.text)));
   return {};
 }

@@ -130,6 +130,7 @@ def _repeated(first, step, count=100):
         ("{{ 'a' * 99999 + 'b' in 'a' * 999999 }}", "more steps"),
         (_repeated("'a'", "n.v + n.v"), "more memory"),
         ("{{ [1] * 2**60 }}", "more memory"),
+        ("{% macro a() %}{{ [" + "1, " * 50_000 + "a()] }}{% endmacro %}{{ a() }}", "more memory"),
         (_repeated("1", "[n.v]", 1000), "nests a value"),
         ("{% macro a() %}{{ a() }}{% endmacro %}{{ a() }}", "nests more than"),
         ("{{ 2**64 }}", "64 bits"),

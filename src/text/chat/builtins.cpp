@@ -63,7 +63,8 @@ Value format_now(const Call& call) {
   const bool is_quoted = std::ranges::any_of(call.text(1), [](char32_t own) { return (own & kQuoted) != 0; });
   std::array<char, 1024> buffer{};
   if (!call.c.spend(buffer.size() + call.text(1).size())) return {};
-  const size_t size = std::strftime(buffer.data(), buffer.size(), to_string(call[1]).c_str(), &call.c.now());
+  const std::tm now = call.c.now();
+  const size_t size = std::strftime(buffer.data(), buffer.size(), to_string(call[1]).c_str(), &now);
   if (size == 0 && !call.text(1).empty()) return call.c.fail("a date has over ", buffer.size(), " bytes");
   return call.c.from_utf8({buffer.data(), size}, is_quoted ? kQuoted : 0);
 }

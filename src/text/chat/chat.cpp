@@ -136,9 +136,9 @@ Result<ChatTemplate> ChatTemplate::create(TemplateData data) {
   return made;
 }
 
-Result<Prompt> ChatTemplate::render(const Chat& chat, const std::tm& now, jinja::Budget budget) const {
+Result<Prompt> ChatTemplate::render(const Chat& chat, const std::tm* date, jinja::Budget budget) const {
   DGN_TRY(validate(chat));
-  Context c(data_.characters, budget, now);
+  Context c(data_.characters, budget, date);
   Value variables = variables_of(c, data_.variables, chat);
   Values messages;
   for (const Tree& message : *chat.messages.as<Tree::List>()) c.push(messages, message_of(c, message));

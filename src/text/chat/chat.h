@@ -25,7 +25,8 @@ class ChatTemplate {
   static Result<ChatTemplate> create(TemplateData data);
 
   // The prompt that asks for the next reply, or that continues the last message if that is the assistant's.
-  Result<Prompt> render(const Chat& chat, const std::tm& now, jinja::Budget budget = {}) const;
+  // `date` takes the clock's place.
+  Result<Prompt> render(const Chat& chat, const std::tm* date = nullptr, jinja::Budget budget = {}) const;
 
  private:
   TemplateData data_;

@@ -54,9 +54,24 @@ class Evaluator {
     if (!c_.spend()) return {};
     if (depth_ == kMaxTemplateDepth) return c_.fail("it nests more than ", kMaxTemplateDepth, " deep");
     ++depth_;
+    const int64_t held_outside = std::exchange(held_, 0);
     Value value = dispatch(node);
+    c_.hold(-std::exchange(held_, held_outside));
     --depth_;
     return value;
+  }
+
+  // Counts memory that the current node keeps while others run, until it has its value. A vector may have twice its
+  // size.
+  void hold(size_t bytes) {
+    if (!c_.has_room(2 * bytes)) return;
+    held_ += static_cast<int64_t>(2 * bytes);
+    c_.hold(static_cast<int64_t>(2 * bytes));
+  }
+
+  void keep(Values& values, Value value) {
+    hold(sizeof value);
+    c_.push(values, std::move(value));
   }
 
   Value dispatch(const Node& node) {
@@ -98,7 +113,7 @@ class Evaluator {
   Values values_of(Nodes nodes) {
     Values values;
     values.reserve(std::min<size_t>(nodes.size(), 4));
-    for (size_t i = 0; i < nodes.size() && c_.ok(); ++i) c_.push(values, value_of(nodes[i]));
+    for (size_t i = 0; i < nodes.size() && c_.ok(); ++i) keep(values, value_of(nodes[i]));
     return values;
   }
 
@@ -221,6 +236,7 @@ class Evaluator {
 
   void run_loop(const Node& node) {
     Loop loop{node, items_of(c_, value_of(node.operands[1]))};
+    hold(loop.source.items().size() * sizeof(uint32_t));
     const Value name = c_.text(U"loop");
     Entered home(*this, scope_);
     home.loop = &loop;
@@ -262,12 +278,12 @@ class Evaluator {
       if (named.size() == before || !name.is(Kind::kText)) c_.fail("an argument's name is repeated, or is no text");
     };
     if (node.form == Form::kKeyword) return add_named(node.operands[0].constant, value_of(node.operands[1]));
-    if (node.form != Form::kSpread) return c_.push(given, value_of(node));
+    if (node.form != Form::kSpread) return keep(given, value_of(node));
     const bool is_named = node.operands[1].constant.is_true();
     const Value all = is_named ? value_of(node.operands[0]) : items_of(c_, value_of(node.operands[0]));
     if (is_named && !all.is(Kind::kDict)) return void(c_.refuse("take arguments by name from", all));
     for (size_t i = 0; i < all.items().size() && c_.ok(); i += is_named ? 2 : 1)
-      is_named ? add_named(all.items()[i], all.items()[i + 1]) : c_.push(given, all.items()[i]);
+      is_named ? add_named(all.items()[i], all.items()[i + 1]) : keep(given, all.items()[i]);
   }
 
   Value call(Form form, Nodes operands) {
@@ -311,7 +327,7 @@ class Evaluator {
   Context& c_;
   Text output_;
   Scope* scope_ = nullptr;
-  int64_t scopes_made_ = 0;
+  int64_t scopes_made_ = 0, held_ = 0;
   int depth_ = 0;
   std::optional<Form> jump_;  // A `break` or `continue` that has yet to reach its loop.
 };

@@ -68,6 +68,14 @@ std::string to_string(const Value& value) {
 
 bool is_same_text(TextView a, TextView b) { return std::ranges::equal(a, b, {}, bare, bare); }
 
+std::tm Context::now() const {
+  if (date_ != nullptr) return *date_;
+  const std::time_t seconds = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  return local;
+}
+
 Value Context::fail_with(std::initializer_list<Piece> message) {
   if (ok()) status_ = Error(ErrorCode::kInvalidArgument, message);
   return {};

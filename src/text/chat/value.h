@@ -99,11 +99,12 @@ struct Budget {
 // not pass errors on, and every loop that is not already paid for ends. It must outlive the values that it makes.
 class Context {
  public:
-  Context(const Characters& characters, Budget budget, const std::tm& now)
-      : characters_(characters), budget_(budget), now_(now) {}
+  // With no `date`, it is the clock's.
+  Context(const Characters& characters, Budget budget, const std::tm* date)
+      : characters_(characters), budget_(budget), date_(date) {}
 
   const Characters& characters() const { return characters_; }
-  const std::tm& now() const { return now_; }
+  std::tm now() const;
   bool ok() const { return status_.ok(); }
   const Status& status() const { return status_; }
   template <class... Parts>
@@ -118,6 +119,8 @@ class Context {
   bool scan(size_t characters) { return spend(1 + characters / 4); }
   // Whether the memory has room for so many more bytes.
   bool has_room(size_t bytes);
+  // Takes memory for what is no value's body, or gives it back if `bytes` is negative.
+  void hold(int64_t bytes) { budget_.bytes -= bytes; }
 
   void append(Text& text, TextView more);
   void append(Text& text, std::string_view ascii, char32_t mark = 0);
@@ -139,7 +142,7 @@ class Context {
 
   const Characters& characters_;
   Budget budget_;
-  std::tm now_;
+  const std::tm* date_;
   Status status_;
   Values namespaces_;
 };
