@@ -91,8 +91,9 @@ class JsonParser {
     const std::string_view whole = digits();
     if (whole.empty() || (whole.size() > 1 && whole[0] == '0')) return expected("a value");
     const size_t whole_end = at_;
-    std::string_view fraction;
-    if (take(".") && (fraction = digits()).empty()) return expected("a digit");
+    const bool has_point = take(".");
+    const std::string_view fraction = digits();
+    if (has_point && fraction.empty()) return expected("a digit");
     int64_t exponent = 0;
     if (take("e") || take("E")) {
       const bool shrinks = !take("+") && take("-");

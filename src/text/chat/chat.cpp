@@ -88,7 +88,7 @@ Result<Value> tag_reply(Context& c, Value& message) {
     return part.is(Kind::kDict) && field_of(c, part, U"text").is(Kind::kText);
   };
   const auto last = std::find_if(parts.rbegin(), parts.rend(), has_text);
-  const Value begun = content.is(Kind::kList) && last != parts.rend() ? field_of(c, *last, U"text") : content;
+  Value begun = content.is(Kind::kList) && last != parts.rend() ? field_of(c, *last, U"text") : content;
   DGN_TRY(c.status());
   DGN_REQUIRE(begun.is(Kind::kText),
               "the last message has no text to continue; end the chat with a message of the user's or of a tool's");

@@ -164,8 +164,8 @@ size_t find_text(Context& c, TextView text, TextView part, size_t start) {
 }
 
 size_t find_last_text(Context& c, TextView text, TextView part) {
-  size_t end = text.size() + 1;
-  while (--end >= part.size() && end > 0 && c.ok() && !matches_at(c, text, part, end - part.size())) continue;
+  size_t end = text.size();
+  while (end >= part.size() && c.ok() && !matches_at(c, text, part, end - part.size())) --end;
   return c.scan(text.size() - end) && end >= part.size() ? end - part.size() : TextView::npos;
 }
 

@@ -107,7 +107,7 @@ void Context::append(Text& text, TextView more) {
 
 void Context::append(Text& text, std::string_view ascii, char32_t mark) {
   if (!scan(ascii.size()) || !has_room((text.size() + ascii.size()) * sizeof(char32_t))) return;
-  for (const unsigned char byte : ascii) text += byte | mark;
+  for (const unsigned char byte : ascii) text += static_cast<char32_t>(byte | mark);
 }
 
 void Context::push(Values& items, Value item) {
