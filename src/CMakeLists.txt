@@ -19,7 +19,7 @@ foreach(backend CPU HTP GPU)
   endif()
 endforeach()
 
-dragonet_library(dragonet_llm DEVICE FOLDERS text generate NEEDS dragonet_runtime)
+dragonet_library(dragonet_llm DEVICE FOLDERS text text/constraint generate NEEDS dragonet_runtime)
 
 if(DRAGONET_CPU)
   dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)

@@ -69,6 +69,7 @@ struct Loaded {
   std::shared_ptr<const Program> program;
 };
 
+void bind_constraints(nb::module_& module);
 void bind_llm(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_compiler(nb::module_& module);

@@ -22,4 +22,5 @@ NB_MODULE(_core, module) {
   bind_runtime(module);
   bind_compiler(module);
   bind_llm(module);
+  bind_constraints(module);
 }

@@ -25,6 +25,12 @@ inline constexpr int kMaxTreeDepth = 128;
 // A node takes about 50, and a vocabulary of 256,000 tokens 2 million.
 inline constexpr int64_t kMaxTreeValues = int64_t{1} << 24;
 
+// Of a JSON schema or a regex that constrains a reply. The depth is that of groups, of references and of the reply.
+inline constexpr int64_t kMaxSchemaBytes = int64_t{1} << 20;
+inline constexpr int64_t kMaxRegexBytes = int64_t{1} << 16;
+inline constexpr int64_t kMaxAlternatives = 256;  // For one value.
+inline constexpr int kMaxConstraintDepth = 64;
+
 // In one run, unless the caller allows more. A branch counts as one too.
 inline constexpr int64_t kDefaultMaxLoopRounds = 1'000'000;
 

@@ -1,0 +1,21 @@
+// The sets of characters that a regular expression names.
+#pragma once
+
+#include "text/constraint/automaton.h"
+
+namespace dragonet::llm::constraint {
+
+// Python counts much of Unicode as letters, digits and space, and the runtime has no tables of that. So a class lies
+// between two sets, and a reply uses only the smaller: \w writes ASCII, and \W nothing that may be a letter.
+struct CharacterClass {
+  CharacterSet sure, possible;
+
+  static CharacterClass exactly(const CharacterSet& set) { return {set, set}; }
+  // `letter` is one of dDsSwW.
+  static CharacterClass named(char32_t letter);
+
+  CharacterClass negated() const { return {complement(possible), complement(sure)}; }
+  CharacterClass in_either_case() const;
+};
+
+}  // namespace dragonet::llm::constraint

@@ -1,0 +1,18 @@
+// Turns a regular expression into an automaton.
+#pragma once
+
+#include "base/result.h"
+#include "text/constraint/automaton.h"
+
+namespace dragonet::llm::constraint {
+
+enum class Matching {
+  kWhole,             // As `re.fullmatch`.
+  kAnywhere,          // As `re.search`, which is what JSON Schema means by a pattern.
+  kPossiblyAnywhere,  // The same, and also the texts of which that is unsure: see CharacterClass.
+};
+
+// Every label is 0.
+Result<Automaton> compile_regex(std::string_view text, Matching matching, Budget& budget);
+
+}  // namespace dragonet::llm::constraint

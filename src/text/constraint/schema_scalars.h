@@ -1,0 +1,30 @@
+// The lexemes of a JSON schema's strings, numbers, booleans and null.
+#pragma once
+
+#include "text/constraint/grammar.h"
+#include "text/constraint/regex.h"
+#include "text/constraint/schema_branches.h"
+
+namespace dragonet::llm::constraint {
+
+class Scalars {
+ public:
+  Scalars(Brancher& brancher, Budget& budget) : brancher_(brancher), budget_(budget) {}
+
+  // `constants` are the branch's own, here and below.
+  Result<Lexeme> strings(const Branch& branch, const std::optional<Constants>& constants);
+  // The numbers, booleans and null. With `is_canonical` a constant has only one text.
+  Result<Lexeme> bare_values(const Branch& branch, const std::optional<Constants>& constants, bool is_canonical);
+  // The strings that satisfy any of `branches`.
+  Result<Lexeme> strings(const Branches& branches);
+  // Each is compiled once. `place` is the part of the schema that an error points to.
+  Result<const Automaton*> pattern(const std::string& text, Matching matching, const Tree& place);
+
+ private:
+  Brancher& brancher_;
+  Budget& budget_;
+  std::map<std::pair<std::string, Matching>, Automaton> patterns_;
+  std::map<std::string, Automaton> numbers_;
+};
+
+}  // namespace dragonet::llm::constraint
