@@ -62,26 +62,27 @@ void LexemeMask::add_to(TokenMask& mask) const {
 // The long run of `.{0,500}` has 500 states, and all but the last few get one hash.
 const LexemeMasks::Outlook& LexemeMasks::outlook(int32_t lexeme) {
   Outlook& result = outlooks_[lexeme];
-  if (!result.hashes.empty()) return result;
+  if (!result.horizons.empty()) return result;
   const Automaton& states = grammar_.lexemes[lexeme].automaton;
-  Outlook shorter = {std::vector<uint64_t>(states.size()), std::vector<int32_t>(states.size())};
-  Outlook longer = shorter;
-  for (int32_t length = 0; length <= Vocabulary::kShortCharacters; ++length, std::swap(shorter, longer)) {
+  std::vector<Horizon> own;
+  for (const State& state : states) {
+    own.push_back({state.accepts() ? 1U : 2U, state.distance});
+    result.farthest = std::max(result.farthest, state.distance);
+    if (state.edges.empty() || grammar_.lexemes[lexeme].most_length != kUnlimited) result.is_endless = false;
+  }
+  std::vector<Horizon> longer = own;
+  for (int32_t length = 1; length <= Vocabulary::kLengths.back(); ++length) {
+    const std::vector<Horizon> shorter = std::exchange(longer, own);
     for (size_t i = 0; i < states.size(); ++i) {
-      longer.hashes[i] = states[i].accepts() ? 1 : 2;
-      longer.rooms[i] = states[i].distance;
-      for (const Edge& edge : std::span(states[i].edges).first(length > 0 ? states[i].edges.size() : 0)) {
+      for (const Edge& edge : states[i].edges) {
         const uint64_t range = uint64_t{edge.first} << 32U | edge.last;
-        longer.hashes[i] = mixed(mixed(longer.hashes[i], range << 4U), shorter.hashes[edge.target]);
-        longer.rooms[i] = std::max(longer.rooms[i], shorter.rooms[edge.target] + 1);
+        longer[i].hash = mixed(mixed(longer[i].hash, range << 4U), shorter[edge.target].hash);
+        longer[i].room = std::max(longer[i].room, shorter[edge.target].room + 1);
       }
     }
+    if (length == Vocabulary::kLengths[result.horizons.size()]) result.horizons.push_back(longer);
   }
-  for (const State& state : states) {
-    shorter.farthest = std::max(shorter.farthest, state.distance);
-    if (state.edges.empty() || grammar_.lexemes[lexeme].most_length != kUnlimited) shorter.is_endless = false;
-  }
-  return result = std::move(shorter);
+  return result;
 }
 
 bool LexemeMasks::is_endless(int32_t lexeme) {
@@ -93,13 +94,13 @@ std::shared_ptr<const LexemeMask> LexemeMasks::find(int32_t lexeme, Scan scan, b
   const std::scoped_lock lock(mutex_);
   const Lexeme& read = grammar_.lexemes[lexeme];
   const Outlook& known = outlook(lexeme);
-  const bool is_short = trie == 0;
-  if (scan.room >= (is_short ? known.rooms[scan.state] : known.farthest + Vocabulary::kMostBytes))
-    scan.room = kUnlimited;
+  const bool is_short = trie < known.horizons.size();
+  const Horizon& horizon = known.horizons[is_short ? trie : 0][scan.state];
+  if (scan.room >= (is_short ? horizon.room : known.farthest + Vocabulary::kMostBytes)) scan.room = kUnlimited;
   // All strings with no pattern have the same one state, whatever their limits on length.
   const bool goes_by_hash = (is_short && scan.room == kUnlimited) || read.automaton.size() == 1;
   const uint64_t kind = (goes_by_hash ? 1U : 0U) | (read.is_quoted ? 2U : (is_last ? 4U : 0U)) | trie << 3U;
-  const Key key = {goes_by_hash ? known.hashes[scan.state] : static_cast<uint64_t>(lexeme) << 32U | scan.state, kind,
+  const Key key = {goes_by_hash ? horizon.hash : static_cast<uint64_t>(lexeme) << 32U | scan.state, kind,
                    static_cast<uint64_t>(scan.room), std::bit_cast<uint64_t>(scan.spelling)};
   if (const auto found = masks_.find(key); found != masks_.end()) return found->second;
 

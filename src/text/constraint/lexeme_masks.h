@@ -38,11 +38,14 @@ class LexemeMasks {
   bool is_endless(int32_t lexeme);
 
  private:
-  // What each state of a lexeme leads to within a short token.
+  // What a state leads to within some count of characters.
+  struct Horizon {
+    uint64_t hash;  // The same for states that treat all tokens up to that length alike, given room.
+    int32_t room;   // With this much room, the lexeme's limit on length refuses none of them.
+  };
   struct Outlook {
-    std::vector<uint64_t> hashes;  // The same for states that treat all short tokens alike, given room.
-    std::vector<int32_t> rooms;    // With this much room, the lexeme's limit on length refuses no short token.
-    int32_t farthest = 0;          // The greatest distance.
+    std::vector<std::vector<Horizon>> horizons;  // For each of the vocabulary's lengths, and each state.
+    int32_t farthest = 0;                        // The greatest distance.
     bool is_endless = true;
   };
   using Key = std::array<uint64_t, 4>;

@@ -75,9 +75,11 @@ void Matcher::remove_used(const TokenTrie& trie, int32_t node, size_t depth, Tok
   const Thread& thread = levels_[depth][0];
   const Lexeme& lexeme = constraint_->grammar_.lexemes[thread.at.lexeme];
   for (int32_t child = node + 1; child < trie.nodes[node].end; child = trie.nodes[child].end) {
-    // Most tokens are often not in the mask at all, and need not be taken from it one by one.
-    char32_t unused = 0;
-    if (Scan(thread.at.scan).read(lexeme, trie.nodes[child].byte, unused) == Spelling::Event::kRefused) continue;
+    // Nearly all tokens are either not in the mask, or part from the used texts here.
+    char32_t character = 0;
+    const Spelling::Event event = Scan(thread.at.scan).read(lexeme, trie.nodes[child].byte, character);
+    if (event == Spelling::Event::kRefused) continue;
+    if (event == Spelling::Event::kCharacter && parser_.texts().after(thread.at.used, character) == kNone) continue;
     Threads& next = levels_[depth + 1];
     next.clear();
     parser_.step(thread, trie.nodes[child].byte, next);
@@ -99,10 +101,9 @@ void Matcher::add_tokens_of(const Thread& thread, size_t trie) {
   const std::shared_ptr<const LexemeMask> within = masks.find(at.lexeme, at.scan, thread.caller == kNone, trie);
   if (at.used == kNone || masks.is_endless(at.lexeme)) {
     within->add_to(mask_);
-  } else if (within->many.empty()) {
-    return walk(tokens, 0, 0);
   } else {
-    LexemeMask unused = {.many = within->many};
+    LexemeMask unused = {.many = empty_mask(*vocabulary_)};
+    within->add_to(unused.many);
     remove_used(tokens, 0, 0, unused.many);
     unused.add_to(mask_);
   }
@@ -129,7 +130,8 @@ const TokenMask& Matcher::allowed() {
   const auto add_texts = [&] {
     std::ranges::fill(mask_, 0);
     for (const Thread& thread : threads_) {
-      for (size_t trie = 0; trie < 2 && thread.at.phase != Position::Phase::kDone; ++trie) add_tokens_of(thread, trie);
+      for (size_t trie = 0; trie < Vocabulary::kTries && thread.at.phase != Position::Phase::kDone; ++trie)
+        add_tokens_of(thread, trie);
     }
   };
   if (drops_space_) {

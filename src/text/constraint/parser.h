@@ -61,6 +61,7 @@ class Parser {
   void step(const Thread& thread, uint8_t byte, Threads& out);
   void step_token(const Thread& thread, Token token, Threads& out);
 
+  const UsedTexts& texts() const { return texts_; }
   // Frees the frames and texts of the threads that were made after `mark`.
   Mark mark() const { return {frames_.size(), texts_.size()}; }
   void rewind(Mark mark);

@@ -23,9 +23,10 @@ Vocabulary::Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tok
   }
   for (const Token token : stop_tokens_) bytes_[token] = {};
   find_alphabet();
-  std::array<Tokens, 2> groups;
+  std::array<Tokens, kTries> groups;
   for (Token token = 0; token < size; ++token) {
-    if (!bytes_[token].empty()) groups[characters_touched(bytes_[token]) > kShortCharacters ? 1 : 0].push_back(token);
+    if (bytes_[token].empty()) continue;
+    groups[std::ranges::lower_bound(kLengths, characters_touched(bytes_[token])) - kLengths.begin()].push_back(token);
   }
   for (size_t i = 0; i < groups.size(); ++i) tries_[i] = trie_of(std::move(groups[i]));
 }

@@ -29,8 +29,10 @@ struct TokenTrie {
 // Immutable.
 class Vocabulary {
  public:
-  // Nearly all tokens touch at most so many characters, and states that agree that far share their masks.
-  static constexpr int32_t kShortCharacters = 16;
+  // Tokens are in one trie for each of these counts of characters that they touch at most, and in one for the rest.
+  // States that agree for so many characters share their mask of that trie.
+  static constexpr std::array<int32_t, 3> kLengths = {8, 16, 32};
+  static constexpr size_t kTries = kLengths.size() + 1;
   // This bounds the stack. A longer token is never allowed.
   static constexpr int32_t kMostBytes = 256;
 
@@ -43,8 +45,7 @@ class Vocabulary {
   std::string_view bytes(Token token) const { return token >= 0 && token < size() ? bytes_[token] : ""; }
   // The characters that can be written one at a time.
   const CharacterSet& alphabet() const { return alphabet_; }
-  // The short tokens, and the long ones.
-  const std::array<TokenTrie, 2>& tries() const { return tries_; }
+  const std::array<TokenTrie, kTries>& tries() const { return tries_; }
 
  private:
   void find_alphabet();
@@ -53,7 +54,7 @@ class Vocabulary {
   std::vector<std::string_view> bytes_;
   Tokens stop_tokens_;
   CharacterSet alphabet_;
-  std::array<TokenTrie, 2> tries_;
+  std::array<TokenTrie, kTries> tries_;
 };
 
 }  // namespace dragonet::llm::constraint
