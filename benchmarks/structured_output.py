@@ -16,7 +16,8 @@ from dragonet import _core
 from dragonet.tasks.llm.tokenizer import convert_tokenizer
 
 SIZE = 150_000
-WORDS = "the harbour wall was damaged by two storms and Zoë's café will cost 4.2 million pounds to rebuild 世界".split()
+SENTENCE = "the harbour wall was damaged by two storms and Zoë's café will cost 4.2 million pounds to rebuild 世界"
+WORDS = SENTENCE.split()
 
 
 def large_vocabulary(checkpoint: str) -> dict[str, Any]:

@@ -19,7 +19,11 @@ foreach(backend CPU HTP GPU)
   endif()
 endforeach()
 
-dragonet_library(dragonet_llm DEVICE FOLDERS text text/constraint generate NEEDS dragonet_runtime)
+dragonet_library(dragonet_text DEVICE FOLDERS text NEEDS dragonet_runtime)
+dragonet_library(dragonet_grammar DEVICE FOLDERS text/grammar NEEDS dragonet_text)
+# A schema is compiled once for many replies, so its compiler is built for size.
+target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
+dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_grammar)
 
 if(DRAGONET_CPU)
   dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
@@ -60,7 +64,7 @@ if(DRAGONET_HTP OR DRAGONET_GPU)
 endif()
 if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
-  list(APPEND parts dragonet_llm)
+  list(APPEND parts dragonet_llm dragonet_grammar dragonet_text)
 endif()
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 

@@ -1,8 +1,8 @@
 // The engine of structured output without a model, for its tests and its benchmark.
 #include "base/json.h"
 #include "convert.h"
-#include "text/constraint/json_schema.h"
 #include "text/constraint/matcher.h"
+#include "text/grammar/json_schema.h"
 
 namespace dragonet::python {
 namespace {

@@ -18,6 +18,7 @@ endfunction()
 dragonet_test(runtime_test NEEDS dragonet_backends
               SOURCES base_test.cpp format_test.cpp kernels_test.cpp limits_test.cpp saved_programs_test.cpp
                       thread_pool_test.cpp)
+dragonet_test(constraint_test NEEDS dragonet_backends dragonet_llm SOURCES constraint_test.cpp)
 dragonet_test(session_test NEEDS dragonet_runtime SOURCES session_test.cpp)
 dragonet_test(speculation_test NEEDS dragonet_backends dragonet_llm SOURCES speculation_test.cpp)
 if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "qemu-aarch64")

@@ -284,6 +284,10 @@ def test_a_choice_of_calls_with_text_and_tokens_around_them():
     assert all(Validator(tools[name]).is_valid(json.loads(arguments)) for name, arguments in found)
 
 
+def pet(kind):
+    return {"type": "object", "properties": {"kind": {"const": kind}}}
+
+
 def chain(length, link):
     return {"$defs": {f"d{i}": link({"$ref": f"#/$defs/d{i + 1}"}) for i in range(length)} | {f"d{length}": {}}} | {
         "$ref": "#/$defs/d0"
@@ -297,6 +301,7 @@ REFUSALS = [
     ({"multipleOf": 0.01}, "'multipleOf' of 0.01"),
     ({"uniqueItems": True}, "'uniqueItems'"),
     ({"oneOf": [{"type": "integer"}, {"minimum": 2}]}, "'oneOf'"),
+    ({"oneOf": [pet("cat"), {"oneOf": [pet("dog")], "discriminator": {"propertyName": "kind"}}]}, "'oneOf'"),
     ({"items": [{}]}, "'prefixItems'"),
     ({"const": 2**70 + 1}, "beyond 2^63"),
     ({"pattern": r"(a)\1"}, "at /pattern: the pattern: it has a backreference"),

@@ -12,10 +12,8 @@ from constrained_replies import Vocabulary
 from dragonet import Error
 
 BYTES, SPACED = Vocabulary.of_bytes(), Vocabulary.of_bytes(drops_space=True)
-ATOMS = [
-    *"aab1 é世😀.",
-    *r"\d \w \s \D \W \S \n \. \x61 \u00e9 [ab] [^a] [^\d] [a-c1] [\s\S] [^\W_] []a] [é-世] ^ $".split(),
-]
+WRITTEN_ATOMS = r"\d \w \s \D \W \S \n \. \x61 \u00e9 [ab] [^a] [^\d] [a-c1] [\s\S] [^\W_] []a] [é-世] ^ $"
+ATOMS = [*"aab1 é世😀.", *WRITTEN_ATOMS.split()]
 REPEATS = [*[""] * 8, "?", "*", "+", "{2}", "{1,3}", "{,2}", "{2,}", "*?", "??"]
 SHORT_TEXTS = ["".join(text) for length in range(4) for text in itertools.product("abA1 ", repeat=length)]
 

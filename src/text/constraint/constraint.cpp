@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "base/limits.h"
-#include "text/constraint/json_schema.h"
+#include "text/grammar/json_schema.h"
 
 namespace dragonet::llm::constraint {
 namespace {

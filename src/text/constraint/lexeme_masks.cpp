@@ -111,7 +111,8 @@ std::shared_ptr<const LexemeMask> LexemeMasks::find(int32_t lexeme, Scan scan, b
     mask.few = Tokens();
   }
   const size_t bytes = 200 + 8 * mask.many.size() + 4 * (mask.few.capacity() + mask.exits.capacity());
-  if ((bytes_ += bytes) > kMostMaskBytes) {
+  bytes_ += bytes;
+  if (bytes_ > kMostMaskBytes) {
     masks_.clear();
     bytes_ = bytes;
   }

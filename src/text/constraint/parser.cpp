@@ -162,7 +162,7 @@ void Parser::step_container(const Thread& from, uint8_t byte, Threads& out) {
     add(thread, out);
   };
   if (at.phase == Phase::kBeforeBracket || at.phase == Phase::kAfterKey) {
-    if (at.phase == Phase::kBeforeBracket && byte == (is_array ? '[' : '{')) go_to(Phase::kAfterBracket);
+    if (at.phase == Phase::kBeforeBracket && byte == (is_array ? u8'[' : u8'{')) go_to(Phase::kAfterBracket);
     if (at.phase == Phase::kAfterKey && byte == ':') go_to(Phase::kAfterColon);
     return;
   }
@@ -172,7 +172,7 @@ void Parser::step_container(const Thread& from, uint8_t byte, Threads& out) {
       rule.lexeme != kNone ? at.lexeme != kNone : at.count < (must_end(at.depth) ? rule.least : rule.most);
   if (const uint8_t gap = widened_gap(at, byte); gap != 0) {
     if (at.phase != Phase::kAfterValue || may_close) go_to(at.phase, gap);
-  } else if (byte == (is_array ? ']' : '}')) {
+  } else if (byte == (is_array ? u8']' : u8'}')) {
     if (may_close) leave({}, from.caller, out);
   } else if (at.phase == Phase::kAfterValue) {
     if (byte == ',' && at.gap == 0 && has_room) go_to(Phase::kAfterComma);

@@ -1,8 +1,8 @@
 // Follows one lexeme through a reply's bytes.
 #pragma once
 
-#include "text/constraint/grammar.h"
 #include "text/constraint/spelling.h"
+#include "text/grammar/grammar.h"
 
 namespace dragonet::llm::constraint {
 

@@ -67,7 +67,7 @@ Spelling::Event Spelling::end(char32_t& character) {
 }
 
 Spelling::Event Spelling::read_special(uint8_t byte, bool is_quoted, char32_t& character) {
-  const auto expect = [&](char wanted, Stage next) {
+  const auto expect = [&](uint8_t wanted, Stage next) {
     stage = next;
     return byte == wanted ? Event::kPending : Event::kRefused;
   };

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "text/constraint/automaton.h"
+#include "text/grammar/automaton.h"
 
 namespace dragonet::llm::constraint {
 

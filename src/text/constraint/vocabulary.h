@@ -1,7 +1,7 @@
 // A tokenizer's tokens, arranged for finding those that a grammar allows.
 #pragma once
 
-#include "text/constraint/automaton.h"
+#include "text/grammar/automaton.h"
 #include "text/tokenizer.h"
 
 namespace dragonet::llm::constraint {

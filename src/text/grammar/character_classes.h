@@ -1,7 +1,7 @@
 // The sets of characters that a regular expression names.
 #pragma once
 
-#include "text/constraint/automaton.h"
+#include "text/grammar/automaton.h"
 
 namespace dragonet::llm::constraint {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "text/constraint/character_classes.h"
+#include "text/grammar/character_classes.h"
 
 namespace dragonet::llm::constraint {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "text/constraint/automaton.h"
+#include "text/grammar/automaton.h"
 #include "text/schema.h"
 
 namespace dragonet::llm::constraint {

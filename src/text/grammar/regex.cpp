@@ -1,9 +1,9 @@
-#include "text/constraint/regex.h"
+#include "text/grammar/regex.h"
 
 #include <algorithm>
 #include <deque>
 
-#include "text/constraint/regex_syntax.h"
+#include "text/grammar/regex_syntax.h"
 
 namespace dragonet::llm::constraint {
 namespace {

@@ -1,12 +1,11 @@
 // Resolves a JSON schema's $ref, allOf, anyOf, oneOf, enum and const.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <set>
 
-#include "text/constraint/automaton.h"
-#include "text/constraint/schema_keywords.h"
+#include "text/grammar/automaton.h"
+#include "text/grammar/schema_keywords.h"
 
 namespace dragonet::llm::constraint {
 
@@ -70,7 +69,7 @@ class Brancher {
   std::set<const Tree*> open_;  // Those that are being expanded.
   std::map<Schemas, Outline> branch_outlines_, property_outlines_;
   std::map<const Tree*, Tree> shapes_;
-  std::deque<Tree> made_;
+  std::map<std::string, Tree> discriminators_;  // For each name, a term that requires it.
 };
 
 }  // namespace dragonet::llm::constraint

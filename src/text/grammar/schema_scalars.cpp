@@ -1,10 +1,10 @@
-#include "text/constraint/schema_scalars.h"
+#include "text/grammar/schema_scalars.h"
 
 #include <numeric>
 
 #include "base/json.h"
-#include "text/constraint/formats.h"
-#include "text/constraint/numbers.h"
+#include "text/grammar/formats.h"
+#include "text/grammar/numbers.h"
 #include "text/unicode.h"
 
 namespace dragonet::llm::constraint {

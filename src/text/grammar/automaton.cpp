@@ -1,4 +1,4 @@
-#include "text/constraint/automaton.h"
+#include "text/grammar/automaton.h"
 
 #include <algorithm>
 #include <map>
@@ -75,15 +75,6 @@ CharacterSet complement(const CharacterSet& set) {
 void append_edge(std::vector<Edge>& edges, const Edge& edge) {
   if (edges.empty() || edges.back().target != edge.target || edges.back().last + 1 != edge.first) edges.push_back(edge);
   edges.back().last = edge.last;
-}
-
-std::span<const Edge> State::edges_from(char32_t character) const {
-  return {std::ranges::lower_bound(edges, character, {}, &Edge::last), edges.end()};
-}
-
-int32_t State::next(char32_t character) const {
-  const std::span<const Edge> rest = edges_from(character);
-  return !rest.empty() && rest[0].first <= character ? rest[0].target : -1;
 }
 
 Automaton explore(const StateName& start, const std::function<int32_t(const StateName&, const Link&)>& visit,

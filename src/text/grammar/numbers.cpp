@@ -1,4 +1,4 @@
-#include "text/constraint/numbers.h"
+#include "text/grammar/numbers.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "base/json.h"
-#include "text/constraint/regex.h"
+#include "text/grammar/regex.h"
 
 namespace dragonet::llm::constraint {
 namespace {

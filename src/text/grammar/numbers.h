@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/tree.h"
-#include "text/constraint/automaton.h"
+#include "text/grammar/automaton.h"
 
 namespace dragonet::llm::constraint {
 

@@ -1,4 +1,4 @@
-#include "text/constraint/regex_syntax.h"
+#include "text/grammar/regex_syntax.h"
 
 #include <algorithm>
 

@@ -1,9 +1,10 @@
-#include "text/constraint/json_schema.h"
+#include "text/grammar/json_schema.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/limits.h"
-#include "text/constraint/schema_scalars.h"
+#include "text/grammar/schema_scalars.h"
 #include "text/unicode.h"
 
 namespace dragonet::llm::constraint {

@@ -1,4 +1,4 @@
-#include "text/constraint/schema_keywords.h"
+#include "text/grammar/schema_keywords.h"
 
 #include <algorithm>
 #include <array>
@@ -40,6 +40,7 @@ bool is_annotation(std::string_view name) { return name.starts_with("x-") || is_
 bool is_well_formed(const Tree::Entry& keyword, uint32_t types) {
   const Tree& value = keyword.value;
   if ((type_of(value) & types) == 0) return false;
+  if (const auto* real = value.as<double>(); real != nullptr && !std::isfinite(*real)) return false;
   if (keyword.key == "type") return types_named(value) != 0;
   if (keyword.key == "required") return std::ranges::all_of(*value.as<Tree::List>(), &Tree::as<std::string>);
   return types != kInteger || *integer_of(value) >= 0;
@@ -67,6 +68,7 @@ uint32_t types_named(const Tree& names) {
   constexpr std::array<std::string_view, 7> kNames = {"null",   "boolean", "integer", "number",
                                                       "string", "array",   "object"};
   const auto* list = names.as<Tree::List>();
+  if (list != nullptr && list->size() > kNames.size()) return 0;
   uint32_t types = 0;
   for (const Tree& item : list != nullptr ? std::span(*list) : std::span(&names, 1)) {
     const auto* name = item.as<std::string>();

@@ -1,9 +1,9 @@
 // The lexemes of a JSON schema's strings, numbers, booleans and null.
 #pragma once
 
-#include "text/constraint/grammar.h"
-#include "text/constraint/regex.h"
-#include "text/constraint/schema_branches.h"
+#include "text/grammar/grammar.h"
+#include "text/grammar/regex.h"
+#include "text/grammar/schema_branches.h"
 
 namespace dragonet::llm::constraint {
 

@@ -1,6 +1,7 @@
 // Deterministic automata over code points. Patterns, numbers, constants and the keys of an object all become one.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -51,9 +52,14 @@ struct State {
 
   bool accepts() const { return label >= 0; }
   // The edges from the first that reaches `character` on.
-  std::span<const Edge> edges_from(char32_t character) const;
+  std::span<const Edge> edges_from(char32_t character) const {
+    return {std::ranges::lower_bound(edges, character, {}, &Edge::last), edges.end()};
+  }
   // Returns the state after `character`, or -1.
-  int32_t next(char32_t character) const;
+  int32_t next(char32_t character) const {
+    const std::span<const Edge> rest = edges_from(character);
+    return !rest.empty() && rest[0].first <= character ? rest[0].target : -1;
+  }
 };
 
 // It starts at state 0, and every state leads to one that accepts. So it has no states if it accepts no text.

@@ -1,9 +1,9 @@
-#include "text/constraint/grammar.h"
+#include "text/grammar/grammar.h"
 
 #include <algorithm>
 
 #include "base/limits.h"
-#include "text/constraint/regex.h"
+#include "text/grammar/regex.h"
 #include "text/unicode.h"
 
 namespace dragonet::llm::constraint {

@@ -1,4 +1,4 @@
-#include "text/constraint/character_classes.h"
+#include "text/grammar/character_classes.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/tree.h"
-#include "text/constraint/grammar.h"
+#include "text/grammar/grammar.h"
 
 namespace dragonet::llm::constraint {
 

@@ -1,4 +1,4 @@
-#include "text/constraint/formats.h"
+#include "text/grammar/formats.h"
 
 #include "base/text.h"
 
@@ -35,9 +35,9 @@ std::string uuid_regex(std::string_view version) {
 
 std::optional<std::string> format_regex(std::string_view name) {
   const std::string domain = cat("(", kLabelRegex, "\\.){1,4}[a-zA-Z]{2,18}");
-  const std::string host = cat(domain, "|[a-zA-Z](-?[a-zA-Z\\d]){0,23}");
+  std::string host = cat(domain, "|[a-zA-Z](-?[a-zA-Z\\d]){0,23}");
   const char* octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
-  const std::string ipv4 = cat(octet, "(\\.", octet, "){3}");
+  std::string ipv4 = cat(octet, "(\\.", octet, "){3}");
   if (name == "date") return kDateRegex;
   if (name == "time") return kTimeRegex;
   if (name == "date-time") return cat(kDateRegex, "T", kTimeRegex);
