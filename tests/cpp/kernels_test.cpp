@@ -129,12 +129,31 @@ Case any_product(Random& r) {
           {broadcastable(r, batch) + Shape{sizes[0], sizes[1]}, broadcastable(r, batch) + Shape{sizes[1], sizes[2]}}};
 }
 
+Sight any_sight(Random& r, int64_t slots) {
+  if (r.one_in(2)) return {r.pick({0, 0, 1, 7})};
+  return {r.pick<int64_t>({slots, slots + 1, r.between(1, slots)}), true};
+}
+
+Case any_paged_attention(Random& r) {
+  const bool is_tiled = r.one_in(2);
+  const Shape rows = {1, r.between(1, 2), r.pick({1, 3, 8}), is_tiled ? r.pick({64, 128}) : r.between(1, 20)};
+  const Shape cache = {r.between(1, 2), rows[1], is_tiled ? 256 : 32 * r.between(1, 3), rows[3]};
+  // Random codes are about 70 steps from zero, so this scale keeps the scores near 1.
+  CachedAttention op{any_sight(r, cache[0] * cache[2]), 0.003, r.pick({0.0, 0.0, 2.0})};
+  op.key_layout = is_tiled ? CacheLayout::kKeyTiles : CacheLayout::kPages;
+  op.value_layout = is_tiled && r.one_in(2) ? CacheLayout::kValueTiles : CacheLayout::kPages;
+  op.value_step = 0.02;
+  return {.op = op,
+          .shapes = {{1, rows[1] * r.between(1, 3), rows[2], rows[3]}, rows, rows, cache, cache, {}},
+          .cache = DType::kUInt8};
+}
+
 Case any_cached_attention(Random& r) {
+  if (r.one_in(3)) return any_paged_attention(r);
   const Shape rows = {r.between(1, 2), r.between(1, 2), r.pick({1, 1, 3, 8, 27}),
                       r.pick<int64_t>({r.between(1, 20), 64})};
   const Shape cache = {rows[0], rows[1], r.pick<int64_t>({r.between(1, 40), rows[2] <= 8 ? 600 : 70}), rows[3]};
-  CachedAttention op{0.3, r.pick({0, 0, 1, 7}), r.pick({0.0, 0.0, 2.0}), r.one_in(2)};
-  if (op.ring) op.window = r.pick<int64_t>({cache[2], cache[2] + 1, r.between(1, cache[2])});
+  const CachedAttention op{any_sight(r, cache[2]), 0.3, r.pick({0.0, 0.0, 2.0})};
   Case attention{op, {{rows[0], rows[1] * r.between(1, 5), rows[2], rows[3]}, rows, rows, cache, cache, {}}};
   attention.cache = r.pick({DType::kFloat32, DType::kFloat16, DType::kInt8});
   if (attention.cache == DType::kInt8) attention.shapes.resize(8, cache.slice(0, 3) + Shape{1});
@@ -274,6 +293,8 @@ class Trial {
     if (op_.as<CachedAttention>() != nullptr) {
       types_[CachedAttention::kKeyCache].dtype = types_[CachedAttention::kValueCache].dtype = case_.cache;
       types_[CachedAttention::kPosition].dtype = DType::kInt64;
+      if (case_.cache == DType::kUInt8)
+        types_[CachedAttention::kKeys].dtype = types_[CachedAttention::kValues].dtype = case_.cache;
     }
     if (case_.panels) types_[kWeight].dtype = DType::kInt8;
     if (case_.experts > 0) types_[kChoices].dtype = DType::kInt64;
@@ -303,7 +324,7 @@ class Trial {
     if (!prepare()) return false;
     fill_inputs(r);
     if (const auto* attention = op_.as<CachedAttention>()) {
-      const int64_t last = attention->last_position(types_[CachedAttention::kKeyCache].shape[2]);
+      const int64_t last = attention->last_position(attention->slots_of(types_[CachedAttention::kKeyCache].shape));
       inputs_[CachedAttention::kPosition].set_integer(0, r.between(-2, last + 2));
     }
     for (int64_t i = 0; case_.experts > 0 && i < types_[kChoices].elements(); ++i)
@@ -361,7 +382,8 @@ class Trial {
       const Tensor values = r.tensor(type.shape);
       for (int64_t i = 0; i < type.elements(); ++i) {
         const double value = values.view().as<float>()[i] * scale;
-        view.set(i, is_float(type.dtype) ? value : std::trunc(value));
+        const bool is_code = type.dtype == DType::kUInt8;
+        view.set(i, is_float(type.dtype) ? value : is_code ? static_cast<double>(r.between(0, 255)) : std::trunc(value));
       }
       if (case_.has_special_values && r.one_in(2))
         view.set(r.between(0, type.elements() - 1), r.pick<double>({NAN, INFINITY, -INFINITY, 0}));

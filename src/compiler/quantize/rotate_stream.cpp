@@ -68,6 +68,8 @@ class StreamRotator {
     const ValueId normalized = nodes[stream.last_norm].outputs[0];
     DGN_LET(const ValueId entered, rotation_.add_nodes(graph, stream.entry, false, origin));
     ValueId restored = -1;
+    // The CPU reads each of this norm's results anyway, and an NPU is slow at norms.
+    nodes[stream.last_norm].origin = origin;
     for (Node& node : nodes) {
       std::ranges::replace(node.inputs, stream.entry, entered);
       std::ranges::replace(node.inputs, normalized, restored);

@@ -68,8 +68,9 @@ class LoadedQnn final : public LoadedBackend {
     DGN_TRY(boundary.check_inputs(inputs, options.input_at_fault));
     std::vector<Profile::Event> parts;
     DGN_TRY(execute(partition, boundary.enter(inputs, outputs, workspace), options, parts));
+    const double executed = now();
     DGN_TRY(boundary.leave(outputs, workspace));
-    if (options.profile != nullptr) record(partition, parts, start, now(), options.profile->events);
+    if (options.profile != nullptr) record(partition, parts, start, executed, now(), options.profile->events);
     return {};
   }
 
@@ -134,7 +135,7 @@ class LoadedQnn final : public LoadedBackend {
   }
 
   // The operators, between the conversions on the CPU; or if the library timed none, the whole partition.
-  void record(int partition, const std::vector<Profile::Event>& parts, double start, double end,
+  void record(int partition, const std::vector<Profile::Event>& parts, double start, double executed, double end,
               std::vector<Profile::Event>& events) const {
     const auto add = [&](std::string op, double from, double to) {
       events.push_back({.op = std::move(op), .backend = name_, .start = from, .seconds = to - from});
@@ -142,7 +143,7 @@ class LoadedQnn final : public LoadedBackend {
     if (parts.empty()) return add(cat(name_ == kHtpBackend.name ? "NPU" : "GPU", " partition ", partition), start, end);
     add("conversion", start, parts.front().start);
     events.insert(events.end(), parts.begin(), parts.end());
-    add("conversion", parts.back().start + parts.back().seconds, end);
+    add("conversion", executed, end);
   }
 
   std::string name_;
