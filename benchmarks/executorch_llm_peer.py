@@ -79,7 +79,9 @@ def quantize(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], job: Job)
         "w4a16": (QuantDtype.use_16a4w_block, QuantGranularity.PER_BLOCK, {"block_size": (1, 32, 1, 1)}),
     }[job.precision]
     recipe = QuantRecipe(dtype, False, MinMaxObserver, QuantGranularity.PER_TENSOR)
-    recipe.add_node_target({torch.ops.aten.conv2d.default}, dtype, False, MinMaxObserver, granularity, extra_kwargs=block)
+    recipe.add_node_target(
+        {torch.ops.aten.conv2d.default}, dtype, False, MinMaxObserver, granularity, extra_kwargs=block
+    )
     recipe.custom_quant_annotations.append(annotate_kv_8bit)
     quantizer = make_quantizer(soc_model=job.soc)
     quantizer.set_recipe(recipe)

@@ -81,7 +81,9 @@ def host_costs(model: dragonet.llm.LanguageModel, tokens: int) -> str:
     # The arena holds just what passes between the steps. The NPU reads the cache where it lies.
     copied = next(plan["arena_bytes"] for plan in plans if plan["only_for"][0]["shape"][0] == tokens)
     inputs = np.concatenate([program["embed"](np.array([7]))] * tokens), np.array(CONTEXT - 2 * CHUNK)
-    seconds = sum(step.seconds for step in program.profile(inputs, method="layers", runs=3).steps if step.kernel != "htp")
+    seconds = sum(
+        step.seconds for step in program.profile(inputs, method="layers", runs=3).steps if step.kernel != "htp"
+    )
     return f"{seconds / tokens * 1e6:.0f} µs, {copied / tokens / 1e3:.0f} KB"
 
 

@@ -53,6 +53,7 @@ USUAL_SAMPLES = [([IMAGE], {"axes": [1]}), ([IMAGE], {}), ([IMAGE] * 2, {})]
 # docs/quantization.md covers them.
 OF_QUANTIZATION = {
     "block_linear",
+    "cache_codes",
     "fake_quantize",
     "integer_conv",
     "integer_linear",
@@ -62,6 +63,7 @@ OF_QUANTIZATION = {
 # They stand for no one operator of PyTorch's, or take no tensor, and run on the CPU.
 UNSAMPLED = {
     "assert",
+    "cache_mask",
     "cache_update",
     "custom",
     "if",

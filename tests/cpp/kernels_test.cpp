@@ -383,7 +383,9 @@ class Trial {
       for (int64_t i = 0; i < type.elements(); ++i) {
         const double value = values.view().as<float>()[i] * scale;
         const bool is_code = type.dtype == DType::kUInt8;
-        view.set(i, is_float(type.dtype) ? value : is_code ? static_cast<double>(r.between(0, 255)) : std::trunc(value));
+        view.set(i, is_float(type.dtype) ? value
+                    : is_code            ? static_cast<double>(r.between(0, 255))
+                                         : std::trunc(value));
       }
       if (case_.has_special_values && r.one_in(2))
         view.set(r.between(0, type.elements() - 1), r.pick<double>({NAN, INFINITY, -INFINITY, 0}));

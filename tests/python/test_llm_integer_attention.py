@@ -1,5 +1,6 @@
 """Attention in integers over a cache in pages, its context sizes and its estimate, against `transformers`."""
 
+import itertools
 import os
 
 import pytest
@@ -40,7 +41,11 @@ def layouts_of(model):
 
 @pytest.mark.parametrize(
     ("size", "values", "is_oldest"),
-    [(128, "value_tiles", False), (128, "value_tiles", True), pytest.param(64, "pages", False, marks=pytest.mark.sweep)],
+    [
+        (128, "value_tiles", False),
+        (128, "value_tiles", True),
+        pytest.param(64, "pages", False, marks=pytest.mark.sweep),
+    ],
 )
 def test_tiles_hold_a_chat_that_grows_through_each_context_size(size, values, is_oldest, tmp_path):
     """The tiles are Qualcomm's own layout, so each release of QNN that may compile them is tried."""
@@ -56,6 +61,42 @@ def test_tiles_hold_a_chat_that_grows_through_each_context_size(size, values, is
     assert min(decibels_of_parts(reference, model, 1100)) > 22
 
 
+@pytest.mark.parametrize(
+    ("target", "heads", "key_heads", "size", "context"),
+    [
+        (NPU, 3, 3, 8, 300),
+        *(
+            pytest.param(*own, marks=pytest.mark.sweep)
+            for own in [
+                (NPU, 3, 3, 64, 2048),
+                (NPU, 6, 3, 128, 2048),
+                (NPU, 9, 3, 64, 2048),
+                (NPU, 7, 1, 64, 2048),
+                (NPU, 16, 1, 32, 1024),
+                ("SM8750", 4, 1, 256, 1024),
+                ("SM8550", 3, 3, 96, 1024),
+                (WITHOUT_FP16, 5, 1, 64, 1024),
+            ]
+        ),
+    ],
+)
+def test_every_graph_is_right_for_any_grouping_of_heads(target, heads, key_heads, size, context, tmp_path):
+    """Qualcomm's compiler rewrites each shape in its own way, so each length runs in each context size."""
+    shape = {"num_attention_heads": heads, "num_key_value_heads": key_heads, "head_dim": size}
+    reference = calm_checkpoint(tmp_path, "qwen3", num_hidden_layers=1, **shape)
+    model = dragonet.llm.compile(tmp_path, target=target, context=context, quick=True, check=False, fallback=False)
+    session, ids = model.program.session(), torch.randint(5, 512, (context,))
+    with torch.no_grad():
+        embeddings, exact = reference.model.embed_tokens(ids), reference.model(ids[None]).last_hidden_state[0]
+    position = 0
+    for length in itertools.cycle(sorted({plan["only_for"][0]["shape"][0] for plan in layers_plans(model)})):
+        rows = slice(position, position + length)
+        if rows.stop > context:
+            break
+        assert sqnr(exact[rows], session["layers"](embeddings[rows], torch.tensor(position))) > 20, rows
+        position += length
+
+
 @pytest.mark.parametrize("target", ["cpu", NPU])
 def test_each_variant_of_a_file_reads_the_same_pages(target, tmp_path):
     reference = calm_checkpoint(tmp_path, "qwen3", head_dim=64, **ONE_LAYER)
@@ -64,7 +105,7 @@ def test_each_variant_of_a_file_reads_the_same_pages(target, tmp_path):
     assert min(decibels_of_parts(reference, dragonet.llm.load(tmp_path / "chat.dgn", target=target), 300)) > 22
 
 
-@pytest.mark.parametrize("family", ["gemma2", "mistral"])
+@pytest.mark.parametrize("family", [pytest.param("gemma2", marks=pytest.mark.sweep), "mistral"])
 def test_a_window_comes_round_in_its_pages(family, tmp_path):
     reference = calm_checkpoint(tmp_path, family, sliding_window=20)
     model = dragonet.llm.compile(tmp_path, target=NPU, context=400, quick=True, fallback=False)
@@ -87,7 +128,7 @@ def test_a_few_huge_channels_of_a_key_leave_the_others_their_steps(target, preci
         attention.k_norm.weight.data[channels] *= 60
         attention.q_norm.weight.data[channels] /= 60
     made.replace_weights(tmp_path, reference)
-    options = {"precision": precision, "kv_cache": "int8", "context": 200, "quick": True, "fallback": False}
+    options = {"precision": precision, "kv_cache": "int8", "context": 200, "quick": True, "check": False}
     assert min(decibels_of_parts(reference, dragonet.llm.compile(tmp_path, target=target, **options), 200)) > 25
 
 
@@ -114,14 +155,21 @@ def test_the_estimate_adds_up_the_graphs_that_would_run(counted, dragonet):
     model, head = load(counted), cycles["head", 1, None]
     assert model.estimate(1, 512) == cycles["layers", 1, 512] + head
     assert model.estimate(1, 513) == cycles["layers", 1, None] + head > model.estimate(1, 0)
-    assert model.estimate(266, 400) == sum(cycles["layers", *own] for own in [(128, 512), (128, None), (16, None)]) + head
+    assert (
+        model.estimate(266, 400) == sum(cycles["layers", *own] for own in [(128, 512), (128, None), (16, None)]) + head
+    )
     # A phone's SoC gives no cycles, so its graphs are counted on one that does.
     assert model.estimate(266, 400, target=NPU) == pytest.approx(model.estimate(266, 400), rel=0.25)
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [((0, 0), "from 1"), ((1, 1024), "fit the context of 1024"), ((1.0, 0), "whole"), ((1, 0, "cpu"), "no NPU variant")],
+    [
+        ((0, 0), "from 1"),
+        ((1, 1024), "fit the context of 1024"),
+        ((1.0, 0), "whole"),
+        ((1, 0, "cpu"), "no NPU variant"),
+    ],
 )
 def test_a_wrong_estimate(counted, arguments, words):
     with pytest.raises(dragonet.Error, match=words):

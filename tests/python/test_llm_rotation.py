@@ -59,5 +59,5 @@ def test_a_huge_column_of_weights_does_not_spoil_the_others(target, precision, t
     assert decibels_of(reference, model) > 18
     assert {own.backend for own in rotation_of(model)} == {"cpu"}
     if target == NPU:
-        # A prompt's, a token's and the head's: the rotation splits no graph.
-        assert len(model.program._description["variants"][0]["backends"][-1]["summary"]["costs"]) == 3
+        # The layers have three lengths and the head two, and the rotation splits none of their graphs.
+        assert len(model.program._description["variants"][0]["backends"][-1]["summary"]["costs"]) == 5

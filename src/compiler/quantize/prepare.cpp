@@ -121,6 +121,22 @@ Status move_sign_to_sines(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(node.op, {swapped, signed_sines}, &node);
 }
 
+// Some NPUs hold a norm's gains in 8 bits, where the largest leaves the smallest few steps. A product has 16.
+Status separate_gains(Rewriter& rewriter, const Node& node) {
+  constexpr double kMostSpread = 16;
+  const Graph& graph = rewriter.graph();
+  if (!graph.is_constant(node.inputs[1]) || !graph.is_constant(node.inputs[2])) return {};
+  const Tensor gains = graph.constant(node.inputs[1]);
+  const Interval bias = bounds_of(graph.constant(node.inputs[2]).view());
+  const std::span numbers(gains.view().as<float>(), gains.type.elements());
+  if (numbers.empty() || bias.low != 0 || bias.high != 0) return {};
+  const auto [least, most] = std::ranges::minmax(numbers, {}, [](float gain) { return std::fabs(gain); });
+  if (std::fabs(most) <= kMostSpread * std::fabs(least)) return {};
+  DGN_LET(const ValueId ones, table(rewriter, gains.type.shape, [](int64_t /*i*/) { return 1; }));
+  DGN_LET(const ValueId normalized, rewriter.emit(node.op, {node.inputs[0], ones, node.inputs[2]}));
+  return rewriter.replace(Binary{"mul"}, {normalized, node.inputs[1]});
+}
+
 Status spell_out(Rewriter& rewriter, const Node& node) {
   if (node.op.name() == "mul" && activation_of(node.op).empty()) return move_sign_to_sines(rewriter, node);
   if (const auto* attention = node.op.as<Attention>()) return spell_out_attention(rewriter, node, *attention);
@@ -150,6 +166,12 @@ Status compute_in_fp32(Graph& graph) {
     return node.op.as<Cast>() != nullptr && new_rows.contains(node.outputs[0]) ? Status() : widen(rewriter, node);
   }));
   return passes::simplify(graph);
+}
+
+Status separate_uneven_gains(Graph& graph, const std::function<bool(const Node&)>& has_coarse_gains) {
+  return Rewriter::run(graph, "separate uneven gains", [&](Rewriter& rewriter, const Node& node) {
+    return node.op.as<LayerNorm>() != nullptr && has_coarse_gains(node) ? separate_gains(rewriter, node) : Status();
+  });
 }
 
 Status spell_out_composites(Graph& graph, const std::function<bool(const Node&)>& is_integer) {

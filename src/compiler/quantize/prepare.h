@@ -14,4 +14,7 @@ Status compute_in_fp32(Graph& graph);
 // `is_integer` picks.
 Status spell_out_composites(Graph& graph, const std::function<bool(const Node&)>& is_integer);
 
+// Moves gains of very different sizes out of each such norm that has no bias, into a product after it.
+Status separate_uneven_gains(Graph& graph, const std::function<bool(const Node&)>& has_coarse_gains);
+
 }  // namespace dragonet::quantize

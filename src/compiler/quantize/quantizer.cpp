@@ -56,10 +56,16 @@ Status Quantizer::prepare_graphs() {
   for (Method& method : model_.methods) {
     if (model_.signatures[method.signature].internal) continue;
     DGN_TRY(compute_in_fp32(method.graph));
-    if (target_.accelerator)
-      DGN_TRY(spell_out_composites(method.graph, [&](const Node& node) {
-        return asked_of(method, node).is_integer() && !method.recipe.keeps_in_floats(node);
-      }));
+    if (!target_.accelerator) continue;
+    DGN_TRY(spell_out_composites(method.graph, [&](const Node& node) {
+      return asked_of(method, node).is_integer() && !method.recipe.keeps_in_floats(node);
+    }));
+    DGN_TRY(separate_uneven_gains(method.graph, [&](const Node& node) {
+      const Precision asked = asked_of(method, node);
+      if (asked.activations != Activations::kInt16) return false;
+      const std::optional<IntegerForm> form = target_.accelerator->integer_form(method.graph, node, asked);
+      return form && form->inputs[1] == IntegerForm::Operand::kBytes;
+    }));
   }
   return {};
 }

@@ -17,6 +17,9 @@ from . import layers, markers
 from .caches import POSITIONS, GraphStates, States
 from .tracing import RecurrentState, Trace
 
+# A layer reads a norm's results, and its own are mostly under this.
+_HUGE_BIAS = 16
+
 
 def _following(graph: torch.fx.Graph, starts: Iterable[Node]) -> set[Node]:
     """`starts` and all that depends on them."""
@@ -187,15 +190,24 @@ class Stage(Walker):
         siblings: list[Any] = [user for user in first.all_input_nodes[0].users if kind(user) == kind(first)]
         if any(own.args[4] is not None and own.args[4].op != "get_attr" for own in siblings):
             siblings = [first]
-        biases = [self._bias(own.args[4]) for own in siblings]
+        parts = [self._bias(own.args[4]) for own in siblings]
         self.g.module = layers.joined_name([module_of(own)[0] for own in siblings])
         self.host.modules.add(self.g.module)
         weight = self._conversion.matrices.joined(self.g, [own.args[2] for own in siblings], siblings[0].args[3])
-        results = layers.joined_linears(x, weight, [own.args[1] for own in siblings], biases)
-        self._joined.update(zip(siblings, results, strict=True))
+        results = layers.joined_linears(x, weight, [own.args[1] for own in siblings], [own for own, _ in parts])
+        for sibling, result, (_, huge) in zip(siblings, results, parts, strict=True):
+            self._joined[sibling] = result if huge is None else result + huge
         return self._joined.pop(first)
 
-    def _bias(self, node: Any) -> Value | None:
-        if node is not None and node.op == "get_attr":
-            return self.g.constant(operator.attrgetter(node.target)(self.module))
-        return self.values.get(node)
+    def _bias(self, node: Any) -> tuple[Value | None, Value | None]:
+        """What the product adds, and what is added after it.
+
+        An NPU's product in integers errs by some steps of its whole range, which a huge bias would widen for all.
+        """
+        if node is None or node.op != "get_attr":
+            return self.values.get(node), None
+        bias = operator.attrgetter(node.target)(self.module)
+        is_huge = bias.abs() > _HUGE_BIAS
+        if self._conversion.states.layout == "rows" or not is_huge.any():
+            return self.g.constant(bias), None
+        return self.g.constant(bias * ~is_huge), self.g.constant(bias * is_huge)

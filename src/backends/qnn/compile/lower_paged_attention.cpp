@@ -89,6 +89,8 @@ class PagedAttentionWriter {
 Ref attend_by_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in) {
   // Up to so many rows, the query heads of one key head are quicker together.
   constexpr int64_t kMostStackedRows = 96;
+  // HTP scrambles the rows of three or more sums that it joins, if they are just so many along one axis.
+  constexpr int64_t kMisjoinedRows = 16;
   const auto shared = in.last(3);
   const int64_t key_heads = shared[0].shape[1];
   const int64_t group = op.heads / key_heads;
@@ -111,7 +113,9 @@ Ref attend_by_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in
         writer.attend(concat(w, queries, 2), in[op.heads + own], in[op.heads + key_heads + own], own, mask);
     for (int64_t i = 0; i < stacked; ++i) results.push_back(slice(w, mixed, 2, i * tokens, tokens));
   }
-  return concat(w, results, 3);
+  if (tokens != kMisjoinedRows) return concat(w, results, 3);
+  for (Ref& result : results) result = result.as({1, 2, tokens / 2, result.shape[3]});
+  return concat(w, results, 3).as({1, 1, tokens, op.heads * in[0].shape[3]});
 }
 
 }  // namespace
