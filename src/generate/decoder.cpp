@@ -123,7 +123,8 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
 }
 
 float Decoder::cost_of_guesses() const {
-  if (!chunking_.is_on_cpu) return 0.5F;
+  // By Qualcomm's cycles the NPU's layers take about a tenth longer, and the CPU converts each guess's logits.
+  if (!chunking_.is_on_cpu) return 0.25F;
   // The CPU shares the weights among the rows, but hardly attention, which is half of a step at about this position.
   constexpr float kEvenPosition = 4096;
   const auto position = static_cast<float>(history_.tokens().size());

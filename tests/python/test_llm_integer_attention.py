@@ -105,12 +105,19 @@ def test_each_variant_of_a_file_reads_the_same_pages(target, tmp_path):
     assert min(decibels_of_parts(reference, dragonet.llm.load(tmp_path / "chat.dgn", target=target), 300)) > 22
 
 
-@pytest.mark.parametrize("family", [pytest.param("gemma2", marks=pytest.mark.sweep), "mistral"])
-def test_a_window_comes_round_in_its_pages(family, tmp_path):
-    reference = calm_checkpoint(tmp_path, family, sliding_window=20)
-    model = dragonet.llm.compile(tmp_path, target=NPU, context=400, quick=True, fallback=False)
+@pytest.mark.parametrize(
+    ("family", "window", "context", "shape"),
+    [
+        ("mistral", 20, 400, {}),
+        pytest.param("gemma2", 20, 400, {}, marks=pytest.mark.sweep),
+        pytest.param("mistral", 600, 2300, {"head_dim": 128, **ONE_LAYER}, marks=pytest.mark.sweep),
+    ],
+)
+def test_a_window_comes_round_in_its_pages(family, window, context, shape, tmp_path):
+    reference = calm_checkpoint(tmp_path, family, sliding_window=window, **shape)
+    model = dragonet.llm.compile(tmp_path, target=NPU, context=context, quick=True, fallback=False)
     assert any(write["ring"] for write in layers_plans(model)[0]["state_writes"])
-    assert min(decibels_of_parts(reference, model, 400)) > 20
+    assert min(decibels_of_parts(reference, model, context)) > 20
 
 
 @pytest.mark.parametrize(

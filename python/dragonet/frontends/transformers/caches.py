@@ -15,6 +15,7 @@ POSITIONS, CACHE_ROUNDING = "positions", "cache_rounding"
 
 # As base/pages.h has them: rows for the CPU and for floats, and for an NPU's integers pages, in tiles if it takes them.
 Layout = Literal["rows", "pages", "key_tiles"]
+LEAST_PAGE = 512  # In slots, for a context that has several.
 _ZERO_CODE = 128
 # A tile of values has so many channels, and one of keys so many slots. A page must have more than one: Qualcomm's
 # compiler refuses a single tile of keys, and silently reads a single one of values as rows.
@@ -27,7 +28,7 @@ def _round_up(number: int, step: int) -> int:
 
 def _pages_for(slots: int, is_tiled: bool) -> tuple[int, int]:
     """How many, and the slots of each. Each page costs operators, and the first is the smallest context size."""
-    page = 512 if slots <= 2048 else max(1024, _round_up(slots // 8, 512))
+    page = LEAST_PAGE if slots <= 4 * LEAST_PAGE else max(2 * LEAST_PAGE, _round_up(slots // 8, LEAST_PAGE))
     page = page if is_tiled else min(page, _round_up(slots, 32))
     return math.ceil(slots / page), page
 

@@ -18,7 +18,7 @@ from ..torch import boundary
 from ..torch.eager import TORCH_LOCK
 from . import markers, reference
 from .cache_ranges import measure_caches
-from .caches import CACHE_ROUNDING, POSITIONS, Layout, States
+from .caches import CACHE_ROUNDING, LEAST_PAGE, POSITIONS, Layout, States
 from .eager import Eager
 from .extensions import NOT_CAUSAL
 from .layers import Matrices
@@ -161,6 +161,14 @@ class _Builder:
             self.model.add_reference([token], [self._embedded(token)], False)
         return _signature("embed", stage)
 
+    def _later_positions(self, length: int) -> list[int]:
+        """Where a chunk reads the cache. Each context size is a graph of its own, of twice the last one's pages."""
+        last = self._job.context - length
+        positions = [length] * (last > 0)
+        if self._job.layout != "rows" and self._job.context > LEAST_PAGE:
+            positions += [2**power for power in range(LEAST_PAGE.bit_length(), last.bit_length())] + [last]
+        return positions
+
     def _add_layers(self, audience: str) -> dict[str, Any]:
         """Each graph's references go on from where those of the one before ended, as far as the tokens last."""
         first = 0
@@ -169,9 +177,7 @@ class _Builder:
             example = [self._embedded(self._tokens[:length]), torch.tensor(0)]
             expected = [run.hidden[:length] for run in self._runs[:1]]
             self._add(stage, example, expected, signature=_LAYERS, audience=audience, listed=True)
-            # The last call tries the largest context size.
-            late = [self._job.context - length] * (self._job.layout != "rows" and self._job.context > 512)
-            for position in [length] * (length < self._job.context) + late:
+            for position in self._later_positions(length):
                 self.model.add_following([self._embedded(self._tokens[-length:]), torch.tensor(position)])
             first = first if first + length <= len(self._tokens) else 0
             rows = slice(first, first + length)
