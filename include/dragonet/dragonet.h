@@ -356,7 +356,8 @@ DRAGONET_API dragonet_status dragonet_llm_generate(dragonet_llm* llm, const int3
                                                    const dragonet_sampling* sampling, dragonet_text_callback callback,
                                                    void* state, dragonet_reply_info* info);
 /* The same, with the settings of Python's `generate` as JSON: {"min_p": 0.1, "stop": ["\n"], "logit_bias": {"7": -5}}.
- * One that is left out is the checkpoint's own. `settings`, `cancels` and `info` may be NULL. */
+ * One that is left out is the checkpoint's own. "json_schema" or "regex" constrains the reply. `settings`, `cancels`
+ * and `info` may be NULL. */
 DRAGONET_API dragonet_status dragonet_llm_generate_json(dragonet_llm* llm, const int32_t* prompt, size_t count,
                                                         const char* settings, dragonet_text_callback callback,
                                                         dragonet_cancel_callback cancels, void* state,

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/json.h"
 #include "base/record.h"
 
 namespace dragonet::llm {
@@ -83,14 +84,32 @@ Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, I
   return {};
 }
 
+Result<std::optional<constraint::Matcher>> LanguageModel::matcher_for(const Settings& settings, bool drops_space) {
+  if (!settings.is_constrained()) return std::nullopt;
+  const bool has_schema = settings.json_schema.as<std::monostate>() == nullptr;
+  DGN_REQUIRE(!has_schema || settings.regex.as<std::monostate>() != nullptr, "give json_schema or regex, not both");
+  DGN_REQUIRE(settings.stop.empty(), "a stop string could cut a constrained reply short; leave out stop");
+  const auto* text = (has_schema ? settings.json_schema : settings.regex).as<std::string>();
+  DGN_REQUIRE(has_schema || text != nullptr, "regex must be a text");
+  if (!constraints_) constraints_.emplace(*tokenizer_, vocabulary(), data_.stop_tokens);
+  DGN_LET(auto made, has_schema ? constraints_->json_schema(text != nullptr ? *text : to_json(settings.json_schema))
+                                : constraints_->regex(*text));
+  return constraint::Matcher(std::move(made), drops_space);
+}
+
 Status LanguageModel::start(Tokens prompt, const Settings& settings) {
   const Sampling& sampling = settings.sampling;
   DGN_REQUIRE(settings.max_new_tokens >= 0, "max_new_tokens must be 0 or more");
   DGN_REQUIRE(!prompt.empty(), "the prompt is empty");
   DGN_TRY(expect_within_context(prompt.size()));
   DGN_LET(StopStrings stops, StopStrings::create(settings.stop));
+  // After a special token a new text begins, to which the tokenizer would have added a space.
+  const bool drops_space =
+      tokenizer_->adds_space() && prompt.back() >= 0 && tokenizer_->reply_bytes(prompt.back()).empty();
+  DGN_LET(auto matcher, matcher_for(settings, drops_space));
   DGN_TRY(sampler_.restart(sampling, vocabulary()));
   stops_ = std::move(stops);
+  matcher_ = std::move(matcher);
   tokens_ = std::move(prompt);
   // The last token runs in any case, for its logits.
   History& history = decoder_.history();
@@ -102,8 +121,7 @@ Status LanguageModel::start(Tokens prompt, const Settings& settings) {
   if (speculates_) drafter_.restart(tokens_);
   max_new_tokens_ = settings.max_new_tokens;
   is_replying_ = true;
-  // After a special token a new text begins, to which the tokenizer would have added a space.
-  drops_space_ = tokenizer_->adds_space() && tokens_.back() >= 0 && tokenizer_->reply_bytes(tokens_.back()).empty();
+  drops_space_ = drops_space;
   pending_.clear();
   return {};
 }
@@ -127,6 +145,8 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
     report_.stop_reason = stops_.has_found() ? StopReason::kStopString : reason;
     return rest.empty() ? std::nullopt : std::optional(std::move(rest));
   };
+  // This comes first, so that a reply which is whole is not reported as cut short.
+  if (matcher_ && matcher_->must_end()) return finish(StopReason::kStopToken);
   if (report_.new_tokens == max_new_tokens_) return finish(StopReason::kMaxTokens);
   if (std::ssize(tokens_) >= context()) return finish(StopReason::kContextFull);
   // The sampler never sees a guess: it picks each token from that token's own logits, with the same draws.
@@ -139,8 +159,12 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
     cancel();
     return logits.error();
   }
-  const Token token = sampler_.pick(*logits, tokens_);
+  const Token token = sampler_.pick(*logits, tokens_, matcher_ ? &*matcher_ : nullptr);
   if (std::ranges::count(data_.stop_tokens, token) > 0) return finish(StopReason::kStopToken);
+  if (const Status status = matcher_ ? matcher_->accept(token) : Status(); !status.ok()) {
+    cancel();
+    return status.error();
+  }
   tokens_.push_back(token);
   ++report_.new_tokens;
   report_.passes += needs_pass ? 1 : 0;
@@ -155,7 +179,7 @@ Result<std::optional<std::string>> LanguageModel::next(Interruption* interruptio
 }
 
 void LanguageModel::abandon_reply() {
-  abandon(sampler_, drafter_, stops_, tokens_, pending_);
+  abandon(sampler_, drafter_, stops_, constraints_, matcher_, tokens_, pending_);
   decoder_.history().forget();
   cancel();
 }

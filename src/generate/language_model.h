@@ -72,6 +72,8 @@ class LanguageModel {
  private:
   Status open(const std::shared_ptr<const Program>& program);
   Status expect_short(size_t bytes) const;
+  // Nothing, if the reply is free.
+  Result<std::optional<constraint::Matcher>> matcher_for(const Settings& settings, bool drops_space);
   // Gives the logits of the last of `tokens_`.
   Result<std::span<float>> run_pass(Interruption* interruption);
 
@@ -82,6 +84,8 @@ class LanguageModel {
   Sampler sampler_;
   Drafter drafter_;
   StopStrings stops_;
+  std::optional<constraint::Constraints> constraints_;
+  std::optional<constraint::Matcher> matcher_;
   bool speculates_ = false;
   Tokens tokens_;  // The prompt and the reply so far.
   int64_t max_new_tokens_ = 0;

@@ -48,7 +48,7 @@ Status Sampler::restart(const Sampling& sampling, int64_t vocabulary) {
   return {};
 }
 
-Token Sampler::pick(std::span<float> logits, std::span<const Token> history) {
+Token Sampler::pick(std::span<float> logits, std::span<const Token> history, constraint::Matcher* matcher) {
   for (const auto& [token, bias] : biases_) logits[token] += bias;
   if (const auto penalty = static_cast<float>(sampling_.repetition_penalty); penalty != 1) {
     candidates_.assign(history.begin(), history.end());
@@ -59,6 +59,7 @@ Token Sampler::pick(std::span<float> logits, std::span<const Token> history) {
   }
   // NaN has no place in an order.
   std::ranges::replace_if(logits, [](float logit) { return std::isnan(logit); }, -INFINITY);
+  if (matcher != nullptr) matcher->mask(logits);
   const auto best = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
   const double peak = logits[best];
   if (sampling_.temperature == 0 || !std::isfinite(peak)) return best;

@@ -5,6 +5,7 @@
 
 #include "base/result.h"
 #include "generate/schema.h"
+#include "text/constraint/matcher.h"
 
 namespace dragonet::llm {
 
@@ -45,8 +46,8 @@ class Sampler {
  public:
   // If `sampling` is wrong, nothing changes.
   Status restart(const Sampling& sampling, int64_t vocabulary);
-  // Changes `logits`. `history` are within them.
-  Token pick(std::span<float> logits, std::span<const Token> history);
+  // Changes `logits`. `history` are within them. With a `matcher`, it picks only a token that that allows.
+  Token pick(std::span<float> logits, std::span<const Token> history, constraint::Matcher* matcher);
 
  private:
   Sampling sampling_;

@@ -9,11 +9,18 @@ struct Settings {
   Sampling sampling;
   int64_t max_new_tokens = INT64_MAX;
   std::vector<std::string> stop;  // Each ends the reply, and is left out of it.
+  Tree json_schema;               // What the reply must satisfy: a schema, its JSON as text, or null.
+  Tree regex;                     // Likewise a text that the whole reply must match, or null.
 
+  bool is_constrained() const {
+    return json_schema.as<std::monostate>() == nullptr || regex.as<std::monostate>() == nullptr;
+  }
   void fields(auto& field) {
     sampling.fields(field);
     field("max_new_tokens", max_new_tokens);
     field("stop", stop);
+    field("json_schema", json_schema);
+    field("regex", regex);
   }
 };
 

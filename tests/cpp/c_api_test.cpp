@@ -191,6 +191,10 @@ TEST(CApiLlm, TakesPromptsAndSettingsAsJson) {
   EXPECT_EQ(model.generate(prompt, R"({"temperature": 0, "stop": ["\u0664"]})", keep).stop_reason,
             DRAGONET_STOP_STRING);
   EXPECT_EQ(text, "\x05");
+  text.clear();
+  model.generate({1}, R"({"json_schema": {"const": 17}})", keep);
+  model.generate({1}, R"({"regex": "a{2}"})", keep);
+  EXPECT_EQ(text, "17aa");
   EXPECT_ERROR("'min' is unknown", model.generate(prompt, R"({"min": 0})", keep));
   EXPECT_THROW(model.generate(prompt, "{}", [](std::string_view) -> bool { throw std::range_error(""); }),
                std::range_error);

@@ -118,7 +118,7 @@ def test_language_models(dragonet, hub, capfd):
 
 def test_chats(dragonet, hub, capfd):
     dragonet("compile", language_models.SMOL, "--precision=fp32", "--check=none", "-o", "chat.dgn")
-    for example in blocks("chat.md", "python"):
+    for example in [*blocks("chat.md", "python"), *blocks("structured-output.md", "python")]:
         assert run_python(example)["model"].last_reply.new_tokens > 0
     assert "Today's weather." in capfd.readouterr().out
     (example,) = blocks("chat.md", "cpp")

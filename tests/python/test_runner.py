@@ -78,6 +78,8 @@ def test_both_commands_give_the_template_and_the_sampler_their_options(llama, tm
     for command in ([sys.executable, "-m", "dragonet"], [RUNNER]):
         (reply,) = json.loads(subprocess.check_output([*command, *words], input=b""))["replies"]
         assert expected.items() <= reply.items()
+        for constraint, text in [('--json-schema={"const": 17}', "17"), ("--regex=a{2}", "aa")]:
+            assert output_of(*command, "chat", llama.path, "hi", constraint).startswith(f"{text}\n")
         assert "--tools: it is not JSON" in output_of(*command, *words, "--tools=[", status=1)
 
 

@@ -50,10 +50,10 @@ Result<Tree> given_settings(const Arguments& arguments) {
     DGN_TRY(add(name, arguments.real(name, 0)));
   for (const char* name : {"--top-k", "--max-new-tokens"}) DGN_TRY(add(name, arguments.integer(name, 0, 0)));
   DGN_TRY(add("--seed", arguments.integer("--seed", 0, INT64_MIN)));
-  DGN_TRY(add("--logit-bias", json_option(arguments, "--logit-bias")));
+  for (const char* name : {"--logit-bias", "--json-schema"}) DGN_TRY(add(name, json_option(arguments, name)));
   DGN_REQUIRE(!arguments.has("--speculate") || parse<llm::Speculation>(arguments.text("--speculate")).ok(),
               "--speculate must be auto, on or off");
-  DGN_TRY(add("--speculate", Result<Tree>(arguments.text("--speculate"))));
+  for (const char* name : {"--speculate", "--regex"}) DGN_TRY(add(name, Result<Tree>(arguments.text(name))));
   DGN_TRY(add("--stop", Result<Tree>(Tree::List(arguments.all("--stop").begin(), arguments.all("--stop").end()))));
   return settings;
 }

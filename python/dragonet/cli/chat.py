@@ -34,6 +34,7 @@ _IN_JSON = {
     "history": "the earlier messages; if they end with a user's or a tool's, that is answered first",
     "tools": "a list of the tools' schemas",
     "template": 'variables for the chat template, such as {"enable_thinking": false}',
+    "json_schema": "a schema that each reply must satisfy",
     "logit_bias": 'what to add to the logits of tokens, such as {"7": -100}',
 }
 _FOR_TEMPLATE = ("system", "history", "tools", "template", "begin")
@@ -46,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, meaning in _IN_JSON.items():
         parser.add_argument(f"--{name.replace('_', '-')}", metavar="JSON", help=f"{meaning}; or a file of that")
     parser.add_argument("--begin", metavar="TEXT", help="how each reply begins")
+    parser.add_argument("--regex", help="a pattern that each reply must match whole")
     parser.add_argument("--stop", action="append", metavar="TEXT", help="ends a reply; may be repeated")
     add_load_arguments(parser)
     on_device.add_device_arguments(parser)
@@ -79,7 +81,7 @@ def _typed_lines() -> Iterator[str]:
 
 
 def _answer(model: llm.LanguageModel, prompt: Any, options: argparse.Namespace, more: dict[str, Any]) -> str:
-    chosen = {name: getattr(options, name) for name in [*_SAMPLING, "stop"]}
+    chosen = {name: getattr(options, name) for name in [*_SAMPLING, "stop", "regex"]}
     chosen["speculate"] = _SPECULATE.get(options.speculate)
     begun = [options.begin] if options.begin else []
     if begun:
@@ -104,7 +106,7 @@ def _chat_on_device(options: argparse.Namespace) -> dict[str, Any]:
     with on_device.deployed(program, options) as ready:
         arguments = [
             *ready.options,
-            *on_device.forwarded(options, "system", "begin", "speculate", *_SAMPLING),
+            *on_device.forwarded(options, "system", "begin", "regex", "speculate", *_SAMPLING),
             *(f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in in_json.items()),
             *(f"--stop={text}" for text in options.stop or []),
             "--",

@@ -8,8 +8,13 @@
 namespace dragonet::llm::jinja {
 namespace {
 
+bool can_be_key(Context& c, const Value& value) {
+  if (!value.is(Kind::kTuple)) return !value.is(Kind::kList) && !value.is(Kind::kDict);
+  return std::ranges::all_of(value.items(), [&](const Value& item) { return c.spend() && can_be_key(c, item); });
+}
+
 const Value* find_entry(Context& c, std::span<const Value> items, const Value& key) {
-  if (key.is(Kind::kList) || key.is(Kind::kDict)) c.refuse("use as a key", key);
+  if (!can_be_key(c, key)) c.refuse("use as a key", key);
   for (size_t i = 0; i + 1 < items.size() && c.ok(); i += 2) {
     if (are_equal(c, items[i], key)) return &items[i + 1];
   }
@@ -56,7 +61,7 @@ Value attribute_of(Context& c, const Value& object, const Value& name) {
 
 Value item_of(Context& c, const Value& object, const Value& key) {
   if (object.is(Kind::kUndefined)) return c.refuse("take a part of", object);
-  if ((object.is(Kind::kDict) || object.is(Kind::kNamespace)) && !key.is(Kind::kList) && !key.is(Kind::kDict)) {
+  if ((object.is(Kind::kDict) || object.is(Kind::kNamespace)) && can_be_key(c, key)) {
     if (const Value* found = find_in_dict(c, object.is(Kind::kDict) ? object : c.members(object), key)) return *found;
   }
   if (key.is(Kind::kText)) return method_of(c, object, key);

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import json
 import operator
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -70,6 +71,13 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return _plain(value.model_dump(), depth + 1)
     way_out = "; transformers.utils.get_json_schema gives a function's schema" if callable(value) else ""
     raise Error(f"a {type(value).__name__} is not a number, text, a list or a dict{way_out}")
+
+
+def _schema_text(schema: object) -> str | None:
+    """As JSON, in which a bound may be beyond 64 bits."""
+    if hasattr(schema, "model_json_schema"):
+        raise Error("json_schema must be a dict or its JSON; give what model_json_schema() returns")
+    return schema if isinstance(schema, str | None) else json.dumps(_plain(schema), ensure_ascii=False)
 
 
 def _expect_no_chat(tools: object, template: object) -> None:
@@ -169,6 +177,8 @@ class LanguageModel:
         *,
         tools: Tools | None = None,
         template: Mapping[str, Any] | None = None,
+        json_schema: Mapping[str, Any] | str | None = None,
+        regex: str | None = None,
         max_new_tokens: int | None = None,
         stop: str | Sequence[str] | None = None,
         temperature: float | None = None,
@@ -186,11 +196,14 @@ class LanguageModel:
         is that of the checkpoint's generation_config.json. `temperature=0` takes the likeliest token, and the same
         `seed` gives the same reply. A `stop` string ends the reply, and is left out of it. With `speculate`, a pass
         also tries guesses at the next tokens; by default, where that leaves every reply as it is, and saves time.
+        A reply that finishes satisfies its `json_schema`, or matches its `regex` whole.
         """
         if speculate is not None:
             expect_flags(speculate=speculate)
         ids = self._prompt_ids(prompt, tools, template)
         settings = {
+            "json_schema": _schema_text(json_schema),
+            "regex": regex,
             "max_new_tokens": max_new_tokens,
             "stop": [stop] if isinstance(stop, str) else stop,
             "temperature": temperature,

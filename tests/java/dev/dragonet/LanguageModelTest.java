@@ -111,6 +111,14 @@ public final class LanguageModelTest {
   }
 
   @Test
+  public void aReplyFollowsItsSchemaOrRegex() {
+    String digits = model.generate(CHAT, new Sampling().regex("\\d{3}é").seed(1), piece -> {}).getText();
+    assertTrue(digits, digits.matches("\\d{3}é"));
+    assertEquals("17", model.generate(CHAT, new Sampling().jsonSchema("{\"enum\": [17]}"), piece -> {}).getText());
+    assertFails("contains", () -> model.generate(CHAT, new Sampling().jsonSchema("{\"contains\": {}}"), piece -> {}));
+  }
+
+  @Test
   public void aListenerMayThrowTokenizeAndClose() {
     assertThrows(NumberFormatException.class, () -> ask(piece -> Integer.parseInt("")));
     assertThrows(IllegalStateException.class, () -> ask(piece -> ask(inner -> {})));

@@ -3,6 +3,7 @@ package dev.dragonet;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.Objects;
 
 /**
  * How a reply's tokens are chosen. Each setting means what it does in `transformers`, and one that is left out is that
@@ -21,6 +22,16 @@ public final class Sampling {
   /** Each of these ends the reply, and is left out of it. */
   public Sampling stop(String... texts) {
     return set("stop", Arrays.asList(texts.clone()));
+  }
+
+  /** A reply that finishes satisfies this JSON schema. */
+  public Sampling jsonSchema(String json) {
+    return set("json_schema", Objects.requireNonNull(json, "json"));
+  }
+
+  /** A reply that finishes matches this whole. It has the syntax of Python's {@code re}. */
+  public Sampling regex(String pattern) {
+    return set("regex", Objects.requireNonNull(pattern, "pattern"));
   }
 
   /** At 0 it takes the likeliest token. */
