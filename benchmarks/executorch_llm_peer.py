@@ -1,7 +1,7 @@
-"""Has ExecuTorch compile its own NPU decoder, with seeded weights. llm_npu.py runs this, and its probe takes the cycles.
+"""Has ExecuTorch compile its own NPU decoder with seeded weights, for llm_npu.py, whose probe takes the cycles.
 
-The settings are those of Qualcomm's quickest recipe there: 16-bit activations, an 8-bit cache, the fused masked softmax,
-one head at a time, and linears as convolutions. The one argument is a `Job` as JSON.
+The settings are those of Qualcomm's quickest recipe there: 16-bit activations, an 8-bit cache, the fused masked
+softmax, one head at a time, and linears as convolutions. The one argument is a `Job` as JSON.
 """
 
 import dataclasses

@@ -134,7 +134,7 @@ TEST(CachedAttention, GivesEachOfEightTokensTheBitsThatItGetsAlone) {
     for (const int threads : {1, 2}) {
       // Two threads begin to share the keys at the 64th, and the ring's end is after the 160th.
       for (const int64_t position : {0, 60, 156}) {
-        const Attender attender({0.3, 100, 0, true}, *isa, threads);
+        const Attender attender({{100, true}, 0.3}, *isa, threads);
         for (const int64_t token : {position, position + 3, position + 7}) {
           EXPECT_EQ(attender.result(token, position, 8), attender.result(token, token, 1))
               << cat("token ", token, " on ", isa->name, " with ", threads, " threads");
