@@ -23,7 +23,7 @@ dragonet_library(dragonet_text DEVICE FOLDERS text NEEDS dragonet_runtime)
 dragonet_library(dragonet_chat DEVICE FOLDERS text/chat NEEDS dragonet_text)
 # A template runs once for a reply, so it is compiled for size.
 target_compile_options(dragonet_chat PRIVATE $<$<CONFIG:Release>:-Os>)
-dragonet_library(dragonet_grammar DEVICE FOLDERS text/grammar NEEDS dragonet_text)
+dragonet_library(dragonet_grammar DEVICE FOLDERS text/grammar text/reply NEEDS dragonet_text)
 # A schema is compiled once for many replies, so its compiler is built for size.
 target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar)

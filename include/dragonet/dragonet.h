@@ -325,11 +325,22 @@ typedef struct dragonet_reply_info {
   dragonet_stop_reason stop_reason;
   int32_t unused;
   int64_t passes; /* Through the model, that gave the new tokens. The prompt counts as one. */
+  int64_t dropped_messages;
 } dragonet_reply_info;
+
+typedef int32_t dragonet_piece_kind;
+enum {
+  DRAGONET_PIECE_ANSWER = 0,
+  DRAGONET_PIECE_THOUGHT = 1,
+  DRAGONET_PIECE_TOOL_CALL = 2, /* A whole call, as the model wrote it. */
+  DRAGONET_PIECE_MARKUP = 3     /* A thought's markers, and the white space after one or after a call. */
+};
 
 /* Is given whole characters, perhaps none, for each token. Returning other than 0 ends the reply. It may not generate.
  */
 typedef int32_t (*dragonet_text_callback)(void* state, const char* text, size_t bytes);
+/* The same, with the kind of the text. It is called at least once for each token. */
+typedef int32_t (*dragonet_piece_callback)(void* state, dragonet_piece_kind kind, const char* text, size_t bytes);
 /* Is asked often while a prompt is being computed, so it must be quick. Returning other than 0 ends the reply. It may
  * not generate. */
 typedef int32_t (*dragonet_cancel_callback)(void* state);
@@ -356,12 +367,29 @@ DRAGONET_API dragonet_status dragonet_llm_generate(dragonet_llm* llm, const int3
                                                    const dragonet_sampling* sampling, dragonet_text_callback callback,
                                                    void* state, dragonet_reply_info* info);
 /* The same, with the settings of Python's `generate` as JSON: {"min_p": 0.1, "stop": ["\n"], "logit_bias": {"7": -5}}.
- * One that is left out is the checkpoint's own. "json_schema" or "regex" constrains the reply. `settings`, `cancels`
- * and `info` may be NULL. */
+ * One that is left out is the checkpoint's own. "json_schema" or "regex" constrains the reply, and "adapter" names a
+ * LoRA adapter. `settings`, `cancels` and `info` may be NULL. */
 DRAGONET_API dragonet_status dragonet_llm_generate_json(dragonet_llm* llm, const int32_t* prompt, size_t count,
                                                         const char* settings, dragonet_text_callback callback,
                                                         dragonet_cancel_callback cancels, void* state,
                                                         dragonet_reply_info* info);
+/* Answers a chat, which is JSON as for dragonet_llm_tokenize_json. The settings may also have "tool_choice" and
+ * "when_full". */
+DRAGONET_API dragonet_status dragonet_llm_chat(dragonet_llm* llm, const char* chat, const char* settings,
+                                               dragonet_piece_callback callback, dragonet_cancel_callback cancels,
+                                               void* state, dragonet_reply_info* info);
+/* Makes another conversation over the same weights and tokenizer, which may outlive `llm`. It is the one that was saved
+ * to `path`, or an empty one if that is NULL. */
+DRAGONET_API dragonet_status dragonet_llm_conversation(const dragonet_llm* llm, const char* path,
+                                                       dragonet_llm** conversation);
+
+/* The rest wait for the reply in hand, so no callback may call them. */
+/* Writes the cache and the messages. Whatever happens, `path` holds either its old contents or all of the new. */
+DRAGONET_API dragonet_status dragonet_llm_save(dragonet_llm* llm, const char* path);
+/* These two give JSON, as dragonet_llm_detokenize gives text. The first has the fields of Python's `last_reply`, such
+ * as "tool_calls". The second is the list of the last chat's messages that were kept, and then its reply. */
+DRAGONET_API dragonet_status dragonet_llm_last_reply(dragonet_llm* llm, char* json, size_t capacity, size_t* bytes);
+DRAGONET_API dragonet_status dragonet_llm_messages(dragonet_llm* llm, char* json, size_t capacity, size_t* bytes);
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 

@@ -182,6 +182,7 @@ class LanguageModel {
  public:
   // Is given whole characters, perhaps none, for each token. Returning false ends the reply.
   using Listener = std::function<bool(std::string_view)>;
+  using PieceListener = std::function<bool(dragonet_piece_kind, std::string_view)>;
 
   explicit LanguageModel(const Program& program) {
     dragonet_llm* created = nullptr;
@@ -205,20 +206,43 @@ class LanguageModel {
   // exception passes on.
   dragonet_reply_info generate(const std::vector<int32_t>& prompt, const std::string& settings_json,
                                const Listener& listener, const std::function<bool()>& cancels = {}) {
-    Callbacks own{listener, cancels, nullptr};
-    const auto hear = [](void* state, const char* text, size_t bytes) {
-      return static_cast<Callbacks*>(state)->ends([&](Callbacks& self) { return !self.listener({text, bytes}); });
+    const auto hear_text = [](void* state, const char* text, size_t bytes) {
+      return hear(state, DRAGONET_PIECE_ANSWER, text, bytes);
     };
-    const auto ask = [](void* state) {
-      return static_cast<Callbacks*>(state)->ends([](Callbacks& self) { return self.cancels && self.cancels(); });
-    };
-    auto info = sized<dragonet_reply_info>();
-    const dragonet_status status = dragonet_llm_generate_json(handle_.get(), prompt.data(), prompt.size(),
-                                                              settings_json.c_str(), hear, ask, &own, &info);
-    if (own.thrown) std::rethrow_exception(own.thrown);
-    check(status);
-    return info;
+    const auto any_kind = [&](dragonet_piece_kind /*kind*/, std::string_view text) { return listener(text); };
+    return reply(any_kind, cancels, [&](void* state, dragonet_reply_info* info) {
+      return dragonet_llm_generate_json(handle_.get(), prompt.data(), prompt.size(), settings_json.c_str(), hear_text,
+                                        ask, state, info);
+    });
   }
+
+  // As `generate`, for a chat as `tokenize` takes it. The settings may also have "tool_choice" and "when_full".
+  dragonet_reply_info chat(const std::string& chat_json, const std::string& settings_json,
+                           const PieceListener& listener, const std::function<bool()>& cancels = {}) {
+    return reply(listener, cancels, [&](void* state, dragonet_reply_info* info) {
+      return dragonet_llm_chat(handle_.get(), chat_json.c_str(), settings_json.c_str(), hear, ask, state, info);
+    });
+  }
+
+  // JSON with "answer", "thoughts", "tool_calls" and more. No listener may call this or the next two.
+  std::string last_reply() {
+    return collect<std::string>(0, [&](char* to, size_t capacity, size_t* bytes) {
+      return dragonet_llm_last_reply(handle_.get(), to, capacity, bytes);
+    });
+  }
+
+  // The JSON of the last chat's messages that were kept, and then its reply.
+  std::string messages() {
+    return collect<std::string>(0, [&](char* to, size_t capacity, size_t* bytes) {
+      return dragonet_llm_messages(handle_.get(), to, capacity, bytes);
+    });
+  }
+
+  void save(const std::string& path) { check(dragonet_llm_save(handle_.get(), path.c_str())); }
+
+  // Another conversation over the same weights: an empty one, or one that was saved.
+  LanguageModel conversation() const { return opened(nullptr); }
+  LanguageModel conversation(const std::string& path) const { return opened(path.c_str()); }
 
  private:
   struct Callbacks {
@@ -233,10 +257,36 @@ class LanguageModel {
       }
     }
 
-    const Listener& listener;
+    const PieceListener& listener;
     const std::function<bool()>& cancels;
     std::exception_ptr thrown;
   };
+
+  explicit LanguageModel(dragonet_llm* own) { handle_.reset(own); }
+
+  LanguageModel opened(const char* path) const {
+    dragonet_llm* created = nullptr;
+    check(dragonet_llm_conversation(handle_.get(), path, &created));
+    return LanguageModel(created);
+  }
+
+  static int32_t hear(void* state, dragonet_piece_kind kind, const char* text, size_t bytes) {
+    return static_cast<Callbacks*>(state)->ends([&](Callbacks& self) { return !self.listener(kind, {text, bytes}); });
+  }
+
+  static int32_t ask(void* state) {
+    return static_cast<Callbacks*>(state)->ends([](Callbacks& self) { return self.cancels && self.cancels(); });
+  }
+
+  template <class Write>
+  static dragonet_reply_info reply(const PieceListener& listener, const std::function<bool()>& cancels, Write write) {
+    Callbacks own{listener, cancels, nullptr};
+    auto info = sized<dragonet_reply_info>();
+    const dragonet_status status = write(&own, &info);
+    if (own.thrown) std::rethrow_exception(own.thrown);
+    check(status);
+    return info;
+  }
 
   // Calls `fill` again with more room until the whole result fits.
   template <class Items, class Fill>

@@ -24,15 +24,19 @@ struct Listener {
   jobject stream;
   jmethodID accept, goes_on;
 
-  static int32_t hear(void* state, const char* text, size_t bytes) {
+  static int32_t hear(void* state, dragonet_piece_kind kind, const char* text, size_t bytes) {
     const Listener& self = *static_cast<Listener*>(state);
     const bool continues = self.java.guard([&] {
       jbyteArray piece = self.java.to_java(std::string_view(text, bytes));
-      const jboolean wants_more = self.java->CallBooleanMethod(self.stream, self.accept, piece);
+      const jboolean wants_more = self.java->CallBooleanMethod(self.stream, self.accept, kind, piece);
       self.java->DeleteLocalRef(piece);
       return self.java.checked(wants_more) == JNI_TRUE;
     });
     return continues ? 0 : 1;
+  }
+
+  static int32_t hear_text(void* state, const char* text, size_t bytes) {
+    return hear(state, DRAGONET_PIECE_ANSWER, text, bytes);
   }
 
   static int32_t cancels(void* state) {
@@ -86,21 +90,48 @@ DGN_NATIVE(jbyteArray, detokenize)(JNIEnv* env, jclass native, jlong model, jint
   });
 }
 
-// Returns the fields of dragonet_reply_info.
-DGN_NATIVE(jlongArray, generate)(JNIEnv* env, jclass native, jlong model, jintArray prompt, jbyteArray settings,
-                                 jobject stream) {
+// The prompt is `chat`, unless that is null. Returns the JSON of the reply.
+DGN_NATIVE(jbyteArray, generate)(JNIEnv* env, jclass native, jlong model, jintArray prompt, jbyteArray chat,
+                                 jbyteArray settings, jobject stream) {
   const Bridge java(env, native);
   return java.guard([&] {
+    auto* llm = from_handle<dragonet_llm>(model);
     const std::vector<jint> tokens = java.ints(prompt);
     const std::string own = java.text(settings);
     jclass kind = java->GetObjectClass(stream);
-    Listener listener{java, stream, java.checked(java->GetMethodID(kind, "accept", "([B)Z")),
+    Listener listener{java, stream, java.checked(java->GetMethodID(kind, "accept", "(I[B)Z")),
                       java.checked(java->GetMethodID(kind, "goesOn", "()Z"))};
-    auto info = sized<dragonet_reply_info>();
-    check(java.checked(dragonet_llm_generate_json(from_handle<dragonet_llm>(model), tokens.data(), tokens.size(),
-                                                  own.c_str(), Listener::hear, Listener::cancels, &listener, &info)));
-    return java.to_java(
-        std::vector<jlong>{info.prompt_tokens, info.reused_tokens, info.new_tokens, info.stop_reason, info.passes});
+    check(java.checked(chat != nullptr
+                           ? dragonet_llm_chat(llm, java.text(chat).c_str(), own.c_str(), Listener::hear,
+                                               Listener::cancels, &listener, nullptr)
+                           : dragonet_llm_generate_json(llm, tokens.data(), tokens.size(), own.c_str(),
+                                                        Listener::hear_text, Listener::cancels, &listener, nullptr)));
+    return java.to_java(collect<std::string>(
+        [&](char* to, size_t capacity, size_t* count) { return dragonet_llm_last_reply(llm, to, capacity, count); }));
+  });
+}
+
+DGN_NATIVE(jlong, newConversation)(JNIEnv* env, jclass native, jlong model, jbyteArray path) {
+  const Bridge java(env, native);
+  return java.guard([&] {
+    dragonet_llm* made = nullptr;
+    check(dragonet_llm_conversation(from_handle<dragonet_llm>(model),
+                                    path != nullptr ? java.text(path).c_str() : nullptr, &made));
+    return reinterpret_cast<jlong>(made);
+  });
+}
+
+DGN_NATIVE(void, saveConversation)(JNIEnv* env, jclass native, jlong model, jbyteArray path) {
+  const Bridge java(env, native);
+  java.guard([&] { check(dragonet_llm_save(from_handle<dragonet_llm>(model), java.text(path).c_str())); });
+}
+
+DGN_NATIVE(jbyteArray, messages)(JNIEnv* env, jclass native, jlong model) {
+  const Bridge java(env, native);
+  return java.guard([&] {
+    return java.to_java(collect<std::string>([&](char* to, size_t capacity, size_t* count) {
+      return dragonet_llm_messages(from_handle<dragonet_llm>(model), to, capacity, count);
+    }));
   });
 }
 // NOLINTEND(readability-identifier-naming)

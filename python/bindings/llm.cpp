@@ -10,11 +10,12 @@ namespace {
 
 using llm::LanguageModel;
 
-nb::object logits_of(LanguageModel& model, const llm::Tokens& tokens) {
+nb::object logits_of(LanguageModel& model, const llm::Tokens& tokens, nb::handle given) {
+  const auto adapter = record_from<std::string>(given);
   unwrap(model.expect_within_context(tokens.size()));
   const Tensor logits = unwrap(Tensor::allocate({DType::kFloat32, {std::ssize(tokens), model.vocabulary()}}));
   SignalCheck signals(&model);
-  signals.run([&] { return model.logits(tokens, logits.view().as<float>(), &signals); });
+  signals.run([&] { return model.logits(tokens, logits.view().as<float>(), &signals, adapter); });
   return to_python(logits);
 }
 
@@ -28,7 +29,7 @@ struct Cancellation {
   std::atomic<bool> is_set = false;
 };
 
-nb::object next_text(LanguageModel& model, const Cancellation& cancellation) {
+nb::object next_pieces(LanguageModel& model, const Cancellation& cancellation) {
   struct Either final : Interruption {
     Either(const void* busy, const Cancellation& given) : signals(busy), cancellation(given) {}
     bool is_requested(bool is_last) override {
@@ -41,11 +42,34 @@ nb::object next_text(LanguageModel& model, const Cancellation& cancellation) {
     bool was_cancelled = false;
   } either(&model, cancellation);
   if (cancellation.is_set) model.cancel();
-  const std::optional<std::string> text = either.signals.run([&] {
-    Result<std::optional<std::string>> piece = model.next(&either);
+  const std::optional<llm::Pieces> pieces = either.signals.run([&] {
+    Result<std::optional<llm::Pieces>> piece = model.next(&either);
     return either.was_cancelled ? std::nullopt : piece;
   });
-  return to_python(text ? Tree(*text) : Tree());
+  if (!pieces) return nb::none();
+  Tree::List pairs;
+  for (const llm::Piece& piece : *pieces) pairs.emplace_back(Tree::List{piece.text, to_tree(piece.kind)});
+  return to_python(pairs);
+}
+
+std::string path_from(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+std::shared_ptr<LanguageModel> conversation_of(const LanguageModel& model, nb::handle given) {
+  const auto path = given.is_none() ? std::nullopt : std::optional(path_from(nb::cast<nb::bytes>(given)));
+  return without_gil([&] { return model.conversation(path); });
+}
+
+void save_conversation(LanguageModel& model, const nb::bytes& given) {
+  SignalCheck::expect_idle(&model);
+  const std::string path = path_from(given);
+  without_gil([&] { return model.save(path); });
+}
+
+void start_chat(LanguageModel& model, nb::handle chat, nb::handle settings) {
+  SignalCheck::expect_idle(&model);
+  auto own = record_from<llm::Chat>(chat);
+  const llm::Settings chosen = unwrap(model.settings(tree_from(settings)));
+  without_gil([&] { return model.start_chat(std::move(own), chosen); });
 }
 
 nb::object template_builtins() {
@@ -122,10 +146,14 @@ void bind_llm(nb::module_& module) {
              SignalCheck::expect_idle(&self);
              unwrap(self.start(prompt, unwrap(self.settings(tree_from(settings)))));
            })
-      .def("next", next_text)
+      .def("start_chat", start_chat)
+      .def("conversation", conversation_of, nb::arg("path").none())
+      .def("save", save_conversation)
+      .def("messages", [](const LanguageModel& self) { return to_python(self.messages()); })
+      .def("next", next_pieces)
       .def("abandon_reply", &LanguageModel::abandon_reply)
       .def("cancel", &LanguageModel::cancel)
-      .def("report", [](const LanguageModel& self) { return to_python(to_tree(self.report())); });
+      .def("last_reply", [](const LanguageModel& self) { return to_python(self.last_reply()); });
 }
 
 }  // namespace dragonet::python

@@ -6,6 +6,8 @@ print("".join(model.generate([{"role": "user", "content": "Hello"}])))
 """
 
 from .tasks.llm.compiler import compile
-from .tasks.llm.model import LanguageModel, Reply, load
+from .tasks.llm.conversation import Conversation
+from .tasks.llm.model import LanguageModel, load
+from .tasks.llm.replies import Piece, Reply
 
-__all__ = ["LanguageModel", "Reply", "compile", "load"]
+__all__ = ["Conversation", "LanguageModel", "Piece", "Reply", "compile", "load"]

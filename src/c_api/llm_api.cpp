@@ -51,35 +51,75 @@ Result<llm::Tokens> tokens_of(const llm::LanguageModel& model, const Tree& promp
 }
 
 struct Listener final : Interruption {
-  Listener(dragonet_text_callback on_text, dragonet_cancel_callback on_step, void* own)
-      : hears(on_text), cancels(on_step), state(own) {}
+  Listener(dragonet_text_callback on_text, dragonet_piece_callback on_piece, dragonet_cancel_callback on_step,
+           void* own)
+      : hears_text(on_text), hears_piece(on_piece), cancels(on_step), state(own) {}
   bool is_requested(bool /*is_last*/) override { return cancels(state) != 0; }
 
-  dragonet_text_callback hears;
+  // Passes on what one token gave, and returns whether the reply is to end.
+  bool ends_at(llm::Pieces pieces) const {
+    if (pieces.empty()) pieces.emplace_back();
+    std::string text;
+    for (const llm::Piece& piece : pieces) {
+      text += piece.text;
+      const auto kind = static_cast<dragonet_piece_kind>(piece.kind);
+      if (hears_piece != nullptr && hears_piece(state, kind, piece.text.c_str(), piece.text.size()) != 0) return true;
+    }
+    return hears_text != nullptr && hears_text(state, text.c_str(), text.size()) != 0;
+  }
+
+  dragonet_text_callback hears_text;
+  dragonet_piece_callback hears_piece;
   dragonet_cancel_callback cancels;
   void* state;
 };
 
-Status write_reply(dragonet_llm* llm, const int32_t* prompt, size_t count, const llm::Settings& settings,
-                   Listener listener, dragonet_reply_info* info) {
-  DGN_REQUIRE(llm != nullptr && (prompt != nullptr || count == 0) && listener.hears != nullptr,
+std::unique_lock<TurnMutex> turn_of(dragonet_llm& llm) {
+  std::unique_lock lock(llm.mutex);
+  if (llm.mutex.was_abandoned()) llm.model->abandon_reply();
+  return lock;
+}
+
+Result<llm::Settings> json_settings(const dragonet_llm* llm, const char* settings) {
+  DGN_REQUIRE(llm != nullptr, "llm is null");
+  DGN_LET(const Tree given, json_argument(settings != nullptr ? settings : "{}", "settings"));
+  return llm->model->settings(given);
+}
+
+Status give_json(dragonet_llm* llm, Tree (llm::LanguageModel::*read)() const, char* json, size_t capacity,
+                 size_t* bytes) {
+  DGN_REQUIRE(llm != nullptr, "llm is null");
+  const auto turn = turn_of(*llm);
+  return give(Result<std::string>(to_json((*llm->model.*read)())), json, capacity, bytes);
+}
+
+// The prompt is `chat`, unless that is null.
+Status write_reply(dragonet_llm* llm, const int32_t* prompt, size_t count, llm::Chat* chat,
+                   const llm::Settings& settings, Listener listener, dragonet_reply_info* info) {
+  DGN_REQUIRE(llm != nullptr && (prompt != nullptr || count == 0) &&
+                  (listener.hears_text != nullptr || listener.hears_piece != nullptr),
               "llm, prompt or callback is null");
   if (info != nullptr) DGN_TRY(expect_struct(info, "info", offsetof(dragonet_reply_info, passes)));
-  const std::scoped_lock lock(llm->mutex);
+  const auto turn = turn_of(*llm);
   llm::LanguageModel& model = *llm->model;
-  if (llm->mutex.was_abandoned()) model.abandon_reply();
-  DGN_TRY(model.start({prompt, prompt + count}, settings));
+  DGN_TRY(chat != nullptr ? model.start_chat(std::move(*chat), settings)
+                          : model.start({prompt, prompt + count}, settings));
   const llm::Report& own = model.report();
   while (true) {
-    const auto text = model.next(listener.cancels != nullptr && own.new_tokens == 0 ? &listener : nullptr);
-    if (text.ok() ? !*text : text.error().code() == ErrorCode::kCancelled) break;
-    DGN_TRY(text);
-    if (listener.hears(listener.state, (*text)->c_str(), (*text)->size()) != 0) model.cancel();
+    auto pieces = model.next(listener.cancels != nullptr && model.may_read_prompt() ? &listener : nullptr);
+    if (pieces.ok() ? !*pieces : pieces.error().code() == ErrorCode::kCancelled) break;
+    DGN_TRY(pieces);
+    if (listener.ends_at(std::move(**pieces))) model.cancel();
   }
   if (info == nullptr) return {};
-  const dragonet_reply_info whole{
-      info->struct_size, own.prompt_tokens, own.reused_tokens, own.new_tokens, static_cast<int32_t>(own.stop_reason), 0,
-      own.passes};
+  const dragonet_reply_info whole{info->struct_size,
+                                  own.prompt_tokens,
+                                  own.reused_tokens,
+                                  own.new_tokens,
+                                  static_cast<int32_t>(own.stop_reason),
+                                  0,
+                                  own.passes,
+                                  own.dropped_messages};
   // An earlier caller's struct is shorter.
   std::memcpy(info, &whole, std::min(whole.struct_size, sizeof whole));
   return {};
@@ -162,8 +202,8 @@ dragonet_status dragonet_llm_generate(dragonet_llm* llm, const int32_t* prompt, 
                             .top_p = given.top_p != 0 ? given.top_p : 1,
                             .seed = given.seed,
                             .speculate = static_cast<llm::Speculation>(given.speculate)};
-    return write_reply(llm, prompt, count, {own, given.max_new_tokens != 0 ? given.max_new_tokens : INT64_MAX},
-                       {callback, nullptr, state}, info);
+    return write_reply(llm, prompt, count, nullptr, {own, given.max_new_tokens != 0 ? given.max_new_tokens : INT64_MAX},
+                       {callback, nullptr, nullptr, state}, info);
   });
 }
 
@@ -171,11 +211,48 @@ dragonet_status dragonet_llm_generate_json(dragonet_llm* llm, const int32_t* pro
                                            dragonet_text_callback callback, dragonet_cancel_callback cancels,
                                            void* state, dragonet_reply_info* info) {
   return report([&]() -> Status {
-    DGN_REQUIRE(llm != nullptr, "llm is null");
-    DGN_LET(const Tree given, json_argument(settings != nullptr ? settings : "{}", "settings"));
-    DGN_LET(const llm::Settings own, llm->model->settings(given));
-    return write_reply(llm, prompt, count, own, {callback, cancels, state}, info);
+    DGN_LET(const llm::Settings own, json_settings(llm, settings));
+    return write_reply(llm, prompt, count, nullptr, own, {callback, nullptr, cancels, state}, info);
   });
+}
+
+dragonet_status dragonet_llm_chat(dragonet_llm* llm, const char* chat, const char* settings,
+                                  dragonet_piece_callback callback, dragonet_cancel_callback cancels, void* state,
+                                  dragonet_reply_info* info) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(chat != nullptr, "chat is null");
+    DGN_LET(const llm::Settings own, json_settings(llm, settings));
+    DGN_LET(const Tree given, json_argument(chat, "chat"));
+    Result<llm::Chat> parsed = parse<llm::Chat>(given);
+    DGN_REQUIRE(parsed.ok(), "chat: ", parsed.error().message());
+    return write_reply(llm, nullptr, 0, &*parsed, own, {nullptr, callback, cancels, state}, info);
+  });
+}
+
+dragonet_status dragonet_llm_conversation(const dragonet_llm* llm, const char* path, dragonet_llm** conversation) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(llm != nullptr && conversation != nullptr, "llm or conversation is null");
+    *conversation = nullptr;
+    DGN_LET(auto model, llm->model->conversation(path != nullptr ? std::optional<std::string>(path) : std::nullopt));
+    *conversation = new dragonet_llm{std::move(model)};
+    return {};
+  });
+}
+
+dragonet_status dragonet_llm_save(dragonet_llm* llm, const char* path) {
+  return report([&]() -> Status {
+    DGN_REQUIRE(llm != nullptr && path != nullptr, "llm or path is null");
+    const auto turn = turn_of(*llm);
+    return llm->model->save(path);
+  });
+}
+
+dragonet_status dragonet_llm_last_reply(dragonet_llm* llm, char* json, size_t capacity, size_t* bytes) {
+  return report([&] { return give_json(llm, &llm::LanguageModel::last_reply, json, capacity, bytes); });
+}
+
+dragonet_status dragonet_llm_messages(dragonet_llm* llm, char* json, size_t capacity, size_t* bytes) {
+  return report([&] { return give_json(llm, &llm::LanguageModel::messages, json, capacity, bytes); });
 }
 
 #endif

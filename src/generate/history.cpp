@@ -51,6 +51,29 @@ Status History::save() {
   return {};
 }
 
+void History::visit(const VisitBytes& visitor) {
+  visitor(std::as_writable_bytes(std::span(tokens_)));
+  const Views states = session_->states();
+  for (int32_t index = 0; index < std::ssize(states); ++index)
+    visit_used(session_->program(), rewinding_, index, states[index].data, present(), visitor);
+  if (copied_tokens_ == 0) return;
+  std::byte* next = copy_.data();
+  for (const int32_t index : rewinding_.states) {
+    visit_used(session_->program(), rewinding_, index, next, copied(), visitor);
+    next += states[index].type.bytes();
+  }
+}
+
+Status History::assume(Fill present, Fill copied) {
+  tokens_.resize(present.tokens);
+  written_ = present.written;
+  if (copied.tokens == 0 || rewinding_.states.empty()) return {};
+  DGN_TRY(save());
+  copied_tokens_ = copied.tokens;
+  copied_written_ = copied.written;
+  return {};
+}
+
 void History::forget() {
   abandon(tokens_, copy_);
   copied_tokens_ = copied_written_ = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "generate/schema.h"
+#include "generate/used_state.h"
 #include "runtime/session.h"
 
 namespace dragonet::llm {
@@ -20,6 +20,14 @@ class History {
   Status save();
   // In a forked child, where a thread may have been changing all this.
   void forget();
+
+  Fill present() const { return {std::ssize(tokens_), tokens_.empty() ? 0 : written_}; }
+  // That of the point to go back to.
+  Fill copied() const { return {copied_tokens_, copied_written_}; }
+  // Visits all that a restored history needs: the tokens, the used part of each state, and that of each copy.
+  void visit(const VisitBytes& visitor);
+  // Makes room in a new history for what `visit` then fills in.
+  Status assume(Fill present, Fill copied);
 
  private:
   Session* session_ = nullptr;

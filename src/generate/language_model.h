@@ -4,9 +4,8 @@
 
 #include "generate/decoder.h"
 #include "generate/drafter.h"
-#include "generate/settings.h"
+#include "generate/reply_rules.h"
 #include "generate/stop_strings.h"
-#include "text/chat/chat.h"
 
 namespace dragonet::llm {
 
@@ -26,6 +25,7 @@ struct Report {
   int64_t reused_tokens = 0;  // Those of the prompt that were in the cache already.
   int64_t new_tokens = 0;     // Without a stop token.
   int64_t passes = 0;         // Through the model, that gave those. The prompt counts as one.
+  int64_t dropped_messages = 0;
 
   void fields(auto& field) {
     field("stop_reason", stop_reason);
@@ -33,6 +33,7 @@ struct Report {
     field("reused_tokens", reused_tokens);
     field("new_tokens", new_tokens);
     field("passes", passes);
+    field("dropped_messages", dropped_messages);
   }
 };
 
@@ -43,53 +44,70 @@ struct Summary {
 };
 Summary summarize(const Program& program);
 
-// One conversation with a language model: its own cache, and one reply at a time. Only its const functions may be
-// called from several threads at once.
+// One conversation with a language model: its own cache, and one reply at a time. While one thread writes a reply,
+// others may call only the first group of functions.
 class LanguageModel {
  public:
   static Result<std::unique_ptr<LanguageModel>> create(const std::shared_ptr<const Program>& program);
 
-  const Tokenizer& tokenizer() const { return *tokenizer_; }
-  int64_t context() const { return data_.context; }
+  const Tokenizer& tokenizer() const { return text_->tokenizer(); }
+  int64_t context() const { return text_->data().context; }
   int64_t vocabulary() const { return decoder_.vocabulary(); }
-  Result<Tokens> text_prompt(std::string_view text) const;
-  Result<Tokens> chat_prompt(const Chat& chat) const;
+  Result<Tokens> text_prompt(std::string_view text) const { return text_->text_prompt(text); }
+  Result<Tokens> chat_prompt(const Chat& chat) const { return text_->chat_prompt(chat); }
   // Those that `given` lacks are the checkpoint's.
-  Result<Settings> settings(const Tree& given) const { return settings_from(given, data_.defaults); }
-  Status expect_within_context(size_t tokens) const;
+  Result<Settings> settings(const Tree& given) const { return settings_from(given, text_->data().defaults); }
+  Status expect_within_context(size_t tokens) const { return text_->expect_within_context(tokens); }
+  // Makes another conversation over the same weights and tokenizer: an empty one, or the one that was saved to `path`.
+  Result<std::unique_ptr<LanguageModel>> conversation(const std::optional<std::string>& path) const;
 
   // Of each token, from an empty cache. It ends any reply.
-  Status logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption = nullptr);
-  // Begins a reply, and keeps what the cache has of its prompt.
+  Status logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption = nullptr,
+                std::string_view adapter = {});
+  // These begin a reply, and keep what the cache has of its prompt. An error leaves the reply in hand.
   Status start(Tokens prompt, const Settings& settings);
+  Status start_chat(Chat chat, const Settings& settings);
   // The whole characters that one more token gives, which may be none. Nothing, once the reply has ended.
-  Result<std::optional<std::string>> next(Interruption* interruption = nullptr);
+  Result<std::optional<Pieces>> next(Interruption* interruption = nullptr);
+  // Returns whether `next` may compute a prompt, which takes long.
+  bool may_read_prompt() const { return is_in_prompt_ || std::ssize(tokens_) >= context(); }
   void cancel();
   // In a child that was forked while another thread wrote a reply, forgets all that the thread may have half changed.
   void abandon_reply();
   const Report& report() const { return report_; }
+  // The report, with the reply's answer, thoughts, tool calls and message.
+  Tree last_reply() const;
+  // What was kept of the last chat, and then its reply. It is empty after a prompt that was no chat.
+  Tree messages() const;
+  // Writes the cache and the messages.
+  Status save(const std::string& path);
 
  private:
-  Status open(const std::shared_ptr<const Program>& program);
-  Status expect_short(size_t bytes) const;
-  // Nothing, if the reply is free.
-  Result<std::optional<constraint::Matcher>> matcher_for(const Settings& settings, bool drops_space);
+  Status open(const std::shared_ptr<const Program>& program, std::shared_ptr<const ModelText> text);
+  Status begin(FittedChat given, const Settings& settings);
+  // Puts a prompt before the reply's tokens so far.
+  void take_prompt(FittedChat given);
+  // Drops more of the chat if that is allowed, and returns whether the reply can go on.
+  bool make_room();
   // Gives the logits of the last of `tokens_`.
   Result<std::span<float>> run_pass(Interruption* interruption);
+  std::optional<Pieces> finish(StopReason reason);
 
-  ModelData data_;
-  std::shared_ptr<const Tokenizer> tokenizer_;
-  std::vector<ChatTemplate> templates_;
+  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const ModelText> text_;
   Decoder decoder_;
   Sampler sampler_;
   Drafter drafter_;
   StopStrings stops_;
-  std::optional<constraint::Constraints> constraints_;
+  RuleMaker rule_maker_;
   std::optional<constraint::Matcher> matcher_;
-  bool speculates_ = false;
+  ReplyReader reader_;
+  Chat chat_;
   Tokens tokens_;  // The prompt and the reply so far.
   int64_t max_new_tokens_ = 0;
-  bool is_replying_ = false, drops_space_ = false;
+  WhenFull when_full_ = WhenFull::kError;
+  bool speculates_ = false, finds_calls_ = false;
+  bool is_replying_ = false, is_in_prompt_ = false, drops_space_ = false;
   std::string pending_;  // The first bytes of a character.
   Report report_;
 };

@@ -1,6 +1,7 @@
 #include "generate/settings.h"
 
 #include "base/record.h"
+#include "text/reply/tools.h"
 
 namespace dragonet::llm {
 
@@ -15,7 +16,7 @@ Result<Settings> settings_from(const Tree& given, const Defaults& defaults) {
       is_asked || defaults.draws == Draws::kAlways || (defaults.draws == Draws::kWithSeed && has("seed"));
   if (!draws) settings.sampling.temperature = 0;
   // The checkpoint's stop strings could cut a reply that would have become valid.
-  if (settings.is_constrained() && !has("stop")) settings.stop.clear();
+  if ((settings.is_constrained() || asks_for_call(settings.tool_choice)) && !has("stop")) settings.stop.clear();
   if (!has("seed") && settings.sampling.temperature != 0) {
     std::random_device device;
     settings.sampling.seed = static_cast<int64_t>(uint64_t{device()} << 32U | device());

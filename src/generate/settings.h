@@ -5,12 +5,23 @@
 
 namespace dragonet::llm {
 
+// What happens to a chat that is too long for the context.
+enum class WhenFull { kError, kDropOldest };
+
+inline std::span<const std::string_view> names_of(WhenFull /*tag*/) {
+  static constexpr std::array<std::string_view, 2> kNames = {"error", "drop_oldest"};
+  return kNames;
+}
+
 struct Settings {
   Sampling sampling;
   int64_t max_new_tokens = INT64_MAX;
   std::vector<std::string> stop;  // Each ends the reply, and is left out of it.
   Tree json_schema;               // What the reply must satisfy: a schema, its JSON as text, or null.
   Tree regex;                     // Likewise a text that the whole reply must match, or null.
+  Tree tool_choice;               // As text/reply/tools.h has it.
+  WhenFull when_full = WhenFull::kError;
+  std::string adapter;  // Empty for the base alone.
 
   bool is_constrained() const {
     return json_schema.as<std::monostate>() == nullptr || regex.as<std::monostate>() == nullptr;
@@ -21,6 +32,9 @@ struct Settings {
     field("stop", stop);
     field("json_schema", json_schema);
     field("regex", regex);
+    field("tool_choice", tool_choice);
+    field("when_full", when_full);
+    field("adapter", adapter);
   }
 };
 

@@ -30,8 +30,10 @@ class Tokenizer {
   // Special tokens are recognised. With `adds_special_tokens`, it has whatever the model wants a text to start with.
   Result<Tokens> encode(std::string_view text, bool adds_special_tokens = true) const;
   Result<std::string> decode(std::span<const Token> tokens) const;
-  // The bytes that a token adds to a reply: none if it is special, or beyond the vocabulary.
-  std::string_view reply_bytes(Token token) const;
+  // The bytes that a token adds to a reply: none if it is special and not among `spelled`, or beyond the vocabulary.
+  std::string_view reply_bytes(Token token, std::span<const Token> spelled = {}) const;
+  // `token` is within the vocabulary.
+  std::string_view piece(Token token) const { return data_.pieces[token]; }
   // Whether a text's first token has a space that the text lacks.
   bool adds_space() const { return data_.leading_space != LeadingSpace::kNone; }
 

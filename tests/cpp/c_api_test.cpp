@@ -200,6 +200,27 @@ TEST(CApiLlm, TakesPromptsAndSettingsAsJson) {
                std::range_error);
 }
 
+TEST(CApiLlm, SavesAConversationAndTellsThoughtsFromTheAnswer) {
+  const std::string chat = R"({"messages": [{"role": "user", "content": "the dragon"}]})";
+  const std::string path = testing::TempDir() + "c_api_conversation";
+  LanguageModel talk = LanguageModel(Program(TEST_FILES "v1/llama.dgn")).conversation();
+  std::array<std::string, 4> parts;
+  const auto keep = [&](dragonet_piece_kind kind, std::string_view piece) { return parts.at(kind) += piece, true; };
+  talk.chat(chat, R"({"regex": "<think>a</think>b", "when_full": "drop_oldest"})", keep);
+  EXPECT_EQ(parts, (std::array<std::string, 4>{"b", "a", "", "<think></think>"}));
+  EXPECT_NE(talk.last_reply().find(R"("answer": "b", "thoughts": "a", "tool_calls": [])"), std::string::npos);
+  talk.save(path);
+  LanguageModel restored = talk.conversation(path);
+  EXPECT_EQ(restored.messages(), talk.messages());
+  const dragonet_reply_info info = restored.chat(chat, R"({"max_new_tokens": 1})", keep);
+  EXPECT_EQ(info.reused_tokens, info.prompt_tokens - 1);
+  std::remove(path.c_str());
+  EXPECT_ERROR("cannot restore", talk.conversation(path));
+  EXPECT_ERROR("give a chat with tools", talk.chat(chat, R"({"tool_choice": "required"})", keep));
+  EXPECT_ERROR("no adapter 'a'", talk.chat(chat, R"({"adapter": "a"})", keep));
+  EXPECT_ERROR("path is null", check(dragonet_llm_save(nullptr, nullptr)));
+}
+
 TEST(CApiLlm, IsCancelledWithinItsPrompt) {
   LanguageModel model{Program(TEST_FILES "v1/llama.dgn")};
   const auto prompt = model.tokenize(R"({"messages": [{"role": "user", "content": "the dragon"}]})");

@@ -118,9 +118,15 @@ def test_language_models(dragonet, hub, capfd):
 
 def test_chats(dragonet, hub, capfd):
     dragonet("compile", language_models.SMOL, "--precision=fp32", "--check=none", "-o", "chat.dgn")
-    for example in [*blocks("chat.md", "python"), *blocks("structured-output.md", "python")]:
+    for example in [
+        *blocks("chat.md", "python"),
+        *blocks("structured-output.md", "python"),
+        *blocks("tools.md", "python"),
+    ]:
         assert run_python(example)["model"].last_reply.new_tokens > 0
     assert "Today's weather." in capfd.readouterr().out
+    (example,) = blocks("conversations.md", "python")
+    assert run_python(example)["talk"].last_reply.reused_tokens > 0
     (example,) = blocks("chat.md", "cpp")
     Path("chat.cpp").write_text(f"#include <iostream>\n#include <dragonet/dragonet.hpp>\nint main() {{\n{example}}}")
     library = Path(get_prefix(), "lib")

@@ -2,7 +2,10 @@
 
 import pytest
 
+import dragonet
+import language_models
 from devices import APP, JAVA_LIBRARY, ROOT, SAVED, compile_java, run_java
+from test_tool_calls import template_of
 
 TESTS = ROOT / "tests/java"
 CLASSES = sorted(".".join(path.relative_to(TESTS).with_suffix("").parts) for path in TESTS.rglob("*Test.java"))
@@ -13,7 +16,18 @@ def classes(tmp_path_factory):
     return compile_java(tmp_path_factory.mktemp("classes"), JAVA_LIBRARY, APP / "java/dev/dragonet/app/logic", TESTS)
 
 
+@pytest.fixture(scope="module")
+def caller(tmp_path_factory):
+    """The file of a model whose template has tool calls."""
+    folder = tmp_path_factory.mktemp("caller")
+    language_models.save_checkpoint(folder, "llama3", num_hidden_layers=1)
+    dragonet.llm.compile(folder, precision="fp32", check=False, chat_template=template_of("json")).save(
+        folder / "m.dgn"
+    )
+    return folder / "m.dgn"
+
+
 @pytest.mark.parametrize("name", CLASSES)
-def test_junit(classes, llama, name):
-    files = [f"-Dsaved={SAVED}", f"-Dllama={llama.path}"]
+def test_junit(classes, llama, caller, name):
+    files = [f"-Dsaved={SAVED}", f"-Dllama={llama.path}", f"-Dcaller={caller}"]
     assert "\nOK (" in run_java(classes, *files, "org.junit.runner.JUnitCore", name, ANSWER=llama.answer)

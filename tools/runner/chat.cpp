@@ -53,7 +53,10 @@ Result<Tree> given_settings(const Arguments& arguments) {
   for (const char* name : {"--logit-bias", "--json-schema"}) DGN_TRY(add(name, json_option(arguments, name)));
   DGN_REQUIRE(!arguments.has("--speculate") || parse<llm::Speculation>(arguments.text("--speculate")).ok(),
               "--speculate must be auto, on or off");
-  for (const char* name : {"--speculate", "--regex"}) DGN_TRY(add(name, Result<Tree>(arguments.text(name))));
+  DGN_REQUIRE(!arguments.has("--when-full") || parse<llm::WhenFull>(arguments.text("--when-full")).ok(),
+              "--when-full must be error or drop_oldest");
+  for (const char* name : {"--speculate", "--regex", "--tool-choice", "--when-full", "--adapter"})
+    DGN_TRY(add(name, Result<Tree>(arguments.text(name))));
   DGN_TRY(add("--stop", Result<Tree>(Tree::List(arguments.all("--stop").begin(), arguments.all("--stop").end()))));
   return settings;
 }
@@ -62,14 +65,24 @@ Tree message_of(const char* role, const std::string& content) {
   return Tree::Map{{"role", role}, {"content", content}};
 }
 
-Result<Tree::List> opening_messages(const Arguments& arguments) {
-  Tree::List messages;
-  if (arguments.has("--system")) messages.push_back(message_of("system", arguments.text("--system")));
+// `messages` are those of a saved conversation, which keeps its own system message.
+Result<Tree::List> opening_messages(const Arguments& arguments, Tree::List messages) {
+  if (arguments.has("--system") && messages.empty())
+    messages.push_back(message_of("system", arguments.text("--system")));
   DGN_LET(const Tree history, json_option(arguments, "--history"));
   if (!arguments.has("--history")) return messages;
   DGN_REQUIRE(history.as<Tree::List>() != nullptr, "--history must be a list of messages");
   std::ranges::copy(*history.as<Tree::List>(), std::back_inserter(messages));
   return messages;
+}
+
+// Opens the conversation that --conversation names, if that file exists.
+Result<std::unique_ptr<llm::LanguageModel>> open_conversation(const std::shared_ptr<const Program>& program,
+                                                              const Arguments& arguments) {
+  DGN_LET(auto model, llm::LanguageModel::create(program));
+  const std::string path = arguments.text("--conversation");
+  if (path.empty() || access(path.c_str(), F_OK) != 0) return model;
+  return model->conversation(path);
 }
 
 bool awaits_reply(const Tree::List& messages) {
@@ -89,20 +102,25 @@ std::optional<std::string> typed_line() {
 }
 
 // `reply` is how it has begun. Ctrl-C ends the reply, and not the chat.
-Result<std::string> read_reply(llm::LanguageModel& model, std::string reply, bool is_shown) {
+Result<std::string> read_reply(llm::LanguageModel& model, std::string reply, const Arguments& arguments) {
+  const bool is_shown = !arguments.has("--json");
+  const bool shows_all = arguments.text("--show") != "answer";
   is_interrupted = 0;
   const auto before = std::signal(SIGINT, [](int /*signal*/) { is_interrupted = 1; });
   if (is_shown) std::cout << printable(reply) << std::flush;
   CtrlC ctrl_c;
-  Result<std::optional<std::string>> piece = model.next(&ctrl_c);
-  for (; piece.ok() && *piece; piece = model.next(&ctrl_c)) {
-    reply += **piece;
-    if (is_shown) std::cout << printable(**piece) << std::flush;
+  Result<std::optional<llm::Pieces>> pieces = model.next(&ctrl_c);
+  for (; pieces.ok() && *pieces; pieces = model.next(&ctrl_c)) {
+    for (const llm::Piece& piece : **pieces) {
+      reply += piece.text;
+      if (is_shown && (shows_all || piece.kind == llm::PieceKind::kAnswer))
+        std::cout << printable(piece.text) << std::flush;
+    }
     if (is_interrupted != 0 || !std::cout) model.cancel();
   }
   std::signal(SIGINT, before);
   if (is_shown) std::cout << '\n' << std::flush;
-  if (!piece.ok() && piece.error().code() != ErrorCode::kCancelled) return piece.error();
+  if (!pieces.ok() && pieces.error().code() != ErrorCode::kCancelled) return pieces.error();
   return reply;
 }
 
@@ -110,15 +128,18 @@ Result<std::string> read_reply(llm::LanguageModel& model, std::string reply, boo
 
 Result<Report> chat(const Arguments& arguments) {
   DGN_LET(const Tree wishes, given_settings(arguments));
-  DGN_LET(Tree::List history, opening_messages(arguments));
+  DGN_REQUIRE(!arguments.has("--show") || arguments.text("--show") == "all" || arguments.text("--show") == "answer",
+              "--show must be all or answer");
   llm::Chat talk;
   DGN_LET(talk.tools, json_option(arguments, "--tools"));
   DGN_LET(talk.variables, json_option(arguments, "--template"));
   DGN_LET(const auto program, load_program(arguments));
-  DGN_LET(const auto model, llm::LanguageModel::create(program));
+  DGN_LET(const auto model, open_conversation(program, arguments));
+  DGN_LET(Tree::List history, opening_messages(arguments, *model->messages().as<Tree::List>()));
   DGN_TRY(model->settings(wishes));
   const bool has_template = llm::summarize(*program).has_chat_template;
-  for (const char* name : {"--system", "--history", "--tools", "--template", "--begin"}) {
+  for (const char* name :
+       {"--system", "--history", "--tools", "--template", "--begin", "--tool-choice", "--when-full"}) {
     DGN_REQUIRE(has_template || !arguments.has(name),
                 "this model has no chat template, and only continues each line; leave out ", name);
   }
@@ -135,18 +156,19 @@ Result<Report> chat(const Arguments& arguments) {
       DGN_REQUIRE(message->find('\0') == std::string::npos, "the input is not UTF-8 text; save it as that");
       history.push_back(message_of("user", *message));
     }
-    Tree::List messages = history;
-    if (!begun.empty()) messages.push_back(message_of("assistant", begun));
-    talk.messages = std::move(messages);
-    DGN_LET(const llm::Tokens prompt, has_template ? model->chat_prompt(talk) : model->text_prompt(*message));
+    if (!begun.empty()) history.push_back(message_of("assistant", begun));
+    talk.messages = std::move(history);
     DGN_LET(const llm::Settings settings, model->settings(wishes));
-    DGN_TRY(model->start(prompt, settings));
-    DGN_LET(const std::string text, read_reply(*model, begun, !arguments.has("--json")));
-    history.push_back(message_of("assistant", text));
-    Tree::Map reply = *to_tree(model->report()).as<Tree::Map>();
+    DGN_LET(const llm::Tokens prompt, has_template ? llm::Tokens() : model->text_prompt(*message));
+    DGN_TRY(has_template ? model->start_chat(talk, settings) : model->start(prompt, settings));
+    DGN_LET(const std::string text, read_reply(*model, begun, arguments));
+    history = *model->messages().as<Tree::List>();
+    if (arguments.has("--conversation")) DGN_TRY(model->save(arguments.text("--conversation")));
+    Tree::Map reply = *model->last_reply().as<Tree::Map>();
     reply.push_back({"text", text});
     replies.emplace_back(reply);
-    if (model->report().stop_reason != llm::StopReason::kContextFull) continue;
+    if (model->report().stop_reason != llm::StopReason::kContextFull || settings.when_full != llm::WhenFull::kError)
+      continue;
     std::cerr << cat("The context of ", model->context(), " tokens is full, which ends the chat.\n");
     break;
   }

@@ -37,7 +37,8 @@ _IN_JSON = {
     "json_schema": "a schema that each reply must satisfy",
     "logit_bias": 'what to add to the logits of tokens, such as {"7": -100}',
 }
-_FOR_TEMPLATE = ("system", "history", "tools", "template", "begin")
+_FOR_TEMPLATE = ("system", "history", "tools", "template", "begin", "tool_choice", "when_full")
+_IN_TEXT = ("regex", "tool_choice", "when_full", "adapter")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{name.replace('_', '-')}", metavar="JSON", help=f"{meaning}; or a file of that")
     parser.add_argument("--begin", metavar="TEXT", help="how each reply begins")
     parser.add_argument("--regex", help="a pattern that each reply must match whole")
+    parser.add_argument("--tool-choice", metavar="CHOICE", help="auto, none, required, or the name of a tool to call")
+    parser.add_argument("--when-full", choices=["error", "drop_oldest"], help="what happens to a chat that is too long")
+    parser.add_argument("--adapter", metavar="NAME", help="one of the model's LoRA adapters")
+    parser.add_argument("--conversation", type=user_path, metavar="FILE", help="go on from this, and save each turn")
+    parser.add_argument("--show", choices=["all", "answer"], help="with answer, thoughts and tool calls are not shown")
     parser.add_argument("--stop", action="append", metavar="TEXT", help="ends a reply; may be repeated")
     add_load_arguments(parser)
     on_device.add_device_arguments(parser)
@@ -80,17 +86,17 @@ def _typed_lines() -> Iterator[str]:
                 yield line
 
 
-def _answer(model: llm.LanguageModel, prompt: Any, options: argparse.Namespace, more: dict[str, Any]) -> str:
-    chosen = {name: getattr(options, name) for name in [*_SAMPLING, "stop", "regex"]}
+def _answer(talk: llm.Conversation, prompt: Any, options: argparse.Namespace, more: dict[str, Any]) -> str:
+    chosen = {name: getattr(options, name) for name in [*_SAMPLING, "stop", *_IN_TEXT]}
     chosen["speculate"] = _SPECULATE.get(options.speculate)
-    begun = [options.begin] if options.begin else []
+    begun = [llm.Piece(options.begin)] if options.begin else []
     if begun:
         prompt = [*prompt, {"role": "assistant", "content": options.begin}]
     pieces = []
-    with contextlib.closing(model.generate(prompt, **chosen, **more)) as reply, contextlib.suppress(KeyboardInterrupt):
+    with contextlib.closing(talk.generate(prompt, **chosen, **more)) as reply, contextlib.suppress(KeyboardInterrupt):
         for piece in itertools.chain(begun, reply):
             pieces.append(piece)
-            if not options.json:
+            if not options.json and (options.show != "answer" or piece.kind == "answer"):
                 show("".join(letter if letter in "\n\t" else printable(letter) for letter in piece), end="")
     if not options.json:
         show("")
@@ -98,6 +104,10 @@ def _answer(model: llm.LanguageModel, prompt: Any, options: argparse.Namespace, 
 
 
 def _chat_on_device(options: argparse.Namespace) -> dict[str, Any]:
+    if options.conversation:
+        raise Error(
+            "--conversation names a file on this machine; leave out --device, or use dragonet-run on the device"
+        )
     program = on_device.open_program(options)
     # This refuses any other kind of program.
     llm.LanguageModel(program)
@@ -106,7 +116,7 @@ def _chat_on_device(options: argparse.Namespace) -> dict[str, Any]:
     with on_device.deployed(program, options) as ready:
         arguments = [
             *ready.options,
-            *on_device.forwarded(options, "system", "begin", "regex", "speculate", *_SAMPLING),
+            *on_device.forwarded(options, "system", "begin", "show", "speculate", *_IN_TEXT, *_SAMPLING),
             *(f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in in_json.items()),
             *(f"--stop={text}" for text in options.stop or []),
             "--",
@@ -127,16 +137,23 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
         raise Error("--history must be a list of messages")
     model = llm.LanguageModel(load_program(options))
     if not model.has_chat_template and (given := [name for name in _FOR_TEMPLATE if getattr(options, name)]):
-        raise Error(f"this model has no chat template, and only continues each line; leave out --{given[0]}")
+        raise Error(
+            f"this model has no chat template, and only continues each line; leave out --{given[0].replace('_', '-')}"
+        )
+    saved = options.conversation
+    talk = model.conversation(saved if saved and saved.exists() else None)
+    # A saved conversation keeps its own system message.
+    history[:0] = talk.messages or ([{"role": "system", "content": options.system}] if options.system else [])
     awaits_reply = bool(history) and history[-1].get("role") not in ("assistant", "system")
-    history[:0] = [{"role": "system", "content": options.system}] if options.system else []
     replies = []
     for message in itertools.chain([None] * awaits_reply, options.messages or _typed_lines()):
         history += [] if message is None else [{"role": "user", "content": message}]
-        text = _answer(model, history if model.has_chat_template else message, options, more)
-        history.append({"role": "assistant", "content": text})
-        replies.append({"text": text, **dataclasses.asdict(model.last_reply)})
-        if model.last_reply.stop_reason == "context_full":
+        text = _answer(talk, history if model.has_chat_template else message, options, more)
+        history = talk.messages
+        if saved:
+            talk.save(saved)
+        replies.append({"text": text, **dataclasses.asdict(talk.last_reply)})
+        if talk.last_reply.stop_reason == "context_full" and options.when_full != "drop_oldest":
             print(f"The context of {model.context} tokens is full, which ends the chat.", file=sys.stderr)
             break
     return {"replies": replies}

@@ -29,19 +29,6 @@ const std::string* role_of(const Tree& message) {
   return message.find("role") != nullptr ? message.find("role")->as<std::string>() : nullptr;
 }
 
-Status validate(const Chat& chat) {
-  DGN_REQUIRE(is_list_of_objects(chat.messages) && std::ranges::all_of(*chat.messages.as<Tree::List>(), role_of),
-              R"(a chat must be a list of messages such as {"role": "user", "content": "Hello"})");
-  DGN_REQUIRE(!chat.messages.as<Tree::List>()->empty(), "the chat is empty; give it a message");
-  DGN_REQUIRE(chat.tools.as<std::monostate>() != nullptr || is_list_of_objects(chat.tools),
-              R"(tools must be a list of schemas such as {"type": "function", "function": {"name": ...}})");
-  DGN_REQUIRE(chat.variables.as<std::monostate>() != nullptr || chat.variables.as<Tree::Map>() != nullptr,
-              R"(template must hold variables by name, such as {"enable_thinking": false})");
-  for (const char* name : {"messages", "tools"})
-    DGN_REQUIRE(chat.variables.find(name) == nullptr, "give ", name, " by themselves, and not in template");
-  return {};
-}
-
 // Templates build special tokens from a role or a setting, as in '<|' + role + '|>'. So a plain word is not quoted.
 Value word_or_quoted(Context& c, const Tree& tree) {
   const auto is_plain = [](unsigned char own) { return own == '_' || static_cast<unsigned>((own | 0x20) - 'a') < 26; };
@@ -128,6 +115,38 @@ Value variables_of(Context& c, const Tree& stored, const Chat& chat) {
 }
 
 }  // namespace
+
+Status validate(const Chat& chat) {
+  DGN_REQUIRE(is_list_of_objects(chat.messages) && std::ranges::all_of(*chat.messages.as<Tree::List>(), role_of),
+              R"(a chat must be a list of messages such as {"role": "user", "content": "Hello"})");
+  DGN_REQUIRE(!chat.messages.as<Tree::List>()->empty(), "the chat is empty; give it a message");
+  DGN_REQUIRE(chat.tools.as<std::monostate>() != nullptr || is_list_of_objects(chat.tools),
+              R"(tools must be a list of schemas such as {"type": "function", "function": {"name": ...}})");
+  DGN_REQUIRE(chat.variables.as<std::monostate>() != nullptr || chat.variables.as<Tree::Map>() != nullptr,
+              R"(template must hold variables by name, such as {"enable_thinking": false})");
+  for (const char* name : {"messages", "tools"})
+    DGN_REQUIRE(chat.variables.find(name) == nullptr, "give ", name, " by themselves, and not in template");
+  return {};
+}
+
+std::optional<std::string> begun_reply(const Chat& chat) {
+  const auto* messages = chat.messages.as<Tree::List>();
+  if (messages == nullptr || messages->empty() || role_of(messages->back()) == nullptr) return std::nullopt;
+  const Tree* asked = chat.variables.find("continue_final_message");
+  const bool continues = asked != nullptr && asked->as<bool>() != nullptr
+                             ? *asked->as<bool>()
+                             : chat.variables.find("add_generation_prompt") == nullptr;
+  const Tree* content = messages->back().find("content");
+  if (!continues || *role_of(messages->back()) != "assistant" || content == nullptr) return std::nullopt;
+  if (content->as<Tree::List>() == nullptr)
+    return content->as<std::string>() != nullptr ? *content->as<std::string>() : "";
+  std::string text;
+  for (const Tree& part : *content->as<Tree::List>()) {
+    const Tree* own = part.find("text");
+    if (own != nullptr && own->as<std::string>() != nullptr) text += *own->as<std::string>();
+  }
+  return text;
+}
 
 Result<ChatTemplate> ChatTemplate::create(TemplateData data) {
   ChatTemplate made;

@@ -1,6 +1,8 @@
 // From messages to a prompt, as `apply_chat_template` in `transformers`.
 #pragma once
 
+#include <optional>
+
 #include "text/chat/syntax.h"
 #include "text/tokenizer.h"
 
@@ -17,6 +19,10 @@ struct Chat {
     field("template", variables);
   }
 };
+
+Status validate(const Chat& chat);
+// Returns the text of the last message, if that is the assistant's and the reply continues it.
+std::optional<std::string> begun_reply(const Chat& chat);
 
 // Immutable.
 class ChatTemplate {

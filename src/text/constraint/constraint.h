@@ -33,8 +33,8 @@ class Constraints {
   using Build = std::function<Result<RuleId>(Grammar&)>;
 
   // The arguments are those of Vocabulary, which is made at the first use.
-  Constraints(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens)
-      : tokenizer_(tokenizer), size_(size), stop_tokens_(std::move(stop_tokens)) {}
+  Constraints(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, Tokens spelled = {})
+      : tokenizer_(tokenizer), size_(size), stop_tokens_(std::move(stop_tokens)), spelled_(std::move(spelled)) {}
 
   // The texts are untrusted.
   Result<std::shared_ptr<Constraint>> json_schema(std::string_view text);
@@ -47,7 +47,7 @@ class Constraints {
 
   const Tokenizer& tokenizer_;
   int64_t size_;
-  Tokens stop_tokens_;
+  Tokens stop_tokens_, spelled_;
   std::mutex mutex_;
   std::shared_ptr<const Vocabulary> vocabulary_;
   std::vector<std::pair<std::string, std::shared_ptr<Constraint>>> recent_;  // The latest is last.

@@ -15,11 +15,12 @@ int64_t characters_touched(std::string_view bytes) {
 
 }  // namespace
 
-Vocabulary::Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens)
+Vocabulary::Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, const Tokens& spelled)
     : bytes_(size), stop_tokens_(std::move(stop_tokens)) {
   std::erase_if(stop_tokens_, [&](Token token) { return token < 0 || token >= size; });
   for (Token token = 0; token < size; ++token) {
-    if (tokenizer.reply_bytes(token).size() <= kMostBytes) bytes_[token] = tokenizer.reply_bytes(token);
+    const std::string_view bytes = tokenizer.reply_bytes(token, spelled);
+    if (bytes.size() <= kMostBytes) bytes_[token] = bytes;
   }
   for (const Token token : stop_tokens_) bytes_[token] = {};
   find_alphabet();

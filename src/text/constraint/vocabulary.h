@@ -37,7 +37,8 @@ class Vocabulary {
   static constexpr int32_t kMostBytes = 256;
 
   // `tokenizer` must outlive this. `size` is the count of logits. A stop token ends a reply, and is never a part of it.
-  Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens);
+  // The special tokens among `spelled` count as their texts.
+  Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, const Tokens& spelled = {});
 
   int64_t size() const { return std::ssize(bytes_); }
   const Tokens& stop_tokens() const { return stop_tokens_; }

@@ -16,7 +16,7 @@ struct KeywordGroup {
 
 constexpr std::string_view kAnnotations =
     " title description default examples example deprecated readOnly writeOnly $comment $schema $defs definitions "
-    "discriminator ";
+    "discriminator nullable ";
 
 constexpr std::array<KeywordGroup, 9> kKeywordGroups = {{
     {" const ", kAnyType, ""},

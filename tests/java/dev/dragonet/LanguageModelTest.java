@@ -10,9 +10,11 @@ import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
+import java.io.File;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.EnumMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
@@ -116,6 +118,55 @@ public final class LanguageModelTest {
     assertTrue(digits, digits.matches("\\d{3}é"));
     assertEquals("17", model.generate(CHAT, new Sampling().jsonSchema("{\"enum\": [17]}"), piece -> {}).getText());
     assertFails("contains", () -> model.generate(CHAT, new Sampling().jsonSchema("{\"contains\": {}}"), piece -> {}));
+  }
+
+  @Test
+  public void aSavedConversationGoesOn() throws Exception {
+    File file = File.createTempFile("conversation", null);
+    Sampling sampling = new Sampling().temperature(0).maxNewTokens(8);
+    assertFails("not a saved conversation", () -> model.conversation(file));
+    try (LanguageModel talk = model.conversation()) {
+      talk.generate(CHAT, sampling, piece -> {});
+      talk.saveConversation(file);
+    }
+    try (LanguageModel talk = model.conversation(file)) {
+      assertEquals(ANSWER, talk.getMessages().get(1).getContent());
+      Reply reply = talk.generate(talk.getMessages().subList(0, 1), sampling, piece -> {});
+      assertEquals(ANSWER, reply.getText());
+      assertEquals(reply.getPromptTokens() - 1, reply.getReusedTokens());
+    }
+    assertThrows(IllegalStateException.class, () -> ask(piece -> model.saveConversation(file)));
+    assertTrue(file.delete());
+  }
+
+  @Test
+  public void aLongChatLosesItsOldestMessages() {
+    List<Message> chat = Collections.nCopies(50, Message.user(QUESTION));
+    assertFails("context", () -> model.generate(chat, new Sampling(), piece -> {}));
+    Reply reply = model.generate(chat, new Sampling().dropOldest(true).maxNewTokens(2), piece -> {});
+    assertEquals(51, reply.getDroppedMessages() + model.getMessages().size());
+    assertFails("no adapter 'a'", () -> model.generate(CHAT, new Sampling().adapter("a"), piece -> {}));
+  }
+
+  @Test
+  public void aToolIsCalledAfterAThought() {
+    String arguments = "{\"a\": [1, -2.5, true, null, {\"b\": \"\\n\"}]}";
+    ChatOptions options = new ChatOptions()
+                              .variable("thinks", true)
+                              .tools("[{\"name\": \"f\", \"parameters\": {\"const\": " + arguments + "}}]");
+    try (LanguageModel caller = LanguageModel.load(new File(System.getProperty("caller")))) {
+      Map<Reply.Kind, String> parts = new EnumMap<>(Reply.Kind.class);
+      Reply reply = caller.chat(CHAT, options, new Sampling().toolChoice("f").seed(0),
+          (kind, piece) -> parts.merge(kind, piece, String::concat));
+      assertContains(parts.get(Reply.Kind.MARKUP), "</think>");
+      assertContains(parts.get(Reply.Kind.TOOL_CALL), "<tool_call>");
+      ToolCall call = reply.getToolCalls().get(0);
+      assertEquals("f", call.getName());
+      assertEquals(
+          Arrays.asList(1L, -2.5, true, null, Collections.singletonMap("b", "\n")), call.getArguments().get("a"));
+      List<Message> chat = Arrays.asList(CHAT.get(0), reply.getMessage(), Message.tool("7"));
+      assertContains(caller.detokenize(caller.tokenize(chat)), arguments);
+    }
   }
 
   @Test

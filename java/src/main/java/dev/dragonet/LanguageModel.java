@@ -6,6 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.stream.Collectors;
 
@@ -35,6 +36,14 @@ public final class LanguageModel implements AutoCloseable {
             program.handle.memory()));
   }
 
+  private LanguageModel(LanguageModel other, byte[] path) {
+    context = other.context;
+    hasChatTemplate = other.hasChatTemplate;
+    handle = other.handle.call(pointer
+        -> new Handle(this, "language model", Native.newConversation(pointer, path), Native::freeLanguageModel,
+            other.handle.memory()));
+  }
+
   public static LanguageModel load(File file) {
     return load(file, new LoadOptions());
   }
@@ -43,6 +52,32 @@ public final class LanguageModel implements AutoCloseable {
     try (Program program = Program.load(file, options)) {
       return new LanguageModel(program);
     }
+  }
+
+  /** Another conversation over the same weights, with an empty cache. Close it too. */
+  public LanguageModel conversation() {
+    return new LanguageModel(this, null);
+  }
+
+  /** The conversation that was saved to the file. It goes on without computing its prompt again. */
+  public LanguageModel conversation(File file) {
+    return new LanguageModel(this, Native.cString(file.getPath()));
+  }
+
+  /** Writes the cache and the messages. Whatever happens, the file has its old contents or all of the new. */
+  public void saveConversation(File file) {
+    expectNoListener("save");
+    handle.call(model -> {
+      Native.saveConversation(model, Native.cString(file.getPath()));
+      return null;
+    });
+  }
+
+  /** What was kept of the last chat, and then its reply, in a new list. */
+  public List<Message> getMessages() {
+    expectNoListener("read the messages");
+    List<?> messages = (List<?>) JsonReader.read(handle.call(Native::messages));
+    return messages.stream().map(fields -> Message.from(JsonReader.asMap(fields))).collect(Collectors.toList());
   }
 
   /** The most tokens of a prompt and its reply together. */
@@ -74,11 +109,7 @@ public final class LanguageModel implements AutoCloseable {
 
   /** The prompt that asks for the next reply, or that continues the last message if that is the assistant's. */
   public int[] tokenize(List<Message> chat, ChatOptions options) {
-    Map<String, Object> prompt = new LinkedHashMap<>();
-    prompt.put("messages", chat.stream().map(message -> message.fields).collect(Collectors.toList()));
-    prompt.put("template", options.variables);
-    prompt.put("tools", options.tools);
-    return handle.call(model -> Native.tokenize(model, Json.bytes(prompt)));
+    return handle.call(model -> Native.tokenize(model, json(chat, options)));
   }
 
   public String detokenize(int[] tokens) {
@@ -88,25 +119,32 @@ public final class LanguageModel implements AutoCloseable {
 
   /** Answers a chat. Give it the whole chat each turn: it computes only what is new. */
   public Reply generate(List<Message> chat, Sampling sampling, Consumer<String> listener) {
-    return generate(stops.get(), tokenize(chat), sampling, listener);
+    return generate(chat, new ChatOptions(), sampling, listener);
   }
 
   /** The same, with tools or with variables for the template. */
   public Reply generate(List<Message> chat, ChatOptions options, Sampling sampling, Consumer<String> listener) {
-    return generate(stops.get(), tokenize(chat, options), sampling, listener);
+    return chat(chat, options, sampling, (kind, piece) -> listener.accept(piece));
+  }
+
+  /** The same, and it tells the listener whether each piece is of the answer, a thought or a tool call. */
+  public Reply chat(
+      List<Message> chat, ChatOptions options, Sampling sampling, BiConsumer<Reply.Kind, String> listener) {
+    return reply(stops.get(), new int[0], json(chat, options), sampling, listener);
   }
 
   /** Continues a plain text. */
   public Reply generate(String text, Sampling sampling, Consumer<String> listener) {
-    return generate(stops.get(), tokenize(text), sampling, listener);
+    return reply(stops.get(), tokenize(text), null, sampling, (kind, piece) -> listener.accept(piece));
   }
 
   /**
-   * Blocks until the reply ends. The listener is called on this thread once for each token, with whole characters or
-   * none. If it throws, the reply ends and the exception passes on.
+   * Blocks until the reply ends. The listener is called on this thread at least once for each token, with whole
+   * characters or none. If it throws, the reply ends and the exception passes on.
    */
   public Reply generate(int[] prompt, Sampling sampling, Consumer<String> listener) {
-    return generate(stops.get(), Objects.requireNonNull(prompt, "prompt"), sampling, listener);
+    return reply(
+        stops.get(), Objects.requireNonNull(prompt, "prompt"), null, sampling, (kind, piece) -> listener.accept(piece));
   }
 
   /** Ends the replies that have been asked for so far, even within their prompts. So does interrupting their thread. */
@@ -121,17 +159,31 @@ public final class LanguageModel implements AutoCloseable {
     stop();
   }
 
-  private Reply generate(int stopsBefore, int[] prompt, Sampling sampling, Consumer<String> listener) {
+  private static byte[] json(List<Message> chat, ChatOptions options) {
+    Map<String, Object> prompt = new LinkedHashMap<>();
+    prompt.put("messages", chat.stream().map(message -> message.fields).collect(Collectors.toList()));
+    prompt.put("template", options.variables);
+    prompt.put("tools", options.tools);
+    return Json.bytes(prompt);
+  }
+
+  private void expectNoListener(String action) {
     if (Thread.holdsLock(turn)) {
-      throw new IllegalStateException("a listener may not generate with the model that it is hearing");
+      throw new IllegalStateException("a listener may not " + action + " with the model that it is hearing");
     }
+  }
+
+  /** The prompt is {@code chat}, unless that is null. */
+  private Reply reply(
+      int stopsBefore, int[] prompt, byte[] chat, Sampling sampling, BiConsumer<Reply.Kind, String> listener) {
+    expectNoListener("generate");
     StringBuilder text = new StringBuilder();
     Native.Stream stream = new Native.Stream() {
       @Override
-      public boolean accept(byte[] bytes) {
+      public boolean accept(int kind, byte[] bytes) {
         String piece = Native.text(bytes);
         text.append(piece);
-        listener.accept(piece);
+        listener.accept(Reply.Kind.values()[kind], piece);
         return goesOn();
       }
 
@@ -141,8 +193,8 @@ public final class LanguageModel implements AutoCloseable {
       }
     };
     synchronized (turn) {
-      long[] counts = handle.call(model -> Native.generate(model, prompt, Json.bytes(sampling.settings), stream));
-      return new Reply(text.toString(), counts);
+      byte[] facts = handle.call(model -> Native.generate(model, prompt, chat, Json.bytes(sampling.settings), stream));
+      return new Reply(text.toString(), JsonReader.asMap(JsonReader.read(facts)));
     }
   }
 }

@@ -17,6 +17,15 @@ public final class Message {
     fields.put("content", content);
   }
 
+  /** A content that is no text, as Python may have saved, is kept for the template, and reads as empty. */
+  static Message from(Map<String, Object> fields) {
+    Object content = fields.get("content");
+    Message message = new Message((String) fields.get("role"), content instanceof String ? (String) content : "");
+    message.fields.clear();
+    message.fields.putAll(fields);
+    return message;
+  }
+
   /** With any role that the model's template knows. */
   public static Message of(String role, String content) {
     return new Message(role, content);

@@ -18,7 +18,7 @@ final class Native {
 
   /** Hears a reply. Returning false ends it. */
   interface Stream {
-    boolean accept(byte[] piece);
+    boolean accept(int kind, byte[] piece);
 
     /** Is asked often while the prompt is being computed. */
     boolean goesOn();
@@ -64,7 +64,13 @@ final class Native {
 
   static native byte[] detokenize(long model, int[] tokens);
 
-  static native long[] generate(long model, int[] prompt, byte[] settings, Stream stream);
+  static native byte[] generate(long model, int[] prompt, byte[] chat, byte[] settings, Stream stream);
+
+  static native long newConversation(long model, byte[] path);
+
+  static native void saveConversation(long model, byte[] path);
+
+  static native byte[] messages(long model);
 
   /** Called from C++. */
   private static void fail(int status, byte[] message) {

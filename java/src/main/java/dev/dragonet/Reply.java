@@ -1,55 +1,83 @@
 package dev.dragonet;
 
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.stream.Collectors;
+
 /** What a language model wrote, and how that went. */
 public final class Reply {
-  /** In the order of the C API's. */
   public enum StopReason { STOP_TOKEN, MAX_NEW_TOKENS, CONTEXT_FULL, CANCELLED, STOP_STRING }
 
-  private final String text;
-  private final int promptTokens;
-  private final int reusedTokens;
-  private final int newTokens;
-  private final StopReason stopReason;
-  private final int passes;
+  /** What a piece of a reply is. Markup is a thought's markers, and the white space after one or after a call. */
+  public enum Kind { ANSWER, THOUGHT, TOOL_CALL, MARKUP }
 
-  /** {@code counts} has the fields of the C API's dragonet_reply_info. */
-  Reply(String text, long[] counts) {
+  private final String text;
+  private final Map<String, Object> facts;
+
+  /** {@code facts} is what dragonet_llm_last_reply gives. */
+  Reply(String text, Map<String, Object> facts) {
     this.text = text;
-    promptTokens = (int) counts[0];
-    reusedTokens = (int) counts[1];
-    newTokens = (int) counts[2];
-    stopReason = StopReason.values()[(int) counts[3] - 1];
-    passes = (int) counts[4];
+    this.facts = facts;
   }
 
+  /** All that the listener was given. */
   public String getText() {
     return text;
   }
 
+  /** The text without thoughts, tool calls and the white space around it. */
+  public String getAnswer() {
+    return (String) facts.get("answer");
+  }
+
+  public String getThoughts() {
+    return (String) facts.get("thoughts");
+  }
+
+  public List<ToolCall> getToolCalls() {
+    List<?> calls = (List<?>) facts.get("tool_calls");
+    return calls.stream().map(call -> new ToolCall(JsonReader.asMap(call))).collect(Collectors.toList());
+  }
+
+  /** The reply as the chat template takes it, to add to the chat. */
+  public Message getMessage() {
+    return Message.from(JsonReader.asMap(facts.get("message")));
+  }
+
+  /** Those that {@link Sampling#dropOldest} left out of the prompt. */
+  public int getDroppedMessages() {
+    return count("dropped_messages");
+  }
+
   public int getPromptTokens() {
-    return promptTokens;
+    return count("prompt_tokens");
   }
 
   /** Those of the prompt that were in the cache already. */
   public int getReusedTokens() {
-    return reusedTokens;
+    return count("reused_tokens");
   }
 
   public int getNewTokens() {
-    return newTokens;
+    return count("new_tokens");
   }
 
   /** Through the model, that gave the new tokens. The prompt counts as one. */
   public int getPasses() {
-    return passes;
+    return count("passes");
   }
 
   public StopReason getStopReason() {
-    return stopReason;
+    return StopReason.valueOf(((String) facts.get("stop_reason")).toUpperCase(Locale.ROOT));
   }
 
   @Override
   public String toString() {
     return text;
+  }
+
+  private int count(String name) {
+    return ((Long) facts.get(name)).intValue();
   }
 }

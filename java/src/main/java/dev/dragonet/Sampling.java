@@ -34,6 +34,21 @@ public final class Sampling {
     return set("regex", Objects.requireNonNull(pattern, "pattern"));
   }
 
+  /** "auto", "none", "required" or a tool's name. The last two give one call, which follows its tool's schema. */
+  public Sampling toolChoice(String choice) {
+    return set("tool_choice", Objects.requireNonNull(choice, "choice"));
+  }
+
+  /** Whether a chat that is too long loses its oldest messages, and not its system message. By default it fails. */
+  public Sampling dropOldest(boolean drops) {
+    return set("when_full", drops ? "drop_oldest" : "error");
+  }
+
+  /** One of the LoRA adapters that the model was compiled with. By default, none. */
+  public Sampling adapter(String name) {
+    return set("adapter", Objects.requireNonNull(name, "name"));
+  }
+
   /** At 0 it takes the likeliest token. */
   public Sampling temperature(double value) {
     return set("temperature", value);

@@ -1,0 +1,245 @@
+"""Talking with a language model. The tokenizer, the sampler and the loop are the runtime's own."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import operator
+import os
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ... import _core
+from ..._core import Error
+from ...runtime.forks import TurnLock
+from ...settings import PathLike, expect_flags
+from .replies import Piece, Reply
+
+Messages = Sequence[Mapping[str, Any]]
+Tools = Sequence[Mapping[str, Any]]
+
+_DEEPEST = 100
+
+
+def _ids(tokens: Iterable[Any]) -> list[int]:
+    try:
+        ids = [operator.index(token) for token in tokens]
+    except TypeError:
+        raise Error("tokens must be a flat list of whole numbers") from None
+    if not all(0 <= token < 2**31 for token in ids):
+        raise Error(f"there is no token {min(ids) if min(ids) < 0 else max(ids)}")
+    return ids
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """As lists, dicts and Python's own numbers, from the other containers that `transformers` takes too."""
+    if depth > _DEEPEST:
+        raise Error(f"a value is nested more than {_DEEPEST} deep")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray):
+        return [_plain(item, depth + 1) for item in value]
+    if not isinstance(value, type) and dataclasses.is_dataclass(value):
+        return _plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, depth + 1)
+    if not isinstance(value, type) and hasattr(value, "model_dump"):
+        return _plain(value.model_dump(), depth + 1)
+    way_out = "; transformers.utils.get_json_schema gives a function's schema" if callable(value) else ""
+    raise Error(f"a {type(value).__name__} is not a number, text, a list or a dict{way_out}")
+
+
+def _schema_text(schema: object) -> str | None:
+    """As JSON, in which a bound may be beyond 64 bits."""
+    if hasattr(schema, "model_json_schema"):
+        raise Error("json_schema must be a dict or its JSON; give what model_json_schema() returns")
+    return schema if isinstance(schema, str | None) else json.dumps(_plain(schema), ensure_ascii=False)
+
+
+def _expect_no_chat(tools: object, template: object) -> None:
+    if tools is not None or template is not None:
+        raise Error("tools and template go into the chat template, so the prompt must be a list of messages")
+
+
+def _chat(messages: object, tools: object, template: object) -> dict[str, Any]:
+    listed = _plain(messages) if isinstance(messages, Sequence) else None
+    return {"messages": listed, "tools": _plain(tools), "template": _plain(template)}
+
+
+def _is_chat(prompt: object) -> bool:
+    if not isinstance(prompt, Collection):
+        return True
+    return not isinstance(prompt, str) and not all(hasattr(own, "__index__") for own in itertools.islice(prompt, 1))
+
+
+def _adapter_name(adapter: object) -> str:
+    if not isinstance(adapter, str | None):
+        raise Error("adapter must be the name of one that the model was compiled with, or None")
+    return adapter or ""
+
+
+def path_bytes(path: PathLike) -> bytes:
+    if not isinstance(path, str | os.PathLike) or b"\0" in (encoded := os.fsencode(path)):
+        raise Error(f"{path!r} is not a path")
+    return encoded
+
+
+class Speaker:
+    """What a model and its conversations share: a cache, and one reply at a time, which the next or `logits` ends."""
+
+    _own: _core.LanguageModel
+
+    def __init__(self) -> None:
+        self._lock = TurnLock()
+        self._turn = _core.Cancellation()
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        with self._lock:
+            if self._lock.was_abandoned():
+                self._own.abandon_reply()
+            yield
+
+    @property
+    def last_reply(self) -> Reply:
+        with self._exclusive():
+            return Reply(**self._own.last_reply())
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """What was kept of the last chat, and then its reply. It is empty after a prompt that was no chat."""
+        with self._exclusive():
+            return self._own.messages()
+
+    def tokenize(
+        self,
+        prompt: str | Messages,
+        *,
+        tools: Tools | None = None,
+        template: Mapping[str, Any] | None = None,
+        add_special_tokens: bool = True,
+    ) -> list[int]:
+        """A text as it is, with its special tokens; or messages in the chat template, where those stay text.
+
+        `template` has further variables for the template, such as `enable_thinking`. If the last message is the
+        assistant's, the prompt ends inside it. `add_special_tokens` starts a plain text as the model wants it to start.
+        """
+        expect_flags(add_special_tokens=add_special_tokens)
+        if isinstance(prompt, str):
+            _expect_no_chat(tools, template)
+            return self._own.tokenizer().encode(prompt, add_special_tokens)
+        return self._own.chat_prompt(_chat(prompt, tools, template))
+
+    def detokenize(self, ids: Iterable[int]) -> str:
+        return self._own.tokenizer().decode(_ids(ids))
+
+    def logits(self, ids: Iterable[int], *, adapter: str | None = None) -> npt.NDArray[Any]:
+        """[len(ids), vocabulary], from an empty cache."""
+        with self._exclusive():
+            self._turn = _core.Cancellation()
+            return self._own.logits(_ids(ids), _adapter_name(adapter))
+
+    def generate(
+        self,
+        prompt: str | Messages | Sequence[int],
+        *,
+        tools: Tools | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        template: Mapping[str, Any] | None = None,
+        when_full: str | None = None,
+        adapter: str | None = None,
+        json_schema: Mapping[str, Any] | str | None = None,
+        regex: str | None = None,
+        max_new_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        seed: int | None = None,
+        speculate: bool | None = None,
+    ) -> Generator[Piece, None, None]:
+        """Yields the reply in whole characters. Stop reading to stop it; `last_reply` says why it ended.
+
+        Only the part of the prompt that differs from the last one and its reply is computed. A setting that is left out
+        is that of the checkpoint's generation_config.json. `temperature=0` takes the likeliest token, and the same
+        `seed` gives the same reply. A `stop` string ends the reply, and is left out of it. With `speculate`, a pass
+        also tries guesses at the next tokens; by default, where that leaves every reply as it is, and saves time.
+        A reply that finishes satisfies its `json_schema`, or matches its `regex` whole.
+
+        `tool_choice` is "auto", "none", "required" or a tool's name. `when_full="drop_oldest"` shortens a chat that is
+        too long, and `adapter` names one of the model's LoRA adapters.
+        """
+        if speculate is not None:
+            expect_flags(speculate=speculate)
+        chat = _chat(prompt, tools, template) if _is_chat(prompt) else None
+        ids = [] if chat else self._prompt_ids(prompt, tools, template)
+        settings = {
+            "json_schema": _schema_text(json_schema),
+            "regex": regex,
+            "tool_choice": tool_choice,
+            "when_full": when_full,
+            "adapter": _adapter_name(adapter),
+            "max_new_tokens": max_new_tokens,
+            "stop": [stop] if isinstance(stop, str) else stop,
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "repetition_penalty": repetition_penalty,
+            "logit_bias": logit_bias,
+            "seed": seed,
+            "speculate": "auto" if speculate is None else "on" if speculate else "off",
+        }
+        given = {name: _plain(value) for name, value in settings.items() if value is not None}
+        with self._exclusive():
+            if chat:
+                self._own.start_chat(chat, given)
+            else:
+                self._own.start(ids, given)
+            self._turn = _core.Cancellation()
+            return self._stream(self._turn)
+
+    def cancel(self) -> None:
+        """Ends the reply in hand, even while its prompt is being computed. Any thread may call it."""
+        self._turn.set()
+
+    def _prompt_ids(self, prompt: Any, tools: Tools | None, template: Mapping[str, Any] | None) -> list[int]:
+        _expect_no_chat(tools, template)
+        if isinstance(prompt, str):
+            return self._own.text_prompt(prompt)
+        self._own.expect_within_context(len(prompt))
+        return _ids(prompt)
+
+    def _stream(self, turn: _core.Cancellation) -> Generator[Piece, None, None]:
+        try:
+            while True:
+                with self._exclusive():
+                    pieces = self._own.next(turn) if self._turn is turn else None
+                if pieces is None:
+                    return
+                yield from itertools.starmap(Piece, pieces)
+        finally:
+            with self._exclusive():
+                if self._turn is turn:
+                    self._own.cancel()
+
+
+class Conversation(Speaker):
+    """Has its own cache over a model's weights. `LanguageModel.conversation` makes one."""
+
+    def __init__(self, own: _core.LanguageModel) -> None:
+        super().__init__()
+        self._own = own
+
+    def save(self, path: PathLike) -> None:
+        """Writes the cache and the messages. Whatever happens, the file has its old contents or all of the new."""
+        with self._exclusive():
+            self._own.save(path_bytes(path))

@@ -1,0 +1,39 @@
+"""What a language model's `generate` gives."""
+
+import dataclasses
+from typing import Any
+
+
+class Piece(str):
+    """Some of a reply's text. Its `kind` is "answer", "thought", "tool_call" or "markup"."""
+
+    kind: str
+
+    def __new__(cls, text: str, kind: str = "answer") -> "Piece":
+        piece = super().__new__(cls, text)
+        piece.kind = kind
+        return piece
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    """How a reply went."""
+
+    # "stop_token", "stop_string", "max_new_tokens", "context_full" or "cancelled"; "none" until it ends.
+    stop_reason: str
+    prompt_tokens: int
+    reused_tokens: int  # Those of the prompt that were in the cache already.
+    new_tokens: int
+    passes: int = 0  # Through the model, that gave the new tokens. The prompt counts as one.
+    dropped_messages: int = 0  # By `when_full="drop_oldest"`.
+    # The reply's parts, without the white space around them. Each call has a "name" and its "arguments".
+    answer: str = dataclasses.field(default="", compare=False, repr=False)
+    thoughts: str = dataclasses.field(default="", compare=False, repr=False)
+    tool_calls: list[dict[str, Any]] = dataclasses.field(default_factory=list, compare=False, repr=False)
+    # The reply as the chat template takes it, to add to the chat.
+    message: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def tokens_per_pass(self) -> float:
+        """Over 1 where speculation has guessed tokens."""
+        return self.new_tokens / self.passes if self.passes else 1.0

@@ -1,0 +1,86 @@
+#include "generate/reply_rules.h"
+
+#include "base/json.h"
+#include "text/reply/call_grammar.h"
+
+namespace dragonet::llm {
+namespace {
+
+using constraint::Constraint;
+using constraint::Constraints;
+
+bool ends_in_thought(const ModelText& text, std::span<const Token> prompt) {
+  // This is enough for a marker that is spelled a byte at a time.
+  constexpr size_t kLastTokens = 24;
+  const Result<std::string> end = text.tokenizer().decode(prompt.last(std::min(prompt.size(), kLastTokens)));
+  return end.ok() && without_space_around(*end).ends_with(text.format().thought_open);
+}
+
+// Some templates also take tools as a variable, such as `xml_tools`.
+bool has_tools(const Chat& chat) {
+  const auto* variables = chat.variables.as<Tree::Map>();
+  const auto names_tools = [](const Tree::Entry& own) { return own.key.ends_with("_tools"); };
+  return chat.tools.as<Tree::List>() != nullptr ||
+         (variables != nullptr && std::ranges::any_of(*variables, names_tools));
+}
+
+Result<std::shared_ptr<Constraint>> answer_constraint(Constraints& constraints, const Settings& settings) {
+  const bool has_schema = settings.json_schema.as<std::monostate>() == nullptr;
+  DGN_REQUIRE(!has_schema || settings.regex.as<std::monostate>() != nullptr, "give json_schema or regex, not both");
+  const auto* text = (has_schema ? settings.json_schema : settings.regex).as<std::string>();
+  DGN_REQUIRE(has_schema || text != nullptr, "regex must be a text");
+  if (!has_schema) return constraints.regex(*text);
+  return constraints.json_schema(text != nullptr ? *text : to_json(settings.json_schema));
+}
+
+Result<std::shared_ptr<Constraint>> call_constraint(Constraints& constraints, const ReplyFormat& format,
+                                                    const std::vector<Tool>& tools, bool is_thinking) {
+  std::string key = is_thinking ? "thinking" : "";
+  for (const Tool& tool : tools) key += to_json(tool.name) + to_json(tool.parameters);
+  const auto build = [&](constraint::Grammar& grammar) { return add_tool_call(grammar, format, tools, is_thinking); };
+  Result<std::shared_ptr<Constraint>> made = constraints.custom(key, build);
+  return made.ok() ? std::move(made) : made.error().within("tool_choice");
+}
+
+}  // namespace
+
+Result<ReplyRules> RuleMaker::make(const ModelText& text, int64_t vocabulary, const FittedChat& given,
+                                   const Settings& settings) {
+  const Tokenizer& tokenizer = text.tokenizer();
+  const Token last = given.prompt.back();
+  std::vector<Tool> tools = tools_in(given.chat.tools);
+  DGN_LET(const ToolChoice choice, tool_choice_from(settings.tool_choice, tools));
+  const std::string begun = begun_reply(given.chat).value_or("");
+  // What follows a JSON schema is the answer, whatever it looks like.
+  const bool is_answer = settings.json_schema.as<std::monostate>() == nullptr;
+  const bool is_thinking = !is_answer && begun.empty() && ends_in_thought(text, given.prompt);
+
+  ReplyRules rules;
+  // After a special token a new text begins, to which the tokenizer would have added a space.
+  rules.drops_space = tokenizer.adds_space() && last >= 0 && tokenizer.reply_bytes(last).empty();
+  rules.finds_calls = has_tools(given.chat) && !choice.forbids_calls && !is_answer;
+  ReplyFormat format = text.format();
+  if (choice.forbids_calls) {
+    const Result<Tokens> open = tokenizer.encode(format.call_open, false);
+    if (open.ok() && !open->empty() && tokenizer.piece(open->back()) == format.call_open && open->back() < vocabulary)
+      rules.forbidden = open->back();
+  }
+  if (!rules.finds_calls) format = {.thought_open = format.thought_open, .thought_close = format.thought_close};
+  rules.reader = ReplyReader(format, std::move(tools), is_thinking);
+  rules.reader.skip(begun);
+
+  const bool must_call = !choice.required.empty();
+  if (!must_call && !settings.is_constrained()) return rules;
+  DGN_REQUIRE(settings.stop.empty(), "a stop string could cut a constrained reply short; leave out stop");
+  DGN_REQUIRE(!must_call || !settings.is_constrained(),
+              "tool_choice asks for a call, so leave out json_schema and regex");
+  DGN_REQUIRE(!must_call || begun.empty(), "tool_choice asks for a call, so the reply cannot be begun");
+  std::optional<Constraints>& kept = must_call ? of_calls_ : of_answers_;
+  if (!kept) kept.emplace(tokenizer, vocabulary, text.data().stop_tokens, must_call ? text.markers(true) : Tokens());
+  DGN_LET(auto made, must_call ? call_constraint(*kept, format, choice.required, is_thinking)
+                               : answer_constraint(*kept, settings));
+  rules.matcher.emplace(std::move(made), rules.drops_space);
+  return rules;
+}
+
+}  // namespace dragonet::llm

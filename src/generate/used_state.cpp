@@ -1,0 +1,50 @@
+#include "generate/used_state.h"
+
+namespace dragonet::llm {
+namespace {
+
+// Returns a write to the state, by rows if there is such, or null if it never changes.
+const schema::StateWrite* write_to(const Program& program, int32_t index) {
+  const schema::StateWrite* found = nullptr;
+  for (const schema::Plan& plan : program.variant().plans) {
+    for (const schema::StateWrite& write : plan.state_writes) {
+      if (write.state == index && (found == nullptr || write.position >= 0)) found = &write;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+void visit_used(const Program& program, const Rewinding& rewinding, int32_t index, std::byte* data, Fill fill,
+                const VisitBytes& visit) {
+  const TensorType& type = program.file().program.states[index].type;
+  const schema::StateWrite* write = write_to(program, index);
+  if (write == nullptr || fill.tokens == 0 || type.bytes() == 0) return;
+  const bool has_rows = write->position >= 0;
+  const bool forgets = std::ranges::count(rewinding.states, index) > 0;
+  if (type.rank() != 4 || (forgets && !has_rows)) return visit({data, static_cast<size_t>(type.bytes())});
+
+  const CacheLayout layout = has_rows ? write->rows.layout : CacheLayout::kRows;
+  const Shape& shape = type.shape;
+  const int64_t slots = shape[2] * (layout == CacheLayout::kRows ? 1 : shape[0]);
+  const int64_t used = forgets && fill.written > slots ? slots : std::min(fill.tokens, slots);
+  if (layout == CacheLayout::kRows) {
+    const int64_t head_bytes = type.bytes() / (shape[0] * shape[1]);
+    for (int64_t at = 0; at < type.bytes(); at += head_bytes)
+      visit({data + at, static_cast<size_t>(head_bytes / slots * used)});
+    return;
+  }
+  const PageLayout pages(layout, shape);
+  const int64_t run = layout == CacheLayout::kPages      ? pages.width
+                      : layout == CacheLayout::kKeyTiles ? PageLayout::kRun
+                                                         : 1;
+  for (int64_t head = 0; head < pages.heads; ++head) {
+    for (int64_t slot = 0; slot < used; ++slot) {
+      for (int64_t channel = 0; channel < pages.width; channel += run)
+        visit({data + pages.offset(head, slot, channel), static_cast<size_t>(run)});
+    }
+  }
+}
+
+}  // namespace dragonet::llm

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "text/reply/format.h"
+#include "text/reply/tools.h"
+
+namespace dragonet::llm {
+
+// Markup is a thought's markers, and the white space after one or after a call. The numbers are the C API's.
+enum class PieceKind { kAnswer, kThought, kToolCall, kMarkup };
+
+inline std::span<const std::string_view> names_of(PieceKind /*tag*/) {
+  static constexpr std::array<std::string_view, 4> kNames = {"answer", "thought", "tool_call", "markup"};
+  return kNames;
+}
+
+struct Piece {
+  PieceKind kind = PieceKind::kAnswer;
+  std::string text;
+};
+using Pieces = std::vector<Piece>;
+
+std::string_view without_space_around(std::string_view text);
+
+// Tells a reply's thoughts, answer and tool calls apart as it comes. Its pieces, joined, are the text that it was
+// given.
+class ReplyReader {
+ public:
+  ReplyReader() = default;
+  // `is_thinking` says that the prompt has opened a thought.
+  ReplyReader(const ReplyFormat& format, std::vector<Tool> tools, bool is_thinking)
+      : format_(format), tools_(std::move(tools)), stage_(is_thinking ? Stage::kThought : Stage::kStart) {}
+
+  // Unless `is_end`, it holds back what may begin a marker, and a call until that is whole.
+  Pieces read(std::string_view text, bool is_end);
+  // Reads how the reply was begun. No piece has this text, but the answer and the calls do.
+  void skip(std::string_view begun);
+  // Adds "answer", "thoughts", "tool_calls" and "message".
+  void describe(Tree::Map& facts) const;
+  // The assistant's message for the chat's next prompt.
+  Tree message() const;
+
+ private:
+  enum class Stage { kStart, kThought, kAnswerStart, kAnswer, kCall };
+
+  // These return whether more of the held text may be ready.
+  bool advance(bool is_end);
+  bool pass_up_to(std::string_view marker, PieceKind kind, bool is_end);
+  bool end_call(bool is_end);
+  void pass(PieceKind kind, size_t bytes);
+
+  ReplyFormat format_;
+  std::vector<Tool> tools_;
+  Stage stage_ = Stage::kStart;
+  bool follows_marker_ = false;
+  std::string text_;
+  size_t begun_ = 0;     // The bytes of `text_` that came with the prompt.
+  size_t passed_ = 0;    // Those whose kind is known.
+  size_t searched_ = 0;  // In a call, its closing marker does not start before here.
+  int skipped_closes_ = 0;
+  Pieces pieces_;
+  std::string answer_, thoughts_;
+  Tree::List calls_;
+};
+
+}  // namespace dragonet::llm
