@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "base/record.h"
+
 namespace dragonet::llm {
 namespace {
 
@@ -23,6 +25,8 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_LET(embed_, program->find_method("embed"));
   DGN_LET(layers_, program->find_method("layers"));
   DGN_LET(head_, program->find_method("head"));
+  if (const Tree* names = program->file().program.language_model.find("adapters"))
+    DGN_TRY(from_tree(*names, adapters_));
   chunking_.is_on_cpu = program->variant().target == "cpu";
   int64_t head_rows = 1;
   for (const schema::Plan& plan : program->variant().plans) {
@@ -58,6 +62,19 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   return {};
 }
 
+Status Decoder::choose_adapter(std::string_view name) {
+  int64_t chosen = 0;
+  if (!name.empty()) {
+    DGN_REQUIRE(!adapters_.empty(), "there is no adapter '", name, "', as the model was compiled without any");
+    chosen = std::ranges::find(adapters_, name) - adapters_.begin() + 1;
+    DGN_REQUIRE(chosen <= std::ssize(adapters_), "there is no adapter '", name, "'; the model has ", join(adapters_));
+  }
+  if (std::exchange(adapter_, chosen) == chosen) return {};
+  history_.keep_up_to(0);
+  stepped_count_ = 0;
+  return {};
+}
+
 Status Decoder::run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption) {
   OneOutput output(room);
   return session_->run(method, inputs, output, {.interruption = interruption});
@@ -82,8 +99,9 @@ Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interr
   stepped_count_ = 0;
   DGN_LET(const TensorView rows, embed(tokens, length));
   int64_t position = std::ssize(history_.tokens());
-  const std::array inputs = {Input{rows}, Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&position)}}};
-  return run(layers_, inputs, hidden_.view(), interruption);
+  const auto scalar = [](int64_t& value) { return Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&value)}}; };
+  const std::array inputs = {Input{rows}, scalar(position), scalar(adapter_)};
+  return run(layers_, std::span(inputs).first(adapters_.empty() ? 2 : 3), hidden_.view(), interruption);
 }
 
 Status Decoder::run_head(int64_t first, int64_t rows, Interruption* interruption) {

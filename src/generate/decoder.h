@@ -13,6 +13,11 @@ class Decoder {
   int64_t vocabulary() const { return logits_.type.shape[1]; }
   bool is_on_cpu() const { return chunking_.is_on_cpu; }
   History& history() { return history_; }
+  const std::vector<std::string>& adapters() const { return adapters_; }
+  // The name of the adapter that the cache is computed with. It is empty for the base alone, as at the start.
+  std::string_view adapter() const { return adapter_ == 0 ? std::string_view() : adapters_[adapter_ - 1]; }
+  // Another choice than the last empties the history, since no token in the cache holds for it. An error does not.
+  Status choose_adapter(std::string_view name);
   // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
   // null, it gets every token's.
   Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption);
@@ -42,6 +47,8 @@ class Decoder {
   Chunking chunking_;  // Of `layers`.
   Tensor embeddings_, hidden_, logits_;
   History history_;
+  std::vector<std::string> adapters_;
+  int64_t adapter_ = 0;  // As `layers` takes it.
   // The last step's tokens. Their rows are in the cache, but the history holds only those that have been accepted.
   std::array<Token, kMostStepRows> stepped_{};
   int64_t stepped_count_ = 0, accepted_ = 0;

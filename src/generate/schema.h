@@ -3,6 +3,7 @@
 //   embed(token int64[1]) -> one row
 //   layers(L such rows, position int64[]) -> float32[L, width], for some listed lengths L, of which one is 1.
 //     It keeps what it needs of the tokens in its state, and has room for any L from a position within the context.
+//     With adapters it also takes adapter int64[]: 0 for none, or a place in `adapters`, counted from 1.
 //   head(float32[R, width]) -> float32[R, vocabulary], where R is 1, and perhaps also one short L to try guesses with.
 #pragma once
 
@@ -55,6 +56,7 @@ struct ModelData {
   Rewinding rewinding;
   // Whether on the CPU a pass over guesses gives the very logits of one token at a time, and saves time.
   bool speculates_on_cpu = false;
+  std::vector<std::string> adapters;  // Their names.
 
   void fields(auto& field) {
     field("architecture", architecture);
@@ -65,6 +67,7 @@ struct ModelData {
     field("defaults", defaults);
     field("rewinding", rewinding);
     field("speculates_on_cpu", speculates_on_cpu);
+    field("adapters", adapters);
   }
 };
 

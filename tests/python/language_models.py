@@ -1,5 +1,6 @@
 """Small seeded checkpoints, with a tokenizer and a chat template in the manner of each family."""
 
+import copy
 import functools
 import json
 import random
@@ -252,6 +253,19 @@ def replace_weights(folder, model):
     for path in folder.glob("*.safetensors*"):
         path.unlink()
     model.save_pretrained(folder)
+
+
+def save_lora(folder, base, seed=0, strength=1.0, **settings):
+    """Writes a seeded LoRA adapter of a copy of `base`, and returns it as `peft` runs it."""
+    import peft
+
+    torch.manual_seed(seed)
+    adapted = peft.get_peft_model(copy.deepcopy(base), peft.LoraConfig(**settings))
+    for name, weight in adapted.named_parameters():
+        if "lora_B" in name:
+            weight.data = torch.randn_like(weight) * 0.2 * strength
+    adapted.save_pretrained(folder)
+    return adapted.eval()
 
 
 def continued(reference, ids, count, **options):

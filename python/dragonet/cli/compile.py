@@ -18,6 +18,7 @@ from .inspect import describe, summarize_variant
 from .outputs import expect_writable, files_read
 from .shared import (
     OpenModel,
+    adapter_sources,
     add_model_arguments,
     model_options,
     names_hub_model,
@@ -44,6 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--context", type=int, metavar="TOKENS", help="for a language model (2048)")
     parser.add_argument(
         "--chat-template", type=user_path, metavar="FILE", help="Jinja in place of the checkpoint's; empty for none"
+    )
+    parser.add_argument(
+        "--adapter",
+        dest="adapters",
+        action="append",
+        metavar="NAME=FOLDER",
+        help="a LoRA adapter to choose by name; may be repeated",
     )
     parser.add_argument("--labels", type=user_path, metavar="FILE", help="class names to store, one to a line")
     parser.add_argument(
@@ -96,8 +104,11 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
         language_models.refuse_options(options, ["labels"], "does not apply to a language model")
         common["target"] = targets or "cpu"
         common["chat_template"] = options.chat_template and read_text(options.chat_template)
+        common["adapters"] = adapter_sources(options)
         return language_models.compile_checkpoint(options, context=options.context, **common).program
     language_models.refuse_options(options, ["context", "kv_cache", "chat_template"], "is for a language model")
+    if options.adapters:
+        raise Error("--adapter is for a language model")
     lines = read_text(options.labels).rstrip().split("\n") if options.labels else []
     labels = {"labels": [line.strip() for line in lines]} if lines else {}
     settings = model_options(options)

@@ -190,6 +190,8 @@ def render(report: dict[str, Any]) -> str:
             "",
             f"A {facts['architecture']} language model: context {facts['context']}, {template} chat template",
         ]
+        if adapters := facts.get("adapters"):
+            lines.append(f"  adapters: {', '.join(adapters)}")
     else:
         lines += [_tensor_line("state", state) for state in report["states"]]
     for variant in report["variants"]:

@@ -10,7 +10,7 @@ from ..file_kinds import files_of
 from ..hub import cached_folder
 from ..output_files import expect_new_output
 from .calibration import find_files
-from .shared import names_hub_model
+from .shared import adapter_sources, names_hub_model
 
 
 def _named(options: argparse.Namespace, *names: str) -> Iterator[Path]:
@@ -25,6 +25,8 @@ def files_read(options: argparse.Namespace) -> Iterator[Path]:
         yield from files_of(path)
     if names_hub_model(getattr(options, "model", "")):
         yield cached_folder(options.model)
+    for source in adapter_sources(options).values():
+        yield cached_folder(source) if names_hub_model(source) else Path(source)
     yield from _named(options, "inputs", "files", "labels", "chat_template", "kernel_library", "runner")
     for path in _named(options, "calibration"):
         yield from find_files(path) if path.is_dir() else [path]

@@ -71,6 +71,18 @@ def model_options(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def adapter_sources(options: argparse.Namespace) -> dict[str, str]:
+    sources: dict[str, str] = {}
+    for text in getattr(options, "adapters", None) or []:
+        name, _, source = text.partition("=")
+        if not name or not source:
+            raise Error(f"--adapter takes a name and a folder, such as legal=out/lora, not {text!r}")
+        if name in sources:
+            raise Error(f"--adapter names {name!r} twice; give each adapter a name of its own")
+        sources[name] = os.path.expanduser(source)  # noqa: PTH111 (pathlib's raises for an unknown user)
+    return sources
+
+
 def names_hub_model(text: str) -> bool:
     # A slip in a path must not start a download.
     return (

@@ -27,6 +27,9 @@ struct Recipe {
   double most_divergence = 0;
   // A few activations are thousands of times the rest, as those of a decoder's first token are.
   bool has_outliers = false;
+  // An input may choose among several modes, each with ranges of its own. The calibration's fitted calls are then an
+  // equally long run for each.
+  int64_t modes = 1;
 
   std::vector<Reference> references;
   double reference_decibels = 0;  // What the graph must reach on them in fp32.
@@ -44,6 +47,7 @@ struct Recipe {
     field("stage_of", stage_of);
     field("most_divergence", most_divergence);
     field("has_outliers", has_outliers);
+    field("modes", modes);
     field("reference_decibels", reference_decibels);
   }
 };

@@ -13,9 +13,11 @@ Status measure_sites(const Tracer& tracer, int method, const quantize::Sites& si
   // A decoder's largest activations come with a prompt's first token, so more calls would show little more.
   constexpr int64_t kMostCalls = 2;
   const Calibration& calibration = tracer.model.calibration.at(tracer.method.signature);
-  std::vector<Tracer::Call> calls(std::min(calibration.count, kMostCalls));
+  const int64_t modes = tracer.method.recipe.modes;
+  const int64_t count = calibration.count - (modes > 1 ? calibration.held_out : 0);
+  std::vector<Tracer::Call> calls(std::min(count, kMostCalls * modes));
   for (int64_t i = 0; i < std::ssize(calls); ++i) {
-    DGN_LET(calls[i].inputs, calibration.read(i * calibration.count / std::ssize(calls)));
+    DGN_LET(calls[i].inputs, calibration.read(i * count / std::ssize(calls)));
   }
   DGN_TRY(tracer.run_together(calls, [&](const Node* node, std::span<Tensors> values) {
     if (node != nullptr && tracer.method.recipe.keeps_in_floats(*node)) return Status();

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch.fx.node import Node
 
+from ..torch.origins import module_of
 from . import markers
 from .eager import Eager
+from .low_rank import Updates
 from .tracing import Trace
 from .weights import LazyWeight
 
@@ -55,7 +57,8 @@ class _Samples:
         self.keys += [keys[:, :, ::step].clone(), keys.amin(2, keepdim=True), keys.amax(2, keepdim=True)]
         self.queries.append(queries[:, :, step // 2 :: 8 * step].reshape(*keys.shape[:2], -1, keys.shape[3]).clone())
 
-    def summarize(self) -> CacheRange:
+    def summarize(self, choices: int) -> CacheRange:
+        """The rows are an equally long run for each choice of an adapter, whose queries meet only its own keys."""
         queries, keys, values = (torch.cat(rows, 2) for rows in (self.queries, self.keys, self.values))
         # A softcap bends each score by its own size.
         centre = (keys.amin(2, keepdim=True) + keys.amax(2, keepdim=True)) / 2 * (not self.has_softcap)
@@ -63,7 +66,8 @@ class _Samples:
         reach = keys.abs().amax(2, keepdim=True)
         # A channel that has stayed still may yet move.
         step = reach.clamp(min=max(float(reach.median()) / 16, 1e-6)) * _KEY_HEADROOM / _MOST_STEPS
-        scores = torch.stack([(q @ k.T).abs().max() for q, k in zip(queries[0], keys[0], strict=True)])
+        runs = zip(queries[0].chunk(choices, 1), keys[0].chunk(choices, 1), strict=True)
+        scores = torch.tensor([[(q @ k.T).abs().max() for q, k in zip(*run, strict=True)] for run in runs]).amax(0)
         value_reach = values.amax(2, keepdim=True)
         usual = max(float(value_reach.median()), 1e-6)
         divisor = (value_reach / (2 * usual)).clamp(min=1) if value_reach.max() > _OUTLIER * usual else None
@@ -86,10 +90,11 @@ class _Observer(Eager):
     weights and attention is computed again for each of `offsets`, which costs little.
     """
 
-    def __init__(self, trace: Trace, weights: Sequence[LazyWeight], offsets: Sequence[int]) -> None:
+    def __init__(self, trace: Trace, weights: Sequence[LazyWeight], updates: Updates, offsets: Sequence[int]) -> None:
         super().__init__(trace.module, weights)
         self.samples: dict[str, _Samples] = collections.defaultdict(_Samples)
-        self._offsets = offsets
+        self.choice = 0
+        self._updates, self._offsets = updates, offsets
         self._position = self.graph.find_nodes(op="placeholder")[1]
         self._moving = {self._position}
         for node in self.graph.nodes:
@@ -112,6 +117,8 @@ class _Observer(Eager):
         if n > self.attentions[-1]:
             return None
         result = super().run_node(n)
+        if n.target is markers.linear:
+            result = self._updates.added(module_of(n)[0], self.choice, self.env[n.all_input_nodes[0]], result)
         if n in self._wanted and n not in self._moving:
             self._kept[n] = result
         if n.target is markers.attend:
@@ -132,19 +139,21 @@ class _Observer(Eager):
 
 
 def measure_caches(
-    trace: Trace, weights: Sequence[LazyWeight], stretches: torch.Tensor, context: int
+    trace: Trace, weights: Sequence[LazyWeight], updates: Updates, stretches: torch.Tensor, context: int
 ) -> dict[str, CacheRange]:
     """By cache. Each of the `stretches` has the trace's length."""
     last = context - trace.length
     count = min(-(-last // trace.length), _MOST_OFFSETS)
     # The squares keep the gaps uneven, or a channel that turns once in a gap would seem to stand still.
     offsets = [round(last * (i / count) ** (1 if count < _MOST_OFFSETS else 2)) for i in range(1, count + 1)]
-    observer = _Observer(trace, weights, offsets)
+    observer = _Observer(trace, weights, updates, offsets)
     if not observer.attentions:
         return {}
     states = [torch.zeros(node.meta["val"].shape) for node in trace.module.graph.find_nodes(op="placeholder")[2:]]
     with torch.no_grad():
-        for number, tokens in enumerate(stretches[:: -(-len(stretches) // _MOST_STRETCHES)]):
-            # Positions that are learned, and not turned, show only in a whole run.
-            observer.run(tokens, torch.tensor(last if number == 1 else 0), *states)
-    return {cache: samples.summarize() for cache, samples in observer.samples.items()}
+        for choice in range(updates.choices):
+            observer.choice = choice
+            for number, tokens in enumerate(stretches[:: -(-len(stretches) // _MOST_STRETCHES)]):
+                # Positions that are learned, and not turned, show only in a whole run.
+                observer.run(tokens, torch.tensor(last if number == 1 else 0), *states)
+    return {cache: samples.summarize(updates.choices) for cache, samples in observer.samples.items()}

@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import functools
+import itertools
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,11 @@ import transformers
 from ..._core import Error
 from ...quiet import quietly
 from ...settings import PathLike, path_text
+from ...text_files import read_text
 from ..torch.export import summarize
 from .files import ADAPTER_CONFIG, Files
 from .gguf_files import GgufFile
+from .low_rank import Adapter
 from .weights import LazyWeight, SafetensorsFile
 
 _GENERATION_CONFIG = "generation_config.json"
@@ -165,17 +169,35 @@ class Checkpoint:
             )
         return model
 
+    def _whole_classes(self) -> list[Any]:
+        """An adapter may have been trained on the decoder alone, or on the whole of a model with a vision part."""
+        decoder = self._decoder_class()
+        named = dict.fromkeys(getattr(transformers, name, decoder) for name in self.config.architectures or [])
+        return [own for own in named if own is not decoder and own.can_generate()]
+
+    def load_adapter(self, model: Any, name: str, files: Files) -> Adapter:
+        """One that stays apart from `model`, which is this checkpoint's."""
+        folder = Path(tempfile.mkdtemp(dir=self._texts))
+        (folder / ADAPTER_CONFIG).write_text(read_text(files.folder / ADAPTER_CONFIG), "utf-8")
+        files.link_adapter_weights(folder)
+        try:
+            with quietly():
+                from . import lora_files  # peft takes seconds to import.
+
+                models = itertools.chain([model], map(self._load, self._whole_classes()))
+                return Adapter(name, lora_files.read_layers(folder, models))
+        except MemoryError:
+            raise
+        except Exception as error:
+            reason = error if isinstance(error, Error) else f"peft cannot read it: {summarize(error)}"
+            raise Error(f"cannot use the adapter {name!r} in {files.name}: {reason}") from error
+
     def _load_adapted(self, adapter: Files) -> Any:
         from . import adapters  # peft takes seconds to import.
 
-        weights = adapter.find("adapter_model.safetensors") or adapter.find("adapter_model.bin")
-        if weights is None:
-            raise Error(f"{adapter.name} has no adapter_model.safetensors; save the adapter there with save_pretrained")
-        (self._texts / weights.name).symlink_to(weights.absolute())
-        # It may have been trained on the decoder alone, or on the whole of a model with a vision part.
+        adapter.link_adapter_weights(self._texts)
         decoder = self._decoder_class()
-        wholes = [getattr(transformers, name, decoder) for name in self.config.architectures or []]
-        for kind in dict.fromkeys([decoder, *(own for own in wholes if own.can_generate())]):
+        for kind in [decoder, *self._whole_classes()]:
             base = self._load(kind)
             try:
                 model = adapters.merged(base, self._texts, len(self.tokenizer))

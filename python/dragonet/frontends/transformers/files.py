@@ -72,6 +72,12 @@ class Files:
                 (destination / name).parent.mkdir(exist_ok=True)
                 (destination / name).write_text(read_text(path), "utf-8")
 
+    def link_adapter_weights(self, destination: Path) -> None:
+        weights = self.find("adapter_model.safetensors") or self.find("adapter_model.bin")
+        if weights is None:
+            raise Error(f"{self.name} has no adapter_model.safetensors; save the adapter there with save_pretrained")
+        (destination / weights.name).symlink_to(weights.absolute())
+
     def weights(self) -> list[Path]:
         # A folder may keep the shards of an earlier save beside a single file, which then counts.
         for single in ("model.safetensors", "pytorch_model.bin"):

@@ -21,14 +21,14 @@ class Matrices:
         self.weights = weights
         self._made: dict[Hashable, _core.StoredWeight] = {}
 
-    def _value(self, g: Builder, key: Hashable, shape: list[int], read: Callable[[], Any]) -> Value:
+    def stored(self, g: Builder, key: Hashable, shape: list[int], read: Callable[[], Any]) -> Value:
         if key not in self._made:
             self._made[key] = _core.StoredWeight.create(shape, lambda: np.ascontiguousarray(read()).reshape(shape))
         return Value(g, g.graph.add_stored(self._made[key]), torch.float32, shape)
 
     def piece(self, g: Builder, number: int, rows: range) -> Value:
         weight = self.weights[number]
-        return self._value(g, (number, rows), [len(rows), weight.shape[1]], functools.partial(weight.read, rows))
+        return self.stored(g, (number, rows), [len(rows), weight.shape[1]], functools.partial(weight.read, rows))
 
     def joined(self, g: Builder, numbers: Sequence[int], is_transposed: bool) -> Value:
         """One row for each output of each of them."""
@@ -40,7 +40,7 @@ class Matrices:
             return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
         shape = [sum(weight.numel() for weight in weights) // depth, depth]
-        return self._value(g, (*numbers, is_transposed), shape, read)
+        return self.stored(g, (*numbers, is_transposed), shape, read)
 
 
 def joined_name(names: Sequence[str]) -> str:

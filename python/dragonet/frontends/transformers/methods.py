@@ -22,6 +22,7 @@ from .caches import CACHE_ROUNDING, LEAST_PAGE, POSITIONS, Layout, States
 from .eager import Eager
 from .extensions import NOT_CAUSAL
 from .layers import Matrices
+from .low_rank import GATES, Adapter, Updates
 from .stages import Conversion, Cut, Stage
 from .tracing import Tracer
 from .weights import LazyWeight
@@ -36,6 +37,8 @@ _EMBED, _LAYERS, _HEAD = range(3)
 _LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 15}
 # A model with more weights is measured on half the held-out text, or that would take a tenth of its compile.
 _MOST_TO_MEASURE_WHOLLY = 500_000_000
+# However many adapters there are, each is calibrated on so many stretches of the text.
+_LEAST_STRETCHES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Job:
     held_out: int  # How many of the last rows are only to measure on.
     checks: bool
     measures: bool
+    adapters: Sequence[Adapter]
 
 
 def _signature(name: str, stage: Stage, varying: Sequence[str] = ()) -> dict[str, Any]:
@@ -74,17 +78,36 @@ def _embeddings(cut: Cut, weights: Sequence[LazyWeight], tokens: torch.Tensor) -
     return torch.cat([part.float().reshape(len(tokens), -1) for part in parts], 1)
 
 
-class _Calibration(Sequence[list[torch.Tensor]]):
-    """The layers' inputs for each row of tokens, computed when they are wanted."""
+def _scalars(position: int, choice: int, choices: int) -> list[torch.Tensor]:
+    """The layers' inputs after the embeddings. Without adapters they take no choice."""
+    return [torch.tensor(position), torch.tensor(choice)][: 1 + (choices > 1)]
 
-    def __init__(self, cut: Cut, weights: Sequence[LazyWeight], rows: torch.Tensor, positions: Sequence[int]) -> None:
-        self._cut, self._weights, self._rows, self._positions = cut, weights, rows, positions
+
+class _Calibration(Sequence[list[torch.Tensor]]):
+    """The layers' inputs for rows of tokens, computed when they are wanted. The first `fitted` rows are to fit on.
+
+    The base and each adapter take a share of those rows, from positions up to `last`, and then all the other rows.
+    """
+
+    def __init__(self, cut: Cut, conversion: Conversion, rows: torch.Tensor, fitted: int, last: int) -> None:
+        self._cut, self._weights, self._rows = cut, conversion.matrices.weights, rows
+        choices = conversion.updates.choices
+        share = max(-(-fitted // choices), min(fitted, _LEAST_STRETCHES))
+        self._calls = [
+            ((choice + i * fitted // share) % fitted, _scalars(round(last * (1 - i / share)), choice, choices))
+            for choice in range(choices)
+            for i in range(share)
+        ]
+        unseen = [(row, _scalars(0, choice, choices)) for choice in range(choices) for row in range(fitted, len(rows))]
+        self._calls += unseen
+        self.held_out = len(unseen)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._calls)
 
     def __getitem__(self, index: Any) -> Any:
-        return [_embeddings(self._cut, self._weights, self._rows[index]), torch.tensor(self._positions[index])]
+        row, scalars = self._calls[index]
+        return [_embeddings(self._cut, self._weights, self._rows[row]), *scalars]
 
 
 class _Builder:
@@ -95,13 +118,16 @@ class _Builder:
         tracer = Tracer(model, job.context, states.slots)
         self._cut = functools.cache(lambda *settings: Cut(tracer.trace(*settings)))
         self._weights = tracer.weights
-        self.conversion = Conversion(Matrices(tracer.weights), states, tracer.states)
+        updates = Updates(job.adapters)
+        self._choices = updates.choices
+        self.conversion = Conversion(Matrices(tracer.weights), states, tracer.states, updates)
         is_large = model.num_parameters() > _MOST_TO_MEASURE_WHOLLY
-        self.held_out = (job.held_out + 1) // 2 if is_large else job.held_out
+        held_out = (job.held_out + 1) // 2 if is_large else job.held_out
         fitted = len(job.stretches) - job.held_out
-        stretches = torch.from_numpy(job.stretches[: fitted + self.held_out])
+        stretches = torch.from_numpy(job.stretches[: fitted + held_out])
         # Tracing comes first, as it says why a model is no causal decoder.
         attends = bool(self._cut(1).trace.module.graph.find_nodes(op="call_function", target=markers.attend))
+        updates.expect_linears(self._cut(1).trace.module.graph)
         # A recurrent layer's graph grows with its tokens.
         if attends and job.layout != "rows" and not tracer.states and job.context > _PAGED_LENGTH:
             lengths["accelerators"][0] = states.longest_chunk = _PAGED_LENGTH
@@ -114,9 +140,9 @@ class _Builder:
         # A quarter of the tokens show enough of the head, whose results are large.
         whole = self._cut(stretches.shape[1], 4)
         if job.cache == "int8":
-            states.ranges = measure_caches(whole.trace, self._weights, stretches[:fitted], job.context)
+            states.ranges = measure_caches(whole.trace, self._weights, updates, stretches[:fitted], job.context)
         centres = [own.key_centre for own in states.ranges.values()]
-        self._runs = reference.early_and_late(model, self._tokens, job.context, centres) if job.checks else []
+        self._runs = reference.runs_of(model, job.adapters, self._tokens, job.context, centres) if job.checks else []
 
         signatures = [self._add_embed()]
         signatures.append([self._add_layers(audience) for audience in job.audiences][-1])
@@ -125,8 +151,7 @@ class _Builder:
         # A rotary embedding gives the same results from any position, and other ranges on the way to them.
         turns = attends and any(hasattr(module, "rope_type") for module in model.modules())
         last = (job.context - stretches.shape[1]) * turns
-        positions = [round(last * (1 - row / fitted)) for row in range(fitted)] + [0] * self.held_out
-        self.calibration = _Calibration(whole, self._weights, stretches, positions)
+        self.calibration = _Calibration(whole, self.conversion, stretches, fitted, last)
         filled = functools.cache(lambda dtype, fill, *shape: torch.full(shape, fill, dtype=dtype))
         for name, (dtype, shape, fill) in states.initial.items():
             self.model.add_state(name, filled(dtype, fill, *shape))
@@ -142,12 +167,13 @@ class _Builder:
         numbers, old, new = list(self.conversion.states.initial), stage.states.old, stage.states.new
         recipe = {
             # A lookup reads a few rows of a table.
-            "on_cpu": sorted(stage.modules) if facts["signature"] == _EMBED else [POSITIONS, CACHE_ROUNDING],
-            "sensitive": stage.head_modules,
+            "on_cpu": sorted(stage.modules) if facts["signature"] == _EMBED else [POSITIONS, CACHE_ROUNDING, GATES],
+            "sensitive": stage.head_modules + sorted(stage.updates.modules if stage.updates else ()),
             "in_floats": sorted(stage.recurrent_modules),
             "stage_of": _LAYERS,
             "most_divergence": MOST_DIVERGENCE * self._job.measures,
             "has_outliers": True,
+            "modes": self._choices,
             "reference_decibels": _LEAST_DECIBELS[self._job.cache],
         }
         facts |= {"states_read": list(map(numbers.index, old)), "states_written": list(map(numbers.index, new))}
@@ -169,20 +195,30 @@ class _Builder:
             positions += [2**power for power in range(LEAST_PAGE.bit_length(), last.bit_length())] + [last]
         return positions
 
+    def _following(self, length: int) -> list[list[torch.Tensor]]:
+        """The calls on which an accelerator is checked after the base's example.
+
+        Adapters take turns. They differ only in their gates, so only the quickest graph has a call for every one.
+        """
+        positions = self._later_positions(length)
+        adapters = self._choices - 1
+        positions += (positions[:1] or [0]) * ((adapters if length == 1 else min(adapters, 1)) - len(positions))
+        return [_scalars(own, 1 + i % max(adapters, 1), self._choices) for i, own in enumerate(positions)]
+
     def _add_layers(self, audience: str) -> dict[str, Any]:
         """Each graph's references go on from where those of the one before ended, as far as the tokens last."""
         first = 0
         for length in self._lengths[audience]:
             stage = Stage.layers(self._cut(length), self.conversion)
-            example = [self._embedded(self._tokens[:length]), torch.tensor(0)]
+            example = [self._embedded(self._tokens[:length]), *_scalars(0, 0, self._choices)]
             expected = [run.hidden[:length] for run in self._runs[:1]]
             self._add(stage, example, expected, signature=_LAYERS, audience=audience, listed=True)
-            for position in self._later_positions(length):
-                self.model.add_following([self._embedded(self._tokens[-length:]), torch.tensor(position)])
+            for scalars in self._following(length):
+                self.model.add_following([self._embedded(self._tokens[-length:]), *scalars])
             first = first if first + length <= len(self._tokens) else 0
             rows = slice(first, first + length)
             for run in self._runs:
-                inputs = [self._embedded(run.tokens[rows]), torch.tensor(run.position + first)]
+                inputs = [self._embedded(run.tokens[rows]), *_scalars(run.position + first, run.choice, self._choices)]
                 self.model.add_reference(inputs, [run.hidden[rows]], first > 0)
             first += length
         return _signature("layers", stage, ["embeddings", "output"])
@@ -211,7 +247,12 @@ def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
             reason = NOT_CAUSAL if reference.sees_later_tokens(model) else error
             raise Error(f"cannot compile this {type(model).__name__}: {reason}") from error.__cause__
     found = {"rewinding": built.conversion.states.rewinding(), "speculates_on_cpu": built.speculates_on_cpu}
+    if job.adapters:
+        found["adapters"] = [adapter.name for adapter in job.adapters]
     built.model.set_language_model({**facts, **found})
     return Source(
-        built.model, built.conversion.modules, calibration=[(_LAYERS, built.calibration)], held_out=built.held_out
+        built.model,
+        built.conversion.modules,
+        calibration=[(_LAYERS, built.calibration)],
+        held_out=built.calibration.held_out,
     )

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from ..._core import Error
+from .low_rank import Adapter
 
 _MOST_HEAD_ROWS = 32
 
@@ -21,6 +22,7 @@ class Run:
     tokens: torch.Tensor
     hidden: torch.Tensor  # What the head reads, in a row for each token.
     last_logits: torch.Tensor  # Of as many of the last tokens as a head may take.
+    choice: int = 0  # Of an adapter, as `low_rank` counts them.
 
 
 def _run(model: Any, tokens: torch.Tensor, position: int, cache: Any) -> Run:
@@ -40,7 +42,7 @@ def _run(model: Any, tokens: torch.Tensor, position: int, cache: Any) -> Run:
     return Run(position, tokens, seen[0], logits[0])
 
 
-def early_and_late(model: Any, tokens: torch.Tensor, context: int, centres: Sequence[torch.Tensor]) -> list[Run]:
+def _early_and_late(model: Any, tokens: torch.Tensor, context: int, centres: Sequence[torch.Tensor]) -> list[Run]:
     """The tokens at the context's start, and if it is longer, at its end.
 
     Filling a long context would take minutes. Zeros in its place still try the late positions and every window.
@@ -59,6 +61,18 @@ def early_and_late(model: Any, tokens: torch.Tensor, context: int, centres: Sequ
         values = layer.values.new_zeros(*layer.values.shape[:2], position, layer.values.shape[3])
         silent.update(keys.repeat(1, 1, position, 1), values, number)
     return [*runs, _run(model, tokens, position, silent)]
+
+
+def runs_of(
+    model: Any, adapters: Sequence[Adapter], tokens: torch.Tensor, context: int, centres: Sequence[torch.Tensor]
+) -> list[Run]:
+    """Those of the base alone, and then of each adapter, which `peft` computes."""
+    runs = _early_and_late(model, tokens, context, centres)
+    for choice, adapter in enumerate(adapters, 1):
+        with adapter.applied(model):
+            own = _early_and_late(model, tokens, context, centres)
+        runs += [dataclasses.replace(run, choice=choice) for run in own]
+    return runs
 
 
 def sees_later_tokens(model: Any) -> bool:

@@ -15,6 +15,7 @@ from ..torch.origins import module_of
 from ..torch.walker import Walker
 from . import layers, markers
 from .caches import POSITIONS, GraphStates, States
+from .low_rank import GraphUpdates, Updates
 from .tracing import RecurrentState, Trace
 
 # A layer reads a norm's results, and its own are mostly under this.
@@ -65,6 +66,7 @@ class Conversion:
     matrices: layers.Matrices
     states: States
     recurrent: Sequence[RecurrentState]
+    updates: Updates
     modules: set[str] = dataclasses.field(default_factory=set)
     problems: dict[str, None] = dataclasses.field(default_factory=dict)
     kernel_libraries: Sequence[str] = ()
@@ -83,6 +85,7 @@ class Stage(Walker):
         self.inputs: dict[str, Value] = {}
         self.outputs: list[Value] = []
         self.states = GraphStates(self.g, conversion.states, None)
+        self.updates: GraphUpdates | None = None
         self.modules: set[str] = set()
         self.recurrent_modules = cut.trace.recurrent_modules
         self._joined: dict[Node, Value] = {}
@@ -134,6 +137,9 @@ class Stage(Walker):
         cut = self._cut
         self.states = GraphStates(self.g, self._conversion.states, position if keeps_state else None)
         self.values[cut.position] = position
+        if self._conversion.updates.choices > 1:
+            choice = self.inputs["adapter"] = self.g.input(torch.int64, [])
+            self.updates = GraphUpdates(self.g, self._conversion.updates, self._conversion.matrices, choice)
         starts = itertools.accumulate(cut.embedding_widths, initial=0)
         for node, start, width in zip(cut.embeddings, starts, cut.embedding_widths, strict=False):
             traced = node.meta["val"]
@@ -191,10 +197,14 @@ class Stage(Walker):
         if any(own.args[4] is not None and own.args[4].op != "get_attr" for own in siblings):
             siblings = [first]
         parts = [self._bias(own.args[4]) for own in siblings]
-        self.g.module = layers.joined_name([module_of(own)[0] for own in siblings])
+        names = [module_of(own)[0] for own in siblings]
+        self.g.module = layers.joined_name(names)
         self.host.modules.add(self.g.module)
         weight = self._conversion.matrices.joined(self.g, [own.args[2] for own in siblings], siblings[0].args[3])
         results = layers.joined_linears(x, weight, [own.args[1] for own in siblings], [own for own, _ in parts])
+        if self.updates:
+            results = self.updates.add(x, names, results)
+            self.host.modules.update(self.updates.modules)
         for sibling, result, (_, huge) in zip(siblings, results, parts, strict=True):
             self._joined[sibling] = result if huge is None else result + huge
         return self._joined.pop(first)

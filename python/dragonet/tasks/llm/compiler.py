@@ -11,6 +11,7 @@ from ..._core import Error
 from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
 from ...quiet import quietly
 from ...settings import PathLike, expect_flags
+from .adapters import open_adapters, warn_of_other_templates
 from .calibration import Texts, named_file, read_texts, stretches
 from .chat_template import closing_tokens, convert_templates
 from .generation_config import convert_generation_config
@@ -67,6 +68,7 @@ def _context(asked: int | None, longest: int) -> int:
 def compile(
     checkpoint: PathLike,
     *,
+    adapters: Mapping[str, PathLike] | None = None,
     target: str | Sequence[str] = "cpu",
     precision: str | Mapping[str, str] | None = None,
     precision_overrides: Mapping[str, str] | None = None,
@@ -88,6 +90,8 @@ def compile(
     Args:
         checkpoint: A name on the Hugging Face hub, which is downloaded, a folder in its layout, a PEFT adapter of
             either kind, or a .gguf file.
+        adapters: {name: a LoRA adapter's folder or name on the hub}. They share the checkpoint's weights, and a call
+            chooses one or none.
         target: "cpu", a SoC such as "SM8650" for its NPU, or a list.
         precision: On the CPU "w8a8" (the default), "w4a8" or "fp32". On the NPU "w8a16" (the default), "w4a16",
             "w4a16-channel" or "fp16". May be a dict by target.
@@ -115,6 +119,8 @@ def compile(
     texts = None if calibration is None else read_texts(calibration)
     sources = [path for path in [named_file(calibration)] if path]
 
+    adapter_files = open_adapters(adapters)
+
     def build(occasion: Occasion) -> Source:
         # These import torch, which loading a program must not.
         with quietly():
@@ -122,12 +128,14 @@ def compile(
             from ...frontends.transformers.checkpoint import Checkpoint
 
         source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
-        sources.extend(source.sources)
+        sources.extend([*source.sources, *(files.folder for files in adapter_files.values())])
         config = source.config.get_text_config(decoder=True)
         length = _context(context, _longest_context(config))
         facts = {"architecture": config.model_type, "context": length}
         tokenizer = convert_tokenizer(json.loads(source.tokenizer.backend_tokenizer.to_str()))
         chat = convert_templates(source.tokenizer, chat_template)
+        if chat_template is None:
+            warn_of_other_templates(adapter_files, source.tokenizer.chat_template)
         stop_tokens = sorted(source.end_tokens() | closing_tokens(chat, source.tokenizer))
         defaults = convert_generation_config(source.generation_config())
         facts |= {"stop_tokens": stop_tokens, "tokenizer": tokenizer, "chat": chat, "defaults": defaults}
@@ -146,6 +154,7 @@ def compile(
             held_out=held_out,
             checks=bool(check),
             measures=bool(check) or not quick,
+            adapters=[source.load_adapter(model, name, files) for name, files in adapter_files.items()],
         )
         return methods.build(model, facts, job)
 
