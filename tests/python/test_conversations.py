@@ -9,10 +9,12 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 import dragonet
 import language_models as made
-from support import NPU
+from support import NPU, sqnr
+from test_llm_adapters import save_all
 from test_llm_integer_attention import ONE_LAYER, calm_checkpoint
 
 RUNNER = Path(dragonet.get_prefix(), "bin/dragonet-run")
@@ -77,7 +79,9 @@ def test_each_kind_of_state_is_restored(family, options, tmp_path):
 def test_pages_are_restored_and_belong_to_their_variant(size, layouts, tmp_path):
     calm_checkpoint(tmp_path, "llama3", head_dim=size, **ONE_LAYER)
     context = 600 if size > 8 else 64
-    dragonet.llm.compile(tmp_path, target=NPU, context=context, quick=True, check=False).save(tmp_path / "model.dgn")
+    dragonet.llm.compile(tmp_path, target=[NPU, "cpu"], context=context, quick=True, check=False).save(
+        tmp_path / "model.dgn"
+    )
     model = dragonet.llm.load(tmp_path / "model.dgn", target=NPU)
     variant = next(own for own in model.program._description["variants"] if own["target"] == NPU)
     assert {write["layout"] for plan in variant["plans"] for write in plan["state_writes"]} == set(layouts)
@@ -214,3 +218,30 @@ def test_each_command_goes_on_from_what_the_other_saved(model, tmp_path):
     assert any(own["dropped_messages"] for own in replies[2] + replies[3])
     messages = model.conversation(tmp_path / "talk").messages
     assert messages[:3] == [SYSTEM, user("a"), {"role": "assistant", "content": "7"}]
+
+
+@pytest.mark.filterwarnings("ignore:.*(_pattern keys|save_embedding_layers)")
+@pytest.mark.parametrize("family", ["llama2", "lfm2"])
+def test_a_reply_is_that_of_its_adapter_and_never_from_another_ones_cache(family, tmp_path):
+    references, adapters = save_all(tmp_path, family)
+    model = dragonet.llm.compile(tmp_path / "base", adapters=adapters, precision="fp32", context=64, check=False)
+    ids, talk = list(range(5, 35)), model.conversation()
+    assert model.adapters == list(adapters)
+    for name, reference in zip([None, *adapters], references, strict=True):
+        expected = model.detokenize(made.continued(reference, ids, 6, suppress_tokens=[*range(5), *range(500, 512)]))
+        options = {**ENDLESS, "logit_bias": dict.fromkeys([*range(5), *range(500, 512)], -1e9), "max_new_tokens": 6}
+        for own in (talk, model.conversation(tmp_path / "talk") if name else model):
+            assert ("".join(own.generate(ids, adapter=name, **options)), own.last_reply.reused_tokens) == (expected, 0)
+        talk.save(tmp_path / "talk")
+        restored = model.conversation(tmp_path / "talk")
+        assert "".join(restored.generate(ids, adapter=name, **options)) == expected
+        assert restored.last_reply.reused_tokens > 0
+        assert sqnr(reference(torch.tensor([ids])).logits[0].detach(), model.logits(ids, adapter=name)) > 70
+    with pytest.raises(dragonet.Error, match="no adapter 'other'; the model has all"):
+        talk.generate(ids, adapter="other")
+    model.save(tmp_path / "model.dgn")
+    texts = ["".join(reply(model, [user("a")], adapter=name)[0]) for name in (None, "all")]
+    words = ["chat", tmp_path / "model.dgn", "a", "--adapter=all", "--max-new-tokens=12", "--temperature=0", "--json"]
+    words.append(f"--logit-bias={json.dumps(dict.fromkeys(range(5), -1e99))}")
+    for command in ([sys.executable, "-m", "dragonet"], [RUNNER]):
+        assert json.loads(subprocess.check_output([*command, *words]))["replies"][0]["text"] == texts[1] != texts[0]
