@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("precisions", nargs="*", default=["w8a16", "w4a16", "w4a16-channel"])
     parser.add_argument("--soc", default="SM8650")
-    parser.add_argument("--tokens", type=int, default=256, help="of each of the four texts, up to 256")
+    parser.add_argument("--tokens", type=int, default=64, help="of each of the four texts, up to 256")
     options = parser.parse_args()
     reference = dragonet.llm.compile(MODEL, precision="fp32", check=False)
     print("| | MB | KL on the emulator | `kl_divergence` |\n|---|---|---|---|")

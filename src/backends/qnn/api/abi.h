@@ -152,6 +152,14 @@ struct HtpGraphSetting {
   std::array<uint32_t, 12> spare{};
 };
 
+// One of the settings of a graph that have names.
+struct HtpNamedSetting {
+  uint32_t kind = 7;
+  const char* name = nullptr;
+  Scalar value;
+  std::array<uint32_t, 8> spare{};
+};
+
 struct HtpContextSetting {
   enum Kind : uint32_t { kShareWeights = 1, kJoinGroup = 2, kLeaveRoomForPorts = 6 };
 

@@ -106,12 +106,15 @@ Result<abi::Handle> GraphBuilder::build(abi::Handle context, const std::string& 
   using Htp = abi::HtpGraphSetting;
   const Htp vtcm{Htp::kVtcmMegabytes, hardware.vtcm_megabytes};
   const Htp optimization{Htp::kOptimization, Htp::kOptimizationLevel, static_cast<float>(spec_.optimization)};
+  const abi::HtpNamedSetting schedule{.name = "P",
+                                      .value = {abi::Element::kInt32, static_cast<uint32_t>(spec_.schedule)}};
   const abi::GpuGraphSetting gpu{static_cast<abi::GpuGraphSetting::Precision>(hardware.precision)};
   SettingList settings;
   if (library_.processor() == Processor::kGpu) settings.add({.custom = &gpu});
   if (library_.processor() == Processor::kNpu) {
     settings.add({.custom = &vtcm});
     settings.add({.custom = &optimization});
+    if (spec_.schedule != 0) settings.add({.custom = &schedule});
     // Otherwise the library reserves a buffer of its own for each, a cache included. It still takes plain memory.
     for (abi::Tensor& tensor : tensors_) {
       if (tensor.role <= abi::Role::kOutput) tensor.memory_kind = abi::MemoryKind::kRegistered;

@@ -168,11 +168,13 @@ struct GraphSpec {
   std::vector<Limit> limits;
   std::vector<Watch> watches;  // They move to the graph's description, and so are not stored here.
   int32_t optimization = 3;    // How hard Qualcomm's compiler for the NPU tries.
+  int32_t schedule = 0;        // If not 0, one of that compiler's other orders of work, which it calls P points.
 
   void fields(auto& field) {
     field("sources", sources);
     field("limits", limits);
     field("optimization", optimization);
+    field("schedule", schedule);
     field("failures", failures);
     field("tensors", tensors);
     field("operators", operators);

@@ -91,11 +91,14 @@ Ref attend_by_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in
   constexpr int64_t kMostStackedRows = 96;
   // HTP scrambles the rows of three or more sums that it joins, if they are just so many along one axis.
   constexpr int64_t kMisjoinedRows = 16;
+  // With shared weights, the usual one may spill a whole layer's weights to memory.
+  constexpr int32_t kScheduleOfPrompts = 6;
   const auto shared = in.last(3);
   const int64_t key_heads = shared[0].shape[1];
   const int64_t group = op.heads / key_heads;
   const int64_t tokens = in[0].shape[2];
   const int64_t stacked = tokens == 1 || group * tokens <= kMostStackedRows ? group : 1;
+  if (tokens > kMostStackedRows && w.tactics().reschedule_prompts) w.prefer_schedule(kScheduleOfPrompts);
   Ref mask = shared[2];
   if (tokens > 1 && stacked > 1) {
     mask = w.once(cat("stacked mask ", mask.tensor, " ", stacked), [&] {

@@ -21,10 +21,11 @@ struct Tactics {
   bool linears_as_convs = true;      // Where the input has the axes of an image.
   bool split_integer_phases = true;  // A dilated convolution is a plain one of a batch of small images.
   bool split_float_phases = false;
-  bool add_up_taps = true;       // Of a wide dilation in fp16.
-  bool means_as_pools = true;    // Of a whole image, in fp16.
-  bool mirror_rms_norms = true;  // In 16 bits, that of many rows is half a LayerNorm of x and -x.
-  bool optimize_most = true;     // Qualcomm's level 3, not 2.
+  bool add_up_taps = true;         // Of a wide dilation in fp16.
+  bool means_as_pools = true;      // Of a whole image, in fp16.
+  bool mirror_rms_norms = true;    // In 16 bits, that of many rows is half a LayerNorm of x and -x.
+  bool reschedule_prompts = true;  // Attention over pages for many tokens asks for another order of work.
+  bool optimize_most = true;       // Qualcomm's level 3, not 2.
 };
 
 struct NamedTactic {
@@ -45,6 +46,7 @@ inline constexpr auto kTactics = std::to_array<NamedTactic>({
     {"add_up_taps", &Tactics::add_up_taps},
     {"means_as_pools", &Tactics::means_as_pools},
     {"mirror_rms_norms", &Tactics::mirror_rms_norms},
+    {"reschedule_prompts", &Tactics::reschedule_prompts},
     {"optimize_most", &Tactics::optimize_most},
 });
 

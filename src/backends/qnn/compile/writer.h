@@ -73,6 +73,7 @@ class Writer {
   const Quantization* quantization() const { return quantization_; }
   // As Safeguards::precise, for the node in hand.
   bool is_precise() const { return is_precise_; }
+  void prefer_schedule(int32_t schedule) { spec_.schedule = schedule; }
   Result<GraphSpec> finish();
 
   Ref emit(std::string type, const std::vector<Ref>& inputs, Element element, const Shape& shape,
