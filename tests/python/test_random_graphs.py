@@ -188,7 +188,8 @@ def test_is_right_or_refused_at_other_magnitudes(seed, request):
             results = program(x)
         except dragonet.Error as error:
             assert "out of range" in str(error)
-            assert not (factor == 0 or 1e-2 <= factor <= 4), factor
+            underflows = any(0 < result.abs().max() < torch.finfo(torch.float16).tiny for result in graph(x))
+            assert factor > 4 or 0 < factor < 1e-2 or (factor > 0 and underflows), factor
             continue
         for want, got, rounded, level in zip(graph(x), results, graph(x, to_eleven_bits), levels, strict=True):
             # A result has 20 dB, unless the graph magnifies any rounding, or it is 50 dB under its usual level.
