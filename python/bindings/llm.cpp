@@ -42,13 +42,13 @@ nb::object next_pieces(LanguageModel& model, const Cancellation& cancellation) {
     bool was_cancelled = false;
   } either(&model, cancellation);
   if (cancellation.is_set) model.cancel();
-  const std::optional<llm::Pieces> pieces = either.signals.run([&] {
-    Result<std::optional<llm::Pieces>> piece = model.next(&either);
+  const std::optional<llm::ReplyPieces> pieces = either.signals.run([&] {
+    Result<std::optional<llm::ReplyPieces>> piece = model.next(&either);
     return either.was_cancelled ? std::nullopt : piece;
   });
   if (!pieces) return nb::none();
   Tree::List pairs;
-  for (const llm::Piece& piece : *pieces) pairs.emplace_back(Tree::List{piece.text, to_tree(piece.kind)});
+  for (const llm::ReplyPiece& piece : *pieces) pairs.emplace_back(Tree::List{piece.text, to_tree(piece.kind)});
   return to_python(pairs);
 }
 

@@ -57,10 +57,10 @@ struct Listener final : Interruption {
   bool is_requested(bool /*is_last*/) override { return cancels(state) != 0; }
 
   // Passes on what one token gave, and returns whether the reply is to end.
-  bool ends_at(llm::Pieces pieces) const {
+  bool ends_at(llm::ReplyPieces pieces) const {
     if (pieces.empty()) pieces.emplace_back();
     std::string text;
-    for (const llm::Piece& piece : pieces) {
+    for (const llm::ReplyPiece& piece : pieces) {
       text += piece.text;
       const auto kind = static_cast<dragonet_piece_kind>(piece.kind);
       if (hears_piece != nullptr && hears_piece(state, kind, piece.text.c_str(), piece.text.size()) != 0) return true;

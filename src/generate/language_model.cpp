@@ -88,7 +88,7 @@ Status LanguageModel::start_chat(Chat chat, const Settings& settings) {
   }
   // A reply that outgrows its room drops more, so one of no stated length is given little.
   const int64_t wanted = settings.max_new_tokens == INT64_MAX ? context() / 8 : settings.max_new_tokens;
-  DGN_LET(FittedChat fitted, fit_chat(*text_, chat, std::max<int64_t>(std::min(wanted, context() / 2), 1)));
+  DGN_LET(FittedChat fitted, fit_chat(*text_, chat, std::max<int64_t>(std::min(wanted, context() / 4), 1)));
   return begin(std::move(fitted), settings);
 }
 
@@ -155,14 +155,14 @@ Result<std::span<float>> LanguageModel::run_pass(Interruption* interruption) {
   return logits;
 }
 
-std::optional<Pieces> LanguageModel::finish(StopReason reason) {
+std::optional<ReplyPieces> LanguageModel::finish(StopReason reason) {
   is_replying_ = false;
-  Pieces rest = reader_.read(stops_.pass(take_characters(pending_, true), true), true);
+  ReplyPieces rest = reader_.read(stops_.pass(take_characters(pending_, true), true), true);
   report_.stop_reason = stops_.has_found() ? StopReason::kStopString : reason;
   return rest.empty() ? std::nullopt : std::optional(std::move(rest));
 }
 
-Result<std::optional<Pieces>> LanguageModel::next(Interruption* interruption) {
+Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruption) {
   if (!is_replying_) return std::nullopt;
   // This comes first, so that a reply which is whole is not reported as cut short.
   if (matcher_ && matcher_->must_end()) return finish(StopReason::kStopToken);

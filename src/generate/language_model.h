@@ -68,7 +68,7 @@ class LanguageModel {
   Status start(Tokens prompt, const Settings& settings);
   Status start_chat(Chat chat, const Settings& settings);
   // The whole characters that one more token gives, which may be none. Nothing, once the reply has ended.
-  Result<std::optional<Pieces>> next(Interruption* interruption = nullptr);
+  Result<std::optional<ReplyPieces>> next(Interruption* interruption = nullptr);
   // Returns whether `next` may compute a prompt, which takes long.
   bool may_read_prompt() const { return is_in_prompt_ || std::ssize(tokens_) >= context(); }
   void cancel();
@@ -91,7 +91,7 @@ class LanguageModel {
   bool make_room();
   // Gives the logits of the last of `tokens_`.
   Result<std::span<float>> run_pass(Interruption* interruption);
-  std::optional<Pieces> finish(StopReason reason);
+  std::optional<ReplyPieces> finish(StopReason reason);
 
   std::shared_ptr<const Program> program_;
   std::shared_ptr<const ModelText> text_;

@@ -201,7 +201,7 @@ TEST(CApiLlm, TakesPromptsAndSettingsAsJson) {
 }
 
 TEST(CApiLlm, SavesAConversationAndTellsThoughtsFromTheAnswer) {
-  const std::string chat = R"({"messages": [{"role": "user", "content": "the dragon"}]})";
+  const std::string chat = R"({"messages": [{"role": "system", "content": ""}, {"role": "user", "content": "a"}]})";
   const std::string path = testing::TempDir() + "c_api_conversation";
   LanguageModel talk = LanguageModel(Program(TEST_FILES "v1/llama.dgn")).conversation();
   std::array<std::string, 4> parts;

@@ -186,10 +186,15 @@ def test_a_call_and_its_results_are_dropped_together(model):
 
 def test_a_reply_that_fills_the_context_drops_more(model):
     chat = [SYSTEM, *[user("the dragon"), {"role": "assistant", "content": "it's"}] * 20, user("7")]
-    list(model.generate(chat, when_full="drop_oldest", **ENDLESS))
+    # Each of these tokens is one letter, so the text gives the ids back.
+    letters = {letter: model.tokenize(letter)[-1] for letter in "abcdefghijklmnop"}
+    options = {"temperature": 0, "logit_bias": dict.fromkeys(letters.values(), 99)}
+    ids = [letters[own] for own in model.generate(chat, when_full="drop_oldest", **options)]
     last = model.last_reply
     assert model.messages[:-1] == [SYSTEM, user("7")] and last.dropped_messages == 40
     assert (last.stop_reason, last.prompt_tokens + last.new_tokens) == ("context_full", 128)
+    rest = model.conversation().generate(model.tokenize([SYSTEM, user("7")]) + ids[:-9], **options)
+    assert [letters[own] for own in rest] == ids[-9:]
 
 
 @pytest.mark.parametrize(

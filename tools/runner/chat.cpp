@@ -109,9 +109,9 @@ Result<std::string> read_reply(llm::LanguageModel& model, std::string reply, con
   const auto before = std::signal(SIGINT, [](int /*signal*/) { is_interrupted = 1; });
   if (is_shown) std::cout << printable(reply) << std::flush;
   CtrlC ctrl_c;
-  Result<std::optional<llm::Pieces>> pieces = model.next(&ctrl_c);
+  Result<std::optional<llm::ReplyPieces>> pieces = model.next(&ctrl_c);
   for (; pieces.ok() && *pieces; pieces = model.next(&ctrl_c)) {
-    for (const llm::Piece& piece : **pieces) {
+    for (const llm::ReplyPiece& piece : **pieces) {
       reply += piece.text;
       if (is_shown && (shows_all || piece.kind == llm::PieceKind::kAnswer))
         std::cout << printable(piece.text) << std::flush;

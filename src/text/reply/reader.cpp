@@ -94,7 +94,7 @@ bool ReplyReader::advance(bool is_end) {
   return false;
 }
 
-Pieces ReplyReader::read(std::string_view text, bool is_end) {
+ReplyPieces ReplyReader::read(std::string_view text, bool is_end) {
   text_ += text;
   while (advance(is_end)) {
   }

@@ -16,11 +16,11 @@ inline std::span<const std::string_view> names_of(PieceKind /*tag*/) {
   return kNames;
 }
 
-struct Piece {
+struct ReplyPiece {
   PieceKind kind = PieceKind::kAnswer;
   std::string text;
 };
-using Pieces = std::vector<Piece>;
+using ReplyPieces = std::vector<ReplyPiece>;
 
 std::string_view without_space_around(std::string_view text);
 
@@ -34,7 +34,7 @@ class ReplyReader {
       : format_(format), tools_(std::move(tools)), stage_(is_thinking ? Stage::kThought : Stage::kStart) {}
 
   // Unless `is_end`, it holds back what may begin a marker, and a call until that is whole.
-  Pieces read(std::string_view text, bool is_end);
+  ReplyPieces read(std::string_view text, bool is_end);
   // Reads how the reply was begun. No piece has this text, but the answer and the calls do.
   void skip(std::string_view begun);
   // Adds "answer", "thoughts", "tool_calls" and "message".
@@ -60,7 +60,7 @@ class ReplyReader {
   size_t passed_ = 0;    // Those whose kind is known.
   size_t searched_ = 0;  // In a call, its closing marker does not start before here.
   int skipped_closes_ = 0;
-  Pieces pieces_;
+  ReplyPieces pieces_;
   std::string answer_, thoughts_;
   Tree::List calls_;
 };

@@ -5,10 +5,13 @@
 namespace dragonet::llm {
 namespace {
 
-const Tree& function_of(const Tree& tool) { return tool.find("function") != nullptr ? *tool.find("function") : tool; }
+const Tree* function_field(const Tree& tool, std::string_view name) {
+  const Tree* function = tool.find("function");
+  return (function != nullptr ? *function : tool).find(name);
+}
 
 const std::string* function_name(const Tree& tool) {
-  const Tree* name = function_of(tool).find("name");
+  const Tree* name = function_field(tool, "name");
   return name != nullptr ? name->as<std::string>() : nullptr;
 }
 
@@ -35,7 +38,7 @@ std::vector<Tool> tools_in(const Tree& list) {
   if (list.as<Tree::List>() == nullptr) return tools;
   for (const Tree& tool : *list.as<Tree::List>()) {
     const std::string* name = function_name(tool);
-    const Tree* parameters = function_of(tool).find("parameters");
+    const Tree* parameters = function_field(tool, "parameters");
     if (name == nullptr) continue;
     const bool has_some = parameters != nullptr && parameters->as<std::monostate>() == nullptr;
     tools.push_back({*name, has_some ? *parameters : Tree::Map{{"properties", Tree::Map()}}});
