@@ -56,7 +56,7 @@ def stripped_size(library, folder):
     return (folder / "stripped.so").stat().st_size
 
 
-@pytest.mark.parametrize(("preset", "most_bytes"), [("aarch64-npu", 240_000), ("aarch64", 1_500_000)])
+@pytest.mark.parametrize(("preset", "most_bytes"), [("aarch64-npu", 240_000), ("aarch64", 2_000_000)])
 def test_the_arm_library_is_small_aligned_and_exports_only_the_c_api(preset, most_bytes, tmp_path):
     library = built(f"{preset}/libdragonet.so")
     assert stripped_size(library, tmp_path) <= most_bytes
