@@ -3,6 +3,7 @@
 import itertools
 import os
 
+import numpy as np
 import pytest
 import torch
 
@@ -160,7 +161,7 @@ def test_the_estimate_adds_up_the_graphs_that_would_run(counted, dragonet):
     costs = dragonet("inspect", counted, "--json")["variants"][0]["costs"]
     cycles = {(own["method"], own["shapes"][0][0], own["last_position"]): own["cycles"] for own in costs}
     model, head = load(counted), cycles["head", 1, None]
-    assert model.estimate(1, 512) == cycles["layers", 1, 512] + head
+    assert model.estimate(np.int64(1), np.int32(512)) == cycles["layers", 1, 512] + head
     assert model.estimate(1, 513) == cycles["layers", 1, None] + head > model.estimate(1, 0)
     assert (
         model.estimate(266, 400) == sum(cycles["layers", *own] for own in [(128, 512), (128, None), (16, None)]) + head

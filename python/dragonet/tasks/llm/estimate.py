@@ -1,6 +1,7 @@
 """Qualcomm's cycles for some tokens: those of each graph that the runtime would run for them."""
 
 import math
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +10,16 @@ from ..._core import Error
 from ...runtime.description import costs_of
 
 
-def estimate(description: Mapping[str, Any], target: str | None, tokens: object, position: object) -> int:
+def estimate(description: Mapping[str, Any], target: str | None, tokens: Any, position: Any) -> int:
     facts = description["language_model"]
-    if not (type(tokens) is type(position) is int and tokens > 0 and 0 <= position <= facts["context"] - tokens):
+    are_whole = all(isinstance(own, numbers.Integral) and not isinstance(own, bool) for own in (tokens, position))
+    if not (are_whole and tokens > 0 and 0 <= position <= facts["context"] - tokens):
         raise Error(
             f"tokens must be a whole number from 1 and position one from 0, which together fit the context of "
             f"{facts['context']}, not {tokens!r} and {position!r}"
         )
+    if not isinstance(target, str | None):
+        raise Error(f"target must be the name of a SoC, such as 'SM8650', not {target!r}")
     costs = {variant["target"]: costs_of(description, variant) for variant in description["variants"]}
     npus = [name for name, own in costs.items() if own]
     if not npus:
@@ -41,7 +45,7 @@ def estimate(description: Mapping[str, Any], target: str | None, tokens: object,
     layers = [plan for plan in plans if description["methods"][plan["method"]]["name"] == "layers"]
     lengths = sorted({plan["only_for"][0]["shape"][0] for plan in layers})
     total = cycles("head", 1)
-    for length in _core.chunk_lengths(lengths, facts["rewinding"], tokens):
+    for length in _core.chunk_lengths(lengths, facts["rewinding"], int(tokens)):
         total += cycles("layers", length)
         position += length
     return total
