@@ -95,7 +95,7 @@ Status write_all(int fd, std::span<const std::byte> bytes) {
   return {};
 }
 
-Status replace_file(const std::string& path, std::span<const std::byte> bytes) {
+Status replace_file(const std::string& path, std::span<const std::byte> bytes, unsigned mode) {
   // Renaming over a link or a device would replace it instead of what it leads to.
   const std::unique_ptr<char, void (*)(void*)> resolved(realpath(path.c_str(), nullptr), std::free);
   const std::string target = resolved ? resolved.get() : path;
@@ -113,13 +113,13 @@ Status replace_file(const std::string& path, std::span<const std::byte> bytes) {
     return fsync(file.get()) == 0 ? Status() : system_error("cannot write");
   };
   // A draft with no name until it is whole leaves nothing if the process is killed. Not every system has those.
-  Descriptor nameless(kMayLink ? open(cat(folder, ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666) : -1);
+  Descriptor nameless(kMayLink ? open(cat(folder, ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode) : -1);
   if (nameless.valid()) DGN_TRY(fill(nameless));
   Status status;
   if (!nameless.valid() || linkat(AT_FDCWD, cat("/proc/self/fd/", nameless.get()).c_str(), AT_FDCWD, draft.c_str(),
                                   AT_SYMLINK_FOLLOW) != 0) {
     nameless = Descriptor();
-    status = fill(Descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)));
+    status = fill(Descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)));
   }
   if (status.ok() && std::rename(draft.c_str(), target.c_str()) != 0) status = system_error("cannot write");
   if (!status.ok()) unlink(draft.c_str());

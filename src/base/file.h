@@ -50,7 +50,8 @@ Result<Bytes> read_file(const std::string& path);
 Result<Bytes> map_file(int fd, int64_t offset = 0, int64_t size = -1);
 Result<Bytes> map_file(const std::string& path);
 Status write_all(int fd, std::span<const std::byte> bytes);
-// Whatever happens, `path` holds either its old contents or all of `bytes`.
-Status replace_file(const std::string& path, std::span<const std::byte> bytes);
+// Whatever happens, `path` holds either its old contents or all of `bytes`. A file that exists keeps its
+// permissions, and a new one has `mode`, less the umask.
+Status replace_file(const std::string& path, std::span<const std::byte> bytes, unsigned mode = 0666);
 
 }  // namespace dragonet

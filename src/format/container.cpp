@@ -13,9 +13,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "the format is read and written in place");
 
-// The high bit and the line ends expose a transfer in text mode.
-constexpr std::array<char, 8> kMagic = {'\x89', 'D', 'G', 'N', '\r', '\n', '\x1a', '\n'};
-
 enum SectionIndex { kDescription, kIndex, kConstants, kSectionCount };
 constexpr std::array<const char*, kSectionCount> kSectionNames = {"description", "index", "weights"};
 
@@ -55,7 +52,7 @@ Result<Header> read_header(const Bytes& file) {
   const size_t present = std::min<size_t>(file.size(), sizeof header);
   DGN_TRY(file.slice(0, static_cast<int64_t>(present)).fetch());
   std::memcpy(&header, file.data(), present);
-  if (std::memcmp(file.data(), kMagic.data(), std::min(present, kMagic.size())) != 0) {
+  if (std::memcmp(file.data(), kProgramMagic.data(), std::min(present, kProgramMagic.size())) != 0) {
     return fail(ErrorCode::kInvalidFile,
                 "it is not a Dragonet program, or its first bytes are damaged; `dragonet compile` writes one");
   }
@@ -105,7 +102,7 @@ Result<Bytes> write_container(Container container) {
     std::ranges::copy(container.constants[i].span(), file.data() + starts[kConstants] + index[1 + 2 * i]);
     container.constants[i] = {};
   }
-  Header header{.magic = kMagic, .version = kFormatVersion, .section_count = kSectionCount};
+  Header header{.magic = kProgramMagic, .version = kFormatVersion, .section_count = kSectionCount};
   for (int i = 0; i < kSectionCount; ++i) {
     header.sections[i] = {static_cast<uint64_t>(sizes[i]), checksum(file.bytes().slice(starts[i], sizes[i]).span())};
   }

@@ -1,6 +1,7 @@
 // The outer layer of a .dgn file: a tree and the constants that it refers to by number, with checksums.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "base/bytes.h"
@@ -9,6 +10,8 @@
 namespace dragonet {
 
 inline constexpr uint32_t kFormatVersion = 2;
+// The high bit and the line ends expose a transfer in text mode.
+inline constexpr std::array<char, 8> kProgramMagic = {'\x89', 'D', 'G', 'N', '\r', '\n', '\x1a', '\n'};
 
 using ConstantId = int32_t;
 

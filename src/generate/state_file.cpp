@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "format/checksum.h"
+#include "format/container.h"
 #include "format/tree_codec.h"
 #include "text/chat/chat.h"
 
@@ -60,9 +61,19 @@ Status expect_own(const StateHeader& header, const Program& program) {
   return bad_state(cat("it was saved by another variant of this model than that for ", program.variant().target));
 }
 
+bool holds_program(const std::string& path) {
+  const Result<Descriptor> file = open_to_read(path);
+  if (!file.ok()) return false;
+  const Result<FileStamp> stamp = FileStamp::of(file->get());
+  std::array<char, 8> magic{};
+  return stamp.ok() && read_unchanged(file->get(), *stamp, 0, std::as_writable_bytes(std::span(magic))).ok() &&
+         magic == kProgramMagic;
+}
+
 }  // namespace
 
 Status save_state(const std::string& path, const Program& program, Decoder& decoder, const Tree& messages) {
+  DGN_REQUIRE(!holds_program(path), "it is a compiled model, which would be lost; give the conversation its own file");
   History& history = decoder.history();
   const std::string encoded = encode(messages);
   const std::vector<std::string>& adapters = decoder.adapters();
@@ -80,7 +91,8 @@ Status save_state(const std::string& path, const Program& program, Decoder& deco
   header.body_checksum = checksum(file.bytes().span().subspan(sizeof header));
   header.checksum = header.own_checksum();
   std::memcpy(file.data(), &header, sizeof header);
-  return replace_file(path, file.bytes().span());
+  // The file holds what its user said, so only they may read it.
+  return replace_file(path, file.bytes().span(), 0600);
 }
 
 Result<Tree> load_state(const std::string& path, const Program& program, int64_t context, Decoder& decoder) {

@@ -28,11 +28,18 @@ void visit_used(const Program& program, const Rewinding& rewinding, int32_t inde
   const CacheLayout layout = has_rows ? write->rows.layout : CacheLayout::kRows;
   const Shape& shape = type.shape;
   const int64_t slots = shape[2] * (layout == CacheLayout::kRows ? 1 : shape[0]);
-  const int64_t used = forgets && fill.written > slots ? slots : std::min(fill.tokens, slots);
+  // A ring's other slots hold padding, or tokens that were taken back, which must not reach a file.
+  const int64_t first = forgets ? std::clamp<int64_t>(fill.written - slots, 0, fill.tokens) : 0;
+  const int64_t used = std::min(fill.tokens - first, slots);
   if (layout == CacheLayout::kRows) {
     const int64_t head_bytes = type.bytes() / (shape[0] * shape[1]);
-    for (int64_t at = 0; at < type.bytes(); at += head_bytes)
-      visit({data + at, static_cast<size_t>(head_bytes / slots * used)});
+    const int64_t row_bytes = head_bytes / slots;
+    const int64_t start = first % slots;
+    const int64_t before_wrap = std::min(used, slots - start);
+    for (int64_t at = 0; at < type.bytes(); at += head_bytes) {
+      visit({data + at + start * row_bytes, static_cast<size_t>(before_wrap * row_bytes)});
+      visit({data + at, static_cast<size_t>((used - before_wrap) * row_bytes)});
+    }
     return;
   }
   const PageLayout pages(layout, shape);
@@ -40,9 +47,9 @@ void visit_used(const Program& program, const Rewinding& rewinding, int32_t inde
                       : layout == CacheLayout::kKeyTiles ? PageLayout::kRun
                                                          : 1;
   for (int64_t head = 0; head < pages.heads; ++head) {
-    for (int64_t slot = 0; slot < used; ++slot) {
+    for (int64_t position = first; position < first + used; ++position) {
       for (int64_t channel = 0; channel < pages.width; channel += run)
-        visit({data + pages.offset(head, slot, channel), static_cast<size_t>(run)});
+        visit({data + pages.offset(head, position % slots, channel), static_cast<size_t>(run)});
     }
   }
 }

@@ -118,6 +118,42 @@ def test_a_file_holds_the_messages_and_only_the_rows_of_its_tokens(model, tmp_pa
     assert model.conversation(path).messages == [SYSTEM, user("hi"), {"role": "assistant", "content": text}]
 
 
+@pytest.mark.parametrize(
+    "options", [{"precision": "fp32"}, pytest.param({"target": NPU, "quick": True}, marks=pytest.mark.sweep)]
+)
+def test_a_ring_saves_nothing_of_tokens_that_were_taken_back(options, tmp_path):
+    made.save_checkpoint(tmp_path, "mistral", num_hidden_layers=1)
+    model = dragonet.llm.compile(tmp_path, check=False, **options)
+    ids, files = [5 + 7 * i % 490 for i in range(200)], set()
+    for secret in (9, 10):
+        talk = model.conversation()
+        reply(talk, [*ids, *[secret] * 20], 1)
+        assert reply(talk, [*ids[:-1], 6], 1)[1].reused_tokens == 199
+        talk.save(tmp_path / "talk")
+        files.add((tmp_path / "talk").read_bytes())
+        later = [*ids[:-1], 6, 7]
+        assert reply(model.conversation(tmp_path / "talk"), later, 40) == reply(talk, later, 40)
+    assert len(files) == 1
+
+
+def test_a_new_file_is_private_and_an_old_one_keeps_its_permissions(model, tmp_path):
+    talk, path = model.conversation(), tmp_path / "talk"
+    talk.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o640)
+    talk.save(path)
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_save_never_replaces_a_model(model, tmp_path):
+    model.save(tmp_path / "model.dgn")
+    (tmp_path / "link").symlink_to("model.dgn")
+    for name in ("model.dgn", "link"):
+        with pytest.raises(dragonet.Error, match=r"cannot save .* compiled model"):
+            model.conversation().save(tmp_path / name)
+    assert dragonet.llm.load(tmp_path / "model.dgn").context == model.context
+
+
 def test_a_damaged_or_foreign_file_is_refused(model, llama, tmp_path):
     talk, path = model.conversation(), tmp_path / "talk"
     reply(talk, [user("hi")], 2)
