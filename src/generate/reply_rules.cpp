@@ -16,6 +16,14 @@ bool ends_in_thought(const ModelText& text, std::span<const Token> prompt) {
   return end.ok() && without_space_around(*end).ends_with(text.format().thought_open);
 }
 
+// What a regex matches is the answer, unless the regex spells the end of a thought.
+bool may_close_thought(const Tree& regex, std::string_view marker) {
+  if (regex.as<std::string>() == nullptr) return true;
+  std::string plain = *regex.as<std::string>();
+  std::erase(plain, '\\');
+  return plain.find(marker) != std::string::npos;
+}
+
 // Some templates also take tools as a variable, such as `xml_tools`.
 bool has_tools(const Chat& chat) {
   const auto* variables = chat.variables.as<Tree::Map>();
@@ -50,10 +58,12 @@ Result<ReplyRules> RuleMaker::make(const ModelText& text, int64_t vocabulary, co
   const Token last = given.prompt.back();
   std::vector<Tool> tools = tools_in(given.chat.tools);
   DGN_LET(const ToolChoice choice, tool_choice_from(settings.tool_choice, tools));
-  const std::string begun = begun_reply(given.chat).value_or("");
+  const std::optional<std::string> continued = begun_reply(given.chat);
+  const std::string begun = continued.value_or("");
   // What follows a JSON schema is the answer, whatever it looks like.
   const bool is_answer = settings.json_schema.as<std::monostate>() == nullptr;
-  const bool is_thinking = !is_answer && begun.empty() && ends_in_thought(text, given.prompt);
+  const bool is_thinking = !is_answer && begun.empty() && ends_in_thought(text, given.prompt) &&
+                           may_close_thought(settings.regex, text.format().thought_close);
 
   ReplyRules rules;
   // After a special token a new text begins, to which the tokenizer would have added a space.
@@ -67,7 +77,7 @@ Result<ReplyRules> RuleMaker::make(const ModelText& text, int64_t vocabulary, co
   }
   if (!rules.finds_calls) format = {.thought_open = format.thought_open, .thought_close = format.thought_close};
   rules.reader = ReplyReader(format, std::move(tools), is_thinking);
-  rules.reader.skip(begun);
+  if (continued) rules.reader.resume(given.chat.messages.as<Tree::List>()->back(), begun);
 
   const bool must_call = !choice.required.empty();
   if (!must_call && !settings.is_constrained()) return rules;

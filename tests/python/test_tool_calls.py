@@ -113,6 +113,7 @@ def test_a_call_is_read_back_from_what_the_template_writes(models, kind):
         "true",
         ' it\'s "so"\\n\n',
         "\u00e9\U0001f409\x01",
+        "\U000e0067 C:\\Users\\U0001f409",
         "a</tool_call>```<|tool_call_end|><tool_call|>",
     ]
     for note in notes:
@@ -124,6 +125,13 @@ def test_a_call_is_read_back_from_what_the_template_writes(models, kind):
         assert (model.last_reply.tool_calls, model.last_reply.answer) == (calls, lead.strip())
         assert parts["tool_call"] == written(tokenizer, *calls)
         assert [own["function"] for own in model.last_reply.message["tool_calls"]] == calls
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_an_integer_beyond_64_bits_keeps_its_digits(models, kind):
+    model, tokenizer, _ = models(kind)
+    say(model, written(tokenizer, {"name": "plan", "arguments": {"a": [2**63 - 1, 10**19 + 1], "b": -(10**19) - 1}}))
+    assert model.last_reply.tool_calls[0]["arguments"] == {"a": [2**63 - 1, str(10**19 + 1)], "b": str(-(10**19) - 1)}
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -198,6 +206,25 @@ def test_a_call_may_be_begun_or_lack_its_closing_marker(models):
     assert model.messages == [*HELLO, model.last_reply.message] and model.last_reply.answer == "So."
 
 
+def test_a_begun_message_keeps_its_other_fields(models):
+    model = models("json")[0]
+    begun = {"role": "assistant", "content": "So", "reasoning_content": "Hm", "name": "Ann"}
+    say(model, " on", [*HELLO, begun])
+    assert model.messages == [*HELLO, {**begun, "content": "So on"}]
+
+
+def test_a_thought_that_is_cut_short_never_becomes_an_answer(models):
+    model = models("json")[0]
+    text = "".join(model.generate(HELLO, regex="a{99}</think>", template={"thinks": True}, max_new_tokens=3))
+    assert model.last_reply.message == {"role": "assistant", "content": "", "reasoning_content": text}
+
+
+def test_what_a_regex_matches_is_the_answer_though_the_prompt_opens_a_thought(models):
+    model = models("json")[0]
+    assert say(model, "Yes", template={"thinks": True}) == {"answer": "Yes"}
+    assert model.last_reply.message == {"role": "assistant", "content": "Yes"}
+
+
 def test_thoughts_are_told_from_the_answer_as_they_come(models):
     model = models("json")[0]
     thought = 'Not <tool_call>{"name": "plan"}</tool_call> </thin\n'
@@ -205,7 +232,7 @@ def test_thoughts_are_told_from_the_answer_as_they_come(models):
         parts = say(model, f"{opening}{thought}</think>\n\nUse <think>.", template=template)
         assert parts == {"markup": f"{opening}</think>\n\n", "thought": thought, "answer": "Use <think>."}
         assert (model.last_reply.thoughts, model.last_reply.tool_calls) == (thought.strip(), [])
-    first = next(model.generate(HELLO, regex="a{99}", template={"thinks": True}))
+    first = next(model.generate(HELLO, regex="a{99}</think>", template={"thinks": True}))
     assert first.kind == "thought" and len(first) < 99
     parts = say(models("gemma")[0], "<|channel>thought\nHm<channel|>Yes", tools=None)
     assert (parts["thought"], parts["answer"]) == ("Hm", "Yes")

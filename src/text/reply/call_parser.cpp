@@ -1,6 +1,7 @@
 #include "text/reply/call_parser.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/json.h"
 #include "base/limits.h"
@@ -9,6 +10,13 @@
 
 namespace dragonet::llm {
 namespace {
+
+// A tree would round such a number, which may be an account's or a parcel's, so it stays a text of its digits.
+bool is_huge_integer(const std::string& word) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+  return error == std::errc::result_out_of_range && end == word.data() + word.size();
+}
 
 // Rewrites calls as JSON. Values may be in JSON's, Python's or Gemma's notation in every syntax, as models mix them.
 // Each function returns whether it found what it reads.
@@ -63,6 +71,18 @@ class CallTranslator {
     return true;
   }
 
+  // Reads Python's \U and its eight digits, but leaves the last of them for the caller to step over.
+  bool long_escape() {
+    const std::string_view digits = rest_.substr(2, 8);
+    uint32_t code = 0;
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, 16).ptr;
+    if (end - digits.data() != 8 || code > 0x10FFFF) return false;
+    const std::string quoted = to_json(to_utf8(std::u32string(1, code)));
+    json_.append(quoted, 1, quoted.size() - 2);
+    rest_.remove_prefix(9);
+    return true;
+  }
+
   bool escaped_text(std::string_view end) {
     json_ += '"';
     for (; !rest_.starts_with(end); rest_.remove_prefix(1)) {
@@ -72,7 +92,7 @@ class CallTranslator {
       if (std::string_view("\"\\/bfnrtux'").find(next) != std::string_view::npos) {
         json_ += next == '\'' ? "'" : next == 'x' ? "\\u00" : std::string{'\\', next};
         rest_.remove_prefix(1);
-      } else {
+      } else if (next != 'U' || !long_escape()) {
         const std::string quoted = to_json(std::string(1, rest_[0]));
         json_.append(quoted, 1, quoted.size() - 2);
       }
@@ -109,7 +129,11 @@ class CallTranslator {
     if (take("(")) return items(")", "", depth);
     if (take("{")) return items("}", ":", depth);
     const std::string own = word();
-    json_ += is_key ? to_json(own) : own == "True" ? "true" : own == "False" ? "false" : own == "None" ? "null" : own;
+    json_ += is_key || is_huge_integer(own) ? to_json(own)
+             : own == "True"                ? "true"
+             : own == "False"               ? "false"
+             : own == "None"                ? "null"
+                                            : own;
     return !own.empty();
   }
 

@@ -101,20 +101,28 @@ ReplyPieces ReplyReader::read(std::string_view text, bool is_end) {
   return std::exchange(pieces_, {});
 }
 
-void ReplyReader::skip(std::string_view begun) {
+void ReplyReader::resume(const Tree& message, std::string_view begun) {
+  begun_message_ = *message.as<Tree::Map>();
   begun_ = begun.size();
   read(begun, false);
 }
 
 Tree ReplyReader::message() const {
   const bool lists_calls = !calls_.empty() && format_.template_has_calls;
-  const std::string content(lists_calls ? without_space_around(answer_) : text_);
+  // A thought that the prompt opened and that never closed has no marker, so as content it would pass for an answer.
+  const bool lists_thoughts = lists_calls || (starts_in_thought_ && stage_ == Stage::kThought);
+  const std::string content(lists_thoughts ? without_space_around(answer_) : text_);
   Tree::Map message = {{"role", "assistant"}, {"content", content}};
-  if (!lists_calls) return message;
-  if (!thoughts_.empty()) message.push_back({"reasoning_content", std::string(without_space_around(thoughts_))});
+  if (lists_thoughts && !thoughts_.empty())
+    message.push_back({"reasoning_content", std::string(without_space_around(thoughts_))});
   Tree::List calls;
   for (const Tree& call : calls_) calls.emplace_back(Tree::Map{{"type", "function"}, {"function", call}});
-  message.push_back({"tool_calls", std::move(calls)});
+  if (lists_calls) message.push_back({"tool_calls", std::move(calls)});
+  const auto written = std::ssize(message);
+  for (const Tree::Entry& field : begun_message_) {
+    if (std::ranges::count(message.begin(), message.begin() + written, field.key, &Tree::Entry::key) == 0)
+      message.push_back(field);
+  }
   return message;
 }
 

@@ -31,12 +31,15 @@ class ReplyReader {
   ReplyReader() = default;
   // `is_thinking` says that the prompt has opened a thought.
   ReplyReader(const ReplyFormat& format, std::vector<Tool> tools, bool is_thinking)
-      : format_(format), tools_(std::move(tools)), stage_(is_thinking ? Stage::kThought : Stage::kStart) {}
+      : format_(format),
+        tools_(std::move(tools)),
+        stage_(is_thinking ? Stage::kThought : Stage::kStart),
+        starts_in_thought_(is_thinking) {}
 
   // Unless `is_end`, it holds back what may begin a marker, and a call until that is whole.
   ReplyPieces read(std::string_view text, bool is_end);
-  // Reads how the reply was begun. No piece has this text, but the answer and the calls do.
-  void skip(std::string_view begun);
+  // Reads the message that began the reply, and its text. No piece has that text, but the answer and the calls do.
+  void resume(const Tree& message, std::string_view begun);
   // Adds "answer", "thoughts", "tool_calls" and "message".
   void describe(Tree::Map& facts) const;
   // The assistant's message for the chat's next prompt.
@@ -54,7 +57,8 @@ class ReplyReader {
   ReplyFormat format_;
   std::vector<Tool> tools_;
   Stage stage_ = Stage::kStart;
-  bool follows_marker_ = false;
+  bool starts_in_thought_ = false, follows_marker_ = false;
+  Tree::Map begun_message_;
   std::string text_;
   size_t begun_ = 0;     // The bytes of `text_` that came with the prompt.
   size_t passed_ = 0;    // Those whose kind is known.
