@@ -93,6 +93,7 @@ nb::object render_for_compiling(const llm::ChatTemplate& chat_template, nb::hand
 
 void expect_defaults(nb::handle given) {
   const auto settings = unwrap(parse<llm::Settings>(record_from<llm::Defaults>(given).settings));
+  if (settings.max_new_tokens < 0) unwrap(Status(invalid("max_new_tokens must be 0 or more")));
   unwrap(llm::StopStrings::create(settings.stop));
   unwrap(llm::Sampler().restart(settings.sampling, 0));
 }

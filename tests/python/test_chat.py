@@ -6,6 +6,7 @@ import random
 import time
 
 import pytest
+import torch
 import transformers as hf
 
 import chat_templates as made
@@ -233,6 +234,17 @@ def test_a_checkpoint_that_samples_gives_each_setting_that_is_left_out(tmp_path)
     assert _reply(model, seed=1) == _reply(model, seed=1, temperature=3, top_p=0.8, min_p=0.01, top_k=usual)
     others = [{"temperature": 0.2}, {"top_p": 0.3}, {"min_p": 0.9}, {"top_k": 0}, {"seed": None}]
     assert all(_reply(model, **{"seed": 1, **own}) != _reply(model, seed=1) for own in others)
+
+
+def test_a_checkpoint_limits_its_replies_and_may_have_a_top_p_of_0(tmp_path):
+    model = _with_config(tmp_path, do_sample=True, top_p=0, max_new_tokens=3)
+    reference = hf.AutoModelForCausalLM.from_pretrained(tmp_path, dtype="float32")
+    ids = model.tokenize("the dragon")
+    expected = reference.generate(torch.tensor([ids]))[0, len(ids) :].tolist()
+    assert "".join(model.generate(ids)) == language_models.tokenizer("llama3").decode(expected)
+    assert model.last_reply.new_tokens == len(expected) == 3
+    _reply(model)
+    assert model.last_reply.new_tokens > 3
 
 
 def test_a_setting_that_cannot_be_followed_is_named(tmp_path):

@@ -7,11 +7,16 @@ from ... import _core
 from ..._core import Error
 from ...cautions import warn
 
-_FOLLOWED = ("repetition_penalty", "temperature", "top_k", "top_p", "min_p", "suppress_tokens")
+_FOLLOWED = ("repetition_penalty", "temperature", "top_k", "top_p", "min_p", "suppress_tokens", "max_new_tokens")
 # The other settings that change which tokens `transformers` picks, each with the value that turns it off.
-_LEFT_OUT = {
+_LEFT_OUT: dict[str, object] = {
     "num_beams": 1,
     "typical_p": 1,
+    "encoder_repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "forced_bos_token_id": None,
+    "forced_eos_token_id": None,
+    "watermarking_config": None,
     "guidance_scale": 1,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
@@ -33,11 +38,14 @@ def convert_generation_config(config: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in config.items() if value is not None}
     if left_out := [name for name, off in _LEFT_OUT.items() if given.get(name, off) != off]:
         warn(f"Dragonet does not follow {', '.join(left_out)} in generation_config.json, so replies may differ.")
-    settings = {"top_k": _USUAL_TOP_K} if given.get("do_sample") else {}
+    settings: dict[str, Any] = {"top_k": _USUAL_TOP_K} if given.get("do_sample") else {}
     settings |= {name: given[name] for name in _FOLLOWED if name in given}
     # Some files write -1 for all the tokens, as other engines do.
     if settings.get("top_k") == -1:
         del settings["top_k"]
+    # In `transformers` a top_p of 0 keeps the likeliest token alone, as any tiny one does.
+    if settings.get("top_p") == 0:
+        settings["top_p"] = 1e-9
     stops = given.get("stop_strings", [])
     draws = "with_seed" if "do_sample" not in given else "always" if given["do_sample"] else "if_asked"
     defaults = {"draws": draws, "settings": {**settings, "stop": [stops] if isinstance(stops, str) else stops}}
