@@ -77,6 +77,10 @@ def test_the_npus_own_library_runs_a_program_and_refuses_one_for_the_cpu(tmp_pat
     link = [f"-I{ROOT}/include", f"-L{folder}", "-ldragonet", f"-Wl,-rpath,{folder}"]
     output_of("aarch64-linux-gnu-gcc", OUTSIDE / "main.c", "-o", tmp_path / "main", *link)
     run = [*QEMU, "-U", "QNN_SDK_ROOT", "-E", f"LD_LIBRARY_PATH={tmp_path}", tmp_path / "main"]
+    assert re.fullmatch(
+        r"0 1 2 3 4 5 .* will copy its tensors.* no libcdsprpc.so\n", output_of(*run, tmp_path / "m.dgn")
+    )
+    (tmp_path / "libcdsprpc.so").symlink_to("libQnnHtp.so")
     assert output_of(*run, tmp_path / "m.dgn") == "0 1 2 3 4 5 "
     assert "has no 'cpu' backend" in output_of(*run, SAVED / "convnet.dgn", status=4)
 
