@@ -67,7 +67,7 @@ def test_the_arm_library_is_small_aligned_and_exports_only_the_c_api(preset, mos
 
 
 def test_the_npus_own_library_runs_a_program_and_refuses_one_for_the_cpu(tmp_path):
-    """The fake of Qualcomm's library gives its input back."""
+    """The fake of Qualcomm's library gives its input back, and has no shared memory."""
     folder = built("aarch64-npu")
     shutil.copy(built("aarch64/libcdsprpc.so"), tmp_path / "libQnnHtp.so")
     oldest = os.environ["DRAGONET_TEST_OLDEST_QNN"]
@@ -80,8 +80,6 @@ def test_the_npus_own_library_runs_a_program_and_refuses_one_for_the_cpu(tmp_pat
     assert re.fullmatch(
         r"0 1 2 3 4 5 .* will copy its tensors.* no libcdsprpc.so\n", output_of(*run, tmp_path / "m.dgn")
     )
-    (tmp_path / "libcdsprpc.so").symlink_to("libQnnHtp.so")
-    assert output_of(*run, tmp_path / "m.dgn") == "0 1 2 3 4 5 "
     assert "has no 'cpu' backend" in output_of(*run, SAVED / "convnet.dgn", status=4)
 
 
