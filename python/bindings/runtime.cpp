@@ -23,11 +23,13 @@ File open_file(nb::handle path, bool verify) {
 // All but what only the runtime reads, which is most of it.
 nb::object describe(const ProgramFile& file) {
   schema::Program program = file.program;
-  if (const auto* whole = file.program.language_model.as<Tree::Map>()) {
+  for (Tree* data : {&program.language_model, &program.task}) {
+    const auto* whole = data->as<Tree::Map>();
+    if (whole == nullptr) continue;
     Tree::Map brief;
     std::ranges::copy_if(*whole, std::back_inserter(brief),
                          [](const Tree::Entry& entry) { return entry.key != "tokenizer"; });
-    program.language_model = brief;
+    *data = brief;
   }
   for (schema::Variant& variant : program.variants) {
     for (schema::BackendData& backend : variant.backends) backend.data = {};

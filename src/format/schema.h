@@ -248,9 +248,11 @@ struct Program {
   std::vector<State> states;
   std::vector<Variant> variants;
   Tree language_model;  // Null, or what generate/schema.h describes.
+  Tree task;            // Null, or a map with a task's "name", such as "speech", and what that task needs.
 
   void fields(auto& field) {
     field("language_model", language_model);
+    field("task", task);
     field("producer", producer);
     field("metadata", metadata);
     field("methods", methods);

@@ -190,6 +190,7 @@ ProgramFile assemble_file(const Model& model, std::vector<schema::Variant> varia
   program.variants = std::move(variants);
   program.methods = model.signatures;
   program.language_model = model.language_model;
+  program.task = model.task;
   for (const StateVariable& state : model.states) {
     program.states.push_back({state.name, state.initial.type, pool.add(state.initial.bytes)});
   }

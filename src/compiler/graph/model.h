@@ -74,7 +74,7 @@ struct Model {
   std::vector<schema::Method> signatures;
   std::vector<Method> methods;
   std::vector<StateVariable> states;
-  Tree metadata, language_model;               // They go into the file unread.
+  Tree metadata, language_model, task;         // They go into the file unread.
   std::map<int32_t, Calibration> calibration;  // By signature.
   std::vector<GivenScales> given_scales;
 };
