@@ -18,9 +18,7 @@ struct Matcher {
   int64_t fuel = 2 * kMostSteps * (std::ssize(text) + 1);
 
   bool is_in_set(const PatternStep& step, size_t at) {
-    if (--fuel < 0 || at >= text.size()) return false;
-    const std::vector<int32_t>& edges = pattern.sets[step.set];
-    return (std::ranges::upper_bound(edges, static_cast<int32_t>(text[at])) - edges.begin()) % 2 == 1;
+    return --fuel >= 0 && at < text.size() && contains(pattern.sets[step.set], text[at]);
   }
 
   // Where the match ends that goes on from `index` of the steps and `at` of the text.
@@ -41,7 +39,16 @@ struct Matcher {
   }
 };
 
+bool merges(Matches matches, bool was_match, bool is_match) {
+  if (matches == Matches::kContiguous) return was_match == is_match;
+  return was_match != is_match && matches == (is_match ? Matches::kMergedWithPrevious : Matches::kMergedWithNext);
+}
+
 }  // namespace
+
+bool contains(const CharacterSet& set, char32_t character) {
+  return (std::ranges::upper_bound(set, static_cast<int32_t>(character)) - set.begin()) % 2 == 1;
+}
 
 Status validate(const Pattern& pattern) {
   DGN_TRY(expect_at_most(kMostSteps, std::ssize(pattern.steps), "steps in a pattern"));
@@ -54,7 +61,8 @@ Status validate(const Pattern& pattern) {
   return {};
 }
 
-Status split(const Pattern& pattern, std::u32string_view text, std::vector<std::u32string_view>& words) {
+Result<std::vector<Stretch>> find_matches(const Pattern& pattern, std::u32string_view text) {
+  std::vector<Stretch> stretches;
   Matcher matcher{pattern, text};
   size_t start = 0;
   for (size_t at = 0; at < text.size();) {
@@ -64,11 +72,26 @@ Status split(const Pattern& pattern, std::u32string_view text, std::vector<std::
       ++at;
       continue;
     }
-    if (at > start) words.push_back(text.substr(start, at - start));
-    words.push_back(text.substr(at, end - at));
+    if (at > start) stretches.push_back({text.substr(start, at - start), false});
+    stretches.push_back({text.substr(at, end - at), true});
     start = at = end;
   }
-  if (start < text.size()) words.push_back(text.substr(start));
+  if (start < text.size()) stretches.push_back({text.substr(start), false});
+  return stretches;
+}
+
+Status split(const Pattern& pattern, std::u32string_view text, std::vector<std::u32string_view>& words) {
+  DGN_LET(const std::vector<Stretch> stretches, find_matches(pattern, text));
+  std::optional<bool> was_match;
+  for (const Stretch& stretch : stretches) {
+    const bool is_match = stretch.is_match != pattern.is_inverted;
+    if (was_match && merges(pattern.matches, *was_match, is_match)) {
+      words.back() = {words.back().data(), words.back().size() + stretch.text.size()};
+    } else if (!is_match || pattern.matches != Matches::kRemoved) {
+      words.push_back(stretch.text);
+    }
+    was_match = is_match;
+  }
   return {};
 }
 

@@ -6,8 +6,17 @@
 
 namespace dragonet::llm {
 
+// A match, or a stretch between two.
+struct Stretch {
+  std::u32string_view text;
+  bool is_match;
+};
+
+bool contains(const CharacterSet& set, char32_t character);
 Status validate(const Pattern& pattern);
-// Adds each match to `words`, and each stretch between two. It fails rather than take more than linear time.
+// Returns the whole text in stretches. It fails rather than take more than linear time.
+Result<std::vector<Stretch>> find_matches(const Pattern& pattern, std::u32string_view text);
+// Cuts `text` at the matches, and adds the parts to `words`.
 Status split(const Pattern& pattern, std::u32string_view text, std::vector<std::u32string_view>& words);
 
 }  // namespace dragonet::llm

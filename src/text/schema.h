@@ -37,17 +37,33 @@ inline std::span<const std::string_view> names_of(PatternStep::Kind /*tag*/) {
   return kNames;
 }
 
+// The code points at which a set starts and stops, in turn.
+using CharacterSet = std::vector<int32_t>;
+
+// What becomes of a pattern's matches when it cuts a text into words.
+enum class Matches { kIsolated, kRemoved, kMergedWithPrevious, kMergedWithNext, kContiguous };
+
+inline std::span<const std::string_view> names_of(Matches /*tag*/) {
+  static constexpr std::array<std::string_view, 5> kNames = {"isolated", "removed", "merged_with_previous",
+                                                             "merged_with_next", "contiguous"};
+  return kNames;
+}
+
 struct Pattern {
-  std::vector<std::vector<int32_t>> sets;  // Each is the code points at which it starts and stops, in turn.
+  std::vector<CharacterSet> sets;
   std::vector<PatternStep> steps;
+  Matches matches = Matches::kIsolated;
+  bool is_inverted = false;  // The stretches between the matches count as the matches.
 
   void fields(auto& field) {
     field("sets", sets);
     field("steps", steps);
+    field("matches", matches);
+    field("is_inverted", is_inverted);
   }
 };
 
-// Unicode's tables for NFC, as flat tuples of code points. All are empty if text is not normalised.
+// Unicode's tables for NFC and NFD, as flat tuples of code points. All are empty if text is not normalised.
 struct Composition {
   std::vector<int32_t> classes;         // A mark and its combining class.
   std::vector<int32_t> decompositions;  // A character and its two parts, the second of which may be 0.
@@ -60,21 +76,81 @@ struct Composition {
   }
 };
 
-// A token that is found in the text before anything else is done to that.
+// One change to a text before it is cut into words.
+struct NormalizerStep {
+  enum class Kind {
+    kCompose,    // NFC.
+    kDecompose,  // NFD.
+    kMap,        // Replaces characters by `rules`.
+    kReplace,    // Replaces each match of `pattern` with `text`.
+    kSurround,   // Puts `text` on both sides of each match of `pattern`.
+    kPrepend,    // Puts `text` before a text that is not empty.
+    kStripLeft,
+    kStripRight,
+  };
+
+  Kind kind = Kind::kCompose;
+  Pattern pattern;
+  std::string text;
+  std::vector<std::string> rules;  // A text and its replacement, in turn.
+  // With these, `rules` apply to short grapheme clusters as a whole. There is a set for each `ClusterClass`.
+  std::vector<CharacterSet> cluster_classes;
+
+  void fields(auto& field) {
+    field("kind", kind);
+    field("pattern", pattern);
+    field("text", text);
+    field("rules", rules);
+    field("cluster_classes", cluster_classes);
+  }
+};
+
+inline std::span<const std::string_view> names_of(NormalizerStep::Kind /*tag*/) {
+  static constexpr std::array<std::string_view, 8> kNames = {"compose",  "decompose", "map",        "replace",
+                                                             "surround", "prepend",   "strip_left", "strip_right"};
+  return kNames;
+}
+
+// A token that is found in the text before that is cut into words.
 struct AddedToken {
   Token id = 0;
   bool special = false;
   bool takes_space_before = false, takes_space_after = false;
+  bool is_normalized = false;  // It is found in the normalised text.
+  bool is_single_word = false;
+  std::string text;  // What is found, if that is not the token's piece.
 
   void fields(auto& field) {
     field("id", id);
     field("special", special);
     field("takes_space_before", takes_space_before);
     field("takes_space_after", takes_space_after);
+    field("is_normalized", is_normalized);
+    field("is_single_word", is_single_word);
+    field("text", text);
   }
 };
 
-// Which of the texts between added tokens get a space in front.
+// The bytes by which a word's part is looked up, for a token that is decoded as others. None if it is never looked up.
+struct Spelling {
+  Token id = 0;
+  std::string text;
+
+  void fields(auto& field) {
+    field("id", id);
+    field("text", text);
+  }
+};
+
+// How a word is cut into tokens.
+enum class WordModel { kBytePairs, kWordPiece, kUnigram };
+
+inline std::span<const std::string_view> names_of(WordModel /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"bpe", "wordpiece", "unigram"};
+  return kNames;
+}
+
+// Which of the words, or the texts between added tokens, get a space in front.
 enum class LeadingSpace { kNone, kEach, kEachWithout, kFirstWithout };
 
 inline std::span<const std::string_view> names_of(LeadingSpace /*tag*/) {
@@ -92,8 +168,18 @@ struct TokenizerData {
   Token unknown = -1;            // For a run of what has no token.
   LeadingSpace leading_space = LeadingSpace::kNone;
   Composition composition;
-  std::vector<Pattern> splitters;  // Each cuts the words of the one before, around its matches.
-  Tokens prefix;                   // What a plain text starts with.
+  std::vector<Pattern> splitters;      // Each cuts the words of the one before, around its matches.
+  Tokens prefix, suffix;               // What a plain text starts and ends with.
+  int32_t splitters_before_space = 0;  // So many of `splitters` come before `leading_space`.
+  std::vector<NormalizerStep> normalizers = {NormalizerStep{}};
+  CharacterSet word_characters;  // None of these may touch an added token that is a single word.
+  WordModel model = WordModel::kBytePairs;
+  std::vector<Spelling> spellings;
+  // Unigram's log probability of each token.
+  std::vector<double> scores;
+  // A WordPiece that starts a word has a space in front. The vocabulary marked the others with `continuation`.
+  std::string continuation;
+  int32_t longest_word = 0;  // In characters. To WordPiece, a longer word is unknown.
 
   void fields(auto& field) {
     field("pieces", pieces);
@@ -107,6 +193,15 @@ struct TokenizerData {
     field("composition", composition);
     field("splitters", splitters);
     field("prefix", prefix);
+    field("suffix", suffix);
+    field("splitters_before_space", splitters_before_space);
+    field("normalizers", normalizers);
+    field("word_characters", word_characters);
+    field("model", model);
+    field("spellings", spellings);
+    field("scores", scores);
+    field("continuation", continuation);
+    field("longest_word", longest_word);
   }
 };
 

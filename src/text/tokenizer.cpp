@@ -1,7 +1,6 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
-#include <queue>
 #include <utility>
 
 #include "base/limits.h"
@@ -13,83 +12,159 @@ namespace {
 constexpr char32_t kSentencePieceSpace = 0x2581;
 // None in use has over 8, or an added token of over 100 bytes.
 constexpr int64_t kMostSplitters = 32, kMostAddedBytes = 1024;
+// WordPiece and Unigram try each length up to their longest piece's at each place. None in use has over 100 bytes.
+constexpr int64_t kMostPieceBytes = 256;
+// Unigram scores an unknown character this much below its least likely token.
+constexpr double kUnknownPenalty = 10;
 
-uint64_t pair_key(Token left, Token right) { return static_cast<uint64_t>(left) << 32U | static_cast<uint32_t>(right); }
+Result<std::vector<std::u32string_view>> split_by_all(std::span<const Pattern> patterns, std::u32string_view text) {
+  std::vector<std::u32string_view> words = {text};
+  for (const Pattern& pattern : patterns) {
+    for (const std::u32string_view word : std::exchange(words, {})) DGN_TRY(split(pattern, word, words));
+  }
+  return words;
+}
 
 }  // namespace
 
 Result<std::shared_ptr<const Tokenizer>> Tokenizer::create(TokenizerData data) {
   auto tokenizer = std::make_shared<Tokenizer>(std::move(data));
-  DGN_TRY(tokenizer->index());
+  DGN_TRY(tokenizer->validate_data());
+  DGN_TRY(tokenizer->normalizer_.add_steps(tokenizer->data_.normalizers));
+  DGN_TRY(tokenizer->index_added());
+  DGN_TRY(tokenizer->index_pieces());
   return tokenizer;
 }
 
-Status Tokenizer::index() {
+Status Tokenizer::validate_data() const {
   const auto exists = [&](Token token) { return token >= 0 && token < size(); };
   const auto may_exist = [&](Token token) { return token == -1 || exists(token); };
-  DGN_REQUIRE(data_.bytes.size() == 256 && std::ranges::all_of(data_.bytes, may_exist) && may_exist(data_.unknown) &&
+  DGN_REQUIRE(data_.bytes.size() == 256 && std::ranges::all_of(data_.bytes, may_exist) &&
+                  (data_.model == WordModel::kBytePairs ? may_exist(data_.unknown) : exists(data_.unknown)) &&
                   data_.merges.size() % 3 == 0 && std::ranges::all_of(data_.merges, exists) &&
-                  std::ranges::all_of(data_.prefix, exists) &&
-                  std::ranges::all_of(data_.added, exists, &AddedToken::id),
+                  std::ranges::all_of(data_.prefix, exists) && std::ranges::all_of(data_.suffix, exists) &&
+                  std::ranges::all_of(data_.added, exists, &AddedToken::id) &&
+                  std::ranges::all_of(data_.spellings, exists, &Spelling::id),
               "the tokenizer names a token that it lacks");
+  DGN_REQUIRE(data_.model != WordModel::kUnigram || std::ssize(data_.scores) == size(), "a token has no score");
   DGN_TRY(expect_at_most(kMostSplitters, std::ssize(data_.splitters), "patterns in its tokenizer"));
+  DGN_REQUIRE(data_.splitters_before_space >= 0 && data_.splitters_before_space <= std::ssize(data_.splitters),
+              "the tokenizer names a pattern that it lacks");
   for (const Pattern& pattern : data_.splitters) DGN_TRY(validate(pattern));
-  DGN_TRY(expect_at_most(size(), std::ssize(data_.added), "added tokens"));
-  // Text comes to these by other ways than by being the same as their bytes.
-  std::vector<bool> is_apart(size());
+  DGN_TRY(expect_at_most(kMostPieceBytes, std::ssize(data_.continuation), "bytes in its mark of a continuation"));
+  return expect_at_most(size(), std::ssize(data_.added), "added tokens");
+}
+
+Status Tokenizer::index_added() {
   is_special_.resize(size());
   for (const AddedToken& token : data_.added) {
-    DGN_TRY(expect_at_most(kMostAddedBytes, std::ssize(data_.pieces[token.id]), "bytes in an added token"));
-    DGN_LET(const std::u32string text, from_utf8(data_.pieces[token.id]));
+    const std::string& bytes = token.text.empty() ? data_.pieces[token.id] : token.text;
+    DGN_TRY(expect_at_most(kMostAddedBytes, std::ssize(bytes), "bytes in an added token"));
+    DGN_LET(std::u32string text, from_utf8(bytes));
     DGN_REQUIRE(!text.empty(), "an added token is empty");
-    added_[text[0]].push_back({text, token});
-    is_apart[token.id] = is_special_[token.id] = token.special;
+    is_special_[token.id] = token.special;
+    if (!token.is_normalized || token.special) added_[text[0]].push_back({text, token});
+    if (!token.is_normalized) continue;
+    DGN_LET(text, normalizer_(text));
+    if (!text.empty()) normal_added_[text[0]].push_back({text, token});
   }
-  for (auto& [first, tokens] : added_)
-    std::ranges::stable_sort(tokens, std::greater(), [](const Added& token) { return token.text.size(); });
+  for (AddedTokens* all : {&added_, &normal_added_}) {
+    for (auto& [first, tokens] : *all)
+      std::ranges::stable_sort(tokens, std::greater(), [](const Added& token) { return token.text.size(); });
+  }
+  return {};
+}
+
+Status Tokenizer::index_pieces() {
+  const bool has_pairs = data_.model == WordModel::kBytePairs;
+  // Text comes to these by other ways than by being the same as their bytes.
+  std::vector<bool> is_apart = has_pairs ? is_special_ : std::vector<bool>(size());
   for (const Token token : data_.bytes) {
     if (token >= 0 && data_.from_characters) is_apart[token] = true;
   }
-  for (Token token = 0; token < size() && (data_.from_characters || data_.whole_words); ++token) {
-    if (!is_apart[token]) by_piece_.emplace(data_.pieces[token], token);
+  for (const Spelling& spelling : data_.spellings) {
+    is_apart[spelling.id] = true;
+    if (!spelling.text.empty()) by_piece_.emplace(spelling.text, spelling.id);
+  }
+  if (!has_pairs || data_.from_characters || data_.whole_words) {
+    by_piece_.reserve(size());
+    for (Token token = 0; token < size(); ++token) {
+      if (!is_apart[token]) by_piece_.emplace(data_.pieces[token], token);
+    }
   }
   for (size_t i = 0; i < data_.merges.size(); i += 3)
     merges_[pair_key(data_.merges[i], data_.merges[i + 1])] = {static_cast<int32_t>(i / 3), data_.merges[i + 2]};
   data_.merges = {};
-  return {};
+  if (!data_.scores.empty()) unknown_score_ = std::ranges::min(data_.scores) - kUnknownPenalty;
+  const bool prepends =
+      std::ranges::count(data_.normalizers, NormalizerStep::Kind::kPrepend, &NormalizerStep::kind) > 0;
+  adds_space_ = data_.model == WordModel::kWordPiece ||
+                (data_.from_characters && (prepends || data_.leading_space != LeadingSpace::kNone));
+  if (has_pairs) return {};
+  for (const auto& [bytes, token] : by_piece_) longest_piece_ = std::max(longest_piece_, bytes.size());
+  return expect_at_most(kMostPieceBytes, static_cast<int64_t>(longest_piece_), "bytes in a token");
 }
 
-const Tokenizer::Added* Tokenizer::added_at(const Prompt& prompt, size_t at) const {
-  const auto candidates = added_.find(prompt.text[at]);
-  if (candidates == added_.end()) return nullptr;
+// Unless `is_normal`, `text` is the whole prompt.
+const Tokenizer::Added* Tokenizer::added_at(const Job& job, std::u32string_view text, size_t at, bool is_normal) const {
+  const AddedTokens& all = is_normal ? normal_added_ : added_;
+  const auto candidates = all.find(text[at]);
+  if (candidates == all.end()) return nullptr;
   for (const Added& added : candidates->second) {
-    if (!std::u32string_view(prompt.text).substr(at).starts_with(added.text)) continue;
-    const auto quoted = prompt.is_quoted.begin() + static_cast<int64_t>(at);
-    if (!added.token.special || std::count(quoted, quoted + std::ssize(added.text), true) == 0) return &added;
+    if (!text.substr(at).starts_with(added.text)) continue;
+    if (!added.token.special) return &added;
+    // Normalising loses track of who wrote what, so with quotes every special token is found before that.
+    if (is_normal != (added.token.is_normalized && !job.has_quotes)) continue;
+    if (is_normal) return &added;
+    const auto quoted = job.prompt.is_quoted.begin() + static_cast<int64_t>(at);
+    if (std::count(quoted, quoted + std::ssize(added.text), true) == 0) return &added;
   }
   return nullptr;
 }
 
-Result<Tokens> Tokenizer::encode(const Prompt& prompt) const {
-  const std::u32string_view text = prompt.text;
-  Tokens tokens;
+Status Tokenizer::encode_around_added(Job& job, std::u32string_view text, bool is_first, bool is_normal) const {
+  const auto is_in_word = [&](size_t at) { return at < text.size() && contains(data_.word_characters, text[at]); };
   size_t start = 0;
   for (size_t at = 0; at < text.size();) {
-    const Added* added = added_at(prompt, at);
-    if (added == nullptr) {
-      ++at;
-      continue;
-    }
-    size_t end = at;
+    const Added* added = added_at(job, text, at, is_normal);
+    size_t end = std::exchange(at, at + (added != nullptr ? added->text.size() : 1));
+    if (added == nullptr || (added->token.is_single_word && (is_in_word(end - 1) || is_in_word(at)))) continue;
     while (added->token.takes_space_before && end > start && is_white_space(text[end - 1])) --end;
-    DGN_TRY(encode_stretch(text.substr(start, end - start), start == 0, tokens));
-    tokens.push_back(added->token.id);
-    at += added->text.size();
+    DGN_TRY(encode_stretch(job, text.substr(start, end - start), is_first && start == 0, is_normal));
+    job.tokens.push_back(added->token.id);
     while (added->token.takes_space_after && at < text.size() && is_white_space(text[at])) ++at;
     start = at;
   }
-  DGN_TRY(encode_stretch(text.substr(start), start == 0, tokens));
-  return tokens;
+  return encode_stretch(job, text.substr(start), is_first && start == 0, is_normal);
+}
+
+Status Tokenizer::encode_stretch(Job& job, std::u32string_view text, bool is_first, bool is_normal) const {
+  if (text.empty()) return {};
+  if (is_normal) return encode_words(job, text, is_first);
+  DGN_LET(const std::u32string normal, normalizer_(text));
+  return encode_around_added(job, normal, is_first, true);
+}
+
+Status Tokenizer::encode_words(Job& job, std::u32string_view text, bool is_first) const {
+  const std::span splitters = data_.splitters;
+  DGN_LET(const auto parts, split_by_all(splitters.first(data_.splitters_before_space), text));
+  for (const std::u32string_view part : parts) {
+    std::u32string spaced(part);
+    if (data_.from_characters) std::ranges::replace(spaced, kSentencePieceSpace, U' ');
+    const LeadingSpace rule = data_.leading_space;
+    const bool if_missing = rule == LeadingSpace::kEachWithout ||
+                            (rule == LeadingSpace::kFirstWithout && is_first && part.data() == text.data());
+    if (rule == LeadingSpace::kEach || (if_missing && spaced[0] != ' ')) spaced.insert(0, 1, ' ');
+    DGN_LET(const auto words, split_by_all(splitters.subspan(data_.splitters_before_space), spaced));
+    for (const std::u32string_view word : words) encode_word(job, word);
+  }
+  return {};
+}
+
+Result<Tokens> Tokenizer::encode(const Prompt& prompt) const {
+  Job job{prompt, std::count(prompt.is_quoted.begin(), prompt.is_quoted.end(), true) > 0, {}};
+  DGN_TRY(encode_around_added(job, prompt.text, true, false));
+  return std::move(job.tokens);
 }
 
 Result<Tokens> Tokenizer::encode(std::string_view text, bool adds_special_tokens) const {
@@ -99,79 +174,10 @@ Result<Tokens> Tokenizer::encode(std::string_view text, bool adds_special_tokens
   Prompt prompt;
   prompt.add(characters, false);
   DGN_LET(Tokens tokens, encode(prompt));
-  if (adds_special_tokens) tokens.insert(tokens.begin(), data_.prefix.begin(), data_.prefix.end());
+  if (!adds_special_tokens) return tokens;
+  tokens.insert(tokens.begin(), data_.prefix.begin(), data_.prefix.end());
+  tokens.insert(tokens.end(), data_.suffix.begin(), data_.suffix.end());
   return tokens;
-}
-
-Status Tokenizer::encode_stretch(std::u32string_view text, bool is_first, Tokens& tokens) const {
-  if (text.empty()) return {};
-  std::u32string normal = compose_(text);
-  if (data_.from_characters) std::ranges::replace(normal, kSentencePieceSpace, U' ');
-  const LeadingSpace rule = data_.leading_space;
-  const bool if_missing = rule == LeadingSpace::kEachWithout || (rule == LeadingSpace::kFirstWithout && is_first);
-  if (rule == LeadingSpace::kEach || (if_missing && normal[0] != ' ')) normal.insert(0, 1, ' ');
-  std::vector<std::u32string_view> words = {normal};
-  for (const Pattern& pattern : data_.splitters) {
-    for (const std::u32string_view word : std::exchange(words, {})) DGN_TRY(split(pattern, word, words));
-  }
-  for (const std::u32string_view word : words) {
-    const auto whole = data_.whole_words ? by_piece_.find(to_utf8(word)) : by_piece_.end();
-    whole != by_piece_.end() ? tokens.push_back(whole->second) : merge(symbols_of(word), tokens);
-  }
-  return {};
-}
-
-Tokens Tokenizer::symbols_of(std::u32string_view word) const {
-  Tokens symbols;
-  for (const char32_t& character : word) {
-    const std::string bytes = to_utf8({&character, 1});
-    if (data_.from_characters && by_piece_.contains(bytes)) {
-      symbols.push_back(by_piece_.at(bytes));
-      continue;
-    }
-    for (const unsigned char byte : bytes) {
-      const Token token = data_.bytes[byte] >= 0 ? data_.bytes[byte] : data_.unknown;
-      if (token >= 0 && (token != data_.unknown || symbols.empty() || symbols.back() != token))
-        symbols.push_back(token);
-    }
-  }
-  return symbols;
-}
-
-// Makes the merge of the lowest rank, the leftmost first, until there is none.
-void Tokenizer::merge(Tokens symbols, Tokens& tokens) const {
-  constexpr Token kGone = -1;
-  const auto count = std::ssize(symbols);
-  std::vector<int64_t> next(count);
-  std::vector<int64_t> previous(count);
-  using Candidate = std::pair<int32_t, int64_t>;  // A rank, and the place of its left symbol.
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
-  const auto merge_at = [&](int64_t left) -> const Merge* {
-    if (left < 0 || next[left] == count) return nullptr;
-    const auto found = merges_.find(pair_key(symbols[left], symbols[next[left]]));
-    return found != merges_.end() ? &found->second : nullptr;
-  };
-  const auto consider = [&](int64_t left) {
-    if (const Merge* possible = merge_at(left)) queue.emplace(possible->rank, left);
-  };
-  for (int64_t i = 0; i < count; ++i) {
-    next[i] = i + 1;
-    previous[i] = i - 1;
-    consider(i);
-  }
-  while (!queue.empty()) {
-    const auto [rank, left] = queue.top();
-    queue.pop();
-    const Merge* current = merge_at(left);
-    if (current == nullptr || current->rank != rank) continue;
-    symbols[left] = current->result;
-    symbols[next[left]] = kGone;
-    next[left] = next[next[left]];
-    if (next[left] < count) previous[next[left]] = left;
-    consider(previous[left]);
-    consider(left);
-  }
-  std::ranges::remove_copy(symbols, std::back_inserter(tokens), kGone);
 }
 
 Result<std::string> Tokenizer::decode(std::span<const Token> tokens) const {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "text/unicode.h"
+#include "text/normalizer.h"
 
 namespace dragonet::llm {
 
@@ -18,16 +18,17 @@ struct Prompt {
   }
 };
 
-// Byte-pair encoding, of bytes or in SentencePiece's manner. Immutable.
+// Byte-pair encoding, WordPiece or Unigram, with the results of the `tokenizers` library. Immutable.
 class Tokenizer {
  public:
   // `data` is untrusted.
   static Result<std::shared_ptr<const Tokenizer>> create(TokenizerData data);
-  explicit Tokenizer(TokenizerData data) : data_(std::move(data)), compose_(data_.composition) {}
+  explicit Tokenizer(TokenizerData data) : data_(std::move(data)), normalizer_(data_.composition) {}
 
   int64_t size() const { return std::ssize(data_.pieces); }
   Result<Tokens> encode(const Prompt& prompt) const;
-  // Special tokens are recognised. With `adds_special_tokens`, it has whatever the model wants a text to start with.
+  // Special tokens are recognised. With `adds_special_tokens`, it has whatever the model wants a text to start and end
+  // with.
   Result<Tokens> encode(std::string_view text, bool adds_special_tokens = true) const;
   Result<std::string> decode(std::span<const Token> tokens) const;
   // The bytes that a token adds to a reply: none if it is special and not among `spelled`, or beyond the vocabulary.
@@ -35,7 +36,10 @@ class Tokenizer {
   // `token` is within the vocabulary.
   std::string_view piece(Token token) const { return data_.pieces[token]; }
   // Whether a text's first token has a space that the text lacks.
-  bool adds_space() const { return data_.leading_space != LeadingSpace::kNone; }
+  bool adds_space() const { return adds_space_; }
+  // The special tokens that start and end a plain text.
+  const Tokens& prefix() const { return data_.prefix; }
+  const Tokens& suffix() const { return data_.suffix; }
 
  private:
   struct Merge {
@@ -47,17 +51,43 @@ class Tokenizer {
     AddedToken token;
   };
 
-  Status index();
-  const Added* added_at(const Prompt& prompt, size_t at) const;
-  Status encode_stretch(std::u32string_view text, bool is_first, Tokens& tokens) const;
+  // By their first character, longest first.
+  using AddedTokens = std::unordered_map<char32_t, std::vector<Added>>;
+  // A text on its way to tokens.
+  struct Job {
+    const Prompt& prompt;
+    bool has_quotes;
+    Tokens tokens;
+  };
+
+  Status validate_data() const;
+  Status index_added();
+  Status index_pieces();
+  const Added* added_at(const Job& job, std::u32string_view text, size_t at, bool is_normal) const;
+  Status encode_around_added(Job& job, std::u32string_view text, bool is_first, bool is_normal) const;
+  Status encode_stretch(Job& job, std::u32string_view text, bool is_first, bool is_normal) const;
+  Status encode_words(Job& job, std::u32string_view text, bool is_first) const;
+
+  // These are in word_models.cpp.
+  void encode_word(Job& job, std::u32string_view word) const;
+  Token find_piece(const Job& job, std::string_view bytes) const;
   Tokens symbols_of(std::u32string_view word) const;
   void merge(Tokens symbols, Tokens& tokens) const;
+  bool add_longest_pieces(Job& job, std::string_view word) const;
+  void add_likeliest_pieces(Job& job, std::string_view word) const;
+  void add_unknown(Job& job, std::string_view bytes) const;
+  static uint64_t pair_key(Token left, Token right) {
+    return static_cast<uint64_t>(left) << 32U | static_cast<uint32_t>(right);
+  }
 
   TokenizerData data_;
-  Composer compose_;
+  Normalizer normalizer_;
   std::unordered_map<std::string_view, Token> by_piece_;
-  std::unordered_map<uint64_t, Merge> merges_;              // By their two tokens.
-  std::unordered_map<char32_t, std::vector<Added>> added_;  // By their first character, longest first.
+  std::unordered_map<uint64_t, Merge> merges_;  // By their two tokens.
+  AddedTokens added_, normal_added_;            // Those found before normalising, and after.
+  size_t longest_piece_ = 0;
+  double unknown_score_ = 0;
+  bool adds_space_ = false;
   std::vector<bool> is_special_;
 };
 

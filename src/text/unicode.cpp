@@ -5,6 +5,8 @@
 namespace dragonet::llm {
 namespace {
 
+constexpr char32_t kSyllables = 0xac00;  // Hangul's first.
+
 struct Decoded {
   enum Kind { kWhole, kCutShort, kMalformed };
 
@@ -81,11 +83,19 @@ Composer::Composer(const Composition& tables) {
     wholes_[{rest[1], rest[2]}] = rest[0];
 }
 
-int Composer::class_of(char32_t character) const { return classes_.contains(character) ? classes_.at(character) : 0; }
+int Composer::class_of(char32_t character) const {
+  const auto found = character < 0x80 ? classes_.end() : classes_.find(character);
+  return found != classes_.end() ? found->second : 0;
+}
 
 // Unicode's own go three deep.
 void Composer::decompose(char32_t character, int depth, std::u32string& parts) const {
-  const auto found = parts_.find(character);
+  if (const char32_t index = character - kSyllables; index < 19 * 21 * 28) {
+    parts += {0x1100 + index / (21 * 28), 0x1161 + index / 28 % 21};
+    if (index % 28 != 0) parts += 0x11a7 + index % 28;
+    return;
+  }
+  const auto found = character < 0x80 ? parts_.end() : parts_.find(character);
   if (found == parts_.end() || depth > 4) {
     parts += character;
     return;
@@ -96,7 +106,6 @@ void Composer::decompose(char32_t character, int depth, std::u32string& parts) c
 
 // 0 if the two stay apart. Hangul's syllables follow from their letters by arithmetic.
 char32_t Composer::composed(char32_t first, char32_t second) const {
-  constexpr char32_t kSyllables = 0xac00;
   if (first - 0x1100 < 19 && second - 0x1161 < 21) return kSyllables + ((first - 0x1100) * 21 + second - 0x1161) * 28;
   if (first - kSyllables < 19 * 21 * 28 && (first - kSyllables) % 28 == 0 && second - 0x11a8 < 27)
     return first + second - 0x11a7;
@@ -104,26 +113,31 @@ char32_t Composer::composed(char32_t first, char32_t second) const {
   return found != wholes_.end() ? found->second : 0;
 }
 
-std::u32string Composer::operator()(std::u32string_view text) const {
+std::u32string Composer::nfd(std::u32string_view text) const {
   if (parts_.empty()) return std::u32string(text);
   std::u32string parts;
   for (const char32_t character : text) decompose(character, 0, parts);
   const auto rank = [&](char32_t character) { return class_of(character); };
   for (auto marks = parts.begin(); marks != parts.end();) {
     const auto end = std::ranges::find(marks, parts.end(), 0, rank);
-    std::ranges::stable_sort(marks, end, {}, rank);
+    if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, rank);
     marks = end == parts.end() ? end : end + 1;
   }
+  return parts;
+}
+
+std::u32string Composer::nfc(std::u32string_view text) const {
+  if (parts_.empty()) return std::u32string(text);
   std::u32string result;
   size_t starter = std::u32string::npos;
-  for (const char32_t character : parts) {
-    const bool reaches =
-        starter != std::u32string::npos && (starter + 1 == result.size() || rank(result.back()) < rank(character));
+  for (const char32_t character : nfd(text)) {
+    const bool reaches = starter != std::u32string::npos &&
+                         (starter + 1 == result.size() || class_of(result.back()) < class_of(character));
     if (const char32_t whole = reaches ? composed(result[starter], character) : 0; whole != 0) {
       result[starter] = whole;
       continue;
     }
-    if (rank(character) == 0) starter = result.size();
+    if (class_of(character) == 0) starter = result.size();
     result += character;
   }
   return result;

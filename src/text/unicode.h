@@ -14,11 +14,12 @@ std::string to_utf8(std::u32string_view text);
 std::string take_characters(std::string& bytes, bool is_end);
 bool is_white_space(char32_t character);
 
-// Gives Unicode's normal form C.
+// Gives Unicode's normal forms C and D.
 class Composer {
  public:
   explicit Composer(const Composition& tables);
-  std::u32string operator()(std::u32string_view text) const;
+  std::u32string nfc(std::u32string_view text) const;
+  std::u32string nfd(std::u32string_view text) const;
 
  private:
   using Pair = std::pair<char32_t, char32_t>;

@@ -2,26 +2,42 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from ..._core import Error
 
 _ESCAPE = r"\\[pP]\{\w+\}|\\[^bBAzZ0-9kKGxu]"
 _CHARACTER = re.compile(rf"\[(?:{_ESCAPE}|[^\]\[\\])+\]|{_ESCAPE}|[^\\\[()|?*+{{^$]")
-_REPEAT = re.compile(r"[?*+]|\{(\d+)(?:,(\d+))?\}")
+_REPEAT = re.compile(r"[?*+]|\{(\d+)(?:(,)(\d*))?\}")
 _GROUP = re.compile(r"\((\?i?:)?(?!\?)")
 _ANY_NUMBER = 2**31 - 1
 _SURROGATES = range(0xD800, 0xE000)
 
 
 @functools.cache
-def _edges(character: str) -> list[int]:
+def every_character() -> str:
+    return "".join(map(chr, [*range(_SURROGATES.start), *range(_SURROGATES.stop, 0x110000)]))
+
+
+def edges_of(runs: Iterable[str]) -> list[int]:
+    """The code points at which a set starts and stops, given its runs of consecutive characters in order."""
+    edges: list[int] = []
+    for run in runs:
+        if edges and edges[-1] == ord(run[0]):
+            edges[-1] = ord(run[-1]) + 1
+        else:
+            edges += [ord(run[0]), ord(run[-1]) + 1]
+    return edges
+
+
+@functools.cache
+def class_edges(character: str) -> list[int]:
     """The code points at which a class starts and stops. They come from the library itself, to have its Unicode."""
     import tokenizers
 
-    text = "".join(map(chr, [*range(_SURROGATES.start), *range(_SURROGATES.stop, 0x110000)]))
     runs = tokenizers.pre_tokenizers.Split(tokenizers.Regex(f"(?:{character})+"), "removed", invert=True)
-    return [edge for run, _ in runs.pre_tokenize_str(text) for edge in (ord(run[0]), ord(run[-1]) + 1)]
+    return edges_of(run for run, _ in runs.pre_tokenize_str(every_character()))
 
 
 def _literal_edges(letter: str, ignores_case: bool) -> list[int]:
@@ -58,7 +74,9 @@ class _Parser:
             raise self.unsupported()
         text = found[0]
         is_literal = len(text) == 1 and text.isascii() and text != "."
-        edges = _literal_edges(text, ignores_case) if is_literal else _edges(f"(?i:{text})" if ignores_case else text)
+        edges = (
+            _literal_edges(text, ignores_case) if is_literal else class_edges(f"(?i:{text})" if ignores_case else text)
+        )
         if edges not in self.sets:
             self.sets.append(edges)
         return self.sets.index(edges)
@@ -78,7 +96,7 @@ class _Parser:
         else:
             run = self.add("run", set=self.character(ignores_case))
             if (repeat := self.take(_REPEAT)) and repeat[1]:
-                run.update(least=int(repeat[1]), most=int(repeat[2] or repeat[1]))
+                run.update(least=int(repeat[1]), most=int(repeat[3] or _ANY_NUMBER) if repeat[2] else int(repeat[1]))
             elif repeat:
                 run.update(least=int(repeat[0] == "+"), most=1 if repeat[0] == "?" else _ANY_NUMBER)
 
@@ -102,3 +120,16 @@ def compile_pattern(pattern: str) -> dict[str, Any]:
     if parser.at < len(pattern):
         raise parser.unsupported()
     return {"sets": parser.sets, "steps": parser.steps}
+
+
+def set_pattern(edges: list[int], *, repeats: bool = False) -> dict[str, Any]:
+    """A pattern for one character of a set, or with `repeats` for a run of them."""
+    return {"sets": [edges], "steps": [{"kind": "run", "most": _ANY_NUMBER if repeats else 1}]}
+
+
+def given_pattern(source: dict[str, str]) -> dict[str, Any]:
+    """A pattern as tokenizer.json gives it, which is a regular expression or a plain string."""
+    if "Regex" in source:
+        return compile_pattern(source["Regex"])
+    sets = [[code, code + 1] for code in map(ord, source["String"])]
+    return {"sets": sets, "steps": [{"kind": "run", "set": index} for index in range(len(sets))]}

@@ -3,15 +3,13 @@
 import json
 import operator
 import re
-import unicodedata
 from typing import Any
 
 from ... import _core
 from ..._core import Error
-from .patterns import compile_pattern
+from .patterns import class_edges
+from .tokenizer_stages import SPACE, convert_stages, unsupported
 
-_SPACE = "\u2581"
-_GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _SHOWN_AS_THEMSELVES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 # Byte-level vocabularies write each of the other bytes as the next letter from U+0100 on.
 _BYTE_OF = {chr(byte): byte for byte in _SHOWN_AS_THEMSELVES} | {
@@ -21,108 +19,140 @@ _PROBES = [
     "Hello, world! It's 2048 o'clock; I'LL go.",
     "  two  spaces\n\n\tand\r\n   more ",
     "na\u00efve cafe\u0301 \u4f60\u597d \u043c\u0438\u0440 \U0001f409\u200d \u2581 \u00bd camelCase a/b",
+    "",
+    "\u0130\u03a3 \ufb01 \uff21\u0301 \u2122\ufe0f \ud55c\uae00 \x00\x7f\u200b a-b_c $5 ##s",
 ]
-
-
-def _unsupported(what: str) -> Error:
-    return Error(
-        f"the tokenizer has {what}, which Dragonet does not support; it takes byte-level and SentencePiece-style BPE"
-    )
-
-
-def _stages(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
-    if stage and stage["type"] == "Sequence":
-        return [
-            part for inner in stage.get("normalizers") or stage.get("pretokenizers") or [] for part in _stages(inner)
-        ]
-    return [stage] if stage else []
-
-
-def _composition() -> dict[str, list[int]]:
-    tables: dict[str, list[int]] = {"classes": [], "decompositions": [], "compositions": []}
-    for character in map(chr, range(0x30000)):
-        if rank := unicodedata.combining(character):
-            tables["classes"] += [ord(character), rank]
-        if (parts := unicodedata.decomposition(character)) and not parts.startswith("<"):
-            entry = [ord(character), *(int(part, 16) for part in parts.split()), 0][:3]
-            tables["decompositions"] += entry
-            tables["compositions"] += entry * (unicodedata.normalize("NFC", character) == character)
-    return tables
-
-
-def _pipeline(source: dict[str, Any]) -> dict[str, Any]:
-    data: dict[str, Any] = {"from_characters": False, "splitters": []}
-    is_byte_level = False
-    for stage in _stages(source.get("normalizer")) + _stages(source.get("pre_tokenizer")):
-        match stage:
-            case {"type": "NFC"}:
-                data["composition"] = _composition()
-            case {"type": "Prepend", "prepend": "\u2581"}:
-                data["leading_space"] = "each"
-            case {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}:
-                data["from_characters"] = True
-            case {"type": "Metaspace", "replacement": "\u2581", "split": False, "prepend_scheme": scheme}:
-                data["from_characters"] = True
-                data["leading_space"] = {"never": "none", "first": "first_without", "always": "each_without"}[scheme]
-            case {"type": "Split", "pattern": {"String": " "}} if data["from_characters"]:
-                pass  # No space is left to split at.
-            case {"type": "Split", "pattern": {"Regex": pattern}} if not is_byte_level and (
-                stage["behavior"],
-                stage["invert"],
-            ) in [("Isolated", False), ("Removed", True)]:
-                data["splitters"].append(compile_pattern(pattern))
-            case {"type": "Digits", "individual_digits": alone} if not is_byte_level:
-                data["splitters"].append(compile_pattern(r"\p{N}" if alone else r"\p{N}+"))
-            case {"type": "ByteLevel", "add_prefix_space": False}:
-                is_byte_level = True
-                data["splitters"] += [compile_pattern(_GPT2_WORDS)] if stage.get("use_regex", True) else []
-            case _:
-                raise _unsupported(f"the step {json.dumps(stage)}")
-    if is_byte_level == data["from_characters"]:
-        raise _unsupported("no one way of writing spaces")
-    return data
+# WordPiece's decoder drops the space before a piece that starts like one of these.
+_TIDIED = (" .", " ?", " !", " ,", " n't", " 'm", " 's", " 've", " 're")
+_BYTE_NAMES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def _piece(token: str, from_characters: bool) -> bytes:
     if not from_characters:
         return bytes(map(_BYTE_OF.__getitem__, token)) if set(token) <= _BYTE_OF.keys() else token.encode()
     return (
-        bytes([int(token[3:5], 16)]) if re.fullmatch("<0x[0-9A-F]{2}>", token) else token.replace(_SPACE, " ").encode()
+        bytes([int(token[3:5], 16)]) if re.fullmatch("<0x[0-9A-F]{2}>", token) else token.replace(SPACE, " ").encode()
     )
 
 
-def _convert(source: dict[str, Any]) -> dict[str, Any]:
-    model = source["model"]
-    if model.get("type", "BPE") != "BPE" or any(
-        model.get(key) for key in ("continuing_subword_prefix", "end_of_word_suffix")
-    ):
-        raise _unsupported(f"a {model.get('type')} model of another kind")
-    data, vocabulary, added = _pipeline(source), model["vocab"], source.get("added_tokens") or []
-    pieces = {index: _piece(token, data["from_characters"]) for token, index in vocabulary.items()}
-    pieces |= {token["id"]: token["content"].encode() for token in added}
-    if data["from_characters"]:
-        names = [f"<0x{byte:02X}>" if model.get("byte_fallback") else None for byte in range(256)]
-    else:
-        names = [*sorted(_BYTE_OF, key=_BYTE_OF.__getitem__)]
+def _text(piece: bytes) -> str:
+    """The runtime takes these surrogates back to the bytes that they stand for."""
+    return piece.decode(errors="surrogateescape")
+
+
+def _byte_tokens(model: dict[str, Any], vocabulary: dict[str, int]) -> list[int]:
+    return [vocabulary.get(name, -1) if model.get("byte_fallback") else -1 for name in _BYTE_NAMES]
+
+
+def _byte_pairs(source: dict[str, Any], from_characters: bool) -> dict[str, Any]:
+    model, vocabulary = source["model"], source["model"]["vocab"]
+    if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
+        raise unsupported("BPE with a mark inside or at the end of words")
+    pieces = {index: _text(_piece(token, from_characters)) for token, index in vocabulary.items()}
+    byte_level = [vocabulary.get(name, -1) for name in sorted(_BYTE_OF, key=_BYTE_OF.__getitem__)]
     merges = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
     return {
-        **data,
-        # The runtime takes these surrogates back to the bytes that they stand for.
-        "pieces": [pieces.get(index, b"").decode(errors="surrogateescape") for index in range(max(pieces) + 1)],
-        "bytes": [vocabulary.get(name, -1) for name in names],
+        "pieces": pieces | {token["id"]: token["content"] for token in source["added_tokens"]},
+        "bytes": _byte_tokens(model, vocabulary) if from_characters else byte_level,
         "merges": [vocabulary[token] for left, right in merges for token in (left, right, left + right)],
+        "whole_words": bool(model.get("ignore_merges")),
+        "unknown": vocabulary.get(model.get("unk_token"), -1),
+    }
+
+
+def _spellings(pieces: dict[int, str], spelled: dict[int, str]) -> list[dict[str, Any]]:
+    return [{"id": index, "text": spelled.get(index, "")} for index in pieces if spelled.get(index) != pieces[index]]
+
+
+def _word_pieces(source: dict[str, Any]) -> dict[str, Any]:
+    model, mark = source["model"], source["model"]["continuing_subword_prefix"]
+    if not mark or model["unk_token"] not in model["vocab"]:
+        raise unsupported("WordPiece without a mark of continuation or an unknown token")
+
+    def spell(token: str) -> str:
+        return token.removeprefix(mark) if token.startswith(mark) and token != mark else f" {token}"
+
+    def tidy(piece: str) -> str:
+        is_tidied = (source["decoder"] or {}).get("cleanup") and piece.startswith(_TIDIED)
+        return piece[1:] if is_tidied else piece
+
+    spelled = {index: spell(token) for token, index in model["vocab"].items()}
+    added = {token["id"]: spell(token["content"]) for token in source["added_tokens"]}
+    pieces = {index: tidy(piece) for index, piece in (spelled | added).items()}
+    return {
+        "model": "wordpiece",
+        "pieces": pieces,
+        "spellings": _spellings(pieces, spelled),
+        "bytes": [-1] * 256,
+        "unknown": model["vocab"][model["unk_token"]],
+        "continuation": mark,
+        "longest_word": min(model["max_input_chars_per_word"], 2**31 - 1),
+    }
+
+
+def _unigram(source: dict[str, Any]) -> dict[str, Any]:
+    model = source["model"]
+    if model["unk_id"] is None:
+        raise unsupported("Unigram without an unknown token")
+    # Of two equal tokens the library finds the later.
+    vocabulary = {token: index for index, (token, _) in enumerate(model["vocab"])}
+    # A token with a plain space is never found, as each space of a text has been replaced by then.
+    spelled = {index: token.replace(SPACE, " ") for token, index in vocabulary.items() if " " not in token}
+    pieces = {index: token.replace(SPACE, " ") for index, (token, _) in enumerate(model["vocab"])}
+    pieces |= {token["id"]: token["content"].replace(SPACE, " ") for token in source["added_tokens"]}
+    byte_tokens = _byte_tokens(model, vocabulary)
+    pieces |= {index: _text(bytes([byte])) for byte, index in enumerate(byte_tokens) if index >= 0}
+    scores = [score for _, score in model["vocab"]]
+    return {
+        "model": "unigram",
+        "pieces": pieces,
+        "spellings": _spellings(pieces, spelled),
+        "bytes": byte_tokens,
+        "unknown": model["unk_id"],
+        "scores": scores + [max(scores)] * (max(pieces) + 1 - len(scores)),
+    }
+
+
+def _convert(source: dict[str, Any]) -> dict[str, Any]:
+    data, is_byte_level = convert_stages(source)
+    match source["model"]["type"], is_byte_level, data["from_characters"]:
+        case ("BPE", True, False) | ("BPE", False, True):
+            data |= _byte_pairs(source, data["from_characters"])
+        case "WordPiece", False, False:
+            data |= _word_pieces(source)
+        case "Unigram", False, True:
+            data |= _unigram(source)
+        case kind, _, _:
+            raise unsupported(f"a {kind} model with this way of writing spaces")
+    pieces, added = data["pieces"], source["added_tokens"]
+    if any(token["single_word"] for token in added):
+        data["word_characters"] = class_edges(r"[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\u200c\u200d]")
+    prepends = any(step["kind"] == "prepend" for step in data["normalizers"])
+    if prepends and any(token["special"] and token["normalized"] for token in added):
+        raise unsupported("special tokens that are found only after a space")
+    return data | {
+        "pieces": [pieces.get(index, "") for index in range(max(pieces) + 1)],
         "added": [
             {
                 "id": token["id"],
                 "special": token["special"],
                 "takes_space_before": token["lstrip"],
                 "takes_space_after": token["rstrip"],
+                "is_normalized": token["normalized"],
+                "is_single_word": token["single_word"],
+                "text": token["content"] if token["content"] != pieces[token["id"]] else "",
             }
             for token in added
         ],
-        "whole_words": bool(model.get("ignore_merges")),
-        "unknown": vocabulary.get(model.get("unk_token"), -1),
     }
+
+
+def _template(reference: Any) -> dict[str, list[int]]:
+    """The tokens that the post-processor puts before and after a text."""
+    encoding = reference.encode(_PROBES[0])
+    own = [place for place, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+    start, end = (own[0], own[-1] + 1) if own else (len(encoding), len(encoding))
+    return {"prefix": encoding.ids[:start], "suffix": encoding.ids[end:]}
 
 
 def convert_tokenizer(source: dict[str, Any]) -> dict[str, Any]:
@@ -133,13 +163,16 @@ def convert_tokenizer(source: dict[str, Any]) -> dict[str, Any]:
     except Exception as error:
         raise Error(f"tokenizer.json is not a tokenizer: {error}") from None
     # The library fills in what a file may leave out.
-    source = json.loads(reference.to_str())
-    data = _convert(source)
-    data["prefix"] = reference.encode("").ids
+    given, source = source["model"], json.loads(reference.to_str())
+    if (model := source["model"])["type"] == "Unigram" and model["vocab"] != given["vocab"]:
+        # The library's JSON reader may change a score's last bit, which decides between paths that tie.
+        model["vocab"] = [(token, float(score)) for token, score in given["vocab"]]
+        reference.model = tokenizers.models.Unigram(model["vocab"], model["unk_id"], model["byte_fallback"])
+    data = _convert(source) | _template(reference)
     own = _core.Tokenizer.create(data)
     flags = operator.itemgetter("special", "normalized", "single_word", "lstrip", "rstrip")
     added = [*source["added_tokens"][:8], *{flags(token): token for token in source["added_tokens"]}.values()]
     for text in _PROBES + [f"a {token['content']} b{token['content']}c" for token in added]:
         if own.encode(text) != reference.encode(text).ids:
-            raise _unsupported(f"a rule that changes the tokens of {text!r}")
+            raise unsupported(f"a rule that changes the tokens of {text!r}")
     return data
