@@ -28,6 +28,10 @@ dragonet_library(dragonet_grammar DEVICE FOLDERS text/grammar text/reply NEEDS d
 target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar)
 
+dragonet_library(dragonet_embedding DEVICE FOLDERS embedding NEEDS dragonet_text)
+# The model takes nearly all of the time, so what surrounds it is compiled for size.
+target_compile_options(dragonet_embedding PRIVATE $<$<CONFIG:Release>:-Os>)
+
 if(DRAGONET_CPU)
   dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
   dragonet_library(dragonet_cpu DEVICE FOLDERS backends/cpu/kernels backends/cpu/run NEEDS dragonet_ops)
@@ -69,6 +73,11 @@ if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
   list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
 endif()
+if(DRAGONET_EMBEDDING)
+  target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_EMBEDDING)
+  list(APPEND parts dragonet_embedding dragonet_text)
+endif()
+list(REMOVE_DUPLICATES parts)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 
 # What the C++ compiler links by itself, and a C project must be told.

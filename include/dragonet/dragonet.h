@@ -391,6 +391,34 @@ DRAGONET_API dragonet_status dragonet_llm_save(dragonet_llm* llm, const char* pa
 DRAGONET_API dragonet_status dragonet_llm_last_reply(dragonet_llm* llm, char* json, size_t capacity, size_t* bytes);
 DRAGONET_API dragonet_status dragonet_llm_messages(dragonet_llm* llm, char* json, size_t capacity, size_t* bytes);
 
+/* Embedding models, which turn texts into vectors, unless the library was built with DRAGONET_EMBEDDING off. Calls on
+ * one embedder take turns. It keeps its program alive. */
+typedef struct dragonet_embedder dragonet_embedder;
+
+typedef struct dragonet_embedder_info {
+  size_t struct_size;
+  int64_t width;      /* How many numbers a vector has. */
+  int64_t max_tokens; /* A longer text is cut to so many. */
+} dragonet_embedder_info;
+
+/* What goes before each text. With both NULL it is the checkpoint's default prompt, if that has one. */
+typedef struct dragonet_embed_options {
+  size_t struct_size;
+  const char* prompt_name; /* One of the checkpoint's prompts, such as "query" or "document". */
+  const char* prompt;      /* Your own, or "" for none. */
+} dragonet_embed_options;
+
+DRAGONET_API dragonet_status dragonet_embedder_create(const dragonet_program* program, dragonet_embedder** embedder);
+DRAGONET_API void dragonet_embedder_free(dragonet_embedder* embedder);
+DRAGONET_API dragonet_status dragonet_embedder_get_info(const dragonet_embedder* embedder,
+                                                        dragonet_embedder_info* info);
+/* Writes a vector for each of `count` UTF-8 texts to `vectors`, which has room for `capacity` numbers. `bytes` has the
+ * texts' lengths, or is NULL if each ends in a null character. `options` may be NULL. */
+DRAGONET_API dragonet_status dragonet_embedder_embed(const dragonet_embedder* embedder, const char* const* texts,
+                                                     const size_t* bytes, size_t count,
+                                                     const dragonet_embed_options* options, float* vectors,
+                                                     size_t capacity);
+
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 
 #ifdef __cplusplus

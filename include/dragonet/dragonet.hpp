@@ -303,4 +303,37 @@ class LanguageModel {
   std::unique_ptr<dragonet_llm, decltype(&dragonet_llm_free)> handle_{nullptr, dragonet_llm_free};
 };
 
+// Turns texts into vectors, for search.
+class Embedder {
+ public:
+  explicit Embedder(const Program& program) {
+    dragonet_embedder* created = nullptr;
+    check(dragonet_embedder_create(program.handle(), &created));
+    handle_.reset(created);
+    check(dragonet_embedder_get_info(created, &info_));
+  }
+
+  size_t width() const { return static_cast<size_t>(info_.width); }
+  size_t max_tokens() const { return static_cast<size_t>(info_.max_tokens); }
+
+  // Returns `width()` numbers for each text, one vector after another.
+  std::vector<float> embed(const std::vector<std::string>& texts,
+                           const dragonet_embed_options& options = sized<dragonet_embed_options>()) const {
+    std::vector<const char*> starts;
+    std::vector<size_t> sizes;
+    for (const std::string& text : texts) {
+      starts.push_back(text.data());
+      sizes.push_back(text.size());
+    }
+    std::vector<float> vectors(texts.size() * width());
+    check(dragonet_embedder_embed(handle_.get(), starts.data(), sizes.data(), texts.size(), &options, vectors.data(),
+                                  vectors.size()));
+    return vectors;
+  }
+
+ private:
+  std::unique_ptr<dragonet_embedder, decltype(&dragonet_embedder_free)> handle_{nullptr, dragonet_embedder_free};
+  dragonet_embedder_info info_ = sized<dragonet_embedder_info>();
+};
+
 }  // namespace dragonet::api

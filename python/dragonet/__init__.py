@@ -10,7 +10,7 @@ Only compiling, `compare` and `ops` import torch.
 import importlib
 from typing import Any
 
-from . import llm
+from . import embedding, llm
 from ._core import Error
 from ._core import version as __version__
 from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
@@ -36,6 +36,7 @@ __all__ = [
     "__version__",
     "compare",
     "compile",
+    "embedding",
     "get_include",
     "get_prefix",
     "llm",

@@ -28,6 +28,8 @@ constexpr Command kCommands[] = {
      "--repetition-penalty --logit-bias --seed --speculate --json-schema --regex --tool-choice --when-full --adapter "
      "--conversation --show",
      chat},
+    {"embed", "FILE.dgn [TEXT...]", "Gives a vector for each text, or for each line of --input or of the input.",
+     "--input --output --prompt-name --prompt", embed},
     {"doctor", "", "Names the SoC, and tries its NPU.", "", doctor},
 };
 

@@ -14,7 +14,7 @@ from typing import Any
 from .._core import Error, version
 from ..cautions import CompileWarning
 from ..tables import printable
-from . import bench, chat, compare, compile, ctrl_c, doctor, inspect, other_tools, outputs, profile, run
+from . import bench, chat, compare, compile, ctrl_c, doctor, embed, inspect, other_tools, outputs, profile, run
 from .stdout import Parser, StdoutError, show
 
 _COMMANDS = {
@@ -25,11 +25,12 @@ _COMMANDS = {
     "bench": bench,
     "profile": profile,
     "chat": chat,
+    "embed": embed,
     "doctor": doctor,
 }
 
 # The option with each command's output file. `compile` has a default for its own, and checks that itself.
-_OUTPUTS = {"run": "output", "compare": "html", "profile": "trace"}
+_OUTPUTS = {"run": "output", "compare": "html", "profile": "trace", "embed": "output"}
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -30,6 +30,7 @@ class Job:
     check: bool
     kernel_libraries: Sequence[str]
     packaged: Sequence[str] = ()  # The custom operators that need no kernel, as an op package computes them.
+    recipe: dict[str, Any] = dataclasses.field(default_factory=dict)  # For every graph, as in graph/recipe.h.
 
 
 def _as_value(g: Builder, result: Any) -> Value:
@@ -221,7 +222,8 @@ class ModelBuilder:
         for scales in walker.g.given_scales:
             self.model.add_given_scales(scales)
         indices = [value.index for value in outputs]
-        self.model.add_method(walker.g.graph, indices, {**facts, "audience": self._audience}, *tensors)
+        facts = {"recipe": self._job.recipe, **facts, "audience": self._audience}
+        self.model.add_method(walker.g.graph, indices, facts, *tensors)
 
     def convert_control(self, walker: Walker, loops: bool, args: Sequence[Any]) -> list[Value]:
         g = walker.g

@@ -24,14 +24,14 @@ _LEAST_TOKENS = 16
 _HELD_OUT_TOKENS = 512
 
 
-def _own_text(name: str) -> str:
+def own_text(name: str) -> str:
     return importlib.resources.files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _default_texts(chat: Sequence[Mapping[str, Any]]) -> list[str]:
     """A passage that opens with a question becomes a turn of the model's own chat."""
     texts = []
-    for passage in _own_text("calibration.txt").split("\n* * *\n"):
+    for passage in own_text("calibration.txt").split("\n* * *\n"):
         question, _, answer = passage.partition("\n")
         prompt = rendered(chat, question) if question.endswith("?") else ""
         texts.append(prompt + answer if prompt else passage)
@@ -53,7 +53,7 @@ def read_texts(given: Texts) -> list[str]:
         return [read_text(path)]
     texts: list[Any] = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(text, str) for text in texts):
-        raise Error("a language model's calibration must be a text, a list of texts, or the path of a text file")
+        raise Error("the calibration must be a text, a list of texts, or the path of a text file")
     return texts
 
 
@@ -66,7 +66,7 @@ def stretches(
 ) -> tuple[npt.NDArray[np.int64], int]:
     """A row for each, of up to `most` tokens, and how many of the last rows are only to measure on."""
     fitted = _rows(_default_texts(chat) if texts is None else texts, tokenizer, min(most, _STRETCH))
-    unseen = _rows([_own_text("held_out.txt")], tokenizer, len(fitted[0]))[
+    unseen = _rows([own_text("held_out.txt")], tokenizer, len(fitted[0]))[
         : min(_HELD_OUT_TOKENS // len(fitted[0]), _MOST_STRETCHES)
     ]
     # A tokenizer may know tokens that the model lacks.

@@ -72,6 +72,14 @@ final class Native {
 
   static native byte[] messages(long model);
 
+  static native long newEmbedder(long program);
+
+  static native void freeEmbedder(long embedder);
+
+  static native long[] embedderInfo(long embedder);
+
+  static native void embed(long embedder, byte[][] texts, byte[] promptName, byte[] prompt, float[] vectors);
+
   /** Called from C++. */
   private static void fail(int status, byte[] message) {
     throw new DragonetException(DragonetException.Code.values()[status - 1], text(message));

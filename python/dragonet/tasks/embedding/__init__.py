@@ -1,0 +1,1 @@
+"""Embedding models, which are public as `dragonet.embedding`."""

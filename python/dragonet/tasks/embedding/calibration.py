@@ -1,0 +1,31 @@
+"""The texts on which an embedding model's weights are rounded, and on which it is checked."""
+
+import importlib.resources
+import itertools
+from collections.abc import Sequence
+
+from ..llm.calibration import own_text
+
+# They bound the time that a long list of the user's takes.
+_MOST_TEXTS = 128
+_PASSAGE_CHARACTERS = (90, 400, 2000)
+PROBES = (
+    "",
+    "Where did I leave my keys?",
+    " Na\u00efve CAF\u00c9 prices rose 4% \U0001f409\n",
+    "\u4f60\u597d\uff0c\u4e16\u754c\u3002 \u041f\u0440\u0438\u0432\u0435\u0442, \u043c\u0438\u0440! Gr\u00fc\u00dfe.",
+)
+
+
+def long_text() -> str:
+    return own_text("held_out.txt")
+
+
+def calibration_texts(given: Sequence[str] | None) -> list[str]:
+    """The empty text comes with the user's too, as its activations are unlike any other's."""
+    if given is not None:
+        return ["", *given[:: -(-len(given) // _MOST_TEXTS)]]
+    short = importlib.resources.files(__package__).joinpath("calibration.txt").read_text("utf-8").splitlines()
+    passages = own_text("calibration.txt").split("\n* * *\n")
+    cut = [passage[:size] for passage, size in zip(passages, itertools.cycle(_PASSAGE_CHARACTERS))]
+    return ["", *short, *cut, " ".join(short * 2), " ".join(passages[:6])]

@@ -1,0 +1,125 @@
+"""`dragonet.embedding.compile`: a text encoder through the ordinary compiler, with its tokenizer and pooling."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from ..._core import Error
+from ...cautions import AccuracyWarning, warn
+from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
+from ...frontends.transformers.files import Files
+from ...quiet import quietly
+from ...runtime.program import Program
+from ...settings import PathLike, expect_flags, whole_number
+from ..llm.calibration import Texts, named_file, read_texts
+from .model import Embedder
+
+LEAST_COSINE = 0.995
+# That cosine is 20 dB. The compiler measures all texts together, and the worst of them is some decibels lower.
+_DEFAULT_DECIBELS = 26
+
+
+def _texts(calibration: Texts | None) -> list[str] | None:
+    if calibration is None:
+        return None
+    texts = read_texts(calibration)
+    texts = [text for text in (texts[0].split("\n") if len(texts) == 1 else texts) if text.strip()]
+    if len(texts) < 4:
+        raise Error(
+            f"the calibration has only {len(texts)} texts; give some 20 or more, or a file with one on each line"
+        )
+    return texts
+
+
+def _lengths(given: Any, has_accelerator: bool) -> list[int] | None:
+    if given is None:
+        return None
+    if not isinstance(given, list | tuple) or not given:
+        raise Error(f"lengths must be a list of numbers of tokens, such as [32, 128], not {given!r}")
+    if not has_accelerator:
+        raise Error("lengths is for an NPU or a GPU, as the CPU takes any length; leave it out")
+    return [whole_number(length, "each of lengths") for length in given]
+
+
+def _warn_if_inaccurate(program: Program, cosines: Mapping[str, float]) -> None:
+    text = min(cosines, key=cosines.__getitem__)
+    if not cosines[text] >= LEAST_COSINE:
+        warn(
+            f"On {program.target}, the vector of {text[:40]!r} has a cosine of only {cosines[text]:.4f} with that of "
+            "transformers; raise min_sqnr, or choose a higher precision.",
+            AccuracyWarning,
+        )
+
+
+def compile(
+    checkpoint: PathLike,
+    *,
+    target: str | Sequence[str] = "cpu",
+    precision: str | Mapping[str, str] | None = None,
+    precision_overrides: Mapping[str, str] | None = None,
+    max_tokens: int | None = None,
+    lengths: Sequence[int] | None = None,
+    calibration: Texts | None = None,
+    min_sqnr: float | None = None,
+    quick: bool = False,
+    fallback: bool = True,
+    check: bool | Literal["full"] = True,
+    qnn_path: PathLike | None = None,
+    share_weights: bool | None = None,
+    shard_bytes: int | None = None,
+    online_prepare: bool = False,
+    tune: bool = False,
+) -> Embedder:
+    """Compiles an embedding model with its tokenizer, prompts, pooling and normalising.
+
+    Args:
+        checkpoint: A name on the Hugging Face hub, which is downloaded, or a folder in its layout.
+        target: "cpu", a SoC such as "SM8650" for its NPU, or a list.
+        precision: On the CPU "fp32" (the default) or "int8". On the NPU "fp16" (the default) or "w8a16". May be a
+            dict by target.
+        precision_overrides: {module_glob: precision}, such as {"model.embeddings": "fp32"}.
+        max_tokens: Longer texts are cut to so many tokens. By default, the checkpoint's greatest length.
+        lengths: The numbers of tokens that an accelerator has graphs for; by default 32, 128, 512 and the greatest.
+        calibration: A list of texts, or a file with one on each line, for integers. By default, Dragonet's own.
+        min_sqnr: In integers, layers rise in precision until the vectors reach so many decibels; by default 26.
+        check: Holds the tokens, the pooling and the graphs against `transformers`.
+
+    The rest are as for `dragonet.compile`.
+    """
+    expect_flags(quick=quick, fallback=fallback)
+    expect_check(check)
+    npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune)
+    targets = dict(resolve_targets(target, precision))
+    overridden = precision_overrides.values() if isinstance(precision_overrides, Mapping) else []
+    has_integers = any(str(own).lower() not in ("fp32", "fp16", "hybrid") for own in [*targets.values(), *overridden])
+    most = None if max_tokens is None else whole_number(max_tokens, "max_tokens")
+    wanted = most, _lengths(lengths, set(targets) != {"cpu"}), has_integers, _texts(calibration), bool(check)
+    files = Files(checkpoint)
+    # This imports torch, which loading a program must not.
+    with quietly():
+        from .source import Conversion, Wishes, cosine
+    expected: dict[str, Any] = {}
+
+    def build(occasion: Occasion) -> Source:
+        occasion.report("Reading", 0)
+        conversion = Conversion(files, Wishes(*wanted))
+        expected.update(conversion.expected)
+        return conversion.source(occasion)
+
+    program = compile_source(
+        build,
+        target=target,
+        precision=precision,
+        precision_overrides=precision_overrides,
+        min_sqnr=_DEFAULT_DECIBELS if min_sqnr is None and has_integers else min_sqnr,
+        quick=quick,
+        fallback=fallback,
+        check=check,
+        qnn_path=qnn_path,
+        npu_options=npu_options,
+    )
+    program._sources = [path.absolute() for path in (files.folder, named_file(calibration)) if path]
+    if expected and "cpu" in targets:
+        on_cpu = Embedder(Program(program._file, program._settings, "cpu"))
+        pairs = zip(expected.items(), on_cpu.embed(list(expected)), strict=True)
+        _warn_if_inaccurate(on_cpu.program, {text: cosine(own, right[: len(own)]) for (text, right), own in pairs})
+    return Embedder(program)

@@ -1,0 +1,51 @@
+"""The module that is compiled: a transformer, its pooling and what follows that."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+
+class Normalize(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return nn.functional.normalize(x, dim=-1)
+
+
+class Dense(nn.Module):
+    """Its parameters have the names that sentence-transformers saves."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool, activation: nn.Module, has_residual: bool) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, outputs, bias)
+        self.activation_function = activation
+        self.residual: nn.Module | None = None
+        if has_residual:
+            self.residual = nn.Identity() if inputs == outputs else nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y: torch.Tensor = self.activation_function(self.linear(x))
+        return y if self.residual is None else y + self.residual(x)
+
+
+class Encoder(nn.Module):
+    """Takes the inputs that embedding/schema.h describes."""
+
+    def __init__(self, model: nn.Module, poolings: Sequence[str], head: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.model = model
+        self.poolings = tuple(poolings)
+        self.head = nn.Sequential(*head)
+        self.eval()
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        hidden = self.model(input_ids=ids, attention_mask=mask)[0]
+        parts = []
+        for index, pooling in enumerate(self.poolings):
+            own = weights[:, index : index + 1]
+            if pooling == "max":
+                # The least value stands in for minus infinity, which integers could not hold.
+                parts.append(torch.where(own.mT > 0.5, hidden, hidden.amin(1, keepdim=True)).amax(1))
+            else:
+                parts.append((own @ hidden)[:, 0])
+        vectors: torch.Tensor = self.head(torch.cat(parts, 1))
+        return vectors

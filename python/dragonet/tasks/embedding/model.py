@@ -1,0 +1,87 @@
+"""A compiled embedding model."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ... import _core
+from ..._core import Error
+from ...runtime import program as programs
+from ...settings import PathLike
+
+TASK = "embedding"
+
+
+def _utf8(text: object, what: str) -> bytes:
+    if not isinstance(text, str):
+        raise Error(f"{what} must be a str, not {type(text).__name__}")
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise Error(f"{what} has a lone surrogate at {error.start}; decode it with its own encoding") from None
+
+
+class Embedder:
+    """Turns texts into vectors. Calls from several threads take turns."""
+
+    def __init__(self, program: programs.Program) -> None:
+        self.program = program
+        self._facts = program._description["task"]
+        if not isinstance(self._facts, dict) or self._facts.get("name") != TASK:
+            raise Error("it is not an embedding model; make one with dragonet.embedding.compile")
+
+    @functools.cached_property
+    def _own(self) -> _core.Embedder:
+        return _core.Embedder.create(self.program._load())
+
+    @property
+    def width(self) -> int:
+        """How many numbers a vector has."""
+        return int(self._facts["width"])
+
+    @property
+    def max_tokens(self) -> int:
+        """A longer text is cut to so many tokens, its prompt and the special ones included."""
+        return int(self._facts["max_tokens"])
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """The checkpoint's prompts, by the names that `prompt_name=` takes."""
+        return {prompt["name"]: prompt["text"] for prompt in self._facts["prompts"]}
+
+    def embed(
+        self, texts: str | Iterable[str], *, prompt_name: str | None = None, prompt: str | None = None
+    ) -> npt.NDArray[np.float32]:
+        """Returns [texts, width], or [width] for a single str.
+
+        Args:
+            prompt_name: One of `prompts`, which goes before each text. By default, the checkpoint's default if any.
+            prompt: Your own in its place, or "" for none.
+        """
+        if not isinstance(texts, Iterable) or isinstance(texts, bytes | Mapping):
+            raise Error(f"texts must be a str or a list of them, not {type(texts).__name__}")
+        for what, given in (("prompt_name", prompt_name), ("prompt", prompt)):
+            _utf8("" if given is None else given, what)
+        listed = [texts] if isinstance(texts, str) else texts
+        vectors = self._own.embed([_utf8(text, f"text {i}") for i, text in enumerate(listed)], prompt_name, prompt)
+        return vectors.reshape(-1) if isinstance(texts, str) else vectors
+
+    def save(self, path: PathLike) -> None:
+        self.program.save(path)
+
+    def __repr__(self) -> str:
+        return f"<dragonet.embedding.Embedder: {self._facts.get('architecture')} for {', '.join(self.program.targets)}>"
+
+
+def load(path: PathLike, **options: Any) -> Embedder:
+    """Takes the options of `dragonet.load`, such as `threads`."""
+    program = programs.load(path, **options)
+    try:
+        model = Embedder(program)
+        _ = model._own
+    except Error as error:
+        raise Error(f"cannot load {path}: {error}") from None
+    return model

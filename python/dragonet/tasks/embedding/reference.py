@@ -1,0 +1,38 @@
+"""The vectors that `transformers` gives, with its own tokenizer and no padding, to hold the compiled model against."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from .encoder import Encoder
+
+
+def _pooled(hidden: torch.Tensor, first: int, pooling: str) -> torch.Tensor:
+    kept, places = hidden[first:], torch.arange(first + 1.0, len(hidden) + 1)
+    return {
+        "cls": kept[0],
+        "max": kept.amax(0),
+        "mean": kept.mean(0),
+        "mean_sqrt_len_tokens": kept.sum(0) / len(kept) ** 0.5,
+        "weightedmean": places @ kept / places.sum(),
+        "lasttoken": kept[-1],
+    }[pooling]
+
+
+def reference_vectors(
+    encoder: Encoder, tokenizer: Any, task: dict[str, Any], texts: Sequence[str]
+) -> dict[str, npt.NDArray[np.float32]]:
+    """Before the runtime normalises and cuts them. A text with no token to pool is left out."""
+    prompt, first, vectors = task["default_prompt"], 0, {}
+    if prompt and not task["pools_prompt"]:
+        alone = tokenizer(prompt)["input_ids"]
+        first = len(alone) - (alone[-1] in tokenizer.all_special_ids)
+    for text in texts:
+        inputs = tokenizer(prompt + text, truncation=True, max_length=task["max_tokens"], return_tensors="pt")
+        if inputs["input_ids"].shape[1] > first:
+            hidden = encoder.model(**inputs)[0][0]
+            vectors[text] = encoder.head(torch.cat([_pooled(hidden, first, own) for own in encoder.poolings])).numpy()
+    return vectors
