@@ -38,7 +38,8 @@ struct TaskData {
   std::string default_prompt;
   std::vector<Pooling> poolings;
   bool pools_prompt = true;
-  bool normalizes = false;  // The method's result is scaled to a length of 1, and then cut to `width`.
+  llm::Tokens special_tokens;  // One that ends a prompt alone is not the prompt's, as it comes after the text.
+  bool normalizes = false;     // The method's result is scaled to a length of 1, and then cut to `width`.
   int64_t width = 0;
 
   void fields(auto& field) {
@@ -52,6 +53,7 @@ struct TaskData {
     field("default_prompt", default_prompt);
     field("poolings", poolings);
     field("pools_prompt", pools_prompt);
+    field("special_tokens", special_tokens);
     field("normalizes", normalizes);
     field("width", width);
   }

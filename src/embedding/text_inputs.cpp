@@ -67,9 +67,8 @@ Result<TokenizedTexts> TextInputs::tokenize(std::span<const std::string_view> te
   const Result<llm::Tokens> alone = tokens_of(prompt);
   if (!alone.ok()) return alone.error().within("the prompt");
   TokenizedTexts result;
-  // A special token that ends the prompt alone comes after the text.
   if (!data_.pools_prompt && !prompt.empty() && !alone->empty())
-    result.unpooled = std::ssize(*alone) - (tokenizer_->is_special(alone->back()) ? 1 : 0);
+    result.unpooled = std::ssize(*alone) - (std::ranges::count(data_.special_tokens, alone->back()) > 0 ? 1 : 0);
   for (const std::string_view text : texts) {
     Result<llm::Tokens> tokens = prompt.empty() ? tokens_of(text) : tokens_of(cat(prompt, text));
     if (!tokens.ok()) return tokens.error().within(cat("text ", first + result.tokens.size()));

@@ -199,6 +199,11 @@ Result<Types> Cast::infer(TypeList inputs) const {
 }
 
 Status Cast::evaluate(Views inputs, Views outputs) {
+  // An embedding table's rows are widened like this in each run.
+  if (inputs[0].type.dtype == DType::kInt8 && outputs[0].type.dtype == DType::kFloat32) {
+    std::copy_n(inputs[0].as<int8_t>(), inputs[0].type.elements(), outputs[0].as<float>());
+    return {};
+  }
   convert(inputs[0], outputs[0]);
   return {};
 }

@@ -35,7 +35,6 @@ class Tokenizer {
   std::string_view reply_bytes(Token token, std::span<const Token> spelled = {}) const;
   // `token` is within the vocabulary.
   std::string_view piece(Token token) const { return data_.pieces[token]; }
-  bool is_special(Token token) const { return is_special_[token]; }
   // Whether a text's first token has a space that the text lacks.
   bool adds_space() const { return adds_space_; }
   // The special tokens that start and end a plain text.

@@ -11,6 +11,7 @@ add_library(fuzz_targets STATIC mutation.cpp seeds.cpp targets.cpp
 target_include_directories(fuzz_targets PUBLIC ${runner} ${PROJECT_SOURCE_DIR}/tests/cpp)
 target_compile_definitions(fuzz_targets PRIVATE FAKE_PHONE="${phone}")
 target_link_libraries(fuzz_targets PUBLIC dragonet_backends dragonet_llm cdsprpc gtest)
+target_link_libraries(fuzz_targets PUBLIC dragonet_embedding)
 
 dragonet_test(fuzz_test SOURCES fuzz_test.cpp NEEDS fuzz_targets)
 if(DRAGONET_FUZZER)

@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "embedding/schema.h"
 #include "format/program_file.h"
 #include "format/tree_codec.h"
 #include "ops/conv.h"
@@ -56,6 +57,11 @@ std::vector<Seed> seeds_from(const Bytes& program) {
     const std::string text = "<s>It's  2048 e\u0301\u0323 \u1112\u1161\u11ab \U0001f409\r\n</think> <|end|> ";
     seeds.push_back({"tokenizer", encode(to_tree(TokenizerCase{model->tokenizer, text}))});
     for (const llm::TemplateData& own : model->chat) add_template(own, seeds);
+  }
+  if (const auto task = parse<embedding::TaskData>(file.program.task); task.ok()) {
+    const std::string text =
+        "<s> Added solo ##e  \uff21\u0301 \u1112\u1161\u11ab \u0915\u094d\u0958 \U0001f409\r\n <mask>";
+    seeds.push_back({"tokenizer", encode(to_tree(TokenizerCase{task->tokenizer, text}))});
   }
   return seeds;
 }

@@ -7,6 +7,7 @@
 #include "backends/registry.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "embedding/embedder.h"
 #include "fake_qnn.h"
 #include "format/tree_codec.h"
 #include "generate/language_model.h"
@@ -87,12 +88,21 @@ Status reply(const std::shared_ptr<const Program>& program) {
   return {};
 }
 
+Status embed(const std::shared_ptr<const Program>& program) {
+  DGN_LET(const auto embedder, embedding::Embedder::create(program));
+  const std::array<std::string_view, 3> texts = {"", "the dragon", "The dragon's caf\u00e9 is open in 2048 \U0001f409"};
+  DGN_TRY(expect_at_most(kMemory, embedder->width(), "numbers"));
+  std::vector<float> vectors(texts.size() * embedder->width());
+  return embedder->embed(texts, {}, vectors);
+}
+
 Status run_variant(const std::shared_ptr<ProgramFile>& file, const std::string& target) {
   fake_qnn()->phone = {.build_id = "v2.51.0.1"};
   const BackendSettings settings{
       .qnn_path = FAKE_PHONE, .max_memory = kMemory, .max_loop_rounds = 50, .system_root = FAKE_PHONE};
   DGN_LET(const auto program, Program::load(file, built_in_backends(), {target, settings}));
   if (file->program.language_model.as<Tree::Map>() != nullptr) return reply(program);
+  if (file->program.task.find("poolings") != nullptr) return embed(program);
   DGN_LET(const auto session, Session::create(program));
   bool ran = false;
   for (const schema::Plan& plan : program->variant().plans) {

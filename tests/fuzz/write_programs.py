@@ -12,6 +12,7 @@ import dragonet
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 import chat_templates
+import embedding_models
 import language_models
 from support import NPU, compile_quietly
 from test_operators import FAMILIES
@@ -48,6 +49,9 @@ def programs():
             language_models.save_checkpoint(folder, family, kind)
             options = {"precision": precision, "kv_cache": cache, "chat_template": next(templates)}
             yield kind, dragonet.llm.compile(folder, context=24, check=False, **options)
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        yield "wordpiece", dragonet.embedding.compile(embedding_models.save_with_everything(Path(first)), check=False)
+        yield "unigram", dragonet.embedding.compile(embedding_models.save_encoder(second, "xlm-roberta"), check=False)
 
 
 if __name__ == "__main__":

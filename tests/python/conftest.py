@@ -6,7 +6,7 @@ import torch
 
 import quick_export
 from devices import StandIn
-from dragonet import llm
+from dragonet import embedding, llm
 from dragonet.cli import main
 
 
@@ -52,6 +52,16 @@ def llama(tmp_path_factory):
     ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
     written = reference.generate(torch.tensor([ids]), max_new_tokens=8, do_sample=False)[0, len(ids) :]
     return types.SimpleNamespace(path=folder / "llama.dgn", answer=tokenizer.decode(written, skip_special_tokens=True))
+
+
+@pytest.fixture(scope="session")
+def embedder(tmp_path_factory):
+    """The file of a tiny embedding model, in the folder of its checkpoint."""
+    import embedding_models
+
+    folder = embedding_models.save_with_everything(tmp_path_factory.mktemp("embedder"))
+    embedding.compile(folder).save(folder / "search.dgn")
+    return folder / "search.dgn"
 
 
 @pytest.fixture

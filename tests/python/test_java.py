@@ -28,6 +28,10 @@ def caller(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CLASSES)
-def test_junit(classes, llama, caller, name):
+def test_junit(classes, llama, caller, name, request):
     files = [f"-Dsaved={SAVED}", f"-Dllama={llama.path}", f"-Dcaller={caller}"]
+    if name.endswith("EmbedderTest"):
+        path = request.getfixturevalue("embedder")
+        vector = dragonet.embedding.load(path).embed("the\0 caf\u00e9 \U0001f409", prompt_name="query")
+        files += [f"-Dembedder={path}", f"-Dvector={','.join(map(str, vector))}"]
     assert "\nOK (" in run_java(classes, *files, "org.junit.runner.JUnitCore", name, ANSWER=llama.answer)

@@ -1,9 +1,36 @@
 """The module that is compiled: a transformer, its pooling and what follows that."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import nn
+from transformers import masking_utils
+
+
+def _visible(*, attention_mask: Any = None, **facts: Any) -> torch.Tensor:
+    """The library's mask, but with the padding broadcast. Its own looks the padding up for each query and key."""
+    if facts["mask_function"] is masking_utils.bidirectional_mask_function and attention_mask is not None:
+        return attention_mask[:, None, None, :]  # type: ignore[no-any-return]
+    facts |= {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    pattern: Any = masking_utils.sdpa_mask(**facts)
+    return pattern if attention_mask is None else pattern & attention_mask[:, None, None, :]  # type: ignore[no-any-return]
+
+
+def _additive(**facts: Any) -> torch.Tensor:
+    return torch.where(_visible(**facts), 0.0, torch.finfo(torch.float32).min)
+
+
+@contextlib.contextmanager
+def _broadcast_masks() -> Iterator[None]:
+    functions = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS
+    before = {name: functions[name] for name in ("sdpa", "eager")}
+    functions.update(sdpa=_visible, eager=_additive)
+    try:
+        yield
+    finally:
+        functions.update(before)
 
 
 class Normalize(nn.Module):
@@ -38,7 +65,8 @@ class Encoder(nn.Module):
         self.eval()
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        hidden = self.model(input_ids=ids, attention_mask=mask)[0]
+        with _broadcast_masks():
+            hidden = self.model(input_ids=ids, attention_mask=mask)[0]
         parts = []
         for index, pooling in enumerate(self.poolings):
             own = weights[:, index : index + 1]

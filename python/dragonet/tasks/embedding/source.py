@@ -15,6 +15,7 @@ from ... import _core
 from ..._core import Error
 from ...compiler.compiling import Occasion, Source
 from ...frontends.torch import Job, build_model, export_methods, store_calibration
+from ...frontends.torch.eager import TORCH_LOCK
 from ...frontends.torch.export import ExportedMethod, summarize
 from ...frontends.transformers.files import Files
 from ...quiet import quietly
@@ -97,6 +98,7 @@ class Conversion:
             "default_prompt": layout.default_prompt,
             "poolings": layout.poolings,
             "pools_prompt": layout.pools_prompt,
+            "special_tokens": tokenizer.all_special_ids,
             "normalizes": normalizes,
             "width": 1,
         }
@@ -105,7 +107,7 @@ class Conversion:
         self.task["width"] = min(layout.truncated_width or width, width)
         self.expected: dict[str, npt.NDArray[np.float32]] = {}
         if wishes.checks:
-            with quietly():
+            with TORCH_LOCK, quietly():
                 self.expected = reference_vectors(self._encoder, tokenizer, self.task, [*PROBES, long_text()])
             self._expect_faithful()
 
@@ -120,7 +122,7 @@ class Conversion:
 
     def _eager(self, call: _Call) -> npt.NDArray[np.float32]:
         try:
-            with quietly():
+            with TORCH_LOCK, quietly():
                 vector: npt.NDArray[np.float32] = self._encoder(*call)[0].numpy()
         except (RuntimeError, ValueError, TypeError, IndexError) as error:
             raise Error(f"{self._name} does not run on the tokens of a text: {summarize(error)}") from error

@@ -28,13 +28,17 @@ void round_to_grid(const float* in, float* out, int64_t count, Grid grid, float 
 void round_blocks(const float* in, CodeBlock* out, int64_t blocks, int64_t out_stride) {
   constexpr int64_t kDepth = sizeof out->codes;
   constexpr int kVectors = kDepth / kLanes;
-  for (; blocks > 0; --blocks, in += kDepth, out += out_stride) {
+  // In one loop, each block would wait long for its own peak. That is kept in the scale's place.
+  for (int64_t block = 0; block < blocks; ++block) {
     // Magnitudes have the order of their bits, with NaN above all.
     const auto larger = [](Vec a, Vec b) { return from_bits(bits(a) > bits(b) ? bits(a) : bits(b)); };
     Vec peaks{};
     DGN_UNROLL
-    for (int j = 0; j < kVectors; ++j) peaks = larger(peaks, abs(load(in + j * kLanes)));
-    const float largest = across_lanes(peaks, larger)[0];
+    for (int j = 0; j < kVectors; ++j) peaks = larger(peaks, abs(load(in + block * kDepth + j * kLanes)));
+    out[block * out_stride].scale = across_lanes(peaks, larger)[0];
+  }
+  for (; blocks > 0; --blocks, in += kDepth, out += out_stride) {
+    const float largest = out->scale;
     const Grid grid{largest > 0 ? 127 / largest : 0, -127, 127};
     Ints codes[kVectors];
     Ints sums{};
@@ -47,6 +51,10 @@ void round_blocks(const float* in, CodeBlock* out, int64_t blocks, int64_t out_s
     };
     const auto fours = __builtin_bit_cast(Ints, _mm256_packs_epi16(shorts(0), shorts(2)));
     write(out->codes, __builtin_shufflevector(fours, fours, 0, 4, 1, 5, 2, 6, 3, 7));
+    const __m256i lowered = _mm256_min_epi8(__builtin_bit_cast(__m256i, fours), _mm256_setzero_si256());
+    const __m256i eights = _mm256_sad_epu8(_mm256_abs_epi8(lowered), _mm256_setzero_si256());
+    const __m128i pair = _mm256_castsi256_si128(eights) + _mm256_extracti128_si256(eights, 1);
+    out->negative_total = static_cast<int32_t>(pair[0] + pair[1]);
     sums += __builtin_shufflevector(sums, sums, 4, 5, 6, 7, 0, 1, 2, 3);
 #else
     for (int k = 0; k < kDepth; ++k) out->codes[k] = static_cast<int8_t>(codes[k / kLanes][k % kLanes]);

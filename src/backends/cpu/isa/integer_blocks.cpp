@@ -209,11 +209,88 @@ int64_t multiply_pairs(const BlockGemm& gemm, int64_t column) {
   return 2 * pairs;
 }
 
+#elif defined(DGN_ISA_AVX2)
+
+// A block of codes as their magnitudes, and as bytes of ones where they are negative.
+struct SplitCodes {
+  WeightBytes magnitudes, signs;
+};
+
+// With several rows, the instructions for each product count, and not the memory. So the input's sign moves to the
+// weight, by an exclusive or that reads the weight in place. That gives -w - 1, which the sums' start makes up for.
+template <int kPanels>
+DGN_INLINE void add_to_row(Vec (&totals)[kPanels][kVectors], const CodeBlock& x, const SplitCodes& split,
+                           const int8_t* const* panels) {
+  Ints sums[kPanels * kVectors];
+  DGN_UNROLL
+  for (Ints& sum : sums) sum = x.negative_total + Ints{};
+  DGN_UNROLL
+  for (int64_t group = 0; group < kGroups; ++group) {
+    const auto four_of = [&](const WeightBytes& bytes) {
+      return _mm256_set1_epi32(read<int32_t>(reinterpret_cast<const int8_t*>(&bytes) + 4 * group));
+    };
+    const __m256i magnitudes = four_of(split.magnitudes);
+    const __m256i signs = four_of(split.signs);
+    DGN_UNROLL
+    for (int j = 0; j < kPanels * kVectors; ++j) {
+      const auto w = read<__m256i>(panels[j / kVectors] + group * kBytesOfGroup + j % kVectors * sizeof(Ints));
+      const __m256i pairs = _mm256_maddubs_epi16(magnitudes, _mm256_xor_si256(signs, w));
+      // As in add_product.
+      asm volatile("vpaddd %1, %0, %0" : "+x"(sums[j]) : "x"(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
+    }
+  }
+  const Vec scale = splat(x.scale);
+  DGN_UNROLL
+  for (int j = 0; j < kPanels * kVectors; ++j) {
+    Vec& total = totals[j / kVectors][j % kVectors];
+    total = mul_add(__builtin_convertvector(sums[j], Vec), scale, total);
+  }
+}
+
+constexpr int kWidePanels = 4;
+
+// All the rows by kWidePanels panels. A block of those stays in the first cache while the rows pass.
+void multiply_wide(const BlockGemm& gemm, int64_t column) {
+  const auto* x = static_cast<const CodeBlock*>(gemm.a);
+  const int8_t* weights = static_cast<const int8_t*>(gemm.panels) + column / kPanelWidth * gemm.panel_bytes;
+  Vec totals[kMostBlockRows][kWidePanels][kVectors];
+  __builtin_memset(totals, 0, gemm.rows * sizeof totals[0]);
+  for (int64_t k = 0; k < gemm.depth; k += 4 * kGroups, weights += kBytesOfBlock<8>, x += gemm.a_stride) {
+    // The next block, or after the last that of the next panels.
+    const int64_t ahead = kBytesOfBlock<8> + (k + 4 * kGroups < gemm.depth ? 0 : (kWidePanels - 1) * gemm.panel_bytes);
+    SplitCodes split[kMostBlockRows];
+    for (int64_t row = 0; row < gemm.rows; ++row) {
+      const auto codes = read<WeightBytes>(x[row].codes);
+      split[row] = {codes < 0 ? -codes : codes, codes < 0};
+    }
+    for (int64_t row = 0; row < gemm.rows; ++row) {
+      const int8_t* panels[kWidePanels];
+      DGN_UNROLL
+      for (int i = 0; i < kWidePanels; ++i) panels[i] = opaque(weights + i * gemm.panel_bytes);
+      if (row < kWidePanels) {
+        DGN_UNROLL
+        for (int64_t at = 0; at < kBytesOfBlock<8>; at += 64)
+          __builtin_prefetch(weights + row * gemm.panel_bytes + ahead + at);
+      }
+      add_to_row(totals[row], x[row], split[row], panels);
+    }
+  }
+  for (int64_t row = 0; row < gemm.rows; ++row) {
+    for (int i = 0; i < kWidePanels; ++i) put_row(gemm, row, column + i * kPanelWidth, totals[row][i]);
+  }
+}
+
 #endif
 
 template <int kBits>
 void multiply_blocks(const BlockGemm& gemm) {
-  for (int64_t column = 0; column < gemm.columns; column += kPanelWidth) {
+  int64_t column = 0;
+#if defined(DGN_ISA_AVX2)
+  constexpr int64_t kWide = kWidePanels * kPanelWidth;
+  const bool goes_wide = kBits == 8 && gemm.rows >= kBlockRows && gemm.rows <= kMostBlockRows;
+  for (; goes_wide && column + kWide <= gemm.columns; column += kWide) multiply_wide(gemm, column);
+#endif
+  for (; column < gemm.columns; column += kPanelWidth) {
 #if defined(DGN_ISA_I8MM)
     int64_t row = multiply_pairs<kBits>(gemm, column);
 #else

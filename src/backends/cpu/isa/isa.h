@@ -66,6 +66,7 @@ struct CodeBlock {
   float scale;
   int16_t offsets[2];        // -8 times the sum of the first two codes of every four, and of the last two.
   int32_t total_offsets[2];  // -8 and -128 times the sum of all.
+  int32_t negative_total;    // The sum of the negative codes' magnitudes. Only AVX2 has it.
 };
 // The most rows of a BlockGemm. Their codes stay in the second cache.
 inline constexpr int64_t kMostBlockRows = 64;

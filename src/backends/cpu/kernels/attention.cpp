@@ -1,4 +1,5 @@
 // Attention a block of queries at a time, so that the scores stay in cache and are never stored whole.
+#include <cmath>
 #include <limits>
 
 #include "backends/cpu/kernels/kernel.h"
@@ -22,6 +23,7 @@ class Attention {
     if (request.inputs.size() > 3) mask_ = broadcast_strides(request.inputs[3].shape, 4);
     keys_ = Scratch<float>::reserve(scratch_bytes_, panel_floats(q_[3], v_[2]), threads_.count());
     values_ = Scratch<float>::reserve(scratch_bytes_, panel_floats(v_[2], v_[3]), threads_.count());
+    queries_ = Scratch<float>::reserve(scratch_bytes_, kBlockRows * q_[3], threads_.count());
     scores_ = Scratch<float>::reserve(scratch_bytes_, kBlockRows * v_[2], threads_.count());
   }
 
@@ -51,42 +53,56 @@ class Attention {
     const int64_t rows = std::min(kBlockRows, q_[2] - query);
     const int64_t length = v_[2];
     float* scores = scores_.in(call, worker);
+    // The queries and the results are far fewer than the scores, so the scale and softmax's division go there.
+    float* queries = queries_.in(call, worker);
+    const auto scale = static_cast<float>(op_.scale);
+    multiply_({call.input(0) + (head * q_[2] + query) * q_[3], &scale, 1, 0, queries, rows * q_[3], {}});
     isa_->gemm({.rows = rows,
                 .columns = visible(query + rows - 1),
                 .depth = q_[3],
-                .a = call.input(0) + (head * q_[2] + query) * q_[3],
+                .a = queries,
                 .a_stride = q_[3],
                 .panels = keys_.in(call, worker),
                 .out = scores,
                 .out_stride = length});
-    for (int64_t i = 0; i < rows; ++i) weigh(call, head, query + i, scores + i * length);
+    const float* mask = mask_of(call, head);
+    std::array<float, kBlockRows> factors;
+    for (int64_t i = 0; i < rows; ++i) factors[i] = weigh(mask, query + i, scores + i * length);
+    float* out = call.output() + (head * q_[2] + query) * v_[3];
     isa_->gemm({.rows = rows,
                 .columns = v_[3],
                 .depth = length,
                 .a = scores,
                 .a_stride = length,
                 .panels = values_.in(call, worker),
-                .out = call.output() + (head * q_[2] + query) * v_[3],
+                .out = out,
                 .out_stride = v_[3]});
+    for (int64_t i = 0; i < rows; ++i) multiply_({out + i * v_[3], &factors[i], 1, 0, out + i * v_[3], v_[3], {}});
   }
 
   int64_t visible(int64_t query) const { return op_.causal ? std::min(query + 1, v_[2]) : v_[2]; }
 
-  void weigh(const KernelCall& call, int64_t head, int64_t query, float* scores) const {
+  // Null if there is none, or if it is one row of zeros, as that of a text with no padding is.
+  const float* mask_of(const KernelCall& call, int64_t head) const {
+    if (mask_.empty()) return nullptr;
+    const float* mask = call.input(3) + head / q_[1] * mask_[0] + head % q_[1] * mask_[1];
+    const auto is_zero = [](float fill) { return fill == 0; };
+    return mask_[2] == 0 && mask_[3] == 1 && std::all_of(mask, mask + v_[2], is_zero) ? nullptr : mask;
+  }
+
+  // Turns one query's scores into weights, and returns the factor that would make their sum 1.
+  float weigh(const float* mask, int64_t query, float* scores) const {
     int64_t count = visible(query);
-    const auto scale = static_cast<float>(op_.scale);
-    multiply_({scores, &scale, 1, 0, scores, count, {}});
-    if (!mask_.empty()) {
-      add_({scores,
-            call.input(3) + head / q_[1] * mask_[0] + head % q_[1] * mask_[1] + query * mask_[2],
-            1,
-            mask_[3],
-            scores,
-            count,
-            {}});
+    if (mask != nullptr) add_({scores, mask + query * mask_[2], 1, mask_[3], scores, count, {}});
+    float factor = 1;
+    // Only `softmax` tells a row that is wholly hidden from one of NaN.
+    if (count > 0 && std::isfinite(scores[0])) {
+      factor = 1 / isa_->exponentiate(scores, count, 1).sum;
+    } else if (isa_->softmax(scores, scores, count, false) == -std::numeric_limits<float>::infinity()) {
+      count = 0;
     }
-    if (isa_->softmax(scores, scores, count, false) == -std::numeric_limits<float>::infinity()) count = 0;
     std::fill(scores + count, scores + v_[2], 0.0F);
+    return factor;
   }
 
   ops::Attention op_;
@@ -96,7 +112,7 @@ class Attention {
   Dims mask_;  // Its strides, if there is one.
   BinaryLoop add_, multiply_;
   int64_t scratch_bytes_ = 0;
-  Scratch<float> keys_, values_, scores_;
+  Scratch<float> keys_, values_, queries_, scores_;
 };
 
 }  // namespace
