@@ -58,7 +58,7 @@ fuzz: $(VENV)/installed $(VENV)/group-test $(VENV)/group-fuzz build/executorch
 	CC=clang-19 CXX=clang++-19 $(call build,fuzz)
 	python tests/fuzz/write_programs.py build/fuzz/programs
 	build/fuzz/fuzzer --seeds build/fuzz/corpus build/fuzz/programs/*.dgn tests/files/v1/*.dgn
-	cd build/fuzz && printf '%s\n' program operator tokenizer template input_list array | xargs -P $(JOBS) -I {} \
+	cd build/fuzz && printf '%s\n' program operator tokenizer template input_list array photo frame tiling | xargs -P $(JOBS) -I {} \
 	  ./fuzzer --{} corpus/{} -artifact_prefix={}- -max_len=500000 -len_control=50 -entropic_scale_per_exec_time=1 -malloc_limit_mb=256 $(FUZZ_LIMITS)
 	cd build/fuzz && python $(CURDIR)/tests/fuzz/fuzz_pte.py corpus/pte -artifact_prefix=pte- $(FUZZ_LIMITS)
 

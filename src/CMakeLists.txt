@@ -19,6 +19,13 @@ foreach(backend CPU HTP GPU)
   endif()
 endforeach()
 
+dragonet_library(dragonet_image DEVICE FOLDERS media/image NEEDS dragonet_runtime)
+# Fused multiply-adds would round the filters' weights otherwise than Pillow does.
+target_compile_options(dragonet_image PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-Os>)
+# The loops over pixels rely on the compiler to vectorize them, in the smallest build too.
+set_source_files_properties(media/image/colours.cpp media/image/image.cpp media/image/resize.cpp PROPERTIES
+                            COMPILE_OPTIONS $<IF:$<CONFIG:Debug>,-O1,-O3>)
+
 dragonet_library(dragonet_text DEVICE FOLDERS text NEEDS dragonet_runtime)
 dragonet_library(dragonet_chat DEVICE FOLDERS text/chat NEEDS dragonet_text)
 # A template runs once for a reply, so it is compiled for size.
@@ -68,6 +75,12 @@ endif()
 if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
   list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+endif()
+if(DRAGONET_IMAGE)
+  target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_IMAGE)
+endif()
+if(DRAGONET_IMAGE OR DRAGONET_LLM)
+  list(APPEND parts dragonet_image)
 endif()
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 

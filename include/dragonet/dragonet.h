@@ -271,6 +271,70 @@ DRAGONET_API dragonet_status dragonet_register_kernel(const dragonet_kernel* ker
 /* Defined by a kernel library, which need not link with Dragonet: its kernels by number, then NULL. */
 DRAGONET_API const dragonet_kernel* dragonet_library_kernel(size_t index);
 
+/* Camera frames and photos. The functions are missing if the library was built with DRAGONET_IMAGE off. */
+typedef int32_t dragonet_pixel_format;
+enum {
+  DRAGONET_PIXELS_RGBA =
+      0, /* The bytes are in this order. Alpha is not premultiplied, and transparent becomes white. */
+  DRAGONET_PIXELS_BGRA = 1,
+  DRAGONET_PIXELS_RGBX = 2, /* The fourth byte is ignored. */
+  DRAGONET_PIXELS_BGRX = 3,
+  DRAGONET_PIXELS_RGB = 4,
+  DRAGONET_PIXELS_BGR = 5,
+  DRAGONET_PIXELS_GREY = 6,
+  DRAGONET_PIXELS_YUV420 = 7, /* The planes Y, U and V of Android's YUV_420_888. */
+  DRAGONET_PIXELS_NV21 = 8,   /* This and the next two are in one buffer, with chroma straight behind luma's rows. */
+  DRAGONET_PIXELS_NV12 = 9,
+  DRAGONET_PIXELS_I420 = 10,
+  DRAGONET_PIXELS_RGB_PLANES = 11 /* Three planes. */
+};
+
+/* The defaults are JPEG's, which Android's cameras give. Decoded HD video is usually BT.709 of limited range. */
+typedef int32_t dragonet_yuv_matrix;
+enum { DRAGONET_YUV_BT601 = 0, DRAGONET_YUV_BT709 = 1, DRAGONET_YUV_BT2020 = 2 };
+typedef int32_t dragonet_yuv_range;
+enum { DRAGONET_YUV_FULL = 0, DRAGONET_YUV_LIMITED = 1 };
+
+/* A part of dragonet_frame, so it never grows and has no struct_size. */
+typedef struct dragonet_plane {
+  const void* data;
+  size_t bytes;       /* How much of it may be read. The last row needs no padding. */
+  int32_t row_stride; /* In bytes. 0 means that there are no gaps, here and below. */
+  int32_t pixel_stride;
+} dragonet_plane;
+
+/* The caller's pixels, which are read only during a call. */
+typedef struct dragonet_frame {
+  size_t struct_size;
+  dragonet_pixel_format format;
+  int32_t width; /* As it is stored, before the rotation. */
+  int32_t height;
+  int32_t rotation; /* The degrees by which it must be turned clockwise to be upright: 0, 90, 180 or 270. */
+  int32_t mirrored; /* Swaps left and right after turning. */
+  dragonet_yuv_matrix matrix;
+  dragonet_yuv_range range;
+  int32_t unused;
+  dragonet_plane planes[3]; /* A format in one buffer has only the first. */
+} dragonet_frame;
+
+typedef int32_t dragonet_coordinates;
+enum { DRAGONET_COORDINATES_UPRIGHT = 0, DRAGONET_COORDINATES_STORED = 1 /* Before rotation and mirroring. */ };
+
+/* As dragonet_program_get_input, with the shape and `bytes` that the input has for a frame of this size. */
+DRAGONET_API dragonet_status dragonet_program_get_frame_input(const dragonet_program* program, int32_t method,
+                                                              int32_t index, const dragonet_frame* frame,
+                                                              dragonet_tensor* tensor);
+/* Turns, resizes, crops and normalises the frame as the program's metadata["photo"] says, into the tensor's `data`, and
+ * sets its dtype, rank and shape. It is then ready to be the input number `index`. Threads may call it at once. */
+DRAGONET_API dragonet_status dragonet_program_prepare_frame(const dragonet_program* program, int32_t method,
+                                                            int32_t index, const dragonet_frame* frame,
+                                                            dragonet_tensor* tensor);
+/* Moves boxes of x1, y1, x2, y2 from the pixels of that input to the frame's, and clips them to it. It reads no plane.
+ */
+DRAGONET_API dragonet_status dragonet_program_map_boxes(const dragonet_program* program, int32_t method, int32_t index,
+                                                        const dragonet_frame* frame, dragonet_coordinates coordinates,
+                                                        float* boxes, size_t box_count);
+
 /* Language models, unless the library was built with DRAGONET_LLM off. A dragonet_llm is one conversation, with a cache
  * of its own. Its calls take turns. Text is UTF-8. */
 typedef struct dragonet_llm dragonet_llm;

@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -56,6 +57,26 @@ struct Tensor : dragonet_tensor {
     size_t count = 1;
     for (int32_t axis = 0; axis < rank; ++axis) count *= shape[axis] > 0 ? static_cast<size_t>(shape[axis]) : 0;
     return count;
+  }
+};
+
+// A view of a camera frame's or a photo's pixels. Set `rotation` and the other fields as needed.
+struct Frame : dragonet_frame {
+  // For a format in one buffer.
+  Frame(dragonet_pixel_format own_format, int32_t own_width, int32_t own_height, const dragonet_plane& pixels)
+      : dragonet_frame(sized<dragonet_frame>()) {
+    format = own_format;
+    width = own_width;
+    height = own_height;
+    planes[0] = pixels;
+  }
+
+  // For Android's YUV_420_888.
+  Frame(int32_t own_width, int32_t own_height, const dragonet_plane& y, const dragonet_plane& u,
+        const dragonet_plane& v)
+      : Frame(DRAGONET_PIXELS_YUV420, own_width, own_height, y) {
+    planes[1] = u;
+    planes[2] = v;
   }
 };
 
@@ -116,6 +137,29 @@ class Program {
   Tensor input(int32_t index, int32_t method = 0) const { return describe(dragonet_program_get_input, index, method); }
   Tensor output(int32_t index, int32_t method = 0) const {
     return describe(dragonet_program_get_output, index, method);
+  }
+
+  // The input with the shape that it has for this frame.
+  Tensor input(const dragonet_frame& frame, int32_t index = 0, int32_t method = 0) const {
+    Tensor tensor;
+    check(dragonet_program_get_frame_input(handle(), method, index, &frame, &tensor));
+    return tensor;
+  }
+
+  // Prepares the frame in a vector, an array or a Buffer, and returns the input, which is in that memory.
+  template <class Container>
+  Tensor prepare(const dragonet_frame& frame, Container& memory, int32_t index = 0, int32_t method = 0) const {
+    static_assert(!std::is_const_v<std::remove_pointer_t<decltype(std::data(memory))>>, "the memory is written");
+    Tensor tensor = Tensor().over(memory);
+    check(dragonet_program_prepare_frame(handle(), method, index, &frame, &tensor));
+    return tensor;
+  }
+
+  // Moves boxes of x1, y1, x2, y2 from the input's pixels to the frame's.
+  void map_boxes(const dragonet_frame& frame, float* boxes, size_t box_count,
+                 dragonet_coordinates coordinates = DRAGONET_COORDINATES_UPRIGHT, int32_t index = 0,
+                 int32_t method = 0) const {
+    check(dragonet_program_map_boxes(handle(), method, index, &frame, coordinates, boxes, box_count));
   }
 
  private:

@@ -116,6 +116,13 @@ class Bridge {
   jclass native_;
 };
 
+// A tensor's layout is its dtype and then its shape.
+inline std::vector<jlong> layout_of(const dragonet_tensor& tensor) {
+  std::vector<jlong> layout = {tensor.dtype};
+  layout.insert(layout.end(), tensor.shape, tensor.shape + tensor.rank);
+  return layout;
+}
+
 template <class T>
 T* from_handle(jlong handle) {
   return reinterpret_cast<T*>(handle);  // NOLINT(performance-no-int-to-ptr): Java has no pointers.

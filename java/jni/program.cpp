@@ -18,13 +18,6 @@ dragonet_run_options run_options(const std::vector<jint>& codes) {
   return options;
 }
 
-// A tensor's layout is its dtype and then its shape.
-std::vector<jlong> layout_of(const dragonet_tensor& tensor) {
-  std::vector<jlong> layout = {tensor.dtype};
-  layout.insert(layout.end(), tensor.shape, tensor.shape + tensor.rank);
-  return layout;
-}
-
 // A null buffer gives no memory, and null `layouts` give no types.
 std::vector<dragonet_tensor> tensors_over(const Bridge& java, jobjectArray buffers, jobjectArray layouts) {
   std::vector tensors(java->GetArrayLength(buffers), sized<dragonet_tensor>());

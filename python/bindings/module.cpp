@@ -21,6 +21,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = DRAGONET_VERSION;
   bind_runtime(module);
   bind_compiler(module);
+  bind_images(module);
   bind_llm(module);
   bind_constraints(module);
 }

@@ -1,6 +1,6 @@
-"""A photo as the input of an image model."""
+"""Decoding photos. The runtime resizes and normalises them, by the code that prepares camera frames."""
 
-import math
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,11 @@ import numpy as np
 import numpy.typing as npt
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from . import _core
 from ._core import Error
+from .cautions import warn
 
-# ImageNet's, which most image models share.
+# ImageNet's, which most image models share. The runtime has the same in media/image/preparation.h.
 DEFAULT_PREPARATION = {
     "mean": [0.485, 0.456, 0.406],
     "std": [0.229, 0.224, 0.225],
@@ -45,6 +47,8 @@ def _decode(path: Path) -> Image.Image:
                 raise Error(f"{path} has over {_MOST_PIXELS} pixels; save it smaller")
             image.load()
             image.getexif()
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
     except UnidentifiedImageError:
         raise Error(f"{path} is neither a .npy file nor a photo of a known kind; save it as JPEG or PNG") from None
     except (OSError, ValueError, SyntaxError) as error:
@@ -54,72 +58,116 @@ def _decode(path: Path) -> Image.Image:
     return image
 
 
-def _in_eight_bits(image: Image.Image, path: Path) -> Image.Image:
+def _in_eight_bits(image: Image.Image, path: object) -> Image.Image:
     """Converting would clip deeper samples instead of scaling them."""
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         raise Error(f"{path} has float, signed or 32-bit samples, whose range is unknown; save it in 8 or 16 bits")
     if not image.mode.startswith("I"):
         return image
     samples = np.asarray(image)
+    if image.mode == "I" and not 0 <= samples.min() <= samples.max() <= 0xFFFF:
+        raise Error(f"{path} has samples beyond 16 bits, whose range is unknown; convert it to 8 or 16 bits")
     is_negative = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
     greys = 255 - samples // 257 if is_negative else samples // 257
     return Image.fromarray(np.where(samples == image.info.get("transparency", -1), 255, greys).astype(np.uint8))
 
 
-def _upright(path: Path, mode: str) -> Image.Image:
-    stored = _decode(path)
-    image = _in_eight_bits(stored, path)
+def _upright(stored: Image.Image, name: object, mode: str) -> npt.NDArray[np.uint8]:
+    # Pillow turns a TIFF as it loads it, and then drops the tag.
+    stored.load()
+    image = _in_eight_bits(stored, name)
     if (turn := _TURNS.get(stored.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
         image = image.transpose(turn)
     if image.mode == "LAB":
-        raise Error(f"{path} is in Lab colours; save it in RGB")
+        raise Error(f"{name} is in Lab colours; save it in RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
+    return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-def _resized(size: tuple[int, int], frame: tuple[int, int], crop: float, mode: str) -> tuple[int, int]:
-    """By timm's modes: the photo fills the frame, is stretched to it, or fits inside it."""
-    width, height = (math.floor(side / crop) for side in frame)
-    if mode == "squash":
-        return width, height
-    scale = {"center": max, "border": min}[mode](width / size[0], height / size[1])
-    rounding = 0.5 if mode == "border" else 1e-6
-    return max(int(size[0] * scale + rounding), 1), max(int(size[1] * scale + rounding), 1)
-
-
-def _start(side: int, frame: int) -> int:
-    return (frame - side) // 2 if side < frame else -round((side - frame) / 2)
-
-
-def read_photo(path: Path, shape: Sequence[int], preparation: Mapping[str, Any]) -> npt.NDArray[np.float32]:
-    """The middle of the photo, resized and normalised, as [1, channels, height, width]."""
-    if len(shape) != 4 or shape[0] != 1 or shape[1] not in (1, 3):
-        raise Error(
-            f"{path} is not a .npy file, and a photo fits only the shape [1, 3 or 1, height, width], not {list(shape)}"
-        )
-    channels, height, width = shape[1:]
-    image = _upright(path, "RGB" if channels == 3 else "L")
+def _image_in_array(photo: Any) -> Image.Image:
+    """Channels may come last or first. Floats are from 0 to 1, as torchvision has them."""
     try:
-        settings = {**DEFAULT_PREPARATION, **preparation}
-        mean, std = (np.asarray(settings[key], np.float32).reshape(-1)[:channels] for key in ("mean", "std"))
-        size = _resized(image.size, (width, height), settings["crop"], settings["crop_mode"])
-        image = image.resize(size, Image.Resampling[settings["interpolation"].upper()])
-        frame = Image.new(image.mode, (width, height), tuple(round(255 * own) for own in np.resize(mean, channels)))
-        frame.paste(image, (_start(size[0], width), _start(size[1], height)))
-        pixels = np.asarray(frame, np.float32).reshape(height, width, -1)
-        return np.asarray(((pixels / 255 - mean) / std).transpose(2, 0, 1)[None], np.float32)
-    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
-        raise Error(f"the program's metadata['photo'] is not like {DEFAULT_PREPARATION} ({error!r})") from None
+        array = np.asarray(photo)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"a photo must be a PIL image, an array or a path ({error})") from None
+    if array.dtype.kind not in "uif":
+        raise Error(f"a photo must be a PIL image, an array of numbers or a path, not {type(photo).__name__}")
+    if array.ndim == 4 and len(array) == 1:
+        array = array[0]
+    # Where either order is possible, a tensor has torch's and an array has NumPy's.
+    may_be_first = array.ndim == 3 and array.shape[0] in (1, 3, 4)
+    if may_be_first and (array.shape[2] not in (1, 3, 4) or hasattr(photo, "permute")):
+        array = array.transpose(1, 2, 0)
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (2,), (3,), (4,)) or not array.size:
+        raise Error(f"a photo's array must be [height, width] or [height, width, 1 to 4], not {list(array.shape)}")
+    if array.dtype != np.uint8:
+        white = 1 if array.dtype.kind == "f" else 0xFFFF if array.dtype.str[1:] == "u2" else 255
+        if not 0 <= array.min() <= array.max() <= white:
+            raise Error(
+                f"a photo's {array.dtype} values must be from 0 to {white}, not from {array.min()} to {array.max()}; "
+                "give its pixels in uint8, before any normalising"
+            )
+        array = np.rint(array.astype(np.float32) * (255 / white)).astype(np.uint8)
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
-def describe_defaults(preparation: Mapping[str, Any]) -> str:
-    """What read_photo does that the preparation has not asked for. Empty if that is only how it resamples."""
+def rgb_pixels(photo: Any) -> npt.NDArray[np.uint8]:
+    """A PIL image, an array or a file as upright pixels of [height, width, 3]. What is transparent becomes white."""
+    if isinstance(photo, str | os.PathLike):
+        if str(photo).startswith(("http://", "https://", "data:")):
+            raise Error("a photo must be a local file, not a URL; fetch it, and give its path or a PIL image")
+        return _upright(_decode(Path(photo)), photo, "RGB")
+    image = photo if isinstance(photo, Image.Image) else _image_in_array(photo)
+    if not 0 < image.width * image.height <= _MOST_PIXELS:
+        raise Error(f"a photo must have from 1 to {_MOST_PIXELS} pixels, and this one is {image.width}x{image.height}")
+    try:
+        return _upright(image, "the photo", "RGB")
+    except (OSError, ValueError, SyntaxError) as error:
+        raise Error(f"the photo is closed, cut short or damaged ({error})") from None
+
+
+def _frame(
+    path: Path, shape: Sequence[int], preparation: Mapping[str, Any], extents: Sequence[Any]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any], npt.NDArray[np.uint8]]:
+    """The metadata, the port, the frame's fields and its pixels, as the runtime takes them."""
+    metadata = {"photo": preparation}
+    port = {"type": {"dtype": "float32", "shape": list(shape)}, "extents": list(extents)}
+    try:
+        # What does not depend on the photo fails before it is decoded.
+        _core.place_frame(metadata, port, {"width": 1, "height": 1})
+    except Error as error:
+        raise Error(f"{path} is not a .npy file, and {error}") from None
+    is_grey = shape[-3] == 1
+    pixels = _upright(_decode(path), path, "L" if is_grey else "RGB")
+    fields = {"format": "grey" if is_grey else "rgb", "width": pixels.shape[1], "height": pixels.shape[0]}
+    return metadata, port, fields, pixels
+
+
+def read_photo(
+    path: Path, shape: Sequence[int], preparation: Mapping[str, Any], extents: Sequence[Any] = ()
+) -> npt.NDArray[np.float32]:
+    """The photo, resized and normalised for an input of that shape. `extents` are the input's axes that vary."""
+    metadata, port, fields, pixels = _frame(path, shape, preparation, extents)
+    return _core.prepare_frame(metadata, port, fields, [pixels])
+
+
+def place_of(
+    path: Path, shape: Sequence[int], preparation: Mapping[str, Any], extents: Sequence[Any] = ()
+) -> tuple[int, int, int, int, int, int]:
+    """The left, top, width and height of what the upright photo covers in the input; and its own width and height."""
+    metadata, port, fields, _ = _frame(path, shape, preparation, extents)
+    return (*_core.place_frame(metadata, port, fields), fields["width"], fields["height"])
+
+
+def warn_of_defaults(preparation: Mapping[str, Any]) -> None:
+    """Says what is done to a photo that the preparation has not asked for, unless that is only how it is resampled."""
     missing = {key: value for key, value in DEFAULT_PREPARATION.items() if key not in preparation}
-    if not missing.keys() & {"mean", "std", "crop"}:
-        return ""
-    return (
-        f"The model does not say how it wants photos, so they get ImageNet's preparation: "
-        f"{', '.join(f'{key} {value}' for key, value in missing.items())}. If it was trained otherwise, give .npy "
-        "files, or compile it with metadata={'photo': {...}}."
-    )
+    if preparation.get("crop_mode") == "whole":
+        missing.pop("crop", None)
+    if missing.keys() & {"mean", "std", "crop"}:
+        warn(
+            f"The model does not say how it wants photos, so they get ImageNet's preparation: "
+            f"{', '.join(f'{key} {value}' for key, value in missing.items())}. If it was trained otherwise, give .npy "
+            "files, or compile it with metadata={'photo': {...}}."
+        )

@@ -27,14 +27,6 @@ struct dragonet_buffer {  // NOLINT(readability-identifier-naming): the C API's 
 
 namespace {
 
-template <class Enum>
-Status read_choice(int32_t number, const char* name, Enum& choice) {
-  DGN_REQUIRE(number >= 0 && number < std::ssize(names_of(choice)), "there is no ", name, " ", number,
-              "; from 0, they are ", join(names_of(choice)));
-  choice = static_cast<Enum>(number);
-  return {};
-}
-
 constexpr size_t kFirstRunOptionsSize = offsetof(dragonet_run_options, priority);
 
 Result<RunOptions> to_run_options(const dragonet_run_options& options) {
@@ -90,11 +82,6 @@ Status load(const char* name, const Result<Bytes>& bytes, const dragonet_load_op
   *program = nullptr;
   const Status status = bytes.ok() ? open(*bytes, options, program) : bytes.error();
   return status.ok() ? status : status.error().within(cat("cannot load ", name));
-}
-
-Result<const schema::Method*> method_at(const Program& program, int32_t method) {
-  DGN_REQUIRE(method >= 0 && method < std::ssize(program.methods()), "there is no method ", method);
-  return &program.methods()[method];
 }
 
 Status describe_port(const dragonet_program* program, int32_t method, std::vector<schema::Port> schema::Method::* side,

@@ -45,6 +45,19 @@ Result<Struct> with_defaults(const Struct* given, size_t first_size) {
   return options;
 }
 
+template <class Enum>
+Status read_choice(int32_t number, const char* name, Enum& choice) {
+  DGN_REQUIRE(number >= 0 && number < std::ssize(names_of(choice)), "there is no ", name, " ", number,
+              "; from 0, they are ", join(names_of(choice)));
+  choice = static_cast<Enum>(number);
+  return {};
+}
+
+inline Result<const schema::Method*> method_at(const Program& program, int32_t method) {
+  DGN_REQUIRE(method >= 0 && method < std::ssize(program.methods()), "there is no method ", method);
+  return &program.methods()[method];
+}
+
 // The caller's structs may be larger than ours.
 template <class Struct>
 Struct& item(Struct* array, size_t index) {

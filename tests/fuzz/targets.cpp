@@ -10,6 +10,7 @@
 #include "fake_qnn.h"
 #include "format/tree_codec.h"
 #include "generate/language_model.h"
+#include "image_targets.h"
 #include "input_list.h"
 #include "mutation.h"
 #include "ops/conv.h"
@@ -208,7 +209,9 @@ std::span<const FuzzTarget> fuzz_targets() {
   static constexpr FuzzTarget kTargets[] = {
       {"program", succeeds<run_program>, mutate_program},   {"operator", succeeds<run_operator>, mutate_tree},
       {"tokenizer", succeeds<run_tokenizer>, mutate_tree},  {"template", succeeds<run_template>, mutate_tree},
-      {"input_list", succeeds<run_input_list>, only_bytes}, {"array", succeeds<run_array>, only_bytes}};
+      {"input_list", succeeds<run_input_list>, only_bytes}, {"array", succeeds<run_array>, only_bytes},
+      {"photo", succeeds<run_photo>, only_bytes},           {"frame", succeeds<run_frame>, mutate_tree},
+      {"tiling", succeeds<run_tiling>, mutate_tree}};
   return kTargets;
 }
 

@@ -102,10 +102,13 @@ TensorType type_filling(const schema::Port& port, int64_t bytes) {
   return type;
 }
 
-Result<Tensor> read_for(const std::string& path, const schema::Port& port) {
-  DGN_LET(const Bytes file, read_file(path));
+}  // namespace
+
+bool is_npy(std::string_view content) { return content.starts_with(kMagic); }
+
+Result<Tensor> parse_array(const Bytes& file, const schema::Port& port, const std::string& path) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  if (!text.starts_with(kMagic)) {
+  if (!is_npy(text)) {
     DGN_REQUIRE(!path.ends_with(".npy") && !path.ends_with(".npz"), "it is not one array from numpy.save");
     const std::string format = recognised_format(path, text);
     DGN_REQUIRE(format.empty(), "it is ", format,
@@ -125,10 +128,9 @@ Result<Tensor> read_for(const std::string& path, const schema::Port& port) {
   return in_dtype(tensor, port.type.dtype);
 }
 
-}  // namespace
-
 Result<Tensor> read_array(const std::string& path, const schema::Port& port) {
-  const Result<Tensor> tensor = read_for(path, port);
+  const Result<Bytes> file = read_file(path);
+  const Result<Tensor> tensor = file.ok() ? parse_array(*file, port, path) : file.error();
   return tensor.ok() ? tensor : tensor.error().within(cat("cannot read ", path));
 }
 

@@ -3,11 +3,11 @@
 #include <cstring>
 #include <random>
 
-#include "array_files.h"
 #include "backends/cpu/isa/isa.h"
 #include "backends/registry.h"
 #include "base/record.h"
 #include "format/file_copy.h"
+#include "frame_files.h"
 #include "input_list.h"
 #include "runtime/signature.h"
 
@@ -100,7 +100,7 @@ Result<Call> Call::of(const Program& program, const Arguments& arguments, bool m
   if (!invents) DGN_TRY(check_count("input", method, method.inputs, files.size()));
   for (size_t i = 0; i < method.inputs.size(); ++i) {
     const schema::Port& port = method.inputs[i];
-    DGN_LET(call.tensors.emplace_back(), invents ? invent(port.type) : read_array(files[i], port));
+    DGN_LET(call.tensors.emplace_back(), invents ? invent(port.type) : read_input(files[i], port, program, arguments));
     call.inputs.push_back({call.tensors.back().view()});
   }
   call.is_made_up = invents && !call.inputs.empty();

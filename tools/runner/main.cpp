@@ -17,8 +17,8 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"run", "FILE.dgn INPUT...", "Runs once. --output names a folder for output_0.npy and so on.", "--method --output",
-     run},
+    {"run", "FILE.dgn INPUT...", "Runs once. --output names a folder for output_0.npy and so on.",
+     "--method --output --frame --row-stride --rotation --mirrored --yuv-matrix --yuv-range", run},
     {"bench", "FILE.dgn [INPUT...]", "Times loading and running, and measures the memory.",
      "--method --runs --seconds --prompt-tokens --new-tokens", bench},
     {"profile", "FILE.dgn [INPUT...]", "Shows the time by operator and by PyTorch module.", "--method --runs --top",
@@ -45,9 +45,10 @@ std::string usage() {
   };
   std::ranges::for_each(kCommands, add);
   add(kExecutorFlags);
-  return cat(
-      text, "\nAn input is a .npy file, or a tensor's bare bytes. Each option takes a value, and all commands have\n  ",
-      kLoadOptions, "\nand the flags --json and --verbose. An --option is such as performance=burst.\n");
+  return cat(text,
+             "\nAn input is a .npy file, a tensor's bare bytes, a PPM photo, or with --frame nv21:1920x1080 a camera's "
+             "frame.\nEach option takes a value, and all commands have\n  ",
+             kLoadOptions, "\nand the flags --json and --verbose. An --option is such as performance=burst.\n");
 }
 
 Result<Report> execute(std::span<char* const> words) {

@@ -75,7 +75,7 @@ def read_inputs(program: Program, method: dict[str, Any], paths: list[Path]) -> 
         )
     warn_of_swap(paths, [port["name"] for port in ports])
     return [
-        _for_port(read_input(path, **port["type"], metadata=program.metadata), port)
+        _for_port(read_input(path, **port["type"], metadata=program.metadata, extents=port["extents"]), port)
         for path, port in zip(paths, ports, strict=True)
     ]
 

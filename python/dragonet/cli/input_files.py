@@ -8,7 +8,6 @@ import numpy as np
 import numpy.typing as npt
 
 from .._core import Error
-from ..cautions import warn
 from .input_order import in_input_order
 
 _NPY_START, _NPZ_START = b"\x93NUMPY", b"PK"
@@ -50,7 +49,7 @@ def _in_dtype(array: npt.NDArray[Any], dtype: str, source: object) -> npt.NDArra
 
 
 def read_input(
-    source: Path | npt.NDArray[Any], dtype: str, shape: list[int], metadata: dict[str, Any]
+    source: Path | npt.NDArray[Any], dtype: str, shape: list[int], metadata: dict[str, Any], extents: Sequence[Any] = ()
 ) -> npt.NDArray[Any]:
     if not isinstance(source, Path):
         array = source
@@ -59,11 +58,10 @@ def read_input(
         if others:
             raise Error(f"{source} holds {len(others) + 1} arrays; give one file for each input")
     elif "float" in dtype:
-        from ..photos import describe_defaults, read_photo
+        from ..photos import read_photo, warn_of_defaults
 
-        array = read_photo(source, shape, metadata.get("photo", {}))
-        if defaults := describe_defaults(metadata.get("photo", {})):
-            warn(defaults)
+        array = read_photo(source, shape, metadata.get("photo", {}), extents)
+        warn_of_defaults(metadata.get("photo", {}))
     else:
         raise Error(f"{source} is not a .npy file, and a photo fits only an input of floats, not one of {dtype}")
     if shape[:1] == [1] and list(array.shape) == shape[1:]:

@@ -43,6 +43,12 @@ final class Native {
 
   static native byte[][] placement(long program);
 
+  static native long[] frameLayout(long program, int method, int index, Frame frame);
+
+  static native void prepareFrame(long program, int method, int index, Frame frame, ByteBuffer buffer);
+
+  static native void mapBoxes(long program, int method, int index, Frame frame, int coordinates, float[] boxes);
+
   static native long newSession(long program);
 
   static native void freeSession(long session);

@@ -9,6 +9,7 @@ import java.util.Iterator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 
 /**
  * A loaded .dgn file, which threads may share. Its runs use a default session, on which they take turns.
@@ -104,6 +105,47 @@ public final class Program implements AutoCloseable {
       records.add(new Placement(fields));
     }
     return records;
+  }
+
+  /** Turns, resizes, crops and normalises a frame as the file says, for the first input of the first method. */
+  public Tensor prepare(Frame frame) {
+    return prepare(frame, null);
+  }
+
+  /**
+   * Writes into {@code reused} if that has the right dtype and shape, as the last frame's tensor does. It may be null.
+   */
+  public Tensor prepare(Frame frame, Tensor reused) {
+    return prepare(frame, reused, null, 0);
+  }
+
+  /** For any input, by its number. A null method means the first. */
+  public Tensor prepare(Frame frame, Tensor reused, String method, int input) {
+    int index = getMethod(method).index;
+    Objects.requireNonNull(frame, "frame");
+    return handle.call(program -> {
+      long[] layout = Native.frameLayout(program, index, input, frame);
+      boolean fits = reused != null && !reused.memory.isReadOnly() && Arrays.equals(reused.layout(), layout);
+      Tensor tensor = fits ? reused : Tensor.allocate(Tensor.dtypeOf(layout), Tensor.shapeOf(layout));
+      Native.prepareFrame(program, index, input, frame, tensor.memory);
+      return tensor;
+    });
+  }
+
+  /** Gives boxes of x1, y1, x2, y2 in the upright frame's pixels, from the input's. The frame's buffers may be gone. */
+  public float[] mapBoxes(Frame frame, float[] boxes) {
+    return mapBoxes(frame, boxes, Frame.Coordinates.UPRIGHT, null, 0);
+  }
+
+  public float[] mapBoxes(Frame frame, float[] boxes, Frame.Coordinates coordinates, String method, int input) {
+    DragonetException.require(boxes.length % 4 == 0, "each box must have 4 numbers: x1, y1, x2 and y2");
+    int index = getMethod(method).index;
+    Objects.requireNonNull(frame, "frame");
+    float[] mapped = boxes.clone();
+    return handle.call(program -> {
+      Native.mapBoxes(program, index, input, frame, coordinates.ordinal(), mapped);
+      return mapped;
+    });
   }
 
   /** With its own state and memory. The caller closes it. */
