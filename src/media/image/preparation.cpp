@@ -62,8 +62,8 @@ Size own_size_within(const schema::Port& port, Size photo) {
                 static_cast<double>(x.most) / width, static_cast<double>(y.most) / height});
   Size size{nearest_allowed(x, width * scale), nearest_allowed(y, height * scale)};
   if (!x.symbol.empty() && x.symbol == y.symbol) {
-    const double symbol =
-        (static_cast<double>(size.width) - static_cast<double>(x.offset)) / static_cast<double>(x.scale);
+    const double symbol = (static_cast<double>(size.width) - static_cast<double>(x.offset)) /
+                          static_cast<double>(std::max<int64_t>(x.scale, 1));
     size.height = nearest_allowed(y, symbol * static_cast<double>(y.scale) + static_cast<double>(y.offset));
   }
   return size;
@@ -78,8 +78,8 @@ Size resized_for(const Preparation& preparation, Size photo, Size input) {
   if (preparation.crop_mode == CropMode::kSquash) return {to_side(width), to_side(height)};
   const bool has_border = preparation.crop_mode == CropMode::kBorder;
   const auto own_width = static_cast<double>(photo.width), own_height = static_cast<double>(photo.height);
-  const auto [least, most] = std::minmax({width / own_width, height / own_height});
-  const double scale = has_border ? least : most, rounding = has_border ? 0.5 : 1e-6;
+  const double across = width / own_width, down = height / own_height;
+  const double scale = has_border ? std::min(across, down) : std::max(across, down), rounding = has_border ? 0.5 : 1e-6;
   return {to_side(own_width * scale + rounding), to_side(own_height * scale + rounding)};
 }
 

@@ -45,7 +45,7 @@ def _test_photo(size: Size) -> npt.NDArray[np.uint8]:
     """Smooth colours with sharp noise over them, so that both the geometry and the filter show."""
     generator = np.random.default_rng(size)
     colours = Image.fromarray(generator.integers(0, 160, (5, 7, 3), np.uint8)).resize(size, Image.Resampling.BILINEAR)
-    return np.asarray(colours) + generator.integers(0, 96, (size[1], size[0], 3), np.uint8)
+    return np.asarray(np.asarray(colours) + generator.integers(0, 96, (size[1], size[0], 3), np.uint8), np.uint8)
 
 
 def _sample(processor: Any, size: Size) -> _Sample:
@@ -63,6 +63,8 @@ def _sample(processor: Any, size: Size) -> _Sample:
         raise _MismatchError("it pads and masks the tiles")
     if "image_sizes" in result:
         raise _MismatchError("its model rearranges the tiles' features by the photo's size")
+    if "text_replacement_offsets" not in result:
+        raise _MismatchError("it does not tell what replaces the photo's placeholder")
     text = result["text_replacement_offsets"][0][0]["replacement"]
     tokens = processor.tokenizer(f"{_BEFORE}{text}{_AFTER}", add_special_tokens=False)["input_ids"]
     if list(tokens) != list(result["input_ids"][0]):
