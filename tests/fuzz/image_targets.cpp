@@ -89,6 +89,9 @@ Status run_tiling(std::string_view input) {
 void add_image_seeds(std::vector<Seed>& seeds) {
   seeds.push_back({"photo", cat("P6 # by hand\n3 2\n255\n", std::string(18, 'x'))});
   seeds.push_back({"photo", cat("P5\n2 3 1023\n", std::string(12, '\1'))});
+  const std::string header = "{'descr': '|u1', 'fortran_order': False, 'shape': (2, 3, 4), }";
+  const std::string version_and_length{1, 0, static_cast<char>(header.size()), 0};
+  seeds.push_back({"photo", cat("\x93NUMPY", version_and_length, header, std::string(24, 'x'))});
   for (const char* frame :
        {R"("format": "rgba", "width": 21, "height": 17, "luma_bytes": 1492, "luma_row_stride": 88, "rotation": 0)",
         R"("format": "nv21", "width": 18, "height": 70, "luma_bytes": 1890, "rotation": 90, "mirrored": true)",

@@ -56,9 +56,9 @@ class Kernel {
   // Fills `weights` so that they add up to 1, and returns the inputs that they belong to.
   Range weigh(int64_t output, double* weights) const {
     const double centre = (static_cast<double>(output) + 0.5) * scale_;
-    const int64_t first = std::max<int64_t>(static_cast<int64_t>(centre - support_ + 0.5), 0);
-    const int64_t count =
-        std::min(std::min(static_cast<int64_t>(centre + support_ + 0.5), inputs_) - first, most_taps());
+    const auto nearest = [](double place) { return static_cast<int64_t>(std::floor(place + 0.5)); };
+    const int64_t first = std::max<int64_t>(nearest(centre - support_), 0);
+    const int64_t count = std::min(std::min(nearest(centre + support_), inputs_) - first, most_taps());
     for (int64_t i = 0; i < count; ++i)
       weights[i] = response(filter_, (static_cast<double>(first + i) - centre + 0.5) * (1 / widening_));
     const double total = std::accumulate(weights, weights + count, 0.0);

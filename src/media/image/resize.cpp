@@ -98,7 +98,7 @@ Result<Buffer> first_pass(const ColourReader& reader, const Axis& first, const A
                           int channels, const MemoryBudget& memory) {
   const int64_t inputs = first.stored.size(), outputs = first.weights.outputs(), lines = second.stored.size();
   const int64_t widest = std::min(kStrip, lines);
-  DGN_LET(const Buffer result, memory.allocate(channels * lines * outputs));
+  DGN_LET(Buffer result, memory.allocate(channels * lines * outputs));
   DGN_LET(const Buffer scratch, memory.allocate((4 * inputs + outputs) * widest));
   auto* planes = scratch.as<uint8_t>();
   for (int64_t line = 0; line < lines; line += kStrip) {

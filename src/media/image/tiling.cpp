@@ -128,7 +128,7 @@ Result<Tiles> Tiles::cut(const Tiling& tiling, const Frame& frame, const MemoryB
   }
   if (tiling.grid == Grid::kCentreCrop) {
     DGN_TRY(step({scaled, middle(scaled, tiles.tile_)}));
-    tiles.grid_ = latest;
+    tiles.grid_ = std::move(latest);
     return tiles;
   }
   if (scaled != padded) DGN_TRY(step({scaled}));
@@ -137,7 +137,7 @@ Result<Tiles> Tiles::cut(const Tiling& tiling, const Frame& frame, const MemoryB
   if (tiles.count_ == 1) return tiles;
   if (tiling.grid == Grid::kCover) source = tiles.grid_.frame();
   DGN_TRY(step({tiles.tile_}));
-  tiles.overview_ = latest;
+  tiles.overview_ = std::move(latest);
   return tiles;
 }
 
