@@ -25,7 +25,7 @@ from support import NPU
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 REAL_TEXTS = [
     *("", "a", "How do I renew my passport?", "12345 67890", "\U0001f600\U0001f409", "!!!???...", "the " * 600),
-    *("東京は日本の首都です。", "Москва — столица России.", "مرحبا بالعالم", "नमस्ते दुनिया", "Über den Fluß"),  # noqa: RUF001
+    *("東京は日本の首都です。", "Москва — столица России.", "مرحبا بالعالم", "नमस्ते दुनिया", "Über den Fluß"),
     *(topics[name][:size] for name, size in zip(sorted(topics), [60, 120, 300, 700, 1500, 9000], strict=False)),
 ]
 

@@ -12,14 +12,15 @@ from .encoder import Encoder
 
 def _pooled(hidden: torch.Tensor, first: int, pooling: str) -> torch.Tensor:
     kept, places = hidden[first:], torch.arange(first + 1.0, len(hidden) + 1)
-    return {
+    ways: dict[str, torch.Tensor] = {
         "cls": kept[0],
         "max": kept.amax(0),
         "mean": kept.mean(0),
         "mean_sqrt_len_tokens": kept.sum(0) / len(kept) ** 0.5,
         "weightedmean": places @ kept / places.sum(),
         "lasttoken": kept[-1],
-    }[pooling]
+    }
+    return ways[pooling]
 
 
 def reference_vectors(

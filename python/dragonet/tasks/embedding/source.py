@@ -160,9 +160,9 @@ class Conversion:
     def _calibration(self, lengths: Sequence[int]) -> list[_Call]:
         prompts = list(dict.fromkeys([self.task["default_prompt"], *(own["text"] for own in self.task["prompts"])]))
         texts = calibration_texts(self._wishes.texts)
-        lengths = lengths or [2]
-        calls = [self._call(text, lengths, prompts[index % len(prompts)]) for index, text in enumerate(texts)]
-        most = lengths[-1] if lengths[-1] > 2 else _MOST_TRIED_TOKENS
+        # The CPU's graph takes two tokens or more.
+        calls = [self._call(text, lengths or [2], prompts[index % len(prompts)]) for index, text in enumerate(texts)]
+        most = lengths[-1] if lengths else _MOST_TRIED_TOKENS
         return [tuple(part[..., :most].contiguous() for part in call) for call in calls]
 
     def source(self, occasion: Occasion) -> Source:

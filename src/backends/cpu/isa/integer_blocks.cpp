@@ -275,8 +275,16 @@ void multiply_wide(const BlockGemm& gemm, int64_t column) {
       add_to_row(totals[row], x[row], split[row], panels);
     }
   }
-  for (int64_t row = 0; row < gemm.rows; ++row) {
-    for (int i = 0; i < kWidePanels; ++i) put_row(gemm, row, column + i * kPanelWidth, totals[row][i]);
+  // A copy that the stores cannot be thought to change, and in which every column is known to exist.
+  BlockGemm tile = gemm;
+  tile.columns = kWidePanels * kPanelWidth;
+  tile.scales += column;
+  tile.bias += column;
+  tile.out += column;
+  if (tile.residual != nullptr) tile.residual += column;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    DGN_UNROLL
+    for (int i = 0; i < kWidePanels; ++i) put_row(tile, row, i * kPanelWidth, totals[row][i]);
   }
 }
 

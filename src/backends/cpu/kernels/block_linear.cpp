@@ -21,27 +21,32 @@ Result<Kernel> prepare_block_linear(const KernelRequest& request) {
           isa.round_blocks(call.input(0) + (row + i) * layout.depth, codes.in(call) + i, blocks, count);
       });
       const int64_t panels = layout.padded_columns() / kPanelWidth;
-      threads.for_ranges(panels, (count + 3) * layout.depth, [&](int64_t first, int64_t last, int /*worker*/) {
-        const int64_t column = first * kPanelWidth;
-        const int64_t at = row * layout.columns + column;
-        const float* residual = call.input(ops::kResidual);
-        const BlockGemm gemm{{.rows = count,
-                              .columns = std::min(last * kPanelWidth, layout.columns) - column,
-                              .depth = layout.depth,
-                              .a = codes.in(call),
-                              .a_stride = count,
-                              .panels = call.inputs[1].data + first * layout.panel_bytes(),
-                              .bias = call.input(2) + layout.padded_columns() + column,
-                              .residual = residual != nullptr ? residual + at : nullptr,
-                              .out = call.output() + at,
-                              .out_stride = layout.columns,
-                              .clamp = epilogue.clamp()},
-                             layout.bits,
-                             layout.panel_bytes(),
-                             call.input(2) + column};
-        isa.block_gemm(gemm);
-        epilogue.finish(gemm);
-      });
+      // Several rows are quickest on four panels at a time, if that leaves each thread two such tasks.
+      const int64_t unit = count >= 4 && panels >= int64_t{8} * threads.count() ? 4 : 1;
+      threads.for_ranges(divide_up(panels, unit), unit * (count + 3) * layout.depth,
+                         [&](int64_t first_unit, int64_t last_unit, int /*worker*/) {
+                           const int64_t first = first_unit * unit;
+                           const int64_t last = last_unit * unit;
+                           const int64_t column = first * kPanelWidth;
+                           const int64_t at = row * layout.columns + column;
+                           const float* residual = call.input(ops::kResidual);
+                           const BlockGemm gemm{{.rows = count,
+                                                 .columns = std::min(last * kPanelWidth, layout.columns) - column,
+                                                 .depth = layout.depth,
+                                                 .a = codes.in(call),
+                                                 .a_stride = count,
+                                                 .panels = call.inputs[1].data + first * layout.panel_bytes(),
+                                                 .bias = call.input(2) + layout.padded_columns() + column,
+                                                 .residual = residual != nullptr ? residual + at : nullptr,
+                                                 .out = call.output() + at,
+                                                 .out_stride = layout.columns,
+                                                 .clamp = epilogue.clamp()},
+                                                layout.bits,
+                                                layout.panel_bytes(),
+                                                call.input(2) + column};
+                           isa.block_gemm(gemm);
+                           epilogue.finish(gemm);
+                         });
     }
   };
   return Kernel{run, bytes};
