@@ -19,6 +19,10 @@ foreach(backend CPU HTP GPU)
   endif()
 endforeach()
 
+# The CPU's operators and the speech front end share the FFT, and each is built without the other.
+add_library(dragonet_fft STATIC media/fft.cpp)
+target_link_libraries(dragonet_fft PUBLIC dragonet_runtime)
+
 dragonet_library(dragonet_text DEVICE FOLDERS text NEEDS dragonet_runtime)
 dragonet_library(dragonet_chat DEVICE FOLDERS text/chat NEEDS dragonet_text)
 # A template runs once for a reply, so it is compiled for size.
@@ -68,6 +72,9 @@ endif()
 if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
   list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+endif()
+if(DRAGONET_CPU OR DRAGONET_SPEECH)
+  list(APPEND parts dragonet_fft)
 endif()
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 
