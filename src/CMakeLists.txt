@@ -33,7 +33,7 @@ target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar)
 
 if(DRAGONET_CPU)
-  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
+  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_fft)
   dragonet_library(dragonet_cpu DEVICE FOLDERS backends/cpu/kernels backends/cpu/run NEEDS dragonet_ops)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     dragonet_add_isa(dragonet_cpu avx2 *.cpp -mavx2 -mfma -mf16c)

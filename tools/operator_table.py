@@ -17,7 +17,7 @@ DTYPES = {"floats": torch.float32, "integers": torch.int32, "bool": torch.bool}
 WINDOW = {"stride": [1, 1], "dilation": [1, 1], "pad_before": [0, 0], "pad_after": [0, 0]}
 IMAGE = [1, 4, 4, 4]
 # For each operator that needs more than one or two tensors of IMAGE's shape: its inputs, where "i" is indices, "p" a
-# position, "c" choices and "?" a condition, and its attributes.
+# position, "c" choices, "?" a condition and "w" a constant window, and its attributes.
 SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     "argsort": ([IMAGE], {"count": 2}),
     "attention": ([IMAGE] * 3, {}),
@@ -27,15 +27,18 @@ SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     "clamp": ([IMAGE], {"beta": 1}),
     "concat": ([IMAGE] * 2, {}),
     "expand": ([IMAGE], {"shape": [2, 4, 4, 4]}),
+    "fft": ([IMAGE], {"axis": 3, "length": 2}),
     "grid_sample": ([IMAGE, [1, 4, 4, 2]], {}),
     "linear": ([IMAGE, [4, 4], [4]], {}),
     "nonzero": ([IMAGE], {"count": 1}),
+    "overlap_add": ([[1, 4, 4]], {"hop": 2}),
     "pad": ([IMAGE], {"before": [0, 0, 1, 1], "after": [0] * 4}),
     "reshape": ([IMAGE], {"shape": [64]}),
     "resize": ([IMAGE], {"size": [8, 8]}),
     "routed_linear": ([[4, 4], [8, 4], [8], "c"], {"experts": 2}),
     "slice": ([IMAGE], {"axis": 1, "length": 2}),
     "softplus": ([IMAGE], {"alpha": 1, "beta": 20}),
+    "stft": ([[1, 16], "w"], {"hop": 2}),
     "transpose": ([IMAGE], {"order": [0, 2, 3, 1]}),
     "where": (["?", IMAGE, IMAGE], {}),
     "write_slice": ([IMAGE, [1, 2, 4, 4]], {"axis": 1}),
@@ -80,8 +83,13 @@ def sample(g: Builder, name: str, dtype: torch.dtype, inputs: list[Value]) -> Va
     """None if the operator does not take the dtype."""
     special = {"i": (torch.int32, [4]), "p": (torch.int64, []), "c": (torch.int64, [4]), "?": (torch.bool, [4])}
     for shapes, attributes in [SAMPLES[name]] if name in SAMPLES else USUAL_SAMPLES:
-        operands = [g.input(*(special[shape] if isinstance(shape, str) else (dtype, shape))) for shape in shapes]
-        inputs += operands
+        operands = [
+            g.constant(torch.ones(4, dtype=dtype))
+            if shape == "w"
+            else g.input(*(special[shape] if isinstance(shape, str) else (dtype, shape)))
+            for shape in shapes
+        ]
+        inputs += [operand for operand in operands if operand.constant is None]
         try:
             return g.emit(name, *operands, **attributes)
         except _core.Error:

@@ -5,7 +5,13 @@ from typing import Any
 from . import _core
 
 
+def _as_reals(tensor: Any) -> Any:
+    if not tensor.is_complex():
+        return tensor.resolve_neg()
+    return tensor.resolve_conj().unsqueeze(-1).contiguous().view(tensor.dtype.to_real())
+
+
 def agreement(expected: Any, actual: Any, is_mask: bool = False) -> tuple[float, float]:
     """The signal-to-noise ratio in dB, and the largest error; see src/compiler/trial/accuracy.h."""
-    want, got = (tensor.detach().cpu().contiguous() for tensor in (expected, actual))
+    want, got = (_as_reals(tensor.detach().cpu()).contiguous() for tensor in (expected, actual))
     return _core.agreement(want, got.to(want.dtype), is_mask)

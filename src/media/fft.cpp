@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstring>
 #include <numbers>
 
@@ -20,47 +21,52 @@ struct Complex {
 
   Complex operator+(Complex other) const { return {real + other.real, imag + other.imag}; }
   Complex operator-(Complex other) const { return {real - other.real, imag - other.imag}; }
-  Complex operator*(float scale) const { return {real * scale, imag * scale}; }
-  Complex operator*(Complex<float> factor) const {
+  Complex operator*(std::floating_point auto scale) const { return {real * scale, imag * scale}; }
+  template <class T>
+  Complex operator*(Complex<T> factor) const {
     return {real * factor.real - imag * factor.imag, real * factor.imag + imag * factor.real};
   }
   Complex conjugate() const { return {real, -imag}; }
   Complex times_minus_i() const { return {imag, -real}; }
 };
-using Root = Complex<float>;
 
-template <class V>
-Complex<V> load_complex(SplitComplex from, int64_t index) {
+template <class V, class T>
+Complex<V> load_complex(Split<T> from, int64_t index) {
   Complex<V> value;
   std::memcpy(&value.real, from.real + index, sizeof(V));
   std::memcpy(&value.imag, from.imag + index, sizeof(V));
   return value;
 }
 
-template <class V>
-void store_complex(SplitComplex to, int64_t index, Complex<V> value) {
+template <class V, class T>
+void store_complex(Split<T> to, int64_t index, Complex<V> value) {
   std::memcpy(to.real + index, &value.real, sizeof(V));
   std::memcpy(to.imag + index, &value.imag, sizeof(V));
 }
 
 // Calls `body(V(), lane)` for every lane, with four at a time in V where it can.
+template <class T>
 void for_lanes(int64_t lanes, auto body) {
   int64_t lane = 0;
-  for (; lane + 4 <= lanes; lane += 4) body(FourFloats{}, lane);
-  for (; lane < lanes; ++lane) body(0.0f, lane);
+  if constexpr (std::is_same_v<T, float>) {
+    for (; lane + 4 <= lanes; lane += 4) body(FourFloats{}, lane);
+  }
+  for (; lane < lanes; ++lane) body(T{}, lane);
 }
 
 // Returns exp(-2 pi i index / length), which is exact at the quarter turns.
-Root root_of_unity(int64_t index, int64_t length) {
+template <class T>
+Complex<T> root_of_unity(int64_t index, int64_t length) {
   const double angle = std::numbers::pi / 2 * static_cast<double>(4 * index % length) / static_cast<double>(length);
-  Root root{static_cast<float>(std::cos(angle)), static_cast<float>(-std::sin(angle))};
+  Complex<T> root{static_cast<T>(std::cos(angle)), static_cast<T>(-std::sin(angle))};
   for (int64_t quarters = 4 * index / length; quarters > 0; --quarters) root = root.times_minus_i();
   return root;
 }
 
+template <class T>
 Result<Buffer> tabulate_roots(int64_t count, const MemoryBudget& memory, auto root_at) {
-  DGN_LET(Buffer table, memory.allocate(count * static_cast<int64_t>(sizeof(Root))));
-  for (int64_t i = 0; i < count; ++i) table.as<Root>()[i] = root_at(i);
+  DGN_LET(Buffer table, memory.allocate(count * static_cast<int64_t>(sizeof(Complex<T>))));
+  for (int64_t i = 0; i < count; ++i) table.as<Complex<T>>()[i] = root_at(i);
   return table;
 }
 
@@ -87,14 +93,14 @@ int64_t next_smooth_length(int64_t least) {
   return best;
 }
 
-// Transforms `radix` numbers. `units` holds the radix's roots of unity. Radix is 0 for an odd one that has no code of
+// Transforms `radix` numbers. `units` holds the radix's roots of unity. kRadix is 0 for an odd one that has no code of
 // its own.
-template <int Radix, class V>
-[[gnu::always_inline]] inline void butterfly(const Complex<V>* x, Complex<V>* y, int radix, const Root* units) {
-  if constexpr (Radix == 2) {
+template <int kRadix, class V, class T>
+[[gnu::always_inline]] inline void butterfly(const Complex<V>* x, Complex<V>* y, int radix, const Complex<T>* units) {
+  if constexpr (kRadix == 2) {
     y[0] = x[0] + x[1];
     y[1] = x[0] - x[1];
-  } else if constexpr (Radix == 4) {
+  } else if constexpr (kRadix == 4) {
     const Complex<V> even_sum = x[0] + x[2], even_difference = x[0] - x[2];
     const Complex<V> odd_sum = x[1] + x[3], odd_difference = (x[1] - x[3]).times_minus_i();
     y[0] = even_sum + odd_sum;
@@ -122,28 +128,29 @@ template <int Radix, class V>
 
 // One pass of Stockham's algorithm, which needs no reordering afterwards. It splits each of `width` interleaved
 // transforms of length `radix * groups` into `radix` transforms of length `groups`.
+template <class T>
 struct FftPass {
-  SplitComplex from, to;
+  Split<T> from, to;
   int radix;
   int64_t groups, width;
-  const Root* roots;  // Every `root_step`th is a root of unity of order `radix * groups`.
+  const Complex<T>* roots;  // Every `root_step`th is a root of unity of order `radix * groups`.
   int64_t root_step;
 };
 
-template <int Radix>
-void run_pass(const FftPass pass) {
-  constexpr int kRoom = Radix != 0 ? Radix : kMaxRadix;
-  const int radix = Radix != 0 ? Radix : pass.radix;
-  Root units[kRoom], twiddles[kRoom];
+template <int kRadix, class T>
+void run_pass(const FftPass<T> pass) {
+  constexpr int kRoom = kRadix != 0 ? kRadix : kMaxRadix;
+  const int radix = kRadix != 0 ? kRadix : pass.radix;
+  Complex<T> units[kRoom], twiddles[kRoom];
   for (int j = 0; j < radix; ++j) units[j] = pass.roots[j * pass.groups * pass.root_step];
   for (int64_t group = 0; group < pass.groups; ++group) {
 #pragma GCC unroll 4
     for (int j = 1; j < radix; ++j) twiddles[j] = pass.roots[j * group * pass.root_step];
-    for_lanes(pass.width, [&]<class V>(V, int64_t lane) __attribute__((always_inline)) {
+    for_lanes<T>(pass.width, [&]<class V>(V, int64_t lane) __attribute__((always_inline)) {
       Complex<V> x[kRoom], y[kRoom];
 #pragma GCC unroll 5
       for (int k = 0; k < radix; ++k) x[k] = load_complex<V>(pass.from, (group + k * pass.groups) * pass.width + lane);
-      butterfly<Radix>(x, y, radix, units);
+      butterfly<kRadix>(x, y, radix, units);
       const int64_t first = group * radix * pass.width + lane;
       store_complex(pass.to, first, y[0]);
 #pragma GCC unroll 4
@@ -153,13 +160,16 @@ void run_pass(const FftPass pass) {
 }
 
 // Multiplies row i of `from`, which is `lanes` wide, by `factors[i]`.
-void multiply_rows(SplitComplex from, const Root* factors, int64_t rows, int64_t lanes, SplitComplex to) {
+template <class T>
+void multiply_rows(Split<T> from, const Complex<T>* factors, int64_t rows, int64_t lanes, Split<T> to) {
   for (int64_t row = 0; row < rows; ++row) {
-    for_lanes(lanes, [=, factor = factors[row]]<class V>(V, int64_t lane) {
+    for_lanes<T>(lanes, [=, factor = factors[row]]<class V>(V, int64_t lane) {
       store_complex(to, row * lanes + lane, load_complex<V>(from, row * lanes + lane) * factor);
     });
   }
 }
+
+}  // namespace
 
 Status expect_fft_length(int64_t length) {
   DGN_REQUIRE(length >= 1 && length <= kMaxFftLength, "a Fourier transform's length must be from 1 to ", kMaxFftLength,
@@ -167,11 +177,10 @@ Status expect_fft_length(int64_t length) {
   return {};
 }
 
-}  // namespace
-
-Result<Fft> Fft::make(int64_t length, const MemoryBudget& memory) {
+template <class T>
+Result<BasicFft<T>> BasicFft<T>::make(int64_t length, const MemoryBudget& memory) {
   DGN_TRY(expect_fft_length(length));
-  Fft plan;
+  BasicFft<T> plan;
   plan.length_ = plan.size_ = length;
   int64_t rest = length;
   plan.radices_ = take_radices(rest, kMaxRadix);
@@ -179,36 +188,40 @@ Result<Fft> Fft::make(int64_t length, const MemoryBudget& memory) {
     rest = plan.size_ = next_smooth_length(2 * length - 1);
     plan.radices_ = take_radices(rest, 5);
   }
-  DGN_LET(plan.roots_, tabulate_roots(plan.size_, memory, [&](int64_t i) { return root_of_unity(i, plan.size_); }));
+  DGN_LET(plan.roots_,
+          tabulate_roots<T>(plan.size_, memory, [&](int64_t i) { return root_of_unity<T>(i, plan.size_); }));
   if (plan.size_ != length) DGN_TRY(plan.prepare_bluestein(memory));
   return plan;
 }
 
 // As jk = (j^2 + k^2 - (k - j)^2) / 2, a transform is a convolution with the chirp's conjugate, between two products
 // with the chirp exp(-pi i j^2 / length).
-Status Fft::prepare_bluestein(const MemoryBudget& memory) {
-  const auto chirp_at = [&](int64_t j) { return root_of_unity(j * j % (2 * length_), 2 * length_); };
-  DGN_LET(chirp_, tabulate_roots(length_, memory, chirp_at));
-  DGN_LET(const Buffer work, memory.allocate(4 * size_ * static_cast<int64_t>(sizeof(float))));
-  auto* floats = work.as<float>();
-  std::fill_n(floats, 2 * size_, 0.0f);
-  const SplitComplex filter{floats, floats + size_};
+template <class T>
+Status BasicFft<T>::prepare_bluestein(const MemoryBudget& memory) {
+  const auto chirp_at = [&](int64_t j) { return root_of_unity<T>(j * j % (2 * length_), 2 * length_); };
+  DGN_LET(chirp_, tabulate_roots<T>(length_, memory, chirp_at));
+  DGN_LET(const Buffer work, memory.allocate(4 * size_ * static_cast<int64_t>(sizeof(T))));
+  auto* floats = work.template as<T>();
+  std::fill_n(floats, 2 * size_, T{});
+  const Split<T> filter{floats, floats + size_};
   for (int64_t j = 0; j < length_; ++j) {
-    for (const int64_t at : {j, (size_ - j) % size_}) store_complex(filter, at, chirp_.as<Root>()[j].conjugate());
+    for (const int64_t at : {j, (size_ - j) % size_}) store_complex(filter, at, chirp_.as<Complex<T>>()[j].conjugate());
   }
   run_passes(filter, 1, floats + 2 * size_);
-  const auto size = static_cast<float>(size_);
-  const auto filter_at = [&](int64_t k) { return Root{filter.real[k] / size, filter.imag[k] / size}; };
-  DGN_LET(filter_, tabulate_roots(size_, memory, filter_at));
+  const auto size = static_cast<T>(size_);
+  const auto filter_at = [&](int64_t k) { return Complex<T>{filter.real[k] / size, filter.imag[k] / size}; };
+  DGN_LET(filter_, tabulate_roots<T>(size_, memory, filter_at));
   return {};
 }
 
-void Fft::run_passes(SplitComplex data, int64_t lanes, float* scratch) const {
-  FftPass pass{data, {scratch, scratch + size_ * lanes}, 0, size_, lanes, roots_.as<Root>(), 1};
+template <class T>
+void BasicFft<T>::run_passes(Split<T> data, int64_t lanes, T* scratch) const {
+  FftPass<T> pass{data, {scratch, scratch + size_ * lanes}, 0, size_, lanes, roots_.as<Complex<T>>(), 1};
   for (const int radix : radices_) {
     pass.radix = radix;
     pass.groups /= radix;
-    constexpr void (*kPasses[])(FftPass) = {run_pass<2>, run_pass<3>, run_pass<4>, run_pass<5>, run_pass<0>};
+    constexpr void (*kPasses[])(FftPass<T>) = {run_pass<2, T>, run_pass<3, T>, run_pass<4, T>, run_pass<5, T>,
+                                               run_pass<0, T>};
     kPasses[std::min(radix, 6) - 2](pass);
     std::swap(pass.from, pass.to);
     pass.width *= radix;
@@ -219,81 +232,85 @@ void Fft::run_passes(SplitComplex data, int64_t lanes, float* scratch) const {
   std::copy_n(pass.from.imag, size_ * lanes, data.imag);
 }
 
-void Fft::forward(SplitComplex data, int64_t lanes, float* scratch) const {
+template <class T>
+void BasicFft<T>::forward(Split<T> data, int64_t lanes, T* scratch) const {
   if (size_ == length_) return run_passes(data, lanes, scratch);
-  const SplitComplex padded{scratch, scratch + size_ * lanes};
-  float* rest = scratch + 2 * size_ * lanes;
-  multiply_rows(data, chirp_.as<Root>(), length_, lanes, padded);
-  for (float* part : {padded.real, padded.imag}) std::fill(part + length_ * lanes, part + size_ * lanes, 0.0f);
+  const Split<T> padded{scratch, scratch + size_ * lanes};
+  T* rest = scratch + 2 * size_ * lanes;
+  multiply_rows<T>(data, chirp_.as<Complex<T>>(), length_, lanes, padded);
+  for (T* part : {padded.real, padded.imag}) std::fill(part + length_ * lanes, part + size_ * lanes, T{});
   run_passes(padded, lanes, rest);
-  multiply_rows(padded, filter_.as<Root>(), size_, lanes, padded);
+  multiply_rows<T>(padded, filter_.as<Complex<T>>(), size_, lanes, padded);
   run_passes({padded.imag, padded.real}, lanes, rest);
-  multiply_rows(padded, chirp_.as<Root>(), length_, lanes, data);
+  multiply_rows<T>(padded, chirp_.as<Complex<T>>(), length_, lanes, data);
 }
 
-Result<RealFft> RealFft::make(int64_t length, const MemoryBudget& memory) {
+template <class T>
+Result<BasicRealFft<T>> BasicRealFft<T>::make(int64_t length, const MemoryBudget& memory) {
   DGN_TRY(expect_fft_length(length));
-  RealFft plan;
+  BasicRealFft<T> plan;
   plan.length_ = length;
   const bool is_even = length % 2 == 0;
-  DGN_LET(plan.complex_, Fft::make(is_even ? length / 2 : length, memory));
+  DGN_LET(plan.complex_, BasicFft<T>::make(is_even ? length / 2 : length, memory));
   if (is_even) {
-    DGN_LET(plan.roots_, tabulate_roots(length / 2, memory, [&](int64_t k) { return root_of_unity(k, length); }));
+    DGN_LET(plan.roots_, tabulate_roots<T>(length / 2, memory, [&](int64_t k) { return root_of_unity<T>(k, length); }));
   }
   return plan;
 }
 
-void RealFft::forward(const float* samples, SplitComplex spectrum, int64_t lanes, float* scratch) const {
+template <class T>
+void BasicRealFft<T>::forward(const T* samples, Split<T> spectrum, int64_t lanes, T* scratch) const {
   const int64_t size = complex_.length();
-  const SplitComplex packed{scratch, scratch + size * lanes};
-  float* rest = scratch + 2 * size * lanes;
+  const Split<T> packed{scratch, scratch + size * lanes};
+  T* rest = scratch + 2 * size * lanes;
   if (size == length_) {
     std::copy_n(samples, size * lanes, packed.real);
-    std::fill_n(packed.imag, size * lanes, 0.0f);
+    std::fill_n(packed.imag, size * lanes, T{});
     complex_.forward(packed, lanes, rest);
     std::copy_n(packed.real, bins() * lanes, spectrum.real);
     std::copy_n(packed.imag, bins() * lanes, spectrum.imag);
-    std::fill_n(spectrum.imag, lanes, 0.0f);
+    std::fill_n(spectrum.imag, lanes, T{});
     return;
   }
   for (int64_t j = 0; j < size; ++j) {
-    for_lanes(lanes, [=]<class V>(V, int64_t lane) {
+    for_lanes<T>(lanes, [=]<class V>(V, int64_t lane) {
       std::memcpy(packed.real + j * lanes + lane, samples + 2 * j * lanes + lane, sizeof(V));
       std::memcpy(packed.imag + j * lanes + lane, samples + (2 * j + 1) * lanes + lane, sizeof(V));
     });
   }
   complex_.forward(packed, lanes, rest);
   for (int64_t lane = 0; lane < lanes; ++lane) {
-    store_complex<float>(spectrum, lane, {packed.real[lane] + packed.imag[lane], 0});
-    store_complex<float>(spectrum, size * lanes + lane, {packed.real[lane] - packed.imag[lane], 0});
+    store_complex<T>(spectrum, lane, {packed.real[lane] + packed.imag[lane], 0});
+    store_complex<T>(spectrum, size * lanes + lane, {packed.real[lane] - packed.imag[lane], 0});
   }
   // Bins k and size - k of the packed transform give bin k of the even samples' and of the odd samples' spectra.
   for (int64_t k = 1; 2 * k <= size; ++k) {
-    for_lanes(lanes, [=, root = roots_.as<Root>()[k]]<class V>(V, int64_t lane) {
+    for_lanes<T>(lanes, [&]<class V>(V, int64_t lane) {
       const int64_t low = k * lanes + lane, high = (size - k) * lanes + lane;
       const Complex<V> a = load_complex<V>(packed, low), b = load_complex<V>(packed, high).conjugate();
-      const Complex<V> even = (a + b) * 0.5f, odd = (a - b).times_minus_i() * (root * 0.5f);
+      const Complex<V> even = (a + b) * T{0.5}, odd = (a - b).times_minus_i() * (roots_.as<Complex<T>>()[k] * T{0.5});
       store_complex(spectrum, high, (even - odd).conjugate());
       store_complex(spectrum, low, even + odd);
     });
   }
 }
 
-void RealFft::inverse(SplitComplex spectrum, float* samples, int64_t lanes, float* scratch) const {
+template <class T>
+void BasicRealFft<T>::inverse(Split<T> spectrum, T* samples, int64_t lanes, T* scratch) const {
   const int64_t size = complex_.length();
-  const SplitComplex packed{scratch, scratch + size * lanes};
+  const Split<T> packed{scratch, scratch + size * lanes};
   const bool is_odd = size == length_;
   for (int64_t lane = 0; lane < lanes; ++lane) {
-    const float first = spectrum.real[lane], last = is_odd ? 0 : spectrum.real[size * lanes + lane];
-    store_complex<float>(packed, lane, {first + last, is_odd ? 0 : first - last});
+    const T first = spectrum.real[lane], last = is_odd ? 0 : spectrum.real[size * lanes + lane];
+    store_complex<T>(packed, lane, {first + last, is_odd ? 0 : first - last});
   }
   for (int64_t k = 1; 2 * k <= size; ++k) {
-    for_lanes(lanes, [&]<class V>(V, int64_t lane) {
+    for_lanes<T>(lanes, [&]<class V>(V, int64_t lane) {
       const int64_t low = k * lanes + lane, high = (size - k) * lanes + lane;
       Complex<V> even = load_complex<V>(spectrum, low), odd{};
       if (!is_odd) {
         const Complex<V> mirrored = load_complex<V>(spectrum, high).conjugate();
-        odd = ((mirrored - even) * roots_.as<Root>()[k].conjugate()).times_minus_i();
+        odd = ((mirrored - even) * roots_.as<Complex<T>>()[k].conjugate()).times_minus_i();
         even = even + mirrored;
       }
       store_complex(packed, high, (even - odd).conjugate());
@@ -306,11 +323,16 @@ void RealFft::inverse(SplitComplex spectrum, float* samples, int64_t lanes, floa
     return;
   }
   for (int64_t j = 0; j < size; ++j) {
-    for_lanes(lanes, [=]<class V>(V, int64_t lane) {
+    for_lanes<T>(lanes, [=]<class V>(V, int64_t lane) {
       std::memcpy(samples + 2 * j * lanes + lane, packed.real + j * lanes + lane, sizeof(V));
       std::memcpy(samples + (2 * j + 1) * lanes + lane, packed.imag + j * lanes + lane, sizeof(V));
     });
   }
 }
+
+template class BasicFft<float>;
+template class BasicFft<double>;
+template class BasicRealFft<float>;
+template class BasicRealFft<double>;
 
 }  // namespace dragonet::media

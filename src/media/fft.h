@@ -1,4 +1,4 @@
-// Fast Fourier transforms of any length, in fp32. A plan is immutable, so threads may share one, each with its own
+// Fast Fourier transforms of any length. A plan is immutable, so threads may share one, each with its own
 // scratch. Running a plan allocates nothing, and neither direction scales its result.
 //
 // One call transforms `lanes` independent signals, which are interleaved: element i of lane l is at [i * lanes + l].
@@ -13,29 +13,32 @@ namespace dragonet::media {
 
 inline constexpr int64_t kMaxFftLength = int64_t{1} << 26;
 
+Status expect_fft_length(int64_t length);
+
 // Complex numbers, with their real and imaginary parts in separate arrays.
-struct SplitComplex {
-  float* real;
-  float* imag;
+template <class T>
+struct Split {
+  T* real;
+  T* imag;
 };
 
-class Fft {
+// T is float or double.
+template <class T>
+class BasicFft {
  public:
-  static Result<Fft> make(int64_t length, const MemoryBudget& memory);
+  static Result<BasicFft> make(int64_t length, const MemoryBudget& memory);
 
   int64_t length() const { return length_; }
   int64_t scratch_floats(int64_t lanes) const { return (size_ == length_ ? 2 : 4) * size_ * lanes; }
 
   // Replaces x[j] with X[k] = sum of x[j] * exp(-2 pi i j k / length).
-  void forward(SplitComplex data, int64_t lanes, float* scratch) const;
+  void forward(Split<T> data, int64_t lanes, T* scratch) const;
   // Conjugates the exponent, which is the same as swapping the parts before and after.
-  void inverse(SplitComplex data, int64_t lanes, float* scratch) const {
-    forward({data.imag, data.real}, lanes, scratch);
-  }
+  void inverse(Split<T> data, int64_t lanes, T* scratch) const { forward({data.imag, data.real}, lanes, scratch); }
 
  private:
   Status prepare_bluestein(const MemoryBudget& memory);
-  void run_passes(SplitComplex data, int64_t lanes, float* scratch) const;
+  void run_passes(Split<T> data, int64_t lanes, T* scratch) const;
 
   int64_t length_ = 0;
   // The length that the passes transform. With a large prime factor, it is that of Bluestein's convolution.
@@ -45,23 +48,28 @@ class Fft {
 };
 
 // Transforms real samples to the first length / 2 + 1 bins of their spectrum, and back.
-class RealFft {
+template <class T>
+class BasicRealFft {
  public:
-  static Result<RealFft> make(int64_t length, const MemoryBudget& memory);
+  static Result<BasicRealFft> make(int64_t length, const MemoryBudget& memory);
 
   int64_t length() const { return length_; }
   int64_t bins() const { return length_ / 2 + 1; }
   int64_t scratch_floats(int64_t lanes) const { return 2 * complex_.length() * lanes + complex_.scratch_floats(lanes); }
 
-  void forward(const float* samples, SplitComplex spectrum, int64_t lanes, float* scratch) const;
+  void forward(const T* samples, Split<T> spectrum, int64_t lanes, T* scratch) const;
   // Leaves `spectrum` as it is, and ignores the imaginary parts that a real signal's spectrum cannot have.
-  void inverse(SplitComplex spectrum, float* samples, int64_t lanes, float* scratch) const;
+  void inverse(Split<T> spectrum, T* samples, int64_t lanes, T* scratch) const;
 
  private:
   int64_t length_ = 0;
   // An even length takes a transform of half the length, with the odd samples as its imaginary parts.
-  Fft complex_;
+  BasicFft<T> complex_;
   Buffer roots_;
 };
+
+using SplitComplex = Split<float>;
+using Fft = BasicFft<float>;
+using RealFft = BasicRealFft<float>;
 
 }  // namespace dragonet::media

@@ -5,6 +5,7 @@
 #include "ops/creation.h"
 #include "ops/custom.h"
 #include "ops/dynamic.h"
+#include "ops/fourier.h"
 #include "ops/grid_sample.h"
 #include "ops/indexing.h"
 #include "ops/matmul.h"
@@ -26,10 +27,10 @@ const OpRegistry& OpRegistry::instance() {
   static const OpRegistry registry = [] {
     OpRegistry all;
     for (const auto add_family :
-         {ops::add_binary, ops::add_cache, ops::add_control, ops::add_conv, ops::add_creation, ops::add_custom,
-          ops::add_dynamic, ops::add_grid_sample, ops::add_indexing, ops::add_matmul, ops::add_movement, ops::add_norm,
-          ops::add_order, ops::add_pool, ops::add_quantized, ops::add_reduce, ops::add_resize, ops::add_rotary,
-          ops::add_unary}) {
+         {ops::add_binary,   ops::add_cache,   ops::add_control,     ops::add_conv,     ops::add_creation,
+          ops::add_custom,   ops::add_dynamic, ops::add_grid_sample, ops::add_indexing, ops::add_matmul,
+          ops::add_movement, ops::add_norm,    ops::add_order,       ops::add_pool,     ops::add_quantized,
+          ops::add_reduce,   ops::add_resize,  ops::add_rotary,      ops::add_unary,    ops::add_fourier}) {
       add_family(all);
     }
     return all;

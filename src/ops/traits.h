@@ -60,6 +60,8 @@ struct Traits {
   bool is_periodic = false;
   // Beyond this range of the first operand, the result stays within 1e-4 of what it is at the edge.
   Interval responsive = kEverything;
+  // It makes tiny elements of these operands count beside large ones, as a logarithm or a division does.
+  Operands magnifies;
 };
 
 // An operator that puts every element of these operands somewhere in its result.

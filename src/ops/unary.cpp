@@ -30,6 +30,7 @@ constexpr Interval kUnit{-1, 1};
 constexpr Interval kGated{-0.375, kInfinity};
 constexpr Traits kRounding{.wholeness = Wholeness::kAlways, .decision = Decision::kRounds};
 constexpr Traits kTest{.wholeness = Wholeness::kAlways, .decision = Decision::kCompares};
+constexpr Traits kMagnifying{.magnifies = kFirstOperand};
 constexpr Traits kPeriodic{.is_periodic = true};
 constexpr Traits kKeepsMagnitude{
     .spreads_infinity = kFirstOperand, .scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre};
@@ -100,13 +101,13 @@ constexpr UnaryFunction kUnaryFunctions[] = {
     {"isnan", REAL(std::isnan(x) ? 1 : 0), INTEGER(x & 0), kOther, kZeroToOne, kTest, true},
     {"leaky_relu", REAL(x > 0 ? x : alpha * x), nullptr, kSplitAtZero, kEverything, {.scaling = Scaling::kCommutes}},
     {"lgamma", REAL(std::lgamma(x))},
-    {"log", REAL(std::log(x)), nullptr, kMonotonic},
-    {"log10", REAL(std::log10(x)), nullptr, kMonotonic},
-    {"log1p", REAL(std::log1p(x)), nullptr, kMonotonic},
-    {"log2", REAL(std::log2(x)), nullptr, kMonotonic},
+    {"log", REAL(std::log(x)), nullptr, kMonotonic, kEverything, kMagnifying},
+    {"log10", REAL(std::log10(x)), nullptr, kMonotonic, kEverything, kMagnifying},
+    {"log1p", REAL(std::log1p(x)), nullptr, kMonotonic, kEverything, kMagnifying},
+    {"log2", REAL(std::log2(x)), nullptr, kMonotonic, kEverything, kMagnifying},
     {"logical_not", REAL(x == 0 ? 1 : 0), INTEGER(x == 0 ? 1 : 0), kOther, kZeroToOne, kTest, true},
     {"neg", REAL(-x), negated, kMonotonic, kEverything, kKeepsMagnitude},
-    {"reciprocal", REAL(1 / x)},
+    {"reciprocal", REAL(1 / x), nullptr, kOther, kEverything, kMagnifying},
     {"relu",
      REAL(bounded(x, 0, kInfinity)),
      INTEGER(std::max<int64_t>(x, 0)),
@@ -114,7 +115,7 @@ constexpr UnaryFunction kUnaryFunctions[] = {
      kNonNegative,
      {.scaling = Scaling::kCommutes, .wholeness = Wholeness::kIfOperandsAre}},
     {"round", REAL(std::nearbyint(x)), same, kMonotonic, kEverything, kRounding},
-    {"rsqrt", REAL(1 / std::sqrt(x)), nullptr, kMonotonic, kNonNegative},
+    {"rsqrt", REAL(1 / std::sqrt(x)), nullptr, kMonotonic, kNonNegative, kMagnifying},
     {"sigmoid", REAL(sigmoid(x)), nullptr, kMonotonic, kZeroToOne, responsive_in(-10, 10)},
     {"sign", REAL(x > 0 ? 1 : (x < 0 ? -1 : 0)), INTEGER(std::clamp<int64_t>(x, -1, 1)), kMonotonic, kUnit, kTest},
     {"silu", REAL(sigmoid(x) * x), nullptr, kValley, kGated},
@@ -122,7 +123,7 @@ constexpr UnaryFunction kUnaryFunctions[] = {
     {"sin", REAL(std::sin(x)), nullptr, kOther, kUnit, kPeriodic},
     {"sinh", REAL(std::sinh(x)), nullptr, kMonotonic},
     {"softplus", REAL(x * alpha > beta ? x : std::log1p(std::exp(x * alpha)) / alpha), nullptr, kMonotonic},
-    {"sqrt", REAL(std::sqrt(x)), nullptr, kMonotonic, kNonNegative},
+    {"sqrt", REAL(std::sqrt(x)), nullptr, kMonotonic, kNonNegative, kMagnifying},
     {"tan", REAL(std::tan(x)), nullptr, kOther, kEverything, kPeriodic},
     {"tanh", REAL(std::tanh(x)), nullptr, kMonotonic, kUnit, responsive_in(-5, 5)},
     {"trunc", REAL(std::trunc(x)), same, kMonotonic, kEverything, kRounding},

@@ -3,6 +3,7 @@
 #include "ops/binary.h"
 #include "ops/cache.h"
 #include "ops/conv.h"
+#include "ops/fourier.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
@@ -260,13 +261,20 @@ void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, 
   }
 }
 
+Case any_transform(Random& r) {
+  const Dft dft{r.between(1, 70), r.one_in(2), r.one_in(2), r.between(1, 2)};
+  if (r.one_in(3)) return {Stft{r.between(1, 20), 1}, {{r.between(1, 3), dft.length + r.between(0, 90)}, {dft.length}}};
+  return {Fft{1, dft}, {{r.between(1, 9), dft.size_in(), r.pick({1, 1, 3, 17})}}};
+}
+
 Case large(Case given) {
   given.is_large = true;
   return given;
 }
 
 Case any_case(Random& r) {
-  switch (r.between(-1, 15)) {
+  switch (r.between(-2, 15)) {
+    case -2: return any_transform(r);
     case -1: return any_integer_op(r);
     case 0: return any_conv<Conv>(r);
     case 1: return any_conv<ConvTranspose>(r);

@@ -41,6 +41,10 @@ def leaves(value):
     return [torch.as_tensor(leaf).detach() for leaf in tree_leaves(value) if leaf is not None]
 
 
+def as_doubles(tensor):
+    return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).double().resolve_neg()
+
+
 def sqnr(expected, actual):
     """The worst output's signal-to-noise ratio in dB; -inf if a count, shape, dtype, NaN or infinity differs."""
     want, got = leaves(expected), leaves(actual)
@@ -48,7 +52,7 @@ def sqnr(expected, actual):
         return -math.inf
     worst = math.inf
     for w, g in zip(want, got, strict=True):
-        w, g = w.double().numpy(), g.double().numpy()
+        w, g = as_doubles(w).numpy(), as_doubles(g).numpy()
         finite = np.isfinite(w)
         if not np.array_equal(w[~finite], g[~finite], equal_nan=True) or not np.isfinite(g[finite]).all():
             return -math.inf

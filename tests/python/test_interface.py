@@ -124,7 +124,7 @@ def test_a_wrong_option(options, words):
         (Net(lambda x: x if x.sum() > 0 else -x), (X,), r"(?s)test_interface.py:\d+.*torch\.cond"),
         (nn.BatchNorm1d(4), (X,), r"call model\.eval\(\)"),
         (nn.Sequential(nn.Dropout()), (X,), r"Dropout \(in 0"),
-        (nn.Identity(), (X.cfloat(),), "no complex64"),
+        (nn.Identity(), (X.to(torch.uint32),), "no uint32"),
         (small().state_dict(), None, "must be an nn.Module"),
         (torch.relu, (X,), "must be an nn.Module"),
         ("missing.pt2", None, "no such file"),
@@ -139,13 +139,13 @@ def test_a_wrong_model(model, args, words):
 def test_every_operator_that_cannot_be_compiled_is_named_at_once():
     def body(x):
         y = torch.linalg.eigvalsh(x)
-        z = torch.fft.rfft(y + 1).abs()
+        z = torch.special.bessel_j0(y + 1)
         return torch.special.airy_ai(z)
 
     first = body.__code__.co_firstlineno
     with pytest.raises(dragonet.Error) as caught:
         dragonet.compile(Net(body), (torch.eye(4),))
-    for line, name in enumerate(["eigh", "fft", "airy_ai"], first + 1):
+    for line, name in enumerate(["eigh", "bessel_j0", "airy_ai"], first + 1):
         assert any(name in text and f"test_interface.py:{line})" in text for text in str(caught.value).splitlines())
 
 

@@ -20,7 +20,7 @@ def cases(names, quick_count, most):
 
 def assert_no_faults(given, target):
     if not given:
-        pytest.skip("PyTorch has no real-valued, repeatable samples of it")
+        pytest.skip("PyTorch has no dense, repeatable samples of it")
     assert samples.run_samples(given, target).faults == []
 
 

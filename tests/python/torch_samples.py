@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 import dragonet
 from dragonet.frontends.torch.export import quietly
-from support import compile_quietly, leaves, sqnr
+from support import as_doubles, compile_quietly, leaves, sqnr
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -35,6 +35,8 @@ DTYPES = [
     torch.int16,
     torch.int32,
     torch.int64,
+    torch.complex64,
+    torch.complex128,
 ]
 
 # Their results hold whatever was in memory.
@@ -90,19 +92,19 @@ class Together(nn.Module):
         return [sample(*own) for sample, own in zip(self.samples, inputs, strict=True)]
 
 
-def _is_real(value):
-    if isinstance(value, torch.Tensor):
-        return value.dtype in DTYPES and value.layout == torch.strided and value.ndim <= 8
-    return not isinstance(value, complex)
+def _is_plain(value):
+    if not isinstance(value, torch.Tensor):
+        return True
+    return value.dtype in DTYPES and value.layout == torch.strided and value.ndim + value.is_complex() <= 8
 
 
 def _usable(sample):
-    """Whether eager PyTorch takes it, and gives real values that do not change from call to call."""
+    """Whether eager PyTorch takes it, and gives plain values that do not change from call to call."""
     try:
         with quietly(), torch.no_grad():
             first, second = (copy.deepcopy(sample)(*sample.inputs) for _ in range(2))
         return (
-            all(map(_is_real, [*sample.arguments, *first]))
+            all(map(_is_plain, [*sample.arguments, *first]))
             and any(isinstance(leaf, torch.Tensor) for leaf in first)
             and sqnr(first, second) > 300
         )
@@ -151,9 +153,9 @@ class Outcome:
 
 
 def _is_beyond_core(line):
-    """Whether a line of a compile error refuses complex numbers, or an operator outside Core ATen."""
+    """Whether a line of a compile error refuses an operator on complex numbers, or one outside Core ATen."""
     namespace, _, name = line.split()[0].partition(".")
-    if "complex" in line or "Dragonet has no uint" in line:
+    if "complex" in line or "only real numbers" in line or "Dragonet has no uint" in line:
         return True
     packet = getattr(torch.ops.aten, name, None) if namespace == "aten" else None
     return packet is None or not any(
@@ -172,7 +174,9 @@ def _agrees(sample, expected, actual, target):
     # A result that is zero in theory holds only rounding errors, to which no ratio applies.
     pairs = list(zip(leaves(expected), leaves(actual), strict=True))
     return all(
-        w.shape == g.shape and w.dtype == g.dtype and torch.allclose(w.double(), g.double(), 0, 1e-5, equal_nan=True)
+        w.shape == g.shape
+        and w.dtype == g.dtype
+        and torch.allclose(as_doubles(w), as_doubles(g), 0, 1e-5, equal_nan=True)
         for w, g in pairs
     )
 

@@ -39,11 +39,15 @@ def read_arrays(path: Path, names: Sequence[str] | None = None) -> list[npt.NDAr
 
 def _in_dtype(array: npt.NDArray[Any], dtype: str, source: object) -> npt.NDArray[Any]:
     """NumPy's own defaults are float64 and int64, which is how many files come to be saved."""
-    if dtype == "bfloat16" or not any({array.dtype.kind, np.dtype(dtype).kind} <= set(own) for own in ("f", "iu", "b")):
+    if array.dtype.kind == "c" and dtype in ("float32", "float64"):
+        # A complex input's port has the dtype of its parts.
+        dtype = np.result_type(dtype, np.complex64).name
+    kinds = ("f", "c", "iu", "b")
+    if dtype == "bfloat16" or not any({array.dtype.kind, np.dtype(dtype).kind} <= set(own) for own in kinds):
         return array
     with np.errstate(over="ignore"):
         converted = array.astype(dtype)
-    lost = np.isinf(converted) != np.isinf(array) if array.dtype.kind == "f" else converted != array
+    lost = np.isinf(converted) != np.isinf(array) if array.dtype.kind in "fc" else converted != array
     if lost.any():
         raise Error(f"{source} has the value {array[lost][0]}, which does not fit {dtype}")
     return converted
@@ -87,7 +91,7 @@ def with_inputs(example: Any, sources: list[Any], metadata: dict[str, Any]) -> A
     def replace(tensor: torch.Tensor) -> torch.Tensor:
         source = next(remaining)
         array = read_input(source, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), metadata)
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in "biufc":
             raise Error(f"{source if isinstance(source, Path) else 'an array'} holds {array.dtype}, not numbers")
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         return torch.tensor(

@@ -67,6 +67,9 @@ def _format_classes(report: dict[str, Any]) -> str:
 
 def _summarize(name: str, array: npt.NDArray[Any]) -> dict[str, Any]:
     summary: dict[str, Any] = {"name": name, "dtype": array.dtype.name, "shape": list(array.shape)}
+    if array.dtype.kind == "c":
+        # JSON has no complex numbers, so they are shown as the runtime holds them.
+        array = np.stack([array.real, array.imag], -1)
     if array.size <= _MOST_VALUES_SHOWN:
         return {**summary, "values": array.tolist()}
     with np.errstate(invalid="ignore"):

@@ -8,6 +8,8 @@ import numpy.typing as npt
 
 from .._core import Error
 
+_COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
+
 
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
@@ -16,7 +18,16 @@ def is_tensor(value: object) -> bool:
 
 def to_runtime(value: Any, port: dict[str, Any]) -> Any:
     """Something that the runtime can read in place."""
-    wanted = port["type"]["dtype"]
+    dtype, shape = port["type"]["dtype"], port["type"]["shape"]
+    # A complex input may also come as the runtime takes it, with a last axis of 2.
+    is_paired = getattr(value, "ndim", 0) == len(shape) and "complex" not in str(getattr(value, "dtype", ""))
+    if not port.get("complex") or is_paired:
+        return _of_dtype(value, port, dtype)
+    value = _of_dtype(value, port, _COMPLEX_OF[dtype])
+    return sys.modules["torch"].view_as_real(value.resolve_conj()) if is_tensor(value) else value[..., None].view(dtype)
+
+
+def _of_dtype(value: Any, port: dict[str, Any], wanted: str) -> Any:
     if is_tensor(value):
         if not value.is_cpu or value.layout != sys.modules["torch"].strided or value.is_nested:
             raise Error(f"the input '{port['name']}' must be a dense tensor on the CPU; call .cpu() or .to_dense()")
@@ -42,6 +53,8 @@ def to_runtime(value: Any, port: dict[str, Any]) -> Any:
 
 
 def from_runtime(array: npt.NDArray[Any], port: dict[str, Any], as_tensor: bool) -> Any:
+    if port.get("complex") and array.shape[-1:] == (2,):
+        array = array.view(_COMPLEX_OF[port["type"]["dtype"]])[..., 0]
     bfloat16 = port["type"]["dtype"] == "bfloat16"
     if as_tensor:
         torch = sys.modules["torch"]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._core import Error
+from .structure import mark_complex_ports
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +27,8 @@ _RECORDED = ("op", "backend", "module", "source", "reason", "precision")
 
 class Signatures:
     def __init__(self, methods: Sequence[dict[str, Any]]) -> None:
+        for method in methods:
+            mark_complex_ports(method)
         self.by_name = {method["name"]: (i, method) for i, method in enumerate(methods) if not method["internal"]}
 
     def find(self, name: str) -> tuple[int, dict[str, Any]]:

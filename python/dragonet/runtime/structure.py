@@ -46,6 +46,26 @@ def nest(spec: Nest, leaves: Iterator[Any]) -> Any:
     return (dict if kind == "dict" else Record)(zip(spec["keys"], items, strict=True))
 
 
+def mark_complex_ports(method: dict[str, Any]) -> None:
+    """Adds "complex" to each port that Python sees as complex numbers. To the runtime they are pairs of reals."""
+    for side in ("inputs", "outputs"):
+        spec = method["structure"].get(side) if isinstance(method["structure"], dict) else None
+        for port, leaf in zip(method[side], _variable_leaves(spec), strict=False):
+            holds_pairs = port["type"]["dtype"] in ("float32", "float64") and port["type"]["shape"][-1:] == [2]
+            if leaf.get("complex") and holds_pairs:
+                port["complex"] = True
+
+
+def _variable_leaves(spec: object) -> Iterator[Nest]:
+    if not isinstance(spec, dict):
+        return
+    if spec.get("kind") in ("tensor", "number"):
+        yield spec
+    elif isinstance(spec.get("items"), list):
+        for item in spec["items"]:
+            yield from _variable_leaves(item)
+
+
 def _children(spec: Nest, value: Any, where: str) -> Sequence[Any]:
     count = len(spec["items"])
     if spec["kind"] in ("tuple", "list"):

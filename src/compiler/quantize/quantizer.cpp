@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/graph/spectra.h"
 #include "compiler/graph/state_flow.h"
 #include "compiler/quantize/equalize.h"
 #include "compiler/quantize/given_scales.h"
@@ -93,12 +94,16 @@ void Quantizer::choose_first_precisions(int method, PrecisionChoices& choices) c
   const std::vector<bool> accumulates = accumulating_values(own);
   const std::vector<bool> outgrows = readers_of_growing_values(own);
   const std::vector<bool> is_cut = sources_of_whole_numbers(own.graph);
+  const std::vector<bool> has_quiet_bins = nodes_with_quiet_bins(own.graph);
   for (size_t index = 0; index < own.graph.nodes.size(); ++index) {
     const Node& node = own.graph.nodes[index];
     const int site = sites_->of(method, node);
     const bool unfit = (has_fixed_ranges && outgrows[index]) || is_cut[index] || accumulates[node.outputs[0]];
     Precision& precision = choices.by_site[site] = asked_of(own, node);
     if (overrides_.contains(node.origin.module) || own.recipe.keeps_on_cpu(node)) choices.pinned.insert(site);
+    // Beside an accelerator, the range planner moves these nodes, and so gives them fp32.
+    if (has_quiet_bins[index] && !target_.accelerator && !overrides_.contains(node.origin.module))
+      precision = {Activations::kSingle};
     if (!precision.is_integer()) continue;
     if (in_floats || (own.recipe.keeps_in_floats(node) && target_.has_half) ||
         (unfit && (target_.has_half || !target_.accelerator))) {

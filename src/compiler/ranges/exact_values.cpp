@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/graph/spectra.h"
 #include "compiler/graph/state_flow.h"
 #include "compiler/graph/value_ranges.h"
 #include "compiler/ranges/probes.h"
@@ -26,6 +27,7 @@ class ExactValueFinder {
     find_large_whole_numbers();
     find_angles();
     find_running_sums(peaks);
+    find_spectra();
     return reasons_;
   }
 
@@ -140,6 +142,13 @@ class ExactValueFinder {
           reasons_[gate - graph_.nodes.data()] = reasons_[index];
       }
       grows[result] = grows[result] || !stops_growth(graph_, node);
+    }
+  }
+
+  void find_spectra() {
+    const std::vector<bool> needs_fp32 = nodes_with_quiet_bins(graph_);
+    for (size_t index = 0; index < needs_fp32.size(); ++index) {
+      if (needs_fp32[index]) reasons_[index] = "it handles a spectrum whose quiet bins count, and only fp32 keeps them";
     }
   }
 

@@ -8,7 +8,7 @@ namespace dragonet::ranges {
 inline constexpr double kLargestExactWhole = 2048;
 
 // For each node, why 11 bits cannot serve it whatever the example shows, or an empty string. Such nodes handle large
-// indices as floats, the angles of positions, or running sums. `peaks` is as for running_sums().
+// indices as floats, the angles of positions, running sums, or spectra. `peaks` is as for running_sums().
 std::vector<std::string> needs_for_fp32(const Method& method, std::span<const double> peaks);
 
 }  // namespace dragonet::ranges

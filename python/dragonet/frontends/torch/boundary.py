@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from ..._core import Error
 from ...runtime.structure import Nest, flatten_call
-from .builder import Size, Value, dense, dtype_name
+from .builder import Size, Value, dense, stored_type
 from .export import Call
 from .symbols import expression, linear_form
 
@@ -45,7 +45,7 @@ def is_variable(traced: object) -> bool:
 
 def _leaf(value: Any) -> Nest:
     if isinstance(value, torch.Tensor):
-        return {"kind": "tensor"}
+        return {"kind": "tensor", "complex": True} if value.is_complex() else {"kind": "tensor"}
     if isinstance(value, SYMBOLIC_NUMBERS):
         return {"kind": "number"}
     if not isinstance(value, bool | int | float | str | None):
@@ -152,7 +152,7 @@ def extents(program: ExportedProgram, traced: object, has_exact_bounds: bool = F
 def port(name: str, value: Value, varying: list[dict[str, Any]] | None = None) -> dict[str, Any]:
     if varying is None:
         varying = [{"axis": axis} for axis, size in enumerate(value.shape) if isinstance(size, Size)]
-    return {"name": name, "type": {"dtype": dtype_name(value.dtype), "shape": value.hints}, "extents": varying}
+    return {"name": name, "type": stored_type(value.dtype, value.hints), "extents": varying}
 
 
 def merged(signatures: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ DTYPES = {
         "int64",
     )
 }
+COMPLEX_DTYPES = (torch.complex64, torch.complex128)
 MAX_RANK = 8
 _ON_EXAMPLES: dict[str, Callable[[int, int], float]] = {
     "add": operator.add,
@@ -53,10 +54,19 @@ def dtype_name(dtype: torch.dtype) -> str:
     return name
 
 
+def stored_type(dtype: torch.dtype, shape: Sequence[int]) -> dict[str, Any]:
+    """The type that the C++ side sees, for which a complex number is a pair of reals along a last axis."""
+    if dtype in COMPLEX_DTYPES:
+        dtype, shape = dtype.to_real(), [*shape, 2]
+    return {"dtype": dtype_name(dtype), "shape": list(shape)}
+
+
 def dense(tensor: torch.Tensor) -> torch.Tensor:
     """As the C++ side reads it; the tensor itself, where it already is."""
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
         raise UnsupportedError("Dragonet takes only dense tensors that hold data")
+    if tensor.dtype in COMPLEX_DTYPES:
+        tensor = torch.view_as_real(tensor.resolve_conj())
     dtype_name(tensor.dtype)
     return tensor.detach().cpu().resolve_neg().contiguous()
 
@@ -152,6 +162,7 @@ class Value:
         self.constant: torch.Tensor | None = None
         self.example: Any = None  # Only where sizes depend on data.
         self.quantized_from: tuple[Value, list[Any]] | None = None  # For codes: the floats, and how they were rounded.
+        self.interleaves: tuple[Value, Value] | None = None  # For a complex tensor viewed as real: its two parts.
 
     @property
     def index(self) -> int:
@@ -199,7 +210,7 @@ class Value:
         return self.g.tensor(other, self.dtype) - self
 
     def to(self, dtype: torch.dtype) -> Value:
-        return self if dtype == self.dtype else self.g.emit("cast", self, dtype=dtype_name(dtype))
+        return self if dtype == self.dtype else self.g.cast(self, dtype)
 
     def reshape(self, *shape: Dim) -> Value:
         return self._with_shape("reshape", shape)
@@ -300,10 +311,13 @@ class Builder:
         self.module = outer
 
     def input(self, dtype: torch.dtype, hints: Sequence[int], dynamic: bool = False) -> Value:
-        if len(hints) > MAX_RANK:
-            raise UnsupportedError(f"it has {len(hints)} axes, and Dragonet takes {MAX_RANK}")
-        index = self.graph.add_input({"dtype": dtype_name(dtype), "shape": list(hints)}, dynamic)
-        return Value(self, index, dtype, hints, dynamic)
+        stored = stored_type(dtype, hints)
+        if len(stored["shape"]) > MAX_RANK:
+            raise UnsupportedError(f"it has {len(stored['shape'])} axes, and Dragonet takes {MAX_RANK}")
+        return Value(self, self.graph.add_input(stored, dynamic), DTYPES[stored["dtype"]], stored["shape"], dynamic)
+
+    def cast(self, x: Value, dtype: torch.dtype) -> Value:
+        return self.emit("cast", x, dtype=dtype_name(dtype))
 
     def constant(self, tensor: torch.Tensor) -> Value:
         value = Value(self, None, tensor.dtype, tensor.shape)
@@ -340,8 +354,6 @@ class Builder:
             return operand.value.to(dtype)
         if isinstance(operand, Value):
             return operand.to(dtype)
-        if isinstance(operand, complex):
-            raise UnsupportedError("Dragonet has no complex numbers")
         # Through the widest type, so that a number out of range wraps or becomes infinite, as in PyTorch's kernels.
         exact = torch.float64 if isinstance(operand, float) or abs(operand) >= 2**63 else torch.int64
         return self.constant(torch.tensor(operand, dtype=exact, device="cpu").to(dtype))

@@ -101,7 +101,7 @@ def _tensors(item: Any, method: ExportedMethod) -> list[torch.Tensor]:
 
 
 def _expect_finite(name: str, value: Any, example: Any) -> None:
-    if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+    if not isinstance(value, torch.Tensor) or not (value.is_floating_point() or value.is_complex()):
         return
     # An additive mask holds infinities by design.
     if value.isnan().any() or (value.isinf().any() and (example is value or not example.isinf().any())):

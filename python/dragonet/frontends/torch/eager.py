@@ -57,7 +57,7 @@ def varied(call: Any, gain: float = 1.0) -> Any:
     generator = torch.Generator().manual_seed(0)
 
     def vary(tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.is_floating_point():
+        if tensor.is_floating_point() or tensor.is_complex():
             return ((tensor + torch.rand(tensor.shape, generator=generator).to(tensor)) * (gain / 2)).to(tensor.dtype)
         if tensor.numel() == 1 and tensor.dtype in (torch.int32, torch.int64):
             return (tensor - 1).abs()

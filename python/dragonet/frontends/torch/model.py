@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from ... import _core
 from ..._core import Error
 from . import boundary
-from .builder import Builder, Size, UnsupportedError, Value, dense, dtype_name
+from .builder import Builder, Size, UnsupportedError, Value, dense, stored_type
 from .examples import EndlessLoopError, GraphSession, depends_on_data, graph_inputs, run_graph
 from .export import STATE_WRITES, ExportedMethod, stored_tensor
 from .faithfulness import expect_faithful
@@ -245,7 +245,7 @@ class ModelBuilder:
         traced = pytree.tree_leaves(g.result)
         real = pytree.tree_leaves(g.example) if g.example is not None else [None] * len(results)
         types = [
-            {"dtype": dtype_name(result.dtype), "shape": list(getattr(example, "shape", result.hints))}
+            stored_type(result.dtype, getattr(example, "shape", result.hints))
             for result, example in zip(results, real, strict=True)
         ]
         values = g.emit_all("while" if loops else "if", *condition, *inputs, first=first, second=second, results=types)

@@ -10,7 +10,8 @@ from torch.utils import _pytree as pytree
 
 from ... import _core
 from ..._core import Error
-from .builder import Builder, Size, UnsupportedError, Value, dtype_name
+from .builder import Builder, Size, UnsupportedError, Value
+from .complex_values import ComplexBuilder
 from .converters import call_converter, find_converter
 from .converters.custom import convert_custom, is_custom
 from .converters.numbers import convert_number_function
@@ -60,7 +61,7 @@ class Walker:
         self.host = host
         self.module = module
         self.examples = examples
-        self.g = Builder()
+        self.g: Builder = ComplexBuilder()
         self.symbols = Symbols()
         self.values: dict[Node, Any] = {}
         self._constants: dict[Node, Any] = {}
@@ -114,9 +115,6 @@ class Walker:
             if target._schema.name not in self.host.packaged:
                 _core.find_kernel(target._schema.name, self.host.kernel_libraries)
         elif isinstance(target, torch._ops.OperatorBase) and not find_converter(target) and target not in _CONTROL:
-            for traced in pytree.tree_leaves(self.g.result):
-                if isinstance(traced, torch.Tensor):
-                    dtype_name(traced.dtype)  # A complex result is the better reason.
             raise UnsupportedError("Dragonet has no such operator, and PyTorch no decomposition of it")
 
     def _convert(self, node: Node, args: Any, kwargs: Any) -> Any:

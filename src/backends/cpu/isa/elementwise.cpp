@@ -79,6 +79,7 @@ constexpr Named<BinaryLoop> kBinary[] = {
     {"sub", BINARY(a - b)},
     {"mul", BINARY((a * b))},
     {"div", BINARY(a / b)},
+    {"hypot", BINARY(hypotenuse(a, b))},
     {"maximum", BINARY(max(a, b))},
     {"minimum", BINARY(min(a, b))},
     {"prelu", BINARY(a > 0 ? a : a * b)},

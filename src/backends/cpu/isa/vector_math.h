@@ -79,4 +79,12 @@ DGN_INLINE Vec erfinv(Vec x) {
   return x * (w < 5 ? centre : (w == kInfinity ? w : tails));
 }
 
+// The square root of a^2 + b^2, from the ratio of the two, since a square may overflow or vanish.
+DGN_INLINE Vec hypotenuse(Vec a, Vec b) {
+  constexpr float kEndless = __builtin_inff();
+  const Vec larger = max(abs(a), abs(b));
+  const Vec ratio = larger == 0 ? Vec{} : min(abs(a), abs(b)) / larger;
+  return ((abs(a) == kEndless) | (abs(b) == kEndless)) != 0 ? Vec{} + kEndless : larger * sqrt(1 + ratio * ratio);
+}
+
 }  // namespace dragonet::cpu::DGN_ISA

@@ -44,6 +44,7 @@ std::span<const KernelMaker> kernel_makers() {
       {"reduce", if_built({"sum", "mean", "prod", "amax", "amin"}, prepare_reduce)},
       {"softmax", if_built({"softmax", "log_softmax"}, prepare_softmax)},
       {"layer_norm", if_built({"layer_norm", "rms_norm"}, prepare_layer_norm)},
+      {"fourier", if_built({"fft", "stft"}, prepare_fourier)},
       {"transpose", if_built({"transpose"}, prepare_transpose)},
       {"concat", if_built({"concat"}, prepare_concat)},
   };

@@ -65,7 +65,13 @@ Result<Kernel> prepare_concat(const KernelRequest& request) {
       for (int64_t row = first; row < last; ++row) {
         for (const TensorView& part : call.inputs) {
           const int64_t bytes = part.shape()[axis] * unit;
-          std::memmove(std::exchange(out, out + bytes), part.data + row * bytes, bytes);
+          // Interleaving real and imaginary parts copies one float at a time, which is not worth a call.
+          if (bytes == sizeof(float)) {
+            std::memmove(out, part.data + row * bytes, sizeof(float));
+          } else {
+            std::memmove(out, part.data + row * bytes, bytes);
+          }
+          out += bytes;
         }
       }
     });

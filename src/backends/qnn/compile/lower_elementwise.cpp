@@ -206,6 +206,15 @@ class Formulas {
     return std::fmod(exponent, 2) == 0 ? times(root, root) : times(times(root, root), x);
   }
 
+  // The operands are first brought near 1, where their squares neither overflow nor vanish.
+  Ref hypot(const Ref& a, const Ref& b) const {
+    const double range = w_.dialect().single ? 0x1p100 : 0x1p13;
+    const Ref unit = clamp(of("maximum", of("abs", a), of("abs", b)), 1 / range, range);
+    const Ref x = of("div", a, unit);
+    const Ref y = of("div", b, unit);
+    return times(unit, of("sqrt", of("add", times(x, x), times(y, y))));
+  }
+
  private:
   static constexpr double kGeluSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 
@@ -313,6 +322,7 @@ Ref binary(Writer& w, std::string_view function, const Ref& a, const Ref& b) {
       return expand(w, a, *shape);
   }
   if (function == "prelu") return prelu(w, a, b);
+  if (function == "hypot" && a.element == Element::kFloat16) return Formulas(w).hypot(a, b);
   if (function == "pow" && is_real(a.element) && b.constant && b.shape.product() == 1) {
     if (const auto formula = Formulas(w).power(a, b.constant->view().get(0))) return *formula;
   }

@@ -14,7 +14,7 @@ namespace {
 
 Lowered lower_node(Writer& w, const NodeToLower& node) {
   for (const auto family : {lower_elementwise, lower_movement, lower_indexing, lower_reduction, lower_matmul,
-                            lower_paged_attention, lower_cache, lower_conv, lower_image, lower_custom}) {
+                            lower_paged_attention, lower_cache, lower_conv, lower_image, lower_fourier, lower_custom}) {
     if (Lowered results = family(w, node); !results.empty()) return results;
   }
   return {w.refuse(cat("the NPU has no ", ops::display_name(node.op)))};

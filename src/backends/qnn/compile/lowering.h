@@ -40,6 +40,7 @@ Lowered lower_cache(Writer& w, const NodeToLower& node);
 Lowered lower_paged_attention(Writer& w, const NodeToLower& node);
 Lowered lower_conv(Writer& w, const NodeToLower& node);
 Lowered lower_image(Writer& w, const NodeToLower& node);
+Lowered lower_fourier(Writer& w, const NodeToLower& node);
 Lowered lower_custom(Writer& w, const NodeToLower& node);
 
 // Whether an input is an int8 cache that only attention reads. It then enters as it is, where other integers are int32.

@@ -1,8 +1,10 @@
 """PyTorch's operators in terms of Dragonet's, one family to a module. Importing a module registers its converters."""
 
 from . import (
+    complex_numbers,
     creation,
     elementwise,
+    fourier,
     images,
     indexing,
     layers,
@@ -18,9 +20,11 @@ from .registry import CONVERTERS, call_converter, find_converter
 __all__ = [
     "CONVERTERS",
     "call_converter",
+    "complex_numbers",
     "creation",
     "elementwise",
     "find_converter",
+    "fourier",
     "images",
     "indexing",
     "layers",

@@ -58,6 +58,8 @@ def iota(g: Builder, length: Dim, start: Scalar, step: Scalar) -> Value:
 
 def _uniform(g: Builder, shape: Sequence[Dim], which: int = 0) -> Value:
     """draws.py has the same formulas in PyTorch, for the check."""
+    if g.dtype.is_complex:
+        raise UnsupportedError("Dragonet draws only real numbers; join two draws with torch.complex")
     return g.emit("random", length=product(shape), stream=stream_of(g.node, which)).reshape(*shape)
 
 

@@ -8,9 +8,9 @@ import torch
 from ..builder import Builder, Operand, Size, Value, widened
 from .registry import converts, in_fp32
 
-_UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc erfinv exp expm1 floor hardsigmoid hardswish
+_UNARY = """acos acosh asin asinh atan atanh ceil cos cosh erf erfc erfinv exp expm1 floor hardsigmoid hardswish
 lgamma log log10 log1p log2 neg reciprocal relu round.default rsqrt sigmoid sign silu sin sinh sqrt tan tanh trunc"""
-_PREDICATES = "isinf isnan logical_not signbit"
+_IN_OWN_DTYPE = "abs isinf isnan logical_not signbit"
 _BINARY = {
     "atan2": "atan2",
     "bitwise_and": "bitwise_and",
@@ -21,6 +21,7 @@ _BINARY = {
     "__lshift__": "shift_left",
     "__rshift__": "shift_right",
     "fmod": "fmod",
+    "hypot": "hypot",
     "maximum": "maximum",
     "minimum": "minimum",
     "mul": "mul",
@@ -47,7 +48,7 @@ def common_dtype(a: Operand, b: Operand) -> torch.dtype:
 def _register_tables() -> None:
     for name in _UNARY.split():
         converts(name)(lambda g, x, op=name: g.tensor(x, g.dtype).apply(op.removesuffix(".default")))
-    for name in _PREDICATES.split():
+    for name in _IN_OWN_DTYPE.split():
         converts(name)(lambda g, x, op=name: x.apply(op))
     for name, op in _BINARY.items():
         converts(name)(lambda g, a, b, op=op: g.emit(op, *_operands(g, a, b)))
@@ -198,13 +199,6 @@ def fmin(g: Builder, a: Value, b: Value) -> Value:
 def copysign(g: Builder, x: Value, sign: Operand) -> Value:
     size = x.to(g.dtype).apply("abs")
     return g.where(g.tensor(sign, g.dtype).apply("signbit"), size.apply("neg"), size, g.dtype)
-
-
-@converts("hypot")
-def hypot(g: Builder, a: Value, b: Value) -> Value:
-    # In float64, where no float32's square overflows.
-    a, b = a.to(torch.float64), b.to(torch.float64)
-    return g.where(a.apply("isinf") | b.apply("isinf"), math.inf, (a * a + b * b).apply("sqrt"), torch.float64)
 
 
 @converts("exp2")

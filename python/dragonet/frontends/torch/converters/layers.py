@@ -111,7 +111,7 @@ def convolution(
         by_group = weight.reshape(groups, inputs // groups, outputs, *kernel).move(1, 2)
         weight = by_group.reshape(outputs * groups, inputs // groups, *kernel)
         after = [amount - more for amount, more in zip(padding, extra, strict=True)]
-    x = x if x.dtype.is_floating_point else x.to(torch.float64)
+    x = x if x.dtype.is_floating_point or x.dtype.is_complex else x.to(torch.float64)
     window = {"stride": stride, "dilation": dilation, "pad_before": padding, "pad_after": after}
     bias = _or_filled(g, bias, weight.shape[0], 0, x.dtype)
     return x.apply(

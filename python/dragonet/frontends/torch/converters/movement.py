@@ -96,6 +96,8 @@ def slice_(g: Builder, x: Value, axis: int, start: Dim | None, end: Dim | None, 
 
 @converts("select.int")
 def select(g: Builder, x: Value, axis: int, index: Dim) -> Value:
+    if x.interleaves is not None and x.axis(axis) == x.rank - 1 and isinstance(index, int):
+        return x.interleaves[index]
     return x.slice(axis, from_front(index, x.shape[axis]), 1).squeeze(axis)
 
 

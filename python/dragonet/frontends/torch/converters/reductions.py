@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..builder import Builder, Dim, Value, product
+from ..complex_values import squared_magnitude
 from .registry import converts, fixed, in_fp32
 
 Axes = int | Sequence[int] | None
@@ -80,7 +81,7 @@ def moments(x: Value, axes: Sequence[int], correction: float = 0) -> tuple[Value
     """The mean, the differences from it, and the variance."""
     mean = x.reduce("mean", *axes)
     centred = x - mean
-    variance = (centred * centred).reduce("mean", *axes)
+    variance = squared_magnitude(centred).reduce("mean", *axes)
     if correction:
         count = x.g.tensor(product(x.shape[axis] for axis in axes if x.rank), torch.float64)
         variance = variance * (count / (count - correction).apply("maximum", 0))
@@ -167,6 +168,7 @@ def _norm(x: Value, order: float, axes: Sequence[int]) -> Value:
 def vector_norm(g: Builder, x: Value, order: float, axes: Axes, keep: bool) -> Value:
     if 0 in x.shape and order == math.inf:
         order = 1
+    x = x.apply("abs") if x.dtype.is_complex else x
     return _shaped(_norm(x.to(g.math_dtype), order, _axes(x, axes)), x, axes, keep)
 
 
