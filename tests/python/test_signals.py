@@ -90,7 +90,7 @@ def test_float64_keeps_its_digits():
 
 def test_complex_inputs_state_and_branches(tmp_path):
     def body(m, z):
-        m.total.add_(torch.cond(z.real.sum() > 0, lambda z: z * 1j, lambda z: z / 2, (z,)))
+        m.total.add_(torch.cond(z.real.sum() > 0, lambda z: z * z, lambda z: z.exp(), (z.resolve_conj(),)))
         return {"total": m.total * 1}
 
     model = Net(body, total=noise(2, 3))
