@@ -20,6 +20,8 @@ OTHERS = {
     ),
     # It has no interface for attention, and a bias for each distance.
     "bloom": (hf.BloomConfig, {}),
+    # Its rotary embedding is in complex numbers.
+    "llama4": (hf.Llama4TextConfig, {"head_dim": 8, "intermediate_size_mlp": 64, "moe_layers": []}),
     # It asks for the past's length as a number.
     "opt": (hf.OPTConfig, {"ffn_dim": 64, "word_embed_proj_dim": 32}),
     # Its values are narrower than its keys, and both come from one compressed row.

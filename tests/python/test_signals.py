@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import fft, nn
 
 import dragonet
+from dragonet import compare
 from pages import blocks, run_python
 from support import NPU, Net, assert_agrees, assert_right, compile_quietly, on_both_backends, on_cpu, sqnr
 
@@ -104,6 +105,15 @@ def test_complex_inputs_state_and_branches(tmp_path):
         assert result.dtype == np.complex64 and sqnr(expected, result) > 110
     with pytest.raises(dragonet.Error, match="float32 but the program was compiled for complex64"):
         program(z.real)
+
+
+def test_compare_and_the_command_take_complex_numbers(dragonet):
+    model, z = Net(lambda z: fft.fft(z) * 2), noise(1, 6)
+    assert compare(model, (z,), target="cpu").agrees
+    compile_quietly(model, (noise(1, 6),), target="cpu").save("model.dgn")
+    np.save("z.npy", z.numpy().astype(complex))
+    assert "complex64[1, 6]" in dragonet("run", "model.dgn", "z.npy", "-o", "y.npy")
+    assert sqnr(model(z), np.load("y.npy")) > 110
 
 
 def test_lengths_that_vary():

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from ..._core import Error
 from . import boundary
-from .builder import DTYPES
+from .builder import COMPLEX_DTYPES, DTYPES
 from .examples import graph_inputs, run_graph
 from .export import ExportedMethod
 from .origins import module_of, source_of
@@ -49,7 +49,7 @@ def _layer_ends(graph: torch.fx.Graph, variable: set[Node]) -> list[Node]:
         place = (module_of(node), source_of(node))
         traced = node.meta.get("val")
         leaves = any((module_of(user), source_of(user)) != place or user.op == "output" for user in node.users)
-        if leaves and isinstance(traced, torch.Tensor) and traced.dtype in DTYPES.values():
+        if leaves and isinstance(traced, torch.Tensor) and traced.dtype in (*DTYPES.values(), *COMPLEX_DTYPES):
             ends.append(node)
     return ends
 
