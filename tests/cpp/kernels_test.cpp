@@ -273,8 +273,7 @@ Case large(Case given) {
 }
 
 Case any_case(Random& r) {
-  switch (r.between(-2, 15)) {
-    case -2: return any_transform(r);
+  switch (r.between(-1, 15)) {
     case -1: return any_integer_op(r);
     case 0: return any_conv<Conv>(r);
     case 1: return any_conv<ConvTranspose>(r);
@@ -431,7 +430,7 @@ TEST_P(Kernels, AgreeWithTheReference) {
     int checked = 0;
     int checked_large = 0;
     for (int attempt = 0; attempt < 20000 && checked < wanted && !HasFailure(); ++attempt) {
-      const Case drawn = any_case(r);
+      const Case drawn = name == "fourier" ? any_transform(r) : any_case(r);
       if (drawn.is_large && checked_large == most_large) continue;
       Trial trial(drawn);
       if (!trial.is_valid() || !trial.check(GetParam(), *isa, r)) continue;
