@@ -91,9 +91,13 @@ def sample(g: Builder, name: str, dtype: torch.dtype, inputs: list[Value]) -> Va
         ]
         inputs += [operand for operand in operands if operand.constant is None]
         try:
-            return g.emit(name, *operands, **attributes)
+            result = g.emit(name, *operands, **attributes)
         except _core.Error:
             continue
+        if name not in ("fft", "stft"):
+            return result
+        # A spectrum that is an output stays on the CPU, so a layer reads this one.
+        return result.apply("matmul", g.constant(torch.full([result.hints[-1], 2], -1.0)))
     return None
 
 

@@ -119,7 +119,8 @@ def test_compare_and_the_command_take_complex_numbers(dragonet):
 def test_lengths_that_vary():
     def body(m, x, z):
         spectra = torch.stft(x, 16, 4, window=m.window, return_complex=True)
-        return spectra.abs(), torch.istft(spectra * 1j + 1, 16, 4, window=m.window), fft.fft(x), fft.ifft(z + 1)
+        restored = [torch.istft(spectra * 1j + 1, 16, 4, window=m.window, length=n) for n in (None, x.shape[1])]
+        return spectra.abs(), restored, fft.fft(x), fft.ifft(z + 1)
 
     model = Net(body, window=torch.hann_window(16))
     program = compile_quietly(

@@ -14,6 +14,8 @@ import torch
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
 
+from .istft_length import tracing_istft_lengths
+
 
 def _compares_two_sizes(expr: Any) -> bool:
     return any(not any(side.is_number for side in relation.args) for relation in expr.atoms(sympy.Eq, sympy.Ne))
@@ -44,5 +46,6 @@ def taking_general_paths() -> Iterator[None]:
     with (
         mock.patch.object(symbolic_shapes, "_guard_or", by_default, create=True),
         mock.patch.object(SymNode, "guard_bool", as_if_strided),
+        tracing_istft_lengths(),
     ):
         yield

@@ -110,7 +110,7 @@ def stft(
     return result if g.dtype.is_complex else result.stored
 
 
-@converts("istft")
+@converts("istft", "dragonet::istft")
 def istft(
     g: Builder,
     x: Value,
