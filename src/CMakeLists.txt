@@ -19,6 +19,10 @@ foreach(backend CPU HTP GPU)
   endif()
 endforeach()
 
+# The CPU's operators and the speech front end share the FFT, and each is built without the other.
+add_library(dragonet_fft STATIC media/fft.cpp)
+target_link_libraries(dragonet_fft PUBLIC dragonet_runtime)
+
 dragonet_library(dragonet_image DEVICE FOLDERS media/image NEEDS dragonet_runtime)
 # Fused multiply-adds would round the filters' weights otherwise than Pillow does.
 target_compile_options(dragonet_image PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-Os>)
@@ -40,7 +44,7 @@ dragonet_library(dragonet_embedding DEVICE FOLDERS embedding NEEDS dragonet_text
 target_compile_options(dragonet_embedding PRIVATE $<$<CONFIG:Release>:-Os>)
 
 if(DRAGONET_CPU)
-  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
+  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_fft)
   dragonet_library(dragonet_cpu DEVICE FOLDERS backends/cpu/kernels backends/cpu/run NEEDS dragonet_ops)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     dragonet_add_isa(dragonet_cpu avx2 *.cpp -mavx2 -mfma -mf16c)
@@ -83,6 +87,9 @@ endif()
 if(DRAGONET_EMBEDDING)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_EMBEDDING)
   list(APPEND parts dragonet_embedding dragonet_text)
+endif()
+if(DRAGONET_CPU OR DRAGONET_SPEECH)
+  list(APPEND parts dragonet_fft)
 endif()
 list(REMOVE_DUPLICATES parts)
 if(DRAGONET_IMAGE)

@@ -4,8 +4,6 @@ import importlib.resources
 import itertools
 from collections.abc import Sequence
 
-from ..llm.calibration import own_text
-
 # They bound the time that a long list of the user's takes.
 _MOST_TEXTS = 128
 _PASSAGE_CHARACTERS = (90, 400, 2000)
@@ -17,15 +15,19 @@ PROBES = (
 )
 
 
+def _own_text(task: str, name: str) -> str:
+    return (importlib.resources.files("dragonet.tasks") / task / name).read_text("utf-8")
+
+
 def long_text() -> str:
-    return own_text("held_out.txt")
+    return _own_text("llm", "held_out.txt")
 
 
 def calibration_texts(given: Sequence[str] | None) -> list[str]:
     """The empty text comes with the user's too, as its activations are unlike any other's."""
     if given is not None:
         return ["", *given[:: -(-len(given) // _MOST_TEXTS)]]
-    short = importlib.resources.files(__package__).joinpath("calibration.txt").read_text("utf-8").splitlines()
-    passages = own_text("calibration.txt").split("\n* * *\n")
+    short = _own_text("embedding", "calibration.txt").splitlines()
+    passages = _own_text("llm", "calibration.txt").split("\n* * *\n")
     cut = [passage[:size] for passage, size in zip(passages, itertools.cycle(_PASSAGE_CHARACTERS))]
     return ["", *short, *cut, " ".join(short * 2), " ".join(passages[:6])]
