@@ -15,8 +15,9 @@ import pytest
 
 import embedding_models as made
 from devices import ROOT, SAVED, built, output_of
-from dragonet import Error, embedding
+from dragonet import AccuracyWarning, Error, embedding
 from dragonet.frontends.transformers.files import Files
+from dragonet.tasks.embedding import compiler
 from dragonet.tasks.embedding.layout import is_embedding_model
 from embedding_models import TEXTS
 from pages import blocks, run_commands, run_python
@@ -177,3 +178,17 @@ def test_the_page(dragonet, embedder, model, monkeypatch):
     output_of("c++", "-std=c++17", "main.cpp", f"-I{ROOT}/include", library, f"-Wl,-rpath,{library.parent}")
     vectors = model.embed(["a text", "another"])
     assert float(output_of("./a.out")) == pytest.approx(vectors[0] @ vectors[1], abs=1e-5)
+
+
+@pytest.mark.sweep
+def test_layers_rise_until_the_worst_vector_is_close(tmp_path, monkeypatch):
+    folder = made.save_encoder(tmp_path, "bert")
+    monkeypatch.setattr(compiler, "LEAST_COSINE", 0.999999)
+    with pytest.warns(AccuracyWarning, match="has a cosine of only"):
+        coarse = embedding.compile(folder, precision="int8", min_sqnr=0)
+    expected = made.reference(folder).encode(TEXTS)
+    errors = [
+        1 - made.cosines(own.embed(TEXTS), expected).min()
+        for own in (coarse, embedding.compile(folder, precision="int8"))
+    ]
+    assert errors[1] < errors[0] / 2

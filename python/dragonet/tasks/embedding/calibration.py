@@ -3,6 +3,10 @@
 import importlib.resources
 import itertools
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
 
 # They bound the time that a long list of the user's takes.
 _MOST_TEXTS = 128
@@ -13,6 +17,13 @@ PROBES = (
     " Na\u00efve CAF\u00c9 prices rose 4% \U0001f409\n",
     "\u4f60\u597d\uff0c\u4e16\u754c\u3002 \u041f\u0440\u0438\u0432\u0435\u0442, \u043c\u0438\u0440! Gr\u00fc\u00dfe.",
 )
+# Its tokens all have the same rounding errors, so pooling does not average those out.
+REPEATED = "the " * 512
+
+
+def cosine(a: npt.NDArray[Any], b: npt.NDArray[Any]) -> float:
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    return 1.0 if np.array_equal(a, b) else float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300))
 
 
 def _own_text(task: str, name: str) -> str:

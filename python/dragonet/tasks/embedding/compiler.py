@@ -1,5 +1,7 @@
 """`dragonet.embedding.compile`: a text encoder through the ordinary compiler, with its tokenizer and pooling."""
 
+import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -8,9 +10,11 @@ from ...cautions import AccuracyWarning, warn
 from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
 from ...frontends.transformers.files import Files
 from ...quiet import quietly
+from ...runtime.description import measured_decibels, variant_of
 from ...runtime.program import Program
 from ...settings import PathLike, expect_flags, whole_number
 from ..llm.calibration import Texts, named_file, read_texts
+from .calibration import cosine
 from .model import Embedder
 
 LEAST_COSINE = 0.995
@@ -40,14 +44,18 @@ def _lengths(given: Any, has_accelerator: bool) -> list[int] | None:
     return [whole_number(length, "each of lengths") for length in given]
 
 
-def _warn_if_inaccurate(program: Program, cosines: Mapping[str, float]) -> None:
-    text = min(cosines, key=cosines.__getitem__)
-    if not cosines[text] >= LEAST_COSINE:
-        warn(
-            f"On {program.target}, the vector of {text[:40]!r} has a cosine of only {cosines[text]:.4f} with that of "
-            "transformers; raise min_sqnr, or choose a higher precision.",
-            AccuracyWarning,
-        )
+def _worst_on_cpu(program: Program, expected: Mapping[str, Any]) -> tuple[float, str]:
+    """The least cosine of the CPU's variant with the reference, and its text. An emulator would take minutes."""
+    if not expected or "cpu" not in program.targets:
+        return 1.0, ""
+    vectors = Embedder(Program(program._file, program._settings, "cpu")).embed(list(expected))
+    return min((cosine(own, expected[text][: len(own)]), text) for text, own in zip(expected, vectors, strict=True))
+
+
+def _decibels_to_mend(program: Program, least: float) -> float | None:
+    """The `min_sqnr` at which the worst vector should have two thirds of the error that is allowed."""
+    reached = measured_decibels(variant_of(program._description, "cpu"))
+    return None if reached is None else reached + 10 * math.log10(1.5 * (1 - least) / (1 - LEAST_COSINE))
 
 
 def compile(
@@ -96,7 +104,7 @@ def compile(
     files = Files(checkpoint)
     # This imports torch, which loading a program must not.
     with quietly():
-        from .source import Conversion, Wishes, cosine
+        from .source import Conversion, Wishes
     expected: dict[str, Any] = {}
 
     def build(occasion: Occasion) -> Source:
@@ -105,21 +113,33 @@ def compile(
         expected.update(conversion.expected)
         return conversion.source(occasion)
 
-    program = compile_source(
-        build,
-        target=target,
-        precision=precision,
-        precision_overrides=precision_overrides,
-        min_sqnr=_DEFAULT_DECIBELS if min_sqnr is None and has_integers else min_sqnr,
-        quick=quick,
-        fallback=fallback,
-        check=check,
-        qnn_path=qnn_path,
-        npu_options=npu_options,
-    )
+    def attempt(decibels: float | None) -> Program:
+        return compile_source(
+            build,
+            target=target,
+            precision=precision,
+            precision_overrides=precision_overrides,
+            min_sqnr=decibels,
+            quick=quick,
+            fallback=fallback,
+            check=check,
+            qnn_path=qnn_path,
+            npu_options=npu_options,
+        )
+
+    chooses_accuracy = min_sqnr is None and has_integers
+    program = attempt(_DEFAULT_DECIBELS if chooses_accuracy else min_sqnr)
+    least, text = _worst_on_cpu(program, expected)
+    if chooses_accuracy and least < LEAST_COSINE and (decibels := _decibels_to_mend(program, least)):
+        # If that is out of reach, the first result stands, with a warning.
+        with contextlib.suppress(Error):
+            program = attempt(decibels)
+            least, text = _worst_on_cpu(program, expected)
+    if not least >= LEAST_COSINE:
+        warn(
+            f"On the CPU, the vector of {text[:40]!r} has a cosine of only {least:.5f} with that of transformers; "
+            "raise min_sqnr, or choose a higher precision.",
+            AccuracyWarning,
+        )
     program._sources = [path.absolute() for path in (files.folder, named_file(calibration)) if path]
-    if expected and "cpu" in targets:
-        on_cpu = Embedder(Program(program._file, program._settings, "cpu"))
-        pairs = zip(expected.items(), on_cpu.embed(list(expected)), strict=True)
-        _warn_if_inaccurate(on_cpu.program, {text: cosine(own, right[: len(own)]) for (text, right), own in pairs})
     return Embedder(program)

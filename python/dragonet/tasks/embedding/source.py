@@ -21,7 +21,7 @@ from ...frontends.transformers.files import Files
 from ...quiet import quietly
 from ..llm.tokenizer import convert_tokenizer
 from . import checkpoint
-from .calibration import PROBES, calibration_texts, long_text
+from .calibration import PROBES, REPEATED, calibration_texts, cosine, long_text
 from .encoder import Encoder, Normalize
 from .layout import Layout, read_layout
 from .model import TASK
@@ -44,11 +44,6 @@ class Wishes:
     calibrates: bool
     texts: Sequence[str] | None
     checks: bool
-
-
-def cosine(a: npt.NDArray[Any], b: npt.NDArray[Any]) -> float:
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    return 1.0 if np.array_equal(a, b) else float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300))
 
 
 def _max_tokens(asked: int | None, layout: Layout, tokenizer: Any, model: Any) -> int:
@@ -108,7 +103,7 @@ class Conversion:
         self.expected: dict[str, npt.NDArray[np.float32]] = {}
         if wishes.checks:
             with TORCH_LOCK, quietly():
-                self.expected = reference_vectors(self._encoder, tokenizer, self.task, [*PROBES, long_text()])
+                self.expected = reference_vectors(self._encoder, tokenizer, self.task, [*PROBES, long_text(), REPEATED])
             self._expect_faithful()
 
     @staticmethod
