@@ -6,7 +6,7 @@ import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
 import java.io.File;
-import java.util.List;
+import java.util.Arrays;
 import org.junit.Test;
 
 public class EmbedderTest {
@@ -17,22 +17,22 @@ public class EmbedderTest {
   public void givesTheVectorsThatPythonDoes() {
     try (Embedder embedder = Embedder.load(FILE)) {
       String[] expected = System.getProperty("vector").split(",");
-      float[][] vectors = embedder.embed(List.of("", TEXT), "query");
+      float[][] vectors = embedder.embed(Arrays.asList("", TEXT), "query");
       assertEquals(expected.length, embedder.getWidth());
       assertEquals(36, embedder.getMaxTokens());
       for (int i = 0; i < expected.length; i++) {
         assertEquals(Float.parseFloat(expected[i]), vectors[1][i], 1e-6);
       }
-      assertArrayEquals(vectors[1], embedder.embedWithPrompt(List.of(TEXT), "the query: ")[0], 0);
-      assertArrayEquals(embedder.embed(TEXT), embedder.embed(List.of(TEXT), "passage")[0], 0);
-      assertEquals(0, embedder.embed(List.of()).length);
+      assertArrayEquals(vectors[1], embedder.embedWithPrompt(Arrays.asList(TEXT), "the query: ")[0], 0);
+      assertArrayEquals(embedder.embed(TEXT), embedder.embed(Arrays.asList(TEXT), "passage")[0], 0);
+      assertEquals(0, embedder.embed(Arrays.asList()).length);
     }
   }
 
   @Test
   public void refusesWhatItCannotDo() {
     Embedder embedder = Embedder.load(FILE);
-    Exception unknown = assertThrows(DragonetException.class, () -> embedder.embed(List.of("a"), "other"));
+    Exception unknown = assertThrows(DragonetException.class, () -> embedder.embed(Arrays.asList("a"), "other"));
     assertTrue(unknown.getMessage().contains("no prompt named 'other'"));
     embedder.close();
     assertThrows(IllegalStateException.class, () -> embedder.embed("a"));

@@ -11,7 +11,7 @@ import java.util.List;
  *
  * <pre>{@code
  * try (Embedder embedder = Embedder.load(new File("search.dgn"))) {
- *   float[][] vectors = embedder.embed(List.of("a text", "another"));
+ *   float[][] vectors = embedder.embed(Arrays.asList("a text", "another"));
  * }
  * }</pre>
  */
