@@ -23,5 +23,6 @@ NB_MODULE(_core, module) {
   bind_compiler(module);
   bind_images(module);
   bind_llm(module);
+  bind_embedding(module);
   bind_constraints(module);
 }
