@@ -82,6 +82,19 @@ void merge_run(Merge merge, const TensorView& from, int64_t first, const TensorV
   }
 }
 
+// A detector's mask has millions of elements and few that are true, so zeros are skipped a word at a time.
+void for_each_nonzero(const TensorView& x, auto visit) {
+  const int64_t elements = x.type.elements();
+  const int64_t size = size_of(x.type.dtype);
+  for (int64_t first = 0, run = 8 / size; first < elements; first += run) {
+    uint64_t word = 1;
+    if (first + run <= elements) std::memcpy(&word, x.data + first * size, sizeof(word));
+    for (int64_t i = first; word != 0 && i < std::min(first + run, elements); ++i) {
+      if (x.get(i) != 0) visit(i);
+    }
+  }
+}
+
 }  // namespace
 
 Result<Types> Gather::infer(TypeList inputs) const {
@@ -167,15 +180,26 @@ Status NonZero::evaluate(Views inputs, Views outputs) const {
   const TensorView& x = inputs[0];
   const int rank = x.type.rank();
   int64_t row = 0;
-  for (int64_t i = 0, elements = x.type.elements(); i < elements; ++i) {
-    if (x.get(i) == 0) continue;
+  for_each_nonzero(x, [&](int64_t i) {
     int64_t rest = i;
     for (int axis = rank - 1; axis >= 0 && row < count; rest /= x.shape()[axis--]) {
       outputs[0].set_integer(row * rank + axis, rest % x.shape()[axis]);
     }
     ++row;
-  }
+  });
   DGN_REQUIRE(row == count, row, " elements are not zero, where ", count, " were expected");
+  return {};
+}
+
+Result<Types> CountNonZero::infer(TypeList inputs) {
+  DGN_TRY(expect_inputs(inputs, 1, 1));
+  return Types{{DType::kInt64, {}}};
+}
+
+Status CountNonZero::evaluate(Views inputs, Views outputs) {
+  int64_t count = 0;
+  for_each_nonzero(inputs[0], [&](int64_t /*position*/) { ++count; });
+  outputs[0].set_integer(0, count);
   return {};
 }
 
@@ -186,6 +210,7 @@ void add_indexing(OpRegistry& registry) {
   registry.add<ScatterElements>();
   registry.add<ScatterPoints>();
   registry.add<NonZero>();
+  registry.add<CountNonZero>();
 }
 
 }  // namespace dragonet::ops

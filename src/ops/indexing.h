@@ -99,6 +99,14 @@ struct NonZero {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
+// How many elements are not zero, as an int64 scalar.
+struct CountNonZero {
+  static constexpr std::string_view name() { return "count_nonzero"; }
+  void fields(auto& /*field*/) {}
+  static Result<Types> infer(TypeList inputs);
+  static Status evaluate(Views inputs, Views outputs);
+};
+
 void add_indexing(OpRegistry& registry);
 
 }  // namespace dragonet::ops

@@ -4,6 +4,7 @@
 #include "ops/conv.h"
 #include "ops/creation.h"
 #include "ops/custom.h"
+#include "ops/detection.h"
 #include "ops/dynamic.h"
 #include "ops/grid_sample.h"
 #include "ops/indexing.h"
@@ -32,6 +33,7 @@ const OpRegistry& OpRegistry::instance() {
           ops::add_unary}) {
       add_family(all);
     }
+    ops::add_detection(all);
     return all;
   }();
   return registry;

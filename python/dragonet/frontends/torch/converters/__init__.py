@@ -2,6 +2,7 @@
 
 from . import (
     creation,
+    detection,
     elementwise,
     images,
     indexing,
@@ -19,6 +20,7 @@ __all__ = [
     "CONVERTERS",
     "call_converter",
     "creation",
+    "detection",
     "elementwise",
     "find_converter",
     "images",

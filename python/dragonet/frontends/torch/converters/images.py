@@ -122,6 +122,8 @@ def _resizer(mode: str) -> Callable[..., Value]:
         align_corners, *scales = (False, *rest) if mode.startswith("nearest") else rest
         axes = x.rank - 2
         sizes, factors = _resize_arguments(g, x, size, scales)
+        if sizes == x.shape[2:] and not factors:
+            return x
         for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True)):
             # Whatever the scale, PyTorch copies an axis that keeps its size, and repeats one that doubles.
             if factors and mode != "nearest_exact" and new == old and (mode != "cubic" or sizes == x.shape[2:]):

@@ -14,8 +14,7 @@ def _count_true(mask: Value) -> Dim:
         return int(mask.constant.count_nonzero())
     if not mask.dynamic and 0 in mask.hints:
         return 0
-    count = mask.to(torch.bool).to(torch.int64).flatten().reduce("sum", 0).reshape()
-    return Size(count, 2 if mask.example is None else int(mask.example.count_nonzero()))
+    return Size(mask.apply("count_nonzero"), 2 if mask.example is None else int(mask.example.count_nonzero()))
 
 
 @converts("nonzero")

@@ -1,0 +1,59 @@
+// The operators of object detectors, as torchvision defines them. A box is x1, y1, x2, y2.
+#pragma once
+
+#include "ops/op.h"
+
+namespace dragonet::ops {
+
+// Greedy non-maximum suppression. Inputs: boxes [N, 4], scores [N], and optionally int64 classes [N], between which
+// nothing is suppressed. The result [N] has the positions of the boxes that stay, best first, and then -1 for each other.
+struct Nms {
+  double threshold = 0.5;  // A box goes if its intersection over union with a better one exceeds this.
+
+  static constexpr std::string_view name() { return "nms"; }
+  void fields(auto& field) { field("threshold", threshold); }
+  static Result<Types> infer(TypeList inputs);
+  Status evaluate(Views inputs, Views outputs) const;
+  static Traits traits() { return {.decision = Decision::kOrders}; }
+  static Interval bound(Intervals /*operands*/, TypeList inputs) {
+    return {-1, static_cast<double>(inputs[1].elements())};
+  }
+};
+
+// Pools each region of an image into height x width bins: "roi_align" averages bilinear samples, and "roi_pool" takes
+// the largest pixel. Inputs: images [N, H, W, C], and regions [K, 5], each an image's number and a box.
+// The result is [K, height, width, C]. Channels come last, so that one sample is one run of memory.
+struct RegionPool {
+  bool takes_largest = false;
+  int64_t height = 1, width = 1;
+  double scale = 1;      // From a box's coordinates to pixels.
+  int64_t samples = 0;   // Along each side of a bin. With 0 there is about one for each pixel.
+  bool aligned = false;  // A pixel's centre lies at half a coordinate, and a region may be smaller than a pixel.
+
+  std::string_view name() const { return takes_largest ? "roi_pool" : "roi_align"; }
+  void fields(auto& field) {
+    field("height", height);
+    field("width", width);
+    field("scale", scale);
+    field("samples", samples);
+    field("aligned", aligned);
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// Where each heat map would have its largest element after a bicubic resize, without storing the resized maps.
+// Inputs: float32 maps [N, K, H, W], and int64 sizes [N, 2], the new height and width of each group of K.
+// The result [N, K] counts through the resized map, row by row.
+struct ResizedArgMax {
+  static constexpr std::string_view name() { return "resized_argmax"; }
+  void fields(auto& /*field*/) {}
+  static Result<Types> infer(TypeList inputs);
+  static Status evaluate(Views inputs, Views outputs);
+  static Traits traits() { return {.decision = Decision::kOrders}; }
+  static Interval bound(Intervals /*operands*/, TypeList /*inputs*/) { return {0, kInfinity}; }
+};
+
+void add_detection(OpRegistry& registry);
+
+}  // namespace dragonet::ops
