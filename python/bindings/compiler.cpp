@@ -7,6 +7,7 @@
 #include "compiler/assemble/precompiled.h"
 #include "compiler/check/fault_finder.h"
 #include "compiler/trial/accuracy.h"
+#include "compiler/trial/selections.h"
 #include "convert.h"
 #include "runtime/custom_kernels.h"
 
@@ -146,6 +147,10 @@ void bind_compiler(nb::module_& module) {
       .def("add_constant", [](Graph& graph, const Array& array) { return graph.add_constant(tensor_from(array)); })
       .def("add_node", add_node)
       .def("add_precompiled", add_precompiled)
+      .def("note_decision",
+           [](Graph& graph, ValueId id, const std::vector<Array>& operands, const Array& result) {
+             note_pytorchs_decision(graph, id, {tensors_from(operands), tensor_from(result)});
+           })
       .def("set_dynamic", [](Graph& graph, ValueId id, bool dynamic) { graph.values.at(id).dynamic = dynamic; });
   nb::class_<Model>(module, "Model")
       .def(nb::init())

@@ -14,6 +14,7 @@
 #include "compiler/ranges/branch_examples.h"
 #include "compiler/ranges/range_planner.h"
 #include "compiler/ranges/stages.h"
+#include "compiler/trial/selections.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"
 
@@ -93,9 +94,12 @@ class VariantCompiler {
   Assignment first_assignment(const Method& method) const {
     Assignment assignment(method.graph, target_.accelerator != nullptr);
     const std::map<ValueId, const Node*> row_writes = find_row_writes(method);
+    const Selections selections(method.graph);
     for (int i = 0; i < std::ssize(method.graph.nodes); ++i) {
       const Node& node = method.graph.nodes[i];
       if (method.recipe.keeps_on_cpu(node) || row_writes.contains(node.outputs[0])) assignment.refuse(i, "");
+      if (assignment.accelerated[i] && selections.is_postprocessing(i))
+        assignment.refuse(i, "it decides which results there are, which needs fp32 and a shape that depends on the data");
     }
     return assignment;
   }

@@ -2,6 +2,7 @@
 
 #include "compiler/check/fault_finder.h"
 #include "compiler/trial/accuracy.h"
+#include "compiler/trial/choices.h"
 
 namespace dragonet {
 
@@ -39,8 +40,9 @@ Result<Diagnosis> find_out_of_range(const Tracer& tracer, std::span<const Case> 
 
 Diagnosis find_cheap_sources(const Graph& graph, const Grades& grades, double needed, const Assignment& assignment) {
   std::vector<bool> is_source(graph.values.size());
+  const ValueIds graded = judged_results(graph);
   for (size_t i = 0; i < grades.by_part.size(); ++i) {
-    if (grades.by_part[i] < needed) is_source[graph.outputs[i]] = true;
+    if (grades.by_part[i] < needed) is_source[graded[i]] = true;
   }
   Diagnosis found;
   double work = 0;

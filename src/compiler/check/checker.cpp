@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/assemble/assembler.h"
 #include "compiler/check/causes.h"
 #include "compiler/check/graph_check.h"
 #include "compiler/check/layer_check.h"
@@ -65,8 +66,35 @@ std::vector<Runner::Call> Checker::calls() const {
   return calls;
 }
 
-// Even where this method does not use the accelerator another may, and its library stays out of this process.
+// The file does not show its selections, so they come from a copy that does. The file's outputs take the place of the
+// copy's where they have the same shapes, since both compute alike.
 Result<Checker::Results> Checker::run(const Trial& trial, double seconds) const {
+  DGN_LET(Results results, run_file(trial, seconds));
+  if (!grader_.selects()) return results;
+  DGN_LET(Results shown, run_showing_selections(seconds));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (std::ranges::equal(results[i], std::span(shown[i]).first(results[i].size()), {}, &Tensor::type, &Tensor::type))
+      std::ranges::copy(results[i], shown[i].begin());
+  }
+  return shown;
+}
+
+Result<Checker::Results> Checker::run_showing_selections(double seconds) const {
+  Graph showing = method_.graph;
+  showing.outputs = traced_results(method_.graph);
+  DGN_LET(const ProgramFile file, assemble_graph(std::move(showing), target_, assignment_, &tracer_.model));
+  std::vector<Runner::Call> runs;
+  for (const Case& own : cases_) runs.push_back({0, own.inputs});
+  if (target_.accelerator) return runner_.run_all_in_helper(file, runs, seconds);
+  Results results;
+  for (const Runner::Call& call : runs) {
+    DGN_LET(results.emplace_back(), runner_.run_here(file, 0, call.inputs));
+  }
+  return results;
+}
+
+// Even where this method does not use the accelerator another may, and its library stays out of this process.
+Result<Checker::Results> Checker::run_file(const Trial& trial, double seconds) const {
   if (trial.results.contains(&method_)) return trial.results.at(&method_);
   if (target_.accelerator) return runner_.run_all_in_helper(trial.file, calls(), seconds);
   DGN_LET(const auto session, runner_.load_here(trial.file));
@@ -81,14 +109,23 @@ Result<Checker::Report> Checker::check(const Trial& trial, CheckLevel level) con
   // The parts of a branch or a loop are placed on their own.
   const bool on_cpu = std::ranges::count(assignment_.accelerated, true) == 0 &&
                       !(target_.accelerator && std::ranges::any_of(method_.graph.nodes, is_control));
-  if (on_cpu && !method_.graph.is_quantized()) {
-    DGN_LET(const Results results, run(trial, kQuickSeconds));
-    DGN_TRY(expect_pytorchs(tracer_, results[0]));
-    return schema::Check{"full"};
-  }
+  if (on_cpu && !method_.graph.is_quantized()) return check_on_cpu(trial);
   const std::optional<double> seconds = seconds_if_whole(level);
   if (!seconds || trial.too_large) return check_in_part(trial, seconds_to_run());
   return method_.graph.is_quantized() ? check_quantized(trial, *seconds) : check_whole(trial, *seconds);
+}
+
+Result<Checker::Report> Checker::check_on_cpu(const Trial& trial) const {
+  DGN_LET(const Results results, run(trial, kQuickSeconds));
+  if (!grader_.selects()) {
+    DGN_TRY(expect_pytorchs(tracer_, results[0]));
+    return schema::Check{"full"};
+  }
+  DGN_TRY(check_graph_in_fp32(tracer_));
+  DGN_LET(const Results exact, grader_.expected_beside(results));
+  for (size_t i = 0; i < exact[0].size(); ++i)
+    DGN_TRY(expect_agreement(tracer_, exact[0][i], results[0][i], "compiled result"));
+  return schema::Check{"full"};
 }
 
 // Integers are as wrong as the simulation says. A result that is clearly worse than that is a fault.
@@ -97,8 +134,8 @@ Result<Checker::Report> Checker::check_quantized(const Trial& trial, double seco
   if (!results.ok() && !blames_a_node(results.error())) return results.error();
   schema::Check record{"full"};
   if (results.ok()) {
-    const bool follows_ties = target_.accelerator && has_choices(method_.graph);
-    DGN_LET(const Results exact, follows_ties ? grader_.expected_at_ties(assignment_, seconds) : grader_.expected());
+    const bool follows_ties = target_.accelerator && has_choices(method_.graph) && !grader_.selects();
+    DGN_LET(const Results exact, follows_ties ? grader_.expected_at_ties(assignment_, seconds) : grader_.expected_beside(*results));
     DGN_LET(const Results simulated, grader_.simulate(roundings_of(method_.graph, assignment_.accelerated), exact));
     const Grades real = grader_.grade(exact, *results);
     const Grades predicted = grader_.grade(exact, simulated);
@@ -121,12 +158,13 @@ Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds)
   const double needed = needed_decibels();
   const Result<Results> results = run(trial, seconds);
   if (!results.ok() && !blames_a_node(results.error())) return results.error();
-  Grades grades = results.ok() ? grader_.grade(grader_.expected(), *results) : Grades{{-kInfinity}, {-kInfinity}};
-  if (least(grades.by_part) < needed) {
-    DGN_LET(const Tensors exact, tracer_.run(cases_[0].inputs));
-    DGN_TRY(expect_pytorchs(tracer_, exact));
+  Grades grades{{-kInfinity}, {-kInfinity}};
+  if (results.ok()) {
+    DGN_LET(const Results exact, grader_.expected_beside(*results));
+    grades = grader_.grade(exact, *results);
   }
-  if (least(grades.by_part) < needed && results.ok() && has_choices(method_.graph)) {
+  if (least(grades.by_part) < needed || grader_.selects()) DGN_TRY(check_graph_in_fp32(tracer_));
+  if (least(grades.by_part) < needed && results.ok() && has_choices(method_.graph) && !grader_.selects()) {
     DGN_LET(const Results at_ties, grader_.expected_at_ties(assignment_, seconds));
     const Grades plain = std::exchange(grades, grader_.grade(at_ties, *results));
     if (least(grades.by_part) >= needed && has_fallback_) {
@@ -167,10 +205,7 @@ Result<Checker::Report> Checker::check_in_part(const Trial& trial, double second
     decibels = least(grader_.grade(exact, simulated).whole);
   }
   const bool is_inaccurate = decibels < needed_decibels();
-  if (!graph.is_quantized() && (is_inaccurate || !in_floats || has_choices(graph))) {
-    DGN_LET(const Tensors exact, tracer_.run(cases_[0].inputs));
-    DGN_TRY(expect_pytorchs(tracer_, exact));
-  }
+  if (!graph.is_quantized() && (is_inaccurate || !in_floats || has_choices(graph))) DGN_TRY(check_graph_in_fp32(tracer_));
   if (is_inaccurate) {
     DGN_LET(Diagnosis beyond, find_out_of_range(tracer_, cases_, assignment_));
     if (!beyond.empty()) return beyond;

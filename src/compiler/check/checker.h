@@ -45,6 +45,9 @@ class Checker {
   double seconds_to_run() const;
   double needed_decibels() const;
   Result<Results> run(const Trial& trial, double seconds) const;
+  Result<Results> run_file(const Trial& trial, double seconds) const;
+  Result<Results> run_showing_selections(double seconds) const;
+  Result<Report> check_on_cpu(const Trial& trial) const;
   Result<Report> check_whole(const Trial& trial, double seconds) const;
   Result<Report> check_quantized(const Trial& trial, double seconds) const;
   Result<Report> check_in_part(const Trial& trial, double seconds) const;

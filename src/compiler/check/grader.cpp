@@ -13,7 +13,7 @@ Grades Grader::grade(const Results& expected, const Results& actual) const {
   Grades grades;
   Tally tally(method_.graph);
   for (size_t i = 0; i < cases_.size(); ++i) {
-    const size_t count = cases_[i].expected.size();
+    const size_t count = selects_ ? judged_results(method_.graph).size() : cases_[i].expected.size();
     grades.whole.resize(std::max(grades.whole.size(), count), kInfinity);
     for (size_t k = 0; k < count; ++k)
       grades.whole[k] = std::min(grades.whole[k], compare(expected[i][k].view(), actual[i][k].view()).decibels);
@@ -33,6 +33,10 @@ Grader::Results Grader::expected() const {
   Results results;
   for (const Case& own : cases_) results.push_back(own.expected);
   return results;
+}
+
+Result<Grader::Results> Grader::expected_beside(const Results& actual) const {
+  return selects_ ? simulate({}, actual) : expected();
 }
 
 Result<Grader::Results> Grader::expected_at_ties(const Assignment& assignment, double seconds) const {

@@ -2,6 +2,7 @@
 
 #include "compiler/assemble/partitioner.h"
 #include "compiler/check/cases.h"
+#include "compiler/trial/selections.h"
 
 namespace dragonet {
 
@@ -18,7 +19,11 @@ class Grader {
 
   Grader(const Tracer& tracer, std::span<const Case> cases) : tracer_(tracer), method_(tracer.method), cases_(cases) {}
 
+  // Whether the graph has Selections. Its results are then all its traced_results(), and are graded that way.
+  bool selects() const { return selects_; }
   Results expected() const;
+  // The exact results, given the selections in these.
+  Result<Results> expected_beside(const Results& actual) const;
   // The exact results, given the choices that the accelerator makes wherever those differ only at ties.
   Result<Results> expected_at_ties(const Assignment& assignment, double seconds) const;
   // If `expected` are traced results, their choices are repeated.
@@ -31,6 +36,7 @@ class Grader {
   Tracer tracer_;
   const Method& method_;
   std::span<const Case> cases_;
+  bool selects_ = !Selections(method_.graph).empty();
 };
 
 }  // namespace dragonet

@@ -3,6 +3,7 @@
 #include "compiler/check/cases.h"
 #include "compiler/check/fault_finder.h"
 #include "compiler/trial/accuracy.h"
+#include "compiler/trial/selections.h"
 #include "ops/quantized.h"
 
 namespace dragonet {
@@ -13,6 +14,30 @@ double worst_decibels(const Tensors& expected, const Tensors& actual) {
   for (size_t i = 0; i < expected.size(); ++i)
     decibels = std::min(decibels, compare(expected[i].view(), actual[i].view()).decibels);
   return decibels;
+}
+
+// Runs the example, and takes the result of each selection from PyTorch. If `expects_operands`, what a selection reads
+// must be what it read in PyTorch, so that the two can differ only at ties.
+Result<Tensors> trace_with_pytorchs_selections(const Tracer& tracer, const Roundings& roundings, bool expects_operands) {
+  const Graph& graph = tracer.method.graph;
+  const Selections selections(graph);
+  const auto follow = [&](const Node* node, std::span<Tensors> calls) -> Status {
+    if (node == nullptr || !selections.has(static_cast<int>(node - graph.nodes.data())) || !node->origin.decision)
+      return {};
+    Tensors& values = calls[0];
+    const auto& [operands, result] = *node->origin.decision;
+    for (size_t i = 0; i < std::min(operands.size(), node->inputs.size()) && expects_operands; ++i) {
+      const Tensor& own = values[node->inputs[i]];
+      if (graph.is_constant(node->inputs[i]) || own.type != operands[i].type) continue;
+      DGN_TRY(expect_agreement(tracer, operands[i], own, cat("operand of ", describe(*node))));
+    }
+    Tensor& own = values[node->outputs[0]];
+    if (own.type.dtype == result.type.dtype && own.type.elements() == result.type.elements()) own.bytes = result.bytes;
+    return {};
+  };
+  const Tracer::Call call{tracer.example(), &roundings};
+  DGN_LET(auto results, tracer.run_together({&call, 1}, follow));
+  return std::move(results[0]);
 }
 
 }  // namespace
@@ -26,26 +51,34 @@ double pytorchs_decibels(const Graph& graph) {
   return decibels;
 }
 
-Status expect_pytorchs(const Tracer& tracer, const Tensors& results) {
+Status expect_agreement(const Tracer& tracer, const Tensor& expected, const Tensor& actual, std::string_view subject) {
   // An output that is zero in theory holds nothing but rounding errors, which differ from PyTorch's.
   constexpr double kNegligibleError = 1e-5;
+  const double needed = pytorchs_decibels(tracer.method.graph);
+  const Agreement agreement = compare(expected.view(), actual.view());
+  if (agreement.decibels >= needed || agreement.largest_error <= kNegligibleError) return {};
+  return fail(ErrorCode::kInternal, "the ", subject, " of ", tracer.model.signatures[tracer.method.signature].name,
+              " differs from PyTorch's on the example inputs, even on the CPU (", describe_decibels(agreement.decibels),
+              ", where ", needed, " are needed). If the model magnifies rounding errors, pass ",
+              "check=False; otherwise please report this fault of Dragonet's");
+}
+
+Status expect_pytorchs(const Tracer& tracer, const Tensors& results) {
   const Method& method = tracer.method;
   const schema::Method& signature = tracer.model.signatures[method.signature];
-  const double needed = pytorchs_decibels(method.graph);
   const Tensors expected = example_case(tracer).expected;
   for (size_t i = 0; i < expected.size(); ++i) {
-    const Agreement agreement = compare(expected[i].view(), results[i].view());
-    if (agreement.decibels >= needed || agreement.largest_error <= kNegligibleError) continue;
     const size_t named = method.output_count();
     const std::string subject = i < named ? cat("output '", signature.outputs[i].name)
                                           : cat("state '", tracer.model.states[method.states_written[i - named]].name);
-    return fail(ErrorCode::kInternal, "the ", subject, "' of ", signature.name,
-                " differs from PyTorch's on the example inputs, even on the CPU (",
-                describe_decibels(agreement.decibels), ", where ", needed,
-                " are needed). If the model magnifies rounding errors, pass ",
-                "check=False; otherwise please report this fault of Dragonet's");
+    DGN_TRY(expect_agreement(tracer, expected[i], results[i], cat(subject, "'")));
   }
   return {};
+}
+
+Status check_graph_in_fp32(const Tracer& tracer) {
+  DGN_LET(const Tensors results, trace_with_pytorchs_selections(tracer, {}, true));
+  return expect_pytorchs(tracer, results);
 }
 
 Status check_unquantized(const Tracer& tracer) {
@@ -53,11 +86,12 @@ Status check_unquantized(const Tracer& tracer) {
   for (const Node& node : tracer.method.graph.nodes)
     given.push_back({node.op.as<ops::FakeQuantize>() != nullptr ? std::make_shared<Quantization>() : nullptr});
   const Case example = example_case(tracer);
-  DGN_LET(const Tensors results, tracer.run(example.inputs, {}, given));
-  if (std::ranges::any_of(given, [](const Rounding& rounding) { return rounding.integers != nullptr; })) {
+  const bool came_quantized = std::ranges::any_of(given, [](const Rounding& own) { return own.integers != nullptr; });
+  DGN_LET(const Tensors results, trace_with_pytorchs_selections(tracer, given, !came_quantized));
+  if (came_quantized) {
     // One value that rounds the other way changes later ones, until the two differ as much as rounding itself makes
     // them.
-    DGN_LET(const Tensors unrounded, tracer.run(example.inputs));
+    DGN_LET(const Tensors unrounded, trace_with_pytorchs_selections(tracer, {}, false));
     const double needed = std::max(worst_decibels(example.expected, unrounded) - kSimulationSlack, 0.0);
     if (worst_decibels(example.expected, results) >= needed) return {};
   }

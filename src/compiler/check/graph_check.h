@@ -12,5 +12,9 @@ Status expect_pytorchs(const Tracer& tracer, const Tensors& results);
 // Before quantization: fails unless the graph itself, with any roundings that the model came with, gives PyTorch's
 // result.
 Status check_unquantized(const Tracer& tracer);
+// The graph itself must give PyTorch's results on the example, if it makes the same Selections.
+Status check_graph_in_fp32(const Tracer& tracer);
+// An error that names `subject`, unless the two agree as results in the model's own precision should.
+Status expect_agreement(const Tracer& tracer, const Tensor& expected, const Tensor& actual, std::string_view subject);
 
 }  // namespace dragonet

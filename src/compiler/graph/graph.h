@@ -22,9 +22,16 @@ struct Value {
   bool holds_fills = false;  // It is a caller's additive mask, which enters fp16 through compressed_fill().
 };
 
+// What a comparison, a ranking or a rounding had and gave when PyTorch ran the example.
+struct PyTorchsDecision {
+  std::vector<Tensor> operands;
+  Tensor result;
+};
+
 // Where in the user's model a node came from.
 struct Origin {
   std::string module, source;
+  std::shared_ptr<const PyTorchsDecision> decision;  // Only where sizes depend on data, and may be null there too.
 };
 
 // A test that an accelerator makes in each run. The run fails with kOutOfRange unless all the elements are allowed.

@@ -5,6 +5,7 @@
 #include "compiler/graph/value_ranges.h"
 #include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
+#include "compiler/trial/selections.h"
 
 namespace dragonet::ranges {
 namespace {
@@ -51,7 +52,8 @@ class Batch {
       const std::optional<Guard> domain = tracer_.target.accelerator->half_form(graph_, *node).domain;
       findings.leaves_domain[node - graph_.nodes.data()] =
           domain && !is_within(exact[node->inputs[domain->operand]].view(), *domain);
-      if (is_tie(*node, exact, *rounded, findings)) (*rounded)[node->outputs[0]] = exact[node->outputs[0]];
+      if (selections_.has(static_cast<int>(node - graph_.nodes.data())) || is_tie(*node, exact, *rounded, findings))
+        (*rounded)[node->outputs[0]] = exact[node->outputs[0]];
     }
     for (const ValueId id : node != nullptr ? node->outputs : graph_.inputs) {
       const Extremes& extremes = findings.extremes[id] = extremes_of(exact[id].view());
@@ -78,6 +80,7 @@ class Batch {
 
   const Tracer& tracer_;
   const Graph& graph_;
+  Selections selections_{graph_};
   size_t count_;
   bool is_rounded_;
   std::vector<Tracer::Call> calls_;

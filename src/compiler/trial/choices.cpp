@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/trial/accuracy.h"
+#include "compiler/trial/selections.h"
 #include "ops/indexing.h"
 #include "ops/reduce.h"
 
@@ -57,11 +58,21 @@ bool is_choice(const Graph& graph, const Node& node) {
          is_float(graph.type(node.inputs[0]).dtype);
 }
 
-ValueIds traced_results(const Graph& graph) {
+ValueIds judged_results(const Graph& graph) {
+  const Selections selections(graph);
   ValueIds ids = graph.outputs;
-  for (const Node& node : graph.nodes) {
-    if (is_choice(graph, node)) ids.insert(ids.end(), {node.inputs[0], node.outputs[0]});
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Node& node = graph.nodes[index];
+    if (is_choice(graph, node) && !selections.has(index)) ids.insert(ids.end(), {node.inputs[0], node.outputs[0]});
   }
+  ids.insert(ids.end(), selections.sources().begin(), selections.sources().end());
+  return ids;
+}
+
+ValueIds traced_results(const Graph& graph) {
+  const Selections selections(graph);
+  ValueIds ids = judged_results(graph);
+  ids.insert(ids.end(), selections.results().begin(), selections.results().end());
   return ids;
 }
 

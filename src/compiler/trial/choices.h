@@ -8,7 +8,9 @@ namespace dragonet {
 
 bool is_choice(const Graph& graph, const Node& node);
 
-// The graph's outputs, and then for each choice its first operand and its result.
+// The graph's outputs; for each choice its first operand and its result; and the sources of its Selections.
+ValueIds judged_results(const Graph& graph);
+// Those, and then the result of each selection. A choice that is a selection counts only as that.
 ValueIds traced_results(const Graph& graph);
 
 // Whether another run's result of a choice is one that small errors in the exact operand could give. They are up

@@ -5,6 +5,7 @@
 #include "base/strided.h"
 #include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
+#include "compiler/trial/selections.h"
 
 namespace dragonet {
 namespace {
@@ -44,12 +45,16 @@ void Tally::Sums::add(const Sums& other) {
   differing += other.differing;
 }
 
-Tally::Tally(const Graph& graph) : parts_(find_parts(graph, traced_results(graph))) {
+Tally::Tally(const Graph& graph) : parts_(find_parts(graph, judged_results(graph))) {
+  // The best few scores lie close together, but zero is their origin all the same.
+  const bool selects = !Selections(graph).empty();
+  for (size_t i = 0; i < graph.outputs.size() && selects; ++i)
+    parts_[i].parts[0].is_probability |= graph.is_dynamic(graph.outputs[i]);
   for (const OutputParts& own : parts_) sums_.emplace_back(own.parts.size());
 }
 
 void Tally::add(const Tensors& exact, const Tensors& rounded) {
-  for (size_t i = 0; i < std::min(exact.size(), rounded.size()); ++i) add_result(i, exact[i].view(), rounded[i].view());
+  for (size_t i = 0; i < std::min({exact.size(), rounded.size(), sums_.size()}); ++i) add_result(i, exact[i].view(), rounded[i].view());
 }
 
 void Tally::add_result(size_t result, const TensorView& exact, const TensorView& rounded) {
@@ -142,6 +147,7 @@ std::vector<Tally::Group> Tally::groups_of(size_t result, size_t part) const {
 }
 
 double Tally::ratio(size_t result) const {
+  if (result >= sums_.size()) return 0;
   Sums all;
   double worst = 0;
   for (size_t part = 0; part < sums_[result].size(); ++part) {

@@ -10,7 +10,7 @@ namespace dragonet {
 // order of magnitude. A constant offset is not signal. Whole numbers count by the square of the share that differ.
 class Tally {
  public:
-  // It judges what a Tracer returns: the outputs, the new states, and the operands of the graph's choices.
+  // It judges what a Tracer returns: the graph's judged_results().
   explicit Tally(const Graph& graph);
 
   // Either list may stop short of those.

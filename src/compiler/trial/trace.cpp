@@ -6,6 +6,7 @@
 #include "compiler/assemble/assembler.h"
 #include "compiler/graph/value_ranges.h"
 #include "compiler/trial/choices.h"
+#include "compiler/trial/selections.h"
 #include "ops/quantized.h"
 
 namespace dragonet {
@@ -152,6 +153,8 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
   std::vector<int> uses_left = graph.use_counts();
   for (const ValueId id : results) ++uses_left[id];
   size_t next_choice = graph.outputs.size() + 1;
+  const Selections selections(graph);
+  size_t next_selection = results.size() - selections.results().size();
   std::vector<Tensors> values(calls.size(), Tensors(graph.values.size()));
   for (size_t call = 0; call < calls.size(); ++call) {
     for (size_t i = 0; i < graph.inputs.size(); ++i) values[call][graph.inputs[i]] = calls[call].inputs[i];
@@ -172,7 +175,9 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
         DGN_TRY(step.run(rounding_of(calls[call]), values[call]));
       }
     }
-    if (is_choice(graph, node)) {
+    if (selections.has(index)) {
+      repeat_choices(calls, next_selection++, node.outputs[0], values);
+    } else if (is_choice(graph, node)) {
       repeat_choices(calls, next_choice, node.outputs[0], values);
       next_choice += 2;
     }
