@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 from ..._core import Error
 from ...quiet import quietly
 from . import boundary
+from .decisions import may_decide
 from .draws import draw_fixed, has_fixed_draws
 from .eager import cloned
 from .export import STATE_WRITES, Call, ExportedMethod, stored_tensor, summarize
@@ -20,6 +21,7 @@ from .snapshot import identity, is_dense
 _SQUEEZES = (torch.ops.aten.squeeze.dims, torch.ops.prims.squeeze.default)
 # With fixed draws, a loop that waits for a lucky one would never end.
 _MOST_RANDOM_ROUNDS = 1000
+_MOST_KEPT_ELEMENTS = 1 << 16
 
 
 class EndlessLoopError(Error):
@@ -66,18 +68,45 @@ def graph_inputs(program: ExportedProgram, user_inputs: Sequence[Any]) -> list[A
     return [next(given) if spec.kind == InputKind.USER_INPUT else stored_tensor(program, spec) for spec in specs]
 
 
+def is_needed_to_convert(node: Node, value: Any) -> bool:
+    """A detector's feature maps would take gigabytes together, and only sizes, decisions and branches need values."""
+    first = next(iter(pytree.tree_leaves(value)), None)
+    if not isinstance(first, torch.Tensor) or not first.is_floating_point() or first.numel() <= _MOST_KEPT_ELEMENTS:
+        return True
+    return any(
+        may_decide(own)
+        or own.meta.get("unbacked_bindings")
+        or isinstance(own.target, torch._ops.HigherOrderOperator)
+        for own in (node, *node.users)
+    )
+
+
 def run_graph(
-    module: torch.fx.GraphModule, inputs: Sequence[Any], keep_all: bool = False, as_compiled: bool = True
+    module: torch.fx.GraphModule,
+    inputs: Sequence[Any],
+    keep_all: bool = False,
+    as_compiled: bool = True,
+    keeps: Callable[[Node, Any], bool] | None = None,
 ) -> tuple[Any, dict[Node, Any]]:
-    """The outputs and, with `keep_all`, every node's value.
+    """The outputs, and the value of every node with `keep_all`, or else of those that `keeps` chooses.
 
     Unless it runs `as_compiled`, which is for a decomposed graph, it uses up PyTorch's random numbers.
     """
-    interpreter = (_AsCompiled if as_compiled else torch.fx.Interpreter)(module, garbage_collect_values=not keep_all)
+    interpreter = (_AsCompiled if as_compiled else torch.fx.Interpreter)(module)
     interpreter.extra_traceback = False
+    kept: dict[Node, Any] = {}
+    run_node = interpreter.run_node
+
+    def run_and_keep(n: Node) -> Any:
+        value = run_node(n)
+        if keep_all or (keeps and keeps(n, value)):
+            kept[n] = value
+        return value
+
+    interpreter.run_node = run_and_keep  # type: ignore[method-assign]
     try:
         with quietly(), torch.no_grad(), torch.random.fork_rng(devices=[], enabled=as_compiled):
-            return interpreter.run(*inputs, enable_io_processing=False), interpreter.env
+            return interpreter.run(*inputs, enable_io_processing=False), kept
     except EndlessLoopError:
         raise
     except Exception as error:

@@ -21,6 +21,7 @@ from ...quiet import quietly
 from ...settings import existing_file
 from . import eager, training
 from .converters import find_converter
+from .detectors import tracing_detectors
 from .draws import has_fixed_draws
 from .general_paths import taking_general_paths
 from .origins import describe, recording_helpers, source_in
@@ -29,6 +30,11 @@ from .snapshot import identity
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+# These operators are registered only once their package is imported.
+_OPERATOR_PACKAGES = {
+    b"quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    b"torch.ops.torchvision.": "torchvision",
+}
 
 
 def stored_tensor(program: ExportedProgram, spec: InputSpec) -> Any:
@@ -105,17 +111,15 @@ def load_pt2(given: object) -> ExportedProgram:
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
-            is_quantized = any(
-                b"quantized_decomposed" in archive.read(name) for name in names if name.endswith(".json")
-            )
+            graphs = b"".join(archive.read(name) for name in names if name.endswith(".json"))
     except (zipfile.BadZipFile, OSError) as error:
         raise Error(f"cannot read {given}: it is not a whole .pt2 file ({error}); {advice}") from None
     if any(name.endswith("/data.pkl") for name in names) and not any(name.endswith(".json") for name in names):
         raise Error(f"cannot read {given}: it is from torch.save or TorchScript, not torch.export; {advice}")
     try:
-        if is_quantized:
-            # PyTorch has these operators, but only registers them when asked.
-            importlib.import_module("torch.ao.quantization.fx._decomposed")
+        for namespace, package in _OPERATOR_PACKAGES.items():
+            if namespace in graphs:
+                importlib.import_module(package)
         with path.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:
@@ -127,7 +131,7 @@ def load_pt2(given: object) -> ExportedProgram:
 
 def _export(module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> ExportedProgram:
     try:
-        with eager.restored([module]), recording_helpers():
+        with eager.restored([module]), recording_helpers(), tracing_detectors():
             return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
         advice = "Check that the model runs on the example inputs; a branch on a tensor's value needs torch.cond."

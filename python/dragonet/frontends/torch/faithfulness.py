@@ -96,12 +96,29 @@ def _expect_no_hidden_state(turns: Sequence[_Turn], snapshot: Snapshot, needed: 
     trial.advance(count)
     has_changed = bool(trial.changes(snapshot, by_value=False))
     trial.advance(count)
+    is_slow = time.monotonic() - start > _MOST_SECONDS
     if snapshot.has_drawn():
         rounds = min(_MOST_ROUNDS, int(2 * _MOST_SECONDS / (time.monotonic() - start)))
         _Trial(snapshot, list(turns) * rounds, needed).advance(rounds * count)
     # What is kept of one input may show only with another, and a running extreme only with a far larger or smaller one.
-    for gain in (1, 1e3, -1e3, 1e-3) if has_changed else ():
+    gains = [1, 1e3, -1e3, 1e-3] if has_changed else []
+    if is_slow and has_changed:
+        gains = _gains_that_change(turns, gains, snapshot)
+    for gain in gains:
         _expect_nothing_kept(turns, gain, snapshot, needed)
+
+
+def _gains_that_change(turns: Sequence[_Turn], gains: Sequence[float], snapshot: Snapshot) -> list[float]:
+    """A module that only fills a cache in its first call, as a detector does, needs no more than one gain."""
+    warmed_up = snapshot.retaken()
+    found = list(gains[:1])
+    for gain in gains[1:]:
+        for method, call in turns:
+            assert method.module is not None
+            eager.call_module(method.module, eager.varied(call, gain))
+        found += [gain] * bool(warmed_up.changes())
+        warmed_up.restore()
+    return found
 
 
 def _expect_nothing_kept(turns: Sequence[_Turn], gain: float, snapshot: Snapshot, needed: float) -> None:

@@ -14,13 +14,16 @@ from ... import _core
 from ..._core import Error
 from . import boundary
 from .builder import Builder, Size, UnsupportedError, Value, dense, dtype_name
-from .examples import EndlessLoopError, GraphSession, depends_on_data, graph_inputs, run_graph
+from .detectors import photo_metadata
+from .examples import EndlessLoopError, GraphSession, depends_on_data, graph_inputs, is_needed_to_convert, run_graph
 from .export import STATE_WRITES, ExportedMethod, stored_tensor
 from .faithfulness import expect_faithful
 from .guards import add_guards
+from .padded_rows import plan_padding
 from .small_sizes import exclude_untraced_sizes
 from .snapshot import identity
-from .walker import Walker, example_number
+from .symbols import example_number
+from .walker import Walker
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,9 +88,9 @@ class ModelBuilder:
             inputs = boundary.flat_inputs(version.program, version.name, version.example)
             listed.setdefault(tuple(getattr(value, "shape", None) for value in inputs), version)
         if not varies and len(listed) <= 1:
-            self.signatures[index] = self._add_graph(index, method, "all")
+            self.signatures[index] = self._add_fixed_graphs(index, method)
         elif not varies:
-            signatures = [self._add_graph(index, version, "all", listed=True) for version in listed.values()]
+            signatures = [self._add_fixed_graphs(index, version, listed=True) for version in listed.values()]
             self.signatures[index] = {} if self.problems else boundary.merged(signatures)
         else:
             # The general graph also gives the signature, so it is converted even if no target takes it.
@@ -97,6 +100,14 @@ class ModelBuilder:
             for version in listed.values() if self._job.for_accelerators else []:
                 signatures.append(self._add_graph(index, version, "accelerators", listed=True))
             self.signatures[index] = {} if self.problems else boundary.merged(signatures)
+
+    def _add_fixed_graphs(self, index: int, method: ExportedMethod, listed: bool = False) -> dict[str, Any]:
+        """One graph serves every target, unless accelerators need rows padded, which would only slow the CPU."""
+        if not self._job.for_accelerators or not plan_padding(method.program.graph):
+            return self._add_graph(index, method, "all", listed)
+        if self._job.for_cpu:
+            self._add_graph(index, method, "cpu", listed)
+        return self._add_graph(index, method, "accelerators", listed)
 
     def _add_inputs(self, walker: Walker, method: ExportedMethod, given: Sequence[Any] | None) -> list[Value]:
         inputs = []
@@ -142,8 +153,10 @@ class ModelBuilder:
         examples: dict[Node, Any] = {}
         if given is not None and depends_on_data(program.graph_module):
             with contextlib.suppress(EndlessLoopError):
-                examples = run_graph(program.graph_module, graph_inputs(program, given), keep_all=True)[1]
+                examples = run_graph(program.graph_module, graph_inputs(program, given), keeps=is_needed_to_convert)[1]
         walker = Walker(self, program.graph_module, examples)
+        if audience == "accelerators":
+            walker.padding = plan_padding(program.graph)
         inputs = self._add_inputs(walker, method, given)
         states_read = self._add_stored(walker, method)
         variables = [node for node in boundary.user_inputs(program) if boundary.is_variable(node.meta.get("val"))]
@@ -311,5 +324,5 @@ def build_model(methods: Sequence[ExportedMethod], job: Job, metadata: dict[str,
             "these operators cannot be compiled:\n  " + "\n  ".join(built.problems) + "\n"
             "Write them with other operators, move them out of the model, or make them custom operators."
         )
-    built.model.describe(built.signatures, metadata)
+    built.model.describe(built.signatures, {**photo_metadata(methods[0].module), **metadata})
     return built

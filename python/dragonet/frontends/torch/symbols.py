@@ -28,6 +28,17 @@ def expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
+def example_number(size: Any) -> int:
+    """A plausible value for a symbolic integer."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    assert size.node.shape_env is not None
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    return int(min(max(bounds.lower, 2), bounds.upper))
+
+
 def linear_form(expr: Any) -> tuple[Any, int, int] | None:
     """(symbol, scale, offset), if the expression is scale * symbol + offset."""
     offset, term = expr.as_coeff_Add()

@@ -14,9 +14,11 @@ from .builder import Builder, Size, UnsupportedError, Value, dtype_name
 from .converters import call_converter, find_converter
 from .converters.custom import convert_custom, is_custom
 from .converters.numbers import convert_number_function
+from .decisions import note_decision
 from .draws import is_random
 from .origins import describe, module_of, source_of
-from .symbols import Symbols, expression
+from .padded_rows import Rows
+from .symbols import Symbols, example_number, expression
 
 _CONTROL = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 
@@ -44,17 +46,6 @@ def _name(target: Any) -> str:
     )
 
 
-def example_number(size: Any) -> int:
-    """A plausible value for a symbolic integer."""
-    if not isinstance(size, torch.SymInt):
-        return int(size)
-    if size.node.hint is not None:
-        return int(size.node.hint)
-    assert size.node.shape_env is not None
-    bounds = size.node.shape_env.bound_sympy(size.node.expr)
-    return int(min(max(bounds.lower, 2), bounds.upper))
-
-
 class Walker:
     def __init__(self, host: Host, module: torch.fx.GraphModule, examples: dict[Node, Any]) -> None:
         self.host = host
@@ -63,7 +54,9 @@ class Walker:
         self.g = Builder()
         self.symbols = Symbols()
         self.values: dict[Node, Any] = {}
+        self.padding: dict[Node, Rows] = {}  # The nodes that compute a fixed number of rows.
         self._constants: dict[Node, Any] = {}
+        self._padded: dict[Node, Any] = {}  # Values with all of those rows.
 
     def add_input(self, node: Node, dtype: torch.dtype, hints: Sequence[int], dynamic: bool) -> Value:
         """Makes a placeholder an input of the graph; a number comes as a scalar."""
@@ -101,7 +94,9 @@ class Walker:
             if any(isinstance(leaf, _Missing) for leaf in pytree.tree_leaves((args, kwargs))):
                 self._expect_known(node.target)
                 return self._stand_in(g.result)
-            return self._conform(self._convert(node, args, kwargs), g.result, g.example)
+            result = self._convert_padded(node) if node in self.padding else self._convert(node, args, kwargs)
+            note_decision(node, result, self.examples)
+            return self._conform(result, g.result, g.example)
         except (UnsupportedError, Error) as error:
             try:
                 return pytree.tree_map_only(torch.Tensor, g.constant, self._evaluate_constant(node))
@@ -131,6 +126,22 @@ class Walker:
         if is_custom(target):
             return convert_custom(self.g, self.symbols, target, args, kwargs)
         return convert_number_function(self.g, target, args)
+
+    def _convert_padded(self, node: Node) -> Any:
+        rows = self.padding[node]
+
+        def padded(operand: Node) -> Any:
+            value = self.values[operand]
+            if operand not in self._padded and isinstance(value, Value) and value.dynamic:
+                self._padded[operand] = rows.pad(value)
+            return rows.most if isinstance(value, Size) else self._padded.get(operand, value)
+
+        result = self._padded[node] = self._convert(node, *map_arg((node.args, node.kwargs), padded))
+        if isinstance(result, Value):
+            result = self._padded[node] = result.to(self.g.dtype)
+        count = self.symbols.evaluate(rows.count)
+        assert count is not None
+        return rows.cut(result, count)
 
     def _conform(self, result: Any, traced: Any, example: Any) -> Any:
         """Gives a converter's result the dtype that export recorded, and holds it against the recorded shape."""

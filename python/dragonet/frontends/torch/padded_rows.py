@@ -1,0 +1,95 @@
+"""Gives fixed shapes to layers whose number of rows depends on the data but has a limit, as a detector's box head has.
+
+An accelerator takes only fixed shapes, so there such layers compute as many rows as the limit. The further rows are
+zeros, and their results are cut off.
+"""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch.fx.node import Node
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from .builder import Dim, Value
+from .symbols import expression
+
+# With a limit far above the usual count, the CPU is quicker on the real rows than an accelerator on all.
+_MOST_ROWS = 8192
+_LAYERS = {"linear", "convolution"}
+# If one of these keeps the first axis, it computes each row alone, and a row of zeros gives ordinary numbers.
+_ROW_WISE = {
+    *("view", "_unsafe_view", "clone", "alias", "permute", "unsqueeze", "squeeze", "getitem", "add", "sub", "mul"),
+    *("relu", "hardtanh", "leaky_relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "hardsigmoid", "clamp", "mean"),
+    *("_native_batch_norm_legit_no_training", "native_group_norm", "native_layer_norm", "layer_norm", "group_norm"),
+    *("max_pool2d_with_indices", "avg_pool2d", "adaptive_avg_pool2d", "_adaptive_avg_pool2d"),
+    *("upsample_nearest2d", "upsample_bilinear2d"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    count: torch.SymInt
+    most: int
+
+    def pad(self, x: Value) -> Value:
+        rest = x.shape[1:]
+        padded = x.g.concat([x, x.g.full([self.most - x.shape[0], *rest], 0, x.dtype)], 0)
+        padded.learn([self.most, *rest])
+        return padded
+
+    def cut(self, result: Any, count: Dim) -> Any:
+        def cut_one(x: Value) -> Value:
+            return x.slice(0, 0, count) if x.hints[:1] == [self.most] else x
+
+        return pytree.tree_map_only(Value, cut_one, result)
+
+
+def _name(node: Node) -> str:
+    return str(getattr(node.target, "__name__", "")).partition(".")[0]
+
+
+def _varying_sizes(node: Node) -> list[Any]:
+    """Of a node's first result, or the result itself if that is a size."""
+    first = next(iter(pytree.tree_leaves(node.meta.get("val"))), None)
+    sizes = [first] if isinstance(first, torch.SymInt) else getattr(first, "shape", [])
+    return [size for size in sizes if not expression(size).is_Integer]
+
+
+def _row_count(node: Node) -> torch.SymInt | None:
+    """The first size of a result of floats, if no other varies."""
+    first = next(iter(pytree.tree_leaves(node.meta.get("val"))), None)
+    if not isinstance(first, torch.Tensor) or not first.is_floating_point() or len(_varying_sizes(node)) != 1:
+        return None
+    count: Any = first.shape[0]
+    return None if expression(count).is_Integer else count
+
+
+def _upper_bound(size: Any) -> Any:
+    """Only a limit that the model sets counts, as in `kept[:1000]`, and not the length of a mask."""
+    expr = expression(size)
+    return bound_sympy(expr, dict.fromkeys(expr.free_symbols, ValueRanges(0, int_oo))).upper
+
+
+def plan_padding(graph: torch.fx.Graph) -> dict[Node, Rows]:
+    """The nodes that are to compute padded rows: such layers, and what lies between two of them."""
+    plan: dict[Node, Rows] = {}
+    for node in graph.nodes:
+        if (count := _row_count(node)) is None or node.op != "call_function":
+            continue
+        varying = [own for own in node.all_input_nodes if _varying_sizes(own)]
+        if any(list(map(expression, _varying_sizes(own))) != [count.node.expr] for own in varying):
+            continue
+        tensors = [own for own in varying if not isinstance(own.meta["val"], torch.SymInt)]
+        if _name(node) in _LAYERS and tensors == [node.args[0]] and _row_count(tensors[0]) is not None:
+            most = _upper_bound(count)
+            if 0 < most <= _MOST_ROWS and count.node.hint is None:
+                plan[node] = Rows(count, int(most))
+        elif _name(node) in _ROW_WISE and tensors and all(own in plan for own in tensors):
+            plan[node] = plan[tensors[0]]
+    for node in reversed(list(plan)):
+        if _name(node) not in _LAYERS and not any(user in plan for user in node.users):
+            del plan[node]
+    return plan
