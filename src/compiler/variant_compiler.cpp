@@ -99,7 +99,8 @@ class VariantCompiler {
       const Node& node = method.graph.nodes[i];
       if (method.recipe.keeps_on_cpu(node) || row_writes.contains(node.outputs[0])) assignment.refuse(i, "");
       if (assignment.accelerated[i] && selections.is_postprocessing(i))
-        assignment.refuse(i, "it decides which results there are, which needs fp32 and a shape that depends on the data");
+        assignment.refuse(i,
+                          "it decides which results there are, which needs fp32 and a shape that depends on the data");
     }
     return assignment;
   }

@@ -18,16 +18,18 @@ from ..runtime.program import Program
 from ..tables import format_table
 from . import on_device
 from .calling import add_call_arguments, find_method, load_program, read_inputs
+from .detections import find_detections, format_detections
 from .shared import user_path
 
 _MOST_VALUES_SHOWN = 8
+_CLASSES_SHOWN, _DETECTIONS_SHOWN = 5, 20
 _ROUNDING = 0.01  # As much as fp16 or integers may add to a probability, or to their sum.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_call_arguments(parser, "a .npy file or a photo for each input")
     parser.add_argument("-o", "--output", type=user_path, help="save the outputs: one as .npy, or all by name as .npz")
-    parser.add_argument("--top", type=int, default=5, help="how many classes to show (5)")
+    parser.add_argument("--top", type=int, help="how many classes (5) or detections (20) to show")
     on_device.add_device_arguments(parser)
 
 
@@ -115,7 +117,7 @@ def _run_here(program: Program, index: int, inputs: list[Any]) -> tuple[dict[str
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
-    if options.top < 1:
+    if options.top is not None and options.top < 1:
         raise Error(f"--top must be 1 or more, not {options.top}")
     is_remote = on_device.is_remote(options)
     program = on_device.open_program(options) if is_remote else load_program(options)
@@ -129,10 +131,13 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     outputs = _by_name(method["outputs"], results)
     if options.output:
         _save(options.output, outputs)
+    report["outputs"] = [_summarize(*output) for output in outputs.items()]
+    if detections := find_detections(outputs, options.inputs, method["inputs"], program.metadata):
+        return {**report, "detections": detections, "shown": options.top or _DETECTIONS_SHOWN}
     labels = program.metadata.get("labels")
     classifies = isinstance(labels, list) and labels and results and results[0].size == len(labels)
-    top = _top_classes(results[0], labels or [], options.top) if classifies else {}
-    return {**report, "outputs": [_summarize(*output) for output in outputs.items()], **top}
+    top = _top_classes(results[0], labels or [], options.top or _CLASSES_SHOWN) if classifies else {}
+    return {**report, **top}
 
 
 def render(report: dict[str, Any]) -> str:
@@ -142,8 +147,10 @@ def render(report: dict[str, Any]) -> str:
     heading = "\n".join([*on_device.where(report), heading])
     if "top" in report:
         return f"{heading}\n{_format_classes(report)}"
-    lines = [heading]
+    lines = [heading, *(format_detections(image, report["shown"]) for image in report.get("detections", []))]
     for output in report["outputs"]:
+        if "detections" in report and output["name"].endswith(("boxes", "labels", "scores")):
+            continue
         values = (
             output["values"]
             if "values" in output

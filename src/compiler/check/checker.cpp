@@ -135,7 +135,8 @@ Result<Checker::Report> Checker::check_quantized(const Trial& trial, double seco
   schema::Check record{"full"};
   if (results.ok()) {
     const bool follows_ties = target_.accelerator && has_choices(method_.graph) && !grader_.selects();
-    DGN_LET(const Results exact, follows_ties ? grader_.expected_at_ties(assignment_, seconds) : grader_.expected_beside(*results));
+    DGN_LET(const Results exact,
+            follows_ties ? grader_.expected_at_ties(assignment_, seconds) : grader_.expected_beside(*results));
     DGN_LET(const Results simulated, grader_.simulate(roundings_of(method_.graph, assignment_.accelerated), exact));
     const Grades real = grader_.grade(exact, *results);
     const Grades predicted = grader_.grade(exact, simulated);
@@ -205,7 +206,8 @@ Result<Checker::Report> Checker::check_in_part(const Trial& trial, double second
     decibels = least(grader_.grade(exact, simulated).whole);
   }
   const bool is_inaccurate = decibels < needed_decibels();
-  if (!graph.is_quantized() && (is_inaccurate || !in_floats || has_choices(graph))) DGN_TRY(check_graph_in_fp32(tracer_));
+  if (!graph.is_quantized() && (is_inaccurate || !in_floats || has_choices(graph)))
+    DGN_TRY(check_graph_in_fp32(tracer_));
   if (is_inaccurate) {
     DGN_LET(Diagnosis beyond, find_out_of_range(tracer_, cases_, assignment_));
     if (!beyond.empty()) return beyond;

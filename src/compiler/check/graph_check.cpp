@@ -18,7 +18,8 @@ double worst_decibels(const Tensors& expected, const Tensors& actual) {
 
 // Runs the example, and takes the result of each selection from PyTorch. If `expects_operands`, what a selection reads
 // must be what it read in PyTorch, so that the two can differ only at ties.
-Result<Tensors> trace_with_pytorchs_selections(const Tracer& tracer, const Roundings& roundings, bool expects_operands) {
+Result<Tensors> trace_with_pytorchs_selections(const Tracer& tracer, const Roundings& roundings,
+                                               bool expects_operands) {
   const Graph& graph = tracer.method.graph;
   const Selections selections(graph);
   const auto follow = [&](const Node* node, std::span<Tensors> calls) -> Status {

@@ -52,8 +52,7 @@ std::vector<bool> leading_to_sizes(const Graph& graph, const std::vector<bool>& 
 
 }  // namespace
 
-Selections::Selections(const Graph& graph)
-    : is_selection_(graph.nodes.size()), is_postprocessing_(graph.nodes.size()) {
+Selections::Selections(const Graph& graph) : is_selection_(graph.nodes.size()), is_postprocessing_(graph.nodes.size()) {
   if (!graph.is_dynamic()) return;
   const std::vector<bool> feeds_layer = feeding_layers(graph);
   find_selections(graph, feeds_layer);
@@ -76,6 +75,7 @@ void Selections::find_selections(const Graph& graph, const std::vector<bool>& fe
 }
 
 // A layer's result is best rearranged where it is made, since the backend knows the order that it has there.
+// The assertions on counts belong with the counts.
 void Selections::find_postprocessing(const Graph& graph, const std::vector<bool>& feeds_layer) {
   is_postprocessing_ = leading_to_sizes(graph, feeds_layer, is_selection_);
   std::vector<bool> is_from_layers(graph.values.size());
@@ -85,6 +85,9 @@ void Selections::find_postprocessing(const Graph& graph, const std::vector<bool>
     if (node.inputs.size() == 1 && is_from_layers[node.inputs[0]] && traits.moved.has(0) &&
         traits.spreads_infinity.has(0))
       is_postprocessing_[index] = false;
+    const auto is_count = [&](ValueId id) { return graph.type(id).rank() == 0 && !is_float(graph.type(id).dtype); };
+    if (is_count(node.outputs[0]) && std::ranges::all_of(node.inputs, is_count) && !is_control(node))
+      is_postprocessing_[index] = true;
     is_from_layers[node.outputs[0]] = !is_postprocessing_[index] && !graph.is_dynamic(node);
   }
 }

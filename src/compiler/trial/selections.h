@@ -1,7 +1,7 @@
 // A selection is a node that decides, by comparing or ranking floats, which results there are and so how many: a
-// detector's threshold, its topk and its non-maximum suppression. The least error changes the shapes of all that follows,
-// so two runs can be compared only if they make the same selections. Their accuracy then shows in the layers' results
-// that the selections start from, which are there even if nothing is selected.
+// detector's threshold, its topk and its non-maximum suppression. The least error changes the shapes of all that
+// follows, so two runs can be compared only if they make the same selections. Their accuracy then shows in the layers'
+// results that the selections start from, which are there even if nothing is selected.
 #pragma once
 
 #include "compiler/graph/graph.h"
@@ -31,8 +31,8 @@ class Selections {
   ValueIds sources_, results_;
 };
 
-// Keeps, in the node that makes `id` or the last before it that decides, what that had and gave in PyTorch. Only nodes that
-// move data may lie between.
+// Keeps, in the node that makes `id` or the last before it that decides, what that had and gave in PyTorch. Only nodes
+// that move data may lie between.
 void note_pytorchs_decision(Graph& graph, ValueId id, PyTorchsDecision decision);
 
 }  // namespace dragonet

@@ -54,7 +54,8 @@ Tally::Tally(const Graph& graph) : parts_(find_parts(graph, judged_results(graph
 }
 
 void Tally::add(const Tensors& exact, const Tensors& rounded) {
-  for (size_t i = 0; i < std::min({exact.size(), rounded.size(), sums_.size()}); ++i) add_result(i, exact[i].view(), rounded[i].view());
+  for (size_t i = 0; i < std::min({exact.size(), rounded.size(), sums_.size()}); ++i)
+    add_result(i, exact[i].view(), rounded[i].view());
 }
 
 void Tally::add_result(size_t result, const TensorView& exact, const TensorView& rounded) {

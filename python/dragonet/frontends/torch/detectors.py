@@ -66,7 +66,7 @@ def _batch_images(transform: Any, images: Sequence[Tensor], size_divisible: int 
 
 def _decode(coder: Any, codes: Tensor, boxes: Sequence[Tensor]) -> Any:
     anchors = torch.cat(list(boxes))
-    width = math.prod(codes.shape[1:]) if codes.dim() == 2 else -1
+    width = codes.shape[1] if codes.dim() == 2 else -1
     decoded = coder.decode_single(codes.reshape(anchors.shape[0], width), anchors)
     return decoded.reshape(anchors.shape[0], decoded.shape[1] // 4, 4)
 

@@ -1,0 +1,176 @@
+"""torchvision's detectors with seeded weights that find something, and how far two sets of detections agree."""
+
+import dataclasses
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torchvision import ops
+from torchvision.models import detection
+from torchvision.models.detection import anchor_utils, faster_rcnn, fcos, keypoint_rcnn, mask_rcnn, retinanet, ssd
+
+CLASSES = 4
+WIDTH = 8
+
+
+def scene(seed, height=48, width=64, objects=12):
+    """Rectangles of random colours on a smooth background."""
+    generator = torch.Generator().manual_seed(seed)
+    image = F.interpolate(torch.rand(1, 3, 4, 4, generator=generator), (height, width), mode="bilinear")[0]
+    for numbers in torch.rand(objects, 7, generator=generator):
+        top, left, rows, columns = (numbers[:4] * torch.tensor([height, width, height / 2, width / 2])).long()
+        image[:, top : top + rows + 2, left : left + columns + 2] = numbers[4:, None, None]
+    return image * 0.95 + torch.rand(image.shape, generator=generator) * 0.05
+
+
+class Pyramid(nn.Module):
+    out_channels = WIDTH
+
+    def __init__(self):
+        super().__init__()
+        self.fine = nn.Sequential(nn.Conv2d(3, WIDTH, 8, 8), nn.ReLU())
+        self.coarse = nn.Sequential(nn.Conv2d(WIDTH, WIDTH, 3, 2, 1), nn.ReLU())
+
+    def forward(self, x):
+        fine = self.fine(x)
+        return {"0": fine, "1": self.coarse(fine)}
+
+
+def _shallow(head):
+    for part in head.children():
+        part.conv = part.conv[: len(part.conv) // 4]
+    return head
+
+
+def _tiny(kind):
+    sizes = {"min_size": 60, "max_size": 96}
+    anchors = anchor_utils.AnchorGenerator(((12,), (32,)), ((0.5, 2.0),) * 2)
+    if kind == "ssd":
+        boxes = anchor_utils.DefaultBoxGenerator([[2], [2]], min_ratio=0.2, max_ratio=0.5)
+        head = ssd.SSDHead([WIDTH] * 2, boxes.num_anchors_per_location(), CLASSES)
+        return ssd.SSD(Pyramid(), boxes, (64, 64), CLASSES, head=head, score_thresh=0.3, topk_candidates=20)
+    if kind == "retinanet":
+        head = _shallow(retinanet.RetinaNetHead(WIDTH, 2, CLASSES))
+        options = {"head": head, "score_thresh": 0.3, "topk_candidates": 30, **sizes}
+        return detection.RetinaNet(Pyramid(), CLASSES, anchor_generator=anchors, **options)
+    if kind == "fcos":
+        anchors = anchor_utils.AnchorGenerator(((8,), (16,)), ((1.0,),) * 2)
+        head = fcos.FCOSHead(WIDTH, 1, CLASSES, num_convs=0)
+        return detection.FCOS(Pyramid(), CLASSES, anchor_generator=anchors, head=head, score_thresh=0.4, **sizes)
+
+    def pool(size):
+        return ops.MultiScaleRoIAlign(["0", "1"], size, 2, canonical_scale=24)
+
+    options = {
+        "rpn_anchor_generator": anchors,
+        "rpn_pre_nms_top_n_test": 40,
+        "rpn_post_nms_top_n_test": 32,
+        "rpn_score_thresh": 0.3,
+        "box_roi_pool": pool(3),
+        "box_head": faster_rcnn.TwoMLPHead(WIDTH * 9, 32),
+        "box_predictor": faster_rcnn.FastRCNNPredictor(32, CLASSES),
+        "box_score_thresh": 0.2,
+        "box_detections_per_img": 10,
+        **sizes,
+    }
+    if kind == "mask_rcnn":
+        head = mask_rcnn.MaskRCNNHeads(WIDTH, [WIDTH], 1, nn.BatchNorm2d)
+        predictor = mask_rcnn.MaskRCNNPredictor(WIDTH, WIDTH, CLASSES)
+        return detection.MaskRCNN(Pyramid(), mask_roi_pool=pool(4), mask_head=head, mask_predictor=predictor, **options)
+    if kind == "keypoint_rcnn":
+        options["keypoint_head"] = keypoint_rcnn.KeypointRCNNHeads(WIDTH, [WIDTH])
+        options["keypoint_predictor"] = keypoint_rcnn.KeypointRCNNPredictor(WIDTH, 3)
+        return detection.KeypointRCNN(Pyramid(), keypoint_roi_pool=pool(4), **options)
+    return detection.FasterRCNN(Pyramid(), **options)
+
+
+def _give_scales(model, image):
+    """Scales each layer to the results that a trained one has, since default weights give every box one score.
+
+    An image of the mean colour leaves nothing but the biases, at which no class reaches its threshold.
+    """
+
+    def rescale(name, layer, result):
+        is_score = any(word in name for word in ("cls_logits", "cls_score", "classification_head.module_list"))
+        is_offset = any(word in name for word in ("bbox_reg", "bbox_pred", "regression_head.module_list"))
+        is_final = (is_score or is_offset) and layer.bias is not None
+        if layer.bias is not None:
+            result = result - layer.bias.view(-1, *[1] * (result.dim() - 2))
+            layer.bias.zero_()
+        if result.numel() < 2 or not result.std() > 0:
+            return
+        layer.weight *= (1 if not is_final else 1.5 if is_score else 0.3) / result.std()
+        if is_final and is_score:
+            has_background = "cls_logits" not in name
+            classes = len(layer.bias) if "cls_score" in name else getattr(head, "num_columns", 0)
+            layer.bias.fill_(0 if has_background else -1.5 if len(layer.bias) < 32 else -7)
+            if has_background:
+                layer.bias[::classes] = 1.5 if classes < 32 else 4 if "cls_score" in name else 8
+        if is_final and "bbox_reg" in name and isinstance(model, detection.FCOS):
+            layer.bias.fill_(1)
+
+    def hook_for(name):
+        def hook(layer, inputs, result):
+            if name not in seen:
+                seen.add(name)
+                rescale(name, layer, result)
+            return layer.forward(*inputs)
+
+        return hook
+
+    seen = set()
+    head = getattr(getattr(model, "head", None), "classification_head", None)
+    layers = [(name, own) for name, own in model.named_modules() if isinstance(own, nn.Conv2d | nn.Linear)]
+    hooks = [layer.register_forward_hook(hook_for(name)) for name, layer in layers]
+    with torch.no_grad():
+        model([image])
+    for hook in hooks:
+        hook.remove()
+    return model
+
+
+def tiny(kind):
+    torch.manual_seed(1)
+    return _give_scales(_tiny(kind).eval(), scene(0))
+
+
+def stock(name, image, **options):
+    torch.manual_seed(0)
+    model = detection.__dict__[name](weights=None, weights_backbone=None, **options).eval()
+    # A trained residual branch adds little, and at full strength a deep stack of them magnifies every error.
+    for key, parameter in model.named_parameters():
+        if key.endswith("bn3.weight"):
+            nn.init.constant_(parameter, 0.2)
+    return _give_scales(model, image)
+
+
+def blank(model, like):
+    return torch.tensor(model.transform.image_mean)[:, None, None].expand_as(like).contiguous()
+
+
+@dataclasses.dataclass
+class Agreement:
+    """Detections pair up if they have one label and an intersection over union of 0.9."""
+
+    share: float  # Of both sides' detections, those that have a partner.
+    pixels: float  # The mean distance between partners' edges.
+    score: float  # The mean difference between partners' scores.
+
+
+def agreement(expected, actual):
+    """Of two lists of dicts."""
+    paired, count, distances, differences = 0, 0, [torch.zeros(0)], [torch.zeros(0)]
+    for want, got in zip(expected, actual, strict=True):
+        count += len(want["boxes"]) + len(got["boxes"])
+        if len(want["boxes"]) and len(got["boxes"]):
+            # A margin gives an area to the boxes that clipping has flattened.
+            margin = torch.tensor([-0.5, -0.5, 0.5, 0.5])
+            overlaps = ops.box_iou(want["boxes"] + margin, got["boxes"] + margin)
+            overlaps *= want["labels"][:, None] == got["labels"]
+            best, partners = overlaps.max(1)
+            found = best >= 0.9
+            paired += int(found.sum() + (overlaps.amax(0) >= 0.9).sum())
+            distances.append((want["boxes"] - got["boxes"][partners])[found].abs().flatten())
+            differences.append((want["scores"] - got["scores"][partners])[found].abs())
+    means = (float(torch.cat(errors).mean().nan_to_num()) for errors in (distances, differences))
+    return Agreement(paired / count if count else 1.0, *means)
