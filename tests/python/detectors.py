@@ -84,48 +84,47 @@ def _tiny(kind):
     return detection.FasterRCNN(Pyramid(), **options)
 
 
+def _deviation_for(name):
+    """Of a layer's results. A hard swish shrinks small values further, so a MobileNet's are well above 1."""
+    if any(word in name for word in ("cls_logits", "cls_score", "classification_head.module_list")):
+        return 1.5 if not name.endswith(".0.0") else 1
+    if any(word in name for word in ("bbox_reg", "bbox_pred", "regression_head.module_list", ".fc2")):
+        return 0.3
+    return 4 if name.startswith(("backbone.body", "backbone.features")) else 1
+
+
+def _set_bias(model, name, bias):
+    """With nothing but the biases, as on an image of the mean colour, no class reaches its threshold."""
+    bias.zero_()
+    if "cls_logits" in name:
+        bias.fill_(-1.5 if len(bias) < 32 else -7)
+    elif "cls_score" in name:
+        bias[0] = 1.5 if len(bias) < 32 else 4
+    elif "classification_head.module_list" in name:
+        classes = model.head.classification_head.num_columns
+        bias[::classes] = 1.5 if classes < 32 else 8
+    elif "bbox_reg" in name and isinstance(model, detection.FCOS):
+        bias.fill_(1)
+
+
+@torch.no_grad()
 def _give_scales(model, image):
-    """Scales each layer to the results that a trained one has, since default weights give every box one score.
+    """Scales each layer to results like a trained one's, since default weights give every box the same score."""
+    names = {own: name for name, own in model.named_modules() if isinstance(own, nn.Conv2d | nn.Linear)}
 
-    An image of the mean colour leaves nothing but the biases, at which no class reaches its threshold.
-    """
-
-    def rescale(name, layer, result):
-        is_score = any(word in name for word in ("cls_logits", "cls_score", "classification_head.module_list"))
-        is_offset = any(word in name for word in ("bbox_reg", "bbox_pred", "regression_head.module_list"))
-        is_final = (is_score or is_offset) and layer.bias is not None
+    def rescale(layer, inputs):
+        # A head that serves several levels keeps the scale of the first.
+        hooks.pop(layer).remove()
         if layer.bias is not None:
-            result = result - layer.bias.view(-1, *[1] * (result.dim() - 2))
             layer.bias.zero_()
-        if result.numel() < 2 or not result.std() > 0:
-            return
-        layer.weight *= (1 if not is_final else 1.5 if is_score else 0.3) / result.std()
-        if is_final and is_score:
-            has_background = "cls_logits" not in name
-            classes = len(layer.bias) if "cls_score" in name else getattr(head, "num_columns", 0)
-            layer.bias.fill_(0 if has_background else -1.5 if len(layer.bias) < 32 else -7)
-            if has_background:
-                layer.bias[::classes] = 1.5 if classes < 32 else 4 if "cls_score" in name else 8
-        if is_final and "bbox_reg" in name and isinstance(model, detection.FCOS):
-            layer.bias.fill_(1)
+        if (deviation := layer.forward(*inputs).std()) > 0:
+            layer.weight *= _deviation_for(names[layer]) / deviation
+        if layer.bias is not None:
+            _set_bias(model, names[layer], layer.bias)
 
-    def hook_for(name):
-        def hook(layer, inputs, result):
-            if name not in seen:
-                seen.add(name)
-                rescale(name, layer, result)
-            return layer.forward(*inputs)
-
-        return hook
-
-    seen = set()
-    head = getattr(getattr(model, "head", None), "classification_head", None)
-    layers = [(name, own) for name, own in model.named_modules() if isinstance(own, nn.Conv2d | nn.Linear)]
-    hooks = [layer.register_forward_hook(hook_for(name)) for name, layer in layers]
-    with torch.no_grad():
-        model([image])
-    for hook in hooks:
-        hook.remove()
+    hooks = {layer: layer.register_forward_pre_hook(rescale) for layer in names}
+    model([image])
+    assert not hooks
     return model
 
 

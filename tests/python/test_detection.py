@@ -1,10 +1,12 @@
 """torchvision's detectors and their operators, against eager PyTorch on images other than the example."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
 from torch import nn
 from torchvision import ops
@@ -12,8 +14,10 @@ from torchvision.ops import batched_nms
 
 import detectors
 from detectors import agreement, blank, scene
-from dragonet import Error
+from devices import JAVA_LIBRARY, ROOT, built, compile_java, output_of, run_java
+from dragonet import Error, FallbackWarning
 from dragonet.frontends.torch.converters import CONVERTERS
+from pages import blocks, run_commands, run_python
 from support import NPU, Net, assert_agrees, compile_quietly, sqnr
 
 tiny = functools.cache(detectors.tiny)
@@ -76,7 +80,7 @@ def test_regions_are_pooled_as_in_torchvision():
         program(images, regions)
 
 
-@pytest.mark.parametrize("kind", ["ssd", "mask_rcnn", "keypoint_rcnn", *map(sweep, ["retinanet", "fcos", "rcnn"])])
+@pytest.mark.parametrize("kind", ["ssd", "rcnn", "mask_rcnn", *map(sweep, ["retinanet", "fcos", "keypoint_rcnn"])])
 def test_a_detector_is_right_with_many_detections_and_with_none(kind):
     model = tiny(kind)
     expected, actual = both_results(compiled(kind, "cpu"), model, [scene(1), blank(model, scene(0)), scene(2)])
@@ -84,7 +88,7 @@ def test_a_detector_is_right_with_many_detections_and_with_none(kind):
     assert sqnr(expected, actual) > 70
 
 
-@pytest.mark.parametrize("kind", ["rcnn", *map(sweep, ["ssd", "retinanet", "fcos", "mask_rcnn", "keypoint_rcnn"])])
+@pytest.mark.parametrize("kind", ["retinanet", *map(sweep, ["ssd", "rcnn", "fcos", "mask_rcnn", "keypoint_rcnn"])])
 def test_every_layer_runs_on_the_npu(kind):
     model, program = tiny(kind), compiled(kind, NPU)
     assert_layers_on_npu(program)
@@ -167,6 +171,50 @@ def test_the_command_shows_boxes_in_the_photos_own_pixels(dragonet):
     assert f"{len(found)} detections, in the photo's pixels" in shown and f"and {len(found) - 2} more" in shown
     np.save("blank.npy", blank(model, pixels).numpy())
     assert "blank.npy: no detections" in dragonet("run", "ssd.dgn", "blank.npy")
+
+
+def test_the_page(dragonet, monkeypatch):
+    name = "fasterrcnn_mobilenet_v3_large_320_fpn"
+    monkeypatch.setattr(torchvision.models.detection, name, lambda weights: tiny("rcnn"))
+    with pytest.warns(FallbackWarning, match="depends on the data"):
+        result = run_python(*blocks("detection.md", "python"), image=scene(1))
+    assert_layers_on_npu(result["program"])
+    assert agreement(tiny("rcnn")([scene(1)]), [result["found"]]).share > 0.85
+    Image.fromarray((scene(2, 90, 100) * 255).byte().permute(1, 2, 0).numpy()).save("cat.jpg")
+    assert "bicycle" in run_commands(dragonet, *blocks("detection.md", "sh"))[0]
+
+
+def test_cpp_java_and_the_runner_take_any_number_of_detections(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = tiny("rcnn")
+    compiled("rcnn", "cpu").save("detector.dgn")
+    Path("app.cpp").write_text(f"""#include <cstdio>
+        #include <dragonet/dragonet.hpp>
+        int main() {{
+          std::vector<float> pixels(3 * 48 * 64);
+          if (std::fread(pixels.data(), 4, pixels.size(), stdin) != pixels.size()) return 1;
+          {blocks("detection.md", "cpp")[0]}
+          for (int64_t i = 0; i < count; ++i) std::printf("%d ", static_cast<int>(labels[i]));
+        }}""")
+    library = built("release")
+    output_of("g++", "-std=c++17", "app.cpp", f"-I{ROOT}/include", f"-L{library}", "-ldragonet", "-o", "app")
+    Path("App.java").write_text("""import dev.dragonet.*; import java.nio.file.*;
+        class App { public static void main(String[] unused) throws Exception {
+          try (Program program = Program.load(new java.io.File("detector.dgn"))) {
+            Tensor image = program.getMethod("forward").getInputs().get(0).allocate();
+            image.getBuffer().put(Files.readAllBytes(Paths.get("image.raw")));
+            for (long label : program.run(image).get(1).toLongArray()) System.out.print(label + " ");
+          } } }""")
+    classes = compile_java(Path("classes"), JAVA_LIBRARY, Path("App.java"))
+    for image in (scene(1), blank(model, scene(1))):
+        labels = model([image])[0]["labels"].tolist()
+        image.numpy().tofile("image.raw")
+        with Path("image.raw").open("rb") as file:
+            in_cpp = output_of("./app", stdin=file, env={"LD_LIBRARY_PATH": str(library)})
+        assert in_cpp == run_java(classes, "App") == "".join(f"{label} " for label in labels)
+        np.save("image.npy", image.numpy())
+        output_of(library / "dragonet-run", "run", "detector.dgn", "image.npy", "--output", "results")
+        assert np.load("results/output_1.npy").tolist() == labels
 
 
 @pytest.mark.sweep

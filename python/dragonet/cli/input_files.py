@@ -21,6 +21,10 @@ def _start_of(path: Path) -> bytes:
         raise Error(f"cannot read {path}: {error.strerror}") from None
 
 
+def is_array_file(path: Path) -> bool:
+    return _start_of(path) == _NPY_START or path.suffix.lower() in (".npy", ".npz")
+
+
 def read_arrays(path: Path, names: Sequence[str] | None = None) -> list[npt.NDArray[Any]]:
     """One from a .npy file. Those of a .npz come in the order of the inputs, if their `names` are given."""
     if not _start_of(path).startswith((_NPY_START, _NPZ_START)):
@@ -53,7 +57,7 @@ def read_input(
 ) -> npt.NDArray[Any]:
     if not isinstance(source, Path):
         array = source
-    elif _start_of(source) == _NPY_START or source.suffix.lower() in (".npy", ".npz"):
+    elif is_array_file(source):
         array, *others = read_arrays(source) or [np.empty(0)]
         if others:
             raise Error(f"{source} holds {len(others) + 1} arrays; give one file for each input")

@@ -5,6 +5,7 @@
 #include "base/half.h"
 #include "compiler/assemble/assembler.h"
 #include "compiler/graph/value_ranges.h"
+#include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
 #include "compiler/trial/selections.h"
 #include "ops/quantized.h"
@@ -79,6 +80,21 @@ void repeat_choices(std::span<const Tracer::Call> calls, size_t position, ValueI
     if (calls[call].choices_of == nullptr && !calls[call].chooses_as_first) continue;
     const Tensor& given = calls[call].chooses_as_first ? values[0][id] : (*calls[call].choices_of)[position];
     if (given.type == values[call][id].type) values[call][id] = given;
+  }
+}
+
+// Logits that all but vanish, as an untrained backbone's do, are lost in fp16 and change no score. So where a source of
+// selections is this close to that of the run whose selections it repeats, it counts as equal.
+void ignore_negligible_errors(std::span<const Tracer::Call> calls, const Selections& selections,
+                              std::span<Tensors> results) {
+  constexpr double kNegligibleError = 1e-5;
+  for (size_t call = 0; call < calls.size(); ++call) {
+    const Tensors* given = calls[call].chooses_as_first ? results.data() : calls[call].choices_of;
+    const size_t end = results[call].size() - selections.results().size();
+    for (size_t i = end - selections.sources().size(); i < end && given != nullptr; ++i) {
+      if (compare((*given)[i].view(), results[call][i].view()).largest_error <= kNegligibleError)
+        results[call][i] = (*given)[i];
+    }
   }
 }
 
@@ -188,6 +204,7 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
     }
   }
   for (Tensors& own : values) own = fetch(graph, own, results);
+  ignore_negligible_errors(calls, selections, values);
   return values;
 }
 
