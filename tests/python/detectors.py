@@ -156,6 +156,7 @@ class Agreement:
     score: float  # The mean difference between partners' scores.
 
 
+@torch.no_grad()
 def agreement(expected, actual):
     """Of two lists of dicts."""
     paired, count, distances, differences = 0, 0, [torch.zeros(0)], [torch.zeros(0)]

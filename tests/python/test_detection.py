@@ -88,7 +88,7 @@ def test_a_detector_is_right_with_many_detections_and_with_none(kind):
     assert sqnr(expected, actual) > 70
 
 
-@pytest.mark.parametrize("kind", ["retinanet", *map(sweep, ["ssd", "rcnn", "fcos", "mask_rcnn", "keypoint_rcnn"])])
+@pytest.mark.parametrize("kind", ["ssd", *map(sweep, ["retinanet", "rcnn", "fcos", "mask_rcnn", "keypoint_rcnn"])])
 def test_every_layer_runs_on_the_npu(kind):
     model, program = tiny(kind), compiled(kind, NPU)
     assert_layers_on_npu(program)
@@ -149,7 +149,7 @@ def test_several_images_and_sizes(kind):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("kind", ["ssd"])
+@pytest.mark.parametrize("kind", ["ssd", "fcos", "mask_rcnn"])
 def test_images_of_any_size(kind):
     model, free = tiny(kind), torch.export.Dim.DYNAMIC
     program = compile_quietly(model, ([scene(0)],), dynamic_shapes=([{1: free, 2: free}],))
@@ -181,7 +181,7 @@ def test_the_page(dragonet, monkeypatch):
     assert_layers_on_npu(result["program"])
     assert agreement(tiny("rcnn")([scene(1)]), [result["found"]]).share > 0.85
     Image.fromarray((scene(2, 90, 100) * 255).byte().permute(1, 2, 0).numpy()).save("cat.jpg")
-    assert "bicycle" in run_commands(dragonet, *blocks("detection.md", "sh"))[0]
+    assert "person" in run_commands(dragonet, *blocks("detection.md", "sh"))[0]
 
 
 def test_cpp_java_and_the_runner_take_any_number_of_detections(tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._library.fake_impl import FakeImplCtx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .symbols import example_number
@@ -55,6 +56,14 @@ def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: flo
 
 def _at_most(tensor: Tensor, count: int, axis: int) -> Any:
     return torch.sym_min(count, tensor.shape[axis])
+
+
+def _resize(image: Tensor, least: int, most: int, target: Any = None, fixed_size: Any = None) -> tuple[Tensor, Any]:
+    """Python's `min` would tie the trace to images of the example's proportions."""
+    sides = image.shape[-2:]
+    scale = torch.sym_min(least / torch.sym_min(*sides), most / torch.sym_max(*sides))
+    size = [torch.sym_int(side * scale) for side in sides] if fixed_size is None else fixed_size[::-1]
+    return F.interpolate(image[None], size, mode="bilinear")[0], target
 
 
 def _batch_images(transform: Any, images: Sequence[Tensor], size_divisible: int = 32) -> Tensor:
@@ -144,7 +153,9 @@ def _batch_norm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 7 or args[4] or not free_unbacked_symbols(input.shape[0]):
         return _TORCHS_BATCH_NORM(input, *args, **kwargs)
     mean, variance, weight, bias, _, momentum, epsilon = args
-    return torch.ops.aten._native_batch_norm_legit_no_training(input, weight, bias, mean, variance, momentum, epsilon)[0]
+    return torch.ops.aten._native_batch_norm_legit_no_training(input, weight, bias, mean, variance, momentum, epsilon)[
+        0
+    ]
 
 
 _REPLACEMENTS = {
@@ -154,6 +165,7 @@ _REPLACEMENTS = {
     f"{_DETECTION}._utils._topk_min": _at_most,
     f"{_DETECTION}._utils.BoxCoder.decode": _decode,
     f"{_DETECTION}.transform.GeneralizedRCNNTransform.batch_images": _batch_images,
+    f"{_DETECTION}.transform._resize_image_and_masks": _resize,
     f"{_DETECTION}.transform.paste_masks_in_image": _paste_masks,
     f"{_DETECTION}.roi_heads.heatmaps_to_keypoints": _keypoints,
 }
@@ -172,6 +184,11 @@ def tracing_detectors() -> Iterator[None]:
             undo.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = _batched_nms.__code__
         yield
+
+
+def allowing_any_count() -> contextlib.AbstractContextManager[Any]:
+    """torchvision's `nms` gets its count from an old function that assumes two or more, and so would refuse fewer."""
+    return mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size, create=True)
 
 
 def photo_metadata(module: torch.nn.Module | None) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from ...quiet import quietly
 from ...settings import existing_file
 from . import eager, training
 from .converters import find_converter
-from .detectors import tracing_detectors
+from .detectors import allowing_any_count, tracing_detectors
 from .draws import has_fixed_draws
 from .general_paths import taking_general_paths
 from .origins import describe, recording_helpers, source_in
@@ -227,7 +227,7 @@ def _by_method(setting: Any, what: str, names: list[str]) -> Mapping[str, Any]:
 
 
 def export_methods(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> list[ExportedMethod]:
-    with eager.TORCH_LOCK, quietly():
+    with eager.TORCH_LOCK, quietly(), allowing_any_count():
         if not isinstance(model, Mapping):
             return [_export_method("forward", model, args, kwargs, dynamic_shapes, shapes)]
         if not model or args is not None or kwargs is not None or not all(isinstance(name, str) for name in model):
