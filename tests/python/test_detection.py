@@ -48,10 +48,10 @@ def random_boxes(count, size=20.0):
 
 def test_suppression_keeps_what_torchvision_keeps():
     def candidates(count):
-        # Scores of one digit tie often, and some boxes have no area.
+        # Some boxes have no area. Scores tie, except beyond 1,000 boxes, where torchvision orders ties freely.
         boxes = random_boxes(count)
         boxes[::7, 2] = boxes[::7, 0]
-        return boxes, torch.rand(count).round(decimals=1), torch.randint(3, (count,))
+        return boxes, (torch.randperm(count) % (count if count > 1000 else 10)).float(), torch.randint(3, (count,))
 
     model = Net(lambda b, s, c: (ops.nms(b, s, 0.3), ops.nms(b.double(), s.double(), 0.0), batched_nms(b, s, c, 0.3)))
     rows = {0: torch.export.Dim("rows")}

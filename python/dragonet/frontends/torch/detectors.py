@@ -149,7 +149,7 @@ def _keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _batch_norm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch's own asks whether the batch is empty, and a head's batch is the boxes. A module passes seven arguments."""
+    """PyTorch's own asks whether the batch is empty, which a head's may be. A module passes seven arguments."""
     if len(args) != 7 or args[4] or not free_unbacked_symbols(input.shape[0]):
         return _TORCHS_BATCH_NORM(input, *args, **kwargs)
     mean, variance, weight, bias, _, momentum, epsilon = args
