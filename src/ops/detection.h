@@ -6,7 +6,8 @@
 namespace dragonet::ops {
 
 // Greedy non-maximum suppression. Inputs: boxes [N, 4], scores [N], and optionally int64 classes [N], between which
-// nothing is suppressed. The result [N] has the positions of the boxes that stay, best first, and then -1 for each other.
+// nothing is suppressed. The result [N] has the positions of the boxes that stay, best first, and then -1 for each
+// other.
 struct Nms {
   double threshold = 0.5;  // A box goes if its intersection over union with a better one exceeds this.
 

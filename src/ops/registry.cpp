@@ -6,6 +6,7 @@
 #include "ops/custom.h"
 #include "ops/detection.h"
 #include "ops/dynamic.h"
+#include "ops/fourier.h"
 #include "ops/grid_sample.h"
 #include "ops/indexing.h"
 #include "ops/matmul.h"
@@ -27,13 +28,13 @@ const OpRegistry& OpRegistry::instance() {
   static const OpRegistry registry = [] {
     OpRegistry all;
     for (const auto add_family :
-         {ops::add_binary, ops::add_cache, ops::add_control, ops::add_conv, ops::add_creation, ops::add_custom,
-          ops::add_dynamic, ops::add_grid_sample, ops::add_indexing, ops::add_matmul, ops::add_movement, ops::add_norm,
-          ops::add_order, ops::add_pool, ops::add_quantized, ops::add_reduce, ops::add_resize, ops::add_rotary,
-          ops::add_unary}) {
+         {ops::add_binary,   ops::add_cache,   ops::add_control,     ops::add_conv,     ops::add_creation,
+          ops::add_custom,   ops::add_dynamic, ops::add_grid_sample, ops::add_indexing, ops::add_matmul,
+          ops::add_movement, ops::add_norm,    ops::add_order,       ops::add_pool,     ops::add_quantized,
+          ops::add_reduce,   ops::add_resize,  ops::add_rotary,      ops::add_unary,    ops::add_fourier,
+          ops::add_detection}) {
       add_family(all);
     }
-    ops::add_detection(all);
     return all;
   }();
   return registry;

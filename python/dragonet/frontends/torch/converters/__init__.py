@@ -1,9 +1,11 @@
 """PyTorch's operators in terms of Dragonet's, one family to a module. Importing a module registers its converters."""
 
 from . import (
+    complex_numbers,
     creation,
     detection,
     elementwise,
+    fourier,
     images,
     indexing,
     layers,
@@ -19,10 +21,12 @@ from .registry import CONVERTERS, call_converter, find_converter
 __all__ = [
     "CONVERTERS",
     "call_converter",
+    "complex_numbers",
     "creation",
     "detection",
     "elementwise",
     "find_converter",
+    "fourier",
     "images",
     "indexing",
     "layers",
