@@ -14,7 +14,9 @@ def _count_true(mask: Value) -> Dim:
         return int(mask.constant.count_nonzero())
     if not mask.dynamic and 0 in mask.hints:
         return 0
-    return Size(mask.to(torch.bool).apply("count_nonzero"), 2 if mask.example is None else int(mask.example.count_nonzero()))
+    return Size(
+        mask.to(torch.bool).apply("count_nonzero"), 2 if mask.example is None else int(mask.example.count_nonzero())
+    )
 
 
 @converts("nonzero")
