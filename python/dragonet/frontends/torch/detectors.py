@@ -68,7 +68,8 @@ def _resize(image: Tensor, least: int, most: int, target: Any = None, fixed_size
 
 def _batch_images(transform: Any, images: Sequence[Tensor], size_divisible: int = 32) -> Tensor:
     """torchvision copies each image into a tensor of zeros, which an NPU does far more slowly than padding."""
-    largest = (functools.reduce(torch.sym_max, (image.shape[axis] for image in images)) for axis in (1, 2))
+    larger: Any = torch.sym_max
+    largest = (functools.reduce(larger, (image.shape[axis] for image in images)) for axis in (1, 2))
     height, width = ((side + size_divisible - 1) // size_divisible * size_divisible for side in largest)
     return torch.stack([F.pad(image, (0, width - image.shape[2], 0, height - image.shape[1])) for image in images])
 
