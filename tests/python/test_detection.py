@@ -230,7 +230,7 @@ def test_cpp_java_and_the_runner_take_any_number_of_detections(tmp_path, monkeyp
 def test_stock_detectors(name, target):
     options = {} if name.startswith("ssd") else {"min_size": 96, "max_size": 128}
     if "rcnn" in name:
-        options |= {"rpn_post_nms_top_n_test": 50, "box_detections_per_img": 4}
+        options |= {"rpn_post_nms_top_n_test": 50, "box_detections_per_img": 4, "box_score_thresh": 0.001}
     model = detectors.stock(name, scene(0, 96, 128), **options)
     program = compile_quietly(model, ([scene(0, 96, 128)],), target=target)
     if target == NPU:
