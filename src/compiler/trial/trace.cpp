@@ -5,7 +5,9 @@
 #include "base/half.h"
 #include "compiler/assemble/assembler.h"
 #include "compiler/graph/value_ranges.h"
+#include "compiler/trial/accuracy.h"
 #include "compiler/trial/choices.h"
+#include "compiler/trial/selections.h"
 #include "ops/quantized.h"
 
 namespace dragonet {
@@ -81,6 +83,21 @@ void repeat_choices(std::span<const Tracer::Call> calls, size_t position, ValueI
   }
 }
 
+// Logits that all but vanish, as an untrained backbone's do, are lost in fp16 and change no score. So where a source of
+// selections is this close to that of the run whose selections it repeats, it counts as equal.
+void ignore_negligible_errors(std::span<const Tracer::Call> calls, const Selections& selections,
+                              std::span<Tensors> results) {
+  constexpr double kNegligibleError = 1e-5;
+  for (size_t call = 0; call < calls.size(); ++call) {
+    const Tensors* given = calls[call].chooses_as_first ? results.data() : calls[call].choices_of;
+    const size_t end = results[call].size() - selections.results().size();
+    for (size_t i = end - selections.sources().size(); i < end && given != nullptr; ++i) {
+      if (compare((*given)[i].view(), results[call][i].view()).largest_error <= kNegligibleError)
+        results[call][i] = (*given)[i];
+    }
+  }
+}
+
 // One node, loaded for one way of rounding it.
 class Step {
  public:
@@ -152,6 +169,8 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
   std::vector<int> uses_left = graph.use_counts();
   for (const ValueId id : results) ++uses_left[id];
   size_t next_choice = graph.outputs.size() + 1;
+  const Selections selections(graph);
+  size_t next_selection = results.size() - selections.results().size();
   std::vector<Tensors> values(calls.size(), Tensors(graph.values.size()));
   for (size_t call = 0; call < calls.size(); ++call) {
     for (size_t i = 0; i < graph.inputs.size(); ++i) values[call][graph.inputs[i]] = calls[call].inputs[i];
@@ -172,7 +191,9 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
         DGN_TRY(step.run(rounding_of(calls[call]), values[call]));
       }
     }
-    if (is_choice(graph, node)) {
+    if (selections.has(index)) {
+      repeat_choices(calls, next_selection++, node.outputs[0], values);
+    } else if (is_choice(graph, node)) {
       repeat_choices(calls, next_choice, node.outputs[0], values);
       next_choice += 2;
     }
@@ -183,6 +204,7 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
     }
   }
   for (Tensors& own : values) own = fetch(graph, own, results);
+  ignore_negligible_errors(calls, selections, values);
   return values;
 }
 
