@@ -44,7 +44,7 @@ test-cpp: build-cpp
 
 # Against the installed wheel. It also runs the JUnit tests, and the presets' builds as their users would.
 test-python: build-cpp $(VENV)/installed $(VENV)/group-test build/qnn-2.47 build/executorch
-	@tools/apt-install junit4 aapt android-framework-res pkg-config
+	@tools/apt-install junit4 aapt android-framework-res pkg-config espeak-ng
 	pytest -q -n $(JOBS) --dist loadgroup --junitxml=$(RESULTS)/python.xml
 
 test-threads: $(VENV)/group-build
@@ -58,7 +58,7 @@ fuzz: $(VENV)/installed $(VENV)/group-test $(VENV)/group-fuzz build/executorch
 	CC=clang-19 CXX=clang++-19 $(call build,fuzz)
 	python tests/fuzz/write_programs.py build/fuzz/programs
 	build/fuzz/fuzzer --seeds build/fuzz/corpus build/fuzz/programs/*.dgn tests/files/v1/*.dgn
-	cd build/fuzz && printf '%s\n' program operator tokenizer template input_list array | xargs -P $(JOBS) -I {} \
+	cd build/fuzz && printf '%s\n' program operator tokenizer template input_list array wav speech | xargs -P $(JOBS) -I {} \
 	  ./fuzzer --{} corpus/{} -artifact_prefix={}- -max_len=500000 -len_control=50 -entropic_scale_per_exec_time=1 -malloc_limit_mb=256 $(FUZZ_LIMITS)
 	cd build/fuzz && python $(CURDIR)/tests/fuzz/fuzz_pte.py corpus/pte -artifact_prefix=pte- $(FUZZ_LIMITS)
 

@@ -31,6 +31,7 @@ dragonet_library(dragonet_grammar DEVICE FOLDERS text/grammar text/reply NEEDS d
 # A schema is compiled once for many replies, so its compiler is built for size.
 target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar)
+dragonet_library(dragonet_speech DEVICE FOLDERS media/audio speech NEEDS dragonet_llm dragonet_fft)
 
 if(DRAGONET_CPU)
   dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
@@ -72,6 +73,12 @@ endif()
 if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
   list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+endif()
+if(DRAGONET_SPEECH)
+  target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_SPEECH)
+  # It shares the decoder and the sampler with language models. The linker drops what neither task uses.
+  list(APPEND parts dragonet_speech dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+  list(REMOVE_DUPLICATES parts)
 endif()
 if(DRAGONET_CPU OR DRAGONET_SPEECH)
   list(APPEND parts dragonet_fft)

@@ -7,6 +7,7 @@ if(DRAGONET_RUNNER)
   file(GLOB sources CONFIGURE_DEPENDS runner/*.cpp)
   add_executable(dragonet-run ${sources})
   target_link_libraries(dragonet-run PRIVATE dragonet_backends dragonet_llm)
+  target_link_libraries(dragonet-run PRIVATE dragonet_speech)
   # None of it is hot, and this takes the least time to compile.
   target_compile_options(dragonet-run PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
 endif()

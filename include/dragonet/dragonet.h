@@ -391,6 +391,62 @@ DRAGONET_API dragonet_status dragonet_llm_save(dragonet_llm* llm, const char* pa
 DRAGONET_API dragonet_status dragonet_llm_last_reply(dragonet_llm* llm, char* json, size_t capacity, size_t* bytes);
 DRAGONET_API dragonet_status dragonet_llm_messages(dragonet_llm* llm, char* json, size_t capacity, size_t* bytes);
 
+/* Speech to text, unless the library was built with DRAGONET_SPEECH off. A dragonet_speech transcribes one recording at
+ * a time, of any length, as its samples arrive. Its calls take turns. Text is UTF-8. */
+typedef struct dragonet_speech dragonet_speech;
+
+typedef int32_t dragonet_speech_task;
+enum {
+  DRAGONET_SPEECH_DEFAULT = 0, /* The checkpoint's own, which is nearly always to transcribe. */
+  DRAGONET_SPEECH_TRANSCRIBE = 1,
+  DRAGONET_SPEECH_TRANSLATE = 2 /* Into English. */
+};
+
+typedef struct dragonet_recording {
+  size_t struct_size;
+  int32_t sample_rate;  /* From 1,000 to 768,000. It has no default. */
+  int32_t channels;     /* 0 is one. */
+  const char* language; /* Such as "de", "de-AT" or "German". NULL detects it. */
+  dragonet_speech_task task;
+  int32_t unused;
+} dragonet_recording;
+
+/* The texts of these two last until the next start, push or finish. Times are in seconds. */
+typedef struct dragonet_transcript {
+  size_t struct_size;
+  const char* text;
+  const char* language; /* Its code, or "" if there has been no speech to detect it in. */
+  size_t segment_count;
+  double duration; /* Of the samples so far. */
+} dragonet_transcript;
+
+typedef struct dragonet_segment {
+  size_t struct_size;
+  double start;
+  double end;
+  const char* text;
+} dragonet_segment;
+
+DRAGONET_API dragonet_status dragonet_speech_create(const dragonet_program* program, dragonet_speech** speech);
+DRAGONET_API void dragonet_speech_free(dragonet_speech* speech);
+/* The codes of the model's languages by number, then NULL. */
+DRAGONET_API const char* dragonet_speech_get_language(const dragonet_speech* speech, size_t index);
+/* Begins a recording, and forgets the last. */
+DRAGONET_API dragonet_status dragonet_speech_start(dragonet_speech* speech, const dragonet_recording* recording);
+/* Takes the next `count` samples, of all channels together and interleaved: floats from -1 to 1, or integers of up to
+ * 32 bits. It returns at once unless they complete a window, which it then transcribes. If this or the next fails, the
+ * recording ends with the transcript that it has. */
+DRAGONET_API dragonet_status dragonet_speech_push(dragonet_speech* speech, const void* samples, dragonet_dtype dtype,
+                                                  size_t count);
+/* Transcribes the rest, and ends the recording. */
+DRAGONET_API dragonet_status dragonet_speech_finish(dragonet_speech* speech);
+/* May be called from any thread. A push or finish soon returns, and until the next start they do nothing. */
+DRAGONET_API void dragonet_speech_stop(dragonet_speech* speech);
+/* These give what has been transcribed so far. A segment never changes once it is there. */
+DRAGONET_API dragonet_status dragonet_speech_get_transcript(dragonet_speech* speech, dragonet_transcript* transcript);
+DRAGONET_API dragonet_status dragonet_speech_get_segment(dragonet_speech* speech, size_t index,
+                                                         dragonet_segment* segment);
+
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 
 #ifdef __cplusplus

@@ -303,4 +303,71 @@ class LanguageModel {
   std::unique_ptr<dragonet_llm, decltype(&dragonet_llm_free)> handle_{nullptr, dragonet_llm_free};
 };
 
+struct Segment {
+  double start = 0, end = 0;  // In seconds.
+  std::string text;
+};
+
+struct Transcript {
+  std::string text;
+  std::string language;  // Its code. It is empty if there has been no speech to detect it in.
+  std::vector<Segment> segments;
+  double duration = 0;
+};
+
+// Transcribes one recording at a time: `start`, `push` as often as samples come, and `finish`.
+class SpeechModel {
+ public:
+  explicit SpeechModel(const Program& program) {
+    dragonet_speech* created = nullptr;
+    check(dragonet_speech_create(program.handle(), &created));
+    handle_.reset(created);
+  }
+
+  std::vector<std::string> languages() const {
+    std::vector<std::string> codes;
+    while (const char* code = dragonet_speech_get_language(handle_.get(), codes.size())) codes.emplace_back(code);
+    return codes;
+  }
+
+  // An empty language is detected.
+  void start(int32_t sample_rate, int32_t channels = 1, const std::string& language = "",
+             dragonet_speech_task task = DRAGONET_SPEECH_DEFAULT) {
+    const dragonet_recording recording{sizeof recording, sample_rate, channels, language.c_str(), task, 0};
+    check(dragonet_speech_start(handle_.get(), &recording));
+  }
+
+  // The channels are interleaved, and `count` is of all of them together.
+  void push(const float* samples, size_t count) {
+    check(dragonet_speech_push(handle_.get(), samples, DRAGONET_FLOAT32, count));
+  }
+  void push(const int16_t* samples, size_t count) {
+    check(dragonet_speech_push(handle_.get(), samples, DRAGONET_INT16, count));
+  }
+
+  Transcript finish() {
+    check(dragonet_speech_finish(handle_.get()));
+    return transcript();
+  }
+
+  // From any thread. The recording keeps the transcript that it has.
+  void stop() { dragonet_speech_stop(handle_.get()); }
+
+  // What has been transcribed so far. No other thread may push meanwhile.
+  Transcript transcript() {
+    auto own = sized<dragonet_transcript>();
+    check(dragonet_speech_get_transcript(handle_.get(), &own));
+    Transcript copy{own.text, own.language, {}, own.duration};
+    for (size_t index = 0; index < own.segment_count; ++index) {
+      auto segment = sized<dragonet_segment>();
+      check(dragonet_speech_get_segment(handle_.get(), index, &segment));
+      copy.segments.push_back({segment.start, segment.end, segment.text});
+    }
+    return copy;
+  }
+
+ private:
+  std::unique_ptr<dragonet_speech, decltype(&dragonet_speech_free)> handle_{nullptr, dragonet_speech_free};
+};
+
 }  // namespace dragonet::api

@@ -71,6 +71,7 @@ struct Loaded {
 
 void bind_constraints(nb::module_& module);
 void bind_llm(nb::module_& module);
+void bind_speech(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_compiler(nb::module_& module);
 

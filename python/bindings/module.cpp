@@ -22,5 +22,6 @@ NB_MODULE(_core, module) {
   bind_runtime(module);
   bind_compiler(module);
   bind_llm(module);
+  bind_speech(module);
   bind_constraints(module);
 }

@@ -10,7 +10,7 @@ Only compiling, `compare` and `ops` import torch.
 import importlib
 from typing import Any
 
-from . import llm
+from . import llm, speech
 from ._core import Error
 from ._core import version as __version__
 from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
@@ -40,6 +40,7 @@ __all__ = [
     "get_prefix",
     "llm",
     "load",
+    "speech",
 ]
 
 

@@ -11,6 +11,7 @@ Result<Report> run(const Arguments& arguments);
 Result<Report> bench(const Arguments& arguments);
 Result<Report> profile(const Arguments& arguments);
 Result<Report> chat(const Arguments& arguments);
+Result<Report> transcribe(const Arguments& arguments);
 Result<Report> doctor(const Arguments& arguments);
 Result<Report> run_as_executorch(const Arguments& arguments);
 

@@ -28,6 +28,8 @@ constexpr Command kCommands[] = {
      "--repetition-penalty --logit-bias --seed --speculate --json-schema --regex --tool-choice --when-full --adapter "
      "--conversation --show",
      chat},
+    {"transcribe", "FILE.dgn RECORDING.wav", "Writes down what is said. - reads the recording from the input.",
+     "--language --task --show", transcribe},
     {"doctor", "", "Names the SoC, and tries its NPU.", "", doctor},
 };
 

@@ -14,7 +14,7 @@ from typing import Any
 from .._core import Error, version
 from ..cautions import CompileWarning
 from ..tables import printable
-from . import bench, chat, compare, compile, ctrl_c, doctor, inspect, other_tools, outputs, profile, run
+from . import bench, chat, compare, compile, ctrl_c, doctor, inspect, other_tools, outputs, profile, run, transcribe
 from .stdout import Parser, StdoutError, show
 
 _COMMANDS = {
@@ -25,6 +25,7 @@ _COMMANDS = {
     "bench": bench,
     "profile": profile,
     "chat": chat,
+    "transcribe": transcribe,
     "doctor": doctor,
 }
 

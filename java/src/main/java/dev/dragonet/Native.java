@@ -72,6 +72,24 @@ final class Native {
 
   static native byte[] messages(long model);
 
+  static native long newSpeech(long program);
+
+  static native void freeSpeech(long speech);
+
+  static native byte[][] speechLanguages(long speech);
+
+  static native void startSpeech(long speech, int sampleRate, int channels, byte[] language, int task);
+
+  static native void pushSpeech(long speech, ByteBuffer samples, int dtype, int count);
+
+  static native void finishSpeech(long speech);
+
+  static native void stopSpeech(long speech);
+
+  static native byte[][] transcript(long speech);
+
+  static native byte[][] segments(long speech, int first);
+
   /** Called from C++. */
   private static void fail(int status, byte[] message) {
     throw new DragonetException(DragonetException.Code.values()[status - 1], text(message));

@@ -1,0 +1,142 @@
+package dev.dragonet;
+
+import java.io.File;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.LongConsumer;
+
+/**
+ * Turns speech into text, one recording at a time. A recording may be of any length, and may come in pieces.
+ *
+ * <pre>{@code
+ * try (SpeechModel model = SpeechModel.load(new File("speech.dgn"))) {
+ *   String said = model.transcribe(samples, new Recording(44100)).getText();
+ * }
+ * }</pre>
+ */
+public final class SpeechModel implements AutoCloseable {
+  private static final int PIECE = 16384;
+
+  private final Handle handle;
+  private final Object turn = new Object();
+  // Samples cross in this buffer, since the runtime cannot hold a Java array while it computes.
+  private final ByteBuffer piece = Tensor.newBuffer(PIECE * Float.BYTES);
+  private int reportedSegments;
+
+  /** Copies so many of the caller's samples, from one of them on, into {@code piece}. */
+  private interface Samples {
+    void copy(int first, int count);
+  }
+
+  /** The program may be closed afterwards. */
+  public SpeechModel(Program program) {
+    handle = program.handle.call(pointer
+        -> new Handle(this, "speech model", Native.newSpeech(pointer), Native::freeSpeech, program.handle.memory()));
+  }
+
+  public static SpeechModel load(File file) {
+    return load(file, new LoadOptions());
+  }
+
+  public static SpeechModel load(File file, LoadOptions options) {
+    try (Program program = Program.load(file, options)) {
+      return new SpeechModel(program);
+    }
+  }
+
+  /** Their codes. */
+  public List<String> getLanguages() {
+    return Arrays.asList(Native.texts(handle.call(Native::speechLanguages)));
+  }
+
+  /** Transcribes a whole recording of samples from -1 to 1. Calls from several threads take turns. */
+  public Transcript transcribe(float[] samples, Recording recording) {
+    synchronized (turn) {
+      start(recording);
+      push(samples, 0, samples.length);
+      return finish();
+    }
+  }
+
+  /** The same for 16-bit samples. */
+  public Transcript transcribe(short[] samples, Recording recording) {
+    synchronized (turn) {
+      start(recording);
+      push(samples, 0, samples.length);
+      return finish();
+    }
+  }
+
+  /** Begins a recording that comes in pieces, and forgets the last. */
+  public void start(Recording recording) {
+    byte[] language = Native.cString(recording.language);
+    synchronized (turn) {
+      run(speech
+          -> Native.startSpeech(speech, recording.sampleRate, recording.channels, language, recording.task.ordinal()));
+      reportedSegments = 0;
+    }
+  }
+
+  /**
+   * Takes the next samples, and returns the segments that they complete. It blocks while it transcribes a window, so
+   * read a microphone on another thread.
+   */
+  public List<Transcript.Segment> push(float[] samples, int offset, int count) {
+    return push(DType.FLOAT32, offset, count, samples.length, (first, n) -> piece.asFloatBuffer().put(samples, first, n));
+  }
+
+  /** The same for 16-bit samples, as AudioRecord and MediaCodec give them. */
+  public List<Transcript.Segment> push(short[] samples, int offset, int count) {
+    return push(DType.INT16, offset, count, samples.length, (first, n) -> piece.asShortBuffer().put(samples, first, n));
+  }
+
+  /** Transcribes the rest, and returns all of the recording's transcript. */
+  public Transcript finish() {
+    synchronized (turn) {
+      return handle.call(speech -> {
+        Native.finishSpeech(speech);
+        return new Transcript(Native.transcript(speech), Transcript.Segment.from(Native.segments(speech, 0)));
+      });
+    }
+  }
+
+  /** From any thread, ends the recording in hand with the transcript that it has. */
+  public void stop() {
+    run(Native::stopSpeech);
+  }
+
+  /** Also stops. */
+  @Override
+  public void close() {
+    try {
+      stop();
+    } catch (IllegalStateException closedAlready) {
+      return;
+    }
+    handle.close();
+  }
+
+  private void run(LongConsumer action) {
+    handle.call(speech -> {
+      action.accept(speech);
+      return null;
+    });
+  }
+
+  private List<Transcript.Segment> push(DType dtype, int offset, int count, int length, Samples samples) {
+    DragonetException.require(offset >= 0 && count >= 0 && count <= length - offset,
+        "the offset and the count reach beyond the array's " + length + " samples");
+    synchronized (turn) {
+      return handle.call(speech -> {
+        for (int left = count; left > 0; left -= PIECE) {
+          samples.copy(offset + count - left, Math.min(left, PIECE));
+          Native.pushSpeech(speech, piece, dtype.ordinal(), Math.min(left, PIECE));
+        }
+        List<Transcript.Segment> added = Transcript.Segment.from(Native.segments(speech, reportedSegments));
+        reportedSegments += added.size();
+        return added;
+      });
+    }
+  }
+}

@@ -1,0 +1,1 @@
+"""What `dragonet.speech` offers."""

@@ -1,0 +1,108 @@
+"""`dragonet.speech.compile`: a checkpoint through the path of any generative model, with its front end and tokens."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from ..._core import Error
+from ...compiler.compiling import Occasion, Source, resolve_targets
+from ...frontends.transformers.files import Files
+from ...quiet import quietly
+from ...settings import PathLike, existing_file, path_text
+from ..llm.stages import StageOptions, compile_stages
+from . import examples
+from .model import SpeechModel
+
+# The last examples only measure what the others have been used to fit.
+_HELD_OUT = 2
+
+
+def _recordings(calibration: PathLike | Iterable[PathLike] | None) -> list[Path]:
+    if calibration is None:
+        return []
+    if isinstance(calibration, str | os.PathLike) or not isinstance(calibration, Iterable):
+        given = Path(path_text(calibration, "calibration"))
+        listed = sorted(given.iterdir()) if given.is_dir() else []
+        calibration = [own for own in listed if own.is_file() and own.name[0] != "."] if given.is_dir() else [given]
+    if paths := [existing_file(path, "a recording in calibration") for path in calibration]:
+        return paths
+    raise Error("calibration has no recordings; give their files or their folder, or leave it out")
+
+
+def compile(
+    checkpoint: PathLike,
+    *,
+    target: str | Sequence[str] = "cpu",
+    precision: str | Mapping[str, str] | None = None,
+    precision_overrides: Mapping[str, str] | None = None,
+    kv_cache: str | None = None,
+    calibration: PathLike | Iterable[PathLike] | None = None,
+    quick: bool = False,
+    fallback: bool = True,
+    check: bool | Literal["full"] = True,
+    qnn_path: PathLike | None = None,
+    share_weights: bool | None = None,
+    shard_bytes: int | None = None,
+    online_prepare: bool = False,
+    tune: bool = False,
+) -> SpeechModel:
+    """Compiles a speech recognizer with its spectrogram and its tokens.
+
+    Args:
+        checkpoint: A Whisper model or a fine-tune of one: its name on the Hugging Face hub, or its folder.
+        target: "cpu", a SoC such as "SM8650" for its NPU, or a list.
+        precision: By default "fp32" on the CPU and "fp16" on the NPU, which keep the checkpoint's words. The CPU also
+            has "fp16", "w8a8" and "w4a8", and the NPU "w8a16". May be a dict by target.
+        calibration: Recordings, or a folder of them, that integers are fitted to beside Dragonet's own.
+        check: Holds the spectrogram and the graphs against `transformers`, and the accelerator against the graphs.
+
+    The rest are as for `dragonet.llm.compile`.
+    """
+    sources = _recordings(calibration)
+    recordings = list(sources)
+
+    def build(occasion: Occasion, options: StageOptions) -> Source:
+        files = Files(checkpoint)
+        # These import torch, which loading a program must not.
+        with quietly():
+            from ...frontends.transformers import methods
+            from ...frontends.transformers.checkpoint import Checkpoint
+            from . import description
+
+        description.expect_speech_model(files)
+        source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
+        sources.extend(source.sources)
+        extractor = description.read_extractor(files, source.config)
+        facts = description.describe(source, files, extractor)
+        frames = description.window_frames(source.config)
+        utterances = list(examples.own_utterances(extractor.sampling_rate, frames * extractor.hop_length))
+        if options.checks:
+            examples.check_spectrogram(facts, extractor, utterances[-1], frames)
+        if recordings:
+            exact = compile(checkpoint, check=False)
+            utterances[:0] = examples.heard_utterances(recordings, exact, frames * extractor.hop_length)
+        occasion.report("Tracing", 0)
+        given = examples.to_examples(utterances, facts, extractor, source.tokenizer, frames)
+        built = methods.build(source.load_model(), None, options.encoder_job(facts["context"], given, _HELD_OUT))
+        built.model.set_task(facts)
+        return built
+
+    program = compile_stages(
+        build,
+        target=target,
+        precision=dict(resolve_targets(target, precision)),
+        precision_overrides=precision_overrides,
+        kv_cache=kv_cache,
+        quick=quick,
+        fallback=fallback,
+        check=check,
+        qnn_path=qnn_path,
+        share_weights=share_weights,
+        shard_bytes=shard_bytes,
+        online_prepare=online_prepare,
+        tune=tune,
+    )
+    program._sources = [path.absolute() for path in sources]
+    return SpeechModel(program)

@@ -1,0 +1,124 @@
+"""A compiled speech model. Everything from the samples to the text is the runtime's work."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, Literal
+
+from ... import _core
+from ..._core import Error
+from ...runtime import program as programs
+from ...runtime.forks import TurnLock
+from ...settings import PathLike
+from .recordings import open_recording
+
+TASKS = ("transcribe", "translate")
+
+
+@dataclasses.dataclass(frozen=True)
+class Segment:
+    """A sentence or a part of one. Its times are in seconds from the start of the recording."""
+
+    start: float
+    end: float
+    text: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Transcript:
+    text: str
+    language: str | None  # A code such as "de", or None if there was no speech to detect it in.
+    segments: list[Segment]
+    duration: float  # Of the recording, in seconds.
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class SpeechModel:
+    """Transcribes one recording at a time. Calls from several threads take turns."""
+
+    def __init__(self, program: programs.Program) -> None:
+        self.program = program
+        self._facts = program._description["task"] or {}
+        if self._facts.get("name") != "speech":
+            raise Error("it is not a speech model; make one with `dragonet compile openai/whisper-tiny`")
+        self._lock = TurnLock()
+        self._is_busy = False
+
+    @functools.cached_property
+    def _own(self) -> _core.Transcriber:
+        return _core.Transcriber.create(self.program._load())
+
+    @property
+    def languages(self) -> list[str]:
+        """The codes that `language=` takes."""
+        return [language["code"] for language in self._facts["languages"]]
+
+    @property
+    def sample_rate(self) -> int:
+        """The rate that the model hears. Any other is converted."""
+        return int(self._facts["mel"]["sample_rate"])
+
+    def transcribe(
+        self,
+        recording: Any,
+        language: str | None = None,
+        *,
+        sample_rate: int | None = None,
+        task: Literal["transcribe", "translate"] | None = None,
+        on_segment: Callable[[Segment], object] | None = None,
+    ) -> Transcript:
+        """Writes down what is said in a recording of any length.
+
+        Args:
+            recording: An audio or video file, as a path, an open file or its bytes. Or samples, as an array or a tensor
+                with perhaps an axis of channels: floats from -1 to 1, or integers. Or an iterator over blocks of
+                samples, each with any channels last.
+            language: Such as "de", "de-AT" or "German". By default the checkpoint's own, or else it is detected.
+            sample_rate: Of samples, in hertz.
+            task: "translate" writes English, whatever is spoken.
+            on_segment: Is called with each segment as soon as it is known.
+        """
+        if not isinstance(language, str | None):
+            raise Error(f"language must be a code such as 'de', or None to detect it, not {language!r}")
+        if task not in (None, *TASKS):
+            raise Error(f"task must be 'transcribe' or 'translate', not {task!r}")
+        if not (on_segment is None or callable(on_segment)):
+            raise Error(f"on_segment must be a function, not {type(on_segment).__name__}")
+        with self._lock, open_recording(recording, sample_rate) as sound:
+            if self._lock.was_abandoned():
+                self._own.abandon_recording()
+            elif self._is_busy:
+                raise Error("the model is in the middle of a recording on this thread; load another for a second one")
+            layout = {"sample_rate": sound.sample_rate, "channels": sound.channels}
+            self._is_busy = True
+            try:
+                self._own.start({**layout, "language": language or "", "task": task or "default"})
+                for block in itertools.chain(sound.blocks, [None]):
+                    for segment in self._own.advance(block):
+                        if on_segment:
+                            on_segment(Segment(**segment))
+            finally:
+                self._is_busy = False
+            whole = self._own.transcript()
+        segments = [Segment(**segment) for segment in whole["segments"]]
+        return Transcript(whole["text"], whole["language"] or None, segments, whole["duration"])
+
+    def save(self, path: PathLike) -> None:
+        self.program.save(path)
+
+    def __repr__(self) -> str:
+        return f"<dragonet.speech.SpeechModel: {self._facts['architecture']} for {', '.join(self.program.targets)}>"
+
+
+def load(path: PathLike, **options: Any) -> SpeechModel:
+    """Takes the options of `dragonet.load`, such as `threads`."""
+    program = programs.load(path, **options)
+    try:
+        model = SpeechModel(program)
+        _ = model._own
+    except Error as error:
+        raise Error(f"cannot load {path}: {error}") from None
+    return model

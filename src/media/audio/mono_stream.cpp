@@ -1,0 +1,45 @@
+#include "media/audio/mono_stream.h"
+
+#include <cmath>
+
+namespace dragonet::audio {
+namespace {
+
+// Floats that hold the values of 32-bit samples pass, and no power spectrum overflows.
+constexpr float kLargestSample = 0x1p32F;
+
+}  // namespace
+
+Result<MonoStream> MonoStream::make(int64_t from_rate, int64_t channels, int64_t to_rate) {
+  DGN_REQUIRE(channels >= 1 && channels <= kMaxChannels, "a recording must have from 1 to ", kMaxChannels,
+              " channels, not ", channels);
+  MonoStream made;
+  made.channels_ = channels;
+  DGN_LET(made.resampler_, Resampler::make(from_rate, to_rate));
+  return made;
+}
+
+Status MonoStream::push(const TensorView& samples, std::vector<float>& results) {
+  const DType dtype = samples.type.dtype;
+  DGN_REQUIRE(dtype != DType::kBool && dtype != DType::kInt64,
+              "samples must be floats, or integers of up to 32 bits, not ", dtype);
+  const float full_scale = is_float(dtype) ? 1 : std::ldexp(1.0F, static_cast<int>(8 * size_of(dtype) - 1));
+  const float silence = dtype == DType::kUInt8 || dtype == DType::kUInt16 ? full_scale : 0;
+  const float scale = 1 / (full_scale * static_cast<float>(channels_));
+  floats_.resize(samples.type.elements());
+  if (floats_.empty()) return {};
+  convert(samples, {{DType::kFloat32, samples.shape()}, reinterpret_cast<std::byte*>(floats_.data())});
+  size_t mixed = 0;
+  for (const float sample : floats_) {
+    DGN_REQUIRE(std::abs(sample) <= kLargestSample, "the recording has a sample of ", sample,
+                "; samples should be from -1 to 1");
+    sum_ += sample - silence;
+    if (++summed_ < channels_) continue;
+    floats_[mixed++] = std::exchange(sum_, 0) * scale;
+    summed_ = 0;
+  }
+  resampler_.push(std::span(floats_).first(mixed), results);
+  return {};
+}
+
+}  // namespace dragonet::audio
