@@ -26,6 +26,7 @@ SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     "cast": ([IMAGE], {"dtype": "float16"}),
     "clamp": ([IMAGE], {"beta": 1}),
     "concat": ([IMAGE] * 2, {}),
+    "cross_attention": ([*[IMAGE] * 3, "p"], {}),
     "expand": ([IMAGE], {"shape": [2, 4, 4, 4]}),
     "grid_sample": ([IMAGE, [1, 4, 4, 2]], {}),
     "linear": ([IMAGE, [4, 4], [4]], {}),

@@ -168,6 +168,10 @@ void bind_compiler(nb::module_& module) {
            [](Model& model, const std::vector<Array>& inputs) {
              model.methods.back().recipe.following.push_back(tensors_from(inputs));
            })
+      .def("set_example_state",
+           [](Model& model, int state, const Array& value) {
+             model.methods.back().recipe.example_states[state] = tensor_from(value);
+           })
       .def("set_task", [](Model& model, nb::handle data) { model.task = tree_from(data); })
       .def("set_language_model", [](Model& model, nb::handle data) { model.language_model = tree_from(data); })
       .def("compile", compile_model);

@@ -10,12 +10,12 @@ namespace {
 
 using llm::LanguageModel;
 
-nb::object logits_of(LanguageModel& model, const llm::Tokens& tokens, nb::handle given) {
+nb::object logits_of(LanguageModel& model, const llm::Tokens& tokens, nb::handle given, const llm::Tokens& source) {
   const auto adapter = record_from<std::string>(given);
   unwrap(model.expect_within_context(tokens.size()));
   const Tensor logits = unwrap(Tensor::allocate({DType::kFloat32, {std::ssize(tokens), model.vocabulary()}}));
   SignalCheck signals(&model);
-  signals.run([&] { return model.logits(tokens, logits.view().as<float>(), &signals, adapter); });
+  signals.run([&] { return model.logits(tokens, logits.view().as<float>(), &signals, adapter, source); });
   return to_python(logits);
 }
 

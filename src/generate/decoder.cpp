@@ -3,23 +3,9 @@
 #include <cmath>
 
 #include "base/record.h"
+#include "generate/running.h"
 
 namespace dragonet::llm {
-namespace {
-
-struct OneOutput final : Outputs {
-  explicit OneOutput(const TensorView& given) : room(given) {}
-
-  Result<std::byte*> place(size_t /*index*/, const TensorType& type) override {
-    DGN_REQUIRE(type.dtype == room.type.dtype && type.bytes() <= room.type.bytes(), "a method gives ", type, ", not ",
-                room.type);
-    return room.data;
-  }
-
-  const TensorView& room;
-};
-
-}  // namespace
 
 Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding rewinding) {
   DGN_LET(embed_, program->find_method("embed"));
@@ -45,20 +31,17 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   const TensorType hidden{DType::kFloat32, {chunking_.lengths.back(), head.inputs[0].type.elements()}};
   TensorType embeddings = embedded[0].type;
   embeddings.shape[0] = chunking_.lengths.back();
-  const auto allocate = [&](const TensorType& type) -> Result<Tensor> {
-    DGN_TRY(type.validate());
-    DGN_LET(const Buffer buffer, program->memory().allocate(type.bytes()));
-    return Tensor{type, buffer.bytes()};
-  };
-  DGN_LET(hidden_, allocate(hidden));
-  DGN_LET(embeddings_, allocate(embeddings));
+  DGN_LET(hidden_, allocate_for(*program, hidden));
+  DGN_LET(embeddings_, allocate_for(*program, embeddings));
   DGN_LET(session_, Session::create(program));
+  if (const Result<int> encode = program->find_method("encode"); encode.ok())
+    DGN_TRY(encoder_.emplace().open(*session_, *encode));
   chunking_.most_padding = rewinding.most_padding();
   DGN_TRY(history_.open(*session_, std::move(rewinding)));
   if (head_rows > kMostStepRows || std::ranges::count(chunking_.lengths, head_rows) == 0 ||
       head_rows > chunking_.most_padding)
     head_rows = 1;
-  DGN_LET(logits_, allocate({DType::kFloat32, {head_rows, head.outputs[0].type.elements()}}));
+  DGN_LET(logits_, allocate_for(*program, {DType::kFloat32, {head_rows, head.outputs[0].type.elements()}}));
   return {};
 }
 
@@ -69,15 +52,31 @@ Status Decoder::choose_adapter(std::string_view name) {
     chosen = std::ranges::find(adapters_, name) - adapters_.begin() + 1;
     DGN_REQUIRE(chosen <= std::ssize(adapters_), "there is no adapter '", name, "'; the model has ", join(adapters_));
   }
-  if (std::exchange(adapter_, chosen) == chosen) return {};
-  history_.keep_up_to(0);
-  stepped_count_ = 0;
+  if (std::exchange(adapter_, chosen) != chosen) forget_tokens();
   return {};
 }
 
-Status Decoder::run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption) {
-  OneOutput output(room);
-  return session_->run(method, inputs, output, {.interruption = interruption});
+Status Decoder::expect_known(std::span<const Token> tokens) const {
+  for (const Token token : tokens)
+    DGN_REQUIRE(token >= 0 && token < vocabulary(), "there is no token ", token, " in a vocabulary of ", vocabulary());
+  return {};
+}
+
+Status Decoder::encode(const Input& features, Interruption* interruption) {
+  DGN_REQUIRE(encoder_.has_value(), "the model has no encoder");
+  forget_tokens();
+  return encoder_->encode(features, interruption);
+}
+
+Status Decoder::encode(std::span<const Token> tokens, Interruption* interruption) {
+  DGN_REQUIRE(encoder_.has_value(), "the model has no encoder");
+  forget_tokens();
+  return encoder_->encode(tokens, interruption);
+}
+
+void Decoder::forget_tokens() {
+  history_.keep_up_to(0);
+  stepped_count_ = 0;
 }
 
 Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length) {
@@ -85,7 +84,8 @@ Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length)
   rows.type.shape[0] = 1;
   TensorView row = rows;
   for (int64_t token : tokens) {
-    DGN_TRY(run(embed_, std::array{Input{{{DType::kInt64, {1}}, reinterpret_cast<std::byte*>(&token)}}}, row, nullptr));
+    const Input input{{{DType::kInt64, {1}}, reinterpret_cast<std::byte*>(&token)}};
+    DGN_TRY(run_into(*session_, embed_, {&input, 1}, row, nullptr));
     row.data += row.type.bytes();
   }
   rows.type.shape[0] = length;
@@ -99,20 +99,18 @@ Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interr
   stepped_count_ = 0;
   DGN_LET(const TensorView rows, embed(tokens, length));
   int64_t position = std::ssize(history_.tokens());
-  const auto scalar = [](int64_t& value) { return Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&value)}}; };
-  const std::array inputs = {Input{rows}, scalar(position), scalar(adapter_)};
-  return run(layers_, std::span(inputs).first(adapters_.empty() ? 2 : 3), hidden_.view(), interruption);
+  const std::array inputs = {Input{rows}, scalar_input(position), scalar_input(adapter_)};
+  return run_into(*session_, layers_, std::span(inputs).first(adapters_.empty() ? 2 : 3), hidden_.view(), interruption);
 }
 
 Status Decoder::run_head(int64_t first, int64_t rows, Interruption* interruption) {
   const int64_t width = hidden_.type.shape[1];
-  return run(head_, std::array{Input{{{DType::kFloat32, {rows, width}}, hidden_.view().data + first * width * 4}}},
-             logits_.view(), interruption);
+  const Input input{{{DType::kFloat32, {rows, width}}, hidden_.view().data + first * width * 4}};
+  return run_into(*session_, head_, {&input, 1}, logits_.view(), interruption);
 }
 
 Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
-  for (const Token token : tokens)
-    DGN_REQUIRE(token >= 0 && token < vocabulary(), "there is no token ", token, " in a vocabulary of ", vocabulary());
+  DGN_TRY(expect_known(tokens));
   // A chat's next prompt may differ in the last few tokens of this one, where a template opens the reply.
   constexpr int64_t kUncertainTokens = 16;
   const std::span logits(logits_.view().as<float>(), vocabulary());

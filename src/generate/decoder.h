@@ -1,11 +1,12 @@
 #pragma once
 
 #include "generate/chunks.h"
+#include "generate/encoder.h"
 #include "generate/history.h"
 
 namespace dragonet::llm {
 
-// Runs a language model's three methods.
+// Runs a generative model's methods, as schema.h describes them.
 class Decoder {
  public:
   Status open(const std::shared_ptr<const Program>& program, Rewinding rewinding);
@@ -18,6 +19,15 @@ class Decoder {
   std::string_view adapter() const { return adapter_ == 0 ? std::string_view() : adapters_[adapter_ - 1]; }
   // Another choice than the last empties the history, since no token in the cache holds for it. An error does not.
   Status choose_adapter(std::string_view name);
+  Status expect_known(std::span<const Token> tokens) const;
+
+  bool has_encoder() const { return encoder_.has_value(); }
+  // That of the encoder's features, or of its longest row of tokens. It has no axes if there is no encoder.
+  TensorType source_type() const { return encoder_ ? encoder_->source_type() : TensorType(); }
+  // These run the encoder, whose result all later tokens attend to. They empty the history, even if they fail.
+  Status encode(const Input& features, Interruption* interruption);
+  Status encode(std::span<const Token> tokens, Interruption* interruption);
+
   // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
   // null, it gets every token's.
   Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption);
@@ -40,13 +50,14 @@ class Decoder {
   Status run_head(int64_t first, int64_t rows, Interruption* interruption);
   // Fills the first `length` rows of `embeddings_`, and returns them.
   Result<TensorView> embed(std::span<const Token> tokens, int64_t length);
-  Status run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption);
+  void forget_tokens();
 
   std::unique_ptr<Session> session_;
   int embed_ = 0, layers_ = 0, head_ = 0;
   Chunking chunking_;  // Of `layers`.
   Tensor embeddings_, hidden_, logits_;
   History history_;
+  std::optional<Encoder> encoder_;
   std::vector<std::string> adapters_;
   int64_t adapter_ = 0;  // As `layers` takes it.
   // The last step's tokens. Their rows are in the cache, but the history holds only those that have been accepted.

@@ -52,6 +52,7 @@ Status History::save() {
 }
 
 void History::visit(const VisitBytes& visitor) {
+  if (tokens_.empty()) return;
   visitor(std::as_writable_bytes(std::span(tokens_)));
   const Views states = session_->states();
   for (int32_t index = 0; index < std::ssize(states); ++index)

@@ -28,7 +28,10 @@ Result<std::unique_ptr<LanguageModel>> LanguageModel::create(const std::shared_p
 Status LanguageModel::open(const std::shared_ptr<const Program>& program, std::shared_ptr<const ModelText> text) {
   program_ = program;
   text_ = std::move(text);
-  return decoder_.open(program, text_->data().rewinding);
+  DGN_TRY(decoder_.open(program, text_->data().rewinding));
+  const Tokens& start = text_->data().start_tokens;
+  DGN_REQUIRE(decoder_.has_encoder() != start.empty(), "it must have both an encoder and start tokens, or neither");
+  return decoder_.expect_known(start);
 }
 
 Result<std::unique_ptr<LanguageModel>> LanguageModel::conversation(const std::optional<std::string>& path) const {
@@ -64,10 +67,16 @@ Tree LanguageModel::last_reply() const {
 }
 
 Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption,
-                             std::string_view adapter) {
-  DGN_TRY(expect_within_context(tokens.size()));
+                             std::string_view adapter, std::span<const Token> source) {
+  DGN_TRY(expect_within_context(std::max(tokens.size(), source.size())));
+  DGN_REQUIRE(decoder_.has_encoder() != source.empty(),
+              source.empty() ? "this model has an encoder, so give the tokens for that as source"
+                             : "this model has no encoder, so leave out source");
+  DGN_TRY(decoder_.expect_known(source));
   DGN_TRY(decoder_.choose_adapter(adapter));
   cancel();
+  source_.assign(source.begin(), source.end());
+  DGN_TRY(encode_source(interruption));
   decoder_.history().keep_up_to(0);
   DGN_TRY(decoder_.feed(tokens, all_logits, interruption));
   return {};
@@ -94,8 +103,15 @@ Status LanguageModel::start_chat(Chat chat, const Settings& settings) {
 
 Status LanguageModel::begin(FittedChat given, const Settings& settings) {
   DGN_REQUIRE(settings.max_new_tokens >= 0, "max_new_tokens must be 0 or more");
+  DGN_REQUIRE(settings.min_new_tokens >= 0, "min_new_tokens must be 0 or more");
   DGN_REQUIRE(!given.prompt.empty(), "the prompt is empty");
   DGN_TRY(expect_within_context(given.prompt.size()));
+  Tokens source;
+  if (decoder_.has_encoder()) {
+    DGN_TRY(decoder_.expect_known(given.prompt));
+    DGN_REQUIRE(!begun_reply(given.chat), "this model's encoder takes the whole chat, so its reply cannot be begun");
+    source = std::exchange(given.prompt, text_->data().start_tokens);
+  }
   DGN_LET(StopStrings stops, StopStrings::create(settings.stop));
   DGN_LET(ReplyRules rules, rule_maker_.make(*text_, vocabulary(), given, settings));
   Sampling sampling = settings.sampling;
@@ -111,10 +127,18 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings) {
   finds_calls_ = rules.finds_calls;
   speculates_ = sampling.speculate == Speculation::kAuto ? decoder_.is_on_cpu() && text_->data().speculates_on_cpu
                                                          : sampling.speculate == Speculation::kOn;
-  max_new_tokens_ = settings.max_new_tokens;
-  when_full_ = settings.when_full;
+  const int64_t forced = std::max<int64_t>(std::ssize(text_->data().start_tokens) - 1, 0);
+  min_new_tokens_ = settings.min_new_tokens - forced;
+  max_new_tokens_ = std::max<int64_t>(settings.max_new_tokens - forced - (text_->data().forces_stop_token ? 1 : 0), 0);
+  // A shorter prompt leaves a decoder no more room, if an encoder has taken it.
+  when_full_ = decoder_.has_encoder() ? WhenFull::kError : settings.when_full;
   report_ = {};
   take_prompt(std::move(given));
+  source_ = std::move(source);
+  if (decoder_.has_encoder()) {
+    report_.prompt_tokens = std::ssize(source_);
+    report_.reused_tokens = source_ == encoded_ ? report_.prompt_tokens : 0;
+  }
   is_replying_ = true;
   pending_.clear();
   return {};
@@ -144,9 +168,19 @@ bool LanguageModel::make_room() {
   return true;
 }
 
+Status LanguageModel::encode_source(Interruption* interruption) {
+  if (source_ == encoded_) return {};
+  encoded_.clear();
+  DGN_TRY(decoder_.encode(source_, interruption));
+  encoded_ = source_;
+  return {};
+}
+
 Result<std::span<float>> LanguageModel::run_pass(Interruption* interruption) {
-  if (std::exchange(is_in_prompt_, false))
+  if (std::exchange(is_in_prompt_, false)) {
+    DGN_TRY(encode_source(interruption));
     return decoder_.feed(std::span(tokens_).subspan(decoder_.history().tokens().size()), nullptr, interruption);
+  }
   const int64_t known = std::ssize(tokens_);
   const int64_t wanted = std::min(max_new_tokens_ - report_.new_tokens, context() - known);
   if (speculates_) drafter_.extend(tokens_, std::min(decoder_.most_guesses(), wanted - 1), decoder_.cost_of_guesses());
@@ -178,6 +212,10 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
     cancel();
     return logits.error();
   }
+  for (const Token stop : text_->data().stop_tokens) {
+    if (report_.new_tokens < min_new_tokens_ && !matcher_ && stop >= 0 && stop < vocabulary())
+      (*logits)[stop] = -INFINITY;
+  }
   const Token token = sampler_.pick(*logits, tokens_, matcher_ ? &*matcher_ : nullptr);
   if (std::ranges::count(text_->data().stop_tokens, token) > 0) return finish(StopReason::kStopToken);
   if (const Status status = matcher_ ? matcher_->accept(token) : Status(); !status.ok()) {
@@ -198,7 +236,7 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
 }
 
 void LanguageModel::abandon_reply() {
-  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, tokens_, pending_);
+  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, tokens_, source_, encoded_, pending_);
   decoder_.history().forget();
   cancel();
 }

@@ -61,9 +61,9 @@ class LanguageModel {
   // Makes another conversation over the same weights and tokenizer: an empty one, or the one that was saved to `path`.
   Result<std::unique_ptr<LanguageModel>> conversation(const std::optional<std::string>& path) const;
 
-  // Of each token, from an empty cache. It ends any reply.
+  // Of each token, from an empty cache. It ends any reply. A model with an encoder gives that the `source`.
   Status logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption = nullptr,
-                std::string_view adapter = {});
+                std::string_view adapter = {}, std::span<const Token> source = {});
   // These begin a reply, and keep what the cache has of its prompt. An error leaves the reply in hand.
   Status start(Tokens prompt, const Settings& settings);
   Status start_chat(Chat chat, const Settings& settings);
@@ -89,6 +89,8 @@ class LanguageModel {
   void take_prompt(FittedChat given);
   // Drops more of the chat if that is allowed, and returns whether the reply can go on.
   bool make_room();
+  // Runs the encoder on `source_`, unless the state already holds that.
+  Status encode_source(Interruption* interruption);
   // Gives the logits of the last of `tokens_`.
   Result<std::span<float>> run_pass(Interruption* interruption);
   std::optional<ReplyPieces> finish(StopReason reason);
@@ -103,8 +105,9 @@ class LanguageModel {
   std::optional<constraint::Matcher> matcher_;
   ReplyReader reader_;
   Chat chat_;
-  Tokens tokens_;  // The prompt and the reply so far.
-  int64_t max_new_tokens_ = 0;
+  Tokens tokens_;  // The prompt and the reply so far. With an encoder, the start tokens take the prompt's place.
+  Tokens source_, encoded_;  // The prompt that is for the encoder, and the last that it has run on.
+  int64_t min_new_tokens_ = 0, max_new_tokens_ = 0;
   WhenFull when_full_ = WhenFull::kError;
   bool speculates_ = false, finds_calls_ = false;
   bool is_replying_ = false, is_in_prompt_ = false, drops_space_ = false;

@@ -17,11 +17,21 @@ Status validate_sampling(const Sampling& sampling) {
   DGN_REQUIRE(std::isfinite(sampling.repetition_penalty) && sampling.repetition_penalty > 0,
               "repetition_penalty must be above 0, and 1 for none");
   DGN_REQUIRE(std::isfinite(sampling.temperature) && sampling.temperature >= 0, "temperature must be 0 or more");
+  DGN_REQUIRE(sampling.no_repeat_ngram_size >= 0, "no_repeat_ngram_size must be 0, for none, or more");
   DGN_REQUIRE(sampling.top_k >= 0, "top_k must be 0, for all, or more");
   DGN_REQUIRE(sampling.top_p > 0 && sampling.top_p <= 1, "top_p must be above 0, and at most 1");
   DGN_REQUIRE(sampling.min_p >= 0 && sampling.min_p <= 1, "min_p must be from 0 to 1");
   DGN_REQUIRE(sampling.logit_bias.as<Tree::Map>() != nullptr, "logit_bias must hold numbers by the ids of tokens");
   return {};
+}
+
+// Rules out each token that would end a run of `size` which the history already has.
+void forbid_repeats(std::span<float> logits, std::span<const Token> history, int64_t size) {
+  if (size == 0 || size > std::ssize(history)) return;
+  const std::span<const Token> begun = history.last(size - 1);
+  for (int64_t first = 0; first + size <= std::ssize(history); ++first) {
+    if (std::ranges::equal(history.subspan(first, size - 1), begun)) logits[history[first + size - 1]] = -INFINITY;
+  }
 }
 
 }  // namespace
@@ -57,6 +67,8 @@ Token Sampler::pick(std::span<float> logits, std::span<const Token> history, con
     for (const Token token : candidates_)
       logits[token] = logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty;
   }
+  // A constraint may leave only tokens that repeat.
+  if (matcher == nullptr) forbid_repeats(logits, history, sampling_.no_repeat_ngram_size);
   // NaN has no place in an order.
   std::ranges::replace_if(logits, [](float logit) { return std::isnan(logit); }, -INFINITY);
   if (matcher != nullptr) matcher->mask(logits);

@@ -20,10 +20,11 @@ inline std::span<const std::string_view> names_of(Speculation /*tag*/) {
 // They apply in this order, as in `transformers`.
 struct Sampling {
   Tokens suppress_tokens;
-  Tree logit_bias = Tree::Map();  // What is added to a token's logit, by its id as text.
-  double repetition_penalty = 1;  // Of every token of the prompt and the reply so far.
-  double temperature = 1;         // 0 takes the likeliest token.
-  int64_t top_k = 0;              // 0 keeps all.
+  Tree logit_bias = Tree::Map();     // What is added to a token's logit, by its id as text.
+  double repetition_penalty = 1;     // Of every token of the prompt and the reply so far.
+  int64_t no_repeat_ngram_size = 0;  // No run of so many of those tokens comes twice. 0 allows any.
+  double temperature = 1;            // 0 takes the likeliest token.
+  int64_t top_k = 0;                 // 0 keeps all.
   double top_p = 1;
   double min_p = 0;  // Leaves out the tokens that are under this share of the likeliest.
   int64_t seed = 0;
@@ -33,6 +34,7 @@ struct Sampling {
     field("suppress_tokens", suppress_tokens);
     field("logit_bias", logit_bias);
     field("repetition_penalty", repetition_penalty);
+    field("no_repeat_ngram_size", no_repeat_ngram_size);
     field("temperature", temperature);
     field("top_k", top_k);
     field("top_p", top_p);

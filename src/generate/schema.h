@@ -5,6 +5,12 @@
 //     It keeps what it needs of the tokens in its state, and has room for any L from a position within the context.
 //     With adapters it also takes adapter int64[]: 0 for none, or a place in `adapters`, counted from 1.
 //   head(float32[R, width]) -> float32[R, vocabulary], where R is 1, and perhaps also one short L to try guesses with.
+//
+// A model with an encoder also has one of these, which fills the state that `layers` attends to, and gives the
+// encoder's hidden states:
+//
+//   encode(tokens int64[S], length int64[]), for some listed S. The tokens after the first `length` are padding.
+//   encode(features), for features of one shape.
 #pragma once
 
 #include "text/chat/schema.h"
@@ -57,6 +63,10 @@ struct ModelData {
   // Whether on the CPU a pass over guesses gives the very logits of one token at a time, and saves time.
   bool speculates_on_cpu = false;
   std::vector<std::string> adapters;  // Their names.
+  // With an encoder, which takes the prompt: the decoder's first tokens, and whether a stop token takes the last place
+  // of a reply that reaches max_new_tokens. As in `transformers`, that and all but the first start token count as new.
+  Tokens start_tokens;
+  bool forces_stop_token = false;
 
   void fields(auto& field) {
     field("architecture", architecture);
@@ -68,6 +78,8 @@ struct ModelData {
     field("rewinding", rewinding);
     field("speculates_on_cpu", speculates_on_cpu);
     field("adapters", adapters);
+    field("start_tokens", start_tokens);
+    field("forces_stop_token", forces_stop_token);
   }
 };
 

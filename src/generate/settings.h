@@ -16,6 +16,7 @@ inline std::span<const std::string_view> names_of(WhenFull /*tag*/) {
 struct Settings {
   Sampling sampling;
   int64_t max_new_tokens = INT64_MAX;
+  int64_t min_new_tokens = 0;     // No stop token comes before so many, unless the reply is constrained.
   std::vector<std::string> stop;  // Each ends the reply, and is left out of it.
   Tree json_schema;               // What the reply must satisfy: a schema, its JSON as text, or null.
   Tree regex;                     // Likewise a text that the whole reply must match, or null.
@@ -29,6 +30,7 @@ struct Settings {
   void fields(auto& field) {
     sampling.fields(field);
     field("max_new_tokens", max_new_tokens);
+    field("min_new_tokens", min_new_tokens);
     field("stop", stop);
     field("json_schema", json_schema);
     field("regex", regex);

@@ -74,7 +74,9 @@ bool holds_program(const std::string& path) {
 
 Status save_state(const std::string& path, const Program& program, Decoder& decoder, const Tree& messages) {
   DGN_REQUIRE(!holds_program(path), "it is a compiled model, which would be lost; give the conversation its own file");
-  History& history = decoder.history();
+  // An encoder runs anew for each prompt, so nothing of such a model's state would serve again.
+  History nothing;
+  History& history = decoder.has_encoder() ? nothing : decoder.history();
   const std::string encoded = encode(messages);
   const std::vector<std::string>& adapters = decoder.adapters();
   DGN_LET(StateHeader header, header_for(program));

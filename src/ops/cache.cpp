@@ -3,6 +3,31 @@
 #include <cmath>
 
 namespace dragonet::ops {
+namespace {
+
+double capped(double score, double softcap) { return softcap > 0 ? softcap * std::tanh(score / softcap) : score; }
+
+// Writes one row of `out`: the mean of the values from `first_key` to `end`, weighted by the softmax of their scores.
+void mix_by_scores(const TensorView& out, int64_t row, int64_t first_key, int64_t end, auto score, auto value) {
+  const int64_t depth = out.shape().back();
+  double largest = -kInfinity;
+  for (int64_t key = first_key; key < end; ++key) largest = std::max(largest, score(key));
+  // A block of columns at a time, so that the sums need no allocation.
+  std::array<double, 128> sums{};
+  for (int64_t first = 0; first < depth; first += std::ssize(sums)) {
+    const int64_t width = std::min(std::ssize(sums), depth - first);
+    sums = {};
+    double total = 0;
+    for (int64_t key = first_key; key < end; ++key) {
+      const double weight = std::exp(score(key) - largest);
+      total += weight;
+      for (int64_t i = 0; i < width; ++i) sums[i] += weight * value(key, first + i);
+    }
+    for (int64_t i = 0; i < width; ++i) out.set(row * depth + first + i, first_key < end ? sums[i] / total : 0);
+  }
+}
+
+}  // namespace
 
 Result<Types> CacheUpdate::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 3, 3));
@@ -59,7 +84,7 @@ Status CacheMask::evaluate(Views inputs, Views outputs) const {
     };
     mark(0, std::min(past, slots), 0);
     mark(slots, past, 0);
-    mark(past, past + token + 1, slots);
+    mark(past, past + last_seen_by(token, tokens - 1) + 1, slots);
   }
   return {};
 }
@@ -71,8 +96,15 @@ Status CachedAttention::expect_rows(TypeList inputs) const {
   const TensorType scales{DType::kFloat32, cache.shape.slice(0, 3) + Shape{1}};
   DGN_REQUIRE(cache.dtype == DType::kInt8
                   ? inputs.size() == 8 && inputs[kKeyScales] == scales && inputs[kValueScales] == scales
-                  : inputs.size() == 6 && is_float(cache.dtype),
+                  : inputs.size() < 8 && is_float(cache.dtype),
               "its caches must be floats, or int8 with scales of ", scales);
+  if (has_bias(inputs.size())) {
+    const TensorType& q = inputs[kQueries];
+    DGN_REQUIRE(q.rank() == 4 && q.shape[0] == 1 && !ring && softcap == 0,
+                "with a bias, it takes one sequence, and no ring or softcap");
+    const TensorType bias{q.dtype, q.shape.slice(0, 3) + Shape{cache.shape[2] + q.shape[2]}};
+    DGN_REQUIRE(inputs[kScoreBias] == bias, "its bias must be ", bias);
+  }
   return validate(cache.shape[2]);
 }
 
@@ -124,29 +156,17 @@ Status CachedAttention::evaluate(Views inputs, Views outputs) const {
       if (key >= past) return fresh_element();
       const int64_t place = head * cache[2] + slot;
       const Input scales = old == kKeyCache ? kKeyScales : kValueScales;
-      return inputs[old].get(place * q[3] + i) * (inputs.size() > scales ? inputs[scales].get(place) : 1);
+      return inputs[old].get(place * q[3] + i) * (inputs.size() > kValueScales ? inputs[scales].get(place) : 1);
     };
     const auto score = [&](int64_t key) {
       double sum = 0;
       for (int64_t i = 0; i < q[3]; ++i)
         sum += inputs[kQueries].get(row * q[3] + i) * element(kKeyCache, kKeys, key, i);
-      return softcap > 0 ? softcap * std::tanh(sum * scale / softcap) : sum * scale;
+      if (!has_bias(inputs.size())) return capped(sum * scale, softcap);
+      return sum * scale + inputs[kScoreBias].get(row * (cache[2] + q[2]) + (key < past ? key : cache[2] + key - past));
     };
-    double largest = -kInfinity;
-    for (int64_t key = first_seen_by(token); key <= token; ++key) largest = std::max(largest, score(key));
-    // A block of columns at a time, so that the sums need no allocation.
-    std::array<double, 128> sums{};
-    for (int64_t first = 0; first < q[3]; first += std::ssize(sums)) {
-      const int64_t width = std::min(std::ssize(sums), q[3] - first);
-      sums = {};
-      double total = 0;
-      for (int64_t key = first_seen_by(token); key <= token; ++key) {
-        const double weight = std::exp(score(key) - largest);
-        total += weight;
-        for (int64_t i = 0; i < width; ++i) sums[i] += weight * element(kValueCache, kValues, key, first + i);
-      }
-      for (int64_t i = 0; i < width; ++i) outputs[0].set(row * q[3] + first + i, sums[i] / total);
-    }
+    mix_by_scores(outputs[0], row, first_seen_by(token), last_seen_by(token, past + q[2] - 1) + 1, score,
+                  [&](int64_t key, int64_t i) { return element(kValueCache, kValues, key, i); });
   }
   return {};
 }
@@ -156,11 +176,48 @@ double CachedAttention::work(TypeList inputs, TypeList /*outputs*/) const {
   return static_cast<double>(inputs[kQueries].elements()) * static_cast<double>(slots_of(inputs[kKeyCache].shape));
 }
 
+Result<Types> CrossAttention::infer(TypeList inputs) const {
+  DGN_TRY(expect_inputs(inputs, 4, 4));
+  const Shape& q = inputs[kQueries].shape;
+  const Shape& cache = inputs[kKeyCache].shape;
+  DGN_REQUIRE(is_float(inputs[kQueries].dtype) && is_float(inputs[kKeyCache].dtype) &&
+                  inputs[kRows] == TensorType{DType::kInt64},
+              "it takes floats, and a number of rows");
+  DGN_REQUIRE(inputs[kValueCache] == inputs[kKeyCache] && q.size() == 4 && cache.size() == 4 && q[0] == cache[0] &&
+                  cache[1] > 0 && q[1] % cache[1] == 0 && q[3] == cache[3],
+              "its queries and caches do not match");
+  DGN_REQUIRE(softcap >= 0 && std::isfinite(softcap), "its softcap is negative or not finite");
+  return Types{inputs[kQueries]};
+}
+
+Status CrossAttention::evaluate(Views inputs, Views outputs) const {
+  const Shape& q = inputs[kQueries].shape();
+  const Shape& cache = inputs[kKeyCache].shape();
+  for (int64_t row = 0; row < q[0] * q[1] * q[2]; ++row) {
+    const int64_t head = row / q[2] / (q[1] / cache[1]);
+    const auto place = [&](int64_t key, int64_t i) { return (head * cache[2] + key) * q[3] + i; };
+    const auto score = [&](int64_t key) {
+      double sum = 0;
+      for (int64_t i = 0; i < q[3]; ++i)
+        sum += inputs[kQueries].get(row * q[3] + i) * inputs[kKeyCache].get(place(key, i));
+      return capped(sum * scale, softcap);
+    };
+    mix_by_scores(outputs[0], row, 0, Sight().held(inputs[kRows], cache[2]), score,
+                  [&](int64_t key, int64_t i) { return inputs[kValueCache].get(place(key, i)); });
+  }
+  return {};
+}
+
+double CrossAttention::work(TypeList inputs, TypeList /*outputs*/) {
+  return 2 * static_cast<double>(inputs[kQueries].elements()) * static_cast<double>(inputs[kKeyCache].shape[2]);
+}
+
 void add_cache(OpRegistry& registry) {
   registry.add<CacheUpdate>();
   registry.add<CacheCodes>();
   registry.add<CacheMask>();
   registry.add<CachedAttention>();
+  registry.add<CrossAttention>();
 }
 
 }  // namespace dragonet::ops

@@ -130,8 +130,8 @@ Case any_product(Random& r) {
 }
 
 Sight any_sight(Random& r, int64_t slots) {
-  if (r.one_in(2)) return {r.pick({0, 0, 1, 7})};
-  return {r.pick<int64_t>({slots, slots + 1, r.between(1, slots)}), true};
+  if (r.one_in(2)) return {r.pick({0, 0, 1, 7}), false, r.one_in(4)};
+  return {r.pick<int64_t>({slots, slots + 1, r.between(1, slots)}), true, r.one_in(4)};
 }
 
 Case any_paged_attention(Random& r) {
@@ -157,6 +157,11 @@ Case any_cached_attention(Random& r) {
   Case attention{op, {{rows[0], rows[1] * r.between(1, 5), rows[2], rows[3]}, rows, rows, cache, cache, {}}};
   attention.cache = r.pick({DType::kFloat32, DType::kFloat16, DType::kInt8});
   if (attention.cache == DType::kInt8) attention.shapes.resize(8, cache.slice(0, 3) + Shape{1});
+  const Shape q = attention.shapes[0];
+  if (attention.cache == DType::kInt8 || r.one_in(3)) return attention;
+  if (r.one_in(2))
+    return {.op = CrossAttention{0.3, op.softcap}, .shapes = {q, cache, cache, {}}, .cache = attention.cache};
+  attention.shapes.push_back(q.slice(0, 3) + Shape{cache[2] + q[2]});
   return attention;
 }
 
@@ -296,6 +301,10 @@ class Trial {
       if (case_.cache == DType::kUInt8)
         types_[CachedAttention::kKeys].dtype = types_[CachedAttention::kValues].dtype = case_.cache;
     }
+    if (op_.as<CrossAttention>() != nullptr) {
+      types_[CrossAttention::kKeyCache].dtype = types_[CrossAttention::kValueCache].dtype = case_.cache;
+      types_[CrossAttention::kRows].dtype = DType::kInt64;
+    }
     if (case_.panels) types_[kWeight].dtype = DType::kInt8;
     if (case_.experts > 0) types_[kChoices].dtype = DType::kInt64;
   }
@@ -327,6 +336,8 @@ class Trial {
       const int64_t last = attention->last_position(attention->slots_of(types_[CachedAttention::kKeyCache].shape));
       inputs_[CachedAttention::kPosition].set_integer(0, r.between(-2, last + 2));
     }
+    if (op_.as<CrossAttention>() != nullptr)
+      inputs_[CrossAttention::kRows].set_integer(0, r.between(-2, types_[CrossAttention::kKeyCache].shape[2] + 2));
     for (int64_t i = 0; case_.experts > 0 && i < types_[kChoices].elements(); ++i)
       inputs_[kChoices].set_integer(i, r.between(0, case_.experts - 1));
     const bool has_outlier = op_.as<Conv>() != nullptr && r.one_in(2);

@@ -248,7 +248,7 @@ def test_a_checkpoint_limits_its_replies_and_may_have_a_top_p_of_0(tmp_path):
 
 
 def test_a_setting_that_cannot_be_followed_is_named(tmp_path):
-    with pytest.warns(dragonet.CompileWarning, match="no_repeat_ngram_size"):
-        _with_config(tmp_path / "a", no_repeat_ngram_size=3, num_beams=1)
+    with pytest.warns(dragonet.CompileWarning, match="follow num_beams in"):
+        _with_config(tmp_path / "a", no_repeat_ngram_size=3, num_beams=4)
     with pytest.raises(dragonet.Error, match=r"generation_config\.json is wrong.*top_p"):
         _with_config(tmp_path / "b", do_sample=True, top_p=7)

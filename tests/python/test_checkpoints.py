@@ -180,8 +180,8 @@ def test_what_is_no_causal_decoder_is_refused(check, tmp_path):
     sizes = {"vocab_size": 512, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     made.replace_weights(tmp_path, hf.BertForMaskedLM(hf.BertConfig(**sizes, initializer_range=0.3)))
     refused(tmp_path, "attend to later ones", check=check)
-    hf.T5Config().save_pretrained(tmp_path)
-    refused(tmp_path, "'t5' has an encoder and a decoder")
+    hf.WhisperConfig().save_pretrained(tmp_path)
+    refused(tmp_path, "the encoder of 'whisper' takes no text; for speech, use dragonet.speech")
     hf.ViTConfig().save_pretrained(tmp_path)
     refused(tmp_path, "'vit' is no causal decoder")
 

@@ -31,7 +31,7 @@ Result<Graph> up_to_position(Graph graph, int64_t last_position) {
     const Node* mask = node.inputs.size() > Attend::kMask ? producers[node.inputs[Attend::kMask]] : nullptr;
     if (mask == nullptr) continue;
     graph.nodes[mask - whole.nodes.data()].op =
-        ops::CacheMask{{attention.window}, whole.type(node.inputs[Attend::kQueries]).shape[2], cache[0] * cache[2]};
+        ops::CacheMask{ops::Sight(attention), whole.type(node.inputs[Attend::kQueries]).shape[2], cache[0] * cache[2]};
   }
   for (const Node& node : graph.nodes) {
     DGN_LET(const Types types, node.op.infer(graph.types(node.inputs)));

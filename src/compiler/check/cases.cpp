@@ -26,6 +26,7 @@ Result<Case> traced_case(const Tracer& tracer, Tensors inputs, bool continues) {
 Case example_case(const Tracer& tracer) {
   const Method& method = tracer.method;
   Case example{{method.signature, method.example}, tracer.example(), method.expected};
+  example.call.presets = method.recipe.example_states;
   if (method.expected_states.empty()) return example;
   example.call.states = method.states_written;
   example.expected.insert(example.expected.end(), method.expected_states.begin(), method.expected_states.end());

@@ -1,6 +1,8 @@
 // What a front end knows of a method, and the compiler could not find out from its graph.
 #pragma once
 
+#include <map>
+
 #include "compiler/graph/graph.h"
 
 namespace dragonet {
@@ -35,6 +37,8 @@ struct Recipe {
   double reference_decibels = 0;  // What the graph must reach on them in fp32.
   // The inputs of further calls, of which each reads what the example and those before it have written.
   std::vector<std::vector<Tensor>> following;
+  // By state: what an earlier stage has left there for the example, in place of its initial value.
+  std::map<int, Tensor> example_states;
 
   bool is_stage() const { return stage_of >= 0; }
   bool keeps_on_cpu(const Node& node) const { return std::ranges::count(on_cpu, node.origin.module) > 0; }

@@ -22,8 +22,7 @@ Status widen(Rewriter& rewriter, const Node& node) {
       is_control(node) || node.op.as<Custom>() != nullptr || node.op.as<CacheUpdate>() != nullptr;
   ValueIds inputs = node.inputs;
   // A cache is read as it is.
-  const auto operands =
-      std::span(inputs).first(node.op.as<CachedAttention>() != nullptr ? CachedAttention::kKeyCache : inputs.size());
+  const auto operands = std::span(inputs).first(first_cache_of(node.op).value_or(inputs.size()));
   if (has_fixed_types || std::ranges::none_of(operands, [&](ValueId id) { return is_narrow(graph.type(id).dtype); }))
     return {};
   for (ValueId& id : operands) {

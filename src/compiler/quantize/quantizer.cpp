@@ -74,9 +74,10 @@ Status Quantizer::expect_calibration() const {
   for (const Method& method : model_.methods) {
     const schema::Method& signature = model_.signatures[method.signature];
     if (signature.internal || method.recipe.is_stage() || model_.calibration.contains(method.signature)) continue;
-    if (!target_.accelerator ||
-        std::ranges::none_of(method.graph.nodes, [&](const Node& node) { return asked_of(method, node).is_integer(); }))
-      continue;
+    const auto needs_ranges = [&](const Node& node) {
+      return asked_of(method, node).is_integer() && !method.recipe.keeps_in_floats(node);
+    };
+    if (!target_.accelerator || std::ranges::none_of(method.graph.nodes, needs_ranges)) continue;
     return invalid(target_.has_half ? "integers on the NPU need" : "this NPU has no fp16, and integers need",
                    " calibration", model_.calibration.empty() ? "" : cat(" for ", signature.name, " too"),
                    ": pass calibration=[(x1,), (x2,), ...], some 20 real inputs",

@@ -68,14 +68,19 @@ class StreamRotator {
     const ValueId normalized = nodes[stream.last_norm].outputs[0];
     DGN_LET(const ValueId entered, rotation_.add_nodes(graph, stream.entry, false, origin));
     ValueId restored = -1;
+    ValueId scaled = -1;
     // The CPU reads each of this norm's results anyway, and an NPU is slow at norms.
     nodes[stream.last_norm].origin = origin;
     for (Node& node : nodes) {
       std::ranges::replace(node.inputs, stream.entry, entered);
       std::ranges::replace(node.inputs, normalized, restored);
-      // A reshape at either end stays with the rotation, so that the NPU starts and ends in integers.
-      if (node.op.as<ops::Reshape>() != nullptr && (node.inputs[0] == entered || node.inputs[0] == restored))
-        node.origin = origin;
+      // A reshape at either end stays with the rotation, so that the NPU starts and ends in integers. So does a factor
+      // on the result, which would be a trip to the NPU for itself.
+      const bool scales_result =
+          node.op.name() == "mul" && node.inputs[0] == restored && graph.is_constant(node.inputs[1]);
+      if (scales_result) scaled = node.outputs[0];
+      const auto is_end = [&](ValueId id) { return id == entered || id == restored || id == scaled; };
+      if (scales_result || (node.op.as<ops::Reshape>() != nullptr && is_end(node.inputs[0]))) node.origin = origin;
       if (graph.nodes.emplace_back(std::move(node)).outputs[0] != normalized) continue;
       DGN_LET(restored, rotation_.add_nodes(graph, normalized, true, origin));
       DGN_LET(restored, graph.add(ops::Binary{"mul"}, {restored, last_gains}, origin));

@@ -12,12 +12,14 @@ struct TypedCall {
   std::vector<TensorType> types;
   std::vector<int32_t> states;
   bool continues = false;
+  std::vector<int32_t> presets;  // The states whose values are the last of the tensors.
 
   void fields(auto& field) {
     field("method", method);
     field("types", types);
     field("states", states);
     field("continues", continues);
+    field("presets", presets);
   }
 };
 
@@ -34,7 +36,22 @@ struct RunRequest {
 
 TypedCall pack(const Runner::Call& call, std::vector<Bytes>& constants) {
   for (const Tensor& tensor : call.inputs) constants.push_back(tensor.bytes);
-  return {call.method, schema::types_of(call.inputs), call.states, call.continues};
+  TypedCall typed{call.method, schema::types_of(call.inputs), call.states, call.continues};
+  for (const auto& [state, value] : call.presets) {
+    constants.push_back(value.bytes);
+    typed.types.push_back(value.type);
+    typed.presets.push_back(state);
+  }
+  return typed;
+}
+
+Runner::Call call_from(const TypedCall& typed, Tensors tensors) {
+  Runner::Call call{typed.method, {}, typed.states, typed.continues};
+  const size_t inputs = tensors.size() - typed.presets.size();
+  for (size_t i = 0; i < typed.presets.size(); ++i) call.presets[typed.presets[i]] = tensors[inputs + i];
+  tensors.resize(inputs);
+  call.inputs = std::move(tensors);
+  return call;
 }
 
 std::vector<Tensors> unpack(std::span<const TypedCall> calls, std::span<const Bytes> constants) {
@@ -57,6 +74,7 @@ Result<Tensors> run_on(Session& session, int method, const Tensors& inputs) {
 
 Result<Tensors> run_on(Session& session, const Runner::Call& call) {
   if (!call.continues) session.reset();
+  for (const auto& [state, value] : call.presets) convert(value.view(), session.states()[state]);
   DGN_LET(Tensors results, run_on(session, call.method, call.inputs));
   for (const int index : call.states) {
     const TensorView& state = session.states()[index];
@@ -113,7 +131,7 @@ Result<Container> serve_run(const Container& request, std::span<const Backend> b
   std::vector<Bytes> constants;
   for (const Tensors& inputs : unpack(run.calls, request.constants)) {
     const TypedCall& call = run.calls[results.size()];
-    DGN_LET(const Tensors outputs, run_on(*session, {call.method, inputs, call.states, call.continues}));
+    DGN_LET(const Tensors outputs, run_on(*session, call_from(call, inputs)));
     results.push_back(pack({call.method, outputs}, constants));
   }
   return Container{to_tree(results), constants};

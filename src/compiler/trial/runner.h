@@ -1,6 +1,8 @@
 // Runs what the compiler has just assembled, on the same runtime that users will.
 #pragma once
 
+#include <map>
+
 #include "compiler/trial/helper_process.h"
 #include "runtime/session.h"
 
@@ -17,8 +19,9 @@ struct Runner {
   struct Call {
     int method;
     Tensors inputs;
-    std::vector<int> states;  // Those whose values are to follow the outputs.
-    bool continues = false;   // It starts from the state that the call before left, and not from the initial one.
+    std::vector<int> states;        // Those whose values are to follow the outputs.
+    bool continues = false;         // It starts from the state that the call before left, and not from the initial one.
+    std::map<int, Tensor> presets;  // By state: values that it is given first.
   };
 
   // For `method`: only load the file.

@@ -188,7 +188,9 @@ Result<std::vector<Tensors>> Tracer::run_together(std::span<const Call> calls, c
 
 Tensors Tracer::example() const {
   Tensors inputs = method.example;
-  for (const int state : method.states_read) inputs.push_back(model.states[state].initial);
+  const std::map<int, Tensor>& given = method.recipe.example_states;
+  for (const int state : method.states_read)
+    inputs.push_back(given.contains(state) ? given.at(state) : model.states[state].initial);
   return inputs;
 }
 

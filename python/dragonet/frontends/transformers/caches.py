@@ -8,10 +8,12 @@ from typing import Any, Literal
 import torch
 
 from ..torch.builder import Builder, Value
+from . import biases
 from .cache_ranges import CacheRange
 
 # The modules that these nodes are given. They stay on the CPU, where positions are exact and rows are rounded cheaply.
 POSITIONS, CACHE_ROUNDING = "positions", "cache_rounding"
+SOURCE_LENGTH = "source_length"  # The state that says how many rows the caches of cross-attention hold.
 
 # As base/pages.h has them: rows for the CPU and for floats, and for an NPU's integers pages, in tiles if it takes them.
 Layout = Literal["rows", "pages", "key_tiles"]
@@ -20,6 +22,11 @@ _ZERO_CODE = 128
 # A tile of values has so many channels, and one of keys so many slots. A page must have more than one: Qualcomm's
 # compiler refuses a single tile of keys, and silently reads a single one of values as rows.
 _TILE_CHANNELS, _TILE_SLOTS = 64, 256
+
+
+def source_states(cache: str) -> tuple[str, str]:
+    """The names of the keys and the values that one cross-attention reads."""
+    return f"{cache}.source_keys", f"{cache}.source_values"
 
 
 def _round_up(number: int, step: int) -> int:
@@ -41,6 +48,7 @@ class States:
     context: int
     longest_chunk: int
     layout: Layout = "rows"
+    source_slots: int = 0  # The rows of an encoder's largest result.
     ranges: Mapping[str, CacheRange] = dataclasses.field(default_factory=dict)  # By cache, if they have 8 bits.
     initial: dict[str, tuple[torch.dtype, list[int], int]] = dataclasses.field(default_factory=dict)  # With its fill.
     # Of each that keeps less than all the past: its rows, and how many of those its window does not need.
@@ -72,6 +80,7 @@ class GraphStates:
         self._g, self._states, self._position = g, states, position
         self.old: dict[str, Value] = {}
         self.new: dict[str, Value] = {}
+        self.source_length: Value | None = None  # Without a position, what takes the place of that state.
 
     def _read(self, name: str, dtype: torch.dtype, shape: Sequence[int], fill: int = 0) -> Value:
         if name not in self.old:
@@ -113,12 +122,49 @@ class GraphStates:
         result = (self._attend_to_pages if is_paged else self._attend_to_rows)(q, k, v, cache, settings)
         return result if measured.value_divisor is None else result * for_queries(measured.value_divisor)
 
-    def _attend_to_rows(self, q: Value, k: Value, v: Value, cache: str, settings: Mapping[str, Any]) -> Value:
+    def bias_from(self, table: torch.Tensor, length: int) -> Value:
+        """What `attend_with_bias` takes, from a table by distance."""
+        with self._g.in_module(POSITIONS):
+            if self._position is None:
+                return biases.over_cache(table, self._g.tensor(0, torch.int64), length, 1)
+            return biases.over_cache(table, self._position, length, self._states.slots)
+
+    def attend_with_bias(self, q: Value, k: Value, v: Value, cache: str, scale: float, bias: Value) -> Value:
+        return self._attend_to_rows(q, k, v, cache, {"scale": scale, "window": 0}, bias)
+
+    def _source_caches(self, cache: str, rows: Sequence[int]) -> dict[str, Value]:
+        shape = [*rows[:2], self._states.source_slots, rows[3]]
+        return {name: self._read(name, self._states.dtype, shape) for name in source_states(cache)}
+
+    def keep_source(self, k: Value, v: Value, cache: str) -> None:
+        g = self._g
+        for (name, old), rows in zip(self._source_caches(cache, k.hints).items(), (k, v), strict=True):
+            self.new[name] = g.emit("cache_update", old, rows.to(old.dtype), g.tensor(0, torch.int64))
+
+    def keep_source_length(self, length: Value) -> None:
+        self._states.initial[SOURCE_LENGTH] = torch.int64, [], 1
+        with self._g.in_module(POSITIONS):
+            self.new[SOURCE_LENGTH] = length.apply("maximum", 1)
+
+    def attend_across(
+        self, q: Value, k: Value, v: Value, cache: str, scale: float, softcap: float, shape: Sequence[int]
+    ) -> Value:
+        """With a position, the keys and values are in the state, and `shape` is theirs."""
+        length = self.source_length
+        if self._position is not None:
+            k, v = self._source_caches(cache, shape).values()
+            length = self._read(SOURCE_LENGTH, torch.int64, [], 1) if SOURCE_LENGTH in self._states.initial else None
+        rows = self._g.tensor(shape[2] if length is None else length, torch.int64)
+        return self._g.emit("cross_attention", q, k, v, rows, scale=scale, softcap=softcap)
+
+    def _attend_to_rows(
+        self, q: Value, k: Value, v: Value, cache: str, settings: Mapping[str, Any], *bias: Value
+    ) -> Value:
         g, states = self._g, self._states
         heads, size = k.hints[:2], k.hints[3]
         if self._position is None:
             empty = g.constant(torch.zeros(*heads, 1, size))
-            return g.emit("cached_attention", q, k, v, empty, empty, g.tensor(0, torch.int64), **settings)
+            return g.emit("cached_attention", q, k, v, empty, empty, g.tensor(0, torch.int64), *bias, **settings)
         slots = states.slots_for(settings["window"])
         types = {f"{cache}.{name}": (states.dtype, [*heads, slots, size]) for name in ("keys", "values")}
         if states.dtype == torch.int8:
@@ -128,7 +174,7 @@ class GraphStates:
         position = self._in_two_turns(self._position, slots) if ring else self._position
         # With new rows rounded as the cache will hold them, a token's result does not depend on where its chunk began.
         new = [x if scales else x.to(states.dtype).to(x.dtype) for x in (k, v)]
-        result = g.emit("cached_attention", q, *new, keys, values, position, *scales, **settings, **ring)
+        result = g.emit("cached_attention", q, *new, keys, values, position, *scales, *bias, **settings, **ring)
         if not self.new.keys() & types:
             for name, rows in zip(types, self._as_cached([k, v]), strict=True):
                 self.new[name] = g.emit("cache_update", self.old[name], rows, self._position, **ring)

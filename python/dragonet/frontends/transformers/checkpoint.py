@@ -96,12 +96,15 @@ class Checkpoint:
 
     def _expect_decoder(self) -> None:
         kind = self.config.model_type
-        if self.config.is_encoder_decoder:
-            raise Error(f"'{kind}' has an encoder and a decoder, so it is no causal decoder; use dragonet.compile")
-        if type(self.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        if self._decoder_class() is None:
             raise Error(f"'{kind}' is no causal decoder, as transformers has no such form of it; use dragonet.compile")
         if self._files and getattr(self.config, "quantization_config", None):
             raise Error(f"{self._name} is quantized already; give the checkpoint that it came from, or a .gguf")
+
+    @property
+    def input_name(self) -> str:
+        """What the model takes first, such as "input_ids" or "input_features"."""
+        return str(self._decoder_class().main_input_name)
 
     @functools.cached_property
     def tokenizer(self) -> Any:
@@ -111,8 +114,10 @@ class Checkpoint:
             return transformers.AutoTokenizer.from_pretrained(self._texts, **self._options)
 
     def generation_config(self) -> dict[str, Any]:
-        """An adapter's own replaces its base's. It is empty if there is none."""
-        found = (own.read_json(_GENERATION_CONFIG) for own in (self._adapter, self._files) if own)
+        """An adapter's own replaces its base's. Older models with an encoder have these settings in their config."""
+        found = [own.read_json(_GENERATION_CONFIG) for own in (self._adapter, self._files) if own]
+        if self._files and self.config.is_encoder_decoder:
+            found.append(self._files.read_json("config.json"))
         return next(filter(None, found), {})
 
     def end_tokens(self) -> set[int]:
@@ -138,7 +143,10 @@ class Checkpoint:
         return model
 
     def _decoder_class(self) -> Any:
-        return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(self.config)]
+        """The one that generates, with its encoder if it has one. None if the library has no such class."""
+        kinds = ("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ") if self.config.is_encoder_decoder else ("CAUSAL_LM",)
+        mappings = (getattr(transformers, f"MODEL_FOR_{kind}_MAPPING") for kind in kinds)
+        return next((own[type(self.config)] for own in mappings if type(self.config) in own), None)
 
     def _tensors(self, files: Files) -> dict[str, torch.Tensor]:
         tensors: dict[str, torch.Tensor] = {}

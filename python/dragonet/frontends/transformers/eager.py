@@ -52,7 +52,7 @@ class Eager(torch.fx.Interpreter):
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         match target:
-            case markers.embedded | markers.hidden:
+            case markers.encoded | markers.embedded | markers.hidden:
                 return args[0]
             case markers.lookup:
                 return functional.embedding(args[0], self._weights[args[2]])

@@ -9,6 +9,7 @@ import torch
 import transformers
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils import _python_dispatch
+from transformers import masking_utils
 from transformers.integrations.moe import ExpertsInterface
 
 from ..._core import Error
@@ -32,6 +33,9 @@ class Tracing:
     weights: list[LazyWeight]  # All the traces of a model number them alike.
     has_own_attention: bool  # The model computes attention as it spells it, over the whole cache.
     hides_position: bool  # The cache says that it is empty, as the model wants its length as a plain number.
+    has_encoder: bool = False
+    in_encoder: bool = False  # What is running is an encoder, of text, of sound or of a photo.
+    source_keys: list[torch.Tensor] = dataclasses.field(default_factory=list)  # Those made of an encoder's result.
     modules: list[str] = dataclasses.field(default_factory=lambda: [""])  # Those that are running, outermost first.
     caches: list[tuple[torch.Tensor, torch.Tensor, str]] = dataclasses.field(default_factory=list)
     recurrent_modules: set[str] = dataclasses.field(default_factory=set)
@@ -70,9 +74,43 @@ def _window_of(sees: Callable[..., torch.Tensor], context: int) -> int:
     return window if window < context else 0
 
 
-def _mask(q_length: int, mask_function: Callable[..., torch.Tensor], **others: Any) -> torch.Tensor:
-    """It holds nothing. Its last size carries the window to the layers that the model gives it to."""
-    return torch.empty(1, 1, q_length, _window_of(mask_function, TRACING.get().context))
+def _sees_everything(sees: Callable[..., torch.Tensor], length: int) -> bool:
+    with _python_dispatch._disable_current_modes():
+        places, zero = torch.arange(length), torch.tensor(0)
+        seen = sees(zero, zero, places[:, None], places[None])
+        return not is_fake(seen) and bool(seen.all())
+
+
+def _encoder_mask(q_length: int, mask_function: Callable[..., torch.Tensor], **others: Any) -> torch.Tensor | None:
+    """What is added to the scores. One that only hides padding has a single row."""
+    if not _sees_everything(mask_function, q_length):
+        return masking_utils.eager_mask(q_length=q_length, mask_function=mask_function, **others)
+    kept = others.get("attention_mask")
+    if kept is None or (not is_fake(kept) and kept.all()):
+        return None
+    return torch.where(kept, 0.0, -torch.inf)[:, None, None]
+
+
+def _mask(q_length: int, mask_function: Callable[..., torch.Tensor], **others: Any) -> torch.Tensor | None:
+    """A decoder's holds nothing. Its last size carries the window to the layers that the model gives it to."""
+    tracing = TRACING.get()
+    if tracing.in_encoder:
+        return _encoder_mask(q_length, mask_function, **others)
+    if tracing.has_encoder and _sees_everything(mask_function, tracing.context):
+        return None
+    return torch.empty(1, 1, q_length, _window_of(mask_function, tracing.context))
+
+
+def _encoder_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, softcap: float, *added: torch.Tensor | None
+) -> torch.Tensor:
+    """`added` are the mask and the bias."""
+    if not softcap:
+        result: torch.Tensor = markers.attend_within(q, k, v, scale, *added)
+        return result
+    k, v = (rows.repeat_interleave(q.shape[1] // k.shape[1], 1) for rows in (k, v))
+    scores = softcap * (q @ k.mT * (scale / softcap)).tanh()
+    return sum((own for own in added if own is not None), scores).softmax(3) @ v
 
 
 def _attention(
@@ -85,16 +123,28 @@ def _attention(
     softcap: float | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
-    # Any further tensor changes the scores, as sinks and biases do.
-    extras = [name for name, own in others.items() if isinstance(own, torch.Tensor) and own.is_floating_point()]
-    size, value_size = key.shape[3], value.shape[3]
-    if extras or attention_mask is None or value_size > size:
+    tracing, size, value_size = TRACING.get(), key.shape[3], value.shape[3]
+    scale, softcap = size**-0.5 if scaling is None else scaling, softcap or 0.0
+    bias = others.pop("position_bias", None) if tracing.has_encoder else None
+    # Any further tensor changes the scores, as sinks do.
+    if any(isinstance(own, torch.Tensor) and own.is_floating_point() for own in others.values()):
         raise OwnAttentionError
-    cache = TRACING.get().cache_of(key, value)
+    if tracing.in_encoder:
+        result = _encoder_attention(query, key, value, scale, softcap, attention_mask, bias)
+        return result.transpose(1, 2).contiguous(), None
+    if value_size > size:
+        raise OwnAttentionError
+    cache = tracing.cache_of(key, value)
     if value_size < size:
         value = torch.nn.functional.pad(value, (0, size - value_size))
-    scale = size**-0.5 if scaling is None else scaling
-    result = markers.attend(query, key, value, cache, scale, attention_mask.shape[3], softcap or 0.0)
+    if any(key is own for own in tracing.source_keys):
+        result = markers.attend_across(query, key, value, cache, scale, softcap, bias)
+    elif attention_mask is None or (bias is not None and (softcap or attention_mask.shape[3])):
+        raise OwnAttentionError
+    elif bias is not None:
+        result = markers.attend_with_bias(query, key, value, cache, scale, bias)
+    else:
+        result = markers.attend(query, key, value, cache, scale, attention_mask.shape[3], softcap)
     return result[..., :value_size].transpose(1, 2).contiguous(), None
 
 
@@ -153,6 +203,14 @@ class Cache(transformers.DynamicCache):
         tracing = TRACING.get()
         tracing.recurrent_modules.add(tracing.modules[-1])
         return super().update_recurrent_state(*args, **kwargs)
+
+
+class SourceCache(transformers.DynamicCache):
+    """Notes which keys a decoder has made of its encoder's result, so that attention knows them."""
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *others: Any, **more: Any) -> Any:  # type: ignore[override]
+        TRACING.get().source_keys.append(keys)
+        return keys, values
 
 
 transformers.AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -37,11 +37,25 @@ lookup = _define(
 attend = _define(
     "attend(Tensor q, Tensor k, Tensor v, str cache, float scale, int window, float softcap) -> Tensor", _alike
 )
+# As `attend`, with a bias on the scores that depends on the position: [1, heads, new tokens, new tokens].
+attend_with_bias = _define(
+    "attend_with_bias(Tensor q, Tensor k, Tensor v, str cache, float scale, Tensor bias) -> Tensor", _alike
+)
+# A decoder's attention over the keys and values that it makes of an encoder's result, which `cache` names.
+attend_across = _define(
+    "attend_across(Tensor q, Tensor k, Tensor v, str cache, float scale, float softcap, Tensor? bias) -> Tensor", _alike
+)
+# An encoder's attention, which keeps nothing. The mask and the bias are added to the scores.
+attend_within = _define(
+    "attend_within(Tensor q, Tensor k, Tensor v, float scale, Tensor? mask, Tensor? bias) -> Tensor",
+    lambda q, k, v, *others: _with_width(q, v.shape[-1]),
+)
 # A whole cache with the new rows in it, for a model that computes its own attention.
 extend = _define(
     "extend(Tensor rows, int slots, str cache) -> Tensor",
     lambda rows, slots, cache: rows.new_empty(*rows.shape[:2], slots, rows.shape[3]),
 )
-# These mark where the model is cut: after each embedding, and before the head.
+# These mark where the model is cut: after an encoder, after each embedding, and before the head.
+encoded = _define("encoded(Tensor x) -> Tensor", _alike)
 embedded = _define("embedded(Tensor x) -> Tensor", _alike)
 hidden = _define("hidden(Tensor x) -> Tensor", _alike)

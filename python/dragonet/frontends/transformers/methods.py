@@ -1,4 +1,4 @@
-"""A causal model as the compiler's: the three methods that the runtime calls, and a graph to calibrate them on."""
+"""A generative model as the compiler's: the methods that the runtime calls, and a graph to calibrate them on."""
 
 import dataclasses
 import functools
@@ -19,11 +19,13 @@ from ..torch.eager import TORCH_LOCK
 from . import markers, reference
 from .cache_ranges import measure_caches
 from .caches import CACHE_ROUNDING, LEAST_PAGE, POSITIONS, Layout, States
+from .converter import Conversion
 from .eager import Eager
+from .encoders import Encoder
 from .extensions import NOT_CAUSAL
 from .layers import Matrices
 from .low_rank import GATES, Adapter, Updates
-from .stages import Conversion, Cut, Stage
+from .stages import Cut, Stage
 from .tracing import Tracer
 from .weights import LazyWeight
 
@@ -32,7 +34,7 @@ from .weights import LazyWeight
 _LENGTHS = {"cpu": (64, 8, 1), "accelerators": (32, 16, 1)}
 # With attention in integers, an NPU takes a prompt quickest in chunks of this many.
 _PAGED_LENGTH = 128
-_EMBED, _LAYERS, _HEAD = range(3)
+_EMBED, _LAYERS, _HEAD, _ENCODE = range(4)
 # By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
 _LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 15}
 # A model with more weights is measured on half the held-out text, or that would take a tenth of its compile.
@@ -52,12 +54,16 @@ class Job:
     held_out: int  # How many of the last rows are only to measure on.
     checks: bool
     measures: bool
-    adapters: Sequence[Adapter]
+    adapters: Sequence[Adapter] = ()
+    # For a model with an encoder, what that takes with each of the stretches: features, or a row of tokens.
+    sources: Sequence[npt.NDArray[Any]] = ()
 
 
-def _signature(name: str, stage: Stage, varying: Sequence[str] = ()) -> dict[str, Any]:
+def _signature(name: str, stage: Stage, **varying: int) -> dict[str, Any]:
+    """`varying` has, for each port whose size varies, the axis."""
+
     def port(name: str, value: Any) -> dict[str, Any]:
-        return boundary.port(name, value, [{"axis": 0}] * (name in varying))
+        return boundary.port(name, value, [{"axis": varying[name]}] if name in varying else [])
 
     tensor = {"kind": "tensor"}
     return {
@@ -89,8 +95,10 @@ class _Calibration(Sequence[list[torch.Tensor]]):
     The base and each adapter take a share of those rows, from positions up to `last`, and then all the other rows.
     """
 
-    def __init__(self, cut: Cut, conversion: Conversion, rows: torch.Tensor, fitted: int, last: int) -> None:
-        self._cut, self._weights, self._rows = cut, conversion.matrices.weights, rows
+    def __init__(
+        self, cut: Cut, conversion: Conversion, rows: torch.Tensor, fitted: int, last: int, encoder: Encoder | None
+    ) -> None:
+        self._cut, self._weights, self._rows, self._encoder = cut, conversion.matrices.weights, rows, encoder
         choices = conversion.updates.choices
         share = max(-(-fitted // choices), min(fitted, _LEAST_STRETCHES))
         self._calls = [
@@ -107,15 +115,20 @@ class _Calibration(Sequence[list[torch.Tensor]]):
 
     def __getitem__(self, index: Any) -> Any:
         row, scalars = self._calls[index]
-        return [_embeddings(self._cut, self._weights, self._rows[row]), *scalars]
+        source = self._encoder.calibration_inputs(row) if self._encoder else []
+        return [_embeddings(self._cut, self._weights, self._rows[row]), *scalars, *source]
 
 
 class _Builder:
     def __init__(self, model: Any, job: Job) -> None:
         self.model, self._job = _core.Model(), job
-        lengths = {name: [own for own in _LENGTHS[name] if own <= job.context] for name in job.audiences}
+        # An encoder takes the prompt, so its decoder needs no long chunks.
+        first = 1 if job.sources else 0
+        lengths = {name: [own for own in _LENGTHS[name][first:] if own <= job.context] for name in job.audiences}
         states = States(getattr(torch, job.cache), job.context, max(own[0] for own in lengths.values()), job.layout)
-        tracer = Tracer(model, job.context, states.slots)
+        encoder = self._encoder = Encoder(model, job.context, states.slots, job.sources) if job.sources else None
+        tracer = encoder.tracer if encoder else Tracer(model, job.context, states.slots)
+        states.source_slots = encoder.tracer.hidden_shape[1] if encoder else 0
         self._cut = functools.cache(lambda *settings: Cut(tracer.trace(*settings)))
         self._weights = tracer.weights
         updates = Updates(job.adapters)
@@ -138,24 +151,30 @@ class _Builder:
         count = max(sum(own) for own in (_LENGTHS["cpu"], *lengths.values()))
         self._tokens = stretches[-1].repeat(count)[: min(job.context, count)]
         # A quarter of the tokens show enough of the head, whose results are large.
-        whole = self._cut(stretches.shape[1], 4)
+        whole = (encoder.cut_for_calibration if encoder else self._cut)(stretches.shape[1], 4)
         if job.cache == "int8":
             states.ranges = measure_caches(whole.trace, self._weights, updates, stretches[:fitted], job.context)
         centres = [own.key_centre for own in states.ranges.values()]
-        self._runs = reference.runs_of(model, job.adapters, self._tokens, job.context, centres) if job.checks else []
+        decode = encoder.decode if encoder else reference.causal_decode(model)
+        self._runs = (
+            reference.runs_of(model, decode, job.adapters, self._tokens, job.context, centres) if job.checks else []
+        )
+        self._source_states: dict[str, torch.Tensor] = {}
 
         signatures = [self._add_embed()]
+        # The layers' references go on from the state that the encoder's have left, so it comes before them.
+        later = [self._add_encode(encoder, audience) for audience in job.audiences][-1:] if encoder else []
         signatures.append([self._add_layers(audience) for audience in job.audiences][-1])
         signatures.append([self._add_head(audience) for audience in job.audiences][-1])
         self._add(Stage.for_calibration(whole, self.conversion), [], [], signature=_LAYERS, audience="calibration")
         # A rotary embedding gives the same results from any position, and other ranges on the way to them.
         turns = attends and any(hasattr(module, "rope_type") for module in model.modules())
         last = (job.context - stretches.shape[1]) * turns
-        self.calibration = _Calibration(whole, self.conversion, stretches, fitted, last)
+        self.calibration = _Calibration(whole, self.conversion, stretches, fitted, last, encoder)
         filled = functools.cache(lambda dtype, fill, *shape: torch.full(shape, fill, dtype=dtype))
         for name, (dtype, shape, fill) in states.initial.items():
             self.model.add_state(name, filled(dtype, fill, *shape))
-        self.model.describe(signatures, {})
+        self.model.describe(signatures + later, {})
         # Over int8 rows with scales, attention reads the new tokens unrounded. Each guess reads its own experts.
         has_experts = bool(whole.trace.module.graph.find_nodes(op="call_function", target=markers.routed_linear))
         self.speculates_on_cpu = (job.cache != "int8" or job.layout != "rows") and not has_experts
@@ -163,13 +182,21 @@ class _Builder:
     def _embedded(self, tokens: torch.Tensor) -> torch.Tensor:
         return _embeddings(self._cut(len(tokens)), self._weights, tokens)
 
-    def _add(self, stage: Stage, example: Sequence[Any], expected: Sequence[Any], **facts: Any) -> None:
+    def _add(
+        self,
+        stage: Stage,
+        example: Sequence[Any],
+        expected: Sequence[Any],
+        expected_states: Sequence[Any] = (),
+        **facts: Any,
+    ) -> None:
         numbers, old, new = list(self.conversion.states.initial), stage.states.old, stage.states.new
+        # A lookup reads a few rows of a table.
+        lookups = stage.modules if facts["signature"] == _EMBED else stage.lookup_modules
         recipe = {
-            # A lookup reads a few rows of a table.
-            "on_cpu": sorted(stage.modules) if facts["signature"] == _EMBED else [POSITIONS, CACHE_ROUNDING, GATES],
+            "on_cpu": [*sorted(lookups), POSITIONS, CACHE_ROUNDING, GATES],
             "sensitive": stage.head_modules + sorted(stage.updates.modules if stage.updates else ()),
-            "in_floats": sorted(stage.recurrent_modules),
+            "in_floats": sorted(stage.float_modules),
             "stage_of": _LAYERS,
             "most_divergence": MOST_DIVERGENCE * self._job.measures,
             "has_outliers": True,
@@ -178,14 +205,27 @@ class _Builder:
         }
         facts |= {"states_read": list(map(numbers.index, old)), "states_written": list(map(numbers.index, new))}
         outputs = [value.index for value in (*stage.outputs, *new.values())]
-        self.model.add_method(stage.g.graph, outputs, {**facts, "recipe": recipe}, example, expected, [])
+        self.model.add_method(stage.g.graph, outputs, {**facts, "recipe": recipe}, example, expected, expected_states)
 
     def _add_embed(self) -> dict[str, Any]:
         stage, token = Stage.embed(self._cut(1), self.conversion), self._tokens[-1:]
+        together = self._embedded(self._tokens[-max(own[0] for own in self._lengths.values()) :])
+        if not torch.allclose(together[-1:], self._embedded(token), 1e-3, 1e-3, equal_nan=True):
+            raise Error("a token's embedding depends on the tokens before it, and Dragonet embeds each alone")
         self._add(stage, [token], [self._embedded(token)], signature=_EMBED)
         if self._runs:
             self.model.add_reference([token], [self._embedded(token)], False)
         return _signature("embed", stage)
+
+    def _add_encode(self, encoder: Encoder, audience: str) -> dict[str, Any]:
+        lengths = encoder.lengths(audience, self._job.shares_weights)
+        for form in encoder.forms(self.conversion, lengths, self._job.checks):
+            states = [form.states[name] for name in form.stage.states.new] if form.states else []
+            self._add(form.stage, form.inputs, form.hidden, states, signature=_ENCODE, audience=audience, listed=True)
+            for _ in self._runs:
+                self.model.add_reference(form.inputs, form.hidden, False)
+        self._source_states = form.states
+        return _signature("encode", form.stage, **({"source": 0, "output": 1} if len(form.inputs) > 1 else {}))
 
     def _later_positions(self, length: int) -> list[int]:
         """Where a chunk reads the cache. Each context size is a graph of its own, of twice the last one's pages."""
@@ -213,15 +253,17 @@ class _Builder:
             example = [self._embedded(self._tokens[:length]), *_scalars(0, 0, self._choices)]
             expected = [run.hidden[:length] for run in self._runs[:1]]
             self._add(stage, example, expected, signature=_LAYERS, audience=audience, listed=True)
+            for name, value in self._source_states.items():
+                self.model.set_example_state(list(self.conversion.states.initial).index(name), value)
             for scalars in self._following(length):
                 self.model.add_following([self._embedded(self._tokens[-length:]), *scalars])
             first = first if first + length <= len(self._tokens) else 0
             rows = slice(first, first + length)
             for run in self._runs:
                 inputs = [self._embedded(run.tokens[rows]), *_scalars(run.position + first, run.choice, self._choices)]
-                self.model.add_reference(inputs, [run.hidden[rows]], first > 0)
+                self.model.add_reference(inputs, [run.hidden[rows]], first > 0 or self._encoder is not None)
             first += length
-        return _signature("layers", stage, ["embeddings", "output"])
+        return _signature("layers", stage, embeddings=0, output=0)
 
     def _add_head(self, audience: str) -> dict[str, Any]:
         """A recurrent state cannot take a wrong guess back, so its head needs only one row."""
@@ -235,21 +277,22 @@ class _Builder:
                 self.model.add_reference([hidden], [logits], False)
             else:
                 self._add(stage, [torch.zeros(stage.inputs["hidden"].hints)], [], **facts)
-        return _signature("head", stage, ["hidden", "output"])
+        return _signature("head", stage, hidden=0, output=0)
 
 
-def build(model: Any, facts: Mapping[str, Any], job: Job) -> Source:
-    """`facts` are the runtime's, as generate/schema.h has them."""
+def build(model: Any, facts: Mapping[str, Any] | None, job: Job) -> Source:
+    """`facts` are a language model's, as generate/schema.h has them. Another task has none."""
     with TORCH_LOCK, quietly():
         try:
             built = _Builder(model, job)
         except Error as error:
-            reason = NOT_CAUSAL if reference.sees_later_tokens(model) else error
+            reason = NOT_CAUSAL if not job.sources and reference.sees_later_tokens(model) else error
             raise Error(f"cannot compile this {type(model).__name__}: {reason}") from error.__cause__
     found = {"rewinding": built.conversion.states.rewinding(), "speculates_on_cpu": built.speculates_on_cpu}
     if job.adapters:
         found["adapters"] = [adapter.name for adapter in job.adapters]
-    built.model.set_language_model({**facts, **found})
+    if facts is not None:
+        built.model.set_language_model({**facts, **found})
     return Source(
         built.model,
         built.conversion.modules,

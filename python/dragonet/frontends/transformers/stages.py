@@ -1,25 +1,22 @@
-"""Cuts a trace into its three stages, embed, layers and head, and converts each as any other graph is."""
+"""Cuts a trace into its stages: perhaps encode, and then embed, layers and head. Each is converted as any graph is."""
 
-import dataclasses
+import functools
 import itertools
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, cast
 
 import torch
 from torch.fx.node import Node
 
 from ..._core import Error
-from ..torch.builder import UnsupportedError, Value
+from ..torch.builder import Value
 from ..torch.origins import module_of
-from ..torch.walker import Walker
-from . import layers, markers
-from .caches import POSITIONS, GraphStates, States
-from .low_rank import GraphUpdates, Updates
-from .tracing import RecurrentState, Trace
-
-# A layer reads a norm's results, and its own are mostly under this.
-_HUGE_BIAS = 16
+from . import biases, layers, markers
+from .caches import POSITIONS, GraphStates
+from .converter import Conversion, Converter
+from .eager import Eager
+from .low_rank import GraphUpdates
+from .tracing import Trace
 
 
 def _following(graph: torch.fx.Graph, starts: Iterable[Node]) -> set[Node]:
@@ -37,7 +34,10 @@ class Cut:
     def __init__(self, trace: Trace) -> None:
         self.trace, graph = trace, trace.module.graph
         graph.eliminate_dead_code()
-        self.tokens, self.position, *self.old_states = graph.find_nodes(op="placeholder")
+        self.tokens, self.position, *others = graph.find_nodes(op="placeholder")
+        self.sources, self.old_states = others[: trace.source_inputs], others[trace.source_inputs :]
+        self.encoded = graph.find_nodes(op="call_function", target=markers.encoded)
+        self.across = graph.find_nodes(op="call_function", target=markers.attend_across)
         self.logits, *self.new_states = cast(list[Node], graph.output_node().args[0])
         hidden = graph.find_nodes(op="call_function", target=markers.hidden)
         if len(hidden) != 1:
@@ -48,10 +48,12 @@ class Cut:
         later = _following(
             graph, [user for node in of_tokens if node.target is markers.embedded for user in node.users]
         )
-        later |= _following(graph, [self.position, *self.old_states])
+        later |= _following(graph, [self.position, *others])
         # What the layers need of the tokens: their embeddings, and whatever else the model looks up for each.
         self.embeddings = [node for node in graph.nodes if node in of_tokens - later and later & node.users.keys()]
-        for node in _following(graph, [self.position]) - of_tokens - _following(graph, self.old_states):
+        of_data = of_tokens | _following(graph, [*self.sources[:1], *self.old_states])
+        # A source's second input is its length.
+        for node in _following(graph, [self.position, *self.sources[1:]]) - of_data:
             node.meta["nn_module_stack"] = {"": (POSITIONS, "")}
 
     @property
@@ -59,38 +61,31 @@ class Cut:
         return [node.meta["val"].numel() // self.trace.length for node in self.embeddings]
 
 
-@dataclasses.dataclass
-class Conversion:
-    """What all of a model's graphs share. To a `Walker` it is the host."""
-
-    matrices: layers.Matrices
-    states: States
-    recurrent: Sequence[RecurrentState]
-    updates: Updates
-    modules: set[str] = dataclasses.field(default_factory=set)
-    problems: dict[str, None] = dataclasses.field(default_factory=dict)
-    kernel_libraries: Sequence[str] = ()
-    packaged: Sequence[str] = ()
-
-    def convert_control(self, walker: Walker, loops: bool, args: Sequence[Any]) -> list[Value]:
-        raise UnsupportedError("a decoder cannot branch or loop on its data")
-
-
-class Stage(Walker):
-    """One graph, with its `inputs` and `outputs` by name, and its states."""
+class Stage(Converter):
+    """One stage's graph, with its states."""
 
     def __init__(self, cut: Cut, conversion: Conversion) -> None:
-        super().__init__(conversion, cut.trace.module, {})
-        self._cut, self._conversion = cut, conversion
-        self.inputs: dict[str, Value] = {}
-        self.outputs: list[Value] = []
+        super().__init__(cut.trace.module, conversion)
+        self._cut = cut
         self.states = GraphStates(self.g, conversion.states, None)
-        self.updates: GraphUpdates | None = None
-        self.modules: set[str] = set()
-        self.recurrent_modules = cut.trace.recurrent_modules
-        self._joined: dict[Node, Value] = {}
+        self.float_modules |= cut.trace.recurrent_modules
+        self._eager = Eager(self.module, conversion.matrices.weights)
         self._in_head = _following(self.module.graph, [cut.hidden])
         self.head_modules = sorted({module_of(node)[0] for node in self._in_head if node.target is markers.linear})
+
+    @classmethod
+    def encode(cls, cut: Cut, conversion: Conversion) -> "Stage":
+        """The encoder, and the decoder's projections of its result, which fill the caches of cross-attention."""
+        stage = cls(cut, conversion)
+        length = stage._bind_source()
+        stage.outputs = stage.results(cut.encoded)
+        for node in cut.across:
+            keys, values = stage.results(node.all_input_nodes[1:3])
+            stage.g.module = module_of(node)[0]
+            stage.states.keep_source(keys, values, str(node.args[3]))
+        if length is not None:
+            stage.states.keep_source_length(length)
+        return stage
 
     @classmethod
     def embed(cls, cut: Cut, conversion: Conversion) -> "Stage":
@@ -98,7 +93,7 @@ class Stage(Walker):
         stage.inputs["token"] = stage.values[cut.tokens] = stage.g.input(torch.int64, [cut.trace.length])
         parts = [
             own.to(torch.float32).reshape(cut.trace.length, width)
-            for own, width in zip(stage._results(cut.embeddings), cut.embedding_widths, strict=True)
+            for own, width in zip(stage.results(cut.embeddings), cut.embedding_widths, strict=True)
         ]
         stage.outputs = [stage.g.concat(parts, 1)]
         return stage
@@ -109,7 +104,9 @@ class Stage(Walker):
         embeddings = stage.g.input(torch.float32, [cut.trace.length, sum(cut.embedding_widths)])
         stage.inputs = {"embeddings": embeddings, "position": stage.g.input(torch.int64, [])}
         stage._bind(embeddings, stage.inputs["position"], keeps_state=True)
-        hidden, *new_states = stage._results([cut.hidden, *cut.new_states])
+        # The encode stage has left these in the state.
+        stage.values |= {rows: None for node in cut.across for rows in node.all_input_nodes[1:3]}
+        hidden, *new_states = stage.results([cut.hidden, *cut.new_states])
         stage.outputs = [hidden.reshape(cut.trace.length, hidden.hints[-1])]
         stage.states.new.update({state.name: new for state, new in zip(conversion.recurrent, new_states, strict=True)})
         return stage
@@ -119,19 +116,46 @@ class Stage(Walker):
         stage, shape = cls(cut, conversion), cut.hidden.meta["val"].shape
         stage.inputs["hidden"] = stage.g.input(torch.float32, [cut.trace.length, shape[-1]])
         stage.values[cut.hidden] = stage.inputs["hidden"].reshape(*shape)
-        (logits,) = stage._results([cut.logits])
+        (logits,) = stage.results([cut.logits])
         stage.outputs = [logits.reshape(cut.trace.length, logits.hints[-1])]
         return stage
 
     @classmethod
     def for_calibration(cls, cut: Cut, conversion: Conversion) -> "Stage":
-        """The layers and the head together. The hidden states are an output too, as they are of the layers alone."""
+        """All but embed together. The hidden states are an output too, as they are of the layers alone."""
         stage = cls(cut, conversion)
         stage.inputs["embeddings"] = stage.g.input(torch.float32, [cut.trace.length, sum(cut.embedding_widths)])
         stage.inputs["position"] = stage.g.input(torch.int64, [])
         stage._bind(stage.inputs["embeddings"], stage.inputs["position"], keeps_state=False)
-        stage.outputs = stage._results([cut.logits, cut.hidden])
+        stage.states.source_length = stage._bind_source()
+        stage.outputs = stage.results([cut.logits, cut.hidden])
         return stage
+
+    def _bind_source(self) -> Value | None:
+        """Adds the encoder's inputs, if there is one. Returns the source's length, if that varies."""
+        for name, node in zip(("source", "length"), self._cut.sources, strict=False):
+            self.inputs[name] = self.values[node] = self.g.input(node.meta["val"].dtype, node.meta["val"].shape)
+        return self.inputs.get("length")
+
+    def _bias_at(self, bias: Node, position: int) -> torch.Tensor:
+        if bias in _following(self.module.graph, [self._cut.tokens, *self._cut.sources]):
+            raise Error("the bias on its attention's scores depends on the tokens")
+        result: torch.Tensor = self._eager.values_of([bias], {self._cut.position: torch.tensor(position)})[0]
+        return result
+
+    def _bind_biases(self) -> None:
+        """A bias is a table by distance, and cross-attention may have only one of zeros. Layers often share them."""
+        for bias in {node.all_input_nodes[3] for node in self._cut.across if node.args[6] is not None}:
+            if self._bias_at(bias, 1).any():
+                raise Error("its cross-attention has a bias on its scores")
+            self.values[bias] = None
+        tables, size = self._conversion.biases, self._conversion.states.slots
+        for node in self.module.graph.find_nodes(op="call_function", target=markers.attend_with_bias):
+            cache, bias = node.args[3], node.args[5]
+            if bias not in self.values:
+                if cache not in tables:
+                    tables[cache] = biases.tabulate(functools.partial(self._bias_at, bias), size)
+                self.values[bias] = self.states.bias_from(tables[cache], self._cut.trace.length)
 
     def _bind(self, embeddings: Value, position: Value, keeps_state: bool) -> None:
         cut = self._cut
@@ -146,78 +170,19 @@ class Stage(Walker):
             self.values[node] = embeddings.slice(1, start, width).reshape(*traced.shape).to(traced.dtype)
         for node, state in zip(cut.old_states, self._conversion.recurrent, strict=True):
             self.values[node] = self.states.read_recurrent(state.name, state.shape)
-
-    def _results(self, wanted: Sequence[Node]) -> list[Value]:
-        """Converts just the nodes that lead from the bound ones to these."""
-        needed = set(wanted)
-        for node in reversed(self.module.graph.nodes):
-            if node in needed and node not in self.values:
-                needed.update(node.all_input_nodes)
-        for node in self.module.graph.nodes:
-            if node not in needed or node in self.values:
-                continue
-            if node.op == "placeholder":
-                raise Error("it does not compute its logits from embeddings through layers and then a head")
-            if node.op == "get_attr":
-                self.add_constant(node, operator.attrgetter(node.target)(self.module))
-            else:
-                self.values[node] = self._visit(node)
-                self.modules.add(self.g.module)
-        if problems := self._conversion.problems:
-            raise Error("these of its operators cannot be compiled:\n  " + "\n  ".join(itertools.islice(problems, 10)))
-        return [self.values[node] for node in wanted]
+        self._bind_biases()
 
     def _convert(self, node: Node, args: Any, kwargs: Any) -> Any:
-        matrices, g = self._conversion.matrices, self.g
         match node.target:
-            case markers.embedded | markers.hidden:
-                return args[0]
             case markers.attend:
                 return self.states.attend(*args)
+            case markers.attend_with_bias:
+                return self.states.attend_with_bias(*args)
+            case markers.attend_across:
+                shape = node.all_input_nodes[1].meta["val"].shape
+                return self.states.attend_across(*args[:6], shape)
             case markers.extend:
                 return self.states.extend(*args)
-            case markers.lookup:
-                return layers.lookup_in_pieces(args[0], matrices, args[2])
-            case markers.routed_linear:
-                x, width, number, is_transposed, bias, choices = args
-                weight = matrices.joined(g, [number], is_transposed)
-                bias = layers.bias_of(g, bias, weight.hints[0])
-                return g.emit("routed_linear", x, weight, bias, choices, experts=weight.hints[0] // width)
             case markers.linear if node in self._in_head and not args[3]:
-                return layers.linear_in_pieces(args[0], matrices, args[2], args[4])
-            case markers.linear:
-                return self._joined.pop(node) if node in self._joined else self._join_linears(node, args[0])
+                return layers.linear_in_pieces(args[0], self._conversion.matrices, args[2], args[4])
         return super()._convert(node, args, kwargs)
-
-    def _join_linears(self, first: Node, x: Value) -> Value:
-        def kind(node: Node) -> tuple[Any, ...]:
-            return node.target, node.args[3:4], module_of(node)[0].rpartition(".")[0]
-
-        siblings: list[Any] = [user for user in first.all_input_nodes[0].users if kind(user) == kind(first)]
-        if any(own.args[4] is not None and own.args[4].op != "get_attr" for own in siblings):
-            siblings = [first]
-        parts = [self._bias(own.args[4]) for own in siblings]
-        names = [module_of(own)[0] for own in siblings]
-        self.g.module = layers.joined_name(names)
-        self.host.modules.add(self.g.module)
-        weight = self._conversion.matrices.joined(self.g, [own.args[2] for own in siblings], siblings[0].args[3])
-        results = layers.joined_linears(x, weight, [own.args[1] for own in siblings], [own for own, _ in parts])
-        if self.updates:
-            results = self.updates.add(x, names, results)
-            self.host.modules.update(self.updates.modules)
-        for sibling, result, (_, huge) in zip(siblings, results, parts, strict=True):
-            self._joined[sibling] = result if huge is None else result + huge
-        return self._joined.pop(first)
-
-    def _bias(self, node: Any) -> tuple[Value | None, Value | None]:
-        """What the product adds, and what is added after it.
-
-        An NPU's product in integers errs by some steps of its whole range, which a huge bias would widen for all.
-        """
-        if node is None or node.op != "get_attr":
-            return self.values.get(node), None
-        bias = operator.attrgetter(node.target)(self.module)
-        is_huge = bias.abs() > _HUGE_BIAS
-        if self._conversion.states.layout == "rows" or not is_huge.any():
-            return self.g.constant(bias), None
-        return self.g.constant(bias * ~is_huge), self.g.constant(bias * is_huge)

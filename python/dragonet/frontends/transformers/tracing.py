@@ -18,6 +18,8 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTens
 from torch.fx.experimental import proxy_tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils import _python_dispatch
+from torch.utils import _pytree as pytree
 
 from ..._core import Error
 from ..torch.converters import find_converter
@@ -27,6 +29,8 @@ from .extensions import IMPLEMENTATION, TRACING, Cache, OwnAttentionError, Traci
 from .weights import LazyWeight
 
 _MODELS = str(Path(transformers.__file__).parent / "models")
+
+Types = Sequence[tuple[torch.dtype, Sequence[int]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,11 +59,15 @@ class RecurrentState:
 
 @dataclasses.dataclass(frozen=True)
 class Trace:
-    """Its inputs are the tokens, their position and the recurrent states; its outputs the logits and the new states."""
+    """Its outputs are the logits and the new recurrent states.
+
+    Its inputs are the tokens, their position, those that are for an encoder or come from one, and the recurrent states.
+    """
 
     module: torch.fx.GraphModule
     length: int
     recurrent_modules: set[str]
+    source_inputs: int = 0
 
 
 def _name_new_nodes(origin: Mapping[str, Any]) -> None:
@@ -78,7 +86,7 @@ class _Replay(torch.fx.Interpreter):
         return result
 
 
-def _make_fx(call: Any, shapes: Sequence[tuple[torch.dtype, Sequence[int]]]) -> torch.fx.GraphModule:
+def _make_fx(call: Any, shapes: Types) -> torch.fx.GraphModule:
     """A graph that changes nothing in place."""
 
     def trace(function: Any) -> torch.fx.GraphModule:
@@ -108,6 +116,10 @@ class _Recorder(TorchFunctionMode):
 
     def _call(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         number = self._tracing.number
+        # PyTorch computes what an encoder's input has no part in, as models branch on that, and round it to buckets.
+        if self._tracing.in_encoder and not any(map(is_fake, pytree.tree_leaves((args, kwargs)))):
+            with _python_dispatch._disable_current_modes():
+                return function(*args, **kwargs)
         if function is functional.linear and isinstance(args[1], LazyWeight):
             bias = args[2] if len(args) > 2 else kwargs.get("bias")
             return markers.linear(args[0], len(args[1]), number(args[1]), False, bias)
@@ -172,25 +184,30 @@ class Tracer:
 
         return self._trace(call, length, [state.shape for state in self.states], head_step)
 
-    def _logits(self, tokens: torch.Tensor, position: torch.Tensor, cache: Cache) -> torch.Tensor:
+    def _positions(self, tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
         # A chunk's padding may reach beyond the context, and a table of positions does not.
-        positions = (position + torch.arange(len(tokens))).clamp(max=self._context - 1)
+        return (position + torch.arange(len(tokens))).clamp(max=self._context - 1)[None]
+
+    def _logits(self, tokens: torch.Tensor, position: torch.Tensor, cache: Cache) -> torch.Tensor:
+        positions = self._positions(tokens, position)
         logits: torch.Tensor = self._model(
-            tokens[None], position_ids=positions[None], past_key_values=cache, use_cache=True, return_dict=True
+            tokens[None], position_ids=positions, past_key_values=cache, use_cache=True, return_dict=True
         ).logits
         return logits
 
-    def _trace(self, call: Any, length: int, shapes: list[torch.Size], head_step: int) -> Trace:
-        tracing = Tracing(self._context, self._slots, self.weights, self._has_own_attention, self._hides_position)
-
+    def _record(self, call: Any, types: Types, tracing: Tracing, head_step: int = 1) -> torch.fx.GraphModule:
         def recorded(*inputs: torch.Tensor) -> Any:
             with _Recorder(tracing):
                 return call(*inputs)
 
+        with torch.no_grad(), self._prepared(tracing, head_step):
+            return _make_fx(recorded, types)
+
+    def _trace(self, call: Any, length: int, shapes: list[torch.Size], head_step: int) -> Trace:
+        tracing = Tracing(self._context, self._slots, self.weights, self._has_own_attention, self._hides_position)
         types = [(torch.int64, [length]), (torch.int64, []), *((torch.float32, shape) for shape in shapes)]
         try:
-            with torch.no_grad(), self._prepared(tracing, head_step):
-                module = _make_fx(recorded, types)
+            module = self._record(call, types, tracing, head_step)
         except OwnAttentionError:
             self._has_own_attention = True
             return self._trace(call, length, shapes, head_step)
@@ -216,16 +233,23 @@ class Tracer:
     @contextlib.contextmanager
     def _prepared(self, tracing: Tracing, head_step: int) -> Iterator[None]:
         model = self._model
+
+        def mark_embedded(module: torch.nn.Module, inputs: Any, rows: torch.Tensor) -> Any:
+            return rows if tracing.in_encoder else markers.embedded(rows)
+
         with contextlib.ExitStack() as undo:
             undo.callback(TRACING.reset, TRACING.set(tracing))
-            undo.callback(model.set_attn_implementation, "eager")
+            # The library passes the choice on to a model's parts, unless they have copies of its own config.
+            for part in model.modules():
+                if isinstance(part, transformers.PreTrainedModel) and type(part.config) is type(model.config):
+                    undo.callback(part.set_attn_implementation, "eager")
+                    part.set_attn_implementation("eager" if tracing.has_own_attention else IMPLEMENTATION)
             undo.callback(model.set_experts_implementation, "eager")
-            model.set_attn_implementation("eager" if self._has_own_attention else IMPLEMENTATION)
             model.set_experts_implementation(IMPLEMENTATION)
             for module, name in self._names.items():
                 undo.enter_context(module.register_forward_pre_hook(lambda *_, name=name: tracing.modules.append(name)))
                 if isinstance(module, torch.nn.Embedding):
-                    undo.enter_context(module.register_forward_hook(lambda _, __, rows: markers.embedded(rows)))
+                    undo.enter_context(module.register_forward_hook(mark_embedded))
                 undo.enter_context(module.register_forward_hook(lambda *_: tracing.modules.__delitem__(-1)))
                 if hasattr(module, "rope_type"):
                     # These change their frequencies only beyond a length that the context is within.

@@ -71,8 +71,8 @@ class LazyWeight(torch.Tensor):
         if op is aten.select.int and args[1] == 0:
             return first.read(range(len(first))[args[2] :][:1])[0]
         if op is aten.embedding.default:
-            rows = [first.read(range(row, row + 1)) for row in args[1].flatten().tolist()]
-            return torch.cat(rows).view(*args[1].shape, -1)
+            rows, places = args[1].unique(return_inverse=True)
+            return torch.cat([first.read(range(row, row + 1)) for row in rows.tolist()])[places]
         # Loading joins the experts of a mixture with these two.
         if op in (aten.stack.default, aten.cat.default) and all(isinstance(part, cls) for part in first):
             axis = args[1] if len(args) > 1 else 0

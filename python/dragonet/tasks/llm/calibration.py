@@ -1,6 +1,7 @@
 """The stretches of text on which a language model's weights are rounded, and its activations' ranges found."""
 
 import importlib.resources
+import itertools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +23,8 @@ _STRETCH = 256
 _MOST_STRETCHES = 32
 _LEAST_TOKENS = 16
 _HELD_OUT_TOKENS = 512
+# An encoder is calibrated on sources of these lengths in turn, and measured on one of each.
+_SOURCE_LENGTHS = (128, 12, 48, 24, 96, 6, 64, 128)
 
 
 def _own_text(name: str) -> str:
@@ -73,6 +76,35 @@ def stretches(
     return np.array(fitted + unseen, np.int64) % vocabulary, len(unseen)
 
 
+def encoder_examples(
+    texts: Sequence[str] | None, tokenizer: _core.Tokenizer, start: Sequence[int], vocabulary: int, most: int
+) -> tuple[list[tuple[npt.NDArray[np.int64], list[int]]], int]:
+    """Sources, each with a reply that repeats it, and how many of the last are only to measure on."""
+    # An encoder's prompt may have special tokens at both ends.
+    marks, marked = tokenizer.encode(""), tokenizer.encode("a")
+    opened = len(os.path.commonprefix([marks, marked]))  # noqa: RUF071
+    opening, closing = marks[:opened], marks[opened:]
+
+    def examples(passages: Sequence[str], count: int) -> list[tuple[npt.NDArray[np.int64], list[int]]]:
+        ids = [token % vocabulary for text in passages for token in tokenizer.encode(text, False)]
+        _expect_enough(ids)
+        made = []
+        for number, length in zip(range(count), itertools.cycle(_SOURCE_LENGTHS)):
+            body = ids[number * len(ids) // count :][: max(min(length, most) - len(marks), 1)]
+            made.append((np.array([*opening, *body, *closing][:most], np.int64), [*start, *body, *closing]))
+        return made
+
+    unseen = examples([_own_text("held_out.txt")], len(_SOURCE_LENGTHS))
+    return examples(_default_texts([]) if texts is None else texts, _MOST_STRETCHES) + unseen, len(unseen)
+
+
+def _expect_enough(ids: Sequence[int]) -> None:
+    if len(ids) < _LEAST_TOKENS:
+        raise Error(
+            f"the calibration has only {len(ids)} tokens, and is no file; give a text of some thousands, or its path"
+        )
+
+
 def _rows(texts: Sequence[str], tokenizer: _core.Tokenizer, longest: int) -> list[list[int]]:
     """They begin as a prompt does, since a first token behaves like no other."""
     opening = tokenizer.encode("")
@@ -86,10 +118,7 @@ def _rows(texts: Sequence[str], tokenizer: _core.Tokenizer, longest: int) -> lis
         first = len(ids) if not starts or len(ids) - starts[-1] >= longest // 2 else starts[-1] + longest
         ids += own
         starts += range(first, len(ids), longest)
-    if len(ids) < _LEAST_TOKENS:
-        raise Error(
-            f"the calibration has only {len(ids)} tokens, and is no file; give a text of some thousands, or its path"
-        )
+    _expect_enough(ids)
     length = min(longest, len(ids))
     starts = sorted({min(start, len(ids) - length) for start in starts})
     chosen = starts[:: -(-len(starts) // _MOST_STRETCHES)]

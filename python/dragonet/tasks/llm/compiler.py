@@ -8,42 +8,19 @@ from typing import Any, Literal
 
 from ... import _core
 from ..._core import Error
-from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
+from ...compiler.compiling import Occasion, Source
 from ...quiet import quietly
-from ...settings import PathLike, expect_flags
+from ...settings import PathLike
 from .adapters import open_adapters, warn_of_other_templates
-from .calibration import Texts, named_file, read_texts, stretches
+from .calibration import Texts, encoder_examples, named_file, read_texts, stretches
 from .chat_template import closing_tokens, convert_templates
-from .generation_config import convert_generation_config
+from .generation_config import convert_generation_config, decoder_facts
 from .model import LanguageModel
+from .stages import StageOptions, compile_stages
 from .tokenizer import convert_tokenizer
 
 DEFAULT_CONTEXT = 2048
-CACHE_DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
-_FLOAT_PRECISIONS = {"fp32", "fp16", "hybrid"}
-
-
-def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
-    if asked is None:
-        accelerated = [precision for name, precision in targets if name != "cpu"]
-        if accelerated and not set(accelerated) & _FLOAT_PRECISIONS:
-            return CACHE_DTYPES["int8"]
-        return CACHE_DTYPES["fp32" if all(precision == "fp32" for _, precision in targets) else "fp16"]
-    if not isinstance(asked, str) or asked.lower() not in CACHE_DTYPES:
-        raise Error(f"kv_cache must be one of {', '.join(CACHE_DTYPES)}, not {asked!r}")
-    return CACHE_DTYPES[asked.lower()]
-
-
-def _precisions(target: Any, precision: Any) -> dict[str, str]:
-    """Unless asked otherwise, weights take 8 bits, which costs little accuracy. A GPU has no integers."""
-    targets = resolve_targets(target, precision)
-    named = {name for name, _ in targets} if isinstance(precision, str) else set()
-    if isinstance(precision, Mapping):
-        named = {_core.resolve_target(name, "")[0] for name, own in precision.items() if own}
-    return {
-        name: own if name in named or name.endswith(":gpu") else "w8a8" if name == "cpu" else "w8a16"
-        for name, own in targets
-    }
+DEFAULT_ENCODER_CONTEXT = 512
 
 
 def _longest_context(config: Any) -> int:
@@ -56,9 +33,14 @@ def _longest_context(config: Any) -> int:
     return trained
 
 
-def _context(asked: int | None, longest: int) -> int:
+def _usual_context(config: Any, has_encoder: bool) -> int:
+    """An encoder's work grows with the square of its length, so one whose config sets no limit is given a short one."""
+    return DEFAULT_CONTEXT if not has_encoder or hasattr(config, "max_position_embeddings") else DEFAULT_ENCODER_CONTEXT
+
+
+def _context(asked: int | None, longest: int, usual: int) -> int:
     if asked is None:
-        return min(longest, DEFAULT_CONTEXT)
+        return min(longest, usual)
     if isinstance(asked, bool) or not isinstance(asked, int) or not 2 <= asked <= min(longest, _core.MAX_CONTEXT):
         most = f"this model's {longest}" if longest < _core.MAX_CONTEXT else _core.MAX_CONTEXT
         raise Error(f"context must be a whole number from 2 to {most}, not {asked!r}")
@@ -96,7 +78,8 @@ def compile(
         precision: On the CPU "w8a8" (the default), "w4a8" or "fp32". On the NPU "w8a16" (the default), "w4a16",
             "w4a16-channel" or "fp16". May be a dict by target.
         precision_overrides: {module_glob: precision}, such as {"layers.*.mlp.down_proj": "w8a8"}.
-        context: The most tokens of a prompt and its reply together; by default 2048.
+        context: The most tokens of a prompt and its reply together; by default 2048. With an encoder, the most of
+            each; by default the model's own limit, or 512 if it has none.
         kv_cache: "fp32", "fp16" or "int8". By default "int8" for NPUs in integers, "fp32" in fp32, and else "fp16".
         calibration: A text, a list of texts or the path of a text file, for integers. By default, Dragonet's own.
         chat_template: A Jinja template in place of the checkpoint's, or "" for none.
@@ -104,24 +87,14 @@ def compile(
 
     The rest are as for `dragonet.compile`.
     """
-    expect_flags(quick=quick, fallback=fallback)
-    expect_check(check)
     if not isinstance(chat_template, str | None):
         raise Error(f"chat_template must be the text of a Jinja template, not {chat_template!r}")
-    npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune) | {"counts_cycles": True}
-    precisions = _precisions(target, precision)
-    cache = _cache_dtype(kv_cache, list(precisions.items()))
-    npus = [name for name in precisions if name != "cpu" and not name.endswith(":gpu")]
-    are_recent = all(map(_core.has_decoder_features, npus))
-    # All of a file's variants share the cache. Another release of QNN, on another NPU, may have other tiles.
-    pages: Literal["pages", "key_tiles"] = "key_tiles" if are_recent and not online_prepare else "pages"
-    shares_weights = are_recent if share_weights is None else share_weights
     texts = None if calibration is None else read_texts(calibration)
     sources = [path for path in [named_file(calibration)] if path]
 
     adapter_files = open_adapters(adapters)
 
-    def build(occasion: Occasion) -> Source:
+    def build(occasion: Occasion, options: StageOptions) -> Source:
         # These import torch, which loading a program must not.
         with quietly():
             from ...frontends.transformers import methods
@@ -129,45 +102,50 @@ def compile(
 
         source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
         sources.extend([*source.sources, *(files.folder for files in adapter_files.values())])
-        config = source.config.get_text_config(decoder=True)
-        length = _context(context, _longest_context(config))
+        config, has_encoder = source.config.get_text_config(decoder=True), source.config.is_encoder_decoder
+        if has_encoder and source.input_name != "input_ids":
+            raise Error(f"the encoder of '{config.model_type}' takes no text; for speech, use dragonet.speech.compile")
+        if has_encoder and adapter_files:
+            raise Error("a model with an encoder takes no adapters; compile an adapter's own folder, which merges it")
+        length = _context(context, _longest_context(config), _usual_context(config, has_encoder))
         facts = {"architecture": config.model_type, "context": length}
         tokenizer = convert_tokenizer(json.loads(source.tokenizer.backend_tokenizer.to_str()))
         chat = convert_templates(source.tokenizer, chat_template)
         if chat_template is None:
             warn_of_other_templates(adapter_files, source.tokenizer.chat_template)
         stop_tokens = sorted(source.end_tokens() | closing_tokens(chat, source.tokenizer))
-        defaults = convert_generation_config(source.generation_config())
+        defaults = convert_generation_config(source.generation_config(), has_encoder)
         facts |= {"stop_tokens": stop_tokens, "tokenizer": tokenizer, "chat": chat, "defaults": defaults}
         occasion.report("Tracing", 0)
         model = source.load_model()
         vocabulary = len(model.get_input_embeddings().weight)
-        rows, held_out = stretches(texts, _core.Tokenizer.create(tokenizer), chat, vocabulary, length)
-        audiences = ["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators
-        job = methods.Job(
-            audiences=audiences,
-            context=length,
-            cache=cache,
-            layout=pages if cache == "int8" and npus else "rows",
-            shares_weights=shares_weights,
-            stretches=rows,
-            held_out=held_out,
-            checks=bool(check),
-            measures=bool(check) or not quick,
-            adapters=[source.load_adapter(model, name, files) for name, files in adapter_files.items()],
-        )
+        runtime_tokenizer = _core.Tokenizer.create(tokenizer)
+        if has_encoder:
+            own = decoder_facts(source.generation_config(), source.config, vocabulary)
+            facts |= own
+            job = options.encoder_job(
+                length, *encoder_examples(texts, runtime_tokenizer, own["start_tokens"], vocabulary, length)
+            )
+        else:
+            rows, held_out = stretches(texts, runtime_tokenizer, chat, vocabulary, length)
+            loaded = [source.load_adapter(model, name, files) for name, files in adapter_files.items()]
+            job = options.job(length, rows, held_out, loaded)
         return methods.build(model, facts, job)
 
-    program = compile_source(
+    program = compile_stages(
         build,
         target=target,
-        precision=precisions,
+        precision=precision,
         precision_overrides=precision_overrides,
+        kv_cache=kv_cache,
         quick=quick,
         fallback=fallback,
         check=check,
         qnn_path=qnn_path,
-        npu_options=npu_options,
+        share_weights=share_weights,
+        shard_bytes=shard_bytes,
+        online_prepare=online_prepare,
+        tune=tune,
     )
     program._sources = [path.absolute() for path in sources]
     return LanguageModel(program)

@@ -138,11 +138,11 @@ class Speaker:
     def detokenize(self, ids: Iterable[int]) -> str:
         return self._own.tokenizer().decode(_ids(ids))
 
-    def logits(self, ids: Iterable[int], *, adapter: str | None = None) -> npt.NDArray[Any]:
-        """[len(ids), vocabulary], from an empty cache."""
+    def logits(self, ids: Iterable[int], *, adapter: str | None = None, source: Iterable[int] = ()) -> npt.NDArray[Any]:
+        """[len(ids), vocabulary], from an empty cache. If the model has an encoder, that takes `source`."""
         with self._exclusive():
             self._turn = _core.Cancellation()
-            return self._own.logits(_ids(ids), _adapter_name(adapter))
+            return self._own.logits(_ids(ids), _adapter_name(adapter), _ids(source))
 
     def generate(
         self,
@@ -155,6 +155,7 @@ class Speaker:
         adapter: str | None = None,
         json_schema: Mapping[str, Any] | str | None = None,
         regex: str | None = None,
+        min_new_tokens: int | None = None,
         max_new_tokens: int | None = None,
         stop: str | Sequence[str] | None = None,
         temperature: float | None = None,
@@ -162,6 +163,7 @@ class Speaker:
         top_p: float | None = None,
         min_p: float | None = None,
         repetition_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
         logit_bias: Mapping[int, float] | None = None,
         seed: int | None = None,
         speculate: bool | None = None,
@@ -187,6 +189,7 @@ class Speaker:
             "tool_choice": tool_choice,
             "when_full": when_full,
             "adapter": _adapter_name(adapter),
+            "min_new_tokens": min_new_tokens,
             "max_new_tokens": max_new_tokens,
             "stop": [stop] if isinstance(stop, str) else stop,
             "temperature": temperature,
@@ -194,6 +197,7 @@ class Speaker:
             "top_p": top_p,
             "min_p": min_p,
             "repetition_penalty": repetition_penalty,
+            "no_repeat_ngram_size": no_repeat_ngram_size,
             "logit_bias": logit_bias,
             "seed": seed,
             "speculate": "auto" if speculate is None else "on" if speculate else "off",

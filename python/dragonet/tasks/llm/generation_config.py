@@ -7,7 +7,10 @@ from ... import _core
 from ..._core import Error
 from ...cautions import warn
 
-_FOLLOWED = ("repetition_penalty", "temperature", "top_k", "top_p", "min_p", "suppress_tokens", "max_new_tokens")
+_FOLLOWED = (
+    *("repetition_penalty", "no_repeat_ngram_size", "temperature", "top_k", "top_p", "min_p", "suppress_tokens"),
+    *("min_new_tokens", "max_new_tokens"),
+)
 # The other settings that change which tokens `transformers` picks, each with the value that turns it off.
 _LEFT_OUT: dict[str, object] = {
     "num_beams": 1,
@@ -22,9 +25,7 @@ _LEFT_OUT: dict[str, object] = {
     "eta_cutoff": 0,
     "top_h": 0,
     "penalty_alpha": 0,
-    "no_repeat_ngram_size": 0,
     "min_length": 0,
-    "min_new_tokens": 0,
     "bad_words_ids": [],
     "sequence_bias": [],
     "begin_suppress_tokens": [],
@@ -34,8 +35,42 @@ _LEFT_OUT: dict[str, object] = {
 _USUAL_TOP_K = 50
 
 
-def convert_generation_config(config: Mapping[str, Any]) -> dict[str, Any]:
+def decoder_facts(config: Mapping[str, Any], model_config: Any, vocabulary: int) -> dict[str, Any]:
+    """How the reply of a model with an encoder begins and ends."""
+    names = ("decoder_start_token_id", "bos_token_id")
+    found = [own for name in names for own in (config.get(name), getattr(model_config, name, None)) if own is not None]
+    start = [*found[:1], *(own for own in [config.get("forced_bos_token_id")] if own is not None)]
+    if not found or not all(isinstance(token, int) and 0 <= token < vocabulary for token in start):
+        raise Error("generation_config.json must give decoder_start_token_id as a token's id, so mend it")
+    return {"start_tokens": start, "forces_stop_token": config.get("forced_eos_token_id") is not None}
+
+
+def _after_encoder(given: dict[str, Any]) -> None:
+    """Such a decoder has no prompt but its start token, so a length in all is one of new tokens."""
+    for name in ("forced_bos_token_id", "forced_eos_token_id"):
+        given.pop(name, None)
+    for end in ("min", "max"):
+        if isinstance(length := given.pop(f"{end}_length", None), int):
+            given.setdefault(f"{end}_new_tokens", max(length - 1, 0))
+
+
+def _suppress_single_words(given: dict[str, Any]) -> None:
+    """A bad word of one token is a suppressed token, unless it ends the reply."""
+    words, ends = given.get("bad_words_ids"), given.get("eos_token_id")
+    if isinstance(words, list) and all(isinstance(word, list) and len(word) == 1 for word in words):
+        kept = [
+            token
+            for (token,) in given.pop("bad_words_ids")
+            if token not in (ends if isinstance(ends, list) else [ends])
+        ]
+        given["suppress_tokens"] = [*given.get("suppress_tokens", []), *kept]
+
+
+def convert_generation_config(config: Mapping[str, Any], has_encoder: bool = False) -> dict[str, Any]:
     given = {name: value for name, value in config.items() if value is not None}
+    if has_encoder:
+        _after_encoder(given)
+    _suppress_single_words(given)
     if left_out := [name for name, off in _LEFT_OUT.items() if given.get(name, off) != off]:
         warn(f"Dragonet does not follow {', '.join(left_out)} in generation_config.json, so replies may differ.")
     settings: dict[str, Any] = {"top_k": _USUAL_TOP_K} if given.get("do_sample") else {}

@@ -25,9 +25,9 @@ constinit const Isa kIsa = {
     .softmax = softmax,
     .normalize = normalize,
     .exponentiate = exponentiate,
-    .widen = if_built({"cached_attention"}, widen),
-    .score = if_built({"cached_attention"}, score),
-    .mix = if_built({"cached_attention"}, mix),
+    .widen = if_built({"cached_attention", "cross_attention"}, widen),
+    .score = if_built({"cached_attention", "cross_attention"}, score),
+    .mix = if_built({"cached_attention", "cross_attention"}, mix),
     .transpose = transpose,
 };
 

@@ -10,17 +10,27 @@
 namespace dragonet::cpu {
 namespace {
 
+bool has_loops_for(DType cache) { return cache == DType::kFloat32 || cache == DType::kFloat16 || size_of(cache) == 1; }
+
+Stored stored_as(DType cache) {
+  if (size_of(cache) == 1) return Stored::kByte;
+  return cache == DType::kFloat16 ? Stored::kHalf : Stored::kSingle;
+}
+
 class CacheAttender {
   using Attend = ops::CachedAttention;
 
  public:
-  CacheAttender(const KernelRequest& request, const ops::CachedAttention& op, Stored stored)
+  // With `is_cross`, the tokens bring no keys of their own, and each sees all the filled rows.
+  CacheAttender(const KernelRequest& request, const ops::CachedAttention& op, const TensorType& cache, bool is_cross)
       : op_(op),
-        stored_(stored),
+        stored_(stored_as(cache.dtype)),
+        is_cross_(is_cross),
+        has_bias_(op.has_bias(request.inputs.size())),
         isa_(&request.isa),
         threads_(request.threads),
         q_(request.inputs[Attend::kQueries].shape),
-        cache_(request.inputs[Attend::kKeyCache].shape),
+        cache_(cache.shape),
         slots_(op.slots_of(cache_)),
         heads_(q_[0] * cache_[1]),
         rows_(q_[1] / cache_[1] * q_[2]),
@@ -28,6 +38,7 @@ class CacheAttender {
         // Few heads would leave threads idle, so a few tokens' keys are shared out too.
         most_parts_(q_[2] <= kFewTokens ? std::min(threads_.count() / std::gcd(heads_, threads_.count()), kMostParts)
                                         : 1),
+        add_(request.isa.binary("add")),
         multiply_(request.isa.binary("mul")),
         tanh_(request.isa.unary("tanh")) {
     const int workers = threads_.count();
@@ -44,7 +55,7 @@ class CacheAttender {
 
   void operator()(const KernelCall& call) const {
     const int64_t past = op_.position(call.inputs);
-    const int64_t newest = past + q_[2] - 1;
+    const int64_t newest = token_at(q_[2] - 1, past);
     const int64_t length = newest + 1 - op_.first_seen_by(newest);
     const int64_t parts = length >= most_parts_ * kLeastKeys ? most_parts_ : 1;
     const int64_t cost = std::min(rows_, kMostRows) * length / parts * q_[3] / 2;
@@ -54,7 +65,7 @@ class CacheAttender {
         const int64_t block = task / parts % blocks_;
         const int64_t row = rows_ * block / blocks_;
         run({call, worker, task / parts / blocks_, row, rows_ * (block + 1) / blocks_ - row, past,
-             start_of(part, parts, past), start_of(part + 1, parts, newest), part, parts});
+             start_of(part, parts, token_at(0, past), newest), start_of(part + 1, parts, newest, newest), part, parts});
       }
     });
     if (parts > 1) join_parts(call);
@@ -78,10 +89,13 @@ class CacheAttender {
     int64_t cached() const { return std::min(end, past) - first; }
   };
 
+  // The position of one of the new tokens. In cross-attention, all stand at the last filled row.
+  int64_t token_at(int64_t index, int64_t past) const { return is_cross_ ? past - 1 : past + index; }
+
   // The first key of one part of those that a token sees. If they are few, the last part has them all.
-  int64_t start_of(int64_t part, int64_t parts, int64_t token) const {
+  int64_t start_of(int64_t part, int64_t parts, int64_t token, int64_t newest) const {
     const int64_t oldest = op_.first_seen_by(token);
-    const int64_t length = token + 1 - oldest;
+    const int64_t length = op_.last_seen_by(token, newest) + 1 - oldest;
     return part < parts && length < parts * kLeastKeys ? oldest : oldest + length * part / parts;
   }
 
@@ -94,9 +108,11 @@ class CacheAttender {
     std::array<float, kMostRows> sums{};
     for (int64_t row = 0; row < task.rows; ++row) {
       float* own = scores + row * task.length();
-      const int64_t token = task.past + (task.row + row) % q_[2];
-      const int64_t first = start_of(task.part, task.parts, token) - task.first;
-      const int64_t end = start_of(task.part + 1, task.parts, token) - task.first;
+      const int64_t token = token_at((task.row + row) % q_[2], task.past);
+      const int64_t newest = token_at(q_[2] - 1, task.past);
+      const int64_t first = start_of(task.part, task.parts, token, newest) - task.first;
+      const int64_t end = start_of(task.part + 1, task.parts, token, newest) - task.first;
+      if (has_bias_) add_bias(task, task.call.input(Attend::kScoreBias) + (at + row) * (slots_ + q_[2]), own);
       apply_scales(task, Attend::kKeyScales, own);
       const Exponentials seen = exponentiate(own + first, end - first);
       std::fill(own, own + first, 0.0F);
@@ -114,7 +130,17 @@ class CacheAttender {
     }
   }
 
+  // Scales a row's products too.
+  void add_bias(const Task& task, const float* bias, float* products) const {
+    const auto scale = static_cast<float>(op_.scale);
+    multiply_({products, &scale, 1, 0, products, task.length(), {}});
+    add_({products, bias + task.first, 1, 1, products, task.cached(), {}});
+    float* fresh = products + task.cached();
+    add_({fresh, bias + slots_, 1, 1, fresh, task.length() - task.cached(), {}});
+  }
+
   Exponentials exponentiate(float* products, int64_t count) const {
+    if (has_bias_) return isa_->exponentiate(products, count, 1);
     if (op_.softcap == 0) return isa_->exponentiate(products, count, static_cast<float>(op_.scale));
     const auto factor = static_cast<float>(op_.scale / op_.softcap);
     multiply_({products, &factor, 1, 0, products, count, {}});
@@ -217,11 +243,12 @@ class CacheAttender {
 
   Attend op_;
   Stored stored_;
+  bool is_cross_, has_bias_;
   const Isa* isa_;
   Threads threads_;
   Shape q_, cache_;
   int64_t slots_, heads_, rows_, blocks_, most_parts_;
-  BinaryLoop multiply_;
+  BinaryLoop add_, multiply_;
   UnaryLoop tanh_;
   int64_t scratch_bytes_ = 0;
   Scratch<float> panels_, widened_, scores_, partial_, logarithms_;
@@ -233,11 +260,25 @@ class CacheAttender {
 Result<Kernel> prepare_cached_attention(const KernelRequest& request) {
   const auto* op = request.op.as<ops::CachedAttention>();
   if (op == nullptr || !request.is_fp32()) return Kernel();
-  const DType cache = request.inputs[ops::CachedAttention::kKeyCache].dtype;
-  if (cache != DType::kFloat32 && cache != DType::kFloat16 && size_of(cache) != 1) return Kernel();
-  const CacheAttender kernel(
-      request, *op, size_of(cache) == 1 ? Stored::kByte : (cache == DType::kFloat16 ? Stored::kHalf : Stored::kSingle));
+  const TensorType& cache = request.inputs[ops::CachedAttention::kKeyCache];
+  if (!has_loops_for(cache.dtype)) return Kernel();
+  const CacheAttender kernel(request, *op, cache, false);
   return Kernel{kernel, kernel.scratch_bytes()};
+}
+
+Result<Kernel> prepare_cross_attention(const KernelRequest& request) {
+  using Cross = ops::CrossAttention;
+  const auto* op = request.op.as<Cross>();
+  if (op == nullptr || !request.is_fp32() || !has_loops_for(request.inputs[Cross::kKeyCache].dtype)) return Kernel();
+  const CacheAttender kernel(request, {{}, op->scale, op->softcap}, request.inputs[Cross::kKeyCache], true);
+  const auto run = [kernel](const KernelCall& call) {
+    const Views in = call.inputs;
+    // The queries fill the places of the new keys and values, which are not read.
+    const std::array inputs = {in[Cross::kQueries],  in[Cross::kQueries],    in[Cross::kQueries],
+                               in[Cross::kKeyCache], in[Cross::kValueCache], in[Cross::kRows]};
+    kernel({inputs, call.outputs, call.scratch});
+  };
+  return Kernel{run, kernel.scratch_bytes()};
 }
 
 }  // namespace dragonet::cpu

@@ -36,6 +36,7 @@ std::span<const KernelMaker> kernel_makers() {
       {"matmul", if_built({"matmul"}, prepare_matmul)},
       {"attention", if_built({"attention"}, prepare_attention)},
       {"cached_attention", if_built({"cached_attention"}, prepare_cached_attention)},
+      {"cross_attention", if_built({"cross_attention"}, prepare_cross_attention)},
       {"unary", prepare_unary},
       {"binary", prepare_binary},
       {"where", if_built({"where"}, prepare_where)},

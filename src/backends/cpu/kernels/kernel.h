@@ -144,6 +144,7 @@ Result<Kernel> prepare_fake_quantize(const KernelRequest& request);
 Result<Kernel> prepare_matmul(const KernelRequest& request);
 Result<Kernel> prepare_attention(const KernelRequest& request);
 Result<Kernel> prepare_cached_attention(const KernelRequest& request);
+Result<Kernel> prepare_cross_attention(const KernelRequest& request);
 Result<Kernel> prepare_unary(const KernelRequest& request);
 Result<Kernel> prepare_binary(const KernelRequest& request);
 Result<Kernel> prepare_where(const KernelRequest& request);

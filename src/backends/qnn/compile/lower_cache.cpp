@@ -7,14 +7,20 @@ namespace dragonet::qnn {
 namespace {
 
 using Attend = ops::CachedAttention;
+using ops::Sight;
+
+// Whether each slot is before `past`, as [1, 1, 1, slots].
+Ref slots_before(Writer& w, const Ref& past, int64_t slots) {
+  return binary(w, "lt", w.table(Element::kInt32, {1, 1, 1, slots}, [](int64_t i) { return static_cast<double>(i); }),
+                past);
+}
 
 // To be added to the scores of `rows` stacked rows, over the cache's slots and then the new tokens.
 Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens, int64_t rows, int64_t slots) {
   Ref past = position.as({1, 1, 1, 1});
   // Without a window, every position beyond the last already sees the same slots.
   if (op.window > 0) past = binary(w, "minimum", past, static_cast<double>(op.last_position(slots)));
-  const Ref slot = w.table(Element::kInt32, {1, 1, 1, slots}, [](int64_t i) { return static_cast<double>(i); });
-  Ref seen = binary(w, "lt", slot, past);
+  Ref seen = slots_before(w, past, slots);
   if (op.window > 0) {
     // The last position from which each row sees each slot.
     const Ref reach = w.table(Element::kInt32, {1, 1, rows, slots}, [&](int64_t i) {
@@ -25,13 +31,13 @@ Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens,
     if (op.ring) {
       // Slot s also holds the key of position s + S, which is seen as that of s was S positions earlier.
       const Ref earlier = binary(w, "sub", past, static_cast<double>(slots));
-      const Ref again = binary(w, "bitwise_and", binary(w, "lt", slot, earlier), binary(w, "ge", reach, earlier));
+      const Ref again = binary(w, "bitwise_and", slots_before(w, earlier, slots), binary(w, "ge", reach, earlier));
       seen = binary(w, "bitwise_or", seen, again);
     }
   }
   const Ref fresh = w.table(Element::kFloat16, {1, 1, rows, tokens}, [&](int64_t i) {
     const int64_t token = i / tokens % tokens;
-    return i % tokens <= token && i % tokens >= op.first_seen_by(token) ? 0 : -kLargeMask;
+    return i % tokens <= op.last_seen_by(token, tokens - 1) && i % tokens >= op.first_seen_by(token) ? 0 : -kLargeMask;
   });
   const Ref cached = select(w, seen, w.scalar(0), w.scalar(-kLargeMask));
   return concat(w, {expand(w, cached, {1, 1, rows, slots}), fresh}, 3);
@@ -84,7 +90,7 @@ Ref times_codes(Writer& w, const Ref& x, const Ref& codes, bool transposed) {
 
 Ref along_slots(const Ref& scales) { return scales.as({scales.shape[0], scales.shape[1], 1, scales.shape[2]}); }
 
-bool has_codes(std::span<const Ref> in) { return in.size() > Attend::kKeyScales; }
+bool has_codes(std::span<const Ref> in) { return in.size() > Attend::kValueScales; }
 
 Ref largest_in_head(Writer& w, const Ref& x) {
   return binary(w, "maximum", reduce(w, "amax", x, {2, 3}), kLeastDivisor);
@@ -133,6 +139,23 @@ Ref attend_by_head(Writer& w, const Ref& queries, std::span<const Ref> in, const
   return concat(w, heads, 1);
 }
 
+Ref attend_across(Writer& w, const ops::CrossAttention& op, std::span<const Ref> in) {
+  using Cross = ops::CrossAttention;
+  const Shape& q = in[Cross::kQueries].shape;
+  const Shape& cache = in[Cross::kKeyCache].shape;
+  const Ref& rows = in[Cross::kRows];
+  const Ref queries =
+      binary(w, "mul", in[Cross::kQueries], op.scale).as({q[0], cache[1], q[1] / cache[1] * q[2], q[3]});
+  const Ref scores = matmul(w, queries, in[Cross::kKeyCache], true);
+  if (op.softcap == 0 && rows.constant && Sight().held(rows.constant->view(), cache[2]) == cache[2])
+    return matmul(w, softmax(w, scores), in[Cross::kValueCache]);
+  const auto seen_mask = [&] {
+    return select(w, slots_before(w, rows.as({1, 1, 1, 1}), cache[2]), w.scalar(0), w.scalar(-kLargeMask));
+  };
+  const Ref mask = rows.constant ? seen_mask() : w.once(cat("cross mask ", rows.tensor, " ", cache[2]), seen_mask);
+  return matmul(w, attention_weights(w, scores, mask, op.softcap), in[Cross::kValueCache]);
+}
+
 }  // namespace
 
 Ref attention_weights(Writer& w, const Ref& scores, const Ref& mask, double softcap) {
@@ -152,6 +175,7 @@ std::vector<bool> find_byte_caches(const Graph& graph) {
 }
 
 Lowered lower_cache(Writer& w, const NodeToLower& node) {
+  if (const auto* cross = node.op.as<ops::CrossAttention>()) return {attend_across(w, *cross, node.inputs)};
   const auto* op = node.op.as<Attend>();
   if (op == nullptr) return {};
   const std::vector<Ref>& in = node.inputs;
@@ -161,9 +185,14 @@ Lowered lower_cache(Writer& w, const NodeToLower& node) {
   const Shape& cache = in[Attend::kKeyCache].shape;
   // The query heads that share a key head are stacked as rows.
   const int64_t rows = q[1] / cache[1] * q[2];
-  const Ref mask =
-      w.once(cat("mask ", in[Attend::kPosition].tensor, " ", op->window, op->ring ? " ring" : "", q, cache),
-             [&] { return cache_mask(w, *op, in[Attend::kPosition], q[2], rows, cache[2]); });
+  const std::string sight = cat(op->window, op->ring ? " ring" : "", op->mutual ? " mutual" : "", q, cache);
+  Ref mask = w.once(cat("mask ", in[Attend::kPosition].tensor, " ", sight),
+                    [&] { return cache_mask(w, *op, in[Attend::kPosition], q[2], rows, cache[2]); });
+  if (op->has_bias(in.size())) {
+    const Ref bias = in[Attend::kScoreBias].as({1, cache[1], rows, cache[2] + q[2]});
+    const auto add_bias = [&] { return binary(w, "add", bias, mask); };
+    mask = bias.constant ? add_bias() : w.once(cat("biased mask ", mask.tensor, " ", bias.tensor), add_bias);
+  }
   const Weighing weigh{mask, op->softcap};
   // Scaling first keeps the scores inside fp16.
   const Ref queries = binary(w, "mul", in[Attend::kQueries], op->scale).as({q[0], cache[1], rows, q[3]});

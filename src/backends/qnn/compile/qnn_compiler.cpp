@@ -32,8 +32,8 @@ GraphData describe_graph(const Graph& graph, GraphSpec& spec) {
   // A cache is too large to scan for each token, and holds only what guarded graphs wrote.
   std::vector<bool> is_cache(graph.values.size());
   for (const Node& node : graph.nodes) {
-    if (node.op.as<ops::CachedAttention>() == nullptr) continue;
-    for (const ValueId id : std::span(node.inputs).subspan(ops::CachedAttention::kKeyCache)) is_cache[id] = true;
+    const size_t first = ops::first_cache_of(node.op).value_or(node.inputs.size());
+    for (const ValueId id : std::span(node.inputs).subspan(first)) is_cache[id] = true;
   }
   const size_t first_failure = spec.outputs.size() - spec.failures.size();
   GraphData data{.failures = spec.failures,

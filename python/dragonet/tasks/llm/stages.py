@@ -1,0 +1,141 @@
+"""What compiling any generative model shares: its precisions, its cache, and the call of the compiler."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from ... import _core
+from ..._core import Error
+from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
+from ...runtime.program import Program
+from ...settings import PathLike, expect_flags
+
+if TYPE_CHECKING:
+    from ...frontends.transformers.low_rank import Adapter
+    from ...frontends.transformers.methods import Job
+
+# After an encoder, a decoder is calibrated on rows of so many tokens.
+_DECODED_TOKENS = 64
+CACHE_DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
+_FLOAT_PRECISIONS = {"fp32", "fp16", "hybrid"}
+
+
+def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
+    if asked is None:
+        accelerated = [precision for name, precision in targets if name != "cpu"]
+        if accelerated and not set(accelerated) & _FLOAT_PRECISIONS:
+            return CACHE_DTYPES["int8"]
+        return CACHE_DTYPES["fp32" if all(precision == "fp32" for _, precision in targets) else "fp16"]
+    if not isinstance(asked, str) or asked.lower() not in CACHE_DTYPES:
+        raise Error(f"kv_cache must be one of {', '.join(CACHE_DTYPES)}, not {asked!r}")
+    return CACHE_DTYPES[asked.lower()]
+
+
+def _precisions(target: Any, precision: Any) -> dict[str, str]:
+    """Unless asked otherwise, weights take 8 bits, which costs little accuracy. A GPU has no integers."""
+    targets = resolve_targets(target, precision)
+    named = {name for name, _ in targets} if isinstance(precision, str) else set()
+    if isinstance(precision, Mapping):
+        named = {_core.resolve_target(name, "")[0] for name, own in precision.items() if own}
+    return {
+        name: own if name in named or name.endswith(":gpu") else "w8a8" if name == "cpu" else "w8a16"
+        for name, own in targets
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class StageOptions:
+    """What the caller has asked for, from which a front end's job is made."""
+
+    audiences: Sequence[str]
+    cache: str  # Its dtype.
+    is_cache_named: bool
+    pages: Literal["rows", "pages", "key_tiles"]  # The layout that an int8 cache would have.
+    shares_weights: bool
+    checks: bool
+    measures: bool
+
+    def job(
+        self, context: int, stretches: npt.NDArray[np.int64], held_out: int, adapters: Sequence["Adapter"] = ()
+    ) -> "Job":
+        # This imports torch, which loading a program must not.
+        from ...frontends.transformers.methods import Job
+
+        return Job(
+            audiences=self.audiences,
+            context=context,
+            cache=self.cache,
+            layout=self.pages if self.cache == "int8" else "rows",
+            shares_weights=self.shares_weights,
+            stretches=stretches,
+            held_out=held_out,
+            checks=self.checks,
+            measures=self.measures,
+            adapters=adapters,
+        )
+
+    def encoder_job(
+        self, context: int, examples: Sequence[tuple[npt.NDArray[Any], Sequence[int]]], held_out: int
+    ) -> "Job":
+        """An example is the encoder's features or tokens, and then the decoder's tokens, which are cut or repeated."""
+        if self.cache == "int8" and self.is_cache_named:
+            raise Error("a model with an encoder keeps its caches in floats; pass kv_cache='fp16', or leave it out")
+        in_floats = dataclasses.replace(self, cache="float16" if self.cache == "int8" else self.cache)
+        rows = np.array([np.resize(ids, min(context, _DECODED_TOKENS)) for _, ids in examples], np.int64)
+        return dataclasses.replace(in_floats.job(context, rows, held_out), sources=[own for own, _ in examples])
+
+
+def compile_stages(
+    build: Callable[[Occasion, StageOptions], Source],
+    *,
+    target: str | Sequence[str] = "cpu",
+    precision: str | Mapping[str, str] | None = None,
+    precision_overrides: Mapping[str, str] | None = None,
+    kv_cache: str | None = None,
+    quick: bool = False,
+    fallback: bool = True,
+    check: bool | Literal["full"] = True,
+    qnn_path: PathLike | None = None,
+    share_weights: bool | None = None,
+    shard_bytes: int | None = None,
+    online_prepare: bool = False,
+    tune: bool = False,
+) -> Program:
+    """The options are those of `dragonet.llm.compile`."""
+    expect_flags(quick=quick, fallback=fallback)
+    expect_check(check)
+    npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune) | {"counts_cycles": True}
+    precisions = _precisions(target, precision)
+    cache = _cache_dtype(kv_cache, list(precisions.items()))
+    npus = [name for name in precisions if name != "cpu" and not name.endswith(":gpu")]
+    are_recent = all(map(_core.has_decoder_features, npus))
+    # All of a file's variants share the cache. Another release of QNN, on another NPU, may have other tiles.
+    pages: Literal["pages", "key_tiles"] = "key_tiles" if are_recent and not online_prepare else "pages"
+    shares_weights = are_recent if share_weights is None else share_weights
+
+    def make_source(occasion: Occasion) -> Source:
+        options = StageOptions(
+            audiences=["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators,
+            cache=cache,
+            is_cache_named=kv_cache is not None,
+            pages=pages if npus else "rows",
+            shares_weights=shares_weights,
+            checks=bool(check),
+            measures=bool(check) or not quick,
+        )
+        return build(occasion, options)
+
+    return compile_source(
+        make_source,
+        target=target,
+        precision=precisions,
+        precision_overrides=precision_overrides,
+        quick=quick,
+        fallback=fallback,
+        check=check,
+        qnn_path=qnn_path,
+        npu_options=npu_options,
+    )

@@ -1,0 +1,179 @@
+"""Models with an encoder and a decoder, held against `transformers`."""
+
+import functools
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+import dragonet
+import language_models as made
+from dragonet import llm
+from support import sqnr
+
+_T5 = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 3, "decoder_start_token_id": 0}
+_BART = {
+    **{
+        f"{side}coder_{name}": size for side in ("en", "de") for name, size in (("attention_heads", 4), ("ffn_dim", 64))
+    },
+    "d_model": 32,
+    "encoder_layers": 1,
+    "decoder_layers": 2,
+    "max_position_embeddings": 80,
+    "decoder_start_token_id": 2,
+}
+_GEMMA = {
+    "vocab_size": 512,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "sliding_window": 9,
+}
+FAMILIES = {
+    "t5": (hf.T5Config, {**_T5, "feed_forward_proj": "gated-gelu", "num_layers": 3, "num_decoder_layers": 2}),
+    "bart": (hf.BartConfig, _BART),
+    "mt5": (hf.MT5Config, {**_T5, "relative_attention_num_buckets": 8, "relative_attention_max_distance": 32}),
+    "umt5": (hf.UMT5Config, _T5),
+    "marian": (hf.MarianConfig, {**_BART, "scale_embedding": True, "decoder_vocab_size": 512}),
+    "pegasus": (hf.PegasusConfig, {**_BART, "scale_embedding": True, "forced_eos_token_id": 2}),
+    "mbart": (hf.MBartConfig, _BART),
+    "m2m100": (hf.M2M100Config, _BART),
+    "t5gemma": (hf.T5GemmaConfig, {"encoder": _GEMMA, "decoder": _GEMMA}),
+}
+
+
+def save_checkpoint(folder, family, change=None, **generation):
+    torch.manual_seed(0)
+    kind, settings = FAMILIES[family]
+    config = kind(vocab_size=512, bos_token_id=1, eos_token_id=2, pad_token_id=0, **settings)
+    model = hf.AutoModelForSeq2SeqLM.from_config(config).requires_grad_(False)
+    for name, weight in model.named_parameters():
+        # Marian's positions are not saved, and large embeddings would make every reply repeat one token.
+        if "embed_positions" not in name:
+            weight.copy_(torch.randn_like(weight) * (0.05 if len(weight) == 512 else 0.25) + ("norm.weight" in name))
+        # T5 does not scale its scores, but starts with small queries.
+        if name.endswith(".q.weight"):
+            weight /= 4
+    if change:
+        change(model)
+    model.generation_config.update(**generation)
+    model.save_pretrained(folder)
+    own = hf.PreTrainedTokenizerFast(tokenizer_object=made.tokenizer("llama3"), bos_token="<s>", eos_token="</s>")
+    own.save_pretrained(folder)
+    return hf.AutoModelForSeq2SeqLM.from_pretrained(folder, attn_implementation="eager").eval()
+
+
+def tokens(count, seed=0):
+    return np.random.default_rng(seed).integers(5, 500, count).tolist()
+
+
+def true_logits(reference, source, ids):
+    with torch.no_grad():
+        return reference(torch.tensor([source]), decoder_input_ids=torch.tensor([ids])).logits[0].numpy()
+
+
+def true_reply(reference, source, **options):
+    ids = reference.generate(torch.tensor([source]), do_sample=False, **options)[0, 1:].tolist()
+    return made.tokenizer("llama3").decode(ids)
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    @functools.cache
+    def compile_family(family):
+        folder = tmp_path_factory.mktemp(family)
+        return save_checkpoint(folder, family), llm.compile(
+            folder, precision="fp32", context=80 if family == "t5" else 30
+        )
+
+    return compile_family
+
+
+@pytest.mark.parametrize(
+    "family", [name if name in ("t5", "bart") else pytest.param(name, marks=pytest.mark.sweep) for name in FAMILIES]
+)
+def test_a_family_gives_the_logits_and_the_replies_of_transformers(family, compiled):
+    reference, model = compiled(family)
+    ids = tokens(model.context, 1)
+    # A short source follows a long one, whose rows are still in the caches.
+    for length in (model.context, 1, min(33, model.context - 1), 7):
+        source = tokens(length, length)
+        assert sqnr(true_logits(reference, source, ids), model.logits(ids, source=source)) > 80
+        for speculate in (False, True):
+            reply = "".join(model.generate(source, max_new_tokens=20, speculate=speculate))
+            assert reply == true_reply(reference, source, max_new_tokens=20)
+        assert model.last_reply.prompt_tokens == model.last_reply.reused_tokens == length
+
+
+def test_a_conversation_is_saved_without_its_source(compiled, tmp_path):
+    reference, model = compiled("t5")
+    talk, source = model.conversation(), tokens(9)
+    expected = true_reply(reference, source, max_new_tokens=8)
+    assert "".join(talk.generate(source, max_new_tokens=8)) == expected
+    talk.save(tmp_path / "talk")
+    again = model.conversation(tmp_path / "talk")
+    assert "".join(again.generate(source, max_new_tokens=8)) == expected
+    assert again.last_reply.reused_tokens == 0
+
+
+def test_wrong_calls_are_refused(compiled, tmp_path):
+    _, model = compiled("t5")
+    with pytest.raises(dragonet.Error, match="has 81 tokens, but the context holds 80"):
+        model.generate(tokens(81))
+    with pytest.raises(dragonet.Error, match="there is no token 512"):
+        model.generate([5, 512])
+    with pytest.raises(dragonet.Error, match="give the tokens for that as source"):
+        model.logits([0])
+    list(model.generate([5], min_new_tokens=100))
+    assert (model.last_reply.stop_reason, model.last_reply.new_tokens) == ("context_full", 79)
+    save_checkpoint(tmp_path, "t5")
+    with pytest.raises(dragonet.Error, match="keeps its caches in floats"):
+        llm.compile(tmp_path, kv_cache="int8")
+
+
+def test_the_generation_config_is_followed(tmp_path):
+    def favour_the_end(model):
+        model.final_logits_bias[0, 2] = 0.4
+        model.final_logits_bias[0, 9] = 9
+
+    rules = {"forced_bos_token_id": 1, "min_length": 8, "max_length": 14, "no_repeat_ngram_size": 2}
+    reference = save_checkpoint(tmp_path, "bart", favour_the_end, **rules, bad_words_ids=[[9]], num_beams=4)
+    with pytest.warns(dragonet.CompileWarning, match="does not follow num_beams in"):
+        model = llm.compile(tmp_path, precision="fp32", context=16, check=False)
+    reasons = set()
+    for seed in range(12):
+        source = tokens(10, seed)
+        assert "".join(model.generate(source)) == true_reply(reference, source, num_beams=1)
+        reasons.add(model.last_reply.stop_reason)
+    assert reasons == {"stop_token", "max_new_tokens"}
+
+
+def _overflow_fp16(model):
+    for stack in (model.encoder, model.decoder):
+        stack.block[0].layer[-1].DenseReluDense.wo.weight[3] *= 3e4
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "change", "least"),
+    [
+        ("cpu", "w8a8", None, 18),
+        ("SM8650", "fp16", _overflow_fp16, 35),
+        pytest.param("SM8650", "fp16", None, 35, marks=pytest.mark.sweep),
+        pytest.param("SM8650", "w8a16", None, 18, marks=pytest.mark.sweep),
+    ],
+)
+def test_lower_precisions_are_close(target, precision, change, least, tmp_path):
+    reference = save_checkpoint(tmp_path, "t5", change)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", dragonet.CompileWarning)
+        model = llm.compile(tmp_path, target=target, precision=precision, context=40)
+    attends = {own.backend for own in model.program.placement if own.op.endswith("attention")}
+    assert attends == {"cpu" if target == "cpu" else "htp"}
+    for length in (40, 5):
+        source, ids = tokens(length, 2), [0, *tokens(17, 3)]
+        assert sqnr(true_logits(reference, source, ids), model.logits(ids, source=source)) > least
