@@ -46,7 +46,8 @@ DGN_NATIVE(void, startSpeech)(JNIEnv* env, jclass native, jlong speech, jint sam
 // `samples` is a direct buffer that holds `count` of them.
 DGN_NATIVE(void, pushSpeech)(JNIEnv* env, jclass native, jlong speech, jobject samples, jint dtype, jint count) {
   Bridge(env, native).guard([&] {
-    check(dragonet_speech_push(from_handle<dragonet_speech>(speech), env->GetDirectBufferAddress(samples), dtype, count));
+    check(
+        dragonet_speech_push(from_handle<dragonet_speech>(speech), env->GetDirectBufferAddress(samples), dtype, count));
   });
 }
 

@@ -61,8 +61,10 @@ nb::object advance(Transcriber& transcriber, nb::handle given) {
 void bind_speech(nb::module_& module) {
   module.def("first_window", first_window);
   nb::class_<audio::MonoStream>(module, "MonoStream")
-      .def_static("create", [](int64_t from_rate, int64_t channels,
-                               int64_t to_rate) { return unwrap(audio::MonoStream::make(from_rate, channels, to_rate)); })
+      .def_static("create",
+                  [](int64_t from_rate, int64_t channels, int64_t to_rate) {
+                    return unwrap(audio::MonoStream::make(from_rate, channels, to_rate));
+                  })
       .def("advance", mono_samples, nb::arg("samples").none());
   nb::class_<Transcriber>(module, "Transcriber")
       .def_static(

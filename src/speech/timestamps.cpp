@@ -1,5 +1,6 @@
 #include "speech/timestamps.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace dragonet::speech {

@@ -1,5 +1,6 @@
 #include "speech/transcriber.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "text/unicode.h"

@@ -1,5 +1,6 @@
 #include "speech/window_decoder.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace dragonet::speech {
@@ -83,7 +84,8 @@ Result<WindowDecoder::Attempt> WindowDecoder::generate(const Request& request, b
 }
 
 bool WindowDecoder::is_invented(const Attempt& attempt) const {
-  if (getenv("SPEECH_DEBUG")) fprintf(stderr, "[ns %.2f lp %.2f n %zu] ", no_speech_probability_, attempt.log_probability, attempt.tokens.size());
+  if (getenv("SPEECH_DEBUG"))
+    fprintf(stderr, "[ns %.2f lp %.2f n %zu] ", no_speech_probability_, attempt.log_probability, attempt.tokens.size());
   return no_speech_probability_ > kDoubtfulProbability &&
          (attempt.log_probability < kLeastLogProbability || !attempt.has_ended);
 }
@@ -164,7 +166,8 @@ Result<Reading> WindowDecoder::read(const Window& window, Request& request, Inte
   DGN_TRY(decoder_.encode(Input{features_.view()}, interruption));
   DGN_LET(const std::span<float> logits, decoder_.feed({&data_.tokens.start, 1}, nullptr, interruption));
   no_speech_probability_ = std::exp(logits[data_.tokens.no_speech] - log_sum_exp(logits));
-  DGN_REQUIRE(std::isfinite(no_speech_probability_), "the model's results overflowed; compile it in a higher precision");
+  DGN_REQUIRE(std::isfinite(no_speech_probability_),
+              "the model's results overflowed; compile it in a higher precision");
   Request own = request;
   if (own.language == nullptr) {
     own.language =

@@ -1,5 +1,6 @@
 #include "speech/windows.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace dragonet::speech {

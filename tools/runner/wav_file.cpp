@@ -41,7 +41,8 @@ float expand_g711(uint64_t byte, bool is_a_law) {
   return static_cast<float>(is_a_law ? a_law : mu_law) / (byte >= 0x80 ? -32768.0F : 32768.0F);
 }
 
-// A program that writes to a pipe, or was killed, leaves 0 or a size near 2 or 4 GB where it could not know the true one.
+// A program that writes to a pipe, or was killed, leaves 0 or a size near 2 or 4 GB where it could not know the true
+// one.
 bool is_placeholder(uint64_t size) {
   return size == 0 || (size >= 0x7FFF0000 && size <= 0x80000000) || (size >= 0xFFFF0000 && size <= 0xFFFFFFFF);
 }
@@ -93,7 +94,8 @@ Result<WavReader> WavReader::open(std::istream& file) {
 float WavReader::decode(std::string_view bytes) const {
   const uint64_t bits = little_endian(bytes, 0, sample_bytes_);
   if (encoding_ == kFloats && sample_bytes_ == 4) return std::bit_cast<float>(static_cast<uint32_t>(bits));
-  if (encoding_ == kFloats) return static_cast<float>(std::clamp<double>(std::bit_cast<double>(bits), -FLT_MAX, FLT_MAX));
+  if (encoding_ == kFloats)
+    return static_cast<float>(std::clamp<double>(std::bit_cast<double>(bits), -FLT_MAX, FLT_MAX));
   if (encoding_ != kIntegers) return expand_g711(bits, encoding_ == kALaw);
   if (sample_bytes_ == 1) return static_cast<float>(bits) / 128 - 1;
   return static_cast<float>(static_cast<int32_t>(bits << (32 - 8 * sample_bytes_))) * 0x1p-31F;

@@ -1,5 +1,6 @@
 #include "media/audio/activity.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 

@@ -1,5 +1,6 @@
 #include "media/audio/log_mel.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>

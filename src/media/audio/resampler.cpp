@@ -1,5 +1,6 @@
 #include "media/audio/resampler.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>

@@ -77,12 +77,14 @@ def compile(
         extractor = description.read_extractor(files, source.config)
         facts = description.describe(source, files, extractor)
         frames = description.window_frames(source.config)
-        utterances = list(examples.own_utterances(extractor.sampling_rate, frames * extractor.hop_length))
+        # The extractor mirrors the end of a full window, where the runtime pads with silence.
+        most_samples = frames * extractor.hop_length - extractor.n_fft
+        utterances = list(examples.own_utterances(extractor.sampling_rate, most_samples))
         if options.checks:
             examples.check_spectrogram(facts, extractor, utterances[-1], frames)
         if recordings:
             exact = compile(checkpoint, check=False)
-            utterances[:0] = examples.heard_utterances(recordings, exact, frames * extractor.hop_length)
+            utterances[:0] = examples.heard_utterances(recordings, exact, most_samples)
         occasion.report("Tracing", 0)
         given = examples.to_examples(utterances, facts, extractor, source.tokenizer, frames)
         built = methods.build(source.load_model(), None, options.encoder_job(facts["context"], given, _HELD_OUT))

@@ -37,22 +37,22 @@ def _first_samples(source: Any, rate: int, most: int) -> Floats:
         return np.fromiter(itertools.islice(itertools.chain.from_iterable(blocks), most), np.float32)
 
 
-def own_utterances(rate: int, window_samples: int) -> Iterator[Utterance]:
+def own_utterances(rate: int, most_samples: int) -> Iterator[Utterance]:
     import av
 
     noise = np.random.default_rng(0)
     for path, (gain, level, rounds) in zip(sorted(_SAMPLES.glob("*.opus")), _CONDITIONS, strict=True):
         with path.open("rb") as file, av.open(file) as container:
             tags = container.streams.audio[0].metadata
-        samples = np.tile(_first_samples(path, rate, window_samples), rounds)[:window_samples]
+        samples = np.tile(_first_samples(path, rate, most_samples), rounds)[:most_samples]
         samples = gain * samples + level * noise.standard_normal(len(samples), np.float32)
         yield Utterance(samples, tags["language"], " ".join([tags["title"]] * rounds))
 
 
-def heard_utterances(recordings: Iterable[Path], model: SpeechModel, window_samples: int) -> Iterator[Utterance]:
+def heard_utterances(recordings: Iterable[Path], model: SpeechModel, most_samples: int) -> Iterator[Utterance]:
     """The first window of each recording, with the text that `model` hears in it."""
     for path in recordings:
-        samples = _first_samples(path, model.sample_rate, window_samples)
+        samples = _first_samples(path, model.sample_rate, most_samples)
         heard = model.transcribe(samples, sample_rate=model.sample_rate)
         if not heard.text:
             raise Error(f"{path} begins with no speech to calibrate on; leave it out")

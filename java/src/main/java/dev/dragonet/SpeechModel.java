@@ -83,7 +83,8 @@ public final class SpeechModel implements AutoCloseable {
    * read a microphone on another thread.
    */
   public List<Transcript.Segment> push(float[] samples, int offset, int count) {
-    return push(DType.FLOAT32, offset, count, samples.length, (first, n) -> piece.asFloatBuffer().put(samples, first, n));
+    return push(
+        DType.FLOAT32, offset, count, samples.length, (first, n) -> piece.asFloatBuffer().put(samples, first, n));
   }
 
   /** The same for 16-bit samples, as AudioRecord and MediaCodec give them. */
