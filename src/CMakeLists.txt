@@ -31,7 +31,10 @@ dragonet_library(dragonet_grammar DEVICE FOLDERS text/grammar text/reply NEEDS d
 # A schema is compiled once for many replies, so its compiler is built for size.
 target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar)
-dragonet_library(dragonet_speech DEVICE FOLDERS media/audio speech NEEDS dragonet_llm dragonet_fft)
+dragonet_library(dragonet_audio DEVICE FOLDERS media/audio NEEDS dragonet_fft)
+dragonet_library(dragonet_speech DEVICE FOLDERS speech NEEDS dragonet_audio dragonet_llm)
+# It only steers the model, so it is compiled for size.
+target_compile_options(dragonet_speech PRIVATE $<$<CONFIG:Release>:-Os>)
 
 if(DRAGONET_CPU)
   dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
@@ -77,7 +80,7 @@ endif()
 if(DRAGONET_SPEECH)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_SPEECH)
   # It shares the decoder and the sampler with language models. The linker drops what neither task uses.
-  list(APPEND parts dragonet_speech dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+  list(APPEND parts dragonet_speech dragonet_audio dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
   list(REMOVE_DUPLICATES parts)
 endif()
 if(DRAGONET_CPU OR DRAGONET_SPEECH)

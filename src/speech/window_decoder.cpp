@@ -9,6 +9,10 @@ namespace {
 // A window is in doubt if the model gives no speech more than this probability. Its text is then kept only if its
 // tokens are this likely on average.
 constexpr double kDoubtfulProbability = 0.6, kLeastLogProbability = -1;
+// What the model makes of a knock or a tune is a few words, such as "you". A text of up to so many tokens must be
+// likelier still as the doubt grows, up to this.
+constexpr size_t kFewTokens = 8;
+constexpr double kSureLogProbability = -0.1;
 // A window whose text goes round in a loop is sampled again at each of these in turn.
 constexpr double kTemperatures[] = {0, 0.2, 0.4, 0.6, 0.8};
 
@@ -86,8 +90,10 @@ Result<WindowDecoder::Attempt> WindowDecoder::generate(const Request& request, b
 bool WindowDecoder::is_invented(const Attempt& attempt) const {
   if (getenv("SPEECH_DEBUG"))
     fprintf(stderr, "[ns %.2f lp %.2f n %zu] ", no_speech_probability_, attempt.log_probability, attempt.tokens.size());
-  return no_speech_probability_ > kDoubtfulProbability &&
-         (attempt.log_probability < kLeastLogProbability || !attempt.has_ended);
+  const double doubt = (no_speech_probability_ - kDoubtfulProbability) / (1 - kDoubtfulProbability);
+  if (doubt <= 0) return false;
+  const double least = std::lerp(kLeastLogProbability, kSureLogProbability, attempt.tokens.size() <= kFewTokens ? doubt : 0);
+  return attempt.log_probability < least || !attempt.has_ended;
 }
 
 // A passage starts with a space, or in a script that has none, with a character of several bytes.

@@ -15,7 +15,7 @@ constexpr double kTimestampErrorSeconds = 0.4;
 // Levels are in bels. The model hears this range below the peak.
 constexpr float kDynamicRange = 8;
 // A window whose peak is beyond these is given the usual one. Full scale is about 3.
-constexpr float kQuietestPeak = -2, kLoudestPeak = 4, kUsualPeak = 1;
+constexpr float kQuietestPeak = -1, kLoudestPeak = 4, kUsualPeak = 1;
 // A window that is this much quieter than those before it is scaled by itself.
 constexpr float kLargestDrop = 2;
 

@@ -8,6 +8,8 @@ endforeach()
 set(runner ${PROJECT_SOURCE_DIR}/tools/runner)
 add_library(fuzz_targets STATIC mutation.cpp seeds.cpp targets.cpp
             ${runner}/arguments.cpp ${runner}/array_files.cpp ${runner}/file_formats.cpp ${runner}/input_list.cpp)
+target_sources(fuzz_targets PRIVATE speech_targets.cpp ${runner}/wav_file.cpp)
+target_link_libraries(fuzz_targets PUBLIC dragonet_speech)
 target_include_directories(fuzz_targets PUBLIC ${runner} ${PROJECT_SOURCE_DIR}/tests/cpp)
 target_compile_definitions(fuzz_targets PRIVATE FAKE_PHONE="${phone}")
 target_link_libraries(fuzz_targets PUBLIC dragonet_backends dragonet_llm cdsprpc gtest)

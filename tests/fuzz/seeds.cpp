@@ -2,6 +2,7 @@
 #include "format/program_file.h"
 #include "format/tree_codec.h"
 #include "ops/conv.h"
+#include "speech_targets.h"
 #include "targets.h"
 
 namespace dragonet::test {
@@ -40,6 +41,7 @@ std::vector<Seed> seeds_from(const Bytes& program) {
   std::vector<Seed> seeds = {{"input_list", "\xef\xbb\xbf# outputs\r\nmask:=b.raw x:=a.raw\n\nc.raw\td.npy\n"},
                              {"array", npy("{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }")},
                              {"array", npy("{'descr': '>i8', 'fortran_order': True, 'shape': (1, 3L, 2), }")}};
+  add_speech_seeds(seeds);
   // What the runtime does not read would only draw changes away.
   file.program.metadata = {};
   for (schema::Method& method : file.program.methods) method.structure = {};

@@ -13,6 +13,7 @@
 #include "input_list.h"
 #include "mutation.h"
 #include "ops/conv.h"
+#include "speech_targets.h"
 
 namespace dragonet::test {
 namespace {
@@ -93,6 +94,7 @@ Status run_variant(const std::shared_ptr<ProgramFile>& file, const std::string& 
       .qnn_path = FAKE_PHONE, .max_memory = kMemory, .max_loop_rounds = 50, .system_root = FAKE_PHONE};
   DGN_LET(const auto program, Program::load(file, built_in_backends(), {target, settings}));
   if (file->program.language_model.as<Tree::Map>() != nullptr) return reply(program);
+  if (file->program.task.find("mel") != nullptr) return transcribe_bursts(program);
   DGN_LET(const auto session, Session::create(program));
   bool ran = false;
   for (const schema::Plan& plan : program->variant().plans) {
@@ -208,7 +210,8 @@ std::span<const FuzzTarget> fuzz_targets() {
   static constexpr FuzzTarget kTargets[] = {
       {"program", succeeds<run_program>, mutate_program},   {"operator", succeeds<run_operator>, mutate_tree},
       {"tokenizer", succeeds<run_tokenizer>, mutate_tree},  {"template", succeeds<run_template>, mutate_tree},
-      {"input_list", succeeds<run_input_list>, only_bytes}, {"array", succeeds<run_array>, only_bytes}};
+      {"input_list", succeeds<run_input_list>, only_bytes}, {"array", succeeds<run_array>, only_bytes},
+      {"wav", succeeds<run_wav>, only_bytes}, {"speech", succeeds<run_speech>, mutate_tree}};
   return kTargets;
 }
 

@@ -13,6 +13,7 @@ import dragonet
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 import chat_templates
 import language_models
+import speech_models
 from support import NPU, compile_quietly
 from test_operators import FAMILIES
 
@@ -38,6 +39,8 @@ def programs():
         compile_quietly(convnet, x, target="SM8550", precision="w4a16", calibration=[x], online_prepare=True),
     )
     yield "gpu", compile_quietly(convnet, x, target=f"{NPU}:gpu")
+    with tempfile.TemporaryDirectory() as folder:
+        yield "speech", dragonet.speech.compile(speech_models.save_checkpoint(folder), check=False)
     rng = random.Random(0)
     templates = iter([chat_templates.ASSISTANT, *(chat_templates.working_template(rng, 40) for _ in range(5))])
     ways = [("w4a8", "int8"), ("w8a8", "fp16"), ("fp32", "fp32")] * 2

@@ -6,7 +6,7 @@ import torch
 
 import quick_export
 from devices import StandIn
-from dragonet import llm
+from dragonet import llm, speech
 from dragonet.cli import main
 
 
@@ -52,6 +52,21 @@ def llama(tmp_path_factory):
     ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
     written = reference.generate(torch.tensor([ids]), max_new_tokens=8, do_sample=False)[0, len(ids) :]
     return types.SimpleNamespace(path=folder / "llama.dgn", answer=tokenizer.decode(written, skip_special_tokens=True))
+
+
+@pytest.fixture(scope="session")
+def whisper(tmp_path_factory):
+    """A tiny one's `path`, a recording's `samples`, and the `text` that `transformers` gives for them."""
+    import speech_models
+
+    folder = speech_models.save_checkpoint(tmp_path_factory.mktemp("whisper"))
+    speech.compile(folder).save(folder / "speech.dgn")
+    samples = speech_models.speak("Hello there")
+    text = speech_models.Reference(folder).text(samples)
+    # The Java tests read these.
+    samples.tofile(folder / "samples.raw")
+    (folder / "text.txt").write_text(text)
+    return types.SimpleNamespace(path=folder / "speech.dgn", samples=samples, text=text)
 
 
 @pytest.fixture

@@ -28,6 +28,8 @@ def caller(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CLASSES)
-def test_junit(classes, llama, caller, name):
+def test_junit(classes, llama, caller, name, request):
     files = [f"-Dsaved={SAVED}", f"-Dllama={llama.path}", f"-Dcaller={caller}"]
+    if "Speech" in name:
+        files.append(f"-Dwhisper={request.getfixturevalue('whisper').path.parent}")
     assert "\nOK (" in run_java(classes, *files, "org.junit.runner.JUnitCore", name, ANSWER=llama.answer)

@@ -15,7 +15,8 @@ constexpr float kLeastProminence = 0.6F;
 constexpr double kReachSeconds = 1;
 // Nothing counts that is below the noise of 16-bit samples.
 constexpr float kInaudible = -10;
-constexpr double kLeastGapSeconds = 0.3;
+// The shortest word lasts longer than kLeastSeconds, which a chance peak of noise does not.
+constexpr double kLeastGapSeconds = 0.3, kLeastSeconds = 0.12;
 
 // Returns the mean level of the bands from `first` to `last` around each frame.
 std::vector<float> smoothed_levels(std::span<const float> frames, int64_t bands, int64_t first, int64_t last,
@@ -67,6 +68,7 @@ std::vector<FrameRange> find_activity(std::span<const float> frames, const MelSe
     if (ranges.empty() || frame - ranges.back().end >= in_frames(kLeastGapSeconds)) ranges.push_back({frame});
     ranges.back().end = frame + 1;
   }
+  std::erase_if(ranges, [&](const FrameRange& range) { return range.length() < in_frames(kLeastSeconds); });
   return ranges;
 }
 

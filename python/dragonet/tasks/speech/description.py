@@ -45,7 +45,7 @@ def read_extractor(files: Files, config: Any) -> Any:
     return kind(feature_size=config.num_mel_bins, **kept)
 
 
-def _mel_settings(extractor: Any) -> dict[str, Any]:
+def mel_settings(extractor: Any) -> dict[str, Any]:
     filters = [
         {"first": int(np.argmax(weights > 0)), "weights": np.trim_zeros(weights).tolist()}
         for weights in extractor.mel_filters.T
@@ -107,7 +107,7 @@ def describe(checkpoint: Checkpoint, files: Files, extractor: Any) -> dict[str, 
     return {
         "name": "speech",
         "architecture": config.model_type,
-        "mel": _mel_settings(extractor),
+        "mel": mel_settings(extractor),
         "context": config.max_target_positions,
         "tokens": tokens,
         "frames_per_timestamp": _FRAMES_PER_TIMESTAMP,
