@@ -27,7 +27,7 @@ def speak(text, voice="en-us+f3"):
 def write_audio(path, samples, codec="pcm_s16le", rate=RATE, channels=1):
     """`samples` are mono at RATE."""
     frame = av.AudioFrame.from_ndarray(np.float32(samples)[None], format="flt", layout="mono")
-    frame.sample_rate = RATE
+    frame.sample_rate, frame.pts = RATE, 0
     with path.open("wb") as file, av.open(file, "w") as output:
         stream = output.add_stream(codec, rate=rate, layout={1: "mono", 2: "stereo", 6: "5.1"}[channels])
         output.mux([*stream.encode(frame), *stream.encode(None)])
@@ -61,9 +61,12 @@ def save_checkpoint(folder, bands=80, **generation):
         weight.copy_(torch.randn_like(weight) * (0.1 if "embed_tokens" in name else 0.3) + ("norm.weight" in name))
     decoder = model.model.decoder
     # Its text is letters, and ends after a dozen of them. It never writes a timestamp unless it must.
-    decoder.embed_tokens.weight[IDS["notimestamps"] + 1 :] /= 100
     decoder.embed_positions.weight[:] *= 5
     decoder.embed_positions.weight[15:] += 1000 * decoder.embed_tokens.weight[IDS["endoftext"]]
+    decoder.layer_norm.weight[0], decoder.layer_norm.bias[0] = 0, 10
+    decoder.embed_tokens.weight[:, 0] = 0
+    decoder.embed_tokens.weight[IDS["endoftext"], 0] = -0.1
+    decoder.embed_tokens.weight[IDS["notimestamps"] + 1 :, 0] = -2
     letters = {index for index, letter in enumerate(alphabet) if letter.isascii() and letter.isalpha()}
     usual = {
         "max_length": 32,

@@ -35,7 +35,8 @@ def mono(source, rate=RATE, **options):
 
 
 def tones(rate, frequencies, seconds=0.5):
-    return sum(np.sin(2 * np.pi * own * np.arange(round(seconds * rate)) / rate) for own in frequencies) / 4
+    times = np.arange(round(seconds * rate)) / rate
+    return np.float32(sum(np.sin(2 * np.pi * own * times) for own in frequencies) / 4)
 
 
 @pytest.mark.parametrize("rate", [8000, 11025, 15999, 22050, 44100, 48000, 192000])
