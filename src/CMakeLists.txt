@@ -19,6 +19,13 @@ foreach(backend CPU HTP GPU)
   endif()
 endforeach()
 
+dragonet_library(dragonet_image DEVICE FOLDERS media/image NEEDS dragonet_runtime)
+# Fused multiply-adds would round the filters' weights otherwise than Pillow does.
+target_compile_options(dragonet_image PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-Os>)
+# The loops over pixels rely on the compiler to vectorize them, in the smallest build too.
+set_source_files_properties(media/image/colours.cpp media/image/image.cpp media/image/resize.cpp PROPERTIES
+                            COMPILE_OPTIONS $<IF:$<CONFIG:Debug>,-O1,-O3>)
+
 # The CPU's operators and the speech front end share the FFT, and each is built without the other.
 add_library(dragonet_fft STATIC media/fft.cpp)
 target_link_libraries(dragonet_fft PUBLIC dragonet_runtime)
@@ -77,10 +84,16 @@ if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
   list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
 endif()
+if(DRAGONET_IMAGE)
+  target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_IMAGE)
+endif()
+if(DRAGONET_IMAGE OR DRAGONET_LLM)
+  list(APPEND parts dragonet_image)
+endif()
 if(DRAGONET_SPEECH)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_SPEECH)
   # It shares the decoder and the sampler with language models. The linker drops what neither task uses.
-  list(APPEND parts dragonet_speech dragonet_audio dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+  list(APPEND parts dragonet_speech dragonet_audio dragonet_llm dragonet_chat dragonet_grammar dragonet_text dragonet_image)
   list(REMOVE_DUPLICATES parts)
 endif()
 if(DRAGONET_CPU OR DRAGONET_SPEECH)
