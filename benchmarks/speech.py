@@ -70,7 +70,7 @@ def write_wav(clip: np.ndarray, path: Path) -> Path:
 
 
 def print_speed(options: argparse.Namespace) -> None:
-    clips = [spoken.speak(spoken.SENTENCES[2]), spoken.long_clip()]
+    clips = [spoken.speak(spoken.SENTENCES[1]), spoken.long_clip()]
     paths = [write_wav(clip, options.cache / f"{index}.wav") for index, clip in enumerate(clips)]
     headings = [f"{len(clip) / spoken.RATE:.0f} s of speech | whisper.cpp | Ratio" for clip in clips]
     print(f"| | {' | '.join(headings)} |\n|---{'|---' * 3 * len(clips)}|")
@@ -79,12 +79,12 @@ def print_speed(options: argparse.Namespace) -> None:
         peers_model = whisper_cpp_peer.model_file(options.peer, options.model, PEER_KINDS[precision], options.cache)
         for path in paths:
             own, peer = [], []
-            # They take turns, so that a busy machine slows both. The peer gets the better of its kinds of attention.
-            for flag in ["--flash-attn", "--no-flash-attn"] * options.rounds:
+            # They take turns, so that a busy machine slows both.
+            for _ in range(options.rounds):
                 start = time.perf_counter()
                 text = model.transcribe(path, "en").text
                 own.append(time.perf_counter() - start)
-                seconds, peers_text = whisper_cpp_peer.transcribe(options.peer, peers_model, path, options.threads, flag)
+                seconds, peers_text = whisper_cpp_peer.transcribe(options.peer, peers_model, path, options.threads)
                 peer.append(seconds)
                 assert word_error_rate([text], [peers_text]) < 0.5, f"they heard {text!r} and {peers_text!r}"
             cells.append(f"{min(own):.2f} s | {min(peer):.2f} s | **{min(own) / min(peer):.2f}**")
@@ -93,12 +93,12 @@ def print_speed(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, help="the folder of whisper-cli; without it, accuracy is measured")
+    parser.add_argument("--peer", type=Path, help="the folder of whisper-cli, built for this CPU; without it, accuracy is measured")
     parser.add_argument("--model", default="openai/whisper-tiny")
     parser.add_argument("--precisions", nargs="+", choices=PEER_KINDS, default=["fp32", "fp16", "w8a8"])
     parser.add_argument("--cache", type=Path, default=Path("build/speech"))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     transformers.logging.set_verbosity_error()

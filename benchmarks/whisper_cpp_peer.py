@@ -46,7 +46,7 @@ def write_model(checkpoint: str, in_half: bool, path: Path) -> None:
     files, processor = Files(checkpoint), transformers.WhisperProcessor.from_pretrained(checkpoint)
     config, filters = files.read_json("config.json"), processor.feature_extractor.mel_filters.T
     # Only the time is read, so a token that is a part of a character may be spelled wrongly.
-    pieces = [processor.tokenizer.decode([token]).encode() for token in range(config["eos_token_id"])]
+    pieces = [processor.tokenizer.decode([token], clean_up_tokenization_spaces=False).encode() for token in range(config["eos_token_id"])]
     with path.open("wb") as file:
         file.write(integers(MAGIC, *(config[name] for name in SIZES.split()), in_half, *filters.shape))
         file.write(filters.astype("<f4").tobytes() + integers(len(pieces)))
@@ -71,10 +71,10 @@ def model_file(programs: Path, checkpoint: str, kind: str, cache: Path) -> Path:
     return path
 
 
-def transcribe(programs: Path, model: Path, recording: Path, threads: int, *flags: str) -> tuple[float, str]:
+def transcribe(programs: Path, model: Path, recording: Path, threads: int) -> tuple[float, str]:
     """Returns the seconds by its own clock without loading, and the text. It decodes greedily and only once."""
     greedy = ["--beam-size", "1", "--best-of", "1", "--no-fallback", "--max-context", "0", "--language", "en"]
-    command = [programs / "whisper-cli", "-m", model, "-f", recording, "-t", str(threads), *greedy, *flags]
+    command = [programs / "whisper-cli", "-m", model, "-f", recording, "-t", str(threads), *greedy]
     result = subprocess.run(command, check=True, capture_output=True, text=True)
     times = {name: float(value) for name, value in re.findall(r"(\w+) time = +([\d.]+) ms", result.stderr)}
     return (times["total"] - times["load"]) / 1000, re.sub(r"\[.*?]", "", result.stdout)

@@ -18,7 +18,7 @@ _POSITIONS = 150  # So the seeded model's window lasts 3 seconds.
 
 
 @functools.cache
-def speak(text, voice="en-us+f3"):
+def speak(text, voice="en-us"):
     wav = subprocess.run(["espeak-ng", "--stdout", "-s", "150", "-v", voice, text], capture_output=True, check=True)
     samples = np.frombuffer(wav.stdout[44:], "<i2") / 32768
     return scipy.signal.resample_poly(samples, RATE, 22050).astype(np.float32)
@@ -61,7 +61,8 @@ def save_checkpoint(folder, bands=80, **generation):
         weight.copy_(torch.randn_like(weight) * (0.1 if "embed_tokens" in name else 0.3) + ("norm.weight" in name))
     decoder = model.model.decoder
     # Its text is letters, and ends after a dozen of them. It never writes a timestamp unless it must.
-    decoder.embed_positions.weight[:] *= 5
+    decoder.embed_positions.weight[:] *= 2
+    decoder.embed_tokens.weight[IDS["en"] : IDS["nospeech"]] *= 20
     decoder.embed_positions.weight[15:] += 1000 * decoder.embed_tokens.weight[IDS["endoftext"]]
     decoder.layer_norm.weight[0], decoder.layer_norm.bias[0] = 0, 10
     decoder.embed_tokens.weight[:, 0] = 0

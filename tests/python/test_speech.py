@@ -17,11 +17,11 @@ from support import NPU
 # One worker compiles the model for them all.
 pytestmark = pytest.mark.xdist_group("speech")
 
-GARDEN = "She opened the window and listened to the birds in the garden."
+QUESTION = "Could you tell me how to get to the nearest train station?"
 STORY = [
     "The weather will be cold and windy tomorrow, with some rain in the afternoon.",
-    "Could you tell me how to get to the nearest train station?",
-    GARDEN,
+    QUESTION,
+    "She opened the window and listened to the birds in the garden.",
     "Our company has hired twenty people since the beginning of the year.",
     "Turn left at the second traffic light, and then follow the river.",
     "The doctor said that I should drink more water and get more sleep.",
@@ -71,7 +71,7 @@ def test_the_language_is_detected_and_the_text_is_that_of_transformers(model, re
 
 
 def test_a_long_recording_has_the_segments_of_transformers(model, reference):
-    samples = speak(" ".join(STORY), "en-us")
+    samples = speak(" ".join(STORY))
     assert len(samples) > 31 * RATE
     heard = []
     result = hear(model, iter(np.array_split(samples, 37)), on_segment=heard.append)
@@ -84,13 +84,13 @@ def test_a_long_recording_has_the_segments_of_transformers(model, reference):
 
 
 def test_each_sentence_of_a_short_recording_has_its_time(model):
-    first, second = speak(GARDEN), speak(STORY[4])
+    first, second = speak(QUESTION), speak(STORY[4])
     result = hear(model, np.concatenate([silence(2), first, silence(2), second]))
     starts = [2, 4 + len(first) / RATE]
     assert [own.start for own in result.segments] == pytest.approx(starts, abs=0.3)
     ends = [start + np.flatnonzero(np.abs(own) > 0.01)[-1] / RATE for start, own in zip(starts, (first, second), strict=True)]
     assert [own.end for own in result.segments] == pytest.approx(ends, abs=0.4)
-    assert words(result.segments[0].text)[:4] == words(GARDEN)[:4]
+    assert words(result.segments[0].text) == words(QUESTION)
 
 
 @pytest.mark.parametrize("level", [0, 1e-4, 0.03])
@@ -108,30 +108,28 @@ def test_knocks_give_no_text(model):
 
 
 def test_long_pauses_add_no_text(model):
-    said = speak(GARDEN)
+    said = speak(QUESTION)
     samples = np.concatenate([silence(27), said, silence(50), said, silence(40)])
     result = hear(model, samples + room_noise(len(samples), 2e-4))
-    assert [words(own.text)[:5] + words(own.text)[-3:] for own in result.segments] == [
-        ["she", "opened", "the", "window", "and", "in", "the", "garden"]
-    ] * 2
+    assert [words(own.text) for own in result.segments] == [words(QUESTION)] * 2
     assert [own.start for own in result.segments] == pytest.approx([27, 77 + len(said) / RATE], abs=0.2)
 
 
 @pytest.mark.parametrize("gain", [0.001, 32768])
 def test_loudness_changes_no_word(model, gain):
-    assert hear(model, speak(GARDEN) * gain).text == GARDEN
+    assert hear(model, speak(QUESTION) * gain).text == QUESTION
 
 
 def test_the_page(dragonet, path, model, monkeypatch, capfd):
-    write_audio(Path("said.wav"), speak(GARDEN), "pcm_s24le", 44100, 2)
+    write_audio(Path("said.wav"), speak(QUESTION), "pcm_s24le", 44100, 2)
     compiling, *commands = blocks("speech.md", "sh")[0].splitlines()
     # Compiling it again would take as long as all the other tests.
     assert compiling == f"dragonet compile {TINY} -o speech.dgn"
     monkeypatch.setattr(speech, "compile", {TINY: model}.get)
     shutil.copy(path, "speech.dgn")
-    assert run_commands(dragonet, "\n".join(commands)) == [f"{GARDEN}\n"]
+    assert run_commands(dragonet, "\n".join(commands)) == [f"{QUESTION}\n"]
     result = run_python(*blocks("speech.md", "python"))["result"]
-    assert (result.text, result.language) == (GARDEN, "en") and GARDEN in capfd.readouterr().out
+    assert (result.text, result.language) == (QUESTION, "en") and QUESTION in capfd.readouterr().out
 
 
 @pytest.mark.sweep
@@ -147,14 +145,14 @@ def test_the_page(dragonet, path, model, monkeypatch, capfd):
     ],
 )
 def test_any_file_gives_the_same_words(model, tmp_path, name, codec, rate, channels):
-    assert model.transcribe(write_audio(tmp_path / name, speak(GARDEN), codec, rate, channels)).text == GARDEN
+    assert model.transcribe(write_audio(tmp_path / name, speak(QUESTION), codec, rate, channels)).text == QUESTION
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", ["openai/whisper-base", "openai/whisper-small"])
 def test_larger_checkpoints(name):
     model, reference = speech.compile(name), Reference(name)
-    for samples in (speak(GARDEN), speak(*GERMAN), speak(" ".join(STORY), "en-us")):
+    for samples in (speak(QUESTION), speak(*GERMAN), speak(" ".join(STORY))):
         assert hear(model, samples).text == reference.text(samples, return_timestamps=len(samples) > 30 * RATE)
     assert hear(model, speak(*GERMAN), task="translate").text == reference.text(speak(*GERMAN), task="translate")
     assert hear(model, room_noise(40 * RATE, 0.01)).text == ""

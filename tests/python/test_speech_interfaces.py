@@ -41,8 +41,8 @@ def tones(rate, frequencies, seconds=0.5):
 
 @pytest.mark.parametrize("rate", [8000, 11025, 15999, 22050, 44100, 48000, 192000])
 def test_resampling_keeps_what_the_model_hears_and_nothing_else(rate):
-    kept = [100, 1234, 0.44 * min(rate, RATE)]
-    given = tones(rate, kept + [8300] * (rate > 17000))
+    kept = [100, 1234, 0.47 * min(rate, RATE)]
+    given = tones(rate, kept + [8350] * (rate > 17000))
     result = mono(given, sample_rate=rate)
     assert len(result) == -(-len(given) * RATE // rate)
     assert sqnr(tones(RATE, kept)[200:7800], result[200:7800]) > 70

@@ -11,8 +11,9 @@
 namespace dragonet::audio {
 namespace {
 
-// With these the response is flat to 0.9 of the lower Nyquist frequency, and 90 dB down from 1.02 of it.
-constexpr double kCutoff = 0.955, kKaiserBeta = 9, kZeroCrossings = 44;
+// With these the response is flat to 0.95 of the lower Nyquist frequency, and 80 dB down from 1.04 of it. The highest
+// mel band reaches that frequency, and a filter that ended below it would weaken the band and change words.
+constexpr double kCutoff = 0.995, kKaiserBeta = 8, kZeroCrossings = 60;
 // Interpolating between so many filters for each sample of the lower rate errs by under -100 dB.
 constexpr double kPhasesPerSample = 512;
 // Separate sums let the compiler vectorize a dot product without reordering it.
