@@ -1,4 +1,5 @@
 #include "bridge.h"
+#include "frame.h"
 
 using namespace dragonet::jni;
 
@@ -17,6 +18,17 @@ Items collect(auto fill) {
   } while (count > items.size());
   items.resize(count);
   return items;
+}
+
+// The views last while the array does.
+std::vector<dragonet_frame> frames_from(JNIEnv* env, jobjectArray photos) {
+  std::vector<dragonet_frame> frames;
+  for (jsize i = 0; i < env->GetArrayLength(photos); ++i) {
+    jobject photo = env->GetObjectArrayElement(photos, i);
+    frames.push_back(frame_from(env, photo));
+    env->DeleteLocalRef(photo);
+  }
+  return frames;
 }
 
 struct Listener {
@@ -70,12 +82,13 @@ DGN_NATIVE(void, freeLanguageModel)(JNIEnv* /*env*/, jclass /*native*/, jlong mo
   dragonet_llm_free(from_handle<dragonet_llm>(model));
 }
 
-DGN_NATIVE(jintArray, tokenize)(JNIEnv* env, jclass native, jlong model, jbyteArray json) {
+DGN_NATIVE(jintArray, tokenize)(JNIEnv* env, jclass native, jlong model, jbyteArray json, jobjectArray photos) {
   const Bridge java(env, native);
   return java.guard([&] {
     const std::string own = java.text(json);
+    const std::vector<dragonet_frame> frames = frames_from(env, photos);
     return java.to_java(collect<std::vector<jint>>([&](int32_t* to, size_t capacity, size_t* count) {
-      return dragonet_llm_tokenize_json(from_handle<dragonet_llm>(model), own.c_str(), to, capacity, count);
+      return dragonet_llm_tokenize_with_photos(from_handle<dragonet_llm>(model), own.c_str(), frames.data(), frames.size(), to, capacity, count);
     }));
   });
 }
@@ -92,17 +105,18 @@ DGN_NATIVE(jbyteArray, detokenize)(JNIEnv* env, jclass native, jlong model, jint
 
 // The prompt is `chat`, unless that is null. Returns the JSON of the reply.
 DGN_NATIVE(jbyteArray, generate)(JNIEnv* env, jclass native, jlong model, jintArray prompt, jbyteArray chat,
-                                 jbyteArray settings, jobject stream) {
+                                 jobjectArray photos, jbyteArray settings, jobject stream) {
   const Bridge java(env, native);
   return java.guard([&] {
     auto* llm = from_handle<dragonet_llm>(model);
     const std::vector<jint> tokens = java.ints(prompt);
     const std::string own = java.text(settings);
+    const std::vector<dragonet_frame> frames = frames_from(env, photos);
     jclass kind = java->GetObjectClass(stream);
     Listener listener{java, stream, java.checked(java->GetMethodID(kind, "accept", "(I[B)Z")),
                       java.checked(java->GetMethodID(kind, "goesOn", "()Z"))};
     check(java.checked(chat != nullptr
-                           ? dragonet_llm_chat(llm, java.text(chat).c_str(), own.c_str(), Listener::hear,
+                           ? dragonet_llm_chat_with_photos(llm, java.text(chat).c_str(), frames.data(), frames.size(), own.c_str(), Listener::hear,
                                                Listener::cancels, &listener, nullptr)
                            : dragonet_llm_generate_json(llm, tokens.data(), tokens.size(), own.c_str(),
                                                         Listener::hear_text, Listener::cancels, &listener, nullptr)));

@@ -2,6 +2,7 @@
 
 #include "convert.h"
 #include "generate/language_model.h"
+#include "images.h"
 #include "signals.h"
 #include "text/chat/builtins.h"
 
@@ -16,6 +17,31 @@ nb::object logits_of(LanguageModel& model, const llm::Tokens& tokens, nb::handle
   const Tensor logits = unwrap(Tensor::allocate({DType::kFloat32, {std::ssize(tokens), model.vocabulary()}}));
   SignalCheck signals(&model);
   signals.run([&] { return model.logits(tokens, logits.view().as<float>(), &signals, adapter, source); });
+  return to_python(logits);
+}
+
+// They are views of the arrays.
+std::vector<image::Frame> frames_from(const std::vector<Array>& photos) {
+  std::vector<image::Frame> frames;
+  std::ranges::transform(photos, std::back_inserter(frames), [](const Array& own) { return frame_from(own); });
+  return frames;
+}
+
+llm::Tokens chat_prompt(const LanguageModel& model, nb::handle given, const std::vector<Array>& photos) {
+  const auto chat = record_from<llm::Chat>(given);
+  const std::vector<image::Frame> frames = frames_from(photos);
+  return without_gil([&] { return model.chat_prompt(chat, frames); });
+}
+
+nb::object chat_logits(LanguageModel& model, nb::handle given, const std::vector<Array>& photos, nb::handle name) {
+  const auto chat = record_from<llm::Chat>(given);
+  const auto adapter = record_from<std::string>(name);
+  const std::vector<image::Frame> frames = frames_from(photos);
+  const size_t count = chat_prompt(model, given, photos).size();
+  unwrap(model.expect_within_context(count));
+  const Tensor logits = unwrap(Tensor::allocate({DType::kFloat32, {static_cast<int64_t>(count), model.vocabulary()}}));
+  SignalCheck signals(&model);
+  signals.run([&] { return model.chat_logits(chat, frames, count, logits.view().as<float>(), &signals, adapter); });
   return to_python(logits);
 }
 
@@ -65,11 +91,12 @@ void save_conversation(LanguageModel& model, const nb::bytes& given) {
   without_gil([&] { return model.save(path); });
 }
 
-void start_chat(LanguageModel& model, nb::handle chat, nb::handle settings) {
+void start_chat(LanguageModel& model, nb::handle chat, const std::vector<Array>& photos, nb::handle settings) {
   SignalCheck::expect_idle(&model);
   auto own = record_from<llm::Chat>(chat);
   const llm::Settings chosen = unwrap(model.settings(tree_from(settings)));
-  without_gil([&] { return model.start_chat(std::move(own), chosen); });
+  const std::vector<image::Frame> frames = frames_from(photos);
+  without_gil([&] { return model.start_chat(std::move(own), chosen, frames); });
 }
 
 nb::object template_builtins() {
@@ -134,11 +161,8 @@ void bind_llm(nb::module_& module) {
       .def("tokenizer", &LanguageModel::tokenizer, nb::rv_policy::reference_internal)
       .def("text_prompt", [](const LanguageModel& self,
                              nb::handle text) { return unwrap(self.text_prompt(record_from<std::string>(text))); })
-      .def("chat_prompt",
-           [](const LanguageModel& self, nb::handle given) {
-             const auto chat = record_from<llm::Chat>(given);
-             return without_gil([&] { return self.chat_prompt(chat); });
-           })
+      .def("chat_prompt", chat_prompt)
+      .def("chat_logits", chat_logits)
       .def("expect_within_context",
            [](const LanguageModel& self, size_t tokens) { unwrap(self.expect_within_context(tokens)); })
       .def("logits", logits_of)

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/record.h"
-#include "c_api/support.h"
+#include "c_api/frame_api.h"
 #include "generate/language_model.h"
 
 using namespace dragonet;
@@ -41,13 +41,26 @@ struct PlainText {
   }
 };
 
-Result<llm::Tokens> tokens_of(const llm::LanguageModel& model, const Tree& prompt) {
+Result<std::vector<image::Frame>> frames_of([[maybe_unused]] const dragonet_frame* photos, size_t count) {
+  std::vector<image::Frame> frames;
+#if defined(DRAGONET_IMAGE)
+  for (size_t i = 0; i < count; ++i) {
+    DGN_TRY(expect_struct(photos, "a photo"));
+    DGN_LET(frames.emplace_back(), to_frame(&item(photos, i)));
+  }
+#endif
+  DGN_REQUIRE(frames.size() == count, "this build of Dragonet has no code for photos; turn on DRAGONET_IMAGE");
+  return frames;
+}
+
+Result<llm::Tokens> tokens_of(const llm::LanguageModel& model, const Tree& prompt, llm::Frames frames) {
   PlainText plain;
   llm::Chat chat;
   const bool is_plain = prompt.find("text") != nullptr;
   const Status status = is_plain ? from_tree(prompt, plain) : from_tree(prompt, chat);
   DGN_REQUIRE(status.ok(), "prompt: ", status.error().message());
-  return is_plain ? model.tokenizer().encode(plain.text, plain.add_special_tokens) : model.chat_prompt(chat);
+  DGN_REQUIRE(!is_plain || frames.empty(), "photos go with messages, and not with a plain text");
+  return is_plain ? model.tokenizer().encode(plain.text, plain.add_special_tokens) : model.chat_prompt(chat, frames);
 }
 
 struct Listener final : Interruption {
@@ -95,14 +108,14 @@ Status give_json(dragonet_llm* llm, Tree (llm::LanguageModel::*read)() const, ch
 
 // The prompt is `chat`, unless that is null.
 Status write_reply(dragonet_llm* llm, const int32_t* prompt, size_t count, llm::Chat* chat,
-                   const llm::Settings& settings, Listener listener, dragonet_reply_info* info) {
+                   const llm::Settings& settings, Listener listener, dragonet_reply_info* info, llm::Frames frames = {}) {
   DGN_REQUIRE(llm != nullptr && (prompt != nullptr || count == 0) &&
                   (listener.hears_text != nullptr || listener.hears_piece != nullptr),
               "llm, prompt or callback is null");
   if (info != nullptr) DGN_TRY(expect_struct(info, "info", offsetof(dragonet_reply_info, passes)));
   const auto turn = turn_of(*llm);
   llm::LanguageModel& model = *llm->model;
-  DGN_TRY(chat != nullptr ? model.start_chat(std::move(*chat), settings)
+  DGN_TRY(chat != nullptr ? model.start_chat(std::move(*chat), settings, frames)
                           : model.start({prompt, prompt + count}, settings));
   const llm::Report& own = model.report();
   while (true) {
@@ -174,10 +187,15 @@ dragonet_status dragonet_llm_tokenize_chat(const dragonet_llm* llm, const dragon
 
 dragonet_status dragonet_llm_tokenize_json(const dragonet_llm* llm, const char* prompt, int32_t* tokens,
                                            size_t capacity, size_t* count) {
+  return dragonet_llm_tokenize_with_photos(llm, prompt, nullptr, 0, tokens, capacity, count);
+}
+
+dragonet_status dragonet_llm_tokenize_with_photos(const dragonet_llm* llm, const char* prompt, const dragonet_frame* photos, size_t photo_count, int32_t* tokens, size_t capacity, size_t* count) {
   return report([&]() -> Status {
     DGN_REQUIRE(llm != nullptr && prompt != nullptr, "llm or prompt is null");
     DGN_LET(const Tree given, json_argument(prompt, "prompt"));
-    return give(tokens_of(*llm->model, given), tokens, capacity, count);
+    DGN_LET(const auto frames, frames_of(photos, photo_count));
+    return give(tokens_of(*llm->model, given, frames), tokens, capacity, count);
   });
 }
 
@@ -219,13 +237,18 @@ dragonet_status dragonet_llm_generate_json(dragonet_llm* llm, const int32_t* pro
 dragonet_status dragonet_llm_chat(dragonet_llm* llm, const char* chat, const char* settings,
                                   dragonet_piece_callback callback, dragonet_cancel_callback cancels, void* state,
                                   dragonet_reply_info* info) {
+  return dragonet_llm_chat_with_photos(llm, chat, nullptr, 0, settings, callback, cancels, state, info);
+}
+
+dragonet_status dragonet_llm_chat_with_photos(dragonet_llm* llm, const char* chat, const dragonet_frame* photos, size_t photo_count, const char* settings, dragonet_piece_callback callback, dragonet_cancel_callback cancels, void* state, dragonet_reply_info* info) {
   return report([&]() -> Status {
     DGN_REQUIRE(chat != nullptr, "chat is null");
     DGN_LET(const llm::Settings own, json_settings(llm, settings));
     DGN_LET(const Tree given, json_argument(chat, "chat"));
     Result<llm::Chat> parsed = parse<llm::Chat>(given);
     DGN_REQUIRE(parsed.ok(), "chat: ", parsed.error().message());
-    return write_reply(llm, nullptr, 0, &*parsed, own, {nullptr, callback, cancels, state}, info);
+    DGN_LET(const auto frames, frames_of(photos, photo_count));
+    return write_reply(llm, nullptr, 0, &*parsed, own, {nullptr, callback, cancels, state}, info, frames);
   });
 }
 

@@ -7,7 +7,7 @@
 
 namespace dragonet::llm {
 
-Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding rewinding) {
+Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding rewinding, int64_t mutual_rows) {
   DGN_LET(embed_, program->find_method("embed"));
   DGN_LET(layers_, program->find_method("layers"));
   DGN_LET(head_, program->find_method("head"));
@@ -21,6 +21,9 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
     if (plan.method == head_) head_rows = std::max(head_rows, plan.only_for[0].shape[0]);
   }
   std::ranges::sort(chunking_.lengths);
+  const int64_t longest = chunking_.lengths.empty() ? 0 : chunking_.lengths.back();
+  mutual_rows_ = mutual_rows;
+  DGN_REQUIRE(mutual_rows == 0 || std::erase(chunking_.lengths, mutual_rows) > 0, "its layers take no photo");
   const schema::Method& head = program->methods()[head_];
   const std::vector<schema::Port>& embedded = program->methods()[embed_].outputs;
   DGN_REQUIRE(!chunking_.lengths.empty() && chunking_.lengths[0] == 1 && embedded.size() == 1 &&
@@ -28,9 +31,9 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
                   head.inputs.size() == 1 && head.outputs.size() == 1 && head.outputs[0].type.elements() > 0 &&
                   head.outputs[0].type.elements() <= INT32_MAX,
               "its methods are not a language model's");
-  const TensorType hidden{DType::kFloat32, {chunking_.lengths.back(), head.inputs[0].type.elements()}};
+  const TensorType hidden{DType::kFloat32, {longest, head.inputs[0].type.elements()}};
   TensorType embeddings = embedded[0].type;
-  embeddings.shape[0] = chunking_.lengths.back();
+  embeddings.shape[0] = longest;
   DGN_LET(hidden_, allocate_for(*program, hidden));
   DGN_LET(embeddings_, allocate_for(*program, embeddings));
   DGN_LET(session_, Session::create(program));
@@ -79,13 +82,20 @@ void Decoder::forget_tokens() {
   stepped_count_ = 0;
 }
 
-Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length) {
+Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length, Interruption* interruption, GivenRows* given) {
   TensorView rows = embeddings_.view();
   rows.type.shape[0] = 1;
   TensorView row = rows;
+  int64_t position = std::ssize(history_.tokens());
   for (int64_t token : tokens) {
-    const Input input{{{DType::kInt64, {1}}, reinterpret_cast<std::byte*>(&token)}};
-    DGN_TRY(run_into(*session_, embed_, {&input, 1}, row, nullptr));
+    if (token < 0 && given != nullptr) {
+      DGN_LET(const std::byte* const own, given->row_at(position, interruption));
+      std::copy_n(own, row.type.bytes(), row.data);
+    } else {
+      const Input input{{{DType::kInt64, {1}}, reinterpret_cast<std::byte*>(&token)}};
+      DGN_TRY(run_into(*session_, embed_, {&input, 1}, row, nullptr));
+    }
+    ++position;
     row.data += row.type.bytes();
   }
   rows.type.shape[0] = length;
@@ -95,9 +105,9 @@ Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length)
   return rows;
 }
 
-Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption) {
+Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption, GivenRows* given) {
   stepped_count_ = 0;
-  DGN_LET(const TensorView rows, embed(tokens, length));
+  DGN_LET(const TensorView rows, embed(tokens, length, interruption, given));
   int64_t position = std::ssize(history_.tokens());
   const std::array inputs = {Input{rows}, scalar_input(position), scalar_input(adapter_)};
   return run_into(*session_, layers_, std::span(inputs).first(adapters_.empty() ? 2 : 3), hidden_.view(), interruption);
@@ -109,8 +119,23 @@ Status Decoder::run_head(int64_t first, int64_t rows, Interruption* interruption
   return run_into(*session_, head_, {&input, 1}, logits_.view(), interruption);
 }
 
-Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
-  DGN_TRY(expect_known(tokens));
+Result<std::pair<int64_t, int64_t>> Decoder::next_chunk(std::span<const Token> tokens, bool is_single) const {
+  const auto is_given = [](Token token) { return token < 0; };
+  int64_t count = std::ssize(tokens);
+  if (mutual_rows_ > 0 && is_given(tokens[0])) {
+    DGN_REQUIRE(count >= mutual_rows_ && std::ranges::all_of(tokens.first(mutual_rows_), is_given),
+                "the tokens of a photo do not follow each other");
+    return std::pair(mutual_rows_, mutual_rows_);
+  }
+  if (mutual_rows_ > 0) count = std::ranges::find_if(tokens, is_given) - tokens.begin();
+  const int64_t length = is_single ? 1 : chunking_.next_length(count);
+  return std::pair(length, std::min(count, length));
+}
+
+Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption, GivenRows* given) {
+  for (const Token& token : tokens) {
+    if (token >= 0 || given == nullptr) DGN_TRY(expect_known({&token, 1}));
+  }
   // A chat's next prompt may differ in the last few tokens of this one, where a template opens the reply.
   constexpr int64_t kUncertainTokens = 16;
   const std::span logits(logits_.view().as<float>(), vocabulary());
@@ -118,11 +143,12 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
   int64_t singly = 0;
   while (!tokens.empty()) {
     const int64_t left = std::ssize(tokens);
-    const int64_t length = singly-- > 0 ? 1 : chunking_.next_length(left);
-    const auto part = tokens.first(std::min(left, length));
-    if (all_logits == nullptr && left >= kUncertainTokens && left - length < kUncertainTokens) DGN_TRY(history_.save());
-    const Status status = run_layers(part, length, interruption);
-    if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1) {
+    DGN_LET(const auto chunk, next_chunk(tokens, singly-- > 0));
+    const int64_t length = chunk.first;
+    const auto part = tokens.first(chunk.second);
+    if (all_logits == nullptr && left >= kUncertainTokens && left - std::ssize(part) < kUncertainTokens) DGN_TRY(history_.save());
+    const Status status = run_layers(part, length, interruption, given);
+    if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1 && length != mutual_rows_) {
       singly = std::ssize(part);
       continue;
     }

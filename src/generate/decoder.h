@@ -6,13 +6,26 @@
 
 namespace dragonet::llm {
 
+// Gives the embeddings of the negative tokens, which stand for the rows of photos.
+class GivenRows {
+ public:
+  virtual ~GivenRows() = default;
+
+  virtual Result<const std::byte*> row_at(int64_t position, Interruption* interruption) = 0;
+};
+
 // Runs a generative model's methods, as schema.h describes them.
 class Decoder {
  public:
-  Status open(const std::shared_ptr<const Program>& program, Rewinding rewinding);
+  // If `mutual_rows` is not 0, negative tokens come in runs of so many, which all see each other.
+  Status open(const std::shared_ptr<const Program>& program, Rewinding rewinding, int64_t mutual_rows = 0);
 
   int64_t vocabulary() const { return logits_.type.shape[1]; }
   bool is_on_cpu() const { return chunking_.is_on_cpu; }
+  const Program& program() const { return session_->program(); }
+  Session& session() { return *session_; }
+  // That of one token's embedding.
+  const TensorType& embedding_type() const { return program().methods()[embed_].outputs[0].type; }
   History& history() { return history_; }
   const std::vector<std::string>& adapters() const { return adapters_; }
   // The name of the adapter that the cache is computed with. It is empty for the base alone, as at the start.
@@ -29,8 +42,8 @@ class Decoder {
   Status encode(std::span<const Token> tokens, Interruption* interruption);
 
   // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
-  // null, it gets every token's.
-  Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption);
+  // null, it gets every token's. A token may be negative only if there are `given` rows.
+  Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption, GivenRows* given = nullptr);
 
   // How many guesses `step` takes. 0 if the head has only one row, or the state cannot take them back.
   int64_t most_guesses() const { return logits_.type.shape[0] - 1; }
@@ -44,17 +57,20 @@ class Decoder {
  private:
   static constexpr int64_t kMostStepRows = 32;
 
+  // Returns the length of the graph that is to run next, and how many of the tokens it takes.
+  Result<std::pair<int64_t, int64_t>> next_chunk(std::span<const Token> tokens, bool is_single) const;
   // Runs a graph of `length` on the tokens, into `hidden_`.
-  Status run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption);
+  Status run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption, GivenRows* given = nullptr);
   // Runs the head on some rows of `hidden_`, into `logits_`.
   Status run_head(int64_t first, int64_t rows, Interruption* interruption);
   // Fills the first `length` rows of `embeddings_`, and returns them.
-  Result<TensorView> embed(std::span<const Token> tokens, int64_t length);
+  Result<TensorView> embed(std::span<const Token> tokens, int64_t length, Interruption* interruption, GivenRows* given);
   void forget_tokens();
 
   std::unique_ptr<Session> session_;
   int embed_ = 0, layers_ = 0, head_ = 0;
   Chunking chunking_;  // Of `layers`.
+  int64_t mutual_rows_ = 0;
   Tensor embeddings_, hidden_, logits_;
   History history_;
   std::optional<Encoder> encoder_;

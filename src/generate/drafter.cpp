@@ -49,7 +49,8 @@ void Drafter::extend(Tokens& tokens, int64_t count, float least) {
   for (int64_t i = 0; i < count; ++i) expected += chance *= hit_rate(matched_ + i);
   if (matched_ == 0 || expected <= least) return;
   // A match near the end runs on into the guesses, which continues a short cycle.
-  for (int64_t i = 0; i < count; ++i) tokens.push_back(tokens[source_ + i]);
+  // The rows of a photo, which are negative, are no tokens to guess.
+  for (int64_t i = 0; i < count && tokens[source_ + i] >= 0; ++i) tokens.push_back(tokens[source_ + i]);
 }
 
 }  // namespace dragonet::llm

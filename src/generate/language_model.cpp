@@ -28,7 +28,9 @@ Result<std::unique_ptr<LanguageModel>> LanguageModel::create(const std::shared_p
 Status LanguageModel::open(const std::shared_ptr<const Program>& program, std::shared_ptr<const ModelText> text) {
   program_ = program;
   text_ = std::move(text);
-  DGN_TRY(decoder_.open(program, text_->data().rewinding));
+  const PhotoData& photos = text_->photos().data();
+  DGN_TRY(decoder_.open(program, text_->data().rewinding, photos.are_mutual ? photos.tile_tokens : 0));
+  DGN_TRY(Album::expect_vision(text_->photos(), decoder_));
   const Tokens& start = text_->data().start_tokens;
   DGN_REQUIRE(decoder_.has_encoder() != start.empty(), "it must have both an encoder and start tokens, or neither");
   return decoder_.expect_known(start);
@@ -38,14 +40,15 @@ Result<std::unique_ptr<LanguageModel>> LanguageModel::conversation(const std::op
   auto talk = std::make_unique<LanguageModel>();
   DGN_TRY(talk->open(program_, text_));
   if (!path) return talk;
-  Result<Tree> messages = load_state(*path, *program_, context(), talk->decoder_);
-  if (!messages.ok()) return messages.error().within(cat("cannot restore ", *path));
-  talk->chat_.messages = std::move(*messages);
+  Result<SavedChat> saved = load_state(*path, *text_, talk->decoder_);
+  if (!saved.ok()) return saved.error().within(cat("cannot restore ", *path));
+  talk->chat_.messages = std::move(saved->messages);
+  talk->album_ = std::move(saved->album);
   return talk;
 }
 
 Status LanguageModel::save(const std::string& path) {
-  const Status status = save_state(path, *program_, decoder_, messages());
+  const Status status = save_state(path, decoder_, messages(), album_);
   return status.ok() ? status : status.error().within(cat("cannot save ", path));
 }
 
@@ -82,26 +85,44 @@ Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, I
   return {};
 }
 
+Result<Tokens> LanguageModel::chat_prompt(Chat chat, Frames frames) const {
+  DGN_TRY(text_->photos().name_photos(chat, frames, program_->memory()));
+  return text_->chat_prompt(chat);
+}
+
+Status LanguageModel::chat_logits(Chat chat, Frames frames, size_t count, float* all_logits, Interruption* interruption, std::string_view adapter) {
+  DGN_REQUIRE(!decoder_.has_encoder(), "this model has an encoder, so give the tokens for that as source");
+  DGN_LET(const NamedFrames named, text_->photos().name_photos(chat, frames, program_->memory()));
+  DGN_LET(Tokens prompt, text_->chat_prompt(chat));
+  DGN_REQUIRE(prompt.size() == count, "the chat template gave another prompt the second time");
+  DGN_TRY(expect_within_context(count));
+  DGN_LET(Album album, album_.next(text_->photos(), decoder_, chat.messages, named, prompt));
+  DGN_TRY(logits({}, all_logits, interruption, adapter));
+  DGN_TRY(decoder_.feed(prompt, all_logits, interruption, &album));
+  return {};
+}
+
 Status LanguageModel::start(Tokens prompt, const Settings& settings) {
   DGN_REQUIRE(settings.when_full == WhenFull::kError,
               "when_full drops a chat's oldest messages, so the prompt must be a list of messages");
   return begin({.prompt = std::move(prompt)}, settings);
 }
 
-Status LanguageModel::start_chat(Chat chat, const Settings& settings) {
+Status LanguageModel::start_chat(Chat chat, const Settings& settings, Frames frames) {
+  DGN_LET(const NamedFrames named, text_->photos().name_photos(chat, frames, program_->memory()));
   if (settings.when_full == WhenFull::kError) {
-    DGN_LET(Tokens prompt, chat_prompt(chat));
+    DGN_LET(Tokens prompt, text_->chat_prompt(chat));
     DGN_REQUIRE(std::ssize(prompt) <= context(), "the prompt has ", prompt.size(), " tokens, but the context holds ",
                 context(), R"(; shorten it, or compile with a larger context, or set when_full to "drop_oldest")");
-    return begin({std::move(chat), std::move(prompt)}, settings);
+    return begin({std::move(chat), std::move(prompt)}, settings, named);
   }
   // A reply that outgrows its room drops more, so one of no stated length is given little.
   const int64_t wanted = settings.max_new_tokens == INT64_MAX ? context() / 8 : settings.max_new_tokens;
   DGN_LET(FittedChat fitted, fit_chat(*text_, chat, std::max<int64_t>(std::min(wanted, context() / 4), 1)));
-  return begin(std::move(fitted), settings);
+  return begin(std::move(fitted), settings, named);
 }
 
-Status LanguageModel::begin(FittedChat given, const Settings& settings) {
+Status LanguageModel::begin(FittedChat given, const Settings& settings, const NamedFrames& frames) {
   DGN_REQUIRE(settings.max_new_tokens >= 0, "max_new_tokens must be 0 or more");
   DGN_REQUIRE(settings.min_new_tokens >= 0, "min_new_tokens must be 0 or more");
   DGN_REQUIRE(!given.prompt.empty(), "the prompt is empty");
@@ -118,6 +139,7 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings) {
   if (rules.forbidden) sampling.suppress_tokens.push_back(*rules.forbidden);
   Sampler sampler;
   DGN_TRY(sampler.restart(sampling, vocabulary()));
+  DGN_LET(Album album, album_.next(text_->photos(), decoder_, given.chat.messages, frames, given.prompt));
   DGN_TRY(decoder_.choose_adapter(settings.adapter));
   sampler_ = std::move(sampler);
   stops_ = std::move(stops);
@@ -133,7 +155,7 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings) {
   // A shorter prompt leaves a decoder no more room, if an encoder has taken it.
   when_full_ = decoder_.has_encoder() ? WhenFull::kError : settings.when_full;
   report_ = {};
-  take_prompt(std::move(given));
+  take_prompt(std::move(given), std::move(album));
   source_ = std::move(source);
   if (decoder_.has_encoder()) {
     report_.prompt_tokens = std::ssize(source_);
@@ -144,7 +166,8 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings) {
   return {};
 }
 
-void LanguageModel::take_prompt(FittedChat given) {
+void LanguageModel::take_prompt(FittedChat given, Album album) {
+  album_ = std::move(album);
   report_.prompt_tokens = std::ssize(given.prompt);
   report_.dropped_messages += given.dropped_messages;
   given.prompt.insert(given.prompt.end(), tokens_.end() - report_.new_tokens, tokens_.end());
@@ -153,7 +176,10 @@ void LanguageModel::take_prompt(FittedChat given) {
   // The last token runs in any case, for its logits.
   History& history = decoder_.history();
   const int64_t common = std::ranges::mismatch(tokens_, history.tokens()).in1 - tokens_.begin();
-  history.keep_up_to(std::min(common, std::ssize(tokens_) - 1));
+  int64_t kept = std::min(common, std::ssize(tokens_) - 1);
+  // A tile's rows may depend on each other, so they are kept together or not at all.
+  while (kept > 0 && tokens_[kept] < 0 && tokens_[kept - 1] < 0) --kept;
+  history.keep_up_to(kept);
   report_.reused_tokens = std::min(std::ssize(history.tokens()), report_.prompt_tokens);
   if (speculates_) drafter_.restart(tokens_);
   is_in_prompt_ = true;
@@ -164,7 +190,9 @@ bool LanguageModel::make_room() {
   Result<FittedChat> fitted = fit_chat(*text_, chat_, report_.new_tokens + context() / 4 + 1);
   if (!fitted.ok() || fitted->dropped_messages == 0 || std::ssize(fitted->prompt) >= report_.prompt_tokens)
     return false;
-  take_prompt(std::move(*fitted));
+  Result<Album> album = album_.next(text_->photos(), decoder_, fitted->chat.messages, {}, fitted->prompt);
+  if (!album.ok()) return false;
+  take_prompt(std::move(*fitted), std::move(*album));
   return true;
 }
 
@@ -179,7 +207,10 @@ Status LanguageModel::encode_source(Interruption* interruption) {
 Result<std::span<float>> LanguageModel::run_pass(Interruption* interruption) {
   if (std::exchange(is_in_prompt_, false)) {
     DGN_TRY(encode_source(interruption));
-    return decoder_.feed(std::span(tokens_).subspan(decoder_.history().tokens().size()), nullptr, interruption);
+    const auto unread = std::span(tokens_).subspan(decoder_.history().tokens().size());
+    Result<std::span<float>> logits = decoder_.feed(unread, nullptr, interruption, album_.empty() ? nullptr : &album_);
+    report_.encoded_photos += album_.encoded_photos();
+    return logits;
   }
   const int64_t known = std::ssize(tokens_);
   const int64_t wanted = std::min(max_new_tokens_ - report_.new_tokens, context() - known);
@@ -236,7 +267,7 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
 }
 
 void LanguageModel::abandon_reply() {
-  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, tokens_, source_, encoded_, pending_);
+  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, album_, tokens_, source_, encoded_, pending_);
   decoder_.history().forget();
   cancel();
 }

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "generate/decoder.h"
+#include "generate/album.h"
 #include "generate/drafter.h"
 #include "generate/reply_rules.h"
 #include "generate/stop_strings.h"
@@ -26,6 +26,7 @@ struct Report {
   int64_t new_tokens = 0;     // Without a stop token.
   int64_t passes = 0;         // Through the model, that gave those. The prompt counts as one.
   int64_t dropped_messages = 0;
+  int64_t encoded_photos = 0;  // Those of the prompt that the conversation did not hold already.
 
   void fields(auto& field) {
     field("stop_reason", stop_reason);
@@ -34,6 +35,7 @@ struct Report {
     field("new_tokens", new_tokens);
     field("passes", passes);
     field("dropped_messages", dropped_messages);
+    field("encoded_photos", encoded_photos);
   }
 };
 
@@ -54,7 +56,8 @@ class LanguageModel {
   int64_t context() const { return text_->data().context; }
   int64_t vocabulary() const { return decoder_.vocabulary(); }
   Result<Tokens> text_prompt(std::string_view text) const { return text_->text_prompt(text); }
-  Result<Tokens> chat_prompt(const Chat& chat) const { return text_->chat_prompt(chat); }
+  // `frames` are the chat's photos, as photo_format.h describes.
+  Result<Tokens> chat_prompt(Chat chat, Frames frames = {}) const;
   // Those that `given` lacks are the checkpoint's.
   Result<Settings> settings(const Tree& given) const { return settings_from(given, text_->data().defaults); }
   Status expect_within_context(size_t tokens) const { return text_->expect_within_context(tokens); }
@@ -64,9 +67,12 @@ class LanguageModel {
   // Of each token, from an empty cache. It ends any reply. A model with an encoder gives that the `source`.
   Status logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption = nullptr,
                 std::string_view adapter = {}, std::span<const Token> source = {});
+  // Likewise for the `count` tokens of a chat's prompt, with its photos.
+  Status chat_logits(Chat chat, Frames frames, size_t count, float* all_logits, Interruption* interruption, std::string_view adapter);
   // These begin a reply, and keep what the cache has of its prompt. An error leaves the reply in hand.
   Status start(Tokens prompt, const Settings& settings);
-  Status start_chat(Chat chat, const Settings& settings);
+  // The frames are read only during this call.
+  Status start_chat(Chat chat, const Settings& settings, Frames frames = {});
   // The whole characters that one more token gives, which may be none. Nothing, once the reply has ended.
   Result<std::optional<ReplyPieces>> next(Interruption* interruption = nullptr);
   // Returns whether `next` may compute a prompt, which takes long.
@@ -84,9 +90,9 @@ class LanguageModel {
 
  private:
   Status open(const std::shared_ptr<const Program>& program, std::shared_ptr<const ModelText> text);
-  Status begin(FittedChat given, const Settings& settings);
+  Status begin(FittedChat given, const Settings& settings, const NamedFrames& frames = {});
   // Puts a prompt before the reply's tokens so far.
-  void take_prompt(FittedChat given);
+  void take_prompt(FittedChat given, Album album);
   // Drops more of the chat if that is allowed, and returns whether the reply can go on.
   bool make_room();
   // Runs the encoder on `source_`, unless the state already holds that.
@@ -105,6 +111,7 @@ class LanguageModel {
   std::optional<constraint::Matcher> matcher_;
   ReplyReader reader_;
   Chat chat_;
+  Album album_;  // Of that chat.
   Tokens tokens_;  // The prompt and the reply so far. With an encoder, the start tokens take the prompt's place.
   Tokens source_, encoded_;  // The prompt that is for the encoder, and the last that it has run on.
   int64_t min_new_tokens_ = 0, max_new_tokens_ = 0;

@@ -30,6 +30,7 @@ Result<std::shared_ptr<const ModelText>> ModelText::create(const Tree& descripti
     DGN_LET(text->templates_.emplace_back(), ChatTemplate::create(std::move(own)));
   }
   DGN_TRY(parse<Settings>(data.defaults.settings));
+  DGN_LET(text->photos_, PhotoFormat::create(std::move(data.photos)));
   const ReplyFormat& format = text->format_;
   if (format.template_has_thoughts) text->add_markers({format.thought_open, format.thought_close});
   text->thought_markers_ = text->all_markers_;
@@ -70,7 +71,11 @@ Result<Tokens> ModelText::chat_prompt(const Chat& chat) const {
   DGN_REQUIRE(!templates_.empty(), "this model has no chat template; give it a plain text");
   DGN_TRY(expect_short(text_bytes(chat.messages) + text_bytes(chat.tools) + text_bytes(chat.variables)));
   const ChatTemplate& chosen = chat.tools.as<Tree::List>() != nullptr ? templates_.back() : templates_.front();
-  DGN_LET(const Prompt prompt, chosen.render(chat));
+  DGN_LET(const std::vector<PhotoName> photos, photos_.photos_in(chat.messages));
+  DGN_LET(Prompt prompt, chosen.render(chat));
+  if (!photos.empty()) {
+    DGN_LET(prompt, photos_.expand(prompt, photos));
+  }
   return tokenizer_->encode(prompt);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "generate/schema.h"
-#include "text/chat/chat.h"
+#include "generate/photo_format.h"
 #include "text/reply/format.h"
 
 namespace dragonet::llm {
@@ -15,16 +14,18 @@ class ModelText {
   // `description` is a file's ModelData, and is untrusted.
   static Result<std::shared_ptr<const ModelText>> create(const Tree& description);
 
-  // Its tokenizer and its templates have been moved out.
+  // Its tokenizer, its templates and its photos have been moved out.
   const ModelData& data() const { return data_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
   const ReplyFormat& format() const { return format_; }
+  const PhotoFormat& photos() const { return photos_; }
   // The special tokens that mark thoughts, and with `of_calls` also tool calls. A reply spells these out.
   const Tokens& markers(bool of_calls) const { return of_calls ? all_markers_ : thought_markers_; }
   // Returns whether a prompt of so many bytes is worth tokenizing.
   bool may_fit(size_t bytes) const;
   Status expect_within_context(size_t tokens) const;
   Result<Tokens> text_prompt(std::string_view text) const;
+  // The chat's photos have their lasting form.
   Result<Tokens> chat_prompt(const Chat& chat) const;
 
  private:
@@ -35,6 +36,7 @@ class ModelText {
   std::shared_ptr<const Tokenizer> tokenizer_;
   std::vector<ChatTemplate> templates_;
   ReplyFormat format_;
+  PhotoFormat photos_;
   Tokens thought_markers_, all_markers_;
 };
 

@@ -30,7 +30,8 @@ void forbid_repeats(std::span<float> logits, std::span<const Token> history, int
   if (size == 0 || size > std::ssize(history)) return;
   const std::span<const Token> begun = history.last(size - 1);
   for (int64_t first = 0; first + size <= std::ssize(history); ++first) {
-    if (std::ranges::equal(history.subspan(first, size - 1), begun)) logits[history[first + size - 1]] = -INFINITY;
+    const Token next = history[first + size - 1];
+    if (next >= 0 && std::ranges::equal(history.subspan(first, size - 1), begun)) logits[next] = -INFINITY;
   }
 }
 
@@ -62,6 +63,7 @@ Token Sampler::pick(std::span<float> logits, std::span<const Token> history, con
   for (const auto& [token, bias] : biases_) logits[token] += bias;
   if (const auto penalty = static_cast<float>(sampling_.repetition_penalty); penalty != 1) {
     candidates_.assign(history.begin(), history.end());
+    std::erase_if(candidates_, [](Token token) { return token < 0; });
     std::ranges::sort(candidates_);
     candidates_.erase(std::ranges::unique(candidates_).begin(), candidates_.end());
     for (const Token token : candidates_)

@@ -48,7 +48,7 @@ class Sampler {
  public:
   // If `sampling` is wrong, nothing changes.
   Status restart(const Sampling& sampling, int64_t vocabulary);
-  // Changes `logits`. `history` are within them. With a `matcher`, it picks only a token that that allows.
+  // Changes `logits`. `history` are within them, or negative. With a `matcher`, it picks only a token that that allows.
   Token pick(std::span<float> logits, std::span<const Token> history, constraint::Matcher* matcher);
 
  private:

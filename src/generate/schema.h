@@ -11,6 +11,8 @@
 //
 //   encode(tokens int64[S], length int64[]), for some listed S. The tokens after the first `length` are padding.
 //   encode(features), for features of one shape.
+//
+// A model that takes photos also has vision(float32[1, 3, H, W]) -> some rows such as `embed` gives, for one tile.
 #pragma once
 
 #include "text/chat/schema.h"
@@ -52,6 +54,24 @@ struct Defaults {
   }
 };
 
+// How a model takes photos. Each tile of one gives `tile_tokens` rows, in place of those of as many `token`s.
+struct PhotoData {
+  Tree tiling;          // As media/image/tiling.h has it. It is null if the model takes no photos.
+  std::string refusal;  // Why it takes none, if its checkpoint does.
+  Token token = 0;
+  int64_t tile_tokens = 0;
+  // Whether a tile's tokens all see each other. The form of `layers` for that many rows is then theirs alone.
+  bool are_mutual = false;
+
+  void fields(auto& field) {
+    field("tiling", tiling);
+    field("refusal", refusal);
+    field("token", token);
+    field("tile_tokens", tile_tokens);
+    field("are_mutual", are_mutual);
+  }
+};
+
 struct ModelData {
   std::string architecture;
   int64_t context = 0;
@@ -67,6 +87,7 @@ struct ModelData {
   // of a reply that reaches max_new_tokens. As in `transformers`, that and all but the first start token count as new.
   Tokens start_tokens;
   bool forces_stop_token = false;
+  PhotoData photos;
 
   void fields(auto& field) {
     field("architecture", architecture);
@@ -80,6 +101,7 @@ struct ModelData {
     field("adapters", adapters);
     field("start_tokens", start_tokens);
     field("forces_stop_token", forces_stop_token);
+    field("photos", photos);
   }
 };
 

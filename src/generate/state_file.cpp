@@ -72,24 +72,28 @@ bool holds_program(const std::string& path) {
 
 }  // namespace
 
-Status save_state(const std::string& path, const Program& program, Decoder& decoder, const Tree& messages) {
+Status save_state(const std::string& path, Decoder& decoder, const Tree& messages, Album& album) {
   DGN_REQUIRE(!holds_program(path), "it is a compiled model, which would be lost; give the conversation its own file");
   // An encoder runs anew for each prompt, so nothing of such a model's state would serve again.
   History nothing;
   History& history = decoder.has_encoder() ? nothing : decoder.history();
   const std::string encoded = encode(messages);
   const std::vector<std::string>& adapters = decoder.adapters();
-  DGN_LET(StateHeader header, header_for(program));
+  DGN_LET(StateHeader header, header_for(decoder.program()));
   if (!decoder.adapter().empty())
     header.adapter = std::ranges::find(adapters, decoder.adapter()) - adapters.begin() + 1;
   header.present = history.present();
   header.copied = history.copied();
   header.message_bytes = std::ssize(encoded);
   DGN_TRY(expect_at_most(kMaxJsonBytes, header.message_bytes, "bytes of messages"));
-  DGN_LET(const Buffer file, Buffer::allocate(int64_t{sizeof header} + body_bytes(history, header)));
+  DGN_LET(const auto photos, album.saved_rows());
+  int64_t bytes = int64_t{sizeof header} + body_bytes(history, header);
+  for (const std::span<const std::byte> rows : photos) bytes += std::ssize(rows);
+  DGN_LET(const Buffer file, Buffer::allocate(bytes));
   std::byte* next = file.data() + sizeof header;
   history.visit([&](std::span<std::byte> part) { next = std::ranges::copy(part, next).out; });
-  std::ranges::copy(std::as_bytes(std::span(encoded)), next);
+  next = std::ranges::copy(std::as_bytes(std::span(encoded)), next).out;
+  for (const std::span<const std::byte> rows : photos) next = std::ranges::copy(rows, next).out;
   header.body_checksum = checksum(file.bytes().span().subspan(sizeof header));
   header.checksum = header.own_checksum();
   std::memcpy(file.data(), &header, sizeof header);
@@ -97,14 +101,15 @@ Status save_state(const std::string& path, const Program& program, Decoder& deco
   return replace_file(path, file.bytes().span(), 0600);
 }
 
-Result<Tree> load_state(const std::string& path, const Program& program, int64_t context, Decoder& decoder) {
+Result<SavedChat> load_state(const std::string& path, const ModelText& text, Decoder& decoder) {
+  const int64_t context = text.data().context;
   DGN_LET(const Descriptor file, open_to_read(path));
   DGN_LET(const FileStamp stamp, FileStamp::of(file.get()));
   StateHeader header;
   const int64_t size = stamp.size - int64_t{sizeof header};
   if (size < 0) return bad_state("it is truncated, or is not a saved conversation");
   DGN_TRY(read_unchanged(file.get(), stamp, 0, std::as_writable_bytes(std::span(&header, 1))));
-  DGN_TRY(expect_own(header, program));
+  DGN_TRY(expect_own(header, decoder.program()));
   const auto is_sound = [](Fill fill, int64_t most) {
     return fill.tokens >= 0 && fill.tokens <= most && fill.written >= fill.tokens;
   };
@@ -114,7 +119,10 @@ Result<Tree> load_state(const std::string& path, const Program& program, int64_t
   if (header.adapter > 0) DGN_TRY(decoder.choose_adapter(decoder.adapters()[header.adapter - 1]));
   History& history = decoder.history();
   DGN_TRY(history.assume(header.present, header.copied));
-  if (size != body_bytes(history, header)) return bad_state("it is damaged: it is truncated, or has grown");
+  // The rows of the messages' photos come last.
+  const int64_t photo_bytes = size - body_bytes(history, header);
+  if (photo_bytes < 0 || photo_bytes > (text.photos().takes_photos() ? context * decoder.embedding_type().bytes() : 0))
+    return bad_state("it is damaged: it is truncated, or has grown");
 
   DGN_LET(const Buffer body, Buffer::allocate(size));
   DGN_TRY(read_unchanged(file.get(), stamp, sizeof header, {body.data(), static_cast<size_t>(size)}));
@@ -125,8 +133,12 @@ Result<Tree> load_state(const std::string& path, const Program& program, int64_t
   });
   Result<Tree> messages = decode({next, static_cast<size_t>(header.message_bytes)});
   const Tree::List* list = messages.ok() ? messages->as<Tree::List>() : nullptr;
-  if (list != nullptr && (list->empty() || validate({*messages}).ok())) return messages;
-  return bad_state("it is damaged: its messages are malformed");
+  if (list == nullptr || (!list->empty() && !validate({*messages}).ok()))
+    return bad_state("it is damaged: its messages are malformed");
+  Result<Album> album =
+      Album::restore(text.photos(), decoder, *messages, {next + header.message_bytes, static_cast<size_t>(photo_bytes)});
+  if (album.ok()) return SavedChat{std::move(*messages), std::move(*album)};
+  return album.error().code() == ErrorCode::kOutOfMemory ? album.error() : bad_state("it is damaged: its photos are malformed");
 }
 
 }  // namespace dragonet::llm

@@ -1,13 +1,19 @@
 // A saved conversation, as docs/format.md describes it.
 #pragma once
 
-#include "generate/decoder.h"
+#include "generate/album.h"
+#include "generate/model_text.h"
 
 namespace dragonet::llm {
 
+struct SavedChat {
+  Tree messages;
+  Album album;
+};
+
 // The file holds either what it held before, or all of the conversation.
-Status save_state(const std::string& path, const Program& program, Decoder& decoder, const Tree& messages);
-// Fills a decoder that has just been opened, and returns the messages. The file is untrusted.
-Result<Tree> load_state(const std::string& path, const Program& program, int64_t context, Decoder& decoder);
+Status save_state(const std::string& path, Decoder& decoder, const Tree& messages, Album& album);
+// Fills a decoder that has just been opened. The file is untrusted.
+Result<SavedChat> load_state(const std::string& path, const ModelText& text, Decoder& decoder);
 
 }  // namespace dragonet::llm

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/record.h"
 #include "commands.h"
+#include "frame_files.h"
 #include "generate/language_model.h"
 
 namespace dragonet::runner {
@@ -63,6 +64,42 @@ Result<Tree> given_settings(const Arguments& arguments) {
 
 Tree message_of(const char* role, const std::string& content) {
   return Tree::Map{{"role", role}, {"content", content}};
+}
+
+// Returns the user's message, with the photos at `paths` before its text.
+Tree question_of(const std::string& text, std::span<const std::string> paths) {
+  if (paths.empty()) return message_of("user", text);
+  Tree::List parts;
+  for (const std::string& path : paths) parts.emplace_back(Tree::Map{{"type", "image"}, {"image", path}});
+  parts.emplace_back(Tree::Map{{"type", "text"}, {"text", text}});
+  return Tree::Map{{"role", "user"}, {"content", std::move(parts)}};
+}
+
+// Reads each file that an "image" names, and puts its place among `photos` there.
+Result<Tree> with_photos_read(const Tree& message, std::vector<image::Image>& photos) {
+  const Tree* content = message.find("content");
+  if (content == nullptr || content->as<Tree::List>() == nullptr) return message;
+  Tree::List parts = *content->as<Tree::List>();
+  for (Tree& part : parts) {
+    const Tree* path = part.find("image");
+    if (path == nullptr || path->as<std::string>() == nullptr) continue;
+    DGN_LET(photos.emplace_back(), read_photo(*path->as<std::string>()));
+    part = Tree::Map{{"type", "image"}, {"image", std::ssize(photos) - 1}};
+  }
+  Tree::Map fields = *message.as<Tree::Map>();
+  std::ranges::find(fields, "content", &Tree::Entry::key)->value = std::move(parts);
+  return Tree(std::move(fields));
+}
+
+Status start_chat(llm::LanguageModel& model, llm::Chat chat, Tree::List messages, const llm::Settings& settings) {
+  std::vector<image::Image> photos;
+  for (Tree& message : messages) {
+    DGN_LET(message, with_photos_read(message, photos));
+  }
+  std::vector<image::Frame> frames;
+  std::ranges::transform(photos, std::back_inserter(frames), &image::Image::frame);
+  chat.messages = std::move(messages);
+  return model.start_chat(std::move(chat), settings, frames);
 }
 
 // `messages` are those of a saved conversation, which keeps its own system message.
@@ -139,7 +176,7 @@ Result<Report> chat(const Arguments& arguments) {
   DGN_TRY(model->settings(wishes));
   const bool has_template = llm::summarize(*program).has_chat_template;
   for (const char* name :
-       {"--system", "--history", "--tools", "--template", "--begin", "--tool-choice", "--when-full"}) {
+       {"--system", "--history", "--tools", "--template", "--begin", "--tool-choice", "--when-full", "--image"}) {
     DGN_REQUIRE(has_template || !arguments.has(name),
                 "this model has no chat template, and only continues each line; leave out ", name);
   }
@@ -148,19 +185,20 @@ Result<Report> chat(const Arguments& arguments) {
   Tree::List replies;
   const std::string begun = arguments.text("--begin");
   const auto given = std::span(arguments.positionals()).subspan(1);
+  // The first message takes them all.
+  std::span<const std::string> photos = arguments.all("--image");
   for (size_t asked = 0; std::cout && (given.empty() || asked < given.size());) {
     std::optional<std::string> message;
     if (!awaits_reply(history)) {
       message = given.empty() ? typed_line() : given[asked++];
       if (!message) break;
       DGN_REQUIRE(message->find('\0') == std::string::npos, "the input is not UTF-8 text; save it as that");
-      history.push_back(message_of("user", *message));
+      history.push_back(question_of(*message, std::exchange(photos, {})));
     }
     if (!begun.empty()) history.push_back(message_of("assistant", begun));
-    talk.messages = std::move(history);
     DGN_LET(const llm::Settings settings, model->settings(wishes));
     DGN_LET(const llm::Tokens prompt, has_template ? llm::Tokens() : model->text_prompt(*message));
-    DGN_TRY(has_template ? model->start_chat(talk, settings) : model->start(prompt, settings));
+    DGN_TRY(has_template ? start_chat(*model, talk, history, settings) : model->start(prompt, settings));
     DGN_LET(const std::string text, read_reply(*model, begun, arguments));
     history = *model->messages().as<Tree::List>();
     if (arguments.has("--conversation")) DGN_TRY(model->save(arguments.text("--conversation")));

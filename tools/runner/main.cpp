@@ -26,7 +26,7 @@ constexpr Command kCommands[] = {
     {"chat", "FILE.dgn [MESSAGE...]", "Answers the messages, or each line of the input. Ctrl-C stops a reply.",
      "--system --history --tools --template --begin --max-new-tokens --stop --temperature --top-k --top-p --min-p "
      "--repetition-penalty --logit-bias --seed --speculate --json-schema --regex --tool-choice --when-full --adapter "
-     "--conversation --show",
+     "--conversation --show --image",
      chat},
     {"doctor", "", "Names the SoC, and tries its NPU.", "", doctor},
 };

@@ -8,11 +8,17 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .. import llm
 from .._core import Error
+from ..device import Deployment
+from ..tasks.llm.photos import take_photos
 from ..tables import printable
 from ..text_files import read_text
 from . import on_device
@@ -37,7 +43,7 @@ _IN_JSON = {
     "json_schema": "a schema that each reply must satisfy",
     "logit_bias": 'what to add to the logits of tokens, such as {"7": -100}',
 }
-_FOR_TEMPLATE = ("system", "history", "tools", "template", "begin", "tool_choice", "when_full")
+_FOR_TEMPLATE = ("system", "history", "tools", "template", "begin", "tool_choice", "when_full", "image")
 _IN_TEXT = ("regex", "tool_choice", "when_full", "adapter")
 
 
@@ -45,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", type=user_path, help="a language model's .dgn file")
     parser.add_argument("messages", nargs="*", help="answer these and end; by default they are read from the input")
     parser.add_argument("--system", metavar="TEXT", help="a system message")
+    parser.add_argument("--image", action="append", type=user_path, metavar="FILE", help="a photo for the first message; may be repeated")
     for name, meaning in _IN_JSON.items():
         parser.add_argument(f"--{name.replace('_', '-')}", metavar="JSON", help=f"{meaning}; or a file of that")
     parser.add_argument("--begin", metavar="TEXT", help="how each reply begins")
@@ -86,6 +93,29 @@ def _typed_lines() -> Iterator[str]:
                 yield line
 
 
+def _question(text: str, photos: Sequence[Any]) -> dict[str, Any]:
+    parts = [*({"type": "image", "image": photo} for photo in photos), {"type": "text", "text": text}]
+    return {"role": "user", "content": parts if photos else text}
+
+
+def _read_photos(model: llm.LanguageModel, options: argparse.Namespace) -> list[Any]:
+    """A wrong file, or a model that takes no photos, is an error before anything is typed."""
+    _, pixels = take_photos([_question("", options.image or [])])
+    if pixels and not model.takes_photos:
+        model.tokenize([_question("", pixels)])
+    return pixels
+
+
+def _send_photos(deployment: Deployment, folder: str, photos: Sequence[Any]) -> list[str]:
+    """The runner has no decoder of photos, so it gets their pixels. Returns their names there."""
+    names = [f"{folder}/{index}.npy" for index in range(len(photos))]
+    with tempfile.TemporaryDirectory() as here:
+        for name, pixels in zip(names, photos, strict=True):
+            np.save(copy := Path(here, "photo.npy"), pixels)
+            deployment.push(copy, name)
+    return names
+
+
 def _answer(talk: llm.Conversation, prompt: Any, options: argparse.Namespace, more: dict[str, Any]) -> str:
     chosen = {name: getattr(options, name) for name in [*_SAMPLING, "stop", *_IN_TEXT]}
     chosen["speculate"] = _SPECULATE.get(options.speculate)
@@ -113,9 +143,12 @@ def _chat_on_device(options: argparse.Namespace) -> dict[str, Any]:
     llm.LanguageModel(program)
     in_json = _json_options(options)
     messages = options.messages or (list(_typed_lines()) if options.json else [])
-    with on_device.deployed(program, options) as ready:
+    _, photos = take_photos([_question("", options.image or [])])
+    with on_device.deployed(program, options) as ready, contextlib.ExitStack() as later:
+        folder = later.enter_context(ready.deployment.scratch()) if photos else ""
         arguments = [
             *ready.options,
+            *(f"--image={name}" for name in _send_photos(ready.deployment, folder, photos)),
             *on_device.forwarded(options, "system", "begin", "show", "speculate", *_IN_TEXT, *_SAMPLING),
             *(f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in in_json.items()),
             *(f"--stop={text}" for text in options.stop or []),
@@ -125,7 +158,7 @@ def _chat_on_device(options: argparse.Namespace) -> dict[str, Any]:
         ]
         if options.json:
             return ready.deployment.report("chat", arguments)
-    return {"ok": ready.deployment.converse("chat", arguments, reads=not messages)}
+        return {"ok": ready.deployment.converse("chat", arguments, reads=not messages)}
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
@@ -140,6 +173,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
         raise Error(
             f"this model has no chat template, and only continues each line; leave out --{given[0].replace('_', '-')}"
         )
+    photos = _read_photos(model, options)
     saved = options.conversation
     talk = model.conversation(saved if saved and saved.exists() else None)
     # A saved conversation keeps its own system message.
@@ -147,7 +181,8 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     awaits_reply = bool(history) and history[-1].get("role") not in ("assistant", "system")
     replies = []
     for message in itertools.chain([None] * awaits_reply, options.messages or _typed_lines()):
-        history += [] if message is None else [{"role": "user", "content": message}]
+        if message is not None:
+            history, photos = [*history, _question(message, photos)], []
         text = _answer(talk, history if model.has_chat_template else message, options, more)
         history = talk.messages
         if saved:

@@ -48,12 +48,16 @@ Value with_field(Context& c, const Value& dict, const Value& name, const Value& 
 }
 
 // As in `transformers`, a message loses its null fields, and has its thoughts under both of their usual names.
-Value message_of(Context& c, const Tree& message) {
+Value message_of(Context& c, const Tree& message, bool needs_parts) {
   Values items;
   for (const auto& [key, value] : *message.as<Tree::Map>()) {
     if (value.as<std::monostate>() != nullptr) continue;
     c.push(items, c.from_utf8(key, jinja::kQuoted));
-    c.push(items, key == "role" ? word_or_quoted(c, value) : c.from_tree(value, jinja::kQuoted));
+    if (needs_parts && key == "content" && value.as<std::string>() != nullptr) {
+      c.push(items, c.from_tree(Tree::List{Tree::Map{{"type", "text"}, {"text", value}}}, jinja::kQuoted));
+    } else {
+      c.push(items, key == "role" ? word_or_quoted(c, value) : c.from_tree(value, jinja::kQuoted));
+    }
   }
   Value dict = c.sequence(Kind::kDict, std::move(items));
   for (const TextView name : {U"reasoning_content", U"thinking", U"reasoning"}) {
@@ -160,7 +164,7 @@ Result<Prompt> ChatTemplate::render(const Chat& chat, const std::tm* date, jinja
   Context c(data_.characters, budget, date);
   Value variables = variables_of(c, data_.variables, chat);
   Values messages;
-  for (const Tree& message : *chat.messages.as<Tree::List>()) c.push(messages, message_of(c, message));
+  for (const Tree& message : *chat.messages.as<Tree::List>()) c.push(messages, message_of(c, message, data_.needs_parts));
   DGN_TRY(c.status());
 
   const Value opens = field_of(c, variables, U"add_generation_prompt");

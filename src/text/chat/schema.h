@@ -32,11 +32,13 @@ struct TemplateData {
   std::string code;  // Its syntax tree as JSON, as syntax.h describes.
   Tree variables;    // The checkpoint's own, such as `bos_token`.
   Characters characters;
+  bool needs_parts = false;  // It takes a message's content only as a list of parts, so a text is given as one.
 
   void fields(auto& field) {
     field("code", code);
     field("variables", variables);
     field("characters", characters);
+    field("needs_parts", needs_parts);
   }
 };
 

@@ -15,7 +15,7 @@ from .low_rank import Updates
 from .tracing import Trace
 from .weights import LazyWeight
 
-_MOST_STRETCHES = 4
+MOST_STRETCHES = 4
 _MOST_OFFSETS = 16
 # Other text exceeds these ranges, and by more in one channel of a key than in all of a layer's values.
 _KEY_HEADROOM, _VALUE_HEADROOM = 1.75, 1.25
@@ -139,9 +139,9 @@ class _Observer(Eager):
 
 
 def measure_caches(
-    trace: Trace, weights: Sequence[LazyWeight], updates: Updates, stretches: torch.Tensor, context: int
+    trace: Trace, weights: Sequence[LazyWeight], updates: Updates, stretches: Sequence[tuple[torch.Tensor, dict[Node, torch.Tensor]]], context: int
 ) -> dict[str, CacheRange]:
-    """By cache. Each of the `stretches` has the trace's length."""
+    """By cache. A stretch is tokens of the trace's length, and the values of any nodes that are not to be computed."""
     last = context - trace.length
     count = min(-(-last // trace.length), _MOST_OFFSETS)
     # The squares keep the gaps uneven, or a channel that turns once in a gap would seem to stand still.
@@ -153,7 +153,7 @@ def measure_caches(
     with torch.no_grad():
         for choice in range(updates.choices):
             observer.choice = choice
-            for number, tokens in enumerate(stretches[:: -(-len(stretches) // _MOST_STRETCHES)]):
+            for number, (tokens, given) in enumerate(stretches):
                 # Positions that are learned, and not turned, show only in a whole run.
-                observer.run(tokens, torch.tensor(last if number == 1 else 0), *states)
+                observer.run(tokens, torch.tensor(last if number == 1 else 0), *states, initial_env=dict(given))
     return {cache: samples.summarize(updates.choices) for cache, samples in observer.samples.items()}

@@ -76,8 +76,9 @@ class States:
 class GraphStates:
     """What one graph reads and writes. Without a `position` it starts from nothing, and keeps nothing."""
 
-    def __init__(self, g: Builder, states: States, position: Value | None) -> None:
+    def __init__(self, g: Builder, states: States, position: Value | None, is_mutual: bool = False) -> None:
         self._g, self._states, self._position = g, states, position
+        self._sight = {"mutual": True} if is_mutual else {}  # Its tokens all see each other, as a photo's may.
         self.old: dict[str, Value] = {}
         self.new: dict[str, Value] = {}
         self.source_length: Value | None = None  # Without a position, what takes the place of that state.
@@ -105,6 +106,7 @@ class GraphStates:
     def attend(self, q: Value, k: Value, v: Value, cache: str, scale: float, window: int, softcap: float) -> Value:
         g, measured = self._g, self._states.ranges.get(cache)
         settings: dict[str, Any] = {"scale": scale, "window": window, **({"softcap": softcap} if softcap else {})}
+        settings |= self._sight
         if measured is None:
             return self._attend_to_rows(q, k, v, cache, settings)
 
@@ -192,7 +194,7 @@ class GraphStates:
         ]
         pages, page = _pages_for(min(states.slots_for(window), states.context), is_tiled)
         slots = pages * page
-        sight = {"window": window, "ring": slots < states.context}
+        sight = {"window": window, "ring": slots < states.context, **self._sight}
         names = [f"{cache}.keys", f"{cache}.values"]
         shape = [pages, heads, page, size]
         caches = [

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from ...quiet import quietly
 from ...settings import PathLike, path_text
 from ...text_files import read_text
 from ..torch.export import summarize
-from .files import ADAPTER_CONFIG, Files
+from .files import ADAPTER_CONFIG, PROCESSOR_CONFIGS, PROCESSOR_TEXTS, Files
 from .gguf_files import GgufFile
 from .low_rank import Adapter
 from .weights import LazyWeight, SafetensorsFile
@@ -87,7 +87,7 @@ class Checkpoint:
             raise Error(
                 f"transformers {transformers.__version__} has no model_type {config.get('model_type')!r}; {way_out}"
             )
-        files.copy_texts(self._texts)
+        files.copy_texts(self._texts, PROCESSOR_TEXTS if "vision_config" in config else ())
         if self._adapter:
             # An adapter may bring a tokenizer with more tokens, or another chat template.
             if self._adapter.read_json("tokenizer_config.json").get("chat_template"):
@@ -113,6 +113,19 @@ class Checkpoint:
         with _reading(f"the tokenizer of {self._name}"):
             return transformers.AutoTokenizer.from_pretrained(self._texts, **self._options)
 
+    @property
+    def has_vision(self) -> bool:
+        """Whether it is a decoder with a vision encoder."""
+        is_known = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        return is_known and not self.config.is_encoder_decoder and self._files is not None
+
+    def processor(self, settings: Mapping[str, Any]) -> Any:
+        """What prepares its photos, with `settings` in place of its own. None if it has none."""
+        if not self.has_vision or not any((self._texts / name).exists() for name in PROCESSOR_CONFIGS):
+            return None
+        with _reading(f"the processor of {self._name}"):
+            return transformers.AutoProcessor.from_pretrained(self._texts, **settings, **self._options)
+
     def generation_config(self) -> dict[str, Any]:
         """An adapter's own replaces its base's. Older models with an encoder have these settings in their config."""
         found = [own.read_json(_GENERATION_CONFIG) for own in (self._adapter, self._files) if own]
@@ -128,10 +141,11 @@ class Checkpoint:
         given += [own.read_json(_GENERATION_CONFIG).get("eos_token_id") for own in (self._files, self._adapter) if own]
         return {token for own in given for token in (own if isinstance(own, list) else [own]) if token is not None}
 
-    def load_model(self) -> Any:
+    def load_model(self, with_vision: bool = False) -> Any:
         """In fp32, with the plainest forms of attention and experts. Its matrices are `LazyWeight`s."""
+        kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(self.config)] if with_vision else self._decoder_class()
         with _reading(f"the weights of {self._name}"):
-            model = self._load_adapted(self._adapter) if self._adapter else self._load(self._decoder_class())
+            model = self._load_adapted(self._adapter, kind) if self._adapter else self._load(kind)
             if self._gguf:
                 self._gguf.complete_model(model)
         model.eval().requires_grad_(False)
@@ -144,7 +158,7 @@ class Checkpoint:
 
     def _decoder_class(self) -> Any:
         """The one that generates, with its encoder if it has one. None if the library has no such class."""
-        kinds = ("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ") if self.config.is_encoder_decoder else ("CAUSAL_LM",)
+        kinds = ("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ") if self.config.is_encoder_decoder else ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT")
         mappings = (getattr(transformers, f"MODEL_FOR_{kind}_MAPPING") for kind in kinds)
         return next((own[type(self.config)] for own in mappings if type(self.config) in own), None)
 
@@ -200,12 +214,11 @@ class Checkpoint:
             reason = error if isinstance(error, Error) else f"peft cannot read it: {summarize(error)}"
             raise Error(f"cannot use the adapter {name!r} in {files.name}: {reason}") from error
 
-    def _load_adapted(self, adapter: Files) -> Any:
+    def _load_adapted(self, adapter: Files, decoder: Any) -> Any:
         from . import adapters  # peft takes seconds to import.
 
         adapter.link_adapter_weights(self._texts)
-        decoder = self._decoder_class()
-        for kind in [decoder, *self._whole_classes()]:
+        for kind in dict.fromkeys([decoder, *self._whole_classes()]):
             base = self._load(kind)
             try:
                 model = adapters.merged(base, self._texts, len(self.tokenizer))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ _TEXTS = (
     "chat_template.jinja",
     "additional_chat_templates/tool_use.jinja",
 )
+PROCESSOR_CONFIGS = ("preprocessor_config.json", "processor_config.json")
+PROCESSOR_TEXTS = (*PROCESSOR_CONFIGS, "chat_template.json", "video_preprocessor_config.json")
 _OLD_TOKENIZER = ("vocab.json", "merges.txt")
 
 
@@ -65,9 +68,9 @@ class Files:
             raise Error(f"{path} is not a JSON object")
         return content
 
-    def copy_texts(self, destination: Path) -> None:
+    def copy_texts(self, destination: Path, more: Sequence[str] = ()) -> None:
         """The libraries refuse the byte-order mark that some editors write, so they read these copies."""
-        for name in _TEXTS if self.find("tokenizer.json") else (*_TEXTS, *_OLD_TOKENIZER):
+        for name in (*_TEXTS, *more, *(() if self.find("tokenizer.json") else _OLD_TOKENIZER)):
             if path := self.find(name):
                 (destination / name).parent.mkdir(exist_ok=True)
                 (destination / name).write_text(read_text(path), "utf-8")

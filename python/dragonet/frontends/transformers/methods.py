@@ -17,30 +17,29 @@ from ...quiet import quietly
 from ..torch import boundary
 from ..torch.eager import TORCH_LOCK
 from . import markers, reference
-from .cache_ranges import measure_caches
+from .cache_ranges import MOST_STRETCHES, measure_caches
 from .caches import CACHE_ROUNDING, LEAST_PAGE, POSITIONS, Layout, States
-from .converter import Conversion
-from .eager import Eager
+from .calibration_calls import Calls, embeddings_of, scalars_for
+from .converter import Conversion, Converter
 from .encoders import Encoder
 from .extensions import NOT_CAUSAL
 from .layers import Matrices
 from .low_rank import GATES, Adapter, Updates
 from .stages import Cut, Stage
 from .tracing import Tracer
-from .weights import LazyWeight
+from .vision import Photos, PhotosRefusedError, Vision
 
 # How many tokens run together. The NPU compiles each graph whole, and works on 32 rows at a time.
 # The last but one also tries guesses at a reply's next tokens.
 _LENGTHS = {"cpu": (64, 8, 1), "accelerators": (32, 16, 1)}
 # With attention in integers, an NPU takes a prompt quickest in chunks of this many.
 _PAGED_LENGTH = 128
-_EMBED, _LAYERS, _HEAD, _ENCODE = range(4)
+# The last is `encode` or `vision`, if the model has either.
+_EMBED, _LAYERS, _HEAD, _ENCODER = range(4)
 # By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
 _LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 15}
 # A model with more weights is measured on half the held-out text, or that would take a tenth of its compile.
 _MOST_TO_MEASURE_WHOLLY = 500_000_000
-# However many adapters there are, each is calibrated on so many stretches of the text.
-_LEAST_STRETCHES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +56,10 @@ class Job:
     adapters: Sequence[Adapter] = ()
     # For a model with an encoder, what that takes with each of the stretches: features, or a row of tokens.
     sources: Sequence[npt.NDArray[Any]] = ()
+    photos: Photos | None = None
 
 
-def _signature(name: str, stage: Stage, **varying: int) -> dict[str, Any]:
+def _signature(name: str, stage: Converter, **varying: int) -> dict[str, Any]:
     """`varying` has, for each port whose size varies, the axis."""
 
     def port(name: str, value: Any) -> dict[str, Any]:
@@ -75,48 +75,6 @@ def _signature(name: str, stage: Stage, **varying: int) -> dict[str, Any]:
             "outputs": tensor,
         },
     }
-
-
-def _embeddings(cut: Cut, weights: Sequence[LazyWeight], tokens: torch.Tensor) -> torch.Tensor:
-    """What the embed stage gives, computed by PyTorch."""
-    eager = Eager(cut.trace.module, weights)
-    parts = eager.values_of(cut.embeddings, {cut.tokens: tokens})
-    return torch.cat([part.float().reshape(len(tokens), -1) for part in parts], 1)
-
-
-def _scalars(position: int, choice: int, choices: int) -> list[torch.Tensor]:
-    """The layers' inputs after the embeddings. Without adapters they take no choice."""
-    return [torch.tensor(position), torch.tensor(choice)][: 1 + (choices > 1)]
-
-
-class _Calibration(Sequence[list[torch.Tensor]]):
-    """The layers' inputs for rows of tokens, computed when they are wanted. The first `fitted` rows are to fit on.
-
-    The base and each adapter take a share of those rows, from positions up to `last`, and then all the other rows.
-    """
-
-    def __init__(
-        self, cut: Cut, conversion: Conversion, rows: torch.Tensor, fitted: int, last: int, encoder: Encoder | None
-    ) -> None:
-        self._cut, self._weights, self._rows, self._encoder = cut, conversion.matrices.weights, rows, encoder
-        choices = conversion.updates.choices
-        share = max(-(-fitted // choices), min(fitted, _LEAST_STRETCHES))
-        self._calls = [
-            ((choice + i * fitted // share) % fitted, _scalars(round(last * (1 - i / share)), choice, choices))
-            for choice in range(choices)
-            for i in range(share)
-        ]
-        unseen = [(row, _scalars(0, choice, choices)) for choice in range(choices) for row in range(fitted, len(rows))]
-        self._calls += unseen
-        self.held_out = len(unseen)
-
-    def __len__(self) -> int:
-        return len(self._calls)
-
-    def __getitem__(self, index: Any) -> Any:
-        row, scalars = self._calls[index]
-        source = self._encoder.calibration_inputs(row) if self._encoder else []
-        return [_embeddings(self._cut, self._weights, self._rows[row]), *scalars, *source]
 
 
 class _Builder:
@@ -147,13 +105,22 @@ class _Builder:
         # Each length would be one more copy of the weights.
         if not job.shares_weights and "accelerators" in lengths:
             del lengths["accelerators"][1:-1]
-        self._lengths = lengths
+        vision = self.vision = self._read_vision(model, job.photos) if job.photos else None
+        # The graph for a tile whose tokens see each other is the only one of its length.
+        self._mutual_length = vision.tile_tokens if vision and vision.are_mutual else 0
+        states.longest_chunk = max(states.longest_chunk, self._mutual_length)
+        self._lengths = {name: [one for one in own if one != self._mutual_length] for name, own in lengths.items()}
         count = max(sum(own) for own in (_LENGTHS["cpu"], *lengths.values()))
         self._tokens = stretches[-1].repeat(count)[: min(job.context, count)]
         # A quarter of the tokens show enough of the head, whose results are large.
         whole = (encoder.cut_for_calibration if encoder else self._cut)(stretches.shape[1], 4)
+        # A rotary embedding gives the same results from any position, and other ranges on the way to them.
+        turns = attends and any(hasattr(module, "rope_type") for module in model.modules())
+        last = (job.context - stretches.shape[1]) * turns
+        self.calibration = Calls(whole, self.conversion, stretches, fitted, last, encoder or vision)
         if job.cache == "int8":
-            states.ranges = measure_caches(whole.trace, self._weights, updates, stretches[:fitted], job.context)
+            measured = self.calibration.for_caches(MOST_STRETCHES)
+            states.ranges = measure_caches(whole.trace, self._weights, updates, measured, job.context)
         centres = [own.key_centre for own in states.ranges.values()]
         decode = encoder.decode if encoder else reference.causal_decode(model)
         self._runs = (
@@ -166,11 +133,8 @@ class _Builder:
         later = [self._add_encode(encoder, audience) for audience in job.audiences][-1:] if encoder else []
         signatures.append([self._add_layers(audience) for audience in job.audiences][-1])
         signatures.append([self._add_head(audience) for audience in job.audiences][-1])
+        later += [self._add_vision(vision, vision.convert(tracer, self.conversion))] if vision else []
         self._add(Stage.for_calibration(whole, self.conversion), [], [], signature=_LAYERS, audience="calibration")
-        # A rotary embedding gives the same results from any position, and other ranges on the way to them.
-        turns = attends and any(hasattr(module, "rope_type") for module in model.modules())
-        last = (job.context - stretches.shape[1]) * turns
-        self.calibration = _Calibration(whole, self.conversion, stretches, fitted, last, encoder)
         filled = functools.cache(lambda dtype, fill, *shape: torch.full(shape, fill, dtype=dtype))
         for name, (dtype, shape, fill) in states.initial.items():
             self.model.add_state(name, filled(dtype, fill, *shape))
@@ -179,8 +143,13 @@ class _Builder:
         has_experts = bool(whole.trace.module.graph.find_nodes(op="call_function", target=markers.routed_linear))
         self.speculates_on_cpu = (job.cache != "int8" or job.layout != "rows") and not has_experts
 
+    def _read_vision(self, model: Any, photos: Photos) -> Vision:
+        if len(self._cut(1).embeddings) != 1:
+            raise PhotosRefusedError("its layers need more of a token than one embedding")
+        return Vision(model, photos, self._job.context)
+
     def _embedded(self, tokens: torch.Tensor) -> torch.Tensor:
-        return _embeddings(self._cut(len(tokens)), self._weights, tokens)
+        return embeddings_of(self._cut(len(tokens)), self._weights, tokens)
 
     def _add(
         self,
@@ -221,16 +190,33 @@ class _Builder:
         lengths = encoder.lengths(audience, self._job.shares_weights)
         for form in encoder.forms(self.conversion, lengths, self._job.checks):
             states = [form.states[name] for name in form.stage.states.new] if form.states else []
-            self._add(form.stage, form.inputs, form.hidden, states, signature=_ENCODE, audience=audience, listed=True)
+            self._add(form.stage, form.inputs, form.hidden, states, signature=_ENCODER, audience=audience, listed=True)
             for _ in self._runs:
                 self.model.add_reference(form.inputs, form.hidden, False)
         self._source_states = form.states
         return _signature("encode", form.stage, **({"source": 0, "output": 1} if len(form.inputs) > 1 else {}))
 
+    def _add_vision(self, vision: Vision, graph: Converter) -> dict[str, Any]:
+        """It needs no photos to calibrate on: an NPU takes it in floats, and the CPU finds its ranges in each run."""
+        modules = sorted(graph.modules)
+        recipe = {"in_floats": modules, "sensitive": modules, "has_outliers": True}
+        facts = {"signature": _ENCODER, "recipe": recipe}
+        self.model.add_method(graph.g.graph, [graph.outputs[0].index], facts, [vision.example], [vision.rows], [])
+        return _signature("vision", graph)
+
+    def _add_mutual_layers(self, vision: Vision, audience: str) -> None:
+        """It is held against the library even without a check, since only that shows that its tokens are read so."""
+        stage = Stage.layers(self._cut(vision.tile_tokens), self.conversion, is_mutual=True)
+        example, expected = [vision.rows, *scalars_for(0, 0, self._choices)], [vision.run.hidden[: vision.tile_tokens]]
+        self._add(stage, example, expected, signature=_LAYERS, audience=audience, listed=True)
+        self.model.add_reference(example, expected, False)
+        for scalars in self._following(vision.tile_tokens)[:1]:
+            self.model.add_following([vision.rows, *scalars])
+
     def _later_positions(self, length: int) -> list[int]:
         """Where a chunk reads the cache. Each context size is a graph of its own, of twice the last one's pages."""
         last = self._job.context - length
-        positions = [length] * (last > 0)
+        positions = [min(length, last)] * (last > 0)
         if self._job.layout != "rows" and self._job.context > LEAST_PAGE:
             positions += [2**power for power in range(LEAST_PAGE.bit_length(), last.bit_length())] + [last]
         return positions
@@ -243,14 +229,14 @@ class _Builder:
         positions = self._later_positions(length)
         adapters = self._choices - 1
         positions += (positions[:1] or [0]) * ((adapters if length == 1 else min(adapters, 1)) - len(positions))
-        return [_scalars(own, 1 + i % max(adapters, 1), self._choices) for i, own in enumerate(positions)]
+        return [scalars_for(own, 1 + i % max(adapters, 1), self._choices) for i, own in enumerate(positions)]
 
     def _add_layers(self, audience: str) -> dict[str, Any]:
         """Each graph's references go on from where those of the one before ended, as far as the tokens last."""
         first = 0
         for length in self._lengths[audience]:
             stage = Stage.layers(self._cut(length), self.conversion)
-            example = [self._embedded(self._tokens[:length]), *_scalars(0, 0, self._choices)]
+            example = [self._embedded(self._tokens[:length]), *scalars_for(0, 0, self._choices)]
             expected = [run.hidden[:length] for run in self._runs[:1]]
             self._add(stage, example, expected, signature=_LAYERS, audience=audience, listed=True)
             for name, value in self._source_states.items():
@@ -260,9 +246,11 @@ class _Builder:
             first = first if first + length <= len(self._tokens) else 0
             rows = slice(first, first + length)
             for run in self._runs:
-                inputs = [self._embedded(run.tokens[rows]), *_scalars(run.position + first, run.choice, self._choices)]
+                inputs = [self._embedded(run.tokens[rows]), *scalars_for(run.position + first, run.choice, self._choices)]
                 self.model.add_reference(inputs, [run.hidden[rows]], first > 0 or self._encoder is not None)
             first += length
+        if self.vision and self._mutual_length:
+            self._add_mutual_layers(self.vision, audience)
         return _signature("layers", stage, embeddings=0, output=0)
 
     def _add_head(self, audience: str) -> dict[str, Any]:
@@ -285,10 +273,14 @@ def build(model: Any, facts: Mapping[str, Any] | None, job: Job) -> Source:
     with TORCH_LOCK, quietly():
         try:
             built = _Builder(model, job)
+        except PhotosRefusedError:
+            raise
         except Error as error:
             reason = NOT_CAUSAL if not job.sources and reference.sees_later_tokens(model) else error
             raise Error(f"cannot compile this {type(model).__name__}: {reason}") from error.__cause__
     found = {"rewinding": built.conversion.states.rewinding(), "speculates_on_cpu": built.speculates_on_cpu}
+    if built.vision:
+        found["photos"] = built.vision.facts()
     if job.adapters:
         found["adapters"] = [adapter.name for adapter in job.adapters]
     if facts is not None:

@@ -99,11 +99,11 @@ class Stage(Converter):
         return stage
 
     @classmethod
-    def layers(cls, cut: Cut, conversion: Conversion) -> "Stage":
+    def layers(cls, cut: Cut, conversion: Conversion, is_mutual: bool = False) -> "Stage":
         stage = cls(cut, conversion)
         embeddings = stage.g.input(torch.float32, [cut.trace.length, sum(cut.embedding_widths)])
         stage.inputs = {"embeddings": embeddings, "position": stage.g.input(torch.int64, [])}
-        stage._bind(embeddings, stage.inputs["position"], keeps_state=True)
+        stage._bind(embeddings, stage.inputs["position"], keeps_state=True, is_mutual=is_mutual)
         # The encode stage has left these in the state.
         stage.values |= {rows: None for node in cut.across for rows in node.all_input_nodes[1:3]}
         hidden, *new_states = stage.results([cut.hidden, *cut.new_states])
@@ -157,9 +157,9 @@ class Stage(Converter):
                     tables[cache] = biases.tabulate(functools.partial(self._bias_at, bias), size)
                 self.values[bias] = self.states.bias_from(tables[cache], self._cut.trace.length)
 
-    def _bind(self, embeddings: Value, position: Value, keeps_state: bool) -> None:
+    def _bind(self, embeddings: Value, position: Value, keeps_state: bool, is_mutual: bool = False) -> None:
         cut = self._cut
-        self.states = GraphStates(self.g, self._conversion.states, position if keeps_state else None)
+        self.states = GraphStates(self.g, self._conversion.states, position if keeps_state else None, is_mutual)
         self.values[cut.position] = position
         if self._conversion.updates.choices > 1:
             choice = self.inputs["adapter"] = self.g.input(torch.int64, [])

@@ -184,6 +184,16 @@ class Tracer:
 
         return self._trace(call, length, [state.shape for state in self.states], head_step)
 
+    def trace_encoder(self, call: Any, types: Types) -> torch.fx.GraphModule:
+        """Traces a part of the model that keeps no cache."""
+        tracing = Tracing(self._context, self._slots, self.weights, False, False, in_encoder=True)
+        try:
+            return self._record(call, types, tracing)
+        except (Error, MemoryError):
+            raise
+        except Exception as error:
+            raise Error(f"PyTorch cannot trace it: {summarize(error)}") from error
+
     def _positions(self, tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
         # A chunk's padding may reach beyond the context, and a table of positions does not.
         return (position + torch.arange(len(tokens))).clamp(max=self._context - 1)[None]

@@ -9,6 +9,7 @@ from ..._core import Error
 from .characters import character_tables
 
 _WAY_OUT = "give another with chat_template= or --chat-template, or an empty one to leave it out"
+_PROBE = "Words of the user"
 
 
 def convert_template(source: str, variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,7 +24,19 @@ def convert_template(source: str, variables: Mapping[str, Any]) -> dict[str, Any
         _core.ChatTemplate.create(data)
     except Error as error:
         raise Error(f"the chat template cannot be stored, as {error}; {_WAY_OUT}") from None
-    return data
+    # A template for photos may write only the parts of a content that is a list.
+    in_parts = {**data, "needs_parts": True}
+    return in_parts if _PROBE not in rendered([data], _PROBE) and _PROBE in rendered([in_parts], _PROBE) else data
+
+
+def processor_template(processor: Any) -> str | None:
+    """A processor's own template. As the processor does, it starts a prompt with the BOS token if that lacks one."""
+    source, tokenizer = getattr(processor, "chat_template", None), processor.tokenizer
+    source = source.get("default") if isinstance(source, dict) else source
+    if not source or not tokenizer.bos_token or tokenizer("")["input_ids"][:1] != [tokenizer.bos_token_id]:
+        return source
+    has_bos = rendered([convert_template(source, tokenizer.special_tokens_map)], _PROBE).startswith(tokenizer.bos_token)
+    return source if has_bos else f"{{{{ bos_token }}}}{source}"
 
 
 def convert_templates(tokenizer: Any, replacement: str | None) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """`dragonet.llm.compile`: a checkpoint through the ordinary compiler, with its tokenizer and chat template."""
 
+import dataclasses
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -8,14 +9,16 @@ from typing import Any, Literal
 
 from ... import _core
 from ..._core import Error
+from ...cautions import warn
 from ...compiler.compiling import Occasion, Source
 from ...quiet import quietly
 from ...settings import PathLike
 from .adapters import open_adapters, warn_of_other_templates
 from .calibration import Texts, encoder_examples, named_file, read_texts, stretches
-from .chat_template import closing_tokens, convert_templates
+from .chat_template import closing_tokens, convert_templates, processor_template
 from .generation_config import convert_generation_config, decoder_facts
 from .model import LanguageModel
+from .photos import most_tokens, read_photos
 from .stages import StageOptions, compile_stages
 from .tokenizer import convert_tokenizer
 
@@ -33,9 +36,12 @@ def _longest_context(config: Any) -> int:
     return trained
 
 
-def _usual_context(config: Any, has_encoder: bool) -> int:
-    """An encoder's work grows with the square of its length, so one whose config sets no limit is given a short one."""
-    return DEFAULT_CONTEXT if not has_encoder or hasattr(config, "max_position_embeddings") else DEFAULT_ENCODER_CONTEXT
+def _usual_context(config: Any, has_encoder: bool, photos: Any) -> int:
+    if photos:
+        # Two of the largest photos fit, with some text.
+        return max(DEFAULT_CONTEXT, 1 << (2 * most_tokens(photos) + DEFAULT_CONTEXT // 4).bit_length())
+    # An encoder's work grows with the square of its length, so one whose config sets no limit is given a short one.
+    return DEFAULT_ENCODER_CONTEXT if has_encoder and not hasattr(config, "max_position_embeddings") else DEFAULT_CONTEXT
 
 
 def _context(asked: int | None, longest: int, usual: int) -> int:
@@ -45,6 +51,71 @@ def _context(asked: int | None, longest: int, usual: int) -> int:
         most = f"this model's {longest}" if longest < _core.MAX_CONTEXT else _core.MAX_CONTEXT
         raise Error(f"context must be a whole number from 2 to {most}, not {asked!r}")
     return asked
+
+
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    """The arguments of `compile` that concern the checkpoint."""
+
+    context: int | None
+    chat_template: str | None
+    texts: Sequence[str] | None
+    adapters: Mapping[str, Any]
+    photos: bool | Mapping[str, Any]
+
+
+def _build(source: Any, request: _Request, occasion: Occasion, options: StageOptions) -> Source:
+    """A model whose photos Dragonet cannot take is compiled for text, and its file says why."""
+    from ...frontends.transformers.vision import PhotosRefusedError
+
+    if source.config.is_encoder_decoder and source.input_name != "input_ids":
+        raise Error(f"the encoder of '{source.config.model_type}' takes no text; for speech, use dragonet.speech.compile")
+    if source.config.is_encoder_decoder and request.adapters:
+        raise Error("a model with an encoder takes no adapters; compile an adapter's own folder, which merges it")
+    processor, refusal = None, "it was compiled with photos=False" if request.photos is False else ""
+    try:
+        processor = source.processor(request.photos if isinstance(request.photos, Mapping) else {})
+    except Error as error:
+        refusal = refusal or str(error)
+    template = request.chat_template
+    if template is None:
+        warn_of_other_templates(request.adapters, source.tokenizer.chat_template)
+        template = processor_template(processor) if hasattr(processor, "tokenizer") else None
+    chat = convert_templates(source.tokenizer, template)
+    if processor is not None and not refusal:
+        try:
+            return _build_with(source, request, occasion, options, {"chat": chat}, read_photos(processor, chat))
+        except PhotosRefusedError as error:
+            refusal = str(error)
+    if isinstance(request.photos, Mapping):
+        raise Error(f"photos has settings, but this model can take no photos: {refusal or 'it has no processor'}")
+    if refusal and request.photos:
+        warn(f"Only this model's text is compiled, and it takes no photos: {refusal}.")
+    return _build_with(source, request, occasion, options, {"chat": chat, "photos": {"refusal": refusal}}, None)
+
+
+def _build_with(
+    source: Any, request: _Request, occasion: Occasion, options: StageOptions, facts: dict[str, Any], photos: Any
+) -> Source:
+    from ...frontends.transformers import methods
+
+    config, has_encoder = source.config.get_text_config(decoder=True), source.config.is_encoder_decoder
+    length = _context(request.context, _longest_context(config), _usual_context(config, has_encoder, photos))
+    tokenizer = convert_tokenizer(json.loads(source.tokenizer.backend_tokenizer.to_str()))
+    stop_tokens = sorted(source.end_tokens() | closing_tokens(facts["chat"], source.tokenizer))
+    defaults = convert_generation_config(source.generation_config(), has_encoder)
+    facts |= {"architecture": config.model_type, "context": length, "stop_tokens": stop_tokens}
+    facts |= {"tokenizer": tokenizer, "defaults": defaults}
+    occasion.report("Tracing", 0)
+    model = source.load_model(with_vision=photos is not None)
+    vocabulary, own_tokenizer = len(model.get_input_embeddings().weight), _core.Tokenizer.create(tokenizer)
+    if has_encoder:
+        facts |= decoder_facts(source.generation_config(), source.config, vocabulary)
+        examples = encoder_examples(request.texts, own_tokenizer, facts["start_tokens"], vocabulary, length)
+        return methods.build(model, facts, options.encoder_job(length, *examples))
+    rows, held_out = stretches(request.texts, own_tokenizer, facts["chat"], vocabulary, length)
+    adapters = [source.load_adapter(model, name, files) for name, files in request.adapters.items()]
+    return methods.build(model, facts, dataclasses.replace(options.job(length, rows, held_out, adapters), photos=photos))
 
 
 def compile(
@@ -58,6 +129,7 @@ def compile(
     kv_cache: str | None = None,
     calibration: Texts | None = None,
     chat_template: str | None = None,
+    photos: bool | Mapping[str, Any] = True,
     quick: bool = False,
     fallback: bool = True,
     check: bool | Literal["full"] = True,
@@ -83,54 +155,30 @@ def compile(
         kv_cache: "fp32", "fp16" or "int8". By default "int8" for NPUs in integers, "fp32" in fp32, and else "fp16".
         calibration: A text, a list of texts or the path of a text file, for integers. By default, Dragonet's own.
         chat_template: A Jinja template in place of the checkpoint's, or "" for none.
+        photos: False leaves a vision-language model's photos out. A dict has settings for its processor, such as
+            {"do_image_splitting": False}.
         check: Holds the graphs against `transformers`, and the accelerator against the graphs.
 
     The rest are as for `dragonet.compile`.
     """
     if not isinstance(chat_template, str | None):
         raise Error(f"chat_template must be the text of a Jinja template, not {chat_template!r}")
+    if not isinstance(photos, bool | Mapping):
+        raise Error(f"photos must be True, False or a dict of the processor's settings, not {photos!r}")
     texts = None if calibration is None else read_texts(calibration)
     sources = [path for path in [named_file(calibration)] if path]
 
     adapter_files = open_adapters(adapters)
+    request = _Request(context, chat_template, texts, adapter_files, photos)
 
     def build(occasion: Occasion, options: StageOptions) -> Source:
         # These import torch, which loading a program must not.
         with quietly():
-            from ...frontends.transformers import methods
             from ...frontends.transformers.checkpoint import Checkpoint
 
         source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
         sources.extend([*source.sources, *(files.folder for files in adapter_files.values())])
-        config, has_encoder = source.config.get_text_config(decoder=True), source.config.is_encoder_decoder
-        if has_encoder and source.input_name != "input_ids":
-            raise Error(f"the encoder of '{config.model_type}' takes no text; for speech, use dragonet.speech.compile")
-        if has_encoder and adapter_files:
-            raise Error("a model with an encoder takes no adapters; compile an adapter's own folder, which merges it")
-        length = _context(context, _longest_context(config), _usual_context(config, has_encoder))
-        facts = {"architecture": config.model_type, "context": length}
-        tokenizer = convert_tokenizer(json.loads(source.tokenizer.backend_tokenizer.to_str()))
-        chat = convert_templates(source.tokenizer, chat_template)
-        if chat_template is None:
-            warn_of_other_templates(adapter_files, source.tokenizer.chat_template)
-        stop_tokens = sorted(source.end_tokens() | closing_tokens(chat, source.tokenizer))
-        defaults = convert_generation_config(source.generation_config(), has_encoder)
-        facts |= {"stop_tokens": stop_tokens, "tokenizer": tokenizer, "chat": chat, "defaults": defaults}
-        occasion.report("Tracing", 0)
-        model = source.load_model()
-        vocabulary = len(model.get_input_embeddings().weight)
-        runtime_tokenizer = _core.Tokenizer.create(tokenizer)
-        if has_encoder:
-            own = decoder_facts(source.generation_config(), source.config, vocabulary)
-            facts |= own
-            job = options.encoder_job(
-                length, *encoder_examples(texts, runtime_tokenizer, own["start_tokens"], vocabulary, length)
-            )
-        else:
-            rows, held_out = stretches(texts, runtime_tokenizer, chat, vocabulary, length)
-            loaded = [source.load_adapter(model, name, files) for name, files in adapter_files.items()]
-            job = options.job(length, rows, held_out, loaded)
-        return methods.build(model, facts, job)
+        return _build(source, request, occasion, options)
 
     program = compile_stages(
         build,

@@ -16,6 +16,7 @@ from ... import _core
 from ..._core import Error
 from ...runtime.forks import TurnLock
 from ...settings import PathLike, expect_flags
+from .photos import take_photos
 from .replies import Piece, Reply
 
 Messages = Sequence[Mapping[str, Any]]
@@ -66,9 +67,11 @@ def _expect_no_chat(tools: object, template: object) -> None:
         raise Error("tools and template go into the chat template, so the prompt must be a list of messages")
 
 
-def _chat(messages: object, tools: object, template: object) -> dict[str, Any]:
-    listed = _plain(messages) if isinstance(messages, Sequence) else None
-    return {"messages": listed, "tools": _plain(tools), "template": _plain(template)}
+def _chat(messages: object, tools: object, template: object) -> tuple[dict[str, Any], list[Any]]:
+    """The chat, and the pixels of its photos."""
+    is_list = isinstance(messages, Sequence) and not isinstance(messages, bytes | bytearray)
+    listed, photos = take_photos(messages) if is_list else (None, [])  # type: ignore[arg-type]
+    return {"messages": _plain(listed), "tools": _plain(tools), "template": _plain(template)}, photos
 
 
 def _is_chat(prompt: object) -> bool:
@@ -112,7 +115,10 @@ class Speaker:
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """What was kept of the last chat, and then its reply. It is empty after a prompt that was no chat."""
+        """What was kept of the last chat, and then its reply. It is empty after a prompt that was no chat.
+
+        A photo's part has its "id" in place of its pixels, which serves in this conversation's next chat.
+        """
         with self._exclusive():
             return self._own.messages()
 
@@ -133,15 +139,23 @@ class Speaker:
         if isinstance(prompt, str):
             _expect_no_chat(tools, template)
             return self._own.tokenizer().encode(prompt, add_special_tokens)
-        return self._own.chat_prompt(_chat(prompt, tools, template))
+        return self._own.chat_prompt(*_chat(prompt, tools, template))
 
     def detokenize(self, ids: Iterable[int]) -> str:
         return self._own.tokenizer().decode(_ids(ids))
 
-    def logits(self, ids: Iterable[int], *, adapter: str | None = None, source: Iterable[int] = ()) -> npt.NDArray[Any]:
-        """[len(ids), vocabulary], from an empty cache. If the model has an encoder, that takes `source`."""
+    def logits(
+        self, ids: Iterable[int] | Messages, *, adapter: str | None = None, source: Iterable[int] = ()
+    ) -> npt.NDArray[Any]:
+        """[tokens, vocabulary], from an empty cache, for some tokens or for the prompt of a chat with its photos.
+
+        If the model has an encoder, that takes the tokens in `source`.
+        """
+        chat = _chat(ids, None, None) if isinstance(ids, Sequence) and ids and isinstance(ids[0], Mapping) else None
         with self._exclusive():
             self._turn = _core.Cancellation()
+            if chat:
+                return self._own.chat_logits(*chat, _adapter_name(adapter))
             return self._own.logits(_ids(ids), _adapter_name(adapter), _ids(source))
 
     def generate(
@@ -205,7 +219,7 @@ class Speaker:
         given = {name: _plain(value) for name, value in settings.items() if value is not None}
         with self._exclusive():
             if chat:
-                self._own.start_chat(chat, given)
+                self._own.start_chat(*chat, given)
             else:
                 self._own.start(ids, given)
             self._turn = _core.Cancellation()

@@ -44,6 +44,9 @@ def estimate(description: Mapping[str, Any], target: str | None, tokens: Any, po
     plans = next(variant["plans"] for variant in description["variants"] if variant["target"] == name)
     layers = [plan for plan in plans if description["methods"][plan["method"]]["name"] == "layers"]
     lengths = sorted({plan["only_for"][0]["shape"][0] for plan in layers})
+    # A graph whose tokens all see each other is only for photos.
+    if facts.get("photos", {}).get("are_mutual"):
+        lengths.remove(facts["photos"]["tile_tokens"])
     total = cycles("head", 1)
     for length in _core.chunk_lengths(lengths, facts["rewinding"], int(tokens)):
         total += cycles("layers", length)

@@ -40,6 +40,10 @@ class LanguageModel(Speaker):
         return bool(self._facts["chat"])
 
     @property
+    def takes_photos(self) -> bool:
+        return self._facts.get("photos", {}).get("tiling") is not None
+
+    @property
     def kl_divergence(self) -> dict[str, float]:
         """By quantized target: the mean from the fp32 logits, in nats, on text that calibration has not seen."""
         variants = self.program._description["variants"]

@@ -26,6 +26,7 @@ class Reply:
     new_tokens: int
     passes: int = 0  # Through the model, that gave the new tokens. The prompt counts as one.
     dropped_messages: int = 0  # By `when_full="drop_oldest"`.
+    encoded_photos: int = 0  # Those of the prompt that the conversation did not hold already.
     # The reply's parts, without the white space around them. Each call has a "name" and its "arguments".
     answer: str = dataclasses.field(default="", compare=False, repr=False)
     thoughts: str = dataclasses.field(default="", compare=False, repr=False)

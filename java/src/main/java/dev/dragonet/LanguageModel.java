@@ -1,6 +1,7 @@
 package dev.dragonet;
 
 import java.io.File;
+import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -100,7 +101,7 @@ public final class LanguageModel implements AutoCloseable {
     Map<String, Object> prompt = new LinkedHashMap<>();
     prompt.put("text", Objects.requireNonNull(text, "text"));
     prompt.put("add_special_tokens", addSpecialTokens);
-    return handle.call(model -> Native.tokenize(model, Json.bytes(prompt)));
+    return handle.call(model -> Native.tokenize(model, Json.bytes(prompt), new Frame[0]));
   }
 
   public int[] tokenize(List<Message> chat) {
@@ -109,7 +110,8 @@ public final class LanguageModel implements AutoCloseable {
 
   /** The prompt that asks for the next reply, or that continues the last message if that is the assistant's. */
   public int[] tokenize(List<Message> chat, ChatOptions options) {
-    return handle.call(model -> Native.tokenize(model, json(chat, options)));
+    Chat own = new Chat(chat, options);
+    return handle.call(model -> Native.tokenize(model, own.json, own.photos));
   }
 
   public String detokenize(int[] tokens) {
@@ -130,7 +132,7 @@ public final class LanguageModel implements AutoCloseable {
   /** The same, and it tells the listener whether each piece is of the answer, a thought or a tool call. */
   public Reply chat(
       List<Message> chat, ChatOptions options, Sampling sampling, BiConsumer<Reply.Kind, String> listener) {
-    return reply(stops.get(), new int[0], json(chat, options), sampling, listener);
+    return reply(stops.get(), new int[0], new Chat(chat, options), sampling, listener);
   }
 
   /** Continues a plain text. */
@@ -159,12 +161,24 @@ public final class LanguageModel implements AutoCloseable {
     stop();
   }
 
-  private static byte[] json(List<Message> chat, ChatOptions options) {
-    Map<String, Object> prompt = new LinkedHashMap<>();
-    prompt.put("messages", chat.stream().map(message -> message.fields).collect(Collectors.toList()));
-    prompt.put("template", options.variables);
-    prompt.put("tools", options.tools);
-    return Json.bytes(prompt);
+  /** A chat as the C API takes it. */
+  private static final class Chat {
+    final byte[] json;
+    final Frame[] photos;
+
+    Chat(List<Message> messages, ChatOptions options) {
+      List<Frame> frames = new ArrayList<>();
+      List<Object> numbered = new ArrayList<>();
+      for (Message message : messages) {
+        numbered.add(message.numbered(frames));
+      }
+      Map<String, Object> prompt = new LinkedHashMap<>();
+      prompt.put("messages", numbered);
+      prompt.put("template", options.variables);
+      prompt.put("tools", options.tools);
+      json = Json.bytes(prompt);
+      photos = frames.toArray(new Frame[0]);
+    }
   }
 
   private void expectNoListener(String action) {
@@ -175,7 +189,7 @@ public final class LanguageModel implements AutoCloseable {
 
   /** The prompt is {@code chat}, unless that is null. */
   private Reply reply(
-      int stopsBefore, int[] prompt, byte[] chat, Sampling sampling, BiConsumer<Reply.Kind, String> listener) {
+      int stopsBefore, int[] prompt, Chat chat, Sampling sampling, BiConsumer<Reply.Kind, String> listener) {
     expectNoListener("generate");
     StringBuilder text = new StringBuilder();
     Native.Stream stream = new Native.Stream() {
@@ -193,7 +207,9 @@ public final class LanguageModel implements AutoCloseable {
       }
     };
     synchronized (turn) {
-      byte[] facts = handle.call(model -> Native.generate(model, prompt, chat, Json.bytes(sampling.settings), stream));
+      byte[] json = chat == null ? null : chat.json;
+      Frame[] photos = chat == null ? new Frame[0] : chat.photos;
+      byte[] facts = handle.call(model -> Native.generate(model, prompt, json, photos, Json.bytes(sampling.settings), stream));
       return new Reply(text.toString(), JsonReader.asMap(JsonReader.read(facts)));
     }
   }

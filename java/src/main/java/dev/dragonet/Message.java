@@ -1,6 +1,8 @@
 package dev.dragonet;
 
+import java.util.ArrayList;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 
@@ -17,13 +19,48 @@ public final class Message {
     fields.put("content", content);
   }
 
-  /** A content that is no text, as Python may have saved, is kept for the template, and reads as empty. */
+  /** A content of parts is kept for the template, and reads as the texts among them. */
   static Message from(Map<String, Object> fields) {
-    Object content = fields.get("content");
-    Message message = new Message((String) fields.get("role"), content instanceof String ? (String) content : "");
+    Message message = new Message((String) fields.get("role"), textOf(fields.get("content")));
     message.fields.clear();
     message.fields.putAll(fields);
     return message;
+  }
+
+  private static String textOf(Object content) {
+    if (!(content instanceof List)) {
+      return content instanceof String ? (String) content : "";
+    }
+    StringBuilder text = new StringBuilder();
+    for (Object part : (List<?>) content) {
+      Object own = part instanceof Map ? ((Map<?, ?>) part).get("text") : null;
+      text.append(own instanceof String ? own : "");
+    }
+    return text.toString();
+  }
+
+  private static Map<String, Object> part(String type, Object value) {
+    Map<String, Object> part = new LinkedHashMap<>();
+    part.put("type", type);
+    part.put(type, value);
+    return part;
+  }
+
+  /** Its fields as the C API takes them. Each of its photos is added to {@code photos}, and written as its place there. */
+  Map<String, Object> numbered(List<Frame> photos) {
+    if (!(fields.get("content") instanceof List)) {
+      return fields;
+    }
+    List<Object> parts = new ArrayList<>();
+    for (Object part : (List<?>) fields.get("content")) {
+      parts.add(part instanceof Frame ? part("image", photos.size()) : part);
+      if (part instanceof Frame) {
+        photos.add((Frame) part);
+      }
+    }
+    Map<String, Object> copy = new LinkedHashMap<>(fields);
+    copy.put("content", parts);
+    return copy;
   }
 
   /** With any role that the model's template knows. */
@@ -37,6 +74,26 @@ public final class Message {
 
   public static Message user(String content) {
     return new Message("user", content);
+  }
+
+  /** A photo, and a question about it. */
+  public static Message user(Frame photo, String text) {
+    return ofParts("user", Objects.requireNonNull(photo, "photo"), Objects.requireNonNull(text, "text"));
+  }
+
+  /**
+   * Each part is a {@link Frame} or a {@code String}. A frame's pixels are read in each call that takes this message,
+   * so go on with {@link LanguageModel#getMessages} once they change: those messages need no pixels.
+   */
+  public static Message ofParts(String role, Object... parts) {
+    List<Object> content = new ArrayList<>();
+    for (Object own : parts) {
+      DragonetException.require(own instanceof Frame || own instanceof String, "a part must be a Frame or a String");
+      content.add(own instanceof Frame ? own : part("text", own));
+    }
+    Message message = new Message(role, textOf(content));
+    message.fields.put("content", content);
+    return message;
   }
 
   /** If it is a chat's last message, the reply continues it. */

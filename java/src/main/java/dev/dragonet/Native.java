@@ -60,11 +60,11 @@ final class Native {
 
   static native void freeLanguageModel(long model);
 
-  static native int[] tokenize(long model, byte[] json);
+  static native int[] tokenize(long model, byte[] json, Frame[] photos);
 
   static native byte[] detokenize(long model, int[] tokens);
 
-  static native byte[] generate(long model, int[] prompt, byte[] chat, byte[] settings, Stream stream);
+  static native byte[] generate(long model, int[] prompt, byte[] chat, Frame[] photos, byte[] settings, Stream stream);
 
   static native long newConversation(long model, byte[] path);
 

@@ -50,6 +50,11 @@ public final class Reply {
     return count("dropped_messages");
   }
 
+  /** Those of the prompt's photos that the conversation did not hold already. */
+  public int getEncodedPhotos() {
+    return count("encoded_photos");
+  }
+
   public int getPromptTokens() {
     return count("prompt_tokens");
   }

@@ -1,0 +1,160 @@
+"""The vision method of a model that takes photos: from one tile to the embeddings of its tokens.
+
+How the model reads those embeddings is learned by running `transformers` on a prompt with one tile.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+from torch._subclasses.fake_tensor import is_fake
+from torch.overrides import TorchFunctionMode
+from torch.utils import _python_dispatch
+from torch.utils import _pytree as pytree
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ... import _core
+from ..._core import Error
+from ..torch.export import summarize
+from . import reference
+from .converter import Conversion, Converter
+from .made_photos import made_photos
+from .tracing import Tracer
+from .weights import LazyWeight
+
+_QUESTION = "What is in this photo?"
+_TOKENS_AFTER = 3
+_READERS = (torch.Tensor.tolist, torch.Tensor.item, torch.Tensor.__bool__, torch.Tensor.__int__)
+
+
+class PhotosRefusedError(Error):
+    """Says why Dragonet cannot give the model photos. Its text alone may still compile."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Photos:
+    """A checkpoint's processor, and the `tiling` from which the runtime does the same."""
+
+    processor: Any
+    tiling: Mapping[str, Any]
+
+
+class _Example(TorchFunctionMode):
+    """Follows a real tile beside the traced one, up to the first weights, and answers what the model asks of it.
+
+    Models ask which tiles of a batch are padding. The runtime gives none such, so the answers hold for every tile.
+    """
+
+    def __init__(self, traced: torch.Tensor, real: torch.Tensor) -> None:
+        super().__init__()
+        self._real = WeakIdKeyDictionary({traced: real})
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        leaves = pytree.tree_leaves((args, kwargs))
+        traced = list(filter(is_fake, leaves))
+        has_weights = any(isinstance(own, LazyWeight | torch.nn.Parameter) for own in leaves)
+        if has_weights or not traced or not all(own in self._real for own in traced):
+            return function(*args, **(kwargs or {}))
+        real_args, real_kwargs = pytree.tree_map_only(is_fake, self._real.get, (args, kwargs or {}))
+        with torch._C.DisableTorchFunction(), _python_dispatch._disable_current_modes():
+            real = function(*real_args, **real_kwargs)
+        if function in _READERS:
+            return real
+        selects = function is torch.Tensor.__getitem__ and getattr(args[1], "dtype", None) == torch.bool
+        result = args[0] if selects and real.shape == args[0].shape else function(*args, **(kwargs or {}))
+        if is_fake(result):
+            self._real[result] = real
+        return result
+
+
+def _agree(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.shape == b.shape and bool((a - b).norm() <= 1e-4 * b.norm())
+
+
+class Vision:
+    def __init__(self, model: Any, photos: Photos, context: int) -> None:
+        self._model, self.tiling = model, photos.tiling
+        # The last tile of a photo shows all of it.
+        self._tiles = [torch.from_numpy(_core.cut_tiles(photos.tiling, own)[0][-1:].copy()) for own in made_photos()]
+        self.example = self._tiles[0]
+        try:
+            self.token = int(model.config.image_token_id)
+            given = self._prompt_of_one_tile(photos.processor)
+            self.run, self.embeddings = self._run_with(given)
+            self.rows = self.embeddings[: self.tile_tokens]
+            self.are_mutual = not _agree(self._run_causally().hidden, self.run.hidden)
+        except (PhotosRefusedError, MemoryError):
+            raise
+        except Exception as error:
+            raise PhotosRefusedError(f"transformers cannot run it on one tile: {summarize(error)}") from error
+        if self.tile_tokens >= context:
+            raise PhotosRefusedError(f"a tile has {self.tile_tokens} tokens, so it needs a larger context")
+        if self.are_mutual and any(own["rows"] * own["columns"] > 1 for own in photos.tiling["layouts"]):
+            raise PhotosRefusedError("the tokens of all of a photo's tiles attend to each other")
+
+    def facts(self) -> dict[str, Any]:
+        """As generate/schema.h has them."""
+        return {name: getattr(self, name) for name in ("tiling", "token", "tile_tokens", "are_mutual")}
+
+    def _prompt_of_one_tile(self, processor: Any) -> dict[str, torch.Tensor]:
+        """The model's inputs for the example's tokens and a few more, cut from those that the processor gives."""
+        text = f"{self.tiling['placeholder']}{_QUESTION}"
+        whole = processor(images=[[Image.new("RGB", (64, 64))]], text=[text], return_tensors="pt")
+        ids, pixels = whole["input_ids"], whole["pixel_values"]
+        places = (ids[0] == self.token).nonzero()[:, 0]
+        self.tile_tokens = len(places) // pixels.shape[:-3].numel()
+        self._pixel_shape = [1] * (pixels.ndim - 3) + list(pixels.shape[-3:])
+        kept = torch.cat([places[: self.tile_tokens], torch.arange(ids.shape[1])[-_TOKENS_AFTER:]])
+        by_token = {name: own[:, kept] for name, own in whole.items() if getattr(own, "shape", None) == ids.shape}
+        return {**by_token, "pixel_values": self.example.reshape(self._pixel_shape)}
+
+    def _run_with(self, given: Mapping[str, torch.Tensor]) -> tuple[reference.Run, torch.Tensor]:
+        """The library's run of that prompt, and the embeddings that its decoder is given."""
+        seen: list[torch.Tensor] = []
+
+        def note(decoder: torch.nn.Module, args: Any, kwargs: Any) -> None:
+            seen.append(kwargs["inputs_embeds"][0])
+
+        with self._model.get_decoder().register_forward_pre_hook(note, with_kwargs=True):
+            run = self._run(given["input_ids"][0], given)
+        return run, seen[0]
+
+    def _run_causally(self) -> reference.Run:
+        return self._run(self.run.tokens, {"inputs_embeds": self.embeddings[None]})
+
+    def _run(self, tokens: torch.Tensor, given: Mapping[str, torch.Tensor]) -> reference.Run:
+        def decode(tokens: torch.Tensor, position: int, cache: Any) -> Any:
+            return self._model(**given, past_key_values=cache, use_cache=True).logits
+
+        return reference.run_of(self._model, decode, tokens, 0, transformers.DynamicCache(config=self._model.config))
+
+    def _features(self, tile: torch.Tensor) -> torch.Tensor:
+        result = self._model.get_image_features(pixel_values=tile.reshape(self._pixel_shape), return_dict=True)
+        return torch.cat([own.reshape(-1, own.shape[-1]) for own in pytree.tree_leaves(result.pooler_output)])
+
+    @functools.cached_property
+    def all_rows(self) -> torch.Tensor:
+        """The embeddings of a few tiles, to calibrate the layers on. Each takes seconds."""
+        with torch.no_grad():
+            return torch.cat([self.rows, *map(self._features, self._tiles[1:])])
+
+    def convert(self, tracer: Tracer, conversion: Conversion) -> Converter:
+        def call(tile: torch.Tensor) -> list[torch.Tensor]:
+            with _Example(tile, self.example):
+                return [self._features(tile)]
+
+        try:
+            module = tracer.trace_encoder(call, [(torch.float32, self.example.shape)])
+            converter = Converter(module, conversion)
+            (tile,) = module.graph.find_nodes(op="placeholder")
+            converter.inputs["tile"] = converter.values[tile] = converter.g.input(torch.float32, self.example.shape)
+            converter.outputs = converter.results(module.graph.output_node().all_input_nodes)
+        except Error as error:
+            raise PhotosRefusedError(f"its vision encoder does not compile: {error}") from error
+        if converter.outputs[0].hints != list(self.rows.shape):
+            raise PhotosRefusedError("its vision encoder does not give one embedding for each of a tile's tokens")
+        return converter

@@ -1,0 +1,63 @@
+// Photos among a chat's messages. A caller writes one as the part {"type": "image", "image": N}, where N is a place
+// among the frames that it gives, and is by default the next. The runtime keeps it as
+// {"type": "image", "id": ..., "width": ..., "height": ...}, where the id is a hash of its pixels.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "generate/schema.h"
+#include "media/image/tiling.h"
+#include "text/chat/chat.h"
+
+namespace dragonet::llm {
+
+using Frames = std::span<const image::Frame>;
+
+struct PhotoName {
+  uint64_t id = 0;
+  int64_t width = 0, height = 0;
+
+  auto operator<=>(const PhotoName&) const = default;
+};
+using NamedFrames = std::map<PhotoName, const image::Frame*>;
+
+// Writes one of a photo's tiles, as the vision encoder takes it.
+using WriteTile = std::function<Status(int64_t index, const TensorView& to)>;
+
+// How a model wants photos in its prompt. It is immutable. For a model that takes none, each photo is an error.
+class PhotoFormat {
+ public:
+  // `data` is untrusted.
+  static Result<PhotoFormat> create(PhotoData data);
+
+  bool takes_photos() const { return tiling_ != nullptr; }
+  const PhotoData& data() const { return data_; }
+  // Gives each part that refers to one of `frames` its lasting form, and returns those frames by their names.
+  Result<NamedFrames> name_photos(Chat& chat, Frames frames, const MemoryBudget& memory) const;
+  // Returns the photos of messages whose parts have their lasting form, in order.
+  Result<std::vector<PhotoName>> photos_in(const Tree& messages) const;
+  // Replaces each placeholder that the chat template has written with the text for its photo.
+  Result<Prompt> expand(const Prompt& prompt, std::span<const PhotoName> photos) const;
+  Result<int64_t> tiles_of(const PhotoName& photo) const;
+  // The result holds its own pixels.
+  Result<WriteTile> cut(const image::Frame& frame, const MemoryBudget& memory) const;
+
+ private:
+  struct Layout {
+    int64_t tiles;
+    std::string_view text;
+  };
+
+  Status expect_photos() const;
+  // These and `cut` are all that use the code for images, which a build may leave out.
+  Status read_tiling();
+  Result<Layout> layout_of(const PhotoName& photo) const;
+  static Result<uint64_t> hash_of(const image::Frame& frame, const MemoryBudget& memory);
+
+  PhotoData data_;
+  std::shared_ptr<const image::Tiling> tiling_;
+  std::u32string placeholder_;
+};
+
+}  // namespace dragonet::llm
