@@ -446,8 +446,14 @@ DRAGONET_API dragonet_status dragonet_llm_chat(dragonet_llm* llm, const char* ch
  * parts, such as [{"type": "image", "image": 0}, {"type": "text", "text": "What is this?"}], where 0 is a place in
  * `photos`. The pixels are read before the first callback. In dragonet_llm_messages a photo's part has its "id", which
  * takes the photo's place in this conversation's next chat. */
-DRAGONET_API dragonet_status dragonet_llm_chat_with_photos(dragonet_llm* llm, const char* chat, const dragonet_frame* photos, size_t photo_count, const char* settings, dragonet_piece_callback callback, dragonet_cancel_callback cancels, void* state, dragonet_reply_info* info);
-DRAGONET_API dragonet_status dragonet_llm_tokenize_with_photos(const dragonet_llm* llm, const char* prompt, const dragonet_frame* photos, size_t photo_count, int32_t* tokens, size_t capacity, size_t* count);
+DRAGONET_API dragonet_status dragonet_llm_chat_with_photos(dragonet_llm* llm, const char* chat,
+                                                           const dragonet_frame* photos, size_t photo_count,
+                                                           const char* settings, dragonet_piece_callback callback,
+                                                           dragonet_cancel_callback cancels, void* state,
+                                                           dragonet_reply_info* info);
+DRAGONET_API dragonet_status dragonet_llm_tokenize_with_photos(const dragonet_llm* llm, const char* prompt,
+                                                               const dragonet_frame* photos, size_t photo_count,
+                                                               int32_t* tokens, size_t capacity, size_t* count);
 /* Makes another conversation over the same weights and tokenizer, which may outlive `llm`. It is the one that was saved
  * to `path`, or an empty one if that is NULL. */
 DRAGONET_API dragonet_status dragonet_llm_conversation(const dragonet_llm* llm, const char* path,

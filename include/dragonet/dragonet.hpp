@@ -269,9 +269,12 @@ class LanguageModel {
   }
 
   // The same with photos, to which parts such as {"type": "image", "image": 0} refer.
-  dragonet_reply_info chat(const std::string& chat_json, const std::vector<dragonet_frame>& photos, const std::string& settings_json, const PieceListener& listener, const std::function<bool()>& cancels = {}) {
+  dragonet_reply_info chat(const std::string& chat_json, const std::vector<dragonet_frame>& photos,
+                           const std::string& settings_json, const PieceListener& listener,
+                           const std::function<bool()>& cancels = {}) {
     return reply(listener, cancels, [&](void* state, dragonet_reply_info* info) {
-      return dragonet_llm_chat_with_photos(handle_.get(), chat_json.c_str(), photos.data(), photos.size(), settings_json.c_str(), hear, ask, state, info);
+      return dragonet_llm_chat_with_photos(handle_.get(), chat_json.c_str(), photos.data(), photos.size(),
+                                           settings_json.c_str(), hear, ask, state, info);
     });
   }
 

@@ -88,7 +88,8 @@ DGN_NATIVE(jintArray, tokenize)(JNIEnv* env, jclass native, jlong model, jbyteAr
     const std::string own = java.text(json);
     const std::vector<dragonet_frame> frames = frames_from(env, photos);
     return java.to_java(collect<std::vector<jint>>([&](int32_t* to, size_t capacity, size_t* count) {
-      return dragonet_llm_tokenize_with_photos(from_handle<dragonet_llm>(model), own.c_str(), frames.data(), frames.size(), to, capacity, count);
+      return dragonet_llm_tokenize_with_photos(from_handle<dragonet_llm>(model), own.c_str(), frames.data(),
+                                               frames.size(), to, capacity, count);
     }));
   });
 }
@@ -116,8 +117,9 @@ DGN_NATIVE(jbyteArray, generate)(JNIEnv* env, jclass native, jlong model, jintAr
     Listener listener{java, stream, java.checked(java->GetMethodID(kind, "accept", "(I[B)Z")),
                       java.checked(java->GetMethodID(kind, "goesOn", "()Z"))};
     check(java.checked(chat != nullptr
-                           ? dragonet_llm_chat_with_photos(llm, java.text(chat).c_str(), frames.data(), frames.size(), own.c_str(), Listener::hear,
-                                               Listener::cancels, &listener, nullptr)
+                           ? dragonet_llm_chat_with_photos(llm, java.text(chat).c_str(), frames.data(), frames.size(),
+                                                           own.c_str(), Listener::hear, Listener::cancels, &listener,
+                                                           nullptr)
                            : dragonet_llm_generate_json(llm, tokens.data(), tokens.size(), own.c_str(),
                                                         Listener::hear_text, Listener::cancels, &listener, nullptr)));
     return java.to_java(collect<std::string>(

@@ -108,7 +108,8 @@ Status give_json(dragonet_llm* llm, Tree (llm::LanguageModel::*read)() const, ch
 
 // The prompt is `chat`, unless that is null.
 Status write_reply(dragonet_llm* llm, const int32_t* prompt, size_t count, llm::Chat* chat,
-                   const llm::Settings& settings, Listener listener, dragonet_reply_info* info, llm::Frames frames = {}) {
+                   const llm::Settings& settings, Listener listener, dragonet_reply_info* info,
+                   llm::Frames frames = {}) {
   DGN_REQUIRE(llm != nullptr && (prompt != nullptr || count == 0) &&
                   (listener.hears_text != nullptr || listener.hears_piece != nullptr),
               "llm, prompt or callback is null");
@@ -190,7 +191,9 @@ dragonet_status dragonet_llm_tokenize_json(const dragonet_llm* llm, const char* 
   return dragonet_llm_tokenize_with_photos(llm, prompt, nullptr, 0, tokens, capacity, count);
 }
 
-dragonet_status dragonet_llm_tokenize_with_photos(const dragonet_llm* llm, const char* prompt, const dragonet_frame* photos, size_t photo_count, int32_t* tokens, size_t capacity, size_t* count) {
+dragonet_status dragonet_llm_tokenize_with_photos(const dragonet_llm* llm, const char* prompt,
+                                                  const dragonet_frame* photos, size_t photo_count, int32_t* tokens,
+                                                  size_t capacity, size_t* count) {
   return report([&]() -> Status {
     DGN_REQUIRE(llm != nullptr && prompt != nullptr, "llm or prompt is null");
     DGN_LET(const Tree given, json_argument(prompt, "prompt"));
@@ -240,7 +243,10 @@ dragonet_status dragonet_llm_chat(dragonet_llm* llm, const char* chat, const cha
   return dragonet_llm_chat_with_photos(llm, chat, nullptr, 0, settings, callback, cancels, state, info);
 }
 
-dragonet_status dragonet_llm_chat_with_photos(dragonet_llm* llm, const char* chat, const dragonet_frame* photos, size_t photo_count, const char* settings, dragonet_piece_callback callback, dragonet_cancel_callback cancels, void* state, dragonet_reply_info* info) {
+dragonet_status dragonet_llm_chat_with_photos(dragonet_llm* llm, const char* chat, const dragonet_frame* photos,
+                                              size_t photo_count, const char* settings,
+                                              dragonet_piece_callback callback, dragonet_cancel_callback cancels,
+                                              void* state, dragonet_reply_info* info) {
   return report([&]() -> Status {
     DGN_REQUIRE(chat != nullptr, "chat is null");
     DGN_LET(const llm::Settings own, json_settings(llm, settings));

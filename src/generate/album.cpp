@@ -43,7 +43,8 @@ Result<Album> Album::next(const PhotoFormat& format, Decoder& decoder, const Tre
     std::shared_ptr<Photo>& photo = album.photos_[name];
     if (!photo && photos_.contains(name)) photo = photos_.at(name);
     if (!photo) {
-      DGN_REQUIRE(frames.contains(name), "a message has only the id of a photo, which this conversation does not hold; ",
+      DGN_REQUIRE(frames.contains(name),
+                  "a message has only the id of a photo, which this conversation does not hold; ",
                   "give the photo itself");
       DGN_LET(photo, blank_photo(format, decoder, name));
       DGN_LET(photo->write_tile, format.cut(*frames.at(name), decoder.program().memory()));

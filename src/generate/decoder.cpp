@@ -82,7 +82,8 @@ void Decoder::forget_tokens() {
   stepped_count_ = 0;
 }
 
-Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length, Interruption* interruption, GivenRows* given) {
+Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length, Interruption* interruption,
+                                  GivenRows* given) {
   TensorView rows = embeddings_.view();
   rows.type.shape[0] = 1;
   TensorView row = rows;
@@ -105,7 +106,8 @@ Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length,
   return rows;
 }
 
-Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption, GivenRows* given) {
+Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption,
+                           GivenRows* given) {
   stepped_count_ = 0;
   DGN_LET(const TensorView rows, embed(tokens, length, interruption, given));
   int64_t position = std::ssize(history_.tokens());
@@ -132,7 +134,8 @@ Result<std::pair<int64_t, int64_t>> Decoder::next_chunk(std::span<const Token> t
   return std::pair(length, std::min(count, length));
 }
 
-Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption, GivenRows* given) {
+Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption,
+                                       GivenRows* given) {
   for (const Token& token : tokens) {
     if (token >= 0 || given == nullptr) DGN_TRY(expect_known({&token, 1}));
   }
@@ -146,7 +149,8 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     DGN_LET(const auto chunk, next_chunk(tokens, singly-- > 0));
     const int64_t length = chunk.first;
     const auto part = tokens.first(chunk.second);
-    if (all_logits == nullptr && left >= kUncertainTokens && left - std::ssize(part) < kUncertainTokens) DGN_TRY(history_.save());
+    if (all_logits == nullptr && left >= kUncertainTokens && left - std::ssize(part) < kUncertainTokens)
+      DGN_TRY(history_.save());
     const Status status = run_layers(part, length, interruption, given);
     if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1 && length != mutual_rows_) {
       singly = std::ssize(part);

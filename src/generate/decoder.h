@@ -43,7 +43,8 @@ class Decoder {
 
   // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
   // null, it gets every token's. A token may be negative only if there are `given` rows.
-  Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption, GivenRows* given = nullptr);
+  Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption,
+                                GivenRows* given = nullptr);
 
   // How many guesses `step` takes. 0 if the head has only one row, or the state cannot take them back.
   int64_t most_guesses() const { return logits_.type.shape[0] - 1; }
@@ -60,7 +61,8 @@ class Decoder {
   // Returns the length of the graph that is to run next, and how many of the tokens it takes.
   Result<std::pair<int64_t, int64_t>> next_chunk(std::span<const Token> tokens, bool is_single) const;
   // Runs a graph of `length` on the tokens, into `hidden_`.
-  Status run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption, GivenRows* given = nullptr);
+  Status run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption,
+                    GivenRows* given = nullptr);
   // Runs the head on some rows of `hidden_`, into `logits_`.
   Status run_head(int64_t first, int64_t rows, Interruption* interruption);
   // Fills the first `length` rows of `embeddings_`, and returns them.

@@ -90,7 +90,8 @@ Result<Tokens> LanguageModel::chat_prompt(Chat chat, Frames frames) const {
   return text_->chat_prompt(chat);
 }
 
-Status LanguageModel::chat_logits(Chat chat, Frames frames, size_t count, float* all_logits, Interruption* interruption, std::string_view adapter) {
+Status LanguageModel::chat_logits(Chat chat, Frames frames, size_t count, float* all_logits, Interruption* interruption,
+                                  std::string_view adapter) {
   DGN_REQUIRE(!decoder_.has_encoder(), "this model has an encoder, so give the tokens for that as source");
   DGN_LET(const NamedFrames named, text_->photos().name_photos(chat, frames, program_->memory()));
   DGN_LET(Tokens prompt, text_->chat_prompt(chat));
@@ -267,7 +268,8 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
 }
 
 void LanguageModel::abandon_reply() {
-  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, album_, tokens_, source_, encoded_, pending_);
+  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, album_, tokens_, source_, encoded_,
+          pending_);
   decoder_.history().forget();
   cancel();
 }

@@ -68,7 +68,8 @@ class LanguageModel {
   Status logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption = nullptr,
                 std::string_view adapter = {}, std::span<const Token> source = {});
   // Likewise for the `count` tokens of a chat's prompt, with its photos.
-  Status chat_logits(Chat chat, Frames frames, size_t count, float* all_logits, Interruption* interruption, std::string_view adapter);
+  Status chat_logits(Chat chat, Frames frames, size_t count, float* all_logits, Interruption* interruption,
+                     std::string_view adapter);
   // These begin a reply, and keep what the cache has of its prompt. An error leaves the reply in hand.
   Status start(Tokens prompt, const Settings& settings);
   // The frames are read only during this call.
@@ -111,7 +112,7 @@ class LanguageModel {
   std::optional<constraint::Matcher> matcher_;
   ReplyReader reader_;
   Chat chat_;
-  Album album_;  // Of that chat.
+  Album album_;    // Of that chat.
   Tokens tokens_;  // The prompt and the reply so far. With an encoder, the start tokens take the prompt's place.
   Tokens source_, encoded_;  // The prompt that is for the encoder, and the last that it has run on.
   int64_t min_new_tokens_ = 0, max_new_tokens_ = 0;

@@ -28,7 +28,8 @@ std::span<const Tree> parts_of(const Tree& message) {
 Tree part_for(const PhotoName& photo) {
   std::array<char, kHexadecimal> id{};
   char* end = std::to_chars(id.data(), id.data() + id.size(), photo.id, kHexadecimal).ptr;
-  return Tree::Map{{"type", "image"}, {"id", std::string(id.data(), end)}, {"width", photo.width}, {"height", photo.height}};
+  return Tree::Map{
+      {"type", "image"}, {"id", std::string(id.data(), end)}, {"width", photo.width}, {"height", photo.height}};
 }
 
 Result<PhotoName> name_in(const Tree& part) {
@@ -36,9 +37,10 @@ Result<PhotoName> name_in(const Tree& part) {
   const auto* width = field_as<int64_t>(part, "width");
   const auto* height = field_as<int64_t>(part, "height");
   uint64_t hash = 0;
-  DGN_REQUIRE(id != nullptr && width != nullptr && height != nullptr &&
-                  std::from_chars(id->data(), id->data() + id->size(), hash, kHexadecimal).ptr == id->data() + id->size(),
-              "a message has an image with no photo; give the photo with it");
+  DGN_REQUIRE(
+      id != nullptr && width != nullptr && height != nullptr &&
+          std::from_chars(id->data(), id->data() + id->size(), hash, kHexadecimal).ptr == id->data() + id->size(),
+      "a message has an image with no photo; give the photo with it");
   return PhotoName{hash, *width, *height};
 }
 
@@ -79,7 +81,9 @@ Status PhotoFormat::read_tiling() {
 
 // Without a tiling, nothing calls these.
 Result<PhotoFormat::Layout> PhotoFormat::layout_of(const PhotoName& /*photo*/) const { return expect_photos().error(); }
-Result<uint64_t> PhotoFormat::hash_of(const image::Frame& /*frame*/, const MemoryBudget& /*memory*/) { return uint64_t{0}; }
+Result<uint64_t> PhotoFormat::hash_of(const image::Frame& /*frame*/, const MemoryBudget& /*memory*/) {
+  return uint64_t{0};
+}
 Result<WriteTile> PhotoFormat::cut(const image::Frame& /*frame*/, const MemoryBudget& /*memory*/) const {
   return expect_photos().error();
 }

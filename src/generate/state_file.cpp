@@ -135,10 +135,11 @@ Result<SavedChat> load_state(const std::string& path, const ModelText& text, Dec
   const Tree::List* list = messages.ok() ? messages->as<Tree::List>() : nullptr;
   if (list == nullptr || (!list->empty() && !validate({*messages}).ok()))
     return bad_state("it is damaged: its messages are malformed");
-  Result<Album> album =
-      Album::restore(text.photos(), decoder, *messages, {next + header.message_bytes, static_cast<size_t>(photo_bytes)});
+  Result<Album> album = Album::restore(text.photos(), decoder, *messages,
+                                       {next + header.message_bytes, static_cast<size_t>(photo_bytes)});
   if (album.ok()) return SavedChat{std::move(*messages), std::move(*album)};
-  return album.error().code() == ErrorCode::kOutOfMemory ? album.error() : bad_state("it is damaged: its photos are malformed");
+  return album.error().code() == ErrorCode::kOutOfMemory ? album.error()
+                                                         : bad_state("it is damaged: its photos are malformed");
 }
 
 }  // namespace dragonet::llm

@@ -18,8 +18,8 @@ import numpy as np
 from .. import llm
 from .._core import Error
 from ..device import Deployment
-from ..tasks.llm.photos import take_photos
 from ..tables import printable
+from ..tasks.llm.photos import take_photos
 from ..text_files import read_text
 from . import on_device
 from .calling import add_load_arguments, load_program
@@ -51,7 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", type=user_path, help="a language model's .dgn file")
     parser.add_argument("messages", nargs="*", help="answer these and end; by default they are read from the input")
     parser.add_argument("--system", metavar="TEXT", help="a system message")
-    parser.add_argument("--image", action="append", type=user_path, metavar="FILE", help="a photo for the first message; may be repeated")
+    parser.add_argument(
+        "--image",
+        action="append",
+        type=user_path,
+        metavar="FILE",
+        help="a photo for the first message; may be repeated",
+    )
     for name, meaning in _IN_JSON.items():
         parser.add_argument(f"--{name.replace('_', '-')}", metavar="JSON", help=f"{meaning}; or a file of that")
     parser.add_argument("--begin", metavar="TEXT", help="how each reply begins")

@@ -164,7 +164,8 @@ Result<Prompt> ChatTemplate::render(const Chat& chat, const std::tm* date, jinja
   Context c(data_.characters, budget, date);
   Value variables = variables_of(c, data_.variables, chat);
   Values messages;
-  for (const Tree& message : *chat.messages.as<Tree::List>()) c.push(messages, message_of(c, message, data_.needs_parts));
+  for (const Tree& message : *chat.messages.as<Tree::List>())
+    c.push(messages, message_of(c, message, data_.needs_parts));
   DGN_TRY(c.status());
 
   const Value opens = field_of(c, variables, U"add_generation_prompt");

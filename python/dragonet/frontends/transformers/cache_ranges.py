@@ -139,7 +139,11 @@ class _Observer(Eager):
 
 
 def measure_caches(
-    trace: Trace, weights: Sequence[LazyWeight], updates: Updates, stretches: Sequence[tuple[torch.Tensor, dict[Node, torch.Tensor]]], context: int
+    trace: Trace,
+    weights: Sequence[LazyWeight],
+    updates: Updates,
+    stretches: Sequence[tuple[torch.Tensor, dict[Node, torch.Tensor]]],
+    context: int,
 ) -> dict[str, CacheRange]:
     """By cache. A stretch is tokens of the trace's length, and the values of any nodes that are not to be computed."""
     last = context - trace.length

@@ -37,7 +37,13 @@ class Calls(Sequence[list[torch.Tensor]]):
     """
 
     def __init__(
-        self, cut: Cut, conversion: Conversion, rows: torch.Tensor, fitted: int, last: int, encoder: Encoder | Vision | None
+        self,
+        cut: Cut,
+        conversion: Conversion,
+        rows: torch.Tensor,
+        fitted: int,
+        last: int,
+        encoder: Encoder | Vision | None,
     ) -> None:
         self._cut, self._weights, self._rows = cut, conversion.matrices.weights, rows
         self._fitted, self._encoder = fitted, encoder
@@ -48,7 +54,9 @@ class Calls(Sequence[list[torch.Tensor]]):
             for choice in range(choices)
             for i in range(share)
         ]
-        unseen = [(row, scalars_for(0, choice, choices)) for choice in range(choices) for row in range(fitted, len(rows))]
+        unseen = [
+            (row, scalars_for(0, choice, choices)) for choice in range(choices) for row in range(fitted, len(rows))
+        ]
         self._calls += unseen
         self.held_out = len(unseen)
 
@@ -72,7 +80,7 @@ class Calls(Sequence[list[torch.Tensor]]):
         return embeddings
 
     def for_caches(self, most: int) -> list[tuple[torch.Tensor, dict[Any, torch.Tensor]]]:
-        """Up to `most` rows of text and half as many with photos: their tokens, and any embeddings in place of those."""
+        """Up to `most` rows of text and half as many with photos: their tokens, and any embeddings for those."""
         plain = [(row, {}) for row in self._rows[: self._fitted : -(-self._fitted // most)]]
         node = self._cut.embeddings[0]
         return plain + [

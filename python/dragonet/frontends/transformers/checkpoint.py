@@ -143,7 +143,11 @@ class Checkpoint:
 
     def load_model(self, with_vision: bool = False) -> Any:
         """In fp32, with the plainest forms of attention and experts. Its matrices are `LazyWeight`s."""
-        kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(self.config)] if with_vision else self._decoder_class()
+        kind = (
+            transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(self.config)]
+            if with_vision
+            else self._decoder_class()
+        )
         with _reading(f"the weights of {self._name}"):
             model = self._load_adapted(self._adapter, kind) if self._adapter else self._load(kind)
             if self._gguf:
@@ -158,7 +162,11 @@ class Checkpoint:
 
     def _decoder_class(self) -> Any:
         """The one that generates, with its encoder if it has one. None if the library has no such class."""
-        kinds = ("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ") if self.config.is_encoder_decoder else ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT")
+        kinds = (
+            ("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ")
+            if self.config.is_encoder_decoder
+            else ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT")
+        )
         mappings = (getattr(transformers, f"MODEL_FOR_{kind}_MAPPING") for kind in kinds)
         return next((own[type(self.config)] for own in mappings if type(self.config) in own), None)
 

@@ -25,7 +25,9 @@ def _page() -> Image.Image:
     picture = Image.new("RGB", (_SIDE // 2, _SIDE // 2), "white")
     draw = ImageDraw.Draw(picture)
     for line in range(8):
-        draw.text((8, 8 + 14 * line), f"Invoice {1047 + 313 * line}: {line + 2} boxes, total {19.5 * (line + 1):.2f}", "black")
+        draw.text(
+            (8, 8 + 14 * line), f"Invoice {1047 + 313 * line}: {line + 2} boxes, total {19.5 * (line + 1):.2f}", "black"
+        )
         draw.rectangle((16 + 28 * line, 240 - (37 * line + 20) % 100, 36 + 28 * line, 240), (40, 90 + 20 * line, 200))
     return picture
 

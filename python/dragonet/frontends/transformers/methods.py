@@ -246,7 +246,10 @@ class _Builder:
             first = first if first + length <= len(self._tokens) else 0
             rows = slice(first, first + length)
             for run in self._runs:
-                inputs = [self._embedded(run.tokens[rows]), *scalars_for(run.position + first, run.choice, self._choices)]
+                inputs = [
+                    self._embedded(run.tokens[rows]),
+                    *scalars_for(run.position + first, run.choice, self._choices),
+                ]
                 self.model.add_reference(inputs, [run.hidden[rows]], first > 0 or self._encoder is not None)
             first += length
         if self.vision and self._mutual_length:

@@ -51,9 +51,12 @@ class Cut:
         later |= _following(graph, [self.position, *others])
         # What the layers need of the tokens: their embeddings, and whatever else the model looks up for each.
         self.embeddings = [node for node in graph.nodes if node in of_tokens - later and later & node.users.keys()]
-        of_data = of_tokens | _following(graph, [*self.sources[:1], *self.old_states])
-        # A source's second input is its length.
-        for node in _following(graph, [self.position, *self.sources[1:]]) - of_data:
+        # A source's tokens and their count stay on the CPU too, up to the lookup of their embeddings.
+        whole = [node for node in self.sources if not node.meta["val"].is_floating_point()]
+        of_whole = _following(graph, whole[:1])
+        lookups = [node for node in of_whole if node.target is markers.lookup]
+        of_data = of_tokens | _following(graph, [*lookups, *(set(others) - set(whole))])
+        for node in _following(graph, [self.position, *whole]) - of_data:
             node.meta["nn_module_stack"] = {"": (POSITIONS, "")}
 
     @property

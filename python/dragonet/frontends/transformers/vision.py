@@ -66,8 +66,10 @@ class _Example(TorchFunctionMode):
             return real
         selects = function is torch.Tensor.__getitem__ and getattr(args[1], "dtype", None) == torch.bool
         result = args[0] if selects and real.shape == args[0].shape else function(*args, **(kwargs or {}))
-        if is_fake(result):
-            self._real[result] = real
+        pairs = zip(pytree.tree_leaves(result), pytree.tree_leaves(real), strict=False)
+        for own, value in pairs:
+            if is_fake(own):
+                self._real[own] = value
         return result
 
 

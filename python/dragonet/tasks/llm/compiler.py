@@ -11,8 +11,9 @@ from ... import _core
 from ..._core import Error
 from ...cautions import warn
 from ...compiler.compiling import Occasion, Source
+from ...frontends.transformers.files import Files
 from ...quiet import quietly
-from ...settings import PathLike
+from ...settings import PathLike, path_text
 from .adapters import open_adapters, warn_of_other_templates
 from .calibration import Texts, encoder_examples, named_file, read_texts, stretches
 from .chat_template import closing_tokens, convert_templates, processor_template
@@ -36,12 +37,20 @@ def _longest_context(config: Any) -> int:
     return trained
 
 
+def _has_encoder(checkpoint: PathLike) -> bool:
+    """Such models are small, and 8 bits would change most of their replies, so by default they stay in floats."""
+    is_file = Path(path_text(checkpoint, "the checkpoint")).is_file()
+    return not is_file and bool(Files(checkpoint).read_json("config.json").get("is_encoder_decoder"))
+
+
 def _usual_context(config: Any, has_encoder: bool, photos: Any) -> int:
     if photos:
         # Two of the largest photos fit, with some text.
         return max(DEFAULT_CONTEXT, 1 << (2 * most_tokens(photos) + DEFAULT_CONTEXT // 4).bit_length())
     # An encoder's work grows with the square of its length, so one whose config sets no limit is given a short one.
-    return DEFAULT_ENCODER_CONTEXT if has_encoder and not hasattr(config, "max_position_embeddings") else DEFAULT_CONTEXT
+    return (
+        DEFAULT_ENCODER_CONTEXT if has_encoder and not hasattr(config, "max_position_embeddings") else DEFAULT_CONTEXT
+    )
 
 
 def _context(asked: int | None, longest: int, usual: int) -> int:
@@ -69,7 +78,9 @@ def _build(source: Any, request: _Request, occasion: Occasion, options: StageOpt
     from ...frontends.transformers.vision import PhotosRefusedError
 
     if source.config.is_encoder_decoder and source.input_name != "input_ids":
-        raise Error(f"the encoder of '{source.config.model_type}' takes no text; for speech, use dragonet.speech.compile")
+        raise Error(
+            f"the encoder of '{source.config.model_type}' takes no text; for speech, use dragonet.speech.compile"
+        )
     if source.config.is_encoder_decoder and request.adapters:
         raise Error("a model with an encoder takes no adapters; compile an adapter's own folder, which merges it")
     processor, refusal = None, "it was compiled with photos=False" if request.photos is False else ""
@@ -115,7 +126,9 @@ def _build_with(
         return methods.build(model, facts, options.encoder_job(length, *examples))
     rows, held_out = stretches(request.texts, own_tokenizer, facts["chat"], vocabulary, length)
     adapters = [source.load_adapter(model, name, files) for name, files in request.adapters.items()]
-    return methods.build(model, facts, dataclasses.replace(options.job(length, rows, held_out, adapters), photos=photos))
+    return methods.build(
+        model, facts, dataclasses.replace(options.job(length, rows, held_out, adapters), photos=photos)
+    )
 
 
 def compile(
@@ -148,7 +161,7 @@ def compile(
             chooses one or none.
         target: "cpu", a SoC such as "SM8650" for its NPU, or a list.
         precision: On the CPU "w8a8" (the default), "w4a8" or "fp32". On the NPU "w8a16" (the default), "w4a16",
-            "w4a16-channel" or "fp16". May be a dict by target.
+            "w4a16-channel" or "fp16". May be a dict by target. A model with an encoder is in floats by default.
         precision_overrides: {module_glob: precision}, such as {"layers.*.mlp.down_proj": "w8a8"}.
         context: The most tokens of a prompt and its reply together; by default 2048. With an encoder, the most of
             each; by default the model's own limit, or 512 if it has none.
@@ -194,6 +207,7 @@ def compile(
         shard_bytes=shard_bytes,
         online_prepare=online_prepare,
         tune=tune,
+        prefers_floats=lambda: _has_encoder(checkpoint),
     )
     program._sources = [path.absolute() for path in sources]
     return LanguageModel(program)

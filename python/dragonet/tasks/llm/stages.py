@@ -34,12 +34,14 @@ def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
     return CACHE_DTYPES[asked.lower()]
 
 
-def _precisions(target: Any, precision: Any) -> dict[str, str]:
+def _precisions(target: Any, precision: Any, prefers_floats: Callable[[], bool]) -> dict[str, str]:
     """Unless asked otherwise, weights take 8 bits, which costs little accuracy. A GPU has no integers."""
     targets = resolve_targets(target, precision)
     named = {name for name, _ in targets} if isinstance(precision, str) else set()
     if isinstance(precision, Mapping):
         named = {_core.resolve_target(name, "")[0] for name, own in precision.items() if own}
+    if len(named) < len(targets) and prefers_floats():
+        named |= {name for name, own in targets if own in _FLOAT_PRECISIONS}
     return {
         name: own if name in named or name.endswith(":gpu") else "w8a8" if name == "cpu" else "w8a16"
         for name, own in targets
@@ -103,12 +105,13 @@ def compile_stages(
     shard_bytes: int | None = None,
     online_prepare: bool = False,
     tune: bool = False,
+    prefers_floats: Callable[[], bool] = lambda: False,
 ) -> Program:
-    """The options are those of `dragonet.llm.compile`."""
+    """The options are those of `dragonet.llm.compile`. With `prefers_floats`, the default precision is a float."""
     expect_flags(quick=quick, fallback=fallback)
     expect_check(check)
     npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune) | {"counts_cycles": True}
-    precisions = _precisions(target, precision)
+    precisions = _precisions(target, precision, prefers_floats)
     cache = _cache_dtype(kv_cache, list(precisions.items()))
     npus = [name for name in precisions if name != "cpu" and not name.endswith(":gpu")]
     are_recent = all(map(_core.has_decoder_features, npus))

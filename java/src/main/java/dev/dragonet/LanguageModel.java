@@ -209,7 +209,8 @@ public final class LanguageModel implements AutoCloseable {
     synchronized (turn) {
       byte[] json = chat == null ? null : chat.json;
       Frame[] photos = chat == null ? new Frame[0] : chat.photos;
-      byte[] facts = handle.call(model -> Native.generate(model, prompt, json, photos, Json.bytes(sampling.settings), stream));
+      byte[] facts =
+          handle.call(model -> Native.generate(model, prompt, json, photos, Json.bytes(sampling.settings), stream));
       return new Reply(text.toString(), JsonReader.asMap(JsonReader.read(facts)));
     }
   }

@@ -33,7 +33,7 @@ public final class Message {
     }
     StringBuilder text = new StringBuilder();
     for (Object part : (List<?>) content) {
-      Object own = part instanceof Map ? ((Map<?, ?>) part).get("text") : null;
+      Object own = part instanceof Map ? ((Map < ?, ? >) part).get("text") : null;
       text.append(own instanceof String ? own : "");
     }
     return text.toString();
@@ -46,7 +46,9 @@ public final class Message {
     return part;
   }
 
-  /** Its fields as the C API takes them. Each of its photos is added to {@code photos}, and written as its place there. */
+  /**
+   * Its fields as the C API takes them. Each of its photos is added to {@code photos}, and written as its place there.
+   */
   Map<String, Object> numbered(List<Frame> photos) {
     if (!(fields.get("content") instanceof List)) {
       return fields;

@@ -1,0 +1,182 @@
+"""Photos among a chat's messages, held against `transformers`."""
+
+import functools
+import json
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import dragonet
+import photo_models as made
+from dragonet import llm
+from photo_models import message, photo
+from support import sqnr
+
+BOTH = ["idefics3", "gemma3"]
+GREEDY = {"max_new_tokens": 12, "temperature": 0}
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    @functools.cache
+    def compile_family(family):
+        folder = tmp_path_factory.mktemp(family)
+        reference, processor = made.save_checkpoint(folder, family)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", dragonet.CompileWarning)
+            return reference, processor, llm.compile(folder, precision="fp32")
+
+    return compile_family
+
+
+def true_logits(reference, processor, chat):
+    with torch.no_grad():
+        return reference(**made.inputs_for(processor, chat)).logits[0].numpy()
+
+
+def true_reply(reference, processor, chat):
+    given = made.inputs_for(processor, chat)
+    ids = reference.generate(**given, max_new_tokens=12, do_sample=False)[0, given["input_ids"].shape[1] :]
+    return processor.decode(ids, skip_special_tokens=True)
+
+
+def reply(talk, chat, **options):
+    return "".join(talk.generate(chat, **GREEDY | options))
+
+
+@pytest.mark.parametrize(
+    "family", [own if own in BOTH else pytest.param(own, marks=pytest.mark.sweep) for own in made.FAMILIES]
+)
+def test_a_family_gives_the_tokens_logits_and_replies_of_transformers(family, compiled):
+    reference, processor, model = compiled(family)
+    assert model.takes_photos
+    chats = [
+        [message("user", photo(1), "What is it?")],
+        [
+            message("user", "Compare", photo(2, 20, 90), "with", photo(3)),
+            message("assistant", "No"),
+            message("user", "Do"),
+        ],
+        [message("user", "Hello")],
+    ]
+    for chat in chats:
+        assert model.tokenize(chat) == made.inputs_for(processor, chat)["input_ids"][0].tolist()
+        assert sqnr(true_logits(reference, processor, chat), model.logits(chat)) > 70
+        for speculate in (False, True):
+            assert reply(model.conversation(), chat, speculate=speculate) == true_reply(reference, processor, chat)
+    assert model.tokenize([{"role": "user", "content": "Hello"}]) == model.tokenize(chats[2])
+
+
+@pytest.mark.parametrize("family", BOTH)
+def test_a_photo_is_encoded_once_and_never_passes_for_another(family, compiled):
+    reference, processor, model = compiled(family)
+    talk, first = model.conversation(), [message("user", photo(1), "What is it? Tell me all that you can.")]
+    reply(talk, first)
+    assert talk.last_reply.encoded_photos == 1
+    opening = talk.last_reply.prompt_tokens
+    later = [*first, message("assistant", "A cat"), message("user", "Sure?")]
+    assert reply(talk, later) == true_reply(reference, processor, later)
+    assert talk.last_reply.encoded_photos == 0
+    assert talk.last_reply.reused_tokens >= opening - 16
+    # The cache is of no use behind another opening, but the photo's embeddings still are.
+    moved = [message("system", "Be brief"), *later]
+    assert reply(talk, moved, repetition_penalty=1.0001) == true_reply(reference, processor, moved)
+    assert (talk.last_reply.encoded_photos, talk.last_reply.reused_tokens) == (0, 0)
+    other = [moved[0], message("user", photo(5), first[0]["content"][1]["text"]), *moved[2:]]
+    assert talk.tokenize(other) == talk.tokenize(moved)
+    assert reply(talk, other) == true_reply(reference, processor, other) != true_reply(reference, processor, moved)
+    assert talk.last_reply.encoded_photos == 1
+
+
+@pytest.mark.parametrize("family", BOTH)
+def test_a_saved_conversation_needs_no_pixels(family, compiled, tmp_path):
+    reference, processor, model = compiled(family)
+    talk, first = model.conversation(), [message("user", photo(1), "What is it?")]
+    # Nothing of this reply is read, so the photo has not been encoded yet.
+    talk.generate(first)
+    talk.save(tmp_path / "talk")
+    again = model.conversation(tmp_path / "talk")
+    question = again.messages[0]
+    assert question["content"][0].keys() == {"type", "id", "width", "height"}
+    assert reply(again, [question]) == true_reply(reference, processor, first)
+    assert again.last_reply.encoded_photos == 0
+    with pytest.raises(dragonet.Error, match="only the id of a photo, which this conversation does not hold"):
+        model.conversation().generate([question])
+    (tmp_path / "short").write_bytes((tmp_path / "talk").read_bytes()[:-4])
+    with pytest.raises(dragonet.Error, match="damaged"):
+        model.conversation(tmp_path / "short")
+
+
+def test_dropping_the_oldest_messages_drops_their_photos(compiled):
+    reference, processor, model = compiled("idefics3")
+    turns = [[message("user", photo(seed), "And this?"), message("assistant", "A cat")] for seed in range(8)]
+    chat, talk = [own for turn in turns for own in turn][:-1], model.conversation()
+    with pytest.raises(dragonet.Error, match="but the context holds 256"):
+        talk.generate(chat)
+    text = reply(talk, chat, when_full="drop_oldest")
+    kept = chat[talk.last_reply.dropped_messages :]
+    assert text == true_reply(reference, processor, kept)
+    assert 0 < talk.last_reply.encoded_photos == (len(kept) + 1) // 2 < 8
+    reply(talk, chat, when_full="drop_oldest", min_new_tokens=150, max_new_tokens=150)
+    assert (talk.last_reply.new_tokens, talk.last_reply.encoded_photos) == (150, 0)
+
+
+def test_a_photo_may_be_an_image_an_array_or_a_path(compiled, tmp_path):
+    _, _, model = compiled("idefics3")
+    photo(1).save(tmp_path / "a.png")
+    expected = model.logits([message("user", photo(1))])
+    for part in ({"image": np.asarray(photo(1))}, {"image": tmp_path / "a.png"}, {"path": str(tmp_path / "a.png")}):
+        assert np.array_equal(model.logits([{"role": "user", "content": [{"type": "image", **part}]}]), expected)
+    typed = model.tokenize([message("user", photo(1), "<image>")])
+    assert len(typed) == len(expected) + len("<image>")
+    with pytest.raises(dragonet.Error, match="needs its photo"):
+        model.generate([{"role": "user", "content": [{"type": "image"}]}])
+
+
+def test_the_command_takes_a_photo(compiled, tmp_path, capsys):
+    from dragonet.cli import main
+
+    reference, processor, model = compiled("idefics3")
+    model.save(tmp_path / "m.dgn")
+    photo(1).save(tmp_path / "a.png")
+    main(
+        [
+            "chat",
+            str(tmp_path / "m.dgn"),
+            "What?",
+            "Why?",
+            f"--image={tmp_path / 'a.png'}",
+            "--max-new-tokens=12",
+            "--json",
+        ]
+    )
+    first, second = json.loads(capsys.readouterr().out)["replies"]
+    assert first["text"] == true_reply(reference, processor, [message("user", photo(1), "What?")])
+    assert (first["encoded_photos"], second["encoded_photos"]) == (1, 0)
+
+
+def test_without_photos_the_text_still_compiles(tmp_path):
+    reference, _ = made.save_checkpoint(tmp_path, "gemma3")
+    with pytest.warns(dragonet.CompileWarning, match="takes no photos: a tile has 9 tokens"):
+        model = llm.compile(tmp_path, precision="fp32", context=7, check=False)
+    assert model.program.methods == ["embed", "layers", "head"]
+    assert sqnr(reference(torch.tensor([[5, 6, 7]])).logits[0], model.logits([5, 6, 7])) > 80
+    with pytest.raises(dragonet.Error, match="this model takes no photos: a tile has 9 tokens"):
+        model.generate([message("user", photo(1))])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("family", BOTH)
+@pytest.mark.parametrize(
+    ("target", "precision", "least"), [("cpu", "w8a8", 20), ("SM8650", "fp16", 35), ("SM8650", "w8a16", 17)]
+)
+def test_lower_precisions_are_close(family, target, precision, least, tmp_path):
+    reference, processor = made.save_checkpoint(tmp_path, family)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", dragonet.CompileWarning)
+        model = llm.compile(tmp_path, target=target, precision=precision, context=96)
+    assert model.program.target == target
+    chat = [message("user", "Look at", photo(2), "now")]
+    assert sqnr(true_logits(reference, processor, chat), model.logits(chat)) > least
