@@ -95,7 +95,7 @@ def compiled(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "family", [name if name in ("t5", "bart") else pytest.param(name, marks=pytest.mark.sweep) for name in FAMILIES]
+    "family", [name if name in ("t5", "bart") else pytest.param(name, marks=pytest.mark.sweep) for name in FAMILIES if name != "m2m100"]
 )
 def test_a_family_gives_the_logits_and_the_replies_of_transformers(family, compiled):
     reference, model = compiled(family)
@@ -136,9 +136,16 @@ def test_wrong_calls_are_refused(compiled, tmp_path):
         llm.compile(tmp_path, kv_cache="int8")
 
 
+@pytest.mark.sweep
+def test_positions_that_come_from_the_tokens_are_refused_even_unchecked(tmp_path):
+    save_checkpoint(tmp_path, "m2m100")
+    with pytest.raises(dragonet.Error, match="embedding depends on the tokens before it"):
+        llm.compile(tmp_path, check=False)
+
+
 def test_the_generation_config_is_followed(tmp_path):
     def favour_the_end(model):
-        model.final_logits_bias[0, 2] = 0.4
+        model.final_logits_bias[0, 2] = 0.65
         model.final_logits_bias[0, 9] = 9
 
     rules = {"forced_bos_token_id": 1, "min_length": 8, "max_length": 14, "no_repeat_ngram_size": 2}

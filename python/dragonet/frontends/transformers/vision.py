@@ -28,7 +28,7 @@ from .weights import LazyWeight
 
 _QUESTION = "What is in this photo?"
 _TOKENS_AFTER = 3
-_READERS = (torch.Tensor.tolist, torch.Tensor.item, torch.Tensor.__bool__, torch.Tensor.__int__)
+_READERS = (torch.Tensor.tolist, torch.Tensor.item, torch.Tensor.__bool__, torch.ops.aten._local_scalar_dense.default)
 
 
 class PhotosRefusedError(Error):
@@ -59,18 +59,21 @@ class _Example(TorchFunctionMode):
         has_weights = any(isinstance(own, LazyWeight | torch.nn.Parameter) for own in leaves)
         if has_weights or not traced or not all(own in self._real for own in traced):
             return function(*args, **(kwargs or {}))
-        real_args, real_kwargs = pytree.tree_map_only(is_fake, self._real.get, (args, kwargs or {}))
-        with torch._C.DisableTorchFunction(), _python_dispatch._disable_current_modes():
-            real = function(*real_args, **real_kwargs)
         if function in _READERS:
-            return real
+            return self._on_example(function, args, kwargs)
         selects = function is torch.Tensor.__getitem__ and getattr(args[1], "dtype", None) == torch.bool
-        result = args[0] if selects and real.shape == args[0].shape else function(*args, **(kwargs or {}))
-        pairs = zip(pytree.tree_leaves(result), pytree.tree_leaves(real), strict=False)
-        for own, value in pairs:
-            if is_fake(own):
-                self._real[own] = value
+        if selects and self._on_example(function, args, kwargs).shape == args[0].shape:
+            return args[0]
+        result = function(*args, **(kwargs or {}))
+        if all(map(is_fake, made := pytree.tree_leaves(result))):
+            for own, real in zip(made, pytree.tree_leaves(self._on_example(function, args, kwargs)), strict=True):
+                self._real[own] = real
         return result
+
+    def _on_example(self, function: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = pytree.tree_map_only(is_fake, self._real.get, (args, kwargs or {}))
+        with torch._C.DisableTorchFunction(), _python_dispatch._disable_current_modes():
+            return function(*args, **kwargs)
 
 
 def _agree(a: torch.Tensor, b: torch.Tensor) -> bool:
