@@ -85,6 +85,12 @@ Status reply(const std::shared_ptr<const Program>& program) {
               parse_json(R"({"repetition_penalty": 1.1, "top_k": 5, "top_p": 0.9, "seed": 0, "max_new_tokens": 2})"))));
   DGN_TRY(model->start(prompt, settings));
   for (int i = 0; i < 3; ++i) DGN_TRY(model->next());
+  if (!program->find_method("vision").ok()) return {};
+  const std::array<uint8_t, 15> pixels{9, 200, 31};
+  const image::Frame photo{image::PixelFormat::kGrey, {5, 3}, {{{pixels.data(), std::ssize(pixels)}}}};
+  const Tree messages = must(parse_json(R"([{"role": "user", "content": [{"type": "image"}]}])"));
+  DGN_TRY(model->start_chat({messages}, settings, {&photo, 1}));
+  for (int i = 0; i < 3; ++i) DGN_TRY(model->next());
   return {};
 }
 

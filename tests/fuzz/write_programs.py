@@ -13,6 +13,8 @@ import dragonet
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 import chat_templates
 import language_models
+import photo_models
+import test_encoder_decoders
 from support import NPU, compile_quietly
 from test_operators import FAMILIES
 
@@ -48,6 +50,10 @@ def programs():
             language_models.save_checkpoint(folder, family, kind)
             options = {"precision": precision, "kv_cache": cache, "chat_template": next(templates)}
             yield kind, dragonet.llm.compile(folder, context=24, check=False, **options)
+    for made, family in ((test_encoder_decoders, "t5"), (photo_models, "idefics3"), (photo_models, "gemma3")):
+        with tempfile.TemporaryDirectory() as folder:
+            made.save_checkpoint(folder, family)
+            yield f"{family}-encoded", dragonet.llm.compile(folder, precision="fp32", context=128, check=False)
 
 
 if __name__ == "__main__":

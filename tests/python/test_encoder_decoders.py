@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,41 +124,50 @@ def test_a_conversation_is_saved_without_its_source(compiled, tmp_path):
 
 def test_wrong_calls_are_refused(compiled, tmp_path):
     _, model = compiled("t5")
-    with pytest.raises(dragonet.Error, match="has 81 tokens, but the context holds 80"):
+    with pytest.raises(Error, match="has 81 tokens, but the context holds 80"):
         model.generate(tokens(81))
-    with pytest.raises(dragonet.Error, match="there is no token 512"):
+    with pytest.raises(Error, match="there is no token 512"):
         model.generate([5, 512])
-    with pytest.raises(dragonet.Error, match="give the tokens for that as source"):
+    with pytest.raises(Error, match="give the tokens for that as source"):
         model.logits([0])
     list(model.generate([5], min_new_tokens=100))
     assert (model.last_reply.stop_reason, model.last_reply.new_tokens) == ("context_full", 79)
     save_checkpoint(tmp_path, "t5")
-    with pytest.raises(dragonet.Error, match="keeps its caches in floats"):
+    with pytest.raises(Error, match="keeps its caches in floats"):
         llm.compile(tmp_path, kv_cache="int8")
 
 
 @pytest.mark.sweep
 def test_positions_that_come_from_the_tokens_are_refused_even_unchecked(tmp_path):
     save_checkpoint(tmp_path, "m2m100")
-    with pytest.raises(dragonet.Error, match="embedding depends on the tokens before it"):
+    with pytest.raises(Error, match="embedding depends on the tokens before it"):
         llm.compile(tmp_path, check=False)
 
 
 def test_the_generation_config_is_followed(tmp_path):
     def favour_the_end(model):
-        model.final_logits_bias[0, 2] = 0.65
+        model.final_logits_bias[0, 2] = 5
         model.final_logits_bias[0, 9] = 9
 
     rules = {"forced_bos_token_id": 1, "min_length": 8, "max_length": 14, "no_repeat_ngram_size": 2}
     reference = save_checkpoint(tmp_path, "bart", favour_the_end, **rules, bad_words_ids=[[9]], num_beams=4)
-    with pytest.warns(dragonet.CompileWarning, match="does not follow num_beams in"):
+    with pytest.warns(CompileWarning, match="does not follow num_beams in"):
         model = llm.compile(tmp_path, precision="fp32", context=16, check=False)
-    reasons = set()
-    for seed in range(12):
-        source = tokens(10, seed)
-        assert "".join(model.generate(source)) == true_reply(reference, source, num_beams=1)
-        reasons.add(model.last_reply.stop_reason)
-    assert reasons == {"stop_token", "max_new_tokens"}
+    for options, ending in (({}, ("stop_token", 6)), ({"min_new_tokens": 13}, ("max_new_tokens", 11))):
+        assert "".join(model.generate(tokens(10), **options)) == true_reply(reference, tokens(10), num_beams=1, **options)
+        assert (model.last_reply.stop_reason, model.last_reply.new_tokens) == ending
+
+
+def test_the_page_and_the_commands(dragonet):
+    reference = save_checkpoint("google/flan-t5-small", "bart")
+    (example,) = blocks("encoder-decoders.md", "python")
+    model = run_python(example)["model"]
+    assert model.program._description["variants"][0]["precision"] == "fp32"
+    (reply,) = dragonet("chat", "t5.dgn", "the dragon", "--max-new-tokens=9", "--json")["replies"]
+    assert reply["text"] == true_reply(reference, model.tokenize("the dragon"), max_new_tokens=9)
+    assert dragonet("bench", "t5.dgn", "--json")["decode_tokens_per_second"] > 0
+    Path("text.txt").write_text("The dragon reads the page, and then does as it says.\n" * 4)
+    assert dragonet("compare", "google/flan-t5-small", "t5.dgn", "text.txt", "--json")["mean_kl"] < 1e-6
 
 
 def _overflow_fp16(model):
@@ -177,7 +187,7 @@ def _overflow_fp16(model):
 def test_lower_precisions_are_close(target, precision, change, least, tmp_path):
     reference = save_checkpoint(tmp_path, "t5", change)
     with warnings.catch_warnings():
-        warnings.simplefilter("error", dragonet.CompileWarning)
+        warnings.simplefilter("error", CompileWarning)
         model = llm.compile(tmp_path, target=target, precision=precision, context=40)
     attends = {own.backend for own in model.program.placement if own.op.endswith("attention")}
     assert attends == {"cpu" if target == "cpu" else "htp"}

@@ -3,6 +3,7 @@
 import functools
 import json
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def compiled(tmp_path_factory):
         folder = tmp_path_factory.mktemp(family)
         reference, processor = made.save_checkpoint(folder, family)
         with warnings.catch_warnings():
-            warnings.simplefilter("error", dragonet.CompileWarning)
+            warnings.simplefilter("error", CompileWarning)
             return reference, processor, llm.compile(folder, precision="fp32")
 
     return compile_family
@@ -102,10 +103,10 @@ def test_a_saved_conversation_needs_no_pixels(family, compiled, tmp_path):
     assert question["content"][0].keys() == {"type", "id", "width", "height"}
     assert reply(again, [question]) == true_reply(reference, processor, first)
     assert again.last_reply.encoded_photos == 0
-    with pytest.raises(dragonet.Error, match="only the id of a photo, which this conversation does not hold"):
+    with pytest.raises(Error, match="only the id of a photo, which this conversation does not hold"):
         model.conversation().generate([question])
     (tmp_path / "short").write_bytes((tmp_path / "talk").read_bytes()[:-4])
-    with pytest.raises(dragonet.Error, match="damaged"):
+    with pytest.raises(Error, match="damaged"):
         model.conversation(tmp_path / "short")
 
 
@@ -113,14 +114,16 @@ def test_dropping_the_oldest_messages_drops_their_photos(compiled):
     reference, processor, model = compiled("idefics3")
     turns = [[message("user", photo(seed), "And this?"), message("assistant", "A cat")] for seed in range(8)]
     chat, talk = [own for turn in turns for own in turn][:-1], model.conversation()
-    with pytest.raises(dragonet.Error, match="but the context holds 256"):
+    with pytest.raises(Error, match="but the context holds 256"):
         talk.generate(chat)
     text = reply(talk, chat, when_full="drop_oldest")
     kept = chat[talk.last_reply.dropped_messages :]
     assert text == true_reply(reference, processor, kept)
     assert 0 < talk.last_reply.encoded_photos == (len(kept) + 1) // 2 < 8
-    reply(talk, chat, when_full="drop_oldest", min_new_tokens=150, max_new_tokens=150)
-    assert (talk.last_reply.new_tokens, talk.last_reply.encoded_photos) == (150, 0)
+    # This reply outgrows its room, so more photos go while it is written.
+    reply(talk, chat, when_full="drop_oldest", min_new_tokens=130, max_new_tokens=130)
+    assert (talk.last_reply.new_tokens, talk.last_reply.encoded_photos) == (130, 0)
+    assert talk.last_reply.dropped_messages == len(chat) - 1
 
 
 def test_a_photo_may_be_an_image_an_array_or_a_path(compiled, tmp_path):
@@ -131,39 +134,85 @@ def test_a_photo_may_be_an_image_an_array_or_a_path(compiled, tmp_path):
         assert np.array_equal(model.logits([{"role": "user", "content": [{"type": "image", **part}]}]), expected)
     typed = model.tokenize([message("user", photo(1), "<image>")])
     assert len(typed) == len(expected) + len("<image>")
-    with pytest.raises(dragonet.Error, match="needs its photo"):
+    with pytest.raises(Error, match="needs its photo"):
         model.generate([{"role": "user", "content": [{"type": "image"}]}])
 
 
-def test_the_command_takes_a_photo(compiled, tmp_path, capsys):
-    from dragonet.cli import main
-
+@pytest.fixture
+def answer(compiled, dragonet):
+    """Writes see.dgn and a photo's files, and gives what `transformers` answers to "What?" about that photo."""
     reference, processor, model = compiled("idefics3")
-    model.save(tmp_path / "m.dgn")
-    photo(1).save(tmp_path / "a.png")
-    main(
-        [
-            "chat",
-            str(tmp_path / "m.dgn"),
-            "What?",
-            "Why?",
-            f"--image={tmp_path / 'a.png'}",
-            "--max-new-tokens=12",
-            "--json",
-        ]
-    )
-    first, second = json.loads(capsys.readouterr().out)["replies"]
-    assert first["text"] == true_reply(reference, processor, [message("user", photo(1), "What?")])
-    assert (first["encoded_photos"], second["encoded_photos"]) == (1, 0)
+    model.save("see.dgn")
+    for name in ("cat.png", "cat.ppm", "cat.jpg"):
+        photo(1).save(name)
+    Path("cat.rgb").write_bytes(photo(1).tobytes())
+    return true_reply(reference, processor, [message("user", photo(1), "What?")])
+
+
+def test_both_commands_take_a_photo(answer, dragonet):
+    arguments = ["chat", "see.dgn", "What?", "Why?", "--max-new-tokens=12", "--json"]
+    runner = json.loads(output_of(built("release/dragonet-run"), *arguments, "--image=cat.ppm"))
+    for first, second in (dragonet(*arguments, "--image=cat.png")["replies"], runner["replies"]):
+        assert (first["text"], first["encoded_photos"], second["encoded_photos"]) == (answer, 1, 0)
+    assert "missing.png" in dragonet(*arguments, "--image=missing.png", status=1)["error"]
+
+
+def test_the_page(answer, dragonet):
+    _, chat = blocks("photos.md", "sh")[0].splitlines()
+    assert run_commands(dragonet, chat)[0].strip()
+    last = run_python(*blocks("photos.md", "python"))["model"].last_reply
+    assert last.reused_tokens > 0 == last.encoded_photos
+
+
+def test_cpp(answer):
+    Path("see.cpp").write_text(f"""
+        #include <fstream>
+        #include <iostream>
+        #include <dragonet/dragonet.hpp>
+        int main() {{
+          std::string pixels(70 * 45 * 3, 0);
+          std::ifstream("cat.rgb").read(pixels.data(), pixels.size());
+          auto frame = dragonet::api::sized<dragonet_frame>();
+          frame.format = DRAGONET_PIXELS_RGB, frame.width = 70, frame.height = 45;
+          frame.planes[0] = {{pixels.data(), pixels.size()}};
+          {blocks("photos.md", "cpp")[0]}
+        }}""")
+    library = built("release/libdragonet.so").parent
+    output_of("g++", "-std=c++17", "see.cpp", f"-I{ROOT}/include", f"-L{library}", "-ldragonet", "-o", "see")
+    assert output_of("./see", env={"LD_LIBRARY_PATH": str(library)}).splitlines() == answer.splitlines()
+
+
+def test_java(answer):
+    Path("Snippet.java").write_text(f"""
+        import dev.dragonet.*; import java.io.*; import java.nio.*; import java.nio.file.*; import java.util.*;
+        public class Snippet {{
+          public static void main(String[] arguments) throws IOException {{
+            ByteBuffer pixels = ByteBuffer.allocateDirect(70 * 45 * 3).put(Files.readAllBytes(Paths.get("cat.rgb")));
+            ((Buffer) pixels).rewind();
+            Frame frame = Frame.of(Frame.Format.RGB, pixels, 70, 45, 70 * 3);
+            {blocks("photos.md", "java")[0]}
+            try (LanguageModel model = LanguageModel.load(new File("see.dgn"))) {{
+              List<Message> chat = Arrays.asList(Message.ofParts("user", "Is", frame, "a cat?"));
+              Reply first = model.generate(chat, new Sampling().maxNewTokens(2), text -> {{}});
+              List<Message> later = model.getMessages();
+              later.add(Message.user("Why?"));
+              Reply second = model.generate(later, new Sampling().maxNewTokens(2), text -> {{}});
+              System.out.print("|" + later.get(0).getContent() + first.getEncodedPhotos() + second.getEncodedPhotos()
+                  + (model.tokenize(chat).length == first.getPromptTokens()));
+            }}
+          }}
+        }}""")
+    printed = run_java(compile_java(Path("classes"), JAVA_LIBRARY, Path("Snippet.java")), "Snippet")
+    assert printed.splitlines() == f"{answer}|Isa cat?10true".splitlines()
 
 
 def test_without_photos_the_text_still_compiles(tmp_path):
     reference, _ = made.save_checkpoint(tmp_path, "gemma3")
-    with pytest.warns(dragonet.CompileWarning, match="takes no photos: a tile has 9 tokens"):
+    with pytest.warns(CompileWarning, match="takes no photos: a tile has 9 tokens"):
         model = llm.compile(tmp_path, precision="fp32", context=7, check=False)
     assert model.program.methods == ["embed", "layers", "head"]
     assert sqnr(reference(torch.tensor([[5, 6, 7]])).logits[0], model.logits([5, 6, 7])) > 80
-    with pytest.raises(dragonet.Error, match="this model takes no photos: a tile has 9 tokens"):
+    with pytest.raises(Error, match="this model takes no photos: a tile has 9 tokens"):
         model.generate([message("user", photo(1))])
 
 
@@ -175,8 +224,8 @@ def test_without_photos_the_text_still_compiles(tmp_path):
 def test_lower_precisions_are_close(family, target, precision, least, tmp_path):
     reference, processor = made.save_checkpoint(tmp_path, family)
     with warnings.catch_warnings():
-        warnings.simplefilter("error", dragonet.CompileWarning)
-        model = llm.compile(tmp_path, target=target, precision=precision, context=96)
+        warnings.simplefilter("error", CompileWarning)
+        model = llm.compile(tmp_path, target=target, precision=precision, context=160)
     assert model.program.target == target
     chat = [message("user", "Look at", photo(2), "now")]
     assert sqnr(true_logits(reference, processor, chat), model.logits(chat)) > least

@@ -59,10 +59,10 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
     if reference.vocabulary != model.vocabulary or reference.tokenize(text) != ids:
         raise Error(f"{programs[0]} has another tokenizer than {options.model}; give the checkpoint that it came from")
     # Each begins as a prompt does.
-    opening = model.tokenize("")
-    ids, step = ids[len(opening) : most + 1], max(length - len(opening), 2)
+    opening = [] if model.start_tokens else model.tokenize("")
+    ids, step = ids[len(opening) : most + 1], max(length - len(opening) - len(model.start_tokens), 2)
     stretches = [opening + ids[first : first + step] for first in range(0, len(ids), step)]
-    result = measure.agreement(reference.logits, model.logits, stretches)
+    result = measure.agreement(measure.logits_of(reference), measure.logits_of(model), stretches)
     return {"target": model.program.target, **dataclasses.asdict(result)}
 
 

@@ -32,11 +32,32 @@ class Agreement:
     top_1: float  # The share of places at which both find the same token likeliest.
 
 
+def _speed_after_encoder(model: LanguageModel, prompt: list[int], new_tokens: int) -> Speed:
+    """A longer prompt would run the encoder again, so here the reply is the model's own, and may not stop."""
+    own, never = model.conversation()._own, _core.Cancellation()
+    times = [time.perf_counter()]
+    own.start(prompt, {"temperature": 0.0, "speculate": "off", "min_new_tokens": 2**62, "max_new_tokens": 2**62})
+    for _ in range(new_tokens + 1):
+        own.next(never)
+        times.append(time.perf_counter())
+    first = times[1] - times[0]
+    return Speed(first, len(prompt) / first, new_tokens / (times[-1] - times[1]))
+
+
+def logits_of(model: LanguageModel) -> Logits:
+    """With an encoder, they are those of a reply that repeats its prompt."""
+    if not (start := model.start_tokens):
+        return model.logits
+    return lambda ids: model.logits([*start, *ids], source=ids or start)[len(start) :]
+
+
 def speed(model: LanguageModel, prompt_tokens: int, new_tokens: int) -> Speed:
     """One greedy reply, from an empty cache. Its tokens are replaced with made-up ones, so that none stops it."""
     if prompt_tokens + new_tokens >= model.context:
         raise Error(f"{prompt_tokens} and {new_tokens} tokens do not fit a context of {model.context}; ask for fewer")
     ids = np.random.default_rng(0).integers(model.vocabulary, size=prompt_tokens + new_tokens).tolist()
+    if model.start_tokens:
+        return _speed_after_encoder(model, ids[:prompt_tokens], new_tokens)
     model.logits([])
     never = _core.Cancellation()
     times = [time.perf_counter()]

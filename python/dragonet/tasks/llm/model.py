@@ -40,6 +40,11 @@ class LanguageModel(Speaker):
         return bool(self._facts["chat"])
 
     @property
+    def start_tokens(self) -> list[int]:
+        """The decoder's first tokens, if an encoder takes the prompt. Otherwise it is empty."""
+        return list(self._facts.get("start_tokens", []))
+
+    @property
     def takes_photos(self) -> bool:
         return self._facts.get("photos", {}).get("tiling") is not None
 
