@@ -9,9 +9,9 @@ import pytest
 import torch
 import transformers as hf
 
-import dragonet
 import language_models as made
-from dragonet import llm
+from dragonet import CompileWarning, Error, llm
+from pages import blocks, run_python
 from support import sqnr
 
 _T5 = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 3, "decoder_start_token_id": 0}
@@ -96,7 +96,7 @@ def compiled(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "family", [name if name in ("t5", "bart") else pytest.param(name, marks=pytest.mark.sweep) for name in FAMILIES if name != "m2m100"]
+    "family", ["t5", *(pytest.param(own, marks=pytest.mark.sweep) for own in FAMILIES if own not in ("t5", "m2m100"))]
 )
 def test_a_family_gives_the_logits_and_the_replies_of_transformers(family, compiled):
     reference, model = compiled(family)
@@ -154,14 +154,16 @@ def test_the_generation_config_is_followed(tmp_path):
     with pytest.warns(CompileWarning, match="does not follow num_beams in"):
         model = llm.compile(tmp_path, precision="fp32", context=16, check=False)
     for options, ending in (({}, ("stop_token", 6)), ({"min_new_tokens": 13}, ("max_new_tokens", 11))):
-        assert "".join(model.generate(tokens(10), **options)) == true_reply(reference, tokens(10), num_beams=1, **options)
+        expected = true_reply(reference, tokens(10), num_beams=1, **options)
+        assert "".join(model.generate(tokens(10), **options)) == expected
         assert (model.last_reply.stop_reason, model.last_reply.new_tokens) == ending
 
 
-def test_the_page_and_the_commands(dragonet):
+def test_the_page_and_the_commands(dragonet, capfd):
     reference = save_checkpoint("google/flan-t5-small", "bart")
     (example,) = blocks("encoder-decoders.md", "python")
     model = run_python(example)["model"]
+    capfd.readouterr()
     assert model.program._description["variants"][0]["precision"] == "fp32"
     (reply,) = dragonet("chat", "t5.dgn", "the dragon", "--max-new-tokens=9", "--json")["replies"]
     assert reply["text"] == true_reply(reference, model.tokenize("the dragon"), max_new_tokens=9)

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import torch
 
-import dragonet
 import photo_models as made
-from dragonet import llm
+from devices import JAVA_LIBRARY, ROOT, built, compile_java, output_of, run_java
+from dragonet import CompileWarning, Error, llm
+from pages import blocks, run_commands, run_python
 from photo_models import message, photo
 from support import sqnr
 
