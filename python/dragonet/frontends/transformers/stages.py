@@ -51,9 +51,12 @@ class Cut:
         later |= _following(graph, [self.position, *others])
         # What the layers need of the tokens: their embeddings, and whatever else the model looks up for each.
         self.embeddings = [node for node in graph.nodes if node in of_tokens - later and later & node.users.keys()]
-        of_data = of_tokens | _following(graph, [*self.sources[:1], *self.old_states])
-        # A source's second input is its length.
-        for node in _following(graph, [self.position, *self.sources[1:]]) - of_data:
+        # A source's tokens and their count stay on the CPU too, up to the lookup of their embeddings.
+        whole = [node for node in self.sources if not node.meta["val"].is_floating_point()]
+        of_whole = _following(graph, whole[:1])
+        lookups = [node for node in of_whole if node.target is markers.lookup]
+        of_data = of_tokens | _following(graph, [*lookups, *(set(others) - set(whole))])
+        for node in _following(graph, [self.position, *whole]) - of_data:
             node.meta["nn_module_stack"] = {"": (POSITIONS, "")}
 
     @property
@@ -99,11 +102,11 @@ class Stage(Converter):
         return stage
 
     @classmethod
-    def layers(cls, cut: Cut, conversion: Conversion) -> "Stage":
+    def layers(cls, cut: Cut, conversion: Conversion, is_mutual: bool = False) -> "Stage":
         stage = cls(cut, conversion)
         embeddings = stage.g.input(torch.float32, [cut.trace.length, sum(cut.embedding_widths)])
         stage.inputs = {"embeddings": embeddings, "position": stage.g.input(torch.int64, [])}
-        stage._bind(embeddings, stage.inputs["position"], keeps_state=True)
+        stage._bind(embeddings, stage.inputs["position"], keeps_state=True, is_mutual=is_mutual)
         # The encode stage has left these in the state.
         stage.values |= {rows: None for node in cut.across for rows in node.all_input_nodes[1:3]}
         hidden, *new_states = stage.results([cut.hidden, *cut.new_states])
@@ -157,9 +160,9 @@ class Stage(Converter):
                     tables[cache] = biases.tabulate(functools.partial(self._bias_at, bias), size)
                 self.values[bias] = self.states.bias_from(tables[cache], self._cut.trace.length)
 
-    def _bind(self, embeddings: Value, position: Value, keeps_state: bool) -> None:
+    def _bind(self, embeddings: Value, position: Value, keeps_state: bool, is_mutual: bool = False) -> None:
         cut = self._cut
-        self.states = GraphStates(self.g, self._conversion.states, position if keeps_state else None)
+        self.states = GraphStates(self.g, self._conversion.states, position if keeps_state else None, is_mutual)
         self.values[cut.position] = position
         if self._conversion.updates.choices > 1:
             choice = self.inputs["adapter"] = self.g.input(torch.int64, [])
