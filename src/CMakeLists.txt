@@ -19,16 +19,16 @@ foreach(backend CPU HTP GPU)
   endif()
 endforeach()
 
+# The CPU's operators and the speech front end share the FFT, and each is built without the other.
+add_library(dragonet_fft STATIC media/fft.cpp)
+target_link_libraries(dragonet_fft PUBLIC dragonet_runtime)
+
 dragonet_library(dragonet_image DEVICE FOLDERS media/image NEEDS dragonet_runtime)
 # Fused multiply-adds would round the filters' weights otherwise than Pillow does.
 target_compile_options(dragonet_image PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-Os>)
 # The loops over pixels rely on the compiler to vectorize them, in the smallest build too.
 set_source_files_properties(media/image/colours.cpp media/image/image.cpp media/image/resize.cpp PROPERTIES
                             COMPILE_OPTIONS $<IF:$<CONFIG:Debug>,-O1,-O3>)
-
-# The CPU's operators and the speech front end share the FFT, and each is built without the other.
-add_library(dragonet_fft STATIC media/fft.cpp)
-target_link_libraries(dragonet_fft PUBLIC dragonet_runtime)
 
 dragonet_library(dragonet_text DEVICE FOLDERS text NEEDS dragonet_runtime)
 dragonet_library(dragonet_chat DEVICE FOLDERS text/chat NEEDS dragonet_text)
@@ -44,7 +44,7 @@ dragonet_library(dragonet_speech DEVICE FOLDERS speech NEEDS dragonet_audio drag
 target_compile_options(dragonet_speech PRIVATE $<$<CONFIG:Release>:-Os>)
 
 if(DRAGONET_CPU)
-  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
+  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_fft)
   dragonet_library(dragonet_cpu DEVICE FOLDERS backends/cpu/kernels backends/cpu/run NEEDS dragonet_ops)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     dragonet_add_isa(dragonet_cpu avx2 *.cpp -mavx2 -mfma -mf16c)
@@ -84,6 +84,9 @@ if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
   list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
 endif()
+if(DRAGONET_CPU OR DRAGONET_SPEECH)
+  list(APPEND parts dragonet_fft)
+endif()
 if(DRAGONET_IMAGE)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_IMAGE)
   target_compile_definitions(dragonet_llm PRIVATE DRAGONET_IMAGE)
@@ -92,11 +95,8 @@ endif()
 if(DRAGONET_SPEECH)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_SPEECH)
   # It shares the decoder and the sampler with language models. The linker drops what neither task uses.
-  list(APPEND parts dragonet_speech dragonet_audio dragonet_llm dragonet_chat dragonet_grammar dragonet_text dragonet_image)
+  list(APPEND parts dragonet_speech dragonet_audio dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
   list(REMOVE_DUPLICATES parts)
-endif()
-if(DRAGONET_CPU OR DRAGONET_SPEECH)
-  list(APPEND parts dragonet_fft)
 endif()
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 

@@ -180,7 +180,7 @@ Result<Reading> WindowDecoder::read(const Window& window, Request& request, Inte
         &*std::ranges::max_element(data_.languages, {}, [&](const Language& known) { return logits[known.token]; });
   }
   DGN_LET(Reading reading, read_speech(window, own));
-  if (!reading.passages.empty()) request = own;
+  if (!reading.passages.empty() && !reading.passages.front().tokens.empty()) request = own;
   return reading;
 }
 

@@ -3,6 +3,7 @@
 #include "ops/binary.h"
 #include "ops/cache.h"
 #include "ops/conv.h"
+#include "ops/fourier.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
@@ -265,6 +266,12 @@ void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, 
   }
 }
 
+Case any_transform(Random& r) {
+  const Dft dft{r.between(1, 70), r.one_in(2), r.one_in(2), r.between(1, 2)};
+  if (r.one_in(3)) return {Stft{r.between(1, 20), 1}, {{r.between(1, 3), dft.length + r.between(0, 90)}, {dft.length}}};
+  return {Fft{1, dft}, {{r.between(1, 9), dft.size_in(), r.pick({1, 1, 3, 17})}}};
+}
+
 Case large(Case given) {
   given.is_large = true;
   return given;
@@ -434,7 +441,7 @@ TEST_P(Kernels, AgreeWithTheReference) {
     int checked = 0;
     int checked_large = 0;
     for (int attempt = 0; attempt < 20000 && checked < wanted && !HasFailure(); ++attempt) {
-      const Case drawn = any_case(r);
+      const Case drawn = name == "fourier" ? any_transform(r) : any_case(r);
       if (drawn.is_large && checked_large == most_large) continue;
       Trial trial(drawn);
       if (!trial.is_valid() || !trial.check(GetParam(), *isa, r)) continue;

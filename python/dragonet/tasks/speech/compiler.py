@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..._core import Error
-from ...compiler.compiling import Occasion, Source, resolve_targets
+from ...compiler.compiling import Occasion, Source
 from ...frontends.transformers.files import Files
 from ...quiet import quietly
 from ...settings import PathLike, existing_file, path_text
@@ -94,7 +94,7 @@ def compile(
     program = compile_stages(
         build,
         target=target,
-        precision=dict(resolve_targets(target, precision)),
+        precision=precision,
         precision_overrides=precision_overrides,
         kv_cache=kv_cache,
         quick=quick,
@@ -105,6 +105,7 @@ def compile(
         shard_bytes=shard_bytes,
         online_prepare=online_prepare,
         tune=tune,
+        prefers_floats=lambda: True,
     )
     program._sources = [path.absolute() for path in sources]
     return SpeechModel(program)
