@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import spoken
 import transformers
-import whisper_cpp_peer
 
 import dragonet
+import spoken
+import whisper_cpp_peer
 
 PEER_KINDS = {"fp32": "f32", "fp16": "f16", "w8a8": "q8_0", "w4a8": "q4_0"}
 
@@ -93,7 +93,9 @@ def print_speed(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, help="the folder of whisper-cli, built for this CPU; without it, accuracy is measured")
+    parser.add_argument(
+        "--peer", type=Path, help="the folder of whisper-cli, built for this CPU; without it, accuracy is measured"
+    )
     parser.add_argument("--model", default="openai/whisper-tiny")
     parser.add_argument("--precisions", nargs="+", choices=PEER_KINDS, default=["fp32", "fp16", "w8a8"])
     parser.add_argument("--cache", type=Path, default=Path("build/speech"))

@@ -46,7 +46,10 @@ def write_model(checkpoint: str, in_half: bool, path: Path) -> None:
     files, processor = Files(checkpoint), transformers.WhisperProcessor.from_pretrained(checkpoint)
     config, filters = files.read_json("config.json"), processor.feature_extractor.mel_filters.T
     # Only the time is read, so a token that is a part of a character may be spelled wrongly.
-    pieces = [processor.tokenizer.decode([token], clean_up_tokenization_spaces=False).encode() for token in range(config["eos_token_id"])]
+    pieces = [
+        processor.tokenizer.decode([token], clean_up_tokenization_spaces=False).encode()
+        for token in range(config["eos_token_id"])
+    ]
     with path.open("wb") as file:
         file.write(integers(MAGIC, *(config[name] for name in SIZES.split()), in_half, *filters.shape))
         file.write(filters.astype("<f4").tobytes() + integers(len(pieces)))

@@ -12,7 +12,7 @@ SAMPLES = [
     ("en-us+f3", 165, "The ferry leaves at half past nine, so we should pack the bags tonight and order a taxi."),
     ("de", 150, "Morgen früh fahren wir mit dem Zug nach Hamburg. Kommst du auch mit?"),
     ("es+f2", 160, "El mercado abre los domingos, y allí venden fruta, queso y pan recién hecho."),
-    ("ru+m3", 150, "Сегодня вечером будет дождь, поэтому мы останемся дома."),  # noqa: RUF001
+    ("ru+m3", 150, "Сегодня вечером будет дождь, поэтому мы останемся дома."),
     ("fr+m2", 150, "Pouvez-vous me dire où se trouve la gare ? Je suis un peu en retard."),
     ("en-gb", 155, "Please call me back before Thursday. I have three questions about the new kitchen."),
 ]

@@ -92,7 +92,8 @@ bool WindowDecoder::is_invented(const Attempt& attempt) const {
     fprintf(stderr, "[ns %.2f lp %.2f n %zu] ", no_speech_probability_, attempt.log_probability, attempt.tokens.size());
   const double doubt = (no_speech_probability_ - kDoubtfulProbability) / (1 - kDoubtfulProbability);
   if (doubt <= 0) return false;
-  const double least = std::lerp(kLeastLogProbability, kSureLogProbability, attempt.tokens.size() <= kFewTokens ? doubt : 0);
+  const double least =
+      std::lerp(kLeastLogProbability, kSureLogProbability, attempt.tokens.size() <= kFewTokens ? doubt : 0);
   return attempt.log_probability < least || !attempt.has_ended;
 }
 

@@ -50,8 +50,8 @@ speech::Tokens random_tokens(const speech::SpeechData& data, int64_t vocabulary,
 std::string little(uint64_t value, size_t bytes) { return {reinterpret_cast<const char*>(&value), bytes}; }
 
 std::string wav(std::string_view opening, uint64_t encoding, uint64_t sample_bytes) {
-  const std::string format = cat(little(0xFFFE, 2), little(2, 2), little(8000, 4), little(0, 4), little(2 * sample_bytes, 2),
-                                 std::string(10, '\0'), little(encoding, 2));
+  const std::string format = cat(little(0xFFFE, 2), little(2, 2), little(8000, 4), little(0, 4),
+                                 little(2 * sample_bytes, 2), std::string(10, '\0'), little(encoding, 2));
   return cat(opening, "LIST", little(1, 4), "ab", "fmt ", little(format.size(), 4), format, "data", little(48, 4),
              std::string(48, '\x21'));
 }
@@ -78,7 +78,8 @@ Status run_speech(std::string_view input) {
   DGN_LET(const auto claimed, parse<speech::SpeechData>(given.task));
   const TensorType type{DType::kFloat32, {1, claimed.mel.bands(), given.window_frames}};
   DGN_LET(const auto data, speech::read_speech_data(given.task, given.vocabulary, type));
-  DGN_REQUIRE(given.vocabulary < 1000 && type.elements() < 10'000 && data.mel.frame_length < 1000, "it would take long");
+  DGN_REQUIRE(given.vocabulary < 1000 && type.elements() < 10'000 && data.mel.frame_length < 1000,
+              "it would take long");
   Random random(given.seed);
   DGN_LET(auto log_mel, audio::LogMel::make(data.mel, MemoryBudget()));
   speech::WindowCutter cutter(data.mel, given.window_frames);
@@ -111,7 +112,8 @@ void add_speech_seeds(std::vector<Seed>& seeds) {
   const std::string riff = cat("RIFF", little(0, 4), "WAVE");
   seeds.push_back({"wav", wav(riff, 1, 3)});
   seeds.push_back({"wav", wav(riff, 3, 8)});
-  seeds.push_back({"wav", wav(cat("RF64", little(0, 4), "WAVEds64", little(16, 4), little(0, 8), little(48, 8)), 7, 1)});
+  seeds.push_back(
+      {"wav", wav(cat("RF64", little(0, 4), "WAVEds64", little(16, 4), little(0, 8), little(48, 8)), 7, 1)});
   const speech::SpeechData data{.name = "speech",
                                 .mel = {1000, 50, 40, {{0, {0.5, 1}}, {20, {1, 0.5, 0.25}}}},
                                 .context = 16,

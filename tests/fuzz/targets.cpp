@@ -219,8 +219,8 @@ std::span<const FuzzTarget> fuzz_targets() {
       {"tokenizer", succeeds<run_tokenizer>, mutate_tree},  {"template", succeeds<run_template>, mutate_tree},
       {"input_list", succeeds<run_input_list>, only_bytes}, {"array", succeeds<run_array>, only_bytes},
       {"photo", succeeds<run_photo>, only_bytes},           {"frame", succeeds<run_frame>, mutate_tree},
-      {"tiling", succeeds<run_tiling>, mutate_tree},
-      {"wav", succeeds<run_wav>, only_bytes}, {"speech", succeeds<run_speech>, mutate_tree}};
+      {"tiling", succeeds<run_tiling>, mutate_tree},        {"wav", succeeds<run_wav>, only_bytes},
+      {"speech", succeeds<run_speech>, mutate_tree}};
   return kTargets;
 }
 

@@ -88,7 +88,10 @@ def test_each_sentence_of_a_short_recording_has_its_time(model):
     result = hear(model, np.concatenate([silence(2), first, silence(2), second]))
     starts = [2, 4 + len(first) / RATE]
     assert [own.start for own in result.segments] == pytest.approx(starts, abs=0.3)
-    ends = [start + np.flatnonzero(np.abs(own) > 0.01)[-1] / RATE for start, own in zip(starts, (first, second), strict=True)]
+    ends = [
+        start + np.flatnonzero(np.abs(own) > 0.01)[-1] / RATE
+        for start, own in zip(starts, (first, second), strict=True)
+    ]
     assert [own.end for own in result.segments] == pytest.approx(ends, abs=0.4)
     assert words(result.segments[0].text) == words(QUESTION)
 

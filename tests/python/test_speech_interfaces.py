@@ -87,7 +87,10 @@ def test_files_are_read(tmp_path, name, codec, rate, channels, decibels):
 
 
 def test_a_file_that_was_cut_off_or_joined_gives_what_it_has(tmp_path):
-    parts = [write_audio(tmp_path / "a.aac", tones(RATE, [300], 2), "aac", *own).read_bytes() for own in [(44100, 2), (22050, 1)]]
+    parts = [
+        write_audio(tmp_path / "a.aac", tones(RATE, [300], 2), "aac", *own).read_bytes()
+        for own in [(44100, 2), (22050, 1)]
+    ]
     assert len(mono(b"".join(parts)[:-100])) / RATE == pytest.approx(4, abs=0.2)
 
 
@@ -210,7 +213,9 @@ def test_another_kind_of_checkpoint_is_refused(tmp_path):
 @pytest.mark.parametrize("precision", ["fp16", "w8a16"])
 def test_the_npu_gives_the_text_of_transformers(whisper, tmp_path, precision):
     calibration = write_audio(tmp_path / "a.wav", speak("Good morning"))
-    model = speech.compile(whisper.path.parent, target=NPU, precision=precision, calibration=calibration, fallback=False)
+    model = speech.compile(
+        whisper.path.parent, target=NPU, precision=precision, calibration=calibration, fallback=False
+    )
     text = model.transcribe(whisper.samples, sample_rate=RATE).text
     assert model.program.emulated and text[:4] == whisper.text[:4]
 
@@ -235,7 +240,10 @@ def test_the_commands_read_a_pipe_and_show_segments(dragonet, whisper):
     for options in (["--language=de"], ["--show=segments", "--task=translate"]):
         wanted = dragonet("transcribe", whisper.path, "a.wav", *options)
         for command in ([built("release/dragonet-run")], [sys.executable, "-m", "dragonet"]):
-            assert subprocess.check_output([*command, "transcribe", whisper.path, "-", *options], input=spoken).decode() == wanted
+            assert (
+                subprocess.check_output([*command, "transcribe", whisper.path, "-", *options], input=spoken).decode()
+                == wanted
+            )
     start, end, _ = wanted.split()
     assert 0 <= float(start) < float(end) < 2
 

@@ -22,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recording", help="an audio or video file, such as WAV, FLAC, MP3, Ogg or M4A; - is the input")
     parser.add_argument("--language", help="such as de or German; by default it is detected")
     parser.add_argument("--task", choices=TASKS, help="translate writes English")
-    parser.add_argument("--show", choices=["text", "segments"], help="segments have their times, and come as they are done")
+    parser.add_argument(
+        "--show", choices=["text", "segments"], help="segments have their times, and come as they are done"
+    )
     add_load_arguments(parser)
     on_device.add_device_arguments(parser)
 

@@ -20,7 +20,9 @@ _FRAMES_PER_TIMESTAMP = 2
 _ENGLISH_VOCABULARY = 51864
 # Each has the value that leaves greedy decoding as it is.
 _IGNORED_SETTINGS = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1, "no_repeat_ngram_size": 0}
-_SUPPORTED = "Dragonet takes models with Whisper's spectrogram and tokens, such as openai/whisper-tiny and its fine-tunes"
+_SUPPORTED = (
+    "Dragonet takes models with Whisper's spectrogram and tokens, such as openai/whisper-tiny and its fine-tunes"
+)
 
 
 def expect_speech_model(files: Files) -> None:

@@ -92,7 +92,9 @@ def _open_file(source: Any) -> Iterator[Recording]:
             else:
                 raise Error(f"cannot read {name}: none of its sound can be decoded")
     except av.FFmpegError as error:
-        raise Error(f"cannot read {name}: it is damaged, or no recording in a known format ({error.strerror})") from None
+        raise Error(
+            f"cannot read {name}: it is damaged, or no recording in a known format ({error.strerror})"
+        ) from None
     except OSError as error:
         # The caller's own code, such as a listener, fails with the name of another file or of none.
         if not is_path or error.filename != path_text(source, "the recording"):
