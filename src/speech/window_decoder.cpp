@@ -88,8 +88,6 @@ Result<WindowDecoder::Attempt> WindowDecoder::generate(const Request& request, b
 }
 
 bool WindowDecoder::is_invented(const Attempt& attempt) const {
-  if (getenv("SPEECH_DEBUG"))
-    fprintf(stderr, "[ns %.2f lp %.2f n %zu] ", no_speech_probability_, attempt.log_probability, attempt.tokens.size());
   const double doubt = (no_speech_probability_ - kDoubtfulProbability) / (1 - kDoubtfulProbability);
   if (doubt <= 0) return false;
   const double least =

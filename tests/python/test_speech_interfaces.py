@@ -151,7 +151,7 @@ def test_pieces_and_threads_change_nothing(model, whisper):
 
 def test_a_long_recording_takes_no_more_memory_and_no_torch(whisper):
     script = """
-import itertools, resource, sys, numpy, dragonet
+import itertools, sys, numpy, dragonet
 model, peaks = dragonet.speech.load(sys.argv[1], threads=1), []
 for minutes in (1, 30):
     model.transcribe(itertools.repeat(numpy.zeros(16000, "float32"), 60 * minutes), sample_rate=16000)
@@ -205,7 +205,7 @@ def test_old_and_missing_generation_configs(tmp_path, generation, forced_in_conf
 
 def test_another_kind_of_checkpoint_is_refused(tmp_path):
     hf.Wav2Vec2Config().save_pretrained(tmp_path)
-    with pytest.raises(Error, match="whose type is 'wav2vec2'. Dragonet takes models with Whisper's"):
+    with pytest.raises(Error, match=r"whose type is 'wav2vec2'\. Dragonet takes models with Whisper's"):
         speech.compile(tmp_path)
 
 
