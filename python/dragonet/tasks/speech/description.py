@@ -40,7 +40,7 @@ def read_extractor(files: Files, config: Any) -> Any:
     """A fine-tune that was saved without its processor has the usual one."""
     settings = files.read_json("preprocessor_config.json")
     settings = settings or files.read_json("processor_config.json").get("feature_extractor") or {}
-    kind = transformers.WhisperFeatureExtractor
+    kind: Any = transformers.WhisperFeatureExtractor
     if (named := settings.get("feature_extractor_type", kind.__name__)) != kind.__name__:
         raise Error(f"cannot transcribe with {files.name}, whose features come from a {named}. {_SUPPORTED}")
     kept = {name: settings[name] for name in ("sampling_rate", "hop_length", "n_fft") if name in settings}

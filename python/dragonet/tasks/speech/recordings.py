@@ -126,7 +126,7 @@ def _dense_blocks(arrays: Iterable[Block], channels: int) -> Iterator[Block]:
         is_native = array.dtype.kind != "f" and array.dtype.itemsize <= 4 and array.dtype.name != "uint32"
         dtype = array.dtype.newbyteorder("=") if is_native else np.float32
         for first in range(0, len(array), _BLOCK_MOMENTS):
-            yield np.require(array[first : first + _BLOCK_MOMENTS], dtype, "CA")
+            yield np.require(array[first : first + _BLOCK_MOMENTS], dtype, ("C", "A"))
 
 
 def open_recording(source: Any, sample_rate: int | None = None) -> contextlib.AbstractContextManager[Recording]:
@@ -148,7 +148,6 @@ def open_recording(source: Any, sample_rate: int | None = None) -> contextlib.Ab
         first = first.T if 0 < len(first) < first.shape[1] or not first.shape[1] else first
     if sample_rate is None:
         raise Error("samples need their sample_rate, such as sample_rate=16000")
-    if isinstance(sample_rate, float) and sample_rate.is_integer():
-        sample_rate = int(sample_rate)
+    rate = int(sample_rate) if isinstance(sample_rate, float) and sample_rate % 1 == 0 else sample_rate
     blocks = _dense_blocks(itertools.chain([first], arrays), first.shape[1])
-    return contextlib.nullcontext(Recording(whole_number(sample_rate, "sample_rate"), first.shape[1], blocks))
+    return contextlib.nullcontext(Recording(whole_number(rate, "sample_rate"), first.shape[1], blocks))
