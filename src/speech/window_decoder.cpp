@@ -139,7 +139,7 @@ Result<Tokens> WindowDecoder::add_timestamps(const Request& request, const Token
 }
 
 Result<Reading> WindowDecoder::read_speech(const Window& window, const Request& request) {
-  const Reading nothing{{}, window.length};
+  Reading nothing{{}, window.length};
   // Timestamps change the words at times, and `transformers` leaves them out where one window holds all the speech.
   if (window.is_whole()) {
     DGN_LET(const Attempt plain, generate(request, false, 0));

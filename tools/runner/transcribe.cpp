@@ -11,7 +11,7 @@ namespace dragonet::runner {
 namespace {
 
 Result<speech::Task> task_of(const Arguments& arguments) {
-  const Result<speech::Task> task = parse<speech::Task>(arguments.has("--task") ? arguments.text("--task") : "default");
+  Result<speech::Task> task = parse<speech::Task>(arguments.has("--task") ? arguments.text("--task") : "default");
   DGN_REQUIRE(task.ok(), "--task must be transcribe or translate");
   return task;
 }
