@@ -43,6 +43,10 @@ dragonet_library(dragonet_speech DEVICE FOLDERS speech NEEDS dragonet_audio drag
 # It only steers the model, so it is compiled for size.
 target_compile_options(dragonet_speech PRIVATE $<$<CONFIG:Release>:-Os>)
 
+dragonet_library(dragonet_embedding DEVICE FOLDERS embedding NEEDS dragonet_text)
+# The model takes nearly all of the time, so what surrounds it is compiled for size.
+target_compile_options(dragonet_embedding PRIVATE $<$<CONFIG:Release>:-Os>)
+
 if(DRAGONET_CPU)
   dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_fft)
   dragonet_library(dragonet_cpu DEVICE FOLDERS backends/cpu/kernels backends/cpu/run NEEDS dragonet_ops)
@@ -84,9 +88,14 @@ if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
   list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
 endif()
+if(DRAGONET_EMBEDDING)
+  target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_EMBEDDING)
+  list(APPEND parts dragonet_embedding dragonet_text)
+endif()
 if(DRAGONET_CPU OR DRAGONET_SPEECH)
   list(APPEND parts dragonet_fft)
 endif()
+list(REMOVE_DUPLICATES parts)
 if(DRAGONET_IMAGE)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_IMAGE)
   target_compile_definitions(dragonet_llm PRIVATE DRAGONET_IMAGE)

@@ -23,6 +23,7 @@ NB_MODULE(_core, module) {
   bind_compiler(module);
   bind_images(module);
   bind_llm(module);
+  bind_embedding(module);
   bind_speech(module);
   bind_constraints(module);
 }

@@ -12,6 +12,7 @@ import dragonet
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 import chat_templates
+import embedding_models
 import language_models
 import photo_models
 import speech_models
@@ -53,6 +54,9 @@ def programs():
             language_models.save_checkpoint(folder, family, kind)
             options = {"precision": precision, "kv_cache": cache, "chat_template": next(templates)}
             yield kind, dragonet.llm.compile(folder, context=24, check=False, **options)
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        yield "wordpiece", dragonet.embedding.compile(embedding_models.save_with_everything(Path(first)), check=False)
+        yield "unigram", dragonet.embedding.compile(embedding_models.save_encoder(second, "xlm-roberta"), check=False)
     for made, family in ((test_encoder_decoders, "t5"), (photo_models, "idefics3"), (photo_models, "gemma3")):
         with tempfile.TemporaryDirectory() as folder:
             made.save_checkpoint(folder, family)

@@ -78,6 +78,14 @@ final class Native {
 
   static native byte[] messages(long model);
 
+  static native long newEmbedder(long program);
+
+  static native void freeEmbedder(long embedder);
+
+  static native long[] embedderInfo(long embedder);
+
+  static native void embed(long embedder, byte[][] texts, byte[] promptName, byte[] prompt, float[] vectors);
+
   static native long newSpeech(long program);
 
   static native void freeSpeech(long speech);
