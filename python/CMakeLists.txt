@@ -8,6 +8,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_core PRIVATE dragonet_compiler dragonet_llm)
 target_link_libraries(_core PRIVATE dragonet_embedding)
 target_link_libraries(_core PRIVATE dragonet_image)
+target_link_libraries(_core PRIVATE dragonet_speech)
 
 if(SKBUILD)
   install(TARGETS _core dragonet-helper DESTINATION .)

@@ -37,7 +37,11 @@ target_compile_options(dragonet_chat PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_grammar DEVICE FOLDERS text/grammar text/reply NEEDS dragonet_text)
 # A schema is compiled once for many replies, so its compiler is built for size.
 target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
-dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar)
+dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar dragonet_image)
+dragonet_library(dragonet_audio DEVICE FOLDERS media/audio NEEDS dragonet_fft)
+dragonet_library(dragonet_speech DEVICE FOLDERS speech NEEDS dragonet_audio dragonet_llm)
+# It only steers the model, so it is compiled for size.
+target_compile_options(dragonet_speech PRIVATE $<$<CONFIG:Release>:-Os>)
 
 dragonet_library(dragonet_embedding DEVICE FOLDERS embedding NEEDS dragonet_text)
 # The model takes nearly all of the time, so what surrounds it is compiled for size.
@@ -94,9 +98,14 @@ endif()
 list(REMOVE_DUPLICATES parts)
 if(DRAGONET_IMAGE)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_IMAGE)
-endif()
-if(DRAGONET_IMAGE OR DRAGONET_LLM)
+  target_compile_definitions(dragonet_llm PRIVATE DRAGONET_IMAGE)
   list(APPEND parts dragonet_image)
+endif()
+if(DRAGONET_SPEECH)
+  target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_SPEECH)
+  # It shares the decoder and the sampler with language models. The linker drops what neither task uses.
+  list(APPEND parts dragonet_speech dragonet_audio dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+  list(REMOVE_DUPLICATES parts)
 endif()
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 

@@ -9,6 +9,7 @@ if(DRAGONET_RUNNER)
   target_link_libraries(dragonet-run PRIVATE dragonet_backends dragonet_llm)
   target_link_libraries(dragonet-run PRIVATE dragonet_embedding)
   target_link_libraries(dragonet-run PRIVATE dragonet_image)
+  target_link_libraries(dragonet-run PRIVATE dragonet_speech)
   # None of it is hot, and this takes the least time to compile.
   target_compile_options(dragonet-run PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
 endif()

@@ -24,5 +24,6 @@ NB_MODULE(_core, module) {
   bind_images(module);
   bind_llm(module);
   bind_embedding(module);
+  bind_speech(module);
   bind_constraints(module);
 }

@@ -10,7 +10,7 @@ Only compiling, `compare` and `ops` import torch.
 import importlib
 from typing import Any
 
-from . import embedding, llm
+from . import embedding, llm, speech
 from ._core import Error
 from ._core import version as __version__
 from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
@@ -41,6 +41,7 @@ __all__ = [
     "get_prefix",
     "llm",
     "load",
+    "speech",
 ]
 
 

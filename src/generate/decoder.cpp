@@ -3,25 +3,11 @@
 #include <cmath>
 
 #include "base/record.h"
+#include "generate/running.h"
 
 namespace dragonet::llm {
-namespace {
 
-struct OneOutput final : Outputs {
-  explicit OneOutput(const TensorView& given) : room(given) {}
-
-  Result<std::byte*> place(size_t /*index*/, const TensorType& type) override {
-    DGN_REQUIRE(type.dtype == room.type.dtype && type.bytes() <= room.type.bytes(), "a method gives ", type, ", not ",
-                room.type);
-    return room.data;
-  }
-
-  const TensorView& room;
-};
-
-}  // namespace
-
-Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding rewinding) {
+Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding rewinding, int64_t mutual_rows) {
   DGN_LET(embed_, program->find_method("embed"));
   DGN_LET(layers_, program->find_method("layers"));
   DGN_LET(head_, program->find_method("head"));
@@ -35,6 +21,9 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
     if (plan.method == head_) head_rows = std::max(head_rows, plan.only_for[0].shape[0]);
   }
   std::ranges::sort(chunking_.lengths);
+  const int64_t longest = chunking_.lengths.empty() ? 0 : chunking_.lengths.back();
+  mutual_rows_ = mutual_rows;
+  DGN_REQUIRE(mutual_rows == 0 || std::erase(chunking_.lengths, mutual_rows) > 0, "its layers take no photo");
   const schema::Method& head = program->methods()[head_];
   const std::vector<schema::Port>& embedded = program->methods()[embed_].outputs;
   DGN_REQUIRE(!chunking_.lengths.empty() && chunking_.lengths[0] == 1 && embedded.size() == 1 &&
@@ -42,23 +31,20 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
                   head.inputs.size() == 1 && head.outputs.size() == 1 && head.outputs[0].type.elements() > 0 &&
                   head.outputs[0].type.elements() <= INT32_MAX,
               "its methods are not a language model's");
-  const TensorType hidden{DType::kFloat32, {chunking_.lengths.back(), head.inputs[0].type.elements()}};
+  const TensorType hidden{DType::kFloat32, {longest, head.inputs[0].type.elements()}};
   TensorType embeddings = embedded[0].type;
-  embeddings.shape[0] = chunking_.lengths.back();
-  const auto allocate = [&](const TensorType& type) -> Result<Tensor> {
-    DGN_TRY(type.validate());
-    DGN_LET(const Buffer buffer, program->memory().allocate(type.bytes()));
-    return Tensor{type, buffer.bytes()};
-  };
-  DGN_LET(hidden_, allocate(hidden));
-  DGN_LET(embeddings_, allocate(embeddings));
+  embeddings.shape[0] = longest;
+  DGN_LET(hidden_, allocate_for(*program, hidden));
+  DGN_LET(embeddings_, allocate_for(*program, embeddings));
   DGN_LET(session_, Session::create(program));
+  if (const Result<int> encode = program->find_method("encode"); encode.ok())
+    DGN_TRY(encoder_.emplace().open(*session_, *encode));
   chunking_.most_padding = rewinding.most_padding();
   DGN_TRY(history_.open(*session_, std::move(rewinding)));
   if (head_rows > kMostStepRows || std::ranges::count(chunking_.lengths, head_rows) == 0 ||
       head_rows > chunking_.most_padding)
     head_rows = 1;
-  DGN_LET(logits_, allocate({DType::kFloat32, {head_rows, head.outputs[0].type.elements()}}));
+  DGN_LET(logits_, allocate_for(*program, {DType::kFloat32, {head_rows, head.outputs[0].type.elements()}}));
   return {};
 }
 
@@ -69,23 +55,48 @@ Status Decoder::choose_adapter(std::string_view name) {
     chosen = std::ranges::find(adapters_, name) - adapters_.begin() + 1;
     DGN_REQUIRE(chosen <= std::ssize(adapters_), "there is no adapter '", name, "'; the model has ", join(adapters_));
   }
-  if (std::exchange(adapter_, chosen) == chosen) return {};
-  history_.keep_up_to(0);
-  stepped_count_ = 0;
+  if (std::exchange(adapter_, chosen) != chosen) forget_tokens();
   return {};
 }
 
-Status Decoder::run(int method, std::span<const Input> inputs, const TensorView& room, Interruption* interruption) {
-  OneOutput output(room);
-  return session_->run(method, inputs, output, {.interruption = interruption});
+Status Decoder::expect_known(std::span<const Token> tokens) const {
+  for (const Token token : tokens)
+    DGN_REQUIRE(token >= 0 && token < vocabulary(), "there is no token ", token, " in a vocabulary of ", vocabulary());
+  return {};
 }
 
-Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length) {
+Status Decoder::encode(const Input& features, Interruption* interruption) {
+  DGN_REQUIRE(encoder_.has_value(), "the model has no encoder");
+  forget_tokens();
+  return encoder_->encode(features, interruption);
+}
+
+Status Decoder::encode(std::span<const Token> tokens, Interruption* interruption) {
+  DGN_REQUIRE(encoder_.has_value(), "the model has no encoder");
+  forget_tokens();
+  return encoder_->encode(tokens, interruption);
+}
+
+void Decoder::forget_tokens() {
+  history_.keep_up_to(0);
+  stepped_count_ = 0;
+}
+
+Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length, Interruption* interruption,
+                                  GivenRows* given) {
   TensorView rows = embeddings_.view();
   rows.type.shape[0] = 1;
   TensorView row = rows;
+  int64_t position = std::ssize(history_.tokens());
   for (int64_t token : tokens) {
-    DGN_TRY(run(embed_, std::array{Input{{{DType::kInt64, {1}}, reinterpret_cast<std::byte*>(&token)}}}, row, nullptr));
+    if (token < 0 && given != nullptr) {
+      DGN_LET(const std::byte* const own, given->row_at(position, interruption));
+      std::copy_n(own, row.type.bytes(), row.data);
+    } else {
+      const Input input{{{DType::kInt64, {1}}, reinterpret_cast<std::byte*>(&token)}};
+      DGN_TRY(run_into(*session_, embed_, {&input, 1}, row, nullptr));
+    }
+    ++position;
     row.data += row.type.bytes();
   }
   rows.type.shape[0] = length;
@@ -95,24 +106,39 @@ Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length)
   return rows;
 }
 
-Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption) {
+Status Decoder::run_layers(std::span<const Token> tokens, int64_t length, Interruption* interruption,
+                           GivenRows* given) {
   stepped_count_ = 0;
-  DGN_LET(const TensorView rows, embed(tokens, length));
+  DGN_LET(const TensorView rows, embed(tokens, length, interruption, given));
   int64_t position = std::ssize(history_.tokens());
-  const auto scalar = [](int64_t& value) { return Input{{{DType::kInt64, {}}, reinterpret_cast<std::byte*>(&value)}}; };
-  const std::array inputs = {Input{rows}, scalar(position), scalar(adapter_)};
-  return run(layers_, std::span(inputs).first(adapters_.empty() ? 2 : 3), hidden_.view(), interruption);
+  const std::array inputs = {Input{rows}, scalar_input(position), scalar_input(adapter_)};
+  return run_into(*session_, layers_, std::span(inputs).first(adapters_.empty() ? 2 : 3), hidden_.view(), interruption);
 }
 
 Status Decoder::run_head(int64_t first, int64_t rows, Interruption* interruption) {
   const int64_t width = hidden_.type.shape[1];
-  return run(head_, std::array{Input{{{DType::kFloat32, {rows, width}}, hidden_.view().data + first * width * 4}}},
-             logits_.view(), interruption);
+  const Input input{{{DType::kFloat32, {rows, width}}, hidden_.view().data + first * width * 4}};
+  return run_into(*session_, head_, {&input, 1}, logits_.view(), interruption);
 }
 
-Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption) {
-  for (const Token token : tokens)
-    DGN_REQUIRE(token >= 0 && token < vocabulary(), "there is no token ", token, " in a vocabulary of ", vocabulary());
+Result<std::pair<int64_t, int64_t>> Decoder::next_chunk(std::span<const Token> tokens, bool is_single) const {
+  const auto is_given = [](Token token) { return token < 0; };
+  int64_t count = std::ssize(tokens);
+  if (mutual_rows_ > 0 && is_given(tokens[0])) {
+    DGN_REQUIRE(count >= mutual_rows_ && std::ranges::all_of(tokens.first(mutual_rows_), is_given),
+                "the tokens of a photo do not follow each other");
+    return std::pair(mutual_rows_, mutual_rows_);
+  }
+  if (mutual_rows_ > 0) count = std::ranges::find_if(tokens, is_given) - tokens.begin();
+  const int64_t length = is_single ? 1 : chunking_.next_length(count);
+  return std::pair(length, std::min(count, length));
+}
+
+Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption,
+                                       GivenRows* given) {
+  for (const Token& token : tokens) {
+    if (token >= 0 || given == nullptr) DGN_TRY(expect_known({&token, 1}));
+  }
   // A chat's next prompt may differ in the last few tokens of this one, where a template opens the reply.
   constexpr int64_t kUncertainTokens = 16;
   const std::span logits(logits_.view().as<float>(), vocabulary());
@@ -120,11 +146,13 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
   int64_t singly = 0;
   while (!tokens.empty()) {
     const int64_t left = std::ssize(tokens);
-    const int64_t length = singly-- > 0 ? 1 : chunking_.next_length(left);
-    const auto part = tokens.first(std::min(left, length));
-    if (all_logits == nullptr && left >= kUncertainTokens && left - length < kUncertainTokens) DGN_TRY(history_.save());
-    const Status status = run_layers(part, length, interruption);
-    if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1) {
+    DGN_LET(const auto chunk, next_chunk(tokens, singly-- > 0));
+    const int64_t length = chunk.first;
+    const auto part = tokens.first(chunk.second);
+    if (all_logits == nullptr && left >= kUncertainTokens && left - std::ssize(part) < kUncertainTokens)
+      DGN_TRY(history_.save());
+    const Status status = run_layers(part, length, interruption, given);
+    if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1 && length != mutual_rows_) {
       singly = std::ssize(part);
       continue;
     }

@@ -4,6 +4,7 @@
 #include "format/tree_codec.h"
 #include "image_targets.h"
 #include "ops/conv.h"
+#include "speech_targets.h"
 #include "targets.h"
 
 namespace dragonet::test {
@@ -43,6 +44,7 @@ std::vector<Seed> seeds_from(const Bytes& program) {
                              {"array", npy("{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }")},
                              {"array", npy("{'descr': '>i8', 'fortran_order': True, 'shape': (1, 3L, 2), }")}};
   add_image_seeds(seeds);
+  add_speech_seeds(seeds);
   // What the runtime does not read would only draw changes away.
   file.program.metadata = {};
   for (schema::Method& method : file.program.methods) method.structure = {};

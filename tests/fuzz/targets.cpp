@@ -15,6 +15,7 @@
 #include "input_list.h"
 #include "mutation.h"
 #include "ops/conv.h"
+#include "speech_targets.h"
 
 namespace dragonet::test {
 namespace {
@@ -86,6 +87,12 @@ Status reply(const std::shared_ptr<const Program>& program) {
               parse_json(R"({"repetition_penalty": 1.1, "top_k": 5, "top_p": 0.9, "seed": 0, "max_new_tokens": 2})"))));
   DGN_TRY(model->start(prompt, settings));
   for (int i = 0; i < 3; ++i) DGN_TRY(model->next());
+  if (!program->find_method("vision").ok()) return {};
+  const std::array<uint8_t, 15> pixels{9, 200, 31};
+  const image::Frame photo{image::PixelFormat::kGrey, {5, 3}, {{{pixels.data(), std::ssize(pixels)}}}};
+  const Tree messages = must(parse_json(R"([{"role": "user", "content": [{"type": "image"}]}])"));
+  DGN_TRY(model->start_chat({messages}, settings, {&photo, 1}));
+  for (int i = 0; i < 3; ++i) DGN_TRY(model->next());
   return {};
 }
 
@@ -104,6 +111,7 @@ Status run_variant(const std::shared_ptr<ProgramFile>& file, const std::string& 
   DGN_LET(const auto program, Program::load(file, built_in_backends(), {target, settings}));
   if (file->program.language_model.as<Tree::Map>() != nullptr) return reply(program);
   if (file->program.task.find("poolings") != nullptr) return embed(program);
+  if (file->program.task.find("mel") != nullptr) return transcribe_bursts(program);
   DGN_LET(const auto session, Session::create(program));
   bool ran = false;
   for (const schema::Plan& plan : program->variant().plans) {
@@ -221,7 +229,8 @@ std::span<const FuzzTarget> fuzz_targets() {
       {"tokenizer", succeeds<run_tokenizer>, mutate_tree},  {"template", succeeds<run_template>, mutate_tree},
       {"input_list", succeeds<run_input_list>, only_bytes}, {"array", succeeds<run_array>, only_bytes},
       {"photo", succeeds<run_photo>, only_bytes},           {"frame", succeeds<run_frame>, mutate_tree},
-      {"tiling", succeeds<run_tiling>, mutate_tree}};
+      {"tiling", succeeds<run_tiling>, mutate_tree},        {"wav", succeeds<run_wav>, only_bytes},
+      {"speech", succeeds<run_speech>, mutate_tree}};
   return kTargets;
 }
 

@@ -15,6 +15,9 @@ import chat_templates
 import detectors
 import embedding_models
 import language_models
+import photo_models
+import speech_models
+import test_encoder_decoders
 from support import NPU, compile_quietly
 from test_operators import FAMILIES
 
@@ -41,6 +44,8 @@ def programs():
     )
     yield "gpu", compile_quietly(convnet, x, target=f"{NPU}:gpu")
     yield "detector", compile_quietly(detectors.tiny("keypoint_rcnn"), ([detectors.scene(0)],), check=False)
+    with tempfile.TemporaryDirectory() as folder:
+        yield "speech", dragonet.speech.compile(speech_models.save_checkpoint(folder), check=False)
     rng = random.Random(0)
     templates = iter([chat_templates.ASSISTANT, *(chat_templates.working_template(rng, 40) for _ in range(5))])
     ways = [("w4a8", "int8"), ("w8a8", "fp16"), ("fp32", "fp32")] * 2
@@ -54,6 +59,10 @@ def programs():
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         yield "wordpiece", dragonet.embedding.compile(embedding_models.save_with_everything(Path(first)), check=False)
         yield "unigram", dragonet.embedding.compile(embedding_models.save_encoder(second, "xlm-roberta"), check=False)
+    for made, family in ((test_encoder_decoders, "t5"), (photo_models, "idefics3"), (photo_models, "gemma3")):
+        with tempfile.TemporaryDirectory() as folder:
+            made.save_checkpoint(folder, family)
+            yield f"{family}-encoded", dragonet.llm.compile(folder, precision="fp32", context=128, check=False)
 
 
 if __name__ == "__main__":

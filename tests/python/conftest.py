@@ -6,7 +6,7 @@ import torch
 
 import quick_export
 from devices import StandIn
-from dragonet import embedding, llm
+from dragonet import embedding, llm, speech
 from dragonet.cli import main
 
 
@@ -62,6 +62,21 @@ def embedder(tmp_path_factory):
     folder = embedding_models.save_with_everything(tmp_path_factory.mktemp("embedder"))
     embedding.compile(folder).save(folder / "search.dgn")
     return folder / "search.dgn"
+
+
+@pytest.fixture(scope="session")
+def whisper(tmp_path_factory):
+    """A tiny one's `path`, a recording's `samples`, and the `text` that `transformers` gives for them."""
+    import speech_models
+
+    folder = speech_models.save_checkpoint(tmp_path_factory.mktemp("whisper"))
+    speech.compile(folder).save(folder / "speech.dgn")
+    samples = speech_models.speak("Hello there")
+    text = speech_models.Reference(folder).text(samples)
+    # The Java tests read these.
+    samples.tofile(folder / "samples.raw")
+    (folder / "text.txt").write_text(text)
+    return types.SimpleNamespace(path=folder / "speech.dgn", samples=samples, text=text)
 
 
 @pytest.fixture

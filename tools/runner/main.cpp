@@ -26,10 +26,12 @@ constexpr Command kCommands[] = {
     {"chat", "FILE.dgn [MESSAGE...]", "Answers the messages, or each line of the input. Ctrl-C stops a reply.",
      "--system --history --tools --template --begin --max-new-tokens --stop --temperature --top-k --top-p --min-p "
      "--repetition-penalty --logit-bias --seed --speculate --json-schema --regex --tool-choice --when-full --adapter "
-     "--conversation --show",
+     "--conversation --show --image",
      chat},
     {"embed", "FILE.dgn [TEXT...]", "Gives a vector for each text, or for each line of --input or of the input.",
      "--input --output --prompt-name --prompt", embed},
+    {"transcribe", "FILE.dgn RECORDING.wav", "Writes down what is said. - reads the recording from the input.",
+     "--language --task --show", transcribe},
     {"doctor", "", "Names the SoC, and tries its NPU.", "", doctor},
 };
 

@@ -14,7 +14,21 @@ from typing import Any
 from .._core import Error, version
 from ..cautions import CompileWarning
 from ..tables import printable
-from . import bench, chat, compare, compile, ctrl_c, doctor, embed, inspect, other_tools, outputs, profile, run
+from . import (
+    bench,
+    chat,
+    compare,
+    compile,
+    ctrl_c,
+    doctor,
+    embed,
+    inspect,
+    other_tools,
+    outputs,
+    profile,
+    run,
+    transcribe,
+)
 from .stdout import Parser, StdoutError, show
 
 _COMMANDS = {
@@ -26,6 +40,7 @@ _COMMANDS = {
     "profile": profile,
     "chat": chat,
     "embed": embed,
+    "transcribe": transcribe,
     "doctor": doctor,
 }
 

@@ -40,6 +40,15 @@ class LanguageModel(Speaker):
         return bool(self._facts["chat"])
 
     @property
+    def start_tokens(self) -> list[int]:
+        """The decoder's first tokens, if an encoder takes the prompt. Otherwise it is empty."""
+        return list(self._facts.get("start_tokens", []))
+
+    @property
+    def takes_photos(self) -> bool:
+        return self._facts.get("photos", {}).get("tiling") is not None
+
+    @property
     def kl_divergence(self) -> dict[str, float]:
         """By quantized target: the mean from the fp32 logits, in nats, on text that calibration has not seen."""
         variants = self.program._description["variants"]

@@ -66,11 +66,11 @@ final class Native {
 
   static native void freeLanguageModel(long model);
 
-  static native int[] tokenize(long model, byte[] json);
+  static native int[] tokenize(long model, byte[] json, Frame[] photos);
 
   static native byte[] detokenize(long model, int[] tokens);
 
-  static native byte[] generate(long model, int[] prompt, byte[] chat, byte[] settings, Stream stream);
+  static native byte[] generate(long model, int[] prompt, byte[] chat, Frame[] photos, byte[] settings, Stream stream);
 
   static native long newConversation(long model, byte[] path);
 
@@ -85,6 +85,24 @@ final class Native {
   static native long[] embedderInfo(long embedder);
 
   static native void embed(long embedder, byte[][] texts, byte[] promptName, byte[] prompt, float[] vectors);
+
+  static native long newSpeech(long program);
+
+  static native void freeSpeech(long speech);
+
+  static native byte[][] speechLanguages(long speech);
+
+  static native void startSpeech(long speech, int sampleRate, int channels, byte[] language, int task);
+
+  static native void pushSpeech(long speech, ByteBuffer samples, int dtype, int count);
+
+  static native void finishSpeech(long speech);
+
+  static native void stopSpeech(long speech);
+
+  static native byte[][] transcript(long speech);
+
+  static native byte[][] segments(long speech, int first);
 
   /** Called from C++. */
   private static void fail(int status, byte[] message) {
