@@ -72,7 +72,7 @@ Tree LanguageModel::last_reply() const {
 Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption,
                              std::string_view adapter, std::span<const Token> source) {
   DGN_TRY(expect_within_context(std::max(tokens.size(), source.size())));
-  DGN_REQUIRE(decoder_.has_encoder() != source.empty(),
+  DGN_REQUIRE(source.empty() ? !decoder_.has_encoder() || tokens.empty() : decoder_.has_encoder(),
               source.empty() ? "this model has an encoder, so give the tokens for that as source"
                              : "this model has no encoder, so leave out source");
   DGN_TRY(decoder_.expect_known(source));
@@ -198,7 +198,7 @@ bool LanguageModel::make_room() {
 }
 
 Status LanguageModel::encode_source(Interruption* interruption) {
-  if (source_ == encoded_) return {};
+  if (source_.empty() || source_ == encoded_) return {};
   encoded_.clear();
   DGN_TRY(decoder_.encode(source_, interruption));
   encoded_ = source_;
