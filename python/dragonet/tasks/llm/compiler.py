@@ -38,7 +38,7 @@ def _longest_context(config: Any) -> int:
 
 
 def _has_encoder(checkpoint: PathLike) -> bool:
-    """Such models are small, and 8 bits would change most of their replies, so by default they stay in floats."""
+    """Such models are small, and 8 bits would change some of their replies, so by default they stay in floats."""
     is_file = Path(path_text(checkpoint, "the checkpoint")).is_file()
     return not is_file and bool(Files(checkpoint).read_json("config.json").get("is_encoder_decoder"))
 
