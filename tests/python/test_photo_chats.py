@@ -220,13 +220,19 @@ def test_without_photos_the_text_still_compiles(tmp_path):
 @pytest.mark.sweep
 @pytest.mark.parametrize("family", BOTH)
 @pytest.mark.parametrize(
-    ("target", "precision", "least"), [("cpu", "w8a8", 20), ("SM8650", "fp16", 35), ("SM8650", "w8a16", 17)]
+    ("target", "precision", "cache", "least"),
+    [
+        ("cpu", "w8a8", None, 20),
+        ("SM8650", "fp16", None, 35),
+        ("SM8650", "w8a16", None, 17),
+        ("SM8650", "w8a16", "int8", 17),
+    ],
 )
-def test_lower_precisions_are_close(family, target, precision, least, tmp_path):
+def test_lower_precisions_are_close(family, target, precision, cache, least, tmp_path):
     reference, processor = made.save_checkpoint(tmp_path, family)
     with warnings.catch_warnings():
         warnings.simplefilter("error", CompileWarning)
-        model = llm.compile(tmp_path, target=target, precision=precision, context=160)
+        model = llm.compile(tmp_path, target=target, precision=precision, kv_cache=cache, context=160)
     assert model.program.target == target
     chat = [message("user", "Look at", photo(2), "now")]
     assert sqnr(true_logits(reference, processor, chat), model.logits(chat)) > least

@@ -81,7 +81,7 @@ class Calls(Sequence[list[torch.Tensor]]):
 
     def for_caches(self, most: int) -> list[tuple[torch.Tensor, dict[Any, torch.Tensor]]]:
         """Up to `most` rows of text and half as many with photos: their tokens, and any embeddings for those."""
-        plain = [(row, {}) for row in self._rows[: self._fitted : -(-self._fitted // most)]]
+        plain: list[Any] = [(row, {}) for row in self._rows[: self._fitted : -(-self._fitted // most)]]
         node = self._cut.embeddings[0]
         return plain + [
             (self._rows[row], {node: self.embeddings(row).reshape(node.meta["val"].shape)})

@@ -124,7 +124,8 @@ class Checkpoint:
         if not self.has_vision or not any((self._texts / name).exists() for name in PROCESSOR_CONFIGS):
             return None
         with _reading(f"the processor of {self._name}"):
-            return transformers.AutoProcessor.from_pretrained(self._texts, **settings, **self._options)
+            kind: Any = transformers.AutoProcessor
+            return kind.from_pretrained(self._texts, **settings, **self._options)
 
     def generation_config(self) -> dict[str, Any]:
         """An adapter's own replaces its base's. Older models with an encoder have these settings in their config."""

@@ -258,7 +258,7 @@ class _Builder:
 
     def _add_head(self, audience: str) -> dict[str, Any]:
         """A recurrent state cannot take a wrong guess back, so its head needs only one row."""
-        facts = {"signature": _HEAD, "audience": audience, "listed": True}
+        facts: dict[str, Any] = {"signature": _HEAD, "audience": audience, "listed": True}
         guesses = not self.conversion.recurrent and (audience == "cpu" or self._job.shares_weights)
         for length in self._lengths[audience][-2 if guesses else -1 :]:
             stage = Stage.head(self._cut(length), self.conversion)

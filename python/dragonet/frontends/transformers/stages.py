@@ -183,7 +183,8 @@ class Stage(Converter):
                 return self.states.attend_with_bias(*args)
             case markers.attend_across:
                 shape = node.all_input_nodes[1].meta["val"].shape
-                return self.states.attend_across(*args[:6], shape)
+                q, k, v, cache, scale, softcap, _ = args
+                return self.states.attend_across(q, k, v, cache, scale, softcap, shape)
             case markers.extend:
                 return self.states.extend(*args)
             case markers.linear if node in self._in_head and not args[3]:

@@ -40,7 +40,7 @@ class Photos:
     """A checkpoint's processor, and the `tiling` from which the runtime does the same."""
 
     processor: Any
-    tiling: Mapping[str, Any]
+    tiling: dict[str, Any]
 
 
 class _Example(TorchFunctionMode):

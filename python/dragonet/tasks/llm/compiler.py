@@ -124,6 +124,8 @@ def _build_with(
         facts |= decoder_facts(source.generation_config(), source.config, vocabulary)
         examples = encoder_examples(request.texts, own_tokenizer, facts["start_tokens"], vocabulary, length)
         return methods.build(model, facts, options.encoder_job(length, *examples))
+    # An int8 cache has fixed ranges, which would have to hold the keys of any photo and still be fine enough for text.
+    options = options.with_float_cache() if photos else options
     rows, held_out = stretches(request.texts, own_tokenizer, facts["chat"], vocabulary, length)
     adapters = [source.load_adapter(model, name, files) for name, files in request.adapters.items()]
     return methods.build(
@@ -165,7 +167,8 @@ def compile(
         precision_overrides: {module_glob: precision}, such as {"layers.*.mlp.down_proj": "w8a8"}.
         context: The most tokens of a prompt and its reply together; by default 2048. With an encoder, the most of
             each; by default the model's own limit, or 512 if it has none.
-        kv_cache: "fp32", "fp16" or "int8". By default "int8" for NPUs in integers, "fp32" in fp32, and else "fp16".
+        kv_cache: "fp32", "fp16" or "int8". By default "fp32" in fp32, "int8" for NPUs in integers if the model has no
+            encoder and takes no photos, and else "fp16".
         calibration: A text, a list of texts or the path of a text file, for integers. By default, Dragonet's own.
         chat_template: A Jinja template in place of the checkpoint's, or "" for none.
         photos: False leaves a vision-language model's photos out. A dict has settings for its processor, such as

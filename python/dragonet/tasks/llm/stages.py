@@ -60,6 +60,10 @@ class StageOptions:
     checks: bool
     measures: bool
 
+    def with_float_cache(self) -> "StageOptions":
+        """Unless the caller has named the cache."""
+        return dataclasses.replace(self, cache="float16") if self.cache == "int8" and not self.is_cache_named else self
+
     def job(
         self, context: int, stretches: npt.NDArray[np.int64], held_out: int, adapters: Sequence["Adapter"] = ()
     ) -> "Job":
@@ -85,7 +89,7 @@ class StageOptions:
         """An example is the encoder's features or tokens, and then the decoder's tokens, which are cut or repeated."""
         if self.cache == "int8" and self.is_cache_named:
             raise Error("a model with an encoder keeps its caches in floats; pass kv_cache='fp16', or leave it out")
-        in_floats = dataclasses.replace(self, cache="float16" if self.cache == "int8" else self.cache)
+        in_floats = self.with_float_cache()
         rows = np.array([np.resize(ids, min(context, _DECODED_TOKENS)) for _, ids in examples], np.int64)
         return dataclasses.replace(in_floats.job(context, rows, held_out), sources=[own for own, _ in examples])
 
