@@ -12,6 +12,7 @@ import dragonet
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 import chat_templates
+import embedding_models
 import language_models
 import photo_models
 import test_encoder_decoders
@@ -54,6 +55,9 @@ def programs():
         with tempfile.TemporaryDirectory() as folder:
             made.save_checkpoint(folder, family)
             yield f"{family}-encoded", dragonet.llm.compile(folder, precision="fp32", context=128, check=False)
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        yield "wordpiece", dragonet.embedding.compile(embedding_models.save_with_everything(Path(first)), check=False)
+        yield "unigram", dragonet.embedding.compile(embedding_models.save_encoder(second, "xlm-roberta"), check=False)
 
 
 if __name__ == "__main__":
