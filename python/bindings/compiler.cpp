@@ -4,10 +4,12 @@
 #include "backends/cpu/isa/isa.h"
 #include "backends/qnn/compile/qnn_compiler.h"
 #include "backends/registry.h"
+#include "compiler/assemble/assembler.h"
 #include "compiler/assemble/precompiled.h"
 #include "compiler/check/fault_finder.h"
 #include "compiler/trial/accuracy.h"
 #include "convert.h"
+#include "ops/creation.h"
 #include "runtime/custom_kernels.h"
 
 namespace dragonet::python {
@@ -62,6 +64,34 @@ nb::list add_precompiled(Graph& graph, const Array& code, nb::handle attributes,
   auto op = record_from<Precompiled>(attributes);
   op.code = tensor_from(code).bytes;
   return add_op(graph, op, std::move(inputs), {});
+}
+
+// One operator's results, with the random numbers of the compiler's trials.
+Result<Tensors> compute(const Op& op, const Tensors& inputs) {
+  // Below this, the reference kernel is done before the CPU backend would be ready.
+  constexpr double kLeastWorkForBackend = 1e5;
+  Graph graph;
+  for (const Tensor& input : inputs) graph.add_input(input.type);
+  DGN_TRY(graph.add(op, graph.inputs, {}));
+  graph.outputs = graph.nodes[0].outputs;
+  if (const auto* random = op.as<ops::Random>()) {
+    DGN_LET(const Tensor numbers, Tensor::allocate(graph.type(graph.outputs[0])));
+    random->draw_fixed(numbers.view());
+    return Tensors{numbers};
+  }
+  if (graph.work(graph.nodes[0]) < kLeastWorkForBackend) return evaluate(op, inputs);
+  const Runner runner{built_in_backends(), {}, {}};
+  DGN_LET(const Target cpu, make_target("cpu", "", runner));
+  DGN_LET(const ProgramFile file, assemble_graph(std::move(graph), cpu, false, nullptr));
+  DGN_LET(const auto session, runner.load_here(file));
+  return run_on(*session, 0, inputs);
+}
+
+nb::list evaluate_operator(const std::string& name, nb::handle attributes, const std::vector<Array>& inputs) {
+  const Op op = unwrap(OpRegistry::instance().make(name, tree_from(attributes)));
+  nb::list results;
+  for (const Tensor& result : unwrap(compute(op, tensors_from(inputs)))) results.append(to_python(result));
+  return results;
 }
 
 // The reply's description, and its constants as arrays of bytes.
@@ -204,6 +234,7 @@ void bind_compiler(nb::module_& module) {
                    [&] { return qnn::write_dlcs(file.program.variants.at(variant), file.constants, path, runner); });
              });
   module.def("call_helper", call_helper);
+  module.def("evaluate", evaluate_operator);
   module.def("find_kernel", [](const std::string& name, nb::handle libraries) {
     unwrap(CustomKernel::find(name, record_from<std::vector<std::string>>(libraries)));
   });

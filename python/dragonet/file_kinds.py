@@ -8,8 +8,8 @@ from typing import Literal
 
 from .settings import path_text
 
-Kind = Literal["pte", "dlc", "context"]
-_BY_SUFFIX: dict[str, Kind] = {".pte": "pte", ".dlc": "dlc"}
+Kind = Literal["pte", "dlc", "context", "onnx"]
+_BY_SUFFIX: dict[str, Kind] = {".pte": "pte", ".dlc": "dlc", ".onnx": "onnx", ".ort": "onnx"}
 _CONTEXT_START = b"\0\0\0\2"
 
 

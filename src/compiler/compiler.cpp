@@ -33,6 +33,7 @@ Result<Compiled> compile(Model model, std::span<const Target> targets, const Com
     return invalid("the model is too large: ", size.error().message(), "; join its tensors, or split it");
   DGN_TRY(progress("Simplifying", 0));
   for (Method& method : model.methods) {
+    if (method.recipe.spells_out_functions) DGN_TRY(passes::fuse_all_functions(method.graph));
     DGN_TRY(passes::simplify(method.graph));
     if (options.precompiled) DGN_TRY(copy_swapped_states(method));
   }

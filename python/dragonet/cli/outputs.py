@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._core import Error
-from ..file_kinds import files_of
+from ..file_kinds import files_of, kind_of
 from ..hub import cached_folder
 from ..output_files import expect_new_output
 from .calibration import find_files
@@ -23,6 +23,10 @@ def files_read(options: argparse.Namespace) -> Iterator[Path]:
     """By any command. A folder among them is a checkpoint."""
     for path in _named(options, "model", "program"):
         yield from files_of(path)
+        if kind_of(path) == "onnx":
+            from ..frontends.onnx.reading import external_data_files
+
+            yield from external_data_files(path)
     if names_hub_model(getattr(options, "model", "")):
         yield cached_folder(options.model)
     for source in adapter_sources(options).values():

@@ -6,6 +6,7 @@ import fnmatch
 import math
 import numbers
 import os
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -150,12 +151,13 @@ def compile(
     online_prepare: bool = False,
     tune: bool = False,
 ) -> Program:
-    """Compiles a model, which it never modifies, and checks the result against PyTorch.
+    """Compiles a model, which it never modifies, and checks the result against PyTorch or ONNX Runtime.
 
     Args:
         model: An nn.Module, an ExportedProgram, {"name": (module, args)} for several methods, or the path of a .pt2,
-            ExecuTorch's .pte, or Qualcomm's context binary or DLC.
-        args, kwargs: Example inputs. An ExportedProgram or a .pt2 has its own, and for a .pte they are made up.
+            an .onnx file, ExecuTorch's .pte, or Qualcomm's context binary or DLC.
+        args, kwargs: Example inputs. An ExportedProgram or a .pt2 has its own. They are made up for a .pte, and for
+            an .onnx file whose shapes are fixed.
         target: "cpu", a SoC such as "SM8650" for its NPU, "SM8650:gpu", or a list for one file that serves them all.
             By default "cpu", unless the model is a file with code for a SoC.
         precision: By default "fp32" on the CPU and "fp16" elsewhere; or "int8", "w8a16", "w4a16" or "w4a8".
@@ -186,6 +188,27 @@ def compile(
     expect_check(check)
     if not isinstance(metadata, Mapping | None):
         raise Error(f"metadata must be a dict, not {type(metadata).__name__}")
+
+    options: dict[str, Any] = {
+        "precision": precision,
+        "precision_overrides": precision_overrides,
+        "min_sqnr": min_sqnr,
+        "quick": quick,
+        "fallback": fallback,
+        "metadata": metadata,
+        "qnn_path": qnn_path,
+        "kernel_libraries": kernel_libraries,
+        "op_packages": op_packages,
+        "npu_options": npu_options,
+    }
+    if kind_of(model) == "onnx":
+        from ..frontends.onnx.model import OnnxModel
+        from ..frontends.onnx.reading import open_onnx
+
+        source = OnnxModel(open_onnx(model), args, kwargs, dynamic_shapes, shapes)
+        return compile_onnx(
+            source, target="cpu" if target is None else target, calibration=calibration, check=check, **options
+        )
 
     imported = None
     if kind_of(model):
@@ -222,19 +245,10 @@ def compile(
     program = compile_exported(
         export,
         target=soc or ("cpu" if target is None else target),
-        precision=precision,
-        precision_overrides=precision_overrides,
         calibration=calibration,
-        min_sqnr=min_sqnr,
-        quick=quick,
-        fallback=fallback,
         check=check,
-        metadata=metadata,
-        qnn_path=qnn_path,
-        kernel_libraries=kernel_libraries,
-        op_packages=op_packages,
-        npu_options=npu_options,
         has_real_inputs=not imported or args is not None or calibration is not None,
+        **options,
     )
     if isinstance(model, str | os.PathLike):
         program._sources = files_of(Path(path_text(model, "model")).absolute())
@@ -271,6 +285,36 @@ def compile_exported(
         return Source(built.model, built.modules, built.cautions, stored)
 
     return compile_source(convert, check=check, **options)
+
+
+def compile_onnx(
+    source: Any,
+    *,
+    calibration: Any = None,
+    check: bool | Literal["full"] = False,
+    metadata: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Program:
+    """`source` is the front end's OnnxModel. The options are those of `compile_source`."""
+
+    def convert(occasion: Occasion) -> Source:
+        from ..frontends.onnx.model import ModelBuilder
+
+        report, stored = occasion.report, []
+        if calibration is not None:
+            file = occasion.files.enter_context(tempfile.TemporaryFile())
+            stored = [
+                (0, source.store_calibration(calibration, file, lambda done: report("Reading calibration", done)))
+            ]
+        report("Converting", 0)
+        built = ModelBuilder(source, bool(check))
+        built.build(occasion.for_cpu, occasion.for_accelerators, dict(metadata or {}))
+        return Source(built.model, built.modules, built.cautions, stored)
+
+    has_real_inputs = not source.is_made_up or calibration is not None
+    program = compile_source(convert, check=check, has_real_inputs=has_real_inputs, **options)
+    program._sources = [path.absolute() for path in (source.file.path, *source.file.data_files)]
+    return program
 
 
 def compile_source(

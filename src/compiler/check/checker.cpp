@@ -36,7 +36,7 @@ std::string describe_untried(const Graph& graph, std::span<const int> nodes) {
 Error Checker::too_sensitive(double decibels) const {
   return fail(
       ErrorCode::kUnsupported, "in ", target_.precision.name(), ", ", tracer_.model.signatures[method_.signature].name,
-      " differs from PyTorch on the example inputs (", describe_decibels(decibels),
+      " differs from ", method_.recipe.checked_against, " on the example inputs (", describe_decibels(decibels),
       "), and no one operator is at fault: the model magnifies rounding errors. ",
       R"(`dragonet compare` shows where; keep those modules in fp32 with precision_overrides={"name": "fp32"}, )",
       "or pass check=False");
@@ -51,7 +51,9 @@ double Checker::seconds_to_run() const {
   return seconds;
 }
 
-double Checker::needed_decibels() const { return std::min(kAcceleratorDecibels, pytorchs_decibels(method_.graph)); }
+double Checker::needed_decibels() const {
+  return std::min({kAcceleratorDecibels, pytorchs_decibels(method_.graph), method_.recipe.most_decibels});
+}
 
 std::optional<double> Checker::seconds_if_whole(CheckLevel level) const {
   const double seconds = seconds_to_run();

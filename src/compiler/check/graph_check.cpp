@@ -31,7 +31,7 @@ Status expect_pytorchs(const Tracer& tracer, const Tensors& results) {
   constexpr double kNegligibleError = 1e-5;
   const Method& method = tracer.method;
   const schema::Method& signature = tracer.model.signatures[method.signature];
-  const double needed = pytorchs_decibels(method.graph);
+  const double needed = std::min(pytorchs_decibels(method.graph), method.recipe.most_decibels);
   const Tensors expected = example_case(tracer).expected;
   for (size_t i = 0; i < expected.size(); ++i) {
     const Agreement agreement = compare(expected[i].view(), results[i].view());
@@ -39,8 +39,8 @@ Status expect_pytorchs(const Tracer& tracer, const Tensors& results) {
     const size_t named = method.output_count();
     const std::string subject = i < named ? cat("output '", signature.outputs[i].name)
                                           : cat("state '", tracer.model.states[method.states_written[i - named]].name);
-    return fail(ErrorCode::kInternal, "the ", subject, "' of ", signature.name,
-                " differs from PyTorch's on the example inputs, even on the CPU (",
+    return fail(ErrorCode::kInternal, "the ", subject, "' of ", signature.name, " differs from ",
+                method.recipe.checked_against, "'s on the example inputs, even on the CPU (",
                 describe_decibels(agreement.decibels), ", where ", needed,
                 " are needed). If the model magnifies rounding errors, pass ",
                 "check=False; otherwise please report this fault of Dragonet's");

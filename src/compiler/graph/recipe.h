@@ -31,6 +31,12 @@ struct Recipe {
   // equally long run for each.
   int64_t modes = 1;
 
+  // The model comes from a format in which exporters spell activations out.
+  bool spells_out_functions = false;
+  // What gave the method's `expected`, and how well it agrees with itself, if the model magnifies rounding errors.
+  std::string checked_against = "PyTorch";
+  double most_decibels = 1000;
+
   std::vector<Reference> references;
   double reference_decibels = 0;  // What the graph must reach on them in fp32.
   // The inputs of further calls, of which each reads what the example and those before it have written.
@@ -48,6 +54,9 @@ struct Recipe {
     field("most_divergence", most_divergence);
     field("has_outliers", has_outliers);
     field("modes", modes);
+    field("spells_out_functions", spells_out_functions);
+    field("checked_against", checked_against);
+    field("most_decibels", most_decibels);
     field("reference_decibels", reference_decibels);
   }
 };

@@ -13,6 +13,8 @@ using namespace ops;
 // A function is known by its values, so that any spelling of it is found.
 class FunctionFinder {
  public:
+  explicit FunctionFinder(bool takes_all) : takes_all_(takes_all) {}
+
   Status start() {
     // Either sign of each half power of two from 2^-8 to 2^20, which shows a clamp anywhere inside fp16's range.
     constexpr int64_t kPoints = 2 * 57;
@@ -25,13 +27,17 @@ class FunctionFinder {
     for (const char* name : {"gelu", "gelu_tanh", "silu", "sigmoid"}) {
       DGN_LET(known_[name], transformed(points_, Unary{name}));
     }
+    if (takes_all_) {
+      DGN_LET(known_["hardswish"], transformed(points_, Unary{"hardswish"}));
+    }
     return {};
   }
 
   Status visit(Rewriter& rewriter, const Node& node) {
     const Graph& graph = rewriter.graph();
     const bool is_arithmetic = node.op.as<Unary>() != nullptr || node.op.as<Binary>() != nullptr;
-    if (!is_arithmetic || !is_float(graph.type(node.outputs[0]).dtype) || graph.is_dynamic(node)) return {};
+    if (!is_arithmetic || !is_float(graph.type(node.outputs[0]).dtype) || (!takes_all_ && graph.is_dynamic(node)))
+      return {};
     std::optional<ValueId> argument;
     std::vector<Tensor> operands;
     for (const ValueId id : node.inputs) {
@@ -71,18 +77,22 @@ class FunctionFinder {
     return true;
   }
 
+  bool takes_all_;
   Tensor points_;
   std::map<std::string, Tensor> known_;
   std::map<ValueId, Sampled> sampled_;
 };
 
-}  // namespace
-
-Status fuse_functions(Graph& graph) {
-  FunctionFinder finder;
+Status run_finder(Graph& graph, bool takes_all) {
+  FunctionFinder finder(takes_all);
   DGN_TRY(finder.start());
   return Rewriter::run(graph, "fuse functions",
                        [&](Rewriter& rewriter, const Node& node) { return finder.visit(rewriter, node); });
 }
+
+}  // namespace
+
+Status fuse_functions(Graph& graph) { return run_finder(graph, false); }
+Status fuse_all_functions(Graph& graph) { return run_finder(graph, true); }
 
 }  // namespace dragonet::passes

@@ -27,6 +27,8 @@ Status simplify(Graph& graph);
 
 // Makes one operator of a GELU, a SiLU or a sigmoid, where a model spells it out.
 Status fuse_functions(Graph& graph);
+// The same for a hard swish too, and where shapes vary.
+Status fuse_all_functions(Graph& graph);
 // Writes every root of a sum of squares, and every division by a sum of magnitudes, through a norm: along any axes and
 // with its epsilon anywhere. An epsilon too small for fp16 may move inside the root.
 Status fuse_all_norms(Graph& graph);

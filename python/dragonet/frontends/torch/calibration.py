@@ -94,13 +94,13 @@ def _tensors(item: Any, method: ExportedMethod) -> list[torch.Tensor]:
         nodes = boundary.user_inputs(version.program)
         examples = boundary.flat_inputs(version.program, method.name, version.example) if version.example else inputs
         for node, value, example in zip(nodes, inputs, examples, strict=True):
-            _expect_finite(node.name, value, example)
+            expect_finite(node.name, value, example)
         given = zip(nodes, inputs, strict=True)
         return [boundary.as_tensor(value) for node, value in given if boundary.is_variable(node.meta.get("val"))]
     raise failures[0]
 
 
-def _expect_finite(name: str, value: Any, example: Any) -> None:
+def expect_finite(name: str, value: Any, example: Any) -> None:
     if not isinstance(value, torch.Tensor) or not value.is_floating_point():
         return
     # An additive mask holds infinities by design.
@@ -124,7 +124,14 @@ def _expect_alike(stored: StoredCalls, labels: Sequence[object], method: str) ->
             return
 
 
-def _store(items: Any, method: ExportedMethod, file: IO[bytes], advance: Callable[[float], None]) -> StoredCalls:
+def store_calls(
+    items: Any,
+    method: str,
+    tensors_of: Callable[[Any], list[torch.Tensor]],
+    file: IO[bytes],
+    advance: Callable[[float], None],
+) -> StoredCalls:
+    """`tensors_of` checks one item, and gives its tensors in the method's order."""
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise Error(f"calibration must be {_EXAMPLE}, or any iterable of them, not {type(items).__name__}")
     stored = StoredCalls(file)
@@ -133,15 +140,13 @@ def _store(items: Any, method: ExportedMethod, file: IO[bytes], advance: Callabl
     for index, item in enumerate(items):
         labels.append(item.name if isinstance(item, NamedCall) else index)
         try:
-            stored.append(_tensors(item, method))
+            stored.append(tensors_of(item))
         except Error as error:
             raise Error(f"calibration input {labels[-1]}: {error}") from None
         advance(min(index / total, 1) if total else 0)
     if not stored:
-        raise Error(
-            f"the calibration for {method.name} is empty; give {_EXAMPLE}, and note that a generator runs only once"
-        )
-    _expect_alike(stored, labels, method.name)
+        raise Error(f"the calibration for {method} is empty; give {_EXAMPLE}, and note that a generator runs only once")
+    _expect_alike(stored, labels, method)
     return stored
 
 
@@ -154,8 +159,9 @@ def store_calibration(
         calibration = {names[0]: calibration}
     if not isinstance(calibration, Mapping) or not calibration or not set(calibration) <= set(names):
         raise Error(f"calibration must be a dict whose keys are among {names}, each with {_EXAMPLE}")
-    return [
-        (index, _store(calibration[method.name], method, files.enter_context(tempfile.TemporaryFile()), advance))
-        for index, method in enumerate(methods)
-        if method.name in calibration
-    ]
+
+    def store(method: ExportedMethod) -> StoredCalls:
+        file = files.enter_context(tempfile.TemporaryFile())
+        return store_calls(calibration[method.name], method.name, lambda item: _tensors(item, method), file, advance)
+
+    return [(index, store(method)) for index, method in enumerate(methods) if method.name in calibration]

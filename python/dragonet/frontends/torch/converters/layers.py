@@ -83,6 +83,13 @@ def per_axis(values: Sequence[Dim] | Dim, count: int) -> list[Dim]:
     return given * count if len(given) == 1 else given
 
 
+def by_output_channel(weight: Value, groups: int) -> Value:
+    """A transposed convolution's weight, laid out as Dragonet's are."""
+    inputs, outputs, *kernel = weight.shape
+    by_group = weight.reshape(groups, inputs // groups, outputs, *kernel).move(1, 2)
+    return by_group.reshape(outputs * groups, inputs // groups, *kernel)
+
+
 @converts("convolution")
 def convolution(
     g: Builder,
@@ -106,10 +113,7 @@ def convolution(
         ).squeeze(2)
     after = list(padding)
     if transposed:
-        # Dragonet's weights go by output channel.
-        inputs, outputs, *kernel = weight.shape
-        by_group = weight.reshape(groups, inputs // groups, outputs, *kernel).move(1, 2)
-        weight = by_group.reshape(outputs * groups, inputs // groups, *kernel)
+        weight = by_output_channel(weight, groups)
         after = [amount - more for amount, more in zip(padding, extra, strict=True)]
     x = x if x.dtype.is_floating_point else x.to(torch.float64)
     window = {"stride": stride, "dilation": dilation, "pad_before": padding, "pad_after": after}

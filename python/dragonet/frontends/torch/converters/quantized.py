@@ -28,7 +28,7 @@ def _real(codes: Value, scale: Operand, zero: Operand) -> Value:
     return (codes.to(torch.float32) - zero) * scale
 
 
-def _note(g: Builder, scales: Any, zeros: Any, least: Any, most: Any) -> None:
+def note_scales(g: Builder, scales: Any, zeros: Any, least: Any, most: Any) -> None:
     scales, zeros = (getattr(operand, "constant", operand) for operand in (scales, zeros))
     if scales is None or zeros is None or not isinstance(least, int) or not isinstance(most, int):
         return
@@ -42,7 +42,7 @@ def _rounded(g: Builder, x: Value, *grid: Any) -> Value:
     scale, zero, least, most = map(_number, grid)
     is_fixed = not any(isinstance(operand, Value) for operand in (scale, zero, least, most))
     if x.constant is not None:
-        _note(g, scale, zero, least, most)
+        note_scales(g, scale, zero, least, most)
     if (
         x.constant is not None
         or not is_fixed
@@ -74,7 +74,7 @@ def dequantize(g: Builder, codes: Value, scale: Any, zero: Any, least: Any, most
     if codes.quantized_from is not None and codes.quantized_from[1] == grid:
         return _rounded(g, codes.quantized_from[0], *grid)
     if codes.constant is not None:
-        _note(g, *grid)
+        note_scales(g, *grid)
     return _real(codes, *grid[:2])
 
 
@@ -91,7 +91,7 @@ def quantize_channels(g: Builder, x: Value, scales: Value, zeros: Value, axis: i
 def dequantize_channels(
     g: Builder, codes: Value, scales: Value, zeros: Value | None, axis: int, least: int, most: int, *rest: Any
 ) -> Value:
-    _note(g, scales, 0 if zeros is None else zeros, least, most)
+    note_scales(g, scales, 0 if zeros is None else zeros, least, most)
     return _real(codes, _along(codes, axis, scales), _along(codes, axis, zeros))
 
 

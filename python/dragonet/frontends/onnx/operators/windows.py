@@ -1,0 +1,159 @@
+"""Convolutions and pooling. Dragonet's images have two or three spatial axes, so a signal gets a height of 1."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...torch.builder import Dim, Size, UnsupportedError, Value, larger, product
+from ...torch.converters import layers as aten
+from ..builder import FoldingBuilder
+from ..nodes import Node, converts
+from ..sizes import divide_up
+from .elementwise import activation
+
+
+def _per_axis(node: Node, name: str, axes: int, default: int) -> list[Any]:
+    return list(node.get(name, None) or [default] * axes)
+
+
+def _halved(node: Node, totals: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
+    """The padding before and after. SAME_UPPER puts an odd one at the end, and the other modes at the start."""
+    less = [total // 2 for total in totals]
+    more = [total - half for total, half in zip(totals, less, strict=True)]
+    return (less, more) if node.get("auto_pad", "") == "SAME_UPPER" else (more, less)
+
+
+def _window(node: Node, x: Value, kernel: Sequence[Dim], transposed: bool = False) -> dict[str, list[Dim]]:
+    axes, mode = x.rank - 2, node.get("auto_pad", "NOTSET")
+    strides, dilations = _per_axis(node, "strides", axes, 1), _per_axis(node, "dilations", axes, 1)
+    pads = [0] * (2 * axes) if mode == "VALID" else _per_axis(node, "pads", 2 * axes, 0)
+    before, after = pads[:axes], pads[axes:]
+    extents = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    rows = list(zip(x.shape[2:], strides, extents, strict=True))
+    if transposed:
+        extras = _per_axis(node, "output_padding", axes, 0)
+        wanted = node.get("output_shape", None) or [size * stride for size, stride, _ in rows]
+        if mode.startswith("SAME") or node.get("output_shape", None):
+            whole = [(size - 1) * stride + extent for size, stride, extent in rows]
+            totals = [full + extra - size for full, extra, size in zip(whole, extras, wanted[-axes:], strict=True)]
+            before, _ = _halved(node, [larger(total, 0) for total in totals])
+            after = [total - front for total, front in zip(totals, before, strict=True)]
+        after = [amount - extra for amount, extra in zip(after, extras, strict=True)]
+    elif mode.startswith("SAME"):
+        totals = [larger((divide_up(size, stride) - 1) * stride + extent - size, 0) for size, stride, extent in rows]
+        before, after = _halved(node, totals)
+    return {"stride": strides, "dilation": dilations, "pad_before": before, "pad_after": after}
+
+
+def _slide(op: str, x: Value, window: dict[str, list[Dim]], *parameters: Value, **attributes: Any) -> Value:
+    if x.rank != 3:
+        return x.apply(op, *parameters, **window, **attributes, channels_last=False)
+    taller = {name: [0 if name.startswith("pad") else 1, *sizes] for name, sizes in window.items()}
+    filters = (own.unsqueeze(2) if own.rank == 3 else own for own in parameters)
+    return _slide(op, x.unsqueeze(2), taller, *filters, **attributes).squeeze(2)
+
+
+@converts("Conv", "com.microsoft.FusedConv")
+def conv(
+    g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value | None = None, residual: Value | None = None
+) -> Value:
+    window = _window(node, x, weight.shape[2:])
+    if any(isinstance(amount, Size) for amount in (*window["pad_before"], *window["pad_after"])):
+        # A convolution with fixed attributes has its weights packed ahead of time.
+        x = x.apply("pad", before=[0, 0, *window["pad_before"]], after=[0, 0, *window["pad_after"]])
+        window["pad_before"] = window["pad_after"] = [0] * (x.rank - 2)
+    result = _slide(
+        "conv", x, window, weight, bias or g.full(weight.shape[:1], 0, x.dtype), groups=node.get("group", 1)
+    )
+    result = result + residual if residual else result
+    name = node.get("activation", "")
+    return activation(name, list(node.get("activation_params", [])))(result) if name else result
+
+
+@converts("ConvTranspose")
+def conv_transpose(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    groups = node.get("group", 1)
+    weight, window = aten.by_output_channel(weight, groups), _window(node, x, weight.shape[2:], transposed=True)
+    return _slide("conv_transpose", x, window, weight, bias or g.full(weight.shape[:1], 0, x.dtype), groups=groups)
+
+
+def _pool(op: str, node: Node, x: Value, **attributes: Any) -> Value:
+    kernel = node.get("kernel_shape")
+    # With automatic padding, the formulas for both modes give the same size.
+    ceil_mode = bool(node.get("ceil_mode", 0)) and not node.get("auto_pad", "").startswith("SAME")
+    return _slide(op, x, {**_window(node, x, kernel), "kernel": kernel}, ceil_mode=ceil_mode, **attributes)
+
+
+@converts("MaxPool")
+def max_pool(g: FoldingBuilder, node: Node, x: Value) -> list[Value]:
+    if not node.gives(1):
+        return [_pool("max_pool", node, x)]
+    places, sizes = _pool("argmax_pool", node, x), x.shape[2:]
+    if node.get("storage_order", 0):
+        places = (
+            g.iota(product(sizes)).reshape(*sizes[::-1]).permute(*range(len(sizes))[::-1]).flatten().take(0, places)
+        )
+    planes = g.iota(product(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(sizes))
+    return [_pool("max_pool", node, x), places + planes * product(sizes)]
+
+
+@converts("AveragePool")
+def average_pool(g: FoldingBuilder, node: Node, x: Value) -> Value:
+    return _pool("avg_pool", node, x, count_padding=bool(node.get("count_include_pad", 0)))
+
+
+@converts("LpPool", "GlobalLpPool")
+def norm_pool(g: FoldingBuilder, node: Node, x: Value) -> Value:
+    order = node.get("p", 2)
+    powers = x.apply("abs").apply("pow", order)
+    total = (
+        _pool("avg_pool", node, powers, divisor=1) if node.op == "LpPool" else powers.reduce("sum", *range(2, x.rank))
+    )
+    return total.apply("pow", 1 / order)
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(g: FoldingBuilder, node: Node, x: Value) -> Value:
+    if x.rank == 4 and node.op == "GlobalAveragePool":
+        return x.apply("adaptive_avg_pool", size=[1, 1], channels_last=False)
+    return x.reduce("amax" if node.op == "GlobalMaxPool" else "mean", *range(2, x.rank))
+
+
+@converts("MaxUnpool")
+def max_unpool(g: FoldingBuilder, node: Node, x: Value, places: Value, wanted: Value | None = None) -> Value:
+    kernel = node.get("kernel_shape")
+    window = _window(node, x, kernel)
+    rows = zip(x.shape[2:], kernel, window["stride"], window["pad_before"], window["pad_after"], strict=True)
+    shape = [*x.shape[:2], *((size - 1) * stride + own - front - back for size, own, stride, front, back in rows)]
+    if wanted:
+        fits = wanted.apply("eq", g.vector(shape))
+        if not g.computed(fits).all():
+            raise UnsupportedError("runtimes disagree on what its indices mean with an output_shape of its own")
+        g.expect(fits, f"the output_shape of {g.module} must be the one that its window gives")
+    return g.emit("scatter_points", g.full([product(shape)], 0, x.dtype), x.flatten(), places.flatten()).reshape(*shape)
+
+
+@converts("Col2Im")
+def columns_to_image(g: FoldingBuilder, node: Node, x: Value, image: Value, block: Value) -> Value:
+    """A transposed convolution that puts each of a block's channels at its own place."""
+    kernel, sizes = g.pinned(block, "the block's shape"), g.dims(image, nonnegative=True)
+    axes, taps = len(kernel), math.prod(kernel)
+    window = _window(node, x.reshape(*[1] * (axes - 1), *x.shape), kernel)
+    counts = []
+    for axis, size in enumerate(sizes):
+        room = (
+            size
+            + window["pad_before"][axis]
+            + window["pad_after"][axis]
+            - (kernel[axis] - 1) * window["dilation"][axis]
+        )
+        counts.append((room - 1) // window["stride"][axis] + 1)
+        window["pad_after"][axis] -= (room - 1) % window["stride"][axis]
+    batch, channels = x.shape[0], x.shape[1] // taps
+    weight = g.constant(torch.eye(taps, dtype=x.dtype).reshape(1, taps, *kernel))
+    planes = _slide(
+        "conv_transpose", x.reshape(batch * channels, taps, *counts), window, weight, g.full([1], 0, x.dtype)
+    )
+    return planes.reshape(batch, channels, *sizes)

@@ -1,0 +1,118 @@
+"""The right answer for a file, from ONNX Runtime or else from the onnx package's own evaluator."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import ModelProto
+
+from ..._core import Error
+from ...accuracy import agreement
+from ...quiet import quietly
+from .reading import OnnxFile, graphs_in, opsets_of
+from .steps import Tensors
+from .tensors import from_array, to_array
+
+Run = Callable[[Sequence[str], Mapping[str, Any]], Any]
+# These turn a difference in the last bit into a large one.
+_JUMPS = ("Atan", "Ceil", "Cos", "DynamicQuantize", "Floor", "QAttention", "Round", "Sin")
+# About what another order of additions changes in a layer's result.
+_NUDGE = 4e-6
+
+
+def _with_oldest_versions(model: ModelProto) -> ModelProto:
+    """The same model under the lowest opset that gives each operator its meaning, which more runtimes take."""
+    copy = model.__deepcopy__()
+    opset = opsets_of(model.opset_import).get("", 0)
+    ops = {node.op_type for graph in graphs_in(model.graph) for node in graph.node if not node.domain}
+    needed = [onnx.defs.get_schema(op, opset).since_version for op in ops if onnx.defs.has(op, opset)]
+    for own in copy.opset_import:
+        own.version = own.version if own.domain else max([*needed, min(opset, 21)])
+    copy.ir_version = min(copy.ir_version, 10)
+    return copy
+
+
+def _onnx_runtime(model: ModelProto) -> Run:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Its fusions approximate, and its integer products may saturate.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    serialized = _with_oldest_versions(model).SerializeToString()
+    run: Run = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False).run
+    return run
+
+
+def _evaluator(model: ModelProto) -> Run:
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator: Any = ReferenceEvaluator(model)
+    run: Run = evaluator.run
+    return run
+
+
+def _with_draws(model: ModelProto, draws: Mapping[str, torch.Tensor]) -> None:
+    """The compiler's trials draw fixed numbers, so the reference gets those in place of its own."""
+    for graph in graphs_in(model.graph):
+        for node in graph.node:
+            if node.output and node.output[0] in draws:
+                numbers = onnx.numpy_helper.from_array(to_array(draws[node.output[0]]))
+                node.CopyFrom(onnx.helper.make_node("Constant", [], [node.output[0]], value=numbers))
+
+
+class Reference:
+    def __init__(self, file: OnnxFile, draws: Mapping[str, torch.Tensor], outputs: Sequence[str] = ()) -> None:
+        """`outputs` are values inside the graph, to give in place of its own."""
+        self._file = file
+        self._model = model = (file.model if outputs else file.original).__deepcopy__()
+        _with_draws(model, draws)
+        own = [output.name for output in model.graph.output]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in own)
+        self._outputs = list(outputs) or own
+        self._run: Run | None = None
+        self.name = ""
+
+    def _feeds(self, inputs: Tensors) -> dict[str, Any]:
+        names = [own.name for own in self._model.graph.input if own.name not in self._file.weights]
+        given = {**self._file.weights, **dict(zip(names, inputs, strict=True))}
+        return {name: to_array(tensor) for name, tensor in given.items()}
+
+    def run(self, inputs: Tensors) -> Tensors:
+        failures = []
+        for name, load in (("ONNX Runtime", _onnx_runtime), ("the onnx package's evaluator", _evaluator)):
+            try:
+                with quietly():
+                    self._run, self.name = load(self._model), name
+                    return [from_array(np.array(own)) for own in self._run(self._outputs, self._feeds(inputs))]
+            except Exception as error:
+                failures.append(f"{name}: {str(error).strip().partition(chr(10))[0] or type(error).__name__}")
+        raise Error(
+            "nothing can run the model on the example inputs, so it cannot be checked:\n  " + "\n  ".join(failures)
+        )
+
+    def self_agreement(self, inputs: Tensors, results: Tensors) -> float:
+        """The decibels between `results` and those of floats that differ in their last bits."""
+        ops = {node.op_type for graph in graphs_in(self._model.graph) for node in graph.node}
+        if self._run is None or not self._file.weights or not any(op.startswith(_JUMPS) for op in ops):
+            return math.inf
+        generator = np.random.default_rng(0)
+        feeds = {
+            name: np.asarray(array * (1 + _NUDGE * generator.standard_normal(array.shape, np.float32)))
+            if array.dtype == np.float32 and array.size > 8
+            else array
+            for name, array in self._feeds(inputs).items()
+        }
+        with contextlib.suppress(Exception), quietly():
+            pairs = zip(results, self._run(self._outputs, feeds), strict=True)
+            found = [agreement(want, from_array(got))[0] for want, got in pairs if want.is_floating_point()]
+            # Results of other shapes tell nothing.
+            return min(filter(math.isfinite, found), default=math.inf)
+        return math.inf

@@ -1,0 +1,65 @@
+"""A record of each operator that was emitted, from which a value is computed when its contents are needed."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ... import _core
+from ..torch.builder import Size, Value, dense
+
+Tensors = list[torch.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    op: str
+    attributes: Mapping[str, Any]
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    run: Callable[[Tensors], Tensors] | None = None  # For what is no single operator, as a loop is not.
+
+
+def sizes_in(attributes: Mapping[str, Any]) -> list[Size]:
+    lists = (item if isinstance(item, list | tuple) else [item] for item in attributes.values())
+    return [item for items in lists for item in items if isinstance(item, Size)]
+
+
+def evaluate(op: str, attributes: Mapping[str, Any], inputs: Sequence[torch.Tensor]) -> Tensors:
+    results = [torch.from_numpy(array) for array in _core.evaluate(op, dict(attributes), list(map(dense, inputs)))]
+    # NumPy has no bfloat16, so its bits come as integers.
+    return [results[0].view(torch.bfloat16)] if attributes.get("dtype") == "bfloat16" else results
+
+
+def _run(step: Step, known: Mapping[Value, torch.Tensor]) -> Tensors:
+    def resolved(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return [resolved(part) for part in item]
+        return int(known[item.value]) if isinstance(item, Size) else item
+
+    inputs = [known[value] for value in step.inputs]
+    if step.run is not None:
+        return step.run(inputs)
+    if step.op == "size":
+        return [torch.tensor(inputs[0].shape[step.attributes["axis"]])]
+    return evaluate(step.op, {name: resolved(item) for name, item in step.attributes.items()}, inputs)
+
+
+def compute(wanted: Sequence[Value], steps: Mapping[Value, Step], known: dict[Value, torch.Tensor]) -> Tensors:
+    """Runs just the steps that `wanted` depends on, and adds their results to `known`."""
+    pending = list(wanted)
+    while pending:
+        value = pending[-1]
+        if value.constant is not None:
+            known[value] = value.constant
+        if value in known:
+            pending.pop()
+            continue
+        step = steps[value]
+        operands = [*step.inputs, *(size.value for size in sizes_in(step.attributes))]
+        if missing := [operand for operand in operands if operand not in known]:
+            pending += missing
+        else:
+            known.update(zip(step.outputs, _run(step, known), strict=True))
+    return [known[value] for value in wanted]
