@@ -19,6 +19,10 @@ foreach(backend CPU HTP GPU)
   endif()
 endforeach()
 
+# The CPU's operators and the speech front end share the FFT, and each is built without the other.
+add_library(dragonet_fft STATIC media/fft.cpp)
+target_link_libraries(dragonet_fft PUBLIC dragonet_runtime)
+
 dragonet_library(dragonet_text DEVICE FOLDERS text NEEDS dragonet_runtime)
 dragonet_library(dragonet_chat DEVICE FOLDERS text/chat NEEDS dragonet_text)
 # A template runs once for a reply, so it is compiled for size.
@@ -29,7 +33,7 @@ target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar)
 
 if(DRAGONET_CPU)
-  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_runtime)
+  dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_fft)
   dragonet_library(dragonet_cpu DEVICE FOLDERS backends/cpu/kernels backends/cpu/run NEEDS dragonet_ops)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     dragonet_add_isa(dragonet_cpu avx2 *.cpp -mavx2 -mfma -mf16c)
@@ -68,6 +72,9 @@ endif()
 if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
   list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+endif()
+if(DRAGONET_CPU OR DRAGONET_SPEECH)
+  list(APPEND parts dragonet_fft)
 endif()
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 
