@@ -4,6 +4,7 @@
 #include "ops/conv.h"
 #include "ops/creation.h"
 #include "ops/custom.h"
+#include "ops/detection.h"
 #include "ops/dynamic.h"
 #include "ops/fourier.h"
 #include "ops/grid_sample.h"
@@ -33,6 +34,7 @@ const OpRegistry& OpRegistry::instance() {
           ops::add_reduce,   ops::add_resize,  ops::add_rotary,      ops::add_unary,    ops::add_fourier}) {
       add_family(all);
     }
+    ops::add_detection(all);
     return all;
   }();
   return registry;

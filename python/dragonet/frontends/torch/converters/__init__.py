@@ -3,6 +3,7 @@
 from . import (
     complex_numbers,
     creation,
+    detection,
     elementwise,
     fourier,
     images,
@@ -22,6 +23,7 @@ __all__ = [
     "call_converter",
     "complex_numbers",
     "creation",
+    "detection",
     "elementwise",
     "find_converter",
     "fourier",
