@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from . import _core
-from .runtime.description import Placement
+from .runtime.description import Placement, reference_of
 
 MOST_LISTED = 10
 # In nats. At this KL divergence about a third of the likeliest tokens are others, and replies lose their thread.
@@ -83,7 +83,7 @@ def _describe_plan(
             f"{variant['target']} its example gives only {decibels} dB. Add inputs of that shape to the calibration."
         )
     return (
-        f"On {variant['target']} the result agrees with PyTorch to only {decibels} dB; "
+        f"On {variant['target']} the result agrees with {reference_of(program)} to only {decibels} dB; "
         "dragonet.compare shows where it drifts."
     )
 

@@ -29,10 +29,15 @@ Status Softmax::evaluate(Views inputs, Views outputs) const {
     const int64_t end = start + split.length * split.inner;
     double largest = x.get(start);
     for (int64_t i = start; i < end; i += split.inner) largest = std::max(largest, x.get(i));
-    double sum = 0;
-    for (int64_t i = start; i < end; i += split.inner) sum += std::exp(x.get(i) - largest);
+    // The terms of 1 are summed apart, as a logarithm near 0 is made of the others' digits.
+    double ones = 0;
+    double others = 0;
+    for (int64_t i = start; i < end; i += split.inner)
+      (x.get(i) - largest == 0 ? ones : others) += std::exp(x.get(i) - largest);
+    const double sum = ones + others;
+    const double log_of_sum = std::log1p(ones - 1 + others);
     for (int64_t i = start; i < end; i += split.inner) {
-      outputs[0].set(i, logarithm ? x.get(i) - largest - std::log(sum) : std::exp(x.get(i) - largest) / sum);
+      outputs[0].set(i, logarithm ? x.get(i) - largest - log_of_sum : std::exp(x.get(i) - largest) / sum);
     }
   }
   return {};

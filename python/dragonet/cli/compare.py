@@ -1,4 +1,4 @@
-"""Run a model beside PyTorch layer by layer, and name the first module that diverges."""
+"""Run a model beside PyTorch or ONNX Runtime layer by layer, and name the first module that diverges."""
 
 import argparse
 import dataclasses
@@ -6,10 +6,12 @@ from typing import Any
 
 from ..cautions import warn
 from ..compiler.comparing import Comparison, Layer, compare
+from ..file_kinds import kind_of
 from . import language_models
 from .calibration import FileCalls, find_files
 from .input_files import with_inputs
 from .input_order import warn_of_swap
+from .onnx_examples import open_onnx_model
 from .shared import add_model_arguments, model_options, names_hub_model, open_model, user_path
 
 
@@ -39,10 +41,13 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     program = files.pop(0) if files and files[0].suffix.lower() == ".dgn" else None
     settings = model_options(options)
     calibration = options.calibration and find_files(options.calibration)
-    opened = open_model(options.model)
+    is_onnx = kind_of(options.model) == "onnx"
+    opened = open_onnx_model(options.model, options, files) if is_onnx else open_model(options.model)
     calls = calibration and FileCalls(calibration, opened)
     call = with_inputs(opened.example, files, opened.metadata) if files else opened.example
-    if calls and not files:
+    if opened.shapes and call[0] is None:
+        call = opened.shapes[0], {}
+    if calls and not files and not options.example:
         # An example is often noise, for which the ranges are not made.
         call = next(iter(calls)).call
     elif names_hub_model(options.model) and not files:

@@ -15,6 +15,7 @@ from ..text_files import read_text
 from . import language_models, other_tools
 from .calibration import FileCalls, find_files
 from .inspect import describe, summarize_variant
+from .onnx_examples import open_onnx_model
 from .outputs import expect_writable, files_read
 from .shared import (
     OpenModel,
@@ -113,7 +114,10 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
     labels = {"labels": [line.strip() for line in lines]} if lines else {}
     settings = model_options(options)
     files = options.calibration and find_files(options.calibration)
-    if kind_of(options.model):
+    if kind_of(options.model) == "onnx":
+        opened = open_onnx_model(options.model, options)
+        args, kwargs = opened.example
+    elif kind_of(options.model):
         args = kwargs = None
         opened = other_tools.open_other(options.model) if files else OpenModel(options.model, None, {})
     else:
@@ -123,6 +127,7 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
         opened.model,
         args,
         kwargs,
+        shapes=opened.shapes,
         calibration=files and FileCalls(files, opened),
         min_sqnr=options.min_sqnr,
         metadata={**opened.metadata, **labels},

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from ..runtime.description import costs_of, divergence_of, measured_decibels, placement_of
+from ..runtime.description import costs_of, divergence_of, measured_decibels, placement_of, reference_of
 from ..runtime.program import open_file
 from ..tables import format_bytes, format_table
 from .shared import user_path
@@ -65,6 +65,7 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
             "sqnr_db": min((check["sqnr_db"] for check in checks if check["sqnr_db"] is not None), default=None),
             "unchecked": " ".join(dict.fromkeys(check["unchecked"] for check in checks if check["unchecked"])),
         },
+        "reference": reference_of(description),
         "sqnr_db": measured_decibels(variant),
         "kl_divergence": divergence_of(variant),
         "calibration_inputs": sum(plan["accuracy"]["calls"] for plan in plans if plan["accuracy"]["calibrated"]),
@@ -115,7 +116,7 @@ def summarize_variant(variant: dict[str, Any]) -> str:
     check = variant["check"]
     checked = {"none": "not checked", "partial": "checked in part", "full": "checked"}[check["level"]]
     decibels = f" ({check['sqnr_db']} dB)" if check["sqnr_db"] is not None else ""
-    accuracy = f"{checked} against PyTorch{decibels}"
+    accuracy = f"{checked} against {variant['reference']}{decibels}"
     if variant["sqnr_db"] is not None:
         count = variant["calibration_inputs"]
         inputs = f"over {count} calibration input{'s' * (count != 1)}" if count else "on the example"

@@ -1,4 +1,4 @@
-"""Letting the commands take a .pte, a context binary or a DLC in place of a .dgn."""
+"""Letting the commands take an .onnx file, a .pte, a context binary or a DLC in place of a .dgn."""
 
 import argparse
 import contextlib
@@ -10,6 +10,7 @@ from typing import Any
 from ..compiler.compiling import compile
 from ..file_kinds import kind_of
 from ..settings import backend_settings
+from .onnx_examples import open_onnx_model
 from .shared import OpenModel
 
 
@@ -30,6 +31,8 @@ def converted(options: argparse.Namespace) -> Iterator[None]:
         yield
         return
     given: dict[str, Any] = {name: getattr(options, name, None) for name in ("target", "qnn_path")}
+    if kind_of(options.source) == "onnx":
+        given["args"] = open_onnx_model(options.source, options, getattr(options, "inputs", [])).example[0]
     with tempfile.TemporaryDirectory() as folder:
         options.program = Path(folder, options.source.name).with_suffix(".dgn")
         compile(options.source, kernel_libraries=getattr(options, "kernel_library", None), **given).save(

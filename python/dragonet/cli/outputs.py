@@ -31,7 +31,7 @@ def files_read(options: argparse.Namespace) -> Iterator[Path]:
         yield cached_folder(options.model)
     for source in adapter_sources(options).values():
         yield cached_folder(source) if names_hub_model(source) else Path(source)
-    yield from _named(options, "inputs", "files", "labels", "chat_template", "kernel_library", "runner")
+    yield from _named(options, "inputs", "files", "example", "labels", "chat_template", "kernel_library", "runner")
     for path in _named(options, "calibration"):
         yield from find_files(path) if path.is_dir() else [path]
     for path in _named(options, "qnn_path"):

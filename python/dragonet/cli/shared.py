@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core import Error
+from ..file_kinds import kind_of
 from ..hub import is_hub_name, load_hub_model
 
 
@@ -30,7 +31,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         type=os.path.expanduser,
-        help="a .pt2, .pte, context binary or DLC; a timm model on the hub such as timm/resnet18.a1_in1k; "
+        help="a .pt2, .onnx, .pte, context binary or DLC; a timm model on the hub such as timm/resnet18.a1_in1k; "
         "or a language model's checkpoint",
     )
     parser.add_argument(
@@ -52,6 +53,16 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="real inputs, for integers: a folder of photos, .npy or .npz files, or a language model's text file",
     )
+    parser.add_argument(
+        "--example", type=user_path, metavar="FILE", help="for an .onnx file: a real input, as a photo, .npy or .npz"
+    )
+    parser.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME=SIZE,...",
+        help="for an .onnx file's free axes: batch=1,length=128 or image=1x3x640x640; may be repeated",
+    )
     parser.add_argument("--kv-cache", metavar="TYPE", help="for a language model: fp32, fp16 or int8")
     parser.add_argument(
         "--quick", action="store_true", help="round weights to the nearest step: sooner done, less accurate"
@@ -60,6 +71,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def model_options(options: argparse.Namespace) -> dict[str, Any]:
+    if (options.shape or options.example) and kind_of(options.model) != "onnx":
+        raise Error(f"--{'shape' if options.shape else 'example'} is for an .onnx file")
     if wrong := [text for text in options.override if "=" not in text]:
         raise Error(f"--override takes a glob and a precision, such as 'head.*=w8a16', not {wrong[0]!r}")
     overrides = {**dict(text.rsplit("=", 1) for text in options.override), **dict.fromkeys(options.fp32, "fp32")}
@@ -86,7 +99,10 @@ def adapter_sources(options: argparse.Namespace) -> dict[str, str]:
 def names_hub_model(text: str) -> bool:
     # A slip in a path must not start a download.
     return (
-        is_hub_name(text) and not Path(text).exists() and (text.startswith("timm/") or not Path(text).parent.exists())
+        not kind_of(text)
+        and is_hub_name(text)
+        and not Path(text).exists()
+        and (text.startswith("timm/") or not Path(text).parent.exists())
     )
 
 
@@ -96,6 +112,7 @@ class OpenModel:
     example: Any  # Arguments and keywords; None for each if it has none.
     metadata: dict[str, Any]
     input_names: tuple[str, ...] = ()
+    shapes: list[Any] | None = None
 
 
 def open_model(text: str) -> OpenModel:

@@ -6,7 +6,6 @@ import fnmatch
 import math
 import numbers
 import os
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -302,9 +301,13 @@ def compile_onnx(
 
         report, stored = occasion.report, []
         if calibration is not None:
-            file = occasion.files.enter_context(tempfile.TemporaryFile())
             stored = [
-                (0, source.store_calibration(calibration, file, lambda done: report("Reading calibration", done)))
+                (
+                    0,
+                    source.store_calibration(
+                        calibration, occasion.files, lambda done: report("Reading calibration", done)
+                    ),
+                )
             ]
         report("Converting", 0)
         built = ModelBuilder(source, bool(check))

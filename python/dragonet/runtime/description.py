@@ -88,3 +88,9 @@ def costs_of(description: Mapping[str, Any], variant: Mapping[str, Any]) -> list
             }
         )
     return totals
+
+
+def reference_of(description: Mapping[str, Any]) -> str:
+    """What the program's results were checked against."""
+    structures = (method["structure"] for method in description["methods"] if isinstance(method["structure"], dict))
+    return str(next(structures, {}).get("reference", "PyTorch"))

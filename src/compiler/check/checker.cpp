@@ -53,7 +53,9 @@ double Checker::seconds_to_run() const {
 }
 
 double Checker::needed_decibels() const {
-  return std::min({kAcceleratorDecibels, pytorchs_decibels(method_.graph), method_.recipe.most_decibels});
+  // Ties excuse no accelerator, as its check follows them itself.
+  const double most = method_.recipe.most_decibels > 0 ? method_.recipe.most_decibels : kInfinity;
+  return std::min({kAcceleratorDecibels, pytorchs_decibels(method_.graph), most});
 }
 
 std::optional<double> Checker::seconds_if_whole(CheckLevel level) const {

@@ -34,6 +34,7 @@ struct Recipe {
   // The model comes from a format in which exporters spell activations out.
   bool spells_out_functions = false;
   // What gave the method's `expected`, and how well it agrees with itself, if the model magnifies rounding errors.
+  // That is minus infinity if it ranks close scores, and the front end has checked the graph on either side of that.
   std::string checked_against = "PyTorch";
   double most_decibels = 1000;
 

@@ -13,8 +13,8 @@ from ...cautions import CompileWarning, warn
 from ...runtime.description import variant_of
 from ...runtime.program import Program, load
 from ...settings import PathLike
-from ..compiling import compile_exported
 from .layer import Layer
+from .originals import Original, open_original
 from .result import Comparison
 
 # fp32 gives over 100 dB. Integers give 20 to 40 in a sound model, and one under 10 is largely noise.
@@ -43,12 +43,11 @@ def _recorded_layers(program: Program) -> list[Layer]:
     ]
 
 
-def _tapped_layers(method: Any, program: Program, options: Mapping[str, Any]) -> list[Layer]:
-    from ...frontends.torch import taps
+def _tapped_layers(original: Original, program: Program, options: Mapping[str, Any]) -> list[Layer]:
+    from ...frontends.torch.taps import tensor_leaves
 
-    tapped = taps.tap_layers(method)
     on_cpu = [record for record in program.placement if record.reason]
-    probe = compile_exported(lambda: [tapped.method], target=program.target, on_cpu=on_cpu, min_sqnr=0, **options)
+    probe, taps = original.compile_tapped(target=program.target, on_cpu=on_cpu, min_sqnr=0, **options)
 
     def of_module(module: str, field: str) -> str:
         return "+".join(sorted({getattr(record, field) for record in placement[module]} - {""}))
@@ -56,7 +55,7 @@ def _tapped_layers(method: Any, program: Program, options: Mapping[str, Any]) ->
     placement = collections.defaultdict(list)
     for record in probe.placement:
         placement[record.module].append(record)
-    results = probe.session().run(*method.example)
+    results = tensor_leaves(probe.session().run(*original.call))
     return [
         Layer(
             tap.module,
@@ -66,7 +65,7 @@ def _tapped_layers(method: Any, program: Program, options: Mapping[str, Any]) ->
             *agreement(tap.expected, result, is_mask=True),
             of_module(tap.module, "precision"),
         )
-        for tap, result in zip(tapped.taps, results, strict=True)
+        for tap, result in zip(taps, results, strict=True)
     ]
 
 
@@ -80,7 +79,7 @@ def compare(
     min_sqnr: float | None = None,
     **options: Any,
 ) -> Comparison:
-    """Runs a model beside PyTorch, layer by layer, on the CPU or the emulated NPU.
+    """Runs a model beside PyTorch, or an .onnx file beside ONNX Runtime, layer by layer, on the CPU or the emulated NPU.
 
     Args:
         model, args, kwargs: As for `compile`, for one method. Give the inputs on which the result looks wrong.
@@ -103,25 +102,22 @@ def compare(
         )
     if program is not None and target is not None and target.lower() != program.target.lower():
         raise Error(f"the program runs as {program.target}, not {target}; load it with target={target!r}")
-    from ...frontends.torch import export_methods, taps
+    from ...frontends.torch import taps
 
-    method = export_methods(model, args, kwargs, None, None)[0]
-    expected = taps.expected_outputs(method)
+    original = open_original(model, args, kwargs)
+    expected = original.expected
     note = "" if program is None else "The layers are as compiling measured them, on a calibration input. "
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CompileWarning)
         # Raising layers would hide those that the named precision harms.
-        program = program or compile_exported(
-            lambda: [method], target=target or "cpu", trace_example=True, min_sqnr=0, **options
-        )
+        program = program or original.compile(target=target or "cpu", trace_example=True, min_sqnr=0, **options)
         is_quantized = program.sqnr_db is not None and any(
             "fp" not in record.precision for record in program.placement if record.precision
         )
-        layers = _recorded_layers(program) if is_quantized else _tapped_layers(method, program, options)
+        layers = _recorded_layers(program) if is_quantized else _tapped_layers(original, program, options)
 
-    assert method.example is not None
     session = program.session()
-    outputs = taps.tensor_leaves(session.run(*method.example, method=program.methods[0]))
+    outputs = taps.tensor_leaves(session.run(*original.call, method=program.methods[0]))
     if reason := session._session().fallback_reason():
         warn(f"The output is that of the CPU variant, as {reason}.")
     if len(outputs) != len(expected):

@@ -66,7 +66,7 @@ class FoldingBuilder(Builder):
             tensors = [value.constant for value in inputs if value.constant is not None]
             return [self.constant(result) for result in evaluate(op, attributes, tensors)]
         key = (op, inputs, _hashable(list(attributes.items())))
-        if key not in self._emitted:
+        if key not in self._emitted or op == "random":
             for size in varying:
                 self.examples[size.value] = torch.tensor(size.example)
             results = self._on_planes(op, inputs, attributes) or self._add(op, inputs, attributes)
@@ -77,7 +77,8 @@ class FoldingBuilder(Builder):
 
     @staticmethod
     def _folds(op: str, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> bool:
-        if op == "random" or (op == "expand" and math.prod(attributes["shape"]) > _MOST_FILLED):
+        filled = math.prod(attributes["shape"]) if op == "expand" else attributes["length"] if op == "iota" else 0
+        if op == "random" or filled > _MOST_FILLED:
             return False
         return all(value.constant is not None for value in inputs)
 

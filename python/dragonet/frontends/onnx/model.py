@@ -1,8 +1,8 @@
 """An ONNX file as the compiler's model: a general graph for the CPU, and one for each shape of an accelerator."""
 
-import dataclasses
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Any
+from typing import Any
 
 import torch
 
@@ -10,40 +10,27 @@ from ... import _core
 from ..._core import Error
 from ...cautions import MOST_LISTED
 from ..torch import boundary
-from ..torch.builder import Dim, UnsupportedError, Value, widened
+from ..torch.builder import UnsupportedError, Value
 from ..torch.calibration import NamedCall, StoredCalls, expect_finite, store_calls
 from .builder import Findings, FoldingBuilder, Part
 from .inputs import Inputs, read_port
 from .reading import OnnxFile, opsets_of
-from .reference import Reference
+from .checking import expectation
+from .translation import Extents, Translation, translate
 from .steps import Tensors
-from .walker import NodeError, Walker
-
-Extents = Sequence[Sequence[dict[str, Any]]]
-# The check asks for this many decibels in fp32, and for a margin less than the reference's agreement with itself.
-_USUAL_DECIBELS, _MARGIN, _LEAST_DECIBELS = 50, 10, 6
+from .walker import Walker
 
 
-@dataclasses.dataclass(frozen=True)
-class Layer:
-    """A node's result, for `compare`."""
-
-    name: str
-    module: str
-    op: str
-    source: str
-    value: Value
-
-
-@dataclasses.dataclass(frozen=True)
-class Translation:
-    g: FoldingBuilder
-    inputs: list[Value]
-    outputs: list[Value]
-    layers: list[Layer]
-
-    def draws(self) -> dict[str, torch.Tensor]:
-        return {name: draw() for name, draw in self.g.findings.draws.items()}
+def expect_supported(file: OnnxFile) -> None:
+    lines = []
+    for op, modules in Walker(opsets_of(file.model.opset_import)).unsupported(file.model.graph).items():
+        others = len(modules) - MOST_LISTED
+        lines.append(f"{op}, in {', '.join(modules[:MOST_LISTED])}" + f" and {others} more" * (others > 0))
+    if lines:
+        raise Error(
+            f"these operators of {file.path} cannot be compiled:\n  " + "\n  ".join(lines) + "\n"
+            "Export the model without them, or cut them off with onnx.utils.extract_model."
+        )
 
 
 class OnnxModel:
@@ -51,8 +38,7 @@ class OnnxModel:
 
     def __init__(self, file: OnnxFile, args: Any, kwargs: Any, dynamic_shapes: Any = None, shapes: Any = None) -> None:
         self.file = file
-        self._walker = Walker(opsets_of(file.model.opset_import))
-        self._expect_supported()
+        expect_supported(file)
         self.inputs = inputs = Inputs(file)
         self.outputs = [read_port(own, "output") for own in file.model.graph.output]
         if not isinstance(shapes, list | tuple | None) or (shapes is not None and not shapes):
@@ -74,48 +60,16 @@ class OnnxModel:
         except Error as error:
             raise Error(f"in {role}, {error}") from None
 
-    def _expect_supported(self) -> None:
-        lines = [
-            f"{op}: {', '.join(modules[:MOST_LISTED])}"
-            + f" and {len(modules) - MOST_LISTED} more" * (len(modules) > MOST_LISTED)
-            for op, modules in self._walker.unsupported(self.file.model.graph).items()
-        ]
-        if lines:
-            raise Error(
-                f"these operators of {self.file.path} cannot be compiled:\n  " + "\n  ".join(lines) + "\n"
-                "Export the model without them, or cut them off with onnx.utils.extract_model."
-            )
-
     def translate(self, call: Tensors, extents: Extents | None = None, first_part: int = 1) -> Translation:
-        g = FoldingBuilder(Findings(first_part, not self.is_made_up))
-        layers: list[Layer] = []
-
-        def tap(node: Any, module: str, source: str, results: Sequence[Any]) -> None:
-            layers.extend(
-                Layer(name, module, node.op_type, source, value)
-                for name, value in zip(node.output, results, strict=False)
-                if name and isinstance(value, Value) and value.constant is None and value.dtype.is_floating_point
-            )
-
         try:
-            inputs = _add_inputs(g, call, extents or [[]] * len(call))
-            # Floats of 16 bits are widened, as ONNX Runtime widens them on a CPU.
-            given = dict(zip(self.inputs.names, inputs, strict=True))
-            given.update(
-                {name: g.constant(weight.to(widened(weight.dtype))) for name, weight in self.file.weights.items()}
-            )
-            graph = self.file.model.graph
-            operands = [given[own.name].to(widened(given[own.name].dtype)) for own in graph.input]
-            results = self._walker.run(g, graph, operands, {}, tap)
-            if not all(isinstance(result, Value) for result in results):
-                raise UnsupportedError("one of its outputs is no tensor")
-            outputs = [result.to(port.dtype) for result, port in zip(results, self.outputs, strict=True)]
-        except (NodeError, UnsupportedError) as error:
+            return translate(self.file, call, extents or [[]] * len(call), Findings(first_part, not self.is_made_up))
+        except (Error, UnsupportedError) as error:
             advice = "\nThe example inputs are made up; if the model needs real ones, pass them." * self.is_made_up
             raise Error(f"cannot compile {self.file.path}: {error}{advice}") from error
-        return Translation(g, inputs, outputs, layers)
 
-    def store_calibration(self, calibration: Any, file: IO[bytes], advance: Callable[[float], None]) -> StoredCalls:
+    def store_calibration(
+        self, calibration: Any, files: contextlib.ExitStack, advance: Callable[[float], None]
+    ) -> StoredCalls:
         def tensors_of(item: Any) -> Tensors:
             tensors = self.inputs.tensors(*item.call) if isinstance(item, NamedCall) else self.inputs.tensors(item)
             for name, tensor, example in zip(self.inputs.names, tensors, self.example, strict=True):
@@ -126,22 +80,7 @@ class OnnxModel:
             if list(calibration) != ["forward"]:
                 raise Error("calibration must be a list of calls, each a tuple of the inputs or a dict of them by name")
             calibration = calibration["forward"]
-        return store_calls(calibration, "forward", tensors_of, file, advance)
-
-
-def _add_inputs(g: FoldingBuilder, call: Tensors, extents: Extents) -> list[Value]:
-    inputs = []
-    by_symbol: dict[str, Dim] = {}
-    for tensor, varying in zip(call, extents, strict=True):
-        value = g.input(tensor.dtype, tensor.shape, bool(varying))
-        g.examples[value] = tensor
-        shape: list[Dim] = list(tensor.shape)
-        for extent in varying:
-            size = g.sizes.measure(value, extent["axis"])
-            shape[extent["axis"]] = by_symbol.setdefault(extent["symbol"], size) if extent["symbol"] else size
-        value.learn(shape)
-        inputs.append(value)
-    return inputs
+        return store_calls(calibration, "forward", tensors_of, files, advance)
 
 
 class ModelBuilder:
@@ -173,7 +112,7 @@ class ModelBuilder:
         expected: Tensors = []
         if self._check:
             try:
-                expected = self._expected(translation, call, recipe)
+                found = expectation(source.file, translation, call)
             except Error as error:
                 # A one may be out of range as an index.
                 zeros = source.inputs.made_up(integer=0) if source.is_made_up else call
@@ -181,6 +120,9 @@ class ModelBuilder:
                     advice = "Pass real example inputs" if source.is_made_up else "Check the example inputs"
                     raise Error(f"{error}\n{advice}, or pass check=False.") from None
                 return self._add_graph(zeros, extents, audience, listed)
+            expected = found.results
+            recipe |= {"checked_against": found.reference, "most_decibels": found.most_decibels}
+            self.cautions.update({found.caution: None} if found.caution else {})
         facts = {"audience": audience, "recipe": recipe}
         findings = translation.g.findings
         self.modules |= findings.modules
@@ -196,25 +138,11 @@ class ModelBuilder:
             "inputs": [boundary.port(name, value, list(varying)) for name, value, varying in ports],
             "outputs": [boundary.port(*pair) for pair in zip(names, translation.outputs, strict=True)],
             "structure": {
+                "reference": recipe.get("checked_against", "ONNX Runtime"),
                 "inputs": source.inputs.nesting,
                 "outputs": outputs if len(names) > 1 else {"kind": "tensor"},
             },
         }
-
-    def _expected(self, translation: Translation, call: Tensors, recipe: dict[str, Any]) -> Tensors:
-        reference = Reference(self._source.file, translation.draws())
-        expected = reference.run(call)
-        recipe["checked_against"] = reference.name
-        decibels = reference.self_agreement(call, expected)
-        if decibels < _USUAL_DECIBELS + _MARGIN:
-            recipe["most_decibels"] = needed = max(decibels - _MARGIN, _LEAST_DECIBELS)
-            caution = (
-                f"The model magnifies rounding errors: {reference.name}'s own result agrees to only {decibels:.0f} dB "
-                f"with that for weights which differ in their last bits. So the check asks for {needed:.0f} dB."
-            )
-            self.cautions[caution] = None
-        # The evaluator does not always keep to the declared dtypes.
-        return [tensor.to(value.dtype) for tensor, value in zip(expected, translation.outputs, strict=True)]
 
     def _add_part(self, part: Part, facts: dict[str, Any]) -> None:
         """The reference checks the whole. A part's own results only help to find a backend's fault."""
@@ -240,20 +168,3 @@ class ModelBuilder:
         for scales in g.given_scales:
             self.model.add_given_scales(scales)
         self.model.add_method(g.graph, [value.index for value in outputs], facts, example, expected, [])
-
-    def build_tapped(self, translation: Translation, layers: Sequence[Layer]) -> None:
-        """Makes the layers the outputs."""
-        for part in translation.g.findings.parts:
-            self._add_part(part, {})
-        self.modules |= translation.g.findings.modules
-        source, values = self._source, [layer.value for layer in layers]
-        facts = {"signature": 0, "recipe": {"spells_out_functions": True}}
-        self._hand_over(translation.g, values, facts, source.example, [])
-        outputs = {"kind": "list", "items": [{"kind": "tensor"}] * len(layers)}
-        self._signatures[0] = {
-            "name": "forward",
-            "inputs": [boundary.port(*pair) for pair in zip(source.inputs.names, translation.inputs, strict=True)],
-            "outputs": [boundary.port(layer.name, layer.value) for layer in layers],
-            "structure": {"inputs": source.inputs.nesting, "outputs": outputs},
-        }
-        self.model.describe(self._signatures, {})

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from ..._core import Error
 from ...settings import existing_file
-from .tensors import DTYPES, from_proto
+from .tensors import DTYPES, ELEMENT_TYPES, from_proto
 
 # From here on the operators are translated as they are. Older files go through ONNX's version converter.
 _OLDEST_OPSET = 7
@@ -31,6 +31,14 @@ class OnnxFile:
     model: ModelProto  # The same, in an opset that Dragonet translates.
     weights: dict[str, torch.Tensor]
     data_files: list[Path]
+
+    def giving(self, outputs: Mapping[str, torch.dtype]) -> "OnnxFile":
+        """The same with these of its values as the outputs."""
+        model = self.model.__deepcopy__()
+        del model.graph.output[:]
+        declare = onnx.helper.make_tensor_value_info
+        model.graph.output.extend(declare(name, ELEMENT_TYPES[dtype], None) for name, dtype in outputs.items())
+        return dataclasses.replace(self, original=model, model=model)
 
 
 def subgraphs_of(node: NodeProto) -> list[GraphProto]:

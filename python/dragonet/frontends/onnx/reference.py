@@ -1,7 +1,5 @@
 """The right answer for a file, from ONNX Runtime or else from the onnx package's own evaluator."""
 
-import contextlib
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,15 +10,13 @@ import torch
 from onnx import ModelProto
 
 from ..._core import Error
-from ...accuracy import agreement
 from ...quiet import quietly
 from .reading import OnnxFile, graphs_in, opsets_of
 from .steps import Tensors
 from .tensors import from_array, to_array
 
 Run = Callable[[Sequence[str], Mapping[str, Any]], Any]
-# These turn a difference in the last bit into a large one.
-_JUMPS = ("Atan", "Ceil", "Cos", "DynamicQuantize", "Floor", "QAttention", "Round", "Sin")
+RANKINGS = ("NonMaxSuppression", "TopK")
 # About what another order of additions changes in a layer's result.
 _NUDGE = 4e-6
 
@@ -68,12 +64,29 @@ def _with_draws(model: ModelProto, draws: Mapping[str, torch.Tensor]) -> None:
                 node.CopyFrom(onnx.helper.make_node("Constant", [], [node.output[0]], value=numbers))
 
 
+def _with_ranked(model: ModelProto, ranked: Mapping[str, torch.Tensor]) -> None:
+    stand_ins = {name: f"{name} as Dragonet has it" for name in ranked}
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(to_array(ranked[name]), stand_ins[name]) for name in ranked
+    )
+    for node in model.graph.node:
+        if node.op_type in RANKINGS:
+            node.input[:] = [stand_ins.get(name, name) for name in node.input]
+
+
 class Reference:
-    def __init__(self, file: OnnxFile, draws: Mapping[str, torch.Tensor], outputs: Sequence[str] = ()) -> None:
-        """`outputs` are values inside the graph, to give in place of its own."""
+    def __init__(
+        self,
+        file: OnnxFile,
+        draws: Mapping[str, torch.Tensor],
+        outputs: Sequence[str] = (),
+        ranked: Mapping[str, torch.Tensor] | None = None,
+    ) -> None:
+        """`outputs` are any of the graph's values. Its RANKINGS read `ranked` in place of the values of those names."""
         self._file = file
         self._model = model = (file.model if outputs else file.original).__deepcopy__()
         _with_draws(model, draws)
+        _with_ranked(model, ranked or {})
         own = [output.name for output in model.graph.output]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in own)
         self._outputs = list(outputs) or own
@@ -98,21 +111,19 @@ class Reference:
             "nothing can run the model on the example inputs, so it cannot be checked:\n  " + "\n  ".join(failures)
         )
 
-    def self_agreement(self, inputs: Tensors, results: Tensors) -> float:
-        """The decibels between `results` and those of floats that differ in their last bits."""
-        ops = {node.op_type for graph in graphs_in(self._model.graph) for node in graph.node}
-        if self._run is None or not self._file.weights or not any(op.startswith(_JUMPS) for op in ops):
-            return math.inf
-        generator = np.random.default_rng(0)
-        feeds = {
-            name: np.asarray(array * (1 + _NUDGE * generator.standard_normal(array.shape, np.float32)))
+    def run_nudged(self, inputs: Tensors) -> Tensors:
+        """After `run`: the results for weights and inputs that differ in their last bits."""
+        assert self._run is not None
+        generator, feeds = np.random.default_rng(0), self._feeds(inputs)
+        # A few floats are settings, such as a scale that decides a size.
+        nudged = {
+            name: array * (1 + _NUDGE * generator.standard_normal(array.shape, np.float32))
+            for name, array in feeds.items()
             if array.dtype == np.float32 and array.size > 8
-            else array
-            for name, array in self._feeds(inputs).items()
         }
-        with contextlib.suppress(Exception), quietly():
-            pairs = zip(results, self._run(self._outputs, feeds), strict=True)
-            found = [agreement(want, from_array(got))[0] for want, got in pairs if want.is_floating_point()]
-            # Results of other shapes tell nothing.
-            return min(filter(math.isfinite, found), default=math.inf)
-        return math.inf
+        with quietly():
+            try:
+                results = self._run(self._outputs, feeds | nudged)
+            except Exception:
+                results = self._run(self._outputs, feeds)
+        return [from_array(np.array(own)) for own in results]

@@ -6,6 +6,8 @@ import sympy
 
 from ..torch.builder import Dim, Size, Value, hint, larger, smaller
 
+_ANY_LENGTH = sympy.Symbol("length", integer=True, nonnegative=True)
+
 
 class Formula(Size):
     """A polynomial in sizes that were measured or that no polynomial gives."""
@@ -26,6 +28,7 @@ class Sizes:
         self._by_expression: dict[Any, Formula] = {}
         self._by_origin: dict[object, Dim] = {}
         self._broadcast_from: dict[Dim, frozenset[Dim]] = {}
+        self._lengths: set[Dim] = set()  # They are not negative, though their formulas do not show it.
 
     def unknown(self, value: Value, example: int, nonnegative: bool) -> Dim:
         """The size that an int64 scalar holds."""
@@ -37,6 +40,8 @@ class Sizes:
 
     def adopt(self, size: Dim, nonnegative: bool = False) -> Dim:
         """Gives a formula to a size that one of PyTorch's converters made."""
+        if isinstance(size, Formula) and nonnegative and not size.expression.is_nonnegative:
+            self._lengths.add(size)
         return size if isinstance(size, int | Formula) else self.unknown(size.value, size.example, nonnegative)
 
     def measure(self, value: Value, axis: int) -> Dim:
@@ -47,21 +52,31 @@ class Sizes:
         return own.expression if isinstance(own, Formula) else sympy.Integer(own)
 
     def is_nonnegative(self, size: Dim) -> bool:
-        return size >= 0 if isinstance(size, int) else bool(self.expression(size).is_nonnegative)
+        return (
+            size >= 0 if isinstance(size, int) else size in self._lengths or bool(self.expression(size).is_nonnegative)
+        )
 
     def divides(self, divisor: Dim, size: Dim) -> bool:
         return bool(sympy.expand(self.expression(size) / self.expression(divisor)).is_integer)
 
     def difference(self, a: Dim, b: Dim) -> Any:
+        """An expression whose sign is that of a - b."""
+        if a in self._lengths and isinstance(b, int):
+            return _ANY_LENGTH - b
         return self.expression(a) - self.expression(b)
 
     def combine(self, op: str, a: Dim, b: Dim) -> Dim:
         a, b = self.adopt(a), self.adopt(b)
         if (op, a, b) not in self._by_origin:
-            self._by_origin[op, a, b] = self._combined(op, a, b)
+            signs = [self.is_nonnegative(a), self.is_nonnegative(b)]
+            nonnegative = any(signs) if op == "maximum" else all(signs) and op != "sub"
+            self._by_origin[op, a, b] = self.adopt(self._combined(op, a, b), nonnegative)
         return self._by_origin[op, a, b]
 
     def _combined(self, op: str, a: Dim, b: Dim) -> Dim:
+        for high, low in ((a, b), (b, a)) if op in ("maximum", "minimum") else ():
+            if self.difference(high, low).is_nonnegative:
+                return high if op == "maximum" else low
         expression = _simplified(op, self.expression(a), self.expression(b))
         if expression is not None and expression.is_Integer:
             return int(expression)
@@ -71,8 +86,7 @@ class Sizes:
         assert isinstance(varying, Size)
         computed = Size.combine(varying, op, a, b)
         if expression is None:
-            signs = [self.is_nonnegative(a), self.is_nonnegative(b)]
-            return self.adopt(computed, any(signs) if op == "maximum" else all(signs))
+            return computed
         self._by_expression[expression] = Formula(computed.value, computed.example, expression, self)
         return self._by_expression[expression]
 
@@ -109,10 +123,6 @@ def _simplified(op: str, a: Any, b: Any) -> Any:
         rest, varying = quotient.as_coeff_Add()
         if varying.is_integer and op == "floor_div":
             return varying + sympy.floor(rest)
-    if op in ("maximum", "minimum"):
-        for high, low in ((a, b), (b, a)):
-            if (high - low).is_nonnegative:
-                return high if op == "maximum" else low
     return None
 
 

@@ -128,13 +128,13 @@ def store_calls(
     items: Any,
     method: str,
     tensors_of: Callable[[Any], list[torch.Tensor]],
-    file: IO[bytes],
+    files: contextlib.ExitStack,
     advance: Callable[[float], None],
 ) -> StoredCalls:
     """`tensors_of` checks one item, and gives its tensors in the method's order."""
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise Error(f"calibration must be {_EXAMPLE}, or any iterable of them, not {type(items).__name__}")
-    stored = StoredCalls(file)
+    stored = StoredCalls(files.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115 (`files` closes it)
     total = operator.length_hint(items)
     labels: list[object] = []
     for index, item in enumerate(items):
@@ -161,7 +161,6 @@ def store_calibration(
         raise Error(f"calibration must be a dict whose keys are among {names}, each with {_EXAMPLE}")
 
     def store(method: ExportedMethod) -> StoredCalls:
-        file = files.enter_context(tempfile.TemporaryFile())
-        return store_calls(calibration[method.name], method.name, lambda item: _tensors(item, method), file, advance)
+        return store_calls(calibration[method.name], method.name, lambda item: _tensors(item, method), files, advance)
 
     return [(index, store(method)) for index, method in enumerate(methods) if method.name in calibration]

@@ -144,7 +144,9 @@ def _batch_norm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 7 or args[4] or not free_unbacked_symbols(input.shape[0]):
         return _TORCHS_BATCH_NORM(input, *args, **kwargs)
     mean, variance, weight, bias, _, momentum, epsilon = args
-    return torch.ops.aten._native_batch_norm_legit_no_training(input, weight, bias, mean, variance, momentum, epsilon)[0]
+    return torch.ops.aten._native_batch_norm_legit_no_training(input, weight, bias, mean, variance, momentum, epsilon)[
+        0
+    ]
 
 
 _REPLACEMENTS = {

@@ -74,9 +74,7 @@ def is_needed_to_convert(node: Node, value: Any) -> bool:
     if not isinstance(first, torch.Tensor) or not first.is_floating_point() or first.numel() <= _MOST_KEPT_ELEMENTS:
         return True
     return any(
-        may_decide(own)
-        or own.meta.get("unbacked_bindings")
-        or isinstance(own.target, torch._ops.HigherOrderOperator)
+        may_decide(own) or own.meta.get("unbacked_bindings") or isinstance(own.target, torch._ops.HigherOrderOperator)
         for own in (node, *node.users)
     )
 

@@ -47,6 +47,12 @@ constexpr BinaryLoop as_binary(Function /*function*/) {
 
 DGN_INLINE Vec hardsigmoid(Vec x) { return clamped(x + 3, {0, 6}) * (1.0F / 6); }
 
+// From 2^23 on a float is a whole number, so adding that much rounds to the nearest, with ties to even.
+DGN_INLINE Vec rounded(Vec x) {
+  const Vec size = abs(x);
+  return size < 0x1p23F ? from_bits(bits((size + 0x1p23F) - 0x1p23F) | (bits(x) ^ bits(size))) : x;
+}
+
 #define UNARY(...) \
   as_unary([](Vec x, [[maybe_unused]] float alpha, [[maybe_unused]] float beta) -> Vec { return __VA_ARGS__; })
 #define BINARY(...) as_binary([](Vec a, Vec b) -> Vec { return __VA_ARGS__; })
@@ -67,6 +73,7 @@ constexpr Named<UnaryLoop> kUnary[] = {
     {"neg", UNARY(-x)},
     {"reciprocal", UNARY(1 / x)},
     {"relu", UNARY(at_least(x, Vec{}))},
+    {"round", UNARY(rounded(x))},
     {"rsqrt", UNARY(1 / sqrt(x))},
     {"sigmoid", UNARY(sigmoid(x))},
     {"silu", UNARY(sigmoid(x) * x)},

@@ -41,7 +41,15 @@ DGN_INLINE float total(int64_t count, auto term) {
     return power;
   });
   const Vec scale = splat(logarithm ? 1 : 1 / weight);
-  const Vec shift = logarithm ? -log(splat(weight)) : Vec{};
+  Vec shift = logarithm ? -log(splat(weight)) : Vec{};
+  if (logarithm && weight < 1.01F) {
+    // The peak's own term has swallowed the others' digits, so this is the series of log1p of those alone.
+    const float rest = total(count, [&](int64_t i, int64_t lanes) {
+      const Vec shifted = load(out + i, lanes);
+      return shifted == 0 ? Vec{} : exp(shifted);
+    });
+    shift = splat(rest * (rest * (0.5F - rest / 3) - 1));
+  }
   for_each_vector(
       count, [&](int64_t i, int64_t lanes) { store(out + i, mul_add(load(out + i, lanes), scale, shift), lanes); });
   return peak[0];

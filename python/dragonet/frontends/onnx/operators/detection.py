@@ -3,6 +3,7 @@
 import torch
 
 from ...torch.builder import UnsupportedError, Value
+from ...torch.converters import detection as aten
 from ..builder import FoldingBuilder
 from ..nodes import Node, converts
 from .indexing import positions_of_true
@@ -37,8 +38,6 @@ def suppress(g: FoldingBuilder, node: Node, boxes: Value, scores: Value, *limits
 
 @converts("RoiAlign")
 def roi_align(g: FoldingBuilder, node: Node, images: Value, boxes: Value, numbers: Value) -> Value:
-    from ...torch.converters import detection as aten
-
     if node.get("mode", "avg") != "avg":
         raise UnsupportedError("Dragonet takes only its mode 'avg'")
     regions = g.concat([numbers.to(boxes.dtype).unsqueeze(1), boxes], 1)

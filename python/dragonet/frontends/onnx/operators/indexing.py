@@ -17,8 +17,7 @@ def _from_front(g: FoldingBuilder, indices: Value, size: Dim) -> Value:
 
 def positions_of_true(g: FoldingBuilder, x: Value) -> Value:
     """[count, rank]"""
-    count = x.to(torch.bool).to(torch.int64).flatten().reduce("sum", 0)
-    return x.apply("nonzero", count=g.dims(count, nonnegative=True)[0])
+    return x.apply("nonzero", count=g.dims(x.apply("count_nonzero"), nonnegative=True)[0])
 
 
 @converts("NonZero")
@@ -68,9 +67,11 @@ def _scatter(
     result = g.emit(op, x, values, *places, merge=_MERGES[reduction], **attributes)
     if reduction != "mean":
         return result
+    if not x.dtype.is_floating_point:
+        raise UnsupportedError("Dragonet takes the reduction 'mean' only for floats")
     ones = (g.full(own.shape, 1, x.dtype) for own in (x, values))
     counts = g.emit(op, *ones, *places, merge="sum", **attributes)
-    return result.apply("div" if x.dtype.is_floating_point else "trunc_div", counts)
+    return result / counts
 
 
 @converts("Scatter", "ScatterElements")

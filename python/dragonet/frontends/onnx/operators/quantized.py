@@ -85,8 +85,11 @@ def dequantize(g: FoldingBuilder, node: Node, codes: Value, scale: Value, zero: 
 
 def _dynamic(g: FoldingBuilder, x: Value) -> list[Value]:
     """The codes, the scale and the zero point that span x in bytes."""
-    axes = range(x.rank)
-    low, high = x.reduce("amin", *axes).reshape().apply("minimum", 0), x.reduce("amax", *axes).reshape().apply("relu")
+    # The CPU has a fast kernel for the largest of each column, and for no smallest.
+    most, high = (
+        own.reduce("amax", *range(x.rank - 1)).reduce("amax", -1).reshape().apply("relu") for own in (x.apply("neg"), x)
+    )
+    low = most.apply("neg")
     scale = g.where(high.apply("eq", low), 1, (high - low) / 255, x.dtype)
     zero = (0 - low / scale).apply("clamp", alpha=0, beta=255).apply("round")
     codes = ((x / scale).apply("round") + zero).apply("clamp", alpha=0, beta=255)

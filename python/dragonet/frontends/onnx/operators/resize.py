@@ -113,7 +113,9 @@ def _native(g: FoldingBuilder, node: Node, x: Value, axes: Sequence[_Axis]) -> V
             (own for own in (mode, "nearest_exact") if all(_picks_alike(g, node, one, own) for one in axes)), ""
         )
     else:
-        is_plain = node.get("cubic_coeff_a", -0.75) == -0.75 and not node.get("exclude_outside", 0) or mode == "linear"
+        is_plain = mode == "linear" or (
+            node.get("cubic_coeff_a", -0.75) == -0.75 and not node.get("exclude_outside", 0)
+        )
         # The one pixel that pytorch_half_pixel takes from the start would be the middle one here.
         is_long = all(axis.new > 1 if isinstance(axis.new, int) else (axis.factor or 0) >= 1 for axis in axes)
         is_known = coordinates in ("half_pixel", "align_corners") or (coordinates == "pytorch_half_pixel" and is_long)
