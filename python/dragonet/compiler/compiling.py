@@ -310,8 +310,8 @@ def compile_onnx(
                 )
             ]
         report("Converting", 0)
-        built = ModelBuilder(source, bool(check))
-        built.build(occasion.for_cpu, occasion.for_accelerators, dict(metadata or {}))
+        built = ModelBuilder(source, occasion.for_cpu, occasion.for_accelerators, bool(check))
+        built.build(dict(metadata or {}))
         return Source(built.model, built.modules, built.cautions, stored)
 
     has_real_inputs = not source.is_made_up or calibration is not None

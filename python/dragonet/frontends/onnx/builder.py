@@ -37,6 +37,7 @@ class Findings:
 
     first_part: int = 1  # The number of the first part among the program's methods.
     has_real_example: bool = True
+    for_accelerator: bool = False
     parts: list[Part] = dataclasses.field(default_factory=list)
     modules: set[str] = dataclasses.field(default_factory=set)
     cautions: dict[str, None] = dataclasses.field(default_factory=dict)

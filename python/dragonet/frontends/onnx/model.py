@@ -60,9 +60,10 @@ class OnnxModel:
         except Error as error:
             raise Error(f"in {role}, {error}") from None
 
-    def translate(self, call: Tensors, extents: Extents | None = None, first_part: int = 1) -> Translation:
+    def translate(self, call: Tensors, extents: Extents | None = None, first_part: int = 1, for_accelerator: bool = False) -> Translation:
+        findings = Findings(first_part, not self.is_made_up, for_accelerator)
         try:
-            return translate(self.file, call, extents or [[]] * len(call), Findings(first_part, not self.is_made_up))
+            return translate(self.file, call, extents or [[]] * len(call), findings)
         except (Error, UnsupportedError) as error:
             advice = "\nThe example inputs are made up; if the model needs real ones, pass them." * self.is_made_up
             raise Error(f"cannot compile {self.file.path}: {error}{advice}") from error
@@ -84,21 +85,22 @@ class OnnxModel:
 
 
 class ModelBuilder:
-    def __init__(self, source: OnnxModel, check: bool) -> None:
+    def __init__(self, source: OnnxModel, for_cpu: bool, for_accelerators: bool, check: bool) -> None:
         self.model = _core.Model()
         self.modules: set[str] = set()
         self.cautions: dict[str, None] = {}
         self._source, self._check = source, check
+        self._for_cpu, self._for_accelerators = for_cpu, for_accelerators
         self._signatures: list[dict[str, Any]] = [{}]
 
-    def build(self, for_cpu: bool, for_accelerators: bool, metadata: dict[str, Any]) -> None:
+    def build(self, metadata: dict[str, Any]) -> None:
         source = self._source
         listed = {tuple(tensor.shape for tensor in call): call for call in source.listed or [source.example]}
         signatures = []
-        is_general = for_cpu and any(source.extents)
+        is_general = self._for_cpu and any(source.extents)
         if is_general:
             signatures.append(self._add_graph(source.example, source.extents, "cpu", False))
-        if for_accelerators or not is_general:
+        if self._for_accelerators or not is_general:
             audience, is_listed = "accelerators" if is_general else "all", is_general or len(listed) > 1
             for call in listed.values():
                 signatures.append(self._add_graph(call, None, audience, is_listed))
@@ -107,7 +109,7 @@ class ModelBuilder:
 
     def _add_graph(self, call: Tensors, extents: Extents | None, audience: str, listed: bool) -> dict[str, Any]:
         source = self._source
-        translation = source.translate(call, extents, len(self._signatures))
+        translation = source.translate(call, extents, len(self._signatures), self._for_accelerators and audience != "cpu")
         recipe: dict[str, Any] = {"spells_out_functions": True}
         expected: Tensors = []
         if self._check:

@@ -1,5 +1,7 @@
 """Fourier transforms. ONNX holds a complex number as a pair along a last axis, and a real one as a single."""
 
+import torch
+
 from ...torch.builder import Dim, Value
 from ...torch.converters import movement
 from ..builder import FoldingBuilder
@@ -28,7 +30,8 @@ def dft(g: FoldingBuilder, node: Node, x: Value, length: Value | None = None, gi
     axis = x.axis(g.pinned(given, "the axis")[0] if given else node.get("axis", -2 if node.opset >= 20 else 1))
     inverse, one_sided = bool(node.get("inverse", 0)), bool(node.get("onesided", 0))
     usual = (x.shape[axis] - 1) * 2 if inverse and one_sided else x.shape[axis]
-    return _transform(g, x, axis, g.dims(length, nonnegative=True)[0] if length else usual, inverse, one_sided)
+    points = g.dims(length, nonnegative=True)[0] if length else usual
+    return _transform(g, x.to(torch.float64), axis, points, inverse, one_sided).to(x.dtype)
 
 
 @converts("STFT")

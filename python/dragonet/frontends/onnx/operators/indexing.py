@@ -36,7 +36,10 @@ def gather(g: FoldingBuilder, node: Node, x: Value, indices: Value) -> Value:
     axis = node.get("axis", 0)
     if indices.constant is not None and not indices.rank:
         return movement.select(g, x, axis, int(indices.constant))
-    return x.take(axis, indices, wrap=indices.constant is None or bool((indices.constant < 0).any()))
+    # An NPU copies a whole table for indices that it has wrapped itself. So it refuses negative token ids.
+    is_embedding = g.findings.for_accelerator and x.constant is not None and x.rank == 2 and x.axis(axis) == 0
+    is_settled = indices.constant is not None or (is_embedding and indices not in g.steps)
+    return x.take(axis, indices, wrap=not is_settled or bool((g.computed(indices) < 0).any()))
 
 
 @converts("GatherElements")
