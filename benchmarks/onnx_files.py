@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
-from latency import MODELS
 
 import dragonet
 from dragonet.runtime.description import costs_of
+from latency import MODELS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 

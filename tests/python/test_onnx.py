@@ -206,7 +206,11 @@ def test_a_damaged_file_is_named_as_that(net):
     net.write_bytes(b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
     with pytest.raises(Error, match="Git LFS pointer"):
         compile(net)
-    for contents in (b"<!DOCTYPE html>", *(whole[:length] for length in range(0, len(whole) - 60, 97))):
+    for contents in (
+        b"<!DOCTYPE html>",
+        whole.replace(b"MaxPool", b"Max\xffool"),
+        *(whole[:length] for length in range(0, len(whole) - 60, 97)),
+    ):
         net.write_bytes(contents)
         with pytest.raises(Error, match="cut short or damaged"):
             compile(net)
@@ -239,3 +243,12 @@ def test_the_commands_take_a_file(dragonet, net, free):
     dragonet("compile", free, "--example", "x.npy")
     assert "24 calibration inputs" in dragonet("compile", free, "--precision", "int8", "--calibration", "calls")
     assert "No layer falls" in dragonet("compare", free, "free.dgn", "x.npy", "--min-sqnr", 15)
+
+
+def test_the_page_for_onnx_runtimes_users(dragonet, free):
+    shutil.copy(free, "model.onnx")
+    (x,) = IMAGES[0]
+    np.save("x.npy", x)
+    run_commands(dragonet, blocks("from-onnx-runtime.md", "sh")[0])
+    scores = run_python(blocks("from-onnx-runtime.md", "python")[0], x=x)["scores"]
+    np.testing.assert_allclose(scores, session(free).run(None, {"image": x})[0], atol=0.02)

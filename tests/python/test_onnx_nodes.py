@@ -83,8 +83,10 @@ def test_an_operator_is_right_or_refused(operator, tmp_path):
         for got, want in zip(results if len(expected) > 1 else [results], expected, strict=True):
             # ONNX's own runner allows bfloat16 two of its steps.
             rtol = max(case.rtol, 2**-6) if want.dtype == torch.bfloat16 else case.rtol
+            # NumPy's transforms in float32 leave noise where the result is 0.
+            atol = 1e-5 if operator == "DFT" else case.atol
             torch.testing.assert_close(
-                got, want, rtol=rtol, atol=case.atol, equal_nan=True, msg=lambda text, name=case.name: f"{name}: {text}"
+                got, want, rtol=rtol, atol=atol, equal_nan=True, msg=lambda text, name=case.name: f"{name}: {text}"
             )
     assert len(refused) <= REFUSED.get(operator, 0), refused
 

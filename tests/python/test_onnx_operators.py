@@ -253,3 +253,28 @@ def test_weights_in_blocks_of_four_bits(tmp_path):
     )
     packed, zeros = (RANDOM.integers(0, 256, shape, np.uint8) for shape in ((5, 3, 8), (10,)))
     compiled_like_onnx_runtime(write(tmp_path, text, w=packed, s=noise(15), z=zeros), (noise(2, 48),), (noise(3, 48),))
+
+
+@pytest.mark.parametrize("settings", ["", ", do_rotary=1, local_window_size=3"])
+def test_grouped_attention_extends_its_cache(settings, tmp_path):
+    text = f"""(float[1,n,64] q, float[1,n,32] k, float[1,2,p,16] past, int32[1] last, int32 total)
+        => (float y, float keys, float values) {{ v = Tanh(k) y, keys, values =
+        com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{settings}>(q, k, v, past, past, last, total, c, s) }}"""
+    calls = [
+        (
+            noise(1, n, 64),
+            noise(1, n, 32),
+            noise(1, 2, p, 16),
+            np.array([n + p - 1], np.int32),
+            np.array(n + p, np.int32),
+        )
+        for n, p in ((5, 0), (1, 6), (3, 2))
+    ]
+    compiled_like_onnx_runtime(write(tmp_path, text, c=noise(16, 8), s=noise(16, 8)), *calls)
+
+
+def test_embeddings_with_their_norm(tmp_path):
+    text = """(int32[b,n] ids, int32[b,n] mask) => (float y, int32 lengths) {
+        y, lengths = com.microsoft.EmbedLayerNormalization(ids, mask, matrix, places, matrix, eight, eight, mask) }"""
+    calls = [(RANDOM.integers(0, 8, (b, n), np.int32), np.tri(b, n, 1, np.int32)) for b, n in ((1, 3), (2, 7))]
+    compiled_like_onnx_runtime(write(tmp_path, text, places=noise(9, 8), **used(text)), *calls)

@@ -33,8 +33,8 @@ struct Recipe {
 
   // The model comes from a format in which exporters spell activations out.
   bool spells_out_functions = false;
-  // What gave the method's `expected`, and how well it agrees with itself, if the model magnifies rounding errors.
-  // That is minus infinity if it ranks close scores, and the front end has checked the graph on either side of that.
+  // What gave the method's `expected`. If the model magnifies rounding errors, the front end has checked it in pieces,
+  // and the whole can agree only so well. That is 0 or less if ties change what the results are.
   std::string checked_against = "PyTorch";
   double most_decibels = 1000;
 

@@ -38,6 +38,7 @@ class Findings:
     first_part: int = 1  # The number of the first part among the program's methods.
     has_real_example: bool = True
     for_accelerator: bool = False
+    rounds: int = 0  # How many the example's loops have run.
     parts: list[Part] = dataclasses.field(default_factory=list)
     modules: set[str] = dataclasses.field(default_factory=set)
     cautions: dict[str, None] = dataclasses.field(default_factory=dict)
@@ -183,7 +184,10 @@ class FoldingBuilder(Builder):
 
     def computed(self, value: Value) -> torch.Tensor:
         """What it holds for the example inputs."""
-        return compute([value], self.steps, self.examples)[0]
+        return self.all_computed([value])[0]
+
+    def all_computed(self, values: Sequence[Value]) -> Tensors:
+        return compute(values, self.steps, self.examples)
 
     def pinned(self, value: Value, what: str) -> list[Any]:
         """The elements of a tensor that must be known when compiling. A run in which it has others is refused."""

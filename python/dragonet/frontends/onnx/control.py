@@ -11,7 +11,7 @@ from .builder import FoldingBuilder, Part
 from .elements import as_elements
 from .steps import Step, Tensors
 
-# The example's loop is run while compiling if its results' shapes depend on it.
+# The example's loops are run while compiling, as their results' shapes may depend on that.
 _MOST_EXAMPLE_ROUNDS = 100_000
 
 
@@ -132,16 +132,15 @@ def loop(
 
     def run(inputs: Tensors) -> Tensors:
         values = inputs[: len(carried)]
-        for _ in range(_MOST_EXAMPLE_ROUNDS):
-            if not values[0]:
-                return values
+        while values[0]:
+            g.findings.rounds += 1
+            if g.findings.rounds > _MOST_EXAMPLE_ROUNDS:
+                raise Error(f"it has not ended after {_MOST_EXAMPLE_ROUNDS} rounds in all; give a shorter example")
             values = body.run([*values, *inputs[len(carried) :]])
-        raise Error(
-            f"on the example inputs it has not ended after {_MOST_EXAMPLE_ROUNDS} rounds; give a shorter example"
-        )
+        return values
 
     inputs = [*carried, *_passed(fixed)]
-    examples = run([g.computed(value) for value in inputs])
+    examples = run(g.all_computed(inputs))
     results = [
         (value.dtype, example.shape, [None if axis in axes else size for axis, size in enumerate(value.shape)])
         for value, example, axes in zip(carried, examples, loose, strict=True)

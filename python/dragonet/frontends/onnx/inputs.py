@@ -40,14 +40,14 @@ class Port:
         return len(shape) == len(self.shape) and all(isinstance(own, str) or own == size for own, size in pairs)
 
 
-def read_port(declared: onnx.ValueInfoProto, role: str) -> Port:
+def _read_port(declared: onnx.ValueInfoProto) -> Port:
     try:
         if not declared.type.HasField("tensor_type"):
-            raise UnsupportedError("a program takes and gives only tensors, not sequences, maps or optionals")
+            raise UnsupportedError("a program takes only tensors, not sequences, maps or optionals")
         tensor = declared.type.tensor_type
         dtype = dtype_of(tensor.elem_type)
     except UnsupportedError as error:
-        raise Error(f"the {role} '{declared.name}' cannot be compiled: {error}") from None
+        raise Error(f"the input '{declared.name}' cannot be compiled: {error}") from None
     # Paddle writes a free axis as -1.
     shape = [
         axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else axis.dim_param or "?"
@@ -81,7 +81,7 @@ def _number_type(dtype: torch.dtype) -> type:
 class Inputs:
     def __init__(self, file: OnnxFile) -> None:
         self._path = file.path
-        self.ports = [read_port(own, "input") for own in file.model.graph.input if own.name not in file.weights]
+        self.ports = [_read_port(own) for own in file.model.graph.input if own.name not in file.weights]
         self.names = [port.name for port in self.ports]
         self.nesting: Nest = {"kind": "dict", "keys": self.names, "items": [{"kind": "tensor"}] * len(self.names)}
 

@@ -13,11 +13,11 @@ from ..torch import boundary
 from ..torch.builder import UnsupportedError, Value
 from ..torch.calibration import NamedCall, StoredCalls, expect_finite, store_calls
 from .builder import Findings, FoldingBuilder, Part
-from .inputs import Inputs, read_port
-from .reading import OnnxFile, opsets_of
 from .checking import expectation
-from .translation import Extents, Translation, translate
+from .inputs import Inputs
+from .reading import OnnxFile, opsets_of
 from .steps import Tensors
+from .translation import Extents, Translation, translate
 from .walker import Walker
 
 
@@ -40,7 +40,6 @@ class OnnxModel:
         self.file = file
         expect_supported(file)
         self.inputs = inputs = Inputs(file)
-        self.outputs = [read_port(own, "output") for own in file.model.graph.output]
         if not isinstance(shapes, list | tuple | None) or (shapes is not None and not shapes):
             raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
         self.listed = [self._call("an entry of shapes", call) for call in shapes or []]
@@ -60,7 +59,9 @@ class OnnxModel:
         except Error as error:
             raise Error(f"in {role}, {error}") from None
 
-    def translate(self, call: Tensors, extents: Extents | None = None, first_part: int = 1, for_accelerator: bool = False) -> Translation:
+    def translate(
+        self, call: Tensors, extents: Extents | None = None, first_part: int = 1, for_accelerator: bool = False
+    ) -> Translation:
         findings = Findings(first_part, not self.is_made_up, for_accelerator)
         try:
             return translate(self.file, call, extents or [[]] * len(call), findings)
@@ -109,7 +110,9 @@ class ModelBuilder:
 
     def _add_graph(self, call: Tensors, extents: Extents | None, audience: str, listed: bool) -> dict[str, Any]:
         source = self._source
-        translation = source.translate(call, extents, len(self._signatures), self._for_accelerators and audience != "cpu")
+        translation = source.translate(
+            call, extents, len(self._signatures), self._for_accelerators and audience != "cpu"
+        )
         recipe: dict[str, Any] = {"spells_out_functions": True}
         expected: Tensors = []
         if self._check:
@@ -119,8 +122,8 @@ class ModelBuilder:
                 # A one may be out of range as an index.
                 zeros = source.inputs.made_up(integer=0) if source.is_made_up else call
                 if all(map(torch.equal, zeros, call)):
-                    advice = "Pass real example inputs" if source.is_made_up else "Check the example inputs"
-                    raise Error(f"{error}\n{advice}, or pass check=False.") from None
+                    advice = "\nThe example inputs are made up; if the model needs real ones, pass them."
+                    raise Error(f"cannot compile {source.file.path}: {error}{advice * source.is_made_up}") from None
                 return self._add_graph(zeros, extents, audience, listed)
             expected = found.results
             recipe |= {"checked_against": found.reference, "most_decibels": found.most_decibels}
@@ -132,7 +135,7 @@ class ModelBuilder:
         for part in findings.parts:
             self._add_part(part, facts)
         self._hand_over(translation.g, translation.outputs, {**facts, "signature": 0, "listed": listed}, call, expected)
-        names = [port.name for port in source.outputs]
+        names = [output.name for output in source.file.model.graph.output]
         outputs = {"kind": "tuple", "keys": names, "items": [{"kind": "tensor"}] * len(names)}
         ports = zip(source.inputs.names, translation.inputs, extents or [[]] * len(call), strict=True)
         return {
@@ -159,7 +162,7 @@ class ModelBuilder:
         )
         facts = {**facts, "signature": index}
         if part.is_reached and self._check:
-            example, expected = ([part.g.computed(value) for value in side] for side in (part.inputs, part.outputs))
+            example, expected = (part.g.all_computed(side) for side in (part.inputs, part.outputs))
             self._hand_over(part.g, part.outputs, facts, example, expected)
         else:
             self._hand_over(part.g, part.outputs, {**facts, "unchecked": "the example inputs do not reach it"}, [], [])

@@ -133,6 +133,12 @@ def _parse(path: Path) -> ModelProto:
     model = onnx.load_model_from_string(contents)
     if not model.graph.output or not model.opset_import:
         raise Error(_DAMAGED.format("it has no graph with outputs and an opset" if contents else "it is empty"))
+    graphs = list(graphs_in(model.graph))
+    names = [own.name for graph in graphs for own in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
+    names += [text for graph in graphs for node in graph.node for text in (node.op_type, node.domain, *node.output)]
+    # Protobuf gives bytes for what is no UTF-8.
+    if not all(isinstance(name, str) for name in names):
+        raise Error(_DAMAGED.format("a name in it is no text"))
     if model.graph.sparse_initializer:
         raise Error("Dragonet takes no sparse initializers; save them as dense ones")
     return model

@@ -13,10 +13,9 @@ from ..._core import Error
 from ...quiet import quietly
 from .reading import OnnxFile, graphs_in, opsets_of
 from .steps import Tensors
-from .tensors import from_array, to_array
+from .tensors import ELEMENT_TYPES, from_array, to_array
 
 Run = Callable[[Sequence[str], Mapping[str, Any]], Any]
-RANKINGS = ("NonMaxSuppression", "TopK")
 # About what another order of additions changes in a layer's result.
 _NUDGE = 4e-6
 
@@ -64,14 +63,15 @@ def _with_draws(model: ModelProto, draws: Mapping[str, torch.Tensor]) -> None:
                 node.CopyFrom(onnx.helper.make_node("Constant", [], [node.output[0]], value=numbers))
 
 
-def _with_ranked(model: ModelProto, ranked: Mapping[str, torch.Tensor]) -> None:
-    stand_ins = {name: f"{name} as Dragonet has it" for name in ranked}
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(to_array(ranked[name]), stand_ins[name]) for name in ranked
-    )
+def _with_given(model: ModelProto, given: Mapping[str, torch.Tensor]) -> dict[str, str]:
+    """Has every node read these in place of the values of their names. Returns the new names of those values."""
+    renamed = {name: f"{name} as the reference has it" for name in given}
+    declare = onnx.helper.make_tensor_value_info
+    model.graph.input.extend(declare(name, ELEMENT_TYPES[given[name].dtype], None) for name in given)
+    del model.graph.value_info[:]
     for node in model.graph.node:
-        if node.op_type in RANKINGS:
-            node.input[:] = [stand_ins.get(name, name) for name in node.input]
+        node.output[:] = [renamed.get(name, name) for name in node.output]
+    return renamed
 
 
 class Reference:
@@ -80,13 +80,14 @@ class Reference:
         file: OnnxFile,
         draws: Mapping[str, torch.Tensor],
         outputs: Sequence[str] = (),
-        ranked: Mapping[str, torch.Tensor] | None = None,
+        given: Mapping[str, torch.Tensor] | None = None,
     ) -> None:
-        """`outputs` are any of the graph's values. Its RANKINGS read `ranked` in place of the values of those names."""
-        self._file = file
+        """`outputs` are any of the graph's values. What follows from those in `given` goes on from the given ones."""
+        self._fixed = {**file.weights, **(given or {})}
         self._model = model = (file.model if outputs else file.original).__deepcopy__()
         _with_draws(model, draws)
-        _with_ranked(model, ranked or {})
+        renamed = _with_given(model, given or {})
+        outputs = [renamed.get(name, name) for name in outputs]
         own = [output.name for output in model.graph.output]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in own)
         self._outputs = list(outputs) or own
@@ -94,8 +95,8 @@ class Reference:
         self.name = ""
 
     def _feeds(self, inputs: Tensors) -> dict[str, Any]:
-        names = [own.name for own in self._model.graph.input if own.name not in self._file.weights]
-        given = {**self._file.weights, **dict(zip(names, inputs, strict=True))}
+        names = [own.name for own in self._model.graph.input if own.name not in self._fixed]
+        given = {**self._fixed, **dict(zip(names, inputs, strict=True))}
         return {name: to_array(tensor) for name, tensor in given.items()}
 
     def run(self, inputs: Tensors) -> Tensors:
@@ -108,7 +109,8 @@ class Reference:
             except Exception as error:
                 failures.append(f"{name}: {str(error).strip().partition(chr(10))[0] or type(error).__name__}")
         raise Error(
-            "nothing can run the model on the example inputs, so it cannot be checked:\n  " + "\n  ".join(failures)
+            "nothing can run the model on the example inputs, so it cannot be checked; mend them, or pass check=False:\n  "
+            + "\n  ".join(failures)
         )
 
     def run_nudged(self, inputs: Tensors) -> Tensors:

@@ -10,6 +10,7 @@ from ... import _core
 from ..torch.builder import Size, Value, dense
 
 Tensors = list[torch.Tensor]
+_MOST_KEPT_ELEMENTS = 1 << 18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,20 +47,35 @@ def _run(step: Step, known: Mapping[Value, torch.Tensor]) -> Tensors:
     return evaluate(step.op, {name: resolved(item) for name, item in step.attributes.items()}, inputs)
 
 
-def compute(wanted: Sequence[Value], steps: Mapping[Value, Step], known: dict[Value, torch.Tensor]) -> Tensors:
-    """Runs just the steps that `wanted` depends on, and adds their results to `known`."""
-    pending = list(wanted)
+def _operands(step: Step) -> list[Value]:
+    return [*step.inputs, *(size.value for size in sizes_in(step.attributes))]
+
+
+def _needed(wanted: Sequence[Value], steps: Mapping[Value, Step], known: dict[Value, torch.Tensor]) -> list[Step]:
+    """In an order in which they can run."""
+    order, planned, pending = [], set[Value](), list(wanted)
     while pending:
         value = pending[-1]
         if value.constant is not None:
             known[value] = value.constant
-        if value in known:
+        if value in known or value in planned:
             pending.pop()
-            continue
-        step = steps[value]
-        operands = [*step.inputs, *(size.value for size in sizes_in(step.attributes))]
-        if missing := [operand for operand in operands if operand not in known]:
+        elif missing := [own for own in _operands(steps[value]) if own not in known and own not in planned]:
             pending += missing
         else:
-            known.update(zip(step.outputs, _run(step, known), strict=True))
+            order.append(steps[value])
+            planned.update(steps[value].outputs)
+    return order
+
+
+def compute(wanted: Sequence[Value], steps: Mapping[Value, Step], known: dict[Value, torch.Tensor]) -> Tensors:
+    """Runs just the steps that `wanted` depends on, and adds their results to `known`, bar large ones in between."""
+    order = _needed(wanted, steps, known)
+    made = {value for step in order for value in step.outputs} - set(wanted)
+    last_uses = {value: step for step in order for value in _operands(step) if value in made}
+    for step in order:
+        known.update(zip(step.outputs, _run(step, known), strict=True))
+        for value in set(step.inputs):
+            if last_uses.get(value) is step and known[value].numel() > _MOST_KEPT_ELEMENTS:
+                del known[value]
     return [known[value] for value in wanted]

@@ -83,6 +83,8 @@ def translate(file: OnnxFile, call: Tensors, extents: Extents, findings: Finding
     operands = [value.to(widened(value.dtype)) for value in operands]
     results = Walker(opsets_of(file.model.opset_import)).run(g, graph, operands, {}, tap)
     if not all(isinstance(result, Value) for result in results):
-        raise UnsupportedError("one of its outputs is no tensor")
+        raise UnsupportedError("a program gives only tensors, and one of its outputs is a sequence or an optional")
     pairs = zip(results, graph.output, strict=True)
-    return Translation(g, inputs, [value.to(dtype_of(own.type.tensor_type.elem_type)) for value, own in pairs], layers)
+    # An output that someone added to a file often has no type.
+    outputs = [value.to(dtype_of(code)) if (code := own.type.tensor_type.elem_type) else value for value, own in pairs]
+    return Translation(g, inputs, outputs, layers)

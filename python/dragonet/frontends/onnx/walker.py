@@ -27,7 +27,7 @@ class NodeError(Error):
 def _outer_names(graph: GraphProto) -> list[str]:
     own = {value.name for value in (*graph.input, *graph.initializer)}
     own.update(name for node in graph.node for name in node.output)
-    read = [*(name for node in graph.node for name in _reads(node)), *(value.name for value in graph.output)]
+    read = [*(name for node in graph.node for name in names_read(node)), *(value.name for value in graph.output)]
     return [name for name in dict.fromkeys(read) if name not in own]
 
 
@@ -35,7 +35,7 @@ def _captures(node: NodeProto) -> list[str]:
     return [name for graph in subgraphs_of(node) for name in _outer_names(graph)]
 
 
-def _reads(node: NodeProto) -> list[str]:
+def names_read(node: NodeProto) -> list[str]:
     return [name for name in (*node.input, *_captures(node)) if name]
 
 
@@ -47,7 +47,7 @@ def _live(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[tuple[int,
     while pending:
         index = pending.pop()
         if index not in needs:
-            needs[index] = [makers[name] for name in _reads(nodes[index]) if name in makers]
+            needs[index] = [makers[name] for name in names_read(nodes[index]) if name in makers]
             pending += needs[index]
     ordered: dict[int, None] = {}
     pending, entered = sorted(needs, reverse=True), set()
@@ -123,7 +123,7 @@ class Walker:
     ) -> list[Any]:
         values = {**outer, **dict(zip((own.name for own in graph.input), inputs, strict=True))}
         live = _live(graph.node, (output.name for output in graph.output))
-        needed = {name for _, node in live for name in _reads(node)} | {output.name for output in graph.output}
+        needed = {name for _, node in live for name in names_read(node)} | {output.name for output in graph.output}
         for tensor in graph.initializer:
             try:
                 values.update({tensor.name: stored_constant(g, tensor)} if tensor.name in needed else {})
@@ -158,7 +158,7 @@ class Walker:
                 tap(node, module, source, results)
 
     def _visit(self, g: FoldingBuilder, proto: NodeProto, values: Mapping[str, Any]) -> Sequence[Any]:
-        if missing := [name for name in _reads(proto) if name not in values]:
+        if missing := [name for name in names_read(proto) if name not in values]:
             raise UnsupportedError(f"nothing computes its input '{missing[0]}', so the file is damaged")
         inputs = [values[name] if name else None for name in proto.input]
         results = NotImplemented

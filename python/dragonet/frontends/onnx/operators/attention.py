@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from ...torch.builder import Dim, UnsupportedError, Value
+from ...torch.builder import Dim, UnsupportedError, Value, larger
 from ...torch.converters import layers as aten
+from ...torch.converters import movement
 from ..builder import FoldingBuilder
 from ..nodes import Node, converts
 from .creation import diagonal_offsets
@@ -108,14 +109,10 @@ def multi_head_attention(g: FoldingBuilder, node: Node, *inputs: Any) -> list[Va
     return _attend(g, node, parts, [past_key, past_value] if past_key else [], padding, added)
 
 
-@converts(f"{_MICROSOFT}RotaryEmbedding")
-def rotary(g: FoldingBuilder, node: Node, x: Value, positions: Value, *tables: Value) -> Value:
+def _rotated(g: FoldingBuilder, heads: Value, positions: Value, tables: Sequence[Value], interleaved: bool) -> Value:
     half = tables[0].hints[-1]
-    heads = _by_head(x, node.get("num_heads", 0) or x.hints[-1] // (2 * half))
-    if positions.rank < 2:
-        positions = (positions + g.iota(heads.shape[2])).unsqueeze(0)
     cos, sin = (table.take(0, positions).unsqueeze(1) for table in tables)
-    if node.get("interleaved", 0):
+    if interleaved:
         a, b = (heads.slice(3, start, half, 2) for start in (0, 1))
         pairs = g.concat([(a * cos - b * sin).unsqueeze(4), (b * cos + a * sin).unsqueeze(4)], 4)
         parts = [pairs.reshape(*heads.shape[:3], 2 * half)]
@@ -123,5 +120,45 @@ def rotary(g: FoldingBuilder, node: Node, x: Value, positions: Value, *tables: V
         a, b = (heads.slice(3, start, half) for start in (0, half))
         parts = [a * cos - b * sin, b * cos + a * sin]
     rest = heads.shape[3] - 2 * half
-    result = g.concat([*parts, *([heads.slice(3, 2 * half, rest)] if rest != 0 else [])], 3)
+    return g.concat([*parts, *([heads.slice(3, 2 * half, rest)] if rest != 0 else [])], 3)
+
+
+@converts(f"{_MICROSOFT}RotaryEmbedding")
+def rotary(g: FoldingBuilder, node: Node, x: Value, positions: Value, *tables: Value) -> Value:
+    _refuse(is_packed_batching=node.get("is_packed_batching", 0))
+    heads = _by_head(x, node.get("num_heads", 0) or x.hints[-1] // (2 * tables[0].hints[-1]))
+    if positions.rank < 2:
+        positions = (positions + g.iota(heads.shape[2])).unsqueeze(0)
+    result = _rotated(g, heads, positions, tables, node.get("interleaved", 0))
     return _joined_heads(result) if x.rank == 3 else result
+
+
+@converts(f"{_MICROSOFT}GroupQueryAttention")
+def grouped_attention(g: FoldingBuilder, node: Node, *inputs: Any) -> list[Value]:
+    q, k, v, past_key, past_value, last_positions, total, cos, sin, *others = (*inputs, None, None)
+    settings = {name: node.get(name, 0) > 0 for name in ("softcap", "smooth_softmax", "kv_cache_bit_width")}
+    _refuse(**settings, **{"inputs after sin_cache": any(others), "causal=0": not node.get("causal", 1)})
+    heads, key_heads = node.get("num_heads"), node.get("kv_num_heads")
+    if k:
+        q, k, v = _by_head(q, heads), _by_head(k, key_heads), _by_head(v, key_heads)
+    else:
+        q, k, v = movement.split(g, _by_head(q, heads + 2 * key_heads), [heads, key_heads, key_heads], 1)
+    length, ends = q.shape[2], last_positions.to(torch.int64).reshape(q.shape[0], 1) + 1
+    # A first prompt may be padded at its end, and starts at 0 all the same.
+    positions = (ends - length).apply("maximum", 0) + g.iota(length)
+    if node.get("do_rotary", 0):
+        q, k = (_rotated(g, x, positions, (cos, sin), node.get("rotary_interleaved", 0)) for x in (q, k))
+    (keys,) = g.dims(total, nonnegative=True)
+    present = []
+    for past, new in ((past_key, k), (past_value, v)):
+        past = past or new.slice(2, 0, 0)
+        room = movement.constant_pad(g, past, [0, 0, 0, larger(keys - past.shape[2], 0)], 0)
+        places = positions.unsqueeze(1).unsqueeze(3).expand(*new.shape)
+        present.append(g.emit("scatter_elements", room, new, places, axis=2))
+    columns = g.iota(present[0].shape[2])
+    age = positions.unsqueeze(2) - columns
+    sees = age.apply("ge", 0).apply("bitwise_and", columns.apply("lt", ends.unsqueeze(2)))
+    if node.get("local_window_size", -1) > 0:
+        sees = sees.apply("bitwise_and", age.apply("lt", node.get("local_window_size")))
+    result = aten.attention(g, q, *present, sees.unsqueeze(1), 0, False, node.get("scale", 0) or None, True)
+    return [_joined_heads(result), *present]

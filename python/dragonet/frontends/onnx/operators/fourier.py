@@ -9,6 +9,9 @@ from ..nodes import Node, converts
 
 
 def _transform(g: FoldingBuilder, x: Value, axis: int, length: Dim, inverse: bool, one_sided: bool) -> Value:
+    if x.dtype != torch.float64:
+        # Models divide one part by the other for a phase, and in float32 both cancel to 0 in a silent bin.
+        return _transform(g, x.to(torch.float64), axis, length, inverse, one_sided).to(x.dtype)
     is_real = x.shape[-1] == 1
     taken = length // 2 + 1 if inverse and one_sided else length
     x = movement.constant_pad(g, x, [0, 0, *[0, 0] * (x.rank - 2 - axis), 0, taken - x.shape[axis]], 0)
@@ -31,7 +34,7 @@ def dft(g: FoldingBuilder, node: Node, x: Value, length: Value | None = None, gi
     inverse, one_sided = bool(node.get("inverse", 0)), bool(node.get("onesided", 0))
     usual = (x.shape[axis] - 1) * 2 if inverse and one_sided else x.shape[axis]
     points = g.dims(length, nonnegative=True)[0] if length else usual
-    return _transform(g, x.to(torch.float64), axis, points, inverse, one_sided).to(x.dtype)
+    return _transform(g, x, axis, points, inverse, one_sided)
 
 
 @converts("STFT")

@@ -42,7 +42,9 @@ def _sources(g: FoldingBuilder, node: Node, axis: _Axis) -> Value:
     formulas = {
         "asymmetric": lambda: at / axis.scale,
         "half_pixel": lambda: centred,
-        "half_pixel_symmetric": lambda: (at.to(torch.float64) + 0.5) / axis.scale - 0.5 + old / 2 * (1 - new / (axis.scale * old)),
+        "half_pixel_symmetric": lambda: (
+            (at.to(torch.float64) + 0.5) / axis.scale - 0.5 + old / 2 * (1 - new / (axis.scale * old))
+        ),
         "pytorch_half_pixel": lambda: g.where(new.apply("gt", 1), centred, 0, torch.float32),
         "tf_half_pixel_for_nn": lambda: (at + 0.5) / axis.scale,
         "align_corners": lambda: at * (old - 1) / gaps,
