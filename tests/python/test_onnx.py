@@ -17,9 +17,8 @@ NET = """(float[{batch},3,8,8] image) => (float[{batch},4] scores) {{
     ["/stem/Conv"] c = Conv<pads=[1,1,1,1]>(image, filters, bias) ["/stem/Relu"] r = Relu(c)
     p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r) f = Flatten(p) ["/head/Gemm"] scores = Gemm<transB=1>(f, matrix) }}"""
 WEIGHTS = {"filters": noise(8, 3, 3, 3) / 4, "bias": noise(8), "matrix": noise(4, 128) / 8}
-PAIR = (
-    '(float[n,4] "a.0", float[n,4] b) => (float sum, float "other:0") { sum = Add("a.0", b) "other:0" = Sub("a.0", b) }'
-)
+PAIR = """(float[n,4] "a.0", float[n,4] b) => (float sum, float "other:0") {
+    sum = Add("a.0", b) "other:0" = Sub("a.0", b) }"""
 IMAGES = [(noise(1, 3, 8, 8),) for _ in range(24)]
 
 
@@ -68,8 +67,10 @@ def test_dynamic_shapes_bound_or_fix_the_free_axes(free):
 
 def test_the_npu_takes_the_listed_shapes_and_the_cpu_any(free):
     calls = [IMAGES[0], (noise(2, 3, 8, 8),)]
-    program = compile(free, target=["SM8650", "cpu"], shapes=calls, fallback=False)
-    assert_like_onnx_runtime(program, free, [*calls, (noise(3, 3, 8, 8),)], decibels=45)
+    compile(free, target=["SM8650", "cpu"], shapes=calls, fallback=False).save(free.with_suffix(".dgn"))
+    assert_like_onnx_runtime(load(free.with_suffix(".dgn"), target="cpu"), free, [(noise(3, 3, 8, 8),)])
+    program = load(free.with_suffix(".dgn"), target="SM8650")
+    assert_like_onnx_runtime(program, free, calls, decibels=45)
     assert {record.module for record in program.placement} >= {"/stem/Conv", "/head/Gemm"}
 
 
@@ -118,8 +119,8 @@ def test_an_input_that_decides_a_shape_is_honoured_and_one_that_decides_axes_is_
 
 
 def test_arithmetic_on_fixed_shapes_leaves_nothing(tmp_path):
-    text = """(float[2,6] x) => (float y) { s = Shape(x) n = ReduceProd(s) d = Div(n, three) t = Concat<axis=0>(three, d)
-        r = Reshape(x, t) y = Relu(r) }"""
+    text = """(float[2,6] x) => (float y) { s = Shape(x) n = ReduceProd(s) d = Div(n, three)
+        t = Concat<axis=0>(three, d) r = Reshape(x, t) y = Relu(r) }"""
     assert operators(compiled_like_onnx_runtime(write(tmp_path, text, three=ints(3)), (noise(2, 6),))) == [
         "reshape",
         "relu",
@@ -150,7 +151,8 @@ def test_a_translation_that_disagrees_is_refused(net, monkeypatch):
 
 def test_all_unsupported_operators_are_listed_at_once(tmp_path):
     text = """(float[2,2] x, bool c) => (float y) { a = Det(x) b = local.Mystery(a) unused = local.Unused(x)
-        y = If(c) <then_branch = t () => (float o) { o = local.Inner(b) }, else_branch = e () => (float o) { o = Det(x) }> }"""
+        y = If(c) <then_branch = t () => (float o) { o = local.Inner(b) },
+                   else_branch = e () => (float o) { o = Det(x) }> }"""
     with pytest.raises(
         Error, match=r"Det, in Det_0, Det_0\n  local.Mystery, in Mystery_1\n  local.Inner, in Inner_0\nExport"
     ):

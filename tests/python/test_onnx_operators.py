@@ -41,7 +41,8 @@ ON_IMAGES = [
     "s = Shape<start=2>(x) k = Shape<end=2>(x) m = Add(s, i3) t = Concat<axis=0>(k, m) y = Resize(x, , , t)",
     "s = Shape(x) f = Cast<to=1>(s) c = Constant<value_floats=[1.0,1.0,1.5,0.7]>() m = Mul(f, c) t = Cast<to=7>(m) "
     'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , , t)',
-    'y = com.microsoft.FusedConv<activation="HardSigmoid", activation_params=[0.1,0.4], pads=[1,1,1,1]>(x, filters, four, x)',
+    'y = com.microsoft.FusedConv<activation="HardSigmoid", activation_params=[0.1,0.4], pads=[1,1,1,1]>'
+    "(x, filters, four, x)",
 ]
 ON_ROWS = [
     "y = Slice(x, i_2, end, i1)",
@@ -61,7 +62,8 @@ ON_ROWS = [
     "y = CumSum<exclusive=1, reverse=1>(x, one)",
     f"{SIZES} k = Min(n, i2) y, where = TopK<axis=1>(x, k)",
     "t = Transpose<perm=[0,2,1]>(x) c = Conv<pads=[1,1]>(t, taps) a, d = Split<axis=1>(c) g = Sigmoid(d) "
-    "m = Mul(a, g) j = Concat<axis=1>(m, a) e = Slice(j, i0, i4, i2) y = Conv<pads=[2,2], dilations=[2]>(e, taps, eight)",
+    "m = Mul(a, g) j = Concat<axis=1>(m, a) e = Slice(j, i0, i4, i2) "
+    "y = Conv<pads=[2,2], dilations=[2]>(e, taps, eight)",
     "q = SplitToSequence<axis=2, keepdims=0>(x) a = SequenceAt(q, one) r = SequenceInsert(q, a) "
     "y = ConcatFromSequence<axis=0, new_axis=1>(r)",
     "y = com.microsoft.BiasGelu(x, eight)",
@@ -73,7 +75,8 @@ ON_ROWS = [
     "y = SimplifiedLayerNormalization(x, eight)",
     "l = Tanh(x) y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(x, l, x)",
     "w = Concat<axis=1>(matrix, matrix, matrix) e = Concat<axis=0>(eight, eight, eight) "
-    f"{SIZES} k = Expand(n, b) d = Sub(k, i1) l = Max(d, i1) m = Cast<to=6>(l) y = com.microsoft.Attention<num_heads=2>(x, w, e, m)",
+    f"{SIZES} k = Expand(n, b) d = Sub(k, i1) l = Max(d, i1) m = Cast<to=6>(l) "
+    "y = com.microsoft.Attention<num_heads=2>(x, w, e, m)",
     "t = Reshape(table, by_two) u = Cos(t) y = com.microsoft.RotaryEmbedding<interleaved=1>(x, i2, t, u)",
 ]
 
@@ -108,7 +111,10 @@ def test_resize_in_each_mode(coordinates, mode, tmp_path):
         compiled_like_onnx_runtime(path, (noise(1, 4, 6, 11),), dynamic_shapes={})
 
 
-NORM = "m = ReduceMean<axes=[-1]>(x) c = Sub(x, m) q = Pow(c, two) v = ReduceMean<axes=[-1]>(q) e = Add(v, tiny) d = Sqrt(e)"
+NORM = (
+    "m = ReduceMean<axes=[-1]>(x) c = Sub(x, m) q = Pow(c, two) v = ReduceMean<axes=[-1]>(q) "
+    "e = Add(v, tiny) d = Sqrt(e)"
+)
 HEADS = (
     "f = Constant<value_ints=[0,0,2,4]>() r = Reshape(x, f) q = Transpose<perm=[0,2,1,3]>(r) "
     "k = Transpose<perm=[0,2,3,1]>(r) t = ReduceSum(q, i3) z = Transpose<perm=[0,1,3,2]>(t)"
@@ -205,7 +211,8 @@ def test_a_loop_grows_its_state_stacks_its_rows_and_stops_early(first, tmp_path)
 def test_a_scan_runs_over_any_length(tmp_path):
     text = """(float[b] first, float[b,n] x) => (float last, float all) {
         last, all = Scan(first, x) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
-            scan_output_axes=[1], body = b (float[b] s, float[b] r) => (float[b] t, float[b] o) { t = Add(s, r) o = Tanh(t) }> }"""
+            scan_output_axes=[1], body = b (float[b] s, float[b] r) => (float[b] t, float[b] o) {
+                t = Add(s, r) o = Tanh(t) }> }"""
     compiled_like_onnx_runtime(write(tmp_path, text), *((noise(b), noise(b, n)) for b, n in ((1, 3), (4, 70))))
 
 
@@ -259,7 +266,8 @@ def test_weights_in_blocks_of_four_bits(tmp_path):
 def test_grouped_attention_extends_its_cache(settings, tmp_path):
     text = f"""(float[1,n,64] q, float[1,n,32] k, float[1,2,p,16] past, int32[1] last, int32 total)
         => (float y, float keys, float values) {{ v = Tanh(k) y, keys, values =
-        com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{settings}>(q, k, v, past, past, last, total, c, s) }}"""
+        com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{settings}>
+        (q, k, v, past, past, last, total, c, s) }}"""
     calls = [
         (
             noise(1, n, 64),

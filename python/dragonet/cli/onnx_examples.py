@@ -28,7 +28,7 @@ def _shapes(ports: Sequence[Any], text: str) -> list[list[int]]:
     described = ", ".join(f"{port.name} {port.describe_shape()}" for port in ports)
     if unknown := set(named) - {name for port in ports for name in (port.name, *(port.shape or ()))}:
         raise Error(f"--shape names {min(unknown)!r}, which is no input or free axis of {described}")
-    shapes = []
+    shapes: list[Any] = []
     for port in ports:
         by_axis = [named[size][0] if len(named.get(size, ())) == 1 else size for size in port.shape or ()]
         shape = named.get(port.name, ["..."] if port.shape is None else by_axis)

@@ -79,7 +79,7 @@ def compare(
     min_sqnr: float | None = None,
     **options: Any,
 ) -> Comparison:
-    """Runs a model beside PyTorch, or an .onnx file beside ONNX Runtime, layer by layer, on the CPU or the emulated NPU.
+    """Runs a model beside PyTorch, or an .onnx file beside ONNX Runtime, layer by layer, on the CPU or emulated NPU.
 
     Args:
         model, args, kwargs: As for `compile`, for one method. Give the inputs on which the result looks wrong.

@@ -11,7 +11,7 @@ from ... import _core
 from ..torch.builder import Dim, larger, product, smaller
 from .sizes import Sizes
 
-Elements = npt.NDArray[np.object_]
+Elements = npt.NDArray[Any]
 MOST_ELEMENTS = 64
 
 _MOVING = {"reshape", "expand", "transpose", "slice", "concat"}

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import torch
 
-from ..torch.builder import Value
+from ..torch.builder import Operand, Value
 from ..torch.converters.layers import attention
 from .builder import FoldingBuilder
 
@@ -158,7 +158,7 @@ def _unmasked(g: FoldingBuilder, scores: Value, depth: int = 3) -> tuple[Value, 
         for inner, fill in ((yes, no), (no, yes)):
             is_mask = (number_in(fill) or 0) <= _ABSORBING_FILL and _spreads_over(condition, inner)
             if is_mask and (found := _unmasked(g, inner, depth - 1)):
-                sides = (0, fill.reshape()) if inner is yes else (fill.reshape(), 0)
+                sides: tuple[Operand, Operand] = (0, fill.reshape()) if inner is yes else (fill.reshape(), 0)
                 return found[0], [*found[1], g.where(condition, *sides, scores.dtype)]
     return None
 

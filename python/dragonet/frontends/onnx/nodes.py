@@ -32,6 +32,11 @@ def converts(*names: str) -> Callable[[C], C]:
     return register
 
 
+def padded(inputs: Sequence[Value | None], count: int) -> list[Any]:
+    """The first `count` of a node's optional inputs, with None for each that it leaves out."""
+    return [*inputs, *[None] * count][:count]
+
+
 def full_name(node: onnx.NodeProto) -> str:
     return str(node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}")
 

@@ -22,7 +22,7 @@ _NUDGE = 4e-6
 
 def _with_oldest_versions(model: ModelProto) -> ModelProto:
     """The same model under the lowest opset that gives each operator its meaning, which more runtimes take."""
-    copy = model.__deepcopy__()
+    copy: ModelProto = model.__deepcopy__()
     opset = opsets_of(model.opset_import).get("", 0)
     ops = {node.op_type for graph in graphs_in(model.graph) for node in graph.node if not node.domain}
     needed = [onnx.defs.get_schema(op, opset).since_version for op in ops if onnx.defs.has(op, opset)]
@@ -109,7 +109,7 @@ class Reference:
             except Exception as error:
                 failures.append(f"{name}: {str(error).strip().partition(chr(10))[0] or type(error).__name__}")
         raise Error(
-            "nothing can run the model on the example inputs, so it cannot be checked; mend them, or pass check=False:\n  "
+            "nothing can run it on the example inputs to check it; mend them, or pass check=False:\n  "
             + "\n  ".join(failures)
         )
 

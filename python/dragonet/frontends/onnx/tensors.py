@@ -36,7 +36,7 @@ def dtype_of(code: int) -> torch.dtype:
 
 
 def from_array(array: npt.NDArray[Any]) -> torch.Tensor:
-    array = np.require(array, array.dtype.newbyteorder("="), "CAW")
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"])
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

@@ -36,7 +36,7 @@ class Translation:
     layers: list[Layer]
 
     def distinct_layers(self) -> list[Layer]:
-        """Those whose results the outputs need, so none inside a fused norm or attention, and none that only moves data."""
+        """Leaves out those inside a fused norm or attention, and those that only move data."""
         needed, pending = set(), list(self.outputs)
         while pending:
             value = pending.pop()

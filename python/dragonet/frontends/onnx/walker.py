@@ -161,7 +161,7 @@ class Walker:
         if missing := [name for name in names_read(proto) if name not in values]:
             raise UnsupportedError(f"nothing computes its input '{missing[0]}', so the file is damaged")
         inputs = [values[name] if name else None for name in proto.input]
-        results = NotImplemented
+        results: Any = NotImplemented
         if converter := CONVERTERS.get(full_name(proto)):
             captured = {name: values[name] for name in _captures(proto)}
             node = Node(proto.op_type, self._opset(proto), attributes_of(proto), proto.output, captured, self.run)

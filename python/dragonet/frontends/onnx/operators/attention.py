@@ -9,7 +9,7 @@ from ...torch.builder import Dim, UnsupportedError, Value, larger
 from ...torch.converters import layers as aten
 from ...torch.converters import movement
 from ..builder import FoldingBuilder
-from ..nodes import Node, converts
+from ..nodes import Node, converts, padded
 from .creation import diagonal_offsets
 from .quantized import scaled_product
 
@@ -87,20 +87,20 @@ def _of_projection(g: FoldingBuilder, node: Node, projected: Value, padding: Any
 
 @converts(f"{_MICROSOFT}Attention")
 def projected_attention(g: FoldingBuilder, node: Node, x: Value, weight: Value, *optional: Any) -> list[Value]:
-    bias, padding, past, added = (*optional, None, None, None, None)[:4]
+    bias, padding, past, added = padded(optional, 4)
     return _of_projection(g, node, aten.linear(g, x, weight.permute(1, 0), bias), padding, past, added)
 
 
 @converts(f"{_MICROSOFT}QAttention")
 def quantized_attention(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
-    x_scale, weight_scale, padding, x_zero, weight_zero, past = (*rest, None, None, None, None)[:6]
+    x_scale, weight_scale, padding, x_zero, weight_zero, past = padded(rest, 6)
     projected = scaled_product(g, x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
     return _of_projection(g, node, projected, padding, past, None)
 
 
 @converts(f"{_MICROSOFT}MultiHeadAttention")
 def multi_head_attention(g: FoldingBuilder, node: Node, *inputs: Any) -> list[Value]:
-    q, k, v, bias, padding, added, past_key, past_value, *shared = (*inputs, *[None] * 8)
+    q, k, v, bias, padding, added, past_key, past_value, *shared = padded(inputs, 10)
     _refuse(**{"packed inputs": not (k and v), "past_sequence_length": any(shared)})
     parts, start = [q, k, v], 0
     for i, part in enumerate(parts if bias else []):
@@ -135,7 +135,7 @@ def rotary(g: FoldingBuilder, node: Node, x: Value, positions: Value, *tables: V
 
 @converts(f"{_MICROSOFT}GroupQueryAttention")
 def grouped_attention(g: FoldingBuilder, node: Node, *inputs: Any) -> list[Value]:
-    q, k, v, past_key, past_value, last_positions, total, cos, sin, *others = (*inputs, None, None)
+    q, k, v, past_key, past_value, last_positions, total, cos, sin, *others = padded(inputs, 16)
     settings = {name: node.get(name, 0) > 0 for name in ("softcap", "smooth_softmax", "kv_cache_bit_width")}
     _refuse(**settings, **{"inputs after sin_cache": any(others), "causal=0": not node.get("causal", 1)})
     heads, key_heads = node.get("num_heads"), node.get("kv_num_heads")
@@ -160,5 +160,7 @@ def grouped_attention(g: FoldingBuilder, node: Node, *inputs: Any) -> list[Value
     sees = age.apply("ge", 0).apply("bitwise_and", columns.apply("lt", ends.unsqueeze(2)))
     if node.get("local_window_size", -1) > 0:
         sees = sees.apply("bitwise_and", age.apply("lt", node.get("local_window_size")))
-    result = aten.attention(g, q, *present, sees.unsqueeze(1), 0, False, node.get("scale", 0) or None, True)
+    result = aten.attention(
+        g, q, present[0], present[1], sees.unsqueeze(1), 0, False, node.get("scale", 0) or None, True
+    )
     return [_joined_heads(result), *present]

@@ -5,7 +5,7 @@ import torch
 from ...torch.builder import UnsupportedError, Value
 from ...torch.converters import detection as aten
 from ..builder import FoldingBuilder
-from ..nodes import Node, converts
+from ..nodes import Node, converts, padded
 from .indexing import positions_of_true
 
 
@@ -15,7 +15,7 @@ def _columns(x: Value, count: int) -> list[Value]:
 
 @converts("NonMaxSuppression")
 def suppress(g: FoldingBuilder, node: Node, boxes: Value, scores: Value, *limits: Value | None) -> Value:
-    most, overlap, least = (own and own.reshape() for own in (*limits, None, None, None)[:3])
+    most, overlap, least = (own and own.reshape() for own in padded(limits, 3))
     candidates = positions_of_true(g, scores.apply("gt", least) if least else g.full(scores.shape, True, torch.bool))
     image, kind, box = _columns(candidates, 3)
     a, b = (g.emit("gather_points", boxes, image, box).slice(1, start, 2) for start in (0, 2))

@@ -157,7 +157,7 @@ def prelu(g: FoldingBuilder, node: Node, x: Value, slope: Value) -> Value:
 
 @converts("Selu")
 def selu(g: FoldingBuilder, node: Node, x: Value) -> Value:
-    return x.apply("elu", alpha=node.get("alpha", 1.6732632423543772)) * node.get("gamma", 1.0507009873554805)
+    return x.apply("elu", alpha=node.get("alpha", 1.6732632423543772)) * float(node.get("gamma", 1.0507009873554805))
 
 
 @converts("Gelu", "com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
@@ -167,7 +167,7 @@ def gelu(g: FoldingBuilder, node: Node, x: Value, bias: Value | None = None) -> 
 
 @converts("com.microsoft.QuickGelu")
 def quick_gelu(g: FoldingBuilder, node: Node, x: Value) -> Value:
-    return x * (x * node.get("alpha", 1.702)).apply("sigmoid")
+    return x * (x * float(node.get("alpha", 1.702))).apply("sigmoid")
 
 
 @converts("Cast")

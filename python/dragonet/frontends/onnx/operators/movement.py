@@ -8,7 +8,7 @@ import torch
 from ...torch.builder import Dim, Size, UnsupportedError, Value, hint, larger, product, smaller
 from ...torch.converters import movement as aten
 from ..builder import FoldingBuilder
-from ..nodes import Node, converts
+from ..nodes import Node, converts, padded
 from ..shapes import broadcast
 from ..sizes import divide_up, is_negative
 
@@ -105,7 +105,7 @@ def _sliced(g: FoldingBuilder, x: Value, axis: int, start: Dim, end: Dim, step: 
 
 @converts("Slice")
 def slice_(g: FoldingBuilder, node: Node, x: Value, *given: Value | None) -> Value:
-    starts, ends, axes, steps = (*given, None, None, None, None)[:4]
+    starts, ends, axes, steps = padded(given, 4)
     firsts, lasts = (g.dims(node.either(g, *pair) or g.vector([])) for pair in (("starts", starts), ("ends", ends)))
     strides = g.pinned(steps, "the step") if steps else [1] * len(firsts)
     for bounds in zip(node.axes(g, axes) or range(len(firsts)), firsts, lasts, strides, strict=True):
@@ -131,7 +131,7 @@ def split(g: FoldingBuilder, node: Node, x: Value, given: Value | None = None) -
 
 @converts("Pad")
 def pad(g: FoldingBuilder, node: Node, x: Value, *given: Value | None) -> Value:
-    pads, fill, chosen = (*given, None, None, None)[:3]
+    pads, fill, chosen = padded(given, 3)
     amounts, mode = g.dims(node.either(g, "pads", pads) or g.vector([])), node.get("mode", "constant")
     axes = [x.axis(axis) for axis in node.axes(g, chosen) or range(x.rank)]
     sides = {axis: (amounts[i], amounts[i + len(axes)]) for i, axis in enumerate(axes)}

@@ -6,7 +6,7 @@ from ...torch.builder import UnsupportedError, Value, product
 from ...torch.converters import layers as aten
 from ...torch.converters import movement
 from ..builder import FoldingBuilder
-from ..nodes import Node, converts
+from ..nodes import Node, converts, padded
 
 _MICROSOFT = "com.microsoft."
 
@@ -39,13 +39,13 @@ def skip_layer_norm(
     after, before = (*([None] if "Simplified" in node.op else []), *biases, None, None)[:2]
     total = (x + before if before else x) + skip
     result, *statistics = _normalized(g, node, total, weight, after, node.get("epsilon", 1e-12))
-    return [result, *(statistics or [None, None]), total]
+    return [result, *padded(statistics, 2), total]
 
 
 @converts(f"{_MICROSOFT}EmbedLayerNormalization")
 def embed_layer_norm(g: FoldingBuilder, node: Node, ids: Value, segments: Value | None, *rest: Value) -> list[Value]:
     words, positions, kinds, weight, bias, *optional = rest
-    mask, places = (*optional, None, None)[:2]
+    mask, places = padded(optional, 2)
     total = words.take(0, ids) + (positions.take(0, places) if places else positions.slice(0, 0, ids.shape[1]))
     total = total + kinds.take(0, segments) if segments else total
     lengths = mask.reduce("sum", 1).squeeze(1) if mask else g.full(ids.shape[:1], 0, torch.int32)
@@ -101,5 +101,5 @@ def local_response(g: FoldingBuilder, node: Node, x: Value) -> Value:
     size = node.get("size")
     squares = movement.constant_pad(g, x * x, [*[0, 0] * (x.rank - 2), (size - 1) // 2, size // 2], 0)
     first, *others = (squares.slice(1, start, x.shape[1]) for start in range(size))
-    divisor = sum(others, first) * (node.get("alpha", 1e-4) / size) + node.get("bias", 1.0)
+    divisor: Value = sum(others, first) * (node.get("alpha", 1e-4) / size) + node.get("bias", 1.0)
     return x / divisor.apply("pow", node.get("beta", 0.75))

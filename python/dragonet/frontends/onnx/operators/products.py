@@ -32,7 +32,7 @@ def fused_matmul(g: FoldingBuilder, node: Node, a: Value, b: Value) -> Value:
 
 @converts("Gemm", "com.microsoft.FusedGemm")
 def gemm(g: FoldingBuilder, node: Node, a: Value, b: Value, bias: Value | None = None) -> Value:
-    alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
+    alpha, beta = float(node.get("alpha", 1.0)), float(node.get("beta", 1.0))
     a, weight = a.move(-1, -2) if node.get("transA", 0) else a, b if node.get("transB", 0) else b.move(-1, -2)
     if not a.dtype.is_floating_point and (alpha % 1 or beta % 1):
         raise UnsupportedError("on integers, its alpha and beta must be whole numbers")

@@ -4,6 +4,7 @@ As with PyTorch's, such a pair becomes one rounding, from which the compiler tak
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ...torch.builder import UnsupportedError, Value
 from ...torch.converters import layers
 from ...torch.converters import quantized as aten
 from ..builder import FoldingBuilder
-from ..nodes import CONVERTERS, Converter, Node, converts
+from ..nodes import CONVERTERS, Converter, Node, converts, padded
 from ..tensors import NARROW_RANGES, dtype_of
 from . import movement, products, windows
 
@@ -60,7 +61,7 @@ def dequantized(
 ) -> Value:
     least, most = _range_of(g, codes)
     if grid := _grid(scale, zero, least, most):
-        return aten.dequantize(g, codes, *grid, None)
+        return aten.dequantize(g, codes, grid[0], grid[1], least, most, None)
     if codes.constant is not None and not block:
         aten.note_scales(g, scale, zero or 0, least, most)
     return _centred(g, codes, zero and _spread(g, zero, codes, axis, block)) * _spread(g, scale, codes, axis, block)
@@ -102,7 +103,7 @@ converts("DynamicQuantizeLinear")(lambda g, node, x: _dynamic(g, x))
 
 @converts("MatMulInteger", "ConvInteger")
 def integer_product(g: FoldingBuilder, node: Node, a: Value, b: Value, *zeros: Value | None) -> Value:
-    a_zero, b_zero = (*zeros, None, None)[:2]
+    a_zero, b_zero = padded(zeros, 2)
     is_conv = node.op == "ConvInteger"
 
     def in_dtype(dtype: torch.dtype) -> Value:
@@ -119,7 +120,7 @@ def integer_product(g: FoldingBuilder, node: Node, a: Value, b: Value, *zeros: V
 def scaled_product(
     g: FoldingBuilder, a: Value, b: Value, a_scale: Value, b_scale: Value, *optional: Value | None
 ) -> Value:
-    a_zero, b_zero, bias = (*optional, None, None, None)[:3]
+    a_zero, b_zero, bias = padded(optional, 3)
     result = layers.matmul(g, _centred(g, a, a_zero) * a_scale, _centred(g, b, b_zero) * b_scale)
     return result + bias if bias else result
 
@@ -135,9 +136,14 @@ def dynamic_product(
     return scaled_product(g, codes, b, scale, b_scale, zero, *optional)
 
 
+def _operand(g: FoldingBuilder, inputs: Sequence[Any], first: int, axis: int = 1) -> Value:
+    """From three inputs in a row: the codes, their scale and their zero point."""
+    return dequantized(g, inputs[first], inputs[first + 1], inputs[first + 2], axis)
+
+
 @converts("QLinearConv")
 def conv(g: FoldingBuilder, node: Node, *inputs: Any) -> Value:
-    x, weight = dequantized(g, *inputs[:3]), dequantized(g, inputs[3], inputs[4], inputs[5], axis=0)
+    x, weight = _operand(g, inputs, 0), _operand(g, inputs, 3, axis=0)
     bias = inputs[8].to(torch.float32) * (inputs[1] * inputs[4]) if inputs[8:] and inputs[8] else None
     axis = -1 if node.get("channels_last", 0) else 1
     return quantized(g, windows.conv(g, node, x.move(axis, 1), weight, bias).move(1, axis), inputs[6], inputs[7])
@@ -145,14 +151,14 @@ def conv(g: FoldingBuilder, node: Node, *inputs: Any) -> Value:
 
 @converts("QLinearMatMul")
 def matmul(g: FoldingBuilder, node: Node, *inputs: Any) -> Value:
-    a, b = dequantized(g, *inputs[:3], -2), dequantized(g, *inputs[3:6], -1)
+    a, b = _operand(g, inputs, 0, -2), _operand(g, inputs, 3, -1)
     return quantized(g, layers.matmul(g, a, b), *inputs[6:])
 
 
 @converts(f"{_MICROSOFT}QGemm")
 def gemm(g: FoldingBuilder, node: Node, *inputs: Any) -> Value:
-    a, b = dequantized(g, *inputs[:3]), dequantized(g, *inputs[3:6], 0 if node.get("transB", 0) else 1)
-    bias, scale, zero = (*inputs[6:], None, None, None)[:3]
+    a, b = _operand(g, inputs, 0), _operand(g, inputs, 3, 0 if node.get("transB", 0) else 1)
+    bias, scale, zero = padded(inputs[6:], 3)
     result = products.gemm(
         g, node, a, b, bias and bias.to(torch.float32) * (inputs[1] * inputs[4] * node.get("alpha", 1.0))
     )
@@ -168,16 +174,16 @@ def gemm(g: FoldingBuilder, node: Node, *inputs: Any) -> Value:
 def on_codes(g: FoldingBuilder, node: Node, *inputs: Any) -> Value:
     op, axis = node.op.removeprefix("QLinear"), -1 if node.get("channels_last", 0) else 1
     count = 2 if op in ("Add", "Mul") else 1
-    operands = [dequantized(g, *inputs[3 * i : 3 * i + 3]) for i in range(count)]
+    operands = [_operand(g, inputs, 3 * i) for i in range(count)]
     plain = dataclasses.replace(node, op=op, opset=node.get("opset", 13))
     result = CONVERTERS[op](g, plain, operands[0].move(axis, 1) if axis < 0 else operands[0], *operands[1:])
-    scale, zero = (*inputs[3 * count :], None)[:2]
+    scale, zero = padded(inputs[3 * count :], 2)
     return quantized(g, result.move(1, axis) if axis < 0 else result, scale, zero or g.tensor(0, inputs[0].dtype))
 
 
 @converts(f"{_MICROSOFT}QLinearConcat")
 def concat(g: FoldingBuilder, node: Node, scale: Value, zero: Value, *inputs: Any) -> Value:
-    parts = [dequantized(g, *inputs[i : i + 3]) for i in range(0, len(inputs), 3)]
+    parts = [_operand(g, inputs, i) for i in range(0, len(inputs), 3)]
     return quantized(g, g.concat(parts, node.get("axis")), scale, zero)
 
 
@@ -196,27 +202,27 @@ def _keeping_scales(converter: Converter) -> Converter:
     return convert
 
 
-for _op, _converter in {
-    "MaxPool": windows.max_pool,
+_MOVING: dict[str, Converter] = {
     "Flatten": movement.flatten,
+    "MaxPool": windows.max_pool,
     "Reshape": movement.reshape,
     "Squeeze": movement.squeeze,
     "Transpose": movement.transpose,
     "Unsqueeze": movement.unsqueeze,
-}.items():
-    converts(_op)(_keeping_scales(_converter))
+}
+CONVERTERS.update({op: _keeping_scales(converter) for op, converter in _MOVING.items()})
 
 
 def _unpacked(packed: torch.Tensor, rows: int, bits: int) -> torch.Tensor:
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8)
-    return ((packed.reshape(rows, -1, 1) >> shifts) & (2**bits - 1)).flatten(1)
+    return torch.flatten((packed.reshape(rows, -1, 1) >> shifts) & (2**bits - 1), 1)
 
 
 @converts(f"{_MICROSOFT}MatMulNBits")
 def block_product(
     g: FoldingBuilder, node: Node, x: Value, packed: Value, scales: Value, *optional: Value | None
 ) -> Value:
-    zeros, order, bias = (*optional, None, None, None)[:3]
+    zeros, order, bias = padded(optional, 3)
     rows, depth, bits, block = node.get("N"), node.get("K"), node.get("bits", 4), node.get("block_size")
     points = torch.tensor(2.0 ** (bits - 1)) if zeros is None else zeros.constant
     if packed.constant is None or scales.constant is None or points is None or order or node.get("weight_prepacked", 0):

@@ -10,7 +10,7 @@ from ...torch.builder import Dim, Value
 from ...torch.converters import movement
 from ...torch.converters.layers import linear
 from ..builder import FoldingBuilder
-from ..nodes import Node, converts
+from ..nodes import Node, converts, padded
 from ..rounds import repeat
 from .elementwise import activation
 from .indexing import reversed_within
@@ -85,7 +85,7 @@ def _run_forwards(g: FoldingBuilder, cell: _Cell, given: Value, state: list[Valu
 def recurrent(
     g: FoldingBuilder, node: Node, x: Value, weights: Value, recurrences: Value, *optional: Any
 ) -> list[Value]:
-    biases, lengths, *firsts, peepholes = (*optional, *[None] * 5)[:5]
+    biases, lengths, *firsts, peepholes = padded(optional, 5)
     direction, batch_axis = node.get("direction", "forward"), 0 if node.get("layout", 0) else 1
     directions = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     x, firsts = x.move(batch_axis, 1), firsts[: 2 if node.op == "LSTM" else 1]
@@ -101,9 +101,8 @@ def recurrent(
 
     results = []
     for i, backwards in enumerate(directions):
-        weight, recurrence, bias, peephole = (
-            own and own.slice(0, i, 1).squeeze(0) for own in (weights, recurrences, biases, peepholes)
-        )
+        weight, recurrence = (own.slice(0, i, 1).squeeze(0) for own in (weights, recurrences))
+        bias, peephole = (own and own.slice(0, i, 1).squeeze(0) for own in (biases, peepholes))
         own_bias, recurrent_bias = _gates(bias or g.full([2 * width], 0, x.dtype), 2)
         state = [
             first.move(batch_axis, 1).slice(0, i, 1).reshape(x.shape[1], size)

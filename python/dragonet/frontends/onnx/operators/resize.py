@@ -8,8 +8,10 @@ import torch
 
 from ...torch.builder import Dim, UnsupportedError, Value, larger
 from ..builder import FoldingBuilder
-from ..nodes import Node, converts
+from ..nodes import Node, converts, padded
 from ..steps import evaluate
+
+_TIE = 1e-6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +59,11 @@ def _inside(places: Value, axis: _Axis) -> Value:
 
 
 def _nearest(g: FoldingBuilder, node: Node, axis: _Axis) -> Value:
-    sources, rounding = _sources(g, node, axis), node.get("nearest_mode", "round_prefer_floor")
+    sources, rounding = _sources(g, node, axis).to(torch.float64), node.get("nearest_mode", "round_prefer_floor")
     if rounding.startswith("round"):
-        rounding, sources = ("ceil", sources - 0.5) if rounding.endswith("floor") else ("floor", sources + 0.5)
+        # As in ONNX Runtime, a position that rounding has moved off a tie still counts as one.
+        half = 0.5 + _TIE
+        rounding, sources = ("ceil", sources - half) if rounding.endswith("floor") else ("floor", sources + half)
     return _inside(sources.apply(rounding), axis)
 
 
@@ -188,7 +192,7 @@ def resize(g: FoldingBuilder, node: Node, x: Value, *given: Value | None) -> Val
     if node.opset < 11:
         given = (None, node.either(g, "scales", given[0] if given else None))
         node = node.changed(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-    roi, scales, sizes = (own if own and own.hints != [0] else None for own in (*given, None, None)[:3])
+    roi, scales, sizes = (own if own and own.hints != [0] else None for own in padded(given, 3))
     is_nearest = node.get("mode", "nearest") == "nearest"
     if not is_nearest and not x.dtype.is_floating_point:
         raise UnsupportedError("Dragonet blends only floats; cast its input")
