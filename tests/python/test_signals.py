@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import fft, nn
 
 import dragonet
+from dragonet import compare
 from pages import blocks, run_python
 from support import NPU, Net, assert_agrees, assert_right, compile_quietly, on_both_backends, on_cpu, sqnr
 
@@ -106,10 +107,20 @@ def test_complex_inputs_state_and_branches(tmp_path):
         program(z.real)
 
 
+def test_compare_and_the_command_take_complex_numbers(dragonet):
+    model, z = Net(lambda z: fft.fft(z) * 2), noise(1, 6)
+    assert compare(model, (z,), target="cpu").agrees
+    compile_quietly(model, (noise(1, 6),), target="cpu").save("model.dgn")
+    np.save("z.npy", z.numpy().astype(complex))
+    assert "complex64[1, 6]" in dragonet("run", "model.dgn", "z.npy", "-o", "y.npy")
+    assert sqnr(model(z), np.load("y.npy")) > 110
+
+
 def test_lengths_that_vary():
     def body(m, x, z):
         spectra = torch.stft(x, 16, 4, window=m.window, return_complex=True)
-        return spectra.abs(), torch.istft(spectra * 1j + 1, 16, 4, window=m.window), fft.fft(x), fft.ifft(z + 1)
+        restored = [torch.istft(spectra * 1j + 1, 16, 4, window=m.window, length=n) for n in (None, x.shape[1])]
+        return spectra.abs(), restored, fft.fft(x), fft.ifft(z + 1)
 
     model = Net(body, window=torch.hann_window(16))
     program = compile_quietly(
