@@ -15,7 +15,8 @@ from pages import blocks, run_commands, run_python
 
 NET = """(float[{batch},3,8,8] image) => (float[{batch},4] scores) {{
     ["/stem/Conv"] c = Conv<pads=[1,1,1,1]>(image, filters, bias) ["/stem/Relu"] r = Relu(c)
-    p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r) f = Flatten(p) ["/head/Gemm"] scores = Gemm<transB=1>(f, matrix) }}"""
+    p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r) f = Flatten(p)
+    ["/head/Gemm"] scores = Gemm<transB=1>(f, matrix) }}"""
 WEIGHTS = {"filters": noise(8, 3, 3, 3) / 4, "bias": noise(8), "matrix": noise(4, 128) / 8}
 PAIR = """(float[n,4] "a.0", float[n,4] b) => (float sum, float "other:0") {
     sum = Add("a.0", b) "other:0" = Sub("a.0", b) }"""
@@ -82,15 +83,29 @@ def test_calibration_and_overrides_go_by_the_files_names(net):
     assert_like_onnx_runtime(program, net, [(noise(1, 3, 8, 8),)], decibels=25)
 
 
+class Reader:
+    def __init__(self):
+        self.calls = iter({"image": image} for (image,) in IMAGES)
+
+    def get_next(self):
+        return next(self.calls, None)
+
+
+def test_weights_with_a_zero_point_stay_on_integers_on_the_npu(tmp_path):
+    from onnxruntime import quantization
+
+    net = write(tmp_path, NET.format(batch=1), **{**WEIGHTS, "filters": WEIGHTS["filters"] + 0.2})
+    path, unsigned = tmp_path / "quantized.onnx", quantization.QuantType.QUInt8
+    quantization.quantize_static(net, path, Reader(), activation_type=unsigned, weight_type=unsigned)
+    compiled_like_onnx_runtime(path, *IMAGES[:4], decibels=45)
+    with pytest.warns(CompileWarning, match="zero points"):
+        program = compiled_like_onnx_runtime(path, *IMAGES[:4], target="SM8650", fallback=False, decibels=33)
+    assert [record.precision for record in program.placement if record.op in ("conv", "linear")] == ["int8"] * 2
+
+
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_quantized_model_keeps_its_scales(form, net, tmp_path):
     from onnxruntime import quantization
-
-    class Reader:
-        calls = iter({"image": image} for (image,) in IMAGES)
-
-        def get_next(self):
-            return next(self.calls, None)
 
     path, kinds = tmp_path / "quantized.onnx", quantization.QuantType
     settings = {"per_channel": True, "reduce_range": True, "activation_type": kinds.QUInt8, "weight_type": kinds.QInt8}

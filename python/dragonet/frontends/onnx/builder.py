@@ -59,6 +59,7 @@ class FoldingBuilder(Builder):
         self.elements: dict[Value, Elements] = {}
         self.as_floats: dict[Value, Value] = {}  # Integers that were, or can be, computed in floats.
         self.code_ranges: dict[Value, tuple[int, int]] = {}  # Of integers that have fewer bits than their dtype.
+        self.uneven_steps: dict[Value, torch.Tensor] = {}  # The scales of constants of 8 bits with a zero point.
         self._emitted: dict[object, list[Value]] = {}
         self._planes: dict[Value, Value] = {}
 

@@ -15,6 +15,12 @@ def _from_front(g: FoldingBuilder, indices: Value, size: Dim) -> Value:
     return g.where(indices.apply("lt", 0), indices + size, indices, torch.int64)
 
 
+def before_narrowing(g: FoldingBuilder, indices: Value) -> Value:
+    """Converters cast token ids to int32. An NPU takes the int64 ones, which it checks, but no cast that wraps."""
+    cast = g.made_by(indices, "cast")
+    return cast.inputs[0] if cast and (cast.inputs[0].dtype, indices.dtype) == (torch.int64, torch.int32) else indices
+
+
 def positions_of_true(g: FoldingBuilder, x: Value) -> Value:
     """[count, rank]"""
     return x.apply("nonzero", count=g.dims(x.apply("count_nonzero"), nonnegative=True)[0])
@@ -33,7 +39,7 @@ def compress(g: FoldingBuilder, node: Node, x: Value, condition: Value) -> Value
 
 @converts("Gather")
 def gather(g: FoldingBuilder, node: Node, x: Value, indices: Value) -> Value:
-    axis = node.get("axis", 0)
+    axis, indices = node.get("axis", 0), before_narrowing(g, indices)
     if indices.constant is not None and not indices.rank:
         return movement.select(g, x, axis, int(indices.constant))
     # An NPU copies a whole table for indices that it has wrapped itself. So it refuses negative token ids.

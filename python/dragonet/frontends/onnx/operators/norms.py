@@ -1,5 +1,7 @@
 """Operators that normalise."""
 
+from typing import Any
+
 import torch
 
 from ...torch.builder import UnsupportedError, Value, product
@@ -7,6 +9,7 @@ from ...torch.converters import layers as aten
 from ...torch.converters import movement
 from ..builder import FoldingBuilder
 from ..nodes import Node, converts, padded
+from .indexing import before_narrowing
 
 _MICROSOFT = "com.microsoft."
 
@@ -43,12 +46,16 @@ def skip_layer_norm(
 
 
 @converts(f"{_MICROSOFT}EmbedLayerNormalization")
-def embed_layer_norm(g: FoldingBuilder, node: Node, ids: Value, segments: Value | None, *rest: Value) -> list[Value]:
+def embed_layer_norm(g: FoldingBuilder, node: Node, ids: Any, segments: Value | None, *rest: Value) -> list[Value]:
     words, positions, kinds, weight, bias, *optional = rest
-    mask, places = padded(optional, 2)
+    ids, segments, mask, places = (own and before_narrowing(g, own) for own in padded([ids, segments, *optional], 4))
     total = words.take(0, ids) + (positions.take(0, places) if places else positions.slice(0, 0, ids.shape[1]))
     total = total + kinds.take(0, segments) if segments else total
-    lengths = mask.reduce("sum", 1).squeeze(1) if mask else g.full(ids.shape[:1], 0, torch.int32)
+    lengths = (
+        mask.apply("eq", 1).to(torch.int32).reduce("sum", 1).squeeze(1)
+        if mask
+        else g.full(ids.shape[:1], 0, torch.int32)
+    )
     return [_normalized(g, node, total, weight, bias, node.get("epsilon", 1e-12))[0], lengths, total]
 
 

@@ -10,6 +10,7 @@ from ..builder import FoldingBuilder
 from ..fusions import fused_attention
 from ..nodes import Node, converts
 from ..shapes import broadcast
+from ..weights import symmetric
 from .elementwise import activation
 
 Term = tuple[Value, list[str]]  # A tensor, with a label for each axis.
@@ -17,7 +18,7 @@ Term = tuple[Value, list[str]]  # A tensor, with a label for each axis.
 
 @converts("MatMul")
 def matmul(g: FoldingBuilder, node: Node, a: Value, b: Value) -> Value:
-    return fused_attention(g, a, b) or aten.matmul(g, a, b)
+    return fused_attention(g, a, b) or aten.matmul(g, a, symmetric(g, b, -1))
 
 
 @converts("com.microsoft.FusedMatMul")
@@ -33,6 +34,7 @@ def fused_matmul(g: FoldingBuilder, node: Node, a: Value, b: Value) -> Value:
 @converts("Gemm", "com.microsoft.FusedGemm")
 def gemm(g: FoldingBuilder, node: Node, a: Value, b: Value, bias: Value | None = None) -> Value:
     alpha, beta = float(node.get("alpha", 1.0)), float(node.get("beta", 1.0))
+    b = symmetric(g, b, 0 if node.get("transB", 0) else -1)
     a, weight = a.move(-1, -2) if node.get("transA", 0) else a, b if node.get("transB", 0) else b.move(-1, -2)
     if not a.dtype.is_floating_point and (alpha % 1 or beta % 1):
         raise UnsupportedError("on integers, its alpha and beta must be whole numbers")

@@ -15,6 +15,7 @@ from ...torch.converters import quantized as aten
 from ..builder import FoldingBuilder
 from ..nodes import CONVERTERS, Converter, Node, converts, padded
 from ..tensors import NARROW_RANGES, dtype_of
+from ..weights import symmetric
 from . import movement, products, windows
 
 _MICROSOFT = "com.microsoft."
@@ -60,11 +61,18 @@ def dequantized(
     g: FoldingBuilder, codes: Value, scale: Value, zero: Value | None, axis: int = 1, block: int = 0
 ) -> Value:
     least, most = _range_of(g, codes)
+    scales, zeros = _spread(g, scale, codes, axis, block), zero and _spread(g, zero, codes, axis, block)
     if grid := _grid(scale, zero, least, most):
-        return aten.dequantize(g, codes, grid[0], grid[1], least, most, None)
-    if codes.constant is not None and not block:
-        aten.note_scales(g, scale, zero or 0, least, most)
-    return _centred(g, codes, zero and _spread(g, zero, codes, axis, block)) * _spread(g, scale, codes, axis, block)
+        result = aten.dequantize(g, codes, grid[0], grid[1], least, most, None)
+    else:
+        result = _centred(g, codes, zeros) * scales
+        if codes.constant is not None and not block:
+            aten.note_scales(g, scale, zero or 0, least, most)
+    if result.constant is not None and scales.constant is not None and most - least == 255:
+        points = zeros.constant if zeros else torch.tensor(0)
+        if points is not None and (points != least + 128).any():
+            g.uneven_steps[result] = scales.constant
+    return result
 
 
 def _centred(g: FoldingBuilder, codes: Value, zero: Value | None, dtype: torch.dtype = torch.float32) -> Value:
@@ -152,7 +160,7 @@ def conv(g: FoldingBuilder, node: Node, *inputs: Any) -> Value:
 @converts("QLinearMatMul")
 def matmul(g: FoldingBuilder, node: Node, *inputs: Any) -> Value:
     a, b = _operand(g, inputs, 0, -2), _operand(g, inputs, 3, -1)
-    return quantized(g, layers.matmul(g, a, b), *inputs[6:])
+    return quantized(g, layers.matmul(g, a, symmetric(g, b, -1)), *inputs[6:])
 
 
 @converts(f"{_MICROSOFT}QGemm")

@@ -11,6 +11,7 @@ from ...torch.converters import layers as aten
 from ..builder import FoldingBuilder
 from ..nodes import Node, converts
 from ..sizes import divide_up
+from ..weights import symmetric
 from .elementwise import activation
 
 
@@ -59,7 +60,7 @@ def _slide(op: str, x: Value, window: dict[str, list[Dim]], *parameters: Value, 
 def conv(
     g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value | None = None, residual: Value | None = None
 ) -> Value:
-    window = _window(node, x, weight.shape[2:])
+    weight, window = symmetric(g, weight, 0), _window(node, x, weight.shape[2:])
     if any(isinstance(amount, Size) for amount in (*window["pad_before"], *window["pad_after"])):
         # A convolution with fixed attributes has its weights packed ahead of time.
         x = x.apply("pad", before=[0, 0, *window["pad_before"]], after=[0, 0, *window["pad_after"]])
@@ -75,6 +76,7 @@ def conv(
 @converts("ConvTranspose")
 def conv_transpose(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
     groups = node.get("group", 1)
+    weight = symmetric(g, weight, 1) if groups == 1 else weight
     weight, window = aten.by_output_channel(weight, groups), _window(node, x, weight.shape[2:], transposed=True)
     return _slide("conv_transpose", x, window, weight, bias or g.full(weight.shape[:1], 0, x.dtype), groups=groups)
 
