@@ -269,3 +269,16 @@ def test_the_page_for_onnx_runtimes_users(dragonet, free):
     run_commands(dragonet, blocks("from-onnx-runtime.md", "sh")[0])
     scores = run_python(blocks("from-onnx-runtime.md", "python")[0], x=x)["scores"]
     np.testing.assert_allclose(scores, session(free).run(None, {"image": x})[0], atol=0.02)
+
+
+def test_a_negative_token_id_counts_from_the_end_or_is_refused(tmp_path):
+    text = "(int64[3] ids) => (float y) { rows = Gather(table, ids) y = MatMul(rows, matrix) }"
+    path, plain, negative = (
+        write(tmp_path, text, table=noise(20, 8), matrix=noise(8, 8)),
+        ints(1, 5, 19),
+        ints(-1, 0, -20),
+    )
+    compiled_like_onnx_runtime(path, (plain,), (negative,))
+    compiled_like_onnx_runtime(path, (negative,), (plain,), target="SM8650", fallback=False, decibels=45)
+    with pytest.raises(Error, match="out of range"):
+        compile(path, plain, target="SM8650", fallback=False)(negative)

@@ -99,8 +99,8 @@ def adapter_sources(options: argparse.Namespace) -> dict[str, str]:
 def names_hub_model(text: str) -> bool:
     # A slip in a path must not start a download.
     return (
-        not kind_of(text)
-        and is_hub_name(text)
+        is_hub_name(text)
+        and not kind_of(text)
         and not Path(text).exists()
         and (text.startswith("timm/") or not Path(text).parent.exists())
     )
