@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._core import Error
-from ..file_kinds import files_of
+from ..file_kinds import files_of, kind_of
 from ..hub import cached_folder
 from ..output_files import expect_new_output
 from .calibration import find_files
@@ -23,11 +23,15 @@ def files_read(options: argparse.Namespace) -> Iterator[Path]:
     """By any command. A folder among them is a checkpoint."""
     for path in _named(options, "model", "program"):
         yield from files_of(path)
+        if kind_of(path) == "onnx":
+            from ..frontends.onnx.reading import external_data_files
+
+            yield from external_data_files(path)
     if names_hub_model(getattr(options, "model", "")):
         yield cached_folder(options.model)
     for source in adapter_sources(options).values():
         yield cached_folder(source) if names_hub_model(source) else Path(source)
-    yield from _named(options, "inputs", "files", "labels", "chat_template", "kernel_library", "runner")
+    yield from _named(options, "inputs", "files", "example", "labels", "chat_template", "kernel_library", "runner")
     for path in _named(options, "calibration"):
         yield from find_files(path) if path.is_dir() else [path]
     for path in _named(options, "qnn_path"):

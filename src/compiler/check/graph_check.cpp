@@ -55,12 +55,14 @@ double pytorchs_decibels(const Graph& graph) {
 Status expect_agreement(const Tracer& tracer, const Tensor& expected, const Tensor& actual, std::string_view subject) {
   // An output that is zero in theory holds nothing but rounding errors, which differ from PyTorch's.
   constexpr double kNegligibleError = 1e-5;
-  const double needed = pytorchs_decibels(tracer.method.graph);
+  const Recipe& recipe = tracer.method.recipe;
+  const double needed = std::min(pytorchs_decibels(tracer.method.graph), recipe.most_decibels);
   const Agreement agreement = compare(expected.view(), actual.view());
   if (agreement.decibels >= needed || agreement.largest_error <= kNegligibleError) return {};
   return fail(ErrorCode::kInternal, "the ", subject, " of ", tracer.model.signatures[tracer.method.signature].name,
-              " differs from PyTorch's on the example inputs, even on the CPU (", describe_decibels(agreement.decibels),
-              ", where ", needed, " are needed). If the model magnifies rounding errors, pass ",
+              " differs from ", recipe.checked_against, "'s on the example inputs, even on the CPU (",
+              describe_decibels(agreement.decibels), ", where ", needed,
+              " are needed). If the model magnifies rounding errors, pass ",
               "check=False; otherwise please report this fault of Dragonet's");
 }
 
