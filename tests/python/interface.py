@@ -36,7 +36,7 @@ def _of_function(name, function):
 
 
 def _in_python():
-    for module in (dragonet, dragonet.llm):
+    for module in (dragonet, dragonet.llm, dragonet.speech, dragonet.embedding):
         for short in module.__all__:
             name, value = f"{module.__name__}.{short}", getattr(module, short)
             yield from _of_function(name, value) if inspect.isfunction(value) else [name]

@@ -62,7 +62,9 @@ def test_the_arm_library_is_small_aligned_and_exports_only_the_c_api(preset, mos
     assert stripped_size(library, tmp_path) <= most_bytes
     assert set(re.findall(r"LOAD .* (0x\w+)\n", output_of("readelf", "-lW", library))) == {"0x4000"}
     declared = set(re.findall(r"\nDRAGONET_API [^(]*\b(\w+)\(", (ROOT / "include/dragonet/dragonet.h").read_text()))
-    declared -= {"dragonet_library_kernel", *(name for name in declared if "llm" in name and preset == "aarch64-npu")}
+    declared.remove("dragonet_library_kernel")
+    if preset == "aarch64-npu":
+        declared = {name for name in declared if not re.search("llm|speech|embedder|frame|map_boxes", name)}
     assert set(output_of("aarch64-linux-gnu-nm", "-D", "--defined-only", "-j", library).split()) == declared
 
 

@@ -15,6 +15,7 @@ from ..runtime.program import Program
 from ..tables import format_bytes, format_table
 from . import language_models, on_device
 from .calling import add_call_arguments, expect_positive, find_method, inputs_to_time, load_program, made_up_note
+from .shared import refuse_options
 
 _LEAST_RUNS = 3
 
@@ -70,13 +71,15 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     before = _memory("VmRSS")
     started = time.perf_counter()
     program = load_program(options)
+    if (task := program._description["task"]) and task["name"] == "speech" and not options.method:
+        raise Error("bench times one method of a speech model; give --method encode, or time `dragonet transcribe`")
     if program._description["language_model"] and not options.method:
         model = llm.LanguageModel(program)
         model.logits([])
         seconds = {"load": time.perf_counter() - started}
         measured = language_models.bench(model, options)
     else:
-        language_models.refuse_options(options, ["prompt_tokens", "new_tokens"], "is for a language model")
+        refuse_options(options, ["prompt_tokens", "new_tokens"], "is for a language model")
         session = program._session()
         seconds = {"load": time.perf_counter() - started}
         runs, times = _time_method(program, session, options)

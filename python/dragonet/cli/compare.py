@@ -7,12 +7,12 @@ from typing import Any
 from ..cautions import warn
 from ..compiler.comparing import Comparison, Layer, compare
 from ..file_kinds import kind_of
-from . import language_models
+from . import checkpoints, language_models
 from .calibration import FileCalls, find_files
 from .input_files import with_inputs
 from .input_order import warn_of_swap
 from .onnx_examples import open_onnx_model
-from .shared import add_model_arguments, model_options, names_hub_model, open_model, user_path
+from .shared import add_model_arguments, model_options, names_hub_model, open_model, refuse_options, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
-    if language_models.is_checkpoint(options.model):
+    if checkpoints.is_checkpoint(options.model):
         return language_models.compare(options)
-    language_models.refuse_options(options, ["tokens", "kv_cache"], "is for a language model")
+    refuse_options(options, ["tokens", "kv_cache"], "is for a language model")
     files = list(options.files)
     page = options.html
     program = files.pop(0) if files and files[0].suffix.lower() == ".dgn" else None

@@ -12,18 +12,18 @@ from ..file_kinds import kind_of
 from ..runtime.program import Program, expect_new_dlcs
 from ..tables import format_bytes
 from ..text_files import read_text
-from . import language_models, other_tools
+from . import checkpoints, other_tools
 from .calibration import FileCalls, find_files
 from .inspect import describe, summarize_variant
 from .onnx_examples import open_onnx_model
 from .outputs import expect_writable, files_read
 from .shared import (
     OpenModel,
-    adapter_sources,
     add_model_arguments,
     model_options,
     names_hub_model,
     open_model,
+    refuse_options,
     user_path,
 )
 
@@ -43,7 +43,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DB",
         help="raise the fewest layers in precision until this holds: 15 if quantized, and 0 raises none",
     )
-    parser.add_argument("--context", type=int, metavar="TOKENS", help="for a language model (2048)")
+    parser.add_argument(
+        "--context",
+        type=int,
+        metavar="TOKENS",
+        help="for a language model (2048), or an embedding model's longest text",
+    )
+    parser.add_argument(
+        "--no-photos", action="store_true", default=None, help="leave out a language model's vision encoder"
+    )
     parser.add_argument(
         "--chat-template", type=user_path, metavar="FILE", help="Jinja in place of the checkpoint's; empty for none"
     )
@@ -101,15 +109,12 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
         "tune": options.tune,
         "online_prepare": options.online_prepare or options.dlc is not None,
     }
-    if language_models.is_checkpoint(options.model):
-        language_models.refuse_options(options, ["labels"], "does not apply to a language model")
+    if checkpoints.is_checkpoint(options.model):
         common["target"] = targets or "cpu"
-        common["chat_template"] = options.chat_template and read_text(options.chat_template)
-        common["adapters"] = adapter_sources(options)
-        return language_models.compile_checkpoint(options, context=options.context, **common).program
-    language_models.refuse_options(options, ["context", "kv_cache", "chat_template"], "is for a language model")
-    if options.adapters:
-        raise Error("--adapter is for a language model")
+        return checkpoints.compile_checkpoint(options, checkpoints.task_of(options.model), **common)
+    refuse_options(
+        options, ["context", "kv_cache", "chat_template", "adapters", "no_photos"], "is for a language model"
+    )
     lines = read_text(options.labels).rstrip().split("\n") if options.labels else []
     labels = {"labels": [line.strip() for line in lines]} if lines else {}
     settings = model_options(options)

@@ -100,6 +100,7 @@ def describe(path: Path, file: _core.File) -> dict[str, Any]:
         "variants": [_variant(description, variant) for variant in description["variants"]],
         "metadata": description["metadata"],
         "language_model": description["language_model"],
+        "task": description["task"] and {key: description["task"].get(key) for key in ("name", "architecture")},
     }
 
 
@@ -193,6 +194,8 @@ def render(report: dict[str, Any]) -> str:
         ]
         if adapters := facts.get("adapters"):
             lines.append(f"  adapters: {', '.join(adapters)}")
+    elif task := report["task"]:
+        lines += ["", f"A {task['architecture']} {task['name']} model"]
     else:
         lines += [_tensor_line("state", state) for state in report["states"]]
     for variant in report["variants"]:

@@ -1,44 +1,24 @@
-"""What `compile`, `compare` and `bench` do with a language model."""
+"""What `compare` and `bench` do with a language model."""
 
 import argparse
 import dataclasses
 import statistics
-from pathlib import Path
 from typing import Any
 
 from .. import llm
 from .._core import Error
-from ..frontends.transformers.files import ADAPTER_CONFIG, Files
 from ..tasks.llm import measure
 from ..text_files import read_text
 from .calling import expect_positive
-from .shared import model_options, names_hub_model
+from .checkpoints import compile_checkpoint, task_of
+from .shared import refuse_options
 
 _STRETCH = 512
 
 
-def is_checkpoint(text: str) -> bool:
-    if not names_hub_model(text):
-        return Path(text).is_dir() or text.lower().endswith(".gguf")
-    if text.startswith("timm/"):
-        return False
-    files = Files(text)
-    return "model_type" in files.read_json("config.json") or bool(files.read_json(ADAPTER_CONFIG))
-
-
-def refuse_options(options: argparse.Namespace, names: list[str], why: str) -> None:
-    if given := [name for name in names if getattr(options, name) not in (None, [])]:
-        raise Error(f"--{given[0].replace('_', '-')} {why}")
-
-
-def compile_checkpoint(options: argparse.Namespace, **more: Any) -> llm.LanguageModel:
-    refuse_options(options, ["min_sqnr", "kernel_library"], "does not apply to a language model")
-    settings = model_options(options)
-    del settings["kernel_libraries"]
-    return llm.compile(options.model, kv_cache=options.kv_cache, calibration=options.calibration, **settings, **more)
-
-
 def compare(options: argparse.Namespace) -> dict[str, Any]:
+    if task_of(options.model) != "llm":
+        raise Error(f"{options.model} is no language model; `dragonet compile` holds it against transformers")
     refuse_options(options, ["html"], "does not apply to a language model")
     expect_positive(options, "tokens")
     programs = [path for path in options.files if path.suffix.lower() == ".dgn"]
@@ -49,7 +29,7 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
         refuse_options(options, ["precision", "kv_cache", "calibration", "override", "fp32"], "cannot change a .dgn")
         model = llm.load(programs[0], target=options.target, qnn_path=options.qnn_path)
     else:
-        model = compile_checkpoint(options, target=options.target or "cpu")
+        model = llm.LanguageModel(compile_checkpoint(options, "llm", target=options.target or "cpu"))
     length, text = min(model.context, _STRETCH), "\n".join(texts)
     most = options.tokens or (_STRETCH // 2 if model.program.emulated else 4 * _STRETCH)
     ids = model.tokenize(text)

@@ -32,7 +32,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "model",
         type=os.path.expanduser,
         help="a .pt2, .onnx, .pte, context binary or DLC; a timm model on the hub such as timm/resnet18.a1_in1k; "
-        "or a language model's checkpoint",
+        "or the checkpoint of a language, speech or embedding model",
     )
     parser.add_argument(
         "--fp32", action="append", default=[], metavar="GLOB", help="keep these modules in fp32, on the CPU"
@@ -51,7 +51,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--calibration",
         type=user_path,
         metavar="PATH",
-        help="real inputs, for integers: a folder of photos, .npy or .npz files, or a language model's text file",
+        help="real inputs, for integers: a folder of photos, .npy or .npz files, a text file for a model of text, or recordings for one of speech",
     )
     parser.add_argument(
         "--example", type=user_path, metavar="FILE", help="for an .onnx file: a real input, as a photo, .npy or .npz"
@@ -68,6 +68,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--quick", action="store_true", help="round weights to the nearest step: sooner done, less accurate"
     )
     add_library_arguments(parser)
+
+
+def refuse_options(options: argparse.Namespace, names: list[str], why: str) -> None:
+    if given := [name for name in names if getattr(options, name) not in (None, [])]:
+        flag = "adapter" if given[0] == "adapters" else given[0].replace("_", "-")
+        raise Error(f"--{flag} {why}")
 
 
 def model_options(options: argparse.Namespace) -> dict[str, Any]:

@@ -25,10 +25,14 @@ _SUPPORTED = (
 )
 
 
+def is_speech_model(config: Mapping[str, Any]) -> bool:
+    return {"num_mel_bins", "max_source_positions", "max_target_positions"} <= config.keys()
+
+
 def expect_speech_model(files: Files) -> None:
     """Looks only at the config, so that another kind is refused before its weights are downloaded."""
     config = files.read_json("config.json")
-    if config and not {"num_mel_bins", "max_source_positions", "max_target_positions"} <= config.keys():
+    if config and not is_speech_model(config):
         raise Error(f"cannot transcribe with {files.name}, whose type is {config.get('model_type')!r}. {_SUPPORTED}")
 
 

@@ -1,0 +1,63 @@
+"""Writes the Python that compiles a checkpoint for which Dragonet has no ready-made task."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import transformers
+
+# A compiled model takes one shape, so the examples have common ones.
+_TEXT_TOKENS = 128
+_IMAGE_SIDE = 224
+_SAMPLING_RATE = 16000
+
+
+def _is_language_model(model_class: Any) -> bool:
+    if model_class.main_input_name != "input_ids":
+        return False
+    # A decoder that was saved without its head still has one, if that is tied to its embeddings.
+    has_no_head = "For" not in model_class.__name__
+    return bool(
+        model_class.can_generate()
+        or (has_no_head and model_class.config_class in transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
+    )
+
+
+def _example(name: str, model_class: Any, config: Mapping[str, Any]) -> str:
+    """The keyword arguments of a call, as source text."""
+    side = config.get("image_size") or (config.get("vision_config") or config.get("encoder") or {}).get("image_size")
+    side = side if isinstance(side, int) else _IMAGE_SIDE
+    length = f"padding='max_length', max_length={min(_TEXT_TOKENS, _text_limit(config))}"
+    text = f"**transformers.AutoTokenizer.from_pretrained({name!r})('An example', {length}, return_tensors='pt')"
+    image = f"pixel_values=torch.randn(1, 3, {side}, {side})"
+    sound = (
+        f"**transformers.AutoFeatureExtractor.from_pretrained({name!r})"
+        f"(torch.randn({_SAMPLING_RATE}).numpy(), sampling_rate={_SAMPLING_RATE}, return_tensors='pt')"
+    )
+    inputs = [{"input_ids": text, "pixel_values": image}.get(model_class.main_input_name, sound)]
+    if model_class.main_input_name == "input_ids" and "vision_config" in config:
+        inputs.append(image)
+    if config.get("is_encoder_decoder") and model_class.can_generate():
+        inputs.append("decoder_input_ids=torch.zeros(1, 16, dtype=torch.int64)")
+    if config.get("use_cache") or (config.get("is_encoder_decoder") and model_class.can_generate()):
+        inputs.append("use_cache=False")
+    return f"dict({', '.join(inputs)})"
+
+
+def _text_limit(config: Mapping[str, Any]) -> int:
+    positions = (config.get("text_config") or config).get("max_position_embeddings")
+    return positions if isinstance(positions, int) else _TEXT_TOKENS
+
+
+def lines_that_compile(name: str, config: Mapping[str, Any]) -> list[str] | None:
+    """None for a language model, and for a class that `transformers` lacks, which the loader then reports."""
+    architectures = config.get("architectures")
+    named = architectures[0] if isinstance(architectures, list) and architectures else ""
+    model_class = getattr(transformers, str(named), None)
+    is_model = isinstance(model_class, type) and issubclass(model_class, transformers.PreTrainedModel)
+    if not is_model or _is_language_model(model_class):
+        return None
+    example = _example(name, model_class, config)
+    return [
+        f"model = transformers.{named}.from_pretrained({name!r}).eval()",
+        f"dragonet.compile(model, (), {example}, target='SM8650').save('model.dgn')",
+    ]
