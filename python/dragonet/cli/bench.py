@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core, llm
+from .._core import Error
 from ..cautions import warn
 from ..runtime.profiling import EMULATED
 from ..runtime.program import Program

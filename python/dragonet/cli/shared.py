@@ -51,7 +51,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--calibration",
         type=user_path,
         metavar="PATH",
-        help="real inputs, for integers: a folder of photos, .npy or .npz files, a text file for a model of text, or recordings for one of speech",
+        help="real inputs, for integers: a folder of photos, .npy or .npz files; a text file for a model of text; "
+        "or recordings for a speech model",
     )
     parser.add_argument(
         "--example", type=user_path, metavar="FILE", help="for an .onnx file: a real input, as a photo, .npy or .npz"
