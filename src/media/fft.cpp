@@ -110,12 +110,13 @@ template <int kRadix, class V, class T>
   } else {
     // Bins j and radix - j share their cosine terms, and have opposite sine terms.
     y[0] = x[0];
+    const int pairs = radix / 2;
 #pragma GCC unroll 2
-    for (int j = 1; j <= radix / 2; ++j) {
+    for (int j = 1; j <= pairs; ++j) {
       y[0] = y[0] + (x[j] + x[radix - j]);
       Complex<V> cosines = x[0] + (x[1] + x[radix - 1]) * units[j].real;
       Complex<V> sines = (x[1] - x[radix - 1]) * units[j].imag;
-      for (int k = 2, turn = j; k <= radix / 2; ++k) {
+      for (int k = 2, turn = j; k <= pairs; ++k) {
         turn += turn + j < radix ? j : j - radix;
         cosines = cosines + (x[k] + x[radix - k]) * units[turn].real;
         sines = sines + (x[k] - x[radix - k]) * units[turn].imag;

@@ -19,7 +19,10 @@ import torch
 from PIL import Image
 from torch import nn
 
+import embedding_models
 import language_models
+import onnx_models
+import speech_models
 from devices import ROOT, SAVED, output_of, write_aar
 from dragonet import get_prefix, load, photos
 from pages import blocks, run_commands, run_python
@@ -27,6 +30,7 @@ from support import Net, assert_agrees, sqnr
 
 README = "../README.md"
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "benchmarks/README.md"]
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 CAT = Path(skimage.data.data_dir, "chelsea.png")
 
 
@@ -54,7 +58,14 @@ def hub(dragonet, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO(""))
 
 
-def test_the_readme(dragonet, given, hub, phone, capfd):
+@pytest.fixture
+def tasks(hub):
+    speech_models.save_checkpoint("openai/whisper-tiny")
+    speech_models.write_audio(Path("said.wav"), speech_models.speak("Hello"))
+    embedding_models.save_encoder(MINILM, "bert")
+
+
+def test_the_readme(dragonet, given, tasks, phone, capfd):
     make, commands = blocks(README, "sh")
     # CI runs these two itself.
     assert re.findall(r"^make (\w+)", make, re.MULTILINE) == ["demo", "test"]
@@ -134,7 +145,9 @@ def test_chats(dragonet, hub, capfd):
     assert output_of("./chat", env={"LD_LIBRARY_PATH": str(library)})
 
 
-def test_the_command_line(dragonet, given, hub, phone):
+def test_the_command_line(dragonet, given, tasks, phone):
+    onnx_models.write(Path(), "(float[batch, 4] x) => (float[batch, 4] y) { y = Relu(x) }").rename("relu.onnx")
+    dragonet("compile", MINILM, "--check=none", "-o", "search.dgn")
     shutil.copy("x.npy", "a.npy")
     rows = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE)
     # What is in brackets may be left out. This model has one input.
@@ -142,7 +155,8 @@ def test_the_command_line(dragonet, given, hub, phone):
         re.sub(r" \[(inputs|messages)\]| b\.npy|[][]", "", row) for row in rows if " " in row or row == "doctor"
     ]
     commands = [command.replace("CHECKPOINT", language_models.SMOL) for command in commands if ".pte" not in command]
-    assert len(commands) == 13
+    assert len(commands) == 17
+    commands = [command.replace("model.onnx", "relu.onnx") for command in commands]
     run_commands(dragonet, "\n".join(f"dragonet {command}" for command in commands))
     assert eval(*blocks("command-line.md", "python")) == photos.DEFAULT_PREPARATION
 
