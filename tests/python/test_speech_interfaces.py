@@ -58,6 +58,18 @@ def test_samples_of_any_type_and_layout_are_mixed():
         assert np.abs(mono(form, sample_rate=RATE) - (left + right) / 2).max() < 4e-3
 
 
+def test_channels_of_opposite_polarity_do_not_cancel():
+    said = speak("Good morning to you")
+    noise = 1e-3 * np.random.default_rng(0).standard_normal((2 * len(said), 2))
+    both = np.stack([np.tile(said, 2), np.concatenate([-said, -0.8 * said])], 1) + noise
+    result = mono(both, sample_rate=RATE)
+    assert sqnr(np.concatenate([said, 0.9 * said]), result) > 20
+    assert np.array_equal(mono(iter(np.array_split(both, 77)), sample_rate=RATE), result)
+    # Unrelated channels, and a silent one, are mixed as ever.
+    for ordinary in (noise, np.stack([said, said[::-1]], 1), np.stack([0 * said, said], 1)):
+        assert np.abs(mono(ordinary, sample_rate=RATE) - ordinary.mean(1)).max() < 1e-6
+
+
 @pytest.mark.parametrize("bands", [80, 128])
 def test_the_spectrogram_is_that_of_transformers(bands):
     from dragonet.tasks.speech.description import mel_settings

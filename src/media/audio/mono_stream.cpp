@@ -8,7 +8,32 @@ namespace {
 // Floats that hold the values of 32-bit samples pass, and no power spectrum overflows.
 constexpr float kLargestSample = 0x1p32F;
 
+// Channels are opposed once their difference has had so many times their sum's energy for a while, and until it has
+// the smaller one. Ordinary stereo, however wide, stays far below that ratio.
+constexpr double kOpposedRatio = 10;
+constexpr double kMemorySeconds = 0.5, kPatienceSeconds = 0.01;
+// This is added to both energies, which would else decay in silence to the slow subnormal numbers.
+constexpr double kLeastEnergy = 1e-30;
+
 }  // namespace
+
+Polarity::Polarity(int64_t sample_rate)
+    : decay_(std::exp(-1 / (kMemorySeconds * static_cast<double>(sample_rate)))),
+      patience_(std::llround(kPatienceSeconds * static_cast<double>(sample_rate))) {}
+
+float Polarity::add(float left, float right) {
+  const float sum = left + right;
+  const float difference = left - right;
+  sum_energy_ = sum_energy_ * decay_ + sum * sum + kLeastEnergy;
+  difference_energy_ = difference_energy_ * decay_ + difference * difference + kLeastEnergy;
+  const bool seems_opposed = difference_energy_ > (is_opposed_ ? 1 : kOpposedRatio) * sum_energy_;
+  doubted_ = seems_opposed == is_opposed_ ? 0 : doubted_ + 1;
+  if (doubted_ > patience_) {
+    is_opposed_ = seems_opposed;
+    doubted_ = 0;
+  }
+  return is_opposed_ ? difference : sum;
+}
 
 Result<MonoStream> MonoStream::make(int64_t from_rate, int64_t channels, int64_t to_rate) {
   DGN_REQUIRE(channels >= 1 && channels <= kMaxChannels, "a recording must have from 1 to ", kMaxChannels,
@@ -16,6 +41,7 @@ Result<MonoStream> MonoStream::make(int64_t from_rate, int64_t channels, int64_t
   MonoStream made;
   made.channels_ = channels;
   DGN_LET(made.resampler_, Resampler::make(from_rate, to_rate));
+  made.polarity_ = Polarity(from_rate);
   return made;
 }
 
@@ -33,7 +59,7 @@ Status MonoStream::push(const TensorView& samples, std::vector<float>& results) 
   for (const float sample : floats_) {
     DGN_REQUIRE(std::abs(sample) <= kLargestSample, "the recording has a sample of ", sample,
                 "; samples should be from -1 to 1");
-    sum_ += sample - silence;
+    sum_ = channels_ == 2 && summed_ == 1 ? polarity_.add(sum_, sample - silence) : sum_ + (sample - silence);
     if (++summed_ < channels_) continue;
     floats_[mixed++] = std::exchange(sum_, 0) * scale;
     summed_ = 0;
