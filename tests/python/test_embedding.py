@@ -12,6 +12,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
+import transformers
 
 import embedding_models as made
 from devices import ROOT, SAVED, built, output_of
@@ -61,6 +62,17 @@ def test_integers_need_no_calibration_and_the_npu_takes_all(tmp_path):
         model = embedding.load(tmp_path / "m.dgn", target=target)
         assert made.cosines(model.embed(TEXTS), expected).min() >= 0.995
         assert (backend, precision[target]) in {(own.backend, own.precision) for own in model.program.placement}
+
+
+def test_a_saved_file_whose_lengths_share_weights_loads_on_the_emulator(tmp_path):
+    folder = made.save_encoder(tmp_path, "bert")
+    config = transformers.AutoConfig.from_pretrained(folder, num_hidden_layers=1, intermediate_size=8192)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    embedding.compile(folder, target=NPU, lengths=[8], check=False).save(tmp_path / "m.dgn")
+    model = embedding.load(tmp_path / "m.dgn")
+    (variant,) = model.program._description["variants"]
+    assert next(own for own in variant["backends"] if own["name"] == "htp")["summary"]["shares_weights"]
+    assert made.cosines(model.embed(["the dragon"]), made.reference(folder).encode(["the dragon"])).min() >= 0.995
 
 
 @pytest.mark.sweep

@@ -20,6 +20,8 @@ from .model import Embedder
 LEAST_COSINE = 0.995
 # That cosine is 20 dB. The compiler measures all texts together, and the worst of them is some decibels lower.
 _DEFAULT_DECIBELS = 26
+# A model with more weights is too slow on the emulator to be worth a second copy of them.
+_MOST_EMULATED_BYTES = 256 << 20
 
 
 def _texts(calibration: Texts | None) -> list[str] | None:
@@ -90,12 +92,15 @@ def compile(
         calibration: A list of texts, or a file with one on each line, for integers. By default, Dragonet's own.
         min_sqnr: In integers, layers rise in precision until the vectors reach so many decibels; by default 26.
         check: Holds the tokens, the pooling and the graphs against `transformers`.
+        share_weights: True leaves out the copy of the weights that only the emulator needs, which halves the file.
 
     The rest are as for `dragonet.compile`.
     """
     expect_flags(quick=quick, fallback=fallback)
     expect_check(check)
     npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune)
+    if share_weights is None:
+        npu_options["emulated_bytes"] = _MOST_EMULATED_BYTES
     targets = dict(resolve_targets(target, precision))
     overridden = precision_overrides.values() if isinstance(precision_overrides, Mapping) else []
     has_integers = any(str(own).lower() not in ("fp32", "fp16", "hybrid") for own in [*targets.values(), *overridden])

@@ -21,6 +21,8 @@ struct CompilerOptions {
   bool counts_cycles = false;  // Even where that takes a second compile, and the first is in a hurry.
   // The most weights in one of the NPU's contexts.
   int64_t shard_bytes = int64_t{1} << 30;
+  // The emulator cannot load shared weights. With up to so many bytes of them, the file keeps its lists for it.
+  int64_t emulated_bytes = 0;
 
   void fields(auto& field) {
     field("share_weights", share_weights);
@@ -28,6 +30,7 @@ struct CompilerOptions {
     field("tune", tune);
     field("counts_cycles", counts_cycles);
     field("shard_bytes", shard_bytes);
+    field("emulated_bytes", emulated_bytes);
   }
 };
 

@@ -176,7 +176,8 @@ class HtpCompiler final : public QnnCompiler {
     DGN_LET(std::vector<Cost> costs, compile_contexts(draft, alone ? Sharing::kNever : options.share_weights, pool));
     DGN_TRY(count_cycles(partitions, draft, costs));
     const bool shares = std::ranges::any_of(draft.data.contexts, &ContextData::shares_weights);
-    if (shares && kEmulated && !options.online_prepare) {
+    const bool keeps_lists = options.online_prepare || (shares && draft.weights.bytes() < options.emulated_bytes);
+    if (shares && kEmulated && !keeps_lists) {
       // The same context again, in the process that runs it.
       stand_in = [draft, backend = std::string(name())](ConstantPool& here) {
         return schema::BackendData{backend, to_tree(draft.with_lists(here))};
@@ -184,7 +185,7 @@ class HtpCompiler final : public QnnCompiler {
     }
     int64_t code_bytes = 0;
     for (const ContextData& context : draft.data.contexts) code_bytes += pool.constants()[context.binary].size();
-    const Tree::Map summary = {{"stored_bytes", code_bytes + (options.online_prepare ? draft.weights.bytes() : 0)},
+    const Tree::Map summary = {{"stored_bytes", code_bytes + (keeps_lists ? draft.weights.bytes() : 0)},
                                {"weight_bytes", code_bytes},
                                {"qnn_version", draft.data.qnn_version},
                                {"architecture", cat("v", soc.architecture)},
@@ -195,8 +196,8 @@ class HtpCompiler final : public QnnCompiler {
                                {"online_prepare", options.online_prepare},
                                {"costs", to_tree(costs)},
                                {"cycles_soc", std::string(tuner_.counted_soc())}};
-    return schema::BackendData{std::string(name()),
-                               to_tree(options.online_prepare ? draft.with_lists(pool) : draft.data), summary};
+    return schema::BackendData{std::string(name()), to_tree(keeps_lists ? draft.with_lists(pool) : draft.data),
+                               summary};
   }
 
   WeightLimits weight_limits() const override {
