@@ -191,6 +191,12 @@ def test_a_spectrum_that_is_an_output_keeps_its_quiet_bins():
     assert (program(x) / model(x)).log10().abs().max() < 0.02
 
 
+def test_a_log_spectrum_without_a_fallback_is_an_error():
+    model = Net(lambda x: (torch.view_as_real(fft.rfft(x)).square().sum(-1) + 1e-10).log())
+    with pytest.raises(dragonet.Error, match=r"(?s)quiet bins count.*fallback=True"):
+        dragonet.compile(model, (torch.randn(1, 64),), target=NPU, fallback=False)
+
+
 def test_the_page():
     page = run_python(*blocks("signals.md", "python"))
     assert sqnr(page["model"](page["sound"]), page["features"]) > 100

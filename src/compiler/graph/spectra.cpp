@@ -51,9 +51,9 @@ class SpectrumFinder {
   }
 
   // Goes back from where quiet bins count, through their transform, and on through whatever prepared its signal.
-  std::vector<bool> nodes_that_need_fp32() const {
+  std::vector<bool> nodes_that_need_fp32(bool outputs_count) const {
     std::vector<bool> counts(graph_.values.size());
-    for (const ValueId id : graph_.outputs) counts[id] = kinds_[id] == Spectral::kBins;
+    for (const ValueId id : graph_.outputs) counts[id] = outputs_count && kinds_[id] == Spectral::kBins;
     std::vector<bool> needs(graph_.nodes.size());
     for (size_t index = graph_.nodes.size(); index-- > 0;) {
       const Node& node = graph_.nodes[index];
@@ -111,10 +111,10 @@ class SpectrumFinder {
 
 }  // namespace
 
-std::vector<bool> nodes_with_quiet_bins(const Graph& graph) {
+std::vector<bool> nodes_with_quiet_bins(const Graph& graph, bool outputs_count) {
   const auto transforms = [](const Node& node) { return is_transform(unsized(node.op)); };
   if (std::ranges::none_of(graph.nodes, transforms)) return std::vector<bool>(graph.nodes.size());
-  return SpectrumFinder(graph).nodes_that_need_fp32();
+  return SpectrumFinder(graph).nodes_that_need_fp32(outputs_count);
 }
 
 }  // namespace dragonet

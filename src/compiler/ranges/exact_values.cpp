@@ -148,7 +148,7 @@ class ExactValueFinder {
   void find_spectra() {
     const std::vector<bool> needs_fp32 = nodes_with_quiet_bins(graph_);
     for (size_t index = 0; index < needs_fp32.size(); ++index) {
-      if (needs_fp32[index]) reasons_[index] = "it handles a spectrum whose quiet bins count, and only fp32 keeps them";
+      if (needs_fp32[index]) reasons_[index] = kQuietBinsReason;
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "compiler/graph/spectra.h"
 #include "compiler/graph/value_ranges.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/given_scales.h"
@@ -66,6 +67,12 @@ Status RangePlanner::keep_exact_values(Assignment& assignment) {
     if (moves_ == Moves::kAny) assignment.refuse(index, reasons[index]);
     const ValueId result = method_.graph.nodes[index].outputs[0];
     needs_whole_numbers_[index] = whole[result] && is_float(method_.graph.type(result).dtype);
+  }
+  if (moves_ != Moves::kNone) return {};
+  // No guard can tell that the model has magnified a spectrum's noise, so without a fallback that is an error.
+  const std::vector<bool> is_magnified = nodes_with_quiet_bins(method_.graph, /*outputs_count=*/false);
+  for (int index = 0; index < std::ssize(is_magnified); ++index) {
+    if (is_magnified[index] && assignment.accelerated[index]) assignment.refuse(index, kQuietBinsReason);
   }
   return {};
 }
