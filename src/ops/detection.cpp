@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "ops/fold.h"
 #include "ops/resize.h"
@@ -30,7 +31,7 @@ T intersection_over_union(const T* a, const T* b) {
 
 // `order` first holds the candidates, class by class, and those that stay move to its front.
 template <class T>
-void suppress(const T* boxes, const T* scores, const int64_t* classes, double threshold, std::span<int64_t> order) {
+void suppress(const Nms& op, const T* boxes, const T* scores, const int64_t* classes, std::span<int64_t> order) {
   const auto class_of = [&](int64_t box) { return classes != nullptr ? classes[box] : 0; };
   const auto is_better = [&](int64_t a, int64_t b) {
     const double first = scores[a];
@@ -45,8 +46,9 @@ void suppress(const T* boxes, const T* scores, const int64_t* classes, double th
   size_t class_start = 0;
   for (const int64_t box : order) {
     if (kept > 0 && class_of(order[kept - 1]) != class_of(box)) class_start = kept;
+    if (op.most_per_class > 0 && std::cmp_equal(kept - class_start, op.most_per_class)) continue;
     const auto hides_it = [&](int64_t better) {
-      return intersection_over_union(boxes + 4 * better, boxes + 4 * box) > threshold;
+      return intersection_over_union(boxes + 4 * better, boxes + 4 * box) > op.threshold;
     };
     if (std::ranges::none_of(order.subspan(class_start, kept - class_start), hides_it)) order[kept++] = box;
   }
@@ -229,9 +231,9 @@ Status Nms::evaluate(Views inputs, Views outputs) const {
   const std::span order(outputs[0].as<int64_t>(), outputs[0].type.elements());
   const int64_t* classes = inputs.size() > 2 ? inputs[2].as<int64_t>() : nullptr;
   if (inputs[0].type.dtype == DType::kFloat32) {
-    suppress(inputs[0].as<float>(), inputs[1].as<float>(), classes, threshold, order);
+    suppress(*this, inputs[0].as<float>(), inputs[1].as<float>(), classes, order);
   } else {
-    suppress(inputs[0].as<double>(), inputs[1].as<double>(), classes, threshold, order);
+    suppress(*this, inputs[0].as<double>(), inputs[1].as<double>(), classes, order);
   }
   return {};
 }

@@ -9,10 +9,14 @@ namespace dragonet::ops {
 // nothing is suppressed. The result [N] has the positions of the boxes that stay, best first, and then -1 for each
 // other.
 struct Nms {
-  double threshold = 0.5;  // A box goes if its intersection over union with a better one exceeds this.
+  double threshold = 0.5;      // A box goes if its intersection over union with a better one exceeds this.
+  int64_t most_per_class = 0;  // No more boxes of one class stay, which saves comparing the rest. 0 sets no limit.
 
   static constexpr std::string_view name() { return "nms"; }
-  void fields(auto& field) { field("threshold", threshold); }
+  void fields(auto& field) {
+    field("threshold", threshold);
+    field("most_per_class", most_per_class);
+  }
   static Result<Types> infer(TypeList inputs);
   Status evaluate(Views inputs, Views outputs) const;
   static Traits traits() { return {.decision = Decision::kOrders}; }

@@ -286,3 +286,10 @@ def test_embeddings_with_their_norm(tmp_path):
         y, lengths = com.microsoft.EmbedLayerNormalization(ids, mask, matrix, places, matrix, eight, eight, mask) }"""
     calls = [(RANDOM.integers(0, 8, (b, n), np.int32), np.tri(b, n, 1, np.int32)) for b, n in ((1, 3), (2, 7))]
     compiled_like_onnx_runtime(write(tmp_path, text, places=noise(9, 8), **used(text)), *calls)
+
+
+def test_suppression_stops_at_each_classs_limit():
+    boxes = np.arange(5, dtype=np.float32)[:, None] * 2 + np.float32([0, 0, 1, 1])
+    operands = [boxes, np.float32([1, 2, 3, 4, 5]), ints(0, 0, 0, 1, 1)]
+    (order,) = dragonet._core.evaluate("nms", {"most_per_class": 2}, operands)
+    assert order.tolist() == [4, 3, 2, 1, -1]

@@ -24,9 +24,9 @@ def suppress(g: FoldingBuilder, node: Node, boxes: Value, scores: Value, *limits
     )
     groups = image * scores.shape[1] + kind
     threshold = g.pinned(overlap, "the threshold")[0] if overlap else 0.0
-    order = g.emit(
-        "nms", g.concat(corners, 1), g.emit("gather_points", scores, image, kind, box), groups, threshold=threshold
-    )
+    ranked = g.emit("gather_points", scores, image, kind, box)
+    limit = int(most.constant) if most and most.constant is not None else 0
+    order = g.emit("nms", g.concat(corners, 1), ranked, groups, threshold=threshold, most_per_class=limit)
     kept = order.take(0, positions_of_true(g, order.apply("ge", 0)).squeeze(1))
     # The result goes by image and class, each with at most so many of its best boxes.
     kept = kept.take(0, groups.take(0, kept).apply("argsort", count=kept.shape[0]))
