@@ -293,3 +293,13 @@ def test_suppression_stops_at_each_classs_limit():
     operands = [boxes, np.float32([1, 2, 3, 4, 5]), ints(0, 0, 0, 1, 1)]
     (order,) = dragonet._core.evaluate("nms", {"most_per_class": 2}, operands)
     assert order.tolist() == [4, 3, 2, 1, -1]
+
+
+@pytest.mark.parametrize("first", ["Where(real, s, low)", "Add(s, added)"])
+def test_a_fill_replaces_earlier_masks_in_a_row_that_sees_no_key(first, tmp_path):
+    text = f"""(float[1,2,4,3] q, bool[4] real) => (float y) {{
+        k = Transpose<perm=[0,1,3,2]>(q) s = MatMul(q, k) added = Where(real, nothing, low)
+        u = {first} v = Where(causal, u, low) p = Softmax(v) y = MatMul(p, q) }}"""
+    path = write(tmp_path, text, low=np.finfo(np.float32).min, nothing=np.float32(0), causal=np.tri(4, dtype=bool))
+    calls = [(noise(1, 2, 4, 3), np.arange(4) >= padding) for padding in (0, 2)]
+    assert "attention" in operators(compiled_like_onnx_runtime(path, *calls))

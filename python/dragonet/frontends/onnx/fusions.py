@@ -146,6 +146,10 @@ def _spreads_over(mask: Value, scores: Value) -> bool:
     return mask.rank <= scores.rank and all(own == 1 or (size != 1 and a in (1, b)) for own, size, a, b in pairs)
 
 
+def _total(masks: list[Value]) -> Value | None:
+    return sum(masks[1:], masks[0]) if masks else None
+
+
 def _unmasked(g: FoldingBuilder, scores: Value, depth: int = 3) -> tuple[Value, list[Value]] | None:
     """The scaled product behind the scores, and the masks that are added to it."""
     if g.made_by(_unscaled(g, scores)[0], "matmul"):
@@ -158,8 +162,10 @@ def _unmasked(g: FoldingBuilder, scores: Value, depth: int = 3) -> tuple[Value, 
         for inner, fill in ((yes, no), (no, yes)):
             is_mask = (number_in(fill) or 0) <= _ABSORBING_FILL and _spreads_over(condition, inner)
             if is_mask and (found := _unmasked(g, inner, depth - 1)):
-                sides: tuple[Operand, Operand] = (0, fill.reshape()) if inner is yes else (fill.reshape(), 0)
-                return found[0], [*found[1], g.where(condition, *sides, scores.dtype)]
+                # The fill replaces the earlier masks too. Added to them, it would hide a key twice as deeply.
+                kept = _total(found[1]) or 0
+                sides: tuple[Operand, Operand] = (kept, fill.reshape()) if inner is yes else (fill.reshape(), kept)
+                return found[0], [g.where(condition, *sides, scores.dtype)]
     return None
 
 
@@ -187,6 +193,5 @@ def fused_attention(g: FoldingBuilder, weights: Value, v: Value) -> Value | None
     (q, q_scale), (keys, key_scale) = (_unscaled(g, operand) for operand in g.steps[product].inputs)
     if not (q.rank >= 3 and q.shape[:-2] == keys.shape[:-2] == v.shape[:-2] and isinstance(q.shape[-1], int)):
         return None
-    masks = found[1]
-    mask = sum(masks[1:], masks[0]) if masks else None
+    mask = _total(found[1])
     return attention(g, q, _untransposed(g, keys), v, mask, 0, False, scale * q_scale * key_scale, False)
