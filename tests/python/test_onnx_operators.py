@@ -303,3 +303,8 @@ def test_a_fill_replaces_earlier_masks_in_a_row_that_sees_no_key(first, tmp_path
     path = write(tmp_path, text, low=np.finfo(np.float32).min, nothing=np.float32(0), causal=np.tri(4, dtype=bool))
     calls = [(noise(1, 2, 4, 3), np.arange(4) >= padding) for padding in (0, 2)]
     assert "attention" in operators(compiled_like_onnx_runtime(path, *calls))
+
+
+def test_a_backward_slice_to_the_largest_integer_reaches_the_start(tmp_path):
+    text = "(float[n] x) => (float y) { y = Slice(x, i_1, end, i0, i_1) }"
+    compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(0),), (noise(5),))

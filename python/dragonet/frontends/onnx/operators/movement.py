@@ -97,6 +97,8 @@ def _sliced(g: FoldingBuilder, x: Value, axis: int, start: Dim, end: Dim, step: 
         first = inside(start, 0, size)
         length = divide_up(larger(inside(end, 0, size) - first, 0), step)
     else:
+        # ONNX Runtime reads the largest int32 or int64 as "to the end" in either direction, and exporters rely on it.
+        end = -end if end in (_OPEN_END, 2**63 - 1) else end
         first = inside(start, 0, size - 1)
         first, length = larger(first, 0), divide_up(larger(first - inside(end, -1, size - 1), 0), -step)
     is_whole = first == 0 and length == size and step > 0
