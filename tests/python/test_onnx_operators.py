@@ -308,3 +308,8 @@ def test_a_fill_replaces_earlier_masks_in_a_row_that_sees_no_key(first, tmp_path
 def test_a_backward_slice_to_the_largest_integer_reaches_the_start(tmp_path):
     text = "(float[n] x) => (float y) { y = Slice(x, i_1, end, i0, i_1) }"
     compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(0),), (noise(5),))
+
+
+def test_resize_of_opset_10_shrinks_and_grows(tmp_path):
+    path = write(tmp_path, f"{IMAGES} {{ y = Resize(x, scales) }}", 10, scales=np.float32([1, 1, 0.7, 1.3]))
+    compiled_like_onnx_runtime(path, (noise(1, 4, 8, 8),), (noise(2, 4, 7, 9),))

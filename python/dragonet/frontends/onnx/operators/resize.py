@@ -60,6 +60,10 @@ def _inside(places: Value, axis: _Axis) -> Value:
 
 def _nearest(g: FoldingBuilder, node: Node, axis: _Axis) -> Value:
     sources, rounding = _sources(g, node, axis).to(torch.float64), node.get("nearest_mode", "round_prefer_floor")
+    if node.opset < 11:
+        # ONNX did not say how these round. ONNX Runtime goes up where the axis shrinks.
+        shrinks = axis.scale.apply("lt", 1)
+        return _inside(g.where(shrinks, sources.apply("ceil"), sources.apply("floor"), sources.dtype), axis)
     if rounding.startswith("round"):
         # As in ONNX Runtime, a position that rounding has moved off a tie still counts as one.
         half = 0.5 + _TIE
@@ -191,7 +195,7 @@ def _expect_whole(g: FoldingBuilder, size: Value) -> None:
 def resize(g: FoldingBuilder, node: Node, x: Value, *given: Value | None) -> Value:
     if node.opset < 11:
         given = (None, node.either(g, "scales", given[0] if given else None))
-        node = node.changed(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        node = node.changed(coordinate_transformation_mode="asymmetric")
     roi, scales, sizes = (own if own and own.hints != [0] else None for own in padded(given, 3))
     is_nearest = node.get("mode", "nearest") == "nearest"
     if not is_nearest and not x.dtype.is_floating_point:
