@@ -313,3 +313,16 @@ def test_a_backward_slice_to_the_largest_integer_reaches_the_start(tmp_path):
 def test_resize_of_opset_10_shrinks_and_grows(tmp_path):
     path = write(tmp_path, f"{IMAGES} {{ y = Resize(x, scales) }}", 10, scales=np.float32([1, 1, 0.7, 1.3]))
     compiled_like_onnx_runtime(path, (noise(1, 4, 8, 8),), (noise(2, 4, 7, 9),))
+
+
+@pytest.mark.parametrize("op", ["Max", "Min", "Mean", "LogSumExp"])
+def test_a_reduction_takes_a_free_axis_that_is_empty(op, tmp_path):
+    path = write(tmp_path, f"(float[n,m] x) => (float y) {{ r = Reduce{op}(x) y = Tanh(r) }}")
+    compiled_like_onnx_runtime(path, (noise(3, 4),), (noise(0, 4),), (noise(2, 0),), (noise(1, 1),))
+
+
+def test_an_example_with_no_detections_leaves_both_branches_open(tmp_path):
+    text = """(float[n] x) => (float y) { count = Size(x) none = Equal(count, zero) y = If(none) <
+        then_branch = a () => (float[?] p) { p = Identity(x) },
+        else_branch = b () => (float[?] q) { most = ReduceMax(x) q = Sub(x, most) }> }"""
+    compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(0),), (noise(5),))

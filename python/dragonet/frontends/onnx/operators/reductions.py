@@ -5,27 +5,39 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ...torch.builder import Value, product
+from ...torch.builder import Value, larger, product, smaller
 from ...torch.converters import movement
 from ...torch.converters import reductions as aten
 from ..builder import FoldingBuilder
 from ..nodes import Node, converts
 
 
+def _never_empty(x: Value, axes: Sequence[int], fill: float) -> Value:
+    """Gives each of these axes one element wherever it has none, as when nothing was detected."""
+    for axis in axes:
+        shape = x.shape
+        shape[axis] = 1 - smaller(shape[axis], 1)
+        x = x if shape[axis] == 0 else x.g.concat([x, x.g.full(shape, fill, x.dtype)], axis)
+    return x
+
+
 def _extreme(x: Value, axes: Sequence[int], largest: bool) -> Value:
-    if not any(x.shape[axis] == 0 for axis in axes):
-        return x.reduce("amax" if largest else "amin", *axes)
     if x.dtype == torch.bool or x.dtype.is_floating_point:
         ends: tuple[float, float] = (False, True) if x.dtype == torch.bool else (-math.inf, math.inf)
     else:
         ends = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max
-    return x.g.full(x.reduce("sum", *axes).shape, ends[not largest], x.dtype)
+    return _never_empty(x, axes, ends[not largest]).reduce("amax" if largest else "amin", *axes)
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
-    if x.dtype.is_floating_point:
-        return x.reduce("mean", *axes)
-    return x.reduce("sum", *axes).apply("trunc_div", product(x.shape[axis] for axis in axes))
+    """As in ONNX Runtime, the mean of nothing is 0."""
+    count = product(x.shape[axis] for axis in axes)
+    if not x.dtype.is_floating_point:
+        return x.reduce("sum", *axes).apply("trunc_div", larger(count, 1))
+    mean = x.reduce("mean", *axes)
+    if isinstance(count, int) and count > 0:
+        return mean
+    return x.g.where(x.g.tensor(count, torch.int64).apply("gt", 0), mean, 0, x.dtype)
 
 
 def _as_float(x: Value) -> Value:
@@ -34,7 +46,7 @@ def _as_float(x: Value) -> Value:
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     x.g.result = _as_float(x)
-    return aten.logsumexp(x.g, x, axes, True) if axes else x
+    return aten.logsumexp(x.g, _never_empty(_as_float(x), axes, -math.inf), axes, True) if axes else x
 
 
 _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
