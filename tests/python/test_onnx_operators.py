@@ -326,3 +326,11 @@ def test_an_example_with_no_detections_leaves_both_branches_open(tmp_path):
         then_branch = a () => (float[?] p) { p = Identity(x) },
         else_branch = b () => (float[?] q) { most = ReduceMax(x) q = Sub(x, most) }> }"""
     compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(0),), (noise(5),))
+
+
+def test_a_ranked_value_whose_shape_is_read_is_checked_in_pieces(tmp_path):
+    text = """(float[1,4,h,w] x) => (float y, float best, int64 where) {
+        c = Conv(x, filters) best, where = TopK(c, i1)
+        s = Shape(c) front = Slice(s, i0, i2, i0) back = Shape(x) rest = Slice(back, i2, i4, i0)
+        sizes = Concat<axis=0>(front, rest) y = Resize(c, , , sizes) }"""
+    compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(1, 4, 5, 6),), (noise(1, 4, 7, 4),))

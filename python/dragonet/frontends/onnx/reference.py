@@ -67,7 +67,8 @@ def _with_given(model: ModelProto, given: Mapping[str, torch.Tensor]) -> dict[st
     """Has every node read these in place of the values of their names. Returns the new names of those values."""
     renamed = {name: f"{name} as the reference has it" for name in given}
     declare = onnx.helper.make_tensor_value_info
-    model.graph.input.extend(declare(name, ELEMENT_TYPES[given[name].dtype], None) for name in given)
+    # Without the ranks, ONNX's shape inference takes the shapes of these values for empty lists, and rejects the model.
+    model.graph.input.extend(declare(name, ELEMENT_TYPES[own.dtype], [None] * own.ndim) for name, own in given.items())
     del model.graph.value_info[:]
     for node in model.graph.node:
         node.output[:] = [renamed.get(name, name) for name in node.output]
