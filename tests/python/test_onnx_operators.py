@@ -328,9 +328,12 @@ def test_an_example_with_no_detections_leaves_both_branches_open(tmp_path):
     compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(0),), (noise(5),))
 
 
-def test_a_ranked_value_whose_shape_is_read_is_checked_in_pieces(tmp_path):
+def test_a_size_that_was_rounded_is_checked_in_pieces(tmp_path):
+    """torchvision's detectors resize their images in this way."""
     text = """(float[1,4,h,w] x) => (float y, float best, int64 where) {
-        c = Conv(x, filters) best, where = TopK(c, i1)
-        s = Shape(c) front = Slice(s, i0, i2, i0) back = Shape(x) rest = Slice(back, i2, i4, i0)
-        sizes = Concat<axis=0>(front, rest) y = Resize(c, , , sizes) }"""
-    compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(1, 4, 5, 6),), (noise(1, 4, 7, 4),))
+        s = Shape(x) front = Slice(s, i0, i2, i0) h = Gather(s, third) f = Cast<to=1>(h) m = Mul(f, two) r = Floor(m)
+        u = Unsqueeze<axes=[0]>(r) both = Concat<axis=0>(u, u) rest = Cast<to=7>(both)
+        sizes = Concat<axis=0>(front, rest) y = Resize(x, none, none, sizes)
+        c = Conv(y, filters) best, where = TopK(c, i1) }"""
+    path = write(tmp_path, text, 11, **used(text), third=np.int64(2), none=noise(0))
+    compiled_like_onnx_runtime(path, (noise(1, 4, 5, 6),), (noise(1, 4, 7, 4),))
