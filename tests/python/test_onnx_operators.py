@@ -286,3 +286,54 @@ def test_embeddings_with_their_norm(tmp_path):
         y, lengths = com.microsoft.EmbedLayerNormalization(ids, mask, matrix, places, matrix, eight, eight, mask) }"""
     calls = [(RANDOM.integers(0, 8, (b, n), np.int32), np.tri(b, n, 1, np.int32)) for b, n in ((1, 3), (2, 7))]
     compiled_like_onnx_runtime(write(tmp_path, text, places=noise(9, 8), **used(text)), *calls)
+
+
+def test_suppression_stops_at_each_classs_limit():
+    boxes = np.arange(5, dtype=np.float32)[:, None] * 2 + np.float32([0, 0, 1, 1])
+    operands = [boxes, np.float32([1, 2, 3, 4, 5]), ints(0, 0, 0, 1, 1)]
+    (order,) = dragonet._core.evaluate("nms", {"most_per_class": 2}, operands)
+    assert order.tolist() == [4, 3, 2, 1, -1]
+
+
+@pytest.mark.parametrize("first", ["Where(real, s, low)", "Add(s, added)"])
+def test_a_fill_replaces_earlier_masks_in_a_row_that_sees_no_key(first, tmp_path):
+    text = f"""(float[1,2,4,3] q, bool[4] real) => (float y) {{
+        k = Transpose<perm=[0,1,3,2]>(q) s = MatMul(q, k) added = Where(real, nothing, low)
+        u = {first} v = Where(causal, u, low) p = Softmax(v) y = MatMul(p, q) }}"""
+    path = write(tmp_path, text, low=np.finfo(np.float32).min, nothing=np.float32(0), causal=np.tri(4, dtype=bool))
+    calls = [(noise(1, 2, 4, 3), np.arange(4) >= padding) for padding in (0, 2)]
+    assert "attention" in operators(compiled_like_onnx_runtime(path, *calls))
+
+
+def test_a_backward_slice_to_the_largest_integer_reaches_the_start(tmp_path):
+    text = "(float[n] x) => (float y) { y = Slice(x, i_1, end, i0, i_1) }"
+    compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(0),), (noise(5),))
+
+
+def test_resize_of_opset_10_shrinks_and_grows(tmp_path):
+    path = write(tmp_path, f"{IMAGES} {{ y = Resize(x, scales) }}", 10, scales=np.float32([1, 1, 0.7, 1.3]))
+    compiled_like_onnx_runtime(path, (noise(1, 4, 8, 8),), (noise(2, 4, 7, 9),))
+
+
+@pytest.mark.parametrize("op", ["Max", "Min", "Mean", "LogSumExp"])
+def test_a_reduction_takes_a_free_axis_that_is_empty(op, tmp_path):
+    path = write(tmp_path, f"(float[n,m] x) => (float y) {{ r = Reduce{op}(x) y = Tanh(r) }}")
+    compiled_like_onnx_runtime(path, (noise(3, 4),), (noise(0, 4),), (noise(2, 0),), (noise(1, 1),))
+
+
+def test_an_example_with_no_detections_leaves_both_branches_open(tmp_path):
+    text = """(float[n] x) => (float y) { count = Size(x) none = Equal(count, zero) y = If(none) <
+        then_branch = a () => (float[?] p) { p = Identity(x) },
+        else_branch = b () => (float[?] q) { most = ReduceMax(x) q = Sub(x, most) }> }"""
+    compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), (noise(0),), (noise(5),))
+
+
+def test_a_size_that_was_rounded_is_checked_in_pieces(tmp_path):
+    """torchvision's detectors resize their images in this way."""
+    text = """(float[1,4,h,w] x) => (float y, float best, int64 where) {
+        s = Shape(x) front = Slice(s, i0, i2, i0) h = Gather(s, third) f = Cast<to=1>(h) m = Mul(f, two) r = Floor(m)
+        u = Unsqueeze<axes=[0]>(r) both = Concat<axis=0>(u, u) rest = Cast<to=7>(both)
+        sizes = Concat<axis=0>(front, rest) y = Resize(x, none, none, sizes)
+        c = Conv(y, filters) best, where = TopK(c, i1) }"""
+    path = write(tmp_path, text, 11, **used(text), third=np.int64(2), none=noise(0))
+    compiled_like_onnx_runtime(path, (noise(1, 4, 5, 6),), (noise(1, 4, 7, 4),))
