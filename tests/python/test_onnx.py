@@ -115,6 +115,23 @@ def test_a_quantized_model_keeps_its_scales(form, net, tmp_path):
         assert [record.precision for record in program.placement if record.op in ("conv", "linear")] == ["int8"] * 2
 
 
+@pytest.mark.filterwarnings("error::dragonet.AccuracyWarning")
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_relu_that_became_a_range_is_no_rounding_error(form, tmp_path):
+    from onnxruntime import quantization
+
+    text = """(float[1,3,8,8] image) => (float[1,8,16,16] y) {
+        c = Conv<pads=[1,1,1,1]>(image, filters, bias) r = Relu(c) u = Resize(r, , scales)
+        a, b = Split<axis=1>(u) j = Concat<axis=1>(b, a) y = Conv(j, mix) }"""
+    weights = {"filters": WEIGHTS["filters"], "bias": np.full(8, -1, np.float32), "mix": noise(8, 8, 1, 1)}
+    net, path = write(tmp_path, text, **weights, scales=np.float32([1, 1, 2, 2])), tmp_path / "quantized.onnx"
+    settings = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
+    quantization.quantize_static(net, path, Reader(), quantization.QuantFormat[form], **settings)
+    assert "Relu" not in [node.op_type for node in onnx.load(path).graph.node]
+    for target in ("cpu", "SM8650"):
+        compiled_like_onnx_runtime(path, *IMAGES[:3], target=target, fallback=False, decibels=30)
+
+
 def test_a_half_precision_model_keeps_its_boundary(tmp_path):
     weights = {name: array.astype(np.float16) for name, array in WEIGHTS.items()}
     path = write(tmp_path, NET.format(batch=1).replace("float", "float16"), **weights)

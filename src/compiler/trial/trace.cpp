@@ -9,6 +9,7 @@
 #include "compiler/trial/choices.h"
 #include "compiler/trial/selections.h"
 #include "ops/quantized.h"
+#include "ops/unary.h"
 
 namespace dragonet {
 namespace {
@@ -114,8 +115,10 @@ class Step {
 
   Status run(const Rounding& rounding, Tensors& values) {
     Tensors operands = fetch(tracer_.method.graph, values, part_.inputs);
-    if (!rounding.integers && node_.op.as<ops::FakeQuantize>() != nullptr && !operands.empty()) {
-      values[node_.outputs[0]] = operands[0];
+    if (const auto* op = node_.op.as<ops::FakeQuantize>(); op != nullptr && !rounding.integers && !operands.empty()) {
+      // The range stays even without the rounding, as quantizers drop a ReLU that it stands for.
+      const ops::Unary clamp{"clamp", op->encoding.low(), op->encoding.high()};
+      DGN_LET(values[node_.outputs[0]], transformed(operands[0], clamp));
       return {};
     }
     if (!session_ || rounding != loaded_) DGN_TRY(load(rounding));

@@ -16,7 +16,7 @@ from ..builder import FoldingBuilder
 from ..nodes import CONVERTERS, Converter, Node, converts, padded
 from ..tensors import NARROW_RANGES, dtype_of
 from ..weights import symmetric
-from . import movement, products, windows
+from . import movement, products, resize, windows
 
 _MICROSOFT = "com.microsoft."
 
@@ -199,13 +199,17 @@ def _keeping_scales(converter: Converter) -> Converter:
     """Codes that are only moved or picked stay on their steps, so the layers around them can stay on integers."""
 
     def convert(g: FoldingBuilder, node: Node, x: Value, *others: Value | None) -> Any:
-        if x.quantized_from is None or x.constant is not None or node.gives(1):
+        gives_places = node.op == "MaxPool" and node.gives(1)
+        makes_codes = node.get("mode", "nearest") != "nearest" or "crop" in node.get(
+            "coordinate_transformation_mode", ""
+        )
+        if x.quantized_from is None or x.constant is not None or gives_places or makes_codes:
             return converter(g, node, x, *others)
         grid = x.quantized_from[1]
         scale, zero = g.tensor(grid[0], torch.float32), g.tensor(grid[1], x.dtype)
         g.code_ranges[zero] = _range_of(g, x)
-        result = converter(g, node, dequantized(g, x, scale, zero), *others)
-        return quantized(g, result[0] if isinstance(result, list) else result, scale, zero)
+        results = converter(g, node, dequantized(g, x, scale, zero), *others)
+        return [quantized(g, own, scale, zero) for own in (results if isinstance(results, list) else [results])]
 
     return convert
 
@@ -214,6 +218,9 @@ _MOVING: dict[str, Converter] = {
     "Flatten": movement.flatten,
     "MaxPool": windows.max_pool,
     "Reshape": movement.reshape,
+    "Resize": resize.resize,
+    "Slice": movement.slice_,
+    "Split": movement.split,
     "Squeeze": movement.squeeze,
     "Transpose": movement.transpose,
     "Unsqueeze": movement.unsqueeze,
