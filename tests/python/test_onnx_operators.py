@@ -337,3 +337,54 @@ def test_a_size_that_was_rounded_is_checked_in_pieces(tmp_path):
         c = Conv(y, filters) best, where = TopK(c, i1) }"""
     path = write(tmp_path, text, 11, **used(text), third=np.int64(2), none=noise(0))
     compiled_like_onnx_runtime(path, (noise(1, 4, 5, 6),), (noise(1, 4, 7, 4),))
+
+
+def test_a_backward_slice_reads_an_open_end_from_an_input(tmp_path):
+    text = "(float[5] x, int64[1] last) => (float y) { y = Slice(x, i_1, last, i0, i_1) }"
+    calls = [(noise(5), ints(last)) for last in (1, 2**63 - 1, 2**31 - 1, -(2**63), 9)]
+    compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), *calls)
+
+
+def test_a_range_of_floats_has_onnx_runtimes_length(tmp_path):
+    path = write(tmp_path, "(float a, float b, float c) => (float y) { y = Range(a, b, c) }")
+    bounds = (0, 5, 1), (0.1, 1.1, 0.1), (0.2, 1.2, 0.25), (1, 0, -0.2)
+    compiled_like_onnx_runtime(path, *(tuple(np.array(own, np.float32) for own in call) for call in bounds))
+
+
+@pytest.mark.parametrize("form", ['mode="linear"', 'mode="linear", antialias=1', 'nearest_mode="floor"'])
+def test_scales_that_change_no_size_pass_the_input_on(form, tmp_path):
+    scales, images = np.float32([1, 1, 1.1, 1.2]), [noise(1, 4, *size) for size in ((20, 9), (4, 4), (4, 9))]
+    body = f"y = Resize<{form}>(x, , scales)"
+    compiled_like_onnx_runtime(write(tmp_path, f"{IMAGES} {{ {body} }}", 18, scales=scales), *zip(images))
+    path = write(tmp_path, f"(float[1,4,4,4] x) => (float y) {{ {body} }}", 18, scales=scales)
+    compiled_like_onnx_runtime(path, (images[1],))
+
+
+def test_a_loops_counter_has_the_rank_that_its_body_declares(tmp_path):
+    text = """(float[n,8] x, int64[1] count) => (float y) { y = Loop(count, , x) <
+        body = b (int64[1] i, bool[1] c, float[?,8] s) => (bool[1] d, float[?,8] t) {
+            d = Identity(c) row = Gather(x, i) t = Concat<axis=0>(s, row) }> }"""
+    compiled_like_onnx_runtime(write(tmp_path, text), *((noise(4, 8), ints(count)) for count in (2, 0, 4)))
+
+
+@pytest.mark.parametrize(
+    ("body", "agreed", "disputed"),
+    [
+        ('Conv<strides=[8,8], auto_pad="SAME_UPPER">(x, filters)', 13, 14),
+        ('Conv<strides=[8,8], auto_pad="SAME_LOWER">(x, filters)', 14, 15),
+        ('AveragePool<kernel_shape=[2,2], strides=[8,8], auto_pad="SAME_UPPER">(x)', 11, 12),
+        ('AveragePool<kernel_shape=[2,2], strides=[8,8], auto_pad="SAME_LOWER">(x)', 12, 13),
+        ('Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize">(x, roi, , sizes)', 6, 4),
+        ('ConvTranspose<strides=[4,4], auto_pad="SAME_UPPER">(x, filters)', None, 4),
+        ('MaxPool<kernel_shape=[2,2], dilations=[2,2], auto_pad="SAME_UPPER">(x)', None, 4),
+    ],
+)
+def test_sizes_on_which_runtimes_disagree_are_refused(body, agreed, disputed, tmp_path):
+    crop = {"roi": np.float32([0, 0, 0.2, 0.2, 1, 1, 0.8, 0.8]), "sizes": ints(1, 4, 4, 4)} if "roi" in body else {}
+    path, x = write(tmp_path, f"{IMAGES} {{ y = {body} }}", 19, **used(body), **crop), noise(1, 4, disputed, disputed)
+    with pytest.raises(dragonet.Error, match="runtimes disagree"):
+        dragonet.compile(path, (x,))
+    if agreed:
+        program = compiled_like_onnx_runtime(path, (noise(1, 4, agreed, agreed),))
+        with pytest.raises(dragonet.Error, match="runtimes disagree"):
+            program(x)

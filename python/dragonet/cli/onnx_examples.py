@@ -57,7 +57,7 @@ def open_onnx_model(path: str, options: argparse.Namespace, files: Sequence[Path
     if not listed and (not given or (takes_photo and is_open)):
         option = "Name their sizes, as in --shape batch=1,length=128, or give real inputs with --example FILE.npz."
         inputs.expect_fixed(
-            option if hasattr(options, "shape") else f"Give .npy files, or use `dragonet compile`. {option}"
+            option if hasattr(options, "shape") else "Give .npy files, or first use `dragonet compile --shape`."
         )
     ones = [[size if isinstance(size, int) else 1 for size in port.shape or ()] for port in inputs.ports]
     template = listed[0] if listed else tuple(inputs.made_up(ones))

@@ -212,6 +212,12 @@ class FoldingBuilder(Builder):
         fails = holds.apply("logical_not").to(torch.int64).flatten().reduce("sum", 0)
         fails.apply("eq", 0).apply("assert", message=message)
 
+    def require(self, holds: Value, message: str) -> None:
+        """As `expect`, but an example for which it does not hold is refused at once."""
+        if not self.computed(holds).all():
+            raise UnsupportedError(message)
+        self.expect(holds, message)
+
     def made_by(self, value: Value, *ops: str) -> Step | None:
         step = self.steps.get(value)
         return step if step is not None and step.op in ops else None

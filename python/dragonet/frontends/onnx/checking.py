@@ -72,7 +72,7 @@ def _least_decibels(expected: Tensors, actual: Tensors) -> float:
 
 
 def _how_well(decibels: float) -> str:
-    return f"to {decibels:.0f} dB" if math.isfinite(decibels) else "exactly" if decibels > 0 else "not at all"
+    return f"to {round(decibels)} dB" if math.isfinite(decibels) else "exactly" if decibels > 0 else "not at all"
 
 
 def expectation(file: OnnxFile, translation: Translation, call: Tensors) -> Expectation:

@@ -205,7 +205,7 @@ def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes
         return dataclasses.replace(method, listed=[dataclasses.replace(method, example=call) for call in listed])
     if not isinstance(model, torch.nn.Module):
         raise Error(
-            "model must be an nn.Module, an ExportedProgram, the path of a .pt2 or a .pte, "
+            "model must be an nn.Module, an ExportedProgram, the path of a .pt2, a .pte or an .onnx file, "
             f"or {{'name': (module, args)}}, not {type(model).__name__}"
         )
     if example is None and not listed:

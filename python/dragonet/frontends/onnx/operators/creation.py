@@ -53,7 +53,7 @@ def size_of(g: FoldingBuilder, node: Node, x: Value) -> Value:
 def arange(g: FoldingBuilder, node: Node, start: Value, limit: Value, delta: Value) -> Value:
     start, limit, delta = (own.reshape() for own in (start, limit, delta))
     if start.dtype.is_floating_point:
-        span = (limit - start).to(torch.float64)
+        span = limit.to(torch.float64) - start.to(torch.float64)
         (length,) = g.dims((span / delta).apply("ceil").apply("maximum", 0), nonnegative=True)
     else:
         first, last, step = (g.dims(own)[0] for own in (start, limit, delta))

@@ -41,7 +41,9 @@ def choose(g: FoldingBuilder, node: Node, condition: Value) -> list[Any]:
 @converts("Loop")
 def loop(g: FoldingBuilder, node: Node, count: Value | None, starts: Value | None = None, *state: Any) -> list[Any]:
     def body(g: FoldingBuilder, index: Dim, state: list[Any], captured: list[Any]) -> Any:
-        inputs = [g.vector([index]).reshape(), g.tensor(True, torch.bool), *state]
+        # Paddle declares the round's number and the condition as vectors of one element.
+        counter, condition = ([1] * len(own.type.tensor_type.shape.dim) for own in node.get("body").input[:2])
+        inputs = [g.vector([index]).reshape(*counter), g.full(condition, True, torch.bool), *state]
         proceed, *results = _translate(node, "body", g, inputs, captured)
         return proceed, results[: len(state)], results[len(state) :]
 

@@ -51,7 +51,7 @@ def squeeze(g: FoldingBuilder, node: Node, x: Value, given: Value | None = None)
         axes = [axis for axis, size in enumerate(x.shape) if hint(size) == 1]
         for size in x.shape:
             if isinstance(size, Size):
-                g.pinned(size.value.apply("eq", 1), "whether a free axis is 1")
+                g.pinned(size.value.apply("eq", 1), "the choice of whether to drop a free axis")
     return x.squeeze(*axes)
 
 
@@ -85,6 +85,15 @@ def concat(g: FoldingBuilder, node: Node, *parts: Value) -> Value:
     return kept[0] if len(kept) == 1 else g.concat(kept, axis)
 
 
+def _backward_end(g: FoldingBuilder, end: Dim) -> Dim:
+    """ONNX Runtime reads the largest int32 or int64 as "to the end" in either direction, and exporters rely on it."""
+    if isinstance(end, Size) and g.sizes.is_nonnegative(end):
+        return end
+    given = g.tensor(end, torch.int64)
+    is_open = given.apply("eq", _OPEN_END) | given.apply("eq", 2**63 - 1)
+    return g.dims(g.where(is_open, -_OPEN_END, given, torch.int64))[0]
+
+
 def _sliced(g: FoldingBuilder, x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
     size = x.shape[axis]
 
@@ -97,9 +106,7 @@ def _sliced(g: FoldingBuilder, x: Value, axis: int, start: Dim, end: Dim, step: 
         first = inside(start, 0, size)
         length = divide_up(larger(inside(end, 0, size) - first, 0), step)
     else:
-        # ONNX Runtime reads the largest int32 or int64 as "to the end" in either direction, and exporters rely on it.
-        end = -end if end in (_OPEN_END, 2**63 - 1) else end
-        first = inside(start, 0, size - 1)
+        first, end = inside(start, 0, size - 1), _backward_end(g, end)
         first, length = larger(first, 0), divide_up(larger(first - inside(end, -1, size - 1), 0), -step)
     is_whole = first == 0 and length == size and step > 0
     return x if is_whole else x.slice(axis, first, length, max(min(step, _OPEN_END), -_OPEN_END))

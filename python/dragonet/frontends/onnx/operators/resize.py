@@ -22,6 +22,7 @@ class _Axis:
     scale: Value  # A float32 scalar.
     is_scale_given: bool
     region: tuple[Value, Value] | None
+    is_copied: Value | None = None  # A bool, if only a run can tell whether the input is passed on as it is.
 
     @property
     def factor(self) -> float | None:
@@ -51,7 +52,8 @@ def _sources(g: FoldingBuilder, node: Node, axis: _Axis) -> Value:
         "tf_half_pixel_for_nn": lambda: (at + 0.5) / axis.scale,
         "align_corners": lambda: at * (old - 1) / gaps,
     }
-    return formulas[mode]().to(torch.float32)
+    sources = formulas[mode]().to(torch.float32)
+    return g.where(axis.is_copied, at, sources, torch.float32) if axis.is_copied else sources
 
 
 def _inside(places: Value, axis: _Axis) -> Value:
@@ -112,7 +114,7 @@ def _picks_alike(g: FoldingBuilder, node: Node, axis: _Axis, mode: str) -> bool:
 
 def _native(g: FoldingBuilder, node: Node, x: Value, axes: Sequence[_Axis]) -> Value | None:
     coordinates, mode = _coordinates(node), node.get("mode", "nearest")
-    if not 3 <= x.rank <= 5 or any(axis.index < 2 or axis.region for axis in axes):
+    if not 3 <= x.rank <= 5 or any(axis.index < 2 or axis.region or axis.is_copied for axis in axes):
         return None
     sizes, scales = x.shape, [1.0] * x.rank
     for axis in axes:
@@ -180,15 +182,36 @@ def _axes(
             _expect_whole(g, factor * old)
         if region or new != old or (is_by_scale and factor.constant != 1):
             axes.append(_Axis(index, old, new, factor, is_by_scale, region))
-    return axes
+    if regions := [axis.region for axis in axes if axis.region]:
+        # ONNX Runtime leaves the crop out whenever no size changes.
+        cut = sum((start.apply("abs") + (end - 1).apply("abs") for start, end in regions), g.tensor(0, torch.float32))
+        message = f"runtimes disagree on {g.module} where it crops and changes no size; use Slice and Resize instead"
+        g.require(cut.apply("eq", 0) | _keeps_sizes(g, axes).apply("logical_not"), message)
+        return axes
+    # With antialiasing, ONNX Runtime takes each axis by itself.
+    groups = [[axis] for axis in axes] if node.get("antialias", 0) else [axes]
+    return [axis for group in groups for axis in _unless_copied(g, group)]
+
+
+def _keeps_sizes(g: FoldingBuilder, axes: Sequence[_Axis]) -> Value:
+    return g.vector([axis.new - axis.old for axis in axes]).apply("abs").reduce("sum", 0).apply("eq", 0)
+
+
+def _unless_copied(g: FoldingBuilder, axes: list[_Axis]) -> list[_Axis]:
+    """Where scales a little over 1 change no size, ONNX Runtime passes the input on, as PyTorch does."""
+    # From a scale of 1.5 on only an axis of one element keeps its size, and blending that changes nothing.
+    is_mild = any(axis.is_scale_given and (axis.factor is None or axis.factor < 1.5) for axis in axes)
+    if not is_mild or any(not 1 <= (axis.factor or 1) < 2 for axis in axes):
+        return axes
+    same = _keeps_sizes(g, axes)
+    if same.constant is not None:
+        return [] if same.constant else axes
+    return [dataclasses.replace(axis, is_copied=same) for axis in axes]
 
 
 def _expect_whole(g: FoldingBuilder, size: Value) -> None:
     message = f"runtimes disagree on {g.module} unless its scales give whole sizes; export it with sizes"
-    is_whole = (size - size.apply("floor")).apply("lt", 1e-3)
-    if not g.computed(is_whole):
-        raise UnsupportedError(message)
-    g.expect(is_whole, message)
+    g.require((size - size.apply("floor")).apply("lt", 1e-3), message)
 
 
 @converts("Resize", "Upsample")
@@ -199,7 +222,9 @@ def resize(g: FoldingBuilder, node: Node, x: Value, *given: Value | None) -> Val
     roi, scales, sizes = (own if own and own.hints != [0] else None for own in padded(given, 3))
     is_nearest = node.get("mode", "nearest") == "nearest"
     if not is_nearest and not x.dtype.is_floating_point:
-        raise UnsupportedError("Dragonet blends only floats; cast its input")
+        raise UnsupportedError(
+            "runtimes disagree on how to round blended integers; cast its input, or quantize in the QDQ format"
+        )
     axes = _axes(g, node, x, roi, scales, sizes)
     if axes and (result := _native(g, node, x, axes)):
         return result

@@ -26,7 +26,15 @@ def _halved(node: Node, totals: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
     return (less, more) if node.get("auto_pad", "") == "SAME_UPPER" else (more, less)
 
 
-def _window(node: Node, x: Value, kernel: Sequence[Dim], transposed: bool = False) -> dict[str, list[Dim]]:
+def _expect_covered(g: FoldingBuilder, total: Dim, least: int) -> None:
+    """Where SAME padding comes out negative, ONNX Runtime shifts or crops the windows, and TensorFlow does not."""
+    message = f"runtimes disagree on SAME padding where a stride outruns the window, as in {g.module}; give it pads"
+    g.require(g.tensor(total, torch.int64).apply("ge", least), message)
+
+
+def _window(
+    g: FoldingBuilder, node: Node, x: Value, kernel: Sequence[Dim], transposed: bool = False
+) -> dict[str, list[Dim]]:
     axes, mode = x.rank - 2, node.get("auto_pad", "NOTSET")
     strides, dilations = _per_axis(node, "strides", axes, 1), _per_axis(node, "dilations", axes, 1)
     pads = [0] * (2 * axes) if mode == "VALID" else _per_axis(node, "pads", 2 * axes, 0)
@@ -39,12 +47,20 @@ def _window(node: Node, x: Value, kernel: Sequence[Dim], transposed: bool = Fals
         if mode.startswith("SAME") or node.get("output_shape", None):
             whole = [(size - 1) * stride + extent for size, stride, extent in rows]
             totals = [full + extra - size for full, extra, size in zip(whole, extras, wanted[-axes:], strict=True)]
+            for (_, stride, extent), extra in zip(rows, extras, strict=True):
+                if not node.get("output_shape", None):
+                    _expect_covered(g, extent + extra - stride, 0)
             before, _ = _halved(node, [larger(total, 0) for total in totals])
             after = [total - front for total, front in zip(totals, before, strict=True)]
         after = [amount - extra for amount, extra in zip(after, extras, strict=True)]
     elif mode.startswith("SAME"):
-        totals = [larger((divide_up(size, stride) - 1) * stride + extent - size, 0) for size, stride, extent in rows]
-        before, after = _halved(node, totals)
+        totals = [(divide_up(size, stride) - 1) * stride + extent - size for size, stride, extent in rows]
+        # Down to this total, ONNX Runtime's first window still starts at the first element.
+        least = (-1 if mode == "SAME_UPPER" else -2) - ("Conv" in node.op)
+        for total, (_, stride, extent) in zip(totals, rows, strict=True):
+            if not g.sizes.is_nonnegative(extent - stride - least):
+                _expect_covered(g, total, least)
+        before, after = _halved(node, [larger(total, 0) for total in totals])
     return {"stride": strides, "dilation": dilations, "pad_before": before, "pad_after": after}
 
 
@@ -60,7 +76,7 @@ def _slide(op: str, x: Value, window: dict[str, list[Dim]], *parameters: Value, 
 def conv(
     g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value | None = None, residual: Value | None = None
 ) -> Value:
-    weight, window = symmetric(g, weight, 0), _window(node, x, weight.shape[2:])
+    weight, window = symmetric(g, weight, 0), _window(g, node, x, weight.shape[2:])
     if any(isinstance(amount, Size) for amount in (*window["pad_before"], *window["pad_after"])):
         # A convolution with fixed attributes has its weights packed ahead of time.
         x = x.apply("pad", before=[0, 0, *window["pad_before"]], after=[0, 0, *window["pad_after"]])
@@ -77,33 +93,35 @@ def conv(
 def conv_transpose(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
     groups = node.get("group", 1)
     weight = symmetric(g, weight, 1) if groups == 1 else weight
-    weight, window = aten.by_output_channel(weight, groups), _window(node, x, weight.shape[2:], transposed=True)
+    weight, window = aten.by_output_channel(weight, groups), _window(g, node, x, weight.shape[2:], transposed=True)
     return _slide("conv_transpose", x, window, weight, bias or g.full(weight.shape[:1], 0, x.dtype), groups=groups)
 
 
-def _pool(op: str, node: Node, x: Value, **attributes: Any) -> Value:
-    kernel = node.get("kernel_shape")
+def _pool(g: FoldingBuilder, op: str, node: Node, x: Value, **attributes: Any) -> Value:
+    kernel, is_same = node.get("kernel_shape"), node.get("auto_pad", "").startswith("SAME")
+    if is_same and any(size > 1 and gap > 1 for size, gap in zip(kernel, node.get("dilations", []), strict=False)):
+        raise UnsupportedError("runtimes disagree on SAME padding for a dilated pool; give it pads")
     # With automatic padding, the formulas for both modes give the same size.
-    ceil_mode = bool(node.get("ceil_mode", 0)) and not node.get("auto_pad", "").startswith("SAME")
-    return _slide(op, x, {**_window(node, x, kernel), "kernel": kernel}, ceil_mode=ceil_mode, **attributes)
+    ceil_mode = bool(node.get("ceil_mode", 0)) and not is_same
+    return _slide(op, x, {**_window(g, node, x, kernel), "kernel": kernel}, ceil_mode=ceil_mode, **attributes)
 
 
 @converts("MaxPool")
 def max_pool(g: FoldingBuilder, node: Node, x: Value) -> list[Value]:
     if not node.gives(1):
-        return [_pool("max_pool", node, x)]
-    places, sizes = _pool("argmax_pool", node, x), x.shape[2:]
+        return [_pool(g, "max_pool", node, x)]
+    places, sizes = _pool(g, "argmax_pool", node, x), x.shape[2:]
     if node.get("storage_order", 0):
         places = (
             g.iota(product(sizes)).reshape(*sizes[::-1]).permute(*range(len(sizes))[::-1]).flatten().take(0, places)
         )
     planes = g.iota(product(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(sizes))
-    return [_pool("max_pool", node, x), places + planes * product(sizes)]
+    return [_pool(g, "max_pool", node, x), places + planes * product(sizes)]
 
 
 @converts("AveragePool")
 def average_pool(g: FoldingBuilder, node: Node, x: Value) -> Value:
-    return _pool("avg_pool", node, x, count_padding=bool(node.get("count_include_pad", 0)))
+    return _pool(g, "avg_pool", node, x, count_padding=bool(node.get("count_include_pad", 0)))
 
 
 @converts("LpPool", "GlobalLpPool")
@@ -111,7 +129,9 @@ def norm_pool(g: FoldingBuilder, node: Node, x: Value) -> Value:
     order = node.get("p", 2)
     powers = x.apply("abs").apply("pow", order)
     total = (
-        _pool("avg_pool", node, powers, divisor=1) if node.op == "LpPool" else powers.reduce("sum", *range(2, x.rank))
+        _pool(g, "avg_pool", node, powers, divisor=1)
+        if node.op == "LpPool"
+        else powers.reduce("sum", *range(2, x.rank))
     )
     return total.apply("pow", 1 / order)
 
@@ -126,7 +146,7 @@ def global_pool(g: FoldingBuilder, node: Node, x: Value) -> Value:
 @converts("MaxUnpool")
 def max_unpool(g: FoldingBuilder, node: Node, x: Value, places: Value, wanted: Value | None = None) -> Value:
     kernel = node.get("kernel_shape")
-    window = _window(node, x, kernel)
+    window = _window(g, node, x, kernel)
     rows = zip(x.shape[2:], kernel, window["stride"], window["pad_before"], window["pad_after"], strict=True)
     shape = [*x.shape[:2], *((size - 1) * stride + own - front - back for size, own, stride, front, back in rows)]
     if wanted:
@@ -142,7 +162,7 @@ def columns_to_image(g: FoldingBuilder, node: Node, x: Value, image: Value, bloc
     """A transposed convolution that puts each of a block's channels at its own place."""
     kernel, sizes = g.pinned(block, "the block's shape"), g.dims(image, nonnegative=True)
     axes, taps = len(kernel), math.prod(kernel)
-    window = _window(node, x.reshape(*[1] * (axes - 1), *x.shape), kernel)
+    window = _window(g, node, x.reshape(*[1] * (axes - 1), *x.shape), kernel)
     counts = []
     for axis, size in enumerate(sizes):
         room = (
