@@ -17,9 +17,8 @@ import transformers
 import embedding_models as made
 from devices import ROOT, SAVED, built, output_of
 from dragonet import AccuracyWarning, Error, embedding
-from dragonet.frontends.transformers.files import Files
+from dragonet.cli.checkpoints import task_of
 from dragonet.tasks.embedding import compiler
-from dragonet.tasks.embedding.layout import is_embedding_model
 from embedding_models import TEXTS
 from pages import blocks, run_commands, run_python
 from support import NPU
@@ -97,15 +96,16 @@ def test_published_models_in_int8(name):
 
 
 def test_the_kind_of_a_checkpoint_shows_in_its_files(embedder, tmp_path):
-    def judged(architecture, **tokenizer):
+    def judged(architecture):
         made.write_json(tmp_path / "config.json", {"architectures": [architecture]})
-        made.write_json(tmp_path / "tokenizer_config.json", tokenizer)
-        return is_embedding_model(Files(tmp_path))
+        return task_of(str(tmp_path))
 
-    assert is_embedding_model(Files(embedder.parent))
-    assert judged("RobertaForMaskedLM") and judged("BertModel", mask_token="[MASK]")
-    others = ["GPT2LMHeadModel", "LlamaForCausalLM", "BertForSequenceClassification"]
-    assert not judged("ViTModel") and not any(judged(name, mask_token="[MASK]") for name in others)
+    assert task_of(str(embedder.parent)) == "embedding"
+    assert {judged(name) for name in ["RobertaForMaskedLM", "BertModel", "RoFormerModel"]} == {"embedding"}
+    assert {judged(name) for name in ["GPT2LMHeadModel", "LlamaModel", "BertLMHeadModel"]} == {"llm"}
+    for name in ["ViTModel", "BertForSequenceClassification"]:
+        with pytest.raises(Error, match=f"is a {name}, and the command knows only"):
+            judged(name)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from .._core import Error
 from ..frontends.transformers.files import ADAPTER_CONFIG, Files
 from ..quiet import quietly
 from ..runtime.program import Program
-from ..tasks.embedding.layout import is_embedding_model
+from ..tasks.embedding.layout import is_sentence_transformer
 from ..text_files import read_text
 from .shared import adapter_sources, model_options, names_hub_model, refuse_options
 
@@ -39,7 +39,7 @@ def task_of(checkpoint: str) -> Task:
     if checkpoint.lower().endswith(".gguf") and not Path(checkpoint).is_dir():
         return "llm"
     files = Files(checkpoint)
-    if is_embedding_model(files):
+    if is_sentence_transformer(files):
         return "embedding"
     adapter = files.read_json(ADAPTER_CONFIG)
     # These import torch, which the other commands must not.
@@ -50,6 +50,8 @@ def task_of(checkpoint: str) -> Task:
         config = files.read_json("config.json")
         if is_speech_model(config):
             return "speech"
+        if other_kinds.is_text_encoder(config):
+            return "embedding"
         lines = None if adapter else other_kinds.lines_that_compile(checkpoint, config)
     if lines is None:
         return "llm"

@@ -1,5 +1,6 @@
 """Writes the Python that compiles a checkpoint for which Dragonet has no ready-made task."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,16 +49,31 @@ def _text_limit(config: Mapping[str, Any]) -> int:
     return positions if isinstance(positions, int) else _TEXT_TOKENS
 
 
-def lines_that_compile(name: str, config: Mapping[str, Any]) -> list[str] | None:
-    """None for a language model, and for a class that `transformers` lacks, which the loader then reports."""
+def _model_class(config: Mapping[str, Any]) -> Any:
+    """None for a class that `transformers` lacks."""
     architectures = config.get("architectures")
     named = architectures[0] if isinstance(architectures, list) and architectures else ""
-    model_class = getattr(transformers, str(named), None)
-    is_model = isinstance(model_class, type) and issubclass(model_class, transformers.PreTrainedModel)
-    if not is_model or _is_language_model(model_class):
+    found = getattr(transformers, str(named), None)
+    return found if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel) else None
+
+
+def is_text_encoder(config: Mapping[str, Any]) -> bool:
+    """Whether it reads a text in both directions, and has no head but the one that it was pretrained with."""
+    model_class = _model_class(config)
+    if not model_class or config.get("is_encoder_decoder") or config.get("is_decoder"):
+        return False
+    has_other_head = bool(re.search(r"For(?!MaskedLM|PreTraining)[A-Z]", model_class.__name__))
+    is_masked = model_class.config_class in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    return is_masked and not has_other_head and not model_class.can_generate()
+
+
+def lines_that_compile(name: str, config: Mapping[str, Any]) -> list[str] | None:
+    """None for a language model, and for a class that `transformers` lacks, which the loader then reports."""
+    model_class = _model_class(config)
+    if not model_class or _is_language_model(model_class):
         return None
     example = _example(name, model_class, config)
     return [
-        f"model = transformers.{named}.from_pretrained({name!r}).eval()",
+        f"model = transformers.{model_class.__name__}.from_pretrained({name!r}).eval()",
         f"dragonet.compile(model, (), {example}, target='SM8650').save('model.dgn')",
     ]

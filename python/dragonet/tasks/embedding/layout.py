@@ -51,24 +51,9 @@ class Layout:
     truncated_width: int | None = None
 
 
-def is_embedding_model(files: Files) -> bool:
-    """Whether it was saved by sentence-transformers, or is a text encoder with no head for another task."""
-    if files.find(_MODULES):
-        return bool(_library_kind(files) == "SentenceTransformer")
-    config = files.read_json("config.json")
-    architecture = str((config.get("architectures") or [""])[0])
-    if config.get("is_encoder_decoder") or config.get("is_decoder") or architecture.endswith("HeadModel"):
-        return False
-    if architecture.endswith("ForMaskedLM"):
-        return True
-    # Of the models with no head, only text encoders have a token for masks.
-    return architecture.endswith(("Model", "ForPreTraining")) and any(
-        files.read_json(name).get("mask_token") for name in ("tokenizer_config.json", "special_tokens_map.json")
-    )
-
-
-def _library_kind(files: Files) -> Any:
-    return files.read_json(_SETTINGS).get("model_type", "SentenceTransformer")
+def is_sentence_transformer(files: Files) -> bool:
+    kind = files.read_json(_SETTINGS).get("model_type", "SentenceTransformer")
+    return bool(files.find(_MODULES) and kind == "SentenceTransformer")
 
 
 def _modules(files: Files) -> list[Module]:
