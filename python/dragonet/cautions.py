@@ -64,7 +64,8 @@ def _describe_plan(
             f"on {inputs}, so its results are largely noise. The worst roundings are:\n  "
             + "\n  ".join(accuracy["worst"])
             + "\nPass min_sqnr=25 to have the fewest layers raised in precision, "
-            "or use precision='w8a16' or precision_overrides."
+            "or use precision='w8a16' or precision_overrides. "
+            "For a model that came quantized, compile its float original."
         )
     if accuracy["calls"] and not any(
         own["accuracy"]["held_out"] for own in variant["plans"] if own["method"] == plan["method"]

@@ -154,7 +154,7 @@ class VariantCompiler {
       for (int i = 0; i < std::ssize(before.placement[m].accelerated); ++i) {
         if (!before.placement[m].accelerated[i] || decisions_.placement[m].accelerated[i]) continue;
         changed |= quantizer_.measures();
-        if (!quantizer_.raise(m, i, decisions_.precision)) continue;
+        if (!quantizer_.raise(m, i, decisions_.placement[m].reasons[i], decisions_.precision)) continue;
         log_line(cat("Raising the precision of ", describe(model_.methods[m].graph.nodes[i]), ": ",
                      decisions_.placement[m].reasons[i]));
         decisions_.placement[m].restore(i);
@@ -166,7 +166,8 @@ class VariantCompiler {
   void leave_cpu_nodes_in_fp32() {
     for (int m = 0; m < method_count() && target_.accelerator; ++m) {
       for (int i = 0; i < std::ssize(decisions_.placement[m].accelerated); ++i) {
-        if (!decisions_.placement[m].accelerated[i]) quantizer_.leave_in_fp32(m, i, decisions_.precision);
+        if (!decisions_.placement[m].accelerated[i])
+          quantizer_.leave_in_fp32(m, i, decisions_.placement[m].reasons[i], decisions_.precision);
       }
     }
   }

@@ -232,6 +232,9 @@ def test_lower_precisions_are_close(family, target, precision, cache, least, tmp
     reference, processor = made.save_checkpoint(tmp_path, family)
     with warnings.catch_warnings():
         warnings.simplefilter("error", CompileWarning)
+        if (family, precision, cache) == ("gemma3", "w8a16", None):
+            # Qualcomm's library miscomputes this model's tiny normed heads, so the check moves them to the CPU.
+            warnings.filterwarnings("ignore", r"(?s)For SM8650, .*rms_norm[^\n]*(result was wrong|library crashed)")
         model = llm.compile(tmp_path, target=target, precision=precision, kv_cache=cache, context=160)
     assert model.program.target == target
     chat = [message("user", "Look at", photo(2), "now")]

@@ -287,17 +287,19 @@ Status Quantizer::improve_weights(const PrecisionChoices& choices) {
 std::string Quantizer::reason_for_fp32(int method, int node, const PrecisionChoices& choices) const {
   const int site = sites_->of(method, model_.methods[method].graph.nodes[node]);
   if (choices.by_site[site].activations != Activations::kSingle || target_.is_single()) return "";
+  if (const auto found = choices.reasons_to_leave.find(site); found != choices.reasons_to_leave.end())
+    return found->second;
   return choices.pinned.contains(site) ? "precision_overrides keeps it in fp32" : "min_sqnr needs it in fp32";
 }
 
-bool Quantizer::raise(int method, int node, PrecisionChoices& choices) const {
+bool Quantizer::raise(int method, int node, const std::string& reason, PrecisionChoices& choices) const {
   const Node& own = model_.methods[method].graph.nodes[node];
   const int site = sites_->of(method, own);
   Precision& precision = choices.by_site[site];
   if (!measures() || planners_[method].is_on_cpu(own)) return false;
   const bool follows = planners_[method].flow().follows[node];
   if (!own.quantization || own.op.as<ops::FakeQuantize>() != nullptr || precision.activations == Activations::kSingle) {
-    leave_in_fp32(method, node, choices);
+    leave_in_fp32(method, node, reason, choices);
     return false;
   }
   if (is_given_ || follows) {
@@ -312,9 +314,11 @@ bool Quantizer::raise(int method, int node, PrecisionChoices& choices) const {
   return target_.has_half || (precision.is_integer() && !choices.barred.contains(site));
 }
 
-void Quantizer::leave_in_fp32(int method, int node, PrecisionChoices& choices) const {
-  if (measures() && !planners_[method].is_on_cpu(model_.methods[method].graph.nodes[node]))
-    choices.by_site[planners_[method].site(node)] = {Activations::kSingle};
+void Quantizer::leave_in_fp32(int method, int node, const std::string& reason, PrecisionChoices& choices) const {
+  if (!measures() || planners_[method].is_on_cpu(model_.methods[method].graph.nodes[node])) return;
+  const int site = planners_[method].site(node);
+  choices.by_site[site] = {Activations::kSingle};
+  if (!reason.empty()) choices.reasons_to_leave.emplace(site, reason);
 }
 
 Result<Roundings> Quantizer::roundings(int method, const PrecisionChoices& choices) const {
@@ -376,7 +380,7 @@ Result<bool> Quantizer::allow_for(int method, const schema::Check& check, Precis
     const auto form = planners_[method].form(node, choices.by_site[site]);
     const bool can_rise = target_.has_half || choices.by_site[site].activations == Activations::kInt8;
     if (!planned[node].integers || !form || !form->approximates || !can_rise || choices.pinned.contains(site)) continue;
-    raised |= raise(method, node, choices);
+    raised |= raise(method, node, "", choices);
   }
   if (!raised) choices.surcharges[method] = std::max(findings_[method].shortfall, choices.surcharges[method] + 1);
   return true;

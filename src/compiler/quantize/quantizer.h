@@ -20,8 +20,8 @@ class Quantizer {
   // Why a node must be in fp32 though the target is an accelerator; or an empty string.
   std::string reason_for_fp32(int method, int node, const PrecisionChoices& choices) const;
   // After the accelerator refused a node or got it wrong. Returns false if there is no other precision to try there.
-  bool raise(int method, int node, PrecisionChoices& choices) const;
-  void leave_in_fp32(int method, int node, PrecisionChoices& choices) const;
+  bool raise(int method, int node, const std::string& reason, PrecisionChoices& choices) const;
+  void leave_in_fp32(int method, int node, const std::string& reason, PrecisionChoices& choices) const;
   // Raises precisions until min_sqnr holds, and returns whether it changed any.
   Result<bool> reach_min_sqnr(PrecisionChoices& choices);
   // Takes in how far a real run fell short of its simulation. Returns whether min_sqnr now needs another round.
