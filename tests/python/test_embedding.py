@@ -16,7 +16,7 @@ import transformers
 
 import embedding_models as made
 from devices import ROOT, SAVED, built, output_of
-from dragonet import AccuracyWarning, Error, embedding
+from dragonet import AccuracyWarning, CompileWarning, Error, embedding
 from dragonet.frontends.transformers.files import Files
 from dragonet.tasks.embedding import compiler
 from dragonet.tasks.embedding.layout import is_embedding_model
@@ -92,8 +92,33 @@ def test_a_plain_model_gets_what_sentence_transformers_gives_it(family, target, 
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", [MINILM, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"])
 def test_published_models_in_int8(name):
-    vectors = embedding.compile(name, precision="int8").embed(REAL_TEXTS)
-    assert made.cosines(vectors, made.reference(name).encode(REAL_TEXTS)).min() >= 0.995
+    model = embedding.compile(name, precision="int8")
+    assert made.cosines(model.embed(REAL_TEXTS), made.reference(name).encode(REAL_TEXTS)).min() >= 0.995
+    assert "int8" in {own.precision for own in model.program.placement}
+
+
+@pytest.mark.sweep
+def test_a_published_model_that_magnifies_rounding():
+    name, texts = "sentence-transformers/all-mpnet-base-v2", ["", "word " * 375, "dog " * 600, "very good " * 100]
+    with pytest.warns(CompileWarning, match="magnifies rounding"):
+        model = embedding.compile(name, precision="int8")
+    assert made.cosines(model.embed(texts), made.reference(name).encode(texts)).min() >= 0.995
+
+
+@pytest.mark.parametrize(
+    ("target", "precision"), [("cpu", "int8"), pytest.param(NPU, "w8a16", marks=pytest.mark.sweep)]
+)
+def test_a_model_that_8_bit_weights_would_make_wrong_gets_fp16(target, precision, tmp_path):
+    folder = made.save_encoder(tmp_path, "bert")
+    bert = transformers.AutoModel.from_pretrained(folder).requires_grad_(False)
+    layer = bert.encoder.layer[0]
+    # One unit is always zero, and its large weights leave the others no codes.
+    layer.intermediate.dense.weight[0], layer.output.dense.weight[:, 0] = 0, 100
+    bert.save_pretrained(folder)
+    with pytest.warns(CompileWarning, match="magnifies rounding.*min_sqnr=26"):
+        model = embedding.compile(folder, target=target, precision=precision)
+    assert [own["precision"] for own in model.program._description["variants"]] == ["fp16"]
+    assert made.cosines(model.embed(TEXTS), made.reference(folder).encode(TEXTS)).min() >= 0.995
 
 
 def test_the_kind_of_a_checkpoint_shows_in_its_files(embedder, tmp_path):

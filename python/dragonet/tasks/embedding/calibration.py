@@ -17,8 +17,8 @@ PROBES = (
     " Na\u00efve CAF\u00c9 prices rose 4% \U0001f409\n",
     "\u4f60\u597d\uff0c\u4e16\u754c\u3002 \u041f\u0440\u0438\u0432\u0435\u0442, \u043c\u0438\u0440! Gr\u00fc\u00dfe.",
 )
-# Its tokens all have the same rounding errors, so pooling does not average those out.
-REPEATED = "the " * 512
+# The tokens of such a text all have the same rounding errors, so pooling does not average those out.
+REPEATED = tuple(f"{word} " * 512 for word in ("the", "word", "no", "0"))
 
 
 def cosine(a: npt.NDArray[Any], b: npt.NDArray[Any]) -> float:

@@ -1,6 +1,7 @@
 """`dragonet.embedding.compile`: a text encoder through the ordinary compiler, with its tokenizer and pooling."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -20,8 +21,27 @@ from .model import Embedder
 LEAST_COSINE = 0.995
 # That cosine is 20 dB. The compiler measures all texts together, and the worst of them is some decibels lower.
 _DEFAULT_DECIBELS = 26
+# Plain 8-bit weights that leave less than this are beyond what fitting them, or raising a few layers, can mend.
+_LEAST_ROUNDED_COSINE = 0.98
 # A model with more weights is too slow on the emulator to be worth a second copy of them.
 _MOST_EMULATED_BYTES = 256 << 20
+
+
+class _MagnifiesRoundingError(Exception):
+    """Stops a compile in integers. Its arguments are a cosine and its text."""
+
+
+def _is_integer(precision: object) -> bool:
+    return str(precision).lower() not in ("fp32", "fp16", "hybrid")
+
+
+def _in_floats(targets: Mapping[str, str]) -> dict[str, str]:
+    """An accelerator gets its default precision, which is still in integers if it has no fp16."""
+    defaults = {name: "fp16" if name == "cpu" else resolve_targets(name, None)[0][1] for name in targets}
+    return {
+        name: defaults[name] if _is_integer(own) and not _is_integer(defaults[name]) else own
+        for name, own in targets.items()
+    }
 
 
 def _texts(calibration: Texts | None) -> list[str] | None:
@@ -91,6 +111,7 @@ def compile(
         lengths: The numbers of tokens that an accelerator has graphs for; by default 32, 128, 512 and the greatest.
         calibration: A list of texts, or a file with one on each line, for integers. By default, Dragonet's own.
         min_sqnr: In integers, layers rise in precision until the vectors reach so many decibels; by default 26.
+            Unless this is given, a model that 8-bit weights would make wrong is compiled in fp16, with a warning.
         check: Holds the tokens, the pooling and the graphs against `transformers`.
         share_weights: True leaves out the copy of the weights that only the emulator needs, which halves the file.
 
@@ -103,18 +124,24 @@ def compile(
         npu_options["emulated_bytes"] = _MOST_EMULATED_BYTES
     targets = dict(resolve_targets(target, precision))
     overridden = precision_overrides.values() if isinstance(precision_overrides, Mapping) else []
-    has_integers = any(str(own).lower() not in ("fp32", "fp16", "hybrid") for own in [*targets.values(), *overridden])
+    has_integers = any(map(_is_integer, [*targets.values(), *overridden]))
     most = None if max_tokens is None else whole_number(max_tokens, "max_tokens")
     wanted = most, _lengths(lengths, set(targets) != {"cpu"}), has_integers, _texts(calibration), bool(check)
+    chooses_accuracy = min_sqnr is None and has_integers
+    floats = _in_floats(targets)
+    may_take_floats = chooses_accuracy and floats != targets
     files = Files(checkpoint)
     # This imports torch, which loading a program must not.
     with quietly():
         from .source import Conversion, Wishes
+    wishes = Wishes(*wanted)
     expected: dict[str, Any] = {}
 
     def build(occasion: Occasion) -> Source:
         occasion.report("Reading", 0)
-        conversion = Conversion(files, Wishes(*wanted))
+        conversion = Conversion(files, wishes)
+        if may_take_floats and (worst := conversion.worst_with_rounded_weights())[0] < _LEAST_ROUNDED_COSINE:
+            raise _MagnifiesRoundingError(*worst)
         expected.update(conversion.expected)
         return conversion.source(occasion)
 
@@ -132,8 +159,20 @@ def compile(
             npu_options=npu_options,
         )
 
-    chooses_accuracy = min_sqnr is None and has_integers
-    program = attempt(_DEFAULT_DECIBELS if chooses_accuracy else min_sqnr)
+    program = None
+    try:
+        program = attempt(_DEFAULT_DECIBELS if chooses_accuracy else min_sqnr)
+    except _MagnifiesRoundingError as error:
+        least, text = error.args
+        warn(
+            f"This model magnifies rounding errors: with 8-bit weights, a text that starts {text[:20]!r} gets a cosine "
+            f"of only {least:.3f}. So it is compiled in fp16; pass min_sqnr={_DEFAULT_DECIBELS} to keep the integers."
+        )
+    if program is None:
+        precision, may_take_floats = floats, False
+        chooses_accuracy = any(map(_is_integer, [*floats.values(), *overridden]))
+        wishes = dataclasses.replace(wishes, calibrates=chooses_accuracy)
+        program = attempt(_DEFAULT_DECIBELS if chooses_accuracy else None)
     least, text = _worst_on_cpu(program, expected)
     if chooses_accuracy and least < LEAST_COSINE and (decibels := _decibels_to_mend(program, least)):
         # If that is out of reach, the first result stands, with a warning.

@@ -1,13 +1,24 @@
 """The vectors that `transformers` gives, with its own tokenizer and no padding, to hold the compiled model against."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
+from torch.overrides import TorchFunctionMode
 
 from .encoder import Encoder
+
+
+class RoundedWeights(TorchFunctionMode):
+    """Within this, each linear has its weight rounded to 8 bits, with a scale for each row. The model is unchanged."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.linear and len(args) > 1:
+            scales = (args[1].abs().amax(-1, keepdim=True) / 127).clamp(min=torch.finfo(torch.float32).tiny)
+            args = (args[0], (args[1] / scales).round_().mul_(scales), *args[2:])
+        return func(*args, **(kwargs or {}))
 
 
 def _pooled(hidden: torch.Tensor, first: int, pooling: str) -> torch.Tensor:

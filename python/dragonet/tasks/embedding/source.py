@@ -25,7 +25,7 @@ from .calibration import PROBES, REPEATED, calibration_texts, cosine, long_text
 from .encoder import Encoder, Normalize
 from .layout import Layout, read_layout
 from .model import TASK
-from .reference import reference_vectors
+from .reference import RoundedWeights, reference_vectors
 
 _SHORT_LENGTHS = (32, 128, 512)
 # Attention grows with the square of the length, so an accelerator gets a longer graph only if that is asked for.
@@ -102,8 +102,9 @@ class Conversion:
         self.task["width"] = min(layout.truncated_width or width, width)
         self.expected: dict[str, npt.NDArray[np.float32]] = {}
         if wishes.checks:
+            texts = [*PROBES, long_text(), *(REPEATED if wishes.calibrates else REPEATED[:1])]
             with TORCH_LOCK, quietly():
-                self.expected = reference_vectors(self._encoder, tokenizer, self.task, [*PROBES, long_text(), REPEATED])
+                self.expected = reference_vectors(self._encoder, tokenizer, self.task, texts)
             self._expect_faithful()
 
     @staticmethod
@@ -132,6 +133,16 @@ class Conversion:
                     f"with Dragonet's tokens and padding, {self._name} gives a vector for {text[:40]!r} whose cosine "
                     f"with that of transformers is {found:.5f}; it needs inputs beside its tokens and their mask"
                 )
+
+    def worst_with_rounded_weights(self) -> tuple[float, str]:
+        """The least cosine that 8-bit weights alone leave a repetitive text, and that text."""
+        found = []
+        for text in REPEATED:
+            call = self._call(text)
+            exact = self.expected[text] if text in self.expected else self._eager(call)
+            with RoundedWeights():
+                found.append((cosine(self._eager(call), exact), text))
+        return min(found)
 
     def _example(self, length: int, rows: int = 1) -> _Call:
         """The first row is padded, so that tracing meets a mask that hides something."""
