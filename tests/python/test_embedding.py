@@ -98,6 +98,13 @@ def test_published_models_in_int8(name):
 
 
 @pytest.mark.sweep
+def test_weights_are_fitted_to_repetition_too():
+    name, texts = "sentence-transformers/all-MiniLM-L12-v2", ["dog " * 60, "dog " * 100]
+    vectors = embedding.compile(name, precision="int8").embed(texts)
+    assert made.cosines(vectors, made.reference(name).encode(texts)).min() >= 0.995
+
+
+@pytest.mark.sweep
 def test_a_published_model_that_magnifies_rounding():
     name, texts = "sentence-transformers/all-mpnet-base-v2", ["", "word " * 375, "dog " * 600, "very good " * 100]
     with pytest.warns(CompileWarning, match="magnifies rounding"):

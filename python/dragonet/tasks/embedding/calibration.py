@@ -19,6 +19,9 @@ PROBES = (
 )
 # The tokens of such a text all have the same rounding errors, so pooling does not average those out.
 REPEATED = tuple(f"{word} " * 512 for word in ("the", "word", "no", "0"))
+# Repetition leads to activations that prose never has, and fitting the weights would move their errors to those.
+_REPEATED_WORDS = "and it hello table river green seven running thanks Paris why 1 - lol window apple"
+_REPETITIONS = (60, 120, 90, 250)
 
 
 def cosine(a: npt.NDArray[Any], b: npt.NDArray[Any]) -> float:
@@ -35,10 +38,11 @@ def long_text() -> str:
 
 
 def calibration_texts(given: Sequence[str] | None) -> list[str]:
-    """The empty text comes with the user's too, as its activations are unlike any other's."""
+    """The empty and the repetitive texts come with the user's too, as their activations are unlike any other's."""
+    unusual = ["", *(f"{word} " * count for word, count in zip(_REPEATED_WORDS.split(), itertools.cycle(_REPETITIONS)))]
     if given is not None:
-        return ["", *given[:: -(-len(given) // _MOST_TEXTS)]]
+        return [*unusual, *given[:: -(-len(given) // _MOST_TEXTS)]]
     short = _own_text("embedding", "calibration.txt").splitlines()
     passages = _own_text("llm", "calibration.txt").split("\n* * *\n")
     cut = [passage[:size] for passage, size in zip(passages, itertools.cycle(_PASSAGE_CHARACTERS))]
-    return ["", *short, *cut, " ".join(short * 2), " ".join(passages[:6])]
+    return [*unusual, *short, *cut, " ".join(short * 2), " ".join(passages[:6])]
