@@ -258,7 +258,8 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
   ++report_.new_tokens;
   report_.passes += needs_pass ? 1 : 0;
   pending_ += tokenizer().reply_bytes(token, text_->markers(finds_calls_));
-  if (std::exchange(drops_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
+  // A special token writes nothing, so the text begins with a later one.
+  if (!pending_.empty() && std::exchange(drops_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
   const std::string text = stops_.pass(take_characters(pending_, false), false);
   if (stops_.has_found()) {
     is_replying_ = false;

@@ -1,6 +1,7 @@
 """Models with an encoder and a decoder, held against `transformers`."""
 
 import functools
+import re
 import warnings
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 import transformers as hf
 
 import language_models as made
+import tokenizer_kinds
 from dragonet import CompileWarning, Error, llm
 from pages import blocks, run_python
 from support import sqnr
@@ -157,6 +159,22 @@ def test_the_generation_config_is_followed(tmp_path):
         expected = true_reply(reference, tokens(10), num_beams=1, **options)
         assert "".join(model.generate(tokens(10), **options)) == expected
         assert (model.last_reply.stop_reason, model.last_reply.new_tokens) == ending
+
+
+def test_a_reply_that_opens_with_a_special_token_has_no_leading_space(tmp_path):
+    tokenizer = tokenizer_kinds.tokenizer("unigram t5")
+    word = next(token for token in range(512) if re.fullmatch("\u2581[a-z]+", tokenizer.id_to_token(token)))
+    special = next(token for token, own in tokenizer.get_added_tokens_decoder().items() if own.special and token != 2)
+
+    def favour_the_word(model):
+        model.final_logits_bias[0, word] = 9
+
+    reference = save_checkpoint(tmp_path, "bart", favour_the_word, forced_bos_token_id=special)
+    hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(tmp_path)
+    model = llm.compile(tmp_path, context=8, check=False)
+    ids = reference.generate(torch.tensor([tokens(5)]), max_new_tokens=4)[0, 1:-1].tolist()
+    assert ids == [special, word, word]
+    assert "".join(model.generate(tokens(5), max_new_tokens=4)) == tokenizer.decode(ids)
 
 
 def test_the_page_and_the_commands(dragonet, capfd):
