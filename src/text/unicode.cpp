@@ -92,7 +92,7 @@ int Composer::class_of(char32_t character) const {
 void Composer::decompose(char32_t character, int depth, std::u32string& parts) const {
   if (const char32_t index = character - kSyllables; index < 19 * 21 * 28) {
     parts += {0x1100 + index / (21 * 28), 0x1161 + index / 28 % 21};
-    if (index % 28 != 0) parts += 0x11a7 + index % 28;
+    if (index % 28 != 0) parts.push_back(0x11a7 + index % 28);
     return;
   }
   const auto found = character < 0x80 ? parts_.end() : parts_.find(character);

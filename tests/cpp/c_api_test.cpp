@@ -206,7 +206,7 @@ TEST(CApiLlm, SavesAConversationAndTellsThoughtsFromTheAnswer) {
   LanguageModel talk = LanguageModel(Program(TEST_FILES "v1/llama.dgn")).conversation();
   std::array<std::string, 4> parts;
   const auto keep = [&](dragonet_piece_kind kind, std::string_view piece) { return parts.at(kind) += piece, true; };
-  talk.chat(chat, R"({"regex": "<think>a</think>b", "when_full": "drop_oldest"})", keep);
+  talk.chat(chat, R"({"regex": "<think>a</think>b", "when_full": "drop_oldest", "temperature": 0})", keep);
   EXPECT_EQ(parts, (std::array<std::string, 4>{"b", "a", "", "<think></think>"}));
   EXPECT_NE(talk.last_reply().find(R"("answer": "b", "thoughts": "a", "tool_calls": [])"), std::string::npos);
   talk.save(path);

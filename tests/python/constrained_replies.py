@@ -107,6 +107,7 @@ class Vocabulary:
                 "pieces": names,
                 "bytes": [self.ids.get(bytes([byte]), -1) for byte in range(256)],
                 "added": [{"id": token, "special": True} for token in (self.stop, self.call)],
+                "from_characters": self.drops_space,
                 "leading_space": "each" if self.drops_space else "none",
             }
         )

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import dragonet
+import language_models
 from devices import SAVED, built, output_of
 from dragonet import Error, _core
 from support import Net, assert_agrees, capped
@@ -104,6 +105,7 @@ def test_a_prompt_that_is_too_long():
 
 def test_a_context_that_is_too_long(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "llama", "max_position_embeddings": 1000000000}')
+    language_models.tokenizer("qwen").save(str(tmp_path / "tokenizer.json"))
     with pytest.raises(Error, match="from 2 to 1048576"):
         dragonet.llm.compile(tmp_path, context=10**9)
 
