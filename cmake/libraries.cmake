@@ -26,8 +26,9 @@ function(dragonet_library name)
 endfunction()
 
 # Adds the CPU's inner loops in the files that `pattern` matches to `library`, compiled for one instruction set.
-function(dragonet_add_isa library isa pattern)
-  file(GLOB loops CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/${pattern})
+function(dragonet_add_isa library isa patterns)
+  list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/)
+  file(GLOB loops CONFIGURE_DEPENDS ${patterns})
   string(TOUPPER ${isa} upper)
   add_library(dragonet_${isa} OBJECT ${loops})
   target_include_directories(dragonet_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -65,6 +65,7 @@ DGN_INLINE __mmask16 first_bits(int64_t count) { return static_cast<__mmask16>((
 DGN_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 DGN_INLINE Vec at_least(Vec v, Vec low) { return low > v ? low : v; }
 DGN_INLINE Vec at_most(Vec v, Vec high) { return high < v ? high : v; }
+DGN_INLINE Vec sqrt(Vec v) { return _mm512_maskz_sqrt_ps(first_bits(kLanes), v); }
 DGN_INLINE Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
 DGN_INLINE Vec load_first(const float* from, int64_t count) { return _mm512_maskz_loadu_ps(first_bits(count), from); }
 
@@ -157,10 +158,14 @@ DGN_INLINE Ints is_nan(Vec v) { return v != v; }  // NOLINT(misc-redundant-expre
 DGN_INLINE Vec max(Vec a, Vec b) { return from_bits(bits(at_least(a, b)) | is_nan(b)); }
 DGN_INLINE Vec min(Vec a, Vec b) { return from_bits(bits(at_most(a, b)) | is_nan(b)); }
 
-#if !defined(DGN_ISA_AVX512)
 // Leaves in every lane all of them, combined by halves.
 DGN_INLINE Vec across_lanes(Vec v, auto combine) {
-#if defined(DGN_ISA_AVX2)
+#if defined(DGN_ISA_AVX512)
+  v = combine(v, __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7));
+  v = combine(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11));
+  v = combine(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13));
+  return combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14));
+#elif defined(DGN_ISA_AVX2)
   v = combine(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
   v = combine(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5));
   return combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6));
@@ -169,7 +174,6 @@ DGN_INLINE Vec across_lanes(Vec v, auto combine) {
   return combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2));
 #endif
 }
-#endif
 
 // Leaves the rounded number of steps, plus kRounder. A NaN takes the lower bound.
 DGN_INLINE Vec shifted_steps(Vec x, const Grid& grid) {

@@ -17,7 +17,10 @@ extern const Isa kIsa;
 }
 namespace avx512 {
 void gemm(const Gemm& gemm);
-}
+float softmax(const float* in, float* out, int64_t count, bool logarithm);
+void normalize(const NormRow& row);
+Exponentials exponentiate(float* numbers, int64_t count, float scale);
+}  // namespace avx512
 namespace vnni {
 extern const IntegerLoops kIntegerLoops;
 void block_gemm(const BlockGemm& gemm);
@@ -56,9 +59,11 @@ std::vector<Isa> slowest_first() {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return all;
   all.push_back(avx2::kIsa);
   if (!__builtin_cpu_supports("avx512f")) return all;
-  // Only products gain from the wider vectors; the other loops wait on memory.
   Isa& wide = extend("avx512");
   wide.gemm = avx512::gemm;
+  wide.softmax = avx512::softmax;
+  wide.normalize = avx512::normalize;
+  wide.exponentiate = avx512::exponentiate;
   if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw")) return all;
   wide.integers = if_built({"integer_conv", "integer_linear"}, &vnni::kIntegerLoops);
   wide.block_gemm = if_built({"block_linear", "routed_block_linear"}, vnni::block_gemm);
