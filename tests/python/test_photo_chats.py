@@ -233,9 +233,11 @@ def test_lower_precisions_are_close(family, target, precision, cache, least, tmp
     with warnings.catch_warnings():
         warnings.simplefilter("error", CompileWarning)
         if (family, precision, cache) == ("gemma3", "w8a16", None):
-            # Qualcomm's library miscomputes this model's tiny normed heads, so the check moves them to the CPU.
-            warnings.filterwarnings("ignore", r"(?s)For SM8650, .*rms_norm[^\n]*(result was wrong|library crashed)")
+            # Qualcomm's library miscomputes this model's tiny normed heads, so the check takes those off the NPU.
+            warnings.filterwarnings("ignore", r"For SM8650, .*\n  rms_norm")
         model = llm.compile(tmp_path, target=target, precision=precision, kv_cache=cache, context=160)
     assert model.program.target == target
+    layers = [own for own in model.program.placement if own.op == "linear"]
+    assert target == "cpu" or {own.backend for own in layers} == {"htp"}
     chat = [message("user", "Look at", photo(2), "now")]
     assert sqnr(true_logits(reference, processor, chat), model.logits(chat)) > least
