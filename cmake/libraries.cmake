@@ -25,7 +25,7 @@ function(dragonet_library name)
   endif()
 endfunction()
 
-# Adds the CPU's inner loops in the files that `pattern` matches to `library`, compiled for one instruction set.
+# Adds the CPU's inner loops in the files that `patterns` match to `library`, compiled for one instruction set.
 function(dragonet_add_isa library isa patterns)
   list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/)
   file(GLOB loops CONFIGURE_DEPENDS ${patterns})

@@ -233,7 +233,7 @@ def test_lower_precisions_are_close(family, target, precision, cache, least, tmp
     with warnings.catch_warnings():
         warnings.simplefilter("error", CompileWarning)
         if (family, precision, cache) == ("gemma3", "w8a16", None):
-            # Qualcomm's library miscomputes this model's tiny normed heads, so the check takes those off the NPU.
+            # Qualcomm's library miscomputes the norms of this model's queries and keys, so those run on the CPU.
             warnings.filterwarnings("ignore", r"For SM8650, .*\n  rms_norm")
         model = llm.compile(tmp_path, target=target, precision=precision, kv_cache=cache, context=160)
     assert model.program.target == target

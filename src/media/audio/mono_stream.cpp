@@ -8,8 +8,8 @@ namespace {
 // Floats that hold the values of 32-bit samples pass, and no power spectrum overflows.
 constexpr float kLargestSample = 0x1p32F;
 
-// Channels are opposed once their difference has had so many times their sum's energy for a while, and until it has
-// the smaller one. Ordinary stereo, however wide, stays far below that ratio.
+// Two channels count as opposed once their difference has this many times the energy of their sum, and until its energy
+// is the smaller again. Ordinary stereo, however wide, stays far below this ratio.
 constexpr double kOpposedRatio = 10;
 constexpr double kMemorySeconds = 0.5, kPatienceSeconds = 0.01;
 // This is added to both energies, which would else decay in silence to the slow subnormal numbers.

@@ -52,8 +52,9 @@ class Layout:
 
 
 def is_sentence_transformer(files: Files) -> bool:
-    kind = files.read_json(_SETTINGS).get("model_type", "SentenceTransformer")
-    return bool(files.find(_MODULES) and kind == "SentenceTransformer")
+    if not files.find(_MODULES):
+        return False
+    return bool(files.read_json(_SETTINGS).get("model_type", "SentenceTransformer") == "SentenceTransformer")
 
 
 def _modules(files: Files) -> list[Module]:

@@ -21,7 +21,8 @@ struct CompilerOptions {
   bool counts_cycles = false;  // Even where that takes a second compile, and the first is in a hurry.
   // The most weights in one of the NPU's contexts.
   int64_t shard_bytes = int64_t{1} << 30;
-  // The emulator cannot load shared weights. With up to so many bytes of them, the file keeps its lists for it.
+  // The emulator cannot load shared weights. If they take fewer bytes than this, the file also keeps the uncompiled
+  // graphs with their own copy of the weights, which the emulator compiles on loading.
   int64_t emulated_bytes = 0;
 
   void fields(auto& field) {

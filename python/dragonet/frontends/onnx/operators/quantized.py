@@ -200,10 +200,10 @@ def _keeping_scales(converter: Converter) -> Converter:
 
     def convert(g: FoldingBuilder, node: Node, x: Value, *others: Value | None) -> Any:
         gives_places = node.op == "MaxPool" and node.gives(1)
-        makes_codes = node.get("mode", "nearest") != "nearest" or "crop" in node.get(
-            "coordinate_transformation_mode", ""
-        )
-        if x.quantized_from is None or x.constant is not None or gives_places or makes_codes:
+        blends = node.get("mode", "nearest") != "nearest"
+        crops = "crop" in node.get("coordinate_transformation_mode", "")
+        # A Resize that blends, or that fills what lies outside its crop, makes values that its input does not have.
+        if x.quantized_from is None or x.constant is not None or gives_places or blends or crops:
             return converter(g, node, x, *others)
         grid = x.quantized_from[1]
         scale, zero = g.tensor(grid[0], torch.float32), g.tensor(grid[1], x.dtype)

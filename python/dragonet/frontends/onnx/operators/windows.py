@@ -47,8 +47,8 @@ def _window(
         if mode.startswith("SAME") or node.get("output_shape", None):
             whole = [(size - 1) * stride + extent for size, stride, extent in rows]
             totals = [full + extra - size for full, extra, size in zip(whole, extras, wanted[-axes:], strict=True)]
-            for (_, stride, extent), extra in zip(rows, extras, strict=True):
-                if not node.get("output_shape", None):
+            if not node.get("output_shape", None):
+                for (_, stride, extent), extra in zip(rows, extras, strict=True):
                     _expect_covered(g, extent + extra - stride, 0)
             before, _ = _halved(node, [larger(total, 0) for total in totals])
             after = [total - front for total, front in zip(totals, before, strict=True)]
