@@ -134,7 +134,7 @@ typedef struct dragonet_load_options {
   size_t struct_size;
   const char* target;   /* NULL takes the first variant that this hardware runs, else the first that it emulates. */
   const char* qnn_path; /* libQnnHtp.so, its folder, or an SDK. NULL tries QNN_SDK_ROOT, then the system's loader. */
-  int32_t threads;      /* 0 uses every core that the process may run on. */
+  int32_t threads;      /* 0 uses every performance core that the process may run on. */
   int32_t skip_weight_checksum;
   const char* const* kernel_libraries; /* Paths of libraries that define dragonet_library_kernel. */
   size_t kernel_library_count;

@@ -11,6 +11,8 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/cores.h"
+
 namespace dragonet {
 namespace {
 
@@ -95,6 +97,7 @@ class Pool {
       worker.pool = this;
       worker.index = hired_ + 1;
       const auto start = [](void* self) -> void* {
+        keep_to_performance_cores(static_cast<Worker*>(self)->index);
         static_cast<Worker*>(self)->pool->serve(*static_cast<Worker*>(self));
         return nullptr;
       };
@@ -158,6 +161,7 @@ class Pool {
 }  // namespace
 
 int available_cores() {
+  if (const int cores = count_performance_cores(); cores > 0) return cores;
 #if defined(__linux__)
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return std::clamp(CPU_COUNT(&allowed), 1, kMaxThreads);

@@ -6,7 +6,7 @@ namespace dragonet {
 
 inline constexpr int kMaxThreads = 256;
 
-// The cores that this process may run on.
+// The cores that this process may run on, without the little ones if it has others.
 int available_cores();
 
 // A share of the process's one thread pool. The calling thread always works too.

@@ -28,7 +28,7 @@ def add_call_arguments(parser: argparse.ArgumentParser, inputs_help: str) -> Non
 
 def add_load_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--target", help="the variant to run; by default, the first that runs here")
-    parser.add_argument("--threads", type=int, help="by default, every core")
+    parser.add_argument("--threads", type=int, help="by default, every performance core")
     parser.add_argument("--max-memory", type=int, metavar="BYTES", help="by default, all that the machine has")
     parser.add_argument("--max-loop-rounds", type=int, metavar="COUNT", help="in one run; by default, a million")
     parser.add_argument(

@@ -287,7 +287,7 @@ def load(
 
     Args:
         target: The variant to run. By default, the first that this hardware runs, else the first that it emulates.
-        threads: For the CPU. By default, every core that the process may use.
+        threads: For the CPU. By default, every performance core that the process may use.
         verify: False skips the checksum of the weights, and nothing else.
         qnn_path: libQnnHtp.so, its folder, or an SDK. By default QNN_SDK_ROOT, else the onnxruntime-qnn package.
         kernel_libraries: Shared libraries with the kernels of the model's custom operators.

@@ -5,7 +5,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 
-/** How a program is loaded. By default it takes the first variant that this hardware runs, on every core. */
+/** How a program is loaded. By default it takes the first variant that this hardware runs, on its fast cores. */
 public final class LoadOptions {
   private String target = "";
   private String backend = "";
