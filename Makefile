@@ -21,7 +21,7 @@ CPP := $(shell find include src tools java python tests examples benchmarks -nam
 JAVA := $(shell find android java tests -name '*.java' -not -path '*/build/*')
 PHOTO = $$(python -c 'import skimage.data; print(skimage.data.data_dir)')/chelsea.png
 
-.PHONY: demo test build-cpp test-cpp test-python test-threads fuzz sweep sweep-executorch lint tidy operators format wheel benchmark benchmark-npu benchmark-llm
+.PHONY: demo test build-cpp test-cpp test-python test-threads fuzz sweep sweep-executorch lint tidy operators format wheel benchmark benchmark-arm benchmark-npu benchmark-llm test-clang
 .NOTPARALLEL:
 
 demo: $(VENV)/installed $(VENV)/group-demo
@@ -47,6 +47,12 @@ test-python: build-cpp $(VENV)/installed $(VENV)/group-test build/qnn-2.47 build
 	@tools/apt-install junit4 aapt android-framework-res pkg-config espeak-ng
 	pytest -q -n $(JOBS) --dist loadgroup --junitxml=$(RESULTS)/python.xml
 
+# Phones get Clang's code.
+test-clang: $(VENV)/group-build
+	@tools/apt-install g++-aarch64-linux-gnu googletest qemu-user ccache clang-22
+	$(call build,aarch64-clang)
+	ctest --preset aarch64-clang
+
 test-threads: $(VENV)/group-build
 	@tools/apt-install g++ googletest ccache
 	$(call build,tsan)
@@ -63,7 +69,7 @@ fuzz: $(VENV)/installed $(VENV)/group-test $(VENV)/group-fuzz build/executorch
 	cd build/fuzz && python $(CURDIR)/tests/fuzz/fuzz_pte.py corpus/pte -artifact_prefix=pte- $(FUZZ_LIMITS)
 
 sweep: SANITIZED_COMPILER := ON
-sweep: test test-threads
+sweep: test test-threads test-clang
 	DRAGONET_FUZZ_ROUNDS=10000 build/asan/fuzz_test
 	pytest -q -n $(JOBS) -m sweep
 
@@ -91,6 +97,12 @@ format: $(VENV)/group-lint
 
 benchmark: $(VENV)/installed $(VENV)/group-test build/peers
 	python benchmarks/latency.py --peers build/peers/bin/python --chart docs/performance.svg
+
+benchmark-arm: $(VENV)/installed $(VENV)/group-test build/peers build/peers-aarch64 build/qemu
+	@tools/apt-install g++-aarch64-linux-gnu googletest ccache clang-22 llvm-22
+	$(call build,aarch64-clang) --target dragonet-run
+	python benchmarks/arm_instructions.py --peers build/peers/bin/python
+	python benchmarks/arm_loops.py
 
 benchmark-npu: $(VENV)/installed $(VENV)/group-test build/peers
 	python benchmarks/npu.py --peers build/peers/bin/python
@@ -128,6 +140,15 @@ build/qnn-2.47: | $(VENV)/bin/pip
 # It writes the tests' .pte files, in a process of its own. It would bring a second torch, and works with ours.
 build/executorch: | $(VENV)/bin/pip
 	pip install --quiet --no-deps --no-compile --target $@ executorch==1.6.0 flatbuffers py-cpuinfo ruamel.yaml tabulate
+
+build/peers-aarch64: | $(VENV)/bin/pip
+	pip install --quiet --no-deps --no-compile --target $@ --platform manylinux_2_28_aarch64 --only-binary :all: \
+	  executorch==1.6.0 onnxruntime==1.32.0
+
+# Debian's qemu is built without plugins.
+build/qemu:
+	@command -v micromamba >/dev/null || { echo "Counting instructions needs micromamba, for conda-forge's qemu." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge qemu-execve-aarch64=10.2
 
 build/peers: benchmarks/peers.txt | $(VENV)/bin/pip
 	python -m venv $@

@@ -15,10 +15,10 @@ Run = Callable[[], Any]
 Load = Callable[[Path, Sequence[np.ndarray], int], Run]
 
 
-def dragonet_convert(model: Any, inputs: Any, calibration: Any, path: Path) -> None:
+def dragonet_convert(model: Any, inputs: Any, calibration: Any, path: Path, floats: str = "fp32") -> None:
     import dragonet
 
-    precision = "int8" if calibration else "fp32"
+    precision = "int8" if calibration else floats
     dragonet.compile(model, inputs, precision=precision, calibration=calibration, min_sqnr=0).save(path)
 
 

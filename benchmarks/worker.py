@@ -29,11 +29,18 @@ def convert(engine: str, path: Path, name: str, precision: str) -> None:
 
     model, inputs = zoo.load(name)
     model = FirstOutput(model).eval()
-    calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 5, inputs[0].shape[-1]) if precision == "int8" else None
+    calibration = None
+    if precision == "int8":
+        is_image = inputs[0].is_floating_point()
+        calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 5, inputs[0].shape[-1]) if is_image else [inputs]
+    # Dragonet is told the precision, and a peer takes it from the model.
+    told = {"floats": "fp16"} if precision == "fp16" and engine == "dragonet" else {}
+    if precision == "fp16" and not told:
+        model, inputs = model.half(), tuple(x.half() if x.is_floating_point() else x for x in inputs)
     # Each engine is held against the PyTorch that converted for it, whose seeded weights may be its own.
     with torch.no_grad():
         np.savez(f"{path}.npz", model(*inputs).numpy(), *(x.numpy() for x in inputs))
-        ENGINES[engine][0](model, inputs, calibration, path)
+        ENGINES[engine][0](model, inputs, calibration, path, **told)
 
 
 def resident_bytes(field: str) -> int:

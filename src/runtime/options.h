@@ -138,6 +138,7 @@ struct BackendSettings {
   int64_t max_loop_rounds = kDefaultMaxLoopRounds;  // In one run.
   std::string system_root;   // Under which the files that name the SoC lie. Empty for this machine's own.
   bool fixed_draws = false;  // Only the compiler's trials set it, so that they can check a random model.
+  bool is_fallback = false;  // It takes the calls that are out of range, so the CPU computes nothing in fp16.
 
   void fields(auto& field) {
     field("threads", threads);

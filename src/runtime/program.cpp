@@ -126,9 +126,10 @@ Status Program::open(const schema::Variant& variant, std::span<const Backend> ba
   const auto& variants = file_->program.variants;
   const auto cpu_variant = std::ranges::find(variants, "cpu", &schema::Variant::target);
   const Backend* cpu = find_backend(backends, "cpu");
-  if (cpu_variant == variants.end() || &*cpu_variant == &variant || cpu == nullptr) return {};
+  if (cpu_variant == variants.end() || settings_.is_fallback || cpu == nullptr) return {};
   fallback_variant_ = &*cpu_variant;
   cpu_ = *cpu;
+  if (fallback_variant_ == &variant) return {};
   if (std::ranges::all_of(variant.plans, [](const auto& plan) { return plan.only_for.empty(); })) return {};
   DGN_LET(const Program* const other, fallback());
   for (const Route& route : other->routes_) routes_.emplace_back(Route(route));
@@ -142,6 +143,7 @@ Result<const Program*> Program::fallback() const {
     auto program = std::make_shared<Program>();
     program->file_ = file_;
     program->settings_ = settings_;
+    program->settings_.is_fallback = true;
     program->memory_ = memory_;
     DGN_TRY(program->open(*fallback_variant_, {&cpu_, 1}));
     fallback_ = std::move(program);

@@ -47,7 +47,7 @@ class Program {
   const LoadedBackend& backend(const Route& route, const schema::Step& step) const {
     return *route.owner->backends_[step.backend];
   }
-  // Whether the file has a CPU variant other than this one, and this build can run it.
+  // Whether the file has a CPU variant, and this build can run it. It may be this one, which then runs without fp16.
   bool has_fallback() const { return fallback_variant_ != nullptr; }
   // That variant, within the same memory budget. It is loaded when it is first asked for, as most programs never need
   // it.

@@ -166,7 +166,8 @@ Status Session::fall_back(int method, const Error& cause, const Slot* at_fault, 
                 "The CPU variant cannot take the call: ", frame.error().message());
   }
   log_line(cat("Running on the CPU, as ", reason));
-  fallback_reason_ = std::move(reason);
+  // The CPU's own fp16 falls back to its fp32, which is no other target.
+  if (program_->variant().target != "cpu") fallback_reason_ = std::move(reason);
   return run_plan(*fallback_, **frame, outputs, options);
 }
 

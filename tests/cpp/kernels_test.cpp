@@ -329,13 +329,14 @@ class Trial {
     float* packed =
         layout.packing != cpu::Packing::kNone && !r.one_in(4) ? allocate(layout.packed_type()).as<float>() : nullptr;
     for (const TensorType& type : types_) inputs_.push_back(allocate(type));
-    const bool in_half = maker.name == "half" && packed != nullptr;
+    const cpu::HalfUse use = maker.name.starts_with("half") ? any_half_use(r) : cpu::HalfUse();
+    const bool in_half = use.computes && packed != nullptr && layout.packing == cpu::Packing::kPanels;
     const TensorView halves = in_half ? allocate(layout.half_type()) : TensorView();
     const auto prepare = [&] {
       cpu::WeightCache cache;
       const void* weight = case_.panels ? static_cast<void*>(inputs_[kWeight].data) : packed;
-      return must(
-          maker.prepare({op_, types_, results, weight, isa, Threads(threads), cache, MemoryBudget(), halves.data}));
+      return must(maker.prepare(
+          {op_, types_, results, weight, isa, Threads(threads), cache, MemoryBudget(), halves.data, 1, use}));
     };
     if (!prepare()) return false;
     fill_inputs(r);
@@ -347,7 +348,7 @@ class Trial {
       inputs_[CrossAttention::kRows].set_integer(0, r.between(-2, types_[CrossAttention::kKeyCache].shape[2] + 2));
     for (int64_t i = 0; case_.experts > 0 && i < types_[kChoices].elements(); ++i)
       inputs_[kChoices].set_integer(i, r.between(0, case_.experts - 1));
-    const bool has_outlier = op_.as<Conv>() != nullptr && r.one_in(2);
+    const bool has_outlier = op_.as<Conv>() != nullptr && !use.reads(0) && r.one_in(2);
     if (has_outlier) inputs_[0].set(r.between(0, types_[0].elements() - 1), kOutlier);
     if (case_.panels) fill_panels(r, *case_.panels, inputs_[1], inputs_[2]);
     if (packed != nullptr) layout.pack(isa, inputs_[kWeight].as<float>(), packed);
@@ -357,6 +358,9 @@ class Trial {
     const TensorView expected = allocate(results[0]);
     const TensorView actual = allocate(results[0]);
     must(op_.evaluate(inputs_, {&expected, 1}));
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (use.reads(i)) reinterpret(inputs_[i], DType::kFloat32, DType::kFloat16);
+    }
     const cpu::KernelCall call{inputs_, {&actual, 1}, allocate({DType::kUInt8, {kernel.scratch_bytes}}).data};
     if (kernel.rows.run != nullptr && r.one_in(2)) {
       const int64_t rows = actual.shape()[0] * actual.shape()[1];
@@ -365,15 +369,33 @@ class Trial {
     } else {
       kernel.run(call);
     }
+    if (kernel.verdict != nullptr) {
+      EXPECT_EQ(kernel.verdict(call).ok(), !has_outlier) << op_.name() << "(" << join(types_) << ")";
+      if (has_outlier) return true;
+    }
+    if (use.result) reinterpret(actual, DType::kFloat16, DType::kFloat32);
     if (has_outlier) clear_large_results(expected, actual);
     // The errors of 64 sums in fp16 add up to about 8 * 2^-11, of values that an activation may then cut to a quarter.
-    EXPECT_TRUE(in_half ? is_close(expected, actual, 8 * 4 * 0x1p-11) : is_close(expected, actual))
+    EXPECT_TRUE(use.computes ? is_close(expected, actual, 8 * 4 * 0x1p-11) : is_close(expected, actual))
         << cat(op_.name(), "(", join(types_), ") on ", isa.name, " with ", threads, " threads");
     return true;
   }
 
  private:
   static constexpr double kOutlier = -1e30;
+
+  cpu::HalfUse any_half_use(Random& r) const {
+    if (op_.as<Transpose>() != nullptr) return {true, 1, true};
+    const int64_t possible = op_.as<Attention>() != nullptr ? 7 : 1 | (1 << kResidual);
+    return {true, r.one_in(2) ? possible : r.between(0, 15) & possible, !r.one_in(3)};
+  }
+
+  // Converts a tensor's numbers where they lie, as a slot holds them between two steps in fp16.
+  void reinterpret(const TensorView& slot, DType from, DType to) {
+    const TensorView copy = allocate({from, slot.shape()});
+    std::copy_n(slot.data, copy.type.bytes(), copy.data);
+    convert(copy, {{to, slot.shape()}, slot.data});
+  }
 
   // The others are then judged on their own scale, which shows an outlier that spreads beyond its window.
   static void clear_large_results(const TensorView& expected, const TensorView& actual) {
@@ -419,7 +441,7 @@ class Trial {
 
 // Whether an instruction set has loops for a kernel, which are not just those of the one that it extends.
 bool is_new_for(std::string_view kernel, const cpu::Isa& isa, const cpu::Isa* base) {
-  if (kernel == "half") return isa.halves != (base != nullptr ? base->halves : nullptr);
+  if (kernel.starts_with("half")) return isa.halves != (base != nullptr ? base->halves : nullptr);
   if (kernel == "integer_winograd" && isa.integers->pair_gemm == nullptr) return false;
   if (kernel.ends_with("block_linear")) return base == nullptr || isa.block_gemm != base->block_gemm;
   return base == nullptr || (kernel.starts_with("integer") ? isa.integers != base->integers : isa.gemm != base->gemm);
@@ -429,8 +451,9 @@ class Kernels : public testing::TestWithParam<cpu::KernelMaker> {};
 
 TEST_P(Kernels, AgreeWithTheReference) {
   const std::string_view name = GetParam().name;
-  const int wanted =
-      name == "unary" || name == "binary" ? 200 : (name == "winograd" ? 12 : (name == "integer_winograd" ? 4 : 30));
+  const int wanted = name == "unary" || name == "binary" || name == "half"
+                         ? 200
+                         : (name == "winograd" ? 12 : (name == "integer_winograd" ? 4 : 30));
   // The reference takes seconds for each under a sanitizer or qemu, but Winograd's kernels take no others.
   const int most_large = name.ends_with("winograd") ? wanted : 5;
   const auto isas = cpu::supported_isas();

@@ -52,7 +52,7 @@ struct Quantization {
   std::vector<Encoding> inputs;  // An operand with an empty one, or with none, is read as it is.
   Encoding output;
   std::shared_ptr<const QuantizedWeight> weight;
-  bool half = false;  // In place of all that: a layer of the CPU's has its weight in fp16, and may multiply in it.
+  bool half = false;  // In place of all that: a node of the CPU's has any weight in fp16, and may compute in it.
   // A linear of the CPU's rounds each 32 of its inputs apart, so that an outlier spoils only its own block. A table is
   // stored as such a layer's weight is, so that the two can share it.
   bool in_blocks = false;

@@ -15,14 +15,14 @@ constexpr double kAlwaysLarger = 8;
 constexpr double kAlwaysSmaller = 0x1p-8;
 
 // The factors that inputs are tried at, beginning with 1: the larger ones upwards, then the smaller ones downwards.
-std::vector<double> factors_for(double peak, bool few) {
+std::vector<double> factors_for(double peak, bool few, bool from_near) {
   std::vector<double> factors = {1};
   const int scale = std::ilogb(peak);
   for (int exponent = few ? 5 : 3; std::ldexp(2 * peak, exponent) < kGuardedMost; exponent += few ? 5 : 2)
     factors.push_back(std::exp2(exponent));
   if (peak * kAlwaysLarger < kGuardedMost) factors.push_back(kGuardedMost / peak);
   // fp16 has nothing between 2^-24 and zero.
-  for (int exponent = few ? -13 : -10; scale + exponent >= -29; exponent -= few ? 8 : 2)
+  for (int exponent = (few ? -13 : -10) + (from_near ? 8 : 0); scale + exponent >= -29; exponent -= few ? 8 : 2)
     factors.push_back(std::exp2(exponent));
   return factors;
 }
@@ -55,7 +55,7 @@ class LimitFinder {
       inputs_.push_back({{{static_cast<int32_t>(input)}},
                          peak,
                          kAlwaysSmaller * std::min(peak, given > 0 ? given : peak),
-                         kAlwaysLarger * std::max(peak, given)});
+                         (is_cpu_ ? 2 : kAlwaysLarger) * std::max(peak, given)});
     }
   }
 
@@ -115,10 +115,10 @@ class LimitFinder {
   Status scan(std::span<Input> group) {
     const double least_peak = std::ranges::min(group, {}, &Input::peak).peak;
     const double most_peak = std::ranges::max(group, {}, &Input::peak).peak;
-    std::vector<double> factors = factors_for(least_peak, is_large(graph_));
+    std::vector<double> factors = factors_for(least_peak, is_large(graph_), is_cpu_);
     std::erase_if(factors, [&](double factor) { return factor < 1 || (factor > 1 && silences_others_); });
     const size_t first_smaller = factors.size();
-    std::ranges::copy_if(factors_for(most_peak, is_large(graph_)), std::back_inserter(factors),
+    std::ranges::copy_if(factors_for(most_peak, is_large(graph_), is_cpu_), std::back_inserter(factors),
                          [](double factor) { return factor < 1; });
     // The typical call is the same in every scan.
     const size_t skipped = usual_.is_valid ? 1 : 0;
@@ -131,8 +131,8 @@ class LimitFinder {
     }
     for (size_t i = first_smaller; i < factors.size(); ++i) {
       if (!findings[i].is_valid || !(is_noise(findings[i]) || loses_an_output(findings[i]))) continue;
-      if (i > first_smaller) {
-        limit_below(group, factors[i], factors[i - 1]);
+      if (i > first_smaller || is_cpu_) {
+        limit_below(group, factors[i], i > first_smaller ? factors[i - 1] : 0.5);
         return {};
       }
       return limit_near_ordinary(group, factors[i]);
@@ -233,6 +233,8 @@ class LimitFinder {
   const Graph& graph_;
   const Probe& typical_;
   const Assignment& assignment_;
+  // The CPU refuses no call, but computes it in fp32, so its limits may lie close to the example.
+  bool is_cpu_ = !tracer_.target.accelerator;
   std::vector<bool> is_probability_ = find_probabilities(graph_);
   std::vector<Input> inputs_;
   bool silences_others_ = false;  // A scan then sets the inputs outside its group to zero.

@@ -101,7 +101,21 @@ void RangePlanner::choose_precise_nodes() {
   }
 }
 
+// The CPU's kernels test their own numbers for overflow and for faintness. What they cannot see is a signal that fp16
+// rounds away beside an offset, or scores that grow too coarse.
+Status RangePlanner::find_cpu_limits(const Assignment& assignment) {
+  const auto is_half = [](const Node& node) { return node.quantization && node.quantization->half; };
+  if (std::ranges::none_of(method_.graph.nodes, is_half) || tracer_.target.precision.is_integer() ||
+      method_.recipe.is_stage() || tracer_.model.signatures[method_.signature].internal)
+    return {};
+  DGN_LET(const std::vector<Probe> probes, make_probes(tracer_));
+  if (probes.empty()) return {};
+  DGN_LET(limits_, find_input_limits(tracer_, probes[1], assignment));
+  return {};
+}
+
 Status RangePlanner::try_probes(Assignment& assignment) {
+  if (!tracer_.target.accelerator) return find_cpu_limits(assignment);
   if (!has_half() || method_.recipe.is_stage()) return {};
   Graph& graph = method_.graph;
   choose_precise_nodes();
@@ -119,10 +133,12 @@ Status RangePlanner::try_probes(Assignment& assignment) {
 }
 
 std::vector<schema::InputLimit> RangePlanner::guard(const Assignment& assignment) {
-  if (!has_half()) return {};
+  const bool is_cpu = !tracer_.target.accelerator;
+  if (!has_half() && !is_cpu) return {};
   Graph& graph = method_.graph;
-  const bool is_complete = place_guards(graph, assignment, tracer_.target, peaks_, !method_.recipe.is_stage());
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+  const bool is_complete =
+      is_cpu || place_guards(graph, assignment, tracer_.target, peaks_, !method_.recipe.is_stage());
+  for (size_t index = 0; index < graph.nodes.size() && !is_cpu; ++index) {
     Node& node = graph.nodes[index];
     node.safeguards.precise |= assignment.is_precise;
     if (needs_whole_numbers_[index] && assignment.accelerated[index] && !node.quantization)
@@ -134,7 +150,7 @@ std::vector<schema::InputLimit> RangePlanner::guard(const Assignment& assignment
     if (!is_complete) limit.most = std::min(limit.most, found.most_without_overflow);
     if (limit.least > 0 || limit.most < kInfinity) limits.push_back(limit);
   }
-  return std::ranges::count(assignment.accelerated, true) > 0 ? limits : std::vector<schema::InputLimit>();
+  return is_cpu || std::ranges::count(assignment.accelerated, true) > 0 ? limits : std::vector<schema::InputLimit>();
 }
 
 }  // namespace dragonet::ranges

@@ -5,7 +5,7 @@
 
 namespace dragonet::ranges {
 
-// Keeps one method right on an accelerator with fp16, on inputs other than its example. Its steps come in this order.
+// Keeps one method right on a target with fp16, on inputs other than its example. Its steps come in this order.
 class RangePlanner {
  public:
   RangePlanner(Model& model, int method, const Target& target, const Runner& runner, Moves moves)
@@ -29,6 +29,7 @@ class RangePlanner {
   Result<std::span<const Probe>> probes();
   Result<std::vector<double>> measure_peaks();
   void choose_precise_nodes();
+  Status find_cpu_limits(const Assignment& assignment);
 
   Method& method_;
   Tracer tracer_;

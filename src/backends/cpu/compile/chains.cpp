@@ -15,7 +15,7 @@ constexpr int64_t kMostWeightBytes = 128 << 10;
 bool runs_by_rows(const Graph& graph, const Node& node) {
   const TensorType& result = graph.type(node.outputs[0]);
   if (result.rank() != 4 || result.dtype != DType::kFloat32 || result.elements() == 0) return false;
-  // It scales each whole image.
+  // It judges the range of its whole result.
   if (node.quantization && node.quantization->half) return false;
   if (node.op.as<ops::Pool>() != nullptr || node.op.as<ops::IntegerLinear>() != nullptr) return true;
   if (const auto* conv = node.op.as<ops::IntegerConv>())

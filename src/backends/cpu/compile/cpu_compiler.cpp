@@ -5,6 +5,7 @@
 
 #include "backends/cpu/compile/chains.h"
 #include "backends/cpu/compile/float_weights.h"
+#include "backends/cpu/compile/halves.h"
 #include "backends/cpu/compile/integers.h"
 #include "backends/cpu/compile/matrix_loops.h"
 #include "backends/cpu/compile/rewrites.h"
@@ -54,6 +55,7 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
   DGN_TRY(floats.tie_lookups(graph));
   DGN_TRY(integers.spell_out_roundings(graph));
   const std::vector<bool> feeds_next = find_chains(graph);
+  const std::vector<HalfUse> halves = plan_halves(graph, merged_groups);
   DGN_LET(std::vector<StepData> steps, floats.pack(graph, merged_groups));
 
   PartitionData data{
@@ -72,6 +74,7 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
     if (i > 0 && feeds_next[i - 1]) inputs[0] = chain_input;
     chain_input = inputs.empty() ? 0 : inputs[0];
     steps[i].inputs = memory.use(inputs);
+    steps[i].half = halves[i];
     steps[i].feeds_next = feeds_next[i];
     // All that a chain reads and writes is alive at once.
     if (!feeds_next[i]) {
@@ -100,17 +103,7 @@ class CpuCompiler final : public BackendCompiler {
     return cpu::integer_form(graph, node);
   }
 
-  bool has_half_form(const Graph& graph, const Node& node) const override {
-    // Below this, most weights would be subnormal.
-    constexpr double kLeastHalfWeight = 0x1p-10;
-    if (!has_constant_parameters(graph, node) || node.op.as<ops::ConvTranspose>() != nullptr) return false;
-    const Tensor weight = graph.constant(node.inputs[ops::kWeight]);
-    const auto* conv = node.op.as<ops::Conv>();
-    if (weight.type.dtype != DType::kFloat32 || (conv != nullptr && conv->groups == weight.type.shape[0])) return false;
-    const ops::Interval bounds = bounds_of(weight.view());
-    const double largest = std::max(-bounds.low, bounds.high);
-    return largest >= kLeastHalfWeight && largest <= kMostHalfWeight;
-  }
+  bool has_half_form(const Graph& graph, const Node& node) const override { return cpu::has_half_form(graph, node); }
 
   CostModel cost_model() const override { return {.rates = {1, 2, 4, 4}, .weight_byte = 4}; }
 

@@ -1,3 +1,4 @@
+#include "backends/cpu/isa/arm_tiles.h"
 #include "backends/cpu/isa/tiles.h"
 
 namespace dragonet::cpu::DGN_ISA {
@@ -99,6 +100,35 @@ DGN_INLINE const Strip* strips_for(int64_t width, bool may_be_plain) {
   return width > kTileWidth / 2 ? kStrips<kTileVectors, false> : kStrips<kTileVectors / 2, false>;
 }
 
+#if defined(DGN_ISA_NEON)
+constexpr int kMostRows = kArmTileRows;
+
+// As `strip`, for a whole panel or half of one.
+template <int kRows, int kVectors>
+void arm_strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& pass) {
+  static constexpr float kNoBias[kPanelWidth] = {};
+  Tile tile =
+      first_tile(g, static_cast<const float*>(g.panels) + column * panel_depth(g), pass.first, pass.last, pass.offset,
+                 pass.depth, g.out + column, pass.ends && g.residual != nullptr ? g.residual + column : nullptr);
+  tile.clamps &= pass.ends;
+  const float* const start = pass.resumes ? nullptr : (g.bias != nullptr ? g.bias + column : kNoBias);
+  const Vec low = splat(g.clamp.low);
+  const Vec high = splat(g.clamp.high);
+  const int64_t step = smaller(64, 2 * pass.step);
+  uintptr_t ahead = pass.ahead;
+  move_down(tile, first);
+  for (int64_t row = first; row < last; row += kRows, move_down(tile, kRows))
+    float_tile<kRows, kVectors>(tile, start, low, high, ahead, step);
+  pass.ahead = ahead;
+}
+
+template <int kVectors>
+constexpr Strip kArmStrips[kArmTileRows] = {arm_strip<1, kVectors>, arm_strip<2, kVectors>, arm_strip<3, kVectors>,
+                                            arm_strip<4, kVectors>, arm_strip<5, kVectors>};
+#else
+constexpr int kMostRows = kTileRows;
+#endif
+
 // Each panel serves every row, and between them the tiles fetch the next one from memory.
 void run_pass(const Gemm& g, const RowTiles& tiles, Pass pass) {
   const int64_t columns_of_tiles = (g.columns + kTileWidth - 1) / kTileWidth;
@@ -120,7 +150,13 @@ void run_pass(const Gemm& g, const RowTiles& tiles, Pass pass) {
     if (!is_told)
       pass.ahead =
           reinterpret_cast<uintptr_t>(g.panels) + 4 * ((column + kTileWidth) * panel_depth(g) + start * kPanelWidth);
+#if defined(DGN_ISA_NEON)
+    const int64_t width = g.columns - column;
+    const Strip* by_rows =
+        width >= kPanelWidth ? kArmStrips<4> : (width == 8 ? kArmStrips<2> : strips_for(width, false));
+#else
     const Strip* by_rows = strips_for(g.columns - column, may_be_plain);
+#endif
     tiles.for_strips(
         [&](int64_t rows, int64_t first, int64_t last) { by_rows[rows - 1](g, first, last, column, pass); });
   }
@@ -130,7 +166,7 @@ void run_pass(const Gemm& g, const RowTiles& tiles, Pass pass) {
 
 void gemm(const Gemm& g) {
   if (g.rows == 0) return;
-  const RowTiles tiles(g.rows);
+  const RowTiles tiles(g.rows, kMostRows);
   const int64_t depth = g.segments * g.depth;
   // The rows are read again for each panel, so a pass takes as much of them as fits in half of a 512 KB L2. The order
   // of the additions stays the same.

@@ -1,99 +1,135 @@
-// Products in fp16, which Armv8.2 computes twice as fast as those in fp32.
+// Products in fp16.
+#include "backends/cpu/isa/arm_tiles.h"
+#include "backends/cpu/isa/half_vector.h"
 #include "backends/cpu/isa/tiles.h"
 
-#if defined(DGN_ISA_FP16)
+#if defined(DGN_HAS_HALVES)
 
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-// As add_product. Only the first 16 registers have lanes for this instruction, and Clang gives those only to vectors.
-DGN_INLINE float16x8_t plus_product(float16x8_t sum, float16_t a, float16x8_t b) {
-#if defined(__clang__)
-  return vfmaq_n_f16(sum, b, a);
+#if defined(DGN_ISA_FP16)
+constexpr int kHalfVectors = 4;
 #else
-  asm volatile("fmla %0.8h, %2.8h, %1.h[0]" : "+w"(sum) : "x"(a), "w"(b));
-  return sum;
+constexpr int kHalfVectors = 2;
+
+// It makes the same roundings, in the same order, as the one in arm_tiles.h.
+template <int kRows, int kVectors>
+DGN_INLINE void half_tile(const Tile& t, int64_t /*panel_step*/, HalfTileMemory* memory, Halves low, Halves high) {
+  const auto at = [](const void* base, int64_t bytes) {
+    return reinterpret_cast<const uint16_t*>(static_cast<const char*>(base) + bytes);
+  };
+  Halves totals[kRows * kVectors];
+  for (int n = 0; n < kRows * kVectors; ++n) totals[n] = load_halves(memory->bias + n % kVectors * kHalfLanes);
+  Halves sums[kRows * kVectors] = {};
+  const auto end_run = [&] {
+    DGN_UNROLL
+    for (int n = 0; n < kRows * kVectors; ++n) {
+      totals[n] = plus(totals[n], sums[n]);
+      sums[n] = Halves{};
+    }
+  };
+  for (int64_t segment = 0, in_run = 0; segment < t.segments; ++segment) {
+    const uint16_t* a[kRows];
+    for (int i = 0; i < kRows; ++i)
+      a[i] = t.offset < 0 ? at(t.source, i * t.step) : read<const uint16_t*>(at(t.source, segment * t.step + i * 8));
+    const uint16_t* w =
+        at(t.panel, (t.chosen_segments != nullptr ? t.chosen_segments[segment] : segment) * t.segment_step);
+    for (int64_t k = 0; k < t.depth;) {
+      if (in_run > 0 && in_run + t.depth - k > kHalfRun) {
+        end_run();
+        in_run = 0;
+      }
+      const int64_t depth = smaller(t.depth - k, kHalfRun);
+      alignas(Halves) float x[kRows][kHalfRun];
+      for (int i = 0; i < kRows; ++i) {
+        for (int64_t u = 0; u < depth; u += kHalfLanes) write(x[i] + u, load_halves(a[i] + k + u, depth - u));
+      }
+      for (int64_t u = 0; u < depth; ++u, w += kPanelWidth) {
+        DGN_UNROLL
+        for (int n = 0; n < kRows * kVectors; ++n)
+          sums[n] = plus_product(sums[n], splat(x[n / kVectors][u]), load_halves(w + n % kVectors * kHalfLanes));
+      }
+      in_run += depth;
+      k += depth;
+    }
+  }
+  end_run();
+  for (int n = 0; n < kRows * kVectors; ++n) {
+    const int64_t row = t.out_rows != nullptr ? t.out_rows[n / kVectors] : n / kVectors;
+    char* const out = static_cast<char*>(t.out) + row * t.out_stride + n % kVectors * sizeof(HalfBits);
+    const Halves sum = t.has_residual ? plus(totals[n], load_halves(at(out, t.to_residual))) : totals[n];
+    write(out, bits_of(t.clamps ? between(sum, low, high) : sum));
+  }
+}
 #endif
+
+// One column of tiles, from row `first` up to `last`.
+template <int kRows, int kVectors>
+void strip(const HalfGemm& g, Tile tile, int64_t first, int64_t last, HalfTileMemory& memory) {
+  const Halves low = splat_halves(g.clamp.low);
+  const Halves high = splat_halves(g.clamp.high);
+  const int64_t panel_step = panel_depth(g) * kPanelWidth * 2;
+  move_down(tile, first);
+  for (int64_t row = first; row < last; row += kRows, move_down(tile, kRows))
+    half_tile<kRows, kVectors>(tile, panel_step, &memory, low, high);
 }
 
-// One column of tiles, kPanels wide. Six rows of two panels take 24 registers.
-template <int kRows, int kPanels>
-void strip(const HalfGemm& g, int64_t first, int64_t last, int64_t column) {
-  constexpr int kHalves = 2 * kPanels;
-  constexpr int kVectors = 2 * kHalves;
-  const Runs<float16_t> runs(g);
-  const int64_t panel_step = panel_depth(g) * kPanelWidth;
-  const float16_t* const panels = static_cast<const float16_t*>(g.panels) + column * panel_depth(g);
-  for (int64_t row = first; row < last; row += kRows) {
-    Vec memory[kRows][kVectors]{};
-    Vec(*const totals)[kVectors] = opaque(&memory[0]);
-    for (int64_t segment = 0; segment < g.segments; ++segment) {
-      const float16_t* a[kRows];
-      runs.find(segment, row, a);
-      const float16_t* panel = panels + panel_segment(g, segment) * g.depth * kPanelWidth;
-      for (int64_t k = 0; k < g.depth;) {
-        float16x8_t sums[kRows][kHalves];
-        DGN_UNROLL
-        for (int i = 0; i < kRows; ++i) {
-          DGN_UNROLL
-          for (int j = 0; j < kHalves; ++j) sums[i][j] = float16x8_t{};
-        }
-        for (const int64_t end = smaller(k + kHalfRun, g.depth); k < end; ++k, panel += kPanelWidth) {
-          float16x8_t w[kHalves];
-          DGN_UNROLL
-          for (int j = 0; j < kHalves; ++j) w[j] = read<float16x8_t>(panel + j / 2 * panel_step + j % 2 * 8);
-          DGN_UNROLL
-          for (int i = 0; i < kRows; ++i) {
-            const float16_t x = a[i][k];
-            DGN_UNROLL
-            for (int j = 0; j < kHalves; ++j) sums[i][j] = plus_product(sums[i][j], x, w[j]);
-          }
-        }
-        DGN_UNROLL
-        for (int i = 0; i < kRows; ++i) {
-          DGN_UNROLL
-          for (int j = 0; j < kHalves; ++j) {
-            totals[i][2 * j] += vcvt_f32_f16(vget_low_f16(sums[i][j]));
-            totals[i][2 * j + 1] += vcvt_high_f32_f16(sums[i][j]);
-          }
-        }
+using Strip = void (*)(const HalfGemm&, Tile, int64_t, int64_t, HalfTileMemory&);
+
+template <int kVectors>
+const Strip* strips_for(int64_t width) {
+  static constexpr Strip kStrips[kArmTileRows] = {strip<1, kVectors>, strip<2, kVectors>, strip<3, kVectors>,
+                                                  strip<4, kVectors>, strip<5, kVectors>};
+  if constexpr (kVectors > 1) {
+    if (width <= (kVectors - 1) * kHalfLanes) return strips_for<kVectors - 1>(width);
+  }
+  return kStrips;
+}
+
+// Columns that end in a part of a vector go a tile at a time through memory of their own.
+void ragged_strip(const HalfGemm& g, Tile tile, int64_t column, HalfTileMemory& memory) {
+  const int64_t width = g.columns - column;
+  const Halves low = splat_halves(g.clamp.low);
+  const Halves high = splat_halves(g.clamp.high);
+  uint16_t sums[kArmTileRows][kHalfVectors * kHalfLanes];
+  tile.out_rows = nullptr;
+  tile.out_stride = sizeof sums[0];
+  tile.has_residual = tile.clamps = false;
+  for (int64_t row = 0; row < g.rows; row += kArmTileRows, move_down(tile, kArmTileRows)) {
+    const int64_t rows = smaller(kArmTileRows, g.rows - row);
+    tile.out = sums;
+    strips_for<kHalfVectors>(width)[rows - 1](g, tile, 0, rows, memory);
+    for (int64_t i = 0; i < rows; ++i) {
+      const int64_t at = (g.out_rows != nullptr ? g.out_rows[row + i] : row + i) * g.out_stride + column;
+      for (int64_t j = 0; j < width; j += kHalfLanes) {
+        Halves sum = load_halves(sums[i] + j);
+        if (g.half_residual != nullptr) sum = plus(sum, load_halves(g.half_residual + at + j, width - j));
+        write_first(g.half_out + at + j, bits_of(between(sum, low, high)), width - j);
       }
     }
-    const Results<kVectors, false> results(g, column);
-    for (int i = 0; i < kRows; ++i) {
-      results.template put<1>(row + i, [&](int /*row*/, int j) {
-        return mul_add(totals[i][j], splat(g.row_scales[row + i]),
-                       load(g.bias + column + j * kLanes, results.lanes(j)));
-      });
-    }
   }
-}
-
-using Strip = void (*)(const HalfGemm&, int64_t, int64_t, int64_t);
-
-template <int kPanels>
-constexpr Strip kStrips[kTileRows] = {strip<1, kPanels>, strip<2, kPanels>, strip<3, kPanels>,
-                                      strip<4, kPanels>, strip<5, kPanels>, strip<6, kPanels>};
-
-void multiply(const HalfGemm& g) {
-  const RowTiles tiles(g.rows);
-  for (int64_t column = 0; column < g.columns; column += 2 * kPanelWidth) {
-    const Strip* by_rows = g.columns - column > kPanelWidth ? kStrips<2> : kStrips<1>;
-    tiles.for_strips([&](int64_t rows, int64_t first, int64_t last) { by_rows[rows - 1](g, first, last, column); });
-  }
-}
-
-void encode(const float* in, uint16_t* out, int64_t count, float factor) {
-  for_each_vector(count, [&](int64_t i, int64_t lanes) {
-    const float16x4_t halves = vcvt_f16_f32(load(in + i, lanes) * factor);
-    __builtin_memcpy(out + i, &halves, 2 * lanes);
-  });
 }
 
 }  // namespace
 
-extern const HalfLoops kHalfLoops;
-constinit const HalfLoops kHalfLoops = {encode, multiply};
+void half_gemm(const HalfGemm& g) {
+  constexpr int64_t kWidth = kHalfVectors * kHalfLanes;
+  const RowTiles tiles(g.rows, kArmTileRows);
+  HalfTileMemory memory{};
+  for (int64_t column = 0; column < g.columns; column += kWidth) {
+    const int64_t width = smaller(g.columns - column, kWidth);
+    for (int64_t j = 0; j < width && g.bias != nullptr; j += kHalfLanes)
+      write(memory.bias + j, bits_of(load_halves(g.bias + column + j, width - j)));
+    const Tile tile =
+        first_tile(g, static_cast<const uint16_t*>(g.panels) + column * panel_depth(g), 0, g.segments, 0, g.depth,
+                   g.half_out + column, g.half_residual != nullptr ? g.half_residual + column : nullptr);
+    if (width % kHalfLanes != 0) return ragged_strip(g, tile, column, memory);
+    const Strip* by_rows = strips_for<kHalfVectors>(width);
+    tiles.for_strips(
+        [&](int64_t rows, int64_t first, int64_t last) { by_rows[rows - 1](g, tile, first, last, memory); });
+  }
+}
 
 }  // namespace dragonet::cpu::DGN_ISA
 

@@ -77,14 +77,36 @@ struct BlockGemm : Gemm {
   const float* scales = nullptr;  // These and the bias fill whole panels.
 };
 
-// A Gemm on fp16 rows and panels, with each sum times its row's scale. Products are summed in fp16, kHalfRun at a time,
-// and those sums in fp32.
+// A Gemm on fp16 rows and panels, whose residual and result are in fp16 too. Products are summed kHalfRun at a time,
+// and then those sums, which rounds far less than one long sum does.
 struct HalfGemm : Gemm {
-  const float* row_scales = nullptr;
+  uint16_t* half_out = nullptr;
+  const uint16_t* half_residual = nullptr;
 };
 inline constexpr int64_t kHalfRun = 64;
-// Rows are scaled to stay under this, and weights must stay under that, so no run's sum overflows.
-inline constexpr float kMostHalfInput = 8, kMostHalfWeight = 120;
+
+// One output row of a depthwise convolution in fp16, with at least 8 channels. Its kernel is a square of 3, 5 or 7, and
+// its stride is 1 or 2.
+struct HalfDepthwiseRow {
+  const uint16_t* rows[7];  // Those under the window, with a row of zeros for the padding.
+  int64_t in_width, size, stride, padding, channels;
+  const uint16_t* weights;  // [channels / 8, rounded up][taps][8], where the last eight overlap those before.
+  const float* bias;
+  uint16_t* out;
+  int64_t out_width, out_step;
+  Clamp clamp;
+};
+
+// out = clamp(in + bias + residual), in fp32, with at most one of the residuals. `in` may start where `out` does.
+struct HalfFinish {
+  const uint16_t* in;
+  const float* bias;
+  const float* residual;
+  const uint16_t* half_residual;
+  float* out;
+  int64_t count;
+  Clamp clamp;
+};
 
 // out = a @ panels, modulo 2^32. A panel is [depth / 2][16][2].
 struct PairGemm {
@@ -225,15 +247,18 @@ struct IntegerLoops {
 };
 
 struct HalfLoops {
-  void (*encode)(const float* in, uint16_t* out, int64_t count, float factor);
+  void (*narrow)(const float* in, uint16_t* out, int64_t count);
+  void (*widen)(const uint16_t* in, float* out, int64_t count);
+  void (*finish)(const HalfFinish& row);
   void (*gemm)(const HalfGemm& gemm);
+  void (*depthwise)(const HalfDepthwiseRow& row);
 };
 
 struct Isa {
   std::string_view name;
   void (*gemm)(const Gemm& gemm);
   const IntegerLoops* integers;
-  const HalfLoops* halves;  // Null without fp16 arithmetic.
+  const HalfLoops* halves;  // Null without fp16 arithmetic, or AVX2 to imitate it.
   // Blocks of 4-bit weights, as ops::CodePanels has them, to 8-bit panels.
   void (*expand_nibbles)(const int8_t* blocks, int64_t count, int8_t* panel);
   void (*round_blocks)(const float* in, CodeBlock* out, int64_t blocks, int64_t out_stride);

@@ -8,8 +8,8 @@ namespace dragonet::cpu::DGN_ISA {
 
 // Rows are shared out evenly: 49 become 4 tiles of 6 and 5 of 5, where a tile of 1 would wait on its own sums.
 struct RowTiles {
-  DGN_INLINE explicit RowTiles(int64_t rows)
-      : count((rows + kTileRows - 1) / kTileRows),
+  DGN_INLINE explicit RowTiles(int64_t rows, int64_t most = kTileRows)
+      : count((rows + most - 1) / most),
         short_rows(rows / count),
         long_end(rows % count * (short_rows + 1)),
         end(rows) {}

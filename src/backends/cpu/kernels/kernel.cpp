@@ -20,7 +20,8 @@ Result<Buffer> widened_weight(const KernelRequest& request) {
 
 std::span<const KernelMaker> kernel_makers() {
   static constexpr KernelMaker kMakers[] = {
-      {"half", if_built({"conv", "linear"}, prepare_half)},
+      {"half", if_built({"conv", "linear", "attention"}, prepare_half)},
+      {"half_attention", if_built({"attention"}, prepare_half_attention)},
       {"winograd", if_built({"conv"}, prepare_winograd)},
       {"depthwise", if_built({"conv"}, prepare_depthwise)},
       {"conv", if_built({"conv"}, prepare_conv)},

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "backends/cpu/kernels/half_use.h"
 #include "backends/cpu/kernels/packing.h"
 #include "base/fork.h"
 #include "base/memory_budget.h"
@@ -36,6 +37,7 @@ struct KernelRequest {
   const MemoryBudget& memory;
   const void* half_weight = nullptr;  // In place of `packed_weight`, if that is kHalfPanels.
   int64_t merged_groups = 1;          // See StepData.
+  HalfUse half;
 
   bool is_fp32() const { return inputs[0].dtype == DType::kFloat32; }
 };
@@ -68,6 +70,8 @@ struct Kernel {
   std::string_view name;  // Its maker's.
   // If given, it comes before each run, and refuses inputs whose values `run` could not take.
   Status (*check)(const Op& op, Views inputs) = nullptr;
+  // If given, it comes after each run, and fails if the numbers were out of range.
+  Status (*verdict)(const KernelCall& call) = nullptr;
 
   explicit operator bool() const { return run != nullptr; }
 };
@@ -129,6 +133,7 @@ class Epilogue {
 };
 
 Result<Kernel> prepare_half(const KernelRequest& request);
+Result<Kernel> prepare_half_attention(const KernelRequest& request);
 Result<Kernel> prepare_winograd(const KernelRequest& request);
 Result<Kernel> prepare_depthwise(const KernelRequest& request);
 Result<Kernel> prepare_conv(const KernelRequest& request);

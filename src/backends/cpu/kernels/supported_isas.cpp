@@ -14,7 +14,8 @@ extern const Isa kIsa;
 }
 namespace avx2 {
 extern const Isa kIsa;
-}
+extern const HalfLoops kHalfLoops;
+}  // namespace avx2
 namespace avx512 {
 void gemm(const Gemm& gemm);
 float softmax(const float* in, float* out, int64_t count, bool logarithm);
@@ -58,6 +59,7 @@ std::vector<Isa> slowest_first() {
   // Every processor with these has F16C too.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return all;
   all.push_back(avx2::kIsa);
+  all.back().halves = &avx2::kHalfLoops;
   if (!__builtin_cpu_supports("avx512f")) return all;
   Isa& wide = extend("avx512");
   wide.gemm = avx512::gemm;

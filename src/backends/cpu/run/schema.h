@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/kernels/half_use.h"
 #include "backends/cpu/kernels/packing.h"
 #include "format/slot.h"
 
@@ -15,6 +16,7 @@ struct StepData {
   std::vector<SlotId> inputs, outputs;
   Packing packing = Packing::kNone;
   Shape weight_shape;  // With a packing, the shape of the second input before it was packed.
+  HalfUse half;
   std::string origin;  // For errors at run time.
   std::string module;  // For profiles.
   // Its result has no slot, and is the first input of the next step, whatever that lists. See Chain.
@@ -32,6 +34,7 @@ struct StepData {
     field("outputs", outputs);
     field("packing", packing);
     field("weight_shape", weight_shape);
+    field("half", half);
     field("origin", origin);
     field("module", module);
     field("feeds_next", feeds_next);

@@ -35,6 +35,15 @@ Status expect_room_for_empties(TypeList inputs, TypeList outputs, const MemoryBu
   return {};
 }
 
+const Isa& isa_for(const BackendSettings& settings) {
+  static const Isa kWithoutHalves = [] {
+    Isa isa = *supported_isas().front();
+    isa.halves = nullptr;
+    return isa;
+  }();
+  return settings.is_fallback ? kWithoutHalves : *supported_isas().front();
+}
+
 // What the slot of a step's packed weight must hold.
 TensorType stored_type(const StepData& data, WeightLayout layout) {
   if (data.transposed) {
@@ -106,9 +115,9 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
             own_panels(data, layout, {packed->type, environment.constants[packed->at]}, environment.memory, cache));
     weight = panels.data();
   }
-  DGN_LET(step.kernel_, choose_kernel({op, inputs, step.outputs_, in_half ? nullptr : weight, *supported_isas().front(),
-                                       Threads(environment.settings.threads), cache, environment.memory,
-                                       in_half ? weight : nullptr, data.merged_groups}));
+  DGN_LET(step.kernel_, choose_kernel({op, inputs, step.outputs_, in_half ? nullptr : weight,
+                                       isa_for(environment.settings), Threads(environment.settings.threads), cache,
+                                       environment.memory, in_half ? weight : nullptr, data.merged_groups, data.half}));
   DGN_REQUIRE(step.kernel_ || packed == nullptr || step.outputs_[0].elements() == 0,
               "no kernel reads the packed weight of ", data.op);
   return step;
@@ -136,7 +145,7 @@ Status PreparedStep::run(const KernelCall& call) const {
   if (!kernel_) return op_.evaluate(call.inputs, call.outputs);
   if (kernel_.check != nullptr) DGN_TRY(kernel_.check(op_, call.inputs));
   kernel_.run(call);
-  return {};
+  return kernel_.verdict != nullptr ? kernel_.verdict(call) : Status();
 }
 
 }  // namespace dragonet::cpu
