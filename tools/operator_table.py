@@ -60,10 +60,13 @@ USUAL_SAMPLES = [([IMAGE], {"axes": [1]}), ([IMAGE], {}), ([IMAGE] * 2, {})]
 OF_QUANTIZATION = {
     "block_linear",
     "cache_codes",
+    "code_pool",
     "fake_quantize",
     "integer_conv",
+    "integer_depthwise",
     "integer_linear",
     "panel_rows",
+    "recode",
     "routed_block_linear",
 }
 # They stand for no one operator of PyTorch's, or take no tensor, and run on the CPU.
@@ -77,7 +80,9 @@ UNSAMPLED = {
     "random",
     "resized_argmax",
     "rotary",
+    "scale_channels",
     "size",
+    "strided_attention",
     "sized",
     "while",
 }

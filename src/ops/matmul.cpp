@@ -1,9 +1,7 @@
 #include "ops/matmul.h"
 
-#include <cmath>
-#include <limits>
-
 #include "base/strided.h"
+#include "ops/strided_attention.h"
 
 namespace dragonet::ops {
 namespace {
@@ -156,41 +154,8 @@ Result<Types> Attention::infer(TypeList inputs) {
 }
 
 Status Attention::evaluate(Views inputs, Views outputs) const {
-  constexpr double kHidden = -std::numeric_limits<double>::infinity();
-  const Shape& q = inputs[0].shape();
-  const Shape& v = inputs[2].shape();
-  const Dims mask = inputs.size() > 3 ? broadcast_strides(inputs[3].shape(), 4) : Dims::filled(4, 0);
-  for (int64_t row = 0; row < q[0] * q[1] * q[2]; ++row) {
-    const int64_t query = row % q[2];
-    const int64_t head = row / q[2];
-    const int64_t first_key = head / (q[1] / v[1]) * v[2];
-    const int64_t keys = causal ? std::min(query + 1, v[2]) : v[2];
-    const int64_t mask_row = head / q[1] * mask[0] + head % q[1] * mask[1] + query * mask[2];
-    const auto score = [&](int64_t key) {
-      const double product = dot(inputs[0], row * q[3], inputs[1], (first_key + key) * q[3], 1, q[3]);
-      return product * scale + (inputs.size() > 3 ? inputs[3].get(mask_row + key * mask[3]) : 0);
-    };
-    double largest = kHidden;
-    for (int64_t key = 0; key < keys; ++key) {
-      const double next = score(key);
-      if (!(next <= largest) && !std::isnan(largest)) largest = next;
-    }
-    // A block of columns at a time, so that the sums need no allocation.
-    std::array<double, 128> sums{};
-    for (int64_t first = 0; first < v[3]; first += std::ssize(sums)) {
-      const int64_t width = std::min(std::ssize(sums), v[3] - first);
-      sums = {};
-      double total = 0;
-      for (int64_t key = 0; key < keys; ++key) {
-        const double weight = std::exp(score(key) - largest);
-        total += weight;
-        for (int64_t i = 0; i < width; ++i) sums[i] += weight * inputs[2].get((first_key + key) * v[3] + first + i);
-      }
-      for (int64_t i = 0; i < width; ++i)
-        outputs[0].set(row * v[3] + first + i, largest == kHidden ? 0 : sums[i] / total);
-    }
-  }
-  return {};
+  return StridedAttention::dense(*this, inputs[0].shape(), inputs[1].shape(), inputs[2].shape())
+      .evaluate(inputs, outputs);
 }
 
 double Attention::work(TypeList inputs, TypeList outputs) {
@@ -202,6 +167,7 @@ void add_matmul(OpRegistry& registry) {
   registry.add<RoutedLinear>();
   registry.add<MatMul>();
   registry.add<Attention>();
+  registry.add<StridedAttention>();
 }
 
 }  // namespace dragonet::ops

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/half.h"
+#include "ops/codes.h"
 
 namespace dragonet::ops {
 namespace {
@@ -13,34 +14,43 @@ Result<Types> infer_layer(const IntegerLinear& op, TypeList inputs, const CodePa
   DGN_REQUIRE(
       op.channels > 0 && op.channels <= kMaxElements && panels.depth > 0 && panels.depth <= CodePanels::kMaxDepth,
       "it has too many channels, or none");
-  DGN_REQUIRE(inputs[0].dtype == DType::kFloat32 && inputs[1] == panels.type() && inputs[2] == panels.channels_type(),
-              "its weight does not match its input");
-  const TensorType type{DType::kFloat32, result};
-  DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual] == type, "its residual is not ", result);
-  DGN_TRY(op.activation.validate(type.dtype));
-  return Types{type};
+  DGN_REQUIRE(inputs[1] == panels.type() && inputs[2] == panels.channels_type(), "its weight does not match its input");
+  DGN_LET(const DType dtype, stored_dtype(op.output));
+  DGN_LET(const DType residual, stored_dtype(op.residual));
+  const bool takes_codes = op.input.bits == 8 && !op.input.is_per_call();
+  DGN_REQUIRE(takes_codes ? inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kUInt8
+                          : inputs[0].dtype == DType::kFloat32 && !op.output && !op.residual,
+              "its tensors do not match its encodings");
+  DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual] == (TensorType{residual, result}), "its residual is not ",
+              result);
+  DGN_TRY(op.activation.validate(DType::kFloat32));
+  return Types{{dtype, result}};
 }
 
-Encoding encoding_of(const Encoding& given, const float* x, int64_t count) {
+Encoding encoding_of(const Encoding& given, const TensorView& input, int64_t first, int64_t count) {
   if (!given.is_per_call()) return given;
+  const float* x = input.as<float>() + first;
   if (std::any_of(x, x + count, [](float value) { return std::isnan(value); })) return {given.bits, NAN};
   return Encoding::spanning(count > 0 ? *std::min_element(x, x + count) : 0,
                             count > 0 ? *std::max_element(x, x + count) : 0, given.bits);
 }
 
-// One result. `for_each_term(add)` calls `add(k, x)` for each input that is not padding.
+// One result. `for_each_term(add)` calls `add(k, index)` for each input that is not padding.
 void finish(const IntegerLinear& op, const CodePanels& panels, const Encoding& encoding, Views inputs,
             const TensorView& output, int64_t at, auto for_each_term) {
   const int64_t channel = at % op.channels;
   int64_t sum = 0;
-  for_each_term([&](int64_t k, float x) {
-    sum += (encoding.code(x) - encoding.zero) * panels.weight(inputs[1].as<int8_t>(), channel, k);
+  for_each_term([&](int64_t k, int64_t index) {
+    const int64_t code = inputs[0].type.dtype == DType::kUInt8 ? inputs[0].as<uint8_t>()[index] ^ kFlippedCodeBit
+                                                               : encoding.code(inputs[0].as<float>()[index]);
+    sum += (code - encoding.zero) * panels.weight(inputs[1].as<int8_t>(), channel, k);
   });
   const float* own =
       inputs[2].as<float>() + channel / panels.columns * 3 * panels.padded_columns() + channel % panels.columns;
-  const double residual = inputs.size() > kResidual ? inputs[kResidual].get(at) : 0;
-  output.set(at, op.activation.bind()(static_cast<double>(sum) * encoding.scale * own[0] +
-                                      own[panels.padded_columns()] + residual));
+  const double residual = inputs.size() > kResidual ? get_real(inputs[kResidual], at, op.residual) : 0;
+  set_real(output, at, op.output,
+           op.activation.bind()(static_cast<double>(sum) * encoding.scale * own[0] + own[panels.padded_columns()] +
+                                residual));
 }
 
 // One channel's result for the row `x`, which is rounded a block at a time, with its bias.
@@ -102,11 +112,10 @@ Result<Types> IntegerLinear::infer(TypeList inputs) const {
 Status IntegerLinear::evaluate(Views inputs, Views outputs) const {
   const CodePanels layout = panels(inputs[0].shape());
   for (int64_t row = 0; row < outputs[0].type.elements() / channels; ++row) {
-    const float* x = inputs[0].as<float>() + row * layout.depth;
-    const Encoding encoding = encoding_of(input, x, layout.depth);
+    const Encoding encoding = encoding_of(input, inputs[0], row * layout.depth, layout.depth);
     for (int64_t at = row * channels; at < (row + 1) * channels; ++at) {
       finish(*this, layout, encoding, inputs, outputs[0], at, [&](auto add) {
-        for (int64_t k = 0; k < layout.depth; ++k) add(k, x[k]);
+        for (int64_t k = 0; k < layout.depth; ++k) add(k, row * layout.depth + k);
       });
     }
   }
@@ -124,8 +133,8 @@ Status BlockLinear::evaluate(Views inputs, Views outputs) const {
   const CodePanels layout = panels(inputs[0].shape());
   for (int64_t at = 0; at < outputs[0].type.elements(); ++at) {
     const float* x = inputs[0].as<float>() + at / channels * layout.depth;
-    const double residual = inputs.size() > kResidual ? inputs[kResidual].get(at) : 0;
-    outputs[0].set(at, activation.bind()(block_result(layout, inputs, x, at % channels) + residual));
+    const double added = inputs.size() > kResidual ? inputs[kResidual].get(at) : 0;
+    outputs[0].set(at, activation.bind()(block_result(layout, inputs, x, at % channels) + added));
   }
   return {};
 }
@@ -200,23 +209,58 @@ Status IntegerConv::evaluate(Views inputs, Views outputs) const {
   const CodePanels layout = panels(inputs[0].shape());
   const Image image(inputs[0].shape(), true);
   const Image filter(image_shape(1, image.channels / groups, kernel, true), true);
-  const float* x = inputs[0].as<float>();
   Encoding encoding;
   for_each_element(Image(outputs[0].shape(), true), [&](int64_t n, int64_t channel, auto point, int64_t at) {
     if (channel == 0 && point == Image::Point{})
-      encoding = encoding_of(input, x + image.offset(n, 0, 0), image.channels * image.pixels());
+      encoding = encoding_of(input, inputs[0], image.offset(n, 0, 0), image.channels * image.pixels());
     finish(*this, layout, encoding, inputs, outputs[0], at, [&](auto add) {
       for_each_tap(
           window.taps(point, filter.size, image.size), [&](const Image::Point& tap, const Image::Point& position) {
-            const float* pixel = x + image.offset(n, channel / layout.columns * filter.channels, image.pixel(position));
-            for (int64_t c = 0; c < filter.channels; ++c) add(filter.offset(0, c, filter.pixel(tap)), pixel[c]);
+            const int64_t pixel = image.offset(n, channel / layout.columns * filter.channels, image.pixel(position));
+            for (int64_t c = 0; c < filter.channels; ++c) add(filter.offset(0, c, filter.pixel(tap)), pixel + c);
           });
     });
   });
   return {};
 }
 
+bool IntegerDepthwise::can_take(const Shape& kernel, const Window& window) {
+  constexpr int64_t kMostTaps = 64;
+  return kernel.size() == 2 && window.validate(kernel).ok() && std::ranges::max(kernel) <= kMostTaps &&
+         window.stride[1] <= 2 && window.dilation[1] <= kMostTaps;
+}
+
+Result<Types> IntegerDepthwise::infer(TypeList inputs) const {
+  DGN_TRY(expect_inputs(inputs, 3, 4));
+  const Shape& x = inputs[0].shape;
+  DGN_REQUIRE(inputs[0].dtype == DType::kUInt8 && x.size() == 4 && x[3] == channels && weight_bits == 8 &&
+                  can_take(kernel, window),
+              "its kernel does not match its input");
+  DGN_LET(const Shape size, window.output_size(spatial_sizes(x, true), kernel));
+  return infer_layer(*this, inputs, panels(), image_shape(x[0], channels, size, true));
+}
+
+Status IntegerDepthwise::evaluate(Views inputs, Views outputs) const {
+  const Image image(inputs[0].shape(), true);
+  for_each_element(Image(outputs[0].shape(), true), [&](int64_t n, int64_t channel, auto point, int64_t at) {
+    finish(*this, panels(), input, inputs, outputs[0], at, [&](auto add) {
+      for_each_tap(window.taps(point, as_point(kernel, 1), image.size),
+                   [&](const Image::Point& tap, const Image::Point& position) {
+                     add(depth_of(tap[1], tap[2]), image.offset(n, channel, image.pixel(position)));
+                   });
+    });
+  });
+  return {};
+}
+
+const IntegerLinear* as_integer_layer(const Op& op) {
+  if (const auto* conv = op.as<IntegerConv>()) return conv;
+  if (const auto* depthwise = op.as<IntegerDepthwise>()) return depthwise;
+  return op.as<IntegerLinear>();
+}
+
 void add_quantized(OpRegistry& registry) {
+  registry.add<IntegerDepthwise>();
   registry.add<FakeQuantize>();
   registry.add<IntegerLinear>();
   registry.add<BlockLinear>();

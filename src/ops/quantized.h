@@ -1,4 +1,4 @@
-// Operators that compute on integer codes. Their inputs and results are floats, which they round themselves.
+// Operators that compute on integer codes. They round the floats that they are given, and some take and give codes.
 #pragma once
 
 #include "base/encoding.h"
@@ -52,10 +52,12 @@ struct CodePanels {
 
 // activation(x @ weight^T + bias + residual), with x rounded to `input` and exact sums. An encoding that is chosen in
 // each call spans one row. Inputs: x [..., K], the two tensors of CodePanels, and optionally a residual.
+// With a fixed 8-bit `input`, x may be its codes, and so may the result and the residual: see codes.h.
 struct IntegerLinear {
   Encoding input;
   int64_t weight_bits = 8, channels = 0;
   Activation activation;
+  Encoding output, residual;
 
   static constexpr std::string_view name() { return "integer_linear"; }
   void fields(auto& field) {
@@ -63,6 +65,8 @@ struct IntegerLinear {
     field("weight_bits", weight_bits);
     field("channels", channels);
     field("activation", activation);
+    field("output", output);
+    field("residual", residual);
   }
   CodePanels panels(const Shape& x) const { return {weight_bits, 1, channels, x.back()}; }
   static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
@@ -140,6 +144,31 @@ struct IntegerConv : IntegerLinear {
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
 };
+
+// An IntegerLinear for a depthwise convolution of a flat image of codes, with 8-bit weights. Its panels' depth runs
+// over groups of four kernel rows, the kernel's columns, and the rows of a group.
+struct IntegerDepthwise : IntegerLinear {
+  Shape kernel;
+  Window window;
+
+  static constexpr std::string_view name() { return "integer_depthwise"; }
+  void fields(auto& field) {
+    IntegerLinear::fields(field);
+    field("kernel", kernel);
+    window.fields(field);
+  }
+  static bool can_take(const Shape& kernel, const Window& window);
+  CodePanels panels() const { return {8, 1, channels, round_up(kernel[0], 4) * kernel[1]}; }
+  int64_t depth_of(int64_t row, int64_t column) const { return (row / 4 * kernel[1] + column) * 4 + row % 4; }
+  double work(TypeList /*inputs*/, TypeList outputs) const {
+    return static_cast<double>(outputs[0].elements() * kernel.product());
+  }
+  Result<Types> infer(TypeList inputs) const;
+  Status evaluate(Views inputs, Views outputs) const;
+};
+
+// The attributes of an IntegerLinear, an IntegerConv or an IntegerDepthwise, or else null.
+const IntegerLinear* as_integer_layer(const Op& op);
 
 void add_quantized(OpRegistry& registry);
 

@@ -1,5 +1,6 @@
 #include "ops/binary.h"
 #include "ops/cache.h"
+#include "ops/codes.h"
 #include "ops/control.h"
 #include "ops/conv.h"
 #include "ops/creation.h"
@@ -28,11 +29,11 @@ const OpRegistry& OpRegistry::instance() {
   static const OpRegistry registry = [] {
     OpRegistry all;
     for (const auto add_family :
-         {ops::add_binary,   ops::add_cache,   ops::add_control,     ops::add_conv,     ops::add_creation,
-          ops::add_custom,   ops::add_dynamic, ops::add_grid_sample, ops::add_indexing, ops::add_matmul,
-          ops::add_movement, ops::add_norm,    ops::add_order,       ops::add_pool,     ops::add_quantized,
-          ops::add_reduce,   ops::add_resize,  ops::add_rotary,      ops::add_unary,    ops::add_fourier,
-          ops::add_detection}) {
+         {ops::add_binary,   ops::add_cache,    ops::add_control,     ops::add_conv,     ops::add_creation,
+          ops::add_custom,   ops::add_dynamic,  ops::add_grid_sample, ops::add_indexing, ops::add_matmul,
+          ops::add_movement, ops::add_norm,     ops::add_order,       ops::add_pool,     ops::add_quantized,
+          ops::add_codes,    ops::add_reduce,   ops::add_resize,      ops::add_rotary,   ops::add_unary,
+          ops::add_fourier,  ops::add_detection}) {
       add_family(all);
     }
     return all;

@@ -35,6 +35,8 @@ struct IntegerForm {
   bool approximates = false;  // Beyond rounding: it takes its function from a table or a series.
   // In place of `inputs`, for an operator that knows its own ranges. It needs no calibration.
   std::vector<Encoding> given_inputs;
+  // Floats are nearly as quick, so it is taken only after another integer layer, and where it adds little noise.
+  bool is_optional = false;
 };
 
 // Where a backend's fp16 form of a node falls short of rounding the exact result.
@@ -100,6 +102,8 @@ class BackendCompiler {
                                                   const Precision& /*precision*/) const {
     return std::nullopt;
   }
+  // Whether a node that computes in floats can read an operand's 8-bit codes, if all its other readers take those.
+  virtual bool can_read_codes(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   // For an accelerator's node in fp16.
   virtual HalfForm half_form(const Graph& /*graph*/, const Node& /*node*/) const { return {}; }
   // Whether it would honour Quantization::half.

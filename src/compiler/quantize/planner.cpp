@@ -118,7 +118,7 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     const std::optional<IntegerForm> own = flow_.follows[index] ? std::nullopt : form(index, precision);
     if (precision.activations == Activations::kHalf && target_.first_choice().has_half_form(g, node))
       records[index] = Quantization{.half = true};
-    if (!own || !has_ranges(node, *own)) continue;
+    if (!own || !has_ranges(node, *own) || (own->is_optional && !is_worth_rounding(index, records))) continue;
     Quantization record;
     if (const auto format = weight_format(index, precision)) {
       const ValueId weight = node.inputs[own->weight == Weight::kTable ? 0 : 1];
@@ -182,6 +182,7 @@ Encoding Planner::input_encoding(ValueId id, const Records& records) const {
 Result<Roundings> Planner::plan(const Precisions& precisions, const std::set<int>& barred) const {
   const Graph& g = graph();
   DGN_LET(Records records, plan_computing_nodes(precisions));
+  share_roundings(precisions, records);
   std::vector<Encoding> stored(g.values.size());
   for (const ValueId id : g.inputs) stored[id] = input_encoding(id, records);
   Roundings roundings;

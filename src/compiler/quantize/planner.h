@@ -41,6 +41,8 @@ class Planner {
                             const Encoding& result, const Encoding& stored) const;
   using Records = std::vector<std::optional<Quantization>>;
   Result<Records> plan_computing_nodes(const Precisions& precisions) const;
+  bool is_worth_rounding(int node, const Records& records) const;
+  void share_roundings(const Precisions& precisions, Records& records) const;
   Encoding input_encoding(ValueId id, const Records& records) const;
 
   const Samples& samples_;

@@ -1,25 +1,33 @@
 #include "backends/cpu/compile/chains.h"
 
 #include "backends/cpu/run/chain.h"
-#include "ops/pool.h"
+#include "ops/codes.h"
+#include "ops/norm.h"
 #include "ops/quantized.h"
 
 namespace dragonet::cpu {
 namespace {
 
-// A smaller image stays in a core's cache anyway, and larger weights would not stay there from band to band.
-constexpr int64_t kLeastImageBytes = 512 << 10;
-constexpr int64_t kMostWeightBytes = 128 << 10;
+// A smaller image gives two threads too few rows each, and larger weights would not stay in a core's cache.
+constexpr int64_t kLeastPixels = 192;
+constexpr int64_t kLeastImageBytes = 32 << 10;
+constexpr int64_t kMostWeightBytes = 512 << 10;
 
 // Other convolutions are better off with Winograd's algorithm, which takes whole images.
 bool runs_by_rows(const Graph& graph, const Node& node) {
   const TensorType& result = graph.type(node.outputs[0]);
-  if (result.rank() != 4 || result.dtype != DType::kFloat32 || result.elements() == 0) return false;
+  if (result.rank() != 4 || result.elements() == 0 || result.shape[1] < 8) return false;
   // It scales each whole image.
   if (node.quantization && node.quantization->half) return false;
-  if (node.op.as<ops::Pool>() != nullptr || node.op.as<ops::IntegerLinear>() != nullptr) return true;
-  if (const auto* conv = node.op.as<ops::IntegerConv>())
-    return !conv->window.stride.all_are(1) || graph.type(node.inputs[0]).shape.back() < 16;
+  const Op& op = node.op;
+  if (const auto* conv = op.as<ops::IntegerConv>())
+    return conv->groups > 1 || !conv->window.stride.all_are(1) || graph.type(node.inputs[0]).shape.back() < 16;
+  if (ops::as_integer_layer(op) != nullptr || op.as<ops::CodePool>() != nullptr || op.as<ops::Recode>() != nullptr ||
+      op.as<ops::ScaleChannels>() != nullptr)
+    return true;
+  if (result.dtype != DType::kFloat32) return false;
+  if (op.as<ops::Pool>() != nullptr || op.as<ops::LayerNorm>() != nullptr) return true;
+  if (op.as<ops::Linear>() != nullptr) return graph.is_constant(node.inputs[ops::kWeight]);
   const auto* conv = node.op.as<ops::Conv>();
   if (conv == nullptr || !graph.is_constant(node.inputs[ops::kWeight])) return false;
   const Shape& weight = graph.type(node.inputs[ops::kWeight]).shape;
@@ -27,7 +35,9 @@ bool runs_by_rows(const Graph& graph, const Node& node) {
 }
 
 int64_t weight_bytes(const Graph& graph, const Node& node) {
-  return node.inputs.size() > ops::kWeight ? graph.type(node.inputs[ops::kWeight]).bytes() : 0;
+  return node.inputs.size() > ops::kWeight && graph.is_constant(node.inputs[ops::kWeight])
+             ? graph.type(node.inputs[ops::kWeight]).bytes()
+             : 0;
 }
 
 // Those of one image of the result, if the node could feed the next; otherwise 0.
@@ -36,12 +46,14 @@ int64_t saved_bytes(const Graph& graph, std::span<const int> uses, size_t index)
   const Node& node = graph.nodes[index];
   const Node& next = graph.nodes[index + 1];
   const ValueId link = node.outputs[0];
-  // An integer convolution rounds its whole input first.
-  if (!runs_by_rows(graph, node) || !runs_by_rows(graph, next) || next.op.as<ops::IntegerConv>() != nullptr ||
-      uses[link] != 1 || next.inputs[0] != link)
+  const TensorType& image = graph.type(link);
+  // An integer convolution rounds a whole input of floats first.
+  const bool needs_all = next.op.as<ops::IntegerConv>() != nullptr && image.dtype == DType::kFloat32;
+  if (!runs_by_rows(graph, node) || !runs_by_rows(graph, next) || needs_all || uses[link] != 1 ||
+      next.inputs[0] != link || next.inputs.size() > Chain::kMostInputs)
     return 0;
-  const int64_t bytes = graph.type(link).bytes() / graph.type(link).shape[0];
-  return bytes >= kLeastImageBytes ? bytes : 0;
+  const int64_t bytes = image.bytes() / image.shape[0];
+  return bytes >= kLeastImageBytes && image.shape[1] * image.shape[2] >= kLeastPixels ? bytes : 0;
 }
 
 }  // namespace

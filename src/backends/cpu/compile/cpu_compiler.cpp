@@ -3,7 +3,10 @@
 #include <map>
 #include <set>
 
+#include "backends/cpu/compile/attention_layout.h"
 #include "backends/cpu/compile/chains.h"
+#include "backends/cpu/compile/code_tensors.h"
+#include "backends/cpu/compile/concats.h"
 #include "backends/cpu/compile/float_weights.h"
 #include "backends/cpu/compile/integers.h"
 #include "backends/cpu/compile/matrix_loops.h"
@@ -49,10 +52,15 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
   DGN_TRY(fuse_rotaries(partition));
   DGN_LET(Graph graph, to_channels_last(partition));
   DGN_TRY(widen_to_fp32(graph));
+  DGN_TRY(spell_out_operand_roundings(graph));
   DGN_TRY(fuse_residuals(graph));
+  DGN_TRY(attend_in_place(graph));
   DGN_LET(const auto merged_groups, merge_narrow_groups(graph));
   DGN_TRY(floats.tie_lookups(graph));
   DGN_TRY(integers.spell_out_roundings(graph));
+  DGN_TRY(fuse_channel_scales(graph));
+  DGN_TRY(keep_tensors_in_codes(graph));
+  DGN_LET(const std::vector<Place> places, concatenate_in_place(graph));
   const std::vector<bool> feeds_next = find_chains(graph);
   DGN_LET(std::vector<StepData> steps, floats.pack(graph, merged_groups));
 
@@ -64,7 +72,7 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
   ValueId chain_input = 0;
   for (size_t i = 0; i < steps.size(); ++i) {
     const Node& node = graph.nodes[i];
-    if (views.contains(node.outputs[0])) continue;
+    if (views.contains(node.outputs[0]) || places[i].is_assembled) continue;
     for (const ValueId id : node.outputs) {
       if (data.dynamic) memory.pin(id, Home::kComputed, 0);
     }
@@ -75,7 +83,8 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
     steps[i].feeds_next = feeds_next[i];
     // All that a chain reads and writes is alive at once.
     if (!feeds_next[i]) {
-      steps[i].outputs = memory.use(node.outputs);
+      steps[i].outputs = memory.use(places[i].whole >= 0 ? ValueIds{places[i].whole} : node.outputs);
+      steps[i].first_column = places[i].first_column;
       memory.next_step();
     }
     data.steps.push_back(std::move(steps[i]));
@@ -96,9 +105,11 @@ class CpuCompiler final : public BackendCompiler {
   }
 
   std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node,
-                                          const Precision& /*precision*/) const override {
-    return cpu::integer_form(graph, node);
+                                          const Precision& precision) const override {
+    return cpu::integer_form(graph, node, precision);
   }
+
+  bool can_read_codes(const Graph& graph, const Node& node) const override { return cpu::can_read_codes(graph, node); }
 
   bool has_half_form(const Graph& graph, const Node& node) const override {
     // Below this, most weights would be subnormal.

@@ -3,9 +3,11 @@
 #include <cstring>
 #include <numeric>
 
+#include "backends/cpu/compile/code_tensors.h"
 #include "backends/cpu/compile/float_weights.h"
 #include "compiler/graph/layers.h"
 #include "compiler/graph/spill.h"
+#include "ops/codes.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 
@@ -15,7 +17,7 @@ namespace {
 using namespace ops;
 static_assert(CodePanels::kBlockDepth == QuantizedWeight::kBlock);
 
-// With less, the sums take less time than rounding their inputs would. Depthwise convolutions are such.
+// With less, a panel would be mostly padding.
 constexpr int64_t kLeastGroupChannels = 4;
 
 bool has_integer_kernel(const Graph& graph, const Node& node) {
@@ -24,6 +26,15 @@ bool has_integer_kernel(const Graph& graph, const Node& node) {
   const TensorType& weight = graph.type(node.inputs[kWeight]);
   const bool narrow = conv != nullptr && conv->groups > 1 && weight.shape[0] / conv->groups < kLeastGroupChannels;
   return !narrow && weight.elements() / weight.shape[0] <= CodePanels::kMaxDepth;
+}
+
+bool has_depthwise_kernel(const Graph& graph, const Node& node) {
+  const auto* conv = node.op.as<Conv>();
+  if (conv == nullptr || graph.is_dynamic(node)) return false;
+  const Shape& weight = graph.type(node.inputs[kWeight]).shape;
+  const Shape kernel = spatial_sizes(weight, conv->channels_last);
+  return conv->groups >= kMaxLanes && weight.product() == conv->groups * kernel.product() &&
+         ops::IntegerDepthwise::can_take(kernel, conv->window);
 }
 
 Result<Tensor> pack_codes(const QuantizedWeight& weight, const CodePanels& layout) {
@@ -85,9 +96,59 @@ Result<ValueId> rounded(Rewriter& rewriter, ValueId id, const Encoding& encoding
   return rewriter.constant(tensor);
 }
 
+Result<ValueId> emit_depthwise(Rewriter& rewriter, const Node& node) {
+  const QuantizedWeight& weight = *node.quantization->weight;
+  const Conv& conv = *node.op.as<Conv>();
+  const ops::IntegerDepthwise op{{node.quantization->input(0), 8, weight.rows(), conv.activation},
+                            spatial_sizes(weight.codes.type.shape, true),
+                            conv.window};
+  const CodePanels layout = op.panels();
+  DGN_LET(const Tensor panels, Tensor::allocate(layout.type()));
+  for (int64_t i = 0; i < weight.codes.type.elements(); ++i) {
+    const int64_t tap = i % weight.depth();
+    panels.view()
+        .as<int8_t>()[layout.place(i / weight.depth(), op.depth_of(tap / op.kernel[1], tap % op.kernel[1])).byte] =
+        weight.codes.view().as<int8_t>()[i];
+  }
+  DGN_LET(const Tensor channels, pack_channels(weight, rewriter.graph().constant(node.inputs[kBias]), layout));
+  ValueIds inputs = node.inputs;
+  DGN_LET(inputs[0], rewriter.emit(Recode{{}, op.input}, {inputs[0]}));
+  inputs[kWeight] = rewriter.constant(panels);
+  inputs[kBias] = rewriter.constant(channels);
+  return rewriter.emit(op, inputs);
+}
+
+Result<ValueIds> rounded_operands(Rewriter& rewriter, const Node& node) {
+  ValueIds inputs = node.inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    DGN_LET(inputs[i], rounded(rewriter, inputs[i], node.quantization->input(i)));
+  }
+  return inputs;
+}
+
 }  // namespace
 
-std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node) {
+bool can_read_codes(const Graph& graph, const Node& node) {
+  const TensorType& result = graph.type(node.outputs[0]);
+  if (result.rank() != 4 || result.dtype != DType::kFloat32 || graph.is_dynamic(node)) return false;
+  const std::string_view name = node.op.name();
+  if (name == "add") return graph.type(node.inputs[0]) == graph.type(node.inputs[1]);
+  return name == "concat" || name == "avg_pool" ||
+         (name == "adaptive_avg_pool" && node.op.as<AdaptivePool>()->size.all_are(1));
+}
+
+Status spell_out_operand_roundings(Graph& graph) {
+  return Rewriter::run(
+      graph, "spell out the roundings of operands", [](Rewriter& rewriter, const Node& node) -> Status {
+        const Quantization* plan = node.quantization.get();
+        if (plan == nullptr || plan->half || plan->weight || plan->output || node.op.as<FakeQuantize>() != nullptr)
+          return {};
+        DGN_LET(const ValueIds inputs, rounded_operands(rewriter, node));
+        return rewriter.replace(node.op, inputs);
+      });
+}
+
+std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, const Precision& precision) {
   const auto* gather = node.op.as<Gather>();
   if (gather != nullptr && gather->axis == 0 && graph.is_constant(node.inputs[0]) &&
       graph.type(node.inputs[0]).rank() == 2)
@@ -96,7 +157,11 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node) {
   if (is_routed(node.op) && graph.is_constant(node.inputs[kWeight]) && graph.is_constant(node.inputs[kBias]) &&
       graph.type(node.inputs[kWeight]).shape[1] <= CodePanels::kMaxDepth)
     return IntegerForm{.weight = IntegerForm::Weight::kBlocks};
-  if (!has_constant_parameters(graph, node) || !has_integer_kernel(graph, node)) return std::nullopt;
+  if (!has_constant_parameters(graph, node)) return std::nullopt;
+  if (has_depthwise_kernel(graph, node) && precision.activations == Activations::kInt8 && precision.weight_bits == 8)
+    return IntegerForm{
+        .inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kChannels, .is_optional = true};
+  if (!has_integer_kernel(graph, node)) return std::nullopt;
   return IntegerForm{.inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kBlocks};
 }
 
@@ -183,10 +248,9 @@ Result<ValueId> IntegerLayers::emit_rounded(Rewriter& rewriter, const Node& node
   if (plan.weight && is_routed(node.op)) return emit_routed(rewriter, node);
   if (plan.weight && plan.input(0) && has_integer_kernel(rewriter.graph(), node))
     return emit_layer(rewriter, node, node.inputs);
-  ValueIds inputs = node.inputs;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    DGN_LET(inputs[i], rounded(rewriter, inputs[i], plan.input(i)));
-  }
+  if (keeps_codes_ && plan.weight && is_fixed_in_bytes(plan.input(0)) && has_depthwise_kernel(rewriter.graph(), node))
+    return emit_depthwise(rewriter, node);
+  DGN_LET(ValueIds inputs, rounded_operands(rewriter, node));
   if (plan.weight) {
     DGN_LET(const Tensor weight, plan.weight->real());
     DGN_LET(const Tensor bias, plan.weight->shifted(rewriter.graph().constant(inputs[kBias])));
@@ -197,6 +261,7 @@ Result<ValueId> IntegerLayers::emit_rounded(Rewriter& rewriter, const Node& node
 }
 
 Status IntegerLayers::spell_out_roundings(Graph& graph) {
+  keeps_codes_ = !graph.is_dynamic();
   return Rewriter::run(graph, "spell out roundings", [&](Rewriter& rewriter, const Node& node) -> Status {
     if (!node.quantization || node.quantization->half || node.op.as<FakeQuantize>() != nullptr) return {};
     DGN_LET(const ValueId exact, emit_rounded(rewriter, node));

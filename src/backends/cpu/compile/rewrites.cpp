@@ -6,6 +6,7 @@
 #include "compiler/graph/layers.h"
 #include "compiler/graph/rewriter.h"
 #include "compiler/passes/deviations.h"
+#include "ops/codes.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
@@ -104,6 +105,48 @@ Status fuse_rotary(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(Rotary{type.shape.slice(end, type.rank() - 1).product()}, inputs);
 }
 
+// Whether `id` has a float for each channel of `image`, and if `per_image`, perhaps for each of its batch too.
+bool is_per_channel(const Graph& graph, ValueId id, const TensorType& image, bool per_image) {
+  const TensorType& type = graph.type(id);
+  const auto is_for = [&](int64_t images) {
+    return type == TensorType{DType::kFloat32, {images, 1, 1, image.shape[3]}};
+  };
+  return is_for(1) || (per_image && is_for(image.shape[0]));
+}
+
+Status fuse_channel_scale(Rewriter& rewriter, const Node& node) {
+  const Graph& graph = rewriter.graph();
+  const auto* binary = node.op.as<Binary>();
+  if (binary == nullptr || node.quantization) return {};
+  const TensorType image = graph.type(node.outputs[0]);
+  if (image.rank() != 4 || image.dtype != DType::kFloat32 || image.elements() == 0 ||
+      image.shape[1] * image.shape[2] == 1)
+    return {};
+  const int side = graph.type(node.inputs[0]) == image ? 0 : 1;
+  const ValueId other = node.inputs[1 - side];
+  const Node* source = rewriter.sole_producer(node.inputs[side]);
+  if (graph.type(node.inputs[side]) != image) return {};
+  if (binary->function == "mul" && is_per_channel(graph, other, image, true)) {
+    const auto* concat = source != nullptr && !source->quantization ? source->op.as<Concat>() : nullptr;
+    ValueIds inputs = concat != nullptr && concat->axis == 3 ? source->inputs : ValueIds{node.inputs[side]};
+    inputs.push_back(other);
+    // Adding -0 changes nothing, not even a zero's sign.
+    DGN_LET(inputs.emplace_back(), rewriter.filled({DType::kFloat32, {image.shape[3]}}, -0.0));
+    return rewriter.replace(ScaleChannels{binary->activation}, inputs);
+  }
+  const auto* scale = source != nullptr ? source->op.as<ScaleChannels>() : nullptr;
+  if (binary->function != "add" || scale == nullptr || !scale->activation.empty() || !graph.is_constant(other) ||
+      !is_per_channel(graph, other, image, false))
+    return {};
+  const Tensor earlier = graph.constant(source->inputs.back());
+  if (std::ranges::any_of(std::span(earlier.view().as<float>(), image.shape[3]),
+                          [](float shift) { return shift != 0; }))
+    return {};
+  ValueIds inputs = source->inputs;
+  inputs.back() = rewriter.constant({earlier.type, graph.constant(other).bytes});
+  return rewriter.replace(ScaleChannels{binary->activation}, inputs);
+}
+
 // Each filter's channels, in its own group's place among `count`.
 Result<Tensor> among_zeros(const Tensor& weight, int64_t columns, int64_t count) {
   TensorType type = weight.type;
@@ -158,6 +201,9 @@ Result<std::map<ValueId, int64_t>> merge_narrow_groups(Graph& graph) {
 
 Status widen_to_fp32(Graph& graph) { return Rewriter::run(graph, "widen to fp32", widen); }
 Status fuse_rotaries(Graph& graph) { return Rewriter::run(graph, "fuse rotaries", fuse_rotary); }
+Status fuse_channel_scales(Graph& graph) {
+  return graph.is_dynamic() ? Status() : Rewriter::run(graph, "fuse channel scales", fuse_channel_scale);
+}
 Status fuse_residuals(Graph& graph) { return Rewriter::run(graph, "fuse residuals", fuse_residual); }
 
 }  // namespace dragonet::cpu

@@ -13,6 +13,9 @@ Status widen_to_fp32(Graph& graph);
 Status fuse_residuals(Graph& graph);
 // Makes one operator of a rotary embedding, whose parts are each too small to be worth a pass through memory.
 Status fuse_rotaries(Graph& graph);
+// Makes one pass of an image's multiplication by a scale for each channel, with the concatenation before it and the
+// shift and the activation after it.
+Status fuse_channel_scales(Graph& graph);
 // Joins a large channels-last convolution's narrow groups, with zeros between their weights, until they fill a panel.
 // Returns how many groups each new weight joins.
 Result<std::map<ValueId, int64_t>> merge_narrow_groups(Graph& graph);

@@ -14,7 +14,12 @@ DGN_INLINE Vec widened_vector(const char* from) {
   using Halves [[gnu::vector_size(kLanes * 2)]] = uint16_t;
   using Codes [[gnu::vector_size(kLanes)]] = int8_t;
   if constexpr (kStored == Stored::kSingle) return read<Vec>(from);
-#if defined(DGN_ISA_AVX2)
+#if defined(DGN_ISA_AVX512)
+  if constexpr (kStored == Stored::kHalf) return _mm512_maskz_cvtph_ps(first_bits(kLanes), read<__m256i>(from));
+  if constexpr (kStored == Stored::kByte)
+    return __builtin_convertvector(
+        __builtin_bit_cast(Ints, _mm512_maskz_cvtepi8_epi32(first_bits(kLanes), read<__m128i>(from))), Vec);
+#elif defined(DGN_ISA_AVX2)
   if constexpr (kStored == Stored::kHalf) return _mm256_cvtph_ps(read<__m128i>(from));
   if constexpr (kStored == Stored::kByte)
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read<int64_t>(from))));
@@ -50,7 +55,15 @@ template <Stored kStored>
 
 // The first four lanes are the sums of the four vectors' lanes.
 DGN_INLINE Vec four_sums(const Vec (&v)[kCacheRows]) {
-#if defined(DGN_ISA_AVX2)
+#if defined(DGN_ISA_AVX512)
+  const auto neighbours = [](Vec a, Vec b) {
+    return __builtin_shufflevector(a, b, 0, 2, 16, 18, 4, 6, 20, 22, 8, 10, 24, 26, 12, 14, 28, 30) +
+           __builtin_shufflevector(a, b, 1, 3, 17, 19, 5, 7, 21, 23, 9, 11, 25, 27, 13, 15, 29, 31);
+  };
+  Vec parts = neighbours(neighbours(v[0], v[1]), neighbours(v[2], v[3]));
+  parts += __builtin_shufflevector(parts, parts, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7);
+  return parts + __builtin_shufflevector(parts, parts, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11);
+#elif defined(DGN_ISA_AVX2)
   const Vec halves = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
   return halves + __builtin_shufflevector(halves, halves, 4, 5, 6, 7, 0, 1, 2, 3);
 #else

@@ -1,5 +1,9 @@
 #include "backends/cpu/isa/loops.h"
 
+namespace dragonet::cpu::avx2 {
+void depthwise(const DepthwiseRow& row);
+}
+
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
@@ -130,6 +134,9 @@ void slide(const DepthwiseRow& row) {
 }  // namespace
 
 void depthwise(const DepthwiseRow& r) {
+#if defined(DGN_ISA_AVX512)
+  if (r.channels < kLanes) return avx2::depthwise(r);
+#endif
   const auto is = [&](int64_t width, int64_t stride) {
     return r.kernel_width == width && r.stride == stride && r.dilation == 1;
   };

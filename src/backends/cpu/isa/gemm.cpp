@@ -3,8 +3,8 @@
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-// A tile is one panel wide, or two where a panel is a single vector.
-constexpr int64_t kTileWidth = kLanes == kPanelWidth ? 2 * kPanelWidth : kPanelWidth;
+// A tile is one panel wide, or four where a panel is a single vector, and there are 32 registers.
+constexpr int64_t kTileWidth = kLanes == kPanelWidth ? 4 * kPanelWidth : kPanelWidth;
 constexpr int kTileVectors = kTileWidth / kLanes;
 constexpr int64_t kUnroll = 4;
 
@@ -96,6 +96,12 @@ constexpr Strip kStrips[kTileRows] = {strip<1, kVectors, kPlain>, strip<2, kVect
 
 DGN_INLINE const Strip* strips_for(int64_t width, bool may_be_plain) {
   if (width >= kTileWidth && may_be_plain) return kStrips<kTileVectors, true>;
+#if defined(DGN_ISA_AVX512)
+  // A tile must not read a panel that is not there.
+  if (width > 2 * kLanes && width <= 3 * kLanes) return kStrips<3, false>;
+  if (width == 2 * kLanes && may_be_plain) return kStrips<2, true>;
+  if (width <= kLanes) return kStrips<1, false>;
+#endif
   return width > kTileWidth / 2 ? kStrips<kTileVectors, false> : kStrips<kTileVectors / 2, false>;
 }
 
@@ -132,10 +138,10 @@ void gemm(const Gemm& g) {
   if (g.rows == 0) return;
   const RowTiles tiles(g.rows);
   const int64_t depth = g.segments * g.depth;
-  // The rows are read again for each panel, so a pass takes as much of them as fits in half of a 512 KB L2. The order
+  // The rows are read again for each panel, so a pass takes as much of them as fits in half of the L2. The order
   // of the additions stays the same.
-  const int64_t fitting = (int64_t{1} << 16) / smaller(g.rows + 2 * kPanelWidth, 256);
-  if (depth <= fitting * 3 / 2 || g.columns <= 2 * kTileWidth)
+  const int64_t fitting = cache_bytes() / 8 / smaller(g.rows + 2 * kTileWidth, 256);
+  if (depth <= fitting * 3 / 2 || g.columns <= smaller(2 * kTileWidth, 64))
     return run_pass(g, tiles, {0, g.segments, 0, g.depth, false, true, 0, 0});
   const int64_t parts = (g.depth + fitting - 1) / fitting;
   const int64_t part = (g.depth + parts * kUnroll - 1) / (parts * kUnroll) * kUnroll;

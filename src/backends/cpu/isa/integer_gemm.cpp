@@ -1,5 +1,6 @@
 // Products of 8-bit codes, and the rounding that makes those codes.
 #include "backends/cpu/isa/code_steps.h"
+#include "ops/selection.h"
 
 namespace dragonet::cpu {
 
@@ -40,67 +41,50 @@ struct Ahead {
   int64_t lines;
 };
 
-// One column of tiles, from row `first` up to `last`. In a plain one, all rows also have the same encoding.
-template <int kRows, int kVectors, bool kPlain>
-void strip(const IntegerGemm& g, int64_t first, int64_t last, int64_t column, const int8_t* panel, Ahead& ahead) {
+// The sums of one column of tiles, from row `first` up to `last`. A row of `out` is kTileVectors wide.
+template <int kRows, int kVectors>
+void strip(const IntegerGemm& g, int64_t first, int64_t last, const int8_t* panel, Ahead& ahead, Ints* out) {
   const Runs<Code> runs(g);
-  const Results<kVectors, kPlain> results(g, column);
   const int64_t depth = g.depth;
   const int64_t segments = g.segments;
   const int64_t panel_bytes = g.panel_bytes;
-  struct {
-    Vec scale[kVectors], bias[kVectors];
-    Wrapping total[kVectors];
-  } columns{};
-  DGN_UNROLL
-  for (int j = 0; j < kVectors; ++j) {
-    if (results.lanes(j) <= 0) continue;
-    const int64_t at = column + j * kLanes;
-    columns.scale[j] = load(g.scales + at) * (kPlain ? g.row_scales[0] : 1);
-    if (g.bias != nullptr) columns.bias[j] = load(g.bias + at);
-    if (!kIsWide)
-      columns.total[j] = __builtin_bit_cast(Wrapping, __builtin_convertvector(load(g.totals + at), Ints)) *
-                         static_cast<uint32_t>(kPlain ? g.row_zeros[0] : 1);
-  }
-  for (int64_t row = first; row < last; row += kRows) {
+  const int64_t* const chosen = kRearranges ? nullptr : g.chosen_segments;
+  Ahead next = ahead;
+  for (int64_t row = first; row < last; row += kRows, out += kRows * kTileVectors) {
     DGN_NO_UNROLL
-    for (int64_t line = 0; line < ahead.lines; ++line, ahead.address += 64)
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    for (int64_t line = 0; line < next.lines; ++line, next.address += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(next.address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
     Sums<kRows, kVectors> sums;
     clear(sums);
     for (int64_t segment = 0; segment < segments; ++segment) {
       const Code* a[kRows];
       runs.find(segment, row, a);
-      add_run(sums, a, depth,
-              panel + (kRearranges || kPlain ? segment : panel_segment(g, segment)) * segment_bytes(depth),
+      add_run(sums, a, depth, panel + (chosen != nullptr ? chosen[segment] : segment) * segment_bytes(depth),
               panel_bytes);
     }
-    // From memory, since the sums need all the registers.
-    const auto* own = opaque(&columns);
-    opaque(&results)->template put<kRows>(row, [&](int i, int j) {
-      const int64_t at = kPlain || !g.encodings_differ ? 0 : row + i;
-      const Wrapping total = kIsWide ? Wrapping{} : own->total[j] * static_cast<uint32_t>(kPlain ? 1 : g.row_zeros[at]);
-      const auto sum = __builtin_bit_cast(Ints, __builtin_bit_cast(Wrapping, sums.get(i, j)) - total);
-      return mul_add(__builtin_convertvector(sum, Vec), own->scale[j] * (kPlain ? 1 : g.row_scales[at]), own->bias[j]);
-    });
+    DGN_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      DGN_UNROLL
+      for (int j = 0; j < kVectors; ++j) out[i * kTileVectors + j] = sums.get(i, j);
+    }
   }
+  ahead = next;
 }
 
-using Strip = void (*)(const IntegerGemm&, int64_t, int64_t, int64_t, const int8_t*, Ahead&);
-
-template <int kVectors, bool kPlain>
-constexpr Strip kStrips[kTileRows] = {strip<1, kVectors, kPlain>, strip<2, kVectors, kPlain>,
-                                      strip<3, kVectors, kPlain>, strip<4, kVectors, kPlain>,
-                                      strip<5, kVectors, kPlain>, strip<6, kVectors, kPlain>};
+using Strip = void (*)(const IntegerGemm&, int64_t, int64_t, const int8_t*, Ahead&, Ints*);
 
 template <int kVectors>
-const Strip* general_strips(int64_t width) {
+constexpr Strip kStrips[kTileRows] = {strip<1, kVectors>, strip<2, kVectors>, strip<3, kVectors>,
+                                      strip<4, kVectors>, strip<5, kVectors>, strip<6, kVectors>};
+
+template <int kVectors>
+const Strip* strips_for(int64_t width) {
   // A tile must not read a panel that is not there, but half a panel in vain does no harm.
   constexpr int kFewer = kVectors - (kLanes == kPanelWidth ? 1 : kTileVectors / 2);
   if constexpr (kFewer > 0) {
-    if (width <= kFewer * kLanes) return general_strips<kFewer>(width);
+    if (width <= kFewer * kLanes) return strips_for<kFewer>(width);
   }
-  return kStrips<kVectors, false>;
+  return kStrips<kVectors>;
 }
 
 DGN_INLINE const int8_t* in_readable_form(const IntegerGemm& g, const int8_t* panel) {
@@ -124,16 +108,22 @@ void multiply(const IntegerGemm& g) {
   const RowTiles tiles(g.rows);
   // Each tile asks for its share of the next panel, though for no more cache lines than can be on their way at once.
   const int64_t share = smaller(g.panel_bytes / tiles.count / 64, 24);
+  // Sums wait here to be scaled, in 12 KB of the first cache.
+  constexpr int64_t kHeldRows = 3072 / kTileWidth;
+  Ints sums[kHeldRows * kTileVectors];
   for (int64_t column = 0; column < g.columns; column += kTileWidth) {
     const int8_t* const stored = static_cast<const int8_t*>(g.panels) + column / kPanelWidth * g.panel_bytes;
     const int8_t* const panel = in_readable_form(g, stored);
-    const int64_t width = g.columns - column;
-    const bool is_plain =
-        width >= kTileWidth && g.out_rows == nullptr && g.chosen_segments == nullptr && !g.encodings_differ;
-    const Strip* by_rows = is_plain ? kStrips<kTileVectors, true> : general_strips<kTileVectors>(width);
+    const int64_t width = smaller(g.columns - column, kTileWidth);
+    const Strip* by_rows = strips_for<kTileVectors>(width);
     Ahead ahead{reinterpret_cast<uintptr_t>(stored) + kTileWidth / kPanelWidth * g.panel_bytes, share};
-    tiles.for_strips(
-        [&](int64_t rows, int64_t first, int64_t last) { by_rows[rows - 1](g, first, last, column, panel, ahead); });
+    tiles.for_strips([&](int64_t rows, int64_t first, int64_t last) {
+      for (int64_t end = 0; first < last; first = end) {
+        end = smaller(first + kHeldRows / kTileRows * rows, last);
+        by_rows[rows - 1](g, first, end, panel, ahead, sums);
+        g.scale(g.results, {{sums, kTileWidth}, first, end - first, column, width});
+      }
+    });
   }
 }
 
@@ -194,13 +184,21 @@ DGN_INLINE void store_codes(Code* to, Ints v, int64_t count) {
   run([=](Ints steps) { return (((steps + zero) >> shift) & 0xff) + offset; });
 }
 
+[[maybe_unused]] void widen_codes(const StoredCode* __restrict in, int16_t* __restrict out, int64_t count,
+                                  int32_t zero) {
+  const auto stored_zero = static_cast<int16_t>(zero + kStoredCodeOffset);
+  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<int16_t>(in[i] - stored_zero);
+}
+
 }  // namespace
 
 constinit const IntegerLoops kIntegerLoops = {
     .code_bytes = sizeof(Code),
     .code_offset = kCodeOffset,
     .encode = encode,
+    .widen_codes = kIsWide ? widen_codes : nullptr,
     .gemm = multiply,
+    .depthwise = if_built({"integer_depthwise"}, integer_depthwise),
 #if !defined(DGN_ISA_VNNI) && !defined(DGN_ISA_DOTPROD) && !defined(DGN_ISA_I8MM)
     .widen = [](const int8_t* panel, int64_t depth,
                 int16_t* pairs) { rearrange(panel, depth, reinterpret_cast<int8_t*>(pairs)); },

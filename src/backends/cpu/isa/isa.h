@@ -1,5 +1,5 @@
 // The inner loops, which are compiled once for each instruction set and chosen at run time.
-// Tensors are fp32, and images are channels-last.
+// Tensors are fp32 or 8-bit codes, and images are channels-last.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace dragonet::cpu {
 inline constexpr int64_t kPanelWidth = 16;
 // A tile of 6 x 16 sums takes 12 of AVX2's 16 registers and 24 of NEON's 32, which leaves room for the operands.
 inline constexpr int kTileRows = 6;
-// The widest vector of any loop but the product.
+// The fewest channels of a depthwise loop, and the vector by which kernels estimate their work.
 inline constexpr int64_t kMaxLanes = 8;
 
 struct Clamp {
@@ -26,6 +26,50 @@ struct Upcoming {
   const void* start = nullptr;
   int64_t bytes = 0;
 };
+
+// The bytes of a core's second-level cache. Only what leaves results as they are may depend on it.
+int64_t cache_bytes();
+
+// A code in a tensor is stored plus this, since Arm's dot product takes signed bytes, and x86's unsigned ones.
+#if defined(__aarch64__)
+using StoredCode = int8_t;
+inline constexpr int32_t kStoredCodeOffset = -128;
+#else
+using StoredCode = uint8_t;
+inline constexpr int32_t kStoredCodeOffset = 0;
+#endif
+
+// Rows of floats or, if they have a scale, of StoredCodes that stand for (code - zero) * scale.
+struct Rows {
+  void* data = nullptr;
+  int64_t stride = 0;
+  float scale = 0;
+  int32_t zero = 0;
+};
+
+// out = activation(in * scale + bias + residual), with a scale and a bias for each column.
+struct Scaling {
+  const float* scales = nullptr;  // Null for ones.
+  const float* bias = nullptr;    // Null for zeros.
+  Rows residual, out;
+  const int64_t* out_rows = nullptr;  // If given, the row of the residual and of `out` that each row has.
+  Clamp clamp;
+  // If given, it follows the clamp.
+  void (*activate)(const void* activation, float* values, int64_t count) = nullptr;
+  const void* activation = nullptr;
+  // A sum of codes is first less its row's zero times its column's total of weights, and times its row's scale.
+  const float* totals = nullptr;
+  const float* row_scales = nullptr;
+  const int32_t* row_zeros = nullptr;
+  bool encodings_differ = false;  // Otherwise the first row's scale and zero serve for all.
+};
+
+// Some rows and columns of a Scaling's result, and their inputs, which start with the first of those.
+struct ScaledBlock {
+  Rows in;  // With `totals`, they are 32-bit sums.
+  int64_t row, rows, column, columns;
+};
+using ScalingLoop = void (*)(const Scaling& scaling, const ScaledBlock& block);
 
 // out = clamp(a @ panels + bias + residual). A row of `a` is `segments` runs of `depth` floats.
 struct Gemm {
@@ -46,16 +90,13 @@ struct Gemm {
   Upcoming upcoming;  // By default, the next panel.
 };
 
-// The same on codes, with each sum times its row's and its column's scale. The depth is a multiple of 4, a panel is
-// [depth / 4][16][4] bytes, and a run may be read up to kCodeSlack codes past its end.
+// The same on codes, whose exact sums go through `results` in place of the bias, the residual, the clamp and `out`. The
+// depth is a multiple of 4, a panel is [depth / 4][16][4] bytes, and a run may be read up to kCodeSlack codes past its
+// end.
 struct IntegerGemm : Gemm {
   int64_t panel_bytes = 0;
-  bool encodings_differ = false;  // Otherwise the first row's scale and zero serve for all.
-  const float* row_scales = nullptr;
-  const int32_t* row_zeros = nullptr;  // As `encode` would write each row's zero.
-  // These and the bias fill whole panels. `totals` are the sums of each column's weights, over the chosen segments.
-  const float* scales = nullptr;
-  const float* totals = nullptr;
+  Scaling results;  // Its totals are over the chosen segments, and its zeros are as `encode` would write them.
+  ScalingLoop scale = nullptr;
   void* room = nullptr;  // For one panel in another form: 32 bytes for each of depth, and of kCodeSlack a segment.
 };
 inline constexpr int64_t kCodeSlack = 8;
@@ -103,6 +144,29 @@ struct Grid {
 
 inline constexpr int64_t kMaxDepthwiseWidth = 64;
 
+// Some output pixels of a depthwise convolution of codes, counted through the whole batch. The weights are 8-bit
+// panels whose depth runs over groups of four kernel rows, the kernel's columns, and the rows of a group.
+struct IntegerDepthwise {
+  struct Axis {
+    int64_t in, out, kernel, stride, dilation, padding;
+  };
+  static constexpr int64_t kMostPixels = 64;
+
+  // For the columns under kMostPixels pixels, at 256 bytes for each group of rows.
+  int64_t room_bytes() const {
+    return 256 * ((down.kernel + 3) / 4) * (kMostPixels * across.stride + across.kernel * across.dilation);
+  }
+
+  const StoredCode* images;  // They may be read up to 32 bytes past their end.
+  Axis down, across;         // The stride across is 1 or 2.
+  int64_t channels, first, last;
+  const int8_t* panels;
+  int64_t panel_bytes;
+  void* room;
+  Scaling results;
+  ScalingLoop scale;
+};
+
 // One output row of a depthwise convolution with at least kMaxLanes channels.
 struct DepthwiseRow {
   const float* in;  // The first input row under the window.
@@ -122,7 +186,17 @@ struct PoolWindow {
   bool max;
   float scale;
   float* out;
-  int64_t pixels = 1, pixel_step = 0;  // For several neighbouring results.
+  int64_t pixels = 1, pixel_step = 0, out_step = 0;  // For several neighbouring results.
+};
+
+// The same for codes, with an average divided by `divisor`. Steps count codes. The largest codes keep their encoding.
+struct CodePoolWindow {
+  Rows in;  // Its stride goes from one result's window to the next.
+  int64_t rows, row_step, columns, column_step, channels;
+  bool max;
+  float divisor;
+  Rows out;
+  int64_t pixels;
 };
 
 // Winograd's transforms, along one axis. Their numbers are floats, or else 16-bit codes with 32-bit sums. Each works on
@@ -218,7 +292,10 @@ struct IntegerLoops {
   int32_t code_offset;
   // Writes the byte at `shift` of each number's code.
   void (*encode)(const float* in, void* out, int64_t count, Grid grid, int shift);
+  // With 2-byte codes only: the same from a tensor's codes.
+  void (*widen_codes)(const StoredCode* in, int16_t* out, int64_t count, int32_t zero);
   void (*gemm)(const IntegerGemm& gemm);
+  void (*depthwise)(const IntegerDepthwise& layer);
   // With 2-byte codes only: from `depth` of an 8-bit panel to a PairGemm's, and that product.
   void (*widen)(const int8_t* panel, int64_t depth, int16_t* pairs);
   void (*pair_gemm)(const PairGemm& gemm);
@@ -232,6 +309,7 @@ struct HalfLoops {
 struct Isa {
   std::string_view name;
   void (*gemm)(const Gemm& gemm);
+  int64_t tile_panels = 1;  // That product is quickest on a multiple of so many panels.
   const IntegerLoops* integers;
   const HalfLoops* halves;  // Null without fp16 arithmetic.
   // Blocks of 4-bit weights, as ops::CodePanels has them, to 8-bit panels.
@@ -246,6 +324,8 @@ struct Isa {
   void (*depthwise)(const DepthwiseRow& row);
   std::span<const WinogradLine> float_lines, code_lines;
   void (*pool)(const PoolWindow& window);
+  void (*pool_codes)(const CodePoolWindow& window);
+  ScalingLoop scale;
   // out = the sum of rows[i] * weights[i].
   void (*blend)(const float* const* rows, const float* weights, int terms, float* out, int64_t count);
   // Null for a function with no loop.

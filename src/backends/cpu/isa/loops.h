@@ -8,6 +8,7 @@ namespace dragonet::cpu::DGN_ISA {
 void gemm(const Gemm& gemm);
 extern const IntegerLoops kIntegerLoops;
 void expand_nibbles(const int8_t* blocks, int64_t count, int8_t* panel);
+void integer_depthwise(const IntegerDepthwise& layer);
 void round_blocks(const float* in, CodeBlock* out, int64_t blocks, int64_t out_stride);
 void block_gemm(const BlockGemm& gemm);
 void round_to_grid(const float* in, float* out, int64_t count, Grid grid, float scale);
@@ -17,6 +18,8 @@ void depthwise(const DepthwiseRow& row);
 extern const WinogradLine kFloatLines[5];
 extern const WinogradLine kCodeLines[3];
 void pool(const PoolWindow& window);
+void pool_codes(const CodePoolWindow& window);
+void scale(const Scaling& scaling, const ScaledBlock& block);
 void blend(const float* const* rows, const float* weights, int terms, float* out, int64_t count);
 UnaryLoop unary(std::string_view function);
 BinaryLoop binary(std::string_view function);

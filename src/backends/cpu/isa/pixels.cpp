@@ -39,7 +39,7 @@ DGN_INLINE void pool_channels(const PoolWindow& w, int64_t channel, int64_t lane
 
 template <bool kMax>
 void pool_all(const PoolWindow& window) {
-  for (PoolWindow w = window; w.pixels > 0; --w.pixels, w.in += w.pixel_step, w.out += w.channels) {
+  for (PoolWindow w = window; w.pixels > 0; --w.pixels, w.in += w.pixel_step, w.out += w.out_step) {
     int64_t c = 0;
     for (; c + 4 * kLanes <= w.channels; c += 4 * kLanes) pool_channels<kMax, 4>(w, c, kLanes);
     for (; c + kLanes <= w.channels; c += kLanes) pool_channels<kMax, 1>(w, c, kLanes);
@@ -66,6 +66,38 @@ DGN_INLINE void transpose_block(const float* in, int64_t in_stride, float* out, 
   }
   DGN_UNROLL
   for (int i = 0; i < 4; ++i) __builtin_memcpy(out + i * out_stride, &rows[i], sizeof(Four));
+}
+
+#if defined(DGN_ISA_AVX512)
+// Sixteen by sixteen: interleaving the top half with the bottom half four times is a transpose.
+DGN_INLINE void transpose_square(const float* in, int64_t in_stride, float* out, int64_t out_stride) {
+  Vec rows[kLanes];
+  DGN_UNROLL
+  for (int i = 0; i < kLanes; ++i) rows[i] = load(in + i * in_stride);
+  DGN_UNROLL
+  for (int round = 0; round < 4; ++round) {
+    Vec was[kLanes];
+    DGN_UNROLL
+    for (int i = 0; i < kLanes; ++i) was[i] = rows[i];
+    DGN_UNROLL
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
+      rows[2 * i] = __builtin_shufflevector(was[i], was[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+      rows[2 * i + 1] =
+          __builtin_shufflevector(was[i], was[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    }
+  }
+  DGN_UNROLL
+  for (int i = 0; i < kLanes; ++i) store(out + i * out_stride, rows[i]);
+}
+#endif
+
+// A photo's three planes. The compiler has a short way for each instruction set.
+void interleave_planes(const float* __restrict in, int64_t in_stride, float* __restrict out, int64_t pixels) {
+  for (int64_t i = 0; i < pixels; ++i) {
+    DGN_UNROLL
+    for (int64_t plane = 0; plane < 3; ++plane)
+      __builtin_memcpy(out + 3 * i + plane, in + plane * in_stride + i, sizeof(float));
+  }
 }
 
 }  // namespace
@@ -101,9 +133,23 @@ void pool(const PoolWindow& window) { window.max ? pool_all<true>(window) : pool
 }
 
 void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {
-  // A photo's three planes, or two halves to shuffle: what a store has too many is overwritten by the next.
-  for (; rows == out_stride && (rows == 2 || rows == 3) && columns > 4; columns -= 4, in += 4, out += 4 * rows)
-    (rows == 2 ? transpose_block<2>(in, in_stride, out, 2) : transpose_block<3>(in, in_stride, out, 3));
+  if (rows == 3 && out_stride == 3) return interleave_planes(in, in_stride, out, columns);
+  // Two halves to shuffle: what a store has too many is overwritten by the next.
+  for (; rows == 2 && out_stride == 2 && columns > 4; columns -= 4, in += 4, out += 8)
+    transpose_block<2>(in, in_stride, out, 2);
+#if defined(DGN_ISA_AVX512)
+  if (rows >= kLanes && columns >= kLanes) {
+    // The last squares overlap those before.
+    for (int64_t next_row = 0; next_row < rows; next_row += kLanes) {
+      for (int64_t next_column = 0; next_column < columns; next_column += kLanes) {
+        const int64_t r = smaller(next_row, rows - kLanes);
+        const int64_t c = smaller(next_column, columns - kLanes);
+        transpose_square(in + r * in_stride + c, in_stride, out + c * out_stride + r, out_stride);
+      }
+    }
+    return;
+  }
+#endif
   // A band of 16 rows fills whole cache lines of the output.
   constexpr int64_t kBand = 16;
   const int64_t block_rows = rows / 4 * 4;

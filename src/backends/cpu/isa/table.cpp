@@ -3,11 +3,38 @@
 
 namespace dragonet::cpu::DGN_ISA {
 
+#if defined(DGN_ISA_AVX512)
+
+// The loops over codes and blocks stay AVX2's, until VNNI replaces them.
+void replace_float_loops(Isa& isa) {
+  isa.gemm = gemm;
+  isa.tile_panels = 4;
+  isa.peaks = if_built({"conv"}, peaks);
+  isa.depthwise = if_built({"conv"}, depthwise);
+  isa.float_lines = if_built({"conv"}, std::span<const WinogradLine>(kFloatLines));
+  isa.pool = pool;
+  isa.pool_codes = if_built({"code_pool"}, pool_codes);
+  isa.scale = scale;
+  isa.blend = blend;
+  isa.unary = unary;
+  isa.binary = binary;
+  isa.sum = sum;
+  isa.softmax = softmax;
+  isa.normalize = normalize;
+  isa.exponentiate = exponentiate;
+  isa.widen = if_built({"cached_attention", "cross_attention"}, widen);
+  isa.score = if_built({"cached_attention", "cross_attention"}, score);
+  isa.mix = if_built({"cached_attention", "cross_attention"}, mix);
+  isa.transpose = transpose;
+}
+
+#else
+
 extern const Isa kIsa;
 constinit const Isa kIsa = {
     .name = DGN_ISA_NAME,
     .gemm = gemm,
-    .integers = if_built({"integer_conv", "integer_linear"}, &kIntegerLoops),
+    .integers = if_built({"integer_conv", "integer_depthwise", "integer_linear"}, &kIntegerLoops),
     .expand_nibbles = if_built({"integer_conv", "integer_linear"}, expand_nibbles),
     .round_blocks = if_built({"block_linear", "routed_block_linear"}, round_blocks),
     .block_gemm = if_built({"block_linear", "routed_block_linear"}, block_gemm),
@@ -18,6 +45,8 @@ constinit const Isa kIsa = {
     .float_lines = if_built({"conv"}, std::span<const WinogradLine>(kFloatLines)),
     .code_lines = if_built({"integer_conv"}, std::span<const WinogradLine>(kCodeLines)),
     .pool = pool,
+    .pool_codes = if_built({"code_pool"}, pool_codes),
+    .scale = scale,
     .blend = blend,
     .unary = unary,
     .binary = binary,
@@ -30,5 +59,7 @@ constinit const Isa kIsa = {
     .mix = if_built({"cached_attention", "cross_attention"}, mix),
     .transpose = transpose,
 };
+
+#endif
 
 }  // namespace dragonet::cpu::DGN_ISA

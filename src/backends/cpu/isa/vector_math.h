@@ -28,7 +28,11 @@ DGN_INLINE Vec exp(Vec x) {
   const Vec r = mul_add(n, splat(2.12194440e-4F), mul_add(n, splat(-0.693359375F), bounded));
   // Twice Taylor's series: for |r| <= ln 2 / 2 the first missing term is 5e-9.
   const Vec series = polynomial(r, 2.0F / 5040, 2.0F / 720, 2.0F / 120, 2.0F / 24, 2.0F / 6, 1.0F, 2.0F, 2.0F);
+#if defined(DGN_ISA_AVX512)
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(kSmallest), _CMP_NLT_UQ), series, n - 1);
+#else
   return x < kSmallest ? Vec{} : series * from_bits((bits(shifted) & 0xff) << 23);
+#endif
 }
 
 DGN_INLINE Vec log(Vec x) {

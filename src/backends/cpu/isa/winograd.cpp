@@ -247,7 +247,9 @@ consteval WinogradLine line() {
 // F(6, 3) would be a twentieth quicker than F(4, 3), with twice the error.
 constinit const WinogradLine kFloatLines[] = {line<Floats, 2, 3>(), line<Floats, 4, 3>(), line<Floats, 4, 5>(),
                                               line<Floats, 2, 7>(), line<Floats, 4, 7>()};
+#if !defined(DGN_ISA_AVX512)
 // With more points, codes would outgrow 16 bits.
 constinit const WinogradLine kCodeLines[] = {line<Codes, 2, 3>(), line<Codes, 4, 3>(), line<Codes, 2, 7>()};
+#endif
 
 }  // namespace dragonet::cpu::DGN_ISA

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "backends/cpu/kernels/kernel.h"
-#include "ops/matmul.h"
+#include "ops/strided_attention.h"
 
 namespace dragonet::cpu {
 namespace {
@@ -12,12 +12,13 @@ constexpr int64_t kBlockRows = int64_t{8} * kTileRows;
 
 class Attention {
  public:
-  Attention(const KernelRequest& request, const ops::Attention& op)
+  Attention(const KernelRequest& request, const ops::StridedAttention& op)
       : op_(op),
+        results_(op.results()),
         isa_(&request.isa),
         threads_(request.threads),
-        q_(request.inputs[0].shape),
-        v_(request.inputs[2].shape),
+        q_(op.queries.shape),
+        v_(op.values.shape),
         add_(request.isa.binary("add")),
         multiply_(request.isa.binary("mul")) {
     if (request.inputs.size() > 3) mask_ = broadcast_strides(request.inputs[3].shape, 4);
@@ -38,9 +39,13 @@ class Attention {
         const int64_t head = task / blocks;
         const int64_t key_head = head / (q_[1] / v_[1]);
         if (std::exchange(packed, key_head) != key_head) {
-          pack_panels(*isa_, {call.input(1) + key_head * v_[2] * q_[3], q_[3], v_[2], 1, q_[3]},
+          pack_panels(*isa_,
+                      {call.input(1) + op_.keys.row(key_head / v_[1], key_head % v_[1], 0), q_[3], v_[2], 1,
+                       op_.keys.strides[2]},
                       keys_.in(call, worker));
-          pack_panels(*isa_, {call.input(2) + key_head * v_[2] * v_[3], v_[2], v_[3], v_[3], 1},
+          pack_panels(*isa_,
+                      {call.input(2) + op_.values.row(key_head / v_[1], key_head % v_[1], 0), v_[2], v_[3],
+                       op_.values.strides[2], 1},
                       values_.in(call, worker));
         }
         run_block(call, head, task % blocks * kBlockRows, worker);
@@ -55,8 +60,10 @@ class Attention {
     float* scores = scores_.in(call, worker);
     // The queries and the results are far fewer than the scores, so the scale and softmax's division go there.
     float* queries = queries_.in(call, worker);
-    const auto scale = static_cast<float>(op_.scale);
-    multiply_({call.input(0) + (head * q_[2] + query) * q_[3], &scale, 1, 0, queries, rows * q_[3], {}});
+    const auto scale = static_cast<float>(op_.attention.scale);
+    const float* given = call.input(0) + op_.queries.row(head / q_[1], head % q_[1], query);
+    for (int64_t i = 0; i < rows; ++i)
+      multiply_({given + i * op_.queries.strides[2], &scale, 1, 0, queries + i * q_[3], q_[3], {}});
     isa_->gemm({.rows = rows,
                 .columns = visible(query + rows - 1),
                 .depth = q_[3],
@@ -68,7 +75,8 @@ class Attention {
     const float* mask = mask_of(call, head);
     std::array<float, kBlockRows> factors;
     for (int64_t i = 0; i < rows; ++i) factors[i] = weigh(mask, query + i, scores + i * length);
-    float* out = call.output() + (head * q_[2] + query) * v_[3];
+    float* out = call.output() + results_.row(head / q_[1], head % q_[1], query);
+    const int64_t stride = results_.strides[2];
     isa_->gemm({.rows = rows,
                 .columns = v_[3],
                 .depth = length,
@@ -76,11 +84,11 @@ class Attention {
                 .a_stride = length,
                 .panels = values_.in(call, worker),
                 .out = out,
-                .out_stride = v_[3]});
-    for (int64_t i = 0; i < rows; ++i) multiply_({out + i * v_[3], &factors[i], 1, 0, out + i * v_[3], v_[3], {}});
+                .out_stride = stride});
+    for (int64_t i = 0; i < rows; ++i) multiply_({out + i * stride, &factors[i], 1, 0, out + i * stride, v_[3], {}});
   }
 
-  int64_t visible(int64_t query) const { return op_.causal ? std::min(query + 1, v_[2]) : v_[2]; }
+  int64_t visible(int64_t query) const { return op_.attention.causal ? std::min(query + 1, v_[2]) : v_[2]; }
 
   // Null if there is none, or if it is one row of zeros, as that of a text with no padding is.
   const float* mask_of(const KernelCall& call, int64_t head) const {
@@ -105,7 +113,8 @@ class Attention {
     return factor;
   }
 
-  ops::Attention op_;
+  ops::StridedAttention op_;
+  ops::StridedAttention::Heads results_;
   const Isa* isa_;
   Threads threads_;
   Shape q_, v_;
@@ -118,9 +127,13 @@ class Attention {
 }  // namespace
 
 Result<Kernel> prepare_attention(const KernelRequest& request) {
-  const auto* op = request.op.as<ops::Attention>();
-  if (op == nullptr || !request.is_fp32()) return Kernel();
-  const Attention kernel(request, *op);
+  const auto* dense = request.op.as<ops::Attention>();
+  const auto* strided = request.op.as<ops::StridedAttention>();
+  if ((dense == nullptr && strided == nullptr) || !request.is_fp32()) return Kernel();
+  const TypeList in = request.inputs;
+  const Attention kernel(request, dense != nullptr
+                                      ? ops::StridedAttention::dense(*dense, in[0].shape, in[1].shape, in[2].shape)
+                                      : *strided);
   return Kernel{kernel, kernel.scratch_bytes()};
 }
 

@@ -5,8 +5,6 @@
 namespace dragonet::cpu {
 namespace {
 
-// Half of a 512 KB L2, in floats.
-constexpr int64_t kSmallWeights = 1 << 16;
 // With fewer, fetching and arranging the weights takes a tenth of a task.
 constexpr int64_t kLeastRows = int64_t{8} * kTileRows;
 
@@ -18,8 +16,9 @@ Blocking::Blocking(int64_t products, int64_t rows, int64_t columns, int64_t dept
       columns_(columns),
       row_blocks_(divide_up(rows, kMaxRows)),
       // A worker takes neighbouring tasks. Each should read its own part of the larger operand, and share the smaller.
-      // But small weights are shared, so that rows stay on the core that computed them in the layer before.
-      columns_outermost_(columns > rows && (columns * depth > kSmallWeights || rows < kLeastRows * threads)) {
+      // But weights that fit in half of the cache are shared, so that rows stay on the core that computed them in the
+      // layer before.
+      columns_outermost_(columns > rows && (columns * depth > cache_bytes() / 8 || rows < kLeastRows * threads)) {
   // Four tasks a thread let a fast core help a slow one, but a task should outlast handing it over: about 3 us.
   const double worthwhile = static_cast<double>(products * rows * columns) * static_cast<double>(depth) / 1e5;
   const auto wanted = threads == 1 ? 1 : static_cast<int64_t>(std::clamp(worthwhile, 1.0, 4.0 * threads));
@@ -29,7 +28,11 @@ Blocking::Blocking(int64_t products, int64_t rows, int64_t columns, int64_t dept
     row_blocks_ = std::max(row_blocks_, std::min(round_up(std::max(row_blocks_, each), threads), rows / kLeastRows));
   }
   if (columns_outermost_ || row_blocks_ < threads) {
-    column_blocks_ = std::min(round_up(divide_up(each, row_blocks_), threads), divide_up(columns, kPanelWidth));
+    // Blocks are of whole tiles. If there are too few of those to share out evenly, each thread gets one block.
+    const int64_t tile = supported_isas().front()->tile_panels * kPanelWidth;
+    const int64_t most = round_up(divide_up(each, row_blocks_), threads);
+    if (columns >= 4 * tile * threads) column_unit_ = tile;
+    column_blocks_ = std::min<int64_t>(column_unit_ == tile ? most : threads, divide_up(columns, column_unit_));
   }
 }
 
@@ -43,9 +46,9 @@ Blocking::Block Blocking::operator[](int64_t task) const {
     return std::min(size, (units / blocks * block + std::min(block, units % blocks)) * unit);
   };
   const int64_t row = edge(row_block, row_blocks_, rows_, kTileRows);
-  const int64_t column = edge(column_block, column_blocks_, columns_, kPanelWidth);
+  const int64_t column = edge(column_block, column_blocks_, columns_, column_unit_);
   return {task / (row_blocks_ * column_blocks_), row, edge(row_block + 1, row_blocks_, rows_, kTileRows) - row, column,
-          edge(column_block + 1, column_blocks_, columns_, kPanelWidth) - column};
+          edge(column_block + 1, column_blocks_, columns_, column_unit_) - column};
 }
 
 LayerProduct::LayerProduct(const KernelCall& call, const WeightLayout& layout, const void* panels, Clamp clamp,

@@ -32,7 +32,7 @@ class Blocking {
 
  private:
   int64_t products_, rows_, columns_;
-  int64_t row_blocks_, column_blocks_ = 1;
+  int64_t row_blocks_, column_blocks_ = 1, column_unit_ = kPanelWidth;
   bool columns_outermost_;
 };
 

@@ -55,15 +55,17 @@ Result<Kernel> prepare_conv(const KernelRequest& request) {
   const Epilogue epilogue(conv->activation, request.isa);
   int64_t bytes = 0;
   const PackedWeight weight(request, layout, bytes);
-  const Patches patches({conv->window, in, kernel, out, conv->groups}, threads, bytes);
-  DGN_LET(const Buffer zeros, request.memory.allocate(pointwise ? 0 : patches.depth() * 4));
+  const Patches patches({conv->window, in, kernel, out, conv->groups, 4, true, true}, threads, bytes);
+  DGN_LET(const Buffer zeros, request.memory.allocate(pointwise ? 0 : patches.depth() * conv->groups * 4));
   const int64_t count = request.merged_groups;
   const MergedGroups merged{count, in.back() / conv->groups / count, layout.columns / count};
 
-  const auto run_task = [=, channels = in.back(), &isa = request.isa](const KernelCall& call, const Patches::Task& task,
-                                                                      int worker) {
+  const auto run_group = [=, channels = in.back(), out_stride = request.out_stride(), &isa = request.isa](
+                             const KernelCall& call, const Patches::Task& task, int worker) {
     const Blocking::Block& block = task.block;
-    Gemm gemm = LayerProduct(call, layout, weight.in(call), epilogue.clamp()).part(block);
+    LayerProduct product(call, layout, weight.in(call), epilogue.clamp());
+    product.whole.out_stride = out_stride;
+    Gemm gemm = product.part(block);
     if (pointwise) {
       gemm.a = call.input(0) + block.row * channels + block.product * layout.depth;
       gemm.a_stride = channels;
@@ -74,11 +76,14 @@ Result<Kernel> prepare_conv(const KernelRequest& request) {
     if (merged.count > 1) merged.keep_apart(gemm);
     epilogue.finish(gemm);
   };
+  const auto run_task = [=](const KernelCall& call, const Patches::Task& task, int worker) {
+    patches.for_each_group(task, [&](const Patches::Task& group) { run_group(call, group, worker); });
+  };
   const auto run = [=](const KernelCall& call) {
     weight.get(call);
     threads.for_each(patches.tasks(), [&](int64_t task, int worker) { run_task(call, patches[task], worker); });
   };
-  return Kernel{run, bytes, request.packed_weight != nullptr ? patches.by_rows(run_task) : RowKernel()};
+  return Kernel{run, bytes, request.packed_weight != nullptr ? patches.by_rows(run_task) : RowKernel(), true};
 }
 
 }  // namespace dragonet::cpu

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/kernels/integer_product.h"
 #include "ops/conv.h"
 
 namespace dragonet::cpu {
@@ -50,6 +50,48 @@ Result<Kernel> prepare_depthwise(const KernelRequest& request) {
   };
   return Kernel{run, bytes,
                 request.packed_weight != nullptr ? RowKernel::under(window, kernel[1], run_rows) : RowKernel()};
+}
+
+Result<Kernel> prepare_integer_depthwise(const KernelRequest& request) {
+  const auto* op = request.op.as<ops::IntegerDepthwise>();
+  if (op == nullptr) return Kernel();
+  const Shape out = request.outputs[0].shape;
+  const auto axis = [&](int index) {
+    return IntegerDepthwise::Axis{request.inputs[0].shape[index + 1],
+                                  out[index + 1],
+                                  op->kernel[index],
+                                  op->window.stride[index],
+                                  op->window.dilation[index],
+                                  op->window.pad_before[index]};
+  };
+  const IntegerDepthwise geometry{.down = axis(0),
+                                  .across = axis(1),
+                                  .channels = out[3],
+                                  .panel_bytes = op->panels().panel_bytes(),
+                                  .scale = request.isa.scale};
+  int64_t bytes = 0;
+  const auto room = Scratch<std::byte>::reserve(bytes, geometry.room_bytes(), request.threads.count());
+
+  const auto run_rows = [=, results = LayerResults(request, *op, op->panels()),
+                         scale = static_cast<float>(op->input.scale),
+                         zero = static_cast<int32_t>(op->input.zero) + kStoredCodeOffset,
+                         &isa = request.isa](const KernelCall& call, int64_t first, int64_t last, int worker) {
+    IntegerDepthwise layer = geometry;
+    layer.images = call.inputs[0].as<StoredCode>();
+    layer.first = first * out[2];
+    layer.last = last * out[2];
+    layer.panels = call.inputs[ops::kWeight].as<int8_t>();
+    layer.room = room.in(call, worker);
+    layer.results = results.from(call, 0, 0, 0);
+    layer.results.row_scales = &scale;
+    layer.results.row_zeros = &zero;
+    isa.integers->depthwise(layer);
+  };
+  const auto run = [=, taps = op->panels().depth, threads = request.threads](const KernelCall& call) {
+    threads.for_ranges(out[0] * out[1], out[2] * out[3] * taps / 4 / kMaxLanes,
+                       [&](int64_t first, int64_t last, int worker) { run_rows(call, first, last, worker); });
+  };
+  return Kernel{run, bytes, RowKernel::under(op->window, op->kernel[0], run_rows), true};
 }
 
 }  // namespace dragonet::cpu

@@ -1,4 +1,4 @@
-// Convolution on integer codes. Windows overlap, so the whole input is rounded first.
+// Convolution on integer codes. Windows overlap, so an input of floats is rounded whole first.
 #include <cstring>
 
 #include "backends/cpu/kernels/integer_product.h"
@@ -16,32 +16,38 @@ class CodedImages {
   CodedImages(const KernelRequest& request, const Encoding& given, int64_t& scratch_bytes)
       : in(request.inputs[0].shape),
         out(request.outputs[0].shape),
+        in_place(has_readable_codes(request)),
         isa_(&request.isa),
         threads_(request.threads),
         given_(given) {
     if (given.is_per_call()) rounds = std::exchange(in[0], out[0] = 1);
-    planes_ = Scratch<std::byte>::reserve(scratch_bytes, in.product() * isa_->integers->code_bytes + kAlignment,
+    planes_ = Scratch<std::byte>::reserve(scratch_bytes,
+                                          in_place ? 0 : in.product() * isa_->integers->code_bytes + kAlignment,
                                           static_cast<int>(given.bits / 8));
   }
 
   Encoding encode(const KernelCall& call, int64_t round) const {
-    const float* x = call.input(0) + round * in.product();
-    const Encoding encoding = encoding_for(*isa_, given_, x, in.product());
-    threads_.for_ranges(
-        in.product() / in.back(), in.back() / kMaxLanes + 1, [&](int64_t first, int64_t last, int /*worker*/) {
-          for (int shift = 0; shift < encoding.bits; shift += 8) {
-            isa_->integers->encode(x + first * in.back(),
-                                   plane(call, {shift}) + first * in.back() * isa_->integers->code_bytes,
-                                   (last - first) * in.back(), grid_of(encoding), shift);
-          }
-        });
+    const int64_t start = round * in.product();
+    const Encoding encoding = encoding_for(*isa_, given_, call.inputs[0], start, in.product());
+    constexpr int64_t kPiece = 256;
+    threads_.for_ranges(divide_up(in.product(), kPiece), kPiece / kMaxLanes,
+                        [&](int64_t first, int64_t last, int /*worker*/) {
+                          for (Plane own{0}; own.shift < encoding.bits; own.shift += 8) {
+                            load_codes(*isa_, call.inputs[0], start + first * kPiece,
+                                       std::min(last * kPiece, in.product()) - first * kPiece, encoding, own,
+                                       plane(call, own) + first * kPiece * isa_->integers->code_bytes);
+                          }
+                        });
     return encoding;
   }
-  std::byte* plane(const KernelCall& call, Plane plane) const { return planes_.in(call, plane.shift / 8); }
+  std::byte* plane(const KernelCall& call, Plane plane) const {
+    return in_place ? call.inputs[0].data : planes_.in(call, plane.shift / 8);
+  }
   int64_t first_row(int64_t round) const { return round * (out.product() / out.back()); }
 
   Shape in, out;  // Of one round.
   int64_t rounds = 1;
+  bool in_place;
 
  private:
   const Isa* isa_;
@@ -118,21 +124,20 @@ Result<Kernel> prepare_integer_winograd(const KernelRequest& request) {
   const auto bound = [&] { return largest_sum(static_cast<const int8_t*>(request.packed_weight), layout); };
   const auto plan = Winograd::choose(request.isa, {op->window, images.in, op->kernel, images.out, bound});
   if (!plan) return Kernel();
-  DGN_LET(const Winograd kernel, Winograd::make(request, *plan, op->activation, layout.panel_bytes(), bytes));
-  const auto run = [=](const KernelCall& call) {
+  DGN_LET(const Winograd kernel, Winograd::make(request, *plan, {}, layout.panel_bytes(), bytes));
+  const auto run = [=, results = LayerResults(request, *op, layout)](const KernelCall& call) {
     for (int64_t round = 0; round < images.rounds; ++round) {
       const Encoding encoding = images.encode(call, round);
-      const int64_t at = images.first_row(round) * layout.columns;
-      const float* residual = call.input(ops::kResidual);
+      Scaling rest = results.from(call, images.first_row(round), 0, 0);
+      rest.totals = nullptr;
       kernel.run(call, {.images = images.plane(call, {0}),
-                        .out = call.output() + at,
-                        .residual = residual != nullptr ? residual + at : nullptr,
-                        .bias = call.input(2) + layout.padded_columns(),
-                        .scales = call.input(2),
-                        .scale = static_cast<float>(encoding.scale)});
+                        .bias = std::exchange(rest.bias, nullptr),
+                        .scales = std::exchange(rest.scales, nullptr),
+                        .scale = static_cast<float>(encoding.scale),
+                        .results = &rest});
     }
   };
-  return Kernel{run, bytes};
+  return Kernel{run, bytes, {}, true};
 }
 
 Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
@@ -145,8 +150,9 @@ Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
   int64_t bytes = 0;
   const CodedImages images(request, op->input, bytes);
   const bool may_skip = stored.bits == 8 && images.in.back() / op->groups % 4 == 0;
-  const Patches patches({op->window, images.in, op->kernel, images.out, op->groups, code_bytes, may_skip},
-                        request.threads, bytes);
+  const Patches patches(
+      {op->window, images.in, op->kernel, images.out, op->groups, code_bytes, may_skip, op->input.bits == 8},
+      request.threads, bytes);
   CodePanels layout = stored;
   Buffer aligned;
   if (patches.depth() % 4 != 0) {
@@ -161,13 +167,16 @@ Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
     DGN_LET(totals, totals_by_region(panels, layout, patches, request.memory));
   }
   const IntegerProduct product(request, *op, layout, patches.segments(), bytes);
-  const int64_t padding_bytes = patches.depth() * code_bytes + 2 * kCodeSlack;
-  const auto paddings = Scratch<std::byte>::reserve(bytes, padding_bytes, 2);
   struct Round {
     Encoding encoding;
     int64_t first_row;
   };
+  // Codes that are read in place need nothing to be done first, so that they may come from the step before in a chain.
+  const int64_t padding_bytes = patches.depth() * op->groups * code_bytes + 2 * kCodeSlack;
+  const auto paddings = Scratch<std::byte>::reserve(bytes, images.in_place ? 0 : padding_bytes, 2);
   const auto current = Scratch<Round>::reserve(bytes, 1);
+  DGN_LET(const Buffer fixed_padding, request.memory.allocate(images.in_place ? padding_bytes : 0));
+  std::fill_n(fixed_padding.data(), fixed_padding.size(), static_cast<std::byte>(Plane{0}.zero(isa, op->input)));
 
   const auto start = [=, &isa](const KernelCall& call, int64_t round = 0) {
     const Encoding encoding = images.encode(call, round);
@@ -175,26 +184,32 @@ Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
     for (Plane plane{0}; plane.shift < encoding.bits; plane.shift += 8)
       std::memset(paddings.in(call, plane.shift / 8), plane.zero(isa, encoding), padding_bytes);
   };
-  const auto run_task = [=, owner = aligned](const KernelCall& call, const Patches::Task& task, int worker) {
-    const Round& round = *current.in(call);
+  const auto run_group = [=, given = op->input, owner = aligned](const KernelCall& call, const Patches::Task& task,
+                                                                 int worker) {
+    const Round round = images.in_place ? Round{given, 0} : *current.in(call);
     IntegerGemm whole = product.part(call, panels, task.block, round.first_row);
     if (totals.size() > 0)
-      whole.totals = totals.as<float>() + (task.region * layout.groups + task.block.product) * layout.padded_columns() +
-                     task.block.column;
+      whole.results.totals = totals.as<float>() +
+                             (task.region * layout.groups + task.block.product) * layout.padded_columns() +
+                             task.block.column;
     product.run(whole, call, worker, [&](IntegerGemm& gemm, Plane plane, auto set_encoding) {
-      patches.aim(gemm, task, {images.plane(call, plane), paddings.in(call, plane.shift / 8)}, call, worker);
+      const std::byte* padding = images.in_place ? fixed_padding.data() : paddings.in(call, plane.shift / 8);
+      patches.aim(gemm, task, {images.plane(call, plane), padding}, call, worker);
       set_encoding(0, round.encoding);
     });
   };
+  const auto run_task = [=](const KernelCall& call, const Patches::Task& task, int worker) {
+    patches.for_each_group(task, [&](const Patches::Task& group) { run_group(call, group, worker); });
+  };
   const auto run = [=, threads = request.threads](const KernelCall& call) {
     for (int64_t round = 0; round < images.rounds; ++round) {
-      start(call, round);
+      if (!images.in_place) start(call, round);
       threads.for_each(patches.tasks(), [&](int64_t task, int worker) { run_task(call, patches[task], worker); });
     }
   };
   RowKernel rows = images.rounds == 1 ? patches.by_rows(run_task) : RowKernel();
-  rows.start = start;
-  return Kernel{run, bytes, rows};
+  if (!images.in_place) rows.start = start;
+  return Kernel{run, bytes, rows, true};
 }
 
 }  // namespace dragonet::cpu

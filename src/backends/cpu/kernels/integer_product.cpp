@@ -1,10 +1,12 @@
 #include "backends/cpu/kernels/integer_product.h"
 
+#include "ops/codes.h"
+
 namespace dragonet::cpu {
 namespace {
 
 using ops::CodePanels;
-static_assert(CodePanels::kWidth == kPanelWidth);
+static_assert(CodePanels::kWidth == kPanelWidth && ops::kFlippedCodeBit == -kStoredCodeOffset);
 
 // The widest tile of any instruction set.
 constexpr int64_t kExpandedColumns = 4 * kPanelWidth;
@@ -16,10 +18,42 @@ Grid grid_of(const Encoding& encoding) {
           static_cast<float>(encoding.last_code() - encoding.zero)};
 }
 
-Encoding encoding_for(const Isa& isa, const Encoding& given, const float* x, int64_t count) {
+Encoding encoding_for(const Isa& isa, const Encoding& given, const TensorView& input, int64_t first, int64_t count) {
   if (!given.is_per_call()) return given;
-  const Clamp range = isa.extremes(x, count);
+  const Clamp range = isa.extremes(input.as<float>() + first, count);
   return Encoding::spanning(range.low, range.high, given.bits);
+}
+
+void load_codes(const Isa& isa, const TensorView& input, int64_t first, int64_t count, const Encoding& encoding,
+                Plane plane, std::byte* out) {
+  if (input.type.dtype == DType::kFloat32)
+    return isa.integers->encode(input.as<float>() + first, out, count, grid_of(encoding), plane.shift);
+  isa.integers->widen_codes(input.as<StoredCode>() + first, reinterpret_cast<int16_t*>(out), count,
+                            static_cast<int32_t>(encoding.zero));
+}
+
+bool has_readable_codes(const KernelRequest& request) {
+  return !request.is_fp32() && request.isa.integers->code_bytes == 1;
+}
+
+LayerResults::LayerResults(const KernelRequest& request, const ops::IntegerLinear& op, const CodePanels& layout)
+    : layout_(layout),
+      output_(op.output),
+      residual_(op.residual),
+      out_stride_(request.out_stride()),
+      epilogue_(op.activation, request.isa) {}
+
+Scaling LayerResults::from(const KernelCall& call, int64_t row, int64_t group, int64_t column) const {
+  const int64_t padded = layout_.padded_columns();
+  const int64_t first = row * out_stride_ + group * layout_.columns + column;
+  Scaling scaling = epilogue_.scaling();
+  scaling.scales = call.input(2) + group * 3 * padded + column;
+  scaling.bias = scaling.scales + padded;
+  scaling.totals = scaling.bias + padded;
+  scaling.out = rows_of(call.outputs[0], first, out_stride_, output_);
+  if (call.inputs.size() > ops::kResidual)
+    scaling.residual = rows_of(call.inputs[ops::kResidual], first, out_stride_, residual_);
+  return scaling;
 }
 
 IntegerProduct::IntegerProduct(const KernelRequest& request, const ops::IntegerLinear& op, const CodePanels& layout,
@@ -27,7 +61,7 @@ IntegerProduct::IntegerProduct(const KernelRequest& request, const ops::IntegerL
     : isa_(&request.isa),
       layout_(layout),
       bits_(op.input.bits),
-      epilogue_(op.activation, request.isa),
+      results_(request, op, layout),
       room_(Scratch<int8_t>::reserve(scratch_bytes, 32 * (layout.padded_depth() + segments * kCodeSlack),
                                      request.threads.count())),
       expanded_(Scratch<int8_t>::reserve(scratch_bytes, layout.bits == 4 ? kExpandedColumns * layout.padded_depth() : 0,
@@ -35,55 +69,43 @@ IntegerProduct::IntegerProduct(const KernelRequest& request, const ops::IntegerL
 
 IntegerGemm IntegerProduct::part(const KernelCall& call, const void* panels, const Blocking::Block& block,
                                  int64_t first_row) const {
-  const int64_t padded = layout_.padded_columns();
-  const int64_t stride = layout_.groups * layout_.columns;
-  const int64_t at = (first_row + block.row) * stride + block.product * layout_.columns + block.column;
-  const float* channels = call.input(2) + block.product * 3 * padded + block.column;
-  const float* residual = call.input(ops::kResidual);
-  IntegerGemm gemm{{.rows = block.rows,
-                    .columns = block.columns,
-                    .depth = layout_.depth,
-                    .panels = static_cast<const int8_t*>(panels) +
-                              (block.product * padded + block.column) / kPanelWidth * layout_.panel_bytes(),
-                    .bias = channels + padded,
-                    .residual = residual != nullptr ? residual + at : nullptr,
-                    .out = call.output() + at,
-                    .out_stride = stride}};
-  gemm.panel_bytes = layout_.padded_depth() * kPanelWidth;
-  gemm.scales = channels;
-  gemm.totals = channels + 2 * padded;
-  return gemm;
+  const int64_t first_panel = (block.product * layout_.padded_columns() + block.column) / kPanelWidth;
+  return {{.rows = block.rows,
+           .columns = block.columns,
+           .depth = layout_.depth,
+           .panels = static_cast<const int8_t*>(panels) + first_panel * layout_.panel_bytes()},
+          layout_.padded_depth() * kPanelWidth,
+          results_.from(call, first_row + block.row, block.product, block.column),
+          isa_->scale};
 }
 
-void IntegerProduct::multiply(const IntegerGemm& whole, int8_t* expanded) const {
-  if (layout_.bits == 8) return isa_->integers->gemm(whole);
-  for (int64_t column = 0; column < whole.columns; column += kExpandedColumns) {
-    IntegerGemm gemm = whole;
-    gemm.columns = std::min(kExpandedColumns, whole.columns - column);
-    isa_->expand_nibbles(static_cast<const int8_t*>(whole.panels) + column / kPanelWidth * layout_.panel_bytes(),
+void IntegerProduct::multiply(IntegerGemm gemm, bool is_last_plane, int8_t* expanded) const {
+  Scaling& results = gemm.results;
+  if (!is_last_plane) {
+    results.clamp = {};
+    results.activate = nullptr;
+  }
+  if (layout_.bits == 8) return isa_->integers->gemm(gemm);
+  const auto* const nibbles = static_cast<const int8_t*>(std::exchange(gemm.panels, expanded));
+  for (int64_t column = 0, columns = gemm.columns; column < columns; column += kExpandedColumns) {
+    if (column > 0) {
+      for (const float** part : {&results.scales, &results.bias, &results.totals}) {
+        if (*part != nullptr) *part += kExpandedColumns;
+      }
+      for (Rows* rows : {&results.residual, &results.out}) {
+        if (rows->data != nullptr)
+          rows->data = static_cast<std::byte*>(rows->data) + kExpandedColumns * (rows->scale != 0 ? 1 : 4);
+      }
+    }
+    gemm.columns = std::min(kExpandedColumns, columns - column);
+    isa_->expand_nibbles(nibbles + column / kPanelWidth * layout_.panel_bytes(),
                          divide_up(gemm.columns, kPanelWidth) * layout_.padded_depth() / CodePanels::kBlockDepth,
                          expanded);
-    gemm.panels = expanded;
-    for (const float** part : {&gemm.scales, &gemm.bias, &gemm.totals, &gemm.residual}) {
-      if (*part != nullptr) *part += column;
-    }
-    gemm.out += column;
     isa_->integers->gemm(gemm);
   }
 }
 
-Result<Kernel> prepare_fake_quantize(const KernelRequest& request) {
-  const auto* op = request.op.as<ops::FakeQuantize>();
-  if (op == nullptr || !request.is_fp32()) return Kernel();
-  return Kernel{[encoding = op->encoding, threads = request.threads, &isa = request.isa](const KernelCall& call) {
-    threads.for_ranges(call.inputs[0].type.elements(), 1, [&](int64_t first, int64_t last, int /*worker*/) {
-      isa.round_to_grid(call.input(0) + first, call.output() + first, last - first, grid_of(encoding),
-                        static_cast<float>(encoding.scale));
-    });
-  }};
-}
-
-// Each task rounds its own rows.
+// Each task rounds its own rows, unless they come as codes.
 Result<Kernel> prepare_integer_linear(const KernelRequest& request) {
   const auto* op = request.op.as<ops::IntegerLinear>();
   if (op == nullptr) return Kernel();
@@ -94,12 +116,13 @@ Result<Kernel> prepare_integer_linear(const KernelRequest& request) {
   const Blocking blocking(1, in.product() / depth, op->channels, depth / 2, threads.count());
   int64_t bytes = 0;
   const IntegerProduct product(request, *op, op->panels(in), 1, bytes);
-  const auto codes =
-      Scratch<std::byte>::reserve(bytes, Blocking::kMaxRows * row_bytes + 2 * kCodeSlack, threads.count());
+  const bool in_place = has_readable_codes(request);
+  const auto codes = Scratch<std::byte>::reserve(bytes, in_place ? 0 : Blocking::kMaxRows * row_bytes + 2 * kCodeSlack,
+                                                 threads.count());
 
   // A worker's next task mostly has the same rows, and other columns.
   const auto first_rounded = Scratch<int64_t>::reserve(bytes, 1, threads.count());
-  const bool keeps_codes = op->input.bits == 8 && !op->input.is_per_call();
+  const bool keeps_codes = !in_place && op->input.bits == 8 && !op->input.is_per_call();
 
   const auto run_block = [=, given = op->input, &isa = request.isa](
                              const KernelCall& call, const Blocking::Block& block, int worker, bool is_rounded) {
@@ -107,31 +130,31 @@ Result<Kernel> prepare_integer_linear(const KernelRequest& request) {
                 [&](IntegerGemm& gemm, Plane plane, auto set_encoding) {
                   const int64_t together = given.is_per_call() ? 1 : block.rows;
                   for (int64_t row = 0; row < block.rows; row += together) {
-                    const float* x = call.input(0) + (block.row + row) * depth;
-                    const Encoding encoding = encoding_for(isa, given, x, depth);
-                    if (!is_rounded)
-                      isa.integers->encode(x, codes.in(call, worker) + row * row_bytes, together * depth,
-                                           grid_of(encoding), plane.shift);
+                    const int64_t first = (block.row + row) * depth;
+                    const Encoding encoding = encoding_for(isa, given, call.inputs[0], first, depth);
+                    if (!is_rounded && !in_place)
+                      load_codes(isa, call.inputs[0], first, together * depth, encoding, plane,
+                                 codes.in(call, worker) + row * row_bytes);
                     set_encoding(row, encoding);
                   }
-                  gemm.a = codes.in(call, worker);
+                  gemm.a = in_place ? call.inputs[0].data + block.row * depth : codes.in(call, worker);
                   gemm.a_stride = depth;
                 });
   };
   const auto run = [=](const KernelCall& call) {
-    for (int worker = 0; worker < threads.count(); ++worker) *first_rounded.in(call, worker) = -1;
+    for (int worker = 0; worker < threads.count() && keeps_codes; ++worker) *first_rounded.in(call, worker) = -1;
     threads.for_each(blocking.tasks(), [&](int64_t task, int worker) {
       const Blocking::Block block = blocking[task];
       run_block(call, block, worker,
                 keeps_codes && std::exchange(*first_rounded.in(call, worker), block.row) == block.row);
     });
   };
-  if (in.size() != 4) return Kernel{run, bytes};
+  if (in.size() != 4) return Kernel{run, bytes, {}, true};
   const auto run_rows = [=, width = in[2]](const KernelCall& call, int64_t first, int64_t last, int worker) {
     blocking.for_rows(first * width, last * width,
                       [&](const Blocking::Block& block) { run_block(call, block, worker, false); });
   };
-  return Kernel{run, bytes, {run_rows}};
+  return Kernel{run, bytes, {run_rows}, true};
 }
 
 }  // namespace dragonet::cpu

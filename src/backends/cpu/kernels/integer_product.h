@@ -1,4 +1,5 @@
-// What linears and convolutions on integer codes share. A task multiplies a block of rows of codes, and leaves floats.
+// What linears and convolutions on integer codes share. A task multiplies a block of rows of codes, and scales the
+// sums.
 #pragma once
 
 #include "backends/cpu/kernels/blocking.h"
@@ -7,8 +8,8 @@
 namespace dragonet::cpu {
 
 Grid grid_of(const Encoding& encoding);
-// The given one or, if that is chosen in each call, the one that spans `x`.
-Encoding encoding_for(const Isa& isa, const Encoding& given, const float* x, int64_t count);
+// The given one or, if that is chosen in each call, the one that spans `count` of the input's floats.
+Encoding encoding_for(const Isa& isa, const Encoding& given, const TensorView& input, int64_t first, int64_t count);
 
 // A 16-bit code is multiplied a byte at a time: first the low plane, and then the high one, which counts 256 times as
 // much.
@@ -21,6 +22,27 @@ struct Plane {
                ? 0
                : static_cast<int32_t>((encoding.zero >> shift) & 0xff) + isa.integers->code_offset;
   }
+};
+
+// Writes `count` of the input's elements, from `first`, as the integer loops take their codes.
+void load_codes(const Isa& isa, const TensorView& input, int64_t first, int64_t count, const Encoding& encoding,
+                Plane plane, std::byte* out);
+// Whether those loops can read the input where it is.
+bool has_readable_codes(const KernelRequest& request);
+
+// What becomes of an integer layer's sums.
+class LayerResults {
+ public:
+  LayerResults(const KernelRequest& request, const ops::IntegerLinear& op, const ops::CodePanels& layout);
+
+  // Counts rows from `row`, and columns from `column` of a group. It leaves the rows' encodings to the caller.
+  Scaling from(const KernelCall& call, int64_t row, int64_t group, int64_t column) const;
+
+ private:
+  ops::CodePanels layout_;
+  Encoding output_, residual_;
+  int64_t out_stride_;
+  Epilogue epilogue_;
 };
 
 class IntegerProduct {
@@ -38,31 +60,30 @@ class IntegerProduct {
   void run(IntegerGemm gemm, const KernelCall& call, int worker, const auto& aim) const {
     std::array<float, Blocking::kMaxRows> scales;
     std::array<int32_t, Blocking::kMaxRows> zeros;
-    gemm.row_scales = scales.data();
-    gemm.row_zeros = zeros.data();
+    gemm.results.row_scales = scales.data();
+    gemm.results.row_zeros = zeros.data();
     gemm.room = room_.in(call, worker);
     for (Plane plane{0}; plane.shift < bits_; plane.shift += 8) {
       aim(gemm, plane, [&](int64_t row, const Encoding& encoding) {
-        gemm.encodings_differ = row > 0;
+        gemm.results.encodings_differ = row > 0;
         scales[row] = static_cast<float>(encoding.scale * (1 << plane.shift));
         zeros[row] = plane.zero(*isa_, encoding);
       });
       gemm.depth = round_up(gemm.depth, 4);
-      if (plane.shift + 8 == bits_) gemm.clamp = epilogue_.clamp();
-      multiply(gemm, expanded_.in(call, worker));
-      gemm.bias = nullptr;
-      gemm.residual = gemm.out;
+      gemm.results.out_rows = gemm.out_rows;
+      multiply(gemm, plane.shift + 8 == bits_, expanded_.in(call, worker));
+      gemm.results.bias = nullptr;
+      gemm.results.residual = gemm.results.out;
     }
-    epilogue_.finish(gemm);
   }
 
  private:
-  void multiply(const IntegerGemm& whole, int8_t* expanded) const;
+  void multiply(IntegerGemm gemm, bool is_last_plane, int8_t* expanded) const;
 
   const Isa* isa_;
   ops::CodePanels layout_;
   int64_t bits_;
-  Epilogue epilogue_;
+  LayerResults results_;
   Scratch<int8_t> room_, expanded_;
 };
 

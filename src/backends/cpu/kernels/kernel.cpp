@@ -28,19 +28,23 @@ std::span<const KernelMaker> kernel_makers() {
       {"linear", if_built({"linear"}, prepare_linear)},
       {"integer_winograd", if_built({"integer_conv"}, prepare_integer_winograd)},
       {"integer_conv", if_built({"integer_conv"}, prepare_integer_conv)},
+      {"integer_depthwise", if_built({"integer_depthwise"}, prepare_integer_depthwise)},
       {"integer_linear", if_built({"integer_linear"}, prepare_integer_linear)},
       {"block_linear", if_built({"block_linear"}, prepare_block_linear)},
       {"routed_linear", if_built({"routed_linear"}, prepare_routed_linear)},
       {"routed_block_linear", if_built({"routed_block_linear"}, prepare_routed_block_linear)},
       {"fake_quantize", if_built({"fake_quantize"}, prepare_fake_quantize)},
+      {"recode", if_built({"recode"}, prepare_recode)},
+      {"scale_channels", if_built({"scale_channels"}, prepare_scale_channels)},
       {"matmul", if_built({"matmul"}, prepare_matmul)},
-      {"attention", if_built({"attention"}, prepare_attention)},
+      {"attention", if_built({"attention", "strided_attention"}, prepare_attention)},
       {"cached_attention", if_built({"cached_attention"}, prepare_cached_attention)},
       {"cross_attention", if_built({"cross_attention"}, prepare_cross_attention)},
       {"unary", prepare_unary},
       {"binary", prepare_binary},
       {"where", if_built({"where"}, prepare_where)},
       {"pool", if_built({"max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"}, prepare_pool)},
+      {"code_pool", if_built({"code_pool"}, prepare_code_pool)},
       {"resize", if_built({"resize"}, prepare_resize)},
       {"reduce", if_built({"sum", "mean", "prod", "amax", "amin"}, prepare_reduce)},
       {"softmax", if_built({"softmax", "log_softmax"}, prepare_softmax)},
@@ -93,6 +97,11 @@ const float* PackedWeight::get(const KernelCall& call) const {
   return in(call);
 }
 
+Rows rows_of(const TensorView& tensor, int64_t first, int64_t stride, const Encoding& encoding) {
+  if (tensor.type.dtype == DType::kFloat32) return {tensor.as<float>() + first, stride};
+  return {tensor.data + first, stride, static_cast<float>(encoding.scale), static_cast<int32_t>(encoding.zero)};
+}
+
 Epilogue::Epilogue(const ops::Unary& activation, const Isa& isa) {
   if (const auto bounds = activation.clamp()) {
     clamp_ = {static_cast<float>(bounds->low), static_cast<float>(bounds->high)};
@@ -100,6 +109,13 @@ Epilogue::Epilogue(const ops::Unary& activation, const Isa& isa) {
   }
   loop_ = isa.unary(activation.function);
   scalar_ = ops::Activation{activation}.bind();
+}
+
+Scaling Epilogue::scaling() const {
+  const auto activate = [](const void* self, float* values, int64_t count) {
+    static_cast<const Epilogue*>(self)->finish(values, 1, count, count);
+  };
+  return {.clamp = clamp_, .activate = scalar_.function != nullptr ? +activate : nullptr, .activation = this};
 }
 
 void Epilogue::finish(const Gemm& gemm) const {

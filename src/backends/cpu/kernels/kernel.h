@@ -6,6 +6,7 @@
 #include <map>
 
 #include "backends/cpu/kernels/packing.h"
+#include "base/encoding.h"
 #include "base/fork.h"
 #include "base/memory_budget.h"
 #include "ops/spatial.h"
@@ -36,8 +37,12 @@ struct KernelRequest {
   const MemoryBudget& memory;
   const void* half_weight = nullptr;  // In place of `packed_weight`, if that is kHalfPanels.
   int64_t merged_groups = 1;          // See StepData.
+  // If not 0, the result is some columns of a tensor with rows so long, and a layer has no residual. Only a kernel that
+  // says `honours_stride` heeds it.
+  int64_t joined_stride = 0;
 
   bool is_fp32() const { return inputs[0].dtype == DType::kFloat32; }
+  int64_t out_stride() const { return joined_stride != 0 ? joined_stride : outputs[0].shape.back(); }
 };
 
 struct KernelCall {
@@ -64,7 +69,8 @@ struct RowKernel {
 struct Kernel {
   std::function<void(const KernelCall&)> run;
   int64_t scratch_bytes = 0;
-  RowKernel rows;         // If it has that way of running too.
+  RowKernel rows;  // If it has that way of running too.
+  bool honours_stride = false;
   std::string_view name;  // Its maker's.
   // If given, it comes before each run, and refuses inputs whose values `run` could not take.
   Status (*check)(const Op& op, Views inputs) = nullptr;
@@ -121,12 +127,20 @@ class Epilogue {
   Clamp clamp() const { return clamp_; }
   void finish(float* block, int64_t rows, int64_t columns, int64_t stride) const;
   void finish(const Gemm& gemm) const;
+  // One that ends in this activation, and must not outlive it.
+  Scaling scaling() const;
 
  private:
   Clamp clamp_;
   UnaryLoop loop_ = nullptr;
   ops::Activation::Bound scalar_{};  // For a function with no loop.
 };
+
+// A tensor's rows from its element `first` on. It holds codes in `encoding` if it does not hold floats.
+Rows rows_of(const TensorView& tensor, int64_t first, int64_t stride, const Encoding& encoding = {});
+// Sums, or takes the largest of, the `length` rows of `inner` floats in each of `outer` blocks.
+Kernel reduce_columns(const KernelRequest& request, int64_t outer, int64_t length, int64_t inner, bool max,
+                      float scale);
 
 Result<Kernel> prepare_half(const KernelRequest& request);
 Result<Kernel> prepare_winograd(const KernelRequest& request);
@@ -136,11 +150,14 @@ Result<Kernel> prepare_general_conv(const KernelRequest& request);
 Result<Kernel> prepare_linear(const KernelRequest& request);
 Result<Kernel> prepare_integer_winograd(const KernelRequest& request);
 Result<Kernel> prepare_integer_conv(const KernelRequest& request);
+Result<Kernel> prepare_integer_depthwise(const KernelRequest& request);
 Result<Kernel> prepare_integer_linear(const KernelRequest& request);
 Result<Kernel> prepare_block_linear(const KernelRequest& request);
 Result<Kernel> prepare_routed_linear(const KernelRequest& request);
 Result<Kernel> prepare_routed_block_linear(const KernelRequest& request);
 Result<Kernel> prepare_fake_quantize(const KernelRequest& request);
+Result<Kernel> prepare_recode(const KernelRequest& request);
+Result<Kernel> prepare_scale_channels(const KernelRequest& request);
 Result<Kernel> prepare_matmul(const KernelRequest& request);
 Result<Kernel> prepare_attention(const KernelRequest& request);
 Result<Kernel> prepare_cached_attention(const KernelRequest& request);
@@ -149,6 +166,7 @@ Result<Kernel> prepare_unary(const KernelRequest& request);
 Result<Kernel> prepare_binary(const KernelRequest& request);
 Result<Kernel> prepare_where(const KernelRequest& request);
 Result<Kernel> prepare_pool(const KernelRequest& request);
+Result<Kernel> prepare_code_pool(const KernelRequest& request);
 Result<Kernel> prepare_resize(const KernelRequest& request);
 Result<Kernel> prepare_reduce(const KernelRequest& request);
 Result<Kernel> prepare_softmax(const KernelRequest& request);

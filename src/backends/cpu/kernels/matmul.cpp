@@ -16,18 +16,23 @@ Result<Kernel> prepare_linear(const KernelRequest& request) {
   int64_t bytes = 0;
   const PackedWeight weight(request, layout, bytes);
 
-  const auto run = [=, &isa = request.isa](const KernelCall& call) {
-    const LayerProduct product(call, layout, weight.get(call), epilogue.clamp());
-    threads.for_each(blocking.tasks(), [&](int64_t task, int /*worker*/) {
-      const Blocking::Block block = blocking[task];
-      Gemm gemm = product.part(block);
-      gemm.a = call.input(0) + block.row * layout.depth;
-      gemm.a_stride = layout.depth;
-      isa.gemm(gemm);
-      epilogue.finish(gemm);
-    });
+  const auto run_block = [=, &isa = request.isa](const KernelCall& call, const Blocking::Block& block) {
+    Gemm gemm = LayerProduct(call, layout, weight.in(call), epilogue.clamp()).part(block);
+    gemm.a = call.input(0) + block.row * layout.depth;
+    gemm.a_stride = layout.depth;
+    isa.gemm(gemm);
+    epilogue.finish(gemm);
   };
-  return Kernel{run, bytes};
+  const auto run = [=](const KernelCall& call) {
+    weight.get(call);
+    threads.for_each(blocking.tasks(), [&](int64_t task, int /*worker*/) { run_block(call, blocking[task]); });
+  };
+  const Shape& in = request.inputs[0].shape;
+  if (in.size() != 4 || request.packed_weight == nullptr) return Kernel{run, bytes};
+  const auto run_rows = [=, width = in[2]](const KernelCall& call, int64_t first, int64_t last, int /*worker*/) {
+    blocking.for_rows(first * width, last * width, [&](const Blocking::Block& block) { run_block(call, block); });
+  };
+  return Kernel{run, bytes, {run_rows}};
 }
 
 Result<Kernel> prepare_matmul(const KernelRequest& request) {

@@ -59,10 +59,12 @@ Result<Kernel> prepare_concat(const KernelRequest& request) {
   if (concat == nullptr) return Kernel();
   const AxisSplit split(request.outputs[0].shape, concat->axis);
   const int64_t unit = split.inner * size_of(request.outputs[0].dtype);
-  return Kernel{[=, axis = concat->axis, threads = request.threads](const KernelCall& call) {
+  const bool is_along_rows = concat->axis == request.outputs[0].rank() - 1;
+  const int64_t row_bytes = (is_along_rows ? request.out_stride() : split.length) * unit;
+  const auto run = [=, axis = concat->axis, threads = request.threads](const KernelCall& call) {
     threads.for_ranges(split.outer, split.length * unit / 16, [&](int64_t first, int64_t last, int /*worker*/) {
-      std::byte* out = call.outputs[0].data + first * split.length * unit;
       for (int64_t row = first; row < last; ++row) {
+        std::byte* out = call.outputs[0].data + row * row_bytes;
         for (const TensorView& part : call.inputs) {
           const int64_t bytes = part.shape()[axis] * unit;
           // Interleaving real and imaginary parts copies one float at a time, which is not worth a call.
@@ -75,7 +77,8 @@ Result<Kernel> prepare_concat(const KernelRequest& request) {
         }
       }
     });
-  }};
+  };
+  return Kernel{run, 0, {}, is_along_rows};
 }
 
 }  // namespace dragonet::cpu

@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/packing.h"
 
+#include <cstring>
+
 #include "ops/conv.h"
 
 namespace dragonet::cpu {
@@ -66,8 +68,12 @@ void pack_panels(const Isa& isa, const Matrix& matrix, float* panels) {
       isa.transpose(from, matrix.column_stride, panel, kPanelWidth, width, matrix.depth);
       continue;
     }
-    for (int64_t k = 0; k < matrix.depth; ++k)
-      std::copy_n(from + k * matrix.depth_stride, width, panel + k * kPanelWidth);
+    for (int64_t k = 0; k < matrix.depth; ++k) {
+      // A copy of a known size needs no call.
+      if (width == kPanelWidth)
+        std::memcpy(panel + k * kPanelWidth, from + k * matrix.depth_stride, kPanelWidth * sizeof(float));
+      if (width < kPanelWidth) std::copy_n(from + k * matrix.depth_stride, width, panel + k * kPanelWidth);
+    }
   }
 }
 

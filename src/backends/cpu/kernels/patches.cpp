@@ -13,18 +13,26 @@ Patches::Patches(const Geometry& geometry, Threads threads, int64_t& scratch_byt
       dilation_(ops::as_point(window_.dilation, 1)),
       padding_(ops::as_point(window_.pad_before, 0)),
       element_bytes_(geometry.element_bytes),
+      groups_(geometry.groups),
+      group_parts_(geometry.groups),
       // With few channels a run of one pixel is too short to pay for its pointer, so a run is a whole kernel row.
       whole_rows_(geometry.groups == 1 && dilation_[2] == 1 && in_.channels < 16) {
   std::vector<Spans> parts = geometry.may_skip && !whole_rows_ ? cut() : std::vector<Spans>();
   skips_ = !parts.empty();
   if (!skips_) parts = {whole()};
+  if (geometry.joins_groups && out_.channels <= 2 * kPanelWidth * groups_) {
+    const bool has_enough_rows =
+        threads.count() == 1 || out_.batch * out_.pixels() >= Blocking::kMaxRows * threads.count();
+    group_parts_ = has_enough_rows ? 1 : std::min<int64_t>(groups_, threads.count());
+  }
   for (const Spans& spans : parts) {
     std::vector<int64_t> taps;
     for (int64_t y = spans[1].first_tap; y < spans[1].last_tap && skips_; ++y) {
       for (int64_t x = spans[2].first_tap; x < spans[2].last_tap; ++x) taps.push_back(kernel_.pixel({0, y, x}));
     }
-    const Blocking blocking(geometry.groups, out_.batch * spans[0].length * spans[1].length * spans[2].length,
-                            out_.channels / geometry.groups, segments() * depth(), threads.count());
+    const Blocking blocking(group_parts_, out_.batch * spans[0].length * spans[1].length * spans[2].length,
+                            out_.channels / geometry.groups, segments() * depth() * (groups_ / group_parts_),
+                            threads.count());
     regions_.push_back({spans, taps, blocking, (regions_.empty() ? 0 : tasks()) + blocking.tasks()});
   }
   runs_ = Scratch<const void*>::reserve(scratch_bytes, Blocking::kMaxRows * segments(), threads.count());
@@ -80,7 +88,7 @@ Patches::Task Patches::operator[](int64_t task) const {
   return {region - regions_.begin(), region->blocking[task - (region->tasks_end - region->blocking.tasks())]};
 }
 
-void Patches::aim(Gemm& gemm, const Task& task, const Source& source, const KernelCall& call, int worker) const {
+void Patches::find_runs(const Task& task, const Source& source, const KernelCall& call, int worker) const {
   const Region& region = regions_[task.region];
   const auto& [deep, down, across] = region.spans;
   const Blocking::Block& block = task.block;
@@ -115,26 +123,37 @@ void Patches::aim(Gemm& gemm, const Task& task, const Source& source, const Kern
             continue;
           }
           const std::byte* row = images + (image * in_.pixels() + in_.pixel({z, y, 0})) * pixel_bytes;
-          int64_t x = at[2] * stride - padding_[2] + kx * dilation_[2];
-          for (int64_t i = 0; i < count; ++i, x += stride) {
-            if (x >= 0 && x <= last_inside) [[likely]] {
-              next[i] = row + x * pixel_bytes;
-            } else {
-              next[i] = whole_rows_ ? copy_overhanging(row, x, source, std::exchange(copies, copies + run_bytes()))
-                                    : source.padding;
-            }
-          }
+          const int64_t left = at[2] * stride - padding_[2] + kx * dilation_[2];
+          const auto overhanging = [&](int64_t i) -> const void* {
+            if (!whole_rows_) return source.padding;
+            return copy_overhanging(row, left + i * stride, source, std::exchange(copies, copies + run_bytes()));
+          };
+          int64_t first = 0;
+          int64_t last = count;
+          for (; first < last && left + first * stride < 0; ++first) next[first] = overhanging(first);
+          for (; last > first && left + (last - 1) * stride > last_inside; --last)
+            next[last - 1] = overhanging(last - 1);
+          for (int64_t i = first; i < last; ++i) next[i] = row + (left + i * stride) * pixel_bytes;
         }
       }
     }
   }
+}
+
+void Patches::aim(Gemm& gemm, const Task& task, const Source& source, const KernelCall& call, int worker) const {
+  const Region& region = regions_[task.region];
+  const void** const runs = runs_.in(call, worker);
   gemm.gather = runs;
   gemm.depth = depth();
   gemm.segments = gemm.panel_segments = segments();
-  if (!skips_) return;
-  gemm.segments = std::ssize(region.segments);
-  gemm.chosen_segments = region.segments.data();
-  gemm.out_rows = out_rows;
+  if (skips_) {
+    gemm.segments = std::ssize(region.segments);
+    gemm.chosen_segments = region.segments.data();
+    gemm.out_rows = out_rows_.in(call, worker);
+  }
+  if (!task.follows) return find_runs(task, source, call, worker);
+  for (const void*& run : std::span(runs, gemm.segments * task.block.rows))
+    run = static_cast<const std::byte*>(run) + run_bytes();
 }
 
 const std::byte* Patches::copy_overhanging(const std::byte* row, int64_t x, const Source& source,

@@ -17,14 +17,16 @@ class Patches {
     int64_t groups = 1;
     int64_t element_bytes = 4;
     bool may_skip = true;
+    bool joins_groups = false;  // A task may be of several narrow groups: see `for_each_group`.
   };
   struct Task {
     int64_t region;
     Blocking::Block block;  // Its rows count the region's pixels.
+    bool follows = false;   // The worker has just been aimed at the same rows of the group before.
   };
   struct Source {
     const void* images;
-    const void* padding;  // One run.
+    const void* padding;  // One run for each group.
   };
 
   Patches(const Geometry& geometry, Threads threads, int64_t& scratch_bytes);
@@ -39,6 +41,13 @@ class Patches {
 
   int64_t tasks() const { return regions_.back().tasks_end; }
   Task operator[](int64_t task) const;
+  // Calls `body(task)` for each of a task's groups. Finding the rows takes as long as a narrow group's product, so they
+  // are found once.
+  void for_each_group(Task task, const auto& body) const {
+    const int64_t first = task.block.product * groups_ / group_parts_;
+    const int64_t last = (task.block.product + 1) * groups_ / group_parts_;
+    for (task.block.product = first; task.block.product < last; ++task.block.product, task.follows = true) body(task);
+  }
   // Says where the task's rows come from and go. `gemm` is for the task's block, as if there were only one region.
   void aim(Gemm& gemm, const Task& task, const Source& source, const KernelCall& call, int worker) const;
   // The way to run by rows of the image, if there is one. `body` is given the call, a Task and the worker.
@@ -69,13 +78,14 @@ class Patches {
   Spans whole() const;
   std::vector<Span> cut_axis(int axis) const;
   std::vector<Spans> cut() const;  // Empty if that would not pay.
+  void find_runs(const Task& task, const Source& source, const KernelCall& call, int worker) const;
   const std::byte* copy_overhanging(const std::byte* row, int64_t x, const Source& source, std::byte* copy) const;
   int64_t run_bytes() const { return depth() * element_bytes_; }
 
   ops::Window window_;
   ops::Image in_, kernel_, out_;
   ops::Image::Point stride_, dilation_, padding_;
-  int64_t element_bytes_;
+  int64_t element_bytes_, groups_, group_parts_;
   bool whole_rows_, skips_ = false;
   std::vector<Region> regions_;
   Scratch<const void*> runs_;

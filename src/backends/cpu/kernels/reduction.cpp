@@ -17,6 +17,32 @@ Kernel for_each_row(const KernelRequest& request, int64_t rows, int64_t length, 
 
 }  // namespace
 
+Kernel reduce_columns(const KernelRequest& request, int64_t outer, int64_t length, int64_t inner, bool max,
+                      float scale) {
+  constexpr int64_t kStrip = 256;
+  const int64_t strips = divide_up(inner, kStrip);
+  // An image is cut into bands, so that each core reads the rows that it has just computed. Their number depends only
+  // on the shape, and so does the result.
+  const int64_t bands = outer == 1 && length >= 128 ? (length >= 512 ? 8 : 2) : 1;
+  int64_t bytes = 0;
+  const auto partial = Scratch<float>::reserve(bytes, bands > 1 ? bands * inner : 0);
+  const auto run = [=, threads = request.threads, &isa = request.isa](const KernelCall& call) {
+    float* const out = bands > 1 ? partial.in(call) : call.output();
+    const int64_t cost = 8 + length / bands * std::min(inner, kStrip) / 4;
+    threads.for_ranges(outer * bands * strips, cost, [&](int64_t first, int64_t last, int /*worker*/) {
+      for (int64_t task = first; task < last; ++task) {
+        const int64_t band = task / strips;
+        const int64_t row = band * length / bands;
+        const int64_t start = task % strips * kStrip;
+        isa.pool({call.input(0) + row * inner + start, 1, 0, (band + 1) * length / bands - row, inner,
+                  std::min(kStrip, inner - start), max, bands > 1 ? 1 : scale, out + band * inner + start});
+      }
+    });
+    if (bands > 1) isa.pool({out, 1, 0, bands, inner, inner, max, scale, call.output()});
+  };
+  return {run, bytes};
+}
+
 Result<Kernel> prepare_reduce(const KernelRequest& request) {
   const auto* reduce = request.op.as<ops::Reduce>();
   if (reduce == nullptr || !request.is_fp32() || reduce->axes.empty()) return Kernel();
@@ -36,15 +62,7 @@ Result<Kernel> prepare_reduce(const KernelRequest& request) {
       call.output()[row] = isa.sum(call.input(0) + row * length, length) * scale;
     });
   }
-  constexpr int64_t kStrip = 64;
-  const int64_t strips = divide_up(inner, kStrip);
-  return for_each_row(request, outer * strips, length * std::min(inner, kStrip) / 2,
-                      [=, &isa](const KernelCall& call, int64_t task) {
-                        const int64_t row = task / strips;
-                        const int64_t start = task % strips * kStrip;
-                        isa.pool({call.input(0) + row * length * inner + start, 1, 0, length, inner,
-                                  std::min(kStrip, inner - start), max, scale, call.output() + row * inner + start});
-                      });
+  return reduce_columns(request, outer, length, inner, max, scale);
 }
 
 Result<Kernel> prepare_softmax(const KernelRequest& request) {
@@ -63,12 +81,17 @@ Result<Kernel> prepare_layer_norm(const KernelRequest& request) {
   const auto* norm = request.op.as<ops::LayerNorm>();
   if (norm == nullptr || !request.is_fp32()) return Kernel();
   const int64_t length = request.inputs[0].shape.back();
-  return for_each_row(
-      request, request.inputs[0].elements() / length, length,
-      [length, op = *norm, &isa = request.isa](const KernelCall& call, int64_t row) {
-        isa.normalize({call.input(0) + row * length, call.input(1), call.input(2), call.output() + row * length, length,
-                       static_cast<float>(op.epsilon), op.centred});
-      });
+  const auto normalize = [length, op = *norm, &isa = request.isa](const KernelCall& call, int64_t row) {
+    isa.normalize({call.input(0) + row * length, call.input(1), call.input(2), call.output() + row * length, length,
+                   static_cast<float>(op.epsilon), op.centred});
+  };
+  Kernel kernel = for_each_row(request, request.inputs[0].elements() / length, length, normalize);
+  if (request.inputs[0].rank() != 4) return kernel;
+  kernel.rows.run = [=, width = request.inputs[0].shape[2]](const KernelCall& call, int64_t first, int64_t last,
+                                                            int /*worker*/) {
+    for (int64_t row = first * width; row < last * width; ++row) normalize(call, row);
+  };
+  return kernel;
 }
 
 }  // namespace dragonet::cpu

@@ -16,11 +16,8 @@ namespace avx2 {
 extern const Isa kIsa;
 }
 namespace avx512 {
-void gemm(const Gemm& gemm);
-float softmax(const float* in, float* out, int64_t count, bool logarithm);
-void normalize(const NormRow& row);
-Exponentials exponentiate(float* numbers, int64_t count, float scale);
-}  // namespace avx512
+void replace_float_loops(Isa& isa);
+}
 namespace vnni {
 extern const IntegerLoops kIntegerLoops;
 void block_gemm(const BlockGemm& gemm);
@@ -58,14 +55,12 @@ std::vector<Isa> slowest_first() {
   // Every processor with these has F16C too.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return all;
   all.push_back(avx2::kIsa);
-  if (!__builtin_cpu_supports("avx512f")) return all;
+  // Every processor with this has AVX-512's F, DQ and VL too.
+  if (!__builtin_cpu_supports("avx512bw")) return all;
   Isa& wide = extend("avx512");
-  wide.gemm = avx512::gemm;
-  wide.softmax = avx512::softmax;
-  wide.normalize = avx512::normalize;
-  wide.exponentiate = avx512::exponentiate;
-  if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw")) return all;
-  wide.integers = if_built({"integer_conv", "integer_linear"}, &vnni::kIntegerLoops);
+  avx512::replace_float_loops(wide);
+  if (!__builtin_cpu_supports("avx512vnni")) return all;
+  wide.integers = if_built({"integer_conv", "integer_depthwise", "integer_linear"}, &vnni::kIntegerLoops);
   wide.block_gemm = if_built({"block_linear", "routed_block_linear"}, vnni::block_gemm);
 #elif defined(__aarch64__) && defined(__linux__)
   constexpr uint64_t kHasHalves = 1 << 10;
@@ -73,10 +68,11 @@ std::vector<Isa> slowest_first() {
   constexpr uint64_t kHasMatrixProduct = 1 << 13;
   if ((getauxval(AT_HWCAP) & kHasHalves) != 0) extend("fp16").halves = &fp16::kHalfLoops;
   if ((getauxval(AT_HWCAP) & kHasDotProduct) == 0) return all;
-  extend("dotprod").integers = if_built({"integer_conv", "integer_linear"}, &dotprod::kIntegerLoops);
+  extend("dotprod").integers =
+      if_built({"integer_conv", "integer_depthwise", "integer_linear"}, &dotprod::kIntegerLoops);
   all.back().block_gemm = if_built({"block_linear", "routed_block_linear"}, dotprod::block_gemm);
   if ((getauxval(AT_HWCAP2) & kHasMatrixProduct) == 0) return all;
-  extend("i8mm").integers = if_built({"integer_conv", "integer_linear"}, &i8mm::kIntegerLoops);
+  extend("i8mm").integers = if_built({"integer_conv", "integer_depthwise", "integer_linear"}, &i8mm::kIntegerLoops);
   all.back().block_gemm = if_built({"block_linear", "routed_block_linear"}, i8mm::block_gemm);
 #endif
   return all;

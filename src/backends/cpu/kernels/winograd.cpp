@@ -11,8 +11,8 @@ using Plan = Winograd::Plan;
 
 // With more, floats would lose too many digits.
 constexpr int64_t kMostPoints = 64;
-// A block's transformed tiles should stay in a 512 KB L2.
-constexpr int64_t kBlockBytes = 384 << 10;
+// The most panels that a task transforms together.
+constexpr int64_t kMostGroup = 4;
 constexpr int64_t kMostTiles = int64_t{28} * kTileRows;
 // A result keeps about 70 dB beside a pixel that is this many times larger than any in its own window.
 constexpr float kMostContrast = 128;
@@ -115,6 +115,7 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
       panels_(static_cast<const std::byte*>(request.packed_weight)),
       panel_bytes_(panel_bytes),
       panel_count_(divide_up(plan.outputs, kPanelWidth)),
+      out_stride_(request.out_stride()),
       keeps_weights_(keeps_weights(plan)) {
   const int workers = threads_.count();
   const int64_t size = plan.number_bytes();
@@ -123,16 +124,21 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
     return round_up(numbers, kAlignment / bytes) | (kAlignment / bytes);
   };
   in_stride_ = plan.inputs * size >= 1024 ? odd_lines(plan.inputs, size) : round_up(plan.inputs, kPanelWidth);
-  const int64_t fitting = kBlockBytes / (plan.points() * (in_stride_ * size + panel_count_ * kPanelWidth * 4));
+  // A block's transformed tiles should stay in the cache.
+  const int64_t fitting =
+      cache_bytes() * 3 / 4 / (plan.points() * (in_stride_ * size + panel_count_ * kPanelWidth * 4));
   blocks_ = divide_up(
       plan.tiles(),
       keeps_weights_ ? std::clamp<int64_t>(fitting / kTileRows * kTileRows, 3 * kTileRows, kMostTiles) : kMostTiles);
   // With enough blocks each thread takes its own; otherwise all work on one at a time.
   separately_ = blocks_ >= 2 * int64_t{workers};
   if (separately_) blocks_ = std::min(round_up(blocks_, workers), plan.tiles());
-  group_ = keeps_weights_ && (separately_ || workers == 1)
-               ? panel_count_
-               : (panel_count_ >= 4 * int64_t{workers} || separately_ ? 2 : 1);
+  // So should a row of transformed weights, and each thread should have a task.
+  const bool may_be_wide = isa_->tile_panels >= kMostGroup && !plan.coded &&
+                           plan.inner.points() * kMostGroup * panel_numbers() * size <= cache_bytes() / 2;
+  group_ = may_be_wide ? kMostGroup : 2;
+  while (group_ > 1 && !separately_ && panel_count_ < (may_be_wide ? 1 : 2) * group_ * workers) group_ /= 2;
+  if (keeps_weights_ && (separately_ || workers == 1)) group_ = panel_count_;
   const int64_t tiles = divide_up(plan.tiles(), blocks_);
   in_step_ = odd_lines(tiles * in_stride_, size);
   out_step_ = odd_lines(tiles * group_ * kPanelWidth, 4);
@@ -140,6 +146,7 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
   products_ = Scratch<float>::reserve(scratch_bytes, plan.points() * out_step_, workers);
   half_done_ = Scratch<std::byte>::reserve(
       scratch_bytes, plan.points() * std::max(in_stride_ * size, group_ * kPanelWidth * 4), workers);
+  if (plan.coded) results_ = Scratch<float>::reserve(scratch_bytes, plan.points() * group_ * kPanelWidth, workers);
   if (!plan.coded) peaks_ = Scratch<float>::reserve(scratch_bytes, plan.batch * plan.outer.in * plan.inner.in);
   if (!keeps_weights_) {
     widened_ = Scratch<std::byte>::reserve(scratch_bytes, plan.coded ? 2 * group_ * panel_bytes : 0, workers);
@@ -322,7 +329,7 @@ void Winograd::compute_directly(const Operands& operands, const Corner& at, int6
                   .bias = operands.bias + column,
                   .residual = operands.residual != nullptr ? operands.residual + column : nullptr,
                   .out = operands.out + column,
-                  .out_stride = plan_.outputs,
+                  .out_stride = out_stride_,
                   .out_rows = out_rows.data(),
                   .clamp = epilogue_.clamp()};
   isa_->gemm(gemm);
@@ -333,7 +340,7 @@ void Winograd::multiply(const KernelCall& call, const Block& block, int64_t pane
   const int64_t size = plan_.number_bytes();
   const int64_t points = plan_.inner.points();
   const int64_t point_step = keeps_weights_ ? panel_count_ * panel_numbers() : weight_row_.stride / size / points;
-  std::array<const std::byte*, 2> taps{};
+  std::array<const std::byte*, kMostGroup> taps{};
   for (int64_t i = 0; i < panels && !keeps_weights_; ++i)
     taps[i] = taps_of(panel + i, widened_.in(call, worker) + 2 * i * panel_bytes_);
   // The next task's weights arrive during this one's products.
@@ -368,39 +375,57 @@ void Winograd::multiply(const KernelCall& call, const Block& block, int64_t pane
 }
 
 void Winograd::transform_output(const Operands& operands, const Corner& at, int64_t column, int64_t columns,
-                                const float* products, float* half_done) const {
+                                const float* products, const KernelCall& call, int worker) const {
   const auto& [outer, inner] = std::tie(plan_.outer, plan_.inner);
   if (at.outer >= outer.out || at.inner >= inner.out) return;
   const int64_t points = inner.points();
   const int64_t width = group_ * kPanelWidth;
-  const int64_t offset =
-      (at.image * outer.out * inner.out + at.outer * outer.out_step + at.inner * inner.out_step) * plan_.outputs +
-      column;
+  // These count pixels.
+  const int64_t corner = at.image * outer.out * inner.out + at.outer * outer.out_step + at.inner * inner.out_step;
+  const int64_t line_step = outer.dilation * outer.out_step;
+  const int64_t pixel_step = inner.dilation * inner.out_step;
   WinogradOutput last{.in = products,
                       .in_line_step = points * width,
                       .in_point_step = out_step_,
                       .lines = outer.outputs_from(at.outer),
                       .channels = columns,
-                      .out = operands.out + offset,
-                      .line_step = outer.dilation * outer.out_step * plan_.outputs,
-                      .pixel_step = inner.dilation * inner.out_step * plan_.outputs,
                       .pixels = inner.outputs_from(at.inner),
                       .bias = operands.bias + column,
-                      .residual = operands.residual != nullptr ? operands.residual + offset : nullptr,
-                      .clamp = epilogue_.clamp(),
-                      .inverse = inverse_,
-                      .shift = std::countr_zero(static_cast<uint64_t>(plan_.divisor())),
-                      .scale = operands.scale,
-                      .scales = plan_.coded ? operands.scales + column : nullptr};
+                      .clamp = epilogue_.clamp()};
   if (outer.line != nullptr) {
+    std::byte* const half_done = half_done_.in(call, worker);
     outer.line->output(
         {products, out_step_, points * out_step_, points, columns, half_done, width, points * width, outer.size()});
     last.in = half_done;
     last.in_point_step = width;
   }
+  if (!plan_.coded) {
+    float* const out = operands.out + corner * out_stride_ + column;
+    last.out = out;
+    last.line_step = line_step * out_stride_;
+    last.pixel_step = pixel_step * out_stride_;
+    last.residual = operands.residual != nullptr ? operands.residual + corner * out_stride_ + column : nullptr;
+    inner.line->output(last);
+    for (int64_t line = 0; line < last.lines; ++line)
+      epilogue_.finish(out + line * last.line_step, last.pixels, columns, last.pixel_step);
+    return;
+  }
+  last.out = results_.in(call, worker);
+  last.line_step = last.pixels * width;
+  last.pixel_step = width;
+  last.inverse = inverse_;
+  last.shift = std::countr_zero(static_cast<uint64_t>(plan_.divisor()));
+  last.scale = operands.scale;
+  last.scales = operands.scales + column;
   inner.line->output(last);
-  for (int64_t line = 0; line < last.lines; ++line)
-    epilogue_.finish(operands.out + offset + line * last.line_step, last.pixels, columns, last.pixel_step);
+  std::array<int64_t, kMostPoints> out_rows;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  for (int64_t line = 0; line < last.lines; ++line) {
+    for (int64_t i = 0; i < last.pixels; ++i)
+      out_rows[line * last.pixels + i] = corner + line * line_step + i * pixel_step;
+  }
+  Scaling results = *operands.results;
+  results.out_rows = out_rows.data();
+  isa_->scale(results, {{last.out, width}, 0, last.lines * last.pixels, column, columns});
 }
 
 void Winograd::run(const KernelCall& call, const Operands& operands) const {
@@ -432,7 +457,7 @@ void Winograd::run(const KernelCall& call, const Operands& operands) const {
           continue;
         }
         transform_output(operands, corners[i], column, columns, products_.in(call, worker) + i * group_ * kPanelWidth,
-                         reinterpret_cast<float*>(half_done_.in(call, worker)));
+                         call, worker);
       }
     });
   });
@@ -452,7 +477,7 @@ Result<Kernel> prepare_winograd(const KernelRequest& request) {
   const auto run = [=](const KernelCall& call) {
     kernel.run(call, {call.input(0), call.output(), call.input(ops::kResidual), call.input(ops::kBias)});
   };
-  return Kernel{run, bytes};
+  return Kernel{run, bytes, {}, true};
 }
 
 }  // namespace dragonet::cpu

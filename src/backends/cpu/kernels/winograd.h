@@ -52,11 +52,12 @@ class Winograd {
   // What differs from call to call.
   struct Operands {
     const void* images;  // Codes are followed by kAlignment bytes that can be read.
-    float* out;
-    const float* residual;
-    const float* bias;
+    float* out = nullptr;
+    const float* residual = nullptr;
+    const float* bias = nullptr;
     const float* scales = nullptr;
     float scale = 1;
+    const Scaling* results = nullptr;  // For codes: it takes the floats that follow the bias, in place of `out`.
   };
 
   // The quickest, if it takes under `share` of the direct algorithm's time. It does not depend on the number of
@@ -88,21 +89,21 @@ class Winograd {
   void compute_directly(const Operands& operands, const Corner& at, int64_t column, int64_t columns) const;
   void multiply(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int worker) const;
   void transform_output(const Operands& operands, const Corner& at, int64_t column, int64_t columns,
-                        const float* products, float* half_done) const;
+                        const float* products, const KernelCall& call, int worker) const;
 
   Plan plan_;
   const Isa* isa_;
   Threads threads_;
   Epilogue epilogue_;
   const std::byte* panels_;
-  int64_t panel_bytes_, panel_count_;
+  int64_t panel_bytes_, panel_count_, out_stride_;
   // A task multiplies one block of tiles by `group_` panels.
   int64_t blocks_ = 0, group_ = 0;
   bool keeps_weights_ = false, separately_ = false;
   int64_t in_stride_ = 0, in_step_ = 0, out_step_ = 0;
   uint32_t inverse_ = 1;
   Scratch<std::byte> inputs_, half_done_, widened_, weight_row_;
-  Scratch<float> products_;
+  Scratch<float> products_, results_;
   Scratch<float> peaks_;  // The largest magnitude in each input pixel.
   Buffer weights_, zeros_;
 };

@@ -2,11 +2,10 @@
 
 #include <cstring>
 
+#include "backends/cpu/kernels/blocking.h"
+
 namespace dragonet::cpu {
 namespace {
-
-// With the weights, and the rows on their way in and out, that is about a 512 KB L2.
-constexpr int64_t kBandBytes = 192 << 10;
 
 std::string common_module(std::string a, const std::string& b) {
   while (!a.empty() && !cat(b, ".").starts_with(cat(a, ".")))
@@ -23,7 +22,7 @@ Result<Chain> Chain::make(std::span<const PreparedStep> steps, const TensorType&
   for (size_t i = 0; i < steps.size(); ++i) {
     const Types& results = steps[i].outputs();
     DGN_REQUIRE(results.size() == 1 && results[0].rank() == 4 && results[0].elements() > 0 &&
-                    steps[i].data().inputs.size() <= 4,
+                    (i == 0 || steps[i].data().inputs.size() <= kMostInputs),
                 "a chain cannot hold ", steps[i].data().op);
     const RowKernel& kernel = steps[i].row_kernel();
     by_rows &= kernel.run != nullptr && (i == 0 || kernel.start == nullptr);
@@ -32,29 +31,45 @@ Result<Chain> Chain::make(std::span<const PreparedStep> steps, const TensorType&
                        results[0].bytes() / shape[0] / shape[1],
                        Scratch<std::byte>::reserve(chain.scratch_bytes_, steps[i].scratch_bytes()).offset};
   }
-  const auto band_bytes = [&](int64_t height) {
-    const auto heights = chain.band_heights(height);
-    int64_t bytes = 0;
-    for (size_t i = 0; i + 1 < steps.size(); ++i) bytes += heights[i] * chain.links_[i].row_bytes;
-    return bytes;
-  };
-  const Shape& result = steps.back().outputs()[0].shape;
-  // Several bands for each thread let a fast core help a slow one.
-  constexpr int64_t kMostRows = 1024;
-  const int64_t most =
-      std::min(result[1], threads.count() == 1 ? result[1] : result[0] * result[1] / (int64_t{6} * threads.count()));
-  chain.band_height_ = by_rows ? 1 : 0;
-  while (by_rows && chain.band_height_ < std::min(most, kMostRows) && band_bytes(chain.band_height_ + 1) <= kBandBytes)
-    ++chain.band_height_;
+  chain.band_height_ = by_rows ? chain.choose_band_height() : 0;
   const auto heights = chain.band_heights(chain.band_height_);
   for (size_t i = 0; i + 1 < steps.size(); ++i) {
     Link& link = chain.links_[i];
-    link.band = by_rows
+    link.band = chain.band_height_ > 0
                     ? Scratch<std::byte>::reserve(chain.scratch_bytes_, heights[i] * link.row_bytes, threads.count())
                     : Scratch<std::byte>::reserve(chain.scratch_bytes_, steps[i].outputs()[0].bytes());
   }
   chain.held_ = Scratch<Held>::reserve(chain.scratch_bytes_, 1, threads.count());
   return chain;
+}
+
+// 0 if bands would be slower than whole layers.
+int64_t Chain::choose_band_height() const {
+  const Shape& result = steps_.back().outputs()[0].shape;
+  const int64_t threads = threads_.count();
+  const auto band_bytes = [&](int64_t height) {
+    const auto heights = band_heights(height);
+    int64_t bytes = 0;
+    for (size_t i = 0; i + 1 < size(); ++i) bytes += heights[i] * links_[i].row_bytes;
+    return bytes;
+  };
+  // Each band reads all the weights, which a block of rows repays.
+  int64_t weight_bytes = 0;
+  for (const PreparedStep& step : steps_) weight_bytes += step.constant_bytes();
+  const int64_t least_pixels = weight_bytes > cache_bytes() / 4 ? Blocking::kMaxRows : Blocking::kMaxRows / 4;
+  // Several bands for each thread let a fast core help a slow one.
+  const int64_t share = std::min(divide_up(result[0] * result[1], threads), result[1]);
+  const int64_t bands_each = threads == 1 ? 1 : std::clamp<int64_t>(share * result[2] / (2 * Blocking::kMaxRows), 1, 6);
+  constexpr int64_t kMostRows = 1024;
+  const int64_t most = std::min(divide_up(share, bands_each), kMostRows);
+  // With the weights, and the rows on their way in and out, that fills the cache.
+  int64_t height = 1;
+  while (height < most && band_bytes(height + 1) <= cache_bytes() * 3 / 8) ++height;
+  height = divide_up(share, divide_up(share, height));
+  if (band_bytes(result[1]) > 4 * cache_bytes()) return height;
+  // Each thread computes anew the rows that its first windows share with another's.
+  const bool overlaps_little = band_heights(share)[0] * result[1] * 3 <= share * links_[0].out_height * 4;
+  return overlaps_little && height * result[2] >= least_pixels ? height : 0;
 }
 
 std::array<int64_t, Chain::kMostSteps> Chain::band_heights(int64_t last_height) const {
@@ -79,7 +94,7 @@ Chain::Rows Chain::rows_under(size_t step, Rows rows) const {
 }
 
 KernelCall Chain::call_of(size_t step, const AllOperands& operands, std::byte* scratch) const {
-  return {Views(operands[step].inputs).first(steps_[step].data().inputs.size()),
+  return {step == 0 ? operands.first_inputs : Views(operands[step].inputs).first(steps_[step].data().inputs.size()),
           {&operands[step].output, 1},
           scratch + links_[step].scratch_at};
 }
@@ -122,11 +137,11 @@ void Chain::run_in_bands(const AllOperands& operands, std::byte* scratch) const 
   });
 }
 
-Profile::Event Chain::describe(const AllOperands& operands) const {
+Profile::Event Chain::describe(const AllOperands& operands, std::byte* scratch) const {
   Profile::Event event = steps_[0].describe();
-  event.bytes = static_cast<double>(operands[0].inputs[0].type.bytes() + operands[size() - 1].output.type.bytes());
+  event.bytes = static_cast<double>(operands[size() - 1].output.type.bytes());
   for (size_t i = 0; i < size(); ++i) {
-    for (const TensorView& view : Views(operands[i].inputs).subspan(1, steps_[i].data().inputs.size() - 1))
+    for (const TensorView& view : call_of(i, operands, scratch).inputs.subspan(i > 0 ? 1 : 0))
       event.bytes += static_cast<double>(view.type.bytes());
     if (i == 0) continue;
     const Profile::Event next = steps_[i].describe();
@@ -138,12 +153,17 @@ Profile::Event Chain::describe(const AllOperands& operands) const {
   return event;
 }
 
-Status Chain::run(std::span<const Slot> slots, const SlotMemory& memory, std::byte* scratch, Profile* profile) const {
+Status Chain::run(std::span<const Slot> slots, const SlotMemory& memory, TensorView* views, std::byte* scratch,
+                  Profile* profile) const {
   AllOperands operands;
   for (size_t i = 0; i < size(); ++i) {
     const StepData& data = steps_[i].data();
-    memory.gather(slots, data.inputs, operands[i].inputs);
-    if (i > 0) operands[i].inputs[0] = operands[i - 1].output;
+    if (i == 0) {
+      operands.first_inputs = memory.gather(slots, data.inputs, {views, data.inputs.size()});
+    } else {
+      memory.gather(slots, data.inputs, operands[i].inputs);
+      operands[i].inputs[0] = operands[i - 1].output;
+    }
     operands[i].output = data.feeds_next ? TensorView{steps_[i].outputs()[0], links_[i].band.in({{}, {}, scratch})}
                                          : memory.view(slots, data.outputs[0]);
   }
@@ -151,11 +171,12 @@ Status Chain::run(std::span<const Slot> slots, const SlotMemory& memory, std::by
     for (size_t i = 0; i < size(); ++i) DGN_TRY(steps_[i].run(call_of(i, operands, scratch), profile));
     return {};
   }
+  operands[size() - 1].output = steps_.back().result_in(operands[size() - 1].output);
   const auto in_bands = [&] {
     run_in_bands(operands, scratch);
     return Status();
   };
-  return Profile::timed(profile, in_bands, [&] { return describe(operands); });
+  return Profile::timed(profile, in_bands, [&] { return describe(operands, scratch); });
 }
 
 }  // namespace dragonet::cpu

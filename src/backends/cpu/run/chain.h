@@ -9,13 +9,16 @@ namespace dragonet::cpu {
 class Chain {
  public:
   static constexpr size_t kMostSteps = 4;
+  static constexpr size_t kMostInputs = 4;  // Of any step but the first.
 
   // `steps` must outlive it.
   static Result<Chain> make(std::span<const PreparedStep> steps, const TensorType& input, Threads threads);
 
   size_t size() const { return steps_.size(); }
   int64_t scratch_bytes() const { return scratch_bytes_; }
-  Status run(std::span<const Slot> slots, const SlotMemory& memory, std::byte* scratch, Profile* profile) const;
+  // `views` has room for the first step's inputs.
+  Status run(std::span<const Slot> slots, const SlotMemory& memory, TensorView* views, std::byte* scratch,
+             Profile* profile) const;
 
  private:
   // Rows, counted through the whole batch.
@@ -29,25 +32,28 @@ class Chain {
     Scratch<std::byte> band;
   };
   struct Operands {
-    std::array<TensorView, 4> inputs;
+    std::array<TensorView, kMostInputs> inputs;
     TensorView output;
   };
-  using AllOperands = std::array<Operands, kMostSteps>;
+  struct AllOperands : std::array<Operands, kMostSteps> {
+    Views first_inputs;
+  };
   // What each worker's bands hold.
   using Held = std::array<Rows, kMostSteps>;
 
   Chain(std::span<const PreparedStep> steps, Threads threads) : steps_(steps), threads_(threads) {}
   std::array<int64_t, kMostSteps> band_heights(int64_t last_height) const;
+  int64_t choose_band_height() const;
   Rows rows_under(size_t step, Rows rows) const;
   KernelCall call_of(size_t step, const AllOperands& operands, std::byte* scratch) const;
   void run_band(AllOperands operands, Rows rows, std::byte* scratch, int worker) const;
   void run_in_bands(const AllOperands& operands, std::byte* scratch) const;
-  Profile::Event describe(const AllOperands& operands) const;
+  Profile::Event describe(const AllOperands& operands, std::byte* scratch) const;
 
   std::span<const PreparedStep> steps_;
   Threads threads_;
   std::array<Link, kMostSteps> links_;
-  int64_t band_height_ = 0;  // Of the last result. 0 if a kernel cannot run by rows, so that each runs whole.
+  int64_t band_height_ = 0;  // Of the last result. With 0, each step runs whole.
   int64_t scratch_bytes_ = 0;
   Scratch<Held> held_;
 };

@@ -5,6 +5,7 @@
 #include "backends/cpu/run/chain.h"
 #include "backends/cpu/run/interpreter.h"
 #include "ops/dynamic.h"
+#include "ops/quantized.h"
 
 namespace dragonet::cpu {
 namespace {
@@ -26,7 +27,14 @@ Status prepare_step(Partition& partition, size_t index, const Environment& envir
   DGN_LET(Op op, OpRegistry::instance().make(step.op, step.attributes));
   DGN_LET(Types inputs, slot_types(slots, step.inputs, false));
   DGN_LET(const Types outputs, slot_types(slots, step.outputs, true));
-  if (index > 0 && partition.data.steps[index - 1].feeds_next) {
+  const bool is_fed = index > 0 && partition.data.steps[index - 1].feeds_next;
+  // A layer reads a little past the end of its codes, and in the workspace something always follows them.
+  const bool reads_codes =
+      !is_fed && !inputs.empty() && inputs[0].dtype == DType::kUInt8 && ops::as_integer_layer(op) != nullptr;
+  DGN_REQUIRE(!reads_codes || slots[step.inputs[0]].home == Home::kArena, step.op,
+              " takes codes from outside its partition");
+  DGN_REQUIRE(!partition.data.dynamic || (!reads_codes && step.first_column < 0), step.op, " needs fixed shapes");
+  if (is_fed) {
     DGN_REQUIRE(!inputs.empty() && !partition.steps.back().outputs().empty(), "a step feeds one that takes nothing");
     inputs[0] = partition.steps.back().outputs()[0];
   }
@@ -35,10 +43,11 @@ Status prepare_step(Partition& partition, size_t index, const Environment& envir
     DGN_REQUIRE(partition.data.dynamic, "a partition of fixed shapes has a step without them");
     inputs.resize(inputs.size() - sized->bindings.size());
     DGN_LET(op, sized->resolve({}));
+    DGN_REQUIRE(ops::as_integer_layer(op) == nullptr, "an integer layer has no sizes to be given");
   }
   DGN_LET(PreparedStep prepared,
           PreparedStep::make(op, step, std::move(inputs), slots, environment, partition.caches[index]));
-  DGN_REQUIRE(step.feeds_next ? outputs.empty() : prepared.outputs() == outputs, step.op,
+  DGN_REQUIRE(step.feeds_next ? outputs.empty() : step.first_column >= 0 || prepared.outputs() == outputs, step.op,
               " has outputs that its shape rule does not give");
   partition.steps.push_back(std::move(prepared));
   return {};
@@ -102,7 +111,7 @@ class LoadedCpu final : public LoadedBackend {
       const StepData& step = partition.data.steps[i];
       if (step.feeds_next) {
         const Chain& chain = partition.chains.find(i)->second;
-        DGN_TRY(chain.run(slots, memory, workspace + partition.scratch_at, options.profile));
+        DGN_TRY(chain.run(slots, memory, views, workspace + partition.scratch_at, options.profile));
         i += chain.size() - 1;
         continue;
       }

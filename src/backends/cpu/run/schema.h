@@ -24,6 +24,9 @@ struct StepData {
   int64_t merged_groups = 1;
   // The panels are another layer's, whose weight is this one's with the first and the last axis swapped.
   bool transposed = false;
+  // If not negative, the result is only the columns of its slot from this one on, so that several steps make up a
+  // concatenation.
+  int64_t first_column = -1;
 
   void fields(auto& field) {
     field("op", op);
@@ -37,6 +40,7 @@ struct StepData {
     field("feeds_next", feeds_next);
     field("merged_groups", merged_groups);
     field("transposed", transposed);
+    field("first_column", first_column);
   }
 };
 

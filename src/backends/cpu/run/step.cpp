@@ -50,6 +50,19 @@ bool may_be_merged(const Op& op, const StepData& data, const WeightLayout& layou
          data.weight_shape.back() % data.merged_groups == 0;
 }
 
+Status expect_columns(const StepData& data, TypeList inputs, TypeList results, std::span<const Slot> slots) {
+  DGN_REQUIRE(inputs.size() <= ops::kResidual && results.size() == 1 && data.outputs.size() == 1, data.op,
+              " cannot write a part of a tensor");
+  const TensorType& own = results[0];
+  const TensorType& whole = slots[data.outputs[0]].type;
+  const int last = own.rank() - 1;
+  DGN_REQUIRE(last >= 0 && own.elements() > 0 && own.dtype == whole.dtype && own.rank() == whole.rank() &&
+                  own.shape.slice(0, last) == whole.shape.slice(0, last) &&
+                  data.first_column <= whole.shape[last] - own.shape[last],
+              data.op, " writes columns that its slot does not have");
+  return {};
+}
+
 // A step's own panels, where the file has only those of the transposed weight.
 Result<Buffer> own_panels(const StepData& data, const WeightLayout& layout, const Tensor& stored,
                           const MemoryBudget& memory, WeightCache& cache) {
@@ -87,31 +100,50 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
                   (packed->home == Home::kConstant && layout.packing == (in_half ? Packing::kPanels : data.packing) &&
                    stored_type(data, layout) == packed->type),
               data.op, " has a wrongly packed weight");
-  if (const auto* custom = op.as<ops::Custom>()) {
-    DGN_LET(step.custom_, CustomKernel::find(custom->kernel, environment.settings.kernel_libraries));
-    step.kernel_.scratch_bytes = CustomKernel::scratch_bytes(inputs.size() + step.outputs_.size());
-    return step;
+  for (const SlotId id : data.inputs)
+    step.constant_bytes_ += slots[id].home == Home::kConstant ? slots[id].type.bytes() : 0;
+  if (data.first_column >= 0) DGN_TRY(expect_columns(data, inputs, step.outputs_, slots));
+  DGN_TRY(step.prepare_kernel(inputs, slots, environment, cache));
+  step.scratch_bytes_ = round_up(step.kernel_.scratch_bytes, kAlignment);
+  if (data.first_column >= 0 && !step.kernel_.honours_stride) {
+    step.apart_ = Scratch<std::byte>::reserve(step.scratch_bytes_, step.outputs_[0].bytes());
+    step.kernel_.rows = {};
   }
-  if (const auto* random = op.as<ops::Random>(); random != nullptr && environment.settings.fixed_draws) {
-    step.kernel_.run = [own = *random](const KernelCall& call) { own.draw_fixed(call.outputs[0]); };
-    return step;
+  return step;
+}
+
+Status PreparedStep::prepare_kernel(const Types& inputs, std::span<const Slot> slots, const Environment& environment,
+                                    WeightCache& cache) {
+  const StepData& data = *data_;
+  if (const auto* custom = op_.as<ops::Custom>()) {
+    DGN_LET(custom_, CustomKernel::find(custom->kernel, environment.settings.kernel_libraries));
+    kernel_.scratch_bytes = CustomKernel::scratch_bytes(inputs.size() + outputs_.size());
+    return {};
   }
+  if (const auto* random = op_.as<ops::Random>(); random != nullptr && environment.settings.fixed_draws) {
+    kernel_.run = [own = *random](const KernelCall& call) { own.draw_fixed(call.outputs[0]); };
+    return {};
+  }
+  const Slot* packed = data.packing != Packing::kNone ? &slots[data.inputs[ops::kWeight]] : nullptr;
+  const bool in_half = data.packing == Packing::kHalfPanels;
   const bool has_codes =
-      op.as<ops::IntegerConv>() != nullptr && slots[data.inputs[ops::kWeight]].home == Home::kConstant;
+      op_.as<ops::IntegerConv>() != nullptr && slots[data.inputs[ops::kWeight]].home == Home::kConstant;
   const std::byte* weight =
       packed != nullptr || has_codes ? environment.constants[slots[data.inputs[ops::kWeight]].at].data() : nullptr;
   if (packed != nullptr && data.transposed) {
     // The cache keeps them.
     DGN_LET(const Buffer panels,
-            own_panels(data, layout, {packed->type, environment.constants[packed->at]}, environment.memory, cache));
+            own_panels(data, WeightLayout::of(op_, inputs), {packed->type, environment.constants[packed->at]},
+                       environment.memory, cache));
     weight = panels.data();
   }
-  DGN_LET(step.kernel_, choose_kernel({op, inputs, step.outputs_, in_half ? nullptr : weight, *supported_isas().front(),
-                                       Threads(environment.settings.threads), cache, environment.memory,
-                                       in_half ? weight : nullptr, data.merged_groups}));
-  DGN_REQUIRE(step.kernel_ || packed == nullptr || step.outputs_[0].elements() == 0,
-              "no kernel reads the packed weight of ", data.op);
-  return step;
+  DGN_LET(kernel_,
+          choose_kernel({op_, inputs, outputs_, in_half ? nullptr : weight, *supported_isas().front(),
+                         Threads(environment.settings.threads), cache, environment.memory, in_half ? weight : nullptr,
+                         data.merged_groups, data.first_column >= 0 ? slots[data.outputs[0]].type.shape.back() : 0}));
+  DGN_REQUIRE(kernel_ || packed == nullptr || outputs_[0].elements() == 0, "no kernel reads the packed weight of ",
+              data.op);
+  return {};
 }
 
 Profile::Event PreparedStep::describe() const {
@@ -122,9 +154,8 @@ Profile::Event PreparedStep::describe() const {
 Status PreparedStep::run(const KernelCall& call, Profile* profile) const {
   const auto with_bytes = [&] {
     Profile::Event event = describe();
-    for (const Views views : {call.inputs, call.outputs}) {
-      for (const TensorView& view : views) event.bytes += static_cast<double>(view.type.bytes());
-    }
+    for (const TensorView& view : call.inputs) event.bytes += static_cast<double>(view.type.bytes());
+    for (const TensorType& type : outputs_) event.bytes += static_cast<double>(type.bytes());
     return event;
   };
   return Profile::timed(profile, [&] { return run(call); }, with_bytes);
@@ -132,6 +163,24 @@ Status PreparedStep::run(const KernelCall& call, Profile* profile) const {
 
 Status PreparedStep::run(const KernelCall& call) const {
   DGN_TRY(expect_apart(call));
+  if (data_->first_column < 0) return compute(call);
+  const TensorView place = result_in(call.outputs[0]);
+  if (kernel_.honours_stride) return compute({call.inputs, {&place, 1}, call.scratch});
+  const TensorView own{place.type, apart_.in(call)};
+  DGN_TRY(compute({call.inputs, {&own, 1}, call.scratch}));
+  const int64_t rows = own.type.elements() / own.shape().back();
+  const int64_t row_bytes = own.type.bytes() / rows;
+  const int64_t stride = call.outputs[0].type.bytes() / rows;
+  for (int64_t row = 0; row < rows; ++row)
+    std::copy_n(own.data + row * row_bytes, row_bytes, place.data + row * stride);
+  return {};
+}
+
+TensorView PreparedStep::result_in(const TensorView& slot) const {
+  return {outputs_[0], slot.data + std::max<int64_t>(data_->first_column, 0) * size_of(slot.type.dtype)};
+}
+
+Status PreparedStep::compute(const KernelCall& call) const {
   if (custom_) return custom_->run(call.inputs, call.outputs, call.scratch);
   if (!kernel_) return op_.evaluate(call.inputs, call.outputs);
   if (kernel_.check != nullptr) DGN_TRY(kernel_.check(op_, call.inputs));

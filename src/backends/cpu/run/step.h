@@ -24,7 +24,10 @@ class PreparedStep {
                                    const Environment& environment, WeightCache& cache);
 
   const Types& outputs() const { return outputs_; }
-  int64_t scratch_bytes() const { return kernel_.scratch_bytes; }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+  int64_t constant_bytes() const { return constant_bytes_; }
+  // The result within its slot, as the kernel is shown it.
+  TensorView result_in(const TensorView& slot) const;
   const RowKernel& row_kernel() const { return kernel_.rows; }
   const StepData& data() const { return *data_; }
   Status run(const KernelCall& call, Profile* profile) const;
@@ -34,10 +37,15 @@ class PreparedStep {
  private:
   PreparedStep(Op op, const StepData& data) : op_(std::move(op)), data_(&data) {}
   Status run(const KernelCall& call) const;
+  Status compute(const KernelCall& call) const;
+  Status prepare_kernel(const Types& inputs, std::span<const Slot> slots, const Environment& environment,
+                        WeightCache& cache);
 
   Op op_;
   const StepData* data_;
   double work_ = 0;
+  int64_t scratch_bytes_ = 0, constant_bytes_ = 0;
+  Scratch<std::byte> apart_;  // Holds some columns of a slot, if the kernel cannot write them in their place.
   Types outputs_;
   Kernel kernel_;  // With neither this nor `custom_`, the reference kernel runs.
   std::optional<CustomKernel> custom_;

@@ -1,0 +1,58 @@
+// The roundings that only keep a tensor in codes between two integer layers. Each is made where it costs little
+// accuracy.
+#include "compiler/quantize/planner.h"
+#include "ops/matmul.h"
+
+namespace dragonet::quantize {
+
+// A depthwise layer has large weights for its quiet channels, and those magnify the rounding errors of its input.
+bool Planner::is_worth_rounding(int node, const Records& records) const {
+  // The power of that noise in the result, over the power of rounding the result itself to 8 bits.
+  const double kMostNoise = getenv("NOISE") ? atof(getenv("NOISE")) : 4;
+  const Node& own = graph().nodes[node];
+  const ValueId input = flow_.root[own.inputs[0]];
+  const int source = flow_.producer[input];
+  if (per_call_ || source < 0 || !flow_.has_one_use(input) || !ranges_.is_bounded(own.outputs[0])) return false;
+  const std::optional<Quantization>& before = records[source];
+  if (!before || !before->weight) return false;
+  const Tensor weight = graph().constant(own.inputs[ops::kWeight]);
+  double squares = 0;
+  for (const float value : std::span(weight.view().as<float>(), weight.type.elements())) squares += value * value;
+  const double steps = encoding(input, 8).scale / encoding(own.outputs[0], 8).scale;
+  return steps * steps * squares / static_cast<double>(weight.type.shape[0]) <= kMostNoise;
+}
+
+void Planner::share_roundings(const Precisions& precisions, Records& records) const {
+  // With fewer, as where a few channels are far larger than the rest, a value keeps under about 30 dB.
+  const double kLeastSteps = getenv("STEPS") ? atof(getenv("STEPS")) : 16;
+  const Graph& g = graph();
+  if (per_call_ || target_.accelerator) return;
+  const auto can_share = [&](const Flow::Read& read) {
+    return precisions[site(read.node)].activations == Activations::kInt8 &&
+           target_.cpu->can_read_codes(g, g.nodes[read.node]);
+  };
+  for (ValueId id = 0; id < std::ssize(g.values); ++id) {
+    if (flow_.producer[id] < 0 || flow_.is_output[id]) continue;
+    std::vector<Flow::Read> sharers;
+    std::vector<Encoding> taken;
+    for (const Flow::Read& read : flow_.readers[id]) {
+      const std::optional<Quantization>& record = records[read.node];
+      if (can_share(read)) {
+        sharers.push_back(read);
+      } else {
+        taken.push_back(record ? record->input(read.operand) : Encoding());
+      }
+    }
+    if (sharers.empty() || taken.empty() || taken[0].bits != 8 ||
+        std::ranges::count(taken, taken[0]) != std::ssize(taken) || ranges_.usual_steps(id) < kLeastSteps)
+      continue;
+    for (const Flow::Read& read : sharers) {
+      Quantization record = records[read.node].value_or(Quantization());
+      record.inputs.resize(std::max(record.inputs.size(), read.operand + 1));
+      record.inputs[read.operand] = taken[0];
+      records[read.node] = record;
+    }
+  }
+}
+
+}  // namespace dragonet::quantize
