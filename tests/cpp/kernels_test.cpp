@@ -336,7 +336,7 @@ class Trial {
       cpu::WeightCache cache;
       const void* weight = case_.panels ? static_cast<void*>(inputs_[kWeight].data) : packed;
       return must(maker.prepare(
-          {op_, types_, results, weight, isa, Threads(threads), cache, MemoryBudget(), halves.data, 1, use}));
+          {op_, types_, results, weight, isa, Threads(threads), cache, MemoryBudget(), halves.data, 1, 0, use}));
     };
     if (!prepare()) return false;
     fill_inputs(r);
@@ -386,7 +386,7 @@ class Trial {
 
   cpu::HalfUse any_half_use(Random& r) const {
     if (op_.as<Transpose>() != nullptr) return {true, 1, true};
-    const int64_t possible = op_.as<Attention>() != nullptr ? 7 : 1 | (1 << kResidual);
+    const int64_t possible = op_.name().ends_with("attention") ? 7 : 1 | (1 << kResidual);
     return {true, r.one_in(2) ? possible : r.between(0, 15) & possible, !r.one_in(3)};
   }
 

@@ -4,16 +4,21 @@
 #include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
 #include "ops/conv.h"
+#include "ops/strided_attention.h"
 
 namespace dragonet::cpu {
 namespace {
+
+bool attends(const Node& node) {
+  return node.op.as<ops::Attention>() != nullptr || node.op.as<ops::StridedAttention>() != nullptr;
+}
 
 bool computes_in_half(const Graph& graph, const Node& node, const std::map<ValueId, int64_t>& merged_groups) {
   if (!node.quantization || !node.quantization->half) return false;
   const Types inputs = graph.types(node.inputs);
   // A kernel takes no empty tensor.
   if (std::ranges::count(inputs, 0, &TensorType::elements) > 0) return false;
-  if (node.op.as<ops::Attention>() != nullptr) return true;
+  if (attends(node)) return true;
   const ValueId weight = node.inputs[ops::kWeight];
   if (WeightLayout::of(node.op, inputs).packing == Packing::kNone || !graph.is_constant(weight)) return false;
   return node.op.as<ops::Conv>() == nullptr ||
@@ -22,7 +27,7 @@ bool computes_in_half(const Graph& graph, const Node& node, const std::map<Value
 }
 
 bool may_read_in_half(const Node& node, size_t input) {
-  return node.op.as<ops::Attention>() != nullptr ? input < 3 : input == 0 || input == ops::kResidual;
+  return attends(node) ? input < 3 : input == 0 || input == ops::kResidual;
 }
 
 }  // namespace

@@ -10,9 +10,10 @@ namespace dragonet::cpu::DGN_ISA {
 
 inline constexpr int64_t kGroupBytes = 4 * kPanelWidth;
 
-#if defined(DGN_ISA_VNNI) || defined(DGN_ISA_DOTPROD)
+#if defined(DGN_ISA_VNNI) || defined(DGN_ISA_DOTPROD) || defined(DGN_ISA_I8MM)
 
-// Both sum four products of bytes into each lane. VNNI takes one operand unsigned.
+// Both sum four products of bytes into each lane. VNNI takes one operand unsigned. On Arm these serve only a few
+// rows, and integer_arm_gemm.cpp has the rest.
 #if defined(DGN_ISA_VNNI)
 using Code = uint8_t;
 inline constexpr int32_t kCodeOffset = 0;
@@ -56,52 +57,6 @@ struct Sums {
     }
   }
 #endif
-};
-
-#elif defined(DGN_ISA_I8MM)
-
-// The instruction multiplies two rows by two columns, eight deep.
-using Code = int8_t;
-inline constexpr int32_t kCodeOffset = -128;
-inline constexpr int kTileVectors = 4;
-inline constexpr int64_t kStepDepth = 8, kStepBytes = 2 * kGroupBytes;
-inline constexpr bool kRearranges = true;
-
-// To [depth / 8][16][8], with zeros after the last of depth.
-DGN_INLINE void rearrange(const int8_t* panel, int64_t depth, int8_t* out) {
-  for (int64_t k = 0; k < depth; k += kStepDepth, panel += kStepBytes, out += kStepBytes) {
-    DGN_UNROLL
-    for (int64_t at = 0; at < kGroupBytes; at += 16) {
-      const auto earlier = read<int32x4_t>(panel + at);
-      const int32x4_t later = k + 4 < depth ? read<int32x4_t>(panel + kGroupBytes + at) : int32x4_t{};
-      write(out + 2 * at, vzip1q_s32(earlier, later));
-      write(out + 2 * at + 16, vzip2q_s32(earlier, later));
-    }
-  }
-}
-
-template <int kRows, int kVectors>
-struct Sums {
-  static constexpr int kPairs = (kRows + 1) / 2;
-  Ints v[kPairs][2 * kVectors];
-
-  DGN_INLINE Ints get(int row, int vector) const {
-    const int64x2_t left = vreinterpretq_s64_s32(v[row / 2][2 * vector]);
-    const int64x2_t right = vreinterpretq_s64_s32(v[row / 2][2 * vector + 1]);
-    return vreinterpretq_s32_s64(row % 2 == 0 ? vzip1q_s64(left, right) : vzip2q_s64(left, right));
-  }
-  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
-    int8x16_t x[kPairs];
-    DGN_UNROLL
-    for (int i = 0; i < kPairs; ++i)
-      x[i] = vcombine_s8(vld1_s8(a[2 * i] + k), vld1_s8(a[smaller(2 * i + 1, kRows - 1)] + k));
-    DGN_UNROLL
-    for (int j = 0; j < 2 * kVectors; ++j) {
-      const int8x16_t w = vld1q_s8(weights + 16 * j);
-      DGN_UNROLL
-      for (int i = 0; i < kPairs; ++i) v[i][j] = vmmlaq_s32(v[i][j], x[i], w);
-    }
-  }
 };
 
 #else

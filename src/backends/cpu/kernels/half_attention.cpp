@@ -2,19 +2,20 @@
 #include <cmath>
 
 #include "backends/cpu/kernels/half_step.h"
-#include "ops/matmul.h"
+#include "ops/strided_attention.h"
 
 namespace dragonet::cpu {
 namespace {
 
 class HalfAttention {
  public:
-  HalfAttention(const KernelRequest& request, const ops::Attention& op)
+  HalfAttention(const KernelRequest& request, const ops::StridedAttention& op)
       : step_(request, scratch_bytes_),
         op_(op),
+        results_(op.results()),
         isa_(&request.isa),
-        q_(request.inputs[0].shape),
-        v_(request.inputs[2].shape),
+        q_(op.queries.shape),
+        v_(op.values.shape),
         add_(request.isa.binary("add")),
         multiply_(request.isa.binary("mul")) {
     const int workers = request.threads.count();
@@ -43,8 +44,8 @@ class HalfAttention {
         const int64_t key_head = head / (q_[1] / v_[1]);
         if (std::exchange(packed, key_head) != key_head) {
           float* room = floats_.in(call, worker);
-          pack(in[1] + key_head * v_[2] * q_[3], {room, q_[3], v_[2], 1, q_[3]}, room, keys_.in(call, worker));
-          pack(in[2] + key_head * v_[2] * v_[3], {room, v_[2], v_[3], v_[3], 1}, room, values_.in(call, worker));
+          pack(in[1], op_.keys, key_head, {room, q_[3], v_[2], 1, q_[3]}, room, keys_.in(call, worker));
+          pack(in[2], op_.values, key_head, {room, v_[2], v_[3], v_[3], 1}, room, values_.in(call, worker));
         }
         run_block(call, in[0], head, task % blocks * kRows, worker);
       }
@@ -56,9 +57,13 @@ class HalfAttention {
   static constexpr int64_t kRows = 50;
 
   // It goes by way of floats, whose packing is quick. `matrix` describes them in `room`.
-  void pack(const uint16_t* halves, const Matrix& matrix, float* room, uint16_t* panels) const {
+  void pack(const uint16_t* in, const ops::StridedAttention::Heads& heads, int64_t head, const Matrix& matrix,
+            float* room, uint16_t* panels) const {
     const int64_t count = matrix.depth * matrix.columns;
-    step_.loops().widen(halves, room, count);
+    const int64_t width = heads.shape[3];
+    in += heads.row(head / v_[1], head % v_[1], 0);
+    for (int64_t token = 0; token < v_[2]; ++token)
+      step_.loops().widen(in + token * heads.strides[2], room + token * width, width);
     pack_panels(*isa_, matrix, room + count);
     step_.loops().narrow(room + count, panels, panel_floats(matrix.depth, matrix.columns));
   }
@@ -78,8 +83,8 @@ class HalfAttention {
              {.rows = rows,
               .columns = visible(query + rows - 1),
               .depth = q_[3],
-              .a = queries + (head * q_[2] + query) * q_[3],
-              .a_stride = q_[3],
+              .a = queries + op_.queries.row(head / q_[1], head % q_[1], query),
+              .a_stride = op_.queries.strides[2],
               .panels = keys_.in(call, worker),
               .out_stride = length},
              scores);
@@ -96,7 +101,7 @@ class HalfAttention {
               .out_stride = width},
              sums);
     for (int64_t i = 0; i < rows; ++i) {
-      const int64_t at = (head * q_[2] + query + i) * width;
+      const int64_t at = results_.row(head / q_[1], head % q_[1], query + i);
       step_.loops().widen(sums + i * width, floats, width);
       multiply_({floats, &factors[i], 1, 0, step_.use().result ? floats : call.output() + at, width, {}});
       // An average of the values is within their range.
@@ -104,7 +109,7 @@ class HalfAttention {
     }
   }
 
-  int64_t visible(int64_t query) const { return op_.causal ? std::min(query + 1, v_[2]) : v_[2]; }
+  int64_t visible(int64_t query) const { return op_.attention.causal ? std::min(query + 1, v_[2]) : v_[2]; }
 
   // Null if there is none, or if it is one row of zeros.
   const float* mask_of(const KernelCall& call, int64_t head) const {
@@ -118,7 +123,7 @@ class HalfAttention {
   // fp32, where its fills do not round the scores away.
   float weigh(const float* mask, int64_t query, uint16_t* scores, float* floats) const {
     int64_t count = visible(query);
-    auto scale = static_cast<float>(op_.scale);
+    auto scale = static_cast<float>(op_.attention.scale);
     step_.loops().widen(scores, floats, count);
     if (mask != nullptr || !std::isfinite(floats[0])) {
       multiply_({floats, &scale, 1, 0, floats, count, {}});
@@ -139,7 +144,8 @@ class HalfAttention {
 
   int64_t scratch_bytes_ = 0;
   HalfStep step_;
-  ops::Attention op_;
+  ops::StridedAttention op_;
+  ops::StridedAttention::Heads results_;
   const Isa* isa_;
   Shape q_, v_;
   Dims mask_;  // Its strides, if there is one.
@@ -152,9 +158,12 @@ class HalfAttention {
 }  // namespace
 
 Result<Kernel> prepare_half_attention(const KernelRequest& request) {
-  const auto* op = request.op.as<ops::Attention>();
-  if (op == nullptr || !request.half.computes || request.isa.halves == nullptr || !request.is_fp32()) return Kernel();
-  return HalfAttention(request, *op).kernel();
+  if (!request.half.computes || request.isa.halves == nullptr || !request.is_fp32()) return Kernel();
+  if (const auto* strided = request.op.as<ops::StridedAttention>()) return HalfAttention(request, *strided).kernel();
+  const auto* dense = request.op.as<ops::Attention>();
+  if (dense == nullptr) return Kernel();
+  const TypeList in = request.inputs;
+  return HalfAttention(request, ops::StridedAttention::dense(*dense, in[0].shape, in[1].shape, in[2].shape)).kernel();
 }
 
 }  // namespace dragonet::cpu
