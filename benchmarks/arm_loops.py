@@ -3,30 +3,37 @@
 import argparse
 import re
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 SOURCES = Path(__file__).parents[1] / "src"
-# Neoverse V2 is the Cortex-X3 for servers; LLVM 19 has no model of a Cortex-X's own.
-CORES = ["neoverse-v2", "cortex-a710", "cortex-a510", "cortex-a55"]
+CORES = ["oryon-1", "cortex-x4", "cortex-a720", "cortex-a520"]
 # The instruction set, its extensions, the file, the instruction, and the multiply-adds in one of those.
 PRODUCTS = [
     ("neon", "", "gemm.cpp", "fmla", 4),
     ("fp16", "+fp16", "half_gemm.cpp", "fmla", 8),
     ("neon", "", "integer_gemm.cpp", "smlal2?", 4),
-    ("dotprod", "+dotprod", "integer_gemm.cpp", "sdot", 16),
-    ("i8mm", "+dotprod+i8mm", "integer_gemm.cpp", "smmla", 32),
+    ("dotprod", "+dotprod", "integer_arm_gemm.cpp", "sdot", 16),
+    ("i8mm", "+dotprod+i8mm", "integer_arm_gemm.cpp", "smmla", 32),
 ]
 
 
-def inner_loops(isa: str, extensions: str, file: str) -> list[list[str]]:
-    """Those of the tiles of six rows."""
+def inner_loops(clang: str, isa: str, extensions: str, file: str) -> Iterator[list[str]]:
+    """Each is the instructions from a label to the next branch, if that goes back to it."""
     flags = [f"-march=armv8.2-a{extensions}"] * bool(extensions)
-    command = ["aarch64-linux-gnu-g++", "-std=c++20", "-O3", "-fno-schedule-insns", "-S", "-o-", f"-I{SOURCES}", *flags]
+    command = [clang, "--target=aarch64-linux-gnu", "-std=c++20", "-O3", "-S", "-o-", f"-I{SOURCES}", *flags]
     command += [f"-DDGN_ISA={isa}", f"-DDGN_ISA_{isa.upper()}", str(SOURCES / "backends/cpu/isa" / file)]
-    text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    functions = re.findall(r"^_Z\w*5stripILi6E\w*:\n(.*?)\.cfi_endproc", text, re.M | re.S)
-    loops = (re.findall(r"^(\.L\d+):\n((?:[^.].*\n)*?\t\w+\t\1\n)", function, re.M) for function in functions)
-    return [[line for line in body.splitlines()[:-1] if re.match(r"\t[a-z]", line)] for own in loops for _, body in own]
+    body: list[str] = []
+    starts: dict[str, int] = {}
+    for line in subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines():
+        if label := re.match(r"(\.L\w+):", line):
+            starts[label[1]] = len(body)
+        elif branch := re.match(r"\t(?:b|b\.\w+|[ct]bn?z)\t.*?(\.L\w+)", line):
+            if branch[1] in starts:
+                yield body[starts[branch[1]] :]
+            body, starts = [], {}
+        elif re.match(r"\t[a-z]", line):
+            body.append(line)
 
 
 def cycles(mca: str, core: str, loop: list[str]) -> float | None:
@@ -39,17 +46,18 @@ def cycles(mca: str, core: str, loop: list[str]) -> float | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mca", default="llvm-mca-19", help="version 19 or later")
-    mca = parser.parse_args().mca
+    parser.add_argument("--clang", default="clang++-22")
+    parser.add_argument("--mca", default="llvm-mca-22")
+    options = parser.parse_args()
     print(f"| Instruction | Share of the loop | Spills | {' | '.join(CORES)} |\n{'|---' * (len(CORES) + 3)}|")
     for isa, extensions, file, instruction, each in PRODUCTS:
         counted = [
             (sum(bool(re.match(rf"\t{instruction}\s", line)) for line in loop), loop)
-            for loop in inner_loops(isa, extensions, file)
+            for loop in inner_loops(options.clang, isa, extensions, file)
         ]
         # The worst of the widest.
         count, loop = max(counted, key=lambda entry: (entry[0], len(entry[1])))
-        rates = [f"{count * each / own:.0f}" if (own := cycles(mca, core, loop)) else "" for core in CORES]
+        rates = [f"{count * each / own:.0f}" if (own := cycles(options.mca, core, loop)) else "" for core in CORES]
         spills = sum("[sp" in line for line in loop)
         cells = [f"`{instruction.removesuffix('2?')}`, {isa}", f"{count} of {len(loop) + 1}", str(spills), *rates]
         print(f"| {' | '.join(cells)} |")

@@ -78,6 +78,22 @@ void whole_row(const DepthwiseRow& r) {
   if (x < r.out_width) pixels<kTaps, kStride, 4>(r, x);
 }
 
+#if defined(DGN_ISA_NEON)
+// NEON has registers for two vectors of channels, which then share their loads and their pointers.
+struct Channels {
+  Vec low, high;
+};
+using DGN_ISA::clamped;
+using DGN_ISA::mul_add;
+DGN_INLINE Channels mul_add(Channels a, Channels b, Channels c) {
+  return {mul_add(a.low, b.low, c.low), mul_add(a.high, b.high, c.high)};
+}
+DGN_INLINE Channels clamped(Channels v, Clamp clamp) { return {clamped(v.low, clamp), clamped(v.high, clamp)}; }
+#else
+using Channels = Vec;
+#endif
+constexpr int64_t kChannels = sizeof(Channels) / sizeof(float);
+
 // A kernel three wide and up to three high fits in the registers, so it slides along the row, and each input is loaded
 // once.
 template <int kRows, int kStride>
@@ -88,32 +104,32 @@ void slide(const DepthwiseRow& row) {
   const int64_t first =
       smaller((r.padding - 3 + kStride > 0 ? r.padding - 3 + 2 * kStride - 1 : 0) / kStride, r.out_width);
   const int64_t last = smaller((r.in_width + r.padding - 3 + kStride) / kStride, r.out_width);
-  for (int64_t next = 0; next < channels; next += kLanes) {
-    const int64_t c = smaller(next, channels - kLanes);
-    Vec taps[kRows][3];
+  for (int64_t next = 0; next < channels; next += kChannels) {
+    const int64_t c = smaller(next, channels - kChannels);
+    Channels taps[kRows][3];
     DGN_UNROLL
-    for (int i = 0; i < 3 * kRows; ++i) taps[i / 3][i % 3] = load(r.weights + i * channels + c);
-    const Vec bias = load(r.bias + c);
+    for (int i = 0; i < 3 * kRows; ++i) taps[i / 3][i % 3] = read<Channels>(r.weights + i * channels + c);
+    const Channels bias = read<Channels>(r.bias + c);
     // Adds the next column to `sums`, whose first takes the tap kTap, and each further one the tap kStride before.
     int64_t at = c - r.padding * channels;
     const auto add_column = [&]<int kTap>(bool is_inside, auto&... sums) __attribute__((always_inline)) {
       DGN_UNROLL
       for (int y = 0; y < kRows; ++y) {
         if (!is_inside) break;
-        const Vec value = load(r.in + y * r.in_row_step + at);
+        const Channels value = read<Channels>(r.in + y * r.in_row_step + at);
         int tap = kTap + kStride;
         ((sums = mul_add(value, taps[y][tap -= kStride], sums)), ...);
       }
       at += channels;
     };
     const auto has = [&](int64_t column) { return column >= r.padding && column - r.padding < r.in_width; };
-    Vec older = bias;
-    Vec newer = bias;
+    Channels older = bias;
+    Channels newer = bias;
     add_column.template operator()<0>(has(0), older);
     if constexpr (kStride == 1) add_column.template operator()<1>(has(1), older, newer);
     float* out = r.out + c;
     const auto finish = [&](bool has_middle, bool has_last) __attribute__((always_inline)) {
-      Vec done = older;
+      Channels done = older;
       older = newer;
       if constexpr (kStride == 1) {
         add_column.template operator()<2>(has_last, done, older, newer = bias);
@@ -121,7 +137,7 @@ void slide(const DepthwiseRow& row) {
         add_column.template operator()<1>(has_middle, done);
         add_column.template operator()<2>(has_last, done, older);
       }
-      store(out, clamped(done, r.clamp));
+      write(out, clamped(done, r.clamp));
       out += channels;
     };
     int64_t x = 0;

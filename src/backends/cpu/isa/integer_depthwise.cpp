@@ -89,7 +89,7 @@ DGN_INLINE void interleave(const CodeVector (&rows)[4], Column& column) {
   put(2, DGN_UNPACK(hi_epi8, rows[0], rows[1]), DGN_UNPACK(hi_epi8, rows[2], rows[3]));
 #undef DGN_UNPACK
 #elif defined(DGN_ISA_NEON)
-  vst4q_s8(reinterpret_cast<int8_t*>(&column), int8x16x4_t{{rows[0], rows[1], rows[2], rows[3]}});
+  vst4q_s8(reinterpret_cast<int8_t*>(&column), (int8x16x4_t{{rows[0], rows[1], rows[2], rows[3]}}));
 #else
   auto* const bytes = reinterpret_cast<StoredCode*>(&column);
   for (int i = 0; i < 4 * kCodeLanes; ++i) bytes[i] = rows[i % 4][i / 4];
