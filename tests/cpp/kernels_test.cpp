@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels/kernel.h"
 #include "ops/binary.h"
 #include "ops/cache.h"
+#include "ops/codes.h"
 #include "ops/conv.h"
 #include "ops/fourier.h"
 #include "ops/movement.h"
@@ -10,6 +11,7 @@
 #include "ops/quantized.h"
 #include "ops/reduce.h"
 #include "ops/resize.h"
+#include "ops/strided_attention.h"
 #include "support.h"
 
 namespace dragonet::test {
@@ -24,7 +26,8 @@ struct Case {
   std::optional<CodePanels> panels;
   DType cache = DType::kFloat32;
   bool is_large = false;
-  int64_t experts = 0;  // If not 0, the last input chooses among so many.
+  int64_t experts = 0;       // If not 0, the last input chooses among so many.
+  bool takes_codes = false;  // As its first input.
 };
 
 Activation any_activation(Random& r) {
@@ -48,6 +51,21 @@ Case with_panels(Random& r, const Op& op, const CodePanels& panels, const Shape&
   Case layer{op, {x, panels.type().shape, panels.channels_type().shape}, false, panels};
   const auto result = op.infer(Types{{DType::kFloat32, x}, panels.type(), panels.channels_type()});
   if (result.ok() && r.one_in(3)) layer.shapes.push_back(result->front().shape);
+  return layer;
+}
+
+// Results go from about -2 to 2, so some of these clip.
+Encoding any_bytes(Random& r) { return Encoding::spanning(r.pick({-2.5, -1.0, 0.0}), r.pick({2.5, 1.0}), 8); }
+Encoding bytes_or_floats(Random& r) { return r.one_in(3) ? Encoding() : any_bytes(r); }
+
+// Where its encoding allows, a layer takes and gives codes.
+template <class Layer>
+Case integer_layer(Random& r, Layer op, const CodePanels& panels, const Shape& x) {
+  if (op.input.bits != 8 || op.input.is_per_call()) return with_panels(r, op, panels, x);
+  op.output = bytes_or_floats(r);
+  op.residual = bytes_or_floats(r);
+  Case layer = with_panels(r, op, panels, x);
+  layer.takes_codes = !r.one_in(3);
   return layer;
 }
 
@@ -77,7 +95,7 @@ Case wide_conv(Random& r) {
   const Window window{
       {1, 1}, {dilation, dilation}, {kernel[0] / 2 * dilation, kernel[1] / 2 * dilation}, r.dims(2, 0, dilation)};
   if (r.one_in(2)) {
-    const Shape x = Shape{r.pick({1, 1, 2})} + r.dims(2, 6, r.pick({9, 18})) + Shape{r.pick({36, 51})};
+    const Shape x = Shape{r.pick({1, 1, 2})} + r.dims(2, 6, r.pick({9, 18})) + Shape{r.pick({36, 51, 51, 131})};
     return with_bias(r, Conv{window, 1, true}, x, Shape{r.pick({41, 48})} + kernel + Shape{x.back()});
   }
   const Shape x = Shape{r.pick({1, 1, 2})} + r.dims(2, 6, 16) + Shape{r.pick({20, 76})};
@@ -86,7 +104,7 @@ Case wide_conv(Random& r) {
       {r.one_in(3) ? Encoding{8} : Encoding::spanning(r.pick({-1, 0}), 1, 8), 8, channels, any_activation(r)},
       kernel,
       window};
-  return with_panels(r, conv, conv.panels(x), x);
+  return integer_layer(r, conv, conv.panels(x), x);
 }
 
 Case depthwise_conv(Random& r) {
@@ -175,6 +193,19 @@ Case any_attention(Random& r) {
                   {heads[0], heads[1], n[2], n[1]},
                   {heads[0], heads[1], n[2], n[3]}}};
   if (r.one_in(2)) attention.shapes.push_back(broadcastable(r, {heads[0], heads[1] * heads[2], n[0], n[2]}));
+  if (r.one_in(2)) return attention;
+  // Each token's heads are then some columns of a longer row.
+  StridedAttention op{*attention.op.as<Attention>()};
+  op.tokens_first = r.one_in(2);
+  Shape* holder = attention.shapes.data();
+  for (StridedAttention::Heads* own : {&op.queries, &op.keys, &op.values}) {
+    const Shape shape = *holder;
+    const int64_t offset = r.between(0, 9);
+    const int64_t width = offset + shape[1] * shape[3];
+    *own = {shape, {shape[2] * width, shape[3], width}, offset};
+    *holder++ = {shape[0], shape[2], width};
+  }
+  attention.op = op;
   return attention;
 }
 
@@ -226,7 +257,7 @@ Case any_integer_op(Random& r) {
   // Inputs go from -2 to 2, so some of these clip.
   const Encoding fixed = Encoding::spanning(r.pick({-2.5, -1.0, 0.0}), r.pick({2.5, 1.0}), bits);
   if (r.one_in(4)) return {FakeQuantize{fixed}, {r.dims(2, 1, 40)}, true};
-  const int64_t groups = r.pick({1, 1, 2});
+  const int64_t groups = r.pick({1, 1, 2, 3});
   const IntegerLinear linear{r.one_in(3) ? Encoding{bits} : fixed, r.pick({8, 4}), r.pick({1, 5, 16, 27, 70}) * groups,
                              any_activation(r)};
   if (r.one_in(5)) {
@@ -240,11 +271,57 @@ Case any_integer_op(Random& r) {
   const Shape x =
       is_conv ? Shape{r.between(1, 2)} + r.dims(axes, 1, axes == 2 ? 9 : 3) + Shape{r.pick({1, 3, 17, 20}) * groups}
               : Shape{r.pick({1, 5, 13, 101}), r.between(1, 100)};
-  return is_conv ? with_panels(r, conv, conv.panels(x), x) : with_panels(r, linear, linear.panels(x), x);
+  return is_conv ? integer_layer(r, conv, conv.panels(x), x) : integer_layer(r, linear, linear.panels(x), x);
+}
+
+Case any_integer_depthwise(Random& r) {
+  const Shape x = {r.between(1, 2), r.between(1, 9), r.pick<int64_t>({r.between(1, 12), 70}),
+                   r.pick({8, 16, 27, 64, 83})};
+  Window window = any_window(r, 2);
+  window.stride[1] = r.between(1, 2);
+  const IntegerDepthwise op{{any_bytes(r), 8, x[3], any_activation(r), bytes_or_floats(r), bytes_or_floats(r)},
+                            r.one_in(2) ? Shape{3, 3} : r.dims(2, 1, 7),
+                            window};
+  Case layer{.op = op,
+             .shapes = {x, op.panels().type().shape, op.panels().channels_type().shape},
+             .panels = op.panels(),
+             .takes_codes = true};
+  const auto result = op.infer(Types{{DType::kUInt8, x}, op.panels().type(), op.panels().channels_type()});
+  if (result.ok() && r.one_in(3)) layer.shapes.push_back(result->front().shape);
+  return layer;
+}
+
+Case any_code_op(Random& r) {
+  const Shape image = Shape{r.between(1, 2)} + r.dims(2, 1, 9) + r.dims(1, 1, 140);
+  switch (r.between(0, 3)) {
+    case 0: {
+      const Recode op{bytes_or_floats(r), bytes_or_floats(r)};
+      return {.op = op, .shapes = {image.slice(r.between(0, 4), 4)}, .takes_codes = static_cast<bool>(op.input)};
+    }
+    case 1: {
+      const Shape second = image.slice(0, 3) + r.dims(1, 1, 20);
+      const int64_t channels = image[3] + second[3];
+      const Shape scale = {r.pick<int64_t>({1, image[0]}), 1, 1, channels};
+      const ScaleChannels op{any_activation(r), bytes_or_floats(r)};
+      if (r.one_in(2)) return {op, {image, second, scale, {channels}}};
+      return {op, {image.slice(0, 3) + Shape{channels}, scale, {channels}}};
+    }
+    case 2: {
+      const Window window{r.dims(2, 1, 3), {1, 1}, r.dims(2, 0, 1), r.dims(2, 0, 1)};
+      const Pool pool{
+          r.pick({Pooling::kAverage, Pooling::kMax}), r.dims(2, 2, 4), window, r.one_in(2), r.one_in(2), 0, true};
+      const Encoding input = any_bytes(r);
+      return {.op = CodePool{pool, input, pool.pooling == Pooling::kMax ? input : bytes_or_floats(r)},
+              .shapes = {image},
+              .takes_codes = true};
+    }
+    default: return any_integer_depthwise(r);
+  }
 }
 
 // Any bytes are weights, the extremes included, bar those of the padding.
-void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, const TensorView& channels) {
+void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, const TensorView& channels,
+                 const IntegerDepthwise* depthwise) {
   auto* bytes = panels.as<int8_t>();
   for (int64_t i = 0; i < panels.type.elements(); ++i)
     bytes[i] = static_cast<int8_t>(r.pick<int64_t>({-128, 127, r.between(-128, 127)}));
@@ -254,7 +331,9 @@ void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, 
       const CodePanels::Place at = layout.place(channel, k);
       if (layout.bits == 4 && k % CodePanels::kBlockDepth == 0)
         bytes[at.multiplier] = static_cast<int8_t>(r.between(1, 16));
-      if (k >= layout.depth)
+      const bool is_spare_row =
+          depthwise != nullptr && k / 4 / depthwise->kernel[1] * 4 + k % 4 >= depthwise->kernel[0];
+      if (k >= layout.depth || is_spare_row)
         bytes[at.byte] =
             static_cast<int8_t>(layout.bits == 8 ? 0 : (bytes[at.byte] & ~(15 << at.shift)) | (8 << at.shift));
       total += static_cast<float>(layout.weight(bytes, channel, k));
@@ -278,12 +357,13 @@ Case large(Case given) {
 }
 
 Case any_case(Random& r) {
-  switch (r.between(-1, 15)) {
+  switch (r.between(-2, 15)) {
+    case -2: return any_code_op(r);
     case -1: return any_integer_op(r);
     case 0: return any_conv<Conv>(r);
     case 1: return any_conv<ConvTranspose>(r);
     case 2: return large(wide_conv(r));
-    case 3: return square_conv(r, 1, 1, 1, r.between(1, 70), r.between(1, 70), 14);
+    case 3: return square_conv(r, 1, 1, 1, r.between(1, 70), r.between(1, 150), 14);
     case 4: return depthwise_conv(r);
     case 5: return any_product(r);
     case 6: return any_attention(r);
@@ -313,6 +393,10 @@ class Trial {
       types_[CrossAttention::kRows].dtype = DType::kInt64;
     }
     if (case_.panels) types_[kWeight].dtype = DType::kInt8;
+    if (case_.takes_codes) types_[0].dtype = DType::kUInt8;
+    if (const IntegerLinear* layer = as_integer_layer(op_);
+        layer != nullptr && layer->residual && types_.size() > kResidual)
+      types_[kResidual].dtype = DType::kUInt8;
     if (case_.experts > 0) types_[kChoices].dtype = DType::kInt64;
   }
 
@@ -329,13 +413,18 @@ class Trial {
     float* packed =
         layout.packing != cpu::Packing::kNone && !r.one_in(4) ? allocate(layout.packed_type()).as<float>() : nullptr;
     for (const TensorType& type : types_) inputs_.push_back(allocate(type));
+    // In a workspace, something follows a layer's codes.
+    if (case_.takes_codes && case_.panels)
+      inputs_[0].data = allocate({DType::kUInt8, {types_[0].bytes() + kAlignment}}).data;
     const bool in_half = maker.name == "half" && packed != nullptr;
     const TensorView halves = in_half ? allocate(layout.half_type()) : TensorView();
+    const bool may_be_joined = types_.size() <= kResidual && results[0].rank() > 0;
+    const int64_t stride = may_be_joined && r.one_in(2) ? results[0].shape.back() + r.between(1, 20) : 0;
     const auto prepare = [&] {
       cpu::WeightCache cache;
       const void* weight = case_.panels ? static_cast<void*>(inputs_[kWeight].data) : packed;
-      return must(
-          maker.prepare({op_, types_, results, weight, isa, Threads(threads), cache, MemoryBudget(), halves.data}));
+      return must(maker.prepare(
+          {op_, types_, results, weight, isa, Threads(threads), cache, MemoryBudget(), halves.data, 1, stride}));
     };
     if (!prepare()) return false;
     fill_inputs(r);
@@ -349,13 +438,15 @@ class Trial {
       inputs_[kChoices].set_integer(i, r.between(0, case_.experts - 1));
     const bool has_outlier = op_.as<Conv>() != nullptr && r.one_in(2);
     if (has_outlier) inputs_[0].set(r.between(0, types_[0].elements() - 1), kOutlier);
-    if (case_.panels) fill_panels(r, *case_.panels, inputs_[1], inputs_[2]);
+    if (case_.panels) fill_panels(r, *case_.panels, inputs_[1], inputs_[2], op_.as<IntegerDepthwise>());
     if (packed != nullptr) layout.pack(isa, inputs_[kWeight].as<float>(), packed);
     for (int64_t i = 0; in_half && i < halves.type.elements(); ++i) halves.set(i, packed[i]);
     const cpu::Kernel kernel = prepare();
     if (!kernel) return false;
     const TensorView expected = allocate(results[0]);
-    const TensorView actual = allocate(results[0]);
+    TensorType whole = results[0];
+    if (stride != 0 && kernel.honours_stride) whole.shape.back() = stride;
+    const TensorView actual{results[0], allocate(whole).data};
     must(op_.evaluate(inputs_, {&expected, 1}));
     const cpu::KernelCall call{inputs_, {&actual, 1}, allocate({DType::kUInt8, {kernel.scratch_bytes}}).data};
     if (kernel.rows.run != nullptr && r.one_in(2)) {
@@ -365,6 +456,8 @@ class Trial {
     } else {
       kernel.run(call);
     }
+    if (whole != results[0]) close_gaps(actual, stride);
+    if (actual.type.dtype == DType::kUInt8) forgive_near_ties(expected, actual);
     if (has_outlier) clear_large_results(expected, actual);
     // The errors of 64 sums in fp16 add up to about 8 * 2^-11, of values that an activation may then cut to a quarter.
     EXPECT_TRUE(in_half ? is_close(expected, actual, 8 * 4 * 0x1p-11) : is_close(expected, actual))
@@ -374,6 +467,30 @@ class Trial {
 
  private:
   static constexpr double kOutlier = -1e30;
+
+  // The columns between the result's rows are another step's, and must be as they were.
+  static void close_gaps(const TensorView& result, int64_t stride) {
+    const int64_t row_bytes = result.shape().back() * size_of(result.type.dtype);
+    const int64_t stride_bytes = stride * size_of(result.type.dtype);
+    for (int64_t row = 0; row < result.type.bytes() / row_bytes; ++row) {
+      const std::byte* own = result.data + row * stride_bytes;
+      EXPECT_EQ(std::count(own + row_bytes, own + stride_bytes, std::byte{0xff}), stride_bytes - row_bytes);
+      std::memmove(result.data + row * row_bytes, own, row_bytes);
+    }
+  }
+
+  // A number within fp32's error of the middle between two codes may take either. An average of codes often lies there.
+  void forgive_near_ties(const TensorView& expected, const TensorView& actual) const {
+    int64_t ties = 0;
+    for (int64_t i = 0; i < expected.type.elements(); ++i) {
+      if (std::abs((expected.as<uint8_t>()[i] ^ kFlippedCodeBit) - (actual.as<uint8_t>()[i] ^ kFlippedCodeBit)) != 1)
+        continue;
+      actual.as<uint8_t>()[i] = expected.as<uint8_t>()[i];
+      ++ties;
+    }
+    const bool has_exact_ties = op_.as<CodePool>() != nullptr || op_.as<Recode>() != nullptr;
+    EXPECT_LE(ties, 2 + expected.type.elements() / (has_exact_ties ? 3 : 200)) << op_.name();
+  }
 
   // The others are then judged on their own scale, which shows an outlier that spreads beyond its window.
   static void clear_large_results(const TensorView& expected, const TensorView& actual) {

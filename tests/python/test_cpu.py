@@ -102,6 +102,143 @@ def test_layers_that_run_a_band_at_a_time_give_the_same_result(name, precision, 
     assert sqnr(model(x), on_each_count_of_threads(program, x, tmp_path)) > least
 
 
+def operators(program, *inputs):
+    return [name for step in program.profile(inputs, runs=1).steps for name in step.name.split("+")]
+
+
+def branches(m, x):
+    """Each kind of part: convolutions by either algorithm, pools, a concatenation, and a part that is read twice."""
+    x = m.stem(x).relu()
+    twice = m.twice(x)
+    inner = torch.cat([m.wide(x).relu(), F.avg_pool2d(x, 3, 1, 1)], 1)
+    joined = torch.cat([F.silu(m.narrow(x)), inner, twice, F.max_pool2d(x, 3, 1, 1), m.after(twice)], 1)
+    return m.last(joined)
+
+
+def dense_block(m, x):
+    features = [m.stem(x)]
+    for norm, layer in zip(m.norms, m.layers, strict=True):
+        features.append(layer(norm(torch.cat(features, 1)).relu()))
+    return features[-1]
+
+
+def excitation(m, x):
+    x = F.hardswish(m.depthwise(m.expand(x).relu()))
+    return m.project(x * m.gate(x.mean((2, 3), keepdim=True)).sigmoid())
+
+
+def residuals(m, x):
+    x = m.stem(x)
+    for block in m.blocks:
+        x = x + block(x)
+    return m.last(F.max_pool2d(x, 2))
+
+
+def batch_norm(channels):
+    norm = nn.BatchNorm2d(channels)
+    norm.running_mean, norm.weight.data = randn(channels) / 4, torch.rand(channels) + 0.5
+    return norm
+
+
+BLOCKS = {
+    "branches": lambda: Net(
+        branches,
+        stem=conv(12, 40, (1, 1)),
+        twice=conv(40, 7, (1, 1)),
+        wide=conv(40, 50, (3, 3)),
+        narrow=conv(40, 21, (1, 1)),
+        after=conv(7, 16, (3, 3)),
+        last=conv(174, 8, (1, 1)),
+    ),
+    "dense block": lambda: Net(
+        dense_block,
+        stem=conv(12, 24, (1, 1)),
+        norms=nn.ModuleList(batch_norm(24 + 9 * i) for i in range(4)),
+        layers=nn.ModuleList(conv(24 + 9 * i, 9, (1, 1)) for i in range(4)),
+    ),
+    "excitation": lambda: Net(
+        excitation,
+        expand=conv(12, 72, (1, 1)),
+        depthwise=conv(72, 72, (5, 5), groups=72),
+        gate=conv(72, 72, (1, 1)),
+        project=conv(72, 20, (1, 1)),
+    ),
+    "residuals": lambda: Net(
+        residuals,
+        stem=conv(12, 24, (1, 1)),
+        blocks=nn.ModuleList(
+            nn.Sequential(conv(24, 96, (1, 1)), nn.ReLU6(), conv(96, 96, (3, 3), groups=96), conv(96, 24, (1, 1)))
+            for _ in range(2)
+        ),
+        last=conv(24, 8, (3, 3)),
+    ),
+}
+# The operators that each block must have, and those that it must not, beside the copy of a part that is read twice.
+FUSED = {
+    ("branches", "fp32"): ({"concat"}, set()),
+    ("branches", "int8"): ({"code_pool"}, {"concat", "avg_pool", "max_pool"}),
+    ("dense block", "fp32"): ({"scale_channels"}, {"concat", "mul", "add"}),
+    ("dense block", "int8"): ({"scale_channels"}, {"concat", "mul", "add"}),
+    ("excitation", "fp32"): ({"scale_channels"}, {"mul"}),
+    ("excitation", "int8"): ({"scale_channels", "integer_depthwise"}, {"mul", "conv", "recode"}),
+    ("residuals", "int8"): ({"integer_depthwise", "code_pool"}, {"add", "conv", "recode", "fake_quantize"}),
+}
+
+
+@pytest.mark.parametrize(("name", "precision"), FUSED)
+def test_blocks_are_fused_and_give_pytorchs_result(name, precision, tmp_path):
+    model = BLOCKS[name]().eval()
+    example, x = randn(2, 2, 12, 27, 29)
+    options = {} if precision == "fp32" else {"precision": precision, "calibration": [(example,)], "min_sqnr": 0}
+    program = dragonet.compile(model, (example,), check=False, **options)
+    wanted, unwanted = FUSED[name, precision]
+    found = operators(program, x)
+    assert wanted <= set(found) and not unwanted & set(found) and found.count("concat") <= 1
+    assert sqnr(model(x), on_each_count_of_threads(program, x, tmp_path)) > (30 if options else 100)
+
+
+def test_a_depthwise_layer_that_would_magnify_its_rounding_stays_in_floats():
+    model = nn.Sequential(conv(12, 32, (1, 1)), nn.SiLU(), conv(32, 32, (3, 3), groups=32), conv(32, 8, (1, 1))).eval()
+    with torch.no_grad():
+        model[0].weight[::2] /= 300
+        model[0].bias[::2] /= 300
+        model[2].weight[::2] *= 300
+    example, x = randn(2, 1, 12, 32, 32)
+    program = dragonet.compile(model, (example,), precision="int8", calibration=[(example,)], min_sqnr=0)
+    assert "integer_depthwise" not in operators(program, x) and sqnr(model(x), program(x)) > 30
+
+
+def heads(x, count):
+    return x.unflatten(-1, (count, -1)).transpose(1, 2)
+
+
+def separate_projections(m, x):
+    result = F.scaled_dot_product_attention(heads(m.q(x), 4), heads(m.k(x), 2), heads(m.v(x), 2), enable_gqa=True)
+    return m.out(result.transpose(1, 2).flatten(2))
+
+
+def other_queries(m, x):
+    result = F.scaled_dot_product_attention(heads(m.q(x[:, 3:8] * 2), 2), heads(m.out(x), 2), heads(m.v(x), 2))
+    return m.q(result.transpose(1, 2).flatten(2).repeat(1, 1, 2))
+
+
+def one_projection(m, x):
+    q, k, v = m.qkv(x).unflatten(-1, (3, 4, -1)).permute(2, 0, 3, 1, 4).unbind(0)
+    return m.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize(("body", "matmuls"), [(separate_projections, 2), (other_queries, 3), (one_projection, 2)])
+def test_attention_reads_one_projection_in_place(body, matmuls, precision, tmp_path):
+    widths = {"q": 40, "k": 20, "v": 20, "qkv": 120, "out": 40}
+    model = Net(body, **{name: nn.Linear(40, width) for name, width in widths.items()}).eval()
+    example, x = randn(2, 2, 61, 40)
+    program = dragonet.compile(model, (example,), precision=precision, check=False)
+    found = operators(program, x)
+    assert "transpose" not in found and sum(name.endswith("linear") for name in found) == matmuls
+    assert sqnr(model(x), on_each_count_of_threads(program, x, tmp_path)) > (100 if precision == "fp32" else 30)
+
+
 @pytest.mark.parametrize("tokens", [0, slice(3, 9, 2)], ids=["first", "some"])
 def test_the_last_layer_computes_only_the_tokens_that_are_read(tokens):
     layer = nn.TransformerEncoderLayer(32, 4, 128, activation="gelu", batch_first=True, norm_first=True)

@@ -1,5 +1,7 @@
 // The roundings that only keep a tensor in codes between two integer layers. Each is made where it costs little
 // accuracy.
+#include <cmath>
+
 #include "compiler/quantize/planner.h"
 #include "ops/matmul.h"
 
@@ -7,8 +9,8 @@ namespace dragonet::quantize {
 
 // A depthwise layer has large weights for its quiet channels, and those magnify the rounding errors of its input.
 bool Planner::is_worth_rounding(int node, const Records& records) const {
-  // The power of that noise in the result, over the power of rounding the result itself to 8 bits.
-  const double kMostNoise = getenv("NOISE") ? atof(getenv("NOISE")) : 4;
+  // The largest tenth of the results must be so many times that noise, which leaves them about 30 dB in all.
+  constexpr double kLeastMargin = 50;
   const Node& own = graph().nodes[node];
   const ValueId input = flow_.root[own.inputs[0]];
   const int source = flow_.producer[input];
@@ -18,13 +20,14 @@ bool Planner::is_worth_rounding(int node, const Records& records) const {
   const Tensor weight = graph().constant(own.inputs[ops::kWeight]);
   double squares = 0;
   for (const float value : std::span(weight.view().as<float>(), weight.type.elements())) squares += value * value;
-  const double steps = encoding(input, 8).scale / encoding(own.outputs[0], 8).scale;
-  return steps * steps * squares / static_cast<double>(weight.type.shape[0]) <= kMostNoise;
+  // A rounding error has the power of a twelfth of a step's square.
+  const double noise = encoding(input, 8).scale * std::sqrt(squares / static_cast<double>(weight.type.shape[0]) / 12);
+  return ranges_.usual_magnitude(own.outputs[0]) >= kLeastMargin * noise;
 }
 
 void Planner::share_roundings(const Precisions& precisions, Records& records) const {
-  // With fewer, as where a few channels are far larger than the rest, a value keeps under about 30 dB.
-  const double kLeastSteps = getenv("STEPS") ? atof(getenv("STEPS")) : 16;
+  // If its largest tenth has fewer, as where a few channels are far larger than the rest, a value keeps under 30 dB.
+  constexpr double kLeastSteps = 16;
   const Graph& g = graph();
   if (per_call_ || target_.accelerator) return;
   const auto can_share = [&](const Flow::Read& read) {
@@ -44,7 +47,8 @@ void Planner::share_roundings(const Precisions& precisions, Records& records) co
       }
     }
     if (sharers.empty() || taken.empty() || taken[0].bits != 8 ||
-        std::ranges::count(taken, taken[0]) != std::ssize(taken) || ranges_.usual_steps(id) < kLeastSteps)
+        std::ranges::count(taken, taken[0]) != std::ssize(taken) ||
+        ranges_.usual_magnitude(id) < kLeastSteps * taken[0].scale)
       continue;
     for (const Flow::Read& read : sharers) {
       Quantization record = records[read.node].value_or(Quantization());

@@ -33,10 +33,8 @@ class Ranges {
   // number.
   bool is_bounded_for(const Node& node, size_t operand) const;
   bool has_outliers(ValueId id, int64_t bits) const;
-  // In steps of its 8-bit encoding, the magnitude that the largest tenth of the value's numbers reach.
-  double usual_steps(ValueId id) const {
-    return observations_(id).histogram.magnitude_above(0.9) / encoding(id, 8).scale;
-  }
+  // The magnitude that the largest tenth of a value's numbers reach.
+  double usual_magnitude(ValueId id) const { return observations_(id).histogram.magnitude_above(0.9); }
   Encoding encoding(ValueId id, int64_t bits) const;
   // For an operand of a sum of scores, if only part of it matters.
   std::optional<Encoding> encoding_for(const Node& node, size_t operand, int64_t bits) const;

@@ -7,14 +7,16 @@ namespace {
 constexpr int64_t kTileWidth = kLanes == kPanelWidth ? 4 * kPanelWidth : kPanelWidth;
 constexpr int kTileVectors = kTileWidth / kLanes;
 constexpr int64_t kUnroll = 4;
+constexpr int64_t kMostStep = kTileWidth > kPanelWidth ? 128 : 64;
 
 // One part of the depth: `depth` floats from `offset`, of the segments from `first` up to `last`.
 struct Pass {
   int64_t first, last, offset, depth;
   bool resumes, ends;  // Between passes, the sums wait in `out`.
-  // Memory that the tiles ask for while they compute: `step` bytes for each kUnroll of depth.
-  uintptr_t ahead;
-  int64_t step;
+  // Memory that the tiles ask for while they compute: `step` bytes for each kUnroll of depth. It is in `streams` parts,
+  // `stream_bytes` apart, which the tiles take in turn.
+  uintptr_t ahead = 0;
+  int64_t step = 0, streams = 1, stream_bytes = 0, stream = 0;
 };
 
 template <int kRows, int kVectors>
@@ -50,13 +52,13 @@ void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& giv
   const int64_t segment_floats = g.depth * kPanelWidth;
   const int64_t unrolled_end = pass.offset + pass.depth / kUnroll * kUnroll;
   const int64_t end = pass.offset + pass.depth;
-  uintptr_t ahead = pass.ahead;
   Vec bias[kVectors];
   DGN_UNROLL
   for (int j = 0; j < kVectors; ++j)
     bias[j] = g.bias != nullptr && results.lanes(j) > 0 ? load(g.bias + column + j * kLanes, results.lanes(j)) : Vec{};
 
   for (int64_t row = first; row < last; row += kRows) {
+    uintptr_t ahead = given.ahead + given.stream * pass.stream_bytes;
     // From memory, since the sums need all the registers.
     const Vec* const start = opaque(&bias[0]);
     Sums<kRows, kVectors> sums;
@@ -76,15 +78,20 @@ void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& giv
       for (; k < unrolled_end; k += kUnroll, panel += kUnroll * kPanelWidth, ahead += pass.step) {
         if (kVectors <= kTileVectors)
           __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+        if (kVectors <= kTileVectors && kMostStep > 64)
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead + 64), 0, 2);  // NOLINT(performance-no-int-to-ptr)
         DGN_UNROLL
         for (int u = 0; u < kUnroll; ++u) sums.add(a, k + u, panel + u * kPanelWidth, panel_step);
       }
       DGN_NO_UNROLL
       for (; k < end; ++k, panel += kPanelWidth) sums.add(a, k, panel, panel_step);
     }
+    if (++given.stream == pass.streams) {
+      given.ahead = ahead - (pass.streams - 1) * pass.stream_bytes;
+      given.stream = 0;
+    }
     opaque(&results)->template put<kRows>(row, [&](int i, int j) { return sums.v[i][j]; });
   }
-  given.ahead = ahead;
 }
 
 using Strip = void (*)(const Gemm&, int64_t, int64_t, int64_t, Pass&);
@@ -98,6 +105,7 @@ DGN_INLINE const Strip* strips_for(int64_t width, bool may_be_plain) {
   if (width >= kTileWidth && may_be_plain) return kStrips<kTileVectors, true>;
 #if defined(DGN_ISA_AVX512)
   // A tile must not read a panel that is not there.
+  if (width == 3 * kLanes && may_be_plain) return kStrips<3, true>;
   if (width > 2 * kLanes && width <= 3 * kLanes) return kStrips<3, false>;
   if (width == 2 * kLanes && may_be_plain) return kStrips<2, true>;
   if (width <= kLanes) return kStrips<1, false>;
@@ -108,12 +116,14 @@ DGN_INLINE const Strip* strips_for(int64_t width, bool may_be_plain) {
 // Each panel serves every row, and between them the tiles fetch the next one from memory.
 void run_pass(const Gemm& g, const RowTiles& tiles, Pass pass) {
   const int64_t columns_of_tiles = (g.columns + kTileWidth - 1) / kTileWidth;
-  const int64_t rounds = tiles.count * ((pass.last - pass.first) * pass.depth / kUnroll) + 1;
   const int64_t start = pass.first < pass.last ? panel_segment(g, pass.first) * g.depth + pass.offset : 0;
   const bool is_told = g.upcoming.start != nullptr;
-  const int64_t bytes =
-      is_told ? g.upcoming.bytes / columns_of_tiles : (pass.last - pass.first) * pass.depth * kTileWidth * 4;
-  pass.step = smaller(64, bytes / rounds + 1);
+  const int64_t depth = (pass.last - pass.first) * pass.depth;
+  pass.streams = is_told ? 1 : kTileWidth / kPanelWidth;
+  pass.stream_bytes = panel_depth(g) * kPanelWidth * 4;
+  const int64_t rounds = tiles.count / pass.streams * (depth / kUnroll) + 1;
+  const int64_t bytes = is_told ? g.upcoming.bytes / columns_of_tiles : depth * kPanelWidth * 4;
+  pass.step = smaller(kMostStep, bytes / rounds + 1);
   pass.ahead = reinterpret_cast<uintptr_t>(g.upcoming.start);
   const bool may_be_plain = g.out_rows == nullptr && g.chosen_segments == nullptr;
   int64_t column = 0;
@@ -122,11 +132,15 @@ void run_pass(const Gemm& g, const RowTiles& tiles, Pass pass) {
   for (; g.rows == 1 && may_be_plain && column + kRowVectors * kLanes <= g.columns; column += kRowVectors * kLanes) {
     strip<1, kRowVectors, true>(g, 0, 1, column, pass);
   }
-  for (; column < g.columns; column += kTileWidth) {
+  for (int64_t width = 0; column < g.columns; column += width) {
+    // A tile of one panel would wait on its own sums, so five panels are three and two.
+    const bool has_five = kTileWidth == 4 * kPanelWidth && (g.columns - column + kPanelWidth - 1) / kPanelWidth == 5;
+    width = has_five ? 3 * kPanelWidth : smaller(kTileWidth, g.columns - column);
+    pass.stream = 0;
     if (!is_told)
       pass.ahead =
-          reinterpret_cast<uintptr_t>(g.panels) + 4 * ((column + kTileWidth) * panel_depth(g) + start * kPanelWidth);
-    const Strip* by_rows = strips_for(g.columns - column, may_be_plain);
+          reinterpret_cast<uintptr_t>(g.panels) + 4 * ((column + width) * panel_depth(g) + start * kPanelWidth);
+    const Strip* by_rows = strips_for(width, may_be_plain);
     tiles.for_strips(
         [&](int64_t rows, int64_t first, int64_t last) { by_rows[rows - 1](g, first, last, column, pass); });
   }
@@ -142,7 +156,7 @@ void gemm(const Gemm& g) {
   // of the additions stays the same.
   const int64_t fitting = cache_bytes() / 8 / smaller(g.rows + 2 * kTileWidth, 256);
   if (depth <= fitting * 3 / 2 || g.columns <= smaller(2 * kTileWidth, 64))
-    return run_pass(g, tiles, {0, g.segments, 0, g.depth, false, true, 0, 0});
+    return run_pass(g, tiles, {0, g.segments, 0, g.depth, false, true});
   const int64_t parts = (g.depth + fitting - 1) / fitting;
   const int64_t part = (g.depth + parts * kUnroll - 1) / (parts * kUnroll) * kUnroll;
   const int64_t together = parts > 1 ? 1 : fitting / g.depth;
@@ -151,7 +165,7 @@ void gemm(const Gemm& g) {
     for (int64_t offset = 0; offset < g.depth; offset += part) {
       run_pass(g, tiles,
                {first, last, offset, smaller(part, g.depth - offset), first + offset > 0,
-                last == g.segments && offset + part >= g.depth, 0, 0});
+                last == g.segments && offset + part >= g.depth});
     }
   }
 }

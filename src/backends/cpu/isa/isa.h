@@ -87,7 +87,8 @@ struct Gemm {
   int64_t out_stride = 0;
   const int64_t* out_rows = nullptr;  // If given, the row of `out` that each row goes to.
   Clamp clamp;
-  Upcoming upcoming;  // By default, the next panel.
+  Upcoming upcoming;          // By default, the next panel.
+  int64_t gather_offset = 0;  // Elements from each pointer of `gather` to its run.
 };
 
 // The same on codes, whose exact sums go through `results` in place of the bias, the residual, the clamp and `out`. The

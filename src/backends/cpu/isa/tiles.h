@@ -27,14 +27,17 @@ struct RowTiles {
 template <class T>
 struct Runs {
   DGN_INLINE explicit Runs(const Gemm& g)
-      : a(static_cast<const T*>(g.a)), gather(g.gather), step(g.gather != nullptr ? g.rows : g.a_stride) {}
+      : a(static_cast<const T*>(g.a)),
+        gather(g.gather),
+        offset(g.gather_offset),
+        step(g.gather != nullptr ? g.rows : g.a_stride) {}
 
   template <int kRows>
   DGN_INLINE void find(int64_t segment, int64_t row, const T* (&runs)[kRows]) const {
     if (gather != nullptr) {
       const void* const* own = opaque(gather + segment * step + row);
       DGN_UNROLL
-      for (int i = 0; i < kRows; ++i) runs[i] = static_cast<const T*>(own[i]);
+      for (int i = 0; i < kRows; ++i) runs[i] = static_cast<const T*>(own[i]) + offset;
       return;
     }
     runs[0] = opaque(a + row * step);
@@ -44,7 +47,7 @@ struct Runs {
 
   const T* a;
   const void* const* gather;
-  int64_t step;
+  int64_t offset, step;
 };
 
 DGN_INLINE int64_t panel_segment(const Gemm& g, int64_t segment) {

@@ -26,8 +26,8 @@ DGN_INLINE Vec exp(Vec x) {
   const Vec n = shifted - kShift;
   // ln 2 in two parts, the first so short that its product with n is exact.
   const Vec r = mul_add(n, splat(2.12194440e-4F), mul_add(n, splat(-0.693359375F), bounded));
-  // Twice Taylor's series: for |r| <= ln 2 / 2 the first missing term is 5e-9.
-  const Vec series = polynomial(r, 2.0F / 5040, 2.0F / 720, 2.0F / 120, 2.0F / 24, 2.0F / 6, 1.0F, 2.0F, 2.0F);
+  // Twice the polynomial of this degree with the least relative error for |r| <= ln 2 / 2, which is 1e-7.
+  const Vec series = polynomial(r, 0.0165805675F, 0.0837961974F, 0.333352752F, 0.999982966F, 1.99999941F, 2.0F);
 #if defined(DGN_ISA_AVX512)
   return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(kSmallest), _CMP_NLT_UQ), series, n - 1);
 #else

@@ -28,8 +28,9 @@ struct MergedGroups {
   float own_sum(const Gemm& gemm, int64_t row, int64_t column) const {
     float sum = 0;
     for (int64_t segment = 0; segment < gemm.segments; ++segment) {
-      const float* run = gemm.gather != nullptr ? static_cast<const float*>(gemm.gather[segment * gemm.rows + row])
-                                                : static_cast<const float*>(gemm.a) + row * gemm.a_stride;
+      const float* run = gemm.gather != nullptr
+                             ? static_cast<const float*>(gemm.gather[segment * gemm.rows + row]) + gemm.gather_offset
+                             : static_cast<const float*>(gemm.a) + row * gemm.a_stride;
       const int64_t tap = gemm.chosen_segments != nullptr ? gemm.chosen_segments[segment] : segment;
       const float* weights = static_cast<const float*>(gemm.panels) + tap * gemm.depth * kPanelWidth + column;
       for (int64_t start = column / columns * channels; start < gemm.depth; start += count * channels) {

@@ -139,7 +139,7 @@ Result<Kernel> conv_kernel(const KernelRequest& request, const ops::Conv& conv, 
   const auto halves = Scratch<uint16_t>::reserve(bytes, in.product());
   const auto image_scales = Scratch<float>::reserve(bytes, in[0]);  // An uneven image has 0.
   const WindowByWindow windows(request, conv, layout, bytes);
-  DGN_LET(const Buffer zeros, request.memory.allocate(patches.depth() * 2));
+  DGN_LET(const Buffer zeros, request.memory.allocate(patches.depth() * conv.groups * 2));
   const auto run = [=, groups = conv.groups, size = in.product() / in[0], pixels = out.product() / out[0] / out.back(),
                     weight = request.half_weight, &isa = request.isa](const KernelCall& call) {
     for (int64_t image = 0; image < in[0]; ++image) {

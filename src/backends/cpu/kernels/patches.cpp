@@ -17,10 +17,12 @@ Patches::Patches(const Geometry& geometry, Threads threads, int64_t& scratch_byt
       group_parts_(geometry.groups),
       // With few channels a run of one pixel is too short to pay for its pointer, so a run is a whole kernel row.
       whole_rows_(geometry.groups == 1 && dilation_[2] == 1 && in_.channels < 16) {
-  std::vector<Spans> parts = geometry.may_skip && !whole_rows_ ? cut() : std::vector<Spans>();
+  // A narrow group's product is too short to be cut any further.
+  const bool has_narrow_groups = groups_ > 1 && out_.channels <= 2 * kPanelWidth * groups_;
+  std::vector<Spans> parts = geometry.may_skip && !whole_rows_ && !has_narrow_groups ? cut() : std::vector<Spans>();
   skips_ = !parts.empty();
   if (!skips_) parts = {whole()};
-  if (geometry.joins_groups && out_.channels <= 2 * kPanelWidth * groups_) {
+  if (geometry.joins_groups && has_narrow_groups) {
     const bool has_enough_rows =
         threads.count() == 1 || out_.batch * out_.pixels() >= Blocking::kMaxRows * threads.count();
     group_parts_ = has_enough_rows ? 1 : std::min<int64_t>(groups_, threads.count());
@@ -95,7 +97,7 @@ void Patches::find_runs(const Task& task, const Source& source, const KernelCall
   const void** const runs = runs_.in(call, worker);
   int64_t* const out_rows = out_rows_.in(call, worker);
   std::byte* copies = copies_.in(call, worker);
-  const auto* images = static_cast<const std::byte*>(source.images) + block.product * kernel_.channels * element_bytes_;
+  const auto* images = static_cast<const std::byte*>(source.images);
   const int64_t pixel_bytes = in_.channels * element_bytes_;
   const int64_t last_inside = in_.size[2] - (whole_rows_ ? kernel_.size[2] : 1);
   const int64_t last_tap = whole_rows_ ? 1 : across.last_tap;
@@ -151,9 +153,8 @@ void Patches::aim(Gemm& gemm, const Task& task, const Source& source, const Kern
     gemm.chosen_segments = region.segments.data();
     gemm.out_rows = out_rows_.in(call, worker);
   }
-  if (!task.follows) return find_runs(task, source, call, worker);
-  for (const void*& run : std::span(runs, gemm.segments * task.block.rows))
-    run = static_cast<const std::byte*>(run) + run_bytes();
+  gemm.gather_offset = task.block.product * kernel_.channels;
+  if (!task.follows) find_runs(task, source, call, worker);
 }
 
 const std::byte* Patches::copy_overhanging(const std::byte* row, int64_t x, const Source& source,

@@ -13,6 +13,9 @@ using Plan = Winograd::Plan;
 constexpr int64_t kMostPoints = 64;
 // The most panels that a task transforms together.
 constexpr int64_t kMostGroup = 4;
+// The weights of so many input channels stay in the cache with their transforms. Each slice is summed apart, so this
+// may not depend on the processor's cache.
+constexpr int64_t kMostSlice = 128;
 constexpr int64_t kMostTiles = int64_t{28} * kTileRows;
 // A result keeps about 70 dB beside a pixel that is this many times larger than any in its own window.
 constexpr float kMostContrast = 128;
@@ -116,6 +119,8 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
       panel_bytes_(panel_bytes),
       panel_count_(divide_up(plan.outputs, kPanelWidth)),
       out_stride_(request.out_stride()),
+      slice_(plan.coded || keeps_weights(plan) ? plan.inputs
+                                               : divide_up(plan.inputs, divide_up(plan.inputs, kMostSlice))),
       keeps_weights_(keeps_weights(plan)) {
   const int workers = threads_.count();
   const int64_t size = plan.number_bytes();
@@ -133,9 +138,8 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
   // With enough blocks each thread takes its own; otherwise all work on one at a time.
   separately_ = blocks_ >= 2 * int64_t{workers};
   if (separately_) blocks_ = std::min(round_up(blocks_, workers), plan.tiles());
-  // So should a row of transformed weights, and each thread should have a task.
-  const bool may_be_wide = isa_->tile_panels >= kMostGroup && !plan.coded &&
-                           plan.inner.points() * kMostGroup * panel_numbers() * size <= cache_bytes() / 2;
+  // Each thread should have a task.
+  const bool may_be_wide = isa_->tile_panels >= kMostGroup && !plan.coded;
   group_ = may_be_wide ? kMostGroup : 2;
   while (group_ > 1 && !separately_ && panel_count_ < (may_be_wide ? 1 : 2) * group_ * workers) group_ /= 2;
   if (keeps_weights_ && (separately_ || workers == 1)) group_ = panel_count_;
@@ -151,7 +155,7 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
   if (!keeps_weights_) {
     widened_ = Scratch<std::byte>::reserve(scratch_bytes, plan.coded ? 2 * group_ * panel_bytes : 0, workers);
     weight_row_ = Scratch<std::byte>::reserve(
-        scratch_bytes, plan.inner.points() * odd_lines(group_ * panel_numbers(), size) * size, workers);
+        scratch_bytes, plan.inner.points() * odd_lines(group_ * slice_ * kPanelWidth, size) * size, workers);
   }
   // Newton's iteration for an inverse modulo 2^32 doubles its right bits in each round.
   const auto odd = static_cast<uint32_t>(plan.divisor() >> std::countr_zero(static_cast<uint64_t>(plan.divisor())));
@@ -171,7 +175,7 @@ Result<Winograd> Winograd::make(const KernelRequest& request, const Plan& plan, 
       const std::byte* taps = kernel.taps_of(panel, room.data());
       for (int64_t row = 0; row < plan.outer.points(); ++row) {
         const int64_t at = row * plan.inner.points() * point_step + panel * kernel.panel_numbers();
-        kernel.transform_weights(taps, row, weights.data() + at * plan.number_bytes(), point_step);
+        kernel.transform_weights(taps, plan.inputs, row, weights.data() + at * plan.number_bytes(), point_step);
       }
     }
     return weights;
@@ -190,7 +194,8 @@ const std::byte* Winograd::taps_of(int64_t panel, std::byte* room) const {
   return room;
 }
 
-void Winograd::transform_weights(const std::byte* taps, int64_t outer_point, std::byte* out, int64_t point_step) const {
+void Winograd::transform_weights(const std::byte* taps, int64_t inputs, int64_t outer_point, std::byte* out,
+                                 int64_t point_step) const {
   static constexpr int32_t kOne = 1;
   const Axis& outer = plan_.outer;
   plan_.inner.line->weights(
@@ -199,7 +204,7 @@ void Winograd::transform_weights(const std::byte* taps, int64_t outer_point, std
        .row_step = outer.tap_step * panel_numbers(),
        .rows = outer.taps(),
        .factors = outer.line != nullptr ? outer.line->factors + outer_point * outer.taps() : &kOne,
-       .count = panel_numbers(),
+       .count = inputs * kPanelWidth,
        .out = out,
        .point_step = point_step});
 }
@@ -336,40 +341,58 @@ void Winograd::compute_directly(const Operands& operands, const Corner& at, int6
   epilogue_.finish(gemm);
 }
 
-void Winograd::multiply(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int worker) const {
+// The part of the next slice's weights, or the next task's, that should arrive during one point's product.
+Upcoming Winograd::next_taps(int64_t panel, int64_t panels, int64_t first, int64_t point) const {
+  first += slice_;
+  if (first >= plan_.inputs) {
+    panel += panels;
+    panels = std::min(group_, panel_count_ - panel);
+    first = 0;
+  }
+  if (panels == 0) return {panels_};
+  const int64_t taps = plan_.outer.taps() * plan_.inner.taps();
+  const int64_t run_bytes = slice_ * kPanelWidth * 4;
+  // A tap's weights for the slice are one run, which so many products share.
+  const int64_t sharing = std::max<int64_t>(plan_.points() / (panels * taps), 1);
+  const int64_t run = std::min(point / sharing, panels * taps - 1);
+  return {panels_ + (panel + run / taps) * panel_bytes_ + (run % taps * plan_.inputs + first) * kPanelWidth * 4 +
+              point % sharing * run_bytes / sharing,
+          run_bytes / sharing};
+}
+
+void Winograd::multiply_slice(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int64_t first,
+                              int worker) const {
   const int64_t size = plan_.number_bytes();
   const int64_t points = plan_.inner.points();
+  const int64_t depth = std::min(slice_, plan_.inputs - first);
   const int64_t point_step = keeps_weights_ ? panel_count_ * panel_numbers() : weight_row_.stride / size / points;
   std::array<const std::byte*, kMostGroup> taps{};
   for (int64_t i = 0; i < panels && !keeps_weights_; ++i)
-    taps[i] = taps_of(panel + i, widened_.in(call, worker) + 2 * i * panel_bytes_);
-  // The next task's weights arrive during this one's products.
-  const int64_t share = std::clamp<int64_t>(panel_count_ - panel - panels, 0, group_) * panel_bytes_ / plan_.points();
+    taps[i] = taps_of(panel + i, widened_.in(call, worker) + 2 * i * panel_bytes_) + first * kPanelWidth * size;
   for (int64_t row = 0; row < plan_.outer.points(); ++row) {
     std::byte* weights = keeps_weights_ ? weights_.data() + (row * points * point_step + panel * panel_numbers()) * size
                                         : weight_row_.in(call, worker);
     for (int64_t i = 0; i < panels && !keeps_weights_; ++i)
-      transform_weights(taps[i], row, weights + i * panel_numbers() * size, point_step);
+      transform_weights(taps[i], depth, row, weights + i * depth * kPanelWidth * size, point_step);
     for (int64_t point = row * points; point < (row + 1) * points; ++point, weights += point_step * size) {
-      const std::byte* a = block.inputs + point * in_step_ * size;
+      const std::byte* a = block.inputs + (point * in_step_ + first) * size;
       float* out = products_.in(call, worker) + point * out_step_;
       if (plan_.coded) {
-        isa_->integers->pair_gemm({block.count, panels, plan_.inputs, reinterpret_cast<const int16_t*>(a), in_stride_,
+        isa_->integers->pair_gemm({block.count, panels, depth, reinterpret_cast<const int16_t*>(a), in_stride_,
                                    reinterpret_cast<const int16_t*>(weights), reinterpret_cast<int32_t*>(out),
                                    group_ * kPanelWidth});
         continue;
       }
       isa_->gemm({.rows = block.count,
                   .columns = panels * kPanelWidth,
-                  .depth = plan_.inputs,
+                  .depth = depth,
                   .a = a,
                   .a_stride = in_stride_,
                   .panels = weights,
+                  .residual = first > 0 ? out : nullptr,
                   .out = out,
                   .out_stride = group_ * kPanelWidth,
-                  .upcoming = keeps_weights_
-                                  ? Upcoming()
-                                  : Upcoming{panels_ + (panel + panels) * panel_bytes_ + point * share, share}});
+                  .upcoming = keeps_weights_ ? Upcoming() : next_taps(panel, panels, first, point)});
     }
   }
 }
@@ -449,7 +472,8 @@ void Winograd::run(const KernelCall& call, const Operands& operands) const {
     within.for_each(divide_up(panel_count_, group_), [&](int64_t task, int helper) {
       const int worker = owner + helper;
       const int64_t column = task * group_ * kPanelWidth;
-      multiply(call, block, task * group_, std::min(group_, panel_count_ - task * group_), worker);
+      for (int64_t first = 0; first < plan_.inputs; first += slice_)
+        multiply_slice(call, block, task * group_, std::min(group_, panel_count_ - task * group_), first, worker);
       const int64_t columns = std::min(group_ * kPanelWidth, plan_.outputs - column);
       for (int64_t i = 0; i < block.count; ++i) {
         if (uneven[i]) {

@@ -82,12 +82,15 @@ class Winograd {
   Corner corner(int64_t tile) const;
   int64_t panel_numbers() const { return plan_.inputs * kPanelWidth; }
   const std::byte* taps_of(int64_t panel, std::byte* room) const;
-  void transform_weights(const std::byte* taps, int64_t outer_point, std::byte* out, int64_t point_step) const;
+  void transform_weights(const std::byte* taps, int64_t inputs, int64_t outer_point, std::byte* out,
+                         int64_t point_step) const;
   void transform_input(const Operands& operands, const Corner& at, std::byte* half_done, std::byte* out) const;
   bool has_uneven_pixels(const KernelCall& call, const Operands& operands) const;
   bool is_uneven(const float* peaks, const Corner& at) const;
   void compute_directly(const Operands& operands, const Corner& at, int64_t column, int64_t columns) const;
-  void multiply(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int worker) const;
+  void multiply_slice(const KernelCall& call, const Block& block, int64_t panel, int64_t panels, int64_t first,
+                      int worker) const;
+  Upcoming next_taps(int64_t panel, int64_t panels, int64_t first, int64_t point) const;
   void transform_output(const Operands& operands, const Corner& at, int64_t column, int64_t columns,
                         const float* products, const KernelCall& call, int worker) const;
 
@@ -99,6 +102,7 @@ class Winograd {
   int64_t panel_bytes_, panel_count_, out_stride_;
   // A task multiplies one block of tiles by `group_` panels.
   int64_t blocks_ = 0, group_ = 0;
+  int64_t slice_;  // The input channels whose weights are transformed at a time.
   bool keeps_weights_ = false, separately_ = false;
   int64_t in_stride_ = 0, in_step_ = 0, out_step_ = 0;
   uint32_t inverse_ = 1;
