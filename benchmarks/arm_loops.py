@@ -37,7 +37,8 @@ def inner_loops(clang: str, isa: str, extensions: str, file: str) -> Iterator[li
 
 
 def cycles(mca: str, core: str, loop: list[str]) -> float | None:
-    """None if the core lacks an instruction."""
+    """None if the core's model lacks an instruction. Oryon's lacks prefetches, so no core is given those."""
+    loop = [line for line in loop if not line.startswith("\tprfm")]
     command = [mca, "-mtriple=aarch64", f"-mcpu={core}", "-iterations=100"]
     done = subprocess.run(command, input="\n".join(loop), capture_output=True, text=True, check=False)
     found = re.search(r"Total Cycles: +(\d+)", done.stdout)

@@ -204,7 +204,7 @@ DGN_INLINE Tile first_tile(const Gemm& g, const T* panel, int64_t first, int64_t
   return {
       .source = gathers ? static_cast<const void*>(g.gather + first * g.rows) : static_cast<const T*>(g.a) + offset,
       .step = gathers ? g.rows * 8 : g.a_stride * kBytes,
-      .offset = gathers ? offset * kBytes : -1,
+      .offset = gathers ? (g.gather_offset + offset) * kBytes : -1,
       .segments = last - first,
       .depth = depth,
       .chosen_segments = chooses ? g.chosen_segments + first : nullptr,

@@ -19,7 +19,7 @@ void pack_rows(const IntegerGemm& g, int64_t row, int8_t* out) {
     DGN_UNROLL
     for (int i = 0; i < 2 * kPairs; ++i) {
       const int64_t own = row + (i == 2 * kPairs - 1 ? last : i);
-      a[i] = g.gather != nullptr ? static_cast<const int8_t*>(g.gather[segment * g.rows + own])
+      a[i] = g.gather != nullptr ? static_cast<const int8_t*>(g.gather[segment * g.rows + own]) + g.gather_offset
                                  : static_cast<const int8_t*>(g.a) + own * g.a_stride;
     }
     int64_t k = 0;

@@ -74,7 +74,7 @@ Result<Kernel> half_conv(const KernelRequest& request, const WeightLayout& layou
   const auto room = step.room_for(request, 0, bytes);
   const HalfProduct product(request, layout, conv.activation);
   const Patches patches({conv.window, in, kernel, out, conv.groups, 2}, request.threads, bytes);
-  DGN_LET(const Buffer zeros, request.memory.allocate(patches.depth() * 2));
+  DGN_LET(const Buffer zeros, request.memory.allocate(patches.depth() * conv.groups * 2));
   const auto run = [=](const KernelCall& call) {
     const uint16_t* x = step.operand(call, 0, room);
     step.threads().for_each(patches.tasks(), [&](int64_t index, int worker) {
