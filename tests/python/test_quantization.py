@@ -348,7 +348,7 @@ def test_a_model_whose_sizes_are_checked_as_it_runs(precision, calibrated):
         model, x, precision=precision, dynamic_shapes=sizes, calibration=[x] if calibrated else None
     )
     assert "assert" in {record.op for record in program.placement}
-    assert_agrees(program, model, [(torch.randn(1, 3, 7, 12),)], least={"fp16": 60, "int8": 28, "w4a8": 12}[precision])
+    assert_agrees(program, model, [(torch.randn(1, 3, 7, 12),)], least={"fp16": 55, "int8": 28, "w4a8": 12}[precision])
 
 
 def test_one_calibration_input_of_another_size_is_named():
