@@ -7,6 +7,7 @@ namespace {
 constexpr int64_t kTileWidth = kLanes == kPanelWidth ? 4 * kPanelWidth : kPanelWidth;
 constexpr int kTileVectors = kTileWidth / kLanes;
 constexpr int64_t kUnroll = 4;
+constexpr int64_t kFarStride = 256;
 constexpr int64_t kMostStep = kTileWidth > kPanelWidth ? 128 : 64;
 
 // One part of the depth: `depth` floats from `offset`, of the segments from `first` up to `last`.
@@ -59,6 +60,7 @@ void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& giv
 
   for (int64_t row = first; row < last; row += kRows) {
     uintptr_t ahead = given.ahead + given.stream * pass.stream_bytes;
+    if (results.stride >= kFarStride) opaque(&results)->template prefetch<kRows>(row);
     // From memory, since the sums need all the registers.
     const Vec* const start = opaque(&bias[0]);
     Sums<kRows, kVectors> sums;

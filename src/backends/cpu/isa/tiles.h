@@ -73,6 +73,21 @@ struct Results {
   DGN_INLINE int64_t lanes(int vector) const { return kPlain ? kLanes : width - vector * kLanes; }
   DGN_INLINE int64_t offset(int64_t row) const { return (!kPlain && rows != nullptr ? rows[row] : row) * stride; }
 
+  // Asks for a tile's lines of the result and the residual. Where rows lie far apart, the processor does not foresee
+  // them.
+  template <int kRows>
+  DGN_INLINE void prefetch(int64_t row) const {
+    DGN_NO_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const int64_t at = offset(row + i);
+      DGN_UNROLL
+      for (int64_t column = 0; column < kVectors * kLanes; column += 16) {
+        __builtin_prefetch(out + at + column, 1);
+        if (residual != nullptr) __builtin_prefetch(residual + at + column);
+      }
+    }
+  }
+
   // Stores `value(i, j)`, vector j of row i, with the residual and the clamp.
   template <int kRows>
   DGN_INLINE void put(int64_t row, auto value) const {

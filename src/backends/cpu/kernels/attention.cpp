@@ -19,13 +19,14 @@ class Attention {
         threads_(request.threads),
         q_(op.queries.shape),
         v_(op.values.shape),
+        scores_stride_(round_up(v_[2], kPanelWidth)),
         add_(request.isa.binary("add")),
         multiply_(request.isa.binary("mul")) {
     if (request.inputs.size() > 3) mask_ = broadcast_strides(request.inputs[3].shape, 4);
     keys_ = Scratch<float>::reserve(scratch_bytes_, panel_floats(q_[3], v_[2]), threads_.count());
     values_ = Scratch<float>::reserve(scratch_bytes_, panel_floats(v_[2], v_[3]), threads_.count());
     queries_ = Scratch<float>::reserve(scratch_bytes_, kBlockRows * q_[3], threads_.count());
-    scores_ = Scratch<float>::reserve(scratch_bytes_, kBlockRows * v_[2], threads_.count());
+    scores_ = Scratch<float>::reserve(scratch_bytes_, kBlockRows * scores_stride_, threads_.count());
   }
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
@@ -39,6 +40,8 @@ class Attention {
         const int64_t head = task / blocks;
         const int64_t key_head = head / (q_[1] / v_[1]);
         if (std::exchange(packed, key_head) != key_head) {
+          prefetch(call.input(1), op_.keys, key_head, 0, v_[2]);
+          prefetch(call.input(2), op_.values, key_head, 0, v_[2]);
           pack_panels(*isa_,
                       {call.input(1) + op_.keys.row(key_head / v_[1], key_head % v_[1], 0), q_[3], v_[2], 1,
                        op_.keys.strides[2]},
@@ -54,9 +57,21 @@ class Attention {
   }
 
  private:
+  // A head's tokens may lie pages apart, where the processor does not foresee them. `head` counts through the batch.
+  static void prefetch(const float* holder, const ops::StridedAttention::Heads& heads, int64_t head, int64_t first,
+                       int64_t last) {
+    constexpr int64_t kLineFloats = 16;
+    const float* row = holder + heads.row(head / heads.shape[1], head % heads.shape[1], first);
+    for (int64_t token = 0; token < last - first; ++token) {
+      for (int64_t i = 0; i < heads.shape[3]; i += kLineFloats)
+        __builtin_prefetch(row + token * heads.strides[2] + i, 0, 2);
+    }
+  }
+
   void run_block(const KernelCall& call, int64_t head, int64_t query, int worker) const {
     const int64_t rows = std::min(kBlockRows, q_[2] - query);
     const int64_t length = v_[2];
+    prefetch(call.input(0), op_.queries, head, query, query + rows);
     float* scores = scores_.in(call, worker);
     // The queries and the results are far fewer than the scores, so the scale and softmax's division go there.
     float* queries = queries_.in(call, worker);
@@ -71,17 +86,17 @@ class Attention {
                 .a_stride = q_[3],
                 .panels = keys_.in(call, worker),
                 .out = scores,
-                .out_stride = length});
+                .out_stride = scores_stride_});
     const float* mask = mask_of(call, head);
     std::array<float, kBlockRows> factors;
-    for (int64_t i = 0; i < rows; ++i) factors[i] = weigh(mask, query + i, scores + i * length);
+    for (int64_t i = 0; i < rows; ++i) factors[i] = weigh(mask, query + i, scores + i * scores_stride_);
     float* out = call.output() + results_.row(head / q_[1], head % q_[1], query);
     const int64_t stride = results_.strides[2];
     isa_->gemm({.rows = rows,
                 .columns = v_[3],
                 .depth = length,
                 .a = scores,
-                .a_stride = length,
+                .a_stride = scores_stride_,
                 .panels = values_.in(call, worker),
                 .out = out,
                 .out_stride = stride});
@@ -118,7 +133,8 @@ class Attention {
   const Isa* isa_;
   Threads threads_;
   Shape q_, v_;
-  Dims mask_;  // Its strides, if there is one.
+  int64_t scores_stride_;  // Each row starts a cache line.
+  Dims mask_;              // Its strides, if there is one.
   BinaryLoop add_, multiply_;
   int64_t scratch_bytes_ = 0;
   Scratch<float> keys_, values_, queries_, scores_;

@@ -17,6 +17,8 @@ constexpr int64_t kMostGroup = 4;
 // may not depend on the processor's cache.
 constexpr int64_t kMostSlice = 128;
 constexpr int64_t kMostTiles = int64_t{28} * kTileRows;
+// In multiply-adds: transforming a weight, and passing a number from one core's cache to another's.
+constexpr double kTransformCost = 7, kPassingCost = 60;
 // A result keeps about 70 dB beside a pixel that is this many times larger than any in its own window.
 constexpr float kMostContrast = 128;
 // Beyond this, the transforms' gains could overflow a sum that the direct algorithm keeps finite.
@@ -37,7 +39,8 @@ bool keeps_weights(const Plan& plan) {
 double cost(const Plan& plan) {
   const auto tiles = static_cast<double>(plan.tiles());
   const double per_weight =
-      tiles + (keeps_weights(plan) ? tiles / 16 : 7 * static_cast<double>(divide_up(plan.tiles(), kMostTiles)));
+      tiles +
+      (keeps_weights(plan) ? tiles / 16 : kTransformCost * static_cast<double>(divide_up(plan.tiles(), kMostTiles)));
   const double per_number = plan.outer.line != nullptr ? 21 : 14;
   const auto numbers = static_cast<double>(plan.inputs + plan.outputs);
   return static_cast<double>(plan.points()) *
@@ -135,8 +138,12 @@ Winograd::Winograd(const KernelRequest& request, const Plan& plan, const ops::Un
   blocks_ = divide_up(
       plan.tiles(),
       keeps_weights_ ? std::clamp<int64_t>(fitting / kTileRows * kTileRows, 3 * kTileRows, kMostTiles) : kMostTiles);
-  // With enough blocks each thread takes its own; otherwise all work on one at a time.
-  separately_ = blocks_ >= 2 * int64_t{workers};
+  // Either each thread takes its own blocks, and transforms all the weights for them, or all work on one block at a
+  // time, and read each other's transformed tiles.
+  const double passing = static_cast<double>(plan.tiles()) * kPassingCost / static_cast<double>(plan.outputs);
+  const double repeating = keeps_weights_ ? 0 : kTransformCost * (1 - 1.0 / workers);
+  separately_ =
+      blocks_ >= 2 * int64_t{workers} || (workers > 1 && plan.tiles() >= kTileRows * workers && repeating < passing);
   if (separately_) blocks_ = std::min(round_up(blocks_, workers), plan.tiles());
   // Each thread should have a task.
   const bool may_be_wide = isa_->tile_panels >= kMostGroup && !plan.coded;
