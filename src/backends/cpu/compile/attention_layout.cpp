@@ -57,7 +57,7 @@ StridedView trace_view(const Rewriter& rewriter, ValueId id) {
 
 bool is_plain_attention(const Graph& graph, const Node& node) {
   const auto is_empty = [&](ValueId id) { return graph.type(id).elements() == 0; };
-  return node.op.as<Attention>() != nullptr && !node.quantization &&
+  return node.op.as<Attention>() != nullptr && (!node.quantization || node.quantization->half) &&
          graph.type(node.outputs[0]).dtype == DType::kFloat32 && std::ranges::none_of(node.inputs, is_empty);
 }
 
@@ -75,7 +75,7 @@ Status read_views(Rewriter& rewriter, const Node& node) {
     *heads = {heads->shape, view.strides.slice(0, 3), view.offset};
     id = view.holder;
   }
-  return inputs == node.inputs ? Status() : rewriter.replace(op, inputs);
+  return inputs == node.inputs ? Status() : rewriter.replace(op, inputs, &node);
 }
 
 Status write_tokens_first(Rewriter& rewriter, const Node& node) {
@@ -175,7 +175,7 @@ Status join_projections(Rewriter& rewriter, const Node& node) {
   DGN_LET(const ValueId joined, emit_joined(rewriter, layers));
   ValueIds inputs = node.inputs;
   for (const size_t operand : operands) inputs[operand] = joined;
-  return rewriter.replace(op, inputs);
+  return rewriter.replace(op, inputs, &node);
 }
 
 }  // namespace

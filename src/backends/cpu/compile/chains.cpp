@@ -17,7 +17,7 @@ constexpr int64_t kMostWeightBytes = 512 << 10;
 bool runs_by_rows(const Graph& graph, const Node& node) {
   const TensorType& result = graph.type(node.outputs[0]);
   if (result.rank() != 4 || result.elements() == 0 || result.shape[1] < 8) return false;
-  // It scales each whole image.
+  // It judges the range of its whole result.
   if (node.quantization && node.quantization->half) return false;
   const Op& op = node.op;
   if (const auto* conv = op.as<ops::IntegerConv>())

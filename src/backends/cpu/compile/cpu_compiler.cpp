@@ -8,6 +8,7 @@
 #include "backends/cpu/compile/code_tensors.h"
 #include "backends/cpu/compile/concats.h"
 #include "backends/cpu/compile/float_weights.h"
+#include "backends/cpu/compile/halves.h"
 #include "backends/cpu/compile/integers.h"
 #include "backends/cpu/compile/matrix_loops.h"
 #include "backends/cpu/compile/rewrites.h"
@@ -62,6 +63,7 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
   DGN_TRY(keep_tensors_in_codes(graph));
   DGN_LET(const std::vector<Place> places, concatenate_in_place(graph));
   const std::vector<bool> feeds_next = find_chains(graph);
+  const std::vector<HalfUse> halves = plan_halves(graph, merged_groups);
   DGN_LET(std::vector<StepData> steps, floats.pack(graph, merged_groups));
 
   PartitionData data{
@@ -80,6 +82,7 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
     if (i > 0 && feeds_next[i - 1]) inputs[0] = chain_input;
     chain_input = inputs.empty() ? 0 : inputs[0];
     steps[i].inputs = memory.use(inputs);
+    steps[i].half = halves[i];
     steps[i].feeds_next = feeds_next[i];
     // All that a chain reads and writes is alive at once.
     if (!feeds_next[i]) {
@@ -111,17 +114,7 @@ class CpuCompiler final : public BackendCompiler {
 
   bool can_read_codes(const Graph& graph, const Node& node) const override { return cpu::can_read_codes(graph, node); }
 
-  bool has_half_form(const Graph& graph, const Node& node) const override {
-    // Below this, most weights would be subnormal.
-    constexpr double kLeastHalfWeight = 0x1p-10;
-    if (!has_constant_parameters(graph, node) || node.op.as<ops::ConvTranspose>() != nullptr) return false;
-    const Tensor weight = graph.constant(node.inputs[ops::kWeight]);
-    const auto* conv = node.op.as<ops::Conv>();
-    if (weight.type.dtype != DType::kFloat32 || (conv != nullptr && conv->groups == weight.type.shape[0])) return false;
-    const ops::Interval bounds = bounds_of(weight.view());
-    const double largest = std::max(-bounds.low, bounds.high);
-    return largest >= kLeastHalfWeight && largest <= kMostHalfWeight;
-  }
+  bool has_half_form(const Graph& graph, const Node& node) const override { return cpu::has_half_form(graph, node); }
 
   CostModel cost_model() const override { return {.rates = {1, 2, 4, 4}, .weight_byte = 4}; }
 

@@ -88,7 +88,7 @@ const Strip* strips_for(int64_t width) {
 }
 
 DGN_INLINE const int8_t* in_readable_form(const IntegerGemm& g, const int8_t* panel) {
-#if !defined(DGN_ISA_VNNI) && !defined(DGN_ISA_DOTPROD)
+#if !defined(DGN_ISA_VNNI) && !defined(DGN_ISA_DOTPROD) && !defined(DGN_ISA_I8MM)
   auto* const room = static_cast<int8_t*>(g.room);
   for (int64_t segment = 0; segment < g.segments; ++segment)
     rearrange(panel + panel_segment(g, segment) * g.depth * kPanelWidth, g.depth,
@@ -101,9 +101,11 @@ DGN_INLINE const int8_t* in_readable_form(const IntegerGemm& g, const int8_t* pa
 }
 
 void multiply(const IntegerGemm& g) {
+  // One tile of rows does not repay copying the panel.
 #if defined(DGN_ISA_I8MM)
-  // One tile of rows does not repay rearranging the panel.
-  if (g.rows <= kTileRows) return dotprod::kIntegerLoops.gemm(g);
+  return g.rows > kTileRows ? multiply_packed(g) : dotprod::kIntegerLoops.gemm(g);
+#elif defined(DGN_ISA_DOTPROD)
+  if (g.rows > kTileRows) return multiply_packed(g);
 #endif
   const RowTiles tiles(g.rows);
   // Each tile asks for its share of the next panel, though for no more cache lines than can be on their way at once.

@@ -7,6 +7,7 @@ namespace dragonet::cpu::DGN_ISA {
 
 void gemm(const Gemm& gemm);
 extern const IntegerLoops kIntegerLoops;
+void multiply_packed(const IntegerGemm& gemm);
 void expand_nibbles(const int8_t* blocks, int64_t count, int8_t* panel);
 void integer_depthwise(const IntegerDepthwise& layer);
 void round_blocks(const float* in, CodeBlock* out, int64_t blocks, int64_t out_stride);

@@ -140,6 +140,10 @@ DGN_INLINE void store(float* to, Vec v, int64_t count) {
 // Calls `body(index, lanes)` for each vector of `count` floats; `lanes` is a constant for all but the last.
 DGN_INLINE void for_each_vector(int64_t count, auto body) {
   int64_t index = 0;
+  // NEON's vectors are so short that counting them is a good part of a loop.
+#if defined(DGN_ISA_NEON)
+#pragma GCC unroll 4
+#endif
   for (; index + kLanes <= count; index += kLanes) body(index, kLanes);
   if (index < count) body(index, (count - index) % kLanes);
 }

@@ -62,7 +62,7 @@ IntegerProduct::IntegerProduct(const KernelRequest& request, const ops::IntegerL
       layout_(layout),
       bits_(op.input.bits),
       results_(request, op, layout),
-      room_(Scratch<int8_t>::reserve(scratch_bytes, 32 * (layout.padded_depth() + segments * kCodeSlack),
+      room_(Scratch<int8_t>::reserve(scratch_bytes, kCodeRoom * (layout.padded_depth() + segments * kCodeSlack),
                                      request.threads.count())),
       expanded_(Scratch<int8_t>::reserve(scratch_bytes, layout.bits == 4 ? kExpandedColumns * layout.padded_depth() : 0,
                                          request.threads.count())) {}

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "backends/cpu/kernels/half_use.h"
 #include "backends/cpu/kernels/packing.h"
 #include "base/encoding.h"
 #include "base/fork.h"
@@ -40,6 +41,7 @@ struct KernelRequest {
   // If not 0, the result is some columns of a tensor with rows so long, and a layer has no residual. Only a kernel that
   // says `honours_stride` heeds it.
   int64_t joined_stride = 0;
+  HalfUse half;
 
   bool is_fp32() const { return inputs[0].dtype == DType::kFloat32; }
   int64_t out_stride() const { return joined_stride != 0 ? joined_stride : outputs[0].shape.back(); }
@@ -74,6 +76,8 @@ struct Kernel {
   std::string_view name;  // Its maker's.
   // If given, it comes before each run, and refuses inputs whose values `run` could not take.
   Status (*check)(const Op& op, Views inputs) = nullptr;
+  // If given, it comes after each run, and fails if the numbers were out of range.
+  Status (*verdict)(const KernelCall& call) = nullptr;
 
   explicit operator bool() const { return run != nullptr; }
 };
@@ -143,6 +147,7 @@ Kernel reduce_columns(const KernelRequest& request, int64_t outer, int64_t lengt
                       float scale);
 
 Result<Kernel> prepare_half(const KernelRequest& request);
+Result<Kernel> prepare_half_attention(const KernelRequest& request);
 Result<Kernel> prepare_winograd(const KernelRequest& request);
 Result<Kernel> prepare_depthwise(const KernelRequest& request);
 Result<Kernel> prepare_conv(const KernelRequest& request);

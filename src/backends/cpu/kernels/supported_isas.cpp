@@ -14,7 +14,8 @@ extern const Isa kIsa;
 }
 namespace avx2 {
 extern const Isa kIsa;
-}
+extern const HalfLoops kHalfLoops;
+}  // namespace avx2
 namespace avx512 {
 void replace_float_loops(Isa& isa);
 }
@@ -55,6 +56,7 @@ std::vector<Isa> slowest_first() {
   // Every processor with these has F16C too.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return all;
   all.push_back(avx2::kIsa);
+  all.back().halves = &avx2::kHalfLoops;
   // Every processor with this has AVX-512's F, DQ and VL too.
   if (!__builtin_cpu_supports("avx512bw")) return all;
   Isa& wide = extend("avx512");

@@ -35,6 +35,15 @@ Status expect_room_for_empties(TypeList inputs, TypeList outputs, const MemoryBu
   return {};
 }
 
+const Isa& isa_for(const BackendSettings& settings) {
+  static const Isa kWithoutHalves = [] {
+    Isa isa = *supported_isas().front();
+    isa.halves = nullptr;
+    return isa;
+  }();
+  return settings.is_fallback ? kWithoutHalves : *supported_isas().front();
+}
+
 // What the slot of a step's packed weight must hold.
 TensorType stored_type(const StepData& data, WeightLayout layout) {
   if (data.transposed) {
@@ -137,10 +146,10 @@ Status PreparedStep::prepare_kernel(const Types& inputs, std::span<const Slot> s
                        environment.memory, cache));
     weight = panels.data();
   }
-  DGN_LET(kernel_,
-          choose_kernel({op_, inputs, outputs_, in_half ? nullptr : weight, *supported_isas().front(),
-                         Threads(environment.settings.threads), cache, environment.memory, in_half ? weight : nullptr,
-                         data.merged_groups, data.first_column >= 0 ? slots[data.outputs[0]].type.shape.back() : 0}));
+  DGN_LET(kernel_, choose_kernel({op_, inputs, outputs_, in_half ? nullptr : weight, isa_for(environment.settings),
+                                  Threads(environment.settings.threads), cache, environment.memory,
+                                  in_half ? weight : nullptr, data.merged_groups,
+                                  data.first_column >= 0 ? slots[data.outputs[0]].type.shape.back() : 0, data.half}));
   DGN_REQUIRE(kernel_ || packed == nullptr || outputs_[0].elements() == 0, "no kernel reads the packed weight of ",
               data.op);
   return {};
@@ -185,7 +194,7 @@ Status PreparedStep::compute(const KernelCall& call) const {
   if (!kernel_) return op_.evaluate(call.inputs, call.outputs);
   if (kernel_.check != nullptr) DGN_TRY(kernel_.check(op_, call.inputs));
   kernel_.run(call);
-  return {};
+  return kernel_.verdict != nullptr ? kernel_.verdict(call) : Status();
 }
 
 }  // namespace dragonet::cpu
