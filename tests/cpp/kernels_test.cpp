@@ -240,7 +240,7 @@ Case any_axis_op(Random& r) {
   const int64_t axis = r.between(0, shape.size() - 1);
   Dims order = Dims::iota(shape.size());
   std::rotate(order.begin() + r.between(0, axis), order.begin() + axis, order.end());
-  switch (r.between(0, 4)) {
+  switch (r.between(0, 5)) {
     case 0:
       return {Reduce{r.pick({"sum", "mean", "amax"}), Dims::iota(shape.size()).slice(r.between(0, axis), axis + 1)},
               {shape},
@@ -248,6 +248,7 @@ Case any_axis_op(Random& r) {
     case 1: return {Softmax{r.one_in(2), shape.size() - 1}, {shape}};
     case 2: return {LayerNorm{r.one_in(2)}, {shape, {shape.back()}, {shape.back()}}};
     case 3: return {Transpose{order}, {shape}};
+    case 4: return {Slice{axis, shape[axis] / 3, r.between(1, shape[axis])}, {shape}};
     default: return {Concat{axis}, {shape, shape, shape}};
   }
 }
@@ -478,7 +479,7 @@ class Trial {
   static constexpr double kOutlier = -1e30;
 
   cpu::HalfUse any_half_use(Random& r) const {
-    if (op_.as<Transpose>() != nullptr) return {true, 1, true};
+    if (op_.as<Transpose>() != nullptr || op_.as<Slice>() != nullptr) return {true, 1, true};
     const int64_t possible = op_.name().ends_with("attention") ? 7 : 1 | (1 << kResidual);
     return {true, r.one_in(2) ? possible : r.between(0, 15) & possible, !r.one_in(3)};
   }

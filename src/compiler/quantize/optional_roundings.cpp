@@ -30,7 +30,11 @@ void Planner::share_roundings(const Precisions& precisions, Records& records) co
   constexpr double kLeastSteps = 16;
   const Graph& g = graph();
   if (per_call_ || target_.accelerator) return;
+  const std::vector<const Node*> producers = producers_of(g);
   const auto can_share = [&](const Flow::Read& read) {
+    // Codes pass through a max pool, but not through the other nodes that only pass values on.
+    const ValueId operand = g.nodes[read.node].inputs[read.operand];
+    if (operand != flow_.root[operand] && producers[operand]->op.name() != "max_pool") return false;
     return precisions[site(read.node)].activations == Activations::kInt8 &&
            target_.cpu->can_read_codes(g, g.nodes[read.node]);
   };

@@ -54,6 +54,8 @@ void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& giv
   const int64_t segment_floats = g.depth * kPanelWidth;
   const int64_t unrolled_end = pass.offset + pass.depth / kUnroll * kUnroll;
   const int64_t end = pass.offset + pass.depth;
+  // A layer writes a whole tensor, and a product with no bias writes scratch memory that is already in the cache.
+  const bool is_far = g.bias != nullptr && g.out_stride >= kFarStride;
   Vec bias[kVectors];
   DGN_UNROLL
   for (int j = 0; j < kVectors; ++j)
@@ -61,7 +63,7 @@ void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& giv
 
   for (int64_t row = first; row < last; row += kRows) {
     uintptr_t ahead = given.ahead + given.stream * pass.stream_bytes;
-    if (results.stride >= kFarStride) opaque(&results)->template prefetch<kRows>(row);
+    if (is_far) opaque(&results)->template prefetch<kRows>(row);
     // From memory, since the sums need all the registers.
     const Vec* const start = opaque(&bias[0]);
     Sums<kRows, kVectors> sums;

@@ -159,7 +159,13 @@ DGN_INLINE Vec with_sign_of(Vec magnitude, Vec sign) { return from_bits(bits(mag
 DGN_INLINE Ints is_nan(Vec v) { return v != v; }  // NOLINT(misc-redundant-expression)
 
 // These keep a NaN in either operand.
+#if defined(DGN_ISA_AVX512)
+DGN_INLINE Vec max(Vec a, Vec b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
+#elif defined(DGN_ISA_NEON)
+DGN_INLINE Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
+#else
 DGN_INLINE Vec max(Vec a, Vec b) { return from_bits(bits(at_least(a, b)) | is_nan(b)); }
+#endif
 DGN_INLINE Vec min(Vec a, Vec b) { return from_bits(bits(at_most(a, b)) | is_nan(b)); }
 
 // Leaves in every lane all of them, combined by halves.

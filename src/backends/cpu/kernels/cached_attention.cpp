@@ -34,7 +34,7 @@ class CacheAttender {
         slots_(op.slots_of(cache_)),
         heads_(q_[0] * cache_[1]),
         rows_(q_[1] / cache_[1] * q_[2]),
-        blocks_(divide_up(rows_, kMostRows)),
+        blocks_(blocks_for(heads_, rows_, threads_.count())),
         // Few heads would leave threads idle, so a few tokens' keys are shared out too.
         most_parts_(q_[2] <= kFewTokens ? std::min(threads_.count() / std::gcd(heads_, threads_.count()), kMostParts)
                                         : 1),
@@ -44,7 +44,7 @@ class CacheAttender {
     const int workers = threads_.count();
     panels_ = Scratch<float>::reserve(scratch_bytes_, kStretch * round_up(q_[3], kPanelWidth), workers);
     widened_ = Scratch<float>::reserve(scratch_bytes_, kStretch * q_[3], workers);
-    scores_ = Scratch<float>::reserve(scratch_bytes_, std::min(rows_, kMostRows) * (slots_ + q_[2]), workers);
+    scores_ = Scratch<float>::reserve(scratch_bytes_, divide_up(rows_, blocks_) * (slots_ + q_[2]), workers);
     steps_ = Scratch<int8_t>::reserve(scratch_bytes_, op.is_paged() ? kStretch * q_[3] : 0, workers);
     const int64_t partial_rows = most_parts_ > 1 ? heads_ * rows_ : 0;
     partial_ = Scratch<float>::reserve(scratch_bytes_, partial_rows * q_[3], static_cast<int>(most_parts_));
@@ -58,7 +58,7 @@ class CacheAttender {
     const int64_t newest = token_at(q_[2] - 1, past);
     const int64_t length = newest + 1 - op_.first_seen_by(newest);
     const int64_t parts = length >= most_parts_ * kLeastKeys ? most_parts_ : 1;
-    const int64_t cost = std::min(rows_, kMostRows) * length / parts * q_[3] / 2;
+    const int64_t cost = divide_up(rows_, blocks_) * length / parts * q_[3] / 2;
     threads_.for_ranges(heads_ * blocks_ * parts, cost, [&](int64_t first, int64_t last, int worker) {
       for (int64_t task = first; task < last; ++task) {
         const int64_t part = task % parts;
@@ -72,7 +72,7 @@ class CacheAttender {
   }
 
  private:
-  static constexpr int64_t kMostRows = int64_t{8} * kTileRows;
+  static constexpr int64_t kMostRows = int64_t{16} * kTileRows;
   static constexpr int64_t kFewTokens = 8;
   static constexpr int64_t kStretch = 64;
   static constexpr int64_t kLeastKeys = 32;
@@ -88,6 +88,13 @@ class CacheAttender {
     int64_t length() const { return end - first; }
     int64_t cached() const { return std::min(end, past) - first; }
   };
+
+  // Each block widens and packs the whole cache, so blocks are as large as keep all the threads busy.
+  static int64_t blocks_for(int64_t heads, int64_t rows, int threads) {
+    const int64_t fewest = divide_up(rows, kMostRows);
+    const bool is_even = heads * fewest % threads == 0 || heads * fewest >= int64_t{4} * threads;
+    return is_even ? fewest : divide_up(rows, kMostRows / 2);
+  }
 
   // The position of one of the new tokens. In cross-attention, all stand at the last filled row.
   int64_t token_at(int64_t index, int64_t past) const { return is_cross_ ? past - 1 : past + index; }

@@ -52,6 +52,7 @@ std::span<const KernelMaker> kernel_makers() {
       {"layer_norm", if_built({"layer_norm", "rms_norm"}, prepare_layer_norm)},
       {"fourier", if_built({"fft", "stft"}, prepare_fourier)},
       {"transpose", if_built({"transpose"}, prepare_transpose)},
+      {"copy_rows", if_built({"slice", "transpose"}, prepare_copy_rows)},
       {"concat", if_built({"concat"}, prepare_concat)},
   };
   return kMakers;

@@ -178,6 +178,7 @@ Result<Kernel> prepare_softmax(const KernelRequest& request);
 Result<Kernel> prepare_layer_norm(const KernelRequest& request);
 Result<Kernel> prepare_fourier(const KernelRequest& request);
 Result<Kernel> prepare_transpose(const KernelRequest& request);
+Result<Kernel> prepare_copy_rows(const KernelRequest& request);
 Result<Kernel> prepare_concat(const KernelRequest& request);
 
 }  // namespace dragonet::cpu

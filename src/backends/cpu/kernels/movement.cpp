@@ -7,7 +7,29 @@
 
 namespace dragonet::cpu {
 
-// For transposes that change the innermost axis. The others copy whole rows, which the reference does as fast.
+// For slices and transposes that copy whole rows.
+Result<Kernel> prepare_copy_rows(const KernelRequest& request) {
+  const auto* transpose = request.op.as<ops::Transpose>();
+  const auto* slice = request.op.as<ops::Slice>();
+  if (transpose == nullptr && (slice == nullptr || slice->step != 1)) return Kernel();
+  const Dims strides = dense_strides(request.inputs[0].shape);
+  Walk<1> rows(request.outputs[0].shape, {transpose != nullptr ? strides.permuted(transpose->order) : strides});
+  const auto row = rows.take_row();
+  if (row.step[0] != 1) return Kernel();
+  const int64_t first_element = slice != nullptr ? slice->start * strides[slice->axis] : 0;
+  const int64_t size = size_of(request.inputs[0].dtype);
+  return Kernel{[=, row_bytes = row.length * size, threads = request.threads](const KernelCall& call) {
+    threads.for_ranges(rows.count(), 4 + row_bytes / 16, [&](int64_t first, int64_t last, int /*worker*/) {
+      Walk<1> walk = rows;
+      walk.seek(first);
+      for (int64_t line = first; line < last; ++line, walk.next())
+        std::memcpy(call.outputs[0].data + line * row_bytes, call.inputs[0].data + (first_element + walk[0]) * size,
+                    row_bytes);
+    });
+  }};
+}
+
+// For transposes that change the innermost axis.
 Result<Kernel> prepare_transpose(const KernelRequest& request) {
   const auto* transpose = request.op.as<ops::Transpose>();
   const Shape& shape = request.outputs[0].shape;
