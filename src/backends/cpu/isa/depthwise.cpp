@@ -109,7 +109,8 @@ void slide(const DepthwiseRow& row) {
     Channels taps[kRows][3];
     DGN_UNROLL
     for (int i = 0; i < 3 * kRows; ++i) taps[i / 3][i % 3] = read<Channels>(r.weights + i * channels + c);
-    const Channels bias = read<Channels>(r.bias + c);
+    // It is loaded for each output, which takes no longer than a copy, and saves NEON two registers.
+    const auto bias = [own = r.bias + c] { return read<Channels>(kLanes == 4 ? opaque(own) : own); };
     // Adds the next column to `sums`, whose first takes the tap kTap, and each further one the tap kStride before.
     int64_t at = c - r.padding * channels;
     const auto add_column = [&]<int kTap>(bool is_inside, auto&... sums) __attribute__((always_inline)) {
@@ -123,8 +124,8 @@ void slide(const DepthwiseRow& row) {
       at += channels;
     };
     const auto has = [&](int64_t column) { return column >= r.padding && column - r.padding < r.in_width; };
-    Channels older = bias;
-    Channels newer = bias;
+    Channels older = bias();
+    Channels newer = bias();
     add_column.template operator()<0>(has(0), older);
     if constexpr (kStride == 1) add_column.template operator()<1>(has(1), older, newer);
     float* out = r.out + c;
@@ -132,7 +133,7 @@ void slide(const DepthwiseRow& row) {
       Channels done = older;
       older = newer;
       if constexpr (kStride == 1) {
-        add_column.template operator()<2>(has_last, done, older, newer = bias);
+        add_column.template operator()<2>(has_last, done, older, newer = bias());
       } else {
         add_column.template operator()<1>(has_middle, done);
         add_column.template operator()<2>(has_last, done, older);
