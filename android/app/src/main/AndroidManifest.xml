@@ -1,5 +1,8 @@
 <?xml version="1.0" encoding="utf-8"?>
 <manifest xmlns:android="http://schemas.android.com/apk/res/android">
+    <uses-permission android:name="android.permission.RECORD_AUDIO" />
+    <!-- That permission would otherwise make a microphone a requirement. -->
+    <uses-feature android:name="android.hardware.microphone" android:required="false" />
     <!-- The activities keep themselves through a rotation, as each holds a model or a measurement. -->
     <application
         android:allowBackup="false"
@@ -16,6 +19,10 @@
                 <category android:name="android.intent.category.LAUNCHER" />
             </intent-filter>
         </activity>
+        <activity
+            android:name=".SpeechActivity"
+            android:configChanges="orientation|screenSize|screenLayout|smallestScreenSize|keyboard|keyboardHidden|uiMode"
+            android:exported="false" />
         <!-- adb's shell has this permission, and other apps do not. -->
         <activity
             android:name=".BenchmarkActivity"

@@ -14,6 +14,11 @@
             android:layout_height="wrap_content"
             android:text="@string/new_chat" />
         <Button
+            android:id="@+id/speech"
+            android:layout_width="wrap_content"
+            android:layout_height="wrap_content"
+            android:text="@string/speech" />
+        <Button
             android:id="@+id/benchmark"
             android:layout_width="wrap_content"
             android:layout_height="wrap_content"
@@ -36,6 +41,20 @@
         android:layout_width="match_parent"
         android:layout_height="wrap_content"
         android:padding="12dp" />
+    <LinearLayout
+        android:layout_width="match_parent"
+        android:layout_height="wrap_content">
+        <Button
+            android:id="@+id/photo"
+            android:layout_width="wrap_content"
+            android:layout_height="wrap_content"
+            android:text="@string/add_photo" />
+        <CheckBox
+            android:id="@+id/tools"
+            android:layout_width="wrap_content"
+            android:layout_height="wrap_content"
+            android:text="@string/tools" />
+    </LinearLayout>
     <LinearLayout
         android:layout_width="match_parent"
         android:layout_height="wrap_content">

@@ -5,17 +5,26 @@ import static dev.dragonet.Fixtures.QUESTION;
 import static dev.dragonet.Fixtures.assertContains;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertFalse;
+import static org.junit.Assert.assertNull;
+import static org.junit.Assert.assertSame;
 import static org.junit.Assert.assertTrue;
 
 import dev.dragonet.Fixtures;
+import dev.dragonet.Frame;
 import dev.dragonet.Sampling;
 import java.io.File;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
+import java.time.ZonedDateTime;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.SynchronousQueue;
+import java.util.function.Supplier;
 import org.junit.Before;
 import org.junit.Rule;
 import org.junit.Test;
@@ -23,6 +32,8 @@ import org.junit.rules.TemporaryFolder;
 import org.junit.rules.Timeout;
 
 public final class AppTest {
+  private static final Tools TOOLS = new Tools(() -> ZonedDateTime.parse("1969-07-20T20:17Z"), () -> 80);
+
   @Rule public final TemporaryFolder folder = new TemporaryFolder();
   @Rule public final Timeout timeout = Timeout.seconds(120);
 
@@ -34,12 +45,24 @@ public final class AppTest {
   public void fillShelf() throws Exception {
     shelf = new Shelf(folder.getRoot(), folder.newFolder());
     for (File file : Arrays.asList(Fixtures.STATEFUL, Fixtures.POSITIVES, Fixtures.LLAMA)) {
-      Files.copy(file.toPath(), new File(folder.getRoot(), file.getName()).toPath());
+      shelve(file);
     }
   }
 
   private Chat newChat() {
-    return new Chat(shelf, new Sampling().temperature(0).maxNewTokens(8), screen -> {
+    return newChat(() -> new Sampling().temperature(0).maxNewTokens(8));
+  }
+
+  private static Question text(String text) {
+    return new Question(text, null, false);
+  }
+
+  private void shelve(File file) throws IOException {
+    Files.copy(file.toPath(), new File(folder.getRoot(), file.getName()).toPath());
+  }
+
+  private Chat newChat(Supplier<Sampling> sampling) {
+    return new Chat(shelf, sampling, TOOLS, screen -> {
       try {
         screens.put(screen);
       } catch (InterruptedException failure) {
@@ -57,16 +80,16 @@ public final class AppTest {
   public void theChatStreamsStopsAndStartsAgain() throws Exception {
     String whole = "> " + QUESTION + "\n\n" + ANSWER;
     try (Chat chat = newChat()) {
-      assertFalse(chat.send("llama.dgn", "auto", " \n"));
-      assertTrue(chat.send("llama.dgn", "auto", QUESTION));
-      assertFalse(chat.send("llama.dgn", "auto", QUESTION));
+      assertFalse(chat.send("llama.dgn", "auto", text(" \n")));
+      assertTrue(chat.send("llama.dgn", "auto", text(QUESTION)));
+      assertFalse(chat.send("llama.dgn", "auto", text(QUESTION)));
       chat.stop();
       String begun = lastScreen().transcript;
       assertTrue(begun, whole.startsWith(begun) && begun.length() < whole.length());
       chat.clear();
       assertEquals("", lastScreen().transcript);
       chat.unload();
-      chat.send("llama.dgn", "cpu", QUESTION);
+      chat.send("llama.dgn", "cpu", text(QUESTION));
       Chat.Screen last = lastScreen();
       assertEquals(whole, last.transcript);
       assertTrue(last.status, last.status.matches("[1-9][0-9.]* tokens/s on cpu"));
@@ -76,10 +99,68 @@ public final class AppTest {
   @Test
   public void aFailedMessageReturnsToItsWriter() throws Exception {
     try (Chat chat = newChat()) {
-      chat.send("stateful.dgn", "auto", "hello");
+      chat.send("stateful.dgn", "auto", text("hello"));
       Chat.Screen last = lastScreen();
       assertContains(last.status, "not a language model");
-      assertEquals(Arrays.asList("", "hello"), Arrays.asList(last.transcript, last.unanswered));
+      assertEquals(Arrays.asList("", "hello"), Arrays.asList(last.transcript, last.unanswered.text));
+    }
+  }
+
+  @Test
+  public void theChatRunsToolsUntilTheModelMustAnswer() throws Exception {
+    shelve(new File(System.getProperty("caller")));
+    try (Chat chat = newChat(() -> new Sampling().toolChoice("battery").seed(0).maxNewTokens(100))) {
+      chat.send("m.dgn", "auto", new Question("Charge?", null, true));
+      Chat.Screen last = lastScreen();
+      assertNull(last.status, last.unanswered);
+      String calls = String.join("", Collections.nCopies(Chat.MOST_TOOL_ROUNDS, "[battery {}: 80%]\n\n"));
+      assertTrue(last.transcript, last.transcript.startsWith("> Charge?\n\n" + calls));
+      assertFalse(last.transcript, last.transcript.substring(calls.length()).contains("[battery"));
+    }
+  }
+
+  private static String calculate(Object a, String operator, Object b) {
+    Map<String, Object> arguments = new HashMap<>();
+    arguments.put("a", a);
+    arguments.put("operator", operator);
+    arguments.put("b", b);
+    return TOOLS.run("calculate", arguments);
+  }
+
+  @Test
+  public void theToolsAnswerWrongCallsToo() {
+    assertEquals("Sunday, 1969-07-20 20:17", TOOLS.run("clock", Collections.emptyMap()));
+    assertContains(TOOLS.run("weather", Collections.emptyMap()), "no tool weather");
+    assertEquals(Arrays.asList("0.3", "1200", "-1", "0.25"),
+        Arrays.asList(
+            calculate(0.1, "+", 0.2), calculate("12", "*", 100L), calculate(1L, "-", 2.0), calculate(1L, "/", 4L)));
+    assertEquals("1E+999999", calculate("1e999999", "*", 1L));
+    assertContains(calculate(1L, "/", 0L), "undefined");
+    assertContains(calculate(null, "+", 1L), "as numbers");
+    assertContains(calculate(1L, "^", 1L), "must be one of");
+  }
+
+  @Test
+  public void theChatTakesAPhotoAndRemembersIt() throws Exception {
+    File seer = new File(System.getProperty("seer"));
+    shelve(new File(seer, "see.dgn"));
+    byte[] pixels = Files.readAllBytes(new File(seer, "photo.rgb").toPath());
+    String answer = new String(Files.readAllBytes(new File(seer, "answer.txt").toPath()), StandardCharsets.UTF_8);
+    Question asked = new Question("What?", () -> Frame.of(Frame.Format.RGB, ByteBuffer.wrap(pixels), 70, 45, 0), false);
+    try (Chat chat = newChat()) {
+      chat.send("llama.dgn", "auto", asked);
+      Chat.Screen refused = lastScreen();
+      assertContains(refused.status, "takes no photos");
+      assertSame(asked, refused.unanswered);
+      chat.send("see.dgn", "auto", new Question("", () -> { throw new IOException("gone"); }, false));
+      assertContains(lastScreen().status, "cannot read the photo (gone)");
+      chat.send("see.dgn", "auto", new Question("What?", null, true));
+      assertContains(lastScreen().status, "no place for tools");
+      chat.send("see.dgn", "auto", asked);
+      assertEquals("> [photo] What?\n\n" + answer, lastScreen().transcript);
+      chat.unload();
+      chat.send("see.dgn", "auto", text("Why?"));
+      assertContains(lastScreen().transcript, "> Why?");
     }
   }
 

@@ -52,6 +52,13 @@ public final class Shelf {
     return Program.load(new File(folder, name), threads != 0 ? options.threads(threads) : options);
   }
 
+  /** Returns where the program runs, and why it does not run where it would rather. */
+  static String placeOf(Program program) {
+    StringBuilder text = new StringBuilder(program.getTarget());
+    program.getSkipped().forEach((target, reason) -> text.append("\nSkipped " + target + ": " + reason));
+    return text.toString();
+  }
+
   static DragonetException invalid(String message) {
     return new DragonetException(DragonetException.Code.INVALID_ARGUMENT, message);
   }
