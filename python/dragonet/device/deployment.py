@@ -3,11 +3,13 @@
 import contextlib
 import hashlib
 import json
+import os
 import secrets
 import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,10 @@ from .system import System
 _CANNOT_START = (126, 127)
 _SIGNALLED = 128
 _LOST = 255  # ssh gives it for a signal too.
+# adb takes a command of 64 KB at most, and of 4 KB for a board's older adbd. The rest of a script is under 1 KB.
+_MOST_INLINE_BYTES = 3000
+# Linux starts no program with a longer argument.
+_MOST_ARGUMENT_BYTES = 128 * 1024 - 1
 
 
 def _digest(path: Path) -> str:
@@ -85,25 +91,44 @@ class Deployment:
     def pull(self, name: str, local: Path) -> None:
         self.link.pull(f"{self.link.folder}/{name}", local)
 
-    def _script(self, command: str, arguments: Sequence[str], prelude: str = ":") -> str:
+    @contextlib.contextmanager
+    def _setting_of(self, words: Sequence[str]) -> Iterator[str]:
+        """Gives a command that makes the words the shell's "$@". Long ones, such as a chat's history, go in a file."""
+        if (longest := max(len(os.fsencode(word)) for word in words)) > _MOST_ARGUMENT_BYTES:
+            raise Error(
+                f"a message or an option has {longest} bytes, and --device takes {_MOST_ARGUMENT_BYTES} in each; "
+                f"shorten it, or use {NAME} on the device, which reads it from a file or from its input"
+            )
+        setting = f"set -- {shlex.join(words)}"
+        if len(os.fsencode(setting)) <= _MOST_INLINE_BYTES:
+            yield setting
+            return
+        with self.scratch() as folder, tempfile.TemporaryDirectory() as here:
+            Path(here, "arguments").write_bytes(os.fsencode(setting))
+            self.push(Path(here, "arguments"), f"{folder}/arguments")
+            yield f". ./{folder}/arguments"
+
+    @contextlib.contextmanager
+    def _script(self, command: str, arguments: Sequence[str], prelude: str = ":") -> Iterator[str]:
         # The Stub is found on this path, and the runtime points the NPU to the Skel beside it.
         search = 'export LD_LIBRARY_PATH="$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
         words = [command, "--qnn-path=lib", "--cache-dir=cache", *["--verbose"] * _core.verbose(), *arguments]
         # adbd shields its children, so a model that is too large would get the phone's apps killed first.
         exposed = "{ echo 1000 > /proc/self/oom_score_adj || :; } 2>/dev/null"
-        # A shell that waited for the runner would die of the Ctrl-C that only stops a reply.
-        return f"{self._enter} && {search} && {exposed} && {prelude} && exec ./{NAME} {shlex.join(words)}"
+        with self._setting_of(words) as setting:
+            # A shell that waited for the runner would die of the Ctrl-C that only stops a reply.
+            yield f'{self._enter} && {search} && {exposed} && {prelude} && {setting} && exec ./{NAME} "$@"'
 
     def _run_stoppably(self, command: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
         """Ctrl-C ends only the link, so the runner leaves its process id where a second call finds it."""
         name = f"running-{secrets.token_hex(6)}"
-        script = self._script(command, arguments, f"{{ sh -c 'echo $PPID' > {name} || :; }}")
-        try:
-            return self.link.shell(f"({script}); status=$?; {self._enter} && rm -f {name}; exit $status")
-        except KeyboardInterrupt:
-            with contextlib.suppress(Error):
-                self.link.shell(f'{self._enter} && {{ kill "$(cat {name})"; rm -f {name}; }}')
-            raise
+        with self._script(command, arguments, f"{{ sh -c 'echo $PPID' > {name} || :; }}") as script:
+            try:
+                return self.link.shell(f"({script}); status=$?; {self._enter} && rm -f {name}; exit $status")
+            except KeyboardInterrupt:
+                with contextlib.suppress(Error):
+                    self.link.shell(f'{self._enter} && {{ kill "$(cat {name})"; rm -f {name}; }}')
+                raise
 
     def report(self, command: str, arguments: Sequence[str]) -> dict[str, Any]:
         """Runs one of dragonet-run's commands."""
@@ -123,8 +148,9 @@ class Deployment:
         """The same with this process's input and output. Returns whether it succeeded; it has said why if not."""
         # Ctrl-C then reaches the runner.
         terminal = sys.stdin.isatty() and sys.stdout.isatty()
-        link = self.link.command(self._script(command, arguments), terminal=terminal)
-        status = subprocess.run(link, stdin=None if reads or terminal else subprocess.DEVNULL, check=False).returncode
+        source = None if reads or terminal else subprocess.DEVNULL
+        with self._script(command, arguments) as script:
+            status = subprocess.run(self.link.command(script, terminal=terminal), stdin=source, check=False).returncode
         if status > 1:
             raise self._failure(status, "")
         return status == 0

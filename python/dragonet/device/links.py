@@ -16,9 +16,12 @@ from .._core import Error
 
 # Long enough to start adb's server.
 _LISTING_SECONDS = 30
+# adb lists a device under this name if it has no serial number, and -s does not take it.
+_NAMELESS = "(no serial number)"
 _STATES = {
     "unauthorized": "has not authorised this computer; unlock it, and accept the prompt to allow USB debugging",
     "authorizing": "is still authorising this computer; unlock it, and try again",
+    "connecting": "is still connecting; try again in a moment",
     "offline": "is offline; plug it in again, or run `adb reconnect offline`",
     "no": "may not be opened by this user; join the group plugdev, and install Android's udev rules",
 }
@@ -106,6 +109,7 @@ class Adb(Link):
         self.name = serial or next(iter(states))
         if (state := states[self.name]) != "device":
             raise Error(f"the device {self.name} {_STATES.get(state, f'is in the state {state!r}; start its system')}")
+        self._arguments = [] if list(states) == [_NAMELESS] else ["-s", self.name]
 
     def _states(self) -> dict[str, str]:
         try:
@@ -117,13 +121,14 @@ class Adb(Link):
         return dict(re.findall(r"^([^\t\n]+)\t(\w+)", _text(result.stdout), re.MULTILINE))
 
     def command(self, script: str, *, terminal: bool = False) -> list[str]:
-        return [self._adb, "-s", self.name, "shell", *["-t"] * terminal, script]
+        # On a terminal, adb would hang up at a line of the chat that starts with "~.".
+        return [self._adb, *self._arguments, "shell", *["-t", "-e", "none"] * terminal, script]
 
     def push(self, local: Path, remote: str) -> None:
-        self._expect_copied(_call([self._adb, "-s", self.name, "push", str(local.resolve()), remote]), f"{local} to")
+        self._expect_copied(_call([self._adb, *self._arguments, "push", str(local.resolve()), remote]), f"{local} to")
 
     def pull(self, remote: str, local: Path) -> None:
-        self._expect_copied(_call([self._adb, "-s", self.name, "pull", remote, str(local)]), f"{remote} from")
+        self._expect_copied(_call([self._adb, *self._arguments, "pull", remote, str(local)]), f"{remote} from")
 
 
 class Ssh(Link):
@@ -154,7 +159,8 @@ class Ssh(Link):
 
     def command(self, script: str, *, terminal: bool = False) -> list[str]:
         # The user's own shell there may be of any kind.
-        return ["ssh", *(["-t", "-q"] if terminal else ["-T"]), *self._arguments, f"exec sh -c {shlex.quote(script)}"]
+        mode = ["-t", "-q", "-e", "none"] if terminal else ["-T"]
+        return ["ssh", *mode, *self._arguments, f"exec sh -c {shlex.quote(script)}"]
 
     def push(self, local: Path, remote: str) -> None:
         with local.open("rb") as file:
