@@ -17,6 +17,7 @@ from torch import nn
 
 from devices import QNN_FILES, SAVED, built, write_aar
 from dragonet import compile as compile_model
+from dragonet.device import connect, ndk
 from dragonet.settings import packaged_qnn_folder
 from support import Net, sqnr
 
@@ -129,6 +130,7 @@ def test_chats(dragonet, phone, llama):
         ({}, "", "no device is attached; plug in"),
         ({"A1": "device", "B2": "device"}, "", "2 devices are attached (A1, B2); choose one with --device SERIAL"),
         ({"A1": "unauthorized"}, "", "A1 has not authorised this computer; unlock it"),
+        ({"A1": "connecting"}, "", "A1 is still connecting"),
         ({"A1": "offline"}, "A1", "A1 is offline"),
         ({"A1": "no permissions (user in plugdev group)"}, "", "udev rules"),
         ({"A1": "recovery"}, "", "is in the state 'recovery'"),
@@ -158,7 +160,7 @@ def test_says_what_is_missing_before_it_sends_anything(dragonet, phone, programs
     whole = ["--qnn-path", write_aar(Path("qnn.aar"))]
     assert "is no arm64 program" in error(*whole, "--runner", built("release/dragonet-run"))
     monkeypatch.delenv("DRAGONET_RUNNER")
-    assert "needs the NDK; install it and set ANDROID_NDK_HOME, or give --runner" in error(*whole)
+    assert "needs the NDK, r28 or later; run `sdkmanager 'ndk;28." in error(*whole)
     for system, message in (
         ({"soc": "MT6989", "maker": "Mediatek"}, "A1 has no Snapdragon (MT6989); compile with --target cpu"),
         ({"processor": "x86_64"}, "needs a 64-bit Arm one"),
@@ -169,6 +171,49 @@ def test_says_what_is_missing_before_it_sends_anything(dragonet, phone, programs
     assert not phone.files()
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "adb is not installed" in error()
+
+
+def test_checks_the_ndks_version_before_it_builds(dragonet, phone, monkeypatch, tmp_path):
+    """These folders hold only a version, so nothing is built with them."""
+
+    def folder_of(version):
+        folder = tmp_path / "sdk/ndk" / version
+        (folder / "build/cmake").mkdir(parents=True)
+        (folder / "source.properties").write_text(f"Pkg.Desc = Android NDK\r\nPkg.Revision = {version}\r\n")
+        (folder / "build/cmake/android.toolchain.cmake").touch()
+        return folder
+
+    old = folder_of("25.2.9519653")
+    monkeypatch.delenv("DRAGONET_RUNNER")
+    for name, folder in (("ANDROID_HOME", "sdk"), ("ANDROID_NDK_HOME", old), ("ANDROID_NDK_ROOT", old / "build")):
+        monkeypatch.setenv(name, str(folder))
+    error = dragonet("bench", SAVED / "convnet.dgn", "--device", status=1)
+    assert f"r28 or later; {old} is r25; {old}/build is no NDK" in error and "or give --runner" in error
+    assert not phone.files() and not Path("cache/dragonet/runners").exists()
+    enough, newest = folder_of("28.0.13004108"), folder_of("100.0.1-beta1")
+    assert ndk.find_toolchain("").is_relative_to(newest)
+    monkeypatch.setenv("ANDROID_NDK_HOME", str(enough))
+    assert ndk.find_toolchain("").is_relative_to(enough)
+
+
+def test_arguments_may_be_longer_than_adbs_command(dragonet, phone, llama):
+    chat = ["chat", llama.path, "the dragon", *GREEDY, "--device"]
+    odd = "'é\" $(x)\n" * 80
+    long = [f"--stop={number}{odd}" for number in range(6)]
+    assert dragonet(*chat, *long, "--json")["replies"][0]["text"] == llama.answer
+    assert dragonet(*chat, *long) == dragonet(*chat)
+    assert phone.files() == {"dragonet-run", "programs/llama.dgn"}
+    assert "--device takes 131071 in each" in dragonet(*chat, "--system", odd * 200, status=1)
+
+
+def test_a_device_may_have_no_serial_number(dragonet, phone):
+    phone.attach({"(no serial number)": "device"})
+    assert "median" in dragonet("bench", SAVED / "convnet.dgn", "--runs=1", "--device")
+
+
+@pytest.mark.parametrize("device", ["A1", "ssh://me@Board:2222"])
+def test_a_terminal_has_no_escape_character(phone, device):
+    assert " -e none " in " ".join(connect(device).command(":", terminal=True))
 
 
 def test_a_failure_on_the_device_leaves_nothing_half_made(dragonet, phone):

@@ -1,9 +1,8 @@
-"""Getting a dragonet-run for the device. The wheel has its source, which is built once for each kind of system."""
+"""Getting a dragonet-run for the device. A release wheel holds a board's. Others are built once from its source."""
 
 import hashlib
 import os
 import platform
-import re
 import shutil
 import subprocess
 import sys
@@ -14,29 +13,21 @@ from pathlib import Path
 from .. import _core
 from .._core import Error
 from ..settings import INSTALLED, path_text
+from . import ndk
 from .elf import is_arm64
 from .system import OLDEST_API_LEVEL, System
 
 NAME = "dragonet-run"
 _SOURCE = INSTALLED / "source"
+_FOR_BOARDS = INSTALLED / "linux-aarch64" / NAME
 _OR_GIVE = f"or give --runner a {NAME} that you have built"
 _LOG_LINES_SHOWN = 12
-
-
-def _ndk_toolchain() -> Path:
-    named = [Path(text) for name in ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT") if (text := os.environ.get(name))]
-    sdk = Path(path_text(os.environ.get("ANDROID_HOME") or "~/Android/Sdk", "ANDROID_HOME"))
-    newest_first = sorted(sdk.glob("ndk/*"), key=lambda ndk: list(map(int, re.findall(r"\d+", ndk.name))), reverse=True)
-    for ndk in named or newest_first:
-        if (toolchain := ndk / "build/cmake/android.toolchain.cmake").is_file():
-            return toolchain
-    raise Error(f"building {NAME} for Android needs the NDK; install it and set ANDROID_NDK_HOME, {_OR_GIVE}")
 
 
 def _cross_settings(system: System) -> list[str]:
     if system.is_android:
         return [
-            f"-DCMAKE_TOOLCHAIN_FILE={_ndk_toolchain()}",
+            f"-DCMAKE_TOOLCHAIN_FILE={ndk.find_toolchain(_OR_GIVE)}",
             "-DANDROID_ABI=arm64-v8a",
             f"-DANDROID_PLATFORM=android-{OLDEST_API_LEVEL}",
         ]
@@ -86,6 +77,8 @@ def find_runner(given: str | None, system: System, announce: Callable[[str], Non
         return runner
     if not system.is_android and platform.machine() == "aarch64":
         return INSTALLED / "bin" / NAME
+    if not system.is_android and _FOR_BOARDS.is_file():
+        return _FOR_BOARDS
     cache = Path(_core.default_cache_dir() or tempfile.mkdtemp())
     runner = cache / "runners" / f"{'android' if system.is_android else 'linux'}-{_source_digest()}"
     if not runner.exists():
