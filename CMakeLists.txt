@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
 
+# This comes before project(), which would first complain of a missing compiler. The NDK's toolchain works on any host.
+if(NOT CMAKE_TOOLCHAIN_FILE AND NOT "${CMAKE_SYSTEM_NAME};${CMAKE_HOST_SYSTEM_NAME}" MATCHES "^;?(Linux|Android)")
+  message(FATAL_ERROR "Dragonet builds for Linux and Android. On Windows use WSL, and on macOS a container, as "
+                      "docs/installing.md describes. For a phone, use the preset `android`.")
+endif()
+
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(dragonet VERSION ${version} LANGUAGES C CXX)
@@ -18,6 +24,7 @@ include(CMakeDependentOption)
 cmake_dependent_option(DRAGONET_COMPILER "Build the compiler and its helper, which run on the workstation"
   ${PROJECT_IS_TOP_LEVEL} "DRAGONET_CPU;DRAGONET_HTP;DRAGONET_GPU;NOT DRAGONET_OPERATORS;NOT CMAKE_CROSSCOMPILING" OFF)
 option(DRAGONET_PYTHON "Build the Python extension, as building the wheel always does" OFF)
+set(DRAGONET_BOARD_RUNNER "" CACHE FILEPATH "A dragonet-run for arm64 Linux, which the wheel then holds")
 option(DRAGONET_TESTS "Build the C++ tests" OFF)
 option(DRAGONET_FUZZER "With the tests, build the fuzzer, which needs Clang" OFF)
 option(DRAGONET_WERROR "Treat warnings as errors" OFF)

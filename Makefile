@@ -14,6 +14,7 @@ SANITIZED_COMPILER := OFF
 JOBS := $(shell nproc)
 FUZZ_SECONDS := 1200
 FUZZ_LIMITS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -rss_limit_mb=3000
+RELEASE_PYTHON = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 RESULTS := $(CURDIR)/build/results
 
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include src tools python -type f -not -path '*/__pycache__/*')
@@ -21,7 +22,7 @@ CPP := $(shell find include src tools java python tests examples benchmarks -nam
 JAVA := $(shell find android java tests -name '*.java' -not -path '*/build/*')
 PHOTO = $$(python -c 'import skimage.data; print(skimage.data.data_dir)')/chelsea.png
 
-.PHONY: demo test build-cpp test-cpp test-python test-threads fuzz sweep sweep-executorch lint tidy operators format wheel benchmark benchmark-npu benchmark-llm
+.PHONY: demo test build-cpp test-cpp test-python test-java test-threads fuzz sweep sweep-executorch lint lint-workflow tidy operators format wheel release benchmark benchmark-npu benchmark-llm
 .NOTPARALLEL:
 
 demo: $(VENV)/installed $(VENV)/group-demo
@@ -47,6 +48,12 @@ test-python: build-cpp $(VENV)/installed $(VENV)/group-test build/qnn-2.47 build
 	@tools/apt-install junit4 aapt android-framework-res pkg-config espeak-ng
 	pytest -q -n $(JOBS) --dist loadgroup --junitxml=$(RESULTS)/python.xml
 
+# The Java tests alone, which `test` also runs.
+test-java: $(VENV)/installed $(VENV)/group-test
+	@tools/apt-install googletest ccache default-jdk-headless junit4 espeak-ng
+	$(call build,release) --target dragonet_jni
+	pytest -q tests/python/test_java.py
+
 test-threads: $(VENV)/group-build
 	@tools/apt-install g++ googletest ccache
 	$(call build,tsan)
@@ -63,7 +70,7 @@ fuzz: $(VENV)/installed $(VENV)/group-test $(VENV)/group-fuzz build/executorch
 	cd build/fuzz && python $(CURDIR)/tests/fuzz/fuzz_pte.py corpus/pte -artifact_prefix=pte- $(FUZZ_LIMITS)
 
 sweep: SANITIZED_COMPILER := ON
-sweep: test test-threads
+sweep: test test-threads lint-workflow release
 	DRAGONET_FUZZ_ROUNDS=10000 build/asan/fuzz_test
 	pytest -q -n $(JOBS) -m sweep
 
@@ -76,6 +83,10 @@ lint: $(VENV)/installed $(VENV)/group-lint
 	ruff format --check .
 	ruff check .
 	mypy
+
+lint-workflow: build/workflow-lint
+	PATH=$(CURDIR)/$</bin:$$PATH actionlint .github/workflows/*.yml
+	$</bin/shellcheck tools/release/build-wheel
 
 tidy: $(VENV)/group-build $(VENV)/group-lint
 	@tools/apt-install googletest default-jdk-headless
@@ -103,6 +114,10 @@ wheel: $(VENV)/group-build
 	rm -rf dist
 	pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist --config-settings build-dir=build/wheel .
 
+# The wheel for other people's machines. It needs micromamba, and leaves the wheel in wheelhouse.
+release:
+	tools/release/build-wheel $(RELEASE_PYTHON)
+
 build = cmake --preset $(1) $(2) -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(CMAKE_ARGS) --log-level=WARNING && cmake --build --preset $(1)
 
 $(VENV)/bin/pip:
@@ -128,6 +143,9 @@ build/qnn-2.47: | $(VENV)/bin/pip
 # It writes the tests' .pte files, in a process of its own. It would bring a second torch, and works with ours.
 build/executorch: | $(VENV)/bin/pip
 	pip install --quiet --no-deps --no-compile --target $@ executorch==1.6.0 flatbuffers py-cpuinfo ruamel.yaml tabulate
+
+build/workflow-lint:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --override-channels --channel conda-forge actionlint shellcheck
 
 build/peers: benchmarks/peers.txt | $(VENV)/bin/pip
 	python -m venv $@

@@ -12,6 +12,9 @@ target_link_libraries(_core PRIVATE dragonet_speech)
 
 if(SKBUILD)
   install(TARGETS _core dragonet-helper DESTINATION .)
+  if(DRAGONET_BOARD_RUNNER)
+    install(PROGRAMS ${DRAGONET_BOARD_RUNNER} DESTINATION linux-aarch64 RENAME dragonet-run)
+  endif()
   # From which `--device` builds the runner for a phone or a board.
   install(FILES ../CMakeLists.txt ../pyproject.toml DESTINATION source)
   install(DIRECTORY ../cmake ../include ../src DESTINATION source PATTERN compile EXCLUDE PATTERN compiler EXCLUDE)
