@@ -6,6 +6,8 @@ dragonet_library(dragonet_runtime DEVICE FOLDERS base format runtime NEEDS Threa
                  $<$<PLATFORM_ID:Android>:log>)
 target_include_directories(dragonet_runtime PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(dragonet_runtime PUBLIC DRAGONET_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(dragonet_runtime PRIVATE $<$<BOOL:${DRAGONET_CPU}>:DRAGONET_CPU>
+                           $<$<BOOL:${DRAGONET_LLM}>:DRAGONET_LLM>)
 
 dragonet_library(dragonet_qnn DEVICE FOLDERS backends/qnn/api backends/qnn/run NEEDS dragonet_runtime)
 set(DRAGONET_QNN_HEADERS "" CACHE PATH "A QNN SDK's include/QNN, which only the GPU's performance hints need")

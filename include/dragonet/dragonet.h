@@ -46,7 +46,7 @@ enum {
   DRAGONET_UINT16 = 10
 };
 
-/* How fast the NPU's clocks run. The vote is withdrawn after 0.3 s without a run. */
+/* How fast the NPU's clocks run: by default, as in a burst. The vote is withdrawn after 0.3 s without a run. */
 typedef int32_t dragonet_performance;
 enum {
   DRAGONET_PERFORMANCE_DEFAULT = 0,
@@ -58,7 +58,8 @@ enum {
   DRAGONET_PERFORMANCE_LOW_BALANCED = 6,
   DRAGONET_PERFORMANCE_HIGH_POWER_SAVER = 7,
   DRAGONET_PERFORMANCE_LOW_POWER_SAVER = 8,
-  DRAGONET_PERFORMANCE_EXTREME_POWER_SAVER = 9
+  DRAGONET_PERFORMANCE_EXTREME_POWER_SAVER = 9,
+  DRAGONET_PERFORMANCE_NO_VOTE = 10 /* Leaves the clocks to the system. */
 };
 
 /* Against other users of the same accelerator. */
@@ -71,7 +72,7 @@ enum {
   DRAGONET_PRIORITY_HIGH = 4
 };
 
-/* How much of Qualcomm's log goes to standard error. */
+/* How much of Qualcomm's log goes to standard error. Off, at load, also silences the line that tells of a fallback. */
 typedef int32_t dragonet_log_level;
 enum {
   DRAGONET_LOG_DEFAULT = 0,
@@ -88,6 +89,14 @@ enum {
   DRAGONET_PROFILING_OFF = 1,
   DRAGONET_PROFILING_BASIC = 2,   /* The CPU's steps, and an accelerator's whole partitions. */
   DRAGONET_PROFILING_DETAILED = 3 /* An accelerator's operators too. */
+};
+
+/* When loading tries an accelerator's variant on the probes in its file. One that fails is skipped. */
+typedef int32_t dragonet_self_test;
+enum {
+  DRAGONET_SELF_TEST_ONCE = 0, /* For each file, device, driver and version of QNN; never on the emulator. */
+  DRAGONET_SELF_TEST_ALWAYS = 1,
+  DRAGONET_SELF_TEST_NEVER = 2
 };
 
 #define DRAGONET_MAX_RANK 8
@@ -139,15 +148,17 @@ typedef struct dragonet_load_options {
   const char* const* kernel_libraries; /* Paths of libraries that define dragonet_library_kernel. */
   size_t kernel_library_count;
   const dragonet_run_options* run_options; /* For runs that do not choose. */
-  /* For code that is prepared on the device. NULL is dragonet/ in $XDG_CACHE_HOME or ~/.cache, which an Android app
-   * lacks; "" keeps nothing. */
+  /* For code that is prepared on the device, the self-test's verdict and the count of crashes. NULL is dragonet/ in
+   * $XDG_CACHE_HOME or ~/.cache, which an Android app lacks; "" keeps nothing. */
   const char* cache_dir;
   const dragonet_op_package* op_packages;
   size_t op_package_count;
   int64_t online_prepare;  /* Prepares the NPU's code here even if the file has some that fits. */
-  const char* backend;     /* "htp", "gpu" or "cpu", to choose among its variants alone. NULL allows any. */
+  const char* backend;     /* "npu" (or "htp"), "gpu" or "cpu", to take no other's variants. NULL allows any. */
   int64_t max_memory;      /* In bytes, for the program and its sessions together. 0 is all that the machine has. */
   int64_t max_loop_rounds; /* Of all loops and branches in one run. 0 is a million. */
+  dragonet_self_test self_test;
+  int32_t unused;
 } dragonet_load_options;
 
 /* A step of a run. Its strings last until the next call of dragonet_session_get_profile. */
@@ -163,7 +174,7 @@ typedef struct dragonet_profile_event {
 /* Its strings, like all that a program gives out, last as long as the program. */
 typedef struct dragonet_program_info {
   size_t struct_size;
-  const char* target; /* Of the variant that was loaded. */
+  const char* target; /* Of the variant that was loaded; or if that has failed to run, of the one that took over. */
   int32_t emulated;
   int32_t method_count;
 } dragonet_program_info;
@@ -208,7 +219,7 @@ DRAGONET_API dragonet_status dragonet_program_load_fd(int fd, int64_t offset, in
 DRAGONET_API void dragonet_program_free(dragonet_program* program);
 
 DRAGONET_API dragonet_status dragonet_program_get_info(const dragonet_program* program, dragonet_program_info* info);
-/* The variants that loading passed over, by number, and why. Returns 0 after the last. */
+/* The variants that loading passed over or that have failed to run, by number, and why. Returns 0 after the last. */
 DRAGONET_API int32_t dragonet_program_get_skipped(const dragonet_program* program, int32_t index, const char** target,
                                                   const char** reason);
 /* Sets `count` to the number of the loaded variant's operators, and fills in up to `capacity` of them. */
@@ -412,6 +423,8 @@ typedef int32_t (*dragonet_cancel_callback)(void* state);
 DRAGONET_API dragonet_status dragonet_program_get_llm_info(const dragonet_program* program, dragonet_llm_info* info);
 DRAGONET_API dragonet_status dragonet_llm_create(const dragonet_program* program, dragonet_llm** llm);
 DRAGONET_API void dragonet_llm_free(dragonet_llm* llm);
+/* For asking which variant runs, and which were skipped. The result lasts as long as `llm`, and is not to be freed. */
+DRAGONET_API const dragonet_program* dragonet_llm_get_program(const dragonet_llm* llm);
 /* These four set `count` or `bytes` to the length of the whole result, and write as much of it as `capacity` allows.
  * Tokenizing recognises special tokens, and adds those that the model wants a text to start with. */
 DRAGONET_API dragonet_status dragonet_llm_tokenize(const dragonet_llm* llm, const char* text, size_t bytes,
@@ -486,6 +499,8 @@ typedef struct dragonet_embed_options {
 
 DRAGONET_API dragonet_status dragonet_embedder_create(const dragonet_program* program, dragonet_embedder** embedder);
 DRAGONET_API void dragonet_embedder_free(dragonet_embedder* embedder);
+/* As dragonet_llm_get_program. */
+DRAGONET_API const dragonet_program* dragonet_embedder_get_program(const dragonet_embedder* embedder);
 DRAGONET_API dragonet_status dragonet_embedder_get_info(const dragonet_embedder* embedder,
                                                         dragonet_embedder_info* info);
 /* Writes a vector for each of `count` UTF-8 texts to `vectors`, which has room for `capacity` numbers. `bytes` has the
@@ -533,6 +548,8 @@ typedef struct dragonet_segment {
 
 DRAGONET_API dragonet_status dragonet_speech_create(const dragonet_program* program, dragonet_speech** speech);
 DRAGONET_API void dragonet_speech_free(dragonet_speech* speech);
+/* As dragonet_llm_get_program. */
+DRAGONET_API const dragonet_program* dragonet_speech_get_program(const dragonet_speech* speech);
 /* The codes of the model's languages by number, then NULL. */
 DRAGONET_API const char* dragonet_speech_get_language(const dragonet_speech* speech, size_t index);
 /* Begins a recording, and forgets the last. */

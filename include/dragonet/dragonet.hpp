@@ -80,6 +80,25 @@ struct Frame : dragonet_frame {
   }
 };
 
+// The targets that loading passed over or that have failed to run, and why.
+using Skipped = std::vector<std::pair<std::string, std::string>>;
+
+inline Skipped skipped_of(const dragonet_program* program) {
+  Skipped all;
+  const char* target = nullptr;
+  const char* reason = nullptr;
+  while (dragonet_program_get_skipped(program, static_cast<int32_t>(all.size()), &target, &reason) != 0)
+    all.emplace_back(target, reason);
+  return all;
+}
+
+// The target of the variant that runs.
+inline std::string target_of(const dragonet_program* program) {
+  auto info = sized<dragonet_program_info>();
+  check(dragonet_program_get_info(program, &info));
+  return info.target;
+}
+
 class Program {
  public:
   explicit Program(const std::string& path, const dragonet_load_options& options = sized<dragonet_load_options>()) {
@@ -104,15 +123,7 @@ class Program {
     return info;
   }
 
-  // The targets that loading passed over, and why.
-  std::vector<std::pair<std::string, std::string>> skipped() const {
-    std::vector<std::pair<std::string, std::string>> all;
-    const char* target = nullptr;
-    const char* reason = nullptr;
-    while (dragonet_program_get_skipped(handle(), static_cast<int32_t>(all.size()), &target, &reason) != 0)
-      all.emplace_back(target, reason);
-    return all;
-  }
+  Skipped skipped() const { return skipped_of(handle()); }
 
   std::vector<dragonet_placement> placement() const {
     size_t count = 0;
@@ -233,6 +244,9 @@ class LanguageModel {
     check(dragonet_llm_create(program.handle(), &created));
     handle_.reset(created);
   }
+
+  std::string target() const { return target_of(dragonet_llm_get_program(handle_.get())); }
+  Skipped skipped() const { return skipped_of(dragonet_llm_get_program(handle_.get())); }
 
   std::vector<int32_t> tokenize(const std::string& prompt_json) const {
     return collect<std::vector<int32_t>>(prompt_json.size(), [&](int32_t* to, size_t capacity, size_t* count) {
@@ -367,6 +381,9 @@ class Embedder {
     check(dragonet_embedder_get_info(created, &info_));
   }
 
+  std::string target() const { return target_of(dragonet_embedder_get_program(handle_.get())); }
+  Skipped skipped() const { return skipped_of(dragonet_embedder_get_program(handle_.get())); }
+
   size_t width() const { return static_cast<size_t>(info_.width); }
   size_t max_tokens() const { return static_cast<size_t>(info_.max_tokens); }
 
@@ -410,6 +427,9 @@ class SpeechModel {
     check(dragonet_speech_create(program.handle(), &created));
     handle_.reset(created);
   }
+
+  std::string target() const { return target_of(dragonet_speech_get_program(handle_.get())); }
+  Skipped skipped() const { return skipped_of(dragonet_speech_get_program(handle_.get())); }
 
   std::vector<std::string> languages() const {
     std::vector<std::string> codes;

@@ -15,6 +15,10 @@ DGN_NATIVE(void, freeEmbedder)(JNIEnv* /*env*/, jclass /*native*/, jlong embedde
   dragonet_embedder_free(from_handle<dragonet_embedder>(embedder));
 }
 
+DGN_NATIVE(jlong, embedderProgram)(JNIEnv* /*env*/, jclass /*native*/, jlong embedder) {
+  return reinterpret_cast<jlong>(dragonet_embedder_get_program(from_handle<dragonet_embedder>(embedder)));
+}
+
 // Its width, and the most tokens of a text.
 DGN_NATIVE(jlongArray, embedderInfo)(JNIEnv* env, jclass native, jlong embedder) {
   const Bridge java(env, native);

@@ -82,6 +82,10 @@ DGN_NATIVE(void, freeLanguageModel)(JNIEnv* /*env*/, jclass /*native*/, jlong mo
   dragonet_llm_free(from_handle<dragonet_llm>(model));
 }
 
+DGN_NATIVE(jlong, languageModelProgram)(JNIEnv* /*env*/, jclass /*native*/, jlong model) {
+  return reinterpret_cast<jlong>(dragonet_llm_get_program(from_handle<dragonet_llm>(model)));
+}
+
 DGN_NATIVE(jintArray, tokenize)(JNIEnv* env, jclass native, jlong model, jbyteArray json, jobjectArray photos) {
   const Bridge java(env, native);
   return java.guard([&] {

@@ -89,7 +89,7 @@ DGN_NATIVE(jbyteArray, version)(JNIEnv* env, jclass native) {
 // From the path, the buffer or the descriptor, whichever comes first. `texts` are as LoadOptions.texts gives them.
 DGN_NATIVE(jlong, load)(JNIEnv* env, jclass native, jbyteArray path, jobject buffer, jint fd, jlong offset, jlong bytes,
                         jobjectArray texts, jint threads, jboolean verify, jboolean online_prepare, jintArray codes,
-                        jlong max_memory, jlong max_loop_rounds) {
+                        jlong max_memory, jlong max_loop_rounds, jint self_test) {
   const Bridge java(env, native);
   return java.guard([&] {
     const std::vector<std::string> own = java.texts(texts);
@@ -109,7 +109,8 @@ DGN_NATIVE(jlong, load)(JNIEnv* env, jclass native, jbyteArray path, jobject buf
                                         .online_prepare = online_prepare,
                                         .backend = or_null(own[3]),
                                         .max_memory = max_memory,
-                                        .max_loop_rounds = max_loop_rounds};
+                                        .max_loop_rounds = max_loop_rounds,
+                                        .self_test = self_test};
     dragonet_program* program = nullptr;
     if (path != nullptr) {
       check(dragonet_program_load(java.text(path).c_str(), &options, &program));

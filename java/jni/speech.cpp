@@ -23,6 +23,10 @@ DGN_NATIVE(void, freeSpeech)(JNIEnv* /*env*/, jclass /*native*/, jlong speech) {
   dragonet_speech_free(from_handle<dragonet_speech>(speech));
 }
 
+DGN_NATIVE(jlong, speechProgram)(JNIEnv* /*env*/, jclass /*native*/, jlong speech) {
+  return reinterpret_cast<jlong>(dragonet_speech_get_program(from_handle<dragonet_speech>(speech)));
+}
+
 DGN_NATIVE(jobjectArray, speechLanguages)(JNIEnv* env, jclass native, jlong speech) {
   const Bridge java(env, native);
   return java.guard([&] {

@@ -56,10 +56,11 @@ nb::object cpu_operators(const ProgramFile& file) {
   return to_python(Tree::List(names.begin(), names.end()));
 }
 
-// Its Hexagon version and megabytes of VTCM, or None.
+// Its Hexagon version, its megabytes of VTCM and whether it has fp16; or None.
 nb::object npu_of(nb::handle name) {
   const qnn::Soc* soc = qnn::find_soc(record_from<std::string>(name));
-  return soc != nullptr ? nb::object(nb::make_tuple(soc->architecture, soc->vtcm_megabytes)) : nb::none();
+  return soc != nullptr ? nb::object(nb::make_tuple(soc->architecture, soc->vtcm_megabytes, soc->has_fp16))
+                        : nb::none();
 }
 
 // The targets in the order that loading tries them, and whether each needs emulation.
@@ -71,8 +72,9 @@ nb::list preference(const ProgramFile& file) {
   return targets;
 }
 
-Loaded load(const File& file, nb::handle target, nb::handle settings) {
-  const LoadOptions options{record_from<std::string>(target), record_from<BackendSettings>(settings)};
+Loaded load(const File& file, nb::handle target, nb::handle backend, nb::handle settings) {
+  const LoadOptions options{record_from<std::string>(target), record_from<BackendSettings>(settings),
+                            record_from<std::string>(backend)};
   return {without_gil([&] { return Program::load(file, built_in_backends(), options); })};
 }
 
@@ -120,9 +122,9 @@ void bind_runtime(nb::module_& module) {
   module.def("detect_soc", [] { return qnn::detect_soc(""); });
   module.def("identify_soc", [](nb::handle clues) { return qnn::identify_soc(record_from<qnn::SocClues>(clues)); });
   module.def("npu_of", npu_of);
-  module.def("soc_with_id", [](int64_t id) {
-    const auto found = std::ranges::find(qnn::known_socs(), id, &qnn::Soc::id);
-    return std::string(found != qnn::known_socs().end() ? found->name : "");
+  module.def("soc_with_id", [](uint32_t id) {
+    const qnn::Soc* soc = qnn::find_soc_by_id(id);
+    return std::string(soc != nullptr ? soc->name : "");
   });
   module.def("verbose", verbose);
   module.def("open_file", open_file);
@@ -137,11 +139,11 @@ void bind_runtime(nb::module_& module) {
       .def("load", load)
       .def("save", [](const ProgramFile& file, nb::handle path) { save(path, file.bytes); });
   nb::class_<Loaded>(module, "Loaded")
-      .def("target", [](const Loaded& self) { return to_python(self.program->variant().target); })
+      .def("target", [](const Loaded& self) { return to_python(self.program->current().variant().target); })
       .def("skipped",
            [](const Loaded& self) {
              nb::dict reasons;
-             for (const auto& [target, reason] : self.program->skipped())
+             for (const auto& [target, reason] : self.program->current().skipped())
                reasons[to_python(target)] = to_python(reason);
              return reasons;
            })

@@ -40,14 +40,14 @@ Result<RunOptions> to_run_options(const dragonet_run_options& options) {
 
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
-Result<BackendSettings> to_settings(const dragonet_load_options& options) {
-  BackendSettings settings{
-      .threads = options.threads != 0 ? options.threads : available_cores(),
-      .qnn_path = text_or_empty(options.qnn_path),
-      .online_prepare = options.online_prepare != 0,
-      .cache_dir = options.cache_dir != nullptr ? options.cache_dir : default_cache_dir(),
-      .max_memory = options.max_memory,
-      .max_loop_rounds = options.max_loop_rounds != 0 ? options.max_loop_rounds : kDefaultMaxLoopRounds};
+Status read_settings(const dragonet_load_options& options, BackendSettings& settings) {
+  settings.threads = options.threads != 0 ? options.threads : available_cores();
+  settings.qnn_path = text_or_empty(options.qnn_path);
+  settings.online_prepare = options.online_prepare != 0;
+  settings.cache_dir = options.cache_dir != nullptr ? options.cache_dir : default_cache_dir();
+  settings.max_memory = options.max_memory;
+  if (options.max_loop_rounds != 0) settings.max_loop_rounds = options.max_loop_rounds;
+  DGN_TRY(read_choice(options.self_test, "self-test", settings.self_test));
   DGN_LET(const dragonet_run_options for_runs, with_defaults(options.run_options, kFirstRunOptionsSize));
   DGN_LET(settings.options, to_run_options(for_runs));
   for (size_t i = 0; i < options.kernel_library_count; ++i) {
@@ -61,7 +61,7 @@ Result<BackendSettings> to_settings(const dragonet_load_options& options) {
     settings.op_packages.push_back(
         {text_or_empty(package.path), text_or_empty(package.provider), text_or_empty(package.processor)});
   }
-  return settings;
+  return {};
 }
 
 Status open(const Bytes& bytes, const dragonet_load_options* given, dragonet_program** program) {
@@ -70,7 +70,7 @@ Status open(const Bytes& bytes, const dragonet_load_options* given, dragonet_pro
     DGN_REQUIRE(choice == nullptr || *choice != '\0',
                 "the target or backend is empty; pass NULL to let Dragonet choose");
   LoadOptions own{.target = text_or_empty(options.target), .backend = text_or_empty(options.backend)};
-  DGN_LET(own.settings, to_settings(options));
+  DGN_TRY(read_settings(options, own.settings));
   DGN_LET(ProgramFile file, read_program(bytes, options.skip_weight_checksum == 0));
   DGN_LET(auto loaded, Program::load(std::make_shared<ProgramFile>(std::move(file)), built_in_backends(), own));
   *program = new dragonet_program{std::move(loaded)};
@@ -172,7 +172,7 @@ dragonet_status dragonet_program_get_info(const dragonet_program* program, drago
   return report([&]() -> Status {
     DGN_REQUIRE(program != nullptr, "program is null");
     DGN_TRY(expect_struct(info, "info"));
-    const Program& own = *program->program;
+    const Program& own = program->program->current();
     *info = {info->struct_size, own.variant().target.c_str(), own.emulated() ? 1 : 0,
              static_cast<int32_t>(own.methods().size())};
     return {};
@@ -181,8 +181,10 @@ dragonet_status dragonet_program_get_info(const dragonet_program* program, drago
 
 int32_t dragonet_program_get_skipped(const dragonet_program* program, int32_t index, const char** target,
                                      const char** reason) {
-  if (program == nullptr || index < 0 || index >= std::ssize(program->program->skipped())) return 0;
-  const Program::Skipped& skipped = program->program->skipped()[index];
+  if (program == nullptr) return 0;
+  const std::vector<Program::Skipped>& all = program->program->current().skipped();
+  if (index < 0 || index >= std::ssize(all)) return 0;
+  const Program::Skipped& skipped = all[index];
   if (target != nullptr) *target = skipped.target.c_str();
   if (reason != nullptr) *reason = skipped.reason.c_str();
   return 1;
@@ -194,7 +196,7 @@ dragonet_status dragonet_program_get_placement(const dragonet_program* program, 
     DGN_REQUIRE(program != nullptr && count != nullptr, "program or count is null");
     if (capacity > 0) DGN_TRY(expect_struct(records, "the first record"));
     *count = 0;
-    for (const schema::Plan& plan : program->program->variant().plans) {
+    for (const schema::Plan& plan : program->program->current().variant().plans) {
       const std::string& method = program->program->file().program.methods[plan.method].name;
       for (const schema::Placement& own : plan.placement) {
         if (const size_t index = (*count)++; index < capacity) {

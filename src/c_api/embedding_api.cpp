@@ -8,6 +8,7 @@ using namespace dragonet::c_api;
 
 struct dragonet_embedder {  // NOLINT(readability-identifier-naming): the C API's name.
   std::unique_ptr<embedding::Embedder> embedder;
+  dragonet_program program;
 };
 
 dragonet_status dragonet_embedder_create(const dragonet_program* program, dragonet_embedder** embedder) {
@@ -15,12 +16,16 @@ dragonet_status dragonet_embedder_create(const dragonet_program* program, dragon
     DGN_REQUIRE(program != nullptr && embedder != nullptr, "program or embedder is null");
     *embedder = nullptr;
     DGN_LET(auto own, embedding::Embedder::create(program->program));
-    *embedder = new dragonet_embedder{std::move(own)};
+    *embedder = new dragonet_embedder{std::move(own), *program};
     return {};
   });
 }
 
 void dragonet_embedder_free(dragonet_embedder* embedder) { delete embedder; }
+
+const dragonet_program* dragonet_embedder_get_program(const dragonet_embedder* embedder) {
+  return embedder != nullptr ? &embedder->program : nullptr;
+}
 
 dragonet_status dragonet_embedder_get_info(const dragonet_embedder* embedder, dragonet_embedder_info* info) {
   return report([&]() -> Status {

@@ -10,6 +10,7 @@ using namespace dragonet::c_api;
 
 struct dragonet_llm {  // NOLINT(readability-identifier-naming): the C API's name.
   std::unique_ptr<llm::LanguageModel> model;
+  dragonet_program program;
   TurnMutex mutex;
 };
 
@@ -156,12 +157,16 @@ dragonet_status dragonet_llm_create(const dragonet_program* program, dragonet_ll
     DGN_REQUIRE(program != nullptr && llm != nullptr, "program or llm is null");
     *llm = nullptr;
     DGN_LET(auto model, llm::LanguageModel::create(program->program));
-    *llm = new dragonet_llm{std::move(model)};
+    *llm = new dragonet_llm{std::move(model), *program};
     return {};
   });
 }
 
 void dragonet_llm_free(dragonet_llm* llm) { delete llm; }
+
+const dragonet_program* dragonet_llm_get_program(const dragonet_llm* llm) {
+  return llm != nullptr ? &llm->program : nullptr;
+}
 
 dragonet_status dragonet_llm_tokenize(const dragonet_llm* llm, const char* text, size_t bytes, int32_t* tokens,
                                       size_t capacity, size_t* count) {
@@ -263,7 +268,7 @@ dragonet_status dragonet_llm_conversation(const dragonet_llm* llm, const char* p
     DGN_REQUIRE(llm != nullptr && conversation != nullptr, "llm or conversation is null");
     *conversation = nullptr;
     DGN_LET(auto model, llm->model->conversation(path != nullptr ? std::optional<std::string>(path) : std::nullopt));
-    *conversation = new dragonet_llm{std::move(model)};
+    *conversation = new dragonet_llm{std::move(model), llm->program};
     return {};
   });
 }

@@ -26,6 +26,7 @@ struct dragonet_speech final : Interruption {  // NOLINT(readability-identifier-
   }
 
   std::unique_ptr<speech::Transcriber> transcriber;
+  dragonet_program program;
   TurnMutex mutex;
   std::atomic<bool> is_stopped = false;
 };
@@ -36,12 +37,17 @@ dragonet_status dragonet_speech_create(const dragonet_program* program, dragonet
     *speech = nullptr;
     auto made = std::make_unique<dragonet_speech>();
     DGN_LET(made->transcriber, speech::Transcriber::create(program->program));
+    made->program = *program;
     *speech = made.release();
     return {};
   });
 }
 
 void dragonet_speech_free(dragonet_speech* speech) { delete speech; }
+
+const dragonet_program* dragonet_speech_get_program(const dragonet_speech* speech) {
+  return speech != nullptr ? &speech->program : nullptr;
+}
 
 const char* dragonet_speech_get_language(const dragonet_speech* speech, size_t index) {
   if (speech == nullptr || index >= speech->transcriber->data().languages.size()) return nullptr;

@@ -15,17 +15,24 @@ namespace dragonet::c_api {
 
 inline thread_local std::string last_error;
 
-dragonet_status report(auto action) {
+// It exists once, since a copy in each function of the API would take kilobytes.
+[[gnu::noinline]] inline dragonet_status report_on(Status (*call)(const void* action), const void* action) {
   try {
-    const Status status = action();
+    const Status status = call(action);
     if (status.ok()) return DRAGONET_OK;
     last_error = status.error().message();
     const ErrorCode code = status.error().code();
+    if (code == ErrorCode::kRestarted) return DRAGONET_BACKEND_FAILED;
     return static_cast<dragonet_status>(code == ErrorCode::kOutOfRange ? ErrorCode::kInvalidArgument : code);
   } catch (const std::bad_alloc&) {
     last_error = "out of memory";  // Short enough to need none.
     return DRAGONET_OUT_OF_MEMORY;
   }
+}
+
+template <class Action>
+dragonet_status report(const Action& action) {
+  return report_on([](const void* own) -> Status { return (*static_cast<const Action*>(own))(); }, &action);
 }
 
 template <class Struct>

@@ -7,6 +7,7 @@
 #include "compiler/check/fault_finder.h"
 #include "compiler/check/graph_check.h"
 #include "compiler/check/primer.h"
+#include "compiler/check/probe_maker.h"
 #include "compiler/check/references.h"
 #include "compiler/decisions.h"
 #include "compiler/quantize/quantizer.h"
@@ -229,7 +230,8 @@ class VariantCompiler {
   }
 
   // Loading may take long, so one process tries to run all the methods. If that fails, each check finds out why.
-  void run_ahead(Trial& trial) const {
+  // The `probed` plans' probes run last. Returns, for each, whether it passed.
+  std::vector<bool> run_ahead(Trial& trial, std::span<const int> probed) const {
     std::vector<const Method*> methods;
     std::vector<Runner::Call> calls;
     double seconds = 0;
@@ -242,9 +244,45 @@ class VariantCompiler {
       }
       seconds += *own;
     }
+    for (const int plan : probed) calls.push_back({.method = 0, .probe = plan});
     const auto outputs = runner_.run_all_in_helper(trial.file, calls, seconds);
     trial.loads = outputs.ok();
     for (size_t i = 0; i < methods.size() && trial.loads; ++i) trial.results[methods[i]].push_back((*outputs)[i]);
+    std::vector<bool> passed(probed.size());
+    for (size_t i = 0; i < passed.size() && trial.loads; ++i)
+      passed[i] = (*outputs)[methods.size() + i][0].view().get(0) != 0;
+    return passed;
+  }
+
+  // Whether the check emulates the method, and one more call of it costs next to nothing.
+  bool is_quick_to_emulate(int method) const {
+    constexpr double kMostSeconds = 0.25;
+    return why_unchecked(method).empty() &&
+           checker(method).seconds_if_whole(options_.check).value_or(kInfinity) <= kMostSeconds;
+  }
+
+  // Probes those methods that are `quick` to emulate, or the others. Returns each method with the plan to try it in.
+  Result<std::map<int, int>> add_probes(schema::Variant& variant, bool quick) const {
+    std::map<int, int> plans;
+    const std::vector<bool> chosen = methods_to_probe(model_, decisions_.placement);
+    for (int i = 0; i < method_count(); ++i) {
+      if (!chosen[i] || is_quick_to_emulate(i) != quick) continue;
+      DGN_LET(variant.plans[i].probe, make_probe(tracer_of(i), decisions_.placement[i], variant.plans[i]));
+      if (variant.plans[i].probe.steps > 0) plans[i] = share_probe(variant, i);
+    }
+    return plans;
+  }
+
+  // A probe that the emulator fails would reject a right device, so it is dropped.
+  void try_with_probes(Trial& trial, const std::map<int, int>& plans, schema::Variant& variant) const {
+    std::vector<int> probed;
+    for (const auto& [method, plan] : plans) probed.push_back(plan);
+    const std::vector<bool> passed = run_ahead(trial, probed);
+    for (size_t i = 0; const auto& [method, plan] : plans) {
+      if (passed[i++]) continue;
+      variant.plans[method].probe = {};
+      share_probe(variant, method);
+    }
   }
 
   // The check runs every graph of a method in one process, and each is then compiled with its own copy of the weights.
@@ -264,11 +302,14 @@ class VariantCompiler {
     DGN_LET(schema::Variant variant, assemble_variant(model_, decisions_.placement, target_, pool, &stand_in));
     for (int i = 0; i < method_count(); ++i) variant.plans[i].limits = limits[i];
     DGN_TRY(progress_(cat("Checking ", target_.name), 0));
+    // Small models have the most chance in their results, so their probes are made in time to run with the check.
+    DGN_LET(const auto probed, add_probes(variant, true));
     ConstantPool here = pool;
     schema::Variant runnable = with_stand_in(variant, stand_in, here);
     const bool too_large = options_.check != CheckLevel::kFull && here.bytes() - pool.bytes() > most_stand_in_bytes();
     Trial trial{assemble_file(model_, {std::move(runnable)}, std::move(here)), too_large};
-    if (target_.accelerator && method_count() > 1 && !too_large) run_ahead(trial);
+    if (target_.accelerator && (method_count() > 1 || !probed.empty()) && !too_large)
+      try_with_probes(trial, probed, variant);
     for (int i = 0; i < method_count(); ++i) {
       const std::string why = why_unchecked(i);
       if (!why.empty()) {
@@ -289,6 +330,7 @@ class VariantCompiler {
       DGN_LET(const bool falls_short, quantizer_.allow_for(i, variant.plans[i].check, decisions_.precision));
       if (falls_short) return std::nullopt;
     }
+    DGN_TRY(add_probes(variant, false));
     return variant;
   }
 

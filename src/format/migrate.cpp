@@ -3,6 +3,13 @@
 namespace dragonet {
 namespace {
 
+// A build that runs no language model saves the 7 KB that it takes to migrate one.
+#if defined(DRAGONET_CPU) || defined(DRAGONET_LLM)
+constexpr bool kRunsLanguageModels = true;
+#else
+constexpr bool kRunsLanguageModels = false;
+#endif
+
 // Version 1 could name the NPU's only binary as `context`, in place of a list of `contexts`.
 void list_only_context(Tree& data) {
   if (data.find("context") == nullptr) return;
@@ -76,7 +83,7 @@ void migrate(uint32_t version, schema::Program& program) {
   for (schema::Variant& variant : program.variants) {
     for (schema::BackendData& backend : variant.backends) list_only_context(backend.data);
   }
-  if (program.language_model.as<Tree::Map>() == nullptr) return;
+  if (!kRunsLanguageModels || program.language_model.as<Tree::Map>() == nullptr) return;
   add_embed_method(program);
   follow_joints_with_template(program.language_model);
 }

@@ -46,6 +46,21 @@ Status validate_write(const schema::StateWrite& write, const schema::Plan& plan,
   return write.rows.expect_types(states[write.state], types[0], types[1]);
 }
 
+// A probe has no branch or loop, and compares only slots of a fixed size that its steps write.
+Status validate_probe(const schema::Plan& plan, size_t input_count) {
+  const schema::Probe& probe = plan.probe;
+  bool fits = probe.steps >= 0 && probe.steps <= std::ssize(plan.steps) &&
+              (probe.steps == 0 || probe.inputs.size() == input_count);
+  for (int32_t i = 0; fits && i < probe.steps; ++i) fits = plan.steps[i].kind == schema::StepKind::kPartition;
+  for (const schema::Expectation& expected : probe.expected) {
+    fits = fits && expected.step >= 0 && expected.step < probe.steps &&
+           std::ranges::count(plan.steps[expected.step].outputs, expected.slot) > 0 &&
+           !plan.slots[expected.slot].dynamic && expected.sums.size() == schema::kProbeSums;
+  }
+  DGN_REQUIRE(fits, "a probe does not fit its plan");
+  return expect_at_most(schema::kMostExpectations, std::ssize(probe.expected), "results in a probe");
+}
+
 Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, const ProgramFile& file) {
   DGN_REQUIRE(plan.method >= 0 && plan.method < std::ssize(file.program.methods), "there is no method ", plan.method);
   const schema::Method& method = file.program.methods[plan.method];
@@ -71,7 +86,7 @@ Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, c
   }
   for (const schema::Step& step : plan.steps) DGN_TRY(validate_step(step, plan, variant));
   for (const schema::StateWrite& write : plan.state_writes) DGN_TRY(validate_write(write, plan, states));
-  return {};
+  return validate_probe(plan, inputs.size());
 }
 
 Status validate(const ProgramFile& file) {

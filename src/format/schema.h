@@ -177,6 +177,47 @@ struct InputLimit {
   }
 };
 
+inline constexpr size_t kProbeSums = 16;
+inline constexpr int64_t kMostExpectations = 8;
+
+// One input of a probe: uniform noise from `least` to `most`, which runtime/probe.h makes.
+struct Noise {
+  double least = 0, most = 0;
+
+  void fields(auto& field) {
+    field("least", least);
+    field("most", most);
+  }
+};
+
+// What one step of a probe must leave in a slot: the sums of runtime/probe.h, as multiples of `unit`.
+struct Expectation {
+  int32_t step = 0;
+  SlotId slot = 0;
+  double unit = 1;
+  std::vector<int32_t> sums;
+
+  void fields(auto& field) {
+    field("step", step);
+    field("slot", slot);
+    field("unit", unit);
+    field("sums", sums);
+  }
+};
+
+// The self-test of a plan: its first `steps` run on noise, from the initial state. With 0 the plan has none.
+struct Probe {
+  int32_t steps = 0;
+  std::vector<Noise> inputs;
+  std::vector<Expectation> expected;
+
+  void fields(auto& field) {
+    field("steps", steps);
+    field("inputs", inputs);
+    field("expected", expected);
+  }
+};
+
 // How one variant runs one method.
 struct Plan {
   int32_t method = 0;
@@ -194,6 +235,7 @@ struct Plan {
   std::vector<Placement> placement;
   Check check;
   Accuracy accuracy;
+  Probe probe;
 
   bool is_form_of(const Plan& whole) const {
     return position_input >= 0 && method == whole.method && only_for == whole.only_for;
@@ -212,6 +254,7 @@ struct Plan {
     field("placement", placement);
     field("check", check);
     field("accuracy", accuracy);
+    field("probe", probe);
   }
 };
 

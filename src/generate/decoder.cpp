@@ -13,21 +13,13 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_LET(head_, program->find_method("head"));
   if (const Tree* names = program->file().program.language_model.find("adapters"))
     DGN_TRY(from_tree(*names, adapters_));
-  chunking_.is_on_cpu = program->variant().target == "cpu";
-  int64_t head_rows = 1;
-  for (const schema::Plan& plan : program->variant().plans) {
-    if (plan.position_input >= 0 || plan.only_for.empty() || plan.only_for[0].rank() == 0) continue;
-    if (plan.method == layers_) chunking_.lengths.push_back(plan.only_for[0].shape[0]);
-    if (plan.method == head_) head_rows = std::max(head_rows, plan.only_for[0].shape[0]);
-  }
-  std::ranges::sort(chunking_.lengths);
-  const int64_t longest = chunking_.lengths.empty() ? 0 : chunking_.lengths.back();
   mutual_rows_ = mutual_rows;
-  DGN_REQUIRE(mutual_rows == 0 || std::erase(chunking_.lengths, mutual_rows) > 0, "its layers take no photo");
+  DGN_LET(session_, Session::create(program));
+  DGN_LET(int64_t head_rows, read_lengths());
+  const int64_t longest = std::max(chunking_.lengths.back(), mutual_rows);
   const schema::Method& head = program->methods()[head_];
   const std::vector<schema::Port>& embedded = program->methods()[embed_].outputs;
-  DGN_REQUIRE(!chunking_.lengths.empty() && chunking_.lengths[0] == 1 && embedded.size() == 1 &&
-                  embedded[0].type.rank() > 0 && program->methods()[layers_].outputs.size() == 1 &&
+  DGN_REQUIRE(embedded.size() == 1 && embedded[0].type.rank() > 0 && program->methods()[layers_].outputs.size() == 1 &&
                   head.inputs.size() == 1 && head.outputs.size() == 1 && head.outputs[0].type.elements() > 0 &&
                   head.outputs[0].type.elements() <= INT32_MAX,
               "its methods are not a language model's");
@@ -36,7 +28,6 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   embeddings.shape[0] = longest;
   DGN_LET(hidden_, allocate_for(*program, hidden));
   DGN_LET(embeddings_, allocate_for(*program, embeddings));
-  DGN_LET(session_, Session::create(program));
   if (const Result<int> encode = program->find_method("encode"); encode.ok())
     DGN_TRY(encoder_.emplace().open(*session_, *encode));
   chunking_.most_padding = rewinding.most_padding();
@@ -46,6 +37,35 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
     head_rows = 1;
   DGN_LET(logits_, allocate_for(*program, {DType::kFloat32, {head_rows, head.outputs[0].type.elements()}}));
   return {};
+}
+
+Result<int64_t> Decoder::read_lengths() {
+  const Program& running = session_->running();
+  std::vector<int64_t> lengths;
+  int64_t head_rows = 1;
+  for (const schema::Plan& plan : running.variant().plans) {
+    if (plan.position_input >= 0 || plan.only_for.empty() || plan.only_for[0].rank() == 0) continue;
+    const int64_t rows = plan.only_for[0].shape[0];
+    // The buffers were made for the first variant's longest.
+    if (plan.method == layers_ && (running_ == nullptr || rows <= hidden_.type.shape[0])) lengths.push_back(rows);
+    if (plan.method == head_) head_rows = std::max(head_rows, rows);
+  }
+  std::ranges::sort(lengths);
+  DGN_REQUIRE(mutual_rows_ == 0 || std::erase(lengths, mutual_rows_) > 0, "its layers take no photo");
+  DGN_REQUIRE(!lengths.empty() && lengths[0] == 1, "its methods are not a language model's");
+  running_ = &running;
+  chunking_.lengths = std::move(lengths);
+  chunking_.is_on_cpu = running.variant().target == "cpu";
+  return head_rows;
+}
+
+Result<bool> Decoder::follow_variant() {
+  if (running_ == &session_->running()) return false;
+  DGN_LET(const int64_t head_rows, read_lengths());
+  // Guesses need the graphs of both the layers and the head for as many rows as `logits_` has.
+  if (head_rows != logits_.type.shape[0] || std::ranges::count(chunking_.lengths, head_rows) == 0)
+    logits_.type.shape[0] = 1;
+  return true;
 }
 
 Status Decoder::choose_adapter(std::string_view name) {
@@ -152,6 +172,8 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     if (all_logits == nullptr && left >= kUncertainTokens && left - std::ssize(part) < kUncertainTokens)
       DGN_TRY(history_.save());
     const Status status = run_layers(part, length, interruption, given);
+    DGN_LET(const bool has_moved, follow_variant());
+    if (!status.ok() && has_moved) continue;
     if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1 && length != mutual_rows_) {
       singly = std::ssize(part);
       continue;
@@ -184,9 +206,10 @@ Result<std::span<float>> Decoder::step(std::span<const Token> tokens, Interrupti
   if (tokens.size() > 1) {
     Status status = run_layers(tokens, rows, interruption);
     if (status.ok()) status = run_head(0, rows, interruption);
+    DGN_LET(const bool has_moved, follow_variant());
     // A wrong guess may overflow where the reply itself would not, so the token then runs alone.
-    if (!status.ok() && status.error().code() != ErrorCode::kOutOfRange) return status.error();
-    if (status.ok() && !std::isnan(*logits_.view().as<float>())) {
+    if (!status.ok() && !has_moved && status.error().code() != ErrorCode::kOutOfRange) return status.error();
+    if (status.ok() && !has_moved && !std::isnan(*logits_.view().as<float>())) {
       stepped_count_ = std::ranges::copy(tokens, stepped_.begin()).out - stepped_.begin();
       accepted_ = 0;
       return accept(tokens[0]);

@@ -58,6 +58,10 @@ class Decoder {
  private:
   static constexpr int64_t kMostStepRows = 32;
 
+  // Takes the lengths of the graphs from the variant that the session runs. Returns that of the head's longest.
+  Result<int64_t> read_lengths();
+  // Whether that variant has just given way. The next has other graphs, so a call that failed is worth making anew.
+  Result<bool> follow_variant();
   // Returns the length of the graph that is to run next, and how many of the tokens it takes.
   Result<std::pair<int64_t, int64_t>> next_chunk(std::span<const Token> tokens, bool is_single) const;
   // Runs a graph of `length` on the tokens, into `hidden_`.
@@ -70,6 +74,7 @@ class Decoder {
   void forget_tokens();
 
   std::unique_ptr<Session> session_;
+  const Program* running_ = nullptr;  // Whose lengths `chunking_` has.
   int embed_ = 0, layers_ = 0, head_ = 0;
   Chunking chunking_;  // Of `layers`.
   int64_t mutual_rows_ = 0;

@@ -44,6 +44,8 @@ class LoadedBackend {
   virtual std::unique_ptr<DynamicPartition> instantiate(int /*partition*/) const { return nullptr; }
   // Memory that the backend reads and writes with no copy, if it has such and there is room.
   virtual std::optional<Buffer> allocate_shared(int64_t /*bytes*/) const { return std::nullopt; }
+  // Names the hardware, its driver and the vendor's library. A self-test's verdict holds while this stays the same.
+  virtual std::string environment() const { return ""; }
 };
 
 // How well a backend's data suits this machine, among others for the same backend.

@@ -1,5 +1,6 @@
 #include "runtime/executor.h"
 
+#include "runtime/probe.h"
 #include "runtime/signature.h"
 
 namespace dragonet {
@@ -154,6 +155,39 @@ Status Executor::run_step(Frame& frame, size_t index, const SlotMemory& memory, 
   DGN_LET(const Views results,
           frame.partitions[index] ? frame.partitions[index]->run(inputs, options) : run_control(frame, index, options));
   return deliver(frame, memory, step.outputs, results);
+}
+
+Status Executor::run_probe(size_t plan, const RunOptions& options) {
+  Frame& frame = frames_[plan];
+  const schema::Plan& own = frame.plan();
+  if (own.probe.steps == 0) return {};
+  const schema::Method& method = program_->file().program.methods[own.method];
+  // The inputs, and then the outputs.
+  const size_t input_count = method.inputs.size();
+  std::vector<TensorView> tensors(input_count + own.outputs.size());
+  std::vector<Buffer> buffers(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    tensors[i].type = i >= input_count ? own.slots[own.outputs[i - input_count]].type
+                                       : (own.only_for.empty() ? method.inputs[i].type : own.only_for[i]);
+    DGN_LET(buffers[i], program_->memory().allocate(tensors[i].type.bytes()));
+    tensors[i].data = buffers[i].data();
+    if (i < input_count) fill_with_noise(tensors[i], own.probe.inputs[i], i);
+  }
+  std::ranges::fill(frame.computed, TensorView{{DType::kFloat32, {0}}});
+  const SlotMemory slots = memory(frame, Views(tensors).first(input_count), Views(tensors).subspan(input_count));
+  int refused_input = -1;
+  RunOptions chosen{options.performance, options.priority, options.log_level};
+  chosen.input_at_fault = &refused_input;
+  for (int32_t step = 0; step < own.probe.steps; ++step) {
+    Status status = run_step(frame, step, slots, chosen);
+    // The CPU tests a partition's inputs before the accelerator sees them, so such a refusal blames only the noise.
+    if (!status.ok()) return refused_input >= 0 ? Status() : std::move(status);
+    for (const schema::Expectation& expected : own.probe.expected) {
+      if (expected.step == step && !meets(slots.view(own.slots, expected.slot), expected))
+        return fail(ErrorCode::kOutOfRange, "'", method.name, "' gave a wrong result");
+    }
+  }
+  return {};
 }
 
 // Branches count too, as nested ones can double the work with each level.

@@ -29,6 +29,8 @@ class Executor {
   Result<Views> run(Frame& frame, Views inputs, Views outputs, const RunOptions& options);
   // Stores the states that the frame's last run computed: all, or if that fails, none.
   Status write_states(const Frame& frame, Views inputs, Views outputs) const;
+  // Runs a plan's probe, and stores no state. A wrong result is kOutOfRange, as is a guard that objects.
+  Status run_probe(size_t plan, const RunOptions& options);
   // After a run that failed with kOutOfRange: the state or the method's input that a backend blamed, or null.
   const Slot* slot_at_fault() const { return slot_at_fault_; }
 

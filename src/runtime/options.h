@@ -22,17 +22,21 @@ enum class Performance {
   kLowBalanced,
   kHighPowerSaver,
   kLowPowerSaver,
-  kExtremePowerSaver
+  kExtremePowerSaver,
+  kNoVote
 };
 enum class Priority { kDefault, kLow, kNormal, kNormalHigh, kHigh };
 enum class LogLevel { kDefault, kOff, kError, kWarning, kInfo, kVerbose };
 // Basic times each of the CPU's steps and each whole partition of an accelerator's. Detailed looks inside those too.
 enum class Profiling { kDefault, kOff, kBasic, kDetailed };
+// When loading runs a variant's probes. Once is for each file, device, driver and QNN, and never on an emulator.
+enum class SelfTest { kOnce, kAlways, kNever };
 
 inline std::span<const std::string_view> names_of(Performance /*tag*/) {
-  static constexpr std::array<std::string_view, 10> kNames = {
+  static constexpr std::array<std::string_view, 11> kNames = {
       "default",          "burst",        "sustained",        "balanced",        "power_saver",
-      "high_performance", "low_balanced", "high_power_saver", "low_power_saver", "extreme_power_saver"};
+      "high_performance", "low_balanced", "high_power_saver", "low_power_saver", "extreme_power_saver",
+      "no_vote"};
   return kNames;
 }
 
@@ -48,6 +52,11 @@ inline std::span<const std::string_view> names_of(LogLevel /*tag*/) {
 
 inline std::span<const std::string_view> names_of(Profiling /*tag*/) {
   static constexpr std::array<std::string_view, 4> kNames = {"default", "off", "basic", "detailed"};
+  return kNames;
+}
+
+inline std::span<const std::string_view> names_of(SelfTest /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"once", "always", "never"};
   return kNames;
 }
 
@@ -133,9 +142,10 @@ struct BackendSettings {
   std::vector<OpPackage> op_packages;
   RunOptions options;           // For runs that do not choose.
   bool online_prepare = false;  // Even where the file has code that is ready for this NPU.
-  std::string cache_dir;        // For code that is prepared here. Nothing is kept if it is empty.
+  std::string cache_dir;        // For prepared code and verdicts. Nothing is kept if it is empty.
   int64_t max_memory = 0;       // In bytes, for the program and its sessions together. 0 is all that the machine has.
   int64_t max_loop_rounds = kDefaultMaxLoopRounds;  // In one run.
+  SelfTest self_test = SelfTest::kOnce;
   std::string system_root;   // Under which the files that name the SoC lie. Empty for this machine's own.
   bool fixed_draws = false;  // Only the compiler's trials set it, so that they can check a random model.
 
@@ -150,6 +160,7 @@ struct BackendSettings {
     field("cache_dir", cache_dir);
     field("max_memory", max_memory);
     field("max_loop_rounds", max_loop_rounds);
+    field("self_test", self_test);
   }
 };
 

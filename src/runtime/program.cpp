@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/log.h"
+#include "runtime/self_test.h"
+
 namespace dragonet {
 namespace {
 
@@ -14,7 +17,6 @@ struct Candidate {
   const schema::Variant* variant;
   const Backend* accelerator = nullptr;  // The one that says how well it fits.
   Fit fit;
-  bool tried = false;
 };
 
 // Variants for one accelerator trade places, so that code which is ready for this SoC comes before any other.
@@ -72,63 +74,114 @@ Result<std::shared_ptr<const Program>> Program::load(const std::shared_ptr<const
   DGN_REQUIRE(std::ranges::any_of(variants, wanted), "the program has no variant for the target '", options.target,
               "'; it has ", join(variants, ", ", [](const auto& variant) { return variant.target; }));
 
+  const std::string_view backend = options.backend == "npu" ? "htp" : std::string_view(options.backend);
   std::vector<Candidate> candidates;
   for (const schema::Variant* variant : by_preference(file->program, backends)) {
-    if (wanted(*variant) && (options.backend.empty() || options.backend == leading_backend(*variant)))
-      candidates.push_back({variant});
+    if (wanted(*variant) && (backend.empty() || backend == leading_backend(*variant))) candidates.push_back({variant});
   }
   DGN_REQUIRE(!candidates.empty(), "the program has no such variant for the backend '", options.backend,
               options.backend == "htp" ? "', the NPU" : "'", "; it was compiled for ",
               join(variants, ", ", [](const auto& variant) { return variant.target; }));
   sort_by_fit(candidates, backends, options.settings);
-  std::vector<Skipped> skipped;
-  Error last = fail(ErrorCode::kInternal);
-  for (Candidate& candidate : candidates) {
-    candidate.tried = true;
-    auto program = std::make_shared<Program>();
-    program->file_ = file;
-    program->settings_ = options.settings;
-    program->memory_ = MemoryBudget(options.settings.max_memory);
-    const Status status = program->open(*candidate.variant, backends);
-    if (!status.ok()) {
-      last = bad_description(status.error());
-      skipped.push_back({candidate.variant->target, last.message()});
-      continue;
+  std::vector<const schema::Variant*> order(candidates.size());
+  std::ranges::transform(candidates, order.begin(), &Candidate::variant);
+  const std::shared_ptr<const Origin> origin(new Origin{
+      file, {backends.begin(), backends.end()}, options.settings, MemoryBudget(options.settings.max_memory)});
+  DGN_LET(const std::shared_ptr<Program> program, first_that_works(origin, order, {}));
+  for (const Candidate& other : std::span(candidates).last(program->untried_.size())) {
+    if (other.variant > program->variant_) continue;
+    const bool emulated = needs_emulation(*other.variant, backends);
+    if (emulated || !other.fit.reason.empty()) {
+      program->skipped_.push_back(
+          {other.variant->target, emulated ? "this machine could only emulate it" : other.fit.reason});
     }
-    for (const Candidate& other : candidates) {
-      if (other.tried || other.variant > candidate.variant) continue;
-      const bool emulated = needs_emulation(*other.variant, backends);
-      if (emulated || !other.fit.reason.empty())
-        skipped.push_back({other.variant->target, emulated ? "this machine could only emulate it" : other.fit.reason});
-    }
-    program->skipped_ = std::move(skipped);
-    return program;
   }
-  return fail(last.code(), join(skipped, "\n", [](const Skipped& s) { return cat("for ", s.target, ": ", s.reason); }));
+  return program;
 }
 
-Status Program::open(const schema::Variant& variant, std::span<const Backend> backends) {
+Result<std::shared_ptr<Program>> Program::first_that_works(const std::shared_ptr<const Origin>& origin,
+                                                           Variants variants, std::vector<Skipped> skipped) {
+  ErrorCode code = ErrorCode::kInternal;
+  for (; !variants.empty(); variants = variants.subspan(1)) {
+    auto program = std::make_shared<Program>();
+    Status status = program->open(origin, *variants[0]);
+    if (status.ok()) status = self_test(program, origin->settings);
+    if (!status.ok()) {
+      const Error error = bad_description(status.error());
+      code = error.code();
+      skipped.push_back({variants[0]->target, error.message()});
+      continue;
+    }
+    // A mistake in packaging would otherwise look like a slow model.
+    for (const Skipped& other : skipped) {
+      if (origin->settings.options.log_level != LogLevel::kOff)
+        print_line(cat("Using ", variants[0]->target, " in place of ", other.target, ": ", other.reason));
+    }
+    program->skipped_ = std::move(skipped);
+    program->untried_ = std::vector(variants.begin() + 1, variants.end());
+    return program;
+  }
+  return fail(code, join(skipped, "\n", [](const Skipped& s) { return cat("for ", s.target, ": ", s.reason); }));
+}
+
+const Program* Program::give_way(const Error& cause) const {
+  const bool is_hardware = cause.code() == ErrorCode::kBackend || cause.code() == ErrorCode::kUnavailable;
+  if (!is_hardware || leading_backend(*variant_) == "cpu") return nullptr;
+  if (const Program& known = current(); &known != this) return &known;
+  // Loading takes too long for the mutex, so two sessions that fail together may both do it.
+  std::vector<Skipped> failed;
+  failed.push_back({variant_->target, cat("it failed to run: ", cause.message())});
+  const Result<std::shared_ptr<Program>> next = first_that_works(origin_, untried_, std::move(failed));
+  if (!next.ok()) return nullptr;
+  // Those that loading passed over come first.
+  std::vector<Skipped> all = skipped_;
+  for (const Skipped& other : (*next)->skipped_) {
+    if (std::ranges::count(all, other.target, &Skipped::target) == 0) all.push_back(Skipped(other));
+  }
+  (*next)->skipped_ = std::move(all);
+  const std::scoped_lock lock(mutex_);
+  if (successor_ == nullptr) successor_ = *next;
+  return successor_.get();
+}
+
+const Program& Program::current() const {
+  std::unique_lock lock(mutex_);
+  const Program* const next = successor_.get();
+  lock.unlock();
+  return next != nullptr ? next->current() : *this;
+}
+
+std::string Program::environment() const {
+  return join(backends_, "", [](const auto& backend) { return backend->environment(); });
+}
+
+void Program::tell_of_call_on_cpu(const std::string& reason) const {
+  if (verbose() || (!emulated_ && options().log_level != LogLevel::kOff && !has_told_of_call_.exchange(true)))
+    print_line(cat("Running on the CPU, as ", reason));
+}
+
+Status Program::open(const std::shared_ptr<const Origin>& origin, const schema::Variant& variant) {
+  origin_ = origin;
   variant_ = &variant;
-  emulated_ = needs_emulation(variant, backends);
+  emulated_ = needs_emulation(variant, origin->backends);
   for (const schema::BackendData& data : variant.backends) {
-    const Backend* backend = find_backend(backends, data.name);
+    const Backend* backend = find_backend(origin->backends, data.name);
     if (backend == nullptr) {
       return fail(ErrorCode::kUnavailable, "this build of Dragonet has no '", data.name, "' backend; use one that has");
     }
-    DGN_LET(auto loaded, backend->load(data.data, file_->constants, settings_, memory_));
+    DGN_LET(auto loaded, backend->load(data.data, file().constants, origin->settings, memory()));
     backends_.push_back(std::move(loaded));
   }
-  state_readers_ = std::vector<uint64_t>(file_->program.states.size());
+  state_readers_ = std::vector<uint64_t>(file().program.states.size());
   const PartitionInfo* last_dynamic = nullptr;
   for (const schema::Plan& plan : variant.plans)
     DGN_TRY(admit(routes_.emplace_back(Route{&variant, &plan, this}), last_dynamic));
 
-  const auto& variants = file_->program.variants;
+  const auto& variants = file().program.variants;
   const auto cpu_variant = std::ranges::find(variants, "cpu", &schema::Variant::target);
-  const Backend* cpu = find_backend(backends, "cpu");
+  const Backend* cpu = find_backend(origin->backends, "cpu");
   if (cpu_variant == variants.end() || &*cpu_variant == &variant || cpu == nullptr) return {};
   fallback_variant_ = &*cpu_variant;
-  cpu_ = *cpu;
   if (std::ranges::all_of(variant.plans, [](const auto& plan) { return plan.only_for.empty(); })) return {};
   DGN_LET(const Program* const other, fallback());
   for (const Route& route : other->routes_) routes_.emplace_back(Route(route));
@@ -137,13 +190,10 @@ Status Program::open(const schema::Variant& variant, std::span<const Backend> ba
 }
 
 Result<const Program*> Program::fallback() const {
-  const std::scoped_lock lock(fallback_mutex_);
+  const std::scoped_lock lock(mutex_);
   if (fallback_ == nullptr) {
     auto program = std::make_shared<Program>();
-    program->file_ = file_;
-    program->settings_ = settings_;
-    program->memory_ = memory_;
-    DGN_TRY(program->open(*fallback_variant_, {&cpu_, 1}));
+    DGN_TRY(program->open(origin_, *fallback_variant_));
     fallback_ = std::move(program);
   }
   return fallback_.get();
@@ -176,15 +226,15 @@ Status Program::admit(const Route& route, const PartitionInfo*& last_dynamic) {
 }
 
 Result<Buffer> Program::allocate(int64_t bytes) const {
-  DGN_TRY(memory_.expect_room(bytes));
+  DGN_TRY(memory().expect_room(bytes));
   for (const auto& backend : backends_) {
-    if (const std::optional<Buffer> shared = backend->allocate_shared(bytes)) return memory_.charge(*shared);
+    if (const std::optional<Buffer> shared = backend->allocate_shared(bytes)) return memory().charge(*shared);
   }
-  return memory_.allocate(bytes);
+  return memory().allocate(bytes);
 }
 
 std::span<const schema::Method> Program::methods() const {
-  const auto& all = file_->program.methods;
+  const auto& all = file().program.methods;
   return {all.begin(), std::ranges::find(all, true, &schema::Method::internal)};
 }
 

@@ -1,6 +1,5 @@
 #include "runtime/session.h"
 
-#include "base/log.h"
 #include "base/strided.h"
 #include "runtime/out_of_range.h"
 
@@ -30,15 +29,16 @@ struct NewTensors final : Outputs {
 Result<std::unique_ptr<Session>> Session::create(std::shared_ptr<const Program> program) {
   auto session = std::make_unique<Session>();
   session->program_ = std::move(program);
+  session->running_ = &session->program_->current();
   DGN_TRY(session->allocate_states());
   session->reset();
-  DGN_TRY(session->prepare(*session->program_, session->executor_));
+  DGN_TRY(session->prepare(*session->running_, session->executor_));
   return session;
 }
 
 // A context maps the whole of each buffer that it reads, so only states with the same readers lie in one.
 Status Session::allocate_states() {
-  const std::span<const uint64_t> readers = program_->state_readers();
+  const std::span<const uint64_t> readers = running_->state_readers();
   for (const schema::State& state : program_->file().program.states) states_.push_back({state.type, nullptr});
   state_memory_ = std::vector<Buffer>(states_.size());
   const auto room = [&](size_t i) { return round_up(states_[i].type.bytes(), kAlignment); };
@@ -46,7 +46,7 @@ Status Session::allocate_states() {
     if (states_[first].data != nullptr) continue;
     int64_t bytes = 0;
     for (size_t i = first; i < states_.size(); ++i) bytes += readers[i] == readers[first] ? room(i) : 0;
-    DGN_LET(state_memory_[first], program_->allocate(bytes));
+    DGN_LET(state_memory_[first], running_->allocate(bytes));
     std::byte* next = state_memory_[first].data();
     for (size_t i = first; i < states_.size(); ++i) {
       if (readers[i] == readers[first]) states_[i].data = std::exchange(next, next + room(i));
@@ -104,7 +104,25 @@ Status Session::make_dense(std::span<const Input> inputs) {
 
 Status Session::run(int method, std::span<const Input> inputs, Outputs& outputs, const RunOptions& options) {
   const auto turn = take_turn();
-  DGN_TRY(prepare(*program_, executor_));
+  is_placed_.clear();
+  while (true) {
+    Status status = run_variant(method, inputs, outputs, options);
+    const Program* const next = status.ok() ? nullptr : running_->give_way(status.error());
+    if (next == nullptr) return status;
+    // All variants lay their states out alike, so the next goes on where this one stopped.
+    running_ = next;
+    executor_.reset();
+  }
+}
+
+Status Session::run_probe(size_t plan) {
+  const auto turn = take_turn();
+  DGN_TRY(prepare(*running_, executor_));
+  return executor_->run_probe(plan, program_->options());
+}
+
+Status Session::run_variant(int method, std::span<const Input> inputs, Outputs& outputs, const RunOptions& options) {
+  DGN_TRY(prepare(*running_, executor_));
   RunOptions chosen = options.or_else(program_->options());
   profile_.events.clear();
   fallback_reason_.clear();
@@ -114,7 +132,7 @@ Status Session::run(int method, std::span<const Input> inputs, Outputs& outputs,
   DGN_LET(Executor::Frame* const frame, executor_->select(method, inputs_));
   DGN_TRY(make_dense(inputs));
   outputs_.resize(frame->plan().outputs.size());
-  is_placed_.assign(outputs_.size(), 0);
+  is_placed_.resize(outputs_.size());
   Slot beyond_limit;
   if (const Status limits = check_input_limits(frame->plan(), inputs_, beyond_limit); !limits.ok())
     return fall_back(method, limits.error(), &beyond_limit, outputs, chosen);
@@ -154,8 +172,8 @@ Status Session::run_plan(Executor& executor, Executor::Frame& frame, Outputs& ou
 Status Session::fall_back(int method, const Error& cause, const Slot* at_fault, Outputs& outputs,
                           const RunOptions& options) {
   if (cause.code() != ErrorCode::kOutOfRange) return cause;
-  std::string reason = describe_out_of_range(*program_, method, inputs_, at_fault, cause.message());
-  if (!program_->has_fallback()) {
+  std::string reason = describe_out_of_range(*running_, method, inputs_, at_fault, cause.message());
+  if (!running_->has_fallback()) {
     return fail(ErrorCode::kOutOfRange, reason,
                 "; scale the input, compile with examples of this size, or add 'cpu' to the targets",
                 program_->file().program.variants.size() > 1 ? " and use a build that has the CPU backend" : "");
@@ -165,13 +183,13 @@ Status Session::fall_back(int method, const Error& cause, const Slot* at_fault, 
     return fail(ErrorCode::kOutOfRange, reason, "; scale the input, or compile with examples of this size. ",
                 "The CPU variant cannot take the call: ", frame.error().message());
   }
-  log_line(cat("Running on the CPU, as ", reason));
+  running_->tell_of_call_on_cpu(reason);
   fallback_reason_ = std::move(reason);
   return run_plan(*fallback_, **frame, outputs, options);
 }
 
 Result<Executor::Frame*> Session::select_fallback(int method) {
-  DGN_LET(const Program* const program, program_->fallback());
+  DGN_LET(const Program* const program, running_->fallback());
   DGN_TRY(prepare(*program, fallback_));
   return fallback_->select(method, inputs_);
 }

@@ -32,11 +32,16 @@ class Session {
   static Result<std::unique_ptr<Session>> create(std::shared_ptr<const Program> program);
 
   const Program& program() const { return *program_; }
+  // That, or the program to which it has given way in this session. Nothing may run while it is asked for.
+  const Program& running() const { return *running_; }
   // A run that fails leaves the state as it was. One whose values the accelerator cannot hold is made again on the
-  // file's CPU variant, or without one fails with kOutOfRange.
+  // file's CPU variant, or without one fails with kOutOfRange. If the accelerator itself fails, this run and all later
+  // ones go to the next variant that loads.
   Status run(int method, std::span<const Input> inputs, Outputs& outputs, const RunOptions& options = {});
   // Runs into newly allocated tensors.
   Result<std::vector<Tensor>> run(int method, std::span<const Input> inputs, const RunOptions& options = {});
+  // See Executor::run_probe.
+  Status run_probe(size_t plan);
   // Restores the state that the model had when it was compiled.
   void reset();
   // The steps of the last run, if it was profiled.
@@ -50,6 +55,7 @@ class Session {
   std::unique_lock<TurnMutex> take_turn();
   Status allocate_states();
   Status prepare(const Program& program, std::unique_ptr<Executor>& executor) const;
+  Status run_variant(int method, std::span<const Input> inputs, Outputs& outputs, const RunOptions& options);
   Status make_dense(std::span<const Input> inputs);
   Status run_plan(Executor& executor, Executor::Frame& frame, Outputs& outputs, const RunOptions& options);
   Status fall_back(int method, const Error& cause, const Slot* at_fault, Outputs& outputs, const RunOptions& options);
@@ -60,6 +66,7 @@ class Session {
   std::vector<Buffer> state_memory_;  // By the first state in each.
   std::vector<TensorView> states_;
   // A run changes the rest.
+  const Program* running_ = nullptr;
   std::unique_ptr<Executor> executor_;
   std::unique_ptr<Executor> fallback_;  // The CPU variant's, once a run has needed it.
   std::string fallback_reason_;

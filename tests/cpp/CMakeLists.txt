@@ -21,7 +21,7 @@ dragonet_test(runtime_test NEEDS dragonet_backends
 dragonet_test(constraint_test NEEDS dragonet_backends dragonet_llm SOURCES constraint_test.cpp)
 dragonet_test(session_test NEEDS dragonet_runtime SOURCES session_test.cpp)
 dragonet_test(fft_test NEEDS dragonet_fft SOURCES fft_test.cpp)
-dragonet_test(speculation_test NEEDS dragonet_backends dragonet_llm SOURCES speculation_test.cpp)
+dragonet_test(speculation_test NEEDS dragonet_backends dragonet_llm SOURCES speculation_test.cpp giving_way_test.cpp)
 if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "qemu-aarch64")
   # The default processor has every extension. These lack i8mm, and all of them.
   foreach(cpu cortex-a76 cortex-a53)
@@ -33,7 +33,7 @@ endif()
 add_library(cdsprpc SHARED fake_qnn.cpp)
 target_include_directories(cdsprpc PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(cdsprpc PRIVATE -O0)
-dragonet_test(phone_test SOURCES phone_test.cpp NEEDS dragonet_qnn cdsprpc)
+dragonet_test(phone_test SOURCES phone_test.cpp bad_phone_test.cpp NEEDS dragonet_qnn cdsprpc)
 target_compile_definitions(phone_test PRIVATE FAKE_QNN="$<TARGET_FILE:cdsprpc>")
 
 dragonet_test(c_api_test SOURCES c_api_test.cpp c_caller.c NEEDS dragonet)

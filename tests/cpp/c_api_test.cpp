@@ -211,6 +211,8 @@ TEST(CApiLlm, SavesAConversationAndTellsThoughtsFromTheAnswer) {
   EXPECT_NE(talk.last_reply().find(R"("answer": "b", "thoughts": "a", "tool_calls": [])"), std::string::npos);
   talk.save(path);
   LanguageModel restored = talk.conversation(path);
+  EXPECT_EQ(restored.target(), "cpu");
+  EXPECT_TRUE(restored.skipped().empty());
   EXPECT_EQ(restored.messages(), talk.messages());
   const dragonet_reply_info info = restored.chat(chat, R"({"max_new_tokens": 1})", keep);
   EXPECT_EQ(info.reused_tokens, info.prompt_tokens - 1);
@@ -365,6 +367,8 @@ TEST_F(CApi, ChoosesAmongOneBackendsVariantsAndSaysWhereOperatorsRun) {
   EXPECT_STREQ(program.placement().at(0).backend, "cpu");
   options.backend = "gpu";
   EXPECT_ERROR("backend 'gpu'; it was compiled for SM8650, cpu", Program(kStateful, options));
+  options.self_test = DRAGONET_SELF_TEST_NEVER + 1;
+  EXPECT_ERROR("they are once, always, never", Program(kStateful, options));
 }
 
 TEST_F(CApi, AsksForTheMemoryOfAnOutputOnceItsSizeIsKnown) {

@@ -1,4 +1,5 @@
-// Stands in for a phone's libQnnHtp.so, libQnnGpu.so and libcdsprpc.so. Every graph copies its input to its output.
+// Stands in for a phone's libQnnHtp.so, libQnnGpu.so, libcdsprpc.so and libOpenCL.so. Every graph copies its input to
+// its output.
 #include "fake_qnn.h"
 
 #include <algorithm>
@@ -46,6 +47,7 @@ Code note(const auto&... parts) {
     if (codes.empty() || !text.starts_with(start)) continue;
     const Code code = codes.front();
     codes.erase(codes.begin());
+    if (code == FakePhone::kCrash) std::_Exit(1);
     return code;
   }
   phone().calls.push_back(text);
@@ -96,7 +98,8 @@ Code execute(Handle graph, const Tensor* inputs, uint32_t input_count, Tensor* o
     const auto found = std::ranges::find(mappings, tensor.data, [](const Mapping& own) -> const void* { return &own; });
     return found != mappings.end() && found->context == graph ? found->data : nullptr;
   };
-  constexpr Code kBadHandle = 8003;
+  constexpr Code kBadHandle = 8003, kInvalidArgument = 6000;
+  if (inputs != nullptr && input_count == 0) return kInvalidArgument;
   std::string given;
   for (const Tensor& input : std::span(inputs, input_count)) {
     if (address(input) == nullptr) return kBadHandle;
@@ -105,6 +108,7 @@ Code execute(Handle graph, const Tensor* inputs, uint32_t input_count, Tensor* o
   for (const Tensor& output : std::span(outputs, output_count)) {
     if (address(output) == nullptr) return kBadHandle;
     given.resize(output.bytes);
+    if (phone().miscomputes) given.back() = static_cast<char>(given.back() ^ 0x80);
     given.copy(static_cast<char*>(address(output)), given.size());
   }
   if (input_count == 0 || output_count == 0) return 0;
@@ -118,7 +122,7 @@ Code get_platform(Handle /*log*/, const Platform** platform) {
   static HtpChip chip;
   static HardwareDevice device;
   static const Platform kPlatform{.device_count = 1, .devices = &device};
-  chip = {.vtcm_megabytes = phone().vtcm_megabytes, .architecture = phone().architecture};
+  chip = {.vtcm_megabytes = phone().vtcm_megabytes, .soc = phone().soc_id, .architecture = phone().architecture};
   device = {.core_count = phone().cores, .chip = &chip};
   *platform = &kPlatform;
   return 0;
@@ -129,6 +133,8 @@ Code get_power(const HtpPower** power) {
                                .free_voter = [](uint32_t) { return note("free voter"); },
                                .vote =
                                    [](uint32_t, const HtpPowerVote* const* votes) {
+                                     if (votes[0]->kind == HtpPowerVote::kCallLatency)
+                                       return note("latency ", votes[0]->voter);
                                      return votes[0]->kind == HtpPowerVote::kPolling
                                                 ? note("poll ", votes[0]->voter)
                                                 : note("vote ", votes[0]->core_corners[1]);
@@ -164,7 +170,9 @@ Functions npu_functions() {
   call.create_log = [](LogCallback, LogLevel, Handle* log) { return make(log); };
   call.set_log_level = [](Handle, LogLevel level) { return note("log level ", static_cast<int>(level)); };
   call.create_backend = [](Handle, Settings, Handle* backend) { return make(backend); };
-  call.create_device = [](Handle, Settings, Handle* device) { return make(device); };
+  call.create_device = [](Handle, Settings, Handle* device) {
+    return make(device) + (phone().failures.contains("device") ? note("device") : 0);
+  };
   call.build_id = [](const char** text) { return *text = phone().build_id, Code{0}; };
   call.register_package = [](Handle, const char* path, const char* provider, const char* processor) {
     return note("package ", path, " ", provider, " ", processor != nullptr ? processor : "any");
@@ -190,6 +198,7 @@ Functions npu_functions() {
   };
   call.load_context = [](Handle, Handle, Settings settings, const void* binary, uint64_t bytes, Handle* context,
                          Handle) {
+    phone().last_binary = binary;
     return make_context(context) +
            note("load ", std::string(static_cast<const char*>(binary), bytes), describe(settings));
   };
@@ -197,6 +206,7 @@ Functions npu_functions() {
     return *graph = context, detail("find ", name, name_of(context));
   };
   call.free_context = [](Handle context, Handle) { return note("free context", name_of(context)); };
+  call.create_profile = [](Handle, ProfileLevel, Handle*) { return Code{1000}; };
   call.execute = execute;
   call.register_memory = register_memory;
   call.forget_memory = forget_memory;
@@ -222,13 +232,31 @@ Functions gpu_functions() {
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 EXPORTED Code QnnInterface_getProviders(const Provider* const** providers, uint32_t* count) {
-  static const Provider kNpu{kHtpBackend, "", {2}, {}, npu_functions()};
+  static Provider npu{kHtpBackend, "", {}, {}, npu_functions()};
+  npu.core.major = phone().core_interface;
+  npu.own.major = phone().htp_interface;
   static const Provider kGpu{kGpuBackend, "", {2}, {}, gpu_functions()};
-  static const Provider* const kAll[] = {&kNpu, &kGpu};
+  static const Provider* const kAll[] = {&npu, &kGpu};
   *providers = kAll;
   *count = 2;
   return 0;
 }
+
+// NOLINTBEGIN(readability-identifier-naming)
+EXPORTED int32_t clGetPlatformIDs(uint32_t /*count*/, Handle* platform, uint32_t* /*found*/) {
+  return static_cast<int32_t>(make(platform));
+}
+
+EXPORTED int32_t clGetDeviceIDs(Handle /*platform*/, uint64_t /*type*/, uint32_t /*count*/, Handle* device,
+                                uint32_t* /*found*/) {
+  return static_cast<int32_t>(make(device));
+}
+
+EXPORTED int32_t clGetDeviceInfo(Handle /*device*/, uint32_t /*key*/, size_t room, void* text, size_t* /*size*/) {
+  std::string_view(phone().gpu_driver).copy(static_cast<char*>(text), room);
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)
 
 EXPORTED void* rpcmem_alloc(int /*heap*/, uint32_t /*flags*/, int bytes) {
   return phone().has_rpcmem ? std::aligned_alloc(4096, (bytes + 4095UL) / 4096 * 4096) : nullptr;

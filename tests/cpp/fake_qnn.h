@@ -9,8 +9,14 @@
 #include "backends/qnn/api/abi.h"
 
 struct FakePhone {
+  static constexpr uint64_t kCrash = UINT64_MAX;  // Among the `failures`, it ends the process.
+
   uint32_t architecture = 75, vtcm_megabytes = 8, cores = 1;
   const char* build_id = "v2.49.0.1";
+  uint32_t soc_id = 0, core_interface = 2, htp_interface = 5;
+  const char* gpu_driver = "OpenCL 3.0 QUALCOMM build: 0762.1";
+  bool miscomputes = false;                               // It then flips the sign of each output's last element.
+  const void* last_binary = nullptr;                      // Where the library read it.
   std::map<std::string, std::vector<uint64_t>> failures;  // By how a call's note starts: the codes that it gives first.
   bool has_rpcmem = false, registers_memory = true;
   std::vector<std::string> calls;

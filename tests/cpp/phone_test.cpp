@@ -1,141 +1,25 @@
-// What the runtime asks of a phone. Files name its SoC, and fake_qnn.cpp stands in for its libraries.
-#include <filesystem>
-#include <fstream>
+// What the runtime asks of a phone.
+#include "phone.h"
+
 #include <thread>
 
 #include "backends/qnn/api/locate.h"
 #include "backends/qnn/run/power.h"
-#include "backends/qnn/run/qnn_backend.h"
-#include "backends/qnn/run/schema.h"
 #include "backends/qnn/run/shared_memory.h"
-#include "base/record.h"
 #include "eight_threads.h"
-#include "fake_qnn.h"
-#include "runtime/session.h"
-#include "support.h"
 
 namespace dragonet::test {
 namespace {
 
-namespace fs = std::filesystem;
 using namespace std::string_literals;
-
-class Phone : public testing::Test {
- protected:
-  // A variant whose graphs, one after another, copy four floats.
-  struct Recipe {
-    std::string target;
-    bool online = false;
-    std::string version = "2.47.0";
-    std::vector<int64_t> spills = {0};  // One for each context.
-    qnn::GpuPrecision precision = qnn::GpuPrecision::kFloat16;
-    bool shares_weights = false;
-  };
-
-  Phone() {
-    std::string pattern = testing::TempDir() + "phone-XXXXXX";
-    root_ = mkdtemp(pattern.data());
-    for (const char* name : {"libQnnHtp.so", "libQnnGpu.so"}) fs::create_symlink(FAKE_QNN, root_ / name);
-    write("vendor/build.prop", "ro.soc.manufacturer=QTI\nro.soc.model=SM8650\n");
-    settings_ = {.qnn_path = root_, .cache_dir = root_ / "cache/of/contexts", .system_root = root_};
-    phone_ = {};
-  }
-  ~Phone() override { fs::remove_all(root_); }
-
-  void write(const std::string& path, const std::string& text) {
-    fs::create_directories((root_ / path).parent_path());
-    std::ofstream(root_ / path) << text;
-  }
-
-  schema::Variant variant(const Recipe& recipe, std::vector<Bytes>& constants) {
-    const bool is_gpu = recipe.target.ends_with(":gpu");
-    qnn::BackendData data{recipe.target.substr(0, recipe.target.find(':')), recipe.version};
-    data.gpu_precision = recipe.precision;
-    const auto port = [&](int index) { return qnn::Port{type_, qnn::Element::kFloat16, type_.shape, index}; };
-    const qnn::TensorSpec tensor{qnn::Element::kFloat16, type_.shape};
-    for (const int64_t spill : recipe.spills) {
-      data.graphs.push_back(
-          {.inputs = {port(0)}, .outputs = {port(1)}, .context = static_cast<int32_t>(data.contexts.size())});
-      data.contexts.push_back({is_gpu ? -1 : static_cast<ConstantId>(constants.size()), recipe.shares_weights, spill});
-      const auto name = std::make_shared<std::string>(recipe.target);
-      constants.emplace_back(name->data(), name->size(), name);
-      if (recipe.online || is_gpu) data.lists.push_back({{tensor, tensor}, {{operator_, {0}, {1}}}, {0}, {1}});
-    }
-    const schema::Plan plan{.slots = {{type_, Home::kInput}, {type_, Home::kOutput}},
-                            .steps = {{.inputs = {0}, .outputs = {1}}},
-                            .outputs = {1}};
-    return {recipe.target, "fp16", {{is_gpu ? "gpu" : "htp", to_tree(data)}}, {plan}};
-  }
-
-  Result<std::shared_ptr<const Program>> load(const std::vector<Recipe>& recipes) {
-    schema::Program program{.methods = {{"forward", {{"x", type_}}, {{"y", type_}}}}};
-    std::vector<Bytes> constants;
-    for (const Recipe& recipe : recipes) program.variants.push_back(variant(recipe, constants));
-    return load(program, constants);
-  }
-
-  // Like a language model: two shards, each with two states, and two methods whose graphs share each shard's weights.
-  // Each graph also reads a fifth state, as it might a position.
-  std::unique_ptr<Session> start_decoder() {
-    std::vector<Bytes> constants;
-    schema::Program program{
-        .variants = {variant({.target = "SM8650", .spills = {100, 300}, .shares_weights = true}, constants)}};
-    const TensorType cache{DType::kFloat16, {64}};
-    constants.push_back(must(Buffer::allocate(cache.bytes())).bytes());
-    for (int i = 0; i < 5; ++i) program.states.push_back({cat("state", i), cache, 2});
-    schema::Variant& own = program.variants[0];
-    auto data = must(parse<qnn::BackendData>(own.backends[0].data));
-    for (qnn::GraphData& graph : data.graphs) graph.inputs.resize(4, {cache, qnn::Element::kFloat16, cache.shape});
-    data.graphs = {data.graphs[0], data.graphs[1], data.graphs[0], data.graphs[1]};
-    own.backends[0].data = to_tree(data);
-    own.plans.clear();
-    for (int method = 0; method < 2; ++method) {
-      program.methods.push_back({cat("method", method), {{"x", type_}}, {{"y", type_}}});
-      schema::Plan& plan =
-          own.plans.emplace_back(schema::Plan{.method = method, .arena_bytes = kAlignment, .outputs = {7}});
-      for (int i = 0; i < 5; ++i) plan.slots.push_back({cache, Home::kState, i});
-      for (const Home home : {Home::kInput, Home::kArena, Home::kOutput}) plan.slots.push_back({type_, home});
-      plan.steps = {{.partition = 2 * method, .inputs = {5, 0, 2, 4}, .outputs = {6}},
-                    {.partition = 2 * method + 1, .inputs = {6, 1, 3, 4}, .outputs = {7}}};
-    }
-    return must(Session::create(must(load(program, constants))));
-  }
-
-  Result<std::shared_ptr<const Program>> load(const schema::Program& program, const std::vector<Bytes>& constants) {
-    DGN_LET(const Bytes bytes, write_program(program, constants));
-    DGN_LET(ProgramFile file, read_program(bytes));
-    std::array backends = {qnn::kHtpBackend, qnn::kGpuBackend};
-    for (Backend& backend : backends) backend.emulated = false;
-    return Program::load(std::make_shared<ProgramFile>(std::move(file)), backends, {"", settings_});
-  }
-
-  std::unique_ptr<Session> start(const Recipe& recipe) { return must(Session::create(must(load({recipe})))); }
-
-  Status run(Session& session, const RunOptions& options = {}, int method = 0) {
-    const Tensor x = must(Tensor::allocate(type_));
-    x.view().set(3, 2.5);
-    DGN_LET(const auto outputs, session.run(method, std::array{Input{x.view()}}, options));
-    EXPECT_TRUE(is_close(x.view(), outputs[0].view(), 0));
-    return {};
-  }
-
-  // Since it was last asked.
-  std::string calls() {
-    const std::scoped_lock lock(fake_qnn()->mutex);
-    return join(std::exchange(phone_.calls, {}), "; ");
-  }
-
-  fs::path root_;
-  BackendSettings settings_;
-  TensorType type_{DType::kFloat32, {4}};
-  std::string operator_ = "Reshape";
-  FakePhone& phone_ = fake_qnn()->phone;
-};
 
 TEST_F(Phone, NamesItsSocOnAndroidAndOnLinux) {
   EXPECT_EQ(qnn::detect_soc(root_), "SM8650");
-  for (const auto& [model, soc] :
-       {std::pair("SM8750P\r", "SM8750"), {"SM8750-AB", "SM8750"}, {"sxr2230p", "SXR2230P"}, {"SM7325", "SM7325"}}) {
+  for (const auto& [model, soc] : {std::pair("SM8750P\r", "SM8750"),
+                                   {"SM8750-AB", "SM8750"},
+                                   {"sxr2230p", "SXR2230P"},
+                                   {"SM7325", "SM7325"},
+                                   {"SM4450", "SM4450"}}) {
     write("vendor/build.prop", cat("#ro.soc.model=SM8350\nro.soc.model=", model, "\n"));
     EXPECT_EQ(qnn::detect_soc(root_), soc);
   }
@@ -170,9 +54,12 @@ TEST_F(Phone, PrefersItsOwnCodeThenCodeThatFitsThenPreparing) {
 }
 
 TEST_F(Phone, AsksTheLibraryAboutASocThatIsUnknown) {
-  write("vendor/build.prop", "ro.soc.model=SM7635");
+  write("vendor/build.prop", "ro.soc.model=SM7735");
   phone_ = {.architecture = 73, .vtcm_megabytes = 2};
-  EXPECT_TRUE(fails_with(load({{"SM8550"}}), "needs a v73 NPU with 8 MB of VTCM, but this SM7635 has a v73 with 2 MB"));
+  EXPECT_TRUE(fails_with(load({{"SM8550"}}),
+                         "needs a v73 NPU with 8 MB of VTCM, but this SM7735 has a v73 with 2 MB; add the target "
+                         "v73-2mb (or v73-2mb-fp16, if it has fp16)"));
+  for (const char* target : {"v73-2mb", "v73-2mb-fp16"}) must(run(*start({target})));
   EXPECT_EQ(must(load({{"SM8550", true}, {"SSG2115P"}}))->variant().target, "SSG2115P");
 }
 
@@ -222,8 +109,8 @@ TEST_F(Phone, BuildsForTheGpuAtItsPrecisionAndReloadsThat) {
   EXPECT_NE(calls().find("in precision 1"), std::string::npos);
 }
 
-TEST_F(Phone, VotesForARunAndWithdrawsWhenIdle) {
-  settings_.options.performance = Performance::kBurst;
+TEST_F(Phone, VotesForABurstByDefaultAndWithdrawsWhenIdle) {
+  settings_.options = {};
   const auto session = start({"SM8650"});
   EXPECT_EQ(calls(), "load SM8650");
   for (int round = 0; round < 2; ++round) {
@@ -233,7 +120,7 @@ TEST_F(Phone, VotesForARunAndWithdrawsWhenIdle) {
       std::this_thread::sleep_for(qnn::PowerVoter::kIdleTime / 3);
       if (const std::string more = calls(); !more.empty()) seen += "; " + more;
     }
-    EXPECT_EQ(seen, "poll 9999; vote 160; execute plain plain; poll 0; vote 32; free voter");
+    EXPECT_EQ(seen, "latency 100; poll 9999; vote 160; execute plain plain; poll 0; vote 32; free voter");
   }
 }
 
@@ -254,6 +141,48 @@ TEST_F(Phone, GivesEachPerformanceItsCorner) {
   }
   must(run(*session));
   EXPECT_EQ(calls(), "vote 32; free voter; execute plain plain");
+}
+
+TEST_F(Phone, PollsForAsLongAsAnyProgramWantsTo) {
+  const auto first = start({"SM8650"});
+  const auto second = start({"SM8650"});
+  must(run(*first, {Performance::kSustained}));
+  must(run(*second, {Performance::kHighPerformance}));
+  must(run(*first, {Performance::kBalanced}));
+  must(run(*second, {Performance::kBalanced}));
+  // On a slow machine a vote may lapse in between, which only repeats some calls.
+  int polling = 0;
+  std::vector<std::string> seen;
+  for (const std::scoped_lock lock(fake_qnn()->mutex); const std::string& call : phone_.calls) {
+    polling += call == "poll 9999" ? 1 : 0;
+    if (call == "poll 0" || call == "free voter") seen.push_back(call);
+  }
+  EXPECT_EQ(polling, 2);
+  if (std::ranges::count(seen, "free voter") == 0) {
+    EXPECT_EQ(seen, std::vector<std::string>{"poll 0"});
+  }
+}
+
+TEST_F(Phone, RunsAllTheSameIfItsVoteIsRefusedAndSaysSoOnce) {
+  phone_.failures["vote 160"] = {1000};
+  settings_.options = {};
+  const auto session = start({"SM8650"});
+  testing::internal::CaptureStderr();
+  for (int time = 0; time < 2; ++time) must(run(*session));
+  EXPECT_TRUE(testing::internal::GetCapturedStderr().starts_with("dragonet: The NPU may be slow. Qualcomm's library"));
+  EXPECT_TRUE(calls().ends_with("poll 0; vote 32; free voter; execute plain plain; execute plain plain"));
+}
+
+TEST_F(Phone, ReadsCodeInPlaceAtAnAssetsAlignmentAndCopiesItOnlyForALibraryThatRefuses) {
+  std::vector<Bytes> constants;
+  ProgramFile file{
+      {.methods = {{"forward", {{"x", type_}}, {{"y", type_}}}}, .variants = {variant({"SM8650"}, constants)}}};
+  file.constants = {must(Buffer::allocate(64)).bytes().slice(4, 8)};
+  must(load_file(file));
+  EXPECT_EQ(phone_.last_binary, file.constants[0].data());
+  phone_.failures["load"] = {5000};
+  must(load_file(file));
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(phone_.last_binary) % 16, 0);
 }
 
 TEST_F(Phone, ChangesPriorityAndLogLevelForOneCall) {
@@ -348,7 +277,7 @@ TEST_F(Phone, LoadsShardsWithSharedWeightsAndMapsOnlyTheirOwnState) {
   };
   must(run(*session, {Performance::kBalanced}));
   EXPECT_EQ(state_calls(),
-            "vote 112; register #0 at 0 of 256; register #0 at 128 of 256; register #0 at 0 of 128; "
+            "latency 100; vote 112; register #0 at 0 of 256; register #0 at 128 of 256; register #0 at 0 of 128; "
             "execute #0 shared shared; register #1 at 0 of 256; register #1 at 128 of 256; register #1 at 0 of 128; "
             "execute #1 shared shared");
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
@@ -453,11 +382,11 @@ TEST_F(Phone, RegistersEachOpPackageOnceBeforeLoading) {
 }
 
 TEST_F(Phone, FindsAnSdksSkels) {
-  write("lib/hexagon-v75/unsigned/libQnnHtpV75Skel.so", "");
+  write("lib/hexagon-v85/unsigned/libQnnHtpV85Skel.so", "");
   unsetenv("ADSP_LIBRARY_PATH");
   must(qnn::expose_skel_beside((root_ / "lib/arm/libQnnHtp.so").string()));
   const std::string lib = root_ / "lib";
-  EXPECT_TRUE(std::string(getenv("ADSP_LIBRARY_PATH")).starts_with(cat(lib, "/arm;", lib, "/hexagon-v75/unsigned;/")));
+  EXPECT_TRUE(std::string(getenv("ADSP_LIBRARY_PATH")).starts_with(cat(lib, "/arm;", lib, "/hexagon-v85/unsigned;/")));
 }
 
 TEST(Skel, IsLookedForBesideTheLibrary) {

@@ -1,6 +1,7 @@
 // Compiles only if Dragonet's declarations match an SDK's headers. test_qnn.py builds it where QNN_SDK_ROOT has them.
 #if __has_include(<QnnInterface.h>)
 
+#include <HTP/QnnHtpCommon.h>
 #include <HTP/QnnHtpContext.h>
 #include <HTP/QnnHtpDevice.h>
 #include <HTP/QnnHtpGraph.h>
@@ -92,6 +93,11 @@ FUNCTION(forget_memory, memDeRegister);
 VOTE(voter, contextId);
 SAME_PLACE(HtpPowerVote, voter, QnnHtpPerfInfrastructure_PowerConfig_t, rpcPollingTimeConfig);
 static_assert(int{HtpPowerVote::kPolling} == QNN_HTP_PERF_INFRASTRUCTURE_POWER_CONFIGOPTION_RPC_POLLING_TIME);
+SAME_PLACE(HtpPowerVote, voter, QnnHtpPerfInfrastructure_PowerConfig_t, rpcControlLatencyConfig);
+static_assert(int{HtpPowerVote::kCallLatency} == QNN_HTP_PERF_INFRASTRUCTURE_POWER_CONFIGOPTION_RPC_CONTROL_LATENCY);
+SAME_PLACE(HtpChip, soc, QnnHtpDevice_DeviceInfoExtension_t, onChipDevice.socModel);
+SAME_PLACE(Provider, own, QnnInterface_t, apiVersion.backendApiVersion);
+static_assert(kHtpInterface == QNN_HTP_API_VERSION_MAJOR && kCoreInterface == QNN_API_VERSION_MAJOR);
 VOTE(mode, powerMode);
 VOTE(wake_latency_us, sleepLatency);
 VOTE(bus_corners, busVoltageCornerMin);

@@ -106,9 +106,18 @@ Status embed(const std::shared_ptr<const Program>& program) {
 
 Status run_variant(const std::shared_ptr<ProgramFile>& file, const std::string& target) {
   fake_qnn()->phone = {.build_id = "v2.51.0.1"};
-  const BackendSettings settings{
-      .qnn_path = FAKE_PHONE, .max_memory = kMemory, .max_loop_rounds = 50, .system_root = FAKE_PHONE};
+  const BackendSettings settings{.qnn_path = FAKE_PHONE,
+                                 .max_memory = kMemory,
+                                 .max_loop_rounds = 50,
+                                 .self_test = SelfTest::kNever,
+                                 .system_root = FAKE_PHONE};
   DGN_LET(const auto program, Program::load(file, built_in_backends(), {target, settings}));
+  // The fake fails any probe, so these run apart from loading, and only a crash counts.
+  for (size_t plan = 0; plan < program->variant().plans.size(); ++plan) {
+    if (program->variant().plans[plan].probe.steps == 0) continue;
+    DGN_LET(const auto session, Session::create(program));
+    std::ignore = session->run_probe(plan);
+  }
   if (file->program.language_model.as<Tree::Map>() != nullptr) return reply(program);
   if (file->program.task.find("poolings") != nullptr) return embed(program);
   if (file->program.task.find("mel") != nullptr) return transcribe_bursts(program);

@@ -14,6 +14,7 @@ import torchvision
 import zoo
 from devices import APP, JAVA_LIBRARY, ROOT, SAVED, compile_java, output_of, run_java, write_aar
 from dragonet import __version__
+from dragonet.cli import device_doctor
 from pages import blocks
 from support import sqnr
 
@@ -39,6 +40,8 @@ def test_the_five_steps(dragonet, phone, monkeypatch):
     write_aar(phone.gradles_aar)
     shutil.copy(Path(skimage.data.data_dir, "rocket.jpg"), "photo.jpg")
     doctor, run = (shlex.split(line)[1:] for line in blocks("android.md", "sh")[1].splitlines())
+    # test_device.py runs the doctor's graphs.
+    monkeypatch.setattr(device_doctor._Examination, "_try", lambda *_: {"name": "graphs", "ok": True, "detail": ""})
     assert "SM8650" in dragonet(*doctor)
     # The fake of Qualcomm's library cannot compute it, so this is one of the other phones.
     phone.be("SM8550")

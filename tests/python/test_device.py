@@ -1,6 +1,7 @@
 """--device, with stand-ins for adb and ssh that run the real arm64 runner under qemu."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -15,8 +16,9 @@ import pytest
 import torch
 from torch import nn
 
-from devices import QNN_FILES, SAVED, built, write_aar
+from devices import QNN_FILES, SAVED, built, output_of, write_aar
 from dragonet import compile as compile_model
+from dragonet.cli import device_doctor, trial_graphs
 from dragonet.settings import packaged_qnn_folder
 from support import Net, sqnr
 
@@ -26,7 +28,7 @@ GREEDY = ["--temperature=0", "--max-new-tokens=8"]
 
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
-    """Each gives a positive input back, which is all that the fake of Qualcomm's library can do."""
+    """All but "wrong" give their input back, which is all that the fake of Qualcomm's library can do."""
     folder, x = tmp_path_factory.mktemp("programs"), torch.tensor([1.0, 2, 3, 4])
     np.save(folder / "x.npy", x)
     oldest = os.environ["DRAGONET_TEST_OLDEST_QNN"]
@@ -34,8 +36,10 @@ def programs(tmp_path_factory):
         "npu": {"target": ["SM8750", "SM8650"]},
         "online": {"target": "SM8750", "online_prepare": True},
         "all": {"target": ["SM8750", "SM8750:gpu", "cpu"]},
+        "wrong": {"target": ["SM8650", "SM8650:gpu", "cpu"]},
     }.items():
-        compile_model(Net(torch.relu), (x,), qnn_path=oldest, check=False, **options).save(folder / f"{name}.dgn")
+        model = Net(lambda x: x * -2) if name == "wrong" else Net(lambda x: x.clamp(min=-8))
+        compile_model(model, (x,), qnn_path=oldest, check=False, **options).save(folder / f"{name}.dgn")
     return folder
 
 
@@ -65,10 +69,10 @@ def test_runs_and_brings_the_results_back_and_sends_only_what_differs(dragonet, 
     ("name", "soc", "target", "libraries"),
     [
         ("npu", "SM8650", "SM8650", ["Htp", "HtpV75Stub", "HtpV75Skel"]),
-        ("npu", "SM7635", "SM8650", ["Htp", "HtpV75Stub", "HtpV75Skel", "HtpV79Stub", "HtpV79Skel"]),
-        ("all", "SM7635", "SM8750:gpu", ["Htp", "HtpV79Stub", "HtpV79Skel", "Gpu"]),
+        ("npu", "SM7735", "SM8650", ["Htp", "HtpV75Stub", "HtpV75Skel", "HtpV79Stub", "HtpV79Skel"]),
+        ("all", "SM7735", "SM8750:gpu", ["Htp", "HtpV79Stub", "HtpV79Skel", "Gpu"]),
         ("online", "SM8650", "SM8750", ["Htp", "HtpV75Stub", "HtpV75Skel", "HtpPrepare"]),
-        ("online", "SM7635", "SM8750", [name[6:-3] for name in QNN_FILES if "Htp" in name]),
+        ("online", "SM7735", "SM8750", [name[6:-3] for name in QNN_FILES if "Htp" in name]),
         ("all", "SM8650", "SM8750:gpu", ["Gpu"]),
         ("all", "Tensor", "cpu", []),
     ],
@@ -79,6 +83,26 @@ def test_sends_exactly_the_libraries_that_the_soc_needs(dragonet, phone, program
     report = dragonet("run", programs / f"{name}.dgn", programs / "x.npy", "--device", "A1", "--json")
     assert (report["target"], report["outputs"][0]["values"]) == (target, [1, 2, 3, 4])
     assert {file for file in phone.files() if file.startswith("lib/")} == {f"lib/libQnn{name}.so" for name in libraries}
+
+
+def test_a_phone_that_computes_wrongly_falls_back_and_says_why(dragonet, phone, programs):
+    write_aar(phone.gradles_aar.with_name("qnn-runtime-2.52.0.aar"))
+    run = ["run", programs / "wrong.dgn", programs / "x.npy", "--device"]
+    printed = dragonet(*run)
+    assert "[-2.0, -4.0, -6.0, -8.0]" in printed
+    for target in ("SM8650", "SM8650:gpu"):
+        assert f"Using cpu in place of {target}: its self-test failed: 'forward' gave a wrong result" in printed
+    assert sum(name.endswith(".verdict") for name in phone.files()) == 2
+    assert "for SM8650: its self-test failed" in dragonet(*run, "--backend=npu", status=1)
+    assert dragonet(*run, "--self-test=never", "--json")["outputs"][0]["values"] == [1, 2, 3, 4]
+
+
+def test_says_that_qnn_lacks_the_newest_npus_files(dragonet, phone, programs):
+    phone.be("SM8975")
+    write_aar(phone.gradles_aar)
+    printed = dragonet("run", programs / "online.dgn", programs / "x.npy", "--device", status=1)
+    assert "needs Qualcomm's libQnnHtpV85Stub.so, libQnnHtpV85Skel.so, which" in printed
+    assert "an SDK or an AAR that does" in printed
 
 
 def test_a_board_over_ssh_takes_its_libraries_from_an_sdk(dragonet, phone, programs, monkeypatch):
@@ -98,7 +122,7 @@ def test_a_board_over_ssh_takes_its_libraries_from_an_sdk(dragonet, phone, progr
     assert "a board is named as" in dragonet(*command, "ssh://me@Board:port", status=1)
 
 
-def test_bench_profile_and_doctor_report_as_they_do_here(dragonet, phone):
+def test_bench_and_profile_report_as_they_do_here(dragonet, phone):
     for command, program in (("bench", "convnet.dgn"), ("bench", "llama.dgn"), ("profile", "convnet.dgn")):
         arguments = [command, SAVED / program, "--runs=2", "--threads=1"]
         here, there = dragonet(*arguments, "--json"), dragonet(*arguments, "--device", "--json")
@@ -106,10 +130,47 @@ def test_bench_profile_and_doctor_report_as_they_do_here(dragonet, phone):
         assert there.get("runs") == here.get("runs")
     assert [step["name"] for step in there["steps"]] == [step["name"] for step in here["steps"]]
     assert "and i8mm" in dragonet("bench", SAVED / "convnet.dgn", "--runs=1", "--device")
+
+
+def test_doctor_holds_each_accelerator_against_the_cpu_and_writes_a_report(dragonet, phone, monkeypatch):
     assert "needs Qualcomm's libQnnHtp.so" in dragonet("doctor", "--device", "--qnn-path=.", status=1)
-    report = dragonet("doctor", "--device", "--qnn-path", write_aar(Path("qnn.aar")), "--json")
-    found = {check["name"]: check["detail"] for check in report["checks"]}
-    assert (found["SoC"], found["NPU"][:11]) == ("SM8650", "Hexagon v75")
+    graphs = {"copy": (Net(lambda x: x.clamp(min=-8)), (4,)), "negation": (Net(torch.neg), (4,))}
+    monkeypatch.setattr(trial_graphs, "_graphs", lambda: graphs)
+    shown = dragonet("doctor", "--device", "--qnn-path", write_aar(Path("qnn.aar")), "--json", status=1)["checks"]
+    written = Path("dragonet-report.json").read_text()
+    assert "A1" in shown[0]["detail"] and "A1" not in written
+    found = {check["name"]: check for check in json.loads(written)["checks"]}
+    assert (found["SoC"]["detail"], found["NPU"]["detail"][:11]) == ("SM8650", "Hexagon v75")
+    assert [name for name, check in found.items() if not check["ok"]] == [
+        "NPU int8",
+        "NPU w8a16",
+        "NPU fp16",
+        "GPU fp16",
+    ]
+    for name in ("NPU fp16", "GPU fp16"):
+        assert found[name]["detail"] == "negation is wrong (-6 dB, where 35 are needed)"
+    assert "GPU, QNN 2.49.0" in found["GPU fp16"]["environment"]
+
+
+@pytest.mark.parametrize(
+    "trial",
+    [
+        device_doctor.Trial("SM8650", "int8"),
+        *(
+            pytest.param(trial, marks=pytest.mark.sweep)
+            for soc in ("SM8350", "SM8450", "SM8750", "SM8975", "v73-2mb")
+            for trial in device_doctor.npu_trials(soc)
+        ),
+        pytest.param(device_doctor.Trial("SM8650:gpu", "fp16"), marks=pytest.mark.sweep),
+    ],
+    ids=lambda trial: f"{trial.target}-{trial.precision}",
+)
+def test_the_doctors_graphs_pass_on_the_emulator_with_room_to_spare(trial, tmp_path):
+    device_doctor.compile_trial(trial, tmp_path / "m.dgn")
+    options = [f"--target={trial.target}", f"--qnn-path={packaged_qnn_folder()}", "--json"]
+    report = json.loads(output_of(built("release/dragonet-run"), "doctor", tmp_path / "m.dgn", *options))
+    assert device_doctor.judge(trial, report)["ok"]
+    assert min(method["sqnr_db"] for method in report["methods"]) >= device_doctor.LEAST_DECIBELS[trial.precision] + 10
 
 
 def test_chats(dragonet, phone, llama):

@@ -73,7 +73,7 @@ def test_the_npus_own_library_runs_a_program_and_refuses_one_for_the_cpu(tmp_pat
     folder = built("aarch64-npu")
     shutil.copy(built("aarch64/libcdsprpc.so"), tmp_path / "libQnnHtp.so")
     oldest = os.environ["DRAGONET_TEST_OLDEST_QNN"]
-    dragonet.compile(Net(torch.relu), (torch.ones(6),), target=NPU, qnn_path=oldest, check=False).save(
+    dragonet.compile(Net(lambda x: x.clamp(min=-8)), (torch.ones(6),), target=NPU, qnn_path=oldest, check=False).save(
         tmp_path / "m.dgn"
     )
     link = [f"-I{ROOT}/include", f"-L{folder}", "-ldragonet", f"-Wl,-rpath,{folder}"]

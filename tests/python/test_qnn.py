@@ -28,13 +28,20 @@ def between_linears(function):
     return Net(lambda m, x: m.second(function(m.first(x))), first=nn.Linear(8, 8), second=nn.Linear(8, 8))
 
 
-@pytest.mark.parametrize("soc", _core.target_names()[1:])
+# One SoC stands for all that have the same NPU, and the sweep has the others.
+SOCS = [*_core.target_names()[1:], "v73-3mb", "v75-4mb-fp16", "v79-8mb-fp16-id69"]
+UNLIKE_SOCS = {_core.npu_of(soc): soc for soc in SOCS[::-1]}.values()
+
+
+@pytest.mark.parametrize(
+    "soc", [soc if soc in UNLIKE_SOCS else pytest.param(soc, marks=pytest.mark.sweep) for soc in SOCS]
+)
 def test_every_soc_compiles_loads_and_runs(soc, tmp_path):
     model, inputs = convnet()
     has_fp16 = _core.resolve_target(soc, "")[1] == "fp16"
     options = {} if has_fp16 else {"calibration": [inputs]}
     dragonet.compile(model, inputs, target=soc.lower(), fallback=False, **options).save(tmp_path / "net.dgn")
-    program = dragonet.load(tmp_path / "net.dgn")
+    program = dragonet.load(tmp_path / "net.dgn", self_test="always")
     assert (program.target, program.emulated) == (soc, True)
     assert_agrees(program, model, [inputs], least=50 if has_fp16 else 27)
 
@@ -174,7 +181,7 @@ def test_an_unsupported_version_is_refused_with_those_that_work(tmp_path):
         #include "backends/qnn/api/abi.h"
         using namespace dragonet::qnn::abi;
         Code build_id(const char** id) { *id = "v2.37.0.250724"; return 0; }
-        const Provider kOld{kHtpBackend, "", {2}, {}, {.build_id = build_id}};
+        const Provider kOld{kHtpBackend, "", {2}, {5}, {.build_id = build_id}};
         const Provider* const kAll = &kOld;
         extern "C" Code QnnInterface_getProviders(const Provider* const** all, uint32_t* count) {
           *all = &kAll;
@@ -187,7 +194,7 @@ def test_an_unsupported_version_is_refused_with_those_that_work(tmp_path):
         cwd=tmp_path,
         check=True,
     )
-    with pytest.raises(dragonet.Error, match=r"is QNN 2\.37\.0, but Dragonet supports QNN 2\.47 to 2\.51"):
+    with pytest.raises(dragonet.Error, match=r"is QNN 2\.37\.0, but Dragonet supports QNN 2\.47 and later"):
         dragonet.compile(*convnet(), target=NPU, qnn_path=tmp_path)
 
 

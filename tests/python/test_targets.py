@@ -222,7 +222,7 @@ def test_one_file_serves_many_targets(tmp_path):
 
 def test_programs_for_unlike_npus_take_turns_on_the_emulator():
     model, inputs = convnet()
-    for program in [dragonet.compile(model, inputs, target=soc, check=False) for soc in ("SM8850", "SM8350")] * 2:
+    for program in [dragonet.compile(model, inputs, target=soc, check=False) for soc in ("SM8850", "SA8295")] * 2:
         assert_agrees(program, model, [inputs], least=50)
 
 
@@ -248,6 +248,9 @@ def test_a_forked_child_gets_an_error_and_does_not_hang():
         ({"target": "SM8650:"}, "is empty; use SM8650:gpu, or for the NPU SM8650"),
         ({"target": "SM8650:dsp"}, "is unknown; use SM8650:gpu, or for the NPU SM8650"),
         ({"target": ":gpu"}, "The targets are cpu, SM8350"),
+        ({"target": "SM7735"}, "as in v73-2mb or v75-8mb-fp16; `dragonet doctor --device` gives that name"),
+        ({"target": "SM8350", "precision": "fp16"}, "SM8350's NPU has no precision 'fp16'"),
+        ({"target": "v73-2mb", "precision": "fp16"}, "v73-2mb's NPU has no precision 'fp16'"),
         ({"target": GPU, "precision": "int8"}, "use 'fp16', 'hybrid' or 'fp32'"),
         ({"target": NPU, "precision": "hybrid"}, "only a GPU target"),
         ({"share_weights": "no"}, "True or False"),

@@ -121,6 +121,8 @@ Result<Report> bench(const Arguments& arguments) {
     add_time(report, times, "load", "load", loading.seconds());
     DGN_TRY(time_method(*session, arguments, report, times));
   }
+  if (const Program& now = program->current(); &now != program.get())
+    warn(cat("these times include runs on ", now.variant().target, ", which took over"));
   const int64_t peak = std::max<int64_t>(memory("VmHWM:") - before, 0);
   report.add("seconds", times);
   report.add("peak_bytes", peak);

@@ -14,14 +14,6 @@
 namespace dragonet::runner {
 namespace {
 
-Result<Tensor> invent(const TensorType& type) {
-  DGN_LET(Tensor tensor, Tensor::allocate(type));
-  std::minstd_rand engine;
-  std::normal_distribution<float> noise;
-  for (int64_t i = 0; i < type.elements(); ++i) tensor.view().set(i, is_float(type.dtype) ? noise(engine) : 1);
-  return tensor;
-}
-
 Result<std::shared_ptr<const Program>> load_from(const std::string& path, const LoadOptions& options) {
   DGN_LET(const Bytes bytes, copy_on_demand(path));
   DGN_TRY(bytes.slice(0, std::min<int64_t>(bytes.size(), 8)).fetch());
@@ -32,6 +24,14 @@ Result<std::shared_ptr<const Program>> load_from(const std::string& path, const 
 }
 
 }  // namespace
+
+Result<Tensor> invent(const TensorType& type) {
+  DGN_LET(Tensor tensor, Tensor::allocate(type));
+  std::minstd_rand engine;
+  std::normal_distribution<float> noise;
+  for (int64_t i = 0; i < type.elements(); ++i) tensor.view().set(i, is_float(type.dtype) ? noise(engine) : 1);
+  return tensor;
+}
 
 Result<BackendSettings> settings_of(const Arguments& arguments) {
   // ExecuTorch's flag takes -1 to mean no choice.
@@ -46,6 +46,10 @@ Result<BackendSettings> settings_of(const Arguments& arguments) {
       .cache_dir = arguments.has("--cache-dir") ? arguments.text("--cache-dir") : default_cache_dir()};
   DGN_LET(settings.max_memory, arguments.integer("--max-memory", 0));
   DGN_LET(settings.max_loop_rounds, arguments.integer("--max-loop-rounds", kDefaultMaxLoopRounds));
+  if (arguments.has("--self-test")) {
+    if (const Status status = from_tree(arguments.text("--self-test"), settings.self_test); !status.ok())
+      return status.error().within("--self-test");
+  }
   for (const std::string& option : arguments.all("--option")) {
     const size_t equals = option.find('=');
     DGN_REQUIRE(equals != std::string::npos, "--option takes a name and a value, such as performance=burst, not '",
@@ -63,11 +67,16 @@ Result<std::shared_ptr<const Program>> load_program(const Arguments& arguments) 
 
 Result<std::shared_ptr<const Program>> load_program(const std::string& path, const Arguments& arguments) {
   DGN_LET(const BackendSettings settings, settings_of(arguments));
-  const auto program = load_from(path, {arguments.text("--target"), settings});
+  return load_program(path, {arguments.text("--target"), settings, arguments.text("--backend")});
+}
+
+Result<std::shared_ptr<const Program>> load_program(const std::string& path, const LoadOptions& options) {
+  const auto program = load_from(path, options);
   return program.ok() ? program : program.error().within(cat("cannot load ", path));
 }
 
-Report report_on(const Program& program, const std::string& target) {
+Report report_on(const Program& loaded, const std::string& target) {
+  const Program& program = loaded.current();
   const bool emulated = program.emulated() && target == program.variant().target;
   Report report{{{"target", target}, {"emulated", emulated}}};
   Tree::Map skipped;
@@ -115,7 +124,7 @@ void Call::describe(Report& report) const {
 
 std::string target_of_last_run(Session& session) {
   const std::string reason = session.fallback_reason();
-  if (reason.empty()) return session.program().variant().target;
+  if (reason.empty()) return session.running().variant().target;
   warn(cat("it ran on the CPU, as ", reason));
   return "cpu";
 }

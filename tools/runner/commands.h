@@ -18,13 +18,16 @@ Result<Report> run_as_executorch(const Arguments& arguments);
 
 Result<BackendSettings> settings_of(const Arguments& arguments);
 Result<std::shared_ptr<const Program>> load_program(const std::string& path, const Arguments& arguments);
+Result<std::shared_ptr<const Program>> load_program(const std::string& path, const LoadOptions& options);
 // The one that the first argument names.
 Result<std::shared_ptr<const Program>> load_program(const Arguments& arguments);
 // It begins with the variant that ran, and why loading chose no other.
-Report report_on(const Program& program, const std::string& target);
+Report report_on(const Program& loaded, const std::string& target);
 // The variant's; or with a warning "cpu", if the run was out of range for it.
 std::string target_of_last_run(Session& session);
 std::string instruction_set();
+// Noise, or ones for integers. It is the same each time.
+Result<Tensor> invent(const TensorType& type);
 
 // A method, and the inputs that the other arguments name.
 struct Call {

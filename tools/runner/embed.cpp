@@ -64,7 +64,7 @@ Result<Report> embed(const Arguments& arguments) {
   const Stopwatch watch;
   DGN_TRY(embedder->embed(std::vector<std::string_view>(texts.begin(), texts.end()), prompt, vectors));
 
-  Report report = report_on(*program, program->variant().target);
+  Report report = report_on(*program, program->current().variant().target);
   std::cerr << printable(std::exchange(report.text, ""));
   report.add("seconds", watch.seconds());
   report.add("shape", to_tree(result.type.shape));

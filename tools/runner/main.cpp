@@ -9,7 +9,8 @@ namespace dragonet::runner {
 namespace {
 
 constexpr std::string_view kLoadOptions =
-    "--target --threads --option --qnn-path --cache-dir --kernel-library --max-memory --max-loop-rounds";
+    "--target --backend --self-test --threads --option --qnn-path --cache-dir --kernel-library --max-memory "
+    "--max-loop-rounds";
 
 struct Command {
   std::string_view name, operands, summary, options;
@@ -32,7 +33,8 @@ constexpr Command kCommands[] = {
      "--input --output --prompt-name --prompt", embed},
     {"transcribe", "FILE.dgn RECORDING.wav", "Writes down what is said. - reads the recording from the input.",
      "--language --task --show", transcribe},
-    {"doctor", "", "Names the SoC, and tries its NPU.", "", doctor},
+    {"doctor", "[FILE.dgn]",
+     "Names the SoC, and tries its NPU; or holds each method of the file against its CPU variant.", "", doctor},
 };
 
 constexpr Command kExecutorFlags = {

@@ -71,7 +71,7 @@ Result<Report> transcribe(const Arguments& arguments) {
   DGN_LET(const auto program, load_program(arguments));
   DGN_LET(const auto transcriber, speech::Transcriber::create(program));
   DGN_TRY(transcriber->start({wav->sample_rate(), wav->channels(), arguments.text("--language"), task}));
-  Report report = report_on(*program, program->variant().target);
+  Report report = report_on(*program, program->current().variant().target);
   std::cerr << printable(std::exchange(report.text, ""));
   TranscriptPrinter printer(arguments);
   const Status status = listen_to(*wav, *transcriber, printer);

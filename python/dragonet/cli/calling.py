@@ -14,7 +14,7 @@ from .input_files import read_input
 from .input_order import warn_of_swap
 from .shared import add_library_arguments, library_options, user_path
 
-LOAD_SETTINGS = ("target", "threads", "max_memory", "max_loop_rounds")
+LOAD_SETTINGS = ("target", "backend", "self_test", "threads", "max_memory", "max_loop_rounds")
 
 
 def add_call_arguments(parser: argparse.ArgumentParser, inputs_help: str) -> None:
@@ -28,6 +28,12 @@ def add_call_arguments(parser: argparse.ArgumentParser, inputs_help: str) -> Non
 
 def add_load_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--target", help="the variant to run; by default, the first that runs here")
+    parser.add_argument("--backend", choices=["npu", "gpu", "cpu"], help="fail rather than take another's variant")
+    parser.add_argument(
+        "--self-test",
+        choices=["once", "always", "never"],
+        help="when an accelerator proves itself on the file's probes; by default, once for each device",
+    )
     parser.add_argument("--threads", type=int, help="by default, every core")
     parser.add_argument("--max-memory", type=int, metavar="BYTES", help="by default, all that the machine has")
     parser.add_argument("--max-loop-rounds", type=int, metavar="COUNT", help="in one run; by default, a million")
@@ -49,7 +55,7 @@ def chosen_options(options: argparse.Namespace) -> dict[str, str]:
 
 def load_program(options: argparse.Namespace) -> Program:
     chosen = chosen_options(options)
-    settings = {name: getattr(options, name) for name in LOAD_SETTINGS}
+    settings = {name: getattr(options, name) for name in LOAD_SETTINGS if getattr(options, name) is not None}
     return load(options.program, options=chosen, **settings, **library_options(options))
 
 

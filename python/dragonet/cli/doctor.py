@@ -9,7 +9,8 @@ from typing import Any
 from .. import _core
 from ..settings import HELPER, backend_settings
 from ..tables import format_table
-from . import on_device
+from . import device_doctor, on_device
+from .shared import user_path
 
 _PACKAGES = {
     "torch": "compiling needs it",
@@ -21,6 +22,13 @@ _PACKAGES = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--qnn-path", metavar="PATH", help="libQnnHtp.so, its folder, or a QNN SDK")
     on_device.add_device_arguments(parser)
+    parser.add_argument(
+        "--report",
+        type=user_path,
+        default="dragonet-report.json",
+        metavar="FILE",
+        help="with --device: where the findings go, to attach to a bug; by default, dragonet-report.json",
+    )
 
 
 def _finding(name: str, detail: str, ok: bool = True) -> dict[str, Any]:
@@ -58,7 +66,7 @@ def _examine_here(options: argparse.Namespace) -> list[dict[str, Any]]:
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
-    findings = on_device.examine(options) if on_device.is_remote(options) else _examine_here(options)
+    findings = device_doctor.examine(options) if on_device.is_remote(options) else _examine_here(options)
     return {"ok": all(finding["ok"] for finding in findings), "checks": findings, "targets": _core.target_names()}
 
 

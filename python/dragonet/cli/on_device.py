@@ -14,7 +14,7 @@ import numpy.typing as npt
 from .. import _core, device
 from .._core import Error
 from ..compiler.progress import progress_bar
-from ..device import needs, qnn_files, runner
+from ..device import needs, qnn_files
 from ..runtime import arrays
 from ..runtime.program import Program, expect_variant, open_file
 from .calling import LOAD_SETTINGS, chosen_options, find_method, read_inputs
@@ -68,6 +68,10 @@ def deployed(program: Program, options: argparse.Namespace) -> Iterator[Ready]:
     system = device.probe(link)
     variants = program._description["variants"]
     variants = [variant for variant in variants if (options.target or "").lower() in ("", variant["target"].lower())]
+    if options.backend:
+        variants = [variant for variant in variants if needs.backend_of(variant) == options.backend]
+        if not variants:
+            raise Error(f"{options.program} has no such variant for the backend '{options.backend}'")
     names = needs.libraries_for(variants, system, link.name)
     kernels = {f"kernels/{Path(path).name}": Path(path) for path in options.kernel_library or []}
     remote = f"programs/{options.program.name}"
@@ -107,27 +111,6 @@ def measure(command: str, options: argparse.Namespace, *more: str) -> dict[str, 
     program = open_program(options)
     inputs = read_inputs(program, find_method(program, options)[1], options.inputs) if options.inputs else []
     return call(command, program, inputs, options, *more)[0]
-
-
-def examine(options: argparse.Namespace) -> list[dict[str, Any]]:
-    """The findings of `doctor`."""
-    link = device.connect(options.device)
-    system = device.probe(link)
-    libraries = {}
-    findings = [{"name": "device", "ok": True, "detail": f"{link.name}, with {system}"}]
-    own = {"SoC": {"name": "SoC", "ok": True, "detail": system.soc or "it does not say"}}
-    with progress_bar() as progress, tempfile.TemporaryDirectory() as scratch:
-        try:
-            libraries = qnn_files.find_libraries(needs.to_examine(system), options.qnn_path, system, Path(scratch))
-        except Error as error:
-            own["NPU"] = {"name": "NPU", "ok": False, "detail": str(error)}
-        deployment = device.Deployment(link, system, lambda stage: progress(stage, 0))
-        try:
-            deployment.install(options.runner, libraries, {})
-            checks = deployment.report("doctor", [])["checks"]
-        except Error as error:
-            checks = [{"name": runner.NAME, "ok": False, "detail": str(error)}, *own.values()]
-    return findings + [own.get(check["name"], check) for check in checks]
 
 
 def where(report: dict[str, Any]) -> list[str]:

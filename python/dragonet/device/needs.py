@@ -7,6 +7,9 @@ from .. import _core
 from .._core import Error
 from .system import System
 
+GPU_LIBRARY = "libQnnGpu.so"
+PREPARE_LIBRARY = "libQnnHtpPrepare.so"
+
 
 def _npu_libraries(socs: Iterable[str]) -> list[str]:
     architectures = dict.fromkeys(npu[0] for npu in map(_core.npu_of, socs) if npu)
@@ -28,30 +31,33 @@ def _for_npu(variants: list[dict[str, Any]], system: System) -> list[str]:
     """Empty if none of the NPU's variants fits."""
     # Even code that fits is prepared again if the device's QNN is older, or refuses it.
     if any(_backends(variant)["htp"].get("online_prepare") for variant in variants):
-        return [*to_examine(system), "libQnnHtpPrepare.so"]
+        return [*to_examine(system), PREPARE_LIBRARY]
     targets = [variant["target"] for variant in variants]
     here = _core.npu_of(system.soc)
     if here is None:
         # Only Qualcomm's library can tell, once it is there.
         return _npu_libraries(targets)
-    fits = any(npu and npu[0] == here[0] and npu[1] <= here[1] for npu in map(_core.npu_of, targets))
+    fits = any(
+        npu and npu[0] == here[0] and npu[1] <= here[1] and npu[2] <= here[2] for npu in map(_core.npu_of, targets)
+    )
     return _npu_libraries([system.soc]) if fits else []
 
 
+def backend_of(variant: dict[str, Any]) -> str:
+    """As --backend names it."""
+    backends = _backends(variant)
+    return "npu" if "htp" in backends else "gpu" if "gpu" in backends else "cpu"
+
+
 def libraries_for(variants: list[dict[str, Any]], system: System, device: str) -> list[str]:
-    """Those of the first variant that fits, as loading would choose it. For an unknown SoC, also of those after it."""
+    """Those of each variant that may run. Any accelerator may fail its self-test, but none after the CPU is tried."""
     names: list[str] = []
-    for variant in variants:
-        backends = _backends(variant)
-        if backends.keys() <= {"cpu"}:
+    for backend in dict.fromkeys(map(backend_of, variants)):
+        if backend == "cpu":
             return names
-        if not system.may_be_snapdragon:
-            continue
-        if "gpu" in backends:
-            return [*names, "libQnnGpu.so"]
-        names = _for_npu([other for other in variants if "htp" in _backends(other)], system)
-        if names and _core.npu_of(system.soc):
-            return names
+        if system.may_be_snapdragon:
+            own = [variant for variant in variants if backend_of(variant) == backend]
+            names += [GPU_LIBRARY] if backend == "gpu" else _for_npu(own, system)
     if names:
         return names
     targets = ", ".join(variant["target"] for variant in variants)

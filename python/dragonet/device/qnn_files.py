@@ -9,13 +9,17 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from .. import _core
 from .._core import Error
 from ..settings import packaged_qnn_folder, path_text
 from .elf import is_arm64, needs_glibc
 from .system import System
 
 _VERSION = "2.51.0"
-_SUPPORTED = re.compile(r"qnn-runtime-2\.(4[7-9]|5[01])\.\d+\.aar")
+_OLDEST = (2, 47)
+# The downloads below have the Stub and the Skel of no later Hexagon version.
+_NEWEST_SERVED = 81
+_HALF = re.compile(r"libQnnHtpV(\d+)(Stub|Skel)\.so")
 _FOR_ANDROID = (
     f"fetch them with `mvn dependency:get -Dartifact=com.qualcomm.qti:qnn-runtime:{_VERSION}:aar`, "
     "or give --qnn-path that AAR, a QNN SDK or a folder"
@@ -32,6 +36,11 @@ class _Source:
     origin: str
 
 
+def release_of(text: str) -> tuple[int, ...]:
+    """The first two numbers in a version or in a file's name, by which QNN's releases are ordered."""
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
+
+
 def _downloaded_aar() -> Path | None:
     """The newest that Gradle or Maven has fetched."""
     gradle = Path(path_text(os.environ.get("GRADLE_USER_HOME") or "~/.gradle", "GRADLE_USER_HOME"))
@@ -39,7 +48,8 @@ def _downloaded_aar() -> Path | None:
         *gradle.glob("caches/modules-*/files-*/com.qualcomm.qti/qnn-runtime/*/*/*.aar"),
         *Path(path_text("~/.m2", "Maven's folder")).glob("repository/com/qualcomm/qti/qnn-runtime/*/*.aar"),
     ]
-    return max((path for path in found if _SUPPORTED.fullmatch(path.name)), key=lambda path: path.name, default=None)
+    supported = (path for path in found if release_of(path.name) >= _OLDEST)
+    return max(supported, key=lambda path: (release_of(path.name), path.name), default=None)
 
 
 def _source(qnn_path: str | None, system: System) -> _Source | None:
@@ -98,6 +108,12 @@ def find_libraries(names: Sequence[str], qnn_path: str | None, system: System, s
         raise Error(f"Qualcomm's libraries in {place} are not for arm64; {way_out}")
     if system.is_android and any(needs_glibc(path) for name, path in present.items() if not name.endswith("Skel.so")):
         raise Error(f"Qualcomm's libraries in {place} are for Linux, not Android; {way_out}")
-    if missing := [name for name in names if name not in present]:
+    missing = [name for name in names if name not in present]
+    # Which NPU an unknown SoC has shows only on the device, and the runtime there names the files that it lacks.
+    if not _core.npu_of(system.soc) and any(map(_HALF.fullmatch, present)):
+        missing = [name for name in missing if not _HALF.fullmatch(name)]
+    if any(int(half[1]) > _NEWEST_SERVED for half in map(_HALF.fullmatch, missing) if half):
+        way_out = "not every release of QNN has those of so new an NPU, so give --qnn-path an SDK or an AAR that does"
+    if missing:
         raise Error(f"the device needs Qualcomm's {', '.join(missing)}, which {place} lacks; {way_out}")
     return present

@@ -125,13 +125,18 @@ class Program(_Runnable):
     """A compiled model, from `compile` or `load`. Calls use its default session, on which threads take turns."""
 
     def __init__(
-        self, file: _core.File, settings: dict[str, Any], target: str = "", runnable: _core.File | None = None
+        self,
+        file: _core.File,
+        settings: dict[str, Any],
+        target: str = "",
+        runnable: _core.File | None = None,
+        backend: str = "",
     ) -> None:
         """`runnable` stands in for a file that only a device can load."""
         self._file = file
         self._runnable = runnable or file
         self._settings = settings
-        self._wanted = target
+        self._wanted = target, backend
         self._description = file.describe()
         self._signatures = Signatures(self._description["methods"])
         self._lock = TurnLock()
@@ -142,7 +147,7 @@ class Program(_Runnable):
     def _load(self) -> _core.Loaded:
         with self._lock:
             if self._loaded is None:
-                self._loaded = self._runnable.load(self._wanted, self._settings)
+                self._loaded = self._runnable.load(*self._wanted, self._settings)
             return self._loaded
 
     def _session(self) -> _core.Session:
@@ -168,7 +173,7 @@ class Program(_Runnable):
 
     @property
     def skipped(self) -> dict[str, str]:
-        """The targets that loading passed over, and why."""
+        """The targets that loading passed over or that have since failed to run, and why."""
         return self._load().skipped()
 
     @property
@@ -282,6 +287,8 @@ def load(
     online_prepare: bool = False,
     max_memory: int | None = None,
     max_loop_rounds: int | None = None,
+    backend: Literal["npu", "gpu", "cpu"] | None = None,
+    self_test: Literal["once", "always", "never"] = "once",
 ) -> Program:
     """Reads a .dgn file and starts its backends. A later change to the file cannot alter the program's results.
 
@@ -293,11 +300,16 @@ def load(
         kernel_libraries: Shared libraries with the kernels of the model's custom operators.
         op_packages: QNN's libraries for the custom operators that run on an accelerator.
         options: As in `run`, for every call that does not choose.
-        cache_dir: For code that is prepared here. By default dragonet/ in the user's cache; False keeps nothing.
+        cache_dir: For prepared code and verdicts. By default dragonet/ in the user's cache; False keeps nothing.
         online_prepare: Prepares the NPU's code here even if the file has some that fits.
         max_memory: The most bytes that the program and its sessions may allocate. By default, all that the machine has.
         max_loop_rounds: Of all loops and branches in one run. By default, a million.
+        backend: Takes only its variants, so that an app which needs the NPU gets an error, and not a slow model.
+        self_test: When an accelerator's variant is tried on the probes in its file. "once" is for each file, device,
+            driver and version of QNN, and never on the emulator.
     """
+    if backend not in (None, "npu", "htp", "gpu", "cpu"):
+        raise Error(f"backend must be 'npu', 'gpu' or 'cpu', not {backend!r}")
     expect_flags(online_prepare=online_prepare)
     if not isinstance(options, Mapping | None):
         raise Error("options must be a dict or None")
@@ -305,6 +317,7 @@ def load(
         **backend_settings(threads, qnn_path, kernel_libraries, op_packages),
         "options": dict(options or {}),
         "online_prepare": online_prepare,
+        "self_test": self_test,
         "cache_dir": _core.default_cache_dir()
         if cache_dir is None
         else ""
@@ -315,7 +328,7 @@ def load(
         if limit is not None:
             settings[name] = whole_number(limit, name)
     _core.check_settings(settings)
-    program = Program(open_file(path, verify), settings, target or "")
+    program = Program(open_file(path, verify), settings, target or "", backend=backend or "")
     expect_variant(program, target, path)
     try:
         program._load()

@@ -37,9 +37,11 @@ Error unknown_target(std::string_view name) {
   std::ranges::copy_if(names, std::back_inserter(closest), [&](const auto& known) { return distance(known) == least; });
   // With nothing close, a common phone's SoC at least shows what a target looks like.
   const bool close = least <= kMostEdits && name.size() > kMostEdits + 1;
-  return invalid(name.empty() ? "the target is empty" : cat("the target '", name, "' is unknown"), "; did you mean ",
-                 close ? join(closest, " or ") : "SM8650", "? The targets are ", join(names),
-                 ", and a SoC with ':gpu'");
+  return invalid(
+      name.empty() ? "the target is empty" : cat("the target '", name, "' is unknown"), "; did you mean ",
+      close ? join(closest, " or ") : "SM8650", "? The targets are ", join(names),
+      ", and a SoC with ':gpu'. Another Snapdragon goes by its NPU's version, its VTCM and whether it has fp16, as "
+      "in v73-2mb or v75-8mb-fp16; `dragonet doctor --device` gives that name");
 }
 
 Result<Target> gpu_target(const qnn::Soc& soc, std::string_view precision, const Runner& runner,

@@ -1,5 +1,6 @@
 #include "compiler/trial/runner.h"
 
+#include "base/log.h"
 #include "base/record.h"
 #include "runtime/session.h"
 
@@ -13,6 +14,7 @@ struct TypedCall {
   std::vector<int32_t> states;
   bool continues = false;
   std::vector<int32_t> presets;  // The states whose values are the last of the tensors.
+  int32_t probe = -1;
 
   void fields(auto& field) {
     field("method", method);
@@ -20,6 +22,7 @@ struct TypedCall {
     field("states", states);
     field("continues", continues);
     field("presets", presets);
+    field("probe", probe);
   }
 };
 
@@ -36,7 +39,7 @@ struct RunRequest {
 
 TypedCall pack(const Runner::Call& call, std::vector<Bytes>& constants) {
   for (const Tensor& tensor : call.inputs) constants.push_back(tensor.bytes);
-  TypedCall typed{call.method, schema::types_of(call.inputs), call.states, call.continues};
+  TypedCall typed{call.method, schema::types_of(call.inputs), call.states, call.continues, {}, call.probe};
   for (const auto& [state, value] : call.presets) {
     constants.push_back(value.bytes);
     typed.types.push_back(value.type);
@@ -46,7 +49,7 @@ TypedCall pack(const Runner::Call& call, std::vector<Bytes>& constants) {
 }
 
 Runner::Call call_from(const TypedCall& typed, Tensors tensors) {
-  Runner::Call call{typed.method, {}, typed.states, typed.continues};
+  Runner::Call call{typed.method, {}, typed.states, typed.continues, {}, typed.probe};
   const size_t inputs = tensors.size() - typed.presets.size();
   for (size_t i = 0; i < typed.presets.size(); ++i) call.presets[typed.presets[i]] = tensors[inputs + i];
   tensors.resize(inputs);
@@ -74,6 +77,13 @@ Result<Tensors> run_on(Session& session, int method, const Tensors& inputs) {
 
 Result<Tensors> run_on(Session& session, const Runner::Call& call) {
   if (!call.continues) session.reset();
+  if (call.probe >= 0) {
+    const Status status = session.run_probe(call.probe);
+    if (!status.ok()) log_line(cat("A probe fails on this machine: ", status.error().message()));
+    DGN_LET(const Tensor passed, Tensor::allocate({DType::kBool}));
+    passed.view().set(0, status.ok() ? 1 : 0);
+    return Tensors{passed};
+  }
   for (const auto& [state, value] : call.presets) convert(value.view(), session.states()[state]);
   DGN_LET(Tensors results, run_on(session, call.method, call.inputs));
   for (const int index : call.states) {
@@ -87,6 +97,7 @@ Result<Tensors> run_on(Session& session, const Runner::Call& call) {
 Result<std::unique_ptr<Session>> Runner::load_here(const ProgramFile& file) const {
   BackendSettings own = settings;
   own.fixed_draws = true;
+  own.self_test = SelfTest::kNever;
   DGN_LET(auto program, Program::load(std::make_shared<ProgramFile>(file), backends, {"", own}));
   return Session::create(std::move(program));
 }

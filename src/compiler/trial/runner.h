@@ -22,6 +22,7 @@ struct Runner {
     std::vector<int> states;        // Those whose values are to follow the outputs.
     bool continues = false;         // It starts from the state that the call before left, and not from the initial one.
     std::map<int, Tensor> presets;  // By state: values that it is given first.
+    int probe = -1;  // If not -1, the call only runs this plan's probe, and gives one bool: whether that passed.
   };
 
   // For `method`: only load the file.

@@ -95,7 +95,7 @@ class Code:
 
     def admit(self, soc: str, may_share_weights: bool) -> None:
         """Makes sure that it fits the SoC, and loads."""
-        architecture, megabytes = _core.npu_of(soc) or (0, 0)
+        architecture, megabytes, _ = _core.npu_of(soc) or (0, 0, False)
         if self._facts["architecture"] not in (0, architecture) or self._facts["vtcm_megabytes"] > megabytes:
             own = self.soc or f"a v{self._facts['architecture']} NPU"
             raise Error(

@@ -223,10 +223,11 @@ struct Platform {
 
 // A vote on the NPU's clocks. Each `set_` field says whether the values after it count.
 struct HtpPowerVote {
-  enum Kind : uint32_t { kClocks = 1, kPolling = 3 };
+  enum Kind : uint32_t { kClocks = 1, kCallLatency = 2, kPolling = 3 };
 
   Kind kind = kClocks;
-  uint32_t voter = 0;  // For kPolling, which has nothing more: the microseconds for which a call polls for its reply.
+  // The other kinds have only this, in microseconds: how soon the CPU must wake for a reply, or how long it polls.
+  uint32_t voter = 0;
   uint32_t set_scaling = 1, scaling = 0, mode = 0;
   uint32_t set_wake_latency = 1, wake_latency_us = 0;
   uint32_t set_stay_awake = 0, stay_awake = 0;
@@ -318,6 +319,8 @@ struct Provider {
 };
 
 inline constexpr uint32_t kGpuBackend = 4, kHtpBackend = 6;
+// The major versions that these layouts are of. Qualcomm raises one for a change that breaks its clients.
+inline constexpr uint32_t kCoreInterface = 2, kHtpInterface = 5;
 inline constexpr uint32_t kFinalizesLoadedGraphs = 319;  // A capability.
 inline constexpr Code kRestarted = 1007;                 // The NPU crashed and is back, without its contexts.
 inline constexpr const char* kProvidersSymbol = "QnnInterface_getProviders";

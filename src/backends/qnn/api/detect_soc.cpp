@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cctype>
@@ -26,6 +27,9 @@ constexpr Alias kAliases[] = {
     {"557", "SM8650"},      {"577", "SM8650"},     {"618", "SM8750"},     {"660", "SM8850"},
     {"532", "SA8255"},      {"460", "SA8295"},     {"690", "SA8797"},     {"497", "QCM6490"},
     {"498", "QCM6490"},     {"667", "QCS9100"},    {"676", "QCS9100"},    {"534", "QCS9100"},
+    {"QCS8300", "QCS8275"}, {"674", "QCS8275"},    {"675", "QCS8275"},    {"648", "SA8797"},
+    {"636", "SM7635"},      {"640", "SM6650"},     {"641", "SM6650"},     {"659", "SM7750"},
+    {"707", "SM8975"},      {"735", "SM8950"},
 };
 
 // These files tell no true size, and cannot be mapped.
@@ -54,12 +58,23 @@ std::string word_after(const std::string& text, std::string_view key, size_t fro
   return at == std::string::npos ? "" : first_word(std::string_view(text).substr(at + key.size()));
 }
 
-std::string android_model(const std::string& root) {
+std::string vendor_property(const std::string& root, const char* name) {
 #if defined(__ANDROID__)
-  char value[PROP_VALUE_MAX];
-  if (root.empty() && __system_property_get("ro.soc.model", value) > 0) return value;
+  // __system_property_get gives no value of 92 bytes or more, which a fingerprint may have.
+  if (const prop_info* property = root.empty() ? __system_property_find(name) : nullptr) {
+    std::string value;
+    __system_property_read_callback(
+        property, [](void* to, const char*, const char* text, uint32_t) { *static_cast<std::string*>(to) = text; },
+        &value);
+    return value;
+  }
 #endif
-  return word_after("\n" + read_text(root + "/vendor/build.prop"), "\nro.soc.model=");
+  const std::string text = cat("\n", read_text(cat(root, "/vendor/build.prop")));
+  const std::string key = cat("\n", name, "=");
+  const size_t at = text.find(key);
+  if (at == std::string::npos) return "";
+  const size_t start = at + key.size();
+  return text.substr(start, text.find('\n', start) - start);
 }
 
 const Soc* known_as(std::string_view name) {
@@ -91,8 +106,15 @@ std::string identify_soc(const SocClues& clues) {
 
 std::string detect_soc(const std::string& root) {
   const auto of_soc = [&](const char* file) { return read_text(cat(root, "/sys/devices/soc0/", file)); };
-  return identify_soc({android_model(root), read_text(root + "/proc/device-tree/compatible"), of_soc("family"),
-                       of_soc("machine"), of_soc("soc_id")});
+  return identify_soc({vendor_property(root, "ro.soc.model"), read_text(root + "/proc/device-tree/compatible"),
+                       of_soc("family"), of_soc("machine"), of_soc("soc_id")});
+}
+
+std::string detect_system_build(const std::string& root) {
+  utsname kernel{};
+  uname(&kernel);
+  const std::string vendor = vendor_property(root, "ro.vendor.build.fingerprint");
+  return cat(vendor, vendor.empty() ? "" : " with ", "Linux ", kernel.release, " ", kernel.version);
 }
 
 }  // namespace dragonet::qnn

@@ -18,9 +18,9 @@
 namespace dragonet::qnn {
 namespace {
 
-// Qualcomm keeps source compatibility only, and has moved fields between releases, so a version must be known to work.
-constexpr long kOldestMinor = 47;
-constexpr long kNewestMinor = 51;
+// Earlier releases have other layouts. A later one is taken if its interfaces' major versions are the same: an app's
+// other dependencies may raise QNN's version at any time, and the self-test then shows whether the results hold.
+constexpr const char* kOldestVersion = "2.47";
 
 #if defined(__ANDROID__)
 constexpr const char* kWayOut = "give the app com.qualcomm.qti:qnn-runtime:2.51.0, or name its libraries' folder";
@@ -87,22 +87,40 @@ const LibraryKind& kind_of(Processor processor) {
   return kKinds[static_cast<size_t>(processor)];
 }
 
-long minor_of(const std::string& version) {
-  return version.starts_with("2.") ? std::strtol(version.c_str() + 2, nullptr, 10) : 0;
+// Orders releases by their first two numbers.
+double release_of(const char* version) {
+  char* rest = nullptr;
+  const auto major = static_cast<double>(std::strtol(version, &rest, 10));
+  return *rest == '.' ? major * 1000 + static_cast<double>(std::strtol(rest + 1, nullptr, 10)) : 0;
+}
+
+std::string described_npu(const Npu& npu, const char* fp16) {
+  const auto is_alike = [&](const Soc& soc) { return soc.architecture == npu.architecture; };
+  return cat("v", npu.architecture, "-", npu.vtcm_megabytes, "mb", fp16,
+             std::ranges::any_of(known_socs(), is_alike) ? "" : cat("-id", npu.id));
 }
 
 }  // namespace
 
 Status check(abi::Code code, std::string_view action, ErrorCode blame) {
   if (code == 0) return {};
-  if (blame == ErrorCode::kBackend && (code & 0xffffU) == abi::kRestarted) blame = ErrorCode::kRestarted;
+  if ((code & 0xffffU) == abi::kRestarted) blame = ErrorCode::kRestarted;
   return fail(blame, "Qualcomm's library could not ", action, ": ", explain(code));
 }
 
 std::string Npu::mismatch(const Soc& soc) const {
-  if (architecture == soc.architecture && vtcm_megabytes >= soc.vtcm_megabytes) return "";
+  // Qualcomm's compiler may use fp16 inside a graph of integers, so all code for a SoC that has it counts as needing
+  // it.
+  if (architecture == soc.architecture && vtcm_megabytes >= soc.vtcm_megabytes)
+    return soc.has_fp16 && !has_fp16 ? cat("it needs an NPU with fp16, which this ", name, " lacks") : "";
   return cat("it needs a v", soc.architecture, " NPU with ", soc.vtcm_megabytes, " MB of VTCM, but this ",
              name.empty() ? "one is" : cat(name, " has a"), " v", architecture, " with ", vtcm_megabytes, " MB");
+}
+
+std::string Npu::target() const { return find_soc(name) != nullptr ? name : described_npu(*this, ""); }
+
+std::string Npu::describe_targets() const {
+  return find_soc(name) != nullptr ? name : cat(target(), " (or ", described_npu(*this, "-fp16"), ", if it has fp16)");
 }
 
 Result<Library*> Library::open(Processor processor, const BackendSettings& settings) {
@@ -138,7 +156,9 @@ Status Library::expect_same_process() const {
               "start the process by spawning, or fork before any program is loaded");
 }
 
-bool Library::is_older_than(const std::string& version) const { return minor_of(version_) < minor_of(version); }
+bool Library::is_older_than(const std::string& version) const {
+  return release_of(version_.c_str()) < release_of(version.c_str());
+}
 
 std::unique_lock<std::mutex> Library::lock() const {
   static auto& mutexes = *new std::array<std::mutex, 3>;
@@ -164,20 +184,28 @@ Status Library::load() {
   uint32_t count = 0;
   if (get_providers == nullptr || get_providers(&providers, &count) != 0) count = 0;
   const LibraryKind& kind = kind_of(processor_);
+  const abi::Provider* other = nullptr;
   for (const abi::Provider* provider : std::span(providers, count)) {
-    if (functions_ == nullptr && provider->core.major == 2 && (kind.backend == 0 || provider->backend == kind.backend))
-      functions_ = &provider->functions;
+    if (functions_ != nullptr || (kind.backend != 0 && provider->backend != kind.backend)) continue;
+    const bool is_known = provider->core.major == abi::kCoreInterface &&
+                          (processor_ != Processor::kNpu || provider->own.major == abi::kHtpInterface);
+    if (is_known) functions_ = &provider->functions;
+    other = provider;
   }
-  if (functions_ == nullptr)
+  if (other == nullptr)
     return fail(ErrorCode::kUnavailable, name, " is not the ", kind.name, " library of QNN 2; ", kWayOut);
-  if (Dl_info found{}; !kEmulated && processor_ == Processor::kNpu && dladdr(symbol, &found) != 0)
-    DGN_TRY(expose_skel_beside(found.dli_fname));
+  if (functions_ == nullptr) {
+    return fail(ErrorCode::kUnavailable, name, " has QNN's interface ", other->core.major, " and ", kind.name, "'s ",
+                other->own.major, ", which this Dragonet does not know; upgrade Dragonet, or ", kWayOut);
+  }
+  if (Dl_info found{}; dladdr(symbol, &found) != 0) file_ = found.dli_fname;
+  if (!kEmulated && processor_ == Processor::kNpu && !file_.empty()) DGN_TRY(expose_skel_beside(file_));
   const char* build_id = "";
   DGN_TRY(check(call().build_id(&build_id), "tell its version", ErrorCode::kUnavailable));
   version_ = version_of(build_id);
-  if (minor_of(version_) >= kOldestMinor && minor_of(version_) <= kNewestMinor) return {};
-  return fail(ErrorCode::kUnavailable, name, " is QNN ", version_, ", but Dragonet supports QNN 2.", kOldestMinor,
-              " to 2.", kNewestMinor, "; ", kWayOut);
+  if (!is_older_than(kOldestVersion)) return {};
+  return fail(ErrorCode::kUnavailable, name, " is QNN ", version_, ", but Dragonet supports QNN ", kOldestVersion,
+              " and later; ", kWayOut);
 }
 
 Status Library::start() {
@@ -217,10 +245,19 @@ Result<Npu> Library::real_npu(const std::string& soc_name) const {
   const uint32_t cores = found ? platform->devices[0].core_count : 0;
   call().free_platform(log_, platform);
   if (!found) return fail(ErrorCode::kUnavailable, "Qualcomm's library finds no NPU here");
-  return Npu{soc_name, chip.architecture, static_cast<uint32_t>(chip.vtcm_megabytes), cores};
+  Npu npu{soc_name, chip.architecture, static_cast<uint32_t>(chip.vtcm_megabytes), cores, true, chip.soc};
+  // Android names its SoC only from version 12 on, and some chips have names that the table lacks.
+  const Soc* known = find_soc(soc_name);
+  if (known == nullptr) known = find_soc_by_id(chip.soc);
+  if (known == nullptr) return npu;
+  npu.name = known->name;
+  npu.has_fp16 = known->has_fp16;
+  // Some devices report no VTCM.
+  if (npu.vtcm_megabytes == 0) npu.vtcm_megabytes = known->vtcm_megabytes;
+  return npu;
 }
 
-Result<abi::Handle> Library::device(const Soc* emulated) {
+Result<abi::Handle> Library::device(const Soc* emulated, uint32_t architecture) {
   // Only the NPU's library has devices. Its emulator follows the one that was made last, whichever it is given.
   if (processor_ != Processor::kNpu || (device_ != nullptr && emulated == last_emulated_)) return device_;
   abi::HtpSocSetting choice;
@@ -230,11 +267,18 @@ Result<abi::Handle> Library::device(const Soc* emulated) {
     settings.add({.custom = &choice});
   }
   abi::Handle created = nullptr;
-  // On a phone this is the first call that needs those two, and its codes do not name them.
+  const abi::Code code = call().create_device(log_, settings.get(), &created);
+  // On a phone this is the first call that needs the Stub and the Skel, and its codes do not name them.
+  if (const std::string missing =
+          code != 0 && emulated == nullptr && architecture != 0 ? missing_halves(file_, architecture) : "";
+      !missing.empty()) {
+    return fail(ErrorCode::kUnavailable, "this v", architecture, " NPU needs ", missing, ", which the QNN ", version_,
+                " at ", file_, " lacks; take a release of QNN that has both, and exclude neither from the app");
+  }
   constexpr std::string_view kReal =
       "start the NPU, for which its Stub and Skel must lie beside libQnnHtp.so, and an app must declare libcdsprpc.so";
-  DGN_TRY(check(call().create_device(log_, settings.get(), &created),
-                emulated != nullptr ? cat("set up ", emulated->name) : std::string(kReal), ErrorCode::kUnavailable));
+  DGN_TRY(
+      check(code, emulated != nullptr ? cat("set up ", emulated->name) : std::string(kReal), ErrorCode::kUnavailable));
   last_emulated_ = emulated;
   return device_ = created;
 }

@@ -25,8 +25,14 @@ enum class Processor { kNpu, kGpu, kDlc };
 struct Npu {
   std::string name;  // Of its SoC; empty if the system does not say.
   uint32_t architecture = 0, vtcm_megabytes = 0, cores = 1;
+  bool has_fp16 = true;  // QNN does not tell, so an unknown SoC has the benefit of the doubt, and the self-test.
+  uint32_t id = 0;       // QNN's number for its SoC.
 
-  static Npu of(const Soc& soc) { return {std::string(soc.name), soc.architecture, soc.vtcm_megabytes}; }
+  static Npu of(const Soc& soc) { return {soc.name, soc.architecture, soc.vtcm_megabytes, 1, soc.has_fp16, soc.id}; }
+  // The name under which to compile for it. For an unknown SoC that is in integers, which every NPU has.
+  std::string target() const;
+  // That name, and for an unknown SoC the one with fp16 too, as a clause.
+  std::string describe_targets() const;
   // Why code for `soc` does not run on it, or an empty string. QNN itself lets most mismatches pass.
   std::string mismatch(const Soc& soc) const;
 };
@@ -50,8 +56,8 @@ class Library {
   [[nodiscard]] std::unique_lock<std::mutex> lock() const;
 
   Result<Npu> real_npu(const std::string& soc_name) const;
-  // The emulator for a SoC; or for null, the real hardware.
-  Result<abi::Handle> device(const Soc* emulated);
+  // The emulator for a SoC; or for null, the real hardware, whose Hexagon version lets an error name what is missing.
+  Result<abi::Handle> device(const Soc* emulated, uint32_t architecture = 0);
   // The emulator imitates one SoC at a time, and a context that it loaded for another fails.
   bool imitates(const Soc* emulated) const { return emulated == last_emulated_; }
   // Shows the library's log on standard error from this level up.
@@ -67,6 +73,7 @@ class Library {
   Processor processor_ = Processor::kNpu;
   pid_t process_ = getpid();
   Location location_;
+  std::string file_;  // Where the loader found it.
   std::string version_;
   const abi::Functions* functions_ = nullptr;
   abi::Handle log_ = nullptr, backend_ = nullptr;

@@ -53,6 +53,18 @@ Result<Location> locate(std::string_view file, const BackendSettings& settings) 
   return Location{std::string(file), "the system's library path"};
 }
 
+std::string missing_halves(std::string_view htp_library, uint32_t architecture) {
+  const std::string_view folder = htp_library.substr(0, htp_library.rfind('/'));
+  std::string missing;
+  for (const char* half : {"Stub", "Skel"}) {
+    const std::string name = cat("libQnnHtpV", architecture, half, ".so");
+    if (!real_file(cat(folder, "/", name)) &&
+        !real_file(cat(folder, "/../hexagon-v", architecture, "/unsigned/", name)))
+      missing += cat(missing.empty() ? "" : " and ", name);
+  }
+  return missing;
+}
+
 Status expose_skel_beside(std::string_view htp_library) {
   // FastRPC reads only the first of these that is set.
   const char* variable = std::getenv("DSP_LIBRARY_PATH") != nullptr ? "DSP_LIBRARY_PATH" : "ADSP_LIBRARY_PATH";
@@ -66,7 +78,8 @@ Status expose_skel_beside(std::string_view htp_library) {
   if (given != nullptr && cat(";", given, ";").find(cat(";", folder, ";")) != std::string::npos) return {};
   // An SDK keeps each Skel in a folder of its own.
   const std::string libraries = folder.substr(0, folder.rfind('/'));
-  for (const int architecture : {68, 69, 73, 75, 79, 81}) {
+  // A range, since a newer QNN may serve an NPU that the table of SoCs lacks.
+  for (int architecture = 68; architecture < 100; ++architecture) {
     const std::string own = cat(libraries, "/hexagon-v", architecture, "/unsigned");
     if (access(own.c_str(), F_OK) == 0) folder += cat(";", own);
   }

@@ -18,6 +18,10 @@ struct Location {
 // surprise.
 Result<Location> locate(std::string_view file, const BackendSettings& settings);
 
+// The Stub and the Skel for this Hexagon version, as far as they are not where `htp_library` finds them. Empty if both
+// are.
+std::string missing_halves(std::string_view htp_library, uint32_t architecture);
+
 // The NPU loads its half of QNN, the Skel, from the folders in ADSP_LIBRARY_PATH. This adds that of `htp_library`.
 Status expose_skel_beside(std::string_view htp_library);
 

@@ -9,7 +9,7 @@ namespace dragonet::qnn {
 
 Result<GraphSpec> Screen::lower_alone(const Graph& node, ConstantPool& pool) const {
   DGN_LET(GraphSpec spec, lower(node, pool, dialect_));
-  if (!soc_.has_fp16 && std::ranges::count(spec.tensors, Element::kFloat16, &TensorSpec::element) > 0)
+  if (!is_gpu_ && !soc_.has_fp16 && std::ranges::count(spec.tensors, Element::kFloat16, &TensorSpec::element) > 0)
     return fail(ErrorCode::kBackend, "the NPU computes it only in fp16, which ", soc_.name, " lacks");
   if (const std::string reason = is_gpu_ ? gpu_refusal(node, spec) : ""; !reason.empty())
     return fail(ErrorCode::kBackend, reason);

@@ -36,7 +36,8 @@ std::vector<NodeIds> blocks_of(const Graph& graph) {
 }  // namespace
 
 std::string_view Tuner::counted_soc() const {
-  return soc_.name == "QCS9100" || soc_.name == "SA8797" ? soc_.name : "SA8255";
+  const std::string_view name = soc_.name;
+  return name == "QCS9100" || name == "SA8797" ? name : "SA8255";
 }
 
 Result<int64_t> Tuner::cycles(const GraphSpec& spec, const ConstantPool& weights) {

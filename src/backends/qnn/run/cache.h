@@ -2,19 +2,23 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
-#include "format/container.h"
+#include "base/bytes.h"
+#include "base/tree.h"
 
 namespace dragonet::qnn {
 
 struct PreparedContext {
   Bytes binary;
-  std::vector<std::vector<uint32_t>> port_ids;  // For each of its graphs.
+  std::vector<uint32_t> port_ids;  // Of each of its graphs in turn.
 };
 
-// Nothing, if the folder has no entry under `key`, or a damaged one.
-std::optional<PreparedContext> find_cached(const std::string& folder, const std::string& key);
-// Makes the folder if need be.
-Status store_cached(const std::string& folder, const std::string& key, const PreparedContext& context);
+// A checksum of the whole tree, for an entry's key.
+uint64_t digest_of(const Tree& tree, uint64_t before = 0);
+
+// Nothing, if there is no entry at `path`, or a damaged one.
+std::optional<PreparedContext> find_cached(const std::string& path, size_t port_count);
+Status store_cached(const std::string& path, const PreparedContext& context);
 
 }  // namespace dragonet::qnn

@@ -1,12 +1,20 @@
 #include "backends/qnn/run/contexts.h"
 
+#include <unistd.h>
+
 #include "backends/qnn/run/gpu_hint.h"
 #include "base/log.h"
-#include "base/record.h"
 #include "format/checksum.h"
-#include "format/tree_codec.h"
+#include "runtime/cache_folder.h"
 
 namespace dragonet::qnn {
+
+std::string Route::environment() const {
+  const bool is_npu = library->processor() == Processor::kNpu;
+  return cat(npu.name.empty() ? "a Snapdragon" : npu.name.c_str(),
+             is_npu ? cat("'s NPU (v", npu.architecture, ", ", npu.vtcm_megabytes, " MB)") : "'s GPU", ", QNN ",
+             library->version(), prepares ? ", prepared on " : ", ", driver);
+}
 
 SettingList Contexts::settings_for(Priority priority, Performance performance) const {
   // QNN's numbers for low, normal, normal_high and high.
@@ -26,9 +34,11 @@ Status Contexts::configure(const RunOptions& options) {
   };
   SettingList settings = settings_for(change(priority_, options.priority, Priority::kNormal),
                                       change(performance_, options.performance, Performance::kHighPerformance));
-  for (size_t i = 0; i < handles_.size() && settings.get() != nullptr; ++i)
-    DGN_TRY(
-        check(library_.call().configure_context(handles_[i], settings.get()), "change the priority or performance"));
+  // A backend need not support this call, so its refusal blames the option and not the variant.
+  for (size_t i = 0; i < handles_.size() && settings.get() != nullptr; ++i) {
+    DGN_TRY(check(library_.call().configure_context(handles_[i], settings.get()), "change the priority or performance",
+                  ErrorCode::kUnsupported));
+  }
   priority_ = options.priority;
   performance_ = options.performance;
   return {};
@@ -50,7 +60,7 @@ Result<Contexts::Graph*> Contexts::graph(size_t index) {
 }
 
 Status Contexts::open(const RunOptions& options) {
-  DGN_LET(device_, library_.device(route_.emulated));
+  DGN_LET(device_, library_.device(route_.emulated, route_.npu.architecture));
   priority_ = options.priority;
   performance_ = options.performance;
   graphs_.resize(data_.graphs.size());
@@ -70,7 +80,12 @@ void Contexts::close() {
     if (library_.processor() == Processor::kNpu) leave_shared_memory(handles_.back());
     library_.call().free_context(handles_.back(), nullptr);
   }
-  binaries_.clear();
+}
+
+void Contexts::discard() {
+  close();
+  for (size_t index = 0; index < data_.contexts.size() && route_.prepares; ++index)
+    unlink(cache_path(route_.cache_dir, cache_key(index), ".context").c_str());
 }
 
 std::vector<size_t> Contexts::graphs_in(size_t context) const {
@@ -81,16 +96,18 @@ std::vector<size_t> Contexts::graphs_in(size_t context) const {
   return indices;
 }
 
-Status Contexts::open_stored(size_t index) {
-  // Qualcomm states no alignment, so it gets that of malloc, which its own samples use.
-  DGN_LET(const Bytes binary, constants_[data_.contexts[index].binary].aligned_to(16));
-  PreparedContext stored{binaries_.emplace_back(binary)};
-  for (const size_t graph : graphs_in(index)) {
-    std::vector<uint32_t>& ids = stored.port_ids.emplace_back();
+std::vector<uint32_t> Contexts::stored_port_ids(size_t context) const {
+  std::vector<uint32_t> ids;
+  for (const size_t graph : graphs_in(context)) {
     for (const auto* ports : {&data_.graphs[graph].inputs, &data_.graphs[graph].outputs}) {
       for (const Port& port : *ports) ids.push_back(port.id);
     }
   }
+  return ids;
+}
+
+Status Contexts::open_stored(size_t index) {
+  PreparedContext stored{constants_[data_.contexts[index].binary], stored_port_ids(index)};
   // The contexts take turns, so one spill buffer serves them all. The emulator refuses the setting.
   const abi::HtpContextSetting group{.kind = abi::HtpContextSetting::kJoinGroup,
                                      .first_in_group = handles_.empty() ? nullptr : handles_[0],
@@ -98,6 +115,14 @@ Status Contexts::open_stored(size_t index) {
                                          std::ranges::max(data_.contexts, {}, &ContextData::spill_bytes).spill_bytes)};
   SettingList settings = settings_for(priority_, performance_);
   if (group.spill_bytes > 0 && route_.emulated == nullptr) settings.add({.custom = &group});
+  // An APK aligns an asset to 4 bytes, and Qualcomm asks for no alignment, so the code is read in place. Its samples
+  // happen to give that of malloc, so a library that refuses gets a copy, which it needs only during the call.
+  constexpr int64_t kUsualAlignment = 16;
+  Status status = load(index, stored, settings);
+  if (status.ok() || reinterpret_cast<uintptr_t>(stored.binary.data()) % kUsualAlignment == 0 ||
+      status.error().code() == ErrorCode::kRestarted)
+    return status;
+  DGN_LET(stored.binary, stored.binary.aligned_to(kUsualAlignment));
   return load(index, stored, settings);
 }
 
@@ -105,12 +130,6 @@ Status Contexts::open_stored(size_t index) {
 Status Contexts::load(size_t index, const PreparedContext& context, SettingList settings) {
   const abi::Functions& call = library_.call();
   const std::vector<size_t> indices = graphs_in(index);
-  DGN_REQUIRE(std::ranges::equal(context.port_ids, indices,
-                                 [&](const auto& ids, size_t graph) {
-                                   return ids.size() ==
-                                          data_.graphs[graph].inputs.size() + data_.graphs[graph].outputs.size();
-                                 }),
-              "the context has other graphs");
   // The library then picks a process domain with room for the inputs and outputs too. Qualcomm's own client asks for
   // that unless the NPU has several cores.
   abi::HtpContextSetting room{abi::HtpContextSetting::kLeaveRoomForPorts};
@@ -123,8 +142,11 @@ Status Contexts::load(size_t index, const PreparedContext& context, SettingList 
                 "load the compiled code"));
   const bool finalizes =
       library_.processor() == Processor::kGpu && call.has_capability(abi::kFinalizesLoadedGraphs) == 0;
+  const uint32_t* ids = context.port_ids.data();
   for (size_t i = 0; i < indices.size(); ++i) {
-    Graph& graph = graphs_[indices[i]] = {handle, nullptr, context.port_ids[i]};
+    const size_t ports = data_.graphs[indices[i]].inputs.size() + data_.graphs[indices[i]].outputs.size();
+    Graph& graph = graphs_[indices[i]] = {handle, nullptr, {ids, ids + ports}};
+    ids += ports;
     const std::string& given = data_.graphs[indices[i]].name;
     abi::Code code = call.find_graph(handle, (given.empty() ? graph_name(indices[i]) : given).c_str(), &graph.handle);
     if (code == 0 && finalizes) code = call.finalize(graph.handle, nullptr, nullptr);
@@ -160,33 +182,32 @@ Status Contexts::prepare(size_t graph) {
 }
 
 std::string Contexts::cache_key(size_t index) const {
-  std::string program = cat(data_.contexts[index].shares_weights ? "shared " : "",
-                            names_of(GpuPrecision())[static_cast<size_t>(data_.gpu_precision)]);
-  for (const size_t graph : graphs_in(index)) {
-    program += graph_name(graph) + encode(to_tree(data_.lists[graph]));
-    for_each_constant(data_.lists[graph], [&](ConstantId id) {
-      program += cat(" ", static_cast<int64_t>(checksum(constants_[id].span())));
-    });
-  }
-  const Npu& npu = route_.npu;
-  return cat(static_cast<int64_t>(checksum(std::as_bytes(std::span(program)))), " for ", npu.name, " v",
-             npu.architecture, " with ", npu.vtcm_megabytes, " MB, from QNN ", library_.version());
+  std::string key = cat(route_.digest, " ", index, " ", route_.environment());
+  for (const size_t graph : graphs_in(index))
+    for_each_constant(data_.lists[graph], [&](ConstantId id) { key += cat(" ", checksum(constants_[id].span())); });
+  return key;
 }
 
 Status Contexts::open_prepared(size_t index) {
   if (route_.cache_dir.empty()) return build(index);
   const std::string key = cache_key(index);
-  const std::optional<PreparedContext> cached = find_cached(route_.cache_dir, key);
-  if (cached && load(index, *cached, settings_for(priority_, performance_)).ok()) {
-    binaries_.push_back(cached->binary);
-    return {};
+  const std::string path = cache_path(route_.cache_dir, key, ".context");
+  Attempt attempt;
+  DGN_TRY(attempt.begin(route_.cache_dir, key, "preparing it"));
+  // The entry itself may be what the last attempt died of.
+  if (attempt.follows_a_death()) unlink(path.c_str());
+  if (const std::optional<PreparedContext> cached = find_cached(path, stored_port_ids(index).size())) {
+    Status status = load(index, *cached, settings_for(priority_, performance_));
+    if (status.ok() || status.error().code() == ErrorCode::kRestarted) return status;
   }
   DGN_TRY(build(index));
   PreparedContext made;
-  for (const size_t graph : graphs_in(index)) made.port_ids.push_back(graphs_[graph].port_ids);
+  for (const size_t graph : graphs_in(index)) {
+    for (const uint32_t id : graphs_[graph].port_ids) made.port_ids.push_back(id);
+  }
   const Status stored = [&]() -> Status {
     DGN_LET(made.binary, save_context(library_, handles_.back()));
-    return store_cached(route_.cache_dir, key, made);
+    return store_cached(path, made);
   }();
   // The program runs all the same, and is prepared again next time.
   if (!stored.ok()) log_line(cat("Nothing is cached in ", route_.cache_dir, ": ", stored.error().message()));

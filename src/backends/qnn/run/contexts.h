@@ -16,6 +16,11 @@ struct Route {
   std::string cache_dir;
   const Soc* second_choice = nullptr;  // To emulate, if the first cannot compile the graphs.
   bool may_share = true;               // Whether graphs that are prepared may share their weights.
+  std::string driver;                  // Its version, as far as the system tells.
+  uint64_t digest = 0;                 // Of the backend's data, if that has operator lists.
+
+  // Names the hardware, its driver and QNN's version.
+  std::string environment() const;
 };
 
 // The contexts of one backend's data, and the graphs in them. Every call needs the library's lock.
@@ -35,6 +40,8 @@ class Contexts {
   // It stays closed if this fails.
   Status open(const RunOptions& options);
   void close();
+  // Closes, and drops what the cache has of these contexts, so that they are prepared anew.
+  void discard();
   // Gives the contexts the priority and, on the GPU, the performance of `options`.
   Status configure(const RunOptions& options);
   // Prepares it now, if that has been put off.
@@ -43,6 +50,7 @@ class Contexts {
  private:
   SettingList settings_for(Priority priority, Performance performance) const;
   std::vector<size_t> graphs_in(size_t context) const;
+  std::vector<uint32_t> stored_port_ids(size_t context) const;
   Status open_stored(size_t index);
   Status open_prepared(size_t index);
   Status load(size_t index, const PreparedContext& context, SettingList settings);
@@ -57,7 +65,6 @@ class Contexts {
   Library& library_;
   abi::Handle device_ = nullptr;
   std::vector<abi::Handle> handles_;
-  std::vector<Bytes> binaries_;  // Kept for as long as the library may read them.
   std::vector<Graph> graphs_;
   Priority priority_ = Priority::kDefault;
   Performance performance_ = Performance::kDefault;

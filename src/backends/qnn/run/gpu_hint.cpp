@@ -14,7 +14,8 @@ const void* dragonet::qnn::gpu_hint(Performance performance) {
     return hints;
   }();
   switch (performance) {
-    case Performance::kDefault: return nullptr;
+    case Performance::kDefault:
+    case Performance::kNoVote: return nullptr;
     case Performance::kBurst:
     case Performance::kSustained:
     case Performance::kHighPerformance: return &kHints[0];

@@ -2,6 +2,8 @@
 
 #include <tuple>
 
+#include "base/log.h"
+
 namespace dragonet::qnn {
 namespace {
 
@@ -32,16 +34,9 @@ abi::HtpPowerVote vote_for(Performance performance, uint32_t voter) {
   }
 }
 
-abi::Code cast_vote(const abi::HtpPower& power, uint32_t voter, Performance before, Performance performance) {
-  const auto cast = [&](const abi::HtpPowerVote& vote) {
-    const std::array<const abi::HtpPowerVote*, 2> votes = {&vote, nullptr};
-    return power.vote(voter, votes.data());
-  };
-  // Polling saves waking a core for each reply. It holds for the process, and v68 refuses it, which does no harm.
-  constexpr uint32_t kLongestPolling = 9999;
-  if (before == Performance::kBurst || performance == Performance::kBurst)
-    cast({abi::HtpPowerVote::kPolling, performance == Performance::kBurst ? kLongestPolling : 0});
-  return cast(vote_for(performance, voter));
+abi::Code cast_vote(const abi::HtpPower& power, uint32_t voter, const abi::HtpPowerVote& vote) {
+  const std::array<const abi::HtpPowerVote*, 2> votes = {&vote, nullptr};
+  return power.vote(voter, votes.data());
 }
 
 }  // namespace
@@ -62,19 +57,40 @@ PowerVoter::~PowerVoter() {
 }
 
 Status PowerVoter::request(Performance performance) {
-  if (performance == standing_) return {};
-  if (performance == Performance::kDefault) {
-    withdraw();
-    return {};
-  }
+  if (performance == standing_ || is_refused_) return {};
+  Status status = performance != Performance::kNoVote ? vote(performance) : Status();
+  if (!status.ok() && status.error().code() == ErrorCode::kRestarted) return status;
+  is_refused_ = !status.ok();
+  if (is_refused_) print_line(cat("The NPU may be slow. ", status.error().message()));
+  if (is_refused_ || performance == Performance::kNoVote) withdraw();
+  return {};
+}
+
+// Polling saves waking a core for each reply. It holds for the whole process, so it ends with the last program that
+// wants it. A v68 refuses it, which does no harm.
+void PowerVoter::poll(bool polls) {
+  constexpr uint32_t kLongestPolling = 9999;
+  static int pollers = 0;
+  if (!voter_ || std::exchange(polls_, polls) == polls) return;
+  pollers += polls ? 1 : -1;
+  if (polls || pollers == 0) cast_vote(*power_, *voter_, {abi::HtpPowerVote::kPolling, polls ? kLongestPolling : 0});
+}
+
+Status PowerVoter::vote(Performance performance) {
   constexpr std::string_view kAction = "set the NPU's clocks";
+  // ExecuTorch asks the same of the CPU's wake from sleep, and likewise goes on without it.
+  constexpr uint32_t kCallLatency = 100;
   if (!voter_) {
     uint32_t voter = 0;
     DGN_TRY(check(library_.call().get_power(&power_), kAction));
     DGN_TRY(check(power_->create_voter(0, 0, &voter), kAction));
     voter_ = voter;
+    cast_vote(*power_, voter, {abi::HtpPowerVote::kCallLatency, kCallLatency});
   }
-  DGN_TRY(check(cast_vote(*power_, *voter_, standing_, performance), kAction));
+  const uint32_t voter = *voter_;
+  poll(performance == Performance::kBurst || performance == Performance::kSustained ||
+       performance == Performance::kHighPerformance);
+  DGN_TRY(check(cast_vote(*power_, voter, vote_for(performance, voter)), kAction));
   standing_ = performance;
   const auto start = [](void* self) -> void* {
     static_cast<PowerVoter*>(self)->watch();
@@ -90,12 +106,13 @@ void PowerVoter::rest() {
 }
 
 void PowerVoter::withdraw() {
+  poll(false);
   if (voter_) {
-    cast_vote(*power_, *voter_, standing_, Performance::kDefault);
+    cast_vote(*power_, *voter_, vote_for(Performance::kNoVote, *voter_));
     power_->free_voter(*voter_);
   }
   voter_.reset();
-  standing_ = Performance::kDefault;
+  standing_ = Performance::kNoVote;
 }
 
 // A run holds the lock throughout, so this never acts during one.

@@ -23,22 +23,24 @@ class PowerVoter {
   // Takes the library's lock, which the other functions need.
   ~PowerVoter();
 
-  // Before and after a run.
+  // Before and after a run. The clocks are only a matter of speed, so a library that refuses fails no run.
   Status request(Performance performance);
   void rest();
   void withdraw();
 
  private:
+  Status vote(Performance performance);
+  void poll(bool polls);
   void watch();
 
   const Library& library_;
   const abi::HtpPower* power_ = nullptr;
   std::optional<uint32_t> voter_;
-  Performance standing_ = Performance::kDefault;
+  Performance standing_ = Performance::kNoVote;
   std::chrono::steady_clock::time_point idle_at_;
   std::unique_ptr<std::condition_variable> changed_ = std::make_unique<std::condition_variable>();
   pthread_t watcher_{};
-  bool is_watched_ = false, ending_ = false;
+  bool is_watched_ = false, ending_ = false, polls_ = false, is_refused_ = false;
 };
 
 }  // namespace dragonet::qnn

@@ -52,6 +52,8 @@ class LoadedQnn final : public LoadedBackend {
 
   std::span<const PartitionInfo> partitions() const override { return infos_; }
 
+  std::string environment() const override { return route_.environment(); }
+
   std::optional<Buffer> allocate_shared(int64_t bytes) const override {
     if (!is_real_npu() || bytes == 0) return std::nullopt;
     std::optional<Buffer> buffer = allocate_shared_memory(library_, bytes);
@@ -76,6 +78,12 @@ class LoadedQnn final : public LoadedBackend {
 
  private:
   bool is_real_npu() const { return library_.processor() == Processor::kNpu && route_.emulated == nullptr; }
+
+  // ExecuTorch and Qualcomm's own client for language models vote for a burst too. The emulator has no clocks.
+  Performance in_effect(Performance performance) const {
+    if (performance != Performance::kDefault) return performance;
+    return is_real_npu() ? Performance::kBurst : Performance::kNoVote;
+  }
 
   void warn_of_copies(const char* reason) const {
     if (!has_warned_.exchange(true))
@@ -104,13 +112,19 @@ class LoadedQnn final : public LoadedBackend {
       if (!contexts_.is_open()) DGN_TRY(contexts_.open(options));
       DGN_TRY(contexts_.configure(options));
       DGN_LET(Contexts::Graph* const graph, contexts_.graph(partition));
-      if (library_.processor() == Processor::kNpu) DGN_TRY(power_.request(options.performance));
+      if (library_.processor() == Processor::kNpu) DGN_TRY(power_.request(in_effect(options.performance)));
       const abi::Code code = call(partition, *graph, tensors, options, parts);
       if (code == 0) collect_outputs(tensors, graph->transit);
       power_.rest();
-      return check(code, "run the program");
+      // A backend need not support profiles, and that is no reason to leave it.
+      constexpr abi::Code kNotSupported = 1000;
+      const bool blames_profile = options.profiling == Profiling::kDetailed && (code & 0xffffU) == kNotSupported;
+      return check(code, "run the program", blames_profile ? ErrorCode::kUnsupported : ErrorCode::kBackend);
     };
-    return surviving_restart(work);
+    Status status = surviving_restart(work);
+    // The code may be at fault, and the next variant may need the memory.
+    if (!status.ok() && status.error().code() == ErrorCode::kBackend) contexts_.discard();
+    return status;
   }
 
   abi::Code call(int partition, Contexts::Graph& graph, std::span<const abi::Tensor> given, const RunOptions& options,
@@ -122,8 +136,9 @@ class LoadedQnn final : public LoadedBackend {
       warn_of_copies("the NPU cannot map them");
     const size_t inputs = data_.graphs[partition].inputs.size();
     const auto call_with = [&](abi::Handle profile) {
-      return library_.call().execute(graph.handle, tensors_.data(), inputs, tensors_.data() + inputs,
-                                     tensors_.size() - inputs, profile, nullptr);
+      // The library takes a list of no tensors only as null.
+      return library_.call().execute(graph.handle, inputs > 0 ? tensors_.data() : nullptr, inputs,
+                                     tensors_.data() + inputs, tensors_.size() - inputs, profile, nullptr);
     };
     if (options.profile == nullptr || options.profiling != Profiling::kDetailed) return call_with(nullptr);
     const EventLog log(library_, abi::ProfileLevel::kOperators);
@@ -164,6 +179,7 @@ Result<std::unique_ptr<LoadedBackend>> load(const Tree& tree, std::span<const By
                                             const BackendSettings& settings, const MemoryBudget& /*memory*/) {
   DGN_LET(BackendData data, read_backend_data(tree, constants));
   DGN_LET(Route route, FindRoute(data, settings));
+  if (!data.lists.empty()) route.digest = digest_of(tree);
   auto backend = std::make_unique<LoadedQnn>(Self.name, std::move(data), constants, std::move(route));
   DGN_TRY(backend->open(settings.options));
   return backend;

@@ -1,5 +1,7 @@
 #include "backends/qnn/run/routes.h"
 
+#include "backends/qnn/run/gpu_driver.h"
+
 namespace dragonet::qnn {
 namespace {
 
@@ -8,20 +10,39 @@ bool emulates(const std::string& soc_here) { return kEmulated && soc_here.empty(
 
 Result<Route> emulator_route(const Soc& soc, const BackendSettings& settings) {
   DGN_LET(Library* const library, Library::open(Processor::kNpu, settings));
-  return Route{library, &soc, Npu::of(soc), false, settings.cache_dir};
+  return Route{library, &soc, Npu::of(soc), false, settings.cache_dir, nullptr, true, "the emulator"};
 }
 
 Result<Route> real_npu_route(const std::string& soc_here, const BackendSettings& settings) {
   DGN_LET(Library* const library, Library::open(Processor::kNpu, settings));
   const auto lock = library->lock();
   DGN_LET(const Npu npu, library->real_npu(soc_here));
-  return Route{library, nullptr, npu, false, settings.cache_dir};
+  return Route{
+      library, nullptr, npu, false, settings.cache_dir, nullptr, true, detect_system_build(settings.system_root)};
+}
+
+// Preparing cannot mend this, and on an SM8350 Qualcomm's validator lets it pass. The ports tell of a file that was
+// compiled in fp16 for such a SoC, as version 1 allowed.
+bool lacks_fp16_for(const BackendData& data, const Route& route) {
+  bool uses_fp16 = false;
+  for (const GraphData& graph : data.graphs) {
+    for (const auto* ports : {&graph.inputs, &graph.outputs}) {
+      for (const Port& port : *ports) uses_fp16 |= port.element == Element::kFloat16 && port.given_element == 0;
+    }
+  }
+  for (const GraphSpec& list : data.lists)
+    uses_fp16 |= std::ranges::count(list.tensors, Element::kFloat16, &TensorSpec::element) > 0;
+  return uses_fp16 && !route.npu.has_fp16 && route.emulated == nullptr;
 }
 
 // Why the file's compiled code cannot be loaded, and the way out; or an empty string.
 std::string obstacle(const BackendData& data, const Soc& soc, const Route& route) {
+  if (lacks_fp16_for(data, route)) {
+    return cat("it computes in fp16, which the NPU of this ", route.npu.name, " lacks; compile for ", route.npu.name,
+               " in 'int8' or 'w8a16', or for ", route.npu.name, ":gpu");
+  }
   if (const std::string mismatch = route.npu.mismatch(soc); !mismatch.empty())
-    return cat(mismatch, "; add this device's SoC to the targets, or compile with online_prepare=True");
+    return cat(mismatch, "; add the target ", route.npu.describe_targets(), ", or compile with online_prepare=True");
   if (route.library != nullptr && route.library->is_older_than(data.qnn_version)) {
     return cat("it was compiled with QNN ", data.qnn_version, ", and this is the older ", route.library->version(),
                "; upgrade the libraries, or compile with these");
@@ -54,7 +75,7 @@ Result<Route> npu_route(const BackendData& data, const BackendSettings& settings
   }
   DGN_LET(Route route, emulates(here) ? emulator_route(*soc, settings) : real_npu_route(here, settings));
   const std::string why = obstacle(data, *soc, route);
-  if (!why.empty() && data.lists.empty()) return fail(ErrorCode::kUnavailable, why);
+  if (!why.empty() && (data.lists.empty() || lacks_fp16_for(data, route))) return fail(ErrorCode::kUnavailable, why);
   route.prepares = !why.empty() || settings.online_prepare ||
                    std::ranges::any_of(data.contexts, [](const ContextData& context) { return context.binary < 0; });
   return route;
@@ -71,6 +92,7 @@ Result<Route> gpu_route(const BackendData& data, const BackendSettings& settings
       route.second_choice = find_soc(gpu_stand_in(GpuPrecision::kFloat16));
   } else {
     DGN_LET(route.library, Library::open(Processor::kGpu, settings));
+    route.driver = cat(detect_system_build(settings.system_root), " and the driver '", gpu_driver_version(), "'");
   }
   route.prepares = true;
   return route;

@@ -19,6 +19,8 @@ public class EmbedderTest {
       String[] expected = System.getProperty("vector").split(",");
       float[][] vectors = embedder.embed(Arrays.asList("", TEXT), "query");
       assertEquals(expected.length, embedder.getWidth());
+      assertEquals("cpu", embedder.getTarget());
+      assertTrue(embedder.getSkipped().isEmpty());
       assertEquals(36, embedder.getMaxTokens());
       for (int i = 0; i < expected.length; i++) {
         assertEquals(Float.parseFloat(expected[i]), vectors[1][i], 1e-6);

@@ -47,6 +47,15 @@ public final class LanguageModelTest {
   }
 
   @Test
+  public void saysWhichVariantRunsOnceItsProgramIsClosed() {
+    try (LanguageModel other = model.conversation()) {
+      model.close();
+      assertEquals("cpu", other.getTarget());
+      assertTrue(other.getSkipped().isEmpty());
+    }
+  }
+
+  @Test
   public void textCrossesWhole() {
     assertContains(model.detokenize(model.tokenize("é\0 🐉")), "é\0 🐉");
   }

@@ -72,6 +72,32 @@ public final class ProgramTest {
   }
 
   @Test
+  public void takesADefaultCacheFolderAndKeepsEveryOtherOption() throws IllegalAccessException {
+    LoadOptions given = new LoadOptions().target("cpu").backend(Backend.CPU).qnnPath(new File("qnn")).threads(3);
+    given.verify(false).onlinePrepare(true).maxMemory(5).maxLoopRounds(6).selfTest(LoadOptions.SelfTest.NEVER);
+    given.kernelLibrary(new File("kernels")).runOptions(new RunOptions().performance(RunOptions.Performance.NO_VOTE));
+    LoadOptions copy = given.withDefaultCacheDir(new File("app"));
+    for (java.lang.reflect.Field field : LoadOptions.class.getDeclaredFields()) {
+      field.setAccessible(true);
+      assertEquals(field.getName(), field.getName().equals("cacheDir") ? "app" : field.get(given), field.get(copy));
+    }
+    assertArrayEquals(Native.cString(""), given.texts()[2]);
+    given.cacheDir(new File("own"));
+    assertArrayEquals(Native.cString("own"), given.withDefaultCacheDir(new File("app")).texts()[2]);
+  }
+
+  @Test
+  public void cachesInAnAndroidAppsOwnFolder() {
+    String machine = System.setProperty("java.vm.name", "Dalvik");
+    try {
+      assertArrayEquals(
+          Native.cString(System.getProperty("java.io.tmpdir") + "/dragonet"), new LoadOptions().texts()[2]);
+    } finally {
+      System.setProperty("java.vm.name", machine);
+    }
+  }
+
+  @Test
   public void givesOutputsWhoseShapesVary() {
     try (Program program = Program.load(POSITIVES)) {
       assertArrayEquals(new long[] {-1}, program.getMethod("forward").getInputs().get(0).getShape());

@@ -86,6 +86,7 @@ public final class SpeechModelTest {
     assertFails("sample rate", () -> model.start(new Recording(0)));
     assertFails("no language 'xx'", () -> model.start(new Recording(RATE).language("xx")));
     assertFails("beyond the array", () -> model.push(samples, 1, samples.length));
+    assertEquals("cpu{}", model.getTarget() + model.getSkipped());
     assertFails("not a speech model", () -> SpeechModel.load(Fixtures.STATEFUL));
     model.close();
     assertThrows(IllegalStateException.class, model::finish);

@@ -5,6 +5,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 
 /**
  * Turns texts into vectors, for search. Calls from several threads take turns.
@@ -37,6 +38,16 @@ public final class Embedder implements AutoCloseable {
     try (Program program = Program.load(file, options)) {
       return new Embedder(program);
     }
+  }
+
+  /** See {@link Program#getTarget}. */
+  public String getTarget() {
+    return handle.call(own -> new Choice(Native.embedderProgram(own))).target;
+  }
+
+  /** See {@link Program#getSkipped}. */
+  public Map<String, String> getSkipped() {
+    return handle.call(own -> new Choice(Native.embedderProgram(own))).skipped;
   }
 
   /** How many numbers a vector has. */

@@ -55,6 +55,16 @@ public final class LanguageModel implements AutoCloseable {
     }
   }
 
+  /** See {@link Program#getTarget}. */
+  public String getTarget() {
+    return handle.call(own -> new Choice(Native.languageModelProgram(own))).target;
+  }
+
+  /** See {@link Program#getSkipped}. */
+  public Map<String, String> getSkipped() {
+    return handle.call(own -> new Choice(Native.languageModelProgram(own))).skipped;
+  }
+
   /** Another conversation over the same weights, with an empty cache. Close it too. */
   public LanguageModel conversation() {
     return new LanguageModel(this, null);

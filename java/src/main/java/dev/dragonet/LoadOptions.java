@@ -4,9 +4,18 @@ import java.io.File;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Objects;
 
 /** How a program is loaded. By default it takes the first variant that this hardware runs, on every core. */
 public final class LoadOptions {
+  /** When an accelerator's variant is tried on the probes in its file. The order is the C API's. */
+  public enum SelfTest {
+    /** For each file, device, driver and version of QNN; never on the emulator. */
+    ONCE,
+    ALWAYS,
+    NEVER
+  }
+
   private String target = "";
   private String backend = "";
   private String qnnPath = "";
@@ -17,6 +26,7 @@ public final class LoadOptions {
   boolean onlinePrepare;
   long maxMemory;
   long maxLoopRounds;
+  SelfTest selfTest = SelfTest.ONCE;
   int[] codes = new RunOptions().codes;
 
   /** Only this variant, such as "SM8650" or "cpu". */
@@ -26,7 +36,7 @@ public final class LoadOptions {
     return this;
   }
 
-  /** Only the variants for this backend. */
+  /** Only the variants for this backend. An app that needs the NPU then gets an exception, and not a slow model. */
   public LoadOptions backend(Backend chosen) {
     backend = chosen.id;
     return this;
@@ -50,9 +60,35 @@ public final class LoadOptions {
     return this;
   }
 
-  /** Keeps code that is prepared on the device, as the GPU's always is. In an app, give Context.getCodeCacheDir(). */
+  /**
+   * Keeps code that is prepared on the device, the self-test's verdict and the count of crashes. By default it is
+   * dragonet/ in the user's or the app's cache.
+   */
   public LoadOptions cacheDir(File folder) {
     cacheDir = folder.getPath();
+    return this;
+  }
+
+  /** A copy of these options, with this cache folder unless they have their own. */
+  public LoadOptions withDefaultCacheDir(File folder) {
+    LoadOptions copy = new LoadOptions();
+    copy.target = target;
+    copy.backend = backend;
+    copy.qnnPath = qnnPath;
+    copy.cacheDir = cacheDir.isEmpty() ? folder.getPath() : cacheDir;
+    copy.kernelLibraries.addAll(kernelLibraries);
+    copy.threads = threads;
+    copy.verify = verify;
+    copy.onlinePrepare = onlinePrepare;
+    copy.maxMemory = maxMemory;
+    copy.maxLoopRounds = maxLoopRounds;
+    copy.selfTest = selfTest;
+    copy.codes = codes;
+    return copy;
+  }
+
+  public LoadOptions selfTest(SelfTest when) {
+    selfTest = Objects.requireNonNull(when, "when");
     return this;
   }
 
@@ -89,7 +125,10 @@ public final class LoadOptions {
   }
 
   byte[][] texts() {
-    List<String> texts = new ArrayList<>(Arrays.asList(target, qnnPath, cacheDir, backend));
+    // An Android app has no HOME, but its folder for temporary files is its own cache.
+    boolean takesAppsCache = cacheDir.isEmpty() && "Dalvik".equals(System.getProperty("java.vm.name"));
+    String cache = takesAppsCache ? new File(System.getProperty("java.io.tmpdir"), "dragonet").getPath() : cacheDir;
+    List<String> texts = new ArrayList<>(Arrays.asList(target, qnnPath, cache, backend));
     texts.addAll(kernelLibraries);
     return Native.cStrings(texts);
   }

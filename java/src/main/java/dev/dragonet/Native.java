@@ -27,7 +27,7 @@ final class Native {
   static native byte[] version();
 
   static native long load(byte[] path, ByteBuffer buffer, int fd, long offset, long bytes, byte[][] texts, int threads,
-      boolean verify, boolean onlinePrepare, int[] codes, long maxMemory, long maxLoopRounds);
+      boolean verify, boolean onlinePrepare, int[] codes, long maxMemory, long maxLoopRounds, int selfTest);
 
   static native void freeProgram(long program);
 
@@ -66,6 +66,8 @@ final class Native {
 
   static native void freeLanguageModel(long model);
 
+  static native long languageModelProgram(long model);
+
   static native int[] tokenize(long model, byte[] json, Frame[] photos);
 
   static native byte[] detokenize(long model, int[] tokens);
@@ -82,6 +84,8 @@ final class Native {
 
   static native void freeEmbedder(long embedder);
 
+  static native long embedderProgram(long embedder);
+
   static native long[] embedderInfo(long embedder);
 
   static native void embed(long embedder, byte[][] texts, byte[] promptName, byte[] prompt, float[] vectors);
@@ -89,6 +93,8 @@ final class Native {
   static native long newSpeech(long program);
 
   static native void freeSpeech(long speech);
+
+  static native long speechProgram(long speech);
 
   static native byte[][] speechLanguages(long speech);
 

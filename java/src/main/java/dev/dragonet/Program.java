@@ -6,7 +6,6 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.Iterator;
-import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -23,17 +22,15 @@ import java.util.Objects;
 public final class Program implements AutoCloseable {
   final Handle handle;
   private final List<Method> methods;
-  private final String[] targets;
   private final boolean emulated;
   private final Object lock = new Object();
   private Session session;
 
   private Program(byte[] path, ByteBuffer buffer, int fd, long offset, long bytes, LoadOptions options) {
     long pointer = Native.load(path, buffer, fd, offset, bytes, options.texts(), options.threads, options.verify,
-        options.onlinePrepare, options.codes, options.maxMemory, options.maxLoopRounds);
+        options.onlinePrepare, options.codes, options.maxMemory, options.maxLoopRounds, options.selfTest.ordinal());
     handle = new Handle(this, "program", pointer, Native::freeProgram, buffer);
     methods = handle.call(Program::methodsOf);
-    targets = Native.texts(handle.call(Native::targets));
     emulated = handle.call(Native::isEmulated);
   }
 
@@ -64,9 +61,9 @@ public final class Program implements AutoCloseable {
     return Native.text(Native.version());
   }
 
-  /** The variant that was loaded, such as "SM8650". */
+  /** The variant that runs, such as "SM8650". If that fails to run, the next takes over. */
   public String getTarget() {
-    return targets[0];
+    return handle.call(Choice::new).target;
   }
 
   /** Whether Qualcomm's emulator stands in for the NPU or GPU, as it does on x86-64. */
@@ -74,13 +71,9 @@ public final class Program implements AutoCloseable {
     return emulated;
   }
 
-  /** The targets that loading passed over, and why. */
+  /** The targets that loading passed over or that have since failed to run, and why. */
   public Map<String, String> getSkipped() {
-    Map<String, String> skipped = new LinkedHashMap<>();
-    for (int i = 1; i < targets.length; i += 2) {
-      skipped.put(targets[i], targets[i + 1]);
-    }
-    return skipped;
+    return handle.call(Choice::new).skipped;
   }
 
   /** A file compiled from one module has the one method "forward". */

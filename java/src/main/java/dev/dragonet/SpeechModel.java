@@ -4,6 +4,7 @@ import java.io.File;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.function.LongConsumer;
 
 /**
@@ -43,6 +44,16 @@ public final class SpeechModel implements AutoCloseable {
     try (Program program = Program.load(file, options)) {
       return new SpeechModel(program);
     }
+  }
+
+  /** See {@link Program#getTarget}. */
+  public String getTarget() {
+    return handle.call(own -> new Choice(Native.speechProgram(own))).target;
+  }
+
+  /** See {@link Program#getSkipped}. */
+  public Map<String, String> getSkipped() {
+    return handle.call(own -> new Choice(Native.speechProgram(own))).skipped;
   }
 
   /** Their codes. */

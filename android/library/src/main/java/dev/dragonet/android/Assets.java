@@ -11,14 +11,16 @@ import java.io.IOException;
 public final class Assets {
   private Assets() {}
 
-  /** Code that is prepared on the device is kept in the app's own cache. */
+  /** Prepared code and the self-test's verdict are kept in the app's cache of code, which an update empties. */
   public static Program load(Context context, String name) {
-    return load(context, name, new LoadOptions().cacheDir(context.getCodeCacheDir()));
+    return load(context, name, new LoadOptions());
   }
 
+  /** The same, unless the options name another cache folder. */
   public static Program load(Context context, String name, LoadOptions options) {
+    LoadOptions cached = options.withDefaultCacheDir(context.getCodeCacheDir());
     try (AssetFileDescriptor asset = context.getAssets().openFd(name)) {
-      return Program.load(asset.getParcelFileDescriptor().getFd(), asset.getStartOffset(), asset.getLength(), options);
+      return Program.load(asset.getParcelFileDescriptor().getFd(), asset.getStartOffset(), asset.getLength(), cached);
     } catch (IOException failure) {
       throw new DragonetException(DragonetException.Code.IO_ERROR,
           "cannot map the asset " + name + " (" + failure.getMessage() + "); put it in src/main/assets, "
