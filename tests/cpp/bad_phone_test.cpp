@@ -102,7 +102,7 @@ TEST_F(BadPhone, SkipsAVariantThatIsWrongAndRemembersThat) {
 
 TEST_F(BadPhone, SkipsAVariantWhoseSelfTestCannotRunAndTriesItAgainNextTime) {
   give_probe();
-  phone_.failures["execute"] = {1010};
+  phone_ = {.failures = {{"execute", {1010}}}, .has_rpcmem = true};
   testing::internal::CaptureStderr();
   const auto program = must(load({{"SM8650"}, {"SM8650:gpu"}}));
   const std::string reason =
@@ -126,6 +126,7 @@ TEST_F(BadPhone, RefusesAProbeThatDoesNotFitItsPlan) {
 }
 
 TEST_F(BadPhone, SaysNothingOfOtherSocsVariantsOrIfItsLogIsOff) {
+  use_fresh_library();
   testing::internal::CaptureStderr();
   must(load({{"SM8750"}, {"SM8650"}}));
   settings_.options.log_level = LogLevel::kOff;

@@ -31,7 +31,7 @@ def test_a_probe_is_small_and_the_same_for_any_example_of_that_size():
     model = convnet()
     first, second = (
         probes_of(dragonet.compile(model, (x,), target=NPU, check=False))
-        for x in (randn(1, 3, 96, 96), torch.rand(1, 3, 96, 96) * 3)
+        for x in (randn(1, 3, 48, 48), torch.rand(1, 3, 48, 48) * 3)
     )
     assert first == second
     assert (first[0]["inputs"], [len(own["sums"]) for own in first[0]["expected"]]) == (
@@ -40,7 +40,7 @@ def test_a_probe_is_small_and_the_same_for_any_example_of_that_size():
     )
 
 
-@pytest.mark.parametrize(("target", "precision"), [(NPU, "fp16"), (NPU, "int8"), (f"{NPU}:gpu", "fp16")])
+@pytest.mark.parametrize(("target", "precision"), [(NPU, "fp16"), (NPU, "int8"), pytest.param(f"{NPU}:gpu", "fp16", marks=pytest.mark.sweep)])
 def test_the_emulator_passes_and_code_with_one_wrong_channel_would_not(target, precision, tmp_path):
     model, calls = convnet(), [(randn(1, 3, 12, 12) * 20,) for _ in range(4)]
     wrong = copy.deepcopy(model)
