@@ -87,7 +87,7 @@ Result<std::shared_ptr<const Program>> Program::load(const std::shared_ptr<const
   std::ranges::transform(candidates, order.begin(), &Candidate::variant);
   const std::shared_ptr<const Origin> origin(new Origin{
       file, {backends.begin(), backends.end()}, options.settings, MemoryBudget(options.settings.max_memory)});
-  DGN_LET(const std::shared_ptr<Program> program, first_that_works(origin, order, {}));
+  DGN_LET(std::shared_ptr<Program> program, first_that_works(origin, order, {}));
   for (const Candidate& other : std::span(candidates).last(program->untried_.size())) {
     if (other.variant > program->variant_) continue;
     const bool emulated = needs_emulation(*other.variant, backends);

@@ -44,7 +44,10 @@ Status self_test(const std::shared_ptr<const Program>& program, const BackendSet
     DGN_TRY(attempt.begin(settings.cache_dir, key, "running its self-test"));
     const Status status = run_probes(program);
     // Only a result is a verdict. A lack of memory says nothing of the variant, and a library's error may not recur.
-    if (!status.ok() && status.error().code() == ErrorCode::kOutOfMemory) return {};
+    if (!status.ok() && status.error().code() == ErrorCode::kOutOfMemory) {
+      print_line(cat(program->variant().target, " runs without its self-test: ", status.error().message()));
+      return {};
+    }
     if (!status.ok() && status.error().code() != ErrorCode::kOutOfRange)
       return fail(ErrorCode::kBackend, "its self-test could not run: ", status.error().message());
     verdict = status.ok() ? cat(kPassed) : cat(kFailed, status.error().message());

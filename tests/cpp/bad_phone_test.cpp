@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "backends/qnn/api/socs.h"
 #include "phone.h"
 #include "runtime/probe.h"
 

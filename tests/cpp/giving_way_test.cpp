@@ -46,7 +46,7 @@ std::pair<std::string, std::string> reply_failing_after(int runs) {
   runs_left = runs;
   must(model->start({5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, {.sampling = {.temperature = 0}, .max_new_tokens = 4}));
   std::string text;
-  while (const auto pieces = must(model->next())) text += " ";
+  while (const auto pieces = must(model->next())) text += ' ';
   return {text + *model->last_reply().find("answer")->as<std::string>(), program->current().variant().target};
 }
 

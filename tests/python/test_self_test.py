@@ -40,7 +40,9 @@ def test_a_probe_is_small_and_the_same_for_any_example_of_that_size():
     )
 
 
-@pytest.mark.parametrize(("target", "precision"), [(NPU, "fp16"), (NPU, "int8"), pytest.param(f"{NPU}:gpu", "fp16", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    ("target", "precision"), [(NPU, "fp16"), (NPU, "int8"), pytest.param(f"{NPU}:gpu", "fp16", marks=pytest.mark.sweep)]
+)
 def test_the_emulator_passes_and_code_with_one_wrong_channel_would_not(target, precision, tmp_path):
     model, calls = convnet(), [(randn(1, 3, 12, 12) * 20,) for _ in range(4)]
     wrong = copy.deepcopy(model)

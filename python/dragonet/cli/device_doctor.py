@@ -99,9 +99,10 @@ class _Examination:
         checks = [own.get(check["name"], check) for check in facts["checks"]]
         if not system.may_be_snapdragon:
             return [first, *checks]
+        known = system.soc if _core.npu_of(system.soc) else ""
+        trials = npu_trials(known or facts["npu_target"]) if "npu_target" in facts and "NPU" not in own else []
         # Any Adreno takes the graphs of any SoC's GPU.
-        trials = npu_trials(facts["npu_target"]) if "npu_target" in facts and "NPU" not in own else []
-        trials.append(Trial(f"{system.soc if _core.npu_of(system.soc) else 'SM8650'}:gpu", "fp16"))
+        trials.append(Trial(f"{known or 'SM8650'}:gpu", "fp16"))
         return [first, *checks, *(self._try(trial, facts.get("qnn_version", "")) for trial in trials)]
 
     def _try(self, trial: Trial, qnn_version: str) -> dict[str, Any]:

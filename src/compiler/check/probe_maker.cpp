@@ -61,7 +61,7 @@ struct Jitter {
 constexpr Jitter kHalfJitter{0x1p-8, 0x1p-14};
 
 Result<Tensor> jittered(const Tensor& tensor, const Jitter& jitter, ValueId id) {
-  DGN_LET(const Tensor moved, Tensor::allocate(tensor.type));
+  DGN_LET(Tensor moved, Tensor::allocate(tensor.type));
   const TensorView from = tensor.view();
   const TensorView to = moved.view();
   const auto move = [&, first = static_cast<uint64_t>(id) << 32U](int64_t i, double value) {

@@ -129,7 +129,6 @@ Status Contexts::open_stored(size_t index) {
 // Adds to handles_ only if it succeeds.
 Status Contexts::load(size_t index, const PreparedContext& context, SettingList settings) {
   const abi::Functions& call = library_.call();
-  const std::vector<size_t> indices = graphs_in(index);
   // The library then picks a process domain with room for the inputs and outputs too. Qualcomm's own client asks for
   // that unless the NPU has several cores.
   abi::HtpContextSetting room{abi::HtpContextSetting::kLeaveRoomForPorts};
@@ -143,12 +142,12 @@ Status Contexts::load(size_t index, const PreparedContext& context, SettingList 
   const bool finalizes =
       library_.processor() == Processor::kGpu && call.has_capability(abi::kFinalizesLoadedGraphs) == 0;
   const uint32_t* ids = context.port_ids.data();
-  for (size_t i = 0; i < indices.size(); ++i) {
-    const size_t ports = data_.graphs[indices[i]].inputs.size() + data_.graphs[indices[i]].outputs.size();
-    Graph& graph = graphs_[indices[i]] = {handle, nullptr, {ids, ids + ports}};
+  for (const size_t own : graphs_in(index)) {
+    const size_t ports = data_.graphs[own].inputs.size() + data_.graphs[own].outputs.size();
+    Graph& graph = graphs_[own] = {handle, nullptr, {ids, ids + ports}};
     ids += ports;
-    const std::string& given = data_.graphs[indices[i]].name;
-    abi::Code code = call.find_graph(handle, (given.empty() ? graph_name(indices[i]) : given).c_str(), &graph.handle);
+    const std::string& given = data_.graphs[own].name;
+    abi::Code code = call.find_graph(handle, (given.empty() ? graph_name(own) : given).c_str(), &graph.handle);
     if (code == 0 && finalizes) code = call.finalize(graph.handle, nullptr, nullptr);
     if (code != 0) call.free_context(handle, nullptr);
     DGN_TRY(check(code, "find a graph"));
