@@ -108,6 +108,19 @@ def test_a_language_model_has_a_probe_for_its_layers_and_its_head(precision, tmp
     assert passes(program, tmp_path)
 
 
+@pytest.mark.sweep
+def test_the_graphs_for_early_positions_have_the_probe_of_the_whole_context(tmp_path):
+    language_models.save_checkpoint(tmp_path, "llama3", num_hidden_layers=1, max_position_embeddings=2048)
+    program = dragonet.llm.compile(
+        tmp_path, target=NPU, precision="w4a16", context=1024, check=False, quick=True
+    ).program
+    forms = [plan for plan in program._description["variants"][0]["plans"] if plan["position_input"] >= 0]
+    assert forms and all(plan["probe"]["expected"] for plan in forms)
+    # Its graphs share their weights, so only the stand-in that `compile` returns loads here.
+    program._settings["self_test"] = "always"
+    program.session()
+
+
 def test_an_older_file_has_no_probe_and_loads_as_before():
     program = dragonet.load(SAVED / "stateful.dgn", backend="npu", self_test="always")
     assert (program.target, probes_of(program)) == (NPU, [])
