@@ -32,14 +32,17 @@ Result<Tensor> scale_rows(const Tensor& weight, const Affines& affines) {
   return scaled;
 }
 
-Status fold_into(Rewriter& rewriter, const Node& layer, const Affines& affines) {
+// `then` is a transposition that follows the layer, or null.
+Status fold_into(Rewriter& rewriter, const Node& layer, const Affines& affines, const Node* then = nullptr) {
   const Tensor old_bias = rewriter.graph().constant(layer.inputs[kBias]);
   DGN_LET(const Tensor weight, scale_rows(rewriter.graph().constant(layer.inputs[kWeight]), affines));
   DGN_LET(const Tensor bias, Tensor::allocate(old_bias.type));
   for (int64_t c = 0; c < std::ssize(affines); ++c) {
     bias.view().set(c, old_bias.view().get(c) * affines[c].scale + affines[c].shift);
   }
-  return rewriter.replace(layer.op, {layer.inputs[0], rewriter.constant(weight), rewriter.constant(bias)}, &layer);
+  DGN_LET(const ValueId result,
+          rewriter.emit(layer.op, {layer.inputs[0], rewriter.constant(weight), rewriter.constant(bias)}, &layer));
+  return then != nullptr ? rewriter.replace(then->op, {result}, then) : rewriter.replace({result});
 }
 
 // Spells a BatchNorm out as x * scale + shift. Constant folding then computes the two vectors.
@@ -83,7 +86,11 @@ Status fold_arithmetic(Rewriter& rewriter, const Node& node) {
   const Shape shape = graph.type(operand).shape.with_rank(type.rank());
   const auto axis = std::ranges::find_if(shape, [](int64_t size) { return size != 1; }) - shape.begin();
   if (axis == shape.size() || shape[axis] != shape.product()) return {};
-  const Node* layer = foldable_layer(rewriter, value, axis);
+  const Node* source = rewriter.sole_producer(value);
+  const auto* transpose = source != nullptr ? source->op.as<Transpose>() : nullptr;
+  const Node* layer = transpose != nullptr
+                          ? foldable_layer(rewriter, source->inputs[0], transpose->order[static_cast<int>(axis)])
+                          : foldable_layer(rewriter, value, axis);
   if (layer == nullptr) return {};
   Affines affines;
   for (int64_t c = 0; c < shape[axis]; ++c) {
@@ -91,7 +98,7 @@ Status fold_arithmetic(Rewriter& rewriter, const Node& node) {
     if (!std::isfinite(number)) return {};
     affines.push_back(node.op.name() == "mul" ? BatchNorm::Affine{number, 0} : BatchNorm::Affine{1, number});
   }
-  return fold_into(rewriter, *layer, affines);
+  return fold_into(rewriter, *layer, affines, transpose != nullptr ? source : nullptr);
 }
 
 Status fold(Rewriter& rewriter, const Node& node) {

@@ -4,6 +4,7 @@
 
 #include "compiler/graph/layers.h"
 #include "compiler/graph/rewriter.h"
+#include "compiler/graph/value_ranges.h"
 #include "compiler/passes/passes.h"
 #include "ops/cache.h"
 #include "ops/custom.h"
@@ -61,10 +62,13 @@ Result<ValueId> sighted_queries(Rewriter& rewriter, ValueId mask, int64_t keys) 
 
 // The given mask and the causal one together, if there is either.
 Result<std::optional<ValueId>> whole_mask(Rewriter& rewriter, const Node& node, int64_t queries, int64_t keys) {
-  if (!node.op.as<Attention>()->causal) return node.inputs.size() > 3 ? std::optional(node.inputs[3]) : std::nullopt;
+  const Graph& graph = rewriter.graph();
+  const bool is_given = node.inputs.size() > 3 && !(graph.is_constant(node.inputs[3]) &&
+                                                    bounds_of(graph.constant(node.inputs[3]).view()).magnitude() == 0);
+  if (!node.op.as<Attention>()->causal) return is_given ? std::optional(node.inputs[3]) : std::nullopt;
   DGN_LET(ValueId mask,
           table(rewriter, {queries, keys}, [=](int64_t i) { return i % keys <= i / keys ? 0 : -kInfinity; }));
-  if (node.inputs.size() > 3) {
+  if (is_given) {
     DGN_LET(mask, rewriter.emit(Binary{"add"}, {node.inputs[3], mask}));
   }
   return mask;

@@ -6,6 +6,8 @@
 #include "compiler/graph/state_flow.h"
 #include "compiler/quantize/equalize.h"
 #include "compiler/quantize/given_scales.h"
+#include "compiler/quantize/late_averages.h"
+#include "compiler/quantize/outlier_channels.h"
 #include "compiler/quantize/prepare.h"
 #include "compiler/quantize/search.h"
 #include "ops/quantized.h"
@@ -58,9 +60,11 @@ Status Quantizer::prepare_graphs() {
     if (model_.signatures[method.signature].internal) continue;
     DGN_TRY(compute_in_fp32(method.graph));
     if (!target_.accelerator) continue;
-    DGN_TRY(spell_out_composites(method.graph, [&](const Node& node) {
+    const auto is_integer = [&](const Node& node) {
       return asked_of(method, node).is_integer() && !method.recipe.keeps_in_floats(node);
-    }));
+    };
+    DGN_TRY(average_after_narrowing(method.graph, is_integer));
+    DGN_TRY(spell_out_composites(method.graph, is_integer));
     DGN_TRY(separate_uneven_gains(method.graph, [&](const Node& node) {
       const Precision asked = asked_of(method, node);
       if (asked.activations != Activations::kInt16) return false;
@@ -113,6 +117,28 @@ void Quantizer::choose_first_precisions(int method, PrecisionChoices& choices) c
       precision.activations = Activations::kInt16;
     }
   }
+}
+
+PrecisionChoices Quantizer::first_choices() {
+  PrecisionChoices choices;
+  choices.by_site.resize(sites_.emplace(model_).count());
+  for (int method = 0; method < std::ssize(model_.methods); ++method) choose_first_precisions(method, choices);
+  return choices;
+}
+
+Status Quantizer::isolate_outliers(PrecisionChoices& choices) {
+  DGN_LET(const auto wide, isolate_outlier_channels(model_, *sites_, samples_, [&](int method, const Node& node) {
+            const int site = sites_->of(method, node);
+            return choices.by_site[site].activations == Activations::kInt8 && !choices.pinned.contains(site);
+          }));
+  choices = first_choices();
+  for (int method = 0; method < std::ssize(wide); ++method) {
+    for (const ValueId id : wide[method]) {
+      Activations& activations = choices.by_site[sites_->of(method, id)].activations;
+      activations = std::max(activations, Activations::kInt16);
+    }
+  }
+  return {};
 }
 
 Result<PrecisionChoices> Quantizer::start() {
@@ -176,9 +202,7 @@ Status Quantizer::choose_precisions(PrecisionChoices& choices) {
   if (calibrates) DGN_TRY(prepare_graphs());
   for (Method& method : model_.methods) DGN_TRY(copy_swapped_states(method));
 
-  const Sites& sites = sites_.emplace(model_);
-  choices.by_site.resize(sites.count());
-  for (int method = 0; method < std::ssize(model_.methods); ++method) choose_first_precisions(method, choices);
+  choices = first_choices();
   const bool rounds_floats = target_.accelerator
                                  ? options_.min_sqnr > 0 && !target_.is_single()
                                  : std::ranges::count(choices.by_site, Activations::kHalf, &Precision::activations) > 0;
@@ -190,6 +214,8 @@ Status Quantizer::choose_precisions(PrecisionChoices& choices) {
   }
   DGN_TRY(expect_held_out_calls());
   findings_.resize(samples_.size());
+  if (calibrates && target_.accelerator) DGN_TRY(isolate_outliers(choices));
+  const Sites& sites = *sites_;
   if (calibrates && !options_.quick)
     DGN_TRY(equalize(model_, sites, samples_,
                      [&](int method, const Node& node) { return choices.by_site[sites.of(method, node)]; }));

@@ -56,6 +56,9 @@ class Quantizer {
   Status choose_precisions(PrecisionChoices& choices);
   Status prepare_graphs();
   Status expect_calibration() const;
+  // Numbers the sites anew, and gives each the precision that is asked of it.
+  PrecisionChoices first_choices();
+  Status isolate_outliers(PrecisionChoices& choices);
   void choose_first_precisions(int method, PrecisionChoices& choices) const;
   Status improve_weights(const PrecisionChoices& choices);
   // Otherwise each call chooses its own.

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "backends/qnn/compile/lowering.h"
+#include "backends/qnn/compile/rewrites.h"
 #include "backends/qnn/run/narrowing.h"
 #include "base/half.h"
 #include "compiler/graph/value_ranges.h"
@@ -108,9 +109,8 @@ Ref hardsigmoid(Writer& w, const Ref& x) {
                      {number("operation", kHardSigmoid), real("alpha", 1.0 / 6), real("beta", 0.5)});
 }
 
-// HTP fuses x * sigmoid(x). In 16 bits that overruns its tile if the tile has more than 8 rows.
 bool fuses_wrongly(const Writer& w, const Ref& x, const Ref& gate) {
-  const bool is_tall = x.rank() >= 3 && x.rank() <= kPlainRank && x.shape[x.rank() - 3] > 8;
+  const bool is_tall = x.rank() >= 3 && x.rank() <= kPlainRank && x.shape[x.rank() - 3] > kMostGatedRows;
   return is_tall && x.encoding.bits == 16 && !x.constant && !gate.constant && x.shape == gate.shape &&
          w.is_result_of("Sigmoid", gate);
 }

@@ -102,10 +102,9 @@ Ref concat_ending_in_constant(Writer& w, std::vector<Ref> parts, int64_t axis) {
     parts.push_back(w.constant(transformed(end.value(), ops::Slice{axis, length - 1, 1, 1})));
     return plain_concat(w, parts, axis);
   }
-  std::rotate(parts.begin(), parts.end() - 1, parts.end());
-  const Ref rotated = plain_concat(w, parts, axis);
-  const int64_t length = rotated.shape[axis];
-  return take(w, rotated, axis, length, [&](int64_t i) { return (i + 1) % length; });
+  parts.push_back(end);
+  const Ref longer = plain_concat(w, parts, axis);
+  return slice(w, longer, axis, 0, longer.shape[axis] - 1);
 }
 
 }  // namespace

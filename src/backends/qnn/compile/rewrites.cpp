@@ -6,17 +6,11 @@
 #include "compiler/passes/passes.h"
 #include "ops/binary.h"
 #include "ops/movement.h"
-#include "ops/norm.h"
 
 namespace dragonet::qnn {
 namespace {
 
-bool only_rearranges(const Node& node) {
-  return node.op.as<ops::Reshape>() != nullptr || node.op.as<ops::Transpose>() != nullptr ||
-         node.op.as<ops::Slice>() != nullptr;
-}
-
-// Such a node passes its input's codes on anyway, and other rewrites may then move it.
+// A node that only rearranges passes its input's codes on anyway, and other rewrites may then move it.
 void drop_repeated_roundings(Graph& graph) {
   std::vector<Encoding> held(graph.values.size());
   for (Node& node : graph.nodes) {
@@ -24,32 +18,6 @@ void drop_repeated_roundings(Graph& graph) {
     const Encoding result = held[node.outputs[0]] = node.quantization->output;
     if (only_rearranges(node) && result && held[node.inputs[0]] == result && node.quantization->input(0) == result)
       node.quantization = nullptr;
-  }
-}
-
-// The same range in 16 bits.
-Encoding widened(const Encoding& narrow) {
-  return narrow.bits == 8 ? Encoding{16, narrow.scale / 256, narrow.zero * 256} : narrow;
-}
-
-// HTP's softmax of a short row is so much quicker in 16 bits that it repays the conversions, and so is the addition of
-// a mask before it.
-void widen_softmaxes(Graph& graph, const Tactics& tactics) {
-  const std::vector<int> uses = graph.use_counts();
-  const std::vector<const Node*> producers = producers_of(graph);
-  for (Node& node : graph.nodes) {
-    const auto* softmax = node.op.as<ops::Softmax>();
-    if (softmax == nullptr || softmax->logarithm || !node.quantization || node.quantization->input(0).bits != 8)
-      continue;
-    const bool is_long = graph.type(node.inputs[0]).shape[softmax->axis] >= kManyKeys;
-    if (!(is_long ? tactics.widen_long_softmax : tactics.widen_short_softmax)) continue;
-    const Encoding scores = widened(node.quantization->input(0));
-    node.quantization = std::make_shared<Quantization>(Quantization{{scores}, {16, 0x1p-16, 0}});
-    const Node* sum = uses[node.inputs[0]] == 1 ? producers[node.inputs[0]] : nullptr;
-    if (sum == nullptr || sum->op.name() != "add" || !sum->quantization) continue;
-    const Quantization& narrow = *sum->quantization;
-    graph.nodes[sum - graph.nodes.data()].quantization = std::make_shared<Quantization>(
-        Quantization{{widened(narrow.input(0)), widened(narrow.input(1))}, widened(narrow.output)});
   }
 }
 
@@ -111,7 +79,34 @@ Status even_out_stem(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(padded, inputs, &node);
 }
 
+// In 16 bits, x * sigmoid(x) may be fused only in bands of few rows. The graph has its channels last.
+Status band_gate(Rewriter& rewriter, const Node& node) {
+  if (node.op.name() != "mul" || !node.quantization || node.quantization->output.bits != 16) return {};
+  const Shape shape = rewriter.graph().type(node.outputs[0]).shape;
+  for (const int side : {0, 1}) {
+    const ValueId x = node.inputs[side];
+    const Node* gate = rewriter.sole_producer(node.inputs[1 - side]);
+    if (gate == nullptr || gate->op.name() != "sigmoid" || gate->inputs[0] != x || !gate->quantization ||
+        shape.size() != 4 || shape[1] <= kMostGatedRows)
+      continue;
+    ValueIds bands;
+    for (int64_t row = 0; row < shape[1]; row += kMostGatedRows) {
+      ValueIds factors(2);
+      DGN_LET(factors[side], rewriter.emit(ops::Slice{1, row, std::min(kMostGatedRows, shape[1] - row)}, {x}));
+      DGN_LET(factors[1 - side], rewriter.emit(gate->op, {factors[side]}, gate));
+      DGN_LET(bands.emplace_back(), rewriter.emit(node.op, factors, &node));
+    }
+    return rewriter.replace(ops::Concat{1}, bands);
+  }
+  return {};
+}
+
 }  // namespace
+
+bool only_rearranges(const Node& node) {
+  return node.op.as<ops::Reshape>() != nullptr || node.op.as<ops::Transpose>() != nullptr ||
+         node.op.as<ops::Slice>() != nullptr;
+}
 
 bool is_stem(const ops::Conv& op, int64_t channels, int64_t bits) {
   const Dims& stride = op.window.stride;
@@ -121,17 +116,23 @@ bool is_stem(const ops::Conv& op, int64_t channels, int64_t bits) {
 }
 
 Result<Graph> rewrite_for_lowering(Graph graph, const Tactics& tactics, std::vector<Watch>& watches) {
+  // It takes its steps from the roundings that are dropped next.
+  if (tactics.shuffle_by_convs) DGN_TRY(shuffle_by_convs(graph));
   drop_repeated_roundings(graph);
   widen_softmaxes(graph, tactics);
   DGN_TRY(Rewriter::run(graph, "fold scales", fold_scale));
   DGN_TRY(passes::slice_early(graph));
+  if (tactics.regroup_convs) DGN_TRY(regroup_convs(graph));
+  if (tactics.fold_stems && tactics.halve_stems) DGN_TRY(halve_stems(graph));
   if (tactics.fold_stems) DGN_TRY(Rewriter::run(graph, "even out stems", even_out_stem));
   DGN_TRY(split_heads(graph, tactics));
   DGN_TRY(split_paged_attention(graph));
   // The rows that padding adds have no meaning, and must not be watched.
   DGN_LET(watches, add_watch_outputs(graph));
   if (tactics.pad_rows) DGN_TRY(pad_rows(graph));
-  return to_channels_last(graph);
+  DGN_LET(graph, to_channels_last(graph));
+  if (tactics.band_gates) DGN_TRY(Rewriter::run(graph, "band gates", band_gate));
+  return graph;
 }
 
 }  // namespace dragonet::qnn

@@ -1,4 +1,5 @@
 #include "backends/qnn/compile/rewrites.h"
+#include "backends/qnn/compile/strided_view.h"
 #include "compiler/graph/rewriter.h"
 #include "compiler/passes/passes.h"
 #include "ops/binary.h"
@@ -30,11 +31,13 @@ class HeadWriter {
     // Several query heads may share one key head.
     const int64_t own = index / (heads / shape.with_rank(4)[1]);
     if (const auto projection = projection_of(id)) {
-      const auto& [whole, split, order] = *projection;
-      const int64_t last = graph_.type(whole).rank() - 1;
-      DGN_LET(ValueId part, rewriter_.emit(ops::Slice{last, own * split[3], split[3]}, {whole}));
-      DGN_LET(part, rewriter_.emit(ops::Reshape{{split[0], 1, split[1], split[3]}}, {part}));
-      return order[2] == 1 ? Result<ValueId>(part) : rewriter_.emit(ops::Transpose{{0, 1, 3, 2}}, {part});
+      const auto& [whole, view, is_transposed] = *projection;
+      const int64_t rows = shape[is_transposed ? 3 : 2];
+      const int64_t columns = shape[is_transposed ? 2 : 3];
+      const ops::Slice channels{graph_.type(whole).rank() - 1, view.offset + own * view.strides[1], columns};
+      DGN_LET(ValueId part, rewriter_.emit(channels, {whole}));
+      DGN_LET(part, rewriter_.emit(ops::Reshape{{shape[0], 1, rows, columns}}, {part}));
+      return is_transposed ? rewriter_.emit(ops::Transpose{{0, 1, 3, 2}}, {part}) : Result<ValueId>(part);
     }
     const Node* source = per_head_producer(id);
     if (source == nullptr) {
@@ -51,25 +54,36 @@ class HeadWriter {
   }
 
  private:
-  // A value whose last axis was split into heads, as [batch, rows, heads, columns], and then transposed.
+  // A value with a row for each token, whose channels hold the heads, and perhaps those of other projections too.
   struct Projection {
     ValueId whole;
-    Shape split;
-    Dims order;
+    StridedView view;
+    bool is_transposed;  // A head has its tokens last.
   };
 
+  static bool holds_heads(const Shape& whole, const StridedView& view, int tokens, int channels) {
+    const int64_t width = whole.back();
+    return whole.product() == view.shape[0] * view.shape[tokens] * width &&
+           view.has_stride(0, view.shape[tokens] * width) && view.has_stride(tokens, width) &&
+           view.has_stride(channels, 1) && view.strides[1] > 0 &&
+           view.offset + (view.shape[1] - 1) * view.strides[1] + view.shape[channels] <= width;
+  }
+
   std::optional<Projection> projection_of(ValueId id) const {
-    Dims order = Dims::iota(graph_.type(id).rank());
-    const Node* source = rewriter_.producer(id);
-    for (; source != nullptr && source->op.as<ops::Transpose>() != nullptr;
-         source = rewriter_.producer(source->inputs[0]))
-      order = source->op.as<ops::Transpose>()->order.permuted(order);
-    if (source == nullptr || source->op.as<ops::Reshape>() == nullptr || order.size() != 4 ||
-        order.slice(0, 2) != Dims{0, 2})
-      return std::nullopt;
-    const Shape& split = graph_.type(source->outputs[0]).shape;
-    if (graph_.type(source->inputs[0]).shape.back() != split[2] * split[3]) return std::nullopt;
-    return Projection{source->inputs[0], split, order};
+    if (graph_.type(id).rank() != 4) return std::nullopt;
+    std::vector<const Op*> steps;
+    for (const Node* source = rewriter_.producer(id); source != nullptr && only_rearranges(*source);
+         source = rewriter_.producer(source->inputs[0])) {
+      steps.insert(steps.begin(), &source->op);
+      const ValueId whole = source->inputs[0];
+      const Shape& shape = graph_.type(whole).shape;
+      std::optional<StridedView> view = StridedView::of(shape);
+      for (const Op* op : steps) view = view ? view->after(*op) : view;
+      if (!view || shape.empty()) continue;
+      if (holds_heads(shape, *view, 2, 3)) return Projection{whole, *view, false};
+      if (holds_heads(shape, *view, 3, 2)) return Projection{whole, *view, true};
+    }
+    return std::nullopt;
   }
 
   const Node* per_head_producer(ValueId id) const {
@@ -101,11 +115,20 @@ Status split_at_merge(Rewriter& rewriter, const Node& node, const Tactics& tacti
   if (merged[2] == 1 || keys < kLeastKeys ||
       !(keys < kManyKeys ? tactics.split_short_attention : tactics.split_long_attention))
     return {};
+  // A factor for each query, such as whether it sees any key, is cheaper once for all the heads.
+  const Node* last = rewriter.sole_producer(node.inputs[0]);
+  const auto is_by_query = [&](const Shape& shape) { return shape[1] == 1 && shape[3] == 1; };
+  const bool scales = last != nullptr && last->op.name() == "mul" &&
+                      is_by_query(graph.type(last->inputs[1]).shape.with_rank(4)) &&
+                      graph.type(last->inputs[0]) == graph.type(node.inputs[0]);
   ValueIds heads(merged[2]);
   for (int64_t index = 0; index < merged[2]; ++index) {
-    DGN_LET(heads[index], writer.head(node.inputs[0], index, merged[2]));
+    DGN_LET(heads[index], writer.head(scales ? last->inputs[0] : node.inputs[0], index, merged[2]));
   }
-  DGN_LET(const ValueId joined, rewriter.emit(ops::Concat{3}, heads));
+  DGN_LET(ValueId joined, rewriter.emit(ops::Concat{3}, heads));
+  if (scales) {
+    DGN_LET(joined, rewriter.emit(last->op, {joined, last->inputs[1]}, last));
+  }
   return rewriter.replace(ops::Reshape{merged}, {joined});
 }
 

@@ -12,7 +12,11 @@ inline constexpr int64_t kManyKeys = 256;
 
 // The defaults are what Qualcomm's estimate of cycles rewards on most models. Tuning tries the opposite of each.
 struct Tactics {
-  bool fold_stems = true;             // A strided convolution of few channels reads 2 x 2 pixels as one.
+  bool fold_stems = true;     // A strided convolution of few channels reads 2 x 2 pixels as one.
+  bool halve_stems = true;    // In 8 bits, a wide or an odd image is two strips.
+  bool regroup_convs = true;  // A grouped convolution is a plain one for each 64 outputs.
+  bool shuffle_by_convs = true;
+  bool band_gates = true;             // In 16 bits, SiLU takes 8 rows at a time.
   bool pad_rows = true;               // Tokens are padded to a multiple of 8.
   bool split_short_attention = true;  // By head.
   bool split_long_attention = false;
@@ -35,6 +39,10 @@ struct NamedTactic {
 
 inline constexpr auto kTactics = std::to_array<NamedTactic>({
     {"fold_stems", &Tactics::fold_stems},
+    {"halve_stems", &Tactics::halve_stems},
+    {"regroup_convs", &Tactics::regroup_convs},
+    {"shuffle_by_convs", &Tactics::shuffle_by_convs},
+    {"band_gates", &Tactics::band_gates},
     {"pad_rows", &Tactics::pad_rows},
     {"split_short_attention", &Tactics::split_short_attention},
     {"split_long_attention", &Tactics::split_long_attention},
