@@ -17,9 +17,13 @@ MODELS = [
     *("resnet18", "mobilenet_v2", "mobilenet_v3_small", "inception_v3", "inception_v4", "deeplabv3_resnet50"),
     *("vit", "minilm"),
 ]
+OTHER_FAMILIES = [
+    *("efficientnet_b0", "convnext_tiny", "densenet121", "regnet_y_400mf", "squeezenet1_1", "shufflenet_v2_x1_0"),
+]
 # For each table: its precision, its SoC, what it counts, and in what unit. Phones' SoCs give no cycles.
 TABLES = {
     "int8": ("int8", "SA8255", "cycles", 1e3),
+    "others": ("int8", "SA8255", "cycles", 1e3),
     "fp16": ("fp16", "SA8255", "cycles", 1e3),
     "ddr": ("int8", "SM8650", "ddr_bytes", 1e3),
 }
@@ -45,7 +49,7 @@ def build_probe(cache: Path) -> dict[str, str]:
 
 
 def measure(engine: str, model: str, table: str, options: argparse.Namespace) -> dict[str, Any] | None:
-    """The sum over the graphs that the engine compiled, and whether they are the whole model. None if it failed."""
+    """The sum over the graphs that the engine compiled, with what it said of them. None if it failed."""
     precision, soc, counted, unit = TABLES[table]
     log = options.cache / f"{model}_{table}_{engine}.jsonl"
     if not log.exists():
@@ -55,32 +59,36 @@ def measure(engine: str, model: str, table: str, options: argparse.Namespace) ->
             environment = {**options.environment, "PROBE_LOG": str(log)}
             subprocess.run(command, env=environment, stdout=output, stderr=output, check=False)
         log.touch()
-    *graphs, whole = [json.loads(line) for line in log.read_text().splitlines()] or [None]
-    if not graphs or not isinstance(whole, bool):
+    *graphs, facts = [json.loads(line) for line in log.read_text().splitlines()] or [{}]
+    if not graphs or "whole" not in facts:
         return None
-    return {"count": sum(graph[counted] for graph in graphs) / unit, "whole": whole}
+    return {"count": sum(graph[counted] for graph in graphs) / unit, **facts}
 
 
 def print_table(table: str, options: argparse.Namespace) -> None:
     precision, soc, counted, _ = TABLES[table]
     print(f"\n{precision} on {soc}, thousands of {counted}; * marks a model that is partly on the CPU\n")
-    print("| Model | " + " | ".join(options.engines) + " | Ratio |\n" + "|---" * (len(options.engines) + 2) + "|")
+    print(
+        "| Model | " + " | ".join(options.engines) + " | Ratio | SQNR |\n" + "|---" * (len(options.engines) + 3) + "|"
+    )
     ratios = []
-    for model in options.models:
+    for model in options.models or (OTHER_FAMILIES if table == "others" else MODELS):
         results = {engine: measure(engine, model, table, options) for engine in options.engines}
         cells = [f"{r['count']:,.0f}{'' if r['whole'] else '*'}" if r else "fails" for r in results.values()]
         ours = results.pop("dragonet", None)
         peers = [result["count"] for result in results.values() if result]
         ratios += [ours["count"] / min(peers)] if ours and peers else []
-        print(f"| {model} | {' | '.join(cells)} | {f'{ratios[-1]:.2f}' if ours and peers else ''} |", flush=True)
+        cells.append(f"{ratios[-1]:.2f}" if ours and peers else "")
+        cells.append(f"{ours['decibels']:.1f} dB" if ours and "decibels" in ours else "")
+        print(f"| {model} | {' | '.join(cells)} |", flush=True)
     if ratios:
-        print(f"| Geometric mean {'| ' * len(options.engines)}| {statistics.geometric_mean(ratios):.2f} |")
+        print(f"| Geometric mean {'| ' * len(options.engines)}| {statistics.geometric_mean(ratios):.2f} | |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the Python of an environment with peers.txt")
-    parser.add_argument("--models", nargs="+", default=MODELS, help="as tests/python/zoo.py names them")
+    parser.add_argument("--models", nargs="+", help="as tests/python/zoo.py names them")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--cache", type=Path, default=Path("build/benchmark/npu"), help="where the counts are kept")

@@ -1,8 +1,9 @@
 """How each stack compiles a model for the NPU, with Qualcomm's highest optimisation and all of the SoC's VTCM.
 
-Each returns whether the whole model runs there. `calibration` is None for fp16. npu.py runs this file, once for each.
+Each says whether the whole model runs there. `calibration` is None for fp16. npu.py runs this file, once for each.
 """
 
+import json
 import os
 import sys
 import tempfile
@@ -14,17 +15,22 @@ sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 SOC_IDS = {"SA8255": 52, "SM8650": 57}
 
 
-def dragonet(model: Any, inputs: Any, calibration: Any, soc: str) -> bool:
+def dragonet(model: Any, inputs: Any, calibration: Any, soc: str) -> dict[str, Any]:
     import dragonet
+    from support import sqnr
 
     # A check compiles single operators too, which the probe would count.
     precision = "int8" if calibration else "fp16"
     options = {"precision": precision, "calibration": calibration, "min_sqnr": 0}
     program = dragonet.compile(model, inputs, target=soc, check=False, **options)
-    return all(placed.backend == "htp" for placed in program.placement)
+    whole = all(placed.backend == "htp" for placed in program.placement)
+    # The emulator is slow, so only the tables of int8 cycles have the accuracy.
+    if calibration and soc == "SA8255":
+        return {"whole": whole, "decibels": sqnr(model(*inputs), program(*inputs))}
+    return {"whole": whole}
 
 
-def executorch(model: Any, inputs: Any, calibration: Any, soc: str) -> bool:
+def executorch(model: Any, inputs: Any, calibration: Any, soc: str) -> dict[str, Any]:
     import torch
     from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer, QuantDtype
     from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
@@ -42,10 +48,10 @@ def executorch(model: Any, inputs: Any, calibration: Any, soc: str) -> bool:
     specs = utils.generate_qnn_executorch_compiler_spec(QcomChipset[soc], options)
     graph = utils.to_edge_transform_and_lower_to_qnn(model, inputs, specs).exported_program().graph
     left = [str(node.target) for node in graph.nodes if node.op == "call_function"]
-    return not any("aten" in name for name in left)
+    return {"whole": not any("aten" in name for name in left)}
 
 
-def onnxruntime(model: Any, inputs: Any, calibration: Any, soc: str) -> bool:
+def onnxruntime(model: Any, inputs: Any, calibration: Any, soc: str) -> dict[str, Any]:
     import onnx
     import onnxruntime as ort
     import onnxruntime_qnn
@@ -87,7 +93,7 @@ def onnxruntime(model: Any, inputs: Any, calibration: Any, soc: str) -> bool:
     ort.InferenceSession("model.onnx", options)
     # Like Dragonet, it quantizes inputs and dequantizes outputs on the CPU.
     left = {node.op_type for node in onnx.load("compiled.onnx").graph.node}
-    return left <= {"EPContext", "QuantizeLinear", "DequantizeLinear"}
+    return {"whole": left <= {"EPContext", "QuantizeLinear", "DequantizeLinear"}}
 
 
 ENGINES = {engine.__name__: engine for engine in (dragonet, executorch, onnxruntime)}
@@ -102,12 +108,12 @@ def main(engine: str, name: str, precision: str, soc: str) -> None:
     calibration = None
     if precision == "int8":
         photos = inputs[0].is_floating_point()
-        calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 2, inputs[0].shape[-1]) if photos else [inputs]
+        calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 5, inputs[0].shape[-1]) if photos else [inputs]
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         os.chdir(folder)
-        whole = ENGINES[engine](model, inputs, calibration, soc)
+        facts = ENGINES[engine](model, inputs, calibration, soc)
     with Path(os.environ["PROBE_LOG"]).open("a") as log:
-        print("true" if whole else "false", file=log)
+        print(json.dumps(facts), file=log)
 
 
 if __name__ == "__main__":

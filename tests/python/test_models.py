@@ -76,6 +76,7 @@ def test_an_encoder_takes_any_length(name):
         pytest.param("resnet18", NPU, {"precision": "int8"}, 21, marks=sweep),
         pytest.param("resnet18", NPU, {"precision": "w8a16"}, 24, marks=sweep),
         pytest.param("vit", NPU, {"precision": "w8a16"}, 26, marks=sweep),
+        pytest.param("vit", NPU, {"precision": "int8", "min_sqnr": 0}, 15, marks=sweep),
         pytest.param("vit", NPU, {"precision": "int8", "min_sqnr": 25}, 20, marks=sweep),
         pytest.param("vit", "cpu", {"precision": "int8", "min_sqnr": 25}, 20, marks=sweep),
     ],

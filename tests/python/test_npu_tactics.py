@@ -89,6 +89,125 @@ def test_a_length_just_under_a_multiple_of_8_costs_about_as_much():
     assert odd < 1.3 * even
 
 
+def operator_list(model, inputs, precision):
+    """What Qualcomm's compiler is given for a model, whose results are checked too."""
+    program = compiled(model, inputs, precision, quick=True, min_sqnr=0, online_prepare=True)
+    return program._description["variants"][0]["backends"][0]["data"]["lists"][0]
+
+
+def results_of(kind, listed):
+    return [listed["tensors"][op["outputs"][0]] for op in listed["operators"] if op["type"] == kind]
+
+
+@in_each_precision
+def test_grouped_convolutions_are_plain_ones_of_64_outputs(precision):
+    cases = [
+        (nn.Conv2d(104, 104, 3, 1, 1, groups=13), (1, 104, 7, 7)),
+        (nn.Sequential(nn.Conv2d(120, 120, 3, 2, 1, groups=5), nn.ReLU()), (2, 120, 6, 9)),
+        (nn.Conv2d(12, 72, 1, groups=3), (1, 12, 5, 5)),
+        (nn.Conv2d(80, 10, (1, 3), groups=10), (1, 80, 4, 8)),
+    ]
+    widths = [result["shape"][3] for result in results_of("Conv2d", operator_list(*side_by_side(cases), precision))]
+    assert widths == [64, 40, 64, 56, 64, 8, 10]
+
+
+def test_wide_and_odd_stems_are_two_strips():
+    cases = [
+        (nn.Conv2d(3, 8, kernel, stride, padding), (1, 3, *size))
+        for size, kernel, stride, padding in [
+            ((11, 299), 3, 2, 0), ((8, 256), 7, 2, 3), ((9, 101), 3, 2, 1), ((19, 227), 11, 4, 2), ((8, 320), 4, 4, 0),
+            ((6, 250), 6, 2, 2), ((9, 98), 5, 2, 2),
+        ]
+    ]  # fmt: skip
+    assert len(results_of("SpaceToDepth", operator_list(*side_by_side(cases), "int8"))) == 2 * len(cases)
+
+
+@in_each_precision
+def test_a_shuffle_of_channels_moves_no_axes(precision):
+    def body(m, x):
+        def shuffled(y, groups):
+            return y.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2)
+
+        kept, changed = shuffled(m.a(x), 2).chunk(2, 1)
+        return m.c(shuffled(torch.cat([kept, m.b(changed)], 1), 5))
+
+    model = Net(body, a=nn.Conv2d(8, 70, 1), b=nn.Conv2d(35, 35, 1), c=nn.Conv2d(70, 8, 1))
+    # One is the input's, and one the output's.
+    assert len(results_of("Transpose", operator_list(model, (randn(2, 8, 5, 6),), precision))) == 2
+
+
+def test_an_enlarged_output_is_two_products():
+    cases = [
+        (nn.Upsample(size, mode="bilinear", align_corners=corners), shape)
+        for shape, size, corners in [
+            ((1, 5, 8, 12), (64, 96), False), ((2, 3, 9, 11), (31, 50), True), ((1, 1, 10, 8), (25, 17), False),
+        ]
+    ]  # fmt: skip
+    assert results_of("ResizeBilinear", operator_list(*side_by_side(cases), "int8")) == []
+
+
+@pytest.mark.parametrize("precision", ["int8", "w8a16"])
+def test_averages_follow_a_convolution_to_fewer_channels(precision):
+    def gated(m, x):
+        return x * m.up(F.silu(m.down(F.adaptive_avg_pool2d(x, 1)))).sigmoid()
+
+    def pooled(counts):
+        return nn.Sequential(nn.AvgPool2d(3, 1, 1, count_include_pad=counts), nn.Conv2d(64, 16, 1), nn.ReLU())
+
+    gate = Net(gated, down=nn.Conv2d(64, 8, 1), up=nn.Conv2d(8, 64, 1))
+    cases = [(pooled(True), (1, 64, 9, 7)), (pooled(False), (1, 64, 9, 7)), (gate, (1, 64, 14, 14))]
+    listed = operator_list(*side_by_side(cases), precision)
+    averages = [
+        result for kind in ("DepthWiseConv2d", "PoolAvg2d", "ReduceMean") for result in results_of(kind, listed)
+    ]
+    assert [result["shape"][3] for result in averages] == [16, 16, 8]
+
+
+def test_a_narrow_bottleneck_joins_the_next_convolution():
+    model = nn.Sequential(nn.Conv2d(32, 16, 1), nn.Conv2d(16, 48, 1), nn.ReLU()).eval()
+    assert len(results_of("Conv2d", operator_list(model, (randn(1, 32, 32, 32),), "int8"))) == 1
+
+
+def test_silu_in_16_bits_is_fused_in_bands():
+    model = nn.Sequential(nn.Conv2d(8, 40, 1), nn.SiLU(), nn.Conv2d(40, 8, 3), nn.SiLU()).eval()
+    listed = operator_list(model, (randn(2, 8, 20, 11),), "w8a16")
+    assert [result["shape"][1] for result in results_of("Sigmoid", listed)] == [8, 8, 4, 8, 8, 2]
+    assert results_of("Convert", listed) == []
+
+
+@pytest.mark.parametrize("precision", ["int8", "w8a16"])
+def test_one_pixel_padded_onto_the_last_axis(precision):
+    cases = [
+        (Net(lambda x, pad=pad, value=value: F.pad(x.abs() + 1, pad, value=value)), shape)
+        for shape in [(1, 3, 20, 31), (1, 8, 8, 32), (2, 5, 7), (9, 63)]
+        for pad, value in [((0, 1), 0), ((0, 1, 0, 1), 0), ((1, 1), 2.5)]
+    ]
+    model, inputs = side_by_side(cases)
+    listed = operator_list(model, inputs, precision)
+    assert results_of("Gather", listed) == []
+
+
+@pytest.mark.parametrize("tokens", [16, 35])
+def test_heads_are_slices_of_a_joint_projection_and_stay_in_16_bits(tokens):
+    def body(m, x):
+        q, k, v = m.qkv(x).reshape(2, tokens, 3, 4, 16).permute(2, 0, 3, 1, 4)
+        return m.out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+
+    model = Net(body, qkv=nn.Linear(64, 192), out=nn.Linear(64, 64))
+    listed = operator_list(model, (randn(2, tokens, 64),), "int8")
+    assert [result["element"] for result in results_of("MatMul", listed)] == ["fixed16"] * 8
+    # Those are the keys of each head.
+    assert len(results_of("Transpose", listed)) == 4
+
+
+def test_convolutions_that_wait_for_their_weights_take_the_second_level():
+    def level(channels):
+        model, inputs = nn.Conv2d(channels, channels, 3).eval(), (randn(1, channels, 3, 3),)
+        return operator_list(model, inputs, "int8")["optimization"]
+
+    assert (level(64), level(928)) == (3, 2)
+
+
 def test_tuning_finds_fewer_cycles():
     # Qualcomm's second level of optimisation suits this better than its third.
     layers = nn.Conv2d(3, 64, 7, 2, 3), nn.MaxPool2d(3, 2), nn.Conv2d(64, 64, 3), nn.Conv2d(64, 64, 3, 2)

@@ -1,10 +1,11 @@
 #include "compiler/quantize/outlier_channels.h"
 
 #include <cmath>
+#include <numeric>
 #include <ranges>
 
 #include "compiler/graph/layers.h"
-#include "compiler/quantize/channel_groups.h"
+#include "compiler/passes/passes.h"
 #include "compiler/quantize/histogram.h"
 #include "ops/norm.h"
 
@@ -18,7 +19,7 @@ constexpr double kScaledPeak = 16;
 
 struct Magnitudes {
   Histogram all;
-  std::vector<float> channel_peaks;  // Only of a layer's result.
+  std::vector<float> channel_peaks;  // Only of a layer's result, and of a perceptron's neurons.
 
   double peak() const { return all.is_empty() || !all.is_finite() ? 0 : all.extremes().magnitude(); }
   double typical() const { return all.is_empty() ? 0 : all.magnitude_above(0.75); }
@@ -48,6 +49,34 @@ std::vector<float> outlier_factors(std::span<const float> peaks) {
   return factors;
 }
 
+// The positions of the other neurons and of the few loudest, if without those the rest span far less.
+std::optional<std::array<std::vector<int64_t>, 2>> quiet_and_loud(std::span<const float> peaks) {
+  // The NPU works on so many channels at a time anyway.
+  constexpr int64_t kLoud = 32;
+  if (std::ssize(peaks) < 4 * kLoud) return std::nullopt;
+  std::vector<int64_t> order(peaks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t neuron) { return peaks[neuron]; });
+  if (!(peaks[order[0]] > 3 * peaks[order[kLoud]])) return std::nullopt;
+  const auto cut = order.begin() + kLoud;
+  return std::array{std::vector(cut, order.end()), std::vector(order.begin(), cut)};
+}
+
+// The given positions along one axis of a float32 tensor.
+Result<Tensor> positions_of(const Tensor& tensor, int axis, std::span<const int64_t> positions) {
+  const AxisSplit split(tensor.type.shape, axis);
+  TensorType type = tensor.type;
+  type.shape[axis] = std::ssize(positions);
+  DGN_LET(Tensor part, Tensor::allocate(type));
+  const float* from = tensor.view().as<float>();
+  auto* to = part.view().as<float>();
+  for (int64_t outer = 0; outer < split.outer; ++outer) {
+    for (const int64_t at : positions)
+      to = std::copy_n(from + (outer * split.length + at) * split.inner, split.inner, to);
+  }
+  return part;
+}
+
 // The norms of one graph, and whatever is added up for them.
 class NormInputs {
  public:
@@ -58,21 +87,26 @@ class NormInputs {
     // Outliers show in nearly every input.
     constexpr int64_t kMostCalls = 4;
     std::set<ValueId> watched;
+    std::set<ValueId> neurons;
     for (const Node& node : graph_.nodes | std::views::reverse) {
       if (!is_norm(node) && !(node.op.traits().is_sum && watched.contains(node.outputs[0]))) continue;
       for (const ValueId id : std::span(node.inputs).first(is_norm(node) ? 1 : node.inputs.size())) {
-        if (source_of(id) != nullptr) watched.insert(flow_.root[id]);
+        const Node* source = source_of(id);
+        if (source == nullptr) continue;
+        watched.insert(source->outputs[0]);
+        if (!perceptron_ending_in(*source).empty()) neurons.insert(source->inputs[0]);
       }
     }
     if (watched.empty() || !samples.is_calibration() || samples.count() == 0) return {};
     DGN_LET(const auto calls, samples.spread(std::min(kMostCalls, samples.tracer().calls_at_once())));
     DGN_TRY(samples.trace("Looking for outliers", calls, [&](const Node* node, std::span<const Tensors> values) {
-      if (node == nullptr || !watched.contains(node->outputs[0])) return Status();
-      Magnitudes& own = seen_(node->outputs[0]);
+      if (node == nullptr) return Status();
+      const ValueId id = node->outputs[0];
       for (const Tensors& call : values) {
-        const Tensor& result = call[node->outputs[0]];
-        own.all.add({result.view().as<float>(), static_cast<size_t>(result.type.elements())}, false);
-        if (is_scalable(*node)) own.add_channels(result, channel_axis(graph_, *node));
+        if (neurons.contains(id)) seen_(id).add_channels(call[id], call[id].type.rank() - 1);
+        if (!watched.contains(id)) continue;
+        seen_(id).all.add({call[id].view().as<float>(), static_cast<size_t>(call[id].type.elements())}, false);
+        if (is_scalable(*node)) seen_(id).add_channels(call[id], channel_axis(graph_, *node));
       }
       return Status();
     }));
@@ -90,9 +124,18 @@ class NormInputs {
         for (const ValueId id : node.inputs) protect(id, seen_(node.outputs[0]).typical());
       }
     }
-    std::vector<int> uses = graph_.use_counts();
-    // The last layer comes first, since a new node moves those after it.
-    for (const auto& [index, factors] : scaled_ | std::views::reverse) DGN_TRY(scale(index, factors, uses));
+    if (drowning_.empty()) return wide_;
+    std::vector<Node> nodes;
+    for (const Node& node : graph_.nodes) {
+      DGN_LET(const std::vector<Node> others, drowning_.contains(&node) ? remedy(node) : std::vector{node});
+      nodes.insert(nodes.end(), others.begin(), others.end());
+    }
+    graph_.nodes = std::move(nodes);
+    DGN_TRY(passes::remove_dead_code(graph_));
+    const std::vector<int> uses = graph_.use_counts();
+    for (size_t id = 0; id < uses.size(); ++id) {
+      if (uses[id] == 0) graph_.values[id].constant.reset();
+    }
     return wide_;
   }
 
@@ -120,25 +163,86 @@ class NormInputs {
     if (!is_layer(source->op)) {
       if (own.peak() > kWidePeak * typical) wide_.insert(source->outputs[0]);
     } else if (own.peak() > kScaledPeak * typical) {
-      if (auto factors = outlier_factors(own.channel_peaks); !factors.empty())
-        scaled_[flow_.producer[source->outputs[0]]] = std::move(factors);
+      drowning_.insert(source);
     }
   }
 
-  Status scale(int index, std::span<const float> factors, std::vector<int>& uses) {
-    uses.resize(graph_.values.size(), 1);
-    DGN_TRY(rescale(graph_, uses, {.sources = {index}, .channels = std::ssize(factors)}, factors));
-    Node& layer = graph_.nodes[index];
+  // A linear, any function of its result, and `last`, if that is a linear and alone reads them. Otherwise nothing.
+  std::vector<const Node*> perceptron_ending_in(const Node& last) const {
+    const auto is_linear = [&](const Node* node) {
+      return node != nullptr && node->op.as<ops::Linear>() != nullptr && has_constant_parameters(graph_, *node);
+    };
+    const auto before = [&](const Node* node) {
+      const ValueId id = node->inputs[0];
+      return flow_.root[id] == id && flow_.has_one_use(id) ? source_of(id) : nullptr;
+    };
+    if (!is_linear(&last) || !is_scalable(last)) return {};
+    std::vector<const Node*> chain = {before(&last), &last};
+    if (chain[0] != nullptr && chain[0]->op.as<ops::Unary>() != nullptr) chain.insert(chain.begin(), before(chain[0]));
+    return is_linear(chain[0]) ? chain : std::vector<const Node*>();
+  }
+
+  // The nodes that take the place of a layer whose result has outliers.
+  Result<std::vector<Node>> remedy(const Node& layer) {
+    const std::vector<const Node*> perceptron = perceptron_ending_in(layer);
+    if (const auto halves = perceptron.empty() ? std::nullopt : quiet_and_loud(seen_(layer.inputs[0]).channel_peaks))
+      return split(perceptron, *halves);
+    const std::vector<float> factors = outlier_factors(seen_(layer.outputs[0]).channel_peaks);
+    return factors.empty() ? std::vector{layer} : scale(layer, factors);
+  }
+
+  // Outliers come from a few neurons, which become a small perceptron of their own in 16 bits.
+  Result<std::vector<Node>> split(std::span<const Node* const> perceptron,
+                                  const std::array<std::vector<int64_t>, 2>& neurons) {
+    const Node& last = *perceptron.back();
+    std::vector<Node> nodes;
+    Node sum{ops::Binary{"add"}, {}, last.outputs, last.origin};
+    for (const bool is_loud : {false, true}) {
+      ValueId x = perceptron[0]->inputs[0];
+      for (const Node* node : perceptron) {
+        ValueIds inputs = {x};
+        for (const ValueId id : std::span(node->inputs).subspan(1)) {
+          Result<Tensor> part = graph_.constant(id);
+          if (node != &last || inputs.size() == ops::kWeight) {
+            part = positions_of(graph_.constant(id), node == &last ? 1 : 0, neurons[is_loud ? 1 : 0]);
+          } else if (is_loud) {
+            part = Tensor::allocate(graph_.type(id));
+          }
+          DGN_LET(const Tensor parameter, part);
+          inputs.push_back(graph_.add_constant(parameter));
+        }
+        DGN_LET(Node own, graph_.make_node(node->op, inputs, node->origin));
+        x = nodes.emplace_back(std::move(own)).outputs[0];
+        if (is_loud) wide_.insert(x);
+      }
+      sum.inputs.push_back(x);
+    }
+    wide_.insert(sum.outputs[0]);
+    nodes.push_back(std::move(sum));
+    return nodes;
+  }
+
+  Result<std::vector<Node>> scale(Node layer, std::span<const float> factors) {
+    for (ValueId& id : std::span(layer.inputs).subspan(1)) {
+      const Tensor old = graph_.constant(id);
+      DGN_LET(const Tensor scaled, Tensor::allocate(old.type));
+      const int64_t length = old.type.elements() / std::ssize(factors);
+      const float* from = old.view().as<float>();
+      auto* to = scaled.view().as<float>();
+      for (const float factor : factors) {
+        for (int64_t i = 0; i < length; ++i) *to++ = *from++ / factor;
+      }
+      id = graph_.add_constant(scaled);
+    }
     const ValueId result = layer.outputs[0];
     const TensorType type = graph_.type(result);
     const Shape shape = Shape{std::ssize(factors)} + Dims::filled(type.rank() - 1 - channel_axis(graph_, layer), 1);
     DGN_LET(const Tensor numbers, Tensor::allocate({DType::kFloat32, shape}));
     std::ranges::copy(factors, numbers.view().as<float>());
     layer.outputs[0] = graph_.add_value({type});
-    Node product{ops::Binary{"mul"}, {layer.outputs[0], graph_.add_constant(numbers)}, {result}, layer.origin};
-    graph_.nodes.insert(graph_.nodes.begin() + index + 1, std::move(product));
     wide_.insert(result);
-    return {};
+    const Node product{ops::Binary{"mul"}, {layer.outputs[0], graph_.add_constant(numbers)}, {result}, layer.origin};
+    return std::vector{layer, product};
   }
 
   Graph& graph_;
@@ -146,7 +250,7 @@ class NormInputs {
   std::function<Magnitudes&(ValueId)> seen_;
   std::function<bool(const Node&)> is_narrow_;
   std::set<ValueId> wide_;
-  std::map<int, std::vector<float>> scaled_;  // By the layer's position.
+  std::set<const Node*> drowning_;  // Layers with outliers in their results.
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include "compiler/graph/state_flow.h"
 #include "compiler/quantize/equalize.h"
 #include "compiler/quantize/given_scales.h"
-#include "compiler/quantize/late_averages.h"
+#include "compiler/quantize/linear_chains.h"
 #include "compiler/quantize/outlier_channels.h"
 #include "compiler/quantize/prepare.h"
 #include "compiler/quantize/search.h"
@@ -63,7 +63,8 @@ Status Quantizer::prepare_graphs() {
     const auto is_integer = [&](const Node& node) {
       return asked_of(method, node).is_integer() && !method.recipe.keeps_in_floats(node);
     };
-    DGN_TRY(average_after_narrowing(method.graph, is_integer));
+    DGN_TRY(shorten_linear_chains(
+        method.graph, [&](const Node& node) { return is_integer(node) && !overrides_.contains(node.origin.module); }));
     DGN_TRY(spell_out_composites(method.graph, is_integer));
     DGN_TRY(separate_uneven_gains(method.graph, [&](const Node& node) {
       const Precision asked = asked_of(method, node);

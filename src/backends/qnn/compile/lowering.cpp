@@ -8,6 +8,7 @@
 #include "ops/dynamic.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/norm.h"
 
 namespace dragonet::qnn {
 namespace {
@@ -73,6 +74,23 @@ Source source_of(const Graph& graph, const Node& node, std::span<const Ref> oper
   return source;
 }
 
+// Whether a graph is 8-bit convolutions whose weights outgrow VTCM, and take longer to fetch than to multiply by.
+// Qualcomm's level 2 schedules those better than its level 3, but is worse wherever there are norms or attention.
+bool waits_for_weights(const Graph& graph) {
+  constexpr double kLeastBytes = 7.5e6;
+  // In a cycle the NPU fetches about 30 bytes, and does about 15,000 multiply-adds.
+  constexpr double kMostWorkForByte = 500;
+  double bytes = 0;
+  double work = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.op.as<ops::LayerNorm>() != nullptr || node.op.as<ops::MatMul>() != nullptr) return false;
+    if (node.op.as<ops::Conv>() == nullptr || !node.quantization || node.quantization->input(0).bits != 8) continue;
+    bytes += static_cast<double>(graph.type(node.inputs[ops::kWeight]).elements());
+    work += graph.work(node);
+  }
+  return bytes >= kLeastBytes && work <= kMostWorkForByte * bytes;
+}
+
 }  // namespace
 
 Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialect& dialect) {
@@ -125,6 +143,7 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
   }
   for (const ValueId id : graph.outputs) w.output(value(id));
   DGN_LET(GraphSpec spec, w.finish());
+  if (dialect.tactics.stream_weights && waits_for_weights(graph)) spec.optimization = 2;
   spec.watches = std::move(watches);
   return spec;
 }

@@ -21,6 +21,25 @@ void drop_repeated_roundings(Graph& graph) {
   }
 }
 
+// A clamp is a change of steps where its result's range lies inside its bounds. An average before it can make that one.
+void clamp_in_averages(Graph& graph) {
+  const std::vector<int> uses = graph.use_counts();
+  const std::vector<const Node*> producers = producers_of(graph);
+  for (Node& node : graph.nodes) {
+    const auto* unary = node.op.as<ops::Unary>();
+    if (unary == nullptr || !node.quantization || uses[node.inputs[0]] != 1) continue;
+    const std::optional<ops::Interval> bounds = unary->clamp();
+    const Node* source = producers[node.inputs[0]];
+    const Encoding result = node.quantization->output;
+    if (!bounds || !bounds->contains(ops::Interval{result.low(), result.high()}) || source == nullptr ||
+        source->op.name() != "avg_pool" || !source->quantization || source->quantization->output.bits != result.bits)
+      continue;
+    graph.nodes[source - graph.nodes.data()].quantization =
+        std::make_shared<Quantization>(Quantization{source->quantization->inputs, result});
+    node.quantization = std::make_shared<Quantization>(Quantization{{result}, result});
+  }
+}
+
 // An integer linear can give its result times a positive number, such as attention's scale, by changing its steps.
 Status fold_scale(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
@@ -120,8 +139,10 @@ Result<Graph> rewrite_for_lowering(Graph graph, const Tactics& tactics, std::vec
   if (tactics.shuffle_by_convs) DGN_TRY(shuffle_by_convs(graph));
   drop_repeated_roundings(graph);
   widen_softmaxes(graph, tactics);
+  clamp_in_averages(graph);
   DGN_TRY(Rewriter::run(graph, "fold scales", fold_scale));
   DGN_TRY(passes::slice_early(graph));
+  if (tactics.resize_by_products) DGN_TRY(resize_outputs_by_products(graph));
   if (tactics.regroup_convs) DGN_TRY(regroup_convs(graph));
   if (tactics.fold_stems && tactics.halve_stems) DGN_TRY(halve_stems(graph));
   if (tactics.fold_stems) DGN_TRY(Rewriter::run(graph, "even out stems", even_out_stem));

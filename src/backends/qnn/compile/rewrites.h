@@ -32,6 +32,10 @@ Status halve_stems(Graph& graph);
 // Makes a shuffle of channels, and each slice of one, a 1x1 convolution of ones and zeros. It changes no code.
 Status shuffle_by_convs(Graph& graph);
 
+// Enlarges an 8-bit output with a product along each axis, which also leaves its channels first. The value between the
+// two is rounded in the input's steps.
+Status resize_outputs_by_products(Graph& graph);
+
 // Computes attention one head at a time, from slices of the projections' channels, which the NPU gets for nothing.
 Status split_heads(Graph& graph, const Tactics& tactics);
 

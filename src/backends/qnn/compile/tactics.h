@@ -17,6 +17,7 @@ struct Tactics {
   bool regroup_convs = true;  // A grouped convolution is a plain one for each 64 outputs.
   bool shuffle_by_convs = true;
   bool band_gates = true;             // In 16 bits, SiLU takes 8 rows at a time.
+  bool resize_by_products = true;     // Of an output, in 8 bits.
   bool pad_rows = true;               // Tokens are padded to a multiple of 8.
   bool split_short_attention = true;  // By head.
   bool split_long_attention = false;
@@ -29,6 +30,7 @@ struct Tactics {
   bool means_as_pools = true;      // Of a whole image, in fp16.
   bool mirror_rms_norms = true;    // In 16 bits, that of many rows is half a LayerNorm of x and -x.
   bool reschedule_prompts = true;  // Attention over pages for many tokens asks for another order of work.
+  bool stream_weights = true;      // Convolutions that wait for their weights take Qualcomm's level 2.
   bool optimize_most = true;       // Qualcomm's level 3, not 2.
 };
 
@@ -43,6 +45,7 @@ inline constexpr auto kTactics = std::to_array<NamedTactic>({
     {"regroup_convs", &Tactics::regroup_convs},
     {"shuffle_by_convs", &Tactics::shuffle_by_convs},
     {"band_gates", &Tactics::band_gates},
+    {"resize_by_products", &Tactics::resize_by_products},
     {"pad_rows", &Tactics::pad_rows},
     {"split_short_attention", &Tactics::split_short_attention},
     {"split_long_attention", &Tactics::split_long_attention},
@@ -55,6 +58,7 @@ inline constexpr auto kTactics = std::to_array<NamedTactic>({
     {"means_as_pools", &Tactics::means_as_pools},
     {"mirror_rms_norms", &Tactics::mirror_rms_norms},
     {"reschedule_prompts", &Tactics::reschedule_prompts},
+    {"stream_weights", &Tactics::stream_weights},
     {"optimize_most", &Tactics::optimize_most},
 });
 

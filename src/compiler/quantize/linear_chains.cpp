@@ -1,4 +1,4 @@
-#include "compiler/quantize/late_averages.h"
+#include "compiler/quantize/linear_chains.h"
 
 #include "compiler/graph/layers.h"
 #include "compiler/graph/rewriter.h"
@@ -8,16 +8,41 @@
 namespace dragonet::quantize {
 namespace {
 
-bool halves_channels(const Graph& graph, const Node& node) {
+// The NPU works on so many channels at a time.
+constexpr int64_t kLaneChannels = 32;
+
+bool is_pointwise_conv(const Graph& graph, const Node& node) {
   const auto* conv = node.op.as<ops::Conv>();
   if (conv == nullptr || !has_constant_parameters(graph, node) || node.inputs.size() != 3 || graph.is_dynamic(node))
     return false;
   const TensorType& weight = graph.type(node.inputs[ops::kWeight]);
   const ops::Window& window = conv->window;
-  // The NPU works on 32 channels at a time.
   return weight.dtype == DType::kFloat32 && weight.rank() == 4 && weight.shape.slice(2, 4).all_are(1) &&
-         conv->groups == 1 && window.stride.all_are(1) && window.pad_before.all_are(0) && window.pad_after.all_are(0) &&
-         2 * round_up(weight.shape[0], 32) <= weight.shape[1];
+         conv->groups == 1 && window.stride.all_are(1) && window.pad_before.all_are(0) && window.pad_after.all_are(0);
+}
+
+// A bottleneck inside one block of channels saves no work, and costs a pass over the image.
+Status join_bottleneck(Rewriter& rewriter, const Node& first, const Node& second) {
+  constexpr int64_t kLeastPixels = 1024;
+  const Graph& graph = rewriter.graph();
+  const Shape image = graph.type(first.inputs[0]).shape;
+  const int64_t between = graph.type(first.outputs[0]).shape[1];
+  const int64_t outputs = graph.type(second.outputs[0]).shape[1];
+  if (!activation_of(first.op).empty() || image[1] > kLaneChannels || between > image[1] || outputs <= between ||
+      image[2] * image[3] < kLeastPixels)
+    return {};
+  const auto matrix = [&](ValueId id, const Shape& shape) {
+    return Tensor{{DType::kFloat32, shape}, graph.constant(id).bytes};
+  };
+  const Tensor later = matrix(second.inputs[ops::kWeight], {outputs, between});
+  DGN_LET(const auto weight,
+          evaluate(ops::MatMul{}, std::array{later, matrix(first.inputs[ops::kWeight], {between, image[1]})}));
+  DGN_LET(const auto bias, evaluate(ops::Linear{}, std::array{matrix(first.inputs[ops::kBias], {1, between}), later,
+                                                              graph.constant(second.inputs[ops::kBias])}));
+  const ValueIds inputs = {first.inputs[0],
+                           rewriter.constant({{DType::kFloat32, {outputs, image[1], 1, 1}}, weight[0].bytes}),
+                           rewriter.constant({{DType::kFloat32, {outputs}}, bias[0].bytes})};
+  return rewriter.replace(second.op, inputs, &second);
 }
 
 bool is_sliding_average(const ops::Pool* pool) {
@@ -50,9 +75,10 @@ Status average_with_bias(Rewriter& rewriter, const Node& layer, const Node& aver
                           {narrow, taps, layer.inputs[ops::kBias]});
 }
 
-Status swap_with_average(Rewriter& rewriter, const Node& layer) {
-  const Node* average = rewriter.sole_producer(layer.inputs[0]);
-  if (average == nullptr || rewriter.graph().is_dynamic(*average)) return {};
+// The NPU's products cost far less than its averages.
+Status swap_with_average(Rewriter& rewriter, const Node* average, const Node& layer) {
+  const Shape weight = rewriter.graph().type(layer.inputs[ops::kWeight]).shape;
+  if (2 * round_up(weight[0], kLaneChannels) > weight[1] || rewriter.graph().is_dynamic(*average)) return {};
   const auto* pool = average->op.as<ops::Pool>();
   if (!is_sliding_average(pool) && !is_squeeze(rewriter, *average)) return {};
   if (pool != nullptr && pool->count_padding) return average_with_bias(rewriter, layer, *average);
@@ -66,9 +92,13 @@ Status swap_with_average(Rewriter& rewriter, const Node& layer) {
 
 }  // namespace
 
-Status average_after_narrowing(Graph& graph, const std::function<bool(const Node&)>& is_integer) {
-  return Rewriter::run(graph, "average after narrowing", [&](Rewriter& rewriter, const Node& node) {
-    return halves_channels(rewriter.graph(), node) && is_integer(node) ? swap_with_average(rewriter, node) : Status();
+Status shorten_linear_chains(Graph& graph, const std::function<bool(const Node&)>& may_move) {
+  return Rewriter::run(graph, "shorten linear chains", [&](Rewriter& rewriter, const Node& node) -> Status {
+    if (!is_pointwise_conv(graph, node) || !may_move(node)) return {};
+    const Node* before = rewriter.sole_producer(node.inputs[0]);
+    if (before == nullptr || !may_move(*before)) return {};
+    return is_pointwise_conv(graph, *before) ? join_bottleneck(rewriter, *before, node)
+                                             : swap_with_average(rewriter, before, node);
   });
 }
 
