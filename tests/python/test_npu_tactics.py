@@ -1,10 +1,14 @@
 """The ways of lowering that suit the NPU give PyTorch's result, at the edges of where each applies."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
+from descriptions import read_description
 from support import Net, compile_quietly, side_by_side, sqnr
 
 # It has cycle counts of its own.
@@ -92,7 +96,9 @@ def test_a_length_just_under_a_multiple_of_8_costs_about_as_much():
 def operator_list(model, inputs, precision):
     """What Qualcomm's compiler is given for a model, whose results are checked too."""
     program = compiled(model, inputs, precision, quick=True, min_sqnr=0, online_prepare=True)
-    return program._description["variants"][0]["backends"][0]["data"]["lists"][0]
+    with tempfile.TemporaryDirectory() as folder:
+        program.save(path := Path(folder, "model.dgn"))
+        return read_description(path)["variants"][0]["backends"][0]["data"]["lists"][0]
 
 
 def results_of(kind, listed):
@@ -195,7 +201,7 @@ def test_heads_are_slices_of_a_joint_projection_and_stay_in_16_bits(tokens):
 
     model = Net(body, qkv=nn.Linear(64, 192), out=nn.Linear(64, 64))
     listed = operator_list(model, (randn(2, tokens, 64),), "int8")
-    assert [result["element"] for result in results_of("MatMul", listed)] == ["fixed16"] * 8
+    assert [result.get("element") for result in results_of("MatMul", listed)] == ["fixed16"] * 8
     # Those are the keys of each head.
     assert len(results_of("Transpose", listed)) == 4
 
@@ -203,7 +209,7 @@ def test_heads_are_slices_of_a_joint_projection_and_stay_in_16_bits(tokens):
 def test_convolutions_that_wait_for_their_weights_take_the_second_level():
     def level(channels):
         model, inputs = nn.Conv2d(channels, channels, 3).eval(), (randn(1, channels, 3, 3),)
-        return operator_list(model, inputs, "int8")["optimization"]
+        return operator_list(model, inputs, "int8").get("optimization", 3)
 
     assert (level(64), level(928)) == (3, 2)
 
