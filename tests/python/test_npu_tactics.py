@@ -174,6 +174,11 @@ def test_a_narrow_bottleneck_joins_the_next_convolution():
     assert len(results_of("Conv2d", operator_list(model, (randn(1, 32, 32, 32),), "int8"))) == 1
 
 
+def test_a_layer_scale_folds_through_a_transposition():
+    model = Net(lambda m, x: m.gains * m.fc(x).permute(0, 3, 1, 2), fc=nn.Linear(6, 6), gains=randn(6, 1, 1))
+    assert results_of("ElementWiseMultiply", operator_list(model, (randn(1, 6, 6, 6),), "fp16")) == []
+
+
 def test_silu_in_16_bits_is_fused_in_bands():
     model = nn.Sequential(nn.Conv2d(8, 40, 1), nn.SiLU(), nn.Conv2d(40, 8, 3), nn.SiLU()).eval()
     listed = operator_list(model, (randn(2, 8, 20, 11),), "w8a16")
