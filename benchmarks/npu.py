@@ -23,9 +23,9 @@ OTHER_FAMILIES = [
 # For each table: its precision, its SoC, what it counts, and in what unit. Phones' SoCs give no cycles.
 TABLES = {
     "int8": ("int8", "SA8255", "cycles", 1e3),
-    "others": ("int8", "SA8255", "cycles", 1e3),
     "fp16": ("fp16", "SA8255", "cycles", 1e3),
     "ddr": ("int8", "SM8650", "ddr_bytes", 1e3),
+    "others": ("int8", "SA8255", "cycles", 1e3),
 }
 
 
