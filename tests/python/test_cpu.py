@@ -208,6 +208,29 @@ def test_a_depthwise_layer_that_would_magnify_its_rounding_stays_in_floats():
     assert "integer_depthwise" not in operators(program, x) and sqnr(model(x), program(x)) > 30
 
 
+def small_updates(m, x):
+    x = m.stem(x)
+    for layer in m.layers:
+        x = x + layer(x) / 100
+    return x
+
+
+def test_a_residual_stream_keeps_its_small_updates():
+    layers = nn.ModuleList(conv(16, 16, (1, 1)) for _ in range(12))
+    model = Net(small_updates, stem=conv(16, 16, (1, 1)), layers=layers).eval()
+    *calibration, x = randn(9, 1, 16, 16, 16)
+    options = {"precision": "int8", "precision_overrides": {"stem": "fp32"}}
+    program = dragonet.compile(model, (calibration[0],), calibration=calibration, **options)
+    assert sqnr(model(x) - model.stem(x), program(x) - model.stem(x)) > 30
+
+
+def test_a_skip_to_the_output_is_not_clipped():
+    model = Net(lambda m, x: (y := x * 2 - 1) + m.layer(y).tanh(), layer=conv(8, 8, (3, 3))).eval()
+    calibration, x = list(torch.rand(8, 1, 8, 16, 16)), torch.rand(1, 8, 16, 16) * 4
+    program = dragonet.compile(model, (calibration[0],), precision="int8", calibration=calibration)
+    assert (program(x) - model(x)).abs().max() < 2 < x.max() - 1
+
+
 def heads(x, count):
     return x.unflatten(-1, (count, -1)).transpose(1, 2)
 

@@ -97,3 +97,11 @@ def test_a_call_that_runs_again_changes_the_state_once():
     with torch.no_grad():
         for x in (randn(7, 16), randn(3, 16) * 1e6, randn(20, 16) * 1e6):
             assert sqnr(model(x), program(x)) > 50
+
+
+def test_attention_whose_scores_are_too_large_for_fp16_runs_in_fp32():
+    model = Net(lambda q, k, v: torch.nn.functional.scaled_dot_product_attention(q, k, v))
+    q, k, v = torch.randn(3, 1, 2, 30, 64)
+    program = dragonet.compile(model, (q, k, v), precision="fp16")
+    assert 40 < sqnr(model(q, k, v), program(q, k, v)) < 90
+    assert sqnr(model(q, k + 100, v), program(q, k + 100, v)) > 80

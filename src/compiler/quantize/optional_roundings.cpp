@@ -25,13 +25,29 @@ bool Planner::is_worth_rounding(int node, const Records& records) const {
   return ranges_.usual_magnitude(own.outputs[0]) >= kLeastMargin * noise;
 }
 
-void Planner::share_roundings(const Precisions& precisions, Records& records) const {
-  // If its largest tenth has fewer, as where a few channels are far larger than the rest, a value keeps under 30 dB.
+// Sharing must lose nothing that the next layer's own rounding would keep. So all that the node reads and gives must be
+// large beside a step, or a residual stream would drop its small updates. And an output must not be clipped.
+bool Planner::may_share(const Node& node, const Encoding& encoding, const Records& records) const {
+  // If its largest tenth has fewer, a value keeps under 30 dB.
   constexpr double kLeastSteps = 16;
+  const auto is_large = [&](ValueId id) {
+    return !graph().is_constant(id) && ranges_.is_bounded(flow_.root[id]) &&
+           ranges_.usual_magnitude(flow_.root[id]) >= kLeastSteps * encoding.scale;
+  };
+  const auto is_integer_layer = [&](const Flow::Read& read) {
+    const std::optional<Quantization>& record = records[read.node];
+    return record && record->weight && record->input(read.operand).bits == 8;
+  };
+  const ValueId result = flow_.root[node.outputs[0]];
+  return !flow_.is_output[result] && std::ranges::any_of(flow_.readers[result], is_integer_layer) && is_large(result) &&
+         (!node.op.traits().is_sum || std::ranges::all_of(node.inputs, is_large));
+}
+
+void Planner::share_roundings(const Precisions& precisions, Records& records) const {
   const Graph& g = graph();
   if (per_call_ || target_.accelerator) return;
   const std::vector<const Node*> producers = producers_of(g);
-  const auto can_share = [&](const Flow::Read& read) {
+  const auto can_read_codes = [&](const Flow::Read& read) {
     // Codes pass through a max pool, but not through the other nodes that only pass values on.
     const ValueId operand = g.nodes[read.node].inputs[read.operand];
     if (operand != flow_.root[operand] && producers[operand]->op.name() != "max_pool") return false;
@@ -44,16 +60,15 @@ void Planner::share_roundings(const Precisions& precisions, Records& records) co
     std::vector<Encoding> taken;
     for (const Flow::Read& read : flow_.readers[id]) {
       const std::optional<Quantization>& record = records[read.node];
-      if (can_share(read)) {
+      if (can_read_codes(read)) {
         sharers.push_back(read);
       } else {
         taken.push_back(record ? record->input(read.operand) : Encoding());
       }
     }
-    if (sharers.empty() || taken.empty() || taken[0].bits != 8 ||
-        std::ranges::count(taken, taken[0]) != std::ssize(taken) ||
-        ranges_.usual_magnitude(id) < kLeastSteps * taken[0].scale)
-      continue;
+    if (taken.empty() || taken[0].bits != 8 || std::ranges::count(taken, taken[0]) != std::ssize(taken)) continue;
+    const auto shares = [&](const Flow::Read& read) { return may_share(g.nodes[read.node], taken[0], records); };
+    if (!std::ranges::all_of(sharers, shares)) continue;
     for (const Flow::Read& read : sharers) {
       Quantization record = records[read.node].value_or(Quantization());
       record.inputs.resize(std::max(record.inputs.size(), read.operand + 1));

@@ -12,19 +12,12 @@ namespace {
 
 using namespace ops;
 
-// The pool of a flat image that a node computes, if codes can go through it.
-std::optional<Pool> pool_for_codes(const Graph& graph, const Node& node) {
-  std::optional<Pool> pool;
-  if (const auto* sliding = node.op.as<Pool>()) pool = *sliding;
-  if (const auto* whole = node.op.as<AdaptivePool>(); whole != nullptr && whole->size == Shape{1, 1}) {
-    pool = {.pooling = whole->pooling,
-            .kernel = graph.type(node.inputs[0]).shape.slice(1, 3),
-            .window = {{1, 1}, {1, 1}, {0, 0}, {0, 0}},
-            .channels_last = whole->channels_last};
-  }
-  const bool fits = pool && pool->channels_last && pool->pooling != Pooling::kArgMax && pool->kernel.size() == 2 &&
-                    pool->kernel[0] * pool->kernel[1] <= CodePool::kMostTaps;
-  return fits ? pool : std::nullopt;
+// Null unless the node is a pool that codes can go through.
+const Pool* pool_for_codes(const Node& node) {
+  const auto* pool = node.op.as<Pool>();
+  const bool fits = pool != nullptr && pool->channels_last && pool->pooling != Pooling::kArgMax &&
+                    pool->kernel.size() == 2 && pool->kernel[0] * pool->kernel[1] <= CodePool::kMostTaps;
+  return fits ? pool : nullptr;
 }
 
 // For each value, the encoding that all its readers round it to, at once or after only picking among its elements.
@@ -38,9 +31,9 @@ std::vector<Encoding> wanted_encodings(const Graph& graph) {
     if (const IntegerLinear* layer = as_integer_layer(node.op)) first = layer->input;
     if (const auto* rounding = node.op.as<FakeQuantize>()) first = rounding->encoding;
     if (const auto* recode = node.op.as<Recode>()) first = recode->output;
-    const std::optional<Pool> pool = pool_for_codes(graph, node);
+    const Pool* pool = pool_for_codes(node);
     const bool joins = node.op.as<Concat>() != nullptr;
-    if (joins || node.op.as<Reshape>() != nullptr || (pool && pool->pooling == Pooling::kMax))
+    if (joins || node.op.as<Reshape>() != nullptr || (pool != nullptr && pool->pooling == Pooling::kMax))
       first = wanted[node.outputs[0]];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId id = node.inputs[i];
@@ -71,7 +64,7 @@ class CodeKeeper {
       return visit_concat();
     if (const Stored first = node_.inputs.empty() ? Stored() : stored(node_.inputs[0]); first.encoding) {
       if (op.as<Reshape>() != nullptr) return give(op, {first.id}, first.encoding);
-      if (const std::optional<Pool> pool = pool_for_codes(rewriter_.graph(), node_)) {
+      if (const Pool* pool = pool_for_codes(node_)) {
         const Encoding output = pool->pooling == Pooling::kMax ? first.encoding : wanted_;
         return give(CodePool{*pool, first.encoding, output}, {first.id}, output);
       }

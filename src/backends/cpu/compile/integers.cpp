@@ -100,8 +100,8 @@ Result<ValueId> emit_depthwise(Rewriter& rewriter, const Node& node) {
   const QuantizedWeight& weight = *node.quantization->weight;
   const Conv& conv = *node.op.as<Conv>();
   const ops::IntegerDepthwise op{{node.quantization->input(0), 8, weight.rows(), conv.activation},
-                            spatial_sizes(weight.codes.type.shape, true),
-                            conv.window};
+                                 spatial_sizes(weight.codes.type.shape, true),
+                                 conv.window};
   const CodePanels layout = op.panels();
   DGN_LET(const Tensor panels, Tensor::allocate(layout.type()));
   for (int64_t i = 0; i < weight.codes.type.elements(); ++i) {
@@ -133,8 +133,9 @@ bool can_read_codes(const Graph& graph, const Node& node) {
   if (result.rank() != 4 || result.dtype != DType::kFloat32 || graph.is_dynamic(node)) return false;
   const std::string_view name = node.op.name();
   if (name == "add") return graph.type(node.inputs[0]) == graph.type(node.inputs[1]);
-  return name == "concat" || name == "avg_pool" ||
-         (name == "adaptive_avg_pool" && node.op.as<AdaptivePool>()->size.all_are(1));
+  // The average of a large window may be far under a step.
+  constexpr int64_t kMostTaps = 9;
+  return name == "concat" || (name == "avg_pool" && node.op.as<Pool>()->kernel.product() <= kMostTaps);
 }
 
 Status spell_out_operand_roundings(Graph& graph) {

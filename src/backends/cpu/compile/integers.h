@@ -10,7 +10,7 @@ namespace dragonet::cpu {
 
 // The CPU rounds the inputs and weights of layers, and computes everything else in floats.
 std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, const Precision& precision);
-// Additions, averages and concatenations of images can.
+// Additions, small averages and concatenations of images can.
 bool can_read_codes(const Graph& graph, const Node& node);
 // Where a node only rounds its operands, makes operators of that. The node may then be fused like any other.
 Status spell_out_operand_roundings(Graph& graph);

@@ -176,11 +176,11 @@ bool passes_halves_on(const Op& op) {
 }
 
 Result<Kernel> prepare_half(const KernelRequest& request) {
-  if (request.isa.halves == nullptr || !request.is_fp32()) return Kernel();
-  if (request.half.computes && passes_halves_on(request.op)) return half_movement(request.op);
+  if (!request.half.computes || request.isa.halves == nullptr || !request.is_fp32()) return Kernel();
+  if (passes_halves_on(request.op)) return half_movement(request.op);
   const WeightLayout layout = WeightLayout::of(request.op, request.inputs);
   const auto* conv = request.op.as<ops::Conv>();
-  if (layout.packing == Packing::kTaps && request.half.computes && request.packed_weight != nullptr)
+  if (layout.packing == Packing::kTaps && request.packed_weight != nullptr)
     return gains_in_half(request.op, request.inputs, request.outputs, request.isa)
                ? half_depthwise(request, layout, *conv)
                : Kernel();
@@ -188,10 +188,7 @@ Result<Kernel> prepare_half(const KernelRequest& request) {
   if (request.half_weight == nullptr || layout.packing != Packing::kPanels || request.merged_groups > 1)
     return Kernel();
   if (const auto* linear = request.op.as<ops::Linear>()) return half_linear(request, layout, linear->activation);
-  if (conv == nullptr ||
-      !(request.half.computes || gains_in_half(request.op, request.inputs, request.outputs, request.isa)))
-    return Kernel();
-  return half_conv(request, layout, *conv);
+  return conv != nullptr ? half_conv(request, layout, *conv) : Kernel();
 }
 
 }  // namespace dragonet::cpu

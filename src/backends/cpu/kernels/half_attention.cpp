@@ -55,6 +55,8 @@ class HalfAttention {
 
  private:
   static constexpr int64_t kRows = 50;
+  // A larger score has steps of a 16th in fp16, which leave its weight under 35 dB. A mask's fills are added in fp32.
+  static constexpr float kMostScore = 64, kLeastFill = 5000;
 
   // It goes by way of floats, whose packing is quick. `matrix` describes them in `room`.
   void pack(const uint16_t* in, const ops::StridedAttention::Heads& heads, int64_t head, const Matrix& matrix,
@@ -90,7 +92,7 @@ class HalfAttention {
              scores);
     const float* mask = mask_of(call, head);
     std::array<float, kRows> factors;
-    for (int64_t i = 0; i < rows; ++i) factors[i] = weigh(mask, query + i, scores + i * length, floats);
+    for (int64_t i = 0; i < rows; ++i) factors[i] = weigh(call, mask, query + i, scores + i * length, floats);
     multiply(call,
              {.rows = rows,
               .columns = width,
@@ -121,7 +123,7 @@ class HalfAttention {
 
   // Turns one query's scores into weights, and returns the factor that would make their sum 1. The mask is added in
   // fp32, where its fills do not round the scores away.
-  float weigh(const float* mask, int64_t query, uint16_t* scores, float* floats) const {
+  float weigh(const KernelCall& call, const float* mask, int64_t query, uint16_t* scores, float* floats) const {
     int64_t count = visible(query);
     auto scale = static_cast<float>(op_.attention.scale);
     step_.loops().widen(scores, floats, count);
@@ -133,7 +135,10 @@ class HalfAttention {
     float factor = 1;
     // Only `softmax` tells a row that is wholly hidden from one of NaN.
     if (std::isfinite(floats[0])) {
-      factor = 1 / isa_->exponentiate(floats, count, scale).sum;
+      const Exponentials seen = isa_->exponentiate(floats, count, scale);
+      factor = 1 / seen.sum;
+      const bool is_filled = mask != nullptr && seen.peak < -kLeastFill;
+      if (std::fabs(seen.peak) > kMostScore && !is_filled) HalfStep::note(call, HalfStep::kCoarseScores);
     } else if (isa_->softmax(floats, floats, count, false) == -std::numeric_limits<float>::infinity()) {
       count = 0;
     }

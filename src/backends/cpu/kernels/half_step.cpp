@@ -75,8 +75,9 @@ void HalfStep::note(const KernelCall& call, Trouble trouble) {
 Status HalfStep::verdict(const KernelCall& call) {
   const uint32_t troubles = troubles_of(call).load(std::memory_order_relaxed);
   if (troubles == 0) return {};
-  return fail(ErrorCode::kOutOfRange, (troubles & kOverflow) != 0 ? "a value is beyond fp16, which ends at 65504"
-                                                                  : "a row is too close to zero for fp16");
+  if ((troubles & kOverflow) != 0) return fail(ErrorCode::kOutOfRange, "a value is beyond fp16, which ends at 65504");
+  return fail(ErrorCode::kOutOfRange, (troubles & kFaintness) != 0 ? "a row is too close to zero for fp16"
+                                                                   : "attention's scores are too large for fp16");
 }
 
 Scratch<uint16_t> HalfStep::room_for(const KernelRequest& request, size_t input, int64_t& scratch_bytes) const {

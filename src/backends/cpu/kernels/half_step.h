@@ -34,10 +34,11 @@ class HalfStep {
   // Fails the step if a row of its result has lost its digits near zero.
   void judge_result(const KernelCall& call) const;
 
- private:
-  enum Trouble : uint32_t { kOverflow = 1, kFaintness = 2 };
-
+  enum Trouble : uint32_t { kOverflow = 1, kFaintness = 2, kCoarseScores = 4 };
+  // Fails the step.
   static void note(const KernelCall& call, Trouble trouble);
+
+ private:
   static Status verdict(const KernelCall& call);
 
   const HalfLoops* loops_;
