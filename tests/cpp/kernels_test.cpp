@@ -453,7 +453,10 @@ class Trial {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (use.reads(i)) reinterpret(inputs_[i], DType::kFloat32, DType::kFloat16);
     }
-    const cpu::KernelCall call{inputs_, {&actual, 1}, allocate({DType::kUInt8, {kernel.scratch_bytes}}).data};
+    // Scratch memory is aligned, as a workspace is.
+    const Buffer scratch = must(MemoryBudget().allocate(kernel.scratch_bytes));
+    std::fill_n(scratch.data(), scratch.size(), std::byte{0xff});
+    const cpu::KernelCall call{inputs_, {&actual, 1}, scratch.data()};
     if (kernel.rows.run != nullptr && r.one_in(2)) {
       const int64_t rows = actual.shape()[0] * actual.shape()[1];
       if (kernel.rows.start != nullptr) kernel.rows.start(call);

@@ -130,3 +130,19 @@ def test_an_older_file_has_no_probe_and_loads_as_before():
     ):
         with pytest.raises(dragonet.Error, match=words):
             dragonet.load(SAVED / "stateful.dgn", **options)
+
+
+def test_even_attention_in_int8_passes(tmp_path):
+    """Noise averages out in a patch, so each of the weights is about 1/196, which 8 bits would all round down."""
+
+    def body(m, x):
+        tokens = F.avg_pool2d(x, 16).flatten(2).transpose(1, 2)
+        q, k, v = m.qkv(tokens)[:, None].chunk(3, -1)
+        return m.out(F.scaled_dot_product_attention(q * 4, k, v))
+
+    model = Net(body, qkv=nn.Linear(3, 96), out=nn.Linear(32, 32, bias=False))
+    model.qkv.bias.data[:64] = 0
+    calls = [(F.interpolate(randn(1, 3, 14, 14), scale_factor=16),) for _ in range(8)]
+    options = {"precision": "int8", "calibration": calls, "min_sqnr": 0, "check": False}
+    program = dragonet.compile(model, calls[0], target=NPU, **options)
+    assert probes_of(program) and passes(program, tmp_path)

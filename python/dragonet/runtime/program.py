@@ -333,5 +333,5 @@ def load(
     try:
         program._load()
     except Error as error:
-        raise Error(f"cannot load {path} {error}") from None
+        raise Error(f"cannot load {path}: {error}") from None
     return program

@@ -9,6 +9,8 @@
 #include "compiler/ranges/probes.h"
 #include "compiler/trial/accuracy.h"
 #include "ops/creation.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
 #include "ops/unary.h"
 #include "runtime/probe.h"
 
@@ -76,6 +78,25 @@ Result<Tensor> jittered(const Tensor& tensor, const Jitter& jitter, ValueId id) 
     for (int64_t i = 0; i < count; ++i) to.set(i, move(i, from.get(i)));
   }
   return moved;
+}
+
+// An NPU may keep an 8-bit softmax's weights in 16 bits. Even weights all round the same way, so that difference
+// adds up in their sum, where jitter would cancel.
+void widen_softmax_weights(const Graph& graph, Roundings& roundings) {
+  constexpr Encoding kWide{16, 0x1p-16, 0};
+  std::vector<bool> is_weights(graph.values.size());
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    const auto* softmax = node.op.as<ops::Softmax>();
+    const bool reads = !node.inputs.empty() && is_weights[node.inputs[0]];
+    const bool gives = (softmax != nullptr && !softmax->logarithm) || (reads && node.op.as<ops::Reshape>() != nullptr);
+    if (gives) is_weights[node.outputs[0]] = true;
+    if (!(reads || gives) || !node.quantization || node.quantization->weight) continue;
+    Quantization wide = *node.quantization;
+    if (reads && wide.input(0).bits == 8) wide.inputs[0] = kWide;
+    if (gives && wide.output.bits == 8) wide.output = kWide;
+    roundings[index].integers = std::make_shared<Quantization>(std::move(wide));
+  }
 }
 
 // With a margin, since the device's values differ a little.
@@ -148,7 +169,8 @@ class ProbeMaker {
     for (const int state : tracer_.method.states_read) inputs.push_back(tracer_.model.states[state].initial);
     // What is expected has no rounding to fp16, whose ties would make the file's bytes follow this machine's kernels.
     const Roundings integers = roundings_of(graph_);
-    const Roundings all = tracer_.target.is_single() ? integers : roundings_of(graph_, assignment_.accelerated);
+    Roundings all = tracer_.target.is_single() ? integers : roundings_of(graph_, assignment_.accelerated);
+    widen_softmax_weights(graph_, all);
     const std::array calls = {Tracer::Call{inputs, &integers}, Tracer::Call{inputs, &all, nullptr, true}};
     const auto watch = [&](const Node* node, std::span<Tensors> values) {
       return node != nullptr ? see(*node, values) : see_inputs(probe, values);
