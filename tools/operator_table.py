@@ -82,8 +82,8 @@ UNSAMPLED = {
     "rotary",
     "scale_channels",
     "size",
-    "strided_attention",
     "sized",
+    "strided_attention",
     "while",
 }
 

@@ -26,7 +26,8 @@ def attention():
         q, k, v = (layer(x).unflatten(2, (2, 16)).transpose(1, 2) for layer in (m.q, m.k, m.v))
         return m.out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
 
-    return Net(body, **{name: nn.Linear(32, 32) for name in ("q", "k", "v", "out")}), (2, 9, 32)
+    # The recorded SQNR counts no constant offset as signal, so the result has none.
+    return Net(body, **{name: nn.Linear(32, 32, bias=name in "qk") for name in ("q", "k", "v", "out")}), (2, 9, 32)
 
 
 def offset_then_norm():

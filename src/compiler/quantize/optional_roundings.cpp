@@ -25,6 +25,17 @@ bool Planner::is_worth_rounding(int node, const Records& records) const {
   return ranges_.usual_magnitude(own.outputs[0]) >= kLeastMargin * noise;
 }
 
+// Whether a layer rounds the value to 8 bits, at once or after a concatenation, and it is no output on the way.
+bool Planner::is_for_integer_layer(ValueId root, const Records& records) const {
+  return !flow_.is_output[root] && std::ranges::any_of(flow_.readers[root], [&](const Flow::Read& read) {
+    const Node& reader = graph().nodes[read.node];
+    if (reader.op.name() == "concat")
+      return flow_.has_one_use(root) && is_for_integer_layer(reader.outputs[0], records);
+    const std::optional<Quantization>& record = records[read.node];
+    return record && record->weight && record->input(read.operand).bits == 8;
+  });
+}
+
 // Sharing must lose nothing that the next layer's own rounding would keep. So all that the node reads and gives must be
 // large beside a step, or a residual stream would drop its small updates. And an output must not be clipped.
 bool Planner::may_share(const Node& node, const Encoding& encoding, const Records& records) const {
@@ -34,12 +45,8 @@ bool Planner::may_share(const Node& node, const Encoding& encoding, const Record
     return !graph().is_constant(id) && ranges_.is_bounded(flow_.root[id]) &&
            ranges_.usual_magnitude(flow_.root[id]) >= kLeastSteps * encoding.scale;
   };
-  const auto is_integer_layer = [&](const Flow::Read& read) {
-    const std::optional<Quantization>& record = records[read.node];
-    return record && record->weight && record->input(read.operand).bits == 8;
-  };
   const ValueId result = flow_.root[node.outputs[0]];
-  return !flow_.is_output[result] && std::ranges::any_of(flow_.readers[result], is_integer_layer) && is_large(result) &&
+  return is_for_integer_layer(result, records) && is_large(result) &&
          (!node.op.traits().is_sum || std::ranges::all_of(node.inputs, is_large));
 }
 

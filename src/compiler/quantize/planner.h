@@ -42,6 +42,7 @@ class Planner {
   using Records = std::vector<std::optional<Quantization>>;
   Result<Records> plan_computing_nodes(const Precisions& precisions) const;
   bool is_worth_rounding(int node, const Records& records) const;
+  bool is_for_integer_layer(ValueId root, const Records& records) const;
   bool may_share(const Node& node, const Encoding& encoding, const Records& records) const;
   void share_roundings(const Precisions& precisions, Records& records) const;
   Encoding input_encoding(ValueId id, const Records& records) const;
