@@ -103,6 +103,7 @@ struct Floats {
   DGN_INLINE static Vec real(Vec sum, const WinogradOutput& /*output*/, int64_t /*channel*/) { return sum; }
 };
 
+#if !defined(DGN_ISA_AVX512)
 struct Codes {
   using Number = int16_t;
   // Unsigned, as the slack after a pixel may hold anything.
@@ -117,6 +118,7 @@ struct Codes {
     return __builtin_convertvector(exact, Vec) * (load(o.scales + channel) * o.scale);
   }
 };
+#endif
 
 // B depends only on the number of points.
 template <class Kind, int kPoints>
