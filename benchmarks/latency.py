@@ -16,7 +16,7 @@ from report import print_tables
 
 WORKER = Path(__file__).with_name("worker.py")
 MODELS = ["resnet18", "mobilenet_v2", "mobilenet_v3_small", "inception_v3", "deeplabv3_resnet50", "vit", "minilm"]
-# Of other families, and never looked at while tuning.
+# These are of other families.
 OTHER_MODELS = ["efficientnet_b0", "convnext_tiny", "densenet121", "regnet_y_400mf", "squeezenet1_1"]
 IN_FP32_ONLY = {"vit", "minilm"}
 # A peer's int8 is timed however inaccurate it is, and the tables show its accuracy.
