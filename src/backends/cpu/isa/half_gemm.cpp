@@ -33,7 +33,7 @@ DGN_INLINE void half_tile(const Tile& t, int64_t /*panel_step*/, HalfTileMemory*
     const uint16_t* a[kRows];
     for (int i = 0; i < kRows; ++i)
       a[i] = t.offset < 0 ? at(t.source, i * t.step)
-                          : at(*static_cast<const void* const*>(at(t.source, segment * t.step + i * 8)), t.offset);
+                          : at(*reinterpret_cast<const void* const*>(at(t.source, segment * t.step + i * 8)), t.offset);
     const uint16_t* w =
         at(t.panel, (t.chosen_segments != nullptr ? t.chosen_segments[segment] : segment) * t.segment_step);
     for (int64_t k = 0; k < t.depth;) {
