@@ -105,7 +105,7 @@ def test_doctor_says_how_to_mend_a_missing_library(dragonet, tmp_path, monkeypat
 
 
 def test_the_hubs_refusals_name_their_way_out(dragonet, monkeypatch):
-    import huggingface_hub
+    import huggingface_hub.errors
 
     gated = huggingface_hub.errors.GatedRepoError("403 Client Error.", response=unittest.mock.Mock(headers={}))
     for error, words in ((gated, "accept its terms"), (OSError(28, "No space left on device"), "HF_HOME")):
