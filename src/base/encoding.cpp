@@ -13,7 +13,7 @@ constexpr double kSmallestScale = 1e-12;
 
 Encoding Encoding::spanning(double low, double high, int64_t bits) {
   Encoding encoding{bits};
-  const auto last = static_cast<double>(encoding.last_code());
+  const auto last = static_cast<double>(encoding.max_quantized());
   low = std::min(low, 0.0);
   high = std::max(high, 0.0);
   if (!std::isfinite(high - low)) return {bits, NAN, 0};
@@ -26,7 +26,7 @@ Encoding Encoding::spanning(double low, double high, int64_t bits) {
 }
 
 Status Encoding::validate() const {
-  DGN_REQUIRE((bits == 8 || bits == 16) && scale > 1e-30 && scale < 1e30 && zero >= 0 && zero <= last_code(),
+  DGN_REQUIRE((bits == 8 || bits == 16) && scale > 1e-30 && scale < 1e30 && zero >= 0 && zero <= max_quantized(),
               "steps of ", scale, " from the code ", zero, " in ", bits, " bits are not an encoding");
   return {};
 }

@@ -17,13 +17,13 @@ struct Encoding {
 
   explicit operator bool() const { return bits != 0; }
   bool is_per_call() const { return bits != 0 && scale == 0; }
-  int64_t last_code() const { return (int64_t{1} << bits) - 1; }
+  int64_t max_quantized() const { return (int64_t{1} << bits) - 1; }
   double real(int64_t code) const { return static_cast<double>(code - zero) * scale; }
   double low() const { return real(0); }
-  double high() const { return real(last_code()); }
+  double high() const { return real(max_quantized()); }
   // Rounds as PyTorch does: a product in float, then to the nearest even integer. NaN gives the first code.
   float inverse_scale() const { return 1 / static_cast<float>(scale); }
-  int64_t code(float value) const;
+  int64_t quantize(float value) const;
   // That it is quantized, with a fixed scale.
   Status validate() const;
 
@@ -38,10 +38,10 @@ struct Encoding {
 // Adding it to a float of under 2^22 rounds that to the nearest even integer, and leaves it in the low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
-inline int64_t Encoding::code(float value) const {
+inline int64_t Encoding::quantize(float value) const {
   const float steps = value * inverse_scale();
   const auto least = static_cast<float>(-zero);
-  const auto most = static_cast<float>(last_code() - zero);
+  const auto most = static_cast<float>(max_quantized() - zero);
   const float bounded = steps > least ? (steps < most ? steps : most) : least;
   return static_cast<int64_t>(bounded + kRounder - kRounder) + zero;
 }

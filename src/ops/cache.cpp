@@ -42,16 +42,16 @@ Status CacheUpdate::evaluate(Views inputs, Views outputs) const {
   return {};
 }
 
-Result<Types> CacheCodes::infer(TypeList inputs) const {
+Result<Types> QuantizedCache::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   DGN_TRY(encoding().validate());
   DGN_REQUIRE(inputs[0].dtype == DType::kFloat32, "it takes float32");
   return Types{{DType::kUInt8, inputs[0].shape}};
 }
 
-Status CacheCodes::evaluate(Views inputs, Views outputs) const {
+Status QuantizedCache::evaluate(Views inputs, Views outputs) const {
   std::ranges::transform(std::span(inputs[0].as<float>(), inputs[0].type.elements()), outputs[0].as<uint8_t>(),
-                         [own = encoding()](float x) { return static_cast<uint8_t>(own.code(x)); });
+                         [own = encoding()](float x) { return static_cast<uint8_t>(own.quantize(x)); });
   return {};
 }
 
@@ -214,7 +214,7 @@ double CrossAttention::work(TypeList inputs, TypeList /*outputs*/) {
 
 void add_cache(OpRegistry& registry) {
   registry.add<CacheUpdate>();
-  registry.add<CacheCodes>();
+  registry.add<QuantizedCache>();
   registry.add<CacheMask>();
   registry.add<CachedAttention>();
   registry.add<CrossAttention>();

@@ -20,7 +20,7 @@ struct CacheUpdate : RowWrite {
 };
 
 // float32 as the uint8 codes of a cache in pages.
-struct CacheCodes {
+struct QuantizedCache {
   static constexpr Family kFamily = Family::kElementwise;
   double step = 1;
 

@@ -13,15 +13,15 @@ Result<DType> stored_dtype(const Encoding& encoding) {
 
 double get_real(const TensorView& tensor, int64_t index, const Encoding& encoding) {
   if (tensor.type.dtype != DType::kUInt8) return tensor.get(index);
-  return encoding.real(tensor.as<uint8_t>()[index] ^ kFlippedCodeBit);
+  return encoding.real(tensor.as<uint8_t>()[index] ^ kFlippedSignBit);
 }
 
 void set_real(const TensorView& tensor, int64_t index, const Encoding& encoding, double value) {
   if (tensor.type.dtype != DType::kUInt8) return tensor.set(index, value);
-  tensor.as<uint8_t>()[index] = static_cast<uint8_t>(encoding.code(static_cast<float>(value)) ^ kFlippedCodeBit);
+  tensor.as<uint8_t>()[index] = static_cast<uint8_t>(encoding.quantize(static_cast<float>(value)) ^ kFlippedSignBit);
 }
 
-Result<Types> Recode::infer(TypeList inputs) const {
+Result<Types> Requantize::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   DGN_LET(const DType from, stored_dtype(input));
   DGN_LET(const DType to, stored_dtype(output));
@@ -29,7 +29,7 @@ Result<Types> Recode::infer(TypeList inputs) const {
   return Types{{to, inputs[0].shape}};
 }
 
-Status Recode::evaluate(Views inputs, Views outputs) const {
+Status Requantize::evaluate(Views inputs, Views outputs) const {
   for (int64_t i = 0, count = inputs[0].type.elements(); i < count; ++i)
     set_real(outputs[0], i, output, get_real(inputs[0], i, input));
   return {};
@@ -73,7 +73,7 @@ Status ScaleChannels::evaluate(Views inputs, Views outputs) const {
   return {};
 }
 
-Result<Types> CodePool::infer(TypeList inputs) const {
+Result<Types> QuantizedPool::infer(TypeList inputs) const {
   DGN_LET(Types results, pool.infer(inputs));
   DGN_LET(const DType from, stored_dtype(input));
   DGN_LET(results[0].dtype, stored_dtype(output));
@@ -83,7 +83,7 @@ Result<Types> CodePool::infer(TypeList inputs) const {
   return results;
 }
 
-Status CodePool::evaluate(Views inputs, Views outputs) const {
+Status QuantizedPool::evaluate(Views inputs, Views outputs) const {
   const Image image(inputs[0].shape(), true);
   for_each_element(Image(outputs[0].shape(), true), [&](int64_t n, int64_t c, auto point, int64_t at) {
     const auto [taps, divisor] = pool.region(point, image.size);
@@ -100,9 +100,9 @@ Status CodePool::evaluate(Views inputs, Views outputs) const {
 }
 
 void add_codes(OpRegistry& registry) {
-  registry.add<Recode>();
+  registry.add<Requantize>();
   registry.add<ScaleChannels>();
-  registry.add<CodePool>();
+  registry.add<QuantizedPool>();
 }
 
 }  // namespace dragonet::ops

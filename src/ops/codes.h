@@ -10,9 +10,9 @@ namespace dragonet::ops {
 // A tensor of codes has the dtype uint8, and never leaves its partition. So its bytes are as the processor's dot
 // product takes them: on Arm they are signed, which flips this bit.
 #if defined(__aarch64__)
-inline constexpr uint8_t kFlippedCodeBit = 0x80;
+inline constexpr uint8_t kFlippedSignBit = 0x80;
 #else
-inline constexpr uint8_t kFlippedCodeBit = 0;
+inline constexpr uint8_t kFlippedSignBit = 0;
 #endif
 
 // An operator that may read or write codes has an encoding for each such tensor, which is empty if that holds floats.
@@ -21,7 +21,7 @@ double get_real(const TensorView& tensor, int64_t index, const Encoding& encodin
 void set_real(const TensorView& tensor, int64_t index, const Encoding& encoding, double value);
 
 // Converts between floats and codes, or between two encodings.
-struct Recode {
+struct Requantize {
   Encoding input, output;
 
   static constexpr std::string_view name() { return "recode"; }
@@ -54,7 +54,7 @@ inline std::span<const std::string_view> names_of(Pooling /*tag*/) {
 }
 
 // Pools the codes of a flat, channels-last image. The largest codes keep their encoding.
-struct CodePool {
+struct QuantizedPool {
   // So many codes add up within 32 bits, and exactly in a float.
   static constexpr int64_t kMostTaps = 1 << 16;
 

@@ -8,18 +8,19 @@
 namespace dragonet::ops {
 namespace {
 
-Result<Types> infer_layer(const IntegerLinear& op, TypeList inputs, const CodePanels& panels, const Shape& result) {
+Result<Types> infer_layer(const IntegerLinear& op, TypeList inputs, const QuantizedPanels& panels,
+                          const Shape& result) {
   DGN_TRY((op.input.is_per_call() ? Encoding{op.input.bits, 1} : op.input).validate());
   DGN_REQUIRE(op.weight_bits == 4 || op.weight_bits == 8, "its weights cannot have ", op.weight_bits, " bits");
   DGN_REQUIRE(
-      op.channels > 0 && op.channels <= kMaxElements && panels.depth > 0 && panels.depth <= CodePanels::kMaxDepth,
+      op.channels > 0 && op.channels <= kMaxElements && panels.depth > 0 && panels.depth <= QuantizedPanels::kMaxDepth,
       "it has too many channels, or none");
   DGN_REQUIRE(inputs[1] == panels.type() && inputs[2] == panels.channels_type(), "its weight does not match its input");
   DGN_LET(const DType dtype, stored_dtype(op.output));
   DGN_LET(const DType residual, stored_dtype(op.residual));
-  const bool takes_codes = op.input.bits == 8 && !op.input.is_per_call();
-  DGN_REQUIRE(takes_codes ? inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kUInt8
-                          : inputs[0].dtype == DType::kFloat32 && !op.output && !op.residual,
+  const bool takes_quantized = op.input.bits == 8 && !op.input.is_per_call();
+  DGN_REQUIRE(takes_quantized ? inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kUInt8
+                              : inputs[0].dtype == DType::kFloat32 && !op.output && !op.residual,
               "its tensors do not match its encodings");
   DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual] == (TensorType{residual, result}), "its residual is not ",
               result);
@@ -36,13 +37,13 @@ Encoding encoding_of(const Encoding& given, const TensorView& input, int64_t fir
 }
 
 // One result. `for_each_term(add)` calls `add(k, index)` for each input that is not padding.
-void finish(const IntegerLinear& op, const CodePanels& panels, const Encoding& encoding, Views inputs,
+void finish(const IntegerLinear& op, const QuantizedPanels& panels, const Encoding& encoding, Views inputs,
             const TensorView& output, int64_t at, auto for_each_term) {
   const int64_t channel = at % op.channels;
   int64_t sum = 0;
   for_each_term([&](int64_t k, int64_t index) {
-    const int64_t code = inputs[0].type.dtype == DType::kUInt8 ? inputs[0].as<uint8_t>()[index] ^ kFlippedCodeBit
-                                                               : encoding.code(inputs[0].as<float>()[index]);
+    const int64_t code = inputs[0].type.dtype == DType::kUInt8 ? inputs[0].as<uint8_t>()[index] ^ kFlippedSignBit
+                                                               : encoding.quantize(inputs[0].as<float>()[index]);
     sum += (code - encoding.zero) * panels.weight(inputs[1].as<int8_t>(), channel, k);
   });
   const float* own =
@@ -54,14 +55,14 @@ void finish(const IntegerLinear& op, const CodePanels& panels, const Encoding& e
 }
 
 // One channel's result for the row `x`, which is rounded a block at a time, with its bias.
-double block_result(const CodePanels& layout, Views inputs, const float* x, int64_t channel) {
+double block_result(const QuantizedPanels& layout, Views inputs, const float* x, int64_t channel) {
   constexpr float kMostCode = BlockLinear::kMostCode;
   double sum = 0;
-  for (int64_t first = 0; first < layout.depth; first += CodePanels::kBlockDepth) {
+  for (int64_t first = 0; first < layout.depth; first += QuantizedPanels::kBlockDepth) {
     float largest = 0;
-    for (const float value : std::span(x + first, CodePanels::kBlockDepth))
+    for (const float value : std::span(x + first, QuantizedPanels::kBlockDepth))
       largest = std::isnan(value) ? value : std::max(largest, std::fabs(value));
-    for (int64_t k = first; k < first + CodePanels::kBlockDepth && largest != 0; ++k) {
+    for (int64_t k = first; k < first + QuantizedPanels::kBlockDepth && largest != 0; ++k) {
       const float code = std::nearbyint(std::clamp(x[k] * (kMostCode / largest), -kMostCode, kMostCode));
       sum += code * static_cast<double>(layout.weight(inputs[1].as<int8_t>(), channel, k)) * largest / kMostCode;
     }
@@ -82,11 +83,11 @@ Result<Types> FakeQuantize::infer(TypeList inputs) const {
 
 Status FakeQuantize::evaluate(Views inputs, Views outputs) const {
   for (int64_t i = 0, count = inputs[0].type.elements(); i < count; ++i)
-    outputs[0].set(i, encoding.real(encoding.code(static_cast<float>(inputs[0].get(i)))));
+    outputs[0].set(i, encoding.real(encoding.quantize(static_cast<float>(inputs[0].get(i)))));
   return {};
 }
 
-CodePanels::Place CodePanels::place(int64_t channel, int64_t k) const {
+QuantizedPanels::Place QuantizedPanels::place(int64_t channel, int64_t k) const {
   const int64_t column = channel % columns;
   const int64_t panel = (channel / columns * padded_columns() + column) / kWidth * panel_bytes();
   const int64_t within = column % kWidth * 4 + k % 4;
@@ -95,7 +96,7 @@ CodePanels::Place CodePanels::place(int64_t channel, int64_t k) const {
   return {block + kWidth + k % kBlockDepth / 8 * kGroupBytes + within, k / 4 % 2 * 4, block + column % kWidth};
 }
 
-int64_t CodePanels::weight(const int8_t* panels, int64_t channel, int64_t k) const {
+int64_t QuantizedPanels::weight(const int8_t* panels, int64_t channel, int64_t k) const {
   const Place at = place(channel, k);
   if (bits == 8) return panels[at.byte];
   return static_cast<int8_t>((((panels[at.byte] >> at.shift) & 15) - 8) * panels[at.multiplier]);
@@ -110,7 +111,7 @@ Result<Types> IntegerLinear::infer(TypeList inputs) const {
 }
 
 Status IntegerLinear::evaluate(Views inputs, Views outputs) const {
-  const CodePanels layout = panels(inputs[0].shape());
+  const QuantizedPanels layout = panels(inputs[0].shape());
   for (int64_t row = 0; row < outputs[0].type.elements() / channels; ++row) {
     const Encoding encoding = encoding_of(input, inputs[0], row * layout.depth, layout.depth);
     for (int64_t at = row * channels; at < (row + 1) * channels; ++at) {
@@ -124,13 +125,13 @@ Status IntegerLinear::evaluate(Views inputs, Views outputs) const {
 
 Result<Types> BlockLinear::infer(TypeList inputs) const {
   DGN_LET(Types results, IntegerLinear::infer(inputs));
-  DGN_REQUIRE(input == Encoding{8} && inputs[0].shape.back() % CodePanels::kBlockDepth == 0,
+  DGN_REQUIRE(input == Encoding{8} && inputs[0].shape.back() % QuantizedPanels::kBlockDepth == 0,
               "its input is not in blocks");
   return results;
 }
 
 Status BlockLinear::evaluate(Views inputs, Views outputs) const {
-  const CodePanels layout = panels(inputs[0].shape());
+  const QuantizedPanels layout = panels(inputs[0].shape());
   for (int64_t at = 0; at < outputs[0].type.elements(); ++at) {
     const float* x = inputs[0].as<float>() + at / channels * layout.depth;
     const double added = inputs.size() > kResidual ? inputs[kResidual].get(at) : 0;
@@ -142,13 +143,13 @@ Status BlockLinear::evaluate(Views inputs, Views outputs) const {
 Result<Types> RoutedBlockLinear::infer(TypeList inputs) const {
   DGN_TRY(expect_routed_rows(inputs));
   const Shape& x = inputs[0].shape;
-  DGN_REQUIRE(x[1] % CodePanels::kBlockDepth == 0, "its input is not in blocks");
+  DGN_REQUIRE(x[1] % QuantizedPanels::kBlockDepth == 0, "its input is not in blocks");
   return infer_layer({Encoding{8}, weight_bits, channels}, inputs.first(kChoices), panels(x), {x[0], channels});
 }
 
 Status RoutedBlockLinear::evaluate(Views inputs, Views outputs) const {
   DGN_TRY(expect_choices(inputs[kChoices], experts));
-  const CodePanels layout = panels(inputs[0].shape());
+  const QuantizedPanels layout = panels(inputs[0].shape());
   for (int64_t at = 0; at < outputs[0].type.elements(); ++at) {
     const int64_t row = at / channels;
     const int64_t channel = inputs[kChoices].as<int64_t>()[row] * channels + at % channels;
@@ -160,8 +161,8 @@ Status RoutedBlockLinear::evaluate(Views inputs, Views outputs) const {
 Result<Types> PanelRows::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 2, 2));
   const bool has_floats = inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kFloat16;
-  constexpr int64_t kWidth = CodePanels::kWidth;
-  DGN_REQUIRE(rows > 0 && rows <= kMaxElements && depth > 0 && depth <= CodePanels::kMaxDepth &&
+  constexpr int64_t kWidth = QuantizedPanels::kWidth;
+  DGN_REQUIRE(rows > 0 && rows <= kMaxElements && depth > 0 && depth <= QuantizedPanels::kMaxDepth &&
                   (has_floats ? inputs[0].shape == Shape{1, divide_up(rows, kWidth), depth, kWidth}
                               : inputs[0] == panels().type()),
               "its table does not match its panels");
@@ -170,7 +171,7 @@ Result<Types> PanelRows::infer(TypeList inputs) const {
 }
 
 Status PanelRows::evaluate(Views inputs, Views outputs) const {
-  constexpr int64_t kWidth = CodePanels::kWidth;
+  constexpr int64_t kWidth = QuantizedPanels::kWidth;
   const TensorView& table = inputs[0];
   for (int64_t i = 0; i < inputs[1].type.elements(); ++i) {
     const int64_t index = inputs[1].get_integer(i);
@@ -180,7 +181,7 @@ Status PanelRows::evaluate(Views inputs, Views outputs) const {
     if (table.type.dtype == DType::kInt8) {
       const int8_t* first = table.as<int8_t>() + panels().place(row, 0).byte;
       int8_t* out = outputs[0].as<int8_t>() + i * depth;
-      for (int64_t k = 0; k < depth; ++k) out[k] = first[k / 4 * CodePanels::kGroupBytes + k % 4];
+      for (int64_t k = 0; k < depth; ++k) out[k] = first[k / 4 * QuantizedPanels::kGroupBytes + k % 4];
       continue;
     }
     const int64_t first = row / kWidth * depth * kWidth + row % kWidth;
@@ -206,7 +207,7 @@ Result<Types> IntegerConv::infer(TypeList inputs) const {
 }
 
 Status IntegerConv::evaluate(Views inputs, Views outputs) const {
-  const CodePanels layout = panels(inputs[0].shape());
+  const QuantizedPanels layout = panels(inputs[0].shape());
   const Image image(inputs[0].shape(), true);
   const Image filter(image_shape(1, image.channels / groups, kernel, true), true);
   Encoding encoding;

@@ -23,7 +23,7 @@ struct FakeQuantize {
 // An 8-bit panel is [depth / 4][16][4], which dot-product instructions read as it is. A 4-bit panel has a block for
 // each 32 of depth: 16 multipliers, then 4 times 64 bytes that each hold two such [16][4] groups, the earlier in the
 // low nibbles. A weight is (nibble - 8) * multiplier, which fits in 8 bits.
-struct CodePanels {
+struct QuantizedPanels {
   static constexpr int64_t kWidth = 16;
   static constexpr int64_t kGroupBytes = 4 * kWidth;
   static constexpr int64_t kBlockDepth = 32;
@@ -51,7 +51,7 @@ struct CodePanels {
 };
 
 // activation(x @ weight^T + bias + residual), with x rounded to `input` and exact sums. An encoding that is chosen in
-// each call spans one row. Inputs: x [..., K], the two tensors of CodePanels, and optionally a residual.
+// each call spans one row. Inputs: x [..., K], the two tensors of QuantizedPanels, and optionally a residual.
 // With a fixed 8-bit `input`, x may be its codes, and so may the result and the residual: see codes.h.
 struct IntegerLinear {
   Encoding input;
@@ -68,7 +68,7 @@ struct IntegerLinear {
     field("output", output);
     field("residual", residual);
   }
-  CodePanels panels(const Shape& x) const { return {weight_bits, 1, channels, x.back()}; }
+  QuantizedPanels panels(const Shape& x) const { return {weight_bits, 1, channels, x.back()}; }
   static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
@@ -85,8 +85,8 @@ struct BlockLinear : IntegerLinear {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// A RoutedLinear that computes as a BlockLinear does. Each expert is a group of the CodePanels, with `channels`
-// outputs. Inputs: x [N, K], the two tensors of CodePanels, and the choices.
+// A RoutedLinear that computes as a BlockLinear does. Each expert is a group of the QuantizedPanels, with `channels`
+// outputs. Inputs: x [N, K], the two tensors of QuantizedPanels, and the choices.
 struct RoutedBlockLinear {
   int64_t experts = 1, weight_bits = 8, channels = 0;
 
@@ -96,15 +96,15 @@ struct RoutedBlockLinear {
     field("weight_bits", weight_bits);
     field("channels", channels);
   }
-  CodePanels panels(const Shape& x) const { return {weight_bits, experts, channels, x.back()}; }
+  QuantizedPanels panels(const Shape& x) const { return {weight_bits, experts, channels, x.back()}; }
   static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// Looks up rows of codes in the 8-bit CodePanels of a weight of [rows, depth], so that an embedding needs no copy of
-// the layer that it is tied to. Inputs: the panels, and integer indices. Panels of floats, [1][rows / 16][depth][16],
-// give rows of float32.
+// Looks up rows of codes in the 8-bit QuantizedPanels of a weight of [rows, depth], so that an embedding needs no copy
+// of the layer that it is tied to. Inputs: the panels, and integer indices. Panels of floats, [1][rows /
+// 16][depth][16], give rows of float32.
 struct PanelRows {
   int64_t rows = 0, depth = 0;
   bool wrap = false;  // Negative indices count from the end.
@@ -115,7 +115,7 @@ struct PanelRows {
     field("depth", depth);
     field("wrap", wrap);
   }
-  CodePanels panels() const { return {8, 1, rows, depth}; }
+  QuantizedPanels panels() const { return {8, 1, rows, depth}; }
   static double work(TypeList /*inputs*/, TypeList outputs) { return static_cast<double>(outputs[0].elements()); }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
@@ -135,7 +135,7 @@ struct IntegerConv : IntegerLinear {
     window.fields(field);
     field("groups", groups);
   }
-  CodePanels panels(const Shape& x) const {
+  QuantizedPanels panels(const Shape& x) const {
     return {weight_bits, groups, channels / groups, kernel.product() * (x.back() / groups)};
   }
   double work(TypeList inputs, TypeList outputs) const {
@@ -158,7 +158,7 @@ struct IntegerDepthwise : IntegerLinear {
     window.fields(field);
   }
   static bool can_take(const Shape& kernel, const Window& window);
-  CodePanels panels() const { return {8, 1, channels, round_up(kernel[0], 4) * kernel[1]}; }
+  QuantizedPanels panels() const { return {8, 1, channels, round_up(kernel[0], 4) * kernel[1]}; }
   int64_t depth_of(int64_t row, int64_t column) const { return (row / 4 * kernel[1] + column) * 4 + row % 4; }
   double work(TypeList /*inputs*/, TypeList outputs) const {
     return static_cast<double>(outputs[0].elements() * kernel.product());

@@ -23,11 +23,11 @@ struct Case {
   Op op;
   std::vector<Shape> shapes;
   bool has_special_values = false;
-  std::optional<CodePanels> panels;
+  std::optional<QuantizedPanels> panels;
   DType cache = DType::kFloat32;
   bool is_large = false;
-  int64_t experts = 0;       // If not 0, the last input chooses among so many.
-  bool takes_codes = false;  // As its first input.
+  int64_t experts = 0;           // If not 0, the last input chooses among so many.
+  bool takes_quantized = false;  // As its first input.
 };
 
 Activation any_activation(Random& r) {
@@ -47,7 +47,7 @@ Case with_bias(Random& r, Layer op, const Shape& x, const Shape& weight) {
   return layer;
 }
 
-Case with_panels(Random& r, const Op& op, const CodePanels& panels, const Shape& x) {
+Case with_panels(Random& r, const Op& op, const QuantizedPanels& panels, const Shape& x) {
   Case layer{op, {x, panels.type().shape, panels.channels_type().shape}, false, panels};
   const auto result = op.infer(Types{{DType::kFloat32, x}, panels.type(), panels.channels_type()});
   if (result.ok() && r.one_in(3)) layer.shapes.push_back(result->front().shape);
@@ -60,12 +60,12 @@ Encoding bytes_or_floats(Random& r) { return r.one_in(3) ? Encoding() : any_byte
 
 // Where its encoding allows, a layer takes and gives codes.
 template <class Layer>
-Case integer_layer(Random& r, Layer op, const CodePanels& panels, const Shape& x) {
+Case integer_layer(Random& r, Layer op, const QuantizedPanels& panels, const Shape& x) {
   if (op.input.bits != 8 || op.input.is_per_call()) return with_panels(r, op, panels, x);
   op.output = bytes_or_floats(r);
   op.residual = bytes_or_floats(r);
   Case layer = with_panels(r, op, panels, x);
-  layer.takes_codes = !r.one_in(3);
+  layer.takes_quantized = !r.one_in(3);
   return layer;
 }
 
@@ -132,7 +132,7 @@ Case any_routed_linear(Random& r) {
   }
   const RoutedBlockLinear op{experts, r.pick({8, 4}), columns};
   const Shape x = {rows, 32 * r.between(1, 2)};
-  const CodePanels panels = op.panels(x);
+  const QuantizedPanels panels = op.panels(x);
   return {.op = op,
           .shapes = {x, panels.type().shape, panels.channels_type().shape, {rows}},
           .panels = panels,
@@ -286,7 +286,7 @@ Case any_integer_depthwise(Random& r) {
   Case layer{.op = op,
              .shapes = {x, op.panels().type().shape, op.panels().channels_type().shape},
              .panels = op.panels(),
-             .takes_codes = true};
+             .takes_quantized = true};
   const auto result = op.infer(Types{{DType::kUInt8, x}, op.panels().type(), op.panels().channels_type()});
   if (result.ok() && r.one_in(3)) layer.shapes.push_back(result->front().shape);
   return layer;
@@ -296,8 +296,8 @@ Case any_code_op(Random& r) {
   const Shape image = Shape{r.between(1, 2)} + r.dims(2, 1, 9) + r.dims(1, 1, 140);
   switch (r.between(0, 3)) {
     case 0: {
-      const Recode op{bytes_or_floats(r), bytes_or_floats(r)};
-      return {.op = op, .shapes = {image.slice(r.between(0, 4), 4)}, .takes_codes = static_cast<bool>(op.input)};
+      const Requantize op{bytes_or_floats(r), bytes_or_floats(r)};
+      return {.op = op, .shapes = {image.slice(r.between(0, 4), 4)}, .takes_quantized = static_cast<bool>(op.input)};
     }
     case 1: {
       const Shape second = image.slice(0, 3) + r.dims(1, 1, 20);
@@ -312,16 +312,16 @@ Case any_code_op(Random& r) {
       const Pool pool{
           r.pick({Pooling::kAverage, Pooling::kMax}), r.dims(2, 2, 4), window, r.one_in(2), r.one_in(2), 0, true};
       const Encoding input = any_bytes(r);
-      return {.op = CodePool{pool, input, pool.pooling == Pooling::kMax ? input : bytes_or_floats(r)},
+      return {.op = QuantizedPool{pool, input, pool.pooling == Pooling::kMax ? input : bytes_or_floats(r)},
               .shapes = {image},
-              .takes_codes = true};
+              .takes_quantized = true};
     }
     default: return any_integer_depthwise(r);
   }
 }
 
 // Any bytes are weights, the extremes included, bar those of the padding.
-void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, const TensorView& channels,
+void fill_panels(Random& r, const QuantizedPanels& layout, const TensorView& panels, const TensorView& channels,
                  const IntegerDepthwise* depthwise) {
   auto* bytes = panels.as<int8_t>();
   for (int64_t i = 0; i < panels.type.elements(); ++i)
@@ -329,8 +329,8 @@ void fill_panels(Random& r, const CodePanels& layout, const TensorView& panels, 
   for (int64_t channel = 0; channel < layout.groups * layout.columns; ++channel) {
     float total = 0;
     for (int64_t k = 0; k < layout.padded_depth(); ++k) {
-      const CodePanels::Place at = layout.place(channel, k);
-      if (layout.bits == 4 && k % CodePanels::kBlockDepth == 0)
+      const QuantizedPanels::Place at = layout.place(channel, k);
+      if (layout.bits == 4 && k % QuantizedPanels::kBlockDepth == 0)
         bytes[at.multiplier] = static_cast<int8_t>(r.between(1, 16));
       const bool is_spare_row =
           depthwise != nullptr && k / 4 / depthwise->kernel[1] * 4 + k % 4 >= depthwise->kernel[0];
@@ -394,7 +394,7 @@ class Trial {
       types_[CrossAttention::kRows].dtype = DType::kInt64;
     }
     if (case_.panels) types_[kWeight].dtype = DType::kInt8;
-    if (case_.takes_codes) types_[0].dtype = DType::kUInt8;
+    if (case_.takes_quantized) types_[0].dtype = DType::kUInt8;
     if (const IntegerLinear* layer = as_integer_layer(op_);
         layer != nullptr && layer->residual && types_.size() > kResidual)
       types_[kResidual].dtype = DType::kUInt8;
@@ -415,7 +415,7 @@ class Trial {
         layout.packing != cpu::Packing::kNone && !r.one_in(4) ? allocate(layout.packed_type()).as<float>() : nullptr;
     for (const TensorType& type : types_) inputs_.push_back(allocate(type));
     // In a workspace, something follows a layer's codes.
-    if (case_.takes_codes && case_.panels)
+    if (case_.takes_quantized && case_.panels)
       inputs_[0].data = allocate({DType::kUInt8, {types_[0].bytes() + kAlignment}}).data;
     const cpu::HalfUse use = maker.name.starts_with("half") ? any_half_use(r) : cpu::HalfUse();
     const bool in_half = use.computes && packed != nullptr && layout.packing == cpu::Packing::kPanels;
@@ -509,12 +509,12 @@ class Trial {
   void forgive_near_ties(const TensorView& expected, const TensorView& actual) const {
     int64_t ties = 0;
     for (int64_t i = 0; i < expected.type.elements(); ++i) {
-      if (std::abs((expected.as<uint8_t>()[i] ^ kFlippedCodeBit) - (actual.as<uint8_t>()[i] ^ kFlippedCodeBit)) != 1)
+      if (std::abs((expected.as<uint8_t>()[i] ^ kFlippedSignBit) - (actual.as<uint8_t>()[i] ^ kFlippedSignBit)) != 1)
         continue;
       actual.as<uint8_t>()[i] = expected.as<uint8_t>()[i];
       ++ties;
     }
-    const bool has_exact_ties = op_.as<CodePool>() != nullptr || op_.as<Recode>() != nullptr;
+    const bool has_exact_ties = op_.as<QuantizedPool>() != nullptr || op_.as<Requantize>() != nullptr;
     EXPECT_LE(ties, 2 + expected.type.elements() / (has_exact_ties ? 3 : 200)) << op_.name();
   }
 

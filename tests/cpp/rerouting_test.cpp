@@ -39,7 +39,7 @@ Result<schema::Plan> compile_with(const Fault& fault, const CompileOptions& opti
   model.signatures = {{"forward", {{"x", g.type(g.inputs[0])}}, {{"y", g.type(g.outputs[0])}}}};
   model.methods = {{.graph = static_cast<const Graph&>(g), .example = g.example, .expected = run(g, g.example)}};
   const Target target{
-      "faulty", {Activations::kHalf}, cpu::make_compiler(), std::make_shared<FaultyAccelerator>(fault, seconds), true};
+      "faulty", {Activations::kFp16}, cpu::make_compiler(), std::make_shared<FaultyAccelerator>(fault, seconds), true};
   const Runner runner{built_in_backends(), {}, {HELPER}};
   DGN_LET(const Compiled compiled, compile(model, {&target, 1}, options, runner,
                                            [](const std::string& /*stage*/, double /*done*/) { return Status(); }));

@@ -95,7 +95,7 @@ Result<Target> make_target(std::string_view name, std::string_view precision, co
   if (options.general.precompiled)
     return Target{std::string(soc->name), {}, cpu::make_compiler(), qnn::make_import_compiler(*soc)};
   DGN_LET(const Precision wanted, without_hybrid(!precision.empty() ? precision : (soc->has_fp16 ? "fp16" : "int8")));
-  if (wanted.activations > (soc->has_fp16 ? Activations::kHalf : Activations::kInt16)) {
+  if (wanted.activations > (soc->has_fp16 ? Activations::kFp16 : Activations::kInt16)) {
     return fail(ErrorCode::kUnsupported, soc->name, "'s NPU has no precision '", precision, "'; use ",
                 soc->has_fp16 ? "'fp16', or " : "", "'int8' or 'w8a16' with calibration");
   }

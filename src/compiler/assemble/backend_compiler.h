@@ -103,7 +103,7 @@ class BackendCompiler {
     return std::nullopt;
   }
   // Whether a node that computes in floats can read an operand's 8-bit codes, if all its other readers take those.
-  virtual bool can_read_codes(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
+  virtual bool can_read_quantized(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   // For an accelerator's node in fp16.
   virtual HalfForm half_form(const Graph& /*graph*/, const Node& /*node*/) const { return {}; }
   // Whether it would honour Quantization::half.

@@ -81,7 +81,7 @@ Status expect_estimate_to_fit(const Model& model, const Target& target, const Co
     for (const Node& node : graph.nodes) {
       if (!has_constant_parameters(graph, node) || method.recipe.keeps_on_cpu(node)) continue;
       const Precision precision = precision_asked_of(method, node, target, options);
-      if (precision.activations == Activations::kSingle) continue;
+      if (precision.activations == Activations::kFp32) continue;
       is_accelerated = true;
       const SizedWeight weight = sizes.of(graph, node, precision);
       if (held.insert(weight.identity).second) footprint.weights += weight.bytes;

@@ -16,7 +16,7 @@ struct Target {
   bool has_integers = true;
 
   // Whether the accelerator's floats are fp32.
-  bool is_single() const { return precision.activations == Activations::kSingle; }
+  bool is_single() const { return precision.activations == Activations::kFp32; }
   const BackendCompiler& first_choice() const { return accelerator ? *accelerator : *cpu; }
 };
 

@@ -17,7 +17,7 @@ SizedWeight WeightSizes::of(const Graph& graph, const Node& node, Precision prec
     precision = {Activations::kInt16, rounded->bits, !rounded->multipliers.empty()};
   const int64_t elements = value.type.elements();
   if (!has_rows || precision.weight_bits == 0) {
-    const int64_t bytes = elements * (precision.activations == Activations::kSingle ? 4 : 2);
+    const int64_t bytes = elements * (precision.activations == Activations::kFp32 ? 4 : 2);
     return {identity, bytes, bytes};
   }
   // Each row has a scale and a bias, and each block a multiplier.

@@ -11,9 +11,9 @@ struct NamedPrecision {
 
 using enum Activations;
 constexpr NamedPrecision kPrecisions[] = {
-    {"fp32", {kSingle}},
-    {"fp16", {kHalf}},
-    {"hybrid", {kHalf, 0, false, true}},
+    {"fp32", {kFp32}},
+    {"fp16", {kFp16}},
+    {"hybrid", {kFp16, 0, false, true}},
     {"int8", {kInt8, 8}},
     {"w8a8", {kInt8, 8}},
     {"w8a16", {kInt16, 8}},
@@ -38,14 +38,14 @@ std::string_view Precision::name() const {
 }
 
 Result<Tensor> QuantizedWeight::real() const {
-  DGN_LET(Tensor result, Tensor::allocate({DType::kFloat32, codes.type.shape}));
-  const int8_t* from = codes.view().as<int8_t>();
+  DGN_LET(Tensor result, Tensor::allocate({DType::kFloat32, values.type.shape}));
+  const int8_t* from = values.view().as<int8_t>();
   auto* to = result.view().as<float>();
   for (int64_t row = 0, length = depth(); row < rows(); ++row) {
     for (int64_t i = row * length; i < (row + 1) * length; ++i)
       to[i] = static_cast<float>(from[i] * multiplier(i)) * scales[row];
   }
-  release_pages(codes.bytes);
+  release_pages(values.bytes);
   return result;
 }
 
@@ -57,8 +57,8 @@ Result<Tensor> QuantizedWeight::shifted(const Tensor& bias) const {
 
 QuantizedWeight QuantizedWeight::first_rows(int64_t count) const {
   QuantizedWeight part = *this;
-  part.codes.type.shape[0] = count;
-  part.codes.bytes = codes.bytes.slice(0, part.codes.type.bytes());
+  part.values.type.shape[0] = count;
+  part.values.bytes = values.bytes.slice(0, part.values.type.bytes());
   part.scales.resize(count);
   part.multipliers.resize(multipliers.size() / rows() * count);
   part.bias_shifts.resize(count);

@@ -11,10 +11,10 @@
 namespace dragonet {
 
 // Coarsest first.
-enum class Activations { kInt8, kInt16, kHalf, kSingle };
+enum class Activations { kInt8, kInt16, kFp16, kFp32 };
 
 struct Precision {
-  Activations activations = Activations::kSingle;
+  Activations activations = Activations::kFp32;
   int64_t weight_bits = 0;  // 4 or 8 with integer activations, and otherwise 0.
   bool blocks = false;      // 4-bit weights have a scale for each block, where a layer allows it.
   bool hybrid = false;      // The GPU's fp16 with sums in fp32.
@@ -33,13 +33,13 @@ struct QuantizedWeight {
   static constexpr int64_t kBlock = 32;
 
   int64_t bits = 8;
-  Tensor codes;  // int8, in the weight's channels-last shape.
+  Tensor values;  // int8, in the weight's channels-last shape.
   std::vector<float> scales;
   std::vector<uint8_t> multipliers;  // From 1 to 16, for each block of each row; empty without blocks.
   std::vector<float> bias_shifts;    // To be added to the bias: they take back the mean of the rounding error.
 
-  int64_t rows() const { return codes.type.shape[0]; }
-  int64_t depth() const { return codes.type.elements() / rows(); }
+  int64_t rows() const { return values.type.shape[0]; }
+  int64_t depth() const { return values.type.elements() / rows(); }
   int multiplier(int64_t index) const { return multipliers.empty() ? 1 : multipliers[index / kBlock]; }
   Result<Tensor> real() const;
   Result<Tensor> shifted(const Tensor& bias) const;

@@ -19,8 +19,7 @@ Costs::Costs(const Planner& planner)
 
 Activations Costs::arithmetic(int node, const Precisions& precisions) const {
   const Activations asked = precisions[planner_.site(node)].activations;
-  return has_integer_form_[node] ? asked
-                                 : std::max(asked, target_.has_half ? Activations::kHalf : Activations::kSingle);
+  return has_integer_form_[node] ? asked : std::max(asked, target_.has_half ? Activations::kFp16 : Activations::kFp32);
 }
 
 double Costs::of_node(int node, const Precisions& precisions) const {
@@ -32,7 +31,7 @@ double Costs::of_node(int node, const Precisions& precisions) const {
   const double work = rate * (graph.work(own) + elements);
   if (!has_weight(own.op)) return work;
   const int64_t bits = kind <= Activations::kInt16 ? precisions[planner_.site(node)].weight_bits
-                                                   : (kind == Activations::kHalf ? 16 : 32);
+                                                   : (kind == Activations::kFp16 ? 16 : 32);
   return work + model_.weight_byte * static_cast<double>(graph.type(own.inputs[ops::kWeight]).elements() * bits) / 8;
 }
 
@@ -43,7 +42,7 @@ double Costs::of_conversions(ValueId root, const Precisions& precisions) const {
   unsigned kinds = planner_.flow().producer[root] >= 0 ? bit(planner_.flow().producer[root]) : 0;
   for (const Flow::Read& read : planner_.flow().readers[root]) kinds |= bit(read.node);
   if (std::popcount(kinds) <= 1) return 0;
-  const bool leaves = (kinds >> static_cast<unsigned>(Activations::kSingle)) != 0;
+  const bool leaves = (kinds >> static_cast<unsigned>(Activations::kFp32)) != 0;
   // A conversion reads one width and writes the other.
   return (std::popcount(kinds) - 1) * 2 * model_.element * static_cast<double>(graph.type(root).elements()) +
          (leaves ? model_.trip : 0);
@@ -70,7 +69,7 @@ void Costs::avoid_needless_conversions(Precisions& precisions, const std::set<in
         pinned.contains(planner_.site(node)))
       continue;
     const double before = around({&node, 1}, precisions);
-    const Precision asked = std::exchange(own, {Activations::kHalf});
+    const Precision asked = std::exchange(own, {Activations::kFp16});
     if (around({&node, 1}, precisions) >= before) own = asked;
   }
 }

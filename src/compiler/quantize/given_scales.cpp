@@ -33,8 +33,8 @@ Result<std::shared_ptr<const QuantizedWeight>> given_weight(const Model& model, 
     if (given.least < INT8_MIN || given.most > INT8_MAX || !lies_on(weight, rows, given)) continue;
     DGN_LET(const Tensor ordered, channels_last(weight));
     QuantizedWeight result{given.least >= -8 && given.most <= 7 ? 4 : 8};
-    DGN_LET(result.codes, Tensor::allocate({DType::kInt8, ordered.type.shape}));
-    lies_on(ordered, rows, given, result.codes.view().as<int8_t>());
+    DGN_LET(result.values, Tensor::allocate({DType::kInt8, ordered.type.shape}));
+    lies_on(ordered, rows, given, result.values.view().as<int8_t>());
     for (int64_t row = 0; row < rows; ++row)
       result.scales.push_back(static_cast<float>(given.scales[given.scales.size() == 1 ? 0 : row]));
     result.bias_shifts.resize(rows);
@@ -46,7 +46,7 @@ Result<std::shared_ptr<const QuantizedWeight>> given_weight(const Model& model, 
 Encoding given_encoding(const Model& model, const Tensor& constant, int64_t bits) {
   for (const GivenScales& given : model.given_scales) {
     const Encoding encoding{bits, given.scales[0], -given.least};
-    if (given.scales.size() == 1 && encoding.validate().ok() && given.most - given.least <= encoding.last_code() &&
+    if (given.scales.size() == 1 && encoding.validate().ok() && given.most - given.least <= encoding.max_quantized() &&
         lies_on(constant, 1, given))
       return encoding;
   }

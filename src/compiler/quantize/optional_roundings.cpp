@@ -54,12 +54,12 @@ void Planner::share_roundings(const Precisions& precisions, Records& records) co
   const Graph& g = graph();
   if (per_call_ || target_.accelerator) return;
   const std::vector<const Node*> producers = producers_of(g);
-  const auto can_read_codes = [&](const Flow::Read& read) {
+  const auto can_read_quantized = [&](const Flow::Read& read) {
     // Codes pass through a max pool, but not through the other nodes that only pass values on.
     const ValueId operand = g.nodes[read.node].inputs[read.operand];
     if (operand != flow_.root[operand] && producers[operand]->op.name() != "max_pool") return false;
     return precisions[site(read.node)].activations == Activations::kInt8 &&
-           target_.cpu->can_read_codes(g, g.nodes[read.node]);
+           target_.cpu->can_read_quantized(g, g.nodes[read.node]);
   };
   for (ValueId id = 0; id < std::ssize(g.values); ++id) {
     if (flow_.producer[id] < 0 || flow_.is_output[id]) continue;
@@ -67,7 +67,7 @@ void Planner::share_roundings(const Precisions& precisions, Records& records) co
     std::vector<Encoding> taken;
     for (const Flow::Read& read : flow_.readers[id]) {
       const std::optional<Quantization>& record = records[read.node];
-      if (can_read_codes(read)) {
+      if (can_read_quantized(read)) {
         sharers.push_back(read);
       } else {
         taken.push_back(record ? record->input(read.operand) : Encoding());

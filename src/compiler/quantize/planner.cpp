@@ -68,7 +68,8 @@ bool Planner::meets_outliers(int node, int64_t bits) const {
 std::optional<IntegerForm> Planner::form(int node, const Precision& precision) const {
   const Node& own = graph().nodes[node];
   const auto is_empty = [&](ValueId id) { return graph().type(id).elements() == 0; };
-  const bool is_real = graph().type(own.outputs[0]).dtype == DType::kFloat32 || own.op.as<ops::CacheCodes>() != nullptr;
+  const bool is_real =
+      graph().type(own.outputs[0]).dtype == DType::kFloat32 || own.op.as<ops::QuantizedCache>() != nullptr;
   if (!precision.is_integer() || own.inputs.empty() || !is_real || std::ranges::any_of(own.inputs, is_empty))
     return std::nullopt;
   return (is_on_cpu(own) ? *target_.cpu : target_.first_choice()).integer_form(graph(), own, precision);
@@ -116,7 +117,7 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     const Node& node = g.nodes[index];
     const Precision& precision = precisions[site(index)];
     const std::optional<IntegerForm> own = flow_.follows[index] ? std::nullopt : form(index, precision);
-    if (precision.activations == Activations::kHalf && target_.first_choice().has_half_form(g, node))
+    if (precision.activations == Activations::kFp16 && target_.first_choice().has_half_form(g, node))
       records[index] = Quantization{.half = true};
     if (!own || !has_ranges(node, *own) || (own->is_optional && !is_worth_rounding(index, records))) continue;
     Quantization record;
@@ -188,7 +189,7 @@ Result<Roundings> Planner::plan(const Precisions& precisions, const std::set<int
   Roundings roundings;
   for (int index = 0; index < std::ssize(g.nodes); ++index) {
     const Node& node = g.nodes[index];
-    const bool in_fp32 = precisions[site(index)].activations == Activations::kSingle;
+    const bool in_fp32 = precisions[site(index)].activations == Activations::kFp32;
     std::optional<Quantization>& record = records[index];
     if (flow_.follows[index] && !in_fp32 && !barred.contains(site(index)) && stored[node.inputs[0]] &&
         form(index, {Activations::kInt8, 8}))

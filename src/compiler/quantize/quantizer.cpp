@@ -109,11 +109,11 @@ void Quantizer::choose_first_precisions(int method, PrecisionChoices& choices) c
     if (overrides_.contains(node.origin.module) || own.recipe.keeps_on_cpu(node)) choices.pinned.insert(site);
     // Beside an accelerator, the range planner moves these nodes, and so gives them fp32.
     if (has_quiet_bins[index] && !target_.accelerator && !overrides_.contains(node.origin.module))
-      precision = {Activations::kSingle};
+      precision = {Activations::kFp32};
     if (!precision.is_integer()) continue;
     if (in_floats || (own.recipe.keeps_in_floats(node) && target_.has_half) ||
         (unfit && (target_.has_half || !target_.accelerator))) {
-      precision = {target_.accelerator ? Activations::kHalf : Activations::kSingle};
+      precision = {target_.accelerator ? Activations::kFp16 : Activations::kFp32};
     } else if (unfit) {
       precision.activations = Activations::kInt16;
     }
@@ -177,7 +177,7 @@ Status Quantizer::limit_divergence(int method, PrecisionChoices& choices) {
 Status Quantizer::read_overrides() {
   for (const Override& given : options_.overrides) {
     DGN_LET(const Precision precision, Precision::parse(given.precision));
-    DGN_REQUIRE(precision.activations != Activations::kHalf || target_.has_half || !target_.accelerator,
+    DGN_REQUIRE(precision.activations != Activations::kFp16 || target_.has_half || !target_.accelerator,
                 "precision_overrides asks for fp16 in ", given.module, ", which this NPU lacks; use 'w8a16' or 'fp32'");
     DGN_REQUIRE(!is_given_ || !precision.is_integer(),
                 "the model is already quantized, and keeps its own scales; leave '", given.precision,
@@ -206,7 +206,7 @@ Status Quantizer::choose_precisions(PrecisionChoices& choices) {
   choices = first_choices();
   const bool rounds_floats = target_.accelerator
                                  ? options_.min_sqnr > 0 && !target_.is_single()
-                                 : std::ranges::count(choices.by_site, Activations::kHalf, &Precision::activations) > 0;
+                                 : std::ranges::count(choices.by_site, Activations::kFp16, &Precision::activations) > 0;
   if (!has_integers && !is_given_ && !rounds_floats) return {};
 
   for (const Method& method : model_.methods) {
@@ -260,7 +260,7 @@ Status Quantizer::widen_mixed_outputs(int method, PrecisionChoices& choices) {
     if (!is_mixed[own.outputs[0]] || !precision.is_integer() || choices.pinned.contains(planner.site(node))) continue;
     const bool joins = own.op.traits().moved.has(1);
     if (joins && (target_.has_half || options_.fallback)) {
-      precision = {target_.has_half ? Activations::kHalf : Activations::kSingle};
+      precision = {target_.has_half ? Activations::kFp16 : Activations::kFp32};
     } else {
       precision.activations = Activations::kInt16;
     }
@@ -279,7 +279,7 @@ void Quantizer::keep_outliers_in_floats(int method, PrecisionChoices& choices) c
     Precision& precision = choices.by_site[planner.site(node)];
     if (precision.is_integer() && !planner.flow().follows[node] && !choices.pinned.contains(planner.site(node)) &&
         planner.meets_outliers(node, precision.activation_bits()))
-      precision = {Activations::kHalf};
+      precision = {Activations::kFp16};
   }
 }
 
@@ -313,7 +313,7 @@ Status Quantizer::improve_weights(const PrecisionChoices& choices) {
 
 std::string Quantizer::reason_for_fp32(int method, int node, const PrecisionChoices& choices) const {
   const int site = sites_->of(method, model_.methods[method].graph.nodes[node]);
-  if (choices.by_site[site].activations != Activations::kSingle || target_.is_single()) return "";
+  if (choices.by_site[site].activations != Activations::kFp32 || target_.is_single()) return "";
   if (const auto found = choices.reasons_to_leave.find(site); found != choices.reasons_to_leave.end())
     return found->second;
   return choices.pinned.contains(site) ? "precision_overrides keeps it in fp32" : "min_sqnr needs it in fp32";
@@ -325,7 +325,7 @@ bool Quantizer::raise(int method, int node, const std::string& reason, Precision
   Precision& precision = choices.by_site[site];
   if (!measures() || planners_[method].is_on_cpu(own)) return false;
   const bool follows = planners_[method].flow().follows[node];
-  if (!own.quantization || own.op.as<ops::FakeQuantize>() != nullptr || precision.activations == Activations::kSingle) {
+  if (!own.quantization || own.op.as<ops::FakeQuantize>() != nullptr || precision.activations == Activations::kFp32) {
     leave_in_fp32(method, node, reason, choices);
     return false;
   }
@@ -336,7 +336,7 @@ bool Quantizer::raise(int method, int node, const std::string& reason, Precision
   } else if (precision.activations == Activations::kInt8) {
     precision.activations = Activations::kInt16;
   } else {
-    precision = {target_.has_half ? Activations::kHalf : Activations::kSingle};
+    precision = {target_.has_half ? Activations::kFp16 : Activations::kFp32};
   }
   return target_.has_half || (precision.is_integer() && !choices.barred.contains(site));
 }
@@ -344,7 +344,7 @@ bool Quantizer::raise(int method, int node, const std::string& reason, Precision
 void Quantizer::leave_in_fp32(int method, int node, const std::string& reason, PrecisionChoices& choices) const {
   if (!measures() || planners_[method].is_on_cpu(model_.methods[method].graph.nodes[node])) return;
   const int site = planners_[method].site(node);
-  choices.by_site[site] = {Activations::kSingle};
+  choices.by_site[site] = {Activations::kFp32};
   if (!reason.empty()) choices.reasons_to_leave.emplace(site, reason);
 }
 
@@ -353,7 +353,7 @@ Result<Roundings> Quantizer::roundings(int method, const PrecisionChoices& choic
   return adopt_given_scales(model_, model_.methods[method].graph, target_, [&](int node) {
     const int site = planners_[method].site(node);
     return choices.barred.contains(site) ||
-           (target_.accelerator && choices.by_site[site].activations == Activations::kSingle);
+           (target_.accelerator && choices.by_site[site].activations == Activations::kFp32);
   });
 }
 

@@ -23,9 +23,9 @@ Search::Search(const Planner& planner, Meter& meter, const std::set<int>& pinned
       stage_count_(1 + (target_.has_half ? 1 : 0) + (may_leave || !target_.accelerator ? 1 : 0)) {}
 
 Precision Search::raised(Precision precision, Stage stage, bool weight, bool activations) const {
-  if (stage == kSingles || (stage == kFloats && !target_.has_half)) return {Activations::kSingle};
+  if (stage == kSingles || (stage == kFloats && !target_.has_half)) return {Activations::kFp32};
   if (!precision.is_integer()) return precision;
-  if (stage == kFloats) return {Activations::kHalf};
+  if (stage == kFloats) return {Activations::kFp16};
   if (activations) precision.activations = Activations::kInt16;
   return weight ? Precision{precision.activations, 8} : precision;
 }
@@ -36,7 +36,7 @@ Precisions Search::ceiling(Precisions precisions, int stages) const {
     Precision& own = precisions[planner_.site(node)];
     const Precision highest = raised(own, static_cast<Stage>(stages - 1), true, true);
     // A node that passes values on takes their encoding, but would round fp32's to fp16.
-    const bool follows = planner_.flow().follows[node] && highest.activations != Activations::kSingle;
+    const bool follows = planner_.flow().follows[node] && highest.activations != Activations::kFp32;
     if (!pinned_.contains(planner_.site(node)) && !follows) own = highest;
   }
   return precisions;

@@ -77,7 +77,7 @@ float choose_multipliers(std::span<const float> row, const float* variances, uin
 Result<QuantizedWeight> with_scales(const Tensor& weight, const WeightFormat& format, std::span<const float> variances,
                                     const MatrixLoops& loops, Threads threads) {
   QuantizedWeight result{format.bits};
-  DGN_LET(result.codes, Tensor::allocate({DType::kInt8, weight.type.shape}));
+  DGN_LET(result.values, Tensor::allocate({DType::kInt8, weight.type.shape}));
   const int64_t depth = result.depth();
   const int64_t rows_per_group = result.rows() / (std::ssize(variances) / depth);
   result.bias_shifts.resize(result.rows());
@@ -100,7 +100,7 @@ Result<QuantizedWeight> with_scales(const Tensor& weight, const WeightFormat& fo
 }
 
 void round_to_nearest(const float* weights, QuantizedWeight& result) {
-  auto* codes = result.codes.view().as<int8_t>();
+  auto* codes = result.values.view().as<int8_t>();
   const int64_t bits = result.bits;
   const int64_t depth = result.depth();
   const int64_t run = result.multipliers.empty() ? depth : kBlock;
@@ -213,7 +213,7 @@ class Compensator {
     for (int64_t row = 0; row < rows; ++row) {
       result.bias_shifts[first_row + row] += shifts[row];
       std::copy_n(&memory[row * size], size,
-                  result.codes.view().as<int8_t>() + (first_row + row) * depth + part_.first);
+                  result.values.view().as<int8_t>() + (first_row + row) * depth + part_.first);
     }
   }
 

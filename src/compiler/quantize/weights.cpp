@@ -43,7 +43,7 @@ Status Weights::round(const Graph& graph, ValueId weight, const std::set<WeightF
   if (!is_finite(tensor)) return {};
   DGN_LET(auto results, round_weight(tensor, listed, moments, loops, threads));
   for (size_t i = 0; i < listed.size(); ++i) {
-    if (graph.values[weight].stored) results[i].codes.bytes = spilled(results[i].codes.bytes);
+    if (graph.values[weight].stored) results[i].values.bytes = spilled(results[i].values.bytes);
     rounded_[{id, listed[i]}] = std::make_shared<const QuantizedWeight>(std::move(results[i]));
   }
   return {};

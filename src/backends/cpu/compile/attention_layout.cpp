@@ -130,12 +130,12 @@ Result<ValueId> emit_joined(Rewriter& rewriter, std::span<const Node* const> lay
     std::vector<Tensor> codes;
     for (const Node* layer : layers) {
       const QuantizedWeight& own = *layer->quantization->weight;
-      codes.push_back(own.codes);
+      codes.push_back(own.values);
       weight.scales.insert(weight.scales.end(), own.scales.begin(), own.scales.end());
       weight.multipliers.insert(weight.multipliers.end(), own.multipliers.begin(), own.multipliers.end());
       weight.bias_shifts.insert(weight.bias_shifts.end(), own.bias_shifts.begin(), own.bias_shifts.end());
     }
-    DGN_LET(weight.codes, stacked_rows(codes));
+    DGN_LET(weight.values, stacked_rows(codes));
     auto plan = std::make_shared<Quantization>(*joined.quantization);
     plan->weight = std::make_shared<const QuantizedWeight>(std::move(weight));
     joined.quantization = plan;

@@ -22,8 +22,8 @@ bool runs_by_rows(const Graph& graph, const Node& node) {
   const Op& op = node.op;
   if (const auto* conv = op.as<ops::IntegerConv>())
     return conv->groups > 1 || !conv->window.stride.all_are(1) || graph.type(node.inputs[0]).shape.back() < 16;
-  if (ops::as_integer_layer(op) != nullptr || op.as<ops::CodePool>() != nullptr || op.as<ops::Recode>() != nullptr ||
-      op.as<ops::ScaleChannels>() != nullptr)
+  if (ops::as_integer_layer(op) != nullptr || op.as<ops::QuantizedPool>() != nullptr ||
+      op.as<ops::Requantize>() != nullptr || op.as<ops::ScaleChannels>() != nullptr)
     return true;
   if (result.dtype != DType::kFloat32) return false;
   if (op.as<ops::Pool>() != nullptr || op.as<ops::LayerNorm>() != nullptr) return true;

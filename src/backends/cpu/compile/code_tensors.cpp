@@ -16,7 +16,7 @@ using namespace ops;
 const Pool* pool_for_codes(const Node& node) {
   const auto* pool = node.op.as<Pool>();
   const bool fits = pool != nullptr && pool->channels_last && pool->pooling != Pooling::kArgMax &&
-                    pool->kernel.size() == 2 && pool->kernel[0] * pool->kernel[1] <= CodePool::kMostTaps;
+                    pool->kernel.size() == 2 && pool->kernel[0] * pool->kernel[1] <= QuantizedPool::kMostTaps;
   return fits ? pool : nullptr;
 }
 
@@ -30,7 +30,7 @@ std::vector<Encoding> wanted_encodings(const Graph& graph) {
     Encoding first;
     if (const IntegerLinear* layer = as_integer_layer(node.op)) first = layer->input;
     if (const auto* rounding = node.op.as<FakeQuantize>()) first = rounding->encoding;
-    if (const auto* recode = node.op.as<Recode>()) first = recode->output;
+    if (const auto* recode = node.op.as<Requantize>()) first = recode->output;
     const Pool* pool = pool_for_codes(node);
     const bool joins = node.op.as<Concat>() != nullptr;
     if (joins || node.op.as<Reshape>() != nullptr || (pool != nullptr && pool->pooling == Pooling::kMax))
@@ -66,20 +66,20 @@ class CodeKeeper {
       if (op.as<Reshape>() != nullptr) return give(op, {first.id}, first.encoding);
       if (const Pool* pool = pool_for_codes(node_)) {
         const Encoding output = pool->pooling == Pooling::kMax ? first.encoding : wanted_;
-        return give(CodePool{*pool, first.encoding, output}, {first.id}, output);
+        return give(QuantizedPool{*pool, first.encoding, output}, {first.id}, output);
       }
-      if (const auto* recode = op.as<Recode>()) {
+      if (const auto* recode = op.as<Requantize>()) {
         DGN_LET(const ValueId codes, in_codes(node_.inputs[0], recode->output));
         return rewriter_.replace({codes});
       }
       if (const auto* rounding = op.as<FakeQuantize>(); rounding != nullptr && is_fixed_in_bytes(rounding->encoding)) {
         if (rounding->encoding == first.encoding) return rewriter_.replace({node_.inputs[0]});
-        return give(Recode{first.encoding, rounding->encoding}, {first.id}, rounding->encoding);
+        return give(Requantize{first.encoding, rounding->encoding}, {first.id}, rounding->encoding);
       }
     }
     if (!wanted_ || !has_several_readers || node_.outputs.size() != 1) return {};
     DGN_LET(const ValueId floats, rewriter_.emit(op, node_.inputs, &node_));
-    return give(Recode{{}, wanted_}, {floats}, wanted_);
+    return give(Requantize{{}, wanted_}, {floats}, wanted_);
   }
 
  private:
@@ -91,21 +91,21 @@ class CodeKeeper {
   // The codes behind a value, or else its floats.
   Stored stored(ValueId id) const {
     const Node* source = rewriter_.producer(id);
-    const auto* recode = source != nullptr ? source->op.as<Recode>() : nullptr;
+    const auto* recode = source != nullptr ? source->op.as<Requantize>() : nullptr;
     return recode != nullptr && !recode->output ? Stored{source->inputs[0], recode->input} : Stored{id};
   }
 
   Result<ValueId> in_codes(ValueId id, const Encoding& encoding) {
     const Stored own = stored(id);
     if (own.encoding == encoding) return own.id;
-    return rewriter_.emit(Recode{own.encoding, encoding}, {own.id});
+    return rewriter_.emit(Requantize{own.encoding, encoding}, {own.id});
   }
 
   // Replaces the node with an operator that gives codes in `encoding`, or floats if that is empty.
   Status give(const Op& op, const ValueIds& inputs, const Encoding& encoding) {
     if (!encoding) return rewriter_.replace(op, inputs);
     DGN_LET(const ValueId codes, rewriter_.emit(op, inputs));
-    return rewriter_.replace(Recode{encoding, {}}, {codes});
+    return rewriter_.replace(Requantize{encoding, {}}, {codes});
   }
 
   template <class Layer>

@@ -22,7 +22,7 @@ bool joins_channels(const Graph& graph, const Node& node) {
 bool writes_in_place(const Graph& graph, const Node* node) {
   if (node == nullptr || node->inputs.size() > kResidual || node->quantization) return false;
   const Op& op = node->op;
-  if (as_integer_layer(op) != nullptr || op.as<CodePool>() != nullptr || op.as<Recode>() != nullptr ||
+  if (as_integer_layer(op) != nullptr || op.as<QuantizedPool>() != nullptr || op.as<Requantize>() != nullptr ||
       op.as<ScaleChannels>() != nullptr || joins_channels(graph, *node))
     return true;
   const auto* conv = op.as<Conv>();

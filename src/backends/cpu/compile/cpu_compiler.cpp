@@ -112,7 +112,9 @@ class CpuCompiler final : public BackendCompiler {
     return cpu::integer_form(graph, node, precision);
   }
 
-  bool can_read_codes(const Graph& graph, const Node& node) const override { return cpu::can_read_codes(graph, node); }
+  bool can_read_quantized(const Graph& graph, const Node& node) const override {
+    return cpu::can_read_quantized(graph, node);
+  }
 
   bool has_half_form(const Graph& graph, const Node& node) const override { return cpu::has_half_form(graph, node); }
 

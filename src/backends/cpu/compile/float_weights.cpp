@@ -62,7 +62,7 @@ Status FloatWeights::tie_lookup(Rewriter& rewriter, const Node& node) {
   const auto* gather = node.op.as<Gather>();
   if (gather == nullptr || gather->axis != 0 || node.quantization || !graph.is_constant(node.inputs[0])) return {};
   const TensorType type = graph.type(node.inputs[0]);
-  if (type.rank() != 2 || type.elements() == 0 || type.shape[1] > CodePanels::kMaxDepth ||
+  if (type.rank() != 2 || type.elements() == 0 || type.shape[1] > QuantizedPanels::kMaxDepth ||
       (type.dtype != DType::kFloat32 && !is_narrow(type.dtype)))
     return {};
   const std::optional<Packing> packing = packing_as_weight(graph, node.inputs[0]);

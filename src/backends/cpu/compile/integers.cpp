@@ -15,7 +15,7 @@ namespace dragonet::cpu {
 namespace {
 
 using namespace ops;
-static_assert(CodePanels::kBlockDepth == QuantizedWeight::kBlock);
+static_assert(QuantizedPanels::kBlockDepth == QuantizedWeight::kBlock);
 
 // With less, a panel would be mostly padding.
 constexpr int64_t kLeastGroupChannels = 4;
@@ -25,7 +25,7 @@ bool has_integer_kernel(const Graph& graph, const Node& node) {
   if (conv == nullptr && node.op.as<Linear>() == nullptr) return false;
   const TensorType& weight = graph.type(node.inputs[kWeight]);
   const bool narrow = conv != nullptr && conv->groups > 1 && weight.shape[0] / conv->groups < kLeastGroupChannels;
-  return !narrow && weight.elements() / weight.shape[0] <= CodePanels::kMaxDepth;
+  return !narrow && weight.elements() / weight.shape[0] <= QuantizedPanels::kMaxDepth;
 }
 
 bool has_depthwise_kernel(const Graph& graph, const Node& node) {
@@ -37,15 +37,15 @@ bool has_depthwise_kernel(const Graph& graph, const Node& node) {
          ops::IntegerDepthwise::can_take(kernel, conv->window);
 }
 
-Result<Tensor> pack_codes(const QuantizedWeight& weight, const CodePanels& layout) {
+Result<Tensor> pack_codes(const QuantizedWeight& weight, const QuantizedPanels& layout) {
   DGN_LET(Tensor packed, Tensor::allocate(layout.type()));
   auto* bytes = packed.view().as<uint8_t>();
-  const int8_t* codes = weight.codes.view().as<int8_t>();
+  const int8_t* codes = weight.values.view().as<int8_t>();
   const int64_t depth = weight.depth();  // The layout's may be larger, and zeros then follow.
-  constexpr int64_t kGroup = CodePanels::kGroupBytes;
-  constexpr int64_t kBlock = CodePanels::kBlockDepth;
+  constexpr int64_t kGroup = QuantizedPanels::kGroupBytes;
+  constexpr int64_t kBlock = QuantizedPanels::kBlockDepth;
   for (int64_t row = 0; row < weight.rows(); ++row) {
-    const CodePanels::Place start = layout.place(row, 0);
+    const QuantizedPanels::Place start = layout.place(row, 0);
     const int64_t first = row * depth;
     // Four neighbours along the depth are neighbours in a panel too.
     for (int64_t k = 0; k < layout.padded_depth(); k += 4) {
@@ -57,7 +57,7 @@ Result<Tensor> pack_codes(const QuantizedWeight& weight, const CodePanels& layou
       }
       int64_t at = k / 4 * kGroup;
       if (layout.bits == 4) {
-        const int64_t block = k / kBlock * CodePanels::kBlockBytes;
+        const int64_t block = k / kBlock * QuantizedPanels::kBlockBytes;
         if (k % kBlock == 0) bytes[start.multiplier + block] = weight.multiplier(first + k);
         at = block + k % kBlock / 8 * kGroup;
         uint32_t earlier = 0;
@@ -68,13 +68,13 @@ Result<Tensor> pack_codes(const QuantizedWeight& weight, const CodePanels& layou
       std::memcpy(bytes + start.byte + at, &four, 4);
     }
   }
-  release_pages(weight.codes.bytes);
+  release_pages(weight.values.bytes);
   return packed;
 }
 
-Result<Tensor> pack_channels(const QuantizedWeight& weight, const Tensor& bias, const CodePanels& layout) {
+Result<Tensor> pack_channels(const QuantizedWeight& weight, const Tensor& bias, const QuantizedPanels& layout) {
   DGN_LET(Tensor packed, Tensor::allocate(layout.channels_type()));
-  const int8_t* codes = weight.codes.view().as<int8_t>();
+  const int8_t* codes = weight.values.view().as<int8_t>();
   const int64_t padded = layout.padded_columns();
   for (int64_t row = 0; row < weight.rows(); ++row) {
     int total = 0;
@@ -85,7 +85,7 @@ Result<Tensor> pack_channels(const QuantizedWeight& weight, const Tensor& bias, 
     own[padded] = bias.view().as<float>()[row] + weight.bias_shifts[row];
     own[2 * padded] = static_cast<float>(total);
   }
-  release_pages(weight.codes.bytes);
+  release_pages(weight.values.bytes);
   return packed;
 }
 
@@ -100,19 +100,19 @@ Result<ValueId> emit_depthwise(Rewriter& rewriter, const Node& node) {
   const QuantizedWeight& weight = *node.quantization->weight;
   const Conv& conv = *node.op.as<Conv>();
   const ops::IntegerDepthwise op{{node.quantization->input(0), 8, weight.rows(), conv.activation},
-                                 spatial_sizes(weight.codes.type.shape, true),
+                                 spatial_sizes(weight.values.type.shape, true),
                                  conv.window};
-  const CodePanels layout = op.panels();
+  const QuantizedPanels layout = op.panels();
   DGN_LET(const Tensor panels, Tensor::allocate(layout.type()));
-  for (int64_t i = 0; i < weight.codes.type.elements(); ++i) {
+  for (int64_t i = 0; i < weight.values.type.elements(); ++i) {
     const int64_t tap = i % weight.depth();
     panels.view()
         .as<int8_t>()[layout.place(i / weight.depth(), op.depth_of(tap / op.kernel[1], tap % op.kernel[1])).byte] =
-        weight.codes.view().as<int8_t>()[i];
+        weight.values.view().as<int8_t>()[i];
   }
   DGN_LET(const Tensor channels, pack_channels(weight, rewriter.graph().constant(node.inputs[kBias]), layout));
   ValueIds inputs = node.inputs;
-  DGN_LET(inputs[0], rewriter.emit(Recode{{}, op.input}, {inputs[0]}));
+  DGN_LET(inputs[0], rewriter.emit(Requantize{{}, op.input}, {inputs[0]}));
   inputs[kWeight] = rewriter.constant(panels);
   inputs[kBias] = rewriter.constant(channels);
   return rewriter.emit(op, inputs);
@@ -128,7 +128,7 @@ Result<ValueIds> rounded_operands(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-bool can_read_codes(const Graph& graph, const Node& node) {
+bool can_read_quantized(const Graph& graph, const Node& node) {
   const TensorType& result = graph.type(node.outputs[0]);
   if (result.rank() != 4 || result.dtype != DType::kFloat32 || graph.is_dynamic(node)) return false;
   const std::string_view name = node.op.name();
@@ -156,7 +156,7 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, co
     return IntegerForm{.weight = IntegerForm::Weight::kTable};
   // It rounds its input in blocks at any precision, which needs no range.
   if (is_routed(node.op) && graph.is_constant(node.inputs[kWeight]) && graph.is_constant(node.inputs[kBias]) &&
-      graph.type(node.inputs[kWeight]).shape[1] <= CodePanels::kMaxDepth)
+      graph.type(node.inputs[kWeight]).shape[1] <= QuantizedPanels::kMaxDepth)
     return IntegerForm{.weight = IntegerForm::Weight::kBlocks};
   if (!has_constant_parameters(graph, node)) return std::nullopt;
   if (has_depthwise_kernel(graph, node) && precision.activations == Activations::kInt8 && precision.weight_bits == 8)
@@ -178,7 +178,7 @@ IntegerLayers::IntegerLayers(std::span<const Graph> partitions) {
 }
 
 Result<Tensor> IntegerLayers::panels_of(const std::shared_ptr<const QuantizedWeight>& weight,
-                                        const CodePanels& layout) {
+                                        const QuantizedPanels& layout) {
   const auto [entry, is_new] = panels_.try_emplace({weight, layout.groups, layout.depth});
   if (is_new) {
     DGN_LET(entry->second, pack_codes(*weight, layout));
@@ -192,7 +192,7 @@ Result<ValueId> IntegerLayers::emit_layer(Rewriter& rewriter, const Node& node, 
   const auto* conv = node.op.as<Conv>();
   const IntegerLinear linear{node.quantization->input(0), weight.bits, weight.rows(), activation_of(node.op)};
   const int64_t groups = conv != nullptr ? conv->groups : 1;
-  const CodePanels layout{weight.bits, groups, weight.rows() / groups, weight.depth()};
+  const QuantizedPanels layout{weight.bits, groups, weight.rows() / groups, weight.depth()};
   DGN_LET(const Tensor channels, pack_channels(weight, graph.constant(inputs[kBias]), layout));
   DGN_LET(const Tensor codes, panels_of(node.quantization->weight, layout));
   // The layer rounds its input itself.
@@ -202,9 +202,9 @@ Result<ValueId> IntegerLayers::emit_layer(Rewriter& rewriter, const Node& node, 
   inputs[kWeight] = rewriter.constant(codes);
   inputs[kBias] = rewriter.constant(channels);
   const bool in_blocks =
-      node.quantization->in_blocks && linear.input == Encoding{8} && layout.depth % CodePanels::kBlockDepth == 0;
+      node.quantization->in_blocks && linear.input == Encoding{8} && layout.depth % QuantizedPanels::kBlockDepth == 0;
   if (conv == nullptr) return rewriter.emit(in_blocks ? Op(BlockLinear{linear}) : Op(linear), inputs);
-  const Shape kernel = spatial_sizes(weight.codes.type.shape, true);
+  const Shape kernel = spatial_sizes(weight.values.type.shape, true);
   const Window& window = conv->window;
   const bool pointwise = kernel.all_are(1) && window.stride.all_are(1) && window.pad_before.all_are(0) &&
                          window.pad_after.all_are(0) && conv->groups == 1;
@@ -215,7 +215,7 @@ Result<ValueId> IntegerLayers::emit_routed(Rewriter& rewriter, const Node& node)
   const QuantizedWeight& weight = *node.quantization->weight;
   const int64_t experts = node.op.as<RoutedLinear>()->experts;
   const RoutedBlockLinear op{experts, weight.bits, weight.rows() / experts};
-  const CodePanels layout = op.panels({round_up(weight.depth(), CodePanels::kBlockDepth)});
+  const QuantizedPanels layout = op.panels({round_up(weight.depth(), QuantizedPanels::kBlockDepth)});
   DGN_LET(const Tensor channels, pack_channels(weight, rewriter.graph().constant(node.inputs[kBias]), layout));
   DGN_LET(const Tensor codes, panels_of(node.quantization->weight, layout));
   ValueId x = node.inputs[0];
@@ -231,11 +231,11 @@ Result<ValueId> IntegerLayers::emit_lookup(Rewriter& rewriter, const Node& node)
   DGN_LET(const Tensor scales, Tensor::allocate({DType::kFloat32, {table.rows(), 1}}));
   std::ranges::copy(table.scales, scales.view().as<float>());
   const bool from_panels = node.quantization->in_blocks || std::ranges::any_of(layer_weights_, [&](const auto& weight) {
-                             return weight->rows() == table.rows() && have_same_bytes(weight->codes, table.codes);
+                             return weight->rows() == table.rows() && have_same_bytes(weight->values, table.values);
                            });
   const PanelRows lookup{table.rows(), table.depth(), node.op.as<Gather>()->wrap};
   DGN_LET(const Tensor stored,
-          from_panels ? panels_of(node.quantization->weight, {8, 1, table.rows(), table.depth()}) : table.codes);
+          from_panels ? panels_of(node.quantization->weight, {8, 1, table.rows(), table.depth()}) : table.values);
   DGN_LET(const ValueId codes,
           rewriter.emit(from_panels ? Op(lookup) : node.op, {rewriter.constant(stored), node.inputs[1]}));
   DGN_LET(const ValueId steps, rewriter.emit(Cast{DType::kFloat32}, {codes}));

@@ -11,7 +11,7 @@ namespace dragonet::cpu {
 // The CPU rounds the inputs and weights of layers, and computes everything else in floats.
 std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, const Precision& precision);
 // Additions, small averages and concatenations of images can.
-bool can_read_codes(const Graph& graph, const Node& node);
+bool can_read_quantized(const Graph& graph, const Node& node);
 // Where a node only rounds its operands, makes operators of that. The node may then be fused like any other.
 Status spell_out_operand_roundings(Graph& graph);
 
@@ -24,7 +24,7 @@ class IntegerLayers {
   Status spell_out_roundings(Graph& graph);
 
  private:
-  Result<Tensor> panels_of(const std::shared_ptr<const QuantizedWeight>& weight, const ops::CodePanels& layout);
+  Result<Tensor> panels_of(const std::shared_ptr<const QuantizedWeight>& weight, const ops::QuantizedPanels& layout);
   Result<ValueId> emit_layer(Rewriter& rewriter, const Node& node, ValueIds inputs);
   Result<ValueId> emit_routed(Rewriter& rewriter, const Node& node);
   Result<ValueId> emit_lookup(Rewriter& rewriter, const Node& node);

@@ -178,7 +178,7 @@ Status merge_groups(Rewriter& rewriter, const Node& node, std::map<ValueId, int6
   Node merged = node;
   if (codes != nullptr) {
     auto wider = std::make_shared<QuantizedWeight>(*codes);
-    DGN_LET(wider->codes, among_zeros(codes->codes, columns, count));
+    DGN_LET(wider->values, among_zeros(codes->values, columns, count));
     merged.quantization =
         std::make_shared<Quantization>(Quantization{node.quantization->inputs, node.quantization->output, wider});
   }

@@ -7,24 +7,24 @@ namespace {
 constexpr int kCacheRows = 4;
 
 template <Stored kStored>
-constexpr int64_t kBytes = kStored == Stored::kSingle ? 4 : (kStored == Stored::kByte ? 1 : 2);
+constexpr int64_t kBytes = kStored == Stored::kFp32 ? 4 : (kStored == Stored::kByte ? 1 : 2);
 
 template <Stored kStored>
 DGN_INLINE Vec widened_vector(const char* from) {
   using Halves [[gnu::vector_size(kLanes * 2)]] = uint16_t;
   using Codes [[gnu::vector_size(kLanes)]] = int8_t;
-  if constexpr (kStored == Stored::kSingle) return read<Vec>(from);
+  if constexpr (kStored == Stored::kFp32) return read<Vec>(from);
 #if defined(DGN_ISA_AVX512)
-  if constexpr (kStored == Stored::kHalf) return _mm512_maskz_cvtph_ps(first_bits(kLanes), read<__m256i>(from));
+  if constexpr (kStored == Stored::kFp16) return _mm512_maskz_cvtph_ps(first_bits(kLanes), read<__m256i>(from));
   if constexpr (kStored == Stored::kByte)
     return __builtin_convertvector(
         __builtin_bit_cast(Ints, _mm512_maskz_cvtepi8_epi32(first_bits(kLanes), read<__m128i>(from))), Vec);
 #elif defined(DGN_ISA_AVX2)
-  if constexpr (kStored == Stored::kHalf) return _mm256_cvtph_ps(read<__m128i>(from));
+  if constexpr (kStored == Stored::kFp16) return _mm256_cvtph_ps(read<__m128i>(from));
   if constexpr (kStored == Stored::kByte)
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read<int64_t>(from))));
 #elif defined(DGN_ISA_NEON)
-  if constexpr (kStored == Stored::kHalf) return vcvt_f32_f16(read<float16x4_t>(from));
+  if constexpr (kStored == Stored::kFp16) return vcvt_f32_f16(read<float16x4_t>(from));
   if constexpr (kStored == Stored::kByte)
     return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(read<uint32_t>(from))))));
 #endif
@@ -148,17 +148,17 @@ void multiply_cache(const CacheProduct& p) {
 
 template <bool kScores>
 void multiply_any_cache(const CacheProduct& p) {
-  if (p.stored == Stored::kHalf) return multiply_cache<kScores, Stored::kHalf>(p);
+  if (p.stored == Stored::kFp16) return multiply_cache<kScores, Stored::kFp16>(p);
   if (p.stored == Stored::kByte) return multiply_cache<kScores, Stored::kByte>(p);
-  multiply_cache<kScores, Stored::kSingle>(p);
+  multiply_cache<kScores, Stored::kFp32>(p);
 }
 
 }  // namespace
 
 void widen(Stored stored, const void* in, float* out, int64_t count) {
   switch (stored) {
-    case Stored::kSingle: return widen_all<Stored::kSingle>(in, out, count);
-    case Stored::kHalf: return widen_all<Stored::kHalf>(in, out, count);
+    case Stored::kFp32: return widen_all<Stored::kFp32>(in, out, count);
+    case Stored::kFp16: return widen_all<Stored::kFp16>(in, out, count);
     case Stored::kBFloat: return widen_all<Stored::kBFloat>(in, out, count);
     case Stored::kByte: return widen_all<Stored::kByte>(in, out, count);
   }

@@ -121,7 +121,8 @@ struct CodeBlock {
 // The most rows of a BlockGemm. Their codes stay in the second cache.
 inline constexpr int64_t kMostBlockRows = 64;
 
-// A Gemm whose `a` is CodeBlocks, [blocks][a_stride rows], on ops::CodePanels, with each sum times its column's scale.
+// A Gemm whose `a` is CodeBlocks, [blocks][a_stride rows], on ops::QuantizedPanels, with each sum times its column's
+// scale.
 struct BlockGemm : Gemm {
   int64_t bits = 8, panel_bytes = 0;
   const float* scales = nullptr;  // These and the bias fill whole panels.
@@ -301,7 +302,7 @@ struct NormRow {
 };
 
 // How numbers that loops widen to fp32 lie in memory.
-enum class Stored { kSingle, kHalf, kBFloat, kByte };
+enum class Stored { kFp32, kFp16, kBFloat, kByte };
 
 // A product of a few rows of floats with `count` rows of a cache, each of `depth`, which are read as they are stored.
 struct CacheProduct {
@@ -346,7 +347,7 @@ struct Isa {
   int64_t tile_panels = 1;  // That product is quickest on a multiple of so many panels.
   const IntegerLoops* integers;
   const HalfLoops* halves;  // Null without fp16 arithmetic, or AVX2 to imitate it.
-  // Blocks of 4-bit weights, as ops::CodePanels has them, to 8-bit panels.
+  // Blocks of 4-bit weights, as ops::QuantizedPanels has them, to 8-bit panels.
   void (*expand_nibbles)(const int8_t* blocks, int64_t count, int8_t* panel);
   void (*round_blocks)(const float* in, CodeBlock* out, int64_t blocks, int64_t out_stride);
   void (*block_gemm)(const BlockGemm& gemm);

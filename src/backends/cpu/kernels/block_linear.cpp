@@ -7,9 +7,9 @@ namespace dragonet::cpu {
 Result<Kernel> prepare_block_linear(const KernelRequest& request) {
   const auto* op = request.op.as<ops::BlockLinear>();
   if (op == nullptr) return Kernel();
-  const ops::CodePanels layout = op->panels(request.inputs[0].shape);
+  const ops::QuantizedPanels layout = op->panels(request.inputs[0].shape);
   const int64_t rows = request.inputs[0].elements() / layout.depth;
-  const int64_t blocks = layout.depth / ops::CodePanels::kBlockDepth;
+  const int64_t blocks = layout.depth / ops::QuantizedPanels::kBlockDepth;
   int64_t bytes = 0;
   const auto codes = Scratch<CodeBlock>::reserve(bytes, std::min(rows, kMostBlockRows) * blocks);
   const Epilogue epilogue(op->activation, request.isa);

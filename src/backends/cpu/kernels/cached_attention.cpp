@@ -14,7 +14,7 @@ bool has_loops_for(DType cache) { return cache == DType::kFloat32 || cache == DT
 
 Stored stored_as(DType cache) {
   if (size_of(cache) == 1) return Stored::kByte;
-  return cache == DType::kFloat16 ? Stored::kHalf : Stored::kSingle;
+  return cache == DType::kFloat16 ? Stored::kFp16 : Stored::kFp32;
 }
 
 class CacheAttender {
@@ -213,12 +213,12 @@ class CacheAttender {
       }
     };
     for (const Slots& slots : cached_slots(task)) multiply(old, stored_, slots.first, slots.count, slots.column);
-    multiply(fresh, op_.is_paged() ? Stored::kByte : Stored::kSingle, 0, task.end - task.past, task.cached());
+    multiply(fresh, op_.is_paged() ? Stored::kByte : Stored::kFp32, 0, task.end - task.past, task.cached());
   }
 
   void multiply_in_panels(const Task& task, const CacheProduct& p, bool scores) const {
     const auto* rows = static_cast<const float*>(p.cache);
-    if (p.stored != Stored::kSingle) {
+    if (p.stored != Stored::kFp32) {
       isa_->widen(p.stored, p.cache, widened_.in(task.call, task.worker), p.count * p.depth);
       rows = widened_.in(task.call, task.worker);
     }

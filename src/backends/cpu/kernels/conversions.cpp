@@ -39,7 +39,7 @@ Result<Kernel> prepare_fake_quantize(const KernelRequest& request) {
 }
 
 Result<Kernel> prepare_recode(const KernelRequest& request) {
-  const auto* given = request.op.as<ops::Recode>();
+  const auto* given = request.op.as<ops::Requantize>();
   if (given == nullptr) return Kernel();
   const Shape& shape = request.inputs[0].shape;
   const int64_t columns = shape.empty() ? 1 : shape.back();

@@ -99,7 +99,7 @@ Result<Kernel> prepare_pool(const KernelRequest& request) {
 }
 
 Result<Kernel> prepare_code_pool(const KernelRequest& request) {
-  const auto* given = request.op.as<ops::CodePool>();
+  const auto* given = request.op.as<ops::QuantizedPool>();
   if (given == nullptr) return Kernel();
   return for_each_window(
       request, given->pool,

@@ -8,7 +8,7 @@
 namespace dragonet::cpu {
 namespace {
 
-using ops::CodePanels;
+using ops::QuantizedPanels;
 
 // The planes of as many images as share an encoding: all, or if it is chosen in each call, one.
 class CodedImages {
@@ -58,7 +58,7 @@ class CodedImages {
 
 // The sum of `term(weight)` for each column, over `depth` of an 8-bit panel.
 std::array<int32_t, kPanelWidth> column_sums(const int8_t* panel, int64_t depth, auto term) {
-  std::array<int32_t, CodePanels::kGroupBytes> parts{};
+  std::array<int32_t, QuantizedPanels::kGroupBytes> parts{};
   for (int64_t k = 0; k < depth; k += 4, panel += parts.size()) {
     for (size_t i = 0; i < parts.size(); ++i) parts[i] += term(panel[i]);
   }
@@ -68,7 +68,7 @@ std::array<int32_t, kPanelWidth> column_sums(const int8_t* panel, int64_t depth,
 }
 
 // Codes less their zero span 255 and take in 0, so a sum is largest when only the weights of one sign count.
-int64_t largest_sum(const int8_t* panels, const CodePanels& layout) {
+int64_t largest_sum(const int8_t* panels, const QuantizedPanels& layout) {
   int64_t most = 0;
   for (int64_t panel = 0; panel < layout.padded_columns() / kPanelWidth; ++panel) {
     const int8_t* own = panels + panel * layout.panel_bytes();
@@ -80,7 +80,7 @@ int64_t largest_sum(const int8_t* panels, const CodePanels& layout) {
 }
 
 // For each region, the sums of each column's weights over its taps.
-Result<Buffer> totals_by_region(const int8_t* panels, const CodePanels& layout, const Patches& patches,
+Result<Buffer> totals_by_region(const int8_t* panels, const QuantizedPanels& layout, const Patches& patches,
                                 const MemoryBudget& memory) {
   const int64_t columns = layout.groups * layout.padded_columns();
   DGN_LET(Buffer totals, memory.allocate(patches.regions() * columns * 4));
@@ -99,8 +99,8 @@ Result<Buffer> totals_by_region(const int8_t* panels, const CodePanels& layout, 
 }
 
 // 8-bit panels in which each run of `depth` starts a group of four.
-Result<Buffer> with_aligned_runs(const int8_t* panels, const CodePanels& from, const CodePanels& to, int64_t depth,
-                                 const MemoryBudget& memory) {
+Result<Buffer> with_aligned_runs(const int8_t* panels, const QuantizedPanels& from, const QuantizedPanels& to,
+                                 int64_t depth, const MemoryBudget& memory) {
   DGN_LET(Buffer aligned, memory.allocate(to.type().bytes()));
   for (int64_t channel = 0; channel < from.groups * from.columns; ++channel) {
     for (int64_t k = 0; k < from.depth; ++k)
@@ -118,7 +118,7 @@ Result<Kernel> prepare_integer_winograd(const KernelRequest& request) {
   if (op == nullptr || request.packed_weight == nullptr || request.isa.integers->pair_gemm == nullptr ||
       op->groups != 1 || op->weight_bits != 8 || op->input.bits != 8 || request.inputs[0].shape.back() % 4 != 0)
     return Kernel();
-  const CodePanels layout = op->panels(request.inputs[0].shape);
+  const QuantizedPanels layout = op->panels(request.inputs[0].shape);
   int64_t bytes = 0;
   const CodedImages images(request, op->input, bytes);
   const auto bound = [&] { return largest_sum(static_cast<const int8_t*>(request.packed_weight), layout); };
@@ -145,7 +145,7 @@ Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
   if (op == nullptr || request.packed_weight == nullptr) return Kernel();
   const Isa& isa = request.isa;
   const auto* panels = static_cast<const int8_t*>(request.packed_weight);
-  const CodePanels stored = op->panels(request.inputs[0].shape);
+  const QuantizedPanels stored = op->panels(request.inputs[0].shape);
   const int64_t code_bytes = isa.integers->code_bytes;
   int64_t bytes = 0;
   const CodedImages images(request, op->input, bytes);
@@ -153,7 +153,7 @@ Result<Kernel> prepare_integer_conv(const KernelRequest& request) {
   const Patches patches(
       {op->window, images.in, op->kernel, images.out, op->groups, code_bytes, may_skip, op->input.bits == 8},
       request.threads, bytes);
-  CodePanels layout = stored;
+  QuantizedPanels layout = stored;
   Buffer aligned;
   if (patches.depth() % 4 != 0) {
     layout = {8, stored.groups, stored.columns, patches.segments() * round_up(patches.depth(), 4)};

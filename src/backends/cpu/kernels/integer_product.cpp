@@ -5,8 +5,8 @@
 namespace dragonet::cpu {
 namespace {
 
-using ops::CodePanels;
-static_assert(CodePanels::kWidth == kPanelWidth && ops::kFlippedCodeBit == -kStoredCodeOffset);
+using ops::QuantizedPanels;
+static_assert(QuantizedPanels::kWidth == kPanelWidth && ops::kFlippedSignBit == -kStoredCodeOffset);
 
 // The widest tile of any instruction set.
 constexpr int64_t kExpandedColumns = 4 * kPanelWidth;
@@ -15,7 +15,7 @@ constexpr int64_t kExpandedColumns = 4 * kPanelWidth;
 
 Grid grid_of(const Encoding& encoding) {
   return {encoding.inverse_scale(), static_cast<float>(-encoding.zero),
-          static_cast<float>(encoding.last_code() - encoding.zero)};
+          static_cast<float>(encoding.max_quantized() - encoding.zero)};
 }
 
 Encoding encoding_for(const Isa& isa, const Encoding& given, const TensorView& input, int64_t first, int64_t count) {
@@ -36,7 +36,7 @@ bool has_readable_codes(const KernelRequest& request) {
   return !request.is_fp32() && request.isa.integers->code_bytes == 1;
 }
 
-LayerResults::LayerResults(const KernelRequest& request, const ops::IntegerLinear& op, const CodePanels& layout)
+LayerResults::LayerResults(const KernelRequest& request, const ops::IntegerLinear& op, const QuantizedPanels& layout)
     : layout_(layout),
       output_(op.output),
       residual_(op.residual),
@@ -56,8 +56,8 @@ Scaling LayerResults::from(const KernelCall& call, int64_t row, int64_t group, i
   return scaling;
 }
 
-IntegerProduct::IntegerProduct(const KernelRequest& request, const ops::IntegerLinear& op, const CodePanels& layout,
-                               int64_t segments, int64_t& scratch_bytes)
+IntegerProduct::IntegerProduct(const KernelRequest& request, const ops::IntegerLinear& op,
+                               const QuantizedPanels& layout, int64_t segments, int64_t& scratch_bytes)
     : isa_(&request.isa),
       layout_(layout),
       bits_(op.input.bits),
@@ -99,7 +99,7 @@ void IntegerProduct::multiply(IntegerGemm gemm, bool is_last_plane, int8_t* expa
     }
     gemm.columns = std::min(kExpandedColumns, columns - column);
     isa_->expand_nibbles(nibbles + column / kPanelWidth * layout_.panel_bytes(),
-                         divide_up(gemm.columns, kPanelWidth) * layout_.padded_depth() / CodePanels::kBlockDepth,
+                         divide_up(gemm.columns, kPanelWidth) * layout_.padded_depth() / QuantizedPanels::kBlockDepth,
                          expanded);
     isa_->integers->gemm(gemm);
   }

@@ -33,13 +33,13 @@ bool has_readable_codes(const KernelRequest& request);
 // What becomes of an integer layer's sums.
 class LayerResults {
  public:
-  LayerResults(const KernelRequest& request, const ops::IntegerLinear& op, const ops::CodePanels& layout);
+  LayerResults(const KernelRequest& request, const ops::IntegerLinear& op, const ops::QuantizedPanels& layout);
 
   // Counts rows from `row`, and columns from `column` of a group. It leaves the rows' encodings to the caller.
   Scaling from(const KernelCall& call, int64_t row, int64_t group, int64_t column) const;
 
  private:
-  ops::CodePanels layout_;
+  ops::QuantizedPanels layout_;
   Encoding output_, residual_;
   int64_t out_stride_;
   Epilogue epilogue_;
@@ -48,7 +48,7 @@ class LayerResults {
 class IntegerProduct {
  public:
   // `layout` is that of the panels that it will be given, whose depth is in `segments` runs.
-  IntegerProduct(const KernelRequest& request, const ops::IntegerLinear& op, const ops::CodePanels& layout,
+  IntegerProduct(const KernelRequest& request, const ops::IntegerLinear& op, const ops::QuantizedPanels& layout,
                  int64_t segments, int64_t& scratch_bytes);
 
   // The block's, but for its rows. `first_row` is where in the result the rows are counted from.
@@ -81,7 +81,7 @@ class IntegerProduct {
   void multiply(IntegerGemm gemm, bool is_last_plane, int8_t* expanded) const;
 
   const Isa* isa_;
-  ops::CodePanels layout_;
+  ops::QuantizedPanels layout_;
   int64_t bits_;
   LayerResults results_;
   Scratch<int8_t> room_, expanded_;

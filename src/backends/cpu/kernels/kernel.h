@@ -31,7 +31,7 @@ class WeightCache {
 struct KernelRequest {
   const Op& op;
   TypeList inputs, outputs;
-  const void* packed_weight;  // A constant in the operator's WeightLayout or CodePanels, or null.
+  const void* packed_weight;  // A constant in the operator's WeightLayout or QuantizedPanels, or null.
   const Isa& isa;
   Threads threads;
   WeightCache& cache;

@@ -107,8 +107,8 @@ Result<Kernel> prepare_routed_linear(const KernelRequest& request) {
 Result<Kernel> prepare_routed_block_linear(const KernelRequest& request) {
   const auto* op = request.op.as<ops::RoutedBlockLinear>();
   if (op == nullptr) return Kernel();
-  const ops::CodePanels layout = op->panels(request.inputs[0].shape);
-  const int64_t blocks = layout.depth / ops::CodePanels::kBlockDepth;
+  const ops::QuantizedPanels layout = op->panels(request.inputs[0].shape);
+  const int64_t blocks = layout.depth / ops::QuantizedPanels::kBlockDepth;
   const int64_t rows = request.inputs[0].shape[0];
   int64_t bytes = 0;
   const Router router(request, layout.groups, bytes);

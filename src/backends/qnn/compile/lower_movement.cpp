@@ -117,7 +117,7 @@ Ref pad(Writer& w, Ref x, const ops::Pad& op, const Shape& shape) {
     for (int axis = 0; axis < x.rank(); ++axis) amounts.insert(amounts.end(), {op.before[axis], op.after[axis]});
     const Parameter value = x.encoding
                                 ? Parameter{"pad_constant_value", Element::kInt32,
-                                            static_cast<double>(x.encoding.code(static_cast<float>(op.value)))}
+                                            static_cast<double>(x.encoding.quantize(static_cast<float>(op.value)))}
                                 : real("pad_constant_value", w.dialect().single ? op.value : saturated(op.value));
     return w.emit("Pad", {x}, x.element, shape,
                   {number("scheme", 0), w.list("pad_amount", amounts, {x.rank(), 2}), value});

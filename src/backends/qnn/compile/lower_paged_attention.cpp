@@ -15,7 +15,7 @@ Encoding query_encoding(const CachedAttention& op) { return Encoding::spanning(-
 
 Encoding codes_encoding(const CachedAttention& op, size_t input) {
   const bool is_values = input == CachedAttention::kValues || input == CachedAttention::kValueCache;
-  return ops::CacheCodes{is_values ? op.value_step : 1}.encoding();
+  return ops::QuantizedCache{is_values ? op.value_step : 1}.encoding();
 }
 
 // A mean of values is within their own range.
@@ -126,12 +126,12 @@ Ref attend_by_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in
 bool knows_its_encodings(const Op& op) {
   const auto* attention = op.as<CachedAttention>();
   return (attention != nullptr && attention->query_bound > 0) || op.as<AttentionByHead>() != nullptr ||
-         op.as<ops::CacheCodes>() != nullptr;
+         op.as<ops::QuantizedCache>() != nullptr;
 }
 
 IntegerForm paged_form(const Graph& graph, const Node& node) {
   const auto* op = node.op.as<CachedAttention>();
-  if (op == nullptr) return {.given_inputs = {node.op.as<ops::CacheCodes>()->encoding()}};
+  if (op == nullptr) return {.given_inputs = {node.op.as<ops::QuantizedCache>()->encoding()}};
   IntegerForm form{.rounds_output = true, .output = mixed_encoding(*op), .given_inputs = {query_encoding(*op)}};
   // The graph for calibration has floats in place of the codes, so that their rounding is measured.
   for (const size_t input : {CachedAttention::kKeys, CachedAttention::kValues}) {
@@ -158,7 +158,7 @@ std::optional<Ref> cache_codes_input(Writer& w, const Graph& graph, ValueId id) 
 }
 
 Lowered lower_paged_attention(Writer& w, const NodeToLower& node) {
-  if (const auto* codes = node.op.as<ops::CacheCodes>()) return {convert(w, node.inputs[0], codes->encoding())};
+  if (const auto* codes = node.op.as<ops::QuantizedCache>()) return {convert(w, node.inputs[0], codes->encoding())};
   if (const auto* op = node.op.as<AttentionByHead>()) return {attend_by_head(w, *op, node.inputs)};
   return {};
 }

@@ -114,7 +114,7 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
     if (has_codes && !is_layer(node.op))
       return fail(ErrorCode::kBackend, "the NPU has no table with a scale for each row");
     for (size_t i = 0; i < node.inputs.size(); ++i)
-      lowered.inputs.push_back(has_codes && i == ops::kWeight ? w.constant(node.quantization->weight->codes)
+      lowered.inputs.push_back(has_codes && i == ops::kWeight ? w.constant(node.quantization->weight->values)
                                                               : value(node.inputs[i]));
     for (const ValueIds* ids : {&node.inputs, &node.outputs}) {
       for (const TensorType& type : graph.types(*ids)) {
@@ -126,7 +126,7 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
     prepare_operands(w, node, lowered.inputs);
     if (w.failed()) break;
     const Lowered results = lower_node(w, lowered);
-    if (has_codes) release_pages(node.quantization->weight->codes.bytes);
+    if (has_codes) release_pages(node.quantization->weight->values.bytes);
     if (w.failed()) break;
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorType& type = lowered.outputs[i];

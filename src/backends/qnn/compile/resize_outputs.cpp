@@ -18,7 +18,7 @@ Result<ValueId> blend_last_axis(Rewriter& rewriter, Node node, int axis, ValueId
   const int64_t length = op.size[axis];
   DGN_LET(const Tensor weight, Tensor::allocate({DType::kFloat32, {length, size}}));
   QuantizedWeight rounded{.bias_shifts = std::vector<float>(length)};
-  DGN_LET(rounded.codes, Tensor::allocate({DType::kInt8, {length, size}}));
+  DGN_LET(rounded.values, Tensor::allocate({DType::kInt8, {length, size}}));
   for (int64_t row = 0; row < length; ++row) {
     const ops::Resize::Blend blend = op.blend<float>(axis, row, size);
     std::vector<int64_t> codes(size);
@@ -32,7 +32,7 @@ Result<ValueId> blend_last_axis(Rewriter& rewriter, Node node, int axis, ValueId
     const int64_t step = std::ranges::count(codes, kWhole) > 0 ? 2 : 1;
     rounded.scales.push_back(static_cast<float>(step) / kWhole);
     for (int64_t i = 0; i < size; ++i) {
-      rounded.codes.view().set_integer(row * size + i, codes[i] / step);
+      rounded.values.view().set_integer(row * size + i, codes[i] / step);
       weight.view().set(row * size + i, static_cast<double>(codes[i]) / kWhole);
     }
   }

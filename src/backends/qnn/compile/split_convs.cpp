@@ -43,7 +43,7 @@ Result<ValueId> emit_with_taps(Rewriter& rewriter, const Node& layer, const ops:
     const auto rows = [&](const std::vector<float>& all) {
       return all.empty() ? all : std::vector(all.begin() + first, all.begin() + first + shape[0]);
     };
-    DGN_LET(const Tensor codes, gathered_taps(whole.codes, shape, {0, 2, 3, 1}, source_of));
+    DGN_LET(const Tensor codes, gathered_taps(whole.values, shape, {0, 2, 3, 1}, source_of));
     Quantization rounding = *layer.quantization;
     rounding.weight = std::make_shared<QuantizedWeight>(
         QuantizedWeight{whole.bits, codes, rows(whole.scales), {}, rows(whole.bias_shifts)});

@@ -16,7 +16,7 @@ class HeadSplitter {
     const Graph& graph = rewriter.graph();
     const auto* op = node.op.as<ops::CachedAttention>();
     const Shape shape = graph.type(node.outputs[0]).shape;
-    if (node.op.as<ops::CacheCodes>() != nullptr && shape.size() == 4 && shape[0] == 1) {
+    if (node.op.as<ops::QuantizedCache>() != nullptr && shape.size() == 4 && shape[0] == 1) {
       ValueIds heads(shape[1]);
       for (int64_t i = 0; i < shape[1]; ++i) {
         DGN_LET(const ValueId real, head(rewriter, node.inputs[0], 1, i));

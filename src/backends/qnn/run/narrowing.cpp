@@ -14,10 +14,10 @@ void encode_as(const TensorView& from, Encoding encoding, Code* to) {
   const int64_t count = from.type.elements();
   if (from.type.dtype == DType::kFloat32) {
     std::transform(from.as<float>(), from.as<float>() + count, to,
-                   [=](float x) { return static_cast<Code>(encoding.code(x)); });
+                   [=](float x) { return static_cast<Code>(encoding.quantize(x)); });
     return;
   }
-  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<Code>(encoding.code(static_cast<float>(from.get(i))));
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<Code>(encoding.quantize(static_cast<float>(from.get(i))));
 }
 
 template <class Code>
