@@ -32,7 +32,7 @@ def main() -> None:
         with torch.no_grad():
             expected = model(*inputs)
         cpu, npu = (dragonet.compile(model, inputs, target=target, fallback=False) for target in ("cpu", "SM8650"))
-        partitions = len(npu._description["variants"][0]["plans"][0]["steps"])
+        partitions = len(npu.executable.description.variants[0]["plans"][0]["steps"])
         on_cpu, on_npu = (sqnr(expected, program(*inputs)) for program in (cpu, npu))
         print(f"| {name} | {on_cpu:.0f} dB | {on_npu:.0f} dB | {partitions} |", flush=True)
 

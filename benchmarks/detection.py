@@ -15,7 +15,6 @@ from typing import Any
 import torch
 
 import dragonet
-from dragonet.runtime.description import costs_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 from detectors import agreement, scene, stock
@@ -61,7 +60,7 @@ def measure(name: str, variant: str, image_count: int) -> list[str]:
     expected, actual = ([run([image])[0] for image in images] for run in (model, program))
     found = agreement(expected, actual)
     if place == "npu":
-        (cost,) = costs_of(program._description, program._description["variants"][0])
+        (cost,) = program.executable.description.costs(program.targets[0])
         speed = f"{cost['cycles'] / 1e6:.1f} M cycles"
     else:
         ours, eager = milliseconds([program, model], images)

@@ -77,7 +77,7 @@ def peers_cycles(name: str, tokens: int, options: argparse.Namespace) -> int:
 def host_costs(model: dragonet.llm.LanguageModel, tokens: int) -> str:
     """For each token of a pass at a full cache: the time of the CPU's steps, and the bytes to and from the NPU."""
     program = model.program
-    plans = (plan for plan in program._description["variants"][0]["plans"] if plan["state_writes"])
+    plans = (plan for plan in program.executable.description.variants[0]["plans"] if plan["state_writes"])
     # The arena holds just what passes between the steps. The NPU reads the cache where it lies.
     copied = next(plan["arena_bytes"] for plan in plans if plan["only_for"][0]["shape"][0] == tokens)
     inputs = np.concatenate([program["embed"](np.array([7]))] * tokens), np.array(CONTEXT - 2 * CHUNK)

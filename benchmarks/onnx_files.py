@@ -17,7 +17,6 @@ import torch
 from huggingface_hub import hf_hub_download
 
 import dragonet
-from dragonet.runtime.description import costs_of
 from latency import MODELS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
@@ -48,7 +47,7 @@ def on_one_thread(program: dragonet.Program, path: Path) -> dragonet.Program:
 
 def cycles(model: Any, inputs: Sequence[Any]) -> float:
     program = dragonet.compile(model, inputs, target=SOC, fallback=False, check=False)
-    return sum(cost["cycles"] for cost in costs_of(program._description, program._description["variants"][0]))
+    return sum(cost["cycles"] for cost in program.executable.description.costs(program.targets[0]))
 
 
 def compare_routes(name: str, options: argparse.Namespace, folder: Path) -> None:

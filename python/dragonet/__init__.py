@@ -17,8 +17,9 @@ from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
 from .compiler.comparing import Comparison, compare
 from .compiler.compiling import compile
 from .runtime.description import Placement
+from .runtime.loading import load
 from .runtime.profiling import Profile
-from .runtime.program import Method, Program, Session, load
+from .runtime.program import Method, Program, Session
 from .settings import OpPackage, get_include, get_prefix
 
 __all__ = [

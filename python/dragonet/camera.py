@@ -78,10 +78,10 @@ def _unpacked(frame: Frame) -> tuple[dict[str, Any], list[npt.NDArray[np.uint8]]
 
 def _input(program: Program, method: str | None, index: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """The part of the metadata that concerns photos, and the input's port."""
-    _, signature = program._signatures.find(method or program.methods[0])
-    if not isinstance(index, int) or not 0 <= index < len(signature["inputs"]):
-        raise Error(f"{signature['name']} has no input number {index!r}")
-    return {"photo": program.metadata.get("photo", {})}, signature["inputs"][index]
+    signature = program.executable.description.signature(method or program.methods[0])
+    if not isinstance(index, int) or not 0 <= index < len(signature.inputs):
+        raise Error(f"{signature.name} has no input number {index!r}")
+    return {"photo": program.metadata.get("photo", {})}, signature.inputs[index]
 
 
 def prepare(program: Program, frame: Frame, *, method: str | None = None, input: int = 0) -> Any:

@@ -1,4 +1,4 @@
-"""Dependencies point one way."""
+"""Dependencies point one way, and modules use each other only through their interfaces."""
 
 import ast
 import graphlib
@@ -45,3 +45,33 @@ def test_no_modules_import_each_other_even_inside_a_function():
         < order.index("dragonet.compiler.compiling")
         < order.index("dragonet.cli")
     )
+
+
+def private_members_in(tree):
+    """Yields the private names that a module's classes define: methods, fields and attributes of `self`."""
+    for kind in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
+        names = [node.name for node in kind.body if isinstance(node, ast.FunctionDef)]
+        for node in ast.walk(kind):
+            if isinstance(getattr(node, "ctx", None), ast.Store):
+                if isinstance(node, ast.Name):
+                    names.append(node.id)
+                elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self":
+                    names.append(node.attr)
+        yield from (name for name in names if re.match("_[a-z]", name))
+
+
+def test_no_module_uses_the_private_members_of_another_modules_class():
+    # Ruff's SLF001 would also flag PyTorch's private members, which the front ends cannot do without.
+    trees = {path: ast.parse(path.read_text()) for path in (ROOT / "python/dragonet").rglob("*.py")}
+    defined = {path: set(private_members_in(tree)) for path, tree in trees.items()}
+    private = set().union(*defined.values())
+    assert "_default_session" in private
+    uses = [
+        f"{path.relative_to(ROOT)}:{node.lineno}: {ast.unparse(node)}"
+        for path, tree in trees.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute)
+        and node.attr in private - defined[path]
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+    ]
+    assert uses == []

@@ -9,7 +9,9 @@ import numpy.typing as npt
 
 from .._core import Error
 from ..runtime import arrays
-from ..runtime.program import Program, load
+from ..runtime.description import Signature
+from ..runtime.loading import load
+from ..runtime.program import Program
 from .input_files import read_input
 from .input_order import warn_of_swap
 from .shared import add_library_arguments, library_options, user_path
@@ -59,8 +61,12 @@ def load_program(options: argparse.Namespace) -> Program:
     return load(options.program, options=chosen, **settings, **library_options(options))
 
 
-def find_method(program: Program, options: argparse.Namespace) -> tuple[int, dict[str, Any]]:
-    return program._signatures.find(options.method or program.methods[0])
+def chosen_method(program: Program, options: argparse.Namespace) -> Signature:
+    return program.executable.description.signature(options.method or program.methods[0])
+
+
+def find_method(program: Program, options: argparse.Namespace) -> tuple[int, Signature]:  # TRANSITIONAL
+    return chosen_method(program, options).index, chosen_method(program, options)
 
 
 def _for_port(array: npt.NDArray[Any], port: dict[str, Any]) -> Any:
@@ -72,12 +78,12 @@ def _for_port(array: npt.NDArray[Any], port: dict[str, Any]) -> Any:
     return arrays.to_runtime(array, port)
 
 
-def read_inputs(program: Program, method: dict[str, Any], paths: list[Path]) -> list[Any]:
-    ports = method["inputs"]
+def read_inputs(program: Program, method: Signature, paths: list[Path]) -> list[Any]:
+    ports = method.inputs
     if len(paths) != len(ports):
         wanted = ", ".join(f"{port['name']}: {port['type']['dtype']}{port['type']['shape']}" for port in ports)
         raise Error(
-            f"{method['name']} takes {len(ports)} input{'s' * (len(ports) != 1)} ({wanted}) but was given {len(paths)}"
+            f"{method.name} takes {len(ports)} input{'s' * (len(ports) != 1)} ({wanted}) but was given {len(paths)}"
         )
     warn_of_swap(paths, [port["name"] for port in ports])
     return [
@@ -86,13 +92,13 @@ def read_inputs(program: Program, method: dict[str, Any], paths: list[Path]) -> 
     ]
 
 
-def inputs_to_time(program: Program, method: dict[str, Any], paths: list[Path]) -> list[Any]:
+def inputs_to_time(program: Program, method: Signature, paths: list[Path]) -> list[Any]:
     """Without files: noise, and ones for integers, since a zero would mask everything or divide."""
     if paths:
         return read_inputs(program, method, paths)
     generator = np.random.default_rng(0)
     inputs: list[Any] = []
-    for port in method["inputs"]:
+    for port in method.inputs:
         dtype, shape = port["type"]["dtype"], port["type"]["shape"]
         values = generator.standard_normal(shape, np.float32) if "float" in dtype else np.ones(shape, dtype)
         inputs.append(_for_port(np.asarray(values, None if dtype == "bfloat16" else dtype), port))

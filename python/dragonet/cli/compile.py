@@ -9,7 +9,8 @@ from .._core import Error
 from ..cautions import warn
 from ..compiler.compiling import compile, resolve_targets
 from ..file_kinds import kind_of
-from ..runtime.program import Program, expect_new_dlcs
+from ..runtime.dlc import expect_new_dlcs
+from ..runtime.program import Program
 from ..tables import format_bytes
 from ..text_files import read_text
 from . import checkpoints, other_tools
@@ -139,7 +140,8 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
         **common,
         **settings,
     )
-    sizes = [math.prod(own["outputs"][0]["type"]["shape"]) for own in program._description["methods"] if own["outputs"]]
+    methods = program.executable.description.signatures.values()
+    sizes = [math.prod(method.outputs[0]["type"]["shape"]) for method in methods if method.outputs]
     if lines and len(lines) not in sizes:
         warn(f"{options.labels} has {len(lines)} lines, for an output of {sizes} scores, so `run` names no class.")
     return program
@@ -155,7 +157,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     program = _compile(options, targets)
     program.save(path)
     dlcs = program.save_dlc(options.dlc) if options.dlc else []
-    return {**describe(path, program._file), "dlc": list(map(str, dlcs))}
+    return {**describe(path, program.executable), "dlc": list(map(str, dlcs))}
 
 
 def render(report: dict[str, Any]) -> str:

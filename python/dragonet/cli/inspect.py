@@ -7,9 +7,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from .. import _core
-from ..runtime.description import costs_of, divergence_of, measured_decibels, placement_of, reference_of
-from ..runtime.program import open_file
+from ..runtime.description import Description
+from ..runtime.executable import Executable
+from ..runtime.loading import open_program
 from ..tables import format_bytes, format_table
 from .shared import user_path
 
@@ -41,7 +41,8 @@ def _port(port: dict[str, Any]) -> dict[str, Any]:
     return {"name": port["name"], "dtype": port["type"]["dtype"], "shape": shape}
 
 
-def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, Any]:
+def _variant(description: Description, target: str) -> dict[str, Any]:
+    variant = description.variant(target)
     plans = [plan for plan in variant["plans"] if plan["position_input"] < 0]
     backends = {backend["name"]: dict(backend["summary"] or {}) for backend in variant["backends"]}
     steps = [step for plan in variant["plans"] for step in plan["steps"] if step["kind"] == "partition"]
@@ -53,10 +54,10 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
         *(summary.get("arena_bytes", 0) for summary in backends.values()),
     ]
     return {
-        "target": variant["target"],
+        "target": target,
         "precision": variant["precision"],
         "backends": backends,
-        "costs": costs_of(description, variant),
+        "costs": description.costs(target),
         "arena_bytes": sum(arenas),
         "npu_memory": backends.get("htp", {}).pop("memory", None),
         "shapes": [[tensor["shape"] for tensor in plan["only_for"]] for plan in plans if plan["only_for"]],
@@ -69,14 +70,14 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
             "probes": sum(plan["probe"]["steps"] > 0 for plan in plans),
             "compared_results": sum(len(plan["probe"]["expected"]) for plan in plans),
         },
-        "reference": reference_of(description),
-        "sqnr_db": measured_decibels(variant),
-        "kl_divergence": divergence_of(variant),
+        "reference": description.reference,
+        "sqnr_db": description.sqnr_db(target),
+        "kl_divergence": description.kl_divergence(target),
         "calibration_inputs": sum(plan["accuracy"]["calls"] for plan in plans if plan["accuracy"]["calibrated"]),
         "held_out_inputs": sum(plan["accuracy"]["held_out"] for plan in plans if plan["accuracy"]["calibrated"]),
         "input_limits": [
             {
-                "input": description["methods"][plan["method"]]["inputs"][limit["input"]]["name"],
+                "input": description.fields["methods"][plan["method"]]["inputs"][limit["input"]]["name"],
                 "least": limit["least"],
                 "most": limit["most"] if limit["most"] < math.inf else None,
             }
@@ -84,35 +85,34 @@ def _variant(description: dict[str, Any], variant: dict[str, Any]) -> dict[str, 
             for limit in plan["limits"]
         ],
         "worst_layers": [text for plan in plans for text in plan["accuracy"]["worst"]],
-        "placement": [dataclasses.asdict(record) for record in placement_of(description, variant["target"])],
+        "placement": [dataclasses.asdict(record) for record in description.placement(target)],
     }
 
 
-def describe(path: Path, file: _core.File) -> dict[str, Any]:
-    description = file.describe()
+def describe(path: Path, executable: Executable) -> dict[str, Any]:
+    description, fields = executable.description, executable.description.fields
     methods = [
-        {"name": method["name"], **{side: list(map(_port, method[side])) for side in ("inputs", "outputs")}}
-        for method in description["methods"]
-        if not method["internal"]
+        {"name": method.name, "inputs": list(map(_port, method.inputs)), "outputs": list(map(_port, method.outputs))}
+        for method in description.signatures.values()
     ]
     return {
         "path": str(path),
-        "bytes": file.size(),
-        "producer": description["producer"],
+        "bytes": executable.file.size(),
+        "producer": fields["producer"],
         "methods": methods,
-        "states": list(map(_port, description["states"])),
-        "variants": [_variant(description, variant) for variant in description["variants"]],
-        "metadata": description["metadata"],
-        "language_model": description["language_model"],
-        "task": description["task"] and {key: description["task"].get(key) for key in ("name", "architecture")},
+        "states": list(map(_port, fields["states"])),
+        "variants": [_variant(description, target) for target in description.targets],
+        "metadata": fields["metadata"],
+        "language_model": fields["language_model"],
+        "task": fields["task"] and {key: fields["task"].get(key) for key in ("name", "architecture")},
     }
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
-    file = open_file(options.program)
+    executable = open_program(options.program).executable
     if options.operators:
-        return {"operators": file.cpu_operators()}
-    return {**describe(options.source, file), "all": options.all}
+        return {"operators": executable.file.cpu_operators()}
+    return {**describe(options.source, executable), "all": options.all}
 
 
 def summarize_variant(variant: dict[str, Any]) -> str:

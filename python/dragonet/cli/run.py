@@ -14,10 +14,11 @@ from .._core import Error
 from ..cautions import warn
 from ..output_files import write_file
 from ..runtime import arrays
+from ..runtime.description import Signature
 from ..runtime.program import Program
 from ..tables import format_table
 from . import on_device
-from .calling import add_call_arguments, find_method, load_program, read_inputs
+from .calling import add_call_arguments, chosen_method, load_program, read_inputs
 from .detections import find_detections, format_detections
 from .shared import user_path
 
@@ -107,10 +108,10 @@ def _by_name(ports: list[dict[str, Any]], results: list[npt.NDArray[Any]]) -> di
     return outputs
 
 
-def _run_here(program: Program, index: int, inputs: list[Any]) -> tuple[dict[str, Any], list[npt.NDArray[Any]]]:
-    session = program._session()
+def _run_here(program: Program, method: Signature, inputs: list[Any]) -> tuple[dict[str, Any], list[npt.NDArray[Any]]]:
+    session = program.executable.default_session()
     started = time.perf_counter()
-    outputs = zip(session.run(index, inputs, {}), program._description["methods"][index]["outputs"], strict=True)
+    outputs = zip(session.run(method.index, inputs, {}), method.outputs, strict=True)
     results = [arrays.from_runtime(*output, as_tensor=False) for output in outputs]
     report = {"target": program.target, "emulated": program.emulated, "seconds": time.perf_counter() - started}
     if reason := session.fallback_reason():
@@ -124,18 +125,18 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
         raise Error(f"--top must be 1 or more, not {options.top}")
     is_remote = on_device.is_remote(options)
     program = on_device.open_program(options) if is_remote else load_program(options)
-    index, method = find_method(program, options)
+    method = chosen_method(program, options)
     inputs = read_inputs(program, method, options.inputs)
-    if options.output and len(method["outputs"]) != 1 and options.output.suffix.lower() != ".npz":
-        raise Error(f"the program has {len(method['outputs'])} outputs, so {options.output} must end in .npz")
+    if options.output and len(method.outputs) != 1 and options.output.suffix.lower() != ".npz":
+        raise Error(f"the program has {len(method.outputs)} outputs, so {options.output} must end in .npz")
     report, results = (
-        on_device.call("run", program, inputs, options) if is_remote else _run_here(program, index, inputs)
+        on_device.call("run", program, inputs, options) if is_remote else _run_here(program, method, inputs)
     )
-    outputs = _by_name(method["outputs"], results)
+    outputs = _by_name(method.outputs, results)
     if options.output:
         _save(options.output, outputs)
     report["outputs"] = [_summarize(*output) for output in outputs.items()]
-    if detections := find_detections(outputs, options.inputs, method["inputs"], program.metadata):
+    if detections := find_detections(outputs, options.inputs, method.inputs, program.metadata):
         return {**report, "detections": detections, "shown": options.top or _DETECTIONS_SHOWN}
     labels = program.metadata.get("labels")
     classifies = isinstance(labels, list) and labels and results and results[0].size == len(labels)

@@ -12,18 +12,13 @@ from typing import Any, Literal
 
 from .. import _core
 from .._core import Error
-from ..cautions import (
-    MOST_LISTED,
-    AccuracyWarning,
-    FallbackWarning,
-    describe_fallbacks,
-    describe_low_accuracy,
-    warn,
-)
+from ..cautions import MOST_LISTED, AccuracyWarning, FallbackWarning, warn
 from ..file_kinds import files_of, kind_of
-from ..runtime.description import Placement, placement_of
+from ..runtime.description import Placement
+from ..runtime.executable import Executable
 from ..runtime.program import Program
 from ..settings import HELPER, OpPackage, PathLike, backend_settings, expect_flags, path_text
+from .diagnostics import describe_fallbacks, describe_low_accuracy
 from .progress import progress_bar
 
 
@@ -36,6 +31,7 @@ class Source:
     cautions: Collection[str] = ()
     calibration: Sequence[tuple[int, Any]] = ()  # For each method that has some: its number, and its calls.
     held_out: int = 0  # How many of the last of those calls the front end has set aside for measuring.
+    paths: Sequence[Path] = ()  # The files and folders that were read, which saving must not overwrite.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -241,22 +237,22 @@ def compile(
             imported.export(args, shapes) if imported else export_methods(model, args, kwargs, dynamic_shapes, shapes)
         )
 
-    program = compile_exported(
+    is_file = isinstance(model, str | os.PathLike)
+    return compile_exported(
         export,
+        paths=lambda: files_of(Path(path_text(model, "model")).absolute()) if is_file else [],
         target=soc or ("cpu" if target is None else target),
         calibration=calibration,
         check=check,
         has_real_inputs=not imported or args is not None or calibration is not None,
         **options,
     )
-    if isinstance(model, str | os.PathLike):
-        program._sources = files_of(Path(path_text(model, "model")).absolute())
-    return program
 
 
 def compile_exported(
     export: Callable[[], Any],
     *,
+    paths: Callable[[], list[Path]] = list,
     calibration: Any = None,
     check: bool | Literal["full"] = False,
     metadata: Mapping[str, Any] | None = None,
@@ -281,7 +277,7 @@ def compile_exported(
         packaged = [op["name"] for package in settings["op_packages"] for op in package["operators"]]
         job = Job(occasion.for_cpu, occasion.for_accelerators, bool(check), settings["kernel_libraries"], packaged)
         built = build_model(methods, job, dict(metadata or {}))
-        return Source(built.model, built.modules, built.cautions, stored)
+        return Source(built.model, built.modules, built.cautions, stored, paths=paths())
 
     return compile_source(convert, check=check, **options)
 
@@ -312,12 +308,12 @@ def compile_onnx(
         report("Converting", 0)
         built = ModelBuilder(source, occasion.for_cpu, occasion.for_accelerators, bool(check))
         built.build(dict(metadata or {}))
-        return Source(built.model, built.modules, built.cautions, stored)
+        return Source(
+            built.model, built.modules, built.cautions, stored, paths=[source.file.path, *source.file.data_files]
+        )
 
     has_real_inputs = not source.is_made_up or calibration is not None
-    program = compile_source(convert, check=check, has_real_inputs=has_real_inputs, **options)
-    program._sources = [path.absolute() for path in (source.file.path, *source.file.data_files)]
-    return program
+    return compile_source(convert, check=check, has_real_inputs=has_real_inputs, **options)
 
 
 def compile_source(
@@ -369,25 +365,24 @@ def compile_source(
             targets, options, settings, HELPER, report, source.calibration, source.held_out
         )
 
-    program = Program(file, settings, runnable=runnable)
+    program = Program(Executable(file, settings, stand_in=runnable, sources=source.paths))
+    description = program.executable.description
     cautions = list(source.cautions)
     if (
         source.calibration
         and precision is None
-        and not any(
-            plan["accuracy"]["calls"] for variant in program._description["variants"] for plan in variant["plans"]
-        )
+        and not any(plan["accuracy"]["calls"] for variant in description.variants for plan in variant["plans"])
     ):
         cautions.append("The calibration went unused, as nothing is quantized; pass precision='int8' or 'w8a16' too.")
-    for (name, asked), variant in zip(targets, program._description["variants"], strict=True):
+    for (name, asked), variant in zip(targets, description.variants, strict=True):
         if precision is not None and variant["precision"] != asked and not asked.startswith("fp"):
             cautions.append(f"The model came quantized, so on {name} it stays in {variant['precision']}, not {asked}.")
     for caution in cautions:
         warn(caution)
-    for caution in describe_low_accuracy(program._description, least_decibels) if has_real_inputs else []:
+    for caution in describe_low_accuracy(description, least_decibels) if has_real_inputs else []:
         warn(caution, AccuracyWarning)
     in_fp32 = [module for module, name in chosen.items() if name == "fp32"]
-    reports = [describe_fallbacks(name, placement_of(program._description, name), in_fp32) for name in accelerators]
+    reports = [describe_fallbacks(name, description.placement(name), in_fp32) for name in accelerators]
     if any(reports):
         warn("\n".join(filter(None, reports)), FallbackWarning)
     return program

@@ -10,8 +10,8 @@ from ... import _core
 from ..._core import Error
 from ...accuracy import agreement
 from ...cautions import CompileWarning, warn
-from ...runtime.description import variant_of
-from ...runtime.program import Program, load
+from ...runtime.loading import load
+from ...runtime.program import Program, Session
 from ...settings import PathLike
 from .layer import Layer
 from .originals import Original, open_original
@@ -38,7 +38,7 @@ def _recorded_layers(program: Program) -> list[Layer]:
             **{field: record[field] for field in ("module", "op", "source", "backend", "max_error", "precision")},
             sqnr_db=math.inf if record["sqnr_db"] is None else record["sqnr_db"],
         )
-        for record in variant_of(program._description, program.target)["plans"][0]["placement"]
+        for record in program.executable.description.variant(program.target)["plans"][0]["placement"]
         if record["precision"]
     ]
 
@@ -116,9 +116,10 @@ def compare(
         )
         layers = _recorded_layers(program) if is_quantized else _tapped_layers(original, program, options)
 
-    session = program.session()
+    native = program.executable.load().session()
+    session = Session(program.executable, native)
     outputs = taps.tensor_leaves(session.run(*original.call, method=program.methods[0]))
-    if reason := session._session().fallback_reason():
+    if reason := native.fallback_reason():
         warn(f"The output is that of the CPU variant, as {reason}.")
     if len(outputs) != len(expected):
         raise Error(f"the program gives {len(outputs)} tensors and the model {len(expected)}; it is of another model")

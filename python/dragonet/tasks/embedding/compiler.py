@@ -11,7 +11,7 @@ from ...cautions import AccuracyWarning, warn
 from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
 from ...frontends.transformers.files import Files
 from ...quiet import quietly
-from ...runtime.description import measured_decibels, variant_of
+from ...runtime.executable import Executable
 from ...runtime.program import Program
 from ...settings import PathLike, expect_flags, whole_number
 from ..llm.calibration import Texts, named_file, read_texts
@@ -70,13 +70,14 @@ def _worst_on_cpu(program: Program, expected: Mapping[str, Any]) -> tuple[float,
     """The least cosine of the CPU's variant with the reference, and its text. An emulator would take minutes."""
     if not expected or "cpu" not in program.targets:
         return 1.0, ""
-    vectors = Embedder(Program(program._file, program._settings, "cpu")).embed(list(expected))
+    on_cpu = Executable(program.executable.file, program.executable.settings, target="cpu")
+    vectors = Embedder(Program(on_cpu)).embed(list(expected))
     return min((cosine(own, expected[text][: len(own)]), text) for text, own in zip(expected, vectors, strict=True))
 
 
 def _decibels_to_mend(program: Program, least: float) -> float | None:
     """The `min_sqnr` at which the worst vector should have two thirds of the error that is allowed."""
-    reached = measured_decibels(variant_of(program._description, "cpu"))
+    reached = program.executable.description.sqnr_db("cpu")
     return None if reached is None else reached + 10 * math.log10(1.5 * (1 - least) / (1 - LEAST_COSINE))
 
 
@@ -143,7 +144,8 @@ def compile(
         if may_take_floats and (worst := conversion.worst_with_rounded_weights())[0] < _LEAST_ROUNDED_COSINE:
             raise _MagnifiesRoundingError(*worst)
         expected.update(conversion.expected)
-        return conversion.source(occasion)
+        paths = [path for path in (files.folder, named_file(calibration)) if path]
+        return dataclasses.replace(conversion.source(occasion), paths=paths)
 
     def attempt(decibels: float | None) -> Program:
         return compile_source(
@@ -185,5 +187,4 @@ def compile(
             "raise min_sqnr, or choose a higher precision.",
             AccuracyWarning,
         )
-    program._sources = [path.absolute() for path in (files.folder, named_file(calibration)) if path]
     return Embedder(program)

@@ -9,8 +9,8 @@ import numpy.typing as npt
 
 from ... import _core
 from ..._core import Error
-from ...runtime import program as programs
 from ...settings import PathLike
+from ..task_model import TaskModel, load_model
 
 TASK = "embedding"
 
@@ -24,18 +24,16 @@ def _utf8(text: object, what: str) -> bytes:
         raise Error(f"{what} has a lone surrogate at {error.start}; decode it with its own encoding") from None
 
 
-class Embedder:
+class Embedder(TaskModel):
     """Turns texts into vectors. Calls from several threads take turns."""
 
-    def __init__(self, program: programs.Program) -> None:
-        self.program = program
-        self._facts = program._description["task"]
-        if not isinstance(self._facts, dict) or self._facts.get("name") != TASK:
-            raise Error("it is not an embedding model; make one with dragonet.embedding.compile")
+    _TASK = TASK
+    _PUBLIC_MODULE = "dragonet.embedding"
+    _WRONG_TASK = "it is not an embedding model; make one with dragonet.embedding.compile"
 
     @functools.cached_property
-    def _own(self) -> _core.Embedder:
-        return _core.Embedder.create(self.program._load())
+    def _native(self) -> _core.Embedder:
+        return _core.Embedder.create(self.program.executable.load())
 
     @property
     def width(self) -> int:
@@ -66,22 +64,10 @@ class Embedder:
         for what, given in (("prompt_name", prompt_name), ("prompt", prompt)):
             _utf8("" if given is None else given, what)
         listed = [texts] if isinstance(texts, str) else texts
-        vectors = self._own.embed([_utf8(text, f"text {i}") for i, text in enumerate(listed)], prompt_name, prompt)
+        vectors = self._native.embed([_utf8(text, f"text {i}") for i, text in enumerate(listed)], prompt_name, prompt)
         return vectors.reshape(-1) if isinstance(texts, str) else vectors
-
-    def save(self, path: PathLike) -> None:
-        self.program.save(path)
-
-    def __repr__(self) -> str:
-        return f"<dragonet.embedding.Embedder: {self._facts.get('architecture')} for {', '.join(self.program.targets)}>"
 
 
 def load(path: PathLike, **options: Any) -> Embedder:
-    """Takes the options of `dragonet.load`, such as `threads`."""
-    program = programs.load(path, **options)
-    try:
-        model = Embedder(program)
-        _ = model._own
-    except Error as error:
-        raise Error(f"cannot load {path}: {error}") from None
-    return model
+    """Loads a file from `dragonet.embedding.compile`. The options are those of `dragonet.load`, such as `threads`."""
+    return load_model(Embedder, path, options)

@@ -182,8 +182,6 @@ def compile(
     if not isinstance(photos, bool | Mapping):
         raise Error(f"photos must be True, False or a dict of the processor's settings, not {photos!r}")
     texts = None if calibration is None else read_texts(calibration)
-    sources = [path for path in [named_file(calibration)] if path]
-
     adapter_files = open_adapters(adapters)
     request = _Request(context, chat_template, texts, adapter_files, photos)
 
@@ -193,8 +191,8 @@ def compile(
             from ...frontends.transformers.checkpoint import Checkpoint
 
         source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
-        sources.extend([*source.sources, *(files.folder for files in adapter_files.values())])
-        return _build(source, request, occasion, options)
+        paths = [named_file(calibration), *source.sources, *(files.folder for files in adapter_files.values())]
+        return dataclasses.replace(_build(source, request, occasion, options), paths=[path for path in paths if path])
 
     program = compile_stages(
         build,
@@ -212,5 +210,4 @@ def compile(
         tune=tune,
         prefers_floats=lambda: _has_encoder(checkpoint),
     )
-    program._sources = [path.absolute() for path in sources]
     return LanguageModel(program)

@@ -95,7 +95,7 @@ def path_bytes(path: PathLike) -> bytes:
 class Speaker:
     """What a model and its conversations share: a cache, and one reply at a time, which the next or `logits` ends."""
 
-    _own: _core.LanguageModel
+    _native: _core.LanguageModel
 
     def __init__(self) -> None:
         self._lock = TurnLock()
@@ -105,13 +105,13 @@ class Speaker:
     def _exclusive(self) -> Iterator[None]:
         with self._lock:
             if self._lock.was_abandoned():
-                self._own.abandon_reply()
+                self._native.abandon_reply()
             yield
 
     @property
     def last_reply(self) -> Reply:
         with self._exclusive():
-            return Reply(**self._own.last_reply())
+            return Reply(**self._native.last_reply())
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -120,7 +120,7 @@ class Speaker:
         A photo's part has its "id" in place of its pixels, which serves in this conversation's next chat.
         """
         with self._exclusive():
-            return self._own.messages()
+            return self._native.messages()
 
     def tokenize(
         self,
@@ -138,11 +138,11 @@ class Speaker:
         expect_flags(add_special_tokens=add_special_tokens)
         if isinstance(prompt, str):
             _expect_no_chat(tools, template)
-            return self._own.tokenizer().encode(prompt, add_special_tokens)
-        return self._own.chat_prompt(*_chat(prompt, tools, template))
+            return self._native.tokenizer().encode(prompt, add_special_tokens)
+        return self._native.chat_prompt(*_chat(prompt, tools, template))
 
     def detokenize(self, ids: Iterable[int]) -> str:
-        return self._own.tokenizer().decode(_ids(ids))
+        return self._native.tokenizer().decode(_ids(ids))
 
     def logits(
         self, ids: Iterable[int] | Messages, *, adapter: str | None = None, source: Iterable[int] = ()
@@ -155,8 +155,8 @@ class Speaker:
         with self._exclusive():
             self._turn = _core.Cancellation()
             if chat:
-                return self._own.chat_logits(*chat, _adapter_name(adapter))
-            return self._own.logits(_ids(ids), _adapter_name(adapter), _ids(source))
+                return self._native.chat_logits(*chat, _adapter_name(adapter))
+            return self._native.logits(_ids(ids), _adapter_name(adapter), _ids(source))
 
     def generate(
         self,
@@ -219,9 +219,9 @@ class Speaker:
         given = {name: _plain(value) for name, value in settings.items() if value is not None}
         with self._exclusive():
             if chat:
-                self._own.start_chat(*chat, given)
+                self._native.start_chat(*chat, given)
             else:
-                self._own.start(ids, given)
+                self._native.start(ids, given)
             self._turn = _core.Cancellation()
             return self._stream(self._turn)
 
@@ -232,22 +232,22 @@ class Speaker:
     def _prompt_ids(self, prompt: Any, tools: Tools | None, template: Mapping[str, Any] | None) -> list[int]:
         _expect_no_chat(tools, template)
         if isinstance(prompt, str):
-            return self._own.text_prompt(prompt)
-        self._own.expect_within_context(len(prompt))
+            return self._native.text_prompt(prompt)
+        self._native.expect_within_context(len(prompt))
         return _ids(prompt)
 
     def _stream(self, turn: _core.Cancellation) -> Generator[Piece, None, None]:
         try:
             while True:
                 with self._exclusive():
-                    pieces = self._own.next(turn) if self._turn is turn else None
+                    pieces = self._native.next(turn) if self._turn is turn else None
                 if pieces is None:
                     return
                 yield from itertools.starmap(Piece, pieces)
         finally:
             with self._exclusive():
                 if self._turn is turn:
-                    self._own.cancel()
+                    self._native.cancel()
 
 
 class Conversation(Speaker):
@@ -255,9 +255,14 @@ class Conversation(Speaker):
 
     def __init__(self, own: _core.LanguageModel) -> None:
         super().__init__()
-        self._own = own
+        self._native = own
 
     def save(self, path: PathLike) -> None:
         """Writes the cache and the messages. Whatever happens, the file has its old contents or all of the new."""
         with self._exclusive():
-            self._own.save(path_bytes(path))
+            self._native.save(path_bytes(path))
+
+
+def native_of(speaker: Speaker) -> _core.LanguageModel:
+    """Returns the C++ object, for Dragonet's own code that drives it directly. The caller must be its only user."""
+    return speaker._native

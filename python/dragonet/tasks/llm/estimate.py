@@ -2,16 +2,15 @@
 
 import math
 import numbers
-from collections.abc import Mapping
 from typing import Any
 
 from ... import _core
 from ..._core import Error
-from ...runtime.description import costs_of
+from ...runtime.description import Description
 
 
-def estimate(description: Mapping[str, Any], target: str | None, tokens: Any, position: Any) -> int:
-    facts = description["language_model"]
+def estimate(description: Description, target: str | None, tokens: Any, position: Any) -> int:
+    facts = description.fields["language_model"]
     are_whole = all(isinstance(own, numbers.Integral) and not isinstance(own, bool) for own in (tokens, position))
     if not (are_whole and tokens > 0 and 0 <= position <= facts["context"] - tokens):
         raise Error(
@@ -20,7 +19,7 @@ def estimate(description: Mapping[str, Any], target: str | None, tokens: Any, po
         )
     if not isinstance(target, str | None):
         raise Error(f"target must be the name of a SoC, such as 'SM8650', not {target!r}")
-    costs = {variant["target"]: costs_of(description, variant) for variant in description["variants"]}
+    costs = {name: description.costs(name) for name in description.targets}
     npus = [name for name, own in costs.items() if own]
     if not npus:
         raise Error(
@@ -41,8 +40,7 @@ def estimate(description: Mapping[str, Any], target: str | None, tokens: Any, po
         }
         return int(forms[min(last for last in forms if last >= position)]) if forms else 0
 
-    plans = next(variant["plans"] for variant in description["variants"] if variant["target"] == name)
-    layers = [plan for plan in plans if description["methods"][plan["method"]]["name"] == "layers"]
+    layers = [plan for plan in description.variant(name)["plans"] if description.method_name(plan) == "layers"]
     lengths = sorted({plan["only_for"][0]["shape"][0] for plan in layers})
     # A graph whose tokens all see each other is only for photos.
     if facts.get("photos", {}).get("are_mutual"):

@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from ... import _core
 from ..._core import Error
+from .conversation import native_of
 from .model import LanguageModel
 
 Logits = Callable[[Sequence[int]], npt.NDArray[Any]]
@@ -34,7 +35,7 @@ class Agreement:
 
 def _speed_after_encoder(model: LanguageModel, prompt: list[int], new_tokens: int) -> Speed:
     """A longer prompt would run the encoder again, so here the reply is the model's own, and may not stop."""
-    own, never = model.conversation()._own, _core.Cancellation()
+    own, never = native_of(model.conversation()), _core.Cancellation()
     times = [time.perf_counter()]
     own.start(prompt, {"temperature": 0.0, "speculate": "off", "min_new_tokens": 2**62, "max_new_tokens": 2**62})
     for _ in range(new_tokens + 1):
@@ -62,8 +63,8 @@ def speed(model: LanguageModel, prompt_tokens: int, new_tokens: int) -> Speed:
     never = _core.Cancellation()
     times = [time.perf_counter()]
     for length in range(prompt_tokens, len(ids) + 1):
-        model._own.start(ids[:length], {"temperature": 0.0, "max_new_tokens": 1})
-        model._own.next(never)
+        native_of(model).start(ids[:length], {"temperature": 0.0, "max_new_tokens": 1})
+        native_of(model).next(never)
         times.append(time.perf_counter())
     first = times[1] - times[0]
     return Speed(first, prompt_tokens / first, new_tokens / (times[-1] - times[1]))

@@ -4,27 +4,27 @@ import functools
 from typing import Any
 
 from ... import _core
-from ..._core import Error
-from ...runtime import program as programs
-from ...runtime.description import divergence_of
+from ...runtime.program import Program
 from ...settings import PathLike
+from ..task_model import TaskModel, load_model
 from .conversation import Conversation, Speaker, path_bytes
 from .estimate import estimate
 
 
-class LanguageModel(Speaker):
+class LanguageModel(TaskModel, Speaker):
     """One conversation, with its own cache. A new reply, or `logits`, ends the reply in hand."""
 
-    def __init__(self, program: programs.Program) -> None:
-        super().__init__()
-        self.program = program
-        self._facts = program._description["language_model"]
-        if self._facts is None:
-            raise Error("it is not a language model; load it with dragonet.load, or run it with `dragonet run`")
+    _TASK = "language_model"
+    _PUBLIC_MODULE = "dragonet.llm"
+    _WRONG_TASK = "it is not a language model; load it with dragonet.load, or run it with `dragonet run`"
+
+    def __init__(self, program: Program) -> None:
+        TaskModel.__init__(self, program)
+        Speaker.__init__(self)
 
     @functools.cached_property
-    def _own(self) -> _core.LanguageModel:  # type: ignore[override]
-        return _core.LanguageModel.create(self.program._load())
+    def _native(self) -> _core.LanguageModel:  # type: ignore[override]
+        return _core.LanguageModel.create(self.program.executable.load())
 
     @property
     def context(self) -> int:
@@ -33,7 +33,7 @@ class LanguageModel(Speaker):
 
     @property
     def vocabulary(self) -> int:
-        return int(self.program._signatures.find("head")[1]["outputs"][0]["type"]["shape"][-1])
+        return int(self.program.executable.description.signature("head").outputs[0]["type"]["shape"][-1])
 
     @property
     def has_chat_template(self) -> bool:
@@ -51,8 +51,8 @@ class LanguageModel(Speaker):
     @property
     def kl_divergence(self) -> dict[str, float]:
         """By quantized target: the mean from the fp32 logits, in nats, on text that calibration has not seen."""
-        variants = self.program._description["variants"]
-        found = {variant["target"]: divergence_of(variant) for variant in variants}
+        description = self.program.executable.description
+        found = {target: description.kl_divergence(target) for target in description.targets}
         return {target: own for target, own in found.items() if own is not None}
 
     @property
@@ -62,28 +62,16 @@ class LanguageModel(Speaker):
 
     def conversation(self, path: PathLike | None = None) -> Conversation:
         """Another cache over the same weights: an empty one, or the one that was saved to `path`."""
-        return Conversation(self._own.conversation(None if path is None else path_bytes(path)))
+        return Conversation(self._native.conversation(None if path is None else path_bytes(path)))
 
     def estimate(self, tokens: int, position: int, target: str | None = None) -> int:
         """Qualcomm's cycles for so many new tokens after `position` cached ones, and the last one's logits.
 
         It counts every NPU graph that would run, of the first NPU variant unless `target` names another.
         """
-        return estimate(self.program._description, target, tokens, position)
-
-    def save(self, path: PathLike) -> None:
-        self.program.save(path)
-
-    def __repr__(self) -> str:
-        return f"<dragonet.llm.LanguageModel: {self._facts['architecture']} for {', '.join(self.program.targets)}>"
+        return estimate(self.program.executable.description, target, tokens, position)
 
 
 def load(path: PathLike, **options: Any) -> LanguageModel:
-    """Takes the options of `dragonet.load`, such as `threads`."""
-    program = programs.load(path, **options)
-    try:
-        model = LanguageModel(program)
-        _ = model._own
-    except Error as error:
-        raise Error(f"cannot load {path}: {error}") from None
-    return model
+    """Loads a file from `dragonet.llm.compile`. The options are those of `dragonet.load`, such as `threads`."""
+    return load_model(LanguageModel, path, options)

@@ -1,5 +1,6 @@
 """`dragonet.speech.compile`: a checkpoint through the path of any generative model, with its front end and tokens."""
 
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -60,8 +61,7 @@ def compile(
 
     The rest are as for `dragonet.llm.compile`.
     """
-    sources = _recordings(calibration)
-    recordings = list(sources)
+    recordings = _recordings(calibration)
 
     def build(occasion: Occasion, options: StageOptions) -> Source:
         files = Files(checkpoint)
@@ -73,7 +73,6 @@ def compile(
 
         description.expect_speech_model(files)
         source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
-        sources.extend(source.sources)
         extractor = description.read_extractor(files, source.config)
         facts = description.describe(source, files, extractor)
         frames = description.window_frames(source.config)
@@ -89,7 +88,7 @@ def compile(
         given = examples.to_examples(utterances, facts, extractor, source.tokenizer, frames)
         built = methods.build(source.load_model(), None, options.encoder_job(facts["context"], given, _HELD_OUT))
         built.model.set_task(facts)
-        return built
+        return dataclasses.replace(built, paths=[*recordings, *source.sources])
 
     program = compile_stages(
         build,
@@ -107,5 +106,4 @@ def compile(
         tune=tune,
         prefers_floats=lambda: True,
     )
-    program._sources = [path.absolute() for path in sources]
     return SpeechModel(program)

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from ... import _core
 from ..._core import Error
-from ...runtime import program as programs
 from ...runtime.forks import TurnLock
+from ...runtime.program import Program
 from ...settings import PathLike
+from ..task_model import TaskModel, load_model
 from .recordings import open_recording
 
 TASKS = ("transcribe", "translate")
@@ -36,20 +37,21 @@ class Transcript:
         return self.text
 
 
-class SpeechModel:
+class SpeechModel(TaskModel):
     """Transcribes one recording at a time. Calls from several threads take turns."""
 
-    def __init__(self, program: programs.Program) -> None:
-        self.program = program
-        self._facts = program._description["task"] or {}
-        if self._facts.get("name") != "speech":
-            raise Error("it is not a speech model; make one with `dragonet compile openai/whisper-tiny`")
+    _TASK = "speech"
+    _PUBLIC_MODULE = "dragonet.speech"
+    _WRONG_TASK = "it is not a speech model; make one with `dragonet compile openai/whisper-tiny`"
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
         self._lock = TurnLock()
         self._is_busy = False
 
     @functools.cached_property
-    def _own(self) -> _core.Transcriber:
-        return _core.Transcriber.create(self.program._load())
+    def _native(self) -> _core.Transcriber:
+        return _core.Transcriber.create(self.program.executable.load())
 
     @property
     def languages(self) -> list[str]:
@@ -89,36 +91,24 @@ class SpeechModel:
             raise Error(f"on_segment must be a function, not {type(on_segment).__name__}")
         with self._lock, open_recording(recording, sample_rate) as sound:
             if self._lock.was_abandoned():
-                self._own.abandon_recording()
+                self._native.abandon_recording()
             elif self._is_busy:
                 raise Error("the model is in the middle of a recording on this thread; load another for a second one")
             layout = {"sample_rate": sound.sample_rate, "channels": sound.channels}
             self._is_busy = True
             try:
-                self._own.start({**layout, "language": language or "", "task": task or "default"})
+                self._native.start({**layout, "language": language or "", "task": task or "default"})
                 for block in itertools.chain(sound.blocks, [None]):
-                    for segment in self._own.advance(block):
+                    for segment in self._native.advance(block):
                         if on_segment:
                             on_segment(Segment(**segment))
             finally:
                 self._is_busy = False
-            whole = self._own.transcript()
+            whole = self._native.transcript()
         segments = [Segment(**segment) for segment in whole["segments"]]
         return Transcript(whole["text"], whole["language"] or None, segments, whole["duration"])
 
-    def save(self, path: PathLike) -> None:
-        self.program.save(path)
-
-    def __repr__(self) -> str:
-        return f"<dragonet.speech.SpeechModel: {self._facts['architecture']} for {', '.join(self.program.targets)}>"
-
 
 def load(path: PathLike, **options: Any) -> SpeechModel:
-    """Takes the options of `dragonet.load`, such as `threads`."""
-    program = programs.load(path, **options)
-    try:
-        model = SpeechModel(program)
-        _ = model._own
-    except Error as error:
-        raise Error(f"cannot load {path}: {error}") from None
-    return model
+    """Loads a file from `dragonet.speech.compile`. The options are those of `dragonet.load`, such as `threads`."""
+    return load_model(SpeechModel, path, options)

@@ -1,0 +1,72 @@
+"""The warnings about a finished compile: operators that fell back to the CPU, and low accuracy."""
+
+import collections
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from .. import _core
+from ..cautions import MOST_DIVERGENCE, MOST_LISTED
+from ..runtime.description import Description, Placement
+
+
+def describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Collection[str]) -> str:
+    """Of all but the `chosen` modules."""
+    fallen = [record for record in placement if record.reason and record.module not in chosen]
+    if not fallen:
+        return ""
+    counts = collections.Counter((record.op, record.source, record.reason) for record in fallen)
+    lines = [f"For {target}, {len(fallen)} of {len(placement)} operators run{'s' * (len(fallen) == 1)} on the CPU:"]
+    for (op, source, reason), count in counts.most_common(MOST_LISTED):
+        lines.append(f"  {op}{f' x{count}' * (count > 1)}{f' at {source}' * bool(source)}: {reason}")
+    return "\n".join(lines + ["  program.placement has the rest."] * (len(counts) > MOST_LISTED))
+
+
+def _describe_plan(
+    description: Description, variant: Mapping[str, Any], plan: Mapping[str, Any], min_sqnr: float
+) -> str:
+    accuracy, check, method = plan["accuracy"], plan["check"], description.method_name(plan)
+    # A stage's own SQNR says little of the text: SmolLM2's is still sound with hidden states of 7 dB.
+    if (divergence := accuracy["kl_divergence"]) is not None:
+        return (
+            f"In {variant['precision']} on {variant['target']}, this model's KL divergence is {divergence:.2g}, so its "
+            "replies are largely noise. Use more bits, through precision or precision_overrides."
+        ) * bool(divergence > MOST_DIVERGENCE)
+    if accuracy["worst"]:
+        inputs = "the calibration inputs" if accuracy["calibrated"] else "the example"
+        return (
+            f"In {variant['precision']} on {variant['target']}, {method} has an SQNR of only {accuracy['sqnr_db']} dB "
+            f"on {inputs}, so its results are largely noise. The worst roundings are:\n  "
+            + "\n  ".join(accuracy["worst"])
+            + "\nPass min_sqnr=25 to have the fewest layers raised in precision, "
+            "or use precision='w8a16' or precision_overrides. "
+            "For a model that came quantized, compile its float original."
+        )
+    if accuracy["calls"] and not any(
+        own["accuracy"]["held_out"] for own in variant["plans"] if own["method"] == plan["method"]
+    ):
+        return (
+            f"The calibration of {method} has too few different inputs to hold any out, so its SQNR is measured on "
+            "inputs that it was fitted to, and others will give less. Pass some 20 real inputs."
+        )
+    decibels = check["sqnr_db"]
+    if decibels is None or accuracy["calls"] or decibels >= max(_core.ACCELERATOR_DECIBELS, min_sqnr):
+        return ""
+    if accuracy["calibrated"]:
+        shapes = ", ".join(str(list(own["shape"])) for own in plan["only_for"])
+        return (
+            f"The calibration has no input of the shape {shapes}, so that takes the ranges of the others, and on "
+            f"{variant['target']} its example gives only {decibels} dB. Add inputs of that shape to the calibration."
+        )
+    return (
+        f"On {variant['target']} the result agrees with {description.reference} to only {decibels} dB; "
+        "dragonet.compare shows where it drifts."
+    )
+
+
+def describe_low_accuracy(description: Description, min_sqnr: float) -> list[str]:
+    texts = (
+        _describe_plan(description, variant, plan, min_sqnr)
+        for variant in description.variants
+        for plan in variant["plans"]
+    )
+    return list(dict.fromkeys(filter(None, texts)))
