@@ -9,7 +9,7 @@ namespace dragonet {
 
 namespace {
 
-// Where the system leaves that to programs. Filling a large block in small pages takes three times as long.
+// Some systems give huge pages only on request. Filling a large block in small pages takes three times as long.
 void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t size) {
 #if defined(MADV_HUGEPAGE)
   constexpr size_t kHugePage = 2 << 20;

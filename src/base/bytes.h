@@ -9,20 +9,21 @@
 
 namespace dragonet {
 
-// A cache line, and more than any vector load needs.
+// The size of a cache line, which is more alignment than any vector load needs.
 inline constexpr int64_t kAlignment = 64;
 
-// Where bytes come from that are in memory only once they have been fetched.
+// Supplies bytes on demand. They are in memory only after they have been fetched.
 class ByteSource {
  public:
   virtual ~ByteSource() = default;
 
   virtual Status fetch(std::span<const std::byte> part) = 0;
-  // That of a file's last part, which starts at a multiple of kAlignment. With `keep` it fetches the part too.
+  // Returns the checksum of `part`, which is the end of a file and starts at a multiple of kAlignment. With `keep`, the
+  // part is also fetched.
   virtual Result<uint64_t> checksum(std::span<const std::byte> part, bool keep) = 0;
 };
 
-// Immutable bytes that keep their owner alive: an allocation, a mapped file, or a tensor lent by Python.
+// Immutable bytes that keep their owner alive: an allocation, a mapped file, or a tensor shared with Python.
 class Bytes {
  public:
   Bytes() = default;
@@ -33,17 +34,17 @@ class Bytes {
   int64_t size() const { return size_; }
   std::span<const std::byte> span() const { return {data_, static_cast<size_t>(size_)}; }
   Bytes slice(int64_t offset, int64_t size) const { return {data_ + offset, size, owner_, source_}; }
-  // Those of a loaded file may be read only after this has succeeded. Looking a constant up does it.
+  // Must succeed before the bytes of a loaded file are read. `constant_at` calls it.
   Status fetch() const { return source_ != nullptr ? source_->fetch(span()) : Status(); }
   ByteSource* source() const { return source_; }
-  // Themselves, or if their address is no multiple of `alignment`, a copy.
+  // Returns these bytes if their address is a multiple of `alignment`, and otherwise an aligned copy.
   Result<Bytes> aligned_to(int64_t alignment) const;
 
  private:
   const std::byte* data_ = nullptr;
   int64_t size_ = 0;
   std::shared_ptr<const void> owner_;
-  ByteSource* source_ = nullptr;  // The owner keeps it alive.
+  ByteSource* source_ = nullptr;  // `owner_` keeps the source alive.
 };
 
 // Writable, zeroed memory aligned to kAlignment. Copies share it.

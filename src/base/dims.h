@@ -38,12 +38,12 @@ class Dims {
 
   bool contains(int64_t value) const { return std::find(begin(), end(), value) != end(); }
   bool all_are(int64_t value) const { return std::count(begin(), end(), value) == size_; }
-  // The axes from `first` up to, not including, `last`.
+  // Returns the axes from `first` up to, but not including, `last`.
   Dims slice(int64_t first, int64_t last) const;
   int64_t product() const;
   // Result[i] is (*this)[order[i]].
   Dims permuted(const Dims& order) const;
-  // Ones are put in front, as broadcasting does.
+  // Pads the front with ones, as broadcasting does.
   Dims with_rank(int rank) const;
 
   friend bool operator==(const Dims& a, const Dims& b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
@@ -61,7 +61,8 @@ using Shape = Dims;
 
 std::string to_string(const Dims& dims);
 Dims dense_strides(const Shape& shape);
-// The strides that read a dense tensor of `shape` as if it had `rank` axes and were broadcast along its ones.
+// Returns the strides that read a dense tensor of `shape` as if it had `rank` axes and its axes of size 1 were
+// broadcast.
 Dims broadcast_strides(const Shape& shape, int rank);
 bool is_permutation(const Dims& order);
 Dims inverse(const Dims& order);

@@ -6,7 +6,7 @@
 namespace dragonet {
 namespace {
 
-// Products and quotients of a few scales then stay normal floats.
+// With this floor, multiplying or dividing a few scales still gives a normal float.
 constexpr double kSmallestScale = 1e-12;
 
 }  // namespace
@@ -18,7 +18,7 @@ Encoding Encoding::spanning(double low, double high, int64_t bits) {
   high = std::max(high, 0.0);
   if (!std::isfinite(high - low)) return {bits, NAN, 0};
   if (high == low) high = 1;
-  // Zero needs a code of its own, so one end lies a little further out than it has to.
+  // The zero point must be an integer, so one end of the range lies a little further out than was asked.
   const double below =
       std::clamp(std::round(-low / (high - low) * last), low < 0 ? 1.0 : 0.0, last - (high > 0 ? 1 : 0));
   const double scale = std::max({low < 0 ? -low / below : 0, high > 0 ? high / (last - below) : 0, kSmallestScale});
@@ -27,7 +27,7 @@ Encoding Encoding::spanning(double low, double high, int64_t bits) {
 
 Status Encoding::validate() const {
   DGN_REQUIRE((bits == 8 || bits == 16) && scale > 1e-30 && scale < 1e30 && zero >= 0 && zero <= max_quantized(),
-              "steps of ", scale, " from the code ", zero, " in ", bits, " bits are not an encoding");
+              "the scale ", scale, " and zero point ", zero, " are not a valid quantization to ", bits, " bits");
   return {};
 }
 

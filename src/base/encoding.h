@@ -6,25 +6,25 @@
 
 namespace dragonet {
 
-// Evenly spaced real numbers: (code - zero) * scale, for each unsigned code of `bits` bits.
+// An affine quantization: an unsigned value q of `bits` bits stands for (q - zero) * scale.
 struct Encoding {
   int64_t bits = 0;  // 8 or 16; 0 for a tensor that is not quantized.
-  double scale = 0;  // A float's value; 0 if it is chosen in each call, from the tensor itself.
-  int64_t zero = 0;
+  double scale = 0;  // Exactly representable in fp32. 0 means dynamic quantization: each call chooses the scale.
+  int64_t zero = 0;  // The zero point.
 
-  // The finest one that holds `low`, `high` and, exactly, 0.
+  // Returns the encoding with the smallest scale that covers `low` and `high` and represents 0 exactly.
   static Encoding spanning(double low, double high, int64_t bits);
 
   explicit operator bool() const { return bits != 0; }
   bool is_per_call() const { return bits != 0 && scale == 0; }
   int64_t max_quantized() const { return (int64_t{1} << bits) - 1; }
-  double real(int64_t code) const { return static_cast<double>(code - zero) * scale; }
+  double real(int64_t quantized) const { return static_cast<double>(quantized - zero) * scale; }
   double low() const { return real(0); }
   double high() const { return real(max_quantized()); }
-  // Rounds as PyTorch does: a product in float, then to the nearest even integer. NaN gives the first code.
+  // Quantizes as PyTorch does: multiplies by the inverse scale in fp32, then rounds half to even. NaN gives 0.
   float inverse_scale() const { return 1 / static_cast<float>(scale); }
   int64_t quantize(float value) const;
-  // That it is quantized, with a fixed scale.
+  // Checks that the encoding has 8 or 16 bits, a fixed scale and a zero point in range.
   Status validate() const;
 
   bool operator==(const Encoding&) const = default;
@@ -35,14 +35,14 @@ struct Encoding {
   }
 };
 
-// Adding it to a float of under 2^22 rounds that to the nearest even integer, and leaves it in the low bits.
+// Adding this to a float below 2^22 rounds the float half to even, and leaves the integer in the low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
 inline int64_t Encoding::quantize(float value) const {
-  const float steps = value * inverse_scale();
+  const float scaled = value * inverse_scale();
   const auto least = static_cast<float>(-zero);
   const auto most = static_cast<float>(max_quantized() - zero);
-  const float bounded = steps > least ? (steps < most ? steps : most) : least;
+  const float bounded = scaled > least ? (scaled < most ? scaled : most) : least;
   return static_cast<int64_t>(bounded + kRounder - kRounder) + zero;
 }
 

@@ -14,7 +14,7 @@
 namespace dragonet {
 
 #if defined(__ANDROID__)
-constexpr bool kMayLink = false;  // An app may not.
+constexpr bool kMayLink = false;  // Android does not let an app create hard links.
 #else
 constexpr bool kMayLink = true;
 #endif
@@ -34,7 +34,7 @@ Result<FileStamp> FileStamp::of(int fd) {
 }
 
 Result<int64_t> FileStamp::part_size(int64_t offset, int64_t wanted) const {
-  DGN_REQUIRE(offset >= 0 && offset <= size && wanted <= size - offset, "its offset and size reach outside the file's ",
+  DGN_REQUIRE(offset >= 0 && offset <= size && wanted <= size - offset, "the offset and size reach outside the file's ",
               size, " bytes");
   return wanted < 0 ? size - offset : wanted;
 }
@@ -112,7 +112,7 @@ Status replace_file(const std::string& path, std::span<const std::byte> bytes, u
     DGN_TRY(write_all(file.get(), bytes));
     return fsync(file.get()) == 0 ? Status() : system_error("cannot write");
   };
-  // A draft with no name until it is whole leaves nothing if the process is killed. Not every system has those.
+  // An unnamed temporary file leaves nothing behind if the process is killed. Not every system supports O_TMPFILE.
   Descriptor nameless(kMayLink ? open(cat(folder, ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode) : -1);
   if (nameless.valid()) DGN_TRY(fill(nameless));
   Status status;

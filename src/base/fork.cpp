@@ -5,9 +5,9 @@
 namespace dragonet {
 namespace {
 
-// Each ForkDelay reads it, and a fork writes it. Readers come first, so delays may nest.
+// Each ForkDelay holds the read lock, and a fork takes the write lock. Readers have priority, so delays may nest.
 pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_INITIALIZER;
-std::atomic<unsigned> fork_count;  // Between the first process and this one.
+std::atomic<unsigned> fork_count;  // The number of forks between the original process and this one.
 BriefMutex takeover_mutex;
 
 void close_gate() { pthread_rwlock_wrlock(&fork_gate); }
@@ -36,7 +36,7 @@ void BriefMutex::unlock() {
 void TurnMutex::lock() {
   if (forks_ != fork_count) {
     const std::scoped_lock lock(takeover_mutex);
-    // Until the count is updated no thread of this process can hold it, so any holder is a lost one.
+    // No thread of this process can hold the mutex until the count is updated, so any holder was lost in the fork.
     if (forks_ != fork_count) {
       if (mutex_.try_lock()) {
         mutex_.unlock();

@@ -1,4 +1,4 @@
-// Locks that survive fork, whose child has all of its parent's locks and only one of its threads.
+// Locks that survive fork. A forked child inherits all of its parent's locks, but only one of its threads.
 #pragma once
 
 #include <atomic>
@@ -7,8 +7,8 @@
 
 namespace dragonet {
 
-// A fork waits while one of these lives, so no child sees the work half done. That work must never call the user's
-// code.
+// A fork waits while a ForkDelay exists, so no child sees the guarded work half done. That work must never call the
+// user's code.
 class ForkDelay {
  public:
   ForkDelay();
@@ -27,12 +27,13 @@ class BriefMutex {
   std::mutex mutex_;
 };
 
-// A mutex for work that a fork cannot wait for. A child takes it over from the thread that it has lost.
+// A mutex for work that is too long for a fork to wait for. In a forked child, `lock` takes the mutex over from the
+// parent's thread that held it.
 class TurnMutex {
  public:
   void lock();
   void unlock() { mutex_.unlock(); }
-  // For its holder: true once after such a takeover, when what it guards may be half changed.
+  // Returns true once after such a takeover, when the guarded data may be half changed. Call it with the lock held.
   bool was_abandoned() { return is_abandoned_.exchange(false); }
 
  private:
@@ -41,7 +42,7 @@ class TurnMutex {
   std::atomic<bool> is_abandoned_ = false;
 };
 
-// Makes each object anew without destroying it, which is not safe if it is half changed.
+// Constructs each object again without running its destructor, which is unsafe on a half-changed object.
 void abandon(auto&... objects) { (std::construct_at(&objects), ...); }
 
 }  // namespace dragonet

@@ -30,7 +30,7 @@ inline uint16_t to_half(float value) {
   if (magnitude >= std::bit_cast<uint32_t>(0x1p16F)) {
     half = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
   } else if (magnitude < std::bit_cast<uint32_t>(0x1p-14F)) {
-    // A float near 0.5 has steps of 2^-24, as a subnormal half does, so the addition rounds.
+    // Floats just above 0.5 are 2^-24 apart, like subnormal fp16 values, so the addition does the rounding.
     half = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<uint32_t>(0.5F);
   } else {
     half = (magnitude - (112U << 23) + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kEscapeLetters = "\"\\bfnrt/", kEscapedBytes = "\"\\\b\f\n\r\t/";
 
-// `strtod` wants the locale's decimal point, so it gets a number with none.
+// `strtod` expects the locale's decimal point, so it is given digits and an exponent with no point.
 double scaled_digits(std::string_view digits, int64_t exponent) {
   return std::strtod(cat(digits, "e", exponent).c_str(), nullptr);
 }
@@ -110,7 +110,7 @@ class JsonParser {
     return is_negative ? -size : size;
   }
 
-  // The four digits after \u, or -1.
+  // Parses the four hexadecimal digits after \u. Returns -1 if they are missing.
   int32_t code_unit() {
     const std::string_view hex = text_.substr(at_, 4);
     uint16_t unit = 0;
@@ -134,7 +134,7 @@ class JsonParser {
     return {};
   }
 
-  // The opening quote has been taken.
+  // Parses a string whose opening quote has already been consumed.
   Result<std::string> string() {
     std::string text;
     while (at_ < text_.size() && static_cast<unsigned char>(text_[at_]) >= ' ') {
@@ -194,7 +194,7 @@ std::string real_text(double number) {
   if (std::isinf(number)) return "inf";
   std::string digits;
   int64_t exponent = 0;
-  // `to_chars` would do this, with tables of 100 KB.
+  // `to_chars` could do this, but would add 100 KB of tables to the library.
   for (int decimals = 0; decimals <= 16; ++decimals) {
     std::array<char, 40> buffer{};
     std::snprintf(buffer.data(), buffer.size(), "%.*e", decimals, number);

@@ -1,4 +1,4 @@
-// What a model, a file or a text may ask for. Each is far above real use, and SECURITY.md lists them.
+// Limits on what a model, a file or a text may ask for. Each is far above real use. SECURITY.md lists them.
 #pragma once
 
 #include <cstdint>
@@ -10,46 +10,49 @@ inline constexpr int kMaxRank = 8;
 inline constexpr int64_t kMaxElements = int64_t{1} << 36;
 inline constexpr int64_t kMaxArenaBytes = int64_t{1} << 40;
 
-// Of one graph. A language model of a billion parameters has about 500.
+// Nodes in one graph. A language model of a billion parameters has about 500.
 inline constexpr int64_t kMaxNodes = 100'000;
-// Of a plan or a partition, with room for the conversions that a backend adds.
+// Steps in a plan or a partition, with room for the conversions that a backend adds.
 inline constexpr int64_t kMaxSteps = 4 * kMaxNodes;
-// These keep what is quadratic in them under a second.
+// These three keep the algorithms that are quadratic in them under a second.
 inline constexpr int64_t kMaxVariants = 64;
-inline constexpr int64_t kMaxPlans = 4096;  // Of a variant: one for each method, shape, branch and part of a loop.
-inline constexpr int64_t kMaxPorts = 4096;  // A method's inputs, its outputs, and a program's states.
+inline constexpr int64_t kMaxPlans = 4096;  // In a variant: one for each method, shape, branch and part of a loop.
+inline constexpr int64_t kMaxPorts = 4096;  // Applies to a method's inputs, its outputs, and a program's states.
 
 // These two bound the stack.
-inline constexpr int kMaxNesting = 64;  // Of branches and loops.
+inline constexpr int kMaxNesting = 64;  // Levels of nested branches and loops.
 inline constexpr int kMaxTreeDepth = 128;
-// A node takes about 50, and a vocabulary of 256,000 tokens 2 million.
+// Values in one tree. A graph node takes about 50, and a vocabulary of 256,000 tokens takes 2 million.
 inline constexpr int64_t kMaxTreeValues = int64_t{1} << 24;
 
-// Of a JSON schema or a regex that constrains a reply. The depth is that of groups, of references and of the reply.
+// Limits on a JSON schema or a regex that constrains a reply. The depth limit applies to regex groups, to schema
+// references and to nesting in the reply.
 inline constexpr int64_t kMaxSchemaBytes = int64_t{1} << 20;
 inline constexpr int64_t kMaxRegexBytes = int64_t{1} << 16;
-inline constexpr int64_t kMaxAlternatives = 256;  // For one value.
+inline constexpr int64_t kMaxAlternatives = 256;  // Alternatives for one JSON value.
 inline constexpr int kMaxConstraintDepth = 64;
 
-// In one run, unless the caller allows more. A branch counts as one too.
+// Loop iterations in one run, unless the caller allows more. Each branch taken also counts as an iteration.
 inline constexpr int64_t kDefaultMaxLoopRounds = 1'000'000;
 
 inline constexpr int64_t kMaxContext = int64_t{1} << 20;
 inline constexpr int64_t kMaxTextBytes = 16 * kMaxContext;
-// Of a prompt, for each token of the context, so that one which cannot fit is not tokenized first. Prose has 4.
+// Bytes of prompt for each token of the context. A longer prompt is refused without being tokenized. Prose has about 4.
 inline constexpr int64_t kMaxBytesPerToken = 256;
 
-// A prompt or settings as JSON, in which a byte of text may take six.
+// The size of a prompt or settings as JSON, in which an escaped byte may take six bytes.
 inline constexpr int64_t kMaxJsonBytes = 8 * kMaxTextBytes;
 inline constexpr int64_t kMaxStopStrings = 64;
 inline constexpr int64_t kMaxStopBytes = 1024;
 
-// A chat template's stored form, of which real ones have under 30 KB.
+// The size of a chat template's stored form. Real templates take under 30 KB.
 inline constexpr int64_t kMaxTemplateCodeBytes = int64_t{1} << 20;
-// Of one rendering, which also gets a step and 32 bytes for each byte of the chat. A message takes some 500 steps.
+// The budget for rendering a chat template, which grows by a step and 32 bytes for each byte of the chat. A message
+// takes about 500 steps.
 inline constexpr int64_t kMaxTemplateSteps = int64_t{1} << 26;
 inline constexpr int64_t kMaxTemplateBytes = int64_t{1} << 26;
-// Of expressions and statements as they run, which keeps the stack under 256 KB. A macro's call takes about 5.
+// Nested expressions and statements while a template runs. This keeps the stack under 256 KB. A macro call takes about
+// 5 levels.
 inline constexpr int kMaxTemplateDepth = 400;
 
 }  // namespace dragonet

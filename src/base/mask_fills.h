@@ -1,4 +1,5 @@
-// What the size of a mask's fill means for a row of scores that it hides wholly.
+// An additive attention mask hides a score by adding a large negative "fill". When a whole row is masked, the result
+// depends on the fill's magnitude, because the addition rounds the scores. These are the thresholds.
 #pragma once
 
 #include <bit>
@@ -6,15 +7,15 @@
 
 namespace dragonet {
 
-// In fp16, a score that is added to a smaller fill is still right to a 16th.
+// Below this magnitude, score + fill is still accurate to 1/16 in fp16.
 inline constexpr double kLeastHarmfulFill = 128;
-// In fp32, a score that is added to a fill up to this size keeps three bits after the point.
+// Up to this magnitude, score + fill keeps three fractional bits in fp32.
 inline constexpr double kLargestKeepingFill = 0x1p20;
-// From this size on, the sum is the fill alone for any score under 32, so PyTorch averages the row's keys.
+// From this magnitude on, the fill absorbs any score under 32 in fp32, so PyTorch weights the row's keys equally.
 inline constexpr double kLeastAbsorbingFill = 0x1p29;
 
-// Maps the fills that do not absorb scores to fills above -16384, in the same order. An accelerator saturates larger
-// masks to that number, and can then still tell the two kinds apart. A softmax gives a hidden key 0 either way.
+// Maps the fills that do not absorb scores to values above -16384, keeping their order. An accelerator saturates larger
+// fills to -16384, so the two kinds stay distinct. Softmax gives a masked key a weight of 0 either way.
 inline double compressed_fill(double fill) {
   constexpr double kLargestUnchanged = 12288;
   const bool changes = -fill > kLargestUnchanged && -fill < kLeastAbsorbingFill;

@@ -10,8 +10,8 @@ MemoryBudget::MemoryBudget(int64_t limit)
 
 Status MemoryBudget::expect_room(int64_t size) const {
   if (size <= limit_ - *used_) return {};
-  return fail(ErrorCode::kOutOfMemory, "out of memory: it needs ", size, " bytes beside the ", used_->load(),
-              " that it has, and the limit is ", limit_, ", which is max_memory or else all that this machine has");
+  return fail(ErrorCode::kOutOfMemory, "out of memory: ", size, " more bytes are needed, ", used_->load(),
+              " are in use, and the limit is ", limit_, " (max_memory, or by default this machine's memory)");
 }
 
 Buffer MemoryBudget::charge(const Buffer& buffer) const {

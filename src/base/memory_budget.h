@@ -6,15 +6,15 @@
 
 namespace dragonet {
 
-// Bounds the buffers that are allocated through it and its copies, for as long as they live. The system alone would
-// promise any number of them, and kill the process once they were filled.
+// Limits the total size of the live buffers that were allocated through this budget or its copies. Without it, the
+// system would overcommit, and kill the process once the buffers were filled.
 class MemoryBudget {
  public:
-  // 0 is all the memory that this machine has.
+  // A limit of 0 means this machine's physical memory.
   explicit MemoryBudget(int64_t limit = 0);
 
   Status expect_room(int64_t size) const;
-  // The same memory, counted for as long as the result lives.
+  // Returns a buffer over the same memory, which counts against the budget for as long as it lives.
   Buffer charge(const Buffer& buffer) const;
   Result<Buffer> allocate(int64_t size) const;
   // Makes `buffer` at least `size` bytes. If it has to grow, it loses its contents.

@@ -11,7 +11,7 @@ Status expect_pages(CacheLayout layout, const TensorType& cache, const TensorTyp
                   rows.shape[3] == cache.shape[3] &&
                   cache.shape[2] % (is_tiled ? PageLayout::kKeyTile : PageLayout::kBlock) == 0 &&
                   (!is_tiled || cache.shape[3] % PageLayout::kValueTile == 0),
-              rows, " are not rows of the cache ", cache);
+              "rows of type ", rows, " do not match the cache ", cache);
   return {};
 }
 
@@ -51,7 +51,7 @@ void read_block(const PageLayout& pages, const uint8_t* cache, int64_t head, int
   const int64_t width = pages.width;
   const uint8_t* const first = cache + pages.offset(head, slot, 0);
   if (pages.layout == CacheLayout::kPages) {
-    std::transform(first, first + kBlock * width, rows, [](uint8_t code) { return code - kZeroCode; });
+    std::transform(first, first + kBlock * width, rows, [](uint8_t value) { return value - kZeroCode; });
     return;
   }
   for (int64_t channel = 0; channel < width; channel += kBlock) {
@@ -61,7 +61,7 @@ void read_block(const PageLayout& pages, const uint8_t* cache, int64_t head, int
         for (int64_t i = 0; i < kBlock; ++i) std::memcpy(rows + i * width + channel + run, from + i * kRun, kRun);
         continue;
       }
-      // Through an array that nothing can alias, so that the compiler uses vectors.
+      // The copy goes through a local array, which nothing can alias, so that the compiler vectorizes it.
       std::array<std::array<uint8_t, kBlock>, kRun> apart;  // NOLINT(cppcoreguidelines-pro-type-member-init)
       for (int64_t i = 0; i < kBlock; ++i) {
         apart[0][i] = from[i * kRun];

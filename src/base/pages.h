@@ -1,19 +1,20 @@
-// A cache of 8-bit codes in pages, uint8 [pages, G, P, E], of which each has P slots for each of G heads. Its first
-// pages are a smaller cache of the same kind, so graphs for several context sizes share one without a copy.
+// A paged KV cache of 8-bit quantized values, uint8 [pages, G, P, E]. Each page has P slots of E channels for each of G
+// heads. The first pages form a smaller cache of the same kind, so graphs for several context sizes share one cache
+// without a copy.
 #pragma once
 
 #include "base/tensor.h"
 
 namespace dragonet {
 
-// A code is a number of steps plus this.
+// The zero point of the cache's quantized values.
 inline constexpr int kZeroCode = 128;
 
 enum class CacheLayout {
-  kRows,   // Not in pages: see base/rows.h.
-  kPages,  // A head's page is rows of codes.
-  // It is the matrix that queries or attention's weights are multiplied by, as the NPU's matrix unit stores one. Its
-  // bytes are signed steps.
+  kRows,   // Not paged: see base/rows.h.
+  kPages,  // A head's page is a row-major [P, E] matrix.
+  // A head's page is the right operand of an attention matmul, in the tiled layout of the NPU's matrix unit. Its bytes
+  // are int8, with the zero point subtracted.
   kKeyTiles,
   kValueTiles,
 };
@@ -23,13 +24,13 @@ inline std::span<const std::string_view> names_of(CacheLayout /*tag*/) {
   return kNames;
 }
 
-// Where the codes of one head's page lie.
+// Locates the quantized values in a paged cache.
 struct PageLayout {
-  // A tile is so many columns of the matrix, for all its rows: slots of keys, or channels of values. It is made of
-  // blocks of 32 x 32, each stored as [8][32 columns][4 rows].
+  // A tile spans all rows of the matrix and this many columns, which are slots for keys and channels for values. A tile
+  // is made of 32 x 32 blocks, each stored as [8][32 columns][4 rows].
   static constexpr int64_t kKeyTile = 256, kValueTile = 64, kBlock = 32, kRun = 4;
 
-  PageLayout(CacheLayout own, const Shape& cache) : layout(own), heads(cache[1]), slots(cache[2]), width(cache[3]) {}
+  PageLayout(CacheLayout kind, const Shape& cache) : layout(kind), heads(cache[1]), slots(cache[2]), width(cache[3]) {}
 
   int64_t offset(int64_t head, int64_t slot, int64_t channel) const {
     const int64_t page = (slot / slots * heads + head) * slots * width;
@@ -37,7 +38,7 @@ struct PageLayout {
     return page + (layout == CacheLayout::kKeyTiles ? in_tiles<kKeyTile>(channel, slot % slots, width)
                                                     : in_tiles<kValueTile>(slot % slots, channel, slots));
   }
-  // Turns a stored byte into its code, and back.
+  // XOR with this converts a stored byte to its uint8 quantized value, and back.
   uint8_t flip() const { return layout == CacheLayout::kPages ? 0 : kZeroCode; }
 
   CacheLayout layout;
@@ -51,12 +52,12 @@ struct PageLayout {
   }
 };
 
-// The rows of new tokens are codes, uint8 [1, L, G, E].
+// Checks that `rows`, the quantized uint8 [1, L, G, E] of L new tokens, can be written to `cache`.
 Status expect_pages(CacheLayout layout, const TensorType& cache, const TensorType& rows);
-// The types must have passed that, and the position is not negative. Rows beyond the end of a cache that is no ring are
-// a chunk's padding, and are dropped.
+// The types must have passed `expect_pages`, and `position` must not be negative. Unless the cache is a ring, rows
+// beyond its end are a chunk's padding, and are dropped.
 void write_pages(CacheLayout layout, const TensorView& cache, const TensorView& rows, int64_t position, bool ring);
-// The steps of kBlock slots of one head, from a multiple of kBlock on, as rows.
+// Copies kBlock slots of one head to row-major int8, with the zero point subtracted. `slot` is a multiple of kBlock.
 void read_block(const PageLayout& pages, const uint8_t* cache, int64_t head, int64_t slot, int8_t* rows);
 
 }  // namespace dragonet

@@ -2,8 +2,8 @@
 //
 //   void fields(auto& field) { field("stride", stride); field("groups", groups); }
 //
-// The names are the file format. A missing field keeps its default, so old files stay readable; an unknown one is an
-// error, so a newer file is never half understood. Enums go by name, through `names_of`.
+// The names are part of the file format. A missing field keeps its default, so old files stay readable. An unknown
+// field is an error, so a newer file is never half understood. Enums are stored by name, through `names_of`.
 #pragma once
 
 #include <memory>
@@ -36,7 +36,7 @@ struct Writer {
   }
 };
 
-// With the type behind a pointer, the code that reads fields and lists exists once.
+// Erases the type, so that the code which reads fields and lists is compiled only once.
 using Read = Status (*)(const Tree& tree, void* value);
 template <class T>
 Status read(const Tree& tree, void* value) {
@@ -107,7 +107,7 @@ Status from_tree(const Tree& tree, T& value) {
     const auto* list = tree.as<Tree::List>();
     if (list == nullptr) return expected("a list");
     if (std::is_same_v<T, Dims> && list->size() > kMaxRank) return expected("at most 8 axes");
-    // Growing a vector would take code of its own for each type of item.
+    // Growing a vector would instantiate more code for each item type, so the list is created at its final size.
     if constexpr (std::is_same_v<T, Dims>) {
       value = Dims::filled(static_cast<int>(list->size()), 0);
     } else {

@@ -20,13 +20,14 @@ enum class ErrorCode {
   kOutOfMemory = 6,
   kIo = 7,
   kInternal = 8,
-  // The C API has no numbers for the rest.
+  // The C API has no status numbers for the codes below.
   kCancelled = 9,
-  kRestarted = 10,   // An accelerator has lost what was loaded on it.
-  kOutOfRange = 11,  // An accelerator's number formats cannot hold this call's values. To C, an invalid argument.
+  kRestarted = 10,  // An accelerator restarted, and lost what was loaded on it.
+  // This call's values exceed an accelerator's number formats. The C API reports an invalid argument.
+  kOutOfRange = 11,
 };
 
-// One pointer, so that passing it on cannot fail, and takes little code at each of very many places.
+// An error is a single pointer, so that returning it cannot fail and takes little code at each of its many call sites.
 class Error {
  public:
   Error(ErrorCode code, std::initializer_list<Piece> message);
@@ -107,7 +108,7 @@ class [[nodiscard]] Result<void> {
 
 using Status = Result<void>;
 
-// "it has 5 `things`, and the limit is 4"
+// Fails if `count` exceeds `limit`, with a message such as "it has 5 `things`, and the limit is 4".
 Status expect_at_most(int64_t limit, int64_t count, const char* things);
 
 }  // namespace dragonet

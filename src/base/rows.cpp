@@ -11,7 +11,7 @@ Status RowWrite::expect_types(const TensorType& cache, const TensorType& rows, c
   if (layout != CacheLayout::kRows) return expect_pages(layout, cache, rows);
   DGN_REQUIRE(cache.rank() == 4 && rows.rank() == 4 && cache.dtype == rows.dtype &&
                   cache.shape.slice(0, 2) == rows.shape.slice(0, 2) && cache.shape[3] == rows.shape[3],
-              rows, " are not rows of the cache ", cache);
+              "rows of type ", rows, " do not match the cache ", cache);
   return {};
 }
 

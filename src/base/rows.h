@@ -1,5 +1,5 @@
-// Writing rows [B, G, L, E] into a cache [B, G, S, E], from a position on. In a ring, the first slot follows the last.
-// Any other layout is one of base/pages.h.
+// Writes rows [B, G, L, E] into a KV cache [B, G, S, E], starting at a position. A ring cache wraps from its last slot
+// to its first. base/pages.h describes the paged layouts.
 #pragma once
 
 #include "base/pages.h"
@@ -7,11 +7,11 @@
 namespace dragonet {
 
 struct RowWrite {
-  bool ring = false;  // It then takes any position from 0 on, and L is at most S.
+  bool ring = false;  // A ring accepts any position from 0 on, provided that L is at most S.
   CacheLayout layout = CacheLayout::kRows;
 
   Status expect_types(const TensorType& cache, const TensorType& rows, const TensorType& position) const;
-  // The types must have passed that, and `write` needs this too.
+  // Checks the position. The types must have passed `expect_types`, and `write` requires both checks.
   Status expect_room(const TensorType& cache, const TensorType& rows, const TensorView& position) const;
   void write(const TensorView& cache, const TensorView& rows, const TensorView& position) const;
 

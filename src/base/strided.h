@@ -13,7 +13,7 @@ template <size_t N>
 class Walk {
  public:
   Walk(const Shape& shape, const std::array<Dims, N>& strides) {
-    // Axes that every operand steps through as one are merged, which makes rows as long as they can be.
+    // Adjacent axes that are contiguous in every operand are merged, which makes rows as long as possible.
     for (int axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] == 1) continue;
       bool merges = !shape_.empty();
@@ -24,7 +24,7 @@ class Walk {
     }
   }
 
-  // A row of elements: its length, and each operand's step along it.
+  // A row of elements: its length, and each operand's stride along it.
   struct Row {
     int64_t length = 1;
     std::array<int64_t, N> step{};

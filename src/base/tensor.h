@@ -17,7 +17,7 @@ struct TensorType {
   int rank() const { return shape.size(); }
   int64_t elements() const { return shape.product(); }
   int64_t bytes() const { return elements() * size_of(dtype); }
-  // Sizes can be trusted once this passes.
+  // Checks that no size is negative and that the element count cannot overflow.
   Status validate() const;
 
   bool operator==(const TensorType&) const = default;
@@ -40,7 +40,8 @@ struct TensorView {
     return reinterpret_cast<T*>(data);
   }
 
-  // Elements of any dtype, converted as PyTorch's casts do. For reference code: each call switches on the dtype.
+  // These read and write an element of any dtype, converting as PyTorch's casts do. Each call switches on the dtype, so
+  // they are slow, and meant for reference code.
   double get(int64_t index) const;
   int64_t get_integer(int64_t index) const;
   void set(int64_t index, double value) const;
@@ -57,7 +58,7 @@ struct Tensor {
   TensorType type;
   Bytes bytes;
 
-  // Zeros, which the creator may fill through `view()` until it shares the tensor.
+  // Returns a tensor of zeros, which the creator may fill through `view()` until it shares the tensor.
   static Result<Tensor> allocate(const TensorType& type);
   TensorView view() const { return {type, const_cast<std::byte*>(bytes.data())}; }
 };

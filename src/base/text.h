@@ -9,8 +9,8 @@
 
 namespace dragonet {
 
-// One argument of `cat`: text, a number, or anything with a `to_string` beside it. It only points to its value, so that
-// the many places which may build a message need no code to build or free strings.
+// One argument of `cat`: text, a number, or any type with a `to_string` overload. A Piece only points to its value, so
+// that the many call sites which may build a message need no code to build or free strings.
 class Piece {
  public:
   Piece(const char* text) : value_(text), append_(append_c_string) {}

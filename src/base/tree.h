@@ -1,5 +1,5 @@
-// A JSON-like value. It is the one shape that attributes, options and descriptions take on their way
-// between Python, C++ structs (see record.h) and files.
+// A JSON-like value. Attributes, options and descriptions all take this form on their way between Python, C++ structs
+// (see record.h) and files.
 #pragma once
 
 #include <concepts>
@@ -32,12 +32,12 @@ class Tree {
   Tree& operator=(Tree&& other) noexcept;
   ~Tree();
 
-  // The value if it is a T, else null.
+  // Returns the value if it is a T, and otherwise null.
   template <class T>
   const T* as() const {
     return std::get_if<T>(&value_);
   }
-  // The value under `key` if this is a map that has it, else null.
+  // Returns the value under `key`, or null if this is not a map or lacks the key.
   const Tree* find(std::string_view key) const;
 
  private:

@@ -7,9 +7,10 @@
 namespace dragonet::embedding {
 namespace {
 
-// Short texts run together, so that each weight is read once for them all. More tokens would outgrow the caches.
+// Short texts are batched, so that each weight is read once for all of them. More tokens would outgrow the CPU's
+// caches.
 constexpr int64_t kBatchTokens = 256;
-// No text in a batch is padded by more than one token in so many.
+// A text in a batch has at most one token of padding for every this many tokens.
 constexpr int64_t kTokensPerPadding = 8;
 // PyTorch's `normalize` divides by at least this.
 constexpr double kLeastNorm = 1e-12;
@@ -38,7 +39,7 @@ Status Embedder::find_lengths(const Program& program) {
   DGN_REQUIRE(method != nullptr && method->inputs.size() == 3 && method->inputs[0].type.rank() == 2 &&
                   method->outputs.size() == 1 && method->outputs[0].type.rank() == 2 &&
                   method->outputs[0].type.shape[1] >= width(),
-              "its method does not lead from tokens to vectors");
+              "its method does not take ids, a mask and pooling weights, and return vectors");
   const schema::Port& ids = method->inputs[0];
   for (const schema::Plan& plan : program.variant().plans) {
     if (plan.method != 0) continue;
@@ -53,13 +54,13 @@ Status Embedder::find_lengths(const Program& program) {
   return {};
 }
 
-// A text that is longer than every graph of the accelerator's runs on the file's CPU variant.
+// A text that is longer than all of the accelerator's graphs runs on the file's CPU variant.
 int64_t Embedder::padded_length(const llm::Tokens& tokens) const {
   const auto fitting = std::ranges::lower_bound(lengths_, std::ssize(tokens));
   return fitting != lengths_.end() ? *fitting : std::max(std::ssize(tokens), shortest_);
 }
 
-// Returns how many of `rows`, which go from long texts to short ones, run together with the first.
+// Returns how many of `rows`, which are sorted longest first, run in one batch with the first.
 size_t Embedder::batch_size(const TokenizedTexts& texts, std::span<const size_t> rows) const {
   const int64_t length = padded_length(texts.tokens[rows[0]]);
   const int64_t most = std::min({most_rows_, kBatchTokens / length, std::ssize(rows)});
@@ -94,9 +95,9 @@ Status Embedder::run(const TokenizedTexts& texts, std::span<const size_t> rows, 
 
 Status Embedder::embed(std::span<const std::string_view> texts, const PromptChoice& prompt, std::span<float> vectors,
                        Interruption* interruption) const {
-  // Texts are sorted by length among so many at a time, which bounds the memory for their tokens.
+  // Texts are tokenized and sorted by length in groups of this size, which bounds the memory for their tokens.
   constexpr size_t kGroup = 1024;
-  DGN_REQUIRE(vectors.size() / width() >= texts.size(), "there is room for ", vectors.size(), " numbers, and ",
+  DGN_REQUIRE(vectors.size() / width() >= texts.size(), "the output has room for ", vectors.size(), " numbers, and ",
               texts.size(), " texts need ", width(), " each");
   for (size_t first = 0; first < texts.size() || first == 0; first += kGroup) {
     const auto group = texts.subspan(first, std::min(kGroup, texts.size() - first));

@@ -5,7 +5,7 @@
 
 namespace dragonet::embedding {
 
-// Turns texts into vectors. Calls from several threads take turns at the model.
+// Turns texts into vectors. Calls from several threads run the model one at a time.
 class Embedder {
  public:
   static Result<std::unique_ptr<Embedder>> create(const std::shared_ptr<const Program>& program);
@@ -25,8 +25,8 @@ class Embedder {
 
   TextInputs inputs_;
   std::unique_ptr<Session> session_;
-  std::vector<int64_t> lengths_;  // Those that have a graph of their own, in rising order.
-  int64_t shortest_ = 1;          // That the graph for any length takes.
+  std::vector<int64_t> lengths_;  // The lengths that have a fixed-shape graph, in ascending order.
+  int64_t shortest_ = 1;          // The shortest length that the dynamic graph takes.
   int64_t most_rows_ = 1;
 };
 

@@ -1,7 +1,7 @@
-// What a file holds of an embedding model, as its task.
+// The `task` that an embedding model's file holds.
 //
-// Its first method takes `ids` and `mask`, int64 [texts, tokens], and `weights`, float32 [texts, poolings, tokens],
-// which say how much each token counts in each pooling. It gives float32 [texts, width or more].
+// The first method takes `ids` and `mask`, int64 [texts, tokens], and `weights`, float32 [texts, poolings, tokens],
+// which give each token's weight in each pooling. It returns float32 [texts, width or more].
 #pragma once
 
 #include "text/schema.h"
@@ -10,7 +10,7 @@ namespace dragonet::embedding {
 
 inline constexpr std::string_view kTaskName = "embedding";
 
-// How the tokens' vectors become one. The names are those of sentence-transformers.
+// How the tokens' vectors are pooled into one. The names are those of sentence-transformers.
 enum class Pooling { kFirst, kMax, kMean, kMeanBySquareRoot, kWeightedMean, kLast };
 
 inline std::span<const std::string_view> names_of(Pooling /*tag*/) {
@@ -31,15 +31,17 @@ struct NamedPrompt {
 struct TaskData {
   std::string name, architecture;
   llm::TokenizerData tokenizer;
-  int64_t max_tokens = 0;  // With the special tokens. A longer text loses its end, or with `keeps_end` its start.
+  int64_t max_tokens = 0;  // Includes special tokens. A longer text loses its end, or with `keeps_end` its start.
   bool keeps_end = false;
   llm::Token padding = 0;
   std::vector<NamedPrompt> prompts;
   std::string default_prompt;
   std::vector<Pooling> poolings;
   bool pools_prompt = true;
-  llm::Tokens special_tokens;  // One that ends a prompt alone is not the prompt's, as it comes after the text.
-  bool normalizes = false;     // The method's result is scaled to a length of 1, and then cut to `width`.
+  // If a prompt's tokens end with one of these, that token is not counted as part of the prompt, because it will follow
+  // the text.
+  llm::Tokens special_tokens;
+  bool normalizes = false;  // The method's result is scaled to a length of 1, and then cut to `width`.
   int64_t width = 0;
 
   void fields(auto& field) {

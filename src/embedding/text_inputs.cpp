@@ -11,9 +11,9 @@ namespace {
 
 constexpr int64_t kMostPoolings = 16;
 
-// The weight of token `at`, where those from `first` up to `end` are pooled.
+// Returns the weight of token `at`, when the tokens from `first` up to `end` are pooled.
 double weight_of(Pooling pooling, int64_t at, int64_t first, int64_t end) {
-  // A first token is taken even if all are the prompt's, as sentence-transformers does.
+  // As in sentence-transformers, the first token is taken even if all tokens belong to the prompt.
   if (pooling == Pooling::kFirst) return at == (first < end ? first : 0) && at < end ? 1 : 0;
   if (at < first || at >= end) return 0;
   const auto count = static_cast<double>(end - first);
@@ -37,7 +37,7 @@ Result<TextInputs> TextInputs::create(const Tree& task) {
   DGN_TRY(expect_at_most(kMaxContext, data.max_tokens, "tokens in a text"));
   DGN_TRY(expect_at_most(kMostPoolings, std::ssize(data.poolings), "poolings"));
   DGN_REQUIRE(data.max_tokens > std::ssize(inputs.tokenizer_->prefix()) + std::ssize(inputs.tokenizer_->suffix()),
-              "its ", data.max_tokens, " tokens leave no room for a text beside the special ones");
+              "its ", data.max_tokens, " tokens leave no room for a text besides the special tokens");
   DGN_REQUIRE(!data.poolings.empty() && data.width > 0, "it has no pooling, or no width");
   return inputs;
 }

@@ -10,14 +10,15 @@
 
 namespace dragonet::embedding {
 
-// What goes before each text: a prompt of the checkpoint's, the caller's own, or with neither the checkpoint's default.
+// The prompt to put before each text: one of the checkpoint's by `name`, or the caller's `text`. With neither, the
+// checkpoint's default is used.
 struct PromptChoice {
   std::optional<std::string> name, text;
 };
 
 struct TokenizedTexts {
-  std::vector<llm::Tokens> tokens;  // Of each text, with its prompt and special tokens.
-  int64_t unpooled = 0;             // So many at the start of each count for nothing in pooling.
+  std::vector<llm::Tokens> tokens;  // Each text's tokens, with its prompt and special tokens.
+  int64_t unpooled = 0;             // The number of tokens at the start of each text that pooling ignores.
 };
 
 // Makes the inputs of an embedding model's method from texts. Immutable.
@@ -26,12 +27,13 @@ class TextInputs {
   // `task` is untrusted.
   static Result<TextInputs> create(const Tree& task);
 
-  // Without its tokenizer.
+  // The tokenizer has been moved out of the result.
   const TaskData& data() const { return data_; }
-  // An error numbers the texts from `first`.
+  // In an error message, the texts are numbered from `first`.
   Result<TokenizedTexts> tokenize(std::span<const std::string_view> texts, const PromptChoice& choice,
                                   size_t first = 0) const;
-  // Returns the ids, the mask and the weights of the texts that `rows` number. None has over `length` tokens.
+  // Returns the ids, the mask and the pooling weights of the texts that `rows` selects. No text may exceed `length`
+  // tokens.
   Result<std::vector<Tensor>> pad(const TokenizedTexts& texts, std::span<const size_t> rows, int64_t length,
                                   const MemoryBudget& memory) const;
 

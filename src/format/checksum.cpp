@@ -34,7 +34,7 @@ Checksum::Checksum() : lanes_{kPrime1 + kPrime2, kPrime2, 0, -kPrime1} {}
 
 std::span<const std::byte> Checksum::add(std::span<const std::byte> bytes) {
   length_ += bytes.size() / 32 * 32;
-  // Named copies stay in registers, where members might alias the bytes.
+  // Local copies stay in registers. Members would not, because they might alias the bytes.
   auto [first, second, third, fourth] = lanes_;
   while (bytes.size() >= 32) {
     first = mix(first, take<uint64_t>(bytes));

@@ -10,14 +10,14 @@ namespace dragonet {
 // XXH64 with seed 0: it runs at memory speed with no special instructions.
 uint64_t checksum(std::span<const std::byte> bytes);
 
-// The same, of bytes that come in parts.
+// Computes the same checksum incrementally.
 class Checksum {
  public:
   Checksum();
 
-  // Takes the whole stripes of 32 bytes, and returns the rest.
+  // Consumes whole 32-byte stripes, and returns the bytes that are left over.
   std::span<const std::byte> add(std::span<const std::byte> bytes);
-  // Of what was added, and then `bytes`, which are less than a stripe.
+  // Returns the checksum of everything added, followed by `bytes`, which must be shorter than a stripe.
   uint64_t value(std::span<const std::byte> bytes = {}) const;
 
  private:

@@ -113,7 +113,7 @@ Result<Bytes> write_container(Container container) {
 
 Result<Container> read_container(const Bytes& given, bool verify_constants) {
 #if defined(__aarch64__)
-  // All that an APK promises of an asset. No load on arm64 needs more.
+  // An APK aligns an asset to only 4 bytes. No load on arm64 needs more.
   DGN_LET(const Bytes file, given.aligned_to(4));
 #else
   DGN_LET(const Bytes file, given.aligned_to(16));

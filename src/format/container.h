@@ -10,7 +10,7 @@
 namespace dragonet {
 
 inline constexpr uint32_t kFormatVersion = 2;
-// The high bit and the line ends expose a transfer in text mode.
+// The high bit and the line endings reveal a file that was transferred in text mode.
 inline constexpr std::array<char, 8> kProgramMagic = {'\x89', 'D', 'G', 'N', '\r', '\n', '\x1a', '\n'};
 
 using ConstantId = int32_t;
@@ -21,14 +21,15 @@ struct Container {
   uint32_t version = kFormatVersion;
 };
 
-// It lets go of each constant once that is copied.
+// Releases each constant as soon as it has been copied, to limit peak memory.
 Result<Bytes> write_container(Container container);
-// The constants point into `file`, or into a copy if that is not aligned as loads need.
+// The constants point into `file`, or into a copy if `file` is not aligned well enough for vector loads.
 Result<Container> read_container(const Bytes& file, bool verify_constants = true);
-// What that does with `verify_constants`, for a file that it has read without. With `keep`, it also fetches them.
+// Verifies the constants' checksum of a file that was read without `verify_constants`. With `keep`, it also fetches
+// them.
 Status verify_constants_of(const Bytes& file, bool keep);
 
-// The constant numbered `id`, fetched, or an error if there is none.
+// Fetches and returns the constant numbered `id`. Fails if there is no such constant.
 Result<Bytes> constant_at(std::span<const Bytes> constants, int64_t id);
 
 }  // namespace dragonet

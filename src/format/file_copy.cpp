@@ -16,12 +16,13 @@
 namespace dragonet {
 namespace {
 
-// A block is still in the cache when its checksum is taken.
+// Small enough that a block is still in the CPU's cache when its checksum is computed.
 constexpr int64_t kBlockBytes = 256 << 10;
 // A smaller file is read whole, as that costs little and frees its descriptor.
 constexpr int64_t kLeastBytesOnDemand = 4 << 20;
 
-// Elsewhere than on Android, a read-only mount is often a view of a folder that others write to.
+// Only Android's read-only mounts are trusted. Elsewhere, such a mount is often a view of a folder that others write
+// to.
 bool is_never_written([[maybe_unused]] int fd) {
 #if defined(__ANDROID__)
   // The system owns an installed APK, and updates it by replacing it.
@@ -35,7 +36,7 @@ bool is_never_written([[maybe_unused]] int fd) {
 #endif
 }
 
-// Faults on small pages would take longer than the read, so it asks for huge ones, which must be aligned.
+// Page faults on small pages would take longer than the read, so this asks for huge pages, which must be aligned.
 Result<Buffer> allocate_pages(int64_t size) {
   constexpr size_t kHugePage = 2 << 20;
   if (std::cmp_less(size, kHugePage)) return Buffer::allocate(size);
@@ -49,7 +50,7 @@ Result<Buffer> allocate_pages(int64_t size) {
   return Buffer({start, [mapping, length](void* /*start*/) { munmap(mapping, length); }}, size);
 }
 
-// One call fills in a block's pages sooner than a fault for each does. An older system refuses, which is harmless.
+// Populating a block's pages in one call is faster than faulting on each. Older kernels refuse, which is harmless.
 void populate([[maybe_unused]] std::span<std::byte> bytes) {
 #if defined(MADV_POPULATE_WRITE)
   madvise(bytes.data(), bytes.size(), MADV_POPULATE_WRITE);
@@ -95,7 +96,7 @@ class FileCopy final : public ByteSource {
  private:
   struct Block {
     bool is_fetched = false;
-    // The file's checksum as it passed this block. A change can leave the file's time as it was, but not this.
+    // The running checksum before and after this block. It detects a change that kept the file's modification time.
     Checksum before;
     std::optional<uint64_t> after;
   };

@@ -3,7 +3,7 @@
 namespace dragonet {
 namespace {
 
-// A build that runs no language model saves the 7 KB that it takes to migrate one.
+// A build that runs no language model leaves out their migration, which takes 7 KB.
 #if defined(DRAGONET_CPU) || defined(DRAGONET_LLM)
 constexpr bool kRunsLanguageModels = true;
 #else
@@ -24,7 +24,7 @@ void list_only_context(Tree& data) {
   data = std::move(entries);
 }
 
-// The `layers` of version 1 look their tokens up themselves, so the embedding of a token is that token.
+// In version 1, `layers` looks up the embeddings itself, so the added `embed` method is the identity on a token.
 void add_embed_method(schema::Program& program) {
   const TensorType token{DType::kInt64, {1}};
   for (schema::Variant& variant : program.variants) {
@@ -39,10 +39,10 @@ void add_embed_method(schema::Program& program) {
       {"embed", {{"token", token}}, {{"output", token}}, Tree::Map{{"inputs", inputs}, {"outputs", tensor}}});
 }
 
-// Version 1 stored the text that its template wrote between each two roles, and how it trimmed the messages beside
-// that. This template, in the form of text/chat/syntax.h, follows those `joints`.
+// Version 1 stored `joints`: the separator that its template wrote between each pair of roles, and how the messages on
+// either side were trimmed. This template, in the form of text/chat/syntax.h, renders a chat from those separators.
 constexpr const char* kTemplateOfJoints =
-    // `last` holds the message before the joint, and the roles "start" and "reply" are the prompt's ends.
+    // `last` holds the message before the separator. The roles "start" and "reply" stand for the prompt's two ends.
     R"(["write",["set",["name","last"],["call",["name","namespace"],["keyword","role","start"],["keyword","text",""]]],)"
     R"(["for",["name","m"],["binary",["name","messages"],"+",)"
     R"(["if",["name","add_generation_prompt"],["list",["dict","role","reply","content",""]],["list"]]],true,["write",)"
@@ -54,7 +54,7 @@ constexpr const char* kTemplateOfJoints =
     R"(["not",["test","string",["item",["name","m"],"content"]]]],["call",["name","raise_exception"],)"
     R"(["binary","this file takes no tools, and only texts of 'system', 'user' and 'assistant' in turn, )"
     R"(but met the role '","~",["name","role"],"~","'; compile the model again"]]],)"
-    // The earlier message loses its thoughts and its last white space, and is written before the joint.
+    // The earlier message is stripped of its reasoning and trailing white space, and written before the separator.
     R"(["set",["name","cut"],["item",["name","j"],"drops_through"]],)"
     R"(["if",["and",["name","cut"],["compare",["name","cut"],"in",["name","text"]]],["set",["name","text"],)"
     R"(["call",["item",["item",["call",["item",["name","text"],"rpartition"],["name","cut"]],2],"lstrip"],"\n"]]],)"
@@ -63,7 +63,7 @@ constexpr const char* kTemplateOfJoints =
     R"(["item",["name","j"],"text"],["set",["attribute",["name","last"],"role"],["name","role"]],)"
     R"(["set",["attribute",["name","last"],"text"],["item",["name","m"],"content"]],)"
     R"(["set",["attribute",["name","last"],"trims"],["item",["name","j"],"trims_after"]]],["write"]],)"
-    // A reply that is begun has no joint after it.
+    // No separator follows a reply that has been begun.
     R"(["set",["name","text"],["item",["name","last"],"text"]],)"
     R"(["if",["item",["name","last"],"trims"],["call",["item",["name","text"],"lstrip"]],["name","text"]]])";
 

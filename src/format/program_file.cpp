@@ -28,7 +28,8 @@ Status validate_step(const schema::Step& step, const schema::Plan& plan, const s
     return {};
   }
   const size_t least_inputs = step.kind == schema::StepKind::kIf ? 1 : step.outputs.size();
-  DGN_REQUIRE(step.methods.size() == 2 && step.inputs.size() >= least_inputs, "a branch or loop lacks a part");
+  DGN_REQUIRE(step.methods.size() == 2 && step.inputs.size() >= least_inputs,
+              "a branch or loop lacks a method or an input");
   return {};
 }
 
@@ -38,15 +39,16 @@ Status validate_write(const schema::StateWrite& write, const schema::Plan& plan,
   DGN_REQUIRE(write.state >= 0 && write.state < std::ssize(states) &&
                   (write.position >= 0 || (types[0] == states[write.state] && !write.rows.ring)) &&
                   !plan.slots[ids[0]].dynamic && !plan.slots[ids[1]].dynamic,
-              "a write does not fit its state");
+              "a state write does not match its state");
   if (write.position < 0) return {};
-  // Nothing that is written may change the position between its check and its use.
+  // The position must not lie in a cache, where a write could change it between its check and its use.
   const Slot& position = plan.slots[write.position];
-  DGN_REQUIRE(position.home != Home::kState || states[position.at].rank() != 4, "a position lies in a cache");
+  DGN_REQUIRE(position.home != Home::kState || states[position.at].rank() != 4,
+              "a write position is stored in a cache");
   return write.rows.expect_types(states[write.state], types[0], types[1]);
 }
 
-// A probe has no branch or loop, and compares only slots of a fixed size that its steps write.
+// A probe may not contain a branch or a loop, and may compare only fixed-size slots that its steps write.
 Status validate_probe(const schema::Plan& plan, size_t input_count) {
   const schema::Probe& probe = plan.probe;
   bool fits = probe.steps >= 0 && probe.steps <= std::ssize(plan.steps) &&
@@ -69,10 +71,10 @@ Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, c
   const auto states = types_of(file.program.states);
   DGN_LET(const auto outputs, slot_types(plan.slots, plan.outputs, false));
   DGN_REQUIRE(inputs.size() == method.inputs.size() && outputs.size() == method.outputs.size(),
-              "a plan's boundary is not its method's");
+              "a plan's inputs or outputs do not match its method's");
   DGN_REQUIRE(plan.position_input < 0 || (plan.position_input < std::ssize(plan.only_for) &&
                                           inputs[plan.position_input] == TensorType{DType::kInt64}),
-              "a plan has no position");
+              "a plan's position input is not an int64 scalar");
   for (const auto* types : {&inputs, &outputs}) {
     for (const TensorType& type : *types) DGN_TRY(type.validate());
   }
@@ -82,7 +84,8 @@ Status validate_plan(const schema::Plan& plan, const schema::Variant& variant, c
         slot.home == Home::kInput && plan.only_for.empty() && !method.inputs[slot.at].extents.empty();
     const bool output_varies =
         slot.home == Home::kOutput && (method.internal || plan.slots[plan.outputs[slot.at]].dynamic);
-    DGN_REQUIRE((slot.dynamic || !input_varies) && !output_varies, "a tensor of fixed size has a home without one");
+    DGN_REQUIRE((slot.dynamic || !input_varies) && !output_varies,
+                "a fixed-size tensor is stored in a dynamic input or output");
   }
   for (const schema::Step& step : plan.steps) DGN_TRY(validate_step(step, plan, variant));
   for (const schema::StateWrite& write : plan.state_writes) DGN_TRY(validate_write(write, plan, states));

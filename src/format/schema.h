@@ -10,8 +10,8 @@
 
 namespace dragonet::schema {
 
-// An axis whose size varies. That of an input is `scale` * symbol + `offset`, from `least` to `most`, and a symbol
-// has one value throughout a call. An empty symbol ties the axis to no other.
+// An axis whose size varies. For an input, the size is `scale` * symbol + `offset`, between `least` and `most`. A
+// symbol has one value throughout a call. An axis with an empty symbol is independent of all others.
 struct Extent {
   int64_t axis = 0;
   std::string symbol;
@@ -27,6 +27,7 @@ struct Extent {
   }
 };
 
+// One input or output of a method.
 struct Port {
   std::string name;
   TensorType type;  // With an example's size for each axis that varies.
@@ -43,12 +44,12 @@ struct Port {
   }
 };
 
-// A method's boundary, which is the same in every variant.
+// A method's signature, which is the same in every variant.
 struct Method {
   std::string name;
   std::vector<Port> inputs, outputs;
   Tree structure;         // How Python nests the flat inputs and outputs. The runtime does not read it.
-  bool internal = false;  // A branch or a loop's part, which other methods run. These come last.
+  bool internal = false;  // True for a branch, or a loop's condition or body. Internal methods are listed last.
 
   void fields(auto& field) {
     field("name", name);
@@ -79,7 +80,7 @@ inline std::span<const std::string_view> names_of(StepKind /*tag*/) {
   return kNames;
 }
 
-// Runs one partition of one backend, or two internal methods as ops/control.h says.
+// Runs one partition of one backend, or a branch or loop over two internal methods (see ops/control.h).
 struct Step {
   StepKind kind = StepKind::kPartition;
   int32_t backend = 0;  // An index into Variant::backends.
@@ -97,10 +98,11 @@ struct Step {
   }
 };
 
+// Stores a slot's value in a state after a successful run.
 struct StateWrite {
   int32_t state = 0;
   SlotId value = 0;
-  SlotId position = -1;  // If there is one, `value` is just some rows, as base/rows.h has them.
+  SlotId position = -1;  // Unless this is -1, `value` holds only the rows to write at this position (see base/rows.h).
   RowWrite rows;
 
   void fields(auto& field) {
@@ -115,7 +117,7 @@ struct StateWrite {
 struct Placement {
   std::string op, backend, module, source, reason;
   std::string precision;
-  // Where the variant's accuracy was measured: its result against fp32 in one call. Null decibels mean no error.
+  // The operator's error against fp32 in one call, if the variant's accuracy was measured. A null SQNR means no error.
   Tree sqnr_db;
   double max_error = 0;
 
@@ -136,7 +138,7 @@ struct Check {
   std::string level = "none";  // "full", "partial" or "none".
   Tree sqnr_db;                // Null unless a variant of reduced precision was run whole.
   std::string unchecked;
-  Tree predicted_db;  // With integers, what the CPU's simulation gave for `sqnr_db`.
+  Tree predicted_db;  // For a quantized variant, the `sqnr_db` that the CPU's simulation predicted.
 
   void fields(auto& field) {
     field("level", level);
@@ -146,14 +148,14 @@ struct Check {
   }
 };
 
-// The worst output against fp32, with the variant's roundings made on the CPU.
+// The error of the worst output against fp32, with the variant's quantization simulated on the CPU.
 struct Accuracy {
   int64_t calls = 0;               // 0 if it was not measured.
-  bool calibrated = false;         // The calls were the calibration's, not the example.
+  bool calibrated = false;         // True if the calls were calibration inputs, and false for the example.
   Tree sqnr_db;                    // Null if there is no error.
-  std::vector<std::string> worst;  // If it is poor, the roundings that hurt most.
-  int64_t held_out = 0;            // How many of the calls no range or weight was fitted to.
-  Tree kl_divergence;              // Of the logits that the method leads to, in nats. Null if it was not measured.
+  std::vector<std::string> worst;  // If the accuracy is poor, the quantizations that cost the most.
+  int64_t held_out = 0;            // How many of the calls were not used to fit ranges or weights.
+  Tree kl_divergence;              // In nats, on the logits that follow from the method. Null if it was not measured.
 
   void fields(auto& field) {
     field("calls", calls);
@@ -165,7 +167,7 @@ struct Accuracy {
   }
 };
 
-// A run is out of range unless the largest magnitude in one input is 0, or from `least` to `most`.
+// A call is out of range unless the largest magnitude in this input is 0, or between `least` and `most`.
 struct InputLimit {
   int32_t input = 0;
   double least = 0, most = kInfinity;
@@ -190,7 +192,7 @@ struct Noise {
   }
 };
 
-// What one step of a probe must leave in a slot: the sums of runtime/probe.h, as multiples of `unit`.
+// The expected value of a slot after one step of a probe: the sums of runtime/probe.h, in multiples of `unit`.
 struct Expectation {
   int32_t step = 0;
   SlotId slot = 0;
@@ -205,7 +207,8 @@ struct Expectation {
   }
 };
 
-// The self-test of a plan: its first `steps` run on noise, from the initial state. With 0 the plan has none.
+// A plan's self-test. The first `steps` steps run on noise, from the initial state. If `steps` is 0, the plan has no
+// probe.
 struct Probe {
   int32_t steps = 0;
   std::vector<Noise> inputs;
@@ -221,9 +224,11 @@ struct Probe {
 // How one variant runs one method.
 struct Plan {
   int32_t method = 0;
-  std::vector<TensorType> only_for;  // If not empty, the inputs that this plan is for; the method may have others.
-  // If not -1, this input is a position, and the plan is a quicker form of an earlier one for those up to
-  // `last_position`. It reads only the first pages of the caches. Such forms are listed smallest first.
+  // If not empty, the plan takes only these input types. The method may have plans for others.
+  std::vector<TensorType> only_for;
+  // Unless this is -1, it is the index of an input that holds a position, and the plan is a faster form of an earlier
+  // plan, for positions up to `last_position`. It reads only the first pages of the caches. Such forms are listed
+  // smallest first.
   int32_t position_input = -1;
   int64_t last_position = 0;
   std::vector<InputLimit> limits;
@@ -271,6 +276,7 @@ struct BackendData {
   }
 };
 
+// The whole model, compiled for one target at one precision.
 struct Variant {
   std::string target, precision;
   std::vector<BackendData> backends;

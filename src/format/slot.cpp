@@ -3,7 +3,7 @@
 namespace dragonet {
 namespace {
 
-// A slot may see its home under another shape, as a reshape does. It may be just the first pages of a state.
+// A slot may view its home under another shape, as a reshape does. It may also view just the first pages of a state.
 bool fits(const Slot& slot, std::span<const TensorType> homes) {
   return slot.at < std::ssize(homes) && homes[slot.at].dtype == slot.type.dtype &&
          (homes[slot.at].bytes() == slot.type.bytes() ||
@@ -32,7 +32,7 @@ Status validate_slots(std::span<const Slot> slots, const SlotBounds& bounds) {
   for (const Slot& slot : slots) {
     DGN_TRY(slot.type.validate());
     DGN_REQUIRE(!slot.dynamic || slot.home == Home::kInput || slot.home == Home::kComputed,
-                "a tensor cannot vary in its home");
+                "a tensor with a dynamic shape is stored in fixed-size memory");
     DGN_REQUIRE(slot.at >= 0 && fits(slot, bounds), "a tensor ", slot.type, " does not fit in its ",
                 names_of(slot.home)[static_cast<size_t>(slot.home)]);
     if (slot.home == Home::kConstant) DGN_TRY(bounds.constants[slot.at].fetch());

@@ -9,13 +9,14 @@
 
 namespace dragonet {
 
+// The kind of memory that holds a slot.
 enum class Home {
   kInput,
   kOutput,
   kArena,
   kConstant,
   kState,
-  kComputed,  // Wherever the step that computes it leaves it: the home of a result whose shape varies.
+  kComputed,  // A result whose shape varies, which stays in the memory of the step that computed it.
 };
 
 inline std::span<const std::string_view> names_of(Home /*tag*/) {
@@ -26,6 +27,7 @@ inline std::span<const std::string_view> names_of(Home /*tag*/) {
 
 using SlotId = int32_t;
 
+// One tensor of a plan or a partition, and its place in memory.
 struct Slot {
   TensorType type;
   Home home = Home::kArena;
@@ -49,7 +51,7 @@ struct SlotBounds {
 
 // Checks that every slot lies wholly inside its home, and fetches those that are constants.
 Status validate_slots(std::span<const Slot> slots, const SlotBounds& bounds);
-// The types of the slots numbered `ids`; an error if one does not exist, or is `written` and read-only.
+// Returns the types of the slots numbered `ids`. Fails if a slot does not exist, or if `written` and it is read-only.
 Result<std::vector<TensorType>> slot_types(std::span<const Slot> slots, std::span<const SlotId> ids, bool written);
 
 // The memory behind validated slots during one run.

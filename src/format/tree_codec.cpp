@@ -9,8 +9,8 @@ namespace {
 
 enum Tag : uint8_t { kNull, kFalse, kTrue, kInteger, kReal, kText, kList, kMap, kSameKeys };
 
-// Long lists of structs are most of a description, so a map need not repeat the keys of the one before it. Only short
-// keys are left out, which bounds what a small file can make us allocate.
+// Most of a description is long lists of structs, so a map may omit its keys if they match the previous map's. Only
+// short keys may be omitted, which limits how much memory a small file can expand to.
 const Tree::Map* with_short_keys(const Tree* before) {
   constexpr size_t kLongestKey = 24;
   const Tree::Map* map = before != nullptr ? before->as<Tree::Map>() : nullptr;
@@ -20,7 +20,7 @@ const Tree::Map* with_short_keys(const Tree* before) {
 
 class Encoder {
  public:
-  // `before` is in the same place of the list's previous item, or null.
+  // `before` is the corresponding value in the list's previous item, or null.
   void tree(const Tree& value, const Tree* before) {
     if (const auto* flag = value.as<bool>()) {
       byte(*flag ? kTrue : kFalse);
@@ -68,7 +68,7 @@ class Encoder {
   }
 };
 
-// After the first fault every read gives zero, so the callers need not check each one.
+// After the first error every read returns zero, so callers need not check each read.
 class Decoder {
  public:
   explicit Decoder(std::span<const std::byte> bytes) : rest_(bytes) {}

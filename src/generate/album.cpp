@@ -6,7 +6,7 @@
 namespace dragonet::llm {
 namespace {
 
-// Each row has a number of its own, so two photos agree in all of theirs only if their whole hashes do.
+// Each row gets a different key, so all keys of two photos match only if their full hashes do.
 Token key_of(const PhotoName& photo, int64_t row) {
   const std::array<uint64_t, 2> both = {photo.id, static_cast<uint64_t>(row)};
   return -1 - static_cast<Token>(checksum(std::as_bytes(std::span(both))) % INT32_MAX);
@@ -21,7 +21,7 @@ Status Album::expect_vision(const PhotoFormat& format, const Decoder& decoder) {
   const TensorType rows{DType::kFloat32, {format.data().tile_tokens, decoder.embedding_type().elements()}};
   DGN_REQUIRE(!decoder.has_encoder() && vision.inputs.size() == 1 && vision.outputs.size() == 1 &&
                   vision.outputs[0].type == rows && decoder.embedding_type().dtype == rows.dtype,
-              "its method 'vision' does not give its embeddings");
+              "its method 'vision' does not return embeddings of the type that the decoder takes");
   return {};
 }
 
@@ -70,12 +70,12 @@ Result<Album> Album::restore(const PhotoFormat& format, Decoder& decoder, const 
   for (auto& [name, photo] : album.photos_) {
     DGN_LET(photo, blank_photo(format, decoder, name));
     const auto bytes = static_cast<size_t>(photo->rows.type.bytes());
-    DGN_REQUIRE(bytes <= rows.size(), "a photo is cut short");
+    DGN_REQUIRE(bytes <= rows.size(), "a photo's saved embeddings are truncated");
     std::ranges::copy(rows.first(bytes), photo->rows.view().data);
     rows = rows.subspan(bytes);
     photo->encoded_tiles = photo->rows.type.shape[0];
   }
-  DGN_REQUIRE(rows.empty(), "it has more than its photos");
+  DGN_REQUIRE(rows.empty(), "it has more saved embeddings than its photos need");
   return album;
 }
 

@@ -5,23 +5,23 @@
 
 namespace dragonet::llm {
 
-// The photos of one chat. Each is encoded a tile at a time, when its rows are first needed, and then keeps those rows.
-// So no photo is encoded twice, even where the cache must be computed again.
+// The photos of one chat, and their embeddings ("rows"). A photo is encoded a tile at a time, when its rows are first
+// needed. The rows are kept, so no photo is encoded twice, even if the KV cache must be recomputed.
 class Album final : public GivenRows {
  public:
-  // Checks that a model's methods suit its photos.
+  // Checks that the model's `vision` method matches its photo format.
   static Status expect_vision(const PhotoFormat& format, const Decoder& decoder);
 
-  // Returns the album of `messages`, whose photos are among `frames` or in this one. In `prompt`, the tokens of photos
-  // become negative numbers that stand for their rows, so that no cache passes for that of another photo.
+  // Returns the photos of `messages`, each of which is in `frames` or already held here. In `prompt`, each photo token
+  // becomes a negative number that identifies its row, so that the KV cache of one photo is never reused for another.
   Result<Album> next(const PhotoFormat& format, Decoder& decoder, const Tree& messages, const NamedFrames& frames,
                      Tokens& prompt) const;
-  // Returns the album of saved messages, from what `saved_rows` gave. Both are untrusted.
+  // Restores the photos of saved messages from the result of `saved_rows`. Both arguments are untrusted.
   static Result<Album> restore(const PhotoFormat& format, Decoder& decoder, const Tree& messages,
                                std::span<const std::byte> rows);
 
   bool empty() const { return photos_.empty(); }
-  // How many photos the vision encoder has run on through this album.
+  // Returns how many photos this object has run the vision encoder on.
   int64_t encoded_photos() const { return encoded_photos_; }
   Result<const std::byte*> row_at(int64_t position, Interruption* interruption) override;
   // Encodes what is left to encode, and returns each photo's rows.
@@ -31,7 +31,7 @@ class Album final : public GivenRows {
   struct Photo {
     Tensor rows;  // [tiles, tile tokens, width]
     int64_t encoded_tiles = 0;
-    WriteTile write_tile;  // It goes, with the pixels, once all are encoded.
+    WriteTile write_tile;  // Released, with the pixels that it holds, once all tiles are encoded.
   };
   struct Place {
     Photo* photo;

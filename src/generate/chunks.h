@@ -8,15 +8,15 @@
 
 namespace dragonet::llm {
 
-// How tokens are shared out among the graphs of a method.
+// Decides how to split tokens into chunks for a method's graphs, each of which takes a fixed number of tokens.
 struct Chunking {
   std::vector<int64_t> lengths;  // Shortest first, from 1.
   int64_t most_padding = 0;
   bool is_on_cpu = false;
 
-  // Of the graph that is to take the first of so many tokens.
+  // Returns the length of the graph to run first for `tokens` remaining tokens.
   int64_t next_length(int64_t tokens) const {
-    // Reading the weights takes a run about as long as computing this many tokens does.
+    // Each run reads all the weights, which takes about as long as computing this many tokens.
     const int64_t weights = is_on_cpu ? 6 : 48;
     if (tokens >= lengths.back()) return lengths.back();
     const auto padded = std::ranges::lower_bound(lengths, tokens);

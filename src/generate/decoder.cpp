@@ -22,7 +22,7 @@ Status Decoder::open(const std::shared_ptr<const Program>& program, Rewinding re
   DGN_REQUIRE(embedded.size() == 1 && embedded[0].type.rank() > 0 && program->methods()[layers_].outputs.size() == 1 &&
                   head.inputs.size() == 1 && head.outputs.size() == 1 && head.outputs[0].type.elements() > 0 &&
                   head.outputs[0].type.elements() <= INT32_MAX,
-              "its methods are not a language model's");
+              "its methods 'embed', 'layers' and 'head' do not have a language model's signatures");
   const TensorType hidden{DType::kFloat32, {longest, head.inputs[0].type.elements()}};
   TensorType embeddings = embedded[0].type;
   embeddings.shape[0] = longest;
@@ -51,8 +51,9 @@ Result<int64_t> Decoder::read_lengths() {
     if (plan.method == head_) head_rows = std::max(head_rows, rows);
   }
   std::ranges::sort(lengths);
-  DGN_REQUIRE(mutual_rows_ == 0 || std::erase(lengths, mutual_rows_) > 0, "its layers take no photo");
-  DGN_REQUIRE(!lengths.empty() && lengths[0] == 1, "its methods are not a language model's");
+  DGN_REQUIRE(mutual_rows_ == 0 || std::erase(lengths, mutual_rows_) > 0,
+              "its method 'layers' has no graph for the tokens of a photo");
+  DGN_REQUIRE(!lengths.empty() && lengths[0] == 1, "its method 'layers' has no graph for a single token");
   running_ = &running;
   chunking_.lengths = std::move(lengths);
   chunking_.is_on_cpu = running.variant().target == "cpu";
@@ -62,7 +63,7 @@ Result<int64_t> Decoder::read_lengths() {
 Result<bool> Decoder::follow_variant() {
   if (running_ == &session_->running()) return false;
   DGN_LET(const int64_t head_rows, read_lengths());
-  // Guesses need the graphs of both the layers and the head for as many rows as `logits_` has.
+  // Drafting needs graphs of both the layers and the head for as many rows as `logits_` has.
   if (head_rows != logits_.type.shape[0] || std::ranges::count(chunking_.lengths, head_rows) == 0)
     logits_.type.shape[0] = 1;
   return true;
@@ -120,7 +121,7 @@ Result<TensorView> Decoder::embed(std::span<const Token> tokens, int64_t length,
     row.data += row.type.bytes();
   }
   rows.type.shape[0] = length;
-  // The padding repeats the last token, as zeros would be outside what the graph's ranges were measured on.
+  // The padding repeats the last token, because zeros could be outside the calibrated ranges.
   for (; row.data < rows.data + rows.type.bytes(); row.data += row.type.bytes())
     std::copy_n(row.data - row.type.bytes(), row.type.bytes(), row.data);
   return rows;
@@ -146,7 +147,7 @@ Result<std::pair<int64_t, int64_t>> Decoder::next_chunk(std::span<const Token> t
   int64_t count = std::ssize(tokens);
   if (mutual_rows_ > 0 && is_given(tokens[0])) {
     DGN_REQUIRE(count >= mutual_rows_ && std::ranges::all_of(tokens.first(mutual_rows_), is_given),
-                "the tokens of a photo do not follow each other");
+                "the tokens of a photo are not consecutive");
     return std::pair(mutual_rows_, mutual_rows_);
   }
   if (mutual_rows_ > 0) count = std::ranges::find_if(tokens, is_given) - tokens.begin();
@@ -162,7 +163,8 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
   // A chat's next prompt may differ in the last few tokens of this one, where a template opens the reply.
   constexpr int64_t kUncertainTokens = 16;
   const std::span logits(logits_.view().as<float>(), vocabulary());
-  // The CPU variant has other lengths than an accelerator's, so tokens that are out of range go one at a time.
+  // The CPU fallback has other graph lengths than an accelerator, so an out-of-range chunk is rerun one token at a
+  // time.
   int64_t singly = 0;
   while (!tokens.empty()) {
     const int64_t left = std::ssize(tokens);
@@ -191,9 +193,11 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
 }
 
 float Decoder::cost_of_guesses() const {
-  // By Qualcomm's cycles the NPU's layers take about a tenth longer, and the CPU converts each guess's logits.
+  // By Qualcomm's cycle counts, the NPU's layers take about 10% longer. The CPU also converts each draft token's
+  // logits.
   if (!chunking_.is_on_cpu) return 0.25F;
-  // The CPU shares the weights among the rows, but hardly attention, which is half of a step at about this position.
+  // On the CPU, the rows share the cost of reading weights, but little of attention. Attention is half of a step at
+  // about this position.
   constexpr float kEvenPosition = 4096;
   const auto position = static_cast<float>(history_.tokens().size());
   return (2 * kEvenPosition + 6 * position) / (kEvenPosition + position);
@@ -201,13 +205,13 @@ float Decoder::cost_of_guesses() const {
 
 Result<std::span<float>> Decoder::step(std::span<const Token> tokens, Interruption* interruption) {
   const int64_t rows = most_guesses() + 1;
-  // Every step counts as having written its guesses' rows, so what a later prompt can reuse does not depend on them.
+  // Every step counts as having written its draft rows, so what a later prompt can reuse does not depend on drafting.
   history_.add({}, rows);
   if (tokens.size() > 1) {
     Status status = run_layers(tokens, rows, interruption);
     if (status.ok()) status = run_head(0, rows, interruption);
     DGN_LET(const bool has_moved, follow_variant());
-    // A wrong guess may overflow where the reply itself would not, so the token then runs alone.
+    // A wrong draft token may overflow where the reply itself would not, so the real token is then rerun alone.
     if (!status.ok() && !has_moved && status.error().code() != ErrorCode::kOutOfRange) return status.error();
     if (status.ok() && !has_moved && !std::isnan(*logits_.view().as<float>())) {
       stepped_count_ = std::ranges::copy(tokens, stepped_.begin()).out - stepped_.begin();

@@ -6,7 +6,7 @@
 
 namespace dragonet::llm {
 
-// Gives the embeddings of the negative tokens, which stand for the rows of photos.
+// Supplies the embeddings of negative tokens, which stand for the rows of photos.
 class GivenRows {
  public:
   virtual ~GivenRows() = default;
@@ -17,50 +17,55 @@ class GivenRows {
 // Runs a generative model's methods, as schema.h describes them.
 class Decoder {
  public:
-  // If `mutual_rows` is not 0, negative tokens come in runs of so many, which all see each other.
+  // If `mutual_rows` is not 0, negative tokens come in groups of that size, within which attention is bidirectional.
   Status open(const std::shared_ptr<const Program>& program, Rewinding rewinding, int64_t mutual_rows = 0);
 
   int64_t vocabulary() const { return logits_.type.shape[1]; }
   bool is_on_cpu() const { return chunking_.is_on_cpu; }
   const Program& program() const { return session_->program(); }
   Session& session() { return *session_; }
-  // That of one token's embedding.
+  // Returns the type of one token's embedding.
   const TensorType& embedding_type() const { return program().methods()[embed_].outputs[0].type; }
   History& history() { return history_; }
   const std::vector<std::string>& adapters() const { return adapters_; }
-  // The name of the adapter that the cache is computed with. It is empty for the base alone, as at the start.
+  // Returns the name of the adapter that the cache is computed with. It is empty for the base model, which is the
+  // default.
   std::string_view adapter() const { return adapter_ == 0 ? std::string_view() : adapters_[adapter_ - 1]; }
-  // Another choice than the last empties the history, since no token in the cache holds for it. An error does not.
+  // Switching adapters empties the history, since the cached tokens are invalid for the new adapter. An error changes
+  // nothing.
   Status choose_adapter(std::string_view name);
   Status expect_known(std::span<const Token> tokens) const;
 
   bool has_encoder() const { return encoder_.has_value(); }
-  // That of the encoder's features, or of its longest row of tokens. It has no axes if there is no encoder.
+  // Returns the type of the encoder's features, or of its longest token sequence. It has no axes if there is no
+  // encoder.
   TensorType source_type() const { return encoder_ ? encoder_->source_type() : TensorType(); }
   // These run the encoder, whose result all later tokens attend to. They empty the history, even if they fail.
   Status encode(const Input& features, Interruption* interruption);
   Status encode(std::span<const Token> tokens, Interruption* interruption);
 
-  // Adds tokens to the cache, and gives the last one's logits, which last until the next call. If `all_logits` is not
-  // null, it gets every token's. A token may be negative only if there are `given` rows.
+  // Adds tokens to the cache, and returns the last token's logits, which are valid until the next call. If `all_logits`
+  // is not null, it receives the logits of every token. A token may be negative only if `given` is not null.
   Result<std::span<float>> feed(std::span<const Token> tokens, float* all_logits, Interruption* interruption,
                                 GivenRows* given = nullptr);
 
-  // How many guesses `step` takes. 0 if the head has only one row, or the state cannot take them back.
+  // Returns how many draft tokens `step` takes. It is 0 if the head has only one row, or the state cannot roll back.
   int64_t most_guesses() const { return logits_.type.shape[0] - 1; }
-  // About how many steps with no guesses take as long as guesses add to one.
+  // Estimates the time that draft tokens add to a step, in units of a step without them.
   float cost_of_guesses() const;
-  // As `feed` of the first token alone. The others are guesses at what follows it, which share its pass.
+  // Acts like `feed` of the first token alone. The other tokens are draft tokens, which are computed in the same pass.
   Result<std::span<float>> step(std::span<const Token> tokens, Interruption* interruption);
-  // As `feed` of `token`, with no pass, if it is the last step's next guess. Otherwise it is empty, and does nothing.
+  // If `token` is the last step's next draft token, acts like `feed` without running the model. Otherwise it does
+  // nothing, and returns an empty span.
   std::span<float> accept(Token token);
 
  private:
   static constexpr int64_t kMostStepRows = 32;
 
-  // Takes the lengths of the graphs from the variant that the session runs. Returns that of the head's longest.
+  // Reads the graphs' lengths from the variant that the session runs. Returns the length of the head's longest graph.
   Result<int64_t> read_lengths();
-  // Whether that variant has just given way. The next has other graphs, so a call that failed is worth making anew.
+  // Returns whether the session has just failed over to another variant. That variant has other graphs, so a call that
+  // failed is worth retrying.
   Result<bool> follow_variant();
   // Returns the length of the graph that is to run next, and how many of the tokens it takes.
   Result<std::pair<int64_t, int64_t>> next_chunk(std::span<const Token> tokens, bool is_single) const;
@@ -74,15 +79,15 @@ class Decoder {
   void forget_tokens();
 
   std::unique_ptr<Session> session_;
-  const Program* running_ = nullptr;  // Whose lengths `chunking_` has.
+  const Program* running_ = nullptr;  // The program whose lengths `chunking_` holds.
   int embed_ = 0, layers_ = 0, head_ = 0;
-  Chunking chunking_;  // Of `layers`.
+  Chunking chunking_;  // For the method `layers`.
   int64_t mutual_rows_ = 0;
   Tensor embeddings_, hidden_, logits_;
   History history_;
   std::optional<Encoder> encoder_;
   std::vector<std::string> adapters_;
-  int64_t adapter_ = 0;  // As `layers` takes it.
+  int64_t adapter_ = 0;  // The adapter input of `layers`: 0 for the base model, or 1 + an index into `adapters_`.
   // The last step's tokens. Their rows are in the cache, but the history holds only those that have been accepted.
   std::array<Token, kMostStepRows> stepped_{};
   int64_t stepped_count_ = 0, accepted_ = 0;

@@ -14,7 +14,7 @@ void Drafter::restart(std::span<const Token> prompt) {
   ends_.assign(size_t{1} << kHashBits, 0);
   seen_ = matched_ = 0;
   follow(prompt);
-  // How a prompt repeats itself says little of how a reply will.
+  // The rates are reset after the prompt, because repetition in a prompt says little about the reply.
   hit_rates_ = {0.3F, 0.45F, 0.6F, 0.7F, 0.75F, 0.8F, 0.9F};
 }
 
@@ -48,8 +48,8 @@ void Drafter::extend(Tokens& tokens, int64_t count, float least) {
   float expected = 0;
   for (int64_t i = 0; i < count; ++i) expected += chance *= hit_rate(matched_ + i);
   if (matched_ == 0 || expected <= least) return;
-  // A match near the end runs on into the guesses, which continues a short cycle.
-  // The rows of a photo, which are negative, are no tokens to guess.
+  // A match near the end continues into the draft tokens themselves, which extends a short cycle. Negative tokens are
+  // the rows of a photo, and are never drafted.
   for (int64_t i = 0; i < count && tokens[source_ + i] >= 0; ++i) tokens.push_back(tokens[source_ + i]);
 }
 

@@ -7,28 +7,30 @@
 
 namespace dragonet::llm {
 
-// Guesses that a text goes on as it did where its last tokens came before. Each token takes constant time.
+// Drafts tokens for speculative decoding by n-gram lookup: it finds an earlier occurrence of the last few tokens, and
+// proposes what followed them. Each token takes constant time.
 //
-// It scores its next guess against every token of a reply, whether or not a pass tried that guess. So it learns at no
-// cost when to stop drafting, and when to begin again.
+// The drafter scores its prediction against every token of a reply, whether or not a pass tried that prediction. So it
+// learns at no cost when to stop drafting, and when to resume.
 class Drafter {
  public:
   void restart(std::span<const Token> prompt);
-  // Appends `count` guesses to the prompt and the reply so far, if over `least` of them are likely to be right.
+  // Appends up to `count` draft tokens to `tokens`, the prompt and the reply so far, if more than `least` of them are
+  // expected to be accepted.
   void extend(Tokens& tokens, int64_t count, float least);
 
  private:
-  // Matches of this length or more count as alike.
+  // All matches of at least this length share one hit rate.
   static constexpr int64_t kLongMatch = 12;
 
-  // Takes in the tokens that it has not yet seen.
+  // Indexes the tokens that have not been seen yet, and updates the match and the hit rates.
   void follow(std::span<const Token> tokens);
   float& hit_rate(int64_t matched) { return hit_rates_[std::min(matched, kLongMatch) / 2]; }
 
-  std::vector<int32_t> ends_;  // By the hash of a few tokens, where they last ended. A collision only loses a match.
+  std::vector<int32_t> ends_;  // Maps an n-gram's hash to where it last ended. A collision only loses a match.
   int64_t seen_ = 0;
   int64_t source_ = 0, matched_ = 0;  // The last `matched_` tokens also came just before `source_`.
-  // How often the token after a match of each two lengths has lately been the right one.
+  // A moving average of how often the token after a match was right. Each entry serves two match lengths.
   std::array<float, kLongMatch / 2 + 1> hit_rates_{};
 };
 

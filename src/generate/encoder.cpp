@@ -10,8 +10,8 @@ Status Encoder::open(Session& session, int method) {
   const Program& program = session.program();
   const schema::Method& own = program.methods()[method];
   DGN_REQUIRE((own.inputs.size() == 1 || own.inputs.size() == 2) && own.outputs.size() == 1,
-              "its method 'encode' is not an encoder's");
-  // The signature has the types of the longest form.
+              "its method 'encode' must have one or two inputs and one output");
+  // The signature has the types of the longest graph.
   source_type_ = own.inputs[0].type;
   DGN_LET(hidden_, allocate_for(program, own.outputs[0].type));
   if (own.inputs.size() == 1) return {};
@@ -33,9 +33,9 @@ Status Encoder::encode(const Input& features, Interruption* interruption) {
 Status Encoder::encode(std::span<const Token> tokens, Interruption* interruption) {
   int64_t count = std::ssize(tokens);
   const auto length = std::ranges::lower_bound(lengths_, count);
-  DGN_REQUIRE(count > 0 && length != lengths_.end(), "the encoder has no form for ", count, " tokens");
+  DGN_REQUIRE(count > 0 && length != lengths_.end(), "the encoder has no graph for ", count, " tokens");
   const TensorView padded{{DType::kInt64, {*length}}, padded_.view().data};
-  // The padding repeats the last token, so that its rows stay within the ranges that were measured.
+  // The padding repeats the last token, so that its rows stay within the calibrated ranges.
   std::fill_n(std::ranges::copy(tokens, padded.as<int64_t>()).out, *length - count, tokens.back());
   return run_into(*session_, method_, std::array{Input{padded}, scalar_input(count)}, hidden_.view(), interruption);
 }

@@ -10,10 +10,10 @@ class Encoder {
  public:
   Status open(Session& session, int method);
 
-  // That of the features, or of the longest row of tokens.
+  // Returns the type of the features, or of the longest token sequence.
   const TensorType& source_type() const { return source_type_; }
   Status encode(const Input& features, Interruption* interruption);
-  // Pads them to the shortest length that the method has.
+  // Pads the tokens to the shortest length for which the method has a graph.
   Status encode(std::span<const Token> tokens, Interruption* interruption);
 
  private:

@@ -27,7 +27,7 @@ class ChatCuts {
       // Where a template has no role for tools, a call's result comes as the user's message.
       if (role(i) == "user" && !has_call(i - 1)) starts_.push_back(question_ = i);
     }
-    // One question may take more calls than fit, and then its earlier calls go.
+    // One question may lead to more tool calls than fit, in which case its earlier calls are dropped.
     for (size_t i = question_ + 2; i < messages_.size(); ++i) {
       if (role(i) == "assistant" && role(i - 1) != "assistant") starts_.push_back(i);
     }
@@ -74,8 +74,8 @@ Result<size_t> first_fitting_cut(const ModelText& text, const ChatCuts& cuts, in
   return high;
 }
 
-// A new cut has the whole prompt computed again. So a cut moves on to a round number of bytes, by at most half of
-// what is kept, where the next few turns find it too.
+// Moving the cut forces the whole prompt to be recomputed. So the cut is advanced to a round byte offset, dropping at
+// most half of what is kept, and the next few turns then choose the same cut.
 size_t lasting_cut(const ChatCuts& cuts, size_t first) {
   if (first == 0) return first;
   const size_t step = std::bit_floor(cuts.bytes_after(first) / 2 + 1);

@@ -11,8 +11,8 @@ struct FittedChat {
   int64_t dropped_messages = 0;
 };
 
-// Leaves `room` tokens for the reply, or as many as it can. It keeps the leading system messages and the user's last
-// message, and keeps or drops a tool call together with its results. The result depends only on the arguments.
+// Leaves `room` tokens for the reply, or as many as possible. The leading system messages and the user's last message
+// are always kept. A tool call is kept or dropped together with its results. The result depends only on the arguments.
 Result<FittedChat> fit_chat(const ModelText& text, const Chat& chat, int64_t room);
 
 }  // namespace dragonet::llm

@@ -5,28 +5,29 @@
 
 namespace dragonet::llm {
 
-// Knows which tokens a session's state holds, and takes tokens back. Later tokens simply overwrite a plain cache's
-// rows. A ring has only a few rows to spare and a recurrent state none, so those go back to a copy, or to the start.
+// Tracks which tokens a session's state holds, and rolls tokens back. In a plain KV cache, later tokens simply
+// overwrite the rows. A ring cache has only a few spare rows and a recurrent state has none, so these roll back to a
+// snapshot, or to the start.
 class History {
  public:
   Status open(Session& session, Rewinding rewinding);
 
   const Tokens& tokens() const { return tokens_; }
-  // After a run of `rows`, of which the first are `tokens`.
+  // Records a run that wrote `rows` rows. The first rows are `tokens`, and the rest are padding or draft tokens.
   void add(std::span<const Token> tokens, int64_t rows);
   // Keeps as many of the first `count` tokens as it can.
   void keep_up_to(int64_t count);
-  // Makes the present a point to go back to, in place of the last.
+  // Takes a snapshot to roll back to, replacing the previous snapshot.
   Status save();
-  // In a forked child, where a thread may have been changing all this.
+  // Discards everything. Call it in a forked child, where a lost thread may have been changing the history.
   void forget();
 
   Fill present() const { return {std::ssize(tokens_), tokens_.empty() ? 0 : written_}; }
-  // That of the point to go back to.
+  // Returns the fill of the snapshot.
   Fill copied() const { return {copied_tokens_, copied_written_}; }
-  // Visits all that a restored history needs: the tokens, the used part of each state, and that of each copy.
+  // Visits all that is needed to restore a history: the tokens, and the filled part of each state and of its snapshot.
   void visit(const VisitBytes& visitor);
-  // Makes room in a new history for what `visit` then fills in.
+  // Sizes a new history for the data that `visit` then fills in.
   Status assume(Fill present, Fill copied);
 
  private:

@@ -37,14 +37,14 @@ Status LanguageModel::open(const std::shared_ptr<const Program>& program, std::s
 }
 
 Result<std::unique_ptr<LanguageModel>> LanguageModel::conversation(const std::optional<std::string>& path) const {
-  auto talk = std::make_unique<LanguageModel>();
-  DGN_TRY(talk->open(program_, text_));
-  if (!path) return talk;
-  Result<SavedChat> saved = load_state(*path, *text_, talk->decoder_);
+  auto model = std::make_unique<LanguageModel>();
+  DGN_TRY(model->open(program_, text_));
+  if (!path) return model;
+  Result<SavedChat> saved = load_state(*path, *text_, model->decoder_);
   if (!saved.ok()) return saved.error().within(cat("cannot restore ", *path));
-  talk->chat_.messages = std::move(saved->messages);
-  talk->album_ = std::move(saved->album);
-  return talk;
+  model->chat_.messages = std::move(saved->messages);
+  model->album_ = std::move(saved->album);
+  return model;
 }
 
 Status LanguageModel::save(const std::string& path) {
@@ -56,7 +56,7 @@ Tree LanguageModel::messages() const {
   const auto* given = chat_.messages.as<Tree::List>();
   if (given == nullptr) return Tree::List();
   Tree::List all = *given;
-  // A restored conversation has no reply yet, and a reply that was begun takes the place of its beginning.
+  // A restored conversation has no reply yet. If the last message prefilled the reply, the full reply replaces it.
   if (report_.prompt_tokens == 0) return all;
   if (begun_reply(chat_)) all.pop_back();
   all.push_back(reader_.message());
@@ -73,7 +73,7 @@ Status LanguageModel::logits(std::span<const Token> tokens, float* all_logits, I
                              std::string_view adapter, std::span<const Token> source) {
   DGN_TRY(expect_within_context(std::max(tokens.size(), source.size())));
   DGN_REQUIRE(source.empty() ? !decoder_.has_encoder() || tokens.empty() : decoder_.has_encoder(),
-              source.empty() ? "this model has an encoder, so give the tokens for that as source"
+              source.empty() ? "this model has an encoder, so pass the encoder's tokens as source"
                              : "this model has no encoder, so leave out source");
   DGN_TRY(decoder_.expect_known(source));
   DGN_TRY(decoder_.choose_adapter(adapter));
@@ -92,10 +92,10 @@ Result<Tokens> LanguageModel::chat_prompt(Chat chat, Frames frames) const {
 
 Status LanguageModel::chat_logits(Chat chat, Frames frames, size_t count, float* all_logits, Interruption* interruption,
                                   std::string_view adapter) {
-  DGN_REQUIRE(!decoder_.has_encoder(), "this model has an encoder, so give the tokens for that as source");
+  DGN_REQUIRE(!decoder_.has_encoder(), "this model has an encoder, so pass the encoder's tokens as source");
   DGN_LET(const NamedFrames named, text_->photos().name_photos(chat, frames, program_->memory()));
   DGN_LET(Tokens prompt, text_->chat_prompt(chat));
-  DGN_REQUIRE(prompt.size() == count, "the chat template gave another prompt the second time");
+  DGN_REQUIRE(prompt.size() == count, "the chat template gave a different prompt when it was rendered again");
   DGN_TRY(expect_within_context(count));
   DGN_LET(Album album, album_.next(text_->photos(), decoder_, chat.messages, named, prompt));
   DGN_TRY(logits({}, all_logits, interruption, adapter));
@@ -117,21 +117,23 @@ Status LanguageModel::start_chat(Chat chat, const Settings& settings, Frames fra
                 context(), R"(; shorten it, or compile with a larger context, or set when_full to "drop_oldest")");
     return begin({std::move(chat), std::move(prompt)}, settings, named);
   }
-  // A reply that outgrows its room drops more, so one of no stated length is given little.
+  // More messages are dropped if a reply outgrows its room, so a reply with no max_new_tokens starts with little.
   const int64_t wanted = settings.max_new_tokens == INT64_MAX ? context() / 8 : settings.max_new_tokens;
   DGN_LET(FittedChat fitted, fit_chat(*text_, chat, std::max<int64_t>(std::min(wanted, context() / 4), 1)));
   return begin(std::move(fitted), settings, named);
 }
 
 Status LanguageModel::begin(FittedChat given, const Settings& settings, const NamedFrames& frames) {
-  DGN_REQUIRE(settings.max_new_tokens >= 0, "max_new_tokens must be 0 or more");
-  DGN_REQUIRE(settings.min_new_tokens >= 0, "min_new_tokens must be 0 or more");
+  DGN_REQUIRE(settings.max_new_tokens >= 0, "max_new_tokens must be 0 or more, not ", settings.max_new_tokens);
+  DGN_REQUIRE(settings.min_new_tokens >= 0, "min_new_tokens must be 0 or more, not ", settings.min_new_tokens);
   DGN_REQUIRE(!given.prompt.empty(), "the prompt is empty");
   DGN_TRY(expect_within_context(given.prompt.size()));
   Tokens source;
   if (decoder_.has_encoder()) {
     DGN_TRY(decoder_.expect_known(given.prompt));
-    DGN_REQUIRE(!begun_reply(given.chat), "this model's encoder takes the whole chat, so its reply cannot be begun");
+    DGN_REQUIRE(!begun_reply(given.chat),
+                "this model's encoder takes the whole chat, so its reply cannot be prefilled; end the chat with a user "
+                "message");
     source = std::exchange(given.prompt, text_->data().start_tokens);
   }
   DGN_LET(StopStrings stops, StopStrings::create(settings.stop));
@@ -153,7 +155,7 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings, const Na
   const int64_t forced = std::max<int64_t>(std::ssize(text_->data().start_tokens) - 1, 0);
   min_new_tokens_ = settings.min_new_tokens - forced;
   max_new_tokens_ = std::max<int64_t>(settings.max_new_tokens - forced - (text_->data().forces_stop_token ? 1 : 0), 0);
-  // A shorter prompt leaves a decoder no more room, if an encoder has taken it.
+  // If the encoder takes the prompt, dropping messages would not give the decoder more room.
   when_full_ = decoder_.has_encoder() ? WhenFull::kError : settings.when_full;
   report_ = {};
   take_prompt(std::move(given), std::move(album));
@@ -174,7 +176,7 @@ void LanguageModel::take_prompt(FittedChat given, Album album) {
   given.prompt.insert(given.prompt.end(), tokens_.end() - report_.new_tokens, tokens_.end());
   tokens_ = std::move(given.prompt);
   chat_ = std::move(given.chat);
-  // The last token runs in any case, for its logits.
+  // The last token always runs, even if it is cached, because its logits are needed.
   History& history = decoder_.history();
   const int64_t common = std::ranges::mismatch(tokens_, history.tokens()).in1 - tokens_.begin();
   int64_t kept = std::min(common, std::ssize(tokens_) - 1);
@@ -230,15 +232,15 @@ std::optional<ReplyPieces> LanguageModel::finish(StopReason reason) {
 
 Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruption) {
   if (!is_replying_) return std::nullopt;
-  // This comes first, so that a reply which is whole is not reported as cut short.
+  // This check comes first, so that a complete reply is not reported as cut short.
   if (matcher_ && matcher_->must_end()) return finish(StopReason::kStopToken);
   if (report_.new_tokens == max_new_tokens_) return finish(StopReason::kMaxTokens);
   if (std::ssize(tokens_) >= context() && !make_room()) return finish(StopReason::kContextFull);
-  // The sampler never sees a guess: it picks each token from that token's own logits, with the same draws.
+  // Drafting cannot change the reply: each token is sampled from its own logits, with the same random numbers.
   Result<std::span<float>> logits = is_in_prompt_ ? std::span<float>() : decoder_.accept(tokens_.back());
   const bool needs_pass = logits->empty();
   if (needs_pass) logits = run_pass(interruption);
-  // A NaN in any layer reaches every logit, so one shows it.
+  // A NaN in any layer reaches every logit, so checking the first is enough.
   if (logits.ok() && std::isnan(logits->front())) logits = invalid("the model's logits are NaN; check its weights");
   if (!logits.ok()) {
     cancel();
@@ -258,7 +260,7 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
   ++report_.new_tokens;
   report_.passes += needs_pass ? 1 : 0;
   pending_ += tokenizer().reply_bytes(token, text_->markers(finds_calls_));
-  // A special token writes nothing, so the text begins with a later one.
+  // A special token produces no text, so the leading space to drop comes with a later token.
   if (!pending_.empty() && std::exchange(drops_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
   const std::string text = stops_.pass(take_characters(pending_, false), false);
   if (stops_.has_found()) {

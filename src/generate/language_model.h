@@ -18,15 +18,15 @@ inline std::span<const std::string_view> names_of(StopReason /*tag*/) {
   return kNames;
 }
 
-// Of the reply in hand, or the last.
+// Statistics of the current reply, or of the last one if it has ended.
 struct Report {
   StopReason stop_reason = StopReason::kNone;
   int64_t prompt_tokens = 0;
-  int64_t reused_tokens = 0;  // Those of the prompt that were in the cache already.
-  int64_t new_tokens = 0;     // Without a stop token.
-  int64_t passes = 0;         // Through the model, that gave those. The prompt counts as one.
+  int64_t reused_tokens = 0;  // Prompt tokens that were already in the cache.
+  int64_t new_tokens = 0;     // A stop token is not counted.
+  int64_t passes = 0;         // Forward passes that produced the new tokens. The prompt counts as one.
   int64_t dropped_messages = 0;
-  int64_t encoded_photos = 0;  // Those of the prompt that the conversation did not hold already.
+  int64_t encoded_photos = 0;  // Photos in the prompt that the conversation had not already encoded.
 
   void fields(auto& field) {
     field("stop_reason", stop_reason);
@@ -41,7 +41,7 @@ struct Report {
 
 // What is known of a program without building its tokenizer.
 struct Summary {
-  int64_t context = 0;  // 0 if it is no language model.
+  int64_t context = 0;  // 0 if the program is not a language model.
   bool has_chat_template = false;
 };
 Summary summarize(const Program& program);
@@ -58,33 +58,35 @@ class LanguageModel {
   Result<Tokens> text_prompt(std::string_view text) const { return text_->text_prompt(text); }
   // `frames` are the chat's photos, as photo_format.h describes.
   Result<Tokens> chat_prompt(Chat chat, Frames frames = {}) const;
-  // Those that `given` lacks are the checkpoint's.
+  // Parses settings. Any that `given` lacks take the checkpoint's defaults.
   Result<Settings> settings(const Tree& given) const { return settings_from(given, text_->data().defaults); }
   Status expect_within_context(size_t tokens) const { return text_->expect_within_context(tokens); }
   // Makes another conversation over the same weights and tokenizer: an empty one, or the one that was saved to `path`.
   Result<std::unique_ptr<LanguageModel>> conversation(const std::optional<std::string>& path) const;
 
-  // Of each token, from an empty cache. It ends any reply. A model with an encoder gives that the `source`.
+  // Computes the logits of every token, from an empty cache, and ends any reply. `source` is the encoder's input, if
+  // the model has an encoder.
   Status logits(std::span<const Token> tokens, float* all_logits, Interruption* interruption = nullptr,
                 std::string_view adapter = {}, std::span<const Token> source = {});
-  // Likewise for the `count` tokens of a chat's prompt, with its photos.
+  // Does the same for the `count` tokens of a chat's prompt, with its photos.
   Status chat_logits(Chat chat, Frames frames, size_t count, float* all_logits, Interruption* interruption,
                      std::string_view adapter);
-  // These begin a reply, and keep what the cache has of its prompt. An error leaves the reply in hand.
+  // These begin a reply, reusing the part of the prompt that is cached. An error leaves the current reply as it was.
   Status start(Tokens prompt, const Settings& settings);
   // The frames are read only during this call.
   Status start_chat(Chat chat, const Settings& settings, Frames frames = {});
-  // The whole characters that one more token gives, which may be none. Nothing, once the reply has ended.
+  // Generates one token, and returns the whole characters that it completes, which may be none. Returns nullopt once
+  // the reply has ended.
   Result<std::optional<ReplyPieces>> next(Interruption* interruption = nullptr);
   // Returns whether `next` may compute a prompt, which takes long.
   bool may_read_prompt() const { return is_in_prompt_ || std::ssize(tokens_) >= context(); }
   void cancel();
-  // In a child that was forked while another thread wrote a reply, forgets all that the thread may have half changed.
+  // Discards any half-changed state in a child that was forked while another thread was generating a reply.
   void abandon_reply();
   const Report& report() const { return report_; }
-  // The report, with the reply's answer, thoughts, tool calls and message.
+  // Returns the report, with the reply's answer, reasoning, tool calls and message.
   Tree last_reply() const;
-  // What was kept of the last chat, and then its reply. It is empty after a prompt that was no chat.
+  // Returns the messages that were kept of the last chat, followed by the reply. It is empty after a plain text prompt.
   Tree messages() const;
   // Writes the cache and the messages.
   Status save(const std::string& path);
@@ -98,7 +100,7 @@ class LanguageModel {
   bool make_room();
   // Runs the encoder on `source_`, unless the state already holds that.
   Status encode_source(Interruption* interruption);
-  // Gives the logits of the last of `tokens_`.
+  // Returns the logits of the last token in `tokens_`.
   Result<std::span<float>> run_pass(Interruption* interruption);
   std::optional<ReplyPieces> finish(StopReason reason);
 
@@ -112,14 +114,14 @@ class LanguageModel {
   std::optional<constraint::Matcher> matcher_;
   ReplyReader reader_;
   Chat chat_;
-  Album album_;    // Of that chat.
+  Album album_;    // The photos in `chat_`.
   Tokens tokens_;  // The prompt and the reply so far. With an encoder, the start tokens take the prompt's place.
-  Tokens source_, encoded_;  // The prompt that is for the encoder, and the last that it has run on.
+  Tokens source_, encoded_;  // The encoder's input for this reply, and the input that it last ran on.
   int64_t min_new_tokens_ = 0, max_new_tokens_ = 0;
   WhenFull when_full_ = WhenFull::kError;
   bool speculates_ = false, finds_calls_ = false;
   bool is_replying_ = false, is_in_prompt_ = false, drops_space_ = false;
-  std::string pending_;  // The first bytes of a character.
+  std::string pending_;  // The first bytes of an incomplete UTF-8 character.
   Report report_;
 };
 

@@ -40,7 +40,7 @@ Result<PhotoName> name_in(const Tree& part) {
   DGN_REQUIRE(
       id != nullptr && width != nullptr && height != nullptr &&
           std::from_chars(id->data(), id->data() + id->size(), hash, kHexadecimal).ptr == id->data() + id->size(),
-      "a message has an image with no photo; give the photo with it");
+      "a message has an image part, but no photo was passed for it; pass the photo with the messages");
   return PhotoName{hash, *width, *height};
 }
 
@@ -75,7 +75,7 @@ Result<WriteTile> PhotoFormat::cut(const image::Frame& frame, const MemoryBudget
 #else
 
 Status PhotoFormat::read_tiling() {
-  data_.refusal = "this build of Dragonet has no code for them; turn on DRAGONET_IMAGE";
+  data_.refusal = "this build of Dragonet has no image code; turn on DRAGONET_IMAGE";
   return {};
 }
 
@@ -110,9 +110,9 @@ Result<NamedFrames> PhotoFormat::name_photos(Chat& chat, Frames frames, const Me
   if (frames.empty()) return named;
   DGN_TRY(expect_photos());
   DGN_TRY(validate(chat));
-  std::vector<Tree> lasting(frames.size());
+  std::vector<Tree> stored(frames.size());
   int64_t next = 0;
-  const auto lasting_form = [&](const Tree& part) -> Result<Tree> {
+  const auto stored_form = [&](const Tree& part) -> Result<Tree> {
     if (!is_photo(part) || name_in(part).ok()) return part;
     const auto* given = field_as<int64_t>(part, "image");
     DGN_REQUIRE(given != nullptr || part.find("image") == nullptr, R"(a part's "image" must be the number of a photo)");
@@ -120,24 +120,24 @@ Result<NamedFrames> PhotoFormat::name_photos(Chat& chat, Frames frames, const Me
     DGN_REQUIRE(place >= 0 && place < std::ssize(frames), "a message has photo ", place, ", counted from 0, but ",
                 frames.size(), " were given");
     next = place + 1;
-    if (lasting[place].as<Tree::Map>() != nullptr) return lasting[place];
+    if (stored[place].as<Tree::Map>() != nullptr) return stored[place];
     DGN_LET(const uint64_t id, hash_of(frames[place], memory));
     const PhotoName name{id, frames[place].upright_size().width, frames[place].upright_size().height};
     named[name] = &frames[place];
-    return lasting[place] = part_for(name);
+    return stored[place] = part_for(name);
   };
   Tree::List messages = *chat.messages.as<Tree::List>();
   for (Tree& message : messages) {
     if (std::ranges::none_of(parts_of(message), is_photo)) continue;
     Tree::List parts;
     for (const Tree& part : parts_of(message)) {
-      DGN_LET(parts.emplace_back(), lasting_form(part));
+      DGN_LET(parts.emplace_back(), stored_form(part));
     }
     Tree::Map fields = *message.as<Tree::Map>();
     std::ranges::find(fields, "content", &Tree::Entry::key)->value = std::move(parts);
     message = std::move(fields);
   }
-  DGN_REQUIRE(std::ranges::all_of(lasting, [](const Tree& part) { return part.as<Tree::Map>() != nullptr; }),
+  DGN_REQUIRE(std::ranges::all_of(stored, [](const Tree& part) { return part.as<Tree::Map>() != nullptr; }),
               R"(a photo is in no message; put {"type": "image"} among a message's parts for each)");
   chat.messages = std::move(messages);
   return named;
@@ -181,7 +181,7 @@ Result<Prompt> PhotoFormat::expand(const Prompt& prompt, std::span<const PhotoNa
     expanded.add(text, false);
   }
   DGN_REQUIRE(found == photos.size(), "the chat template writes ", found, " photos where the chat has ", photos.size(),
-              "; put each photo in a message of the user's");
+              "; put each photo in a user message");
   return expanded;
 }
 

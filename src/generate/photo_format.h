@@ -1,6 +1,6 @@
-// Photos among a chat's messages. A caller writes one as the part {"type": "image", "image": N}, where N is a place
-// among the frames that it gives, and is by default the next. The runtime keeps it as
-// {"type": "image", "id": ..., "width": ..., "height": ...}, where the id is a hash of its pixels.
+// Photos in a chat's messages. A caller writes a photo as the part {"type": "image", "image": N}, where N is an index
+// into the frames that it passes, and defaults to the next frame. The runtime converts the part to its stored form,
+// {"type": "image", "id": ..., "width": ..., "height": ...}, where the id is a hash of the pixels.
 #pragma once
 
 #include <functional>
@@ -14,6 +14,7 @@ namespace dragonet::llm {
 
 using Frames = std::span<const image::Frame>;
 
+// Identifies a photo by the hash of its pixels and its upright size.
 struct PhotoName {
   uint64_t id = 0;
   int64_t width = 0, height = 0;
@@ -25,7 +26,7 @@ using NamedFrames = std::map<PhotoName, const image::Frame*>;
 // Writes one of a photo's tiles, as the vision encoder takes it.
 using WriteTile = std::function<Status(int64_t index, const TensorView& to)>;
 
-// How a model wants photos in its prompt. It is immutable. For a model that takes none, each photo is an error.
+// Describes how a model takes photos in its prompt. It is immutable. If the model takes none, any photo is an error.
 class PhotoFormat {
  public:
   // `data` is untrusted.
@@ -33,14 +34,14 @@ class PhotoFormat {
 
   bool takes_photos() const { return tiling_ != nullptr; }
   const PhotoData& data() const { return data_; }
-  // Gives each part that refers to one of `frames` its lasting form, and returns those frames by their names.
+  // Converts each part that refers to one of `frames` to its stored form, and returns those frames by name.
   Result<NamedFrames> name_photos(Chat& chat, Frames frames, const MemoryBudget& memory) const;
-  // Returns the photos of messages whose parts have their lasting form, in order.
+  // Returns the photos of messages whose parts are in the stored form, in order.
   Result<std::vector<PhotoName>> photos_in(const Tree& messages) const;
   // Replaces each placeholder that the chat template has written with the text for its photo.
   Result<Prompt> expand(const Prompt& prompt, std::span<const PhotoName> photos) const;
   Result<int64_t> tiles_of(const PhotoName& photo) const;
-  // The result holds its own pixels.
+  // Cuts a frame into tiles. The result owns a copy of the pixels.
   Result<WriteTile> cut(const image::Frame& frame, const MemoryBudget& memory) const;
 
  private:
@@ -50,7 +51,7 @@ class PhotoFormat {
   };
 
   Status expect_photos() const;
-  // These and `cut` are all that use the code for images, which a build may leave out.
+  // Only these functions and `cut` use the image code, which a build may leave out.
   Status read_tiling();
   Result<Layout> layout_of(const PhotoName& photo) const;
   static Result<uint64_t> hash_of(const image::Frame& frame, const MemoryBudget& memory);

@@ -10,13 +10,13 @@ using constraint::Constraint;
 using constraint::Constraints;
 
 bool ends_in_thought(const ModelText& text, std::span<const Token> prompt) {
-  // This is enough for a marker that is spelled a byte at a time.
+  // This many tokens cover a marker even if it is tokenized a byte at a time.
   constexpr size_t kLastTokens = 24;
   const Result<std::string> end = text.tokenizer().decode(prompt.last(std::min(prompt.size(), kLastTokens)));
   return end.ok() && without_space_around(*end).ends_with(text.format().thought_open);
 }
 
-// What a regex matches is the answer, unless the regex spells the end of a thought.
+// Text that a regex matches is all answer, unless the regex itself contains the marker that ends reasoning.
 bool may_close_thought(const Tree& regex, std::string_view marker) {
   if (regex.as<std::string>() == nullptr) return true;
   std::string plain = *regex.as<std::string>();
@@ -36,7 +36,7 @@ Result<std::shared_ptr<Constraint>> answer_constraint(Constraints& constraints, 
   const bool has_schema = settings.json_schema.as<std::monostate>() == nullptr;
   DGN_REQUIRE(!has_schema || settings.regex.as<std::monostate>() != nullptr, "give json_schema or regex, not both");
   const auto* text = (has_schema ? settings.json_schema : settings.regex).as<std::string>();
-  DGN_REQUIRE(has_schema || text != nullptr, "regex must be a text");
+  DGN_REQUIRE(has_schema || text != nullptr, "regex must be a string");
   if (!has_schema) return constraints.regex(*text);
   return constraints.json_schema(text != nullptr ? *text : to_json(settings.json_schema));
 }
@@ -60,13 +60,13 @@ Result<ReplyRules> RuleMaker::make(const ModelText& text, int64_t vocabulary, co
   DGN_LET(const ToolChoice choice, tool_choice_from(settings.tool_choice, tools));
   const std::optional<std::string> continued = begun_reply(given.chat);
   const std::string begun = continued.value_or("");
-  // What follows a JSON schema is the answer, whatever it looks like.
+  // A reply that follows a JSON schema is all answer, even if it looks like reasoning or a tool call.
   const bool is_answer = settings.json_schema.as<std::monostate>() == nullptr;
   const bool is_thinking = !is_answer && begun.empty() && ends_in_thought(text, given.prompt) &&
                            may_close_thought(settings.regex, text.format().thought_close);
 
   ReplyRules rules;
-  // After a special token a new text begins, to which the tokenizer would have added a space.
+  // A new text begins after a special token, and the tokenizer adds a space at the start of a text.
   rules.drops_space = tokenizer.adds_space() && last >= 0 && tokenizer.reply_bytes(last).empty();
   rules.finds_calls = has_tools(given.chat) && !choice.forbids_calls && !is_answer;
   ReplyFormat format = text.format();
@@ -84,7 +84,8 @@ Result<ReplyRules> RuleMaker::make(const ModelText& text, int64_t vocabulary, co
   DGN_REQUIRE(settings.stop.empty(), "a stop string could cut a constrained reply short; leave out stop");
   DGN_REQUIRE(!must_call || !settings.is_constrained(),
               "tool_choice asks for a call, so leave out json_schema and regex");
-  DGN_REQUIRE(!must_call || begun.empty(), "tool_choice asks for a call, so the reply cannot be begun");
+  DGN_REQUIRE(!must_call || begun.empty(),
+              "tool_choice asks for a call, so the reply cannot be prefilled; remove the last assistant message");
   std::optional<Constraints>& kept = must_call ? of_calls_ : of_answers_;
   if (!kept) kept.emplace(tokenizer, vocabulary, text.data().stop_tokens, must_call ? text.markers(true) : Tokens());
   DGN_LET(auto made, must_call ? call_constraint(*kept, format, choice.required, is_thinking)

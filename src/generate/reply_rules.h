@@ -1,4 +1,4 @@
-// What one reply may be, and how it is read.
+// The constraints on one reply, and the reader that splits it into reasoning, answer and tool calls.
 #pragma once
 
 #include "generate/fitting.h"
@@ -8,20 +8,20 @@
 namespace dragonet::llm {
 
 struct ReplyRules {
-  ReplyReader reader;                          // It has read the reply's beginning, if the chat has one.
-  std::optional<constraint::Matcher> matcher;  // Nothing, if the reply is free.
-  std::optional<Token> forbidden;              // The token that opens a call, if there may be none.
+  ReplyReader reader;                          // If the chat prefills the reply, the reader has already read that text.
+  std::optional<constraint::Matcher> matcher;  // Empty if the reply is unconstrained.
+  std::optional<Token> forbidden;              // The token that opens a tool call, if calls are forbidden.
   bool drops_space = false, finds_calls = false;
 };
 
-// Keeps one model's constraints from reply to reply.
+// Builds each reply's rules, and caches one model's compiled constraints between replies.
 class RuleMaker {
  public:
-  // The chat of `given` has no messages if its prompt came as a text or as tokens.
+  // `given.chat` has no messages if the prompt was plain text or tokens.
   Result<ReplyRules> make(const ModelText& text, int64_t vocabulary, const FittedChat& given, const Settings& settings);
 
  private:
-  // Those of calls take the special tokens that mark a call as text.
+  // These are separate because constraints on tool calls treat the special tokens that mark a call as text.
   std::optional<constraint::Constraints> of_answers_, of_calls_;
 };
 

@@ -15,17 +15,19 @@ namespace {
 
 Status validate_sampling(const Sampling& sampling) {
   DGN_REQUIRE(std::isfinite(sampling.repetition_penalty) && sampling.repetition_penalty > 0,
-              "repetition_penalty must be above 0, and 1 for none");
-  DGN_REQUIRE(std::isfinite(sampling.temperature) && sampling.temperature >= 0, "temperature must be 0 or more");
-  DGN_REQUIRE(sampling.no_repeat_ngram_size >= 0, "no_repeat_ngram_size must be 0, for none, or more");
-  DGN_REQUIRE(sampling.top_k >= 0, "top_k must be 0, for all, or more");
-  DGN_REQUIRE(sampling.top_p > 0 && sampling.top_p <= 1, "top_p must be above 0, and at most 1");
-  DGN_REQUIRE(sampling.min_p >= 0 && sampling.min_p <= 1, "min_p must be from 0 to 1");
-  DGN_REQUIRE(sampling.logit_bias.as<Tree::Map>() != nullptr, "logit_bias must hold numbers by the ids of tokens");
+              "repetition_penalty must be above 0 (1 disables it), not ", sampling.repetition_penalty);
+  DGN_REQUIRE(std::isfinite(sampling.temperature) && sampling.temperature >= 0, "temperature must be 0 or more, not ",
+              sampling.temperature);
+  DGN_REQUIRE(sampling.no_repeat_ngram_size >= 0, "no_repeat_ngram_size must be 0 or more (0 disables it), not ",
+              sampling.no_repeat_ngram_size);
+  DGN_REQUIRE(sampling.top_k >= 0, "top_k must be 0 or more (0 keeps all tokens), not ", sampling.top_k);
+  DGN_REQUIRE(sampling.top_p > 0 && sampling.top_p <= 1, "top_p must be above 0, and at most 1, not ", sampling.top_p);
+  DGN_REQUIRE(sampling.min_p >= 0 && sampling.min_p <= 1, "min_p must be from 0 to 1, not ", sampling.min_p);
+  DGN_REQUIRE(sampling.logit_bias.as<Tree::Map>() != nullptr, "logit_bias must map token ids to numbers");
   return {};
 }
 
-// Rules out each token that would end a run of `size` which the history already has.
+// Forbids each token that would complete an n-gram of `size` which the history already has.
 void forbid_repeats(std::span<float> logits, std::span<const Token> history, int64_t size) {
   if (size == 0 || size > std::ssize(history)) return;
   const std::span<const Token> begun = history.last(size - 1);
@@ -44,7 +46,7 @@ Status Sampler::restart(const Sampling& sampling, int64_t vocabulary) {
     Token token = -1;
     const char* end = std::from_chars(id.data(), id.data() + id.size(), token).ptr;
     DGN_REQUIRE(end == id.data() + id.size() && token >= 0 && token < vocabulary, "logit_bias has '", id,
-                "', which is no token's id in a vocabulary of ", vocabulary);
+                "', which is not a token id in a vocabulary of ", vocabulary);
     double bias = NAN;
     DGN_REQUIRE(from_tree(given, bias).ok() && bias <= FLT_MAX, "the logit_bias of token ", token,
                 " must be a finite number, or minus infinity");
@@ -69,9 +71,9 @@ Token Sampler::pick(std::span<float> logits, std::span<const Token> history, con
     for (const Token token : candidates_)
       logits[token] = logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty;
   }
-  // A constraint may leave only tokens that repeat.
+  // A constraint may allow only tokens that repeat, so it overrides no_repeat_ngram_size.
   if (matcher == nullptr) forbid_repeats(logits, history, sampling_.no_repeat_ngram_size);
-  // NaN has no place in an order.
+  // NaN would break the sorting below.
   std::ranges::replace_if(logits, [](float logit) { return std::isnan(logit); }, -INFINITY);
   if (matcher != nullptr) matcher->mask(logits);
   const auto best = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
@@ -89,7 +91,7 @@ Token Sampler::pick(std::span<float> logits, std::span<const Token> history, con
   for (const Token token : candidates_)
     total += logits[token] = static_cast<float>(std::exp((logits[token] - peak) / sampling_.temperature));
   if (sampling_.top_p < 1) {
-    // All that are under this weigh less together than what top_p leaves out, so they need no sorting.
+    // The tokens below this weight sum to less than what top_p leaves out, so they can be dropped without sorting.
     const double least = (1 - sampling_.top_p) * total / static_cast<double>(candidates_.size());
     std::erase_if(candidates_, [&](Token token) { return logits[token] < least && token != best; });
     std::ranges::sort(candidates_, likelier);

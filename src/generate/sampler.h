@@ -9,7 +9,7 @@
 
 namespace dragonet::llm {
 
-// Whether a pass also tries guesses at the next tokens. The numbers are the C API's.
+// Whether a pass also verifies draft tokens. The numbers are the C API's.
 enum class Speculation { kAuto, kOn, kOff };
 
 inline std::span<const std::string_view> names_of(Speculation /*tag*/) {
@@ -17,16 +17,16 @@ inline std::span<const std::string_view> names_of(Speculation /*tag*/) {
   return kNames;
 }
 
-// They apply in this order, as in `transformers`.
+// The settings apply in this order, as in `transformers`.
 struct Sampling {
   Tokens suppress_tokens;
-  Tree logit_bias = Tree::Map();     // What is added to a token's logit, by its id as text.
-  double repetition_penalty = 1;     // Of every token of the prompt and the reply so far.
-  int64_t no_repeat_ngram_size = 0;  // No run of so many of those tokens comes twice. 0 allows any.
+  Tree logit_bias = Tree::Map();     // Maps a token's id, as a string, to the number added to its logit.
+  double repetition_penalty = 1;     // Applies to every token of the prompt and the reply so far.
+  int64_t no_repeat_ngram_size = 0;  // No n-gram of this size occurs twice in those tokens. 0 disables it.
   double temperature = 1;            // 0 takes the likeliest token.
   int64_t top_k = 0;                 // 0 keeps all.
   double top_p = 1;
-  double min_p = 0;  // Leaves out the tokens that are under this share of the likeliest.
+  double min_p = 0;  // Drops tokens whose probability is below this fraction of the likeliest token's.
   int64_t seed = 0;
   Speculation speculate = Speculation::kAuto;
 
@@ -46,15 +46,16 @@ struct Sampling {
 
 class Sampler {
  public:
-  // If `sampling` is wrong, nothing changes.
+  // If `sampling` is invalid, nothing changes.
   Status restart(const Sampling& sampling, int64_t vocabulary);
-  // Changes `logits`. `history` are within them, or negative. With a `matcher`, it picks only a token that that allows.
+  // Samples a token, and overwrites `logits`. Each token in `history` indexes `logits`, or is negative. With a
+  // `matcher`, only a token that the matcher allows is picked.
   Token pick(std::span<float> logits, std::span<const Token> history, constraint::Matcher* matcher);
 
  private:
   Sampling sampling_;
   std::vector<std::pair<Token, float>> biases_;
-  std::mt19937_64 engine_{0};  // Its numbers are the same everywhere, which a distribution's are not.
+  std::mt19937_64 engine_{0};  // Its output is the same on every platform, unlike that of the standard distributions.
   Tokens candidates_;
 };
 

@@ -1,18 +1,18 @@
-// What a language model's file holds beside its methods, which are:
+// What a language model's file holds besides its methods. The methods are:
 //
-//   embed(token int64[1]) -> one row
-//   layers(L such rows, position int64[]) -> float32[L, width], for some listed lengths L, of which one is 1.
-//     It keeps what it needs of the tokens in its state, and has room for any L from a position within the context.
-//     With adapters it also takes adapter int64[]: 0 for none, or a place in `adapters`, counted from 1.
-//   head(float32[R, width]) -> float32[R, vocabulary], where R is 1, and perhaps also one short L to try guesses with.
+//   embed(token int64[1]) -> one row of embeddings
+//   layers(L such rows, position int64[]) -> float32[L, width], for a few listed lengths L, one of which is 1.
+//     It keeps the tokens' keys and values in its state, which has room for any L from any position in the context.
+//     With adapters it also takes adapter int64[]: 0 for none, or 1 + an index into `adapters`.
+//   head(float32[R, width]) -> float32[R, vocabulary], where R is 1, and optionally a short L for draft tokens.
 //
-// A model with an encoder also has one of these, which fills the state that `layers` attends to, and gives the
-// encoder's hidden states:
+// A model with an encoder also has one of the following, which fills the state that `layers` attends to, and returns
+// the encoder's hidden states:
 //
 //   encode(tokens int64[S], length int64[]), for some listed S. The tokens after the first `length` are padding.
 //   encode(features), for features of one shape.
 //
-// A model that takes photos also has vision(float32[1, 3, H, W]) -> some rows such as `embed` gives, for one tile.
+// A model that takes photos also has vision(float32[1, 3, H, W]), which returns the embeddings of one tile.
 #pragma once
 
 #include "text/chat/schema.h"
@@ -20,13 +20,15 @@
 
 namespace dragonet::llm {
 
-// The states that do not keep a row for every token: the rings of sliding windows, and recurrent states.
+// Describes the states that are hard to roll back, because they do not keep a row for every token: the ring caches of
+// sliding windows, and recurrent states.
 struct Rewinding {
   std::vector<int32_t> states;
-  // The rows of the smallest ring, and how many of a ring's rows its window does not need. 0 if any state is recurrent.
+  // The rows of the smallest ring, and how many of a ring's rows its window does not need. Both are 0 if any state is
+  // recurrent.
   int64_t ring_rows = 0, spare_rows = 0;
 
-  // How many rows a run may have after its tokens.
+  // Returns how many rows of padding a run may write after its tokens.
   int64_t most_padding() const { return states.empty() ? INT64_MAX : spare_rows; }
   void fields(auto& field) {
     field("states", states);
@@ -35,7 +37,7 @@ struct Rewinding {
   }
 };
 
-// When a reply is sampled, and not greedy. Giving a temperature, top_k, top_p or min_p always asks for that.
+// When a reply is sampled rather than greedy. Giving a temperature, top_k, top_p or min_p always turns sampling on.
 enum class Draws { kAlways, kWithSeed, kIfAsked };
 
 inline std::span<const std::string_view> names_of(Draws /*tag*/) {
@@ -43,10 +45,10 @@ inline std::span<const std::string_view> names_of(Draws /*tag*/) {
   return kNames;
 }
 
-// What the checkpoint's generation_config.json says of sampling.
+// The sampling defaults from the checkpoint's generation_config.json.
 struct Defaults {
   Draws draws = Draws::kAlways;
-  Tree settings = Tree::Map();  // Some of those in settings.h, by name.
+  Tree settings = Tree::Map();  // A subset of the fields of Settings, by name.
 
   void fields(auto& field) {
     field("draws", draws);
@@ -54,13 +56,14 @@ struct Defaults {
   }
 };
 
-// How a model takes photos. Each tile of one gives `tile_tokens` rows, in place of those of as many `token`s.
+// How a model takes photos. Each tile gives `tile_tokens` embeddings, which replace those of as many copies of `token`.
 struct PhotoData {
-  Tree tiling;          // As media/image/tiling.h has it. It is null if the model takes no photos.
-  std::string refusal;  // Why it takes none, if its checkpoint does.
+  Tree tiling;          // An image::Tiling, or null if the model takes no photos.
+  std::string refusal;  // Why the compiled model takes no photos, although its checkpoint does.
   Token token = 0;
   int64_t tile_tokens = 0;
-  // Whether a tile's tokens all see each other. The form of `layers` for that many rows is then theirs alone.
+  // Whether attention among a tile's tokens is bidirectional. If so, the graph of `layers` for that many rows is used
+  // only for tiles.
   bool are_mutual = false;
 
   void fields(auto& field) {
@@ -77,14 +80,15 @@ struct ModelData {
   int64_t context = 0;
   Tokens stop_tokens;
   TokenizerData tokenizer;
-  std::vector<TemplateData> chat;  // No template, one, or also a second for chats with tools.
+  std::vector<TemplateData> chat;  // Up to two templates. The second is for chats with tools.
   Defaults defaults;
   Rewinding rewinding;
-  // Whether on the CPU a pass over guesses gives the very logits of one token at a time, and saves time.
+  // Whether speculative decoding on the CPU saves time and gives exactly the logits of one token at a time.
   bool speculates_on_cpu = false;
-  std::vector<std::string> adapters;  // Their names.
-  // With an encoder, which takes the prompt: the decoder's first tokens, and whether a stop token takes the last place
-  // of a reply that reaches max_new_tokens. As in `transformers`, that and all but the first start token count as new.
+  std::vector<std::string> adapters;  // The adapters' names.
+  // These two apply if an encoder takes the prompt. They are the decoder's first tokens, and whether a reply that
+  // reaches max_new_tokens must end with a stop token. As in `transformers`, that stop token and all start tokens but
+  // the first count as new tokens.
   Tokens start_tokens;
   bool forces_stop_token = false;
   PhotoData photos;

@@ -8,7 +8,7 @@ namespace dragonet::llm {
 Result<Settings> settings_from(const Tree& given, const Defaults& defaults) {
   Settings settings;
   DGN_TRY(from_tree(defaults.settings, settings));
-  // A name that it does not know is the caller's slip here, and no sign of a newer file.
+  // Here an unknown name is the caller's mistake and not a sign of a newer file, so the error is an invalid argument.
   if (const Status status = from_tree(given, settings); !status.ok()) return invalid(status.error().message());
   const auto has = [&](const char* name) { return given.find(name) != nullptr; };
   const bool is_asked = has("temperature") || has("top_k") || has("top_p") || has("min_p");

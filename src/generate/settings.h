@@ -16,13 +16,13 @@ inline std::span<const std::string_view> names_of(WhenFull /*tag*/) {
 struct Settings {
   Sampling sampling;
   int64_t max_new_tokens = INT64_MAX;
-  int64_t min_new_tokens = 0;     // No stop token comes before so many, unless the reply is constrained.
+  int64_t min_new_tokens = 0;     // Stop tokens are suppressed until this many, unless the reply is constrained.
   std::vector<std::string> stop;  // Each ends the reply, and is left out of it.
   Tree json_schema;               // What the reply must satisfy: a schema, its JSON as text, or null.
-  Tree regex;                     // Likewise a text that the whole reply must match, or null.
-  Tree tool_choice;               // As text/reply/tools.h has it.
+  Tree regex;                     // A pattern that the whole reply must match, or null.
+  Tree tool_choice;               // See text/reply/tools.h.
   WhenFull when_full = WhenFull::kError;
-  std::string adapter;  // Empty for the base alone.
+  std::string adapter;  // Empty for the base model.
 
   bool is_constrained() const {
     return json_schema.as<std::monostate>() == nullptr || regex.as<std::monostate>() == nullptr;
@@ -40,7 +40,8 @@ struct Settings {
   }
 };
 
-// `given` has settings by name, and those that it lacks are the checkpoint's. With no seed, it draws one.
+// Parses the settings that `given` names, and takes the rest from the checkpoint. Without a seed, it picks a random
+// seed.
 Result<Settings> settings_from(const Tree& given, const Defaults& defaults);
 
 }  // namespace dragonet::llm

@@ -30,7 +30,7 @@ struct StateHeader {
 };
 static_assert(sizeof(StateHeader) == 88);
 
-// A program's header has the checksum of each of its sections, so it stands for the whole file.
+// A program's header has the checksum of each of its sections, so it identifies the whole file.
 Result<StateHeader> header_for(const Program& program) {
   const Bytes start = program.file().bytes.slice(0, 128);
   DGN_TRY(start.fetch());
@@ -58,7 +58,7 @@ Status expect_own(const StateHeader& header, const Program& program) {
   DGN_LET(const StateHeader own, header_for(program));
   if (header.program != own.program) return bad_state("it was saved by another model, or another compile of this one");
   if (header.variant == own.variant) return {};
-  return bad_state(cat("it was saved by another variant of this model than that for ", program.variant().target));
+  return bad_state(cat("it was saved by another variant of this model, not the one for ", program.variant().target));
 }
 
 bool holds_program(const std::string& path) {
@@ -74,7 +74,7 @@ bool holds_program(const std::string& path) {
 
 Status save_state(const std::string& path, Decoder& decoder, const Tree& messages, Album& album) {
   DGN_REQUIRE(!holds_program(path), "it is a compiled model, which would be lost; give the conversation its own file");
-  // An encoder runs anew for each prompt, so nothing of such a model's state would serve again.
+  // An encoder reruns for each prompt, so none of such a model's state could be reused.
   History nothing;
   History& history = decoder.has_encoder() ? nothing : decoder.history();
   const std::string encoded = encode(messages);
@@ -97,7 +97,7 @@ Status save_state(const std::string& path, Decoder& decoder, const Tree& message
   header.body_checksum = checksum(file.bytes().span().subspan(sizeof header));
   header.checksum = header.own_checksum();
   std::memcpy(file.data(), &header, sizeof header);
-  // The file holds what its user said, so only they may read it.
+  // The file holds the user's messages, so only its owner may read it.
   return replace_file(path, file.bytes().span(), 0600);
 }
 
@@ -119,7 +119,7 @@ Result<SavedChat> load_state(const std::string& path, const ModelText& text, Dec
   if (header.adapter > 0) DGN_TRY(decoder.choose_adapter(decoder.adapters()[header.adapter - 1]));
   History& history = decoder.history();
   DGN_TRY(history.assume(header.present, header.copied));
-  // The rows of the messages' photos come last.
+  // The embeddings of the messages' photos come last.
   const int64_t photo_bytes = size - body_bytes(history, header);
   if (photo_bytes < 0 || photo_bytes > (text.photos().takes_photos() ? context * decoder.embedding_type().bytes() : 0))
     return bad_state("it is damaged: it is truncated, or has grown");

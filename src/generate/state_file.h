@@ -11,7 +11,7 @@ struct SavedChat {
   Album album;
 };
 
-// The file holds either what it held before, or all of the conversation.
+// Replaces the file atomically: it holds either its old contents or the whole conversation.
 Status save_state(const std::string& path, Decoder& decoder, const Tree& messages, Album& album);
 // Fills a decoder that has just been opened. The file is untrusted.
 Result<SavedChat> load_state(const std::string& path, const ModelText& text, Decoder& decoder);

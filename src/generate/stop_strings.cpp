@@ -24,7 +24,8 @@ std::string StopStrings::pass(std::string_view piece, bool is_end) {
   held_ += piece;
   size_t cut = held_.size();
   size_t earliest_end = SIZE_MAX;
-  // The string that ends first wins, and of those the longest, so the reply does not depend on its tokens.
+  // The string that ends first wins, and the longest breaks a tie, so the reply does not depend on how it was
+  // tokenized.
   for (const std::string& stop : stops_) {
     const size_t at = held_.find(stop);
     if (at == std::string::npos || std::pair(at + stop.size(), at) >= std::pair(earliest_end, cut)) continue;

@@ -3,7 +3,7 @@
 namespace dragonet::llm {
 namespace {
 
-// Returns a write to the state, by rows if there is such, or null if it never changes.
+// Returns a write to the state, preferring a write of rows. Returns null if the state never changes.
 const schema::StateWrite* write_to(const Program& program, int32_t index) {
   const schema::StateWrite* found = nullptr;
   for (const schema::Plan& plan : program.variant().plans) {
@@ -28,7 +28,7 @@ void visit_used(const Program& program, const Rewinding& rewinding, int32_t inde
   const CacheLayout layout = has_rows ? write->rows.layout : CacheLayout::kRows;
   const Shape& shape = type.shape;
   const int64_t slots = shape[2] * (layout == CacheLayout::kRows ? 1 : shape[0]);
-  // A ring's other slots hold padding, or tokens that were taken back, which must not reach a file.
+  // A ring's other slots hold padding or rolled-back tokens, which must not be saved to a file.
   const int64_t first = forgets ? std::clamp<int64_t>(fill.written - slots, 0, fill.tokens) : 0;
   const int64_t used = std::min(fill.tokens - first, slots);
   if (layout == CacheLayout::kRows) {

@@ -44,7 +44,7 @@ void store_complex(Split<T> to, int64_t index, Complex<V> value) {
   std::memcpy(to.imag + index, &value.imag, sizeof(V));
 }
 
-// Calls `body(V(), lane)` for every lane, with four at a time in V where it can.
+// Calls `body(V(), lane)` over all lanes. V is a vector of four lanes where possible, and a scalar for the rest.
 template <class T>
 void for_lanes(int64_t lanes, auto body) {
   int64_t lane = 0;
@@ -93,8 +93,8 @@ int64_t next_smooth_length(int64_t least) {
   return best;
 }
 
-// Transforms `radix` numbers. `units` holds the radix's roots of unity. kRadix is 0 for an odd one that has no code of
-// its own.
+// Transforms `radix` numbers. `units` holds the radix's roots of unity. kRadix is 0 for an odd radix that has no
+// specialization.
 template <int kRadix, class V, class T>
 [[gnu::always_inline]] inline void butterfly(const Complex<V>* x, Complex<V>* y, int radix, const Complex<T>* units) {
   if constexpr (kRadix == 2) {

@@ -33,7 +33,7 @@ class BasicFft {
 
   // Replaces x[j] with X[k] = sum of x[j] * exp(-2 pi i j k / length).
   void forward(Split<T> data, int64_t lanes, T* scratch) const;
-  // Conjugates the exponent, which is the same as swapping the parts before and after.
+  // The inverse conjugates the exponent, which equals swapping the real and imaginary parts before and after.
   void inverse(Split<T> data, int64_t lanes, T* scratch) const { forward({data.imag, data.real}, lanes, scratch); }
 
  private:
@@ -41,7 +41,8 @@ class BasicFft {
   void run_passes(Split<T> data, int64_t lanes, T* scratch) const;
 
   int64_t length_ = 0;
-  // The length that the passes transform. With a large prime factor, it is that of Bluestein's convolution.
+  // The length that the passes transform. If `length_` has a large prime factor, this is the length of Bluestein's
+  // convolution.
   int64_t size_ = 0;
   std::vector<int> radices_;
   Buffer roots_, chirp_, filter_;

@@ -1,4 +1,4 @@
-// The half of a backend that runs on the device. compiler/assemble/backend_compiler.h has the other.
+// The half of a backend that runs on the device. The other half is in compiler/assemble/backend_compiler.h.
 #pragma once
 
 #include <memory>
@@ -18,16 +18,16 @@ namespace dragonet {
 struct PartitionInfo {
   std::vector<TensorType> inputs, outputs;
   int64_t workspace_bytes = 0;
-  bool dynamic = false;  // Some shape in it varies, so it runs through a DynamicPartition.
-  int32_t context = -1;  // If the backend maps shared memory: partitions with the same number map it together.
+  bool dynamic = false;  // True if a shape in the partition varies, so that it runs through a DynamicPartition.
+  int32_t context = -1;  // For a backend that maps shared memory: partitions with the same number share their mappings.
 };
 
-// One session's copy of a partition whose shapes vary, with the memory that they have needed so far.
+// One session's instance of a partition whose shapes vary, with the memory that it has grown to so far.
 class DynamicPartition {
  public:
   virtual ~DynamicPartition() = default;
 
-  // Checks the inputs' types itself. The results last until it runs again.
+  // Checks the inputs' types itself. The results are valid until the next run.
   virtual Result<Views> run(Views inputs, const RunOptions& options) = 0;
 };
 
@@ -42,28 +42,29 @@ class LoadedBackend {
   virtual Status run(int partition, Views inputs, Views outputs, std::byte* workspace,
                      const RunOptions& options) const = 0;
   virtual std::unique_ptr<DynamicPartition> instantiate(int /*partition*/) const { return nullptr; }
-  // Memory that the backend reads and writes with no copy, if it has such and there is room.
+  // Returns memory that the backend can read and write without a copy, if it supports that and has room.
   virtual std::optional<Buffer> allocate_shared(int64_t /*bytes*/) const { return std::nullopt; }
-  // Names the hardware, its driver and the vendor's library. A self-test's verdict holds while this stays the same.
+  // Names the hardware, its driver and the vendor's library. A self-test's cached result is valid while this is
+  // unchanged.
   virtual std::string environment() const { return ""; }
 };
 
-// How well a backend's data suits this machine, among others for the same backend.
+// How well a variant's data suits this machine, compared with other variants for the same backend.
 struct Fit {
   enum Rank { kMadeForIt, kRunsAsItIs, kOncePrepared, kOther };
 
   Rank rank = kMadeForIt;
-  std::string reason;  // Why it is no better.
+  std::string reason;  // Why the rank is not better.
 };
 
 struct Backend {
   std::string_view name;
-  bool emulated;  // Whether this machine only imitates the backend's hardware.
-  // `data` is untrusted: a fault in it is an invalid-argument error. `constants` outlives the result, and
-  // each may be read once constant_at or validate_slots has checked it.
+  bool emulated;  // True if this machine only emulates the backend's hardware.
+  // `data` is untrusted, and malformed data gives an invalid-argument error. `constants` outlives the result. A
+  // constant may be read once constant_at or validate_slots has checked it.
   Result<std::unique_ptr<LoadedBackend>> (*load)(const Tree& data, std::span<const Bytes> constants,
                                                  const BackendSettings& settings, const MemoryBudget& memory);
-  Fit (*fit)(const Tree& data, const BackendSettings& settings) = nullptr;  // Null if all suit it alike.
+  Fit (*fit)(const Tree& data, const BackendSettings& settings) = nullptr;  // Null if all data fits equally.
 };
 
 }  // namespace dragonet

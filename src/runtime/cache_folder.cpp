@@ -32,7 +32,7 @@ Status Attempt::begin(const std::string& folder, const std::string& key, const c
   make_folders_above(path_);
   Descriptor file(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   struct stat status{};
-  // Another thread or process that holds the lock is doing the counting. One that has ended has removed the file.
+  // If another thread or process holds the lock, it does the counting. If it has just finished, the file is unlinked.
   if (!file.valid() || flock(file.get(), LOCK_EX | LOCK_NB) != 0 || fstat(file.get(), &status) != 0 ||
       status.st_nlink == 0)
     return {};

@@ -1,16 +1,16 @@
-// What the runtime remembers between launches. An entry is a file that is named after its key's checksum.
+// The folder in which the runtime caches results between launches. Each entry is a file named after its key's checksum.
 #pragma once
 
 #include "base/file.h"
 
 namespace dragonet {
 
-// Empty if `folder` is, as nothing is then kept.
+// Returns the path of an entry. It is empty if `folder` is empty, which disables the cache.
 std::string cache_path(const std::string& folder, const std::string& key, const char* extension);
 // Makes the entry's folder if need be.
 Status store_in_cache(const std::string& path, std::span<const std::byte> bytes);
 
-// Work during which a vendor's library may take the process down. A file counts the attempts that began and never
+// Guards work during which a vendor's library may crash the process. A file counts the attempts that began and never
 // ended. A user who closes the app leaves the same trace as a crash, so the work is refused only after two in a row.
 class Attempt {
  public:
@@ -19,13 +19,13 @@ class Attempt {
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt();
 
-  // `work` completes "the process died twice while". Without a folder that can be written to, nothing is counted.
+  // `work` completes the message "the process died twice while". Nothing is counted without a writable folder.
   Status begin(const std::string& folder, const std::string& key, const char* work);
   bool follows_a_death() const { return deaths_ > 0; }
 
  private:
   std::string path_;
-  Descriptor file_;  // Locked, which tells an attempt that is under way from one that died.
+  Descriptor file_;  // The file is locked, which distinguishes an attempt in progress from one that died.
   int64_t deaths_ = 0;
 };
 

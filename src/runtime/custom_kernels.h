@@ -13,7 +13,7 @@ class CustomKernel {
  public:
   // Looks in `libraries`, which stay loaded, and then among the registered kernels.
   static Result<CustomKernel> find(const std::string& name, const std::vector<std::string>& libraries);
-  // For every program that loads later.
+  // Registers a kernel for every program that loads later.
   static Status add(const dragonet_kernel& kernel);
 
   static int64_t scratch_bytes(size_t tensors) { return static_cast<int64_t>(tensors * sizeof(dragonet_tensor)); }

@@ -9,7 +9,8 @@ namespace {
 using schema::StepKind;
 
 Result<bool> truth_of(Views condition) {
-  DGN_REQUIRE(!condition.empty() && condition[0].type.elements() == 1, "a condition is not one element");
+  DGN_REQUIRE(!condition.empty() && condition[0].type.elements() == 1,
+              "the condition of a branch or loop must have one element");
   return condition[0].get(0) != 0;
 }
 
@@ -25,7 +26,7 @@ Status keep(const MemoryBudget& memory, Views values, std::span<Buffer> buffers,
   return {};
 }
 
-// Hands results that lie in a step's own memory to their slots.
+// Passes results from a step's own memory to their slots: by reference if the slot is dynamic, and otherwise by copy.
 Status deliver(Executor::Frame& frame, const SlotMemory& memory, std::span<const SlotId> ids, Views results) {
   for (size_t i = 0; i < ids.size(); ++i) {
     if (frame.plan().slots[ids[i]].dynamic) {
@@ -33,8 +34,8 @@ Status deliver(Executor::Frame& frame, const SlotMemory& memory, std::span<const
       continue;
     }
     const TensorView place = memory.view(frame.plan().slots, ids[i]);
-    DGN_REQUIRE(place.type == results[i].type, "these inputs give a result ", results[i].type, " where the model has ",
-                place.type);
+    DGN_REQUIRE(place.type == results[i].type, "these inputs give a result ", results[i].type,
+                " where the model expects ", place.type);
     convert(results[i], place);
   }
   return {};
@@ -85,7 +86,7 @@ Result<Executor::Frame*> Executor::select(int method, Views inputs) {
   DGN_REQUIRE(method >= 0 && method < std::ssize(methods), "there is no method ", method);
   DGN_TRY(check_count("input", methods[method], methods[method].inputs, inputs.size()));
   DGN_TRY(check_memory(methods[method], inputs));
-  // A listed shape was traced alone, so it need not be within the method's bounds.
+  // A shape that was listed in `shapes` was traced separately, so it need not be within the method's bounds.
   for (Frame& frame : frames_) {
     const auto& wanted = frame.plan().only_for;
     if (frame.plan().method != method || frame.plan().position_input >= 0) continue;
@@ -112,7 +113,7 @@ Result<Views> Executor::run(Frame& frame, Views inputs, Views outputs, const Run
   DGN_REQUIRE(!frame.running && depth_ <= kMaxNesting, "its branches and loops nest deeper than ", kMaxNesting);
   if (depth_ == 0) rounds_ = 0;
   slot_at_fault_ = nullptr;
-  // Nothing is left of the last run's results, whose memory may have moved.
+  // Clears the last run's results, whose memory may have moved.
   std::ranges::fill(frame.computed, TensorView{{DType::kFloat32, {0}}});
   const SlotMemory slots = memory(frame, inputs, outputs);
   frame.running = true;
@@ -180,7 +181,7 @@ Status Executor::run_probe(size_t plan, const RunOptions& options) {
   chosen.input_at_fault = &refused_input;
   for (int32_t step = 0; step < own.probe.steps; ++step) {
     Status status = run_step(frame, step, slots, chosen);
-    // The CPU tests a partition's inputs before the accelerator sees them, so such a refusal blames only the noise.
+    // Guards on a partition's inputs run on the CPU, so their failure blames the noise and not the accelerator.
     if (!status.ok()) return refused_input >= 0 ? Status() : std::move(status);
     for (const schema::Expectation& expected : own.probe.expected) {
       if (expected.step == step && !meets(slots.view(own.slots, expected.slot), expected))
@@ -193,7 +194,7 @@ Status Executor::run_probe(size_t plan, const RunOptions& options) {
 // Branches count too, as nested ones can double the work with each level.
 Status Executor::count_round() {
   DGN_REQUIRE(++rounds_ <= program_->max_loop_rounds(), "its loops and branches have not ended after ",
-              program_->max_loop_rounds(), " rounds; if that is no fault, load it with a larger max_loop_rounds");
+              program_->max_loop_rounds(), " rounds; if the model needs more, load it with a larger max_loop_rounds");
   return {};
 }
 
@@ -210,7 +211,7 @@ Result<Views> Executor::run_control(Frame& frame, size_t index, const RunOptions
   const auto buffers = [&](size_t half) {
     return std::span(frame.carried[index]).subspan(half * results.size(), results.size());
   };
-  // It stands for a loop's first round, and counts even if there is none.
+  // This counts a branch or a loop's first iteration, even if the loop has no iterations.
   DGN_TRY(count_round());
   if (step.kind == StepKind::kIf) {
     DGN_LET(const bool holds, truth_of(inputs));
@@ -218,7 +219,7 @@ Result<Views> Executor::run_control(Frame& frame, size_t index, const RunOptions
     DGN_TRY(keep(program_->memory(), given, buffers(0), results));
     return results;
   }
-  // A round's results may be its own inputs in another order, so rounds write to the two halves in turn.
+  // An iteration's results may be its own inputs in another order, so iterations alternate between two sets of buffers.
   for (size_t round = 0;; ++round) {
     const size_t half = round % 2;
     DGN_TRY(options.check_interruption());
@@ -241,7 +242,7 @@ Status Executor::write_states(const Frame& frame, Views inputs, Views outputs) c
     if (write.position >= 0)
       DGN_TRY(write.rows.expect_room(states_[write.state].type, view(write.value).type, view(write.position)));
   }
-  // Rows come first, as their position may be a state too.
+  // Row writes come first, because their position may itself be a state that is about to change.
   for (const schema::StateWrite& write : writes) {
     if (write.position >= 0) write.rows.write(states_[write.state], view(write.value), view(write.position));
   }

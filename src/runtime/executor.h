@@ -12,26 +12,27 @@ class Executor {
     const Program::Route* route = nullptr;
     Buffer arena;
     std::vector<TensorView> computed, step_inputs, step_outputs, results;
-    // By step.
+    // These two have an entry for each step.
     std::vector<std::unique_ptr<DynamicPartition>> partitions;
-    std::vector<std::vector<Buffer>> carried;  // What a branch or a loop gives, twice over for a loop.
+    // The results of a branch or a loop. A loop has two sets, which alternate.
+    std::vector<std::vector<Buffer>> carried;
     bool running = false;
 
     const schema::Plan& plan() const { return *route->plan; }
   };
 
-  // The states are the session's, and outlive the executor.
+  // `states` belongs to the session, and outlives the executor.
   Status prepare(const Program& program, Views states);
-  // The frame of the plan that takes these inputs.
+  // Returns the frame of the plan that accepts these inputs.
   Result<Frame*> select(int method, Views inputs);
-  // `outputs` has memory for each result of fixed shape, unless the method is internal. Steps write most of those in
-  // place. The results may lie anywhere, and last until the next run.
+  // `outputs` has memory for each result of fixed shape, unless the method is internal. Steps write most of those
+  // results in place. The returned views may point anywhere, and are valid until the next run.
   Result<Views> run(Frame& frame, Views inputs, Views outputs, const RunOptions& options);
-  // Stores the states that the frame's last run computed: all, or if that fails, none.
+  // Stores the states that the frame's last run computed. On failure, no state is changed.
   Status write_states(const Frame& frame, Views inputs, Views outputs) const;
-  // Runs a plan's probe, and stores no state. A wrong result is kOutOfRange, as is a guard that objects.
+  // Runs a plan's probe without storing any state. A wrong result or a failed guard gives kOutOfRange.
   Status run_probe(size_t plan, const RunOptions& options);
-  // After a run that failed with kOutOfRange: the state or the method's input that a backend blamed, or null.
+  // After a run that failed with kOutOfRange, returns the state or method input that the backend blamed, or null.
   const Slot* slot_at_fault() const { return slot_at_fault_; }
 
  private:
@@ -49,7 +50,7 @@ class Executor {
   Views states_;
   const Slot* slot_at_fault_ = nullptr;
   int depth_ = 0;
-  int64_t rounds_ = 0;  // Of this run's loops and branches.
+  int64_t rounds_ = 0;  // Loop iterations and branches so far in this run.
 };
 
 }  // namespace dragonet

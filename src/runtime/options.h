@@ -27,9 +27,10 @@ enum class Performance {
 };
 enum class Priority { kDefault, kLow, kNormal, kNormalHigh, kHigh };
 enum class LogLevel { kDefault, kOff, kError, kWarning, kInfo, kVerbose };
-// Basic times each of the CPU's steps and each whole partition of an accelerator's. Detailed looks inside those too.
+// kBasic times each CPU step and each whole accelerator partition. kDetailed also times the operators in a partition.
 enum class Profiling { kDefault, kOff, kBasic, kDetailed };
-// When loading runs a variant's probes. Once is for each file, device, driver and QNN, and never on an emulator.
+// When loading runs a variant's probes. kOnce means once for each file, device, driver and QNN version, and never on an
+// emulator.
 enum class SelfTest { kOnce, kAlways, kNever };
 
 inline std::span<const std::string_view> names_of(Performance /*tag*/) {
@@ -65,7 +66,8 @@ class Interruption {
  public:
   virtual ~Interruption() = default;
 
-  // Asked before each step, on the caller's thread, so it must be quick. `is_last` is just before state is stored.
+  // Called before each step on the caller's thread, so it must be quick. `is_last` marks the call just before state is
+  // stored.
   virtual bool is_requested(bool is_last) = 0;
 };
 
@@ -74,9 +76,9 @@ struct RunOptions {
   Priority priority = Priority::kDefault;
   LogLevel log_level = LogLevel::kDefault;
   Profiling profiling = Profiling::kDefault;
-  Profile* profile = nullptr;  // The session's, if it is profiling. Each backend adds its steps to it.
-  // A backend that fails with kOutOfRange may write here which of the partition's inputs is at fault. A session always
-  // gives it.
+  Profile* profile = nullptr;  // The session's profile, or null if profiling is off. Each backend adds its steps.
+  // A backend that fails with kOutOfRange may write the index of the offending partition input here. A session always
+  // sets this pointer.
   int* input_at_fault = nullptr;
   Interruption* interruption = nullptr;
 
@@ -85,7 +87,7 @@ struct RunOptions {
     return fail(ErrorCode::kCancelled, "the run was interrupted");
   }
 
-  // With each default replaced by the choice in `others`.
+  // Returns these options with each default replaced by the value in `others`.
   RunOptions or_else(const RunOptions& others) const {
     const auto first = []<class T>(T own, T other) { return own != T::kDefault ? own : other; };
     return {first(performance, others.performance),
@@ -105,9 +107,9 @@ struct RunOptions {
   }
 };
 
-// A library of the user's with operators for QNN.
+// A user's library of custom QNN operators.
 struct OpPackage {
-  // Which of its types computes a custom operator. Only compiling needs these.
+  // Maps a custom operator to the package's operator type that computes it. Only the compiler needs this.
   struct Operator {
     std::string name, type;
     std::vector<std::string> parameters;  // The names of the operator's last arguments.
@@ -120,8 +122,8 @@ struct OpPackage {
   };
 
   std::string path;
-  std::string provider;   // The function that gives its interface.
-  std::string processor;  // What its code is for: "CPU", "HTP", "GPU", or empty to let the NPU's library decide.
+  std::string provider;   // The name of the function that returns the package's interface.
+  std::string processor;  // Where its code runs: "CPU", "HTP", "GPU", or empty to let the NPU's library decide.
   std::string name;
   std::vector<Operator> operators;
 
@@ -136,19 +138,19 @@ struct OpPackage {
 
 struct BackendSettings {
   int threads = 1;
-  std::string qnn_path;           // The caller's own choice.
-  std::string packaged_qnn_path;  // Where an installed package has the libraries, if nothing else names a place.
-  std::vector<std::string> kernel_libraries;  // The user's, with the kernels of custom operators.
+  std::string qnn_path;           // The folder of QNN's libraries, if the caller chose one.
+  std::string packaged_qnn_path;  // An installed package's QNN folder, which is used if nothing else names one.
+  std::vector<std::string> kernel_libraries;  // The user's libraries of kernels for custom operators.
   std::vector<OpPackage> op_packages;
-  RunOptions options;           // For runs that do not choose.
-  bool online_prepare = false;  // Even where the file has code that is ready for this NPU.
-  std::string cache_dir;        // For prepared code and verdicts. Nothing is kept if it is empty.
-  int64_t max_memory = 0;       // In bytes, for the program and its sessions together. 0 is all that the machine has.
-  int64_t max_loop_rounds = kDefaultMaxLoopRounds;  // In one run.
+  RunOptions options;           // The defaults for each run.
+  bool online_prepare = false;  // Prepares graphs on the device even if the file has compiled code for this NPU.
+  std::string cache_dir;        // Caches prepared code and self-test results. Nothing is cached if it is empty.
+  int64_t max_memory = 0;       // In bytes, for the program and all its sessions. 0 means the machine's memory.
+  int64_t max_loop_rounds = kDefaultMaxLoopRounds;  // For each run.
   SelfTest self_test = SelfTest::kOnce;
-  std::string system_root;   // Under which the files that name the SoC lie. Empty for this machine's own.
-  bool fixed_draws = false;  // Only the compiler's trials set it, so that they can check a random model.
-  bool is_fallback = false;  // It takes the calls that are out of range, so the CPU computes nothing in fp16.
+  std::string system_root;   // A prefix for the system files that identify the SoC. Empty for this machine's files.
+  bool fixed_draws = false;  // Makes random operators repeatable. Only the compiler sets it, to check a model.
+  bool is_fallback = false;  // Set for the program that reruns out-of-range calls, in which the CPU avoids fp16.
 
   void fields(auto& field) {
     field("threads", threads);
@@ -165,7 +167,7 @@ struct BackendSettings {
   }
 };
 
-// The user's own folder for caches, by the XDG convention. Empty where there is none, as in an Android app.
+// Returns the user's cache folder by the XDG convention. It is empty where there is none, as in an Android app.
 std::string default_cache_dir();
 
 }  // namespace dragonet

@@ -11,7 +11,8 @@ Status check_input_limits(const schema::Plan& plan, Views inputs, Slot& at_fault
     if (!(peak > limit.most || (peak > 0 && peak < limit.least))) continue;
     at_fault.home = Home::kInput;
     at_fault.at = limit.input;
-    return fail(ErrorCode::kOutOfRange, "it reaches ", peak, ", and in fp16 this model is right only for inputs that ",
+    return fail(ErrorCode::kOutOfRange, "it reaches ", peak,
+                ", and in fp16 this model is accurate only for inputs that ",
                 peak > limit.most ? "stay under " : "reach ", peak > limit.most ? limit.most : limit.least);
   }
   return {};

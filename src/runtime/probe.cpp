@@ -12,9 +12,9 @@ uint64_t scrambled(uint64_t position) {
 void fill_with_noise(const TensorView& tensor, const schema::Noise& noise, size_t input) {
   const uint64_t first = (uint64_t{input} + 1) << 40U;
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
-    // A share has 10 bits, so that fp16 holds the usual noise exactly.
-    const double share = static_cast<double>(scrambled(first + i) >> 54U) / 1024;
-    tensor.set(i, noise.least + share * (noise.most - noise.least));
+    // The fraction has 10 bits, so that fp16 represents the usual noise exactly.
+    const double fraction = static_cast<double>(scrambled(first + i) >> 54U) / 1024;
+    tensor.set(i, noise.least + fraction * (noise.most - noise.least));
   }
 }
 

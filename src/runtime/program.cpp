@@ -15,11 +15,11 @@ const Backend* find_backend(std::span<const Backend> backends, std::string_view 
 
 struct Candidate {
   const schema::Variant* variant;
-  const Backend* accelerator = nullptr;  // The one that says how well it fits.
+  const Backend* accelerator = nullptr;  // The backend that rated the fit.
   Fit fit;
 };
 
-// Variants for one accelerator trade places, so that code which is ready for this SoC comes before any other.
+// Reorders the variants of each accelerator among themselves, so that code compiled for this SoC comes first.
 void sort_by_fit(std::vector<Candidate>& candidates, std::span<const Backend> backends,
                  const BackendSettings& settings) {
   for (Candidate& candidate : candidates) {
@@ -36,7 +36,7 @@ void sort_by_fit(std::vector<Candidate>& candidates, std::span<const Backend> ba
   }
 }
 
-// Its accelerator, if it uses one.
+// Returns the name of the variant's accelerator, or "cpu" if it uses none.
 std::string_view leading_backend(const schema::Variant& variant) {
   const auto found = std::ranges::find_if(variant.backends, [](const auto& data) { return data.name != "cpu"; });
   return found != variant.backends.end() ? std::string_view(found->name) : "cpu";
@@ -128,12 +128,12 @@ const Program* Program::give_way(const Error& cause) const {
   const bool is_hardware = cause.code() == ErrorCode::kBackend || cause.code() == ErrorCode::kUnavailable;
   if (!is_hardware || leading_backend(*variant_) == "cpu") return nullptr;
   if (const Program& known = current(); &known != this) return &known;
-  // Loading takes too long for the mutex, so two sessions that fail together may both do it.
+  // Loading is too slow to do under the mutex, so two sessions that fail together may both load the replacement.
   std::vector<Skipped> failed;
   failed.push_back({variant_->target, cat("it failed to run: ", cause.message())});
   const Result<std::shared_ptr<Program>> next = first_that_works(origin_, untried_, std::move(failed));
   if (!next.ok()) return nullptr;
-  // Those that loading passed over come first.
+  // The variants that were skipped at load time are listed first.
   std::vector<Skipped> all = skipped_;
   for (const Skipped& other : (*next)->skipped_) {
     if (std::ranges::count(all, other.target, &Skipped::target) == 0) all.push_back(Skipped(other));
@@ -202,7 +202,7 @@ Result<const Program*> Program::fallback() const {
   return fallback_.get();
 }
 
-// Holds a plan against what its backends loaded, and makes room for it.
+// Validates a plan against the partitions that its backends loaded, and records its workspace and state needs.
 Status Program::admit(const Route& route, const PartitionInfo*& last_dynamic) {
   const schema::Plan& plan = *route.plan;
   for (const schema::Step& step : plan.steps) {
@@ -217,7 +217,8 @@ Status Program::admit(const Route& route, const PartitionInfo*& last_dynamic) {
     const bool fixed = std::ranges::none_of(step.inputs, varies) && std::ranges::none_of(step.outputs, varies);
     DGN_REQUIRE(inputs == info.inputs && outputs == info.outputs && (fixed || info.dynamic),
                 "a step does not match its partition");
-    // Each such step gets a copy of its partition's tables, so none may share one. The compiler numbers them in order.
+    // Each dynamic step gets a copy of its partition's tables, so sharing a partition would let a small file take much
+    // memory. The compiler numbers partitions in order, which makes this easy to check.
     DGN_REQUIRE(!info.dynamic || std::less()(std::exchange(last_dynamic, &info), &info), "a partition is out of order");
     workspace_bytes_ = std::max(workspace_bytes_, info.workspace_bytes);
     for (const SlotId id : step.inputs) {

@@ -12,13 +12,15 @@
 namespace dragonet {
 
 struct LoadOptions {
-  std::string target;  // If empty: the first variant that this hardware runs, else the first that it emulates.
-                       // Among those for one accelerator, the best fit comes first.
+  // If empty, loading picks the first variant that this hardware runs, or else the first that it emulates. Among
+  // the variants for one accelerator, the best fit comes first.
+  std::string target;
   BackendSettings settings;
-  std::string backend;  // If not empty, only the variants that are meant for it count. "npu" stands for "htp".
+  std::string backend;  // If not empty, only variants for this backend are considered. "npu" is an alias of "htp".
 };
 
-// One variant of a file, ready to run. Its sessions share it. It is immutable, but for noting a successor.
+// One variant of a file, ready to run, and shared by its sessions. It is immutable, except that it records its
+// replacement after a failover and loads its CPU fallback on demand.
 class Program {
  public:
   struct Skipped {
@@ -31,46 +33,48 @@ class Program {
   const ProgramFile& file() const { return *origin_->file; }
   const schema::Variant& variant() const { return *variant_; }
   bool emulated() const { return emulated_; }
-  // The variants that were passed over, and why.
+  // Returns the variants that were skipped, and why.
   const std::vector<Skipped>& skipped() const { return skipped_; }
-  // Once a run has failed with `cause`: the next variant that loads, whose `skipped` says so. Null if there is none, or
-  // if the accelerator is not to blame.
+  // Call this after a run has failed with `cause`. Returns the next variant that loads, whose `skipped` records the
+  // failure. Returns null if there is no such variant, or if the accelerator is not to blame.
   const Program* give_way(const Error& cause) const;
-  // This program; or if it has given way, its last successor, on which new sessions start.
+  // Returns the program on which new sessions start: this one, or its latest replacement after a failover.
   const Program& current() const;
-  // That of each backend, as LoadedBackend has it.
+  // Returns every backend's LoadedBackend::environment, concatenated.
   std::string environment() const;
-  // Logs the first call that is out of range on a device, and with DRAGONET_VERBOSE every one.
+  // Logs that an out-of-range call runs on the CPU: the first time on a device, and every time with DRAGONET_VERBOSE.
   void tell_of_call_on_cpu(const std::string& reason) const;
-  // Those that callers may run.
+  // Returns the methods that callers may run, which excludes internal methods.
   std::span<const schema::Method> methods() const;
   Result<int> find_method(std::string_view name) const;
 
-  // A plan, and the backends that its steps number.
+  // A plan, with the program that owns the backends which its steps refer to.
   struct Route {
     const schema::Variant* variant;
     const schema::Plan* plan;
     const Program* owner;
   };
-  // In order of preference. Where the variant has only listed shapes, the CPU variant's plans follow its own.
+  // Returns the routes in order of preference. If the variant has plans for listed shapes, the CPU variant's plans
+  // follow, to take other shapes.
   const std::vector<Route>& routes() const { return routes_; }
   const LoadedBackend& backend(const Route& route, const schema::Step& step) const {
     return *route.owner->backends_[step.backend];
   }
-  // Whether the file has a CPU variant, and this build can run it. It may be this one, which then runs without fp16.
+  // Whether the file has a CPU variant that this build can run. That may be this variant, which then reruns without
+  // fp16.
   bool has_fallback() const { return fallback_variant_ != nullptr; }
-  // That variant, within the same memory budget. It is loaded when it is first asked for, as most programs never need
-  // it.
+  // Returns the CPU variant, which shares this program's memory budget. It is loaded on first use, since most programs
+  // never need it.
   Result<const Program*> fallback() const;
   int64_t workspace_bytes() const { return workspace_bytes_; }
-  // For runs that do not choose.
+  // Returns the default options for each run.
   const RunOptions& options() const { return origin_->settings.options; }
   int64_t max_loop_rounds() const { return origin_->settings.max_loop_rounds; }
-  // For all that the file decides the size of.
+  // Every allocation whose size comes from the file must go through this budget.
   const MemoryBudget& memory() const { return origin_->memory; }
-  // Memory that the accelerator reads and writes with no copy, or else ordinary memory.
+  // Returns memory that the accelerator can use without a copy if possible, and otherwise ordinary memory.
   Result<Buffer> allocate(int64_t bytes) const;
-  // For each state, a bit for each of the accelerator's contexts that reads it.
+  // Returns a bit mask for each state, with a bit for each accelerator context that reads the state.
   std::span<const uint64_t> state_readers() const { return state_readers_; }
 
  private:
@@ -83,7 +87,7 @@ class Program {
   };
   using Variants = std::span<const schema::Variant* const>;
 
-  // The first of `variants` that loads and passes its self-test. It logs `skipped`, and the others that it passes over.
+  // Returns the first of `variants` that loads and passes its self-test. Logs `skipped`, and any others that it skips.
   static Result<std::shared_ptr<Program>> first_that_works(const std::shared_ptr<const Origin>& origin,
                                                            Variants variants, std::vector<Skipped> skipped);
   Status open(const std::shared_ptr<const Origin>& origin, const schema::Variant& variant);
@@ -97,14 +101,14 @@ class Program {
   std::vector<Skipped> skipped_;
   int64_t workspace_bytes_ = 0;
   std::vector<uint64_t> state_readers_;
-  std::vector<const schema::Variant*> untried_;  // In order of preference.
+  std::vector<const schema::Variant*> untried_;  // The variants to fail over to, in order of preference.
   const schema::Variant* fallback_variant_ = nullptr;
   mutable std::atomic<bool> has_told_of_call_ = false;
-  mutable BriefMutex mutex_;  // Guards these two, each of which is set once.
+  mutable BriefMutex mutex_;  // Guards the two pointers below, each of which is set once.
   mutable std::shared_ptr<const Program> fallback_, successor_;
 };
 
-// The variants in the order that loading tries them: those that need emulation last.
+// Returns the variants in the order in which loading tries them. Those that need emulation come last.
 std::vector<const schema::Variant*> by_preference(const schema::Program& program, std::span<const Backend> backends);
 bool needs_emulation(const schema::Variant& variant, std::span<const Backend> backends);
 

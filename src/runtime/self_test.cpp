@@ -43,7 +43,8 @@ Status self_test(const std::shared_ptr<const Program>& program, const BackendSet
     Attempt attempt;
     DGN_TRY(attempt.begin(settings.cache_dir, key, "running its self-test"));
     const Status status = run_probes(program);
-    // Only a result is a verdict. A lack of memory says nothing of the variant, and a library's error may not recur.
+    // Only a right or wrong result is cached. Running out of memory says nothing about the variant, and a library's
+    // error may not recur.
     if (!status.ok() && status.error().code() == ErrorCode::kOutOfMemory) {
       print_line(cat(program->variant().target, " runs without its self-test: ", status.error().message()));
       return {};

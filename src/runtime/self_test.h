@@ -1,11 +1,12 @@
-// The emulator is not the hardware, so a variant proves itself on each device before it gets the caller's inputs.
+// The compiler checks a variant only on an emulator, so each device tests the variant before it runs the caller's
+// inputs.
 #pragma once
 
 #include "runtime/program.h"
 
 namespace dragonet {
 
-// Runs the variant's probes as `settings.self_test` says, unless the cache has their verdict for this environment.
+// Runs the variant's probes as `settings.self_test` says, unless their result for this environment is cached.
 Status self_test(const std::shared_ptr<const Program>& program, const BackendSettings& settings);
 
 }  // namespace dragonet

@@ -37,7 +37,7 @@ Result<std::unique_ptr<Session>> Session::create(std::shared_ptr<const Program> 
   return session;
 }
 
-// A context maps the whole of each buffer that it reads, so only states with the same readers lie in one.
+// A context maps the whole of each buffer that it reads, so only states with the same readers share a buffer.
 Status Session::allocate_states() {
   const std::span<const uint64_t> readers = running_->state_readers();
   for (const schema::State& state : program_->file().program.states) states_.push_back({state.type, nullptr});
@@ -110,7 +110,7 @@ Status Session::run(int method, std::span<const Input> inputs, Outputs& outputs,
     Status status = run_variant(method, inputs, outputs, options);
     const Program* const next = status.ok() ? nullptr : running_->give_way(status.error());
     if (next == nullptr) return status;
-    // All variants lay their states out alike, so the next goes on where this one stopped.
+    // All variants share one state layout, so the next variant continues where this one stopped.
     running_ = next;
     executor_.reset();
   }
@@ -147,7 +147,7 @@ Status Session::run_plan(Executor& executor, Executor::Frame& frame, Outputs& ou
   int64_t output_bytes = 0;
   const auto place = [&](size_t i, const TensorType& type) -> Status {
     DGN_TRY(program_->memory().expect_room(output_bytes += type.bytes()));
-    // The caller is asked once, though a second variant may run.
+    // The caller is asked for each output's memory only once, even if a second variant reruns the call.
     if (std::exchange(is_placed_[i], 1) != 0) {
       DGN_REQUIRE(outputs_[i].type == type, "one variant gives ", outputs_[i].type, " where another gives ", type);
       return {};
@@ -184,7 +184,7 @@ Status Session::fall_back(int method, const Error& cause, const Slot* at_fault, 
     return fail(ErrorCode::kOutOfRange, reason, "; scale the input, or compile with examples of this size. ",
                 "The CPU variant cannot take the call: ", frame.error().message());
   }
-  // The CPU's own fp16 falls back to its fp32, which is no other target.
+  // The CPU variant falls back from fp16 to fp32. The target stays the same, so no fallback reason is recorded.
   if (running_->variant().target == "cpu") {
     log_line(cat("Running in fp32, as ", reason));
   } else {

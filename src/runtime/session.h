@@ -20,23 +20,24 @@ class Outputs {
  public:
   virtual ~Outputs() = default;
 
-  // Memory for one result, overlapping no other and no input. Asked once for each: before the run if its shape is
-  // fixed, and otherwise after.
+  // Returns memory for one result, which must not overlap another result or an input. It is called once for each
+  // result: before the run if the shape is fixed, and otherwise after.
   virtual Result<std::byte*> place(size_t index, const TensorType& type) = 0;
 };
 
-// The memory and state that running a program needs. Calls from several threads take turns. A child that is forked
-// during a run has the state from before that run, or after it.
+// The memory and state for running a program. Calls from several threads are serialized. A child that is forked during
+// a run sees the state from before that run or after it, never a mixture.
 class Session {
  public:
   static Result<std::unique_ptr<Session>> create(std::shared_ptr<const Program> program);
 
   const Program& program() const { return *program_; }
-  // That, or the program to which it has given way in this session. Nothing may run while it is asked for.
+  // Returns the program that this session runs: `program()`, or its replacement after a failover. Do not call it during
+  // a run.
   const Program& running() const { return *running_; }
-  // A run that fails leaves the state as it was. One whose values the accelerator cannot hold is made again on the
-  // file's CPU variant, or without one fails with kOutOfRange. If the accelerator itself fails, this run and all later
-  // ones go to the next variant that loads.
+  // A run that fails leaves the state unchanged. If its values exceed the accelerator's range, it is rerun on the
+  // file's CPU variant, or fails with kOutOfRange if there is none. If the accelerator itself fails, this run and all
+  // later runs fail over to the next variant that loads.
   Status run(int method, std::span<const Input> inputs, Outputs& outputs, const RunOptions& options = {});
   // Runs into newly allocated tensors.
   Result<std::vector<Tensor>> run(int method, std::span<const Input> inputs, const RunOptions& options = {});
@@ -48,7 +49,7 @@ class Session {
   std::vector<Profile::Event> profile();
   // Why the last run fell back to the CPU variant. Empty if it did not.
   std::string fallback_reason();
-  // In the file's order. Nothing may run while they are read.
+  // Returns the states in the file's order. Nothing may run while they are read.
   Views states() const { return states_; }
 
  private:
@@ -63,17 +64,17 @@ class Session {
 
   TurnMutex mutex_;
   std::shared_ptr<const Program> program_;
-  std::vector<Buffer> state_memory_;  // By the first state in each.
+  std::vector<Buffer> state_memory_;  // Each buffer is at the index of the first state that it holds.
   std::vector<TensorView> states_;
-  // A run changes the rest.
+  // A run modifies the members below.
   const Program* running_ = nullptr;
   std::unique_ptr<Executor> executor_;
-  std::unique_ptr<Executor> fallback_;  // The CPU variant's, once a run has needed it.
+  std::unique_ptr<Executor> fallback_;  // The CPU variant's executor, created when a run first needs it.
   std::string fallback_reason_;
   Profile profile_;
   std::vector<Buffer> staging_;  // Dense copies of strided inputs.
   std::vector<TensorView> inputs_, outputs_;
-  std::vector<uint8_t> is_placed_;  // By output, in this run.
+  std::vector<uint8_t> is_placed_;  // For each output, whether this run has already asked the caller for its memory.
 };
 
 }  // namespace dragonet

@@ -42,7 +42,7 @@ Status check_input(const Port& port, const TensorView& given) {
   return {};
 }
 
-// Holds one axis against the first that has the same symbol.
+// Compares the size of one axis with the first axis that has the same symbol.
 Status check_symbol(const schema::Method& method, Views inputs, size_t input, const Extent& extent) {
   const int64_t size = inputs[input].shape()[extent.axis];
   for (size_t other = 0; other <= input && !extent.symbol.empty(); ++other) {
@@ -51,8 +51,8 @@ Status check_symbol(const schema::Method& method, Views inputs, size_t input, co
       const int64_t first_size = inputs[other].shape()[first.axis];
       DGN_REQUIRE((size - extent.offset) / extent.scale == (first_size - first.offset) / first.scale, "axis ",
                   extent.axis, " of the input '", method.inputs[input].name, "' has size ", size,
-                  ", which does not go with the ", first_size, " of axis ", first.axis, " of '",
-                  method.inputs[other].name, "'; the model ties them together");
+                  ", which does not match the size ", first_size, " of axis ", first.axis, " of '",
+                  method.inputs[other].name, "'; the model requires these axes to vary together");
       return {};
     }
   }

@@ -20,7 +20,7 @@ namespace {
 constexpr std::chrono::microseconds kSpinTime(300);
 
 void relax(int64_t round) {
-  // Yielding now and then lets a thread that we wait for run, when there are more threads than cores.
+  // When there are more threads than cores, an occasional yield lets the awaited thread run.
   if (round % 256 == 255) return std::this_thread::yield();
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -90,7 +90,7 @@ class Pool {
     std::condition_variable signal;
   };
 
-  // If the system refuses a thread, those that exist do the work.
+  // If the system refuses to create a thread, the existing threads do the work.
   void hire(int wanted) {
     while (hired_ < wanted) {
       Worker& worker = workers_[hired_ + 1];
@@ -120,7 +120,7 @@ class Pool {
   void serve(Worker& self) {
     for (uint64_t done = 0;;) {
       done = await_job(self, done);
-      // Joining before looking again means that the job cannot end, nor its fields change, while we read them.
+      // The worker joins before it checks the job again, so the job cannot end or change while the worker reads it.
       ++joined_;
       if (open_job_ == done && self.index < job_.threads) work(self.index);
       --joined_;
@@ -139,7 +139,8 @@ class Pool {
         if (offered()) return job;
         relax(round);
       }
-      // Any wake-up returns to spinning: the job behind it may be over, but the next operator's is about to come.
+      // Any wake-up returns to spinning: the job that caused it may be over, but the next operator's job is about to
+      // come.
       std::unique_lock lock(self.mutex);
       self.asleep = true;
       if (!offered()) self.signal.wait(lock);

@@ -6,7 +6,7 @@ namespace dragonet {
 
 inline constexpr int kMaxThreads = 256;
 
-// The cores that this process may run on, without the little ones if it has others.
+// Returns the number of cores that this process may run on, leaving out the little cores if there are others.
 int available_cores();
 
 // A share of the process's one thread pool. The calling thread always works too.
@@ -17,7 +17,7 @@ class Threads {
   int count() const { return count_; }
 
   // Calls `body(task, worker)` for each task below `tasks`, with `worker` below count(), and returns when all are done.
-  // Each worker starts on its own run of neighbouring tasks, then takes what the others have left.
+  // Each worker starts on its own range of consecutive tasks, and then steals from the others.
   template <class Body>
   void for_each(int64_t tasks, const Body& body) const {
     if (count_ == 1 || tasks <= 1) {
@@ -28,7 +28,7 @@ class Threads {
         [](const void* state, int64_t task, int worker) { (*static_cast<const Body*>(state))(task, worker); });
   }
 
-  // Calls `body(first, last, worker)` on ranges that cover `items`, each of which takes about `cost` vector steps.
+  // Calls `body(first, last, worker)` on ranges that cover `items`. An item takes about `cost` vector operations.
   template <class Body>
   void for_ranges(int64_t items, int64_t cost, const Body& body) const {
     const int64_t parts = parts_for(items, cost);

@@ -5,7 +5,7 @@
 namespace dragonet::speech {
 namespace {
 
-// A prompt takes four tokens, and a word with its times three more.
+// A prompt takes four tokens, and a word with its two timestamps takes three more.
 constexpr int64_t kLeastContext = 8, kMostContext = 8192;
 constexpr int64_t kLeastWindowSeconds = 2, kMostWindowSeconds = 120;
 
@@ -16,7 +16,7 @@ Result<SpeechData> read_speech_data(const Tree& task, int64_t vocabulary, const 
   DGN_TRY(data.mel.validate());
   DGN_REQUIRE(window.dtype == DType::kFloat32 && window.rank() == 3 && window.shape[0] == 1 &&
                   window.shape[1] == data.mel.bands(),
-              "its encoder takes ", window, ", which is no spectrogram of ", data.mel.bands(), " bands");
+              "its encoder takes ", window, ", which is not a spectrogram of ", data.mel.bands(), " bands");
   const double seconds = static_cast<double>(window.shape[2]) / data.mel.frames_per_second();
   DGN_REQUIRE(seconds >= kLeastWindowSeconds && seconds <= kMostWindowSeconds, "its window must last from ",
               kLeastWindowSeconds, " to ", kMostWindowSeconds, " seconds");

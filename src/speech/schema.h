@@ -25,8 +25,8 @@ struct Language {
   }
 };
 
-// A prompt is `start`, then any language and task, and `no_timestamps` unless times are wanted. Text's tokens lie below
-// `end`, and the timestamps follow `no_timestamps`.
+// A prompt is `start`, then the language and task if there are any, and then `no_timestamps` unless times are wanted.
+// Text tokens have ids below `end`, and timestamp tokens have ids above `no_timestamps`.
 struct SpecialTokens {
   Token start = 0, end = 0, no_timestamps = 0, no_speech = 0;
   Token transcribe = kNoToken, translate = kNoToken;
@@ -42,7 +42,7 @@ struct SpecialTokens {
   }
 };
 
-struct Spelling {
+struct TokenTexts {
   std::vector<std::string> pieces;  // The bytes of each token. A special token has none.
 
   void fields(auto& field) { field("pieces", pieces); }
@@ -54,13 +54,13 @@ struct SpeechData {
   int64_t context = 0;  // The most tokens for one window, with its prompt.
   SpecialTokens tokens;
   int64_t frames_per_timestamp = 0;
-  int64_t latest_first_timestamp = INT32_MAX;  // Counted from the first.
+  int64_t latest_first_timestamp = INT32_MAX;  // An offset from the first timestamp token.
   Tokens suppressed, suppressed_first;
   std::vector<Language> languages;
-  // What the checkpoint does unless it is asked otherwise. With no language, it detects one.
+  // The checkpoint's defaults. If `language` is empty, the language is detected.
   std::string language;
   bool translates = false;
-  Spelling tokenizer;
+  TokenTexts tokenizer;
 
   void fields(auto& field) {
     field("name", name);
@@ -79,7 +79,7 @@ struct SpeechData {
   }
 };
 
-// `task` is untrusted, and is held against the model's vocabulary and the type of its encoder's input.
+// Parses the untrusted `task`, and checks it against the model's vocabulary and the type of its encoder's input.
 Result<SpeechData> read_speech_data(const Tree& task, int64_t vocabulary, const TensorType& window);
 
 }  // namespace dragonet::speech

@@ -8,7 +8,7 @@ namespace dragonet::speech {
 float log_sum_exp(std::span<const float> logits) {
   float peak = -INFINITY;
   for (const float logit : logits) peak = std::max(peak, logit);
-  // Nearly all of a vocabulary is further below the peak than this, and adds nothing that a float holds.
+  // Nearly all logits are further below the peak than this, and add too little to change an fp32 sum.
   constexpr float kNegligible = 24;
   double sum = 0;
   for (const float logit : logits) {
@@ -35,7 +35,7 @@ void apply_timestamp_rules(const SpeechData& data, std::span<const Token> writte
     forbid(first, vocabulary);
     return;
   }
-  // A passage may open when the one before it closed, but must itself last.
+  // A passage may start at the time when the previous one ended, but must have a nonzero length.
   if (const auto last = std::find_if(written.rbegin(), written.rend(), is_timestamp); last != written.rend())
     forbid(first, *last + (has_closed ? 0 : 1));
   const float timestamps = log_sum_exp(logits.subspan(first));

@@ -1,4 +1,4 @@
-// Whisper's timestamps: where they may stand among a window's tokens, and the passages that they mark.
+// Whisper's timestamp tokens: where they may appear among a window's tokens, and the passages that they mark.
 #pragma once
 
 #include "media/audio/activity.h"
@@ -11,20 +11,21 @@ struct Passage {
   Tokens tokens;
 };
 
-// What the model made of a window.
+// The model's transcription of one window.
 struct Reading {
   std::vector<Passage> passages;
-  int64_t frames = 0;  // Those that it has dealt with. The next window starts after them.
+  int64_t frames = 0;  // How many frames were transcribed. The next window starts after them.
 };
 
 float log_sum_exp(std::span<const float> logits);
 
-// Rules out the tokens that may not follow `written`. Timestamps never fall, a window opens with one, and between two
-// passages they come in pairs. If the timestamps are together likelier than any other token, only they are left.
+// Forbids the tokens that may not follow `written`. Timestamps never decrease, a window opens with a timestamp, and
+// they come in pairs between passages. If the timestamps' total probability exceeds that of every other token, only
+// timestamps are allowed.
 void apply_timestamp_rules(const SpeechData& data, std::span<const Token> written, std::span<float> logits);
 
-// Cuts the tokens of a window of so many frames at their pairs of timestamps. Text after the last pair that no
-// timestamp closes was cut off, and is left to the next window.
+// Splits the tokens of a window of `frames` frames into passages at pairs of timestamps. Text after the last pair with
+// no closing timestamp was cut off, and is left to the next window.
 Reading split_passages(const SpeechData& data, std::span<const Token> written, int64_t frames);
 
 }  // namespace dragonet::speech

@@ -8,9 +8,9 @@
 namespace dragonet::speech {
 namespace {
 
-// Samples are converted so many at a time, so that a caller's large array is never copied.
+// Samples are converted this many at a time, so that a caller's large array is never copied whole.
 constexpr int64_t kPieceSamples = 16384;
-constexpr const char* kNoRecording = "there is no recording in hand; start one first";
+constexpr const char* kNoRecording = "no recording is in progress; start one first";
 
 // A locale such as "pt-BR" or "pt_BR" counts as its language.
 Result<const Language*> find_language(const std::vector<Language>& languages, std::string_view asked) {
@@ -68,9 +68,9 @@ Status Transcriber::push(const TensorView& samples, Interruption* interruption) 
 }
 
 Status Transcriber::take(const TensorView& samples, Interruption* interruption) {
-  // A long silence runs no model, which would ask.
+  // The model normally checks for an interruption, but it does not run during a long silence.
   if (interruption != nullptr && interruption->is_requested(false))
-    return fail(ErrorCode::kCancelled, "it was stopped");
+    return fail(ErrorCode::kCancelled, "the transcription was interrupted");
   Recording& own = *recording_;
   DGN_TRY(own.mono.push(samples, own.piece));
   own.given_samples += samples.type.elements();
@@ -116,13 +116,13 @@ void Transcriber::add_segment(const Window& window, const Passage& passage) {
   for (const Token token : passage.tokens) {
     if (token < std::ssize(data().tokenizer.pieces)) bytes += data().tokenizer.pieces[token];
   }
-  // C takes the text as a string.
+  // The C API returns the text as a null-terminated string.
   std::erase(bytes, '\0');
   const std::string text = llm::take_characters(bytes, true);
   const size_t first = text.find_first_not_of(" \t\r\n");
   if (first == std::string::npos) return;
   const size_t end = text.find_last_not_of(" \t\r\n") + 1;
-  // The model's own leading space is kept, since some scripts have none between passages.
+  // The model's own leading space is kept, since some writing systems put no space between passages.
   transcript_.text += transcript_.text.empty() ? text.substr(first, end - first) : text.substr(0, end);
 
   const double rate = data().mel.frames_per_second();

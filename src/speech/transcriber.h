@@ -15,7 +15,8 @@ inline std::span<const std::string_view> names_of(Task /*tag*/) {
 
 struct RecordingOptions {
   int64_t sample_rate = 0, channels = 1;
-  std::string language;  // A code or an English name. If it is empty, the checkpoint's own, or else it is detected.
+  // A code or an English name. If empty, the checkpoint's default is used, or else it is detected.
+  std::string language;
   Task task = Task::kDefault;
 
   void fields(auto& field) {
@@ -39,9 +40,9 @@ struct Segment {
 
 struct Transcript {
   std::string text;
-  std::string language;  // Its code. It is empty while there has been no speech to detect it in.
+  std::string language;  // The language's code. It is empty until there has been speech to detect it from.
   std::vector<Segment> segments;
-  double duration = 0;  // Of the samples so far, in seconds.
+  double duration = 0;  // The length of the audio so far, in seconds.
 
   void fields(auto& field) {
     field("text", text);
@@ -51,20 +52,20 @@ struct Transcript {
   }
 };
 
-// Turns one recording at a time into text as its samples arrive, and keeps only about a window of them.
+// Transcribes one recording at a time as its samples arrive. It keeps only about one window of audio.
 class Transcriber {
  public:
   static Result<std::unique_ptr<Transcriber>> create(const std::shared_ptr<const Program>& program);
 
   const SpeechData& data() const { return decoder_.data(); }
-  // Begins a recording in place of the last. An error changes nothing.
+  // Starts a new recording, and discards the previous one. An error changes nothing.
   Status start(const RecordingOptions& options);
-  // Takes samples as MonoStream does, and transcribes each window that they complete. If this or `finish` fails, the
-  // recording ends with the transcript that it has.
+  // Takes samples in the form that MonoStream does, and transcribes each window that they complete. If this or `finish`
+  // fails, the recording ends, and keeps its transcript so far.
   Status push(const TensorView& samples, Interruption* interruption = nullptr);
   Status finish(Interruption* interruption = nullptr);
   const Transcript& transcript() const { return transcript_; }
-  // In a child that was forked while another thread transcribed, forgets all that the thread may have half changed.
+  // Discards any half-changed state in a child that was forked while another thread was transcribing.
   void abandon_recording();
 
  private:

@@ -6,17 +6,17 @@
 namespace dragonet::speech {
 namespace {
 
-// A window is in doubt if the model gives no speech more than this probability. Its text is then kept only if its
-// tokens are this likely on average.
+// A window is in doubt if the no-speech token's probability exceeds the first constant. Its text is then kept only if
+// its mean log probability reaches the second.
 constexpr double kDoubtfulProbability = 0.6, kLeastLogProbability = -1;
-// What the model makes of a knock or a tune is a few words, such as "you". A text of up to so many tokens must be
-// likelier still as the doubt grows, up to this.
+// For a knock or a tune, the model tends to hallucinate a few words, such as "you". So for a text of up to kFewTokens,
+// the threshold rises with the doubt, up to kSureLogProbability.
 constexpr size_t kFewTokens = 8;
 constexpr double kSureLogProbability = -0.1;
-// A window whose text goes round in a loop is sampled again at each of these in turn.
+// A window whose text repeats in a loop is sampled again at each of these temperatures in turn.
 constexpr double kTemperatures[] = {0, 0.2, 0.4, 0.6, 0.8};
 
-// Returns whether the second half of `tokens` is a few of them over and over.
+// Returns whether the second half of `tokens` is one short sequence, repeated at least three times.
 bool ends_in_loop(std::span<const Token> tokens) {
   const auto half = tokens.subspan(tokens.size() / 2);
   for (size_t period = 1; period <= half.size() / 3; ++period) {
@@ -95,7 +95,7 @@ bool WindowDecoder::is_invented(const Attempt& attempt) const {
   return attempt.log_probability < least || !attempt.has_ended;
 }
 
-// A passage starts with a space, or in a script that has none, with a character of several bytes.
+// A passage starts with a space. In writing systems without spaces, it starts with a character of three or more bytes.
 bool WindowDecoder::may_start_passage(Token token) const {
   const std::vector<std::string>& pieces = data_.tokenizer.pieces;
   if (token >= std::ssize(pieces) || pieces[token].empty()) return false;
@@ -107,14 +107,14 @@ Result<Tokens> WindowDecoder::add_timestamps(const Request& request, const Token
   const Token first = data_.tokens.first_timestamp();
   Tokens written;
   std::span<float> logits;
-  // The text that follows a token shares its pass, since it is known.
+  // The following text is already known, so it is passed as draft tokens, which share the token's pass.
   const auto write = [&](Token token, std::span<const Token> following) -> Status {
     written.push_back(token);
     logits = decoder_.accept(token);
     if (logits.empty()) {
       Tokens pass = {token};
-      const int64_t guesses = std::min({std::ssize(following), decoder_.most_guesses(), room() - 1});
-      pass.insert(pass.end(), following.begin(), following.begin() + guesses);
+      const int64_t drafts = std::min({std::ssize(following), decoder_.most_guesses(), room() - 1});
+      pass.insert(pass.end(), following.begin(), following.begin() + drafts);
       DGN_LET(logits, decoder_.step(pass, interruption_));
     }
     apply_timestamp_rules(data_, written, logits);
@@ -133,14 +133,14 @@ Result<Tokens> WindowDecoder::add_timestamps(const Request& request, const Token
     }
     DGN_TRY(write(left[0], left.subspan(1)));
   }
-  // A model that was tuned without timestamps has none to give, and its text lasts to the end of the window.
+  // A model that was fine-tuned without timestamps gives none, so its text lasts to the end of the window.
   written.push_back(is_timestamp_due() ? likeliest_timestamp() : static_cast<Token>(decoder_.vocabulary() - 1));
   return written;
 }
 
 Result<Reading> WindowDecoder::read_speech(const Window& window, const Request& request) {
   Reading nothing{{}, window.length};
-  // Timestamps change the words at times, and `transformers` leaves them out where one window holds all the speech.
+  // Timestamps sometimes change the words, and `transformers` decodes without them if one window holds all the speech.
   if (window.is_whole()) {
     DGN_LET(const Attempt plain, generate(request, false, 0));
     if (is_invented(plain) || plain.tokens.empty()) return nothing;
@@ -155,7 +155,7 @@ Result<Reading> WindowDecoder::read_speech(const Window& window, const Request& 
     Reading reading = split_passages(data_, attempt.tokens, window.length);
     if (!attempt.has_ended && ends_in_loop(reading.passages.back().tokens)) continue;
     if (!attempt.has_ended) reading.frames = reading.passages.back().frames.end;
-    // The model is apt to go on after the speech has ended.
+    // The model tends to keep writing after the speech has ended.
     const auto is_unspoken = [&](const Passage& passage) {
       return !window.spoken_part(passage.frames, data_.mel.frames_per_second());
     };

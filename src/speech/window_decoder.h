@@ -7,9 +7,9 @@
 
 namespace dragonet::speech {
 
-// What a recording's prompts ask for.
+// The language and task that a recording's prompts ask for.
 struct Request {
-  const Language* language = nullptr;  // Null until the first speech has shown it.
+  const Language* language = nullptr;  // Null until it has been detected from the first speech.
   Token task = kNoToken;
 };
 
@@ -23,17 +23,18 @@ class WindowDecoder {
   TensorView features() const { return features_.view(); }
   // Sets the request's language, if it has none and the window holds speech.
   Result<Reading> read(const Window& window, Request& request, Interruption* interruption);
-  // In a forked child, forgets what another thread may have half changed.
+  // Discards any state that another thread had half changed when this process was forked.
   void abandon_window();
 
  private:
   struct Attempt {
     Tokens tokens;
-    bool has_ended = false;      // If not, it filled the context.
-    double log_probability = 0;  // The mean over its tokens and the end. It is 0 unless the window is in doubt.
+    bool has_ended = false;  // False if the attempt filled the context before the end token.
+    // The mean over the tokens and the end token. It is 0 unless the window may have no speech.
+    double log_probability = 0;
   };
 
-  // Takes the cache back to the first token, and feeds it the rest of the prompt and then `last`, if that is a token.
+  // Rolls the cache back to the start token, and feeds the rest of the prompt, and then `last` unless it is kNoToken.
   Result<std::span<float>> prompt(const Request& request, Token last);
   Result<Attempt> generate(const Request& request, bool with_timestamps, double temperature);
   // Returns `text` with timestamps where the model would write them.
@@ -47,7 +48,7 @@ class WindowDecoder {
   llm::Decoder decoder_;
   llm::Sampler sampler_;
   Tensor features_;
-  // These are of the window in hand.
+  // These two belong to the current window.
   Interruption* interruption_ = nullptr;
   double no_speech_probability_ = 0;
 };

@@ -7,16 +7,16 @@ namespace dragonet::speech {
 namespace {
 
 constexpr double kLongPauseSeconds = 5;
-// A window keeps so much of a long pause before and after its activity, for sounds that are too faint to find.
+// A window keeps this much of a long pause before and after its activity, for sounds that are too faint to detect.
 constexpr double kLeadSeconds = 0.4, kTailSeconds = 1;
 // A timestamp may be off by this much.
 constexpr double kTimestampErrorSeconds = 0.4;
 
-// Levels are in bels. The model hears this range below the peak.
+// Levels are in bels (log10 of power). The model's input is clamped to this range below the peak.
 constexpr float kDynamicRange = 8;
-// A window whose peak is beyond these is given the usual one. Full scale is about 3.
+// A window whose peak is outside this range is scaled to kUsualPeak. Full scale is about 3.
 constexpr float kQuietestPeak = -1, kLoudestPeak = 4, kUsualPeak = 1;
-// A window that is this much quieter than those before it is scaled by itself.
+// A window that is this much quieter than the previous windows is scaled by its own peak.
 constexpr float kLargestDrop = 2;
 
 }  // namespace
@@ -88,7 +88,7 @@ void WindowCutter::write(const Window& window, const TensorView& features) {
 }
 
 void WindowCutter::pass(const Window& window, int64_t frames) {
-  // The tail of a last word, heard alone, would be taken for another word.
+  // The rest of a closing window is skipped, because the tail of its last word would be mistaken for another word.
   if (window.closes && frames >= window.activity.back().end - in_frames(kTimestampErrorSeconds)) frames = window.length;
   drop(std::clamp<int64_t>(frames, 1, window.length));
   is_after_pause_ = window.closes && frames >= window.length;

@@ -9,36 +9,38 @@ namespace dragonet::speech {
 
 using audio::FrameRange;
 
-// A stretch of a recording that the model is to hear.
+// The part of a recording that the encoder takes in one run.
 struct Window {
-  int64_t offset = 0;                // Of its first frame, in the recording.
+  int64_t offset = 0;                // The index of its first frame in the recording.
   int64_t length = 0;                // In frames. Padding fills the rest of the encoder's input.
-  std::vector<FrameRange> activity;  // It has some.
-  // Whether it follows the recording's start or a long pause, and whether the end or a long pause follows it.
+  std::vector<FrameRange> activity;  // The ranges that may hold speech. There is at least one.
+  // `opens` means that the window follows the recording's start or a long pause. `closes` means that the end or a long
+  // pause follows the window.
   bool opens = false, closes = false;
 
   bool is_whole() const { return opens && closes; }
-  // Narrows `range` to the activity that it holds, if it holds more than the edge of a neighbour's.
+  // Narrows `range` to the activity that it overlaps. Returns nothing if it only touches the edge of a neighbour's
+  // activity.
   std::optional<FrameRange> spoken_part(FrameRange range, double frames_per_second) const;
 };
 
-// Holds about one window of a recording's spectrogram, and chooses the windows. A long pause is in none of them,
-// because the model would invent text for it.
+// Buffers about one window of a recording's spectrogram, and chooses the windows. Long pauses are left out of every
+// window, because the model would hallucinate text for them.
 class WindowCutter {
  public:
-  // `settings` outlive it.
+  // `settings` must outlive the cutter.
   WindowCutter(const audio::MelSettings& settings, int64_t window_frames)
       : settings_(&settings), window_frames_(window_frames) {}
 
-  // The frames that have not been passed yet, to which the caller appends.
+  // Returns the frames that have not been consumed yet, to which the caller appends.
   std::vector<float>& frames() { return frames_; }
-  // Says that the recording has so many frames. Any later ones hold only the tail of its last samples.
+  // Sets the recording's length in frames. Any later frames hold only the tail of its last samples.
   void end_at(int64_t frames) { end_ = frames; }
-  // Passes over silence. Returns nothing if it needs more frames, or the recording has ended.
+  // Skips silence, and returns the next window. Returns nothing if more frames are needed, or the recording has ended.
   std::optional<Window> next();
-  // Writes the encoder's input for the window in hand, scaled and padded as `transformers` does it.
+  // Writes the encoder's input for the current window, scaled and padded as in `transformers`.
   void write(const Window& window, const TensorView& features);
-  // Passes the first frames of the window in hand.
+  // Consumes the first `frames` frames of the current window.
   void pass(const Window& window, int64_t frames);
 
  private:

@@ -7,10 +7,10 @@
 namespace dragonet::llm {
 namespace {
 
-// None in use has over 8 steps. The longest replacement, which is NFKC's of U+FDFA, has 18 characters.
+// No known tokenizer has over 8 steps. The longest replacement, which is NFKC's for U+FDFA, has 18 characters.
 constexpr int64_t kMostNormalizers = 32;
 constexpr size_t kMostGrowth = 20;
-// The `tokenizers` library applies SentencePiece's rules to a whole cluster only if that has at most so many bytes.
+// The `tokenizers` library applies SentencePiece's rules to a whole grapheme cluster only up to this many bytes.
 constexpr size_t kShortClusterBytes = 5;
 
 // The properties by which Unicode's annex 29 finds grapheme clusters.
@@ -128,7 +128,7 @@ std::u32string Normalizer::mapped(const Step& step, std::u32string_view text, si
   while (!text.empty() && result.size() <= most) {
     const std::u32string_view cluster = text.substr(0, classes.empty() ? 1 : cluster_length(classes, text));
     text.remove_prefix(cluster.size());
-    // The rule for its shortest beginning replaces all of a short cluster, as it does in the library.
+    // As in the `tokenizers` library, the rule for a short cluster's shortest prefix replaces the whole cluster.
     const bool is_short = cluster.size() > 1 && to_utf8(cluster).size() <= kShortClusterBytes;
     bool is_done = false;
     for (size_t length = 1; is_short && !is_done && length <= cluster.size(); ++length)

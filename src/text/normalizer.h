@@ -6,7 +6,7 @@
 
 namespace dragonet::llm {
 
-// Changes a text as a tokenizer wants it. What it knows of Unicode comes from the file's tables.
+// Applies a tokenizer's normalizers to a text. The Unicode tables come from the file.
 class Normalizer {
  public:
   explicit Normalizer(const Composition& tables) : composer_(tables) {}

@@ -8,10 +8,10 @@ namespace {
 
 using Kind = PatternStep::Kind;
 
-// It bounds the recursion. The longest in use has about 90.
+// This bounds the recursion. The longest known pattern has about 90 steps.
 constexpr int64_t kMostSteps = 512;
 
-// Backtracks, and so has only so much fuel: one for each step that it takes and each character that it reads.
+// A backtracking matcher with a limit on its work: it spends one unit of fuel for each step and each character read.
 struct Matcher {
   const Pattern& pattern;
   std::u32string_view text;
@@ -21,7 +21,7 @@ struct Matcher {
     return --fuel >= 0 && at < text.size() && contains(pattern.sets[step.set], text[at]);
   }
 
-  // Where the match ends that goes on from `index` of the steps and `at` of the text.
+  // Matches from step `index` and text position `at`, and returns where the match ends.
   std::optional<size_t> match(size_t index, size_t at) {
     if (index == pattern.steps.size() || --fuel < 0) return at;
     const PatternStep& step = pattern.steps[index];

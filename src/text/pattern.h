@@ -1,4 +1,4 @@
-// Matches the regular expressions that cut a text into words. The compiler has turned each into steps.
+// Matches the regular expressions that split a text into words. The compiler has turned each into a list of steps.
 #pragma once
 
 #include "base/result.h"
@@ -6,7 +6,7 @@
 
 namespace dragonet::llm {
 
-// A match, or a stretch between two.
+// A match, or the text between two matches.
 struct Stretch {
   std::u32string_view text;
   bool is_match;
@@ -14,7 +14,7 @@ struct Stretch {
 
 bool contains(const CharacterSet& set, char32_t character);
 Status validate(const Pattern& pattern);
-// Returns the whole text in stretches. It fails rather than take more than linear time.
+// Splits the whole text into matches and the stretches between them. It fails rather than take more than linear time.
 Result<std::vector<Stretch>> find_matches(const Pattern& pattern, std::u32string_view text);
 // Cuts `text` at the matches, and adds the parts to `words`.
 Status split(const Pattern& pattern, std::u32string_view text, std::vector<std::u32string_view>& words);

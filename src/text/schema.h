@@ -1,4 +1,4 @@
-// What a file holds of a tokenizer.
+// The stored form of a tokenizer.
 #pragma once
 
 #include <array>
@@ -11,12 +11,12 @@ namespace dragonet::llm {
 using Token = int32_t;
 using Tokens = std::vector<Token>;
 
-// One instruction of a regular expression, which only ever goes forwards.
+// One instruction of a regular expression. Jumps only go forwards.
 struct PatternStep {
   enum class Kind {
-    kRun,       // From `least` to `most` characters of `set`, as many as will do.
+    kRun,       // From `least` to `most` characters of `set`, greedily.
     kNotAhead,  // The next character, if there is one, is not of `set`.
-    kFork,      // Goes on, and if that fails, goes to `target`.
+    kFork,      // Tries the next step, and goes to `target` if that fails.
     kJump,
   };
 
@@ -37,10 +37,10 @@ inline std::span<const std::string_view> names_of(PatternStep::Kind /*tag*/) {
   return kNames;
 }
 
-// The code points at which a set starts and stops, in turn.
+// The code points at which a set's ranges start and stop, alternately.
 using CharacterSet = std::vector<int32_t>;
 
-// What becomes of a pattern's matches when it cuts a text into words.
+// What happens to a pattern's matches when it splits a text into words, as in the `tokenizers` library's Split.
 enum class Matches { kIsolated, kRemoved, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
 inline std::span<const std::string_view> names_of(Matches /*tag*/) {
@@ -92,7 +92,7 @@ struct NormalizerStep {
   Kind kind = Kind::kCompose;
   Pattern pattern;
   std::string text;
-  std::vector<std::string> rules;  // A text and its replacement, in turn.
+  std::vector<std::string> rules;  // Alternating texts and their replacements.
   // With these, `rules` apply to short grapheme clusters as a whole. There is a set for each `ClusterClass`.
   std::vector<CharacterSet> cluster_classes;
 
@@ -111,14 +111,14 @@ inline std::span<const std::string_view> names_of(NormalizerStep::Kind /*tag*/) 
   return kNames;
 }
 
-// A token that is found in the text before that is cut into words.
+// A token that is matched in the text before the text is split into words.
 struct AddedToken {
   Token id = 0;
   bool special = false;
   bool takes_space_before = false, takes_space_after = false;
   bool is_normalized = false;  // It is found in the normalised text.
   bool is_single_word = false;
-  std::string text;  // What is found, if that is not the token's piece.
+  std::string text;  // The text to match, if it differs from the token's piece.
 
   void fields(auto& field) {
     field("id", id);
@@ -131,7 +131,8 @@ struct AddedToken {
   }
 };
 
-// The bytes by which a word's part is looked up, for a token that is decoded as others. None if it is never looked up.
+// The bytes by which a token is looked up when encoding, if they differ from the bytes that it decodes to. `text` is
+// empty if the token is never looked up.
 struct Spelling {
   Token id = 0;
   std::string text;
@@ -150,7 +151,7 @@ inline std::span<const std::string_view> names_of(WordModel /*tag*/) {
   return kNames;
 }
 
-// Which of the words, or the texts between added tokens, get a space in front.
+// Which words, or texts between added tokens, get a leading space. "Without" means only if they lack one.
 enum class LeadingSpace { kNone, kEach, kEachWithout, kFirstWithout };
 
 inline std::span<const std::string_view> names_of(LeadingSpace /*tag*/) {
@@ -161,16 +162,16 @@ inline std::span<const std::string_view> names_of(LeadingSpace /*tag*/) {
 struct TokenizerData {
   std::vector<std::string> pieces;  // The bytes of each token.
   Tokens bytes;                     // The token of each byte, or -1.
-  Tokens merges;                    // Left, right and result, the first to be made first.
+  Tokens merges;                    // Triples of left, right and result, in order of priority.
   std::vector<AddedToken> added;
   bool from_characters = false;  // As SentencePiece: merging starts from characters, and bytes are a last resort.
   bool whole_words = false;      // A word that is a token is taken without merging.
-  Token unknown = -1;            // For a run of what has no token.
+  Token unknown = -1;            // Replaces a run of characters that have no token.
   LeadingSpace leading_space = LeadingSpace::kNone;
   Composition composition;
-  std::vector<Pattern> splitters;      // Each cuts the words of the one before, around its matches.
+  std::vector<Pattern> splitters;      // Each pattern splits the words that the previous one produced.
   Tokens prefix, suffix;               // What a plain text starts and ends with.
-  int32_t splitters_before_space = 0;  // So many of `splitters` come before `leading_space`.
+  int32_t splitters_before_space = 0;  // How many of `splitters` run before `leading_space` is applied.
   std::vector<NormalizerStep> normalizers = {NormalizerStep{}};
   CharacterSet word_characters;  // None of these may touch an added token that is a single word.
   WordModel model = WordModel::kBytePairs;

@@ -10,9 +10,10 @@ namespace dragonet::llm {
 namespace {
 
 constexpr char32_t kSentencePieceSpace = 0x2581;
-// None in use has over 8, or an added token of over 100 bytes.
+// No known tokenizer has over 8 splitters, or an added token of over 100 bytes.
 constexpr int64_t kMostSplitters = 32, kMostAddedBytes = 1024;
-// WordPiece and Unigram try each length up to their longest piece's at each place. None in use has over 100 bytes.
+// At each position, WordPiece and Unigram try every length up to the longest piece's. No known piece has over 100
+// bytes.
 constexpr int64_t kMostPieceBytes = 256;
 // Unigram scores an unknown character this much below its least likely token.
 constexpr double kUnknownPenalty = 10;
@@ -51,7 +52,7 @@ Status Tokenizer::validate_data() const {
   DGN_REQUIRE(data_.splitters_before_space >= 0 && data_.splitters_before_space <= std::ssize(data_.splitters),
               "the tokenizer names a pattern that it lacks");
   for (const Pattern& pattern : data_.splitters) DGN_TRY(validate(pattern));
-  DGN_TRY(expect_at_most(kMostPieceBytes, std::ssize(data_.continuation), "bytes in its mark of a continuation"));
+  DGN_TRY(expect_at_most(kMostPieceBytes, std::ssize(data_.continuation), "bytes in its continuation prefix"));
   return expect_at_most(size(), std::ssize(data_.added), "added tokens");
 }
 
@@ -77,7 +78,8 @@ Status Tokenizer::index_added() {
 
 Status Tokenizer::index_pieces() {
   const bool has_pairs = data_.model == WordModel::kBytePairs;
-  // Text comes to these by other ways than by being the same as their bytes.
+  // Marks the tokens that are not looked up by their own bytes: special tokens, byte fallbacks and those with a
+  // spelling.
   std::vector<bool> is_apart = has_pairs ? is_special_ : std::vector<bool>(size());
   for (const Token token : data_.bytes) {
     if (token >= 0 && data_.from_characters) is_apart[token] = true;
@@ -113,7 +115,8 @@ const Tokenizer::Added* Tokenizer::added_at(const Job& job, std::u32string_view 
   for (const Added& added : candidates->second) {
     if (!text.substr(at).starts_with(added.text)) continue;
     if (!added.token.special) return &added;
-    // Normalising loses track of who wrote what, so with quotes every special token is found before that.
+    // Normalising loses the is_quoted flags, so if the prompt has any, every special token is matched before
+    // normalising.
     if (is_normal != (added.token.is_normalized && !job.has_quotes)) continue;
     if (is_normal) return &added;
     const auto quoted = job.prompt.is_quoted.begin() + static_cast<int64_t>(at);

@@ -7,7 +7,7 @@
 
 namespace dragonet::llm {
 
-// A text, and for each of its characters whether it is a user's, and so no part of a special token.
+// A text, with a flag for each character that a user wrote. Such a character is never part of a special token.
 struct Prompt {
   std::u32string text;
   std::vector<bool> is_quoted;
@@ -27,15 +27,15 @@ class Tokenizer {
 
   int64_t size() const { return std::ssize(data_.pieces); }
   Result<Tokens> encode(const Prompt& prompt) const;
-  // Special tokens are recognised. With `adds_special_tokens`, it has whatever the model wants a text to start and end
-  // with.
+  // Special tokens in the text are recognised. `adds_special_tokens` also adds the model's prefix and suffix tokens.
   Result<Tokens> encode(std::string_view text, bool adds_special_tokens = true) const;
   Result<std::string> decode(std::span<const Token> tokens) const;
-  // The bytes that a token adds to a reply: none if it is special and not among `spelled`, or beyond the vocabulary.
+  // Returns the bytes that a token adds to a reply. They are empty if the token is beyond the vocabulary, or is special
+  // and not in `spelled`.
   std::string_view reply_bytes(Token token, std::span<const Token> spelled = {}) const;
   // `token` is within the vocabulary.
   std::string_view piece(Token token) const { return data_.pieces[token]; }
-  // Whether a text's first token has a space that the text lacks.
+  // Whether encoding adds a space at the start of a text.
   bool adds_space() const { return adds_space_; }
   // The special tokens that start and end a plain text.
   const Tokens& prefix() const { return data_.prefix; }
@@ -51,9 +51,9 @@ class Tokenizer {
     AddedToken token;
   };
 
-  // By their first character, longest first.
+  // Added tokens by their first character, longest first.
   using AddedTokens = std::unordered_map<char32_t, std::vector<Added>>;
-  // A text on its way to tokens.
+  // The state of encoding one prompt.
   struct Job {
     const Prompt& prompt;
     bool has_quotes;
@@ -83,8 +83,8 @@ class Tokenizer {
   TokenizerData data_;
   Normalizer normalizer_;
   std::unordered_map<std::string_view, Token> by_piece_;
-  std::unordered_map<uint64_t, Merge> merges_;  // By their two tokens.
-  AddedTokens added_, normal_added_;            // Those found before normalising, and after.
+  std::unordered_map<uint64_t, Merge> merges_;  // Keyed by `pair_key` of the two tokens.
+  AddedTokens added_, normal_added_;            // The tokens that are matched before normalising, and after.
   size_t longest_piece_ = 0;
   double unknown_score_ = 0;
   bool adds_space_ = false;

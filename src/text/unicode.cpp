@@ -5,7 +5,7 @@
 namespace dragonet::llm {
 namespace {
 
-constexpr char32_t kSyllables = 0xac00;  // Hangul's first.
+constexpr char32_t kSyllables = 0xac00;  // The first Hangul syllable.
 
 struct Decoded {
   enum Kind { kWhole, kCutShort, kMalformed };
@@ -21,7 +21,7 @@ Decoded decode_first(std::string_view text) {
   if (lead < 0x80) return {Decoded::kWhole, 1, lead};
   if (lead < 0xc2 || lead > 0xf4) return {Decoded::kMalformed, 1};
   const size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  // The second byte's range rules out long forms, surrogates and what lies beyond Unicode.
+  // The second byte's range rules out overlong forms, surrogates and values beyond Unicode.
   uint32_t least = lead == 0xe0 ? 0xa0 : (lead == 0xf0 ? 0x90 : 0x80);
   uint32_t most = lead == 0xed ? 0x9f : (lead == 0xf4 ? 0x8f : 0xbf);
   char32_t character = lead & (0x7fU >> length);
@@ -88,7 +88,7 @@ int Composer::class_of(char32_t character) const {
   return found != classes_.end() ? found->second : 0;
 }
 
-// Unicode's own go three deep.
+// Unicode's decompositions nest three deep. The depth limit guards against cycles in an untrusted table.
 void Composer::decompose(char32_t character, int depth, std::u32string& parts) const {
   if (const char32_t index = character - kSyllables; index < 19 * 21 * 28) {
     parts += {0x1100 + index / (21 * 28), 0x1161 + index / 28 % 21};
@@ -104,7 +104,7 @@ void Composer::decompose(char32_t character, int depth, std::u32string& parts) c
   if (found->second.second != 0) decompose(found->second.second, depth + 1, parts);
 }
 
-// 0 if the two stay apart. Hangul's syllables follow from their letters by arithmetic.
+// Returns 0 if the two characters do not compose. Hangul syllables are computed from their letters by arithmetic.
 char32_t Composer::composed(char32_t first, char32_t second) const {
   if (first - 0x1100 < 19 && second - 0x1161 < 21) return kSyllables + ((first - 0x1100) * 21 + second - 0x1161) * 28;
   if (first - kSyllables < 19 * 21 * 28 && (first - kSyllables) % 28 == 0 && second - 0x11a8 < 27)

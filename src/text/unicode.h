@@ -10,11 +10,12 @@ namespace dragonet::llm {
 
 Result<std::u32string> from_utf8(std::string_view text);
 std::string to_utf8(std::u32string_view text);
-// Removes and returns the whole characters at the front, with U+FFFD for what is malformed. With `is_end`, all of it.
+// Removes and returns the complete characters at the front, replacing malformed bytes with U+FFFD. With `is_end`, it
+// takes all the bytes.
 std::string take_characters(std::string& bytes, bool is_end);
 bool is_white_space(char32_t character);
 
-// Gives Unicode's normal forms C and D.
+// Computes Unicode's normal forms NFC and NFD.
 class Composer {
  public:
   explicit Composer(const Composition& tables);

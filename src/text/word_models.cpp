@@ -27,7 +27,7 @@ void Tokenizer::encode_word(Job& job, std::u32string_view word) const {
   }
 }
 
-// Returns -1 if there is no such token. A vocabulary may list special tokens, which a user's words must not become.
+// Returns -1 if there is no such token. A vocabulary may list special tokens, which a user's text must never become.
 Token Tokenizer::find_piece(const Job& job, std::string_view bytes) const {
   const auto found = by_piece_.find(bytes);
   return found == by_piece_.end() || (job.has_quotes && is_special_[found->second]) ? -1 : found->second;
@@ -50,7 +50,7 @@ Tokens Tokenizer::symbols_of(std::u32string_view word) const {
   return symbols;
 }
 
-// Makes the merge of the lowest rank, the leftmost first, until there is none.
+// Applies the merge of the lowest rank, leftmost first, until none is left.
 void Tokenizer::merge(Tokens symbols, Tokens& tokens) const {
   constexpr Token kGone = -1;
   const auto count = std::ssize(symbols);
@@ -86,9 +86,9 @@ void Tokenizer::merge(Tokens symbols, Tokens& tokens) const {
   std::ranges::remove_copy(symbols, std::back_inserter(tokens), kGone);
 }
 
-// WordPiece takes the longest piece at each place, and fails if there is none. `word` has a space in front.
+// WordPiece takes the longest piece at each position, and fails if there is none. `word` has a leading space.
 bool Tokenizer::add_longest_pieces(Job& job, std::string_view word) const {
-  // A word that begins with the mark of a continuation can be read as one.
+  // A word that itself begins with the continuation prefix can match a continuation piece.
   const size_t marked = word.substr(1).starts_with(data_.continuation) ? 1 + data_.continuation.size() : word.size();
   for (size_t at = 0; at < word.size();) {
     if (at > 0 && word[at] == ' ') return false;
@@ -108,7 +108,7 @@ bool Tokenizer::add_longest_pieces(Job& job, std::string_view word) const {
 
 // Unigram finds the pieces with the greatest sum of scores, by Viterbi's algorithm.
 void Tokenizer::add_likeliest_pieces(Job& job, std::string_view word) const {
-  // The best way to reach a byte, by its last piece.
+  // The best path to a byte offset, and its last piece.
   struct Path {
     double score = 0;
     uint32_t start = 0;
@@ -144,7 +144,7 @@ void Tokenizer::add_likeliest_pieces(Job& job, std::string_view word) const {
   std::reverse(job.tokens.begin() + count, job.tokens.end());
 }
 
-// Adds a run of unknown characters: as its bytes, the last first, if each has a token.
+// Adds a run of unknown characters as byte tokens in reverse order, or as the unknown token if a byte has no token.
 void Tokenizer::add_unknown(Job& job, std::string_view bytes) const {
   const auto token_of = [&](unsigned char byte) { return data_.bytes[byte]; };
   if (find_piece(job, bytes) >= 0 || std::ranges::count(bytes, -1, token_of) > 0) {

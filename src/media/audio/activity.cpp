@@ -7,15 +7,15 @@
 namespace dragonet::audio {
 namespace {
 
-// The mel bands are averaged in so many groups, and over about a syllable, which steadies noise.
+// The mel bands are averaged in this many groups, and over about a syllable, which smooths out noise.
 constexpr int64_t kGroups = 8;
 constexpr double kSmoothingSeconds = 0.14;
-// Speech falls by more than this within a second, both before and after, in some group. Levels are in bels.
+// Around speech, some group's level falls by more than this within a second on both sides. Levels are in bels.
 constexpr float kLeastProminence = 0.6F;
 constexpr double kReachSeconds = 1;
-// Nothing counts that is below the noise of 16-bit samples.
+// Levels are clamped to this floor, which is below the quantization noise of 16-bit samples.
 constexpr float kInaudible = -10;
-// The shortest word lasts longer than kLeastSeconds, which a chance peak of noise does not.
+// The shortest word lasts longer than kLeastSeconds, but a random peak of noise does not.
 constexpr double kLeastGapSeconds = 0.3, kLeastSeconds = 0.12;
 
 // Returns the mean level of the bands from `first` to `last` around each frame.
@@ -37,7 +37,8 @@ std::vector<float> smoothed_levels(std::span<const float> frames, int64_t bands,
   return levels;
 }
 
-// A level that falls on one side only is a noise that begins or ends. Near an edge, the side that is cut off may fall.
+// A level that falls on only one side is a steady noise starting or stopping. Near an edge of the audio, the missing
+// side is assumed to fall.
 bool is_prominent(std::span<const float> levels, int64_t frame, int64_t reach) {
   const auto falls = [&](int64_t from, int64_t to) {
     return std::any_of(levels.begin() + std::max<int64_t>(from, 0), levels.begin() + std::min(to, std::ssize(levels)),

@@ -1,5 +1,5 @@
-// Finds where a recording may hold speech. It looks for any sound that comes and goes, so silence and steady noise of
-// any loudness have no activity, and speech of any loudness has.
+// Voice activity detection. It looks for any sound that rises and falls, so silence and steady noise at any level are
+// inactive, and speech at any level is active.
 #pragma once
 
 #include "media/audio/log_mel.h"
@@ -12,7 +12,8 @@ struct FrameRange {
   int64_t length() const { return end - start; }
 };
 
-// `frames` are rows that LogMel gave. The ranges are in order, and a gap as short as those between words divides none.
+// `frames` are rows from LogMel. The ranges are in order, and a gap as short as those between words does not split a
+// range.
 std::vector<FrameRange> find_activity(std::span<const float> frames, const MelSettings& settings);
 
 }  // namespace dragonet::audio

@@ -7,7 +7,7 @@
 
 namespace dragonet::audio {
 
-// One band's weights for the power spectrum's bins, from `first` on.
+// One mel band's weights for the power spectrum's bins, starting at bin `first`.
 struct MelFilter {
   int64_t first = 0;
   std::vector<double> weights;
@@ -56,7 +56,7 @@ class LogMel {
   MelSettings settings_;
   media::RealFft fft_;
   std::vector<float> window_, work_;
-  std::vector<float> samples_;  // From the next frame's start.
+  std::vector<float> samples_;  // The buffered samples, from the start of the next frame.
   bool is_mirrored_ = false;
 };
 

@@ -5,14 +5,14 @@
 namespace dragonet::audio {
 namespace {
 
-// Floats that hold the values of 32-bit samples pass, and no power spectrum overflows.
+// This limit accepts floats that hold unscaled 32-bit samples, and keeps the power spectrum from overflowing.
 constexpr float kLargestSample = 0x1p32F;
 
 // Two channels count as opposed once their difference has this many times the energy of their sum, and until its energy
 // is the smaller again. Ordinary stereo, however wide, stays far below this ratio.
 constexpr double kOpposedRatio = 10;
 constexpr double kMemorySeconds = 0.5, kPatienceSeconds = 0.01;
-// This is added to both energies, which would else decay in silence to the slow subnormal numbers.
+// This is added to both energies, which during silence would otherwise decay to slow subnormal numbers.
 constexpr double kLeastEnergy = 1e-30;
 
 }  // namespace

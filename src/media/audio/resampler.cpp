@@ -14,7 +14,7 @@ namespace {
 // With these the response is flat to 0.95 of the lower Nyquist frequency, and 80 dB down from 1.04 of it. The highest
 // mel band reaches that frequency, and a filter that ended below it would weaken the band and change words.
 constexpr double kCutoff = 0.995, kKaiserBeta = 8, kZeroCrossings = 60;
-// Interpolating between so many filters for each sample of the lower rate errs by under -100 dB.
+// Interpolating between this many filters for each sample of the lower rate keeps the error under -100 dB.
 constexpr double kPhasesPerSample = 512;
 // Separate sums let the compiler vectorize a dot product without reordering it.
 constexpr int64_t kPartialSums = 16;
@@ -27,7 +27,7 @@ double bessel_i0(double x) {
   return sum;
 }
 
-// `offset` counts zero crossings. The result is not normalized.
+// `offset` is measured in zero crossings. The result is not normalized.
 double windowed_sinc(double offset) {
   const double share = offset / kZeroCrossings;
   if (std::abs(share) >= 1) return 0;

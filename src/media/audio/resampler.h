@@ -27,7 +27,7 @@ class Resampler {
   int64_t taps_ = 0, phases_ = 0;
   std::vector<float> filters_;  // phases_ + 1 rows of taps_, for offsets from 0 to 1 sample.
   std::vector<float> inputs_;
-  // The next result lies remainder_ / up_ of a sample after the middle of the taps that start at inputs_[first_].
+  // The next output lies remainder_ / up_ of a sample after the middle of the taps that start at inputs_[first_].
   int64_t first_ = 0, remainder_ = 0;
 };
 

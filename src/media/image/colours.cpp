@@ -8,7 +8,7 @@
 namespace dragonet::image {
 namespace {
 
-// Rows are read in runs of so many pixels, whose temporary samples are on the stack.
+// Rows are read this many pixels at a time, so that the temporary samples fit on the stack.
 constexpr int64_t kRun = 512;
 
 const uint8_t* sample_at(const Plane& plane, int64_t x, int64_t y) {
@@ -19,7 +19,7 @@ void gather(const uint8_t* __restrict from, int64_t stride, int64_t count, uint8
   const auto copy = [&](int64_t step) {
     for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
   };
-  // The compiler vectorizes only a stride that it knows.
+  // The compiler vectorizes only a constant stride.
   switch (stride) {
     case 1: return copy(1);
     case 2: return copy(2);
@@ -39,7 +39,7 @@ void blend_with_white(const uint8_t* __restrict alpha, int64_t count, uint8_t* _
   }
 }
 
-// Has the weights of BT.601, rounded as in Pillow's conversion to "L".
+// Uses the weights of BT.601, rounded as in Pillow's conversion to "L".
 void replace_red_by_grey(uint8_t* __restrict red, const uint8_t* green, const uint8_t* blue, int64_t count) {
   for (int64_t i = 0; i < count; ++i) red[i] = to_byte(red[i] * 19595 + green[i] * 38470 + blue[i] * 7471 + 0x8000);
 }
@@ -69,7 +69,7 @@ ColourReader::Factors ColourReader::factors_of(YuvMatrix matrix, YuvRange range)
           .blue_u = fixed(blue_u)};
 }
 
-// Each chroma sample colours its 2x2 pixels alike, as in libyuv and OpenCV.
+// Each chroma sample applies to 2x2 pixels with no interpolation, as in libyuv and OpenCV.
 void ColourReader::read_yuv_row(int64_t x, int64_t y, int64_t count, const std::array<uint8_t*, 3>& rgb) const {
   const auto& planes = samples_.planes;
   uint8_t luma[kRun], halved[kRun / 2 + 1], chroma[2][kRun + 2];

@@ -15,8 +15,8 @@ class ColourReader {
  public:
   static Result<ColourReader> of(const Frame& frame);
 
-  // Writes a part of the frame as it is stored to three dense planes, one behind the other. With `as_grey` the first
-  // plane is the grey, and the others are scratch.
+  // Writes a window of the frame, before any rotation, to three consecutive dense planes. With `as_grey`, the first
+  // plane is grey, and the others are scratch.
   void read(const Window& window, bool as_grey, uint8_t* planes) const;
 
  private:

@@ -14,7 +14,7 @@ constexpr int kWeightBits = 22;
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
 
-// How far from its centre a filter reaches.
+// Returns how far a filter reaches from its centre.
 double support_of(Filter filter) {
   constexpr double kSupports[] = {0, 0.5, 1, 1, 2, 3, 2.5, 4.5};
   return kSupports[static_cast<size_t>(filter)];
@@ -25,7 +25,7 @@ double response(Filter filter, double offset) {
   if (filter == Filter::kBox) return offset > -0.5 && offset <= 0.5 ? 1 : 0;
   if (x >= support_of(filter)) return 0;
   switch (filter) {
-    // Pillow has these two constants in single precision.
+    // Pillow has these two constants in fp32.
     case Filter::kHamming: return x == 0 ? 1 : sinc(x) * (0.54F + 0.46F * std::cos(x * std::numbers::pi));
     case Filter::kBicubic: return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * -0.5;
     case Filter::kLanczos: return sinc(x) * sinc(x / 3);
@@ -41,7 +41,7 @@ double response(Filter filter, double offset) {
   }
 }
 
-// A filter, widened by as much as the axis shrinks.
+// A filter, widened by the factor by which the axis shrinks.
 class Kernel {
  public:
   Kernel(Filter filter, int64_t from, int64_t to)
@@ -72,7 +72,7 @@ class Kernel {
   double scale_, widening_, support_;
 };
 
-// torchvision takes as many bits as keep the whole axis's largest weight within an int16.
+// torchvision uses the most fractional bits that keep the axis's largest weight within an int16.
 int bits_for_int16(const Kernel& kernel, int64_t outputs, double* weights) {
   double largest = 0;
   for (int64_t output = 0; output < outputs; ++output) {
@@ -97,7 +97,7 @@ std::span<const std::string_view> names_of(Rounding /*tag*/) {
   return kNames;
 }
 
-// Where an output falls just between two inputs, the error of each library's own arithmetic decides.
+// If an output falls exactly between two inputs, floating-point error decides, so each library's arithmetic is copied.
 void Weights::pick_nearest(int64_t from, int64_t to, Range outputs, Rounding rounding) {
   const double scale = static_cast<double>(from) / static_cast<double>(to);
   double summed = scale / 2;

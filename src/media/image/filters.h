@@ -1,4 +1,5 @@
-// The weights of antialiased resizing along one axis, in the very integers that Pillow and torchvision use.
+// The weights of antialiased resizing along one axis, in exactly the fixed-point values that Pillow and torchvision
+// use.
 #pragma once
 
 #include "base/memory_budget.h"
@@ -38,11 +39,11 @@ class Weights {
     const int32_t* weights;
   };
 
-  // For `outputs`, which is not empty, of an axis that is resized from `from` pixels to `to`.
+  // Computes the weights for the non-empty range `outputs` of an axis that is resized from `from` pixels to `to`.
   static Result<Weights> of(int64_t from, int64_t to, Range outputs, Resampling resampling, const MemoryBudget& memory);
 
   int64_t outputs() const { return outputs_; }
-  // The inputs that any of the outputs reads.
+  // Returns the range of inputs that the outputs read.
   Range inputs() const { return {taps(0).first, taps(outputs_ - 1).first + taps(outputs_ - 1).count}; }
   int bits() const { return bits_; }
   Taps taps(int64_t output) const { return {row(output)[0], row(output)[1], row(output) + 2}; }

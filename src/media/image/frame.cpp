@@ -7,7 +7,7 @@
 namespace dragonet::image {
 namespace {
 
-// A format whose channels are interleaved: the bytes of a pixel, and the place of each channel among them.
+// A format with interleaved channels: the bytes in a pixel, and each channel's offset within them.
 struct Packing {
   int bytes;
   std::array<int, 3> rgb;
@@ -45,7 +45,7 @@ Plane from_offset(Plane plane, int64_t offset) {
   return plane;
 }
 
-// The three planes of a format that keeps chroma behind luma in one buffer.
+// Returns the three planes of a format that stores chroma after luma in one buffer.
 std::array<Plane, 3> planes_in_one_buffer(PixelFormat format, const Plane& luma, int64_t height) {
   Plane chroma = from_offset(luma, luma.row_stride * height);
   if (format == PixelFormat::kI420) {
@@ -109,7 +109,7 @@ Result<Samples> Samples::of(const Frame& frame) {
                                     : std::array{"red plane", "green plane", "blue plane"};
   DGN_LET(samples.planes[0], checked_plane(frame.planes[0], frame.size, 1, names[0]));
   if (samples.is_yuv && frame.format != PixelFormat::kYuv420) {
-    DGN_REQUIRE(samples.planes[0].pixel_stride == 1, "the pixel stride of a frame in one buffer of YUV must be 1");
+    DGN_REQUIRE(samples.planes[0].pixel_stride == 1, "the pixel stride of an NV21, NV12 or I420 frame must be 1");
     samples.planes = planes_in_one_buffer(frame.format, samples.planes[0], frame.size.height);
   }
   const Size size = samples.is_yuv ? Size{(frame.size.width + 1) / 2, (frame.size.height + 1) / 2} : frame.size;

@@ -10,7 +10,7 @@ namespace dragonet::image {
 
 // These three enums have the C API's numbers.
 enum class PixelFormat {
-  kRgba,  // Alpha is not premultiplied. What is transparent becomes white.
+  kRgba,  // Alpha is not premultiplied. Transparent pixels are blended with white.
   kBgra,
   kRgbx,  // The fourth byte is ignored.
   kBgrx,
@@ -48,14 +48,14 @@ struct Plane {
 
 struct Frame {
   PixelFormat format = PixelFormat::kRgba;
-  Size size;  // As it is stored.
+  Size size;  // The size before rotation.
   std::array<Plane, 3> planes;
   int rotation = 0;       // The degrees by which it must be turned clockwise to be upright.
   bool mirrored = false;  // Left and right are swapped after turning.
   YuvMatrix matrix = YuvMatrix::kBt601;
   YuvRange range = YuvRange::kFull;
 
-  // Whether upright x runs along stored y, and whether each upright axis runs against its stored one.
+  // Whether the upright x axis is the stored y axis, and whether each upright axis is reversed in storage.
   bool is_sideways() const { return rotation % 180 != 0; }
   bool reverses_x() const { return (rotation == 90 || rotation == 180) != mirrored; }
   bool reverses_y() const { return rotation >= 180; }
@@ -70,7 +70,7 @@ struct Frame {
 // Where a frame's samples are, whatever its format: R, G and B, or Y, U and V. All strides are filled in.
 struct Samples {
   std::array<Plane, 3> planes;
-  const uint8_t* alpha = nullptr;  // If there is one, it has the first plane's strides.
+  const uint8_t* alpha = nullptr;  // Null if there is no alpha. It has the first plane's strides.
   bool is_yuv = false;
 
   static Result<Samples> of(const Frame& frame);

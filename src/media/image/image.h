@@ -29,11 +29,11 @@ struct Resize {
   int channels = 3;
 };
 
-// Reads only the pixels that the window needs, a strip at a time. Gives the same bytes as the library would that
-// `resampling` names.
+// Reads only the pixels that the window needs, a strip at a time. The result matches the library that `resampling`
+// names, byte for byte.
 Result<Image> resize(const Frame& frame, const Resize& how, const MemoryBudget& memory);
 Result<Image> upright_copy(const Frame& frame, const MemoryBudget& memory);
-// A hash of the upright size and RGB pixels, which the format, the strides and the rotation do not change.
+// Returns a hash of the upright size and RGB pixels. It does not depend on the format, the strides or the rotation.
 Result<uint64_t> content_hash(const Frame& frame, const MemoryBudget& memory);
 
 // A sample becomes (sample / 255 - mean) / std. Each list has a value for every channel, or one for all.

@@ -16,7 +16,7 @@ Status add_numbers(const Tree& tree, std::vector<double>& numbers) {
   return {};
 }
 
-// Keys that it does not know are the user's own.
+// Unknown keys are ignored, since they may be the user's own.
 Status read_setting(const std::string& key, const Tree& value, Preparation& own) {
   if (key == "mean" || key == "std") {
     std::vector<double>& numbers = key == "mean" ? own.normalization.mean : own.normalization.std;
@@ -25,7 +25,7 @@ Status read_setting(const std::string& key, const Tree& value, Preparation& own)
   }
   if (key == "crop") {
     DGN_TRY(from_tree(value, own.crop));
-    DGN_REQUIRE(own.crop > 0 && std::isfinite(own.crop), "expected a share of the photo, such as 0.875");
+    DGN_REQUIRE(own.crop > 0 && std::isfinite(own.crop), "expected a fraction of the photo, such as 0.875");
   }
   if (key == "crop_mode") return from_tree(value, own.crop_mode);
   if (key != "interpolation") return {};
@@ -38,7 +38,7 @@ constexpr std::string_view kBadMetadata =
     "the program's metadata['photo'] is not like {'mean': [0.485, 0.456, 0.406], 'std': [0.229, 0.224, 0.225], "
     "'crop': 0.875, 'crop_mode': 'center', 'interpolation': 'bilinear'}";
 
-// The size nearest to `wanted` that an axis may have.
+// Returns the allowed size of an axis that is nearest to `wanted`.
 int64_t nearest_allowed(const schema::Extent& extent, double wanted) {
   const auto least = static_cast<double>(std::max<int64_t>(extent.least, 1)), most = static_cast<double>(extent.most);
   const auto step = static_cast<double>(std::max<int64_t>(extent.scale, 1)),
@@ -48,7 +48,7 @@ int64_t nearest_allowed(const schema::Extent& extent, double wanted) {
   return static_cast<int64_t>(std::clamp<double>(steps * step + offset, 0, kMaxElements));
 }
 
-// The photo's own size, scaled as little as brings it within the bounds of the axes that vary.
+// Returns the photo's size, scaled just enough to bring it within the bounds of the dynamic axes.
 Size own_size_within(const schema::Port& port, Size photo) {
   const int rank = port.type.rank();
   const auto bounds = [&](int axis) {
@@ -73,7 +73,7 @@ Size resized_for(const Preparation& preparation, Size photo, Size input) {
   if (preparation.crop_mode == CropMode::kWhole) return input;
   const double width = std::floor(static_cast<double>(input.width) / preparation.crop);
   const double height = std::floor(static_cast<double>(input.height) / preparation.crop);
-  // A size beyond this is refused later.
+  // The clamp only keeps the cast defined. A size this large is refused later.
   const auto to_side = [](double side) { return static_cast<int64_t>(std::clamp<double>(side, 1, kMaxElements)); };
   if (preparation.crop_mode == CropMode::kSquash) return {to_side(width), to_side(height)};
   const bool has_border = preparation.crop_mode == CropMode::kBorder;
@@ -83,12 +83,12 @@ Size resized_for(const Preparation& preparation, Size photo, Size input) {
   return {to_side(own_width * scale + rounding), to_side(own_height * scale + rounding)};
 }
 
-// As in torchvision's CenterCrop, which rounds a half to even, and pads less before than after.
+// This follows torchvision's CenterCrop, which rounds half to even, and puts the smaller half of any padding first.
 int64_t centred_start(int64_t side, int64_t input) {
   return side < input ? (side - input) / 2 : std::llrint(static_cast<double>(side - input) / 2);
 }
 
-// [1, height, width] is more often a sequence than a grey photo, so it counts only if the model says that it takes one.
+// [1, height, width] is more often a sequence than a grey photo, so it counts only if the metadata describes photos.
 bool takes_photos(const TensorType& type, const Preparation& preparation) {
   const int rank = type.rank();
   if (!is_float(type.dtype) || !(rank == 3 || (rank == 4 && type.shape[0] == 1))) return false;

@@ -1,4 +1,4 @@
-// A frame as an image model's input, by the program's metadata["photo"].
+// Converts a frame to an image model's input, as the program's metadata["photo"] describes.
 #pragma once
 
 #include "format/schema.h"
@@ -6,13 +6,13 @@
 
 namespace dragonet::image {
 
-// The first three are timm's: the photo fills the input, is stretched to it, or fits inside it. With the last, an input
-// whose size varies takes the photo's own, as far as its bounds allow.
+// The first three modes are timm's: the photo fills the input, is stretched to it, or fits inside it. With kWhole, an
+// input of dynamic size takes the photo's size, as far as its bounds allow.
 enum class CropMode { kCenter, kSquash, kBorder, kWhole };
 
 std::span<const std::string_view> names_of(CropMode tag);
 
-// What the metadata leaves out is ImageNet's, which most image models share.
+// Settings that the metadata leaves out default to ImageNet's, which most image models use.
 struct Preparation {
   Normalization normalization{{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
   double crop = 0.875;
@@ -25,7 +25,7 @@ struct Preparation {
 
 inline constexpr std::string_view kAssumedPreparation =
     "the model does not say how it wants photos, so they get ImageNet's mean, std or crop; if it was trained "
-    "otherwise, compile it with metadata={'photo': {...}}";
+    "with other values, compile it with metadata={'photo': {...}}";
 
 // How one frame becomes one input.
 class FramePlan {
@@ -38,8 +38,8 @@ class FramePlan {
   Window placement() const { return {-resize_.window.x, -resize_.window.y, resize_.size}; }
   // `to` has room for `type()`.
   Status write(std::byte* to, const MemoryBudget& memory) const;
-  // Moves boxes of x1, y1, x2, y2 from the input's pixels to the upright frame's, or with `as_stored` to those from
-  // before the rotation and mirroring. They are clipped to the frame.
+  // Maps boxes of x1, y1, x2, y2 from the input's pixels to the upright frame's, or with `as_stored` to the frame's
+  // before rotation and mirroring. The boxes are clipped to the frame.
   Status map_boxes(std::span<float> boxes, bool as_stored) const;
 
  private:

@@ -1,7 +1,7 @@
 // Resizing in two passes, one along each axis, with 8-bit samples between them.
 //
-// A pass always combines whole rows, since that vectorizes, so the samples are transposed before a pass that runs along
-// theirs. A rotation then only changes which transpositions are needed, and a flip is a negative stride.
+// A pass always combines whole rows, since that vectorizes. To resize along the rows, the samples are transposed first.
+// A rotation then only changes which transpositions are needed, and a flip is a negative stride.
 #include <algorithm>
 #include <cstring>
 
@@ -12,7 +12,8 @@
 namespace dragonet::image {
 namespace {
 
-// The first pass takes strips of this many lines. It is a cache line, and its sums fill half of NEON's registers.
+// The first pass works on strips of this many lines. A strip is a cache line wide, and its accumulators fill half of
+// NEON's registers.
 constexpr int64_t kStrip = 64;
 
 struct ByteRows {
@@ -67,7 +68,7 @@ struct Axis {
     return Axis{weights, is_reversed, is_reversed ? Range{from - inputs.end, from - inputs.begin} : inputs};
   }
 
-  // `from` has a row for each of `stored`, and `to` gets one for each output.
+  // `from` has a row for each input in `stored`, and `to` receives a row for each output.
   void filter(ByteRows from, int64_t width, ByteRows to) const {
     if (is_reversed) from = {from[stored.size() - 1], -from.stride};
     const int64_t origin = weights.inputs().begin;
@@ -117,7 +118,8 @@ Result<Buffer> first_pass(const ColourReader& reader, const Axis& first, const A
   return result;
 }
 
-// The order changes the rounding. Pillow 13 begins with the height where that shrinks much more than the width.
+// The order of the passes changes the rounding. Pillow 13 resizes the height first if it shrinks much more than the
+// width.
 bool begins_with_height(Size from, Size to, Rounding rounding) {
   return rounding == Rounding::kPillow && from.height - to.height > std::max<int64_t>(2 * (from.width - to.width), 0);
 }
@@ -132,7 +134,7 @@ Result<Image> resize(const Frame& frame, const Resize& how, const MemoryBudget& 
   DGN_LET(const ColourReader reader, ColourReader::of(frame));
   DGN_TRY(check_size(how.window.size, "the resized photo"));
   const Size from = frame.upright_size(), to = how.size;
-  // Only torchvision's rounding takes time for the pixels outside the window.
+  // torchvision's rounding takes time even for pixels outside the window, so its limit is lower.
   const int64_t longest = how.resampling.rounding == Rounding::kPillow ? kMaxImagePixels : kMaxImageSide;
   DGN_REQUIRE(std::min(to.width, to.height) > 0 && std::max(to.width, to.height) <= longest, "a photo of ", from,
               " would be resized to ", to, "; crop it to a less extreme shape");

@@ -11,7 +11,7 @@ namespace {
 
 double aspect_of(Size size) { return static_cast<double>(size.width) / static_cast<double>(size.height); }
 
-// The size with the photo's aspect ratio whose longer side is `longest`. The other side may come out as 0.
+// Returns the size with the photo's aspect ratio whose longer side is `longest`. The other side may come out as 0.
 Size with_longest_side(Size photo, int64_t longest) {
   const auto side = static_cast<double>(longest);
   return photo.width >= photo.height ? Size{longest, static_cast<int64_t>(side / aspect_of(photo))}
@@ -43,7 +43,7 @@ Size covering_grid(const Tiling& tiling, Size scaled) {
   return {tiles_over(grown.width), tiles_over(grown.height)};
 }
 
-// Of layouts with the same ratio, a later one wins if the photo would fill more than half of it.
+// Among layouts with the same ratio, a later layout wins if the photo would fill more than half of it.
 const TileLayout* nearest_ratio(const Tiling& tiling, Size photo) {
   const TileLayout* best = &tiling.layouts.front();
   const auto distance = [&](const TileLayout& own) {
@@ -57,7 +57,7 @@ const TileLayout* nearest_ratio(const Tiling& tiling, Size photo) {
   return best;
 }
 
-// Where a crop starts in the middle of a side, or before it if the side is shorter.
+// Returns the start of a centred crop. It is negative if the side is shorter than the crop.
 int64_t crop_start(int64_t side, int64_t crop) { return (side - crop) / 2; }
 
 }  // namespace
@@ -99,7 +99,8 @@ Result<const TileLayout*> layout_of(const Tiling& tiling, Size upright) {
   for (const TileLayout& layout : tiling.layouts) {
     if (Size{layout.columns, layout.rows} == grid) return &layout;
   }
-  return invalid("a photo of ", upright, " would take ", grid, " tiles, which the model lacks; make it smaller");
+  return invalid("a photo of ", upright, " would take ", grid,
+                 " tiles, a layout that the model lacks; make the photo smaller");
 }
 
 Result<Tiles> Tiles::cut(const Tiling& tiling, const Frame& frame, const MemoryBudget& memory) {
@@ -110,7 +111,7 @@ Result<Tiles> Tiles::cut(const Tiling& tiling, const Frame& frame, const MemoryB
   tiles.count_ = layout->tiles();
   tiles.normalization_ = tiling.normalization;
 
-  Image latest;  // It owns the pixels of `source`, once a step has been taken.
+  Image latest;  // Owns the pixels of `source` after the first step.
   Frame source = frame;
   const auto step = [&](Resize how) -> Status {
     how.resampling = tiling.resampling;

@@ -1,11 +1,11 @@
-// How a vision-language model wants a photo: as tiles of one size, and as text in its prompt.
+// How a vision-language model takes a photo: as tiles of one size, and as text in its prompt.
 #pragma once
 
 #include "media/image/image.h"
 
 namespace dragonet::image {
 
-// The first change of size, which takes `width` and `height`, or an `edge`.
+// The first resize, which uses either `width` and `height`, or `edge`.
 enum class Scaling {
   kNone,
   kStretch,
@@ -17,7 +17,7 @@ enum class Scaling {
 enum class Grid {
   kStretch,       // It is stretched to one tile.
   kCentreCrop,    // One tile is cut from its middle.
-  kCover,         // It grows to whole tiles. The overview is made from the grown photo.
+  kCover,         // It is enlarged to a whole number of tiles. The overview is made from the enlarged photo.
   kNearestRatio,  // It is stretched to the layout of the nearest aspect ratio. The overview is made from the photo.
 };
 
@@ -37,7 +37,7 @@ struct TileLayout {
   }
 };
 
-// The steps are in the order in which they are taken.
+// The fields are in the order in which their steps are applied.
 struct Tiling {
   std::vector<uint8_t> square_fill;  // If it has R, G and B, the photo is first padded to a square of that colour.
   Scaling scaling = Scaling::kNone;
@@ -49,7 +49,7 @@ struct Tiling {
   std::string placeholder;  // What the chat template writes for a photo.
   std::vector<TileLayout> layouts;
 
-  // The functions below need this to have passed.
+  // The functions below require a tiling that has passed this check.
   Status validate() const;
   void fields(auto& field) {
     field("square_fill", square_fill);
@@ -67,7 +67,7 @@ struct Tiling {
   }
 };
 
-// Which of the tiling's layouts a photo of that size gets.
+// Returns the layout that a photo of this upright size gets.
 Result<const TileLayout*> layout_of(const Tiling& tiling, Size upright);
 
 // A photo's tiles, kept in 8 bits until the encoder needs each.

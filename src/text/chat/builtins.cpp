@@ -16,7 +16,7 @@ std::string_view take_word(std::string_view& words, char separator) {
   return word;
 }
 
-// The one of its names that is `name`, or nothing.
+// Returns the signature's name that equals `name`, or an empty string.
 std::string_view matching_name(std::string_view signature, const Value& name) {
   for (std::string_view names = take_word(signature, ' '); !names.empty();) {
     if (const std::string_view own = take_word(names, '|'); name.spells(own)) return own;
@@ -165,7 +165,7 @@ Value call_builtin(Context& c, Builtins table, const char* what, const Value& na
   if (builtin == nullptr) return c.fail("there is no ", what, " '", name, "'");
   Call call(c, arguments, builtin->signature);
   call.name = matching_name(builtin->signature, name);
-  // The search through the table takes about so many steps' time.
+  // Charges the budget for about the time that the search through the table took.
   return c.spend(table.size() / 2 + 1) ? builtin->run(call) : Value();
 }
 

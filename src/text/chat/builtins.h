@@ -19,12 +19,12 @@ class Call {
 
   Call(Context& context, const Arguments& all, std::string_view signature);
 
-  // A parameter that was left out is undefined.
+  // Returns the argument at `place`, which is undefined if it was left out.
   const Value& operator[](size_t place) const { return slots_[place] != nullptr ? *slots_[place] : left_out_; }
   bool has(size_t place) const { return slots_[place] != nullptr; }
-  // Whether it was given, and is not none.
+  // Whether the argument was given, and is not none.
   bool has_some(size_t place) const { return has(place) && !slots_[place]->is(Kind::kNone); }
-  // These fail if it is of another kind.
+  // These fail if the argument is of another kind.
   TextView text(size_t place) const;
   int64_t integer(size_t place, int64_t usual) const;
 
@@ -38,8 +38,8 @@ class Call {
 };
 
 struct Builtin {
-  // Its names with | between them, and then its parameters after the first, each after a space. Those that it needs
-  // start with !. A last * takes any further arguments.
+  // The builtin's names, separated by |, and then each parameter after the first, separated by spaces. A required
+  // parameter starts with !. A final * accepts any further arguments.
   const char* signature;
   Value (*run)(const Call& call);
 };
@@ -53,9 +53,9 @@ Builtins text_methods();
 Builtins methods_of(Kind kind);
 
 std::vector<std::string> names_in(Builtins table);
-// Null if there is none of that name.
+// Returns null if the table has no builtin of that name.
 const Builtin* find_builtin(Builtins table, const Value& name);
-// `what` says what the table has, for an error.
+// `what` names the table's kind of entry, such as "filter", for an error message.
 Value call_builtin(Context& c, Builtins table, const char* what, const Value& name, const Arguments& arguments);
 Value apply_filter(Context& c, const Value& name, const Arguments& arguments);
 

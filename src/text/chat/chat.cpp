@@ -16,7 +16,7 @@ using jinja::TextView;
 using jinja::Value;
 using jinja::Values;
 
-// `transformers` puts this after a begun reply, and cuts the prompt there. It ends in a space to show any trimming.
+// `transformers` appends this to a prefilled reply, and cuts the prompt there. Its final space reveals any trimming.
 constexpr TextView kReplyTag = U"CONTINUE_FINAL_MESSAGE_TAG ";
 
 bool is_list_of_objects(const Tree& tree) {
@@ -29,7 +29,8 @@ const std::string* role_of(const Tree& message) {
   return message.find("role") != nullptr ? message.find("role")->as<std::string>() : nullptr;
 }
 
-// Templates build special tokens from a role or a setting, as in '<|' + role + '|>'. So a plain word is not quoted.
+// Templates build special tokens from a role or a setting, as in '<|' + role + '|>'. So a plain word is not marked as
+// quoted, which would keep it out of special tokens.
 Value word_or_quoted(Context& c, const Tree& tree) {
   const auto is_plain = [](unsigned char own) { return own == '_' || static_cast<unsigned>((own | 0x20) - 'a') < 26; };
   const auto* text = tree.as<std::string>();
@@ -47,7 +48,7 @@ Value with_field(Context& c, const Value& dict, const Value& name, const Value& 
   return c.sequence(Kind::kDict, std::move(items));
 }
 
-// As in `transformers`, a message loses its null fields, and has its thoughts under both of their usual names.
+// As in `transformers`, null fields are dropped, and reasoning is available under both of its usual names.
 Value message_of(Context& c, const Tree& message, bool needs_parts) {
   Values items;
   for (const auto& [key, value] : *message.as<Tree::Map>()) {
@@ -82,7 +83,7 @@ Result<Value> tag_reply(Context& c, Value& message) {
   Value begun = content.is(Kind::kList) && last != parts.rend() ? field_of(c, *last, U"text") : content;
   DGN_TRY(c.status());
   DGN_REQUIRE(begun.is(Kind::kText),
-              "the last message has no text to continue; end the chat with a message of the user's or of a tool's");
+              "the last message has no text to continue; end the chat with a user or tool message");
   Value tagged = calculate(c, begun, "+", c.text(kReplyTag));
   if (content.is(Kind::kList)) {
     *last = with_field(c, *last, c.text(U"text"), tagged);
@@ -96,15 +97,16 @@ Result<TextView> cut_at_tag(Context& c, TextView text, const Value& begun) {
   const size_t tag = find_last_text(c, text, kReplyTag.substr(0, kReplyTag.size() - 1));
   const size_t kept = find_last_text(c, text, stripped(c, begun.text(), {}, true, true));
   DGN_TRY(c.status());
-  DGN_REQUIRE(tag != TextView::npos && kept != TextView::npos,
-              "the chat template changes the last message, so no reply can continue it; end with one of the user's");
+  DGN_REQUIRE(
+      tag != TextView::npos && kept != TextView::npos,
+      "the chat template changes the last message, so no reply can continue it; end the chat with a user message");
   const bool is_trimmed = !jinja::is_same_text(text.substr(tag, kReplyTag.size()), kReplyTag);
   const TextView before = stripped(c, text.substr(0, tag), {}, false, is_trimmed);
   DGN_TRY(c.status());
   return before;
 }
 
-// The caller's replace the checkpoint's, which are special tokens.
+// The caller's variables override the checkpoint's, which name its special tokens.
 Value variables_of(Context& c, const Tree& stored, const Chat& chat) {
   Values items = {c.text(U"documents"), Value(Kind::kNone), c.text(U"tools"), c.from_tree(chat.tools, jinja::kQuoted)};
   for (const Tree* source : {&stored, &chat.variables}) {
@@ -129,7 +131,8 @@ Status validate(const Chat& chat) {
   DGN_REQUIRE(chat.variables.as<std::monostate>() != nullptr || chat.variables.as<Tree::Map>() != nullptr,
               R"(template must hold variables by name, such as {"enable_thinking": false})");
   for (const char* name : {"messages", "tools"})
-    DGN_REQUIRE(chat.variables.find(name) == nullptr, "give ", name, " by themselves, and not in template");
+    DGN_REQUIRE(chat.variables.find(name) == nullptr, "give ", name,
+                " as an argument of their own, and not as a variable in template");
   return {};
 }
 
@@ -171,7 +174,7 @@ Result<Prompt> ChatTemplate::render(const Chat& chat, const std::tm* date, jinja
   const Value opens = field_of(c, variables, U"add_generation_prompt");
   const Value asked = field_of(c, variables, U"continue_final_message");
   DGN_REQUIRE(asked.kind <= Kind::kBool && !(asked.is_true() && opens.is_true()),
-              "continue_final_message must be true or false, and cannot go with add_generation_prompt");
+              "continue_final_message must be true or false, and cannot be combined with add_generation_prompt");
   const bool continues = asked.is(Kind::kBool) ? asked.is_true()
                                                : opens.is(Kind::kUndefined) &&
                                                      *role_of(chat.messages.as<Tree::List>()->back()) == "assistant";

@@ -1,4 +1,4 @@
-// From messages to a prompt, as `apply_chat_template` in `transformers`.
+// Renders messages into a prompt, like `apply_chat_template` in `transformers`.
 #pragma once
 
 #include <optional>
@@ -21,17 +21,17 @@ struct Chat {
 };
 
 Status validate(const Chat& chat);
-// Returns the text of the last message, if that is the assistant's and the reply continues it.
+// Returns the text that prefills the reply: that of the last message, if it is the assistant's and is to be continued.
 std::optional<std::string> begun_reply(const Chat& chat);
 
-// Immutable.
+// A parsed chat template. It is immutable.
 class ChatTemplate {
  public:
   // `data` is untrusted.
   static Result<ChatTemplate> create(TemplateData data);
 
-  // The prompt that asks for the next reply, or that continues the last message if that is the assistant's.
-  // `date` takes the clock's place.
+  // Returns the prompt that asks for the next reply, or that continues the last message if it is the assistant's. If
+  // `date` is not null, it is used instead of the clock.
   Result<Prompt> render(const Chat& chat, const std::tm* date = nullptr, jinja::Budget budget = {}) const;
 
  private:

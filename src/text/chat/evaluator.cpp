@@ -17,14 +17,14 @@ struct Loop {
   const Node& node;
   Value source;
   size_t tested = 0, index = 0;
-  std::vector<uint32_t> passed;  // Places in the source.
+  std::vector<uint32_t> passed;  // The indices in `source` of the items that met the condition.
 };
 
 struct Scope {
-  Scope* outer = nullptr;   // Where names that it lacks are sought.
-  Scope* caller = nullptr;  // The one before it on the stack.
+  Scope* outer = nullptr;   // The enclosing scope, which is searched for names that this one lacks.
+  Scope* caller = nullptr;  // The previous scope on the stack.
   int64_t id = 0;
-  Values variables;  // Names and values in turn.
+  Values variables;  // Alternating names and values.
   Loop* loop = nullptr;
 };
 
@@ -61,8 +61,8 @@ class Evaluator {
     return value;
   }
 
-  // Counts memory that the current node keeps while others run, until it has its value. A vector may have twice its
-  // size.
+  // Charges the budget for memory that the current node holds until it has been evaluated. The size is doubled, because
+  // a vector's capacity may be twice its size.
   void hold(size_t bytes) {
     if (!c_.has_room(2 * bytes)) return;
     held_ += static_cast<int64_t>(2 * bytes);
@@ -136,7 +136,8 @@ class Evaluator {
     return function;
   }
 
-  // A loop or a macro may be kept in a namespace until its scope has ended.
+  // Finds the scope of a loop or a macro. A namespace can keep such a value after its scope has ended, which is an
+  // error.
   Scope* scope_of(const Value& value) {
     Scope* scope = scope_;
     while (scope != nullptr && scope->id != value.integer) scope = c_.spend() ? scope->caller : nullptr;
@@ -186,7 +187,7 @@ class Evaluator {
     }
   }
 
-  // Whatever is captured is first written to the one output, so that nested captures share one bound.
+  // Captured text is first written to the main output, so that nested captures share its size limit.
   Value capture(const Node& body) {
     const Entered scope(*this, scope_);
     const size_t start = output_.size();
@@ -240,7 +241,7 @@ class Evaluator {
     const Value name = c_.text(U"loop");
     Entered home(*this, scope_);
     home.loop = &loop;
-    // As in Jinja, a round that ends in `break` or `continue` does not keep `else` from running.
+    // As in Jinja, an iteration that ends in `break` or `continue` does not keep `else` from running.
     bool has_finished_a_round = false;
     for (; reaches(home, loop.index); ++loop.index) {
       Entered scope(*this, &home);
@@ -307,7 +308,7 @@ class Evaluator {
     const Nodes parameters = Nodes(macro.node->operands).subspan(1);
     Entered scope(*this, scope_of(macro));
     size_t unused = arguments.given.size() + arguments.named.items().size() / 2;
-    // Every parameter is bound before any default is evaluated, as one may read another.
+    // Every parameter is bound before any default is evaluated, because a default may read another parameter.
     for (const bool takes_defaults : {false, true}) {
       for (size_t i = 0; i < parameters.size() && c_.spend(); ++i) {
         const bool has_default = parameters[i].form == Form::kKeyword;

@@ -4,7 +4,7 @@
 
 namespace dragonet::llm::jinja {
 
-// What the template writes, unless the context has failed. `variables` is a dict.
+// Returns the template's output, which is valid only if the context has not failed. `variables` is a dict.
 Text evaluate(Context& c, const Node& root, const Value& variables);
 
 }  // namespace dragonet::llm::jinja

@@ -7,7 +7,7 @@
 namespace dragonet::llm::jinja {
 namespace {
 
-// The code points that `character` becomes, padded with 0. It is empty if the mapping leaves the character as it is.
+// Returns the code points that `character` maps to, padded with 0, or an empty span if the mapping leaves it unchanged.
 std::span<const int32_t> mapped(std::span<const int32_t> mapping, char32_t character) {
   constexpr size_t kWidth = 4;
   const auto wanted = static_cast<int32_t>(bare(character));
@@ -19,7 +19,7 @@ std::span<const int32_t> mapped(std::span<const int32_t> mapping, char32_t chara
   return {};
 }
 
-// Whether the nearest character in that direction that counts has a case.
+// Returns whether the nearest character in that direction is cased, skipping case-ignorable characters.
 bool has_cased_beside(Context& c, TextView text, int64_t at, int64_t direction) {
   for (at += direction; at >= 0 && at < std::ssize(text) && c.spend(); at += direction) {
     if (!is_in_set(c.characters().case_ignorable, text[at])) return is_in_set(c.characters().cased, text[at]);
@@ -31,7 +31,7 @@ bool has_cased_beside(Context& c, TextView text, int64_t at, int64_t direction) 
 
 bool is_in_set(std::span<const int32_t> set, char32_t character) {
   size_t low = 0;
-  // A file's set may be out of order, which the standard's searches do not allow.
+  // An untrusted file's set may be unsorted, which would be undefined behaviour for std::upper_bound.
   for (size_t high = set.size(); low < high;) {
     const size_t middle = (low + high) / 2;
     set[middle] <= static_cast<int32_t>(bare(character)) ? low = middle + 1 : high = middle;
@@ -39,7 +39,7 @@ bool is_in_set(std::span<const int32_t> set, char32_t character) {
   return low % 2 == 1;
 }
 
-// Python counts four separators too.
+// Python also counts the four separators U+001C to U+001F.
 bool is_space(char32_t character) { return is_white_space(bare(character)) || bare(character) - 0x1c < 4; }
 
 void append_in_case(Context& c, Text& to, TextView text, Case wanted) {

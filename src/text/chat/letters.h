@@ -1,11 +1,11 @@
-// What Python's strings know of characters: their classes and their cases.
+// Character classes and case conversion, as Python's strings define them.
 #pragma once
 
 #include "text/chat/value.h"
 
 namespace dragonet::llm::jinja {
 
-// `set` is one of `Characters`.
+// `set` is a member of `Characters`.
 bool is_in_set(std::span<const int32_t> set, char32_t character);
 bool is_space(char32_t character);
 

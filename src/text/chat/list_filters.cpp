@@ -11,8 +11,8 @@
 namespace dragonet::llm::jinja {
 namespace {
 
-// Follows a path such as "function.name" or "parts.0". With no path it gives the item, and `usual` replaces whatever
-// is undefined on the way.
+// Follows a path such as "function.name" or "parts.0". With no path, it returns the item. `usual` is the default that
+// replaces any undefined value along the path.
 Value at_path(Context& c, Value item, const Value& path, const Value* usual = nullptr) {
   if (path.kind <= Kind::kNone) return item;
   for (size_t start = 0; start <= path.text().size() && c.ok();) {
@@ -28,7 +28,7 @@ Value at_path(Context& c, Value item, const Value& path, const Value* usual = nu
   return item;
 }
 
-// What each item is compared by.
+// Returns the key by which each item is compared.
 Value keys_of(Context& c, const Value& all, const Value& path, bool heeds_case) {
   Values keys;
   for (const Value& item : all.items()) {
@@ -67,7 +67,7 @@ Value sort_dict_filter(const Call& call) {
   return sorted_by(call.c, pairs, keys_of(call.c, pairs, side, call[1].is_true()), call[3].is_true());
 }
 
-// Jinja compares lists of attributes, so equal keys need no order.
+// Jinja compares lists of attributes, so keys that are equal need not be orderable.
 Value sort_filter(const Call& call) {
   Context& c = call.c;
   const Value all = items_of(c, call[0]);
@@ -142,7 +142,7 @@ Value reverse_filter(const Call& call) {
   return reversed;
 }
 
-// The arguments for a filter or a test of `item`, which are the call's own from `first` on.
+// Returns the arguments for a filter or a test of `item`: the item, and then the call's arguments from `first` on.
 Arguments passed_on(const Call& call, const Value& item, size_t first) {
   Arguments arguments{{item}, call.arguments.named};
   for (size_t i = first; i < call.arguments.given.size(); ++i) call.c.push(arguments.given, call.arguments.given[i]);
@@ -156,7 +156,7 @@ Value map_filter(const Call& call) {
   const Value* usual = find_in_dict(c, call.arguments.named, c.text(U"default"));
   const bool has_filter = call.arguments.given.size() > 1;
   if (!has_filter && path == nullptr) return c.fail("'map' needs a filter or an attribute");
-  // A chain of maps would take a frame of the stack for each.
+  // Each `map` that applies another `map` takes a stack frame, so such chains are limited.
   if (has_filter && call.arguments.given[1].spells("map") && call.arguments.given.size() > Call::kMostParameters)
     return c.fail("'map' has too many arguments");
   Values items;

@@ -51,7 +51,7 @@ Value repeated(Context& c, const Value& part, int64_t count) {
   return result;
 }
 
-// Python's integers have no bound, so one that leaves 64 bits is an error.
+// Python's integers are unbounded, so a result that overflows 64 bits is an error and does not wrap.
 Value calculate_whole(Context& c, int64_t a, std::string_view sign, int64_t b) {
   int64_t result = 1;
   bool overflows = false;
@@ -85,7 +85,7 @@ double calculate_real(double a, std::string_view sign, double b) {
 
 bool matches_at(Context& c, TextView text, TextView part, size_t at) {
   const auto differs = std::ranges::mismatch(part, text.substr(at), {}, bare, bare).in1;
-  // The callers pay for the first character at each place.
+  // The callers charge the budget for the first character at each position.
   return (differs == part.begin() || c.scan(differs - part.begin())) && differs == part.end();
 }
 

@@ -14,7 +14,7 @@ bool compare(Context& c, const Value& a, std::string_view sign, const Value& b);
 // `sign` is one of + - * / // % ** ~.
 Value calculate(Context& c, const Value& a, std::string_view sign, const Value& b);
 
-// The first place of `part` from `start` on, or the last, or npos.
+// These return the first position of `part` from `start` on, and its last position. Both return npos if it is absent.
 size_t find_text(Context& c, TextView text, TextView part, size_t start = 0);
 size_t find_last_text(Context& c, TextView text, TextView part);
 

@@ -17,7 +17,7 @@ void write_escape(Context& c, char letter, uint32_t code, int digits, char32_t m
   c.append(to, escape, mark);
 }
 
-// Writes the escape of a character among `plain`, which is the letter in the same place of `letters`.
+// If `character` is in `plain`, writes a backslash and the letter at the same index of `letters`, and returns true.
 bool write_short_escape(Context& c, char32_t character, TextView plain, std::string_view letters, Text& to) {
   const size_t found = plain.find(bare(character));
   if (found != TextView::npos) write_escape(c, letters[found], 0, 0, character & kQuoted, to);
@@ -65,7 +65,7 @@ std::string json_scalar(const Value& value) {
   return std::isnan(value.real()) ? "NaN" : real_text(value.real());
 }
 
-// Finding a real's shortest digits takes about so many steps' time.
+// Finding a float's shortest digits takes about as long as this many steps.
 constexpr size_t kStepsOfReal = 100;
 
 }  // namespace
@@ -170,7 +170,7 @@ Value format_percents(Context& c, const Value& pattern, const Value& given) {
     if (letter != 'r') write(c, letter == 'd' ? Value::of_integer(rest[0].integer) : rest[0], text);
     rest = rest.subspan(1);
   }
-  // Python takes anything that can be indexed for a mapping, which need not be used.
+  // Python treats anything that can be indexed as a mapping, and does not complain if a mapping is unused.
   const bool may_be_unused = given.is(Kind::kUndefined) || given.is(Kind::kList) || given.is(Kind::kDict);
   if (!rest.empty() && !may_be_unused) return c.fail("a format has fewer fields than values");
   return c.make(Kind::kText, std::move(text), {});
@@ -199,7 +199,7 @@ Value format_braces(Context& c, TextView pattern, std::span<const Value> given, 
   return c.make(Kind::kText, std::move(text), {});
 }
 
-// This merge sort stays in bounds whatever the comparisons give, which the standard's need not.
+// This merge sort stays in bounds even if the comparisons are inconsistent, which std::stable_sort does not promise.
 std::vector<uint32_t> sorted_places(Context& c, std::span<const Value> keys, bool descends) {
   const size_t count = keys.size();
   std::vector<uint32_t> places(count);

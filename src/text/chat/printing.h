@@ -1,4 +1,4 @@
-// Values as text, in each of the ways that Python has. A user's characters stay quoted, and so do their escapes.
+// Converts values to text in each of Python's ways. A user's characters keep their kQuoted bit, as do their escapes.
 #pragma once
 
 #include <optional>
@@ -7,12 +7,12 @@
 
 namespace dragonet::llm::jinja {
 
-// As `str`.
+// These act like Python's `str`.
 void write(Context& c, const Value& value, Text& to);
 Value text_of(Context& c, const Value& value);
-// As `repr`.
+// Acts like Python's `repr`.
 void write_literal(Context& c, const Value& value, Text& to);
-// For HTML, unless it is markup already.
+// Escapes a value for HTML, unless it is already markup.
 Value escaped(Context& c, const Value& value);
 
 // The options of `json.dumps`.
@@ -23,12 +23,12 @@ struct JsonStyle {
 };
 void write_json(Context& c, const Value& value, const JsonStyle& style, Text& to, int depth = 0);
 
-// `pattern % given`, with %s, %r and %d.
+// Evaluates `pattern % given`. It supports %s, %r and %d.
 Value format_percents(Context& c, const Value& pattern, const Value& given);
-// `pattern.format(...)`, with {}, {0} and {name}. `named` has keys and values in turn.
+// Evaluates `pattern.format(...)`. It supports {}, {0} and {name}. `named` is a dict of the keyword arguments.
 Value format_braces(Context& c, TextView pattern, std::span<const Value> given, const Value& named);
 
-// The places of `keys` in their order. Equal ones keep theirs.
+// Returns the indices of `keys` in sorted order. The sort is stable.
 std::vector<uint32_t> sorted_places(Context& c, std::span<const Value> keys, bool descends);
 
 }  // namespace dragonet::llm::jinja

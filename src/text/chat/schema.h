@@ -1,16 +1,16 @@
-// What a file holds of a chat template.
+// The stored form of a chat template.
 #pragma once
 
 #include "base/tree.h"
 
 namespace dragonet::llm {
 
-// What Python knows of Unicode, which a template's string methods and its printing follow.
+// Python's Unicode tables, which a template's string methods and printing follow.
 struct Characters {
-  // Each set is the code points at which it starts and stops, in turn.
+  // Each set lists the code points at which its ranges start and stop, alternately.
   std::vector<int32_t> printable, letters, digits, numerals, lower, upper, cased, case_ignorable;
-  // Each mapping is, in order, a character and the three that it becomes, padded with 0. The last has only the
-  // characters whose title case is not their upper case.
+  // Each mapping is a sorted list of four numbers: a character, and up to three that replace it, padded with 0.
+  // `to_title` has only the characters whose title case differs from their upper case.
   std::vector<int32_t> to_lower, to_upper, to_title;
 
   void fields(auto& field) {
@@ -30,9 +30,9 @@ struct Characters {
 
 struct TemplateData {
   std::string code;  // Its syntax tree as JSON, as syntax.h describes.
-  Tree variables;    // The checkpoint's own, such as `bos_token`.
+  Tree variables;    // The checkpoint's variables, such as `bos_token`.
   Characters characters;
-  bool needs_parts = false;  // It takes a message's content only as a list of parts, so a text is given as one.
+  bool needs_parts = false;  // The template takes content only as a list of parts, so a string is wrapped in one.
 
   void fields(auto& field) {
     field("code", code);

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kNowhere = TextView::npos;
 
-// The methods of markup give markup.
+// A method of a markup string returns markup.
 Value like_object(const Call& call, Value text) {
   text.is_markup = call[0].is_markup;
   return text;
@@ -26,7 +26,7 @@ Value strip_method(const Call& call) {
   return part_of_object(call, stripped(call.c, call.text(0), call[1], call.name != "rstrip", call.name != "lstrip"));
 }
 
-// The place of the first or the last white space.
+// Returns the position of the first or the last white space.
 size_t find_space(Context& c, TextView text, bool from_end) {
   for (size_t i = 0; i < text.size() && c.spend(); ++i) {
     if (const size_t at = from_end ? text.size() - 1 - i : i; is_space(text[at])) return at;
@@ -73,7 +73,7 @@ Value partition_method(const Call& call) {
   return call.c.sequence(Kind::kTuple, std::move(parts));
 }
 
-// The part of the object between the parameters `start` and `end`, or nothing if they cross.
+// Returns the part of the string between the arguments `start` and `end`, or nothing if `start` is after `end`.
 std::optional<TextView> searched_part(const Call& call) {
   const TextView text = call.text(0);
   const auto place = [&](size_t parameter, int64_t usual) {

@@ -39,10 +39,12 @@ Status read_constant(const Tree& tree, Value& constant) {
 Status read_node(const Tree& tree, Node& node) {
   const auto* list = tree.as<Tree::List>();
   if (list == nullptr) return read_constant(tree, node.constant);
-  DGN_REQUIRE(!list->empty() && list->front().as<std::string>() != nullptr, "its chat template has a node of no form");
+  DGN_REQUIRE(!list->empty() && list->front().as<std::string>() != nullptr,
+              "its chat template has a node that does not start with the name of a form");
   const std::string& name = *list->front().as<std::string>();
   const auto* rule = std::ranges::find_if(kFormRules, [&](const FormRule& own) { return name == own.name; });
-  if (rule == std::end(kFormRules)) return fail(ErrorCode::kUnsupported, "its chat template has a '", name, "'");
+  if (rule == std::end(kFormRules))
+    return fail(ErrorCode::kUnsupported, "its chat template has the unknown form '", name, "'");
   DGN_REQUIRE(list->size() > rule->least_operands, "a '", name, "' in its chat template lacks an operand");
   node.form = static_cast<Form>(rule - kFormRules + 1);
   std::vector<Node>(list->size() - 1).swap(node.operands);

@@ -1,5 +1,5 @@
-// A template's syntax tree. As JSON, a constant is itself, and any other node is a list of its form's name and its
-// operands. A statement is an expression whose value is undefined, and so writes nothing.
+// A template's syntax tree. In JSON, a constant is written as itself, and any other node is a list of its form's name
+// and its operands. A statement is an expression whose value is undefined, and so writes nothing.
 #pragma once
 
 #include "text/chat/value.h"
@@ -29,7 +29,7 @@ enum class Form : uint8_t {
   kNegative,   // value
   kIf,         // (condition, value)..., and perhaps a last value.
   kWrite,      // value...
-  kCapture,    // body: gives what that writes, in a scope of its own.
+  kCapture,    // body: evaluates to the text that the body writes, in a new scope.
   kWith,       // target, value, body
   kSet,        // target, value. A target is a name, a tuple of targets, or a namespace's attribute.
   kFor,        // target, items, condition, body, else

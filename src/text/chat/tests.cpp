@@ -1,4 +1,4 @@
-// What a template may ask with `is`.
+// The tests that a template may apply with `is`.
 #include "text/chat/builtins.h"
 #include "text/chat/operators.h"
 #include "text/chat/printing.h"
@@ -6,7 +6,7 @@
 namespace dragonet::llm::jinja {
 namespace {
 
-// Jinja's undefined value passes for a sequence, and for a function.
+// Jinja's undefined value counts as a sequence, and as callable.
 template <Kind First, Kind Last = First, bool OrUndefined = false>
 Value kind_test(const Call& call) {
   return Value::of_bool(call[0].is_within(First, Last) || (OrUndefined && call[0].is(Kind::kUndefined)));

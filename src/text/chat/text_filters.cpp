@@ -13,7 +13,7 @@
 namespace dragonet::llm::jinja {
 namespace {
 
-// Several filters are a method of the value's text.
+// Several filters just call the string method of the same name on the value's text.
 Value as_method(const Call& call) {
   Arguments arguments{{text_of(call.c, call[0])}};
   if (call.has(1)) arguments.given.push_back(call[1]);
@@ -47,7 +47,7 @@ Value replace_filter(const Call& call) {
                   call.has_some(3) ? call.integer(3, -1) : -1);
 }
 
-// Jinja has its own idea of a word, which is not that of `str.title`.
+// Jinja's `title` filter finds word boundaries differently from `str.title`.
 Value title_filter(const Call& call) {
   const Value whole = text_of(call.c, call[0]);
   const auto divides = [](char32_t own) {
@@ -89,7 +89,8 @@ Value format_filter(const Call& call) {
   return format_percents(call.c, text_of(call.c, call[0]), call.c.sequence(Kind::kTuple, std::move(given)));
 }
 
-// The number that a text spells in ASCII, or none. Python allows a few spellings that JSON does not.
+// Parses an ASCII string as a number, or returns none. Python accepts a few forms that JSON does not, so they are
+// rewritten first.
 Value number_in(Context& c, const Value& text) {
   std::string digits = to_string(c.text(stripped(c, text.text(), {}, true, true)));
   const bool is_negative = digits.starts_with('-');

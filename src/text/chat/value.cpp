@@ -8,7 +8,7 @@
 
 namespace dragonet::llm::jinja {
 
-// These are out of line, as values are copied and dropped in hundreds of places.
+// These are out of line to keep the library small, since values are copied and destroyed in hundreds of places.
 [[gnu::noinline]] Value::Value() = default;
 [[gnu::noinline]] Value::Value(Kind own_kind, int64_t own_integer) : kind(own_kind), integer(own_integer) {}
 [[gnu::noinline]] Value::Value(const Value& other) = default;
@@ -99,7 +99,7 @@ bool Context::has_room(size_t bytes) {
 }
 
 void Context::append(Text& text, TextView more) {
-  // Copying is about this much quicker than a step.
+  // Copying this many characters takes about as long as one step.
   constexpr size_t kCharactersPerStep = 32;
   if (spend(1 + more.size() / kCharactersPerStep) && has_room((text.size() + more.size()) * sizeof(char32_t)))
     text += more;
@@ -150,7 +150,7 @@ Value Context::from_utf8(std::string_view bytes, char32_t mark) {
 }
 
 Value Context::from_tree(const Tree& tree, char32_t mark) {
-  // A template holds a few copies of its input at a time, and goes through it a few times.
+  // The allowance covers a template that holds a few copies of its input at once, and reads it a few times.
   const auto from_text = [&](const std::string& text) {
     budget_.bytes += 8 * sizeof(char32_t) * text.size();
     budget_.steps += std::ssize(text);

@@ -1,4 +1,4 @@
-// The values of a Jinja template, which behave as Python's do, and the budget that they are made from.
+// The values of a Jinja template, which behave like Python's, and the budget that limits a rendering.
 #pragma once
 
 #include <ctime>
@@ -11,7 +11,8 @@
 
 namespace dragonet::llm::jinja {
 
-// A character that came from a user has this bit, and keeps it wherever the template puts it.
+// Marks a character that came from a user. The bit follows the character wherever the template puts it, so that the
+// tokenizer never turns a user's text into a special token. `bare` removes it.
 inline constexpr char32_t kQuoted = 1U << 30U;
 inline char32_t bare(char32_t character) { return character & ~kQuoted; }
 
@@ -28,13 +29,13 @@ enum class Kind : uint8_t {
   kList,
   kTuple,
   kRange,
-  kDict,       // Its items are keys and values in turn.
+  kDict,       // Its items are alternating keys and values.
   kView,       // A dict's keys, values or items.
-  kGenerator,  // A filter's result, which is always true, has no length, and gives each item once.
-  kNamespace,  // Its integer is its place in the context.
-  kLoop,       // Its integer names its scope.
-  kMacro,      // Its integer names the scope in which its node was defined.
-  kFunction,   // Its text is its name. A method has its object as its one item.
+  kGenerator,  // A filter's result, which is always true, has no length, and yields each item once.
+  kNamespace,  // Its integer is its index among the context's namespaces.
+  kLoop,       // Its integer is the id of its scope.
+  kMacro,      // Its integer is the id of the scope in which it was defined.
+  kFunction,   // Its text is its name. A method's only item is its object.
 };
 
 struct Body;
@@ -58,16 +59,16 @@ struct Value {
   bool is_whole() const { return is_within(Kind::kBool, Kind::kInteger); }
   bool is_number() const { return is_within(Kind::kBool, Kind::kReal); }
   bool is_true() const;
-  // Whether it is the text `ascii`.
+  // Whether the value's text equals `ascii`.
   bool spells(std::string_view ascii) const;
   double real() const;
-  // These are empty for a kind that has none.
+  // These are empty for kinds that have no text or no items.
   TextView text() const;
   std::span<const Value> items() const;
 
   Kind kind = Kind::kUndefined;
-  bool is_markup = false;  // The filter `safe` gives such a text, and `+` escapes any other that it is joined to.
-  int64_t integer = 0;     // Of a real, its bits.
+  bool is_markup = false;  // Set by the filter `safe`. `+` escapes any other string that is joined to markup.
+  int64_t integer = 0;     // For kReal, the bits of the double.
   const Node* node = nullptr;
   std::shared_ptr<const Body> body;
 };
@@ -80,14 +81,14 @@ struct Body {
   Text text;
   Values items;
   int depth = 0;             // How deeply its items nest.
-  mutable size_t taken = 0;  // How many items a generator has given.
+  mutable size_t taken = 0;  // How many items a generator has yielded.
   int64_t bytes = 0;
-  int64_t* room = nullptr;  // The budget that gets those bytes back. A template's constants have none.
+  int64_t* room = nullptr;  // The budget to which `bytes` is refunded. It is null for a template's constants.
 };
 
-// Python's name for its type.
+// Returns Python's name for the type.
 std::string_view to_string(Kind kind);
-// Its text as UTF-8.
+// Returns the value's text as UTF-8.
 std::string to_string(const Value& value);
 bool is_same_text(TextView a, TextView b);
 
@@ -95,11 +96,12 @@ struct Budget {
   int64_t steps = kMaxTemplateSteps, bytes = kMaxTemplateBytes;
 };
 
-// One rendering. It keeps only the first failure, after which no step is granted and nothing grows. So operations need
-// not pass errors on, and every loop that is not already paid for ends. It must outlive the values that it makes.
+// The state of one rendering: its budget and its first failure. After a failure, `spend` returns false and nothing
+// grows. So operations need not return errors, and every loop that was not paid for in advance ends. A context must
+// outlive the values that it makes.
 class Context {
  public:
-  // With no `date`, it is the clock's.
+  // If `date` is null, the clock is used.
   Context(const Characters& characters, Budget budget, const std::tm* date)
       : characters_(characters), budget_(budget), date_(date) {}
 
@@ -111,15 +113,15 @@ class Context {
   Value fail(const Parts&... parts) {
     return fail_with({Piece(parts)...});
   }
-  // Fails because `action` is not for a value of this kind.
+  // Fails because `action` does not apply to a value of this kind.
   Value refuse(std::string_view action, const Value& value);
 
   bool spend(size_t steps = 1);
-  // Pays for looking at each character.
+  // Charges the budget for reading this many characters.
   bool scan(size_t characters) { return spend(1 + characters / 4); }
-  // Whether the memory has room for so many more bytes.
+  // Returns whether the memory budget has room for this many more bytes, and fails if it has not.
   bool has_room(size_t bytes);
-  // Takes memory for what is no value's body, or gives it back if `bytes` is negative.
+  // Charges the budget for memory outside any value's body, or refunds it if `bytes` is negative.
   void hold(int64_t bytes) { budget_.bytes -= bytes; }
 
   void append(Text& text, TextView more);
@@ -130,11 +132,11 @@ class Context {
   Value sequence(Kind kind, Values items);
   Value pair(const Value& first, const Value& second);
   Value from_utf8(std::string_view bytes, char32_t mark = 0);
-  // A caller's values are paid for by their own size, and so add to the budget.
+  // Converts a caller's data. It adds to the budget in proportion to its size, so that long chats fit.
   Value from_tree(const Tree& tree, char32_t mark);
 
   Value new_namespace(Value dict);
-  // The dict of a namespace. Values only name a namespace, so they form no cycle.
+  // Returns the dict of a namespace. Values refer to a namespace by index, so they cannot form a reference cycle.
   Value& members(const Value& of) { return namespaces_[of.integer]; }
 
  private:

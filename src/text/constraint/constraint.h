@@ -1,14 +1,14 @@
-// A finished grammar, and what has been learned of the tokens that it allows.
+// A finished grammar, with the cached masks of the tokens that it allows.
 #pragma once
 
 #include "text/constraint/lexeme_masks.h"
 
 namespace dragonet::llm::constraint {
 
-// Any number of replies may share one, on any threads.
+// Any number of replies may share a constraint, on any threads.
 class Constraint {
  public:
-  // `grammar` was made with the vocabulary's alphabet.
+  // `grammar` must have been made with the vocabulary's alphabet.
   static Result<std::shared_ptr<Constraint>> create(std::shared_ptr<const Vocabulary> vocabulary, Grammar grammar,
                                                     RuleId root);
   Constraint(std::shared_ptr<const Vocabulary> vocabulary, Grammar grammar, RuleId root)
@@ -21,25 +21,26 @@ class Constraint {
   Grammar grammar_;
   RuleId root_;
   LexemeMasks masks_;
-  // The mask of a first token whose leading space is dropped. It takes the parser through half the vocabulary.
+  // The mask for a first token whose leading space is dropped. It is cached because computing it runs the parser over
+  // half the vocabulary.
   std::once_flag has_spaced_start_;
   TokenMask spaced_start_;
 };
 
-// Makes a model's constraints, and keeps the last few, so that a reply gains from earlier ones with the same schema.
-// Any thread may use it.
+// Compiles a model's constraints, and caches the last few, so that a reply reuses the masks of earlier replies with the
+// same schema. It is thread-safe.
 class Constraints {
  public:
   using Build = std::function<Result<RuleId>(Grammar&)>;
 
-  // The arguments are those of Vocabulary, which is made at the first use.
+  // The arguments are passed to Vocabulary, which is built on first use.
   Constraints(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, Tokens spelled = {})
       : tokenizer_(tokenizer), size_(size), stop_tokens_(std::move(stop_tokens)), spelled_(std::move(spelled)) {}
 
   // The texts are untrusted.
   Result<std::shared_ptr<Constraint>> json_schema(std::string_view text);
   Result<std::shared_ptr<Constraint>> regex(std::string_view text);
-  // `build` adds any rules, and returns the root. It runs only if no constraint with the same `key` is kept.
+  // `build` adds the rules, and returns the root. It runs only if no constraint with the same `key` is cached.
   Result<std::shared_ptr<Constraint>> custom(std::string_view key, const Build& build);
 
  private:
@@ -50,7 +51,7 @@ class Constraints {
   Tokens stop_tokens_, spelled_;
   std::mutex mutex_;
   std::shared_ptr<const Vocabulary> vocabulary_;
-  std::vector<std::pair<std::string, std::shared_ptr<Constraint>>> recent_;  // The latest is last.
+  std::vector<std::pair<std::string, std::shared_ptr<Constraint>>> recent_;  // The most recent is last.
 };
 
 }  // namespace dragonet::llm::constraint

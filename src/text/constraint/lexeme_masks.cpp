@@ -59,7 +59,7 @@ void LexemeMask::add_to(TokenMask& mask) const {
   for (size_t i = 0; i < many.size(); ++i) mask[i] |= many[i];
 }
 
-// The long run of `.{0,500}` has 500 states, and all but the last few get one hash.
+// Hashing lets states share masks: `.{0,500}` has 500 states, and all but the last few get the same hash.
 const LexemeMasks::Outlook& LexemeMasks::outlook(int32_t lexeme) {
   Outlook& result = outlooks_[lexeme];
   if (!result.horizons.empty()) return result;
@@ -97,7 +97,7 @@ std::shared_ptr<const LexemeMask> LexemeMasks::find(int32_t lexeme, Scan scan, b
   const bool is_short = trie < known.horizons.size();
   const Horizon& horizon = known.horizons[is_short ? trie : 0][scan.state];
   if (scan.room >= (is_short ? horizon.room : known.farthest + Vocabulary::kMostBytes)) scan.room = kUnlimited;
-  // All strings with no pattern have the same one state, whatever their limits on length.
+  // All strings without a pattern have the same single state, whatever their length limits.
   const bool goes_by_hash = (is_short && scan.room == kUnlimited) || read.automaton.size() == 1;
   const uint64_t kind = (goes_by_hash ? 1U : 0U) | (read.is_quoted ? 2U : (is_last ? 4U : 0U)) | trie << 3U;
   const Key key = {goes_by_hash ? horizon.hash : static_cast<uint64_t>(lexeme) << 32U | scan.state, kind,

@@ -1,4 +1,5 @@
-// Which tokens stay within a lexeme does not depend on what is around that, so it is worked out once and kept.
+// The set of tokens that stay within a lexeme does not depend on the lexeme's context, so it is computed once and
+// cached.
 #pragma once
 
 #include <map>
@@ -14,18 +15,18 @@ using TokenMask = std::vector<uint64_t>;
 TokenMask empty_mask(const Vocabulary& vocabulary);
 inline void allow(Token token, TokenMask& mask) { mask[token / 64] |= uint64_t{1} << (token % 64); }
 
-// What one state of a lexeme makes of the tokens of one trie.
+// The tokens of one trie that one state of a lexeme allows.
 struct LexemeMask {
-  // The tokens that stay within the lexeme are in one of these two, whichever is smaller.
+  // The tokens that stay within the lexeme, as a list or as a bit mask, whichever is smaller.
   Tokens few;
   TokenMask many;
-  // The first nodes at which the lexeme may end, in order. The parser decides on the tokens under them.
+  // The shallowest trie nodes at which the lexeme may end, in order. The parser decides on the tokens under them.
   std::vector<int32_t> exits;
 
   void add_to(TokenMask& mask) const;
 };
 
-// Any thread may use it.
+// A thread-safe cache of the masks of a grammar's lexemes.
 class LexemeMasks {
  public:
   // Both must outlive this.
@@ -34,18 +35,18 @@ class LexemeMasks {
 
   // `is_last` means that the reply ends with the lexeme.
   std::shared_ptr<const LexemeMask> find(int32_t lexeme, Scan scan, bool is_last, size_t trie);
-  // Returns whether every text of the lexeme can be made longer, so that used texts never leave it without one.
+  // Returns whether every text of the lexeme can be extended, in which case an unused text always remains.
   bool is_endless(int32_t lexeme);
 
  private:
-  // What a state leads to within some count of characters.
+  // Summarizes what an automaton's state can reach within a given number of characters.
   struct Horizon {
-    uint64_t hash;  // The same for states that treat all tokens up to that length alike, given room.
-    int32_t room;   // With this much room, the lexeme's limit on length refuses none of them.
+    uint64_t hash;  // Equal for states that allow the same tokens up to that length, ignoring length limits.
+    int32_t room;   // With room for this many characters, the lexeme's length limit refuses none of those tokens.
   };
   struct Outlook {
-    std::vector<std::vector<Horizon>> horizons;  // For each of the vocabulary's lengths, and each state.
-    int32_t farthest = 0;                        // The greatest distance.
+    std::vector<std::vector<Horizon>> horizons;  // Indexed like Vocabulary::kLengths, and then by state.
+    int32_t farthest = 0;                        // The greatest State::distance.
     bool is_endless = true;
   };
   using Key = std::array<uint64_t, 4>;

@@ -7,8 +7,8 @@
 namespace dragonet::llm::constraint {
 namespace {
 
-// This takes about 50 ms, and only hundreds of overlapping alternatives reach it. A mask then has the remaining tokens
-// only if they are single characters, which is enough to write any reply.
+// This much work takes about 50 ms, and only hundreds of overlapping alternatives reach it. Beyond the limit, a mask
+// adds only tokens of a single character, which are enough to write any reply.
 constexpr int64_t kMostMaskWork = 5'000'000;
 
 void forbid(std::span<const Token> tokens, TokenMask& mask) {
@@ -69,13 +69,13 @@ void Matcher::walk_to_exits(const TokenTrie& trie, int32_t node, size_t depth, s
   }
 }
 
-// Takes from a lexeme's mask the tokens after which it could only become a text that is already used.
+// Removes from a lexeme's mask the tokens after which the lexeme could only become a text that is already used.
 void Matcher::remove_used(const TokenTrie& trie, int32_t node, size_t depth, TokenMask& mask) {
   const Parser::Mark mark = parser_.mark();
   const Thread& thread = levels_[depth][0];
   const Lexeme& lexeme = constraint_->grammar_.lexemes[thread.at.lexeme];
   for (int32_t child = node + 1; child < trie.nodes[node].end; child = trie.nodes[child].end) {
-    // Nearly all tokens are either not in the mask, or part from the used texts here.
+    // Nearly all tokens are either not in the mask, or diverge from the used texts here.
     char32_t character = 0;
     const Spelling::Event event = Scan(thread.at.scan).read(lexeme, trie.nodes[child].byte, character);
     if (event == Spelling::Event::kRefused) continue;
@@ -110,7 +110,7 @@ void Matcher::add_tokens_of(const Thread& thread, size_t trie) {
   walk_to_exits(tokens, 0, 0, within->exits);
 }
 
-// Decides anew on the tokens that start with a space, by what follows that.
+// Recomputes the mask for the tokens that start with a space, as if they lacked that space.
 void Matcher::add_spaced_tokens() {
   for (const TokenTrie& trie : vocabulary_->tries()) {
     for (int32_t child = 1; child < trie.nodes[0].end; child = trie.nodes[child].end) {
@@ -190,7 +190,8 @@ Threads Matcher::after(Threads threads, Token token) {
 Status Matcher::accept(Token token) {
   const Parser::Mark mark = parser_.mark();
   Threads next = after(threads_, token);
-  // The mask tries each thread alone, and together they may pass the parser's limit and lose the one that goes on.
+  // The mask tries each thread alone. Together they may exceed the parser's thread limit, which can drop the one that
+  // survives.
   for (size_t i = 0; next.empty() && i < threads_.size(); ++i) {
     parser_.rewind(mark);
     next = after({threads_[i]}, token);

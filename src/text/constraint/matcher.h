@@ -1,4 +1,4 @@
-// Holds one reply to a constraint.
+// Constrains one reply, token by token.
 #pragma once
 
 #include "text/constraint/constraint.h"
@@ -6,21 +6,22 @@
 
 namespace dragonet::llm::constraint {
 
-// Until the reply is whole some token is always allowed, so no choice leads to a dead end.
+// Until the reply is complete some token is always allowed, so no choice leads to a dead end.
 class Matcher {
  public:
-  // With `drops_space`, a space at the start of the first token is no part of the reply, as with SentencePiece.
+  // With `drops_space`, a space at the start of the first token is not part of the reply, as with SentencePiece.
   Matcher(std::shared_ptr<Constraint> constraint, bool drops_space);
 
   // Returns whether the reply so far satisfies the constraint.
   bool may_end() const;
   // Returns whether nothing can be added. The reply should then end at once, as a model may have no stop token.
   bool must_end();
-  // The tokens that may come next, with the stop tokens if the reply may end.
+  // Returns the tokens that may come next, including the stop tokens if the reply may end.
   const TokenMask& allowed();
-  // Sets the logits of all other tokens to minus infinity. If that leaves none above it, the allowed ones become 0.
+  // Sets the logits of all other tokens to minus infinity. If no finite logit is left, the allowed tokens' logits
+  // become 0.
   void mask(std::span<float> logits);
-  // Takes a token that is allowed, other than a stop token. Any other is an error, and changes nothing.
+  // Advances by an allowed token other than a stop token. Any other token is an error, and changes nothing.
   Status accept(Token token);
 
  private:

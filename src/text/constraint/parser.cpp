@@ -9,17 +9,18 @@ namespace {
 
 using Phase = Position::Phase;
 
-// Dropping a thread only takes a choice from the model, as the others can still be ended.
+// Dropping a thread only removes a choice from the model, since the other threads can still be completed.
 constexpr size_t kMostThreads = 2 * kMaxAlternatives;
 constexpr uint8_t kFullGap = 255;
 
-// A gap is one space, or a newline and an indent of at most four for each level. Returns 0 if `byte` cannot be added.
+// A gap is one space, or a newline and an indent of at most four characters for each level. Returns the new gap, or 0
+// if `byte` cannot be added.
 uint8_t widened_gap(const Position& at, uint8_t byte) {
   if (at.gap == 0) return byte == ' ' ? kFullGap : (byte == '\n' ? 1 : 0);
   return (byte == ' ' || byte == '\t') && at.gap <= std::min(4 * (at.depth + 1), 64) ? at.gap + 1 : 0;
 }
 
-// From this depth on a reply has only what its schema requires, so that it ends and can be read back.
+// From this depth on, a reply has only what its schema requires, so that it ends and can be parsed.
 bool must_end(int32_t depth) { return depth >= kMaxConstraintDepth; }
 
 }  // namespace
@@ -96,7 +97,8 @@ void Parser::plan_next(Position& container) {
   const bool takes_least = must_end(container.depth);
   int32_t id = rule.lexeme;
   if (container.missing > 0) {
-    // Undeclared keys wait for the required ones, or a model that misspells one would never be done.
+    // Undeclared keys are allowed only after the required keys. Otherwise, a model that misspells a key would never
+    // finish.
     id = takes_least || rule.most - container.count <= container.missing ? rule.required_keys : rule.declared_keys;
   } else if (container.count >= (takes_least ? rule.least : rule.most)) {
     id = kNone;
@@ -144,7 +146,8 @@ void Parser::begin_part(Thread container, uint8_t byte, Threads& out) {
     return scan({text, push(container)}, byte, out);
   }
   const RuleId part = is_value ? at.next : rule.parts[std::min<size_t>(at.count, rule.parts.size()) - 1];
-  // A JSON value is never empty and its first byte begins no other, so nothing uses `entered_` meanwhile.
+  // A JSON value is never empty, and its first byte starts no nested value, so `entered_` is not reused during this
+  // loop.
   entered_.clear();
   enter(part, at.depth + 1, push(container), entered_);
   for (const Thread& thread : entered_) step(thread, byte, out);

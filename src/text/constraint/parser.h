@@ -1,11 +1,11 @@
-// Follows a grammar through a reply, a byte at a time.
+// Parses a reply against a grammar, a byte at a time.
 #pragma once
 
 #include "text/constraint/used_texts.h"
 
 namespace dragonet::llm::constraint {
 
-// How far one rule or lexeme has come.
+// The parser's progress within one rule or lexeme.
 struct Position {
   enum class Phase : uint8_t {
     kScanning,
@@ -18,19 +18,20 @@ struct Position {
     kAfterValue,
     kAfterComma,
     kInSequence,
-    kTwoCallers,  // Only joins two frames: its caller, and that in `count`.
+    kTwoCallers,  // A frame that only joins two callers: its own, and the frame whose index is in `count`.
   };
 
   Phase phase = Phase::kDone;
   bool is_distinct = false;  // The lexeme's text must differ from those in `used`.
   uint8_t gap = 0;           // The white space since the last punctuation.
   int32_t rule = kNone;
-  int32_t depth = 0;     // The arrays and objects around it.
+  int32_t depth = 0;     // The number of arrays and objects around the rule.
   int32_t count = 0;     // The parts of the rule that have begun.
   int32_t missing = 0;   // The required keys that are yet to come.
-  int32_t next = kNone;  // The rule of the value that comes next, if any may.
-  int32_t used = kNone;  // A container's keys or items. A lexeme keeps the rests of those that start as it does.
-  // A container has the lexeme of its next key or distinct item here, if one may come.
+  int32_t next = kNone;  // The rule of the next value, if one may follow.
+  // The set of a container's keys or items so far. For a lexeme, the suffixes of those that start with its text.
+  int32_t used = kNone;
+  // For a container, this is the lexeme of its next key or distinct item, or kNone if none may follow.
   int32_t lexeme = kNone;
   int32_t text = kNone;
   Scan scan;
@@ -38,16 +39,17 @@ struct Position {
   bool operator==(const Position&) const = default;
 };
 
-// One way to read the reply so far. Every thread can be ended, so a reply that has a thread is no dead end.
+// One possible parse of the reply so far. Every thread can be completed, so a reply that has a thread is not a dead
+// end.
 struct Thread {
   Position at;
-  int32_t caller = kNone;  // The frame that goes on when this ends.
+  int32_t caller = kNone;  // The frame that resumes when this rule ends.
 };
 
 using Threads = std::vector<Thread>;
 
-// It holds the frames that threads share. Threads at one position are merged, so that unions within each other take
-// time that is linear in their depth.
+// Advances threads, and holds the stack frames that they share. Threads at the same position are merged, so nested
+// unions take time linear in their depth.
 class Parser {
  public:
   struct Mark {
@@ -62,10 +64,10 @@ class Parser {
   void step_token(const Thread& thread, Token token, Threads& out);
 
   const UsedTexts& texts() const { return texts_; }
-  // Frees the frames and texts of the threads that were made after `mark`.
+  // `rewind` frees the frames and texts of the threads that were made after `mark`.
   Mark mark() const { return {frames_.size(), texts_.size()}; }
   void rewind(Mark mark);
-  // How often threads have been compared, which is what takes long if there are many.
+  // Returns the number of steps and thread comparisons so far, which dominate the time when there are many threads.
   int64_t work() const { return work_; }
 
  private:

@@ -1,4 +1,4 @@
-// Follows one lexeme through a reply's bytes.
+// Runs one lexeme's automaton over a reply's bytes.
 #pragma once
 
 #include "text/constraint/spelling.h"
@@ -8,7 +8,7 @@ namespace dragonet::llm::constraint {
 
 struct Scan {
   int32_t state = 0;
-  int32_t room = kUnlimited;  // For more characters.
+  int32_t room = kUnlimited;  // How many more characters the length limit allows.
   Spelling spelling;
 
   static Scan start(const Lexeme& lexeme) {
@@ -16,7 +16,7 @@ struct Scan {
   }
   bool operator==(const Scan&) const = default;
 
-  // Refuses a byte after which the lexeme could not be ended. Sets `character` with kCharacter.
+  // Refuses a byte after which the lexeme could not be completed. Sets `character` when it returns kCharacter.
   Spelling::Event read(const Lexeme& lexeme, uint8_t byte, char32_t& character) {
     using Event = Spelling::Event;
     const Automaton& states = lexeme.automaton;

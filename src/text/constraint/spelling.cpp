@@ -10,7 +10,7 @@ constexpr Range kNoCharacters = {1, 0}, kHighSurrogates = {0xd800, 0xdbff}, kLow
 
 Range overlap(Range a, Range b) { return {std::max(a.first, b.first), std::min(a.last, b.last)}; }
 
-// The values that start with `bits`, and have `missing` more.
+// Returns the range of values that start with `bits`, followed by `missing` more bits.
 Range completions(char32_t bits, uint32_t missing) { return {bits << missing, ((bits + 1) << missing) - 1}; }
 
 Range pairs_of(Range high, Range low) {
@@ -25,7 +25,7 @@ std::array<Range, 5> Spelling::candidates() const {
   std::array<Range, 5> ranges;
   ranges.fill(kNoCharacters);
   if (stage == Stage::kUtf8) {
-    // A longer form than a character needs is malformed. No automaton has a surrogate.
+    // An overlong encoding is malformed. Surrogates need no check, since no automaton accepts one.
     const char32_t least = bytes == 2 ? 0x80 : (bytes == 3 ? 0x800 : 0x10000);
     ranges[0] = overlap(completions(value, 6 * missing), {least, kLastCharacter});
   } else if (stage == Stage::kEscape) {

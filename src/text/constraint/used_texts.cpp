@@ -11,7 +11,7 @@ int32_t UsedTexts::add(Cell cell) {
 
 int32_t UsedTexts::append(int32_t text, char32_t character) { return add({character, kNone, text}); }
 
-// Copies the cells on the way to the text, and shares all others.
+// Copies the cells on the path to the text, and shares all others.
 int32_t UsedTexts::insert(int32_t set, int32_t text) {
   std::u32string backwards;
   for (; text != kNone; text = cells_[text].sibling) backwards += cells_[text].character;
@@ -42,7 +42,7 @@ bool UsedTexts::has_unused(const Lexeme& lexeme, const Scan& scan, int32_t set) 
   if (set == kNone) return true;
   const Automaton& states = lexeme.automaton;
   searches_.clear();
-  // Returns whether a new text ends here, and otherwise leaves the longer ones to be searched.
+  // Returns whether an unused text ends here, and queues the search for longer texts.
   const auto visit = [&](int32_t state, int32_t room, int32_t rest) {
     searches_.push_back({state, room, rest, {0, kLastCharacter}});
     return states[state].accepts() && !cells_[rest].ends_text;
@@ -57,7 +57,7 @@ bool UsedTexts::has_unused(const Lexeme& lexeme, const Scan& scan, int32_t set) 
     int32_t child = cells_[search.set].child;
     for (const Edge& edge : states[search.state].edges_from(search.next.first)) {
       if (states[edge.target].distance >= search.room) continue;
-      // This ends at the first character that no used text has, so it takes no longer than those are many.
+      // The loop ends at the first character that no used text has, so the number of used texts bounds its length.
       for (char32_t next = std::max(edge.first, search.next.first); next <= std::min(edge.last, search.next.last);
            ++next) {
         while (child != kNone && cells_[child].character < next) child = cells_[child].sibling;

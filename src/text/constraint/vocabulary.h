@@ -6,15 +6,15 @@
 
 namespace dragonet::llm::constraint {
 
-// Tokens by their bytes. Nodes are in depth-first order, so a node's first child is the next one.
+// A trie of tokens by their bytes. Nodes are in depth-first order, so a node's first child directly follows it.
 struct TokenTrie {
   struct Node {
     int32_t end;    // The node after its last descendant.
-    int32_t first;  // The place in `tokens` of the first that starts with its bytes.
+    int32_t first;  // The index in `tokens` of the first token that starts with this node's bytes.
     uint8_t byte;
   };
 
-  std::vector<Node> nodes;  // The root is first, and one that is no part of the trie is last.
+  std::vector<Node> nodes;  // The root is first, and a sentinel is last.
   Tokens tokens;
 
   std::span<const Token> tokens_at(int32_t node) const { return between(node, node + 1); }
@@ -26,25 +26,25 @@ struct TokenTrie {
   }
 };
 
-// Immutable.
+// The tries of a tokenizer's tokens. It is immutable.
 class Vocabulary {
  public:
-  // Tokens are in one trie for each of these counts of characters that they touch at most, and in one for the rest.
-  // States that agree for so many characters share their mask of that trie.
+  // Tokens are grouped by how many characters they touch: one trie for each of these maximum lengths, and one for
+  // longer tokens. States that agree for that many characters share their mask of that trie.
   static constexpr std::array<int32_t, 3> kLengths = {8, 16, 32};
   static constexpr size_t kTries = kLengths.size() + 1;
   // This bounds the stack. A longer token is never allowed.
   static constexpr int32_t kMostBytes = 256;
 
-  // `tokenizer` must outlive this. `size` is the count of logits. A stop token ends a reply, and is never a part of it.
-  // The special tokens among `spelled` count as their texts.
+  // `tokenizer` must outlive this. `size` is the number of logits. A stop token ends a reply, and is never part of it.
+  // The special tokens in `spelled` are treated as ordinary text.
   Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, const Tokens& spelled = {});
 
   int64_t size() const { return std::ssize(bytes_); }
   const Tokens& stop_tokens() const { return stop_tokens_; }
-  // Empty for a token that cannot be a part of a text.
+  // Returns a token's bytes, which are empty if the token cannot be part of a text.
   std::string_view bytes(Token token) const { return token >= 0 && token < size() ? bytes_[token] : ""; }
-  // The characters that can be written one at a time.
+  // Returns the characters that the model can write one at a time.
   const CharacterSet& alphabet() const { return alphabet_; }
   const std::array<TokenTrie, kTries>& tries() const { return tries_; }
 

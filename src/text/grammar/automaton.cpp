@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kStateCost = 40, kEdgeCost = 5;
 
-// Removes the states that lead to no label, and fills in the distances.
+// Removes the states that cannot reach an accepting state, and fills in the distances.
 Automaton trim(Automaton states) {
   std::vector<std::vector<int32_t>> sources(states.size());
   std::vector<int32_t> queue;
@@ -40,7 +40,8 @@ Automaton trim(Automaton states) {
   return kept;
 }
 
-// Returns where `character` leads from `state`, and lowers `last` to the last character that leads there too.
+// Returns 1 + the state that `character` leads to, or 0 if there is none. Lowers `last` to the last character with the
+// same result.
 char32_t follow(const State& state, char32_t character, char32_t& last) {
   const std::span<const Edge> edges = state.edges_from(character);
   const bool has_edge = !edges.empty() && edges[0].first <= character;
@@ -98,7 +99,7 @@ Automaton explore(const StateName& start, const std::function<int32_t(const Stat
 
 namespace {
 
-// A state's name holds one more than each of its two states, and 0 for an automaton that has failed.
+// A product state's name holds 1 + the state of each automaton, or 0 for an automaton that has failed.
 Automaton product(const Automaton& a, const Automaton& b, bool needs_a, bool needs_b,
                   const std::function<int32_t(int32_t, int32_t)>& label_of, Budget& budget) {
   const State failed;

@@ -12,7 +12,7 @@
 namespace dragonet::llm::constraint {
 
 inline constexpr char32_t kLastCharacter = 0x10ffff;
-// As an upper limit this means that there is none. Two of them can be added.
+// As an upper limit, this means no limit. Adding two of them does not overflow.
 inline constexpr int32_t kUnlimited = std::numeric_limits<int32_t>::max() / 2;
 
 struct Range {
@@ -26,7 +26,8 @@ using CharacterSet = std::vector<Range>;
 CharacterSet unite(CharacterSet a, const CharacterSet& b);
 CharacterSet complement(const CharacterSet& set);
 
-// Bounds the time and memory of compiling. Once it is spent every result is empty, and the caller reports that.
+// Bounds the time and memory of compiling a constraint. Once it is spent, every result is empty, and the caller reports
+// the error.
 class Budget {
  public:
   // A unit is about 30 ns or 5 bytes. Returns whether any are left.
@@ -42,16 +43,16 @@ struct Edge {
   int32_t target;
 };
 
-// Adds `edge`, or widens the last one if that does the same.
+// Appends `edge`, or extends the last edge if that is adjacent and has the same target.
 void append_edge(std::vector<Edge>& edges, const Edge& edge);
 
 struct State {
   std::vector<Edge> edges;  // Sorted.
-  int32_t label = -1;       // A text may end here unless this is negative.
-  int32_t distance = 0;     // The fewest characters that lead to a state with a label.
+  int32_t label = -1;       // The state accepts if this is not negative.
+  int32_t distance = 0;     // The fewest characters that lead to an accepting state.
 
   bool accepts() const { return label >= 0; }
-  // The edges from the first that reaches `character` on.
+  // Returns the edges whose ranges end at or after `character`.
   std::span<const Edge> edges_from(char32_t character) const {
     return {std::ranges::lower_bound(edges, character, {}, &Edge::last), edges.end()};
   }
@@ -62,18 +63,20 @@ struct State {
   }
 };
 
-// It starts at state 0, and every state leads to one that accepts. So it has no states if it accepts no text.
+// State 0 is the start, and every state leads to an accepting state. So an automaton that accepts nothing has no
+// states.
 using Automaton = std::vector<State>;
 
-// A string of numbers that tells one state from the others while an automaton is built.
+// A string of numbers that identifies a state while an automaton is built.
 using StateName = std::u32string;
-// Adds an edge to the state that is being visited. Ranges must come in rising order.
+// Adds an edge from the state that is being visited. Ranges must come in ascending order.
 using Link = std::function<void(Range, const StateName&)>;
-// Builds the automaton of all that `start` leads to. `visit` links a state to the next ones, and returns its label.
+// Builds the automaton of all states reachable from `start`. `visit` adds a state's edges, and returns its label.
 Automaton explore(const StateName& start, const std::function<int32_t(const StateName&, const Link&)>& visit,
                   Budget& budget);
 
-// Runs both at once. `label_of` gets -1 for one that does not accept, and must return -1 if neither does.
+// Builds the product automaton. `label_of` receives -1 for a side that does not accept, and must return -1 if neither
+// does.
 Automaton combine(const Automaton& a, const Automaton& b, const std::function<int32_t(int32_t, int32_t)>& label_of,
                   Budget& budget);
 // These keep the labels of `a`.

@@ -5,8 +5,9 @@
 
 namespace dragonet::llm::constraint {
 
-// Python counts much of Unicode as letters, digits and space, and the runtime has no tables of that. So a class lies
-// between two sets, and a reply uses only the smaller: \w writes ASCII, and \W nothing that may be a letter.
+// Python counts much of Unicode as letters, digits or space, and the runtime has no tables for that. So a class has a
+// set that surely matches and a set that possibly does. A reply uses only the first: \w writes ASCII, and \W writes
+// nothing that may be a letter.
 struct CharacterClass {
   CharacterSet sure, possible;
 

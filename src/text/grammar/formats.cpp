@@ -54,7 +54,7 @@ std::optional<std::string> format_regex(std::string_view name) {
   }
   if (name == "uuid" || (name.size() == 5 && name.starts_with("uuid") && name[4] >= '1' && name[4] <= '8'))
     return uuid_regex(name.substr(4));
-  // Any string is one of these.
+  // These formats accept any string.
   if (name == "password" || name == "binary" || name == "path") return "(?s).*";
   return std::nullopt;
 }

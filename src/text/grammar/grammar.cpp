@@ -37,8 +37,8 @@ int32_t Grammar::add_lexeme(Lexeme lexeme) {
 
 Status Grammar::expect_within_budget() const {
   DGN_REQUIRE(!budget.is_spent(),
-              "it is too complex, as its automata pass the limit on their size; use fewer or simpler patterns, or "
-              "smaller counts in them, in minLength and in multipleOf");
+              "it is too complex, as its automata exceed the size limit; use fewer or simpler patterns, or "
+              "smaller repeat counts, minLength and multipleOf");
   return {};
 }
 

@@ -1,4 +1,4 @@
-// What a reply may be: texts that automata accept, within JSON's arrays and objects, in sequences and choices.
+// The grammar of a reply: texts that automata accept, combined in JSON arrays and objects, sequences and choices.
 #pragma once
 
 #include "base/result.h"
@@ -7,14 +7,14 @@
 
 namespace dragonet::llm::constraint {
 
-// The place of a rule in its grammar.
+// The index of a rule in its grammar.
 using RuleId = int32_t;
 inline constexpr int32_t kNone = -1;
 
-// A stretch of the reply that one automaton reads.
+// A part of the reply that one automaton reads.
 struct Lexeme {
   Automaton automaton;
-  bool is_quoted = false;  // It is written as a JSON string, and the automaton reads what that stands for.
+  bool is_quoted = false;  // The text is written as a JSON string, and the automaton reads the decoded characters.
   int32_t most_length = kUnlimited;
 
   bool is_possible() const { return !automaton.empty() && automaton[0].distance <= most_length; }
@@ -24,15 +24,16 @@ struct Rule {
   enum class Kind { kChoice, kSequence, kToken, kText, kArray, kObject };
 
   Kind kind = Kind::kChoice;
-  // An array has one for each item of its prefix, and then one for the rest. An object has one for each key's label.
+  // An array has a rule for each item of its prefix, and then a rule for the rest. An object has a rule for each key's
+  // label.
   std::vector<RuleId> parts;
   Token token = kNone;
-  int32_t lexeme = kNone;                // A text, all keys of an object, or the items of an array if they must differ.
+  int32_t lexeme = kNone;  // For a text, for all keys of an object, or for the items of a uniqueItems array.
   int32_t least = 0, most = kUnlimited;  // How many items or properties.
-  // The labels of an object's keys are first those of the required ones, then of the other declared ones.
+  // The labels of an object's keys start with the required keys, followed by the other declared keys.
   int32_t required = 0, declared = 0;
 
-  // `Grammar::finish` fills in the rest. A rule can be ended by using only rules of a lower height.
+  // `Grammar::finish` fills in the members below. A rule can be completed using only rules of a lower height.
   int32_t height = kUnlimited;
   int32_t required_keys = kNone, declared_keys = kNone, lower_keys = kNone;
 };
@@ -44,9 +45,9 @@ class Grammar {
 
   // The text is UTF-8.
   Result<RuleId> literal(std::string_view text);
-  // One token as such, which may be a special one. It adds nothing to the text that other rules read.
+  // Matches one exact token, which may be special. It adds nothing to the text that other rules read.
   RuleId token(Token token) { return add({.kind = Rule::Kind::kToken, .token = token}); }
-  // A text that the regex matches as a whole.
+  // Matches a text that the regex matches in full.
   Result<RuleId> regex(std::string_view pattern);
   RuleId sequence(std::vector<RuleId> parts) { return add({Rule::Kind::kSequence, std::move(parts)}); }
   RuleId choice(std::vector<RuleId> parts) { return add({Rule::Kind::kChoice, std::move(parts)}); }
@@ -56,7 +57,7 @@ class Grammar {
   int32_t add_lexeme(Lexeme lexeme);
   RuleId add_text(Lexeme lexeme) { return add({.kind = Rule::Kind::kText, .lexeme = add_lexeme(std::move(lexeme))}); }
 
-  // Removes every way that leads to no end, and fails if none is left from `root`.
+  // Removes every alternative that cannot be completed, and fails if none is left for `root`.
   Status finish(RuleId root);
   // Fails if the budget is spent.
   Status expect_within_budget() const;

@@ -10,7 +10,7 @@
 namespace dragonet::llm::constraint {
 namespace {
 
-// Each set of them that a key may match takes a label.
+// Limits patternProperties, because each subset of the patterns that a key may match takes a label.
 constexpr int64_t kMostKeyPatterns = 12;
 
 class SchemaCompiler {
@@ -99,7 +99,8 @@ class SchemaCompiler {
     return rule;
   }
 
-  // The parser tells items apart by their texts, so they must be of one lexeme, in which a value has one text.
+  // The parser compares items by their text, so all items must come from one lexeme in which each value has only one
+  // text.
   Result<Rule> with_unique_items(Rule rule, const Branch& branch, const Tree& keyword, size_t prefix) {
     DGN_LET(const Branches items, brancher_.branches(branch.all("items")));
     uint32_t types = 0;
@@ -189,7 +190,8 @@ class SchemaCompiler {
     return one_of(names, budget_);
   }
 
-  // Returns all keys but those that may or may not match a pattern. A label has a bit for each pattern that matches.
+  // Returns all keys, except those for which a pattern's match is uncertain. A label has a bit for each pattern that
+  // matches.
   Automaton undeclared_keys(std::span<const KeyPattern> patterns) {
     Automaton keys = any_text(budget_);
     for (size_t i = 0; i < patterns.size(); ++i) {
@@ -205,7 +207,8 @@ class SchemaCompiler {
         .kind = Rule::Kind::kObject, .least = branch.least("minProperties"), .most = branch.most("maxProperties")};
     DGN_LET(const std::vector<KeyPattern> patterns, key_patterns(branch));
     DGN_LET(const Automaton declared, add_declared_keys(branch, patterns, rule));
-    // A schema that lists its keys and says nothing of others allows them, but nobody wants a model to invent them.
+    // JSON Schema allows unlisted keys by default, but nobody wants a model to invent them, so such an object is
+    // closed.
     const bool lists_keys = !patterns.empty() || (!branch.all("properties").empty() && rule.least <= rule.declared);
     const bool is_closed = lists_keys && branch.all("additionalProperties").empty();
     std::map<int32_t, int32_t> labels;
@@ -240,7 +243,7 @@ Result<RuleId> add_json_schema(Grammar& grammar, const Tree& schema) {
   DGN_REQUIRE(grammar.can_write(U"{}[],:\"\\0123456789abcdefu"),
               "the model's vocabulary lacks a token for some of JSON's punctuation, digits or escapes");
   Result<RuleId> rule = SchemaCompiler(grammar, schema).compile(schema);
-  // A spent budget leaves empty results, which may be what has caused another error.
+  // A spent budget leaves empty results, which may have caused any other error, so it is reported first.
   DGN_TRY(grammar.expect_within_budget());
   return rule;
 }

@@ -13,7 +13,7 @@ namespace dragonet::llm::constraint {
 namespace {
 
 constexpr std::string_view kIntegerForm = R"(0|-?[1-9]\d{0,18})";
-// This has all that Python writes for a double from 1e-307 to 1e308, and nothing that is read as infinity.
+// This matches everything that Python writes for a double from 1e-307 to 1e308, and nothing that parses as infinity.
 constexpr std::string_view kRealForm =
     R"(-?((0|[1-9]\d{0,15})\.\d{1,20}|[1-9](\.\d{1,16})?[eE][-+]?([0-2]?\d?\d|30[0-7])))";
 constexpr double kLeastWritten = 1e-307, kBeyondIntegers = 0x1p63;
@@ -40,16 +40,16 @@ struct Decimal {
   }
 };
 
-// Compares a number of one of the two forms with a bound, a character at a time. It forgets all that cannot change the
-// answer, so that it has few states.
+// Compares a number in kIntegerForm or kRealForm with a bound, a character at a time. It keeps only what can still
+// change the answer, so that it has few states.
 struct Comparison {
   enum Part : int32_t { kWhole, kZeros, kFraction, kExponent, kNegativeExponent };
 
   Part part = kWhole;
   int32_t sign = 1;
   int32_t is_zero = 1;
-  int32_t matched = 0;  // How many of the bound's digits the number has repeated.
-  int32_t order = 0;    // The sign of the first digit's difference after those.
+  int32_t matched = 0;  // How many of the bound's leading digits the number has matched.
+  int32_t order = 0;    // The sign of the difference at the first digit that did not match.
   int32_t power = -1;
 
   void read(char32_t character, const Decimal& bound) {
@@ -80,7 +80,7 @@ struct Comparison {
     if (part == kFraction) power = std::clamp(power, bound.power - 1, bound.power + 1);
   }
 
-  // Returns the sign of the number less the bound.
+  // Returns the sign of the number minus the bound.
   int result(const Decimal& bound) const {
     if (is_zero != 0 || sign != bound.sign) return is_zero != 0 ? -bound.sign : sign;
     if (power != bound.power) return sign * sign_of(power - bound.power);
@@ -88,7 +88,7 @@ struct Comparison {
   }
 };
 
-// Returns the place in `merged` of a state that accepts the same as `state`, after adding one if there is none.
+// Returns the index in `merged` of a state that is equivalent to `state`, adding it if there is none.
 int32_t merge_state(const Automaton& numbers, int32_t state, std::vector<int32_t>& places,
                     std::unordered_map<StateName, int32_t>& by_edges, Automaton& merged) {
   if (places[state] >= 0) return places[state];
@@ -104,12 +104,12 @@ int32_t merge_state(const Automaton& numbers, int32_t state, std::vector<int32_t
   return places[state] = place->second;
 }
 
-// Merges the states that accept the same. Digits are bounded, so there is no cycle and the recursion is shallow.
+// Merges equivalent states. The number of digits is bounded, so there is no cycle and the recursion is shallow.
 Automaton minimize(const Automaton& numbers) {
   if (numbers.empty()) return {};
   std::vector<int32_t> places(numbers.size(), -1);
   std::unordered_map<StateName, int32_t> by_edges;
-  // The start is added last, and then moves to this first place.
+  // The start state is added last, and then moved to this reserved first index.
   Automaton merged(1);
   merge_state(numbers, 0, places, by_edges, merged);
   merged[0] = merged.back();
@@ -117,7 +117,7 @@ Automaton minimize(const Automaton& numbers) {
   return merged;
 }
 
-// Keeps the numbers that are on the `side` of `bound`, where 1 is above.
+// Keeps the numbers above `bound` if `side` is 1, or below it if `side` is -1.
 Automaton keep_beside(const Automaton& numbers, const std::string& bound, int side, bool may_equal, Budget& budget) {
   if (numbers.empty()) return {};
   const Decimal decimal(bound);
@@ -146,7 +146,8 @@ Automaton keep_beside(const Automaton& numbers, const std::string& bound, int si
 Automaton keep_reals_beside(const Automaton& reals, double bound, int side, Budget& budget) {
   if (std::isinf(bound)) return bound * side < 0 ? reals : Automaton();
   if (std::abs(bound) < kLeastWritten) return keep_beside(reals, "0", side, bound * side <= 0, budget);
-  // Rounding keeps order, so what is beside the bound's shortest digits is read as a double beside the bound.
+  // Rounding is monotonic, so a text on one side of the bound's shortest digits parses to a double on that side, or to
+  // the bound.
   return keep_beside(reals, real_text(bound), side, true, budget);
 }
 

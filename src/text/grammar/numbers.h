@@ -1,4 +1,4 @@
-// The texts of the JSON numbers in a range.
+// Builds the automaton of the JSON numbers in a range.
 #pragma once
 
 #include <cmath>
@@ -8,8 +8,8 @@
 
 namespace dragonet::llm::constraint {
 
-// A reader takes digits alone as an integer, and rounds any other number to a double. So each kind has its own ends,
-// which are part of the range.
+// A JSON parser reads plain digits as an integer, and rounds any other number to a double. So each kind has its own
+// bounds, which are inclusive.
 struct NumberRange {
   static constexpr int64_t kLeastInteger = std::numeric_limits<int64_t>::min();
   static constexpr int64_t kMostInteger = std::numeric_limits<int64_t>::max();
@@ -23,7 +23,7 @@ struct NumberRange {
   void narrow(const Tree& bound, bool is_upper, bool is_exclusive);
   bool contains(int64_t integer) const;
   bool contains(double real) const { return has_reals && real >= least_real && real <= most_real; }
-  // It is the same for equal ranges.
+  // Returns a cache key, which is the same for equal ranges.
   std::string key() const;
 };
 

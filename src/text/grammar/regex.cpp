@@ -8,7 +8,8 @@
 namespace dragonet::llm::constraint {
 namespace {
 
-// A nondeterministic automaton. It is built backwards, so that what follows a lookahead is known when that is met.
+// Builds a nondeterministic automaton, and determinizes it. It builds backwards, so that what follows a lookahead is
+// already known when the lookahead is reached.
 class RegexCompiler {
  public:
   explicit RegexCompiler(Budget& budget) : budget_(budget) {
@@ -38,7 +39,7 @@ class RegexCompiler {
     const CharacterSet* set = nullptr;
   };
   struct Context {
-    bool is_generous;  // Whether a doubt counts as a match.
+    bool is_generous;  // Whether an uncertain match counts as a match.
     bool is_in_loop;
   };
   static constexpr int32_t kAccepted = 0, kAnyRest = 1, kAnyCharacter = 2;
@@ -120,7 +121,8 @@ class RegexCompiler {
     return automaton.empty() ? -1 : base;
   }
 
-  // Returns the sorted steps that read a character or accept, of those to which `starts` lead without reading one.
+  // Returns the epsilon closure of `starts`: the sorted steps that read a character or accept, and that are reached
+  // without reading a character.
   StateName closure(const std::vector<int32_t>& starts, bool is_at_start) {
     visits_.resize(2 * steps_.size());
     ++visit_;
@@ -170,7 +172,7 @@ class RegexCompiler {
   const CharacterSet everything_ = complement({}), newline_ = {{'\n', '\n'}};
   std::deque<CharacterSet> sets_;
   std::vector<Step> steps_;
-  std::vector<int32_t> visits_;  // For each step, before and after the text's end: the last closure that met it.
+  std::vector<int32_t> visits_;  // For each step, before and after the text's end: the last closure that visited it.
   int32_t visit_ = 0;
   bool repeats_lookahead_ = false;
 };

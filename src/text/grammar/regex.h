@@ -9,10 +9,10 @@ namespace dragonet::llm::constraint {
 enum class Matching {
   kWhole,             // As `re.fullmatch`.
   kAnywhere,          // As `re.search`, which is what JSON Schema means by a pattern.
-  kPossiblyAnywhere,  // The same, and also the texts of which that is unsure: see CharacterClass.
+  kPossiblyAnywhere,  // Also accepts the texts for which a match is uncertain: see CharacterClass.
 };
 
-// Every label is 0.
+// Every accepting state has the label 0.
 Result<Automaton> compile_regex(std::string_view text, Matching matching, Budget& budget);
 
 }  // namespace dragonet::llm::constraint

@@ -27,7 +27,7 @@ class RegexParser {
   static bool is_in(std::u32string_view set, char32_t character) { return set.find(character) != set.npos; }
   static bool is_digit(char32_t character) { return character >= '0' && character <= '9'; }
   static Error unsupported(std::string_view what) {
-    return fail(ErrorCode::kUnsupported, "it has ", what, ", which cannot be enforced; write it without");
+    return fail(ErrorCode::kUnsupported, "it has ", what, ", which cannot be enforced; rewrite the pattern without it");
   }
   Error malformed(const char* what) const { return invalid("it has ", what, ", near character ", at_); }
 
@@ -40,7 +40,7 @@ class RegexParser {
   }
 
   Result<Regex> choice(int depth) {
-    DGN_TRY(expect_at_most(kMaxConstraintDepth, depth, "groups within each other"));
+    DGN_TRY(expect_at_most(kMaxConstraintDepth, depth, "levels of nested groups"));
     Regex result = {Kind::kChoice, {Regex()}};
     while (!is_at_end() && peek() != ')') {
       if (take(U"|")) {
@@ -79,7 +79,7 @@ class RegexParser {
   Result<Regex> repeated(Regex part) {
     std::optional<Regex> repeat = take_repeat();
     if (!repeat) return part;
-    if (repeat->least > repeat->most) return malformed("a repeat whose least count is above its most");
+    if (repeat->least > repeat->most) return malformed("a repeat whose minimum count is above its maximum");
     if (take(U"+")) return unsupported("a possessive repeat");
     // A lazy repeat matches the same texts.
     take(U"?");
@@ -136,7 +136,7 @@ class RegexParser {
     return result;
   }
 
-  // Returns the letter of \d or its like, or 0.
+  // Consumes a class escape such as \d, and returns its letter. Returns 0 if there is none.
   char32_t take_class_name() {
     if (peek() != '\\' || !is_in(U"dDsSwW", peek(1))) return 0;
     at_ += 2;

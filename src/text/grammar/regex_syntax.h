@@ -13,7 +13,7 @@ struct Regex {
   Kind kind = Kind::kSequence;
   std::vector<Regex> parts;
   CharacterClass characters;
-  int32_t least = 0, most = 0;  // Of a repeat.
+  int32_t least = 0, most = 0;  // The counts of a kRepeat.
 };
 
 Result<Regex> parse_regex(std::string_view text);

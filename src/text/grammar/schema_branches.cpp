@@ -49,7 +49,7 @@ std::string pointer_key(std::string_view text) {
   return key;
 }
 
-// A bare $ref adds no term, so that all which point to one schema share its rules.
+// A bare $ref adds no term, so that all references to one schema share its rules.
 Branch own_branch(const Tree& schema) {
   return std::ranges::any_of(*schema.as<Tree::Map>(), constrains_by_itself) ? Branch{{&schema}} : Branch();
 }
@@ -229,7 +229,7 @@ Result<Branches> Brancher::expand(const Tree& schema, int depth) {
 }
 
 Result<Branches> Brancher::any_of(const Tree& schema, const Tree::Entry& options, int depth) {
-  // Pydantic needs a union's discriminator to read a reply, even where that has a default.
+  // Pydantic needs a union's discriminator to parse a reply, even if that property has a default.
   const Tree* discriminator = schema.find("discriminator");
   const Tree* name = discriminator != nullptr ? discriminator->find("propertyName") : nullptr;
   Branches shared = {own_branch(schema)};

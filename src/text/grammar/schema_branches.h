@@ -11,26 +11,28 @@ namespace dragonet::llm::constraint {
 
 using Schemas = std::vector<const Tree*>;
 
-// One way to satisfy a schema: a value satisfies all of `terms`, in which only their own keywords are left to apply.
+// One way to satisfy a schema: a value must satisfy all of `terms`. Their $ref, allOf, anyOf and oneOf have already
+// been expanded, so only their other keywords apply.
 struct Branch {
   Schemas terms;
 
-  // What it takes to look up a few keywords.
+  // Returns the budget that looking up a few keywords takes.
   size_t cost() const;
   uint32_t types() const;
-  // The values of `keyword` in the terms that have it.
+  // Returns the values of `keyword` in the terms that have it.
   Schemas all(std::string_view keyword) const;
-  // The schemas that `properties` gives for `name`.
+  // Returns the schemas that `properties` gives for `name`.
   Schemas property(std::string_view name, Budget& budget) const;
-  // The tightest of a count, such as minItems.
+  // These return the tightest of the terms' counts for a keyword such as minItems or maxItems.
   int32_t least(std::string_view keyword) const;
   int32_t most(std::string_view keyword) const;
 };
 
 using Branches = std::vector<Branch>;
-// By a text that is the same for equal values.
+// Values, keyed by a canonical text that is the same for equal values.
 using Constants = std::map<std::string, const Tree*>;
 
+// Expands schemas into branches.
 class Brancher {
  public:
   Brancher(const Tree& root, Budget& budget) : root_(root), budget_(budget) {}
@@ -41,11 +43,11 @@ class Brancher {
   std::optional<Constants> constants(const Branch& branch);
   // Returns a schema of an array or an object that allows only `value`, with no const at its top.
   const Tree* shape_of(const Tree& value);
-  // Adds to an error where in the schema `part` is.
+  // Prefixes an error with the path of `part` in the schema.
   Error at(const Tree& part, const Error& error) const;
 
  private:
-  // What tells two branches apart.
+  // A summary of a branch's possible values, which can prove that two branches are disjoint.
   struct Outline {
     uint32_t types = 0;
     std::optional<std::set<std::string>> values;
@@ -66,7 +68,7 @@ class Brancher {
   const Tree& root_;
   Budget& budget_;
   std::map<const Tree*, Branches> expanded_;
-  std::set<const Tree*> open_;  // Those that are being expanded.
+  std::set<const Tree*> open_;  // The schemas that are being expanded, to detect cycles.
   std::map<Schemas, Outline> branch_outlines_, property_outlines_;
   std::map<const Tree*, Tree> shapes_;
   std::map<std::string, Tree> discriminators_;  // For each name, a term that requires it.

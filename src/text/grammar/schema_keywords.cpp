@@ -9,7 +9,7 @@ namespace dragonet::llm::constraint {
 namespace {
 
 struct KeywordGroup {
-  std::string_view names;  // Each is between spaces.
+  std::string_view names;  // Each name has a space on both sides.
   uint32_t types;
   const char* expected;
 };
@@ -88,7 +88,7 @@ Error cannot_enforce(std::string_view what, std::string_view way_out) {
 }
 
 Status check_keyword(const Tree::Entry& keyword, bool is_at_root) {
-  // Further in, $id would change what a $ref means.
+  // Below the root, $id would change what a $ref means.
   if (is_annotation(keyword.key) || (keyword.key == "$id" && is_at_root)) return {};
   if (keyword.key == "items" && type_of(keyword.value) == kArray)
     return cannot_enforce("a list in 'items'", "write it as 'prefixItems'");

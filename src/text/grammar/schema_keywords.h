@@ -6,7 +6,7 @@
 
 namespace dragonet::llm::constraint {
 
-// These are bits. A number is an integer or a real, and 1.0 is an integer.
+// These are bit flags. A number is an integer or a real, and 1.0 counts as an integer.
 enum JsonType : uint32_t { kNull = 1, kBoolean = 2, kInteger = 4, kReal = 8, kString = 16, kArray = 32, kObject = 64 };
 inline constexpr uint32_t kAnyType = 127;
 

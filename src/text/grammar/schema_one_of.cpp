@@ -1,4 +1,4 @@
-// Shows that no value can satisfy two options of a oneOf, which is then the same as an anyOf.
+// Proves that no value can satisfy two options of a oneOf, which is then equivalent to an anyOf.
 #include <algorithm>
 
 #include "text/grammar/schema_branches.h"
@@ -32,7 +32,7 @@ Brancher::Outline Brancher::outline(const Branches& branches) {
       continue;
     }
     for (const auto& [text, value] : *values) {
-      // A real this large is an integer to a validator.
+      // A validator treats a real this large as an integer.
       result.types |= type_of(*value) == kReal && text.find("e+") != text.npos ? kReal | kInteger : type_of(*value);
       if (result.values) result.values->insert(text);
     }
@@ -43,7 +43,7 @@ Brancher::Outline Brancher::outline(const Branches& branches) {
 const Brancher::Outline& Brancher::property_outline(const Branch& branch, const std::string& name, int depth) {
   const Schemas schemas = branch.property(name, budget_);
   if (!property_outlines_.contains(schemas)) {
-    // A property that leads back to the union that is being checked tells nothing.
+    // A property that refers back to the union under check gives no information.
     const Result<Branches> values = all_of(schemas, depth);
     property_outlines_[schemas] = values.ok() ? outline(*values) : Outline{kAnyType};
   }
@@ -59,13 +59,14 @@ bool Brancher::excludes(const Branch& a, const Branch& b, int depth) {
   const Outline& right = branch_outlines_[b.terms];
   if (left.excludes(right, budget_)) return true;
   if ((left.types & right.types) != kObject) return false;
-  // A value of both would have every property that either requires.
+  // A value that satisfied both branches would have every property that either requires.
   for (const Branch* branch : {&a, &b}) {
     for (const Tree* names : branch->all("required")) {
       for (const Tree& name : *names->as<Tree::List>()) {
         if (budget_.is_spent()) return false;
         const std::string& key = *name.as<std::string>();
-        // A validator does not require a discriminator, so that tells options apart only if both are made to have it.
+        // A validator does not require a discriminator, so it separates the options only if both branches were made to
+        // require it.
         const auto made = discriminators_.find(key);
         const auto has_made = [&](const Branch& one) { return std::ranges::count(one.terms, &made->second) > 0; };
         if (made != discriminators_.end() && names == made->second.find("required") && has_made(a) != has_made(b))

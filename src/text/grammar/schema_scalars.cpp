@@ -10,10 +10,10 @@
 namespace dragonet::llm::constraint {
 namespace {
 
-// An automaton has a state for each remainder and each count of digits.
+// The automaton of multipleOf has a state for each remainder and each count of digits.
 constexpr int64_t kMostDivisor = 1000;
 
-// These are OpenAPI's formats. Returns whether `name` is one.
+// Narrows `range` to one of OpenAPI's number formats. Returns whether `name` is such a format.
 bool narrow_to_format(std::string_view name, NumberRange& range) {
   if (name == "int32") {
     range.narrow(int64_t{std::numeric_limits<int32_t>::min()}, false, false);
@@ -44,7 +44,7 @@ Result<NumberRange> range_of(const Branch& branch, const Brancher& brancher) {
     }
     range.multiple_of = std::lcm(range.multiple_of, divisor);
     range.has_reals = false;
-    // A validator divides by a real in doubles, which would round a larger integer.
+    // A validator divides by a real divisor in doubles, which would round a larger integer.
     if (value->as<double>() != nullptr) {
       range.narrow(-0x1p53, false, false);
       range.narrow(0x1p53, true, false);

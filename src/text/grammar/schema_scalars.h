@@ -11,13 +11,13 @@ class Scalars {
  public:
   Scalars(Brancher& brancher, Budget& budget) : brancher_(brancher), budget_(budget) {}
 
-  // `constants` are the branch's own, here and below.
+  // Here and below, `constants` are the branch's enum and const values.
   Result<Lexeme> strings(const Branch& branch, const std::optional<Constants>& constants);
-  // The numbers, booleans and null. With `is_canonical` a constant has only one text.
+  // Returns the lexeme of the numbers, booleans and null. With `is_canonical`, each constant has only one text.
   Result<Lexeme> bare_values(const Branch& branch, const std::optional<Constants>& constants, bool is_canonical);
-  // The strings that satisfy any of `branches`.
+  // Returns the lexeme of the strings that satisfy any of `branches`.
   Result<Lexeme> strings(const Branches& branches);
-  // Each is compiled once. `place` is the part of the schema that an error points to.
+  // Compiles a pattern, or returns it from the cache. `place` is the part of the schema that an error points to.
   Result<const Automaton*> pattern(const std::string& text, Matching matching, const Tree& place);
 
  private:

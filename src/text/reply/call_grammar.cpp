@@ -17,8 +17,8 @@ constexpr std::string_view kParameterEnd = "\n</parameter>\n";
 // Each counted item of an array takes rules of its own, and each level takes stack.
 constexpr int32_t kMostCountedItems = 16, kMostRewrittenLevels = 16;
 
-// Accepts the texts of `first`, each followed by `suffix`, which is ASCII of under 32 characters. A state's name is one
-// more than the state of `first`, and then a bit for each length of the suffix that may have been read.
+// Accepts the texts of `first`, each followed by `suffix`, which is ASCII of under 32 characters. A state's name is 1 +
+// the state of `first`, and then a bit for each prefix length of `suffix` that may have been read.
 Automaton followed_by(const Automaton& first, std::string_view suffix, Budget& budget) {
   if (first.empty()) return {};
   const auto name_of = [&](int32_t state, uint32_t lengths) {
@@ -42,8 +42,8 @@ Automaton followed_by(const Automaton& first, std::string_view suffix, Budget& b
 
 bool is_bare_word(std::string_view name) { return !name.empty() && name.find_first_of(kWordEnds) == std::string::npos; }
 
-// Returns the regex of the texts that could not be read back from XML: those with its closing tag, and those that look
-// like a value of another of `types`.
+// Returns a regex of the strings that could not be parsed back from XML: those that contain its closing tag, and those
+// that look like a value of another of `types`.
 std::string misread_in_xml(uint32_t types) {
   std::string others = "</parameter>";
   if ((types & kNull) != 0) others += "|null|None";
@@ -54,14 +54,14 @@ std::string misread_in_xml(uint32_t types) {
   return cat(R"((?s).*</parameter>.*|[ \t\r\n]*()", others, R"()[ \t\r\n]*)");
 }
 
-// Rewrites the rules of a JSON schema in the syntax of a call. A part that the syntax cannot hold to its schema stays
-// JSON, which the parser takes anywhere.
+// Rewrites the rules of a JSON schema in the syntax of a tool call. A part that this syntax cannot constrain to its
+// schema stays JSON, which the call parser accepts anywhere.
 class CallRules {
  public:
   CallRules(Grammar& grammar, const ReplyFormat& format, const Tool& tool)
       : grammar_(grammar), format_(format), tool_(tool) {}
 
-  // The rule of the tool's name and its arguments.
+  // Returns the rule of the tool's name and its arguments.
   Result<RuleId> named_arguments() {
     using enum CallSyntax;
     const CallSyntax syntax = format_.syntax;
@@ -74,8 +74,8 @@ class CallRules {
       if (grammar_.rules[part].kind != Rule::Kind::kObject) continue;
       objects.push_back(is_json ? part : syntax == kGemma ? gemma_object(part, 0) : members(part, 0));
       DGN_REQUIRE(objects.back() != constraint::kNone,
-                  "this model's calls cannot be held to minProperties or maxProperties, to over ", kMaxAlternatives,
-                  " arguments, or to an argument's name with spaces or punctuation");
+                  "this model's calls cannot be constrained to minProperties or maxProperties, to over ",
+                  kMaxAlternatives, " arguments, or to an argument's name with spaces or punctuation");
     }
     DGN_REQUIRE(!objects.empty(), "its parameters must be the schema of an object");
     const std::string head =
@@ -91,8 +91,8 @@ class CallRules {
   // `own` is valid UTF-8.
   RuleId text(std::string_view own) { return own.empty() ? grammar_.sequence({}) : *grammar_.literal(own); }
 
-  // A string with no quotes or escapes. Its end is in the same lexeme, as masks are slow where a lexeme may end
-  // anywhere.
+  // Returns the rule of a string with no quotes or escapes. Its terminator is in the same lexeme, because masks are
+  // slow for a lexeme that may end anywhere.
   RuleId raw_text(const Lexeme& strings, std::string_view excluded, std::string_view end) {
     Budget& budget = grammar_.budget;
     const Result<Automaton> misread = compile_regex(excluded, Matching::kWhole, budget);
@@ -101,7 +101,7 @@ class CallRules {
     return grammar_.add_text({followed_by(subtract(strings.automaton, *misread, budget), end, budget), false, most});
   }
 
-  // The value of an argument in Python, or in XML with its closing tag.
+  // Returns the rule of an argument's value in Python syntax, or in XML with its closing tag.
   RuleId argument(RuleId json, const std::string& name) {
     const bool is_xml = format_.syntax == CallSyntax::kXml;
     std::vector<RuleId> texts;
@@ -133,7 +133,8 @@ class CallRules {
     return std::ssize(key) <= keys.most_length ? to_utf8(key) : "";
   }
 
-  // The required properties, and then any of the other declared ones, in order. Returns kNone if that is not enough.
+  // Returns the rule of the required properties, followed by any of the other declared properties, in order. Returns
+  // kNone if that form cannot satisfy the schema.
   RuleId members(RuleId id, int depth) {
     const Rule object = grammar_.rules[id];
     if (object.least > object.required || object.most < object.declared || object.declared > kMaxAlternatives)
@@ -192,7 +193,7 @@ class CallRules {
 
   RuleId gemma_value(RuleId json, int depth) {
     if (depth > kMostRewrittenLevels || grammar_.budget.is_spent()) return json;
-    // A value that recurses stays JSON from its second level on, where the depth of a reply is bounded.
+    // A recursive value stays JSON from its second level on, because the parser bounds the depth only of JSON.
     if (const auto [known, is_new] = gemma_values_.try_emplace(json, json); !is_new) return known->second;
     std::string quoted = "(?s).*";
     for (const char letter : format_.quote) quoted += {'[', letter, ']'};

@@ -6,8 +6,8 @@
 
 namespace dragonet::llm {
 
-// Adds the rule of one call of any of `tools`, with arguments that satisfy its schema once they are parsed. If
-// `is_thinking`, the rule first closes the thought that the prompt has opened. Markers are text in it.
+// Adds a rule for one call of any of `tools`, whose parsed arguments satisfy the tool's schema. If `is_thinking`, the
+// rule first closes the reasoning that the prompt has opened. The rule matches markers as ordinary text.
 Result<constraint::RuleId> add_tool_call(constraint::Grammar& grammar, const ReplyFormat& format,
                                          const std::vector<Tool>& tools, bool is_thinking);
 

@@ -11,15 +11,15 @@
 namespace dragonet::llm {
 namespace {
 
-// A tree would round such a number, which may be an account's or a parcel's, so it stays a text of its digits.
+// A Tree would round an integer beyond 64 bits, which may be an account or tracking number, so it is kept as a string.
 bool is_huge_integer(const std::string& word) {
   int64_t value = 0;
   const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
   return error == std::errc::result_out_of_range && end == word.data() + word.size();
 }
 
-// Rewrites calls as JSON. Values may be in JSON's, Python's or Gemma's notation in every syntax, as models mix them.
-// Each function returns whether it found what it reads.
+// Rewrites tool calls as JSON. Every syntax accepts values in JSON's, Python's or Gemma's notation, because models mix
+// them. Each parsing function returns whether it succeeded.
 class CallTranslator {
  public:
   CallTranslator(std::string_view text, const ReplyFormat& format, const std::vector<Tool>& tools)
@@ -102,7 +102,7 @@ class CallTranslator {
     return true;
   }
 
-  // Reads items up to `close`. If `assigns` is not empty, each has a key and then that.
+  // Reads items up to `close`. If `assigns` is not empty, each item starts with a key and that separator.
   bool items(std::string_view close, std::string_view assigns, int depth) {
     json_ += assigns.empty() ? '[' : '{';
     for (bool is_first = true; !take(close); is_first = false) {
@@ -137,7 +137,7 @@ class CallTranslator {
     return !own.empty();
   }
 
-  // Reads a value that is not a text, if the argument may be one of its type.
+  // Reads a value that is not a string, if the argument's schema allows the value's type.
   bool typed_parameter(uint32_t types) {
     CallTranslator trial(rest_, format_, tools_);
     if (!trial.value(0, false) || !trial.take("</parameter>")) return false;
@@ -183,14 +183,14 @@ class CallTranslator {
   bool ends_in_text_ = false;
 };
 
-// Returns null if `given` is no call.
+// Converts a call to {"name": ..., "arguments": {...}}. Returns null if `given` is not a call.
 Tree normal_call(const Tree& given, bool needs_arguments) {
   const Tree* name = given.find("name");
   const Tree* found = given.find(given.find("arguments") != nullptr ? "arguments" : "parameters");
   if (name == nullptr || name->as<std::string>() == nullptr || name->as<std::string>()->empty()) return {};
   if (found == nullptr && needs_arguments) return {};
   Result<Tree> arguments = found != nullptr ? *found : Tree(Tree::Map());
-  // A model that has learned from OpenAI's messages writes the arguments' JSON as a text.
+  // A model that was trained on OpenAI's messages writes the arguments as a string of JSON.
   if (found != nullptr && found->as<std::string>() != nullptr) arguments = parse_json(*found->as<std::string>());
   if (!arguments.ok() || arguments->as<Tree::Map>() == nullptr) return {};
   Tree call = Tree::Map{{"name", *name}, {"arguments", *arguments}};

@@ -10,7 +10,7 @@ struct ParsedCalls {
   bool ends_in_text = false;  // The text stops inside a string, so a closing marker after it is part of that string.
 };
 
-// Parses what lies between a call's markers. The schemas of `tools` give the types that XML does not show.
+// Parses the text between a call's markers. The schemas of `tools` supply the types that XML does not show.
 ParsedCalls parse_calls(std::string_view text, const ReplyFormat& format, const std::vector<Tool>& tools);
 
 }  // namespace dragonet::llm

@@ -1,4 +1,4 @@
-// How a model marks its thoughts and its tool calls.
+// How a model marks its reasoning ("thoughts") and its tool calls.
 #pragma once
 
 #include <string_view>
@@ -14,7 +14,7 @@ enum class CallSyntax {
   kGemma,     // call:f{a:x}, where the text x lies between two of `quote`.
 };
 
-// Where a name has no quotes, any of these ends it.
+// Any of these characters ends an unquoted name.
 inline constexpr std::string_view kWordEnds = " \t\r\n=:,;<>(){}[]\"'";
 
 struct ReplyFormat {
@@ -25,7 +25,7 @@ struct ReplyFormat {
   std::string_view quote;
   std::string_view thought_open = "<think>", thought_close = "</think>";
   bool template_has_thoughts = false;
-  bool template_has_calls = false;  // It writes a message's `tool_calls`, and not only its content.
+  bool template_has_calls = false;  // The template renders a message's `tool_calls`, and not only its content.
 };
 
 // Finds the format from the markers that a chat template writes. `code` is the template's stored form.

@@ -8,7 +8,7 @@ namespace dragonet::llm {
 namespace {
 
 constexpr std::string_view kReplySpace = " \t\r\n";
-// A call is parsed anew at each closing marker within its strings, so this keeps the time linear.
+// A call is parsed again at each closing marker inside its strings, so this limit keeps the time linear.
 constexpr int kMostSkippedCloses = 64;
 
 }  // namespace
@@ -109,7 +109,7 @@ void ReplyReader::resume(const Tree& message, std::string_view begun) {
 
 Tree ReplyReader::message() const {
   const bool lists_calls = !calls_.empty() && format_.template_has_calls;
-  // A thought that the prompt opened and that never closed has no marker, so as content it would pass for an answer.
+  // Reasoning that the prompt opened and that never closed has no marker, so as content it would look like an answer.
   const bool lists_thoughts = lists_calls || (starts_in_thought_ && stage_ == Stage::kThought);
   const std::string content(lists_thoughts ? without_space_around(answer_) : text_);
   Tree::Map message = {{"role", "assistant"}, {"content", content}};

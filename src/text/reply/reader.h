@@ -8,7 +8,7 @@
 
 namespace dragonet::llm {
 
-// Markup is a thought's markers, and the white space after one or after a call. The numbers are the C API's.
+// kMarkup is a reasoning marker, or the white space after a marker or a call. The numbers are the C API's.
 enum class PieceKind { kAnswer, kThought, kToolCall, kMarkup };
 
 inline std::span<const std::string_view> names_of(PieceKind /*tag*/) {
@@ -24,8 +24,7 @@ using ReplyPieces = std::vector<ReplyPiece>;
 
 std::string_view without_space_around(std::string_view text);
 
-// Tells a reply's thoughts, answer and tool calls apart as it comes. Its pieces, joined, are the text that it was
-// given.
+// Splits a streamed reply into reasoning, answer and tool calls. The pieces, joined, are exactly the input text.
 class ReplyReader {
  public:
   ReplyReader() = default;
@@ -36,13 +35,14 @@ class ReplyReader {
         stage_(is_thinking ? Stage::kThought : Stage::kStart),
         starts_in_thought_(is_thinking) {}
 
-  // Unless `is_end`, it holds back what may begin a marker, and a call until that is whole.
+  // Unless `is_end`, this holds back text that may begin a marker, and holds back a call until it is complete.
   ReplyPieces read(std::string_view text, bool is_end);
-  // Reads the message that began the reply, and its text. No piece has that text, but the answer and the calls do.
+  // Reads the message that prefilled the reply, and its text. That text appears in the answer and the calls, but in no
+  // piece.
   void resume(const Tree& message, std::string_view begun);
   // Adds "answer", "thoughts", "tool_calls" and "message".
   void describe(Tree::Map& facts) const;
-  // The assistant's message for the chat's next prompt.
+  // Returns the assistant's message, for the chat's next prompt.
   Tree message() const;
 
  private:
@@ -61,8 +61,8 @@ class ReplyReader {
   Tree::Map begun_message_;
   std::string text_;
   size_t begun_ = 0;     // The bytes of `text_` that came with the prompt.
-  size_t passed_ = 0;    // Those whose kind is known.
-  size_t searched_ = 0;  // In a call, its closing marker does not start before here.
+  size_t passed_ = 0;    // The bytes of `text_` whose kind is known.
+  size_t searched_ = 0;  // Within a call, the position from which to search for its closing marker.
   int skipped_closes_ = 0;
   ReplyPieces pieces_;
   std::string answer_, thoughts_;

@@ -66,7 +66,7 @@ Result<ToolChoice> tool_choice_from(const Tree& given, std::vector<Tool> tools) 
 
 uint32_t argument_types(const Tree& parameters, std::string_view name) {
   if (const Result<uint32_t> types = resolved_types(parameters, name); types.ok()) return *types;
-  // A schema with a keyword that cannot be enforced may still say plainly that the argument is a text.
+  // A schema with a keyword that cannot be enforced may still state that the argument is a string.
   const Tree* at = &parameters;
   for (const std::string_view key : {std::string_view("properties"), name, std::string_view("type")})
     at = at != nullptr ? at->find(key) : nullptr;

@@ -11,7 +11,7 @@ struct Tool {
   Tree parameters;  // A JSON schema.
 };
 
-// Each item is a function's schema, by itself or under "function". One without a name is left out.
+// Each item of `list` is a function's schema, by itself or under "function". An item without a name is skipped.
 std::vector<Tool> tools_in(const Tree& list);
 
 struct ToolChoice {
