@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/record.h"
-#include "generate/running.h"
+#include "generate/method_calls.h"
 
 namespace dragonet::llm {
 
@@ -174,8 +174,8 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
     if (all_logits == nullptr && left >= kUncertainTokens && left - std::ssize(part) < kUncertainTokens)
       DGN_TRY(history_.save());
     const Status status = run_layers(part, length, interruption, given);
-    DGN_LET(const bool has_moved, follow_variant());
-    if (!status.ok() && has_moved) continue;
+    DGN_LET(const bool has_failed_over, follow_variant());
+    if (!status.ok() && has_failed_over) continue;
     if (!status.ok() && status.error().code() == ErrorCode::kOutOfRange && length > 1 && length != mutual_rows_) {
       singly = std::ssize(part);
       continue;
@@ -192,7 +192,7 @@ Result<std::span<float>> Decoder::feed(std::span<const Token> tokens, float* all
   return logits;
 }
 
-float Decoder::cost_of_guesses() const {
+float Decoder::draft_cost() const {
   // By Qualcomm's cycle counts, the NPU's layers take about 10% longer. The CPU also converts each draft token's
   // logits.
   if (!chunking_.is_on_cpu) return 0.25F;
@@ -204,16 +204,16 @@ float Decoder::cost_of_guesses() const {
 }
 
 Result<std::span<float>> Decoder::step(std::span<const Token> tokens, Interruption* interruption) {
-  const int64_t rows = most_guesses() + 1;
+  const int64_t rows = max_draft_tokens() + 1;
   // Every step counts as having written its draft rows, so what a later prompt can reuse does not depend on drafting.
   history_.add({}, rows);
   if (tokens.size() > 1) {
     Status status = run_layers(tokens, rows, interruption);
     if (status.ok()) status = run_head(0, rows, interruption);
-    DGN_LET(const bool has_moved, follow_variant());
+    DGN_LET(const bool has_failed_over, follow_variant());
     // A wrong draft token may overflow where the reply itself would not, so the real token is then rerun alone.
-    if (!status.ok() && !has_moved && status.error().code() != ErrorCode::kOutOfRange) return status.error();
-    if (status.ok() && !has_moved && !std::isnan(*logits_.view().as<float>())) {
+    if (!status.ok() && !has_failed_over && status.error().code() != ErrorCode::kOutOfRange) return status.error();
+    if (status.ok() && !has_failed_over && !std::isnan(*logits_.view().as<float>())) {
       stepped_count_ = std::ranges::copy(tokens, stepped_.begin()).out - stepped_.begin();
       accepted_ = 0;
       return accept(tokens[0]);
@@ -224,7 +224,7 @@ Result<std::span<float>> Decoder::step(std::span<const Token> tokens, Interrupti
 
 std::span<float> Decoder::accept(Token token) {
   if (accepted_ >= stepped_count_ || stepped_[accepted_] != token) return {};
-  history_.add({&token, 1}, most_guesses() + 1);
+  history_.add({&token, 1}, max_draft_tokens() + 1);
   return {logits_.view().as<float>() + accepted_++ * vocabulary(), static_cast<size_t>(vocabulary())};
 }
 

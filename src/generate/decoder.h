@@ -50,9 +50,9 @@ class Decoder {
                                 GivenRows* given = nullptr);
 
   // Returns how many draft tokens `step` takes. It is 0 if the head has only one row, or the state cannot roll back.
-  int64_t most_guesses() const { return logits_.type.shape[0] - 1; }
+  int64_t max_draft_tokens() const { return logits_.type.shape[0] - 1; }
   // Estimates the time that draft tokens add to a step, in units of a step without them.
-  float cost_of_guesses() const;
+  float draft_cost() const;
   // Acts like `feed` of the first token alone. The other tokens are draft tokens, which are computed in the same pass.
   Result<std::span<float>> step(std::span<const Token> tokens, Interruption* interruption);
   // If `token` is the last step's next draft token, acts like `feed` without running the model. Otherwise it does

@@ -1,6 +1,6 @@
 #include "generate/encoder.h"
 
-#include "generate/running.h"
+#include "generate/method_calls.h"
 
 namespace dragonet::llm {
 

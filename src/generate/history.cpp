@@ -56,11 +56,11 @@ void History::visit(const VisitBytes& visitor) {
   visitor(std::as_writable_bytes(std::span(tokens_)));
   const Views states = session_->states();
   for (int32_t index = 0; index < std::ssize(states); ++index)
-    visit_used(session_->program(), rewinding_, index, states[index].data, present(), visitor);
+    visit_filled(session_->program(), rewinding_, index, states[index].data, present(), visitor);
   if (copied_tokens_ == 0) return;
   std::byte* next = copy_.data();
   for (const int32_t index : rewinding_.states) {
-    visit_used(session_->program(), rewinding_, index, next, copied(), visitor);
+    visit_filled(session_->program(), rewinding_, index, next, copied(), visitor);
     next += states[index].type.bytes();
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "generate/used_state.h"
+#include "generate/filled_state.h"
 #include "runtime/session.h"
 
 namespace dragonet::llm {

@@ -28,9 +28,9 @@ Result<std::unique_ptr<LanguageModel>> LanguageModel::create(const std::shared_p
 Status LanguageModel::open(const std::shared_ptr<const Program>& program, std::shared_ptr<const ModelText> text) {
   program_ = program;
   text_ = std::move(text);
-  const PhotoData& photos = text_->photos().data();
-  DGN_TRY(decoder_.open(program, text_->data().rewinding, photos.are_mutual ? photos.tile_tokens : 0));
-  DGN_TRY(Album::expect_vision(text_->photos(), decoder_));
+  const PhotoData& tiles = text_->photos().data();
+  DGN_TRY(decoder_.open(program, text_->data().rewinding, tiles.are_mutual ? tiles.tile_tokens : 0));
+  DGN_TRY(ChatPhotos::expect_vision(text_->photos(), decoder_));
   const Tokens& start = text_->data().start_tokens;
   DGN_REQUIRE(decoder_.has_encoder() != start.empty(), "it must have both an encoder and start tokens, or neither");
   return decoder_.expect_known(start);
@@ -43,12 +43,12 @@ Result<std::unique_ptr<LanguageModel>> LanguageModel::conversation(const std::op
   Result<SavedChat> saved = load_state(*path, *text_, model->decoder_);
   if (!saved.ok()) return saved.error().within(cat("cannot restore ", *path));
   model->chat_.messages = std::move(saved->messages);
-  model->album_ = std::move(saved->album);
+  model->photos_ = std::move(saved->photos);
   return model;
 }
 
 Status LanguageModel::save(const std::string& path) {
-  const Status status = save_state(path, decoder_, messages(), album_);
+  const Status status = save_state(path, decoder_, messages(), photos_);
   return status.ok() ? status : status.error().within(cat("cannot save ", path));
 }
 
@@ -58,7 +58,7 @@ Tree LanguageModel::messages() const {
   Tree::List all = *given;
   // A restored conversation has no reply yet. If the last message prefilled the reply, the full reply replaces it.
   if (report_.prompt_tokens == 0) return all;
-  if (begun_reply(chat_)) all.pop_back();
+  if (prefilled_reply(chat_)) all.pop_back();
   all.push_back(reader_.message());
   return all;
 }
@@ -97,9 +97,9 @@ Status LanguageModel::chat_logits(Chat chat, Frames frames, size_t count, float*
   DGN_LET(Tokens prompt, text_->chat_prompt(chat));
   DGN_REQUIRE(prompt.size() == count, "the chat template gave a different prompt when it was rendered again");
   DGN_TRY(expect_within_context(count));
-  DGN_LET(Album album, album_.next(text_->photos(), decoder_, chat.messages, named, prompt));
+  DGN_LET(ChatPhotos photos, photos_.next(text_->photos(), decoder_, chat.messages, named, prompt));
   DGN_TRY(logits({}, all_logits, interruption, adapter));
-  DGN_TRY(decoder_.feed(prompt, all_logits, interruption, &album));
+  DGN_TRY(decoder_.feed(prompt, all_logits, interruption, &photos));
   return {};
 }
 
@@ -131,7 +131,7 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings, const Na
   Tokens source;
   if (decoder_.has_encoder()) {
     DGN_TRY(decoder_.expect_known(given.prompt));
-    DGN_REQUIRE(!begun_reply(given.chat),
+    DGN_REQUIRE(!prefilled_reply(given.chat),
                 "this model's encoder takes the whole chat, so its reply cannot be prefilled; end the chat with a user "
                 "message");
     source = std::exchange(given.prompt, text_->data().start_tokens);
@@ -142,7 +142,7 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings, const Na
   if (rules.forbidden) sampling.suppress_tokens.push_back(*rules.forbidden);
   Sampler sampler;
   DGN_TRY(sampler.restart(sampling, vocabulary()));
-  DGN_LET(Album album, album_.next(text_->photos(), decoder_, given.chat.messages, frames, given.prompt));
+  DGN_LET(ChatPhotos photos, photos_.next(text_->photos(), decoder_, given.chat.messages, frames, given.prompt));
   DGN_TRY(decoder_.choose_adapter(settings.adapter));
   sampler_ = std::move(sampler);
   stops_ = std::move(stops);
@@ -158,7 +158,7 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings, const Na
   // If the encoder takes the prompt, dropping messages would not give the decoder more room.
   when_full_ = decoder_.has_encoder() ? WhenFull::kError : settings.when_full;
   report_ = {};
-  take_prompt(std::move(given), std::move(album));
+  take_prompt(std::move(given), std::move(photos));
   source_ = std::move(source);
   if (decoder_.has_encoder()) {
     report_.prompt_tokens = std::ssize(source_);
@@ -169,8 +169,8 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings, const Na
   return {};
 }
 
-void LanguageModel::take_prompt(FittedChat given, Album album) {
-  album_ = std::move(album);
+void LanguageModel::take_prompt(FittedChat given, ChatPhotos photos) {
+  photos_ = std::move(photos);
   report_.prompt_tokens = std::ssize(given.prompt);
   report_.dropped_messages += given.dropped_messages;
   given.prompt.insert(given.prompt.end(), tokens_.end() - report_.new_tokens, tokens_.end());
@@ -193,9 +193,9 @@ bool LanguageModel::make_room() {
   Result<FittedChat> fitted = fit_chat(*text_, chat_, report_.new_tokens + context() / 4 + 1);
   if (!fitted.ok() || fitted->dropped_messages == 0 || std::ssize(fitted->prompt) >= report_.prompt_tokens)
     return false;
-  Result<Album> album = album_.next(text_->photos(), decoder_, fitted->chat.messages, {}, fitted->prompt);
-  if (!album.ok()) return false;
-  take_prompt(std::move(*fitted), std::move(*album));
+  Result<ChatPhotos> photos = photos_.next(text_->photos(), decoder_, fitted->chat.messages, {}, fitted->prompt);
+  if (!photos.ok()) return false;
+  take_prompt(std::move(*fitted), std::move(*photos));
   return true;
 }
 
@@ -211,13 +211,14 @@ Result<std::span<float>> LanguageModel::run_pass(Interruption* interruption) {
   if (std::exchange(is_in_prompt_, false)) {
     DGN_TRY(encode_source(interruption));
     const auto unread = std::span(tokens_).subspan(decoder_.history().tokens().size());
-    Result<std::span<float>> logits = decoder_.feed(unread, nullptr, interruption, album_.empty() ? nullptr : &album_);
-    report_.encoded_photos += album_.encoded_photos();
+    Result<std::span<float>> logits =
+        decoder_.feed(unread, nullptr, interruption, photos_.empty() ? nullptr : &photos_);
+    report_.encoded_photos += photos_.encoded_photos();
     return logits;
   }
   const int64_t known = std::ssize(tokens_);
   const int64_t wanted = std::min(max_new_tokens_ - report_.new_tokens, context() - known);
-  if (speculates_) drafter_.extend(tokens_, std::min(decoder_.most_guesses(), wanted - 1), decoder_.cost_of_guesses());
+  if (speculates_) drafter_.extend(tokens_, std::min(decoder_.max_draft_tokens(), wanted - 1), decoder_.draft_cost());
   Result<std::span<float>> logits = decoder_.step(std::span(tokens_).subspan(known - 1), interruption);
   tokens_.resize(known);
   return logits;
@@ -271,7 +272,7 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
 }
 
 void LanguageModel::abandon_reply() {
-  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, album_, tokens_, source_, encoded_,
+  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, photos_, tokens_, source_, encoded_,
           pending_);
   decoder_.history().forget();
   cancel();

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "generate/album.h"
+#include "generate/chat_photos.h"
 #include "generate/drafter.h"
 #include "generate/reply_rules.h"
 #include "generate/stop_strings.h"
@@ -95,7 +95,7 @@ class LanguageModel {
   Status open(const std::shared_ptr<const Program>& program, std::shared_ptr<const ModelText> text);
   Status begin(FittedChat given, const Settings& settings, const NamedFrames& frames = {});
   // Puts a prompt before the reply's tokens so far.
-  void take_prompt(FittedChat given, Album album);
+  void take_prompt(FittedChat given, ChatPhotos photos);
   // Drops more of the chat if that is allowed, and returns whether the reply can go on.
   bool make_room();
   // Runs the encoder on `source_`, unless the state already holds that.
@@ -114,8 +114,8 @@ class LanguageModel {
   std::optional<constraint::Matcher> matcher_;
   ReplyReader reader_;
   Chat chat_;
-  Album album_;    // The photos in `chat_`.
-  Tokens tokens_;  // The prompt and the reply so far. With an encoder, the start tokens take the prompt's place.
+  ChatPhotos photos_;  // The photos in `chat_`.
+  Tokens tokens_;      // The prompt and the reply so far. With an encoder, the start tokens take the prompt's place.
   Tokens source_, encoded_;  // The encoder's input for this reply, and the input that it last ran on.
   int64_t min_new_tokens_ = 0, max_new_tokens_ = 0;
   WhenFull when_full_ = WhenFull::kError;

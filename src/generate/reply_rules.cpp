@@ -58,7 +58,7 @@ Result<ReplyRules> RuleMaker::make(const ModelText& text, int64_t vocabulary, co
   const Token last = given.prompt.back();
   std::vector<Tool> tools = tools_in(given.chat.tools);
   DGN_LET(const ToolChoice choice, tool_choice_from(settings.tool_choice, tools));
-  const std::optional<std::string> continued = begun_reply(given.chat);
+  const std::optional<std::string> continued = prefilled_reply(given.chat);
   const std::string begun = continued.value_or("");
   // A reply that follows a JSON schema is all answer, even if it looks like reasoning or a tool call.
   const bool is_answer = settings.json_schema.as<std::monostate>() == nullptr;

@@ -1,7 +1,7 @@
 // The constraints on one reply, and the reader that splits it into reasoning, answer and tool calls.
 #pragma once
 
-#include "generate/fitting.h"
+#include "generate/chat_truncation.h"
 #include "generate/settings.h"
 #include "text/reply/reader.h"
 

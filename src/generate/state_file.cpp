@@ -72,7 +72,7 @@ bool holds_program(const std::string& path) {
 
 }  // namespace
 
-Status save_state(const std::string& path, Decoder& decoder, const Tree& messages, Album& album) {
+Status save_state(const std::string& path, Decoder& decoder, const Tree& messages, ChatPhotos& photos) {
   DGN_REQUIRE(!holds_program(path), "it is a compiled model, which would be lost; give the conversation its own file");
   // An encoder reruns for each prompt, so none of such a model's state could be reused.
   History nothing;
@@ -86,14 +86,14 @@ Status save_state(const std::string& path, Decoder& decoder, const Tree& message
   header.copied = history.copied();
   header.message_bytes = std::ssize(encoded);
   DGN_TRY(expect_at_most(kMaxJsonBytes, header.message_bytes, "bytes of messages"));
-  DGN_LET(const auto photos, album.saved_rows());
+  DGN_LET(const auto photo_rows, photos.saved_rows());
   int64_t bytes = int64_t{sizeof header} + body_bytes(history, header);
-  for (const std::span<const std::byte> rows : photos) bytes += std::ssize(rows);
+  for (const std::span<const std::byte> rows : photo_rows) bytes += std::ssize(rows);
   DGN_LET(const Buffer file, Buffer::allocate(bytes));
   std::byte* next = file.data() + sizeof header;
   history.visit([&](std::span<std::byte> part) { next = std::ranges::copy(part, next).out; });
   next = std::ranges::copy(std::as_bytes(std::span(encoded)), next).out;
-  for (const std::span<const std::byte> rows : photos) next = std::ranges::copy(rows, next).out;
+  for (const std::span<const std::byte> rows : photo_rows) next = std::ranges::copy(rows, next).out;
   header.body_checksum = checksum(file.bytes().span().subspan(sizeof header));
   header.checksum = header.own_checksum();
   std::memcpy(file.data(), &header, sizeof header);
@@ -135,11 +135,11 @@ Result<SavedChat> load_state(const std::string& path, const ModelText& text, Dec
   const Tree::List* list = messages.ok() ? messages->as<Tree::List>() : nullptr;
   if (list == nullptr || (!list->empty() && !validate({*messages}).ok()))
     return bad_state("it is damaged: its messages are malformed");
-  Result<Album> album = Album::restore(text.photos(), decoder, *messages,
-                                       {next + header.message_bytes, static_cast<size_t>(photo_bytes)});
-  if (album.ok()) return SavedChat{std::move(*messages), std::move(*album)};
-  return album.error().code() == ErrorCode::kOutOfMemory ? album.error()
-                                                         : bad_state("it is damaged: its photos are malformed");
+  Result<ChatPhotos> photos = ChatPhotos::restore(text.photos(), decoder, *messages,
+                                                  {next + header.message_bytes, static_cast<size_t>(photo_bytes)});
+  if (photos.ok()) return SavedChat{std::move(*messages), std::move(*photos)};
+  return photos.error().code() == ErrorCode::kOutOfMemory ? photos.error()
+                                                          : bad_state("it is damaged: its photos are malformed");
 }
 
 }  // namespace dragonet::llm

@@ -71,7 +71,7 @@ Status Executor::prepare(const Program& program, Views states) {
   return {};
 }
 
-Executor::Frame* Executor::quickest_form(Frame& whole, Views inputs) {
+Executor::Frame* Executor::fastest_form(Frame& whole, Views inputs) {
   for (Frame& frame : frames_) {
     const schema::Plan& plan = frame.plan();
     if (frame.route->variant == whole.route->variant && plan.is_form_of(whole.plan()) &&
@@ -92,7 +92,7 @@ Result<Executor::Frame*> Executor::select(int method, Views inputs) {
     if (frame.plan().method != method || frame.plan().position_input >= 0) continue;
     if (wanted.empty()) DGN_TRY(check_inputs(methods[method], inputs));
     if (wanted.empty() || std::ranges::equal(wanted, inputs, {}, {}, &TensorView::type))
-      return quickest_form(frame, inputs);
+      return fastest_form(frame, inputs);
   }
   std::vector<std::string> listed;
   for (const Frame& frame : frames_) {

@@ -36,7 +36,7 @@ class Executor {
   const Slot* slot_at_fault() const { return slot_at_fault_; }
 
  private:
-  Frame* quickest_form(Frame& whole, Views inputs);
+  Frame* fastest_form(Frame& whole, Views inputs);
   SlotMemory memory(const Frame& frame, Views inputs, Views outputs) const;
   Status run_steps(Frame& frame, const SlotMemory& memory, const RunOptions& options);
   Status run_step(Frame& frame, size_t index, const SlotMemory& memory, const RunOptions& options);

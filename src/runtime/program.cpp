@@ -124,7 +124,7 @@ Result<std::shared_ptr<Program>> Program::first_that_works(const std::shared_ptr
   return fail(code, join(skipped, "\n", [](const Skipped& s) { return cat("for ", s.target, ": ", s.reason); }));
 }
 
-const Program* Program::give_way(const Error& cause) const {
+const Program* Program::fail_over(const Error& cause) const {
   const bool is_hardware = cause.code() == ErrorCode::kBackend || cause.code() == ErrorCode::kUnavailable;
   if (!is_hardware || leading_backend(*variant_) == "cpu") return nullptr;
   if (const Program& known = current(); &known != this) return &known;
@@ -140,13 +140,13 @@ const Program* Program::give_way(const Error& cause) const {
   }
   (*next)->skipped_ = std::move(all);
   const std::scoped_lock lock(mutex_);
-  if (successor_ == nullptr) successor_ = *next;
-  return successor_.get();
+  if (replacement_ == nullptr) replacement_ = *next;
+  return replacement_.get();
 }
 
 const Program& Program::current() const {
   std::unique_lock lock(mutex_);
-  const Program* const next = successor_.get();
+  const Program* const next = replacement_.get();
   lock.unlock();
   return next != nullptr ? next->current() : *this;
 }
@@ -155,8 +155,8 @@ std::string Program::environment() const {
   return join(backends_, "", [](const auto& backend) { return backend->environment(); });
 }
 
-void Program::tell_of_call_on_cpu(const std::string& reason) const {
-  if (verbose() || (!emulated_ && options().log_level != LogLevel::kOff && !has_told_of_call_.exchange(true)))
+void Program::log_cpu_fallback(const std::string& reason) const {
+  if (verbose() || (!emulated_ && options().log_level != LogLevel::kOff && !has_logged_fallback_.exchange(true)))
     print_line(cat("Running on the CPU, as ", reason));
 }
 

@@ -37,13 +37,13 @@ class Program {
   const std::vector<Skipped>& skipped() const { return skipped_; }
   // Call this after a run has failed with `cause`. Returns the next variant that loads, whose `skipped` records the
   // failure. Returns null if there is no such variant, or if the accelerator is not to blame.
-  const Program* give_way(const Error& cause) const;
+  const Program* fail_over(const Error& cause) const;
   // Returns the program on which new sessions start: this one, or its latest replacement after a failover.
   const Program& current() const;
   // Returns every backend's LoadedBackend::environment, concatenated.
   std::string environment() const;
   // Logs that an out-of-range call runs on the CPU: the first time on a device, and every time with DRAGONET_VERBOSE.
-  void tell_of_call_on_cpu(const std::string& reason) const;
+  void log_cpu_fallback(const std::string& reason) const;
   // Returns the methods that callers may run, which excludes internal methods.
   std::span<const schema::Method> methods() const;
   Result<int> find_method(std::string_view name) const;
@@ -103,9 +103,9 @@ class Program {
   std::vector<uint64_t> state_readers_;
   std::vector<const schema::Variant*> untried_;  // The variants to fail over to, in order of preference.
   const schema::Variant* fallback_variant_ = nullptr;
-  mutable std::atomic<bool> has_told_of_call_ = false;
+  mutable std::atomic<bool> has_logged_fallback_ = false;
   mutable BriefMutex mutex_;  // Guards the two pointers below, each of which is set once.
-  mutable std::shared_ptr<const Program> fallback_, successor_;
+  mutable std::shared_ptr<const Program> fallback_, replacement_;
 };
 
 // Returns the variants in the order in which loading tries them. Those that need emulation come last.

@@ -108,7 +108,7 @@ Status Session::run(int method, std::span<const Input> inputs, Outputs& outputs,
   is_placed_.clear();
   while (true) {
     Status status = run_variant(method, inputs, outputs, options);
-    const Program* const next = status.ok() ? nullptr : running_->give_way(status.error());
+    const Program* const next = status.ok() ? nullptr : running_->fail_over(status.error());
     if (next == nullptr) return status;
     // All variants share one state layout, so the next variant continues where this one stopped.
     running_ = next;
@@ -188,7 +188,7 @@ Status Session::fall_back(int method, const Error& cause, const Slot* at_fault, 
   if (running_->variant().target == "cpu") {
     log_line(cat("Running in fp32, as ", reason));
   } else {
-    running_->tell_of_call_on_cpu(reason);
+    running_->log_cpu_fallback(reason);
     fallback_reason_ = std::move(reason);
   }
   return run_plan(*fallback_, **frame, outputs, options);

@@ -47,8 +47,8 @@ class Pool {
   // Returns false, having done nothing, if another session has the pool.
   bool try_run(int threads, int64_t tasks, const void* state, Threads::Task task) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    hire(threads - 1);
-    job_ = {std::min(threads, hired_ + 1), state, task};
+    start_workers(threads - 1);
+    job_ = {std::min(threads, started_ + 1), state, task};
     for (int i = 0; i < job_.threads; ++i) {
       queues_[i].next.store(tasks * i / job_.threads, std::memory_order_relaxed);
       queues_[i].end = tasks * (i + 1) / job_.threads;
@@ -91,11 +91,11 @@ class Pool {
   };
 
   // If the system refuses to create a thread, the existing threads do the work.
-  void hire(int wanted) {
-    while (hired_ < wanted) {
-      Worker& worker = workers_[hired_ + 1];
+  void start_workers(int wanted) {
+    while (started_ < wanted) {
+      Worker& worker = workers_[started_ + 1];
       worker.pool = this;
-      worker.index = hired_ + 1;
+      worker.index = started_ + 1;
       const auto start = [](void* self) -> void* {
         keep_to_performance_cores(static_cast<Worker*>(self)->index);
         static_cast<Worker*>(self)->pool->serve(*static_cast<Worker*>(self));
@@ -104,7 +104,7 @@ class Pool {
       pthread_t thread{};
       if (pthread_create(&thread, nullptr, start, &worker) != 0) return;
       pthread_detach(thread);
-      ++hired_;
+      ++started_;
     }
   }
 
@@ -149,7 +149,7 @@ class Pool {
   }
 
   std::atomic<bool> busy_;
-  int hired_ = 0;
+  int started_ = 0;
   uint64_t jobs_ = 0;
   alignas(64) std::atomic<uint64_t> open_job_;  // 0 between jobs.
   std::atomic<int> invited_;

@@ -87,7 +87,7 @@ Result<WindowDecoder::Attempt> WindowDecoder::generate(const Request& request, b
   return attempt;
 }
 
-bool WindowDecoder::is_invented(const Attempt& attempt) const {
+bool WindowDecoder::is_hallucinated(const Attempt& attempt) const {
   const double doubt = (no_speech_probability_ - kDoubtfulProbability) / (1 - kDoubtfulProbability);
   if (doubt <= 0) return false;
   const double least =
@@ -113,7 +113,7 @@ Result<Tokens> WindowDecoder::add_timestamps(const Request& request, const Token
     logits = decoder_.accept(token);
     if (logits.empty()) {
       Tokens pass = {token};
-      const int64_t drafts = std::min({std::ssize(following), decoder_.most_guesses(), room() - 1});
+      const int64_t drafts = std::min({std::ssize(following), decoder_.max_draft_tokens(), room() - 1});
       pass.insert(pass.end(), following.begin(), following.begin() + drafts);
       DGN_LET(logits, decoder_.step(pass, interruption_));
     }
@@ -143,7 +143,7 @@ Result<Reading> WindowDecoder::read_speech(const Window& window, const Request& 
   // Timestamps sometimes change the words, and `transformers` decodes without them if one window holds all the speech.
   if (window.is_whole()) {
     DGN_LET(const Attempt plain, generate(request, false, 0));
-    if (is_invented(plain) || plain.tokens.empty()) return nothing;
+    if (is_hallucinated(plain) || plain.tokens.empty()) return nothing;
     if (plain.has_ended) {
       DGN_LET(const Tokens timed, add_timestamps(request, plain.tokens));
       return split_passages(data_, timed, window.length);
@@ -151,7 +151,7 @@ Result<Reading> WindowDecoder::read_speech(const Window& window, const Request& 
   }
   for (const double temperature : kTemperatures) {
     DGN_LET(const Attempt attempt, generate(request, true, temperature));
-    if (temperature == 0 && is_invented(attempt)) return nothing;
+    if (temperature == 0 && is_hallucinated(attempt)) return nothing;
     Reading reading = split_passages(data_, attempt.tokens, window.length);
     if (!attempt.has_ended && ends_in_loop(reading.passages.back().tokens)) continue;
     if (!attempt.has_ended) reading.frames = reading.passages.back().frames.end;

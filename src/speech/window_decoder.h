@@ -40,7 +40,7 @@ class WindowDecoder {
   // Returns `text` with timestamps where the model would write them.
   Result<Tokens> add_timestamps(const Request& request, const Tokens& text);
   Result<Reading> read_speech(const Window& window, const Request& request);
-  bool is_invented(const Attempt& attempt) const;
+  bool is_hallucinated(const Attempt& attempt) const;
   bool may_start_passage(Token token) const;
   int64_t room();
 

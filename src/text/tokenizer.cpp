@@ -193,9 +193,10 @@ Result<std::string> Tokenizer::decode(std::span<const Token> tokens) const {
   return take_characters(bytes, true);
 }
 
-std::string_view Tokenizer::reply_bytes(Token token, std::span<const Token> spelled) const {
-  return token < size() && (!is_special_[token] || std::ranges::count(spelled, token) > 0) ? piece(token)
-                                                                                           : std::string_view();
+std::string_view Tokenizer::reply_bytes(Token token, std::span<const Token> visible_specials) const {
+  return token < size() && (!is_special_[token] || std::ranges::count(visible_specials, token) > 0)
+             ? piece(token)
+             : std::string_view();
 }
 
 }  // namespace dragonet::llm

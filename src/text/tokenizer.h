@@ -31,8 +31,8 @@ class Tokenizer {
   Result<Tokens> encode(std::string_view text, bool adds_special_tokens = true) const;
   Result<std::string> decode(std::span<const Token> tokens) const;
   // Returns the bytes that a token adds to a reply. They are empty if the token is beyond the vocabulary, or is special
-  // and not in `spelled`.
-  std::string_view reply_bytes(Token token, std::span<const Token> spelled = {}) const;
+  // and not in `visible_specials`.
+  std::string_view reply_bytes(Token token, std::span<const Token> visible_specials = {}) const;
   // `token` is within the vocabulary.
   std::string_view piece(Token token) const { return data_.pieces[token]; }
   // Whether encoding adds a space at the start of a text.

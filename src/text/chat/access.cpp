@@ -23,8 +23,8 @@ const Value* find_entry(Context& c, std::span<const Value> items, const Value& k
 
 // The sandbox hides these methods, and so `dict.update` is undefined even if there is such a key.
 bool would_change_a_dict(const Value& name) {
-  return name.spells("update") || name.spells("pop") || name.spells("popitem") || name.spells("clear") ||
-         name.spells("setdefault");
+  return name.text_equals("update") || name.text_equals("pop") || name.text_equals("popitem") ||
+         name.text_equals("clear") || name.text_equals("setdefault");
 }
 
 Value method_of(Context& c, const Value& object, const Value& name) {

@@ -19,7 +19,7 @@ std::string_view take_word(std::string_view& words, char separator) {
 // Returns the signature's name that equals `name`, or an empty string.
 std::string_view matching_name(std::string_view signature, const Value& name) {
   for (std::string_view names = take_word(signature, ' '); !names.empty();) {
-    if (const std::string_view own = take_word(names, '|'); name.spells(own)) return own;
+    if (const std::string_view own = take_word(names, '|'); name.text_equals(own)) return own;
   }
   return {};
 }
@@ -107,7 +107,7 @@ Call::Call(Context& context, const Arguments& all, std::string_view signature) :
     parameter.remove_prefix(is_needed ? 1 : 0);
     if (place < all.given.size()) slots_[place] = &all.given[place];
     for (size_t i = 0; i + 1 < named.size() && !has(place); i += 2) {
-      if (named[i].spells(parameter)) slots_[place] = &named[i + 1];
+      if (named[i].text_equals(parameter)) slots_[place] = &named[i + 1];
     }
     if (has(place)) --unused;
     if (is_needed && !has(place)) c.fail("'", names, "' lacks its argument '", parameter, "'");

@@ -136,7 +136,7 @@ Status validate(const Chat& chat) {
   return {};
 }
 
-std::optional<std::string> begun_reply(const Chat& chat) {
+std::optional<std::string> prefilled_reply(const Chat& chat) {
   const auto* messages = chat.messages.as<Tree::List>();
   if (messages == nullptr || messages->empty() || role_of(messages->back()) == nullptr) return std::nullopt;
   const Tree* asked = chat.variables.find("continue_final_message");

@@ -22,7 +22,7 @@ struct Chat {
 
 Status validate(const Chat& chat);
 // Returns the text that prefills the reply: that of the last message, if it is the assistant's and is to be continued.
-std::optional<std::string> begun_reply(const Chat& chat);
+std::optional<std::string> prefilled_reply(const Chat& chat);
 
 // A parsed chat template. It is immutable.
 class ChatTemplate {

@@ -258,17 +258,20 @@ class Evaluator {
     if (home == nullptr) return {};
     const Loop& loop = *home->loop;
     const auto index = static_cast<int64_t>(loop.index);
-    if (name.spells("index0") || name.spells("index")) return Value::of_integer(index + (name.spells("index") ? 1 : 0));
-    if (name.spells("first")) return Value::of_bool(index == 0);
-    if (name.spells("last")) return Value::of_bool(!reaches(*home, index + 1));
-    if (name.spells("depth0") || name.spells("depth")) return Value::of_integer(name.spells("depth") ? 1 : 0);
-    if (name.spells("previtem") || name.spells("nextitem")) {
-      const int64_t other = index + (name.spells("nextitem") ? 1 : -1);
+    if (name.text_equals("index0") || name.text_equals("index"))
+      return Value::of_integer(index + (name.text_equals("index") ? 1 : 0));
+    if (name.text_equals("first")) return Value::of_bool(index == 0);
+    if (name.text_equals("last")) return Value::of_bool(!reaches(*home, index + 1));
+    if (name.text_equals("depth0") || name.text_equals("depth"))
+      return Value::of_integer(name.text_equals("depth") ? 1 : 0);
+    if (name.text_equals("previtem") || name.text_equals("nextitem")) {
+      const int64_t other = index + (name.text_equals("nextitem") ? 1 : -1);
       return other >= 0 && reaches(*home, other) ? loop.source.items()[loop.passed[other]] : missing(name);
     }
-    if (!name.spells("length") && !name.spells("revindex") && !name.spells("revindex0")) return missing(name);
+    if (!name.text_equals("length") && !name.text_equals("revindex") && !name.text_equals("revindex0"))
+      return missing(name);
     reaches(*home, SIZE_MAX);
-    const int64_t before = name.spells("length") ? 0 : index + (name.spells("revindex0") ? 1 : 0);
+    const int64_t before = name.text_equals("length") ? 0 : index + (name.text_equals("revindex0") ? 1 : 0);
     return Value::of_integer(std::ssize(loop.passed) - before);
   }
 

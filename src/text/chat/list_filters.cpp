@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "text/chat/access.h"
 #include "text/chat/builtins.h"
-#include "text/chat/letters.h"
+#include "text/chat/characters.h"
 #include "text/chat/operators.h"
 #include "text/chat/printing.h"
 
@@ -40,7 +40,7 @@ Value keys_of(Context& c, const Value& all, const Value& path, bool heeds_case) 
 
 Value sorted_by(Context& c, const Value& all, const Value& keys, bool descends) {
   Values items;
-  for (const uint32_t place : sorted_places(c, keys.items(), descends)) c.push(items, all.items()[place]);
+  for (const uint32_t place : sorted_indices(c, keys.items(), descends)) c.push(items, all.items()[place]);
   return c.sequence(Kind::kList, std::move(items));
 }
 
@@ -60,10 +60,10 @@ Value pairs_filter(const Call& call) {
 }
 
 Value sort_dict_filter(const Call& call) {
-  if (call.has(2) && !call[2].spells("key") && !call[2].spells("value"))
+  if (call.has(2) && !call[2].text_equals("key") && !call[2].text_equals("value"))
     return call.c.fail("'dictsort' sorts by 'key' or 'value'");
   const Value pairs = pairs_filter(call);
-  const Value side = Value::of_integer(call[2].spells("value") ? 1 : 0);
+  const Value side = Value::of_integer(call[2].text_equals("value") ? 1 : 0);
   return sorted_by(call.c, pairs, keys_of(call.c, pairs, side, call[1].is_true()), call[3].is_true());
 }
 
@@ -157,7 +157,7 @@ Value map_filter(const Call& call) {
   const bool has_filter = call.arguments.given.size() > 1;
   if (!has_filter && path == nullptr) return c.fail("'map' needs a filter or an attribute");
   // Each `map` that applies another `map` takes a stack frame, so such chains are limited.
-  if (has_filter && call.arguments.given[1].spells("map") && call.arguments.given.size() > Call::kMostParameters)
+  if (has_filter && call.arguments.given[1].text_equals("map") && call.arguments.given.size() > Call::kMostParameters)
     return c.fail("'map' has too many arguments");
   Values items;
   for (size_t i = 0; i < all.items().size() && c.ok(); ++i) {

@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "text/chat/access.h"
-#include "text/chat/letters.h"
+#include "text/chat/characters.h"
 #include "text/chat/operators.h"
 
 namespace dragonet::llm::jinja {
@@ -134,7 +134,7 @@ void write_json(Context& c, const Value& value, const JsonStyle& style, Text& to
   };
   const Value all = items_of(c, value);
   const std::vector<uint32_t> places =
-      is_dict && style.sorts_keys ? sorted_places(c, all.items(), false) : std::vector<uint32_t>();
+      is_dict && style.sorts_keys ? sorted_indices(c, all.items(), false) : std::vector<uint32_t>();
   c.append(to, is_dict ? "{" : "[");
   for (size_t i = 0; i < all.items().size() && c.ok(); ++i) {
     const size_t place = places.empty() ? i : places[i];
@@ -200,7 +200,7 @@ Value format_braces(Context& c, TextView pattern, std::span<const Value> given, 
 }
 
 // This merge sort stays in bounds even if the comparisons are inconsistent, which std::stable_sort does not promise.
-std::vector<uint32_t> sorted_places(Context& c, std::span<const Value> keys, bool descends) {
+std::vector<uint32_t> sorted_indices(Context& c, std::span<const Value> keys, bool descends) {
   const size_t count = keys.size();
   std::vector<uint32_t> places(count);
   std::vector<uint32_t> merged(count);

@@ -29,6 +29,6 @@ Value format_percents(Context& c, const Value& pattern, const Value& given);
 Value format_braces(Context& c, TextView pattern, std::span<const Value> given, const Value& named);
 
 // Returns the indices of `keys` in sorted order. The sort is stable.
-std::vector<uint32_t> sorted_places(Context& c, std::span<const Value> keys, bool descends);
+std::vector<uint32_t> sorted_indices(Context& c, std::span<const Value> keys, bool descends);
 
 }  // namespace dragonet::llm::jinja

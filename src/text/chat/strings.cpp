@@ -4,7 +4,7 @@
 
 #include "text/chat/access.h"
 #include "text/chat/builtins.h"
-#include "text/chat/letters.h"
+#include "text/chat/characters.h"
 #include "text/chat/operators.h"
 #include "text/chat/printing.h"
 

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "text/chat/access.h"
 #include "text/chat/builtins.h"
-#include "text/chat/letters.h"
+#include "text/chat/characters.h"
 #include "text/chat/operators.h"
 #include "text/chat/printing.h"
 #include "text/chat/strings.h"

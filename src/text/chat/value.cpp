@@ -37,7 +37,7 @@ bool Value::is_true() const {
   return kind >= Kind::kGenerator || (kind >= Kind::kText && !(text().empty() && items().empty()));
 }
 
-bool Value::spells(std::string_view ascii) const {
+bool Value::text_equals(std::string_view ascii) const {
   return std::ranges::equal(text(), ascii, [](char32_t a, unsigned char b) { return bare(a) == b; });
 }
 

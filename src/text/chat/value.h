@@ -60,7 +60,7 @@ struct Value {
   bool is_number() const { return is_within(Kind::kBool, Kind::kReal); }
   bool is_true() const;
   // Whether the value's text equals `ascii`.
-  bool spells(std::string_view ascii) const;
+  bool text_equals(std::string_view ascii) const;
   double real() const;
   // These are empty for kinds that have no text or no items.
   TextView text() const;

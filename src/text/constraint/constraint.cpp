@@ -31,7 +31,7 @@ Result<std::shared_ptr<Constraint>> Constraints::find(std::string key, const Bui
     return recent_.back().second;
   }
   if (vocabulary_ == nullptr)
-    vocabulary_ = std::make_shared<const Vocabulary>(tokenizer_, size_, stop_tokens_, spelled_);
+    vocabulary_ = std::make_shared<const Vocabulary>(tokenizer_, size_, stop_tokens_, visible_specials_);
   Grammar grammar(vocabulary_->alphabet());
   DGN_LET(const RuleId root, build(grammar));
   DGN_LET(std::shared_ptr<Constraint> made, Constraint::create(vocabulary_, std::move(grammar), root));

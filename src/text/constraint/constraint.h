@@ -34,8 +34,11 @@ class Constraints {
   using Build = std::function<Result<RuleId>(Grammar&)>;
 
   // The arguments are passed to Vocabulary, which is built on first use.
-  Constraints(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, Tokens spelled = {})
-      : tokenizer_(tokenizer), size_(size), stop_tokens_(std::move(stop_tokens)), spelled_(std::move(spelled)) {}
+  Constraints(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, Tokens visible_specials = {})
+      : tokenizer_(tokenizer),
+        size_(size),
+        stop_tokens_(std::move(stop_tokens)),
+        visible_specials_(std::move(visible_specials)) {}
 
   // The texts are untrusted.
   Result<std::shared_ptr<Constraint>> json_schema(std::string_view text);
@@ -48,7 +51,7 @@ class Constraints {
 
   const Tokenizer& tokenizer_;
   int64_t size_;
-  Tokens stop_tokens_, spelled_;
+  Tokens stop_tokens_, visible_specials_;
   std::mutex mutex_;
   std::shared_ptr<const Vocabulary> vocabulary_;
   std::vector<std::pair<std::string, std::shared_ptr<Constraint>>> recent_;  // The most recent is last.

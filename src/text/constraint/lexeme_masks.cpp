@@ -16,7 +16,7 @@ uint64_t mixed(uint64_t hash, uint64_t value) {
 }
 
 LexemeMask scan_tokens(const Lexeme& lexeme, const Scan& start, bool is_last, const TokenTrie& trie) {
-  using Event = Spelling::Event;
+  using Event = CharacterDecoder::Event;
   struct Level {
     Scan scan;
     int32_t end;
@@ -101,7 +101,7 @@ std::shared_ptr<const LexemeMask> LexemeMasks::find(int32_t lexeme, Scan scan, b
   const bool goes_by_hash = (is_short && scan.room == kUnlimited) || read.automaton.size() == 1;
   const uint64_t kind = (goes_by_hash ? 1U : 0U) | (read.is_quoted ? 2U : (is_last ? 4U : 0U)) | trie << 3U;
   const Key key = {goes_by_hash ? horizon.hash : static_cast<uint64_t>(lexeme) << 32U | scan.state, kind,
-                   static_cast<uint64_t>(scan.room), std::bit_cast<uint64_t>(scan.spelling)};
+                   static_cast<uint64_t>(scan.room), std::bit_cast<uint64_t>(scan.decoder)};
   if (const auto found = masks_.find(key); found != masks_.end()) return found->second;
 
   LexemeMask mask = scan_tokens(read, scan, is_last, vocabulary_.tries()[trie]);

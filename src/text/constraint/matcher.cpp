@@ -77,9 +77,10 @@ void Matcher::remove_used(const TokenTrie& trie, int32_t node, size_t depth, Tok
   for (int32_t child = node + 1; child < trie.nodes[node].end; child = trie.nodes[child].end) {
     // Nearly all tokens are either not in the mask, or diverge from the used texts here.
     char32_t character = 0;
-    const Spelling::Event event = Scan(thread.at.scan).read(lexeme, trie.nodes[child].byte, character);
-    if (event == Spelling::Event::kRefused) continue;
-    if (event == Spelling::Event::kCharacter && parser_.texts().after(thread.at.used, character) == kNone) continue;
+    const CharacterDecoder::Event event = Scan(thread.at.scan).read(lexeme, trie.nodes[child].byte, character);
+    if (event == CharacterDecoder::Event::kRefused) continue;
+    if (event == CharacterDecoder::Event::kCharacter && parser_.texts().after(thread.at.used, character) == kNone)
+      continue;
     Threads& next = levels_[depth + 1];
     next.clear();
     parser_.step(thread, trie.nodes[child].byte, next);

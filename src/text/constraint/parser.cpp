@@ -112,7 +112,7 @@ void Parser::plan_next(Position& container) {
 }
 
 void Parser::scan(const Thread& from, uint8_t byte, Threads& out) {
-  using Event = Spelling::Event;
+  using Event = CharacterDecoder::Event;
   const Lexeme& lexeme = grammar_->lexemes[from.at.lexeme];
   Scan moved = from.at.scan;
   char32_t character = 0;

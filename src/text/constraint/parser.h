@@ -1,7 +1,7 @@
 // Parses a reply against a grammar, a byte at a time.
 #pragma once
 
-#include "text/constraint/used_texts.h"
+#include "text/constraint/text_sets.h"
 
 namespace dragonet::llm::constraint {
 
@@ -63,7 +63,7 @@ class Parser {
   void step(const Thread& thread, uint8_t byte, Threads& out);
   void step_token(const Thread& thread, Token token, Threads& out);
 
-  const UsedTexts& texts() const { return texts_; }
+  const TextSets& texts() const { return texts_; }
   // `rewind` frees the frames and texts of the threads that were made after `mark`.
   Mark mark() const { return {frames_.size(), texts_.size()}; }
   void rewind(Mark mark);
@@ -82,7 +82,7 @@ class Parser {
 
   const Grammar* grammar_;
   Threads frames_, entered_;
-  UsedTexts texts_;
+  TextSets texts_;
   int64_t work_ = 0;
 };
 

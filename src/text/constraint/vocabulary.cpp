@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "text/constraint/spelling.h"
+#include "text/constraint/character_decoder.h"
 
 namespace dragonet::llm::constraint {
 namespace {
@@ -15,11 +15,11 @@ int64_t characters_touched(std::string_view bytes) {
 
 }  // namespace
 
-Vocabulary::Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, const Tokens& spelled)
+Vocabulary::Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, const Tokens& visible_specials)
     : bytes_(size), stop_tokens_(std::move(stop_tokens)) {
   std::erase_if(stop_tokens_, [&](Token token) { return token < 0 || token >= size; });
   for (Token token = 0; token < size; ++token) {
-    const std::string_view bytes = tokenizer.reply_bytes(token, spelled);
+    const std::string_view bytes = tokenizer.reply_bytes(token, visible_specials);
     if (bytes.size() <= kMostBytes) bytes_[token] = bytes;
   }
   for (const Token token : stop_tokens_) bytes_[token] = {};
@@ -47,10 +47,10 @@ void Vocabulary::find_alphabet() {
     } else if (!ends_any_character) {
       bytes = {};
     } else if (bytes.size() == 1) {
-      Spelling spelling;
+      CharacterDecoder decoder;
       char32_t unused = 0;
-      spelling.read(bytes[0], false, unused);
-      if (const Range range = spelling.candidates()[0]; range.first <= range.last) written.push_back(range);
+      decoder.read(bytes[0], false, unused);
+      if (const Range range = decoder.candidates()[0]; range.first <= range.last) written.push_back(range);
     }
   }
   alphabet_ = complement(unite(complement(unite(written, {})), {{0xd800, 0xdfff}}));

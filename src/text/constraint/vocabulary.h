@@ -37,8 +37,8 @@ class Vocabulary {
   static constexpr int32_t kMostBytes = 256;
 
   // `tokenizer` must outlive this. `size` is the number of logits. A stop token ends a reply, and is never part of it.
-  // The special tokens in `spelled` are treated as ordinary text.
-  Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, const Tokens& spelled = {});
+  // The special tokens in `visible_specials` are treated as ordinary text.
+  Vocabulary(const Tokenizer& tokenizer, int64_t size, Tokens stop_tokens, const Tokens& visible_specials = {});
 
   int64_t size() const { return std::ssize(bytes_); }
   const Tokens& stop_tokens() const { return stop_tokens_; }

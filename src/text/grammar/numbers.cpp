@@ -118,7 +118,7 @@ Automaton minimize(const Automaton& numbers) {
 }
 
 // Keeps the numbers above `bound` if `side` is 1, or below it if `side` is -1.
-Automaton keep_beside(const Automaton& numbers, const std::string& bound, int side, bool may_equal, Budget& budget) {
+Automaton keep_one_side(const Automaton& numbers, const std::string& bound, int side, bool may_equal, Budget& budget) {
   if (numbers.empty()) return {};
   const Decimal decimal(bound);
   using Words = std::array<char32_t, sizeof(Comparison) / sizeof(char32_t)>;
@@ -143,12 +143,12 @@ Automaton keep_beside(const Automaton& numbers, const std::string& bound, int si
   return minimize(explore(name_of({}, 0), visit, budget));
 }
 
-Automaton keep_reals_beside(const Automaton& reals, double bound, int side, Budget& budget) {
+Automaton keep_reals_one_side(const Automaton& reals, double bound, int side, Budget& budget) {
   if (std::isinf(bound)) return bound * side < 0 ? reals : Automaton();
-  if (std::abs(bound) < kLeastWritten) return keep_beside(reals, "0", side, bound * side <= 0, budget);
+  if (std::abs(bound) < kLeastWritten) return keep_one_side(reals, "0", side, bound * side <= 0, budget);
   // Rounding is monotonic, so a text on one side of the bound's shortest digits parses to a double on that side, or to
   // the bound.
-  return keep_beside(reals, real_text(bound), side, true, budget);
+  return keep_one_side(reals, real_text(bound), side, true, budget);
 }
 
 Automaton multiples_of(int64_t divisor, Budget& budget) {
@@ -200,13 +200,13 @@ std::string NumberRange::key() const {
 
 Automaton numbers_in(const NumberRange& range, Budget& budget) {
   Automaton integers = *compile_regex(kIntegerForm, Matching::kWhole, budget);
-  integers = keep_beside(integers, cat(range.least_integer), 1, true, budget);
-  integers = keep_beside(integers, cat(range.most_integer), -1, true, budget);
+  integers = keep_one_side(integers, cat(range.least_integer), 1, true, budget);
+  integers = keep_one_side(integers, cat(range.most_integer), -1, true, budget);
   if (range.multiple_of > 1) integers = intersect(integers, multiples_of(range.multiple_of, budget), budget);
   if (!range.has_reals) return integers;
   Automaton reals = minimize(*compile_regex(kRealForm, Matching::kWhole, budget));
-  reals = keep_reals_beside(reals, range.least_real, 1, budget);
-  return unite(integers, keep_reals_beside(reals, range.most_real, -1, budget), budget);
+  reals = keep_reals_one_side(reals, range.least_real, 1, budget);
+  return unite(integers, keep_reals_one_side(reals, range.most_real, -1, budget), budget);
 }
 
 }  // namespace dragonet::llm::constraint

@@ -1,4 +1,4 @@
-#include "generate/running.h"
+#include "generate/method_calls.h"
 
 namespace dragonet::llm {
 namespace {

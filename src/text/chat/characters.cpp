@@ -1,4 +1,4 @@
-#include "text/chat/letters.h"
+#include "text/chat/characters.h"
 
 #include <algorithm>
 

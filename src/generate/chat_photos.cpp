@@ -1,7 +1,7 @@
-#include "generate/album.h"
+#include "generate/chat_photos.h"
 
 #include "format/checksum.h"
-#include "generate/running.h"
+#include "generate/method_calls.h"
 
 namespace dragonet::llm {
 namespace {
@@ -14,7 +14,7 @@ Token key_of(const PhotoName& photo, int64_t row) {
 
 }  // namespace
 
-Status Album::expect_vision(const PhotoFormat& format, const Decoder& decoder) {
+Status ChatPhotos::expect_vision(const PhotoFormat& format, const Decoder& decoder) {
   if (!format.takes_photos()) return {};
   DGN_LET(const int method, decoder.program().find_method("vision"));
   const schema::Method& vision = decoder.program().methods()[method];
@@ -25,22 +25,22 @@ Status Album::expect_vision(const PhotoFormat& format, const Decoder& decoder) {
   return {};
 }
 
-Result<std::shared_ptr<Album::Photo>> Album::blank_photo(const PhotoFormat& format, const Decoder& decoder,
-                                                         const PhotoName& name) {
+Result<std::shared_ptr<ChatPhotos::Photo>> ChatPhotos::blank_photo(const PhotoFormat& format, const Decoder& decoder,
+                                                                   const PhotoName& name) {
   DGN_LET(const int64_t tiles, format.tiles_of(name));
   const Shape shape = {tiles, format.data().tile_tokens, decoder.embedding_type().elements()};
   DGN_LET(Tensor rows, allocate_for(decoder.program(), {DType::kFloat32, shape}));
   return std::make_shared<Photo>(Photo{std::move(rows)});
 }
 
-Result<Album> Album::next(const PhotoFormat& format, Decoder& decoder, const Tree& messages, const NamedFrames& frames,
-                          Tokens& prompt) const {
-  Album album;
-  album.decoder_ = &decoder;
+Result<ChatPhotos> ChatPhotos::next(const PhotoFormat& format, Decoder& decoder, const Tree& messages,
+                                    const NamedFrames& frames, Tokens& prompt) const {
+  ChatPhotos result;
+  result.decoder_ = &decoder;
   DGN_LET(const std::vector<PhotoName> names, format.photos_in(messages));
   auto place = prompt.begin();
   for (const PhotoName& name : names) {
-    std::shared_ptr<Photo>& photo = album.photos_[name];
+    std::shared_ptr<Photo>& photo = result.photos_[name];
     if (!photo && photos_.contains(name)) photo = photos_.at(name);
     if (!photo) {
       DGN_REQUIRE(frames.contains(name),
@@ -53,21 +53,21 @@ Result<Album> Album::next(const PhotoFormat& format, Decoder& decoder, const Tre
       place = std::find(place, prompt.end(), format.data().token);
       DGN_REQUIRE(place != prompt.end(), "the prompt has too few tokens for its photos");
       *place = key_of(name, row);
-      album.places_[place++ - prompt.begin()] = {photo.get(), row};
+      result.places_[place++ - prompt.begin()] = {photo.get(), row};
     }
   }
   DGN_REQUIRE(names.empty() || std::ranges::count(prompt, format.data().token) == 0,
               "the prompt has more tokens for photos than its photos fill");
-  return album;
+  return result;
 }
 
-Result<Album> Album::restore(const PhotoFormat& format, Decoder& decoder, const Tree& messages,
-                             std::span<const std::byte> rows) {
-  Album album;
-  album.decoder_ = &decoder;
+Result<ChatPhotos> ChatPhotos::restore(const PhotoFormat& format, Decoder& decoder, const Tree& messages,
+                                       std::span<const std::byte> rows) {
+  ChatPhotos result;
+  result.decoder_ = &decoder;
   DGN_LET(const std::vector<PhotoName> names, format.photos_in(messages));
-  for (const PhotoName& name : names) album.photos_[name] = nullptr;
-  for (auto& [name, photo] : album.photos_) {
+  for (const PhotoName& name : names) result.photos_[name] = nullptr;
+  for (auto& [name, photo] : result.photos_) {
     DGN_LET(photo, blank_photo(format, decoder, name));
     const auto bytes = static_cast<size_t>(photo->rows.type.bytes());
     DGN_REQUIRE(bytes <= rows.size(), "a photo's saved embeddings are truncated");
@@ -76,10 +76,10 @@ Result<Album> Album::restore(const PhotoFormat& format, Decoder& decoder, const 
     photo->encoded_tiles = photo->rows.type.shape[0];
   }
   DGN_REQUIRE(rows.empty(), "it has more saved embeddings than its photos need");
-  return album;
+  return result;
 }
 
-Status Album::encode(Photo& photo, int64_t tiles, Interruption* interruption) {
+Status ChatPhotos::encode(Photo& photo, int64_t tiles, Interruption* interruption) {
   if (photo.encoded_tiles >= tiles) return {};
   const Program& program = decoder_->program();
   DGN_LET(const int vision, program.find_method("vision"));
@@ -96,7 +96,7 @@ Status Album::encode(Photo& photo, int64_t tiles, Interruption* interruption) {
   return {};
 }
 
-Result<const std::byte*> Album::row_at(int64_t position, Interruption* interruption) {
+Result<const std::byte*> ChatPhotos::row_at(int64_t position, Interruption* interruption) {
   const auto found = places_.find(position);
   DGN_REQUIRE(found != places_.end(), "there is no photo at token ", position);
   const auto [photo, row] = found->second;
@@ -105,7 +105,7 @@ Result<const std::byte*> Album::row_at(int64_t position, Interruption* interrupt
   return photo->rows.view().data + row * shape[2] * size_of(DType::kFloat32);
 }
 
-Result<std::vector<std::span<const std::byte>>> Album::saved_rows() {
+Result<std::vector<std::span<const std::byte>>> ChatPhotos::saved_rows() {
   std::vector<std::span<const std::byte>> rows;
   for (const auto& [name, photo] : photos_) {
     DGN_TRY(encode(*photo, photo->rows.type.shape[0], nullptr));

@@ -1,18 +1,18 @@
-#include "text/constraint/used_texts.h"
+#include "text/constraint/text_sets.h"
 
 #include <algorithm>
 
 namespace dragonet::llm::constraint {
 
-int32_t UsedTexts::add(Cell cell) {
+int32_t TextSets::add(Cell cell) {
   cells_.push_back(cell);
   return static_cast<int32_t>(cells_.size() - 1);
 }
 
-int32_t UsedTexts::append(int32_t text, char32_t character) { return add({character, kNone, text}); }
+int32_t TextSets::append(int32_t text, char32_t character) { return add({character, kNone, text}); }
 
 // Copies the cells on the path to the text, and shares all others.
-int32_t UsedTexts::insert(int32_t set, int32_t text) {
+int32_t TextSets::insert(int32_t set, int32_t text) {
   std::u32string backwards;
   for (; text != kNone; text = cells_[text].sibling) backwards += cells_[text].character;
   const int32_t root = add(set != kNone ? cells_[set] : Cell());
@@ -32,13 +32,13 @@ int32_t UsedTexts::insert(int32_t set, int32_t text) {
   return root;
 }
 
-int32_t UsedTexts::after(int32_t set, char32_t character) const {
+int32_t TextSets::after(int32_t set, char32_t character) const {
   int32_t child = set != kNone ? cells_[set].child : kNone;
   while (child != kNone && cells_[child].character < character) child = cells_[child].sibling;
   return child != kNone && cells_[child].character == character ? child : kNone;
 }
 
-bool UsedTexts::has_unused(const Lexeme& lexeme, const Scan& scan, int32_t set) {
+bool TextSets::has_unused(const Lexeme& lexeme, const Scan& scan, int32_t set) {
   if (set == kNone) return true;
   const Automaton& states = lexeme.automaton;
   searches_.clear();
@@ -47,8 +47,8 @@ bool UsedTexts::has_unused(const Lexeme& lexeme, const Scan& scan, int32_t set) 
     searches_.push_back({state, room, rest, {0, kLastCharacter}});
     return states[state].accepts() && !cells_[rest].ends_text;
   };
-  if (scan.spelling.stage <= Spelling::Stage::kBeforeQuote && visit(scan.state, scan.room, set)) return true;
-  for (const Range& range : scan.spelling.candidates()) {
+  if (scan.decoder.stage <= CharacterDecoder::Stage::kBeforeQuote && visit(scan.state, scan.room, set)) return true;
+  for (const Range& range : scan.decoder.candidates()) {
     if (range.first <= range.last) searches_.push_back({scan.state, scan.room, set, range});
   }
   while (!searches_.empty()) {

@@ -1,4 +1,4 @@
-#include "generate/fitting.h"
+#include "generate/chat_truncation.h"
 
 #include <bit>
 
@@ -76,7 +76,7 @@ Result<size_t> first_fitting_cut(const ModelText& text, const ChatCuts& cuts, in
 
 // Moving the cut forces the whole prompt to be recomputed. So the cut is advanced to a round byte offset, dropping at
 // most half of what is kept, and the next few turns then choose the same cut.
-size_t lasting_cut(const ChatCuts& cuts, size_t first) {
+size_t stable_cut(const ChatCuts& cuts, size_t first) {
   if (first == 0) return first;
   const size_t step = std::bit_floor(cuts.bytes_after(first) / 2 + 1);
   for (size_t cut = first; cut < cuts.size() && cuts.is_within_last_turn(cut) == cuts.is_within_last_turn(first);
@@ -93,7 +93,7 @@ Result<FittedChat> fit_chat(const ModelText& text, const Chat& chat, int64_t roo
   DGN_TRY(validate(chat));
   const ChatCuts cuts(chat, text.format().call_open);
   DGN_LET(const size_t first, first_fitting_cut(text, cuts, text.data().context - room));
-  FittedChat fitted = cuts.at(lasting_cut(cuts, first));
+  FittedChat fitted = cuts.at(stable_cut(cuts, first));
   DGN_LET(fitted.prompt, text.chat_prompt(fitted.chat));
   return fitted;
 }

@@ -7,7 +7,7 @@ namespace dragonet::llm::constraint {
 
 // Stores texts, and sets of texts as persistent tries. Each is identified by an index, and is unchanged when a larger
 // one is built from it, so a parser's threads can share them. kNone is both the empty text and the empty set.
-class UsedTexts {
+class TextSets {
  public:
   int32_t append(int32_t text, char32_t character);
   int32_t insert(int32_t set, int32_t text);

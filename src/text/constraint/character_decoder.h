@@ -9,7 +9,7 @@ namespace dragonet::llm::constraint {
 
 // The state of decoding the next character. An escape is allowed only for a quote, a backslash, a control character or
 // a non-ASCII character.
-struct Spelling {
+struct CharacterDecoder {
   enum class Stage : uint16_t { kBetween, kBeforeQuote, kUtf8, kEscape, kHex, kBeforeLowEscape, kBeforeLowU, kLowHex };
   enum class Event { kRefused, kPending, kCharacter, kClosed };
 
@@ -18,7 +18,7 @@ struct Spelling {
   uint8_t bytes = 0;    // The length of the whole character in UTF-8.
   char32_t value = 0;   // The bits so far. The two halves of a surrogate pair take 16 each.
 
-  bool operator==(const Spelling&) const = default;
+  bool operator==(const CharacterDecoder&) const = default;
 
   // Sets `character` when it returns kCharacter.
   Event read(uint8_t byte, bool is_quoted, char32_t& character) {

@@ -7,18 +7,18 @@ namespace dragonet::llm {
 
 // The photos of one chat, and their embeddings ("rows"). A photo is encoded a tile at a time, when its rows are first
 // needed. The rows are kept, so no photo is encoded twice, even if the KV cache must be recomputed.
-class Album final : public GivenRows {
+class ChatPhotos final : public GivenRows {
  public:
   // Checks that the model's `vision` method matches its photo format.
   static Status expect_vision(const PhotoFormat& format, const Decoder& decoder);
 
   // Returns the photos of `messages`, each of which is in `frames` or already held here. In `prompt`, each photo token
   // becomes a negative number that identifies its row, so that the KV cache of one photo is never reused for another.
-  Result<Album> next(const PhotoFormat& format, Decoder& decoder, const Tree& messages, const NamedFrames& frames,
-                     Tokens& prompt) const;
+  Result<ChatPhotos> next(const PhotoFormat& format, Decoder& decoder, const Tree& messages, const NamedFrames& frames,
+                          Tokens& prompt) const;
   // Restores the photos of saved messages from the result of `saved_rows`. Both arguments are untrusted.
-  static Result<Album> restore(const PhotoFormat& format, Decoder& decoder, const Tree& messages,
-                               std::span<const std::byte> rows);
+  static Result<ChatPhotos> restore(const PhotoFormat& format, Decoder& decoder, const Tree& messages,
+                                    std::span<const std::byte> rows);
 
   bool empty() const { return photos_.empty(); }
   // Returns how many photos this object has run the vision encoder on.

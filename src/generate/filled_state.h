@@ -18,7 +18,7 @@ using VisitBytes = std::function<void(std::span<std::byte>)>;
 
 // Visits the bytes of state `index` that later tokens may read. A cache is visited by head, position and channel,
 // whatever its layout. `data` points to that state.
-void visit_used(const Program& program, const Rewinding& rewinding, int32_t index, std::byte* data, Fill fill,
-                const VisitBytes& visit);
+void visit_filled(const Program& program, const Rewinding& rewinding, int32_t index, std::byte* data, Fill fill,
+                  const VisitBytes& visit);
 
 }  // namespace dragonet::llm

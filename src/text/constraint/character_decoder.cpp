@@ -1,4 +1,4 @@
-#include "text/constraint/spelling.h"
+#include "text/constraint/character_decoder.h"
 
 #include <algorithm>
 #include <bit>
@@ -21,7 +21,7 @@ Range pairs_of(Range high, Range low) {
 
 }  // namespace
 
-std::array<Range, 5> Spelling::candidates() const {
+std::array<Range, 5> CharacterDecoder::candidates() const {
   std::array<Range, 5> ranges;
   ranges.fill(kNoCharacters);
   if (stage == Stage::kUtf8) {
@@ -43,7 +43,7 @@ std::array<Range, 5> Spelling::candidates() const {
   return ranges;
 }
 
-Spelling::Event Spelling::start(uint8_t byte, bool is_quoted) {
+CharacterDecoder::Event CharacterDecoder::start(uint8_t byte, bool is_quoted) {
   if (is_quoted && byte == '"') return Event::kClosed;
   if (is_quoted && byte == '\\') {
     stage = Stage::kEscape;
@@ -56,7 +56,7 @@ Spelling::Event Spelling::start(uint8_t byte, bool is_quoted) {
 }
 
 // With nothing missing, there is at most one candidate.
-Spelling::Event Spelling::end(char32_t& character) {
+CharacterDecoder::Event CharacterDecoder::end(char32_t& character) {
   for (const Range& range : candidates()) {
     if (range.first > range.last) continue;
     character = range.first;
@@ -66,7 +66,7 @@ Spelling::Event Spelling::end(char32_t& character) {
   return Event::kRefused;
 }
 
-Spelling::Event Spelling::read_special(uint8_t byte, bool is_quoted, char32_t& character) {
+CharacterDecoder::Event CharacterDecoder::read_special(uint8_t byte, bool is_quoted, char32_t& character) {
   const auto expect = [&](uint8_t wanted, Stage next) {
     stage = next;
     return byte == wanted ? Event::kPending : Event::kRefused;

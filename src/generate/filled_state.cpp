@@ -1,4 +1,4 @@
-#include "generate/used_state.h"
+#include "generate/filled_state.h"
 
 namespace dragonet::llm {
 namespace {
@@ -16,8 +16,8 @@ const schema::StateWrite* write_to(const Program& program, int32_t index) {
 
 }  // namespace
 
-void visit_used(const Program& program, const Rewinding& rewinding, int32_t index, std::byte* data, Fill fill,
-                const VisitBytes& visit) {
+void visit_filled(const Program& program, const Rewinding& rewinding, int32_t index, std::byte* data, Fill fill,
+                  const VisitBytes& visit) {
   const TensorType& type = program.file().program.states[index].type;
   const schema::StateWrite* write = write_to(program, index);
   if (write == nullptr || fill.tokens == 0 || type.bytes() == 0) return;
