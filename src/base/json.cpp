@@ -127,10 +127,7 @@ class JsonParser {
       if (low < 0xdc00 || low >= 0xe000) return expected("a whole pair of surrogates");
       code = 0x10000 + (code - 0xd800) * 0x400 + low - 0xdc00;
     }
-    const auto character = static_cast<uint32_t>(code);
-    const uint32_t more = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-    text += static_cast<char>((more > 0 ? 0xff80U >> more : 0) | character >> (6 * more));
-    for (uint32_t i = more; i-- > 0;) text += static_cast<char>(0x80U | (character >> (6 * i) & 0x3fU));
+    append_utf8(text, static_cast<char32_t>(code));
     return {};
   }
 

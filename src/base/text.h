@@ -68,4 +68,6 @@ std::string join(const Range& range, std::string_view separator = ", ") {
 
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 
+void append_utf8(std::string& text, char32_t character);
+
 }  // namespace dragonet

@@ -39,6 +39,12 @@ class Tree {
   }
   // Returns the value under `key`, or null if this is not a map or lacks the key.
   const Tree* find(std::string_view key) const;
+  // Returns the value under `key` if there is one and it is a T, and otherwise null.
+  template <class T>
+  const T* find_as(std::string_view key) const {
+    const Tree* value = find(key);
+    return value != nullptr ? value->as<T>() : nullptr;
+  }
 
  private:
   std::variant<std::monostate, bool, int64_t, double, std::string, List, Map> value_;

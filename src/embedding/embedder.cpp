@@ -16,8 +16,8 @@ constexpr int64_t kTokensPerPadding = 8;
 constexpr double kLeastNorm = 1e-12;
 
 bool is_embedding_model(const Program& program) {
-  const Tree* name = program.file().program.task.find("name");
-  return name != nullptr && name->as<std::string>() != nullptr && *name->as<std::string>() == kTaskName;
+  const auto* name = program.file().program.task.find_as<std::string>("name");
+  return name != nullptr && *name == kTaskName;
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ struct Header {
     return dragonet::checksum(std::as_bytes(std::span(this, 1)).first(sizeof *this - 8));
   }
 };
-static_assert(sizeof(Header) == 128);
+static_assert(sizeof(Header) == kProgramHeaderBytes);
 
 struct IndexEntry {
   uint64_t offset;  // From the start of the constants section.

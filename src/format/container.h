@@ -13,6 +13,9 @@ inline constexpr uint32_t kFormatVersion = 2;
 // The high bit and the line endings reveal a file that was transferred in text mode.
 inline constexpr std::array<char, 8> kProgramMagic = {'\x89', 'D', 'G', 'N', '\r', '\n', '\x1a', '\n'};
 
+// The header holds the checksum of every section, so these first bytes identify the whole file.
+inline constexpr int64_t kProgramHeaderBytes = 128;
+
 using ConstantId = int32_t;
 
 struct Container {

@@ -6,8 +6,8 @@ namespace dragonet::llm {
 namespace {
 
 std::string_view text_field(const Tree& message, std::string_view name) {
-  const Tree* field = message.find(name);
-  return field != nullptr && field->as<std::string>() != nullptr ? *field->as<std::string>() : std::string_view();
+  const auto* text = message.find_as<std::string>(name);
+  return text != nullptr ? *text : std::string_view();
 }
 
 // The places where the kept part of a chat may begin, oldest first.
@@ -17,8 +17,8 @@ class ChatCuts {
     const auto role = [&](size_t i) { return text_field(messages_[i], "role"); };
     while (systems_ < messages_.size() && (role(systems_) == "system" || role(systems_) == "developer")) ++systems_;
     const auto has_call = [&](size_t i) {
-      const Tree* calls = messages_[i].find("tool_calls");
-      if (calls != nullptr && calls->as<Tree::List>() != nullptr && !calls->as<Tree::List>()->empty()) return true;
+      const auto* calls = messages_[i].find_as<Tree::List>("tool_calls");
+      if (calls != nullptr && !calls->empty()) return true;
       return role(i) == "assistant" && !call_open.empty() &&
              text_field(messages_[i], "content").find(call_open) != std::string_view::npos;
     };

@@ -9,8 +9,8 @@ namespace dragonet::llm {
 
 Summary summarize(const Program& program) {
   const Tree& data = program.file().program.language_model;
-  const auto* context = data.find("context") != nullptr ? data.find("context")->as<int64_t>() : nullptr;
-  const auto* chat = data.find("chat") != nullptr ? data.find("chat")->as<Tree::List>() : nullptr;
+  const auto* context = data.find_as<int64_t>("context");
+  const auto* chat = data.find_as<Tree::List>("chat");
   return {context != nullptr ? *context : 0, chat != nullptr && !chat->empty()};
 }
 

@@ -9,19 +9,13 @@ namespace {
 
 constexpr int kHexadecimal = 16;
 
-template <class T>
-const T* field_as(const Tree& tree, std::string_view name) {
-  const Tree* field = tree.find(name);
-  return field != nullptr ? field->as<T>() : nullptr;
-}
-
 bool is_photo(const Tree& part) {
-  const auto* type = field_as<std::string>(part, "type");
+  const auto* type = part.find_as<std::string>("type");
   return type != nullptr && (*type == "image" || *type == "image_url");
 }
 
 std::span<const Tree> parts_of(const Tree& message) {
-  const auto* parts = field_as<Tree::List>(message, "content");
+  const auto* parts = message.find_as<Tree::List>("content");
   return parts != nullptr ? std::span<const Tree>(*parts) : std::span<const Tree>();
 }
 
@@ -33,9 +27,9 @@ Tree part_for(const PhotoName& photo) {
 }
 
 Result<PhotoName> name_in(const Tree& part) {
-  const auto* id = field_as<std::string>(part, "id");
-  const auto* width = field_as<int64_t>(part, "width");
-  const auto* height = field_as<int64_t>(part, "height");
+  const auto* id = part.find_as<std::string>("id");
+  const auto* width = part.find_as<int64_t>("width");
+  const auto* height = part.find_as<int64_t>("height");
   uint64_t hash = 0;
   DGN_REQUIRE(
       id != nullptr && width != nullptr && height != nullptr &&
@@ -114,7 +108,7 @@ Result<NamedFrames> PhotoFormat::name_photos(Chat& chat, Frames frames, const Me
   int64_t next = 0;
   const auto stored_form = [&](const Tree& part) -> Result<Tree> {
     if (!is_photo(part) || name_in(part).ok()) return part;
-    const auto* given = field_as<int64_t>(part, "image");
+    const auto* given = part.find_as<int64_t>("image");
     DGN_REQUIRE(given != nullptr || part.find("image") == nullptr, R"(a part's "image" must be the number of a photo)");
     const int64_t place = given != nullptr ? *given : next;
     DGN_REQUIRE(place >= 0 && place < std::ssize(frames), "a message has photo ", place, ", counted from 0, but ",

@@ -30,9 +30,8 @@ struct StateHeader {
 };
 static_assert(sizeof(StateHeader) == 88);
 
-// A program's header has the checksum of each of its sections, so it identifies the whole file.
 Result<StateHeader> header_for(const Program& program) {
-  const Bytes start = program.file().bytes.slice(0, 128);
+  const Bytes start = program.file().bytes.slice(0, kProgramHeaderBytes);
   DGN_TRY(start.fetch());
   const auto variant = static_cast<uint32_t>(&program.variant() - program.file().program.variants.data());
   return StateHeader{.variant = variant, .program = checksum(start.span())};

@@ -17,10 +17,8 @@ Status run_probes(const std::shared_ptr<const Program>& program) {
 }
 
 std::string verdict_key(const Program& program) {
-  // The header holds the checksums of all the rest.
-  constexpr int64_t kHeaderBytes = 128;
   const ProgramFile& file = program.file();
-  return cat(checksum(file.bytes.span().first(std::min(file.bytes.size(), kHeaderBytes))), " ",
+  return cat(checksum(file.bytes.span().first(std::min(file.bytes.size(), kProgramHeaderBytes))), " ",
              &program.variant() - file.program.variants.data(), " " DRAGONET_VERSION " ", program.environment());
 }
 

@@ -33,8 +33,8 @@ Token likeliest(std::span<const float> logits) {
 
 Status WindowDecoder::open(const std::shared_ptr<const Program>& program) {
   const Tree& task = program->file().program.task;
-  const Tree* name = task.find("name");
-  DGN_REQUIRE(name != nullptr && name->as<std::string>() != nullptr && *name->as<std::string>() == "speech",
+  const auto* name = task.find_as<std::string>("name");
+  DGN_REQUIRE(name != nullptr && *name == "speech",
               "it is not a speech model; make one with `dragonet compile openai/whisper-tiny`");
   DGN_TRY(decoder_.open(program, {}));
   const TensorType window = decoder_.source_type();

@@ -48,11 +48,7 @@ Result<std::u32string> from_utf8(std::string_view text) {
 
 std::string to_utf8(std::u32string_view text) {
   std::string bytes;
-  for (const char32_t character : text) {
-    const uint32_t more = (character >= 0x80 ? 1 : 0) + (character >= 0x800 ? 1 : 0) + (character >= 0x10000 ? 1 : 0);
-    bytes += static_cast<char>((more > 0 ? 0xff80U >> more : 0) | character >> (6 * more));
-    for (uint32_t i = more; i-- > 0;) bytes += static_cast<char>(0x80U | (character >> (6 * i) & 0x3fU));
-  }
+  for (const char32_t character : text) append_utf8(bytes, character);
   return bytes;
 }
 

@@ -25,9 +25,7 @@ bool is_list_of_objects(const Tree& tree) {
          std::ranges::all_of(*list, [](const Tree& item) { return item.as<Tree::Map>() != nullptr; });
 }
 
-const std::string* role_of(const Tree& message) {
-  return message.find("role") != nullptr ? message.find("role")->as<std::string>() : nullptr;
-}
+const std::string* role_of(const Tree& message) { return message.find_as<std::string>("role"); }
 
 // Templates build special tokens from a role or a setting, as in '<|' + role + '|>'. So a plain word is not marked as
 // quoted, which would keep it out of special tokens.
@@ -139,18 +137,15 @@ Status validate(const Chat& chat) {
 std::optional<std::string> prefilled_reply(const Chat& chat) {
   const auto* messages = chat.messages.as<Tree::List>();
   if (messages == nullptr || messages->empty() || role_of(messages->back()) == nullptr) return std::nullopt;
-  const Tree* asked = chat.variables.find("continue_final_message");
-  const bool continues = asked != nullptr && asked->as<bool>() != nullptr
-                             ? *asked->as<bool>()
-                             : chat.variables.find("add_generation_prompt") == nullptr;
+  const bool* asked = chat.variables.find_as<bool>("continue_final_message");
+  const bool continues = asked != nullptr ? *asked : chat.variables.find("add_generation_prompt") == nullptr;
   const Tree* content = messages->back().find("content");
   if (!continues || *role_of(messages->back()) != "assistant" || content == nullptr) return std::nullopt;
   if (content->as<Tree::List>() == nullptr)
     return content->as<std::string>() != nullptr ? *content->as<std::string>() : "";
   std::string text;
   for (const Tree& part : *content->as<Tree::List>()) {
-    const Tree* own = part.find("text");
-    if (own != nullptr && own->as<std::string>() != nullptr) text += *own->as<std::string>();
+    if (const auto* part_text = part.find_as<std::string>("text")) text += *part_text;
   }
   return text;
 }

@@ -169,4 +169,24 @@ size_t find_last_text(Context& c, TextView text, TextView part) {
   return c.scan(text.size() - end) && end >= part.size() ? end - part.size() : TextView::npos;
 }
 
+// This merge sort stays in bounds even if the comparisons are inconsistent, which std::stable_sort does not promise.
+std::vector<uint32_t> sorted_indices(Context& c, std::span<const Value> keys, bool descends) {
+  const size_t count = keys.size();
+  std::vector<uint32_t> places(count);
+  std::vector<uint32_t> merged(count);
+  for (size_t i = 0; i < count; ++i) places[i] = i;
+  for (size_t width = 1; width < count && c.spend(count); width *= 2, places.swap(merged)) {
+    for (size_t at = 0; at < count;) {
+      const size_t middle = std::min(at + width, count);
+      const size_t end = std::min(middle + width, count);
+      for (size_t left = at, right = middle; at < end; ++at) {
+        const bool takes_right = left == middle || (right < end && compare(c, keys[places[right]], descends ? ">" : "<",
+                                                                           keys[places[left]]));
+        merged[at] = places[takes_right ? right++ : left++];
+      }
+    }
+  }
+  return places;
+}
+
 }  // namespace dragonet::llm::jinja

@@ -18,4 +18,7 @@ Value calculate(Context& c, const Value& a, std::string_view sign, const Value& 
 size_t find_text(Context& c, TextView text, TextView part, size_t start = 0);
 size_t find_last_text(Context& c, TextView text, TextView part);
 
+// Returns the indices of `keys` in sorted order. The sort is stable.
+std::vector<uint32_t> sorted_indices(Context& c, std::span<const Value> keys, bool descends);
+
 }  // namespace dragonet::llm::jinja

@@ -28,7 +28,4 @@ Value format_percents(Context& c, const Value& pattern, const Value& given);
 // Evaluates `pattern.format(...)`. It supports {}, {0} and {name}. `named` is a dict of the keyword arguments.
 Value format_braces(Context& c, TextView pattern, std::span<const Value> given, const Value& named);
 
-// Returns the indices of `keys` in sorted order. The sort is stable.
-std::vector<uint32_t> sorted_indices(Context& c, std::span<const Value> keys, bool descends);
-
 }  // namespace dragonet::llm::jinja
