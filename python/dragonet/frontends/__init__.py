@@ -1,1 +1,1 @@
-"""What turns each kind of model into the compiler's methods, state and recipes."""
+"""The front ends, which turn each kind of model into the compiler's methods, state and recipes."""

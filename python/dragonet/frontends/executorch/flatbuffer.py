@@ -1,11 +1,11 @@
-"""Reading FlatBuffers that may be damaged. The format's own Python library checks no bounds."""
+"""Reads FlatBuffers that may be damaged. The format's own Python library checks no bounds."""
 
 import struct
 from typing import Any
 
 
 class DamagedError(Exception):
-    """What is wrong with a file."""
+    """Says what is wrong with a damaged file."""
 
 
 def expect(condition: object, problem: str) -> None:
@@ -22,12 +22,15 @@ def has_mark(data: memoryview, start: int, mark: bytes) -> bool:
     return part(data, start, len(mark)).tobytes() == mark
 
 
-def unpack(data: memoryview, start: int, codes: str) -> tuple[Any, ...]:
-    return struct.unpack(f"<{codes}", part(data, start, struct.calcsize(f"<{codes}")))
+def unpack(data: memoryview, start: int, formats: str) -> tuple[Any, ...]:
+    return struct.unpack(f"<{formats}", part(data, start, struct.calcsize(f"<{formats}")))
 
 
 class Table:
-    """Fields go by their positions in the schema, where a union takes two. `code` is a type as `struct` names it."""
+    """A FlatBuffers table.
+
+    A field is its position in the schema, where a union takes two. `code` is a `struct` format.
+    """
 
     def __init__(self, data: memoryview, start: int, budget: list[int]) -> None:
         self._data, self._start, self._budget = data, start, budget
@@ -37,7 +40,7 @@ class Table:
 
     @staticmethod
     def root(data: memoryview) -> "Table":
-        # Parts may be shared, so a small file could otherwise describe a huge one.
+        # Parts may be shared, so without a budget a small file could describe a huge structure.
         return Table(data, unpack(data, 0, "I")[0], [8 * len(data)])
 
     def _spend(self, items: int) -> None:
@@ -88,5 +91,5 @@ class Table:
         return [Table(self._data, start + 4 * i + offset, self._budget) for i, offset in enumerate(offsets)]
 
     def union(self, field: int) -> tuple[int, "Table"]:
-        """Which member it holds, from 1, and that."""
+        """Returns the union's member type, counted from 1, and the member's table."""
         return self.number(field, "B"), self.table(field + 1)

@@ -1,4 +1,4 @@
-"""ExecuTorch's kernels as PyTorch's own functions. It stores each in a form that writes to given tensors."""
+"""Maps ExecuTorch's kernels to PyTorch's functions. A .pte stores each kernel in its out variant."""
 
 import dataclasses
 import functools
@@ -20,12 +20,13 @@ _DESCRIPTIVE = ("dtype", "layout", "device", "pin_memory", "memory_format")
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """How a kernel is called: its first arguments are its inputs, and those after them take its results."""
+    """How a kernel is called: its first arguments are its inputs, and the following ones receive its results."""
 
     function: Callable[..., Any]  # Takes the first result's dtype, and then the inputs.
     inputs: int
     results: int = 1
-    changes: tuple[int, ...] = ()  # The inputs that it changes, whose new values it gives after its results.
+    # The inputs that it changes in place. `function` returns their new values last.
+    changes: tuple[int, ...] = ()
 
 
 def _plain(function: Callable[..., Any], inputs: int, results: int = 1, changes: tuple[int, ...] = ()) -> Form:
@@ -39,7 +40,7 @@ def _select(x: torch.Tensor, axis: int, index: Any) -> torch.Tensor:
 
 
 def _slice(x: torch.Tensor, axis: int, start: Any, end: Any, step: int) -> torch.Tensor:
-    # The file has lost what export knew of such a start, but rows that are looked up need none of it.
+    # The file has lost export's bounds on a data-dependent start, but index_select does not need them.
     if (
         isinstance(start, torch.SymInt)
         and end is not None
@@ -56,17 +57,17 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> tor
 
 
 def _embedding(bits: int) -> Form:
-    def look_up(dtype: torch.dtype, codes: Any, scales: Any, zeros: Any, least: int, most: int, ids: Any) -> Any:
-        rows = F.embedding(ids, codes).float()
+    def look_up(dtype: torch.dtype, integers: Any, scales: Any, zeros: Any, least: int, most: int, ids: Any) -> Any:
+        rows = F.embedding(ids, integers).float()
         if bits < 8:
-            # Two codes lie in a byte with the first one high, and four with the first one low.
+            # A byte holds two 4-bit values with the first in the high bits, or four 2-bit ones with the first low.
             weights = torch.tensor([16.0, 1] if bits == 4 else [1.0, 4, 16, 64])
             rows = ((rows[..., None] / weights).floor() % 2**bits - 2 ** (bits - 1)).flatten(-2)
 
         def by_group(table: torch.Tensor) -> torch.Tensor:
-            return F.embedding(ids, table.reshape(len(codes), -1)).float()[..., None]
+            return F.embedding(ids, table.reshape(len(integers), -1)).float()[..., None]
 
-        groups = rows.unflatten(-1, (scales.numel() // len(codes), -1))
+        groups = rows.unflatten(-1, (scales.numel() // len(integers), -1))
         return ((groups if zeros is None else groups - by_group(zeros)) * by_group(scales)).flatten(-2)
 
     return Form(look_up, 6)
@@ -87,7 +88,7 @@ def _quantize_tokens(x: torch.Tensor, scales: Any, zeros: Any, least: int, most:
 
 
 def _attend(q: Any, k: Any, v: Any, start: Any, mask: Any, dropout: float, is_causal: bool, scale: Any) -> Any:
-    """Its tensors are [batch, tokens, heads, size]."""
+    """The tensors are [batch, tokens, heads, size]."""
     if is_causal:
         mask = torch.arange(k.shape[1]) <= torch.arange(q.shape[1])[:, None] + start
     q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
@@ -139,7 +140,7 @@ _FORMS = {
     "llama::update_cache_with_indices": _plain(_with_rows_at, 4, changes=(1,)),
     "llama::custom_sdpa": _plain(_attend, 8),
     "llama::sdpa_with_kv_cache": _plain(_attend_with_cache, 11, changes=(3, 4)),
-    # Its result is a placeholder, which nothing reads.
+    # This kernel's result is a placeholder, which nothing reads.
     "llama::update_cache": _plain(lambda rows, cache, start: (None, _with_rows(cache, rows, start)), 3, changes=(1,)),
 }
 
@@ -149,15 +150,15 @@ def _kinds(arguments: Sequence[Any]) -> list[tuple[str, str]]:
 
 
 def _overloads(name: str) -> dict[str, Any]:
-    space, _, own = name.partition("::")
-    is_name = space.isidentifier() and own.isidentifier() and not name.startswith("_")
-    packet = getattr(getattr(torch.ops, space), own, None) if is_name else None
+    space, _, short_name = name.partition("::")
+    is_name = space.isidentifier() and short_name.isidentifier() and not name.startswith("_")
+    packet = getattr(getattr(torch.ops, space), short_name, None) if is_name else None
     names = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []
     return {overload: getattr(packet, overload) for overload in names}
 
 
 def _through(target: Any, stored: Sequence[Any]) -> Callable[..., Any]:
-    """`stored` are the inputs that the file has. Those that only describe the result may differ from `target`'s."""
+    """Wraps `target` to take the `stored` arguments. Those that only describe the result may differ between the two."""
 
     def call(dtype: torch.dtype, *given: Any) -> Any:
         named = {argument.name: value for argument, value in zip(stored, given, strict=True)}
@@ -195,9 +196,9 @@ def _aten_form(name: str, overload: str) -> Form | None:
 
 
 def _other_form(name: str, overload: str) -> Form | None:
-    """Only ExecuTorch defines these operators' out forms, so they are found by name."""
+    """Finds an operator outside ATen by its overload's name, since only ExecuTorch defines its out variant."""
     wanted = overload.removesuffix("out").removesuffix("_").lower() or "default"
-    target = next((op for own, op in _overloads(name).items() if own.lower() == wanted), None)
+    target = next((op for item, op in _overloads(name).items() if item.lower() == wanted), None)
     if target is None or target._schema.is_mutable:
         return None
     arguments = target._schema.arguments

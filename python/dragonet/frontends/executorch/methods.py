@@ -1,4 +1,4 @@
-"""What every imported file comes to, and its way through torch.export."""
+"""The modules that every imported file becomes, and how they go through torch.export."""
 
 import contextlib
 import dataclasses
@@ -9,17 +9,15 @@ import torch
 
 from ..._core import Error
 from ..torch.examples import graph_inputs, run_graph
-from ..torch.export import ExportedMethod, as_call, export_methods, summarize
+from ..torch.export import ExportedMethod, as_call, expect_shapes_list, export_methods, summarize
+from ..torch.made_up import is_too_large, made_up_tensors
 from .flatbuffer import DamagedError
 from .pte_plan import Tensor
-
-# Made-up inputs may take no more than this together.
-_MOST_INPUT_BYTES = 1 << 32
 
 
 @contextlib.contextmanager
 def reading(path: object) -> Iterator[None]:
-    """With no checksum in these files, damage shows as any failure at all."""
+    """Turns any exception into an `Error` about the file. These files have no checksum, so damage can cause any."""
     try:
         yield
     except Exception as error:
@@ -32,7 +30,7 @@ def reading(path: object) -> Iterator[None]:
 
 
 class Module(torch.nn.Module):
-    """`function` takes the inputs, and the constants and states by their keys."""
+    """Wraps `function`, which takes the inputs, and a dict of the constants and states."""
 
     def __init__(
         self,
@@ -56,30 +54,24 @@ class Module(torch.nn.Module):
 @dataclasses.dataclass(frozen=True)
 class Method:
     module: Module
-    inputs: Sequence[Any]  # Each a Tensor, or the constant that it must be.
+    inputs: Sequence[Any]  # Each is a Tensor, or the constant that the input must equal.
     lacks_initial_state: bool = False
 
     def made_up(self, integer: int = 1) -> tuple[Any, ...]:
-        """Noise, and ones for integers, since a zero would mask everything or divide. Sizes that vary are the most."""
-        tensors = [own for own in self.inputs if isinstance(own, Tensor)]
-        if sum(torch.Size(own.shape).numel() * own.dtype.itemsize for own in tensors) > _MOST_INPUT_BYTES:
+        """Makes up inputs. Each dynamic size is at its upper bound."""
+        types = [(given.dtype, given.shape) for given in self.inputs if isinstance(given, Tensor)]
+        if is_too_large(types):
             raise Error("its inputs take over 4 GB; export it with smaller bounds")
-        generator = torch.Generator().manual_seed(0)
-
-        def make(own: Tensor) -> torch.Tensor:
-            if own.dtype.is_floating_point:
-                return torch.randn(own.shape, generator=generator).to(own.dtype)
-            return torch.full(own.shape, integer, dtype=own.dtype)
-
-        return tuple(make(own) if isinstance(own, Tensor) else own for own in self.inputs)
+        tensors = iter(made_up_tensors(types, integer))
+        return tuple(next(tensors) if isinstance(given, Tensor) else given for given in self.inputs)
 
     def dynamic_shapes(self) -> Any:
-        """A file has only each size's bound, so export finds which can really vary."""
+        """A file stores only each size's upper bound, so export is left to find which sizes can really vary."""
         axes = tuple(
-            {axis: torch.export.Dim.AUTO(max=most) for axis, most in enumerate(own.shape) if most > 1}
-            if isinstance(own, Tensor) and own.is_dynamic
+            {axis: torch.export.Dim.AUTO(max=most) for axis, most in enumerate(item.shape) if most > 1}
+            if isinstance(item, Tensor) and item.is_dynamic
             else None
-            for own in self.inputs
+            for item in self.inputs
         )
         return (axes,) if any(axes) else None
 
@@ -88,7 +80,7 @@ class Method:
 class Imported:
     path: object
     methods: dict[str, Method]
-    soc: str = ""  # If it brings compiled code, what that is for.
+    soc: str = ""  # If the file holds compiled code, the SoC that the code is for.
 
     @property
     def main(self) -> str:
@@ -111,15 +103,15 @@ class Imported:
             traced = {name: (method.module, method.made_up())}
             dynamic = {name: method.dynamic_shapes()}
             (exported,) = export_methods(traced, None, None, dynamic, None)
-        if (names := [getattr(own, "name", "") for own in method.inputs]) and all(names):
+        if (names := [getattr(item, "name", "") for item in method.inputs]) and all(names):
             exported.program.module_call_graph[0].signature.forward_arg_names = names
-        if not isinstance(shapes, list | tuple | None):
-            raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
+        expect_shapes_list(shapes, may_be_empty=True)
         exported.listed = [dataclasses.replace(exported, example=as_call(call, None)) for call in shapes or []]
         if method.lacks_initial_state:
-            exported.cautions.append(
-                f"{self.path} does not hold the first values of its state, which therefore starts as zeros. If the "
-                "model's buffers start otherwise, export it with InitializedMutableBufferPass, or compile the model."
+            exported.warnings.append(
+                f"{self.path} does not hold the initial values of its state, which therefore starts as zeros. If the "
+                "model's buffers do not start as zeros, export it with InitializedMutableBufferPass, or compile the "
+                "PyTorch model instead."
             )
         if args is not None:
             exported.example = as_call(args, None)

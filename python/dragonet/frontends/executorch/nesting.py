@@ -1,4 +1,4 @@
-"""How a .pte says that a method's outputs nest: in PyTorch's JSON, or as in T2#1#1($,D1#1('a':$))."""
+"""Rebuilds the nesting of a method's outputs. A .pte gives it as PyTorch's JSON, or as in T2#1#1($,D1#1('a':$))."""
 
 import json
 import re
@@ -31,7 +31,7 @@ def _from_tokens(tokens: Iterator[re.Match[str]], token: re.Match[str], leaves: 
 
 
 def nest(text: str, outputs: Sequence[Any]) -> Any:
-    """Where the file does not describe the containers, it gives a flat tuple, or the one output."""
+    """Nests `outputs` as `text` says. If `text` does not describe them, returns a flat tuple, or the only output."""
     leaves, tokens = iter(outputs), _TOKEN.finditer(text)
     try:
         nested = (

@@ -1,4 +1,4 @@
-"""An ExecuTorch program as PyTorch modules."""
+"""Turns an ExecuTorch program into PyTorch modules."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,15 +12,15 @@ from .methods import Imported, Method, Module
 from .nesting import nest
 from .pte_data import Data
 from .pte_plan import Delegate, Plan, Tensor, read_plans
-from .qnn_code import Workshop
+from .qnn_code import QnnHelper
 from .translation import Delegated, Translation
 
 
 def _initial(state: Tensor, shared: dict[object, torch.Tensor]) -> torch.Tensor:
-    """ExecuTorch stores a state's first value only if it is asked to."""
-    own = torch.zeros(state.shape, dtype=state.dtype) if state.content is None else state.content.clone()
+    """Returns a state's initial value. ExecuTorch stores one only on request, so the default is zeros."""
+    value = torch.zeros(state.shape, dtype=state.dtype) if state.content is None else state.content.clone()
     key = state.sharing_key
-    return shared.setdefault((key, state.dtype, state.shape), own) if key else own
+    return shared.setdefault((key, state.dtype, state.shape), value) if key else value
 
 
 def _method(translation: Translation, shared: dict[object, torch.Tensor]) -> Method:
@@ -29,14 +29,14 @@ def _method(translation: Translation, shared: dict[object, torch.Tensor]) -> Met
     tensors = {index: value for index in sorted(read) if isinstance(value := plan.values[index], Tensor)}
     states = {index: _initial(plan.values[index], shared) for index in sorted(translation.states)}
     constants = {
-        index: own.content for index, own in tensors.items() if own.content is not None and index not in states
+        index: item.content for index, item in tensors.items() if item.content is not None and index not in states
     }
-    constants |= {index: torch.empty(own.shape, dtype=own.dtype) for index, own in tensors.items() if own.is_empty}
+    constants |= {index: torch.empty(item.shape, dtype=item.dtype) for index, item in tensors.items() if item.is_empty}
     numbers = {index: value for index, value in enumerate(plan.values) if not isinstance(value, Tensor)}
 
     def function(inputs: Sequence[Any], stored: dict[int, torch.Tensor]) -> Any:
         given = dict(zip(plan.inputs, inputs, strict=True))
-        # What is read of a state must not change when that is written, at the end.
+        # States are cloned, so that values read from them do not change when they are written at the end.
         values = steps.run(translation.steps, numbers | stored | {i: stored[i].clone() for i in states} | given)
         for index in states:
             stored[index].copy_(values[index])
@@ -46,16 +46,16 @@ def _method(translation: Translation, shared: dict[object, torch.Tensor]) -> Met
     return Method(Module(function, constants, states), inputs, any(plan.values[i].content is None for i in states))
 
 
-def open_pte(path: Path, soc: str, workshop: Workshop) -> Imported:
+def open_pte(path: Path, soc: str, helper: QnnHelper) -> Imported:
     """`soc` is the one that the user has named, if any."""
     data = Data(path)
     plans = read_plans(data)
-    delegates = [own for plan in plans for own in plan.instructions if isinstance(own, Delegate)]
-    socs = [qnn_delegate.Settings(own).soc for own in delegates if own.backend == qnn_delegate.BACKEND]
+    delegates = [item for plan in plans for item in plan.instructions if isinstance(item, Delegate)]
+    socs = [qnn_delegate.Settings(item).soc for item in delegates if item.backend == qnn_delegate.BACKEND]
     soc = (soc or socs[0]) if socs else ""
     if socs and not soc:
         raise Error("it is for a SoC that Dragonet does not know; name one with the same NPU as the target")
-    parts = qnn_delegate.Parts(soc, workshop)
+    parts = qnn_delegate.Parts(soc, helper)
 
     def open_delegate(plan: Plan, delegate: Delegate) -> Delegated | None:
         if delegate.backend == "XnnpackBackend":
@@ -68,4 +68,4 @@ def open_pte(path: Path, soc: str, workshop: Workshop) -> Imported:
         advice = "Export it without these, or first import the package that defines a custom operator."
         raise Error("\n  ".join(["it has", *problems]) + f"\n{advice}")
     shared: dict[object, torch.Tensor] = {}
-    return Imported(path, {own.plan.name: _method(own, shared) for own in translations}, soc)
+    return Imported(path, {item.plan.name: _method(item, shared) for item in translations}, soc)

@@ -1,4 +1,4 @@
-"""Where a .pte keeps its bytes: in its own segments, or under a name in a .ptd beside it."""
+"""Finds a .pte's data: in the file's own segments, or by name in a .ptd beside it."""
 
 import functools
 import math
@@ -20,11 +20,11 @@ def read_file(path: Path) -> memoryview:
 
 
 def tensor_over(data: memoryview, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
-    codes = np.frombuffer(part(data, 0, math.prod(shape) * dtype.itemsize), np.uint8)
-    if not codes.size:
+    raw = np.frombuffer(part(data, 0, math.prod(shape) * dtype.itemsize), np.uint8)
+    if not raw.size:
         return torch.empty(shape, dtype=dtype)
-    is_aligned = codes.ctypes.data % dtype.itemsize == 0
-    return torch.from_numpy(codes if is_aligned else codes.copy()).view(dtype).view(shape)
+    is_aligned = raw.ctypes.data % dtype.itemsize == 0
+    return torch.from_numpy(raw if is_aligned else raw.copy()).view(dtype).view(shape)
 
 
 def _segments(file: memoryview, base: int, tables: Sequence[Table]) -> list[memoryview]:
@@ -78,7 +78,7 @@ class Data:
         return self._segments[index] if reference.number(0, "b") else self._inline_delegates[index].blob(0)
 
     def named(self, key: str) -> memoryview:
-        """The .ptd with the .pte's own name is asked first. Any others must agree."""
+        """Returns named data. The .ptd with the .pte's own name is tried first. Failing that, the others must agree."""
         if key in self._own:
             return self._own[key]
         beside = sorted(path for path in self._path.parent.iterdir() if path.suffix.lower() == ".ptd")

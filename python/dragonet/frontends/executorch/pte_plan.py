@@ -21,12 +21,12 @@ _MOST_TENSOR_BYTES = 1 << 35
 @dataclasses.dataclass(frozen=True)
 class Tensor:
     dtype: torch.dtype
-    shape: tuple[int, ...]  # If it is dynamic, the most.
-    order: tuple[int, ...]  # Its axes as they lie in memory, the outermost first.
+    shape: tuple[int, ...]  # For a dynamic tensor, the upper bounds.
+    order: tuple[int, ...]  # The axes in memory order, the outermost first.
     is_dynamic: bool = False
     address: tuple[int, int] | None = None  # An arena, and an offset in it.
     name: str = ""
-    content: torch.Tensor | None = None  # A constant's, or a state's at first.
+    content: torch.Tensor | None = None  # A constant's value, or a state's initial value.
 
     def from_memory(self, stored: torch.Tensor) -> torch.Tensor:
         is_plain = list(self.order) == sorted(self.order)
@@ -37,7 +37,7 @@ class Tensor:
 
     @property
     def sharing_key(self) -> object:
-        """If it is a state that methods share, what it has in common with theirs. Otherwise None."""
+        """The key by which methods share this tensor if it is a state, or None if they cannot share it."""
         if self.address is None:
             return self.name or None
         return self.address if self.address[0] == _SHARED_ARENA else None
@@ -53,7 +53,7 @@ class Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class References:
-    """A list of other values. -1 is None."""
+    """A list of the indices of other values, with -1 for None."""
 
     items: list[int]
 
@@ -85,7 +85,7 @@ class JumpUnless:
     target: int
 
 
-Instruction = Kernel | Delegate | Move | JumpUnless | None  # None frees memory.
+Instruction = Kernel | Delegate | Move | JumpUnless | None  # None is an instruction that frees memory.
 
 
 @dataclasses.dataclass
@@ -136,7 +136,7 @@ def _read_value(value: Table, data: Data, arenas: list[int]) -> Any:
             return table.numbers(0, "d?"[kind - 8])
         case 7 | 10 | 11:
             return References(table.numbers(0, "q" if kind == 7 else "i"))
-    raise DamagedError("a value is of no known kind")
+    raise DamagedError("a value is of an unknown kind")
 
 
 def _read_instruction(instruction: Table, operators: list[Table], delegates: list[Table], data: Data) -> Instruction:
@@ -155,7 +155,7 @@ def _read_instruction(instruction: Table, operators: list[Table], delegates: lis
             return JumpUnless(table.number(0), table.number(1))
         case 5:
             return None
-    raise DamagedError("an instruction is of no known kind")
+    raise DamagedError("an instruction is of an unknown kind")
 
 
 def _read_plan(table: Table, data: Data) -> Plan:
@@ -173,5 +173,5 @@ def _read_plan(table: Table, data: Data) -> Plan:
 
 def read_plans(data: Data) -> list[Plan]:
     plans = [_read_plan(table, data) for table in data.root.tables(1)]
-    expect(plans and len({plan.name for plan in plans}) == len(plans), "it has no method, or one twice")
+    expect(plans and len({plan.name for plan in plans}) == len(plans), "it has no method, or two with the same name")
     return plans

@@ -1,4 +1,4 @@
-"""Qualcomm's compiled code: what it says of itself, which SoC it is for, and calling one of its graphs."""
+"""Qualcomm's compiled code: reading its description, checking which SoC it is for, and calling one of its graphs."""
 
 import dataclasses
 import json
@@ -14,14 +14,15 @@ from ...settings import HELPER
 from ..torch.builder import dtype_name
 from ..torch.converters.precompiled import precompiled
 
-# By QNN's numbers, of which the higher digits are signed, unsigned, float, signed codes, unsigned codes and bool.
+# By QNN's type number. Its high digit, from 0 to 5, means signed, unsigned, float, signed quantized, unsigned quantized
+# or bool.
 _DTYPES = {0x008: torch.int8, 0x016: torch.int16, 0x032: torch.int32, 0x064: torch.int64, 0x508: torch.bool}
 _DTYPES |= {0x108: torch.uint8, 0x116: torch.uint16, 0x132: torch.int32, 0x164: torch.int64}
 _DTYPES |= {0x216: torch.half, 0x232: torch.float, 0x308: torch.int8, 0x316: torch.int16, 0x332: torch.int32}
 _DTYPES |= {0x408: torch.uint8, 0x416: torch.uint16}
-_CODE_BITS = {0x408: 8, 0x416: 16}
+_QUANTIZED_BITS = {0x408: 8, 0x416: 16}
 _SECONDS = 3600  # Only a hang should take this long.
-_MOST_BYTES_RUN = 4 << 20  # Larger code may take minutes to emulate.
+_MOST_BYTES_RUN = 4 << 20  # Larger code is not run by default, since it may take minutes to emulate.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Port:
     shape: list[int]
     scale: float
     zero: int
-    as_real: bool = False  # The caller has floats, and not the codes.
+    as_floats: bool = False  # The caller passes and receives floats, rather than the quantized values.
 
     @property
-    def has_codes(self) -> bool:
-        return self.element in _CODE_BITS and self.scale > 0
+    def is_quantized(self) -> bool:
+        return self.element in _QUANTIZED_BITS and self.scale > 0
 
     @property
     def dtype(self) -> torch.dtype:
@@ -44,7 +45,7 @@ class Port:
             raise Error(
                 f"the compiled code's tensor '{self.name}' has QNN's type {self.element:#x}, which Dragonet lacks"
             )
-        return torch.float if self.as_real else _DTYPES[self.element]
+        return torch.float if self.as_floats else _DTYPES[self.element]
 
     def described(self, dtype: torch.dtype, shape: Sequence[int]) -> dict[str, Any]:
         if np.prod(shape) != np.prod(self.shape) or dtype.itemsize != self.dtype.itemsize:
@@ -53,15 +54,15 @@ class Port:
                 f"{dtype} {list(shape)}; export it again"
             )
         port = {"type": {"dtype": dtype_name(dtype), "shape": list(shape)}, "shape": self.shape, "id": self.id}
-        if not self.as_real:
+        if not self.as_floats:
             return port | {"given_element": self.element}
-        bits = _CODE_BITS[self.element]
+        bits = _QUANTIZED_BITS[self.element]
         return port | {"element": f"fixed{bits}", "encoding": {"bits": bits, "scale": self.scale, "zero": self.zero}}
 
 
 @dataclasses.dataclass(frozen=True)
-class Workshop:
-    """Where code is read, compiled and tried: in the helper, since Qualcomm's library may crash on a damaged file."""
+class QnnHelper:
+    """Reads, compiles and tries code in dragonet-helper, since Qualcomm's library may crash on a damaged file."""
 
     settings: Mapping[str, Any]
     check: bool | str
@@ -74,12 +75,12 @@ class Workshop:
             raise Error(f"{error}; it may be damaged, or need a newer QNN or an op package") from None
 
 
-class Code:
-    """A context binary."""
+class ContextBinary:
+    """A context binary: graphs that Qualcomm's tools have compiled for an NPU."""
 
-    def __init__(self, binary: Any, workshop: Workshop) -> None:
-        self.binary, self._workshop = torch.from_numpy(np.array(binary)), workshop
-        self._facts = workshop.call("qnn-describe", self.binary)[0]
+    def __init__(self, binary: Any, helper: QnnHelper) -> None:
+        self.binary, self._helper = torch.from_numpy(np.array(binary)), helper
+        self._facts = helper.call("qnn-describe", self.binary)[0]
         if not self._facts["is_for_npu"]:
             raise Error("its compiled code is not for the NPU; export it for HTP, or with no QNN delegate")
         self.soc = _core.soc_with_id(self._facts["soc_id"])
@@ -90,23 +91,23 @@ class Code:
         self._is_shared = False
 
     @staticmethod
-    def from_dlc(dlc: Any, soc: str, workshop: Workshop) -> "Code":
-        return Code(workshop.call("qnn-compose", dlc, soc=soc)[1][0], workshop)
+    def from_dlc(dlc: Any, soc: str, helper: QnnHelper) -> "ContextBinary":
+        return ContextBinary(helper.call("qnn-compose", dlc, soc=soc)[1][0], helper)
 
-    def admit(self, soc: str, may_share_weights: bool) -> None:
-        """Makes sure that it fits the SoC, and loads."""
+    def expect_runs_on(self, soc: str, may_share_weights: bool) -> None:
+        """Checks that the code suits the SoC, and that it loads."""
         architecture, megabytes, _ = _core.npu_of(soc) or (0, 0, False)
         if self._facts["architecture"] not in (0, architecture) or self._facts["vtcm_megabytes"] > megabytes:
-            own = self.soc or f"a v{self._facts['architecture']} NPU"
+            built_for = self.soc or f"a v{self._facts['architecture']} NPU"
             raise Error(
-                f"it holds code for {own}, which does not run on {soc}; leave the target out, or export it again"
+                f"it holds code for {built_for}, which does not run on {soc}; leave the target out, or export it again"
             )
-        check = self._workshop.check
+        check = self._helper.check
         runs = check == "full" or (check and len(self.binary) <= _MOST_BYTES_RUN)
         try:
-            self._workshop.call("qnn-try", self.binary, soc=soc, names=list(self.graphs) if runs else [])
+            self._helper.call("qnn-try", self.binary, soc=soc, names=list(self.graphs) if runs else [])
         except Error:
-            # The emulator cannot load such code, though a Snapdragon can.
+            # The emulator cannot load graphs that share weights, though a Snapdragon can.
             self._is_shared = may_share_weights and len(self.graphs) > 1
             if not self._is_shared:
                 raise
@@ -118,7 +119,7 @@ class Code:
         inputs: Sequence[tuple[Port, torch.Tensor]],
         outputs: Sequence[tuple[Port, torch.dtype, Sequence[int]]],
     ) -> list[torch.Tensor]:
-        """`binary` is `self.binary`, as export has lifted it."""
+        """Calls a graph while exporting. `binary` is `self.binary`, as the parameter that export traces."""
         graph = {
             "name": name,
             "inputs": [port.described(x.dtype, [int(size) for size in x.shape]) for port, x in inputs],

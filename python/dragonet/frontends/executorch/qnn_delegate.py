@@ -1,4 +1,4 @@
-"""The parts of a .pte that ExecuTorch gave to QNN."""
+"""The parts of a .pte that ExecuTorch delegated to QNN."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ from ... import _core
 from ..._core import Error
 from .flatbuffer import Table, expect, part, unpack
 from .pte_plan import Delegate, Plan, Tensor
-from .qnn_code import Code, Port, Workshop
+from .qnn_code import ContextBinary, Port, QnnHelper
 from .translation import Delegated
 
 BACKEND = "QnnBackend"
@@ -18,7 +18,7 @@ _WRAPPED, _HEADER_BYTES = 0x5678ABCD, 256
 
 
 class Settings:
-    """What the part was exported with."""
+    """The settings that a part was exported with."""
 
     def __init__(self, delegate: Delegate) -> None:
         root = Table.root(delegate.settings["qnn_compile_spec"])
@@ -35,19 +35,23 @@ def _state_number(port: Port) -> int | None:
 
 
 class Parts:
-    """Methods may call graphs of one context, which is then opened once."""
+    """Opens the QNN parts. Several methods may call graphs of one context binary, which is then opened once."""
 
-    def __init__(self, soc: str, workshop: Workshop) -> None:
-        self._soc, self._workshop = soc, workshop
-        self._opened: dict[bytes, Code] = {}
+    def __init__(self, soc: str, helper: QnnHelper) -> None:
+        self._soc, self._helper = soc, helper
+        self._opened: dict[bytes, ContextBinary] = {}
 
-    def _code(self, data: memoryview, settings: Settings) -> Code:
+    def _code(self, data: memoryview, settings: Settings) -> ContextBinary:
         key = hashlib.sha256(data).digest()
         if key not in self._opened:
             mark, _, size = unpack(data, 0, "IqQ")
             data = part(data, _HEADER_BYTES, size) if mark == _WRAPPED else data
-            code = Code.from_dlc(data, self._soc, self._workshop) if settings.is_dlc else Code(data, self._workshop)
-            code.admit(self._soc, settings.shares_weights)
+            code = (
+                ContextBinary.from_dlc(data, self._soc, self._helper)
+                if settings.is_dlc
+                else ContextBinary(data, self._helper)
+            )
+            code.expect_runs_on(self._soc, settings.shares_weights)
             self._opened[key] = code
         return self._opened[key]
 
@@ -58,7 +62,7 @@ class Parts:
         if name not in code.graphs:
             raise Error(f"its compiled code has the graphs {', '.join(code.graphs)}, and none for {plan.name}")
         all_inputs, all_outputs = code.graphs[name]
-        # The delegate keeps a state itself, as an input and an output whose names have its number.
+        # The delegate keeps a state itself, as an input and an output whose names contain the state's number.
         states = [port for port in all_inputs if _state_number(port) is not None]
         inputs = [port for port in all_inputs if port not in states]
         outputs = [port for port in all_outputs if _state_number(port) is None]
@@ -66,7 +70,10 @@ class Parts:
             inputs.sort(key=lambda port: int(port.name.split("_")[1]))
             outputs = [port for port in outputs if port.name.startswith("output_")]
         arguments: Sequence[Tensor] = [plan.values[index] for index in delegate.arguments]
-        expect(len(arguments) == len(inputs) + len(outputs), "its compiled code has other inputs or outputs")
+        expect(
+            len(arguments) == len(inputs) + len(outputs),
+            "its compiled code has a different number of inputs or outputs",
+        )
         stored = dict(zip((port.id for port in inputs + outputs), arguments, strict=True))
 
         def function(*given: torch.Tensor) -> list[torch.Tensor]:

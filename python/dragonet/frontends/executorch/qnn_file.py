@@ -1,4 +1,4 @@
-"""A bare context binary or DLC as PyTorch modules, one for each graph."""
+"""Turns a bare context binary or DLC into PyTorch modules, one for each graph."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from ..._core import Error
 from .methods import Imported, Method, Module
 from .pte_data import read_file
 from .pte_plan import Tensor
-from .qnn_code import Code, Workshop
+from .qnn_code import ContextBinary, QnnHelper
 
 
-def _method(code: Code, name: str) -> Method:
+def _method(code: ContextBinary, name: str) -> Method:
     inputs, outputs = (
-        [dataclasses.replace(port, as_real=port.has_codes) for port in side] for side in code.graphs[name]
+        [dataclasses.replace(port, as_floats=port.is_quantized) for port in side] for side in code.graphs[name]
     )
 
     def function(given: Sequence[Any], stored: dict[int, torch.Tensor]) -> Any:
@@ -28,13 +28,13 @@ def _method(code: Code, name: str) -> Method:
     return Method(Module(function, {0: code.binary}, {}), tensors)
 
 
-def open_qnn_file(path: Path, is_dlc: bool, soc: str, workshop: Workshop) -> Imported:
+def open_qnn_file(path: Path, is_dlc: bool, soc: str, helper: QnnHelper) -> Imported:
     data = read_file(path)
-    code = None if is_dlc else Code(data, workshop)
+    code = None if is_dlc else ContextBinary(data, helper)
     if not (soc := soc or (code.soc if code else "")):
         raise Error("it does not say which SoC it is for; give a target such as SM8650")
-    code = code or Code.from_dlc(data, soc, workshop)
-    code.admit(soc, may_share_weights=not is_dlc)
+    code = code or ContextBinary.from_dlc(data, soc, helper)
+    code.expect_runs_on(soc, may_share_weights=not is_dlc)
     return Imported(
         path, {name if len(code.graphs) > 1 else "forward": _method(code, name) for name in code.graphs}, soc
     )

@@ -10,12 +10,12 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from .flatbuffer import expect
 
 Values = dict[int, Any]
-# A longer loop stays one. A shorter is written out, and can then be one graph on the NPU.
+# A loop of up to this many iterations is unrolled, and can then be one graph on the NPU.
 _MOST_UNROLLED = 16
 
 
 def _reads(steps: Iterable["Step"]) -> list[int]:
-    """What they read before they write it."""
+    """Returns the values that the steps read before they write them."""
     written: set[int] = set()
     free: dict[int, None] = {}
     for step in steps:
@@ -31,12 +31,12 @@ def run(steps: Iterable["Step"], values: Values) -> Values:
 
 
 def _traced(values: Values, indices: Iterable[int]) -> list[int]:
-    """Those that must be operands of a branch or a loop."""
+    """Returns the indices of the traced values, which must be passed as operands to a branch or a loop."""
     return [index for index in indices if isinstance(values.get(index), torch.Tensor | torch.SymInt)]
 
 
-def _own(tensor: torch.Tensor) -> torch.Tensor:
-    """A branch or a loop may not give one of its operands back."""
+def _copied(tensor: torch.Tensor) -> torch.Tensor:
+    """Copies a result, since a branch or a loop may not return one of its operands."""
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
@@ -68,8 +68,8 @@ class Branch:
 
         def side(steps: list[Step]) -> Callable[..., tuple[torch.Tensor, ...]]:
             def function(*given: Any) -> tuple[torch.Tensor, ...]:
-                own = run(steps, values | dict(zip(operands, given, strict=True)))
-                return tuple(_own(own[index]) for index in self.writes)
+                inner = run(steps, values | dict(zip(operands, given, strict=True)))
+                return tuple(_copied(inner[index]) for index in self.writes)
 
             return function
 
@@ -86,7 +86,8 @@ class Loop:
     index: int
     count: int
     body: list["Step"]
-    stacks: dict[int, int]  # Each gathers a value of the body's along a new first axis.
+    # Maps each stacked result to the body's value that it collects along a new first axis.
+    stacks: dict[int, int]
 
     @property
     def _carried(self) -> list[int]:
@@ -105,17 +106,19 @@ class Loop:
         count = values[self.count]
         if isinstance(count, int) and count <= _MOST_UNROLLED:
             expect(count > 0, "a loop never runs")
-            rounds = [run(self.body, values | {self.index: 0})]
+            iterations = [run(self.body, values | {self.index: 0})]
             for i in range(1, count):
-                rounds.append(run(self.body, rounds[-1] | {self.index: i}))
-            values.update({index: rounds[-1][index] for index in self._carried})
-            values.update({stack: torch.stack([own[item] for own in rounds]) for stack, item in self.stacks.items()})
+                iterations.append(run(self.body, iterations[-1] | {self.index: i}))
+            values.update({index: iterations[-1][index] for index in self._carried})
+            values.update(
+                {stack: torch.stack([entry[item] for entry in iterations]) for stack, item in self.stacks.items()}
+            )
         else:
             self._run_as_while(values, count)
         values[self.index] = count
 
     def _run_as_while(self, values: Values, count: Any) -> None:
-        # The first round comes before the loop, and shows the shapes of the stacks.
+        # The first iteration runs before the loop, to find the shapes of the stacks.
         first = run(self.body, values | {self.index: 0})
         for stack, item in self.stacks.items():
             first[stack] = first[item].expand(count, *first[item].shape)
@@ -127,16 +130,16 @@ class Loop:
             return values | dict(zip(changing + fixed, given, strict=True))
 
         def body(*given: Any) -> tuple[torch.Tensor, ...]:
-            own = run(self.body, among(given))
+            inner = run(self.body, among(given))
             for stack, item in self.stacks.items():
-                own[stack] = own[stack].index_copy(0, own[self.index][None], own[item][None])
-            own[self.index] = own[self.index] + 1
-            return tuple(_own(own[index]) for index in changing)
+                inner[stack] = inner[stack].index_copy(0, inner[self.index][None], inner[item][None])
+            inner[self.index] = inner[self.index] + 1
+            return tuple(_copied(inner[index]) for index in changing)
 
         results = torch.ops.higher_order.while_loop(
             lambda *given: given[0] < among(given)[self.count],
             body,
-            tuple(_own(first[index]) for index in changing),
+            tuple(_copied(first[index]) for index in changing),
             tuple(values[index] for index in fixed),
         )
         values.update(zip(changing, results, strict=True))
@@ -146,7 +149,7 @@ Step = Call | Branch | Loop
 
 
 def expect_shape(tensor: torch.Tensor, shape: Sequence[int]) -> None:
-    """It also tells export which sizes cannot vary."""
+    """Checks a tensor's shape, which also tells export that these sizes cannot vary."""
     problem = "a tensor does not have the shape that is stored for it"
     expect(tensor.ndim == len(shape), problem)
     for size, wanted in zip(tensor.shape, shape, strict=True):

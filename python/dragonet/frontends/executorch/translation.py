@@ -1,4 +1,4 @@
-"""From a method's instructions, which address memory and jump, to steps that name their values and nest."""
+"""Translates a method's instructions, which address memory and jump, to nested steps over numbered values."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _STACK = "executorch_prim::et_copy_index"
 
 @dataclasses.dataclass(frozen=True)
 class Delegated:
-    """A delegate's call. `function` takes its inputs, constants and states, and gives its outputs and states."""
+    """A delegate's call. `function` takes its inputs, constants and states, and returns its outputs and new states."""
 
     function: Callable[..., Sequence[torch.Tensor]]
     input_count: int
@@ -46,7 +46,7 @@ class Translation:
 
     def _address(self, index: int) -> tuple[int, int] | None:
         value = self.plan.values[index]
-        # An empty tensor may lie where another does.
+        # An empty tensor may have the same address as another tensor.
         return value.address if isinstance(value, Tensor) and not value.is_empty else None
 
     def _add_value(self, content: torch.Tensor) -> int:
@@ -59,7 +59,7 @@ class Translation:
         return Call(lambda x: [wanted.from_memory(given.in_memory(x).reshape(wanted.stored_shape))], [source], [target])
 
     def _prepare(self, indices: Sequence[int], steps: list[Step]) -> None:
-        """A tensor that no instruction has written is a constant, a state, or a view of what lies at its address."""
+        """Resolves each tensor that no instruction has written to a constant, a state, or a view of another."""
         for index in indices:
             value, address = self.plan.values[index], self._address(index)
             if index in self._written or not isinstance(value, Tensor) or value.is_empty:
@@ -107,7 +107,9 @@ class Translation:
     def _add_kernel(self, kernel: Kernel, steps: list[Step]) -> None:
         form = find_form(kernel.name, kernel.overload, len(kernel.arguments))
         if form is None:
-            self.problems[f"the operator {kernel.name}.{kernel.overload}, which PyTorch does not know here"] = None
+            self.problems[
+                f"the operator {kernel.name}.{kernel.overload}, which is not registered with this PyTorch"
+            ] = None
             self._note_written(self._leaves(kernel.arguments), steps)
             return
         inputs, values = kernel.arguments[: form.inputs], self.plan.values
@@ -124,7 +126,8 @@ class Translation:
             ]
             return form.function(dtype, *given)
 
-        # A scan's first copy fills a tensor that has held nothing. A shared state must count as read, to be found.
+        # A scan's first copy fills an uninitialized tensor. A shared state must still count as read, or it would be
+        # missed.
         if kernel.name == "aten::copy_" and inputs[0] == writes[0] and not values[inputs[0]].sharing_key:
             self._add_call(lambda source: source, [inputs[1]], writes[:1], steps)
         else:
@@ -137,14 +140,19 @@ class Translation:
             self._note_written(delegate.arguments, steps)
             return
         inputs, outputs = delegate.arguments[: opened.input_count], delegate.arguments[opened.input_count :]
-        constants, states = ([self._add_value(tensor) for tensor in own] for own in (opened.constants, opened.states))
+        constants, states = ([self._add_value(tensor) for tensor in item] for item in (opened.constants, opened.states))
         self.states.update(states)
         self._add_call(opened.function, inputs + constants + states, outputs + states, steps)
 
     def _branch(self, at: int, jump: JumpUnless, end: int) -> tuple[Branch, int]:
-        """Also gives the instruction after it. Its first side ends with a jump over the second."""
+        """Returns the branch, and the index of the next instruction.
+
+        The first side ends with a jump over the second.
+        """
         over = self.plan.instructions[jump.target - 1]
-        expect(isinstance(over, JumpUnless) and at + 1 < jump.target <= over.target <= end, "a jump leads astray")
+        expect(
+            isinstance(over, JumpUnless) and at + 1 < jump.target <= over.target <= end, "a jump has an invalid target"
+        )
         assert isinstance(over, JumpUnless)
         before = self._written, self._last_writers
         sides, results = [], []
@@ -153,22 +161,22 @@ class Translation:
             sides.append(self._block(first, last))
             results.append({index for step in sides[-1] for index in step.writes} - before[0] - self.states)
         self._written, self._last_writers = before
-        # A view of an operand may be made on both sides too, and is made again where it is next read.
+        # Both sides may also make a view of an operand. That is not a result, and is made again where it is next read.
         moved = {move.target for move in self.plan.instructions[at : over.target] if isinstance(move, Move)}
         return Branch(jump.condition, (sides[0], sides[1]), sorted(results[0] & results[1] & moved)), over.target
 
     def _loop(self, first: int, jump: int) -> Loop:
-        """It ends by stacking its results, counting, and comparing the count with a size."""
+        """Translates a loop, which ends by stacking its results, counting, and comparing the count with a size."""
         instructions = self.plan.instructions
         test, last, stacks = instructions[jump - 1], jump - 2, {}
-        expect(isinstance(test, Kernel) and test.name == "executorch_prim::eq" and first < last, "a loop is no scan")
+        expect(isinstance(test, Kernel) and test.name == "a loop is not a scan" and first < last, "a loop is no scan")
         assert isinstance(test, Kernel)
         while isinstance(stacking := instructions[last - 1], Kernel) and stacking.name == _STACK and last > first:
             stacks[stacking.arguments[0]] = stacking.arguments[1]
             last -= 1
         del self._loop_ends[first]
         body = self._block(first, last)
-        # Those that are views, constants or a round's own inputs must be read in the body too.
+        # Stacked values that are views, constants or an iteration's own inputs must be read in the body too.
         self._add_call(lambda *items: [], list(stacks.values()), [], body)
         return Loop(test.arguments[0], test.arguments[1], body, stacks)
 
@@ -179,7 +187,7 @@ class Translation:
             nested: Step | None = None
             if at in self._loop_ends:
                 after = self._loop_ends[at] + 1
-                expect(after <= end, "a jump leads astray")
+                expect(after <= end, "a jump has an invalid target")
                 nested = self._loop(at, after - 1)
             elif isinstance(instruction, JumpUnless):
                 self._prepare([instruction.condition], steps)

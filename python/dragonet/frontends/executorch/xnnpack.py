@@ -1,4 +1,4 @@
-"""Runs an XNNPACK graph in PyTorch. Quantized tensors are floats on their grids, as PT2E has them."""
+"""Runs an XNNPACK graph in PyTorch. As in PT2E, a quantized tensor is held as its dequantized floats."""
 
 import dataclasses
 import functools
@@ -24,7 +24,7 @@ _TRANSPOSES, _OLD_TENSORFLOW, _ALIGNS_CORNERS = 1, 4, 8
 
 @dataclasses.dataclass(frozen=True)
 class _Permuted:
-    """`tensor.permute(order)`, not yet done. XNNPACK's images are channels last, and most transposes then cancel."""
+    """A deferred `tensor.permute(order)`. XNNPACK's images are channels last, so most deferred transposes cancel."""
 
     tensor: torch.Tensor
     order: tuple[int, ...]
@@ -34,12 +34,12 @@ class _Permuted:
         return _Permuted(tensor, tuple(range(tensor.ndim)))
 
     def before(self, order: Sequence[int] | None = None) -> torch.Tensor:
-        """The tensor that `order` would permute into this one, with leading axes of 1 if it has too few."""
+        """Returns the tensor that `order` would permute into this one. Leading axes of size 1 are added if needed."""
         order = range(len(self.order)) if order is None else order
         added = len(order) - len(self.order)
         tensor = self.tensor.reshape(*[1] * added, *self.tensor.shape) if added else self.tensor
-        own = [*range(added), *(axis + added for axis in self.order)]
-        axes = [own[list(order).index(axis)] for axis in range(len(order))]
+        padded_order = [*range(added), *(axis + added for axis in self.order)]
+        axes = [padded_order[list(order).index(axis)] for axis in range(len(order))]
         return tensor if axes == sorted(axes) else tensor.permute(axes)
 
 
@@ -47,15 +47,16 @@ def _limits(value: Value) -> tuple[int, int, torch.dtype]:
     return torch.iinfo(value.dtype).min, torch.iinfo(value.dtype).max, value.dtype
 
 
-def _codes(x: torch.Tensor, value: Value) -> Any:
-    return _QUANTIZED.quantize_per_tensor(x.float(), *value.grid, *_limits(value)) if value.grid else x
+def _quantized(x: torch.Tensor, value: Value) -> Any:
+    return _QUANTIZED.quantize_per_tensor(x.float(), *value.qparams, *_limits(value)) if value.qparams else x
 
 
-def _real(codes: torch.Tensor, value: Value) -> Any:
-    return _QUANTIZED.dequantize_per_tensor(codes, *value.grid, *_limits(value)) if value.grid else codes
+def _dequantized(integers: torch.Tensor, value: Value) -> Any:
+    return _QUANTIZED.dequantize_per_tensor(integers, *value.qparams, *_limits(value)) if value.qparams else integers
 
 
-def _round_tokens(x: torch.Tensor, axes: int) -> torch.Tensor:
+def _fake_quantize_tokens(x: torch.Tensor, axes: int) -> torch.Tensor:
+    """Fake-quantizes dynamically to 8 bits, with one scale over the last `axes` axes."""
     last = list(range(-axes, 0))
     low, high = x.amin(last, keepdim=True).clamp(max=0), x.amax(last, keepdim=True).clamp(min=0)
     steps = 255 / (high - low).clamp(min=1e-30)
@@ -83,15 +84,17 @@ class _Run:
         self.fields, (compute, output) = node.fields, _NODES[node.kind]
         result, index = compute(self), node.fields.number(output)
         tensor, value = result.tensor, self.graph.values[index]
-        expect(tensor.ndim == len(value.shape) or tensor.numel() == 1, "a tensor in an XNNPACK part has other axes")
+        expect(tensor.ndim == len(value.shape) or tensor.numel() == 1, "a tensor in an XNNPACK part has the wrong rank")
         if node.bounds == (0, math.inf):
             tensor = tensor.relu()
         elif node.bounds != (-math.inf, math.inf):
             tensor = tensor.clamp(*(bound if math.isfinite(bound) else None for bound in node.bounds))
         if value.token_axes:
-            self.known[index] = _Permuted.of(_round_tokens(_Permuted(tensor, result.order).before(), value.token_axes))
+            self.known[index] = _Permuted.of(
+                _fake_quantize_tokens(_Permuted(tensor, result.order).before(), value.token_axes)
+            )
             return
-        tensor = _real(_codes(tensor, value), value) if value.grid else tensor.to(value.dtype)
+        tensor = _dequantized(_quantized(tensor, value), value) if value.qparams else tensor.to(value.dtype)
         self.known[index] = _Permuted(tensor, result.order)
 
 
@@ -118,13 +121,13 @@ def _linear(run: _Run) -> _Permuted:
     return _Permuted.of(F.linear(x, weight.to(x.dtype), run.optional(2, x)))
 
 
-def _product(run: _Run) -> _Permuted:
+def _matmul(run: _Run) -> _Permuted:
     a, b = run.operand(0).before(), run.operand(1).before()
     return _Permuted.of(a @ (b.mT if run.fields.number(3) & _TRANSPOSES else b))
 
 
 def _padded(run: _Run, x: torch.Tensor, most: Sequence[float], value: float = 0) -> tuple[torch.Tensor, list[int]]:
-    """Also gives the padding that is left to the operator, which takes only the same on both sides."""
+    """Returns `x` and the padding that is left for the operator, which supports only equal padding on both sides."""
     top, right, bottom, left = *run.pair(0), *run.pair(2)
     if (top, left) == (bottom, right) and top <= most[0] and left <= most[1]:
         return x, [top, left]
@@ -175,7 +178,7 @@ def _resize(run: _Run) -> _Permuted:
 
 def _transpose(run: _Run) -> _Permuted:
     x, axes = run.operand(2), run.fields.numbers(1)
-    expect(sorted(axes) == sorted(x.order), "a transpose has other axes")
+    expect(sorted(axes) == sorted(x.order), "a transpose has the wrong axes")
     return _Permuted(x.tensor, tuple(x.order[axis] for axis in axes))
 
 
@@ -189,15 +192,15 @@ def _pad(run: _Run) -> _Permuted:
 def _slice(run: _Run) -> _Permuted:
     x = run.operand(3)
     tensor, whole = x.tensor, run.graph.values[run.fields.number(3)].shape
-    for axis, start, size, own in zip(x.order, run.fields.numbers(1), run.fields.numbers(2), whole, strict=True):
-        tensor = tensor.narrow(axis, start, size) if size not in (0, own) else tensor
+    for axis, start, size, full_size in zip(x.order, run.fields.numbers(1), run.fields.numbers(2), whole, strict=True):
+        tensor = tensor.narrow(axis, start, size) if size not in (0, full_size) else tensor
     return _Permuted(tensor, x.order)
 
 
 def _concatenate(count: int, run: _Run) -> _Permuted:
     parts = [run.operand(field) for field in (1, 2, 3, 4, 7)[:count]]
     order = parts[0].order
-    return _Permuted(torch.cat([own.before(order) for own in parts], order[run.fields.number(0)]), order)
+    return _Permuted(torch.cat([item.before(order) for item in parts], order[run.fields.number(0)]), order)
 
 
 def _attention(run: _Run) -> _Permuted:
@@ -206,7 +209,8 @@ def _attention(run: _Run) -> _Permuted:
 
 
 _UNARY: dict[int, Callable[[torch.Tensor], torch.Tensor]] = {
-    **dict.fromkeys((6, 18, 46), lambda x: x),  # A clamp, a conversion and a copy; any node does all three.
+    # A clamp, a conversion and a copy. `_Run.add` does all three for any node.
+    **dict.fromkeys((6, 18, 46), lambda x: x),
     4: torch.sigmoid,
     17: torch.floor,
     22: torch.sqrt,
@@ -232,7 +236,7 @@ _BINARY: dict[int, Callable[..., torch.Tensor]] = {
     16: torch.sub,
     26: torch.maximum,
 }
-# By each operator's number: what computes it, and the field that names its output.
+# By each operator's number: the function that computes it, and the field that names its output.
 _NODES: dict[int, tuple[Callable[[_Run], _Permuted], int]] = {
     **{kind: (functools.partial(_unary, function), 1) for kind, function in _UNARY.items()},
     **{kind: (functools.partial(_binary, function), 2) for kind, function in _BINARY.items()},
@@ -253,29 +257,29 @@ _NODES: dict[int, tuple[Callable[[_Run], _Permuted], int]] = {
     31: (_prelu, 2),
     35: (_slice, 4),
     36: (_attention, 5),
-    37: (_product, 2),
+    37: (_matmul, 2),
     39: (_transposed_convolution, 18),
 }
 
 
 def _stored(value: Value) -> list[torch.Tensor]:
-    """A constant's content, and its scales if it is to keep them."""
+    """Returns a constant's content, followed by its scales if it stays quantized."""
     assert value.content is not None
-    if value.dtype == torch.int32 and (value.grid or value.scales is not None):
-        return [value.content * (value.scales if value.scales is not None else (value.grid or (1, 0))[0])]
+    if value.dtype == torch.int32 and (value.qparams or value.scales is not None):
+        return [value.content * (value.scales if value.scales is not None else (value.qparams or (1, 0))[0])]
     return [value.content] if value.scales is None else [value.content, value.scales]
 
 
 def _constant(value: Value, content: torch.Tensor, scales: torch.Tensor | None = None) -> Any:
     if scales is None:
-        return content if content.is_floating_point() else _real(content, value)
+        return content if content.is_floating_point() else _dequantized(content, value)
     most = 2 ** (value.bits - 1) - 1
     return _QUANTIZED.dequantize_per_channel(content, scales, None, value.axis, -most - 1, most, torch.int8)
 
 
 def delegated(graph: Graph, arguments: Sequence[Tensor]) -> Delegated:
     for node in graph.nodes:
-        # XNNPACK takes an unpadded 1x1 convolution for a linear layer, and so rounds each pixel apart.
+        # XNNPACK treats an unpadded 1x1 convolution as a linear layer, and so quantizes each pixel separately.
         if node.kind == 7 and [node.fields.number(i) for i in (*range(8), 12)] == [0] * 4 + [1] * 5:
             x = graph.values[node.fields.number(15)]
             x.token_axes = min(x.token_axes, 1)
@@ -289,7 +293,7 @@ def delegated(graph: Graph, arguments: Sequence[Tensor]) -> Delegated:
             for index, parts in stored.items()
         }
         for position, index in graph.inputs.items():
-            known[index] = _Permuted(_real(given[position], graph.values[index]), arguments[position].order)
+            known[index] = _Permuted(_dequantized(given[position], graph.values[index]), arguments[position].order)
         run = _Run(graph, known)
         for node in graph.nodes:
             run.add(node)
@@ -297,7 +301,7 @@ def delegated(graph: Graph, arguments: Sequence[Tensor]) -> Delegated:
         for position in range(count, len(arguments)):
             index, wanted = graph.outputs[position], arguments[position]
             tensor = known[index].before(wanted.order) if wanted.order else known[index].tensor.reshape(())
-            outputs.append(_codes(tensor, graph.values[index]))
+            outputs.append(_quantized(tensor, graph.values[index]))
         return outputs
 
     return Delegated(function, count, [tensor for parts in stored.values() for tensor in parts])

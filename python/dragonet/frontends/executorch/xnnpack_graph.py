@@ -22,11 +22,11 @@ class Value:
     dtype: torch.dtype
     shape: list[int]
     content: torch.Tensor | None = None
-    grid: tuple[float, int] | None = None  # One scale and zero point for the whole tensor.
+    qparams: tuple[float, int] | None = None  # One scale and zero point for the whole tensor.
     scales: torch.Tensor | None = None  # Or a scale for each position along `axis`.
     axis: int = 0
     bits: int = 8
-    token_axes: int = 0  # If not 0, each run rounds it anew, with a grid that these last axes share.
+    token_axes: int = 0  # If not 0, the value is quantized dynamically, with one scale over this many last axes.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Graph:
         root = Table.root(part(data, start, size))
         self._constants, self._places, self._named = part(data, constants_start, constants_size), root.tables(8), named
         self.values: dict[int, Value] = {}
-        self.inputs: dict[int, int] = {}  # By their positions among the delegate's arguments, as the outputs are.
+        # Maps positions among the delegate's arguments to values, as `outputs` does.
+        self.inputs: dict[int, int] = {}
         self.outputs: dict[int, int] = {}
         for entry in root.tables(2):
             kind, table = entry.union(0)
@@ -69,30 +70,30 @@ class Graph:
         if index and code in _NIBBLES:
             rows, depth = shape
             pairs = tensor_over(self._constant(index), torch.uint8, [rows, (depth + 1) // 2])
-            codes = torch.stack([pairs & 15, pairs >> 4], -1).flatten(1)[:, :depth].to(torch.int8) - 8
-            return Value(torch.int8, shape, codes, bits=4)
+            integers = torch.stack([pairs & 15, pairs >> 4], -1).flatten(1)[:, :depth].to(torch.int8) - 8
+            return Value(torch.int8, shape, integers, bits=4)
         value.content = tensor_over(self._constant(index), value.dtype, shape) if index else None
         return value
 
     def _read_quantization(self, value: Value, kind: int, table: Table) -> None:
         if kind == _PER_TENSOR:
-            value.grid = table.number(0, "f"), table.number(1, "i")
-            expect(0 < value.grid[0] < math.inf, "a scale is impossible")
+            value.qparams = table.number(0, "f"), table.number(1, "i")
+            expect(0 < value.qparams[0] < math.inf, "a scale is impossible")
         elif kind == _PER_TOKEN:
             value.token_axes = table.number(0, "i")
         elif kind == _PER_CHANNEL:
             value.axis = table.number(1, "i")
             value.scales = self._scales(table, 2, torch.float, value.shape[value.axis])
         else:
-            expect(kind == _PER_GROUP and value.content is not None, "a tensor is quantized in no known way")
+            expect(kind == _PER_GROUP and value.content is not None, "a tensor is quantized in an unknown way")
             assert value.content is not None
-            # Dragonet's own blocks are of another kind, so these weights become floats.
+            # Dragonet's own block quantization is different, so these weights become floats.
             groups = value.content.view(-1, table.number(2, "i"))
             scales = self._scales(table, 4, torch.bfloat16, len(groups))
             value.dtype, value.content = torch.float, (groups * scales[:, None]).view(value.shape)
 
     def _scales(self, table: Table, index_field: int, dtype: torch.dtype, count: int) -> torch.Tensor:
-        """Earlier files have them in the table itself."""
+        """Reads scales from the constant data, or from the table itself in older files."""
         if index := table.number(index_field):
             return tensor_over(self._constant(index), dtype, [count]).float()
         return torch.tensor(table.numbers(0, "f")).view(count).to(dtype).float()

@@ -1,1 +1,1 @@
-"""From an ONNX file to Dragonet's graph, through the builder and the converters that PyTorch's graphs use."""
+"""Converts an ONNX file to Dragonet's graph, with the builder and the converters that PyTorch's graphs use."""

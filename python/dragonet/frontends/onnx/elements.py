@@ -1,4 +1,4 @@
-"""Arithmetic on shapes. The elements of a small tensor that came from a shape are followed one by one."""
+"""Arithmetic on shapes. The elements of a small tensor that came from a shape are tracked one by one."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +23,7 @@ _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "maximum": larger,
     "minimum": smaller,
 }
-# What the difference of the two sides is known to be, if a comparison holds.
+# For each comparison a ? b: the SymPy property of a - b that decides it.
 _COMPARISONS = {
     "eq": "is_zero",
     "lt": "is_negative",
@@ -42,7 +42,7 @@ def _is_fixed(*arrays: Elements) -> bool:
 
 
 def _moved(op: str, operands: Sequence[Elements], attributes: Mapping[str, Any]) -> Elements:
-    """The operator itself moves each element's position."""
+    """Runs the operator on the elements' indices, to find where it moves each element."""
     pool: list[Dim] = []
     positions = []
     for operand in operands:
@@ -61,7 +61,7 @@ def _each(function: Callable[..., Any], operands: Sequence[Elements]) -> Element
 def follow(
     sizes: Sizes, op: str, operands: Sequence[Elements], attributes: Mapping[str, Any], are_integers: bool
 ) -> Elements | None:
-    """The result's elements, or None if only a run can tell."""
+    """Returns the elements of an operator's result, or None if they are known only at run time."""
     if op in _MOVING:
         return _moved(op, operands, attributes)
     if op == "gather" and _is_fixed(operands[1]):

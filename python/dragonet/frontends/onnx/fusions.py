@@ -1,6 +1,6 @@
-"""Norms and attention that an exporter spelled out. Each function gives the fused result, or None.
+"""Recognizes norms and attention that an exporter decomposed. Each function returns the fused result, or None.
 
-They are found here and not by a pass, as only the front end knows which axes are fixed where shapes vary.
+This is done here rather than in a pass, since only the front end knows which axes of a dynamic shape are fixed.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ from ..torch.builder import Operand, Value
 from ..torch.converters.layers import attention
 from .builder import FoldingBuilder
 
-# Any score is lost when it is added to a fill this low, so adding and replacing are the same.
+# A fill this low absorbs any score that is added to it, so adding it and replacing by it are the same.
 _ABSORBING_FILL = -1e30
 
 
@@ -22,7 +22,7 @@ def number_in(value: Value) -> float | None:
 
 
 def _operands(g: FoldingBuilder, value: Value, op: str) -> Iterator[tuple[Value, Value]]:
-    """Those of a sum or a product in both orders, and those of another operator in its own."""
+    """Yields the two operands of `value` if `op` made it, and in both orders if `op` is add or mul."""
     if step := g.made_by(value, op):
         yield step.inputs[0], step.inputs[1]
         if op in ("add", "mul"):
@@ -75,7 +75,7 @@ def _is_by_column(constant: Value, x: Value) -> bool:
 
 
 def _with_parameter(g: FoldingBuilder, op: str, norm: Value, constant: Value) -> Value | None:
-    """A norm that has no bias yet takes a weight or a bias in."""
+    """Folds a constant factor or addend into the weight or the bias of a norm that has no bias yet."""
     step = g.made_by(norm, "layer_norm", "rms_norm")
     if step is None or not _is_by_column(constant, norm):
         return None
@@ -87,10 +87,10 @@ def _with_parameter(g: FoldingBuilder, op: str, norm: Value, constant: Value) ->
 
 
 def _keras_norm(g: FoldingBuilder, scaled: Value, shift: Value) -> Value | None:
-    """x * factor + (bias - mean * factor), where the factor is the weight over the deviation."""
+    """Matches x * factor + (bias - mean * factor), where the factor is the weight over the standard deviation."""
     for x, factor in _operands(g, scaled, "mul"):
         for bias, offset in _operands(g, shift, "sub"):
-            if not any(_row_mean_of(g, mean) is x and own is factor for mean, own in _operands(g, offset, "mul")):
+            if not any(_row_mean_of(g, mean) is x and item is factor for mean, item in _operands(g, offset, "mul")):
                 continue
             for inverse, weight in _operands(g, factor, "mul"):
                 by = _deviation(g, inverse)
@@ -105,13 +105,13 @@ def _keras_norm(g: FoldingBuilder, scaled: Value, shift: Value) -> Value | None:
     return None
 
 
-def _rescaled_product(g: FoldingBuilder, product: Value, scales: Value) -> Value | None:
-    """Dynamic quantization scales a product of integers, which would overflow fp16. Its operands are scaled instead."""
+def _rescaled_matmul(g: FoldingBuilder, product: Value, scales: Value) -> Value | None:
+    """Moves dynamic quantization's scales from an integer matmul's result, which overflows fp16, to its operands."""
     for x, weight in _operands(g, product, "matmul") if product in g.as_floats.values() else ():
-        for own, by_column in _operands(g, scales, "mul"):
+        for input_scale, by_column in _operands(g, scales, "mul"):
             fits = by_column.hints in ([], [1]) or _is_by_column(by_column, weight)
-            if weight.constant is not None and by_column.constant is not None and fits and not own.rank:
-                return (x * own).apply("matmul", weight * by_column)
+            if weight.constant is not None and by_column.constant is not None and fits and not input_scale.rank:
+                return (x * input_scale).apply("matmul", weight * by_column)
     return None
 
 
@@ -124,7 +124,7 @@ def fused_arithmetic(g: FoldingBuilder, op: str, a: Value, b: Value) -> Value | 
             return _norm(g, by)
         if op != "div" and (fused := _with_parameter(g, op, x, other)):
             return fused
-        if op != "div" and (fused := (_keras_norm if op == "add" else _rescaled_product)(g, x, other)):
+        if op != "div" and (fused := (_keras_norm if op == "add" else _rescaled_matmul)(g, x, other)):
             return fused
     return None
 
@@ -143,7 +143,7 @@ def _spreads_over(mask: Value, scores: Value) -> bool:
     pairs = zip(
         reversed(mask.shape), reversed(scores.shape), reversed(mask.hints), reversed(scores.hints), strict=False
     )
-    return mask.rank <= scores.rank and all(own == 1 or (size != 1 and a in (1, b)) for own, size, a, b in pairs)
+    return mask.rank <= scores.rank and all(item == 1 or (size != 1 and a in (1, b)) for item, size, a, b in pairs)
 
 
 def _total(masks: list[Value]) -> Value | None:
@@ -151,7 +151,7 @@ def _total(masks: list[Value]) -> Value | None:
 
 
 def _unmasked(g: FoldingBuilder, scores: Value, depth: int = 3) -> tuple[Value, list[Value]] | None:
-    """The scaled product behind the scores, and the masks that are added to it."""
+    """Returns the scaled matmul behind the scores, and the masks that are added to it."""
     if g.made_by(_unscaled(g, scores)[0], "matmul"):
         return scores, []
     for inner, mask in _operands(g, scores, "add") if depth else ():
@@ -162,7 +162,7 @@ def _unmasked(g: FoldingBuilder, scores: Value, depth: int = 3) -> tuple[Value, 
         for inner, fill in ((yes, no), (no, yes)):
             is_mask = (number_in(fill) or 0) <= _ABSORBING_FILL and _spreads_over(condition, inner)
             if is_mask and (found := _unmasked(g, inner, depth - 1)):
-                # The fill replaces the earlier masks too. Added to them, it would hide a key twice as deeply.
+                # The fill replaces the earlier masks too. Adding it to them would mask some keys twice as strongly.
                 kept = _total(found[1]) or 0
                 sides: tuple[Operand, Operand] = (kept, fill.reshape()) if inner is yes else (fill.reshape(), kept)
                 return found[0], [g.where(condition, *sides, scores.dtype)]
@@ -170,7 +170,7 @@ def _unmasked(g: FoldingBuilder, scores: Value, depth: int = 3) -> tuple[Value, 
 
 
 def _untransposed(g: FoldingBuilder, keys: Value) -> Value:
-    """PyTorch's exporter merges the leading axes around the transpose."""
+    """Returns the keys before their transpose. PyTorch's exporter merges the leading axes around that transpose."""
     outer = g.made_by(keys, "reshape")
     swap = outer and g.made_by(outer.inputs[0], "transpose")
     inner = swap and swap.attributes["order"] == [0, 2, 1] and g.made_by(swap.inputs[0], "reshape")
@@ -180,7 +180,7 @@ def _untransposed(g: FoldingBuilder, keys: Value) -> Value:
 
 
 def fused_attention(g: FoldingBuilder, weights: Value, v: Value) -> Value | None:
-    # Exporters put zeros in the rows that see no key, as the operator does.
+    # Exporters write zeros in the rows that attend to no key, and Dragonet's attention does the same.
     if (step := g.made_by(weights, "where")) and number_in(step.inputs[1]) == 0:
         test = g.made_by(step.inputs[0], "isnan")
         weights = step.inputs[2] if test and test.inputs[0] is step.inputs[2] else weights

@@ -1,4 +1,4 @@
-"""A model's inputs: the calls that users give for them, made-up ones, and the axes that vary."""
+"""A model's inputs: checking those that users give, making up others, and finding the axes that vary."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -12,19 +12,17 @@ from ..._core import Error
 from ...runtime.structure import Nest, flatten_call
 from ..torch.boundary import MAX_SIZE
 from ..torch.builder import UnsupportedError, dense, dtype_name
+from ..torch.made_up import is_too_large, made_up_tensors
 from .reading import OnnxFile
 from .steps import Tensors
 from .tensors import dtype_of, from_array
-
-# Made-up inputs may take no more than this together.
-_MOST_INPUT_BYTES = 1 << 32
 
 
 @dataclasses.dataclass(frozen=True)
 class Port:
     name: str
     dtype: torch.dtype
-    shape: list[int | str] | None  # A free axis has its name, or "?". None if even the rank is free.
+    shape: list[int | str] | None  # A free axis has its name or "?". None if even the rank is free.
 
     @property
     def is_fixed(self) -> bool:
@@ -37,7 +35,7 @@ class Port:
         if self.shape is None:
             return True
         pairs = zip(self.shape, shape, strict=False)
-        return len(shape) == len(self.shape) and all(isinstance(own, str) or own == size for own, size in pairs)
+        return len(shape) == len(self.shape) and all(isinstance(item, str) or item == size for item, size in pairs)
 
 
 def _read_port(declared: onnx.ValueInfoProto) -> Port:
@@ -81,12 +79,15 @@ def _number_type(dtype: torch.dtype) -> type:
 class Inputs:
     def __init__(self, file: OnnxFile) -> None:
         self._path = file.path
-        self.ports = [_read_port(own) for own in file.model.graph.input if own.name not in file.weights]
+        self.ports = [_read_port(item) for item in file.model.graph.input if item.name not in file.weights]
         self.names = [port.name for port in self.ports]
         self.nesting: Nest = {"kind": "dict", "keys": self.names, "items": [{"kind": "tensor"}] * len(self.names)}
 
     def tensors(self, args: Any, kwargs: Any = None) -> Tensors:
-        """`args` are by position, or by name as ONNX Runtime takes them."""
+        """Checks a call and returns its tensors.
+
+        `args` are by position, or a dict by name as ONNX Runtime takes them.
+        """
         if not isinstance(kwargs, Mapping | None):
             raise Error("keyword inputs must be a dict")
         if isinstance(args, Mapping):
@@ -100,20 +101,15 @@ class Inputs:
             raise Error(f"{self._path} needs example inputs, as it has free axes: {', '.join(free)}. {advice}")
 
     def made_up(self, shapes: Sequence[Any] | None = None, integer: int = 1) -> Tensors:
-        """Noise, and ones for integers, since a zero would mask everything or divide."""
+        """Makes up inputs of the given shapes, or of the declared ones."""
         pairs: list[Any] = list(zip(self.ports, shapes or [port.shape for port in self.ports], strict=True))
-        if sum(np.prod(shape, dtype=float) * port.dtype.itemsize for port, shape in pairs) > _MOST_INPUT_BYTES:
+        types = [(port.dtype, shape) for port, shape in pairs]
+        if is_too_large(types):
             raise Error(f"the inputs of {self._path} would take over 4 GB; give it smaller shapes")
-        generator = torch.Generator().manual_seed(0)
-        return [
-            torch.randn(shape, generator=generator).to(port.dtype)
-            if port.dtype.is_floating_point
-            else torch.full(shape, integer, dtype=port.dtype)
-            for port, shape in pairs
-        ]
+        return made_up_tensors(types, integer)
 
     def extents(self, calls: Sequence[Tensors], dynamic_shapes: Any) -> list[list[dict[str, Any]]]:
-        """The axes of each input that vary. Those of one name are tied together, unless one of the calls parts them."""
+        """Returns the varying axes of each input. Axes with the same name are tied, unless they differ in some call."""
         found: list[list[dict[str, Any]]] = []
         sizes_of: dict[str, set[tuple[int, ...]]] = {}
         for index, (port, chosen) in enumerate(zip(self.ports, self._chosen(dynamic_shapes), strict=True)):
@@ -131,7 +127,7 @@ class Inputs:
         for extents in found:
             symbols = [extent["symbol"] for extent in extents]
             for extent in extents:
-                # Converters give one placeholder to a height and a width.
+                # Some converters give a height and a width the same placeholder name, though they may differ.
                 if len(sizes_of[extent["symbol"]]) > 1 or symbols.count(extent["symbol"]) > 1:
                     extent["symbol"] = ""
         return found
@@ -140,12 +136,14 @@ class Inputs:
         if dynamic_shapes is None or (isinstance(dynamic_shapes, Mapping) and set(dynamic_shapes) <= set(self.names)):
             return [(dynamic_shapes or {}).get(name) for name in self.names]
         if not isinstance(dynamic_shapes, tuple | list) or len(dynamic_shapes) != len(self.names):
-            raise Error(f"dynamic_shapes must be a tuple with an entry for each of {self.names}, or a dict by those")
+            raise Error(
+                f"dynamic_shapes must be a tuple with an entry for each of {self.names}, or a dict with those keys"
+            )
         return dynamic_shapes
 
 
 def _bounds(port: Port, chosen: Any, free: Sequence[int], shape: Sequence[int]) -> dict[int, tuple[int, int]]:
-    """As in torch.export, an axis for which `dynamic_shapes` has no Dim is fixed at the example's size."""
+    """Returns each dynamic axis's bounds. As in torch.export, an axis without a Dim is fixed at the example's size."""
     if not isinstance(chosen, Mapping | tuple | list | None):
         raise Error(f"dynamic_shapes for '{port.name}' must be a dict such as {{0: torch.export.Dim('batch')}}")
     bounds = {}

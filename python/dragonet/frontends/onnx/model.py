@@ -1,4 +1,4 @@
-"""An ONNX file as the compiler's model: a general graph for the CPU, and one for each shape of an accelerator."""
+"""Assembles an ONNX file for the compiler: a dynamic graph for the CPU, and one for each shape on an accelerator."""
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +12,7 @@ from ...cautions import MOST_LISTED
 from ..torch import boundary
 from ..torch.builder import UnsupportedError, Value
 from ..torch.calibration import NamedCall, StoredCalls, expect_finite, store_calls
+from ..torch.export import expect_shapes_list
 from .builder import Findings, FoldingBuilder, Part
 from .checking import expectation
 from .inputs import Inputs
@@ -19,6 +20,8 @@ from .reading import OnnxFile, opsets_of
 from .steps import Tensors
 from .translation import Extents, Translation, translate
 from .walker import Walker
+
+_MADE_UP_ADVICE = "\nThe example inputs are made up; if the model needs real ones, pass them."
 
 
 def expect_supported(file: OnnxFile) -> None:
@@ -40,8 +43,7 @@ class OnnxModel:
         self.file = file
         expect_supported(file)
         self.inputs = inputs = Inputs(file)
-        if not isinstance(shapes, list | tuple | None) or (shapes is not None and not shapes):
-            raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
+        expect_shapes_list(shapes)
         self.listed = [self._call("an entry of shapes", call) for call in shapes or []]
         self.is_made_up = args is None and kwargs is None and not self.listed
         if self.is_made_up:
@@ -66,7 +68,7 @@ class OnnxModel:
         try:
             return translate(self.file, call, extents or [[]] * len(call), findings)
         except (Error, UnsupportedError) as error:
-            advice = "\nThe example inputs are made up; if the model needs real ones, pass them." * self.is_made_up
+            advice = _MADE_UP_ADVICE * self.is_made_up
             raise Error(f"cannot compile {self.file.path}: {error}{advice}") from error
 
     def store_calibration(
@@ -119,22 +121,24 @@ class ModelBuilder:
             try:
                 found = expectation(source.file, translation, call)
             except Error as error:
-                # A one may be out of range as an index.
+                # An integer input of 1 may be out of range as an index, so zeros are tried next.
                 zeros = source.inputs.made_up(integer=0) if source.is_made_up else call
                 if all(map(torch.equal, zeros, call)):
-                    advice = "\nThe example inputs are made up; if the model needs real ones, pass them."
-                    raise Error(f"cannot compile {source.file.path}: {error}{advice * source.is_made_up}") from None
+                    advice = _MADE_UP_ADVICE * source.is_made_up
+                    raise Error(f"cannot compile {source.file.path}: {error}{advice}") from None
                 return self._add_graph(zeros, extents, audience, listed)
             expected = found.results
             recipe |= {"checked_against": found.reference, "most_decibels": found.most_decibels}
-            self.cautions.update({found.caution: None} if found.caution else {})
+            self.cautions.update({found.warning: None} if found.warning else {})
         facts = {"audience": audience, "recipe": recipe}
         findings = translation.g.findings
         self.modules |= findings.modules
-        self.cautions |= findings.cautions
+        self.cautions |= findings.warnings
         for part in findings.parts:
             self._add_part(part, facts)
-        self._hand_over(translation.g, translation.outputs, {**facts, "signature": 0, "listed": listed}, call, expected)
+        self._add_to_model(
+            translation.g, translation.outputs, {**facts, "signature": 0, "listed": listed}, call, expected
+        )
         names = [output.name for output in source.file.model.graph.output]
         outputs = {"kind": "tuple", "keys": names, "items": [{"kind": "tensor"}] * len(names)}
         ports = zip(source.inputs.names, translation.inputs, extents or [[]] * len(call), strict=True)
@@ -150,24 +154,19 @@ class ModelBuilder:
         }
 
     def _add_part(self, part: Part, facts: dict[str, Any]) -> None:
-        """The reference checks the whole. A part's own results only help to find a backend's fault."""
+        """The reference checks the whole model. A part's expected results only help to locate a backend's fault."""
         index = len(self._signatures)
-        self._signatures.append(
-            {
-                "name": f"forward.part{index}",
-                "inputs": [boundary.port(f"operand {i}", value) for i, value in enumerate(part.inputs)],
-                "outputs": [boundary.port(f"result {i}", value) for i, value in enumerate(part.outputs)],
-                "internal": True,
-            }
-        )
+        self._signatures.append(boundary.part_signature(f"forward.part{index}", part.inputs, part.outputs))
         facts = {**facts, "signature": index}
         if part.is_reached and self._check:
             example, expected = (part.g.all_computed(side) for side in (part.inputs, part.outputs))
-            self._hand_over(part.g, part.outputs, facts, example, expected)
+            self._add_to_model(part.g, part.outputs, facts, example, expected)
         else:
-            self._hand_over(part.g, part.outputs, {**facts, "unchecked": "the example inputs do not reach it"}, [], [])
+            self._add_to_model(
+                part.g, part.outputs, {**facts, "unchecked": "the example inputs do not reach it"}, [], []
+            )
 
-    def _hand_over(
+    def _add_to_model(
         self, g: FoldingBuilder, outputs: Sequence[Value], facts: dict[str, Any], example: Tensors, expected: Tensors
     ) -> None:
         for scales in g.given_scales:

@@ -1,7 +1,8 @@
-"""A node as its converter sees it, and the table of converters.
+"""An ONNX node as its converter sees it, and the table of converters.
 
-A converter takes the builder, the node, and then the node's inputs, with None for one that is left out. It returns a
-value for each output, or NotImplemented to have the operator's own definition in ONNX translated.
+A converter takes the builder, the node, and then the node's inputs, with None for an input that is left out. It returns
+a value, or a list with one for each output. If it returns NotImplemented, the function by which ONNX defines the
+operator is translated instead.
 """
 
 import dataclasses
@@ -17,13 +18,14 @@ from .builder import FoldingBuilder
 Converter = Callable[..., Any]
 C = TypeVar("C", bound=Converter)
 CONVERTERS: dict[str, Converter] = {}
+MICROSOFT = "com.microsoft."  # The prefix of ONNX Runtime's own operators.
 # Translates a subgraph, given its inputs and what it reads from outside.
 Translate = Callable[[FoldingBuilder, onnx.GraphProto, Sequence[Any], Mapping[str, Any]], list[Any]]
 _REQUIRED: Any = object()
 
 
 def converts(*names: str) -> Callable[[C], C]:
-    """An operator outside ONNX's own domain has that in front, as in "com.microsoft.Gelu"."""
+    """Registers a converter. An operator outside ONNX's own domain has its domain in front: "com.microsoft.Gelu"."""
 
     def register(converter: C) -> C:
         CONVERTERS.update(dict.fromkeys(names, converter))
@@ -33,7 +35,7 @@ def converts(*names: str) -> Callable[[C], C]:
 
 
 def padded(inputs: Sequence[Value | None], count: int) -> list[Any]:
-    """The first `count` of a node's optional inputs, with None for each that it leaves out."""
+    """Returns the first `count` of a node's optional inputs, with None for each that is left out."""
     return [*inputs, *[None] * count][:count]
 
 
@@ -48,7 +50,7 @@ def _decoded(value: Any) -> Any:
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    return {own.name: _decoded(onnx.helper.get_attribute_value(own)) for own in node.attribute}
+    return {item.name: _decoded(onnx.helper.get_attribute_value(item)) for item in node.attribute}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +59,12 @@ class Node:
     opset: int
     attributes: Mapping[str, Any]
     outputs: Sequence[str]
-    captured: Mapping[str, Any]  # What its subgraphs read from outside.
+    captured: Mapping[str, Any]  # The values that the node's subgraphs read from outside.
     translate: Translate
 
     @property
     def name(self) -> str:
-        """What tells its random numbers from other nodes'."""
+        """Identifies the node, and so selects its stream of random numbers."""
         return self.outputs[0]
 
     def get(self, name: str, default: Any = _REQUIRED) -> Any:
@@ -71,14 +73,14 @@ class Node:
         return self.attributes.get(name, default)
 
     def gives(self, *positions: int) -> bool:
-        """Whether any of these optional outputs is asked for."""
+        """Whether the node has any of these optional outputs."""
         return any(self.outputs[position] for position in positions if position < len(self.outputs))
 
     def changed(self, **attributes: Any) -> "Node":
         return dataclasses.replace(self, attributes={**self.attributes, **attributes})
 
     def either(self, g: FoldingBuilder, name: str, given: Value | None) -> Value | None:
-        """An input that was an attribute in earlier opsets."""
+        """Returns a setting that is an input in later opsets, and the attribute `name` in earlier ones."""
         if name not in self.attributes:
             return given
         return g.constant(torch.tensor(self.attributes[name]))

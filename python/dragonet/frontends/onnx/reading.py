@@ -1,4 +1,4 @@
-"""Opens an ONNX file: its graph, with local functions inlined, and its weights, wherever they lie."""
+"""Opens an ONNX file: its graph, with local functions inlined, and its weights, inline or in external files."""
 
 import dataclasses
 import math
@@ -14,26 +14,26 @@ from ..._core import Error
 from ...settings import existing_file
 from .tensors import DTYPES, ELEMENT_TYPES, from_proto
 
-# From here on the operators are translated as they are. Older files go through ONNX's version converter.
+# From this opset on, operators are translated directly. Older files go through ONNX's version converter.
 _OLDEST_OPSET = 7
 _CONVERTED_OPSET = 11
 _LFS_START = b"version https://git-lfs"
-_LFS_ADVICE = "is a Git LFS pointer, and not the file itself; fetch that with `git lfs pull`, or download it"
-_DAMAGED = "it is cut short or damaged, or is no ONNX model ({}); copy or export it again"
-# A larger initializer is a weight. It leaves the graph, which stays small enough to copy and to serialize.
+_LFS_ADVICE = "is a Git LFS pointer, not the file itself; fetch the file with `git lfs pull`, or download it"
+_DAMAGED = "it is cut short or damaged, or is not an ONNX model ({}); copy or export it again"
+# A larger initializer is a weight. It is taken out of the graph, which stays small enough to copy and to serialize.
 _MOST_INLINE_ELEMENTS = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class OnnxFile:
     path: Path
-    original: ModelProto  # What the reference runs. The weights are among its inputs.
-    model: ModelProto  # The same, in an opset that Dragonet translates.
+    original: ModelProto  # The model that the reference runs. The weights are among its inputs.
+    model: ModelProto  # The same model, in an opset that Dragonet translates.
     weights: dict[str, torch.Tensor]
     data_files: list[Path]
 
     def giving(self, outputs: Mapping[str, torch.dtype]) -> "OnnxFile":
-        """The same with these of its values as the outputs."""
+        """Returns a copy whose outputs are the named values."""
         model = self.model.__deepcopy__()
         del model.graph.output[:]
         declare = onnx.helper.make_tensor_value_info
@@ -53,7 +53,7 @@ def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def opsets_of(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if own.domain == "ai.onnx" else own.domain: own.version for own in imports}
+    return {"" if item.domain == "ai.onnx" else item.domain: item.version for item in imports}
 
 
 def _stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
@@ -71,7 +71,10 @@ def _external_entries(tensor: TensorProto) -> dict[str, str]:
 
 
 def _data_file(model: Path, location: str) -> Path:
-    """In Hugging Face's cache the model and its data are both links, into one other folder."""
+    """Finds external data, which must lie in the model's folder.
+
+    In Hugging Face's cache, the model and its data are both symlinks into another folder, so that is allowed too.
+    """
     path = model.parent / location
     folders = (model.parent.resolve(), model.resolve().parent)
     leaves = Path(location).is_absolute() or ".." in Path(location).parts
@@ -101,30 +104,33 @@ def _load_external(tensor: TensorProto, model: Path) -> None:
 
 
 def _take_weights(model: ModelProto, path: Path) -> dict[str, torch.Tensor]:
-    """Makes each an input of the graph. Any initializer counts as a constant, even one that is an input too."""
+    """Takes the weights out of the graph, and declares each as an input.
+
+    Every initializer counts as a constant, even one that the file also lists as an input.
+    """
     graph, weights, kept = model.graph, {}, []
     stored = {tensor.name for tensor in graph.initializer}
-    inputs = [own for own in graph.input if own.name not in stored]
+    inputs = [item for item in graph.input if item.name not in stored]
     for tensor in graph.initializer:
         if math.prod(tensor.dims) > _MOST_INLINE_ELEMENTS and tensor.data_type in DTYPES:
-            # The copy takes the external data, and frees it again.
-            own = tensor.__deepcopy__() if _external_entries(tensor) else tensor
-            _load_external(own, path)
-            weights[tensor.name] = from_proto(own)
+            # Load external data into a copy, so that its memory is freed with the copy.
+            loaded = tensor.__deepcopy__() if _external_entries(tensor) else tensor
+            _load_external(loaded, path)
+            weights[tensor.name] = from_proto(loaded)
             inputs.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
         else:
             kept.append(tensor)
     for field, items in ((graph.input, inputs), (graph.initializer, kept)):
         del field[:]
         field.extend(items)
-    # Only from this version on may an initializer be no input.
+    # Before IR version 4, every initializer had to be an input too.
     model.ir_version = max(model.ir_version, 4)
     return weights
 
 
 def _parse(path: Path) -> ModelProto:
     if path.stat().st_size >= 1 << 31:
-        raise Error("it has over 2 GB, which no ONNX file can; save the model with external data")
+        raise Error("it is over 2 GB, the limit for an ONNX file; save the model with external data")
     contents = path.read_bytes()
     if contents.startswith(_LFS_START):
         raise Error(f"it {_LFS_ADVICE}")
@@ -134,13 +140,13 @@ def _parse(path: Path) -> ModelProto:
     if not model.graph.output or not model.opset_import:
         raise Error(_DAMAGED.format("it has no graph with outputs and an opset" if contents else "it is empty"))
     graphs = list(graphs_in(model.graph))
-    names = [own.name for graph in graphs for own in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
+    names = [item.name for graph in graphs for item in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
     names += [text for graph in graphs for node in graph.node for text in (node.op_type, node.domain, *node.output)]
-    # Protobuf gives bytes for what is no UTF-8.
+    # Protobuf returns bytes for a string that is not valid UTF-8.
     if not all(isinstance(name, str) for name in names):
-        raise Error(_DAMAGED.format("a name in it is no text"))
+        raise Error(_DAMAGED.format("a name in it is not valid UTF-8"))
     if model.graph.sparse_initializer:
-        raise Error("Dragonet takes no sparse initializers; save them as dense ones")
+        raise Error("Dragonet does not support sparse initializers; save them as dense ones")
     return model
 
 
@@ -148,11 +154,14 @@ def _open(path: Path) -> OnnxFile:
     parsed = _parse(path)
     opset, newest = opsets_of(parsed.opset_import).get("", _CONVERTED_OPSET), onnx.defs.onnx_opset_version()
     if opset > newest:
-        raise Error(f"it has opset {opset}, and onnx {onnx.__version__} knows those up to {newest}; upgrade that")
+        raise Error(
+            f"it has opset {opset}, but onnx {onnx.__version__} knows only those up to {newest}; upgrade the onnx "
+            "package"
+        )
     locations = {entries["location"] for entries in map(_external_entries, _stored_tensors(parsed)) if entries}
     data_files = [_data_file(path, location) for location in sorted(locations)]
     weights = _take_weights(parsed, path)
-    # A message frees its memory only as a whole.
+    # A protobuf message frees its memory only as a whole, so a fresh copy drops what the weights used.
     model = onnx.load_model_from_string(parsed.SerializeToString())
     for tensor in _stored_tensors(model):
         _load_external(tensor, path)
@@ -176,14 +185,17 @@ def open_onnx(given: object) -> OnnxFile:
     except OSError as error:
         raise Error(f"cannot read {error.filename or path}: {error.strerror}") from None
     except Exception as error:
-        # The format has no checksum, so damage shows as any failure at all.
+        # The format has no checksum, so damage can cause any exception.
         raise Error(f"cannot import {path}: {_DAMAGED.format(str(error).partition(chr(10))[0])}") from error
 
 
 def external_data_files(path: Path) -> list[Path]:
-    """Empty if the model cannot be read, which whoever opens it then reports."""
+    """Returns the model's external data files, or none if it cannot be read.
+
+    Opening the model then reports the error.
+    """
     try:
         entries = map(_external_entries, _stored_tensors(_parse(path)))
-        return [path.parent / location for location in {own["location"] for own in entries if own}]
+        return [path.parent / location for location in {item["location"] for item in entries if item}]
     except Exception:
         return []

@@ -1,4 +1,4 @@
-"""Which axes of a result are fixed, and which equal others', where an operand's shape varies."""
+"""Infers which axes of a result are fixed, and which equal other axes, where an operand's shape is dynamic."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,7 +34,10 @@ def _windowed(op: str, image: Sequence[Dim], kernel: Sequence[Dim], window: Mapp
 
 
 def shape_of(sizes: Sizes, op: str, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> list[Any] | None:
-    """None for an axis, or for the whole, that has to be measured."""
+    """Returns a result's shape.
+
+    None, for one axis or for the whole shape, means that it must be measured at run time.
+    """
     shapes = [value.shape for value in inputs]
     first, axis = shapes[0] if shapes else [], attributes.get("axis", 0)
     if op in ELEMENTWISE:

@@ -1,4 +1,4 @@
-"""Sizes that vary, each with a formula, so that equal sizes are one object and arithmetic on them folds away."""
+"""Dynamic sizes with formulas, so that equal sizes are one object and arithmetic on them folds away."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _ANY_LENGTH = sympy.Symbol("length", integer=True, nonnegative=True)
 
 
 class Formula(Size):
-    """A polynomial in sizes that were measured or that no polynomial gives."""
+    """A size as a polynomial. Its symbols are sizes that were measured, or that no polynomial can express."""
 
     def __init__(self, value: Value, example: int, expression: Any, table: "Sizes") -> None:
         super().__init__(value, example)
@@ -28,10 +28,10 @@ class Sizes:
         self._by_expression: dict[Any, Formula] = {}
         self._by_origin: dict[object, Dim] = {}
         self._broadcast_from: dict[Dim, frozenset[Dim]] = {}
-        self._lengths: set[Dim] = set()  # They are not negative, though their formulas do not show it.
+        self._lengths: set[Dim] = set()  # Sizes known to be nonnegative, though their formulas do not show it.
 
     def unknown(self, value: Value, example: int, nonnegative: bool) -> Dim:
-        """The size that an int64 scalar holds."""
+        """Returns the size that an int64 scalar holds, as a new symbol."""
         if value not in self._by_origin:
             facts = {"nonnegative": True} if nonnegative else {}
             symbol = sympy.Symbol(f"s{len(self._by_expression)}", integer=True, **facts)
@@ -48,8 +48,8 @@ class Sizes:
         return self.adopt(value.measure(axis), nonnegative=True)
 
     def expression(self, size: Dim) -> Any:
-        own = self.adopt(size)
-        return own.expression if isinstance(own, Formula) else sympy.Integer(own)
+        adopted = self.adopt(size)
+        return adopted.expression if isinstance(adopted, Formula) else sympy.Integer(adopted)
 
     def is_nonnegative(self, size: Dim) -> bool:
         return (
@@ -60,7 +60,7 @@ class Sizes:
         return bool(sympy.expand(self.expression(size) / self.expression(divisor)).is_integer)
 
     def difference(self, a: Dim, b: Dim) -> Any:
-        """An expression whose sign is that of a - b."""
+        """Returns an expression that has the sign of a - b."""
         if a in self._lengths and isinstance(b, int):
             return _ANY_LENGTH - b
         return self.expression(a) - self.expression(b)
@@ -91,7 +91,7 @@ class Sizes:
         return self._by_expression[expression]
 
     def broadcast(self, sizes: list[Dim]) -> Dim:
-        """Where sizes that vary meet, any of them may turn out to be 1."""
+        """Returns the size that several sizes broadcast to. Any dynamic one may turn out to be 1."""
         distinct = list(dict.fromkeys(size for size in sizes if size != 1))
         if fixed := [size for size in distinct if isinstance(size, int)]:
             return fixed[0]
@@ -104,7 +104,7 @@ class Sizes:
         if together not in self._by_origin:
             chosen = distinct[0]
             for other in distinct[1:]:
-                # A size of 0 wins over one of 1.
+                # Broadcasting 0 with 1 gives 0, so the maximum alone would be wrong.
                 chosen = larger(chosen, other) * smaller(smaller(chosen, other), 1)
             assert isinstance(chosen, Size)
             self._by_origin[together] = result = self.unknown(chosen.value, hint(chosen), nonnegative=True)
@@ -113,7 +113,7 @@ class Sizes:
 
 
 def _simplified(op: str, a: Any, b: Any) -> Any:
-    """The result as a polynomial, or None."""
+    """Returns the result as a polynomial, or None if it is not one."""
     if op in ("add", "sub", "mul"):
         return a + b if op == "add" else a - b if op == "sub" else sympy.expand(a * b)
     if op in ("floor_div", "remainder") and b != 0:
@@ -127,7 +127,7 @@ def _simplified(op: str, a: Any, b: Any) -> Any:
 
 
 def is_negative(size: Dim) -> Dim:
-    """1 or 0."""
+    """Returns 1 for a negative size, and otherwise 0."""
     return smaller(larger(-size, 0), 1)
 
 

@@ -1,4 +1,4 @@
-"""A record of each operator that was emitted, from which a value is computed when its contents are needed."""
+"""Records each emitted operator, so that a value's contents can be computed when they are needed."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,8 @@ class Step:
     attributes: Mapping[str, Any]
     inputs: Sequence[Value]
     outputs: Sequence[Value]
-    run: Callable[[Tensors], Tensors] | None = None  # For what is no single operator, as a loop is not.
+    # Computes a step that is not a single operator, such as a loop.
+    run: Callable[[Tensors], Tensors] | None = None
 
 
 def sizes_in(attributes: Mapping[str, Any]) -> list[Size]:
@@ -52,7 +53,7 @@ def _operands(step: Step) -> list[Value]:
 
 
 def _needed(wanted: Sequence[Value], steps: Mapping[Value, Step], known: dict[Value, torch.Tensor]) -> list[Step]:
-    """In an order in which they can run."""
+    """Returns the steps that `wanted` depends on, in an order in which they can run."""
     order, planned, pending = [], set[Value](), list(wanted)
     while pending:
         value = pending[-1]
@@ -60,7 +61,7 @@ def _needed(wanted: Sequence[Value], steps: Mapping[Value, Step], known: dict[Va
             known[value] = value.constant
         if value in known or value in planned:
             pending.pop()
-        elif missing := [own for own in _operands(steps[value]) if own not in known and own not in planned]:
+        elif missing := [item for item in _operands(steps[value]) if item not in known and item not in planned]:
             pending += missing
         else:
             order.append(steps[value])
@@ -69,7 +70,7 @@ def _needed(wanted: Sequence[Value], steps: Mapping[Value, Step], known: dict[Va
 
 
 def compute(wanted: Sequence[Value], steps: Mapping[Value, Step], known: dict[Value, torch.Tensor]) -> Tensors:
-    """Runs just the steps that `wanted` depends on, and adds their results to `known`, bar large ones in between."""
+    """Runs only the steps that `wanted` depends on. Their results are added to `known`, except large intermediates."""
     order = _needed(wanted, steps, known)
     made = {value for step in order for value in step.outputs} - set(wanted)
     last_uses = {value: step for step in order for value in _operands(step) if value in made}

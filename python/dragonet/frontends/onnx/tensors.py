@@ -1,4 +1,4 @@
-"""ONNX's element types and stored tensors, as PyTorch's."""
+"""Converts ONNX's element types and stored tensors to PyTorch's."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A file's main graph as one of Dragonet's, for one call's shapes or for all that its free axes allow."""
+"""Translates a file's main graph, either for one call's shapes or for all the shapes that its free axes allow."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _MOVING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"
 
 @dataclasses.dataclass(frozen=True)
 class Layer:
-    """A node's result, which is a float tensor that depends on an input."""
+    """A node's result that is a float tensor and depends on an input."""
 
     name: str
     module: str
@@ -36,7 +36,7 @@ class Translation:
     layers: list[Layer]
 
     def distinct_layers(self) -> list[Layer]:
-        """Leaves out those inside a fused norm or attention, and those that only move data."""
+        """Returns the layers, except those inside a fused norm or attention and those that only move data."""
         needed, pending = set(), list(self.outputs)
         while pending:
             value = pending.pop()
@@ -77,14 +77,16 @@ def translate(file: OnnxFile, call: Tensors, extents: Extents, findings: Finding
     inputs = _add_inputs(g, call, extents)
     remaining = iter(inputs)
     operands = [
-        g.constant(file.weights[own.name]) if own.name in file.weights else next(remaining) for own in graph.input
+        g.constant(file.weights[item.name]) if item.name in file.weights else next(remaining) for item in graph.input
     ]
-    # Floats of 16 bits are widened, as ONNX Runtime widens them on a CPU.
+    # 16-bit floats are widened to fp32, as ONNX Runtime does on a CPU.
     operands = [value.to(widened(value.dtype)) for value in operands]
     results = Walker(opsets_of(file.model.opset_import)).run(g, graph, operands, {}, tap)
     if not all(isinstance(result, Value) for result in results):
-        raise UnsupportedError("a program gives only tensors, and one of its outputs is a sequence or an optional")
+        raise UnsupportedError("a program returns only tensors, and one of its outputs is a sequence or an optional")
     pairs = zip(results, graph.output, strict=True)
-    # An output that someone added to a file often has no type.
-    outputs = [value.to(dtype_of(code)) if (code := own.type.tensor_type.elem_type) else value for value, own in pairs]
+    # An output that was added to a file by hand often has no type.
+    outputs = [
+        value.to(dtype_of(code)) if (code := item.type.tensor_type.elem_type) else value for value, item in pairs
+    ]
     return Translation(g, inputs, outputs, layers)

@@ -25,10 +25,10 @@ class NodeError(Error):
 
 
 def _outer_names(graph: GraphProto) -> list[str]:
-    own = {value.name for value in (*graph.input, *graph.initializer)}
-    own.update(name for node in graph.node for name in node.output)
+    defined = {value.name for value in (*graph.input, *graph.initializer)}
+    defined.update(name for node in graph.node for name in node.output)
     read = [*(name for node in graph.node for name in names_read(node)), *(value.name for value in graph.output)]
-    return [name for name in dict.fromkeys(read) if name not in own]
+    return [name for name in dict.fromkeys(read) if name not in defined]
 
 
 def _captures(node: NodeProto) -> list[str]:
@@ -40,7 +40,7 @@ def names_read(node: NodeProto) -> list[str]:
 
 
 def _live(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[tuple[int, NodeProto]]:
-    """The nodes that the outputs depend on, with their positions. Edited files do not always keep them in order."""
+    """Returns the nodes that the outputs depend on, with their indices. They are sorted, as a file may not be."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs: dict[int, list[int]] = {}
     pending = [makers[name] for name in outputs if name in makers]
@@ -66,7 +66,7 @@ def _module(node: NodeProto, index: int) -> str:
 
 
 def _bound(nodes: Iterable[NodeProto], attributes: Mapping[str, onnx.AttributeProto]) -> None:
-    """Gives a function's nodes the attributes of its call."""
+    """Substitutes the attributes of a function's call into the function's nodes."""
     for node in nodes:
         for attribute in list(node.attribute):
             if attribute.HasField("g"):
@@ -89,13 +89,14 @@ def _type_of(value: Any) -> onnx.TypeProto:
 class Walker:
     def __init__(self, opsets: Mapping[str, int], is_function: bool = False) -> None:
         self._opsets = opsets
-        self._is_function = is_function  # Its nodes then go by the name of the call.
+        # A function's nodes are reported under the name of the node that calls it.
+        self._is_function = is_function
 
     def _opset(self, node: NodeProto) -> int:
         return self._opsets.get("" if node.domain == "ai.onnx" else node.domain, 1)
 
     def _definition(self, node: NodeProto) -> Any:
-        """The operator's schema, if ONNX defines it as a function of others."""
+        """Returns the operator's schema if ONNX defines it as a function of other operators, and otherwise None."""
         try:
             schema: Any = onnx.defs.get_schema(node.op_type, self._opset(node), node.domain)
         except onnx.defs.SchemaError:
@@ -103,7 +104,7 @@ class Walker:
         return schema if schema.has_function or schema.has_context_dependent_function else None
 
     def unsupported(self, graph: GraphProto) -> dict[str, list[str]]:
-        """The names of the nodes that have no converter, by operator."""
+        """Returns the names of the nodes that have no converter, by operator."""
         found = collections.defaultdict(list)
         for index, node in _live(graph.node, (output.name for output in graph.output)):
             if full_name(node) not in CONVERTERS and self._definition(node) is None:
@@ -121,7 +122,7 @@ class Walker:
         outer: Mapping[str, Any],
         tap: Tap | None = None,
     ) -> list[Any]:
-        values = {**outer, **dict(zip((own.name for own in graph.input), inputs, strict=True))}
+        values = {**outer, **dict(zip((item.name for item in graph.input), inputs, strict=True))}
         live = _live(graph.node, (output.name for output in graph.output))
         needed = {name for _, node in live for name in names_read(node)} | {output.name for output in graph.output}
         for tensor in graph.initializer:
@@ -171,18 +172,18 @@ class Walker:
         # A tuple is one result: a sequence.
         results = results if isinstance(results, list) else [results]
         if any(proto.output[len(results) :]):
-            raise UnsupportedError(f"Dragonet gives only its first {len(results)} outputs")
+            raise UnsupportedError(f"Dragonet computes only its first {len(results)} outputs")
         return list(results)
 
     def _expand(self, g: FoldingBuilder, node: NodeProto, inputs: Sequence[Any]) -> list[Any]:
         schema = self._definition(node)
         if schema is None:
             raise UnsupportedError(f"it needs {full_name(node)}, which Dragonet does not have")
-        attributes = {name: own.default_value for name, own in schema.attributes.items() if own.default_value.type}
-        attributes.update({own.name: own for own in node.attribute})
+        attributes = {name: item.default_value for name, item in schema.attributes.items() if item.default_value.type}
+        attributes.update({item.name: item for item in node.attribute})
 
         def version(available: Sequence[int]) -> int:
-            return max((own for own in available if own <= self._opset(node)), default=min(available))
+            return max((item for item in available if item <= self._opset(node)), default=min(available))
 
         if schema.has_context_dependent_function:
             types = [_type_of(value).SerializeToString() for value in inputs]
@@ -196,7 +197,7 @@ class Walker:
             raise UnsupportedError("ONNX has no definition of it for these attributes and inputs")
         _bound(function.node, attributes)
         values = {name: inputs[i] if i < len(inputs) else None for i, name in enumerate(function.input)}
-        wanted = [own if name else "" for own, name in zip(function.output, node.output, strict=False)]
+        wanted = [item if name else "" for item, name in zip(function.output, node.output, strict=False)]
         walker = Walker({**self._opsets, **opsets_of(function.opset_import)}, is_function=True)
         walker._visit_all(g, _live(function.node, wanted), values)
         return [values[name] if name else None for name in wanted]

@@ -1,4 +1,7 @@
-"""From PyTorch's exported graph to Dragonet's. It imports torch, so loading a program never imports it."""
+"""Converts PyTorch's exported graph to Dragonet's.
+
+This package imports torch, so the code that only loads a program must never import it.
+"""
 
 from .calibration import store_calibration
 from .export import export_methods

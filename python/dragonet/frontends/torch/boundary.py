@@ -1,4 +1,4 @@
-"""A method's inputs and outputs: their names, nesting, and the axes that vary."""
+"""Describes a method's inputs and outputs: their names, their nesting, and the axes that vary."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -39,7 +39,7 @@ def user_outputs(program: ExportedProgram, outputs: Sequence[Any]) -> list[Any]:
 
 
 def is_variable(traced: object) -> bool:
-    """Whether an input is read in each call. Any other was fixed by export."""
+    """Whether an input is read on each call. Export froze every other input into the graph."""
     return isinstance(traced, (torch.Tensor, *SYMBOLIC_NUMBERS))
 
 
@@ -49,7 +49,7 @@ def _leaf(value: Any) -> Nest:
     if isinstance(value, SYMBOLIC_NUMBERS):
         return {"kind": "number"}
     if not isinstance(value, bool | int | float | str | None):
-        raise Error(f"a program cannot take or give a {type(value).__name__}; use tensors, numbers and text")
+        raise Error(f"a program cannot take or return a {type(value).__name__}; use tensors, numbers and strings")
     return {"kind": "constant", "value": value}
 
 
@@ -76,12 +76,12 @@ def _nesting(spec: pytree.TreeSpec, leaves: Iterator[Any]) -> Nest:
         return {"kind": "tuple", "keys": list(fields), "items": items}
     keys = _keys(spec)
     if not all(isinstance(key, str | int) for key in keys):
-        raise Error(f"the keys of a program's dicts must be text or integers, not {keys}")
+        raise Error(f"the keys of a program's dicts must be strings or integers, not {keys}")
     return {"kind": "dict" if kind is dict else "record", "keys": keys, "items": items}
 
 
 def input_nesting(program: ExportedProgram) -> Nest:
-    """One entry for each parameter of `forward` that the example gave."""
+    """Returns the structure of the inputs, with one entry for each parameter of `forward` that the example gave."""
     traced = (node.meta.get("val") for node in user_inputs(program))
     positional, keywords = _nesting(program.call_spec.in_spec, traced)["items"]
     signature = program.module_call_graph[0].signature
@@ -97,6 +97,7 @@ def output_nesting(program: ExportedProgram) -> Nest:
 
 
 def leaf_names(spec: Nest, prefix: str) -> list[str]:
+    """Returns the dotted name of each tensor or number in `spec`."""
     if "items" not in spec:
         return [] if spec["kind"] == "constant" else [prefix]
     keys = spec.get("keys", range(len(spec["items"])))
@@ -105,7 +106,10 @@ def leaf_names(spec: Nest, prefix: str) -> list[str]:
 
 
 def flat_inputs(program: ExportedProgram, method: str, call: Call, role: str = "example") -> list[Any]:
-    """One for each of `user_inputs`, held against what export assumed of them."""
+    """Flattens a call to one value for each of `user_inputs`, and checks the dtypes and shapes that export assumed.
+
+    `role` says what the call is, for errors.
+    """
     given = iter(flatten_call(method, input_nesting(program), *call))
     inputs = []
     for node in user_inputs(program):
@@ -133,6 +137,10 @@ def _fits(program: ExportedProgram, traced: torch.Tensor, value: object) -> bool
 
 
 def extents(program: ExportedProgram, traced: object, has_exact_bounds: bool = False) -> list[dict[str, Any]]:
+    """Describes each axis of a traced tensor that varies.
+
+    The axis's size is scale * symbol + offset, and lies between "least" and "most".
+    """
     result = []
     for axis, size in enumerate(getattr(traced, "shape", [])):
         expr = expression(size)
@@ -140,7 +148,7 @@ def extents(program: ExportedProgram, traced: object, has_exact_bounds: bool = F
             continue
         symbol, scale, offset = linear_form(expr) or ("", 1, 0)
         bounds = program.range_constraints.get(expr) or size.node.shape_env.bound_sympy(expr)
-        # Export traces sizes as if they were 2 or more, and says so in the bounds; its own programs accept 0 and 1.
+        # Export traces sizes as if they were 2 or more, and records that bound, but its own programs accept 0 and 1.
         least = 0 if bounds.lower == 2 and not has_exact_bounds else int(max(bounds.lower, 0))
         most = int(min(bounds.upper, MAX_SIZE))
         result.append(
@@ -150,24 +158,35 @@ def extents(program: ExportedProgram, traced: object, has_exact_bounds: bool = F
 
 
 def port(name: str, value: Value, varying: list[dict[str, Any]] | None = None) -> dict[str, Any]:
+    """Describes one input or output of a signature. `varying` are its extents, by default those of its shape."""
     if varying is None:
         varying = [{"axis": axis} for axis, size in enumerate(value.shape) if isinstance(size, Size)]
     return {"name": name, "type": stored_type(value.dtype, value.hints), "extents": varying}
 
 
+def part_signature(name: str, inputs: Sequence[Value], outputs: Sequence[Value]) -> dict[str, Any]:
+    """Returns the signature of an internal method: a branch, or the condition or body of a loop."""
+    return {
+        "name": name,
+        "inputs": [port(f"operand {i}", value) for i, value in enumerate(inputs)],
+        "outputs": [port(f"result {i}", value) for i, value in enumerate(outputs)],
+        "internal": True,
+    }
+
+
 def merged(signatures: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The first, with every axis varying in which another differs from it."""
+    """Returns the first signature, after marking as varying each axis on which another signature differs from it."""
     first = signatures[0]
     for other in signatures[1:]:
         pairs = [pair for side in ("inputs", "outputs") for pair in zip(first[side], other[side], strict=False)]
-        kinds = [[(own["type"]["dtype"], len(own["type"]["shape"])) for own in pair] for pair in pairs]
+        kinds = [[(item["type"]["dtype"], len(item["type"]["shape"])) for item in pair] for pair in pairs]
         if other["structure"] != first["structure"] or any(a != b for a, b in kinds):
             raise Error(
-                f"for one of `shapes`, {first['name']} takes or gives other things than for another; "
-                "make it a method of its own"
+                f"the inputs or outputs of {first['name']} differ in structure, dtype or rank between the entries of "
+                "`shapes`; compile such an entry as a separate method"
             )
-        for own, others in pairs:
-            varying = {extent["axis"] for extent in own["extents"]}
-            sizes = enumerate(zip(own["type"]["shape"], others["type"]["shape"], strict=True))
-            own["extents"] += [{"axis": axis} for axis, (a, b) in sizes if a != b and axis not in varying]
+        for described, others in pairs:
+            varying = {extent["axis"] for extent in described["extents"]}
+            sizes = enumerate(zip(described["type"]["shape"], others["type"]["shape"], strict=True))
+            described["extents"] += [{"axis": axis} for axis, (a, b) in sizes if a != b and axis not in varying]
     return first

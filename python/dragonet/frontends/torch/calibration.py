@@ -1,4 +1,4 @@
-"""The user's calibration inputs: checked once, and kept in a temporary file for the compiler's passes over them."""
+"""Checks the user's calibration inputs once, and keeps them in a temporary file for the compiler to read repeatedly."""
 
 import contextlib
 import dataclasses
@@ -17,36 +17,38 @@ from . import boundary
 from .export import Call, ExportedMethod, as_call
 
 _EXAMPLE = "a list of input tuples such as [(x1,), (x2,)]"
-# Steps that reach this far leave the usual input about two of 8 bits.
+# A range that is 2^6 times too wide leaves a typical input about 2 of its 8 bits.
 _MOST_TIMES_USUAL = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class NamedCall:
-    """An input that errors name by its file."""
+    """A calibration input with the name of its file, which errors then show."""
 
     name: str
     call: Call
 
 
 class StoredCalls:
-    """Each call's tensors, in the method's order."""
+    """A sequence of calls, kept in a file. Each call is a list of tensors in the order of the method's inputs."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self.sizes: list[list[float]] = []  # The root mean square of each call's tensors; NaN for those of integers.
+        # The root mean square of each tensor of each call, or NaN for an integer tensor.
+        self.magnitudes: list[list[float]] = []
         self._calls: list[tuple[int, list[tuple[torch.dtype, torch.Size]]]] = []
 
     def append(self, tensors: Sequence[torch.Tensor]) -> None:
         self._calls.append((self._file.seek(0, 2), [(tensor.dtype, tensor.shape) for tensor in tensors]))
-        self.sizes.append([_size_of(tensor) for tensor in tensors])
+        self.magnitudes.append([_root_mean_square(tensor) for tensor in tensors])
         try:
             for tensor in tensors:
                 self._file.write(_bytes_of(tensor).data)
             self._file.flush()
         except OSError as error:
             raise Error(
-                f"cannot keep the calibration inputs in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR"
+                f"cannot write the calibration inputs to {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to "
+                "another folder"
             ) from None
 
     def __len__(self) -> int:
@@ -61,10 +63,10 @@ class StoredCalls:
         return tensors
 
 
-def _size_of(tensor: torch.Tensor) -> float:
+def _root_mean_square(tensor: torch.Tensor) -> float:
     if not tensor.is_floating_point() or not tensor.numel():
         return math.nan
-    # The huge values of an additive mask are no part of its range.
+    # The hugely negative values of an additive mask do not count towards its range.
     return float(tensor.where(tensor > -1e4, 0).double().square().mean().sqrt())
 
 
@@ -77,7 +79,7 @@ def _as_call(item: Any, method: ExportedMethod) -> Call:
         return item.call
     if not isinstance(item, Mapping):
         return as_call(item, None)
-    # A dict is keyword inputs, unless the method takes just that dict.
+    # A dict holds keyword inputs, unless the dict itself is the method's only input.
     names = boundary.input_nesting(method.program)["keys"]
     return as_call((item,), None) if len(names) == 1 and names[0] not in item else as_call(None, item)
 
@@ -101,24 +103,29 @@ def _tensors(item: Any, method: ExportedMethod) -> list[torch.Tensor]:
 
 
 def expect_finite(name: str, value: Any, example: Any) -> None:
+    """Refuses an input that holds NaN, or that holds infinity where the example does not."""
     if not isinstance(value, torch.Tensor) or not (value.is_floating_point() or value.is_complex()):
         return
     # An additive mask holds infinities by design.
     if value.isnan().any() or (value.isinf().any() and (example is value or not example.isinf().any())):
         found = "NaN" if value.isnan().any() else "infinity, and the example does not"
-        raise Error(f"'{name}' holds {found}; leave that input out, or mend what prepares it")
+        raise Error(f"'{name}' holds {found}; leave that input out, or fix the code that prepares it")
 
 
-def _expect_alike(stored: StoredCalls, labels: Sequence[object], method: str) -> None:
-    sizes = np.array(stored.sizes)
-    if sizes.size and not sizes.any():
-        raise Error(f"the calibration for {method} holds nothing but zeros, which give no range; pass real inputs")
-    for column in sizes.T:
+def _expect_usable_ranges(stored: StoredCalls, labels: Sequence[object], method: str) -> None:
+    """Refuses calibration that is all zeros, and warns of an input that is far larger than the median."""
+    magnitudes = np.array(stored.magnitudes)
+    if magnitudes.size and not magnitudes.any():
+        raise Error(
+            f"the calibration for {method} holds nothing but zeros, so no range can be measured; pass real inputs"
+        )
+    for column in magnitudes.T:
         usual = np.median(column)
         if 0 < usual * _MOST_TIMES_USUAL < column.max():
             warn(
-                f"Calibration input {labels[column.argmax()]} is {column.max() / usual:.0f} times the usual size, "
-                "so it will set the ranges and the SQNR for all. Leave it out unless real inputs are like it.",
+                f"Calibration input {labels[column.argmax()]} is {column.max() / usual:.0f} times the usual size, so "
+                "it will dominate the quantization ranges and the reported SQNR. Leave it out unless real inputs are "
+                "like it.",
                 AccuracyWarning,
             )
             return
@@ -131,7 +138,7 @@ def store_calls(
     files: contextlib.ExitStack,
     advance: Callable[[float], None],
 ) -> StoredCalls:
-    """`tensors_of` checks one item, and gives its tensors in the method's order."""
+    """Checks and stores one method's calibration. `tensors_of` checks an item, and returns its tensors in order."""
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise Error(f"calibration must be {_EXAMPLE}, or any iterable of them, not {type(items).__name__}")
     stored = StoredCalls(files.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115 (`files` closes it)
@@ -146,14 +153,14 @@ def store_calls(
         advance(min(index / total, 1) if total else 0)
     if not stored:
         raise Error(f"the calibration for {method} is empty; give {_EXAMPLE}, and note that a generator runs only once")
-    _expect_alike(stored, labels, method)
+    _expect_usable_ranges(stored, labels, method)
     return stored
 
 
 def store_calibration(
     calibration: Any, methods: Sequence[ExportedMethod], files: contextlib.ExitStack, advance: Callable[[float], None]
 ) -> list[tuple[int, StoredCalls]]:
-    """By the position of each method that has any. `files` closes them."""
+    """Returns (method index, stored calls) for each method that has calibration. `files` closes the temporary files."""
     names = [method.name for method in methods]
     if not isinstance(calibration, Mapping) and len(methods) == 1:
         calibration = {names[0]: calibration}

@@ -1,7 +1,7 @@
-"""Complex tensors as pairs of real ones, so that the compiler needs no complex dtype.
+"""Represents complex tensors as pairs of real ones, so that the compiler needs no complex dtype.
 
 Converters treat a `Complex` like any other `Value`. Each operator that they emit on it goes to a rule, which emits real
-operators on its parts. Where it crosses a graph's boundary, it is one real tensor with a last axis of 2.
+operators on its parts. As a graph's input or output, it is one real tensor with a last axis of size 2.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _RULES: dict[str, Callable[..., Value]] = {}
 
 
 def lowers(*ops: str) -> Callable[[Rule], Rule]:
-    """Registers the complex form of Dragonet's operators. A rule takes the operands, then the attributes by name."""
+    """Registers a rule as the complex form of some operators. A rule takes the operands, then attributes by name."""
 
     def register(rule: Rule) -> Rule:
         _RULES.update(dict.fromkeys(ops, rule))
@@ -36,14 +36,14 @@ class Complex(Value):
             raise UnsupportedError("the parts of a complex number must be float32 or float64")
         super().__init__(real.g, None, real.dtype.to_complex(), real.hints, real.dynamic or imag.dynamic)
         self.real, self.imag = real, imag
-        self.is_real = is_real  # The imaginary parts are known to be zeros, which products skip.
+        self.is_real = is_real  # The imaginary part is known to be zero, so multiplications skip it.
 
     @functools.cached_property
     def stored(self) -> Value:
-        """The form in which it leaves a graph.
+        """The value as one real tensor with a last axis of size 2, the form in which it leaves a graph.
 
-        The check judges each operand of a concat on its own scale, but imaginary parts that are zero in theory hold
-        only rounding errors. So they are written into a copy of the real parts.
+        A concat would be simpler, but the check judges each operand of a concat on its own scale, and an imaginary part
+        that is zero in theory holds only rounding errors. So that part is written into a copy of the real part.
         """
         shape = self.shape
         pairs = self.real.reshape(*shape, 1).expand(*shape, 2)
@@ -73,7 +73,7 @@ def as_complex(x: Value) -> Complex:
 
 
 def from_pairs(pairs: Value) -> Complex:
-    """As torch.view_as_complex."""
+    """The equivalent of torch.view_as_complex."""
     if pairs.interleaves is not None:
         return Complex(*pairs.interleaves)
     shape = pairs.shape[:-1]
@@ -85,7 +85,7 @@ def from_pairs(pairs: Value) -> Complex:
 
 
 def _entering(pairs: Value) -> Complex:
-    """The complex value of an input, or of the result of a branch or a loop."""
+    """Returns the complex value of a graph's input, or of the result of a branch or a loop."""
     value = from_pairs(pairs)
     value.stored = pairs
     return value
@@ -96,6 +96,8 @@ def squared_magnitude(x: Value) -> Value:
 
 
 class ComplexBuilder(Builder):
+    """A builder that turns operators on complex values into operators on their real and imaginary parts."""
+
     def input(self, dtype: torch.dtype, hints: Sequence[int], dynamic: bool = False) -> Value:
         value = super().input(dtype, hints, dynamic)
         return _entering(value) if dtype in COMPLEX_DTYPES else value
@@ -134,7 +136,7 @@ class ComplexBuilder(Builder):
     def _from_control(self, value: Value, traced: Any) -> Value:
         if getattr(traced, "dtype", None) not in COMPLEX_DTYPES:
             return value
-        # Its parts are taken at once, and so must already know whether its shape varies.
+        # The parts are sliced out at once, so the value must already know whether its shape varies.
         value.dynamic = any(not isinstance(size, int) for size in traced.shape)
         self.graph.set_dynamic(value.index, value.dynamic)
         return _entering(value)

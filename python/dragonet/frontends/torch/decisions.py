@@ -1,7 +1,7 @@
-"""Tells the compiler what each comparison, ranking and rounding gave in PyTorch, where sizes depend on data.
+"""Tells the compiler the result that each comparison, sort and rounding had in PyTorch, where sizes depend on data.
 
-Where scores tie, the least error selects other results. So the check makes PyTorch's selections, and compares what they
-are made from.
+When scores tie, the smallest error selects different results. So the check reuses PyTorch's selections, and compares
+the values that they are made from.
 """
 
 from collections.abc import Mapping
@@ -31,19 +31,22 @@ def may_decide(node: Node) -> bool:
 
 
 def note_decision(node: Node, result: Any, examples: Mapping[Node, Any]) -> None:
-    """`result` is what the node was converted to."""
+    """Records a deciding node's operands and result in PyTorch.
+
+    `result` is the value that the node was converted to.
+    """
     if not may_decide(node) or node not in examples:
         return
     given = bound_arguments(node.target, node.args, node.kwargs)
-    operands = [examples.get(own) for own in given.values() if isinstance(own, Node)]
+    operands = [examples.get(item) for item in given.values() if isinstance(item, Node)]
     operands, decided = operands[: 2 if _name(node) in _SUPPRESSIONS else 1], examples[node]
     if isinstance(result, tuple | list):
         result, decided = result[1], decided[1]
-    tensors = [own for own in operands if isinstance(own, torch.Tensor) and own.is_floating_point()]
+    tensors = [item for item in operands if isinstance(item, torch.Tensor) and item.is_floating_point()]
     if not tensors or not isinstance(result, Value) or result.constant is not None:
         return
     if _name(node) in _SORTS and decided.dim():
         tensors, decided = [tensors[0].movedim(given["dim"], -1)], decided.movedim(given["dim"], -1)
     if _name(node) in _SUPPRESSIONS:
         decided = F.pad(decided, (0, len(tensors[0]) - len(decided)), value=-1)
-    result.g.graph.note_decision(result.index, [dense(own) for own in tensors], dense(decided))
+    result.g.graph.note_decision(result.index, [dense(item) for item in tensors], dense(decided))

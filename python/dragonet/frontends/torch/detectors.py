@@ -1,8 +1,8 @@
 """Lets torch.export trace torchvision's detectors.
 
-A few of their helper functions branch or loop on the number of boxes, which export cannot know. While it runs, each is
-replaced by one that computes the same for any number, zero included. The check then holds the graph against the model
-as it is.
+A few of their helper functions branch or loop on the number of boxes, which export cannot know. During export, each is
+replaced by a function that computes the same result for any number, zero included. The check then compares the graph
+with the unpatched model.
 """
 
 import contextlib
@@ -50,7 +50,7 @@ def _(maps: Tensor, sizes: Tensor) -> Tensor:
 
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Any:
-    """This runs with torchvision's globals, and so names nothing but `torch`."""
+    """This code runs with torchvision's globals, so it may use no global but `torch`."""
     return torch.ops.dragonet.batched_nms(boxes.detach(), scores.detach(), idxs, iou_threshold)
 
 
@@ -59,7 +59,7 @@ def _at_most(tensor: Tensor, count: int, axis: int) -> Any:
 
 
 def _resize(image: Tensor, least: int, most: int, target: Any = None, fixed_size: Any = None) -> tuple[Tensor, Any]:
-    """Python's `min` would tie the trace to images of the example's proportions."""
+    """torchvision uses Python's `min`, which would tie the trace to the aspect ratio of the example."""
     sides = image.shape[-2:]
     scale = torch.sym_min(least / torch.sym_min(*sides), most / torch.sym_max(*sides))
     size = [torch.sym_int(side * scale) for side in sides] if fixed_size is None else fixed_size[::-1]
@@ -106,17 +106,17 @@ def _pyramid_roi_align(
     levels = mapper(boxes)
     members = [torch.where(levels == level)[0] for level in range(len(features))]
     pooled = [
-        poolers.roi_align(feature, regions[own], size, scale, samples)
-        for feature, own, scale in zip(features, members, scales, strict=True)
+        poolers.roi_align(feature, regions[item], size, scale, samples)
+        for feature, item, scale in zip(features, members, scales, strict=True)
     ]
-    # One gather puts the rows back in order. A region of no level takes the row of zeros that comes first.
+    # One gather puts the rows back in order. A region that belongs to no level gets row 0, which is zeros.
     order = torch.cat(members)
     rows = torch.zeros_like(levels).index_put((order,), torch.arange(order.shape[0]) + 1)
     return torch.cat([features[0].new_zeros(1, *pooled[0].shape[1:]), *pooled])[rows]
 
 
 def _pasting_weights(first: Tensor, last: Tensor, pixels: int, cells: int) -> Tensor:
-    """[boxes, pixels, cells]: the share of each of a mask's cells in each pixel, once it is stretched over a box."""
+    """Returns [boxes, pixels, cells]: each mask cell's weight in each pixel, with the mask stretched over a box."""
     first, last = first[:, None], last[:, None]
     pixel = torch.arange(pixels, dtype=first.dtype)
     source = ((pixel - first + 0.5) * (cells / (last - first + 1).clamp(min=1)) - 0.5).clamp(0, cells - 1)
@@ -141,7 +141,7 @@ def _keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     whole = sizes.long()
     peaks = _resized_argmax(maps.detach(), whole.flip(1))
     centres = torch.stack([peaks % whole[:, :1], peaks // whole[:, :1]], 2) + 0.5
-    # Sampling a map at its peak gives what the resized map holds there.
+    # Sampling the small map at the peak gives the value that the resized map has there.
     grid = (centres / sizes[:, None] * 2 - 1).reshape(count * points, 1, 1, 2)
     planes = maps.reshape(count * points, 1, *maps.shape[2:])
     scores = F.grid_sample(planes, grid, mode="bicubic", padding_mode="border", align_corners=False)
@@ -150,7 +150,10 @@ def _keypoints(maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _batch_norm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """PyTorch's own asks whether the batch is empty, which a head's may be. A module passes seven arguments."""
+    """PyTorch's version branches on whether the batch is empty, which export cannot know in a detector's head.
+
+    nn.BatchNorm passes seven arguments after the input, of which the fifth is `training`.
+    """
     if len(args) != 7 or args[4] or not free_unbacked_symbols(input.shape[0]):
         return _TORCHS_BATCH_NORM(input, *args, **kwargs)
     mean, variance, weight, bias, _, momentum, epsilon = args
@@ -177,10 +180,10 @@ def tracing_detectors() -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         if _DETECTION in sys.modules:
             for name, replacement in _REPLACEMENTS.items():
-                # Another version of torchvision may lack one, and export then says what it cannot trace.
+                # Another version of torchvision may lack a function. Export then reports what it cannot trace.
                 with contextlib.suppress(AttributeError):
                     undo.enter_context(mock.patch(name, replacement))
-            # Models import this one by its name, so the function itself has to change.
+            # Models import this function by name, so patching the module is not enough: its code is swapped.
             function = sys.modules["torchvision.ops"].batched_nms
             undo.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = _batched_nms.__code__
@@ -188,12 +191,12 @@ def tracing_detectors() -> Iterator[None]:
 
 
 def allowing_any_count() -> contextlib.AbstractContextManager[Any]:
-    """torchvision's `nms` gets its count from an old function that assumes two or more, and so would refuse fewer."""
+    """Lets torchvision's `nms` return fewer than two boxes, which the deprecated function that it calls rules out."""
     return mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size, create=True)
 
 
 def photo_metadata(module: torch.nn.Module | None) -> dict[str, Any]:
-    """How a photo becomes the input of a model that normalises and resizes its images with torchvision's transform."""
+    """Describes how to prepare a photo for a model that normalises and resizes images with torchvision's transform."""
     transform = getattr(module, "transform", None)
     if _DETECTION not in sys.modules or not isinstance(
         transform, sys.modules[f"{_DETECTION}.transform"].GeneralizedRCNNTransform

@@ -1,4 +1,4 @@
-"""The random numbers of the compiler's trials, so that PyTorch can compute the right answer for those same draws."""
+"""Reproduces the fixed random numbers of the compiler's trial runs, so that PyTorch can compute the expected result."""
 
 import math
 import zlib
@@ -15,12 +15,12 @@ def is_random(target: Any) -> bool:
 
 
 def stream_of(node: Node, which: int) -> int:
-    """A node draws from at most two."""
+    """Returns the number of a node's random stream. `which` is 0 or 1, since a node uses at most two streams."""
     return zlib.crc32(node.name.encode()) % 2**23 * 2 + which
 
 
 def _uniform(node: Node, shape: Sequence[int], which: int = 0) -> torch.Tensor:
-    """As Random::draw_fixed in src/ops/creation.cpp."""
+    """Matches Random::draw_fixed in src/ops/creation.cpp."""
     bits = np.arange(1, math.prod(shape) + 1, dtype=np.uint64) + np.uint64(stream_of(node, which) << 40)
     bits *= np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
@@ -49,7 +49,7 @@ def _dropout(node: Node, x: torch.Tensor, probability: float, train: bool | None
     return x * kept * (0 if probability == 1 else 1 / (1 - probability)), kept
 
 
-# One for each converter that draws.
+# Each converter that draws random numbers has an entry here.
 _DRAWS: dict[str, Callable[..., Any]] = {
     "aten::rand": _rand,
     "aten::rand_like": lambda node, x: _rand(node, x.shape),

@@ -1,4 +1,4 @@
-"""Runs the user's module itself, and leaves it as it was."""
+"""Runs the user's module in eager mode, and restores its state afterwards."""
 
 import contextlib
 import threading
@@ -12,14 +12,15 @@ from ...accuracy import agreement
 from ...quiet import quietly
 from .snapshot import Snapshot
 
-# Export changes PyTorch's global state while it runs, and both it and a trial call change the module.
+# Export changes PyTorch's global state while it runs, and both export and trial calls change the module.
 TORCH_LOCK = threading.RLock()
-# Two ways of computing one result agree at least this well, even in bfloat16.
+# Two correct ways of computing a result agree to at least this SQNR, even in bfloat16.
 SAME_DECIBELS = 25.0
 
 
 @contextlib.contextmanager
 def restored(modules: Iterable[torch.nn.Module], written: Collection[object] = ()) -> Iterator[Snapshot]:
+    """Undoes whatever the block changes in the modules. `written` is as for `Snapshot`."""
     with TORCH_LOCK, quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         snapshot = Snapshot(modules, written)
         try:
@@ -29,7 +30,7 @@ def restored(modules: Iterable[torch.nn.Module], written: Collection[object] = (
 
 
 def start_again(snapshot: Snapshot) -> None:
-    """Whatever runs next meets the same state and the same random numbers."""
+    """Resets the modules' state and PyTorch's random seed, so that each trial starts from the same point."""
     snapshot.restore()
     torch.default_generator.manual_seed(0x5EED)
 
@@ -39,7 +40,7 @@ def cloned(tree: Any) -> Any:
 
 
 def call_module(module: torch.nn.Module, call: Sequence[Any]) -> list[Any] | None:
-    """The leaves of its result, or None if it fails. It belongs inside `restored`."""
+    """Returns the leaves of the module's result, or None if the call fails. Call it only inside `restored`."""
     # PyTorch's fused Transformer path gives zeros at padded positions, where the plain one computes them.
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
@@ -53,7 +54,7 @@ def call_module(module: torch.nn.Module, call: Sequence[Any]) -> list[Any] | Non
 
 
 def varied(call: Any, gain: float = 1.0) -> Any:
-    """Other values of the same shapes, which are likely to be valid, since an example of zeros hides most effects."""
+    """Returns a call with the same shapes and different, probably valid values. An example of zeros hides most bugs."""
     generator = torch.Generator().manual_seed(0)
 
     def vary(tensor: torch.Tensor) -> torch.Tensor:
@@ -67,7 +68,7 @@ def varied(call: Any, gain: float = 1.0) -> Any:
 
 
 def decibels_between(expected: Sequence[Any], actual: Sequence[Any]) -> float:
-    """Of the worst result. A difference in anything but a tensor's values is minus infinity."""
+    """Returns the SQNR of the worst result. A difference in anything but a tensor's values gives minus infinity."""
 
     def measure(want: Any, got: Any) -> float:
         if not isinstance(want, torch.Tensor) or not isinstance(got, torch.Tensor):

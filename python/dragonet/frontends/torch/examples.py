@@ -1,4 +1,4 @@
-"""Runs graphs in PyTorch, for the right answer and for sizes that depend on data."""
+"""Runs exported graphs in PyTorch, to get the expected results and the sizes that depend on data."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,29 +12,29 @@ from torch.utils import _pytree as pytree
 from ..._core import Error
 from ...quiet import quietly
 from . import boundary
+from .contents import identity, is_dense
 from .decisions import may_decide
 from .draws import draw_fixed, has_fixed_draws
 from .eager import cloned
 from .export import STATE_WRITES, Call, ExportedMethod, stored_tensor, summarize
-from .snapshot import identity, is_dense
 
 _SQUEEZES = (torch.ops.aten.squeeze.dims, torch.ops.prims.squeeze.default)
-# With fixed draws, a loop that waits for a lucky one would never end.
-_MOST_RANDOM_ROUNDS = 1000
+# With fixed random numbers, a loop that waits for a lucky draw would never end.
+_MOST_RANDOM_ITERATIONS = 1000
 _MOST_KEPT_ELEMENTS = 1 << 16
 
 
 class EndlessLoopError(Error):
-    pass
+    """A loop does not end with the fixed random numbers, so the method cannot be checked."""
 
 
-def _draws(module: torch.fx.GraphModule) -> bool:
+def _draws_random_numbers(module: torch.fx.GraphModule) -> bool:
     graphs = (part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule))
     return any(has_fixed_draws(node) for graph in graphs for node in graph.nodes)
 
 
 class _AsCompiled(torch.fx.Interpreter):
-    """Draws the numbers of the compiler's trials, and like a program never squeezes an axis that varies."""
+    """Runs a graph as a compiled program would: with the trials' random numbers, and never squeezing a dynamic axis."""
 
     def run_node(self, n: Node) -> Any:
         control = torch.ops.higher_order
@@ -44,15 +44,15 @@ class _AsCompiled(torch.fx.Interpreter):
         if n.target in _SQUEEZES and isinstance(n.args[0], Node) and args[0].dim():
             traced = n.args[0].meta["val"].shape
             return args[0].squeeze([axis for axis in args[1] if isinstance(traced[axis], int)])
-        if n.target is control.cond and any(map(_draws, args[1:3])):
+        if n.target is control.cond and any(map(_draws_random_numbers, args[1:3])):
             return _part(args[1] if args[0] else args[2])(*args[3])
-        if n.target is control.while_loop and any(map(_draws, args[:2])):
+        if n.target is control.while_loop and any(map(_draws_random_numbers, args[:2])):
             carried = args[2]
-            for _ in range(_MOST_RANDOM_ROUNDS):
+            for _ in range(_MOST_RANDOM_ITERATIONS):
                 if not pytree.tree_leaves(_part(args[0])(*carried, *args[3]))[0]:
                     return carried
                 carried = _part(args[1])(*carried, *args[3])
-            raise EndlessLoopError("its loop does not end if each round draws the same random numbers")
+            raise EndlessLoopError("its loop never ends when every iteration draws the same random numbers")
         return super().run_node(n)
 
 
@@ -69,13 +69,18 @@ def graph_inputs(program: ExportedProgram, user_inputs: Sequence[Any]) -> list[A
 
 
 def is_needed_to_convert(node: Node, value: Any) -> bool:
-    """A detector's feature maps would take gigabytes together, and only sizes, decisions and branches need values."""
+    """Whether the converter needs a node's example value.
+
+    Only sizes, decisions and branches need values. Keeping all of a detector's feature maps would take gigabytes.
+    """
     first = next(iter(pytree.tree_leaves(value)), None)
     if not isinstance(first, torch.Tensor) or not first.is_floating_point() or first.numel() <= _MOST_KEPT_ELEMENTS:
         return True
     return any(
-        may_decide(own) or own.meta.get("unbacked_bindings") or isinstance(own.target, torch._ops.HigherOrderOperator)
-        for own in (node, *node.users)
+        may_decide(item)
+        or item.meta.get("unbacked_bindings")
+        or isinstance(item.target, torch._ops.HigherOrderOperator)
+        for item in (node, *node.users)
     )
 
 
@@ -86,9 +91,9 @@ def run_graph(
     as_compiled: bool = True,
     keeps: Callable[[Node, Any], bool] | None = None,
 ) -> tuple[Any, dict[Node, Any]]:
-    """The outputs, and the value of every node with `keep_all`, or else of those that `keeps` chooses.
+    """Returns the outputs, and the values of the nodes that `keeps` chooses, or of every node with `keep_all`.
 
-    Unless it runs `as_compiled`, which is for a decomposed graph, it uses up PyTorch's random numbers.
+    `as_compiled` is for a decomposed graph. Without it, the run advances PyTorch's random generator.
     """
     interpreter = (_AsCompiled if as_compiled else torch.fx.Interpreter)(module)
     interpreter.extra_traceback = False
@@ -141,5 +146,5 @@ class GraphSession:
 
 
 def depends_on_data(module: torch.fx.GraphModule) -> bool:
-    """Whether some size or branch does."""
+    """Whether the graph has a size that depends on data, or a branch or a loop."""
     return any(node.meta.get("unbacked_bindings") or node.op == "get_attr" for node in module.graph.nodes)

@@ -1,4 +1,4 @@
-"""Whatever `compile` is given, as exported programs."""
+"""Turns whatever `compile` is given into exported programs."""
 
 import contextlib
 import dataclasses
@@ -20,12 +20,12 @@ from ...file_kinds import kind_of
 from ...quiet import quietly
 from ...settings import existing_file
 from . import eager, training
+from .contents import identity
 from .converters import find_converter
 from .detectors import allowing_any_count, tracing_detectors
 from .draws import has_fixed_draws
 from .general_paths import taking_general_paths
 from .origins import describe, recording_helpers, source_in
-from .snapshot import identity
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -38,7 +38,7 @@ _OPERATOR_PACKAGES = {
 
 
 def stored_tensor(program: ExportedProgram, spec: InputSpec) -> Any:
-    """The parameter, buffer or constant behind an input that is not the user's."""
+    """Returns the parameter, buffer or constant behind a graph input that the user does not pass."""
     if spec.kind == InputKind.TOKEN:
         return torch.empty(0)
     return program.state_dict[spec.target] if spec.target in program.state_dict else program.constants[str(spec.target)]
@@ -46,18 +46,21 @@ def stored_tensor(program: ExportedProgram, spec: InputSpec) -> Any:
 
 @dataclasses.dataclass
 class ExportedMethod:
+    """One method of the model, after torch.export."""
+
     name: str
-    original: ExportedProgram  # What PyTorch runs to give the right answer.
-    program: ExportedProgram  # The same without mutation, in the operators that have converters.
+    original: ExportedProgram  # PyTorch runs this graph to get the expected results.
+    program: ExportedProgram  # The same graph without mutation, decomposed to operators that have converters.
     example: Call | None
     module: torch.nn.Module | None = None
-    listed: list["ExportedMethod"] = dataclasses.field(default_factory=list)  # One for each of `shapes`.
-    has_exact_bounds: bool = False  # A lower bound of 2 is the user's, and not one that export assumed.
-    cautions: list[str] = dataclasses.field(default_factory=list)
+    # One version for each entry of `shapes`.
+    listed: list["ExportedMethod"] = dataclasses.field(default_factory=list)
+    has_exact_bounds: bool = False  # A lower bound of 2 came from the user, and was not just assumed by export.
+    warnings: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def written(self) -> dict[str, torch.Tensor]:
-        """The states that it writes, by name."""
+        """The states that the method writes, by name."""
         signature = self.program.graph_signature
         names = {spec.target for spec in signature.output_specs if spec.kind in STATE_WRITES}
         specs = [spec for spec in signature.input_specs if spec.target in names and spec.kind != InputKind.USER_INPUT]
@@ -73,7 +76,7 @@ class ExportedMethod:
 
 
 def summarize(error: BaseException) -> str:
-    """The gist of one of PyTorch's long messages, and the user's line."""
+    """Returns the start of one of PyTorch's long error messages, with the line of the user's code that raised it."""
     lines = [line for line in str(error).strip().splitlines() if line.strip() and "draft_export" not in line]
     source = source_in("".join(traceback.format_tb(error.__traceback__)))
     return (
@@ -83,14 +86,21 @@ def summarize(error: BaseException) -> str:
     )
 
 
+def expect_shapes_list(shapes: Any, may_be_empty: bool = False) -> None:
+    """Checks the type of the user's `shapes` argument."""
+    if not isinstance(shapes, list | tuple | None) or (shapes is not None and not shapes and not may_be_empty):
+        raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
+
+
 def as_call(args: Any, kwargs: Any) -> Call:
+    """Returns a private copy of the user's inputs, with NumPy arrays converted to tensors."""
     if isinstance(args, torch.Tensor | np.ndarray):
         args = (args,)
     if not isinstance(args, tuple | list | None) or not isinstance(kwargs, Mapping | None):
         raise Error("example inputs must be a tuple such as (x,), and keyword inputs a dict")
 
     def own_copy(leaf: Any) -> Any:
-        # Export would take one tensor given twice for one input, and trace the strides of each into the graph.
+        # Export would treat a tensor that is passed twice as one input, and would bake its strides into the graph.
         if isinstance(leaf, np.ndarray):
             leaf = torch.from_numpy(np.array(leaf, leaf.dtype.newbyteorder("=")))
         if not isinstance(leaf, torch.Tensor) or leaf.layout != torch.strided:
@@ -106,7 +116,10 @@ def as_call(args: Any, kwargs: Any) -> Call:
 def load_pt2(given: object) -> ExportedProgram:
     path = existing_file(given, "model")
     if kind_of(path):
-        raise Error(f"{given} is no .pt2, and holds no PyTorch model; only `compile` takes it, and by itself")
+        raise Error(
+            f"{given} is not a .pt2 file, and holds no PyTorch model; only `compile` accepts it, and only as the "
+            "whole model"
+        )
     advice = "save the model with torch.export.save(torch.export.export(model, args), 'model.pt2')"
     try:
         with zipfile.ZipFile(path) as archive:
@@ -154,7 +167,7 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
         table.pop(op)
     try:
         result: ExportedProgram = program.run_decompositions(table)
-        # What is left may still have a reference implementation in terms of other operators.
+        # An operator that is left may still have a reference implementation in terms of other operators.
         references = torch._decomp.decomposition_table
         while more := {
             node.target: references[node.target]
@@ -165,7 +178,7 @@ def _decompose(program: ExportedProgram) -> ExportedProgram:
             try:
                 result = program.run_decompositions(table)
             except Exception:
-                break  # The operators are then reported by name.
+                break  # The walker then reports the remaining operators by name.
     except Exception as error:
         raise Error(f"PyTorch cannot decompose the exported model: {summarize(error)}") from error
     return result
@@ -183,23 +196,23 @@ def _decomposed(
 
 
 def _export_general(name: str, module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> ExportedMethod:
+    """Exports without PyTorch's shape-specific shortcuts if possible, so that the graph holds for more sizes."""
     if dynamic_shapes is not None:
-        # A view may be possible only thanks to a shortcut.
+        # The model may use a view that only a shortcut makes legal. It is then exported in the usual way.
         with contextlib.suppress(Error), taking_general_paths():
             return _decomposed(name, _export(module, example, dynamic_shapes), example, module)
     return _decomposed(name, _export(module, example, dynamic_shapes), example, module)
 
 
 def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shapes: Any) -> ExportedMethod:
-    if not isinstance(shapes, list | tuple | None) or (shapes is not None and not shapes):
-        raise Error("shapes must be a list of example input tuples, such as [(x1,), (x2,)]")
+    expect_shapes_list(shapes)
     example = None if args is None and kwargs is None else as_call(args, kwargs)
     listed = [as_call(None, call) if isinstance(call, Mapping) else as_call(call, None) for call in shapes or []]
     if isinstance(model, str | os.PathLike):
         model = load_pt2(model)
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
-            raise Error("an exported model's shapes are settled; give dynamic_shapes to torch.export instead")
+            raise Error("an exported model's shapes are already fixed; give dynamic_shapes to torch.export instead")
         example = example or (as_call(*model.example_inputs) if model.example_inputs is not None else None)
         method = _decomposed(name, model, example)
         return dataclasses.replace(method, listed=[dataclasses.replace(method, example=call) for call in listed])
@@ -210,7 +223,7 @@ def _export_method(name: str, model: Any, args: Any, kwargs: Any, dynamic_shapes
         )
     if example is None and not listed:
         raise Error("a module needs example inputs: dragonet.compile(model, (x,))")
-    # Each listed shape is traced alone, as the model may take other branches for it.
+    # Each listed shape is traced separately, since the model may take different branches for it.
     alone = [_decomposed(name, _export(model, call, None), call, model) for call in listed]
     if alone and dynamic_shapes is None:
         return dataclasses.replace(alone[0], listed=alone)
@@ -231,7 +244,7 @@ def export_methods(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, shap
         if not isinstance(model, Mapping):
             return [_export_method("forward", model, args, kwargs, dynamic_shapes, shapes)]
         if not model or args is not None or kwargs is not None or not all(isinstance(name, str) for name in model):
-            raise Error("several methods are given as {'name': (module, args)}, with no other example inputs")
+            raise Error("pass several methods as {'name': (module, args)}, with no other example inputs")
         dynamic_shapes = _by_method(dynamic_shapes, "dynamic_shapes", list(model))
         shapes = _by_method(shapes, "shapes", list(model))
         methods = []

@@ -1,4 +1,4 @@
-"""Holds exported graphs against the modules themselves, since export freezes whatever lives in Python."""
+"""Compares exported graphs with the modules themselves, since export silently freezes state that lives in Python."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,18 +10,22 @@ from .examples import GraphSession
 from .export import Call, ExportedMethod
 from .snapshot import Place, Snapshot
 
+# A method, with the inputs to call it with.
 _Turn = tuple[ExportedMethod, Call]
-_ADVICE = "Keep what changes in buffers, update them in place (self.cache.copy_(new)), or pass check=False"
-# Later calls agree to this, unless the first already agreed less.
+_ADVICE = "Keep changing values in buffers and update them in place (self.cache.copy_(new)), or pass check=False"
+# Later calls must agree to this SQNR, unless the first call already agreed less well.
 _LATER_DECIBELS = 60.0
-# A model that uses Python's random numbers gets this many chances to show it.
+# A model that uses Python's random numbers is called for up to this many rounds or seconds, to reveal their effect.
 _MOST_ROUNDS, _MOST_SECONDS = 200, 2.0
-# A value may pass through a few attributes before it is read.
+# A value may pass through a few attributes, one in each call, before it is read.
 _STAND_IN_ROUNDS = 4
 
 
 class _WriteOnly:
-    """Stands in for a value that changes in each call. A count or a log may be kept, as long as nothing reads it."""
+    """Replaces a value that changes in each call, and raises if the model reads it.
+
+    A model may keep a counter or a log, as long as its results do not depend on it.
+    """
 
     def _absorb(self, *args: Any) -> "_WriteOnly":
         return self
@@ -35,7 +39,7 @@ class _WriteOnly:
 
 
 def _graph_results(turns: Sequence[_Turn], snapshot: Snapshot) -> list[list[Any]]:
-    """They end at the first call that fails, as when a cache is full."""
+    """Returns the graphs' results for each turn, up to the first call that fails, as one does when a cache is full."""
     eager.start_again(snapshot)
     session, results = GraphSession([method for method, _ in turns]), []
     for method, call in turns:
@@ -48,7 +52,7 @@ def _graph_results(turns: Sequence[_Turn], snapshot: Snapshot) -> list[list[Any]
 
 
 def _agrees_at_first(turn: _Turn, snapshot: Snapshot) -> float | None:
-    """In decibels; None if either cannot run."""
+    """Returns the SQNR between the module and its graph on a first call, or None if either cannot run."""
     method, call = turn
     assert method.module is not None
     traced = _graph_results([turn], snapshot)
@@ -72,7 +76,10 @@ class _Trial:
         return [place for place in since.changes(by_value) if not self.snapshot.is_written_by_graph(place)]
 
     def advance(self, count: int, stand_ins: Sequence[Place] = ()) -> bool:
-        """Whether those calls could be made."""
+        """Makes the next `count` calls, and raises if the results differ.
+
+        Returns whether all the calls could be made.
+        """
         for _ in range(count):
             if (pending := next(self._pending, None)) is None:
                 return False
@@ -100,7 +107,8 @@ def _expect_no_hidden_state(turns: Sequence[_Turn], snapshot: Snapshot, needed: 
     if snapshot.has_drawn():
         rounds = min(_MOST_ROUNDS, int(2 * _MOST_SECONDS / (time.monotonic() - start)))
         _Trial(snapshot, list(turns) * rounds, needed).advance(rounds * count)
-    # What is kept of one input may show only with another, and a running extreme only with a far larger or smaller one.
+    # State kept from one input may show only with another input, and a running maximum or minimum only with a far
+    # larger or smaller one.
     gains = [1, 1e3, -1e3, 1e-3] if has_changed else []
     if is_slow and has_changed:
         gains = _gains_that_change(turns, gains, snapshot)
@@ -109,7 +117,10 @@ def _expect_no_hidden_state(turns: Sequence[_Turn], snapshot: Snapshot, needed: 
 
 
 def _gains_that_change(turns: Sequence[_Turn], gains: Sequence[float], snapshot: Snapshot) -> list[float]:
-    """A module that only fills a cache in its first call, as a detector does, needs no more than one gain."""
+    """Returns the first gain, and those that change the module's state further.
+
+    This saves time on a module that only fills a cache in its first call, as a detector does.
+    """
     warmed_up = snapshot.retaken()
     found = list(gains[:1])
     for gain in gains[1:]:
@@ -132,9 +143,9 @@ def _expect_nothing_kept(turns: Sequence[_Turn], gain: float, snapshot: Snapshot
     trial.advance(count)
     warmed_up = snapshot.retaken()
     if trial.advance(count) and (moving := trial.changes(warmed_up)):
-        # What still changes may matter only after many calls, so it must not be read at all.
+        # State that still changes may affect the result only after many calls, so it must not be read at all.
         for place in moving:
-            # An item of a queue reaches every position in the end.
+            # An item in a queue reaches every position eventually, so all positions are replaced.
             for key in [place.key] if isinstance(place.container, Mapping) else range(len(place.container)):
                 place.container[key] = _WriteOnly()
         try:
@@ -144,7 +155,7 @@ def _expect_nothing_kept(turns: Sequence[_Turn], gain: float, snapshot: Snapshot
 
 
 def expect_faithful(methods: Sequence[ExportedMethod]) -> None:
-    """Of all the methods together, since one may leave something in Python for another."""
+    """Checks all the methods together, since one method may leave Python state for another."""
     turns = [(method, method.example) for method in methods if method.module is not None and method.example]
     modules = [method.module for method, _ in turns if method.module is not None]
     with eager.restored(modules, {state for method in methods for state in method.written_identities}) as snapshot:

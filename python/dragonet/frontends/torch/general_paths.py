@@ -1,7 +1,8 @@
-"""Keeps PyTorch's own shortcuts from narrowing the sizes that a trace holds for.
+"""Keeps PyTorch's own shortcuts from narrowing the sizes for which a trace is valid.
 
-PyTorch asks whether two sizes are equal, such as a crop's width and its stride, to skip a copy or to record a layout.
-The example's answer would become a guard. A model's own `if` asks in another way, and still leaves its guard.
+PyTorch tests whether two sizes are equal, such as a crop's width and its stride, to skip a copy or to record a layout.
+The answer for the example would become a guard. An `if` in the model goes through a different function, and still
+leaves its guard.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ def _compares_two_sizes(expr: Any) -> bool:
 
 
 def _has_a_stride(expr: Any) -> bool:
-    """A stride is a product of max(1, size)."""
+    """Whether an expression contains a stride, which PyTorch writes as a product of max(1, size)."""
     return any(type(part).__name__ == "Max" and 1 in part.args for part in sympy.preorder_traversal(expr))
 
 
@@ -31,13 +32,16 @@ def taking_general_paths() -> Iterator[None]:
     guard_or, guard_bool = getattr(symbolic_shapes, "_guard_or", None), SymNode.guard_bool
 
     def by_default(condition: Any, default: bool) -> Any:
-        """The default suits any size."""
+        """Answers a comparison of two sizes with PyTorch's default, which is right for any size."""
         if guard_or and not (isinstance(condition, torch.SymBool) and _compares_two_sizes(condition.node.expr)):
             return guard_or(condition, default)
         return default != symbolic_shapes.statically_known_true(torch.sym_not(condition) if default else condition)
 
     def as_if_strided(node: Any, cpp_file: str, line: int) -> Any:
-        """C++ has no default when it asks whether a tensor is contiguous, but a copy suits any size."""
+        """PyTorch's C++ code has no default when it tests for contiguity.
+
+        Answering no makes a copy, which always works.
+        """
         expr = node.expr
         if cpp_file and isinstance(expr, sympy.Eq | sympy.Ne) and _compares_two_sizes(expr) and _has_a_stride(expr):
             return by_default(torch.SymBool(node), isinstance(expr, sympy.Ne))

@@ -1,6 +1,6 @@
-"""What export assumed of sizes that vary, such as the branch that `if x.shape[0] % 2` took, as checks in the graph.
+"""Turns export's assumptions about dynamic sizes, such as the branch that `if x.shape[0] % 2` took, into assertions.
 
-They come as Python source, perhaps from a file, so they are parsed and never executed.
+The assumptions come as Python source, perhaps from a file, so they are parsed and never executed.
 """
 
 import ast
@@ -49,6 +49,8 @@ def _nested(spec: Nest, values: Iterator[Any]) -> Any:
 
 
 class _Reader:
+    """Converts the syntax tree of a guard to values in the graph."""
+
     def __init__(self, g: Builder, parameters: dict[Any, Any]) -> None:
         self.g, self.parameters = g, parameters
 
@@ -93,7 +95,7 @@ def add_guards(g: Builder, program: torch.export.ExportedProgram, nesting: Nest,
     reader = _Reader(g, _nested(nesting, iter(inputs)))
     g.result, g.module, g.source = None, "", ""
     for code in getattr(program, "_guards_code", []):
-        # A program reads any strides.
+        # A program accepts inputs with any strides.
         if ".stride()" in code or ".storage_offset()" in code:
             continue
         shown = code.replace("L['", "").replace("']", "", code.count("L['")).replace(".size()", ".shape")
@@ -101,9 +103,16 @@ def add_guards(g: Builder, program: torch.export.ExportedProgram, nesting: Nest,
             holds = reader.read(ast.parse(code, mode="eval").body)
         except (SyntaxError, LookupError, TypeError, AttributeError):
             raise UnsupportedError(
-                f"export traced it only for {shown}, which Dragonet cannot check; fix those sizes"
+                f"torch.export traced the model only for inputs where {shown}, a condition that Dragonet cannot "
+                "check; make those sizes static"
             ) from None
         if isinstance(holds, Value):
-            holds.apply("assert", message=f"export traced it only for {shown}; compile it for these shapes too")
+            holds.apply(
+                "assert",
+                message=f"torch.export traced the model only for inputs where {shown}; compile it for these shapes too",
+            )
         elif not holds:
-            raise UnsupportedError(f"export traced it only for {shown}, and an example or a listed shape is otherwise")
+            raise UnsupportedError(
+                f"torch.export traced the model only for inputs where {shown}, but the example or an entry of "
+                "`shapes` does not meet that condition; change that input, or export the model for it separately"
+            )

@@ -18,7 +18,7 @@ _LIBRARY.define(
 
 
 def _empty_signals(spectra: torch.Tensor, *settings: Any) -> torch.Tensor:
-    # The dispatcher leaves out the last argument where it has its default.
+    # The dispatcher omits the last argument when it has its default value.
     length, return_complex = (*settings, False)[7:9]
     return spectra.new_empty(
         (*spectra.shape[:-2], length), dtype=spectra.dtype if return_complex else spectra.dtype.to_real()

@@ -1,4 +1,4 @@
-"""Exported methods as the compiler's model: their graphs, the parts of their branches and loops, and shared state."""
+"""Assembles exported methods into the compiler's model: their graphs, their signatures and their shared state."""
 
 import contextlib
 import dataclasses
@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.node import Node
-from torch.utils import _pytree as pytree
 
 from ... import _core
 from ..._core import Error
 from . import boundary
-from .builder import Builder, Size, UnsupportedError, Value, dense, stored_type
+from .builder import UnsupportedError, Value, dense
+from .contents import identity
+from .control_flow import Part, as_value, convert_control_flow
 from .detectors import photo_metadata
 from .examples import EndlessLoopError, GraphSession, depends_on_data, graph_inputs, is_needed_to_convert, run_graph
 from .export import STATE_WRITES, ExportedMethod, stored_tensor
@@ -21,28 +22,29 @@ from .faithfulness import expect_faithful
 from .guards import add_guards
 from .padded_rows import plan_padding
 from .small_sizes import exclude_untraced_sizes
-from .snapshot import identity
 from .symbols import example_number
 from .walker import Walker
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """What to build the model for."""
+
     for_cpu: bool
     for_accelerators: bool
     check: bool
     kernel_libraries: Sequence[str]
-    packaged: Sequence[str] = ()  # The custom operators that need no kernel, as an op package computes them.
-    recipe: dict[str, Any] = dataclasses.field(default_factory=dict)  # For every graph, as in graph/recipe.h.
-
-
-def _as_value(g: Builder, result: Any) -> Value:
-    if isinstance(result, Value):
-        return result
-    return result.value if isinstance(result, Size) else g.constant(boundary.as_tensor(result))
+    packaged: Sequence[str] = ()  # Custom operators that need no CPU kernel, because an op package computes them.
+    # Applies to every graph; see graph/recipe.h.
+    recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class ModelBuilder:
+    """Converts each method to one or more graphs, and adds them to `model`.
+
+    Each graph has an audience, the targets that compile it: "cpu", "accelerators" or "all".
+    """
+
     def __init__(self, methods: Sequence[ExportedMethod], job: Job) -> None:
         self.model = _core.Model()
         self.modules: set[str] = set()
@@ -53,7 +55,7 @@ class ModelBuilder:
         self.signatures: list[dict[str, Any]] = [{} for _ in methods]
         self._job = job
         self._states: dict[object, int] = {}
-        # Of the graph in hand.
+        # These describe the graph that is being converted.
         self._name = ""
         self._audience = "all"
         for method in methods:
@@ -62,26 +64,26 @@ class ModelBuilder:
         for index, method in enumerate(methods):
             self._add_method(index, method)
         if job.check and not self.problems:
-            versions = {id(own.program): own for method in methods for own in (*method.listed, method)}
+            versions = {id(item.program): item for method in methods for item in (*method.listed, method)}
             expect_faithful(list(versions.values()))
 
     def _find_states(self, method: ExportedMethod) -> None:
-        """Methods share a state if their modules share the tensor."""
+        """Adds the states that a method writes. Methods share a state if their modules share the tensor."""
         for name, tensor in method.written.items():
             if identity(tensor) not in self._states:
                 self._states[identity(tensor)] = len(self._states)
                 self.model.add_state(name, dense(tensor))
         for spec in method.program.graph_signature.output_specs:
             if spec.kind == OutputKind.USER_INPUT_MUTATION:
-                caution = (
-                    f"{method.name} changes its input '{spec.target}' in place, but a program leaves its inputs "
-                    "as they are. If you need the new value, return it or keep it in a buffer."
+                warning = (
+                    f"{method.name} changes its input '{spec.target}' in place, but a compiled program never changes "
+                    "its inputs. If you need the new value, return it or keep it in a buffer."
                 )
-                self.cautions[caution] = None
+                self.cautions[warning] = None
 
     def _add_method(self, index: int, method: ExportedMethod) -> None:
         program = method.program
-        self.cautions.update(dict.fromkeys(method.cautions))
+        self.cautions.update(dict.fromkeys(method.warnings))
         varies = any(boundary.extents(program, node.meta.get("val")) for node in boundary.user_inputs(program))
         listed: dict[object, ExportedMethod] = {}
         for version in method.listed or ([method] if method.example else []):
@@ -94,16 +96,19 @@ class ModelBuilder:
             signatures = [self._add_fixed_graphs(index, version, listed=True) for version in listed.values()]
             self.signatures[index] = {} if self.problems else boundary.merged(signatures)
         else:
-            # The general graph also gives the signature, so it is converted even if no target takes it.
+            # The dynamic graph also provides the signature, so it is converted even if no target compiles it.
             signatures = [self._add_graph(index, method, "cpu")]
             if self._job.for_accelerators and not listed:
-                raise Error(f"{method.name} has dynamic shapes and no example; list those for the NPU in `shapes`")
+                raise Error(
+                    f"{method.name} has dynamic shapes and no example inputs; list the inputs that the NPU is to take "
+                    "in `shapes`"
+                )
             for version in listed.values() if self._job.for_accelerators else []:
                 signatures.append(self._add_graph(index, version, "accelerators", listed=True))
             self.signatures[index] = {} if self.problems else boundary.merged(signatures)
 
     def _add_fixed_graphs(self, index: int, method: ExportedMethod, listed: bool = False) -> dict[str, Any]:
-        """One graph serves every target, unless accelerators need rows padded, which would only slow the CPU."""
+        """Adds one graph for all targets, unless accelerators need padded rows, which would only slow the CPU down."""
         if not self._job.for_accelerators or not plan_padding(method.program.graph):
             return self._add_graph(index, method, "all", listed)
         if self._job.for_cpu:
@@ -128,7 +133,7 @@ class ModelBuilder:
         return inputs
 
     def _add_stored(self, walker: Walker, method: ExportedMethod) -> list[int]:
-        """Returns the states that the graph reads."""
+        """Binds the parameters, buffers and constants. Returns the numbers of the states that the graph reads."""
         program = method.program
         read: dict[int, Value] = {}
         for node, spec in zip(
@@ -147,7 +152,7 @@ class ModelBuilder:
         return list(read)
 
     def _add_graph(self, index: int, method: ExportedMethod, audience: str, listed: bool = False) -> dict[str, Any]:
-        """Returns the signature."""
+        """Converts one graph, adds it to the model with its expected results, and returns its signature."""
         program, call = method.program, method.example
         self._name, self._audience = method.name, audience
         given = boundary.flat_inputs(program, method.name, call) if call else None
@@ -171,7 +176,7 @@ class ModelBuilder:
         traced = [getattr(node, "meta", {}).get("val") for node in program.graph.output_node().args[0]]
         kept = [boundary.is_variable(value) for value in boundary.user_outputs(program, traced)]
         outputs = [
-            _as_value(walker.g, result)
+            as_value(walker.g, result)
             for result, keep in zip(boundary.user_outputs(program, results), kept, strict=True)
             if keep
         ]
@@ -188,7 +193,7 @@ class ModelBuilder:
         if call is None:
             facts["unchecked"] = "the model came without example inputs"
         elif self._job.check:
-            # Only the decomposed graph draws its random numbers in operators that have fixed draws.
+            # Only the decomposed graph draws its random numbers with the operators that draws.py reproduces.
             session = GraphSession([method], as_compiled=method.is_random)
             try:
                 expected = [value for value, keep in zip(session.call(method, call), kept, strict=True) if keep]
@@ -196,7 +201,7 @@ class ModelBuilder:
                 expected_states = [values[state] for state in writes]
             except EndlessLoopError as error:
                 facts["unchecked"] = str(error)
-        self._hand_over(walker, [*outputs, *writes.values()], facts, example, expected, expected_states)
+        self._add_to_model(walker, [*outputs, *writes.values()], facts, example, expected, expected_states)
         return self._signature(method, inputs, outputs)
 
     def _signature(self, method: ExportedMethod, inputs: Sequence[Value], outputs: Sequence[Value]) -> dict[str, Any]:
@@ -211,8 +216,8 @@ class ModelBuilder:
             )
             for name, value, fake in named_inputs
         ]
-        cautions = exclude_untraced_sizes(method, [extent for port in ports for extent in port["extents"]])
-        self.cautions.update(dict.fromkeys(cautions))
+        warnings = exclude_untraced_sizes(method, [extent for port in ports for extent in port["extents"]])
+        self.cautions.update(dict.fromkeys(warnings))
         return {
             "name": method.name,
             "inputs": ports,
@@ -220,7 +225,7 @@ class ModelBuilder:
             "structure": nesting,
         }
 
-    def _hand_over(
+    def _add_to_model(
         self,
         walker: Walker,
         outputs: Sequence[Value],
@@ -229,6 +234,7 @@ class ModelBuilder:
         expected: Sequence[Any],
         expected_states: Sequence[Any] = (),
     ) -> None:
+        """Adds a converted graph to the C++ model, unless no target needs it."""
         if self._audience == "cpu" and not self._job.for_cpu:
             return
         tensors = [[boundary.as_tensor(value) for value in values] for values in (example, expected, expected_states)]
@@ -239,81 +245,17 @@ class ModelBuilder:
         self.model.add_method(walker.g.graph, indices, facts, *tensors)
 
     def convert_control(self, walker: Walker, loops: bool, args: Sequence[Any]) -> list[Value]:
-        g = walker.g
-        if loops:
-            parts, changing, fixed = args[:2], list(args[2]), list(args[3])
-            condition = []
-        else:
-            parts, changing, fixed = args[1:3], [], list(args[3])
-            condition = [_as_value(g, args[0])]
-        operands = [*changing, *fixed]
-        # Weights stay constants inside the parts, where the backends can pack them.
-        passed = [
-            i < len(changing) or isinstance(operand, Size) or (isinstance(operand, Value) and operand.constant is None)
-            for i, operand in enumerate(operands)
-        ]
-        examples = [getattr(operand, "example", operand) for operand in operands]
-        (first, _), (second, results) = (self._add_part(walker, part, operands, passed, examples) for part in parts)
-        if self.problems:
-            raise UnsupportedError("it holds an operator that cannot be compiled")
-        inputs = [_as_value(g, operand) for operand, keep in zip(operands, passed, strict=True) if keep]
-        traced = pytree.tree_leaves(g.result)
-        real = pytree.tree_leaves(g.example) if g.example is not None else [None] * len(results)
-        types = [
-            stored_type(result.dtype, getattr(example, "shape", result.hints))
-            for result, example in zip(results, real, strict=True)
-        ]
-        values = g.emit_all("while" if loops else "if", *condition, *inputs, first=first, second=second, results=types)
-        for value, fake in zip(values, traced, strict=True):
-            value.dynamic = any(not isinstance(size, int) for size in getattr(fake, "shape", []))
-            g.graph.set_dynamic(value.index, value.dynamic)
-        return values
+        return convert_control_flow(walker, loops, args, self._add_part)
 
-    def _add_part(
-        self,
-        caller: Walker,
-        module: torch.fx.GraphModule,
-        operands: Sequence[Any],
-        passed: Sequence[bool],
-        examples: Sequence[Any],
-    ) -> tuple[int, list[Value]]:
-        """Converts a branch or a part of a loop as an internal method, which is checked on its own."""
-        expected: Any = None
-        real: dict[Node, Any] = {}
-        if all(example is not None for example in examples):
-            # A branch need not work on inputs that do not take it.
-            with contextlib.suppress(Error):
-                expected, real = run_graph(module, examples, keep_all=True)
-        walker = Walker(self, module, real)
-        walker.g.module, walker.g.source = caller.g.module, caller.g.source
-        inputs = []
-        for node, operand, is_input in zip(module.graph.find_nodes(op="placeholder"), operands, passed, strict=True):
-            if is_input:
-                value = _as_value(caller.g, operand)
-                inputs.append(walker.add_input(node, value.dtype, value.hints, value.dynamic))
-            else:
-                walker.add_constant(node, operand.constant if isinstance(operand, Value) else operand)
-        results = walker.run()
-        if self.problems:
-            return 0, []
-        outputs = [_as_value(walker.g, result) for result in results]
+    def _add_part(self, part: Part) -> int:
+        """Adds a part as an internal method, which is checked separately. Returns the index of its signature."""
         index = len(self.signatures)
-        self.signatures.append(
-            {
-                "name": f"{self._name}.part{index}",
-                "inputs": [boundary.port(f"operand {i}", value) for i, value in enumerate(inputs)],
-                "outputs": [boundary.port(f"result {i}", value) for i, value in enumerate(outputs)],
-                "internal": True,
-            }
-        )
-        if expected is None:
-            self._hand_over(
-                walker, outputs, {"signature": index, "unchecked": "the example inputs do not reach it"}, [], []
-            )
-        else:
-            example = [value for value, keep in zip(examples, passed, strict=True) if keep]
-            self._hand_over(walker, outputs, {"signature": index}, example, pytree.tree_leaves(expected))
-        return index, outputs
+        self.signatures.append(boundary.part_signature(f"{self._name}.part{index}", part.inputs, part.outputs))
+        facts: dict[str, Any] = {"signature": index}
+        if part.expected is None:
+            facts["unchecked"] = "the example inputs do not reach it"
+        self._add_to_model(part.walker, part.outputs, facts, part.example, part.expected or [])
+        return index
 
 
 def build_model(methods: Sequence[ExportedMethod], job: Job, metadata: dict[str, Any]) -> ModelBuilder:

@@ -1,4 +1,4 @@
-"""Where in the user's model a node came from."""
+"""Finds the module and the source line in the user's model that a node came from."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ _DRAGONET = str(Path(__file__).parents[2]) + "/"
 
 @functools.cache
 def _short_path(path: str) -> str:
-    """The same wherever the code is installed, so that a file holds nothing of the machine that compiled it."""
+    """Strips the install location from a path, so that a .dgn holds nothing about the machine that compiled it."""
     _, found, inside = path.rpartition("-packages/")
     if found:
         return inside
@@ -32,7 +32,7 @@ def _short_path(path: str) -> str:
 
 
 def source_in(trace: str) -> str:
-    """The innermost line of a formatted stack that is not PyTorch's own, if there is one."""
+    """Returns "file:line" for the innermost frame of a formatted stack, preferring frames outside PyTorch."""
     frames = [(path, line) for path, line in _FRAME.findall(trace) if not path.startswith(_DRAGONET)]
     outside = [
         frame
@@ -47,7 +47,10 @@ def source_in(trace: str) -> str:
 
 @contextlib.contextmanager
 def recording_helpers() -> Iterator[None]:
-    """Export records only frames named `forward`, so a helper function's operators would seem its caller's."""
+    """Makes export record the frames of helper functions.
+
+    By default it keeps only frames named `forward`, so a helper's operators would be attributed to its caller.
+    """
     tracer: Any = torch.fx.proxy.TracerBase
     original = getattr(tracer, "_filter_traceback_frames", None)
     if original is None:
@@ -57,7 +60,7 @@ def recording_helpers() -> Iterator[None]:
     def keep_users(self: Any, stack: traceback.StackSummary) -> traceback.StackSummary:
         kept = original(self, stack)
         last = max((i for i, frame in enumerate(stack) if frame.name == "forward"), default=len(stack))
-        # What PyTorch itself calls further in is not the model's.
+        # The frames from PyTorch's own code inwards do not belong to the model.
         helpers = itertools.takewhile(lambda frame: not frame.filename.startswith(_TORCH), stack[last + 1 :])
         return traceback.StackSummary.from_list([*kept, *helpers])
 
@@ -73,7 +76,7 @@ def source_of(node: torch.fx.Node) -> str:
 
 
 def module_of(node: torch.fx.Node) -> tuple[str, str]:
-    """The innermost module's name, as in `named_modules`, and its class."""
+    """Returns the name of the node's innermost module, as in `named_modules`, and that module's class."""
     name, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
     return ("" if name == "_empty_nn_module_stack_from_metadata_hook" else name.partition("@")[0]), str(kind)
 

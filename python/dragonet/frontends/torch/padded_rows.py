@@ -1,7 +1,7 @@
-"""Gives fixed shapes to layers whose number of rows depends on the data but has a limit, as a detector's box head has.
+"""Gives fixed shapes to layers whose number of rows depends on the data but has a limit, as in a detector's box head.
 
-An accelerator takes only fixed shapes, so there such layers compute as many rows as the limit. The further rows are
-zeros, and their results are cut off.
+An accelerator takes only fixed shapes, so there such layers always compute as many rows as the limit. The extra rows
+are zeros, and their results are sliced off.
 """
 
 import dataclasses
@@ -16,10 +16,10 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from .builder import Dim, Value
 from .symbols import expression
 
-# With a limit far above the usual count, the CPU is quicker on the real rows than an accelerator on all.
+# With a limit far above the usual count, the CPU is faster on the real rows than an accelerator on all of them.
 _MOST_ROWS = 8192
 _LAYERS = {"linear", "convolution"}
-# If one of these keeps the first axis, it computes each row alone, and a row of zeros gives ordinary numbers.
+# If one of these operators keeps the first axis, it computes each row independently, and is finite on a row of zeros.
 _ROW_WISE = {
     *("view", "_unsafe_view", "clone", "alias", "permute", "unsqueeze", "squeeze", "getitem", "add", "sub", "mul"),
     *("relu", "hardtanh", "leaky_relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "hardsigmoid", "clamp", "mean"),
@@ -31,6 +31,8 @@ _ROW_WISE = {
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
+    """A number of rows that depends on the data, and the limit that it is padded to."""
+
     count: torch.SymInt
     most: int
 
@@ -52,14 +54,14 @@ def _name(node: Node) -> str:
 
 
 def _varying_sizes(node: Node) -> list[Any]:
-    """Of a node's first result, or the result itself if that is a size."""
+    """Returns the dynamic sizes in the shape of a node's first result, or that result if it is a dynamic size."""
     first = next(iter(pytree.tree_leaves(node.meta.get("val"))), None)
     sizes = [first] if isinstance(first, torch.SymInt) else getattr(first, "shape", [])
     return [size for size in sizes if not expression(size).is_Integer]
 
 
 def _row_count(node: Node) -> torch.SymInt | None:
-    """The first size of a result of floats, if no other varies."""
+    """Returns the first size of a node's float result, if that size is the only dynamic one."""
     first = next(iter(pytree.tree_leaves(node.meta.get("val"))), None)
     if not isinstance(first, torch.Tensor) or not first.is_floating_point() or len(_varying_sizes(node)) != 1:
         return None
@@ -68,26 +70,26 @@ def _row_count(node: Node) -> torch.SymInt | None:
 
 
 def _upper_bound(size: Any) -> Any:
-    """Only a limit that the model sets counts, as in `kept[:1000]`, and not the length of a mask."""
+    """Returns the limit that the model itself sets, as in `kept[:1000]`. The length of a mask does not count."""
     expr = expression(size)
     return bound_sympy(expr, dict.fromkeys(expr.free_symbols, ValueRanges(0, int_oo))).upper
 
 
 def plan_padding(graph: torch.fx.Graph) -> dict[Node, Rows]:
-    """The nodes that are to compute padded rows: such layers, and what lies between two of them."""
+    """Returns the nodes that are to compute padded rows: such layers, and the row-wise nodes between two of them."""
     plan: dict[Node, Rows] = {}
     for node in graph.nodes:
         if (count := _row_count(node)) is None or node.op != "call_function":
             continue
-        varying = [own for own in node.all_input_nodes if _varying_sizes(own)]
-        if any(list(map(expression, _varying_sizes(own))) != [count.node.expr] for own in varying):
+        varying = [item for item in node.all_input_nodes if _varying_sizes(item)]
+        if any(list(map(expression, _varying_sizes(item))) != [count.node.expr] for item in varying):
             continue
-        tensors = [own for own in varying if not isinstance(own.meta["val"], torch.SymInt)]
+        tensors = [item for item in varying if not isinstance(item.meta["val"], torch.SymInt)]
         if _name(node) in _LAYERS and tensors == [node.args[0]] and _row_count(tensors[0]) is not None:
             most = _upper_bound(count)
             if 0 < most <= _MOST_ROWS and count.node.hint is None:
                 plan[node] = Rows(count, int(most))
-        elif _name(node) in _ROW_WISE and tensors and all(own in plan for own in tensors):
+        elif _name(node) in _ROW_WISE and tensors and all(item in plan for item in tensors):
             plan[node] = plan[tensors[0]]
     for node in reversed(list(plan)):
         if _name(node) not in _LAYERS and not any(user in plan for user in node.users):

@@ -1,6 +1,7 @@
-"""Export traces a size that varies as if it were 2 or more, and so misses a branch such as `if length > 1`.
+"""Decides whether a program may accept 0 or 1 for a dynamic size.
 
-So a program takes 0 and 1 only where they are known to be right.
+Export traces a dynamic size as if it were 2 or more, and so misses a branch such as `if length > 1`. A program
+therefore accepts 0 and 1 only where its results are known to be right.
 """
 
 import itertools
@@ -25,6 +26,7 @@ def _size(extent: _Extent, count: int) -> int:
 
 
 def _narrowed(method: ExportedMethod, call: Call, counts: Mapping[str, int]) -> Call:
+    """Returns the call with its dynamic axes cut down to the sizes that `counts` gives their symbols."""
     program, parts = method.original, {}
     for node, value in zip(
         boundary.user_inputs(program), boundary.flat_inputs(program, method.name, call), strict=True
@@ -45,7 +47,7 @@ def _agrees(method: ExportedMethod, call: Call, snapshot: Snapshot) -> bool | No
     session = GraphSession([method])
     try:
         traced = session.call(method, call)
-        # Decomposing takes its own branches on sizes, and it is that graph which gets compiled.
+        # Decomposition takes its own branches on sizes, and the decomposed graph is the one that gets compiled.
         decomposed = GraphSession([method], as_compiled=True).call(method, call)
     except Error:
         return None
@@ -58,10 +60,10 @@ def _agrees(method: ExportedMethod, call: Call, snapshot: Snapshot) -> bool | No
         decomposed = [
             want if _shape(want) == _shape(got) else got for want, got in zip(traced, decomposed, strict=True)
         ]
-    own = dict(
+    tensors = dict(
         (*method.module.named_buffers(remove_duplicate=False), *method.module.named_parameters(remove_duplicate=False))
     )
-    pairs = [(result, traced), (result, decomposed), ([own[name] for name in states], list(states.values()))]
+    pairs = [(result, traced), (result, decomposed), ([tensors[name] for name in states], list(states.values()))]
     return all(eager.decibels_between(*pair) >= eager.SAME_DECIBELS for pair in pairs)
 
 
@@ -70,6 +72,7 @@ def _shape(value: Any) -> Any:
 
 
 def _tried_on_module(method: ExportedMethod, allowed: Mapping[str, int]) -> dict[str, int]:
+    """Returns the least value of each symbol at which the graph still agrees with the module."""
     assert method.module is not None and method.example is not None
     least, calls = dict(allowed), (method.example, eager.varied(method.example))
     with eager.restored([method.module], method.written_identities) as snapshot:
@@ -78,7 +81,7 @@ def _tried_on_module(method: ExportedMethod, allowed: Mapping[str, int]) -> dict
             example, other = (_narrowed(method, call, counts) for call in calls)
             return _agrees(method, example, snapshot) and _agrees(method, other, snapshot) is not False
 
-        # A branch may ask for several small sizes at once, and some sizes can only shrink together, as a mask's does.
+        # A branch may test several small sizes at once, and some sizes can only shrink together, as a mask's do.
         groups = (group for count in sorted({1, 2, len(least)}) for group in itertools.combinations(least, count))
         shown: set[str] = set()
         for group in groups:
@@ -92,7 +95,7 @@ def _tried_on_module(method: ExportedMethod, allowed: Mapping[str, int]) -> dict
 
 
 def _has_only_torchs_layers(method: ExportedMethod) -> bool:
-    """None of those computes something else for a small size."""
+    """Whether the model consists only of torch.nn's own layers, none of which treats a small size differently."""
     stacks = [node.meta.get("nn_module_stack") for node in nodes_of(method.original)]
     return all(
         stack and all(str(kind).startswith("torch.nn.modules.") for _, kind in stack.values()) for stack in stacks
@@ -100,7 +103,7 @@ def _has_only_torchs_layers(method: ExportedMethod) -> bool:
 
 
 def _vouched_for(method: ExportedMethod, allowed: Mapping[str, int]) -> dict[str, int]:
-    """By Dim(min=1), or by an example or a listed shape that is so small."""
+    """Returns the least value of each symbol that the user vouches for, by Dim(min=1) or by so small an example."""
     program = method.original
     least = {symbol: 1 if count == 1 else 2 for symbol, count in allowed.items()}
     for call in filter(None, (version.example for version in (method, *method.listed))):
@@ -114,7 +117,7 @@ def _vouched_for(method: ExportedMethod, allowed: Mapping[str, int]) -> dict[str
 
 
 def exclude_untraced_sizes(method: ExportedMethod, extents: Sequence[_Extent]) -> list[str]:
-    """Raises the extents' lower bounds, and returns what to warn of."""
+    """Raises the extents' lower bounds to sizes that are known to work, and returns any warnings."""
     allowed: dict[str, int] = {}
     for extent in extents:
         if extent["symbol"] and extent["least"] <= _size(extent, 1):
@@ -122,7 +125,7 @@ def exclude_untraced_sizes(method: ExportedMethod, extents: Sequence[_Extent]) -
             allowed[extent["symbol"]] = max(allowed.get(extent["symbol"], 0), count)
     if not allowed or (method.module is not None and method.example is None):
         return []
-    cautions = []
+    warnings = []
     if method.module is not None:
         least = _tried_on_module(method, allowed)
     elif _has_only_torchs_layers(method):
@@ -131,16 +134,16 @@ def exclude_untraced_sizes(method: ExportedMethod, extents: Sequence[_Extent]) -
         least = _vouched_for(method, allowed)
         start = f"torch.export traced {method.name} as if each dynamic size were 2 or more"
         if min(least.values()) < 2:
-            cautions.append(
-                f"{start}. The program takes the smaller size that you allow, and is wrong there if the model "
-                "branches on it. Compile the module itself to have that tried."
+            warnings.append(
+                f"{start}. The program accepts the smaller size that you allowed, and gives wrong results for it if "
+                "the model branches on that size. Compile the module itself, so that Dragonet can test this."
             )
         if max(least.values()) == 2:
-            cautions.append(
-                f"{start}, so the program refuses 0 and 1. Compile the module itself to have them tried; or, if it "
-                "does not branch on a size of 1, export it with Dim(name, min=1)."
+            warnings.append(
+                f"{start}, so the program refuses 0 and 1. Compile the module itself, so that Dragonet can test those "
+                "sizes; or, if the model does not branch on a size of 1, export it with Dim(name, min=1)."
             )
     for extent in extents:
         if extent["symbol"] in least:
             extent["least"] = max(extent["least"], _size(extent, least[extent["symbol"]]))
-    return cautions
+    return warnings

@@ -1,11 +1,10 @@
-"""The Python state that a module can reach, so that its changes can be found and undone.
+"""Records the Python state that a module can reach, so that changes to it can be found and undone.
 
-A copy of the module would not do: some cannot be copied, and a copy shares its closures, classes and globals.
+Copying the module would not work: some modules cannot be copied, and a copy shares closures, classes and globals.
 """
 
 import collections
 import contextlib
-import copy
 import dataclasses
 import functools
 import inspect
@@ -13,32 +12,18 @@ import io
 import random
 import sys
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+from .contents import ATOMS, Content, content_of, equal_values, identity, is_dense, tensor_content
+
 _FRAMEWORKS = frozenset({*sys.stdlib_module_names, "torch", "numpy", "dragonet"})
 _PLAIN_HOLDERS = (torch.nn.Module, types.SimpleNamespace, collections.UserDict, collections.UserList)
 # A larger parameter is copied only if the exported graph writes to it.
 _MOST_PARAMETER_BYTES = 1 << 20
-
-
-def identity(tensor: torch.Tensor) -> object:
-    """Equal for two tensors that are the same memory."""
-    return (tensor.data_ptr() or id(tensor), tensor.dtype, tuple(tensor.shape))
-
-
-def is_dense(value: object) -> bool:
-    return (
-        isinstance(value, torch.Tensor)
-        and type(value) in (torch.Tensor, torch.nn.Parameter)
-        and value.layout == torch.strided
-        and not (value.is_meta or value.is_nested or value.is_quantized)
-    )
 
 
 def _is_framework(module_name: object) -> bool:
@@ -46,7 +31,7 @@ def _is_framework(module_name: object) -> bool:
 
 
 def _is_users(module_name: object) -> bool:
-    """Following a library's globals would lead through all of it."""
+    """Whether a Python module is the user's own code. Following a library's globals would lead through all of it."""
     path = getattr(sys.modules.get(str(module_name)), "__file__", None)
     return not _is_framework(module_name) and "-packages" not in str(path)
 
@@ -56,23 +41,8 @@ def _names_in(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _equal(a: Any, b: Any) -> bool:
-    """By value for numbers, arrays and containers of them, and otherwise by identity."""
-
-    def equal_leaves(x: Any, y: Any) -> bool:
-        if is_dense(x) and is_dense(y):
-            return x.shape == y.shape and (torch.equal(x, y) or bool(((x == y) | ((x != x) & (y != y))).all()))
-        if isinstance(x, np.ndarray | np.generic) and isinstance(y, np.ndarray | np.generic):
-            return x.shape == y.shape and x.tobytes() == y.tobytes()
-        by_value = type(x) in _ATOMS or isinstance(x, set | bytearray | torch.Size | torch.device)
-        return x is y or (by_value and type(x) is type(y) and bool(x == y))
-
-    (own, shape), (others, other_shape) = pytree.tree_flatten(a), pytree.tree_flatten(b)
-    return bool(shape == other_shape) and all(map(equal_leaves, own, others))
-
-
 class _Attributes(MutableMapping[str, Any]):
-    """Some attributes of something that has no dict to write to."""
+    """Presents some attributes of an object as a mapping, for objects with no writable `__dict__`."""
 
     def __init__(self, owner: object, names: Iterable[str]) -> None:
         self.owner, self.names = owner, list(names)
@@ -97,7 +67,7 @@ class _Attributes(MutableMapping[str, Any]):
 
 
 class _Globals:
-    """Shows a function's globals as attributes."""
+    """Presents a function's globals as attributes."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.__dict__ = namespace
@@ -105,7 +75,7 @@ class _Globals:
 
 def _items(container: Any) -> dict[Any, Any]:
     if isinstance(container, dict):
-        return dict(dict.items(container))  # A lazy subclass would load everything.
+        return dict(dict.items(container))  # A lazy subclass's own `items` would load everything.
     return dict(container.items() if isinstance(container, Mapping) else enumerate(container))
 
 
@@ -126,58 +96,8 @@ def _refill(container: Any, items: dict[Any, Any]) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Content:
-    """What lies inside a value that has no places of its own, such as an array or a random generator."""
-
-    read: Callable[[], Any]
-    write: Callable[[Any], Any]
-    saved: Any
-    memory: torch.Tensor | None = None  # A tensor's own, which an assignment to its `data` replaces.
-
-    @staticmethod
-    def of(read: Callable[[], Any], write: Callable[[Any], Any]) -> "_Content":
-        return _Content(read, write, copy.deepcopy(read()))
-
-    def has_changed(self, by_value: bool = True) -> bool:
-        now = self.read()
-        is_replaced = not by_value and self.memory is not None and identity(now) != identity(self.memory)
-        return is_replaced or not _equal(self.saved, now)
-
-
-def _tensor_content(tensor: torch.Tensor) -> _Content:
-    # An assignment to `data` gives the tensor other memory, and a graph's state is known by the first.
-    memory = tensor.data
-
-    def write(saved: torch.Tensor) -> None:
-        with torch.inference_mode(memory.is_inference()):
-            if not _equal(memory, saved):
-                memory.copy_(saved)
-            if (tensor.data_ptr(), tensor.shape) != (memory.data_ptr(), memory.shape):
-                tensor.data = memory
-
-    return _Content(lambda: tensor.data, write, memory.clone(), memory if memory.numel() else None)
-
-
-def _content(value: Any) -> _Content | None:
-    if isinstance(value, np.ndarray) and value.flags.writeable and not isinstance(value, np.memmap):
-        return _Content(lambda: value, lambda saved: np.copyto(value, saved), value.copy())
-    if isinstance(value, set):
-        return _Content(lambda: value, lambda saved: value.symmetric_difference_update(value ^ saved), set(value))
-    if isinstance(value, bytearray):
-        return _Content.of(lambda: value, lambda saved: value.__setitem__(slice(None), saved))
-    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-        return _Content.of(value.getstate, value.setstate)
-    if isinstance(value, np.random.RandomState | torch.Generator):
-        return _Content.of(value.get_state, value.set_state)
-    if isinstance(value, np.random.Generator):
-        bits = value.bit_generator
-        return _Content.of(lambda: bits.state, lambda saved: setattr(bits, "state", saved))
-    return None
-
-
-@dataclasses.dataclass(frozen=True)
 class Place:
-    """An attribute, an item or a variable."""
+    """A place that holds a value: an attribute, an item or a variable."""
 
     container: Any
     key: Any
@@ -185,20 +105,23 @@ class Place:
 
 
 class Snapshot:
+    """The contents of every container and tensor that some modules can reach, at one moment."""
+
     def __init__(self, modules: Iterable[torch.nn.Module], written: Collection[object] = ()) -> None:
         """`written` has the identities of the tensors that an exported graph writes to."""
         self._modules, self._written = list(modules), written
-        self._containers: dict[int, tuple[Any, dict[Any, Any], str]] = {}  # Each with its items and its name.
-        self._contents: dict[int, _Content] = {}
+        # By id: the container, its items and its name.
+        self._containers: dict[int, tuple[Any, dict[Any, Any], str]] = {}
+        self._contents: dict[int, Content] = {}
         self._generators = [
-            _Content.of(random.getstate, random.setstate),
-            _Content.of(np.random.get_state, np.random.set_state),
+            Content.of(random.getstate, random.setstate),
+            Content.of(np.random.get_state, np.random.set_state),
         ]
-        self._seen: dict[int, Any] = {}  # It keeps each alive, so that no id is used again.
+        self._seen: dict[int, Any] = {}  # Keeps each value alive, so that its id is not reused.
         pending: collections.deque[tuple[Any, str]] = collections.deque((module, "self") for module in self._modules)
         while pending:
             value, name = pending.popleft()
-            if type(value) not in _ATOMS and id(value) not in self._seen:
+            if type(value) not in ATOMS and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 pending.extend(self._visit(value, name))
 
@@ -208,16 +131,16 @@ class Snapshot:
     def _record(self, container: Any, pattern: str) -> list[tuple[Any, str]]:
         items = _items(container)
         self._containers.setdefault(id(container), (container, items, pattern))
-        return [(value, _name(pattern, key)) for key, value in items.items() if type(value) not in _ATOMS]
+        return [(value, _name(pattern, key)) for key, value in items.items() if type(value) not in ATOMS]
 
     def _visit(self, value: Any, name: str) -> Iterator[tuple[Any, str]]:
-        """Records a value, and gives those that it leads to."""
+        """Records a value, and yields the values that it refers to, each with its name."""
         kind = type(value)
         if issubclass(kind, torch.Tensor):
             is_weight = is_dense(value) and kind is torch.nn.Parameter and value.nbytes > _MOST_PARAMETER_BYTES
             if is_dense(value) and (not is_weight or identity(value) in self._written):
-                self._contents[id(value)] = _tensor_content(value)
-        elif content := _content(value):
+                self._contents[id(value)] = tensor_content(value)
+        elif content := content_of(value):
             self._contents[id(value)] = content
         elif issubclass(kind, dict | list | collections.deque):
             # A module keeps its children and its tensors in dicts, but users know them as attributes.
@@ -234,7 +157,7 @@ class Snapshot:
         elif kind is types.FunctionType:
             yield from self._visit_function(value)
         elif issubclass(kind, type):
-            for owner in filter(lambda own: _is_users(own.__module__), value.__mro__):
+            for owner in filter(lambda base: _is_users(base.__module__), value.__mro__):
                 names = [key for key in vars(owner) if not key.startswith(("__", "_abc_")) or key == "__call__"]
                 yield from self._record(_Attributes(owner, names), f"{owner.__name__}.")
         elif issubclass(kind, _PLAIN_HOLDERS) or not _is_framework(kind.__module__):
@@ -267,18 +190,18 @@ class Snapshot:
             return _items(value).keys() != self._containers[id(value)][1].keys()
         if isinstance(value, tuple):
             return any(map(self._has_changed_inside, value))
-        # An iterator does not show where it is.
+        # An iterator does not expose its position, so it is assumed to have moved.
         return isinstance(value, Iterator) and not isinstance(value, io.IOBase)
 
     def changes(self, by_value: bool = True) -> list[Place]:
-        """The places that hold something else now. `by_value` leaves out those that were given an equal value."""
+        """Returns the places whose value has changed. `by_value` leaves out those that were assigned an equal value."""
         return [
             Place(container, key, _name(pattern, key))
             for container, items, pattern in self._containers.values()
             for key, value in _items(container).items()
             if key not in items
-            or (type(value) not in _ATOMS and self._has_changed_inside(items[key], by_value))
-            or (value is not items[key] and not (by_value and _equal(items[key], value)))
+            or (type(value) not in ATOMS and self._has_changed_inside(items[key], by_value))
+            or (value is not items[key] and not (by_value and equal_values(items[key], value)))
         ]
 
     def is_written_by_graph(self, place: Place) -> bool:
@@ -286,7 +209,7 @@ class Snapshot:
         return is_dense(items.get(place.key)) and identity(items[place.key]) in self._written
 
     def has_drawn(self) -> bool:
-        """Whether Python's or NumPy's own random numbers were used."""
+        """Whether Python's or NumPy's global random generator has been used since the snapshot."""
         return any(generator.has_changed() for generator in self._generators)
 
     def restore(self) -> None:
@@ -297,7 +220,7 @@ class Snapshot:
 
 
 def _name(pattern: str, key: Any) -> str:
-    """`pattern` is how an item's name starts, or for a closure's cell the whole of it."""
+    """Returns an item's name for errors. `pattern` is the start of that name, or all of it for a closure's cell."""
     if pattern.endswith("["):
-        return f"{pattern}{key!r}]" if type(key) in _ATOMS else f"{pattern}...]"
+        return f"{pattern}{key!r}]" if type(key) in ATOMS else f"{pattern}...]"
     return pattern if key == "cell_contents" else f"{pattern}{key}"

@@ -1,4 +1,4 @@
-"""Torch's symbolic sizes as the builder's."""
+"""Maps PyTorch's symbolic sizes to the builder's `Dim`s."""
 
 import functools
 import operator
@@ -29,7 +29,7 @@ def expression(size: Any) -> Any:
 
 
 def example_number(size: Any) -> int:
-    """A plausible value for a symbolic integer."""
+    """Returns the hint of a symbolic integer, or a plausible value if it has none."""
     if not isinstance(size, torch.SymInt):
         return int(size)
     if size.node.hint is not None:
@@ -40,7 +40,7 @@ def example_number(size: Any) -> int:
 
 
 def linear_form(expr: Any) -> tuple[Any, int, int] | None:
-    """(symbol, scale, offset), if the expression is scale * symbol + offset."""
+    """Returns (symbol, scale, offset) if the expression is scale * symbol + offset, and otherwise None."""
     offset, term = expr.as_coeff_Add()
     scale, symbol = term.as_coeff_Mul()
     is_linear = symbol.is_Symbol and scale.is_Integer and scale > 0 and offset.is_Integer
@@ -48,7 +48,7 @@ def linear_form(expr: Any) -> tuple[Any, int, int] | None:
 
 
 class Symbols:
-    """The expressions whose values one graph has."""
+    """The symbolic expressions whose values are available in one graph."""
 
     def __init__(self) -> None:
         self._known: dict[Any, Dim] = {}
@@ -77,7 +77,7 @@ class Symbols:
         return self._known[expr]
 
     def annotate(self, value: Value, shape: Sequence[Any]) -> None:
-        """Tells a value which of its axes are fixed and which equal others', and learns any new symbols from it."""
+        """Tells a value which of its axes are fixed and which equal other values' axes, and binds any new symbols."""
         sizes: list[Dim] = []
         for axis, size in enumerate(shape):
             known = self.evaluate(size) if value.dynamic else value.hints[axis]

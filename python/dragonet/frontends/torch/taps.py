@@ -1,4 +1,4 @@
-"""A copy of an exported method that returns each layer's result, for `compare`."""
+"""Makes a copy of an exported method that returns each layer's result, for `compare`."""
 
 import copy
 import dataclasses
@@ -40,7 +40,7 @@ def tensor_leaves(result: Any) -> list[torch.Tensor]:
 
 
 def _layer_ends(graph: torch.fx.Graph, variable: set[Node]) -> list[Node]:
-    """The tensors that depend on an input, and that leave the module or the source line that made them."""
+    """Returns the tensors that depend on an input, and that are used outside the module or line that made them."""
     ends = []
     for node in graph.nodes:
         if node.op != "call_function" or variable.isdisjoint(node.all_input_nodes):
@@ -82,7 +82,7 @@ def tap_layers(method: ExportedMethod) -> Tapped:
     copies: dict[Node, Node] = {}
     graph.graph_copy(original.graph, copies)
     graph.output(tuple(copies[node] for node in ends))
-    # An ExportedProgram cannot be built in public, and the front end reads only these parts of it.
+    # There is no public way to build an ExportedProgram, so a copy is patched in the parts that the front end reads.
     program = copy.copy(original)
     program._graph_module = torch.fx.GraphModule(original.graph_module, graph)
     specs = [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(copies[node].name), None) for node in ends]

@@ -25,11 +25,11 @@ _CONTROL = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 
 
 class Host(Protocol):
-    """What a graph needs of the model around it."""
+    """What a `Walker` needs from the model that its graph belongs to."""
 
     kernel_libraries: Sequence[str]
     packaged: Sequence[str]
-    problems: dict[str, None]  # In order, and each once.
+    problems: dict[str, None]  # An ordered set of the operators that could not be converted, with the reasons.
     modules: set[str]
 
     def convert_control(self, walker: "Walker", loops: bool, args: Sequence[Any]) -> list[Value]: ...
@@ -48,6 +48,8 @@ def _name(target: Any) -> str:
 
 
 class Walker:
+    """Converts each node of a graph in turn. `examples` holds nodes' values for the example inputs, where needed."""
+
     def __init__(self, host: Host, module: torch.fx.GraphModule, examples: dict[Node, Any]) -> None:
         self.host = host
         self.module = module
@@ -55,12 +57,12 @@ class Walker:
         self.g: Builder = ComplexBuilder()
         self.symbols = Symbols()
         self.values: dict[Node, Any] = {}
-        self.padding: dict[Node, Rows] = {}  # The nodes that compute a fixed number of rows.
+        self.padding: dict[Node, Rows] = {}  # The nodes that compute a padded, fixed number of rows.
         self._constants: dict[Node, Any] = {}
-        self._padded: dict[Node, Any] = {}  # Values with all of those rows.
+        self._padded: dict[Node, Any] = {}  # The padded form of values, with all those rows.
 
     def add_input(self, node: Node, dtype: torch.dtype, hints: Sequence[int], dynamic: bool) -> Value:
-        """Makes a placeholder an input of the graph; a number comes as a scalar."""
+        """Makes a placeholder an input of the graph. A Python number is passed as a scalar tensor."""
         traced = node.meta.get("val")
         value = self.g.input(dtype, hints, dynamic)
         self.values[node] = value
@@ -77,7 +79,7 @@ class Walker:
         self.values[node] = self.g.constant(constant) if isinstance(constant, torch.Tensor) else constant
 
     def run(self) -> list[Any]:
-        """The outputs, once every placeholder has its value."""
+        """Converts all nodes and returns the outputs. Every placeholder must have a value first."""
         for node in self.module.graph.nodes:
             if node.op == "get_attr":
                 self.add_constant(node, operator.attrgetter(node.target)(self.module))
@@ -110,7 +112,7 @@ class Walker:
             if target._schema.name not in self.host.packaged:
                 _core.find_kernel(target._schema.name, self.host.kernel_libraries)
         elif isinstance(target, torch._ops.OperatorBase) and not find_converter(target) and target not in _CONTROL:
-            raise UnsupportedError("Dragonet has no such operator, and PyTorch no decomposition of it")
+            raise UnsupportedError("Dragonet has no such operator, and PyTorch has no decomposition for it")
 
     def _convert(self, node: Node, args: Any, kwargs: Any) -> Any:
         target = node.target
@@ -142,7 +144,7 @@ class Walker:
         return rows.cut(result, count)
 
     def _conform(self, result: Any, traced: Any, example: Any) -> Any:
-        """Gives a converter's result the dtype that export recorded, and holds it against the recorded shape."""
+        """Casts a converter's result to the dtype that export recorded, and checks it against the recorded shape."""
         if isinstance(traced, tuple | list) and isinstance(result, tuple | list):
             examples = example if example is not None else [None] * len(traced)
             return [self._conform(*parts) for parts in zip(result, traced, examples, strict=True)]
@@ -153,10 +155,11 @@ class Walker:
         if not isinstance(traced, torch.Tensor) or not isinstance(result, Value):
             return result
         if result.rank != traced.ndim or any(
-            expression(size).is_Integer and size != own for size, own in zip(traced.shape, result.hints, strict=True)
+            expression(size).is_Integer and size != item for size, item in zip(traced.shape, result.hints, strict=True)
         ):
             raise UnsupportedError(
-                f"Dragonet gives it the shape {result.hints}, and PyTorch {list(traced.shape)}; please report this"
+                f"Dragonet computes the shape {result.hints} for it, but PyTorch computes {list(traced.shape)}; "
+                "please report this"
             )
         result = result.to(traced.dtype)
         self.symbols.annotate(result, traced.shape)
@@ -165,7 +168,10 @@ class Walker:
         return result
 
     def _evaluate_constant(self, node: Node) -> Any:
-        """Lets PyTorch compute what depends on no input, such as a table of complex rotations. Else a LookupError."""
+        """Lets PyTorch compute a node that depends on no input, such as a rotary table.
+
+        Raises LookupError if it cannot.
+        """
         if node not in self._constants:
             if node.op != "call_function" or is_random(node.target) or not callable(node.target):
                 raise LookupError(node.name)
@@ -184,7 +190,7 @@ class Walker:
             raise LookupError(node.name) from None
 
     def _stand_in(self, traced: Any) -> Any:
-        """Lets the walk go on, to find every other operator that cannot be compiled."""
+        """Returns a dummy for a node that failed, so that the walk can go on and report every unsupported operator."""
         if isinstance(traced, tuple | list):
             return [self._stand_in(item) for item in traced]
         try:

@@ -1,1 +1,1 @@
-"""A checkpoint of `transformers`, traced from that library's own modelling code."""
+"""Compiles a `transformers` checkpoint by tracing that library's own modelling code."""

@@ -1,4 +1,4 @@
-"""Merging a PEFT adapter into its base."""
+"""Merges a PEFT adapter into its base model."""
 
 import contextlib
 from collections.abc import Mapping
@@ -12,23 +12,26 @@ from ..._core import Error
 
 
 def _fit_vocabulary(model: Any, saved: Mapping[str, torch.Tensor], tokens: int) -> None:
-    """Training may have resized the embedding, which is then saved whole."""
+    """Resizes the embedding table if training resized it, in which case the adapter holds the whole table."""
     table = model.get_input_embeddings()
     name = next(name for name, module in model.named_modules() if module is table)
-    whole = [own for key, own in saved.items() if key.endswith((f"{name}.weight", f"{name}.base_layer.weight"))]
+    whole = [item for key, item in saved.items() if key.endswith((f"{name}.weight", f"{name}.base_layer.weight"))]
     rows = len(whole[0]) if whole else max(tokens, table.num_embeddings)
     if rows != table.num_embeddings:
         model.resize_token_embeddings(rows, mean_resizing=False)
 
 
 def merged(model: Any, folder: Path, tokens: int) -> Any:
-    """None if the adapter has weights for which this class of model has no place. `tokens` are its tokenizer's."""
+    """Returns the merged model, or None if the adapter has weights for modules that this class of model lacks.
+
+    `tokens` is the size of the tokenizer's vocabulary.
+    """
     config = peft.PeftConfig.from_pretrained(str(folder))
     if config.is_prompt_learning:
-        raise Error("it learns a prompt, and so cannot be merged into its base; use LoRA")
+        raise Error("it learns a prompt (prompt tuning), so it cannot be merged into its base; use LoRA")
     _fit_vocabulary(model, peft.load_peft_weights(str(folder), "cpu"), tokens)
     adapted = None
-    # The library raises this if the model has none of the modules that the adapter names.
+    # peft raises this error if the model has none of the modules that the adapter names.
     with contextlib.suppress(peft.NoMatchingPeftModuleError):
         adapted = peft.PeftModel(model, config)
     if adapted is None or adapted.load_adapter(folder, "default", torch_device="cpu").unexpected_keys:
@@ -37,7 +40,7 @@ def merged(model: Any, folder: Path, tokens: int) -> Any:
     ids = torch.arange(3, 11)[None]
     with torch.no_grad():
         expected = adapted.eval()(input_ids=ids).logits
-        # An adapter of a tied embedding or head changes only that one of them.
+        # Untie the head from the embedding table, since an adapter of either changes only that one.
         head = getattr(model.get_output_embeddings(), "base_layer", model.get_output_embeddings())
         if isinstance(head, torch.nn.Linear):
             head.weight = torch.nn.Parameter(head.weight.clone())

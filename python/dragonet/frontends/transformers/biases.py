@@ -1,6 +1,7 @@
-"""Biases on attention's scores that depend only on the distance between two tokens, as T5's do.
+"""Relative position biases: terms of attention's scores that depend only on the distance between two tokens, as in T5.
 
-Each becomes a table by distance, which PyTorch computes: its buckets come from rounding a logarithm.
+Each bias becomes a table indexed by distance. PyTorch computes the table, because its buckets come from rounding a
+logarithm, and so are sensitive to the last bit.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ def _distances(queries: int, keys: int) -> torch.Tensor:
 
 
 def within_encoder(bias: Value) -> Value:
-    """The same bias, [1, heads, tokens, tokens], in a form whose size in the file grows only with the tokens."""
+    """Rewrites a constant bias of [1, heads, tokens, tokens] as a table lookup, whose size is linear in the tokens."""
     whole, g, length = bias.constant, bias.g, bias.hints[-1]
     if whole is None or whole.shape[0::2] != (1, length):
         return bias
@@ -28,19 +29,19 @@ def within_encoder(bias: Value) -> Value:
 
 
 def tabulate(bias_at: Callable[[int], torch.Tensor], size: int) -> torch.Tensor:
-    """[heads, size], by distance. `bias_at` gives a chunk's bias at a position, over keys from the first on."""
+    """Returns the bias by distance, as [heads, size]. `bias_at(position)` gives a chunk's bias over all keys so far."""
     chunks = [bias_at(0)[0]]
     length = chunks[0].shape[1]
     chunks += [bias_at(position)[0] for position in range(length, size, length)]
     whole = torch.cat(chunks, 1)
     table, distances = whole[:, :, 0], _distances(*whole.shape[1:])
     if not (table[:, distances] == whole)[:, distances >= 0].all():
-        raise Error("the bias on its attention's scores depends on more than the distance between two tokens")
+        raise Error("its attention bias depends on more than the distance between two tokens")
     return table[:, :size]
 
 
 def over_cache(table: torch.Tensor, position: Value, length: int, slots: int) -> Value:
-    """The bias of `cached_attention`: of `length` new tokens over a cache's slots, and then over themselves."""
+    """Returns the bias for `cached_attention`: of `length` new tokens over the cache's slots, then over themselves."""
     g = position.g
     distances = g.concat([g.constant(_distances(length, slots)) + position, g.constant(_distances(length, length))], 1)
     return g.constant(table).take(1, distances.apply("maximum", 0).apply("minimum", table.shape[1] - 1)).unsqueeze(0)

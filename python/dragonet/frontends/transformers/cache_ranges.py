@@ -1,4 +1,4 @@
-"""Measures a decoder's keys, values and scores on some text, for a cache of 8 bits."""
+"""Measures the ranges of a decoder's keys, values and attention scores on sample text, for an 8-bit KV cache."""
 
 import collections
 import dataclasses
@@ -15,37 +15,39 @@ from .low_rank import Updates
 from .tracing import Trace
 from .weights import LazyWeight
 
-MOST_STRETCHES = 4
+MOST_SEQUENCES = 4
 _MOST_OFFSETS = 16
-# Other text exceeds these ranges, and by more in one channel of a key than in all of a layer's values.
+# Other text exceeds the measured ranges. Keys need more headroom, since each channel has its own scale, while all of a
+# layer's values share one.
 _KEY_HEADROOM, _VALUE_HEADROOM = 1.75, 1.25
-# Queries and scores have 16 bits, and so room to spare.
+# Queries and scores have 16 bits, so they can afford more headroom.
 _WIDE_HEADROOM = 3
-# A channel of the values that is so many times the median one would leave the others too few steps.
+# A value channel whose range is this many times the median would leave the others too few quantization levels.
 _OUTLIER = 8
-_MOST_STEPS = 127
+_INT8_MAX = 127
 _WEIGHTED = (markers.linear, markers.routed_linear, markers.lookup, markers.attend)
 
 
 @dataclasses.dataclass(frozen=True)
 class CacheRange:
-    """Tensors are [1, key heads, 1, head size].
+    """The quantization parameters of one layer's cache. Its tensors are [1, key heads, 1, head size].
 
-    A cache holds (key - key_centre) / key_step. A softmax ignores what the centre adds to all of a query's scores, and
-    the queries take the step, so the scores stay as they are.
+    The cache holds (key - key_centre) / key_scale. The centre adds the same amount to all of a query's scores, which
+    softmax ignores, and the queries are multiplied by the scale. So attention's result does not change.
     """
 
     key_centre: torch.Tensor
-    key_step: torch.Tensor
-    value_step: float
-    value_divisor: torch.Tensor | None  # For the few channels that are far larger than the rest, if there are any.
-    query_bound: float  # Of the queries times their scale and `key_step`.
-    score_bounds: list[float]  # By key head.
+    key_scale: torch.Tensor
+    value_step: float  # The values' scale. It is named after the attribute of `cached_attention` that it becomes.
+    # Shrinks the few channels that are far larger than the rest, if there are any.
+    value_divisor: torch.Tensor | None
+    query_bound: float  # Bounds the queries, after they are multiplied by attention's scale and by `key_scale`.
+    score_bounds: list[float]  # One bound for each key head.
 
 
 @dataclasses.dataclass
 class _Samples:
-    """Rows of one cache's tensors. The queries are scaled, and those of one key head are stacked."""
+    """Sampled rows of one cache's tensors. The queries are scaled, and those that share a key head are stacked."""
 
     queries: list[torch.Tensor] = dataclasses.field(default_factory=list)
     keys: list[torch.Tensor] = dataclasses.field(default_factory=list)
@@ -53,19 +55,19 @@ class _Samples:
     has_softcap: bool = False
 
     def add(self, queries: torch.Tensor, keys: torch.Tensor, step: int) -> None:
-        """Keeps every `step`th key, fewer queries, and the extremes of all."""
+        """Keeps one key in `step`, one query in 8 * `step`, and each key channel's extremes."""
         self.keys += [keys[:, :, ::step].clone(), keys.amin(2, keepdim=True), keys.amax(2, keepdim=True)]
         self.queries.append(queries[:, :, step // 2 :: 8 * step].reshape(*keys.shape[:2], -1, keys.shape[3]).clone())
 
     def summarize(self, choices: int) -> CacheRange:
-        """The rows are an equally long run for each choice of an adapter, whose queries meet only its own keys."""
+        """The rows hold one equally long run for each adapter choice. A run's queries meet only the same run's keys."""
         queries, keys, values = (torch.cat(rows, 2) for rows in (self.queries, self.keys, self.values))
-        # A softcap bends each score by its own size.
+        # A softcap is not shift-invariant, so with one the keys cannot be centred.
         centre = (keys.amin(2, keepdim=True) + keys.amax(2, keepdim=True)) / 2 * (not self.has_softcap)
         keys = keys - centre
         reach = keys.abs().amax(2, keepdim=True)
-        # A channel that has stayed still may yet move.
-        step = reach.clamp(min=max(float(reach.median()) / 16, 1e-6)) * _KEY_HEADROOM / _MOST_STEPS
+        # The floor leaves room in a channel that was nearly constant on this text.
+        step = reach.clamp(min=max(float(reach.median()) / 16, 1e-6)) * _KEY_HEADROOM / _INT8_MAX
         runs = zip(queries[0].chunk(choices, 1), keys[0].chunk(choices, 1), strict=True)
         scores = torch.tensor([[(q @ k.T).abs().max() for q, k in zip(*run, strict=True)] for run in runs]).amax(0)
         value_reach = values.amax(2, keepdim=True)
@@ -74,9 +76,7 @@ class _Samples:
         return CacheRange(
             centre,
             step,
-            max(float((value_reach / (1 if divisor is None else divisor)).max()), usual)
-            * _VALUE_HEADROOM
-            / _MOST_STEPS,
+            max(float((value_reach / (1 if divisor is None else divisor)).max()), usual) * _VALUE_HEADROOM / _INT8_MAX,
             divisor,
             max(float((queries * step).abs().max()) * _WIDE_HEADROOM, 1e-6),
             (scores * _WIDE_HEADROOM + 16).tolist(),
@@ -84,10 +84,10 @@ class _Samples:
 
 
 class _Observer(Eager):
-    """Runs a trace up to its last attention, and takes samples at each.
+    """Runs a trace up to its last attention, and takes samples at each attention.
 
-    A rotary embedding turns a key's channels through other ranges at other positions. So what lies between the last
-    weights and attention is computed again for each of `offsets`, which costs little.
+    A rotary embedding gives a key's channels different ranges at different positions. So the nodes between the last
+    weights and attention are computed again for each position in `offsets`, which is cheap.
     """
 
     def __init__(self, trace: Trace, weights: Sequence[LazyWeight], updates: Updates, offsets: Sequence[int]) -> None:
@@ -142,13 +142,16 @@ def measure_caches(
     trace: Trace,
     weights: Sequence[LazyWeight],
     updates: Updates,
-    stretches: Sequence[tuple[torch.Tensor, dict[Node, torch.Tensor]]],
+    sequences: Sequence[tuple[torch.Tensor, dict[Node, torch.Tensor]]],
     context: int,
 ) -> dict[str, CacheRange]:
-    """By cache. A stretch is tokens of the trace's length, and the values of any nodes that are not to be computed."""
+    """Returns each cache's ranges, by name.
+
+    A sequence is a row of tokens of the trace's length, with preset values for any nodes that are not to be computed.
+    """
     last = context - trace.length
     count = min(-(-last // trace.length), _MOST_OFFSETS)
-    # The squares keep the gaps uneven, or a channel that turns once in a gap would seem to stand still.
+    # Squaring keeps the gaps uneven. Otherwise a channel that rotates exactly once per gap would seem constant.
     offsets = [round(last * (i / count) ** (1 if count < _MOST_OFFSETS else 2)) for i in range(1, count + 1)]
     observer = _Observer(trace, weights, updates, offsets)
     if not observer.attentions:
@@ -157,7 +160,7 @@ def measure_caches(
     with torch.no_grad():
         for choice in range(updates.choices):
             observer.choice = choice
-            for number, (tokens, given) in enumerate(stretches):
-                # Positions that are learned, and not turned, show only in a whole run.
+            for number, (tokens, given) in enumerate(sequences):
+                # Learned position embeddings, unlike rotary ones, show only in a whole run, so one run starts late.
                 observer.run(tokens, torch.tensor(last if number == 1 else 0), *states, initial_env=dict(given))
     return {cache: samples.summarize(updates.choices) for cache, samples in observer.samples.items()}

@@ -1,4 +1,4 @@
-"""A decoder's states, and attention over them in the compiler's operators."""
+"""A decoder's states, such as its KV caches, and attention over them in the compiler's operators."""
 
 import dataclasses
 import math
@@ -11,21 +11,21 @@ from ..torch.builder import Builder, Value
 from . import biases
 from .cache_ranges import CacheRange
 
-# The modules that these nodes are given. They stay on the CPU, where positions are exact and rows are rounded cheaply.
+# Module names for nodes that stay on the CPU, where positions are exact and cache rows are cheap to quantize.
 POSITIONS, CACHE_ROUNDING = "positions", "cache_rounding"
-SOURCE_LENGTH = "source_length"  # The state that says how many rows the caches of cross-attention hold.
+SOURCE_LENGTH = "source_length"  # The state that says how many rows the cross-attention caches hold.
 
-# As base/pages.h has them: rows for the CPU and for floats, and for an NPU's integers pages, in tiles if it takes them.
+# The layouts of base/pages.h: rows for the CPU and for floats; pages for an NPU in integers, tiled if it supports that.
 Layout = Literal["rows", "pages", "key_tiles"]
-LEAST_PAGE = 512  # In slots, for a context that has several.
-_ZERO_CODE = 128
-# A tile of values has so many channels, and one of keys so many slots. A page must have more than one: Qualcomm's
-# compiler refuses a single tile of keys, and silently reads a single one of values as rows.
+LEAST_PAGE = 512  # In slots, for a context that needs several pages.
+_ZERO_POINT = 128
+# The channels in a tile of values, and the slots in a tile of keys. A page must have more than one tile: Qualcomm's
+# compiler refuses a single tile of keys, and silently reads a single tile of values as rows.
 _TILE_CHANNELS, _TILE_SLOTS = 64, 256
 
 
 def source_states(cache: str) -> tuple[str, str]:
-    """The names of the keys and the values that one cross-attention reads."""
+    """Returns the names of the key and value states that one cross-attention reads."""
     return f"{cache}.source_keys", f"{cache}.source_values"
 
 
@@ -34,7 +34,10 @@ def _round_up(number: int, step: int) -> int:
 
 
 def _pages_for(slots: int, is_tiled: bool) -> tuple[int, int]:
-    """How many, and the slots of each. Each page costs operators, and the first is the smallest context size."""
+    """Returns the number of pages, and the slots in each.
+
+    Each page costs more operators, but the first page is also the smallest context size, so neither may be large.
+    """
     page = LEAST_PAGE if slots <= 4 * LEAST_PAGE else max(2 * LEAST_PAGE, _round_up(slots // 8, LEAST_PAGE))
     page = page if is_tiled else min(page, _round_up(slots, 32))
     return math.ceil(slots / page), page
@@ -42,46 +45,49 @@ def _pages_for(slots: int, is_tiled: bool) -> tuple[int, int]:
 
 @dataclasses.dataclass
 class States:
-    """Those of all of a model's graphs, in the order in which they were met."""
+    """The states of all of a model's graphs, in the order in which they were first used."""
 
-    dtype: torch.dtype  # Of keys and values.
+    dtype: torch.dtype  # The dtype of cached keys and values.
     context: int
     longest_chunk: int
     layout: Layout = "rows"
-    source_slots: int = 0  # The rows of an encoder's largest result.
-    ranges: Mapping[str, CacheRange] = dataclasses.field(default_factory=dict)  # By cache, if they have 8 bits.
-    initial: dict[str, tuple[torch.dtype, list[int], int]] = dataclasses.field(default_factory=dict)  # With its fill.
-    # Of each that keeps less than all the past: its rows, and how many of those its window does not need.
+    source_slots: int = 0  # The number of rows in an encoder's largest result.
+    # By cache, if the caches have 8 bits.
+    ranges: Mapping[str, CacheRange] = dataclasses.field(default_factory=dict)
+    # By state: its dtype, its shape, and the value that it is filled with at first.
+    initial: dict[str, tuple[torch.dtype, list[int], int]] = dataclasses.field(default_factory=dict)
+    # For each state that keeps only part of the past: its rows, and how many of them are spare beyond its window.
     ring_rows: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
 
     @property
     def slots(self) -> int:
-        """The last chunk's padding may reach beyond the context."""
+        """The rows of a full cache. The last chunk's padding may reach beyond the context."""
         return self.context + self.longest_chunk
 
     def slots_for(self, window: int) -> int:
-        """A window needs room for a chunk's padding too. The NPU works on 32 slots at a time."""
+        """Returns the rows of a sliding window's cache: the window and a chunk's padding, in the NPU's blocks of 32."""
         return min(_round_up(window + self.longest_chunk, 32), self.slots) if window else self.slots
 
     def rewinding(self) -> dict[str, Any]:
-        """As generate/schema.h has it."""
-        spare = min((own[1] for own in self.ring_rows.values()), default=0)
+        """Describes how far the states can be rolled back, in the form that generate/schema.h defines."""
+        spare = min((item[1] for item in self.ring_rows.values()), default=0)
         return {
             "states": [number for number, name in enumerate(self.initial) if name in self.ring_rows],
-            "ring_rows": min(own[0] for own in self.ring_rows.values()) if spare else 0,
+            "ring_rows": min(item[0] for item in self.ring_rows.values()) if spare else 0,
             "spare_rows": spare,
         }
 
 
 class GraphStates:
-    """What one graph reads and writes. Without a `position` it starts from nothing, and keeps nothing."""
+    """The states that one graph reads and writes. Without a `position`, the graph starts empty and keeps no state."""
 
     def __init__(self, g: Builder, states: States, position: Value | None, is_mutual: bool = False) -> None:
         self._g, self._states, self._position = g, states, position
-        self._sight = {"mutual": True} if is_mutual else {}  # Its tokens all see each other, as a photo's may.
+        # With "mutual", all the chunk's tokens attend to each other, as a photo's may.
+        self._mutual = {"mutual": True} if is_mutual else {}
         self.old: dict[str, Value] = {}
         self.new: dict[str, Value] = {}
-        self.source_length: Value | None = None  # Without a position, what takes the place of that state.
+        self.source_length: Value | None = None  # Replaces the SOURCE_LENGTH state in a graph without a position.
 
     def _read(self, name: str, dtype: torch.dtype, shape: Sequence[int], fill: int = 0) -> Value:
         if name not in self.old:
@@ -96,6 +102,7 @@ class GraphStates:
         return self._read(name, torch.float32, shape)
 
     def extend(self, rows: Value, slots: int, name: str) -> Value:
+        """Returns a whole cache with `rows` written into it, for a model that computes its own attention."""
         g, shape = self._g, [*rows.hints[:2], slots, rows.hints[3]]
         if self._position is None:
             return g.concat([rows, g.full([*shape[:2], slots - rows.hints[2], shape[3]], 0, rows.dtype)], 2)
@@ -106,15 +113,15 @@ class GraphStates:
     def attend(self, q: Value, k: Value, v: Value, cache: str, scale: float, window: int, softcap: float) -> Value:
         g, measured = self._g, self._states.ranges.get(cache)
         settings: dict[str, Any] = {"scale": scale, "window": window, **({"softcap": softcap} if softcap else {})}
-        settings |= self._sight
+        settings |= self._mutual
         if measured is None:
             return self._attend_to_rows(q, k, v, cache, settings)
 
         def for_queries(numbers: torch.Tensor) -> Value:
             return g.constant(numbers.repeat_interleave(q.hints[1] // k.hints[1], 1))
 
-        q = q * for_queries(measured.key_step * scale)
-        k = (k + g.constant(-measured.key_centre)) * g.constant(1 / measured.key_step)
+        q = q * for_queries(measured.key_scale * scale)
+        k = (k + g.constant(-measured.key_centre)) * g.constant(1 / measured.key_scale)
         settings["scale"] = 1.0
         if measured.value_divisor is not None:
             v = v * g.constant(1 / measured.value_divisor)
@@ -125,7 +132,7 @@ class GraphStates:
         return result if measured.value_divisor is None else result * for_queries(measured.value_divisor)
 
     def bias_from(self, table: torch.Tensor, length: int) -> Value:
-        """What `attend_with_bias` takes, from a table by distance."""
+        """Returns the bias for `attend_with_bias`, from a table indexed by distance."""
         with self._g.in_module(POSITIONS):
             if self._position is None:
                 return biases.over_cache(table, self._g.tensor(0, torch.int64), length, 1)
@@ -151,7 +158,10 @@ class GraphStates:
     def attend_across(
         self, q: Value, k: Value, v: Value, cache: str, scale: float, softcap: float, shape: Sequence[int]
     ) -> Value:
-        """With a position, the keys and values are in the state, and `shape` is theirs."""
+        """Emits cross-attention.
+
+        With a position, the keys and values come from the state, and `shape` is their shape.
+        """
         length = self.source_length
         if self._position is not None:
             k, v = self._source_caches(cache, shape).values()
@@ -173,8 +183,8 @@ class GraphStates:
             types |= {f"{cache}.{name}_scales": (torch.float32, [*heads, slots, 1]) for name in ("key", "value")}
         keys, values, *scales = (self._read(name, *kind) for name, kind in types.items())
         ring = {"ring": True} if slots < states.slots else {}
-        position = self._in_two_turns(self._position, slots) if ring else self._position
-        # With new rows rounded as the cache will hold them, a token's result does not depend on where its chunk began.
+        position = self._wrapped_position(self._position, slots) if ring else self._position
+        # Round the new rows to the cache's dtype, so that a token's result does not depend on where its chunk began.
         new = [x if scales else x.to(states.dtype).to(x.dtype) for x in (k, v)]
         result = g.emit("cached_attention", q, *new, keys, values, position, *scales, *bias, **settings, **ring)
         if not self.new.keys() & types:
@@ -194,29 +204,29 @@ class GraphStates:
         ]
         pages, page = _pages_for(min(states.slots_for(window), states.context), is_tiled)
         slots = pages * page
-        sight = {"window": window, "ring": slots < states.context, **self._sight}
+        visibility = {"window": window, "ring": slots < states.context, **self._mutual}
         names = [f"{cache}.keys", f"{cache}.values"]
         shape = [pages, heads, page, size]
         caches = [
-            self._read(name, torch.uint8, shape, _ZERO_CODE * (layout == "pages"))
+            self._read(name, torch.uint8, shape, _ZERO_POINT * (layout == "pages"))
             for name, layout in zip(names, layouts, strict=True)
         ]
-        codes = [k.apply("cache_codes"), v.apply("cache_codes", step=settings["value_step"])]
-        position = self._in_two_turns(self._position, slots) if sight["ring"] else self._position
+        quantized = [k.apply("cache_codes"), v.apply("cache_codes", step=settings["value_step"])]
+        position = self._wrapped_position(self._position, slots) if visibility["ring"] else self._position
         with g.in_module(POSITIONS):
-            mask = position.apply("cache_mask", tokens=tokens, slots=slots, **sight)
-        attributes = {**settings, **sight, "key_layout": layouts[0], "value_layout": layouts[1]}
-        result = g.emit("cached_attention", q, *codes, *caches, position, mask, **attributes)
-        for name, rows, layout in zip(names, codes, layouts, strict=True):
+            mask = position.apply("cache_mask", tokens=tokens, slots=slots, **visibility)
+        attributes = {**settings, **visibility, "key_layout": layouts[0], "value_layout": layouts[1]}
+        result = g.emit("cached_attention", q, *quantized, *caches, position, mask, **attributes)
+        for name, rows, layout in zip(names, quantized, layouts, strict=True):
             if name not in self.new:
                 operands = self.old[name], rows.permute(0, 2, 1, 3), self._position
-                self.new[name] = g.emit("cache_update", *operands, ring=sight["ring"], layout=layout)
-            if sight["ring"]:
+                self.new[name] = g.emit("cache_update", *operands, ring=visibility["ring"], layout=layout)
+            if visibility["ring"]:
                 states.ring_rows[name] = slots, slots - window
         return result
 
-    def _in_two_turns(self, position: Value, slots: int) -> Value:
-        """Attention over a ring takes a position under twice its slots."""
+    def _wrapped_position(self, position: Value, slots: int) -> Value:
+        """Wraps a position to under twice the ring's slots, which attention over a ring buffer requires."""
         with self._g.in_module(POSITIONS):
             return position.apply("minimum", position.apply("remainder", slots) + slots)
 

@@ -1,4 +1,4 @@
-"""The inputs of a model's graph for calibration."""
+"""Provides the inputs of a model's calibration graph."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,28 +12,29 @@ from .stages import Cut
 from .vision import Vision
 from .weights import LazyWeight
 
-# However many adapters there are, each is calibrated on so many stretches of the text.
-_LEAST_STRETCHES = 8
-# For a model that takes photos, every so manyth stretch has their embeddings in its middle.
+# However many adapters there are, each is calibrated on at least this many sequences.
+_LEAST_SEQUENCES = 8
+# For a model that takes photos, one sequence in this many has photo embeddings in its middle.
 _PHOTO_STEP = 3
 
 
 def embeddings_of(cut: Cut, weights: Sequence[LazyWeight], tokens: torch.Tensor) -> torch.Tensor:
-    """What the embed stage gives, computed by PyTorch."""
+    """Returns the result of the embed stage, computed by PyTorch."""
     eager = Eager(cut.trace.module, weights)
     parts = eager.values_of(cut.embeddings, {cut.tokens: tokens})
     return torch.cat([part.float().reshape(len(tokens), -1) for part in parts], 1)
 
 
 def scalars_for(position: int, choice: int, choices: int) -> list[torch.Tensor]:
-    """The layers' inputs after the embeddings. Without adapters they take no choice."""
+    """Returns the layers' inputs after the embeddings: the position and, if there are adapters, the choice of one."""
     return [torch.tensor(position), torch.tensor(choice)][: 1 + (choices > 1)]
 
 
 class Calls(Sequence[list[torch.Tensor]]):
-    """The layers' inputs for rows of tokens, computed when they are wanted. The first `fitted` rows are to fit on.
+    """The layers' inputs for rows of tokens, computed on demand.
 
-    The base and each adapter take a share of those rows, from positions up to `last`, and then all the other rows.
+    The first `fitted` rows are for calibration. The base and each adapter get a share of them, at positions up to
+    `last`. The remaining rows are held out to measure accuracy, and the base and each adapter get all of those.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class Calls(Sequence[list[torch.Tensor]]):
         self._cut, self._weights, self._rows = cut, conversion.matrices.weights, rows
         self._fitted, self._encoder = fitted, encoder
         choices = conversion.updates.choices
-        share = max(-(-fitted // choices), min(fitted, _LEAST_STRETCHES))
+        share = max(-(-fitted // choices), min(fitted, _LEAST_SEQUENCES))
         self._calls = [
             ((choice + i * fitted // share) % fitted, scalars_for(round(last * (1 - i / share)), choice, choices))
             for choice in range(choices)
@@ -69,7 +70,7 @@ class Calls(Sequence[list[torch.Tensor]]):
         return [self.embeddings(row), *scalars, *source]
 
     def photo_rows(self) -> range:
-        """Those whose embeddings are partly a photo's."""
+        """Returns the rows in which some embeddings are replaced by a photo's."""
         return range(min(1, self._fitted - 1), self._fitted if isinstance(self._encoder, Vision) else 0, _PHOTO_STEP)
 
     def embeddings(self, row: int) -> torch.Tensor:
@@ -80,7 +81,7 @@ class Calls(Sequence[list[torch.Tensor]]):
         return embeddings
 
     def for_caches(self, most: int) -> list[tuple[torch.Tensor, dict[Any, torch.Tensor]]]:
-        """Up to `most` rows of text and half as many with photos: their tokens, and any embeddings for those."""
+        """Returns up to `most` rows of text and half as many with photos, as tokens and any preset embeddings."""
         plain: list[Any] = [(row, {}) for row in self._rows[: self._fitted : -(-self._fitted // most)]]
         node = self._cut.embeddings[0]
         return plain + [

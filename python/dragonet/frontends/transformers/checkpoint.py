@@ -1,4 +1,4 @@
-"""A checkpoint's config, tokenizer and model, each read by the library that knows it. None of its own code runs."""
+"""Loads a checkpoint's config, tokenizer and model through their libraries. The checkpoint's own code never runs."""
 
 import contextlib
 import copy
@@ -28,6 +28,7 @@ _GENERATION_CONFIG = "generation_config.json"
 
 @contextlib.contextmanager
 def _reading(what: str) -> Iterator[None]:
+    """Turns any failure of `transformers` inside the block into an `Error` that names `what` was being read."""
     try:
         with quietly():
             yield
@@ -38,7 +39,10 @@ def _reading(what: str) -> Iterator[None]:
 
 
 def _base_of(adapter: Files, name: str) -> str | Path:
-    """A relative path is from where the adapter was trained, which may be here, or in or beside its folder."""
+    """Finds an adapter's base.
+
+    A relative path is tried from the current folder, the adapter's folder and its parent.
+    """
     folders = [Path(name), adapter.folder / name, adapter.folder.parent / name]
     return next((folder for folder in folders if (folder / "config.json").is_file()), name)
 
@@ -53,7 +57,7 @@ class Checkpoint:
         self._files: Files | None = None
         self._adapter: Files | None = None
         self._gguf: GgufFile | None = None
-        self.sources: list[Path] = []  # The folders or the file that it is read from.
+        self.sources: list[Path] = []  # The folders or the file that the checkpoint is read from.
         self._options: dict[str, Any] = {"trust_remote_code": False}
         if path.suffix.lower() == ".gguf" and path.is_file():
             self._gguf = GgufFile(path)
@@ -76,9 +80,12 @@ class Checkpoint:
             try:
                 files = files if files.find("config.json") and not base else Files(_base_of(files, str(base)))
             except Error as error:
-                raise Error(f"{self._name} is an adapter, whose {ADAPTER_CONFIG} names its base: {error}") from None
+                raise Error(
+                    f"{self._name} is an adapter, and the base that its {ADAPTER_CONFIG} names cannot be opened: "
+                    f"{error}"
+                ) from None
         self._files = files
-        self.sources += [own.folder for own in (files, self._adapter) if own]
+        self.sources += [item.folder for item in (files, self._adapter) if item]
         if not files.find("config.json"):
             raise Error(f"{files.name} has no config.json; save the model and its tokenizer there with save_pretrained")
         config = files.read_json("config.json")
@@ -97,13 +104,18 @@ class Checkpoint:
     def _expect_decoder(self) -> None:
         kind = self.config.model_type
         if self._decoder_class() is None:
-            raise Error(f"'{kind}' is no causal decoder, as transformers has no such form of it; use dragonet.compile")
+            raise Error(
+                f"'{kind}' is not a causal decoder: transformers has no class that generates text with it; use "
+                "dragonet.compile"
+            )
         if self._files and getattr(self.config, "quantization_config", None):
-            raise Error(f"{self._name} is quantized already; give the checkpoint that it came from, or a .gguf")
+            raise Error(
+                f"{self._name} is quantized already; give the unquantized checkpoint that it came from, or a .gguf"
+            )
 
     @property
     def input_name(self) -> str:
-        """What the model takes first, such as "input_ids" or "input_features"."""
+        """The name of the model's main input, such as "input_ids" or "input_features"."""
         return str(self._decoder_class().main_input_name)
 
     @functools.cached_property
@@ -115,12 +127,12 @@ class Checkpoint:
 
     @property
     def has_vision(self) -> bool:
-        """Whether it is a decoder with a vision encoder."""
+        """Whether the model is a decoder with a vision encoder."""
         is_known = type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         return is_known and not self.config.is_encoder_decoder and self._files is not None
 
     def processor(self, settings: Mapping[str, Any]) -> Any:
-        """What prepares its photos, with `settings` in place of its own. None if it has none."""
+        """Returns the processor that prepares photos, with `settings` overriding its own. None if there is none."""
         if not self.has_vision or not any((self._texts / name).exists() for name in PROCESSOR_CONFIGS):
             return None
         with _reading(f"the processor of {self._name}"):
@@ -128,8 +140,11 @@ class Checkpoint:
             return kind.from_pretrained(self._texts, **settings, **self._options)
 
     def generation_config(self) -> dict[str, Any]:
-        """An adapter's own replaces its base's. Older models with an encoder have these settings in their config."""
-        found = [own.read_json(_GENERATION_CONFIG) for own in (self._adapter, self._files) if own]
+        """An adapter's generation config replaces its base's.
+
+        Older encoder-decoders have the settings in config.json.
+        """
+        found = [item.read_json(_GENERATION_CONFIG) for item in (self._adapter, self._files) if item]
         if self._files and self.config.is_encoder_decoder:
             found.append(self._files.read_json("config.json"))
         return next(filter(None, found), {})
@@ -139,11 +154,13 @@ class Checkpoint:
         given.append(getattr(self.config, "eos_token_id", None))
         if self._gguf:
             given.append(self._gguf.end_tokens)
-        given += [own.read_json(_GENERATION_CONFIG).get("eos_token_id") for own in (self._files, self._adapter) if own]
-        return {token for own in given for token in (own if isinstance(own, list) else [own]) if token is not None}
+        given += [
+            item.read_json(_GENERATION_CONFIG).get("eos_token_id") for item in (self._files, self._adapter) if item
+        ]
+        return {token for item in given for token in (item if isinstance(item, list) else [item]) if token is not None}
 
     def load_model(self, with_vision: bool = False) -> Any:
-        """In fp32, with the plainest forms of attention and experts. Its matrices are `LazyWeight`s."""
+        """Loads the model in fp32, with the plainest forms of attention and experts. Its matrices are `LazyWeight`s."""
         kind = (
             transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(self.config)]
             if with_vision
@@ -162,23 +179,27 @@ class Checkpoint:
         return model
 
     def _decoder_class(self) -> Any:
-        """The one that generates, with its encoder if it has one. None if the library has no such class."""
+        """Returns the model class that generates text, with its encoder if any.
+
+        None if the library has no such class.
+        """
         kinds = (
             ("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ")
             if self.config.is_encoder_decoder
             else ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT")
         )
         mappings = (getattr(transformers, f"MODEL_FOR_{kind}_MAPPING") for kind in kinds)
-        return next((own[type(self.config)] for own in mappings if type(self.config) in own), None)
+        return next((item[type(self.config)] for item in mappings if type(self.config) in item), None)
 
     def _tensors(self, files: Files) -> dict[str, torch.Tensor]:
         tensors: dict[str, torch.Tensor] = {}
         for path in files.weights():
             is_pickle = path.suffix == ".bin"
             tensors.update(torch.load(path, "cpu", weights_only=True) if is_pickle else SafetensorsFile(path).tensors())
-        # Merging an adapter changes them in place.
+        # Merging an adapter changes the weights in place, so they cannot stay lazy then.
         return {
-            name: own.read() if self._adapter and isinstance(own, LazyWeight) else own for name, own in tensors.items()
+            name: item.read() if self._adapter and isinstance(item, LazyWeight) else item
+            for name, item in tensors.items()
         }
 
     def _load(self, kind: Any, tensors: dict[str, torch.Tensor] | None = None, config: Any = None) -> Any:
@@ -195,19 +216,19 @@ class Checkpoint:
         )
         if wrong := [*sorted(report["missing_keys"]), *sorted(name for name, *_ in report["mismatched_keys"])]:
             raise Error(
-                f"{self._name} lacks {len(wrong)} of the weights of a {kind.__name__} with its config, or has them in "
-                f"another shape, such as {wrong[0]}; it must be a whole causal decoder"
+                f"{self._name} lacks {len(wrong)} of the weights that a {kind.__name__} with its config needs, or has "
+                f"them in another shape, such as {wrong[0]}; it must be a complete causal decoder"
             )
         return model
 
     def _whole_classes(self) -> list[Any]:
-        """An adapter may have been trained on the decoder alone, or on the whole of a model with a vision part."""
+        """Returns the classes besides the decoder that an adapter may have been trained on, such as one with vision."""
         decoder = self._decoder_class()
         named = dict.fromkeys(getattr(transformers, name, decoder) for name in self.config.architectures or [])
-        return [own for own in named if own is not decoder and own.can_generate()]
+        return [item for item in named if item is not decoder and item.can_generate()]
 
     def load_adapter(self, model: Any, name: str, files: Files) -> Adapter:
-        """One that stays apart from `model`, which is this checkpoint's."""
+        """Loads an adapter to be chosen at run time, without merging it. `model` is this checkpoint's."""
         folder = Path(tempfile.mkdtemp(dir=self._texts))
         (folder / ADAPTER_CONFIG).write_text(read_text(files.folder / ADAPTER_CONFIG), "utf-8")
         files.link_adapter_weights(folder)

@@ -1,4 +1,4 @@
-"""Converts a part of a trace, with the markers that need no state."""
+"""Converts part of a trace, including the markers that need no state."""
 
 import dataclasses
 import itertools
@@ -18,19 +18,19 @@ from .caches import POSITIONS, States
 from .low_rank import GraphUpdates, Updates
 from .tracing import RecurrentState
 
-# A layer reads a norm's results, and its own are mostly under this.
+# A layer reads a norm's results, so its outputs mostly stay under this. A larger bias would dominate their range.
 _HUGE_BIAS = 16
 
 
 @dataclasses.dataclass
 class Conversion:
-    """What all of a model's graphs share. To a `Walker` it is the host."""
+    """What all of a model's graphs share. It serves as the `Host` of each `Walker`."""
 
     matrices: layers.Matrices
     states: States
     recurrent: Sequence[RecurrentState]
     updates: Updates
-    # By cache: the bias on a decoder's scores at each distance.
+    # By cache: the decoder's attention bias at each distance.
     biases: dict[str, torch.Tensor] = dataclasses.field(default_factory=dict)
     modules: set[str] = dataclasses.field(default_factory=set)
     problems: dict[str, None] = dataclasses.field(default_factory=dict)
@@ -42,7 +42,7 @@ class Conversion:
 
 
 class Converter(Walker):
-    """One graph, with its `inputs` by name and its `outputs`."""
+    """Builds one graph, with its `inputs` by name and its `outputs`."""
 
     def __init__(self, module: torch.fx.GraphModule, conversion: Conversion) -> None:
         super().__init__(conversion, module, {})
@@ -52,12 +52,13 @@ class Converter(Walker):
         self.updates: GraphUpdates | None = None
         self.modules: set[str] = set()
         self.lookup_modules: set[str] = set()
-        self.float_modules: set[str] = set()  # Those that an NPU is to compute in floats, whatever the precision.
+        # The modules that an NPU computes in floats, whatever the precision.
+        self.float_modules: set[str] = set()
         self._joined: dict[Node, Value] = {}
         self._masks: dict[tuple[Value | None, Value | None], Value] = {}
 
     def results(self, wanted: Sequence[Node]) -> list[Value]:
-        """Converts just the nodes that lead from the bound ones to these."""
+        """Returns the values of `wanted`, converting only the nodes that they need and that have no value yet."""
         needed = set(wanted)
         for node in reversed(self.module.graph.nodes):
             if node in needed and node not in self.values:
@@ -66,14 +67,16 @@ class Converter(Walker):
             if node not in needed or node in self.values:
                 continue
             if node.op == "placeholder":
-                raise Error("it does not compute its logits from embeddings through layers and then a head")
+                raise Error(
+                    "it cannot be split into stages: its logits must come from embeddings, then layers, then a head"
+                )
             if node.op == "get_attr":
                 self.add_constant(node, operator.attrgetter(node.target)(self.module))
             else:
                 self.values[node] = self._visit(node)
                 self.modules.add(self.g.module)
         if problems := self._conversion.problems:
-            raise Error("these of its operators cannot be compiled:\n  " + "\n  ".join(itertools.islice(problems, 10)))
+            raise Error("these operators in it cannot be compiled:\n  " + "\n  ".join(itertools.islice(problems, 10)))
         return [self.values[node] for node in wanted]
 
     def _convert(self, node: Node, args: Any, kwargs: Any) -> Any:
@@ -98,7 +101,7 @@ class Converter(Walker):
     def _attend_within(
         self, q: Value, k: Value, v: Value, scale: float, mask: Value | None, bias: Value | None
     ) -> Value:
-        """It stays in floats, as attention over a cache of floats does: one range for all scores would be coarse."""
+        """Emits an encoder's attention. It stays in floats, since one scale for all scores would be too coarse."""
         module = f"{self.g.module}.attention"
         for names in (self.float_modules, self.modules, self.host.modules):
             names.add(module)
@@ -111,18 +114,22 @@ class Converter(Walker):
             return q.apply("attention", k, v, *([] if added is None else [added]), scale=scale)
 
     def _join_linears(self, first: Node, x: Value) -> Value:
+        """Converts all the linear layers of one parent module that read `x` as one matmul, and returns `first`'s
+        result.
+        """
+
         def kind(node: Node) -> tuple[Any, ...]:
             return node.target, node.args[3:4], module_of(node)[0].rpartition(".")[0]
 
         siblings: list[Any] = [user for user in first.all_input_nodes[0].users if kind(user) == kind(first)]
-        if any(own.args[4] is not None and own.args[4].op != "get_attr" for own in siblings):
+        if any(item.args[4] is not None and item.args[4].op != "get_attr" for item in siblings):
             siblings = [first]
-        parts = [self._bias(own.args[4]) for own in siblings]
-        names = [module_of(own)[0] for own in siblings]
+        parts = [self._bias(item.args[4]) for item in siblings]
+        names = [module_of(item)[0] for item in siblings]
         self.g.module = layers.joined_name(names)
         self.host.modules.add(self.g.module)
-        weight = self._conversion.matrices.joined(self.g, [own.args[2] for own in siblings], siblings[0].args[3])
-        results = layers.joined_linears(x, weight, [own.args[1] for own in siblings], [own for own, _ in parts])
+        weight = self._conversion.matrices.joined(self.g, [item.args[2] for item in siblings], siblings[0].args[3])
+        results = layers.joined_linears(x, weight, [item.args[1] for item in siblings], [item for item, _ in parts])
         if self.updates:
             results = self.updates.add(x, names, results)
             self.host.modules.update(self.updates.modules)
@@ -131,9 +138,10 @@ class Converter(Walker):
         return self._joined.pop(first)
 
     def _bias(self, node: Any) -> tuple[Value | None, Value | None]:
-        """What the product adds, and what is added after it.
+        """Splits a bias into the part that the matmul adds, and the huge elements that are added afterwards.
 
-        An NPU's product in integers errs by some steps of its whole range, which a huge bias would widen for all.
+        The error of an NPU's integer matmul is a few times its output scale, which a huge bias would raise for all
+        channels.
         """
         if node is None or node.op != "get_attr":
             return self.values.get(node), None

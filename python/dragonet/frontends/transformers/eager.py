@@ -13,7 +13,7 @@ from .weights import LazyWeight
 
 
 def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, window: int, softcap: float) -> Any:
-    """Over the given tokens alone."""
+    """Computes causal attention over the given tokens alone, with no cache."""
     k, v = (rows.repeat_interleave(q.shape[1] // k.shape[1], 1) for rows in (k, v))
     scores = q @ k.mT * scale
     if softcap:
@@ -40,7 +40,7 @@ class Eager(torch.fx.Interpreter):
         return weight.mT if is_transposed else weight
 
     def values_of(self, nodes: Sequence[Node], known: Mapping[Node, Any]) -> list[Any]:
-        """Computes just what leads from the `known` values to these."""
+        """Computes only what leads from the `known` values to `nodes`, and returns their values."""
 
         @functools.cache
         def value_of(node: Node) -> Any:

@@ -15,11 +15,11 @@ from . import markers
 from .extensions import TRACING, Cache, OwnAttentionError, SourceCache, Tracing
 from .tracing import Trace, Tracer, Types
 
-_OWN_ATTENTION = "its attention is not the kind that transformers shares among its models; use dragonet.compile"
+_OWN_ATTENTION = "its attention does not use the attention interface of transformers; use dragonet.compile"
 
 
 def run_encoder(model: Any, source: torch.Tensor, length: torch.Tensor | None = None) -> torch.Tensor:
-    """Takes features, or a row of tokens, of which those after `length` are padding."""
+    """`source` is features, or a row of tokens in which those from `length` on are padding."""
     mask = {} if length is None else {"attention_mask": (torch.arange(len(source)) < length)[None]}
     hidden: torch.Tensor = model.get_encoder()(source if source.is_floating_point() else source[None], **mask)[0]
     return hidden
@@ -42,7 +42,7 @@ class EncoderDecoderTracer(Tracer):
         self.hidden_shape: torch.Size = result.meta["val"].shape
 
     def trace(self, length: int, head_step: int = 1) -> Trace:
-        """The decoder alone, which is given the encoder's result."""
+        """Traces the decoder alone, with the encoder's result as an input."""
         return self._trace_after(markers.encoded, [(torch.float32, self.hidden_shape)], length, head_step)
 
     def trace_whole(self, source: Types, length: int = 1, head_step: int = 1) -> Trace:
@@ -67,7 +67,7 @@ class EncoderDecoderTracer(Tracer):
 
         tracing = Tracing(self._context, self._slots, self.weights, False, False, has_encoder=True)
         try:
-            # As under torch.export, the models then leave out the work that needs the position as a plain number.
+            # In this context, as under torch.export, models skip the code that needs the position as a Python number.
             with _compiling_state_context():
                 module = self._record(call, [(torch.int64, [length]), (torch.int64, []), *source], tracing, head_step)
         except OwnAttentionError:

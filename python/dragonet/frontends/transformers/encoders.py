@@ -1,4 +1,4 @@
-"""The encode method of a model with an encoder and a decoder: its graphs, and what they should give."""
+"""The encode method of an encoder-decoder model: its graphs, and their expected results."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -15,15 +15,16 @@ from .encoder_tracing import EncoderDecoderTracer, run_decoder, run_encoder
 from .stages import Cut, Stage
 from .tracing import Types
 
-# A prompt is padded to one of these lengths, or to the context. An NPU compiles each whole, so it has fewer. The CPU
-# has those too, so that it can take over a prompt that is out of the NPU's range.
+# A prompt is padded to 32 tokens times a power of the growth factor, or to the context. An NPU compiles a whole graph
+# for each length, so it has fewer. The CPU's lengths include those, so that it can take over a prompt whose values are
+# out of the NPU's range.
 _LEAST_LENGTH = 32
 _GROWTH = {"cpu": 2, "accelerators": 4}
 
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """One of encode's graphs with a call of it. The results are those of `transformers`, and empty without a check."""
+    """One of encode's graphs, with example inputs. The expected results come from `transformers`, if checking is on."""
 
     stage: Stage
     inputs: list[torch.Tensor]
@@ -32,22 +33,25 @@ class Form:
 
 
 def _types(inputs: Sequence[torch.Tensor]) -> Types:
-    return [(own.dtype, list(own.shape)) for own in inputs]
+    return [(item.dtype, list(item.shape)) for item in inputs]
 
 
 def _inputs(source: torch.Tensor, length: int) -> list[torch.Tensor]:
-    """Features as they are, or tokens with the runtime's padding and their count."""
+    """Returns the encoder's inputs: features unchanged, or tokens padded as the runtime pads them, and their count."""
     if source.is_floating_point():
         return [source]
     return [torch.cat([source, source[-1:].expand(length - len(source))]), torch.tensor(len(source))]
 
 
 class Encoder:
-    """`sources` are features of one shape, or rows of tokens that fit the context."""
+    """The encoder of a model.
+
+    `sources` are example inputs: features of one shape, or rows of tokens within the context.
+    """
 
     def __init__(self, model: Any, context: int, slots: int, sources: Sequence[npt.NDArray[Any]]) -> None:
         self._model, self._context = model, context
-        self._sources = [torch.from_numpy(own) for own in sources]
+        self._sources = [torch.from_numpy(item) for item in sources]
         self._takes_tokens = not self._sources[0].is_floating_point()
         self._calibrated_length = max(map(len, self._sources))
         self.tracer = EncoderDecoderTracer(model, context, slots, _types(_inputs(self._sources[-1], context)))
@@ -60,19 +64,22 @@ class Encoder:
         return Cut(self.tracer.trace_whole(_types(self.calibration_inputs(0)), length, head_step))
 
     def lengths(self, audience: str, shares_weights: bool) -> list[int]:
-        """Shortest first. Features have one form, whose length means nothing."""
+        """Returns the lengths to compile, shortest first. Features have one graph, whose length is ignored."""
         shorter = (_LEAST_LENGTH * _GROWTH[audience] ** power for power in range(self._context.bit_length()))
-        # Each length would be one more copy of the weights.
+        # Unless the graphs share weights, each length would add a copy of them.
         has_several = self._takes_tokens and (audience == "cpu" or shares_weights)
-        return [*(own for own in shorter if own < self._context and has_several), self._context]
+        return [*(item for item in shorter if item < self._context and has_several), self._context]
 
     def _source_for(self, length: int) -> torch.Tensor:
-        """The last source. Tokens fill three quarters of the length, so that both far ones and padding are tried."""
+        """Returns the last source.
+
+        Tokens are repeated to three quarters of `length`, to test late tokens and padding.
+        """
         source = self._sources[-1]
         return source.repeat(length)[-max(length * 3 // 4, 1) :] if self._takes_tokens else source
 
     def decode(self, tokens: torch.Tensor, position: int, cache: Any) -> torch.Tensor:
-        """The library's logits after the source of the longest form, which it takes with no padding."""
+        """Returns the library's logits, given the source of the longest graph without its padding."""
         if self._checked is None:
             self._checked = run_encoder(self._model, self._source_for(self._context))
         both = transformers.EncoderDecoderCache(cache, transformers.DynamicCache())
@@ -95,7 +102,7 @@ class Encoder:
 
 
 def _source_caches(cut: Cut, conversion: Conversion, hidden: torch.Tensor) -> dict[str, torch.Tensor]:
-    """What cross-attention's caches hold once the encoder has given `hidden`."""
+    """Returns the contents of the cross-attention caches once the encoder has produced `hidden`."""
     eager, caches = Eager(cut.trace.module, conversion.matrices.weights), {}
     for node in cut.across:
         made = eager.values_of(node.all_input_nodes[1:3], {cut.encoded[0]: hidden})

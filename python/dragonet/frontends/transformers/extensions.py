@@ -17,26 +17,29 @@ from . import markers
 from .weights import LazyWeight
 
 IMPLEMENTATION = "dragonet"
-NOT_CAUSAL = "its tokens attend to later ones, so it is no causal decoder; use dragonet.compile"
+NOT_CAUSAL = "its tokens attend to later ones, so it is not a causal decoder; use dragonet.compile"
 
 
 class OwnAttentionError(Exception):
-    """The model's attention has something that Dragonet's lacks, so it must be traced as the model spells it."""
+    """The model's attention has a feature that Dragonet's lacks, so the model's own code for it must be traced."""
 
 
 @dataclasses.dataclass
 class Tracing:
-    """What the extensions share with the trace in hand."""
+    """The state that the extensions share with the trace that is being recorded."""
 
     context: int
     slots: int
-    weights: list[LazyWeight]  # All the traces of a model number them alike.
-    has_own_attention: bool  # The model computes attention as it spells it, over the whole cache.
-    hides_position: bool  # The cache says that it is empty, as the model wants its length as a plain number.
+    weights: list[LazyWeight]  # All the traces of a model share this list, and so the weights' numbers.
+    has_own_attention: bool  # The model's own attention code is traced, over the whole cache.
+    # The cache reports that it is empty, because the model needs its length as a Python number.
+    hides_position: bool
     has_encoder: bool = False
-    in_encoder: bool = False  # What is running is an encoder, of text, of sound or of a photo.
-    source_keys: list[torch.Tensor] = dataclasses.field(default_factory=list)  # Those made of an encoder's result.
-    modules: list[str] = dataclasses.field(default_factory=lambda: [""])  # Those that are running, outermost first.
+    in_encoder: bool = False  # An encoder of text, sound or photos is running.
+    # The keys that were projected from an encoder's result.
+    source_keys: list[torch.Tensor] = dataclasses.field(default_factory=list)
+    # The modules that are running, outermost first.
+    modules: list[str] = dataclasses.field(default_factory=lambda: [""])
     caches: list[tuple[torch.Tensor, torch.Tensor, str]] = dataclasses.field(default_factory=list)
     recurrent_modules: set[str] = dataclasses.field(default_factory=set)
 
@@ -46,7 +49,7 @@ class Tracing:
         return next(i for i, other in enumerate(self.weights) if weight is other)
 
     def cache_of(self, keys: torch.Tensor, values: torch.Tensor) -> str:
-        """Layers that are given the very same keys and values share one."""
+        """Returns the name of the cache for these keys and values. Layers that get the same tensors share a cache."""
         for own_keys, own_values, name in self.caches:
             if own_keys is keys and own_values is values:
                 return name
@@ -59,7 +62,7 @@ TRACING: contextvars.ContextVar[Tracing] = contextvars.ContextVar("tracing")
 
 
 def _window_of(sees: Callable[..., torch.Tensor], context: int) -> int:
-    """How many tokens each one sees under a mask; 0 for all before it."""
+    """Returns the sliding window of a mask function, in tokens, or 0 if each token attends to all earlier ones."""
     with _python_dispatch._disable_current_modes():
         queries = torch.linspace(0, context - 1, min(context, 67)).long()[:, None]
         keys, zero = torch.arange(context)[None], torch.tensor(0)
@@ -82,7 +85,7 @@ def _sees_everything(sees: Callable[..., torch.Tensor], length: int) -> bool:
 
 
 def _encoder_mask(q_length: int, mask_function: Callable[..., torch.Tensor], **others: Any) -> torch.Tensor | None:
-    """What is added to the scores. One that only hides padding has a single row."""
+    """Returns the additive mask of an encoder. A mask that only hides padding has a single row."""
     if not _sees_everything(mask_function, q_length):
         return masking_utils.eager_mask(q_length=q_length, mask_function=mask_function, **others)
     kept = others.get("attention_mask")
@@ -92,7 +95,7 @@ def _encoder_mask(q_length: int, mask_function: Callable[..., torch.Tensor], **o
 
 
 def _mask(q_length: int, mask_function: Callable[..., torch.Tensor], **others: Any) -> torch.Tensor | None:
-    """A decoder's holds nothing. Its last size carries the window to the layers that the model gives it to."""
+    """A decoder's mask is a dummy, whose last size carries the window to the layers that the model passes it to."""
     tracing = TRACING.get()
     if tracing.in_encoder:
         return _encoder_mask(q_length, mask_function, **others)
@@ -110,7 +113,7 @@ def _encoder_attention(
         return result
     k, v = (rows.repeat_interleave(q.shape[1] // k.shape[1], 1) for rows in (k, v))
     scores = softcap * (q @ k.mT * (scale / softcap)).tanh()
-    return sum((own for own in added if own is not None), scores).softmax(3) @ v
+    return sum((item for item in added if item is not None), scores).softmax(3) @ v
 
 
 def _attention(
@@ -126,8 +129,8 @@ def _attention(
     tracing, size, value_size = TRACING.get(), key.shape[3], value.shape[3]
     scale, softcap = size**-0.5 if scaling is None else scaling, softcap or 0.0
     bias = others.pop("position_bias", None) if tracing.has_encoder else None
-    # Any further tensor changes the scores, as sinks do.
-    if any(isinstance(own, torch.Tensor) and own.is_floating_point() for own in others.values()):
+    # Any further float tensor changes the scores, as attention sinks do.
+    if any(isinstance(item, torch.Tensor) and item.is_floating_point() for item in others.values()):
         raise OwnAttentionError
     if tracing.in_encoder:
         result = _encoder_attention(query, key, value, scale, softcap, attention_mask, bias)
@@ -137,7 +140,7 @@ def _attention(
     cache = tracing.cache_of(key, value)
     if value_size < size:
         value = torch.nn.functional.pad(value, (0, size - value_size))
-    if any(key is own for own in tracing.source_keys):
+    if any(key is item for item in tracing.source_keys):
         result = markers.attend_across(query, key, value, cache, scale, softcap, bias)
     elif attention_mask is None or (bias is not None and (softcap or attention_mask.shape[3])):
         raise OwnAttentionError
@@ -169,9 +172,10 @@ def _experts(module: Any, x: torch.Tensor, choices: torch.Tensor, shares: torch.
 
 
 class Cache(transformers.DynamicCache):
-    """Dragonet's attention keeps keys and values itself, so they only pass through here, unless it is not in use.
+    """Passes keys and values through, since Dragonet's attention caches them itself.
 
-    Recurrent states stay in the library's own layers, which change them in place.
+    If the model's own attention is traced, it returns the whole cache instead. Recurrent states stay in the library's
+    cache layers, which update them in place.
     """
 
     def __init__(self, config: Any, position: torch.Tensor) -> None:
@@ -206,7 +210,7 @@ class Cache(transformers.DynamicCache):
 
 
 class SourceCache(transformers.DynamicCache):
-    """Notes which keys a decoder has made of its encoder's result, so that attention knows them."""
+    """Records the keys that a decoder projects from its encoder's result, which identify cross-attention."""
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *others: Any, **more: Any) -> Any:  # type: ignore[override]
         TRACING.get().source_keys.append(keys)

@@ -1,4 +1,4 @@
-"""Where a checkpoint's files are: in a folder, or on the Hugging Face hub."""
+"""Finds a checkpoint's files, in a folder or on the Hugging Face hub."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from ...settings import PathLike, path_text
 from ...text_files import read_text
 
 ADAPTER_CONFIG = "adapter_config.json"
-# All that `transformers` and `peft` may read beside the weights.
+# Every file that `transformers` and `peft` may read besides the weights.
 _TEXTS = (
     "config.json",
     "generation_config.json",
@@ -48,7 +48,7 @@ class Files:
                 first = download(source, ADAPTER_CONFIG)
             except Error:
                 raise error from None
-        # Each other file comes when it is needed, from the same revision.
+        # The other files are downloaded on demand, from the same revision.
         self.folder = (first or self.folder).parent
 
     def find(self, name: str, required: bool = False) -> Path | None:
@@ -58,7 +58,7 @@ class Files:
         return self.folder / name if (self.folder / name).exists() else None
 
     def read_json(self, name: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
+        """Returns the file's JSON object, or an empty one if there is no such file."""
         path = self.find(name)
         try:
             content = json.loads(read_text(path) if path else "{}")
@@ -69,7 +69,7 @@ class Files:
         return content
 
     def copy_texts(self, destination: Path, more: Sequence[str] = ()) -> None:
-        """The libraries refuse the byte-order mark that some editors write, so they read these copies."""
+        """Copies the text files without any byte-order mark, which some editors write and the libraries refuse."""
         for name in (*_TEXTS, *more, *(() if self.find("tokenizer.json") else _OLD_TOKENIZER)):
             if path := self.find(name):
                 (destination / name).parent.mkdir(exist_ok=True)
@@ -82,7 +82,7 @@ class Files:
         (destination / weights.name).symlink_to(weights.absolute())
 
     def weights(self) -> list[Path]:
-        # A folder may keep the shards of an earlier save beside a single file, which then counts.
+        # A folder may still hold the shards of an earlier save beside a single file. The single file wins.
         for single in ("model.safetensors", "pytorch_model.bin"):
             if path := self.find(single):
                 return [path]

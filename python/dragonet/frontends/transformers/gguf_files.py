@@ -1,4 +1,4 @@
-"""What a .gguf says and `transformers` does not read: how its positions are scaled, and what ends a turn."""
+"""Reads the parts of a .gguf that `transformers` ignores: RoPE scaling, and the tokens that end a turn."""
 
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,19 @@ class GgufFile:
         try:
             reader = gguf.GGUFReader(path)
         except (ValueError, IndexError, KeyError, OSError) as error:
-            raise Error(f"cannot read {path} ({error}); it is no GGUF file, or its download is incomplete") from None
+            raise Error(f"cannot read {path} ({error}); it is not a GGUF file, or its download is incomplete") from None
         family = reader.fields["general.architecture"].contents() if "general.architecture" in reader.fields else ""
         prefix = f"{family}.rope.scaling."
         self._path = path
-        self._scaling = {key[len(prefix) :]: own.contents() for key, own in reader.fields.items() if prefix in key}
-        self._factors = {own.name: torch.tensor(own.data) for own in reader.tensors if own.name.startswith("rope_")}
+        self._scaling = {key[len(prefix) :]: item.contents() for key, item in reader.fields.items() if prefix in key}
+        self._factors = {item.name: torch.tensor(item.data) for item in reader.tensors if item.name.startswith("rope_")}
         ends = [reader.fields.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("eot", "eom")]
-        self.end_tokens = [own.contents() for own in ends if own]
+        self.end_tokens = [item.contents() for item in ends if item]
 
     def _unread(self) -> Error:
         return Error(
-            f"{self._path} scales its positions in a way that transformers does not read; compile its original"
+            f"{self._path} scales its positions (RoPE scaling) in a way that transformers does not read; compile the "
+            "checkpoint that it was made from"
         )
 
     def complete_config(self, config: Any) -> None:
@@ -49,11 +50,13 @@ class GgufFile:
             rope["original_max_position_embeddings"] = self._scaling.get("original_context_length")
 
     def complete_model(self, model: Any) -> None:
-        """Llama 3's scaling is stored as a divisor for each frequency."""
+        """Applies Llama 3's RoPE scaling, which the file stores as a divisor for each frequency."""
         if not self._factors:
             return
-        frequencies = [own for name, own in model.named_buffers() if name.endswith((".inv_freq", ".original_inv_freq"))]
+        frequencies = [
+            item for name, item in model.named_buffers() if name.endswith((".inv_freq", ".original_inv_freq"))
+        ]
         if self._factors.keys() != {"rope_freqs.weight"} or not frequencies:
             raise self._unread()
-        for own in frequencies:
-            own /= self._factors["rope_freqs.weight"]
+        for buffer in frequencies:
+            buffer /= self._factors["rope_freqs.weight"]

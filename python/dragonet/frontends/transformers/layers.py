@@ -1,4 +1,4 @@
-"""The markers of a trace that have weights, in the compiler's operators."""
+"""Converts the markers that have weights to the compiler's operators."""
 
 import functools
 import itertools
@@ -15,7 +15,7 @@ from .weights import LazyWeight, pieces_of
 
 
 class Matrices:
-    """Gives every graph the same object for the same numbers, so that the compiler rounds and stores them once."""
+    """Gives all graphs the same object for the same weight, so that the compiler quantizes and stores it once."""
 
     def __init__(self, weights: Sequence[LazyWeight]) -> None:
         self.weights = weights
@@ -31,7 +31,7 @@ class Matrices:
         return self.stored(g, (number, rows), [len(rows), weight.shape[1]], functools.partial(weight.read, rows))
 
     def joined(self, g: Builder, numbers: Sequence[int], is_transposed: bool) -> Value:
-        """One row for each output of each of them."""
+        """Returns several weights stacked into one matrix, with a row for each output."""
         weights = [self.weights[number] for number in numbers]
         depth = weights[0].shape[-2 if is_transposed else -1]
 
@@ -44,7 +44,7 @@ class Matrices:
 
 
 def joined_name(names: Sequence[str]) -> str:
-    """mlp.gate_proj and mlp.up_proj give mlp.gate_up_proj, and the queries, keys and values give qkv_proj."""
+    """Names a joined layer: mlp.gate_proj and mlp.up_proj give mlp.gate_up_proj; q_, k_ and v_proj give qkv_proj."""
     if len(set(names)) == 1:
         return names[0]
     start = os.path.commonprefix(names)  # noqa: RUF071
@@ -60,9 +60,9 @@ def bias_of(g: Builder, bias: Value | None, width: int) -> Value:
 
 
 def joined_linears(x: Value, weight: Value, widths: Sequence[int], biases: Sequence[Value | None]) -> list[Value]:
-    """Layers that read the same input are one product, which rounds that input once."""
+    """Computes layers that read the same input as one matmul, so that the input is quantized once."""
     g = x.g
-    result = x.apply("linear", weight, g.concat([bias_of(g, *own) for own in zip(biases, widths, strict=True)], 0))
+    result = x.apply("linear", weight, g.concat([bias_of(g, *item) for item in zip(biases, widths, strict=True)], 0))
     starts = itertools.accumulate(widths, initial=0)
     return [result.slice(-1, start, width) for start, width in zip(starts, widths, strict=False)]
 

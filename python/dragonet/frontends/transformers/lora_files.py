@@ -1,4 +1,4 @@
-"""Reading a LoRA adapter with `peft`, to be chosen at run time, and refusing one that cannot be."""
+"""Reads a LoRA adapter with `peft` for choosing at run time, and refuses one that cannot be switched so."""
 
 import copy
 import dataclasses
@@ -13,8 +13,8 @@ import torch
 from ..._core import Error
 from .low_rank import MERGE_INSTEAD
 
-# The other ways to start an adapter, such as PiSSA, may change the base's weights.
-_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+# The other initializations, such as PiSSA, may change the base's weights.
+_PLAIN_INITIALIZATIONS = (True, False, "gaussian", "eva", "orthogonal")
 _BEYOND_LINEARS = ("modules_to_save", "trainable_token_indices", "layer_replication", "target_parameters", "lora_bias")
 
 
@@ -25,7 +25,7 @@ def _unswitchable(what: str) -> Error:
 def _plain_config(folder: Path) -> Any:
     config: Any = peft.PeftConfig.from_pretrained(str(folder))
     if config.is_prompt_learning:
-        raise Error("it learns a prompt; use LoRA")
+        raise Error("it learns a prompt (prompt tuning), which Dragonet does not support; use LoRA")
     if config.peft_type != peft.PeftType.LORA:
         raise _unswitchable(f"it is {peft.PeftType(config.peft_type).value} and not LoRA")
     if config.use_dora:
@@ -34,13 +34,13 @@ def _plain_config(folder: Path) -> Any:
     for setting in (*_BEYOND_LINEARS, *variants):
         if getattr(config, setting, None):
             raise _unswitchable(f"it sets {setting}")
-    if config.init_lora_weights not in _PLAIN_STARTS:
+    if config.init_lora_weights not in _PLAIN_INITIALIZATIONS:
         raise _unswitchable(f"it sets init_lora_weights={config.init_lora_weights!r}")
     return config
 
 
 def _expect_plain_weights(folder: Path) -> None:
-    """Loading any other would overwrite the base's own."""
+    """Refuses any weight but LoRA's A and B, since loading it would overwrite one of the base's."""
     saved = peft.load_peft_weights(str(folder), "cpu")
     for key, weight in saved.items():
         name = key.removeprefix("base_model.model.")
@@ -52,9 +52,9 @@ def _expect_plain_weights(folder: Path) -> None:
 
 
 def _layers_in(model: Any, config: Any, folder: Path) -> dict[str, Any] | None:
-    """None if the adapter has weights for which this model has no place."""
-    # The copy has modules of its own for `peft` to replace, over the same weights.
-    model = copy.deepcopy(model, {id(own): own for own in itertools.chain(model.parameters(), model.buffers())})
+    """Returns peft's layers by module name, or None if the adapter has weights for modules that this model lacks."""
+    # The copy has its own modules for `peft` to replace, but shares the weights.
+    model = copy.deepcopy(model, {id(item): item for item in itertools.chain(model.parameters(), model.buffers())})
     head = model.get_output_embeddings()
     try:
         adapted = peft.PeftModel(model, copy.deepcopy(config))
@@ -65,7 +65,9 @@ def _layers_in(model: Any, config: Any, folder: Path) -> dict[str, Any] | None:
     except RuntimeError as error:
         if "size mismatch" not in str(error):
             raise
-        raise Error("its weights have other shapes than this base and its config give; check its base") from None
+        raise Error(
+            "the shapes of its weights do not match this base and its config; check which base it was trained on"
+        ) from None
     if report.unexpected_keys:
         return None
     if report.missing_keys:
@@ -78,10 +80,10 @@ def _layers_in(model: Any, config: Any, folder: Path) -> dict[str, Any] | None:
             continue
         if layer.get_base_layer() is head:
             raise _unswitchable(f"it changes the head, {name}")
-        # What lies outside the decoder, such as a vision part, is not compiled.
+        # Layers outside the decoder, such as a vision encoder's, are ignored.
         if layer in inside:
             if type(layer) is not peft.tuners.lora.Linear or layer.lora_variant:
-                raise _unswitchable(f"it changes {name}, which is no plain linear layer")
+                raise _unswitchable(f"it changes {name}, which is not a plain linear layer")
             found[inside[layer]] = layer
     if not found:
         raise Error("it changes no layer of the decoder, so it would do nothing; leave it out")
@@ -89,7 +91,7 @@ def _layers_in(model: Any, config: Any, folder: Path) -> dict[str, Any] | None:
 
 
 def read_layers(folder: Path, models: Iterable[torch.nn.Module]) -> dict[str, Any]:
-    """The layers of a `low_rank.Adapter`, from the first of the `models` that the adapter fits."""
+    """Returns the layers for a `low_rank.Adapter`, from the first of `models` that the adapter fits."""
     config = _plain_config(folder)
     _expect_plain_weights(folder)
     for model in models:

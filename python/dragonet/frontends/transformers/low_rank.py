@@ -1,6 +1,6 @@
-"""LoRA adapters that share one base. A layer gives W x + B (gates * (A x)), with all the adapters' ranks side by side.
+"""LoRA adapters that share one base. A layer computes W x + B (gates * (A x)), with all adapters' ranks side by side.
 
-The layers take a choice, which is 0 for the base alone and otherwise an adapter's place, counted from 1. It sets that
+The layers take a "choice" as an input: 0 for the base alone, or an adapter's number, counted from 1. It sets that
 adapter's gates to 1 and the others to 0.
 """
 
@@ -19,7 +19,7 @@ from ..torch.builder import Builder, Value
 from ..torch.origins import module_of
 from . import layers, markers
 
-# The module that the gates are given. They stay on the CPU, where the choice is exact.
+# The module name for the nodes that compute the gates. They stay on the CPU, where the choice is exact.
 GATES = "adapter_gates"
 MERGE_INSTEAD = "give its folder as the checkpoint, which merges it into a model of its own"
 
@@ -27,11 +27,11 @@ MERGE_INSTEAD = "give its folder as the checkpoint, which merges it into a model
 @dataclasses.dataclass(frozen=True)
 class Adapter:
     name: str
-    layers: Mapping[str, Any]  # Those of `peft`, by the names of the decoder's modules that they stand in for.
+    layers: Mapping[str, Any]  # peft's layers, by the names of the decoder's modules that they replace.
 
     @contextlib.contextmanager
     def applied(self, model: Any) -> Iterator[None]:
-        """Meanwhile the model computes what `peft` does."""
+        """Puts peft's layers into the model for the duration of the block."""
         decoder = model.get_decoder()
         with contextlib.ExitStack() as undo:
             for name, layer in self.layers.items():
@@ -51,7 +51,10 @@ class _Update:
 
     @classmethod
     def of(cls, choice: int, layer: Any) -> "_Update":
-        """Adapters share the scale of each row of B, where a weak one would get few steps. So A takes their sizes."""
+        """Normalizes B's columns, and moves their norms into A.
+
+        Adapters share the scale of each row of B, so a weak adapter would otherwise get few quantization levels.
+        """
         (key,) = layer.lora_A
         down, up = layer.lora_A[key].weight.detach(), layer.lora_B[key].weight.detach()
         sizes = up.norm(dim=0)
@@ -59,7 +62,7 @@ class _Update:
 
 
 class Updates:
-    """Those of all the adapters, by module."""
+    """The updates of all the adapters, by module."""
 
     def __init__(self, adapters: Sequence[Adapter]) -> None:
         self.choices = len(adapters) + 1
@@ -73,15 +76,15 @@ class Updates:
         return self._by_module.get(module, ())
 
     def expect_linears(self, graph: torch.fx.Graph) -> None:
-        """A module that multiplies by its weight in some other way would silently go without its adapters."""
+        """Refuses an adapted module that is not traced as a linear layer, since it would silently lose its adapters."""
         running = {module_of(node)[0] for node in graph.nodes}
         linears = {module_of(node)[0] for node in graph.find_nodes(op="call_function", target=markers.linear)}
         for module in sorted(self._by_module.keys() & running - linears):
             name = self._names[self.of(module)[0].choice - 1]
-            raise Error(f"the adapter {name!r} changes {module}, which is no plain linear layer; {MERGE_INSTEAD}")
+            raise Error(f"the adapter {name!r} changes {module}, which is not a plain linear layer; {MERGE_INSTEAD}")
 
     def added(self, module: str, choice: int, x: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
-        """The base's `result` for `x`, with one adapter's update, in PyTorch."""
+        """Adds one adapter's update to the base's `result` for `x`, in PyTorch."""
         for update in self.of(module):
             if update.choice == choice:
                 return result + functional.linear(functional.linear(x, update.down), update.up)
@@ -89,7 +92,7 @@ class Updates:
 
 
 class GraphUpdates:
-    """Adds the updates to one graph, whose input is `choice`."""
+    """Adds the adapters' updates to one graph, which has `choice` as an input."""
 
     def __init__(self, g: Builder, updates: Updates, matrices: layers.Matrices, choice: Value) -> None:
         self._g, self._updates, self._matrices, self._choice = g, updates, matrices, choice
@@ -97,9 +100,9 @@ class GraphUpdates:
         self.modules: set[str] = set()
 
     def add(self, x: Value, modules: Sequence[str], results: Sequence[Value]) -> list[Value]:
-        """The `results` of layers that read the same `x`, each with its updates. They share the product with A."""
+        """Adds the updates to the `results` of layers that read the same `x`. The layers share one matmul with A."""
         g, by_layer = self._g, [self._updates.of(module) for module in modules]
-        every = [update for own in by_layer for update in own]
+        every = [update for item in by_layer for update in item]
         if not every:
             return list(results)
         gates = self._gates_for(tuple(update.choice for update in every for _ in range(len(update.down))))
@@ -108,10 +111,10 @@ class GraphUpdates:
         adapted, first = [], 0
         with g.in_module(name):
             gated = self._linear(x, ("down", *modules), [update.down for update in every], 0) * gates
-            for module, own, result in zip(modules, by_layer, results, strict=True):
-                ups, rank = [update.up for update in own], sum(len(update.down) for update in own)
+            for module, updates, result in zip(modules, by_layer, results, strict=True):
+                ups, rank = [update.up for update in updates], sum(len(update.down) for update in updates)
                 adapted.append(
-                    result + self._linear(gated.slice(-1, first, rank), ("up", module), ups, 1) if own else result
+                    result + self._linear(gated.slice(-1, first, rank), ("up", module), ups, 1) if updates else result
                 )
                 first += rank
         return adapted

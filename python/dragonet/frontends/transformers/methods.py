@@ -1,4 +1,4 @@
-"""A generative model as the compiler's: the methods that the runtime calls, and a graph to calibrate them on."""
+"""Assembles a generative model for the compiler: the methods that the runtime calls, and a graph for calibration."""
 
 import dataclasses
 import functools
@@ -16,9 +16,9 @@ from ...compiler.compiling import Source
 from ...quiet import quietly
 from ..torch import boundary
 from ..torch.eager import TORCH_LOCK
-from . import markers, reference
-from .cache_ranges import MOST_STRETCHES, measure_caches
-from .caches import CACHE_ROUNDING, LEAST_PAGE, POSITIONS, Layout, States
+from . import chunks, markers, reference
+from .cache_ranges import MOST_SEQUENCES, measure_caches
+from .caches import CACHE_ROUNDING, POSITIONS, Layout, States
 from .calibration_calls import Calls, embeddings_of, scalars_for
 from .converter import Conversion, Converter
 from .encoders import Encoder
@@ -29,38 +29,35 @@ from .stages import Cut, Stage
 from .tracing import Tracer
 from .vision import Photos, PhotosRefusedError, Vision
 
-# How many tokens run together. The NPU compiles each graph whole, and works on 32 rows at a time.
-# The last but one also tries guesses at a reply's next tokens.
-_LENGTHS = {"cpu": (64, 8, 1), "accelerators": (32, 16, 1)}
-# With attention in integers, an NPU takes a prompt quickest in chunks of this many.
-_PAGED_LENGTH = 128
-# The last is `encode` or `vision`, if the model has either.
+# The indices of the methods' signatures. The last is `encode` or `vision`, if the model has either.
 _EMBED, _LAYERS, _HEAD, _ENCODER = range(4)
-# By the cache's dtype: the decibels that the graphs must reach in fp32. A rounded cache may tip a choice of experts.
+# The SQNR that the graphs must reach in fp32, by the cache's dtype. A rounded cache may flip a choice of experts.
 _LEAST_DECIBELS = {"float32": 50, "float16": 25, "int8": 15}
-# A model with more weights is measured on half the held-out text, or that would take a tenth of its compile.
+# A model with more weights is measured on half the held-out text. All of it would take a tenth of the compile time.
 _MOST_TO_MEASURE_WHOLLY = 500_000_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    audiences: Sequence[str]
+    """What to build the model for."""
+
+    audiences: Sequence[str]  # The kinds of target: "cpu", "accelerators" or both.
     context: int
-    cache: str  # Its dtype.
+    cache: str  # The dtype of the KV cache.
     layout: Layout
-    shares_weights: bool  # Between the accelerators' graphs.
-    stretches: npt.NDArray[np.int64]  # Of tokens to calibrate on, in rows.
-    held_out: int  # How many of the last rows are only to measure on.
-    checks: bool
-    measures: bool
+    shares_weights: bool  # Whether an accelerator's graphs can share one copy of the weights.
+    stretches: npt.NDArray[np.int64]  # The sequences of tokens to calibrate on, one in each row.
+    held_out: int  # How many of the last rows are used only to measure accuracy.
+    checks: bool  # Whether to compare the graphs with `transformers`.
+    measures: bool  # Whether to measure how far quantization makes the logits diverge.
     adapters: Sequence[Adapter] = ()
-    # For a model with an encoder, what that takes with each of the stretches: features, or a row of tokens.
+    # For a model with an encoder, the encoder's input for each sequence: features, or a row of tokens.
     sources: Sequence[npt.NDArray[Any]] = ()
     photos: Photos | None = None
 
 
 def _signature(name: str, stage: Converter, **varying: int) -> dict[str, Any]:
-    """`varying` has, for each port whose size varies, the axis."""
+    """`varying` maps the name of each port whose size varies to the axis that varies."""
 
     def port(name: str, value: Any) -> dict[str, Any]:
         return boundary.port(name, value, [{"axis": varying[name]}] if name in varying else [])
@@ -78,12 +75,12 @@ def _signature(name: str, stage: Converter, **varying: int) -> dict[str, Any]:
 
 
 class _Builder:
+    """Traces the model, and adds all its graphs to `model`."""
+
     def __init__(self, model: Any, job: Job) -> None:
         self.model, self._job = _core.Model(), job
-        # An encoder takes the prompt, so its decoder needs no long chunks.
-        first = 1 if job.sources else 0
-        lengths = {name: [own for own in _LENGTHS[name][first:] if own <= job.context] for name in job.audiences}
-        states = States(getattr(torch, job.cache), job.context, max(own[0] for own in lengths.values()), job.layout)
+        lengths = chunks.default_lengths(job.audiences, job.context, has_encoder=bool(job.sources))
+        states = States(getattr(torch, job.cache), job.context, max(item[0] for item in lengths.values()), job.layout)
         encoder = self._encoder = Encoder(model, job.context, states.slots, job.sources) if job.sources else None
         tracer = encoder.tracer if encoder else Tracer(model, job.context, states.slots)
         states.source_slots = encoder.tracer.hidden_shape[1] if encoder else 0
@@ -92,60 +89,68 @@ class _Builder:
         updates = Updates(job.adapters)
         self._choices = updates.choices
         self.conversion = Conversion(Matrices(tracer.weights), states, tracer.states, updates)
-        is_large = model.num_parameters() > _MOST_TO_MEASURE_WHOLLY
-        held_out = (job.held_out + 1) // 2 if is_large else job.held_out
-        fitted = len(job.stretches) - job.held_out
-        stretches = torch.from_numpy(job.stretches[: fitted + held_out])
-        # Tracing comes first, as it says why a model is no causal decoder.
+        # Trace before anything else runs, since tracing explains why a model is not a causal decoder.
         attends = bool(self._cut(1).trace.module.graph.find_nodes(op="call_function", target=markers.attend))
         updates.expect_linears(self._cut(1).trace.module.graph)
-        # A recurrent layer's graph grows with its tokens.
-        if attends and job.layout != "rows" and not tracer.states and job.context > _PAGED_LENGTH:
-            lengths["accelerators"][0] = states.longest_chunk = _PAGED_LENGTH
-        # Each length would be one more copy of the weights.
+        # A recurrent layer's graph grows with the number of tokens, so such a model keeps the shorter chunks.
+        if attends and job.layout != "rows" and not tracer.states and job.context > chunks.PAGED_LENGTH:
+            lengths["accelerators"][0] = states.longest_chunk = chunks.PAGED_LENGTH
+        # Unless the graphs share weights, each length would add a copy of them.
         if not job.shares_weights and "accelerators" in lengths:
             del lengths["accelerators"][1:-1]
         vision = self.vision = self._read_vision(model, job.photos) if job.photos else None
-        # The graph for a tile whose tokens see each other is the only one of its length.
+        # The graph for a tile whose tokens all attend to each other must be the only one of its length.
         self._mutual_length = vision.tile_tokens if vision and vision.are_mutual else 0
         states.longest_chunk = max(states.longest_chunk, self._mutual_length)
-        self._lengths = {name: [one for one in own if one != self._mutual_length] for name, own in lengths.items()}
-        count = max(sum(own) for own in (_LENGTHS["cpu"], *lengths.values()))
-        self._tokens = stretches[-1].repeat(count)[: min(job.context, count)]
-        # A quarter of the tokens show enough of the head, whose results are large.
-        whole = (encoder.cut_for_calibration if encoder else self._cut)(stretches.shape[1], 4)
-        # A rotary embedding gives the same results from any position, and other ranges on the way to them.
-        turns = attends and any(hasattr(module, "rope_type") for module in model.modules())
-        last = (job.context - stretches.shape[1]) * turns
-        self.calibration = Calls(whole, self.conversion, stretches, fitted, last, encoder or vision)
-        if job.cache == "int8":
-            measured = self.calibration.for_caches(MOST_STRETCHES)
-            states.ranges = measure_caches(whole.trace, self._weights, updates, measured, job.context)
-        centres = [own.key_centre for own in states.ranges.values()]
-        decode = encoder.decode if encoder else reference.causal_decode(model)
-        self._runs = (
-            reference.runs_of(model, decode, job.adapters, self._tokens, job.context, centres) if job.checks else []
-        )
-        self._source_states: dict[str, torch.Tensor] = {}
+        self._lengths = {name: [one for one in item if one != self._mutual_length] for name, item in lengths.items()}
 
-        signatures = [self._add_embed()]
-        # The layers' references go on from the state that the encoder's have left, so it comes before them.
-        later = [self._add_encode(encoder, audience) for audience in job.audiences][-1:] if encoder else []
-        signatures.append([self._add_layers(audience) for audience in job.audiences][-1])
-        signatures.append([self._add_head(audience) for audience in job.audiences][-1])
-        later += [self._add_vision(vision, vision.convert(tracer, self.conversion))] if vision else []
-        self._add(Stage.for_calibration(whole, self.conversion), [], [], signature=_LAYERS, audience="calibration")
-        filled = functools.cache(lambda dtype, fill, *shape: torch.full(shape, fill, dtype=dtype))
-        for name, (dtype, shape, fill) in states.initial.items():
-            self.model.add_state(name, filled(dtype, fill, *shape))
-        self.model.describe(signatures + later, {})
-        # Over int8 rows with scales, attention reads the new tokens unrounded. Each guess reads its own experts.
+        is_large = model.num_parameters() > _MOST_TO_MEASURE_WHOLLY
+        held_out = (job.held_out + 1) // 2 if is_large else job.held_out
+        fitted = len(job.stretches) - job.held_out
+        sequences = torch.from_numpy(job.stretches[: fitted + held_out])
+        count = max(sum(item) for item in (chunks.LENGTHS["cpu"], *lengths.values()))
+        self._tokens = sequences[-1].repeat(count)[: min(job.context, count)]
+        # The head's results are large, and every fourth token is enough to calibrate it.
+        whole = (encoder.cut_for_calibration if encoder else self._cut)(sequences.shape[1], 4)
+        # With a rotary embedding, the results are the same from any start, but the intermediate ranges differ.
+        is_rotary = attends and any(hasattr(module, "rope_type") for module in model.modules())
+        last = (job.context - sequences.shape[1]) * is_rotary
+        self.calibration = Calls(whole, self.conversion, sequences, fitted, last, encoder or vision)
+        if job.cache == "int8":
+            measured = self.calibration.for_caches(MOST_SEQUENCES)
+            states.ranges = measure_caches(whole.trace, self._weights, updates, measured, job.context)
+
+        self._runs = self._reference_runs(model) if job.checks else []
+        self._source_states: dict[str, torch.Tensor] = {}
+        self._add_methods(tracer, whole)
+        # Speculation must give the same logits as decoding one token at a time, and must save memory traffic. With
+        # int8 rows, attention reads the new tokens unquantized; and with experts, each draft token reads its own.
         has_experts = bool(whole.trace.module.graph.find_nodes(op="call_function", target=markers.routed_linear))
         self.speculates_on_cpu = (job.cache != "int8" or job.layout != "rows") and not has_experts
 
+    def _reference_runs(self, model: Any) -> list[reference.Run]:
+        centres = [ranges.key_centre for ranges in self.conversion.states.ranges.values()]
+        decode = self._encoder.decode if self._encoder else reference.causal_decode(model)
+        return reference.runs_of(model, decode, self._job.adapters, self._tokens, self._job.context, centres)
+
+    def _add_methods(self, tracer: Tracer, whole: Cut) -> None:
+        """Adds every graph, state and signature. A method has the same signature for each audience."""
+        audiences, encoder, vision = self._job.audiences, self._encoder, self.vision
+        signatures = [self._add_embed()]
+        # The layers' references continue from the state that the encoder's leave, so the encoder is added first.
+        later = [self._add_encode(encoder, audience) for audience in audiences][-1:] if encoder else []
+        signatures.append([self._add_layers(audience) for audience in audiences][-1])
+        signatures.append([self._add_head(audience) for audience in audiences][-1])
+        later += [self._add_vision(vision, vision.convert(tracer, self.conversion))] if vision else []
+        self._add(Stage.for_calibration(whole, self.conversion), [], [], signature=_LAYERS, audience="calibration")
+        filled = functools.cache(lambda dtype, fill, *shape: torch.full(shape, fill, dtype=dtype))
+        for name, (dtype, shape, fill) in self.conversion.states.initial.items():
+            self.model.add_state(name, filled(dtype, fill, *shape))
+        self.model.describe(signatures + later, {})
+
     def _read_vision(self, model: Any, photos: Photos) -> Vision:
         if len(self._cut(1).embeddings) != 1:
-            raise PhotosRefusedError("its layers need more of a token than one embedding")
+            raise PhotosRefusedError("its layers need more than one embedding for each token")
         return Vision(model, photos, self._job.context)
 
     def _embedded(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -160,7 +165,7 @@ class _Builder:
         **facts: Any,
     ) -> None:
         numbers, old, new = list(self.conversion.states.initial), stage.states.old, stage.states.new
-        # A lookup reads a few rows of a table.
+        # A lookup reads only a few rows of an embedding table, so it stays on the CPU.
         lookups = stage.modules if facts["signature"] == _EMBED else stage.lookup_modules
         recipe = {
             "on_cpu": [*sorted(lookups), POSITIONS, CACHE_ROUNDING, GATES],
@@ -178,9 +183,11 @@ class _Builder:
 
     def _add_embed(self) -> dict[str, Any]:
         stage, token = Stage.embed(self._cut(1), self.conversion), self._tokens[-1:]
-        together = self._embedded(self._tokens[-max(own[0] for own in self._lengths.values()) :])
+        together = self._embedded(self._tokens[-max(item[0] for item in self._lengths.values()) :])
         if not torch.allclose(together[-1:], self._embedded(token), 1e-3, 1e-3, equal_nan=True):
-            raise Error("a token's embedding depends on the tokens before it, and Dragonet embeds each alone")
+            raise Error(
+                "a token's embedding depends on the tokens before it, but Dragonet embeds each token separately"
+            )
         self._add(stage, [token], [self._embedded(token)], signature=_EMBED)
         if self._runs:
             self.model.add_reference([token], [self._embedded(token)], False)
@@ -197,7 +204,9 @@ class _Builder:
         return _signature("encode", form.stage, **({"source": 0, "output": 1} if len(form.inputs) > 1 else {}))
 
     def _add_vision(self, vision: Vision, graph: Converter) -> dict[str, Any]:
-        """It needs no photos to calibrate on: an NPU takes it in floats, and the CPU finds its ranges in each run."""
+        """This method needs no calibration: an NPU runs it in floats, and the CPU quantizes its activations
+        dynamically.
+        """
         modules = sorted(graph.modules)
         recipe = {"in_floats": modules, "sensitive": modules, "has_outliers": True}
         facts = {"signature": _ENCODER, "recipe": recipe}
@@ -205,7 +214,10 @@ class _Builder:
         return _signature("vision", graph)
 
     def _add_mutual_layers(self, vision: Vision, audience: str) -> None:
-        """It is held against the library even without a check, since only that shows that its tokens are read so."""
+        """Adds the layers' graph for a tile whose tokens all attend to each other.
+
+        It is compared with the library even when checking is off, since nothing else shows that the model works so.
+        """
         stage = Stage.layers(self._cut(vision.tile_tokens), self.conversion, is_mutual=True)
         example, expected = [vision.rows, *scalars_for(0, 0, self._choices)], [vision.run.hidden[: vision.tile_tokens]]
         self._add(stage, example, expected, signature=_LAYERS, audience=audience, listed=True)
@@ -213,26 +225,21 @@ class _Builder:
         for scalars in self._following(vision.tile_tokens)[:1]:
             self.model.add_following([vision.rows, *scalars])
 
-    def _later_positions(self, length: int) -> list[int]:
-        """Where a chunk reads the cache. Each context size is a graph of its own, of twice the last one's pages."""
-        last = self._job.context - length
-        positions = [min(length, last)] * (last > 0)
-        if self._job.layout != "rows" and self._job.context > LEAST_PAGE:
-            positions += [2**power for power in range(LEAST_PAGE.bit_length(), last.bit_length())] + [last]
-        return positions
-
     def _following(self, length: int) -> list[list[torch.Tensor]]:
-        """The calls on which an accelerator is checked after the base's example.
+        """Returns the scalar inputs of the calls on which an accelerator is checked after the base's example.
 
-        Adapters take turns. They differ only in their gates, so only the quickest graph has a call for every one.
+        Adapters take turns. They differ only in their gates, so only the fastest graph gets a call for every adapter.
         """
-        positions = self._later_positions(length)
+        positions = chunks.checked_positions(length, self._job.context, self._job.layout)
         adapters = self._choices - 1
         positions += (positions[:1] or [0]) * ((adapters if length == 1 else min(adapters, 1)) - len(positions))
-        return [scalars_for(own, 1 + i % max(adapters, 1), self._choices) for i, own in enumerate(positions)]
+        return [scalars_for(item, 1 + i % max(adapters, 1), self._choices) for i, item in enumerate(positions)]
 
     def _add_layers(self, audience: str) -> dict[str, Any]:
-        """Each graph's references go on from where those of the one before ended, as far as the tokens last."""
+        """Adds a graph for each chunk length.
+
+        Each one's references continue from the previous graph's, while tokens last.
+        """
         first = 0
         for length in self._lengths[audience]:
             stage = Stage.layers(self._cut(length), self.conversion)
@@ -257,10 +264,10 @@ class _Builder:
         return _signature("layers", stage, embeddings=0, output=0)
 
     def _add_head(self, audience: str) -> dict[str, Any]:
-        """A recurrent state cannot take a wrong guess back, so its head needs only one row."""
+        """A recurrent state cannot roll back a wrong draft token, so such a model's head needs only one row."""
         facts: dict[str, Any] = {"signature": _HEAD, "audience": audience, "listed": True}
-        guesses = not self.conversion.recurrent and (audience == "cpu" or self._job.shares_weights)
-        for length in self._lengths[audience][-2 if guesses else -1 :]:
+        speculates = not self.conversion.recurrent and (audience == "cpu" or self._job.shares_weights)
+        for length in self._lengths[audience][-2 if speculates else -1 :]:
             stage = Stage.head(self._cut(length), self.conversion)
             if self._runs:
                 hidden, logits = self._runs[0].hidden[-length:], self._runs[0].last_logits[-length:]
@@ -272,7 +279,7 @@ class _Builder:
 
 
 def build(model: Any, facts: Mapping[str, Any] | None, job: Job) -> Source:
-    """`facts` are a language model's, as generate/schema.h has them. Another task has none."""
+    """`facts` describe a language model, as generate/schema.h defines them. They are None for any other task."""
     with TORCH_LOCK, quietly():
         try:
             built = _Builder(model, job)

@@ -1,4 +1,4 @@
-"""Writes the Python that compiles a checkpoint for which Dragonet has no ready-made task."""
+"""Writes the Python code that compiles a checkpoint for which Dragonet has no ready-made task."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 import transformers
 
-# A compiled model takes one shape, so the examples have common ones.
+# A compiled model takes one shape, so the examples use common sizes.
 _TEXT_TOKENS = 128
 _IMAGE_SIDE = 224
 _SAMPLING_RATE = 16000
@@ -24,7 +24,7 @@ def _is_language_model(model_class: Any) -> bool:
 
 
 def _example(name: str, model_class: Any, config: Mapping[str, Any]) -> str:
-    """The keyword arguments of a call, as source text."""
+    """Returns the keyword arguments of an example call, as source text."""
     side = config.get("image_size") or (config.get("vision_config") or config.get("encoder") or {}).get("image_size")
     side = side if isinstance(side, int) else _IMAGE_SIDE
     length = f"padding='max_length', max_length={min(_TEXT_TOKENS, _text_limit(config))}"
@@ -50,7 +50,7 @@ def _text_limit(config: Mapping[str, Any]) -> int:
 
 
 def _model_class(config: Mapping[str, Any]) -> Any:
-    """None for a class that `transformers` lacks."""
+    """Returns the class that the config names, or None if `transformers` lacks it."""
     architectures = config.get("architectures")
     named = architectures[0] if isinstance(architectures, list) and architectures else ""
     found = getattr(transformers, str(named), None)
@@ -58,7 +58,7 @@ def _model_class(config: Mapping[str, Any]) -> Any:
 
 
 def is_text_encoder(config: Mapping[str, Any]) -> bool:
-    """Whether it reads a text in both directions, and has no head but the one that it was pretrained with."""
+    """Whether the model is a bidirectional text encoder, with no head but the one that it was pretrained with."""
     model_class = _model_class(config)
     if not model_class or config.get("is_encoder_decoder") or config.get("is_decoder"):
         return False
@@ -68,7 +68,7 @@ def is_text_encoder(config: Mapping[str, Any]) -> bool:
 
 
 def lines_that_compile(name: str, config: Mapping[str, Any]) -> list[str] | None:
-    """None for a language model, and for a class that `transformers` lacks, which the loader then reports."""
+    """Returns the code, or None for a language model or a class that `transformers` lacks, which the loader reports."""
     model_class = _model_class(config)
     if not model_class or _is_language_model(model_class):
         return None

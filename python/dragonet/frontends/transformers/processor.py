@@ -1,7 +1,7 @@
-"""A checkpoint's processor as a `Tiling`, the description from which the runtime prepares photos.
+"""Describes a checkpoint's image processor as a `Tiling`, from which the runtime prepares photos.
 
-The processor's settings suggest a few tilings. The runtime's own code then cuts test photos by each, and the one that
-gives the processor's pixels is kept. src/media/image/tiling.h explains the fields.
+The processor's settings suggest a few candidate tilings. The runtime's own code then cuts test photos with each, and
+the one that reproduces the processor's pixels is kept. src/media/image/tiling.h explains the fields.
 """
 
 import dataclasses
@@ -18,10 +18,10 @@ from ... import _core
 from ..._core import Error
 
 Tiling = dict[str, Any]
-Size = tuple[int, int]  # Width and height, also of a grid of tiles.
+Size = tuple[int, int]  # Width and height, of a picture or of a grid of tiles.
 
-# Out of 255. The runtime gives the libraries' very bytes, but they round otherwise in some versions and on some
-# processors. On the test photos, a wrong filter or a shift by a pixel is far beyond both.
+# Tolerances, out of 255. The runtime reproduces the libraries' bytes exactly, but some of their versions and some CPUs
+# round differently. On the test photos, a wrong filter or a shift by one pixel is far beyond both limits.
 _MOST_LEVELS_APART = 4
 _MEAN_LEVELS_APART = 0.5
 _BEFORE, _AFTER = "Look at", "and say what it is."
@@ -42,7 +42,7 @@ class _MismatchError(Exception):
 
 
 def _test_photo(size: Size) -> npt.NDArray[np.uint8]:
-    """Smooth colours with sharp noise over them, so that both the geometry and the filter show."""
+    """Returns smooth colours with sharp noise on top, so that errors in both the geometry and the filter show."""
     generator = np.random.default_rng(size)
     colours = Image.fromarray(generator.integers(0, 160, (5, 7, 3), np.uint8)).resize(size, Image.Resampling.BILINEAR)
     return np.asarray(np.asarray(colours) + generator.integers(0, 96, (size[1], size[0], 3), np.uint8), np.uint8)
@@ -64,7 +64,7 @@ def _sample(processor: Any, size: Size) -> _Sample:
     if "image_sizes" in result:
         raise _MismatchError("its model rearranges the tiles' features by the photo's size")
     if "text_replacement_offsets" not in result:
-        raise _MismatchError("it does not tell what replaces the photo's placeholder")
+        raise _MismatchError("it does not report the text that replaces the photo's placeholder")
     text = result["text_replacement_offsets"][0][0]["replacement"]
     tokens = processor.tokenizer(f"{_BEFORE}{text}{_AFTER}", add_special_tokens=False)["input_ids"]
     if list(tokens) != list(result["input_ids"][0]):
@@ -73,13 +73,13 @@ def _sample(processor: Any, size: Size) -> _Sample:
 
 
 def _side(settings: Any, name: str, key: str) -> int | None:
-    """Of a setting such as size={"shortest_edge": 336}."""
+    """Reads one side from a setting such as size={"shortest_edge": 336}."""
     sides = getattr(settings, name, None)
     return None if sides is None else sides.get(key)
 
 
 def _colours(settings: Any) -> Tiling:
-    """The runtime scales by 1/255, so any other factor goes into the mean and the std."""
+    """The runtime scales by 1/255, so any other factor is folded into the mean and the std."""
     scale = 255 * (settings.rescale_factor if getattr(settings, "do_rescale", False) else 1)
     mean, std = (settings.image_mean, settings.image_std) if getattr(settings, "do_normalize", False) else (0, 1)
     resample = getattr(settings, "resample", None)
@@ -108,7 +108,7 @@ def _layouts(grids: list[Size]) -> list[dict[str, int]]:
 
 
 def _candidates(settings: Any, tile: Size) -> Iterator[Tiling]:
-    """The likeliest comes first."""
+    """Yields the tilings that the settings suggest, the likeliest first."""
     scaling = _scaling(settings)
     base = {**_colours(settings), **scaling, "tile_width": tile[0], "tile_height": tile[1]}
     if getattr(settings, "do_image_splitting", False) and tile[0] == tile[1] and scaling["scaling"] != "none":
@@ -127,12 +127,13 @@ def _candidates(settings: Any, tile: Size) -> Iterator[Tiling]:
 
 
 def _test_sizes(tiling: Tiling) -> list[Size]:
-    """Odd shapes, smaller and larger than a tile; and then a size for each layout that those have missed."""
+    """Returns odd sizes, both smaller and larger than a tile, and then a size for each layout that those miss."""
     width, height = tiling["tile_width"], tiling["tile_height"]
     sizes = [_FIRST_SIZE, (width // 2 + 3, height + 8), (2 * width + 5, height + height // 3), (3 * width + 1, 9)]
     reached = {_core.tile_grid(tiling, *size) for size in sizes}
     for layout in tiling["layouts"]:
-        # Of two layouts with one ratio, the smaller is chosen only for a photo that fills little more than half of it.
+        # Of two layouts with the same ratio, the smaller is chosen only for a photo that fills little more than half of
+        # it. 0.7072 is just over the square root of a half.
         wide, high = (
             layout[count] * math.ceil(side * 0.7072) for count, side in (("columns", width), ("rows", height))
         )
@@ -144,7 +145,7 @@ def _test_sizes(tiling: Tiling) -> list[Size]:
 
 
 def _verified(tiling: Tiling, sample_of: Callable[[Size], _Sample]) -> Tiling:
-    """The tiling with the layouts that photos can get, each with its text."""
+    """Checks a tiling on test photos. Returns it with only the layouts that photos reach, each with its prompt text."""
     levels = 255 * np.abs(np.resize(tiling["std"], 3)).astype(np.float32).reshape(3, 1, 1)
     texts: dict[tuple[int, int], str] = {}
     for size in _test_sizes(tiling):

@@ -1,4 +1,4 @@
-"""What `transformers` itself computes, with its own attention and cache, for a compile to be held against."""
+"""Computes the expected results with `transformers` itself, using its own attention and cache."""
 
 import contextlib
 import dataclasses
@@ -16,16 +16,16 @@ _MOST_HEAD_ROWS = 32
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """Some tokens from a position on. Any before it have left the cache as it starts."""
+    """The library's results for some tokens from `position` on. The cache before them has its initial contents."""
 
     position: int
     tokens: torch.Tensor
-    hidden: torch.Tensor  # What the head reads, in a row for each token.
-    last_logits: torch.Tensor  # Of as many of the last tokens as a head may take.
-    choice: int = 0  # Of an adapter, as `low_rank` counts them.
+    hidden: torch.Tensor  # The head's input, with a row for each token.
+    last_logits: torch.Tensor  # The logits of the last tokens, as many as a head may take.
+    choice: int = 0  # The adapter, numbered as in `low_rank`.
 
 
-# From some tokens, their position and the library's cache to their logits.
+# Computes logits from some tokens, their position and the library's cache.
 Decode = Callable[[torch.Tensor, int, Any], torch.Tensor]
 
 
@@ -56,20 +56,20 @@ def run_of(model: Any, decode: Decode, tokens: torch.Tensor, position: int, cach
 def _early_and_late(
     model: Any, decode: Decode, tokens: torch.Tensor, context: int, centres: Sequence[torch.Tensor]
 ) -> list[Run]:
-    """The tokens at the context's start, and if it is longer, at its end.
+    """Runs the tokens at the start of the context and, if the context is longer, at its end.
 
-    Filling a long context would take minutes. Zeros in its place still try the late positions and every window.
-    Caches that hold their keys less some `centres` take zeros for those.
+    Filling a long context would take minutes. A cache of zeros still tests the late positions and every window. An
+    8-bit cache stores its keys minus `centres`, so the keys that its zeros stand for are those centres.
     """
-    # The config of a model with an encoder may count that one's layers.
+    # The config of an encoder-decoder may give the encoder's number of layers.
     config = None if model.config.is_encoder_decoder else model.config
     cache: Any = transformers.DynamicCache(config=config)
     runs = [run_of(model, decode, tokens, 0, cache)]
     filled = {number: layer for number, layer in enumerate(cache.layers) if getattr(layer, "keys", None) is not None}
     zeros = [torch.zeros_like(layer.keys[:, :, :1]) for layer in filled.values()]
     position = context - len(tokens)
-    # The library may keep something other than the keys that attention is given.
-    if not position or (centres and [own.shape for own in centres] != [own.shape for own in zeros]):
+    # The library may cache something other than the keys that attention receives.
+    if not position or (centres and [item.shape for item in centres] != [item.shape for item in zeros]):
         return runs
     silent = transformers.DynamicCache(config=config)
     for (number, layer), keys in zip(filled.items(), centres or zeros, strict=True):
@@ -86,12 +86,12 @@ def runs_of(
     context: int,
     centres: Sequence[torch.Tensor],
 ) -> list[Run]:
-    """Those of the base alone, and then of each adapter, which `peft` computes."""
+    """Returns the runs of the base alone, and then those of each adapter, which `peft` computes."""
     runs = _early_and_late(model, decode, tokens, context, centres)
     for choice, adapter in enumerate(adapters, 1):
         with adapter.applied(model):
-            own = _early_and_late(model, decode, tokens, context, centres)
-        runs += [dataclasses.replace(run, choice=choice) for run in own]
+            adapted = _early_and_late(model, decode, tokens, context, centres)
+        runs += [dataclasses.replace(run, choice=choice) for run in adapted]
     return runs
 
 

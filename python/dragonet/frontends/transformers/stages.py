@@ -1,4 +1,4 @@
-"""Cuts a trace into its stages: perhaps encode, and then embed, layers and head. Each is converted as any graph is."""
+"""Cuts a trace into its stages, and converts each: encode if there is an encoder, then embed, layers and head."""
 
 import functools
 import itertools
@@ -20,7 +20,7 @@ from .tracing import Trace
 
 
 def _following(graph: torch.fx.Graph, starts: Iterable[Node]) -> set[Node]:
-    """`starts` and all that depends on them."""
+    """Returns `starts` and every node that depends on them."""
     found = set(starts)
     for node in graph.nodes:
         if any(source in found for source in node.all_input_nodes):
@@ -29,7 +29,7 @@ def _following(graph: torch.fx.Graph, starts: Iterable[Node]) -> set[Node]:
 
 
 class Cut:
-    """The places at which a trace's stages meet."""
+    """The nodes at which a trace's stages meet."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace, graph = trace, trace.module.graph
@@ -49,9 +49,11 @@ class Cut:
             graph, [user for node in of_tokens if node.target is markers.embedded for user in node.users]
         )
         later |= _following(graph, [self.position, *others])
-        # What the layers need of the tokens: their embeddings, and whatever else the model looks up for each.
+        # What the layers need from the tokens: their embeddings, and anything else that the model looks up for each
+        # token.
         self.embeddings = [node for node in graph.nodes if node in of_tokens - later and later & node.users.keys()]
-        # A source's tokens and their count stay on the CPU too, up to the lookup of their embeddings.
+        # Nodes that depend only on the position stay on the CPU. So do the encoder's input tokens and their count, up
+        # to the lookup of their embeddings.
         whole = [node for node in self.sources if not node.meta["val"].is_floating_point()]
         of_whole = _following(graph, whole[:1])
         lookups = [node for node in of_whole if node.target is markers.lookup]
@@ -78,7 +80,7 @@ class Stage(Converter):
 
     @classmethod
     def encode(cls, cut: Cut, conversion: Conversion) -> "Stage":
-        """The encoder, and the decoder's projections of its result, which fill the caches of cross-attention."""
+        """Converts the encoder, and the decoder's projections of its result, which fill the cross-attention caches."""
         stage = cls(cut, conversion)
         length = stage._bind_source()
         stage.outputs = stage.results(cut.encoded)
@@ -95,8 +97,8 @@ class Stage(Converter):
         stage = cls(cut, conversion)
         stage.inputs["token"] = stage.values[cut.tokens] = stage.g.input(torch.int64, [cut.trace.length])
         parts = [
-            own.to(torch.float32).reshape(cut.trace.length, width)
-            for own, width in zip(stage.results(cut.embeddings), cut.embedding_widths, strict=True)
+            item.to(torch.float32).reshape(cut.trace.length, width)
+            for item, width in zip(stage.results(cut.embeddings), cut.embedding_widths, strict=True)
         ]
         stage.outputs = [stage.g.concat(parts, 1)]
         return stage
@@ -107,7 +109,7 @@ class Stage(Converter):
         embeddings = stage.g.input(torch.float32, [cut.trace.length, sum(cut.embedding_widths)])
         stage.inputs = {"embeddings": embeddings, "position": stage.g.input(torch.int64, [])}
         stage._bind(embeddings, stage.inputs["position"], keeps_state=True, is_mutual=is_mutual)
-        # The encode stage has left these in the state.
+        # The encode stage has left these keys and values in the state.
         stage.values |= {rows: None for node in cut.across for rows in node.all_input_nodes[1:3]}
         hidden, *new_states = stage.results([cut.hidden, *cut.new_states])
         stage.outputs = [hidden.reshape(cut.trace.length, hidden.hints[-1])]
@@ -125,7 +127,10 @@ class Stage(Converter):
 
     @classmethod
     def for_calibration(cls, cut: Cut, conversion: Conversion) -> "Stage":
-        """All but embed together. The hidden states are an output too, as they are of the layers alone."""
+        """Converts every stage but embed as one graph.
+
+        Like the layers' graph, it has the hidden states as an output.
+        """
         stage = cls(cut, conversion)
         stage.inputs["embeddings"] = stage.g.input(torch.float32, [cut.trace.length, sum(cut.embedding_widths)])
         stage.inputs["position"] = stage.g.input(torch.int64, [])
@@ -142,12 +147,18 @@ class Stage(Converter):
 
     def _bias_at(self, bias: Node, position: int) -> torch.Tensor:
         if bias in _following(self.module.graph, [self._cut.tokens, *self._cut.sources]):
-            raise Error("the bias on its attention's scores depends on the tokens")
+            raise Error(
+                "its attention bias depends on the tokens, and Dragonet supports only one that depends on their "
+                "distance"
+            )
         result: torch.Tensor = self._eager.values_of([bias], {self._cut.position: torch.tensor(position)})[0]
         return result
 
     def _bind_biases(self) -> None:
-        """A bias is a table by distance, and cross-attention may have only one of zeros. Layers often share them."""
+        """Replaces each attention bias by a table indexed by distance.
+
+        Cross-attention may have only a bias of zeros.
+        """
         for bias in {node.all_input_nodes[3] for node in self._cut.across if node.args[6] is not None}:
             if self._bias_at(bias, 1).any():
                 raise Error("its cross-attention has a bias on its scores")

@@ -1,6 +1,6 @@
 """Traces a causal model from tokens to logits, with markers where Dragonet takes over.
 
-It uses `make_fx`, the tracer under torch.export, which takes under a third of the time on a deep model.
+It uses `make_fx`, the tracer underneath torch.export, which needs under a third of export's time on a deep model.
 """
 
 import contextlib
@@ -59,9 +59,10 @@ class RecurrentState:
 
 @dataclasses.dataclass(frozen=True)
 class Trace:
-    """Its outputs are the logits and the new recurrent states.
+    """A traced model, for `length` tokens.
 
-    Its inputs are the tokens, their position, those that are for an encoder or come from one, and the recurrent states.
+    Its inputs are the tokens, their position, `source_inputs` inputs or results of an encoder, and the recurrent
+    states. Its outputs are the logits and the new recurrent states.
     """
 
     module: torch.fx.GraphModule
@@ -78,7 +79,7 @@ def _name_new_nodes(origin: Mapping[str, Any]) -> None:
 
 
 class _Replay(torch.fx.Interpreter):
-    """Runs a trace into another, whose nodes keep their origins."""
+    """Replays a trace while another is recorded, and gives the new nodes the modules and source lines of the old."""
 
     def run_node(self, n: torch.fx.Node) -> Any:
         result = super().run_node(n)
@@ -87,7 +88,7 @@ class _Replay(torch.fx.Interpreter):
 
 
 def _make_fx(call: Any, shapes: Types) -> torch.fx.GraphModule:
-    """A graph that changes nothing in place."""
+    """Traces `call` to a graph without in-place operators."""
 
     def trace(function: Any) -> torch.fx.GraphModule:
         with FakeTensorMode(allow_non_fake_inputs=True):
@@ -103,7 +104,7 @@ def _make_fx(call: Any, shapes: Types) -> torch.fx.GraphModule:
 
 
 class _Recorder(TorchFunctionMode):
-    """Puts markers in place of the weights' uses, and gives each node its module and its line."""
+    """Replaces each use of a weight by a marker, and records each node's module and source line."""
 
     def __init__(self, tracing: Tracing) -> None:
         super().__init__()
@@ -116,7 +117,7 @@ class _Recorder(TorchFunctionMode):
 
     def _call(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         number = self._tracing.number
-        # PyTorch computes what an encoder's input has no part in, as models branch on that, and round it to buckets.
+        # In an encoder, what does not depend on the input is computed eagerly, since models branch on it or bucket it.
         if self._tracing.in_encoder and not any(map(is_fake, pytree.tree_leaves((args, kwargs)))):
             with _python_dispatch._disable_current_modes():
                 return function(*args, **kwargs)
@@ -157,7 +158,7 @@ class Tracer:
             self.states = self._find_recurrent_states()
 
     def _find_recurrent_states(self) -> list[RecurrentState]:
-        """The library makes them in a first call."""
+        """Traces a first call, in which the library creates the recurrent states."""
         caches: list[Any] = []
 
         def first_call(tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
@@ -174,7 +175,7 @@ class Tracer:
         ]
 
     def trace(self, length: int, head_step: int = 1) -> Trace:
-        """The head takes only every `head_step`th token."""
+        """Traces the model on `length` tokens. The head gets only one token in every `head_step`."""
 
         def call(tokens: torch.Tensor, position: torch.Tensor, *values: torch.Tensor) -> list[torch.Tensor]:
             cache = Cache(self._model.config, position)
@@ -195,7 +196,7 @@ class Tracer:
             raise Error(f"PyTorch cannot trace it: {summarize(error)}") from error
 
     def _positions(self, tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-        # A chunk's padding may reach beyond the context, and a table of positions does not.
+        # A chunk's padding may reach beyond the context, but a table of position embeddings does not.
         return (position + torch.arange(len(tokens))).clamp(max=self._context - 1)[None]
 
     def _logits(self, tokens: torch.Tensor, position: torch.Tensor, cache: Cache) -> torch.Tensor:
@@ -224,14 +225,14 @@ class Tracer:
         except (Error, MemoryError):
             raise
         except Exception as error:
-            # Some models size a tensor by the past's length, only to find the positions that they have been given.
+            # Some models size a tensor by the cache's length, only to recompute the positions that they were given.
             if isinstance(error, DataDependentOutputException) and not self._hides_position:
                 self._hides_position = True
                 return self._trace(call, length, shapes, head_step)
             raise Error(f"PyTorch cannot trace it with a cache of a fixed size: {summarize(error)}") from error
         if not tracing.caches and not any(transformers.DynamicCache(config=self._model.config).is_linear):
             raise Error(
-                "it keeps nothing in the cache of transformers, so it is no causal decoder; use dragonet.compile"
+                "it keeps nothing in the cache of transformers, so it is not a causal decoder; use dragonet.compile"
             )
         for owner, name in self._names.items():
             if any(map(is_fake, [*vars(owner).values(), *owner.buffers(recurse=False)])):
@@ -242,6 +243,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def _prepared(self, tracing: Tracing, head_step: int) -> Iterator[None]:
+        """Installs Dragonet's extensions and hooks in the model for the duration of the block."""
         model = self._model
 
         def mark_embedded(module: torch.nn.Module, inputs: Any, rows: torch.Tensor) -> Any:
@@ -249,7 +251,7 @@ class Tracer:
 
         with contextlib.ExitStack() as undo:
             undo.callback(TRACING.reset, TRACING.set(tracing))
-            # The library passes the choice on to a model's parts, unless they have copies of its own config.
+            # The library passes the setting on to submodels, except those that hold a copy of the model's own config.
             for part in model.modules():
                 if isinstance(part, transformers.PreTrainedModel) and type(part.config) is type(model.config):
                     undo.callback(part.set_attn_implementation, "eager")
@@ -262,7 +264,7 @@ class Tracer:
                     undo.enter_context(module.register_forward_hook(mark_embedded))
                 undo.enter_context(module.register_forward_hook(lambda *_: tracing.modules.__delitem__(-1)))
                 if hasattr(module, "rope_type"):
-                    # These change their frequencies only beyond a length that the context is within.
+                    # Dynamic RoPE changes its frequencies only beyond a length that the context never exceeds.
                     undo.callback(setattr, module, "rope_type", kind := module.rope_type)
                     module.rope_type = "default" if isinstance(kind, str) else dict.fromkeys(kind, "default")
             head = model.get_output_embeddings()

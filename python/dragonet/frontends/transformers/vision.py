@@ -1,6 +1,6 @@
-"""The vision method of a model that takes photos: from one tile to the embeddings of its tokens.
+"""The vision method of a model that takes photos, which turns one tile into the embeddings of its tokens.
 
-How the model reads those embeddings is learned by running `transformers` on a prompt with one tile.
+How the model uses those embeddings is found by running `transformers` on a prompt with one tile.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ from ..._core import Error
 from ..torch.export import summarize
 from . import reference
 from .converter import Conversion, Converter
-from .made_photos import made_photos
+from .synthetic_photos import synthetic_photos
 from .tracing import Tracer
 from .weights import LazyWeight
 
@@ -32,21 +32,21 @@ _READERS = (torch.Tensor.tolist, torch.Tensor.item, torch.Tensor.__bool__, torch
 
 
 class PhotosRefusedError(Error):
-    """Says why Dragonet cannot give the model photos. Its text alone may still compile."""
+    """Says why Dragonet cannot give the model photos. The model may still compile for text alone."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Photos:
-    """A checkpoint's processor, and the `tiling` from which the runtime does the same."""
+    """A checkpoint's processor, and the `tiling` with which the runtime reproduces it."""
 
     processor: Any
     tiling: dict[str, Any]
 
 
 class _Example(TorchFunctionMode):
-    """Follows a real tile beside the traced one, up to the first weights, and answers what the model asks of it.
+    """Computes a real tile alongside the traced one, up to the first weights, to answer data-dependent questions.
 
-    Models ask which tiles of a batch are padding. The runtime gives none such, so the answers hold for every tile.
+    Models test which tiles of a batch are padding. The runtime never passes such a tile, so the answers always hold.
     """
 
     def __init__(self, traced: torch.Tensor, real: torch.Tensor) -> None:
@@ -56,8 +56,8 @@ class _Example(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         leaves = pytree.tree_leaves((args, kwargs))
         traced = list(filter(is_fake, leaves))
-        has_weights = any(isinstance(own, LazyWeight | torch.nn.Parameter) for own in leaves)
-        if has_weights or not traced or not all(own in self._real for own in traced):
+        has_weights = any(isinstance(item, LazyWeight | torch.nn.Parameter) for item in leaves)
+        if has_weights or not traced or not all(item in self._real for item in traced):
             return function(*args, **(kwargs or {}))
         if function in _READERS:
             return self._on_example(function, args, kwargs)
@@ -66,8 +66,8 @@ class _Example(TorchFunctionMode):
             return args[0]
         result = function(*args, **(kwargs or {}))
         if all(map(is_fake, made := pytree.tree_leaves(result))):
-            for own, real in zip(made, pytree.tree_leaves(self._on_example(function, args, kwargs)), strict=True):
-                self._real[own] = real
+            for fake, real in zip(made, pytree.tree_leaves(self._on_example(function, args, kwargs)), strict=True):
+                self._real[fake] = real
         return result
 
     def _on_example(self, function: Any, args: Any, kwargs: Any) -> Any:
@@ -83,8 +83,10 @@ def _agree(a: torch.Tensor, b: torch.Tensor) -> bool:
 class Vision:
     def __init__(self, model: Any, photos: Photos, context: int) -> None:
         self._model, self.tiling = model, photos.tiling
-        # The last tile of a photo shows all of it.
-        self._tiles = [torch.from_numpy(_core.cut_tiles(photos.tiling, own)[0][-1:].copy()) for own in made_photos()]
+        # The last tile is an overview of the whole photo.
+        self._tiles = [
+            torch.from_numpy(_core.cut_tiles(photos.tiling, item)[0][-1:].copy()) for item in synthetic_photos()
+        ]
         self.example = self._tiles[0]
         try:
             self.token = int(model.config.image_token_id)
@@ -98,15 +100,15 @@ class Vision:
             raise PhotosRefusedError(f"transformers cannot run it on one tile: {summarize(error)}") from error
         if self.tile_tokens >= context:
             raise PhotosRefusedError(f"a tile has {self.tile_tokens} tokens, so it needs a larger context")
-        if self.are_mutual and any(own["rows"] * own["columns"] > 1 for own in photos.tiling["layouts"]):
+        if self.are_mutual and any(item["rows"] * item["columns"] > 1 for item in photos.tiling["layouts"]):
             raise PhotosRefusedError("the tokens of all of a photo's tiles attend to each other")
 
     def facts(self) -> dict[str, Any]:
-        """As generate/schema.h has them."""
+        """Describes the vision method, in the form that generate/schema.h defines."""
         return {name: getattr(self, name) for name in ("tiling", "token", "tile_tokens", "are_mutual")}
 
     def _prompt_of_one_tile(self, processor: Any) -> dict[str, torch.Tensor]:
-        """The model's inputs for the example's tokens and a few more, cut from those that the processor gives."""
+        """Returns the model's inputs for one tile's tokens and a few text tokens, cut from the processor's result."""
         text = f"{self.tiling['placeholder']}{_QUESTION}"
         whole = processor(images=[[Image.new("RGB", (64, 64))]], text=[text], return_tensors="pt")
         ids, pixels = whole["input_ids"], whole["pixel_values"]
@@ -114,11 +116,11 @@ class Vision:
         self.tile_tokens = len(places) // pixels.shape[:-3].numel()
         self._pixel_shape = [1] * (pixels.ndim - 3) + list(pixels.shape[-3:])
         kept = torch.cat([places[: self.tile_tokens], torch.arange(ids.shape[1])[-_TOKENS_AFTER:]])
-        by_token = {name: own[:, kept] for name, own in whole.items() if getattr(own, "shape", None) == ids.shape}
+        by_token = {name: item[:, kept] for name, item in whole.items() if getattr(item, "shape", None) == ids.shape}
         return {**by_token, "pixel_values": self.example.reshape(self._pixel_shape)}
 
     def _run_with(self, given: Mapping[str, torch.Tensor]) -> tuple[reference.Run, torch.Tensor]:
-        """The library's run of that prompt, and the embeddings that its decoder is given."""
+        """Returns the library's run of that prompt, and the embeddings that its decoder receives."""
         seen: list[torch.Tensor] = []
 
         def note(decoder: torch.nn.Module, args: Any, kwargs: Any) -> None:
@@ -139,11 +141,11 @@ class Vision:
 
     def _features(self, tile: torch.Tensor) -> torch.Tensor:
         result = self._model.get_image_features(pixel_values=tile.reshape(self._pixel_shape), return_dict=True)
-        return torch.cat([own.reshape(-1, own.shape[-1]) for own in pytree.tree_leaves(result.pooler_output)])
+        return torch.cat([item.reshape(-1, item.shape[-1]) for item in pytree.tree_leaves(result.pooler_output)])
 
     @functools.cached_property
     def all_rows(self) -> torch.Tensor:
-        """The embeddings of a few tiles, to calibrate the layers on. Each takes seconds."""
+        """The embeddings of a few tiles, to calibrate the layers on. Each tile takes seconds."""
         with torch.no_grad():
             return torch.cat([self.rows, *map(self._features, self._tiles[1:])])
 

@@ -19,18 +19,18 @@ from ..._core import Error
 aten = torch.ops.aten
 
 _DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": np.uint16}
-# A vocabulary's weights go in pieces of about this many, so that compiling never holds much in fp32.
+# A vocabulary-sized weight is split into pieces of about this many elements, so that little is in fp32 at once.
 _PIECE_ELEMENTS = 1 << 24
 
 
 def pieces_of(weight: torch.Tensor) -> list[range]:
-    """Stretches of its rows, in whole blocks of the NPU's, and so in whole panels of the CPU's."""
+    """Splits a weight's rows into ranges. Each is a multiple of the NPU's block of 32, and so of the CPU's panel."""
     size = math.ceil(len(weight) / math.ceil(weight.numel() / _PIECE_ELEMENTS) / 32) * 32
     return [range(first, min(first + size, len(weight))) for first in range(0, len(weight), size)]
 
 
 class LazyWeight(torch.Tensor):
-    """To PyTorch it is a tensor in fp32, so `transformers` loads it and runs with it as with any other."""
+    """A weight that is read on demand. PyTorch sees an fp32 tensor, so `transformers` loads and runs it as usual."""
 
     _read: Callable[[range], torch.Tensor]
 
@@ -47,7 +47,7 @@ class LazyWeight(torch.Tensor):
         return cls(tensor.shape, functools.partial(_rows_of, tensor.detach()))
 
     def read(self, rows: range | None = None) -> torch.Tensor:
-        """Some or all of the first axis. The numbers are real even while a model is traced."""
+        """Reads some or all rows. The result holds real data even while a model is being traced."""
         with _python_dispatch._disable_current_modes():
             return self._read(range(len(self)) if rows is None else rows)
 
@@ -73,7 +73,7 @@ class LazyWeight(torch.Tensor):
         if op is aten.embedding.default:
             rows, places = args[1].unique(return_inverse=True)
             return torch.cat([first.read(range(row, row + 1)) for row in rows.tolist()])[places]
-        # Loading joins the experts of a mixture with these two.
+        # When it loads a mixture of experts, the library joins their weights with these two operators.
         if op in (aten.stack.default, aten.cat.default) and all(isinstance(part, cls) for part in first):
             axis = args[1] if len(args) > 1 else 0
             shape = op([torch.empty(part.shape, device="meta") for part in first], axis).shape
@@ -96,13 +96,13 @@ def _version(info: os.stat_result) -> tuple[int, int, int]:
 
 
 class SafetensorsFile:
-    """It is read and never mapped, as a mapping would stay in memory, and give a signal if the file were cut short."""
+    """Reads tensors without mapping the file. A mapping would stay resident, and raise SIGBUS if the file shrank."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
         try:
             self._version = _version(path.stat())
-            # The library validates the file, but does not tell where a tensor lies.
+            # The library validates the file, but does not expose the tensors' offsets.
             with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
                 self._entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
                 self._start = file.tell()
@@ -111,7 +111,7 @@ class SafetensorsFile:
         self._entries.pop("__metadata__", None)
 
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
-        """Its matrices are lazy."""
+        """Yields each tensor with its name. Matrices are `LazyWeight`s."""
         for name, entry in self._entries.items():
             shape, dtype = entry["shape"], entry["dtype"]
             if dtype in _DTYPES and len(shape) > 1:
@@ -131,7 +131,7 @@ class SafetensorsFile:
             raise Error(f"cannot read {self._path}: {error.strerror}") from None
         if not is_unchanged:
             raise Error(f"{self._path} has changed since it was opened; compile again")
-        # PyTorch's threads would go on spinning beside the compiler's, so NumPy widens it.
+        # NumPy does the widening, since PyTorch's threads would keep spinning beside the compiler's.
         if dtype == "BF16":
             return torch.from_numpy(np.left_shift(stored, 16, dtype=np.uint32).view(np.float32))
         return torch.from_numpy(stored.astype(np.float32, copy=False))

@@ -1,4 +1,7 @@
-"""ONNX's operators in terms of Dragonet's, one family to a module. Importing a module registers its converters."""
+"""Converts ONNX's operators to Dragonet's, with one module for each family of operators.
+
+Importing a module registers its converters. ../nodes.py says what a converter takes and returns.
+"""
 
 from . import (
     attention,
@@ -8,9 +11,9 @@ from . import (
     flow,
     fourier,
     indexing,
+    matmuls,
     movement,
     norms,
-    products,
     quantized,
     recurrent,
     reductions,
@@ -27,9 +30,9 @@ __all__ = [
     "flow",
     "fourier",
     "indexing",
+    "matmuls",
     "movement",
     "norms",
-    "products",
     "quantized",
     "recurrent",
     "reductions",

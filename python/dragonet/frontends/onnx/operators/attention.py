@@ -1,4 +1,4 @@
-"""Attention as one operator: ONNX's, and those that ONNX Runtime's optimizer leaves."""
+"""Fused attention: ONNX's operator, and those that ONNX Runtime's optimizer produces."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +9,9 @@ from ...torch.builder import Dim, UnsupportedError, Value, larger
 from ...torch.converters import layers as aten
 from ...torch.converters import movement
 from ..builder import FoldingBuilder
-from ..nodes import Node, converts, padded
+from ..nodes import MICROSOFT, Node, converts, padded
 from .creation import diagonal_offsets
-from .quantized import scaled_product
-
-_MICROSOFT = "com.microsoft."
+from .quantized import scaled_matmul
 
 
 def _by_head(x: Value, heads: int) -> Value:
@@ -27,7 +25,7 @@ def _joined_heads(x: Value) -> Value:
 
 def _refuse(**parts: Any) -> None:
     if given := [name for name, part in parts.items() if part]:
-        raise UnsupportedError(f"Dragonet does not take it with {given[0]}")
+        raise UnsupportedError(f"Dragonet does not support it with {given[0]}")
 
 
 @converts("Attention")
@@ -45,7 +43,7 @@ def attention(
 
 
 def _padding_mask(g: FoldingBuilder, node: Node, given: Value, batch: Dim, keys: Dim) -> Value:
-    """From each sequence's length, or from a mask with zeros for what is hidden."""
+    """Returns an additive mask, from each sequence's length or from a mask with zeros for the hidden keys."""
     if given.rank == 1:
         _refuse(**{"a mask of starts and ends": given.hints[0] != g.computed(g.vector([batch]))[0]})
         given = g.iota(keys).apply("lt", given.unsqueeze(1))
@@ -62,7 +60,7 @@ def _attend(
     padding: Value | None,
     bias: Value | None,
 ) -> list[Value]:
-    """The result, and all the keys and values."""
+    """Returns the result, and the keys and values including the past ones."""
     q, k, v = (_by_head(part, node.get("num_heads")) for part in parts)
     if past:
         k, v = (g.concat(pair, 2) for pair in zip(past, (k, v), strict=True))
@@ -82,23 +80,23 @@ def _of_projection(g: FoldingBuilder, node: Node, projected: Value, padding: Any
     parts = [projected.slice(2, sum(widths[:i]), widths[i]) for i in range(3)]
     earlier = [past.slice(0, i, 1).squeeze(0) for i in range(2)] if past else []
     result, *present = _attend(g, node, parts, earlier, padding, bias)
-    return [result, g.concat([own.unsqueeze(0) for own in present], 0)] if node.gives(1) else [result]
+    return [result, g.concat([item.unsqueeze(0) for item in present], 0)] if node.gives(1) else [result]
 
 
-@converts(f"{_MICROSOFT}Attention")
+@converts(f"{MICROSOFT}Attention")
 def projected_attention(g: FoldingBuilder, node: Node, x: Value, weight: Value, *optional: Any) -> list[Value]:
     bias, padding, past, added = padded(optional, 4)
     return _of_projection(g, node, aten.linear(g, x, weight.permute(1, 0), bias), padding, past, added)
 
 
-@converts(f"{_MICROSOFT}QAttention")
+@converts(f"{MICROSOFT}QAttention")
 def quantized_attention(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
     x_scale, weight_scale, padding, x_zero, weight_zero, past = padded(rest, 6)
-    projected = scaled_product(g, x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    projected = scaled_matmul(g, x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
     return _of_projection(g, node, projected, padding, past, None)
 
 
-@converts(f"{_MICROSOFT}MultiHeadAttention")
+@converts(f"{MICROSOFT}MultiHeadAttention")
 def multi_head_attention(g: FoldingBuilder, node: Node, *inputs: Any) -> list[Value]:
     q, k, v, bias, padding, added, past_key, past_value, *shared = padded(inputs, 10)
     _refuse(**{"packed inputs": not (k and v), "past_sequence_length": any(shared)})
@@ -123,7 +121,7 @@ def _rotated(g: FoldingBuilder, heads: Value, positions: Value, tables: Sequence
     return g.concat([*parts, *([heads.slice(3, 2 * half, rest)] if rest != 0 else [])], 3)
 
 
-@converts(f"{_MICROSOFT}RotaryEmbedding")
+@converts(f"{MICROSOFT}RotaryEmbedding")
 def rotary(g: FoldingBuilder, node: Node, x: Value, positions: Value, *tables: Value) -> Value:
     _refuse(is_packed_batching=node.get("is_packed_batching", 0))
     heads = _by_head(x, node.get("num_heads", 0) or x.hints[-1] // (2 * tables[0].hints[-1]))
@@ -133,7 +131,7 @@ def rotary(g: FoldingBuilder, node: Node, x: Value, positions: Value, *tables: V
     return _joined_heads(result) if x.rank == 3 else result
 
 
-@converts(f"{_MICROSOFT}GroupQueryAttention")
+@converts(f"{MICROSOFT}GroupQueryAttention")
 def grouped_attention(g: FoldingBuilder, node: Node, *inputs: Any) -> list[Value]:
     q, k, v, past_key, past_value, last_positions, total, cos, sin, *others = padded(inputs, 16)
     settings = {name: node.get(name, 0) > 0 for name in ("softcap", "smooth_softmax", "kv_cache_bit_width")}
@@ -144,7 +142,7 @@ def grouped_attention(g: FoldingBuilder, node: Node, *inputs: Any) -> list[Value
     else:
         q, k, v = movement.split(g, _by_head(q, heads + 2 * key_heads), [heads, key_heads, key_heads], 1)
     length, ends = q.shape[2], last_positions.to(torch.int64).reshape(q.shape[0], 1) + 1
-    # A first prompt may be padded at its end, and starts at 0 all the same.
+    # A first prompt may be padded at its end, but its positions still start at 0.
     positions = (ends - length).apply("maximum", 0) + g.iota(length)
     if node.get("do_rotary", 0):
         q, k = (_rotated(g, x, positions, (cos, sin), node.get("rotary_interleaved", 0)) for x in (q, k))

@@ -15,7 +15,7 @@ def stored_constant(g: FoldingBuilder, stored: onnx.TensorProto) -> Value:
     tensor = from_proto(stored)
     value = g.constant(tensor.to(widened(tensor.dtype)))
     if stored.data_type in NARROW_RANGES:
-        g.code_ranges[value] = NARROW_RANGES[stored.data_type]
+        g.quantized_ranges[value] = NARROW_RANGES[stored.data_type]
     return value
 
 
@@ -29,7 +29,7 @@ def constant(g: FoldingBuilder, node: Node) -> Value:
     if kind == "value":
         return stored_constant(g, value)
     if not kind.startswith(("value_float", "value_int")):
-        raise UnsupportedError("Dragonet has no text or sparse tensors")
+        raise UnsupportedError("Dragonet has no string or sparse tensors")
     return g.constant(torch.tensor(value, dtype=torch.int64 if "int" in kind else torch.float32))
 
 
@@ -51,12 +51,12 @@ def size_of(g: FoldingBuilder, node: Node, x: Value) -> Value:
 
 @converts("Range")
 def arange(g: FoldingBuilder, node: Node, start: Value, limit: Value, delta: Value) -> Value:
-    start, limit, delta = (own.reshape() for own in (start, limit, delta))
+    start, limit, delta = (item.reshape() for item in (start, limit, delta))
     if start.dtype.is_floating_point:
         span = limit.to(torch.float64) - start.to(torch.float64)
         (length,) = g.dims((span / delta).apply("ceil").apply("maximum", 0), nonnegative=True)
     else:
-        first, last, step = (g.dims(own)[0] for own in (start, limit, delta))
+        first, last, step = (g.dims(item)[0] for item in (start, limit, delta))
         length = larger(divide_up(last - first, step) if g.sizes.is_nonnegative(step) else -((first - last) // step), 0)
     steps = g.iota(length).to(start.dtype)
     steps = steps if delta.constant == 1 else steps * delta
@@ -64,7 +64,7 @@ def arange(g: FoldingBuilder, node: Node, start: Value, limit: Value, delta: Val
 
 
 def diagonal_offsets(g: FoldingBuilder, rows: Dim, columns: Dim) -> Value:
-    """How far each element of a matrix lies to the right of the main diagonal."""
+    """Returns how far each element of a matrix lies to the right of the main diagonal."""
     return g.iota(columns) - g.iota(rows).unsqueeze(1)
 
 

@@ -15,7 +15,7 @@ def _columns(x: Value, count: int) -> list[Value]:
 
 @converts("NonMaxSuppression")
 def suppress(g: FoldingBuilder, node: Node, boxes: Value, scores: Value, *limits: Value | None) -> Value:
-    most, overlap, least = (own and own.reshape() for own in padded(limits, 3))
+    most, overlap, least = (item and item.reshape() for item in padded(limits, 3))
     candidates = positions_of_true(g, scores.apply("gt", least) if least else g.full(scores.shape, True, torch.bool))
     image, kind, box = _columns(candidates, 3)
     a, b = (g.emit("gather_points", boxes, image, box).slice(1, start, 2) for start in (0, 2))
@@ -28,7 +28,7 @@ def suppress(g: FoldingBuilder, node: Node, boxes: Value, scores: Value, *limits
     limit = int(most.constant) if most and most.constant is not None else 0
     order = g.emit("nms", g.concat(corners, 1), ranked, groups, threshold=threshold, most_per_class=limit)
     kept = order.take(0, positions_of_true(g, order.apply("ge", 0)).squeeze(1))
-    # The result goes by image and class, each with at most so many of its best boxes.
+    # The result is ordered by image and class, and keeps at most `most` of the best boxes in each.
     kept = kept.take(0, groups.take(0, kept).apply("argsort", count=kept.shape[0]))
     groups, places = groups.take(0, kept), g.iota(kept.shape[0])
     unset = g.full([scores.shape[0] * scores.shape[1]], kept.shape[0], torch.int64)
@@ -39,7 +39,7 @@ def suppress(g: FoldingBuilder, node: Node, boxes: Value, scores: Value, *limits
 @converts("RoiAlign")
 def roi_align(g: FoldingBuilder, node: Node, images: Value, boxes: Value, numbers: Value) -> Value:
     if node.get("mode", "avg") != "avg":
-        raise UnsupportedError("Dragonet takes only its mode 'avg'")
+        raise UnsupportedError("Dragonet supports only its mode 'avg'")
     regions = g.concat([numbers.to(boxes.dtype).unsqueeze(1), boxes], 1)
     aligned = node.opset >= 16 and node.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
     size, samples = (node.get("output_height", 1), node.get("output_width", 1)), node.get("sampling_ratio", 0)

@@ -1,4 +1,4 @@
-"""Operators on single elements."""
+"""Elementwise operators."""
 
 import functools
 import math
@@ -40,11 +40,11 @@ def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
 
 
 def softplus(x: Value) -> Value:
-    # From this threshold on, the result is x itself in the dtype.
+    # From this threshold on, the result equals x in this dtype.
     return x.apply("softplus", alpha=1, beta=40 if x.dtype == torch.float64 else 20)
 
 
-# Each formula with the defaults of its attributes alpha and beta. Recurrent and fused operators name these too.
+# Each formula, with the defaults of its attributes alpha and beta. Recurrent and fused operators use these names too.
 ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "Relu": (lambda x: x.apply("relu"), ()),
     "Tanh": (lambda x: x.apply("tanh"), ()),
@@ -62,14 +62,17 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 
 
 def activation(name: str, alphas: list[float], betas: list[float] | None = None) -> Callable[[Value], Value]:
-    """Takes its parameters off the lists. With no `betas`, both come from the first."""
-    known = next((own for own in ACTIVATIONS if own.lower() == name.lower()), None)
+    """Returns an activation by name, and pops its parameters off the lists.
+
+    Without `betas`, both come from `alphas`.
+    """
+    known = next((item for item in ACTIVATIONS if item.lower() == name.lower()), None)
     if known is None:
         raise UnsupportedError(f"Dragonet does not know the activation {name}")
     formula, defaults = ACTIVATIONS[known]
     lists = (alphas, alphas if betas is None else betas)
-    own = [given.pop(0) if given else default for given, default in zip(lists, defaults, strict=False)]
-    return lambda x: formula(x, *own)
+    parameters = [given.pop(0) if given else default for given, default in zip(lists, defaults, strict=False)]
+    return lambda x: formula(x, *parameters)
 
 
 def _binary(g: FoldingBuilder, op: str, a: Value, b: Value) -> Value:
@@ -175,7 +178,7 @@ def cast(g: FoldingBuilder, node: Node, x: Value) -> Value:
     dtype = dtype_of(node.get("to"))
     if dtype == torch.float32 and x in g.as_floats:
         return g.as_floats[x]
-    # A float of 16 bits is rounded to those, and then held in 32 like all others.
+    # A cast to a 16-bit float rounds to that type, but the result is held in fp32 like all other floats.
     return x.to(dtype).to(widened(dtype))
 
 

@@ -9,8 +9,8 @@ from ...torch.builder import Dim, UnsupportedError, Value
 from ...torch.converters import movement
 from ..builder import FoldingBuilder
 from ..control import branch
+from ..loops import repeat
 from ..nodes import Node, converts
-from ..rounds import repeat
 
 _MOST_UNROLLED_NODES = 2048
 
@@ -33,7 +33,8 @@ def choose(g: FoldingBuilder, node: Node, condition: Value) -> list[Any]:
         try:
             return branch(g, condition, captured, side)
         except (UnsupportedError, Error):
-            # The other branch does not fit the example's shapes, or gives another rank, as around a Squeeze.
+            # The other branch does not fit the example's shapes, or has another rank, as around a Squeeze. So the
+            # condition is fixed at the example's value.
             del g.findings.parts[parts_before:]
     return side(g, bool(g.pinned(condition, "the condition")[0]), captured)
 
@@ -41,20 +42,20 @@ def choose(g: FoldingBuilder, node: Node, condition: Value) -> list[Any]:
 @converts("Loop")
 def loop(g: FoldingBuilder, node: Node, count: Value | None, starts: Value | None = None, *state: Any) -> list[Any]:
     def body(g: FoldingBuilder, index: Dim, state: list[Any], captured: list[Any]) -> Any:
-        # Paddle declares the round's number and the condition as vectors of one element.
-        counter, condition = ([1] * len(own.type.tensor_type.shape.dim) for own in node.get("body").input[:2])
+        # Paddle declares the iteration number and the condition as vectors of one element.
+        counter, condition = ([1] * len(item.type.tensor_type.shape.dim) for item in node.get("body").input[:2])
         inputs = [g.vector([index]).reshape(*counter), g.full(condition, True, torch.bool), *state]
         proceed, *results = _translate(node, "body", g, inputs, captured)
         return proceed, results[: len(state)], results[len(state) :]
 
-    rounds = g.dims(count)[0] if count else None
-    return repeat(g, rounds, starts, list(state), list(node.captured.values()), body, _most_unrolled(node))
+    iterations = g.dims(count)[0] if count else None
+    return repeat(g, iterations, starts, list(state), list(node.captured.values()), body, _most_unrolled(node))
 
 
 @converts("Scan")
 def scan(g: FoldingBuilder, node: Node, *inputs: Value) -> list[Any]:
     if node.opset < 9:
-        raise UnsupportedError("Dragonet takes Scan from opset 9 on")
+        raise UnsupportedError("Dragonet supports Scan from opset 9 on; export the model with a later opset")
     count = node.get("num_scan_inputs")
     state = list(inputs[:-count])
 

@@ -1,4 +1,4 @@
-"""Fourier transforms. ONNX holds a complex number as a pair along a last axis, and a real one as a single."""
+"""Fourier transforms. ONNX's last axis has size 2 for complex numbers, and size 1 for real ones."""
 
 import torch
 
@@ -10,7 +10,7 @@ from ..nodes import Node, converts
 
 def _transform(g: FoldingBuilder, x: Value, axis: int, length: Dim, inverse: bool, one_sided: bool) -> Value:
     if x.dtype != torch.float64:
-        # Models divide one part by the other for a phase, and in float32 both cancel to 0 in a silent bin.
+        # Models divide one part by the other to get a phase, and in fp32 both parts cancel to 0 in a silent bin.
         return _transform(g, x.to(torch.float64), axis, length, inverse, one_sided).to(x.dtype)
     is_real = x.shape[-1] == 1
     taken = length // 2 + 1 if inverse and one_sided else length

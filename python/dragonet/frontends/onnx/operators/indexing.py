@@ -1,4 +1,4 @@
-"""Operators that read or write where a tensor's values say. A negative index counts from the end."""
+"""Operators that read or write at indices which a tensor holds. A negative index counts from the end."""
 
 import torch
 
@@ -16,13 +16,13 @@ def _from_front(g: FoldingBuilder, indices: Value, size: Dim) -> Value:
 
 
 def before_narrowing(g: FoldingBuilder, indices: Value) -> Value:
-    """Converters cast token ids to int32. An NPU takes the int64 ones, which it checks, but no cast that wraps."""
+    """Undoes the cast of token ids to int32 that converters add. An NPU takes int64 ids, but no cast that may wrap."""
     cast = g.made_by(indices, "cast")
     return cast.inputs[0] if cast and (cast.inputs[0].dtype, indices.dtype) == (torch.int64, torch.int32) else indices
 
 
 def positions_of_true(g: FoldingBuilder, x: Value) -> Value:
-    """[count, rank]"""
+    """Returns the coordinates of the nonzero elements, as [count, rank]."""
     return x.apply("nonzero", count=g.dims(x.apply("count_nonzero"), nonnegative=True)[0])
 
 
@@ -42,7 +42,7 @@ def gather(g: FoldingBuilder, node: Node, x: Value, indices: Value) -> Value:
     axis, indices = node.get("axis", 0), before_narrowing(g, indices)
     if indices.constant is not None and not indices.rank:
         return movement.select(g, x, axis, int(indices.constant))
-    # An NPU copies a whole table for indices that it has wrapped itself. So it refuses negative token ids.
+    # An NPU copies the whole embedding table if it has to wrap the indices. So there, negative token ids are refused.
     is_embedding = g.findings.for_accelerator and x.constant is not None and x.rank == 2 and x.axis(axis) == 0
     is_settled = indices.constant is not None or (is_embedding and indices not in g.steps)
     return x.take(axis, indices, wrap=not is_settled or bool((g.computed(indices) < 0).any()))
@@ -66,7 +66,7 @@ def gather_points(g: FoldingBuilder, node: Node, x: Value, indices: Value) -> Va
         g.iota(shape[axis]).reshape(shape[axis], *[1] * (len(shape) - axis - 1)).expand(*shape)
         for axis in range(node.get("batch_dims", 0))
     ]
-    return g.emit("gather_points", x, *batches, *(own.to(torch.int64) for own in coordinates))
+    return g.emit("gather_points", x, *batches, *(item.to(torch.int64) for item in coordinates))
 
 
 def _scatter(
@@ -77,8 +77,8 @@ def _scatter(
     if reduction != "mean":
         return result
     if not x.dtype.is_floating_point:
-        raise UnsupportedError("Dragonet takes the reduction 'mean' only for floats")
-    ones = (g.full(own.shape, 1, x.dtype) for own in (x, values))
+        raise UnsupportedError("Dragonet supports the reduction 'mean' only for floats")
+    ones = (g.full(item.shape, 1, x.dtype) for item in (x, values))
     counts = g.emit(op, *ones, *places, merge="sum", **attributes)
     return result / counts
 
@@ -107,7 +107,7 @@ def write_rows(g: FoldingBuilder, node: Node, cache: Value, rows: Value, starts:
 
 
 def reversed_within(g: FoldingBuilder, x: Value, lengths: Value) -> Value:
-    """Reverses the start of each sequence of [time, batch, ...]."""
+    """Reverses the first `lengths` steps of each sequence in `x`, which is [time, batch, ...]."""
     times, lengths = g.iota(x.shape[0]).unsqueeze(1), lengths.to(torch.int64)
     places = g.where(times.apply("lt", lengths), lengths - 1 - times, times, torch.int64)
     return g.emit("gather_elements", x, places.reshape(*places.shape, *[1] * (x.rank - 2)).expand(*x.shape), axis=0)
@@ -125,9 +125,9 @@ def unique(g: FoldingBuilder, node: Node, x: Value) -> list[Value]:
     rows = x.flatten() if axis is None else x.move(axis, 0)
     count, width = rows.shape[0], product(rows.shape[1:])
     if not isinstance(width, int):
-        raise UnsupportedError("the size of what it compares cannot be dynamic")
+        raise UnsupportedError("the size of the slices that it compares cannot be dynamic")
     table, order = rows.reshape(count, width), g.iota(count)
-    # Sorts that keep ties in order, from the last column to the first, order the rows as words are.
+    # Stable sorts from the last column to the first put the rows in lexicographic order.
     for column in reversed(range(width)):
         order = order.take(0, table.slice(1, column, 1).squeeze(1).take(0, order).apply("argsort", count=count))
     ordered, places = table.take(0, order), g.iota(count)

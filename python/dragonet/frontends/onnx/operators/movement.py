@@ -1,4 +1,4 @@
-"""Operators that move elements to places that shapes decide."""
+"""Operators that move elements in a pattern which depends only on shapes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from ..nodes import Node, converts, padded
 from ..shapes import broadcast
 from ..sizes import divide_up, is_negative
 
-# Exporters write a bound at least this far out for "to the end", in 32 or in 64 bits.
+# Exporters write a bound at least this large for "to the end", in 32 or in 64 bits.
 _OPEN_END = 2**31 - 1
 
 
@@ -24,11 +24,11 @@ def identity(g: FoldingBuilder, node: Node, x: Any) -> Any:
 @converts("Reshape")
 def reshape(g: FoldingBuilder, node: Node, x: Value, shape: Value) -> Value:
     sizes, total = g.dims(shape), product(x.shape)
-    open_ones: list[Dim] = []  # For each size, 1 if it is -1.
+    open_ones: list[Dim] = []  # For each size: 1 if it is -1, and otherwise 0.
     for axis, size in enumerate(sizes):
         is_read = not g.sizes.is_nonnegative(size)
         open_ones.append(is_negative(size) if is_read else 0)
-        # A size that came from a shape is meant as it is.
+        # A 0 means "copy the input's size", except in a size that was computed from a shape.
         if not node.get("allowzero", 0) and axis < x.rank and (size == 0 or is_read):
             sizes[axis] = size + x.shape[axis] * (1 - smaller(larger(size, -size), 1))
     if any(is_open != 0 for is_open in open_ones):
@@ -224,7 +224,7 @@ def erase(g: FoldingBuilder, node: Node, parts: tuple[Value, ...], place: Value 
     return tuple(kept)
 
 
-# A sequence is a tuple of values, and an optional is a value or None. Neither exists when the program runs.
+# A sequence is a tuple of values, and an optional is a value or None. Neither exists at run time.
 converts("SequenceEmpty", "SequenceConstruct")(lambda g, node, *parts: parts)
 converts("SequenceAt")(lambda g, node, parts, place: parts[g.pinned(place, "the position")[0]])
 converts("SequenceLength")(lambda g, node, parts: g.tensor(len(parts), torch.int64))

@@ -8,19 +8,17 @@ from ...torch.builder import UnsupportedError, Value, product
 from ...torch.converters import layers as aten
 from ...torch.converters import movement
 from ..builder import FoldingBuilder
-from ..nodes import Node, converts, padded
+from ..nodes import MICROSOFT, Node, converts, padded
 from .indexing import before_narrowing
-
-_MICROSOFT = "com.microsoft."
 
 
 def _normalized(
     g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value | None, epsilon: float
 ) -> list[Value]:
-    """The result, and unless it is an RMS norm the mean and the inverse deviation."""
+    """Returns the result and, except for an RMS norm, the mean and the inverse standard deviation."""
     shape = x.shape[x.axis(node.get("axis", -1)) :]
-    # A weight or a bias may broadcast in any way.
-    inside = [own if own and own.shape == shape else None for own in (weight, bias)]
+    # A weight or a bias may broadcast in any way. One that lacks the normalized shape is applied afterwards.
+    inside = [item if item and item.shape == shape else None for item in (weight, bias)]
     inside[1] = inside[0] and inside[1]
     if "Simplified" in node.op or node.op == "RMSNormalization":
         results = [aten.rms_norm(g, x, shape, inside[0], epsilon)]
@@ -35,7 +33,7 @@ def layer_norm(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Val
     return _normalized(g, node, x, weight, bias, node.get("epsilon", 1e-5))
 
 
-@converts(f"{_MICROSOFT}SkipLayerNormalization", f"{_MICROSOFT}SkipSimplifiedLayerNormalization")
+@converts(f"{MICROSOFT}SkipLayerNormalization", f"{MICROSOFT}SkipSimplifiedLayerNormalization")
 def skip_layer_norm(
     g: FoldingBuilder, node: Node, x: Value, skip: Value, weight: Value, *biases: Value | None
 ) -> list[Value | None]:
@@ -45,10 +43,10 @@ def skip_layer_norm(
     return [result, *padded(statistics, 2), total]
 
 
-@converts(f"{_MICROSOFT}EmbedLayerNormalization")
+@converts(f"{MICROSOFT}EmbedLayerNormalization")
 def embed_layer_norm(g: FoldingBuilder, node: Node, ids: Any, segments: Value | None, *rest: Value) -> list[Value]:
     words, positions, kinds, weight, bias, *optional = rest
-    ids, segments, mask, places = (own and before_narrowing(g, own) for own in padded([ids, segments, *optional], 4))
+    ids, segments, mask, places = (item and before_narrowing(g, item) for item in padded([ids, segments, *optional], 4))
     total = words.take(0, ids) + (positions.take(0, places) if places else positions.slice(0, 0, ids.shape[1]))
     total = total + kinds.take(0, segments) if segments else total
     lengths = (
@@ -83,12 +81,12 @@ def instance_norm(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: 
 def group_norm(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value) -> Value:
     groups = node.get("num_groups")
     if node.opset < 21:
-        # The parameters were by group then.
-        weight, bias = (own.unsqueeze(1).expand(groups, x.shape[1] // groups).flatten() for own in (weight, bias))
+        # Before opset 21 there is one parameter for each group, rather than for each channel.
+        weight, bias = (item.unsqueeze(1).expand(groups, x.shape[1] // groups).flatten() for item in (weight, bias))
     return _in_groups(g, node, x, weight, bias, groups)
 
 
-@converts(f"{_MICROSOFT}GroupNorm")
+@converts(f"{MICROSOFT}GroupNorm")
 def group_norm_with_silu(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias: Value) -> Value:
     axis = -1 if node.get("channels_last", 1) else 1
     result = _in_groups(g, node, x.move(axis, 1), weight, bias, node.get("groups")).move(1, axis)
@@ -99,7 +97,7 @@ def group_norm_with_silu(g: FoldingBuilder, node: Node, x: Value, weight: Value,
 def unit_length(g: FoldingBuilder, node: Node, x: Value) -> Value:
     axis = node.get("axis", -1)
     length = x.apply("abs").reduce("sum", axis) if node.get("p", 2) == 1 else (x * x).reduce("sum", axis).apply("sqrt")
-    # A row of zeros stays one.
+    # A row of zeros stays zero.
     return x / length.apply("maximum", torch.finfo(x.dtype).tiny)
 
 

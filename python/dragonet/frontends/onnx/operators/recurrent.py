@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. The inputs of all steps go through one product, and only the state's is repeated."""
+"""RNN, GRU and LSTM. One matmul projects the inputs of all steps, and only the state's matmul is repeated."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,9 +9,10 @@ import torch
 from ...torch.builder import Dim, Value
 from ...torch.converters import movement
 from ...torch.converters.layers import linear
+from ...torch.converters.recurrent import split_gates
 from ..builder import FoldingBuilder
+from ..loops import repeat
 from ..nodes import Node, converts, padded
-from ..rounds import repeat
 from .elementwise import activation
 from .indexing import reversed_within
 
@@ -19,14 +20,9 @@ _MOST_UNROLLED_STEPS = 512
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
-def _gates(x: Value, count: int) -> list[Value]:
-    size = x.shape[-1] // count
-    return [x.slice(-1, size * i, size) for i in range(count)]
-
-
 @dataclasses.dataclass(frozen=True)
 class _Cell:
-    """One direction's step, from the input's product and the state to the next state."""
+    """One time step in one direction: computes the next state from the projected input and the state."""
 
     node: Node
     functions: list[Callable[[Value], Value]]
@@ -35,41 +31,55 @@ class _Cell:
         limit = self.node.get("clip", None)
         return self.functions[which](x if limit is None else x.apply("clamp", alpha=-limit, beta=limit))
 
-    def rnn(self, given: Value, state: list[Value], weight: Value, bias: Value, peepholes: Value | None) -> list[Value]:
-        return [self.gate(0, given + linear(given.g, state[0], weight, bias))]
+    def rnn(
+        self, from_input: Value, state: list[Value], weight: Value, bias: Value, peepholes: Value | None
+    ) -> list[Value]:
+        return [self.gate(0, from_input + linear(from_input.g, state[0], weight, bias))]
 
-    def gru(self, given: Value, state: list[Value], weight: Value, bias: Value, peepholes: Value | None) -> list[Value]:
-        g, old, (update, reset, fresh) = given.g, state[0], _gates(given, 3)
+    def gru(
+        self, from_input: Value, state: list[Value], weight: Value, bias: Value, peepholes: Value | None
+    ) -> list[Value]:
+        g, old, (update, reset, new_gate) = from_input.g, state[0], split_gates(from_input, 3)
         size = old.shape[-1]
         if self.node.get("linear_before_reset", 0):
-            old_update, old_reset, carried = _gates(linear(g, old, weight, bias), 3)
+            old_update, old_reset, carried = split_gates(linear(g, old, weight, bias), 3)
             carried = self.gate(0, reset + old_reset) * carried
         else:
-            old_update, old_reset = _gates(linear(g, old, weight.slice(0, 0, 2 * size), bias.slice(0, 0, 2 * size)), 2)
-            last = [own.slice(0, 2 * size, size) for own in (weight, bias)]
+            old_update, old_reset = split_gates(
+                linear(g, old, weight.slice(0, 0, 2 * size), bias.slice(0, 0, 2 * size)), 2
+            )
+            last = [item.slice(0, 2 * size, size) for item in (weight, bias)]
             carried = linear(g, self.gate(0, reset + old_reset) * old, *last)
-        candidate = self.gate(1, fresh + carried)
+        candidate = self.gate(1, new_gate + carried)
         return [candidate + self.gate(0, update + old_update) * (old - candidate)]
 
     def lstm(
-        self, given: Value, state: list[Value], weight: Value, bias: Value, peepholes: Value | None
+        self, from_input: Value, state: list[Value], weight: Value, bias: Value, peepholes: Value | None
     ) -> list[Value]:
-        admit, show, keep, fresh = _gates(given + linear(given.g, state[0], weight, bias), 4)
-        sees = _gates(peepholes, 3) if peepholes else None
-        admit = self.gate(0, admit + sees[0] * state[1] if sees else admit)
-        keep = (
-            1 - admit if self.node.get("input_forget", 0) else self.gate(0, keep + sees[2] * state[1] if sees else keep)
-        )
-        memory = keep * state[1] + admit * self.gate(1, fresh)
-        return [self.gate(0, show + sees[1] * memory if sees else show) * self.functions[2](memory), memory]
+        total = from_input + linear(from_input.g, state[0], weight, bias)
+        input_gate, output_gate, forget_gate, new_gate = split_gates(total, 4)
+        by_gate = split_gates(peepholes, 3) if peepholes else None
+
+        def activated(gate: Value, peephole: int, memory: Value) -> Value:
+            return self.gate(0, gate + by_gate[peephole] * memory if by_gate else gate)
+
+        input_gate = activated(input_gate, 0, state[1])
+        forget_gate = 1 - input_gate if self.node.get("input_forget", 0) else activated(forget_gate, 2, state[1])
+        memory = forget_gate * state[1] + input_gate * self.gate(1, new_gate)
+        return [activated(output_gate, 1, memory) * self.functions[2](memory), memory]
 
 
-def _run_forwards(g: FoldingBuilder, cell: _Cell, given: Value, state: list[Value], fixed: list[Any]) -> list[Value]:
-    """The last state, and then every step's output. `fixed` are the sequences' lengths and the cell's parameters."""
+def _run_forwards(
+    g: FoldingBuilder, cell: _Cell, from_input: Value, state: list[Value], fixed: list[Any]
+) -> list[Value]:
+    """Returns the last state, then all steps' outputs.
+
+    `fixed` holds the sequences' lengths and the cell's parameters.
+    """
 
     def step(g: FoldingBuilder, index: Dim, state: list[Value], outer: list[Any]) -> Any:
-        given, lengths, *parameters = outer
-        after = getattr(cell, cell.node.op.lower())(given.slice(0, index, 1).squeeze(0), state, *parameters)
+        from_input, lengths, *parameters = outer
+        after = getattr(cell, cell.node.op.lower())(from_input.slice(0, index, 1).squeeze(0), state, *parameters)
         output = after[0]
         if lengths:
             is_running = lengths.unsqueeze(1).apply("gt", index)
@@ -77,8 +87,8 @@ def _run_forwards(g: FoldingBuilder, cell: _Cell, given: Value, state: list[Valu
             output = g.where(is_running, output, 0, output.dtype)
         return None, [new.reshape(*old.shape) for new, old in zip(after, state, strict=True)], [output]
 
-    *last, outputs = repeat(g, given.shape[0], None, state, [given, *fixed], step, _MOST_UNROLLED_STEPS)
-    return [*last, outputs.reshape(given.shape[0], *state[0].shape)]
+    *last, outputs = repeat(g, from_input.shape[0], None, state, [from_input, *fixed], step, _MOST_UNROLLED_STEPS)
+    return [*last, outputs.reshape(from_input.shape[0], *state[0].shape)]
 
 
 @converts("RNN", "GRU", "LSTM")
@@ -96,14 +106,14 @@ def recurrent(
     if lengths and lengths.constant is not None and all(length == x.shape[0] for length in lengths.constant.tolist()):
         lengths = None
 
-    def turned(sequences: Value) -> Value:
+    def reversed_in_time(sequences: Value) -> Value:
         return reversed_within(g, sequences, lengths) if lengths else movement.flip(g, sequences, [0])
 
     results = []
     for i, backwards in enumerate(directions):
-        weight, recurrence = (own.slice(0, i, 1).squeeze(0) for own in (weights, recurrences))
-        bias, peephole = (own and own.slice(0, i, 1).squeeze(0) for own in (biases, peepholes))
-        own_bias, recurrent_bias = _gates(bias or g.full([2 * width], 0, x.dtype), 2)
+        weight, recurrence = (item.slice(0, i, 1).squeeze(0) for item in (weights, recurrences))
+        bias, peephole = (item and item.slice(0, i, 1).squeeze(0) for item in (biases, peepholes))
+        input_bias, recurrent_bias = split_gates(bias or g.full([2 * width], 0, x.dtype), 2)
         state = [
             first.move(batch_axis, 1).slice(0, i, 1).reshape(x.shape[1], size)
             if first
@@ -111,14 +121,16 @@ def recurrent(
             for first in firsts
         ]
         each = len(_ACTIVATIONS[node.op])
-        cell, given = (
+        cell, from_input = (
             _Cell(node, functions[i * each : (i + 1) * each]),
-            linear(g, turned(x) if backwards else x, weight, own_bias),
+            linear(g, reversed_in_time(x) if backwards else x, weight, input_bias),
         )
-        *last, outputs = _run_forwards(g, cell, given, state, [lengths, recurrence, recurrent_bias, peephole])
+        *last, outputs = _run_forwards(g, cell, from_input, state, [lengths, recurrence, recurrent_bias, peephole])
         if lengths:
             # As in ONNX Runtime, a sequence of no steps ends with zeros.
-            last = [g.where(lengths.unsqueeze(1).to(torch.bool), own, 0, x.dtype) for own in last]
-        results.append([(turned(outputs) if backwards else outputs).unsqueeze(1), *(own.unsqueeze(0) for own in last)])
+            last = [g.where(lengths.unsqueeze(1).to(torch.bool), item, 0, x.dtype) for item in last]
+        results.append(
+            [(reversed_in_time(outputs) if backwards else outputs).unsqueeze(1), *(item.unsqueeze(0) for item in last)]
+        )
     every, *last = (g.concat(parts, 1 if i == 0 else 0) for i, parts in enumerate(zip(*results, strict=True)))
-    return [every if batch_axis else every.move(2, 0), *(own.move(1, batch_axis) for own in last)]
+    return [every if batch_axis else every.move(2, 0), *(item.move(1, batch_axis) for item in last)]

@@ -13,7 +13,7 @@ from ..nodes import Node, converts
 
 
 def _never_empty(x: Value, axes: Sequence[int], fill: float) -> Value:
-    """Gives each of these axes one element wherever it has none, as when nothing was detected."""
+    """Pads each of these axes with one `fill` element if it is empty, as happens when nothing was detected."""
     for axis in axes:
         shape = x.shape
         shape[axis] = 1 - smaller(shape[axis], 1)
@@ -30,7 +30,7 @@ def _extreme(x: Value, axes: Sequence[int], largest: bool) -> Value:
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
-    """As in ONNX Runtime, the mean of nothing is 0."""
+    """As in ONNX Runtime, the mean of an empty tensor is 0."""
     count = product(x.shape[axis] for axis in axes)
     if not x.dtype.is_floating_point:
         return x.reduce("sum", *axes).apply("trunc_div", larger(count, 1))
@@ -99,7 +99,7 @@ def top(g: FoldingBuilder, node: Node, x: Value, k: Value | None = None) -> list
 
 @converts("Softmax", "LogSoftmax", "Hardmax")
 def softmax(g: FoldingBuilder, node: Node, x: Value) -> Value:
-    # Before opset 13 these work on all the axes from the given one on.
+    # Before opset 13, these operators work on all axes from the given one on.
     axis = x.axis(node.get("axis", -1 if node.opset >= 13 else 1))
     rows = x if node.opset >= 13 else x.reshape(*x.shape[:axis], product(x.shape[axis:]))
     if node.op == "Hardmax":

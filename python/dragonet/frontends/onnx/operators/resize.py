@@ -1,4 +1,4 @@
-"""Resize: Dragonet's own operator where that means the same, and otherwise gathers along one axis after another."""
+"""Resize becomes Dragonet's own operator where the two agree, and otherwise gathers along one axis after another."""
 
 import dataclasses
 import math
@@ -16,13 +16,16 @@ _TIE = 1e-6
 
 @dataclasses.dataclass(frozen=True)
 class _Axis:
+    """One axis that is resized, from `old` to `new` elements."""
+
     index: int
     old: Dim
     new: Dim
     scale: Value  # A float32 scalar.
     is_scale_given: bool
     region: tuple[Value, Value] | None
-    is_copied: Value | None = None  # A bool, if only a run can tell whether the input is passed on as it is.
+    # A bool, where only a run can tell whether the input is passed through unchanged.
+    is_copied: Value | None = None
 
     @property
     def factor(self) -> float | None:
@@ -34,7 +37,7 @@ def _coordinates(node: Node) -> str:
 
 
 def _sources(g: FoldingBuilder, node: Node, axis: _Axis) -> Value:
-    """Where in the input each position of the result lies. ONNX Runtime computes these in float32 too."""
+    """Returns the input coordinate of each output position. ONNX Runtime computes these in fp32 too."""
     at, mode = g.iota(axis.new).to(torch.float32), _coordinates(node)
     old, new = (g.tensor(size, torch.float32) for size in (axis.old, axis.new))
     centred, gaps = (at + 0.5) / axis.scale - 0.5, (new - 1).apply("maximum", 1)
@@ -63,11 +66,11 @@ def _inside(places: Value, axis: _Axis) -> Value:
 def _nearest(g: FoldingBuilder, node: Node, axis: _Axis) -> Value:
     sources, rounding = _sources(g, node, axis).to(torch.float64), node.get("nearest_mode", "round_prefer_floor")
     if node.opset < 11:
-        # ONNX did not say how these round. ONNX Runtime goes up where the axis shrinks.
+        # Before opset 11 the rounding was unspecified. ONNX Runtime rounds up where the axis shrinks.
         shrinks = axis.scale.apply("lt", 1)
         return _inside(g.where(shrinks, sources.apply("ceil"), sources.apply("floor"), sources.dtype), axis)
     if rounding.startswith("round"):
-        # As in ONNX Runtime, a position that rounding has moved off a tie still counts as one.
+        # As in ONNX Runtime, a position that rounding error has moved off a tie still counts as a tie.
         half = 0.5 + _TIE
         rounding, sources = ("ceil", sources - half) if rounding.endswith("floor") else ("floor", sources + half)
     return _inside(sources.apply(rounding), axis)
@@ -82,24 +85,24 @@ def _weights(node: Node, distance: Value) -> Value:
     return g.where(distance.apply("le", 1), near, g.where(distance.apply("lt", 2), far, 0, far.dtype), far.dtype)
 
 
-def _blended(g: FoldingBuilder, node: Node, x: Value, axis: _Axis) -> Value:
+def _interpolated(g: FoldingBuilder, node: Node, x: Value, axis: _Axis) -> Value:
     sources = _sources(g, node, axis).to(x.dtype)
     shrink = min(g.pinned(axis.scale, "the scale")[0], 1) if node.get("antialias", 0) else 1
     reach = math.ceil((2 if node.get("mode") == "cubic" else 1) / shrink)
     places = [sources.apply("floor") + offset for offset in range(1 - reach, reach + 1)]
-    weights = [_weights(node, (own - sources).apply("abs") * shrink) for own in places]
+    weights = [_weights(node, (item - sources).apply("abs") * shrink) for item in places]
     if node.get("exclude_outside", 0):
-        weights = [weight * own.apply("eq", _inside(own, axis)) for weight, own in zip(weights, places, strict=True)]
+        weights = [weight * item.apply("eq", _inside(item, axis)) for weight, item in zip(weights, places, strict=True)]
     total, shape = sum(weights[1:], weights[0]), [axis.new, *[1] * (x.rank - axis.index - 1)]
     first, *others = (
-        x.take(axis.index, _inside(own, axis)) * (weight / total).reshape(*shape)
-        for weight, own in zip(weights, places, strict=True)
+        x.take(axis.index, _inside(item, axis)) * (weight / total).reshape(*shape)
+        for weight, item in zip(weights, places, strict=True)
     )
     return sum(others, first)
 
 
 def _picks_alike(g: FoldingBuilder, node: Node, axis: _Axis, mode: str) -> bool:
-    """Whether Dragonet's nearest mode takes the same pixels. A power of two does at every size if it does at one."""
+    """Whether Dragonet's `mode` picks the same pixels. For a scale that is a power of two, one size decides for all."""
     if not isinstance(axis.old, int) or not isinstance(axis.new, int):
         factor = axis.factor or 0
         if factor < 1 or math.log2(factor) % 1 or _coordinates(node) not in ("asymmetric", "half_pixel"):
@@ -113,6 +116,7 @@ def _picks_alike(g: FoldingBuilder, node: Node, axis: _Axis, mode: str) -> bool:
 
 
 def _native(g: FoldingBuilder, node: Node, x: Value, axes: Sequence[_Axis]) -> Value | None:
+    """Emits Dragonet's resize operator, or returns None if that would give a different result."""
     coordinates, mode = _coordinates(node), node.get("mode", "nearest")
     if not 3 <= x.rank <= 5 or any(axis.index < 2 or axis.region or axis.is_copied for axis in axes):
         return None
@@ -122,13 +126,13 @@ def _native(g: FoldingBuilder, node: Node, x: Value, axes: Sequence[_Axis]) -> V
     is_by_scale = mode != "nearest" and any(axis.is_scale_given for axis in axes)
     if mode == "nearest":
         mode = next(
-            (own for own in (mode, "nearest_exact") if all(_picks_alike(g, node, one, own) for one in axes)), ""
+            (item for item in (mode, "nearest_exact") if all(_picks_alike(g, node, one, item) for one in axes)), ""
         )
     else:
         is_plain = mode == "linear" or (
             node.get("cubic_coeff_a", -0.75) == -0.75 and not node.get("exclude_outside", 0)
         )
-        # The one pixel that pytorch_half_pixel takes from the start would be the middle one here.
+        # For an output of one pixel, pytorch_half_pixel takes the first input pixel, but Dragonet takes the middle.
         is_long = all(axis.new > 1 if isinstance(axis.new, int) else (axis.factor or 0) >= 1 for axis in axes)
         is_known = coordinates in ("half_pixel", "align_corners") or (coordinates == "pytorch_half_pixel" and is_long)
         mode = (
@@ -183,12 +187,12 @@ def _axes(
         if region or new != old or (is_by_scale and factor.constant != 1):
             axes.append(_Axis(index, old, new, factor, is_by_scale, region))
     if regions := [axis.region for axis in axes if axis.region]:
-        # ONNX Runtime leaves the crop out whenever no size changes.
+        # ONNX Runtime skips the crop whenever no size changes.
         cut = sum((start.apply("abs") + (end - 1).apply("abs") for start, end in regions), g.tensor(0, torch.float32))
         message = f"runtimes disagree on {g.module} where it crops and changes no size; use Slice and Resize instead"
         g.require(cut.apply("eq", 0) | _keeps_sizes(g, axes).apply("logical_not"), message)
         return axes
-    # With antialiasing, ONNX Runtime takes each axis by itself.
+    # With antialiasing, ONNX Runtime treats each axis separately.
     groups = [[axis] for axis in axes] if node.get("antialias", 0) else [axes]
     return [axis for group in groups for axis in _unless_copied(g, group)]
 
@@ -198,8 +202,8 @@ def _keeps_sizes(g: FoldingBuilder, axes: Sequence[_Axis]) -> Value:
 
 
 def _unless_copied(g: FoldingBuilder, axes: list[_Axis]) -> list[_Axis]:
-    """Where scales a little over 1 change no size, ONNX Runtime passes the input on, as PyTorch does."""
-    # From a scale of 1.5 on only an axis of one element keeps its size, and blending that changes nothing.
+    """Where scales slightly over 1 change no size, ONNX Runtime passes the input through, as PyTorch does."""
+    # From a scale of 1.5 on, only an axis of one element keeps its size, and interpolating that changes nothing.
     is_mild = any(axis.is_scale_given and (axis.factor is None or axis.factor < 1.5) for axis in axes)
     if not is_mild or any(not 1 <= (axis.factor or 1) < 2 for axis in axes):
         return axes
@@ -219,17 +223,17 @@ def resize(g: FoldingBuilder, node: Node, x: Value, *given: Value | None) -> Val
     if node.opset < 11:
         given = (None, node.either(g, "scales", given[0] if given else None))
         node = node.changed(coordinate_transformation_mode="asymmetric")
-    roi, scales, sizes = (own if own and own.hints != [0] else None for own in padded(given, 3))
+    roi, scales, sizes = (item if item and item.hints != [0] else None for item in padded(given, 3))
     is_nearest = node.get("mode", "nearest") == "nearest"
     if not is_nearest and not x.dtype.is_floating_point:
         raise UnsupportedError(
-            "runtimes disagree on how to round blended integers; cast its input, or quantize in the QDQ format"
+            "runtimes disagree on how to round interpolated integers; cast its input, or quantize in the QDQ format"
         )
     axes = _axes(g, node, x, roi, scales, sizes)
     if axes and (result := _native(g, node, x, axes)):
         return result
     for axis in axes:
-        x = x.take(axis.index, _nearest(g, node, axis)) if is_nearest else _blended(g, node, x, axis)
+        x = x.take(axis.index, _nearest(g, node, axis)) if is_nearest else _interpolated(g, node, x, axis)
     for axis in axes:
         if axis.region:
             sources = _sources(g, node, axis).reshape(axis.new, *[1] * (x.rank - axis.index - 1))

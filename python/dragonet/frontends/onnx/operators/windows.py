@@ -1,4 +1,4 @@
-"""Convolutions and pooling. Dragonet's images have two or three spatial axes, so a signal gets a height of 1."""
+"""Convolutions and pooling. Dragonet's images have two or three spatial axes, so a 1-D signal gets a height of 1."""
 
 import math
 from collections.abc import Sequence
@@ -20,15 +20,17 @@ def _per_axis(node: Node, name: str, axes: int, default: int) -> list[Any]:
 
 
 def _halved(node: Node, totals: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
-    """The padding before and after. SAME_UPPER puts an odd one at the end, and the other modes at the start."""
+    """Returns the padding before and after. SAME_UPPER puts an odd element at the end, and other modes at the start."""
     less = [total // 2 for total in totals]
     more = [total - half for total, half in zip(totals, less, strict=True)]
     return (less, more) if node.get("auto_pad", "") == "SAME_UPPER" else (more, less)
 
 
 def _expect_covered(g: FoldingBuilder, total: Dim, least: int) -> None:
-    """Where SAME padding comes out negative, ONNX Runtime shifts or crops the windows, and TensorFlow does not."""
-    message = f"runtimes disagree on SAME padding where a stride outruns the window, as in {g.module}; give it pads"
+    """Refuses negative SAME padding, for which ONNX Runtime shifts or crops the windows and TensorFlow does not."""
+    message = (
+        f"runtimes disagree on SAME padding where a stride exceeds the window, as in {g.module}; give it explicit pads"
+    )
     g.require(g.tensor(total, torch.int64).apply("ge", least), message)
 
 
@@ -68,7 +70,7 @@ def _slide(op: str, x: Value, window: dict[str, list[Dim]], *parameters: Value, 
     if x.rank != 3:
         return x.apply(op, *parameters, **window, **attributes, channels_last=False)
     taller = {name: [0 if name.startswith("pad") else 1, *sizes] for name, sizes in window.items()}
-    filters = (own.unsqueeze(2) if own.rank == 3 else own for own in parameters)
+    filters = (item.unsqueeze(2) if item.rank == 3 else item for item in parameters)
     return _slide(op, x.unsqueeze(2), taller, *filters, **attributes).squeeze(2)
 
 
@@ -78,7 +80,7 @@ def conv(
 ) -> Value:
     weight, window = symmetric(g, weight, 0), _window(g, node, x, weight.shape[2:])
     if any(isinstance(amount, Size) for amount in (*window["pad_before"], *window["pad_after"])):
-        # A convolution with fixed attributes has its weights packed ahead of time.
+        # Pad separately, since a convolution gets its weights packed ahead of time only if its attributes are fixed.
         x = x.apply("pad", before=[0, 0, *window["pad_before"]], after=[0, 0, *window["pad_after"]])
         window["pad_before"] = window["pad_after"] = [0] * (x.rank - 2)
     result = _slide(
@@ -100,8 +102,8 @@ def conv_transpose(g: FoldingBuilder, node: Node, x: Value, weight: Value, bias:
 def _pool(g: FoldingBuilder, op: str, node: Node, x: Value, **attributes: Any) -> Value:
     kernel, is_same = node.get("kernel_shape"), node.get("auto_pad", "").startswith("SAME")
     if is_same and any(size > 1 and gap > 1 for size, gap in zip(kernel, node.get("dilations", []), strict=False)):
-        raise UnsupportedError("runtimes disagree on SAME padding for a dilated pool; give it pads")
-    # With automatic padding, the formulas for both modes give the same size.
+        raise UnsupportedError("runtimes disagree on SAME padding for a dilated pool; give it explicit pads")
+    # With automatic padding, both values of ceil_mode give the same size.
     ceil_mode = bool(node.get("ceil_mode", 0)) and not is_same
     return _slide(op, x, {**_window(g, node, x, kernel), "kernel": kernel}, ceil_mode=ceil_mode, **attributes)
 
@@ -148,18 +150,21 @@ def max_unpool(g: FoldingBuilder, node: Node, x: Value, places: Value, wanted: V
     kernel = node.get("kernel_shape")
     window = _window(g, node, x, kernel)
     rows = zip(x.shape[2:], kernel, window["stride"], window["pad_before"], window["pad_after"], strict=True)
-    shape = [*x.shape[:2], *((size - 1) * stride + own - front - back for size, own, stride, front, back in rows)]
+    shape = [*x.shape[:2], *((size - 1) * stride + item - front - back for size, item, stride, front, back in rows)]
     if wanted:
         fits = wanted.apply("eq", g.vector(shape))
         if not g.computed(fits).all():
-            raise UnsupportedError("runtimes disagree on what its indices mean with an output_shape of its own")
+            raise UnsupportedError(
+                "runtimes disagree on what its indices mean when output_shape differs from the shape that its window "
+                "gives"
+            )
         g.expect(fits, f"the output_shape of {g.module} must be the one that its window gives")
     return g.emit("scatter_points", g.full([product(shape)], 0, x.dtype), x.flatten(), places.flatten()).reshape(*shape)
 
 
 @converts("Col2Im")
 def columns_to_image(g: FoldingBuilder, node: Node, x: Value, image: Value, block: Value) -> Value:
-    """A transposed convolution that puts each of a block's channels at its own place."""
+    """Emits a transposed convolution that puts each of a block's channels at its own position."""
     kernel, sizes = g.pinned(block, "the block's shape"), g.dims(image, nonnegative=True)
     axes, taps = len(kernel), math.prod(kernel)
     window = _window(g, node, x.reshape(*[1] * (axes - 1), *x.shape), kernel)

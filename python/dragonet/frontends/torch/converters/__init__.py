@@ -1,4 +1,7 @@
-"""PyTorch's operators in terms of Dragonet's, one family to a module. Importing a module registers its converters."""
+"""Converts PyTorch's operators to Dragonet's, with one module for each family of operators.
+
+Importing a module registers its converters. registry.py shows how to write one.
+"""
 
 from . import (
     complex_numbers,

@@ -1,4 +1,4 @@
-"""Complex arithmetic: PyTorch's operators that make or part complex numbers, and the complex forms of Dragonet's."""
+"""Complex arithmetic: PyTorch's operators that build or split complex numbers, and the complex forms of Dragonet's."""
 
 import functools
 import math
@@ -11,10 +11,10 @@ from ..builder import Builder, UnsupportedError, Value, broadcast_shape
 from ..complex_values import Complex, as_complex, from_pairs, lowers
 from .registry import converts
 
-# These treat the real and the imaginary parts alike.
+# These operators apply to the real and the imaginary parts separately.
 _LINEAR = """concat cumsum expand gather gather_elements gather_points mean neg overlap_add reshape slice sum transpose
 where write_slice"""
-# PyTorch multiplies out fewer, but the logarithm that it takes otherwise only loses digits.
+# Integer powers up to this one are multiplied out. PyTorch stops earlier, but its logarithm only loses digits.
 _MOST_MULTIPLIED_POWER = 16
 
 
@@ -74,7 +74,7 @@ def _scatter(op: str, *operands: Value, merge: str = "replace", **attributes: An
 
 
 def bilinear(product: Callable[[Value, Value], Value], a: Complex, b: Complex) -> Value:
-    """Extends a function that is linear in each of two real operands. The function may give complex numbers."""
+    """Extends to complex operands a function that is linear in each of two real ones. Its result may be complex."""
     real = product(a.real, b.real)
     if a.is_real and b.is_real:
         return as_complex(real)
@@ -148,7 +148,7 @@ def _pad(z: Complex, value: float, **attributes: Any) -> Complex:
 def _divide(a: Complex, b: Complex) -> Complex:
     if b.is_real:
         return Complex(a.real / b.real, a.imag / b.real)
-    # Dividing twice by the magnitude, and not once by its square, keeps every step in range.
+    # Dividing twice by the magnitude, rather than once by its square, avoids overflow and underflow.
     magnitude = b.apply("abs")
     is_zero = magnitude.apply("eq", 0)
     cos, sin = (a.g.where(is_zero, fill, part / magnitude, part.dtype) for fill, part in ((1, b.real), (0, b.imag)))
@@ -158,7 +158,7 @@ def _divide(a: Complex, b: Complex) -> Complex:
 
 @lowers("sqrt")
 def _square_root(z: Complex) -> Complex:
-    # The larger part comes from a sum, in which nothing cancels, and the smaller from their known product.
+    # The larger part comes from a sum without cancellation. The smaller follows from real * imag = z.imag / 2.
     g, dtype = z.g, z.real.dtype
     large = (z.real.apply("abs") * 0.5 + z.apply("abs") * 0.5).apply("sqrt")
     small = g.where(large.apply("eq", 0), 0, z.imag.apply("abs") / (large * 2), dtype)
@@ -202,6 +202,6 @@ def _cosh(z: Complex) -> Complex:
 
 @lowers("tanh")
 def _tanh(z: Complex) -> Value:
-    # From 20 on, the result is 1 even in float64, and the two functions would overflow later.
+    # From 20 on, tanh is 1 even in float64. The clamp keeps sinh and cosh from overflowing.
     bounded = Complex(z.real.apply("clamp", alpha=-20, beta=20), z.imag)
     return _sinh(bounded) / _cosh(bounded)

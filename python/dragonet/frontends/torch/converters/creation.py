@@ -57,7 +57,7 @@ def iota(g: Builder, length: Dim, start: Scalar, step: Scalar) -> Value:
 
 
 def _uniform(g: Builder, shape: Sequence[Dim], which: int = 0) -> Value:
-    """draws.py has the same formulas in PyTorch, for the check."""
+    """Emits uniform random numbers in [0, 1). draws.py has the same formulas in PyTorch, for the check."""
     if g.dtype.is_complex:
         raise UnsupportedError("Dragonet draws only real numbers; join two draws with torch.complex")
     return g.emit("random", length=product(shape), stream=stream_of(g.node, which)).reshape(*shape)
@@ -65,14 +65,14 @@ def _uniform(g: Builder, shape: Sequence[Dim], which: int = 0) -> Value:
 
 @converts("rand.default")
 def rand(g: Builder, shape: Sequence[Dim]) -> Value:
-    # In whole steps of the dtype, so that none rounds up to 1.
+    # Round down to a multiple of the dtype's resolution, so that the cast cannot round a number up to 1.
     steps = 2 / torch.finfo(g.dtype).eps
     return (_uniform(g, shape) * steps).apply("floor") / steps
 
 
 @converts("randn.default")
 def randn(g: Builder, shape: Sequence[Dim]) -> Value:
-    # Box and Muller's transform.
+    # The Box-Muller transform.
     radius = ((1 - _uniform(g, shape)).apply("log") * -2).apply("sqrt")
     return radius * (_uniform(g, shape, 1) * math.tau).apply("cos")
 

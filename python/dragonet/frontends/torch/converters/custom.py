@@ -1,4 +1,4 @@
-"""Operators from outside PyTorch, which keep their name and run the user's own kernel."""
+"""Operators from outside PyTorch. They keep their names, and run the user's own kernels."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,7 +31,9 @@ def _as_inputs(g: Builder, name: str, argument: Any) -> list[Value]:
     if items and all(isinstance(item, Value) for item in items):
         return list(items)
     if not all(isinstance(item, bool | int | float) for item in items):
-        raise UnsupportedError(f"its argument '{name}' must be a tensor, text, or fixed numbers")
+        raise UnsupportedError(
+            f"its argument '{name}' must be a tensor, a string, or numbers that are known at compile time"
+        )
     kinds = {type(item) for item in items}
     dtype = torch.float64 if float in kinds else torch.bool if kinds == {bool} else torch.int64
     return [g.constant(torch.tensor(argument, dtype=dtype))]

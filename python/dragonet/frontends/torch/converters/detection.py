@@ -7,7 +7,7 @@ from .registry import converts, fixed, in_fp32
 
 
 def suppress(g: Builder, boxes: Value, scores: Value, classes: Value | None, threshold: float) -> Value:
-    """The positions of the boxes that non-maximum suppression keeps, best first."""
+    """Returns the indices of the boxes that non-maximum suppression keeps, best first."""
     dtype = widened(torch.promote_types(boxes.dtype, scores.dtype))
     dtype = dtype if dtype.is_floating_point else torch.float64
     by_class = [] if classes is None else [classes.to(torch.int64)]
@@ -41,7 +41,7 @@ def roi_align(
 @converts("torchvision::roi_pool")
 @in_fp32
 def roi_pool(g: Builder, images: Value, regions: Value, scale: float, height: Dim, width: Dim) -> list[Value | None]:
-    # The second result serves only the gradient.
+    # The second result is needed only for the gradient.
     return [_pool_regions("roi_pool", images, regions, height, width, scale=float(scale)), None]
 
 

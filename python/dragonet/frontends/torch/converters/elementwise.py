@@ -1,4 +1,4 @@
-"""Operators on single elements. Type promotion becomes explicit casts."""
+"""Elementwise operators. PyTorch's type promotion becomes explicit casts."""
 
 import math
 from typing import Any
@@ -30,7 +30,7 @@ _BINARY = {
 
 
 def _operands(g: Builder, a: Operand, b: Operand) -> tuple[Value, Value]:
-    # A number keeps more digits than a 16-bit tensor beside it.
+    # PyTorch does not round a scalar operand to 16 bits, so an operation with a scalar is computed in fp32.
     exact = all(isinstance(operand, Value) and (operand.rank > 0 or operand.dtype == g.dtype) for operand in (a, b))
     dtype = g.dtype if exact else g.math_dtype
     return g.tensor(a, dtype), g.tensor(b, dtype)
@@ -92,15 +92,11 @@ def div(g: Builder, a: Operand, b: Operand, rounding: str | None = None) -> Valu
 @converts("pow")
 def power(g: Builder, base: Operand, exponent: Operand) -> Value:
     x, y = _operands(g, base, exponent)
-    # Norms and activations are full of these, and PyTorch spells them out too.
+    # These powers are common in norms and activations, and PyTorch special-cases them too.
     if isinstance(exponent, int | float) and g.dtype.is_floating_point and exponent in (2, 3, 0.5, -0.5):
-        return (
-            x.apply("sqrt" if exponent > 0 else "rsqrt")
-            if abs(exponent) == 0.5
-            else x * x
-            if exponent == 2
-            else x * x * x
-        )
+        if abs(exponent) == 0.5:
+            return x.apply("sqrt" if exponent > 0 else "rsqrt")
+        return x * x if exponent == 2 else x * x * x
     return x.apply("pow", y)
 
 
@@ -175,7 +171,7 @@ def cast(g: Builder, x: Operand) -> Value:
 @converts("copy")
 def copy(g: Builder, x: Value, source: Operand) -> Value:
     value = g.tensor(source, g.dtype)
-    # Leading axes of size 1 may go.
+    # The source may have further leading axes of size 1, which are dropped.
     return value.reshape(*value.shape[max(value.rank - x.rank, 0) :]).expand(*x.shape)
 
 

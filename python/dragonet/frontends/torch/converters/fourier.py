@@ -8,12 +8,12 @@ from .complex_numbers import bilinear
 from .movement import constant_pad
 from .registry import converts, fixed, in_fp32
 
-# PyTorch's numbers for a result that is divided by 1, by the root of the length, and by the length.
+# PyTorch's normalization modes: the result is divided by 1, by the square root of the length, or by the length.
 _UNSCALED, _BY_ROOT, _BY_LENGTH = range(3)
 
 
 def _from_halves(halves: Value, axis: int, length: Dim) -> Complex:
-    """A transform's result has its real parts and then its imaginary parts along its axis."""
+    """Splits a transform's result, which holds all its real parts and then all its imaginary parts along `axis`."""
     return Complex(halves.slice(axis, 0, length), halves.slice(axis, length, length))
 
 
@@ -30,7 +30,7 @@ def _transform(x: Value, axis: int, length: Dim, normalization: int, inverse: bo
 
 
 def _with_negative_frequencies(spectrum: Value, axis: int, length: Dim) -> Value:
-    """Completes a real signal's spectrum, in which those bins are the conjugates of their mirror images."""
+    """Completes a real signal's spectrum. Each negative frequency is the conjugate of the positive one."""
     count = (length - 1) // 2
     if count == 0:
         return spectrum
@@ -85,7 +85,7 @@ def stft(
     return_complex: bool | None,
     align_to_window: bool | None = None,
 ) -> Value:
-    """torch.stft has already padded the signal, if its frames are centred."""
+    """If the frames are centred, torch.stft has already padded the signal."""
     length = fixed(length, "a frame's length in stft and istft")
     hop = length // 4 if hop is None else hop
     window = _centred_window(g, window, window_size, length, x)
@@ -147,7 +147,7 @@ def istft(
 
     envelope = overlapped((window * window).expand(1, count, length), 1)
     if kept != 0:
-        # PyTorch's own test, with its own threshold.
+        # PyTorch makes the same test, with the same threshold.
         least = envelope.apply("abs").reduce("amin", 0, 1)
         least.apply("ge", 1e-11).apply("assert", message="istft's windows must overlap at every sample")
     signals = overlapped(frames * window, batch) / envelope

@@ -1,4 +1,4 @@
-"""Pooling and resampling. Dragonet's images have a batch and two or three spatial axes."""
+"""Pooling and resampling. Dragonet's operators on images take a batch axis and two or three spatial axes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +13,10 @@ Sizes = Sequence[Dim]
 
 
 def _on_image(x: Value, axes: int, op: str, **attributes: Any) -> Value:
+    """Applies an image operator to `x`, which has `axes` spatial axes.
+
+    A missing batch or height is added and removed.
+    """
     image = x if x.rank == axes + 2 else x.unsqueeze(0)
     result = (image.unsqueeze(2) if axes == 1 else image).apply(op, **attributes, channels_last=False)
     added = [0] * (x.rank < axes + 2) + [2] * (axes == 1)
@@ -20,7 +24,7 @@ def _on_image(x: Value, axes: int, op: str, **attributes: Any) -> Value:
 
 
 def _spatial(values: Sizes | Dim, axes: int, height: int) -> list[Dim]:
-    """A signal is an image whose height is 1."""
+    """Returns a setting for each spatial axis. A 1-D signal becomes an image of height 1, whose setting is `height`."""
     return [height] * (axes == 1) + per_axis(values, axes)
 
 
@@ -75,7 +79,10 @@ for _axes in (1, 2, 3):
 
 
 def _resize_arguments(g: Builder, x: Value, size: Sizes | None, scales: Sequence[Any]) -> tuple[list[Dim], list[float]]:
-    """Reads both of PyTorch's forms: one list of scales or None, or one scale or None for each axis."""
+    """Returns the output sizes and the scales.
+
+    PyTorch passes either one optional list, or an optional scale per axis.
+    """
     given = list(scales[0] or []) if len(scales) == 1 and not isinstance(scales[0], float) else list(scales)
     if not all(isinstance(scale, int | float | None) for scale in given):
         raise UnsupportedError("a scale factor cannot be dynamic; give the size instead")
@@ -93,16 +100,19 @@ def _as_bytes(x: Value) -> Value:
 
 
 def _in_fixed_point(weights: torch.Tensor) -> torch.Tensor:
-    """PyTorch resizes bytes with int16 weights, scaled by the largest power of two, up to 2^22, at which they fit."""
+    """Rounds weights as PyTorch does for uint8 images: to int16, scaled by the largest power of two up to 2^22."""
     bits = next((bits for bits in range(22) if weights.max() * 2 ** (bits + 1) + 0.5 >= 2**15), 22)
     rounded: torch.Tensor = weights.sign() * (weights.abs() * 2**bits + 0.5).floor() / 2**bits
     return rounded
 
 
-def _resize_by_products(
+def _resize_by_matmuls(
     g: Builder, x: Value, kernel: Callable[..., torch.Tensor], size: Sizes, align_corners: bool, scales: Sequence[Any]
 ) -> Value:
-    """Across and then down, each by the matrix that PyTorch's own `kernel` gives when it resizes the identity."""
+    """Resizes the width and then the height, each by a matmul.
+
+    The matrix is the result of resizing the identity with PyTorch's own `kernel`.
+    """
     of_bytes = not x.dtype.is_floating_point
     result = x.to(torch.float64 if x.dtype == torch.float64 else torch.float32)
     for axis in (1, 0):
@@ -136,11 +146,13 @@ def _resizer(mode: str) -> Callable[..., Value]:
             return _on_image(x, axes, "resize", size=_spatial(sizes, axes, 1), scales=factors, **settings)
         if all(isinstance(length, int) for length in (*x.shape[2:], *sizes)):
             kernel = torch.ops.aten.upsample_bicubic2d if mode == "cubic" else torch.ops.aten.upsample_bilinear2d
-            return _resize_by_products(g, x, kernel, sizes, align_corners, factors or [None, None])
-        # Sizes that vary have no matrix. Unrounded weights leave a few bytes one off.
-        for size, own in (([x.shape[2], sizes[1]], [1.0, *factors[1:]]), (sizes, [*factors[:1], 1.0])):
+            return _resize_by_matmuls(g, x, kernel, sizes, align_corners, factors or [None, None])
+        # With dynamic sizes there is no fixed matrix. The weights stay unrounded, so a few bytes come out off by one.
+        for size, step_scales in (([x.shape[2], sizes[1]], [1.0, *factors[1:]]), (sizes, [*factors[:1], 1.0])):
             x = _as_bytes(
-                _on_image(x.to(torch.float32), 2, "resize", size=size, scales=own if factors else [], **settings)
+                _on_image(
+                    x.to(torch.float32), 2, "resize", size=size, scales=step_scales if factors else [], **settings
+                )
             )
         return x
 
@@ -156,7 +168,7 @@ converts("upsample_bicubic2d")(_resizer("cubic"))
 @converts("_upsample_bilinear2d_aa.default", "_upsample_bicubic2d_aa.default")
 def resize_with_antialias(g: Builder, x: Value, size: Sizes, align_corners: bool, *scales: float | None) -> Value:
     assert callable(g.node.target)
-    return _resize_by_products(g, x, g.node.target, size, align_corners, scales)
+    return _resize_by_matmuls(g, x, g.node.target, size, align_corners, scales)
 
 
 @converts("grid_sampler_2d", "grid_sampler_3d")

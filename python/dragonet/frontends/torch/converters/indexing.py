@@ -1,4 +1,4 @@
-"""Operators that read or write where a tensor's values say."""
+"""Operators that read or write at indices which a tensor holds."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -63,7 +63,7 @@ class _Points:
         others = [axis for axis in range(x.rank) if axis not in self.axes]
         self.order = self.axes + others
         self.rest = [x.shape[axis] for axis in others]
-        # Neighbouring indexed axes are replaced where they stand; any others come first in the result.
+        # Adjacent indexed axes are replaced in place. If they are not adjacent, their result comes first.
         neighbours = self.axes == list(range(self.axes[0], self.axes[-1] + 1))
         count, ahead = len(self.shape), self.axes[0] if neighbours else 0
         self.result_order = [*range(count, count + ahead), *range(count), *range(count + ahead, count + len(others))]
@@ -86,7 +86,7 @@ def index_put(g: Builder, x: Value, indices: Sequence[Value | None], values: Val
     values = values.to(x.dtype)
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) == 1 and given[0][1].dtype == torch.bool and all(size == 1 for size in values.shape):
-        # x[mask] = number needs no count, so its shapes stay fixed.
+        # x[mask] = number does not need the count of true elements, so all shapes stay fixed.
         axis, mask = given[0]
         mask = mask.reshape(*mask.shape, *[1] * (x.rank - axis - mask.rank))
         return g.where(mask, x + values.reshape() if accumulate else values.reshape(), x, x.dtype)
@@ -145,7 +145,7 @@ def scatter_reduce(
     g: Builder, x: Value, axis: int, indices: Value, source: Value, reduce: str, include_self: bool
 ) -> Value:
     if not include_self:
-        # Any of the values that an extreme will meet anyway is as good as its identity.
+        # For amax and amin, starting from one of the scattered values is as good as starting from the identity.
         x = _scatter(g, x, axis, indices, {"sum": 0, "mean": 0, "prod": 1}.get(reduce, source), "replace")
     result = _scatter(g, x, axis, indices, source, "sum" if reduce == "mean" else reduce)
     if reduce != "mean":
@@ -166,7 +166,7 @@ def index_reduce(
 def masked_scatter(g: Builder, x: Value, mask: Value, source: Value) -> Value:
     shape = broadcast_shape(x.shape, mask.shape)
     mask = mask.expand(*shape).flatten()
-    # Place 0 is a stand-in for the elements that stay, so that too short a source is an index out of range.
+    # Index 0 is a dummy for the elements that stay unchanged. A source that is too short gives an index error.
     places = mask.to(torch.int64).apply("cumsum", axis=0) * mask
     taken = g.concat([g.full([1], 0, x.dtype), source.flatten()], 0).take(0, places)
     return g.where(mask, taken, x.expand(*shape).flatten(), x.dtype).reshape(*shape)
@@ -176,7 +176,7 @@ def masked_scatter(g: Builder, x: Value, mask: Value, source: Value) -> Value:
 def searchsorted(
     g: Builder, edges: Value, x: Operand, out_int32: bool, right: bool, side: str | None, sorter: Value | None
 ) -> Value:
-    # How many edges lie below does not depend on their order.
+    # The result is the number of edges below each value, which does not depend on their order. So `sorter` is unused.
     dtype = torch.promote_types(edges.dtype, x.dtype if isinstance(x, Value) else torch.float64)
     values = g.tensor(x, dtype).unsqueeze(-1)
     edges = edges.to(dtype) if edges.rank == 1 else edges.to(dtype).unsqueeze(-2)
@@ -196,7 +196,7 @@ def repeat_positions(g: Builder, counts: Value, total: Dim | None) -> Value:
         total = int(counts.constant.sum())
     if total is None:
         total = Size(counts.to(torch.int64).reduce("sum", 0).reshape(), 2 if g.example is None else len(g.example))
-    # Each position is the number of runs that have ended by then.
+    # Each output is the number of runs that have ended at or before its position.
     marks = g.emit(
         "scatter_points", g.full([total + 1], 0, torch.int64), g.full(ends.shape, 1, torch.int64), ends, merge="sum"
     )
@@ -227,7 +227,7 @@ def embedding_bag(
         merge="sum",
     )
     bag_of = starts.apply("cumsum", axis=0).slice(0, 0, count) - 1
-    # What belongs to no bag goes to a further one, which is dropped.
+    # Indices that belong to no bag go to an extra bag, which is dropped.
     bag_of = g.where(indices.apply("eq", padding_index) | bag_of.apply("lt", 0), bags, bag_of, torch.int64)
     rows = table.take(0, indices)
     rows = rows if weights is None else rows * weights.unsqueeze(1)
@@ -240,5 +240,5 @@ def embedding_bag(
             "scatter_points", g.full([bags + 1], 0, torch.int64), g.full([count], 1, torch.int64), bag_of, merge="sum"
         )
         result = result / sizes.apply("maximum", 1).unsqueeze(1)
-    # The other results serve only the gradient.
+    # The other results are needed only for the gradient.
     return [result.slice(0, 0, bags), None, None, None]

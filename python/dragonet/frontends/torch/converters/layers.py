@@ -1,4 +1,4 @@
-"""Products, convolutions, norms and attention."""
+"""Matmuls, convolutions, norms and attention."""
 
 import math
 from collections.abc import Sequence
@@ -34,20 +34,20 @@ def linear(g: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
 @in_fp32
 def addmm(g: Builder, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
     result = a.apply("matmul", b).apply("mul", alpha)
-    # A bias that counts for nothing may hold NaN.
+    # With beta == 0, PyTorch ignores the bias even if it holds NaN.
     return result if beta == 0 else result.apply("add", bias * beta)
 
 
 @converts("addbmm")
 def addbmm(g: Builder, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Any:
-    depth = a.shape[0] * a.shape[2]
-    return addmm(g, bias, a.move(0, 1).reshape(a.shape[1], depth), b.reshape(depth, b.shape[2]), beta, alpha)
+    inner_size = a.shape[0] * a.shape[2]
+    return addmm(g, bias, a.move(0, 1).reshape(a.shape[1], inner_size), b.reshape(inner_size, b.shape[2]), beta, alpha)
 
 
 def _triangular_inverse(g: Builder, a: Value, upper: bool, unitriangular: bool) -> Value:
-    """Inverts the blocks on the diagonal, and doubles their size in each round.
+    """Inverts a triangular matrix from its diagonal blocks, whose size doubles in each iteration.
 
-    If X inverts P and Q, then X - X @ C @ X inverts [[P, 0], [C, Q]].
+    If X is the inverse of [[P, 0], [0, Q]], then X - X @ C @ X is that of [[P, 0], [C, Q]].
     """
     size = fixed(a.shape[-1], "the size of a triangular matrix")
     rows, columns = torch.arange(size)[:, None], torch.arange(size)
@@ -55,7 +55,7 @@ def _triangular_inverse(g: Builder, a: Value, upper: bool, unitriangular: bool) 
         rows, columns = columns, rows
 
     def part(mask: torch.Tensor) -> Value:
-        # The rest of the matrix may hold NaN, which a product with zero would pass on.
+        # The rest of the matrix may hold NaN, which multiplying by zero would not remove.
         return g.where(g.constant(mask), a, 0, a.dtype)
 
     inverse = g.constant(torch.eye(size, dtype=a.dtype))
@@ -73,18 +73,18 @@ def _triangular_inverse(g: Builder, a: Value, upper: bool, unitriangular: bool) 
 def solve_triangular(g: Builder, a: Value, b: Value, upper: bool, left: bool, unitriangular: bool) -> Value:
     inverse = _triangular_inverse(g, a, upper, unitriangular)
     result = matmul(g, inverse, b) if left else matmul(g, b, inverse)
-    # A unit matrix of one row is never read, but its batch counts.
+    # A 1x1 unitriangular matrix is never read, but its batch shape still broadcasts.
     return result.expand(*broadcast_shape(a.shape[:-2], b.shape[:-2]), *b.shape[-2:])
 
 
 def per_axis(values: Sequence[Dim] | Dim, count: int) -> list[Dim]:
-    """PyTorch lets one number stand for every spatial axis."""
+    """Returns one value for each of `count` spatial axes. PyTorch lets one number stand for all of them."""
     given = list(values) if isinstance(values, Sequence) else [values]
     return given * count if len(given) == 1 else given
 
 
 def by_output_channel(weight: Value, groups: int) -> Value:
-    """A transposed convolution's weight, laid out as Dragonet's are."""
+    """Reorders a transposed convolution's weight to Dragonet's layout, [outputs, inputs / groups, *kernel]."""
     inputs, outputs, *kernel = weight.shape
     by_group = weight.reshape(groups, inputs // groups, outputs, *kernel).move(1, 2)
     return by_group.reshape(outputs * groups, inputs // groups, *kernel)
@@ -143,7 +143,10 @@ def _normalize_rows(
 
 
 def _statistics(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value]:
-    """The mean and the reciprocal of the deviation, which a norm also returns and few models use."""
+    """Returns the mean and the reciprocal of the standard deviation.
+
+    A norm returns them too, but few models use them.
+    """
     mean, _, variance = moments(x, axes)
     return mean, (variance + epsilon).apply("rsqrt")
 
@@ -258,13 +261,13 @@ def attention(
 ) -> Value:
     if dropout:
         raise UnsupportedError("attention with dropout is for training; call model.eval(), or pass dropout_p=0")
-    depth = fixed(q.shape[-1], "the size of an attention head")
-    own = 3 if grouped and q.rank >= 3 else 2
-    batch = broadcast_shape(*(x.shape[:-own] for x in (q, k, v)))
-    leading = batch + q.shape[-own:-2]
+    inner_size = fixed(q.shape[-1], "the size of an attention head")
+    inner_axes = 3 if grouped and q.rank >= 3 else 2
+    batch = broadcast_shape(*(x.shape[:-inner_axes] for x in (q, k, v)))
+    leading = batch + q.shape[-inner_axes:-2]
 
     def as_4d(x: Value) -> Value:
-        x = x.expand(*batch, *x.shape[-own:])
+        x = x.expand(*batch, *x.shape[-inner_axes:])
         return x.reshape(product(x.shape[:-3]), *([1, *x.shape][-3:]))
 
     inputs = [as_4d(k), as_4d(v)]
@@ -274,7 +277,7 @@ def attention(
             mask = mask.expand(*leading[:-1], *[1, 1, *mask.shape][-3:])
             mask = mask.reshape(product(leading[:-1]), *mask.shape[-3:])
         inputs.append(mask)
-    scale = 1 / math.sqrt(max(depth, 1)) if scale is None else scale
+    scale = 1 / math.sqrt(max(inner_size, 1)) if scale is None else scale
     return as_4d(q).apply("attention", *inputs, scale=scale, causal=causal).reshape(*leading, q.shape[-2], v.shape[-1])
 
 

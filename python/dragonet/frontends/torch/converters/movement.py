@@ -1,4 +1,4 @@
-"""Operators that move elements to places that no tensor's values decide."""
+"""Operators that move elements in a pattern which does not depend on any tensor's values."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from ..builder import Builder, Dim, Size, UnsupportedError, Value, hint, larger, product, smaller
 from .registry import converts, fixed, traced_input
 
-# What export writes for "to the end".
+# Export writes a bound at least this large for "to the end".
 _OPEN_END = 2**62
 
 
@@ -32,7 +32,7 @@ def unsqueeze(g: Builder, x: Value, axis: int) -> Value:
 
 @converts("squeeze.dims", "prims::squeeze")
 def squeeze(g: Builder, x: Value, axes: Sequence[int]) -> Value:
-    # As export saw it: an axis that varies stays, even where it is 1.
+    # Follow the traced shape: a dynamic axis stays, even in a run where its size is 1.
     traced = traced_input(g).shape
     return x.squeeze(*(axis for axis in axes if x.rank and isinstance(traced[axis], int) and traced[axis] == 1))
 
@@ -44,14 +44,14 @@ def permute(g: Builder, x: Value, order: Sequence[int]) -> Value:
 
 @converts("expand")
 def expand(g: Builder, x: Value, shape: Sequence[Dim], implicit: bool) -> Value:
-    own = [1] * (len(shape) - x.rank) + x.shape
-    return x.expand(*(kept if size == -1 else size for size, kept in zip(shape, own, strict=True)))
+    old_shape = [1] * (len(shape) - x.rank) + x.shape
+    return x.expand(*(kept if size == -1 else size for size, kept in zip(shape, old_shape, strict=True)))
 
 
 @converts("prims::broadcast_in_dim")
 def broadcast_in_dim(g: Builder, x: Value, shape: Sequence[Dim], axes: Sequence[int]) -> Value:
-    own = dict(zip(axes, x.shape, strict=True))
-    return x.reshape(*(own.get(axis, 1) for axis in range(len(shape)))).expand(*shape)
+    by_axis = dict(zip(axes, x.shape, strict=True))
+    return x.reshape(*(by_axis.get(axis, 1) for axis in range(len(shape)))).expand(*shape)
 
 
 @converts("repeat")
@@ -67,7 +67,7 @@ def repeat(g: Builder, x: Value, counts: Sequence[Dim]) -> Value:
 
 
 def from_front(index: Dim, size: Dim) -> Dim:
-    """Makes a negative index count from the end."""
+    """Resolves an index that may be negative, and so count from the end."""
     if isinstance(index, int):
         return index + size if index < 0 else index
     is_negative = index.value.apply("lt", 0)
@@ -76,7 +76,7 @@ def from_front(index: Dim, size: Dim) -> Dim:
 
 
 def _span(size: Dim, start: Dim | None, end: Dim | None, step: Dim) -> tuple[Dim, Dim]:
-    """The start and length of a Python slice."""
+    """Returns the start and the length of a Python slice."""
 
     def inside(index: Dim) -> Dim:
         if isinstance(index, int) and index >= 0:
@@ -142,7 +142,7 @@ def cat(g: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 
 def _pad(x: Value, amounts: Sequence[Dim], mode: str, value: float = 0) -> Value:
-    """`amounts` are PyTorch's pairs from the last axis backwards. Negative ones crop."""
+    """`amounts` are PyTorch's (before, after) pairs, from the last axis backwards. A negative amount crops."""
     before = [0] * (x.rank - len(amounts) // 2) + list(amounts[-2::-2])
     after = [0] * (x.rank - len(amounts) // 2) + list(amounts[::-2])
     shape = x.shape
@@ -198,7 +198,7 @@ def unfold(g: Builder, x: Value, axis: int, size: Dim, step: Dim) -> Value:
 
 
 def _storage_positions(g: Builder, x: Value, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim | None) -> Value:
-    """Which of x's elements a view of its storage shows. Export recorded how they lay there."""
+    """Returns the flat index in `x` of each element of a strided view, from the strides that export recorded."""
     traced = traced_input(g)
     sizes = [fixed(size, "a size") for size in (*shape, *strides, *traced.shape, *traced.stride())]
     layout = (sizes[: len(shape)], sizes[len(shape) : 2 * len(shape)])
@@ -210,10 +210,10 @@ def _storage_positions(g: Builder, x: Value, shape: Sequence[Dim], strides: Sequ
             grid = grid.unsqueeze(-1) + torch.arange(length) * step
         return grid
 
-    own = addresses(traced.shape, traced.stride(), traced.storage_offset()).flatten()
+    held = addresses(traced.shape, traced.stride(), traced.storage_offset()).flatten()
     wanted = addresses(*layout, start)
-    table = torch.full([1 + int(torch.cat([own, wanted.flatten(), torch.tensor([0])]).max())], -1)
-    table[own] = torch.arange(len(own))
+    table = torch.full([1 + int(torch.cat([held, wanted.flatten(), torch.tensor([0])]).max())], -1)
+    table[held] = torch.arange(len(held))
     if (table[wanted] < 0).any():
         raise UnsupportedError("it reads storage that lies outside its tensor")
     return g.constant(table[wanted])

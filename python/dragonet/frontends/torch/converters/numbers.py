@@ -1,4 +1,4 @@
-"""Python numbers that a model computes from sizes or data, and its checks on them."""
+"""Python numbers that a model computes from sizes or data, and the model's assertions about them."""
 
 import operator
 from collections.abc import Sequence
@@ -35,6 +35,7 @@ _RENAMED = {
 
 
 def convert_number_function(g: Builder, function: Any, args: Sequence[Any]) -> Any:
+    """Converts a Python function of numbers, such as operator.add or torch.sym_max."""
     name = getattr(function, "__name__", "").removeprefix("_").removeprefix("sym_")
     if name == "sum":
         return sum(args[0] if isinstance(args[0], Sequence) else args)
@@ -54,7 +55,7 @@ def convert_number_function(g: Builder, function: Any, args: Sequence[Any]) -> A
     if isinstance(g.result, torch.SymFloat):
         first = first.to(torch.float64)
     result = first if name in ("float", "pos") else first.apply(_RENAMED.get(name, name), *others)
-    # Example shapes follow from example numbers, so those are carried along.
+    # The example's shapes depend on these numbers, so their example values are computed too.
     examples = [arg.example if isinstance(arg, Size | Value) else arg for arg in args]
     if None not in examples:
         result.example = function(*examples)
@@ -86,7 +87,7 @@ def stride(g: Builder, x: Value, axis: int) -> Dim:
 
 @converts("sym_storage_offset")
 def storage_offset(g: Builder, x: Value) -> Dim:
-    """Every tensor here is dense, with storage of its own."""
+    """In Dragonet every tensor is dense, and starts at the beginning of its own storage."""
     return 0
 
 
@@ -111,4 +112,4 @@ def check(g: Builder, condition: Any, message: str = "", token: Any = None) -> N
 
 @converts("sym_constrain_range", "sym_constrain_range_for_size", "_assert_tensor_metadata", "_print")
 def ignored(g: Builder, *args: Any) -> None:
-    """Export spells out each range as an assertion too."""
+    """These need no node. Export also writes each range constraint as an assertion, which `check` converts."""

@@ -1,4 +1,4 @@
-"""Carries a graph that another tool compiled through torch.export."""
+"""Carries a graph that another tool has compiled through torch.export."""
 
 import json
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from .registry import converts
 
 @torch.library.custom_op("dragonet::precompiled", mutates_args=())
 def precompiled(code: torch.Tensor, inputs: Sequence[torch.Tensor], attributes: str) -> list[torch.Tensor]:
-    """PyTorch cannot run it, and gives zeros. `attributes` are those of compiler/assemble/precompiled.h, as JSON."""
+    """Returns zeros, since PyTorch cannot run the code. `attributes` is JSON, as in compiler/assemble/precompiled.h."""
     return _results(code, inputs, attributes)
 
 
 def _results(code: torch.Tensor, inputs: Sequence[torch.Tensor], attributes: str) -> list[torch.Tensor]:
-    return [code.new_zeros(own["shape"], dtype=DTYPES[own["dtype"]]) for own in json.loads(attributes)["results"]]
+    return [code.new_zeros(item["shape"], dtype=DTYPES[item["dtype"]]) for item in json.loads(attributes)["results"]]
 
 
 precompiled.register_fake(_results)

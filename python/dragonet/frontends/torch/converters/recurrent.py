@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, unrolled. The inputs of all steps go through one product, and only the state's is repeated."""
+"""RNN, GRU and LSTM, unrolled. One matmul projects the inputs of all steps, and only the state's matmul is repeated."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,24 +6,25 @@ from ..builder import Builder, UnsupportedError, Value
 from .layers import linear
 from .registry import converts, fixed
 
-# From the input's and the state's products, and the state, to the next state.
+# Computes the next state from the projected input, the projected state, and the state.
 Cell = Callable[[Value, Value, list[Value]], list[Value]]
 
 
-def _gates(x: Value, count: int) -> list[Value]:
+def split_gates(x: Value, count: int) -> list[Value]:
+    """Splits the last axis into `count` equal parts."""
     size = x.shape[-1] // count
     return [x.slice(-1, size * i, size) for i in range(count)]
 
 
-def _lstm_cell(given: Value, carried: Value, state: list[Value]) -> list[Value]:
-    admit, keep, fresh, show = _gates(given + carried, 4)
-    memory = keep.apply("sigmoid") * state[1] + admit.apply("sigmoid") * fresh.apply("tanh")
-    return [show.apply("sigmoid") * memory.apply("tanh"), memory]
+def _lstm_cell(from_input: Value, from_state: Value, state: list[Value]) -> list[Value]:
+    input_gate, forget_gate, new_gate, output_gate = split_gates(from_input + from_state, 4)
+    memory = forget_gate.apply("sigmoid") * state[1] + input_gate.apply("sigmoid") * new_gate.apply("tanh")
+    return [output_gate.apply("sigmoid") * memory.apply("tanh"), memory]
 
 
-def _gru_cell(given: Value, carried: Value, state: list[Value]) -> list[Value]:
-    (reset, update, fresh), (old_reset, old_update, old) = _gates(given, 3), _gates(carried, 3)
-    candidate = (fresh + (reset + old_reset).apply("sigmoid") * old).apply("tanh")
+def _gru_cell(from_input: Value, from_state: Value, state: list[Value]) -> list[Value]:
+    (reset, update, new_gate), (old_reset, old_update, old) = split_gates(from_input, 3), split_gates(from_state, 3)
+    candidate = (new_gate + (reset + old_reset).apply("sigmoid") * old).apply("tanh")
     return [candidate + (update + old_update).apply("sigmoid") * (state[0] - candidate)]
 
 
@@ -31,13 +32,13 @@ def _run_direction(
     g: Builder, cell: Cell, x: Value, state: list[Value], weights: Sequence[Value], has_biases: bool, backwards: bool
 ) -> tuple[Value, list[Value]]:
     biases = weights[2:4] if has_biases else [None, None]
-    given = linear(g, x, weights[0], biases[0])
+    from_input = linear(g, x, weights[0], biases[0])
     outputs = {}
     steps = range(fixed(x.shape[0], "the length of a recurrent layer's sequence"))
     for step in reversed(steps) if backwards else steps:
-        state = cell(given.slice(0, step, 1), linear(g, state[0], weights[1], biases[1]), state)
+        state = cell(from_input.slice(0, step, 1), linear(g, state[0], weights[1], biases[1]), state)
         if len(weights) % 2:
-            state[0] = linear(g, state[0], weights[-1], None)  # An LSTM's projection.
+            state[0] = linear(g, state[0], weights[-1], None)  # This is an LSTM with proj_size.
         outputs[step] = state[0]
     return g.concat([outputs[step] for step in steps], 0), state
 
@@ -78,5 +79,5 @@ def _recurrent(cell: Cell) -> Callable[..., list[Value]]:
 
 converts("lstm.input")(_recurrent(_lstm_cell))
 converts("gru.input")(_recurrent(_gru_cell))
-converts("rnn_tanh.input")(_recurrent(lambda given, carried, state: [(given + carried).apply("tanh")]))
-converts("rnn_relu.input")(_recurrent(lambda given, carried, state: [(given + carried).apply("relu")]))
+converts("rnn_tanh.input")(_recurrent(lambda from_input, from_state, state: [(from_input + from_state).apply("tanh")]))
+converts("rnn_relu.input")(_recurrent(lambda from_input, from_state, state: [(from_input + from_state).apply("relu")]))

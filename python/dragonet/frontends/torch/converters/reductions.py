@@ -14,7 +14,7 @@ Axes = int | Sequence[int] | None
 
 
 def _axes(x: Value, axes: Axes) -> Sequence[int]:
-    """No axes means all of them."""
+    """Returns the axes to reduce. None or an empty list means all of them."""
     return [axes] if isinstance(axes, int) else axes or range(x.rank)
 
 
@@ -23,6 +23,7 @@ def _reduced(x: Value, op: str, axes: Axes, keep: bool) -> Value:
 
 
 def _shaped(result: Value, x: Value, axes: Axes, keep: bool) -> Value:
+    """Drops the reduced axes from `result`, unless `keep` is set."""
     dropped = {x.axis(axis) for axis in _axes(x, axes)}
     return result if keep else result.reshape(*(size for axis, size in enumerate(x.shape) if axis not in dropped))
 
@@ -65,7 +66,7 @@ def _running_extreme(g: Builder, x: Value, op: str, axis: int) -> tuple[Value, V
 
 @converts("any")
 def any_(g: Builder, x: Value, axes: Axes = None, keep: bool = False) -> Value:
-    # Here an empty list means no axes. A sum of bools is their "or".
+    # For this operator an empty list means no axes. The sum of bools is their logical or.
     return x.to(torch.bool) if axes == [] else _reduced(x.to(torch.bool), "sum", axes, keep)
 
 
@@ -78,7 +79,7 @@ def logsumexp(g: Builder, x: Value, axes: Axes, keep: bool) -> Value:
 
 
 def moments(x: Value, axes: Sequence[int], correction: float = 0) -> tuple[Value, Value, Value]:
-    """The mean, the differences from it, and the variance."""
+    """Returns the mean, `x` minus the mean, and the variance."""
     mean = x.reduce("mean", *axes)
     centred = x - mean
     variance = squared_magnitude(centred).reduce("mean", *axes)
@@ -133,7 +134,7 @@ def kthvalue(g: Builder, x: Value, k: Dim, axis: int, keep: bool) -> list[Value]
 @converts("median.dim")
 def median_along(g: Builder, x: Value, axis: int, keep: bool) -> list[Value]:
     middle = kthvalue(g, x, (x.shape[axis] + 1) // 2 if x.rank else 1, axis, keep)
-    # Any NaN is the median, and the largest element too.
+    # In PyTorch, the median of values with a NaN is that NaN. So is their maximum, which finds it.
     largest = [_reduced(x, "amax", axis, keep), _position(g, x, "argmax", axis, keep)]
     return [
         g.where(largest[0].apply("isnan"), nan, plain, plain.dtype) for nan, plain in zip(largest, middle, strict=True)
@@ -147,7 +148,7 @@ def median(g: Builder, x: Value) -> Value:
 
 def _norm(x: Value, order: float, axes: Sequence[int]) -> Value:
     if order == 2:
-        # Through the mean, as the sum of squares soon outgrows fp16.
+        # Use the mean of the squares, since their sum soon overflows fp16.
         count = product(x.shape[axis] for axis in axes if x.rank)
         if isinstance(count, int) and count > 0:
             return (x * x).reduce("mean", *axes).apply("sqrt") * math.sqrt(count)

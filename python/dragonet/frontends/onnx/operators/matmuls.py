@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matmuls and Einsum."""
 
 import collections
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ def gemm(g: FoldingBuilder, node: Node, a: Value, b: Value, bias: Value | None =
 
 
 def _labels(text: str, rank: int) -> list[str]:
-    """The axes of an ellipsis are numbered from the last, as they broadcast."""
+    """Returns a label for each axis. The axes of an ellipsis are numbered from the last, since they broadcast."""
     before, dots, after = text.partition("...")
     return [*before, *(str(-i) for i in range(rank - len(before) - len(after), 0, -1) if dots), *after]
 
@@ -56,9 +56,9 @@ def _labels(text: str, rank: int) -> list[str]:
 def _without_repeats(g: FoldingBuilder, x: Value, labels: list[str]) -> Term:
     for label, count in collections.Counter(labels).items():
         for _ in range(count - 1):
-            first, second = [axis for axis, own in enumerate(labels) if own == label][:2]
+            first, second = [axis for axis, item in enumerate(labels) if item == label][:2]
             x = movement.diagonal(g, x, 0, first, second)
-            labels = [*(own for axis, own in enumerate(labels) if axis not in (first, second)), label]
+            labels = [*(item for axis, item in enumerate(labels) if axis not in (first, second)), label]
     return x, labels
 
 
@@ -68,11 +68,16 @@ def _summed(x: Value, labels: list[str], kept: Sequence[str]) -> Term:
 
 
 def _contracted(g: FoldingBuilder, left: Term, right: Term, kept: Sequence[str]) -> Term:
-    (a, own), (b, other) = _summed(*left, [*kept, *right[1]]), _summed(*right, [*kept, *left[1]])
-    batch, inner = ([label for label in own if label in other and (label in kept) == stays] for stays in (True, False))
-    rows, columns = [label for label in own if label not in other], [label for label in other if label not in own]
-    a = a.permute(*map(own.index, batch + rows + inner))
-    b = b.permute(*map(other.index, batch + inner + columns))
+    (a, a_labels), (b, b_labels) = _summed(*left, [*kept, *right[1]]), _summed(*right, [*kept, *left[1]])
+    batch, inner = (
+        [label for label in a_labels if label in b_labels and (label in kept) == stays] for stays in (True, False)
+    )
+    rows, columns = (
+        [label for label in a_labels if label not in b_labels],
+        [label for label in b_labels if label not in a_labels],
+    )
+    a = a.permute(*map(a_labels.index, batch + rows + inner))
+    b = b.permute(*map(b_labels.index, batch + inner + columns))
     lead, height, width = len(batch), a.shape[len(batch) :][: len(rows)], b.shape[len(batch) + len(inner) :]
     depth = broadcast(g.sizes, a.shape[lead + len(rows) :], b.shape[lead : lead + len(inner)])
     a = a.expand(*a.shape[: lead + len(rows)], *depth).reshape(*a.shape[:lead], product(height), product(depth))
@@ -85,13 +90,13 @@ def _contracted(g: FoldingBuilder, left: Term, right: Term, kept: Sequence[str])
 def einsum(g: FoldingBuilder, node: Node, *operands: Value) -> Value:
     left, arrow, right = node.get("equation").replace(" ", "").partition("->")
     labels = [_labels(text, x.rank) for text, x in zip(left.split(","), operands, strict=True)]
-    counts = collections.Counter(label for own in labels for label in own)
+    counts = collections.Counter(label for item in labels for label in item)
     if not arrow:
         right = "..." + "".join(sorted(label for label, count in counts.items() if count == 1 and label.isalpha()))
     wanted = _labels(right, len(right.replace("...", "")) + sum(not label.isalpha() for label in counts))
-    terms = [_without_repeats(g, x, own) for x, own in zip(operands, labels, strict=True)]
+    terms = [_without_repeats(g, x, item) for x, item in zip(operands, labels, strict=True)]
     result = terms.pop(0)
     while terms:
-        result = _contracted(g, result, terms.pop(0), [*wanted, *(label for _, own in terms for label in own)])
-    x, own = _summed(*result, wanted)
-    return x.permute(*map(own.index, wanted))
+        result = _contracted(g, result, terms.pop(0), [*wanted, *(label for _, item in terms for label in item)])
+    x, result_labels = _summed(*result, wanted)
+    return x.permute(*map(result_labels.index, wanted))

@@ -1,4 +1,4 @@
-"""Made-up pictures, on which a model that takes photos is checked and calibrated."""
+"""Synthetic pictures, on which a model that takes photos is checked and calibrated."""
 
 import numpy as np
 import numpy.typing as npt
@@ -9,7 +9,7 @@ _LEAVES = 1500
 
 
 def _leaves(seed: int) -> Image.Image:
-    """Discs that hide each other, with radii by a power law. They have the edges and the spectrum of real scenes."""
+    """Draws the dead leaves model: overlapping discs with power-law radii, which mimic real edges and spectra."""
     generator = np.random.default_rng(seed)
     picture = Image.new("RGB", (_SIDE, _SIDE), tuple(generator.integers(0, 256, 3).tolist()))
     draw = ImageDraw.Draw(picture)
@@ -21,7 +21,7 @@ def _leaves(seed: int) -> Image.Image:
 
 
 def _page() -> Image.Image:
-    """Text and a chart on white, as in a document or on a screen."""
+    """Draws text and a chart on white, as in a document or on a screen."""
     picture = Image.new("RGB", (_SIDE // 2, _SIDE // 2), "white")
     draw = ImageDraw.Draw(picture)
     for line in range(8):
@@ -32,7 +32,7 @@ def _page() -> Image.Image:
     return picture
 
 
-def made_photos() -> list[npt.NDArray[np.uint8]]:
-    """A sharp scene, a page, a blurred scene, and a nearly plain one."""
+def synthetic_photos() -> list[npt.NDArray[np.uint8]]:
+    """Returns a sharp scene, a page, a blurred scene, and a nearly plain picture."""
     soft = [_leaves(seed).filter(ImageFilter.GaussianBlur(radius)) for seed, radius in ((1, 3), (2, 60))]
     return [np.asarray(picture) for picture in (_leaves(0), _page(), *soft)]
