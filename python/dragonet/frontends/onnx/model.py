@@ -92,7 +92,7 @@ class ModelBuilder:
         self.model = _core.Model()
         self.modules: set[str] = set()
         self.cautions: dict[str, None] = {}
-        self._source, self._check = source, check
+        self._source, self._should_check = source, check
         self._for_cpu, self._for_accelerators = for_cpu, for_accelerators
         self._signatures: list[dict[str, Any]] = [{}]
 
@@ -117,7 +117,7 @@ class ModelBuilder:
         )
         recipe: dict[str, Any] = {"spells_out_functions": True}
         expected: Tensors = []
-        if self._check:
+        if self._should_check:
             try:
                 found = expectation(source.file, translation, call)
             except Error as error:
@@ -158,7 +158,7 @@ class ModelBuilder:
         index = len(self._signatures)
         self._signatures.append(boundary.part_signature(f"forward.part{index}", part.inputs, part.outputs))
         facts = {**facts, "signature": index}
-        if part.is_reached and self._check:
+        if part.is_reached and self._should_check:
             example, expected = (part.g.all_computed(side) for side in (part.inputs, part.outputs))
             self._add_to_model(part.g, part.outputs, facts, example, expected)
         else:
