@@ -46,7 +46,7 @@ Result<Compiled> compile(Model model, std::span<const Target> targets, const Com
   std::vector<StandIn> stand_ins;
   for (const Target& target : targets) {
     Model served = model;
-    // The last variant may then free each weight that it replaces.
+    // Dropping these references lets the last variant free each weight that it replaces.
     if (&target == &targets.back()) model.methods.clear();
     const Audience other = target.accelerator ? Audience::kCpu : Audience::kAccelerators;
     std::erase_if(served.methods, [&](const Method& method) { return method.audience == other; });
@@ -64,7 +64,7 @@ Result<Compiled> compile(Model model, std::span<const Target> targets, const Com
     for (size_t i = 0; i < variants.size(); ++i) runnable.push_back(with_stand_in(variants[i], stand_ins[i], here));
     compiled.stand_in = assemble_file(model, std::move(runnable), std::move(here));
   }
-  // The file is as large as its constants, so beyond this size those leave memory as it is written.
+  // Writing the file copies its constants. Beyond this size they are spilled first, so that memory does not hold both.
   constexpr int64_t kMostBytesHeldTwice = int64_t{256} << 20;
   const bool spills = pool.bytes() > kMostBytesHeldTwice;
   ProgramFile file = assemble_file(model, std::move(variants), std::move(pool));
@@ -72,7 +72,7 @@ Result<Compiled> compile(Model model, std::span<const Target> targets, const Com
     if (spills) constant = spilled(constant);
   }
 #if defined(__GLIBC__)
-  // The heap would keep the room of the unpacked weights, while the file takes as much again from the system.
+  // Without this, the heap would keep the freed memory of the unpacked weights while the file takes as much again.
   malloc_trim(0);
 #endif
   DGN_LET(compiled.file, write_program(file.program, std::move(file.constants)));

@@ -1,3 +1,4 @@
+// The compiler's entry point. It turns a Model from a front end into a .dgn file.
 #pragma once
 
 #include "compiler/assemble/options.h"
@@ -9,7 +10,7 @@ namespace dragonet {
 
 struct Compiled {
   Bytes file;  // A .dgn file with one variant for each target.
-  // If some variant loads only on a device: the same program, as this machine can run it.
+  // Set if some variant loads only on a device. It is the same program, in a form that this machine can run.
   std::optional<ProgramFile> stand_in;
 };
 

@@ -5,8 +5,8 @@
 
 namespace dragonet {
 
-// Where each node of one variant runs, and in which precision. The compile's loop owns it, and lends a part to each
-// step that it asks for a change.
+// Says where each node of one variant runs, and in which precision. The loop in variant_compiler.cpp owns it, and
+// passes the relevant part to each step that may change it.
 struct Decisions {
   std::vector<Assignment> placement;  // By method.
   quantize::PrecisionChoices precision;

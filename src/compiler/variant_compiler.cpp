@@ -33,7 +33,8 @@ class VariantCompiler {
         progress_(progress),
         quantizer_(model_, target, options, runner, progress) {}
 
-  // Each round raises a node, moves one or adds a cut, and there are only so many of each.
+  // The loop ends, because each round raises a precision, moves a node or adds a cut, and each can happen only finitely
+  // often.
   Result<schema::Variant> run(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Measuring ranges for ", target_.name), 0));
     if (target_.has_half) DGN_TRY(ranges::give_examples_to_branches(model_, target_, runner_));
@@ -121,12 +122,13 @@ class VariantCompiler {
       return {};
     }
     if (quantizer_.measures()) DGN_TRY(check_unquantized(tracer));
-    // Integers serve only inputs like the calibration's, and are held against the graph itself in fp32.
+    // A quantized graph is accurate only on inputs like the calibration set's, and is compared with the same graph in
+    // fp32.
     const bool is_quantized = method.graph.is_quantized();
     DGN_LET(cases, is_quantized ? traced_cases(tracer, calibrated) : std::vector{example_case(tracer)});
     if (!target_.accelerator || (cases.size() > 1 && method.states_written.empty())) return {};
     DGN_LET(Case following, following_case(tracer, cases.back(), !is_quantized));
-    // A plain repeat can only show what the first call left in memory, which is worth little time.
+    // A plain repeat can only reveal what the first call left in memory, which is worth little time.
     constexpr double kMostSecondsToRepeat = 1;
     const bool is_new = following.call.continues;
     if (is_new || checker(index).seconds_if_whole(CheckLevel::kFull) <= kMostSecondsToRepeat)
@@ -134,7 +136,7 @@ class VariantCompiler {
     return {};
   }
 
-  // Until the accelerator takes every node in the precision that it has, and min_sqnr holds.
+  // Adjusts precisions until the accelerator takes every node that is assigned to it, and min_sqnr holds.
   Status settle_precisions() {
     for (bool changed = true; changed;) {
       DGN_TRY(quantizer_.annotate(decisions_.precision));
@@ -147,8 +149,8 @@ class VariantCompiler {
     return {};
   }
 
-  // Gives the nodes that have left the accelerator another try there, if they have a higher precision to try.
-  // Returns whether any node's rounding may have changed.
+  // Gives the nodes that have just left the accelerator another try there, if they have a higher precision to try.
+  // Returns whether any node's quantization may have changed.
   bool raise_refused(const Decisions& before) {
     bool changed = false;
     for (int m = 0; m < method_count(); ++m) {
@@ -181,7 +183,7 @@ class VariantCompiler {
     return quantizer_.annotate(decisions_.precision);
   }
 
-  // Why a node must leave the accelerator whatever that says of it; or an empty string.
+  // Returns why a node must leave the accelerator even if the backend would take it, or else an empty string.
   std::string own_reason(int method, int index) const {
     const Node& node = model_.methods[method].graph.nodes[index];
     for (const schema::Placement& earlier : options_.on_cpu) {
@@ -200,7 +202,7 @@ class VariantCompiler {
       if (!assignment.accelerated[i]) continue;
       if (!reasons[i].empty()) assignment.refuse(i, reasons[i]);
       if (const std::string reason = own_reason(method, i); !reason.empty()) assignment.refuse(i, reason);
-      // The session runs it, and its parts are placed on their own.
+      // The session runs a branch or a loop itself, and the bodies are placed separately.
       if (is_control(graph.nodes[i])) assignment.refuse(i, "");
     }
     return {};
@@ -229,8 +231,8 @@ class VariantCompiler {
                 "\nChange them in the model, or pass fallback=True to run them on the CPU.");
   }
 
-  // Loading may take long, so one process tries to run all the methods. If that fails, each check finds out why.
-  // The `probed` plans' probes run last. Returns, for each, whether it passed.
+  // Loading may take long, so one process tries to run the cases of all methods. If that fails, each check finds out
+  // why. The probes of the `probed` plans run last. Returns whether each of those passed.
   std::vector<bool> run_ahead(Trial& trial, std::span<const int> probed) const {
     std::vector<const Method*> methods;
     std::vector<Runner::Call> calls;
@@ -254,14 +256,15 @@ class VariantCompiler {
     return passed;
   }
 
-  // Whether the check emulates the method, and one more call of it costs next to nothing.
+  // Returns whether the check emulates the method, and one more call of it costs next to nothing.
   bool is_quick_to_emulate(int method) const {
     constexpr double kMostSeconds = 0.25;
     return why_unchecked(method).empty() &&
            checker(method).seconds_if_whole(options_.check).value_or(kInfinity) <= kMostSeconds;
   }
 
-  // Probes those methods that are `quick` to emulate, or the others. Returns each method with the plan to try it in.
+  // Makes the probes of the methods that are quick to emulate if `quick` is set, and else of the others. Returns a map
+  // from each of those methods to the plan in which to try its probe.
   Result<std::map<int, int>> add_probes(schema::Variant& variant, bool quick) const {
     std::map<int, int> plans;
     const std::vector<bool> chosen = methods_to_probe(model_, decisions_.placement);
@@ -273,7 +276,8 @@ class VariantCompiler {
     return plans;
   }
 
-  // A probe that the emulator fails would reject a right device, so it is dropped.
+  // Runs all cases and the probes of `plans` ahead of the checks. A probe that fails on the emulator would reject a
+  // correct device, so it is dropped.
   void try_with_probes(Trial& trial, const std::map<int, int>& plans, schema::Variant& variant) const {
     std::vector<int> probed;
     for (const auto& [method, plan] : plans) probed.push_back(plan);
@@ -285,7 +289,8 @@ class VariantCompiler {
     }
   }
 
-  // The check runs every graph of a method in one process, and each is then compiled with its own copy of the weights.
+  // Returns the most bytes of stand-in that a quick check loads. The check runs every graph of a method in one process,
+  // and each graph is then compiled with its own copy of the weights.
   int64_t most_stand_in_bytes() const {
     int64_t graphs = 1;
     for (const Method& method : model_.methods)
@@ -294,7 +299,8 @@ class VariantCompiler {
     return std::min(compiler.most_stand_in_bytes(), compiler.weight_limits().compiled_bytes / graphs);
   }
 
-  // Nothing, if a check's report led to other decisions.
+  // Assembles and checks the variant once. Returns nothing if a check changed the decisions, which calls for another
+  // round.
   Result<std::optional<schema::Variant>> attempt(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Compiling for ", target_.name), 0));
     std::vector<std::vector<schema::InputLimit>> limits;
@@ -302,7 +308,8 @@ class VariantCompiler {
     DGN_LET(schema::Variant variant, assemble_variant(model_, decisions_.placement, target_, pool, &stand_in));
     for (int i = 0; i < method_count(); ++i) variant.plans[i].limits = limits[i];
     DGN_TRY(progress_(cat("Checking ", target_.name), 0));
-    // Small models have the most chance in their results, so their probes are made in time to run with the check.
+    // Small models' results vary most by chance, so their probes are made early enough to be tried along with the
+    // check.
     DGN_LET(const auto probed, add_probes(variant, true));
     ConstantPool here = pool;
     schema::Variant runnable = with_stand_in(variant, stand_in, here);
@@ -313,7 +320,7 @@ class VariantCompiler {
     for (int i = 0; i < method_count(); ++i) {
       const std::string why = why_unchecked(i);
       if (!why.empty()) {
-        // A file that compiled always loads.
+        // Even an unchecked file is loaded once, so that a successful compile always gives a file that loads.
         if (!too_large && !std::exchange(trial.loads, true)) {
           DGN_TRY(target_.accelerator ? runner_.run_in_helper(trial.file, Runner::kLoadOnly, {}, 0)
                                       : runner_.run_here(trial.file, Runner::kLoadOnly, {}));

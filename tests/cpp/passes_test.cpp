@@ -11,7 +11,7 @@ namespace {
 
 using namespace ops;
 
-// The names of the operators of `after`, which must compute what `before` does.
+// Expects `after` to compute the same results as `before`, and returns the names of its operators.
 std::string operators_of(const Graph& after, const TestGraph& before) {
   const auto expected = run(before, before.example);
   const auto actual = run(after, before.example);

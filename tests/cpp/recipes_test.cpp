@@ -12,7 +12,8 @@ namespace {
 
 using cpu::have_same_bytes;
 
-// One file with the same layer as a method for each of `has_outliers`. Returns each method's result on its example.
+// Compiles one file in which each entry of `has_outliers` gives a method with the same layer. Returns each method's
+// result on its example.
 Tensors results_in_int8(const std::vector<bool>& has_outliers) {
   TestGraph g;
   g.outputs = {g.linear(g.input({8, 64}))};
@@ -41,7 +42,7 @@ TEST(Recipes, OneMethodsOutliersLeaveAnothersRoundingAlone) {
   EXPECT_TRUE(have_same_bytes(together[1], results_in_int8({true})[0]));
 }
 
-// The squared error that 4-bit weights leave in the result of a call's first row.
+// Returns the squared error that 4-bit weights cause in the first row of a call's result.
 double error_of_first_row(bool has_outliers) {
   constexpr int64_t kWidth = 64;
   TestGraph g;

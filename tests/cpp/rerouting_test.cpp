@@ -1,4 +1,5 @@
-// An accelerator that is really the CPU, with faults that Qualcomm's library cannot be made to have on demand.
+// Tests fallback with a fake accelerator. It runs on the CPU, and has faults that Qualcomm's library cannot be made to
+// show on demand.
 #include "backends/cpu/compile/cpu_compiler.h"
 #include "backends/registry.h"
 #include "compiler/compiler.h"
@@ -31,7 +32,7 @@ class FaultyAccelerator final : public BackendCompiler {
   double seconds_;
 };
 
-// linear, sin, linear, atan, linear.
+// Compiles the chain linear, sin, linear, atan, linear for an accelerator with the given fault.
 Result<schema::Plan> compile_with(const Fault& fault, const CompileOptions& options = {}, double seconds = 0) {
   TestGraph g;
   g.outputs = {g.linear(g.unary("atan", g.linear(g.unary("sin", g.linear(g.input({8, 4}))))))};

@@ -37,7 +37,7 @@ void pin_boundary(const Method& method, bool internal, SlotPlanner& memory) {
   }
 }
 
-// Empty for a node that has no real numbers, or that came compiled.
+// Returns the name of a node's precision, or an empty string if it handles no floats or is precompiled.
 std::string precision_of(const Graph& graph, const Node& node, const Target& target, bool accelerated) {
   if (node.quantization) return node.quantization->name();
   if (node.op.as<Precompiled>() != nullptr) return "";
@@ -69,7 +69,7 @@ schema::Plan plan_method(const Method& method, const schema::Method& signature, 
     } else {
       const int32_t backend = work_index(work, compiler);
       Subgraph subgraph = extract(graph, part.nodes, uses);
-      // Code that came compiled has its own order of tensors, with those that are constant or unused.
+      // Precompiled code fixes the order of its tensors, including any that are constant or unused.
       const bool has_own_order = first.op.as<Precompiled>() != nullptr;
       plan.steps.push_back({.backend = backend,
                             .partition = static_cast<int32_t>(work[backend].partitions.size()),

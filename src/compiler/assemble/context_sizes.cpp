@@ -14,7 +14,7 @@ const Attend* paged_attention(const Node& node) {
 
 }  // namespace
 
-// A ring that has not yet come round is a plain cache.
+// A ring buffer that has not yet wrapped around behaves as a plain cache.
 Result<Graph> up_to_position(Graph graph, int64_t last_position) {
   const Graph whole = graph;
   const std::vector<const Node*> producers = producers_of(whole);

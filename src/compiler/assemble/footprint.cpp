@@ -40,7 +40,7 @@ Status expect_to_fit(const Footprint& footprint, const Model& model, const Targe
   if (footprint.total() <= limits.mapped_bytes) return {};
   std::vector<std::string> ways;
   const bool generates = model.language_model.as<Tree::Map>() != nullptr;
-  // Each is named only where it could make up for the excess, or for much of it.
+  // A remedy is suggested only if the part that it shrinks is more than half the size of the excess.
   const int64_t excess = footprint.total() - limits.mapped_bytes;
   if (2 * footprint.weights > excess && !limits.are_shared && model.methods.size() > 1)
     ways.emplace_back("share_weights=True, as each graph now has its own weights");

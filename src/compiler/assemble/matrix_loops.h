@@ -1,4 +1,4 @@
-// Fast loops over fp32 matrices, which a backend that runs on this machine lends to the compiler.
+// Fast routines on fp32 matrices, which the CPU backend provides for the compiler's own arithmetic.
 #pragma once
 
 #include <span>
@@ -7,7 +7,7 @@
 
 namespace dragonet {
 
-// Row-major, in someone else's memory.
+// A view of a row-major matrix. It does not own the memory.
 struct Matrix {
   float* data = nullptr;
   int64_t rows = 0, columns = 0, stride = columns;
@@ -27,7 +27,7 @@ class MatrixLoops {
 
   // out += a @ b
   virtual void add_product(const Matrix& out, const Matrix& a, const Matrix& b, Threads threads) const = 0;
-  // out += sign * a^T @ a, on and above the diagonal. Below it, `out` is left meaningless.
+  // out += sign * a^T @ a, on and above the diagonal. Elements below the diagonal are undefined afterwards.
   virtual void add_gram(const Matrix& out, const Matrix& a, float sign, Threads threads) const = 0;
   // out += the sum of weights[i] * rows[i]
   virtual void add_weighted_rows(float* out, const Matrix& rows, std::span<const float> weights) const = 0;

@@ -5,7 +5,8 @@
 namespace dragonet {
 
 Arena plan_arena(std::span<const Lifetime> buffers) {
-  // Largest first, each into the lowest gap among those that it meets (Pisarchyk and Lee's "greedy by size").
+  // This is Pisarchyk and Lee's "greedy by size": from the largest buffer down, each takes the lowest gap between the
+  // buffers that are alive at the same time.
   std::vector<int> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int index) { return buffers[index].bytes; });

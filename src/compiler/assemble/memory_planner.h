@@ -19,20 +19,20 @@ struct Arena {
   int64_t bytes = 0;
 };
 
-// Places buffers so that only those that are never alive together overlap.
+// Gives each buffer an offset in one arena. Two buffers overlap only if their lifetimes do not.
 Arena plan_arena(std::span<const Lifetime> buffers);
 
-// Gives each value of a graph a slot, as its steps are recorded in the order in which they run.
+// Assigns each value of a graph a slot in memory. The caller records the steps in the order in which they run.
 class SlotPlanner {
  public:
   SlotPlanner(const Graph& graph, ConstantPool& pool);
 
-  // Fixes where a value lives. Constants go to the pool, and other values of fixed shape to the arena.
+  // Fixes where a value lives. Without a pin, a constant goes to the pool, and any other static value to the arena.
   void pin(ValueId id, Home home, int64_t at);
   bool is_pinned(ValueId id) const { return pins_[root(id)].has_value(); }
   // Makes `view` share the memory of `of`.
   void alias(ValueId view, ValueId of) { roots_[view] = root(of); }
-  // The slots of values that the current step reads or writes.
+  // Returns the slots of values that the current step reads or writes, and extends their lifetimes to that step.
   std::vector<SlotId> use(std::span<const ValueId> ids);
   void next_step() { ++step_; }
 
@@ -54,7 +54,7 @@ class SlotPlanner {
   ValueIds roots_;
   std::vector<std::optional<Pin>> pins_;
   std::vector<SlotId> slot_of_;  // -1 until the value is used.
-  std::vector<int> buffer_of_;   // Likewise, for roots in the arena.
+  std::vector<int> buffer_of_;   // -1 until the value is used. Set only for roots in the arena.
   ValueIds slot_values_;
   std::vector<Lifetime> buffers_;
   int step_ = 0;

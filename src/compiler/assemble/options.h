@@ -8,7 +8,7 @@ namespace dragonet {
 
 enum class CheckLevel {
   kNone,
-  kQuick,  // Whole, unless emulation would take long.
+  kQuick,  // Emulates the whole graph, unless that would take long.
   kFull,
 };
 
@@ -27,21 +27,21 @@ struct Override {
   }
 };
 
-// What holds for every backend. Each has its own options beside these.
+// The options that apply to every backend. A backend may have further options.
 struct CompileOptions {
   bool fallback = true;
   CheckLevel check = CheckLevel::kQuick;
   std::vector<Override> overrides;
   // Operators that an earlier compile of the model left on the CPU, and that are to stay there.
   std::vector<schema::Placement> on_cpu;
-  bool follows_placement = false;  // Beside those, only nodes that overflow leave the accelerator.
+  bool follows_placement = false;  // Apart from `on_cpu`, only nodes that overflow leave the accelerator.
   double min_sqnr = -1;  // In decibels. 0 asks for just the named precision, and a negative number for the default.
-  bool quick = false;    // Weights are just rounded to the nearest step.
+  bool quick = false;    // Quantize weights by rounding to nearest, without GPTQ or equalization.
   // Each layer's error is measured on the example, not on a calibration input.
   bool trace_example = false;
-  bool precompiled = false;  // The model brings the accelerator's code; see precompiled.h.
+  bool precompiled = false;  // The model contains code compiled for the accelerator; see precompiled.h.
 
-  // Whether the user has given up something for a short compile.
+  // Returns whether the user has traded accuracy or checking for a short compile.
   bool is_hurried() const { return quick || check == CheckLevel::kNone; }
   void fields(auto& field) {
     field("fallback", fallback);
@@ -56,8 +56,8 @@ struct CompileOptions {
   }
 };
 
-// Told the stage that the compiler is at, and how much of it is done, from 0 to 1. An error from it cancels the
-// compile.
+// Receives the name of the compiler's current phase and the fraction of it that is done, from 0 to 1. Returning an
+// error cancels the compile.
 using Progress = std::function<Status(const std::string& stage, double done)>;
 
 }  // namespace dragonet

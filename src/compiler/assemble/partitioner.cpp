@@ -51,7 +51,7 @@ void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assi
     double work = 0;
     for (const int index : part.nodes) {
       const Node& node = graph.nodes[index];
-      // Products are what an accelerator is for, and where users look for them, whatever their size.
+      // A matmul stays on the accelerator whatever its size, since users expect to find it there.
       if (node.op.traits().is_matmul) work += least_work;
       if (!node.op.traits().moved.has(0)) work += graph.work(node);
     }

@@ -1,3 +1,4 @@
+// Divides a graph into partitions: groups of nodes that run as one step, on the accelerator or on the CPU.
 #pragma once
 
 #include <set>
@@ -14,9 +15,9 @@ struct Assignment {
   Assignment(const Graph& graph, bool all) : accelerated(graph.nodes.size(), all), reasons(graph.nodes.size()) {}
 
   std::vector<bool> accelerated;
-  std::vector<std::string> reasons;  // Why a node fell back.
+  std::vector<std::string> reasons;  // By node: why it fell back to the CPU, or an empty string.
   std::set<int> cuts;                // Nodes that must start a partition.
-  bool is_precise = false;           // Every node takes its precise form, as Safeguards::precise says.
+  bool is_precise = false;           // Every node uses its precise formula; see Safeguards::precise.
 
   void refuse(int node, std::string reason) {
     accelerated[node] = false;
@@ -33,11 +34,12 @@ struct Partition {
   NodeIds nodes;
 };
 
-// The fewest partitions that can run one after another, in that order. A branch or a loop is one of its own.
+// Returns the fewest partitions that can run one after another, in that order. Each branch or loop is a partition by
+// itself.
 std::vector<Partition> partition(const Graph& graph, const Assignment& assignment);
 
-// Moves to the CPU each accelerated partition that would take longer to reach than to compute, unless it is all there
-// is. `least_work` is as in CostModel.
+// Moves to the CPU each accelerated partition that would take longer to dispatch than to compute, unless it is the
+// whole graph. `least_work` is CostModel::least_work.
 void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assignment);
 
 }  // namespace dragonet

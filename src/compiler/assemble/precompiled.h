@@ -1,4 +1,4 @@
-// Models that bring some of an accelerator's code with them, as another tool compiled it.
+// Supports models that contain accelerator code which another tool has already compiled.
 #pragma once
 
 #include "compiler/assemble/target.h"
@@ -6,7 +6,8 @@
 
 namespace dragonet {
 
-// One graph of that code. It is the compiler's alone: a file has it as a partition.
+// An operator that stands for one precompiled graph. It exists only in the compiler, and becomes a partition in the
+// file.
 struct Precompiled {
   static constexpr Effect kEffect = Effect::kOpaque;
   Tree description;  // Only the accelerator's compiler reads it.
@@ -25,7 +26,8 @@ struct Precompiled {
   static Status evaluate(Views /*inputs*/, Views /*outputs*/) { return invalid("only its accelerator runs it"); }
 };
 
-// Each Precompiled node becomes a partition on the accelerator, and the rest stays on the CPU, as that tool had it.
+// Makes each Precompiled node a partition on the accelerator. All other nodes stay on the CPU, where the other tool had
+// them.
 Result<schema::Variant> assemble_around_precompiled(const Model& model, const Target& target, bool may_fall_back,
                                                     ConstantPool& pool);
 

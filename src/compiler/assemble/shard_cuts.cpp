@@ -7,7 +7,7 @@
 namespace dragonet {
 namespace {
 
-// A weight, and how often its graph has used it before.
+// Identifies one use of a weight: the weight, and how often the graph has used it before.
 using WeightUse = std::pair<const void*, int>;
 
 // A node before which a shard may start.
@@ -15,7 +15,7 @@ struct Seam {
   int node;
   WeightUse use;
   SizedWeight weight;
-  int64_t crossing;  // The elements of its input, which would have to leave the accelerator and come back.
+  int64_t crossing;  // The number of elements in the node's input, which a cut would send off the accelerator and back.
 };
 
 struct SeamsOfPartition {
@@ -23,7 +23,7 @@ struct SeamsOfPartition {
   std::vector<Seam> seams;
 };
 
-// Small constants, such as masks, differ between a method's graphs, so they have no say.
+// Small constants, such as masks, differ between a method's graphs, so they never start a shard.
 std::vector<SeamsOfPartition> find_seams(std::span<const Method> methods, const Precision& floats, int64_t least_bytes,
                                          WeightSizes& sizes, std::span<Assignment> assignments) {
   std::vector<SeamsOfPartition> all;
@@ -45,7 +45,7 @@ std::vector<SeamsOfPartition> find_seams(std::span<const Method> methods, const 
   return all;
 }
 
-// How many of `seams` make the first shard, which always has one.
+// Returns how many of `seams` go into the first shard, which is at least one.
 size_t shard_length(std::span<const Seam> seams, const WeightLimits& limits, const std::map<WeightUse, int>& graphs,
                     const std::set<WeightUse>& starts) {
   std::set<const void*> held;
@@ -58,7 +58,7 @@ size_t shard_length(std::span<const Seam> seams, const WeightLimits& limits, con
     bytes += seam.weight.bytes;
     compiled_bytes += seam.weight.unpacked_bytes * graphs.at(seam.use);
     if (end == 0 || (bytes <= limits.shard_bytes && compiled_bytes <= limits.compiled_bytes)) continue;
-    // A slightly smaller shard is worth a narrower cut.
+    // The shard may shrink by up to a quarter if fewer elements then cross the cut.
     size_t best = end;
     for (size_t other = end - 1; other >= end - end / 4; --other) {
       if (seams[other].crossing < seams[best].crossing) best = other;

@@ -6,8 +6,8 @@
 
 namespace dragonet {
 
-// Cuts each accelerated partition whose weights pass `limits`. Graphs that have the same weights are cut before the
-// same ones, so that each piece can share all of its own with the others.
+// Cuts each accelerated partition whose weights exceed `limits` into smaller partitions, called shards. Graphs with the
+// same weights are cut before the same weights, so that corresponding shards can share all of theirs.
 void cut_into_shards(std::span<const Method> methods, const Target& target, const WeightLimits& limits,
                      std::span<Assignment> assignments);
 

@@ -15,7 +15,7 @@ struct Target {
   bool has_half = false;                         // Whether the accelerator computes in fp16.
   bool has_integers = true;
 
-  // Whether the accelerator's floats are fp32.
+  // Returns whether the target's precision is fp32.
   bool is_single() const { return precision.activations == Activations::kFp32; }
   const BackendCompiler& first_choice() const { return accelerator ? *accelerator : *cpu; }
 };

@@ -6,16 +6,16 @@
 namespace dragonet {
 
 struct SizedWeight {
-  const void* identity = nullptr;  // The same in every graph that has this weight.
-  int64_t bytes = 0;               // On the accelerator.
-  int64_t unpacked_bytes = 0;      // As its compiler is given them, with a whole byte for a 4-bit code.
+  const void* identity = nullptr;  // Equal in every graph that uses this weight.
+  int64_t bytes = 0;               // The size on the accelerator.
+  int64_t unpacked_bytes = 0;  // The size as passed to the accelerator's compiler, where a 4-bit value takes a byte.
 };
 
-// Finds the weights of nodes, and what they take on an accelerator.
+// Finds each node's weight, and how much memory it takes on an accelerator.
 class WeightSizes {
  public:
-  // Of a layer's weight, or of another node's largest constant; empty if it has none. `precision` holds unless the
-  // weight has been rounded already.
+  // Returns the size of a layer's weight or of another node's largest constant, or an empty result if there is none.
+  // `precision` applies unless the weight has already been quantized.
   SizedWeight of(const Graph& graph, const Node& node, Precision precision);
 
  private:

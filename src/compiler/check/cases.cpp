@@ -71,7 +71,7 @@ Result<Case> following_case(const Tracer& tracer, const Case& first, bool may_ma
   tracer.take_new_states(results, inputs);
   Result<Case> next = traced_case(tracer, std::move(inputs), true);
   if (!next.ok() && next.error().code() == ErrorCode::kCancelled) return next;
-  // The model may refuse the call, as one with a full cache does, or give what no accelerator could.
+  // The model may refuse the call, as one with a full cache does, or give results beyond any accelerator's range.
   const auto is_ordinary = [](const Tensor& result) {
     return !is_float(result.type.dtype) || extremes_of(result.view()).magnitude() < ranges::kGuardedMost;
   };

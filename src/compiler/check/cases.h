@@ -1,4 +1,4 @@
-// The calls that a method is checked on.
+// A case is a call that a compiled method is checked on, together with its expected results.
 #pragma once
 
 #include "compiler/trial/trace.h"
@@ -7,18 +7,18 @@ namespace dragonet {
 
 struct Case {
   Runner::Call call;
-  Tensors inputs;    // The call's, and then the states that it finds.
+  Tensors inputs;    // The call's inputs, followed by the states that it starts from.
   Tensors expected;  // The outputs, and then the new states if they are known.
 };
 
-// The example, with PyTorch's results.
+// Returns the case for the example, with PyTorch's results.
 Case example_case(const Tracer& tracer);
-// Each of these calls from the initial state, with the graph's own results in fp32.
+// Returns a case for each call, starting from the initial state. The expected results are the graph's own in fp32.
 Result<std::vector<Case>> traced_cases(const Tracer& tracer, std::span<const Tensors> calls);
-// A call that follows `first`, and so finds what that left in the states and in the accelerator's memory. It has the
-// same inputs, unless those are placeholders.
+// Returns a case that runs after `first`, and so sees what that left in the states and in the accelerator's memory. It
+// has the same inputs, unless those are placeholders and `may_make_inputs` is set.
 Result<Case> following_case(const Tracer& tracer, const Case& first, bool may_make_inputs);
-// A stage's example, and on an accelerator the call that its recipe has to follow.
+// Returns a stage's example and, on an accelerator, the calls in Recipe::following.
 Result<std::vector<Case>> stage_cases(const Tracer& tracer);
 
 }  // namespace dragonet

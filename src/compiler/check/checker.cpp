@@ -14,7 +14,7 @@ namespace {
 
 constexpr double kQuickSeconds = 10;
 
-// The fraction would follow PyTorch's rounding, and the file's bytes with it.
+// Rounds decibels down. Their fraction depends on PyTorch's rounding, and would make the file's bytes depend on it too.
 Tree whole(double decibels) {
   return std::isfinite(decibels) ? Tree(static_cast<int64_t>(std::floor(decibels))) : Tree();
 }
@@ -53,7 +53,8 @@ double Checker::seconds_to_run() const {
 }
 
 double Checker::needed_decibels() const {
-  // Ties excuse no accelerator, as its check follows them itself.
+  // A limit of 0 or less comes from ties. It does not apply to an accelerator, since this check accounts for ties
+  // itself.
   const double most = method_.recipe.most_decibels > 0 ? method_.recipe.most_decibels : kInfinity;
   return std::min({kAcceleratorDecibels, pytorchs_decibels(method_.graph), most});
 }
@@ -70,8 +71,8 @@ std::vector<Runner::Call> Checker::calls() const {
   return calls;
 }
 
-// The file does not show its selections, so they come from a copy that does. The file's outputs take the place of the
-// copy's where they have the same shapes, since both compute alike.
+// The file does not output its selections, so they come from a copy of the graph that does. Both compute alike, so the
+// file's outputs replace the copy's wherever their shapes match.
 Result<Checker::Results> Checker::run(const Trial& trial, double seconds) const {
   DGN_LET(Results results, run_file(trial, seconds));
   if (!grader_.selects()) return results;
@@ -97,7 +98,8 @@ Result<Checker::Results> Checker::run_showing_selections(double seconds) const {
   return results;
 }
 
-// Even where this method does not use the accelerator another may, and its library stays out of this process.
+// Even if this method does not use the accelerator, another may, and the vendor's library must stay out of this
+// process.
 Result<Checker::Results> Checker::run_file(const Trial& trial, double seconds) const {
   if (trial.results.contains(&method_)) return trial.results.at(&method_);
   if (target_.accelerator) return runner_.run_all_in_helper(trial.file, calls(), seconds);
@@ -110,7 +112,7 @@ Result<Checker::Results> Checker::run_file(const Trial& trial, double seconds) c
 }
 
 Result<Checker::Report> Checker::check(const Trial& trial, CheckLevel level) const {
-  // The parts of a branch or a loop are placed on their own.
+  // The bodies of a branch or a loop are placed separately, and may be on the accelerator.
   const bool on_cpu = std::ranges::count(assignment_.accelerated, true) == 0 &&
                       !(target_.accelerator && std::ranges::any_of(method_.graph.nodes, is_control));
   if (on_cpu && !method_.graph.is_quantized()) return check_on_cpu(trial);
@@ -132,7 +134,7 @@ Result<Checker::Report> Checker::check_on_cpu(const Trial& trial) const {
   return schema::Check{"full"};
 }
 
-// Integers are as wrong as the simulation says. A result that is clearly worse than that is a fault.
+// A quantized method is expected to be as inaccurate as its simulation. Only a clearly worse result is a fault.
 Result<Checker::Report> Checker::check_quantized(const Trial& trial, double seconds) const {
   const Result<Results> results = run(trial, seconds);
   if (!results.ok() && !blames_a_node(results.error())) return results.error();
@@ -149,7 +151,7 @@ Result<Checker::Report> Checker::check_quantized(const Trial& trial, double seco
     const auto keeps_up = [](const std::vector<double>& own, const std::vector<double>& other, double slack) {
       return least(own) >= std::min(kIntegerDecibels, least(other) - slack);
     };
-    // A part has fewer numbers, and so more chance in its figure.
+    // A part has fewer elements, so its SQNR varies more by chance, and it gets more slack.
     if (keeps_up(real.whole, predicted.whole, kSimulationSlack / 2) &&
         keeps_up(real.by_part, predicted.by_part, kSimulationSlack))
       return record;
@@ -177,7 +179,7 @@ Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds)
       if (!sources.empty()) return sources;
     }
   }
-  // Other inputs will be some decibels worse, so a thin margin is worth slower functions.
+  // Other inputs will be a few decibels worse, so a thin margin justifies the slower, precise formulas.
   constexpr double kThinMargin = 5;
   const auto may_gain = [&](const Node& node) {
     return !node.safeguards.precise && target_.accelerator->half_form(method_.graph, node).has_precise_form;
@@ -193,15 +195,17 @@ Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds)
   if (!results.ok()) return results.error();
   Diagnosis sources = find_cheap_sources(method_.graph, grades, needed, assignment_);
   if (!sources.empty() && has_fallback_) return sources;
-  // A faint part, such as a spectrum's floor, is a warning. Only a result that is wrong as a whole is an error.
+  // An inaccurate quiet part, such as a spectrum's floor, is only a warning. A result that is wrong as a whole is an
+  // error.
   return least(grades.whole) >= kWrongDecibels ? Result<Report>(record) : too_sensitive(least(grades.whole));
 }
 
-// Two questions, each quick to answer: is fp16 good enough for the model, and does the accelerator compute fp16?
+// The partial check answers two questions, each quickly: is fp16 accurate enough for the model, and does the
+// accelerator compute each node correctly?
 Result<Checker::Report> Checker::check_in_part(const Trial& trial, double seconds) const {
   const Graph& graph = method_.graph;
   if (!trial.loads && !trial.too_large) DGN_TRY(runner_.run_in_helper(trial.file, Runner::kLoadOnly, {}, 0));
-  // What integers cost is measured over the whole calibration, and reported apart.
+  // The loss from quantization is measured over the whole calibration set, and reported separately.
   const bool in_floats = !graph.is_quantized() && !target_.is_single();
   double decibels = kInfinity;
   if (in_floats) {

@@ -1,3 +1,7 @@
+// Checks a compiled method against the expected results of its cases (cases.h), and diagnoses a mismatch.
+//
+// There are four kinds of check: on the CPU, in floats on the accelerator's emulator, quantized, and a partial check
+// for a method that is too slow or too large to emulate whole.
 #pragma once
 
 #include <variant>
@@ -9,21 +13,23 @@
 
 namespace dragonet {
 
-// A compiled variant as this machine can run it, and what is already known of running it.
+// A compiled variant in a form that this machine can run, and what is already known from running it.
 struct Trial {
   ProgramFile file;
-  bool too_large = false;  // To be loaded here.
+  bool too_large = false;  // The file is too large to load on this machine.
+  // The file is known to load.
   bool loads = false;
-  std::map<const Method*, std::vector<Tensors>> results;  // On their cases.
+  std::map<const Method*, std::vector<Tensors>> results;  // The results of the methods whose cases have already run.
 };
 
-// Holds one method of a compiled variant against the expected results of its cases. It only reports.
+// The Checker only reports, and changes no decision.
 class Checker {
  public:
-  // The record of what was checked, if the file passes. Otherwise what is wrong with it, which is never empty.
+  // Holds the record of what was checked if the method passes, and otherwise a diagnosis, which is never empty.
   using Report = std::variant<schema::Check, Diagnosis>;
 
-  // `assignment` is the one that the method is compiled with. Without `has_fallback`, only faults are diagnosed.
+  // `assignment` must be the one that the method was compiled with. Without `has_fallback`, only nodes that are
+  // computed wrongly are diagnosed, and not those that are merely too inaccurate in fp16.
   Checker(const Tracer& tracer, std::span<const Case> cases, const Assignment& assignment, bool has_fallback)
       : tracer_(tracer),
         method_(tracer.method),
@@ -34,7 +40,8 @@ class Checker {
         has_fallback_(has_fallback),
         grader_(tracer, cases) {}
 
-  // How long emulating the whole method on its cases takes, if a check at this level does that.
+  // Estimates how long emulating the whole method on all its cases takes. Returns nothing if a check at this level
+  // would be partial.
   std::optional<double> seconds_if_whole(CheckLevel level) const;
   std::vector<Runner::Call> calls() const;
   Result<Report> check(const Trial& trial, CheckLevel level) const;

@@ -9,7 +9,7 @@
 namespace dragonet {
 namespace {
 
-// One graph that holds each of `nodes` with inputs and outputs of its own.
+// Returns one graph that holds all of `nodes`, each with separate inputs and outputs.
 Subgraph side_by_side(const Graph& graph, std::span<const int> nodes, std::span<const int> uses) {
   Subgraph all;
   for (const int index : nodes) {
@@ -38,7 +38,8 @@ Tensors FaultFinder::inputs_of(const Subgraph& piece) const {
   return inputs;
 }
 
-// A choice may differ at ties. A function may be off by its known error, whose effect the simulation has judged.
+// Returns whether a difference is expected. A choice may differ at ties. A function may be off by its known error,
+// whose effect the simulation has already judged.
 bool FaultFinder::is_excused(const Subgraph& piece, size_t output, const Tensor& result, double tie_share) const {
   const ValueId id = piece.outputs[output];
   const Node& node = *producers_[id];
@@ -66,16 +67,16 @@ Result<std::optional<FaultFinder::Fault>> FaultFinder::judge_integers(const Subg
     if (i == outputs.size() || is_excused(piece, i, outputs[i], kIntegerTie)) continue;
     const ValueId id = piece.outputs[i];
     const Encoding steps = node.quantization ? node.quantization->output : Encoding();
-    // The CPU makes a reshape or a transpose free, and so leaves out its rounding.
+    // The CPU backend skips a reshape or a transpose, and so also skips its quantization.
     if (steps) {
       DGN_LET(simulated[i], transformed(simulated[i], ops::FakeQuantize{steps}));
     }
-    // A mask's scores end where the encoding does, so only the simulation says what they should be.
+    // Masked scores are clipped to the encoding's range, so only the simulation says what they should be.
     const TensorView exact = masks_[id] && steps ? simulated[i].view() : values_->at(id).view();
     const double decibels = compare(exact, outputs[i].view(), masks_[id]).decibels;
     const double needed = std::min(steps ? kIntegerDecibels : kAcceleratorDecibels,
                                    compare(exact, simulated[i].view(), masks_[id]).decibels - kSimulationSlack);
-    // Among few numbers, a step or two is chance.
+    // Among few elements, an error of one or two quantization levels can be chance.
     if (decibels >= needed || compare(simulated[i].view(), outputs[i].view()).largest_error <= 2.5 * steps.scale)
       continue;
     return Fault{cat("the accelerator's result was wrong on a calibration input (", describe_decibels(decibels), ")"),

@@ -1,3 +1,5 @@
+// Finds the nodes that an accelerator fails to compile or computes wrongly, by bisection. It also defines the
+// thresholds that all checks use.
 #pragma once
 
 #include <map>
@@ -10,22 +12,23 @@
 
 namespace dragonet {
 
-// What an accelerator's results must reach against fp32. One fp16 operator gives about 60 dB and a deep network 35
-// or more, while a miscomputed operator gives under 15.
+// The SQNR that an accelerator's results must reach against fp32. One fp16 operator gives about 60 dB and a deep
+// network 35 dB or more, while a miscomputed operator gives under 15 dB.
 inline constexpr double kAcceleratorDecibels = 30;
-// Below this, the cause is not rounding that builds up.
+// Accumulated rounding errors cannot explain an SQNR below this.
 inline constexpr double kWrongDecibels = 20;
 
-// With integers, a result is held against the CPU's simulation of them. It may have four times that noise, and from
-// kIntegerDecibels on it is right whatever the simulation gives.
+// A quantized result is compared with its simulation on the CPU, and may have four times as much noise (6 dB). At
+// kIntegerDecibels or more, it passes whatever the simulation gives.
 inline constexpr double kSimulationSlack = 6;
 inline constexpr double kIntegerDecibels = 40;
 
-// Operands tie if they are within this share of their root mean square: 30 dB in floats, and 12 in integers.
+// Two operands tie if they differ by less than this fraction of their root mean square: 30 dB for floats, and 12 dB for
+// integers.
 inline constexpr double kFloatTie = 0x1p-5;
 inline constexpr double kIntegerTie = 0x1p-2;
 
-// Whether a run failed for a reason that some node may be to blame for.
+// Returns whether a run failed for a reason that a single node could have caused.
 inline bool blames_a_node(const Error& error) {
   return error.code() == ErrorCode::kBackend || error.code() == ErrorCode::kOutOfRange;
 }
@@ -33,7 +36,7 @@ inline bool blames_a_node(const Error& error) {
 // Tries pieces of a graph alone on the accelerator, halving those that fail until the node at fault is found.
 class FaultFinder {
  public:
-  // The fp32 value of everything that crosses the edge of a piece.
+  // Holds the fp32 contents of every value that is an input or an output of a piece.
   using Values = std::map<ValueId, Tensor>;
 
   // Without `values`, pieces are compiled and loaded but not run.
@@ -46,9 +49,9 @@ class FaultFinder {
         runner_(runner),
         values_(values) {}
 
-  // Finds each node of the accelerated partitions that fails alone, and a cut between halves that fail only together.
+  // Finds each accelerated node that fails alone, and a cut between any two halves that fail only together.
   Result<Diagnosis> search(const Assignment& assignment) const;
-  // The same for nodes that need not be neighbours: each is given exact inputs, and none is cut from another.
+  // Like search(), for nodes that need not be neighbours. Each node gets exact inputs, and no cuts are proposed.
   Result<Diagnosis> search_each(std::span<const int> nodes) const;
 
  private:

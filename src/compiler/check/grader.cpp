@@ -17,12 +17,12 @@ Grades Grader::grade(const Results& expected, const Results& actual) const {
     grades.whole.resize(std::max(grades.whole.size(), count), kInfinity);
     for (size_t k = 0; k < count; ++k)
       grades.whole[k] = std::min(grades.whole[k], compare(expected[i][k].view(), actual[i][k].view()).decibels);
-    // A case that only repeats the first would make few numbers seem many.
+    // A case that only repeats the first would make a few elements look like a larger sample.
     const bool repeats = i > 0 && !expected[i].empty() && expected[i][0].bytes.data() == expected[0][0].bytes.data();
     if (!repeats) tally.add({expected[i].begin(), expected[i].begin() + static_cast<int64_t>(count)}, actual[i]);
   }
-  // PyTorch's own result in 16 bits is no measure of small parts, and a stage's results have no parts that anyone
-  // reads.
+  // If PyTorch computed in 16 bits, its result is too coarse to judge small parts by. And nobody reads the parts of a
+  // stage's results.
   const bool has_parts = pytorchs_decibels(method_.graph) > kAcceleratorDecibels && !method_.recipe.is_stage();
   for (size_t k = 0; k < grades.whole.size(); ++k)
     grades.by_part.push_back(std::min(grades.whole[k], has_parts ? decibels_of(tally.ratio(k)) : kInfinity));

@@ -16,8 +16,8 @@ double worst_decibels(const Tensors& expected, const Tensors& actual) {
   return decibels;
 }
 
-// Runs the example, and takes the result of each selection from PyTorch. If `expects_operands`, what a selection reads
-// must be what it read in PyTorch, so that the two can differ only at ties.
+// Runs the example, taking the result of each selection from PyTorch. With `expects_operands`, each selection's
+// operands must agree with PyTorch's, so that the two could differ only at ties.
 Result<Tensors> trace_with_pytorchs_selections(const Tracer& tracer, const Roundings& roundings,
                                                bool expects_operands) {
   const Graph& graph = tracer.method.graph;
@@ -92,8 +92,8 @@ Status check_unquantized(const Tracer& tracer) {
   const bool came_quantized = std::ranges::any_of(given, [](const Rounding& own) { return own.integers != nullptr; });
   DGN_LET(const Tensors results, trace_with_pytorchs_selections(tracer, given, !came_quantized));
   if (came_quantized) {
-    // One value that rounds the other way changes later ones, until the two differ as much as rounding itself makes
-    // them.
+    // One value that rounds the other way changes later values, until the two runs differ by as much as the
+    // quantization noise itself. So that noise sets the tolerance.
     DGN_LET(const Tensors unrounded, trace_with_pytorchs_selections(tracer, {}, false));
     const double needed = std::max(worst_decibels(example.expected, unrounded) - kSimulationSlack, 0.0);
     if (worst_decibels(example.expected, results) >= needed) return {};

@@ -1,20 +1,21 @@
-// Holds a method's graph against PyTorch on the CPU, which tells a fault of the conversion from one of an accelerator.
+// Compares a method's graph with PyTorch on the CPU. This tells a fault in the conversion from a fault in an
+// accelerator.
 #pragma once
 
 #include "compiler/trial/trace.h"
 
 namespace dragonet {
 
-// PyTorch's own result is only as good as the narrowest float in the model.
+// Returns the SQNR to demand against PyTorch, whose result is only as accurate as the narrowest float in the model.
 double pytorchs_decibels(const Graph& graph);
-// Fails unless `results` are PyTorch's on the method's example.
+// Fails unless `results` agree with PyTorch's on the method's example.
 Status expect_pytorchs(const Tracer& tracer, const Tensors& results);
-// Before quantization: fails unless the graph itself, with any roundings that the model came with, gives PyTorch's
-// result.
+// Fails unless the graph gives PyTorch's results without the compiler's quantization. Any fake_quantize nodes that the
+// model came with stay active.
 Status check_unquantized(const Tracer& tracer);
-// The graph itself must give PyTorch's results on the example, if it makes the same Selections.
+// Fails unless the graph gives PyTorch's results on the example in fp32, when it makes the same selections.
 Status check_graph_in_fp32(const Tracer& tracer);
-// An error that names `subject`, unless the two agree as results in the model's own precision should.
+// Fails with an error that names `subject`, unless the tensors agree as well as the model's own precision allows.
 Status expect_agreement(const Tracer& tracer, const Tensor& expected, const Tensor& actual, std::string_view subject);
 
 }  // namespace dragonet

@@ -10,11 +10,11 @@
 namespace dragonet {
 namespace {
 
-// One block of the NPU's.
+// This is one block of channels on the NPU.
 constexpr int64_t kSampledChannels = 32;
 
-// A copy in which each large layer computes only its first channels, into a new output. It is for trying nodes alone:
-// what goes wrong in a layer mostly comes from its window and its input, which stay as they are.
+// Returns a copy of the graph in which each large layer computes only its first channels, into a new output. The copy
+// is only for running nodes alone. Faults in a layer mostly come from its window and its input, which are unchanged.
 Result<Graph> with_slim_layers(Graph graph) {
   constexpr double kLargeWork = 5e7;
   for (Node& node : graph.nodes) {
@@ -41,8 +41,8 @@ Result<Graph> with_slim_layers(Graph graph) {
   return graph;
 }
 
-// The sizes along which a node works on each position apart, or through a window: all but its channels, unless
-// `with_channels` asks for those too.
+// Returns the axis sizes that may be cropped: those along which a node treats each position separately or through a
+// window. That is every axis but the channels, which `with_channels` includes too.
 std::set<int64_t> sizes_to_crop(const Graph& graph, const Node& node, int64_t length, bool with_channels) {
   const Shape& shape = graph.type(node.inputs[0]).shape;
   const bool is_image = any_conv(node.op) != nullptr || (shape.size() == 4 && node.op.is(Family::kElementwise));
@@ -51,7 +51,7 @@ std::set<int64_t> sizes_to_crop(const Graph& graph, const Node& node, int64_t le
   // Attention's keys may be far more than its queries.
   if (node.op.as<ops::Attention>() != nullptr && graph.type(node.inputs[1]).shape[2] > length)
     sizes.insert(graph.type(node.inputs[1]).shape[2]);
-  // An image may be as wide as it has channels.
+  // A convolution's channel count stays in the set, since an image may be just as wide. cropped() spares that axis.
   if (!with_channels && !shape.empty() && any_conv(node.op) == nullptr) sizes.erase(is_image ? shape[1] : shape.back());
   return sizes;
 }
@@ -86,7 +86,7 @@ class LayerChecker {
       if (computes(index) && !tried.contains(index)) checked.untried.push_back(index);
     }
     DGN_LET(checked.diagnosis, try_at_full_size(sample));
-    // A crop has other shapes, and so may meet a fault that the model does not.
+    // A crop has other shapes, and so may hit a fault that the model does not. Its failures are confirmed at full size.
     NodeIds all(originals_.size());
     std::iota(all.begin(), all.end(), 0);
     const FaultFinder finder(crops_, tracer_.target, tracer_.runner, &crop_values_);
@@ -105,13 +105,13 @@ class LayerChecker {
     return tracer_.target.accelerator->seconds_to_run(graph, node);
   }
 
-  // What only moves elements does the same whatever they are.
+  // A node that only moves elements behaves the same for any values, so it does not count as computing.
   bool computes(int index) const {
     const Node& node = graph_.nodes[index];
     return assignment_.accelerated[index] && !node.op.traits().moved.has(0) && !node.inputs.empty();
   }
 
-  // One node of each kind and shape, cheapest first, while time lasts.
+  // Chooses one node of each kind and shape, cheapest first, until `seconds` is used up.
   NodeIds choose_sample(double seconds) {
     std::vector<std::pair<double, int>> candidates;
     std::set<std::string> seen;
@@ -129,7 +129,8 @@ class LayerChecker {
     return sample;
   }
 
-  // Keeps the values of the `whole` nodes, and with `crops_others` makes a crop of each other node.
+  // Runs the graph, and keeps the values of the nodes in `whole`. With `crops_others`, it makes a crop of every other
+  // node.
   Status trace(const NodeIds& whole, bool crops_others) {
     const Tracer::Call call{inputs_};
     const auto watch = [&](const Node* node, std::span<const Tensors> values) -> Status {
@@ -168,8 +169,8 @@ class LayerChecker {
     return FaultFinder(slim_, tracer_.target, tracer_.runner, &values_).search_each(nodes);
   }
 
-  // Adds the first of some crops that the operator takes. The node stays whole only if that is quick, and a crop of its
-  // channels is the last resort, since it changes what the node sums over.
+  // Adds the first crop in kCrops that the operator accepts. The node stays uncropped only if that is quick. Cropping
+  // the channels is the last resort, since it changes what the node sums over.
   Status add_crop(int index, const Tensors& values) {
     constexpr double kMostSeconds = 0.02;
     const Node& node = slim_.nodes[index];
@@ -191,7 +192,7 @@ class LayerChecker {
     return {};
   }
 
-  // The reference kernels would take too long for a layer.
+  // This uses the CPU backend, since the reference kernels would take too long for a layer.
   Result<Tensors> run_on_cpu(const Op& op, const Tensors& operands) const {
     Graph graph;
     ValueIds inputs = {graph.add_input(operands[0].type)};
@@ -232,9 +233,9 @@ class LayerChecker {
   std::vector<bool> masks_;
   const Assignment& assignment_;
   FaultFinder::Values values_;
-  Graph crops_;  // Each node has inputs and outputs of its own.
+  Graph crops_;  // Holds all the crops, each with separate inputs and outputs.
   FaultFinder::Values crop_values_;
-  NodeIds originals_;  // By node of `crops_`.
+  NodeIds originals_;  // For each node of `crops_`, the index of the node that it was cropped from.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// For a model that takes too long to emulate whole: tries each accelerated node alone, on its own values.
+// Checks a model that takes too long to emulate whole, by running each accelerated node alone on its real inputs.
 #pragma once
 
 #include "compiler/check/fault_finder.h"
@@ -8,13 +8,14 @@ namespace dragonet {
 
 struct LayersChecked {
   Diagnosis diagnosis;
-  int64_t at_full_size = 0;  // The first of each kind and shape, as far as `seconds` allowed.
-  int64_t cropped = 0;       // The others, on a few rows or pixels.
-  // The nodes that compute and were not tried: no crop suits them, or their values are too small or large to judge by.
+  // The number of nodes run at full size: the first of each kind and shape, while `seconds` lasted.
+  int64_t at_full_size = 0;
+  int64_t cropped = 0;  // The number of other nodes, which were run on a crop of a few rows or pixels.
+  // The computing nodes that were not run, because no crop suits them or their values are outside fp16's range.
   NodeIds untried;
 };
 
-// `inputs` are a call's, with its states.
+// `inputs` are the inputs of one call, followed by its states.
 Result<LayersChecked> check_layers(const Tracer& tracer, const Tensors& inputs, double seconds,
                                    const Assignment& assignment);
 

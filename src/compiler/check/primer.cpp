@@ -10,7 +10,7 @@
 namespace dragonet {
 namespace {
 
-// Its channels fill whole blocks of the NPU's, so that no lane stays zero. It is to be run on zeros.
+// The primer's channels fill whole blocks on the NPU, so that no lane stays zero. Its input is meant to be zeros.
 Result<Bytes> compile_primer(const Target& target) {
   const TensorType type{DType::kFloat32, {1, 64, 64, 128}};
   Graph graph;
@@ -31,7 +31,7 @@ Result<Bytes> compile_primer(const Target& target) {
 }  // namespace
 
 Result<Bytes> make_primer(const Target& target, const BackendSettings& settings) {
-  // Compiling it takes as long as a small model does, so a process does that once for each target and library.
+  // Compiling the primer takes as long as a small model does, so a process does it once for each target and library.
   static std::mutex mutex;
   static std::map<std::string, Bytes> made;
   const std::string key = cat(target.name, target.is_single() ? " fp32 " : " ", encode(to_tree(settings)));

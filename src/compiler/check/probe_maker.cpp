@@ -17,12 +17,13 @@
 namespace dragonet {
 namespace {
 
-// The first style has signed noise and ones. The second suits a logarithm, and an index with only one place.
+// kSigned has floats of both signs, and integers of 1. kPositive has positive floats and integers of 0, which suit a
+// logarithm, and an index into an axis of size 1.
 enum class NoiseStyle { kSigned, kPositive };
 
 double power_of_two_within(double value) { return std::exp2(std::floor(std::log2(value))); }
 
-// That of the first node which rounds the value, looking through those that only move it.
+// Returns the encoding of the first node that quantizes the value, looking through nodes that only move it.
 Encoding first_encoding(const Graph& graph, ValueId id) {
   for (const Node& node : graph.nodes) {
     const auto operand = static_cast<size_t>(std::ranges::find(node.inputs, id) - node.inputs.begin());
@@ -53,13 +54,14 @@ schema::Noise noise_for(const Method& method, const schema::Plan& plan, size_t i
   return {is_signed ? -peak : peak / 4, peak};
 }
 
-// How far a right accelerator may stray from the simulation in one result.
+// How far a correct accelerator may stray from the simulation in one result.
 struct Jitter {
   double relative = 0, absolute = 0;
   bool keeps_zeros = true;
 };
 
-// That is eight roundings' worth, as a GPU also rounds its sums. An NPU may flush what is subnormal in fp16.
+// The relative part is worth eight roundings, since a GPU also rounds its accumulators. The absolute part allows an NPU
+// to flush fp16's subnormal numbers to zero.
 constexpr Jitter kHalfJitter{0x1p-8, 0x1p-14};
 
 Result<Tensor> jittered(const Tensor& tensor, const Jitter& jitter, ValueId id) {
@@ -80,8 +82,8 @@ Result<Tensor> jittered(const Tensor& tensor, const Jitter& jitter, ValueId id) 
   return moved;
 }
 
-// An NPU may keep an 8-bit softmax's weights in 16 bits. Even weights all round the same way, so that difference
-// adds up in their sum, where jitter would cancel.
+// An NPU may keep an 8-bit softmax's weights in 16 bits. Uniform weights all round the same way, so that difference
+// adds up in their sum, whereas jitter would cancel.
 void widen_softmax_weights(const Graph& graph, Roundings& roundings) {
   constexpr Encoding kWide{16, 0x1p-16, 0};
   std::vector<bool> is_weights(graph.values.size());
@@ -99,7 +101,7 @@ void widen_softmax_weights(const Graph& graph, Roundings& roundings) {
   }
 }
 
-// With a margin, since the device's values differ a little.
+// Returns whether a tensor passes a guard with a margin, since the device's values will differ a little.
 bool is_well_within(const Guard& guard, const TensorView& tensor) {
   constexpr double kMargin = 1.5;
   Extremes own = extremes_of(tensor);
@@ -112,9 +114,10 @@ bool is_well_within(const Guard& guard, const TensorView& tensor) {
          std::max(own.high * kMargin, own.high / kMargin) <= guard.allowed.high;
 }
 
-// Nothing, unless a right device is sure to meet it and a result of zeros is sure not to.
+// Returns the checksums to expect of a result. Returns nothing unless a correct device is sure to meet them, and a
+// result of zeros is sure not to.
 std::optional<schema::Expectation> expectation_for(const TensorView& simulated, const TensorView& strayed) {
-  // The self-test looks for a device that is wrong, so it passes whatever is within 20 dB.
+  // The self-test only looks for a broken device, so any result within 20 dB passes.
   constexpr double kLeastShare = 0.1, kMostShare = 0.6;
   const int64_t count = simulated.type.elements();
   double signal = 0;
@@ -125,13 +128,13 @@ std::optional<schema::Expectation> expectation_for(const TensorView& simulated, 
     signal += value * value;
     noise += error * error;
   }
-  // The fewer the elements, the more chance there is in their noise.
+  // The fewer the elements, the more their noise varies by chance.
   const double margin = 2.5 + 16 / std::sqrt(static_cast<double>(count));
   const double allowed = std::max(kLeastShare * std::sqrt(signal), margin * std::sqrt(noise));
-  // An accelerator has fills of its own for a mask.
+  // A result with a mask's fills cannot be compared, since an accelerator uses different fills.
   if (!std::isfinite(signal + noise) || !(allowed > 0) || extremes_of(simulated).low <= -kLeastFill)
     return std::nullopt;
-  // A unit of few bits hides how this machine rounds, on which the file's bytes would otherwise depend.
+  // The unit has few significant bits, so that the file's bytes do not depend on how this machine rounds.
   const double step = power_of_two_within(allowed / kProbeTolerance) / 4;
   schema::Expectation expected{.unit = std::ceil(allowed / kProbeTolerance / step) * step};
   double squares = 0;
@@ -143,8 +146,9 @@ std::optional<schema::Expectation> expectation_for(const TensorView& simulated, 
   return kProbeTolerance <= kMostShare * std::sqrt(squares) ? std::optional(expected) : std::nullopt;
 }
 
-// Simulates the method twice on one noise. The second run strays at each accelerated node as far as a right device
-// may, which shows how much the model magnifies that. What follows a decision that could go either way is not compared.
+// Simulates the method twice on the same noise. The second run adds jitter at each accelerated node, as much as a
+// correct device may stray, which shows how much the model magnifies it. Nothing after a decision that could go either
+// way is compared.
 class ProbeMaker {
  public:
   ProbeMaker(const Tracer& tracer, const Assignment& assignment, const schema::Plan& plan)
@@ -167,7 +171,8 @@ class ProbeMaker {
       fill_with_noise(inputs.back().view(), probe.inputs.emplace_back(noise_for(tracer_.method, plan_, i, style)), i);
     }
     for (const int state : tracer_.method.states_read) inputs.push_back(tracer_.model.states[state].initial);
-    // What is expected has no rounding to fp16, whose ties would make the file's bytes follow this machine's kernels.
+    // The expected values are not rounded to fp16, since ties would make the file's bytes depend on this machine's
+    // kernels.
     const Roundings integers = roundings_of(graph_);
     Roundings all = tracer_.target.is_single() ? integers : roundings_of(graph_, assignment_.accelerated);
     widen_softmax_weights(graph_, all);
@@ -183,7 +188,7 @@ class ProbeMaker {
     probe.steps = steps_to_run();
     if (probe.steps == 0) return schema::Probe();
     std::erase_if(expected_, [&](const schema::Expectation& own) { return own.step >= probe.steps; });
-    // The first results show the least noise, and the last cover the most.
+    // The kept results are evenly spaced, since the first have the least noise and the last cover the most nodes.
     const int64_t count = std::ssize(expected_);
     const int64_t kept = std::min(count, schema::kMostExpectations);
     for (int64_t i = 0; i < kept; ++i)
@@ -192,7 +197,7 @@ class ProbeMaker {
   }
 
  private:
-  // It follows the assembler, whose steps are the partitions that hold more than writes of rows.
+  // Numbers the steps as the assembler does: one for each partition that holds more than row writes.
   void find_steps() {
     const std::map<ValueId, const Node*> row_writes = find_row_writes(tracer_.method);
     const std::vector<int> uses = graph_.use_counts();
@@ -203,7 +208,7 @@ class ProbeMaker {
       is_accelerated_.push_back(part.accelerated);
       for (const int index : part.nodes) {
         step_of_[index] = step;
-        // A loop may take any time on noise. Its parts have probes of their own.
+        // A loop could run forever on noise. Its body has a separate probe.
         if (is_control(graph_.nodes[index])) end_before(step);
       }
       if (!part.accelerated) continue;
@@ -214,7 +219,7 @@ class ProbeMaker {
 
   void end_before(int32_t step) { end_ = std::min(end_, step); }
 
-  // Up to the last of the accelerator's that is safe to run.
+  // Returns the number of steps up to and including the last accelerator step that is safe to run.
   int32_t steps_to_run() const {
     int32_t steps = std::min(end_, static_cast<int32_t>(is_accelerated_.size()));
     while (steps > 0 && !is_accelerated_[steps - 1]) --steps;
@@ -236,7 +241,7 @@ class ProbeMaker {
     const bool follows_doubt = std::ranges::any_of(node.inputs, [&](ValueId id) { return is_uncertain_[id]; });
     const bool is_uncertain = follows_doubt || may_go_either_way(node, values);
     for (const ValueId id : node.outputs) is_uncertain_[id] = is_uncertain;
-    // Another decision may lead to values that no guard or index has been tried on, so no later step runs.
+    // A different decision may lead to values that no guard or index has been tried on, so no later step runs.
     if (is_uncertain && step != INT32_MAX) end_before(step + 1);
     if (assignment_.accelerated[index] && step != INT32_MAX) {
       if (!is_in_range(node, values[1])) end_before(step);
@@ -262,7 +267,7 @@ class ProbeMaker {
     return {};
   }
 
-  // Whether the node draws at random, or decides on floats that differ between the two runs.
+  // Returns whether the node draws random numbers, or decides on floats that differ between the two runs.
   bool may_go_either_way(const Node& node, std::span<const Tensors> values) const {
     if (node.op.as<ops::Random>() != nullptr) return true;
     const bool truncates = node.op.as<ops::Cast>() != nullptr && !is_float(graph_.type(node.outputs[0]).dtype);
@@ -273,7 +278,8 @@ class ProbeMaker {
            });
   }
 
-  // The NPU makes ordinary numbers of NaN and infinity, and a guard that objects would fail a right device.
+  // The probe must stop before a NaN or an infinity, which the NPU turns into ordinary numbers, and before a value near
+  // a guard's limit, which could fail a correct device.
   bool is_in_range(const Node& node, const Tensors& values) const {
     const auto is_finite = [&](ValueId id) {
       const Extremes own = is_float(graph_.type(id).dtype) ? extremes_of(values[id].view()) : Extremes();
@@ -288,7 +294,8 @@ class ProbeMaker {
 
   Jitter jitter_of(const Node& node) const {
     if (node.quantization && node.quantization->output) {
-      // In 8 bits this moves a sixth of the codes by one. In 16, a v68's products are up to a dozen codes off.
+      // In 8 bits, this moves a sixth of the quantized values by one. In 16 bits, a v68's matmuls are up to a dozen
+      // levels off.
       const Encoding& encoding = node.quantization->output;
       return {0, encoding.scale * (encoding.bits == 8 ? 0.6 : 4), encoding.bits == 8};
     }
@@ -301,9 +308,9 @@ class ProbeMaker {
   const Assignment& assignment_;
   const schema::Plan& plan_;
   std::vector<bool> masks_;
-  std::vector<int32_t> step_of_;       // By node. A write of rows has none.
+  std::vector<int32_t> step_of_;       // By node: its step, or INT32_MAX for a row write.
   std::vector<bool> is_accelerated_;   // By step.
-  std::map<ValueId, SlotId> results_;  // Of the accelerator's steps.
+  std::map<ValueId, SlotId> results_;  // The slot of each result of the accelerator's steps.
   std::vector<bool> is_uncertain_;     // By value.
   std::vector<schema::Expectation> expected_;
   int32_t end_ = INT32_MAX;  // The first step that is not safe to run.
@@ -324,7 +331,7 @@ Result<schema::Probe> make_probe(const Tracer& tracer, const Assignment& assignm
   DGN_LET(schema::Probe first, ProbeMaker(bounded, assignment, plan).make(NoiseStyle::kSigned));
   if (!first.expected.empty()) return first;
   DGN_LET(schema::Probe second, ProbeMaker(bounded, assignment, plan).make(NoiseStyle::kPositive));
-  // One that compares nothing still shows that the code runs.
+  // A probe that compares nothing still shows that the code runs.
   return !second.expected.empty() || first.steps == 0 ? second : first;
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 using States = std::vector<StateVariable>;
 
-// `tracks` has the state that each of the last graph's references has left.
+// `tracks` holds the states that each reference of the previous graph has left.
 Status check_graph(const Tracer& tracer, std::vector<States>& tracks) {
   const Method& method = tracer.method;
   const std::vector<Reference>& references = method.recipe.references;

@@ -1,3 +1,4 @@
+// Checks a traced model against the results of its original library; see Reference in recipe.h.
 #pragma once
 
 #include "compiler/trial/trace.h"

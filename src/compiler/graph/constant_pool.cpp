@@ -9,7 +9,7 @@
 namespace dragonet {
 
 ConstantId ConstantPool::add(const Bytes& bytes) {
-  // The ends tell nearly all apart, and the rest are compared anyway.
+  // Hashing the first and last 16 KB tells nearly all constants apart, and a match is compared in full anyway.
   const auto end_bytes = static_cast<size_t>(std::min<int64_t>(bytes.size(), 1 << 14));
   const uint64_t key = checksum(bytes.span().first(end_bytes)) + 3 * checksum(bytes.span().last(end_bytes));
   for (auto [match, end] = by_checksum_.equal_range(key); match != end; ++match) {

@@ -7,17 +7,17 @@
 
 namespace dragonet {
 
-// A file's constants, each stored once however many variants, methods and layers have the same bytes.
+// Collects a file's constants. Equal bytes are stored once, however many variants, methods and layers use them.
 class ConstantPool {
  public:
-  // The pool's own copy of these bytes, so that the caller's may go.
+  // Adds `bytes` and returns the pool's copy of them, so that the caller can release a duplicate.
   Bytes shared(const Bytes& bytes) {
     const ConstantId id = add(bytes);
     return constants_[id];
   }
   ConstantId add(const Bytes& bytes);
   int64_t bytes() const;
-  // Moves the large ones out of memory, as spill.h says.
+  // Moves the large constants to temporary files; see spill.h.
   void spill();
   const std::vector<Bytes>& constants() const { return constants_; }
 

@@ -1,3 +1,4 @@
+// The compiler's intermediate representation: a graph of nodes (operators) and values (tensors).
 #pragma once
 
 #include <optional>
@@ -17,12 +18,13 @@ struct Value {
   TensorType type;
   std::optional<Bytes> constant;
   bool dynamic = false;  // The shape varies from run to run. `type` has an example's, on which no pass may rely.
-  std::shared_ptr<const StoredWeight> stored;  // In place of `constant`.
-  bool is_mask = false;      // Set once it is known to tolerate saturation, which a partition alone cannot tell.
-  bool holds_fills = false;  // It is a caller's additive mask, which enters fp16 through compressed_fill().
+  std::shared_ptr<const StoredWeight> stored;  // Set in place of `constant` for a weight that is read on demand.
+  // Only masks a softmax, so it may saturate. This is stored because a partition alone does not show it.
+  bool is_mask = false;
+  bool holds_fills = false;  // Marks a caller's additive mask, which is converted to fp16 through compressed_fill().
 };
 
-// What a comparison, a ranking or a rounding had and gave when PyTorch ran the example.
+// The operands and the result of a comparison, ranking or rounding when PyTorch ran the example.
 struct PyTorchsDecision {
   std::vector<Tensor> operands;
   Tensor result;
@@ -31,10 +33,12 @@ struct PyTorchsDecision {
 // Where in the user's model a node came from.
 struct Origin {
   std::string module, source;
-  std::shared_ptr<const PyTorchsDecision> decision;  // Only where sizes depend on data, and may be null there too.
+  // Recorded only where sizes depend on data, and may be null even there.
+  std::shared_ptr<const PyTorchsDecision> decision;
 };
 
-// A test that an accelerator makes in each run. The run fails with kOutOfRange unless all the elements are allowed.
+// A guard is a range check on one operand or the result of a node, made in every run on an accelerator. The run fails
+// with kOutOfRange unless all the elements are within `allowed`.
 struct Guard {
   static constexpr int kResult = -1;
 
@@ -43,12 +47,12 @@ struct Guard {
   bool by_magnitude = false;
 };
 
-// What an accelerator does for a node in fp16, beyond computing it in the quickest way.
+// The precautions that an accelerator takes when it computes a node in fp16.
 struct Safeguards {
-  bool precise = false;  // It takes a slower formula, whose error stays small beside a result near zero.
-  // Its operands are masks, and its result serves as well if they saturate.
+  bool precise = false;  // Use a slower formula, whose error stays small even for a result near zero.
+  // The node's operands are masks, and its result is just as good if they saturate.
   bool reads_masks = false;
-  std::optional<Guard> required;  // A rewrite is right only where this holds, so it is always among the guards.
+  std::optional<Guard> required;  // A rewrite is correct only while this guard holds, so it is always among `guards`.
   std::vector<Guard> guards;
 };
 
@@ -60,10 +64,10 @@ struct Node {
   Safeguards safeguards;
 };
 
-// "erfinv (in head.act, at model.py:12)"
+// Names a node for messages, as in "erfinv (in head.act, at model.py:12)".
 std::string describe(const Node& node);
 
-// Whether a node is a branch or a loop, whose parts are methods of their own.
+// Returns whether a node is a branch or a loop. Their bodies are separate, internal methods.
 bool is_control(const Node& node);
 
 // A functional graph. Each value is an input, a constant or the output of one node, and producers come before users.
@@ -75,7 +79,7 @@ struct Graph {
   ValueId add_value(Value value);
   ValueId add_input(const TensorType& type, bool dynamic = false);
   ValueId add_constant(const Tensor& tensor) { return add_value({tensor.type, tensor.bytes}); }
-  // A node with new output values, which the caller has yet to place.
+  // Returns a node with new output values. The caller must still insert it into `nodes`.
   Result<Node> make_node(Op op, ValueIds operands, Origin origin);
   // Appends a node, and returns its first output.
   Result<ValueId> add(Op op, ValueIds operands, Origin origin = {});
@@ -87,26 +91,26 @@ struct Graph {
   bool is_dynamic(const Node& node) const;
   bool is_dynamic() const;
   bool is_quantized() const;
-  // A stored weight is read anew, and lasts only as long as the result.
+  // Returns a constant's data. A StoredWeight is read again on each call, and freed with the returned tensor.
   Tensor constant(ValueId id) const {
     return values[id].stored ? values[id].stored->read() : Tensor{type(id), values[id].constant.value_or(Bytes())};
   }
-  // How often each value is an operand or an output.
+  // Returns how often each value is used as an operand or an output.
   std::vector<int> use_counts() const;
   double work(const Node& node) const { return node.op.work(types(node.inputs), types(node.outputs)); }
 };
 
-// For each value, the node that makes it. Null for inputs and constants.
+// Returns the node that produces each value, or null for an input or a constant.
 std::vector<const Node*> producers_of(const Graph& graph);
-// For each value, the positions of the nodes that read it.
+// Returns, for each value, the indices of the nodes that read it.
 std::vector<std::vector<int>> readers_of(const Graph& graph);
 
-// Checks the order of definitions, and every node against its shape rule.
+// Checks that each value is defined before its use, and that each node's outputs match its shape rule.
 Status verify(const Graph& graph);
 
 // Runs an operator's reference kernel.
 Result<std::vector<Tensor>> evaluate(const Op& op, std::span<const Tensor> inputs);
-// The same, for one input and one output.
+// Runs the reference kernel of an operator that has one input and one output.
 Result<Tensor> transformed(const Tensor& input, const Op& op);
 
 }  // namespace dragonet

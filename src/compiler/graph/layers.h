@@ -1,4 +1,4 @@
-// Convolutions and linears, which most of the compiler treats alike.
+// Helpers for layers. In the compiler, a layer is a convolution, a transposed convolution or a linear layer.
 #pragma once
 
 #include "compiler/graph/graph.h"
@@ -11,7 +11,8 @@ inline bool is_layer(const Op& op) {
   return op.as<ops::Conv>() != nullptr || op.as<ops::ConvTranspose>() != nullptr || op.as<ops::Linear>() != nullptr;
 }
 
-// A routed linear has a layer's weight and bias, but takes no activation or residual, and no pass rewrites it.
+// A routed linear (a mixture of experts) has a weight and a bias like a layer. But it takes no fused activation or
+// residual, and no pass rewrites it.
 inline bool is_routed(const Op& op) { return op.as<ops::RoutedLinear>() != nullptr; }
 
 inline bool has_constant_parameters(const Graph& graph, const Node& node) {
@@ -19,18 +20,18 @@ inline bool has_constant_parameters(const Graph& graph, const Node& node) {
          graph.is_constant(node.inputs[ops::kBias]);
 }
 
-// Null unless it is a convolution, transposed or not.
+// Returns the attributes of a convolution or a transposed convolution, or null for any other operator.
 inline const ops::Conv* any_conv(const Op& op) {
   const auto* forward = op.as<ops::Conv>();
   return forward != nullptr ? forward : op.as<ops::ConvTranspose>();
 }
 
-// Of a layer's or a norm's input and result, in PyTorch's layout.
+// Returns the channel axis of a layer's or a norm's input and result, in PyTorch's layout.
 inline int64_t channel_axis(const Graph& graph, const Node& node) {
   return any_conv(node.op) != nullptr ? 1 : graph.type(node.outputs[0]).rank() - 1;
 }
 
-// Empty for an operator that has none, or can have none.
+// Returns the activation that is fused into `op`, which is empty if there is none.
 inline ops::Activation activation_of(const Op& op) {
   if (const auto* conv = any_conv(op)) return conv->activation;
   if (const auto* linear = op.as<ops::Linear>()) return linear->activation;
@@ -38,7 +39,8 @@ inline ops::Activation activation_of(const Op& op) {
   return binary != nullptr ? binary->activation : ops::Activation();
 }
 
-// A copy of `op` that ends in `activation`, if it can take one and has none yet. An empty one replaces any.
+// Returns a copy of `op` with `activation` fused in, or nothing if `op` cannot take one or already has one. An empty
+// `activation` removes the fused one.
 inline std::optional<Op> with_activation(const Op& op, const ops::Unary& activation) {
   std::optional<Op> result;
   const auto attempt = [&]<class T>(const T* typed) {
@@ -54,7 +56,7 @@ inline std::optional<Op> with_activation(const Op& op, const ops::Unary& activat
   return result;
 }
 
-// A layer that nothing has been fused into: it is still linear in its weight and bias.
+// Returns whether `op` is a layer with no fused activation or residual, and so is linear in its weight and bias.
 inline bool is_bare_layer(const Op& op, size_t input_count) {
   return is_layer(op) && input_count == 3 && activation_of(op).empty();
 }

@@ -14,9 +14,11 @@ struct StateVariable {
   Tensor initial;
 };
 
-// Which targets a graph is for. A method with dynamic shapes has a general graph, and one for each listed shape.
-// Stages also have one for calibration alone, which comes last and has no state. What is learned of a node there holds
-// for those of the same origin in their own graphs.
+// Says which targets a graph is compiled for. A method with dynamic shapes has a general graph, and a further graph for
+// each shape that the user listed.
+//
+// A model made of stages (see Recipe::stage_of) also has a kCalibration graph, which comes last and has no state. What
+// calibration learns about a node there applies to the nodes with the same Origin in the stages' graphs.
 enum class Audience { kAll, kCpu, kAccelerators, kCalibration };
 
 inline std::span<const std::string_view> names_of(Audience /*tag*/) {
@@ -24,16 +26,16 @@ inline std::span<const std::string_view> names_of(Audience /*tag*/) {
   return kNames;
 }
 
-// The graph's inputs are the signature's, then the states that it reads; its outputs are the signature's, then the
-// new values of the states that it writes.
+// One graph of a model's method. The graph's inputs are the signature's, followed by the states that it reads. Its
+// outputs are the signature's, followed by the new values of the states that it writes.
 struct Method {
-  int32_t signature = 0;  // A position in Model::signatures.
+  int32_t signature = 0;  // An index into Model::signatures.
   Audience audience = Audience::kAll;
-  bool listed = false;  // It is for its own input shapes alone, and the method has other graphs.
-  std::vector<int> states_read, states_written;  // Positions in Model::states.
-  std::string unchecked;                         // If not empty, why there is no `expected`.
+  bool listed = false;  // This graph serves only its own input shapes, and the method has other graphs too.
+  std::vector<int> states_read, states_written;  // Indices into Model::states.
+  std::string unchecked;                         // The reason why there is no `expected`, or empty if there is.
   Graph graph;
-  // One call, from the initial state, and PyTorch's result.
+  // The inputs of one call from the initial state, and PyTorch's results for that call.
   std::vector<Tensor> example, expected;
   std::vector<Tensor> expected_states;  // PyTorch's new value of each of `states_written`; empty if unknown.
   Recipe recipe;
@@ -51,17 +53,17 @@ struct Method {
   }
 };
 
-// Real inputs of one signature, which are read again for each pass over them.
+// The calibration set of one signature: real inputs, which are read again on each pass over them.
 struct Calibration {
   int64_t count = 0;
   std::function<Result<std::vector<Tensor>>(int64_t index)> read;
-  int64_t held_out = 0;  // For stages: how many of the last are only for measuring.
+  int64_t held_out = 0;  // For stages: the number of inputs at the end that are only used to measure accuracy.
 };
 
-// How a model that came quantized had rounded one of its constants.
+// The quantization parameters of one constant in a model that arrived already quantized.
 struct GivenScales {
-  std::vector<double> scales;   // One, or one for each output channel.
-  int64_t least = 0, most = 0;  // The fewest and the most steps from zero.
+  std::vector<double> scales;   // One scale for the tensor, or one for each output channel.
+  int64_t least = 0, most = 0;  // The lowest and highest quantized value, relative to the zero point.
 
   void fields(auto& field) {
     field("scales", scales);
@@ -74,7 +76,7 @@ struct Model {
   std::vector<schema::Method> signatures;
   std::vector<Method> methods;
   std::vector<StateVariable> states;
-  Tree metadata, language_model, task;         // They go into the file unread.
+  Tree metadata, language_model, task;         // The compiler copies these into the file without reading them.
   std::map<int32_t, Calibration> calibration;  // By signature.
   std::vector<GivenScales> given_scales;
 };

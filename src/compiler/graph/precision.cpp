@@ -70,7 +70,7 @@ std::string Quantization::name() const {
   int64_t bits = output.bits;
   for (const Encoding& encoding : inputs) bits = std::max(bits, encoding.bits);
   if (!weight) return cat("int", bits);
-  // A node that has a weight and no encodings is a table, or rounds its input to 8 bits by itself.
+  // A node with a weight and no encodings is an embedding lookup, or quantizes its input to 8 bits at run time.
   return std::string(Precision{bits <= 8 ? kInt8 : kInt16, weight->bits, !weight->multipliers.empty()}.name());
 }
 

@@ -1,4 +1,5 @@
-// The precision that is asked of a node, and the roundings that it then makes.
+// Precision is what the user or the compiler asks of a node. Quantization is the annotation that results from it, with
+// the actual scales and quantized weights.
 #pragma once
 
 #include <optional>
@@ -10,16 +11,16 @@
 
 namespace dragonet {
 
-// Coarsest first.
+// The number format of activations, from the coarsest to the finest.
 enum class Activations { kInt8, kInt16, kFp16, kFp32 };
 
 struct Precision {
   Activations activations = Activations::kFp32;
   int64_t weight_bits = 0;  // 4 or 8 with integer activations, and otherwise 0.
-  bool blocks = false;      // 4-bit weights have a scale for each block, where a layer allows it.
-  bool hybrid = false;      // The GPU's fp16 with sums in fp32.
+  bool blocks = false;      // 4-bit weights have a scale for each block of 32, where the layer allows it.
+  bool hybrid = false;      // The GPU computes in fp16 and accumulates in fp32.
 
-  // By any of its names, in either case.
+  // Accepts any name of a precision, such as "w8a16", in upper or lower case.
   static Result<Precision> parse(std::string_view name);
   std::string_view name() const;
   bool is_integer() const { return activations <= Activations::kInt16; }
@@ -28,7 +29,8 @@ struct Precision {
   bool operator==(const Precision&) const = default;
 };
 
-// A row for each output channel: code * multiplier * scale.
+// A symmetrically quantized weight, with one row for each output channel. A real weight is its quantized value times
+// its block's multiplier times its row's scale.
 struct QuantizedWeight {
   static constexpr int64_t kBlock = 32;
 
@@ -36,29 +38,32 @@ struct QuantizedWeight {
   Tensor values;  // int8, in the weight's channels-last shape.
   std::vector<float> scales;
   std::vector<uint8_t> multipliers;  // From 1 to 16, for each block of each row; empty without blocks.
-  std::vector<float> bias_shifts;    // To be added to the bias: they take back the mean of the rounding error.
+  std::vector<float> bias_shifts;    // Bias correction: added to the bias, these cancel each row's mean error.
 
   int64_t rows() const { return values.type.shape[0]; }
+  // Returns the length of a row, which is the reduction dimension K.
   int64_t depth() const { return values.type.elements() / rows(); }
   int multiplier(int64_t index) const { return multipliers.empty() ? 1 : multipliers[index / kBlock]; }
+  // Returns the dequantized weight.
   Result<Tensor> real() const;
+  // Returns `bias` plus `bias_shifts`.
   Result<Tensor> shifted(const Tensor& bias) const;
   QuantizedWeight first_rows(int64_t count) const;
 };
 
-// The graph's values stay floats; this says how one node rounds them. A backend stores each value as the node that
-// makes it rounds it, and converts it for a node that reads it otherwise.
+// An annotation that says how one node quantizes its operands, weight and result. The graph's values stay floats. A
+// backend stores each value in its producer's encoding, and converts it for a reader that wants another encoding.
 struct Quantization {
-  std::vector<Encoding> inputs;  // An operand with an empty one, or with none, is read as it is.
+  std::vector<Encoding> inputs;  // An operand whose encoding is empty or missing is not quantized.
   Encoding output;
   std::shared_ptr<const QuantizedWeight> weight;
-  bool half = false;  // In place of all that: a node of the CPU's has any weight in fp16, and may compute in it.
-  // A linear of the CPU's rounds each 32 of its inputs apart, so that an outlier spoils only its own block. A table is
-  // stored as such a layer's weight is, so that the two can share it.
+  bool half = false;  // Replaces the fields above: a CPU node stores any weight in fp16, and may compute in fp16.
+  // On the CPU, a linear layer quantizes each block of 32 inputs with its own scale, so that an outlier spoils only one
+  // block. An embedding table is stored in the layout of such a layer's weight, so that tied weights are stored once.
   bool in_blocks = false;
 
   Encoding input(size_t index) const { return index < inputs.size() ? inputs[index] : Encoding(); }
-  // "int8", "w4a16" and so on; "int16" for 16 bits without weights.
+  // Returns "int8", "w4a16" and so on, or "int16" for a 16-bit node without weights.
   std::string name() const;
 
   bool operator==(const Quantization&) const = default;

@@ -1,4 +1,4 @@
-// What a front end knows of a method, and the compiler could not find out from its graph.
+// A recipe holds what a front end knows about a method and the compiler could not find out from its graph.
 #pragma once
 
 #include <map>
@@ -7,44 +7,46 @@
 
 namespace dragonet {
 
-// One call, with the results that the model's own library gives for it.
+// One call, with the results that the model's original library gives for it.
 struct Reference {
   std::vector<Tensor> inputs, expected;
-  // It starts from the state that the reference in the same place of the graph before has left.
+  // The call starts from the state left by the reference with the same index in the previous graph.
   bool continues = false;
 };
 
 struct Recipe {
-  // Modules, by their exact names.
-  std::vector<std::string> on_cpu;     // They belong there whatever the target, and are no fallback.
-  std::vector<std::string> sensitive;  // Their weights keep 8 bits, unless an override says otherwise.
-  std::vector<std::string> in_floats;  // Their ranges depend on state, which calibration does not have.
+  // These three list modules by their exact names.
+  std::vector<std::string> on_cpu;     // Run on the CPU for every target, which does not count as a fallback.
+  std::vector<std::string> sensitive;  // Keep 8-bit weights, unless an override says otherwise.
+  std::vector<std::string> in_floats;  // Stay in floats, since their ranges depend on state and calibration has none.
 
-  // A stage is one of several methods that the runtime runs in a row. Its inputs are no caller's, and only the last
-  // stage's results mean anything alone. So all of them are calibrated and measured through one further graph, of
-  // Audience::kCalibration, which has this signature and gives logits first. -1 for a method that stands alone.
+  // A stage is one of several methods that the runtime runs in sequence, such as a language model's embedding, layers
+  // and head. A stage's inputs do not come from a caller, and only the last stage's results mean anything alone. So all
+  // stages are calibrated and measured through one extra graph with Audience::kCalibration, whose first output is the
+  // logits. This field is that graph's signature, or -1 for a method that is not a stage.
   int32_t stage_of = -1;
-  // For that further graph: layers rise in precision until its KL divergence, in nats, is at most this. With 0 it is
-  // not measured.
+  // For the calibration graph: layers are raised in precision until its KL divergence, in nats, is at most this. With
+  // 0, the divergence is not measured.
   double most_divergence = 0;
-  // A few activations are thousands of times the rest, as those of a decoder's first token are.
+  // A few activations are thousands of times larger than the rest, as those of a decoder's first token are.
   bool has_outliers = false;
-  // An input may choose among several modes, each with ranges of its own. The calibration's fitted calls are then an
-  // equally long run for each.
+  // An input may select one of several modes, each with different ranges. The calibration inputs that are not held out
+  // then consist of one equally long run for each mode.
   int64_t modes = 1;
 
-  // The model comes from a format in which exporters spell activations out.
+  // The model comes from a format whose exporters decompose activation functions into arithmetic.
   bool spells_out_functions = false;
-  // What gave the method's `expected`. If the model magnifies rounding errors, the front end has checked it in pieces,
-  // and the whole can agree only so well. That is 0 or less if ties change what the results are.
+  // `checked_against` names the library that computed the method's `expected`. `most_decibels` caps the SQNR that a
+  // check may demand: if the model magnifies rounding errors, the front end has checked it in pieces, and the whole can
+  // agree only this well. It is 0 or less if ties change which results there are.
   std::string checked_against = "PyTorch";
   double most_decibels = 1000;
 
   std::vector<Reference> references;
-  double reference_decibels = 0;  // What the graph must reach on them in fp32.
-  // The inputs of further calls, of which each reads what the example and those before it have written.
+  double reference_decibels = 0;  // The SQNR that the graph must reach on the references in fp32.
+  // The inputs of further calls. Each call reads the state that the example and the earlier calls have written.
   std::vector<std::vector<Tensor>> following;
-  // By state: what an earlier stage has left there for the example, in place of its initial value.
+  // Maps a state to the value that an earlier stage left in it for the example. This replaces its initial value.
   std::map<int, Tensor> example_states;
 
   bool is_stage() const { return stage_of >= 0; }

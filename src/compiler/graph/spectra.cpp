@@ -9,14 +9,14 @@
 namespace dragonet {
 namespace {
 
-// What a value is to the analysis. A node's result is at first the last of its operands' kinds in this order.
+// How a value relates to a spectrum. A node's result starts as the highest kind among its operands.
 enum class Spectral {
   kNo,
   kBlended,  // A spectrum was added to other features, as FNet adds one to its residual stream.
   kBins,     // Its elements are bins, or bands of them.
 };
 
-// Looks inside a `sized` node, as a transform whose length varies is.
+// Returns the operator inside a `sized` node, such as a transform whose length varies. Other operators are unchanged.
 Op unsized(const Op& op) {
   const auto* sized = op.as<ops::Sized>();
   const Result<Op> inner = sized != nullptr ? sized->resolve({}) : op;
@@ -25,9 +25,9 @@ Op unsized(const Op& op) {
 
 bool is_transform(const Op& op) { return op.as<ops::Fft>() != nullptr || op.as<ops::Stft>() != nullptr; }
 
-// Whether a node adds up many channels with dense weights of both signs, as a learned layer does. The loud bins then
-// outweigh the noise in the quiet ones. A filter bank has weights that are mostly zero, or never negative, and a
-// convolution of one channel at a time is a filter, such as a resampler.
+// Returns whether a node adds up many channels with dense weights of both signs, as a learned layer does. The loud bins
+// then outweigh the noise in the quiet ones. A filter bank does not count, since its weights are mostly zero or never
+// negative. Nor does a convolution of one channel at a time, which is a filter such as a resampler.
 bool mixes_channels(const Graph& graph, const Node& node) {
   if (!node.op.traits().is_matmul || is_transform(node.op)) return false;
   if (any_conv(node.op) != nullptr && graph.type(node.inputs[ops::kWeight]).shape[1] == 1) return false;
@@ -50,7 +50,7 @@ class SpectrumFinder {
     for (const Node& node : graph.nodes) follow(node);
   }
 
-  // Goes back from where quiet bins count, through their transform, and on through whatever prepared its signal.
+  // Walks backwards from where quiet bins matter, through their transform, to the nodes that prepared its signal.
   std::vector<bool> nodes_that_need_fp32(bool outputs_count) const {
     std::vector<bool> counts(graph_.values.size());
     for (const ValueId id : graph_.outputs) counts[id] = outputs_count && kinds_[id] == Spectral::kBins;
@@ -88,7 +88,7 @@ class SpectrumFinder {
   Spectral kind_after(const Node& node, Spectral before, bool is_signal) const {
     const Op op = unsized(node.op);
     if (const auto* fft = op.as<ops::Fft>(); fft != nullptr && fft->dft.inverse) {
-      // An inverse gives a signal back, unless it is the first transform of a caller's complex numbers.
+      // An inverse transform returns a signal, unless it is the first transform applied to a caller's complex numbers.
       return is_signal && before == Spectral::kNo && !fft->dft.real ? Spectral::kBins : Spectral::kNo;
     }
     if (is_transform(op)) return Spectral::kBins;
@@ -105,7 +105,7 @@ class SpectrumFinder {
 
   const Graph& graph_;
   std::vector<Spectral> kinds_ = std::vector<Spectral>(graph_.values.size());
-  // No learned layer lies between the value and the inputs, so it may still have all of the caller's digits.
+  // By value: no learned layer lies between it and the inputs, so it may still have the caller's full precision.
   std::vector<bool> is_signal_ = std::vector<bool>(graph_.values.size());
 };
 

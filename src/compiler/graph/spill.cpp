@@ -10,7 +10,7 @@
 namespace dragonet {
 namespace {
 
-// The system fetches the pages. This source only marks bytes as spilled.
+// The operating system pages the data in. This source only marks bytes as spilled.
 struct SpillMark final : ByteSource {
   Status fetch(std::span<const std::byte> /*part*/) override { return {}; }
   Result<uint64_t> checksum(std::span<const std::byte> /*part*/, bool /*keep*/) override {

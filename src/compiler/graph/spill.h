@@ -1,13 +1,14 @@
-// Large constants wait in temporary files, so that a compile holds only one copy of a model in memory.
+// Spilling moves large constants to temporary files, so that a compile holds only one copy of a model in memory.
 #pragma once
 
 #include "base/bytes.h"
 
 namespace dragonet {
 
-// The same bytes, mapped from a file that has no name. Small ones, and any that no file has room for, stay as they are.
+// Returns the same bytes, mapped from an unlinked temporary file. Returns `bytes` itself if it is small, or if the file
+// cannot be written.
 Bytes spilled(const Bytes& bytes);
-// Gives back the memory that reading spilled bytes has taken. They can still be read. Others are left alone.
+// Frees the memory that reading spilled bytes has paged in. They stay readable. Does nothing for other bytes.
 void release_pages(const Bytes& bytes);
 
 }  // namespace dragonet

@@ -6,7 +6,7 @@
 namespace dragonet {
 namespace {
 
-// A state that keeps this much of its past adds up the rounding errors of dozens of calls.
+// Returns whether a node multiplies a state by a factor near 1. Such a state adds up the errors of dozens of calls.
 bool decays_slowly(const Graph& graph, const Node& node, std::span<const double> peaks,
                    const std::vector<bool>& is_state) {
   constexpr double kLeastKept = 0.98;
@@ -18,7 +18,7 @@ bool decays_slowly(const Graph& graph, const Node& node, std::span<const double>
   return traits.scaling == ops::Scaling::kBilinear && !traits.is_matmul && std::ranges::any_of(node.inputs, keeps_much);
 }
 
-// Whether a node's result has its operands' elements in full: it moves, adds, compares or converts them.
+// Returns whether a node passes its operands on undiminished: it moves, adds, compares or converts their elements.
 bool keeps_in_full(const Node& node) {
   const ops::Traits traits = node.op.traits();
   return traits.is_sum || !traits.moved.empty() ||
@@ -26,7 +26,7 @@ bool keeps_in_full(const Node& node) {
          node.op.as<ops::Cast>() != nullptr;
 }
 
-// For each value, whether one or more links lead to it from `start`.
+// Returns, for each value, whether a path of one or more links leads to it from `start`.
 std::vector<bool> reachable(std::span<const ValueIds> links, ValueId start) {
   std::vector<bool> reached(links.size());
   for (ValueIds waiting = links[start]; !waiting.empty();) {
@@ -79,7 +79,7 @@ std::vector<bool> running_sums(const Method& method, std::span<const double> pea
 
 std::vector<std::vector<int>> state_loops(const Method& method) {
   const Graph& graph = method.graph;
-  // For each value, those that it leads to and those that lead to it.
+  // These hold each value's successors and predecessors.
   std::vector<ValueIds> next(graph.values.size());
   std::vector<ValueIds> previous(graph.values.size());
   const auto link = [&](ValueId from, ValueId to) {

@@ -1,27 +1,27 @@
-// How a method's states lead to their next values.
+// Analyzes how the old values of a method's states lead to their new values.
 #pragma once
 
 #include "compiler/graph/model.h"
 
 namespace dragonet {
 
-// For each value, whether it lies on a way from an old state to a new one that passes only through nodes that
-// `carries`.
+// Returns, for each value, whether it lies on a path from an old state to a new one on which `carries` accepts every
+// node.
 std::vector<bool> between_states(const Method& method, const std::function<bool(const Node&)>& carries);
 
-// For each value, whether it is the total so far of a counter, a running sum or a state that decays slowly.
-// `peaks` has the measured magnitudes of the gates that it may decay by, if any are known.
+// Returns, for each value, whether it holds the current total of a counter, a running sum or a slowly decaying state.
+// `peaks` may give each value's largest measured magnitude, which shows whether a computed gate decays slowly.
 std::vector<bool> running_sums(const Method& method, std::span<const double> peaks = {});
 
-// For each state that the method writes, the positions of the nodes by which its value comes back to it, in one call or
-// through other states in several.
+// Returns, for each state that the method writes, the indices of the nodes that feed its value back into it. The loop
+// may close within one call, or through other states over several calls.
 std::vector<std::vector<int>> state_loops(const Method& method);
 
-// State is written after a run, one tensor at a time, so a new value that is another state's old one needs a copy. This
-// comes after the last pass, which would remove the copy.
+// Inserts a copy wherever a state's new value is the old value of a state. States are written one at a time after a
+// run, so the old value could already be overwritten. Call this after the last pass, which would remove the copy.
 Status copy_swapped_states(Method& method);
 
-// Whether a node's result stays within bounds however large its first operand grows.
+// Returns whether a node's result stays bounded however large its first operand grows.
 bool stops_growth(const Graph& graph, const Node& node);
 
 }  // namespace dragonet

@@ -8,17 +8,18 @@
 
 namespace dragonet {
 
-// A constant in fp32 that the front end reads anew for each use, so that a large model is never in memory whole.
+// An fp32 constant that the front end reads again for each use, so that a large model is never wholly in memory.
 class StoredWeight : public std::enable_shared_from_this<StoredWeight> {
  public:
-  // It throws if the weight can no longer be read.
+  // Reads the weight, and throws if that fails.
   using Read = std::function<Tensor()>;
 
   StoredWeight(const Shape& shape, Read read) : type_{DType::kFloat32, shape}, read_(std::move(read)) {}
 
   const TensorType& type() const { return type_; }
   Tensor read() const { return read_(); }
-  // This weight times 2^exponent. Graphs that ask for the same one share it, and so round and store it once.
+  // Returns this weight times 2^exponent. Equal exponents give the same object, so that graphs which share the weight
+  // quantize and store it once.
   std::shared_ptr<const StoredWeight> scaled(int exponent) const;
 
  private:

@@ -9,7 +9,7 @@ namespace {
 
 using namespace ops;
 
-// The largest sum of magnitudes in one output channel's weights.
+// Returns the largest L1 norm of any output channel's weights.
 double largest_gain(const Tensor& weight) {
   const int64_t depth = weight.type.elements() / weight.type.shape[0];
   const float* values = weight.view().as<float>();
@@ -22,7 +22,7 @@ double largest_gain(const Tensor& weight) {
   return largest;
 }
 
-// Whether a huge element of this input only makes an element of the result huge.
+// Returns whether the only effect of a huge element in this input is a huge element in the result.
 bool passes_saturation(const Graph& graph, const Node& node, size_t input) {
   const Traits traits = node.op.traits();
   return traits.moved.has(input) || (traits.passes_saturation && is_float(graph.type(node.outputs[0]).dtype) &&
@@ -82,7 +82,7 @@ Interval bound_result(const Graph& graph, const Node& node, std::vector<Interval
   if (graph.type(node.outputs[0]).dtype == DType::kBool) return kZeroToOne;
   if (node.inputs.empty() || graph.is_dynamic(node)) return kEverything;
   for (size_t i = 0; i < operands.size(); ++i) {
-    // An integer that may have wrapped could be any of its dtype's.
+    // An integer that may have wrapped around could have any value of its dtype.
     const Interval range = range_of(graph.type(node.inputs[i]).dtype);
     if (!range.contains(operands[i])) operands[i] = range;
   }

@@ -1,4 +1,7 @@
-// What can be known of a graph's values without running it, for backends whose types are narrower than PyTorch's.
+// Static analysis of the values in a graph, for backends whose types are narrower than PyTorch's.
+//
+// A value saturates when its huge elements are clamped to the largest number that the narrow type holds. A whole number
+// is an integer, whether or not it is stored as a float.
 #pragma once
 
 #include "compiler/graph/graph.h"
@@ -6,33 +9,33 @@
 
 namespace dragonet {
 
-// Models mask scores with minus this, or with anything lower.
+// A score is taken to be masked if it is minus this, or lower.
 inline constexpr float kMaskMagnitude = 1e4;
 
-// For each value, whether no output would change if its huge elements became less huge. That holds for a float that
-// only masks a softmax, and for an integer that is only an index, or is only compared with small numbers.
+// Returns, for each value, whether it can saturate without changing any output. That holds for a float that only masks
+// a softmax, and for an integer that is only used as an index or compared with small numbers.
 std::vector<bool> tolerates_saturation(const Graph& graph);
-// Whether a node's result would be the same if this input's huge elements were less huge.
+// Returns whether a node's result stays the same if this input saturates.
 bool ignores_saturation_of(const Graph& graph, const Node& node, size_t input, ops::Intervals integer_bounds);
 
-// For each integer or bool value, bounds on its elements before they wrap to its dtype; infinite where unknown.
+// Returns bounds on each integer or bool value, before any wrap-around to its dtype. Unknown bounds are infinite.
 std::vector<ops::Interval> integer_bounds(const Graph& graph);
-// For each value before any node has run: a constant's bounds, and otherwise its dtype's.
+// Returns the starting bounds of each value: those of its elements for a constant, and else those of its dtype.
 std::vector<ops::Interval> initial_bounds(const Graph& graph);
-// Bounds on a node's results, given bounds on each of its operands.
+// Returns bounds on a node's results, given bounds on each of its operands.
 ops::Interval bound_result(const Graph& graph, const Node& node, std::vector<ops::Interval> operands);
-// What a node's results cannot leave, whatever its operands.
+// Returns bounds on a node's results that hold for any operands.
 ops::Interval possible_results(const Graph& graph, const Node& node);
 std::vector<ops::Interval> operand_bounds(const Node& node, ops::Intervals by_value);
 ops::Interval range_of(DType dtype);
-// The least and the greatest element, NaN aside.
+// Returns the least and the greatest element, ignoring NaN.
 ops::Interval bounds_of(const TensorView& tensor);
 
 bool holds_whole_numbers(const TensorView& tensor);
-// For each value, whether it holds only whole numbers, whatever the inputs.
+// Returns, for each value, whether it holds only whole numbers for any inputs.
 std::vector<bool> whole_values(const Graph& graph);
 
-// Whether a node's result takes this operand's elements unchanged.
+// Returns whether a node copies elements of this operand unchanged into its result.
 inline bool passes_on(const Node& node, size_t operand) {
   const ops::Traits traits = node.op.traits();
   return traits.moved.has(operand) || (operand == 0 && traits.selects);

@@ -40,7 +40,7 @@ bool does_nothing(const Graph& graph, const Node& node) {
          op.as<Cast>() != nullptr || op.as<Concat>() != nullptr;
 }
 
-// Moves a pad of the spatial axes into the window's own padding, if it adds the value that the window ignores.
+// Merges a pad of the spatial axes into the window's own padding, if the pad adds the value that the window ignores.
 template <class Windowed>
 Status absorb_padding(Rewriter& rewriter, const Node& node, Windowed op, double ignored) {
   const Node* source = rewriter.producer(node.inputs[0]);
@@ -56,7 +56,7 @@ Status absorb_padding(Rewriter& rewriter, const Node& node, Windowed op, double 
   return rewriter.replace(op, inputs);
 }
 
-// A product with a constant matrix is a linear, whose weights the backends pack ahead of time.
+// A matmul with a constant matrix becomes a linear layer, whose weights the backends pack ahead of time.
 Status matmul_to_linear(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   const TensorType matrix = graph.type(node.inputs[1]);
@@ -66,7 +66,7 @@ Status matmul_to_linear(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(Linear{}, {node.inputs[0], rewriter.constant(weight), rewriter.constant(bias)});
 }
 
-// A fill of minus infinity before an exponential only has to give 0, and this one is inside fp16.
+// In exp(where(mask, x, -inf)), the fill only has to give 0. So it becomes -1000, which fp16 can hold.
 Status soften_fill(Rewriter& rewriter, const Node& node, const Node& choice) {
   constexpr double kFill = -1000;
   const Graph& graph = rewriter.graph();

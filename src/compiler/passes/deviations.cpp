@@ -30,7 +30,7 @@ std::optional<Deviation> raised(Deviation value, double exponent) {
   return value;
 }
 
-// The value plus a number or, with `is_floor`, at least that number.
+// Returns value + epsilon, or max(value, epsilon) with `is_floor`.
 std::optional<Deviation> with_epsilon(Deviation value, double epsilon, bool is_floor) {
   if (!(epsilon >= 0) || value.form == Deviation::kInverse || value.outer != 0) return std::nullopt;
   epsilon /= value.gain;
@@ -38,13 +38,13 @@ std::optional<Deviation> with_epsilon(Deviation value, double epsilon, bool is_f
     value.inner += epsilon;
     return value;
   }
-  // A floor under the variance is one under its root.
+  // A floor on the variance is equivalent to a floor on its square root.
   value.outer = value.form == Deviation::kVariance ? std::sqrt(epsilon) : epsilon;
   value.outer_is_floor = is_floor;
   return value;
 }
 
-// `value` is operand `side` of a binary operator, and `number` the other.
+// Applies the binary operator `name`, of which `value` is operand `side` and `number` is the other operand.
 std::optional<Deviation> with_number(Deviation value, std::string_view name, size_t side, double number) {
   if (name == "add" || name == "maximum") return with_epsilon(value, number, name == "maximum");
   if (name == "pow") return side == 0 ? raised(value, number) : std::nullopt;

@@ -1,5 +1,5 @@
-// Recognises the values that a model computes from the mean square or the mean magnitude of a tensor, however it spells
-// them.
+// Recognizes values that a model computes from the mean square or the mean magnitude of a tensor, however the
+// arithmetic is written. These are the denominators of norms, and are called deviations here.
 #pragma once
 
 #include <map>
@@ -8,8 +8,9 @@
 
 namespace dragonet::passes {
 
-// With m = mean(x * x, axes) + inner, and d = sqrt(m) + outer, the value is gain * m, gain * d or gain / d.
-// If it is absolute, d = mean(|x|, axes) + outer instead, and the form is never kVariance.
+// Describes such a value. With m = mean(x * x, axes) + inner and d = sqrt(m) + outer, the value is gain * m for
+// kVariance, gain * d for kRoot, and gain / d for kInverse. With `is_absolute`, d = mean(|x|, axes) + outer instead,
+// and the form is never kVariance.
 struct Deviation {
   enum Form { kVariance, kRoot, kInverse };
 
@@ -17,19 +18,19 @@ struct Deviation {
   Dims axes;
   Form form = kVariance;
   double gain = 1, inner = 0, outer = 0;
-  bool outer_is_floor = false;  // Then d is the larger of the two.
+  bool outer_is_floor = false;  // If set, d = max(sqrt(m), outer).
   bool is_absolute = false;
-  ValueId weight = -1;  // If there is one, an inverse is also multiplied by this constant.
+  ValueId weight = -1;  // A constant that also multiplies a kInverse, or -1.
 };
 
-// Follows a Rewriter's run.
+// Collects deviations while a Rewriter visits the nodes.
 class DeviationFinder {
  public:
-  // Notes the node's result, if it is such a value.
+  // Records the node's result if it is a deviation.
   void visit(const Rewriter& rewriter, const Node& node);
-  // Null unless the value is one, in a shape that broadcasts to its `x` along just the reduced axes.
+  // Returns the deviation that a value holds, or null. The value must broadcast to `x` along just the reduced axes.
   const Deviation* find(const Graph& graph, ValueId id) const;
-  // The same in any shape.
+  // Like find(), but accepts a value of any shape.
   const Deviation* find_any(ValueId id) const { return found_.contains(id) ? &found_.at(id) : nullptr; }
 
  private:
@@ -38,10 +39,10 @@ class DeviationFinder {
   std::map<ValueId, Deviation> found_;
 };
 
-// The tensor that a value is the square of.
+// If a value is the square of a tensor, returns that tensor.
 std::optional<ValueId> base_of_square(const Rewriter& rewriter, ValueId id);
 
-// The node that makes a value, if it is the named operator with nothing fused into it.
+// Returns a value's producer if that is the named operator with no fused activation, or else null.
 const Node* made_by(const Rewriter& rewriter, ValueId id, std::string_view name);
 
 }  // namespace dragonet::passes

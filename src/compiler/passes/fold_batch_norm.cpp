@@ -12,7 +12,7 @@ namespace {
 using namespace ops;
 using Affines = std::vector<BatchNorm::Affine>;
 
-// The layer that makes `id`, if a scale and shift along `axis` can be folded into it.
+// Returns the layer that produces `id` if a scale and shift along `axis` can be folded into it, or else null.
 const Node* foldable_layer(const Rewriter& rewriter, ValueId id, int64_t axis) {
   const Graph& graph = rewriter.graph();
   const Node* layer = rewriter.sole_producer(id);
@@ -32,7 +32,7 @@ Result<Tensor> scale_rows(const Tensor& weight, const Affines& affines) {
   return scaled;
 }
 
-// `then` is a transposition that follows the layer, or null.
+// `then` is a transpose that follows the layer, or null.
 Status fold_into(Rewriter& rewriter, const Node& layer, const Affines& affines, const Node* then = nullptr) {
   const Tensor old_bias = rewriter.graph().constant(layer.inputs[kBias]);
   DGN_LET(const Tensor weight, scale_rows(rewriter.graph().constant(layer.inputs[kWeight]), affines));
@@ -45,7 +45,7 @@ Status fold_into(Rewriter& rewriter, const Node& layer, const Affines& affines, 
   return then != nullptr ? rewriter.replace(then->op, {result}, then) : rewriter.replace({result});
 }
 
-// Spells a BatchNorm out as x * scale + shift. Constant folding then computes the two vectors.
+// Decomposes a BatchNorm into x * scale + shift. Constant folding then computes the two vectors.
 Status spell_out(Rewriter& rewriter, const Node& node, const BatchNorm& norm) {
   const TensorType type = rewriter.graph().type(node.inputs[0]);
   DGN_LET(const Tensor epsilon, Tensor::allocate({type.dtype, {}}));
@@ -75,7 +75,7 @@ Status fold_norm(Rewriter& rewriter, const Node& node, const BatchNorm& norm) {
   return fold_into(rewriter, *layer, affines);
 }
 
-// layer + constant or layer * constant, with one value per channel: a bias, a frozen BatchNorm, a layer scale.
+// Folds layer + constant or layer * constant, with one number per channel: a bias, a frozen BatchNorm or a layer scale.
 Status fold_arithmetic(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   const bool constant_first = graph.is_constant(node.inputs[0]);

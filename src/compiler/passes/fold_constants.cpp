@@ -24,7 +24,7 @@ Status fold_node(Rewriter& rewriter, const Node& node) {
   if (node.op.as<ops::Reshape>() != nullptr) {
     return rewriter.replace({rewriter.constant({graph.type(node.outputs[0]), graph.constant(node.inputs[0]).bytes})});
   }
-  // Twice the inputs, so that widening 16-bit weights still folds.
+  // The result may be twice the size of the inputs, so that widening 16-bit weights still folds.
   const int64_t most_bytes = std::max(kMostGrowthBytes, 2 * total_bytes(graph, node.inputs));
   if (total_bytes(graph, node.outputs) > most_bytes || graph.work(node) > kMostWork) return {};
   std::vector<Tensor> inputs;

@@ -5,7 +5,7 @@
 namespace dragonet::passes {
 namespace {
 
-// Those that every backend has. Fusing any other could drag a whole layer off the accelerator.
+// Every backend supports these activations. Fusing any other could move a whole layer off the accelerator.
 constexpr std::array<std::string_view, 10> kActivations = {"relu",    "clamp", "leaky_relu", "hardswish", "hardsigmoid",
                                                            "sigmoid", "silu",  "tanh",       "gelu",      "gelu_tanh"};
 

@@ -10,13 +10,14 @@ namespace {
 
 using namespace ops;
 
-// A function is known by its values, so that any spelling of it is found.
+// Recognizes an activation function by evaluating each chain of elementwise nodes on sample points, so it does not
+// matter how the model writes the formula.
 class FunctionFinder {
  public:
   explicit FunctionFinder(bool takes_all) : takes_all_(takes_all) {}
 
   Status start() {
-    // Either sign of each half power of two from 2^-8 to 2^20, which shows a clamp anywhere inside fp16's range.
+    // The points are ±2^(k/2) from 2^-8 to 2^20, which reveals a clamp anywhere inside fp16's range.
     constexpr int64_t kPoints = 2 * 57;
     DGN_LET(points_, Tensor::allocate({DType::kFloat64, {kPoints}}));
     for (int64_t i = 0; i < kPoints / 2; ++i) {
@@ -63,13 +64,14 @@ class FunctionFinder {
   }
 
  private:
-  // A value that is a function of one other, and that function at `points_`.
+  // A value that is a function of the single value `argument`, with that function's results at `points_`.
   struct Sampled {
     ValueId argument;
     Tensor values;
   };
 
-  // People write constants to three or four digits. This is a tenth of fp16's step, and the two GELUs are 5e-4 apart.
+  // Models write constants to three or four digits. The tolerance is a tenth of fp16's spacing, and still separates the
+  // exact GELU from its tanh form, which differ by 5e-4.
   static bool agree(const Tensor& a, const Tensor& b) {
     for (int64_t i = 0; i < a.type.elements(); ++i) {
       if (!(std::fabs(a.view().get(i) - b.view().get(i)) <= 5e-5 * (1 + std::fabs(a.view().get(i))))) return false;

@@ -13,9 +13,9 @@ namespace {
 
 using namespace ops;
 
-// fp16 keeps four bits of a number this small, so it cannot tell where such an epsilon stands.
+// fp16 keeps only four bits of a number this small, so such an epsilon may as well be inside the root as outside.
 constexpr double kNegligibleDeviation = 0x1p-20;
-// It stands for no epsilon, and keeps a row of zeros at zero.
+// This is used where the model has no epsilon, so that a row of zeros stays zero.
 constexpr double kLeastEpsilon = 1e-24;
 // A model's own epsilon may be smaller, as long as it is a normal fp32 number.
 constexpr double kSmallestEpsilon = 1e-36;
@@ -25,7 +25,7 @@ Result<ValueId> with_scalar(Rewriter& rewriter, const char* function, ValueId x,
   return rewriter.emit(Binary{function}, {x, operand});
 }
 
-// The tensor that `x` is the centred form of, along these axes.
+// If `x` is y - mean(y, axes), returns y.
 std::optional<ValueId> before_centring(const Rewriter& rewriter, ValueId x, const Dims& axes) {
   const Node* difference = made_by(rewriter, x, "sub");
   const Node* mean = difference != nullptr ? made_by(rewriter, difference->inputs[1], "mean") : nullptr;
@@ -35,7 +35,7 @@ std::optional<ValueId> before_centring(const Rewriter& rewriter, ValueId x, cons
   return own == axes ? std::optional(difference->inputs[0]) : std::nullopt;
 }
 
-// gain * x / sqrt(mean(x * x, axes) + epsilon), with those axes moved last for the norm.
+// Emits gain * x / sqrt(mean(x * x, axes) + epsilon) as a norm, moving `axes` last for it.
 Result<ValueId> normalized(Rewriter& rewriter, ValueId x, const Dims& axes, double epsilon, double gain) {
   const Shape shape = rewriter.graph().type(x).shape;
   Dims kept;
@@ -60,7 +60,7 @@ Result<ValueId> normalized(Rewriter& rewriter, ValueId x, const Dims& axes, doub
   return rewriter.emit(Transpose{inverse(order)}, {rows});
 }
 
-// sqrt(mean(x * x)) is mean(x * unit), where `unit` is x normalised. That has no square to overflow or underflow.
+// Emits sqrt(mean(x * x)) as mean(x * unit), where `unit` is x normalized. No square can then overflow or underflow.
 Result<ValueId> root_mean_square(Rewriter& rewriter, ValueId x, ValueId unit, const Dims& axes) {
   DGN_LET(const ValueId products, rewriter.emit(Binary{"mul"}, {x, unit}));
   return rewriter.emit(Reduce{"mean", axes}, {products});
@@ -71,8 +71,8 @@ Result<ValueId> mean_magnitude(Rewriter& rewriter, ValueId x, const Dims& axes) 
   return rewriter.emit(Reduce{"mean", axes}, {magnitudes});
 }
 
-// gain * x / max(mean(|x|), floor). Scaling x to a root mean square of 1 first keeps the divisor from 1 / sqrt(n) to 1.
-// The norm's epsilon takes it under that just where the floor applies.
+// Emits gain * x / max(mean(|x|), floor). Scaling x to a root mean square of 1 first keeps the divisor between 1 /
+// sqrt(n) and 1. The norm's epsilon pushes the divisor below that range exactly where the floor applies.
 Result<ValueId> normalized_by_magnitude(Rewriter& rewriter, ValueId x, const Dims& axes, double floor, double gain) {
   const auto count = static_cast<double>(rewriter.graph().type(x).shape.permuted(axes).product());
   DGN_LET(const ValueId unit, normalized(rewriter, x, axes, count * floor * floor, 1));
@@ -84,14 +84,14 @@ Result<ValueId> normalized_by_magnitude(Rewriter& rewriter, ValueId x, const Dim
 
 // x / (d + e) is (x / d) * t / (t + 1), and x / max(d, e) is (x / d) * min(t, 1), with t = d / e.
 Result<ValueId> normalized_with_outer_epsilon(Rewriter& rewriter, const Deviation& by, double gain) {
-  // From here on, t / (t + 1) is 1 in fp16.
+  // From this ratio on, t / (t + 1) is 1 in fp16.
   constexpr double kLargestRatio = 4096;
   DGN_LET(const ValueId unit, by.is_absolute ? normalized_by_magnitude(rewriter, by.x, by.axes, 0, 1)
                                              : normalized(rewriter, by.x, by.axes, 0, 1));
   DGN_LET(ValueId share,
           by.is_absolute ? mean_magnitude(rewriter, by.x, by.axes) : root_mean_square(rewriter, by.x, unit, by.axes));
   DGN_LET(share, rewriter.emit(Unary{"clamp", 0, by.outer * (by.outer_is_floor ? 1 : kLargestRatio)}, {share}));
-  // The reciprocal of an epsilon may itself be beyond fp16.
+  // The reciprocal of an epsilon may overflow fp16, so it is applied as two square roots.
   for (int half = 0; half < 2; ++half) {
     DGN_LET(share, with_scalar(rewriter, "mul", share, 1 / std::sqrt(by.outer)));
   }
@@ -104,7 +104,7 @@ Result<ValueId> normalized_with_outer_epsilon(Rewriter& rewriter, const Deviatio
   return rewriter.emit(Binary{"mul"}, {unit, share});
 }
 
-// A norm times a constant for each channel becomes that norm's weight.
+// If `factor` is a per-channel constant that multiplies a norm, folds it into the norm's weight and bias.
 Result<std::optional<ValueId>> absorb_weight(Rewriter& rewriter, const Node* norm, ValueId factor) {
   const Graph& graph = rewriter.graph();
   if (norm == nullptr || norm->op.as<LayerNorm>() == nullptr || !graph.is_constant(factor)) return std::nullopt;
@@ -193,10 +193,10 @@ Status run_fuser(Graph& graph, bool takes_all) {
   return remove_dead_code(graph);
 }
 
-// sqrt(root * root + other * other), as the larger of the two times a factor from 1 to sqrt(2).
+// Emits sqrt(root * root + other * other), as the larger of the two times a factor between 1 and sqrt(2).
 Result<ValueId> hypotenuse(Rewriter& rewriter, ValueId root, double other) {
   DGN_LET(const ValueId larger, with_scalar(rewriter, "maximum", root, other));
-  // The factor is 1 in fp16 long before this, and the divisor stays small.
+  // The factor is 1 in fp16 long before this cap, which keeps the divisor small.
   DGN_LET(const ValueId divisor, with_scalar(rewriter, "minimum", larger, 4096 * other));
   DGN_LET(ValueId factor, with_scalar(rewriter, "minimum", root, other));
   DGN_LET(factor, rewriter.emit(Binary{"div"}, {factor, divisor}));
@@ -206,7 +206,7 @@ Result<ValueId> hypotenuse(Rewriter& rewriter, ValueId root, double other) {
   return rewriter.emit(Binary{"mul"}, {larger, factor});
 }
 
-// A length or a standard deviation that is wanted for itself, or that divides some other tensor, as in EvoNorm.
+// Rewrites a length or a standard deviation that is a result in itself, or that divides another tensor as in EvoNorm.
 Status stabilize_root(Rewriter& rewriter, const Node& node, DeviationFinder& finder) {
   finder.visit(rewriter, node);
   const Deviation* root = finder.find_any(node.outputs[0]);
@@ -238,14 +238,14 @@ Status stabilize_root(Rewriter& rewriter, const Node& node, DeviationFinder& fin
   return rewriter.replace(Reshape{shape}, {result});
 }
 
-// The mean that a value is, perhaps in another shape.
+// Returns the mean node that produces a value, looking through one reshape, or else null.
 const Node* mean_behind(const Rewriter& rewriter, ValueId id) {
   const Node* reshape = made_by(rewriter, id, "reshape");
   return made_by(rewriter, reshape != nullptr ? reshape->inputs[0] : id, "mean");
 }
 
-// mean(x * x) - mean(x)^2 becomes the mean square of x - mean(x), which a norm can then take. In fp16 the difference
-// would also cancel whenever the mean is large.
+// Rewrites mean(x * x) - mean(x)^2 as the mean square of x - mean(x), which can then be fused into a norm. The original
+// difference would also cancel catastrophically in fp16 whenever the mean is large.
 Status centre_variance(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   const TensorType type = graph.type(node.outputs[0]);
@@ -270,7 +270,7 @@ Status fuse_norms(Graph& graph) { return run_fuser(graph, false); }
 Status fuse_all_norms(Graph& graph) {
   const size_t values_before = graph.values.size();
   DGN_TRY(Rewriter::run(graph, "centre variances", centre_variance));
-  // The model's own x - mean(x) must be the same value as the variance's.
+  // Merging duplicates makes the model's own x - mean(x) the same value as the one inside the variance.
   if (graph.values.size() > values_before) {
     for (const auto pass : {canonicalize, merge_duplicates}) DGN_TRY(pass(graph));
   }

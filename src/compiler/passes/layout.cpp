@@ -33,7 +33,7 @@ Dims without_ones(const Dims& order, const Shape& shape) {
   return axes;
 }
 
-// Whether two orders of a shape lay its elements out alike.
+// Returns whether two axis orders of a shape give the same layout in memory.
 bool same_memory(const Dims& a, const Dims& b, const Shape& shape) {
   return without_ones(a, shape) == without_ones(b, shape);
 }
@@ -43,11 +43,12 @@ Dims moved_last(const Dims& order, int64_t axis) {
   return order.slice(0, at) + order.slice(at + 1, order.size()) + Dims{axis};
 }
 
-// The order in which `to` sees the memory of `from` in `order`, if the axes that the reshape merges lie together.
+// For a tensor of shape `from` that is stored in `order`, returns the order in which the same memory holds its reshape
+// to `to`. Returns nothing if the axes that the reshape merges are not adjacent in memory.
 std::optional<Dims> order_after_reshape(const Shape& from, const Dims& order, const Shape& to) {
   if (from.contains(0)) return std::nullopt;
   const Dims stored = without_ones(order, from);
-  std::array<Dims, kMaxRank> starting_at;  // The new axes that take the place of each stored one.
+  std::array<Dims, kMaxRank> starting_at;  // For each stored axis, the new axes that replace it.
   int next = 0;
   for (int axis = 0; axis < from.size(); ++axis) {
     if (from[axis] == 1) continue;
@@ -113,7 +114,8 @@ class LayoutPlanner {
     return result_.add(Reshape{shape}, {id}, origin_);
   }
 
-  // `id` in `order`, which may have more axes: those in front, of size 1, that broadcasting would add.
+  // Returns `id` in `order`. `order` may have more axes than the value: the leading axes of size 1 that broadcasting
+  // adds.
   Result<ValueId> arranged(ValueId id, const Dims& order) {
     const Shape& own = source_.type(id).shape;
     const Shape shape = own.with_rank(order.size());
@@ -157,14 +159,14 @@ class LayoutPlanner {
     return {};
   }
 
-  // The order of the largest computed input. A tie goes to one that is not PyTorch's, which a layer must have asked
-  // for.
+  // Returns the axis order of the largest input that is not constant. A tie goes to an order other than PyTorch's,
+  // since a layer must have asked for that.
   Dims prevailing_order(const Node& node) const {
     Dims best = plain(node.outputs[0]);
     int64_t best_score = 0;
     for (const ValueId id : node.inputs) {
       const TensorType& type = source_.type(id);
-      // It could not be given the further axes that another order needs.
+      // A dynamic value of lower rank cannot be reshaped to add the axes that another order needs.
       if (source_.is_dynamic(id) && type.rank() < best.size()) return plain(node.outputs[0]);
       if (source_.is_constant(id) || type.rank() != best.size()) continue;
       const int64_t score = 2 * type.elements() + (native(id).order != plain(id) ? 1 : 0);
@@ -198,7 +200,7 @@ class LayoutPlanner {
     return {};
   }
 
-  // Spatial sizes are the same in either layout, so an operator on images can change it.
+  // Spatial sizes are the same in either layout, so a `sized` operator on images can switch to channels-last too.
   Status visit_sized(const Node& node, Sized sized) {
     if (sized.attributes.find("channels_last") == nullptr) return emit(node, node.op, {}, 0);
     Tree::Map attributes = *sized.attributes.as<Tree::Map>();
@@ -252,7 +254,8 @@ class LayoutPlanner {
 
   const Graph& source_;
   Graph result_;
-  std::vector<std::vector<Arranged>> versions_;  // Of each original value; the one that its producer made comes first.
+  // By original value: the layouts that exist of it. Its producer's comes first.
+  std::vector<std::vector<Arranged>> versions_;
   Origin origin_;
 };
 

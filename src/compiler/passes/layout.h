@@ -4,11 +4,12 @@
 
 namespace dragonet {
 
-// For backends that keep images channels-last: the same partition with every convolution, pool and resize in that
-// layout, and every softmax on the last axis. Its boundary is unchanged, and each output has a node of its own.
+// Converts a partition for a backend that keeps images channels-last. Every convolution, pool and resize gets that
+// layout, and every softmax runs on the last axis. The inputs and outputs keep their layout, and each output is
+// produced by a separate node.
 //
-// Values stay in whatever axis order they were made in until an operator needs another, so an image is transposed
-// where it enters and where it leaves, and the model's own transposes often cost nothing.
+// A value stays in the axis order that it was produced in until an operator needs another. So an image is transposed
+// only where it enters and where it leaves, and the model's own transposes often cost nothing.
 Result<Graph> to_channels_last(const Graph& partition);
 
 }  // namespace dragonet

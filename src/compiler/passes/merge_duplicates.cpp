@@ -8,7 +8,8 @@
 namespace dragonet::passes {
 
 Status merge_duplicates(Graph& graph) {
-  // Each use of a number makes a constant of its own. Weights that are equal are already one value.
+  // Each use of a number has a separate constant, so small constants are compared by content. Equal weights are already
+  // one value.
   constexpr int64_t kSmallBytes = 1 << 16;
   ConstantPool small;
   std::map<std::string, ValueIds> results;

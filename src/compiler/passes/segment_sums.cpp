@@ -12,14 +12,14 @@ namespace {
 
 using namespace ops;
 
-// The running sum that a value only rearranges, and where in it each of the value's elements lies.
+// Describes a value that only rearranges a cumulative sum: the cumsum node, and each element's index in its result.
 struct Picks {
   const Node* scan;
   Tensor places;
 };
 
 Result<std::optional<Picks>> picks_of(const Rewriter& rewriter, ValueId id) {
-  // The matrix that replaces it has the cube of this many elements.
+  // The matrix that replaces the cumsum can have the cube of its length in elements.
   constexpr int64_t kLongest = 128;
   const Node* node = rewriter.producer(id);
   if (node == nullptr || rewriter.graph().is_dynamic(*node)) return std::nullopt;
@@ -58,7 +58,7 @@ Status sum_segments(Rewriter& rewriter, const Node& node) {
   if (segments * rows != result.elements() || segments > length * length) return {};
   const int64_t* end = end_places.view().as<int64_t>();
   const int64_t* start = start_places.view().as<int64_t>();
-  // Each row must take the segments of the first, from itself.
+  // Every row must take the same segments as the first row, and from its own terms.
   for (int64_t i = 0; i < result.elements(); ++i) {
     const int64_t offset = i / segments * length;
     if (end[i] != offset + end[i % segments] % length || start[i] != offset + start[i % segments] % length) return {};

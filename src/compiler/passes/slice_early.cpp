@@ -11,7 +11,8 @@ namespace {
 
 using namespace ops;
 
-// The same result, from `op` on operands that are each cut along an axis, or for kWhole are not.
+// How to compute a slice of a node's result: apply `op` to operands that are each sliced along the axis in `axes`, or
+// left whole for kWhole.
 struct Cut {
   static constexpr int64_t kWhole = -1;
 
@@ -52,7 +53,7 @@ std::optional<Cut> through(const Graph& graph, const Node& node, const Slice& sl
   return cut;
 }
 
-// The slice of a value that all its uses so far take, if there is one.
+// Tracks whether all the uses of a value seen so far take the same slice of it.
 class Demand {
  public:
   void add(const std::optional<Slice>& wanted) {
@@ -72,7 +73,8 @@ std::optional<Slice> slice_of_operand(const Cut& cut, size_t operand, Slice slic
   return slice.axis != Cut::kWhole ? std::optional(slice) : std::nullopt;
 }
 
-// For each value that can be computed only in part, how and which part. Users come first, so one pass finds them all.
+// Finds each value of which only a slice is needed, and how to compute that slice. It visits users before producers, so
+// one pass finds them all.
 std::map<ValueId, std::pair<Cut, Slice>> find_cuts(const Graph& graph) {
   std::map<ValueId, std::pair<Cut, Slice>> cuts;
   std::vector<Demand> demands(graph.values.size());
@@ -97,7 +99,8 @@ std::map<ValueId, std::pair<Cut, Slice>> find_cuts(const Graph& graph) {
 Status slice_early(Graph& graph) {
   const auto cuts = find_cuts(graph);
   if (cuts.empty()) return {};
-  // A cut node's part is computed beside it. The slices of the whole then give way to that, and leave the whole unused.
+  // Each partial result is emitted beside the original node. It then replaces the slices of the whole result, which
+  // leaves the original node unused.
   std::map<ValueId, ValueId> parts;
   const auto part_of = [&](Rewriter& rewriter, ValueId id, const Slice& slice) -> Result<ValueId> {
     if (parts.contains(id)) return parts[id];
@@ -121,7 +124,7 @@ Status slice_early(Graph& graph) {
     DGN_LET(parts[node.outputs[0]], rewriter.emit(cut.op, inputs, &node));
     return {};
   }));
-  // Where a residual branch joins, its two ways ask for the same slice.
+  // Both paths of a residual connection ask for the same slice, so there are duplicates to merge.
   return merge_duplicates(graph);
 }
 

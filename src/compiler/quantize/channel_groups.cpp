@@ -14,7 +14,7 @@ namespace {
 
 using namespace ops;
 
-// If scaling the channels on one side of a node just scales them on the other: their axis there.
+// If per-channel scaling passes unchanged through a node, returns the channel axis on the node's other side.
 std::optional<int64_t> axis_across(const Graph& graph, const Node& node, int64_t axis, bool forwards) {
   const Op& op = node.op;
   if (node.inputs.empty()) return std::nullopt;
@@ -51,7 +51,7 @@ class GroupFinder {
       const auto [entry, is_new] = group_.axes.try_emplace(id, own_axis);
       closed = !open_.contains({id, own_axis}) && (is_new ? visit(id, own_axis) : entry->second == own_axis);
     }
-    // Or each layer that reads a residual stream would walk all of it again.
+    // Remembering the failure keeps each layer that reads a residual stream from walking all of it again.
     if (!closed) open_.insert(group_.axes.begin(), group_.axes.end());
     std::ranges::sort(group_.sinks);
     return closed ? std::optional(group_) : std::nullopt;
@@ -88,11 +88,11 @@ class GroupFinder {
   std::vector<const Node*> producers_;
   std::vector<std::vector<int>> readers_;
   ChannelGroup group_;
-  std::set<std::pair<ValueId, int64_t>> open_;  // Values and axes that are in no group.
+  std::set<std::pair<ValueId, int64_t>> open_;  // Values and axes that are known to be in no group.
   std::vector<std::pair<ValueId, int64_t>> waiting_;
 };
 
-// Replaces a parameter with one whose every run of `length` elements is multiplied by `factor_of(run)`.
+// Replaces the parameter `id` with its scaled_runs(), and frees the old constant if nothing else uses it.
 Status scale_runs(Graph& graph, std::vector<int>& uses, ValueId& id, int64_t length, auto factor_of) {
   const Tensor old = graph.constant(id);
   DGN_LET(const Tensor scaled, Tensor::allocate(old.type));

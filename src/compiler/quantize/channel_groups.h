@@ -1,3 +1,4 @@
+// Finds where channels can be rescaled without changing a graph's results, as equalize.h needs, and rescales them.
 #pragma once
 
 #include <map>
@@ -6,22 +7,24 @@
 
 namespace dragonet::quantize {
 
-// Values whose channels can each be divided by a positive number with no change to the graph's results: the nodes that
-// make them can divide, the layers that use them can multiply, and all between is indifferent to scale.
+// A set of values in which each channel can be divided by a positive factor without changing the graph's results. The
+// sources produce the values, and can fold the division into their parameters. The sinks consume the values, and can
+// fold the multiplication into their weights. Every node in between commutes with the scaling.
 struct ChannelGroup {
   std::map<ValueId, int64_t> axes;  // Each value's channel axis.
   std::vector<int> sources;         // Layers and norms.
-  std::vector<int> sinks;           // Layers, in order.
+  std::vector<int> sinks;           // Layers, in the graph's order.
   int64_t channels = 0;
 };
 
 std::vector<ChannelGroup> find_channel_groups(const Graph& graph);
 
-// Divides each channel by its factor, by giving the sources and the sinks new parameters.
-// It keeps `uses`, which are the graph's use_counts, true.
+// Divides each channel by its factor, by giving the sources and the sinks new parameters. `uses` must be the graph's
+// use_counts(), and is kept up to date.
 Status rescale(Graph& graph, std::vector<int>& uses, const ChannelGroup& group, std::span<const float> factors);
 
-// A layer's weight as [row][input][tap], where a row's inputs are the channels from `first_channel(row)` on.
+// A layer's weight, viewed as [row][input][tap]. A row is an output channel, and a tap is a position in the kernel. A
+// row's inputs are the channels from `first_channel(row)` on.
 struct SinkWeight {
   SinkWeight(const Graph& graph, const Node& layer);
   int64_t first_channel(int64_t row) const { return row / rows_per_group * inputs; }

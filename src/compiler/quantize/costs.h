@@ -1,17 +1,18 @@
+// Estimates what a choice of precisions costs in time, so that the search can raise the cheapest nodes first.
 #pragma once
 
 #include "compiler/quantize/planner.h"
 
 namespace dragonet::quantize {
 
-// A graph's running time under a choice of precisions, by the CostModel of the target's backend.
+// Applies the CostModel of the target's backend to one graph.
 class Costs {
  public:
   explicit Costs(const Planner& planner);
 
-  // Of `nodes`, and of the conversions that their values need.
+  // Returns the cost of `nodes`, plus that of the conversions which their operands and results need.
   double around(std::span<const int> nodes, const Precisions& precisions) const;
-  // Moves to fp16 each node that would take longer to convert for than it saves, unless `pinned` has its site.
+  // Moves a node to fp16 if converting its tensors would take longer than integers save, unless its site is `pinned`.
   void avoid_needless_conversions(Precisions& precisions, const std::set<int>& pinned) const;
 
  private:

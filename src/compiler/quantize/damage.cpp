@@ -35,7 +35,7 @@ NoiseSource value_source(const Flow& flow, const Roundings& roundings, ValueId i
     Quantization record;
     record.inputs.resize(read.operand + 1);
     record.inputs.back() = input;
-    // An encoding that is chosen in each call exists only inside a layer.
+    // A dynamic encoding, which is chosen in each call, can be simulated only as part of its layer.
     if (input.is_per_call()) {
       record.weight = own->weight;
       record.in_blocks = own->in_blocks;
@@ -68,7 +68,7 @@ Status try_each(const Samples& samples, const Tensors& inputs, std::span<NoiseSo
   return {};
 }
 
-// The noise that each source leaves in the result of the first node that it touches.
+// Returns the noise that each source leaves in the result of the first node that it affects.
 Result<std::vector<double>> local_noise(const Samples& samples, const Tensors& inputs,
                                         std::span<const NoiseSource> sources) {
   const Tracer& tracer = samples.tracer();
@@ -115,11 +115,11 @@ std::vector<NoiseSource> find_sources(const Graph& graph, const Flow& flow, cons
 
 Status measure_damage(const Samples& samples, std::span<NoiseSource> sources, double work) {
   constexpr int64_t kMostCalls = 8;
-  // Visiting a node takes about as long as so many multiply-adds, and each of its results as long as so many.
+  // The overhead of visiting a node, and of each element of its result, in multiply-adds.
   constexpr double kNodeWork = 1e6;
   constexpr double kElementWork = 30;
   const Graph& graph = samples.tracer().method.graph;
-  // On average, a trial parts from the exact run halfway.
+  // On average, a trial shares the first half of its nodes with the exact run.
   double trial = 1;
   for (const Node& node : graph.nodes)
     trial +=

@@ -1,4 +1,5 @@
-// Which roundings hurt a graph's outputs most.
+// Sensitivity analysis: measures how much the quantization of each single tensor hurts a graph's outputs. That amount
+// is called its damage.
 #pragma once
 
 #include "compiler/graph/subgraph.h"
@@ -7,20 +8,21 @@
 
 namespace dragonet::quantize {
 
-// The rounding of one value, or of one weight.
+// The quantization, or the rounding to fp16, of one value or one weight.
 struct NoiseSource {
   bool is_weight = false;
-  NodeIds nodes;                                // Those that round it; the first is where it shows.
-  std::vector<std::pair<int, Rounding>> alone;  // By node: what makes this rounding and no other.
-  double damage = 0;                            // The outputs' noise over their signal, from it alone.
+  NodeIds nodes;  // The nodes that quantize the tensor. Its noise first appears in the first of them.
+  std::vector<std::pair<int, Rounding>> alone;  // The Roundings, by node, that simulate this source and no other.
+  double damage = 0;                            // The outputs' noise over their signal, with only this source active.
 };
 
-// The sources among the roundings of the nodes that `counts` picks. It is told the bits: 0 for fp16.
+// Lists the noise sources in `roundings` that `counts` accepts. `counts` is given the bit width, which is 0 for fp16.
 std::vector<NoiseSource> find_sources(const Graph& graph, const Flow& flow, const Roundings& roundings,
                                       const std::function<bool(int node, bool is_weight, int64_t bits)>& counts);
 
-// Runs the graph with each source alone, for about `work` multiply-adds in all. If that is too little for every source,
-// it goes to those that are noisiest where they arise, and the others' damage is estimated from their noise.
+// Sets each source's damage by running the graph with that source alone, spending about `work` multiply-adds in all. If
+// that is too little for every source, only those with the most local noise are run. The damage of the others is
+// estimated from their local noise.
 Status measure_damage(const Samples& samples, std::span<NoiseSource> sources, double work);
 
 }  // namespace dragonet::quantize

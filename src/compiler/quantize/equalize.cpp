@@ -13,8 +13,8 @@ namespace {
 using Floats = std::vector<float>;
 
 struct ChannelStatistics {
-  Floats largest;              // Over all of a group's values.
-  std::vector<double> powers;  // Sums of squares, over the sinks' inputs.
+  Floats largest;              // Each channel's peak over all of a group's values.
+  std::vector<double> powers;  // Each channel's sum of squares over the sinks' inputs.
   double count = 0;
 
   void add(const Tensor& tensor, int64_t axis, bool feeds_sink) {
@@ -38,7 +38,8 @@ struct ChannelStatistics {
   }
 };
 
-// Enough rows of a sink's weight to judge it by: for each of their inputs, the largest tap and the sum of squares.
+// Summarizes a sample of the rows of a sink's weight. For each input of a row, it keeps the largest tap and the taps'
+// sum of squares.
 struct SinkSummary {
   struct Entry {
     int64_t channel;
@@ -62,9 +63,9 @@ struct SinkSummary {
     }
   }
 
-  // The power of the rounding errors in its result, over that of the result, if its inputs were independent.
+  // Estimates the quantization noise in the sink's result over that result's power, assuming independent inputs.
   double noise(const ChannelStatistics& seen, const Floats& factors) const {
-    // About what is left of the weights' errors once they have made up for each other.
+    // Roughly this fraction of the weights' noise remains after GPTQ.
     constexpr double kUncompensated = 0.3;
     double range = 0;
     for (size_t c = 0; c < factors.size(); ++c) range = std::max<double>(range, seen.largest[c] / factors[c]);
@@ -94,10 +95,10 @@ struct SinkSummary {
   std::vector<std::vector<Entry>> rows;
 };
 
-// What each channel may reach on other inputs. Its own largest value is a poor guide: in ResNet-18's last layers,
-// photos of other things drive quiet channels above the loudest seen, and taking those at their word cost 18 dB. So a
-// channel is taken to be as loud as the bulk, unless it is a clear outlier, or is quiet and so steady that its level
-// can be trusted.
+// Estimates each channel's peak on unseen inputs. The observed peak is a poor guide: in ResNet-18's last layers, photos
+// of other things drive quiet channels above the loudest one seen, and trusting the observed peaks cost 18 dB. So a
+// channel is assumed to be as loud as most channels, unless it is a clear outlier, or is quiet and steady enough for
+// its level to be trusted.
 Floats likely_reach(const ChannelStatistics& seen) {
   Floats sorted = seen.largest;
   std::ranges::sort(sorted);
@@ -114,7 +115,7 @@ Floats likely_reach(const ChannelStatistics& seen) {
   return reach;
 }
 
-// Nothing, if they would gain little.
+// Returns the factors with the least estimated noise, or nothing if they would gain little.
 std::optional<Floats> best_factors(const ChannelStatistics& seen, std::span<const SinkSummary> sinks) {
   constexpr double kWorthwhile = 0.7;
   const auto noise = [&](const Floats& factors) {
@@ -136,7 +137,7 @@ std::optional<Floats> best_factors(const ChannelStatistics& seen, std::span<cons
   return best;
 }
 
-// The layers whose weight serves more than one site. Rescaling would leave each with a copy of its own.
+// Returns the sites of layers that share a weight with another site. Rescaling would give each of them a separate copy.
 std::set<int> sites_with_shared_weights(const Model& model, const Sites& sites) {
   ConstantPool contents;
   std::map<ConstantId, std::set<int>> users;
@@ -158,7 +159,7 @@ std::set<int> sites_with_shared_weights(const Model& model, const Sites& sites) 
 struct Candidate {
   int method;
   ChannelGroup group;
-  int site;  // Of its first sink.
+  int site;  // The site of the group's first sink.
 };
 
 Status observe(const Samples& samples, int method, std::span<const Candidate> candidates,

@@ -60,7 +60,8 @@ std::vector<bool> sources_of_whole_numbers(const Graph& graph) {
 }
 
 Sites::Sites(const Model& model) {
-  std::map<std::pair<std::string, int>, int> numbers;  // By place, and how often the graph has come to it before.
+  // The key is a place in the code, and how often the graph has reached that place before.
+  std::map<std::pair<std::string, int>, int> numbers;
   for (const Method& method : model.methods) {
     std::vector<int>& own = by_value_.emplace_back(method.graph.values.size(), -1);
     std::map<std::string, int> visits;

@@ -1,10 +1,13 @@
+// Finds where each tensor is computed and where it is consumed, looking through nodes that only pass elements on.
 #pragma once
 
 #include "compiler/graph/model.h"
 
 namespace dragonet::quantize {
 
-// Where a graph's numbers are made and where they are used, looking through the nodes that only pass them on.
+// A node such as a reshape, a slice or a max pool passes elements on unchanged, so its result can keep the encoding of
+// its operand. Such a node is said to follow its operand. A value's root is the value in which its elements were
+// computed, found by going back through following nodes. Ranges and encodings belong to roots.
 struct Flow {
   struct Read {
     int node;
@@ -13,28 +16,30 @@ struct Flow {
 
   explicit Flow(const Graph& graph);
 
-  // Whether one operand of one node is all that uses a root's numbers.
+  // Returns whether a root is read by exactly one operand of one node, and is not an output.
   bool has_one_use(ValueId id) const { return readers[id].size() == 1 && !is_output[id]; }
 
-  std::vector<bool> follows;  // By node: it passes on a computed float, and so keeps its encoding.
-  ValueIds root;              // By value: the one in which its numbers were made.
-  // By root.
+  std::vector<bool> follows;  // By node: whether it follows its operand.
+  ValueIds root;              // By value: its root.
+  // These three are indexed by root.
   std::vector<int> producer;  // -1 for an input or a constant.
   std::vector<std::vector<Read>> readers;
   std::vector<bool> is_output;
 };
 
-// For each value, whether it carries old state into new with no product on the way, as a counter or a running sum does.
-// Calibration cannot bound such a value, and its rounding errors would build up from call to call.
+// Returns, for each value, whether it carries old state into new state with no matmul on the way, as a counter or a
+// running sum does. Calibration cannot bound such a value, and its errors would build up from call to call.
 std::vector<bool> accumulating_values(const Method& method);
-// For each node, whether it reads something that grows with a counter or a running sum, and so outgrows any range.
+// Returns, for each node, whether it reads a value that grows with a counter or a running sum, and so outgrows any
+// range.
 std::vector<bool> readers_of_growing_values(const Method& method);
-// For each node, whether its result is cut to a whole number with no product on the way. A small error in it then
-// becomes a whole step.
+// Returns, for each node, whether its result is later rounded to a whole number with no matmul on the way. A small
+// error in such a result can become an error of 1.
 std::vector<bool> sources_of_whole_numbers(const Graph& graph);
 
-// Numbers the computed values of a model, so that a method's graphs for different shapes give the same number to the
-// same place in the user's code. What is learned or decided for a site then holds in all of them.
+// A site is one place in the user's code that computes a value. This class numbers the sites, so that a method's graphs
+// for different shapes give the same number to corresponding values. Whatever is measured or decided for a site then
+// applies in all of those graphs.
 class Sites {
  public:
   explicit Sites(const Model& model);
@@ -44,7 +49,7 @@ class Sites {
   int of(int method, const Node& node) const { return of(method, node.outputs[0]); }
 
  private:
-  // A later stage's input takes the site of the value that the graph for calibration computes in its place.
+  // Gives each input of a later stage the site of the corresponding value in the calibration graph `whole`.
   void join_stage_inputs(const Model& model, int whole);
 
   std::vector<std::vector<int>> by_value_;

@@ -12,7 +12,8 @@ namespace {
 
 using Operand = IntegerForm::Operand;
 
-// Whether each of `rows` is a whole number of its steps, which go to `codes` if there are any.
+// Returns whether every element is an allowed multiple of its row's scale. If `quantized` is not null, it receives the
+// multiples.
 bool lies_on(const Tensor& tensor, int64_t rows, const GivenScales& given, int8_t* codes = nullptr) {
   if (given.scales.size() != 1 && std::ssize(given.scales) != rows) return false;
   const float* values = tensor.view().as<float>();
@@ -26,7 +27,8 @@ bool lies_on(const Tensor& tensor, int64_t rows, const GivenScales& given, int8_
   return true;
 }
 
-// Folding has moved and reshaped the constants since they were read, so each is matched by its values.
+// Folding has moved and reshaped the constants since they were read, so a weight is matched to its scales by its
+// values.
 Result<std::shared_ptr<const QuantizedWeight>> given_weight(const Model& model, const Tensor& weight) {
   const int64_t rows = weight.type.shape[0];
   for (const GivenScales& given : model.given_scales) {
@@ -50,7 +52,7 @@ Encoding given_encoding(const Model& model, const Tensor& constant, int64_t bits
         lies_on(constant, 1, given))
       return encoding;
   }
-  // One number is exact in any encoding that ends at it.
+  // A constant with a single distinct value is exact in any encoding whose range ends at that value.
   const ops::Interval bounds = bounds_of(constant.view());
   return bounds.low == bounds.high && std::isfinite(bounds.low) ? Encoding::spanning(bounds.low, bounds.high, bits)
                                                                 : Encoding();
@@ -63,7 +65,7 @@ class Adopter {
     for (const ValueId id : graph.inputs) stored_[id] = rounded_by_all(id);
   }
 
-  // Null for a node that stays in floats.
+  // Returns the node's quantization, or null if it stays in floats.
   Result<std::shared_ptr<const Quantization>> visit(int index, bool is_barred) {
     const Node& node = graph_.nodes[index];
     std::optional<Quantization> record;
@@ -72,13 +74,13 @@ class Adopter {
     } else if (!is_barred) {
       DGN_LET(record, integer_record(index));
     }
-    // A value stays on its steps through a node that passes it on, whoever computes that.
+    // A node that only passes elements on keeps them on the quantization grid, on any backend.
     stored_[node.outputs[0]] = flow_.follows[index] ? stored_[node.inputs[0]] : (record ? record->output : Encoding());
     return record ? std::make_shared<const Quantization>(std::move(*record)) : nullptr;
   }
 
  private:
-  // The encoding that every use of a root rounds it to, if there is one.
+  // If every reader of a root is a fake_quantize with the same encoding, returns that encoding.
   Encoding rounded_by_all(ValueId id) const {
     Encoding shared;
     for (const Flow::Read& read : flow_.readers[id]) {

@@ -1,4 +1,5 @@
-// Models that come quantized: their graphs have fake_quantize nodes, and constants that lie on given steps.
+// Handles models that arrive already quantized. Their graphs have fake_quantize nodes, and their constants are
+// multiples of given scales. The compiler adopts those scales and does not calibrate.
 #pragma once
 
 #include "compiler/trial/trace.h"
@@ -7,8 +8,8 @@ namespace dragonet::quantize {
 
 bool comes_quantized(const Model& model);
 
-// Has the backend compute in integers each node whose operands and result the model rounds, unless `barred` picks it.
-// The others stay in floats, between the model's own roundings.
+// Returns Roundings that compute a node in integers if the model quantizes its operands and result, unless `barred`
+// returns true for it. The other nodes stay in floats, between the model's own fake_quantize nodes.
 Result<Roundings> adopt_given_scales(const Model& model, const Graph& graph, const Target& target,
                                      const std::function<bool(int node)>& barred);
 

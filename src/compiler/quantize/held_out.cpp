@@ -18,7 +18,7 @@ CallSummary::CallSummary(std::span<const Tensor> inputs) {
     hash = hash * 31 + std::hash<std::string_view>()({view.as<char>(), static_cast<size_t>(view.type.bytes())});
     const Extremes own = extremes_of(view);
     is_constant &= own.low == own.high;
-    // A mask's huge values are no part of any range.
+    // A mask's huge values do not count towards any range.
     if (!is_float(view.type.dtype) || !(own.low > -kMaskMagnitude)) continue;
     low = std::min(low, own.low);
     high = std::max(high, own.high);
@@ -40,7 +40,8 @@ std::vector<Role> choose_roles(std::span<const CallSummary> calls, bool insists)
   std::set<size_t> distinct;
   for (const CallSummary& call : calls) distinct.insert(call.hash);
   const size_t wanted = distinct.size() >= (insists ? 2 : 4) ? std::max<size_t>(distinct.size() / 5, 1) : 0;
-  // Neighbours are often crops of one photo, so those held out lie together. The ranges need the extremes, though.
+  // Neighbouring calls are often crops of one photo, so the held-out calls are contiguous. The calls with the extreme
+  // values are kept for fitting if possible, since the ranges need them.
   std::set<size_t> held;
   const auto lowest = std::ranges::min_element(calls, {}, &CallSummary::low);
   const auto highest = std::ranges::max_element(calls, {}, &CallSummary::high);

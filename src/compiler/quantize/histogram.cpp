@@ -10,8 +10,8 @@
 namespace dragonet::quantize {
 namespace {
 
-// A bin is a float's exponent, from 2^-32 to 2^32, and the first five bits of its fraction; the negative ones come
-// second.
+// A bin is given by a float's exponent, from 2^-32 to 2^32, and the first five bits of its fraction. The bins for
+// negative numbers come after those for positive ones.
 constexpr int kDroppedBits = 18;
 constexpr int32_t kFirstBin = (127 - 32) << 5;
 constexpr int32_t kBinsPerSign = 64 << 5;
@@ -24,7 +24,7 @@ struct Cut {
   double at, error;
 };
 
-// Places to end one side of a range, each with the squared error of clipping there.
+// Returns candidates for one end of the range, each with the squared error of clipping there.
 std::vector<Cut> cuts_of(std::span<const uint64_t> counts, double extreme, double limit, double stretch) {
   constexpr int kCuts = 48;
   constexpr double kShrink = 0.95;
@@ -81,7 +81,7 @@ ops::Interval Histogram::best_range(const ops::Interval& useful, double stretch)
   const std::span<const uint64_t> all(counts_);
   const auto above = cuts_of(all.first(kBinsPerSign), high_, std::max(useful.high, 0.0), stretch);
   const auto below = cuts_of(all.last(kBinsPerSign), -low_, std::max(-useful.low, 0.0), stretch);
-  // Zero has a code of its own, and so no error.
+  // Zero is represented exactly, and so adds no error.
   const double rounded = count() - static_cast<double>(counts_[0] + counts_[kBinsPerSign]);
   ops::Interval best{};
   double least = std::numeric_limits<double>::infinity();

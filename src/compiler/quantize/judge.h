@@ -1,17 +1,19 @@
+// The error measure that the search for precisions minimizes.
 #pragma once
 
 #include "compiler/trial/tally.h"
 
 namespace dragonet::quantize {
 
-// Adds up how far a method's rounded results are from its exact ones. A stage is judged by the mean KL divergence of
-// its logits, which like noise over signal grows with the square of an error. Any other method is judged by a Tally.
+// Accumulates the error of a method's simulated results against its exact ones. For a stage, the error is the mean KL
+// divergence of the logits, which like noise over signal grows with the square of a perturbation. For any other method
+// it is noise over signal, from a Tally.
 class Judge {
  public:
   explicit Judge(const Method& method);
 
   void add(const Tensors& exact, const Tensors& rounded);
-  // That of the worst result, and the sum over all.
+  // These return the error of the worst result, and the sum of all results' errors.
   double worst() const { return tally_ ? tally_->worst() : divergence_ / rows_; }
   double total() const { return tally_ ? tally_->total() : divergence_ / rows_; }
 

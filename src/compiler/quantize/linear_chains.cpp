@@ -8,7 +8,7 @@
 namespace dragonet::quantize {
 namespace {
 
-// The NPU works on so many channels at a time.
+// The NPU processes this many channels at a time.
 constexpr int64_t kLaneChannels = 32;
 
 bool is_pointwise_conv(const Graph& graph, const Node& node) {
@@ -21,7 +21,8 @@ bool is_pointwise_conv(const Graph& graph, const Node& node) {
          conv->groups == 1 && window.stride.all_are(1) && window.pad_before.all_are(0) && window.pad_after.all_are(0);
 }
 
-// A bottleneck inside one block of channels saves no work, and costs a pass over the image.
+// Merges two 1x1 convolutions. A bottleneck within one block of channels saves no work, and costs a pass over the
+// image.
 Status join_bottleneck(Rewriter& rewriter, const Node& first, const Node& second) {
   constexpr int64_t kLeastPixels = 1024;
   const Graph& graph = rewriter.graph();
@@ -50,7 +51,8 @@ bool is_sliding_average(const ops::Pool* pool) {
          pool->window.stride.all_are(1) && pool->window.dilation.all_are(1) && pool->kernel.all_are(3);
 }
 
-// The mean of a large image that has other uses too, as in squeeze-and-excitation. A classifier's last mean stays.
+// Returns whether a node averages a large image that has other uses too, as in squeeze-and-excitation. A classifier's
+// final mean does not qualify.
 bool is_squeeze(const Rewriter& rewriter, const Node& node) {
   constexpr int64_t kLeastPixels = 196;
   const auto* pool = node.op.as<ops::AdaptivePool>();
@@ -61,7 +63,8 @@ bool is_squeeze(const Rewriter& rewriter, const Node& node) {
          rewriter.sole_producer(node.inputs[0]) == nullptr;
 }
 
-// Padding that counts would thin the bias out, so the average is a depthwise convolution that adds it.
+// An average that counts its padding would dilute the bias, so it becomes a depthwise convolution that adds the bias
+// afterwards.
 Status average_with_bias(Rewriter& rewriter, const Node& layer, const Node& average) {
   const ops::Pool& pool = *average.op.as<ops::Pool>();
   const TensorType bias = rewriter.graph().type(layer.inputs[ops::kBias]);
@@ -75,7 +78,7 @@ Status average_with_bias(Rewriter& rewriter, const Node& layer, const Node& aver
                           {narrow, taps, layer.inputs[ops::kBias]});
 }
 
-// The NPU's products cost far less than its averages.
+// Convolving first pays, since convolutions cost the NPU far less than averages do.
 Status swap_with_average(Rewriter& rewriter, const Node* average, const Node& layer) {
   const Shape weight = rewriter.graph().type(layer.inputs[ops::kWeight]).shape;
   if (2 * round_up(weight[0], kLaneChannels) > weight[1] || rewriter.graph().is_dynamic(*average)) return {};

@@ -1,3 +1,4 @@
+// Reorders or merges consecutive linear operations to save an accelerator work.
 #pragma once
 
 #include <functional>
@@ -6,9 +7,9 @@
 
 namespace dragonet::quantize {
 
-// Gives a 1x1 convolution and a linear step before it the order that costs an accelerator least, in the nodes that
-// `may_move` picks. An average comes after a convolution to fewer channels, and a narrow convolution joins the next.
-// Calibration must come later, as the values between them change.
+// Rewrites a 1x1 convolution and the linear operation before it, if `may_move` accepts both. An average moves behind a
+// convolution that reduces the channels, and a narrow 1x1 convolution is merged into the next one. This must run before
+// calibration, since the values between the two operations change.
 Status shorten_linear_chains(Graph& graph, const std::function<bool(const Node&)>& may_move);
 
 }  // namespace dragonet::quantize

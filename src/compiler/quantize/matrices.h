@@ -1,14 +1,15 @@
-// The linear algebra of rounding weights, on the loops that the target's CPU lends.
+// The linear algebra that GPTQ needs, built on the CPU backend's MatrixLoops.
 #pragma once
 
 #include "compiler/assemble/matrix_loops.h"
 
 namespace dragonet::quantize {
 
-// Replaces the upper triangle of a symmetric matrix with U, where U^T @ U was the matrix. False if there is no such U.
+// Computes the Cholesky factorization in place: the upper triangle of a symmetric matrix A becomes U, where U^T @ U =
+// A. Returns false if A is not positive definite.
 bool factor_in_place(const Matrix& matrix, const MatrixLoops& loops, Threads threads);
 
-// Rows that the blocked algorithms take at a time.
+// The number of rows that the blocked algorithms process at a time.
 inline constexpr int64_t kRowsAtOnce = MatrixLoops::kMostWeightedRows;
 
 }  // namespace dragonet::quantize

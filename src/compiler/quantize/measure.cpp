@@ -38,7 +38,7 @@ Result<Tally> Meter::exact_tally() {
 }
 
 Result<double> Meter::decibels(const Roundings& roundings, const std::string& stage) {
-  // One call is about this much worse than many together now and then.
+  // By chance, a single call is sometimes this many decibels worse than many calls together.
   constexpr double kExampleSlack = 3;
   for (const auto& [earlier, result] : measured_) {
     if (earlier == roundings) return result;

@@ -1,4 +1,4 @@
-// How far a graph's rounded results are from its exact ones.
+// Measures the accuracy of a graph under given Roundings, by simulating it on its Samples.
 #pragma once
 
 #include "compiler/quantize/samples.h"
@@ -7,19 +7,20 @@
 
 namespace dragonet::quantize {
 
-// Noise over signal, for one float32 tensor.
+// Returns noise over signal for one float32 tensor.
 double noise_ratio(const Tensor& exact, const Tensor& rounded);
 
+// Caches the exact results and earlier measurements, since a search measures the same graph many times.
 class Meter {
  public:
   explicit Meter(const Samples& samples) : samples_(samples) {}
 
-  // Of the worst result, over the held-out calls, the fitted ones or the example, whichever is worst. Infinite if there
-  // are no samples.
+  // Returns the SQNR of the worst result. The held-out calls, the fitted calls and the example are measured separately,
+  // and the worst of the three counts. Returns infinity if there are no samples. `stage` is for Progress.
   Result<double> decibels(const Roundings& roundings, const std::string& stage);
-  // The exact results, held against themselves.
+  // Returns a Tally of the exact results compared with themselves, which shows their scales.
   Result<Tally> exact_tally();
-  // Keeps the exact results of the batch that starts at `first`, as far as memory allows.
+  // Caches the exact results of the batch that starts at call `first`, as far as memory allows.
   void remember(int64_t first, std::vector<Tensors> exact);
 
  private:
@@ -32,7 +33,7 @@ class Meter {
   std::vector<std::pair<Roundings, double>> measured_;
 };
 
-// For each node's first result in one call, with the errors that it inherits.
+// Returns the accuracy of each node's first result in one call, including the errors that it inherits.
 Result<std::vector<Agreement>> agreement_by_node(const Samples& samples, const Tensors& inputs,
                                                  const Roundings& roundings);
 

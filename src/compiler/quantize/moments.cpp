@@ -9,10 +9,10 @@
 namespace dragonet::quantize {
 namespace {
 
-// The products of so many inputs take 100 MB. Those of a deeper layer are taken a stretch at a time.
+// The second moments of this many inputs take 100 MB. A layer with more inputs is split into several parts.
 constexpr int64_t kMostInputs = 5120;
 
-// One output pixel's inputs, as [group][tap][channel].
+// Writes the inputs of one output pixel to `row`, as [group][tap][channel].
 void gather_patch(const ops::Conv& conv, const ops::Image& filter, const Tensor& x, const ops::Image& out,
                   int64_t index, float* row) {
   const ops::Image in(x.type.shape, false);
@@ -28,8 +28,8 @@ void gather_patch(const ops::Conv& conv, const ops::Image& filter, const Tensor&
   }
 }
 
-// Every later token attends to the first, so its errors count many times. A huge row would drown out all the others,
-// though the next norm shrinks its errors with it.
+// Every later token attends to the first, so the first token's errors count many times. Each row is also divided by its
+// length: a huge row would outweigh all the others, although the next norm scales its errors down with it.
 double importance_of_token(std::span<const float> row, bool is_first) {
   constexpr double kFirstToken = 32;
   const double length = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
@@ -72,7 +72,7 @@ void LayerMoments::add_rows(const Matrix& rows, const MatrixLoops& loops, Thread
 
 void LayerMoments::add(const Node& node, std::span<const Tensor> inputs, const MatrixLoops& loops, Threads threads) {
   constexpr int64_t kBatch = 256;
-  // Eight rows for each input settle the covariances, and more would only take time.
+  // Eight rows for each input are enough to estimate the covariances, and more would only take time.
   const int64_t most = divide_up(std::max<int64_t>(8 * std::min(depth_, kMostInputs), 4096), std::ssize(inputs));
   const auto* conv = node.op.as<ops::Conv>();
   std::vector<float> memory(kBatch * groups_ * depth_);
@@ -88,7 +88,8 @@ void LayerMoments::add(const Node& node, std::span<const Tensor> inputs, const M
     const int64_t rows = out ? out->batch * out->pixels() : x.type.elements() / depth_;
     const int64_t taken = std::min(rows, most);
     for (int64_t i = 0; i < taken; ++i) {
-      // One from each run of rows. The golden ratio keeps the choice from falling in step with an image's width.
+      // One row is sampled from each run of rows. The golden ratio keeps the samples from aligning with an image's
+      // width.
       place = std::fmod(place + std::numbers::phi, 1);
       const int64_t start = i * rows / taken;
       const int64_t length = (i + 1) * rows / taken - start;

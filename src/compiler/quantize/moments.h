@@ -1,3 +1,4 @@
+// Collects the statistics of a layer's inputs that GPTQ and bias correction need.
 #pragma once
 
 #include "compiler/graph/graph.h"
@@ -5,30 +6,31 @@
 
 namespace dragonet::quantize {
 
-// The means and covariances of the inputs that a layer's weights meet, in the order of a channels-last row of weights.
+// Accumulates the first and second moments of the inputs that a layer's weights are multiplied with. The second moments
+// are GPTQ's Hessian. Inputs are ordered as in a channels-last row of weights.
 class LayerMoments {
  public:
-  // Some of the weights: the rows of one group, along a stretch of the depth.
+  // The moments for one convolution group, and `size` consecutive inputs of the reduction dimension from `first` on.
   struct Part {
     int64_t group, first, size;
     std::vector<double> sums;
     std::vector<float> products;  // The upper triangle of [size][size].
   };
 
-  // `node` is a linear or a convolution that is not transposed. With `has_outliers`, as in a Recipe, the rows are
-  // a decoder's tokens, which do not count alike.
+  // `node` is a linear layer, or a convolution that is not transposed. With `has_outliers` (see Recipe), the input rows
+  // are a decoder's tokens, and are weighted by their importance.
   LayerMoments(const Graph& graph, const Node& node, bool has_outliers);
 
-  // Takes in one use of the weight, with its input in several calls.
+  // Adds one use of the weight. `inputs` holds the node's input from each of several calls.
   void add(const Node& node, std::span<const Tensor> inputs, const MatrixLoops& loops, Threads threads);
 
   int64_t count() const { return count_; }
-  // What the sums and the products are to be divided by.
+  // Returns the total weight of the rows, by which the sums and the products must be divided.
   double total_importance() const { return total_importance_; }
   std::vector<Part> parts;
 
  private:
-  // Adds a row to the sums, and scales it for the products.
+  // Adds a row to the sums, and scales it in place by the root of its importance for the products.
   void weigh_row(std::span<float> row, bool is_first, const MatrixLoops& loops);
   void add_rows(const Matrix& rows, const MatrixLoops& loops, Threads threads);
 

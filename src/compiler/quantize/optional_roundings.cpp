@@ -1,5 +1,5 @@
-// The roundings that only keep a tensor in codes between two integer layers. Each is made where it costs little
-// accuracy.
+// The part of Planner that decides on optional quantization. It only serves to keep a tensor in int8 between two
+// integer layers, so it is applied only where it costs little accuracy.
 #include <cmath>
 
 #include "compiler/quantize/planner.h"
@@ -7,9 +7,10 @@
 
 namespace dragonet::quantize {
 
-// A depthwise layer has large weights for its quiet channels, and those magnify the rounding errors of its input.
+// Decides whether a node with an optional IntegerForm, such as a depthwise convolution, is quantized. Such a layer has
+// large weights for its quiet channels, and those magnify the quantization noise of its input.
 bool Planner::is_worth_rounding(int node, const Records& records) const {
-  // The largest tenth of the results must be so many times that noise, which leaves them about 30 dB in all.
+  // The largest tenth of the results must be this many times the noise, which gives about 30 dB overall.
   constexpr double kLeastMargin = 50;
   const Node& own = graph().nodes[node];
   const ValueId input = flow_.root[own.inputs[0]];
@@ -20,12 +21,13 @@ bool Planner::is_worth_rounding(int node, const Records& records) const {
   const Tensor weight = graph().constant(own.inputs[ops::kWeight]);
   double squares = 0;
   for (const float value : std::span(weight.view().as<float>(), weight.type.elements())) squares += value * value;
-  // A rounding error has the power of a twelfth of a step's square.
+  // Uniform quantization noise has a power of scale^2 / 12.
   const double noise = encoding(input, 8).scale * std::sqrt(squares / static_cast<double>(weight.type.shape[0]) / 12);
   return ranges_.usual_magnitude(own.outputs[0]) >= kLeastMargin * noise;
 }
 
-// Whether a layer rounds the value to 8 bits, at once or after a concatenation, and it is no output on the way.
+// Returns whether a layer quantizes the value to 8 bits, directly or after a concatenation, with no graph output on the
+// way.
 bool Planner::is_for_integer_layer(ValueId root, const Records& records) const {
   return !flow_.is_output[root] && std::ranges::any_of(flow_.readers[root], [&](const Flow::Read& read) {
     const Node& reader = graph().nodes[read.node];
@@ -36,10 +38,11 @@ bool Planner::is_for_integer_layer(ValueId root, const Records& records) const {
   });
 }
 
-// Sharing must lose nothing that the next layer's own rounding would keep. So all that the node reads and gives must be
-// large beside a step, or a residual stream would drop its small updates. And an output must not be clipped.
+// Returns whether a float node may read its operand in the `encoding` that the operand's other readers use. That must
+// lose nothing which the next layer's quantization would keep. So the node's operands and result must be large compared
+// with the scale, or a residual stream would drop its small updates. And no output may be clipped.
 bool Planner::may_share(const Node& node, const Encoding& encoding, const Records& records) const {
-  // If its largest tenth has fewer, a value keeps under 30 dB.
+  // A value keeps under 30 dB if its largest tenth spans fewer quantization levels than this.
   constexpr double kLeastSteps = 16;
   const auto is_large = [&](ValueId id) {
     return !graph().is_constant(id) && ranges_.is_bounded(flow_.root[id]) &&
@@ -50,12 +53,13 @@ bool Planner::may_share(const Node& node, const Encoding& encoding, const Record
          (!node.op.traits().is_sum || std::ranges::all_of(node.inputs, is_large));
 }
 
+// On the CPU, lets float nodes read a value's int8 form if all its other readers do, so that only that form is stored.
 void Planner::share_roundings(const Precisions& precisions, Records& records) const {
   const Graph& g = graph();
   if (per_call_ || target_.accelerator) return;
   const std::vector<const Node*> producers = producers_of(g);
   const auto can_read_quantized = [&](const Flow::Read& read) {
-    // Codes pass through a max pool, but not through the other nodes that only pass values on.
+    // Quantized values pass through a max pool, but not through the other following nodes.
     const ValueId operand = g.nodes[read.node].inputs[read.operand];
     if (operand != flow_.root[operand] && producers[operand]->op.name() != "max_pool") return false;
     return precisions[site(read.node)].activations == Activations::kInt8 &&

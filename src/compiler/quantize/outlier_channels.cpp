@@ -12,14 +12,14 @@
 namespace dragonet::quantize {
 namespace {
 
-// With a peak of so many times a typical number, 8 bits leave that number about 23 dB.
+// If the peak is this many times a typical value, 8 bits leave the typical value about 23 dB.
 constexpr double kWidePeak = 32;
-// Scaling a layer's channels costs less than widening, and so starts earlier.
+// Scaling a layer's channels costs less than 16 bits do, so it starts at a lower ratio.
 constexpr double kScaledPeak = 16;
 
 struct Magnitudes {
   Histogram all;
-  std::vector<float> channel_peaks;  // Only of a layer's result, and of a perceptron's neurons.
+  std::vector<float> channel_peaks;  // Collected only for a layer's result and for an MLP's hidden neurons.
 
   double peak() const { return all.is_empty() || !all.is_finite() ? 0 : all.extremes().magnitude(); }
   double typical() const { return all.is_empty() ? 0 : all.magnitude_above(0.75); }
@@ -36,7 +36,8 @@ struct Magnitudes {
   }
 };
 
-// The powers of two that bring the loudest channels down among the others. Empty if none stands out.
+// Returns the powers of two that bring the loudest channels down to the level of the others, or an empty list if no
+// channel stands out.
 std::vector<float> outlier_factors(std::span<const float> peaks) {
   if (peaks.empty()) return {};
   std::vector<float> factors(peaks.begin(), peaks.end());
@@ -49,9 +50,9 @@ std::vector<float> outlier_factors(std::span<const float> peaks) {
   return factors;
 }
 
-// The positions of the other neurons and of the few loudest, if without those the rest span far less.
+// Returns the indices of the quiet neurons and of the few loudest, if removing the loudest shrinks the range a lot.
 std::optional<std::array<std::vector<int64_t>, 2>> quiet_and_loud(std::span<const float> peaks) {
-  // The NPU works on so many channels at a time anyway.
+  // The NPU processes this many channels at a time anyway.
   constexpr int64_t kLoud = 32;
   if (std::ssize(peaks) < 4 * kLoud) return std::nullopt;
   std::vector<int64_t> order(peaks.size());
@@ -62,7 +63,7 @@ std::optional<std::array<std::vector<int64_t>, 2>> quiet_and_loud(std::span<cons
   return std::array{std::vector(cut, order.end()), std::vector(order.begin(), cut)};
 }
 
-// The given positions along one axis of a float32 tensor.
+// Gathers the given indices along one axis of a float32 tensor.
 Result<Tensor> positions_of(const Tensor& tensor, int axis, std::span<const int64_t> positions) {
   const AxisSplit split(tensor.type.shape, axis);
   TensorType type = tensor.type;
@@ -77,7 +78,7 @@ Result<Tensor> positions_of(const Tensor& tensor, int axis, std::span<const int6
   return part;
 }
 
-// The norms of one graph, and whatever is added up for them.
+// Finds and treats the outliers in one graph's norm inputs, and in the terms that are added up to form them.
 class NormInputs {
  public:
   NormInputs(Graph& graph, std::function<Magnitudes&(ValueId)> seen, std::function<bool(const Node&)> is_narrow)
@@ -146,7 +147,7 @@ class NormInputs {
     return has_constant_parameters(graph_, node) && is_bare_layer(node.op, node.inputs.size());
   }
 
-  // The node that makes a value's numbers, if it may be changed.
+  // Returns the node that computes a value's elements if that node may be changed, or else null.
   const Node* source_of(ValueId id) const {
     const int index = flow_.producer[flow_.root[id]];
     if (index < 0) return nullptr;
@@ -155,7 +156,7 @@ class NormInputs {
     return is_plain && !graph_.is_dynamic(node) && is_narrow_(node) ? &node : nullptr;
   }
 
-  // Keeps the outliers of a value from drowning numbers of the `typical` size.
+  // Marks a value's producer for treatment if its outliers would leave values of the `typical` size too few levels.
   void protect(ValueId id, double typical) {
     const Node* source = source_of(id);
     if (source == nullptr) return;
@@ -167,7 +168,8 @@ class NormInputs {
     }
   }
 
-  // A linear, any function of its result, and `last`, if that is a linear and alone reads them. Otherwise nothing.
+  // Returns the MLP that ends in the linear layer `last`: a linear layer, an optional unary function and `last`, with
+  // no other readers in between. Returns an empty list if there is no such MLP.
   std::vector<const Node*> perceptron_ending_in(const Node& last) const {
     const auto is_linear = [&](const Node* node) {
       return node != nullptr && node->op.as<ops::Linear>() != nullptr && has_constant_parameters(graph_, *node);
@@ -182,7 +184,7 @@ class NormInputs {
     return is_linear(chain[0]) ? chain : std::vector<const Node*>();
   }
 
-  // The nodes that take the place of a layer whose result has outliers.
+  // Returns the nodes that replace a layer whose result has outliers.
   Result<std::vector<Node>> remedy(const Node& layer) {
     const std::vector<const Node*> perceptron = perceptron_ending_in(layer);
     if (const auto halves = perceptron.empty() ? std::nullopt : quiet_and_loud(seen_(layer.inputs[0]).channel_peaks))
@@ -191,7 +193,7 @@ class NormInputs {
     return factors.empty() ? std::vector{layer} : scale(layer, factors);
   }
 
-  // Outliers come from a few neurons, which become a small perceptron of their own in 16 bits.
+  // Splits an MLP into one for the quiet neurons and a small 16-bit one for the loud neurons, and adds their results.
   Result<std::vector<Node>> split(std::span<const Node* const> perceptron,
                                   const std::array<std::vector<int64_t>, 2>& neurons) {
     const Node& last = *perceptron.back();
@@ -222,6 +224,7 @@ class NormInputs {
     return nodes;
   }
 
+  // Divides a layer's output channels by `factors`, and adds a 16-bit multiplication that restores them.
   Result<std::vector<Node>> scale(Node layer, std::span<const float> factors) {
     for (ValueId& id : std::span(layer.inputs).subspan(1)) {
       const Tensor old = graph_.constant(id);
@@ -261,7 +264,7 @@ Result<std::vector<std::set<ValueId>>> isolate_outlier_channels(
   std::map<int, Magnitudes> by_site;
   std::vector<NormInputs> graphs;
   for (int method = 0; method < std::ssize(model.methods); ++method) {
-    // A language model's stream is rotated instead.
+    // A language model's residual stream is rotated instead; see rotate_stream.h.
     const bool is_stage = model.methods[method].recipe.is_stage();
     graphs.emplace_back(
         model.methods[method].graph, [&, method](ValueId id) -> Magnitudes& { return by_site[sites.of(method, id)]; },

@@ -11,6 +11,7 @@ namespace {
 using Operand = IntegerForm::Operand;
 using Weight = IntegerForm::Weight;
 
+// Returns the symmetric encoding that covers the same range.
 Encoding centred(const Encoding& encoding) {
   const int64_t middle = int64_t{1} << (encoding.bits - 1);
   if (encoding.zero == middle) return encoding;
@@ -57,7 +58,7 @@ bool Planner::is_on_cpu(const Node& node) const {
 
 bool Planner::meets_outliers(int node, int64_t bits) const {
   const Node& own = graph().nodes[node];
-  // Each block of its input has a scale of its own, and its result stays in floats.
+  // A routed linear has a scale for each block of its input, and its result stays in floats.
   if (is_routed(own.op)) return false;
   if (const auto integers = form(node, {Activations::kInt16, 8}); integers && !integers->given_inputs.empty())
     return false;
@@ -129,13 +130,14 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     }
     if (own->rounds_output)
       stored[node.outputs[0]] = own->output ? own->output : encoding(node.outputs[0], precision.activation_bits());
-    // Parts of one value are joined in its own encoding.
+    // A concatenation of parts of one value keeps that value's encoding.
     const ValueId first = flow_.root[node.inputs[0]];
     const auto is_part = [&](ValueId id) { return flow_.root[id] == first; };
     if (passes_on(node, 1) && std::ranges::all_of(node.inputs, is_part) &&
         stored[first].bits == precision.activation_bits())
       stored[node.outputs[0]] = stored[first];
-    // Its other readers then take it in that encoding too, which saves a conversion.
+    // An operand that must be symmetric is stored that way. Its other readers then use that encoding too, which saves a
+    // conversion.
     for (size_t i = 0; i < own->inputs.size() && !per_call_; ++i) {
       const ValueId root = flow_.root[node.inputs[i]];
       const int source = flow_.producer[root];
@@ -146,7 +148,8 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
     forms[index] = own;
     records[index] = std::move(record);
   }
-  // Backwards, so that a value with one use is made in the encoding that it is read in, and needs no conversion.
+  // Going backwards lets a value with one use be produced in the encoding that its reader wants, which saves a
+  // conversion.
   for (int index = static_cast<int>(g.nodes.size()) - 1; index >= 0; --index) {
     const std::optional<IntegerForm>& own = forms[index];
     std::optional<Quantization>& record = records[index];
@@ -166,7 +169,8 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
   return records;
 }
 
-// The finest that any node reads it in. Empty if one reads floats, or if it is also an output.
+// Returns the encoding of a graph input: the finest one that any node reads it in. If a node reads it as floats or it
+// is also an output, it stays in floats, or gets 16 bits on a target without fp16.
 Encoding Planner::input_encoding(ValueId id, const Records& records) const {
   if (flow_.readers[id].empty() && !target_.has_half && !per_call_ && ranges_.is_bounded(id)) return encoding(id, 16);
   Encoding finest;

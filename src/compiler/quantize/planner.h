@@ -1,3 +1,5 @@
+// Turns a precision for each node into concrete quantization annotations: an encoding (bit width, scale and zero point)
+// for each operand and result, and a quantized weight. flow.h defines "root" and "follow", and sites.h "site".
 #pragma once
 
 #include "compiler/quantize/measure.h"
@@ -7,7 +9,7 @@
 
 namespace dragonet::quantize {
 
-// Turns the precisions of one graph's nodes into their roundings.
+// Plans the quantization of one graph.
 class Planner {
  public:
   Planner(const Samples& samples, int method, const Sites& sites, std::vector<Observations>& observations,
@@ -20,18 +22,22 @@ class Planner {
   const Flow& flow() const { return flow_; }
   int site(int node) const { return sites_.of(method_, graph().nodes[node]); }
 
-  // Observes the calibration inputs, whose results `meter` may keep. Once every graph has, call `settle`.
+  // Runs the calibration inputs and records their ranges. `meter` may cache the exact results. Call settle() once every
+  // graph is calibrated.
   Status calibrate(Meter& meter);
+  // With `per_call`, quantization is dynamic: each call chooses its scales at run time.
   void settle(bool per_call);
 
-  // Whether a node is on the CPU at any precision, so that the CPU's forms hold for it beside an accelerator too.
+  // Returns whether a node runs on the CPU at any precision. The CPU's IntegerForm then applies to it, even if the
+  // target has an accelerator.
   bool is_on_cpu(const Node& node) const;
-  // Whether a few huge numbers in a node's operands or result would leave the others too few steps.
+  // Returns whether a few huge values in a node's operands or result would leave the others too few levels.
   bool meets_outliers(int node, int64_t bits) const;
-  // Nothing, if the backend computes the node in floats at that precision.
+  // Returns how the backend quantizes the node at this precision, or nothing if it computes the node in floats.
   std::optional<IntegerForm> form(int node, const Precision& precision) const;
   std::optional<WeightFormat> weight_format(int node, const Precision& precision) const;
-  // A node that only passes values on rounds as they are stored, unless it is in fp32 or `barred` has its site.
+  // Returns each node's Rounding. A following node keeps its operand's encoding, unless it is in fp32 or its site is
+  // `barred`.
   Result<Roundings> plan(const Precisions& precisions, const std::set<int>& barred) const;
 
  private:
@@ -39,6 +45,7 @@ class Planner {
   Encoding encoding(ValueId root, int64_t bits) const;
   Encoding operand_encoding(const Node& node, size_t operand, const IntegerForm& form, int64_t bits,
                             const Encoding& result, const Encoding& stored) const;
+  // By node: its annotation, or nothing if it stays in floats.
   using Records = std::vector<std::optional<Quantization>>;
   Result<Records> plan_computing_nodes(const Precisions& precisions) const;
   bool is_worth_rounding(int node, const Records& records) const;

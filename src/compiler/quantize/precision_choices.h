@@ -1,3 +1,4 @@
+// The precisions chosen for one variant. sites.h defines a site.
 #pragma once
 
 #include <map>
@@ -9,17 +10,18 @@
 
 namespace dragonet::quantize {
 
-// One for each site.
+// One entry for each site.
 using Precisions = std::vector<Precision>;
 
-// All that is decided of one variant's precisions. The roundings follow from it and from the calibration.
+// Everything that is decided about one variant's precisions. The quantization annotations follow from these choices and
+// the calibration.
 struct PrecisionChoices {
   Precisions by_site;
-  std::set<int> pinned;  // Sites that the user chose for.
-  std::set<int> barred;  // Sites that must not be in integers.
-  // By site: why its node left the accelerator in one graph, which takes it to fp32 in the method's other graphs too.
+  std::set<int> pinned;  // Sites whose precision the user or the recipe has fixed.
+  std::set<int> barred;  // Sites that must not be quantized.
+  // By site: why its node left the accelerator in one graph. That also puts it in fp32 in the method's other graphs.
   std::map<int, std::string> reasons_to_leave;
-  // By method: the decibels that the simulation must reach beyond min_sqnr, for the real run to reach that.
+  // By method: how many decibels the simulation must exceed min_sqnr by, so that the real run reaches min_sqnr.
   std::vector<double> surcharges;
 };
 

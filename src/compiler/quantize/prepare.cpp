@@ -16,13 +16,13 @@ namespace {
 
 using namespace ops;
 
-// Each narrow value becomes a cast of a wide one, which its users then read instead.
+// Each 16-bit value becomes a cast of an fp32 value, which its users then read directly.
 Status widen(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   const bool has_fixed_types =
       is_control(node) || node.op.as<Custom>() != nullptr || node.op.as<CacheUpdate>() != nullptr;
   ValueIds inputs = node.inputs;
-  // A cache is read as it is.
+  // A KV cache is read in its own dtype.
   const auto operands = std::span(inputs).first(first_cache_of(node.op).value_or(inputs.size()));
   if (has_fixed_types || std::ranges::none_of(operands, [&](ValueId id) { return is_narrow(graph.type(id).dtype); }))
     return {};
@@ -52,7 +52,7 @@ Result<ValueId> table(Rewriter& rewriter, const Shape& shape, auto value_at) {
   return rewriter.constant(tensor);
 }
 
-// 1 for each query that may see a key, and 0 for the others: which is what attention makes of values that are all 1.
+// Emits 1 for each query that may see some key, and 0 for the others. Attention over values of 1 computes exactly that.
 Result<ValueId> sighted_queries(Rewriter& rewriter, ValueId mask, int64_t keys) {
   const Shape shape = rewriter.graph().type(mask).shape.with_rank(4);
   DGN_LET(const ValueId queries, rewriter.filled({DType::kFloat32, {shape[0], shape[1], shape[2], 1}}, 0));
@@ -60,7 +60,7 @@ Result<ValueId> sighted_queries(Rewriter& rewriter, ValueId mask, int64_t keys) 
   return rewriter.emit(Attention{}, {queries, ones, ones, mask});
 }
 
-// The given mask and the causal one together, if there is either.
+// Returns the sum of the given mask and the causal mask, or nothing if the node has neither.
 Result<std::optional<ValueId>> whole_mask(Rewriter& rewriter, const Node& node, int64_t queries, int64_t keys) {
   const Graph& graph = rewriter.graph();
   const bool is_given = node.inputs.size() > 3 && !(graph.is_constant(node.inputs[3]) &&
@@ -106,7 +106,7 @@ Status apply_last(Rewriter& rewriter, const Unary& function, ValueId x) {
   return rewriter.replace(Binary{"mul"}, {x, gate});
 }
 
-// A rotary embedding's concat(-b, a) * sin is concat(b, a) times sines with signs, which all the layers share.
+// Rewrites a rotary embedding's concat(-b, a) * sin as concat(b, a) times signed sines, which all the layers share.
 Status move_sign_to_sines(Rewriter& rewriter, const Node& node) {
   const Node* joined = rewriter.sole_producer(node.inputs[0]);
   if (joined == nullptr || joined->op.as<Concat>() == nullptr || joined->inputs.size() != 2) return {};
@@ -124,7 +124,8 @@ Status move_sign_to_sines(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(node.op, {swapped, signed_sines}, &node);
 }
 
-// Some NPUs hold a norm's gains in 8 bits, where the largest leaves the smallest few steps. A product has 16.
+// Some NPUs hold a norm's gains in 8 bits, where the largest gain leaves the smallest few levels. A separate
+// multiplication has 16 bits.
 Status separate_gains(Rewriter& rewriter, const Node& node) {
   constexpr double kMostSpread = 16;
   const Graph& graph = rewriter.graph();
@@ -159,7 +160,7 @@ Status tidy(Graph& graph) {
 
 Status compute_in_fp32(Graph& graph) {
   if (std::ranges::none_of(graph.values, [](const Value& value) { return is_narrow(value.type.dtype); })) return {};
-  // New keys and values that are rounded as their cache will hold them stay so.
+  // New keys and values that the model has cast to their cache's dtype keep that cast.
   std::set<ValueId> new_rows;
   for (const Node& node : graph.nodes) {
     if (node.op.as<CachedAttention>() != nullptr && !is_narrow(graph.type(node.outputs[0]).dtype))

@@ -1,4 +1,5 @@
-// Rewrites that leave a graph's results as they are, and give every rounding a value of its own to be measured on.
+// Rewrites that prepare a graph for calibration. They preserve its results, and make every tensor that a backend will
+// quantize a value of the graph, so that its range can be measured.
 #pragma once
 
 #include <functional>
@@ -7,14 +8,15 @@
 
 namespace dragonet::quantize {
 
-// Makes every float inside the graph a float32, with casts at its boundary.
+// Converts every 16-bit float inside the graph to float32, with casts at the inputs and outputs.
 Status compute_in_fp32(Graph& graph);
 
-// For a backend that rounds every result: spells out attention, SiLU and any activation but a clamp, in the nodes that
-// `is_integer` picks.
+// Decomposes attention, SiLU and every fused activation except a clamp, in the nodes that `is_integer` accepts. This is
+// for a backend that quantizes every intermediate result.
 Status spell_out_composites(Graph& graph, const std::function<bool(const Node&)>& is_integer);
 
-// Moves gains of very different sizes out of each such norm that has no bias, into a product after it.
+// If a norm without bias has gains of very different sizes, moves them into a multiplication after it. This applies to
+// the norms that `has_coarse_gains` accepts.
 Status separate_uneven_gains(Graph& graph, const std::function<bool(const Node&)>& has_coarse_gains);
 
 }  // namespace dragonet::quantize

@@ -31,7 +31,7 @@ Precision Quantizer::asked_of(const Method& method, const Node& node) const {
 }
 
 double Quantizer::min_sqnr(int method) const {
-  // Under this, a classifier's first choice is often another one, and other results are visibly noisy.
+  // Below this, a classifier's top class often changes, and other results are visibly noisy.
   constexpr double kDefaultDecibels = 15;
   if (model_.methods[method].recipe.is_stage()) return 0;
   if (options_.min_sqnr >= 0) return options_.min_sqnr;
@@ -107,7 +107,7 @@ void Quantizer::choose_first_precisions(int method, PrecisionChoices& choices) c
     const bool unfit = (has_fixed_ranges && outgrows[index]) || is_cut[index] || accumulates[node.outputs[0]];
     Precision& precision = choices.by_site[site] = asked_of(own, node);
     if (overrides_.contains(node.origin.module) || own.recipe.keeps_on_cpu(node)) choices.pinned.insert(site);
-    // Beside an accelerator, the range planner moves these nodes, and so gives them fp32.
+    // With an accelerator, the RangePlanner moves these nodes to the CPU, which gives them fp32.
     if (has_quiet_bins[index] && !target_.accelerator && !overrides_.contains(node.origin.module))
       precision = {Activations::kFp32};
     if (!precision.is_integer()) continue;
@@ -166,7 +166,7 @@ Status Quantizer::limit_divergence(int method, PrecisionChoices& choices) {
   const double least = decibels_of(whole.recipe.most_divergence);
   DGN_LET(const Roundings named, roundings(method, choices));
   DGN_LET(const double at_first, meter.decibels(named, "Measuring accuracy"));
-  // Once layers must rise, they do so until the divergence is half the limit, as other text may be harder.
+  // If layers must be raised at all, the aim is half the limit (3 dB better), since other text may be harder.
   DGN_TRY(search.reach(least, at_first >= least ? least : least + 3, choices.by_site));
   DGN_LET(const Roundings planned, roundings(method, choices));
   DGN_LET(const double reached, meter.decibels(planned, "Measuring accuracy"));
@@ -184,7 +184,8 @@ Status Quantizer::read_overrides() {
                 "' out of precision_overrides");
     DGN_REQUIRE(!precision.hybrid, "'hybrid' is a precision of a whole GPU target, and cannot be given to ",
                 given.module);
-    // The GPU has one precision throughout, and leaves what must be more exact to the CPU.
+    // The GPU has one precision throughout, so only an override that needs more accuracy applies, and that runs on the
+    // CPU.
     if (!target_.has_integers && (precision.is_integer() || target_.is_single())) continue;
     overrides_[given.module] = precision;
   }
@@ -245,8 +246,8 @@ bool Quantizer::has_fixed_ranges(int method) const {
   return recipe.is_stage() || samples_[method].is_calibration();
 }
 
-// Boxes in pixels beside scores under 1 would share one step, so what joins them does so in floats. A layer that gives
-// such columns itself gets 16 bits.
+// Raises the nodes that produce outputs with mixed scales. Boxes in pixels and scores under 1 would share one scale, so
+// their concatenation runs in floats. A layer that produces such columns directly gets 16 bits.
 Status Quantizer::widen_mixed_outputs(int method, PrecisionChoices& choices) {
   const Planner& planner = planners_[method];
   const Graph& graph = planner.graph();
@@ -283,7 +284,7 @@ void Quantizer::keep_outliers_in_floats(int method, PrecisionChoices& choices) c
   }
 }
 
-// A huge input multiplies the errors of its weights.
+// Gives 8-bit weights to the layers that meet outliers, since a huge input multiplies the errors of its weights.
 void Quantizer::widen_weights_at_outliers(int method, PrecisionChoices& choices) const {
   const Planner& planner = planners_[method];
   for (int node = 0; node < std::ssize(planner.graph().nodes); ++node) {
@@ -302,7 +303,7 @@ Status Quantizer::improve_weights(const PrecisionChoices& choices) {
     if (min_sqnr(method) > 0 && asked.weight_bits == 4)
       possible.insert(possible.end(), {{asked.activations, 8}, {Activations::kInt16, 4, asked.blocks}});
     std::set<WeightFormat> formats;
-    // A head may be an embedding too, whose rows are each best at their nearest steps.
+    // A head's weight may also be the embedding table, whose rows are best rounded to nearest, so it gets no GPTQ.
     if (asked.weight_bits == 8 && model_.methods[method].recipe.is_sensitive(node)) return formats;
     for (const Precision& precision : possible) {
       if (const auto format = planners_[method].weight_format(index, precision)) formats.insert(*format);
@@ -367,7 +368,7 @@ Status Quantizer::annotate(const PrecisionChoices& choices) {
 }
 
 Result<bool> Quantizer::reach_min_sqnr(PrecisionChoices& choices) {
-  // The simulation of an accelerator is close, not exact.
+  // The simulation of an accelerator is close but not exact, so the search aims 1 dB higher.
   const double margin = target_.accelerator ? 1 : 0;
   const Precisions before = choices.by_site;
   for (int method = 0; method < std::ssize(samples_); ++method) {
@@ -389,7 +390,7 @@ Result<bool> Quantizer::reach_min_sqnr(PrecisionChoices& choices) {
 }
 
 Result<bool> Quantizer::allow_for(int method, const schema::Check& check, PrecisionChoices& choices) {
-  // The two figures are of one call, and rounded down.
+  // Both figures come from one call and are rounded down, so a gap of this many decibels may be chance.
   constexpr double kChance = 2;
   if (!measures() || samples_[method].count() == 0) return false;
   const auto* real = check.sqnr_db.as<int64_t>();

@@ -1,3 +1,13 @@
+// Post-training quantization of one variant. This is the entry point of the quantize folder.
+//
+// start() does the work that is needed once, in this order:
+// - It rewrites the graphs for quantization (prepare.h, linear_chains.h).
+// - It gives each site (sites.h) the precision that was asked for, and treats outliers (outlier_channels.h).
+// - It equalizes channels (equalize.h), and quantizes the weights with GPTQ (weights.h).
+// - It calibrates the ranges of the activations (ranges.h).
+//
+// The compile's loop then raises precisions where the accelerator refuses a node or the accuracy is too low (search.h),
+// and calls annotate() to write the result into the graphs (planner.h).
 #pragma once
 
 #include <deque>
@@ -7,48 +17,50 @@
 
 namespace dragonet::quantize {
 
-// Works out the precision of every node of one variant, and writes it into the model's graphs. It keeps only what it
-// has measured; the choices are its caller's.
+// The Quantizer keeps only measurements. Its caller owns the PrecisionChoices.
 class Quantizer {
  public:
   Quantizer(Model& model, const Target& target, const CompileOptions& options, const Runner& runner,
             const Progress& progress);
 
-  // Returns the first choices. It calibrates and rounds the weights, if anything is in integers. It changes the graphs'
-  // nodes, and drops the graphs that are only for calibration; nothing later does.
+  // Returns the initial choices. If anything is in integers, it calibrates and quantizes the weights. It also rewrites
+  // the graphs and drops those that are only for calibration. No later function adds or removes nodes.
   Result<PrecisionChoices> start();
-  // Why a node must be in fp32 though the target is an accelerator; or an empty string.
+  // Returns why a node must be in fp32 although the target is an accelerator, or else an empty string.
   std::string reason_for_fp32(int method, int node, const PrecisionChoices& choices) const;
-  // After the accelerator refused a node or got it wrong. Returns false if there is no other precision to try there.
+  // Gives a node the next higher precision, after the accelerator refused it or computed it wrongly. Returns false if
+  // the accelerator has no other precision to try.
   bool raise(int method, int node, const std::string& reason, PrecisionChoices& choices) const;
   void leave_in_fp32(int method, int node, const std::string& reason, PrecisionChoices& choices) const;
   // Raises precisions until min_sqnr holds, and returns whether it changed any.
   Result<bool> reach_min_sqnr(PrecisionChoices& choices);
-  // Takes in how far a real run fell short of its simulation. Returns whether min_sqnr now needs another round.
+  // Records how far a real run fell short of its simulation. Returns whether it changed `choices` to keep min_sqnr,
+  // which calls for another compile.
   Result<bool> allow_for(int method, const schema::Check& check, PrecisionChoices& choices);
   // Gives each node its Quantization.
   Status annotate(const PrecisionChoices& choices);
 
-  // Whether the variant's accuracy is measured: it has integers, or min_sqnr was asked for.
+  // Returns whether the variant's accuracy is measured, as it is for integers, for fp16 on the CPU, or with min_sqnr.
   bool measures() const { return !samples_.empty(); }
-  // The variant's, as users name it.
+  // Returns the name of the variant's precision, as users write it.
   std::string precision_name() const;
-  // The inputs to check a quantized method on: a call of the calibration, and the example unless it is a placeholder.
+  // Returns the inputs to check a quantized method on: one calibration call, and the example unless it is a
+  // placeholder.
   Result<std::vector<Tensors>> inputs_to_check(int method);
-  // Adds the measured accuracy, of the whole and of each node.
+  // Writes the measured accuracy of the method and of each node into `plan`.
   Status report(int method, std::span<const int> placed_nodes, const PrecisionChoices& choices, schema::Plan& plan);
 
  private:
   struct Findings {
-    double shortfall = 0;  // Of the last real run, in decibels.
-    Tensors traced;        // The call on which each node is measured.
+    double shortfall = 0;  // How many decibels the last real run was below its simulation.
+    Tensors traced;        // The inputs on which each node's accuracy is measured.
   };
 
   Precision asked_of(const Method& method, const Node& node) const;
-  // What a method must reach, in decibels; 0 if it keeps to the named precision, or is a stage.
+  // Returns the SQNR that a method must reach, or 0 if it just keeps the named precision or is a stage.
   double min_sqnr(int method) const;
   Samples::Fitting fitting(const Method& method, bool calibrates) const;
-  // Measures the graph that calibrates some stages, and raises their layers if it diverges too far.
+  // Measures the KL divergence of a calibration graph, and raises layers in precision if it exceeds the recipe's limit.
   Status limit_divergence(int method, PrecisionChoices& choices);
   Status expect_held_out_calls() const;
   Status widen_mixed_outputs(int method, PrecisionChoices& choices);
@@ -56,12 +68,12 @@ class Quantizer {
   Status choose_precisions(PrecisionChoices& choices);
   Status prepare_graphs();
   Status expect_calibration() const;
-  // Numbers the sites anew, and gives each the precision that is asked of it.
+  // Renumbers the sites, and gives each the precision that was asked for it.
   PrecisionChoices first_choices();
   Status isolate_outliers(PrecisionChoices& choices);
   void choose_first_precisions(int method, PrecisionChoices& choices) const;
   Status improve_weights(const PrecisionChoices& choices);
-  // Otherwise each call chooses its own.
+  // Returns whether a method has static, calibrated ranges. If not, each call chooses its scales at run time.
   bool has_fixed_ranges(int method) const;
   void keep_outliers_in_floats(int method, PrecisionChoices& choices) const;
   void widen_weights_at_outliers(int method, PrecisionChoices& choices) const;
@@ -73,13 +85,14 @@ class Quantizer {
   const CompileOptions& options_;
   const Runner& runner_;
   const Progress& progress_;
+  // The model arrived already quantized.
   bool is_given_ = false;
   std::map<std::string, Precision> overrides_;
 
   std::optional<Sites> sites_;
   std::vector<Observations> observations_;
   Weights weights_;
-  std::map<int32_t, double> divergences_;  // By the signature that calibrates the stages.
+  std::map<int32_t, double> divergences_;  // By the signature of the calibration graph.
   // By method.
   std::vector<Samples> samples_;
   std::deque<Planner> planners_;

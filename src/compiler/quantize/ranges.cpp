@@ -13,8 +13,8 @@ namespace {
 using ops::Interval;
 using ops::kEverything;
 
-// Real inputs exceed the calibration set. 16 bits can spare one for that, and two on an output, where clipping changes
-// the answer itself.
+// Real inputs exceed the calibration set's range. 16 bits can spare one bit for that, and two on an output, where
+// clipping changes the answer itself.
 double headroom(int64_t bits, bool is_output) {
   if (bits == 16) return is_output ? 4 : 2;
   return is_output ? 1.5 : 1.05;
@@ -25,7 +25,7 @@ bool is_softmax(const Node& node) {
   return softmax != nullptr && !softmax->logarithm;
 }
 
-// Whether a node can add a mask to scores.
+// Returns whether a node can add a mask to scores.
 bool is_addition(const Node& node) { return node.op.name() == "add"; }
 
 double least_row_maximum(const Tensor& scores, int64_t axis) {
@@ -67,7 +67,7 @@ void Ranges::observe(const Node* node, const Tensors& values) {
   least = std::min(least, least_row_maximum(values[node->inputs[0]], node->op.as<ops::Softmax>()->axis));
 }
 
-// Calibration need not have masked anything, so the graph is asked too.
+// The calibration inputs may not have masked anything, so masks are inferred from the graph's structure too.
 void Ranges::find_masks() {
   const auto is_mask = [&](ValueId id, bool is_added) {
     if (!into_softmax_[id] || !is_float(graph_.type(id).dtype)) return false;
@@ -109,6 +109,7 @@ bool Ranges::is_bounded_for(const Node& node, size_t operand) const {
   return is_bounded(id) || (masked_[id] && applies_mask && range(id, 8).high < kMaskMagnitude);
 }
 
+// Returns the interval that the value can reach and that its readers respond to.
 Interval Ranges::useful_part(ValueId id) const {
   Interval felt = flow_.is_output[id] ? kEverything : Interval{0, 0};
   for (const Flow::Read& read : flow_.readers[id]) felt = hull(felt, graph_.nodes[read.node].op.traits().responsive);
@@ -125,28 +126,28 @@ Interval Ranges::range(ValueId id, int64_t bits) const {
 
   const Observations& seen = observations_(id);
   const Interval useful = useful_part(id);
-  // The fewer the numbers, the further their extremes are from those to come: 40% for a hundred, 4% for a million.
+  // The fewer the observations, the more future extremes will exceed them: by 40% for a hundred, and 4% for a million.
   const double stretch = headroom(bits, flow_.is_output[id]) * (1 + 1.25 / std::pow(seen.histogram.count() + 1, 0.25));
-  // Clipping the largest scores of a softmax would lose the very ones that count.
+  // A softmax's scores are not clipped, since the largest are the very ones that count.
   if (bits == 8 && !flow_.is_output[id] && !into_softmax_[id])
     return result = seen.histogram.best_range(useful, stretch);
   Interval extremes = seen.histogram.extremes();
   if (bits == 16) {
-    // A value that has hardly been negative may yet be, and 16 bits have the room.
+    // A value that was hardly negative in calibration may be later, and 16 bits have room for that.
     const double reach = std::max(-extremes.low, extremes.high) / 4;
     extremes = {std::min(extremes.low, -reach), std::max(extremes.high, reach)};
   }
   result = {std::max(extremes.low * stretch, useful.low), std::min(extremes.high * stretch, useful.high)};
   if (!is_scores(id) || !std::isfinite(seen.least_peak)) return result;
-  // A score this far under its row's largest has no weight: e^-10 is an 86th of one step in 8 bits, e^-16 a 135th
-  // in 16.
+  // A score this far below its row's maximum has no weight: e^-10 is 1/86 of one level in 8 bits, and e^-16 is 1/135 of
+  // one in 16 bits.
   const double floor = std::min(seen.least_peak, seen.least_peak * stretch) - (bits == 8 ? 10 : 16 + result.high / 2);
   result.low = masked_[id] ? floor : std::max(result.low, floor);
   return result;
 }
 
 bool Ranges::has_outliers(ValueId id, int64_t bits) const {
-  // The largest tenth of the numbers carry most of the signal. With this many steps they keep about 40 dB.
+  // The largest tenth of the values carry most of the signal. If they span this many levels, they keep about 40 dB.
   constexpr double kLeastSteps = 48;
   if (bits < 16 || graph_.is_constant(id) || !is_bounded(id)) return false;
   return observations_(id).histogram.magnitude_above(0.9) < kLeastSteps * encoding(id, bits).scale;
@@ -161,7 +162,7 @@ std::optional<Encoding> Ranges::encoding_for(const Node& node, size_t operand, i
   const ValueId sum = flow_.root[node.outputs[0]];
   const ValueId id = flow_.root[node.inputs[operand]];
   if (!is_addition(node) || !is_scores(sum) || !(masked_[id] || graph_.is_constant(id))) return std::nullopt;
-  // Enough to take the largest score to the bottom of the sum's range.
+  // The floor is just low enough to take the largest score to the bottom of the sum's range.
   const double floor = range(sum, bits).low - std::max(range(flow_.root[node.inputs[1 - operand]], bits).high, 0.0);
   const Interval own = range(id, bits);
   return Encoding::spanning(masked_[id] ? floor : std::max(own.low, floor), own.high, bits);

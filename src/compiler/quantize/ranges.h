@@ -1,4 +1,8 @@
-// From what calibration saw of a value to the range that it is rounded in.
+// Calibration of activations: turns the observed values of a tensor into the range that it is quantized to.
+//
+// In 8 bits, most tensors get the clipping range with the least squared error. Outputs, a softmax's scores and 16-bit
+// tensors get their minimum and maximum, with headroom. Masks and scores are special, since only the scores near a
+// row's maximum affect a softmax.
 #pragma once
 
 #include <limits>
@@ -9,34 +13,35 @@
 
 namespace dragonet::quantize {
 
-// Of one site.
+// What calibration has seen at one site.
 struct Observations {
   Histogram histogram;
-  double least_peak =
-      std::numeric_limits<double>::infinity();  // If it goes into a softmax: the least maximum of a row.
+  // For the input of a softmax, `least_peak` is the smallest maximum of any row.
+  double least_peak = std::numeric_limits<double>::infinity();
 };
 
-// One graph's view of the model's observations. Every value that it is asked about is a root.
+// One graph's view of the model's observations. Every ValueId that is passed to it must be a root (see flow.h).
 class Ranges {
  public:
   Ranges(const Graph& graph, const Flow& flow, std::function<Observations&(ValueId)> observations);
 
-  // Takes in one call's values, as a Tracer shows them.
+  // Records one node's results in one call. The arguments are those of a Tracer::Watch.
   void observe(const Node* node, const Tensors& values);
-  // Once every graph has been observed.
+  // Finds the values that hold masks. Call it once every graph has been observed.
   void find_masks();
 
   bool was_observed(ValueId id) const { return !observations_(id).histogram.is_empty(); }
-  // Whether integers can hold the value itself.
+  // Returns whether the value has a finite range, and so can be quantized.
   bool is_bounded(ValueId id) const;
-  // Whether they can hold what a node needs of it: one that adds a mask to a softmax's scores needs only a large
-  // number.
+  // Returns whether an operand can be quantized for this node's purpose. A node that adds a mask to a softmax's scores
+  // needs only some large number, and not the mask's true value.
   bool is_bounded_for(const Node& node, size_t operand) const;
   bool has_outliers(ValueId id, int64_t bits) const;
-  // The magnitude that the largest tenth of a value's numbers reach.
+  // Returns the 90th percentile of a value's magnitudes.
   double usual_magnitude(ValueId id) const { return observations_(id).histogram.magnitude_above(0.9); }
   Encoding encoding(ValueId id, int64_t bits) const;
-  // For an operand of a sum of scores, if only part of it matters.
+  // Returns a narrower encoding for a mask or constant that is added to scores, since only part of its range matters.
+  // Returns nothing for any other operand.
   std::optional<Encoding> encoding_for(const Node& node, size_t operand, int64_t bits) const;
 
  private:

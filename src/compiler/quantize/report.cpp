@@ -1,4 +1,4 @@
-// What the Quantizer says of the precisions that it has chosen.
+// The part of Quantizer that reports the chosen precisions and their accuracy.
 #include <cmath>
 
 #include "compiler/quantize/damage.h"
@@ -7,7 +7,7 @@
 namespace dragonet::quantize {
 namespace {
 
-// A tenth of a decibel is finer than any use of it.
+// Rounds down to a tenth of a decibel, which is finer than any reader needs.
 Tree tenths(double decibels) {
   return std::isfinite(decibels) ? Tree(std::floor(decibels * 10) / 10) : (decibels > 0 ? Tree() : Tree(-999.0));
 }
@@ -40,7 +40,7 @@ Result<std::vector<Tensors>> Quantizer::inputs_to_check(int method) {
 
 Result<std::vector<std::string>> Quantizer::worst_layers(int method, const Roundings& roundings) const {
   constexpr size_t kNamed = 3;
-  // A few seconds.
+  // This much work takes a few seconds.
   constexpr double kWork = 1.5e11;
   const Graph& graph = model_.methods[method].graph;
   auto sources = find_sources(graph, planners_[method].flow(), roundings,

@@ -41,7 +41,7 @@ class StreamFinder {
                                [](float value) { return value == 0; });
   }
 
-  // The operands that are in the stream if the result is. None if the node depends on the basis.
+  // Returns the operands that are in the stream if the result is, or none if the node depends on the basis.
   ValueIds linked_operands(const Node& node) const {
     const auto is_row = [&](ValueId id) {
       return !graph_.is_constant(id) && graph_.type(id).rank() > 0 && graph_.type(id).shape.back() == stream_.width;
@@ -59,7 +59,7 @@ class StreamFinder {
     if (reached_.insert(id).second) waiting_.push_back(id);
   }
 
-  // These return false where the stream meets a node that would notice a rotation.
+  // The follow_ functions return false if the stream meets a node whose result a rotation would change.
   bool follow_link(const Node& node) {
     const ValueIds operands = linked_operands(node);
     if (operands.empty()) return false;

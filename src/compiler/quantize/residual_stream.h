@@ -1,3 +1,4 @@
+// Finds a decoder's residual stream, so that rotate_stream.h can rotate it.
 #pragma once
 
 #include <map>
@@ -7,19 +8,19 @@
 
 namespace dragonet::quantize {
 
-// The values that a decoder's layers read through RMS norms and add their results to. Nothing in it depends on the
-// basis of the last axis, except the weights at its edges. Nodes are given by their positions.
+// The residual stream is the set of values that a decoder's layers read through RMS norms and add their results to.
+// Only the weights at its edges depend on the basis of its last axis. Nodes are given by their indices.
 struct ResidualStream {
   int64_t width = 0;
-  ValueId entry = -1;          // The graph's input that it starts from.
-  int last_norm = -1;          // The one norm that something other than a linear reads.
-  std::set<int> norms;         // All of them. None has a bias.
-  std::set<int> writers;       // Linears whose results are in the stream.
-  std::map<int, int> readers;  // Linears, each with the norm that it reads.
+  ValueId entry = -1;          // The graph input that the stream starts from.
+  int last_norm = -1;          // The only norm whose result is not read by linear layers alone.
+  std::set<int> norms;         // All the norms that read the stream. None has a bias.
+  std::set<int> writers;       // The linear layers whose results are in the stream.
+  std::map<int, int> readers;  // Maps each linear layer that reads a norm to that norm.
 };
 
-// The stream that starts at the graph's first input. Nothing if anything else writes to it or reads it on the way, as a
-// norm after a layer or a mixture of experts does.
+// Returns the stream that starts at the graph's first input. Returns nothing if any other kind of node reads or writes
+// the stream, as a norm after a layer or a mixture of experts does.
 std::optional<ResidualStream> find_residual_stream(const Graph& graph);
 
 }  // namespace dragonet::quantize

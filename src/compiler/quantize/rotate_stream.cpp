@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kRotationModule = "residual_rotation";
 
-// Gives all graphs the same object for the same rotated weight, so that it is rounded and stored once.
+// All graphs get the same object for the same rotated weight, so that it is quantized and stored once.
 class StreamRotator {
  public:
   explicit StreamRotator(Rotation rotation) : rotation_(std::move(rotation)) {}
@@ -22,7 +22,7 @@ class StreamRotator {
     const ValueId last_gains = graph.nodes[stream.last_norm].inputs[1];
     DGN_TRY(fold_into_weights(graph, stream));
     DGN_TRY(rotate_ends(graph, stream, last_gains));
-    // The CPU has the embeddings and takes the result anyway. An NPU is slow at such small products.
+    // The CPU has the embeddings and receives the result anyway, and an NPU is slow at such small matmuls.
     method.recipe.on_cpu.emplace_back(kRotationModule);
     return passes::canonicalize(graph);
   }
@@ -30,7 +30,7 @@ class StreamRotator {
  private:
   using Stored = std::shared_ptr<const StoredWeight>;
 
-  // A reader's weight has the gains of its norm, and a writer's has none.
+  // `gains` holds the norm's gains for a layer that reads the stream, and is empty for a layer that writes to it.
   void rotate_weight(Graph& graph, Node& linear, const std::vector<float>& gains) {
     const Stored plain = graph.values[linear.inputs[ops::kWeight]].stored;
     Stored& rotated = weights_[{plain, gains}];
@@ -74,8 +74,8 @@ class StreamRotator {
     for (Node& node : nodes) {
       std::ranges::replace(node.inputs, stream.entry, entered);
       std::ranges::replace(node.inputs, normalized, restored);
-      // A reshape at either end stays with the rotation, so that the NPU starts and ends in integers. So does a factor
-      // on the result, which would be a trip to the NPU for itself.
+      // A reshape at either end runs on the CPU with the rotation, so that the NPU's part starts and ends in integers.
+      // So does a constant factor on the result, which would otherwise be an NPU partition by itself.
       const bool scales_result =
           node.op.name() == "mul" && node.inputs[0] == restored && graph.is_constant(node.inputs[1]);
       if (scales_result) scaled = node.outputs[0];

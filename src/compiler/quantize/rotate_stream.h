@@ -1,3 +1,5 @@
+// Rotates a decoder's residual stream before quantization, as in QuaRot (Ashkboos et al.). An orthogonal rotation
+// spreads outliers over all channels, of the stream and of the weights around it, and leaves the results unchanged.
 #pragma once
 
 #include "compiler/assemble/target.h"
@@ -5,11 +7,10 @@
 
 namespace dragonet::quantize {
 
-// For a target in integers, rotates a decoder's residual stream, so that no channel of it or of the weights around it
-// stands out (Ashkboos et al., QuaRot). The rotation and the norms' gains go into those weights as they are read.
+// The rotation and the norms' gains are folded into the weights as those are read. The CPU rotates the embeddings, and
+// rotates back after the last norm, so the stages' inputs, results and states do not change.
 //
-// The CPU rotates the embeddings, and rotates back after the last norm, so the stages' inputs, results and states stay
-// as they are. It needs no calibration, and leaves alone a model that has no ResidualStream.
+// This needs no calibration. It does nothing unless the target is in integers and the model has a ResidualStream.
 Status rotate_residual_stream(Model& model, const Target& target, int threads);
 
 }  // namespace dragonet::quantize

@@ -14,8 +14,8 @@ namespace {
 
 constexpr int64_t kLargestBlock = 64;
 
-// Hadamard's matrix, which is exact in any integers, or Hartley's for a size that is no power of two. Random signs on
-// its rows keep a constant vector from becoming a single spike.
+// Returns a Hadamard matrix, which any integer format holds exactly, or a Hartley matrix if the size is not a power of
+// two. Random signs on the rows keep a constant vector from becoming a single spike.
 Result<Tensor> mixing_matrix(int64_t size) {
   DGN_LET(Tensor matrix, Tensor::allocate({DType::kFloat32, {1, size, size}}));
   std::mt19937 random(1);
@@ -94,7 +94,7 @@ Result<Tensor> Rotation::of_columns(const Tensor& matrix) const {
     const Matrix mixed{memory.data(), width, count};
     for (int64_t row = 0; row < width; row += block)
       loops_->add_product(mixed.part(row, 0, block, count), within, in.part(row, first, block, count), Threads(1));
-    // The rows that have the same place in each block.
+    // Each iteration mixes the rows that have the same position within their blocks.
     for (int64_t row = 0; row < block; ++row) {
       loops_->add_product({out[row] + first, across.rows, count, block * columns}, across,
                           {mixed[row], across.rows, count, block * count}, Threads(1));
@@ -108,7 +108,7 @@ Result<ValueId> Rotation::add_nodes(Graph& graph, ValueId x, bool back, const Or
   const int64_t blocks = across_.type.shape[1];
   const int64_t block = within_.type.shape[1];
   const int64_t rows = shape.product() / shape.back();
-  // With three axes these products are no linears, so their constants are never rounded as weights are.
+  // With three axes these matmuls do not become linear layers, so their constants are never quantized as weights.
   DGN_LET(const Tensor within, back ? transposed_factor(within_) : within_);
   DGN_LET(x, graph.add(ops::Reshape{{1, rows * blocks, block}}, {x}, origin));
   DGN_LET(x, graph.add(ops::MatMul{}, {x, graph.add_constant(within)}, origin));

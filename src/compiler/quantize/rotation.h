@@ -1,3 +1,4 @@
+// The randomized Hadamard transform that rotate_stream.h applies.
 #pragma once
 
 #include "compiler/assemble/matrix_loops.h"
@@ -5,14 +6,15 @@
 
 namespace dragonet::quantize {
 
-// An orthogonal map that spreads each element of a vector over all of them. It writes the vector as a matrix X, and
-// gives `across` @ X @ `within`. Those two are small, so it costs little to store or to apply.
+// An orthogonal map that spreads each element of a vector over all elements. It is a Kronecker product: the vector is
+// reshaped to a matrix X, and the result is `across` @ X @ `within`. Both factors are small, so the map costs little to
+// store or to apply.
 class Rotation {
  public:
-  // It depends on the width alone.
+  // The same width always gives the same rotation.
   static Result<Rotation> of(int64_t width, const MatrixLoops& loops, int threads);
 
-  // Multiplies each row of a matrix by `gains`, and rotates it.
+  // Multiplies each row of a matrix elementwise by `gains`, and then rotates the row.
   Result<Tensor> of_rows(const Tensor& matrix, std::span<const float> gains) const;
   // Rotates along the first axis.
   Result<Tensor> of_columns(const Tensor& matrix) const;

@@ -5,7 +5,7 @@
 namespace dragonet::quantize {
 namespace {
 
-// State goes on changing after the last input, so a short calibration is gone through again.
+// State keeps changing after the last input, so a short calibration set is repeated up to this many calls.
 constexpr int64_t kLeastCallsWithState = 8;
 
 bool fits(const Graph& graph, const Tensors& inputs) {
@@ -15,7 +15,7 @@ bool fits(const Graph& graph, const Tensors& inputs) {
   return true;
 }
 
-// The states that a method reads, as its calls leave them.
+// Carries a method's states from one call to the next.
 class StateCarrier {
  public:
   explicit StateCarrier(const Tracer& tracer) : tracer_(tracer), states_(tracer.model.states) {}
@@ -31,7 +31,8 @@ class StateCarrier {
     }
     Result<Tensors> outputs = run_on(*session_, 0, with_states(inputs));
     if (!outputs.ok()) {
-      // A cache that has filled up, for one.
+      // The call can fail because of the state, for example if a cache is full, so it is retried from the initial
+      // state.
       states_ = tracer_.model.states;
       DGN_LET(outputs, run_on(*session_, 0, with_states(inputs)));
     }

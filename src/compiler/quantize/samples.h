@@ -1,3 +1,4 @@
+// Feeds the calibration set to the simulator.
 #pragma once
 
 #include "compiler/assemble/options.h"
@@ -6,17 +7,17 @@
 
 namespace dragonet::quantize {
 
-// The calls that one graph is measured on: the calibration inputs that fit it, and then its example.
-// They are read a few at a time, so memory does not grow with their number.
+// The calls that one graph is calibrated and measured on: the calibration inputs that match its shapes, followed by its
+// example. They are read a few at a time, so memory does not grow with their number.
 class Samples {
  public:
-  // Given calls with their states, and the position of the first among all.
+  // Receives a batch of calls with their states, and the index of the batch's first call.
   using Consume = std::function<Status(std::vector<Tracer::Call>& calls, int64_t first)>;
 
-  // How much the variant takes from the calibration.
+  // Says how much of the calibration set the quantization is fitted to. The rest is held out; see held_out.h.
   enum class Fitting {
     kNothing,
-    kEverything,  // All that the front end has not held out.
+    kEverything,  // All the calls that the front end has not held out.
     kMost,        // Some calls are held out, if there are enough.
     kAllButAtLeastOne,
   };
@@ -33,18 +34,18 @@ class Samples {
     std::erase_if(calls_, [&](const Source& call) { return call.role != role; });
   }
   Status for_each_batch(const Consume& consume) const;
-  // Up to `most` of the calls that may be fitted to, evenly spread.
+  // Returns up to `most` of the fitted calls, evenly spaced.
   Result<std::vector<Tracer::Call>> spread(int64_t most) const { return spread_over(most, true); }
-  // The same of all the calls. The last is among them.
+  // Returns up to `most` of all the calls, evenly spaced and including the last.
   Result<std::vector<Tracer::Call>> spread_over_all(int64_t most) const { return spread_over(most, false); }
-  // Runs some of `total` calls, from `first`, and reports how far that is through `stage`.
+  // Traces `calls`, and reports progress under the name `stage`. They start at index `first` among `total` calls.
   Result<std::vector<Tensors>> trace(const std::string& stage, std::span<const Tracer::Call> calls,
                                      const Tracer::Watch& watch, int64_t first = 0, int64_t total = 0) const;
 
  private:
   static constexpr int64_t kExampleIndex = -1;
   struct Source {
-    int64_t index;  // In the calibration.
+    int64_t index;  // An index into the calibration set, or kExampleIndex.
     Role role;
   };
 

@@ -7,7 +7,7 @@
 namespace dragonet::quantize {
 namespace {
 
-// Multiply-adds to spend on ranking: about a minute.
+// The multiply-adds to spend on ranking, which take about a minute.
 constexpr double kRankingWork = 3e12;
 
 }  // namespace
@@ -30,12 +30,13 @@ Precision Search::raised(Precision precision, Stage stage, bool weight, bool act
   return weight ? Precision{precision.activations, 8} : precision;
 }
 
-// With everything raised as far as the first `stages` go.
+// Returns `precisions` with every node raised as far as the first `stages` stages allow.
 Precisions Search::ceiling(Precisions precisions, int stages) const {
   for (int node = 0; node < std::ssize(planner_.graph().nodes) && stages > 0; ++node) {
     Precision& own = precisions[planner_.site(node)];
     const Precision highest = raised(own, static_cast<Stage>(stages - 1), true, true);
-    // A node that passes values on takes their encoding, but would round fp32's to fp16.
+    // A following node takes its operand's encoding, and needs raising only to fp32, which it would otherwise round to
+    // fp16.
     const bool follows = planner_.flow().follows[node] && highest.activations != Activations::kFp32;
     if (!pinned_.contains(planner_.site(node)) && !follows) own = highest;
   }
@@ -47,8 +48,8 @@ Result<double> Search::decibels(const Precisions& precisions) {
   return meter_.decibels(roundings, "Reaching min_sqnr");
 }
 
-// Each step removes the most noise for its cost, given those before it, so raised nodes grow into regions with few
-// edges.
+// Each step removes the most noise for its cost, given the steps before it. Conversions count as cost, so the raised
+// nodes grow into regions with few edges.
 Result<std::vector<Search::Step>> Search::steps_in_order(Stage stage, const Precisions& start) {
   Precisions now = ceiling(start, stage);
   DGN_LET(const Roundings roundings, planner_.plan(now, barred_));
@@ -80,7 +81,7 @@ Result<std::vector<Search::Step>> Search::steps_in_order(Stage stage, const Prec
   std::vector<Step> steps;
   while (!sources.empty()) {
     std::vector<double> merits;
-    // One that costs nothing, since it saves conversions, goes with the step that made it so.
+    // A source that is free to raise, because that saves conversions, joins the step that made it free.
     for (const NoiseSource& source : sources) {
       const double cost = added_cost(source);
       merits.push_back(cost <= 0 ? HUGE_VAL : source.damage / cost);
@@ -94,7 +95,8 @@ Result<std::vector<Search::Step>> Search::steps_in_order(Stage stage, const Prec
   return steps;
 }
 
-// The earlier stages are taken to do all that they can, and are left for later.
+// Takes the fewest steps of `stage` that reach `goal`, assuming that the earlier stages do all that they can. The
+// caller runs those afterwards.
 Status Search::take_fewest_steps(Stage stage, double goal, Precisions& precisions) {
   DGN_LET(const double without, decibels(ceiling(precisions, stage)));
   if (without >= goal) return {};
@@ -120,7 +122,7 @@ Status Search::take_fewest_steps(Stage stage, double goal, Precisions& precision
 }
 
 Result<double> Search::reach(double least, double wanted, Precisions& precisions) {
-  // Room that a later stage leaves, so that the earlier ones need not raise everything.
+  // A later stage overshoots by this many decibels, so that the earlier stages need not raise everything.
   constexpr double kRoom = 1;
   DGN_LET(double most, decibels(precisions));
   if (most >= wanted) return most;

@@ -1,3 +1,7 @@
+// Mixed-precision search: raises the precision of as few and as cheap nodes as it takes to reach an accuracy.
+//
+// It ranks the noise sources greedily by damage (damage.h) over cost (costs.h). A binary search then finds how many of
+// them must be raised.
 #pragma once
 
 #include "compiler/quantize/costs.h"
@@ -6,22 +10,22 @@
 
 namespace dragonet::quantize {
 
-// Raises the precision of as few and as cheap nodes of one graph as it takes to reach an accuracy.
+// Searches the precisions of one graph.
 class Search {
  public:
-  // `pinned` sites stay as they are, and `barred` is as for Planner::plan. Without `may_leave`, nothing moves to the
-  // CPU.
+  // `pinned` sites are never changed, and `barred` is passed to Planner::plan. Without `may_leave`, no node moves to
+  // the CPU.
   Search(const Planner& planner, Meter& meter, const std::set<int>& pinned, const std::set<int>& barred,
          bool may_leave);
 
-  // Returns the decibels that `precisions` then give. If `least` is out of reach, that is the most that any give.
-  // It aims at `wanted`, as far as that takes no further kind of arithmetic than `least` does.
+  // Raises `precisions`, and returns the SQNR that they then give. If `least` is out of reach, it returns the best SQNR
+  // that any precisions give. It aims at `wanted`, as far as that needs no later Stage than `least` does.
   Result<double> reach(double least, double wanted, Precisions& precisions);
 
  private:
-  // Each is far dearer than the one before, so is used only for what those cannot do.
+  // Each stage costs far more than the one before, so it is used only for what the earlier stages cannot achieve.
   enum Stage { kWiderIntegers, kFloats, kSingles };
-  // Sites, with their new precisions.
+  // One step of the search: the sites that it raises, with their new precisions.
   using Step = std::vector<std::pair<int, Precision>>;
 
   Precision raised(Precision precision, Stage stage, bool weight, bool activations) const;

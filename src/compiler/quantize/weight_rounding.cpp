@@ -12,12 +12,13 @@ namespace {
 constexpr int64_t kBlock = QuantizedWeight::kBlock;
 constexpr int kLargestMultiplier = 16;
 constexpr float kSmallestScale = 1e-12F;
-// A fixed count, which compilers make vectors of.
+// Loops of this fixed length are vectorized by the compiler.
 constexpr int64_t kSideBySide = 8;
 
-// 8 bits leave out -128, so that negating a weight never overflows.
+// Rounds a weight that is already divided by its scale. 8 bits leave out -128, so that negating a weight never
+// overflows.
 float nearest_code(float steps, int64_t bits) {
-  // Clamping last keeps it free of branches.
+  // Clamping after rounding keeps the code free of branches.
   const float rounded = steps + kRounder - kRounder;
   const float least = bits == 8 ? -127.0F : -8.0F;
   const float most = bits == 8 ? 127.0F : 7.0F;
@@ -25,7 +26,7 @@ float nearest_code(float steps, int64_t bits) {
   return raised < most ? raised : most;
 }
 
-// The squared error of 4 bits, counting each weight by the variance of its input.
+// Returns the squared error of 4-bit quantization, with each weight's error multiplied by the variance of its input.
 float error_of(std::span<const float> weights, const float* variances, float step) {
   std::array<float, kSideBySide> totals{};
   const auto add = [&, inverse = 1 / step](size_t k, size_t lane) {
@@ -40,7 +41,7 @@ float error_of(std::span<const float> weights, const float* variances, float ste
   return std::accumulate(totals.begin(), totals.end(), 0.0F);
 }
 
-// With so few steps it pays to clip the largest weights.
+// Searches for a row's 4-bit scale. With only 16 levels, it pays to clip the largest weights.
 float best_4_bit_step(std::span<const float> weights, const float* variances, const MatrixLoops& loops) {
   const float widest = std::max(loops.largest_magnitude(weights) / 7, kSmallestScale);
   float best = widest;
@@ -54,7 +55,7 @@ float best_4_bit_step(std::span<const float> weights, const float* variances, co
   return best;
 }
 
-// Returns the row's scale.
+// Chooses the multiplier of each block in a row, and returns the row's scale.
 float choose_multipliers(std::span<const float> row, const float* variances, uint8_t* multipliers,
                          const MatrixLoops& loops) {
   const float scale = std::max(loops.largest_magnitude(row) / 7.5F / kLargestMultiplier, kSmallestScale);
@@ -73,7 +74,7 @@ float choose_multipliers(std::span<const float> row, const float* variances, uin
   return scale;
 }
 
-// `variances` are [group][depth].
+// Returns a weight with its scales chosen and its values not yet set. `variances` has the shape [group][K].
 Result<QuantizedWeight> with_scales(const Tensor& weight, const WeightFormat& format, std::span<const float> variances,
                                     const MatrixLoops& loops, Threads threads) {
   QuantizedWeight result{format.bits};
@@ -110,7 +111,8 @@ void round_to_nearest(const float* weights, QuantizedWeight& result) {
   }
 }
 
-// Replaces weights with their codes, and what each is to make up for with its error.
+// Quantizes one input's weights in kSideBySide rows. On entry, `errors` holds the compensation for each weight. On
+// return, `weights` holds the quantized values and `errors` their errors.
 void round_side_by_side(float* __restrict weights, float* __restrict errors, const float* __restrict steps,
                         float* __restrict shifts, float mean, int64_t bits) {
   for (int64_t i = 0; i < kSideBySide; ++i) {
@@ -121,10 +123,10 @@ void round_side_by_side(float* __restrict weights, float* __restrict errors, con
   }
 }
 
-// One part's covariances, made ready for rounding.
+// Runs GPTQ for one part of a layer's moments. The constructor factors the covariance matrix.
 class Compensator {
  public:
-  // Writes each input's variance, with what is added for safety, to `variances`.
+  // Writes each input's variance, including the damping, to `variances`.
   Compensator(LayerMoments::Part& part, const LayerMoments& moments, float* variances, const MatrixLoops& loops,
               Threads threads)
       : part_(part), order_(part.size), loops_(loops), threads_(threads) {
@@ -140,11 +142,13 @@ class Compensator {
     double typical = 0;
     for (int64_t i = 0; i < size; ++i)
       typical += std::sqrt(std::max(covariance(i, i), 0.0F)) / static_cast<double>(size);
-    // With fewer rows than inputs, some directions seem never to occur, and errors would be pushed into them.
+    // This is GPTQ's damping. It grows when there are few rows for the inputs, since some directions then seem never to
+    // occur, and errors would be pushed into them.
     const double doubt = (0.01 + static_cast<double>(size) / rows) * typical * typical + 1e-30;
     for (int64_t i = 0; i < size; ++i)
       variances[i] = static_cast<float>(std::max(covariance(i, i), 0.0F) * 1.001 + doubt);
-    // Rounding goes from the last to the first, so that the weights that matter most have the most to make up for them.
+    // Quantization goes from the last input to the first. So the inputs with the most variance are quantized first, and
+    // have the most weights left to compensate for them (GPTQ's activation order).
     std::iota(order_.begin(), order_.end(), 0);
     std::ranges::stable_sort(order_, {}, [&](int64_t i) { return variances[i]; });
     factor_.resize(size * size);
@@ -172,7 +176,7 @@ class Compensator {
   }
 
  private:
-  // Rows are independent, and so many go side by side.
+  // Rows are independent, and this many are quantized together.
   static constexpr int64_t kMostRows = 256;
 
   void round_rows(const float* weights, int64_t first_row, int64_t rows, QuantizedWeight& result,
@@ -181,7 +185,7 @@ class Compensator {
     const int64_t depth = result.depth();
     const int64_t stride = round_up(rows, kSideBySide);
     const Matrix factor{const_cast<float*>(factor_.data()), size, size};
-    // By input, in the order of the weights: each row's weight, and then its code.
+    // `own` is transposed to [input][row]. It holds the weights at first, and the quantized values afterwards.
     std::vector<float> own(size * stride);
     loops_.transpose({own.data(), size, rows, stride}, weights + first_row * depth + part_.first, depth);
     const int64_t blocks = result.multipliers.empty() ? 1 : depth / kBlock;
@@ -191,7 +195,7 @@ class Compensator {
       steps[i % blocks * stride + i / blocks] =
           result.scales[row] * static_cast<float>(result.multiplier(row * depth + i % blocks * kBlock));
     }
-    // Row i holds input i's inner sums until it is rounded, and then its errors.
+    // Row i holds input i's inner sums until that input is quantized, and its errors afterwards.
     std::vector<float> memory(size * stride);
     const Matrix errors{memory.data(), size, rows, stride};
     std::vector<float> shifts(stride);
@@ -217,7 +221,7 @@ class Compensator {
     }
   }
 
-  // Other inputs have other means, so the rounding takes on a part of the mean error too.
+  // Unseen inputs have other means, so bias correction takes only this share of the mean error, and GPTQ the rest.
   static constexpr float kTrustInMeans = 0.9F;
 
   const LayerMoments::Part& part_;

@@ -1,3 +1,5 @@
+// Quantizes one weight to 8 or 4 bits, symmetrically, with a scale for each output channel and optionally a multiplier
+// for each block of 32.
 #pragma once
 
 #include "compiler/quantize/moments.h"
@@ -11,13 +13,14 @@ struct WeightFormat {
   auto operator<=>(const WeightFormat&) const = default;
 };
 
-// Axis 1 moved to the end, which leaves a matrix as it is.
+// Moves axis 1 to the end, which leaves a matrix unchanged.
 Result<Tensor> channels_last(const Tensor& weight);
 
-// Rounds a weight that is in PyTorch's layout, once for each format.
+// Quantizes a weight that is in PyTorch's layout, once for each format.
 //
-// With `moments`, which it uses up, each error is made up for by the weights that are rounded after it, as far as their
-// inputs go together (Frantar et al., GPTQ, in the form of Chee et al., QuIP), and the mean error goes into the bias.
+// Without `moments`, it rounds to nearest. With them, it uses GPTQ (Frantar et al.) in the LDLQ form of QuIP (Chee et
+// al.): each weight's error is compensated by the weights quantized after it, as far as their inputs are correlated.
+// The remaining mean error goes into the bias (bias correction). This consumes `moments`.
 Result<std::vector<QuantizedWeight>> round_weight(const Tensor& weight, std::span<const WeightFormat> formats,
                                                   LayerMoments* moments, const MatrixLoops& loops, Threads threads);
 

@@ -13,7 +13,7 @@ bool is_finite(const Tensor& tensor) {
   return std::all_of(values, values + tensor.type.elements(), [](float value) { return std::isfinite(value); });
 }
 
-// What is gathered for one weight, until its last use has been seen.
+// The statistics that are collected for one weight until its last use has been seen.
 struct Pending {
   int uses = 0;
   std::set<WeightFormat> formats;

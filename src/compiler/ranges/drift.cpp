@@ -15,7 +15,8 @@
 namespace dragonet::ranges {
 namespace {
 
-// The graph with each accelerated node's floats rounded to fp16. A Tracer would load every node anew for each call.
+// Returns the graph with casts that round each accelerated node's floats to fp16. A Tracer would be too slow here,
+// since it loads every node again for each call.
 Result<Graph> with_half_roundings(Graph graph, const Assignment& assignment) {
   const std::vector<bool> masks = tolerates_saturation(graph);
   std::map<ValueId, ValueId> rounded;
@@ -55,11 +56,11 @@ struct Sample {
   double signal, noise;
 };
 
-// Whether the error is too large already, or will be if it goes on growing as it has.
+// Returns whether the error is already too large, or will be if it keeps growing at the same rate.
 bool drifts(std::span<const Sample> samples) {
   constexpr double kLeastDecibels = 35;
   constexpr double kCallsInALongStream = 1 << 16;
-  // The steps of fp16's smallest numbers are no error in a state that is dying away.
+  // This floor on the signal keeps fp16's subnormal rounding from counting as error in a state that decays to zero.
   constexpr double kLeastPower = 0x1p-28;
   const auto decibels = [](std::span<const Sample> window) {
     Sample total{0, 0};
@@ -71,7 +72,7 @@ bool drifts(std::span<const Sample> samples) {
   if (count < 16) return false;
   const double early = decibels(samples.subspan(count / 8, count / 8));
   const double late = decibels(samples.last(count / 4));
-  // The middles of the two windows are 14 / 3 times apart.
+  // The middle of the late window is 14 / 3 times as far into the stream as the middle of the early window.
   const double loss_per_doubling = std::isfinite(early) ? std::max(early - late, 0.0) / std::log2(14.0 / 3) : 0;
   return late - loss_per_doubling * std::log2(kCallsInALongStream / static_cast<double>(count)) < kLeastDecibels;
 }
@@ -83,8 +84,8 @@ class DriftFinder {
     runner_.settings.max_loop_rounds = kMostLoopRounds;
   }
 
-  // For each state that the method writes, whether it drifts in a stream of typical inputs or of quiet ones. Quiet
-  // inputs keep a tanh or a gate from saturating, which is what makes many recurrences forget.
+  // Returns, for each state that the method writes, whether it drifts in a stream of typical inputs or of quiet ones.
+  // Quiet inputs keep a tanh or a gate from saturating, and saturation is what makes many recurrences forget.
   Result<std::vector<bool>> find(const Assignment& assignment) {
     if (!exact_) {
       DGN_LET(exact_, load(method_.graph));
@@ -105,7 +106,8 @@ class DriftFinder {
     return runner_.load_here(file);
   }
 
-  // Returns the samples by state and by call. It ends at a call that the model refuses, as when a cache is full.
+  // Returns the samples by state and by call. The stream ends at a call that the model refuses, as when a cache is
+  // full.
   Result<std::vector<std::vector<Sample>>> stream(Session& rounded, double gain) {
     std::vector<std::vector<Sample>> samples(method_.states_written.size());
     std::array<Tensors, 2> inputs = {tracer_.example(), tracer_.example()};
@@ -124,7 +126,7 @@ class DriftFinder {
         const TensorView exact = results[0][method_.output_count() + i].view();
         const double signal = power_of(exact);
         const double decibels = compare(exact, results[1][method_.output_count() + i].view()).decibels;
-        // An overflow is for the guards to refuse.
+        // An overflow is not drift, and the guards will catch it.
         if (std::isnan(decibels) || decibels == -kInfinity) continue;
         samples[i].push_back({signal, signal * std::pow(10, -decibels / 10)});
       }
@@ -132,7 +134,7 @@ class DriftFinder {
     return samples;
   }
 
-  // One of the ordinary probes, with a random factor on each element of its signals.
+  // Returns one of the ordinary stress inputs, with a random factor on each element of its signals.
   Result<Tensors> next_inputs(double gain) {
     Tensors inputs = probes_[1 + random_() % (std::ranges::count(probes_, Probe::kOrdinary, &Probe::kind) - 1)].inputs;
     for (const size_t i : signals_) {
@@ -160,7 +162,7 @@ class DriftFinder {
 }  // namespace
 
 Status keep_drifting_states(const Tracer& tracer, std::span<const Probe> probes, Assignment& assignment) {
-  // A loop that reads a drifting state only seems to drift, so the first rounds move one loop each.
+  // A loop that reads a drifting state only seems to drift, so the first rounds move just one loop each.
   constexpr int kCarefulRounds = 3;
   const Graph& graph = tracer.method.graph;
   const std::vector<NodeIds> loops = state_loops(tracer.method);

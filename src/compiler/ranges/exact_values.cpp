@@ -36,7 +36,7 @@ class ExactValueFinder {
 
   void find_large_whole_numbers() {
     const std::vector<bool> whole = whole_values(graph_);
-    // What is rounded from an unbounded float has no more digits than that float had.
+    // A number that is rounded from an unbounded float has no more digits than that float had, so it does not count.
     std::vector<bool> is_large(graph_.values.size());
     for (const Node& node : graph_.nodes) {
       const ValueId id = node.outputs[0];
@@ -44,7 +44,8 @@ class ExactValueFinder {
       is_large[id] = is_real(id) && whole[id] && bounds_[id].magnitude() > kLargestExactWhole &&
                      (bounds_[id].is_finite() || has_large_operand);
     }
-    // Forwards through the nodes that join them to other numbers, and then back from where they must be exact.
+    // Large numbers are tracked forwards through the nodes that pass them on, and then backwards from where they must
+    // be exact.
     for (const Node& node : graph_.nodes) {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (passes_on(node, i) && is_large[node.inputs[i]]) is_large[node.outputs[0]] = true;
@@ -58,7 +59,7 @@ class ExactValueFinder {
       const ValueId result = node.outputs[0];
       const bool needs_every_digit =
           traits.is_periodic || (traits.decision != ops::Decision::kNone && !node.safeguards.reads_masks);
-      // A quotient that is then rounded needs them too.
+      // A quotient that is then rounded to a whole number needs every digit too.
       const bool passes_need = must_be_exact[result] && (is_large[result] || (is_cut_[result] && !traits.is_matmul));
       for (const ValueId id : node.inputs) {
         is_cut_[id] = is_cut_[id] || traits.decision == ops::Decision::kRounds;
@@ -95,7 +96,7 @@ class ExactValueFinder {
     }
   }
 
-  // Adds the nodes on the way from positions to `id`, and returns whether there is such a way.
+  // Returns whether a path leads from positions to `id`, and adds the nodes on such paths to `sources`.
   bool comes_from_positions(ValueId id, int64_t angles, std::set<int>& sources) {
     if (graph_.is_constant(id)) return false;
     if (!is_real(id)) return graph_.type(id).dtype != DType::kBool;
@@ -104,14 +105,14 @@ class ExactValueFinder {
     const auto index = static_cast<int>(node - graph_.nodes.data());
     if (sources.contains(index)) return true;
     const ops::Traits traits = node->op.traits();
-    // Some models write the product with the frequencies as a matmul of few terms.
+    // Some models multiply positions by frequencies with a matmul of few terms.
     constexpr double kMostTerms = 4;
     const bool mixes =
         traits.is_matmul && graph_.work(*node) > kMostTerms * static_cast<double>(graph_.type(id).elements());
     if (mixes || stops_growth(graph_, *node) || !dead_ends_.emplace(id, angles).second) return false;
     bool found = false;
     for (size_t i = 0; i < node->inputs.size(); ++i) {
-      // An index only chooses, though what it chooses may be an angle from a table.
+      // An index only selects, but what it selects may be an angle from a constant table.
       found |= traits.saturable.has(i) ? graph_.is_constant(node->inputs[0])
                                        : comes_from_positions(node->inputs[i], angles, sources);
     }
@@ -122,7 +123,7 @@ class ExactValueFinder {
     return found;
   }
 
-  // Once a total is 2048 times what is added to it, fp16 no longer adds anything.
+  // Once a total is 2048 times the increment, an addition in fp16 leaves it unchanged.
   void find_running_sums(std::span<const double> peaks) {
     std::vector<bool> grows = running_sums(method_, peaks);
     for (size_t index = 0; index < graph_.nodes.size(); ++index) {
@@ -134,7 +135,7 @@ class ExactValueFinder {
       if (traits.is_matmul || (!reads && !grows[result])) continue;
       if (is_real(result) || std::ranges::any_of(node.inputs, [&](ValueId id) { return is_real(id); }))
         reasons_[index] = "it handles a counter, a running sum or a slow decay, which would stall or overflow in fp16";
-      // A decay such as 0.999 has but one digit left in fp16.
+      // The gate needs fp32 too, since fp16 keeps only one digit of the distance between 0.999 and 1.
       for (const ValueId id : node.inputs) {
         const Node* gate =
             grows[result] && !grows[id] && traits.scaling == ops::Scaling::kBilinear ? producers_[id] : nullptr;
@@ -156,7 +157,8 @@ class ExactValueFinder {
   const Graph& graph_;
   std::vector<ops::Interval> bounds_;
   std::vector<const Node*> producers_ = producers_of(graph_);
-  std::vector<bool> is_cut_ = std::vector<bool>(graph_.values.size());  // It is rounded to a whole number next.
+  // By value: whether its reader rounds it to a whole number.
+  std::vector<bool> is_cut_ = std::vector<bool>(graph_.values.size());
   std::set<std::pair<ValueId, int64_t>> dead_ends_;
   std::vector<std::string> reasons_;
 };

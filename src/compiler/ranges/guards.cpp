@@ -9,13 +9,13 @@ namespace {
 
 using ops::Interval;
 
-// Up to 65520 rounds to fp16's largest number.
+// Magnitudes under 65520 round to fp16's largest finite number.
 constexpr Interval kHalfRange{-65519, 65519};
 
-// What is known of a value that may hold an overflow.
+// What would happen to an overflow in one value.
 struct Fate {
-  bool shows_if_infinite = false;  // A guard fails if it holds an infinity.
-  bool shows_if_huge = false;      // One fails even if a later sum has made that finite again.
+  bool shows_if_infinite = false;  // A later guard fails if the value holds an infinity.
+  bool shows_if_huge = false;      // A later guard fails even if the overflow is a huge finite number.
   bool matters = false;            // Some reader could turn an overflow into a wrong number.
 };
 
@@ -45,7 +45,7 @@ class GuardPlacer {
     for (const int index : wanted) elements += graph_.type(graph_.nodes[index].outputs[0]).elements();
     const bool guards_all = elements <= (may_add_work ? budget() : 0);
     for (const int index : wanted) {
-      // A value that comes this near on ordinary inputs is guarded whatever that costs.
+      // A value that comes this near to overflow on ordinary inputs is guarded whatever that costs.
       const bool is_near = !peaks.empty() && 64 * peaks[graph_.nodes[index].outputs[0]] > kGuardedMost;
       if (guards_all || is_near) guard_result(graph_.nodes[index]);
     }
@@ -58,7 +58,8 @@ class GuardPlacer {
     return assignment_.accelerated[index] && !node.quantization && is_float(graph_.type(node.outputs[0]).dtype);
   }
 
-  // In elements. A guard passes over each twice, so this is about 2% of the accelerator's elementwise work.
+  // Returns how many elements may be guarded. A guard passes over each element twice, so this is about 2% of the
+  // accelerator's elementwise work.
   int64_t budget() const {
     constexpr int64_t kLeast = 1 << 16;
     int64_t computed = 0;
@@ -68,8 +69,9 @@ class GuardPlacer {
     return std::max(kLeast, computed / 64);
   }
 
-  // Whether a node copies or adds every element of this operand into its result. An overflow in the operand then stays
-  // beyond kGuardedMost, so a guard on the result serves for both.
+  // Returns whether a huge element in this operand always leaves a huge element in the result. That holds if the node
+  // copies every element of the operand, or adds it with no bounded activation afterwards. A guard on the result then
+  // covers the operand too.
   static bool keeps_huge(const Node& node, size_t operand) {
     const ops::Traits traits = node.op.traits();
     const bool is_open = !activation_of(node.op).apply(ops::kEverything).is_finite();
@@ -77,13 +79,14 @@ class GuardPlacer {
            (traits.moved.has(operand) && traits.spreads_infinity.has(operand));
   }
 
-  // Whether an overflow in this operand is either in the result too, or rightly left out of it.
+  // Returns whether an overflow in this operand is either visible in the result, or correctly left out of it.
   static bool keeps_or_drops(const Node& node, size_t operand) {
     const auto* unary = node.op.as<ops::Unary>();
     return passes_on(node, operand) || keeps_huge(node, operand) || (unary != nullptr && unary->clamp());
   }
 
-  // What enters from the CPU is checked there, and what overflows is guarded, so operands are within fp16.
+  // Marks the values that may overflow. Operands are assumed to be within fp16's range, since the CPU checks what it
+  // sends to the accelerator, and earlier overflows are guarded.
   void find_overflows() {
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       const Node& node = graph_.nodes[index];
@@ -118,7 +121,7 @@ class GuardPlacer {
     }
   }
 
-  // Only the ends that the value's bounds do not settle are tested.
+  // Adds a guard, leaving out each end that the value's known bounds already satisfy.
   static void add(Node& node, Guard guard, Interval bounds) {
     if (guard.by_magnitude) bounds = {std::max({bounds.low, -bounds.high, 0.0}), bounds.magnitude()};
     if (guard.allowed.contains(bounds)) return;
@@ -129,7 +132,7 @@ class GuardPlacer {
 
   void guard_domain(Node& node) const {
     const std::optional<Guard> domain = backend_.half_form(graph_, node).domain;
-    // Beside integers, calibration has shown the range, and rounding may put a value just outside it.
+    // In a quantized graph, calibration has shown the range, and quantization may put a value just outside the domain.
     if (domain && !is_quantized_) add(node, *domain, bounds_[node.inputs[domain->operand]]);
   }
 
@@ -140,13 +143,13 @@ class GuardPlacer {
     add(node, {Guard::kResult, allowed}, {bounds_[id].low >= 0 ? 0 : -kInfinity, kInfinity});
   }
 
-  // Guards what leaves the accelerator, which is free, and returns the nodes that need a guard of their own. It goes
-  // backwards, so that one late guard serves all the values whose overflows would reach it.
+  // Guards the results that leave the accelerator, which is free, and returns the other nodes that need a guard. It
+  // goes backwards, so that one late guard covers all the values whose overflows would reach it.
   NodeIds guard_results() {
     NodeIds wanted;
     std::vector<Fate> fates(graph_.values.size());
     for (auto index = static_cast<int>(graph_.nodes.size()); index-- > 0;) {
-      // Integers clip an overflow, as they would clip the exact value.
+      // A quantized node clips an overflow, just as it would clip the exact value.
       if (!assignment_.accelerated[index] || graph_.nodes[index].quantization) continue;
       Node& node = graph_.nodes[index];
       const ValueId id = node.outputs[0];
@@ -176,8 +179,8 @@ class GuardPlacer {
   bool is_quantized_;
   // By value.
   std::vector<Interval> bounds_;
-  std::vector<bool> is_suspect_;  // It may overflow, or carry an earlier overflow.
-  std::vector<bool> leaves_;      // The CPU sees it.
+  std::vector<bool> is_suspect_;  // The value may overflow, or carry an earlier overflow.
+  std::vector<bool> leaves_;      // The value leaves its partition, so the CPU sees it.
 };
 
 }  // namespace

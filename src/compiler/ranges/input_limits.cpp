@@ -14,7 +14,7 @@ namespace {
 constexpr double kAlwaysLarger = 8;
 constexpr double kAlwaysSmaller = 0x1p-8;
 
-// The factors that inputs are tried at, beginning with 1: the larger ones upwards, then the smaller ones downwards.
+// Returns the factors to scale an input by: first 1, then the larger factors upwards, then the smaller ones downwards.
 std::vector<double> factors_for(double peak, bool few, bool from_near) {
   std::vector<double> factors = {1};
   const int scale = std::ilogb(peak);
@@ -27,7 +27,8 @@ std::vector<double> factors_for(double peak, bool few, bool from_near) {
   return factors;
 }
 
-// For each output, whether its values matter only beside 1, so that all of them may be tiny on an ordinary input.
+// Returns, for each output, whether it holds probabilities. Those matter only relative to 1, so all of them may be tiny
+// on an ordinary input.
 std::vector<bool> find_probabilities(const Graph& graph) {
   std::vector<ops::Interval> bounds = initial_bounds(graph);
   std::vector<bool> is_probability(graph.values.size());
@@ -60,16 +61,17 @@ class LimitFinder {
   }
 
   Result<std::vector<InputLimits>> find() {
-    // Each scan takes its own runs, so the time would grow with the square of a model that has an input for each layer.
+    // Only the first few inputs are scanned alone. Each scan takes separate runs, so for a model with an input for each
+    // layer, the time would grow with the square of its size.
     const size_t alone = std::min<size_t>(is_large(graph_) ? 2 : 6, inputs_.size());
     const std::span<Input> all = inputs_;
     std::vector<std::span<Input>> groups;
     for (size_t i = 0; i < alone; ++i) groups.push_back(all.subspan(i, 1));
     if (alone < all.size()) groups.push_back(all.subspan(alone));
     for (const std::span<Input> group : groups) DGN_TRY(scan(group));
-    // A product of two inputs leaves the range while each is within the limits that it has alone.
+    // A product of two inputs can overflow while each input is within its separate limits.
     if (all.size() > 1) DGN_TRY(scan(all));
-    // If outputs fade with the inputs, one input's faint share is all that is left while the others are silent.
+    // If the outputs shrink with the inputs, a faint input is all that is left of them while the other inputs are zero.
     if (all.size() > 1 &&
         std::ranges::any_of(all, [](const Input& input) { return input.limits.accurate.least > 0; })) {
       silences_others_ = true;
@@ -83,7 +85,7 @@ class LimitFinder {
  private:
   struct Input {
     InputLimits limits;
-    double peak;  // In the typical call.
+    double peak;  // The input's largest magnitude in the typical call.
     double always_least, always_most;
 
     void raise_least(double least) { limits.accurate.least = std::max(limits.accurate.least, least); }
@@ -92,7 +94,7 @@ class LimitFinder {
     }
   };
 
-  // Each input is scaled only as far as its limits so far allow, so what goes wrong is the fault of the others.
+  // Each input is scaled only as far as its current limits allow, so any new failure is caused by the other inputs.
   Result<std::vector<Findings>> try_factors(std::span<const Input> group, std::span<const double> factors) const {
     std::vector<Probe> probes;
     for (const double factor : factors) {
@@ -141,10 +143,11 @@ class LimitFinder {
   }
 
   void limit_above(std::span<Input> group, double factor, double last_right, const Findings& findings) const {
-    // Where not every result has a guard, inputs unlike the probes get this much room before one overflows.
+    // Since not every result may have a guard, this factor leaves room for inputs that are unlike the stress inputs.
     constexpr double kHeadroom = 4;
     double right = is_noise(findings) || loses_an_output(findings) ? last_right : kInfinity;
-    // Attention's largest scores are then about 1000, where one of fp16's steps changes a weight by half.
+    // At this bound, attention's largest scores are about 1000, where one unit in fp16's last place changes a weight by
+    // half.
     const double most_inside = std::max(8192.0, kAlwaysLarger * inner_peak(usual_));
     // Scores grow with the square of the input.
     if (const double inside = inner_peak(findings); inside > most_inside)
@@ -167,12 +170,13 @@ class LimitFinder {
     }
   }
 
-  // `wrong` is the first of the smaller factors. A high power of the input underflows even at ordinary sizes.
+  // Sets the lower limit when even `wrong`, the first of the smaller factors, fails. That happens if the model takes a
+  // high power of the input, which underflows even at ordinary sizes.
   Status limit_near_ordinary(std::span<Input> group, double wrong) const {
     for (const double factor : {kAlwaysSmaller, 0x1p-6, 0x1p-4, 0x1p-2}) {
       DGN_LET(const auto findings, try_factors(group, {&factor, 1}));
       const Findings& own = findings[0];
-      // A share that is tiny at any size must not get ordinary inputs refused beside the others.
+      // While the other inputs are zero, an input whose effect is tiny at any size must not get ordinary calls refused.
       if (!silences_others_ && own.is_valid &&
           std::ranges::count(own.is_tiny, true) > std::ranges::count(usual_.is_tiny, true) && loses_an_output(own))
         continue;
@@ -186,12 +190,13 @@ class LimitFinder {
   }
 
   static double needed_decibels(double on_typical_call) {
-    // Under this the results are no longer what the model computes.
+    // Below this SQNR, the results no longer represent what the model computes.
     constexpr double kLeastDecibels = 25;
     return std::min(kLeastDecibels, on_typical_call - 10);
   }
 
-  // A call with a trip does not count, since a guard refuses it.
+  // Returns whether rounding errors swamp the results. A call with a range violation does not count, since a guard
+  // refuses it.
   bool is_noise(const Findings& findings) const {
     const NoiseJudge judge(graph_, {&typical_, 1}, {&usual_, 1});
     return find_trips(graph_, assignment_, findings, kGuardedMost).empty() &&
@@ -199,7 +204,7 @@ class LimitFinder {
                needed_decibels(std::ranges::min(judge.at_usual_level(usual_)));
   }
 
-  // Whether an output is well under its usual level, and wrong at its own.
+  // Returns whether some output is far below its usual level, and inaccurate relative to that lower level.
   bool loses_an_output(const Findings& findings) const {
     for (size_t k = 0; k < tracer_.method.output_count(); ++k) {
       const TensorView exact = findings.exact[k].view();
@@ -216,7 +221,7 @@ class LimitFinder {
     return false;
   }
 
-  // An estimate of the largest value inside any node, which the simulation does not see.
+  // Estimates the largest intermediate value inside any node, which the simulation does not see.
   double inner_peak(const Findings& findings) const {
     double most = 0;
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
@@ -233,12 +238,13 @@ class LimitFinder {
   const Graph& graph_;
   const Probe& typical_;
   const Assignment& assignment_;
-  // The CPU refuses no call, but computes it in fp32, so its limits may lie close to the example.
+  // Outside the limits, the CPU falls back to fp32 and does not refuse the call, so its limits may be close to the
+  // example.
   bool is_cpu_ = !tracer_.target.accelerator;
   std::vector<bool> is_probability_ = find_probabilities(graph_);
   std::vector<Input> inputs_;
   bool silences_others_ = false;  // A scan then sets the inputs outside its group to zero.
-  Findings usual_;                // Of the typical call.
+  Findings usual_;                // The findings for the typical call.
 };
 
 }  // namespace

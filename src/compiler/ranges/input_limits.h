@@ -1,4 +1,5 @@
-// How much louder or quieter than the example each input may be, found by scaling it until the simulation goes wrong.
+// Finds how much larger or smaller than the example each input may be, by scaling it until the fp16 simulation goes
+// wrong. The runtime checks each call's inputs against these limits.
 #pragma once
 
 #include "compiler/assemble/partitioner.h"
@@ -7,7 +8,7 @@
 namespace dragonet::ranges {
 
 struct InputLimits {
-  schema::InputLimit accurate;  // Beyond it, fp16's rounding makes the results noise.
+  schema::InputLimit accurate;  // Outside these limits, fp16's rounding errors swamp the results.
   double most_without_overflow = kInfinity;
 };
 

@@ -16,7 +16,7 @@
 namespace dragonet::ranges {
 namespace {
 
-// This lies between the compressed fills and the saturated ones.
+// Compressed fills are above this threshold, and saturated fills are below it.
 constexpr double kLeastCompressed = -16376;
 constexpr ValueId kAbsent = -1;
 
@@ -24,17 +24,19 @@ std::optional<Guard> at_least(double least) {
   return least > -kInfinity ? std::optional(Guard{Guard::kResult, {least, kInfinity}}) : std::nullopt;
 }
 
-// A value as the sum of its scores and its mask. Either may be absent, or have a shape that only broadcasts to it.
+// A value, split into the sum of its scores and its mask. Either term may be absent, or have a smaller shape that
+// broadcasts to the value's.
 struct Terms {
   ValueId scores = kAbsent, mask = kAbsent;
-  // The lowest of the masks that were added up. It tells one fill that absorbs scores from a sum of two that do not.
+  // The elementwise minimum of the masks that were added up. It distinguishes one fill that absorbs the scores from a
+  // sum of two fills that do not.
   ValueId lowest = kAbsent;
 };
 
 // What the example shows of a float input that may be an additive mask.
 struct MaskInput {
-  bool is_certain;     // Otherwise it is one only if it is added to the result of a matmul.
-  double least_shift;  // A row whose largest element is lower has lost digits on its way into fp16.
+  bool is_certain;     // If false, the input counts as a mask only where it is added to the result of a matmul.
+  double least_shift;  // A row whose maximum is lower than this has lost digits in its conversion to fp16.
 };
 
 std::map<ValueId, MaskInput> find_mask_inputs(const Method& method) {
@@ -57,7 +59,7 @@ std::map<ValueId, MaskInput> find_mask_inputs(const Method& method) {
   return found;
 }
 
-// Rewrites one softmax or attention.
+// Rewrites one softmax or attention. split() separates its operand into Terms, and level() rebuilds the sum.
 class MaskLeveller {
  public:
   MaskLeveller(Rewriter& rewriter, const Node& node, const std::map<ValueId, MaskInput>& inputs,
@@ -73,7 +75,7 @@ class MaskLeveller {
     shows_fills_ = op.logarithm;
     has_matmul_ = comes_from_matmul(operand);
     DGN_LET(Terms terms, split(operand, false));
-    // An example of zeros makes logits look like a mask. They are then taken to be the first input.
+    // If the example is all zeros, logits look like a mask too. The first input is then assumed to be the logits.
     if (terms.scores == kAbsent && used_inputs_.size() > 1) {
       logits_ = std::ranges::min(std::exchange(used_inputs_, {}));
       known_.clear();
@@ -108,19 +110,20 @@ class MaskLeveller {
 
   bool may_absorb() const { return least_absorbing_fill_ < kInfinity; }
 
-  // Returns nothing if a constant mask leaves every row a key.
+  // Emits scores + (mask - row maximum). Returns nothing if the mask is constant and leaves a visible key in every row.
   Result<std::optional<Levelled>> level(const Terms& terms, int rank, int64_t axis) {
     DGN_LET(ValueId shift, row_maxima(terms.mask, rank, axis));
     if (graph_.is_constant(shift) && bounds_of(graph_.constant(shift).view()).low > -kLeastHarmfulFill)
       return std::nullopt;
     Levelled result{terms.scores};
     ValueId keeps = kAbsent;
-    // finfo.min absorbs other fills as it does scores. Beside -1e9 they survive, rounded as fp16 cannot repeat.
+    // A fill of finfo.min absorbs other fills just as it absorbs scores. Next to -1e9, other fills survive, but rounded
+    // in a way that fp16 cannot reproduce, so a guard refuses such rows.
     const bool mixes_fills = may_absorb() && largest_keeping_fill_ > 0;
     const bool refuses_absorbed_rows =
         has_rounding_fill_ || (mixes_fills && least_absorbing_fill_ < 0x1p25 * largest_keeping_fill_);
     if (may_absorb() || has_infinity_ || has_rounding_fill_) {
-      // Fills in the graph are compressed here, but those of an input only as it enters the accelerator.
+      // Fills in the graph are compressed here, but an input's fills only as the input enters the accelerator.
       const bool is_compressed = used_inputs_.empty() && !shows_fills_;
       DGN_LET(const ValueId threshold, number(is_compressed ? kLeastCompressed : -kLeastAbsorbingFill));
       DGN_LET(const ValueId best,
@@ -151,7 +154,8 @@ class MaskLeveller {
     return emit(ops::Reduce{"amax", {axis}}, {mask}, {.reads_masks = true, .required = at_least(least)});
   }
 
-  // With `negated`, the mask is that of the value's negative, since the value is subtracted later.
+  // Splits a value into scores and mask. With `negated`, the value is subtracted later, so the mask is that of its
+  // negative.
   Result<Terms> split(ValueId id, bool negated) {
     if (const auto known = known_.find({id, negated}); known != known_.end()) return known->second;
     Terms terms{id};
@@ -169,12 +173,12 @@ class MaskLeveller {
     return known_[{id, negated}] = terms;
   }
 
-  // Notes a fill of the graph's own, and returns what stands for it.
+  // Records a fill that is part of the graph, and returns the number to use in its place.
   double note_fill(double fill) {
     (std::isinf(fill) ? has_infinity_ : has_finite_fill_) = true;
     if (-fill >= kLeastAbsorbingFill) least_absorbing_fill_ = std::min(least_absorbing_fill_, -fill);
     if (-fill < kLeastAbsorbingFill) largest_keeping_fill_ = std::max(largest_keeping_fill_, -fill);
-    // PyTorch rounds the scores of such a row to a few bits, which fp16 cannot repeat, so the row is out of range.
+    // PyTorch rounds the scores of such a row to a few bits, which fp16 cannot reproduce, so the row is out of range.
     const bool rounds_scores = -fill > kLargestKeepingFill && -fill < kLeastAbsorbingFill;
     has_rounding_fill_ |= rounds_scores;
     return shows_fills_ || rounds_scores ? fill : compressed_fill(fill);
@@ -237,12 +241,12 @@ class MaskLeveller {
     DGN_LET(terms.mask, sum_of(a.mask, b.mask));
     if (a.mask == kAbsent || b.mask == kAbsent) return terms;
     DGN_LET(terms.lowest, emit(ops::Binary{"minimum"}, {a.lowest, b.lowest}));
-    // The two may cancel, as in keep * 1e9 - 1e9.
+    // The two masks may cancel, as in keep * 1e9 - 1e9.
     DGN_LET(terms.lowest, emit(ops::Binary{"maximum"}, {terms.lowest, terms.mask}));
     return terms;
   }
 
-  // The node is repeated for each term.
+  // Splits the result of a node that only moves elements, by applying the node to each term separately.
   Result<Terms> split_moved(const Node& node, bool negated) {
     const ops::Operands moved = node.op.traits().moved;
     std::map<size_t, Terms> operands;
@@ -269,7 +273,7 @@ class MaskLeveller {
 
   Result<Terms> split_scaled(const Node& node, size_t side, double factor, bool negated) {
     const ValueId operand = node.inputs[side];
-    // This is how a mask is made of zeros and ones.
+    // Multiplying by a huge factor is how a model turns zeros and ones into a mask.
     if (std::fabs(factor) >= kLeastHarmfulFill && !comes_from_matmul(operand)) {
       DGN_LET(ValueId mask, times(node.outputs[0], negated ? -1 : 1));
       if (const double fill = note_fill(-std::fabs(factor)); fill != -std::fabs(factor)) {
@@ -285,7 +289,7 @@ class MaskLeveller {
     return terms;
   }
 
-  // Some models keep a sum of masks from becoming infinite.
+  // Splits max(x, floor), with which some models keep a sum of masks from becoming infinite.
   Result<Terms> split_floored(const Node& node, size_t side, double floor, bool negated) {
     if (negated || -floor < kLeastAbsorbingFill) return Terms{node.outputs[0]};
     DGN_LET(Terms terms, split(node.inputs[side], false));
@@ -305,7 +309,7 @@ class MaskLeveller {
     return Terms{kAbsent, mask, lowest};
   }
 
-  // Whether a matmul's result reaches the value as a float, and not through a comparison.
+  // Returns whether a matmul's result reaches the value through floats alone, and not through a comparison.
   bool comes_from_matmul(ValueId start) const {
     std::set<ValueId> seen;
     for (ValueIds waiting = {start}; !waiting.empty();) {
@@ -357,8 +361,8 @@ class MaskLeveller {
   std::set<ValueId>& levelled_inputs_;
   bool has_matmul_ = false;
   ValueId logits_ = kAbsent;
-  bool shows_fills_ = false;  // A log_softmax's result holds them, so they must stay as they are.
-  // What split() has met.
+  bool shows_fills_ = false;  // A log_softmax's result contains the fills, so they must not be compressed.
+  // These record what split() has found so far.
   std::map<std::pair<ValueId, bool>, Terms> known_;
   ValueIds used_inputs_;
   bool has_finite_fill_ = false, has_infinity_ = false, has_rounding_fill_ = false, adds_fill_to_scores_ = false;
@@ -379,13 +383,13 @@ Status level_masks(Method& method) {
     MaskLeveller leveller(rewriter, node, inputs, levelled_inputs);
     if (const auto* softmax = node.op.as<ops::Softmax>()) return leveller.level_softmax(*softmax);
     const auto* attention = node.op.as<ops::Attention>();
-    // PyTorch takes no mask beside is_causal.
+    // PyTorch does not accept a mask together with is_causal.
     const bool has_mask = attention != nullptr && !attention->causal && node.inputs.size() > 3;
     return has_mask ? leveller.level_attention(*attention) : Status();
   }));
   for (const ValueId id : levelled_inputs) graph.values[id].holds_fills = true;
   if (graph.values.size() == values_before) return {};
-  // Layers that share a mask then share its levelling.
+  // Merging duplicates lets the layers that share a mask also share its levelling.
   for (const auto pass : {passes::remove_dead_code, passes::merge_duplicates}) DGN_TRY(pass(graph));
   return {};
 }

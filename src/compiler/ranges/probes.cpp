@@ -10,7 +10,7 @@
 namespace dragonet::ranges {
 namespace {
 
-// For each value, whether `from` reaches it with no matmul or lookup on the way.
+// Returns, for each value, whether `from` reaches it with no matmul or lookup on the way.
 std::vector<bool> reached_from(const Graph& graph, ValueId from) {
   std::vector<bool> reached(graph.values.size());
   reached[from] = true;
@@ -32,7 +32,7 @@ bool masks_scores(const Graph& graph, ValueId input) {
   });
 }
 
-// The rows of the first constant table in which an integer input looks up; or 0.
+// Returns the number of rows in the first embedding table that an integer input indexes, or 0 if there is none.
 int64_t table_rows(const Graph& graph, ValueId input) {
   const std::vector<bool> reached = reached_from(graph, input);
   for (const Node& node : graph.nodes) {
@@ -42,7 +42,7 @@ int64_t table_rows(const Graph& graph, ValueId input) {
   return 0;
 }
 
-// Whether a float input is added to a softmax's scores as it is, with zeros for the keys that count.
+// Returns whether a float input is added directly to a softmax's scores, with zeros for the visible keys.
 bool is_additive_mask(const Method& method, size_t input) {
   if (input >= method.example.size() || !is_float(method.example[input].type.dtype)) return false;
   const Extremes own = extremes_of(method.example[input].view());
@@ -55,7 +55,7 @@ bool is_placeholder(const Tensor& example) {
   return own.low == own.high && (own.low == 0 || own.low == 1);
 }
 
-// Whether floats count upwards in whole steps along their last axis.
+// Returns whether a float tensor holds whole numbers that increase along its last axis.
 bool holds_positions(const TensorView& tensor) {
   const int64_t width = tensor.type.rank() > 0 ? tensor.shape().back() : 1;
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
@@ -82,7 +82,7 @@ class ProbeMaker {
     probes_.push_back({"the example", Probe::kOrdinary, tracer_.example()});
     DGN_LET(typical_, typical_call());
     probes_.push_back({"inputs like the example", Probe::kOrdinary, typical_});
-    // A kernel of the user's may trust its indices, and a size that depends on an integer could be any.
+    // A custom kernel may not check its indices, and a size that depends on an integer could become arbitrarily large.
     const auto is_custom = [](const Node& node) { return node.op.as<ops::Custom>() != nullptr; };
     if (std::ranges::none_of(graph_.nodes, is_custom) && !graph_.is_dynamic()) DGN_TRY(vary_integers());
     DGN_TRY(vary_masks());
@@ -98,7 +98,7 @@ class ProbeMaker {
       DGN_LET(inputs[i], typical_signal(inputs[i]));
     }
     if (method_.states_written.empty()) return inputs;
-    // The states are then as one such call leaves them.
+    // The typical states are those that one such call leaves behind.
     const Result<Tensors> results = tracer_.run(inputs);
     if (!results.ok()) return results.error().code() == ErrorCode::kCancelled ? results : inputs;
     tracer_.take_new_states(*results, inputs);
@@ -106,7 +106,7 @@ class ProbeMaker {
   }
 
  private:
-  // The standard's distributions differ between its libraries, and the same inputs must give the same file.
+  // The standard distributions differ between C++ libraries, and the same inputs must give the same file everywhere.
   double uniform() { return static_cast<double>(random_()) / 0x1p32; }
   double normal() { return (uniform() + uniform() + uniform() + uniform() - 2) * std::sqrt(3.0); }
 
@@ -116,7 +116,7 @@ class ProbeMaker {
     return mapped(example, [&](double value, int64_t /*i*/) { return value * (0.5 + uniform()); });
   }
 
-  // Adds a probe that differs from the typical call in the inputs for which `change` gives a function.
+  // add() makes a stress input from the typical call, applying a Change to each input for which `change` returns one.
   using Change = std::function<double(double value, int64_t index)>;
   Status add(std::string name, Probe::Kind kind, const std::function<Change(size_t input)>& change) {
     Tensors inputs = typical_;
@@ -131,7 +131,8 @@ class ProbeMaker {
     return {};
   }
 
-  // The number of values that an integer input is drawn from; 0 if it counts, as a position does; -1 to leave it.
+  // Returns how many values an integer input can take. Returns 0 for a counter such as a position, and -1 for an input
+  // that must not be varied.
   int64_t choices_of(size_t input) const {
     const DType dtype = typical_[input].type.dtype;
     if (is_float(dtype) || dtype == DType::kBool) return -1;
@@ -153,7 +154,7 @@ class ProbeMaker {
         };
       }));
     }
-    // Primes, which fp16 cannot hold.
+    // These shifts are primes above 2048, which fp16 cannot hold exactly.
     for (const int shift : {4099, 30011, 1000003}) {
       DGN_TRY(add(cat("integers ", shift, " larger"), shift < 32768 ? Probe::kUnusual : Probe::kExtreme,
                   [&](size_t i) -> Change {

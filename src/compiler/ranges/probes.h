@@ -1,46 +1,49 @@
-// Inputs that the compiler makes from an example, to learn what fp16 does to the inputs that it has not been shown.
+// A stress input is a call that the compiler derives from a method's example: louder, quieter or silent, with other
+// token ids, or with other masks. Simulating these calls shows what fp16 does to inputs that the user has not supplied.
 #pragma once
 
 #include "compiler/trial/trace.h"
 
 namespace dragonet::ranges {
 
-// A loop that depends on the data could go on for any time on a made-up input.
+// Loops are cut off after this many rounds, since one that depends on the data could run forever on a made-up input.
 inline constexpr int64_t kMostLoopRounds = 256;
 
 struct Probe {
   enum Kind {
-    kOrdinary,  // An app is likely to bring it.
-    kUnusual,   // An app may bring it, such as silence, and it should be accurate.
-    kExtreme,   // The model itself may be ill-conditioned there, so only values out of range count.
+    kOrdinary,  // An app is likely to pass such an input.
+    kUnusual,   // An app may pass such an input, for example silence, and the result should be accurate.
+    kExtreme,   // The model itself may be ill-conditioned here, so only values out of range count, and not accuracy.
   };
 
-  std::string name;  // It completes "on ...".
+  std::string name;  // Completes the phrase "on ..." in a message.
   Kind kind;
-  Tensors inputs;  // With the states.
-  // The probe is too unlikely to cost a model its single partition, so it gets a remedy only if another probe has
-  // already moved nodes to the CPU.
+  Tensors inputs;  // The method's inputs, followed by its states.
+  // Marks an input that is too unlikely to justify splitting a model that runs wholly on the accelerator. It gets a
+  // remedy only if the remedy for another stress input has already moved nodes to the CPU.
   bool only_extends = false;
 };
 
-// The probes come in the order of their kinds. The example is first. Next is a typical call: like the example, unless
-// that is a placeholder such as zeros. Empty if the method has no example. A probe may be invalid, as an index out of
-// bounds is.
+// Returns the stress inputs sorted by kind, or none if the method has no example. The first is the example itself. The
+// second is the typical call: the example with a random factor on each element, or noise if the example is a
+// placeholder such as zeros. The model may refuse some of them, for instance for an index out of bounds.
 Result<std::vector<Probe>> make_probes(const Tracer& tracer);
-// Returns the inputs of the second probe alone. The method must have an example.
+// Returns only the typical call. The method must have an example.
 Result<Tensors> typical_call(const Tracer& tracer);
 
-// The floats that carry a signal, and so may be louder or quieter than in the example: positions in Probe::inputs.
+// Returns the indices in StressInput::inputs of the signals: the float inputs that are not masks, and so may be louder
+// or quieter than in the example.
 std::vector<size_t> signal_inputs(const Method& method);
 Result<Tensors> with_scaled(Tensors inputs, std::span<const size_t> chosen, double factor);
 
-// Whether an input's example holds only zeros and ones, and it goes into a softmax as a mask or is an integer.
+// Returns whether an input is a mask of zeros and ones. It must be a bool, or its example must hold only those two
+// numbers. A float input of ones alone must also mask a softmax.
 bool is_padding_mask(const Method& method, size_t input);
 
-// Whether a float input's example is all zeros or all ones, which shows little of how the model computes.
+// Returns whether some float input's example is all zeros or all ones, which shows little of how the model computes.
 bool has_placeholder_example(const Method& method);
 
-// Whether one run takes long enough that probes should be few.
+// Returns whether one run takes so long that there should be few stress inputs.
 bool is_large(const Graph& graph);
 
 }  // namespace dragonet::ranges

@@ -69,7 +69,8 @@ Status RangePlanner::keep_exact_values(Assignment& assignment) {
     needs_whole_numbers_[index] = whole[result] && is_float(method_.graph.type(result).dtype);
   }
   if (moves_ != Moves::kNone) return {};
-  // No guard can tell that the model has magnified a spectrum's noise, so without a fallback that is an error.
+  // No guard can detect that the model has magnified a spectrum's noise. So these nodes are refused even without a
+  // fallback, which makes the compile fail.
   const std::vector<bool> is_magnified = nodes_with_quiet_bins(method_.graph, /*outputs_count=*/false);
   for (int index = 0; index < std::ssize(is_magnified); ++index) {
     if (is_magnified[index] && assignment.accelerated[index]) assignment.refuse(index, kQuietBinsReason);
@@ -77,8 +78,12 @@ Status RangePlanner::keep_exact_values(Assignment& assignment) {
   return {};
 }
 
-// Gives the precise formula to functions that yield an output probability or a gate, since a probe's SQNR can miss
-// their errors. A rare class's score is too small to count in it, and a gate's leak shows only beside a huge value.
+// Selects the slower, precise formula in two cases where the fast formula's small absolute error matters, but the SQNR
+// on the stress inputs would not show it:
+// - The function produces an output probability. A rare class's score may be mostly error, yet is too small to affect
+//   the SQNR.
+// - The function produces a gate that multiplies another tensor. A closed gate that is not quite zero leaks, which
+//   shows only when that tensor is huge.
 void RangePlanner::choose_precise_nodes() {
   Graph& graph = method_.graph;
   std::vector<bool> is_output(graph.values.size());
@@ -101,8 +106,8 @@ void RangePlanner::choose_precise_nodes() {
   }
 }
 
-// The CPU's kernels test their own numbers for overflow and for faintness. What they cannot see is a signal that fp16
-// rounds away beside an offset, or scores that grow too coarse.
+// Finds the input limits for fp16 on the CPU. The CPU's kernels detect overflow and underflow themselves. They cannot
+// detect a signal that fp16 rounds away next to an offset, or scores that grow too coarse.
 Status RangePlanner::find_cpu_limits(const Assignment& assignment) {
   const auto is_half = [](const Node& node) { return node.quantization && node.quantization->half; };
   if (std::ranges::none_of(method_.graph.nodes, is_half) || tracer_.target.precision.is_integer() ||
@@ -121,7 +126,7 @@ Status RangePlanner::try_probes(Assignment& assignment) {
   choose_precise_nodes();
   if (!uses_probes() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
   DGN_TRY(this->probes());
-  // No later step needs the probes, whose memory goes when this one ends.
+  // No later step needs the stress inputs, so their memory is freed when this function returns.
   const std::vector<Probe> probes = std::exchange(probes_, {});
   if (probes.empty()) return {};
   if (moves_ == Moves::kAny) DGN_TRY(keep_drifting_states(tracer_, probes, assignment));

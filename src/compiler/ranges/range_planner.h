@@ -1,3 +1,11 @@
+// Keeps a method correct in fp16 on inputs other than its example. This is the entry point of the ranges folder.
+//
+// fp16 overflows at 65504, underflows near 6e-8, and has 11 significant bits. The planner deals with that in four
+// steps, which are its public functions:
+// - It rewrites the graph so that values stay in range (passes::stabilize, level_masks.h, rescale.h).
+// - It moves to the CPU the nodes that always need fp32 (exact_values.h).
+// - It simulates other inputs (stress_inputs.h), and fixes what goes wrong (drift.h, remedies.h).
+// - It adds run-time checks for whatever could still go wrong (guards.h, input_limits.h).
 #pragma once
 
 #include "compiler/ranges/input_limits.h"
@@ -5,27 +13,30 @@
 
 namespace dragonet::ranges {
 
-// Keeps one method right on a target with fp16, on inputs other than its example. Its steps come in this order.
+// Call the public functions in the order in which they are declared.
 class RangePlanner {
  public:
   RangePlanner(Model& model, int method, const Target& target, const Runner& runner, Moves moves)
       : method_(model.methods[method]), tracer_{model, method_, target, runner}, moves_(moves) {}
 
-  // Before quantization, as it changes the graph's nodes.
+  // Rewrites the graph. This adds and removes nodes, so it must come before quantization.
   Status rewrite();
-  // Moves the nodes that need more than fp16 whatever the inputs.
+  // Moves to the CPU the nodes that need more than fp16 whatever the inputs.
   Status keep_exact_values(Assignment& assignment);
-  // Once the accelerator has refused what it cannot take: tries the probes, and mends or fences off what goes wrong.
+  // Simulates the stress inputs, applies remedies, and finds the input limits. Call it once the accelerator has refused
+  // the nodes that it cannot take.
   Status try_probes(Assignment& assignment);
-  // For each final assignment: gives the nodes their guards, and returns the limits that a run must check as well.
+  // Gives the nodes their guards, and returns the input limits that a run must check as well. Call it again whenever
+  // the assignment changes.
   std::vector<schema::InputLimit> guard(const Assignment& assignment);
 
  private:
   bool has_half() const { return tracer_.target.has_half; }
-  // Integers have ranges of their own, and a stage's inputs are not a caller's.
+  // Stress inputs are not used with integers, which have calibrated ranges, or for a stage, whose inputs no caller
+  // sets.
   bool uses_probes() const;
   void mark_masks();
-  // The probes are made once, since no rewrite changes what the method takes or gives.
+  // Makes the stress inputs on first use. They stay valid, since no rewrite changes the method's inputs or outputs.
   Result<std::span<const Probe>> probes();
   Result<std::vector<double>> measure_peaks();
   void choose_precise_nodes();
@@ -36,7 +47,7 @@ class RangePlanner {
   Moves moves_;
   std::vector<Probe> probes_;
   std::vector<bool> needs_whole_numbers_;  // By node.
-  std::vector<double> peaks_;              // By value, if there were probes.
+  std::vector<double> peaks_;              // By value: its largest magnitude on the ordinary stress inputs, if any ran.
   std::vector<InputLimits> limits_;
 };
 

@@ -9,9 +9,9 @@
 namespace dragonet::ranges {
 namespace {
 
-// The accelerator adds errors of its own to those that are simulated, and must still give 30 dB.
+// The simulation aims at 35 dB, since the accelerator adds further errors and must still give 30 dB.
 constexpr double kAimDecibels = 35;
-// A remedy must gain this much, so that noise which builds up everywhere moves nothing by chance.
+// A remedy must gain this many decibels, so that noise which builds up everywhere moves no node by chance.
 constexpr double kLeastGain = 10;
 
 class Remedies {
@@ -26,11 +26,11 @@ class Remedies {
         producers_(producers_of(graph)),
         was_moved_(graph.nodes.size()) {}
 
-  // `findings` may be from before an earlier remedy.
+  // Treats one stress input. `findings` may predate an earlier remedy, in which case they are measured again.
   Status apply(const Probe& probe, bool is_example, Findings findings) {
     if (!findings.is_valid || (probe.only_extends && std::ranges::count(was_moved_, true) == 0)) return {};
     const auto is_nan = [&](ValueId id) { return std::isnan(findings.extremes[id].high); };
-    // Outputs beyond fp16 make a call fail for good reason, and NaN shows that a made-up input is senseless.
+    // If the exact outputs overflow fp16, the call is right to fail. A NaN shows that a made-up input makes no sense.
     if (probe.kind != Probe::kOrdinary ? !has_representable_outputs(graph_, findings)
                                        : !is_example && std::ranges::any_of(graph_.outputs, is_nan))
       return {};
@@ -53,7 +53,7 @@ class Remedies {
     return std::move(findings[0]);
   }
 
-  // An ordinary input must leave others twice the room.
+  // An ordinary input must stay within half the range, to leave room for similar inputs.
   std::vector<Trip> trips(const Probe& probe, const Findings& findings, const Assignment& assignment) const {
     auto found = find_trips(graph_, assignment, findings, kGuardedMost / (probe.kind == Probe::kOrdinary ? 2 : 1));
     // The sine of a huge signal is noise however it is computed.
@@ -80,10 +80,10 @@ class Remedies {
     has_changed_ = true;
   }
 
-  // On an ordinary input these move whatever that costs.
+  // Moves the nodes that overflow on an ordinary input to the CPU, whatever that costs.
   Status move_overflows(const Probe& probe, Findings& findings) {
     Assignment trial = assignment_;
-    // A value that the CPU now makes may be one that the accelerator cannot take in.
+    // This repeats, since a value that the CPU now produces may be too large for its reader on the accelerator.
     for (bool found = true; found;) {
       found = false;
       for (const Trip& trip : trips(probe, findings, trial)) {
@@ -97,9 +97,10 @@ class Remedies {
     return {};
   }
 
-  // The nodes whose results are much worse than their operands; or if there are none, those that make the outputs.
+  // Returns the nodes whose results are much less accurate than their operands. If there are none, returns the
+  // producers of the inaccurate outputs.
   NodeIds suspects(const Probe& probe, const Findings& findings) const {
-    // One rounding to fp16 gives a little more.
+    // A single rounding to fp16 gives a little more than this.
     constexpr double kRoundedDecibels = 60;
     constexpr double kSharpDrop = 15;
     NodeIds found;
@@ -119,8 +120,9 @@ class Remedies {
     return found;
   }
 
-  // Moves `seeds`, or for one that is on the CPU already the nodes that feed it. With them go the nodes that serve
-  // only them, back to the last matmul or reduction, and those that would have to take in tiny values.
+  // Moves `seeds` to the CPU. For a seed that is already there, which is called starved, it moves the nodes that feed
+  // it. It also moves the nodes that serve only the moved ones, back to the last matmul or reduction, and the nodes
+  // that would have to read tiny values from them.
   void move_region(const NodeIds& seeds, const std::string& reason, const Findings& findings, Assignment& trial) const {
     std::vector<bool> in_region(graph_.nodes.size());
     std::vector<bool> is_starved(graph_.nodes.size());
@@ -178,7 +180,8 @@ class Remedies {
     return {};
   }
 
-  // For each node, whether it is one that fp16 serves badly at any scale, or has only such nodes to feed.
+  // Returns, for each node, whether it is delicate or feeds only delicate nodes. A delicate node is one that fp16
+  // serves badly at any scale: it has a limited domain, converts integers, or produces NaN.
   std::vector<bool> leads_to_delicate(const Findings& findings) const {
     std::vector<bool> leads = was_moved_;
     for (auto index = static_cast<int>(graph_.nodes.size()); index-- > 0;) {
@@ -195,7 +198,7 @@ class Remedies {
     return leads;
   }
 
-  // The less likely the input, the less speed it is worth.
+  // Returns whether the moves in `trial` cost little enough. The less likely the input, the less speed it is worth.
   bool is_affordable(const Probe& probe, const Findings& findings, const Assignment& trial) const {
     const std::vector<bool> leads = leads_to_delicate(findings);
     double work = 0;
@@ -216,7 +219,7 @@ class Remedies {
            (probe.kind != Probe::kExtreme || has_delicate);
   }
 
-  // Moves more and more nodes, and keeps that only if the probe then comes out right.
+  // Moves more nodes in each round, and keeps the moves only if the stress input then comes out right.
   Status try_moving(const Probe& probe, Findings findings) {
     constexpr int kMostRounds = 4;
     const double before = decibels(probe, findings);
@@ -246,7 +249,7 @@ class Remedies {
       adopt(std::move(trial));
       return {};
     }
-    // A noisy result still beats a refused call.
+    // A noisy result is still better than a refused call.
     if (without_trips) adopt(std::move(*without_trips));
     return {};
   }
@@ -258,7 +261,7 @@ class Remedies {
   Assignment& assignment_;
   std::vector<std::vector<int>> readers_;
   std::vector<const Node*> producers_;
-  std::vector<bool> was_moved_;  // By node: an earlier remedy put it on the CPU.
+  std::vector<bool> was_moved_;  // By node: an earlier remedy moved it to the CPU.
   bool has_changed_ = false;
 };
 

@@ -15,13 +15,13 @@ namespace {
 
 using ops::Scaling;
 
-// How one node takes scaled operands, and gives a scaled result.
+// Says how one node handles scaled operands, and whether it can produce a scaled result.
 struct Role {
   enum Operand {
-    kUnscaled,  // It must be read at its own scale.
-    kAsResult,  // It has the result's scale.
-    kAbsorbed,  // Its scale goes into a constant or an epsilon.
-    kAbsorbs,   // A constant that makes up the difference between the absorbed operand and the result.
+    kUnscaled,  // The operand must have its original scale.
+    kAsResult,  // The operand has the same scale as the result.
+    kAbsorbed,  // The operand's scale is folded into a constant or an epsilon.
+    kAbsorbs,   // The operand is a constant that converts from the kAbsorbed operand's scale to the result's.
   };
 
   std::vector<Operand> operands;
@@ -69,7 +69,7 @@ class Rescaler {
     const bool is_open = is_scalable(node.outputs[0]);
     if (scaling == Scaling::kInvariant) {
       role.operands[0] = Role::kAbsorbed;
-      // A norm's weight and bias give its result any scale.
+      // Scaling a norm's weight and bias gives its result any scale.
       const auto affine = std::span(node.inputs).subspan(1);
       role.scales_result = is_open && node.op.as<ops::LayerNorm>() != nullptr &&
                            std::ranges::all_of(affine, [&](ValueId id) { return is_scalable_constant(id); });
@@ -86,7 +86,8 @@ class Rescaler {
     return role;
   }
 
-  // A constant factor absorbs any scale. Of two computed factors, one takes the result's.
+  // Sets the roles of a multiplication's factors. A constant factor can absorb any scale. If both factors are computed,
+  // one of them takes the result's scale.
   void choose_factor(const Node& node, Role& role) const {
     for (size_t i = 2; i < node.inputs.size() && role.scales_result; ++i) role.operands[i] = Role::kAsResult;
     for (const size_t side : {1, 0}) {
@@ -106,12 +107,12 @@ class Rescaler {
     role = {std::vector(node.inputs.size(), Role::kUnscaled)};
   }
 
-  // What decides the scale of the values that must share one.
+  // Describes a group of values that must share one scale.
   struct Group {
     double peak = 0;
-    double peak_at_layers = 0;      // Of the values that a matmul or a norm makes or reads.
-    double least_peak = kInfinity;  // Of any of its values that is not all zeros.
-    bool has_exit = false;          // Something reads one of them at its own scale.
+    double peak_at_layers = 0;      // The peak of the values that a matmul or a norm produces or reads.
+    double least_peak = kInfinity;  // The smallest peak of any value that is not all zeros.
+    bool has_exit = false;          // Some reader needs one of the values at its original scale.
   };
 
   std::map<ValueId, Group> describe_groups() {
@@ -130,7 +131,7 @@ class Rescaler {
         if (role.operands[i] == Role::kUnscaled) groups[group_of(node.inputs[i])].has_exit = true;
         if (role.operands[i] != Role::kUnscaled) add(node.inputs[i]);
       }
-      // A value that only moves has its source's peak, and nothing to gain.
+      // A value that is only moved has the same peak as its source, so it adds nothing to the group's peak.
       if (!role.scales_result || passes_on(node, 0)) continue;
       add(node.outputs[0]);
       double& peak = groups[group_of(node.outputs[0])].peak;
@@ -146,12 +147,13 @@ class Rescaler {
     constexpr int kLargestExponent = 14;
     if (group.peak > 0 && group.peak < kLeastPeak && !group.has_exit)
       return std::min(-std::ilogb(group.peak), kLargestExponent);
-    // An exit multiplies back on the CPU, which is worth it only where the values would otherwise go there.
+    // An exit has to undo the scale on the CPU, which pays only if the values would otherwise move to the CPU anyway.
     if (group.peak * (group.has_exit ? 2 : 16) <= kGuardedMost) return 0;
-    // A cube or a mask's fill is far beyond the values beside it, which would underflow. It can go to the CPU alone.
+    // A cube or a mask's fill is far larger than the other values of its group, which scaling would make underflow. It
+    // can move to the CPU alone.
     constexpr double kAlike = 256;
     if (group.peak > kAlike * group.least_peak && group.peak > 16 * group.peak_at_layers) return 0;
-    // A peak under 2^11 leaves other inputs 24 to 48 times the room.
+    // A peak just under 2^11 leaves other inputs a headroom of 24 to 48 times.
     return std::max(10 - std::ilogb(group.peak), -kLargestExponent);
   }
 
@@ -160,7 +162,7 @@ class Rescaler {
     return found != exponents_.end() ? found->second : 0;
   }
 
-  // A value of the old graph, times 2^exponent.
+  // Returns a value of the original graph, times 2^exponent.
   Result<ValueId> at_scale(ValueId id, int exponent, const Origin& origin) {
     const int held = held_.contains(id) ? held_.at(id) : 0;
     if (held == exponent) return id;

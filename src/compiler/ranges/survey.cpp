@@ -10,7 +10,7 @@
 namespace dragonet::ranges {
 namespace {
 
-// Of a float tensor, whose magnitudes may be asked for in place of its values.
+// Returns whether every element of a float tensor passes a guard.
 bool is_within(const TensorView& tensor, const Guard& guard) {
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
     const double value = guard.by_magnitude ? std::fabs(tensor.get(i)) : tensor.get(i);
@@ -19,7 +19,7 @@ bool is_within(const TensorView& tensor, const Guard& guard) {
   return true;
 }
 
-// Surveys a few probes together: first all their exact runs, and then their rounded ones.
+// Surveys a few stress inputs together. The list of calls has all the exact runs first, and then the fp16 runs.
 class Batch {
  public:
   Batch(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings)
@@ -46,7 +46,7 @@ class Batch {
 
  private:
   void watch(const Node* node, const Tensors& exact, Tensors* rounded, Findings& findings) const {
-    // Elements this small have steps of 2^-24, whose noise is 35 dB under 2^-20.
+    // Elements this small are spaced 2^-24 apart in fp16, which gives noise 35 dB below 2^-20.
     constexpr double kTinyPeak = 0x1p-18;
     if (node != nullptr && rounded != nullptr) {
       const std::optional<Guard> domain = tracer_.target.first_choice().half_form(graph_, *node).domain;
@@ -63,14 +63,14 @@ class Batch {
     }
   }
 
-  // Whether a decision's result may differ only because its operands tie, which is no fault of fp16's range.
+  // Returns whether a decision may differ only because its operands tie, which is no fault of fp16's range.
   bool is_tie(const Node& node, const Tensors& exact, const Tensors& rounded, const Findings& findings) const {
     constexpr double kSoundDecibels = 30;
     const ValueId result = node.outputs[0];
     if (node.op.traits().decision == ops::Decision::kNone || exact[result].type != rounded[result].type ||
         std::ranges::any_of(node.inputs, [&](ValueId id) { return findings.decibels[id] < kSoundDecibels; }))
       return false;
-    // Whole numbers differ by a whole step, and so never tie by chance.
+    // Whole numbers differ by at least 1, and so never tie by chance.
     const auto is_whole = [&](ValueId id) { return graph_.is_constant(id) || holds_whole_numbers(exact[id].view()); };
     if (!is_choice(graph_, node) && std::ranges::all_of(node.inputs, is_whole)) return false;
     // A threshold that fp16 cannot hold changes many of a comparison's results, and ties change few.
@@ -87,7 +87,7 @@ class Batch {
   std::vector<Findings> findings_;
 };
 
-// A batch that fails is halved until the probes that the model refuses are found.
+// A batch that fails is halved until the stress inputs that the model refuses are found.
 Status survey_batch(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings,
                     std::vector<Findings>& all) {
   Result<std::vector<Findings>> findings = Batch(tracer, probes, roundings).run();
@@ -107,7 +107,7 @@ Status survey_batch(const Tracer& tracer, std::span<const Probe> probes, const R
 }  // namespace
 
 Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings) {
-  // A loop or a size that depends on the data could take any time or memory on a probe.
+  // A loop or a size that depends on the data could take unlimited time or memory on a made-up input.
   Runner runner = tracer.runner;
   runner.settings.max_loop_rounds = kMostLoopRounds;
   if (tracer.method.graph.is_dynamic()) runner.settings.max_memory = int64_t{2} << 30;

@@ -20,7 +20,8 @@ std::vector<Trip> find_trips(const Graph& graph, const Assignment& assignment, c
       return assignment.accelerated[reader] && graph.nodes[reader].op.traits().responsive.is_finite();
     };
     if (is_inside && !readers[id].empty() && std::ranges::all_of(readers[id], saturates)) return "";
-    // A mask may be built from huge values of either sign, but must enter the accelerator and a softmax negative.
+    // A mask may be built from huge values of either sign. But where it enters the accelerator or a softmax, only
+    // negative values may be huge.
     const auto is_softmax = [&](int reader) { return graph.nodes[reader].op.traits().saturable.has(0); };
     const bool is_free = graph.values[id].is_mask && is_inside && std::ranges::none_of(readers[id], is_softmax);
     const double peak = is_free ? 0 : (graph.values[id].is_mask ? own.high : own.magnitude());
@@ -78,7 +79,7 @@ std::vector<double> NoiseJudge::at_usual_level(const Findings& findings) const {
 }
 
 std::vector<double> NoiseJudge::at_own_level(const Probe& probe, const Findings& findings) const {
-  // A few of fp16's smallest steps, which no output that passes through fp16 can do better than.
+  // This is a few times fp16's smallest spacing, which no output that passes through fp16 can do better than.
   constexpr double kLeastError = 0x1p-22;
   // Fewer numbers may be near zero by chance.
   constexpr int64_t kLeastElements = 4;

@@ -1,4 +1,5 @@
-// What a probe's findings mean for one placement of the graph.
+// Interprets a survey's findings for one placement of the graph: which nodes leave fp16's range, and how noisy the
+// results are.
 #pragma once
 
 #include "compiler/assemble/partitioner.h"
@@ -6,28 +7,28 @@
 
 namespace dragonet::ranges {
 
-// An accelerated node that meets values which it cannot compute with.
+// An accelerated node that meets values which it cannot compute with in fp16.
 struct Trip {
   int node;
-  bool is_overflow;  // Otherwise an operand is outside the node's domain.
+  bool is_overflow;  // If false, an operand is outside the node's domain.
   std::string reason;
 };
 
 // A magnitude beyond `most` counts as an overflow.
 std::vector<Trip> find_trips(const Graph& graph, const Assignment& assignment, const Findings& findings, double most);
 
-// Whether every output of the exact run is a number that fp16 holds.
+// Returns whether every output of the exact run is within fp16's range.
 bool has_representable_outputs(const Graph& graph, const Findings& findings);
 
-// Judges the rounded run of a probe against the exact one.
+// Compares the fp16 run of a stress input with the exact run.
 class NoiseJudge {
  public:
-  // The ordinary probes give each result's usual level.
+  // A result's usual level is its largest power on the ordinary stress inputs.
   NoiseJudge(const Graph& graph, std::span<const Probe> probes, std::span<const Findings> findings);
 
-  // By traced result, in decibels: against the larger of the result's own level and its usual one.
+  // Returns the SQNR of each traced result, taking the larger of its actual and its usual level as the signal.
   std::vector<double> at_usual_level(const Findings& findings) const;
-  // The same against its own level, and on an ordinary probe part by part.
+  // Returns the SQNR of each traced result relative to its actual level. On an ordinary input, the worst part counts.
   std::vector<double> at_own_level(const Probe& probe, const Findings& findings) const;
 
  private:

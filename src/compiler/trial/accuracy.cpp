@@ -17,7 +17,8 @@ Agreement compare_integers(const TensorView& expected, const TensorView& actual)
   return {-20 * std::log10(differing / static_cast<double>(count)), kInfinity};
 }
 
-// The common case, which needs neither long doubles nor a test of each element. Nothing if it is not that case.
+// Handles the common case, which needs neither long doubles nor a test of each element. Returns nothing if any element
+// is huge or not finite.
 std::optional<Agreement> compare_ordinary_floats(const TensorView& expected, const TensorView& actual) {
   double signal = 0;
   double noise = 0;
@@ -43,7 +44,7 @@ Agreement compare(const TensorView& expected, const TensorView& actual, bool is_
   if (expected.type.dtype == DType::kFloat32) {
     if (const auto agreement = compare_ordinary_floats(expected, actual)) return *agreement;
   }
-  long double signal = 0;  // Wide, as the square of a large double overflows.
+  long double signal = 0;  // The square of a large double would overflow a double.
   long double noise = 0;
   double largest = 0;
   for (int64_t i = 0, count = expected.type.elements(); i < count; ++i) {
@@ -63,7 +64,7 @@ Agreement compare(const TensorView& expected, const TensorView& actual, bool is_
 }
 
 double power_of(const TensorView& tensor) {
-  // Of the elements under kLeastFill, and of the others.
+  // Index 0 is for the elements under kLeastFill, and index 1 for the others.
   std::array<double, 2> counts{};
   std::array<double, 2> squares{};
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {

@@ -1,3 +1,4 @@
+// Compares tensors. Throughout the compiler, "decibels" means the signal-to-noise ratio (SQNR) of a result.
 #pragma once
 
 #include <optional>
@@ -8,27 +9,28 @@
 namespace dragonet {
 
 struct Agreement {
-  // Signal-to-noise ratio: infinite for equal tensors, and minus infinity where a NaN or an infinity differs.
-  // For integers, which are mostly choices such as an argmax, it is -20 log10 of the share that differ.
+  // The signal-to-noise ratio. It is infinite for equal tensors, and minus infinity if a NaN or an infinity differs.
+  // Integers are mostly indices such as an argmax, so for them it is -20 log10 of the fraction that differ.
   double decibels;
   double largest_error;
 };
 
-// In a mask, any two huge values of one sign agree.
+// With `is_mask`, any two huge values of the same sign count as equal.
 Agreement compare(const TensorView& expected, const TensorView& actual, bool is_mask = false);
 
-// Models fill masked elements with -10000 or beyond. Beside such fills, the other elements are the signal if their root
-// mean square is under kMostBesideFills, which a tensor that is simply large does not give.
+// A fill is the huge number, -10000 or beyond, that a model writes into masked elements. Magnitudes from kLeastFill on
+// count as fills if the other elements' root mean square is under kMostBesideFills. A tensor that is simply large does
+// not meet that condition.
 inline constexpr double kLeastFill = 5000;
 inline constexpr double kMostBesideFills = kLeastFill / 16;
 
-// The mean square, without any infinity, NaN or fill.
+// Returns the mean square, ignoring infinities, NaN and fills.
 double power_of(const TensorView& tensor);
 
-// Says so if a float tensor overflows fp16, or is so small throughout that fp16 keeps few of its digits.
+// Returns a reason if a float tensor overflows fp16, or is so small throughout that fp16 keeps few of its digits.
 std::optional<std::string> outside_half_range(const TensorView& tensor);
 
-// "12 dB", or words for minus infinity.
+// Formats decibels for a message, as "12 dB", or in words if they are not finite.
 std::string describe_decibels(double decibels);
 
 }  // namespace dragonet

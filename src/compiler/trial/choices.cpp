@@ -10,7 +10,7 @@
 namespace dragonet {
 namespace {
 
-// The elements at the positions that an ordering gives. A pool's positions count through each image.
+// Gathers the elements at the indices that a ranking gave. A pool's indices count through each flattened image.
 Result<Tensor> chosen_elements(const Op& ordering, const Tensor& operand, const Tensor& positions) {
   int64_t axis = operand.type.rank() - 1;
   std::array tensors = {operand, positions};
@@ -33,7 +33,7 @@ Result<bool> ranks_alike(const Op& ordering, const Tensor& operand, const Tensor
   return compare(wanted.view(), chosen.view()).largest_error <= 2 * tolerance;
 }
 
-// Two results may differ only where the operand is near a step.
+// Two results may differ only where the operand is near a rounding boundary.
 Result<bool> rounds_alike(const Op& rounding, const Tensor& operand, const TensorView& exact, const TensorView& other,
                           double tolerance) {
   std::array<Tensor, 2> ends;
@@ -80,7 +80,7 @@ bool differs_only_at_ties(const Op& choice, const Tensor& operand, const Tensor&
                           double share) {
   if (exact.type != other.type) return false;
   const double tolerance = share * std::sqrt(power_of(operand.view()));
-  // An index that is out of bounds is an error here, and no tie.
+  // An index that is out of bounds gives an error here, which counts as no tie.
   const Result<bool> ties = choice.traits().decision == ops::Decision::kRounds
                                 ? rounds_alike(choice, operand, exact.view(), other.view(), tolerance)
                                 : ranks_alike(choice, operand, exact, other, tolerance);

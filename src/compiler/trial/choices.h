@@ -1,5 +1,6 @@
-// A choice is a node that ranks or rounds floats. Where they tie, the least error changes its result by a whole step,
-// and reorders all that a topk gathers. So accuracy is judged on its operand, with both runs making the same choice.
+// A choice is a node that ranks floats or rounds them to integers, such as argmax, topk or floor. At a tie, the
+// smallest error changes its result by a whole unit, and reorders everything that a topk gathers. So accuracy is
+// measured on a choice's operand, and both runs are made to take the same choice.
 #pragma once
 
 #include "compiler/graph/graph.h"
@@ -8,13 +9,15 @@ namespace dragonet {
 
 bool is_choice(const Graph& graph, const Node& node);
 
-// The graph's outputs; for each choice its first operand and its result; and the sources of its Selections.
+// Returns the values on which accuracy is measured: the graph's outputs, then each choice's operand and result, then
+// Selections::sources().
 ValueIds judged_results(const Graph& graph);
-// Those, and then the result of each selection. A choice that is a selection counts only as that.
+// Returns judged_results(), followed by the result of each selection. A choice that is also a selection is listed only
+// as a selection.
 ValueIds traced_results(const Graph& graph);
 
-// Whether another run's result of a choice is one that small errors in the exact operand could give. They are up
-// to `share` of its root mean square.
+// Returns whether small errors in `operand` could explain why the choice gave `other` in place of `exact`. The errors
+// may be up to `share` times the operand's root mean square.
 bool differs_only_at_ties(const Op& choice, const Tensor& operand, const Tensor& exact, const Tensor& other,
                           double share);
 

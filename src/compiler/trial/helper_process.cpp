@@ -33,7 +33,7 @@ struct Reply {
   }
 };
 
-// Takes `fd` to a number that the child's own descriptors cannot overwrite while they are being set up.
+// Moves `fd` above the reserved numbers, so that setting up the child's descriptors cannot overwrite it.
 Result<Descriptor> above_reserved(int fd) {
   const Descriptor low(fd);
   Descriptor high(low.valid() ? fcntl(fd, F_DUPFD_CLOEXEC, kHelperReplyFd + 1) : -1);
@@ -41,7 +41,7 @@ Result<Descriptor> above_reserved(int fd) {
   return high;
 }
 
-// It has no name, so nothing is left behind whatever happens to either process.
+// The file has no name, so nothing is left behind whatever happens to either process.
 Result<Descriptor> nameless_file() { return above_reserved(memfd_create("dragonet", MFD_CLOEXEC)); }
 
 Status send(int fd, const Container& message) {
@@ -142,7 +142,8 @@ Result<Container> HelperProcess::call(std::string_view command, const Container&
 }
 
 int serve_helper_command(HelperCommand command) {
-  // It ends with its caller, even one that is killed. If that has happened already, nobody reads its output.
+  // The helper dies with its parent, even if the parent is killed. If that has already happened, the output pipe has no
+  // reader, which the poll detects.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (pollfd output{STDOUT_FILENO, 0, 0}; poll(&output, 1, 0) > 0) return 1;
   const Result<Container> request = receive(kHelperRequestFd);

@@ -8,13 +8,13 @@
 
 namespace dragonet {
 
-// The descriptors on which the helper finds its request and leaves its reply. Both are containers.
+// The file descriptors on which the helper reads its request and writes its reply. Both messages are Containers.
 inline constexpr int kHelperRequestFd = 3;
 inline constexpr int kHelperReplyFd = 4;
 
 struct HelperProcess {
   std::string path;
-  // Called several times a second while the helper runs. An error stops it, and is returned.
+  // Called several times a second while the helper runs. An error stops the helper, and call() returns that error.
   std::function<Status()> poll;
 
   // Runs one command in a fresh process. A crash or a timeout is an ErrorCode::kBackend error.
@@ -23,7 +23,7 @@ struct HelperProcess {
 
 using HelperCommand = Result<Container> (*)(const Container& request);
 
-// The helper's side of `call`. Returns its exit status.
+// Implements the helper's side of call(). Returns the helper's exit status.
 int serve_helper_command(HelperCommand command);
 
 }  // namespace dragonet

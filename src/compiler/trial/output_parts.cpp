@@ -6,7 +6,7 @@
 namespace dragonet {
 namespace {
 
-// Runs the operators that join and move a result's elements on labels in place of those elements.
+// Tracks where elements go by running the graph's concatenations and moves on tensors of part labels.
 class PartFinder {
  public:
   explicit PartFinder(const Graph& graph)
@@ -31,7 +31,7 @@ class PartFinder {
   }
 
  private:
-  // The node that computed a value's elements. Null for an input or a constant.
+  // Returns the node that computed a value's elements, or null for an input or a constant.
   const Node* source_of(ValueId id) const {
     const Node* node = producers_[id];
     while (node != nullptr && node->op.traits().selects) node = producers_[node->inputs[0]];
@@ -43,7 +43,7 @@ class PartFinder {
     return {whole_[id], source != nullptr && ops::kZeroToOne.contains(possible_results(graph_, *source))};
   }
 
-  // The steps of a sequence that one layer computes are one part.
+  // Returns the index of a value's part. All the time steps that one layer computes belong to one part.
   int32_t number_of(ValueId id) {
     const Node* source = source_of(id);
     const OutputParts::Part part = describe_part(id);
@@ -65,7 +65,7 @@ class PartFinder {
     const Node& node = *producers_[id];
     std::vector<Tensor> operands;
     for (const ValueId operand : node.inputs) {
-      // Indices that are computed stand as zeros: they choose rows, in each of which the parts lie alike.
+      // Computed indices are replaced by zeros. They select rows, and every row has the same arrangement of parts.
       const bool is_moved = node.op.traits().moved.has(operands.size());
       DGN_LET(operands.emplace_back(), is_moved ? labels_of(operand) : indices(operand));
     }
@@ -81,7 +81,7 @@ class PartFinder {
   std::vector<bool> whole_;
   std::vector<const Node*> producers_;
   std::vector<bool> is_joined_;
-  // For the result in hand.
+  // These describe the result that find() is working on.
   OutputParts found_;
   std::map<std::string, int32_t> numbers_;
   std::map<ValueId, Tensor> labels_;

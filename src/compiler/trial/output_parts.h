@@ -1,4 +1,5 @@
-// The parts of a result that are each judged on their own scale, as far as the graph shows them.
+// Splits a result into the parts that the graph concatenates into it, such as boxes and scores. Each part's accuracy is
+// measured on its own scale.
 #pragma once
 
 #include "compiler/graph/model.h"
@@ -7,15 +8,15 @@ namespace dragonet {
 
 struct OutputParts {
   struct Part {
-    bool is_whole = false;        // It holds whole numbers, which must be exact.
-    bool is_probability = false;  // Zero is its natural origin, and a small one matters little.
+    bool is_whole = false;        // The part holds whole numbers, which must be exact.
+    bool is_probability = false;  // The part is measured from zero, not from its mean, and small values matter little.
   };
 
   std::vector<Part> parts;
-  std::optional<Tensor> labels;  // int32: each element's position in `parts`. Nothing if there is only one part.
+  std::optional<Tensor> labels;  // An int32 index into `parts` for each element, or nothing if there is only one part.
 };
 
-// For each of `ids`: one part for each place in the model whose results are joined into it.
+// Returns the parts of each of `ids`: one for each place in the model whose results are concatenated into it.
 std::vector<OutputParts> find_parts(const Graph& graph, const ValueIds& ids);
 
 }  // namespace dragonet

@@ -7,13 +7,13 @@
 namespace dragonet {
 namespace {
 
-// A call's inputs or outputs, whose bytes are the container's next constants.
+// The types of a call's inputs or outputs. Their bytes are the container's next constants.
 struct TypedCall {
   int32_t method = 0;
   std::vector<TensorType> types;
   std::vector<int32_t> states;
   bool continues = false;
-  std::vector<int32_t> presets;  // The states whose values are the last of the tensors.
+  std::vector<int32_t> presets;  // The states to preset. Their values are the last of the tensors.
   int32_t probe = -1;
 
   void fields(auto& field) {

@@ -1,4 +1,4 @@
-// Runs what the compiler has just assembled, on the same runtime that users will.
+// Runs what the compiler has just assembled, on the same runtime that users will run it on.
 #pragma once
 
 #include <map>
@@ -19,16 +19,17 @@ struct Runner {
   struct Call {
     int method;
     Tensors inputs;
-    std::vector<int> states;        // Those whose values are to follow the outputs.
-    bool continues = false;         // It starts from the state that the call before left, and not from the initial one.
-    std::map<int, Tensor> presets;  // By state: values that it is given first.
-    int probe = -1;  // If not -1, the call only runs this plan's probe, and gives one bool: whether that passed.
+    std::vector<int> states;  // The states whose values are returned after the outputs.
+    bool continues = false;   // The call starts from the state that the previous call left, not the initial state.
+    std::map<int, Tensor> presets;  // By state: a value to set before the call.
+    // If not -1, the call only runs this plan's self-test probe, and returns one bool: whether it passed.
+    int probe = -1;
   };
 
-  // For `method`: only load the file.
+  // Pass this as `method` to load the file without running it.
   static constexpr int kLoadOnly = -1;
 
-  // For files that use the CPU alone.
+  // The two `_here` functions work in this process, and are only for files that use the CPU alone.
   Result<std::unique_ptr<Session>> load_here(const ProgramFile& file) const;
   Result<Tensors> run_here(const ProgramFile& file, int method, const Tensors& inputs) const;
   Result<Tensors> run_in_helper(const ProgramFile& file, int method, const Tensors& inputs,
@@ -41,7 +42,7 @@ struct Runner {
 Result<Tensors> run_on(Session& session, int method, const Tensors& inputs);
 Result<Tensors> run_on(Session& session, const Runner::Call& call);
 
-// The helper's side of `run_in_helper`.
+// The helper's side of `run_in_helper` is the command kRunCommand, which serve_run() implements.
 inline constexpr std::string_view kRunCommand = "run";
 Result<Container> serve_run(const Container& request, std::span<const Backend> backends);
 

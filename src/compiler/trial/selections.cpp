@@ -25,7 +25,7 @@ ops::Decision decision_on_floats(const Graph& graph, const Node& node) {
   return reads_floats ? inner_traits(node).decision : ops::Decision::kNone;
 }
 
-// By value: whether it reaches a matmul through fixed shapes alone, as a residual stream does.
+// Returns, for each value, whether it reaches a matmul through static shapes alone, as a residual stream does.
 std::vector<bool> feeding_layers(const Graph& graph) {
   std::vector<bool> feeds(graph.values.size());
   for (const Node& node : graph.nodes | std::views::reverse) {
@@ -35,7 +35,7 @@ std::vector<bool> feeding_layers(const Graph& graph) {
   return feeds;
 }
 
-// By node: whether it leads to a size or to one of `ends` by a way that has no layer on it.
+// Returns, for each node, whether a path without layers leads from it to a size or to one of `ends`.
 std::vector<bool> leading_to_sizes(const Graph& graph, const std::vector<bool>& feeds_layer, std::vector<bool> ends) {
   std::vector<bool> is_needed(graph.values.size());
   for (size_t index = graph.nodes.size(); index-- > 0;) {
@@ -61,7 +61,7 @@ Selections::Selections(const Graph& graph) : is_selection_(graph.nodes.size()), 
   find_sources(graph);
 }
 
-// What ranks or rounds the selected rows counts too, as its ties move a whole keypoint or a mask's edge.
+// A node that ranks or rounds the selected rows counts too, since its ties move a whole keypoint or a mask's edge.
 void Selections::find_selections(const Graph& graph, const std::vector<bool>& feeds_layer) {
   const std::vector<bool> leads = leading_to_sizes(graph, feeds_layer, is_selection_);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
@@ -74,8 +74,8 @@ void Selections::find_selections(const Graph& graph, const std::vector<bool>& fe
   }
 }
 
-// A layer's result is best rearranged where it is made, since the backend knows the order that it has there.
-// The assertions on counts belong with the counts.
+// A reshape or transpose of a layer's result stays with the layer, since the backend knows the result's layout there.
+// Assertions on counts belong to the postprocessing that computes the counts.
 void Selections::find_postprocessing(const Graph& graph, const std::vector<bool>& feeds_layer) {
   is_postprocessing_ = leading_to_sizes(graph, feeds_layer, is_selection_);
   std::vector<bool> is_from_layers(graph.values.size());

@@ -10,16 +10,18 @@
 namespace dragonet {
 namespace {
 
-// Fewer numbers say too little of their own mean or scale.
+// Fewer numbers give no reliable mean or scale.
 constexpr double kLeastCount = 8;
-// A longer axis mostly holds features or positions, whose scales form a continuum. There only a gap shows another unit.
+// A longer axis mostly holds features or positions, whose scales form a continuum. On such an axis, only a gap between
+// scales indicates a different unit.
 constexpr size_t kMostShortAxis = 128;
 constexpr size_t kMostShortChannels = 8;
 constexpr int64_t kMostColumns = 1 << 15;
-// Columns are judged together if their deviations are within this factor.
+// Columns form one band if their standard deviations are within this factor.
 constexpr double kBandWidth = 8;
 
-// The last axis, and an image's or a sequence's channels. -1 where that axis holds no columns.
+// Returns the axes whose positions count as columns: the last axis, and an image's or a sequence's channel axis. An
+// entry is -1 if that axis does not qualify.
 std::array<int, 2> column_axes(const Shape& shape) {
   const auto if_columns = [&](int axis) {
     return axis >= 0 && shape[axis] > 1 && shape[axis] <= kMostColumns ? axis : -1;
@@ -46,7 +48,7 @@ void Tally::Sums::add(const Sums& other) {
 }
 
 Tally::Tally(const Graph& graph) : parts_(find_parts(graph, judged_results(graph))) {
-  // The best few scores lie close together, but zero is their origin all the same.
+  // The best few scores lie close together, but they are still measured from zero and not from their mean.
   const bool selects = !Selections(graph).empty();
   for (size_t i = 0; i < graph.outputs.size() && selects; ++i)
     parts_[i].parts[0].is_probability |= graph.is_dynamic(graph.outputs[i]);
@@ -75,7 +77,7 @@ void Tally::add_result(size_t result, const TensorView& exact, const TensorView&
     const double value = exact.get(i);
     if (!std::isfinite(value)) continue;
     Sums one;
-    // A result of another shape has all of its values wrong.
+    // If the shapes differ, all of the result's values count as wrong.
     one.add(value, has_same_type ? rounded.get(i) : 0);
     PartSums& own = sums_[result][part_of != nullptr ? part_of[i] : 0];
     own.all.add(one);
@@ -87,7 +89,7 @@ void Tally::add_result(size_t result, const TensorView& exact, const TensorView&
 }
 
 bool Tally::varies(const Sums& sums) {
-  // What varies less than this is a constant with fp32's rounding errors.
+  // Anything that varies less than this is a constant with fp32's rounding errors.
   constexpr double kLeastVariation = 1e-11;
   return sums.count >= kLeastCount && sums.about_mean() > kLeastVariation * sums.squares;
 }
@@ -98,13 +100,15 @@ Tally::Group Tally::without_offset(const Sums& sums) {
 }
 
 std::vector<Tally::Group> Tally::bands_of(std::span<const Sums> columns, bool only_at_gaps) {
-  // A logit's own mean ranks its class, and so is signal. A mean beyond this, and this many deviations, is an offset.
+  // A logit's mean affects the rank of its class, and so is signal. A mean counts as an offset only if it is at least
+  // this large, and at least this many standard deviations.
   constexpr double kLargeOffset = 8;
-  // A column that varies this much less than another is constant in theory, and holds rounding errors.
+  // A column whose variance is this small a fraction of the largest is constant in theory, and holds only rounding
+  // errors.
   constexpr double kNegligibleVariance = 1e-12;
   std::vector<std::pair<double, Sums>> by_variance;
   for (Sums column : columns) {
-    // A feature that is mostly off has no scale of its own.
+    // A feature that is mostly zero has no meaningful scale.
     if (!varies(column) || 2 * column.zeros >= column.count) continue;
     const double variance = column.about_mean() / column.count;
     if (std::fabs(column.mean()) >= kLargeOffset * std::max(std::sqrt(variance), 1.0)) {
@@ -124,7 +128,7 @@ std::vector<Tally::Group> Tally::bands_of(std::span<const Sums> columns, bool on
       band.add(column->second);
       if (only_at_gaps) variance = column->first;
     }
-    // Among many features, one or two are all but dead.
+    // Among many features, one or two are nearly dead, and are not worth a band.
     if (!only_at_gaps || count > 2) bands.push_back(without_offset(band));
   }
   return bands;

@@ -1,4 +1,4 @@
-// How far a method's rounded results are from its exact ones, over any number of calls.
+// Measures the noise in a method's results, in fp16 or quantized, against its exact results over any number of calls.
 #pragma once
 
 #include "compiler/trial/output_parts.h"
@@ -6,21 +6,26 @@
 
 namespace dragonet {
 
-// Each result counts by its worst part. Parts are what the graph joins, and within those the columns that vary by one
-// order of magnitude. A constant offset is not signal. Whole numbers count by the square of the share that differ.
+// Accumulates signal and noise for each result. A result is rated by its worst group of elements, so that large numbers
+// cannot hide the errors in small ones.
+// - The groups are the result's parts (see output_parts.h), and within a part, bands of columns whose standard
+//   deviations are within about an order of magnitude.
+// - A constant offset does not count as signal.
+// - For whole numbers, noise over signal is the square of the fraction that differ.
 class Tally {
  public:
-  // It judges what a Tracer returns: the graph's judged_results().
+  // The results are the graph's judged_results(), in the order in which a Tracer returns them.
   explicit Tally(const Graph& graph);
 
-  // Either list may stop short of those.
+  // Adds one call. Either list may be shorter than judged_results().
   void add(const Tensors& exact, const Tensors& rounded);
 
-  // Noise over signal: that of one result, of the worst, and the sum over all.
+  // These return noise over signal: for one result, for the worst result, and summed over all results.
   double ratio(size_t result) const;
   double worst() const;
   double total() const;
-  // Whether one range of integers would leave some part of a result few steps, or round its whole numbers.
+  // Returns whether a single quantization range would leave some part of a result few levels, or change its whole
+  // numbers.
   bool has_mixed_scales(size_t result) const;
 
  private:

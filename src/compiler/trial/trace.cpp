@@ -29,7 +29,7 @@ Status round_to_half(Tensor& tensor) {
   return {};
 }
 
-// A mask's huge values are saturated, which changes no result, so they stay as they are.
+// A backend saturates a mask's huge values, which changes no result, so here they keep their exact values.
 Status round_to_half(Tensor& tensor, bool is_mask) {
   const Tensor before = tensor;
   DGN_TRY(round_to_half(tensor));
@@ -68,14 +68,14 @@ Tensors fetch(const Graph& graph, const Tensors& values, const ValueIds& ids) {
   return tensors;
 }
 
-// As if each value were an output too. A check's result has no use, but those who watch a node read it all the same.
+// Returns use counts as if every value were also an output. An assertion's result is unused, but a Watch may read it.
 std::vector<int> uses_when_watched(const Graph& graph) {
   std::vector<int> uses = graph.use_counts();
   for (int& count : uses) ++count;
   return uses;
 }
 
-// `position` is that of the choice's result among the traced results.
+// `position` is the index of the choice's result among the traced results.
 void repeat_choices(std::span<const Tracer::Call> calls, size_t position, ValueId id, std::span<Tensors> values) {
   for (size_t call = 0; call < calls.size(); ++call) {
     if (calls[call].choices_of == nullptr && !calls[call].chooses_as_first) continue;
@@ -84,8 +84,8 @@ void repeat_choices(std::span<const Tracer::Call> calls, size_t position, ValueI
   }
 }
 
-// Logits that all but vanish, as an untrained backbone's do, are lost in fp16 and change no score. So where a source of
-// selections is this close to that of the run whose selections it repeats, it counts as equal.
+// Nearly vanishing logits, such as an untrained backbone's, are lost in fp16 but change no score. So a source of
+// selections counts as exact if it is very close to that source in the run whose selections are copied.
 void ignore_negligible_errors(std::span<const Tracer::Call> calls, const Selections& selections,
                               std::span<Tensors> results) {
   constexpr double kNegligibleError = 1e-5;
@@ -99,7 +99,7 @@ void ignore_negligible_errors(std::span<const Tracer::Call> calls, const Selecti
   }
 }
 
-// One node, loaded for one way of rounding it.
+// One node, loaded as a program for the Rounding that it was last run with.
 class Step {
  public:
   Step(const Tracer& tracer, int index, std::span<const int> uses, const std::vector<bool>& masks)
@@ -116,7 +116,7 @@ class Step {
   Status run(const Rounding& rounding, Tensors& values) {
     Tensors operands = fetch(tracer_.method.graph, values, part_.inputs);
     if (const auto* op = node_.op.as<ops::FakeQuantize>(); op != nullptr && !rounding.integers && !operands.empty()) {
-      // The range stays even without the rounding, as quantizers drop a ReLU that it stands for.
+      // The exact run still clamps to the range, since quantizers drop a ReLU that the range implies.
       const ops::Unary clamp{"clamp", op->encoding.low(), op->encoding.high()};
       DGN_LET(values[node_.outputs[0]], transformed(operands[0], clamp));
       return {};
