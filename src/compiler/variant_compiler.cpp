@@ -3,11 +3,8 @@
 #include "base/log.h"
 #include "compiler/assemble/assembler.h"
 #include "compiler/assemble/shard_cuts.h"
-#include "compiler/check/checker.h"
 #include "compiler/check/fault_finder.h"
-#include "compiler/check/graph_check.h"
 #include "compiler/check/primer.h"
-#include "compiler/check/probe_maker.h"
 #include "compiler/check/references.h"
 #include "compiler/decisions.h"
 #include "compiler/quantize/quantizer.h"
@@ -16,6 +13,7 @@
 #include "compiler/ranges/range_planner.h"
 #include "compiler/ranges/stages.h"
 #include "compiler/trial/selections.h"
+#include "compiler/variant_checks.h"
 #include "ops/control.h"
 #include "ops/dynamic.h"
 
@@ -31,7 +29,8 @@ class VariantCompiler {
         options_(options),
         runner_(runner),
         progress_(progress),
-        quantizer_(model_, target, options, runner, progress) {}
+        quantizer_(model_, target, options, runner, progress),
+        checks_(model_, target, options, runner_, progress, decisions_.placement) {}
 
   // The loop ends, because each round raises a precision, moves a node or adds a cut, and each can happen only finitely
   // often.
@@ -55,10 +54,9 @@ class VariantCompiler {
     if (target_.accelerator && options_.check != CheckLevel::kNone) {
       DGN_LET(runner_.primer, make_primer(target_, runner_.settings));
     }
-    cases_.resize(method_count());
     for (int i = 0; i < method_count(); ++i) {
       DGN_TRY(ranges_[i].try_probes(decisions_.placement[i]));
-      DGN_TRY(choose_cases(i));
+      DGN_TRY(checks_.choose_cases(i, quantizer_));
     }
     while (true) {
       DGN_TRY(enforce_no_fallback());
@@ -80,14 +78,6 @@ class VariantCompiler {
 
  private:
   int method_count() const { return static_cast<int>(model_.methods.size()); }
-  Tracer tracer_of(int method) const { return {model_, model_.methods[method], target_, runner_}; }
-  Checker checker(int method) const {
-    return {tracer_of(method), cases_[method], decisions_.placement[method], options_.fallback};
-  }
-  std::string why_unchecked(int method) const {
-    return options_.check == CheckLevel::kNone ? "it was compiled with check=False" : model_.methods[method].unchecked;
-  }
-
   ranges::Moves moves() const {
     if (!options_.fallback) return ranges::Moves::kNone;
     return options_.follows_placement ? ranges::Moves::kOverflows : ranges::Moves::kAny;
@@ -105,35 +95,6 @@ class VariantCompiler {
                           "it decides which results there are, which needs fp32 and a shape that depends on the data");
     }
     return assignment;
-  }
-
-  Status choose_cases(int index) {
-    const Method& method = model_.methods[index];
-    const Tracer tracer = tracer_of(index);
-    std::vector<Case>& cases = cases_[index];
-    std::vector<Tensors> calibrated;
-    if (quantizer_.measures() && !method.recipe.is_stage()) {
-      DGN_LET(calibrated, quantizer_.inputs_to_check(index));
-    }
-    if (!why_unchecked(index).empty()) return {};
-    DGN_TRY(progress_(cat("Checking ", target_.name), 0));
-    if (method.recipe.is_stage()) {
-      DGN_LET(cases, stage_cases(tracer));
-      return {};
-    }
-    if (quantizer_.measures()) DGN_TRY(check_unquantized(tracer));
-    // A quantized graph is accurate only on inputs like the calibration set's, and is compared with the same graph in
-    // fp32.
-    const bool is_quantized = method.graph.is_quantized();
-    DGN_LET(cases, is_quantized ? traced_cases(tracer, calibrated) : std::vector{example_case(tracer)});
-    if (!target_.accelerator || (cases.size() > 1 && method.states_written.empty())) return {};
-    DGN_LET(Case following, following_case(tracer, cases.back(), !is_quantized));
-    // A plain repeat can only reveal what the first call left in memory, which is worth little time.
-    constexpr double kMostSecondsToRepeat = 1;
-    const bool is_new = following.call.continues;
-    if (is_new || checker(index).seconds_if_whole(CheckLevel::kFull) <= kMostSecondsToRepeat)
-      cases.push_back(std::move(following));
-    return {};
   }
 
   // Adjusts precisions until the accelerator takes every node that is assigned to it, and min_sqnr holds.
@@ -231,74 +192,6 @@ class VariantCompiler {
                 "\nChange them in the model, or pass fallback=True to run them on the CPU.");
   }
 
-  // Loading may take long, so one process tries to run the cases of all methods. If that fails, each check finds out
-  // why. The probes of the `probed` plans run last. Returns whether each of those passed.
-  std::vector<bool> run_ahead(Trial& trial, std::span<const int> probed) const {
-    std::vector<const Method*> methods;
-    std::vector<Runner::Call> calls;
-    double seconds = 0;
-    for (int i = 0; i < method_count(); ++i) {
-      const std::optional<double> own = checker(i).seconds_if_whole(options_.check);
-      if (!own || !why_unchecked(i).empty()) continue;
-      for (Runner::Call& call : checker(i).calls()) {
-        methods.push_back(&model_.methods[i]);
-        calls.push_back(std::move(call));
-      }
-      seconds += *own;
-    }
-    for (const int plan : probed) calls.push_back({.method = 0, .probe = plan});
-    const auto outputs = runner_.run_all_in_helper(trial.file, calls, seconds);
-    trial.loads = outputs.ok();
-    for (size_t i = 0; i < methods.size() && trial.loads; ++i) trial.results[methods[i]].push_back((*outputs)[i]);
-    std::vector<bool> passed(probed.size());
-    for (size_t i = 0; i < passed.size() && trial.loads; ++i)
-      passed[i] = (*outputs)[methods.size() + i][0].view().get(0) != 0;
-    return passed;
-  }
-
-  // Returns whether the check emulates the method, and one more call of it costs next to nothing.
-  bool is_quick_to_emulate(int method) const {
-    constexpr double kMostSeconds = 0.25;
-    return why_unchecked(method).empty() &&
-           checker(method).seconds_if_whole(options_.check).value_or(kInfinity) <= kMostSeconds;
-  }
-
-  // Makes the probes of the methods that are quick to emulate if `quick` is set, and else of the others. Returns a map
-  // from each of those methods to the plan in which to try its probe.
-  Result<std::map<int, int>> add_probes(schema::Variant& variant, bool quick) const {
-    std::map<int, int> plans;
-    const std::vector<bool> chosen = methods_to_probe(model_, decisions_.placement);
-    for (int i = 0; i < method_count(); ++i) {
-      if (!chosen[i] || is_quick_to_emulate(i) != quick) continue;
-      DGN_LET(variant.plans[i].probe, make_probe(tracer_of(i), decisions_.placement[i], variant.plans[i]));
-      if (variant.plans[i].probe.steps > 0) plans[i] = share_probe(variant, i);
-    }
-    return plans;
-  }
-
-  // Runs all cases and the probes of `plans` ahead of the checks. A probe that fails on the emulator would reject a
-  // correct device, so it is dropped.
-  void try_with_probes(Trial& trial, const std::map<int, int>& plans, schema::Variant& variant) const {
-    std::vector<int> probed;
-    for (const auto& [method, plan] : plans) probed.push_back(plan);
-    const std::vector<bool> passed = run_ahead(trial, probed);
-    for (size_t i = 0; const auto& [method, plan] : plans) {
-      if (passed[i++]) continue;
-      variant.plans[method].probe = {};
-      share_probe(variant, method);
-    }
-  }
-
-  // Returns the most bytes of stand-in that a quick check loads. The check runs every graph of a method in one process,
-  // and each graph is then compiled with its own copy of the weights.
-  int64_t most_stand_in_bytes() const {
-    int64_t graphs = 1;
-    for (const Method& method : model_.methods)
-      graphs = std::max<int64_t>(graphs, std::ranges::count(model_.methods, method.signature, &Method::signature));
-    const BackendCompiler& compiler = target_.first_choice();
-    return std::min(compiler.most_stand_in_bytes(), compiler.weight_limits().compiled_bytes / graphs);
-  }
-
   // Assembles and checks the variant once. Returns nothing if a check changed the decisions, which calls for another
   // round.
   Result<std::optional<schema::Variant>> attempt(ConstantPool& pool, StandIn& stand_in) {
@@ -310,15 +203,16 @@ class VariantCompiler {
     DGN_TRY(progress_(cat("Checking ", target_.name), 0));
     // Small models' results vary most by chance, so their probes are made early enough to be tried along with the
     // check.
-    DGN_LET(const auto probed, add_probes(variant, true));
+    DGN_LET(const auto probed, checks_.add_probes(variant, true));
     ConstantPool here = pool;
     schema::Variant runnable = with_stand_in(variant, stand_in, here);
-    const bool too_large = options_.check != CheckLevel::kFull && here.bytes() - pool.bytes() > most_stand_in_bytes();
+    const bool too_large =
+        options_.check != CheckLevel::kFull && here.bytes() - pool.bytes() > checks_.most_stand_in_bytes();
     Trial trial{assemble_file(model_, {std::move(runnable)}, std::move(here)), too_large};
     if (target_.accelerator && (method_count() > 1 || !probed.empty()) && !too_large)
-      try_with_probes(trial, probed, variant);
+      checks_.try_with_probes(trial, probed, variant);
     for (int i = 0; i < method_count(); ++i) {
-      const std::string why = why_unchecked(i);
+      const std::string why = checks_.why_unchecked(i);
       if (!why.empty()) {
         // Even an unchecked file is loaded once, so that a successful compile always gives a file that loads.
         if (!too_large && !std::exchange(trial.loads, true)) {
@@ -328,7 +222,7 @@ class VariantCompiler {
         variant.plans[i].check.unchecked = cat("Every result: ", why, ".");
         continue;
       }
-      DGN_LET(const Checker::Report report, checker(i).check(trial, options_.check));
+      DGN_LET(const Checker::Report report, checks_.checker(i).check(trial, options_.check));
       if (const auto* diagnosis = std::get_if<Diagnosis>(&report)) {
         act_on(i, *diagnosis);
         return std::nullopt;
@@ -337,7 +231,7 @@ class VariantCompiler {
       DGN_LET(const bool falls_short, quantizer_.allow_for(i, variant.plans[i].check, decisions_.precision));
       if (falls_short) return std::nullopt;
     }
-    DGN_TRY(add_probes(variant, false));
+    DGN_TRY(checks_.add_probes(variant, false));
     return variant;
   }
 
@@ -369,9 +263,8 @@ class VariantCompiler {
   const Progress& progress_;
   quantize::Quantizer quantizer_;
   Decisions decisions_;
-  // By method.
-  std::vector<ranges::RangePlanner> ranges_;
-  std::vector<std::vector<Case>> cases_;
+  VariantChecks checks_;
+  std::vector<ranges::RangePlanner> ranges_;  // By method.
 };
 
 }  // namespace

@@ -60,8 +60,7 @@ Precision precision_asked_of(const Method& method, const Node& node, const Targe
   if (given != options.overrides.end()) {
     if (const Result<Precision> own = Precision::parse(given->precision); own.ok()) return *own;
   }
-  const bool needs_bytes = target.precision.weight_bits == 4 && method.recipe.is_sensitive(node);
-  return needs_bytes ? Precision{target.precision.activations, 8} : target.precision;
+  return method.recipe.precision_of(node, target.precision);
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "compiler/assemble/assembler.h"
 #include "compiler/check/causes.h"
 #include "compiler/check/graph_check.h"
 #include "compiler/check/layer_check.h"
@@ -11,8 +10,6 @@
 
 namespace dragonet {
 namespace {
-
-constexpr double kQuickSeconds = 10;
 
 // Rounds decibels down. Their fraction depends on PyTorch's rounding, and would make the file's bytes depend on it too.
 Tree whole(double decibels) {
@@ -43,15 +40,6 @@ Error Checker::too_sensitive(double decibels) const {
       "or pass check=False");
 }
 
-double Checker::seconds_to_run() const {
-  double seconds = 0;
-  for (size_t i = 0; i < method_.graph.nodes.size(); ++i) {
-    if (assignment_.accelerated[i])
-      seconds += target_.accelerator->seconds_to_run(method_.graph, method_.graph.nodes[i]);
-  }
-  return seconds;
-}
-
 double Checker::needed_decibels() const {
   // A limit of 0 or less comes from ties. It does not apply to an accelerator, since this check accounts for ties
   // itself.
@@ -59,70 +47,18 @@ double Checker::needed_decibels() const {
   return std::min({kAcceleratorDecibels, pytorchs_decibels(method_.graph), most});
 }
 
-std::optional<double> Checker::seconds_if_whole(CheckLevel level) const {
-  const double seconds = seconds_to_run();
-  if (level != CheckLevel::kFull && seconds > kQuickSeconds) return std::nullopt;
-  return seconds * static_cast<double>(cases_.size());
-}
-
-std::vector<Runner::Call> Checker::calls() const {
-  std::vector<Runner::Call> calls;
-  for (const Case& own : cases_) calls.push_back(own.call);
-  return calls;
-}
-
-// The file does not output its selections, so they come from a copy of the graph that does. Both compute alike, so the
-// file's outputs replace the copy's wherever their shapes match.
-Result<Checker::Results> Checker::run(const Trial& trial, double seconds) const {
-  DGN_LET(Results results, run_file(trial, seconds));
-  if (!grader_.selects()) return results;
-  DGN_LET(Results shown, run_showing_selections(seconds));
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (std::ranges::equal(results[i], std::span(shown[i]).first(results[i].size()), {}, &Tensor::type, &Tensor::type))
-      std::ranges::copy(results[i], shown[i].begin());
-  }
-  return shown;
-}
-
-Result<Checker::Results> Checker::run_showing_selections(double seconds) const {
-  Graph showing = method_.graph;
-  showing.outputs = traced_results(method_.graph);
-  DGN_LET(const ProgramFile file, assemble_graph(std::move(showing), target_, assignment_, &tracer_.model));
-  std::vector<Runner::Call> runs;
-  for (const Case& own : cases_) runs.push_back({0, own.inputs});
-  if (target_.accelerator) return runner_.run_all_in_helper(file, runs, seconds);
-  Results results;
-  for (const Runner::Call& call : runs) {
-    DGN_LET(results.emplace_back(), runner_.run_here(file, 0, call.inputs));
-  }
-  return results;
-}
-
-// Even if this method does not use the accelerator, another may, and the vendor's library must stay out of this
-// process.
-Result<Checker::Results> Checker::run_file(const Trial& trial, double seconds) const {
-  if (trial.results.contains(&method_)) return trial.results.at(&method_);
-  if (target_.accelerator) return runner_.run_all_in_helper(trial.file, calls(), seconds);
-  DGN_LET(const auto session, runner_.load_here(trial.file));
-  Results results;
-  for (const Case& own : cases_) {
-    DGN_LET(results.emplace_back(), run_on(*session, own.call));
-  }
-  return results;
-}
-
 Result<Checker::Report> Checker::check(const Trial& trial, CheckLevel level) const {
   // The bodies of a branch or a loop are placed separately, and may be on the accelerator.
   const bool on_cpu = std::ranges::count(assignment_.accelerated, true) == 0 &&
                       !(target_.accelerator && std::ranges::any_of(method_.graph.nodes, is_control));
   if (on_cpu && !method_.graph.is_quantized()) return check_on_cpu(trial);
-  const std::optional<double> seconds = seconds_if_whole(level);
-  if (!seconds || trial.too_large) return check_in_part(trial, seconds_to_run());
+  const std::optional<double> seconds = case_runner_.seconds_if_whole(level);
+  if (!seconds || trial.too_large) return check_in_part(trial, case_runner_.seconds_to_run());
   return method_.graph.is_quantized() ? check_quantized(trial, *seconds) : check_whole(trial, *seconds);
 }
 
 Result<Checker::Report> Checker::check_on_cpu(const Trial& trial) const {
-  DGN_LET(const Results results, run(trial, kQuickSeconds));
+  DGN_LET(const Results results, case_runner_.run(trial, kQuickSeconds));
   if (!grader_.selects()) {
     DGN_TRY(expect_pytorchs(tracer_, results[0]));
     return schema::Check{"full"};
@@ -136,7 +72,7 @@ Result<Checker::Report> Checker::check_on_cpu(const Trial& trial) const {
 
 // A quantized method is expected to be as inaccurate as its simulation. Only a clearly worse result is a fault.
 Result<Checker::Report> Checker::check_quantized(const Trial& trial, double seconds) const {
-  const Result<Results> results = run(trial, seconds);
+  const Result<Results> results = case_runner_.run(trial, seconds);
   if (!results.ok() && !blames_a_node(results.error())) return results.error();
   schema::Check record{"full"};
   if (results.ok()) {
@@ -163,7 +99,7 @@ Result<Checker::Report> Checker::check_quantized(const Trial& trial, double seco
 
 Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds) const {
   const double needed = needed_decibels();
-  const Result<Results> results = run(trial, seconds);
+  const Result<Results> results = case_runner_.run(trial, seconds);
   if (!results.ok() && !blames_a_node(results.error())) return results.error();
   Grades grades{{-kInfinity}, {-kInfinity}};
   if (results.ok()) {

@@ -6,21 +6,12 @@
 
 #include <variant>
 
-#include "compiler/assemble/options.h"
+#include "compiler/check/case_runner.h"
 #include "compiler/check/diagnosis.h"
 #include "compiler/check/grader.h"
 #include "format/schema.h"
 
 namespace dragonet {
-
-// A compiled variant in a form that this machine can run, and what is already known from running it.
-struct Trial {
-  ProgramFile file;
-  bool too_large = false;  // The file is too large to load on this machine.
-  // The file is known to load.
-  bool loads = false;
-  std::map<const Method*, std::vector<Tensors>> results;  // The results of the methods whose cases have already run.
-};
 
 // The Checker only reports, and changes no decision.
 class Checker {
@@ -38,22 +29,15 @@ class Checker {
         cases_(cases),
         assignment_(assignment),
         has_fallback_(has_fallback),
-        grader_(tracer, cases) {}
+        grader_(tracer, cases),
+        case_runner_(tracer, cases, assignment) {}
 
-  // Estimates how long emulating the whole method on all its cases takes. Returns nothing if a check at this level
-  // would be partial.
-  std::optional<double> seconds_if_whole(CheckLevel level) const;
-  std::vector<Runner::Call> calls() const;
   Result<Report> check(const Trial& trial, CheckLevel level) const;
 
  private:
   using Results = Grader::Results;
 
-  double seconds_to_run() const;
   double needed_decibels() const;
-  Result<Results> run(const Trial& trial, double seconds) const;
-  Result<Results> run_file(const Trial& trial, double seconds) const;
-  Result<Results> run_showing_selections(double seconds) const;
   Result<Report> check_on_cpu(const Trial& trial) const;
   Result<Report> check_whole(const Trial& trial, double seconds) const;
   Result<Report> check_quantized(const Trial& trial, double seconds) const;
@@ -68,6 +52,7 @@ class Checker {
   const Assignment& assignment_;
   bool has_fallback_;
   Grader grader_;
+  CaseRunner case_runner_;
 };
 
 }  // namespace dragonet

@@ -5,101 +5,17 @@
 
 #include "base/extremes.h"
 #include "compiler/assemble/assembler.h"
+#include "compiler/check/probe_noise.h"
+#include "compiler/check/probe_tolerance.h"
 #include "compiler/graph/value_ranges.h"
 #include "compiler/ranges/probes.h"
-#include "compiler/trial/accuracy.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
-#include "ops/norm.h"
 #include "ops/unary.h"
 #include "runtime/probe.h"
 
 namespace dragonet {
 namespace {
-
-// kSigned has floats of both signs, and integers of 1. kPositive has positive floats and integers of 0, which suit a
-// logarithm, and an index into an axis of size 1.
-enum class NoiseStyle { kSigned, kPositive };
-
-double power_of_two_within(double value) { return std::exp2(std::floor(std::log2(value))); }
-
-// Returns the encoding of the first node that quantizes the value, looking through nodes that only move it.
-Encoding first_encoding(const Graph& graph, ValueId id) {
-  for (const Node& node : graph.nodes) {
-    const auto operand = static_cast<size_t>(std::ranges::find(node.inputs, id) - node.inputs.begin());
-    if (operand == node.inputs.size()) continue;
-    const Encoding encoding = node.quantization ? node.quantization->input(operand) : Encoding();
-    if (encoding && !encoding.is_per_call()) return encoding;
-    if (node.op.traits().moved.has(operand)) id = node.outputs[0];
-  }
-  return {};
-}
-
-schema::Noise noise_for(const Method& method, const schema::Plan& plan, size_t input, NoiseStyle style) {
-  const ValueId id = method.graph.inputs[input];
-  const DType dtype = method.graph.type(id).dtype;
-  const bool is_signed = style == NoiseStyle::kSigned;
-  if (dtype == DType::kUInt8 && is_signed) return {0, 256};
-  if (!is_float(dtype)) return is_signed ? schema::Noise{1, 1} : schema::Noise{0, 0};
-  if (!method.example.empty() && ranges::is_padding_mask(method, input)) return {1, 1};
-  if (const Encoding encoding = first_encoding(method.graph, id); encoding && is_signed) {
-    const double peak = power_of_two_within(std::max(-encoding.low(), encoding.high()) / 2);
-    return {encoding.low() <= -peak ? -peak : 0, encoding.high() >= peak ? peak : 0};
-  }
-  double peak = 1;
-  for (const schema::InputLimit& limit : plan.limits) {
-    if (std::cmp_equal(limit.input, input) && (peak < 2 * limit.least || peak > limit.most))
-      peak = power_of_two_within(std::min(std::max(peak, 4 * limit.least), limit.most));
-  }
-  return {is_signed ? -peak : peak / 4, peak};
-}
-
-// How far a correct accelerator may stray from the simulation in one result.
-struct Jitter {
-  double relative = 0, absolute = 0;
-  bool keeps_zeros = true;
-};
-
-// The relative part is worth eight roundings, since a GPU also rounds its accumulators. The absolute part allows an NPU
-// to flush fp16's subnormal numbers to zero.
-constexpr Jitter kHalfJitter{0x1p-8, 0x1p-14};
-
-Result<Tensor> jittered(const Tensor& tensor, const Jitter& jitter, ValueId id) {
-  DGN_LET(Tensor moved, Tensor::allocate(tensor.type));
-  const TensorView from = tensor.view();
-  const TensorView to = moved.view();
-  const auto move = [&, first = static_cast<uint64_t>(id) << 32U](int64_t i, double value) {
-    if (!std::isfinite(value) || (value == 0 && jitter.keeps_zeros)) return value;
-    const double share = static_cast<double>(scrambled(first + i) >> 40U) * 0x1p-23 - 1;
-    return value + share * (std::fabs(value) * jitter.relative + jitter.absolute);
-  };
-  const int64_t count = tensor.type.elements();
-  if (tensor.type.dtype == DType::kFloat32) {
-    for (int64_t i = 0; i < count; ++i) to.as<float>()[i] = static_cast<float>(move(i, from.as<float>()[i]));
-  } else {
-    for (int64_t i = 0; i < count; ++i) to.set(i, move(i, from.get(i)));
-  }
-  return moved;
-}
-
-// An NPU may keep an 8-bit softmax's weights in 16 bits. Uniform weights all round the same way, so that difference
-// adds up in their sum, whereas jitter would cancel.
-void widen_softmax_weights(const Graph& graph, Roundings& roundings) {
-  constexpr Encoding kWide{16, 0x1p-16, 0};
-  std::vector<bool> is_weights(graph.values.size());
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    const Node& node = graph.nodes[index];
-    const auto* softmax = node.op.as<ops::Softmax>();
-    const bool reads = !node.inputs.empty() && is_weights[node.inputs[0]];
-    const bool gives = (softmax != nullptr && !softmax->logarithm) || (reads && node.op.as<ops::Reshape>() != nullptr);
-    if (gives) is_weights[node.outputs[0]] = true;
-    if (!(reads || gives) || !node.quantization || node.quantization->weight) continue;
-    Quantization wide = *node.quantization;
-    if (reads && wide.input(0).bits == 8) wide.inputs[0] = kWide;
-    if (gives && wide.output.bits == 8) wide.output = kWide;
-    roundings[index].integers = std::make_shared<Quantization>(std::move(wide));
-  }
-}
 
 // Returns whether a tensor passes a guard with a margin, since the device's values will differ a little.
 bool is_well_within(const Guard& guard, const TensorView& tensor) {
@@ -112,38 +28,6 @@ bool is_well_within(const Guard& guard, const TensorView& tensor) {
   }
   return std::min(own.low * kMargin, own.low / kMargin) >= guard.allowed.low &&
          std::max(own.high * kMargin, own.high / kMargin) <= guard.allowed.high;
-}
-
-// Returns the checksums to expect of a result. Returns nothing unless a correct device is sure to meet them, and a
-// result of zeros is sure not to.
-std::optional<schema::Expectation> expectation_for(const TensorView& simulated, const TensorView& strayed) {
-  // The self-test only looks for a broken device, so any result within 20 dB passes.
-  constexpr double kLeastShare = 0.1, kMostShare = 0.6;
-  const int64_t count = simulated.type.elements();
-  double signal = 0;
-  double noise = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const double value = simulated.get(i);
-    const double error = value - strayed.get(i);
-    signal += value * value;
-    noise += error * error;
-  }
-  // The fewer the elements, the more their noise varies by chance.
-  const double margin = 2.5 + 16 / std::sqrt(static_cast<double>(count));
-  const double allowed = std::max(kLeastShare * std::sqrt(signal), margin * std::sqrt(noise));
-  // A result with a mask's fills cannot be compared, since an accelerator uses different fills.
-  if (!std::isfinite(signal + noise) || !(allowed > 0) || extremes_of(simulated).low <= -kLeastFill)
-    return std::nullopt;
-  // The unit has few significant bits, so that the file's bytes do not depend on how this machine rounds.
-  const double step = power_of_two_within(allowed / kProbeTolerance) / 4;
-  schema::Expectation expected{.unit = std::ceil(allowed / kProbeTolerance / step) * step};
-  double squares = 0;
-  for (const double sum : probe_sums(simulated)) {
-    const double units = std::clamp(std::nearbyint(sum / expected.unit), -1e9, 1e9);
-    expected.sums.push_back(static_cast<int32_t>(units));
-    squares += units * units;
-  }
-  return kProbeTolerance <= kMostShare * std::sqrt(squares) ? std::optional(expected) : std::nullopt;
 }
 
 // Simulates the method twice on the same noise. The second run adds jitter at each accelerated node, as much as a

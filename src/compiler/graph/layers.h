@@ -26,6 +26,9 @@ inline const ops::Conv* any_conv(const Op& op) {
   return forward != nullptr ? forward : op.as<ops::ConvTranspose>();
 }
 
+// Returns the number of groups of a convolution, transposed or not, and 1 for any other operator.
+inline int64_t conv_groups(const Op& op) { return any_conv(op) != nullptr ? any_conv(op)->groups : 1; }
+
 // Returns the channel axis of a layer's or a norm's input and result, in PyTorch's layout.
 inline int64_t channel_axis(const Graph& graph, const Node& node) {
   return any_conv(node.op) != nullptr ? 1 : graph.type(node.outputs[0]).rank() - 1;

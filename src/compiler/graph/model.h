@@ -41,6 +41,7 @@ struct Method {
   Recipe recipe;
 
   size_t input_count() const { return graph.inputs.size() - states_read.size(); }
+  bool has_example() const { return example.size() == input_count(); }
   size_t output_count() const { return graph.outputs.size() - states_written.size(); }
   void fields(auto& field) {
     field("signature", signature);

@@ -53,6 +53,11 @@ struct Recipe {
   bool keeps_on_cpu(const Node& node) const { return std::ranges::count(on_cpu, node.origin.module) > 0; }
   bool is_sensitive(const Node& node) const { return std::ranges::count(sensitive, node.origin.module) > 0; }
   bool keeps_in_floats(const Node& node) const { return std::ranges::count(in_floats, node.origin.module) > 0; }
+  // Returns the precision that a node gets when the user asks for `named`: a sensitive node keeps 8-bit weights.
+  Precision precision_of(const Node& node, const Precision& named) const {
+    return named.weight_bits == 4 && is_sensitive(node) ? Precision{named.activations, 8} : named;
+  }
+
   void fields(auto& field) {
     field("on_cpu", on_cpu);
     field("sensitive", sensitive);

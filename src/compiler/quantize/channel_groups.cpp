@@ -94,14 +94,7 @@ class GroupFinder {
 
 // Replaces the parameter `id` with its scaled_runs(), and frees the old constant if nothing else uses it.
 Status scale_runs(Graph& graph, std::vector<int>& uses, ValueId& id, int64_t length, auto factor_of) {
-  const Tensor old = graph.constant(id);
-  DGN_LET(const Tensor scaled, Tensor::allocate(old.type));
-  const float* from = old.view().as<float>();
-  auto* to = scaled.view().as<float>();
-  for (int64_t run = 0, runs = old.type.elements() / length; run < runs; ++run) {
-    const float factor = factor_of(run);
-    for (int64_t i = run * length; i < (run + 1) * length; ++i) to[i] = from[i] * factor;
-  }
+  DGN_LET(const Tensor scaled, scaled_runs(graph.constant(id), length, factor_of));
   if (--uses[id] == 0) graph.values[id].constant.reset();
   id = graph.add_constant(scaled);
   uses.push_back(1);
@@ -115,7 +108,7 @@ SinkWeight::SinkWeight(const Graph& graph, const Node& layer)
       rows(tensor.type.shape[0]),
       inputs(tensor.type.shape[1]),
       taps(tensor.type.elements() / rows / inputs),
-      rows_per_group(any_conv(layer.op) != nullptr ? rows / any_conv(layer.op)->groups : rows) {}
+      rows_per_group(rows / conv_groups(layer.op)) {}
 
 std::vector<ChannelGroup> find_channel_groups(const Graph& graph) {
   GroupFinder finder(graph);

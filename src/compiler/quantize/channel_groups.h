@@ -23,6 +23,18 @@ std::vector<ChannelGroup> find_channel_groups(const Graph& graph);
 // use_counts(), and is kept up to date.
 Status rescale(Graph& graph, std::vector<int>& uses, const ChannelGroup& group, std::span<const float> factors);
 
+// Returns a copy of a float32 tensor in which each run of `length` elements is multiplied by `factor_of(run)`.
+Result<Tensor> scaled_runs(const Tensor& tensor, int64_t length, auto factor_of) {
+  DGN_LET(Tensor scaled, Tensor::allocate(tensor.type));
+  const float* from = tensor.view().as<float>();
+  auto* to = scaled.view().as<float>();
+  for (int64_t run = 0, runs = tensor.type.elements() / length; run < runs; ++run) {
+    const float factor = factor_of(run);
+    for (int64_t i = run * length; i < (run + 1) * length; ++i) to[i] = from[i] * factor;
+  }
+  return scaled;
+}
+
 // A layer's weight, viewed as [row][input][tap]. A row is an output channel, and a tap is a position in the kernel. A
 // row's inputs are the channels from `first_channel(row)` on.
 struct SinkWeight {

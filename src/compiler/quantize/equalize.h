@@ -6,8 +6,8 @@
 // minimize an estimate of the total error.
 #pragma once
 
-#include "compiler/quantize/flow.h"
 #include "compiler/quantize/samples.h"
+#include "compiler/quantize/sites.h"
 
 namespace dragonet::quantize {
 

@@ -1,7 +1,7 @@
 // Finds where each tensor is computed and where it is consumed, looking through nodes that only pass elements on.
 #pragma once
 
-#include "compiler/graph/model.h"
+#include "compiler/graph/graph.h"
 
 namespace dragonet::quantize {
 
@@ -25,35 +25,6 @@ struct Flow {
   std::vector<int> producer;  // -1 for an input or a constant.
   std::vector<std::vector<Read>> readers;
   std::vector<bool> is_output;
-};
-
-// Returns, for each value, whether it carries old state into new state with no matmul on the way, as a counter or a
-// running sum does. Calibration cannot bound such a value, and its errors would build up from call to call.
-std::vector<bool> accumulating_values(const Method& method);
-// Returns, for each node, whether it reads a value that grows with a counter or a running sum, and so outgrows any
-// range.
-std::vector<bool> readers_of_growing_values(const Method& method);
-// Returns, for each node, whether its result is later rounded to a whole number with no matmul on the way. A small
-// error in such a result can become an error of 1.
-std::vector<bool> sources_of_whole_numbers(const Graph& graph);
-
-// A site is one place in the user's code that computes a value. This class numbers the sites, so that a method's graphs
-// for different shapes give the same number to corresponding values. Whatever is measured or decided for a site then
-// applies in all of those graphs.
-class Sites {
- public:
-  explicit Sites(const Model& model);
-
-  size_t count() const { return count_; }
-  int of(int method, ValueId id) const { return by_value_[method][id]; }
-  int of(int method, const Node& node) const { return of(method, node.outputs[0]); }
-
- private:
-  // Gives each input of a later stage the site of the corresponding value in the calibration graph `whole`.
-  void join_stage_inputs(const Model& model, int whole);
-
-  std::vector<std::vector<int>> by_value_;
-  size_t count_ = 0;
 };
 
 }  // namespace dragonet::quantize

@@ -4,6 +4,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "compiler/graph/layers.h"
 #include "ops/conv.h"
 
 namespace dragonet::quantize {
@@ -40,7 +41,7 @@ double importance_of_token(std::span<const float> row, bool is_first) {
 
 LayerMoments::LayerMoments(const Graph& graph, const Node& node, bool has_outliers)
     : weight_(graph.type(node.inputs[ops::kWeight]).shape),
-      groups_(node.op.as<ops::Conv>() != nullptr ? node.op.as<ops::Conv>()->groups : 1),
+      groups_(conv_groups(node.op)),
       depth_(weight_.product() / weight_[0]),
       has_outliers_(has_outliers) {
   const int64_t stretch = divide_up(depth_, divide_up(depth_, kMostInputs));

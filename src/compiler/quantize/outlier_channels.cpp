@@ -6,6 +6,8 @@
 
 #include "compiler/graph/layers.h"
 #include "compiler/passes/passes.h"
+#include "compiler/quantize/channel_groups.h"
+#include "compiler/quantize/flow.h"
 #include "compiler/quantize/histogram.h"
 #include "ops/norm.h"
 
@@ -227,14 +229,8 @@ class NormInputs {
   // Divides a layer's output channels by `factors`, and adds a 16-bit multiplication that restores them.
   Result<std::vector<Node>> scale(Node layer, std::span<const float> factors) {
     for (ValueId& id : std::span(layer.inputs).subspan(1)) {
-      const Tensor old = graph_.constant(id);
-      DGN_LET(const Tensor scaled, Tensor::allocate(old.type));
-      const int64_t length = old.type.elements() / std::ssize(factors);
-      const float* from = old.view().as<float>();
-      auto* to = scaled.view().as<float>();
-      for (const float factor : factors) {
-        for (int64_t i = 0; i < length; ++i) *to++ = *from++ / factor;
-      }
+      DGN_LET(const Tensor scaled, scaled_runs(graph_.constant(id), graph_.type(id).elements() / std::ssize(factors),
+                                               [&](int64_t channel) { return 1 / factors[channel]; }));
       id = graph_.add_constant(scaled);
     }
     const ValueId result = layer.outputs[0];

@@ -10,8 +10,8 @@
 
 #include <set>
 
-#include "compiler/quantize/flow.h"
 #include "compiler/quantize/samples.h"
+#include "compiler/quantize/sites.h"
 
 namespace dragonet::quantize {
 

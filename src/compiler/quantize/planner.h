@@ -5,6 +5,7 @@
 #include "compiler/quantize/measure.h"
 #include "compiler/quantize/precision_choices.h"
 #include "compiler/quantize/ranges.h"
+#include "compiler/quantize/sites.h"
 #include "compiler/quantize/weights.h"
 
 namespace dragonet::quantize {

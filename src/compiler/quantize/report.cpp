@@ -28,7 +28,7 @@ std::string Quantizer::precision_name() const {
 Result<std::vector<Tensors>> Quantizer::inputs_to_check(int method) {
   const Method& own = model_.methods[method];
   const Samples& samples = samples_[method];
-  const bool has_example = own.example.size() == own.input_count() && !model_.signatures[own.signature].internal;
+  const bool has_example = own.has_example() && !model_.signatures[own.signature].internal;
   DGN_LET(auto calls, samples.count(Role::kFitted) > 0 ? samples.spread(1) : samples.spread_over_all(1));
   if (calls.empty() && !has_example) return std::vector<Tensors>();
   const bool traces_example = calls.empty() || (options_.trace_example && has_example);

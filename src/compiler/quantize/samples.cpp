@@ -60,8 +60,7 @@ Result<Samples> Samples::of(const Tracer& tracer, const Progress& progress, Fitt
   std::vector<Source>& calls = samples.calls_;
   const Method& method = tracer.method;
   if (method.recipe.is_stage() && method.audience != Audience::kCalibration) return samples;
-  const bool has_example =
-      method.example.size() == method.input_count() && !tracer.model.signatures[method.signature].internal;
+  const bool has_example = method.has_example() && !tracer.model.signatures[method.signature].internal;
   const auto found = tracer.model.calibration.find(method.signature);
   if (found == tracer.model.calibration.end()) {
     if (has_example) calls.push_back({kExampleIndex, Role::kHeldOut});

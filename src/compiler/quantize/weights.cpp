@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/graph/layers.h"
 #include "compiler/graph/spill.h"
 #include "ops/conv.h"
 
@@ -20,8 +21,6 @@ struct Pending {
   std::optional<LayerMoments> moments;
   std::optional<int64_t> groups;
 };
-
-int64_t groups_of(const Node& node) { return node.op.as<ops::Conv>() != nullptr ? node.op.as<ops::Conv>()->groups : 1; }
 
 }  // namespace
 
@@ -68,8 +67,8 @@ Status Weights::tune(std::span<const Samples> samples, const Formats& formats) {
       if (wanted.empty()) continue;
       const int id = identity(graph, node.inputs[ops::kWeight]);
       Pending& own = pending[id];
-      if (own.groups.value_or(groups_of(node)) != groups_of(node)) continue;
-      own.groups = groups_of(node);
+      if (own.groups.value_or(conv_groups(node.op)) != conv_groups(node.op)) continue;
+      own.groups = conv_groups(node.op);
       own.formats.insert(wanted.begin(), wanted.end());
       ++own.uses;
       tuned[&node] = id;

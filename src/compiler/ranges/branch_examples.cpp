@@ -8,8 +8,7 @@ namespace dragonet::ranges {
 Status give_examples_to_branches(Model& model, const Target& target, const Runner& runner) {
   std::vector<const Method*> callers;
   for (const Method& method : model.methods) {
-    if (!model.signatures[method.signature].internal && method.example.size() == method.input_count())
-      callers.push_back(&method);
+    if (!model.signatures[method.signature].internal && method.has_example()) callers.push_back(&method);
   }
   for (size_t next = 0; next < callers.size(); ++next) {
     const Graph& graph = callers[next]->graph;

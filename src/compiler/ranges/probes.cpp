@@ -231,7 +231,7 @@ class ProbeMaker {
 
 Result<std::vector<Probe>> make_probes(const Tracer& tracer) {
   const Method& method = tracer.method;
-  return method.example.size() == method.input_count() ? ProbeMaker(tracer).make() : std::vector<Probe>();
+  return method.has_example() ? ProbeMaker(tracer).make() : std::vector<Probe>();
 }
 
 Result<Tensors> typical_call(const Tracer& tracer) { return ProbeMaker(tracer).typical_call(); }

@@ -2,7 +2,7 @@
 
 #include "base/extremes.h"
 #include "compiler/passes/passes.h"
-#include "compiler/quantize/flow.h"
+#include "compiler/quantize/sites.h"
 #include "compiler/ranges/rescale.h"
 
 namespace dragonet::ranges {

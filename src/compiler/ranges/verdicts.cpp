@@ -14,7 +14,7 @@ std::vector<Trip> find_trips(const Graph& graph, const Assignment& assignment, c
   const auto why_beyond = [&](ValueId id) -> std::string {
     const Extremes& own = findings.extremes[id];
     if (!is_float(graph.type(id).dtype)) return "";
-    if (std::isnan(own.high)) return "its values include NaN, which the accelerator does not keep";
+    if (std::isnan(own.high)) return kNanReason;
     const bool is_inside = producers[id] != nullptr && assignment.accelerated[producers[id] - graph.nodes.data()];
     const auto saturates = [&](int reader) {
       return assignment.accelerated[reader] && graph.nodes[reader].op.traits().responsive.is_finite();
@@ -25,7 +25,7 @@ std::vector<Trip> find_trips(const Graph& graph, const Assignment& assignment, c
     const auto is_softmax = [&](int reader) { return graph.nodes[reader].op.traits().saturable.has(0); };
     const bool is_free = graph.values[id].is_mask && is_inside && std::ranges::none_of(readers[id], is_softmax);
     const double peak = is_free ? 0 : (graph.values[id].is_mask ? own.high : own.magnitude());
-    return peak > most ? cat("its values reach ", peak, ", and fp16 ends at 65504") : "";
+    return peak > most ? overflow_reason(peak) : "";
   };
   std::vector<Trip> trips;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {

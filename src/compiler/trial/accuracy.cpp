@@ -78,16 +78,18 @@ double power_of(const TensorView& tensor) {
   return (squares[0] + squares[1]) / std::max(counts[0] + counts[1], 1.0);
 }
 
+std::string overflow_reason(double peak) { return cat("its values reach ", peak, ", and fp16 ends at 65504"); }
+
 std::optional<std::string> outside_half_range(const TensorView& tensor) {
   if (!is_float(tensor.type.dtype)) return std::nullopt;
   double largest = 0;
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
     const double magnitude = std::fabs(tensor.get(i));
-    if (std::isnan(magnitude)) return "its values include NaN, which the accelerator does not keep";
+    if (std::isnan(magnitude)) return kNanReason;
     largest = std::max(largest, magnitude);
   }
   constexpr double kSmallestNormal = 0x1p-14;
-  if (largest > kHalfMax) return cat("its values reach ", largest, ", and fp16 ends at 65504");
+  if (largest > kHalfMax) return overflow_reason(largest);
   if (largest > 0 && largest < kSmallestNormal) return cat("its values stay under ", largest, ", too small for fp16");
   return std::nullopt;
 }

@@ -27,6 +27,10 @@ inline constexpr double kMostBesideFills = kLeastFill / 16;
 // Returns the mean square, ignoring infinities, NaN and fills.
 double power_of(const TensorView& tensor);
 
+// These give the reasons for which a node leaves the accelerator when it meets a NaN, or a magnitude beyond fp16.
+inline constexpr const char* kNanReason = "its values include NaN, which the accelerator does not keep";
+std::string overflow_reason(double peak);
+
 // Returns a reason if a float tensor overflows fp16, or is so small throughout that fp16 keeps few of its digits.
 std::optional<std::string> outside_half_range(const TensorView& tensor);
 
