@@ -30,7 +30,8 @@ Status expect_within_limits(const Model& model, std::span<const Target> targets)
 Result<Compiled> compile(Model model, std::span<const Target> targets, const CompileOptions& options,
                          const Runner& runner, const Progress& progress) {
   if (const Status size = expect_within_limits(model, targets); !size.ok())
-    return invalid("the model is too large: ", size.error().message(), "; join its tensors, or split it");
+    return invalid("the model is too large: ", size.error().message(),
+                   "; combine some of its tensors, or split the model");
   DGN_TRY(progress("Simplifying", 0));
   for (Method& method : model.methods) {
     if (method.recipe.spells_out_functions) DGN_TRY(passes::fuse_all_functions(method.graph));

@@ -11,7 +11,7 @@
 
 namespace dragonet {
 
-// It refers to its caller's model and placement, and so always sees their current state.
+// The class refers to its caller's model and placement, and so always sees their current state.
 class VariantChecks {
  public:
   VariantChecks(const Model& model, const Target& target, const CompileOptions& options, const Runner& runner,

@@ -36,7 +36,7 @@ class VariantCompiler {
   // often.
   Result<schema::Variant> run(ConstantPool& pool, StandIn& stand_in) {
     DGN_TRY(progress_(cat("Measuring ranges for ", target_.name), 0));
-    if (target_.has_half) DGN_TRY(ranges::give_examples_to_branches(model_, target_, runner_));
+    if (target_.has_fp16) DGN_TRY(ranges::give_examples_to_branches(model_, target_, runner_));
     for (int i = 0; i < method_count(); ++i)
       DGN_TRY(ranges_.emplace_back(model_, i, target_, runner_, moves()).rewrite());
     DGN_TRY(quantize::rotate_residual_stream(model_, target_, runner_.settings.threads));
@@ -55,12 +55,12 @@ class VariantCompiler {
       DGN_LET(runner_.primer, make_primer(target_, runner_.settings));
     }
     for (int i = 0; i < method_count(); ++i) {
-      DGN_TRY(ranges_[i].try_probes(decisions_.placement[i]));
+      DGN_TRY(ranges_[i].try_stress_inputs(decisions_.placement[i]));
       DGN_TRY(checks_.choose_cases(i, quantizer_));
     }
     while (true) {
       DGN_TRY(enforce_no_fallback());
-      if (options_.fallback) DGN_TRY(move_slivers());
+      if (options_.fallback) DGN_TRY(move_small_partitions());
       if (target_.accelerator)
         cut_into_shards(model_.methods, target_, target_.accelerator->weight_limits(), decisions_.placement);
       const Decisions before = decisions_;
@@ -91,8 +91,8 @@ class VariantCompiler {
       const Node& node = method.graph.nodes[i];
       if (method.recipe.keeps_on_cpu(node) || row_writes.contains(node.outputs[0])) assignment.refuse(i, "");
       if (assignment.accelerated[i] && selections.is_postprocessing(i))
-        assignment.refuse(i,
-                          "it decides which results there are, which needs fp32 and a shape that depends on the data");
+        assignment.refuse(
+            i, "it selects which results are returned, which needs fp32 and a shape that depends on the data");
     }
     return assignment;
   }
@@ -136,10 +136,10 @@ class VariantCompiler {
     }
   }
 
-  Status move_slivers() {
+  Status move_small_partitions() {
     for (int m = 0; m < method_count() && target_.accelerator; ++m)
-      keep_slivers_on_cpu(model_.methods[m].graph, target_.accelerator->cost_model().least_work,
-                          decisions_.placement[m]);
+      keep_small_partitions_on_cpu(model_.methods[m].graph, target_.accelerator->cost_model().least_work,
+                                   decisions_.placement[m]);
     leave_cpu_nodes_in_fp32();
     return quantizer_.annotate(decisions_.precision);
   }
@@ -228,7 +228,8 @@ class VariantCompiler {
         return std::nullopt;
       }
       variant.plans[i].check = std::get<schema::Check>(report);
-      DGN_LET(const bool falls_short, quantizer_.allow_for(i, variant.plans[i].check, decisions_.precision));
+      DGN_LET(const bool falls_short,
+              quantizer_.account_for_shortfall(i, variant.plans[i].check, decisions_.precision));
       if (falls_short) return std::nullopt;
     }
     DGN_TRY(checks_.add_probes(variant, false));

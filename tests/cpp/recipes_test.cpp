@@ -3,7 +3,7 @@
 #include "backends/cpu/compile/matrix_loops.h"
 #include "backends/registry.h"
 #include "compiler/compiler.h"
-#include "compiler/quantize/weight_rounding.h"
+#include "compiler/quantize/weight_quantization.h"
 #include "format/program_file.h"
 #include "graphs.h"
 
@@ -35,7 +35,7 @@ Tensors results_in_int8(const std::vector<bool>& has_outliers) {
   return results;
 }
 
-TEST(Recipes, OneMethodsOutliersLeaveAnothersRoundingAlone) {
+TEST(Recipes, OutliersInOneMethodDoNotChangeHowAnotherIsQuantized) {
   const Tensors together = results_in_int8({false, true});
   EXPECT_FALSE(have_same_bytes(together[0], together[1]));
   EXPECT_TRUE(have_same_bytes(together[0], results_in_int8({false})[0]));
@@ -53,7 +53,7 @@ double error_of_first_row(bool has_outliers) {
   quantize::LayerMoments moments(graph, graph.nodes[0], has_outliers);
   moments.add(graph.nodes[0], g.example, loops, Threads(1));
   const std::array formats = {quantize::WeightFormat{4, true}};
-  const QuantizedWeight rounded = must(quantize::round_weight(weight, formats, &moments, loops, Threads(1)))[0];
+  const QuantizedWeight rounded = must(quantize::quantize_weight(weight, formats, &moments, loops, Threads(1)))[0];
   const Tensor real = must(rounded.real());
   double total = 0;
   for (int64_t row = 0; row < kWidth; ++row) {
@@ -65,7 +65,7 @@ double error_of_first_row(bool has_outliers) {
   return total;
 }
 
-TEST(Recipes, WithOutliersRoundingSparesTheFirstToken) {
+TEST(Recipes, WithOutliersGptqFavoursTheFirstToken) {
   EXPECT_LT(error_of_first_row(true), error_of_first_row(false) / 3);
 }
 

@@ -43,7 +43,7 @@ Status expect_to_fit(const Footprint& footprint, const Model& model, const Targe
   // A remedy is suggested only if the part that it shrinks is more than half the size of the excess.
   const int64_t excess = footprint.total() - limits.mapped_bytes;
   if (2 * footprint.weights > excess && !limits.are_shared && model.methods.size() > 1)
-    ways.emplace_back("share_weights=True, as each graph now has its own weights");
+    ways.emplace_back("share_weights=True, since each graph otherwise has a copy of the weights");
   if (2 * footprint.weights > excess && target.precision.weight_bits != 4)
     ways.emplace_back(target.precision.weight_bits == 8 ? "precision='w4a16'" : "precision='w8a16' or 'w4a16'");
   if (2 * footprint.state > excess) ways.emplace_back(generates ? "a shorter context" : "smaller buffers");
@@ -91,7 +91,7 @@ Status expect_estimate_to_fit(const Model& model, const Target& target, const Co
     for (size_t i = 0; i < method.output_count(); ++i) footprint.ports += port_bytes(graph.type(graph.outputs[i]));
   }
   footprint.state = state_bytes(model, states);
-  log_line(cat("Of the NPU's memory, ", target.name, " needs at least ", footprint));
+  log_line(cat("In the NPU's memory, ", target.name, " needs at least ", footprint));
   return expect_to_fit(footprint, model, target);
 }
 

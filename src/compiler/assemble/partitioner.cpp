@@ -8,14 +8,14 @@ namespace {
 std::vector<Partition> take_turns(const Graph& graph, const Assignment& assignment, bool accelerator_first) {
   std::vector<size_t> ready_at(graph.values.size());
   std::vector<Partition> turns;
-  const auto is_accelerators = [&](size_t turn) { return (turn % 2 == 0) == accelerator_first; };
+  const auto is_accelerator_turn = [&](size_t turn) { return (turn % 2 == 0) == accelerator_first; };
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     size_t turn = 0;
     for (const ValueId id : node.inputs) turn = std::max(turn, ready_at[id]);
-    if (is_accelerators(turn) != assignment.accelerated[index]) ++turn;
+    if (is_accelerator_turn(turn) != assignment.accelerated[index]) ++turn;
     for (const ValueId id : node.outputs) ready_at[id] = turn;
-    while (turns.size() <= turn) turns.push_back({is_accelerators(turns.size()), {}});
+    while (turns.size() <= turn) turns.push_back({is_accelerator_turn(turns.size()), {}});
     turns[turn].nodes.push_back(index);
   }
   std::erase_if(turns, [](const Partition& turn) { return turn.nodes.empty(); });
@@ -45,7 +45,7 @@ std::vector<Partition> partition(const Graph& graph, const Assignment& assignmen
   return partitions;
 }
 
-void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assignment) {
+void keep_small_partitions_on_cpu(const Graph& graph, double least_work, Assignment& assignment) {
   if (std::ranges::count(assignment.accelerated, false) == 0) return;
   for (const Partition& part : partition(graph, assignment)) {
     double work = 0;
@@ -57,7 +57,8 @@ void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assi
     }
     if (!part.accelerated || work >= least_work) continue;
     for (const int index : part.nodes)
-      assignment.refuse(index, "between operators on the CPU, it is too small to be worth the trip");
+      assignment.refuse(
+          index, "it lies between operators on the CPU, and is too small to be worth the trip to the accelerator");
   }
 }
 

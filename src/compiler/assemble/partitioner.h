@@ -40,6 +40,6 @@ std::vector<Partition> partition(const Graph& graph, const Assignment& assignmen
 
 // Moves to the CPU each accelerated partition that would take longer to dispatch than to compute, unless it is the
 // whole graph. `least_work` is CostModel::least_work.
-void keep_slivers_on_cpu(const Graph& graph, double least_work, Assignment& assignment);
+void keep_small_partitions_on_cpu(const Graph& graph, double least_work, Assignment& assignment);
 
 }  // namespace dragonet

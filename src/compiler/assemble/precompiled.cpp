@@ -6,7 +6,7 @@ namespace dragonet {
 
 Result<schema::Variant> assemble_around_precompiled(const Model& model, const Target& target, bool may_fall_back,
                                                     ConstantPool& pool) {
-  constexpr const char* kOutside = "the file has it outside its compiled parts";
+  constexpr const char* kOutside = "the imported file has it outside its compiled parts";
   std::vector<Assignment> assignments;
   for (const Method& method : model.methods) {
     Assignment& assignment = assignments.emplace_back(method.graph, true);
@@ -21,7 +21,7 @@ Result<schema::Variant> assemble_around_precompiled(const Model& model, const Ta
   DGN_LET(schema::Variant variant, assemble_variant(model, assignments, target, pool));
   variant.precision = "the file's own precision";
   for (schema::Plan& plan : variant.plans)
-    plan.check.unchecked = "Every result: code that came compiled has nothing to be compared with.";
+    plan.check.unchecked = "Every result: precompiled code has no reference to be compared with.";
   return variant;
 }
 

@@ -20,10 +20,12 @@ struct Precompiled {
     field("results", results);
   }
   Result<Types> infer(TypeList /*inputs*/) const {
-    DGN_REQUIRE(!results.empty(), "it has no result");
+    DGN_REQUIRE(!results.empty(), "the precompiled graph has no results");
     return results;
   }
-  static Status evaluate(Views /*inputs*/, Views /*outputs*/) { return invalid("only its accelerator runs it"); }
+  static Status evaluate(Views /*inputs*/, Views /*outputs*/) {
+    return invalid("precompiled code runs only on its accelerator");
+  }
 };
 
 // Makes each Precompiled node a partition on the accelerator. All other nodes stay on the CPU, where the other tool had

@@ -73,7 +73,7 @@ size_t shard_length(std::span<const Seam> seams, const WeightLimits& limits, con
 void cut_into_shards(std::span<const Method> methods, const Target& target, const WeightLimits& limits,
                      std::span<Assignment> assignments) {
   WeightSizes sizes;
-  const Precision floats{target.is_single() ? Activations::kFp32 : Activations::kFp16};
+  const Precision floats{target.is_fp32() ? Activations::kFp32 : Activations::kFp16};
   const std::vector<SeamsOfPartition> partitions =
       find_seams(methods, floats, limits.shard_bytes / 8, sizes, assignments);
   std::map<WeightUse, int> graphs;

@@ -12,11 +12,11 @@ struct Target {
   Precision precision;
   std::shared_ptr<BackendCompiler> cpu;
   std::shared_ptr<BackendCompiler> accelerator;  // Null for the CPU alone.
-  bool has_half = false;                         // Whether the accelerator computes in fp16.
+  bool has_fp16 = false;                         // Whether the accelerator computes in fp16.
   bool has_integers = true;
 
   // Returns whether the target's precision is fp32.
-  bool is_single() const { return precision.activations == Activations::kFp32; }
+  bool is_fp32() const { return precision.activations == Activations::kFp32; }
   const BackendCompiler& first_choice() const { return accelerator ? *accelerator : *cpu; }
 };
 

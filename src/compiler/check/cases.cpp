@@ -2,7 +2,7 @@
 
 #include "base/extremes.h"
 #include "compiler/ranges/guards.h"
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 
 namespace dragonet {
 namespace {

@@ -24,7 +24,7 @@ Result<Diagnosis> find_out_of_range(const Tracer& tracer, std::span<const Case> 
   std::vector<std::string> reasons(graph.values.size());
   for (const Case& own : cases) {
     DGN_TRY(tracer.run(own.inputs, [&](ValueId id, const Tensor& value) {
-      if (!masks[id]) reasons[id] = outside_half_range(value.view()).value_or(reasons[id]);
+      if (!masks[id]) reasons[id] = outside_fp16_range(value.view()).value_or(reasons[id]);
     }));
   }
   Diagnosis found;

@@ -44,7 +44,7 @@ double Checker::needed_decibels() const {
   // A limit of 0 or less comes from ties. It does not apply to an accelerator, since this check accounts for ties
   // itself.
   const double most = method_.recipe.most_decibels > 0 ? method_.recipe.most_decibels : kInfinity;
-  return std::min({kAcceleratorDecibels, pytorchs_decibels(method_.graph), most});
+  return std::min({kAcceleratorDecibels, pytorch_decibels(method_.graph), most});
 }
 
 Result<Checker::Report> Checker::check(const Trial& trial, CheckLevel level) const {
@@ -53,14 +53,14 @@ Result<Checker::Report> Checker::check(const Trial& trial, CheckLevel level) con
                       !(target_.accelerator && std::ranges::any_of(method_.graph.nodes, is_control));
   if (on_cpu && !method_.graph.is_quantized()) return check_on_cpu(trial);
   const std::optional<double> seconds = case_runner_.seconds_if_whole(level);
-  if (!seconds || trial.too_large) return check_in_part(trial, case_runner_.seconds_to_run());
+  if (!seconds || trial.too_large) return check_partially(trial, case_runner_.seconds_to_run());
   return method_.graph.is_quantized() ? check_quantized(trial, *seconds) : check_whole(trial, *seconds);
 }
 
 Result<Checker::Report> Checker::check_on_cpu(const Trial& trial) const {
   DGN_LET(const Results results, case_runner_.run(trial, kQuickSeconds));
   if (!grader_.selects()) {
-    DGN_TRY(expect_pytorchs(tracer_, results[0]));
+    DGN_TRY(expect_pytorch_results(tracer_, results[0]));
     return schema::Check{"full"};
   }
   DGN_TRY(check_graph_in_fp32(tracer_));
@@ -120,7 +120,7 @@ Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds)
   const auto may_gain = [&](const Node& node) {
     return !node.safeguards.precise && target_.accelerator->half_form(method_.graph, node).has_precise_form;
   };
-  if (results.ok() && least(grades.whole) < needed + kThinMargin && !target_.is_single() &&
+  if (results.ok() && least(grades.whole) < needed + kThinMargin && !target_.is_fp32() &&
       std::ranges::any_of(method_.graph.nodes, may_gain))
     return Diagnosis{.needs_precise_forms = true};
   schema::Check record{"full", whole(least(grades.by_part))};
@@ -138,11 +138,11 @@ Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds)
 
 // The partial check answers two questions, each quickly: is fp16 accurate enough for the model, and does the
 // accelerator compute each node correctly?
-Result<Checker::Report> Checker::check_in_part(const Trial& trial, double seconds) const {
+Result<Checker::Report> Checker::check_partially(const Trial& trial, double seconds) const {
   const Graph& graph = method_.graph;
   if (!trial.loads && !trial.too_large) DGN_TRY(runner_.run_in_helper(trial.file, Runner::kLoadOnly, {}, 0));
   // The loss from quantization is measured over the whole calibration set, and reported separately.
-  const bool in_floats = !graph.is_quantized() && !target_.is_single();
+  const bool in_floats = !graph.is_quantized() && !target_.is_fp32();
   double decibels = kInfinity;
   if (in_floats) {
     DGN_LET(const Results exact, has_choices(graph) ? grader_.simulate({}, grader_.expected()) : grader_.expected());
@@ -167,11 +167,11 @@ Result<Checker::Report> Checker::check_in_part(const Trial& trial, double second
       {},
       cat("The whole program on the accelerator, which takes about ", std::lround(seconds),
           " s to emulate; check=\"full\" runs it. It ", trial.too_large ? "compiles" : "loads", "; ",
-          in_floats ? "with fp16's rounding imitated on the CPU" : "in fp32", " it agrees with PyTorch",
+          in_floats ? "with fp16 simulated on the CPU" : "in fp32", " it agrees with PyTorch",
           std::isfinite(decibels) ? cat(" to ", describe_decibels(decibels)) : "", "; and of its ",
           std::ranges::count(assignment_.accelerated, true), " accelerated operators, ", layers.at_full_size,
           " (one of each kind and shape) were emulated alone, and ", layers.cropped,
-          " others that compute on a few rows or pixels.", describe_untried(graph, layers.untried))};
+          " others were emulated on a crop of a few rows or pixels.", describe_untried(graph, layers.untried))};
 }
 
 }  // namespace dragonet

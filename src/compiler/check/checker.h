@@ -41,7 +41,7 @@ class Checker {
   Result<Report> check_on_cpu(const Trial& trial) const;
   Result<Report> check_whole(const Trial& trial, double seconds) const;
   Result<Report> check_quantized(const Trial& trial, double seconds) const;
-  Result<Report> check_in_part(const Trial& trial, double seconds) const;
+  Result<Report> check_partially(const Trial& trial, double seconds) const;
   Error too_sensitive(double decibels) const;
 
   Tracer tracer_;

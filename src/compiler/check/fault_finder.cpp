@@ -66,18 +66,18 @@ Result<std::optional<FaultFinder::Fault>> FaultFinder::judge_integers(const Subg
     const size_t i = std::ranges::find(piece.graph.outputs, node.outputs[0]) - piece.graph.outputs.begin();
     if (i == outputs.size() || is_excused(piece, i, outputs[i], kIntegerTie)) continue;
     const ValueId id = piece.outputs[i];
-    const Encoding steps = node.quantization ? node.quantization->output : Encoding();
+    const Encoding encoding = node.quantization ? node.quantization->output : Encoding();
     // The CPU backend skips a reshape or a transpose, and so also skips its quantization.
-    if (steps) {
-      DGN_LET(simulated[i], transformed(simulated[i], ops::FakeQuantize{steps}));
+    if (encoding) {
+      DGN_LET(simulated[i], transformed(simulated[i], ops::FakeQuantize{encoding}));
     }
     // Masked scores are clipped to the encoding's range, so only the simulation says what they should be.
-    const TensorView exact = masks_[id] && steps ? simulated[i].view() : values_->at(id).view();
+    const TensorView exact = masks_[id] && encoding ? simulated[i].view() : values_->at(id).view();
     const double decibels = compare(exact, outputs[i].view(), masks_[id]).decibels;
-    const double needed = std::min(steps ? kIntegerDecibels : kAcceleratorDecibels,
+    const double needed = std::min(encoding ? kIntegerDecibels : kAcceleratorDecibels,
                                    compare(exact, simulated[i].view(), masks_[id]).decibels - kSimulationSlack);
     // Among few elements, an error of one or two quantization levels can be chance.
-    if (decibels >= needed || compare(simulated[i].view(), outputs[i].view()).largest_error <= 2.5 * steps.scale)
+    if (decibels >= needed || compare(simulated[i].view(), outputs[i].view()).largest_error <= 2.5 * encoding.scale)
       continue;
     return Fault{cat("the accelerator's result was wrong on a calibration input (", describe_decibels(decibels), ")"),
                  decibels >= std::min(kWrongDecibels, needed - kSimulationSlack) || !is_float(exact.type.dtype)};
@@ -89,7 +89,7 @@ std::optional<std::string> FaultFinder::why_out_of_range(const Subgraph& piece) 
   std::optional<std::string> reason;
   for (const ValueIds* edge : {&piece.inputs, &piece.outputs}) {
     for (const ValueId id : *edge) {
-      if (const auto beyond = outside_half_range(values_->at(id).view()); beyond && !masks_[id]) reason = beyond;
+      if (const auto beyond = outside_fp16_range(values_->at(id).view()); beyond && !masks_[id]) reason = beyond;
     }
   }
   return reason;

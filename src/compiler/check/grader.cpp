@@ -23,7 +23,7 @@ Grades Grader::grade(const Results& expected, const Results& actual) const {
   }
   // If PyTorch computed in 16 bits, its result is too coarse to judge small parts by. And nobody reads the parts of a
   // stage's results.
-  const bool has_parts = pytorchs_decibels(method_.graph) > kAcceleratorDecibels && !method_.recipe.is_stage();
+  const bool has_parts = pytorch_decibels(method_.graph) > kAcceleratorDecibels && !method_.recipe.is_stage();
   for (size_t k = 0; k < grades.whole.size(); ++k)
     grades.by_part.push_back(std::min(grades.whole[k], has_parts ? decibels_of(tally.ratio(k)) : kInfinity));
   return grades;

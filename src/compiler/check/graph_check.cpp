@@ -18,8 +18,7 @@ double worst_decibels(const Tensors& expected, const Tensors& actual) {
 
 // Runs the example, taking the result of each selection from PyTorch. With `expects_operands`, each selection's
 // operands must agree with PyTorch's, so that the two could differ only at ties.
-Result<Tensors> trace_with_pytorchs_selections(const Tracer& tracer, const Roundings& roundings,
-                                               bool expects_operands) {
+Result<Tensors> trace_with_pytorch_selections(const Tracer& tracer, const Roundings& roundings, bool expects_operands) {
   const Graph& graph = tracer.method.graph;
   const Selections selections(graph);
   const auto follow = [&](const Node* node, std::span<Tensors> calls) -> Status {
@@ -43,7 +42,7 @@ Result<Tensors> trace_with_pytorchs_selections(const Tracer& tracer, const Round
 
 }  // namespace
 
-double pytorchs_decibels(const Graph& graph) {
+double pytorch_decibels(const Graph& graph) {
   double decibels = 50;  // fp32 gives over 100, unless the model magnifies rounding errors.
   for (const Value& value : graph.values) {
     if (value.type.dtype == DType::kFloat16) decibels = std::min(decibels, kAcceleratorDecibels);
@@ -56,17 +55,17 @@ Status expect_agreement(const Tracer& tracer, const Tensor& expected, const Tens
   // An output that is zero in theory holds nothing but rounding errors, which differ from PyTorch's.
   constexpr double kNegligibleError = 1e-5;
   const Recipe& recipe = tracer.method.recipe;
-  const double needed = std::min(pytorchs_decibels(tracer.method.graph), recipe.most_decibels);
+  const double needed = std::min(pytorch_decibels(tracer.method.graph), recipe.most_decibels);
   const Agreement agreement = compare(expected.view(), actual.view());
   if (agreement.decibels >= needed || agreement.largest_error <= kNegligibleError) return {};
   return fail(ErrorCode::kInternal, "the ", subject, " of ", tracer.model.signatures[tracer.method.signature].name,
               " differs from ", recipe.checked_against, "'s on the example inputs, even on the CPU (",
               describe_decibels(agreement.decibels), ", where ", needed,
               " are needed). If the model magnifies rounding errors, pass ",
-              "check=False; otherwise please report this fault of Dragonet's");
+              "check=False; otherwise this is a bug in Dragonet, so please report it");
 }
 
-Status expect_pytorchs(const Tracer& tracer, const Tensors& results) {
+Status expect_pytorch_results(const Tracer& tracer, const Tensors& results) {
   const Method& method = tracer.method;
   const schema::Method& signature = tracer.model.signatures[method.signature];
   const Tensors expected = example_case(tracer).expected;
@@ -80,8 +79,8 @@ Status expect_pytorchs(const Tracer& tracer, const Tensors& results) {
 }
 
 Status check_graph_in_fp32(const Tracer& tracer) {
-  DGN_LET(const Tensors results, trace_with_pytorchs_selections(tracer, {}, true));
-  return expect_pytorchs(tracer, results);
+  DGN_LET(const Tensors results, trace_with_pytorch_selections(tracer, {}, true));
+  return expect_pytorch_results(tracer, results);
 }
 
 Status check_unquantized(const Tracer& tracer) {
@@ -90,15 +89,15 @@ Status check_unquantized(const Tracer& tracer) {
     given.push_back({node.op.as<ops::FakeQuantize>() != nullptr ? std::make_shared<Quantization>() : nullptr});
   const Case example = example_case(tracer);
   const bool came_quantized = std::ranges::any_of(given, [](const Rounding& own) { return own.integers != nullptr; });
-  DGN_LET(const Tensors results, trace_with_pytorchs_selections(tracer, given, !came_quantized));
+  DGN_LET(const Tensors results, trace_with_pytorch_selections(tracer, given, !came_quantized));
   if (came_quantized) {
     // One value that rounds the other way changes later values, until the two runs differ by as much as the
     // quantization noise itself. So that noise sets the tolerance.
-    DGN_LET(const Tensors unrounded, trace_with_pytorchs_selections(tracer, {}, false));
+    DGN_LET(const Tensors unrounded, trace_with_pytorch_selections(tracer, {}, false));
     const double needed = std::max(worst_decibels(example.expected, unrounded) - kSimulationSlack, 0.0);
     if (worst_decibels(example.expected, results) >= needed) return {};
   }
-  return expect_pytorchs(tracer, results);
+  return expect_pytorch_results(tracer, results);
 }
 
 }  // namespace dragonet

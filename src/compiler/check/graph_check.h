@@ -7,9 +7,9 @@
 namespace dragonet {
 
 // Returns the SQNR to demand against PyTorch, whose result is only as accurate as the narrowest float in the model.
-double pytorchs_decibels(const Graph& graph);
+double pytorch_decibels(const Graph& graph);
 // Fails unless `results` agree with PyTorch's on the method's example.
-Status expect_pytorchs(const Tracer& tracer, const Tensors& results);
+Status expect_pytorch_results(const Tracer& tracer, const Tensors& results);
 // Fails unless the graph gives PyTorch's results without the compiler's quantization. Any fake_quantize nodes that the
 // model came with stay active.
 Status check_unquantized(const Tracer& tracer);

@@ -30,12 +30,12 @@ Result<Graph> with_slim_layers(Graph graph) {
       DGN_LET(const Tensor rows, transformed(graph.constant(id), ops::Slice{0, 0, kSampledChannels}));
       id = graph.add_constant(rows);
     }
-    std::shared_ptr<Quantization> rounding =
+    std::shared_ptr<Quantization> quantization =
         node.quantization ? std::make_shared<Quantization>(*node.quantization) : nullptr;
-    if (rounding && rounding->weight)
-      rounding->weight = std::make_shared<QuantizedWeight>(rounding->weight->first_rows(kSampledChannels));
+    if (quantization && quantization->weight)
+      quantization->weight = std::make_shared<QuantizedWeight>(quantization->weight->first_rows(kSampledChannels));
     DGN_LET(node, graph.make_node(node.op, inputs, node.origin));
-    node.quantization = rounding;
+    node.quantization = quantization;
     graph.outputs.push_back(node.outputs[0]);
   }
   return graph;
@@ -159,7 +159,7 @@ class LayerChecker {
 
   // Values too small for fp16 have proved harmless, and have too few digits to judge an operator by.
   bool can_judge(const Node& node, const Tensor& result) const {
-    return node.quantization || masks_[node.outputs[0]] || !outside_half_range(result.view());
+    return node.quantization || masks_[node.outputs[0]] || !outside_fp16_range(result.view());
   }
 
   bool can_judge_whole(int index) { return can_judge(graph_.nodes[index], values_[graph_.nodes[index].outputs[0]]); }

@@ -8,7 +8,7 @@
 #include "compiler/check/probe_noise.h"
 #include "compiler/check/probe_tolerance.h"
 #include "compiler/graph/value_ranges.h"
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
 #include "ops/unary.h"
@@ -58,7 +58,7 @@ class ProbeMaker {
     // The expected values are not rounded to fp16, since ties would make the file's bytes depend on this machine's
     // kernels.
     const Roundings integers = roundings_of(graph_);
-    Roundings all = tracer_.target.is_single() ? integers : roundings_of(graph_, assignment_.accelerated);
+    Roundings all = tracer_.target.is_fp32() ? integers : roundings_of(graph_, assignment_.accelerated);
     widen_softmax_weights(graph_, all);
     const std::array calls = {Tracer::Call{inputs, &integers}, Tracer::Call{inputs, &all, nullptr, true}};
     const auto watch = [&](const Node* node, std::span<Tensors> values) {
@@ -114,7 +114,7 @@ class ProbeMaker {
     for (size_t i = 0; i < probe.inputs.size(); ++i) {
       const ValueId id = graph_.inputs[i];
       if (!is_float(graph_.type(id).dtype) || probe.inputs[i].least == probe.inputs[i].most) continue;
-      DGN_LET(values[1][id], jittered(values[1][id], {kHalfJitter.relative}, id));
+      DGN_LET(values[1][id], jittered(values[1][id], {kFp16Jitter.relative}, id));
     }
     return {};
   }
@@ -133,7 +133,7 @@ class ProbeMaker {
     }
     const int32_t steps = steps_to_run();
     has_ended_ = std::none_of(step_of_.begin() + index + 1, step_of_.end(), [&](int32_t own) { return own < steps; });
-    return has_ended_ ? fail(ErrorCode::kCancelled, "the probe needs no more") : Status();
+    return has_ended_ ? fail(ErrorCode::kCancelled, "the probe needs no further nodes") : Status();
   }
 
   Status see_result(const Node& node, ValueId id, int32_t step, std::span<Tensors> values) {
@@ -184,7 +184,7 @@ class ProbeMaker {
       return {0, encoding.scale * (encoding.bits == 8 ? 0.6 : 4), encoding.bits == 8};
     }
     const double step = node.safeguards.precise ? 0 : tracer_.target.accelerator->half_form(graph_, node).error_step;
-    return {kHalfJitter.relative, std::max(kHalfJitter.absolute, step), step == 0};
+    return {kFp16Jitter.relative, std::max(kFp16Jitter.absolute, step), step == 0};
   }
 
   const Tracer& tracer_;

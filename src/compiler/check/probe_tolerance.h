@@ -16,7 +16,7 @@ struct Jitter {
 
 // The relative part is worth eight roundings, since a GPU also rounds its accumulators. The absolute part allows an NPU
 // to flush fp16's subnormal numbers to zero.
-inline constexpr Jitter kHalfJitter{0x1p-8, 0x1p-14};
+inline constexpr Jitter kFp16Jitter{0x1p-8, 0x1p-14};
 
 // Returns the tensor with pseudo-random errors added, which depend only on `id` and the position.
 Result<Tensor> jittered(const Tensor& tensor, const Jitter& jitter, ValueId id);

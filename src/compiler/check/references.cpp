@@ -26,8 +26,9 @@ Status check_graph(const Tracer& tracer, std::vector<States>& tracks) {
       return fail(ErrorCode::kUnsupported, "in fp32, its method '", tracer.model.signatures[method.signature].name,
                   "' does not give the original model's result", references[i].continues ? " from its state" : "", " (",
                   describe_decibels(decibels), ", where ", method.recipe.reference_decibels,
-                  " are needed). If its cache is rounded, pass kv_cache='fp32'; otherwise the model does something "
-                  "that Dragonet cannot follow, so please report it");
+                  " are needed). If its KV cache is quantized or in fp16, pass kv_cache='fp32'; otherwise the model "
+                  "does something "
+                  "that Dragonet cannot reproduce, so please report it");
     }
     for (size_t k = 0; k < method.states_written.size(); ++k)
       tracks[i][method.states_written[k]].initial = results[i][method.output_count() + k];

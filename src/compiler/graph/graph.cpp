@@ -109,7 +109,8 @@ Status verify(const Graph& graph) {
     DGN_TRY(use(node.inputs));
     DGN_TRY(define(node.outputs));
     DGN_LET(const Types results, node.op.infer(graph.types(node.inputs)));
-    DGN_REQUIRE(results == graph.types(node.outputs), describe(node), " has outputs that its shape rule does not give");
+    DGN_REQUIRE(results == graph.types(node.outputs), describe(node),
+                " has output types that differ from those of its shape rule");
   }
   return use(graph.outputs);
 }

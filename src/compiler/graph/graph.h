@@ -25,7 +25,7 @@ struct Value {
 };
 
 // The operands and the result of a comparison, ranking or rounding when PyTorch ran the example.
-struct PyTorchsDecision {
+struct PyTorchDecision {
   std::vector<Tensor> operands;
   Tensor result;
 };
@@ -34,7 +34,7 @@ struct PyTorchsDecision {
 struct Origin {
   std::string module, source;
   // Recorded only where sizes depend on data, and may be null even there.
-  std::shared_ptr<const PyTorchsDecision> decision;
+  std::shared_ptr<const PyTorchDecision> decision;
 };
 
 // A guard is a range check on one operand or the result of a node, made in every run on an accelerator. The run fails

@@ -14,7 +14,7 @@ Status Rewriter::run(Graph& graph, std::string_view pass, const Rule& rule) {
   const Status status = verify(graph);
   if (status.ok()) return {};
   return fail(ErrorCode::kInternal, "the pass '", pass, "' broke the graph (", status.error().message(),
-              "); please report this fault of Dragonet's");
+              "); this is a bug in Dragonet, so please report it");
 }
 
 Status Rewriter::visit(Node node, const Rule& rule) {
@@ -101,7 +101,8 @@ Result<ValueId> Rewriter::emit(Op op, ValueIds inputs, const Node* like) {
 
 Status Rewriter::replace(ValueIds values) {
   if (graph_.types(values) != graph_.types(current_->outputs)) {
-    return fail(ErrorCode::kInternal, "a rewrite changed its type; please report this fault of Dragonet's");
+    return fail(ErrorCode::kInternal,
+                "a rewrite changed the type of its result; this is a bug in Dragonet, so please report it");
   }
   replacements_ = std::move(values);
   return {};

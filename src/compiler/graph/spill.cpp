@@ -14,7 +14,7 @@ namespace {
 struct SpillMark final : ByteSource {
   Status fetch(std::span<const std::byte> /*part*/) override { return {}; }
   Result<uint64_t> checksum(std::span<const std::byte> /*part*/, bool /*keep*/) override {
-    return fail(ErrorCode::kInternal, "a spilled constant is no part of a program's file");
+    return fail(ErrorCode::kInternal, "a spilled constant has no checksum, as it is not in a program's file");
   }
 };
 

@@ -46,7 +46,7 @@ Status fold_into(Rewriter& rewriter, const Node& layer, const Affines& affines, 
 }
 
 // Decomposes a BatchNorm into x * scale + shift. Constant folding then computes the two vectors.
-Status spell_out(Rewriter& rewriter, const Node& node, const BatchNorm& norm) {
+Status decompose(Rewriter& rewriter, const Node& node, const BatchNorm& norm) {
   const TensorType type = rewriter.graph().type(node.inputs[0]);
   DGN_LET(const Tensor epsilon, Tensor::allocate({type.dtype, {}}));
   epsilon.view().set(0, norm.epsilon);
@@ -69,7 +69,7 @@ Status fold_norm(Rewriter& rewriter, const Node& node, const BatchNorm& norm) {
     if (graph.is_constant(id)) parameters.push_back(graph.constant(id).view());
   }
   const Node* layer = foldable_layer(rewriter, node.inputs[0], 1);
-  if (layer == nullptr || parameters.size() < 4) return spell_out(rewriter, node, norm);
+  if (layer == nullptr || parameters.size() < 4) return decompose(rewriter, node, norm);
   Affines affines;
   for (int64_t c = 0; c < parameters[0].type.elements(); ++c) affines.push_back(norm.affine(parameters, c));
   return fold_into(rewriter, *layer, affines);

@@ -19,7 +19,7 @@ Costs::Costs(const Planner& planner)
 
 Activations Costs::arithmetic(int node, const Precisions& precisions) const {
   const Activations asked = precisions[planner_.site(node)].activations;
-  return has_integer_form_[node] ? asked : std::max(asked, target_.has_half ? Activations::kFp16 : Activations::kFp32);
+  return has_integer_form_[node] ? asked : std::max(asked, target_.has_fp16 ? Activations::kFp16 : Activations::kFp32);
 }
 
 double Costs::of_node(int node, const Precisions& precisions) const {
@@ -63,7 +63,7 @@ double Costs::around(std::span<const int> nodes, const Precisions& precisions) c
 }
 
 void Costs::avoid_needless_conversions(Precisions& precisions, const std::set<int>& pinned) const {
-  for (int node = 0; node < std::ssize(has_integer_form_) && target_.has_half; ++node) {
+  for (int node = 0; node < std::ssize(has_integer_form_) && target_.has_fp16; ++node) {
     Precision& own = precisions[planner_.site(node)];
     if (!own.is_integer() || planner_.flow().follows[node] || has_weight(planner_.graph().nodes[node].op) ||
         pinned.contains(planner_.site(node)))

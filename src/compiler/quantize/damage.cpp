@@ -11,7 +11,7 @@ namespace {
 
 const std::string kStage = "Ranking layers";
 
-Rounding only(Quantization record) { return {std::make_shared<const Quantization>(std::move(record))}; }
+Rounding only(Quantization annotation) { return {std::make_shared<const Quantization>(std::move(annotation))}; }
 
 NoiseSource value_source(const Flow& flow, const Roundings& roundings, ValueId id, const auto& counts) {
   NoiseSource source;
@@ -32,15 +32,15 @@ NoiseSource value_source(const Flow& flow, const Roundings& roundings, ValueId i
     source.nodes.push_back(read.node);
     if (at_producer && roundings[producer].integers && roundings[producer].integers->output.bits <= input.bits)
       continue;
-    Quantization record;
-    record.inputs.resize(read.operand + 1);
-    record.inputs.back() = input;
+    Quantization annotation;
+    annotation.inputs.resize(read.operand + 1);
+    annotation.inputs.back() = input;
     // A dynamic encoding, which is chosen in each call, can be simulated only as part of its layer.
     if (input.is_per_call()) {
-      record.weight = own->weight;
-      record.in_blocks = own->in_blocks;
+      annotation.weight = own->weight;
+      annotation.in_blocks = own->in_blocks;
     }
-    source.alone.emplace_back(read.node, only(record));
+    source.alone.emplace_back(read.node, only(annotation));
   }
   return source;
 }
@@ -48,7 +48,7 @@ NoiseSource value_source(const Flow& flow, const Roundings& roundings, ValueId i
 // Adds each source's damage on one call.
 Status try_each(const Samples& samples, const Tensors& inputs, std::span<NoiseSource* const> sources, double share) {
   const Method& method = samples.tracer().method;
-  const Judge empty(method);
+  const ErrorMetric empty(method);
   const auto at_once = static_cast<size_t>(std::max<int64_t>(samples.tracer().calls_at_once() - 1, 1));
   for (size_t first = 0; first < sources.size(); first += at_once) {
     const auto batch = sources.subspan(first, std::min(at_once, sources.size() - first));
@@ -60,9 +60,9 @@ Status try_each(const Samples& samples, const Tensors& inputs, std::span<NoiseSo
     }
     DGN_LET(const auto outputs, samples.trace(kStage, calls, {}, static_cast<int64_t>(first), std::ssize(sources) + 1));
     for (size_t i = 0; i < batch.size(); ++i) {
-      Judge judge = empty;
-      judge.add(outputs[0], outputs[i + 1]);
-      batch[i]->damage += share * std::min(judge.total(), 1e6);
+      ErrorMetric error = empty;
+      error.add(outputs[0], outputs[i + 1]);
+      batch[i]->damage += share * std::min(error.total(), 1e6);
     }
   }
   return {};

@@ -69,7 +69,7 @@ struct SinkSummary {
     constexpr double kUncompensated = 0.3;
     double range = 0;
     for (size_t c = 0; c < factors.size(); ++c) range = std::max<double>(range, seen.largest[c] / factors[c]);
-    const double input_step = std::ldexp(range, static_cast<int>(1 - precision.activation_bits()));
+    const double input_scale = std::ldexp(range, static_cast<int>(1 - precision.activation_bits()));
     double signal = 1e-30;
     double total = 0;
     for (const std::vector<Entry>& row : rows) {
@@ -84,8 +84,8 @@ struct SinkSummary {
         input_power += power / (factor * factor) * static_cast<double>(taps);
         signal += entry.squares * power;
       }
-      const double weight_step = std::ldexp(largest, static_cast<int>(1 - precision.weight_bits));
-      total += kUncompensated * weight_step * weight_step * input_power + input_step * input_step * squares;
+      const double weight_scale = std::ldexp(largest, static_cast<int>(1 - precision.weight_bits));
+      total += kUncompensated * weight_scale * weight_scale * input_power + input_scale * input_scale * squares;
     }
     return total / 12 / signal;
   }
@@ -99,7 +99,7 @@ struct SinkSummary {
 // of other things drive quiet channels above the loudest one seen, and trusting the observed peaks cost 18 dB. So a
 // channel is assumed to be as loud as most channels, unless it is a clear outlier, or is quiet and steady enough for
 // its level to be trusted.
-Floats likely_reach(const ChannelStatistics& seen) {
+Floats likely_peaks(const ChannelStatistics& seen) {
   Floats sorted = seen.largest;
   std::ranges::sort(sorted);
   const float bulk = 4 * sorted[(sorted.size() - 1) * 9 / 10];
@@ -123,7 +123,7 @@ std::optional<Floats> best_factors(const ChannelStatistics& seen, std::span<cons
     for (const SinkSummary& sink : sinks) total += sink.noise(seen, factors);
     return total;
   };
-  const Floats reach = likely_reach(seen);
+  const Floats reach = likely_peaks(seen);
   std::optional<Floats> best;
   Floats factors(reach.size(), 1);
   double least = kWorthwhile * noise(factors);
@@ -174,7 +174,7 @@ Status observe(const Samples& samples, int method, std::span<const Candidate> ca
   }
   if (members.empty() || !samples.is_calibration() || samples.count() == 0) return {};
   DGN_LET(const auto calls, samples.spread(samples.tracer().calls_at_once()));
-  DGN_TRY(samples.trace("Equalising channels", calls, [&](const Node* node, std::span<const Tensors> values) {
+  DGN_TRY(samples.trace("Equalizing channels", calls, [&](const Node* node, std::span<const Tensors> values) {
     if (node == nullptr || !members.contains(node->outputs[0])) return Status();
     const ValueId id = node->outputs[0];
     for (const Tensors& call : values)

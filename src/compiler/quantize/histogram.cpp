@@ -87,8 +87,8 @@ ops::Interval Histogram::best_range(const ops::Interval& useful, double stretch)
   double least = std::numeric_limits<double>::infinity();
   for (const Cut& top : above) {
     for (const Cut& bottom : below) {
-      const double step = (top.at + bottom.at) / 255;
-      const double error = top.error + bottom.error + rounded * step * step / 12;
+      const double scale = (top.at + bottom.at) / 255;
+      const double error = top.error + bottom.error + rounded * scale * scale / 12;
       if (error >= least) continue;
       least = error;
       best = {-bottom.at, top.at};

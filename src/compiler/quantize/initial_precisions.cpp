@@ -31,8 +31,9 @@ Status Quantizer::expect_held_out_calls() const {
   for (const Samples& own : samples_) held_out[own.tracer().method.signature] += own.count(Role::kHeldOut);
   for (const auto& [signature, count] : held_out) {
     DGN_REQUIRE(count > 0 || model_.signatures[signature].internal || options_.min_sqnr <= 0,
-                "min_sqnr is measured on inputs that nothing was fitted to, and ", model_.signatures[signature].name,
-                " has too few to hold any out; pass a calibration of some 20 different real inputs");
+                "min_sqnr is measured on inputs that are held out from calibration, and ",
+                model_.signatures[signature].name,
+                " has too few to hold any out; pass about 20 different real inputs as calibration");
   }
   return {};
 }
@@ -47,7 +48,7 @@ Status Quantizer::prepare_graphs() {
     };
     DGN_TRY(shorten_linear_chains(
         method.graph, [&](const Node& node) { return is_integer(node) && !overrides_.contains(node.origin.module); }));
-    DGN_TRY(spell_out_composites(method.graph, is_integer));
+    DGN_TRY(decompose_composites(method.graph, is_integer));
     DGN_TRY(separate_uneven_gains(method.graph, [&](const Node& node) {
       const Precision asked = asked_of(method, node);
       if (asked.activations != Activations::kInt16) return false;
@@ -66,10 +67,10 @@ Status Quantizer::expect_calibration() const {
       return asked_of(method, node).is_integer() && !method.recipe.keeps_in_floats(node);
     };
     if (!target_.accelerator || std::ranges::none_of(method.graph.nodes, needs_ranges)) continue;
-    return invalid(target_.has_half ? "integers on the NPU need" : "this NPU has no fp16, and integers need",
+    return invalid(target_.has_fp16 ? "integers on the NPU need" : "this NPU has no fp16, and integers need",
                    " calibration", model_.calibration.empty() ? "" : cat(" for ", signature.name, " too"),
-                   ": pass calibration=[(x1,), (x2,), ...], some 20 real inputs",
-                   target_.has_half ? ", or use precision='fp16'" : "");
+                   ": pass calibration=[(x1,), (x2,), ...], with about 20 real inputs",
+                   target_.has_fp16 ? ", or use precision='fp16'" : "");
   }
   return {};
 }
@@ -93,8 +94,8 @@ void Quantizer::choose_first_precisions(int method, PrecisionChoices& choices) c
     if (has_quiet_bins[index] && !target_.accelerator && !overrides_.contains(node.origin.module))
       precision = {Activations::kFp32};
     if (!precision.is_integer()) continue;
-    if (in_floats || (own.recipe.keeps_in_floats(node) && target_.has_half) ||
-        (unfit && (target_.has_half || !target_.accelerator))) {
+    if (in_floats || (own.recipe.keeps_in_floats(node) && target_.has_fp16) ||
+        (unfit && (target_.has_fp16 || !target_.accelerator))) {
       precision = {target_.accelerator ? Activations::kFp16 : Activations::kFp32};
     } else if (unfit) {
       precision.activations = Activations::kInt16;
@@ -135,7 +136,7 @@ Result<PrecisionChoices> Quantizer::start() {
     samples_.pop_back();
     findings_.pop_back();
   }
-  choices.surcharges.resize(model_.methods.size());
+  choices.extra_decibels.resize(model_.methods.size());
   return choices;
 }
 
@@ -143,8 +144,8 @@ Status Quantizer::limit_divergence(int method, PrecisionChoices& choices) {
   const Method& whole = model_.methods[method];
   samples_[method].keep_only(Role::kHeldOut);
   if (whole.recipe.most_divergence == 0 || samples_[method].count() == 0) return {};
-  Meter meter(samples_[method]);
-  Search search(planners_[method], meter, choices.pinned, choices.barred, options_.fallback);
+  AccuracyMeter meter(samples_[method]);
+  PrecisionSearch search(planners_[method], meter, choices.pinned, choices.barred, options_.fallback);
   const double least = decibels_of(whole.recipe.most_divergence);
   DGN_LET(const Roundings named, roundings(method, choices));
   DGN_LET(const double at_first, meter.decibels(named, "Measuring accuracy"));
@@ -159,7 +160,7 @@ Status Quantizer::limit_divergence(int method, PrecisionChoices& choices) {
 Status Quantizer::read_overrides() {
   for (const Override& given : options_.overrides) {
     DGN_LET(const Precision precision, Precision::parse(given.precision));
-    DGN_REQUIRE(precision.activations != Activations::kFp16 || target_.has_half || !target_.accelerator,
+    DGN_REQUIRE(precision.activations != Activations::kFp16 || target_.has_fp16 || !target_.accelerator,
                 "precision_overrides asks for fp16 in ", given.module, ", which this NPU lacks; use 'w8a16' or 'fp32'");
     DGN_REQUIRE(!is_given_ || !precision.is_integer(),
                 "the model is already quantized, and keeps its own scales; leave '", given.precision,
@@ -168,7 +169,7 @@ Status Quantizer::read_overrides() {
                 given.module);
     // The GPU has one precision throughout, so only an override that needs more accuracy applies, and that runs on the
     // CPU.
-    if (!target_.has_integers && (precision.is_integer() || target_.is_single())) continue;
+    if (!target_.has_integers && (precision.is_integer() || target_.is_fp32())) continue;
     overrides_[given.module] = precision;
   }
   DGN_REQUIRE(!is_given_ || options_.min_sqnr <= 0,
@@ -188,7 +189,7 @@ Status Quantizer::choose_precisions(PrecisionChoices& choices) {
 
   choices = first_choices();
   const bool rounds_floats = target_.accelerator
-                                 ? options_.min_sqnr > 0 && !target_.is_single()
+                                 ? options_.min_sqnr > 0 && !target_.is_fp32()
                                  : std::ranges::count(choices.by_site, Activations::kFp16, &Precision::activations) > 0;
   if (!has_integers && !is_given_ && !rounds_floats) return {};
 
@@ -208,13 +209,13 @@ Status Quantizer::choose_precisions(PrecisionChoices& choices) {
     planners_.emplace_back(samples_[method], method, sites, observations_, weights_);
     meters_.emplace_back(samples_[method]);
   }
-  if (calibrates && !options_.quick) DGN_TRY(improve_weights(choices));
+  if (calibrates && !options_.quick) DGN_TRY(run_gptq(choices));
   for (int method = 0; method < std::ssize(samples_) && calibrates; ++method) {
     if (has_fixed_ranges(method)) DGN_TRY(planners_[method].calibrate(meters_[method]));
   }
   for (int method = 0; method < std::ssize(samples_); ++method) {
     planners_[method].settle(!has_fixed_ranges(method));
-    if (model_.methods[method].recipe.has_outliers && target_.has_half) keep_outliers_in_floats(method, choices);
+    if (model_.methods[method].recipe.has_outliers && target_.has_fp16) keep_outliers_in_floats(method, choices);
     if (model_.methods[method].recipe.has_outliers) widen_weights_at_outliers(method, choices);
     if (calibrates && target_.accelerator && min_sqnr(method) > 0) DGN_TRY(widen_mixed_outputs(method, choices));
     Costs(planners_[method]).avoid_needless_conversions(choices.by_site, choices.pinned);
@@ -242,8 +243,8 @@ Status Quantizer::widen_mixed_outputs(int method, PrecisionChoices& choices) {
     Precision& precision = choices.by_site[planner.site(node)];
     if (!is_mixed[own.outputs[0]] || !precision.is_integer() || choices.pinned.contains(planner.site(node))) continue;
     const bool joins = own.op.traits().moved.has(1);
-    if (joins && (target_.has_half || options_.fallback)) {
-      precision = {target_.has_half ? Activations::kFp16 : Activations::kFp32};
+    if (joins && (target_.has_fp16 || options_.fallback)) {
+      precision = {target_.has_fp16 ? Activations::kFp16 : Activations::kFp32};
     } else {
       precision.activations = Activations::kInt16;
     }
@@ -277,7 +278,7 @@ void Quantizer::widen_weights_at_outliers(int method, PrecisionChoices& choices)
   }
 }
 
-Status Quantizer::improve_weights(const PrecisionChoices& choices) {
+Status Quantizer::run_gptq(const PrecisionChoices& choices) {
   return weights_.tune(samples_, [&](int method, const Node& node) {
     const auto index = static_cast<int>(&node - model_.methods[method].graph.nodes.data());
     const Precision asked = choices.by_site[sites_->of(method, node)];

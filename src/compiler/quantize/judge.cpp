@@ -25,11 +25,11 @@ double divergence_of(std::span<const float> exact, std::span<const float> rounde
 
 }  // namespace
 
-Judge::Judge(const Method& method) {
+ErrorMetric::ErrorMetric(const Method& method) {
   if (!method.recipe.is_stage()) tally_.emplace(method.graph);
 }
 
-void Judge::add(const Tensors& exact, const Tensors& rounded) {
+void ErrorMetric::add(const Tensors& exact, const Tensors& rounded) {
   if (tally_) {
     tally_->add(exact, rounded);
     return;

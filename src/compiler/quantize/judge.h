@@ -8,9 +8,9 @@ namespace dragonet::quantize {
 // Accumulates the error of a method's simulated results against its exact ones. For a stage, the error is the mean KL
 // divergence of the logits, which like noise over signal grows with the square of a perturbation. For any other method
 // it is noise over signal, from a Tally.
-class Judge {
+class ErrorMetric {
  public:
-  explicit Judge(const Method& method);
+  explicit ErrorMetric(const Method& method);
 
   void add(const Tensors& exact, const Tensors& rounded);
   // These return the error of the worst result, and the sum of all results' errors.

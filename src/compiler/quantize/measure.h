@@ -11,9 +11,9 @@ namespace dragonet::quantize {
 double noise_ratio(const Tensor& exact, const Tensor& rounded);
 
 // Caches the exact results and earlier measurements, since a search measures the same graph many times.
-class Meter {
+class AccuracyMeter {
  public:
-  explicit Meter(const Samples& samples) : samples_(samples) {}
+  explicit AccuracyMeter(const Samples& samples) : samples_(samples) {}
 
   // Returns the SQNR of the worst result. The held-out calls, the fitted calls and the example are measured separately,
   // and the worst of the three counts. Returns infinity if there are no samples. `stage` is for Progress.

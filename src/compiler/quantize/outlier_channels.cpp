@@ -97,7 +97,7 @@ class NormInputs {
         const Node* source = source_of(id);
         if (source == nullptr) continue;
         watched.insert(source->outputs[0]);
-        if (!perceptron_ending_in(*source).empty()) neurons.insert(source->inputs[0]);
+        if (!mlp_ending_in(*source).empty()) neurons.insert(source->inputs[0]);
       }
     }
     if (watched.empty() || !samples.is_calibration() || samples.count() == 0) return {};
@@ -127,10 +127,10 @@ class NormInputs {
         for (const ValueId id : node.inputs) protect(id, seen_(node.outputs[0]).typical());
       }
     }
-    if (drowning_.empty()) return wide_;
+    if (outlier_layers_.empty()) return wide_;
     std::vector<Node> nodes;
     for (const Node& node : graph_.nodes) {
-      DGN_LET(const std::vector<Node> others, drowning_.contains(&node) ? remedy(node) : std::vector{node});
+      DGN_LET(const std::vector<Node> others, outlier_layers_.contains(&node) ? remedy(node) : std::vector{node});
       nodes.insert(nodes.end(), others.begin(), others.end());
     }
     graph_.nodes = std::move(nodes);
@@ -166,13 +166,13 @@ class NormInputs {
     if (!is_layer(source->op)) {
       if (own.peak() > kWidePeak * typical) wide_.insert(source->outputs[0]);
     } else if (own.peak() > kScaledPeak * typical) {
-      drowning_.insert(source);
+      outlier_layers_.insert(source);
     }
   }
 
   // Returns the MLP that ends in the linear layer `last`: a linear layer, an optional unary function and `last`, with
   // no other readers in between. Returns an empty list if there is no such MLP.
-  std::vector<const Node*> perceptron_ending_in(const Node& last) const {
+  std::vector<const Node*> mlp_ending_in(const Node& last) const {
     const auto is_linear = [&](const Node* node) {
       return node != nullptr && node->op.as<ops::Linear>() != nullptr && has_constant_parameters(graph_, *node);
     };
@@ -188,22 +188,22 @@ class NormInputs {
 
   // Returns the nodes that replace a layer whose result has outliers.
   Result<std::vector<Node>> remedy(const Node& layer) {
-    const std::vector<const Node*> perceptron = perceptron_ending_in(layer);
-    if (const auto halves = perceptron.empty() ? std::nullopt : quiet_and_loud(seen_(layer.inputs[0]).channel_peaks))
-      return split(perceptron, *halves);
+    const std::vector<const Node*> mlp = mlp_ending_in(layer);
+    if (const auto halves = mlp.empty() ? std::nullopt : quiet_and_loud(seen_(layer.inputs[0]).channel_peaks))
+      return split(mlp, *halves);
     const std::vector<float> factors = outlier_factors(seen_(layer.outputs[0]).channel_peaks);
     return factors.empty() ? std::vector{layer} : scale(layer, factors);
   }
 
   // Splits an MLP into one for the quiet neurons and a small 16-bit one for the loud neurons, and adds their results.
-  Result<std::vector<Node>> split(std::span<const Node* const> perceptron,
+  Result<std::vector<Node>> split(std::span<const Node* const> mlp,
                                   const std::array<std::vector<int64_t>, 2>& neurons) {
-    const Node& last = *perceptron.back();
+    const Node& last = *mlp.back();
     std::vector<Node> nodes;
     Node sum{ops::Binary{"add"}, {}, last.outputs, last.origin};
     for (const bool is_loud : {false, true}) {
-      ValueId x = perceptron[0]->inputs[0];
-      for (const Node* node : perceptron) {
+      ValueId x = mlp[0]->inputs[0];
+      for (const Node* node : mlp) {
         ValueIds inputs = {x};
         for (const ValueId id : std::span(node->inputs).subspan(1)) {
           Result<Tensor> part = graph_.constant(id);
@@ -249,7 +249,7 @@ class NormInputs {
   std::function<Magnitudes&(ValueId)> seen_;
   std::function<bool(const Node&)> is_narrow_;
   std::set<ValueId> wide_;
-  std::set<const Node*> drowning_;  // Layers with outliers in their results.
+  std::set<const Node*> outlier_layers_;  // Layers with outliers in their results.
 };
 
 }  // namespace

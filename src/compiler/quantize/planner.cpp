@@ -32,7 +32,7 @@ Planner::Planner(const Samples& samples, int method, const Sites& sites, std::ve
       ranges_(graph(), flow_, [&, method](ValueId id) -> Observations& { return observations[sites.of(method, id)]; }) {
 }
 
-Status Planner::calibrate(Meter& meter) {
+Status Planner::calibrate(AccuracyMeter& meter) {
   if (!samples_.is_calibration()) return {};
   return samples_.for_each_batch([&](std::span<const Tracer::Call> calls, int64_t first) -> Status {
     const auto watch = [&](const Node* node, std::span<const Tensors> values) {
@@ -109,24 +109,24 @@ Encoding Planner::operand_encoding(const Node& node, size_t operand, const Integ
   return form.inputs[operand] == Operand::kSymmetric ? centred(own) : own;
 }
 
-Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisions) const {
+Result<Planner::Annotations> Planner::plan_computing_nodes(const Precisions& precisions) const {
   const Graph& g = graph();
   std::vector<std::optional<IntegerForm>> forms(g.nodes.size());
-  Records records(g.nodes.size());
+  Annotations annotations(g.nodes.size());
   std::vector<Encoding> stored(g.values.size());
   for (int index = 0; index < std::ssize(g.nodes); ++index) {
     const Node& node = g.nodes[index];
     const Precision& precision = precisions[site(index)];
     const std::optional<IntegerForm> own = flow_.follows[index] ? std::nullopt : form(index, precision);
     if (precision.activations == Activations::kFp16 && target_.first_choice().has_half_form(g, node))
-      records[index] = Quantization{.half = true};
-    if (!own || !has_ranges(node, *own) || (own->is_optional && !is_worth_rounding(index, records))) continue;
-    Quantization record;
+      annotations[index] = Quantization{.half = true};
+    if (!own || !has_ranges(node, *own) || (own->is_optional && !is_worth_quantizing(index, annotations))) continue;
+    Quantization annotation;
     if (const auto format = weight_format(index, precision)) {
       const ValueId weight = node.inputs[own->weight == Weight::kTable ? 0 : 1];
-      DGN_LET(record.weight, weights_.get(g, weight, *format, *target_.cpu->matrix_loops()));
-      if (!record.weight) continue;
-      record.in_blocks = samples_.tracer().method.recipe.has_outliers && !target_.accelerator;
+      DGN_LET(annotation.weight, weights_.get(g, weight, *format, *target_.cpu->matrix_loops()));
+      if (!annotation.weight) continue;
+      annotation.in_blocks = samples_.tracer().method.recipe.has_outliers && !target_.accelerator;
     }
     if (own->rounds_output)
       stored[node.outputs[0]] = own->output ? own->output : encoding(node.outputs[0], precision.activation_bits());
@@ -146,39 +146,39 @@ Result<Planner::Records> Planner::plan_computing_nodes(const Precisions& precisi
         stored[root] = centred(encoding(root, 16));
     }
     forms[index] = own;
-    records[index] = std::move(record);
+    annotations[index] = std::move(annotation);
   }
   // Going backwards lets a value with one use be produced in the encoding that its reader wants, which saves a
   // conversion.
   for (int index = static_cast<int>(g.nodes.size()) - 1; index >= 0; --index) {
     const std::optional<IntegerForm>& own = forms[index];
-    std::optional<Quantization>& record = records[index];
-    if (!own || !record) continue;
+    std::optional<Quantization>& annotation = annotations[index];
+    if (!own || !annotation) continue;
     const Node& node = g.nodes[index];
-    record->output = stored[node.outputs[0]];
+    annotation->output = stored[node.outputs[0]];
     for (size_t i = 0; i < std::max(own->inputs.size(), own->given_inputs.size()); ++i) {
       const ValueId root = flow_.root[node.inputs[i]];
       const Encoding read =
-          operand_encoding(node, i, *own, precisions[site(index)].activation_bits(), record->output, stored[root]);
-      record->inputs.push_back(read);
+          operand_encoding(node, i, *own, precisions[site(index)].activation_bits(), annotation->output, stored[root]);
+      annotation->inputs.push_back(read);
       if (!read || read.bits != stored[root].bits || !flow_.has_one_use(root) || flow_.producer[root] < 0) continue;
       const std::optional<IntegerForm>& source = forms[flow_.producer[root]];
       if (source && !source->output) stored[root] = read;
     }
   }
-  return records;
+  return annotations;
 }
 
 // Returns the encoding of a graph input: the finest one that any node reads it in. If a node reads it as floats or it
 // is also an output, it stays in floats, or gets 16 bits on a target without fp16.
-Encoding Planner::input_encoding(ValueId id, const Records& records) const {
-  if (flow_.readers[id].empty() && !target_.has_half && !per_call_ && ranges_.is_bounded(id)) return encoding(id, 16);
+Encoding Planner::input_encoding(ValueId id, const Annotations& annotations) const {
+  if (flow_.readers[id].empty() && !target_.has_fp16 && !per_call_ && ranges_.is_bounded(id)) return encoding(id, 16);
   Encoding finest;
   for (const Flow::Read& read : flow_.readers[id]) {
-    const std::optional<Quantization>& record = records[read.node];
-    const Encoding own = record ? record->input(read.operand) : Encoding();
+    const std::optional<Quantization>& annotation = annotations[read.node];
+    const Encoding own = annotation ? annotation->input(read.operand) : Encoding();
     if (!own || flow_.is_output[id])
-      return target_.has_half || per_call_ || !ranges_.is_bounded(id) ? Encoding() : encoding(id, 16);
+      return target_.has_fp16 || per_call_ || !ranges_.is_bounded(id) ? Encoding() : encoding(id, 16);
     if (own.bits > finest.bits) finest = own;
   }
   return finest;
@@ -186,21 +186,21 @@ Encoding Planner::input_encoding(ValueId id, const Records& records) const {
 
 Result<Roundings> Planner::plan(const Precisions& precisions, const std::set<int>& barred) const {
   const Graph& g = graph();
-  DGN_LET(Records records, plan_computing_nodes(precisions));
-  share_roundings(precisions, records);
+  DGN_LET(Annotations annotations, plan_computing_nodes(precisions));
+  share_encodings(precisions, annotations);
   std::vector<Encoding> stored(g.values.size());
-  for (const ValueId id : g.inputs) stored[id] = input_encoding(id, records);
+  for (const ValueId id : g.inputs) stored[id] = input_encoding(id, annotations);
   Roundings roundings;
   for (int index = 0; index < std::ssize(g.nodes); ++index) {
     const Node& node = g.nodes[index];
     const bool in_fp32 = precisions[site(index)].activations == Activations::kFp32;
-    std::optional<Quantization>& record = records[index];
+    std::optional<Quantization>& annotation = annotations[index];
     if (flow_.follows[index] && !in_fp32 && !barred.contains(site(index)) && stored[node.inputs[0]] &&
         form(index, {Activations::kInt8, 8}))
-      record = Quantization{{stored[node.inputs[0]]}, stored[node.inputs[0]]};
-    if (record) stored[node.outputs[0]] = record->output;
-    roundings.push_back({record ? std::make_shared<const Quantization>(std::move(*record)) : nullptr,
-                         !record && !in_fp32 && target_.has_half && !is_on_cpu(node)});
+      annotation = Quantization{{stored[node.inputs[0]]}, stored[node.inputs[0]]};
+    if (annotation) stored[node.outputs[0]] = annotation->output;
+    roundings.push_back({annotation ? std::make_shared<const Quantization>(std::move(*annotation)) : nullptr,
+                         !annotation && !in_fp32 && target_.has_fp16 && !is_on_cpu(node)});
   }
   return roundings;
 }

@@ -25,7 +25,7 @@ class Planner {
 
   // Runs the calibration inputs and records their ranges. `meter` may cache the exact results. Call settle() once every
   // graph is calibrated.
-  Status calibrate(Meter& meter);
+  Status calibrate(AccuracyMeter& meter);
   // With `per_call`, quantization is dynamic: each call chooses its scales at run time.
   void settle(bool per_call);
 
@@ -47,13 +47,13 @@ class Planner {
   Encoding operand_encoding(const Node& node, size_t operand, const IntegerForm& form, int64_t bits,
                             const Encoding& result, const Encoding& stored) const;
   // By node: its annotation, or nothing if it stays in floats.
-  using Records = std::vector<std::optional<Quantization>>;
-  Result<Records> plan_computing_nodes(const Precisions& precisions) const;
-  bool is_worth_rounding(int node, const Records& records) const;
-  bool is_for_integer_layer(ValueId root, const Records& records) const;
-  bool may_share(const Node& node, const Encoding& encoding, const Records& records) const;
-  void share_roundings(const Precisions& precisions, Records& records) const;
-  Encoding input_encoding(ValueId id, const Records& records) const;
+  using Annotations = std::vector<std::optional<Quantization>>;
+  Result<Annotations> plan_computing_nodes(const Precisions& precisions) const;
+  bool is_worth_quantizing(int node, const Annotations& annotations) const;
+  bool is_for_integer_layer(ValueId root, const Annotations& annotations) const;
+  bool may_share(const Node& node, const Encoding& encoding, const Annotations& annotations) const;
+  void share_encodings(const Precisions& precisions, Annotations& annotations) const;
+  Encoding input_encoding(ValueId id, const Annotations& annotations) const;
 
   const Samples& samples_;
   const Target& target_;

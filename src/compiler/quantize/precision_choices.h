@@ -22,7 +22,7 @@ struct PrecisionChoices {
   // By site: why its node left the accelerator in one graph. That also puts it in fp32 in the method's other graphs.
   std::map<int, std::string> reasons_to_leave;
   // By method: how many decibels the simulation must exceed min_sqnr by, so that the real run reaches min_sqnr.
-  std::vector<double> surcharges;
+  std::vector<double> extra_decibels;
 };
 
 }  // namespace dragonet::quantize

@@ -53,7 +53,7 @@ Result<ValueId> table(Rewriter& rewriter, const Shape& shape, auto value_at) {
 }
 
 // Emits 1 for each query that may see some key, and 0 for the others. Attention over values of 1 computes exactly that.
-Result<ValueId> sighted_queries(Rewriter& rewriter, ValueId mask, int64_t keys) {
+Result<ValueId> queries_with_keys(Rewriter& rewriter, ValueId mask, int64_t keys) {
   const Shape shape = rewriter.graph().type(mask).shape.with_rank(4);
   DGN_LET(const ValueId queries, rewriter.filled({DType::kFloat32, {shape[0], shape[1], shape[2], 1}}, 0));
   DGN_LET(const ValueId ones, rewriter.filled({DType::kFloat32, {shape[0], shape[1], keys, 1}}, 1));
@@ -74,7 +74,7 @@ Result<std::optional<ValueId>> whole_mask(Rewriter& rewriter, const Node& node, 
   return mask;
 }
 
-Status spell_out_attention(Rewriter& rewriter, const Node& node, const Attention& op) {
+Status decompose_attention(Rewriter& rewriter, const Node& node, const Attention& op) {
   const Shape q = rewriter.graph().type(node.inputs[0]).shape;
   const Shape v = rewriter.graph().type(node.inputs[2]).shape;
   // The query heads that share a key head are stacked as rows.
@@ -96,7 +96,7 @@ Status spell_out_attention(Rewriter& rewriter, const Node& node, const Attention
   DGN_LET(ValueId result, rewriter.emit(MatMul{}, {weights, node.inputs[2]}));
   DGN_LET(result, rewriter.emit(Reshape{{q[0], q[1], q[2], v[3]}}, {result}));
   if (!mask) return rewriter.replace({result});
-  DGN_LET(const ValueId sighted, sighted_queries(rewriter, *mask, v[2]));
+  DGN_LET(const ValueId sighted, queries_with_keys(rewriter, *mask, v[2]));
   return rewriter.replace(Binary{"mul"}, {result, sighted});
 }
 
@@ -141,9 +141,9 @@ Status separate_gains(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(Binary{"mul"}, {normalized, node.inputs[1]});
 }
 
-Status spell_out(Rewriter& rewriter, const Node& node) {
+Status decompose(Rewriter& rewriter, const Node& node) {
   if (node.op.name() == "mul" && activation_of(node.op).empty()) return move_sign_to_sines(rewriter, node);
-  if (const auto* attention = node.op.as<Attention>()) return spell_out_attention(rewriter, node, *attention);
+  if (const auto* attention = node.op.as<Attention>()) return decompose_attention(rewriter, node, *attention);
   if (node.op.name() == "silu") return apply_last(rewriter, *node.op.as<Unary>(), node.inputs[0]);
   const Activation activation = activation_of(node.op);
   if (activation.clamp()) return {};
@@ -178,11 +178,11 @@ Status separate_uneven_gains(Graph& graph, const std::function<bool(const Node&)
   });
 }
 
-Status spell_out_composites(Graph& graph, const std::function<bool(const Node&)>& is_integer) {
-  DGN_TRY(Rewriter::run(graph, "spell out composites", [&](Rewriter& rewriter, const Node& node) {
+Status decompose_composites(Graph& graph, const std::function<bool(const Node&)>& is_integer) {
+  DGN_TRY(Rewriter::run(graph, "decompose composites", [&](Rewriter& rewriter, const Node& node) {
     const bool plain =
         rewriter.graph().type(node.outputs[0]).dtype == DType::kFloat32 && !rewriter.graph().is_dynamic(node);
-    return plain && is_integer(node) ? spell_out(rewriter, node) : Status();
+    return plain && is_integer(node) ? decompose(rewriter, node) : Status();
   }));
   return tidy(graph);
 }

@@ -13,7 +13,7 @@ Status compute_in_fp32(Graph& graph);
 
 // Decomposes attention, SiLU and every fused activation except a clamp, in the nodes that `is_integer` accepts. This is
 // for a backend that quantizes every intermediate result.
-Status spell_out_composites(Graph& graph, const std::function<bool(const Node&)>& is_integer);
+Status decompose_composites(Graph& graph, const std::function<bool(const Node&)>& is_integer);
 
 // If a norm without bias has gains of very different sizes, moves them into a multiplication after it. This applies to
 // the norms that `has_coarse_gains` accepts.

@@ -28,7 +28,7 @@ double Quantizer::min_sqnr(int method) const {
 
 std::string Quantizer::reason_for_fp32(int method, int node, const PrecisionChoices& choices) const {
   const int site = sites_->of(method, model_.methods[method].graph.nodes[node]);
-  if (choices.by_site[site].activations != Activations::kFp32 || target_.is_single()) return "";
+  if (choices.by_site[site].activations != Activations::kFp32 || target_.is_fp32()) return "";
   if (const auto found = choices.reasons_to_leave.find(site); found != choices.reasons_to_leave.end())
     return found->second;
   return choices.pinned.contains(site) ? "precision_overrides keeps it in fp32" : "min_sqnr needs it in fp32";
@@ -51,9 +51,9 @@ bool Quantizer::raise(int method, int node, const std::string& reason, Precision
   } else if (precision.activations == Activations::kInt8) {
     precision.activations = Activations::kInt16;
   } else {
-    precision = {target_.has_half ? Activations::kFp16 : Activations::kFp32};
+    precision = {target_.has_fp16 ? Activations::kFp16 : Activations::kFp32};
   }
-  return target_.has_half || (precision.is_integer() && !choices.barred.contains(site));
+  return target_.has_fp16 || (precision.is_integer() && !choices.barred.contains(site));
 }
 
 void Quantizer::leave_in_fp32(int method, int node, const std::string& reason, PrecisionChoices& choices) const {
@@ -88,22 +88,22 @@ Result<bool> Quantizer::reach_min_sqnr(PrecisionChoices& choices) {
   for (int method = 0; method < std::ssize(samples_); ++method) {
     if (min_sqnr(method) == 0) continue;
     const schema::Method& signature = model_.signatures[model_.methods[method].signature];
-    Search search(planners_[method], meters_[method], choices.pinned, choices.barred, options_.fallback);
-    const double least = min_sqnr(method) + choices.surcharges[method];
+    PrecisionSearch search(planners_[method], meters_[method], choices.pinned, choices.barred, options_.fallback);
+    const double least = min_sqnr(method) + choices.extra_decibels[method];
     DGN_LET(const double reached, search.reach(least, least + margin, choices.by_site));
     if (reached >= least) continue;
-    return fail(ErrorCode::kUnsupported, signature.name, " reaches ",
-                describe_decibels(reached - choices.surcharges[method]), " at most, and min_sqnr is ", min_sqnr(method),
-                options_.min_sqnr < 0 ? " by default; lower it, or pass 0 for any accuracy" : "; lower it",
-                choices.pinned.empty() ? "" : ", loosen precision_overrides",
-                options_.fallback || !target_.accelerator
-                    ? ""
-                    : ", or pass fallback=True to let layers run in fp32 on the CPU");
+    return fail(
+        ErrorCode::kUnsupported, signature.name, " reaches ",
+        describe_decibels(reached - choices.extra_decibels[method]), " at most, and min_sqnr is ", min_sqnr(method),
+        options_.min_sqnr < 0 ? " by default; lower it, or pass 0 to accept any accuracy" : "; lower it",
+        choices.pinned.empty() ? "" : ", loosen precision_overrides",
+        options_.fallback || !target_.accelerator ? ""
+                                                  : ", or pass fallback=True to let layers run in fp32 on the CPU");
   }
   return choices.by_site != before;
 }
 
-Result<bool> Quantizer::allow_for(int method, const schema::Check& check, PrecisionChoices& choices) {
+Result<bool> Quantizer::account_for_shortfall(int method, const schema::Check& check, PrecisionChoices& choices) {
   // Both figures come from one call and are rounded down, so a gap of this many decibels may be chance.
   constexpr double kChance = 2;
   if (!measures() || samples_[method].count() == 0) return false;
@@ -120,11 +120,12 @@ Result<bool> Quantizer::allow_for(int method, const schema::Check& check, Precis
   for (int node = 0; node < std::ssize(planned); ++node) {
     const int site = planners_[method].site(node);
     const auto form = planners_[method].form(node, choices.by_site[site]);
-    const bool can_rise = target_.has_half || choices.by_site[site].activations == Activations::kInt8;
+    const bool can_rise = target_.has_fp16 || choices.by_site[site].activations == Activations::kInt8;
     if (!planned[node].integers || !form || !form->approximates || !can_rise || choices.pinned.contains(site)) continue;
     raised |= raise(method, node, "", choices);
   }
-  if (!raised) choices.surcharges[method] = std::max(findings_[method].shortfall, choices.surcharges[method] + 1);
+  if (!raised)
+    choices.extra_decibels[method] = std::max(findings_[method].shortfall, choices.extra_decibels[method] + 1);
   return true;
 }
 

@@ -36,7 +36,7 @@ class Quantizer {
   Result<bool> reach_min_sqnr(PrecisionChoices& choices);
   // Records how far a real run fell short of its simulation. Returns whether it changed `choices` to keep min_sqnr,
   // which calls for another compile.
-  Result<bool> allow_for(int method, const schema::Check& check, PrecisionChoices& choices);
+  Result<bool> account_for_shortfall(int method, const schema::Check& check, PrecisionChoices& choices);
   // Gives each node its Quantization.
   Status annotate(const PrecisionChoices& choices);
 
@@ -72,7 +72,7 @@ class Quantizer {
   PrecisionChoices first_choices();
   Status isolate_outliers(PrecisionChoices& choices);
   void choose_first_precisions(int method, PrecisionChoices& choices) const;
-  Status improve_weights(const PrecisionChoices& choices);
+  Status run_gptq(const PrecisionChoices& choices);
   // Returns whether a method has static, calibrated ranges. If not, each call chooses its scales at run time.
   bool has_fixed_ranges(int method) const;
   void keep_outliers_in_floats(int method, PrecisionChoices& choices) const;
@@ -96,7 +96,7 @@ class Quantizer {
   // By method.
   std::vector<Samples> samples_;
   std::deque<Planner> planners_;
-  std::deque<Meter> meters_;
+  std::deque<AccuracyMeter> meters_;
   std::vector<Findings> findings_;
 };
 

@@ -148,9 +148,9 @@ Interval Ranges::range(ValueId id, int64_t bits) const {
 
 bool Ranges::has_outliers(ValueId id, int64_t bits) const {
   // The largest tenth of the values carry most of the signal. If they span this many levels, they keep about 40 dB.
-  constexpr double kLeastSteps = 48;
+  constexpr double kLeastLevels = 48;
   if (bits < 16 || graph_.is_constant(id) || !is_bounded(id)) return false;
-  return observations_(id).histogram.magnitude_above(0.9) < kLeastSteps * encoding(id, bits).scale;
+  return observations_(id).histogram.magnitude_above(0.9) < kLeastLevels * encoding(id, bits).scale;
 }
 
 Encoding Ranges::encoding(ValueId id, int64_t bits) const {

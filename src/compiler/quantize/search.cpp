@@ -12,18 +12,18 @@ constexpr double kRankingWork = 3e12;
 
 }  // namespace
 
-Search::Search(const Planner& planner, Meter& meter, const std::set<int>& pinned, const std::set<int>& barred,
-               bool may_leave)
+PrecisionSearch::PrecisionSearch(const Planner& planner, AccuracyMeter& meter, const std::set<int>& pinned,
+                                 const std::set<int>& barred, bool may_leave)
     : planner_(planner),
       target_(planner.samples().tracer().target),
       meter_(meter),
       costs_(planner),
       pinned_(pinned),
       barred_(barred),
-      stage_count_(1 + (target_.has_half ? 1 : 0) + (may_leave || !target_.accelerator ? 1 : 0)) {}
+      stage_count_(1 + (target_.has_fp16 ? 1 : 0) + (may_leave || !target_.accelerator ? 1 : 0)) {}
 
-Precision Search::raised(Precision precision, Stage stage, bool weight, bool activations) const {
-  if (stage == kSingles || (stage == kFloats && !target_.has_half)) return {Activations::kFp32};
+Precision PrecisionSearch::raised(Precision precision, Stage stage, bool weight, bool activations) const {
+  if (stage == kFp32Only || (stage == kFloats && !target_.has_fp16)) return {Activations::kFp32};
   if (!precision.is_integer()) return precision;
   if (stage == kFloats) return {Activations::kFp16};
   if (activations) precision.activations = Activations::kInt16;
@@ -31,7 +31,7 @@ Precision Search::raised(Precision precision, Stage stage, bool weight, bool act
 }
 
 // Returns `precisions` with every node raised as far as the first `stages` stages allow.
-Precisions Search::ceiling(Precisions precisions, int stages) const {
+Precisions PrecisionSearch::ceiling(Precisions precisions, int stages) const {
   for (int node = 0; node < std::ssize(planner_.graph().nodes) && stages > 0; ++node) {
     Precision& own = precisions[planner_.site(node)];
     const Precision highest = raised(own, static_cast<Stage>(stages - 1), true, true);
@@ -43,21 +43,21 @@ Precisions Search::ceiling(Precisions precisions, int stages) const {
   return precisions;
 }
 
-Result<double> Search::decibels(const Precisions& precisions) {
+Result<double> PrecisionSearch::decibels(const Precisions& precisions) {
   DGN_LET(const Roundings roundings, planner_.plan(precisions, barred_));
   return meter_.decibels(roundings, "Reaching min_sqnr");
 }
 
 // Each step removes the most noise for its cost, given the steps before it. Conversions count as cost, so the raised
 // nodes grow into regions with few edges.
-Result<std::vector<Search::Step>> Search::steps_in_order(Stage stage, const Precisions& start) {
+Result<std::vector<PrecisionSearch::Step>> PrecisionSearch::steps_in_order(Stage stage, const Precisions& start) {
   Precisions now = ceiling(start, stage);
   DGN_LET(const Roundings roundings, planner_.plan(now, barred_));
   std::vector<NoiseSource> sources =
       find_sources(planner_.graph(), planner_.flow(), roundings, [&](int node, bool is_weight, int64_t /*bits*/) {
         const Precision& own = now[planner_.site(node)];
         const bool is_integer = roundings[node].integers != nullptr;
-        return !pinned_.contains(planner_.site(node)) && is_integer == (stage != kSingles) &&
+        return !pinned_.contains(planner_.site(node)) && is_integer == (stage != kFp32Only) &&
                raised(own, stage, is_weight, !is_weight) != own;
       });
   DGN_TRY(measure_damage(planner_.samples(), sources, kRankingWork));
@@ -97,7 +97,7 @@ Result<std::vector<Search::Step>> Search::steps_in_order(Stage stage, const Prec
 
 // Takes the fewest steps of `stage` that reach `goal`, assuming that the earlier stages do all that they can. The
 // caller runs those afterwards.
-Status Search::take_fewest_steps(Stage stage, double goal, Precisions& precisions) {
+Status PrecisionSearch::take_fewest_steps(Stage stage, double goal, Precisions& precisions) {
   DGN_LET(const double without, decibels(ceiling(precisions, stage)));
   if (without >= goal) return {};
   DGN_LET(const std::vector<Step> steps, steps_in_order(stage, precisions));
@@ -114,14 +114,14 @@ Status Search::take_fewest_steps(Stage stage, double goal, Precisions& precision
   while (too_few + 1 < enough) {
     const size_t middle = (too_few + enough) / 2;
     DGN_LET(const double result, decibels(ceiling(after(middle), stage)));
-    log_line(cat(middle, " of ", steps.size(), " steps up in precision give ", result, " dB"));
+    log_line(cat(middle, " of ", steps.size(), " precision raises give ", result, " dB"));
     (result >= goal ? enough : too_few) = middle;
   }
   precisions = after(enough);
   return {};
 }
 
-Result<double> Search::reach(double least, double wanted, Precisions& precisions) {
+Result<double> PrecisionSearch::reach(double least, double wanted, Precisions& precisions) {
   // A later stage overshoots by this many decibels, so that the earlier stages need not raise everything.
   constexpr double kRoom = 1;
   DGN_LET(double most, decibels(precisions));

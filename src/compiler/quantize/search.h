@@ -11,12 +11,12 @@
 namespace dragonet::quantize {
 
 // Searches the precisions of one graph.
-class Search {
+class PrecisionSearch {
  public:
   // `pinned` sites are never changed, and `barred` is passed to Planner::plan. Without `may_leave`, no node moves to
   // the CPU.
-  Search(const Planner& planner, Meter& meter, const std::set<int>& pinned, const std::set<int>& barred,
-         bool may_leave);
+  PrecisionSearch(const Planner& planner, AccuracyMeter& meter, const std::set<int>& pinned,
+                  const std::set<int>& barred, bool may_leave);
 
   // Raises `precisions`, and returns the SQNR that they then give. If `least` is out of reach, it returns the best SQNR
   // that any precisions give. It aims at `wanted`, as far as that needs no later Stage than `least` does.
@@ -24,7 +24,7 @@ class Search {
 
  private:
   // Each stage costs far more than the one before, so it is used only for what the earlier stages cannot achieve.
-  enum Stage { kWiderIntegers, kFloats, kSingles };
+  enum Stage { kWiderIntegers, kFloats, kFp32Only };
   // One step of the search: the sites that it raises, with their new precisions.
   using Step = std::vector<std::pair<int, Precision>>;
 
@@ -36,7 +36,7 @@ class Search {
 
   const Planner& planner_;
   const Target& target_;
-  Meter& meter_;
+  AccuracyMeter& meter_;
   Costs costs_;
   const std::set<int>& pinned_;
   const std::set<int>& barred_;

@@ -33,17 +33,17 @@ int Weights::identity(const Graph& graph, ValueId weight) {
   return identities_.try_emplace({entry->second, to_string(tensor.type)}, identities_.size()).first->second;
 }
 
-Status Weights::round(const Graph& graph, ValueId weight, const std::set<WeightFormat>& formats, LayerMoments* moments,
-                      const MatrixLoops& loops, Threads threads) {
+Status Weights::quantize(const Graph& graph, ValueId weight, const std::set<WeightFormat>& formats,
+                         LayerMoments* moments, const MatrixLoops& loops, Threads threads) {
   const int id = identity(graph, weight);
   const std::vector<WeightFormat> listed(formats.begin(), formats.end());
-  for (const WeightFormat& format : listed) rounded_[{id, format}] = nullptr;
+  for (const WeightFormat& format : listed) quantized_[{id, format}] = nullptr;
   const Tensor tensor = graph.constant(weight);
   if (!is_finite(tensor)) return {};
-  DGN_LET(auto results, round_weight(tensor, listed, moments, loops, threads));
+  DGN_LET(auto results, quantize_weight(tensor, listed, moments, loops, threads));
   for (size_t i = 0; i < listed.size(); ++i) {
     if (graph.values[weight].stored) results[i].values.bytes = spilled(results[i].values.bytes);
-    rounded_[{id, listed[i]}] = std::make_shared<const QuantizedWeight>(std::move(results[i]));
+    quantized_[{id, listed[i]}] = std::make_shared<const QuantizedWeight>(std::move(results[i]));
   }
   return {};
 }
@@ -51,8 +51,8 @@ Status Weights::round(const Graph& graph, ValueId weight, const std::set<WeightF
 Result<std::shared_ptr<const QuantizedWeight>> Weights::get(const Graph& graph, ValueId weight,
                                                             const WeightFormat& format, const MatrixLoops& loops) {
   const std::pair key(identity(graph, weight), format);
-  if (!rounded_.contains(key)) DGN_TRY(round(graph, weight, {format}, nullptr, loops, Threads(1)));
-  return rounded_[key];
+  if (!quantized_.contains(key)) DGN_TRY(quantize(graph, weight, {format}, nullptr, loops, Threads(1)));
+  return quantized_[key];
 }
 
 Status Weights::tune(std::span<const Samples> samples, const Formats& formats) {
@@ -80,7 +80,7 @@ Status Weights::tune(std::span<const Samples> samples, const Formats& formats) {
     const Threads threads(own.tracer().runner.settings.threads);
     const MatrixLoops& loops = *own.tracer().target.cpu->matrix_loops();
     DGN_LET(const auto calls, own.spread(own.tracer().calls_at_once()));
-    DGN_TRY(own.trace("Rounding weights", calls, [&](const Node* node, std::span<const Tensors> values) -> Status {
+    DGN_TRY(own.trace("Quantizing weights", calls, [&](const Node* node, std::span<const Tensors> values) -> Status {
       if (!tuned.contains(node)) return {};
       Pending& weight = pending[tuned[node]];
       Tensors inputs;
@@ -90,7 +90,7 @@ Status Weights::tune(std::span<const Samples> samples, const Formats& formats) {
       if (!weight.moments) weight.moments.emplace(graph, *node, own.tracer().method.recipe.has_outliers);
       if (!inputs.empty()) weight.moments->add(*node, inputs, loops, threads);
       if (--weight.uses > 0) return {};
-      DGN_TRY(round(graph, node->inputs[ops::kWeight], weight.formats, &*weight.moments, loops, threads));
+      DGN_TRY(quantize(graph, node->inputs[ops::kWeight], weight.formats, &*weight.moments, loops, threads));
       weight.moments.reset();
       return {};
     }));

@@ -5,7 +5,7 @@
 
 #include "compiler/graph/constant_pool.h"
 #include "compiler/quantize/samples.h"
-#include "compiler/quantize/weight_rounding.h"
+#include "compiler/quantize/weight_quantization.h"
 
 namespace dragonet::quantize {
 
@@ -24,8 +24,8 @@ class Weights {
  private:
   // Returns a key that is equal for equal weights.
   int identity(const Graph& graph, ValueId weight);
-  Status round(const Graph& graph, ValueId weight, const std::set<WeightFormat>& formats, LayerMoments* moments,
-               const MatrixLoops& loops, Threads threads);
+  Status quantize(const Graph& graph, ValueId weight, const std::set<WeightFormat>& formats, LayerMoments* moments,
+                  const MatrixLoops& loops, Threads threads);
 
   ConstantPool contents_;
   std::vector<Bytes> seen_;  // Keeps the bytes alive, so that no other weight can get the same address.
@@ -33,7 +33,7 @@ class Weights {
   std::map<std::pair<ConstantId, std::string>, int> identities_;
   // These keys are negative, to differ from the others.
   std::map<std::shared_ptr<const StoredWeight>, int> stored_identities_;
-  std::map<std::pair<int, WeightFormat>, std::shared_ptr<const QuantizedWeight>> rounded_;
+  std::map<std::pair<int, WeightFormat>, std::shared_ptr<const QuantizedWeight>> quantized_;
 };
 
 }  // namespace dragonet::quantize

@@ -1,6 +1,6 @@
 #include "compiler/ranges/branch_examples.h"
 
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 #include "ops/control.h"
 
 namespace dragonet::ranges {

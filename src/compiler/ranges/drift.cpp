@@ -17,7 +17,7 @@ namespace {
 
 // Returns the graph with casts that round each accelerated node's floats to fp16. A Tracer would be too slow here,
 // since it loads every node again for each call.
-Result<Graph> with_half_roundings(Graph graph, const Assignment& assignment) {
+Result<Graph> with_fp16_rounding(Graph graph, const Assignment& assignment) {
   const std::vector<bool> masks = tolerates_saturation(graph);
   std::map<ValueId, ValueId> rounded;
   ValueIds renamed(graph.values.size());
@@ -79,8 +79,8 @@ bool drifts(std::span<const Sample> samples) {
 
 class DriftFinder {
  public:
-  DriftFinder(const Tracer& tracer, std::span<const Probe> probes)
-      : tracer_(tracer), method_(tracer.method), probes_(probes), runner_(tracer.runner) {
+  DriftFinder(const Tracer& tracer, std::span<const StressInput> stress_inputs)
+      : tracer_(tracer), method_(tracer.method), stress_inputs_(stress_inputs), runner_(tracer.runner) {
     runner_.settings.max_loop_rounds = kMostLoopRounds;
   }
 
@@ -90,7 +90,7 @@ class DriftFinder {
     if (!exact_) {
       DGN_LET(exact_, load(method_.graph));
     }
-    DGN_LET(Graph graph, with_half_roundings(method_.graph, assignment));
+    DGN_LET(Graph graph, with_fp16_rounding(method_.graph, assignment));
     DGN_LET(const auto rounded, load(std::move(graph)));
     std::vector<bool> found(method_.states_written.size());
     for (const double gain : {1.0, 0x1p-6}) {
@@ -136,7 +136,10 @@ class DriftFinder {
 
   // Returns one of the ordinary stress inputs, with a random factor on each element of its signals.
   Result<Tensors> next_inputs(double gain) {
-    Tensors inputs = probes_[1 + random_() % (std::ranges::count(probes_, Probe::kOrdinary, &Probe::kind) - 1)].inputs;
+    Tensors inputs =
+        stress_inputs_[1 +
+                       random_() % (std::ranges::count(stress_inputs_, StressInput::kOrdinary, &StressInput::kind) - 1)]
+            .inputs;
     for (const size_t i : signals_) {
       if (i >= method_.input_count()) break;
       const Tensor given = inputs[i];
@@ -152,7 +155,7 @@ class DriftFinder {
 
   const Tracer& tracer_;
   const Method& method_;
-  std::span<const Probe> probes_;
+  std::span<const StressInput> stress_inputs_;
   Runner runner_;
   std::vector<size_t> signals_ = signal_inputs(method_);
   std::mt19937 random_{1};  // NOLINT(cert-msc51-cpp, bugprone-random-generator-seed)
@@ -161,7 +164,7 @@ class DriftFinder {
 
 }  // namespace
 
-Status keep_drifting_states(const Tracer& tracer, std::span<const Probe> probes, Assignment& assignment) {
+Status keep_drifting_states(const Tracer& tracer, std::span<const StressInput> stress_inputs, Assignment& assignment) {
   // A loop that reads a drifting state only seems to drift, so the first rounds move just one loop each.
   constexpr int kCarefulRounds = 3;
   const Graph& graph = tracer.method.graph;
@@ -173,7 +176,7 @@ Status keep_drifting_states(const Tracer& tracer, std::span<const Probe> probes,
              is_float(graph.type(node.outputs[0]).dtype);
     });
   };
-  DriftFinder finder(tracer, probes);
+  DriftFinder finder(tracer, stress_inputs);
   for (int round = 0; round <= kCarefulRounds && std::ranges::any_of(loops, rounds_in); ++round) {
     DGN_LET(const std::vector<bool> found, finder.find(assignment));
     std::vector<NodeIds> drifting;
@@ -184,10 +187,11 @@ Status keep_drifting_states(const Tracer& tracer, std::span<const Probe> probes,
     std::ranges::sort(drifting);
     if (round < kCarefulRounds) drifting.resize(1);
     for (const NodeIds& loop : drifting) {
-      log_line(cat("The state's loop from ", describe(graph.nodes[loop[0]]), " drifts in fp16"));
+      log_line(cat("The state that is fed back through ", describe(graph.nodes[loop[0]]), " drifts in fp16"));
       for (const int index : loop) {
         if (assignment.accelerated[index])
-          assignment.refuse(index, "it is in a state's loop, where fp16's rounding would build up over many calls");
+          assignment.refuse(
+              index, "it feeds a state back into itself, so fp16's rounding errors would build up over many calls");
       }
     }
   }

@@ -3,12 +3,12 @@
 #pragma once
 
 #include "compiler/assemble/partitioner.h"
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 
 namespace dragonet::ranges {
 
 // Moves to the CPU the nodes that feed a drifting state back into itself. A loop that forgets its errors, as a GRU's
 // does, stays on the accelerator. So does a cache, which only moves its elements.
-Status keep_drifting_states(const Tracer& tracer, std::span<const Probe> probes, Assignment& assignment);
+Status keep_drifting_states(const Tracer& tracer, std::span<const StressInput> stress_inputs, Assignment& assignment);
 
 }  // namespace dragonet::ranges

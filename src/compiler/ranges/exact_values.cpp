@@ -5,7 +5,7 @@
 #include "compiler/graph/spectra.h"
 #include "compiler/graph/state_flow.h"
 #include "compiler/graph/value_ranges.h"
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 
 namespace dragonet::ranges {
 namespace {

@@ -10,7 +10,7 @@ namespace {
 using ops::Interval;
 
 // Magnitudes under 65520 round to fp16's largest finite number.
-constexpr Interval kHalfRange{-65519, 65519};
+constexpr Interval kFp16Range{-65519, 65519};
 
 // What would happen to an overflow in one value.
 struct Fate {
@@ -37,8 +37,8 @@ class GuardPlacer {
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       Safeguards& safeguards = graph_.nodes[index].safeguards;
       safeguards.guards.clear();
-      if (safeguards.required && is_half(index)) safeguards.guards.push_back(*safeguards.required);
-      if (may_add_work && is_half(index)) guard_domain(graph_.nodes[index]);
+      if (safeguards.required && is_fp16(index)) safeguards.guards.push_back(*safeguards.required);
+      if (may_add_work && is_fp16(index)) guard_domain(graph_.nodes[index]);
     }
     const NodeIds wanted = guard_results();
     int64_t elements = 0;
@@ -53,7 +53,7 @@ class GuardPlacer {
   }
 
  private:
-  bool is_half(int index) const {
+  bool is_fp16(int index) const {
     const Node& node = graph_.nodes[index];
     return assignment_.accelerated[index] && !node.quantization && is_float(graph_.type(node.outputs[0]).dtype);
   }
@@ -72,7 +72,7 @@ class GuardPlacer {
   // Returns whether a huge element in this operand always leaves a huge element in the result. That holds if the node
   // copies every element of the operand, or adds it with no bounded activation afterwards. A guard on the result then
   // covers the operand too.
-  static bool keeps_huge(const Node& node, size_t operand) {
+  static bool propagates_overflow(const Node& node, size_t operand) {
     const ops::Traits traits = node.op.traits();
     const bool is_open = !activation_of(node.op).apply(ops::kEverything).is_finite();
     return (traits.is_sum && is_open && node.op.is(Family::kElementwise)) ||
@@ -82,7 +82,7 @@ class GuardPlacer {
   // Returns whether an overflow in this operand is either visible in the result, or correctly left out of it.
   static bool keeps_or_drops(const Node& node, size_t operand) {
     const auto* unary = node.op.as<ops::Unary>();
-    return passes_on(node, operand) || keeps_huge(node, operand) || (unary != nullptr && unary->clamp());
+    return passes_on(node, operand) || propagates_overflow(node, operand) || (unary != nullptr && unary->clamp());
   }
 
   // Marks the values that may overflow. Operands are assumed to be within fp16's range, since the CPU checks what it
@@ -94,12 +94,13 @@ class GuardPlacer {
       for (size_t i = 0; i < operands.size() && assignment_.accelerated[index]; ++i) {
         if (is_float(graph_.type(node.inputs[i]).dtype)) operands[i] = clamped(operands[i], ops::around_zero(kHalfMax));
       }
-      const Encoding steps = node.quantization ? node.quantization->output : Encoding();
-      const Interval result = steps ? Interval{steps.low(), steps.high()} : bound_result(graph_, node, operands);
+      const Encoding encoding = node.quantization ? node.quantization->output : Encoding();
+      const Interval result =
+          encoding ? Interval{encoding.low(), encoding.high()} : bound_result(graph_, node, operands);
       for (const ValueId id : node.outputs) bounds_[id] = result;
-      if (!is_half(index)) continue;
+      if (!is_fp16(index)) continue;
       const ValueId id = node.outputs[0];
-      is_suspect_[id] = !kHalfRange.contains(result);
+      is_suspect_[id] = !kFp16Range.contains(result);
       for (size_t i = 0; i < operands.size(); ++i) {
         const bool carries = keeps_or_drops(node, i) || node.op.traits().spreads_infinity.has(i);
         if (carries && is_suspect_[node.inputs[i]] && !possible_results(graph_, node).is_finite())
@@ -163,7 +164,7 @@ class GuardPlacer {
       }
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         Fate& own = fates[node.inputs[i]];
-        own.shows_if_huge |= fate.shows_if_huge && keeps_huge(node, i);
+        own.shows_if_huge |= fate.shows_if_huge && propagates_overflow(node, i);
         own.shows_if_infinite |= own.shows_if_huge || (fate.shows_if_infinite && traits.spreads_infinity.has(i));
         const bool saturates = i == 0 && traits.responsive.is_finite();
         const bool result_matters = fate.matters && !fate.shows_if_huge && !(fate.shows_if_infinite && !traits.is_sum);

@@ -46,7 +46,7 @@ std::vector<bool> find_probabilities(const Graph& graph) {
 
 class LimitFinder {
  public:
-  LimitFinder(const Tracer& tracer, const Probe& typical, const Assignment& assignment)
+  LimitFinder(const Tracer& tracer, const StressInput& typical, const Assignment& assignment)
       : tracer_(tracer), graph_(tracer.method.graph), typical_(typical), assignment_(assignment) {
     for (const size_t input : signal_inputs(tracer.method)) {
       if (input >= tracer.method.input_count()) break;
@@ -96,7 +96,7 @@ class LimitFinder {
 
   // Each input is scaled only as far as its current limits allow, so any new failure is caused by the other inputs.
   Result<std::vector<Findings>> try_factors(std::span<const Input> group, std::span<const double> factors) const {
-    std::vector<Probe> probes;
+    std::vector<StressInput> stress_inputs;
     for (const double factor : factors) {
       Tensors tensors = typical_.inputs;
       for (const Input& input : inputs_) {
@@ -108,9 +108,9 @@ class LimitFinder {
             is_scaled ? std::clamp(factor * input.peak, limit.least, std::min(limit.most, kGuardedMost)) : 0;
         DGN_LET(tensors, with_scaled(std::move(tensors), {&index, 1}, peak / input.peak));
       }
-      probes.push_back({"", Probe::kExtreme, std::move(tensors)});
+      stress_inputs.push_back({"", StressInput::kExtreme, std::move(tensors)});
     }
-    return survey(tracer_, probes, roundings_of(graph_, assignment_.accelerated));
+    return survey(tracer_, stress_inputs, roundings_of(graph_, assignment_.accelerated));
   }
 
   // Scales a group of inputs together, and narrows the limits of each.
@@ -152,8 +152,8 @@ class LimitFinder {
     // Scores grow with the square of the input.
     if (const double inside = inner_peak(findings); inside > most_inside)
       right = std::min(right, std::max(last_right, factor * std::sqrt(most_inside / inside)));
-    const bool overflows =
-        std::ranges::any_of(find_trips(graph_, assignment_, findings, kGuardedMost / kHeadroom), &Trip::is_overflow);
+    const bool overflows = std::ranges::any_of(find_violations(graph_, assignment_, findings, kGuardedMost / kHeadroom),
+                                               &RangeViolation::is_overflow);
     for (Input& input : group) {
       InputLimits& limits = input.limits;
       if (!input.allows(factor)) continue;
@@ -199,7 +199,7 @@ class LimitFinder {
   // refuses it.
   bool is_noise(const Findings& findings) const {
     const NoiseJudge judge(graph_, {&typical_, 1}, {&usual_, 1});
-    return find_trips(graph_, assignment_, findings, kGuardedMost).empty() &&
+    return find_violations(graph_, assignment_, findings, kGuardedMost).empty() &&
            std::ranges::min(judge.at_usual_level(findings)) <
                needed_decibels(std::ranges::min(judge.at_usual_level(usual_)));
   }
@@ -216,7 +216,7 @@ class LimitFinder {
         continue;
       const double usual = compare(usual_.exact[k].view(), usual_.rounded[k].view()).decibels;
       if (compare(exact, findings.rounded[k].view()).decibels < needed_decibels(usual))
-        return find_trips(graph_, assignment_, findings, kGuardedMost).empty();
+        return find_violations(graph_, assignment_, findings, kGuardedMost).empty();
     }
     return false;
   }
@@ -236,7 +236,7 @@ class LimitFinder {
 
   const Tracer& tracer_;
   const Graph& graph_;
-  const Probe& typical_;
+  const StressInput& typical_;
   const Assignment& assignment_;
   // Outside the limits, the CPU falls back to fp32 and does not refuse the call, so its limits may be close to the
   // example.
@@ -249,7 +249,7 @@ class LimitFinder {
 
 }  // namespace
 
-Result<std::vector<InputLimits>> find_input_limits(const Tracer& tracer, const Probe& typical,
+Result<std::vector<InputLimits>> find_input_limits(const Tracer& tracer, const StressInput& typical,
                                                    const Assignment& assignment) {
   return LimitFinder(tracer, typical, assignment).find();
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compiler/assemble/partitioner.h"
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 
 namespace dragonet::ranges {
 
@@ -12,7 +12,7 @@ struct InputLimits {
   double most_without_overflow = kInfinity;
 };
 
-Result<std::vector<InputLimits>> find_input_limits(const Tracer& tracer, const Probe& typical,
+Result<std::vector<InputLimits>> find_input_limits(const Tracer& tracer, const StressInput& typical,
                                                    const Assignment& assignment);
 
 }  // namespace dragonet::ranges

@@ -7,7 +7,7 @@
 #include "compiler/graph/rewriter.h"
 #include "compiler/graph/value_ranges.h"
 #include "compiler/passes/passes.h"
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 #include "ops/binary.h"
 #include "ops/movement.h"
 #include "ops/norm.h"

@@ -14,9 +14,9 @@
 
 namespace dragonet::ranges {
 
-bool RangePlanner::uses_probes() const {
+bool RangePlanner::uses_stress_inputs() const {
   const Model& model = tracer_.model;
-  return has_half() && !tracer_.target.precision.is_integer() && !method_.recipe.is_stage() &&
+  return has_fp16() && !tracer_.target.precision.is_integer() && !method_.recipe.is_stage() &&
          !quantize::comes_quantized(model);
 }
 
@@ -27,27 +27,27 @@ void RangePlanner::mark_masks() {
   for (size_t id = 0; id < masks.size(); ++id) graph.values[id].is_mask = masks[id];
 }
 
-Result<std::span<const Probe>> RangePlanner::probes() {
-  if (probes_.empty()) {
-    DGN_LET(probes_, make_probes(tracer_));
+Result<std::span<const StressInput>> RangePlanner::stress_inputs() {
+  if (stress_inputs_.empty()) {
+    DGN_LET(stress_inputs_, make_stress_inputs(tracer_));
   }
-  return std::span<const Probe>(probes_);
+  return std::span<const StressInput>(stress_inputs_);
 }
 
 Result<std::vector<double>> RangePlanner::measure_peaks() {
-  DGN_LET(const std::span<const Probe> all, probes());
-  const auto probes = all.first(std::ranges::count(all, Probe::kOrdinary, &Probe::kind));
-  DGN_LET(const auto findings, survey(tracer_, probes, {}));
-  return ordinary_peaks(method_.graph, probes, findings);
+  DGN_LET(const std::span<const StressInput> all, stress_inputs());
+  const auto stress_inputs = all.first(std::ranges::count(all, StressInput::kOrdinary, &StressInput::kind));
+  DGN_LET(const auto findings, survey(tracer_, stress_inputs, {}));
+  return ordinary_peaks(method_.graph, stress_inputs, findings);
 }
 
 Status RangePlanner::rewrite() {
   const Model& model = tracer_.model;
-  if (!tracer_.target.accelerator || tracer_.target.is_single() || method_.recipe.is_stage() ||
+  if (!tracer_.target.accelerator || tracer_.target.is_fp32() || method_.recipe.is_stage() ||
       quantize::comes_quantized(model))
     return {};
   DGN_TRY(passes::stabilize(method_.graph));
-  if (!uses_probes()) return {};
+  if (!uses_stress_inputs()) return {};
   DGN_TRY(level_masks(method_));
   mark_masks();
   DGN_LET(const std::vector<double> peaks, measure_peaks());
@@ -58,7 +58,7 @@ Status RangePlanner::keep_exact_values(Assignment& assignment) {
   needs_whole_numbers_.assign(method_.graph.nodes.size(), false);
   if (!tracer_.target.accelerator) return {};
   mark_masks();
-  if (tracer_.target.is_single() || method_.recipe.is_stage()) return {};
+  if (tracer_.target.is_fp32() || method_.recipe.is_stage()) return {};
   DGN_LET(const auto peaks, method_.states_written.empty() ? std::vector<double>() : measure_peaks());
   const std::vector<std::string> reasons = needs_for_fp32(method_, peaks);
   const std::vector<bool> whole = whole_values(method_.graph);
@@ -109,37 +109,37 @@ void RangePlanner::choose_precise_nodes() {
 // Finds the input limits for fp16 on the CPU. The CPU's kernels detect overflow and underflow themselves. They cannot
 // detect a signal that fp16 rounds away next to an offset, or scores that grow too coarse.
 Status RangePlanner::find_cpu_limits(const Assignment& assignment) {
-  const auto is_half = [](const Node& node) { return node.quantization && node.quantization->half; };
-  if (std::ranges::none_of(method_.graph.nodes, is_half) || tracer_.target.precision.is_integer() ||
+  const auto is_fp16 = [](const Node& node) { return node.quantization && node.quantization->half; };
+  if (std::ranges::none_of(method_.graph.nodes, is_fp16) || tracer_.target.precision.is_integer() ||
       method_.recipe.is_stage() || tracer_.model.signatures[method_.signature].internal)
     return {};
-  DGN_LET(const std::vector<Probe> probes, make_probes(tracer_));
-  if (probes.empty()) return {};
-  DGN_LET(limits_, find_input_limits(tracer_, probes[1], assignment));
+  DGN_LET(const std::vector<StressInput> stress_inputs, make_stress_inputs(tracer_));
+  if (stress_inputs.empty()) return {};
+  DGN_LET(limits_, find_input_limits(tracer_, stress_inputs[1], assignment));
   return {};
 }
 
-Status RangePlanner::try_probes(Assignment& assignment) {
+Status RangePlanner::try_stress_inputs(Assignment& assignment) {
   if (!tracer_.target.accelerator) return find_cpu_limits(assignment);
-  if (!has_half() || method_.recipe.is_stage()) return {};
+  if (!has_fp16() || method_.recipe.is_stage()) return {};
   Graph& graph = method_.graph;
   choose_precise_nodes();
-  if (!uses_probes() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
-  DGN_TRY(this->probes());
+  if (!uses_stress_inputs() || graph.is_quantized() || std::ranges::count(assignment.accelerated, true) == 0) return {};
+  DGN_TRY(this->stress_inputs());
   // No later step needs the stress inputs, so their memory is freed when this function returns.
-  const std::vector<Probe> probes = std::exchange(probes_, {});
-  if (probes.empty()) return {};
-  if (moves_ == Moves::kAny) DGN_TRY(keep_drifting_states(tracer_, probes, assignment));
-  DGN_LET(peaks_, apply_remedies(tracer_, graph, probes, moves_, assignment));
+  const std::vector<StressInput> stress_inputs = std::exchange(stress_inputs_, {});
+  if (stress_inputs.empty()) return {};
+  if (moves_ == Moves::kAny) DGN_TRY(keep_drifting_states(tracer_, stress_inputs, assignment));
+  DGN_LET(peaks_, apply_remedies(tracer_, graph, stress_inputs, moves_, assignment));
   // Only a caller's inputs have limits.
   if (tracer_.model.signatures[method_.signature].internal) return {};
-  DGN_LET(limits_, find_input_limits(tracer_, probes[1], assignment));
+  DGN_LET(limits_, find_input_limits(tracer_, stress_inputs[1], assignment));
   return {};
 }
 
 std::vector<schema::InputLimit> RangePlanner::guard(const Assignment& assignment) {
   const bool is_cpu = !tracer_.target.accelerator;
-  if (!has_half() && !is_cpu) return {};
+  if (!has_fp16() && !is_cpu) return {};
   Graph& graph = method_.graph;
   const bool is_complete =
       is_cpu || place_guards(graph, assignment, tracer_.target, peaks_, !method_.recipe.is_stage());

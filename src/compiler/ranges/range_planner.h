@@ -25,19 +25,19 @@ class RangePlanner {
   Status keep_exact_values(Assignment& assignment);
   // Simulates the stress inputs, applies remedies, and finds the input limits. Call it once the accelerator has refused
   // the nodes that it cannot take.
-  Status try_probes(Assignment& assignment);
+  Status try_stress_inputs(Assignment& assignment);
   // Gives the nodes their guards, and returns the input limits that a run must check as well. Call it again whenever
   // the assignment changes.
   std::vector<schema::InputLimit> guard(const Assignment& assignment);
 
  private:
-  bool has_half() const { return tracer_.target.has_half; }
+  bool has_fp16() const { return tracer_.target.has_fp16; }
   // Stress inputs are not used with integers, which have calibrated ranges, or for a stage, whose inputs no caller
   // sets.
-  bool uses_probes() const;
+  bool uses_stress_inputs() const;
   void mark_masks();
   // Makes the stress inputs on first use. They stay valid, since no rewrite changes the method's inputs or outputs.
-  Result<std::span<const Probe>> probes();
+  Result<std::span<const StressInput>> stress_inputs();
   Result<std::vector<double>> measure_peaks();
   void choose_precise_nodes();
   Status find_cpu_limits(const Assignment& assignment);
@@ -45,7 +45,7 @@ class RangePlanner {
   Method& method_;
   Tracer tracer_;
   Moves moves_;
-  std::vector<Probe> probes_;
+  std::vector<StressInput> stress_inputs_;
   std::vector<bool> needs_whole_numbers_;  // By node.
   std::vector<double> peaks_;              // By value: its largest magnitude on the ordinary stress inputs, if any ran.
   std::vector<InputLimits> limits_;

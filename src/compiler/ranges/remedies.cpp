@@ -27,45 +27,47 @@ class Remedies {
         was_moved_(graph.nodes.size()) {}
 
   // Treats one stress input. `findings` may predate an earlier remedy, in which case they are measured again.
-  Status apply(const Probe& probe, bool is_example, Findings findings) {
-    if (!findings.is_valid || (probe.only_extends && std::ranges::count(was_moved_, true) == 0)) return {};
+  Status apply(const StressInput& stress, bool is_example, Findings findings) {
+    if (!findings.is_valid || (stress.needs_earlier_move && std::ranges::count(was_moved_, true) == 0)) return {};
     const auto is_nan = [&](ValueId id) { return std::isnan(findings.extremes[id].high); };
     // If the exact outputs overflow fp16, the call is right to fail. A NaN shows that a made-up input makes no sense.
-    if (probe.kind != Probe::kOrdinary ? !has_representable_outputs(graph_, findings)
-                                       : !is_example && std::ranges::any_of(graph_.outputs, is_nan))
+    if (stress.kind != StressInput::kOrdinary ? !has_representable_outputs(graph_, findings)
+                                              : !is_example && std::ranges::any_of(graph_.outputs, is_nan))
       return {};
-    if (trips(probe, findings, assignment_).empty() && decibels(probe, findings) >= kAimDecibels) return {};
+    if (violations(stress, findings, assignment_).empty() && decibels(stress, findings) >= kAimDecibels) return {};
     if (has_changed_) {
-      DGN_LET(findings, survey_with(probe, assignment_));
+      DGN_LET(findings, survey_with(stress, assignment_));
     }
-    if (probe.kind == Probe::kOrdinary && moves_ != Moves::kNone) DGN_TRY(move_overflows(probe, findings));
-    if (findings.is_valid && trips(probe, findings, assignment_).empty())
-      DGN_TRY(try_precise_formulas(probe, findings));
-    return moves_ == Moves::kAny && findings.is_valid ? try_moving(probe, std::move(findings)) : Status();
+    if (stress.kind == StressInput::kOrdinary && moves_ != Moves::kNone) DGN_TRY(move_overflows(stress, findings));
+    if (findings.is_valid && violations(stress, findings, assignment_).empty())
+      DGN_TRY(try_precise_formulas(stress, findings));
+    return moves_ == Moves::kAny && findings.is_valid ? try_moving(stress, std::move(findings)) : Status();
   }
 
  private:
   int index_of(const Node* node) const { return static_cast<int>(node - graph_.nodes.data()); }
   HalfForm form(int index) const { return tracer_.target.accelerator->half_form(graph_, graph_.nodes[index]); }
 
-  Result<Findings> survey_with(const Probe& probe, const Assignment& assignment) const {
-    DGN_LET(auto findings, survey(tracer_, {&probe, 1}, roundings_of(graph_, assignment.accelerated)));
+  Result<Findings> survey_with(const StressInput& stress, const Assignment& assignment) const {
+    DGN_LET(auto findings, survey(tracer_, {&stress, 1}, roundings_of(graph_, assignment.accelerated)));
     return std::move(findings[0]);
   }
 
   // An ordinary input must stay within half the range, to leave room for similar inputs.
-  std::vector<Trip> trips(const Probe& probe, const Findings& findings, const Assignment& assignment) const {
-    auto found = find_trips(graph_, assignment, findings, kGuardedMost / (probe.kind == Probe::kOrdinary ? 2 : 1));
+  std::vector<RangeViolation> violations(const StressInput& stress, const Findings& findings,
+                                         const Assignment& assignment) const {
+    auto found =
+        find_violations(graph_, assignment, findings, kGuardedMost / (stress.kind == StressInput::kOrdinary ? 2 : 1));
     // The sine of a huge signal is noise however it is computed.
-    std::erase_if(found, [&](const Trip& trip) {
-      return probe.kind == Probe::kExtreme && graph_.nodes[trip.node].op.traits().is_periodic;
+    std::erase_if(found, [&](const RangeViolation& violation) {
+      return stress.kind == StressInput::kExtreme && graph_.nodes[violation.node].op.traits().is_periodic;
     });
     return found;
   }
 
-  double decibels(const Probe& probe, const Findings& findings) const {
-    if (probe.kind == Probe::kExtreme) return kInfinity;
-    const std::vector<double> each = judge_.at_own_level(probe, findings);
+  double decibels(const StressInput& stress, const Findings& findings) const {
+    if (stress.kind == StressInput::kExtreme) return kInfinity;
+    const std::vector<double> each = judge_.at_own_level(stress, findings);
     return each.empty() ? kInfinity : std::ranges::min(each);
   }
 
@@ -81,25 +83,25 @@ class Remedies {
   }
 
   // Moves the nodes that overflow on an ordinary input to the CPU, whatever that costs.
-  Status move_overflows(const Probe& probe, Findings& findings) {
+  Status move_overflows(const StressInput& stress, Findings& findings) {
     Assignment trial = assignment_;
     // This repeats, since a value that the CPU now produces may be too large for its reader on the accelerator.
     for (bool found = true; found;) {
       found = false;
-      for (const Trip& trip : trips(probe, findings, trial)) {
-        if (trip.is_overflow) trial.refuse(trip.node, cat("on ", probe.name, " ", trip.reason));
-        found |= trip.is_overflow;
+      for (const RangeViolation& violation : violations(stress, findings, trial)) {
+        if (violation.is_overflow) trial.refuse(violation.node, cat("on ", stress.name, " ", violation.reason));
+        found |= violation.is_overflow;
       }
     }
     if (trial.accelerated == assignment_.accelerated) return {};
     adopt(std::move(trial));
-    DGN_LET(findings, survey_with(probe, assignment_));
+    DGN_LET(findings, survey_with(stress, assignment_));
     return {};
   }
 
   // Returns the nodes whose results are much less accurate than their operands. If there are none, returns the
   // producers of the inaccurate outputs.
-  NodeIds suspects(const Probe& probe, const Findings& findings) const {
+  NodeIds suspects(const StressInput& stress, const Findings& findings) const {
     // A single rounding to fp16 gives a little more than this.
     constexpr double kRoundedDecibels = 60;
     constexpr double kSharpDrop = 15;
@@ -112,7 +114,7 @@ class Remedies {
     }
     if (!found.empty()) return found;
     const ValueIds results = traced_results(graph_);
-    const std::vector<double> each = judge_.at_own_level(probe, findings);
+    const std::vector<double> each = judge_.at_own_level(stress, findings);
     for (size_t k = 0; k < results.size(); ++k) {
       if (each[k] < kAimDecibels && producers_[results[k]] != nullptr)
         found.push_back(index_of(producers_[results[k]]));
@@ -156,11 +158,11 @@ class Remedies {
     }
   }
 
-  Status try_precise_formulas(const Probe& probe, Findings& findings) {
-    const double before = decibels(probe, findings);
+  Status try_precise_formulas(const StressInput& stress, Findings& findings) {
+    const double before = decibels(stress, findings);
     if (before >= kAimDecibels) return {};
     Assignment region = assignment_;
-    move_region(suspects(probe, findings), "", findings, region);
+    move_region(suspects(stress, findings), "", findings, region);
     // A function that is fused into a layer lies just outside the region.
     const auto is_in_region = [&](int index) { return !region.accelerated[index]; };
     std::vector<Node*> changed;
@@ -172,8 +174,8 @@ class Remedies {
     }
     if (changed.empty()) return {};
     for (Node* node : changed) node->safeguards.precise = true;
-    DGN_LET(Findings after, survey_with(probe, assignment_));
-    const bool helps = after.is_valid && decibels(probe, after) >= before + kLeastGain / 2;
+    DGN_LET(Findings after, survey_with(stress, assignment_));
+    const bool helps = after.is_valid && decibels(stress, after) >= before + kLeastGain / 2;
     for (Node* node : changed) node->safeguards.precise = helps;
     if (helps) findings = std::move(after);
     has_changed_ |= helps;
@@ -199,58 +201,59 @@ class Remedies {
   }
 
   // Returns whether the moves in `trial` cost little enough. The less likely the input, the less speed it is worth.
-  bool is_affordable(const Probe& probe, const Findings& findings, const Assignment& trial) const {
+  bool is_affordable(const StressInput& stress, const Findings& findings, const Assignment& trial) const {
     const std::vector<bool> leads = leads_to_delicate(findings);
     double work = 0;
     bool has_delicate = false;
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       if (trial.accelerated[i] == assignment_.accelerated[i]) continue;
       const bool is_matmul = graph_.nodes[i].op.traits().is_matmul;
-      if (is_matmul && !leads[i] && probe.kind != Probe::kOrdinary) return false;
+      if (is_matmul && !leads[i] && stress.kind != StressInput::kOrdinary) return false;
       // A spectrogram before a logarithm is wrong for any quiet sound, so it moves whatever its size.
-      const bool is_free =
-          probe.kind == Probe::kOrdinary ? !is_matmul || leads[i] : probe.kind == Probe::kUnusual && leads[i];
+      const bool is_free = stress.kind == StressInput::kOrdinary ? !is_matmul || leads[i]
+                                                                 : stress.kind == StressInput::kUnusual && leads[i];
       work += is_free ? 0 : graph_.work(graph_.nodes[i]);
       has_delicate |= leads[i];
     }
     constexpr int64_t kMostAddedPartitions = 4;
     const int64_t added = std::ssize(partition(graph_, trial)) - std::ssize(partition(graph_, assignment_));
-    return work <= kCheapWork && (probe.kind == Probe::kOrdinary || added <= kMostAddedPartitions) &&
-           (probe.kind != Probe::kExtreme || has_delicate);
+    return work <= kCheapWork && (stress.kind == StressInput::kOrdinary || added <= kMostAddedPartitions) &&
+           (stress.kind != StressInput::kExtreme || has_delicate);
   }
 
   // Moves more nodes in each round, and keeps the moves only if the stress input then comes out right.
-  Status try_moving(const Probe& probe, Findings findings) {
+  Status try_moving(const StressInput& stress, Findings findings) {
     constexpr int kMostRounds = 4;
-    const double before = decibels(probe, findings);
-    const bool tripped = !trips(probe, findings, assignment_).empty();
-    if (!tripped && before >= kAimDecibels) return {};
+    const double before = decibels(stress, findings);
+    const bool had_violations = !violations(stress, findings, assignment_).empty();
+    if (!had_violations && before >= kAimDecibels) return {};
     Assignment trial = assignment_;
-    std::optional<Assignment> without_trips;
+    std::optional<Assignment> without_violations;
     for (int round = 0; round < kMostRounds; ++round) {
       const std::vector<bool> earlier = trial.accelerated;
-      const std::vector<Trip> found = trips(probe, findings, trial);
-      for (const Trip& trip : found) {
-        const std::string reason = cat("on ", probe.name, " ", trip.reason);
-        if (trip.is_overflow) trial.refuse(trip.node, reason);
-        if (!trip.is_overflow && trial.accelerated[trip.node]) move_region({trip.node}, reason, findings, trial);
+      const std::vector<RangeViolation> found = violations(stress, findings, trial);
+      for (const RangeViolation& violation : found) {
+        const std::string reason = cat("on ", stress.name, " ", violation.reason);
+        if (violation.is_overflow) trial.refuse(violation.node, reason);
+        if (!violation.is_overflow && trial.accelerated[violation.node])
+          move_region({violation.node}, reason, findings, trial);
       }
       if (found.empty())
-        move_region(suspects(probe, findings), cat("on ", probe.name, " fp16 loses its result's digits"), findings,
+        move_region(suspects(stress, findings), cat("on ", stress.name, " fp16 loses its result's digits"), findings,
                     trial);
-      if (trial.accelerated == earlier || !is_affordable(probe, findings, trial)) break;
-      DGN_LET(findings, survey_with(probe, trial));
+      if (trial.accelerated == earlier || !is_affordable(stress, findings, trial)) break;
+      DGN_LET(findings, survey_with(stress, trial));
       if (!findings.is_valid) break;
-      if (!trips(probe, findings, trial).empty()) continue;
-      const double after = decibels(probe, findings);
-      if (tripped && !without_trips) without_trips = trial;
-      if (!is_mended(tripped ? -kInfinity : before, after)) continue;
-      log_line(cat("Moving nodes to the CPU gives ", after, " dB on ", probe.name));
+      if (!violations(stress, findings, trial).empty()) continue;
+      const double after = decibels(stress, findings);
+      if (had_violations && !without_violations) without_violations = trial;
+      if (!is_mended(had_violations ? -kInfinity : before, after)) continue;
+      log_line(cat("Moving nodes to the CPU gives ", after, " dB on ", stress.name));
       adopt(std::move(trial));
       return {};
     }
     // A noisy result is still better than a refused call.
-    if (without_trips) adopt(std::move(*without_trips));
+    if (without_violations) adopt(std::move(*without_violations));
     return {};
   }
 
@@ -267,13 +270,15 @@ class Remedies {
 
 }  // namespace
 
-Result<std::vector<double>> apply_remedies(const Tracer& tracer, Graph& graph, std::span<const Probe> probes,
-                                           Moves moves, Assignment& assignment) {
-  DGN_LET(auto findings, survey(tracer, probes, roundings_of(graph, assignment.accelerated)));
-  std::vector<double> peaks = ordinary_peaks(graph, probes, findings);
-  const NoiseJudge judge(graph, probes, findings);
+Result<std::vector<double>> apply_remedies(const Tracer& tracer, Graph& graph,
+                                           std::span<const StressInput> stress_inputs, Moves moves,
+                                           Assignment& assignment) {
+  DGN_LET(auto findings, survey(tracer, stress_inputs, roundings_of(graph, assignment.accelerated)));
+  std::vector<double> peaks = ordinary_peaks(graph, stress_inputs, findings);
+  const NoiseJudge judge(graph, stress_inputs, findings);
   Remedies remedies(tracer, graph, judge, moves, assignment);
-  for (size_t i = 0; i < probes.size(); ++i) DGN_TRY(remedies.apply(probes[i], i == 0, std::move(findings[i])));
+  for (size_t i = 0; i < stress_inputs.size(); ++i)
+    DGN_TRY(remedies.apply(stress_inputs[i], i == 0, std::move(findings[i])));
   return peaks;
 }
 

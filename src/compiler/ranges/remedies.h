@@ -11,7 +11,8 @@ enum class Moves { kNone, kOverflows, kAny };
 
 // Simulates the stress inputs, and applies a remedy wherever one helps. `graph` must be the tracer's graph. Returns the
 // ordinary_peaks().
-Result<std::vector<double>> apply_remedies(const Tracer& tracer, Graph& graph, std::span<const Probe> probes,
-                                           Moves moves, Assignment& assignment);
+Result<std::vector<double>> apply_remedies(const Tracer& tracer, Graph& graph,
+                                           std::span<const StressInput> stress_inputs, Moves moves,
+                                           Assignment& assignment);
 
 }  // namespace dragonet::ranges

@@ -35,13 +35,13 @@ Status measure_sites(const Tracer& tracer, int method, const quantize::Sites& si
 }  // namespace
 
 Status rewrite_stages(Model& model, const Target& target, const Runner& runner) {
-  if (!target.accelerator || target.is_single()) return {};
+  if (!target.accelerator || target.is_fp32()) return {};
   std::vector<int> stages;
   for (int method = 0; method < std::ssize(model.methods); ++method) {
     if (model.methods[method].recipe.is_stage()) stages.push_back(method);
   }
   for (const int method : stages) DGN_TRY(passes::stabilize(model.methods[method].graph));
-  if (stages.empty() || !target.has_half) return {};
+  if (stages.empty() || !target.has_fp16) return {};
 
   const quantize::Sites sites(model);
   std::vector<double> by_site(sites.count());

@@ -22,10 +22,10 @@ bool is_within(const TensorView& tensor, const Guard& guard) {
 // Surveys a few stress inputs together. The list of calls has all the exact runs first, and then the fp16 runs.
 class Batch {
  public:
-  Batch(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings)
-      : tracer_(tracer), graph_(tracer.method.graph), count_(probes.size()), is_rounded_(!roundings.empty()) {
-    for (const Probe& probe : probes) calls_.push_back({probe.inputs});
-    for (size_t i = 0; i < count_ && is_rounded_; ++i) calls_.push_back({probes[i].inputs, &roundings});
+  Batch(const Tracer& tracer, std::span<const StressInput> stress_inputs, const Roundings& roundings)
+      : tracer_(tracer), graph_(tracer.method.graph), count_(stress_inputs.size()), is_rounded_(!roundings.empty()) {
+    for (const StressInput& stress : stress_inputs) calls_.push_back({stress.inputs});
+    for (size_t i = 0; i < count_ && is_rounded_; ++i) calls_.push_back({stress_inputs[i].inputs, &roundings});
     const size_t values = graph_.values.size();
     findings_.assign(count_, {true, std::vector<Extremes>(values), std::vector(values, kInfinity),
                               std::vector<bool>(values), std::vector<bool>(graph_.nodes.size())});
@@ -88,25 +88,26 @@ class Batch {
 };
 
 // A batch that fails is halved until the stress inputs that the model refuses are found.
-Status survey_batch(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings,
+Status survey_batch(const Tracer& tracer, std::span<const StressInput> stress_inputs, const Roundings& roundings,
                     std::vector<Findings>& all) {
-  Result<std::vector<Findings>> findings = Batch(tracer, probes, roundings).run();
+  Result<std::vector<Findings>> findings = Batch(tracer, stress_inputs, roundings).run();
   if (findings.ok()) {
     std::ranges::move(*findings, std::back_inserter(all));
     return {};
   }
   if (findings.error().code() == ErrorCode::kCancelled) return findings.error();
-  if (probes.size() == 1) {
+  if (stress_inputs.size() == 1) {
     all.emplace_back();
     return {};
   }
-  DGN_TRY(survey_batch(tracer, probes.first(probes.size() / 2), roundings, all));
-  return survey_batch(tracer, probes.subspan(probes.size() / 2), roundings, all);
+  DGN_TRY(survey_batch(tracer, stress_inputs.first(stress_inputs.size() / 2), roundings, all));
+  return survey_batch(tracer, stress_inputs.subspan(stress_inputs.size() / 2), roundings, all);
 }
 
 }  // namespace
 
-Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings) {
+Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const StressInput> stress_inputs,
+                                     const Roundings& roundings) {
   // A loop or a size that depends on the data could take unlimited time or memory on a made-up input.
   Runner runner = tracer.runner;
   runner.settings.max_loop_rounds = kMostLoopRounds;
@@ -114,16 +115,17 @@ Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const Probe
   const Tracer bounded{tracer.model, tracer.method, tracer.target, runner};
   const auto at_once = static_cast<size_t>(std::max<int64_t>(tracer.calls_at_once() / (roundings.empty() ? 1 : 2), 1));
   std::vector<Findings> all;
-  for (size_t first = 0; first < probes.size(); first += at_once)
-    DGN_TRY(survey_batch(bounded, probes.subspan(first, std::min(at_once, probes.size() - first)), roundings, all));
+  for (size_t first = 0; first < stress_inputs.size(); first += at_once)
+    DGN_TRY(survey_batch(bounded, stress_inputs.subspan(first, std::min(at_once, stress_inputs.size() - first)),
+                         roundings, all));
   return all;
 }
 
-std::vector<double> ordinary_peaks(const Graph& graph, std::span<const Probe> probes,
+std::vector<double> ordinary_peaks(const Graph& graph, std::span<const StressInput> stress_inputs,
                                    std::span<const Findings> findings) {
   std::vector<double> peaks(graph.values.size());
   for (size_t i = 0; i < findings.size(); ++i) {
-    if (probes[i].kind != Probe::kOrdinary || !findings[i].is_valid) continue;
+    if (stress_inputs[i].kind != StressInput::kOrdinary || !findings[i].is_valid) continue;
     for (size_t id = 0; id < peaks.size(); ++id) {
       const Extremes& own = findings[i].extremes[id];
       const double peak = graph.values[id].is_mask ? own.high : own.magnitude();

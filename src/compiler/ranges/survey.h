@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/extremes.h"
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 
 namespace dragonet::ranges {
 
@@ -20,10 +20,11 @@ struct Findings {
 };
 
 // If `roundings` is empty, only the exact run is made.
-Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const Probe> probes, const Roundings& roundings);
+Result<std::vector<Findings>> survey(const Tracer& tracer, std::span<const StressInput> stress_inputs,
+                                     const Roundings& roundings);
 
 // Returns each value's largest magnitude on the ordinary stress inputs. NaN and infinity do not count.
-std::vector<double> ordinary_peaks(const Graph& graph, std::span<const Probe> probes,
+std::vector<double> ordinary_peaks(const Graph& graph, std::span<const StressInput> stress_inputs,
                                    std::span<const Findings> findings);
 
 }  // namespace dragonet::ranges

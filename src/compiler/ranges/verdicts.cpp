@@ -8,7 +8,8 @@
 
 namespace dragonet::ranges {
 
-std::vector<Trip> find_trips(const Graph& graph, const Assignment& assignment, const Findings& findings, double most) {
+std::vector<RangeViolation> find_violations(const Graph& graph, const Assignment& assignment, const Findings& findings,
+                                            double most) {
   const std::vector<std::vector<int>> readers = readers_of(graph);
   const std::vector<const Node*> producers = producers_of(graph);
   const auto why_beyond = [&](ValueId id) -> std::string {
@@ -27,7 +28,7 @@ std::vector<Trip> find_trips(const Graph& graph, const Assignment& assignment, c
     const double peak = is_free ? 0 : (graph.values[id].is_mask ? own.high : own.magnitude());
     return peak > most ? overflow_reason(peak) : "";
   };
-  std::vector<Trip> trips;
+  std::vector<RangeViolation> violations;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     if (!assignment.accelerated[index]) continue;
     std::string reason;
@@ -35,12 +36,12 @@ std::vector<Trip> find_trips(const Graph& graph, const Assignment& assignment, c
       for (const ValueId id : *ids) reason = reason.empty() ? why_beyond(id) : reason;
     }
     if (!reason.empty()) {
-      trips.push_back({index, true, reason});
+      violations.push_back({index, true, reason});
     } else if (findings.leaves_domain[index]) {
-      trips.push_back({index, false, "an operand is too small or too large for fp16"});
+      violations.push_back({index, false, "an operand is too small or too large for fp16"});
     }
   }
-  return trips;
+  return violations;
 }
 
 bool has_representable_outputs(const Graph& graph, const Findings& findings) {
@@ -49,10 +50,11 @@ bool has_representable_outputs(const Graph& graph, const Findings& findings) {
   });
 }
 
-NoiseJudge::NoiseJudge(const Graph& graph, std::span<const Probe> probes, std::span<const Findings> findings)
+NoiseJudge::NoiseJudge(const Graph& graph, std::span<const StressInput> stress_inputs,
+                       std::span<const Findings> findings)
     : graph_(graph) {
-  for (size_t i = 0; i < probes.size(); ++i) {
-    if (probes[i].kind != Probe::kOrdinary || !findings[i].is_valid) continue;
+  for (size_t i = 0; i < stress_inputs.size(); ++i) {
+    if (stress_inputs[i].kind != StressInput::kOrdinary || !findings[i].is_valid) continue;
     usual_powers_.resize(findings[i].exact.size());
     for (size_t k = 0; k < usual_powers_.size(); ++k)
       usual_powers_[k] = std::max(usual_powers_[k], power_of(findings[i].exact[k].view()));
@@ -78,20 +80,20 @@ std::vector<double> NoiseJudge::at_usual_level(const Findings& findings) const {
   return decibels;
 }
 
-std::vector<double> NoiseJudge::at_own_level(const Probe& probe, const Findings& findings) const {
+std::vector<double> NoiseJudge::at_own_level(const StressInput& stress, const Findings& findings) const {
   // This is a few times fp16's smallest spacing, which no output that passes through fp16 can do better than.
   constexpr double kLeastError = 0x1p-22;
   // Fewer numbers may be near zero by chance.
   constexpr int64_t kLeastElements = 4;
   std::vector<double> decibels = at_usual_level(findings);
   Tally tally(graph_);
-  if (probe.kind == Probe::kOrdinary) tally.add(findings.exact, findings.rounded);
+  if (stress.kind == StressInput::kOrdinary) tally.add(findings.exact, findings.rounded);
   for (size_t k = 0; k < decibels.size(); ++k) {
     const TensorView exact = findings.exact[k].view();
     if (exact.type != findings.rounded[k].type || exact.type.elements() < kLeastElements || power_of(exact) == 0)
       continue;
     const Agreement own = compare(exact, findings.rounded[k].view());
-    if (probe.kind == Probe::kOrdinary || own.largest_error > kLeastError)
+    if (stress.kind == StressInput::kOrdinary || own.largest_error > kLeastError)
       decibels[k] = std::min({decibels[k], own.decibels, decibels_of(tally.ratio(k))});
   }
   return decibels;

@@ -80,7 +80,7 @@ double power_of(const TensorView& tensor) {
 
 std::string overflow_reason(double peak) { return cat("its values reach ", peak, ", and fp16 ends at 65504"); }
 
-std::optional<std::string> outside_half_range(const TensorView& tensor) {
+std::optional<std::string> outside_fp16_range(const TensorView& tensor) {
   if (!is_float(tensor.type.dtype)) return std::nullopt;
   double largest = 0;
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {

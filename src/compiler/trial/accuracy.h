@@ -32,7 +32,7 @@ inline constexpr const char* kNanReason = "its values include NaN, which the acc
 std::string overflow_reason(double peak);
 
 // Returns a reason if a float tensor overflows fp16, or is so small throughout that fp16 keeps few of its digits.
-std::optional<std::string> outside_half_range(const TensorView& tensor);
+std::optional<std::string> outside_fp16_range(const TensorView& tensor);
 
 // Formats decibels for a message, as "12 dB", or in words if they are not finite.
 std::string describe_decibels(double decibels);

@@ -108,11 +108,11 @@ void Selections::find_sources(const Graph& graph) {
   }
 }
 
-void note_pytorchs_decision(Graph& graph, ValueId id, PyTorchsDecision decision) {
+void note_pytorchs_decision(Graph& graph, ValueId id, PyTorchDecision decision) {
   for (Node& node : graph.nodes | std::views::reverse) {
     if (node.outputs[0] != id) continue;
     if (decision_on_floats(graph, node) != ops::Decision::kNone) {
-      node.origin.decision = std::make_shared<const PyTorchsDecision>(std::move(decision));
+      node.origin.decision = std::make_shared<const PyTorchDecision>(std::move(decision));
       return;
     }
     if (!inner_traits(node).moved.has(0)) return;

@@ -35,6 +35,6 @@ class Selections {
 
 // Stores PyTorch's operands and result in the node that made the decision behind `id`. That node is the producer of
 // `id`, or an earlier node that only data movement separates from it.
-void note_pytorchs_decision(Graph& graph, ValueId id, PyTorchsDecision decision);
+void note_pytorchs_decision(Graph& graph, ValueId id, PyTorchDecision decision);
 
 }  // namespace dragonet

@@ -14,7 +14,7 @@
 namespace dragonet {
 namespace {
 
-Status round_to_half(Tensor& tensor) {
+Status round_to_fp16(Tensor& tensor) {
   const DType dtype = tensor.type.dtype;
   if (!is_float(dtype)) return {};
   if (dtype == DType::kFloat32) {
@@ -30,9 +30,9 @@ Status round_to_half(Tensor& tensor) {
 }
 
 // A backend saturates a mask's huge values, which changes no result, so here they keep their exact values.
-Status round_to_half(Tensor& tensor, bool is_mask) {
+Status round_to_fp16(Tensor& tensor, bool is_mask) {
   const Tensor before = tensor;
-  DGN_TRY(round_to_half(tensor));
+  DGN_TRY(round_to_fp16(tensor));
   if (!is_mask || !is_float(tensor.type.dtype)) return {};
   const TensorView rounded = tensor.view();
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
@@ -42,7 +42,7 @@ Status round_to_half(Tensor& tensor, bool is_mask) {
 }
 
 Status round_all(Tensors& tensors, const ValueIds& ids, const std::vector<bool>& masks) {
-  for (size_t i = 0; i < ids.size(); ++i) DGN_TRY(round_to_half(tensors[i], masks[ids[i]]));
+  for (size_t i = 0; i < ids.size(); ++i) DGN_TRY(round_to_fp16(tensors[i], masks[ids[i]]));
   return {};
 }
 
@@ -56,7 +56,7 @@ Status round_constants(Graph& step, const Node& original, const std::vector<bool
     const ValueId id = step.nodes[0].inputs[i];
     if (!step.is_constant(id)) continue;
     Tensor constant = step.constant(id);
-    DGN_TRY(round_to_half(constant, masks[original.inputs[i]]));
+    DGN_TRY(round_to_fp16(constant, masks[original.inputs[i]]));
     step.values[id] = {constant.type, constant.bytes};
   }
   return {};

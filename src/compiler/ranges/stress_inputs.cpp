@@ -1,4 +1,4 @@
-#include "compiler/ranges/probes.h"
+#include "compiler/ranges/stress_inputs.h"
 
 #include <cmath>
 #include <random>
@@ -73,22 +73,22 @@ Result<Tensor> mapped(const Tensor& tensor, const std::function<double(double va
   return result;
 }
 
-class ProbeMaker {
+class StressInputMaker {
  public:
-  explicit ProbeMaker(const Tracer& tracer)
+  explicit StressInputMaker(const Tracer& tracer)
       : tracer_(tracer), method_(tracer.method), graph_(method_.graph), signals_(signal_inputs(method_)) {}
 
-  Result<std::vector<Probe>> make() {
-    probes_.push_back({"the example", Probe::kOrdinary, tracer_.example()});
+  Result<std::vector<StressInput>> make() {
+    stress_inputs_.push_back({"the example", StressInput::kOrdinary, tracer_.example()});
     DGN_LET(typical_, typical_call());
-    probes_.push_back({"inputs like the example", Probe::kOrdinary, typical_});
+    stress_inputs_.push_back({"inputs like the example", StressInput::kOrdinary, typical_});
     // A custom kernel may not check its indices, and a size that depends on an integer could become arbitrarily large.
     const auto is_custom = [](const Node& node) { return node.op.as<ops::Custom>() != nullptr; };
     if (std::ranges::none_of(graph_.nodes, is_custom) && !graph_.is_dynamic()) DGN_TRY(vary_integers());
     DGN_TRY(vary_masks());
     if (!signals_.empty()) DGN_TRY(vary_signals());
-    std::ranges::stable_sort(probes_, {}, &Probe::kind);
-    return probes_;
+    std::ranges::stable_sort(stress_inputs_, {}, &StressInput::kind);
+    return stress_inputs_;
   }
 
   Result<Tensors> typical_call() {
@@ -118,7 +118,7 @@ class ProbeMaker {
 
   // add() makes a stress input from the typical call, applying a Change to each input for which `change` returns one.
   using Change = std::function<double(double value, int64_t index)>;
-  Status add(std::string name, Probe::Kind kind, const std::function<Change(size_t input)>& change) {
+  Status add(std::string name, StressInput::Kind kind, const std::function<Change(size_t input)>& change) {
     Tensors inputs = typical_;
     bool differs = false;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -127,7 +127,7 @@ class ProbeMaker {
       DGN_LET(inputs[i], mapped(inputs[i], function));
       differs = true;
     }
-    if (differs) probes_.push_back({std::move(name), kind, std::move(inputs)});
+    if (differs) stress_inputs_.push_back({std::move(name), kind, std::move(inputs)});
     return {};
   }
 
@@ -147,7 +147,7 @@ class ProbeMaker {
     for (size_t i = 0; i < typical_.size(); ++i) choices.push_back(choices_of(i));
     // A vocabulary has its most common tokens first.
     for (const int64_t most : {int64_t{INT32_MAX}, int64_t{1000}, int64_t{16}}) {
-      DGN_TRY(add("other ids", Probe::kOrdinary, [&](size_t i) -> Change {
+      DGN_TRY(add("other ids", StressInput::kOrdinary, [&](size_t i) -> Change {
         if (choices[i] <= 0 || (most != INT32_MAX && choices[i] <= most)) return nullptr;
         return [&, count = static_cast<double>(std::min(choices[i], most))](double /*value*/, int64_t /*index*/) {
           return std::floor(uniform() * count);
@@ -156,7 +156,7 @@ class ProbeMaker {
     }
     // These shifts are primes above 2048, which fp16 cannot hold exactly.
     for (const int shift : {4099, 30011, 1000003}) {
-      DGN_TRY(add(cat("integers ", shift, " larger"), shift < 32768 ? Probe::kUnusual : Probe::kExtreme,
+      DGN_TRY(add(cat("integers ", shift, " larger"), shift < 32768 ? StressInput::kUnusual : StressInput::kExtreme,
                   [&](size_t i) -> Change {
                     if (choices[i] != 0 && !(i < method_.input_count() && holds_positions(method_.example[i].view())))
                       return nullptr;
@@ -169,10 +169,10 @@ class ProbeMaker {
 
   Status vary_masks() {
     // A bool may mean either "keep" or "hide".
-    const std::array<std::tuple<const char*, Probe::Kind, double>, 3> patterns = {{
-        {"half-masked inputs", Probe::kOrdinary, 0.5},
-        {"masks of all zeros", Probe::kUnusual, 0},
-        {"masks of all ones", Probe::kUnusual, 1},
+    const std::array<std::tuple<const char*, StressInput::Kind, double>, 3> patterns = {{
+        {"half-masked inputs", StressInput::kOrdinary, 0.5},
+        {"masks of all zeros", StressInput::kUnusual, 0},
+        {"masks of all ones", StressInput::kUnusual, 1},
     }};
     for (const auto& [name, kind, share] : patterns) {
       DGN_TRY(add(name, kind, [&, share = share](size_t i) -> Change {
@@ -192,9 +192,9 @@ class ProbeMaker {
     return {};
   }
 
-  Status add_scaled(std::string name, Probe::Kind kind, double factor) {
+  Status add_scaled(std::string name, StressInput::Kind kind, double factor) {
     DGN_LET(Tensors inputs, with_scaled(typical_, signals_, factor));
-    probes_.push_back({std::move(name), kind, std::move(inputs)});
+    stress_inputs_.push_back({std::move(name), kind, std::move(inputs)});
     return {};
   }
 
@@ -203,18 +203,18 @@ class ProbeMaker {
     for (const size_t i : signals_) {
       if (i < method_.input_count()) peak = std::max(peak, extremes_of(typical_[i].view()).magnitude());
     }
-    DGN_TRY(add_scaled("silent inputs", Probe::kUnusual, 0));
-    DGN_TRY(add_scaled("inputs 1024 times smaller", Probe::kUnusual, 0x1p-10));
-    DGN_TRY(add_scaled("inputs 16 times larger", Probe::kExtreme, 16));
+    DGN_TRY(add_scaled("silent inputs", StressInput::kUnusual, 0));
+    DGN_TRY(add_scaled("inputs 1024 times smaller", StressInput::kUnusual, 0x1p-10));
+    DGN_TRY(add_scaled("inputs 16 times larger", StressInput::kExtreme, 16));
     // A faint example may stand for inputs of the usual size.
     if (peak > 0 && peak < 0.25)
-      DGN_TRY(add_scaled("inputs of about 1", Probe::kUnusual, std::exp2(-std::ilogb(peak))));
+      DGN_TRY(add_scaled("inputs of about 1", StressInput::kUnusual, std::exp2(-std::ilogb(peak))));
     if (is_large(graph_)) return {};
-    DGN_TRY(add_scaled("inputs 16384 times smaller", Probe::kUnusual, 0x1p-14));
-    if (peak * 1024 < 32768) DGN_TRY(add_scaled("inputs 1024 times larger", Probe::kExtreme, 1024));
+    DGN_TRY(add_scaled("inputs 16384 times smaller", StressInput::kUnusual, 0x1p-14));
+    if (peak * 1024 < 32768) DGN_TRY(add_scaled("inputs 1024 times larger", StressInput::kExtreme, 1024));
     if (!(peak > 0)) return {};
-    DGN_TRY(add_scaled("the largest inputs that fp16 holds", Probe::kExtreme, 32768 / peak));
-    probes_.back().only_extends = true;
+    DGN_TRY(add_scaled("the largest inputs that fp16 holds", StressInput::kExtreme, 32768 / peak));
+    stress_inputs_.back().needs_earlier_move = true;
     return {};
   }
 
@@ -224,17 +224,17 @@ class ProbeMaker {
   std::vector<size_t> signals_;
   std::mt19937 random_{1};  // NOLINT(cert-msc51-cpp, bugprone-random-generator-seed)
   Tensors typical_;
-  std::vector<Probe> probes_;
+  std::vector<StressInput> stress_inputs_;
 };
 
 }  // namespace
 
-Result<std::vector<Probe>> make_probes(const Tracer& tracer) {
+Result<std::vector<StressInput>> make_stress_inputs(const Tracer& tracer) {
   const Method& method = tracer.method;
-  return method.has_example() ? ProbeMaker(tracer).make() : std::vector<Probe>();
+  return method.has_example() ? StressInputMaker(tracer).make() : std::vector<StressInput>();
 }
 
-Result<Tensors> typical_call(const Tracer& tracer) { return ProbeMaker(tracer).typical_call(); }
+Result<Tensors> typical_call(const Tracer& tracer) { return StressInputMaker(tracer).typical_call(); }
 
 bool is_padding_mask(const Method& method, size_t input) {
   if (input >= method.example.size()) return false;

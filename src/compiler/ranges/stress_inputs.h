@@ -9,7 +9,7 @@ namespace dragonet::ranges {
 // Loops are cut off after this many rounds, since one that depends on the data could run forever on a made-up input.
 inline constexpr int64_t kMostLoopRounds = 256;
 
-struct Probe {
+struct StressInput {
   enum Kind {
     kOrdinary,  // An app is likely to pass such an input.
     kUnusual,   // An app may pass such an input, for example silence, and the result should be accurate.
@@ -21,13 +21,13 @@ struct Probe {
   Tensors inputs;  // The method's inputs, followed by its states.
   // Marks an input that is too unlikely to justify splitting a model that runs wholly on the accelerator. It gets a
   // remedy only if the remedy for another stress input has already moved nodes to the CPU.
-  bool only_extends = false;
+  bool needs_earlier_move = false;
 };
 
 // Returns the stress inputs sorted by kind, or none if the method has no example. The first is the example itself. The
 // second is the typical call: the example with a random factor on each element, or noise if the example is a
 // placeholder such as zeros. The model may refuse some of them, for instance for an index out of bounds.
-Result<std::vector<Probe>> make_probes(const Tracer& tracer);
+Result<std::vector<StressInput>> make_stress_inputs(const Tracer& tracer);
 // Returns only the typical call. The method must have an example.
 Result<Tensors> typical_call(const Tracer& tracer);
 

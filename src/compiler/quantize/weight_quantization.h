@@ -21,7 +21,7 @@ Result<Tensor> channels_last(const Tensor& weight);
 // Without `moments`, it rounds to nearest. With them, it uses GPTQ (Frantar et al.) in the LDLQ form of QuIP (Chee et
 // al.): each weight's error is compensated by the weights quantized after it, as far as their inputs are correlated.
 // The remaining mean error goes into the bias (bias correction). This consumes `moments`.
-Result<std::vector<QuantizedWeight>> round_weight(const Tensor& weight, std::span<const WeightFormat> formats,
-                                                  LayerMoments* moments, const MatrixLoops& loops, Threads threads);
+Result<std::vector<QuantizedWeight>> quantize_weight(const Tensor& weight, std::span<const WeightFormat> formats,
+                                                     LayerMoments* moments, const MatrixLoops& loops, Threads threads);
 
 }  // namespace dragonet::quantize

@@ -1,4 +1,4 @@
-#include "compiler/quantize/weight_rounding.h"
+#include "compiler/quantize/weight_quantization.h"
 
 #include <cmath>
 #include <limits>
@@ -17,9 +17,9 @@ constexpr int64_t kSideBySide = 8;
 
 // Rounds a weight that is already divided by its scale. 8 bits leave out -128, so that negating a weight never
 // overflows.
-float nearest_code(float steps, int64_t bits) {
+float nearest_level(float scaled, int64_t bits) {
   // Clamping after rounding keeps the code free of branches.
-  const float rounded = steps + kRounder - kRounder;
+  const float rounded = scaled + kRounder - kRounder;
   const float least = bits == 8 ? -127.0F : -8.0F;
   const float most = bits == 8 ? 127.0F : 7.0F;
   const float raised = rounded > least ? rounded : least;
@@ -27,10 +27,10 @@ float nearest_code(float steps, int64_t bits) {
 }
 
 // Returns the squared error of 4-bit quantization, with each weight's error multiplied by the variance of its input.
-float error_of(std::span<const float> weights, const float* variances, float step) {
+float error_of(std::span<const float> weights, const float* variances, float scale) {
   std::array<float, kSideBySide> totals{};
-  const auto add = [&, inverse = 1 / step](size_t k, size_t lane) {
-    const float error = weights[k] - nearest_code(weights[k] * inverse, 4) * step;
+  const auto add = [&, inverse = 1 / scale](size_t k, size_t lane) {
+    const float error = weights[k] - nearest_level(weights[k] * inverse, 4) * scale;
     totals[lane] += error * error * variances[k];
   };
   size_t k = 0;
@@ -42,7 +42,7 @@ float error_of(std::span<const float> weights, const float* variances, float ste
 }
 
 // Searches for a row's 4-bit scale. With only 16 levels, it pays to clip the largest weights.
-float best_4_bit_step(std::span<const float> weights, const float* variances, const MatrixLoops& loops) {
+float best_4_bit_scale(std::span<const float> weights, const float* variances, const MatrixLoops& loops) {
   const float widest = std::max(loops.largest_magnitude(weights) / 7, kSmallestScale);
   float best = widest;
   float least = std::numeric_limits<float>::infinity();
@@ -92,7 +92,7 @@ Result<QuantizedWeight> with_scales(const Tensor& weight, const WeightFormat& fo
         result.scales[row] =
             choose_multipliers(own, importance, result.multipliers.data() + row * depth / kBlock, loops);
       } else {
-        result.scales[row] = format.bits == 4 ? best_4_bit_step(own, importance, loops)
+        result.scales[row] = format.bits == 4 ? best_4_bit_scale(own, importance, loops)
                                               : std::max(loops.largest_magnitude(own) / 127, kSmallestScale);
       }
     }
@@ -101,34 +101,35 @@ Result<QuantizedWeight> with_scales(const Tensor& weight, const WeightFormat& fo
 }
 
 void round_to_nearest(const float* weights, QuantizedWeight& result) {
-  auto* codes = result.values.view().as<int8_t>();
+  auto* quantized = result.values.view().as<int8_t>();
   const int64_t bits = result.bits;
   const int64_t depth = result.depth();
   const int64_t run = result.multipliers.empty() ? depth : kBlock;
   for (int64_t first = 0, count = result.rows() * depth; first < count; first += run) {
-    const float step = result.scales[first / depth] * static_cast<float>(result.multiplier(first));
-    for (int64_t i = first; i < first + run; ++i) codes[i] = static_cast<int8_t>(nearest_code(weights[i] / step, bits));
+    const float scale = result.scales[first / depth] * static_cast<float>(result.multiplier(first));
+    for (int64_t i = first; i < first + run; ++i)
+      quantized[i] = static_cast<int8_t>(nearest_level(weights[i] / scale, bits));
   }
 }
 
 // Quantizes one input's weights in kSideBySide rows. On entry, `errors` holds the compensation for each weight. On
 // return, `weights` holds the quantized values and `errors` their errors.
-void round_side_by_side(float* __restrict weights, float* __restrict errors, const float* __restrict steps,
-                        float* __restrict shifts, float mean, int64_t bits) {
+void quantize_side_by_side(float* __restrict weights, float* __restrict errors, const float* __restrict scales,
+                           float* __restrict shifts, float mean, int64_t bits) {
   for (int64_t i = 0; i < kSideBySide; ++i) {
-    const float code = nearest_code((weights[i] + errors[i]) / steps[i], bits);
-    errors[i] = weights[i] - code * steps[i];
+    const float level = nearest_level((weights[i] + errors[i]) / scales[i], bits);
+    errors[i] = weights[i] - level * scales[i];
     shifts[i] += errors[i] * mean;
-    weights[i] = code;
+    weights[i] = level;
   }
 }
 
 // Runs GPTQ for one part of a layer's moments. The constructor factors the covariance matrix.
-class Compensator {
+class GptqSolver {
  public:
   // Writes each input's variance, including the damping, to `variances`.
-  Compensator(LayerMoments::Part& part, const LayerMoments& moments, float* variances, const MatrixLoops& loops,
-              Threads threads)
+  GptqSolver(LayerMoments::Part& part, const LayerMoments& moments, float* variances, const MatrixLoops& loops,
+             Threads threads)
       : part_(part), order_(part.size), loops_(loops), threads_(threads) {
     const int64_t size = part.size;
     const auto rows = static_cast<double>(std::max<int64_t>(moments.count(), 1));
@@ -144,9 +145,9 @@ class Compensator {
       typical += std::sqrt(std::max(covariance(i, i), 0.0F)) / static_cast<double>(size);
     // This is GPTQ's damping. It grows when there are few rows for the inputs, since some directions then seem never to
     // occur, and errors would be pushed into them.
-    const double doubt = (0.01 + static_cast<double>(size) / rows) * typical * typical + 1e-30;
+    const double damping = (0.01 + static_cast<double>(size) / rows) * typical * typical + 1e-30;
     for (int64_t i = 0; i < size; ++i)
-      variances[i] = static_cast<float>(std::max(covariance(i, i), 0.0F) * 1.001 + doubt);
+      variances[i] = static_cast<float>(std::max(covariance(i, i), 0.0F) * 1.001 + damping);
     // Quantization goes from the last input to the first. So the inputs with the most variance are quantized first, and
     // have the most weights left to compensate for them (GPTQ's activation order).
     std::iota(order_.begin(), order_.end(), 0);
@@ -166,12 +167,12 @@ class Compensator {
 
   // The output's squared error is the sum over i of (error[i] + the sum over j > i of factor[i][j] * error[j])^2, each
   // times a constant. So weight i aims at its own value plus that inner sum.
-  void round(const float* weights, int64_t rows, QuantizedWeight& result) const {
+  void quantize(const float* weights, int64_t rows, QuantizedWeight& result) const {
     const int64_t parts = divide_up(rows, kMostRows);
     (parts > 1 ? threads_ : Threads(1)).for_each(parts, [&](int64_t part, int /*worker*/) {
       const int64_t first = part * kMostRows;
-      round_rows(weights, part_.group * rows + first, std::min(kMostRows, rows - first), result,
-                 parts > 1 ? Threads(1) : threads_);
+      quantize_rows(weights, part_.group * rows + first, std::min(kMostRows, rows - first), result,
+                    parts > 1 ? Threads(1) : threads_);
     });
   }
 
@@ -179,8 +180,8 @@ class Compensator {
   // Rows are independent, and this many are quantized together.
   static constexpr int64_t kMostRows = 256;
 
-  void round_rows(const float* weights, int64_t first_row, int64_t rows, QuantizedWeight& result,
-                  Threads threads) const {
+  void quantize_rows(const float* weights, int64_t first_row, int64_t rows, QuantizedWeight& result,
+                     Threads threads) const {
     const int64_t size = part_.size;
     const int64_t depth = result.depth();
     const int64_t stride = round_up(rows, kSideBySide);
@@ -189,10 +190,10 @@ class Compensator {
     std::vector<float> own(size * stride);
     loops_.transpose({own.data(), size, rows, stride}, weights + first_row * depth + part_.first, depth);
     const int64_t blocks = result.multipliers.empty() ? 1 : depth / kBlock;
-    std::vector<float> steps(blocks * stride, 1);
+    std::vector<float> scales(blocks * stride, 1);
     for (int64_t i = 0; i < rows * blocks; ++i) {
       const int64_t row = first_row + i / blocks;
-      steps[i % blocks * stride + i / blocks] =
+      scales[i % blocks * stride + i / blocks] =
           result.scales[row] * static_cast<float>(result.multiplier(row * depth + i % blocks * kBlock));
     }
     // Row i holds input i's inner sums until that input is quantized, and its errors afterwards.
@@ -206,8 +207,8 @@ class Compensator {
                                  {factor[i] + i + 1, factor[i] + last});
         const int64_t block = blocks > 1 ? (part_.first + order_[i]) / kBlock : 0;
         for (int64_t row = 0; row < stride; row += kSideBySide) {
-          round_side_by_side(&own[order_[i] * stride + row], errors[i] + row, &steps[block * stride + row],
-                             &shifts[row], kTrustInMeans * means_[order_[i]], result.bits);
+          quantize_side_by_side(&own[order_[i] * stride + row], errors[i] + row, &scales[block * stride + row],
+                                &shifts[row], kTrustInMeans * means_[order_[i]], result.bits);
         }
       }
       loops_.add_product(errors.part(0, 0, first, rows), factor.part(0, first, first, last - first),
@@ -239,21 +240,20 @@ Result<Tensor> channels_last(const Tensor& weight) {
   return transformed(weight, ops::Transpose{Dims{0} + Dims::iota(rank).slice(2, rank) + Dims{1}});
 }
 
-Result<std::vector<QuantizedWeight>> round_weight(const Tensor& weight, std::span<const WeightFormat> formats,
-                                                  LayerMoments* moments, const MatrixLoops& loops, Threads threads) {
+Result<std::vector<QuantizedWeight>> quantize_weight(const Tensor& weight, std::span<const WeightFormat> formats,
+                                                     LayerMoments* moments, const MatrixLoops& loops, Threads threads) {
   DGN_LET(const Tensor rows, channels_last(weight));
   const int64_t depth = rows.type.elements() / rows.type.shape[0];
   const int64_t groups = moments != nullptr ? moments->parts.back().group + 1 : 1;
   std::vector<float> variances(groups * depth, 1);
-  std::vector<Compensator> compensators;
+  std::vector<GptqSolver> solvers;
   for (LayerMoments::Part& part : moments != nullptr ? std::span(moments->parts) : std::span<LayerMoments::Part>())
-    compensators.emplace_back(part, *moments, variances.data() + part.group * depth + part.first, loops, threads);
+    solvers.emplace_back(part, *moments, variances.data() + part.group * depth + part.first, loops, threads);
   std::vector<QuantizedWeight> results;
   for (const WeightFormat& format : formats) {
     DGN_LET(QuantizedWeight result, with_scales(rows, format, variances, loops, threads));
-    if (compensators.empty()) round_to_nearest(rows.view().as<float>(), result);
-    for (const Compensator& compensator : compensators)
-      compensator.round(rows.view().as<float>(), result.rows() / groups, result);
+    if (solvers.empty()) round_to_nearest(rows.view().as<float>(), result);
+    for (const GptqSolver& solver : solvers) solver.quantize(rows.view().as<float>(), result.rows() / groups, result);
     results.push_back(std::move(result));
   }
   return results;

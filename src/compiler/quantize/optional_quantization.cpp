@@ -9,14 +9,14 @@ namespace dragonet::quantize {
 
 // Decides whether a node with an optional IntegerForm, such as a depthwise convolution, is quantized. Such a layer has
 // large weights for its quiet channels, and those magnify the quantization noise of its input.
-bool Planner::is_worth_rounding(int node, const Records& records) const {
+bool Planner::is_worth_quantizing(int node, const Annotations& annotations) const {
   // The largest tenth of the results must be this many times the noise, which gives about 30 dB overall.
   constexpr double kLeastMargin = 50;
   const Node& own = graph().nodes[node];
   const ValueId input = flow_.root[own.inputs[0]];
   const int source = flow_.producer[input];
   if (per_call_ || source < 0 || !flow_.has_one_use(input) || !ranges_.is_bounded(own.outputs[0])) return false;
-  const std::optional<Quantization>& before = records[source];
+  const std::optional<Quantization>& before = annotations[source];
   if (!before || !before->weight) return false;
   const Tensor weight = graph().constant(own.inputs[ops::kWeight]);
   double squares = 0;
@@ -28,33 +28,33 @@ bool Planner::is_worth_rounding(int node, const Records& records) const {
 
 // Returns whether a layer quantizes the value to 8 bits, directly or after a concatenation, with no graph output on the
 // way.
-bool Planner::is_for_integer_layer(ValueId root, const Records& records) const {
+bool Planner::is_for_integer_layer(ValueId root, const Annotations& annotations) const {
   return !flow_.is_output[root] && std::ranges::any_of(flow_.readers[root], [&](const Flow::Read& read) {
     const Node& reader = graph().nodes[read.node];
     if (reader.op.name() == "concat")
-      return flow_.has_one_use(root) && is_for_integer_layer(reader.outputs[0], records);
-    const std::optional<Quantization>& record = records[read.node];
-    return record && record->weight && record->input(read.operand).bits == 8;
+      return flow_.has_one_use(root) && is_for_integer_layer(reader.outputs[0], annotations);
+    const std::optional<Quantization>& annotation = annotations[read.node];
+    return annotation && annotation->weight && annotation->input(read.operand).bits == 8;
   });
 }
 
 // Returns whether a float node may read its operand in the `encoding` that the operand's other readers use. That must
 // lose nothing which the next layer's quantization would keep. So the node's operands and result must be large compared
 // with the scale, or a residual stream would drop its small updates. And no output may be clipped.
-bool Planner::may_share(const Node& node, const Encoding& encoding, const Records& records) const {
+bool Planner::may_share(const Node& node, const Encoding& encoding, const Annotations& annotations) const {
   // A value keeps under 30 dB if its largest tenth spans fewer quantization levels than this.
-  constexpr double kLeastSteps = 16;
+  constexpr double kLeastLevels = 16;
   const auto is_large = [&](ValueId id) {
     return !graph().is_constant(id) && ranges_.is_bounded(flow_.root[id]) &&
-           ranges_.usual_magnitude(flow_.root[id]) >= kLeastSteps * encoding.scale;
+           ranges_.usual_magnitude(flow_.root[id]) >= kLeastLevels * encoding.scale;
   };
   const ValueId result = flow_.root[node.outputs[0]];
-  return is_for_integer_layer(result, records) && is_large(result) &&
+  return is_for_integer_layer(result, annotations) && is_large(result) &&
          (!node.op.traits().is_sum || std::ranges::all_of(node.inputs, is_large));
 }
 
 // On the CPU, lets float nodes read a value's int8 form if all its other readers do, so that only that form is stored.
-void Planner::share_roundings(const Precisions& precisions, Records& records) const {
+void Planner::share_encodings(const Precisions& precisions, Annotations& annotations) const {
   const Graph& g = graph();
   if (per_call_ || target_.accelerator) return;
   const std::vector<const Node*> producers = producers_of(g);
@@ -70,21 +70,21 @@ void Planner::share_roundings(const Precisions& precisions, Records& records) co
     std::vector<Flow::Read> sharers;
     std::vector<Encoding> taken;
     for (const Flow::Read& read : flow_.readers[id]) {
-      const std::optional<Quantization>& record = records[read.node];
+      const std::optional<Quantization>& annotation = annotations[read.node];
       if (can_read_quantized(read)) {
         sharers.push_back(read);
       } else {
-        taken.push_back(record ? record->input(read.operand) : Encoding());
+        taken.push_back(annotation ? annotation->input(read.operand) : Encoding());
       }
     }
     if (taken.empty() || taken[0].bits != 8 || std::ranges::count(taken, taken[0]) != std::ssize(taken)) continue;
-    const auto shares = [&](const Flow::Read& read) { return may_share(g.nodes[read.node], taken[0], records); };
+    const auto shares = [&](const Flow::Read& read) { return may_share(g.nodes[read.node], taken[0], annotations); };
     if (!std::ranges::all_of(sharers, shares)) continue;
     for (const Flow::Read& read : sharers) {
-      Quantization record = records[read.node].value_or(Quantization());
-      record.inputs.resize(std::max(record.inputs.size(), read.operand + 1));
-      record.inputs[read.operand] = taken[0];
-      records[read.node] = record;
+      Quantization annotation = annotations[read.node].value_or(Quantization());
+      annotation.inputs.resize(std::max(annotation.inputs.size(), read.operand + 1));
+      annotation.inputs[read.operand] = taken[0];
+      annotations[read.node] = annotation;
     }
   }
 }
