@@ -4,7 +4,7 @@
 
 namespace dragonet {
 
-// The backends that this build has.
+// Returns the backends that this build has.
 std::span<const Backend> built_in_backends();
 
 }  // namespace dragonet

@@ -41,13 +41,14 @@ uint64_t bits(int64_t x) { return static_cast<uint64_t>(x); }
 int64_t quotient(int64_t a, int64_t b) { return b == -1 ? static_cast<int64_t>(-bits(a)) : a / b; }
 int64_t rest(int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }
 
-// Whether division that rounds down differs from division that rounds to zero.
+// Returns whether floor division differs from truncating division, given the remainder of the latter.
 template <class T>
 bool rounds_past(T rest, T divisor) {
   return rest != 0 && (rest < 0) != (divisor < 0);
 }
 
-// Starts from the exact remainder, as Python does: floor(a / b) is off by one when the division rounds up to a whole.
+// Starts from the exact remainder, as Python does, because floor(a / b) is off by one when a / b rounds up to an
+// integer.
 double floor_divide(double a, double b) {
   if (b == 0) return a / b;
   const double rest = std::fmod(a, b);
@@ -126,7 +127,8 @@ Result<Types> Binary::infer(TypeList inputs) const {
   DGN_TRY(expect_same_dtype(inputs));
   const BinaryFunction& definition = find(function);
   const DType dtype = inputs[0].dtype;
-  DGN_REQUIRE(is_float(dtype) ? definition.real != nullptr : definition.integer != nullptr, "it takes no ", dtype);
+  DGN_REQUIRE(is_float(dtype) ? definition.real != nullptr : definition.integer != nullptr,
+              "the operator does not support ", dtype);
   DGN_LET(const Shape shape, broadcast(inputs[0].shape, inputs[1].shape));
   const DType result = definition.kind == Kind::kComparison ? DType::kBool : dtype;
   DGN_TRY(activation.validate(result));
@@ -168,7 +170,7 @@ Interval Binary::bound(Intervals operands, TypeList inputs) const {
 
 Result<Types> Where::infer(TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 3, 3));
-  DGN_REQUIRE(inputs[0].dtype == DType::kBool, "its condition is not bool");
+  DGN_REQUIRE(inputs[0].dtype == DType::kBool, "the condition must be bool");
   DGN_TRY(expect_same_dtype(inputs.subspan(1)));
   DGN_LET(const Shape values, broadcast(inputs[1].shape, inputs[2].shape));
   DGN_LET(const Shape shape, broadcast(inputs[0].shape, values));

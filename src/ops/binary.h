@@ -1,11 +1,11 @@
-// Operators that combine broadcast tensors element by element. Operands share a dtype: promotion is explicit casts.
+// Elementwise operators on broadcast tensors. The operands share a dtype, so type promotion needs explicit casts.
 #pragma once
 
 #include "ops/unary.h"
 
 namespace dragonet::ops {
 
-// One of the functions in binary.cpp's table.
+// Applies one of the functions in binary.cpp's table, and then the activation.
 struct Binary {
   static constexpr Family kFamily = Family::kElementwise;
   std::string function;
@@ -19,7 +19,7 @@ struct Binary {
   Interval bound(Intervals operands, TypeList inputs) const;
 };
 
-// Inputs: a bool condition, the values where it holds, and those where it does not.
+// Inputs: a bool condition, the values to take where it is true, and the values to take where it is false.
 struct Where {
   static constexpr Family kFamily = Family::kElementwise;
   static constexpr std::string_view name() { return "where"; }

@@ -12,7 +12,7 @@ void mix_by_scores(const TensorView& out, int64_t row, int64_t first_key, int64_
   const int64_t depth = out.shape().back();
   double largest = -kInfinity;
   for (int64_t key = first_key; key < end; ++key) largest = std::max(largest, score(key));
-  // A block of columns at a time, so that the sums need no allocation.
+  // Columns are taken a block at a time, so that the accumulators fit on the stack.
   std::array<double, 128> sums{};
   for (int64_t first = 0; first < depth; first += std::ssize(sums)) {
     const int64_t width = std::min(std::ssize(sums), depth - first);
@@ -45,7 +45,7 @@ Status CacheUpdate::evaluate(Views inputs, Views outputs) const {
 Result<Types> QuantizedCache::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   DGN_TRY(encoding().validate());
-  DGN_REQUIRE(inputs[0].dtype == DType::kFloat32, "it takes float32");
+  DGN_REQUIRE(inputs[0].dtype == DType::kFloat32, "the input must be float32");
   return Types{{DType::kUInt8, inputs[0].shape}};
 }
 
@@ -56,7 +56,7 @@ Status QuantizedCache::evaluate(Views inputs, Views outputs) const {
 }
 
 Status Sight::validate(int64_t slots) const {
-  DGN_REQUIRE(window >= 0, "its window is negative");
+  DGN_REQUIRE(window >= 0, "the window ", window, " is negative");
   DGN_REQUIRE(!ring || (window > 0 && window - 1 <= slots), "a ring of ", slots, " rows needs a window from 1 to ",
               slots + 1);
   return {};
@@ -66,7 +66,7 @@ Result<Types> CacheMask::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   DGN_REQUIRE(
       inputs[0] == TensorType{DType::kInt64} && std::min(tokens, slots) > 0 && std::max(tokens, slots) <= kMaxElements,
-      "it needs a position, tokens and slots");
+      "the input must be an int64 scalar, and `tokens` and `slots` must be positive");
   DGN_TRY(validate(slots));
   return Types{{DType::kBool, {1, 1, tokens, slots + tokens}}};
 }
@@ -76,7 +76,7 @@ Status CacheMask::evaluate(Views inputs, Views outputs) const {
   std::fill_n(outputs[0].data, outputs[0].type.bytes(), std::byte{0});
   for (int64_t token = 0; token < tokens; ++token) {
     const int64_t first = first_seen_by(past + token);
-    // Marks those of the keys from `start` to `end` that are seen, where the first has the place `column`.
+    // Marks the visible keys among those from `start` to `end`. Key `start` is in the mask's `column`.
     const auto mark = [&](int64_t start, int64_t end, int64_t column) {
       const int64_t unseen = std::max<int64_t>(first - start, 0);
       if (start + unseen < end)
@@ -97,43 +97,43 @@ Status CachedAttention::expect_rows(TypeList inputs) const {
   DGN_REQUIRE(cache.dtype == DType::kInt8
                   ? inputs.size() == 8 && inputs[kKeyScales] == scales && inputs[kValueScales] == scales
                   : inputs.size() < 8 && is_float(cache.dtype),
-              "its caches must be floats, or int8 with scales of ", scales);
+              "the caches must be floats, or int8 followed by scales of ", scales);
   if (has_bias(inputs.size())) {
     const TensorType& q = inputs[kQueries];
     DGN_REQUIRE(q.rank() == 4 && q.shape[0] == 1 && !ring && softcap == 0,
-                "with a bias, it takes one sequence, and no ring or softcap");
+                "a score bias needs a batch of 1, and cannot be combined with a ring or a softcap");
     const TensorType bias{q.dtype, q.shape.slice(0, 3) + Shape{cache.shape[2] + q.shape[2]}};
-    DGN_REQUIRE(inputs[kScoreBias] == bias, "its bias must be ", bias);
+    DGN_REQUIRE(inputs[kScoreBias] == bias, "the score bias must be ", bias);
   }
   return validate(cache.shape[2]);
 }
 
-Status CachedAttention::expect_codes(TypeList inputs) const {
+Status CachedAttention::expect_pages(TypeList inputs) const {
   const TensorType& k = inputs[kKeys];
   DGN_REQUIRE(k.rank() == 4 && key_layout != CacheLayout::kValueTiles &&
                   (value_layout == CacheLayout::kPages || value_layout == CacheLayout::kValueTiles) &&
                   inputs.size() <= kMask + 1,
-              "its keys do not suit a cache in pages");
+              "a paged cache needs keys with 4 axes, paged layouts for keys and values, and at most 7 inputs");
   for (const size_t cache : {kKeyCache, kValueCache}) {
     const RowWrite write{ring, layout_of(cache)};
     DGN_TRY(write.expect_types(inputs[cache], {k.dtype, k.shape.permuted({0, 2, 1, 3})}, inputs[kPosition]));
   }
   const int64_t slots = slots_of(inputs[kKeyCache].shape);
   const TensorType mask{DType::kBool, {1, 1, k.shape[2], slots + k.shape[2]}};
-  DGN_REQUIRE(inputs.size() == kMask || inputs[kMask] == mask, "its mask must be ", mask);
+  DGN_REQUIRE(inputs.size() == kMask || inputs[kMask] == mask, "the mask must be ", mask);
   return validate(slots);
 }
 
 Result<Types> CachedAttention::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 6, 8));
   DGN_TRY(expect_floats(inputs.first(1)));
-  DGN_TRY(is_paged() ? expect_codes(inputs) : expect_rows(inputs));
+  DGN_TRY(is_paged() ? expect_pages(inputs) : expect_rows(inputs));
   const Shape& q = inputs[kQueries].shape;
   const Shape& k = inputs[kKeys].shape;
   DGN_REQUIRE(inputs[kValues] == inputs[kKeys] && inputs[kValueCache] == inputs[kKeyCache] && q.size() == 4 &&
                   q[0] == k[0] && k[1] > 0 && q[1] % k[1] == 0 && q.slice(2, 4) == k.slice(2, 4),
-              "its queries, keys, values and caches do not match");
-  DGN_REQUIRE(softcap >= 0 && std::isfinite(softcap), "its softcap is negative or not finite");
+              "the shapes of the queries, keys, values and caches do not match");
+  DGN_REQUIRE(softcap >= 0 && std::isfinite(softcap), "the softcap ", softcap, " is negative or not finite");
   return Types{inputs[kQueries]};
 }
 
@@ -149,9 +149,9 @@ Status CachedAttention::evaluate(Views inputs, Views outputs) const {
       const int64_t slot = slot_of(key, slots_of(cache));
       if (is_paged()) {
         const PageLayout pages(layout_of(old), cache);
-        const double code =
+        const double quantized =
             key >= past ? fresh_element() : inputs[old].as<uint8_t>()[pages.offset(head, slot, i)] ^ pages.flip();
-        return (code - kZeroCode) * (old == kValueCache ? value_step : 1);
+        return (quantized - kZeroCode) * (old == kValueCache ? value_step : 1);
       }
       if (key >= past) return fresh_element();
       const int64_t place = head * cache[2] + slot;
@@ -172,7 +172,7 @@ Status CachedAttention::evaluate(Views inputs, Views outputs) const {
 }
 
 double CachedAttention::work(TypeList inputs, TypeList /*outputs*/) const {
-  // With the cache half full.
+  // The estimate assumes a half-full cache, which cancels the factor of 2 for the two matmuls.
   return static_cast<double>(inputs[kQueries].elements()) * static_cast<double>(slots_of(inputs[kKeyCache].shape));
 }
 
@@ -182,11 +182,11 @@ Result<Types> CrossAttention::infer(TypeList inputs) const {
   const Shape& cache = inputs[kKeyCache].shape;
   DGN_REQUIRE(is_float(inputs[kQueries].dtype) && is_float(inputs[kKeyCache].dtype) &&
                   inputs[kRows] == TensorType{DType::kInt64},
-              "it takes floats, and a number of rows");
+              "the queries and caches must be floats, and the number of rows an int64 scalar");
   DGN_REQUIRE(inputs[kValueCache] == inputs[kKeyCache] && q.size() == 4 && cache.size() == 4 && q[0] == cache[0] &&
                   cache[1] > 0 && q[1] % cache[1] == 0 && q[3] == cache[3],
-              "its queries and caches do not match");
-  DGN_REQUIRE(softcap >= 0 && std::isfinite(softcap), "its softcap is negative or not finite");
+              "the shapes of the queries and caches do not match");
+  DGN_REQUIRE(softcap >= 0 && std::isfinite(softcap), "the softcap ", softcap, " is negative or not finite");
   return Types{inputs[kQueries]};
 }
 

@@ -1,6 +1,6 @@
-// A cache of keys or values, [B, G, S, E], whose first `position` rows are filled. `position` is an int64 scalar.
-// A cache that is a `ring` keeps only the last S rows, with that of position j in slot j % S. One in pages
-// (base/pages.h) has B = 1, and S is the slots of all its pages.
+// Operators on an attention cache of keys or values, [B, G, S, E]: batch, key heads, slots and head size. `position` is
+// an int64 scalar that counts the filled rows. A `ring` cache keeps only the last S rows, with position j in slot j %
+// S. A paged cache (base/pages.h) has B = 1, and S counts the slots of all its pages.
 #pragma once
 
 #include <optional>
@@ -11,18 +11,18 @@
 
 namespace dragonet::ops {
 
-// The cache with new rows written from `position` on. Inputs: the cache, the rows and the position.
-// Where it only gives a state its new value, the executor writes just those rows.
+// Returns the cache with new rows written from `position` on. Inputs: the cache, the rows and the position. If the
+// result is only used as a state's new value, the executor writes just those rows.
 struct CacheUpdate : RowWrite {
   static constexpr std::string_view name() { return "cache_update"; }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// float32 as the uint8 codes of a cache in pages.
+// Quantizes float32 to the uint8 values that a paged cache holds.
 struct QuantizedCache {
   static constexpr Family kFamily = Family::kElementwise;
-  double step = 1;
+  double step = 1;  // The quantization scale.
 
   static constexpr std::string_view name() { return "cache_codes"; }
   void fields(auto& field) { field("step", step); }
@@ -32,13 +32,13 @@ struct QuantizedCache {
   static Interval bound(Intervals /*operands*/, TypeList /*inputs*/) { return {0, UINT8_MAX}; }
 };
 
-// Which of the earlier tokens a new one sees.
+// Says which keys a new token attends to. Keys and tokens are numbered by their position in the sequence.
 struct Sight {
-  int64_t window = 0;  // If not 0, a token sees only so many, itself among them.
-  // The window is then from 1 to S + 1, and the position is held between 0 and 2S. A caller passes S + p % S for a
-  // position p beyond S, so that no backend needs a remainder.
+  int64_t window = 0;  // If not 0, the length of the sliding window, which includes the token itself.
+  // In a ring, the window must be from 1 to S + 1, and the position is clamped between 0 and 2S. For a position p
+  // beyond S the caller passes S + p % S, so that no backend has to compute a remainder.
   bool ring = false;
-  bool mutual = false;  // Each new token also sees the later new ones, as those of a photo may.
+  bool mutual = false;  // Each new token also attends to the later new tokens, as an image's tokens may.
 
   void fields(auto& field) {
     field("window", window);
@@ -47,6 +47,7 @@ struct Sight {
   }
   Status validate(int64_t slots) const;
   int64_t last_position(int64_t slots) const { return ring ? 2 * slots : slots; }
+  // Returns the position, clamped to its valid range.
   int64_t held(const TensorView& position, int64_t slots) const {
     return std::clamp<int64_t>(*position.as<int64_t>(), 0, last_position(slots));
   }
@@ -55,7 +56,8 @@ struct Sight {
   int64_t last_seen_by(int64_t token, int64_t newest) const { return mutual ? newest : token; }
 };
 
-// Whether each new token sees each slot and then each new token, as bool [1, 1, L, S + L]. Its input is the position.
+// Returns the attention mask of L new tokens as bool [1, 1, L, S + L]. Its columns are the cache's slots and then the
+// new tokens. The only input is the position.
 struct CacheMask : Sight {
   int64_t tokens = 1, slots = 0;
 
@@ -69,11 +71,12 @@ struct CacheMask : Sight {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// Causal attention of L new tokens over the filled rows of the caches and then themselves.
-// Inputs: q [B, H, L, E], k and v [B, G, L, E], the two caches, and the position, which is held between 0 and S.
-// The caches may be narrower than the rest. If they are int8, each row's scale follows: two more caches, [B, G, S, 1].
-// If they are in pages, k and v are codes too, and the position's CacheMask may follow, for a backend that wants it.
-// If they are floats, a bias may follow, which is added to the scaled scores: [1, H, L, S + L], in a CacheMask's order.
+// Causal attention of L new tokens over the filled rows of the caches and over the new tokens themselves.
+// Inputs: q [B, H, L, E], k and v [B, G, L, E], the two caches, and the position, which is clamped between 0 and S. The
+// caches may have a narrower dtype than q. Further inputs depend on that dtype:
+//   int8 caches are followed by two caches of per-row scales, [B, G, S, 1].
+//   Paged caches need quantized k and v, and may be followed by the CacheMask, for a backend that wants it.
+//   Float caches may be followed by a bias for the scaled scores, [1, H, L, S + L], ordered like a CacheMask.
 struct CachedAttention : Sight {
   enum Input : size_t { kQueries, kKeys, kValues, kKeyCache, kValueCache, kPosition, kKeyScales, kValueScales };
   static constexpr size_t kMask = kKeyScales, kScoreBias = kKeyScales;
@@ -81,8 +84,9 @@ struct CachedAttention : Sight {
   double scale = 1;
   double softcap = 0;  // If not 0, a score is softcap * tanh(scale * q.k / softcap).
   CacheLayout key_layout = CacheLayout::kRows, value_layout = CacheLayout::kRows;
-  // For computing in integers: a key's step is 1, and a value's this. The bounds are of the queries, and of q.k for
-  // each key head; only a backend reads them.
+  // In a paged cache, keys have the quantization scale 1, and values the scale `value_step`. `query_bound` bounds the
+  // queries, and `score_bounds` bounds q.k for each key head. Only a backend that computes in integers reads the
+  // bounds.
   double value_step = 1, query_bound = 0;
   std::vector<double> score_bounds;
 
@@ -109,16 +113,16 @@ struct CachedAttention : Sight {
 
  private:
   Status expect_rows(TypeList inputs) const;
-  Status expect_codes(TypeList inputs) const;
+  Status expect_pages(TypeList inputs) const;
 };
 
-// Attention of L tokens over the first rows of two caches, which an encoder has filled with one row or more.
-// Inputs: q [B, H, L, E], the caches of keys and values, which may be narrower floats, and how many rows they have.
+// Attention of L tokens over the first rows of two caches, in which an encoder has filled at least one row.
+// Inputs: q [B, H, L, E], the key and value caches, which may be narrower floats, and the number of filled rows.
 struct CrossAttention {
   enum Input : size_t { kQueries, kKeyCache, kValueCache, kRows };
 
   double scale = 1;
-  double softcap = 0;  // As CachedAttention's.
+  double softcap = 0;  // See CachedAttention::softcap.
 
   static constexpr std::string_view name() { return "cross_attention"; }
   void fields(auto& field) {
@@ -131,7 +135,8 @@ struct CrossAttention {
   static double work(TypeList inputs, TypeList outputs);
 };
 
-// Returns the place of the first input that is a cache, if `op` attends to one. Those after it go with the caches.
+// Returns the index of the first input that is a cache, if `op` attends to a cache. All later inputs describe the
+// caches.
 inline std::optional<size_t> first_cache_of(const Op& op) {
   if (op.as<CachedAttention>() != nullptr) return CachedAttention::kKeyCache;
   if (op.as<CrossAttention>() != nullptr) return CrossAttention::kKeyCache;

@@ -4,10 +4,13 @@
 
 namespace dragonet::ops {
 
-// Runs other methods of the program. The session does that itself, so that they can use any backend.
+// Runs other methods of the program, whose numbers are `first` and `second`. The session runs this operator itself, so
+// that those methods can use any backend.
 //
-// "if": the inputs are a condition and the arguments of `first`, which runs if it holds, or else of `second`.
-// "while": the inputs are the arguments of both. While `first` gives true, `second`'s results replace the leading ones.
+// "if": the inputs are a condition and then the arguments. `first` runs if the condition is true, and `second`
+// otherwise.
+// "while": the inputs are the arguments of both methods. As long as `first` returns true, `second` runs, and its
+// results replace the leading arguments.
 struct Control {
   static constexpr Effect kEffect = Effect::kOpaque;
   bool loops = false;
@@ -21,7 +24,8 @@ struct Control {
     field("results", results);
   }
   Result<Types> infer(TypeList inputs) const {
-    DGN_REQUIRE(!results.empty() && inputs.size() >= (loops ? results.size() : 1), "it lacks an input or a result");
+    DGN_REQUIRE(!results.empty() && inputs.size() >= (loops ? results.size() : 1),
+                "control flow needs a result, and an input for its condition or for each loop variable");
     return results;
   }
   static Status evaluate(Views /*inputs*/, Views /*outputs*/) { return invalid("only a session runs control flow"); }

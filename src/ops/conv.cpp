@@ -6,12 +6,12 @@ namespace {
 Status expect_filters(const Conv& conv, TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 3, 4));
   DGN_TRY(expect_image(inputs[0]));
-  DGN_REQUIRE(inputs[kWeight].rank() == inputs[0].rank(), "its weight has the wrong number of axes");
+  DGN_REQUIRE(inputs[kWeight].rank() == inputs[0].rank(), "the weight must have as many axes as the input");
   const Image image(inputs[0].shape, conv.channels_last);
   const Image filters(inputs[kWeight].shape, conv.channels_last);
   DGN_REQUIRE(conv.groups > 0 && image.channels % conv.groups == 0 && filters.batch % conv.groups == 0 &&
                   filters.channels == image.channels / conv.groups,
-              "its channels do not match in ", conv.groups, " groups");
+              "the channels of the input and the weight do not divide into ", conv.groups, " groups");
   return {};
 }
 
@@ -21,7 +21,7 @@ Result<Types> with_size(const Conv& conv, TypeList inputs, const Shape& spatial)
                         conv.activation);
 }
 
-// `for_each_source(point, add)` calls `add(tap, position)` for each input pixel that the output at `point` draws on.
+// `for_each_source(point, add)` calls `add(tap, position)` for each input pixel that the output at `point` depends on.
 Status accumulate(const Conv& conv, Views inputs, const TensorView& output, auto for_each_source) {
   const Image image(inputs[0].shape(), conv.channels_last);
   const Image filters(inputs[kWeight].shape(), conv.channels_last);

@@ -28,8 +28,8 @@ struct Conv {
   static double work(TypeList inputs, TypeList outputs);
 };
 
-// Each input pixel adds its window to the result, whose borders the padding crops; negative padding extends them.
-// The weight is laid out as a convolution's, by output channel, which PyTorch's is not.
+// Each input pixel adds a weighted window to the result. Padding crops the result's borders, and negative padding
+// extends them. Unlike in PyTorch, the weight is laid out as for Conv, with the output channels first.
 struct ConvTranspose : Conv {
   static constexpr std::string_view name() { return "conv_transpose"; }
   Result<Types> infer(TypeList inputs) const;

@@ -29,7 +29,7 @@ Status Random::evaluate(Views /*inputs*/, Views outputs) {
   return {};
 }
 
-// SplitMix64, with 2^40 numbers to a stream.
+// The generator is SplitMix64, and each stream has 2^40 numbers.
 void Random::draw_fixed(const TensorView& output) const {
   uint64_t position = static_cast<uint64_t>(stream) << 40;
   for (double& value : std::span(output.as<double>(), output.type.elements())) {

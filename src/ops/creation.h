@@ -1,11 +1,11 @@
-// Operators that make a vector from nothing.
+// Operators that have no inputs and create a vector.
 #pragma once
 
 #include "ops/op.h"
 
 namespace dragonet::ops {
 
-// 0, 1, 2 and so on, as int64.
+// Returns 0, 1, 2 and so on, as int64.
 struct Iota {
   int64_t length = 0;
 
@@ -15,11 +15,11 @@ struct Iota {
   static Status evaluate(Views inputs, Views outputs);
 };
 
-// Fresh float64 numbers in each run, uniform from 0 up to 1.
+// Returns new float64 numbers in each run, uniform in [0, 1).
 struct Random {
   static constexpr Effect kEffect = Effect::kOpaque;
   int64_t length = 0;
-  int64_t stream = 0;  // It tells nodes' fixed draws apart, and means nothing in a user's run.
+  int64_t stream = 0;  // Gives each node its own sequence in `draw_fixed`. It has no effect on a user's run.
 
   static constexpr std::string_view name() { return "random"; }
   void fields(auto& field) {
@@ -28,8 +28,8 @@ struct Random {
   }
   Result<Types> infer(TypeList inputs) const;
   static Status evaluate(Views inputs, Views outputs);
-  // The compiler's trials get these numbers in every run. python/dragonet/frontends/torch/draws.py gives PyTorch the
-  // same.
+  // Writes the same numbers in every run, for the compiler's trials. python/dragonet/frontends/torch/draws.py gives
+  // PyTorch these numbers too.
   void draw_fixed(const TensorView& output) const;
 };
 

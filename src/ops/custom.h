@@ -6,11 +6,11 @@
 
 namespace dragonet::ops {
 
-// An operator of the user's, whose kernel is found by name when the program loads. See runtime/custom_kernels.h.
+// A user-defined operator, whose kernel is found by name when the program loads. See runtime/custom_kernels.h.
 struct Custom {
   static constexpr Effect kEffect = Effect::kOpaque;
   std::string kernel;
-  // The results' types. Their sizes stand in one list so that a Sized can give them.
+  // These give the results' types. All results' sizes are in one flat list, so that a Sized can bind them.
   std::vector<DType> dtypes;
   std::vector<int64_t> ranks, sizes;
 
@@ -22,11 +22,12 @@ struct Custom {
     field("sizes", sizes);
   }
   Result<Types> infer(TypeList /*inputs*/) const {
-    DGN_REQUIRE(!dtypes.empty() && dtypes.size() == ranks.size(), "it needs a dtype and a rank for each result");
+    DGN_REQUIRE(!dtypes.empty() && dtypes.size() == ranks.size(), "each result needs a dtype and a rank");
     Types results;
     std::span<const int64_t> rest = sizes;
     for (size_t i = 0; i < dtypes.size(); rest = rest.subspan(ranks[i++])) {
-      DGN_REQUIRE(ranks[i] >= 0 && ranks[i] <= std::min<int64_t>(kMaxRank, std::ssize(rest)), "a rank is out of range");
+      DGN_REQUIRE(ranks[i] >= 0 && ranks[i] <= std::min<int64_t>(kMaxRank, std::ssize(rest)), "the rank ", ranks[i],
+                  " is out of range");
       results.push_back({dtypes[i]});
       std::ranges::copy(rest.first(ranks[i]), std::back_inserter(results.back().shape));
     }

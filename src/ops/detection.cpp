@@ -7,8 +7,8 @@
 #include "ops/fold.h"
 #include "ops/resize.h"
 
-// These kernels compute in the operands' own precision and in torchvision's order of operations, since a result near a
-// threshold or a pixel's edge then falls on the same side.
+// These kernels compute in the operands' precision and in torchvision's order of operations, so that a value near a
+// threshold or a pixel's edge falls on the same side as in torchvision.
 namespace dragonet::ops {
 namespace {
 
@@ -17,7 +17,8 @@ constexpr int64_t kMostHeatMapWidth = 1024;
 constexpr int64_t kMostResizedSide = 1 << 14;
 
 Status expect_wide_floats(TypeList inputs) {
-  DGN_REQUIRE(inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kFloat64, "it takes float32 or float64");
+  DGN_REQUIRE(inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kFloat64,
+              "the inputs must be float32 or float64");
   return expect_same_dtype(inputs);
 }
 
@@ -29,7 +30,7 @@ T intersection_over_union(const T* a, const T* b) {
   return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
 }
 
-// `order` first holds the candidates, class by class, and those that stay move to its front.
+// Sorts the candidates in `order` by class and score, and then moves the kept boxes to its front.
 template <class T>
 void suppress(const Nms& op, const T* boxes, const T* scores, const int64_t* classes, std::span<int64_t> order) {
   const auto class_of = [&](int64_t box) { return classes != nullptr ? classes[box] : 0; };
@@ -56,7 +57,7 @@ void suppress(const Nms& op, const T* boxes, const T* scores, const int64_t* cla
   std::ranges::fill(order.subspan(kept), -1);
 }
 
-// A whole number of any size as an index within bounds. NaN gives the lower bound.
+// Converts a float of any size to an index from `least` to `most`. NaN gives `least`.
 int64_t bounded_index(double index, int64_t least, int64_t most) {
   return index > static_cast<double>(least) ? static_cast<int64_t>(std::min(index, static_cast<double>(most))) : least;
 }
@@ -101,7 +102,7 @@ class BinSamples {
   T start_ = 0, size_ = 0;
 };
 
-// Adds a weighted sum of four pixels. The blocks of fixed length become vector instructions.
+// Adds a weighted sum of four pixels to `sums`. The fixed-length blocks let the compiler vectorize the loop.
 template <class T>
 void add_blend(const std::array<const T*, 4>& pixels, const std::array<T, 4> weights, std::span<T> sums) {
   constexpr size_t kBlock = 8;
@@ -118,7 +119,7 @@ void add_blend(const std::array<const T*, 4>& pixels, const std::array<T, 4> wei
   for (; channel < sums.size(); ++channel) sums[channel] = sum_at(channel);
 }
 
-// One image of a RegionPool, and a box on it.
+// One region of a RegionPool: an image, and a box on it.
 template <class T>
 struct PooledRegion {
   const RegionPool& op;
@@ -142,7 +143,7 @@ struct PooledRegion {
     });
   }
 
-  // The first pixel of a bin along one axis, and the one after its last.
+  // Returns the half-open range of pixels that a bin covers along one axis.
   std::pair<int64_t, int64_t> covered(T from, T to, int64_t bin, int64_t bins, int64_t pixels) const {
     const T start = std::round(from * static_cast<T>(op.scale));
     const T size = std::max<T>(std::round(to * static_cast<T>(op.scale)) - start + 1, 1) / static_cast<T>(bins);
@@ -190,7 +191,8 @@ float cubic_sum(const Resize::Blend& blend, const float* values, int64_t stride)
   return sum;
 }
 
-// It goes down one strip of columns at a time, so that their weights are computed once and fit on the stack.
+// Returns the argmax of the resized map. It works on one strip of columns at a time, so that their interpolation
+// weights are computed once and fit on the stack.
 int64_t resized_peak(const float* map, int64_t height, int64_t width, const Resize& resize) {
   constexpr int64_t kStrip = 128;
   std::array<Resize::Blend, kStrip> across;
@@ -221,9 +223,9 @@ Result<Types> Nms::infer(TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 2, 3));
   DGN_TRY(expect_wide_floats(inputs.first(2)));
   DGN_REQUIRE(inputs[1].rank() == 1 && (inputs[0].shape == inputs[1].shape + Shape{4}),
-              "it takes boxes [N, 4] and scores [N]");
+              "the boxes must be [N, 4], and the scores [N]");
   const TensorType positions{DType::kInt64, inputs[1].shape};
-  DGN_REQUIRE(inputs.size() == 2 || inputs[2] == positions, "its classes are not ", positions);
+  DGN_REQUIRE(inputs.size() == 2 || inputs[2] == positions, "the classes must be ", positions);
   return Types{positions};
 }
 
@@ -242,10 +244,12 @@ Result<Types> RegionPool::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 2, 2));
   DGN_TRY(expect_wide_floats(inputs));
   const Shape& images = inputs[0].shape;
-  DGN_REQUIRE(images.size() == 4 && images[1] > 0 && images[2] > 0, "it takes a batch of images that have pixels");
-  DGN_REQUIRE(inputs[1].rank() == 2 && inputs[1].shape[1] == 5, "its regions are not [K, 5]");
-  DGN_REQUIRE(height > 0 && width > 0, "it has no bins");
-  DGN_REQUIRE(samples >= 0 && samples <= kMostSamples, "its sampling ratio may be at most ", kMostSamples);
+  DGN_REQUIRE(images.size() == 4 && images[1] > 0 && images[2] > 0,
+              "the images must be [N, H, W, C], with H and W above 0");
+  DGN_REQUIRE(inputs[1].rank() == 2 && inputs[1].shape[1] == 5, "the regions must be [K, 5]");
+  DGN_REQUIRE(height > 0 && width > 0, "the output size must be positive, not ", height, " by ", width);
+  DGN_REQUIRE(samples >= 0 && samples <= kMostSamples, "the sampling ratio must be from 0 to ", kMostSamples, ", not ",
+              samples);
   return Types{{inputs[0].dtype, {inputs[1].shape[0], height, width, images[3]}}};
 }
 
@@ -258,9 +262,9 @@ Result<Types> ResizedArgMax::infer(TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 2, 2));
   const Shape& maps = inputs[0].shape;
   DGN_REQUIRE(inputs[0].dtype == DType::kFloat32 && maps.size() == 4 && maps[2] > 0 && maps[3] > 0,
-              "it takes float32 heat maps [N, K, H, W] that have pixels");
+              "the heat maps must be float32 [N, K, H, W], with H and W above 0");
   DGN_REQUIRE(maps[3] <= kMostHeatMapWidth, "a heat map may be at most ", kMostHeatMapWidth, " wide");
-  DGN_REQUIRE((inputs[1] == TensorType{DType::kInt64, {maps[0], 2}}), "its sizes are not int64 [N, 2]");
+  DGN_REQUIRE((inputs[1] == TensorType{DType::kInt64, {maps[0], 2}}), "the sizes must be int64 [N, 2]");
   return Types{{DType::kInt64, maps.slice(0, 2)}};
 }
 
@@ -269,7 +273,8 @@ Status ResizedArgMax::evaluate(Views inputs, Views outputs) {
   for (int64_t map = 0; map < shape[0] * shape[1]; ++map) {
     const int64_t* size = inputs[1].as<int64_t>() + 2 * (map / shape[1]);
     DGN_REQUIRE(std::min(size[0], size[1]) > 0 && std::max(size[0], size[1]) <= kMostResizedSide,
-                "it cannot resize a heat map to ", size[0], " by ", size[1]);
+                "a heat map cannot be resized to ", size[0], " by ", size[1], "; each side must be from 1 to ",
+                kMostResizedSide);
     const Resize resize{.size = {size[0], size[1]}, .mode = Interpolation::kCubic};
     outputs[0].as<int64_t>()[map] =
         resized_peak(inputs[0].as<float>() + map * shape[2] * shape[3], shape[2], shape[3], resize);

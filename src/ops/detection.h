@@ -5,12 +5,12 @@
 
 namespace dragonet::ops {
 
-// Greedy non-maximum suppression. Inputs: boxes [N, 4], scores [N], and optionally int64 classes [N], between which
-// nothing is suppressed. The result [N] has the positions of the boxes that stay, best first, and then -1 for each
-// other.
+// Greedy non-maximum suppression. Inputs: boxes [N, 4], scores [N], and optionally int64 classes [N]. A box never
+// suppresses one of another class. The result [N] holds the indices of the kept boxes, best first, padded with -1.
 struct Nms {
-  double threshold = 0.5;      // A box goes if its intersection over union with a better one exceeds this.
-  int64_t most_per_class = 0;  // No more boxes of one class stay, which saves comparing the rest. 0 sets no limit.
+  double threshold = 0.5;  // A box is dropped if its intersection over union with a better box exceeds this.
+  // Limits the boxes kept for each class, which saves comparing the rest. 0 means no limit.
+  int64_t most_per_class = 0;
 
   static constexpr std::string_view name() { return "nms"; }
   void fields(auto& field) {
@@ -26,14 +26,14 @@ struct Nms {
 };
 
 // Pools each region of an image into height x width bins: "roi_align" averages bilinear samples, and "roi_pool" takes
-// the largest pixel. Inputs: images [N, H, W, C], and regions [K, 5], each an image's number and a box.
-// The result is [K, height, width, C]. Channels come last, so that one sample is one run of memory.
+// the largest pixel. Inputs: images [N, H, W, C], and regions [K, 5], each of which is an image's index and a box. The
+// result is [K, height, width, C]. Channels come last, so that each sample is contiguous in memory.
 struct RegionPool {
   bool takes_largest = false;
   int64_t height = 1, width = 1;
-  double scale = 1;      // From a box's coordinates to pixels.
-  int64_t samples = 0;   // Along each side of a bin. With 0 there is about one for each pixel.
-  bool aligned = false;  // A pixel's centre lies at half a coordinate, and a region may be smaller than a pixel.
+  double scale = 1;      // Converts a box's coordinates to pixels.
+  int64_t samples = 0;   // The samples along each side of a bin. 0 takes about one for each pixel.
+  bool aligned = false;  // Shifts boxes by half a pixel, and allows regions smaller than a pixel.
 
   std::string_view name() const { return takes_largest ? "roi_pool" : "roi_align"; }
   void fields(auto& field) {
@@ -47,9 +47,9 @@ struct RegionPool {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// Where each heat map would have its largest element after a bicubic resize, without storing the resized maps.
-// Inputs: float32 maps [N, K, H, W], and int64 sizes [N, 2], the new height and width of each group of K.
-// The result [N, K] counts through the resized map, row by row.
+// Finds the argmax that each heat map would have after a bicubic resize, without storing the resized maps.
+// Inputs: float32 maps [N, K, H, W], and int64 sizes [N, 2], the new height and width for each group of K maps. The
+// result [N, K] holds row-major indices into the resized maps.
 struct ResizedArgMax {
   static constexpr std::string_view name() { return "resized_argmax"; }
   void fields(auto& /*field*/) {}

@@ -17,7 +17,8 @@ Status Size::evaluate(Views inputs, Views outputs) const {
 
 Result<Op> Sized::resolve(std::span<const int64_t> values) const {
   const auto* stored = attributes.as<Tree::Map>();
-  DGN_REQUIRE(stored != nullptr && op != name(), "it has no operator inside");
+  DGN_REQUIRE(stored != nullptr && op != name(),
+              "a sized operator must wrap another kind of operator, with a map of attributes");
   Tree::Map fields = *stored;
   for (size_t i = 0; i < values.size(); ++i) {
     const auto& [attribute, index] = bindings[i];
@@ -37,19 +38,22 @@ Result<Op> Sized::resolve(std::span<const int64_t> values) const {
 }
 
 Result<Types> Sized::infer(TypeList inputs) const {
-  DGN_REQUIRE(inputs.size() >= bindings.size(), "it lacks a size");
+  DGN_REQUIRE(inputs.size() >= bindings.size(), "each of the ", bindings.size(),
+              " bindings needs an input for its size");
   for (const TensorType& size : inputs.last(bindings.size())) {
-    DGN_REQUIRE((size == TensorType{DType::kInt64, {}}), "a size is not an int64 scalar");
+    DGN_REQUIRE((size == TensorType{DType::kInt64, {}}), "a size must be an int64 scalar, not ", size);
   }
   DGN_LET(const Op example, resolve({}));
   return example.infer(inputs.first(inputs.size() - bindings.size()));
 }
 
-Status Sized::evaluate(Views /*inputs*/, Views /*outputs*/) { return invalid("its sizes are not known"); }
+Status Sized::evaluate(Views /*inputs*/, Views /*outputs*/) {
+  return invalid("a sized operator must be resolved with its sizes before it runs");
+}
 
 Result<Types> Assert::infer(TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 1, 1));
-  DGN_REQUIRE(inputs[0].elements() == 1, "its condition is not one element");
+  DGN_REQUIRE(inputs[0].elements() == 1, "the condition must have exactly one element");
   return Types{inputs[0]};
 }
 

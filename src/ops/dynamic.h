@@ -1,4 +1,4 @@
-// Shapes that vary from run to run. A size is an ordinary int64 scalar, and ordinary operators compute with it.
+// Operators for shapes that vary from run to run. A size is an int64 scalar, and ordinary operators compute with it.
 #pragma once
 
 #include <string>
@@ -7,7 +7,7 @@
 
 namespace dragonet::ops {
 
-// The length of an axis.
+// Returns the length of an axis.
 struct Size {
   int64_t axis = 0;
 
@@ -18,14 +18,14 @@ struct Size {
   static double work(TypeList /*inputs*/, TypeList /*outputs*/) { return 1; }
 };
 
-// Another operator, some of whose integer attributes are given by scalars after its own inputs.
-// Its stored attributes hold example values for those, from which the compiler takes example shapes.
+// Wraps another operator whose integer attributes vary. The inputs are that operator's inputs, and then one scalar for
+// each binding. The stored attributes hold example values, from which the compiler derives example shapes.
 struct Sized {
   static constexpr Effect kEffect = Effect::kOpaque;
 
   struct Binding {
     std::string attribute;
-    int64_t index = -1;  // If the attribute is a list.
+    int64_t index = -1;  // The item to set if the attribute is a list, and otherwise -1.
 
     void fields(auto& field) {
       field("attribute", attribute);
@@ -44,13 +44,13 @@ struct Sized {
     field("bindings", bindings);
   }
   Result<Types> infer(TypeList inputs) const;
-  // An error: it is the result of `resolve` that runs.
+  // Always fails. Callers run the operator that `resolve` returns.
   static Status evaluate(Views inputs, Views outputs);
-  // The operator for one value of each binding; with none, for the examples.
+  // Returns the wrapped operator, given one value for each binding. With no values, it uses the examples.
   Result<Op> resolve(std::span<const int64_t> values) const;
 };
 
-// Fails the run with `message` unless its input, one element, is true. Its result is that input.
+// Fails the run with `message` unless its one-element input is true. The result is a copy of the input.
 struct Assert {
   static constexpr Effect kEffect = Effect::kChecks;
   std::string message;
@@ -61,7 +61,7 @@ struct Assert {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// The name that users know it by: that of the operator inside a Sized, or of a custom operator's kernel.
+// Returns the name to show to users. For a Sized this is the wrapped operator's name, and for a Custom its kernel's.
 std::string_view display_name(const Op& op);
 
 void add_dynamic(OpRegistry& registry);

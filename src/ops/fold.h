@@ -1,4 +1,4 @@
-// Combining two elements as PyTorch does: integers wrap, and a NaN wins every comparison.
+// Combines two elements as PyTorch does: integers wrap, and a NaN wins every comparison.
 #pragma once
 
 #include <cmath>

@@ -7,8 +7,8 @@
 namespace dragonet::ops {
 namespace {
 
-// Unlike other reference kernels, this one allocates, since the definition's time grows with the square of the length.
-// Only the compiler calls it on a tensor that has elements: on a device, the fast kernel takes them all.
+// Unlike other reference kernels, this one allocates an FFT plan, because the direct DFT takes quadratic time. Only the
+// compiler calls it on tensors that are not empty. On a device, the fast kernel takes all of those.
 Status transform_in_doubles(const FourierLines& lines, Views inputs, Views outputs) {
   if (outputs[0].type.elements() == 0) return {};
   const MemoryBudget memory;
@@ -38,7 +38,7 @@ void add_frames(const TensorView& frames, int64_t hop, const TensorView& signals
 
 Status Dft::validate() const {
   DGN_TRY(media::expect_fft_length(length));
-  DGN_REQUIRE(normalization >= 0 && normalization <= 2, "its normalization is not 0, 1 or 2");
+  DGN_REQUIRE(normalization >= 0 && normalization <= 2, "the normalization must be 0, 1 or 2, not ", normalization);
   return {};
 }
 
@@ -50,7 +50,8 @@ Result<Types> Fft::infer(TypeList inputs) const {
   DGN_TRY(expect_axis(axis, inputs[0]));
   DGN_TRY(dft.validate());
   TensorType result = inputs[0];
-  DGN_REQUIRE(result.shape[axis] == dft.size_in(), "it needs ", dft.size_in(), " numbers along axis ", axis);
+  DGN_REQUIRE(result.shape[axis] == dft.size_in(), "the input must have ", dft.size_in(), " elements along axis ",
+              axis);
   result.shape[axis] = dft.size_out();
   return Types{result};
 }
@@ -69,11 +70,12 @@ Result<Types> Stft::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 2, 2));
   DGN_TRY(expect_floats(inputs));
   DGN_TRY(expect_same_dtype(inputs));
-  DGN_REQUIRE(inputs[0].rank() == 2 && inputs[1].rank() == 1 && hop > 0, "it needs signals, a window and a hop");
+  DGN_REQUIRE(inputs[0].rank() == 2 && inputs[1].rank() == 1 && hop > 0,
+              "the signals must have 2 axes, the window 1, and the hop must be positive");
   const Dft frame = dft(inputs[1].shape[0]);
   DGN_TRY(frame.validate());
   const int64_t samples = inputs[0].shape[1];
-  DGN_REQUIRE(samples >= frame.length, "its ", samples, " samples are fewer than one frame's ", frame.length);
+  DGN_REQUIRE(samples >= frame.length, "the signal has ", samples, " samples, but one frame needs ", frame.length);
   return Types{{inputs[0].dtype, {inputs[0].shape[0], frame.size_out(), (samples - frame.length) / hop + 1}}};
 }
 
@@ -92,9 +94,9 @@ Result<Types> OverlapAdd::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   const auto& [dtype, shape] = inputs[0];
   DGN_REQUIRE((dtype == DType::kFloat32 || dtype == DType::kFloat64) && shape.size() == 3 && shape[1] > 0,
-              "it needs at least one frame of float32 or float64");
+              "the input must be float32 or float64 [batch, frames, length], with at least one frame");
   DGN_TRY(media::expect_fft_length(shape[2]));
-  DGN_REQUIRE(hop > 0 && hop <= shape[2], "its hop must be from 1 to a frame's length");
+  DGN_REQUIRE(hop > 0 && hop <= shape[2], "the hop must be from 1 to the frame length, not ", hop);
   return Types{{dtype, {shape[0], (shape[1] - 1) * hop + shape[2]}}};
 }
 

@@ -6,13 +6,14 @@
 
 namespace dragonet::ops {
 
-// What a transform of one signal computes.
+// Describes the discrete Fourier transform of one signal.
 struct Dft {
   int64_t length = 1;
-  bool inverse = false;  // The exponent is positive.
+  bool inverse = false;  // The inverse transform has a positive exponent.
   // The signal is real, so it has no imaginary parts, and its spectrum has only the first length / 2 + 1 bins.
   bool real = false;
-  int64_t normalization = 0;  // The result is divided by 1, by the root of the length, or by the length: 0, 1 or 2.
+  // The result is divided by 1 (0), by the length's square root (1), or by the length (2).
+  int64_t normalization = 0;
 
   void fields(auto& field) {
     field("length", length);
@@ -22,7 +23,7 @@ struct Dft {
   }
   Status validate() const;
   double scale() const;
-  // How many real parts the input and the result have, and how many numbers in all.
+  // `points` count the real parts of the input or the result, and `size` counts real and imaginary parts together.
   int64_t points_in() const { return real && inverse ? length / 2 + 1 : length; }
   int64_t points_out() const { return real && !inverse ? length / 2 + 1 : length; }
   int64_t size_in() const { return (real && !inverse ? 1 : 2) * points_in(); }
@@ -46,8 +47,8 @@ struct Fft {
   Interval bound(Intervals operands, TypeList inputs) const;
 };
 
-// Transforms the frames of real signals, `hop` samples apart, each times a window. Inputs: [batch, samples] and
-// [length]. The result is [batch, 2 * bins, frames].
+// The short-time Fourier transform of real signals. Frames start `hop` samples apart, and are multiplied by the window.
+// Inputs: signals [batch, samples] and a window [length]. The result is [batch, 2 * bins, frames].
 struct Stft {
   int64_t hop = 1;
   int64_t normalization = 0;

@@ -5,10 +5,10 @@
 namespace dragonet::ops {
 namespace {
 
-// Sixteen floats are a cache line.
+// Sixteen floats fill a cache line.
 constexpr int64_t kMostLanes = 16;
 
-// A tile should stay in the cache, so longer lines go fewer at a time.
+// A tile should stay in the cache, so a tile of longer lines has fewer of them.
 int64_t lanes_for(int64_t length) {
   if (length <= 512) return kMostLanes;
   if (length <= 2048) return 8;
@@ -74,7 +74,7 @@ void FourierPlan<T>::run(int64_t tile, Views inputs, const TensorView& output, T
     const T factor = inputs.size() > 1 ? scale * element_of<T>(inputs[1], j) : scale;
 #pragma GCC unroll 4
     for (int64_t lane = 0; lane < lanes; ++lane)
-      in[j * lanes + lane] = element_of<T>(inputs[0], from[lane] + j * lines_.step) * factor;
+      in[j * lanes + lane] = element_of<T>(inputs[0], from[lane] + j * lines_.stride) * factor;
   }
   const media::Split<T> complex_in{in, in + dft.points_in() * lanes};
   if (dft.real && dft.inverse) {

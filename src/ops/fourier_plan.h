@@ -1,4 +1,4 @@
-// Runs `fft` and `stft` on a tile of lines at a time. The reference kernels and the CPU's fast one share it.
+// Runs `fft` and `stft` on a tile of lines at a time. The reference kernels and the CPU's fast kernel share this code.
 #pragma once
 
 #include "media/fft.h"
@@ -6,18 +6,18 @@
 
 namespace dragonet::ops {
 
-// The result is [outer, dft.size_out(), inner]. Number j of its line (o, i) comes from the input's element
-// o * outer_stride + j * step + i * inner_stride.
+// Locates the lines to transform. The result is [outer, dft.size_out(), inner]. Element j of line (o, i) is read from
+// the input at o * outer_stride + j * stride + i * inner_stride.
 struct FourierLines {
   Dft dft;
   int64_t outer, inner;
-  int64_t outer_stride, step, inner_stride;
+  int64_t outer_stride, stride, inner_stride;
 };
 
 FourierLines lines_of(const Fft& op, const Shape& input);
 FourierLines lines_of(const Stft& op, const Shape& signals, int64_t length);
 
-// With float it takes float32 tensors, and with double those of any float dtype.
+// FourierPlan<float> takes float32 tensors, and FourierPlan<double> takes any float dtype.
 template <class T>
 class FourierPlan {
  public:
@@ -25,12 +25,12 @@ class FourierPlan {
 
   int64_t tiles() const { return divide_up(lines_.outer * lines_.inner, lanes_); }
   int64_t scratch_elements() const;
-  // A second input is a window.
+  // Transforms one tile. If there is a second input, it is the window.
   void run(int64_t tile, Views inputs, const TensorView& output, T* scratch) const;
 
  private:
   FourierLines lines_{};
-  int64_t lanes_ = 1;  // The lines in a whole tile.
+  int64_t lanes_ = 1;  // The number of lines in a full tile.
   media::BasicFft<T> complex_;
   media::BasicRealFft<T> real_;
 };

@@ -5,7 +5,7 @@
 namespace dragonet::ops {
 namespace {
 
-// Brings a position inside the image, unless what is outside is zeros.
+// Clamps or reflects a position into the image, unless the padding mode is zeros.
 double folded(const GridSample& op, double position, double size) {
   if (op.outside == Outside::kZeros) return position;
   if (op.outside == Outside::kReflection) {
@@ -16,11 +16,11 @@ double folded(const GridSample& op, double position, double size) {
   return position > 0 ? std::min(position, size - 1) : 0;
 }
 
-// The pixels along one axis that a coordinate draws on, without those outside.
-Resize::Blend blend_at(const GridSample& op, double coordinate, int64_t length, bool single_precision) {
+// Returns the pixels along one axis that a coordinate interpolates between, leaving out those outside the image.
+Resize::Blend blend_at(const GridSample& op, double coordinate, int64_t length, bool is_fp32) {
   const auto size = static_cast<double>(length);
   double position = op.align_corners ? (coordinate + 1) / 2 * (size - 1) : ((coordinate + 1) * size - 1) / 2;
-  if (single_precision) position = static_cast<float>(position);
+  if (is_fp32) position = static_cast<float>(position);
   Resize::Blend blend{0};
   const auto add = [&](double at, double weight) {
     if (!(at >= 0 && at < size)) return;
@@ -49,7 +49,7 @@ Result<Types> GridSample::infer(TypeList inputs) const {
   const Shape& grid = inputs[1].shape;
   const Image image(inputs[0].shape, channels_last);
   DGN_REQUIRE(grid.size() == inputs[0].rank() && grid[0] == image.batch && grid.back() == grid.size() - 2,
-              "its grid does not match its image");
+              "the grid must be [N, spatial..., axes], with the image's batch size and number of spatial axes");
   return Types{{inputs[0].dtype, image_shape(image.batch, image.channels, spatial_sizes(grid, true), channels_last)}};
 }
 

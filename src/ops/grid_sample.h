@@ -4,7 +4,7 @@
 
 namespace dragonet::ops {
 
-// What lies outside the image.
+// Says how positions outside the image are sampled: PyTorch's `padding_mode`.
 enum class Outside { kZeros, kBorder, kReflection };
 
 inline std::span<const std::string_view> names_of(Outside /*tag*/) {
@@ -12,8 +12,8 @@ inline std::span<const std::string_view> names_of(Outside /*tag*/) {
   return kNames;
 }
 
-// torch.nn.functional.grid_sample. Inputs: an image, and a grid [N, spatial..., axes] of positions from -1 to 1,
-// with the last axis's first.
+// Computes torch.nn.functional.grid_sample. Inputs: an image, and a grid [N, spatial..., axes] of positions from -1 to
+// 1. Each position lists the last axis first, as in (x, y).
 struct GridSample {
   Interpolation mode = Interpolation::kLinear;
   Outside outside = Outside::kZeros;

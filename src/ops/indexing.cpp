@@ -9,7 +9,7 @@ namespace dragonet::ops {
 namespace {
 
 Status expect_indices(const TensorType& type) {
-  DGN_REQUIRE(type.dtype == DType::kInt64 || type.dtype == DType::kInt32, "its indices are not int32 or int64");
+  DGN_REQUIRE(type.dtype == DType::kInt64 || type.dtype == DType::kInt32, "the indices must be int32 or int64");
   return {};
 }
 
@@ -22,36 +22,36 @@ Result<int64_t> position(int64_t index, int64_t size, bool wrap) {
 Status expect_elements(const TensorType& x, const TensorType& indices, int64_t axis) {
   DGN_TRY(expect_axis(axis, x));
   DGN_TRY(expect_indices(indices));
-  DGN_REQUIRE(indices.rank() == x.rank(), "its indices have another number of axes");
+  DGN_REQUIRE(indices.rank() == x.rank(), "the indices must have as many axes as the input");
   for (int i = 0; i < x.rank(); ++i)
-    DGN_REQUIRE(i == axis || indices.shape[i] <= x.shape[i], "its indices are too long");
+    DGN_REQUIRE(i == axis || indices.shape[i] <= x.shape[i], "the indices are longer than the input along axis ", i);
   return {};
 }
 
-// Calls `visit(number, offset)` with the offset in `shape` that each index names.
+// Calls `visit(i, offset)` for each index, where `offset` is the flat position in `shape` that index i refers to.
 Status for_each_element(const Shape& shape, const TensorView& indices, int64_t axis, auto visit) {
   Dims strides = dense_strides(shape);
-  const int64_t step = std::exchange(strides[axis], 0);
+  const int64_t stride = std::exchange(strides[axis], 0);
   Walk<1> walk(indices.shape(), {strides});
   for (int64_t i = 0, count = walk.count(); i < count; ++i, walk.next()) {
     DGN_LET(const int64_t along, position(indices.get_integer(i), shape[axis], false));
-    visit(i, walk[0] + along * step);
+    visit(i, walk[0] + along * stride);
   }
   return {};
 }
 
 Result<TensorType> points_of(const TensorType& x, TypeList indices) {
   const auto count = static_cast<int>(indices.size());
-  DGN_REQUIRE(count >= 1 && count <= x.rank(), "it cannot take ", count, " indices");
+  DGN_REQUIRE(count >= 1 && count <= x.rank(), "there must be from 1 to ", x.rank(), " index tensors, not ", count);
   for (const TensorType& index : indices) {
     DGN_TRY(expect_indices(index));
-    DGN_REQUIRE(index.shape == indices[0].shape, "its indices differ in shape");
+    DGN_REQUIRE(index.shape == indices[0].shape, "the index tensors must all have one shape");
   }
-  DGN_REQUIRE(indices[0].rank() + x.rank() - count <= kMaxRank, "its result has more than ", kMaxRank, " axes");
+  DGN_REQUIRE(indices[0].rank() + x.rank() - count <= kMaxRank, "the result would have more than ", kMaxRank, " axes");
   return TensorType{x.dtype, indices[0].shape + x.shape.slice(count, x.rank())};
 }
 
-// Calls `visit(first, offset, length)` for each run of elements that the indices name.
+// Calls `visit(first, offset, length)` for each contiguous run of elements that the indices refer to.
 Status for_each_point(const Shape& shape, Views indices, auto visit) {
   const int64_t length = shape.slice(std::ssize(indices), shape.size()).product();
   for (int64_t i = 0, count = indices[0].type.elements(); i < count; ++i) {
@@ -102,7 +102,7 @@ Result<Types> Gather::infer(TypeList inputs) const {
   DGN_TRY(expect_axis(axis, inputs[0]));
   DGN_TRY(expect_indices(inputs[1]));
   const Shape& table = inputs[0].shape;
-  DGN_REQUIRE(table.size() - 1 + inputs[1].rank() <= kMaxRank, "its result has more than ", kMaxRank, " axes");
+  DGN_REQUIRE(table.size() - 1 + inputs[1].rank() <= kMaxRank, "the result would have more than ", kMaxRank, " axes");
   return Types{{inputs[0].dtype, table.slice(0, axis) + inputs[1].shape + table.slice(axis + 1, table.size())}};
 }
 
@@ -147,7 +147,7 @@ Result<Types> ScatterElements::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 3, 3));
   DGN_TRY(expect_same_dtype(inputs.first(2)));
   DGN_TRY(expect_elements(inputs[0], inputs[2], axis));
-  DGN_REQUIRE(inputs[1].shape == inputs[2].shape, "its values and indices differ in shape");
+  DGN_REQUIRE(inputs[1].shape == inputs[2].shape, "the values and the indices must have one shape");
   return Types{inputs[0]};
 }
 
@@ -160,7 +160,7 @@ Status ScatterElements::evaluate(Views inputs, Views outputs) const {
 Result<Types> ScatterPoints::infer(TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 3, 2 + kMaxRank));
   DGN_LET(const TensorType values, points_of(inputs[0], inputs.subspan(2)));
-  DGN_REQUIRE(inputs[1] == values, "its values are not ", values);
+  DGN_REQUIRE(inputs[1] == values, "the values must be ", values);
   return Types{inputs[0]};
 }
 
@@ -187,7 +187,7 @@ Status NonZero::evaluate(Views inputs, Views outputs) const {
     }
     ++row;
   });
-  DGN_REQUIRE(row == count, row, " elements are not zero, where ", count, " were expected");
+  DGN_REQUIRE(row == count, "the input has ", row, " nonzero elements, but ", count, " were expected");
   return {};
 }
 

@@ -5,7 +5,7 @@
 
 namespace dragonet::ops {
 
-// Inputs: a table and integer indices of any shape, which replaces the table's `axis`.
+// Inputs: x, and integer indices of any shape. In the result, the indices' shape replaces x's `axis`.
 struct Gather {
   static constexpr Family kFamily = Family::kGather;
   int64_t axis = 0;
@@ -34,7 +34,8 @@ struct GatherElements {
   static Traits traits() { return picking(kFirstOperand, {1, SIZE_MAX}); }
 };
 
-// x[i, j, ...], where the inputs after x are i, j and so on, all of one shape. Negative indices count from the end.
+// Returns x[i, j, ...]. The inputs are x and then i, j and so on, all of one shape. Negative indices count from the
+// end.
 struct GatherPoints {
   static constexpr Family kFamily = Family::kGather;
   static constexpr std::string_view name() { return "gather_points"; }
@@ -44,7 +45,7 @@ struct GatherPoints {
   static Traits traits() { return picking(kFirstOperand, {1, SIZE_MAX}); }
 };
 
-// How a scattered value meets the one that is there.
+// Says how a scattered value is combined with the element that is already there.
 enum class Merge { kReplace, kSum, kProduct, kMax, kMin };
 
 inline std::span<const std::string_view> names_of(Merge /*tag*/) {
@@ -61,7 +62,7 @@ inline Traits scattering(Merge merge) {
           .is_sum = merge == Merge::kSum};
 }
 
-// The reverse of GatherElements, in row-major order. Inputs: x, values, and indices of the values' shape.
+// The inverse of GatherElements. It writes in row-major order. Inputs: x, values, and indices of the values' shape.
 struct ScatterElements {
   static constexpr Family kFamily = Family::kScatter;
   int64_t axis = 0;
@@ -77,7 +78,7 @@ struct ScatterElements {
   Traits traits() const { return scattering(merge); }
 };
 
-// The reverse of GatherPoints. Inputs: x, values of the shape that it would give, and the indices.
+// The inverse of GatherPoints. Inputs: x, values of the shape that GatherPoints would return, and the indices.
 struct ScatterPoints {
   static constexpr Family kFamily = Family::kScatter;
   Merge merge = Merge::kReplace;
@@ -89,7 +90,7 @@ struct ScatterPoints {
   Traits traits() const { return scattering(merge); }
 };
 
-// The coordinates of the elements that are not zero, one to a row. It is an error unless there are just `count`.
+// Returns the coordinates of each nonzero element as a row. It fails unless there are exactly `count` such elements.
 struct NonZero {
   int64_t count = 0;
 
@@ -99,7 +100,7 @@ struct NonZero {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// How many elements are not zero, as an int64 scalar.
+// Returns the number of nonzero elements, as an int64 scalar.
 struct CountNonZero {
   static constexpr std::string_view name() { return "count_nonzero"; }
   void fields(auto& /*field*/) {}

@@ -6,9 +6,10 @@
 namespace dragonet::ops {
 namespace {
 
-double dot(const TensorView& a, int64_t a_start, const TensorView& b, int64_t b_start, int64_t b_step, int64_t length) {
+double dot(const TensorView& a, int64_t a_start, const TensorView& b, int64_t b_start, int64_t b_stride,
+           int64_t length) {
   double sum = 0;
-  for (int64_t k = 0; k < length; ++k) sum += a.get(a_start + k) * b.get(b_start + k * b_step);
+  for (int64_t k = 0; k < length; ++k) sum += a.get(a_start + k) * b.get(b_start + k * b_stride);
   return sum;
 }
 
@@ -18,14 +19,16 @@ Shape batch_of(const Shape& matrices) { return matrices.slice(0, matrices.size()
 
 Result<Types> infer_epilogue(TypeList inputs, const Shape& result, int64_t channels, const Activation& activation) {
   DGN_TRY(expect_floats(inputs));
-  DGN_REQUIRE(inputs[kBias].shape == Shape{channels}, "its bias does not have ", channels, " elements");
-  DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual].shape == result, "its residual is not ", result);
+  DGN_REQUIRE(inputs[kBias].shape == Shape{channels}, "the bias must have ", channels, " elements");
+  DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual].shape == result,
+              "the residual must have the result's shape, ", result);
   DGN_TRY(activation.validate(inputs[0].dtype));
   return Types{{inputs[0].dtype, result}};
 }
 
 Traits layer_traits(const Activation& activation) {
-  // An infinite input reaches some output channels with either sign, so one open end lets it through.
+  // An infinite input reaches the output channels with both signs, so it survives an activation that is unbounded on
+  // either side.
   const bool spreads = !activation.apply(kEverything).is_finite();
   return {.spreads_infinity = spreads ? kFirstOperand : Operands(),
           .scaling = activation.commutes_with_scale() ? Scaling::kBilinear : Scaling::kUnknown,
@@ -44,7 +47,8 @@ Result<Types> Linear::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 3, 4));
   Shape shape = inputs[0].shape;
   const Shape& weight = inputs[kWeight].shape;
-  DGN_REQUIRE(!shape.empty() && weight.size() == 2 && weight[1] == shape.back(), "its weight does not match its input");
+  DGN_REQUIRE(!shape.empty() && weight.size() == 2 && weight[1] == shape.back(),
+              "the weight must be [N, K] for an input of [..., K]");
   shape.back() = weight[0];
   return infer_epilogue(inputs, shape, weight[0], activation);
 }
@@ -70,7 +74,7 @@ Status expect_routed_rows(TypeList inputs) {
   DGN_TRY(expect_inputs(inputs, 4, 4));
   DGN_REQUIRE(inputs[0].rank() == 2 && inputs[kChoices].dtype == DType::kInt64 &&
                   inputs[kChoices].shape == inputs[0].shape.slice(0, 1),
-              "it takes a matrix, and an int64 choice for each row");
+              "the input must be a matrix, with one int64 choice for each row");
   return {};
 }
 
@@ -84,7 +88,8 @@ Result<Types> RoutedLinear::infer(TypeList inputs) const {
   DGN_TRY(expect_routed_rows(inputs));
   DGN_LET(Types results, Linear().infer(inputs.first(kChoices)));
   int64_t& columns = results[0].shape[1];
-  DGN_REQUIRE(experts > 0 && columns % experts == 0, "its weight does not divide among ", experts, " experts");
+  DGN_REQUIRE(experts > 0 && columns % experts == 0, "the weight's rows do not divide evenly among ", experts,
+              " experts");
   columns /= experts;
   return results;
 }
@@ -106,7 +111,8 @@ Result<Types> MatMul::infer(TypeList inputs) {
   DGN_TRY(expect_same_dtype(inputs));
   const Shape& a = inputs[0].shape;
   const Shape& b = inputs[1].shape;
-  DGN_REQUIRE(a.size() >= 2 && b.size() >= 2 && a.back() == b[b.size() - 2], "its matrices do not match");
+  DGN_REQUIRE(a.size() >= 2 && b.size() >= 2 && a.back() == b[b.size() - 2],
+              "the inputs must be [..., M, K] and [..., K, N]");
   DGN_LET(const Shape batch, broadcast(batch_of(a), batch_of(b)));
   return Types{{inputs[0].dtype, batch + Shape{a[a.size() - 2], b.back()}}};
 }
@@ -144,11 +150,11 @@ Result<Types> Attention::infer(TypeList inputs) {
   const Shape& v = inputs[2].shape;
   DGN_REQUIRE(q.size() == 4 && k.size() == 4 && v.size() == 4 && k[0] == q[0] && k[1] > 0 && q[1] % k[1] == 0 &&
                   k[3] == q[3] && k.slice(0, 3) == v.slice(0, 3),
-              "its queries, keys and values do not match");
+              "the queries, keys and values must be [B, H, L, E], [B, G, S, E] and [B, G, S, V], where G divides H");
   if (inputs.size() > 3) {
     const Shape scores = {q[0], q[1], q[2], k[2]};
     DGN_LET(const Shape masked, broadcast(inputs[3].shape, scores));
-    DGN_REQUIRE(masked == scores, "its mask does not broadcast to ", scores);
+    DGN_REQUIRE(masked == scores, "the mask does not broadcast to ", scores);
   }
   return Types{{inputs[0].dtype, {q[0], q[1], q[2], v[3]}}};
 }

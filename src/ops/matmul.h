@@ -1,14 +1,15 @@
-// Matrix products.
+// Matrix multiplication, linear layers and attention.
 #pragma once
 
 #include "ops/unary.h"
 
 namespace dragonet::ops {
 
-// Where the inputs of a linear or a convolution are. A routed linear has choices in place of a residual.
+// The indices of the inputs of a linear layer or a convolution. A routed linear layer has choices instead of a
+// residual.
 enum LayerInput : size_t { kWeight = 1, kBias = 2, kResidual = 3, kChoices = 3 };
 
-// What linears and convolutions share.
+// Linear layers and convolutions share these traits and this bound.
 Traits layer_traits(const Activation& activation);
 Interval layer_bound(const Activation& activation, Intervals operands, TypeList inputs);
 
@@ -25,8 +26,9 @@ struct Linear {
   static double work(TypeList inputs, TypeList outputs);
 };
 
-// A mixture of experts: row n of the result is the linear of x[n] with the O rows of expert choices[n].
-// Inputs: x [N, K], weight [experts * O, K], bias [experts * O], and int64 choices [N]. One out of range is an error.
+// The linear layer of a mixture of experts. Row n of the result is x[n] times the O weight rows of expert choices[n].
+// Inputs: x [N, K], weight [experts * O, K], bias [experts * O], and int64 choices [N]. A choice out of range is an
+// error.
 struct RoutedLinear {
   int64_t experts = 1;
 
@@ -43,7 +45,8 @@ struct RoutedLinear {
   static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
 };
 
-// What the routed linears on floats and on codes share: the shape rule of x and the choices, and the test in each run.
+// The float and the quantized routed layers share these checks. The first is part of the shape rule, and the second
+// runs in every call.
 Status expect_routed_rows(TypeList inputs);
 Status expect_choices(const TensorView& choices, int64_t experts);
 
@@ -60,9 +63,9 @@ struct MatMul {
   static double work(TypeList inputs, TypeList outputs) { return Linear::work(inputs, outputs); }
 };
 
-// softmax(q @ k^T * scale + mask) @ v, where a query that may see no key gives zeros.
-// Inputs: q [B, H, L, E], k [B, G, S, E], v [B, G, S, V], and optionally a mask that broadcasts to [B, H, L, S].
-// Each of the G key heads serves H / G query heads.
+// softmax(q @ k^T * scale + mask) @ v. A query whose keys are all masked gives zeros.
+// Inputs: q [B, H, L, E], k [B, G, S, E], v [B, G, S, V], and optionally a mask that broadcasts to [B, H, L, S]. Each
+// of the G key heads serves H / G query heads.
 struct Attention {
   double scale = 1;
   bool causal = false;  // Query i sees keys 0 to i.
@@ -79,7 +82,7 @@ struct Attention {
   static double work(TypeList inputs, TypeList outputs);
 };
 
-// The part of the shape rule that linear and convolution share: the bias, the residual and the activation.
+// Checks the bias, the residual and the activation of a linear layer or a convolution, and returns the result's type.
 Result<Types> infer_epilogue(TypeList inputs, const Shape& result, int64_t channels, const Activation& activation);
 
 void add_matmul(OpRegistry& registry);

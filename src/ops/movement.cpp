@@ -8,7 +8,7 @@
 namespace dragonet::ops {
 namespace {
 
-// How a transpose, slice or expand reads its input.
+// Describes how a transpose, a slice or an expand reads its input.
 struct StridedView {
   int64_t offset = 0;
   Dims strides;
@@ -44,7 +44,8 @@ Result<Types> Reshape::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   const TensorType result{inputs[0].dtype, shape};
   DGN_TRY(result.validate());
-  DGN_REQUIRE(result.elements() == inputs[0].elements(), shape, " has another number of elements");
+  DGN_REQUIRE(result.elements() == inputs[0].elements(), "the shape ", shape,
+              " has a different number of elements than the input");
   return Types{result};
 }
 
@@ -55,7 +56,8 @@ Status Reshape::evaluate(Views inputs, Views outputs) {
 
 Result<Types> Transpose::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
-  DGN_REQUIRE(order.size() == inputs[0].rank() && is_permutation(order), order, " is no order of its axes");
+  DGN_REQUIRE(order.size() == inputs[0].rank() && is_permutation(order), order,
+              " is not a permutation of the input's axes");
   return Types{{inputs[0].dtype, inputs[0].shape.permuted(order)}};
 }
 
@@ -69,9 +71,10 @@ Result<Types> Slice::infer(TypeList inputs) const {
   TensorType result = inputs[0];
   const int64_t size = result.shape[axis];
   DGN_REQUIRE(step != 0 && step >= -kMaxElements && step <= kMaxElements && length >= 0 && start >= 0 && start <= size,
-              "its start, length or step is out of range");
+              "the start ", start, ", length ", length, " or step ", step, " is out of range");
   const int64_t room = step > 0 ? size - 1 - start : start;
-  DGN_REQUIRE(length == 0 || (start < size && length - 1 <= room / std::abs(step)), "it reads past the end");
+  DGN_REQUIRE(length == 0 || (start < size && length - 1 <= room / std::abs(step)),
+              "the slice goes past the end of axis ", axis);
   result.shape[axis] = length;
   return Types{result};
 }
@@ -84,7 +87,7 @@ Result<Types> WriteSlice::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 2, 2));
   DGN_TRY(expect_axis(axis, inputs[1]));
   DGN_LET(const Types place, Slice{axis, start, inputs[1].shape[axis], step}.infer(inputs.first(1)));
-  DGN_REQUIRE(place[0] == inputs[1], "its second input does not fit in its first");
+  DGN_REQUIRE(place[0] == inputs[1], "the second input must have the slice's dtype and shape");
   return Types{inputs[0]};
 }
 
@@ -101,7 +104,7 @@ Status WriteSlice::evaluate(Views inputs, Views outputs) const {
 Result<Types> Expand::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   DGN_LET(const Shape result, broadcast(inputs[0].shape, shape));
-  DGN_REQUIRE(result == shape, "it does not broadcast to ", shape);
+  DGN_REQUIRE(result == shape, "the input does not broadcast to ", shape);
   return Types{{inputs[0].dtype, shape}};
 }
 
@@ -117,7 +120,7 @@ Result<Types> Concat::infer(TypeList inputs) const {
     DGN_TRY(expect_axis(axis, part));
     result.shape[axis] += part.shape[axis];
     part.shape[axis] = result.shape[axis];
-    DGN_REQUIRE(part == result, "its inputs differ off axis ", axis);
+    DGN_REQUIRE(part == result, "the inputs must have one dtype, and may differ in size only along axis ", axis);
   }
   return Types{result};
 }
@@ -135,7 +138,8 @@ Status Concat::evaluate(Views inputs, Views outputs) const {
 Result<Types> Pad::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   TensorType result = inputs[0];
-  DGN_REQUIRE(before.size() == result.rank() && after.size() == result.rank(), "it needs amounts for each axis");
+  DGN_REQUIRE(before.size() == result.rank() && after.size() == result.rank(),
+              "`before` and `after` must each have one amount for every axis");
   for (int axis = 0; axis < result.rank(); ++axis) {
     const int64_t size = result.shape[axis];
     const int64_t most =
@@ -157,22 +161,23 @@ Status Pad::evaluate(Views inputs, Views outputs) const {
   for (int axis = 0; axis < strides.size(); ++axis) corner += before[axis] * strides[axis];
   place(input, output, corner);
 
-  // Grows the filled box along one axis at a time, so that borders copy from earlier borders at the corners.
+  // Pads one axis at a time. Each border spans the earlier axes' borders too, which fills the corners.
   alignas(8) std::array<std::byte, 8> constant{};
   TensorView{{input.type.dtype, {}}, constant.data()}.set(0, value);
   Shape box = input.shape();
   for (int axis = 0; axis < box.size(); ++axis) {
     const int64_t length = box[axis];
     std::byte* first = output.data + corner * size;
-    const int64_t step = strides[axis] * size;
-    // Fills `count` positions from `at`; a mirror reads backwards from `mirror`, and an edge repeats `edge`.
+    const int64_t stride_bytes = strides[axis] * size;
+    // Fills `count` positions from `at`. Reflection reads backwards from `mirror`, and replication repeats `edge`.
     const auto border = [&](int64_t at, int64_t count, int64_t mirror, int64_t edge) {
       box[axis] = count;
       Dims from_strides = mode == PadMode::kConstant ? Dims::filled(box.size(), 0) : strides;
       from_strides[axis] = mode == PadMode::kReflect ? -strides[axis] : 0;
-      const std::byte* from =
-          mode == PadMode::kConstant ? constant.data() : first + (mode == PadMode::kReflect ? mirror : edge) * step;
-      copy_strided(box, size, from, from_strides, first + at * step, strides);
+      const std::byte* from = mode == PadMode::kConstant
+                                  ? constant.data()
+                                  : first + (mode == PadMode::kReflect ? mirror : edge) * stride_bytes;
+      copy_strided(box, size, from, from_strides, first + at * stride_bytes, strides);
     };
     border(-before[axis], before[axis], before[axis], 0);
     border(length, after[axis], length - 2, length - 1);

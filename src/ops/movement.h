@@ -1,4 +1,4 @@
-// Operators that only move elements, to places known at compile time.
+// Operators that only move elements, to positions that are known at compile time.
 #pragma once
 
 #include <optional>
@@ -44,7 +44,7 @@ struct Slice {
   static Traits traits() { return picking(kFirstOperand); }
 };
 
-// The reverse of a Slice: the first input with the second in that place.
+// The inverse of Slice: returns the first input with that slice replaced by the second input.
 struct WriteSlice {
   int64_t axis = 0, start = 0, step = 1;
 
@@ -80,7 +80,7 @@ struct Concat {
   static Traits traits() { return rearranging(kAllOperands); }
 };
 
-// The axis of `to` that holds just what `axis` of `from` does, if a reshape neither splits nor merges that.
+// Returns the axis that `axis` becomes in a reshape from `from` to `to`, or nothing if it is split or merged.
 inline std::optional<int64_t> axis_after_reshape(const Shape& from, int64_t axis, const Shape& to) {
   for (int64_t other = 0; other < to.size(); ++other) {
     if (to[other] == from[axis] && AxisSplit(to, other).outer == AxisSplit(from, axis).outer) return other;

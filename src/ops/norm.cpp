@@ -9,7 +9,8 @@ Result<Types> with_vectors_along(int64_t axis, TypeList inputs) {
   DGN_TRY(expect_floats(inputs));
   DGN_TRY(expect_axis(axis, inputs[0]));
   for (const TensorType& vector : inputs.subspan(1)) {
-    DGN_REQUIRE(vector.shape == Shape{inputs[0].shape[axis]}, "its parameters do not match axis ", axis);
+    DGN_REQUIRE(vector.shape == Shape{inputs[0].shape[axis]},
+                "each parameter must be a vector as long as the input's axis ", axis);
   }
   return Types{inputs[0]};
 }
@@ -29,7 +30,7 @@ Status Softmax::evaluate(Views inputs, Views outputs) const {
     const int64_t end = start + split.length * split.inner;
     double largest = x.get(start);
     for (int64_t i = start; i < end; i += split.inner) largest = std::max(largest, x.get(i));
-    // The terms of 1 are summed apart, as a logarithm near 0 is made of the others' digits.
+    // Terms equal to 1 are summed separately, so that log1p keeps the digits of the small terms.
     double ones = 0;
     double others = 0;
     for (int64_t i = start; i < end; i += split.inner)
@@ -48,7 +49,7 @@ Interval Softmax::bound(Intervals operands, TypeList inputs) const {
   return {(operands[0] + -operands[0]).low - std::log(static_cast<double>(inputs[0].shape[axis] + 1)), 0};
 }
 
-// A normalised row's squares add up to its length at most.
+// The squares of a normalised row add up to at most its length, which bounds each element by that length's root.
 Interval LayerNorm::bound(Intervals operands, TypeList inputs) {
   return around_zero(std::sqrt(static_cast<double>(inputs[0].shape.back()))) * operands[1] + operands[2];
 }

@@ -1,4 +1,4 @@
-// Operators that normalise.
+// Softmax and the normalization layers.
 #pragma once
 
 #include "ops/op.h"
@@ -39,7 +39,7 @@ struct BatchNorm {
   static Result<Types> infer(TypeList inputs);
   Status evaluate(Views inputs, Views outputs) const;
 
-  // One channel's result is x * scale + shift. `parameters` are the inputs after x.
+  // One channel's result is x * scale + shift. `parameters` are the operator's inputs after x.
   struct Affine {
     double scale, shift;
   };

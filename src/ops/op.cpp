@@ -31,22 +31,23 @@ ops::Interval Op::Concept::bound(ops::Intervals operands, TypeList inputs) const
 }
 
 Status expect_inputs(TypeList inputs, size_t least, size_t most) {
-  DGN_REQUIRE(inputs.size() >= least && inputs.size() <= most, "it does not take ", inputs.size(), " inputs");
+  DGN_REQUIRE(inputs.size() >= least && inputs.size() <= most, "the operator does not take ", inputs.size(), " inputs");
   return {};
 }
 
 Status expect_same_dtype(TypeList inputs) {
-  for (const TensorType& input : inputs) DGN_REQUIRE(input.dtype == inputs[0].dtype, "its inputs differ in dtype");
+  for (const TensorType& input : inputs)
+    DGN_REQUIRE(input.dtype == inputs[0].dtype, "the inputs must all have one dtype");
   return {};
 }
 
 Status expect_floats(TypeList inputs) {
-  DGN_REQUIRE(is_float(inputs[0].dtype), "it takes floating-point tensors");
+  DGN_REQUIRE(is_float(inputs[0].dtype), "the inputs must be floating-point tensors");
   return expect_same_dtype(inputs);
 }
 
 Status expect_axis(int64_t axis, const TensorType& type) {
-  DGN_REQUIRE(axis >= 0 && axis < type.rank(), "there is no axis ", axis);
+  DGN_REQUIRE(axis >= 0 && axis < type.rank(), "axis ", axis, " is out of range for ", type);
   return {};
 }
 

@@ -1,16 +1,39 @@
-// An operator is a struct of attributes with these members, all in its family's file:
+// An operator is a plain struct whose data members are its attributes. It lives in the file of its family (conv.h,
+// movement.h and so on), and `Op` below holds any such struct. ops/rotary.h is a short example to copy.
 //
-//   name()      its stable name in files and in Python
-//   fields()    its attributes (see base/record.h)
-//   infer()     the shape rule; it rejects whatever `evaluate` or a fast kernel could not run safely
-//   evaluate()  the reference kernel: plain, exact in double precision, for every dtype, and free of allocation
-//   work()      optional: its multiply-adds, if they are not about one per element
-//   traits()    optional: see traits.h
-//   bound()     optional: the range of its result, given its operands' ranges; one that only moves data needs none
-//   kEffect     optional: see Effect
-//   kFamily     optional: see Family
+// Every operator has these members. Each may be static or const, except `fields`.
 //
-// `Op` holds any of them. The meaning of a name and its attributes never changes.
+//   std::string_view name()
+//       Returns the name that files and Python use.
+//   void fields(auto& field)
+//       Calls `field("axis", axis)` for each attribute, so that it can be stored and loaded. See base/record.h.
+//   Result<Types> infer(TypeList inputs)
+//       The shape rule: returns the types of the results. Files are untrusted, so it must reject every input type and
+//       attribute value that `evaluate` or a fast kernel could not run safely. `Op` starts each error with the
+//       operator's name and input types, so a message need not repeat them.
+//   Status evaluate(Views inputs, Views outputs)
+//       The reference kernel, with which the fast kernels are compared. It is simple, computes in double precision,
+//       handles every dtype that `infer` accepts, and allocates nothing. The caller allocates the outputs.
+//
+// These members are optional. Leaving one out is always correct for traits(), bound() and kFamily, but the compiler
+// then optimizes less around the operator.
+//
+//   double work(TypeList inputs, TypeList outputs)
+//       Estimates the number of multiply-adds. The default is one for each element of the first input or of the
+//       largest output, whichever has more.
+//   Traits traits()
+//       Returns what passes may assume about the operator. See traits.h.
+//   Interval bound(Intervals operands, TypeList inputs)
+//       Returns the range of the result, given the range of each operand. An operator that only moves or selects
+//       elements needs none, because the default derives the range from its traits.
+//   static constexpr Effect kEffect
+//       Needed if the operator is not a pure function. See Effect.
+//   static constexpr Family kFamily
+//       Marks the operator as elementwise, a gather or a scatter. See Family.
+//
+// Register the struct in its family's `add_` function. A new family's function must also be listed in registry.cpp.
+// Once released, a name or an attribute never changes its meaning, and a new attribute's default must keep the old
+// behaviour.
 #pragma once
 
 #include <memory>
@@ -28,28 +51,29 @@ namespace dragonet {
 using Types = std::vector<TensorType>;
 using TypeList = std::span<const TensorType>;
 
-// What a pass must not assume of an operator.
+// Says how an operator differs from a pure function, which passes may fold or remove.
 enum class Effect {
   kNone,
-  kOpaque,  // Its inputs alone do not give its result, so it is never computed ahead of time.
-  kChecks,  // It runs even if nothing uses its result.
+  kOpaque,  // The result does not depend on the inputs alone, so it is never constant-folded.
+  kChecks,  // The operator can fail the run on purpose, so it runs even if its result is unused.
 };
 
-// How the positions in an operator's result follow from those in its operands.
+// Says how positions in an operator's result relate to positions in its operands.
 enum class Family {
   kOther,
   kElementwise,  // Each element of the result depends on the same element of each operand, after broadcasting.
-  kGather,       // It picks elements of its first operand, at the positions in the others.
-  kScatter,      // It merges its second operand into its first, at the positions in the others.
+  kGather,       // The result is elements of the first operand, at the indices that the other operands give.
+  kScatter,      // The second operand is merged into the first, at the indices that the other operands give.
 };
 
-// Only the compiler asks for traits and bounds, so a build without it leaves out their code.
+// Only the compiler uses traits and bounds, so a build without the compiler leaves out their code.
 #ifdef DRAGONET_COMPILER
 inline constexpr bool kHasTraits = true;
 #else
 inline constexpr bool kHasTraits = false;
 #endif
 
+// An immutable operator of any type, with its attributes. Copies are cheap, because they share the operator.
 class Op {
  public:
   template <class T>
@@ -59,16 +83,16 @@ class Op {
   std::string_view name() const { return self_->name(); }
   Tree attributes() const { return self_->attributes(); }
   Result<Types> infer(TypeList inputs) const;
-  // The tensors must have passed `infer`.
+  // Runs the reference kernel, unless every output is empty. The tensors' types must have passed `infer`.
   Status evaluate(Views inputs, Views outputs) const;
   double work(TypeList inputs, TypeList outputs) const { return self_->work(inputs, outputs); }
   Effect effect() const { return self_->effect(); }
   ops::Traits traits() const { return self_->traits(); }
-  // The range of each result's elements, NaN aside, before they wrap or round to their dtype.
+  // Returns the range of the results' elements, ignoring NaN, before they wrap or round to their dtype.
   ops::Interval bound(ops::Intervals operands, TypeList inputs) const { return self_->bound(operands, inputs); }
   bool is(Family family) const { return self_->family() == family; }
 
-  // The attributes if this is a T, else null.
+  // Returns the operator's struct if its type is exactly T, and null otherwise.
   template <class T>
   const T* as() const {
     const auto* model = dynamic_cast<const Model<T>*>(self_.get());
@@ -122,7 +146,7 @@ class Op {
   std::shared_ptr<const Concept> self_;
 };
 
-// Finds operators by name. Each family adds its own, with default attributes.
+// Creates operators from their stored names and attributes.
 class OpRegistry {
  public:
   static const OpRegistry& instance();
@@ -130,6 +154,8 @@ class OpRegistry {
   Result<Op> make(std::string_view name, const Tree& attributes) const;
   std::vector<std::string_view> names() const;
 
+  // Registers an operator under `defaults.name()`, unless this build leaves it out (see selection.h). An attribute that
+  // a file does not give keeps its value in `defaults`.
   template <class T>
   void add(T defaults = {}) {
     if constexpr (requires { requires !is_built(T::name()); }) {
@@ -151,7 +177,7 @@ class OpRegistry {
   std::vector<Entry> entries_;
 };
 
-// Checks that shape rules share.
+// These checks are shared by the shape rules. `expect_floats` also requires all inputs to have one dtype.
 Status expect_inputs(TypeList inputs, size_t least, size_t most);
 Status expect_same_dtype(TypeList inputs);
 Status expect_floats(TypeList inputs);
@@ -165,7 +191,7 @@ struct AxisSplit {
         length(shape[axis]),
         inner(shape.slice(axis + 1, shape.size()).product()) {}
 
-  // A line is the `length` elements along the axis, `inner` apart.
+  // A line is the `length` elements along the axis. They lie `inner` elements apart in memory.
   int64_t lines() const { return outer * inner; }
   int64_t line_start(int64_t line) const { return line / inner * length * inner + line % inner; }
 

@@ -7,7 +7,7 @@
 namespace dragonet::ops {
 namespace {
 
-// Whether element `a` is larger than element `b`, or smaller unless `largest`. NaN beats every number either way.
+// Returns whether element `a` is larger than element `b` (smaller, if `largest` is false). NaN beats every number.
 bool beats_at(const TensorView& x, int64_t a, int64_t b, bool largest) {
   return is_float(x.type.dtype) ? beats(x.get(a), x.get(b), largest)
                                 : beats(x.get_integer(a), x.get_integer(b), largest);
@@ -70,7 +70,8 @@ Interval Scan::bound(Intervals operands, TypeList inputs) const {
 Result<Types> ArgSort::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   Shape shape = inputs[0].shape;
-  DGN_REQUIRE(!shape.empty() && count >= 0 && count <= shape.back(), "it has no ", count, " elements to take");
+  DGN_REQUIRE(!shape.empty() && count >= 0 && count <= shape.back(), "the last axis does not have the ", count,
+              " elements that are asked for");
   shape.back() = count;
   return Types{{DType::kInt64, shape}};
 }
@@ -83,7 +84,7 @@ Status ArgSort::evaluate(Views inputs, Views outputs) const {
       if (beats_at(x, line * length + a, line * length + b, true)) return descending;
       return beats_at(x, line * length + b, line * length + a, true) ? !descending : a < b;
     };
-    // The result's own row is the heap of the best so far, so nothing is allocated.
+    // The output row serves as a heap of the best indices so far, so nothing is allocated.
     const std::span best(outputs[0].as<int64_t>() + line * count, count);
     std::iota(best.begin(), best.end(), 0);
     if (count < length) std::ranges::make_heap(best, comes_first);

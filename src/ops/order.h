@@ -7,7 +7,8 @@
 
 namespace dragonet::ops {
 
-// "cumsum", "cumprod" or "logcumsumexp"; or "argcummax" or "argcummin", the position of the latest extreme so far.
+// A cumulative function along an axis: "cumsum", "cumprod" or "logcumsumexp". "argcummax" and "argcummin" give the
+// index of the extreme so far, and the latest one if there is a tie.
 struct Scan {
   std::string function;
   int64_t axis = 0;
@@ -20,8 +21,8 @@ struct Scan {
   Interval bound(Intervals operands, TypeList inputs) const;
 };
 
-// The positions of the first `count` elements of the last axis when sorted. Equal elements keep their order, and NaN
-// is the largest.
+// Sorts along the last axis, and returns the indices of the first `count` elements. The sort is stable, and NaN counts
+// as the largest.
 struct ArgSort {
   int64_t count = 0;
   bool descending = false;

@@ -9,7 +9,7 @@ namespace {
 template <class AnyPool>
 Result<Types> with_size(const AnyPool& op, const TensorType& input, const Shape& size) {
   const Image image(input.shape, op.channels_last);
-  DGN_REQUIRE(image.pixels() > 0, "its image is empty");
+  DGN_REQUIRE(image.pixels() > 0, "the image has no pixels");
   return Types{{op.pooling == Pooling::kArgMax ? DType::kInt64 : input.dtype,
                 image_shape(image.batch, image.channels, size, op.channels_last)}};
 }
@@ -54,7 +54,7 @@ Pool::Region Pool::region(const Image::Point& output, const Image::Point& input_
   const auto after = as_point(window.pad_after, 0);
   Region region{window.taps(output, extent, input_size), 1};
   for (int axis = 0; axis < 3; ++axis) {
-    // What a ceil_mode window overhangs beyond the padding is never counted.
+    // The part of a ceil_mode window that overhangs the padding is never counted.
     const int64_t padded = std::min(extent[axis], input_size[axis] + after[axis] - region.taps[axis].origin);
     region.divisor *= static_cast<double>(count_padding ? padded : region.taps[axis].count());
   }
@@ -77,8 +77,9 @@ std::string_view AdaptivePool::name() const {
 Result<Types> AdaptivePool::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   DGN_TRY(expect_image(inputs[0]));
-  // The bound keeps `region`'s products inside 64 bits.
-  DGN_REQUIRE(size.size() == inputs[0].rank() - 2 && std::ranges::max(size) <= 1 << 24, "it cannot pool to ", size);
+  // The limit of 2^24 keeps the multiplications in `region` within 64 bits.
+  DGN_REQUIRE(size.size() == inputs[0].rank() - 2 && std::ranges::max(size) <= 1 << 24, "the output size ", size,
+              " must have one entry of at most 2^24 for each spatial axis");
   return with_size(*this, inputs[0], size);
 }
 

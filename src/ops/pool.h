@@ -8,7 +8,7 @@ namespace dragonet::ops {
 enum class Pooling {
   kAverage,
   kMax,
-  kArgMax,  // The index of the largest element among its image's pixels, as PyTorch's `return_indices` gives.
+  kArgMax,  // The largest element's index among the image's pixels, as with PyTorch's `return_indices`.
 };
 
 inline Traits traits_of(Pooling pooling) {
@@ -18,7 +18,7 @@ inline Traits traits_of(Pooling pooling) {
 
 inline Interval bound_of(Pooling pooling, Intervals operands, TypeList inputs) {
   if (pooling == Pooling::kArgMax) return {0, static_cast<double>(inputs[0].elements())};
-  // An average may count its padding.
+  // An average may include zeros from the padding.
   return pooling == Pooling::kMax ? operands[0] : hull(operands[0], point(0));
 }
 
@@ -27,8 +27,8 @@ struct Pool {
   Shape kernel;
   Window window;
   bool ceil_mode = false;
-  bool count_padding = false;  // An average divides by the padded elements too.
-  int64_t divisor = 0;         // If not 0, what every average divides by.
+  bool count_padding = false;  // An average counts the padding in its divisor: PyTorch's `count_include_pad`.
+  int64_t divisor = 0;         // If not 0, every average divides by this.
   bool channels_last = false;
 
   std::string_view name() const;
@@ -48,7 +48,7 @@ struct Pool {
   }
   double work(TypeList inputs, TypeList outputs) const;
 
-  // The input elements behind one output pixel, and what their sum is divided by.
+  // The input elements that one output pixel pools, and the divisor for their average.
   struct Region {
     std::array<Taps, 3> taps;
     double divisor;
@@ -56,7 +56,7 @@ struct Pool {
   Region region(const Image::Point& output, const Image::Point& input_size) const;
 };
 
-// Pools over the windows that divide the image into `size` parts, overlapping where they do not divide it evenly.
+// Pools the image down to `size`. Windows overlap where `size` does not divide the image evenly.
 struct AdaptivePool {
   Pooling pooling = Pooling::kAverage;
   Shape size;

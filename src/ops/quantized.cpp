@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/half.h"
-#include "ops/codes.h"
+#include "ops/quantized_tensors.h"
 
 namespace dragonet::ops {
 namespace {
@@ -11,19 +11,21 @@ namespace {
 Result<Types> infer_layer(const IntegerLinear& op, TypeList inputs, const QuantizedPanels& panels,
                           const Shape& result) {
   DGN_TRY((op.input.is_per_call() ? Encoding{op.input.bits, 1} : op.input).validate());
-  DGN_REQUIRE(op.weight_bits == 4 || op.weight_bits == 8, "its weights cannot have ", op.weight_bits, " bits");
+  DGN_REQUIRE(op.weight_bits == 4 || op.weight_bits == 8, "the weights must have 4 or 8 bits, not ", op.weight_bits);
   DGN_REQUIRE(
       op.channels > 0 && op.channels <= kMaxElements && panels.depth > 0 && panels.depth <= QuantizedPanels::kMaxDepth,
-      "it has too many channels, or none");
-  DGN_REQUIRE(inputs[1] == panels.type() && inputs[2] == panels.channels_type(), "its weight does not match its input");
+      "the layer's ", op.channels, " output channels or its reduction length of ", panels.depth, " are out of range");
+  DGN_REQUIRE(inputs[1] == panels.type() && inputs[2] == panels.channels_type(),
+              "the packed weight does not match the input and the number of channels");
   DGN_LET(const DType dtype, stored_dtype(op.output));
   DGN_LET(const DType residual, stored_dtype(op.residual));
   const bool takes_quantized = op.input.bits == 8 && !op.input.is_per_call();
-  DGN_REQUIRE(takes_quantized ? inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kUInt8
-                              : inputs[0].dtype == DType::kFloat32 && !op.output && !op.residual,
-              "its tensors do not match its encodings");
-  DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual] == (TensorType{residual, result}), "its residual is not ",
-              result);
+  DGN_REQUIRE(
+      takes_quantized ? inputs[0].dtype == DType::kFloat32 || inputs[0].dtype == DType::kUInt8
+                      : inputs[0].dtype == DType::kFloat32 && !op.output && !op.residual,
+      "the input must be float32, and only a layer with a fixed 8-bit input encoding may use quantized tensors");
+  DGN_REQUIRE(inputs.size() <= kResidual || inputs[kResidual] == (TensorType{residual, result}),
+              "the residual must have its encoding's dtype, and the shape ", result);
   DGN_TRY(op.activation.validate(DType::kFloat32));
   return Types{{dtype, result}};
 }
@@ -36,15 +38,15 @@ Encoding encoding_of(const Encoding& given, const TensorView& input, int64_t fir
                             count > 0 ? *std::max_element(x, x + count) : 0, given.bits);
 }
 
-// One result. `for_each_term(add)` calls `add(k, index)` for each input that is not padding.
+// Computes the result's element `at`. `for_each_term(add)` calls `add(k, index)` for each input that is not padding.
 void finish(const IntegerLinear& op, const QuantizedPanels& panels, const Encoding& encoding, Views inputs,
             const TensorView& output, int64_t at, auto for_each_term) {
   const int64_t channel = at % op.channels;
   int64_t sum = 0;
   for_each_term([&](int64_t k, int64_t index) {
-    const int64_t code = inputs[0].type.dtype == DType::kUInt8 ? inputs[0].as<uint8_t>()[index] ^ kFlippedSignBit
-                                                               : encoding.quantize(inputs[0].as<float>()[index]);
-    sum += (code - encoding.zero) * panels.weight(inputs[1].as<int8_t>(), channel, k);
+    const int64_t quantized = inputs[0].type.dtype == DType::kUInt8 ? inputs[0].as<uint8_t>()[index] ^ kFlippedSignBit
+                                                                    : encoding.quantize(inputs[0].as<float>()[index]);
+    sum += (quantized - encoding.zero) * panels.weight(inputs[1].as<int8_t>(), channel, k);
   });
   const float* own =
       inputs[2].as<float>() + channel / panels.columns * 3 * panels.padded_columns() + channel % panels.columns;
@@ -54,17 +56,19 @@ void finish(const IntegerLinear& op, const QuantizedPanels& panels, const Encodi
                                 residual));
 }
 
-// One channel's result for the row `x`, which is rounded a block at a time, with its bias.
+// Returns one output channel, with its bias, for the input row `x`, which is quantized block by block.
 double block_result(const QuantizedPanels& layout, Views inputs, const float* x, int64_t channel) {
-  constexpr float kMostCode = BlockLinear::kMostCode;
+  constexpr float kMaxQuantized = BlockLinear::kMaxQuantized;
   double sum = 0;
   for (int64_t first = 0; first < layout.depth; first += QuantizedPanels::kBlockDepth) {
     float largest = 0;
     for (const float value : std::span(x + first, QuantizedPanels::kBlockDepth))
       largest = std::isnan(value) ? value : std::max(largest, std::fabs(value));
     for (int64_t k = first; k < first + QuantizedPanels::kBlockDepth && largest != 0; ++k) {
-      const float code = std::nearbyint(std::clamp(x[k] * (kMostCode / largest), -kMostCode, kMostCode));
-      sum += code * static_cast<double>(layout.weight(inputs[1].as<int8_t>(), channel, k)) * largest / kMostCode;
+      const float quantized =
+          std::nearbyint(std::clamp(x[k] * (kMaxQuantized / largest), -kMaxQuantized, kMaxQuantized));
+      sum +=
+          quantized * static_cast<double>(layout.weight(inputs[1].as<int8_t>(), channel, k)) * largest / kMaxQuantized;
     }
   }
   const float* own =
@@ -105,7 +109,7 @@ int64_t QuantizedPanels::weight(const int8_t* panels, int64_t channel, int64_t k
 Result<Types> IntegerLinear::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 3, 4));
   Shape shape = inputs[0].shape;
-  DGN_REQUIRE(!shape.empty(), "its input has no axes");
+  DGN_REQUIRE(!shape.empty(), "the input must have at least one axis");
   shape.back() = channels;
   return infer_layer(*this, inputs, panels(inputs[0].shape), shape);
 }
@@ -126,7 +130,7 @@ Status IntegerLinear::evaluate(Views inputs, Views outputs) const {
 Result<Types> BlockLinear::infer(TypeList inputs) const {
   DGN_LET(Types results, IntegerLinear::infer(inputs));
   DGN_REQUIRE(input == Encoding{8} && inputs[0].shape.back() % QuantizedPanels::kBlockDepth == 0,
-              "its input is not in blocks");
+              "the input's encoding must be 8 bits with no fixed scale, and its last axis a multiple of 32");
   return results;
 }
 
@@ -143,7 +147,7 @@ Status BlockLinear::evaluate(Views inputs, Views outputs) const {
 Result<Types> RoutedBlockLinear::infer(TypeList inputs) const {
   DGN_TRY(expect_routed_rows(inputs));
   const Shape& x = inputs[0].shape;
-  DGN_REQUIRE(x[1] % QuantizedPanels::kBlockDepth == 0, "its input is not in blocks");
+  DGN_REQUIRE(x[1] % QuantizedPanels::kBlockDepth == 0, "the input's last axis must be a multiple of 32");
   return infer_layer({Encoding{8}, weight_bits, channels}, inputs.first(kChoices), panels(x), {x[0], channels});
 }
 
@@ -165,8 +169,9 @@ Result<Types> PanelRows::infer(TypeList inputs) const {
   DGN_REQUIRE(rows > 0 && rows <= kMaxElements && depth > 0 && depth <= QuantizedPanels::kMaxDepth &&
                   (has_floats ? inputs[0].shape == Shape{1, divide_up(rows, kWidth), depth, kWidth}
                               : inputs[0] == panels().type()),
-              "its table does not match its panels");
-  DGN_REQUIRE(!is_float(inputs[1].dtype) && inputs[1].rank() < kMaxRank, "its indices cannot be ", inputs[1]);
+              "the panels do not hold an embedding table of ", rows, " by ", depth);
+  DGN_REQUIRE(!is_float(inputs[1].dtype) && inputs[1].rank() < kMaxRank,
+              "the indices must be integers with fewer than ", kMaxRank, " axes");
   return Types{{has_floats ? DType::kFloat32 : DType::kInt8, inputs[1].shape + Shape{depth}}};
 }
 
@@ -200,7 +205,7 @@ Result<Types> IntegerConv::infer(TypeList inputs) const {
   DGN_TRY(expect_image(inputs[0]));
   const Shape& x = inputs[0].shape;
   DGN_REQUIRE(kernel.size() == x.size() - 2 && groups > 0 && channels % groups == 0 && x.back() % groups == 0,
-              "its kernel or its groups do not match its input");
+              "the kernel must have one size for each spatial axis, and the groups must divide the channels");
   DGN_TRY(TensorType{DType::kInt8, kernel + Shape{x.back()}}.validate());
   DGN_LET(const Shape size, window.output_size(spatial_sizes(x, true), kernel));
   return infer_layer(*this, inputs, panels(x), image_shape(x[0], channels, size, true));
@@ -234,9 +239,10 @@ bool IntegerDepthwise::can_take(const Shape& kernel, const Window& window) {
 Result<Types> IntegerDepthwise::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 3, 4));
   const Shape& x = inputs[0].shape;
-  DGN_REQUIRE(inputs[0].dtype == DType::kUInt8 && x.size() == 4 && x[3] == channels && weight_bits == 8 &&
-                  can_take(kernel, window),
-              "its kernel does not match its input");
+  DGN_REQUIRE(
+      inputs[0].dtype == DType::kUInt8 && x.size() == 4 && x[3] == channels && weight_bits == 8 &&
+          can_take(kernel, window),
+      "the input must be a quantized 2-D image with the layer's channels, with 8-bit weights and a supported window");
   DGN_LET(const Shape size, window.output_size(spatial_sizes(x, true), kernel));
   return infer_layer(*this, inputs, panels(), image_shape(x[0], channels, size, true));
 }

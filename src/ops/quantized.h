@@ -1,4 +1,5 @@
-// Operators that compute on integer codes. They round the floats that they are given, and some take and give codes.
+// Layers that compute in integers. They quantize float inputs themselves, and some also read and write quantized
+// tensors. `depth` is K, the reduction dimension of a layer's matmul.
 #pragma once
 
 #include "base/encoding.h"
@@ -6,7 +7,7 @@
 
 namespace dragonet::ops {
 
-// Rounds each element to the nearest number that `encoding` holds.
+// Quantizes and dequantizes: rounds each element to the nearest value that `encoding` can represent.
 struct FakeQuantize {
   static constexpr Family kFamily = Family::kElementwise;
   Encoding encoding;
@@ -18,17 +19,18 @@ struct FakeQuantize {
   Interval bound(Intervals /*operands*/, TypeList /*inputs*/) const { return {encoding.low(), encoding.high()}; }
 };
 
-// How a layer's integer weights are stored, the same for every instruction set: a panel for each 16 output channels.
+// The layout of a layer's integer weights, which is the same for every instruction set. Each 16 output channels form
+// one panel.
 //
-// An 8-bit panel is [depth / 4][16][4], which dot-product instructions read as it is. A 4-bit panel has a block for
-// each 32 of depth: 16 multipliers, then 4 times 64 bytes that each hold two such [16][4] groups, the earlier in the
-// low nibbles. A weight is (nibble - 8) * multiplier, which fits in 8 bits.
+// An 8-bit panel is [depth / 4][16][4], which dot-product instructions read directly. A 4-bit panel has one block for
+// every 32 of depth. A block is 16 multipliers, one for each channel, and then 4 times 64 bytes. Each 64 bytes hold two
+// [16][4] groups, the earlier one in the low nibbles. A weight is (nibble - 8) * multiplier, which fits in 8 bits.
 struct QuantizedPanels {
   static constexpr int64_t kWidth = 16;
   static constexpr int64_t kGroupBytes = 4 * kWidth;
   static constexpr int64_t kBlockDepth = 32;
   static constexpr int64_t kBlockBytes = kWidth + kBlockDepth * kWidth / 2;
-  // So many products of 255 by 128 fit in 32 bits.
+  // A sum of this many terms of 255 * 128 fits in an int32 accumulator.
   static constexpr int64_t kMaxDepth = 1 << 16;
 
   int64_t bits, groups, columns, depth;  // `columns` are the output channels of each group.
@@ -39,10 +41,11 @@ struct QuantizedPanels {
     return bits == 4 ? padded_depth() / kBlockDepth * kBlockBytes : padded_depth() * kWidth;
   }
   TensorType type() const { return {DType::kInt8, {groups, padded_columns() / kWidth, panel_bytes()}}; }
-  // Beside the panels: for each group, every channel's scale, then its bias, then the sum of its weights.
+  // The type of the tensor that accompanies the panels. For each group it holds three rows, with one entry for each
+  // output channel: the scales, the biases, and the sums of the weights.
   TensorType channels_type() const { return {DType::kFloat32, {groups, 3, padded_columns()}}; }
 
-  // Where a weight is: its byte, and with 4 bits, its nibble's shift and its multiplier's byte.
+  // The location of one weight: its byte, and for 4 bits also its nibble's shift and its multiplier's byte.
   struct Place {
     int64_t byte, shift, multiplier;
   };
@@ -50,9 +53,10 @@ struct QuantizedPanels {
   int64_t weight(const int8_t* panels, int64_t channel, int64_t k) const;
 };
 
-// activation(x @ weight^T + bias + residual), with x rounded to `input` and exact sums. An encoding that is chosen in
-// each call spans one row. Inputs: x [..., K], the two tensors of QuantizedPanels, and optionally a residual.
-// With a fixed 8-bit `input`, x may be its codes, and so may the result and the residual: see codes.h.
+// Computes activation(x @ weight^T + bias + residual), with x quantized to `input` and exact integer accumulation. If
+// the encoding is chosen in each call (dynamic quantization), each row gets its own.
+// Inputs: x [..., K], the two tensors of QuantizedPanels, and optionally a residual. With a fixed 8-bit `input`, x, the
+// residual and the result may be quantized tensors: see quantized_tensors.h.
 struct IntegerLinear {
   Encoding input;
   int64_t weight_bits = 8, channels = 0;
@@ -74,19 +78,19 @@ struct IntegerLinear {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// The same, but each call rounds every 32 inputs apart: to steps of a 127th of their largest magnitude. So one huge
-// input, as language models have, spoils only its neighbours. K is a multiple of 32, and `input` is 8 bits, chosen in
-// each call.
+// An IntegerLinear that quantizes each block of 32 inputs separately in every call, with a scale of the block's largest
+// magnitude / 127. So an outlier, as language models have, costs precision only within its block. K must be a multiple
+// of 32, and `input` must be 8 bits with no fixed scale.
 struct BlockLinear : IntegerLinear {
-  static constexpr float kMostCode = 127;
+  static constexpr float kMaxQuantized = 127;
 
   static constexpr std::string_view name() { return "block_linear"; }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// A RoutedLinear that computes as a BlockLinear does. Each expert is a group of the QuantizedPanels, with `channels`
-// outputs. Inputs: x [N, K], the two tensors of QuantizedPanels, and the choices.
+// A RoutedLinear that computes as a BlockLinear does. Each expert is one group of the QuantizedPanels, and has
+// `channels` outputs. Inputs: x [N, K], the two tensors of QuantizedPanels, and the choices.
 struct RoutedBlockLinear {
   int64_t experts = 1, weight_bits = 8, channels = 0;
 
@@ -102,9 +106,9 @@ struct RoutedBlockLinear {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// Looks up rows of codes in the 8-bit QuantizedPanels of a weight of [rows, depth], so that an embedding needs no copy
-// of the layer that it is tied to. Inputs: the panels, and integer indices. Panels of floats, [1][rows /
-// 16][depth][16], give rows of float32.
+// Looks up rows of a [rows, depth] weight in its packed panels, so that an embedding table shares the weight of the
+// layer that it is tied to. Inputs: the panels, and integer indices. 8-bit QuantizedPanels give int8 rows. Float
+// panels, [1][rows / 16][depth][16], give float32 rows.
 struct PanelRows {
   int64_t rows = 0, depth = 0;
   bool wrap = false;  // Negative indices count from the end.
@@ -121,8 +125,8 @@ struct PanelRows {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// An IntegerLinear for a channels-last convolution, whose depth runs over taps and then channels. An encoding that is
-// chosen in each call spans one image.
+// A channels-last convolution that computes as an IntegerLinear does. K runs over the taps and then the channels. If
+// the encoding is chosen in each call, each image gets its own.
 struct IntegerConv : IntegerLinear {
   Shape kernel;
   Window window;
@@ -145,8 +149,8 @@ struct IntegerConv : IntegerLinear {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// An IntegerLinear for a depthwise convolution of a flat image of codes, with 8-bit weights. Its panels' depth runs
-// over groups of four kernel rows, the kernel's columns, and the rows of a group.
+// A depthwise convolution of a quantized 2-D image with 8-bit weights, which computes as an IntegerLinear does. In its
+// panels, K runs over groups of four kernel rows, then the kernel's columns, and then the rows within a group.
 struct IntegerDepthwise : IntegerLinear {
   Shape kernel;
   Window window;
@@ -167,7 +171,8 @@ struct IntegerDepthwise : IntegerLinear {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// The attributes of an IntegerLinear, an IntegerConv or an IntegerDepthwise, or else null.
+// Returns the shared attributes of an IntegerLinear, an IntegerConv or an IntegerDepthwise, and null for other
+// operators.
 const IntegerLinear* as_integer_layer(const Op& op);
 
 void add_quantized(OpRegistry& registry);

@@ -8,7 +8,7 @@
 
 namespace dragonet::ops {
 
-// One of the functions in reduce.cpp's table. The reduced axes stay, with size 1.
+// Applies one of the functions in reduce.cpp's table. The reduced axes are kept, with size 1.
 struct Reduce {
   std::string function;
   Dims axes;
@@ -20,12 +20,12 @@ struct Reduce {
   Traits traits() const;
   Interval bound(Intervals operands, TypeList inputs) const;
 
-  // How it combines two elements, and whether it then divides by their number.
+  // `fold` says how two elements combine, and `averages` whether the total is then divided by their number.
   Fold fold() const;
   bool averages() const;
 };
 
-// The position of the first largest or smallest element; a NaN beats every number. The axis stays, with size 1.
+// Returns the index of the first largest or smallest element. A NaN beats every number. The axis is kept, with size 1.
 struct ArgReduce {
   bool largest = true;
   int64_t axis = 0;

@@ -1,6 +1,5 @@
 #include "ops/binary.h"
 #include "ops/cache.h"
-#include "ops/codes.h"
 #include "ops/control.h"
 #include "ops/conv.h"
 #include "ops/creation.h"
@@ -17,6 +16,7 @@
 #include "ops/order.h"
 #include "ops/pool.h"
 #include "ops/quantized.h"
+#include "ops/quantized_tensors.h"
 #include "ops/reduce.h"
 #include "ops/resize.h"
 #include "ops/rotary.h"
@@ -25,15 +25,16 @@
 namespace dragonet {
 
 const OpRegistry& OpRegistry::instance() {
-  // Listed here, not self-registered, so that a static library needs no whole-archive linking.
+  // The families are listed here rather than registering themselves, so a static library needs no whole-archive
+  // linking.
   static const OpRegistry registry = [] {
     OpRegistry all;
-    for (const auto add_family :
-         {ops::add_binary,   ops::add_cache,    ops::add_control,     ops::add_conv,     ops::add_creation,
-          ops::add_custom,   ops::add_dynamic,  ops::add_grid_sample, ops::add_indexing, ops::add_matmul,
-          ops::add_movement, ops::add_norm,     ops::add_order,       ops::add_pool,     ops::add_quantized,
-          ops::add_codes,    ops::add_reduce,   ops::add_resize,      ops::add_rotary,   ops::add_unary,
-          ops::add_fourier,  ops::add_detection}) {
+    for (const auto add_family : {ops::add_binary,   ops::add_cache,    ops::add_control,   ops::add_conv,
+                                  ops::add_creation, ops::add_custom,   ops::add_dynamic,   ops::add_grid_sample,
+                                  ops::add_indexing, ops::add_matmul,   ops::add_movement,  ops::add_norm,
+                                  ops::add_order,    ops::add_pool,     ops::add_quantized, ops::add_quantized_tensors,
+                                  ops::add_reduce,   ops::add_resize,   ops::add_rotary,    ops::add_unary,
+                                  ops::add_fourier,  ops::add_detection}) {
       add_family(all);
     }
     return all;

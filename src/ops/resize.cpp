@@ -53,8 +53,10 @@ Result<Types> Resize::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   DGN_TRY(expect_image(inputs[0]));
   const Image image(inputs[0].shape, channels_last);
-  DGN_REQUIRE(size.size() == inputs[0].rank() - 2 && image.pixels() > 0, "it cannot resize to ", size);
-  DGN_REQUIRE(scales.empty() || std::ssize(scales) == size.size(), "it needs a scale for each spatial axis");
+  DGN_REQUIRE(size.size() == inputs[0].rank() - 2 && image.pixels() > 0, "the image must have pixels, and the size ",
+              size, " one entry for each spatial axis");
+  DGN_REQUIRE(scales.empty() || std::ssize(scales) == size.size(),
+              "there must be one scale for each spatial axis, or none");
   for (const double scale : scales) DGN_REQUIRE(scale > 1e-12 && scale < 1e12, "the scale ", scale, " is out of range");
   return Types{{inputs[0].dtype, image_shape(image.batch, image.channels, size, channels_last)}};
 }

@@ -38,20 +38,20 @@ struct Resize {
     return mode == Interpolation::kCubic ? kEverything : operands[0];
   }
 
-  // The input positions along one spatial axis that an output position blends.
+  // The input positions along one spatial axis that one output position interpolates between, and their weights.
   struct Blend {
     int count = 1;
     std::array<int64_t, 4> position{};
     std::array<double, 4> weight{1};
   };
-  // Positions are computed in Real, which PyTorch makes float for all but double tensors.
+  // Positions are computed in the type Real. PyTorch uses float for all tensors but float64 ones.
   template <class Real>
   Blend blend(int axis, int64_t output, int64_t input_size) const;
 };
 
 // Keys' cubic kernel, with the sharpness of -0.75 that PyTorch uses.
 double cubic_weight(double distance);
-// One channel of the pixels that a blend along each of an Image's axes selects.
+// Interpolates one channel of one output pixel, given a Blend for each of the image's three axes.
 double blended(const TensorView& x, const Image& image, int64_t n, int64_t channel,
                const std::array<Resize::Blend, 3>& blends);
 

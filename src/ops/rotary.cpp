@@ -9,7 +9,8 @@ Result<Types> Rotary::infer(TypeList inputs) const {
   const TensorType& angles = inputs[1];
   DGN_REQUIRE(x.dtype == DType::kFloat32 && x.rank() > 0 && x.shape.back() % 2 == 0 && angles.rank() > 0 &&
                   angles.elements() > 0 && angles.shape.back() == x.shape.back() && inputs[2] == angles && repeats > 0,
-              "it cannot turn ", x, " by ", angles);
+              "x must be float32 with an even last axis, cos and sin must have one shape and that last axis, and "
+              "`repeats` must be positive");
   return Types{x};
 }
 

@@ -4,9 +4,10 @@
 
 namespace dragonet::ops {
 
-// A rotary embedding in fp32, which the CPU makes of the seven operators that spell one: with x as its two halves a and
-// b along the last axis, it gives x * cos + concat(-b, a) * sin. Inputs: x, and cos and sin in rows of x's width. Each
-// of those serves `repeats` rows of x, and after the last comes the first again.
+// A rotary position embedding in fp32, which the CPU backend fuses from seven operators. If a and b are the two halves
+// of x along its last axis, the result is x * cos + concat(-b, a) * sin.
+// Inputs: x, cos and sin, all with the same last axis. Each row of cos and sin serves `repeats` consecutive rows of x,
+// and the rows wrap around after the last.
 struct Rotary {
   int64_t repeats = 1;
 

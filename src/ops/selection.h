@@ -1,4 +1,4 @@
-// Which operators this build has: all, unless CMake's DRAGONET_OPERATORS names some.
+// Says which operators this build has: all of them, unless CMake's DRAGONET_OPERATORS lists some.
 #pragma once
 
 #include <initializer_list>
@@ -17,7 +17,7 @@ constexpr bool is_built([[maybe_unused]] std::string_view op) {
 #endif
 }
 
-// `code` if any of the operators that use it is built. Otherwise nothing refers to it, and the linker drops it.
+// Returns `code` if any operator in `users` is built, and null otherwise, which lets the linker drop that code.
 template <class T>
 consteval T if_built(std::initializer_list<std::string_view> users, T code) {
   for (const std::string_view op : users) {

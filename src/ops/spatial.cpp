@@ -3,7 +3,7 @@
 namespace dragonet::ops {
 namespace {
 
-// Keeps a window's products with tensor sizes inside 64 bits.
+// This limit keeps a window's sizes times a tensor's sizes within 64 bits.
 constexpr int64_t kMaxWindow = 1 << 24;
 
 }  // namespace
@@ -41,18 +41,18 @@ Status Window::validate(const Shape& kernel, bool allow_negative_padding) const 
   const int64_t least_padding = allow_negative_padding ? -kMaxWindow : 0;
   DGN_REQUIRE(within(kernel, 1) && within(stride, 1) && within(dilation, 1) && within(pad_before, least_padding) &&
                   within(pad_after, least_padding),
-              "its kernel, stride, dilation or padding is out of range");
+              "the kernel, stride, dilation or padding is out of range");
   return {};
 }
 
 Result<Shape> Window::output_size(const Shape& input, const Shape& kernel, bool ceil_mode) const {
-  DGN_REQUIRE(kernel.size() == input.size(), "its kernel has the wrong number of axes");
+  DGN_REQUIRE(kernel.size() == input.size(), "the kernel ", kernel, " must have one size for each spatial axis");
   DGN_TRY(validate(kernel));
   Shape output;
   for (int axis = 0; axis < input.size(); ++axis) {
     const int64_t room = input[axis] + pad_before[axis] + pad_after[axis] - extent(axis, kernel[axis]) +
                          (ceil_mode ? stride[axis] - 1 : 0);
-    DGN_REQUIRE(room >= 0, "its window is larger than its input");
+    DGN_REQUIRE(room >= 0, "the window is larger than the padded input along spatial axis ", axis);
     const int64_t steps = room / stride[axis];
     output.push_back(ceil_mode && steps * stride[axis] >= input[axis] + pad_before[axis] ? steps : steps + 1);
   }

@@ -1,5 +1,5 @@
-// What convolution, pooling and resizing share: images with two or three spatial axes, and sliding windows.
-// The front end gives a one-dimensional signal a height of 1.
+// Helpers for convolution, pooling and resizing: images with two or three spatial axes, and sliding windows. The front
+// end gives a one-dimensional signal a height of 1.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace dragonet::ops {
 
-// An image's sizes and strides, always with three spatial axes: a flat one has a depth of 1.
+// An image's sizes and strides. There are always three spatial axes, and a 2-D image has a depth of 1.
 struct Image {
   using Point = std::array<int64_t, 3>;
 
@@ -31,7 +31,8 @@ Status expect_image(const TensorType& type);
 Shape spatial_sizes(const Shape& shape, bool channels_last);
 Shape image_shape(int64_t batch, int64_t channels, const Shape& spatial, bool channels_last);
 
-// The taps of a window, along one axis, that fall inside the image: `first` up to `last`, at origin + tap * dilation.
+// A tap is one position in a kernel. These are a window's taps along one axis that fall inside the image: from `first`
+// up to `last`. A tap reads the input at origin + tap * dilation.
 struct Taps {
   int64_t first, last, origin, dilation;
 
@@ -39,7 +40,7 @@ struct Taps {
   int64_t position(int64_t tap) const { return origin + tap * dilation; }
 };
 
-// Each member has one entry per spatial axis.
+// The geometry of a sliding window. Each member has one entry for each spatial axis.
 struct Window {
   Dims stride, dilation, pad_before, pad_after;
 
@@ -52,14 +53,18 @@ struct Window {
 
   Status validate(const Shape& kernel, bool allow_negative_padding = false) const;
   int64_t extent(int axis, int64_t kernel) const { return (kernel - 1) * dilation[axis] + 1; }
-  // With `ceil_mode`, a last window that overhangs the padding counts too, unless it starts inside it.
+  // Returns whether each output pixel reads just the input pixel at its own position, as in a linear layer.
+  bool is_pointwise(const Shape& kernel) const {
+    return kernel.all_are(1) && stride.all_are(1) && pad_before.all_are(0) && pad_after.all_are(0);
+  }
+  // With `ceil_mode`, a last window that overhangs the padding counts too, unless it starts in the padding.
   Result<Shape> output_size(const Shape& input, const Shape& kernel, bool ceil_mode = false) const;
   Taps taps(int axis, int64_t output, int64_t kernel, int64_t size) const;
-  // The taps along each of an Image's three axes.
+  // Returns the taps along each of an Image's three axes.
   std::array<Taps, 3> taps(const Image::Point& output, const Image::Point& kernel, const Image::Point& size) const;
 };
 
-// Calls `visit(tap, position)` with the Points of each tap.
+// Calls `visit(tap, position)` for each tap, with its Points in the kernel and in the image.
 void for_each_tap(const std::array<Taps, 3>& taps, auto visit) {
   for (int64_t z = taps[0].first; z < taps[0].last; ++z) {
     for (int64_t y = taps[1].first; y < taps[1].last; ++y) {
@@ -80,7 +85,7 @@ void for_each_element(const Image& image, auto visit) {
   }
 }
 
-// Two or three spatial values as a Point, with `missing` for the depth of a flat image.
+// Converts two or three spatial values to a Point. A 2-D image gets `missing` for its depth.
 Image::Point as_point(const Dims& spatial, int64_t missing);
 
 }  // namespace dragonet::ops

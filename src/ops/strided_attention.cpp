@@ -13,13 +13,13 @@ Result<TensorType> type_of_heads(const StridedAttention::Heads& heads, const Ten
   DGN_TRY(type.validate());
   DGN_REQUIRE(type.rank() == 4 && type.elements() > 0 && heads.strides.size() == 3 && heads.offset >= 0 &&
                   heads.offset <= holder.elements(),
-              "its heads are not laid out along four axes");
+              "each view of heads must have 4 axes that are not empty, 3 strides, and an offset inside its tensor");
   int64_t room = holder.elements() - heads.offset - heads.shape[3];
   for (int axis = 0; axis < 3; ++axis) {
     const int64_t steps = heads.shape[axis] - 1;
     DGN_REQUIRE(
         room >= 0 && heads.strides[axis] >= 0 && heads.strides[axis] <= (steps > 0 ? room / steps : kMaxElements),
-        "its heads reach beyond their tensor");
+        "a view of heads reaches beyond its tensor");
     room -= steps * heads.strides[axis];
   }
   return type;
@@ -76,7 +76,7 @@ Status StridedAttention::evaluate(Views inputs, Views outputs) const {
       const double next = score(key);
       if (!(next <= largest) && !std::isnan(largest)) largest = next;
     }
-    // A block of columns at a time, so that the sums need no allocation.
+    // Columns are taken a block at a time, so that the accumulators fit on the stack.
     std::array<double, 128> sums{};
     for (int64_t first = 0; first < v[3]; first += std::ssize(sums)) {
       const int64_t width = std::min(std::ssize(sums), v[3] - first);

@@ -1,4 +1,4 @@
-// Attention that reads its heads where a projection left them, which saves four transposes.
+// Attention that reads its heads directly from the projections' outputs, which saves four transposes.
 #pragma once
 
 #include "ops/matmul.h"
@@ -7,10 +7,10 @@ namespace dragonet::ops {
 
 // Inputs: the three tensors that hold the queries, the keys and the values, and optionally Attention's mask.
 struct StridedAttention {
-  // An operand of Attention among the elements of a tensor. Along its last axis they are neighbours.
+  // A strided view of a tensor as one of Attention's operands. The last axis is contiguous.
   struct Heads {
     Shape shape;
-    Dims strides;  // Along the other three.
+    Dims strides;  // The strides of the first three axes.
     int64_t offset = 0;
 
     static Heads dense(const Shape& shape);

@@ -7,12 +7,12 @@
 namespace dragonet::ops {
 namespace {
 
-// The form of a function's graph, from which follows where it is largest and smallest over a range.
+// The shape of a function's curve, which says where its extremes over an interval are.
 enum class Curve {
   kOther,
   kMonotonic,
-  kSplitAtZero,  // It is monotonic on either side of zero, where it is zero.
-  kValley,       // It falls and then rises.
+  kSplitAtZero,  // The function is zero at zero, and monotonic on either side.
+  kValley,       // The function falls and then rises.
 };
 
 struct UnaryFunction {
@@ -26,7 +26,7 @@ struct UnaryFunction {
 };
 
 constexpr Interval kUnit{-1, 1};
-// Hardswish dips to -3/8, and GELU and SiLU less.
+// Hardswish's minimum is -3/8. GELU and SiLU dip less.
 constexpr Interval kGated{-0.375, kInfinity};
 constexpr Traits kRounding{.wholeness = Wholeness::kAlways, .decision = Decision::kRounds};
 constexpr Traits kTest{.wholeness = Wholeness::kAlways, .decision = Decision::kCompares};
@@ -37,7 +37,7 @@ constexpr Traits kKeepsMagnitude{
 
 constexpr Traits responsive_in(double low, double high) { return {.responsive = {low, high}}; }
 
-// Written so that a NaN passes through, and `high` wins over `low`, as in PyTorch.
+// As in PyTorch, a NaN passes through, and `high` wins if it is below `low`.
 double bounded(double x, double low, double high) {
   x = x < low ? low : x;
   return x > high ? high : x;
@@ -144,7 +144,8 @@ Result<Types> Unary::infer(TypeList inputs) const {
   const UnaryFunction* definition = find_unary(function);
   if (definition == nullptr) return fail(ErrorCode::kUnsupported, "the function '", function, "' is unknown");
   const DType dtype = inputs[0].dtype;
-  DGN_REQUIRE(is_float(dtype) ? definition->real != nullptr : definition->integer != nullptr, "it takes no ", dtype);
+  DGN_REQUIRE(is_float(dtype) ? definition->real != nullptr : definition->integer != nullptr,
+              "the operator does not support ", dtype);
   return Types{{definition->gives_bool ? DType::kBool : dtype, inputs[0].shape}};
 }
 
@@ -200,7 +201,7 @@ Result<Types> Cast::infer(TypeList inputs) const {
 }
 
 Status Cast::evaluate(Views inputs, Views outputs) {
-  // An embedding table's rows are widened like this in each run.
+  // This case has a fast path, because a quantized embedding table's rows take it in every run.
   if (inputs[0].type.dtype == DType::kInt8 && outputs[0].type.dtype == DType::kFloat32) {
     std::copy_n(inputs[0].as<int8_t>(), inputs[0].type.elements(), outputs[0].as<float>());
     return {};

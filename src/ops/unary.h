@@ -1,4 +1,4 @@
-// Operators on one element at a time.
+// Elementwise operators with one input.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace dragonet::ops {
 
-// One of the functions in unary.cpp's table, which also shows what `alpha` and `beta` mean to each.
+// Applies one of the functions in unary.cpp's table, which also shows what `alpha` and `beta` mean for each.
 struct Unary {
   static constexpr Family kFamily = Family::kElementwise;
   std::string function;
@@ -24,14 +24,14 @@ struct Unary {
   Traits traits() const;
   Interval bound(Intervals operands, TypeList /*inputs*/) const { return apply(operands[0]); }
 
-  // The range of the function over `x`.
+  // Returns the range of the function over `x`.
   Interval apply(Interval x) const;
   bool commutes_with_scale() const { return traits().scaling == Scaling::kCommutes; }
-  // The bounds, if all that this does is clamp.
+  // Returns the limits if the function is just a clamp, as relu and the identity are.
   std::optional<Interval> clamp() const;
 };
 
-// A function that another operator applies to its own result. With no function named, it changes nothing.
+// A function that another operator applies to its result. An empty name is the identity.
 struct Activation : Unary {
   void fields(auto& field) {
     field("function", function);
@@ -40,7 +40,7 @@ struct Activation : Unary {
 
   bool empty() const { return function.empty(); }
   Status validate(DType dtype) const;
-  // Resolved once, to be called for each element.
+  // The function with its parameters. It is looked up once, and then called for each element.
   struct Bound {
     double (*function)(double x, double alpha, double beta);
     double alpha, beta;

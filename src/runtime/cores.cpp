@@ -13,7 +13,34 @@ namespace {
 
 constexpr int kMostUnevenCores = 32;
 
-// Gives 0 for a file that is missing or that the process may not read.
+// In-order designs count as little whatever their clock, which may equal that of the large cores.
+bool runs_in_order(uint64_t midr) {
+  // Each entry is an implementer and a part number: Arm's Cortex-A53, A35, A55, A510, A520 and A320, and Qualcomm's
+  // Kryo Silvers.
+  constexpr std::array<uint32_t, 9> kDesigns = {0x41d03, 0x41d04, 0x41d05, 0x41d46, 0x41d80,
+                                                0x41d8f, 0x51801, 0x51803, 0x51805};
+  return std::ranges::count(kDesigns, ((midr >> 12) & 0xff000) | ((midr >> 4) & 0xfff)) > 0;
+}
+
+// Returns 0 if every allowed core is a performance core. A build without the CPU backend gains nothing from this, so it
+// leaves the code out.
+uint32_t own_performance_cores() {
+#if defined(__linux__) && defined(DRAGONET_CPU)
+  cpu_set_t set;
+  if (sched_getaffinity(0, sizeof set, &set) != 0) return 0;
+  uint32_t allowed = 0;
+  for (int core = 0; core < kMostUnevenCores; ++core) allowed |= CPU_ISSET(core, &set) ? 1U << core : 0;
+  // A machine with more cores is a server, whose cores are alike.
+  if (std::popcount(allowed) != CPU_COUNT(&set)) return 0;
+  const uint32_t chosen = performance_cores(kCoresFolder, allowed);
+  return chosen != allowed ? chosen : 0;
+#else
+  return 0;
+#endif
+}
+
+}  // namespace
+
 uint64_t read_core_file(const char* folder, int core, const char* name) {
   std::array<char, 512> text{};
   if (std::snprintf(text.data(), text.size(), "%s/cpu%d/%s", folder, core, name) >= std::ssize(text)) return 0;
@@ -23,32 +50,6 @@ uint64_t read_core_file(const char* folder, int core, const char* name) {
   static_cast<void>(std::fclose(file));
   return has_line ? std::strtoull(text.data(), nullptr, 0) : 0;
 }
-
-// The designs that run in order are little whatever their clock, which may be that of the large cores beside them.
-bool runs_in_order(uint64_t midr) {
-  // Each is a maker and a part: Arm's Cortex-A53, A35, A55, A510, A520 and A320, and Qualcomm's Kryo Silvers.
-  constexpr std::array<uint32_t, 9> kDesigns = {0x41d03, 0x41d04, 0x41d05, 0x41d46, 0x41d80,
-                                                0x41d8f, 0x51801, 0x51803, 0x51805};
-  return std::ranges::count(kDesigns, ((midr >> 12) & 0xff000) | ((midr >> 4) & 0xfff)) > 0;
-}
-
-// Gives 0 if every allowed core counts. Without the CPU backend nothing is worth the code.
-uint32_t own_performance_cores() {
-#if defined(__linux__) && defined(DRAGONET_CPU)
-  cpu_set_t set;
-  if (sched_getaffinity(0, sizeof set, &set) != 0) return 0;
-  uint32_t allowed = 0;
-  for (int core = 0; core < kMostUnevenCores; ++core) allowed |= CPU_ISSET(core, &set) ? 1U << core : 0;
-  // A machine with more cores is a server, whose cores are alike.
-  if (std::popcount(allowed) != CPU_COUNT(&set)) return 0;
-  const uint32_t chosen = performance_cores("/sys/devices/system/cpu", allowed);
-  return chosen != allowed ? chosen : 0;
-#else
-  return 0;
-#endif
-}
-
-}  // namespace
 
 uint32_t performance_cores(const char* folder, uint32_t allowed) {
   std::array<uint64_t, kMostUnevenCores> capacities{};

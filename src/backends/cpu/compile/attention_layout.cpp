@@ -89,7 +89,8 @@ Status write_tokens_first(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(op, source->inputs, source);
 }
 
-// The same heads once rows of `width` have become the columns from `first` of rows of `joined_width`.
+// Returns the same heads after their rows of `width` have become the columns from `first` on in rows of `joined_width`.
+// Returns nothing if the heads do not stay within a row.
 std::optional<Heads> among_columns(Heads heads, int64_t width, int64_t first, int64_t joined_width) {
   int64_t end = heads.offset % width + heads.shape[3];
   heads.offset = heads.offset / width * joined_width + heads.offset % width + first;
@@ -100,7 +101,7 @@ std::optional<Heads> among_columns(Heads heads, int64_t width, int64_t first, in
   return end <= width ? std::optional(heads) : std::nullopt;
 }
 
-bool round_alike(const Node& a, const Node& b) {
+bool quantize_alike(const Node& a, const Node& b) {
   if (!a.quantization || !b.quantization) return a.quantization == b.quantization;
   Quantization first = *a.quantization;
   const QuantizedWeight* other = b.quantization->weight.get();
@@ -127,15 +128,15 @@ Result<ValueId> emit_joined(Rewriter& rewriter, std::span<const Node* const> lay
   }
   if (joined.quantization && joined.quantization->weight) {
     QuantizedWeight weight{joined.quantization->weight->bits};
-    std::vector<Tensor> codes;
+    std::vector<Tensor> quantized;
     for (const Node* layer : layers) {
       const QuantizedWeight& own = *layer->quantization->weight;
-      codes.push_back(own.values);
+      quantized.push_back(own.values);
       weight.scales.insert(weight.scales.end(), own.scales.begin(), own.scales.end());
       weight.multipliers.insert(weight.multipliers.end(), own.multipliers.begin(), own.multipliers.end());
       weight.bias_shifts.insert(weight.bias_shifts.end(), own.bias_shifts.begin(), own.bias_shifts.end());
     }
-    DGN_LET(weight.values, stacked_rows(codes));
+    DGN_LET(weight.values, stacked_rows(quantized));
     auto plan = std::make_shared<Quantization>(*joined.quantization);
     plan->weight = std::make_shared<const QuantizedWeight>(std::move(weight));
     joined.quantization = plan;
@@ -157,7 +158,7 @@ Status join_projections(Rewriter& rewriter, const Node& node) {
     const Node* layer = rewriter.sole_producer(node.inputs[operand]);
     if (layer == nullptr || layer->op.as<Linear>() == nullptr || !is_bare_layer(layer->op, layer->inputs.size()) ||
         !has_constant_parameters(graph, *layer) ||
-        (!layers.empty() && (layer->inputs[0] != layers[0]->inputs[0] || !round_alike(*layers[0], *layer))))
+        (!layers.empty() && (layer->inputs[0] != layers[0]->inputs[0] || !quantize_alike(*layers[0], *layer))))
       continue;
     layers.push_back(layer);
     operands.push_back(operand);

@@ -4,8 +4,8 @@
 
 namespace dragonet::cpu {
 
-// Has attention read its queries, keys and values where their projections left them, and write its result as the next
-// layer takes it. Projections of the same input then become one matmul.
+// Makes attention read its queries, keys and values directly from their projections' outputs, and write its result in
+// the layout of the next layer. Projections of the same input then become one matmul.
 Status attend_in_place(Graph& graph);
 
 }  // namespace dragonet::cpu

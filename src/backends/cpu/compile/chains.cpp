@@ -1,9 +1,9 @@
 #include "backends/cpu/compile/chains.h"
 
 #include "backends/cpu/run/chain.h"
-#include "ops/codes.h"
 #include "ops/norm.h"
 #include "ops/quantized.h"
+#include "ops/quantized_tensors.h"
 
 namespace dragonet::cpu {
 namespace {
@@ -13,11 +13,12 @@ constexpr int64_t kLeastPixels = 192;
 constexpr int64_t kLeastImageBytes = 32 << 10;
 constexpr int64_t kMostWeightBytes = 512 << 10;
 
-// Other convolutions are better off with Winograd's algorithm, which takes whole images.
+// Returns whether the node should run by rows. The convolutions that it excludes are faster with Winograd's algorithm,
+// which needs whole images.
 bool runs_by_rows(const Graph& graph, const Node& node) {
   const TensorType& result = graph.type(node.outputs[0]);
   if (result.rank() != 4 || result.elements() == 0 || result.shape[1] < 8) return false;
-  // It judges the range of its whole result.
+  // An fp16 step checks the range of its whole result.
   if (node.quantization && node.quantization->half) return false;
   const Op& op = node.op;
   if (const auto* conv = op.as<ops::IntegerConv>())
@@ -40,14 +41,14 @@ int64_t weight_bytes(const Graph& graph, const Node& node) {
              : 0;
 }
 
-// Those of one image of the result, if the node could feed the next; otherwise 0.
+// Returns the bytes in one image of the node's result if the node can be chained to the next, and 0 otherwise.
 int64_t saved_bytes(const Graph& graph, std::span<const int> uses, size_t index) {
   if (index + 1 >= graph.nodes.size()) return 0;
   const Node& node = graph.nodes[index];
   const Node& next = graph.nodes[index + 1];
   const ValueId link = node.outputs[0];
   const TensorType& image = graph.type(link);
-  // An integer convolution rounds a whole input of floats first.
+  // An integer convolution first quantizes a float input as a whole.
   const bool needs_all = next.op.as<ops::IntegerConv>() != nullptr && image.dtype == DType::kFloat32;
   if (!runs_by_rows(graph, node) || !runs_by_rows(graph, next) || needs_all || uses[link] != 1 ||
       next.inputs[0] != link || next.inputs.size() > Chain::kMostInputs)
@@ -58,7 +59,7 @@ int64_t saved_bytes(const Graph& graph, std::span<const int> uses, size_t index)
 
 }  // namespace
 
-// The largest images first, so that a long run of layers is cut where it is narrow.
+// The largest images are linked first, so that a long run of layers is cut where its images are small.
 std::vector<bool> find_chains(const Graph& graph) {
   std::vector<bool> feeds(graph.nodes.size());
   if (graph.is_dynamic()) return feeds;

@@ -4,7 +4,7 @@
 
 namespace dragonet::cpu {
 
-// For each node of a channels-last graph, whether it should run in a Chain with the next.
+// Returns, for each node of a channels-last graph, whether it should run in a Chain with the next node.
 std::vector<bool> find_chains(const Graph& graph);
 
 }  // namespace dragonet::cpu

@@ -1,9 +1,9 @@
 #include "backends/cpu/compile/concats.h"
 
 #include "compiler/graph/rewriter.h"
-#include "ops/codes.h"
 #include "ops/movement.h"
 #include "ops/quantized.h"
+#include "ops/quantized_tensors.h"
 #include "ops/resize.h"
 
 namespace dragonet::cpu {
@@ -18,7 +18,7 @@ bool joins_channels(const Graph& graph, const Node& node) {
          std::ranges::none_of(node.inputs, is_empty);
 }
 
-// Whether its kernel can write rows that lie apart. Any other would compute elsewhere and copy, which gains nothing.
+// Returns whether the node's kernel can write strided rows. Any other kernel would need a copy, which gains nothing.
 bool writes_in_place(const Graph& graph, const Node* node) {
   if (node == nullptr || node->inputs.size() > kResidual || node->quantization) return false;
   const Op& op = node->op;
@@ -30,7 +30,8 @@ bool writes_in_place(const Graph& graph, const Node* node) {
          (conv != nullptr ? conv->groups == 1 : op.as<Pool>() != nullptr || op.as<Resize>() != nullptr);
 }
 
-// A concatenation of one part copies it.
+// Adds a copy for each part that cannot be written in place, if at least a third of the bytes can. The copy is a
+// concatenation of one part.
 Status copy_other_parts(Rewriter& rewriter, const Node& node) {
   const Graph& graph = rewriter.graph();
   if (!joins_channels(graph, node)) return {};
@@ -60,7 +61,7 @@ Result<std::vector<Place>> concatenate_in_place(Graph& graph) {
   const std::vector<int> uses = graph.use_counts();
   const std::vector<const Node*> producers = producers_of(graph);
   const auto is_placeable = [&](ValueId id) { return uses[id] == 1 && writes_in_place(graph, producers[id]); };
-  // Backwards, so that a concatenation that is part of another knows its own place.
+  // The loop goes backwards, so that a concatenation that is part of another already knows its place.
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     if (!joins_channels(graph, node) || !std::ranges::all_of(node.inputs, is_placeable)) continue;

@@ -5,12 +5,12 @@
 
 #include "backends/cpu/compile/attention_layout.h"
 #include "backends/cpu/compile/chains.h"
-#include "backends/cpu/compile/code_tensors.h"
 #include "backends/cpu/compile/concats.h"
 #include "backends/cpu/compile/float_weights.h"
-#include "backends/cpu/compile/halves.h"
+#include "backends/cpu/compile/fp16_plan.h"
 #include "backends/cpu/compile/integers.h"
 #include "backends/cpu/compile/matrix_loops.h"
+#include "backends/cpu/compile/quantized_storage.h"
 #include "backends/cpu/compile/rewrites.h"
 #include "backends/cpu/run/cpu_backend.h"
 #include "backends/cpu/run/schema.h"
@@ -27,8 +27,8 @@ namespace {
 
 bool is_reshape(const Node& node) { return node.op.as<ops::Reshape>() != nullptr; }
 
-// A reshape is a view of its input. If it is an output, what it views is computed straight into the caller's memory;
-// only when that is already fixed elsewhere is it a copy. Returns the views.
+// A reshape is a view of its input. If the reshape is an output, its input is computed directly into the caller's
+// memory. It is a copy only if the input's memory is already fixed elsewhere. Returns the reshapes that are views.
 std::set<ValueId> pin_outputs(const Graph& graph, SlotPlanner& memory) {
   std::map<ValueId, int64_t> output_numbers;
   for (int64_t i = 0; i < std::ssize(graph.outputs); ++i) output_numbers[graph.outputs[i]] = i;
@@ -53,17 +53,17 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
   DGN_TRY(fuse_rotaries(partition));
   DGN_LET(Graph graph, to_channels_last(partition));
   DGN_TRY(widen_to_fp32(graph));
-  DGN_TRY(spell_out_operand_roundings(graph));
+  DGN_TRY(lower_operand_quantization(graph));
   DGN_TRY(fuse_residuals(graph));
   DGN_TRY(attend_in_place(graph));
   DGN_LET(const auto merged_groups, merge_narrow_groups(graph));
   DGN_TRY(floats.tie_lookups(graph));
-  DGN_TRY(integers.spell_out_roundings(graph));
+  DGN_TRY(integers.lower_quantization(graph));
   DGN_TRY(fuse_channel_scales(graph));
-  DGN_TRY(keep_tensors_in_codes(graph));
+  DGN_TRY(keep_tensors_quantized(graph));
   DGN_LET(const std::vector<Place> places, concatenate_in_place(graph));
   const std::vector<bool> feeds_next = find_chains(graph);
-  const std::vector<HalfUse> halves = plan_halves(graph, merged_groups);
+  const std::vector<HalfUse> fp16_uses = plan_fp16(graph, merged_groups);
   DGN_LET(std::vector<StepData> steps, floats.pack(graph, merged_groups));
 
   PartitionData data{
@@ -82,9 +82,9 @@ Result<PartitionData> lower(Graph partition, ConstantPool& pool, FloatWeights& f
     if (i > 0 && feeds_next[i - 1]) inputs[0] = chain_input;
     chain_input = inputs.empty() ? 0 : inputs[0];
     steps[i].inputs = memory.use(inputs);
-    steps[i].half = halves[i];
+    steps[i].half = fp16_uses[i];
     steps[i].feeds_next = feeds_next[i];
-    // All that a chain reads and writes is alive at once.
+    // All the tensors that a chain reads and writes are alive at once.
     if (!feeds_next[i]) {
       steps[i].outputs = memory.use(places[i].whole >= 0 ? ValueIds{places[i].whole} : node.outputs);
       steps[i].first_column = places[i].first_column;

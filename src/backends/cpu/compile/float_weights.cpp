@@ -20,8 +20,8 @@ Result<Tensor> packed_form(const Tensor& weight, const WeightLayout& layout, Pac
   return packing == Packing::kHalfPanels ? transformed(tensor, Cast{DType::kFloat16}) : tensor;
 }
 
-// Whether the panels agree in their first 16 by 16, as those of a weight and its transpose do. It rules out nearly all
-// others at no cost.
+// Returns whether the panels' first 16 by 16 elements are each other's transposes. This cheap test rules out nearly all
+// unrelated weights.
 bool starts_as_transpose(const Shape& weight, const TensorView& own, const TensorView& other) {
   for (int64_t o = 0; o < std::min(kPanelWidth, weight[0]); ++o) {
     for (int64_t i = 0; i < std::min(kPanelWidth, weight.back()); ++i) {
@@ -38,7 +38,7 @@ bool have_same_bytes(const Tensor& a, const Tensor& b) {
          (a.bytes.data() == b.bytes.data() || std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0);
 }
 
-// How a layer of any partition packs this table, if one has it as its weight.
+// Returns the packing of this embedding table, if a layer in any partition has it as its weight.
 std::optional<Packing> FloatWeights::packing_as_weight(const Graph& graph, ValueId table) const {
   const TensorType& type = graph.type(table);
   for (const Graph& partition : partitions_) {
@@ -68,7 +68,7 @@ Status FloatWeights::tie_lookup(Rewriter& rewriter, const Node& node) {
   const std::optional<Packing> packing = packing_as_weight(graph, node.inputs[0]);
   if (!packing) return {};
   Tensor table = graph.constant(node.inputs[0]);
-  // A 16-bit layer has been widened.
+  // A 16-bit layer's weight has been widened to fp32, so the table must be too.
   if (is_narrow(type.dtype)) {
     DGN_LET(table, transformed(table, Cast{DType::kFloat32}));
   }
@@ -105,7 +105,7 @@ Result<FloatWeights::Stored> FloatWeights::store(const Tensor& weight, const Wei
 
 Result<std::vector<StepData>> FloatWeights::pack(Graph& graph, const std::map<ValueId, int64_t>& merged_groups) {
   std::vector<int> uses = graph.use_counts();
-  // By weight, groups and packing: the packed value, and whether it is transposed.
+  // Maps a weight, its groups and its packing to the packed value, and to whether that is transposed.
   std::map<std::tuple<ValueId, int64_t, Packing>, std::pair<ValueId, bool>> packed;
   std::vector<StepData> steps;
   for (Node& node : graph.nodes) {

@@ -10,16 +10,16 @@ namespace dragonet::cpu {
 
 bool have_same_bytes(const Tensor& a, const Tensor& b);
 
-// Packs the float weights of a variant's partitions, so that each is stored once however they use it.
+// Packs the float weights of a variant's partitions, so that each weight is stored once, however they use it.
 class FloatWeights {
  public:
-  // Both outlive it.
+  // Both arguments must outlive this object.
   FloatWeights(std::span<const Graph> partitions, ConstantPool& pool) : partitions_(partitions), pool_(pool) {}
 
-  // Makes each lookup in a table that is also a layer's weight read that layer's panels.
+  // If an embedding table is also a layer's weight, makes its lookups read that layer's panels.
   Status tie_lookups(Graph& graph);
-  // Gives each layer its constant weight in packed form. The graph no longer verifies: its steps say what was packed.
-  // `merged_groups` is what merge_narrow_groups returned.
+  // Replaces each layer's constant weight with its packed form, and returns a step for each node. The graph then fails
+  // verification, because only the steps record the packing. `merged_groups` is what merge_narrow_groups returned.
   Result<std::vector<StepData>> pack(Graph& graph, const std::map<ValueId, int64_t>& merged_groups);
 
  private:
@@ -38,7 +38,7 @@ class FloatWeights {
 
   std::span<const Graph> partitions_;
   ConstantPool& pool_;
-  std::vector<Panels> panels_;  // Those that a transposed weight may share.
+  std::vector<Panels> panels_;  // The panels that a transposed weight may share.
 };
 
 }  // namespace dragonet::cpu

@@ -5,19 +5,20 @@
 namespace dragonet::cpu {
 namespace {
 
-// The backend has a Matrix of its own.
+// The alias avoids a clash with cpu::Matrix.
 using FloatRows = dragonet::Matrix;
 
 const Isa& isa() { return *supported_isas().front(); }
 
-// out += a @ b. `rows_of(row, count, depth, length, room)` gives that part of a, which it may copy into `room`.
-void add_any_product(const FloatRows& out, const FloatRows& b, bool upper, Threads threads, auto rows_of) {
-  // A panel this deep takes half of an L1.
+// Computes out += a @ b. `rows_of(row, count, depth, length, buffer)` returns that block of a, which it may copy into
+// `buffer`. With `upper`, blocks below the diagonal are skipped.
+void add_matmul(const FloatRows& out, const FloatRows& b, bool upper, Threads threads, auto rows_of) {
+  // A panel of this depth takes 16 KB, which is half of an L1 cache.
   constexpr int64_t kDepth = 256;
   constexpr int64_t kRows = Blocking::kMaxRows;
   const int64_t most = std::min(kDepth, b.rows);
   std::vector<float> panels(panel_floats(most, b.columns));
-  std::vector<float> room(threads.count() * std::min(kRows, out.rows) * most);
+  std::vector<float> buffer(threads.count() * std::min(kRows, out.rows) * most);
   for (int64_t depth = 0; depth < b.rows; depth += kDepth) {
     const int64_t length = std::min(kDepth, b.rows - depth);
     pack_panels(isa(), {b[depth], length, b.columns, b.stride, 1}, panels.data());
@@ -25,7 +26,7 @@ void add_any_product(const FloatRows& out, const FloatRows& b, bool upper, Threa
       const int64_t row = task * kRows;
       const int64_t column = upper ? row : 0;
       const FloatRows a = rows_of(row, std::min(kRows, out.rows - row), depth, length,
-                                  room.data() + worker * room.size() / threads.count());
+                                  buffer.data() + worker * buffer.size() / threads.count());
       isa().gemm({.rows = a.rows,
                   .columns = out.columns - column,
                   .depth = length,
@@ -42,17 +43,17 @@ void add_any_product(const FloatRows& out, const FloatRows& b, bool upper, Threa
 class FastestLoops final : public MatrixLoops {
  public:
   void add_product(const FloatRows& out, const FloatRows& a, const FloatRows& b, Threads threads) const override {
-    add_any_product(out, b, false, threads,
-                    [&](int64_t row, int64_t count, int64_t depth, int64_t length, float* /*room*/) {
-                      return a.part(row, depth, count, length);
-                    });
+    add_matmul(out, b, false, threads,
+               [&](int64_t row, int64_t count, int64_t depth, int64_t length, float* /*buffer*/) {
+                 return a.part(row, depth, count, length);
+               });
   }
 
   void add_gram(const FloatRows& out, const FloatRows& a, float sign, Threads threads) const override {
-    add_any_product(out, a, true, threads, [&](int64_t row, int64_t count, int64_t depth, int64_t length, float* room) {
-      isa().transpose(a[depth] + row, a.stride, room, length, length, count);
-      if (sign < 0) isa().unary("neg")(room, room, count * length, 0, 0);
-      return FloatRows{room, count, length};
+    add_matmul(out, a, true, threads, [&](int64_t row, int64_t count, int64_t depth, int64_t length, float* buffer) {
+      isa().transpose(a[depth] + row, a.stride, buffer, length, length, count);
+      if (sign < 0) isa().unary("neg")(buffer, buffer, count * length, 0, 0);
+      return FloatRows{buffer, count, length};
     });
   }
 

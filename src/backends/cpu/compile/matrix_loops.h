@@ -4,7 +4,7 @@
 
 namespace dragonet::cpu {
 
-// On the inner loops of this processor's fastest instruction set.
+// Returns the compiler's matrix routines, built on the inner loops of this processor's fastest instruction set.
 const MatrixLoops& fastest_matrix_loops();
 
 }  // namespace dragonet::cpu

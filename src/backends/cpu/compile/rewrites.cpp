@@ -6,10 +6,10 @@
 #include "compiler/graph/layers.h"
 #include "compiler/graph/rewriter.h"
 #include "compiler/passes/deviations.h"
-#include "ops/codes.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
+#include "ops/quantized_tensors.h"
 #include "ops/resize.h"
 #include "ops/rotary.h"
 
@@ -61,13 +61,13 @@ Status fuse_residual(Rewriter& rewriter, const Node& node) {
   return {};
 }
 
-// The node that makes a value, if it has this name, and neither rounds nor has an activation.
+// Returns the node that produces a value, if it has this name, fixed shapes, and no quantization or activation.
 const Node* plain_producer(const Rewriter& rewriter, ValueId id, std::string_view name) {
   const Node* node = passes::made_by(rewriter, id, name);
   return node != nullptr && !node->quantization && !rewriter.graph().is_dynamic(*node) ? node : nullptr;
 }
 
-// Whether `turned` is concat(-b, a), where a and b are the halves of `x` along its last axis.
+// Returns whether `turned` is concat(-b, a), where a and b are the halves of `x` along its last axis.
 bool is_quarter_turn(const Rewriter& rewriter, ValueId turned, ValueId x) {
   const TensorType& type = rewriter.graph().type(x);
   const Node* joined = plain_producer(rewriter, turned, "concat");
@@ -95,7 +95,7 @@ Status fuse_rotary(Rewriter& rewriter, const Node& node) {
   if (graph.type(inputs[0]) != type || graph.type(inputs[1]) != graph.type(inputs[2]) ||
       !is_quarter_turn(rewriter, crossed->inputs[0], inputs[0]))
     return {};
-  // The angles must vary along neighbouring axes alone, and along the last.
+  // The angles must vary along the last axis, and apart from that only along one run of adjacent axes.
   const Shape angles = graph.type(inputs[1]).shape.with_rank(type.rank());
   int end = type.rank() - 1;
   while (end > 0 && angles[end - 1] == 1) --end;
@@ -105,7 +105,7 @@ Status fuse_rotary(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(Rotary{type.shape.slice(end, type.rank() - 1).product()}, inputs);
 }
 
-// Whether `id` has a float for each channel of `image`, and if `per_image`, perhaps for each of its batch too.
+// Returns whether `id` has one float for each channel of `image`. With `per_image`, it may also vary along the batch.
 bool is_per_channel(const Graph& graph, ValueId id, const TensorType& image, bool per_image) {
   const TensorType& type = graph.type(id);
   const auto is_for = [&](int64_t images) {
@@ -147,8 +147,9 @@ Status fuse_channel_scale(Rewriter& rewriter, const Node& node) {
   return rewriter.replace(ScaleChannels{binary->activation}, inputs);
 }
 
-// Each filter's channels, in its own group's place among `count`.
-Result<Tensor> among_zeros(const Tensor& weight, int64_t columns, int64_t count) {
+// Returns the weight with `count` times the input channels. Each filter keeps its values in its own group's part, and
+// has zeros elsewhere.
+Result<Tensor> pad_to_merged_groups(const Tensor& weight, int64_t columns, int64_t count) {
   TensorType type = weight.type;
   const int64_t run = type.shape.back() * size_of(type.dtype);
   const int64_t taps = type.elements() / type.shape[0] / type.shape.back();
@@ -161,7 +162,7 @@ Result<Tensor> among_zeros(const Tensor& weight, int64_t columns, int64_t count)
 }
 
 Status merge_groups(Rewriter& rewriter, const Node& node, std::map<ValueId, int64_t>& counts) {
-  // Below this there is nothing to gain.
+  // A layer with fewer multiply-adds gains nothing from merging.
   constexpr double kLeastWork = 1e6;
   const Graph& graph = rewriter.graph();
   const auto* conv = node.op.as<Conv>();
@@ -170,19 +171,19 @@ Status merge_groups(Rewriter& rewriter, const Node& node, std::map<ValueId, int6
     return {};
   const Tensor weight = graph.constant(node.inputs[kWeight]);
   const int64_t columns = weight.type.shape[0] / conv->groups;
-  const QuantizedWeight* codes = node.quantization ? node.quantization->weight.get() : nullptr;
+  const QuantizedWeight* quantized = node.quantization ? node.quantization->weight.get() : nullptr;
   int64_t count = kPanelWidth / columns;
   while (count > 1 && conv->groups % count != 0) --count;
   const bool is_depthwise = columns == 1 && weight.type.shape.back() == 1;
-  if (count <= 1 || is_depthwise || (codes != nullptr && !codes->multipliers.empty())) return {};
+  if (count <= 1 || is_depthwise || (quantized != nullptr && !quantized->multipliers.empty())) return {};
   Node merged = node;
-  if (codes != nullptr) {
-    auto wider = std::make_shared<QuantizedWeight>(*codes);
-    DGN_LET(wider->values, among_zeros(codes->values, columns, count));
+  if (quantized != nullptr) {
+    auto wider = std::make_shared<QuantizedWeight>(*quantized);
+    DGN_LET(wider->values, pad_to_merged_groups(quantized->values, columns, count));
     merged.quantization =
         std::make_shared<Quantization>(Quantization{node.quantization->inputs, node.quantization->output, wider});
   }
-  DGN_LET(const Tensor wider, among_zeros(weight, columns, count));
+  DGN_LET(const Tensor wider, pad_to_merged_groups(weight, columns, count));
   merged.inputs[kWeight] = rewriter.constant(wider);
   counts[merged.inputs[kWeight]] = count;
   Conv op = *conv;

@@ -1,4 +1,4 @@
-// Loops over numbers that are stored narrow, and widened in registers.
+// Loops over attention caches, which are stored in a narrow format and widened to fp32 in registers.
 #include "backends/cpu/isa/loops.h"
 
 namespace dragonet::cpu::DGN_ISA {
@@ -11,8 +11,8 @@ constexpr int64_t kBytes = kStored == Stored::kFp32 ? 4 : (kStored == Stored::kB
 
 template <Stored kStored>
 DGN_INLINE Vec widened_vector(const char* from) {
-  using Halves [[gnu::vector_size(kLanes * 2)]] = uint16_t;
-  using Codes [[gnu::vector_size(kLanes)]] = int8_t;
+  using HalfBits [[gnu::vector_size(kLanes * 2)]] = uint16_t;
+  using Bytes [[gnu::vector_size(kLanes)]] = int8_t;
   if constexpr (kStored == Stored::kFp32) return read<Vec>(from);
 #if defined(DGN_ISA_AVX512)
   if constexpr (kStored == Stored::kFp16) return _mm512_maskz_cvtph_ps(first_bits(kLanes), read<__m256i>(from));
@@ -28,17 +28,17 @@ DGN_INLINE Vec widened_vector(const char* from) {
   if constexpr (kStored == Stored::kByte)
     return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(read<uint32_t>(from))))));
 #endif
-  if constexpr (kStored == Stored::kByte) return __builtin_convertvector(read<Codes>(from), Vec);
-  const Wrapping given = __builtin_convertvector(read<Halves>(from), Wrapping);
+  if constexpr (kStored == Stored::kByte) return __builtin_convertvector(read<Bytes>(from), Vec);
+  const Wrapping given = __builtin_convertvector(read<HalfBits>(from), Wrapping);
   const auto high = __builtin_bit_cast(Ints, given << 16);
   if constexpr (kStored == Stored::kBFloat) return from_bits(high);
-  // As from_half.
+  // This converts fp16 as from_half does.
   const Ints shifted = (high & INT32_MAX) >> 3;
   const Ints magnitude = (high & 0x7c000000) == 0x7c000000 ? shifted | 0x7f800000 : bits(from_bits(shifted) * 0x1p112F);
   return with_sign_of(from_bits(magnitude), from_bits(high));
 }
 
-// Elements from `index` on, with zeros after `lanes` of them.
+// Returns the elements from `index` on as floats, with zeros after the first `lanes`.
 template <Stored kStored>
 DGN_INLINE Vec widened_at(const void* start, int64_t index, int64_t lanes) {
   const char* from = static_cast<const char*>(start) + index * kBytes<kStored>;
@@ -53,7 +53,7 @@ template <Stored kStored>
   for_each_vector(count, [&](int64_t i, int64_t lanes) { store(out + i, widened_at<kStored>(in, i, lanes), lanes); });
 }
 
-// The first four lanes are the sums of the four vectors' lanes.
+// Returns a vector whose first four lanes are the horizontal sums of the four vectors.
 DGN_INLINE Vec four_sums(const Vec (&v)[kCacheRows]) {
 #if defined(DGN_ISA_AVX512)
   const auto neighbours = [](Vec a, Vec b) {
@@ -74,10 +74,10 @@ DGN_INLINE Vec four_sums(const Vec (&v)[kCacheRows]) {
 #endif
 }
 
-// Three rows by four keys fill AVX2's registers, and a key's vector is widened once for all its rows.
+// Three rows by four keys fill AVX2's registers. Each vector of a key is widened once for all the rows.
 template <Stored kStored, int kRows>
-[[gnu::noinline, gnu::flatten]] void score_rows(const CacheProduct& product, int64_t row) {
-  const CacheProduct p = product;
+[[gnu::noinline, gnu::flatten]] void score_rows(const CacheMatmul& matmul, int64_t row) {
+  const CacheMatmul p = matmul;
   const float* vectors = p.vectors + row * p.depth;
   for (int64_t key = 0; key < p.count; key += kCacheRows) {
     const int64_t keys = smaller(kCacheRows, p.count - key);
@@ -98,10 +98,10 @@ template <Stored kStored, int kRows>
 }
 
 template <Stored kStored, int kRows, int kVectors>
-DGN_INLINE void mix_columns(const CacheProduct& p, int64_t row, int64_t first, int64_t end, int64_t column,
+DGN_INLINE void mix_columns(const CacheMatmul& p, int64_t row, int64_t first, int64_t end, int64_t column,
                             int64_t lanes) {
   const auto out = [&](int i) { return p.vectors + (row + i / kVectors) * p.depth + column + i % kVectors * kLanes; };
-  // Each sum is one chain over the keys, so it is the same wherever calls divide them.
+  // Each accumulator adds the keys strictly in order, so the result does not depend on how calls divide the keys.
   Vec sums[kRows][kVectors];
   DGN_UNROLL
   for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = load(out(i), lanes);
@@ -120,10 +120,10 @@ DGN_INLINE void mix_columns(const CacheProduct& p, int64_t row, int64_t first, i
 }
 
 template <Stored kStored, int kRows>
-[[gnu::noinline]] void mix_rows(const CacheProduct& product, int64_t row) {
-  // They stay in L1 for all the columns.
+[[gnu::noinline]] void mix_rows(const CacheMatmul& matmul, int64_t row) {
+  // This many cache rows stay in L1 while the loop passes over all the columns.
   constexpr int64_t kKeys = 32;
-  const CacheProduct p = product;
+  const CacheMatmul p = matmul;
   for (int64_t first = 0; first < p.count; first += kKeys) {
     const int64_t end = smaller(first + kKeys, p.count);
     int64_t column = 0;
@@ -135,9 +135,9 @@ template <Stored kStored, int kRows>
 }
 
 template <bool kScores, Stored kStored>
-void multiply_cache(const CacheProduct& p) {
+void multiply_cache(const CacheMatmul& p) {
   for (int64_t row = 0; row < p.rows;) {
-    // Four are two pairs.
+    // Four rows go as 2 + 2, not as 3 + 1.
     const int64_t rows = p.rows - row == 4 ? 2 : smaller(3, p.rows - row);
     if (rows == 3) kScores ? score_rows<kStored, 3>(p, row) : mix_rows<kStored, 3>(p, row);
     if (rows == 2) kScores ? score_rows<kStored, 2>(p, row) : mix_rows<kStored, 2>(p, row);
@@ -147,7 +147,7 @@ void multiply_cache(const CacheProduct& p) {
 }
 
 template <bool kScores>
-void multiply_any_cache(const CacheProduct& p) {
+void multiply_any_cache(const CacheMatmul& p) {
   if (p.stored == Stored::kFp16) return multiply_cache<kScores, Stored::kFp16>(p);
   if (p.stored == Stored::kByte) return multiply_cache<kScores, Stored::kByte>(p);
   multiply_cache<kScores, Stored::kFp32>(p);
@@ -164,7 +164,7 @@ void widen(Stored stored, const void* in, float* out, int64_t count) {
   }
 }
 
-void score(const CacheProduct& product) { multiply_any_cache<true>(product); }
-void mix(const CacheProduct& product) { multiply_any_cache<false>(product); }
+void score(const CacheMatmul& matmul) { multiply_any_cache<true>(matmul); }
+void mix(const CacheMatmul& matmul) { multiply_any_cache<false>(matmul); }
 
 }  // namespace dragonet::cpu::DGN_ISA

@@ -7,18 +7,18 @@ void depthwise(const DepthwiseRow& row);
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-// Computes up to kPixels neighbouring outputs from `x`. A kernel row is taken kTaps at a time, and each input under
-// those taps is loaded once for all the outputs that use it. kTaps = 1 serves any width, stride and dilation.
+// Computes up to kPixels neighbouring outputs, from `x` on. A kernel row is taken kTaps at a time, and each input under
+// those taps is loaded once for all the outputs that use it. kTaps = 1 handles any width, stride and dilation.
 template <int kTaps, int kStride, int kPixels>
 void pixels(const DepthwiseRow& row, int64_t x) {
-  const DepthwiseRow r = row;  // A copy, which the stores cannot be thought to change.
+  const DepthwiseRow r = row;  // The compiler knows that no store changes a local copy.
   constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
   const int64_t channels = r.channels;
   const int64_t count = smaller(kPixels, r.out_width - x);
   const int64_t chunks = kTaps == 1 ? r.kernel_width : 1;
   const int64_t spacing = kTaps == 1 ? r.stride : 1;
   const int64_t origin = x * r.stride - r.padding;
-  uint32_t inside[kTaps == 1 ? kMaxDepthwiseWidth : 1];  // A bit for each input of the span that is not padding.
+  uint32_t inside[kTaps == 1 ? kMaxDepthwiseWidth : 1];  // Has a bit for each input that is not padding.
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const int64_t first = origin + chunk * r.dilation;
     const bool whole = first >= 0 && first + (kSpan - 1) * spacing < r.in_width;
@@ -29,9 +29,9 @@ void pixels(const DepthwiseRow& row, int64_t x) {
   }
 
   const Clamp clamp = r.clamp;
-  const int64_t step = spacing * channels;
+  const int64_t stride = spacing * channels;
   for (int64_t next = 0; next < channels; next += kLanes) {
-    // The last vector overlaps the one before, if the channels do not divide.
+    // If the channels do not fill the last vector, it overlaps the previous one.
     const int64_t c = smaller(next, channels - kLanes);
     Vec sums[kPixels];
     DGN_UNROLL
@@ -46,9 +46,9 @@ void pixels(const DepthwiseRow& row, int64_t x) {
           weights += channels;
         }
         const uint32_t mask = opaque(inside[chunk]);
-        int64_t at = y * r.in_row_step + (origin + chunk * r.dilation) * channels + c;
+        int64_t at = y * r.in_row_stride + (origin + chunk * r.dilation) * channels + c;
         DGN_UNROLL
-        for (int i = 0; i < kSpan; ++i, at = opaque(at + step)) {
+        for (int i = 0; i < kSpan; ++i, at = opaque(at + stride)) {
           if ((mask & (1U << i)) == 0) [[unlikely]]
             continue;
           const Vec value = load(r.in + at);
@@ -70,7 +70,8 @@ void pixels(const DepthwiseRow& row, int64_t x) {
   }
 }
 
-// Eight sums hide the latency of two multiply-add units, and with seven taps and an input fill AVX2's registers.
+// Eight accumulators hide the latency of two multiply-add units. With seven taps and an input they fill AVX2's
+// registers.
 template <int kTaps, int kStride>
 void whole_row(const DepthwiseRow& r) {
   int64_t x = 0;
@@ -79,7 +80,7 @@ void whole_row(const DepthwiseRow& r) {
 }
 
 #if defined(DGN_ISA_NEON)
-// NEON has registers for two vectors of channels, which then share their loads and their pointers.
+// NEON has enough registers for two vectors of channels at once, which then share their loads and pointers.
 struct Channels {
   Vec low, high;
 };
@@ -94,13 +95,13 @@ using Channels = Vec;
 #endif
 constexpr int64_t kChannels = sizeof(Channels) / sizeof(float);
 
-// A kernel three wide and up to three high fits in the registers, so it slides along the row, and each input is loaded
-// once.
+// A kernel that is three wide and at most three high fits in the registers. It slides along the row, so each input is
+// loaded once.
 template <int kRows, int kStride>
 void slide(const DepthwiseRow& row) {
   const DepthwiseRow r = row;
   const int64_t channels = r.channels;
-  // The outputs from `first` up to `last` take their new columns from inside the image.
+  // For the outputs from `first` up to `last`, the new input columns lie inside the image.
   const int64_t first =
       smaller((r.padding - 3 + kStride > 0 ? r.padding - 3 + 2 * kStride - 1 : 0) / kStride, r.out_width);
   const int64_t last = smaller((r.in_width + r.padding - 3 + kStride) / kStride, r.out_width);
@@ -109,15 +110,16 @@ void slide(const DepthwiseRow& row) {
     Channels taps[kRows][3];
     DGN_UNROLL
     for (int i = 0; i < 3 * kRows; ++i) taps[i / 3][i % 3] = read<Channels>(r.weights + i * channels + c);
-    // It is loaded for each output, which takes no longer than a copy, and saves NEON two registers.
+    // The bias is reloaded for each output. That takes no longer than a register copy, and saves NEON two registers.
     const auto bias = [own = r.bias + c] { return read<Channels>(kLanes == 4 ? opaque(own) : own); };
-    // Adds the next column to `sums`, whose first takes the tap kTap, and each further one the tap kStride before.
+    // Adds the next input column to `sums`. The first accumulator uses tap kTap, and each later one the tap kStride
+    // earlier.
     int64_t at = c - r.padding * channels;
     const auto add_column = [&]<int kTap>(bool is_inside, auto&... sums) __attribute__((always_inline)) {
       DGN_UNROLL
       for (int y = 0; y < kRows; ++y) {
         if (!is_inside) break;
-        const Channels value = read<Channels>(r.in + y * r.in_row_step + at);
+        const Channels value = read<Channels>(r.in + y * r.in_row_stride + at);
         int tap = kTap + kStride;
         ((sums = mul_add(value, taps[y][tap -= kStride], sums)), ...);
       }

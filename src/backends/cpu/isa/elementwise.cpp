@@ -12,7 +12,7 @@ template <class Function>
 
 template <class Function>
 [[gnu::flatten]] void binary_loop(const BinaryRow& row) {
-  const BinaryRow r = row;  // A copy, which the stores cannot be thought to change.
+  const BinaryRow r = row;  // The compiler knows that no store changes a local copy.
   const auto run = [&](auto a, auto b) {
     for_each_vector(r.count, [&](int64_t i, int64_t lanes) {
       store(r.out + i, clamped(Function()(a(i, lanes), b(i, lanes)), r.clamp), lanes);
@@ -24,8 +24,8 @@ template <class Function>
   const auto number = [](const float* data) {
     return [v = splat(*data)](int64_t /*i*/, int64_t /*lanes*/) { return v; };
   };
-  if (r.a_step == 0 && r.b_step != 0) return run(number(r.a), run_of(r.b));
-  if (r.a_step != 0 && r.b_step == 0) return run(run_of(r.a), number(r.b));
+  if (r.a_stride == 0 && r.b_stride != 0) return run(number(r.a), run_of(r.b));
+  if (r.a_stride != 0 && r.b_stride == 0) return run(run_of(r.a), number(r.b));
   run(run_of(r.a), run_of(r.b));
 }
 
@@ -47,7 +47,7 @@ constexpr BinaryLoop as_binary(Function /*function*/) {
 
 DGN_INLINE Vec hardsigmoid(Vec x) { return clamped(x + 3, {0, 6}) * (1.0F / 6); }
 
-// From 2^23 on a float is a whole number, so adding that much rounds to the nearest, with ties to even.
+// Floats from 2^23 on are whole numbers, so adding 2^23 rounds to the nearest integer, with ties to even.
 DGN_INLINE Vec rounded(Vec x) {
   const Vec size = abs(x);
   return size < 0x1p23F ? from_bits(bits((size + 0x1p23F) - 0x1p23F) | (bits(x) ^ bits(size))) : x;

@@ -4,33 +4,37 @@
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-// A tile is one panel wide, or four where a panel is a single vector, and there are 32 registers.
+// A tile is one panel wide. With AVX-512, where a panel row is one vector and there are 32 registers, it is four.
 constexpr int64_t kTileWidth = kLanes == kPanelWidth ? 4 * kPanelWidth : kPanelWidth;
 constexpr int kTileVectors = kTileWidth / kLanes;
 constexpr int64_t kUnroll = 4;
+// Output rows that are this many floats (1 KB) apart are too far apart for the hardware prefetcher, so tiles prefetch
+// them.
 constexpr int64_t kFarStride = 256;
-constexpr int64_t kMostStep = kTileWidth > kPanelWidth ? 128 : 64;
+// A tile prefetches at most this many bytes for each kUnroll of depth: one cache line, or two if it is four panels
+// wide.
+constexpr int64_t kMostPrefetchBytes = kTileWidth > kPanelWidth ? 128 : 64;
 
-// One part of the depth: `depth` floats from `offset`, of the segments from `first` up to `last`.
+// One pass over a part of K: `depth` floats from `offset`, in each segment from `first` up to `last`.
 struct Pass {
   int64_t first, last, offset, depth;
-  bool resumes, ends;  // Between passes, the sums wait in `out`.
-  // Memory that the tiles ask for while they compute: `step` bytes for each kUnroll of depth. It is in `streams` parts,
-  // `stream_bytes` apart, which the tiles take in turn.
+  bool resumes, ends;  // Between passes, the partial sums are kept in `out`.
+  // The tiles prefetch from `ahead` while they compute, `prefetch_bytes` for each kUnroll of depth. That memory is in
+  // `streams` parts, `stream_bytes` apart, and successive tiles take the parts in turn.
   uintptr_t ahead = 0;
-  int64_t step = 0, streams = 1, stream_bytes = 0, stream = 0;
+  int64_t prefetch_bytes = 0, streams = 1, stream_bytes = 0, stream = 0;
 };
 
 template <int kRows, int kVectors>
-struct Sums {
+struct Accumulators {
   Vec v[kRows][kVectors];
 
-  DGN_INLINE void add(const float* const* a, int64_t k, const float* panel, int64_t panel_step) {
+  DGN_INLINE void add(const float* const* a, int64_t k, const float* panel, int64_t panel_stride) {
     constexpr int kInPanel = kPanelWidth / kLanes;
     Vec weights[kVectors];
     DGN_UNROLL
-    for (int j = 0; j < kVectors; ++j) weights[j] = load(panel + j / kInPanel * panel_step + j % kInPanel * kLanes);
-    // A little core runs in order, so it loads each row's number a row ahead. AVX2 has no register for that.
+    for (int j = 0; j < kVectors; ++j) weights[j] = load(panel + j / kInPanel * panel_stride + j % kInPanel * kLanes);
+    // A little core runs in order, so each row's input is loaded one row early. AVX2 has no spare register for that.
     constexpr bool kLoadsAhead = kLanes == 4;
     float next = a[0][k];
     DGN_UNROLL
@@ -38,23 +42,23 @@ struct Sums {
       const float x = kLoadsAhead ? next : a[i][k];
       if (kLoadsAhead && i + 1 < kRows) next = a[i + 1][k];
       DGN_UNROLL
-      for (int j = 0; j < kVectors; ++j) add_product(v[i][j], x, weights[j]);
+      for (int j = 0; j < kVectors; ++j) multiply_add_in_place(v[i][j], x, weights[j]);
     }
   }
 };
 
-// One column of tiles, from row `first` up to `last`.
+// Computes one column of tiles, from row `first` up to `last`.
 template <int kRows, int kVectors, bool kPlain>
 void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& given) {
   const Pass pass = given;
   const Runs<float> runs(g);
   const Results<kVectors, kPlain> results(g, column, pass.ends);
   const float* const panels = static_cast<const float*>(g.panels) + column * panel_depth(g) + pass.offset * kPanelWidth;
-  const int64_t panel_step = panel_depth(g) * kPanelWidth;
+  const int64_t panel_stride = panel_depth(g) * kPanelWidth;
   const int64_t segment_floats = g.depth * kPanelWidth;
   const int64_t unrolled_end = pass.offset + pass.depth / kUnroll * kUnroll;
   const int64_t end = pass.offset + pass.depth;
-  // A layer writes a whole tensor, and a product with no bias writes scratch memory that is already in the cache.
+  // A layer writes a whole tensor. A matmul with no bias writes scratch memory, which is already in the cache.
   const bool is_far = g.bias != nullptr && g.out_stride >= kFarStride;
   Vec bias[kVectors];
   DGN_UNROLL
@@ -64,9 +68,9 @@ void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& giv
   for (int64_t row = first; row < last; row += kRows) {
     uintptr_t ahead = given.ahead + given.stream * pass.stream_bytes;
     if (is_far) opaque(&results)->template prefetch<kRows>(row);
-    // From memory, since the sums need all the registers.
+    // The bias is reloaded from memory, because the accumulators need all the registers.
     const Vec* const start = opaque(&bias[0]);
-    Sums<kRows, kVectors> sums;
+    Accumulators<kRows, kVectors> sums;
     DGN_UNROLL
     for (int i = 0; i < kRows; ++i) {
       DGN_UNROLL
@@ -80,16 +84,16 @@ void strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& giv
       const float* a[kRows];
       runs.find(segment, row, a);
       int64_t k = pass.offset;
-      for (; k < unrolled_end; k += kUnroll, panel += kUnroll * kPanelWidth, ahead += pass.step) {
+      for (; k < unrolled_end; k += kUnroll, panel += kUnroll * kPanelWidth, ahead += pass.prefetch_bytes) {
         if (kVectors <= kTileVectors)
           __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-        if (kVectors <= kTileVectors && kMostStep > 64)
+        if (kVectors <= kTileVectors && kMostPrefetchBytes > 64)
           __builtin_prefetch(reinterpret_cast<const void*>(ahead + 64), 0, 2);  // NOLINT(performance-no-int-to-ptr)
         DGN_UNROLL
-        for (int u = 0; u < kUnroll; ++u) sums.add(a, k + u, panel + u * kPanelWidth, panel_step);
+        for (int u = 0; u < kUnroll; ++u) sums.add(a, k + u, panel + u * kPanelWidth, panel_stride);
       }
       DGN_NO_UNROLL
-      for (; k < end; ++k, panel += kPanelWidth) sums.add(a, k, panel, panel_step);
+      for (; k < end; ++k, panel += kPanelWidth) sums.add(a, k, panel, panel_stride);
     }
     if (++given.stream == pass.streams) {
       given.ahead = ahead - (pass.streams - 1) * pass.stream_bytes;
@@ -109,7 +113,7 @@ constexpr Strip kStrips[kTileRows] = {strip<1, kVectors, kPlain>, strip<2, kVect
 DGN_INLINE const Strip* strips_for(int64_t width, bool may_be_plain) {
   if (width >= kTileWidth && may_be_plain) return kStrips<kTileVectors, true>;
 #if defined(DGN_ISA_AVX512)
-  // A tile must not read a panel that is not there.
+  // A tile must not read past the last panel.
   if (width == 3 * kLanes && may_be_plain) return kStrips<3, true>;
   if (width > 2 * kLanes && width <= 3 * kLanes) return kStrips<3, false>;
   if (width == 2 * kLanes && may_be_plain) return kStrips<2, true>;
@@ -121,7 +125,7 @@ DGN_INLINE const Strip* strips_for(int64_t width, bool may_be_plain) {
 #if defined(DGN_ISA_NEON)
 constexpr int kMostRows = kArmTileRows;
 
-// As `strip`, for a whole panel or half of one.
+// Computes a column of tiles as `strip` does, with Arm's assembly tile, for a whole panel or half a panel.
 template <int kRows, int kVectors>
 void arm_strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass& pass) {
   static constexpr float kNoBias[kPanelWidth] = {};
@@ -132,11 +136,11 @@ void arm_strip(const Gemm& g, int64_t first, int64_t last, int64_t column, Pass&
   const float* const start = pass.resumes ? nullptr : (g.bias != nullptr ? g.bias + column : kNoBias);
   const Vec low = splat(g.clamp.low);
   const Vec high = splat(g.clamp.high);
-  const int64_t step = smaller(64, 2 * pass.step);
+  const int64_t prefetch_bytes = smaller(64, 2 * pass.prefetch_bytes);
   uintptr_t ahead = pass.ahead;
   move_down(tile, first);
   for (int64_t row = first; row < last; row += kRows, move_down(tile, kRows))
-    float_tile<kRows, kVectors>(tile, start, low, high, ahead, step);
+    float_tile<kRows, kVectors>(tile, start, low, high, ahead, prefetch_bytes);
   pass.ahead = ahead;
 }
 
@@ -147,31 +151,31 @@ constexpr Strip kArmStrips[kArmTileRows] = {arm_strip<1, kVectors>, arm_strip<2,
 constexpr int kMostRows = kTileRows;
 #endif
 
-// Each panel serves every row, and between them the tiles fetch the next one from memory.
+// Multiplies every row by each panel in turn. Meanwhile the tiles prefetch the next panel.
 void run_pass(const Gemm& g, const RowTiles& tiles, Pass pass) {
   const int64_t columns_of_tiles = (g.columns + kTileWidth - 1) / kTileWidth;
   const int64_t start = pass.first < pass.last ? panel_segment(g, pass.first) * g.depth + pass.offset : 0;
-  const bool is_told = g.upcoming.start != nullptr;
+  const bool has_upcoming = g.upcoming.start != nullptr;
   const int64_t depth = (pass.last - pass.first) * pass.depth;
-  pass.streams = is_told ? 1 : kTileWidth / kPanelWidth;
+  pass.streams = has_upcoming ? 1 : kTileWidth / kPanelWidth;
   pass.stream_bytes = panel_depth(g) * kPanelWidth * 4;
   const int64_t rounds = tiles.count / pass.streams * (depth / kUnroll) + 1;
-  const int64_t bytes = is_told ? g.upcoming.bytes / columns_of_tiles : depth * kPanelWidth * 4;
-  pass.step = smaller(kMostStep, bytes / rounds + 1);
+  const int64_t bytes = has_upcoming ? g.upcoming.bytes / columns_of_tiles : depth * kPanelWidth * 4;
+  pass.prefetch_bytes = smaller(kMostPrefetchBytes, bytes / rounds + 1);
   pass.ahead = reinterpret_cast<uintptr_t>(g.upcoming.start);
   const bool may_be_plain = g.out_rows == nullptr && g.chosen_segments == nullptr;
   int64_t column = 0;
-  // A lone row waits on its sums and on memory, so it takes several panels at once.
+  // A single row is limited by the latency of its accumulators and of memory, so it takes several panels at once.
   constexpr int kRowVectors = 8;
   for (; g.rows == 1 && may_be_plain && column + kRowVectors * kLanes <= g.columns; column += kRowVectors * kLanes) {
     strip<1, kRowVectors, true>(g, 0, 1, column, pass);
   }
   for (int64_t width = 0; column < g.columns; column += width) {
-    // A tile of one panel would wait on its own sums, so five panels are three and two.
+    // A tile of one panel has too few accumulators to hide their latency, so five panels go as 3 + 2.
     const bool has_five = kTileWidth == 4 * kPanelWidth && (g.columns - column + kPanelWidth - 1) / kPanelWidth == 5;
     width = has_five ? 3 * kPanelWidth : smaller(kTileWidth, g.columns - column);
     pass.stream = 0;
-    if (!is_told)
+    if (!has_upcoming)
       pass.ahead =
           reinterpret_cast<uintptr_t>(g.panels) + 4 * ((column + width) * panel_depth(g) + start * kPanelWidth);
 #if defined(DGN_ISA_NEON)
@@ -191,8 +195,8 @@ void gemm(const Gemm& g) {
   if (g.rows == 0) return;
   const RowTiles tiles(g.rows, kMostRows);
   const int64_t depth = g.segments * g.depth;
-  // The rows are read again for each panel, so a pass takes as much of them as fits in half of the L2. The order
-  // of the additions stays the same.
+  // The rows are read again for each panel, so a pass takes only as much of K as fits in half of the L2 cache. This
+  // does not change the order of the additions.
   const int64_t fitting = cache_bytes() / 8 / smaller(g.rows + 2 * kTileWidth, 256);
   if (depth <= fitting * 3 / 2 || g.columns <= smaller(2 * kTileWidth, 64))
     return run_pass(g, tiles, {0, g.segments, 0, g.depth, false, true});

@@ -1,8 +1,8 @@
-// Between fp16 and fp32, and the table of the loops in fp16.
+// Conversions between fp16 and fp32, and the table of fp16 loops.
 #include "backends/cpu/isa/half_vector.h"
 #include "ops/selection.h"
 
-#if defined(DGN_HAS_HALVES)
+#if defined(DGN_HAS_FP16)
 
 namespace dragonet::cpu::DGN_ISA {
 namespace {
@@ -20,9 +20,9 @@ DGN_INLINE void for_each_eight(int64_t count, auto body) {
   });
 }
 
-[[gnu::flatten]] void widen_halves(const uint16_t* in, float* out, int64_t count) {
+[[gnu::flatten]] void widen_half(const uint16_t* in, float* out, int64_t count) {
   for_each_eight(count,
-                 [&](int64_t i, int64_t lanes) { write_first(out + i, widened(load_halves(in + i, lanes)), lanes); });
+                 [&](int64_t i, int64_t lanes) { write_first(out + i, widened(load_half(in + i, lanes)), lanes); });
 }
 
 DGN_INLINE Widened operator+(Widened a, Widened b) {
@@ -31,10 +31,10 @@ DGN_INLINE Widened operator+(Widened a, Widened b) {
 }
 
 [[gnu::flatten]] void finish(const HalfFinish& row) {
-  const HalfFinish r = row;  // A copy, which the stores cannot be thought to change.
+  const HalfFinish r = row;  // The compiler knows that no store changes a local copy.
   const auto run = [&](auto ended) {
     for_each_eight(r.count, [&](int64_t i, int64_t lanes) {
-      const Widened sum = widened(load_halves(r.in + i, lanes)) + read_first<Widened>(r.bias + i, lanes);
+      const Widened sum = widened(load_half(r.in + i, lanes)) + read_first<Widened>(r.bias + i, lanes);
       write_first(r.out + i, ended(sum, i, lanes), lanes);
     });
   };
@@ -46,7 +46,7 @@ DGN_INLINE Widened operator+(Widened a, Widened b) {
     return run([&](Widened sum, int64_t i, int64_t n) { return clamp(sum + read_first<Widened>(r.residual + i, n)); });
   if (r.half_residual != nullptr)
     return run(
-        [&](Widened sum, int64_t i, int64_t n) { return clamp(sum + widened(load_halves(r.half_residual + i, n))); });
+        [&](Widened sum, int64_t i, int64_t n) { return clamp(sum + widened(load_half(r.half_residual + i, n))); });
   if (r.clamp.low > Clamp().low || r.clamp.high < Clamp().high)
     return run([&](Widened sum, int64_t /*i*/, int64_t /*n*/) { return clamp(sum); });
   run([](Widened sum, int64_t /*i*/, int64_t /*n*/) { return sum; });
@@ -55,7 +55,7 @@ DGN_INLINE Widened operator+(Widened a, Widened b) {
 }  // namespace
 
 extern const HalfLoops kHalfLoops;
-constinit const HalfLoops kHalfLoops = {narrow, widen_halves, finish, half_gemm, if_built({"conv"}, half_depthwise)};
+constinit const HalfLoops kHalfLoops = {narrow, widen_half, finish, half_gemm, if_built({"conv"}, half_depthwise)};
 
 }  // namespace dragonet::cpu::DGN_ISA
 

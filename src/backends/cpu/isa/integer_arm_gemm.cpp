@@ -1,5 +1,5 @@
-// Products of codes with Arm's dotprod or i8mm. The rows are first copied in pairs, eight of depth at a time, so that
-// one load serves a whole tile, and a convolution's segments become one run.
+// Integer matmul with Arm's dotprod or i8mm. The rows are first packed in pairs, eight of depth at a time, so that one
+// load serves a whole tile, and a convolution's segments become one contiguous run.
 #include "backends/cpu/isa/tiles.h"
 
 #if defined(DGN_ISA_DOTPROD) || defined(DGN_ISA_I8MM)
@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kStep = 8;
 
-// To [depth / 8][kPairs][2 rows][8]. A last pair may have the same row twice.
+// Packs rows as [depth / 8][kPairs][2 rows][8]. If the last pair lacks a row, it repeats its first.
 template <int kPairs>
 void pack_rows(const IntegerGemm& g, int64_t row, int8_t* out) {
   const int64_t last = smaller(2 * kPairs, g.rows - row) - 1;
@@ -39,7 +39,7 @@ void pack_rows(const IntegerGemm& g, int64_t row, int8_t* out) {
   }
 }
 
-// The chosen segments of a panel as one run, with zeros up to a whole step after each. i8mm takes [depth / 8][16][8].
+// Packs a panel's chosen segments as one run, and pads each with zeros to a whole step. i8mm takes [depth / 8][16][8].
 void pack_panel(const IntegerGemm& g, const int8_t* panel, int8_t* out) {
   const auto put = [&](int32x4x4_t earlier, int32x4x4_t later) __attribute__((always_inline)) {
     DGN_UNROLL
@@ -62,8 +62,8 @@ void pack_panel(const IntegerGemm& g, const int8_t* panel, int8_t* out) {
 }
 
 // clang-format off
-// v0 to v2 hold the pairs of rows, v4 to v27 their sums, and v28 to v31 the weights. See arm_tiles.h for why this is in
-// assembly.
+// v0 to v2 hold the pairs of rows, v4 to v27 their accumulators, and v28 to v31 the weights. See arm_tiles.h for why
+// this is in assembly.
 #define DGN_IF_PAIR(each, i, ...) ".if " #i " < %c[pairs]\n" each(#i, __VA_ARGS__) ".endif\n"
 #define DGN_EACH_PAIR(each) \
   DGN_IF_PAIR(each, 0, "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11") \
@@ -75,7 +75,7 @@ void pack_panel(const IntegerGemm& g, const int8_t* panel, int8_t* out) {
   op " " a ".4s, " first "v28.16b" last "\n" op " " b ".4s, " first "v29.16b" last "\n" \
   op " " c ".4s, " first "v30.16b" last "\n" op " " d ".4s, " first "v31.16b" last "\n"
 #if defined(DGN_ISA_I8MM)
-// Each sum is of two rows and two columns.
+// Each accumulator register holds two rows by two columns.
 #define DGN_FIRST_HALF(i, a, b, c, d, e, f, g, h) DGN_FOUR("smmla", a, b, c, d, "v" i ".16b, ", "")
 #define DGN_SECOND_HALF(i, a, b, c, d, e, f, g, h) DGN_FOUR("smmla", e, f, g, h, "v" i ".16b, ", "")
 #define DGN_STORE_PAIR(i, a, b, c, d, e, f, g, h) \
@@ -91,26 +91,27 @@ void pack_panel(const IntegerGemm& g, const int8_t* panel, int8_t* out) {
 #define DGN_STORE_PAIR(i, a, b, c, d, e, f, g, h) \
   "st1 {" a ".4s-" d ".4s}, [%[out]], #64\n st1 {" e ".4s-" h ".4s}, [%[out]], #64\n"
 #endif
-#define DGN_CODE_STEP \
+#define DGN_INTEGER_STEP \
   ".if %c[pairs] == 1\n ldr q0, [%[a]], #16\n.elseif %c[pairs] == 2\n ldp q0, q1, [%[a]], #32\n" \
   ".else\n ld1 {v0.16b-v2.16b}, [%[a]], #48\n.endif\n" \
   "ld1 {v28.16b-v31.16b}, [%[w]], #64\n" DGN_EACH_PAIR(DGN_FIRST_HALF) \
   "ld1 {v28.16b-v31.16b}, [%[w]], #64\n" DGN_EACH_PAIR(DGN_SECOND_HALF)
 
-// Writes the sums of one tile, and moves `a` and `out` on to the next.
+// Writes one tile's accumulators, and advances `a` and `out` to the next tile.
 template <int kPairs>
-DGN_INLINE void code_tile(const int8_t*& a, const int8_t* w, int64_t steps, Ints*& out) {
+DGN_INLINE void integer_tile(const int8_t*& a, const int8_t* w, int64_t steps, Ints*& out) {
   static constexpr Ints kZeros[4] = {};
   asm volatile(
       DGN_EACH_PAIR(DGN_CLEAR_PAIR)
       "tbnz %[steps], #0, 2f\n cbz %[steps], 3f\n"
-      "1:\n" DGN_CODE_STEP
-      "2:\n" DGN_CODE_STEP "subs %[steps], %[steps], #2\n b.gt 1b\n"
+      "1:\n" DGN_INTEGER_STEP
+      "2:\n" DGN_INTEGER_STEP "subs %[steps], %[steps], #2\n b.gt 1b\n"
       "3:\n" DGN_EACH_PAIR(DGN_STORE_PAIR)
       : [a] "+&r"(a), [w] "+&r"(w), [steps] "+&r"(steps), [out] "+&r"(out)
       : [pairs] "i"(kPairs), [zeros] "r"(kZeros)
       : "v0", "v1", "v2", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11", "v12", "v13", "v14", "v15", "v16", "v17",
-        "v18", "v19", "v20", "v21", "v22", "v23", "v24", "v25", "v26", "v27", "v28", "v29", "v30", "v31", "cc", "memory");
+        "v18", "v19", "v20", "v21", "v22", "v23", "v24", "v25", "v26", "v27", "v28", "v29", "v30", "v31", "cc",
+        "memory");
 }
 // clang-format on
 
@@ -118,7 +119,7 @@ DGN_INLINE void code_tile(const int8_t*& a, const int8_t* w, int64_t steps, Ints
 
 void multiply_packed(const IntegerGemm& g) {
   const int64_t steps = g.segments * ((g.depth + kStep - 1) / kStep);
-  auto* const weights = static_cast<int8_t*>(g.room);
+  auto* const weights = static_cast<int8_t*>(g.buffer);
   int8_t* const packed = weights + steps * kStep * kPanelWidth;
   Ints sums[kPackedRows * kPanelWidth / kLanes];
   for (int64_t first = 0; first < g.rows; first += kPackedRows) {
@@ -130,7 +131,7 @@ void multiply_packed(const IntegerGemm& g) {
       (pairs > 2 ? pack_rows<3> : (pairs > 1 ? pack_rows<2> : pack_rows<1>))(g, first + row,
                                                                              packed + row * steps * kStep);
     }
-    // Each tile asks for its share of the next panel, though for no more cache lines than can be on their way at once.
+    // Each tile prefetches its share of the next panel, but no more cache lines than can be in flight at once.
     const int64_t share = smaller(g.panel_bytes / (whole_tiles + 1) / 64, 24);
     for (int64_t column = 0; column < g.columns; column += kPanelWidth) {
       const int8_t* const panel = static_cast<const int8_t*>(g.panels) + column / kPanelWidth * g.panel_bytes;
@@ -142,10 +143,10 @@ void multiply_packed(const IntegerGemm& g) {
         DGN_NO_UNROLL
         for (const uintptr_t end = ahead + 64 * share; ahead != end; ahead += 64)
           __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-        code_tile<3>(a, weights, steps, out);
+        integer_tile<3>(a, weights, steps, out);
       }
-      if (further_pairs == 2) code_tile<2>(a, weights, steps, out);
-      if (further_pairs == 1) code_tile<1>(a, weights, steps, out);
+      if (further_pairs == 2) integer_tile<2>(a, weights, steps, out);
+      if (further_pairs == 1) integer_tile<1>(a, weights, steps, out);
       g.scale(g.results, {{sums, kPanelWidth}, first, rows, column, smaller(g.columns - column, kPanelWidth)});
     }
   }

@@ -1,4 +1,5 @@
-// The product of inputs in blocks. It reads the file's panels as they are, so one row costs no more than reading them.
+// Matmul of block-quantized inputs. It reads the file's panels without repacking them, so a single row is limited only
+// by memory bandwidth.
 #include "backends/cpu/isa/loops.h"
 
 namespace dragonet::cpu::DGN_ISA {
@@ -9,16 +10,16 @@ using UnsignedBytes [[gnu::vector_size(sizeof(Ints))]] = uint8_t;
 
 constexpr int kVectors = kPanelWidth / kLanes;
 [[maybe_unused]] constexpr int kBlockRows = kLanes == 16 ? 8 : 4;
-constexpr int64_t kGroups = 8;  // Of four inputs, in a block.
+constexpr int64_t kGroups = 8;  // A block has this many groups of four inputs.
 constexpr int64_t kBytesOfGroup = 4 * kPanelWidth;
 
-// One block's sums for a vector of columns: `start`, `add` for each group, then `finish`. 4-bit weights come as
-// nibbles, which are 8 more.
+// Accumulates one block for a vector of columns: call `start`, then `add` for each group, and then `finish`. 4-bit
+// weights arrive as unsigned nibbles, which are 8 too large, and `start` corrects for that.
 template <int kBits>
-struct BlockSums {
+struct BlockAccumulators {
 #if defined(DGN_ISA_VNNI)
-  // vpdpbusd takes one operand unsigned, so 8-bit weights become 128 more.
-  DGN_INLINE static Ints start(const CodeBlock& x) { return x.total_offsets[kBits / 8] + Ints{}; }
+  // vpdpbusd takes one operand unsigned, so 128 is added to 8-bit weights, and `start` corrects for that too.
+  DGN_INLINE static Ints start(const QuantizedBlock& x) { return x.total_offsets[kBits / 8] + Ints{}; }
   DGN_INLINE static void add(Ints& sums, WeightBytes weights, const int8_t* four) {
     asm("vpdpbusd %2%{1to16%}, %1, %0"
         : "+v"(sums)
@@ -29,13 +30,13 @@ struct BlockSums {
   }
   DGN_INLINE static Vec finish(Ints sums, Vec factors) { return __builtin_convertvector(sums, Vec) * factors; }
 #elif defined(DGN_ISA_AVX2)
-  // vpmaddubsw takes one operand unsigned, and adds pairs of products in 16 bits. A block of nibbles fits those.
-  // A pair of bytes does too, with the weight's sign moved to the input: 2 * 128 * 127 is 32,512.
-  DGN_INLINE static Ints start(const CodeBlock& x) { return (kBits == 4 ? read<int32_t>(x.offsets) : 0) + Ints{}; }
+  // vpmaddubsw takes one operand unsigned, and adds pairs of products in 16 bits. With nibbles, a whole block's sum
+  // fits in 16 bits. With bytes, one pair fits if the weight's sign is moved to the input: 2 * 128 * 127 is 32,512.
+  DGN_INLINE static Ints start(const QuantizedBlock& x) { return (kBits == 4 ? read<int32_t>(x.offsets) : 0) + Ints{}; }
   DGN_INLINE static void add(Ints& sums, WeightBytes weights, const int8_t* four) {
     const auto w = __builtin_bit_cast(__m256i, weights);
     const __m256i x = _mm256_set1_epi32(read<int32_t>(four));
-    // As in add_product.
+    // See `multiply_add_in_place` for why this is assembly.
     if constexpr (kBits == 4) {
       asm volatile("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(w, x)));
     } else {
@@ -52,7 +53,7 @@ struct BlockSums {
         _mm256_madd_epi16(__builtin_bit_cast(__m256i, sums), __builtin_bit_cast(__m256i, factors)));
   }
 #else
-  DGN_INLINE static Ints start(const CodeBlock& x) { return (kBits == 4 ? x.total_offsets[0] : 0) + Ints{}; }
+  DGN_INLINE static Ints start(const QuantizedBlock& x) { return (kBits == 4 ? x.total_offsets[0] : 0) + Ints{}; }
   DGN_INLINE static void add(Ints& sums, WeightBytes w, const int8_t* four) {
     const auto x = __builtin_bit_cast(WeightBytes, read<int32_t>(four) + Ints{});
 #if defined(DGN_ISA_DOTPROD) || defined(DGN_ISA_I8MM)
@@ -69,11 +70,11 @@ struct BlockSums {
 };
 
 template <int kBits, int kRows>
-DGN_INLINE void add_block(Vec (&totals)[kRows][kVectors], const CodeBlock* x, const int8_t* weights) {
-  using Sums = BlockSums<kBits>;
+DGN_INLINE void add_block(Vec (&totals)[kRows][kVectors], const QuantizedBlock* x, const int8_t* weights) {
+  using Accumulators = BlockAccumulators<kBits>;
   Ints sums[kRows][kVectors];
   DGN_UNROLL
-  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = Sums::start(x[i / kVectors]);
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = Accumulators::start(x[i / kVectors]);
 #if !defined(DGN_ISA_PORTABLE)
   DGN_UNROLL
 #endif
@@ -88,15 +89,16 @@ DGN_INLINE void add_block(Vec (&totals)[kRows][kVectors], const CodeBlock* x, co
     DGN_UNROLL
     for (int i = 0; i < kRows; ++i) {
       DGN_UNROLL
-      for (int j = 0; j < kVectors; ++j) Sums::add(sums[i][j], w[j], x[i].codes + 4 * group);
+      for (int j = 0; j < kVectors; ++j) Accumulators::add(sums[i][j], w[j], x[i].values + 4 * group);
     }
   }
   DGN_UNROLL
   for (int j = 0; j < kVectors; ++j) {
-    const auto factors = Sums::multipliers(weights + j * kLanes);
+    const auto factors = Accumulators::multipliers(weights + j * kLanes);
     DGN_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const Vec whole = kBits == 4 ? Sums::finish(sums[i][j], factors) : __builtin_convertvector(sums[i][j], Vec);
+      const Vec whole =
+          kBits == 4 ? Accumulators::finish(sums[i][j], factors) : __builtin_convertvector(sums[i][j], Vec);
       totals[i][j] = mul_add(whole, splat(x[i].scale), totals[i][j]);
     }
   }
@@ -107,7 +109,7 @@ constexpr int64_t kBytesOfBlock = kBits == 4 ? kPanelWidth + kGroups / 2 * kByte
 
 template <int kBits>
 DGN_INLINE void fetch_ahead(const int8_t* block) {
-  // About as much as memory delivers while one request is on its way.
+  // This is about as many bytes as memory delivers during the latency of one request.
   constexpr int64_t kAhead = 2048;
   DGN_UNROLL
   for (int64_t at = 0; at < kBytesOfBlock<kBits>; at += 64) __builtin_prefetch(block + kAhead + at);
@@ -128,9 +130,9 @@ DGN_INLINE void put_row(const BlockGemm& gemm, int64_t row, int64_t column, cons
 template <int kBits, int kRows>
 [[gnu::noinline]] void multiply_tile(const BlockGemm& gemm, int64_t row, int64_t column) {
   const int64_t blocks = gemm.depth / (4 * kGroups);
-  const auto* x = static_cast<const CodeBlock*>(gemm.a) + row;
+  const auto* x = static_cast<const QuantizedBlock*>(gemm.a) + row;
   const int8_t* weights = static_cast<const int8_t*>(gemm.panels) + column / kPanelWidth * gemm.panel_bytes;
-  // With several tiles, each fetches a share of the next panel.
+  // If there are several tiles, each prefetches a share of the next panel.
   const int64_t share = gemm.rows <= kRows ? 0 : kBytesOfBlock<kBits> * kRows / gemm.rows;
   const int8_t* upcoming = weights + gemm.panel_bytes + gemm.panel_bytes * row / gemm.rows;
   Vec totals[kRows][kVectors] = {};
@@ -145,8 +147,8 @@ template <int kBits, int kRows>
 
 #if defined(DGN_ISA_I8MM)
 
-// The instruction multiplies two rows by two columns, eight deep. A block's weights are put in that form once for all
-// the rows: [8 of depth][pair of columns].
+// smmla multiplies two rows by two columns, over eight of depth. A block's weights are converted to that layout once
+// for all the rows: [depth / 8][pair of columns].
 using PairedWeights = int8x16_t[kGroups / 2][kPanelWidth / 2];
 
 template <int kBits>
@@ -154,7 +156,7 @@ DGN_INLINE void pair_up(const int8_t* block, PairedWeights& paired) {
   DGN_UNROLL
   for (int j = 0; j < kVectors; ++j) {
     const int8x16_t factors =
-        __builtin_bit_cast(int8x16_t, BlockSums<kBits>::multipliers(block + j * kLanes) * 0x01010101);
+        __builtin_bit_cast(int8x16_t, BlockAccumulators<kBits>::multipliers(block + j * kLanes) * 0x01010101);
     DGN_UNROLL
     for (int64_t step = 0; step < kGroups / 2; ++step) {
       const auto group = [&](int64_t which) {
@@ -169,27 +171,27 @@ DGN_INLINE void pair_up(const int8_t* block, PairedWeights& paired) {
   }
 }
 
-DGN_INLINE void add_pair(Vec (&totals)[kPanelWidth / 2], const CodeBlock* x, const PairedWeights& paired) {
-  int8x16_t codes[kGroups / 2];
+DGN_INLINE void add_pair(Vec (&totals)[kPanelWidth / 2], const QuantizedBlock* x, const PairedWeights& paired) {
+  int8x16_t values[kGroups / 2];
   DGN_UNROLL
   for (int step = 0; step < kGroups / 2; ++step)
-    codes[step] = vcombine_s8(vld1_s8(x[0].codes + 8 * step), vld1_s8(x[1].codes + 8 * step));
+    values[step] = vcombine_s8(vld1_s8(x[0].values + 8 * step), vld1_s8(x[1].values + 8 * step));
   const Vec scales = {x[0].scale, x[0].scale, x[1].scale, x[1].scale};
   DGN_UNROLL
   for (int j = 0; j < kPanelWidth / 2; ++j) {
     int32x4_t sums = {};
     DGN_UNROLL
-    for (int step = 0; step < kGroups / 2; ++step) sums = vmmlaq_s32(sums, codes[step], paired[step][j]);
+    for (int step = 0; step < kGroups / 2; ++step) sums = vmmlaq_s32(sums, values[step], paired[step][j]);
     totals[j] = mul_add(vcvtq_f32_s32(sums), scales, totals[j]);
   }
 }
 
-// Returns how many rows it has done.
+// Returns the number of rows that it computed.
 template <int kBits>
 int64_t multiply_pairs(const BlockGemm& gemm, int64_t column) {
   const int64_t pairs = smaller(gemm.rows, kMostBlockRows) / 2;
   if (pairs < 2) return 0;
-  const auto* x = static_cast<const CodeBlock*>(gemm.a);
+  const auto* x = static_cast<const QuantizedBlock*>(gemm.a);
   const int8_t* weights = static_cast<const int8_t*>(gemm.panels) + column / kPanelWidth * gemm.panel_bytes;
   Vec totals[kMostBlockRows / 2][kPanelWidth / 2] = {};
   for (int64_t k = 0; k < gemm.depth; k += 4 * kGroups, weights += kBytesOfBlock<kBits>, x += gemm.a_stride) {
@@ -211,15 +213,16 @@ int64_t multiply_pairs(const BlockGemm& gemm, int64_t column) {
 
 #elif defined(DGN_ISA_AVX2)
 
-// A block of codes as their magnitudes, and as bytes of ones where they are negative.
-struct SplitCodes {
+// A block of inputs as magnitudes, and as masks that are all ones where an input is negative.
+struct SplitInputs {
   WeightBytes magnitudes, signs;
 };
 
-// With several rows, the instructions for each product count, and not the memory. So the input's sign moves to the
-// weight, by an exclusive or that reads the weight in place. That gives -w - 1, which the sums' start makes up for.
+// With several rows, the number of instructions is the limit, not memory. So the input's sign is moved to the weight by
+// an XOR that reads the weight straight from memory. The XOR gives -w - 1 instead of -w, and starting the accumulators
+// at `negative_total` corrects for that.
 template <int kPanels>
-DGN_INLINE void add_to_row(Vec (&totals)[kPanels][kVectors], const CodeBlock& x, const SplitCodes& split,
+DGN_INLINE void add_to_row(Vec (&totals)[kPanels][kVectors], const QuantizedBlock& x, const SplitInputs& split,
                            const int8_t* const* panels) {
   Ints sums[kPanels * kVectors];
   DGN_UNROLL
@@ -235,7 +238,7 @@ DGN_INLINE void add_to_row(Vec (&totals)[kPanels][kVectors], const CodeBlock& x,
     for (int j = 0; j < kPanels * kVectors; ++j) {
       const auto w = read<__m256i>(panels[j / kVectors] + group * kBytesOfGroup + j % kVectors * sizeof(Ints));
       const __m256i pairs = _mm256_maddubs_epi16(magnitudes, _mm256_xor_si256(signs, w));
-      // As in add_product.
+      // See `multiply_add_in_place` for why this is assembly.
       asm volatile("vpaddd %1, %0, %0" : "+x"(sums[j]) : "x"(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
     }
   }
@@ -249,19 +252,19 @@ DGN_INLINE void add_to_row(Vec (&totals)[kPanels][kVectors], const CodeBlock& x,
 
 constexpr int kWidePanels = 4;
 
-// All the rows by kWidePanels panels. A block of those stays in the first cache while the rows pass.
+// Multiplies all the rows by kWidePanels panels. One block of those panels stays in L1 while the rows pass.
 void multiply_wide(const BlockGemm& gemm, int64_t column) {
-  const auto* x = static_cast<const CodeBlock*>(gemm.a);
+  const auto* x = static_cast<const QuantizedBlock*>(gemm.a);
   const int8_t* weights = static_cast<const int8_t*>(gemm.panels) + column / kPanelWidth * gemm.panel_bytes;
   Vec totals[kMostBlockRows][kWidePanels][kVectors];
   __builtin_memset(totals, 0, gemm.rows * sizeof totals[0]);
   for (int64_t k = 0; k < gemm.depth; k += 4 * kGroups, weights += kBytesOfBlock<8>, x += gemm.a_stride) {
-    // The next block, or after the last that of the next panels.
+    // Prefetches the next block, or after the last block, the first block of the next panels.
     const int64_t ahead = kBytesOfBlock<8> + (k + 4 * kGroups < gemm.depth ? 0 : (kWidePanels - 1) * gemm.panel_bytes);
-    SplitCodes split[kMostBlockRows];
+    SplitInputs split[kMostBlockRows];
     for (int64_t row = 0; row < gemm.rows; ++row) {
-      const auto codes = read<WeightBytes>(x[row].codes);
-      split[row] = {codes < 0 ? -codes : codes, codes < 0};
+      const auto values = read<WeightBytes>(x[row].values);
+      split[row] = {values < 0 ? -values : values, values < 0};
     }
     for (int64_t row = 0; row < gemm.rows; ++row) {
       const int8_t* panels[kWidePanels];
@@ -275,7 +278,7 @@ void multiply_wide(const BlockGemm& gemm, int64_t column) {
       add_to_row(totals[row], x[row], split[row], panels);
     }
   }
-  // A copy that the stores cannot be thought to change, and in which every column is known to exist.
+  // With this local copy, the compiler knows that no store changes it, and that every column exists.
   BlockGemm tile = gemm;
   tile.columns = kWidePanels * kPanelWidth;
   tile.scales += column;

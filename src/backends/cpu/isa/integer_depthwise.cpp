@@ -1,23 +1,23 @@
-// Depthwise convolution of codes. A dot product sums four bytes into each lane, so four rows of the image are first
-// interleaved, which gives each channel a lane of the four codes under one column of the kernel.
+// Depthwise convolution of quantized images. A dot product instruction sums four bytes into each lane. So four rows of
+// the image are first interleaved, which gives each channel a lane with the four values under one column of the kernel.
 #include "backends/cpu/isa/loops.h"
-#include "backends/cpu/isa/stored_codes.h"
+#include "backends/cpu/isa/quantized_bytes.h"
 
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-// Channels are taken kCodeLanes at a time, and multiplied a panel at a time.
+// Channels are interleaved kByteLanes at a time, and multiplied one panel at a time.
 constexpr int kPanelVectors = kPanelWidth / kLanes;
 constexpr int kTilePixels = kPanelVectors == 1 ? 8 : 4;
 
-// Four bytes in each lane, in the form that `plus_dot` takes.
+// Quads are four bytes in each lane, in the form that `plus_dot` takes.
 #if defined(DGN_ISA_AVX2)
 
-// AVX2's product of bytes saturates, so the even and the odd bytes are widened.
+// AVX2's byte multiplication saturates, so the even and the odd bytes are widened to 16 bits.
 struct Quads {
   __m256i even, odd;
 };
-DGN_INLINE Quads code_quads(Ints bytes) {
+DGN_INLINE Quads input_quads(Ints bytes) {
   const auto all = __builtin_bit_cast(__m256i, bytes);
   return {_mm256_and_si256(all, _mm256_set1_epi16(0xff)), _mm256_srli_epi16(all, 8)};
 }
@@ -25,56 +25,56 @@ DGN_INLINE Quads weight_quads(Ints bytes) {
   const auto all = __builtin_bit_cast(__m256i, bytes);
   return {_mm256_srai_epi16(_mm256_slli_epi16(all, 8), 8), _mm256_srai_epi16(all, 8)};
 }
-DGN_INLINE Ints plus_dot(Ints sum, const Quads& codes, const Quads& weights) {
-  return sum + __builtin_bit_cast(Ints, _mm256_madd_epi16(codes.even, weights.even)) +
-         __builtin_bit_cast(Ints, _mm256_madd_epi16(codes.odd, weights.odd));
+DGN_INLINE Ints plus_dot(Ints sum, const Quads& values, const Quads& weights) {
+  return sum + __builtin_bit_cast(Ints, _mm256_madd_epi16(values.even, weights.even)) +
+         __builtin_bit_cast(Ints, _mm256_madd_epi16(values.odd, weights.odd));
 }
 
 #else
 
 using Quads = Ints;
-DGN_INLINE Quads code_quads(Ints bytes) { return bytes; }
+DGN_INLINE Quads input_quads(Ints bytes) { return bytes; }
 DGN_INLINE Quads weight_quads(Ints bytes) { return bytes; }
-DGN_INLINE Ints plus_dot(Ints sum, Quads codes, Quads weights) {
+DGN_INLINE Ints plus_dot(Ints sum, Quads values, Quads weights) {
 #if defined(DGN_ISA_VNNI)
-  // GCC copies the sum to another register around the intrinsic.
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(weights));
+  // With the intrinsic, GCC copies the accumulator to another register and back.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(values), "v"(weights));
   return sum;
 #elif defined(DGN_ISA_DOTPROD) || defined(DGN_ISA_I8MM)
-  return vdotq_s32(sum, vreinterpretq_s8_s32(codes), vreinterpretq_s8_s32(weights));
+  return vdotq_s32(sum, vreinterpretq_s8_s32(values), vreinterpretq_s8_s32(weights));
 #elif defined(DGN_ISA_NEON)
-  const int8x16_t x = vreinterpretq_s8_s32(codes);
+  const int8x16_t x = vreinterpretq_s8_s32(values);
   const int8x16_t w = vreinterpretq_s8_s32(weights);
   return sum + vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(w))), vpaddlq_s16(vmull_high_s8(x, w)));
 #else
-  for (int shift = 0; shift < 32; shift += 8) sum += ((codes >> shift) & 0xff) * (weights << (24 - shift) >> 24);
+  for (int shift = 0; shift < 32; shift += 8) sum += ((values >> shift) & 0xff) * (weights << (24 - shift) >> 24);
   return sum;
 #endif
 }
 
 #endif
 
-// The codes of kCodeLanes channels under one column of four kernel rows.
+// The inputs of kByteLanes channels under one column of four kernel rows.
 struct Column {
   Quads quads[4];
 };
 static_assert(sizeof(Column) <= 256);
 
-// x86 interleaves within each 16 bytes, so its groups of four channels are first put where they will come out in order.
-DGN_INLINE CodeVector load_for_interleaving(const StoredCode* from, [[maybe_unused]] int64_t channels) {
+// x86 interleaves within each 16 bytes, so groups of four channels are first permuted to come out in order.
+DGN_INLINE ByteVector load_for_interleaving(const QuantizedByte* from, [[maybe_unused]] int64_t channels) {
 #if defined(DGN_ISA_AVX512)
-  const auto fours = __builtin_bit_cast(Ints, load_codes(from, channels));
+  const auto fours = __builtin_bit_cast(Ints, load_bytes(from, channels));
   return __builtin_bit_cast(
-      CodeVector, __builtin_shufflevector(fours, fours, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+      ByteVector, __builtin_shufflevector(fours, fours, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
 #elif defined(DGN_ISA_AVX2)
   const auto fours = read<Ints>(from);
-  return __builtin_bit_cast(CodeVector, __builtin_shufflevector(fours, fours, 0, 2, 4, 6, 1, 3, 5, 7));
+  return __builtin_bit_cast(ByteVector, __builtin_shufflevector(fours, fours, 0, 2, 4, 6, 1, 3, 5, 7));
 #else
-  return read<CodeVector>(from);
+  return read<ByteVector>(from);
 #endif
 }
 
-DGN_INLINE void interleave(const CodeVector (&rows)[4], Column& column) {
+DGN_INLINE void interleave(const ByteVector (&rows)[4], Column& column) {
 #if defined(DGN_ISA_AVX512) || defined(DGN_ISA_AVX2)
 #if defined(DGN_ISA_AVX512)
 #define DGN_UNPACK(name, a, b) _mm512_unpack##name(__builtin_bit_cast(__m512i, a), __builtin_bit_cast(__m512i, b))
@@ -82,8 +82,8 @@ DGN_INLINE void interleave(const CodeVector (&rows)[4], Column& column) {
 #define DGN_UNPACK(name, a, b) _mm256_unpack##name(__builtin_bit_cast(__m256i, a), __builtin_bit_cast(__m256i, b))
 #endif
   const auto put = [&](int j, auto upper, auto lower) {
-    column.quads[j] = code_quads(__builtin_bit_cast(Ints, DGN_UNPACK(lo_epi16, upper, lower)));
-    column.quads[j + 1] = code_quads(__builtin_bit_cast(Ints, DGN_UNPACK(hi_epi16, upper, lower)));
+    column.quads[j] = input_quads(__builtin_bit_cast(Ints, DGN_UNPACK(lo_epi16, upper, lower)));
+    column.quads[j + 1] = input_quads(__builtin_bit_cast(Ints, DGN_UNPACK(hi_epi16, upper, lower)));
   };
   put(0, DGN_UNPACK(lo_epi8, rows[0], rows[1]), DGN_UNPACK(lo_epi8, rows[2], rows[3]));
   put(2, DGN_UNPACK(hi_epi8, rows[0], rows[1]), DGN_UNPACK(hi_epi8, rows[2], rows[3]));
@@ -91,62 +91,63 @@ DGN_INLINE void interleave(const CodeVector (&rows)[4], Column& column) {
 #elif defined(DGN_ISA_NEON)
   vst4q_s8(reinterpret_cast<int8_t*>(&column), (int8x16x4_t{{rows[0], rows[1], rows[2], rows[3]}}));
 #else
-  auto* const bytes = reinterpret_cast<StoredCode*>(&column);
-  for (int i = 0; i < 4 * kCodeLanes; ++i) bytes[i] = rows[i % 4][i / 4];
+  auto* const bytes = reinterpret_cast<QuantizedByte*>(&column);
+  for (int i = 0; i < 4 * kByteLanes; ++i) bytes[i] = rows[i % 4][i / 4];
 #endif
 }
 
-// Neighbouring pixels of one output row.
+// A run of neighbouring pixels in one output row.
 struct Piece {
-  const StoredCode* image;
+  const QuantizedByte* image;
   int64_t top, left;     // The input position of the first window's corner, which may be in the padding.
-  int64_t pixels, span;  // The windows are over `span` columns.
+  int64_t pixels, span;  // The pixels' windows cover `span` input columns.
 };
 
-// Writes the columns under a piece for the kRows kernel rows from `first_row`. Further rows have weights of zero.
+// Interleaves the input columns under a piece, for the kRows kernel rows from `first_row`. The rest of the four rows
+// have zero weights, so their contents do not matter.
 template <int kRows>
 DGN_INLINE void interleave_rows(const IntegerDepthwise& d, const Piece& piece, int64_t channel, int64_t first_row,
                                 Column* columns) {
-  const CodeVector padding = CodeVector{} + static_cast<StoredCode>(d.results.row_zeros[0]);
+  const ByteVector padding = ByteVector{} + static_cast<QuantizedByte>(d.results.row_zeros[0]);
   const int64_t first = smaller(piece.left < 0 ? -piece.left : 0, piece.span);
   const int64_t end = smaller(d.across.in - piece.left, piece.span);
   const int64_t channels = d.channels - channel;
-  const StoredCode* rows[kRows];
-  int64_t steps[kRows];
+  const QuantizedByte* rows[kRows];
+  int64_t strides[kRows];
   DGN_UNROLL
   for (int i = 0; i < kRows; ++i) {
     const int64_t y = piece.top + (first_row + i) * d.down.dilation;
     const bool inside = first_row + i < d.down.kernel && y >= 0 && y < d.down.in && first < end;
     rows[i] = inside ? piece.image + (y * d.across.in + piece.left + first) * d.channels + channel
-                     : reinterpret_cast<const StoredCode*>(&padding);
-    steps[i] = inside ? d.channels : 0;
+                     : reinterpret_cast<const QuantizedByte*>(&padding);
+    strides[i] = inside ? d.channels : 0;
   }
   int64_t x = 0;
   const auto pad_up_to = [&](int64_t limit) {
     for (; x < limit; ++x) {
       DGN_UNROLL
-      for (Quads& quads : columns[x].quads) quads = code_quads(__builtin_bit_cast(Ints, padding));
+      for (Quads& quads : columns[x].quads) quads = input_quads(__builtin_bit_cast(Ints, padding));
     }
   };
   pad_up_to(first);
   for (; x < end; ++x) {
-    CodeVector codes[4];
+    ByteVector values[4];
     DGN_UNROLL
-    for (int i = 0; i < 4; ++i) codes[i] = i < kRows ? load_for_interleaving(rows[i % kRows], channels) : codes[0];
+    for (int i = 0; i < 4; ++i) values[i] = i < kRows ? load_for_interleaving(rows[i % kRows], channels) : values[0];
     DGN_UNROLL
-    for (int i = 0; i < kRows; ++i) rows[i] += steps[i];
-    interleave(codes, columns[x]);
+    for (int i = 0; i < kRows; ++i) rows[i] += strides[i];
+    interleave(values, columns[x]);
   }
   pad_up_to(piece.span);
 }
 
-// The sums of kTilePixels pixels for one panel, which starts at `vector` of the columns' four.
+// Computes the accumulators of kTilePixels pixels for one panel, which starts at `vector` among a Column's four.
 template <int kStride>
-DGN_INLINE void multiply_tile(const Column* columns, int64_t group_step, int64_t groups, int64_t width,
+DGN_INLINE void multiply_tile(const Column* columns, int64_t group_stride, int64_t groups, int64_t width,
                               int64_t dilation, int vector, const int8_t* weights, Ints* out) {
   Ints sums[kTilePixels][kPanelVectors] = {};
   for (int64_t group = 0; group < groups; ++group) {
-    const Quads* tap = columns[group * group_step].quads + vector;
+    const Quads* tap = columns[group * group_stride].quads + vector;
     DGN_NO_UNROLL
     for (int64_t x = 0; x < width; ++x, tap += 4 * dilation, weights += 4 * kPanelWidth) {
       DGN_UNROLL
@@ -164,11 +165,11 @@ DGN_INLINE void multiply_tile(const Column* columns, int64_t group_step, int64_t
   }
 }
 
-// Leaves four vectors of sums for each pixel, and anything for up to a tile's pixels after them.
+// Writes four vectors of accumulators for each pixel. It may write garbage for up to kTilePixels pixels after them.
 template <int kStride>
 [[gnu::flatten, gnu::noinline]] void multiply_piece(const IntegerDepthwise& d, const Piece& piece, int64_t channel,
                                                     Ints* sums) {
-  auto* const columns = static_cast<Column*>(d.room);
+  auto* const columns = static_cast<Column*>(d.buffer);
   const int64_t groups = (d.down.kernel + 3) / 4;
   for (int64_t group = 0; group < groups; ++group) {
     const int64_t rows = d.down.kernel - 4 * group;
@@ -195,7 +196,7 @@ void integer_depthwise(const IntegerDepthwise& d) {
   Piece pieces[kMostPixels];
   Ints sums[4 * (kMostPixels + kTilePixels)];
   for (int64_t first = d.first; first < d.last;) {
-    // A batch of pixels has whole rows where they fit, and is scaled together.
+    // A batch takes as many whole rows as fit in kMostPixels, and its results are scaled in one call.
     int64_t count = 0;
     int64_t pixels = 0;
     while (first + pixels < d.last) {
@@ -208,10 +209,10 @@ void integer_depthwise(const IntegerDepthwise& d) {
                          own, (own - 1) * d.across.stride + (d.across.kernel - 1) * d.across.dilation + 1};
       pixels += own;
     }
-    for (int64_t channel = 0; channel < d.channels; channel += kCodeLanes) {
+    for (int64_t channel = 0; channel < d.channels; channel += kByteLanes) {
       for (int64_t i = 0, done = 0; i < count; done += pieces[i++].pixels)
         (d.across.stride == 1 ? multiply_piece<1> : multiply_piece<2>)(d, pieces[i], channel, sums + 4 * done);
-      d.scale(d.results, {{sums, kCodeLanes}, first, pixels, channel, smaller(kCodeLanes, d.channels - channel)});
+      d.scale(d.results, {{sums, kByteLanes}, first, pixels, channel, smaller(kByteLanes, d.channels - channel)});
     }
     first += pixels;
   }

@@ -1,5 +1,5 @@
-// Products of 8-bit codes, and the rounding that makes those codes.
-#include "backends/cpu/isa/code_steps.h"
+// Matmul of 8-bit quantized operands, and the quantization that produces those operands.
+#include "backends/cpu/isa/integer_accumulators.h"
 #include "ops/selection.h"
 
 namespace dragonet::cpu {
@@ -12,12 +12,12 @@ namespace DGN_ISA {
 namespace {
 
 constexpr int64_t kTileWidth = kTileVectors * kLanes;
-constexpr bool kIsWide = sizeof(Code) == 2;
+constexpr bool kIsWide = sizeof(Operand) == 2;
 
 DGN_INLINE int64_t segment_bytes(int64_t depth) { return (depth + kStepDepth - 1) / kStepDepth * kStepBytes; }
 
 template <int kRows, int kVectors>
-DGN_INLINE void clear(Sums<kRows, kVectors>& sums) {
+DGN_INLINE void clear(Accumulators<kRows, kVectors>& sums) {
   DGN_UNROLL
   for (auto& row : sums.v) {
     DGN_UNROLL
@@ -26,8 +26,8 @@ DGN_INLINE void clear(Sums<kRows, kVectors>& sums) {
 }
 
 template <int kRows, int kVectors>
-DGN_INLINE void add_run(Sums<kRows, kVectors>& sums, const Code* const* a, int64_t depth, const int8_t* weights,
-                        int64_t panel_bytes) {
+DGN_INLINE void add_run(Accumulators<kRows, kVectors>& sums, const Operand* const* a, int64_t depth,
+                        const int8_t* weights, int64_t panel_bytes) {
   constexpr int64_t kSteps = kStepDepth == 2 ? 2 : 1;
   for (int64_t k = 0; k < depth; k += kSteps * kStepDepth, weights += kSteps * kStepBytes) {
     sums.add(a, k, weights, panel_bytes);
@@ -35,16 +35,17 @@ DGN_INLINE void add_run(Sums<kRows, kVectors>& sums, const Code* const* a, int64
   }
 }
 
-// Memory that each tile asks for before it computes.
+// The memory that each tile prefetches before it computes.
 struct Ahead {
   uintptr_t address;
   int64_t lines;
 };
 
-// The sums of one column of tiles, from row `first` up to `last`. A row of `out` is kTileVectors wide.
+// Computes the accumulators of one column of tiles, from row `first` up to `last`. A row of `out` has kTileVectors
+// vectors.
 template <int kRows, int kVectors>
 void strip(const IntegerGemm& g, int64_t first, int64_t last, const int8_t* panel, Ahead& ahead, Ints* out) {
-  const Runs<Code> runs(g);
+  const Runs<Operand> runs(g);
   const int64_t depth = g.depth;
   const int64_t segments = g.segments;
   const int64_t panel_bytes = g.panel_bytes;
@@ -54,10 +55,10 @@ void strip(const IntegerGemm& g, int64_t first, int64_t last, const int8_t* pane
     DGN_NO_UNROLL
     for (int64_t line = 0; line < next.lines; ++line, next.address += 64)
       __builtin_prefetch(reinterpret_cast<const void*>(next.address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-    Sums<kRows, kVectors> sums;
+    Accumulators<kRows, kVectors> sums;
     clear(sums);
     for (int64_t segment = 0; segment < segments; ++segment) {
-      const Code* a[kRows];
+      const Operand* a[kRows];
       runs.find(segment, row, a);
       add_run(sums, a, depth, panel + (chosen != nullptr ? chosen[segment] : segment) * segment_bytes(depth),
               panel_bytes);
@@ -79,7 +80,7 @@ constexpr Strip kStrips[kTileRows] = {strip<1, kVectors>, strip<2, kVectors>, st
 
 template <int kVectors>
 const Strip* strips_for(int64_t width) {
-  // A tile must not read a panel that is not there, but half a panel in vain does no harm.
+  // A tile must not read past the last panel, but it may compute the unused half of a panel.
   constexpr int kFewer = kVectors - (kLanes == kPanelWidth ? 1 : kTileVectors / 2);
   if constexpr (kFewer > 0) {
     if (width <= kFewer * kLanes) return strips_for<kFewer>(width);
@@ -89,11 +90,11 @@ const Strip* strips_for(int64_t width) {
 
 DGN_INLINE const int8_t* in_readable_form(const IntegerGemm& g, const int8_t* panel) {
 #if !defined(DGN_ISA_VNNI) && !defined(DGN_ISA_DOTPROD) && !defined(DGN_ISA_I8MM)
-  auto* const room = static_cast<int8_t*>(g.room);
+  auto* const buffer = static_cast<int8_t*>(g.buffer);
   for (int64_t segment = 0; segment < g.segments; ++segment)
     rearrange(panel + panel_segment(g, segment) * g.depth * kPanelWidth, g.depth,
-              room + segment * segment_bytes(g.depth));
-  return room;
+              buffer + segment * segment_bytes(g.depth));
+  return buffer;
 #else
   static_cast<void>(g);
   return panel;
@@ -101,16 +102,16 @@ DGN_INLINE const int8_t* in_readable_form(const IntegerGemm& g, const int8_t* pa
 }
 
 void multiply(const IntegerGemm& g) {
-  // One tile of rows does not repay copying the panel.
+  // Packing the panel pays only for more than one tile of rows.
 #if defined(DGN_ISA_I8MM)
   return g.rows > kTileRows ? multiply_packed(g) : dotprod::kIntegerLoops.gemm(g);
 #elif defined(DGN_ISA_DOTPROD)
   if (g.rows > kTileRows) return multiply_packed(g);
 #endif
   const RowTiles tiles(g.rows);
-  // Each tile asks for its share of the next panel, though for no more cache lines than can be on their way at once.
+  // Each tile prefetches its share of the next panel, but no more cache lines than can be in flight at once.
   const int64_t share = smaller(g.panel_bytes / tiles.count / 64, 24);
-  // Sums wait here to be scaled, in 12 KB of the first cache.
+  // The accumulators wait here to be scaled, in 12 KB of the L1 cache.
   constexpr int64_t kHeldRows = 3072 / kTileWidth;
   Ints sums[kHeldRows * kTileVectors];
   for (int64_t column = 0; column < g.columns; column += kTileWidth) {
@@ -132,13 +133,13 @@ void multiply(const IntegerGemm& g) {
 template <int kRows>
 void pair_strip(const PairGemm& given, int64_t first, int64_t last, int64_t panel) {
   const PairGemm g = given;
-  const Runs<Code> runs(Gemm{.a = g.a, .a_stride = g.a_stride});
+  const Runs<Operand> runs(Gemm{.a = g.a, .a_stride = g.a_stride});
   const auto* weights = reinterpret_cast<const int8_t*>(g.panels + panel * g.depth * kPanelWidth);
   int32_t* out = g.out + first * g.out_stride + panel * kPanelWidth;
   for (int64_t row = first; row < last; row += kRows) {
-    Sums<kRows, kTileVectors> sums;
+    Accumulators<kRows, kTileVectors> sums;
     clear(sums);
-    const Code* a[kRows];
+    const Operand* a[kRows];
     runs.find(0, row, a);
     add_run(sums, a, g.depth, weights, 0);
     DGN_UNROLL
@@ -158,47 +159,47 @@ void pair_strip(const PairGemm& given, int64_t first, int64_t last, int64_t pane
     tiles.for_strips([&](int64_t rows, int64_t first, int64_t last) { kByRows[rows - 1](g, first, last, panel); });
 }
 
-DGN_INLINE void store_codes(Code* to, Ints v, int64_t count) {
-  using Codes [[gnu::vector_size(kLanes * sizeof(Code))]] = Code;
+DGN_INLINE void store_operands(Operand* to, Ints v, int64_t count) {
+  using Operands [[gnu::vector_size(kLanes * sizeof(Operand))]] = Operand;
 #if defined(DGN_ISA_AVX2)
   const auto both = __builtin_bit_cast(__m256i, v);
-  const auto codes =
-      __builtin_bit_cast(Codes, _mm_packs_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+  const auto operands =
+      __builtin_bit_cast(Operands, _mm_packs_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
 #else
   using Halved [[gnu::vector_size(2 * kLanes)]] = int16_t;
-  const Codes codes = __builtin_convertvector(__builtin_convertvector(v, Halved), Codes);
+  const Operands operands = __builtin_convertvector(__builtin_convertvector(v, Halved), Operands);
 #endif
-  if (count >= kLanes) return write(to, codes);
-  for (int lane = 0; lane < count; ++lane) to[lane] = codes[lane];
+  if (count >= kLanes) return write(to, operands);
+  for (int lane = 0; lane < count; ++lane) to[lane] = operands[lane];
 }
 
-[[gnu::flatten]] void encode(const float* in, void* out, int64_t count, Grid grid, int shift) {
+[[gnu::flatten]] void quantize(const float* in, void* out, int64_t count, Grid grid, int shift) {
   const auto zero = static_cast<int32_t>(-grid.least);
-  const int32_t offset = kIsWide ? -((zero >> shift) & 0xff) : kCodeOffset;
+  const int32_t offset = kIsWide ? -((zero >> shift) & 0xff) : kOperandOffset;
   const auto run = [&](auto stored) {
     for_each_vector(count, [&](int64_t i, int64_t lanes) {
-      store_codes(static_cast<Code*>(out) + i, stored(bits(shifted_steps(load(in + i, lanes), grid))), lanes);
+      store_operands(static_cast<Operand*>(out) + i, stored(bits(quantize_shifted(load(in + i, lanes), grid))), lanes);
     });
   };
   if (grid.most - grid.least < 256)
-    return run([added = zero + offset - bits(splat(kRounder))](Ints steps) { return steps + added; });
-  // kRounder's own bits lie above the code's 16.
-  run([=](Ints steps) { return (((steps + zero) >> shift) & 0xff) + offset; });
+    return run([added = zero + offset - bits(splat(kRounder))](Ints shifted) { return shifted + added; });
+  // kRounder's own bits lie above the 16 bits of the quantized value, so the mask removes them.
+  run([=](Ints shifted) { return (((shifted + zero) >> shift) & 0xff) + offset; });
 }
 
-[[maybe_unused]] void widen_codes(const StoredCode* __restrict in, int16_t* __restrict out, int64_t count,
-                                  int32_t zero) {
-  const auto stored_zero = static_cast<int16_t>(zero + kStoredCodeOffset);
+[[maybe_unused]] void widen_quantized(const QuantizedByte* __restrict in, int16_t* __restrict out, int64_t count,
+                                      int32_t zero) {
+  const auto stored_zero = static_cast<int16_t>(zero + kQuantizedByteOffset);
   for (int64_t i = 0; i < count; ++i) out[i] = static_cast<int16_t>(in[i] - stored_zero);
 }
 
 }  // namespace
 
 constinit const IntegerLoops kIntegerLoops = {
-    .code_bytes = sizeof(Code),
-    .code_offset = kCodeOffset,
-    .encode = encode,
-    .widen_codes = kIsWide ? widen_codes : nullptr,
+    .operand_bytes = sizeof(Operand),
+    .operand_offset = kOperandOffset,
+    .quantize = quantize,
+    .widen_quantized = kIsWide ? widen_quantized : nullptr,
     .gemm = multiply,
     .depthwise = if_built({"integer_depthwise"}, integer_depthwise),
 #if !defined(DGN_ISA_VNNI) && !defined(DGN_ISA_DOTPROD) && !defined(DGN_ISA_I8MM)

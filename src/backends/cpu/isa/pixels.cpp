@@ -8,7 +8,7 @@ namespace {
 // Pools kVectors vectors of channels at once, which gives the processor independent chains to overlap.
 template <bool kMax, int kVectors>
 DGN_INLINE void pool_channels(const PoolWindow& w, int64_t channel, int64_t lanes) {
-  // A long row is summed in blocks, so that rounding does not build up.
+  // A long row is summed in blocks, so that rounding error does not build up.
   constexpr int64_t kBlock = 256;
   Vec totals[kVectors];
   for (Vec& total : totals) total = splat(kMax ? -kInfinity : 0);
@@ -16,7 +16,7 @@ DGN_INLINE void pool_channels(const PoolWindow& w, int64_t channel, int64_t lane
     for (int64_t start = 0; start < w.columns; start += kBlock) {
       Vec sums[kVectors] = {};
       for (int64_t x = start; x < smaller(start + kBlock, w.columns); ++x) {
-        const float* pixel = w.in + y * w.row_step + x * w.column_step + channel;
+        const float* pixel = w.in + y * w.row_stride + x * w.column_stride + channel;
         DGN_UNROLL
         for (int j = 0; j < kVectors; ++j) {
           const Vec value = load(pixel + j * kLanes, lanes);
@@ -39,7 +39,7 @@ DGN_INLINE void pool_channels(const PoolWindow& w, int64_t channel, int64_t lane
 
 template <bool kMax>
 void pool_all(const PoolWindow& window) {
-  for (PoolWindow w = window; w.pixels > 0; --w.pixels, w.in += w.pixel_step, w.out += w.out_step) {
+  for (PoolWindow w = window; w.pixels > 0; --w.pixels, w.in += w.pixel_stride, w.out += w.out_stride) {
     int64_t c = 0;
     for (; c + 4 * kLanes <= w.channels; c += 4 * kLanes) pool_channels<kMax, 4>(w, c, kLanes);
     for (; c + kLanes <= w.channels; c += kLanes) pool_channels<kMax, 1>(w, c, kLanes);
@@ -47,7 +47,7 @@ void pool_all(const PoolWindow& window) {
   }
 }
 
-// Four by four, which every instruction set shuffles well.
+// Transposes a block of four by four, which every instruction set shuffles well.
 template <int kRows>
 DGN_INLINE void transpose_block(const float* in, int64_t in_stride, float* out, int64_t out_stride) {
   using Four [[gnu::vector_size(16)]] = float;
@@ -69,7 +69,7 @@ DGN_INLINE void transpose_block(const float* in, int64_t in_stride, float* out, 
 }
 
 #if defined(DGN_ISA_AVX512)
-// Sixteen by sixteen: interleaving the top half with the bottom half four times is a transpose.
+// Transposes a block of 16 by 16, by interleaving the top half with the bottom half four times.
 DGN_INLINE void transpose_square(const float* in, int64_t in_stride, float* out, int64_t out_stride) {
   Vec rows[kLanes];
   DGN_UNROLL
@@ -91,7 +91,7 @@ DGN_INLINE void transpose_square(const float* in, int64_t in_stride, float* out,
 }
 #endif
 
-// A photo's three planes. The compiler has a short way for each instruction set.
+// Interleaves an image's three colour planes. The compiler vectorizes this loop well for each instruction set.
 void interleave_planes(const float* __restrict in, int64_t in_stride, float* __restrict out, int64_t pixels) {
   for (int64_t i = 0; i < pixels; ++i) {
     DGN_UNROLL
@@ -104,7 +104,7 @@ void interleave_planes(const float* __restrict in, int64_t in_stride, float* __r
 
 void pool(const PoolWindow& window) { window.max ? pool_all<true>(window) : pool_all<false>(window); }
 
-// Magnitudes are in the same order as their bits, in which a NaN is above an infinity.
+// Magnitudes compare as their bit patterns do, and a NaN's pattern is above infinity's.
 [[gnu::flatten]] void peaks(const float* in, int64_t runs, int64_t length, float* out) {
   const auto larger = [](Vec a, Vec b) {
     const Ints x = bits(a);
@@ -134,12 +134,12 @@ void pool(const PoolWindow& window) { window.max ? pool_all<true>(window) : pool
 
 void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {
   if (rows == 3 && out_stride == 3) return interleave_planes(in, in_stride, out, columns);
-  // Two halves to shuffle: what a store has too many is overwritten by the next.
+  // With two rows, each store writes two surplus floats, which the next store overwrites.
   for (; rows == 2 && out_stride == 2 && columns > 4; columns -= 4, in += 4, out += 8)
     transpose_block<2>(in, in_stride, out, 2);
 #if defined(DGN_ISA_AVX512)
   if (rows >= kLanes && columns >= kLanes) {
-    // The last squares overlap those before.
+    // The last squares overlap the previous ones.
     for (int64_t next_row = 0; next_row < rows; next_row += kLanes) {
       for (int64_t next_column = 0; next_column < columns; next_column += kLanes) {
         const int64_t r = smaller(next_row, rows - kLanes);

@@ -5,12 +5,12 @@
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-// The sum of `term(index, lanes)`. Blocks are summed apart, so that rounding does not build up along a long row.
+// Returns the sum of `term(index, lanes)`. Blocks are summed separately, so that rounding error does not build up.
 DGN_INLINE float total(int64_t count, auto term) {
   constexpr int64_t kBlock = 1024;
   double whole = 0;
   for (int64_t start = 0; start < count; start += kBlock) {
-    // Two sums, so that an addition need not wait for the one before.
+    // With two accumulators, an addition need not wait for the previous one.
     Vec block{};
     Vec other{};
     for_each_vector(smaller(kBlock, count - start), [&](int64_t i, int64_t lanes) {
@@ -43,7 +43,7 @@ DGN_INLINE float total(int64_t count, auto term) {
   const Vec scale = splat(logarithm ? 1 : 1 / weight);
   Vec shift = logarithm ? -log(splat(weight)) : Vec{};
   if (logarithm && weight < 1.01F) {
-    // The peak's own term has swallowed the others' digits, so this is the series of log1p of those alone.
+    // Adding the peak's term of 1 has lost the other terms' digits. So they are summed alone, for log1p's series.
     const float rest = total(count, [&](int64_t i, int64_t lanes) {
       const Vec shifted = load(out + i, lanes);
       return shifted == 0 ? Vec{} : exp(shifted);
@@ -58,7 +58,7 @@ DGN_INLINE float total(int64_t count, auto term) {
 [[gnu::flatten]] Exponentials exponentiate(float* numbers, int64_t count, float scale) {
   Vec peaks = splat(-kInfinity);
   for_each_vector(count, [&](int64_t i, int64_t lanes) {
-    // A NaN reaches the sum anyway.
+    // This maximum may drop a NaN, because the NaN reaches the sum anyway.
     peaks = at_least(peaks, first_lanes(load(numbers + i, lanes) * scale, lanes, peaks));
   });
   const Vec peak = across_lanes(peaks, max);

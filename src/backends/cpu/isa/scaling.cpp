@@ -1,13 +1,13 @@
-// The end of every layer on codes, and the conversions between codes and floats.
+// The epilogue of every integer layer, and the conversions between quantized tensors and floats.
 #include "backends/cpu/isa/loops.h"
-#include "backends/cpu/isa/stored_codes.h"
+#include "backends/cpu/isa/quantized_bytes.h"
 
 namespace dragonet::cpu::DGN_ISA {
 namespace {
 
-enum class Source { kSums, kFloats, kCodes };
+enum class Source { kSums, kFloats, kQuantized };
 
-// kVectors of columns from `column` of the block. A lone vector may have fewer `lanes`.
+// Scales kVectors vectors of columns, from `column` of the block. A single vector may have fewer `lanes`.
 template <Source kSource, class Writer, int kVectors>
 DGN_INLINE void scale_columns(const Scaling& s, const ScaledBlock& block, const Writer& writer, int64_t column,
                               int64_t lanes) {
@@ -15,7 +15,7 @@ DGN_INLINE void scale_columns(const Scaling& s, const ScaledBlock& block, const 
   const bool by_row = kSource == Source::kSums && s.encodings_differ;
   float factor = writer.factor();
   if (kSource == Source::kSums && !by_row) factor *= s.row_scales[0];
-  if (kSource == Source::kCodes) factor *= block.in.scale;
+  if (kSource == Source::kQuantized) factor *= block.in.scale;
   Vec scales[kVectors];
   Vec bias[kVectors];
   Wrapping offsets[kVectors];
@@ -25,12 +25,12 @@ DGN_INLINE void scale_columns(const Scaling& s, const ScaledBlock& block, const 
     scales[j] = s.scales != nullptr ? load(s.scales + at, lanes) * factor : splat(factor);
     // Adding -0 changes nothing, not even a zero's sign.
     bias[j] = s.bias != nullptr ? load(s.bias + at, lanes) * writer.factor() : splat(-0.0F);
-    offsets[j] = Wrapping{} + static_cast<uint32_t>(block.in.zero + kStoredCodeOffset);
+    offsets[j] = Wrapping{} + static_cast<uint32_t>(block.in.zero + kQuantizedByteOffset);
     if (kSource == Source::kSums)
       offsets[j] = __builtin_bit_cast(Wrapping, __builtin_convertvector(load(s.totals + at, lanes), Ints)) *
                    static_cast<uint32_t>(by_row ? 1 : s.row_zeros[0]);
   }
-  // These are copies, which the stores cannot be thought to change.
+  // The compiler knows that no store changes these local copies.
   const Rows in = block.in;
   const Rows residual = s.residual;
   const int64_t out_stride = s.out.stride;
@@ -45,7 +45,7 @@ DGN_INLINE void scale_columns(const Scaling& s, const ScaledBlock& block, const 
     if constexpr (kSource == Source::kFloats)
       return mul_add(load(static_cast<float*>(in.data) + at, lanes), scale, bias[j]);
     const Ints whole = kSource == Source::kSums ? read<Ints>(static_cast<int32_t*>(in.data) + at)
-                                                : load_as_ints(static_cast<StoredCode*>(in.data) + at, lanes);
+                                                : load_as_ints(static_cast<QuantizedByte*>(in.data) + at, lanes);
     const auto exact = __builtin_bit_cast(Ints, __builtin_bit_cast(Wrapping, whole) - offset);
     return mul_add(__builtin_convertvector(exact, Vec), scale, bias[j]);
   };
@@ -72,8 +72,9 @@ DGN_INLINE void scale_columns(const Scaling& s, const ScaledBlock& block, const 
     if (residual.data != nullptr && residual.scale != 0) {
       DGN_UNROLL
       for (int j = 0; j < kVectors; ++j) {
-        const Ints codes = load_as_ints(static_cast<StoredCode*>(residual.data) + at + j * kLanes, lanes);
-        v[j] = mul_add(__builtin_convertvector(codes - (residual.zero + kStoredCodeOffset), Vec), residual_scale, v[j]);
+        const Ints values = load_as_ints(static_cast<QuantizedByte*>(residual.data) + at + j * kLanes, lanes);
+        v[j] = mul_add(__builtin_convertvector(values - (residual.zero + kQuantizedByteOffset), Vec), residual_scale,
+                       v[j]);
       }
     } else if (residual.data != nullptr) {
       DGN_UNROLL
@@ -99,19 +100,20 @@ template <Source kSource, class Writer>
 template <class Writer>
 void scale_any_source(const Scaling& s, const ScaledBlock& block) {
   if (s.totals != nullptr) return scale_block<Source::kSums, Writer>(s, block);
-  block.in.scale != 0 ? scale_block<Source::kCodes, Writer>(s, block) : scale_block<Source::kFloats, Writer>(s, block);
+  block.in.scale != 0 ? scale_block<Source::kQuantized, Writer>(s, block)
+                      : scale_block<Source::kFloats, Writer>(s, block);
 }
 
 void scale_and_clamp(const Scaling& s, const ScaledBlock& block) {
-  s.out.scale != 0 ? scale_any_source<CodeWriter>(s, block) : scale_any_source<FloatWriter>(s, block);
+  s.out.scale != 0 ? scale_any_source<QuantizedWriter>(s, block) : scale_any_source<FloatWriter>(s, block);
 }
 
-// The pointer `rows` rows and `columns` columns further on.
+// Returns the address that is `rows` rows and `columns` columns further on.
 DGN_INLINE void* moved(const Rows& given, int64_t rows, int64_t columns) {
   return static_cast<char*>(given.data) + (rows * given.stride + columns) * (given.scale != 0 ? 1 : 4);
 }
 
-// Any other activation takes floats, a few pages at a time.
+// Handles an activation that is not a clamp. The values go through a buffer of floats, 8 KB at a time.
 void scale_and_activate(const Scaling& s, const ScaledBlock& block) {
   constexpr int64_t kFloats = 2048;
   constexpr int64_t kMostColumns = 128;
@@ -122,7 +124,7 @@ void scale_and_activate(const Scaling& s, const ScaledBlock& block) {
   for (int64_t column = 0; column < block.columns; column += kMostColumns) {
     const int64_t columns = smaller(kMostColumns, block.columns - column);
     const int64_t own_column = block.column + column;
-    // Rows that go to any place are taken one by one, to find their residuals.
+    // Scattered rows are taken one by one, because their residuals are not evenly spaced.
     const int64_t together = s.out_rows != nullptr && s.residual.data != nullptr ? 1 : kFloats / columns;
     for (int64_t row = 0; row < block.rows; row += together) {
       const int64_t rows = smaller(together, block.rows - row);

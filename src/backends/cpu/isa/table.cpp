@@ -5,7 +5,7 @@ namespace dragonet::cpu::DGN_ISA {
 
 #if defined(DGN_ISA_AVX512)
 
-// The loops over codes and blocks stay AVX2's, until VNNI replaces them.
+// The integer and block-quantized loops remain AVX2's, unless VNNI replaces them.
 void replace_float_loops(Isa& isa) {
   isa.gemm = gemm;
   isa.tile_panels = 4;
@@ -13,7 +13,7 @@ void replace_float_loops(Isa& isa) {
   isa.depthwise = if_built({"conv"}, depthwise);
   isa.float_lines = if_built({"conv"}, std::span<const WinogradLine>(kFloatLines));
   isa.pool = pool;
-  isa.pool_codes = if_built({"code_pool"}, pool_codes);
+  isa.pool_quantized = if_built({"code_pool"}, pool_quantized);
   isa.scale = scale;
   isa.blend = blend;
   isa.unary = unary;
@@ -36,16 +36,16 @@ constinit const Isa kIsa = {
     .gemm = gemm,
     .integers = if_built({"integer_conv", "integer_depthwise", "integer_linear"}, &kIntegerLoops),
     .expand_nibbles = if_built({"integer_conv", "integer_linear"}, expand_nibbles),
-    .round_blocks = if_built({"block_linear", "routed_block_linear"}, round_blocks),
+    .quantize_blocks = if_built({"block_linear", "routed_block_linear"}, quantize_blocks),
     .block_gemm = if_built({"block_linear", "routed_block_linear"}, block_gemm),
-    .round_to_grid = round_to_grid,
+    .fake_quantize = fake_quantize,
     .extremes = extremes,
     .peaks = if_built({"conv"}, peaks),
     .depthwise = if_built({"conv"}, depthwise),
     .float_lines = if_built({"conv"}, std::span<const WinogradLine>(kFloatLines)),
-    .code_lines = if_built({"integer_conv"}, std::span<const WinogradLine>(kCodeLines)),
+    .integer_lines = if_built({"integer_conv"}, std::span<const WinogradLine>(kIntegerLines)),
     .pool = pool,
-    .pool_codes = if_built({"code_pool"}, pool_codes),
+    .pool_quantized = if_built({"code_pool"}, pool_quantized),
     .scale = scale,
     .blend = blend,
     .unary = unary,

@@ -1,12 +1,13 @@
-// What the products of floats, halves and codes share: how rows are cut into tiles, and where a row comes from and
-// goes.
+// Helpers that the fp32, fp16 and integer matmuls share: they divide rows into tiles, and locate each row's input and
+// output.
 #pragma once
 
 #include "backends/cpu/isa/loops.h"
 
 namespace dragonet::cpu::DGN_ISA {
 
-// Rows are shared out evenly: 49 become 4 tiles of 6 and 5 of 5, where a tile of 1 would wait on its own sums.
+// Divides rows evenly into tiles. 49 rows become 4 tiles of 6 and 5 tiles of 5, because a tile of 1 would have too few
+// accumulators to hide their latency.
 struct RowTiles {
   DGN_INLINE explicit RowTiles(int64_t rows, int64_t most = kTileRows)
       : count((rows + most - 1) / most),
@@ -14,7 +15,7 @@ struct RowTiles {
         long_end(rows % count * (short_rows + 1)),
         end(rows) {}
 
-  // Calls `strip(rows, first, last)` for the rows that go in tiles of so many.
+  // Calls `strip(rows, first, last)` for each range of rows whose tiles all have `rows` rows.
   DGN_INLINE void for_strips(auto strip) const {
     if (long_end > 0) strip(short_rows + 1, 0, long_end);
     strip(short_rows, long_end, end);
@@ -23,31 +24,31 @@ struct RowTiles {
   int64_t count, short_rows, long_end, end;
 };
 
-// A copy of where the rows are, which the stores of results cannot be thought to change.
+// Locates the input rows. It copies the Gemm's members, so the compiler knows that no store changes them.
 template <class T>
 struct Runs {
   DGN_INLINE explicit Runs(const Gemm& g)
       : a(static_cast<const T*>(g.a)),
         gather(g.gather),
         offset(g.gather_offset),
-        step(g.gather != nullptr ? g.rows : g.a_stride) {}
+        stride(g.gather != nullptr ? g.rows : g.a_stride) {}
 
   template <int kRows>
   DGN_INLINE void find(int64_t segment, int64_t row, const T* (&runs)[kRows]) const {
     if (gather != nullptr) {
-      const void* const* own = opaque(gather + segment * step + row);
+      const void* const* own = opaque(gather + segment * stride + row);
       DGN_UNROLL
       for (int i = 0; i < kRows; ++i) runs[i] = static_cast<const T*>(own[i]) + offset;
       return;
     }
-    runs[0] = opaque(a + row * step);
+    runs[0] = opaque(a + row * stride);
     DGN_UNROLL
-    for (int i = 1; i < kRows; ++i) runs[i] = opaque(runs[i - 1] + step);
+    for (int i = 1; i < kRows; ++i) runs[i] = opaque(runs[i - 1] + stride);
   }
 
   const T* a;
   const void* const* gather;
-  int64_t offset, step;
+  int64_t offset, stride;
 };
 
 DGN_INLINE int64_t panel_segment(const Gemm& g, int64_t segment) {
@@ -58,7 +59,8 @@ DGN_INLINE int64_t panel_depth(const Gemm& g) {
   return (g.chosen_segments != nullptr ? g.panel_segments : g.segments) * g.depth;
 }
 
-// Where one column of tiles goes. A plain tile is of whole vectors and of neighbouring rows, and so needs no tests.
+// Locates the output of one column of tiles. A plain tile has only whole vectors and consecutive rows, so it needs no
+// checks.
 template <int kVectors, bool kPlain>
 struct Results {
   DGN_INLINE Results(const Gemm& g, int64_t column, bool ends = true)
@@ -73,8 +75,8 @@ struct Results {
   DGN_INLINE int64_t lanes(int vector) const { return kPlain ? kLanes : width - vector * kLanes; }
   DGN_INLINE int64_t offset(int64_t row) const { return (!kPlain && rows != nullptr ? rows[row] : row) * stride; }
 
-  // Asks for a tile's lines of the result and the residual. Where rows lie far apart, the processor does not foresee
-  // them.
+  // Prefetches a tile's cache lines of the result and the residual. The hardware prefetcher misses rows that lie far
+  // apart.
   template <int kRows>
   DGN_INLINE void prefetch(int64_t row) const {
     DGN_NO_UNROLL
@@ -88,7 +90,7 @@ struct Results {
     }
   }
 
-  // Stores `value(i, j)`, vector j of row i, with the residual and the clamp.
+  // Stores `value(i, j)`, which is vector j of row i, after adding the residual and clamping.
   template <int kRows>
   DGN_INLINE void put(int64_t row, auto value) const {
     const Results r = *this;

@@ -8,8 +8,8 @@ namespace dragonet::cpu {
 
 inline constexpr int kMostLinePoints = 10;
 
-// The points are 0, then pairs of opposite ones, then infinity. A pair's rows differ only in the sign of their odd
-// columns.
+// The interpolation points are 0, then pairs of x and -x, and then infinity. A pair's two rows differ only in the sign
+// of their odd columns.
 template <int kSize, int kTaps>
 struct ToomCook {
   static constexpr int kPoints = kSize + kTaps - 1;
@@ -17,7 +17,7 @@ struct ToomCook {
 
   int32_t a[kSize][kPoints]{}, b[kPoints][kPoints]{}, g[kPoints][kTaps]{};
   int64_t norms[kPoints]{};
-  int64_t divisor = 1;  // The least multiple of all the norms.
+  int64_t divisor = 1;  // The least common multiple of the norms.
   int64_t input_gain = 0, weight_gain = 0;
 
   consteval ToomCook() {
@@ -37,7 +37,7 @@ struct ToomCook {
     int32_t above, below;
   };
 
-  // Those nearest to 1 in size magnify rounding errors least.
+  // Returns interpolation point i. Points whose magnitude is near 1 amplify rounding errors least.
   static consteval Fraction point(int i) {
     constexpr Fraction kPositive[] = {{1, 1}, {2, 1}, {1, 2}, {4, 3}};
     if (i == 0 || i == kPoints - 1) return {i == 0 ? 0 : 1, i == 0 ? 1 : 0};
@@ -45,7 +45,7 @@ struct ToomCook {
     return {i % 2 == 1 ? size.above : -size.above, size.below};
   }
 
-  // x^power, times the denominator^degree that makes it whole.
+  // Returns x^power, multiplied by denominator^degree to make it an integer.
   static consteval int32_t monomial(Fraction x, int power, int degree) {
     int32_t product = 1;
     for (int k = 0; k < degree; ++k) product *= k < power ? x.above : x.below;

@@ -1,13 +1,13 @@
-// The vector layer. Everything that includes it is compiled once per instruction set, into the namespace DGN_ISA.
-// Such code must instantiate no library template that could stay out of line: the linker keeps one copy of each, and
-// might hand the AVX2 one to a processor without it.
+// The portable vector layer. Every file that includes it is compiled once for each instruction set, into the namespace
+// DGN_ISA. Such code must not instantiate a library template that might not be inlined: the linker keeps one copy of
+// each instantiation, and could give the AVX2 copy to a processor without AVX2.
 #pragma once
 
 #include <cstdint>
 
 #include "backends/cpu/isa/isa.h"
 
-// An extension has the vectors of the instruction set that it extends.
+// An extension uses the vectors of the instruction set that it extends.
 #if defined(DGN_ISA_VNNI)
 #define DGN_ISA_AVX512
 #elif defined(DGN_ISA_DOTPROD) || defined(DGN_ISA_I8MM) || defined(DGN_ISA_FP16)
@@ -21,7 +21,7 @@
 #endif
 
 #define DGN_INLINE [[gnu::always_inline]] inline
-// Sums stay in registers only if the loops over them are unrolled.
+// Accumulators stay in registers only if the loops over them are unrolled.
 #define DGN_UNROLL _Pragma("GCC unroll 32")
 #define DGN_NO_UNROLL _Pragma("GCC unroll 1")
 
@@ -40,7 +40,8 @@ using Ints [[gnu::vector_size(kLanes * 4)]] = int32_t;
 using Wrapping [[gnu::vector_size(kLanes * 4)]] = uint32_t;
 using Shorts [[gnu::vector_size(kLanes * 4)]] = int16_t;
 
-// Adding it to a float of under 2^22 rounds that to the nearest even integer, and leaves it in the low bits.
+// Adding this to a float under 2^22 rounds it to the nearest integer, with ties to even, and leaves that integer in the
+// low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
 DGN_INLINE Vec splat(float value) { return value - Vec{}; }
@@ -58,7 +59,7 @@ DGN_INLINE void write(void* to, auto value) { __builtin_memcpy(to, &value, sizeo
 DGN_INLINE Vec load(const float* from) { return read<Vec>(from); }
 DGN_INLINE void store(float* to, Vec v) { write(to, v); }
 
-// at_least and at_most keep a NaN in `v`. load_first gives zeros after its `count` lanes, which are under kLanes.
+// at_least and at_most keep a NaN in `v`. load_first loads `count` lanes, fewer than kLanes, and zeroes the rest.
 #if defined(DGN_ISA_AVX512)
 
 DGN_INLINE __mmask16 first_bits(int64_t count) { return static_cast<__mmask16>((1U << count) - 1); }
@@ -102,9 +103,9 @@ DGN_INLINE Vec sqrt(Vec v) {
 
 #endif
 
-// mul_add that keeps the sum in its register, and its step in the order written. Otherwise GCC interleaves unrolled
-// steps, runs out of registers, and sends a sum through memory.
-DGN_INLINE void add_product(Vec& sum, float a, Vec b) {
+// Computes sum += a * b in assembly, which keeps the accumulator in its register and the instructions in the order
+// written. With intrinsics, GCC interleaves the unrolled steps, runs out of registers, and spills an accumulator.
+DGN_INLINE void multiply_add_in_place(Vec& sum, float a, Vec b) {
 #if defined(DGN_ISA_AVX2)
   asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(splat(a)), "x"(b));
 #elif defined(DGN_ISA_NEON)
@@ -114,22 +115,22 @@ DGN_INLINE void add_product(Vec& sum, float a, Vec b) {
 #endif
 }
 
-// Hides where a pointer or a number came from. Otherwise GCC works out ahead of a loop all that follows from it, and
-// keeps that on the stack.
+// Hides a value's origin from the optimizer. GCC would otherwise hoist everything derived from it out of the loop, and
+// keep that on the stack.
 template <class T>
 DGN_INLINE T opaque(T value) {
   asm volatile("" : "+r"(value));
   return value;
 }
 
-// Loads and stores of `count` lanes, or of all if there are more; `count` is at least 1.
+// These load and store the first min(count, kLanes) lanes. `count` must be at least 1.
 DGN_INLINE Vec load(const float* from, int64_t count) { return count >= kLanes ? load(from) : load_first(from, count); }
 DGN_INLINE void store(float* to, Vec v, int64_t count) {
   if (count >= kLanes) return store(to, v);
 #if defined(DGN_ISA_AVX512)
   _mm512_mask_storeu_ps(to, first_bits(count), v);
 #else
-  // Lane by lane: AVX2's masked store takes about 40 operations on AMD's cores.
+  // This stores lane by lane, because AVX2's masked store takes about 40 operations on AMD's cores.
   DGN_UNROLL
   for (int lane = 0; lane < kLanes - 1; ++lane) {
     if (lane < count) to[lane] = v[lane];
@@ -140,7 +141,7 @@ DGN_INLINE void store(float* to, Vec v, int64_t count) {
 // Calls `body(index, lanes)` for each vector of `count` floats; `lanes` is a constant for all but the last.
 DGN_INLINE void for_each_vector(int64_t count, auto body) {
   int64_t index = 0;
-  // NEON's vectors are so short that counting them is a good part of a loop.
+  // NEON's vectors are so short that loop overhead matters.
 #if defined(DGN_ISA_NEON)
 #pragma GCC unroll 4
 #endif
@@ -148,7 +149,7 @@ DGN_INLINE void for_each_vector(int64_t count, auto body) {
   if (index < count) body(index, (count - index) % kLanes);
 }
 
-// `v` in the first `count` lanes, and `rest` in the others.
+// Returns `v` in the first `count` lanes, and `rest` in the others.
 DGN_INLINE Vec first_lanes(Vec v, int64_t count, Vec rest) {
   return count >= kLanes ? v : (lane_numbers() < static_cast<int32_t>(count) ? v : rest);
 }
@@ -158,7 +159,7 @@ DGN_INLINE Vec abs(Vec v) { return from_bits(bits(v) & INT32_MAX); }
 DGN_INLINE Vec with_sign_of(Vec magnitude, Vec sign) { return from_bits(bits(magnitude) | (bits(sign) & INT32_MIN)); }
 DGN_INLINE Ints is_nan(Vec v) { return v != v; }  // NOLINT(misc-redundant-expression)
 
-// These keep a NaN in either operand.
+// These propagate a NaN in either operand.
 #if defined(DGN_ISA_AVX512)
 DGN_INLINE Vec max(Vec a, Vec b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
 #elif defined(DGN_ISA_NEON)
@@ -168,7 +169,7 @@ DGN_INLINE Vec max(Vec a, Vec b) { return from_bits(bits(at_least(a, b)) | is_na
 #endif
 DGN_INLINE Vec min(Vec a, Vec b) { return from_bits(bits(at_most(a, b)) | is_nan(b)); }
 
-// Leaves in every lane all of them, combined by halves.
+// Reduces all lanes with `combine`, as a tree, and leaves the result in every lane.
 DGN_INLINE Vec across_lanes(Vec v, auto combine) {
 #if defined(DGN_ISA_AVX512)
   v = combine(v, __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7));
@@ -185,13 +186,13 @@ DGN_INLINE Vec across_lanes(Vec v, auto combine) {
 #endif
 }
 
-// Leaves the rounded number of steps, plus kRounder. A NaN takes the lower bound.
-DGN_INLINE Vec shifted_steps(Vec x, const Grid& grid) {
-  const Vec steps = x * grid.inverse_scale;
+// Returns x / scale, clamped to the grid and rounded, plus kRounder. A NaN becomes the lower bound.
+DGN_INLINE Vec quantize_shifted(Vec x, const Grid& grid) {
+  const Vec scaled = x * grid.inverse_scale;
 #if defined(DGN_ISA_AVX2)
-  return at_most(at_least(splat(grid.least), steps), splat(grid.most)) + kRounder;
+  return at_most(at_least(splat(grid.least), scaled), splat(grid.most)) + kRounder;
 #else
-  return at_most(steps > grid.least ? steps : splat(grid.least), splat(grid.most)) + kRounder;
+  return at_most(scaled > grid.least ? scaled : splat(grid.least), splat(grid.most)) + kRounder;
 #endif
 }
 

@@ -1,4 +1,4 @@
-// Transcendental functions, good to a few parts in ten million, with IEEE's answers for infinities and NaN.
+// Transcendental functions, accurate to a few parts in ten million, with IEEE's results for infinities and NaN.
 #pragma once
 
 #include "backends/cpu/isa/vector.h"
@@ -7,7 +7,7 @@ namespace dragonet::cpu::DGN_ISA {
 
 inline constexpr float kInfinity = __builtin_inff();
 
-// Coefficients from the highest power down.
+// Evaluates a polynomial whose coefficients are given from the highest power down.
 template <class... Rest>
 DGN_INLINE Vec polynomial(Vec x, float highest, Rest... rest) {
   Vec sum = splat(highest);
@@ -15,7 +15,7 @@ DGN_INLINE Vec polynomial(Vec x, float highest, Rest... rest) {
   return sum;
 }
 
-// Results that would be subnormal are zero, as arithmetic on them is slow.
+// Results that would be subnormal are flushed to zero, because arithmetic on subnormals is slow.
 DGN_INLINE Vec exp(Vec x) {
   constexpr float kSmallest = -86.9F;
   const Vec bounded = clamped(x, {kSmallest, 89});
@@ -24,9 +24,9 @@ DGN_INLINE Vec exp(Vec x) {
   constexpr float kShift = kRounder + 126;
   const Vec shifted = mul_add(bounded, splat(1.44269504F), splat(kShift));
   const Vec n = shifted - kShift;
-  // ln 2 in two parts, the first so short that its product with n is exact.
+  // ln 2 is split in two parts. The first has so few bits that multiplying it by n is exact.
   const Vec r = mul_add(n, splat(2.12194440e-4F), mul_add(n, splat(-0.693359375F), bounded));
-  // Twice the polynomial of this degree with the least relative error for |r| <= ln 2 / 2, which is 1e-7.
+  // This is twice the minimax polynomial of this degree for |r| <= ln 2 / 2. Its relative error is 1e-7.
   const Vec series = polynomial(r, 0.0165805675F, 0.0837961974F, 0.333352752F, 0.999982966F, 1.99999941F, 2.0F);
 #if defined(DGN_ISA_AVX512)
   return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(kSmallest), _CMP_NLT_UQ), series, n - 1);
@@ -73,7 +73,7 @@ DGN_INLINE Vec gelu(Vec x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
-// M. Giles, "Approximating the erfinv function", in single precision.
+// From M. Giles, "Approximating the erfinv function", in the version for fp32.
 DGN_INLINE Vec erfinv(Vec x) {
   const Vec w = -log((1 - x) * (1 + x));
   const Vec centre = polynomial(w - 2.5F, 2.81022636e-8F, 3.43273939e-7F, -3.5233877e-6F, -4.39150654e-6F,
@@ -83,7 +83,7 @@ DGN_INLINE Vec erfinv(Vec x) {
   return x * (w < 5 ? centre : (w == kInfinity ? w : tails));
 }
 
-// The square root of a^2 + b^2, from the ratio of the two, since a square may overflow or vanish.
+// Returns sqrt(a^2 + b^2). It works from the ratio of the two, because a square could overflow or underflow.
 DGN_INLINE Vec hypotenuse(Vec a, Vec b) {
   constexpr float kEndless = __builtin_inff();
   const Vec larger = max(abs(a), abs(b));

@@ -1,4 +1,4 @@
-// Winograd's transforms along one axis, of floats and of codes. Those of codes are exact.
+// Winograd's transforms along one axis, for floats and for integers. The integer transforms are exact.
 #include "backends/cpu/isa/loops.h"
 #include "backends/cpu/isa/toom_cook.h"
 
@@ -17,12 +17,12 @@ DGN_INLINE void repeat(auto body) {
   }
 }
 
-// The factors of a sum. They are known at compile time, so that 0 and 1 cost nothing.
+// The coefficients of a weighted sum. They are known at compile time, so 0 and 1 cost no multiplication.
 template <class T>
 struct Factors {
   T at[kMostLinePoints]{};
 
-  // A term with a factor of 1 goes first, which saves a multiplication.
+  // Returns the term to start with. A term with a factor of 1 goes first, which saves a multiplication.
   consteval int first() const {
     int best = -1;
     for (int k = 0; k < kMostLinePoints; ++k) best = at[k] == 1 || (at[k] != 0 && best < 0) ? k : best;
@@ -58,7 +58,7 @@ DGN_INLINE V weighted_sum(const V* terms, auto factors) {
   return sum;
 }
 
-// Every `step`th factor of a row, from `first`.
+// Returns a row with only every `step`th factor kept, starting from `first`.
 template <int kColumns>
 consteval Factors<int32_t> part_of(const int32_t (&row)[kColumns], int first, int step) {
   Factors<int32_t> part;
@@ -66,9 +66,9 @@ consteval Factors<int32_t> part_of(const int32_t (&row)[kColumns], int first, in
   return part;
 }
 
-// Writes G @ in, or else B @ in.
+// Writes G @ in if kOfWeights is true, and B @ in otherwise.
 template <int kSize, int kTaps, bool kOfWeights, class Number, class V>
-DGN_INLINE void evaluate(const V* in, Number* out, int64_t step) {
+DGN_INLINE void evaluate(const V* in, Number* out, int64_t stride) {
   constexpr int kPoints = kSize + kTaps - 1;
   repeat<kPoints>([&]<int kPoint>() {
     constexpr bool kIsPair = kPoint > 0 && kPoint < kPoints - 1;
@@ -80,12 +80,12 @@ DGN_INLINE void evaluate(const V* in, Number* out, int64_t step) {
       });
     };
     if constexpr (!kIsPair) {
-      write(out + kPoint * step, part.template operator()<0>());
+      write(out + kPoint * stride, part.template operator()<0>());
     } else if constexpr (kPoint % 2 == 1) {
       const V even = part.template operator()<0>();
       const V odd = part.template operator()<1>();
-      write(out + kPoint * step, even + odd);
-      write(out + (kPoint + 1) * step, even - odd);
+      write(out + kPoint * stride, even + odd);
+      write(out + (kPoint + 1) * stride, even - odd);
     }
   });
 }
@@ -93,7 +93,7 @@ DGN_INLINE void evaluate(const V* in, Number* out, int64_t step) {
 struct Floats {
   using Number = float;
   using Numbers = Vec;
-  using Sums = Vec;
+  using Accumulators = Vec;
   static constexpr int64_t kWidth = kLanes;
 
   DGN_INLINE static Vec get(const float* from, int64_t count) { return load(from, count); }
@@ -104,11 +104,11 @@ struct Floats {
 };
 
 #if !defined(DGN_ISA_AVX512)
-struct Codes {
+struct Integers {
   using Number = int16_t;
-  // Unsigned, as the slack after a pixel may hold anything.
+  // The lanes are unsigned so that overflow is defined, because the bytes read past a pixel may hold anything.
   using Numbers [[gnu::vector_size(sizeof(Vec))]] = uint16_t;
-  using Sums = Wrapping;
+  using Accumulators = Wrapping;
   static constexpr int64_t kWidth = 2 * kLanes;
 
   DGN_INLINE static Numbers get(const int16_t* from, int64_t /*count*/) { return read<Numbers>(from); }
@@ -125,17 +125,17 @@ template <class Kind, int kPoints>
 [[gnu::flatten]] void input(const WinogradInput& given) {
   using Number = typename Kind::Number;
   using Numbers = typename Kind::Numbers;
-  const WinogradInput t = given;  // A copy, which the stores cannot be thought to change.
+  const WinogradInput t = given;  // The compiler knows that no store changes a local copy.
   for (int64_t line = 0; line < t.lines; ++line) {
     const Number* pixels[kPoints];
     DGN_UNROLL
     for (int i = 0; i < kPoints; ++i) pixels[i] = static_cast<const Number*>(t.pixels[line * kPoints + i]);
-    Number* const out = static_cast<Number*>(t.out) + line * t.line_step;
+    Number* const out = static_cast<Number*>(t.out) + line * t.line_stride;
     const auto transform = [&](int64_t c, int64_t count) {
       Numbers in[kPoints];
       DGN_UNROLL
       for (int i = 0; i < kPoints; ++i) in[i] = Kind::get(pixels[i] + c, count);
-      evaluate<kPoints - 2, 3, false>(in, out + c, t.point_step);
+      evaluate<kPoints - 2, 3, false>(in, out + c, t.point_stride);
     };
     int64_t c = 0;
     for (; c + Kind::kWidth <= t.channels; c += Kind::kWidth) transform(c, Kind::kWidth);
@@ -153,12 +153,13 @@ template <class Kind, int kSize, int kTaps>
     for (int64_t at = 0; at < t.count; at += Kind::kWidth) {
       Numbers in[kTaps];
       DGN_UNROLL
-      for (int k = 0; k < kTaps; ++k) in[k] = tap_at(static_cast<const Number*>(t.taps) + k * t.tap_step + at);
-      evaluate<kSize, kTaps, true>(in, static_cast<Number*>(t.out) + at, t.point_step);
+      for (int k = 0; k < kTaps; ++k) in[k] = tap_at(static_cast<const Number*>(t.taps) + k * t.tap_stride + at);
+      evaluate<kSize, kTaps, true>(in, static_cast<Number*>(t.out) + at, t.point_stride);
     }
   };
-  const auto row = [&](const Number* tap, int64_t y) { return read<Numbers>(tap + y * t.row_step); };
-  // The points 0 and infinity take one row as it is, and with three rows the others begin with 1 or end with it.
+  const auto row = [&](const Number* tap, int64_t y) { return read<Numbers>(tap + y * t.row_stride); };
+  // There are two fast paths. The points 0 and infinity copy one kernel row, and with three rows the first factor is
+  // mostly 1.
   if (const int64_t y = t.factors[0] == 0 ? t.rows - 1 : 0; t.rows == 1 || t.factors[1] == 0)
     return run([&](const Number* tap) { return row(tap, y); });
   if (t.rows == 3 && t.factors[0] == 1) {
@@ -172,7 +173,8 @@ template <class Kind, int kSize, int kTaps>
   });
 }
 
-// A row of A, over the norms. A pair's sum goes into the even outputs, and its difference into the odd ones.
+// Returns a row of A, divided by the norms. A pair of points adds its sum to the even outputs, and its difference to
+// the odd outputs.
 template <class Kind, int kSize, int kTaps>
 consteval auto factors_of_output(int output) {
   constexpr auto& kOwn = kMatrices<kSize, kTaps>;
@@ -186,15 +188,15 @@ consteval auto factors_of_output(int output) {
 }
 
 template <class Kind, int kSize, int kTaps>
-DGN_INLINE void interpolate(const float* in, int64_t step, auto put) {
-  using Sums = typename Kind::Sums;
+DGN_INLINE void interpolate(const float* in, int64_t stride, auto put) {
+  using Accumulators = typename Kind::Accumulators;
   constexpr int kPoints = kSize + kTaps - 1;
-  Sums points[kPoints];
+  Accumulators points[kPoints];
   DGN_UNROLL
-  for (int i = 0; i < kPoints; ++i) points[i] = read<Sums>(in + i * step);
+  for (int i = 0; i < kPoints; ++i) points[i] = read<Accumulators>(in + i * stride);
   DGN_UNROLL
   for (int i = 1; i < kPoints - 1; i += 2) {
-    const Sums sum = points[i] + points[i + 1];
+    const Accumulators sum = points[i] + points[i + 1];
     points[i + 1] = points[i] - points[i + 1];
     points[i] = sum;
   }
@@ -205,25 +207,25 @@ DGN_INLINE void interpolate(const float* in, int64_t step, auto put) {
 
 template <class Kind, int kSize, int kTaps>
 [[gnu::flatten]] void output(const WinogradOutput& given) {
-  using Sums = typename Kind::Sums;
+  using Accumulators = typename Kind::Accumulators;
   const WinogradOutput t = given;
   for (int64_t line = 0; line < t.lines; ++line) {
-    // Sums of codes are as large as floats.
-    const float* const in = static_cast<const float*>(t.in) + line * t.in_line_step;
-    float* const out = static_cast<float*>(t.out) + line * t.line_step;
+    // int32 accumulators have the size of floats, so the same pointer type serves both.
+    const float* const in = static_cast<const float*>(t.in) + line * t.in_line_stride;
+    float* const out = static_cast<float*>(t.out) + line * t.line_stride;
     if (t.bias == nullptr) {
       for (int64_t c = 0; c < t.channels; c += kLanes)
-        interpolate<Kind, kSize, kTaps>(in + c, t.in_point_step,
-                                        [&](int k, Sums v) { write(out + k * t.pixel_step + c, v); });
+        interpolate<Kind, kSize, kTaps>(in + c, t.in_point_stride,
+                                        [&](int k, Accumulators v) { write(out + k * t.pixel_stride + c, v); });
       continue;
     }
     for_each_vector(t.channels, [&](int64_t c, int64_t lanes) {
       const Vec bias = load(t.bias + c, lanes);
-      interpolate<Kind, kSize, kTaps>(in + c, t.in_point_step, [&](int k, Sums sum) {
+      interpolate<Kind, kSize, kTaps>(in + c, t.in_point_stride, [&](int k, Accumulators sum) {
         if (k >= t.pixels) return;
-        const int64_t at = k * t.pixel_step + c;
+        const int64_t at = k * t.pixel_stride + c;
         Vec v = Kind::real(sum, t, c) + bias;
-        if (t.residual != nullptr) v += load(t.residual + line * t.line_step + at, lanes);
+        if (t.residual != nullptr) v += load(t.residual + line * t.line_stride + at, lanes);
         store(out + at, clamped(v, t.clamp), lanes);
       });
     });
@@ -246,12 +248,12 @@ consteval WinogradLine line() {
 
 }  // namespace
 
-// F(6, 3) would be a twentieth quicker than F(4, 3), with twice the error.
+// F(6, 3) would be 5% faster than F(4, 3), but has twice the error.
 constinit const WinogradLine kFloatLines[] = {line<Floats, 2, 3>(), line<Floats, 4, 3>(), line<Floats, 4, 5>(),
                                               line<Floats, 2, 7>(), line<Floats, 4, 7>()};
 #if !defined(DGN_ISA_AVX512)
-// With more points, codes would outgrow 16 bits.
-constinit const WinogradLine kCodeLines[] = {line<Codes, 2, 3>(), line<Codes, 4, 3>(), line<Codes, 2, 7>()};
+// With more points, the transformed values would overflow 16 bits.
+constinit const WinogradLine kIntegerLines[] = {line<Integers, 2, 3>(), line<Integers, 4, 3>(), line<Integers, 2, 7>()};
 #endif
 
 }  // namespace dragonet::cpu::DGN_ISA

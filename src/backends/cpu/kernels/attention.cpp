@@ -1,28 +1,24 @@
-// Attention a block of queries at a time, so that the scores stay in cache and are never stored whole.
+// Attention in fp32. It takes a block of queries at a time, so that the scores stay in the cache and are never stored
+// whole.
 #include <cmath>
 #include <limits>
 
-#include "backends/cpu/kernels/kernel.h"
-#include "ops/strided_attention.h"
+#include "backends/cpu/kernels/attention_tasks.h"
 
 namespace dragonet::cpu {
 namespace {
 
 constexpr int64_t kBlockRows = int64_t{8} * kTileRows;
 
-class Attention {
+class Attention : AttentionTasks {
  public:
   Attention(const KernelRequest& request, const ops::StridedAttention& op)
-      : op_(op),
-        results_(op.results()),
+      : AttentionTasks(request, op),
         isa_(&request.isa),
         threads_(request.threads),
-        q_(op.queries.shape),
-        v_(op.values.shape),
         scores_stride_(round_up(v_[2], kPanelWidth)),
         add_(request.isa.binary("add")),
         multiply_(request.isa.binary("mul")) {
-    if (request.inputs.size() > 3) mask_ = broadcast_strides(request.inputs[3].shape, 4);
     keys_ = Scratch<float>::reserve(scratch_bytes_, panel_floats(q_[3], v_[2]), threads_.count());
     values_ = Scratch<float>::reserve(scratch_bytes_, panel_floats(v_[2], v_[3]), threads_.count());
     queries_ = Scratch<float>::reserve(scratch_bytes_, kBlockRows * q_[3], threads_.count());
@@ -32,32 +28,20 @@ class Attention {
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
   void operator()(const KernelCall& call) const {
-    const int64_t blocks = divide_up(q_[2], kBlockRows);
-    const int64_t cost = std::min(q_[2], kBlockRows) * v_[2] * (q_[3] + v_[3]) / kMaxLanes;
-    threads_.for_ranges(q_[0] * q_[1] * blocks, cost, [&](int64_t first, int64_t last, int worker) {
-      int64_t packed = -1;
-      for (int64_t task = first; task < last; ++task) {
-        const int64_t head = task / blocks;
-        const int64_t key_head = head / (q_[1] / v_[1]);
-        if (std::exchange(packed, key_head) != key_head) {
-          prefetch(call.input(1), op_.keys, key_head, 0, v_[2]);
-          prefetch(call.input(2), op_.values, key_head, 0, v_[2]);
-          pack_panels(*isa_,
-                      {call.input(1) + op_.keys.row(key_head / v_[1], key_head % v_[1], 0), q_[3], v_[2], 1,
-                       op_.keys.strides[2]},
-                      keys_.in(call, worker));
-          pack_panels(*isa_,
-                      {call.input(2) + op_.values.row(key_head / v_[1], key_head % v_[1], 0), v_[2], v_[3],
-                       op_.values.strides[2], 1},
-                      values_.in(call, worker));
-        }
-        run_block(call, head, task % blocks * kBlockRows, worker);
-      }
-    });
+    const auto pack = [&](int64_t key_head, int worker) {
+      prefetch(call.input(1), op_.keys, key_head, 0, v_[2]);
+      prefetch(call.input(2), op_.values, key_head, 0, v_[2]);
+      const float* keys = call.input(1) + op_.keys.row(key_head / v_[1], key_head % v_[1], 0);
+      const float* values = call.input(2) + op_.values.row(key_head / v_[1], key_head % v_[1], 0);
+      pack_panels(*isa_, {keys, q_[3], v_[2], 1, op_.keys.strides[2]}, keys_.in(call, worker));
+      pack_panels(*isa_, {values, v_[2], v_[3], op_.values.strides[2], 1}, values_.in(call, worker));
+    };
+    for_each_block(threads_, kBlockRows, pack,
+                   [&](int64_t head, int64_t query, int worker) { run_block(call, head, query, worker); });
   }
 
  private:
-  // A head's tokens may lie pages apart, where the processor does not foresee them. `head` counts through the batch.
+  // A head's tokens may lie pages apart, where the hardware prefetcher misses them. `head` counts through the batch.
   static void prefetch(const float* holder, const ops::StridedAttention::Heads& heads, int64_t head, int64_t first,
                        int64_t last) {
     constexpr int64_t kLineFloats = 16;
@@ -73,7 +57,8 @@ class Attention {
     const int64_t length = v_[2];
     prefetch(call.input(0), op_.queries, head, query, query + rows);
     float* scores = scores_.in(call, worker);
-    // The queries and the results are far fewer than the scores, so the scale and softmax's division go there.
+    // There are far fewer queries and results than scores, so the scale is applied to the queries, and softmax's
+    // division to the results.
     float* queries = queries_.in(call, worker);
     const auto scale = static_cast<float>(op_.attention.scale);
     const float* given = call.input(0) + op_.queries.row(head / q_[1], head % q_[1], query);
@@ -103,22 +88,12 @@ class Attention {
     for (int64_t i = 0; i < rows; ++i) multiply_({out + i * stride, &factors[i], 1, 0, out + i * stride, v_[3], {}});
   }
 
-  int64_t visible(int64_t query) const { return op_.attention.causal ? std::min(query + 1, v_[2]) : v_[2]; }
-
-  // Null if there is none, or if it is one row of zeros, as that of a text with no padding is.
-  const float* mask_of(const KernelCall& call, int64_t head) const {
-    if (mask_.empty()) return nullptr;
-    const float* mask = call.input(3) + head / q_[1] * mask_[0] + head % q_[1] * mask_[1];
-    const auto is_zero = [](float fill) { return fill == 0; };
-    return mask_[2] == 0 && mask_[3] == 1 && std::all_of(mask, mask + v_[2], is_zero) ? nullptr : mask;
-  }
-
-  // Turns one query's scores into weights, and returns the factor that would make their sum 1.
+  // Turns one query's scores into unnormalized weights, and returns the factor that would make their sum 1.
   float weigh(const float* mask, int64_t query, float* scores) const {
     int64_t count = visible(query);
     if (mask != nullptr) add_({scores, mask + query * mask_[2], 1, mask_[3], scores, count, {}});
     float factor = 1;
-    // Only `softmax` tells a row that is wholly hidden from one of NaN.
+    // Only `softmax` can tell a fully masked row from a row of NaN.
     if (count > 0 && std::isfinite(scores[0])) {
       factor = 1 / isa_->exponentiate(scores, count, 1).sum;
     } else if (isa_->softmax(scores, scores, count, false) == -std::numeric_limits<float>::infinity()) {
@@ -128,13 +103,9 @@ class Attention {
     return factor;
   }
 
-  ops::StridedAttention op_;
-  ops::StridedAttention::Heads results_;
   const Isa* isa_;
   Threads threads_;
-  Shape q_, v_;
-  int64_t scores_stride_;  // Each row starts a cache line.
-  Dims mask_;              // Its strides, if there is one.
+  int64_t scores_stride_;  // It is rounded up so that each row starts a cache line.
   BinaryLoop add_, multiply_;
   int64_t scratch_bytes_ = 0;
   Scratch<float> keys_, values_, queries_, scores_;
@@ -143,13 +114,9 @@ class Attention {
 }  // namespace
 
 Result<Kernel> prepare_attention(const KernelRequest& request) {
-  const auto* dense = request.op.as<ops::Attention>();
-  const auto* strided = request.op.as<ops::StridedAttention>();
-  if ((dense == nullptr && strided == nullptr) || !request.is_fp32()) return Kernel();
-  const TypeList in = request.inputs;
-  const Attention kernel(request, dense != nullptr
-                                      ? ops::StridedAttention::dense(*dense, in[0].shape, in[1].shape, in[2].shape)
-                                      : *strided);
+  const std::optional<ops::StridedAttention> op = as_strided_attention(request);
+  if (!op || !request.is_fp32()) return Kernel();
+  const Attention kernel(request, *op);
   return Kernel{kernel, kernel.scratch_bytes()};
 }
 

@@ -5,30 +5,31 @@
 namespace dragonet::cpu {
 namespace {
 
-// With fewer, fetching and arranging the weights takes a tenth of a task.
+// With fewer rows in a block, fetching and arranging the weights takes over a tenth of a task.
 constexpr int64_t kLeastRows = int64_t{8} * kTileRows;
 
 }  // namespace
 
-Blocking::Blocking(int64_t products, int64_t rows, int64_t columns, int64_t depth, int threads)
-    : products_(products),
+Blocking::Blocking(int64_t matmuls, int64_t rows, int64_t columns, int64_t depth, int threads)
+    : matmuls_(matmuls),
       rows_(rows),
       columns_(columns),
       row_blocks_(divide_up(rows, kMaxRows)),
-      // A worker takes neighbouring tasks. Each should read its own part of the larger operand, and share the smaller.
-      // But weights that fit in half of the cache are shared, so that rows stay on the core that computed them in the
-      // layer before.
+      // A worker takes neighbouring tasks. Each worker should read its own part of the larger operand, and share the
+      // smaller. But weights that fit in half of the cache are always shared, so that rows stay on the core that
+      // computed them in the previous layer.
       columns_outermost_(columns > rows && (columns * depth > cache_bytes() / 8 || rows < kLeastRows * threads)) {
-  // Four tasks a thread let a fast core help a slow one, but a task should outlast handing it over: about 3 us.
-  const double worthwhile = static_cast<double>(products * rows * columns) * static_cast<double>(depth) / 1e5;
+  // Four tasks for each thread let a fast core help a slow one. But a task should take longer than handing it over,
+  // which is about 3 us, or 1e5 multiply-adds.
+  const double worthwhile = static_cast<double>(matmuls * rows * columns) * static_cast<double>(depth) / 1e5;
   const auto wanted = threads == 1 ? 1 : static_cast<int64_t>(std::clamp(worthwhile, 1.0, 4.0 * threads));
-  const int64_t each = divide_up(wanted, products);
+  const int64_t each = divide_up(wanted, matmuls);
   if (each == 1) return;
   if (!columns_outermost_) {
     row_blocks_ = std::max(row_blocks_, std::min(round_up(std::max(row_blocks_, each), threads), rows / kLeastRows));
   }
   if (columns_outermost_ || row_blocks_ < threads) {
-    // Blocks are of whole tiles. If there are too few of those to share out evenly, each thread gets one block.
+    // Column blocks consist of whole tiles. If there are too few tiles to share evenly, each thread gets one block.
     const int64_t tile = supported_isas().front()->tile_panels * kPanelWidth;
     const int64_t most = round_up(divide_up(each, row_blocks_), threads);
     if (columns >= 4 * tile * threads) column_unit_ = tile;
@@ -51,8 +52,8 @@ Blocking::Block Blocking::operator[](int64_t task) const {
           edge(column_block + 1, column_blocks_, columns_, column_unit_) - column};
 }
 
-LayerProduct::LayerProduct(const KernelCall& call, const WeightLayout& layout, const void* panels, Clamp clamp,
-                           int64_t weight_bytes)
+LayerMatmul::LayerMatmul(const KernelCall& call, const WeightLayout& layout, const void* panels, Clamp clamp,
+                         int64_t weight_bytes)
     : whole{.columns = layout.columns,
             .depth = layout.depth,
             .panels = panels,
@@ -63,14 +64,14 @@ LayerProduct::LayerProduct(const KernelCall& call, const WeightLayout& layout, c
             .clamp = clamp},
       weight_bytes(weight_bytes) {}
 
-Gemm LayerProduct::part(const Blocking::Block& block) const {
-  const int64_t channel = block.product * whole.columns + block.column;
+Gemm LayerMatmul::part(const Blocking::Block& block) const {
+  const int64_t channel = block.matmul * whole.columns + block.column;
   const int64_t offset = block.row * whole.out_stride + channel;
   Gemm gemm = whole;
   gemm.rows = block.rows;
   gemm.columns = block.columns;
   gemm.panels = static_cast<const std::byte*>(whole.panels) +
-                weight_bytes * (block.product * panel_floats(whole.depth, whole.columns) + block.column * whole.depth);
+                weight_bytes * (block.matmul * panel_floats(whole.depth, whole.columns) + block.column * whole.depth);
   gemm.bias += channel;
   gemm.out += offset;
   if (gemm.residual != nullptr) gemm.residual += offset;

@@ -1,6 +1,6 @@
-// Attention over a cache. The query heads that share a key head are the rows of one product. The cache is widened in
-// registers for a few tokens, and a stretch at a time for many. Each of a few tokens gets the very bits that it would
-// alone, which speculation relies on.
+// Attention over a cache. The query heads that share a key head form the rows of one matmul. For a few tokens, the
+// cache is widened to fp32 in registers. For many, it is widened and packed kStretch rows at a time. Each of a few
+// tokens gets bit for bit the result that it would get alone, which speculative decoding relies on.
 #include <cmath>
 #include <numeric>
 
@@ -21,7 +21,7 @@ class CacheAttender {
   using Attend = ops::CachedAttention;
 
  public:
-  // With `is_cross`, the tokens bring no keys of their own, and each sees all the filled rows.
+  // With `is_cross`, the tokens bring no keys of their own, and each attends to all the filled rows.
   CacheAttender(const KernelRequest& request, const ops::CachedAttention& op, const TensorType& cache, bool is_cross)
       : op_(op),
         stored_(stored_as(cache.dtype)),
@@ -35,7 +35,7 @@ class CacheAttender {
         heads_(q_[0] * cache_[1]),
         rows_(q_[1] / cache_[1] * q_[2]),
         blocks_(blocks_for(heads_, rows_, threads_.count())),
-        // Few heads would leave threads idle, so a few tokens' keys are shared out too.
+        // Too few heads would leave threads idle, so with a few tokens the keys are divided into parts too.
         most_parts_(q_[2] <= kFewTokens ? std::min(threads_.count() / std::gcd(heads_, threads_.count()), kMostParts)
                                         : 1),
         add_(request.isa.binary("add")),
@@ -45,7 +45,7 @@ class CacheAttender {
     panels_ = Scratch<float>::reserve(scratch_bytes_, kStretch * round_up(q_[3], kPanelWidth), workers);
     widened_ = Scratch<float>::reserve(scratch_bytes_, kStretch * q_[3], workers);
     scores_ = Scratch<float>::reserve(scratch_bytes_, divide_up(rows_, blocks_) * (slots_ + q_[2]), workers);
-    steps_ = Scratch<int8_t>::reserve(scratch_bytes_, op.is_paged() ? kStretch * q_[3] : 0, workers);
+    centred_ = Scratch<int8_t>::reserve(scratch_bytes_, op.is_paged() ? kStretch * q_[3] : 0, workers);
     const int64_t partial_rows = most_parts_ > 1 ? heads_ * rows_ : 0;
     partial_ = Scratch<float>::reserve(scratch_bytes_, partial_rows * q_[3], static_cast<int>(most_parts_));
     logarithms_ = Scratch<float>::reserve(scratch_bytes_, partial_rows * most_parts_);
@@ -78,7 +78,7 @@ class CacheAttender {
   static constexpr int64_t kLeastKeys = 32;
   static constexpr int64_t kMostParts = 8;
 
-  // Some rows of one key head, over the keys from `first` to `end`.
+  // A task computes some rows of one key head, over the keys from `first` to `end`.
   struct Task {
     const KernelCall& call;
     int worker;
@@ -89,17 +89,18 @@ class CacheAttender {
     int64_t cached() const { return std::min(end, past) - first; }
   };
 
-  // Each block widens and packs the whole cache, so blocks are as large as keep all the threads busy.
+  // Each block widens and packs the whole cache, so there are as few blocks as can keep all the threads busy.
   static int64_t blocks_for(int64_t heads, int64_t rows, int threads) {
     const int64_t fewest = divide_up(rows, kMostRows);
     const bool is_even = heads * fewest % threads == 0 || heads * fewest >= int64_t{4} * threads;
     return is_even ? fewest : divide_up(rows, kMostRows / 2);
   }
 
-  // The position of one of the new tokens. In cross-attention, all stand at the last filled row.
+  // Returns the position of new token `index`. In cross-attention, every token is at the last filled row.
   int64_t token_at(int64_t index, int64_t past) const { return is_cross_ ? past - 1 : past + index; }
 
-  // The first key of one part of those that a token sees. If they are few, the last part has them all.
+  // Divides the keys that a token attends to into `parts`, and returns the first key of `part`. If there are few keys,
+  // the last part gets them all.
   int64_t start_of(int64_t part, int64_t parts, int64_t token, int64_t newest) const {
     const int64_t oldest = op_.first_seen_by(token);
     const int64_t length = op_.last_seen_by(token, newest) + 1 - oldest;
@@ -137,30 +138,30 @@ class CacheAttender {
     }
   }
 
-  // Scales a row's products too.
-  void add_bias(const Task& task, const float* bias, float* products) const {
+  // Multiplies a row's dot products by the attention scale, and adds the bias.
+  void add_bias(const Task& task, const float* bias, float* scores) const {
     const auto scale = static_cast<float>(op_.scale);
-    multiply_({products, &scale, 1, 0, products, task.length(), {}});
-    add_({products, bias + task.first, 1, 1, products, task.cached(), {}});
-    float* fresh = products + task.cached();
+    multiply_({scores, &scale, 1, 0, scores, task.length(), {}});
+    add_({scores, bias + task.first, 1, 1, scores, task.cached(), {}});
+    float* fresh = scores + task.cached();
     add_({fresh, bias + slots_, 1, 1, fresh, task.length() - task.cached(), {}});
   }
 
-  Exponentials exponentiate(float* products, int64_t count) const {
-    if (has_bias_) return isa_->exponentiate(products, count, 1);
-    if (op_.softcap == 0) return isa_->exponentiate(products, count, static_cast<float>(op_.scale));
+  Exponentials exponentiate(float* scores, int64_t count) const {
+    if (has_bias_) return isa_->exponentiate(scores, count, 1);
+    if (op_.softcap == 0) return isa_->exponentiate(scores, count, static_cast<float>(op_.scale));
     const auto factor = static_cast<float>(op_.scale / op_.softcap);
-    multiply_({products, &factor, 1, 0, products, count, {}});
-    tanh_(products, products, count, 0, 0);
-    return isa_->exponentiate(products, count, static_cast<float>(op_.softcap));
+    multiply_({scores, &factor, 1, 0, scores, count, {}});
+    tanh_(scores, scores, count, 0, 0);
+    return isa_->exponentiate(scores, count, static_cast<float>(op_.softcap));
   }
 
-  // Neighbouring slots of the cache, and the column of their first score.
+  // A run of consecutive cache slots, and the column of its first score.
   struct Slots {
     int64_t first, count, column;
   };
 
-  // The second is empty unless the keys wrap around the end of a ring.
+  // Returns the task's slots as two runs. The second is empty unless the keys wrap around the end of a ring.
   std::array<Slots, 2> cached_slots(const Task& task) const {
     const int64_t first = Attend::slot_of(task.first, slots_);
     const int64_t count = std::min(task.cached(), slots_ - first);
@@ -176,38 +177,39 @@ class CacheAttender {
     }
   }
 
-  // Up to `most` of an input's rows from `first` on, and how many they are. Codes become steps.
+  // Returns up to `most` of an input's rows from `first` on, and their number. A paged cache's rows are copied as int8,
+  // with the zero point subtracted.
   std::pair<const void*, int64_t> stretch(const Task& task, Attend::Input input, int64_t first, int64_t most) const {
     const TensorView& rows = task.call.inputs[input];
     const int64_t count = q_[2] <= kFewTokens && !op_.is_paged() ? most : std::min(most, kStretch);
     const int64_t start = (task.head * rows.shape()[2] + first) * q_[3];
     if (!op_.is_paged()) return {rows.data + start * size_of(rows.type.dtype), count};
-    int8_t* steps = steps_.in(task.call, task.worker);
+    int8_t* centred = centred_.in(task.call, task.worker);
     if (input < Attend::kKeyCache) {
-      std::ranges::transform(std::span(rows.as<uint8_t>() + start, count * q_[3]), steps,
-                             [](uint8_t code) { return code - kZeroCode; });
-      return {steps, count};
+      std::ranges::transform(std::span(rows.as<uint8_t>() + start, count * q_[3]), centred,
+                             [](uint8_t quantized) { return quantized - kZeroCode; });
+      return {centred, count};
     }
     const int64_t skipped = first % PageLayout::kBlock;
     const int64_t end = std::min(skipped + count, kStretch);
     for (int64_t slot = 0; slot < end; slot += PageLayout::kBlock)
       read_block({op_.layout_of(input), cache_}, rows.as<uint8_t>(), task.head, first - skipped + slot,
-                 steps + slot * q_[3]);
-    return {steps + skipped * q_[3], end - skipped};
+                 centred + slot * q_[3]);
+    return {centred + skipped * q_[3], end - skipped};
   }
 
-  // Multiplies by the cache's rows, and then by the new ones.
+  // Multiplies by the cached rows, and then by the new rows.
   void for_both(const Task& task, Attend::Input fresh, Attend::Input old, float* vectors) const {
     const auto multiply = [&](Attend::Input input, Stored stored, int64_t row, int64_t count, int64_t column) {
       for (int64_t done = 0; done < count;) {
         const auto [rows, length] = stretch(task, input, row + done, count - done);
-        const CacheProduct product{
+        const CacheMatmul matmul{
             stored,       rows, length, q_[3], task.rows, vectors, scores_.in(task.call, task.worker) + column + done,
             task.length()};
         if (q_[2] > kFewTokens) {
-          multiply_in_panels(task, product, fresh == Attend::kKeys);
+          multiply_in_panels(task, matmul, fresh == Attend::kKeys);
         } else {
-          (fresh == Attend::kKeys ? isa_->score : isa_->mix)(product);
+          (fresh == Attend::kKeys ? isa_->score : isa_->mix)(matmul);
         }
         done += length;
       }
@@ -216,7 +218,7 @@ class CacheAttender {
     multiply(fresh, op_.is_paged() ? Stored::kByte : Stored::kFp32, 0, task.end - task.past, task.cached());
   }
 
-  void multiply_in_panels(const Task& task, const CacheProduct& p, bool scores) const {
+  void multiply_in_panels(const Task& task, const CacheMatmul& p, bool scores) const {
     const auto* rows = static_cast<const float*>(p.cache);
     if (p.stored != Stored::kFp32) {
       isa_->widen(p.stored, p.cache, widened_.in(task.call, task.worker), p.count * p.depth);
@@ -237,7 +239,7 @@ class CacheAttender {
                 .out_stride = scores ? p.stride : p.depth});
   }
 
-  // Each part counts by the sum of its exponentials.
+  // Combines the parts' results, each weighted by its sum of exponentials.
   void join_parts(const KernelCall& call) const {
     std::array<const float*, kMostParts> terms{};
     for (int64_t row = 0; row < heads_ * rows_; ++row) {
@@ -259,7 +261,7 @@ class CacheAttender {
   UnaryLoop tanh_;
   int64_t scratch_bytes_ = 0;
   Scratch<float> panels_, widened_, scores_, partial_, logarithms_;
-  Scratch<int8_t> steps_;
+  Scratch<int8_t> centred_;
 };
 
 }  // namespace
@@ -280,7 +282,7 @@ Result<Kernel> prepare_cross_attention(const KernelRequest& request) {
   const CacheAttender kernel(request, {{}, op->scale, op->softcap}, request.inputs[Cross::kKeyCache], true);
   const auto run = [kernel](const KernelCall& call) {
     const Views in = call.inputs;
-    // The queries fill the places of the new keys and values, which are not read.
+    // The queries stand in for the new keys and values, which are never read.
     const std::array inputs = {in[Cross::kQueries],  in[Cross::kQueries],    in[Cross::kQueries],
                                in[Cross::kKeyCache], in[Cross::kValueCache], in[Cross::kRows]};
     kernel({inputs, call.outputs, call.scratch});

@@ -8,12 +8,13 @@
 namespace dragonet::cpu {
 namespace {
 
-// The groups that share one panel.
+// Several narrow groups of a convolution that share one panel, with zero weights between them.
 struct MergedGroups {
-  int64_t count, channels, columns;  // The last two are those of each.
+  int64_t count, channels, columns;  // `channels` and `columns` are the inputs and outputs of each group.
 
-  // An infinity or a NaN meets the zeros of every other group, so it makes the first or the last result a NaN.
-  void keep_apart(const Gemm& gemm) const {
+  // Recomputes, group by group, each row that an infinity or a NaN has contaminated. Such an input is multiplied by the
+  // zero weights of every other group, so it always makes the row's first or last result NaN.
+  void repair_nan_rows(const Gemm& gemm) const {
     for (int64_t row = 0; row < gemm.rows; ++row) {
       const int64_t at = (gemm.out_rows != nullptr ? gemm.out_rows[row] : row) * gemm.out_stride;
       if (!std::isunordered(gemm.out[at], gemm.out[at + gemm.columns - 1])) continue;
@@ -51,8 +52,7 @@ Result<Kernel> prepare_conv(const KernelRequest& request) {
   const Shape& in = request.inputs[0].shape;
   const Shape& out = request.outputs[0].shape;
   const Shape kernel = ops::spatial_sizes(request.inputs[ops::kWeight].shape, true);
-  const bool pointwise = kernel.all_are(1) && conv->window.stride.all_are(1) &&
-                         ops::spatial_sizes(in, true) == ops::spatial_sizes(out, true);
+  const bool pointwise = conv->window.is_pointwise(kernel);
   const Epilogue epilogue(conv->activation, request.isa);
   int64_t bytes = 0;
   const PackedWeight weight(request, layout, bytes);
@@ -64,17 +64,17 @@ Result<Kernel> prepare_conv(const KernelRequest& request) {
   const auto run_group = [=, channels = in.back(), out_stride = request.out_stride(), &isa = request.isa](
                              const KernelCall& call, const Patches::Task& task, int worker) {
     const Blocking::Block& block = task.block;
-    LayerProduct product(call, layout, weight.in(call), epilogue.clamp());
-    product.whole.out_stride = out_stride;
-    Gemm gemm = product.part(block);
+    LayerMatmul matmul(call, layout, weight.in(call), epilogue.clamp());
+    matmul.whole.out_stride = out_stride;
+    Gemm gemm = matmul.part(block);
     if (pointwise) {
-      gemm.a = call.input(0) + block.row * channels + block.product * layout.depth;
+      gemm.a = call.input(0) + block.row * channels + block.matmul * layout.depth;
       gemm.a_stride = channels;
     } else {
-      patches.aim(gemm, task, {call.input(0), zeros.data()}, call, worker);
+      patches.bind_rows(gemm, task, {call.input(0), zeros.data()}, call, worker);
     }
     isa.gemm(gemm);
-    if (merged.count > 1) merged.keep_apart(gemm);
+    if (merged.count > 1) merged.repair_nan_rows(gemm);
     epilogue.finish(gemm);
   };
   const auto run_task = [=](const KernelCall& call, const Patches::Task& task, int worker) {

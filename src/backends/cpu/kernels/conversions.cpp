@@ -1,11 +1,11 @@
-// Kernels that round floats, or convert them to and from codes.
-#include "backends/cpu/kernels/integer_product.h"
-#include "ops/codes.h"
+// Kernels that quantize, dequantize and rescale tensors.
+#include "backends/cpu/kernels/integer_matmul.h"
+#include "ops/quantized_tensors.h"
 
 namespace dragonet::cpu {
 namespace {
 
-// The scaling loop goes down the columns, so it gets no more rows at a time than stay in the first cache.
+// The scaling loop goes down the columns, so it gets only as many rows at a time as stay in the L1 cache.
 int64_t rows_at_a_time(int64_t columns) { return std::clamp<int64_t>(8192 / columns, 8, 128); }
 
 // Calls `body(call, first, last)` for ranges of the result's rows, which are an image's pixels.
@@ -32,13 +32,13 @@ Result<Kernel> prepare_fake_quantize(const KernelRequest& request) {
   if (op == nullptr || !request.is_fp32()) return Kernel();
   return Kernel{[encoding = op->encoding, threads = request.threads, &isa = request.isa](const KernelCall& call) {
     threads.for_ranges(call.inputs[0].type.elements(), 1, [&](int64_t first, int64_t last, int /*worker*/) {
-      isa.round_to_grid(call.input(0) + first, call.output() + first, last - first, grid_of(encoding),
+      isa.fake_quantize(call.input(0) + first, call.output() + first, last - first, grid_of(encoding),
                         static_cast<float>(encoding.scale));
     });
   }};
 }
 
-Result<Kernel> prepare_recode(const KernelRequest& request) {
+Result<Kernel> prepare_requantize(const KernelRequest& request) {
   const auto* given = request.op.as<ops::Requantize>();
   if (given == nullptr) return Kernel();
   const Shape& shape = request.inputs[0].shape;
@@ -52,7 +52,7 @@ Result<Kernel> prepare_recode(const KernelRequest& request) {
                             std::min(step, rows - row), 0, width});
     };
     if (stride != 0) return convert(first * columns, first * stride, last - first, columns, stride);
-    // Neighbouring rows are cut anew, into rows of whole vectors.
+    // The rows are contiguous, so they are regrouped into rows of whole vectors.
     constexpr int64_t kWidth = 64;
     const int64_t count = (last - first) * columns;
     const int64_t rest = last * columns - count % kWidth;

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/integer_product.h"
+#include "backends/cpu/kernels/integer_matmul.h"
 #include "ops/conv.h"
 
 namespace dragonet::cpu {
@@ -26,7 +26,7 @@ Result<Kernel> prepare_depthwise(const KernelRequest& request) {
       const int64_t top = taps.count() > 0 ? taps.position(taps.first) : 0;
       float* result = call.output() + line * row_floats;
       isa.depthwise({.in = call.input(0) + (line / out[1] * in[1] + top) * in[2] * channels,
-                     .in_row_step = taps.dilation * in[2] * channels,
+                     .in_row_stride = taps.dilation * in[2] * channels,
                      .in_width = in[2],
                      .weights = weight.in(call) + std::min(taps.first, kernel[1]) * kernel[2] * channels,
                      .kernel_rows = taps.count(),
@@ -70,18 +70,18 @@ Result<Kernel> prepare_integer_depthwise(const KernelRequest& request) {
                                   .panel_bytes = op->panels().panel_bytes(),
                                   .scale = request.isa.scale};
   int64_t bytes = 0;
-  const auto room = Scratch<std::byte>::reserve(bytes, geometry.room_bytes(), request.threads.count());
+  const auto buffer = Scratch<std::byte>::reserve(bytes, geometry.buffer_bytes(), request.threads.count());
 
   const auto run_rows = [=, results = LayerResults(request, *op, op->panels()),
                          scale = static_cast<float>(op->input.scale),
-                         zero = static_cast<int32_t>(op->input.zero) + kStoredCodeOffset,
+                         zero = static_cast<int32_t>(op->input.zero) + kQuantizedByteOffset,
                          &isa = request.isa](const KernelCall& call, int64_t first, int64_t last, int worker) {
     IntegerDepthwise layer = geometry;
-    layer.images = call.inputs[0].as<StoredCode>();
+    layer.images = call.inputs[0].as<QuantizedByte>();
     layer.first = first * out[2];
     layer.last = last * out[2];
     layer.panels = call.inputs[ops::kWeight].as<int8_t>();
-    layer.room = room.in(call, worker);
+    layer.buffer = buffer.in(call, worker);
     layer.results = results.from(call, 0, 0, 0);
     layer.results.row_scales = &scale;
     layer.results.row_zeros = &zero;

@@ -5,7 +5,7 @@
 namespace dragonet::cpu {
 namespace {
 
-// Floats to a piece of work: a few pages, which stay in L1 for an activation that follows.
+// The number of floats in one piece of work. Its 8 KB stay in L1 for the activation that follows.
 constexpr int64_t kPiece = 2048;
 
 }  // namespace
@@ -74,7 +74,7 @@ Result<Kernel> prepare_where(const KernelRequest& request) {
         const uint32_t* yes = call.inputs[1].as<uint32_t>() + walk[1];
         const uint32_t* no = call.inputs[2].as<uint32_t>() + walk[2];
         uint32_t* out = call.outputs[0].as<uint32_t>() + line * row.length;
-        // By bits, as a mask gives a branch nothing to predict.
+        // This selects with bit masks, because a branch on the condition would be unpredictable.
         for (int64_t i = 0; i < row.length; ++i) {
           const uint32_t chosen = condition[i * row.step[0]] != 0 ? ~0U : 0U;
           out[i] = (yes[i * row.step[1]] & chosen) | (no[i * row.step[2]] & ~chosen);

@@ -8,7 +8,7 @@ template <class T>
 Result<Kernel> transform_tiles(const KernelRequest& request, const ops::FourierLines& lines) {
   DGN_LET(const auto plan, ops::FourierPlan<T>::make(lines, request.memory));
   Kernel kernel;
-  // A single tile runs on the calling thread, and a long signal's scratch is large.
+  // A single tile runs on the calling thread, so it needs only one worker's scratch, which is large for a long signal.
   const int workers = plan.tiles() > 1 ? request.threads.count() : 1;
   const auto scratch = Scratch<T>::reserve(kernel.scratch_bytes, plan.scratch_elements(), workers);
   kernel.run = [=, threads = request.threads](const KernelCall& call) {

@@ -1,5 +1,5 @@
-// Transposed and 3-D convolution, an output row at a time. Along a row of a transposed one, every `stride`th pixel
-// draws on the same taps, so each such phase is a product with those taps alone.
+// Transposed and 3-D convolution, one output row at a time. In a row of a transposed convolution, every `stride`th
+// pixel uses the same taps. Those pixels form a phase, which is one matmul with just those taps.
 #include "backends/cpu/kernels/blocking.h"
 #include "ops/conv.h"
 
@@ -31,12 +31,12 @@ class GeneralConv {
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
   void operator()(const KernelCall& call) const {
-    const LayerProduct product(call, layout_, weight_.get(call), epilogue_.clamp());
+    const LayerMatmul matmul(call, layout_, weight_.get(call), epilogue_.clamp());
     threads_.for_each(out_.batch * out_.size[0] * out_.size[1], [&](int64_t line, int worker) {
       for (int64_t phase = 0; phase < std::min(phases(), out_.size[2]); ++phase) {
         for (int64_t x = phase; x < out_.size[2]; x += phases() * Blocking::kMaxRows) {
           for (int64_t group = 0; group < layout_.groups; ++group)
-            run_block(call, product, line * out_.size[2] + x, group, worker);
+            run_block(call, matmul, line * out_.size[2] + x, group, worker);
         }
       }
     });
@@ -45,7 +45,7 @@ class GeneralConv {
  private:
   int64_t phases() const { return transposed_ ? stride_[2] : 1; }
 
-  // The input position under a tap, which may be outside the image; nothing if the tap falls between pixels.
+  // Returns the input position under a tap, which may be outside the image, or nothing if the tap falls between pixels.
   std::optional<Image::Point> source(const Image::Point& output, const Image::Point& tap) const {
     Image::Point at{};
     for (int axis = 0; axis < 3; ++axis) {
@@ -56,7 +56,7 @@ class GeneralConv {
     return at;
   }
 
-  void run_block(const KernelCall& call, const LayerProduct& product, int64_t pixel, int64_t group, int worker) const {
+  void run_block(const KernelCall& call, const LayerMatmul& matmul, int64_t pixel, int64_t group, int worker) const {
     const Image::Point first = out_.point(pixel % out_.pixels());
     const int64_t rows = std::min(Blocking::kMaxRows, divide_up(out_.size[2] - first[2], phases()));
     const float** runs = runs_.in(call, worker);
@@ -72,7 +72,7 @@ class GeneralConv {
       }
       taps[count++] = tap;
     }
-    Gemm gemm = product.part({group, pixel, rows, 0, layout_.columns});
+    Gemm gemm = matmul.part({group, pixel, rows, 0, layout_.columns});
     gemm.depth = kernel_.channels;
     gemm.segments = count;
     gemm.gather = reinterpret_cast<const void* const*>(runs);

@@ -1,26 +1,22 @@
-// Attention with both products in fp16, and the softmax between them in fp32. See half_step.h.
+// Attention with both matmuls in fp16, and the softmax between them in fp32. See half_step.h.
 #include <cmath>
 
+#include "backends/cpu/kernels/attention_tasks.h"
 #include "backends/cpu/kernels/half_step.h"
-#include "ops/strided_attention.h"
 
 namespace dragonet::cpu {
 namespace {
 
-class HalfAttention {
+class HalfAttention : AttentionTasks {
  public:
   HalfAttention(const KernelRequest& request, const ops::StridedAttention& op)
-      : step_(request, scratch_bytes_),
-        op_(op),
-        results_(op.results()),
+      : AttentionTasks(request, op),
+        step_(request, scratch_bytes_),
         isa_(&request.isa),
-        q_(op.queries.shape),
-        v_(op.values.shape),
         add_(request.isa.binary("add")),
         multiply_(request.isa.binary("mul")) {
     const int workers = request.threads.count();
-    if (request.inputs.size() > 3) mask_ = broadcast_strides(request.inputs[3].shape, 4);
-    for (size_t i = 0; i < rooms_.size(); ++i) rooms_[i] = step_.room_for(request, i, scratch_bytes_);
+    for (size_t i = 0; i < buffers_.size(); ++i) buffers_[i] = step_.buffer_for(request, i, scratch_bytes_);
     const int64_t key_numbers = panel_floats(q_[3], v_[2]);
     const int64_t value_numbers = panel_floats(v_[2], v_[3]);
     keys_ = Scratch<uint16_t>::reserve(scratch_bytes_, key_numbers, workers);
@@ -34,44 +30,38 @@ class HalfAttention {
 
   void operator()(const KernelCall& call) const {
     std::array<const uint16_t*, 3> in{};
-    for (size_t i = 0; i < in.size(); ++i) in[i] = step_.operand(call, i, rooms_[i]);
-    const int64_t blocks = divide_up(q_[2], kRows);
-    const int64_t cost = std::min(q_[2], kRows) * v_[2] * (q_[3] + v_[3]) / kMaxLanes;
-    step_.threads().for_ranges(q_[0] * q_[1] * blocks, cost, [&](int64_t first, int64_t last, int worker) {
-      int64_t packed = -1;
-      for (int64_t task = first; task < last; ++task) {
-        const int64_t head = task / blocks;
-        const int64_t key_head = head / (q_[1] / v_[1]);
-        if (std::exchange(packed, key_head) != key_head) {
-          float* room = floats_.in(call, worker);
-          pack(in[1], op_.keys, key_head, {room, q_[3], v_[2], 1, q_[3]}, room, keys_.in(call, worker));
-          pack(in[2], op_.values, key_head, {room, v_[2], v_[3], v_[3], 1}, room, values_.in(call, worker));
-        }
-        run_block(call, in[0], head, task % blocks * kRows, worker);
-      }
-    });
-    step_.judge_result(call);
+    for (size_t i = 0; i < in.size(); ++i) in[i] = step_.operand(call, i, buffers_[i]);
+    const auto pack_head = [&](int64_t key_head, int worker) {
+      float* buffer = floats_.in(call, worker);
+      pack(in[1], op_.keys, key_head, {buffer, q_[3], v_[2], 1, q_[3]}, buffer, keys_.in(call, worker));
+      pack(in[2], op_.values, key_head, {buffer, v_[2], v_[3], v_[3], 1}, buffer, values_.in(call, worker));
+    };
+    for_each_block(step_.threads(), kRows, pack_head,
+                   [&](int64_t head, int64_t query, int worker) { run_block(call, in[0], head, query, worker); });
+    step_.check_underflow(call);
   }
 
  private:
   static constexpr int64_t kRows = 50;
-  // A larger score has steps of a 16th in fp16, which leave its weight under 35 dB. A mask's fills are added in fp32.
+  // Above kMostScore, fp16 values are 1/16 apart, which leaves a softmax weight with a signal-to-noise ratio under 35
+  // dB. A peak below -kLeastFill comes from a mask's fill value, which is added in fp32, so it is no fault.
   static constexpr float kMostScore = 64, kLeastFill = 5000;
 
-  // It goes by way of floats, whose packing is quick. `matrix` describes them in `room`.
+  // Packs one head into fp16 panels. It goes through fp32, which has a fast packing loop. `matrix` describes those
+  // floats in `buffer`.
   void pack(const uint16_t* in, const ops::StridedAttention::Heads& heads, int64_t head, const Matrix& matrix,
-            float* room, uint16_t* panels) const {
+            float* buffer, uint16_t* panels) const {
     const int64_t count = matrix.depth * matrix.columns;
     const int64_t width = heads.shape[3];
     in += heads.row(head / v_[1], head % v_[1], 0);
     for (int64_t token = 0; token < v_[2]; ++token)
-      step_.loops().widen(in + token * heads.strides[2], room + token * width, width);
-    pack_panels(*isa_, matrix, room + count);
-    step_.loops().narrow(room + count, panels, panel_floats(matrix.depth, matrix.columns));
+      step_.loops().widen(in + token * heads.strides[2], buffer + token * width, width);
+    pack_panels(*isa_, matrix, buffer + count);
+    step_.loops().narrow(buffer + count, panels, panel_floats(matrix.depth, matrix.columns));
   }
 
-  void multiply(const KernelCall& call, const Gemm& product, uint16_t* out) const {
-    HalfStep::watch(call, [&] { step_.loops().gemm({product, out}); });
+  void multiply(const KernelCall& call, const Gemm& matmul, uint16_t* out) const {
+    HalfStep::watch_overflow(call, [&] { step_.loops().gemm({matmul, out}); });
   }
 
   void run_block(const KernelCall& call, const uint16_t* queries, int64_t head, int64_t query, int worker) const {
@@ -106,23 +96,13 @@ class HalfAttention {
       const int64_t at = results_.row(head / q_[1], head % q_[1], query + i);
       step_.loops().widen(sums + i * width, floats, width);
       multiply_({floats, &factors[i], 1, 0, step_.use().result ? floats : call.output() + at, width, {}});
-      // An average of the values is within their range.
+      // A weighted average stays within the values' range, so this cannot overflow.
       if (step_.use().result) step_.loops().narrow(floats, call.outputs[0].as<uint16_t>() + at, width);
     }
   }
 
-  int64_t visible(int64_t query) const { return op_.attention.causal ? std::min(query + 1, v_[2]) : v_[2]; }
-
-  // Null if there is none, or if it is one row of zeros.
-  const float* mask_of(const KernelCall& call, int64_t head) const {
-    if (mask_.empty()) return nullptr;
-    const float* mask = call.input(3) + head / q_[1] * mask_[0] + head % q_[1] * mask_[1];
-    const auto is_zero = [](float fill) { return fill == 0; };
-    return mask_[2] == 0 && mask_[3] == 1 && std::all_of(mask, mask + v_[2], is_zero) ? nullptr : mask;
-  }
-
-  // Turns one query's scores into weights, and returns the factor that would make their sum 1. The mask is added in
-  // fp32, where its fills do not round the scores away.
+  // Turns one query's scores into unnormalized weights, and returns the factor that would make their sum 1. The mask is
+  // added in fp32, where its large fill values do not round the scores away.
   float weigh(const KernelCall& call, const float* mask, int64_t query, uint16_t* scores, float* floats) const {
     int64_t count = visible(query);
     auto scale = static_cast<float>(op_.attention.scale);
@@ -133,12 +113,12 @@ class HalfAttention {
       scale = 1;
     }
     float factor = 1;
-    // Only `softmax` tells a row that is wholly hidden from one of NaN.
+    // Only `softmax` can tell a fully masked row from a row of NaN.
     if (std::isfinite(floats[0])) {
       const Exponentials seen = isa_->exponentiate(floats, count, scale);
       factor = 1 / seen.sum;
       const bool is_filled = mask != nullptr && seen.peak < -kLeastFill;
-      if (std::fabs(seen.peak) > kMostScore && !is_filled) HalfStep::note(call, HalfStep::kCoarseScores);
+      if (std::fabs(seen.peak) > kMostScore && !is_filled) HalfStep::report(call, HalfStep::kCoarseScores);
     } else if (isa_->softmax(floats, floats, count, false) == -std::numeric_limits<float>::infinity()) {
       count = 0;
     }
@@ -149,13 +129,9 @@ class HalfAttention {
 
   int64_t scratch_bytes_ = 0;
   HalfStep step_;
-  ops::StridedAttention op_;
-  ops::StridedAttention::Heads results_;
   const Isa* isa_;
-  Shape q_, v_;
-  Dims mask_;  // Its strides, if there is one.
   BinaryLoop add_, multiply_;
-  std::array<Scratch<uint16_t>, 3> rooms_;
+  std::array<Scratch<uint16_t>, 3> buffers_;
   Scratch<uint16_t> keys_, values_, scores_, sums_;
   Scratch<float> floats_;
 };
@@ -163,12 +139,9 @@ class HalfAttention {
 }  // namespace
 
 Result<Kernel> prepare_half_attention(const KernelRequest& request) {
-  if (!request.half.computes || request.isa.halves == nullptr || !request.is_fp32()) return Kernel();
-  if (const auto* strided = request.op.as<ops::StridedAttention>()) return HalfAttention(request, *strided).kernel();
-  const auto* dense = request.op.as<ops::Attention>();
-  if (dense == nullptr) return Kernel();
-  const TypeList in = request.inputs;
-  return HalfAttention(request, ops::StridedAttention::dense(*dense, in[0].shape, in[1].shape, in[2].shape)).kernel();
+  if (!request.half.computes || request.isa.half_loops == nullptr || !request.is_fp32()) return Kernel();
+  const std::optional<ops::StridedAttention> op = as_strided_attention(request);
+  return op ? HalfAttention(request, *op).kernel() : Kernel();
 }
 
 }  // namespace dragonet::cpu

@@ -5,11 +5,12 @@
 
 namespace dragonet::cpu {
 
-// How a step on fp32 tensors uses fp16. A processor without fp16 ignores it in every step, and so does a fallback.
+// Says how a step on fp32 tensors uses fp16. A processor without fp16 ignores this in every step, and so does the
+// fallback after an overflow.
 struct HalfUse {
-  bool computes = false;
-  int64_t inputs = 0;   // A bit for each input whose slot holds fp16.
-  bool result = false;  // It leaves its result so.
+  bool computes = false;  // The step computes in fp16.
+  int64_t inputs = 0;     // Has a bit for each input whose slot holds fp16.
+  bool result = false;    // The step leaves its result in fp16.
 
   bool reads(size_t input) const { return ((inputs >> input) & 1) != 0; }
 

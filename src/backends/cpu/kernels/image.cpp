@@ -1,6 +1,6 @@
-// Pooling and resizing of flat, channels-last images.
+// Pooling and resizing of channels-last 2-D images.
 #include "backends/cpu/kernels/kernel.h"
-#include "ops/codes.h"
+#include "ops/quantized_tensors.h"
 #include "ops/resize.h"
 
 namespace dragonet::cpu {
@@ -11,8 +11,8 @@ bool takes(const KernelRequest& request, const auto* op) {
          request.inputs[0].rank() == 4;
 }
 
-// Calls `body(call, image, y, first)` for each output row, with the first element of its input image and of its
-// results.
+// Calls `body(call, image, y, first)` for each output row. `image` is the offset of the row's input image, and `first`
+// the offset of the row's results.
 Kernel for_each_row(const KernelRequest& request, const ops::Pool* pool, int64_t pixel_cost, const auto& body) {
   const Shape out = request.outputs[0].shape;
   const int64_t image_size = request.inputs[0].elements() / out[0];
@@ -28,11 +28,11 @@ Kernel for_each_row(const KernelRequest& request, const ops::Pool* pool, int64_t
   return {run, 0, pool != nullptr ? RowKernel::under(pool->window, pool->kernel[0], run_rows) : RowKernel(), true};
 }
 
-// Neighbouring windows that are all alike. Positions and steps count elements.
+// A run of neighbouring windows with the same size. Positions and strides count elements.
 struct Windows {
-  int64_t corner, rows, row_step, columns, column_step;
+  int64_t corner, rows, row_stride, columns, column_stride;
   double divisor;
-  int64_t out, pixels = 1, pixel_step = 0;
+  int64_t out, pixels = 1, pixel_stride = 0;
 };
 
 // Calls `body(call, windows)` for all of a pool's windows.
@@ -63,9 +63,9 @@ Kernel for_each_window(const KernelRequest& request, const AnyPool& op, const au
                                           divisor,
                                           first + x * stride};
                           if constexpr (std::is_same_v<AnyPool, ops::Pool>) {
-                            // The windows that lie wholly inside the row are all alike.
+                            // The windows that lie wholly inside the row have the same size, so they go together.
                             if (down.count() > 0 && across.count() == op.kernel[1]) {
-                              windows.pixel_step = op.window.stride[1] * in[3];
+                              windows.pixel_stride = op.window.stride[1] * in[3];
                               windows.pixels = std::min(
                                   (in[2] - 1 - across.position(across.last - 1)) / op.window.stride[1] + 1, width - x);
                             }
@@ -81,8 +81,8 @@ Kernel pool_kernel(const KernelRequest& request, const auto& op) {
       request, op,
       [channels = request.inputs[0].shape[3], max = op.pooling == ops::Pooling::kMax, stride = request.out_stride(),
        &isa = request.isa](const KernelCall& call, const Windows& w) {
-        isa.pool({call.input(0) + w.corner, w.rows, w.row_step, w.columns, w.column_step, channels, max,
-                  static_cast<float>(1 / w.divisor), call.output() + w.out, w.pixels, w.pixel_step, stride});
+        isa.pool({call.input(0) + w.corner, w.rows, w.row_stride, w.columns, w.column_stride, channels, max,
+                  static_cast<float>(1 / w.divisor), call.output() + w.out, w.pixels, w.pixel_stride, stride});
       });
 }
 
@@ -98,17 +98,17 @@ Result<Kernel> prepare_pool(const KernelRequest& request) {
                         1 / static_cast<float>(in[1] * in[2]));
 }
 
-Result<Kernel> prepare_code_pool(const KernelRequest& request) {
+Result<Kernel> prepare_quantized_pool(const KernelRequest& request) {
   const auto* given = request.op.as<ops::QuantizedPool>();
   if (given == nullptr) return Kernel();
-  return for_each_window(
-      request, given->pool,
-      [op = *given, channels = request.inputs[0].shape[3], stride = request.out_stride(), &isa = request.isa](
-          const KernelCall& call, const Windows& w) {
-        isa.pool_codes({rows_of(call.inputs[0], w.corner, w.pixel_step, op.input), w.rows, w.row_step, w.columns,
-                        w.column_step, channels, op.pool.pooling == ops::Pooling::kMax, static_cast<float>(w.divisor),
-                        rows_of(call.outputs[0], w.out, stride, op.output), w.pixels});
-      });
+  return for_each_window(request, given->pool,
+                         [op = *given, channels = request.inputs[0].shape[3], stride = request.out_stride(),
+                          &isa = request.isa](const KernelCall& call, const Windows& w) {
+                           isa.pool_quantized({rows_of(call.inputs[0], w.corner, w.pixel_stride, op.input), w.rows,
+                                               w.row_stride, w.columns, w.column_stride, channels,
+                                               op.pool.pooling == ops::Pooling::kMax, static_cast<float>(w.divisor),
+                                               rows_of(call.outputs[0], w.out, stride, op.output), w.pixels});
+                         });
 }
 
 Result<Kernel> prepare_resize(const KernelRequest& request) {
@@ -117,7 +117,7 @@ Result<Kernel> prepare_resize(const KernelRequest& request) {
   using Blend = ops::Resize::Blend;
   const Shape in = request.inputs[0].shape;
   const int64_t height = resize->size[0];
-  // Those of the rows, then those of the columns.
+  // The table holds a Blend for each output row, and then one for each output column.
   DGN_LET(const Buffer table,
           request.memory.allocate((height + resize->size[1]) * static_cast<int64_t>(sizeof(Blend))));
   for (int axis = 0; axis < 2; ++axis) {

@@ -8,7 +8,7 @@ namespace {
 
 Result<Buffer> widened_weight(const KernelRequest& request) {
   const int64_t count = WeightLayout::of(request.op, request.inputs).packed_type().elements();
-  return request.cache.get(-1, count * 4, [&]() -> Result<Buffer> {
+  return request.cache.get(WeightCache::kWidened, count * 4, [&]() -> Result<Buffer> {
     DGN_LET(Buffer wide, request.memory.allocate(count * 4));
     std::ranges::transform(std::span(static_cast<const uint16_t*>(request.half_weight), count), wide.as<float>(),
                            from_half);
@@ -35,7 +35,7 @@ std::span<const KernelMaker> kernel_makers() {
       {"routed_linear", if_built({"routed_linear"}, prepare_routed_linear)},
       {"routed_block_linear", if_built({"routed_block_linear"}, prepare_routed_block_linear)},
       {"fake_quantize", if_built({"fake_quantize"}, prepare_fake_quantize)},
-      {"recode", if_built({"recode"}, prepare_recode)},
+      {"recode", if_built({"recode"}, prepare_requantize)},
       {"scale_channels", if_built({"scale_channels"}, prepare_scale_channels)},
       {"matmul", if_built({"matmul"}, prepare_matmul)},
       {"attention", if_built({"attention", "strided_attention"}, prepare_attention)},
@@ -45,7 +45,7 @@ std::span<const KernelMaker> kernel_makers() {
       {"binary", prepare_binary},
       {"where", if_built({"where"}, prepare_where)},
       {"pool", if_built({"max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"}, prepare_pool)},
-      {"code_pool", if_built({"code_pool"}, prepare_code_pool)},
+      {"code_pool", if_built({"code_pool"}, prepare_quantized_pool)},
       {"resize", if_built({"resize"}, prepare_resize)},
       {"reduce", if_built({"sum", "mean", "prod", "amax", "amin"}, prepare_reduce)},
       {"softmax", if_built({"softmax", "log_softmax"}, prepare_softmax)},
@@ -70,7 +70,8 @@ Result<Kernel> choose_kernel(const KernelRequest& request) {
     kernel.name = maker.name;
     if (kernel) return kernel;
     if (request.half_weight == nullptr) continue;
-    // The first has declined, and the others read fp32.
+    // The first maker is the only one that reads fp16 weights. It has declined, so the weight is widened for the
+    // others.
     KernelRequest wide = request;
     DGN_LET(const Buffer weight, widened_weight(request));
     wide.packed_weight = weight.data();

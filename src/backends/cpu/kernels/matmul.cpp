@@ -17,7 +17,7 @@ Result<Kernel> prepare_linear(const KernelRequest& request) {
   const PackedWeight weight(request, layout, bytes);
 
   const auto run_block = [=, &isa = request.isa](const KernelCall& call, const Blocking::Block& block) {
-    Gemm gemm = LayerProduct(call, layout, weight.in(call), epilogue.clamp()).part(block);
+    Gemm gemm = LayerMatmul(call, layout, weight.in(call), epilogue.clamp()).part(block);
     gemm.a = call.input(0) + block.row * layout.depth;
     gemm.a_stride = layout.depth;
     isa.gemm(gemm);
@@ -64,14 +64,14 @@ Result<Kernel> prepare_matmul(const KernelRequest& request) {
     threads.for_each(blocking.tasks(), [&](int64_t task, int /*worker*/) {
       const Blocking::Block block = blocking[task];
       Walk<2> batch = batches;
-      batch.seek(block.product);
+      batch.seek(block.matmul);
       isa.gemm({.rows = block.rows,
                 .columns = block.columns,
                 .depth = depth,
                 .a = call.input(0) + (batch[0] * rows + block.row) * depth,
                 .a_stride = depth,
                 .panels = panels.in(call) + batch[1] * matrix_floats + block.column * depth,
-                .out = call.output() + (block.product * rows + block.row) * columns + block.column,
+                .out = call.output() + (block.matmul * rows + block.row) * columns + block.column,
                 .out_stride = columns});
     });
   };

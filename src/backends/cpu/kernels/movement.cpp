@@ -7,7 +7,7 @@
 
 namespace dragonet::cpu {
 
-// For slices and transposes that copy whole rows.
+// Handles slices and transposes that copy whole rows.
 Result<Kernel> prepare_copy_rows(const KernelRequest& request) {
   const auto* transpose = request.op.as<ops::Transpose>();
   const auto* slice = request.op.as<ops::Slice>();
@@ -29,7 +29,7 @@ Result<Kernel> prepare_copy_rows(const KernelRequest& request) {
   }};
 }
 
-// For transposes that change the innermost axis.
+// Handles transposes that change the innermost axis.
 Result<Kernel> prepare_transpose(const KernelRequest& request) {
   const auto* transpose = request.op.as<ops::Transpose>();
   const Shape& shape = request.outputs[0].shape;
@@ -37,23 +37,24 @@ Result<Kernel> prepare_transpose(const KernelRequest& request) {
   const Dims from = dense_strides(request.inputs[0].shape).permuted(transpose->order);
   const Dims to = dense_strides(shape);
 
-  // Takes out of `others` the run of axes that is dense in `dense`, and steps evenly in `sparse`.
+  // Removes from `others` the run of axes that is contiguous in `dense` and evenly strided in `sparse`. Returns the
+  // run's length and its stride in `sparse`.
   Shape others = shape;
   const auto take_dense_run = [&](const Dims& dense, const Dims& sparse) {
     int64_t length = 1;
-    int64_t step = 0;
+    int64_t stride = 0;
     for (int axis = shape.size() - 1; axis >= 0; --axis) {
-      if (others[axis] == 1 || dense[axis] != length || (length > 1 && sparse[axis] != step * length)) continue;
-      if (length == 1) step = sparse[axis];
+      if (others[axis] == 1 || dense[axis] != length || (length > 1 && sparse[axis] != stride * length)) continue;
+      if (length == 1) stride = sparse[axis];
       length *= std::exchange(others[axis], 1);
     }
-    return std::pair(length, step);
+    return std::pair(length, stride);
   };
   const auto rows = take_dense_run(to, from);
   const auto columns = take_dense_run(from, to);
   if (rows.first == 1 || columns.first == 1) return Kernel();
   const Walk<2> planes(others, {from, to});
-  // A plane is cut along its longer side.
+  // Each plane is divided into strips along its longer side.
   constexpr int64_t kStrip = 256;
   const bool by_rows = rows.first > columns.first;
   const int64_t strips = divide_up(std::max(rows.first, columns.first), kStrip);

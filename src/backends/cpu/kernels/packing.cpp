@@ -43,13 +43,13 @@ void transpose_panels(const Shape& weight, const TensorView& from, std::byte* to
   const int64_t inputs = weight.back();
   const int64_t taps = weight.product() / outputs / inputs;
   const auto copy = [&]<class Number>(const Number* in, Number* out) {
-    // A square of 16 by 16 lies together in both.
+    // The loops copy squares of 16 by 16, which are contiguous in both layouts.
     for (int64_t first = 0; first < outputs; first += kPanelWidth) {
       for (int64_t tap = 0; tap < taps; ++tap) {
         for (int64_t i = 0; i < inputs; ++i) {
           const Number* own = in + ((i / kPanelWidth * taps + tap) * outputs + first) * kPanelWidth + i % kPanelWidth;
-          Number* step = out + first * taps * inputs + (tap * inputs + i) * kPanelWidth;
-          for (int64_t o = 0; o < std::min(kPanelWidth, outputs - first); ++o) step[o] = own[o * kPanelWidth];
+          Number* panel_row = out + first * taps * inputs + (tap * inputs + i) * kPanelWidth;
+          for (int64_t o = 0; o < std::min(kPanelWidth, outputs - first); ++o) panel_row[o] = own[o * kPanelWidth];
         }
       }
     }
@@ -69,7 +69,7 @@ void pack_panels(const Isa& isa, const Matrix& matrix, float* panels) {
       continue;
     }
     for (int64_t k = 0; k < matrix.depth; ++k) {
-      // A copy of a known size needs no call.
+      // A copy of a constant size is inlined.
       if (width == kPanelWidth)
         std::memcpy(panel + k * kPanelWidth, from + k * matrix.depth_stride, kPanelWidth * sizeof(float));
       if (width < kPanelWidth) std::copy_n(from + k * matrix.depth_stride, width, panel + k * kPanelWidth);

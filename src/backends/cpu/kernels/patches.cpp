@@ -15,9 +15,9 @@ Patches::Patches(const Geometry& geometry, Threads threads, int64_t& scratch_byt
       element_bytes_(geometry.element_bytes),
       groups_(geometry.groups),
       group_parts_(geometry.groups),
-      // With few channels a run of one pixel is too short to pay for its pointer, so a run is a whole kernel row.
+      // With few channels, a run of one pixel is too short to be worth a pointer, so a run is a whole kernel row.
       whole_rows_(geometry.groups == 1 && dilation_[2] == 1 && in_.channels < 16) {
-  // A narrow group's product is too short to be cut any further.
+  // A narrow group's matmul is too small to be divided into regions.
   const bool has_narrow_groups = groups_ > 1 && out_.channels <= 2 * kPanelWidth * groups_;
   std::vector<Spans> parts = geometry.may_skip && !whole_rows_ && !has_narrow_groups ? cut() : std::vector<Spans>();
   skips_ = !parts.empty();
@@ -39,9 +39,9 @@ Patches::Patches(const Geometry& geometry, Threads threads, int64_t& scratch_byt
   }
   runs_ = Scratch<const void*>::reserve(scratch_bytes, Blocking::kMaxRows * segments(), threads.count());
   out_rows_ = Scratch<int64_t>::reserve(scratch_bytes, Blocking::kMaxRows, threads.count());
-  // Kernel rows that overhang the image are copied, with the padding.
+  // Kernel rows that overhang the image are copied here, together with their padding.
   copies_ = Scratch<std::byte>::reserve(
-      scratch_bytes, whole_rows_ ? Blocking::kMaxRows * segments() * run_bytes() + 2 * kCodeSlack : 0, threads.count());
+      scratch_bytes, whole_rows_ ? Blocking::kMaxRows * segments() * run_bytes() + 2 * kOverread : 0, threads.count());
 }
 
 std::vector<Patches::Span> Patches::cut_axis(int axis) const {
@@ -142,7 +142,7 @@ void Patches::find_runs(const Task& task, const Source& source, const KernelCall
   }
 }
 
-void Patches::aim(Gemm& gemm, const Task& task, const Source& source, const KernelCall& call, int worker) const {
+void Patches::bind_rows(Gemm& gemm, const Task& task, const Source& source, const KernelCall& call, int worker) const {
   const Region& region = regions_[task.region];
   const void** const runs = runs_.in(call, worker);
   gemm.gather = runs;
@@ -153,7 +153,7 @@ void Patches::aim(Gemm& gemm, const Task& task, const Source& source, const Kern
     gemm.chosen_segments = region.segments.data();
     gemm.out_rows = out_rows_.in(call, worker);
   }
-  gemm.gather_offset = task.block.product * kernel_.channels;
+  gemm.gather_offset = task.block.matmul * kernel_.channels;
   if (!task.follows) find_runs(task, source, call, worker);
 }
 

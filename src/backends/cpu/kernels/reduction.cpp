@@ -21,8 +21,8 @@ Kernel reduce_columns(const KernelRequest& request, int64_t outer, int64_t lengt
                       float scale) {
   constexpr int64_t kStrip = 256;
   const int64_t strips = divide_up(inner, kStrip);
-  // An image is cut into bands, so that each core reads the rows that it has just computed. Their number depends only
-  // on the shape, and so does the result.
+  // An image is divided into bands, so that each core reads the rows that it has just computed. The number of bands
+  // depends only on the shape, so the result does not depend on the number of threads.
   const int64_t bands = outer == 1 && length >= 128 ? (length >= 512 ? 8 : 2) : 1;
   int64_t bytes = 0;
   const auto partial = Scratch<float>::reserve(bytes, bands > 1 ? bands * inner : 0);
@@ -50,7 +50,7 @@ Result<Kernel> prepare_reduce(const KernelRequest& request) {
   if (!max && reduce->fold() != ops::Fold::kSum) return Kernel();
   const Shape& shape = request.inputs[0].shape;
   const auto [lowest, highest] = std::ranges::minmax(reduce->axes);
-  // No axis that is kept may lie between the reduced ones.
+  // The reduced axes must be adjacent, apart from axes of size 1.
   if (request.outputs[0].shape.slice(lowest, highest + 1).product() != 1) return Kernel();
   const int64_t outer = shape.slice(0, lowest).product();
   const int64_t length = shape.slice(lowest, highest + 1).product();

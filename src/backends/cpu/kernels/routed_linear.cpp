@@ -1,17 +1,17 @@
-// Linears whose rows each choose an expert. The rows are sorted by expert, so a chosen weight is read once for all its
-// rows, and the others are never touched.
+// Linear layers in which each row chooses an expert. The rows are sorted by expert, so each chosen weight is read once
+// for all its rows, and the other weights are never touched.
 #include "backends/cpu/kernels/kernel.h"
 #include "ops/quantized.h"
 
 namespace dragonet::cpu {
 namespace {
 
-// Rows that chose one expert: `count` of the sorted rows, from `first` on.
+// A batch of rows that chose the same expert: `count` of the sorted rows, from `first` on.
 struct RowBatch {
   int64_t expert, first, count;
 };
 
-// What the kernels for floats and for codes share: the order of the rows, and how threads divide the products.
+// Sorts the rows by expert, and divides the matmuls among threads. The float and the quantized kernel share it.
 class Router {
  public:
   Router(const KernelRequest& request, int64_t experts, int64_t& scratch_bytes)
@@ -40,13 +40,14 @@ class Router {
     return {batches_.in(call), next};
   }
 
-  // Row `index` of the sorted input.
+  // Returns row `index` of the sorted input.
   const float* row(const KernelCall& call, int64_t index) const {
     return call.input(0) + order_.in(call)[index] * depth_;
   }
 
-  // Calls `multiply(batch, column, gemm)` for stretches of each batch's panels. `gemm` has only sizes and results.
-  void for_products(const KernelCall& call, std::span<const RowBatch> batches, const auto& multiply) const {
+  // Calls `multiply(batch, column, gemm)` for ranges of each batch's panels. Only the sizes and outputs of `gemm` are
+  // set.
+  void for_matmuls(const KernelCall& call, std::span<const RowBatch> batches, const auto& multiply) const {
     const int64_t panels = divide_up(columns_, kPanelWidth);
     const int64_t cost = (rows_ / std::ssize(batches) + 3) * depth_;
     threads_.for_ranges(std::ssize(batches) * panels, cost, [&](int64_t first, int64_t last, int /*worker*/) {
@@ -55,7 +56,7 @@ class Router {
         const RowBatch& batch = batches[first / panels];
         const int64_t column = first % panels * kPanelWidth;
         const int64_t* rows = order_.in(call) + batch.first;
-        // A lone row needs no list of places, and the product of floats has a quicker loop without one.
+        // A single row needs no `out_rows`, and the fp32 matmul has a faster loop without them.
         const bool is_alone = batch.count == 1;
         multiply(batch, column,
                  Gemm{.rows = batch.count,
@@ -94,7 +95,7 @@ Result<Kernel> prepare_routed_linear(const KernelRequest& request) {
     const float* panels = weight.get(call);
     const std::span<const RowBatch> batches = router.sort(call);
     for (int64_t i = 0; i < rows; ++i) starts.in(call)[i] = router.row(call, i);
-    router.for_products(call, batches, [&](const RowBatch& batch, int64_t column, Gemm gemm) {
+    router.for_matmuls(call, batches, [&](const RowBatch& batch, int64_t column, Gemm gemm) {
       gemm.gather = starts.in(call) + batch.first;
       gemm.panels = panels + batch.expert * panel_floats(layout.depth, layout.columns) + column * layout.depth;
       gemm.bias = call.input(ops::kBias) + batch.expert * layout.columns + column;
@@ -112,22 +113,22 @@ Result<Kernel> prepare_routed_block_linear(const KernelRequest& request) {
   const int64_t rows = request.inputs[0].shape[0];
   int64_t bytes = 0;
   const Router router(request, layout.groups, bytes);
-  // Each batch's codes lie together, as [blocks][its rows].
-  const auto codes = Scratch<CodeBlock>::reserve(bytes, rows * blocks);
+  // Each batch's quantized inputs are contiguous, as [blocks][the batch's rows].
+  const auto quantized = Scratch<QuantizedBlock>::reserve(bytes, rows * blocks);
   const auto run = [=, threads = request.threads, &isa = request.isa](const KernelCall& call) {
     const std::span<const RowBatch> batches = router.sort(call);
     const int64_t cost = rows / std::ssize(batches) * layout.depth;
     threads.for_ranges(std::ssize(batches), cost, [&](int64_t first, int64_t last, int /*worker*/) {
       for (const RowBatch& batch : batches.subspan(first, last - first)) {
         for (int64_t i = 0; i < batch.count; ++i)
-          isa.round_blocks(router.row(call, batch.first + i), codes.in(call) + batch.first * blocks + i, blocks,
-                           batch.count);
+          isa.quantize_blocks(router.row(call, batch.first + i), quantized.in(call) + batch.first * blocks + i, blocks,
+                              batch.count);
       }
     });
     const int64_t padded = layout.padded_columns();
-    router.for_products(call, batches, [&](const RowBatch& batch, int64_t column, Gemm gemm) {
+    router.for_matmuls(call, batches, [&](const RowBatch& batch, int64_t column, Gemm gemm) {
       const float* scales = call.input(ops::kBias) + batch.expert * 3 * padded + column;
-      gemm.a = codes.in(call) + batch.first * blocks;
+      gemm.a = quantized.in(call) + batch.first * blocks;
       gemm.a_stride = batch.count;
       gemm.panels =
           call.inputs[ops::kWeight].data + (batch.expert * padded + column) / kPanelWidth * layout.panel_bytes();

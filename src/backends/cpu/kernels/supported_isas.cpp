@@ -40,7 +40,7 @@ void block_gemm(const BlockGemm& gemm);
 
 namespace {
 
-// Each extension replaces a few loops of the instruction set before it.
+// Each extension replaces a few loops of the previous instruction set.
 std::vector<Isa> slowest_first() {
 #if defined(__aarch64__)
   std::vector<Isa> all = {neon::kIsa};
@@ -53,11 +53,11 @@ std::vector<Isa> slowest_first() {
     return all.back();
   };
 #if defined(__x86_64__)
-  // Every processor with these has F16C too.
+  // Every processor with AVX2 and FMA has F16C too.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return all;
   all.push_back(avx2::kIsa);
-  all.back().halves = &avx2::kHalfLoops;
-  // Every processor with this has AVX-512's F, DQ and VL too.
+  all.back().half_loops = &avx2::kHalfLoops;
+  // Every processor with AVX-512 BW has F, DQ and VL too.
   if (!__builtin_cpu_supports("avx512bw")) return all;
   Isa& wide = extend("avx512");
   avx512::replace_float_loops(wide);
@@ -65,15 +65,15 @@ std::vector<Isa> slowest_first() {
   wide.integers = if_built({"integer_conv", "integer_depthwise", "integer_linear"}, &vnni::kIntegerLoops);
   wide.block_gemm = if_built({"block_linear", "routed_block_linear"}, vnni::block_gemm);
 #elif defined(__aarch64__) && defined(__linux__)
-  constexpr uint64_t kHasHalves = 1 << 10;
+  constexpr uint64_t kHasFp16 = 1 << 10;
   constexpr uint64_t kHasDotProduct = 1 << 20;
-  constexpr uint64_t kHasMatrixProduct = 1 << 13;
-  if ((getauxval(AT_HWCAP) & kHasHalves) != 0) extend("fp16").halves = &fp16::kHalfLoops;
+  constexpr uint64_t kHasI8mm = 1 << 13;
+  if ((getauxval(AT_HWCAP) & kHasFp16) != 0) extend("fp16").half_loops = &fp16::kHalfLoops;
   if ((getauxval(AT_HWCAP) & kHasDotProduct) == 0) return all;
   extend("dotprod").integers =
       if_built({"integer_conv", "integer_depthwise", "integer_linear"}, &dotprod::kIntegerLoops);
   all.back().block_gemm = if_built({"block_linear", "routed_block_linear"}, dotprod::block_gemm);
-  if ((getauxval(AT_HWCAP2) & kHasMatrixProduct) == 0) return all;
+  if ((getauxval(AT_HWCAP2) & kHasI8mm) == 0) return all;
   extend("i8mm").integers = if_built({"integer_conv", "integer_depthwise", "integer_linear"}, &i8mm::kIntegerLoops);
   all.back().block_gemm = if_built({"block_linear", "routed_block_linear"}, i8mm::block_gemm);
 #endif

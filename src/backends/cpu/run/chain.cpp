@@ -16,14 +16,15 @@ std::string common_module(std::string a, const std::string& b) {
 }  // namespace
 
 Result<Chain> Chain::make(std::span<const PreparedStep> steps, const TensorType& input, Threads threads) {
-  DGN_REQUIRE(steps.size() <= kMostSteps && input.rank() == 4, "a chain is too long, or is not of images");
+  DGN_REQUIRE(steps.size() <= kMostSteps && input.rank() == 4, "a chain may have at most ", kMostSteps,
+              " steps, and its input must have 4 axes");
   Chain chain(steps, threads);
   bool by_rows = true;
   for (size_t i = 0; i < steps.size(); ++i) {
     const Types& results = steps[i].outputs();
     DGN_REQUIRE(results.size() == 1 && results[0].rank() == 4 && results[0].elements() > 0 &&
                     (i == 0 || steps[i].data().inputs.size() <= kMostInputs),
-                "a chain cannot hold ", steps[i].data().op);
+                steps[i].data().op, " cannot be in a chain: it has too many inputs, or its result is not one image");
     const RowKernel& kernel = steps[i].row_kernel();
     by_rows &= kernel.run != nullptr && (i == 0 || kernel.start == nullptr);
     const Shape& shape = results[0].shape;
@@ -43,7 +44,7 @@ Result<Chain> Chain::make(std::span<const PreparedStep> steps, const TensorType&
   return chain;
 }
 
-// 0 if bands would be slower than whole layers.
+// Returns 0 if bands would be slower than whole layers.
 int64_t Chain::choose_band_height() const {
   const Shape& result = steps_.back().outputs()[0].shape;
   const int64_t threads = threads_.count();
@@ -53,7 +54,7 @@ int64_t Chain::choose_band_height() const {
     for (size_t i = 0; i + 1 < size(); ++i) bytes += heights[i] * links_[i].row_bytes;
     return bytes;
   };
-  // Each band reads all the weights, which a block of rows repays.
+  // Each band reads all the weights, so it needs enough pixels to make that worthwhile.
   int64_t weight_bytes = 0;
   for (const PreparedStep& step : steps_) weight_bytes += step.constant_bytes();
   const int64_t least_pixels = weight_bytes > cache_bytes() / 4 ? Blocking::kMaxRows : Blocking::kMaxRows / 4;
@@ -62,12 +63,12 @@ int64_t Chain::choose_band_height() const {
   const int64_t bands_each = threads == 1 ? 1 : std::clamp<int64_t>(share * result[2] / (2 * Blocking::kMaxRows), 1, 6);
   constexpr int64_t kMostRows = 1024;
   const int64_t most = std::min(divide_up(share, bands_each), kMostRows);
-  // With the weights, and the rows on their way in and out, that fills the cache.
+  // The bands get 3/8 of the cache. The weights and the input and output rows fill the rest.
   int64_t height = 1;
   while (height < most && band_bytes(height + 1) <= cache_bytes() * 3 / 8) ++height;
   height = divide_up(share, divide_up(share, height));
   if (band_bytes(result[1]) > 4 * cache_bytes()) return height;
-  // Each thread computes anew the rows that its first windows share with another's.
+  // Each thread recomputes the rows that its first windows share with another thread's.
   const bool overlaps_little = band_heights(share)[0] * result[1] * 3 <= share * links_[0].out_height * 4;
   return overlaps_little && height * result[2] >= least_pixels ? height : 0;
 }
@@ -82,7 +83,7 @@ std::array<int64_t, Chain::kMostSteps> Chain::band_heights(int64_t last_height) 
   return heights;
 }
 
-// `rows` are of one image.
+// Returns the input rows that a step needs for its output `rows`, which must lie in one image.
 Chain::Rows Chain::rows_under(size_t step, Rows rows) const {
   if (rows.first >= rows.last) return {};
   const RowKernel& kernel = steps_[step].row_kernel();
@@ -114,7 +115,7 @@ void Chain::run_band(AllOperands operands, Rows rows, std::byte* scratch, int wo
       std::memmove(band, band + (needed.first - held[i].first) * links_[i].row_bytes, kept * links_[i].row_bytes);
     held[i] = needed;
     missing[i] = {needed.first + kept, needed.last};
-    // Kernels address whole images, so they are shown where one would start if it had these rows in the band.
+    // Kernels address whole images. So they get the address at which the image would start if the band were part of it.
     const uintptr_t origin = reinterpret_cast<uintptr_t>(band) - needed.first * links_[i].row_bytes;
     operands[i].output.data = operands[i + 1].inputs[0].data =
         reinterpret_cast<std::byte*>(origin);  // NOLINT(performance-no-int-to-ptr)

@@ -13,11 +13,12 @@ namespace {
 // With fixed shapes, the workspace holds the arena, then one step's views, then one kernel's scratch.
 struct Partition {
   PartitionData data;
-  // By step. A dynamic partition's steps are prepared here only for its example shapes, to check them.
+  // These three have one entry for each step. A dynamic partition's steps are prepared here only for its example
+  // shapes, to validate them.
   std::vector<Op> ops;
   std::vector<PreparedStep> steps;
   mutable std::vector<WeightCache> caches;
-  std::map<size_t, Chain> chains;  // By their first steps.
+  std::map<size_t, Chain> chains;  // The key is the index of a chain's first step.
   int64_t views_at = 0, scratch_at = 0;
 };
 
@@ -28,27 +29,29 @@ Status prepare_step(Partition& partition, size_t index, const Environment& envir
   DGN_LET(Types inputs, slot_types(slots, step.inputs, false));
   DGN_LET(const Types outputs, slot_types(slots, step.outputs, true));
   const bool is_fed = index > 0 && partition.data.steps[index - 1].feeds_next;
-  // A layer reads a little past the end of its codes, and in the workspace something always follows them.
-  const bool reads_codes =
+  // An integer layer reads a little past the end of a quantized input. That is safe only in the workspace, where
+  // something always follows it.
+  const bool reads_quantized =
       !is_fed && !inputs.empty() && inputs[0].dtype == DType::kUInt8 && ops::as_integer_layer(op) != nullptr;
-  DGN_REQUIRE(!reads_codes || slots[step.inputs[0]].home == Home::kArena, step.op,
-              " takes codes from outside its partition");
-  DGN_REQUIRE(!partition.data.dynamic || (!reads_codes && step.first_column < 0), step.op, " needs fixed shapes");
+  DGN_REQUIRE(!reads_quantized || slots[step.inputs[0]].home == Home::kArena, step.op,
+              " reads a quantized tensor that is not in its partition's arena");
+  DGN_REQUIRE(!partition.data.dynamic || (!reads_quantized && step.first_column < 0), step.op, " needs fixed shapes");
   if (is_fed) {
-    DGN_REQUIRE(!inputs.empty() && !partition.steps.back().outputs().empty(), "a step feeds one that takes nothing");
+    DGN_REQUIRE(!inputs.empty() && !partition.steps.back().outputs().empty(),
+                "a chained step has no result, or the next step has no input");
     inputs[0] = partition.steps.back().outputs()[0];
   }
   if (const auto* sized = partition.ops.emplace_back(op).as<ops::Sized>()) {
     DGN_TRY(op.infer(inputs));
-    DGN_REQUIRE(partition.data.dynamic, "a partition of fixed shapes has a step without them");
+    DGN_REQUIRE(partition.data.dynamic, "a partition with fixed shapes has a step whose sizes vary");
     inputs.resize(inputs.size() - sized->bindings.size());
     DGN_LET(op, sized->resolve({}));
-    DGN_REQUIRE(ops::as_integer_layer(op) == nullptr, "an integer layer has no sizes to be given");
+    DGN_REQUIRE(ops::as_integer_layer(op) == nullptr, "an integer layer's sizes cannot vary");
   }
   DGN_LET(PreparedStep prepared,
           PreparedStep::make(op, step, std::move(inputs), slots, environment, partition.caches[index]));
   DGN_REQUIRE(step.feeds_next ? outputs.empty() : step.first_column >= 0 || prepared.outputs() == outputs, step.op,
-              " has outputs that its shape rule does not give");
+              " has outputs that differ from what its shape rule gives");
   partition.steps.push_back(std::move(prepared));
   return {};
 }
@@ -59,7 +62,7 @@ Status prepare_chains(Partition& partition, Threads threads) {
     if (!data.steps[first].feeds_next) continue;
     while (last < data.steps.size() && data.steps[last].feeds_next) ++last;
     DGN_REQUIRE(last < data.steps.size() && !data.dynamic && !data.steps[first].inputs.empty(),
-                "a chain lacks an end, or fixed shapes");
+                "a chain needs an input, a last step and fixed shapes");
     DGN_LET(const Chain chain, Chain::make(std::span(partition.steps).subspan(first, last + 1 - first),
                                            data.slots[data.steps[first].inputs[0]].type, threads));
     partition.chains.emplace(first, chain);
@@ -81,7 +84,7 @@ class LoadedCpu final : public LoadedBackend {
     DGN_TRY(validate_slots(data.slots, {data.inputs, data.outputs, {}, environment_.constants, data.arena_bytes}));
     DGN_LET(const Types results, slot_types(data.slots, data.results, true));
     DGN_REQUIRE(data.dynamic ? results == data.outputs : std::ranges::none_of(data.slots, &Slot::dynamic),
-                "a partition's tensors do not match its kind");
+                "a partition's results or slots do not agree with whether its shapes vary");
     partition.caches = std::vector<WeightCache>(data.steps.size());
     size_t most_views = 0;
     int64_t most_scratch = 0;

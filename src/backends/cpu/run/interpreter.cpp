@@ -51,7 +51,7 @@ Result<Views> Interpreter::run(Views inputs, const RunOptions& options) {
 Status Interpreter::prepare(size_t index, Views inputs, Views sizes) {
   StepState& state = steps_[index];
   const auto value_of = [](const TensorView& size) { return size.get_integer(0); };
-  for (const TensorView& size : sizes) DGN_REQUIRE(size.type.rank() == 0, "a size is not a scalar");
+  for (const TensorView& size : sizes) DGN_REQUIRE(size.type.rank() == 0, "a size must be a scalar, not ", size.type);
   if (state.prepared && std::ranges::equal(state.inputs, inputs, {}, {}, &TensorView::type) &&
       std::ranges::equal(state.sizes, sizes, {}, {}, value_of)) {
     return {};
@@ -63,12 +63,13 @@ Status Interpreter::prepare(size_t index, Views inputs, Views sizes) {
   DGN_LET(const Op op, sized != nullptr ? sized->resolve(state.sizes) : Result<Op>(ops_[index]));
   DGN_LET(PreparedStep prepared,
           PreparedStep::make(op, data_.steps[index], state.inputs, data_.slots, environment_, caches_[index]));
-  DGN_REQUIRE(prepared.outputs().size() == data_.steps[index].outputs.size(), "it has the wrong number of results");
+  DGN_REQUIRE(prepared.outputs().size() == data_.steps[index].outputs.size(),
+              "the step's number of outputs differs from what its shape rule gives");
   state.prepared = std::move(prepared);
   return {};
 }
 
-// The first that is free, whatever its size, so that each run hands them out alike.
+// Takes the first free block, whatever its size, so that every run assigns the blocks in the same way.
 Result<int> Interpreter::borrow(int64_t bytes) {
   const auto index = std::ranges::find(blocks_, 0, &Block::users) - blocks_.begin();
   if (index == std::ssize(blocks_)) blocks_.emplace_back();
@@ -92,7 +93,7 @@ Status Interpreter::run_step(size_t index, Profile* profile) {
     ++blocks_[block_of_[step.outputs[0]] = block_of_[step.inputs[0]]].users;
     return {};
   }
-  // In each run, as a step that was refused more has lost what there was.
+  // This is reserved in every run, because a failed attempt to grow the buffer frees it.
   DGN_TRY(environment_.memory.reserve(scratch_, prepared.scratch_bytes()));
   views_.resize(count);
   for (size_t i = 0; i < step.outputs.size(); ++i) {

@@ -5,10 +5,10 @@
 namespace dragonet::cpu {
 
 // Runs a partition whose shapes vary. Each step keeps its kernel until its shapes change, and results borrow buffers
-// that only ever grow, so a run with the shapes of the one before allocates nothing.
+// that only grow. So a run with the same shapes as the previous one allocates nothing.
 class Interpreter final : public DynamicPartition {
  public:
-  // `ops` has one for each step. All of these outlive the interpreter.
+  // `ops` has one operator for each step. All the arguments must outlive the interpreter.
   Interpreter(const PartitionData& data, std::span<const Op> ops, const Environment& environment,
               std::span<WeightCache> caches);
 
@@ -34,10 +34,10 @@ class Interpreter final : public DynamicPartition {
   const Environment& environment_;
   std::span<WeightCache> caches_;
   std::vector<StepState> steps_;
-  std::vector<std::vector<SlotId>> last_used_;  // By step.
+  std::vector<std::vector<SlotId>> last_used_;  // For each step, the slots that no later step uses.
   std::vector<Block> blocks_;
   Buffer scratch_;
-  // By slot.
+  // `values_` and `block_of_` have one entry for each slot.
   std::vector<TensorView> values_;
   std::vector<int> block_of_;
   std::vector<TensorView> views_, results_;

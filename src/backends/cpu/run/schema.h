@@ -1,4 +1,4 @@
-// What a file holds for the CPU backend: operators, not kernels, which are chosen when it is loaded.
+// The CPU backend's data in a file. It lists operators, and their kernels are chosen when the file is loaded.
 #pragma once
 
 #include <string>
@@ -15,19 +15,19 @@ struct StepData {
   Tree attributes;
   std::vector<SlotId> inputs, outputs;
   Packing packing = Packing::kNone;
-  Shape weight_shape;  // With a packing, the shape of the second input before it was packed.
+  Shape weight_shape;  // If there is a packing, this is the weight's shape before it was packed.
   HalfUse half;
-  std::string origin;  // For errors at run time.
-  std::string module;  // For profiles.
-  // Its result has no slot, and is the first input of the next step, whatever that lists. See Chain.
+  std::string origin;  // The source location that run-time errors name.
+  std::string module;  // The module that profiles name.
+  // The step's result has no slot. It becomes the next step's first input, whichever slot that step lists. See Chain.
   bool feeds_next = false;
-  // Each of a convolution's groups is so many of the model's, and the weights between those are zeros that must not
-  // pass a NaN on.
+  // Each of a convolution's groups merges this many of the model's groups. The weights between those are zeros, which
+  // must not spread a NaN.
   int64_t merged_groups = 1;
-  // The panels are another layer's, whose weight is this one's with the first and the last axis swapped.
+  // The stored panels belong to another layer, whose weight is this layer's with the first and last axes swapped.
   bool transposed = false;
-  // If not negative, the result is only the columns of its slot from this one on, so that several steps make up a
-  // concatenation.
+  // If not negative, the step writes only the columns of its slot from this one on, so that several steps together
+  // produce a concatenation.
   int64_t first_column = -1;
 
   void fields(auto& field) {
@@ -52,7 +52,7 @@ struct PartitionData {
   std::vector<Slot> slots;
   int64_t arena_bytes = 0;
   std::vector<StepData> steps;
-  // If any shape varies there is no arena: every result's home is "computed", and `results` names the outputs.
+  // If any shape varies, there is no arena. Every result's home is "computed", and `results` lists the outputs.
   bool dynamic = false;
   std::vector<SlotId> results;
 

@@ -13,18 +13,20 @@ bool overlap(const TensorView& a, const TensorView& b) {
   return std::max(start(a), start(b)) < std::min(start(a) + a.type.bytes(), start(b) + b.type.bytes());
 }
 
-// A kernel checks an index once, and a sort trusts its keys to stay as they are.
-Status expect_apart(const KernelCall& call) {
+// Outputs must not overlap other tensors, because a kernel checks an index only once, and a sort relies on its keys
+// staying unchanged.
+Status expect_no_overlap(const KernelCall& call) {
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     for (const Views others : {call.inputs, call.outputs.first(i)}) {
       for (const TensorView& other : others)
-        DGN_REQUIRE(!overlap(call.outputs[i], other), "its result overlaps another of its tensors");
+        DGN_REQUIRE(!overlap(call.outputs[i], other), "an output overlaps another input or output of the same step");
     }
   }
   return {};
 }
 
-// An empty operand takes no memory, but a kernel may walk its other axes, so those must fit as if it were full.
+// An empty operand takes no memory, but a kernel may still loop over its other axes. So it must fit in the budget with
+// each 0 in its shape replaced by 1.
 Status expect_room_for_empties(TypeList inputs, TypeList outputs, const MemoryBudget& memory) {
   if (std::ranges::all_of(outputs, [](const TensorType& type) { return type.elements() == 0; })) return {};
   for (TensorType type : inputs) {
@@ -36,15 +38,15 @@ Status expect_room_for_empties(TypeList inputs, TypeList outputs, const MemoryBu
 }
 
 const Isa& isa_for(const BackendSettings& settings) {
-  static const Isa kWithoutHalves = [] {
+  static const Isa kWithoutFp16 = [] {
     Isa isa = *supported_isas().front();
-    isa.halves = nullptr;
+    isa.half_loops = nullptr;
     return isa;
   }();
-  return settings.is_fallback ? kWithoutHalves : *supported_isas().front();
+  return settings.is_fallback ? kWithoutFp16 : *supported_isas().front();
 }
 
-// What the slot of a step's packed weight must hold.
+// Returns the type that the slot of a step's packed weight must have.
 TensorType stored_type(const StepData& data, WeightLayout layout) {
   if (data.transposed) {
     layout.depth = layout.depth / data.weight_shape.back() * layout.columns;
@@ -61,7 +63,7 @@ bool may_be_merged(const Op& op, const StepData& data, const WeightLayout& layou
 
 Status expect_columns(const StepData& data, TypeList inputs, TypeList results, std::span<const Slot> slots) {
   DGN_REQUIRE(inputs.size() <= ops::kResidual && results.size() == 1 && data.outputs.size() == 1, data.op,
-              " cannot write a part of a tensor");
+              " cannot write part of a tensor, because it has a residual or several results");
   const TensorType& own = results[0];
   const TensorType& whole = slots[data.outputs[0]].type;
   const int last = own.rank() - 1;
@@ -72,12 +74,11 @@ Status expect_columns(const StepData& data, TypeList inputs, TypeList results, s
   return {};
 }
 
-// A step's own panels, where the file has only those of the transposed weight.
+// Returns a step's panels when the file has only the panels of the transposed weight.
 Result<Buffer> own_panels(const StepData& data, const WeightLayout& layout, const Tensor& stored,
                           const MemoryBudget& memory, WeightCache& cache) {
-  constexpr int64_t kForm = -2;
   const int64_t bytes = layout.packed_type().elements() * size_of(stored.type.dtype);
-  return cache.get(kForm, bytes, [&]() -> Result<Buffer> {
+  return cache.get(WeightCache::kTransposed, bytes, [&]() -> Result<Buffer> {
     DGN_LET(Buffer panels, memory.allocate(bytes));
     transpose_panels(data.weight_shape, stored.view(), panels.data());
     return panels;
@@ -90,7 +91,7 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
                                         const Environment& environment, WeightCache& cache) {
   const Slot* packed = nullptr;
   if (data.packing != Packing::kNone) {
-    DGN_REQUIRE(inputs.size() > ops::kWeight, "a step has no weight to unpack");
+    DGN_REQUIRE(inputs.size() > ops::kWeight, data.op, " is marked as packed, but has no weight");
     packed = &slots[data.inputs[ops::kWeight]];
     inputs[ops::kWeight].shape = data.weight_shape;
     if (data.packing == Packing::kHalfPanels) inputs[ops::kWeight].dtype = DType::kFloat32;
@@ -103,19 +104,20 @@ Result<PreparedStep> PreparedStep::make(const Op& op, const StepData& data, Type
   const WeightLayout layout = WeightLayout::of(op, inputs);
   const bool in_half = data.packing == Packing::kHalfPanels;
   DGN_REQUIRE(!data.transposed || (packed != nullptr && layout.packing == Packing::kPanels && layout.groups == 1),
-              data.op, " has no weight to transpose");
-  DGN_REQUIRE(data.merged_groups == 1 || may_be_merged(op, data, layout), data.op, " has wrongly merged groups");
+              data.op, " is marked as transposed, but has no packed, ungrouped weight");
+  DGN_REQUIRE(data.merged_groups == 1 || may_be_merged(op, data, layout), data.op, " cannot have ", data.merged_groups,
+              " merged groups");
   DGN_REQUIRE(packed == nullptr ||
                   (packed->home == Home::kConstant && layout.packing == (in_half ? Packing::kPanels : data.packing) &&
                    stored_type(data, layout) == packed->type),
-              data.op, " has a wrongly packed weight");
+              data.op, " has a packed weight that is not a constant in the expected layout");
   for (const SlotId id : data.inputs)
     step.constant_bytes_ += slots[id].home == Home::kConstant ? slots[id].type.bytes() : 0;
   if (data.first_column >= 0) DGN_TRY(expect_columns(data, inputs, step.outputs_, slots));
   DGN_TRY(step.prepare_kernel(inputs, slots, environment, cache));
   step.scratch_bytes_ = round_up(step.kernel_.scratch_bytes, kAlignment);
   if (data.first_column >= 0 && !step.kernel_.honours_stride) {
-    step.apart_ = Scratch<std::byte>::reserve(step.scratch_bytes_, step.outputs_[0].bytes());
+    step.staging_ = Scratch<std::byte>::reserve(step.scratch_bytes_, step.outputs_[0].bytes());
     step.kernel_.rows = {};
   }
   return step;
@@ -135,12 +137,13 @@ Status PreparedStep::prepare_kernel(const Types& inputs, std::span<const Slot> s
   }
   const Slot* packed = data.packing != Packing::kNone ? &slots[data.inputs[ops::kWeight]] : nullptr;
   const bool in_half = data.packing == Packing::kHalfPanels;
-  const bool has_codes =
+  const bool has_integer_weight =
       op_.as<ops::IntegerConv>() != nullptr && slots[data.inputs[ops::kWeight]].home == Home::kConstant;
-  const std::byte* weight =
-      packed != nullptr || has_codes ? environment.constants[slots[data.inputs[ops::kWeight]].at].data() : nullptr;
+  const std::byte* weight = packed != nullptr || has_integer_weight
+                                ? environment.constants[slots[data.inputs[ops::kWeight]].at].data()
+                                : nullptr;
   if (packed != nullptr && data.transposed) {
-    // The cache keeps them.
+    // The cache keeps the panels alive.
     DGN_LET(const Buffer panels,
             own_panels(data, WeightLayout::of(op_, inputs), {packed->type, environment.constants[packed->at]},
                        environment.memory, cache));
@@ -171,11 +174,11 @@ Status PreparedStep::run(const KernelCall& call, Profile* profile) const {
 }
 
 Status PreparedStep::run(const KernelCall& call) const {
-  DGN_TRY(expect_apart(call));
+  DGN_TRY(expect_no_overlap(call));
   if (data_->first_column < 0) return compute(call);
   const TensorView place = result_in(call.outputs[0]);
   if (kernel_.honours_stride) return compute({call.inputs, {&place, 1}, call.scratch});
-  const TensorView own{place.type, apart_.in(call)};
+  const TensorView own{place.type, staging_.in(call)};
   DGN_TRY(compute({call.inputs, {&own, 1}, call.scratch}));
   const int64_t rows = own.type.elements() / own.shape().back();
   const int64_t row_bytes = own.type.bytes() / rows;
@@ -194,7 +197,7 @@ Status PreparedStep::compute(const KernelCall& call) const {
   if (!kernel_) return op_.evaluate(call.inputs, call.outputs);
   if (kernel_.check != nullptr) DGN_TRY(kernel_.check(op_, call.inputs));
   kernel_.run(call);
-  return kernel_.verdict != nullptr ? kernel_.verdict(call) : Status();
+  return kernel_.check_range != nullptr ? kernel_.check_range(call) : Status();
 }
 
 }  // namespace dragonet::cpu

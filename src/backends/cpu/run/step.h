@@ -9,29 +9,29 @@
 
 namespace dragonet::cpu {
 
-// What preparing a step needs besides its types.
+// Everything that preparing a step needs, apart from its types.
 struct Environment {
   std::span<const Bytes> constants;
   BackendSettings settings;
   MemoryBudget memory;
 };
 
-// One operator with a kernel for given input types.
+// One operator, with the kernel that was chosen for its input types.
 class PreparedStep {
  public:
-  // `op` is the step's own, or what a Sized resolves to.
+  // `op` is the step's operator, or for a Sized the operator that it resolves to.
   static Result<PreparedStep> make(const Op& op, const StepData& data, Types inputs, std::span<const Slot> slots,
                                    const Environment& environment, WeightCache& cache);
 
   const Types& outputs() const { return outputs_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
   int64_t constant_bytes() const { return constant_bytes_; }
-  // The result within its slot, as the kernel is shown it.
+  // Returns the view of the result that the kernel gets, which starts at `first_column` of the slot.
   TensorView result_in(const TensorView& slot) const;
   const RowKernel& row_kernel() const { return kernel_.rows; }
   const StepData& data() const { return *data_; }
   Status run(const KernelCall& call, Profile* profile) const;
-  // Without the bytes.
+  // Returns the step's profile event, with `bytes` left for the caller to fill in.
   Profile::Event describe() const;
 
  private:
@@ -45,9 +45,10 @@ class PreparedStep {
   const StepData* data_;
   double work_ = 0;
   int64_t scratch_bytes_ = 0, constant_bytes_ = 0;
-  Scratch<std::byte> apart_;  // Holds some columns of a slot, if the kernel cannot write them in their place.
+  // Holds the result if it is some columns of a slot, and the kernel cannot write it there.
+  Scratch<std::byte> staging_;
   Types outputs_;
-  Kernel kernel_;  // With neither this nor `custom_`, the reference kernel runs.
+  Kernel kernel_;  // If both this and `custom_` are empty, the reference kernel runs.
   std::optional<CustomKernel> custom_;
 };
 

@@ -1,7 +1,7 @@
-// How each instruction set multiplies codes, with exact 32-bit sums.
+// Each instruction set's way to multiply quantized operands into exact 32-bit accumulators.
 //
-// `Sums::add` takes kStepDepth of depth from each run, at `k`, and the weights for it, kStepBytes of a panel.
-// If kRearranges, the panel is first put into the form that it reads.
+// `Accumulators::add` does one step: it multiplies kStepDepth operands of each row, from `k` on, by kStepBytes of a
+// panel. If kRearranges is true, `rearrange` must first convert the panel to the layout that `add` reads.
 #pragma once
 
 #include "backends/cpu/isa/tiles.h"
@@ -12,27 +12,27 @@ inline constexpr int64_t kGroupBytes = 4 * kPanelWidth;
 
 #if defined(DGN_ISA_VNNI) || defined(DGN_ISA_DOTPROD) || defined(DGN_ISA_I8MM)
 
-// Both sum four products of bytes into each lane. VNNI takes one operand unsigned. On Arm these serve only a few
-// rows, and integer_arm_gemm.cpp has the rest.
+// VNNI and Arm's dotprod both add four byte products to each lane. VNNI takes one operand unsigned. On Arm this code
+// handles only matmuls with few rows, and integer_arm_gemm.cpp handles the others.
 #if defined(DGN_ISA_VNNI)
-using Code = uint8_t;
-inline constexpr int32_t kCodeOffset = 0;
+using Operand = uint8_t;
+inline constexpr int32_t kOperandOffset = 0;
 #else
-using Code = int8_t;
-inline constexpr int32_t kCodeOffset = -128;
+using Operand = int8_t;
+inline constexpr int32_t kOperandOffset = -128;
 #endif
 inline constexpr int kTileVectors = 4;
 inline constexpr int64_t kStepDepth = 4, kStepBytes = kGroupBytes;
 inline constexpr bool kRearranges = false;
 
 template <int kRows, int kVectors>
-struct Sums {
+struct Accumulators {
   Ints v[kRows][kVectors];
 
   DGN_INLINE Ints get(int row, int vector) const { return v[row][vector]; }
 
 #if defined(DGN_ISA_VNNI)
-  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t panel_bytes) {
+  DGN_INLINE void add(const Operand* const* a, int64_t k, const int8_t* weights, int64_t panel_bytes) {
     Ints w[kVectors];
     DGN_UNROLL
     for (int j = 0; j < kVectors; ++j) w[j] = read<Ints>(weights + j * panel_bytes);
@@ -40,12 +40,12 @@ struct Sums {
     for (int i = 0; i < kRows; ++i) {
       const Ints x = read<int32_t>(a[i] + k) + Ints{};
       DGN_UNROLL
-      // GCC copies the sum to another register around the intrinsic.
+      // With the intrinsic, GCC copies the accumulator to another register and back.
       for (int j = 0; j < kVectors; ++j) asm("vpdpbusd %2, %1, %0" : "+v"(v[i][j]) : "v"(x), "v"(w[j]));
     }
   }
 #else
-  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+  DGN_INLINE void add(const Operand* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
     int8x16_t w[kVectors];
     DGN_UNROLL
     for (int j = 0; j < kVectors; ++j) w[j] = vld1q_s8(weights + 16 * j);
@@ -61,14 +61,15 @@ struct Sums {
 
 #else
 
-// AVX2's product of bytes saturates, and plain NEON's has 16-bit sums. So these multiply pairs of 16-bit numbers.
-using Code = int16_t;
-inline constexpr int32_t kCodeOffset = 0;
+// AVX2's byte multiplication saturates, and plain NEON's accumulates in 16 bits. So these instruction sets multiply
+// pairs of 16-bit operands.
+using Operand = int16_t;
+inline constexpr int32_t kOperandOffset = 0;
 inline constexpr int kTileVectors = kPanelWidth / kLanes;
 inline constexpr int64_t kStepDepth = 2, kStepBytes = kGroupBytes;
 inline constexpr bool kRearranges = true;
 
-// Bytes `kFirst` and the next of each lane, as 16-bit numbers.
+// Returns bytes `kFirst` and `kFirst + 1` of each lane, sign-extended to 16 bits.
 template <int kFirst>
 DGN_INLINE Shorts widened(Ints v) {
   using Bytes [[gnu::vector_size(sizeof(Ints))]] = int8_t;
@@ -84,7 +85,7 @@ DGN_INLINE Shorts widened(Ints v) {
 #undef DGN_LANE
 }
 
-// To [depth / 2][16][2].
+// Converts an 8-bit panel to int16 [depth / 2][16][2].
 DGN_INLINE void rearrange(const int8_t* panel, int64_t depth, int8_t* out) {
   for (int64_t k = 0; k < depth; k += 4, panel += kGroupBytes, out += 2 * kStepBytes) {
     DGN_UNROLL
@@ -97,13 +98,13 @@ DGN_INLINE void rearrange(const int8_t* panel, int64_t depth, int8_t* out) {
 }
 
 template <int kRows, int kVectors>
-struct Sums {
+struct Accumulators {
   Wrapping v[kRows][kVectors];
 
   DGN_INLINE Ints get(int row, int vector) const { return __builtin_bit_cast(Ints, v[row][vector]); }
 
 #if defined(DGN_ISA_AVX2)
-  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+  DGN_INLINE void add(const Operand* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
     __m256i w[kVectors];
     DGN_UNROLL
     for (int j = 0; j < kVectors; ++j) w[j] = read<__m256i>(weights + j * sizeof(Ints));
@@ -112,14 +113,14 @@ struct Sums {
       const __m256i x = _mm256_set1_epi32(read<int32_t>(a[i] + k));
       DGN_UNROLL
       for (int j = 0; j < kVectors; ++j) {
-        // With one register to spare, GCC would send sums through memory.
+        // With only one register to spare, GCC would spill accumulators if this used intrinsics.
         __m256i product;
         asm volatile("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : "+x"(v[i][j]), "=&x"(product) : "x"(w[j]), "x"(x));
       }
     }
   }
 #elif defined(DGN_ISA_NEON)
-  DGN_INLINE void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+  DGN_INLINE void add(const Operand* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
     int16x8_t earlier[kVectors / 2];
     int16x8_t later[kVectors / 2];
     DGN_UNROLL
@@ -131,12 +132,12 @@ struct Sums {
     }
     DGN_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const auto x = read<int16x8_t>(a[i] + k);  // Only two count.
+      const auto x = read<int16x8_t>(a[i] + k);  // Only the first two lanes are used.
       DGN_UNROLL
       for (int j = 0; j < kVectors / 2; ++j) {
         Wrapping low = v[i][2 * j];
         Wrapping high = v[i][2 * j + 1];
-        // As in add_product. Only the first 16 registers have lanes for this instruction.
+        // See `multiply_add_in_place` for why this is assembly. The indexed operand must be in the first 16 registers.
         asm volatile(
             "smlal %0.4s, %2.4h, %4.h[0]\n\tsmlal2 %1.4s, %2.8h, %4.h[0]\n\t"
             "smlal %0.4s, %3.4h, %4.h[1]\n\tsmlal2 %1.4s, %3.8h, %4.h[1]"
@@ -148,8 +149,8 @@ struct Sums {
     }
   }
 #else
-  // Not inlined, to keep the library small.
-  [[gnu::noinline]] void add(const Code* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
+  // This is not inlined, to keep the library small.
+  [[gnu::noinline]] void add(const Operand* const* a, int64_t k, const int8_t* weights, int64_t /*panel_bytes*/) {
     for (int j = 0; j < kVectors; ++j) {
       const auto pairs = read<Ints>(weights + j * sizeof(Ints));
       for (int i = 0; i < kRows; ++i)

@@ -1,6 +1,7 @@
-#include "backends/cpu/compile/halves.h"
+#include "backends/cpu/compile/fp16_plan.h"
 
 #include "backends/cpu/kernels/half_step.h"
+#include "backends/cpu/kernels/winograd.h"
 #include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
 #include "ops/conv.h"
@@ -13,17 +14,26 @@ bool attends(const Node& node) {
   return node.op.as<ops::Attention>() != nullptr || node.op.as<ops::StridedAttention>() != nullptr;
 }
 
+// Returns whether a convolution has an fp16 kernel that is faster than its fp32 kernels.
+bool is_faster_in_fp16(const Op& op, TypeList inputs, const TensorType& output) {
+  const ops::Conv& conv = *op.as<ops::Conv>();
+  const Shape kernel = ops::spatial_sizes(inputs[ops::kWeight].shape, true);
+  if (WeightLayout::of(op, inputs).packing == Packing::kTaps) return has_half_depthwise(conv.window, kernel);
+  // Winograd's algorithm needs fp32's precision. It wins if it saves more than the half that fp16 saves.
+  return conv.groups > 1 ||
+         !Winograd::choose(*supported_isas().front(), {conv.window, inputs[0].shape, kernel, output.shape}, 0.5);
+}
+
 bool computes_in_half(const Graph& graph, const Node& node, const std::map<ValueId, int64_t>& merged_groups) {
   if (!node.quantization || !node.quantization->half) return false;
   const Types inputs = graph.types(node.inputs);
-  // A kernel takes no empty tensor.
+  // No fast kernel takes an empty tensor.
   if (std::ranges::count(inputs, 0, &TensorType::elements) > 0) return false;
   if (attends(node)) return true;
   const ValueId weight = node.inputs[ops::kWeight];
   if (WeightLayout::of(node.op, inputs).packing == Packing::kNone || !graph.is_constant(weight)) return false;
   return node.op.as<ops::Conv>() == nullptr ||
-         (!merged_groups.contains(weight) &&
-          gains_in_half(node.op, inputs, graph.types(node.outputs), *supported_isas().front()));
+         (!merged_groups.contains(weight) && is_faster_in_fp16(node.op, inputs, graph.type(node.outputs[0])));
 }
 
 bool may_read_in_half(const Node& node, size_t input) {
@@ -33,7 +43,8 @@ bool may_read_in_half(const Node& node, size_t input) {
 }  // namespace
 
 bool has_half_form(const Graph& graph, const Node& node) {
-  // Below this most weights would be subnormal, and above that their products would soon overflow.
+  // These limit the largest weight. Below the range, most weights would be subnormal. Above it, sums would soon
+  // overflow.
   constexpr double kLeastHalfWeight = 0x1p-10;
   constexpr double kMostHalfWeight = 120;
   if (node.op.as<ops::Attention>() != nullptr) return graph.type(node.outputs[0]).dtype == DType::kFloat32;
@@ -51,15 +62,15 @@ bool has_half_form(const Graph& graph, const Node& node) {
   return largest >= kLeastHalfWeight && largest <= kMostHalfWeight;
 }
 
-std::vector<HalfUse> plan_halves(const Graph& graph, const std::map<ValueId, int64_t>& merged_groups) {
+std::vector<HalfUse> plan_fp16(const Graph& graph, const std::map<ValueId, int64_t>& merged_groups) {
   std::vector<HalfUse> uses(graph.nodes.size());
-  // A tensor stays in fp32 if any reader needs it so, as a norm does with a transformer's residual stream.
+  // A tensor stays in fp32 if any reader needs fp32, as a norm does for a transformer's residual stream.
   std::vector<bool> needs_floats(graph.values.size());
   for (const ValueId id : graph.outputs) needs_floats[id] = true;
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     uses[index].computes = computes_in_half(graph, node, merged_groups);
-    const bool passes = passes_halves_on(node.op) && !needs_floats[node.outputs[0]];
+    const bool passes = forwards_fp16(node.op) && !needs_floats[node.outputs[0]];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!passes && !(uses[index].computes && may_read_in_half(node, i))) needs_floats[node.inputs[i]] = true;
     }

@@ -1,4 +1,5 @@
-// Tensors of 8-bit codes, which the CPU keeps between integer layers, and the operators that lie between such layers.
+// The 8-bit quantized tensors that the CPU keeps between integer layers, and the operators that run between such
+// layers.
 #pragma once
 
 #include "base/encoding.h"
@@ -7,20 +8,21 @@
 
 namespace dragonet::ops {
 
-// A tensor of codes has the dtype uint8, and never leaves its partition. So its bytes are as the processor's dot
-// product takes them: on Arm they are signed, which flips this bit.
+// A quantized tensor has the dtype uint8, and never leaves its partition. So its bytes are stored as the processor's
+// dot product instruction takes them. On Arm they are signed, which flips this bit.
 #if defined(__aarch64__)
 inline constexpr uint8_t kFlippedSignBit = 0x80;
 #else
 inline constexpr uint8_t kFlippedSignBit = 0;
 #endif
 
-// An operator that may read or write codes has an encoding for each such tensor, which is empty if that holds floats.
+// An operator has an Encoding for each tensor that may be quantized. An empty encoding means that the tensor holds
+// fp32.
 Result<DType> stored_dtype(const Encoding& encoding);
 double get_real(const TensorView& tensor, int64_t index, const Encoding& encoding);
 void set_real(const TensorView& tensor, int64_t index, const Encoding& encoding, double value);
 
-// Converts between floats and codes, or between two encodings.
+// Quantizes, dequantizes, or converts between two encodings.
 struct Requantize {
   Encoding input, output;
 
@@ -33,8 +35,9 @@ struct Requantize {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-// activation(x * scale + shift) for a channels-last image, as a BatchNorm or squeeze-and-excitation has it. Inputs: the
-// floats of x [N, H, W, C] in one or more parts of its channels, the scale [N or 1, 1, 1, C], and the shift [C].
+// Computes activation(x * scale + shift) on a channels-last image, as in BatchNorm or squeeze-and-excitation.
+// Inputs: fp32 x [N, H, W, C], given as one or more parts of its channels; the scale [N or 1, 1, 1, C]; and the shift
+// [C].
 struct ScaleChannels {
   Activation activation;
   Encoding output;
@@ -53,9 +56,9 @@ inline std::span<const std::string_view> names_of(Pooling /*tag*/) {
   return kNames;
 }
 
-// Pools the codes of a flat, channels-last image. The largest codes keep their encoding.
+// Pools a quantized, channels-last 2-D image. Max pooling keeps the input's encoding.
 struct QuantizedPool {
-  // So many codes add up within 32 bits, and exactly in a float.
+  // The sum of this many bytes is under 2^24, so it is exact in both int32 and fp32.
   static constexpr int64_t kMostTaps = 1 << 16;
 
   Pool pool;
@@ -73,6 +76,6 @@ struct QuantizedPool {
   Status evaluate(Views inputs, Views outputs) const;
 };
 
-void add_codes(OpRegistry& registry);
+void add_quantized_tensors(OpRegistry& registry);
 
 }  // namespace dragonet::ops

@@ -1,14 +1,14 @@
-#include "backends/cpu/kernels/integer_product.h"
+#include "backends/cpu/kernels/integer_matmul.h"
 
-#include "ops/codes.h"
+#include "ops/quantized_tensors.h"
 
 namespace dragonet::cpu {
 namespace {
 
 using ops::QuantizedPanels;
-static_assert(QuantizedPanels::kWidth == kPanelWidth && ops::kFlippedSignBit == -kStoredCodeOffset);
+static_assert(QuantizedPanels::kWidth == kPanelWidth && ops::kFlippedSignBit == -kQuantizedByteOffset);
 
-// The widest tile of any instruction set.
+// 4-bit weights are expanded this many columns at a time, which is the widest tile of any instruction set.
 constexpr int64_t kExpandedColumns = 4 * kPanelWidth;
 
 }  // namespace
@@ -24,16 +24,16 @@ Encoding encoding_for(const Isa& isa, const Encoding& given, const TensorView& i
   return Encoding::spanning(range.low, range.high, given.bits);
 }
 
-void load_codes(const Isa& isa, const TensorView& input, int64_t first, int64_t count, const Encoding& encoding,
-                Plane plane, std::byte* out) {
+void load_operands(const Isa& isa, const TensorView& input, int64_t first, int64_t count, const Encoding& encoding,
+                   Plane plane, std::byte* out) {
   if (input.type.dtype == DType::kFloat32)
-    return isa.integers->encode(input.as<float>() + first, out, count, grid_of(encoding), plane.shift);
-  isa.integers->widen_codes(input.as<StoredCode>() + first, reinterpret_cast<int16_t*>(out), count,
-                            static_cast<int32_t>(encoding.zero));
+    return isa.integers->quantize(input.as<float>() + first, out, count, grid_of(encoding), plane.shift);
+  isa.integers->widen_quantized(input.as<QuantizedByte>() + first, reinterpret_cast<int16_t*>(out), count,
+                                static_cast<int32_t>(encoding.zero));
 }
 
-bool has_readable_codes(const KernelRequest& request) {
-  return !request.is_fp32() && request.isa.integers->code_bytes == 1;
+bool reads_input_in_place(const KernelRequest& request) {
+  return !request.is_fp32() && request.isa.integers->operand_bytes == 1;
 }
 
 LayerResults::LayerResults(const KernelRequest& request, const ops::IntegerLinear& op, const QuantizedPanels& layout)
@@ -56,30 +56,30 @@ Scaling LayerResults::from(const KernelCall& call, int64_t row, int64_t group, i
   return scaling;
 }
 
-IntegerProduct::IntegerProduct(const KernelRequest& request, const ops::IntegerLinear& op,
-                               const QuantizedPanels& layout, int64_t segments, int64_t& scratch_bytes)
+IntegerMatmul::IntegerMatmul(const KernelRequest& request, const ops::IntegerLinear& op, const QuantizedPanels& layout,
+                             int64_t segments, int64_t& scratch_bytes)
     : isa_(&request.isa),
       layout_(layout),
       bits_(op.input.bits),
       results_(request, op, layout),
-      room_(Scratch<int8_t>::reserve(scratch_bytes, kCodeRoom * (layout.padded_depth() + segments * kCodeSlack),
-                                     request.threads.count())),
+      buffer_(Scratch<int8_t>::reserve(scratch_bytes, kRepackBytes * (layout.padded_depth() + segments * kOverread),
+                                       request.threads.count())),
       expanded_(Scratch<int8_t>::reserve(scratch_bytes, layout.bits == 4 ? kExpandedColumns * layout.padded_depth() : 0,
                                          request.threads.count())) {}
 
-IntegerGemm IntegerProduct::part(const KernelCall& call, const void* panels, const Blocking::Block& block,
-                                 int64_t first_row) const {
-  const int64_t first_panel = (block.product * layout_.padded_columns() + block.column) / kPanelWidth;
+IntegerGemm IntegerMatmul::part(const KernelCall& call, const void* panels, const Blocking::Block& block,
+                                int64_t first_row) const {
+  const int64_t first_panel = (block.matmul * layout_.padded_columns() + block.column) / kPanelWidth;
   return {{.rows = block.rows,
            .columns = block.columns,
            .depth = layout_.depth,
            .panels = static_cast<const int8_t*>(panels) + first_panel * layout_.panel_bytes()},
           layout_.padded_depth() * kPanelWidth,
-          results_.from(call, first_row + block.row, block.product, block.column),
+          results_.from(call, first_row + block.row, block.matmul, block.column),
           isa_->scale};
 }
 
-void IntegerProduct::multiply(IntegerGemm gemm, bool is_last_plane, int8_t* expanded) const {
+void IntegerMatmul::multiply(IntegerGemm gemm, bool is_last_plane, int8_t* expanded) const {
   Scaling& results = gemm.results;
   if (!is_last_plane) {
     results.clamp = {};
@@ -105,48 +105,48 @@ void IntegerProduct::multiply(IntegerGemm gemm, bool is_last_plane, int8_t* expa
   }
 }
 
-// Each task rounds its own rows, unless they come as codes.
+// Each task quantizes its own rows, unless the input is already quantized.
 Result<Kernel> prepare_integer_linear(const KernelRequest& request) {
   const auto* op = request.op.as<ops::IntegerLinear>();
   if (op == nullptr) return Kernel();
   const Shape& in = request.inputs[0].shape;
   const int64_t depth = in.back();
   const Threads threads = request.threads;
-  const int64_t row_bytes = depth * request.isa.integers->code_bytes;
+  const int64_t row_bytes = depth * request.isa.integers->operand_bytes;
   const Blocking blocking(1, in.product() / depth, op->channels, depth / 2, threads.count());
   int64_t bytes = 0;
-  const IntegerProduct product(request, *op, op->panels(in), 1, bytes);
-  const bool in_place = has_readable_codes(request);
-  const auto codes = Scratch<std::byte>::reserve(bytes, in_place ? 0 : Blocking::kMaxRows * row_bytes + 2 * kCodeSlack,
-                                                 threads.count());
+  const IntegerMatmul matmul(request, *op, op->panels(in), 1, bytes);
+  const bool in_place = reads_input_in_place(request);
+  const auto quantized = Scratch<std::byte>::reserve(
+      bytes, in_place ? 0 : Blocking::kMaxRows * row_bytes + 2 * kOverread, threads.count());
 
-  // A worker's next task mostly has the same rows, and other columns.
-  const auto first_rounded = Scratch<int64_t>::reserve(bytes, 1, threads.count());
-  const bool keeps_codes = !in_place && op->input.bits == 8 && !op->input.is_per_call();
+  // A worker's next task mostly has the same rows with other columns. So it remembers which rows it quantized last.
+  const auto quantized_row = Scratch<int64_t>::reserve(bytes, 1, threads.count());
+  const bool reuses_rows = !in_place && op->input.bits == 8 && !op->input.is_per_call();
 
   const auto run_block = [=, given = op->input, &isa = request.isa](
-                             const KernelCall& call, const Blocking::Block& block, int worker, bool is_rounded) {
-    product.run(product.part(call, call.inputs[1].data, block), call, worker,
-                [&](IntegerGemm& gemm, Plane plane, auto set_encoding) {
-                  const int64_t together = given.is_per_call() ? 1 : block.rows;
-                  for (int64_t row = 0; row < block.rows; row += together) {
-                    const int64_t first = (block.row + row) * depth;
-                    const Encoding encoding = encoding_for(isa, given, call.inputs[0], first, depth);
-                    if (!is_rounded && !in_place)
-                      load_codes(isa, call.inputs[0], first, together * depth, encoding, plane,
-                                 codes.in(call, worker) + row * row_bytes);
-                    set_encoding(row, encoding);
-                  }
-                  gemm.a = in_place ? call.inputs[0].data + block.row * depth : codes.in(call, worker);
-                  gemm.a_stride = depth;
-                });
+                             const KernelCall& call, const Blocking::Block& block, int worker, bool is_quantized) {
+    matmul.run(matmul.part(call, call.inputs[1].data, block), call, worker,
+               [&](IntegerGemm& gemm, Plane plane, auto set_encoding) {
+                 const int64_t together = given.is_per_call() ? 1 : block.rows;
+                 for (int64_t row = 0; row < block.rows; row += together) {
+                   const int64_t first = (block.row + row) * depth;
+                   const Encoding encoding = encoding_for(isa, given, call.inputs[0], first, depth);
+                   if (!is_quantized && !in_place)
+                     load_operands(isa, call.inputs[0], first, together * depth, encoding, plane,
+                                   quantized.in(call, worker) + row * row_bytes);
+                   set_encoding(row, encoding);
+                 }
+                 gemm.a = in_place ? call.inputs[0].data + block.row * depth : quantized.in(call, worker);
+                 gemm.a_stride = depth;
+               });
   };
   const auto run = [=](const KernelCall& call) {
-    for (int worker = 0; worker < threads.count() && keeps_codes; ++worker) *first_rounded.in(call, worker) = -1;
+    for (int worker = 0; worker < threads.count() && reuses_rows; ++worker) *quantized_row.in(call, worker) = -1;
     threads.for_each(blocking.tasks(), [&](int64_t task, int worker) {
       const Blocking::Block block = blocking[task];
       run_block(call, block, worker,
-                keeps_codes && std::exchange(*first_rounded.in(call, worker), block.row) == block.row);
+                reuses_rows && std::exchange(*quantized_row.in(call, worker), block.row) == block.row);
     });
   };
   if (in.size() != 4) return Kernel{run, bytes, {}, true};

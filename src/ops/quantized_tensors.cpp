@@ -1,4 +1,4 @@
-#include "ops/codes.h"
+#include "ops/quantized_tensors.h"
 
 #include <limits>
 
@@ -7,7 +7,7 @@ namespace dragonet::ops {
 Result<DType> stored_dtype(const Encoding& encoding) {
   if (encoding == Encoding()) return DType::kFloat32;
   DGN_TRY(encoding.validate());
-  DGN_REQUIRE(encoding.bits == 8, "a tensor's codes cannot have ", encoding.bits, " bits");
+  DGN_REQUIRE(encoding.bits == 8, "a quantized tensor must have 8 bits, not ", encoding.bits);
   return DType::kUInt8;
 }
 
@@ -25,7 +25,7 @@ Result<Types> Requantize::infer(TypeList inputs) const {
   DGN_TRY(expect_inputs(inputs, 1, 1));
   DGN_LET(const DType from, stored_dtype(input));
   DGN_LET(const DType to, stored_dtype(output));
-  DGN_REQUIRE(inputs[0].dtype == from, "its input does not match its encoding");
+  DGN_REQUIRE(inputs[0].dtype == from, "the input's encoding needs the dtype ", from);
   return Types{{to, inputs[0].shape}};
 }
 
@@ -36,12 +36,13 @@ Status Requantize::evaluate(Views inputs, Views outputs) const {
 }
 
 Result<Types> ScaleChannels::infer(TypeList inputs) const {
-  DGN_REQUIRE(inputs.size() >= 3 && inputs[0].rank() == 4, "it takes images, a scale and a shift");
+  DGN_REQUIRE(inputs.size() >= 3 && inputs[0].rank() == 4,
+              "the inputs must be images with 4 axes, a scale and a shift");
   Shape shape = inputs[0].shape;
   shape[3] = 0;
   for (const TensorType& part : inputs.first(inputs.size() - 2)) {
     DGN_REQUIRE(part.dtype == DType::kFloat32 && part.rank() == 4 && part.shape.slice(0, 3) == shape.slice(0, 3),
-                "its parts do not match");
+                "the image's parts must be float32, and may differ only in their channels");
     shape[3] += part.shape[3];
   }
   const TensorType& scale = inputs[inputs.size() - 2];
@@ -50,7 +51,7 @@ Result<Types> ScaleChannels::infer(TypeList inputs) const {
   };
   DGN_REQUIRE(
       (has_scales_for(1) || has_scales_for(shape[0])) && inputs.back() == (TensorType{DType::kFloat32, {shape[3]}}),
-      "its scale or its shift does not match its channels");
+      "the scale must be float32 [N or 1, 1, 1, C], and the shift float32 [C]");
   DGN_TRY(activation.validate(DType::kFloat32));
   DGN_LET(const DType dtype, stored_dtype(output));
   return Types{{dtype, shape}};
@@ -79,7 +80,8 @@ Result<Types> QuantizedPool::infer(TypeList inputs) const {
   DGN_LET(results[0].dtype, stored_dtype(output));
   DGN_REQUIRE(input && inputs[0].dtype == from && inputs[0].rank() == 4 && pool.channels_last &&
                   pool.kernel[0] * pool.kernel[1] <= kMostTaps && (pool.pooling != Pooling::kMax || input == output),
-              "it cannot pool these codes");
+              "the input must be a quantized channels-last 2-D image, the window may have at most 65536 pixels, and "
+              "max pooling must keep the encoding");
   return results;
 }
 
@@ -99,7 +101,7 @@ Status QuantizedPool::evaluate(Views inputs, Views outputs) const {
   return {};
 }
 
-void add_codes(OpRegistry& registry) {
+void add_quantized_tensors(OpRegistry& registry) {
   registry.add<Requantize>();
   registry.add<ScaleChannels>();
   registry.add<QuantizedPool>();

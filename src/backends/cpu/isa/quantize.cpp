@@ -1,4 +1,4 @@
-// Between floats and integer codes.
+// Loops that find a tensor's range and quantize it, and that expand 4-bit weights.
 #include "backends/cpu/isa/loops.h"
 
 namespace dragonet::cpu::DGN_ISA {
@@ -19,18 +19,18 @@ Clamp extremes(const float* in, int64_t count) {
   return range;
 }
 
-void round_to_grid(const float* in, float* out, int64_t count, Grid grid, float scale) {
+void fake_quantize(const float* in, float* out, int64_t count, Grid grid, float scale) {
   for_each_vector(count, [&](int64_t i, int64_t lanes) {
-    store(out + i, (shifted_steps(load(in + i, lanes), grid) - kRounder) * scale, lanes);
+    store(out + i, (quantize_shifted(load(in + i, lanes), grid) - kRounder) * scale, lanes);
   });
 }
 
-void round_blocks(const float* in, CodeBlock* out, int64_t blocks, int64_t out_stride) {
-  constexpr int64_t kDepth = sizeof out->codes;
+void quantize_blocks(const float* in, QuantizedBlock* out, int64_t blocks, int64_t out_stride) {
+  constexpr int64_t kDepth = sizeof out->values;
   constexpr int kVectors = kDepth / kLanes;
-  // In one loop, each block would wait long for its own peak. That is kept in the scale's place.
+  // The peaks are found in a separate loop, because each block would otherwise stall on its own. They wait in `scale`.
   for (int64_t block = 0; block < blocks; ++block) {
-    // Magnitudes have the order of their bits, with NaN above all.
+    // Magnitudes compare as their bit patterns do, with NaN as the largest.
     const auto larger = [](Vec a, Vec b) { return from_bits(bits(a) > bits(b) ? bits(a) : bits(b)); };
     Vec peaks{};
     DGN_UNROLL
@@ -40,24 +40,24 @@ void round_blocks(const float* in, CodeBlock* out, int64_t blocks, int64_t out_s
   for (; blocks > 0; --blocks, in += kDepth, out += out_stride) {
     const float largest = out->scale;
     const Grid grid{largest > 0 ? 127 / largest : 0, -127, 127};
-    Ints codes[kVectors];
+    Ints values[kVectors];
     Ints sums{};
     DGN_UNROLL
     for (int j = 0; j < kVectors; ++j)
-      sums += codes[j] = bits(shifted_steps(load(in + j * kLanes), grid)) - bits(splat(kRounder));
+      sums += values[j] = bits(quantize_shifted(load(in + j * kLanes), grid)) - bits(splat(kRounder));
 #if defined(DGN_ISA_AVX2)
     const auto shorts = [&](int j) {
-      return _mm256_packs_epi32(__builtin_bit_cast(__m256i, codes[j]), __builtin_bit_cast(__m256i, codes[j + 1]));
+      return _mm256_packs_epi32(__builtin_bit_cast(__m256i, values[j]), __builtin_bit_cast(__m256i, values[j + 1]));
     };
     const auto fours = __builtin_bit_cast(Ints, _mm256_packs_epi16(shorts(0), shorts(2)));
-    write(out->codes, __builtin_shufflevector(fours, fours, 0, 4, 1, 5, 2, 6, 3, 7));
+    write(out->values, __builtin_shufflevector(fours, fours, 0, 4, 1, 5, 2, 6, 3, 7));
     const __m256i lowered = _mm256_min_epi8(__builtin_bit_cast(__m256i, fours), _mm256_setzero_si256());
     const __m256i eights = _mm256_sad_epu8(_mm256_abs_epi8(lowered), _mm256_setzero_si256());
     const __m128i pair = _mm256_castsi256_si128(eights) + _mm256_extracti128_si256(eights, 1);
     out->negative_total = static_cast<int32_t>(pair[0] + pair[1]);
     sums += __builtin_shufflevector(sums, sums, 4, 5, 6, 7, 0, 1, 2, 3);
 #else
-    for (int k = 0; k < kDepth; ++k) out->codes[k] = static_cast<int8_t>(codes[k / kLanes][k % kLanes]);
+    for (int k = 0; k < kDepth; ++k) out->values[k] = static_cast<int8_t>(values[k / kLanes][k % kLanes]);
 #endif
     const int32_t halves[2] = {-8 * (sums[0] + sums[1]), -8 * (sums[2] + sums[3])};
     out->scale = largest / 127;
@@ -69,7 +69,7 @@ void round_blocks(const float* in, CodeBlock* out, int64_t blocks, int64_t out_s
 }
 
 void expand_nibbles(const int8_t* blocks, int64_t count, int8_t* panel) {
-  // Two weights of one channel share each 16-bit lane, and neither's product carries into the other.
+  // Two weights of one channel share each 16-bit lane. Each times its multiplier fits in a byte, so nothing carries.
   using Pairs [[gnu::vector_size(sizeof(Vec))]] = uint16_t;
   using Bytes [[gnu::vector_size(sizeof(Vec))]] = uint8_t;
   constexpr int64_t kGroup = 4 * kPanelWidth;
