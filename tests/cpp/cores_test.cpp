@@ -10,7 +10,7 @@
 namespace dragonet::test {
 namespace {
 
-// What sysfs shows of so many neighbouring cores. A null or a 0 stands for a missing file.
+// What sysfs shows for a cluster of identical cores. A null or a 0 stands for a missing file.
 struct Cluster {
   int cores;
   const char* midr;
@@ -39,7 +39,7 @@ constexpr const char* kOryon = "0x00000000514f0014";
 constexpr const char* kKryoSilver = "0x0000000051af8014";
 constexpr const char* kKryoGold = "0x0000000051af8002";
 
-// The designs and the clocks are the chips' published ones. Capacities differ a little from kernel to kernel.
+// The designs and clocks are the chips' published values. Capacities vary a little between Linux kernels.
 const CoreLayout kPhones[] = {
     {"8 Gen 1", {{4, kA510, 1785, 261}, {3, kA710, 2496, 861}, {1, kX2, 2995, 1024}}, 0xf0},
     {"8 Gen 2", {{3, kA510, 2016, 326}, {2, kA715, 2803, 855}, {2, kA710, 2803, 855}, {1, kX3, 3187, 1024}}, 0xf8},
@@ -69,7 +69,7 @@ uint32_t chosen_among(const std::vector<Cluster>& clusters, uint32_t allowed = ~
   return chosen;
 }
 
-TEST(Cores, LittleOnesAreKnownByTheirDesignOrTheirCapacity) {
+TEST(Cores, LittleCoresAreRecognizedByDesignOrCapacity) {
   for (const CoreLayout& phone : kPhones) {
     EXPECT_EQ(chosen_among(phone.clusters), phone.expected) << phone.name;
     std::vector<Cluster> no_capacity = phone.clusters;
@@ -86,13 +86,13 @@ TEST(Cores, LittleOnesAreKnownByTheirDesignOrTheirCapacity) {
 TEST(Cores, AllCountIfTheyAreAlikeOrUnknown) {
   EXPECT_EQ(chosen_among({{4, kA53, 1200, 1024}}), 0xfU);
   EXPECT_EQ(chosen_among({{8, nullptr, 0, 0}}), 0xffU);
-  // An x86 has no MIDR, and its compact cores are worth having.
+  // An x86 has no MIDR register, and its compact cores are fast enough to use.
   EXPECT_EQ(chosen_among({{4, nullptr, 5100, 0}, {8, nullptr, 3300, 0}}), 0xfffU);
   EXPECT_EQ(chosen_among({{2, nullptr, 0, 0}, {2, kA78, 2400, 1024}}), 0xfU);
   EXPECT_EQ(performance_cores("/nowhere", 0x35), 0x35U);
 }
 
-TEST(Cores, OnlyAllowedOnesCount) {
+TEST(Cores, OnlyAllowedCoresCount) {
   const std::vector<Cluster>& gen2 = kPhones[1].clusters;
   EXPECT_EQ(chosen_among(gen2, 0x07), 0x07U);
   EXPECT_EQ(chosen_among(gen2, 0x7f), 0x78U);

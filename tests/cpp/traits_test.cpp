@@ -1,4 +1,4 @@
-// Passes trust an operator's traits, so each is held against the operator's reference kernel.
+// Passes trust an operator's traits, so these tests compare them with the operator's reference kernel.
 #include "compiler/graph/value_ranges.h"
 #include "graphs.h"
 #include "ops/reduce.h"
@@ -19,7 +19,7 @@ Tensor mapped(const Tensor& tensor, const std::function<double(double)>& functio
   return result;
 }
 
-// Every operator that takes one to three float tensors of one shape, on several ranges of them.
+// Returns samples of every operator that takes one to three float tensors of one shape, with several ranges of values.
 std::vector<Sample> samples() {
   Random random(0);
   std::vector<Sample> all;
@@ -46,7 +46,7 @@ Tensor result_of(const Sample& sample, const std::function<double(double)>& chan
   return must(evaluate(sample.op, operands))[0];
 }
 
-TEST(Traits, BoundsHoldEveryResult) {
+TEST(Traits, BoundsContainEveryResult) {
   const std::vector<Sample> all = samples();
   EXPECT_GT(all.size(), 500U);
   for (const auto& [op, operands] : all) {
@@ -66,7 +66,7 @@ TEST(Traits, BoundsHoldEveryResult) {
   }
 }
 
-TEST(Traits, AScaleGoesThroughAsTheySay) {
+TEST(Traits, ScalingMatchesTheReference) {
   const auto times_four = [](double x) { return 4 * x; };
   int tried = 0;
   for (const Sample& sample : samples()) {
@@ -80,12 +80,12 @@ TEST(Traits, AScaleGoesThroughAsTheySay) {
   EXPECT_GT(tried, 100);
 }
 
-TEST(Traits, WholeNumbersComeOutAsTheySay) {
+TEST(Traits, WholenessMatchesTheReference) {
   int tried = 0;
   for (const Sample& sample : samples()) {
     const Wholeness wholeness = sample.op.traits().wholeness;
     if (wholeness == Wholeness::kUnknown) continue;
-    // No operand becomes 0, by which a remainder would be NaN.
+    // No operand becomes 0, because the remainder of a division by 0 is NaN.
     const auto whole = [](double x) { return std::copysign(std::floor(std::fabs(x)) + 1, x); };
     const Tensor result =
         wholeness == Wholeness::kAlways ? result_of(sample, std::identity()) : result_of(sample, whole);
