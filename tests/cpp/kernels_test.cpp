@@ -1,5 +1,7 @@
 // Compares every fast kernel, on every instruction set, with the reference kernels. kernel_cases.cpp generates the
 // cases.
+#include <cstring>
+
 #include "backends/cpu/kernels/kernel.h"
 #include "kernel_cases.h"
 #include "ops/binary.h"
