@@ -9,7 +9,7 @@ from pathlib import Path
 SOURCES = Path(__file__).parents[1] / "src"
 CORES = ["oryon-1", "cortex-x4", "cortex-a720", "cortex-a520"]
 # The instruction set, its extensions, the file, the instruction, and the multiply-adds in one of those.
-PRODUCTS = [
+MATMULS = [
     ("neon", "", "gemm.cpp", "fmla", 4),
     ("fp16", "+fp16", "half_gemm.cpp", "fmla", 8),
     ("neon", "", "integer_gemm.cpp", "smlal2?", 4),
@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("--mca", default="llvm-mca-22")
     options = parser.parse_args()
     print(f"| Instruction | Share of the loop | Spills | {' | '.join(CORES)} |\n{'|---' * (len(CORES) + 3)}|")
-    for isa, extensions, file, instruction, each in PRODUCTS:
+    for isa, extensions, file, instruction, each in MATMULS:
         counted = [
             (sum(bool(re.match(rf"\t{instruction}\s", line)) for line in loop), loop)
             for loop in inner_loops(options.clang, isa, extensions, file)

@@ -42,7 +42,7 @@ def integers(*values: int) -> bytes:
     return struct.pack(f"<{len(values)}i", *values)
 
 
-def write_model(checkpoint: str, in_half: bool, path: Path) -> None:
+def write_model(checkpoint: str, in_fp16: bool, path: Path) -> None:
     files, processor = Files(checkpoint), transformers.WhisperProcessor.from_pretrained(checkpoint)
     config, filters = files.read_json("config.json"), processor.feature_extractor.mel_filters.T
     # Only the time is read, so a token that is a part of a character may be spelled wrongly.
@@ -51,16 +51,16 @@ def write_model(checkpoint: str, in_half: bool, path: Path) -> None:
         for token in range(config["eos_token_id"])
     ]
     with path.open("wb") as file:
-        file.write(integers(MAGIC, *(config[name] for name in SIZES.split()), in_half, *filters.shape))
+        file.write(integers(MAGIC, *(config[name] for name in SIZES.split()), in_fp16, *filters.shape))
         file.write(filters.astype("<f4").tobytes() + integers(len(pieces)))
         file.writelines(integers(len(piece)) + piece for piece in pieces)
         for name, weight in load_file(files.weights()[0]).items():
             for old, new in RENAMED.items():
                 name = name.replace(old, new)
-            is_half = in_half and weight.ndim > 1 and "positional" not in name
+            is_fp16 = in_fp16 and weight.ndim > 1 and "positional" not in name
             shape = (len(weight), 1) if "conv" in name and "bias" in name else weight.shape
-            file.write(integers(len(shape), len(name), is_half, *reversed(shape)) + name.encode())
-            file.write(np.asarray(weight, "<f2" if is_half else "<f4").tobytes())
+            file.write(integers(len(shape), len(name), is_fp16, *reversed(shape)) + name.encode())
+            file.write(np.asarray(weight, "<f2" if is_fp16 else "<f4").tobytes())
 
 
 def model_file(programs: Path, checkpoint: str, kind: str, cache: Path) -> Path:

@@ -14,8 +14,8 @@ from . import embedding, llm, speech
 from ._core import Error
 from ._core import version as __version__
 from .cautions import AccuracyWarning, CompileWarning, FallbackWarning
+from .compiler.api import compile
 from .compiler.comparing import Comparison, compare
-from .compiler.compiling import compile
 from .runtime.description import Placement
 from .runtime.loading import load
 from .runtime.profiling import Profile

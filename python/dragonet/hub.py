@@ -1,24 +1,15 @@
 """The Hugging Face hub: its files, and its image classifiers with their labels and how they want photos."""
 
 import contextlib
-import dataclasses
 import re
 import sys
 from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
 
 from ._core import Error
 from .cautions import warn
 from .quiet import quietly
-
-
-@dataclasses.dataclass(frozen=True)
-class HubModel:
-    module: Any
-    args: tuple[Any, ...]
-    metadata: dict[str, Any]
 
 
 def is_hub_name(text: str) -> bool:
@@ -28,7 +19,7 @@ def is_hub_name(text: str) -> bool:
 
 
 @contextlib.contextmanager
-def _download_bars_on_terminals_only() -> Iterator[None]:
+def quiet_download() -> Iterator[None]:
     from huggingface_hub import utils
 
     terminal = sys.stderr
@@ -43,7 +34,7 @@ def _download_bars_on_terminals_only() -> Iterator[None]:
                 utils.enable_progress_bars()
 
 
-def _refusal(name: str, error: Exception, missing: str) -> Error:
+def download_error(name: str, error: Exception, missing: str) -> Error:
     """`missing` is for a name that the hub lacks, or cannot be asked about."""
     from huggingface_hub import errors
 
@@ -72,7 +63,7 @@ def download(name: str, file: str, revision: str | None = None, *, required: boo
     from huggingface_hub import errors
 
     try:
-        with _download_bars_on_terminals_only():
+        with quiet_download():
             return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
     except Exception as error:
         if not required and isinstance(error, errors.EntryNotFoundError):
@@ -83,7 +74,7 @@ def download(name: str, file: str, revision: str | None = None, *, required: boo
             f"{name} is not a folder, and the Hugging Face hub gave no {file} for a model of that name ({{}}). "
             "Check the name and the network; a private model needs `hf auth login`"
         )
-        raise _refusal(name, error, missing) from error
+        raise download_error(name, error, missing) from error
 
 
 def cached_folder(name: str) -> Path:
@@ -91,43 +82,3 @@ def cached_folder(name: str) -> Path:
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
-
-
-def _labels(module: Any) -> list[str]:
-    import timm.data
-
-    config = module.pretrained_cfg
-    if names := config.get("label_names"):
-        descriptions = config.get("label_descriptions") or {}
-        return [str(descriptions.get(name, name)) for name in (names.values() if isinstance(names, dict) else names)]
-    subset = timm.data.infer_imagenet_subset(module)
-    if subset is None:
-        return []
-    info = timm.data.ImageNetInfo(subset)
-    return [info.index_to_description(i).partition(",")[0] for i in range(info.num_classes())]
-
-
-def load_hub_model(name: str) -> HubModel:
-    import timm
-    import torch
-
-    try:
-        with _download_bars_on_terminals_only():
-            module = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
-    except Exception as error:
-        missing = (
-            f"{name} is not a file, and the Hugging Face hub gave no timm model of that name ({{}}). "
-            "Check the name and the network; export any other model with torch.export and compile the .pt2"
-        )
-        raise _refusal(name, error, missing) from error
-    config = timm.data.resolve_model_data_config(module)
-    photo = {
-        "mean": list(config["mean"]),
-        "std": list(config["std"]),
-        "crop": config["crop_pct"],
-        "crop_mode": config["crop_mode"],
-        "interpolation": config["interpolation"],
-    }
-    metadata = {"name": name, "labels": _labels(module), "photo": photo}
-    example = torch.randn(1, *config["input_size"], generator=torch.Generator().manual_seed(0))
-    return HubModel(module, (example,), metadata)

@@ -138,9 +138,9 @@ def update_cache(
     if ring and rows.shape[2] > cache.shape[2]:
         raise Error(f"a ring of {cache.shape[2]} rows has no room for {rows.shape[2]} at once")
     if scales is not None:
-        steps = (rows.float().abs().amax(3, keepdim=True) / 127).clamp(min=1e-30)
-        scales.copy_(_cache_update(scales, steps, position, ring))
-        rows = (rows / steps).round().clamp(-127, 127)
+        row_scales = (rows.float().abs().amax(3, keepdim=True) / 127).clamp(min=1e-30)
+        scales.copy_(_cache_update(scales, row_scales, position, ring))
+        rows = (rows / row_scales).round().clamp(-127, 127)
     cache.copy_(_cache_update(cache, rows.to(cache.dtype), position, ring))
 
 

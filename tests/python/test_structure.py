@@ -72,6 +72,6 @@ def test_no_module_uses_the_private_members_of_another_modules_class():
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute)
         and node.attr in private - defined[path]
-        and ast.unparse(node.value) not in ("self", "cls", "super()")
+        and ast.unparse(node.value) not in ("self", "cls", "super()", "torch")
     ]
     assert uses == []

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._core import Error
 from .input_files import read_arrays, with_inputs
-from .shared import OpenModel
+from .models import OpenModel
 
 _PHOTOS = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"}
 # One that Pillow cannot read is then an error, and not left out unnoticed.

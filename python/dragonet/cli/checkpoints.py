@@ -11,7 +11,9 @@ from ..quiet import quietly
 from ..runtime.program import Program
 from ..tasks.embedding.layout import is_sentence_transformer
 from ..text_files import read_text
-from .shared import adapter_sources, model_options, names_hub_model, refuse_options
+from .model_arguments import adapter_sources, model_options
+from .models import names_hub_model
+from .shared import refuse_options
 
 Task = Literal["llm", "speech", "embedding"]
 

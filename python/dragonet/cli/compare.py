@@ -11,8 +11,10 @@ from . import checkpoints, language_models
 from .calibration import FileCalls, find_files
 from .input_files import with_inputs
 from .input_order import warn_of_swap
+from .model_arguments import add_model_arguments, model_options
+from .models import names_hub_model, open_model
 from .onnx_examples import open_onnx_model
-from .shared import add_model_arguments, model_options, names_hub_model, open_model, refuse_options, user_path
+from .shared import refuse_options, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

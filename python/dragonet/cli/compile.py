@@ -7,7 +7,8 @@ from typing import Any
 
 from .._core import Error
 from ..cautions import warn
-from ..compiler.compiling import compile, resolve_targets
+from ..compiler.api import compile
+from ..compiler.options import resolve_targets
 from ..file_kinds import kind_of
 from ..runtime.dlc import expect_new_dlcs
 from ..runtime.program import Program
@@ -16,17 +17,11 @@ from ..text_files import read_text
 from . import checkpoints, other_tools
 from .calibration import FileCalls, find_files
 from .inspect import describe, summarize_variant
+from .model_arguments import add_model_arguments, model_options
+from .models import OpenModel, names_hub_model, open_model
 from .onnx_examples import open_onnx_model
 from .outputs import expect_writable, files_read
-from .shared import (
-    OpenModel,
-    add_model_arguments,
-    model_options,
-    names_hub_model,
-    open_model,
-    refuse_options,
-    user_path,
-)
+from .shared import refuse_options, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

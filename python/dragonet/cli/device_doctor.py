@@ -21,7 +21,7 @@ from ..settings import HELPER, backend_settings
 LEAST_DECIBELS = {"fp16": 35, "w8a16": 25, "int8": 15}
 
 
-def _finding(name: str, detail: str, ok: bool = True) -> dict[str, Any]:
+def make_finding(name: str, detail: str, ok: bool = True) -> dict[str, Any]:
     return {"name": name, "ok": ok, "detail": detail}
 
 
@@ -29,7 +29,7 @@ def _finding(name: str, detail: str, ok: bool = True) -> dict[str, Any]:
 class Trial:
     target: str
     precision: str
-    is_guess: bool = False  # Nothing says whether the NPU has this precision, so a failure is no fault.
+    is_optional: bool = False  # Nothing says whether the NPU has this precision, so a failure is no fault.
 
     @property
     def name(self) -> str:
@@ -40,12 +40,12 @@ def npu_trials(target: str) -> list[Trial]:
     """`target` is the runner's name for the NPU, which for an unknown SoC is that without fp16."""
     trials = [Trial(target, "int8"), Trial(target, "w8a16")]
     if target not in _core.target_names():
-        return [*trials, Trial(target.replace("mb", "mb-fp16"), "fp16", is_guess=True)]
+        return [*trials, Trial(target.replace("mb", "mb-fp16"), "fp16", is_optional=True)]
     return trials + [Trial(target, "fp16")] * (_core.resolve_target(target, "")[1] == "fp16")
 
 
 def compile_trial(trial: Trial, path: Path, *, online_prepare: bool = False) -> None:
-    from ..compiler.compiling import compile
+    from ..compiler.api import compile
     from .trial_graphs import make_methods
 
     methods, calibration = make_methods()
@@ -70,7 +70,7 @@ def judge(trial: Trial, report: dict[str, Any]) -> dict[str, Any]:
     ]
     worst = min(method.get("sqnr_db", -1) for method in methods)
     detail = "; ".join(faults) or f"{len(methods)} graphs for {trial.target} agree with the CPU to {worst:.0f} dB"
-    return _finding(trial.name, detail, not faults) | {"environment": report["environment"], "graphs": methods}
+    return make_finding(trial.name, detail, not faults) | {"environment": report["environment"], "graphs": methods}
 
 
 class _Examination:
@@ -85,17 +85,17 @@ class _Examination:
 
     def findings(self) -> list[dict[str, Any]]:
         system, libraries = self._system, {}
-        own = {"SoC": _finding("SoC", system.soc or "it does not say")}
+        own = {"SoC": make_finding("SoC", system.soc or "it does not say")}
         try:
             libraries = self._libraries(needs.to_examine(system))
         except Error as error:
-            own["NPU"] = _finding("NPU", str(error), ok=False)
-        first = _finding("device", f"{self.link.name}, with {system}")
+            own["NPU"] = make_finding("NPU", str(error), ok=False)
+        first = make_finding("device", f"{self.link.name}, with {system}")
         try:
             self._deployment.install(self._options.runner, libraries, {})
             facts = self._deployment.report("doctor", [])
         except Error as error:
-            return [first, _finding(runner.NAME, str(error), ok=False), *own.values()]
+            return [first, make_finding(runner.NAME, str(error), ok=False), *own.values()]
         checks = [own.get(check["name"], check) for check in facts["checks"]]
         if not system.may_be_snapdragon:
             return [first, *checks]
@@ -110,8 +110,8 @@ class _Examination:
         try:
             finding = judge(trial, self._run(trial, qnn_version))
         except Error as error:
-            finding = _finding(trial.name, str(error), ok=False)
-        if trial.is_guess and not finding["ok"]:
+            finding = make_finding(trial.name, str(error), ok=False)
+        if trial.is_optional and not finding["ok"]:
             finding |= {"ok": True, "detail": f"this NPU seems to have no fp16: {finding['detail']}"}
         return finding
 
@@ -145,5 +145,5 @@ def examine(options: argparse.Namespace) -> list[dict[str, Any]]:
     try:
         write_report(options.report, json.dumps(report, indent=2) + "\n")
     except Error as error:
-        return [*findings, _finding("report", f"{error}; name another file with --report", ok=False)]
-    return [*findings, _finding("report", f"attach {options.report} to a bug")]
+        return [*findings, make_finding("report", f"{error}; name another file with --report", ok=False)]
+    return [*findings, make_finding("report", f"attach {options.report} to a bug")]

@@ -10,6 +10,7 @@ from .. import _core
 from ..settings import HELPER, backend_settings
 from ..tables import format_table
 from . import device_doctor, on_device
+from .device_doctor import make_finding
 from .shared import user_path
 
 _PACKAGES = {
@@ -31,35 +32,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _finding(name: str, detail: str, ok: bool = True) -> dict[str, Any]:
-    return {"name": name, "ok": ok, "detail": detail}
-
-
 def _package(name: str, use: str) -> dict[str, Any]:
     try:
-        return _finding(name, importlib.metadata.version(name))
+        return make_finding(name, importlib.metadata.version(name))
     except importlib.metadata.PackageNotFoundError:
-        return _finding(name, f"{use}; run `pip install {name}`", ok=False)
+        return make_finding(name, f"{use}; run `pip install {name}`", ok=False)
 
 
 def _qnn(qnn_path: str | None) -> dict[str, Any]:
     try:
         found = _core.probe_qnn(backend_settings(qnn_path=qnn_path), HELPER)
     except _core.Error as error:
-        return _finding("QNN", str(error), ok=False)
-    return _finding("QNN", f"{found['version']} from {found['source']}: {found['path']}")
+        return make_finding("QNN", str(error), ok=False)
+    return make_finding("QNN", f"{found['version']} from {found['source']}: {found['path']}")
 
 
 def _examine_here(options: argparse.Namespace) -> list[dict[str, Any]]:
     has_helper = os.access(HELPER, os.X_OK)
     return [
-        _finding(
+        make_finding(
             "dragonet",
             f"{_core.version} on Python {platform.python_version()}, {platform.system()} {platform.machine()}",
         ),
-        _finding("helper", HELPER if has_helper else f"{HELPER} cannot be run; reinstall Dragonet", has_helper),
-        _finding("CPU", f"{_core.cpu_isa()} kernels, {_core.available_cores()} cores"),
-        _finding("SoC", _core.detect_soc() or "no Snapdragon is named here"),
+        make_finding("helper", HELPER if has_helper else f"{HELPER} cannot be run; reinstall Dragonet", has_helper),
+        make_finding("CPU", f"{_core.cpu_isa()} kernels, {_core.available_cores()} cores"),
+        make_finding("SoC", _core.detect_soc() or "no Snapdragon is named here"),
         *(_package(*item) for item in _PACKAGES.items()),
         _qnn(options.qnn_path),
     ]

@@ -9,7 +9,7 @@ from typing import Any
 from .._core import Error
 from .calibration import FileCalls, find_files
 from .input_files import with_inputs
-from .shared import OpenModel
+from .models import OpenModel
 
 _ARRAYS = (".npy", ".npz")
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..compiler.compiling import compile
+from ..compiler.api import compile
 from ..file_kinds import kind_of
 from ..settings import backend_settings
+from .models import OpenModel
 from .onnx_examples import open_onnx_model
-from .shared import OpenModel
 
 
 def open_other(path: str) -> OpenModel:

@@ -10,7 +10,8 @@ from ..file_kinds import files_of, kind_of
 from ..hub import cached_folder
 from ..output_files import expect_new_output
 from .calibration import find_files
-from .shared import adapter_sources, names_hub_model
+from .model_arguments import adapter_sources
+from .models import names_hub_model
 
 
 def _named(options: argparse.Namespace, *names: str) -> Iterator[Path]:

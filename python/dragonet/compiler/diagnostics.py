@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .. import _core
-from ..cautions import MOST_DIVERGENCE, MOST_LISTED
+from ..cautions import MOST_DIVERGENCE, MOST_LISTED, AccuracyWarning, FallbackWarning, warn
 from ..runtime.description import Description, Placement
+from .options import CompileOptions
 
 
-def describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Collection[str]) -> str:
+def _describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Collection[str]) -> str:
     """Of all but the `chosen` modules."""
     fallen = [record for record in placement if record.reason and record.module not in chosen]
     if not fallen:
@@ -63,10 +64,29 @@ def _describe_plan(
     )
 
 
-def describe_low_accuracy(description: Description, min_sqnr: float) -> list[str]:
+def _describe_low_accuracy(description: Description, min_sqnr: float) -> list[str]:
     texts = (
         _describe_plan(description, variant, plan, min_sqnr)
         for variant in description.variants
         for plan in variant["plans"]
     )
     return list(dict.fromkeys(filter(None, texts)))
+
+
+def warn_of_result(
+    description: Description, options: CompileOptions, has_calibration: bool, kept_on_cpu: Collection[str]
+) -> None:
+    """`kept_on_cpu` names the modules that the user asked to keep in fp32, whose fallback needs no warning."""
+    targets = options.targets()
+    is_quantized = any(description.sqnr_db(target) is not None for target in description.targets)
+    if has_calibration and options.precision is None and not is_quantized:
+        warn("The calibration went unused, as nothing is quantized; pass precision='int8' or 'w8a16' too.")
+    for (name, asked), variant in zip(targets.items(), description.variants, strict=True):
+        if options.precision is not None and variant["precision"] != asked and not asked.startswith("fp"):
+            warn(f"The model is already quantized, so on {name} it stays in {variant['precision']}, not {asked}.")
+    if options.has_real_inputs:
+        for message in _describe_low_accuracy(description, options.min_sqnr or 0):
+            warn(message, AccuracyWarning)
+    reports = [_describe_fallbacks(name, description.placement(name), kept_on_cpu) for name in targets if name != "cpu"]
+    if any(reports):
+        warn("\n".join(filter(None, reports)), FallbackWarning)

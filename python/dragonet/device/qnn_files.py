@@ -19,7 +19,7 @@ _VERSION = "2.51.0"
 _OLDEST = (2, 47)
 # The downloads below have the Stub and the Skel of no later Hexagon version.
 _NEWEST_SERVED = 81
-_HALF = re.compile(r"libQnnHtpV(\d+)(Stub|Skel)\.so")
+_STUB_OR_SKEL = re.compile(r"libQnnHtpV(\d+)(Stub|Skel)\.so")
 _FOR_ANDROID = (
     f"fetch them with `mvn dependency:get -Dartifact=com.qualcomm.qti:qnn-runtime:{_VERSION}:aar`, "
     "or give --qnn-path that AAR, a QNN SDK or a folder"
@@ -110,9 +110,9 @@ def find_libraries(names: Sequence[str], qnn_path: str | None, system: System, s
         raise Error(f"Qualcomm's libraries in {place} are for Linux, not Android; {way_out}")
     missing = [name for name in names if name not in present]
     # Which NPU an unknown SoC has shows only on the device, and the runtime there names the files that it lacks.
-    if not _core.npu_of(system.soc) and any(map(_HALF.fullmatch, present)):
-        missing = [name for name in missing if not _HALF.fullmatch(name)]
-    if any(int(half[1]) > _NEWEST_SERVED for half in map(_HALF.fullmatch, missing) if half):
+    if not _core.npu_of(system.soc) and any(map(_STUB_OR_SKEL.fullmatch, present)):
+        missing = [name for name in missing if not _STUB_OR_SKEL.fullmatch(name)]
+    if any(int(match[1]) > _NEWEST_SERVED for match in map(_STUB_OR_SKEL.fullmatch, missing) if match):
         way_out = "not every release of QNN has those of so new an NPU, so give --qnn-path an SDK or an AAR that does"
     if missing:
         raise Error(f"the device needs Qualcomm's {', '.join(missing)}, which {place} lacks; {way_out}")

@@ -1,6 +1,7 @@
 """`dragonet.compare`: finds the first module whose result differs from PyTorch's."""
 
 import collections
+import dataclasses
 import math
 import warnings
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from ...cautions import CompileWarning, warn
 from ...runtime.loading import load
 from ...runtime.program import Program, Session
 from ...settings import PathLike
+from ..options import CompileOptions
 from .layer import Layer
 from .originals import Original, open_original
 from .result import Comparison
@@ -43,11 +45,13 @@ def _recorded_layers(program: Program) -> list[Layer]:
     ]
 
 
-def _tapped_layers(original: Original, program: Program, options: Mapping[str, Any]) -> list[Layer]:
+def _tapped_layers(original: Original, program: Program, options: CompileOptions, calibration: Any) -> list[Layer]:
     from ...frontends.torch.taps import tensor_leaves
 
     on_cpu = [record for record in program.placement if record.reason]
-    probe, taps = original.compile_tapped(target=program.target, on_cpu=on_cpu, min_sqnr=0, **options)
+    probe, taps = original.compile_tapped(
+        dataclasses.replace(options, target=program.target, on_cpu=on_cpu), calibration
+    )
 
     def of_module(module: str, field: str) -> str:
         return "+".join(sorted({getattr(record, field) for record in placement[module]} - {""}))
@@ -107,14 +111,16 @@ def compare(
     original = open_original(model, args, kwargs)
     expected = original.expected
     note = "" if program is None else "The layers are as compiling measured them, on a calibration input. "
+    calibration = options.pop("calibration", None)
+    # With min_sqnr=0 no layer's precision is raised, which would hide the layers that the named precision harms.
+    shared = CompileOptions(target=target or "cpu", min_sqnr=0, check=False, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CompileWarning)
-        # Raising layers would hide those that the named precision harms.
-        program = program or original.compile(target=target or "cpu", trace_example=True, min_sqnr=0, **options)
+        program = program or original.compile(dataclasses.replace(shared, trace_example=True), calibration)
         is_quantized = program.sqnr_db is not None and any(
             "fp" not in record.precision for record in program.placement if record.precision
         )
-        layers = _recorded_layers(program) if is_quantized else _tapped_layers(original, program, options)
+        layers = _recorded_layers(program) if is_quantized else _tapped_layers(original, program, shared, calibration)
 
     native = program.executable.load().session()
     session = Session(program.executable, native)

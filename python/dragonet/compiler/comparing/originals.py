@@ -8,16 +8,17 @@ from typing import Any
 from ..._core import Error
 from ...file_kinds import kind_of
 from ...runtime.program import Program
-from ..compiling import compile_exported, compile_onnx
+from ..api import compile_exported, compile_onnx
+from ..options import CompileOptions
 
 
 @dataclasses.dataclass(frozen=True)
 class Original:
-    call: Any  # Arguments and keywords.
-    expected: list[Any]
-    compile: Callable[..., Program]
-    # Gives a program whose outputs are the layers' results, and a Tap for each.
-    compile_tapped: Callable[..., tuple[Program, list[Any]]]
+    call: Any  # The example, as (args, kwargs).
+    expected: list[Any]  # The model's outputs for that call.
+    compile: Callable[[CompileOptions, Any], Program]  # Takes the options and the calibration.
+    # Like `compile`, but makes every layer's result an output, and also returns a Tap for each layer.
+    compile_tapped: Callable[[CompileOptions, Any], tuple[Program, list[Any]]]
 
 
 def _of_pytorch(model: Any, args: Any, kwargs: Any) -> Original:
@@ -25,9 +26,9 @@ def _of_pytorch(model: Any, args: Any, kwargs: Any) -> Original:
 
     method = export_methods(model, args, kwargs, None, None)[0]
 
-    def compile_tapped(**options: Any) -> tuple[Program, list[Any]]:
+    def compile_tapped(options: CompileOptions, calibration: Any) -> tuple[Program, list[Any]]:
         tapped = taps.tap_layers(method)
-        return compile_exported(lambda: [tapped.method], **options), tapped.taps
+        return compile_exported(lambda: [tapped.method], options, calibration), tapped.taps
 
     whole = functools.partial(compile_exported, lambda: [method])
     return Original(method.example, taps.expected_outputs(method), whole, compile_tapped)
@@ -45,7 +46,7 @@ def _of_onnx(path: Any, args: Any, kwargs: Any) -> Original:
     if translation.g.findings.draws:
         raise Error(f"{path} draws random numbers, so its layers cannot be compared; replace those nodes by inputs")
 
-    def compile_tapped(**options: Any) -> tuple[Program, list[Any]]:
+    def compile_tapped(options: CompileOptions, calibration: Any) -> tuple[Program, list[Any]]:
         layers = translation.distinct_layers()
         if not layers:
             raise Error("the model computes no floats from its inputs, so it has no layers to compare")
@@ -55,7 +56,9 @@ def _of_onnx(path: Any, args: Any, kwargs: Any) -> Original:
             Tap(own.module, own.op, own.source, result.to(own.value.dtype))
             for own, result in zip(layers, results, strict=True)
         ]
-        return compile_onnx(OnnxModel(file.giving(dtypes), source.example, None, dynamic_shapes={}), **options), taps
+        return compile_onnx(
+            OnnxModel(file.giving(dtypes), source.example, None, dynamic_shapes={}), options, calibration
+        ), taps
 
     expected = Reference(file, {}).run(source.example)
     return Original((source.example, {}), expected, functools.partial(compile_onnx, source), compile_tapped)

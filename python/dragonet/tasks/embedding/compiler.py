@@ -4,35 +4,40 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..._core import Error
 from ...cautions import AccuracyWarning, warn
-from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
+from ...compiler.compiling import compile_source, expect_backends
+from ...compiler.options import FLOAT_PRECISIONS, CompileOptions, resolve_targets
+from ...compiler.progress import progress_bar
 from ...frontends.transformers.files import Files
 from ...quiet import quietly
 from ...runtime.executable import Executable
 from ...runtime.program import Program
-from ...settings import PathLike, expect_flags, whole_number
+from ...settings import PathLike, whole_number
 from ..llm.calibration import Texts, named_file, read_texts
 from .calibration import cosine
 from .model import Embedder
+
+if TYPE_CHECKING:
+    from .source import Conversion
 
 LEAST_COSINE = 0.995
 # That cosine is 20 dB. The compiler measures all texts together, and the worst of them is some decibels lower.
 _DEFAULT_DECIBELS = 26
 # Plain 8-bit weights that leave less than this are beyond what fitting them, or raising a few layers, can mend.
-_LEAST_ROUNDED_COSINE = 0.98
+_LEAST_INT8_COSINE = 0.98
 # A model with more weights is too slow on the emulator to be worth a second copy of them.
 _MOST_EMULATED_BYTES = 256 << 20
 
 
-class _MagnifiesRoundingError(Exception):
-    """Stops a compile in integers. Its arguments are a cosine and its text."""
-
-
 def _is_integer(precision: object) -> bool:
-    return str(precision).lower() not in ("fp32", "fp16", "hybrid")
+    return str(precision).lower() not in FLOAT_PRECISIONS
+
+
+def _has_integers(options: CompileOptions) -> bool:
+    return any(map(_is_integer, [*options.targets().values(), *(options.precision_overrides or {}).values()]))
 
 
 def _in_floats(targets: Mapping[str, str]) -> dict[str, str]:
@@ -75,10 +80,31 @@ def _worst_on_cpu(program: Program, expected: Mapping[str, Any]) -> tuple[float,
     return min((cosine(own, expected[text][: len(own)]), text) for text, own in zip(expected, vectors, strict=True))
 
 
-def _decibels_to_mend(program: Program, least: float) -> float | None:
+def _sqnr_needed(program: Program, least: float) -> float | None:
     """The `min_sqnr` at which the worst vector should have two thirds of the error that is allowed."""
     reached = program.executable.description.sqnr_db("cpu")
     return None if reached is None else reached + 10 * math.log10(1.5 * (1 - least) / (1 - LEAST_COSINE))
+
+
+def _compile_accurately(conversion: "Conversion", options: CompileOptions) -> Program:
+    """Compiles, and unless the user set `min_sqnr`, tries once more with a higher one if a vector is too far off."""
+    chooses_accuracy = options.min_sqnr is None and _has_integers(options)
+    if chooses_accuracy:
+        options = dataclasses.replace(options, min_sqnr=_DEFAULT_DECIBELS)
+    program = compile_source(conversion.source, options)
+    least, text = _worst_on_cpu(program, conversion.expected)
+    if chooses_accuracy and least < LEAST_COSINE and (decibels := _sqnr_needed(program, least)):
+        # If that SQNR is out of reach, the first result stands, with the warning below.
+        with contextlib.suppress(Error):
+            program = compile_source(conversion.source, dataclasses.replace(options, min_sqnr=decibels))
+            least, text = _worst_on_cpu(program, conversion.expected)
+    if not least >= LEAST_COSINE:
+        warn(
+            f"On the CPU, the vector of {text[:40]!r} has a cosine of only {least:.5f} with that of transformers; "
+            "raise min_sqnr, or choose a higher precision.",
+            AccuracyWarning,
+        )
+    return program
 
 
 def compile(
@@ -118,73 +144,31 @@ def compile(
 
     The rest are as for `dragonet.compile`.
     """
-    expect_flags(quick=quick, fallback=fallback)
-    expect_check(check)
-    npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune)
+    options = CompileOptions.from_arguments(locals())
     if share_weights is None:
-        npu_options["emulated_bytes"] = _MOST_EMULATED_BYTES
-    targets = dict(resolve_targets(target, precision))
-    overridden = precision_overrides.values() if isinstance(precision_overrides, Mapping) else []
-    has_integers = any(map(_is_integer, [*targets.values(), *overridden]))
+        options = dataclasses.replace(options, npu_extras={"emulated_bytes": _MOST_EMULATED_BYTES})
+    targets = options.targets()
     most = None if max_tokens is None else whole_number(max_tokens, "max_tokens")
-    wanted = most, _lengths(lengths, set(targets) != {"cpu"}), has_integers, _texts(calibration), bool(check)
-    chooses_accuracy = min_sqnr is None and has_integers
-    floats = _in_floats(targets)
-    may_take_floats = chooses_accuracy and floats != targets
+    graph_lengths, texts = _lengths(lengths, set(targets) != {"cpu"}), _texts(calibration)
     files = Files(checkpoint)
+    expect_backends(options, options.settings())
     # This imports torch, which loading a program must not.
     with quietly():
-        from .source import Conversion, Wishes
-    wishes = Wishes(*wanted)
-    expected: dict[str, Any] = {}
+        from .source import Conversion, Request
 
-    def build(occasion: Occasion) -> Source:
-        occasion.report("Reading", 0)
-        conversion = Conversion(files, wishes)
-        if may_take_floats and (worst := conversion.worst_with_rounded_weights())[0] < _LEAST_ROUNDED_COSINE:
-            raise _MagnifiesRoundingError(*worst)
-        expected.update(conversion.expected)
-        paths = [path for path in (files.folder, named_file(calibration)) if path]
-        return dataclasses.replace(conversion.source(occasion), paths=paths)
-
-    def attempt(decibels: float | None) -> Program:
-        return compile_source(
-            build,
-            target=target,
-            precision=precision,
-            precision_overrides=precision_overrides,
-            min_sqnr=decibels,
-            quick=quick,
-            fallback=fallback,
-            check=check,
-            qnn_path=qnn_path,
-            npu_options=npu_options,
-        )
-
-    program = None
-    try:
-        program = attempt(_DEFAULT_DECIBELS if chooses_accuracy else min_sqnr)
-    except _MagnifiesRoundingError as error:
-        least, text = error.args
+    paths = [path for path in (files.folder, named_file(calibration)) if path]
+    request = Request(most, graph_lengths, _has_integers(options), texts, bool(check), paths)
+    with progress_bar() as report:
+        report("Reading", 0)
+        conversion = Conversion(files, request)
+        may_use_floats = min_sqnr is None and _in_floats(targets) != targets
+        least, text = conversion.worst_with_int8_weights() if may_use_floats else (1.0, "")
+    if least < _LEAST_INT8_COSINE:
         warn(
             f"This model magnifies rounding errors: with 8-bit weights, a text that starts {text[:20]!r} gets a cosine "
             f"of only {least:.3f}. So it is compiled in fp16; pass min_sqnr={_DEFAULT_DECIBELS} to keep the integers."
         )
-    if program is None:
-        precision, may_take_floats = floats, False
-        chooses_accuracy = any(map(_is_integer, [*floats.values(), *overridden]))
-        wishes = dataclasses.replace(wishes, calibrates=chooses_accuracy)
-        program = attempt(_DEFAULT_DECIBELS if chooses_accuracy else None)
-    least, text = _worst_on_cpu(program, expected)
-    if chooses_accuracy and least < LEAST_COSINE and (decibels := _decibels_to_mend(program, least)):
-        # If that is out of reach, the first result stands, with a warning.
-        with contextlib.suppress(Error):
-            program = attempt(decibels)
-            least, text = _worst_on_cpu(program, expected)
-    if not least >= LEAST_COSINE:
-        warn(
-            f"On the CPU, the vector of {text[:40]!r} has a cosine of only {least:.5f} with that of transformers; "
-            "raise min_sqnr, or choose a higher precision.",
-            AccuracyWarning,
-        )
-    return Embedder(program)
+        options = dataclasses.replace(options, precision=_in_floats(targets))
+        del conversion  # Frees the weights before they are read again.
+        conversion = Conversion(files, dataclasses.replace(request, calibrates=_has_integers(options)))
+    return Embedder(_compile_accurately(conversion, options))

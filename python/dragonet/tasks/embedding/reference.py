@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from .encoder import Encoder
 
 
-class RoundedWeights(TorchFunctionMode):
+class Int8Weights(TorchFunctionMode):
     """Within this, each linear has its weight rounded to 8 bits, with a scale for each row. The model is unchanged."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -13,7 +13,7 @@ import torch
 
 from ... import _core
 from ..._core import Error
-from ...compiler.compiling import Occasion, Source
+from ...compiler.compiling import CompileContext, Source
 from ...frontends.torch import Job, build_model, export_methods, store_calibration
 from ...frontends.torch.eager import TORCH_LOCK
 from ...frontends.torch.export import ExportedMethod, summarize
@@ -25,7 +25,7 @@ from .calibration import PROBES, REPEATED, calibration_texts, cosine, long_text
 from .encoder import Encoder, Normalize
 from .layout import Layout, read_layout
 from .model import TASK
-from .reference import RoundedWeights, reference_vectors
+from .reference import Int8Weights, reference_vectors
 
 _SHORT_LENGTHS = (32, 128, 512)
 # Attention grows with the square of the length, so an accelerator gets a longer graph only if that is asked for.
@@ -38,12 +38,13 @@ _Call = tuple[torch.Tensor, ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Wishes:
+class Request:
     max_tokens: int | None
     lengths: Sequence[int] | None
     calibrates: bool
     texts: Sequence[str] | None
     checks: bool
+    paths: Sequence[Path]  # Becomes `Source.paths`.
 
 
 def _max_tokens(asked: int | None, layout: Layout, tokenizer: Any, model: Any) -> int:
@@ -71,8 +72,8 @@ def _lengths(asked: Sequence[int] | None, most: int, has_cpu: bool) -> list[int]
 class Conversion:
     """Reads a checkpoint. `expected` has the reference's vectors of some texts, if it is to be checked."""
 
-    def __init__(self, files: Files, wishes: Wishes) -> None:
-        self._wishes, self._name = wishes, files.name
+    def __init__(self, files: Files, request: Request) -> None:
+        self._request, self._name = request, files.name
         layout = read_layout(files)
         with tempfile.TemporaryDirectory() as scratch:
             config = checkpoint.load_config(layout, Path(scratch))
@@ -86,7 +87,7 @@ class Conversion:
             "name": TASK,
             "architecture": config.model_type,
             "tokenizer": convert_tokenizer(json.loads(tokenizer.backend_tokenizer.to_str())),
-            "max_tokens": _max_tokens(wishes.max_tokens, layout, tokenizer, model),
+            "max_tokens": _max_tokens(request.max_tokens, layout, tokenizer, model),
             "keeps_end": tokenizer.truncation_side == "left",
             "padding": self._padding(tokenizer, model),
             "prompts": [{"name": name, "text": text} for name, text in layout.prompts.items()],
@@ -101,8 +102,8 @@ class Conversion:
         width = len(self._eager(self._call(PROBES[1])))
         self.task["width"] = min(layout.truncated_width or width, width)
         self.expected: dict[str, npt.NDArray[np.float32]] = {}
-        if wishes.checks:
-            texts = [*PROBES, long_text(), *(REPEATED if wishes.calibrates else REPEATED[:1])]
+        if request.checks:
+            texts = [*PROBES, long_text(), *(REPEATED if request.calibrates else REPEATED[:1])]
             with TORCH_LOCK, quietly():
                 self.expected = reference_vectors(self._encoder, tokenizer, self.task, texts)
             self._expect_faithful()
@@ -134,13 +135,13 @@ class Conversion:
                     f"with that of transformers is {found:.5f}; it needs inputs beside its tokens and their mask"
                 )
 
-    def worst_with_rounded_weights(self) -> tuple[float, str]:
+    def worst_with_int8_weights(self) -> tuple[float, str]:
         """The least cosine that 8-bit weights alone leave a repetitive text, and that text."""
         found = []
         for text in REPEATED:
             call = self._call(text)
             exact = self.expected[text] if text in self.expected else self._eager(call)
-            with RoundedWeights():
+            with Int8Weights():
                 found.append((cosine(self._eager(call), exact), text))
         return min(found)
 
@@ -154,9 +155,9 @@ class Conversion:
     def _fits(self, characters: int, length: int) -> bool:
         return self._call(long_text()[:characters], (), "")[0].shape[1] < length
 
-    def _export(self, occasion: Occasion, lengths: Sequence[int]) -> list[ExportedMethod]:
+    def _export(self, compilation: CompileContext, lengths: Sequence[int]) -> list[ExportedMethod]:
         shapes = [self._example(length) for length in lengths] or None
-        if not occasion.for_cpu:
+        if not compilation.for_cpu:
             return export_methods(self._encoder, None, None, None, shapes)
         most = self.task["max_tokens"]
         texts, tokens = torch.export.Dim("texts", min=1, max=_MOST_ROWS), torch.export.Dim("tokens", min=2, max=most)
@@ -165,23 +166,25 @@ class Conversion:
 
     def _calibration(self, lengths: Sequence[int]) -> list[_Call]:
         prompts = list(dict.fromkeys([self.task["default_prompt"], *(own["text"] for own in self.task["prompts"])]))
-        texts = calibration_texts(self._wishes.texts)
+        texts = calibration_texts(self._request.texts)
         # The CPU's graph takes two tokens or more.
         calls = [self._call(text, lengths or [2], prompts[index % len(prompts)]) for index, text in enumerate(texts)]
         most = lengths[-1] if lengths else _MOST_TRIED_TOKENS
         return [tuple(part[..., :most].contiguous() for part in call) for call in calls]
 
-    def source(self, occasion: Occasion) -> Source:
+    def source(self, compilation: CompileContext) -> Source:
         most = self.task["max_tokens"]
-        lengths = _lengths(self._wishes.lengths, most, occasion.for_cpu) if occasion.for_accelerators else []
-        occasion.report("Exporting", 0)
-        methods = self._export(occasion, lengths)
+        lengths = _lengths(self._request.lengths, most, compilation.for_cpu) if compilation.for_accelerators else []
+        compilation.report("Exporting", 0)
+        methods = self._export(compilation, lengths)
         stored = []
-        if self._wishes.calibrates:
-            stored = store_calibration(self._calibration(lengths), methods, occasion.files, lambda _: None)
-        occasion.report("Converting", 0)
+        if self._request.calibrates:
+            stored = store_calibration(self._calibration(lengths), methods, compilation.files, lambda _: None)
+        compilation.report("Converting", 0)
         # With outliers the CPU takes each token's range from that token, so no text is clipped.
-        job = Job(occasion.for_cpu, occasion.for_accelerators, self._wishes.checks, [], recipe={"has_outliers": True})
+        job = Job(
+            compilation.for_cpu, compilation.for_accelerators, self._request.checks, [], recipe={"has_outliers": True}
+        )
         built = build_model(methods, job, {})
         built.model.set_task(self.task)
-        return Source(built.model, built.modules, built.cautions, stored)
+        return Source(built.model, built.modules, built.cautions, stored, paths=self._request.paths)

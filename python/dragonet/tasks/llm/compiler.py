@@ -10,7 +10,8 @@ from typing import Any, Literal
 from ... import _core
 from ..._core import Error
 from ...cautions import warn
-from ...compiler.compiling import Occasion, Source
+from ...compiler.compiling import CompileContext, Source
+from ...compiler.options import CompileOptions
 from ...frontends.transformers.files import Files
 from ...quiet import quietly
 from ...settings import PathLike, path_text
@@ -73,7 +74,7 @@ class _Request:
     photos: bool | Mapping[str, Any]
 
 
-def _build(source: Any, request: _Request, occasion: Occasion, options: StageOptions) -> Source:
+def _build(source: Any, request: _Request, compilation: CompileContext, options: StageOptions) -> Source:
     """A model whose photos Dragonet cannot take is compiled for text, and its file says why."""
     from ...frontends.transformers.vision import PhotosRefusedError
 
@@ -95,18 +96,23 @@ def _build(source: Any, request: _Request, occasion: Occasion, options: StageOpt
     chat = convert_templates(source.tokenizer, template)
     if processor is not None and not refusal:
         try:
-            return _build_with(source, request, occasion, options, {"chat": chat}, read_photos(processor, chat))
+            return _build_with(source, request, compilation, options, {"chat": chat}, read_photos(processor, chat))
         except PhotosRefusedError as error:
             refusal = str(error)
     if isinstance(request.photos, Mapping):
         raise Error(f"photos has settings, but this model can take no photos: {refusal or 'it has no processor'}")
     if refusal and request.photos:
         warn(f"Only this model's text is compiled, and it takes no photos: {refusal}.")
-    return _build_with(source, request, occasion, options, {"chat": chat, "photos": {"refusal": refusal}}, None)
+    return _build_with(source, request, compilation, options, {"chat": chat, "photos": {"refusal": refusal}}, None)
 
 
 def _build_with(
-    source: Any, request: _Request, occasion: Occasion, options: StageOptions, facts: dict[str, Any], photos: Any
+    source: Any,
+    request: _Request,
+    compilation: CompileContext,
+    options: StageOptions,
+    facts: dict[str, Any],
+    photos: Any,
 ) -> Source:
     from ...frontends.transformers import methods
 
@@ -117,7 +123,7 @@ def _build_with(
     defaults = convert_generation_config(source.generation_config(), has_encoder)
     facts |= {"architecture": config.model_type, "context": length, "stop_tokens": stop_tokens}
     facts |= {"tokenizer": tokenizer, "defaults": defaults}
-    occasion.report("Tracing", 0)
+    compilation.report("Tracing", 0)
     model = source.load_model(with_vision=photos is not None)
     vocabulary, own_tokenizer = len(model.get_input_embeddings().weight), _core.Tokenizer.create(tokenizer)
     if has_encoder:
@@ -177,6 +183,7 @@ def compile(
 
     The rest are as for `dragonet.compile`.
     """
+    shared = CompileOptions.from_arguments(locals())
     if not isinstance(chat_template, str | None):
         raise Error(f"chat_template must be the text of a Jinja template, not {chat_template!r}")
     if not isinstance(photos, bool | Mapping):
@@ -185,29 +192,15 @@ def compile(
     adapter_files = open_adapters(adapters)
     request = _Request(context, chat_template, texts, adapter_files, photos)
 
-    def build(occasion: Occasion, options: StageOptions) -> Source:
+    def build(compilation: CompileContext, options: StageOptions) -> Source:
         # These import torch, which loading a program must not.
         with quietly():
             from ...frontends.transformers.checkpoint import Checkpoint
 
-        source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
+        source = Checkpoint(checkpoint, Path(compilation.files.enter_context(tempfile.TemporaryDirectory())))
         paths = [named_file(calibration), *source.sources, *(files.folder for files in adapter_files.values())]
-        return dataclasses.replace(_build(source, request, occasion, options), paths=[path for path in paths if path])
+        return dataclasses.replace(
+            _build(source, request, compilation, options), paths=[path for path in paths if path]
+        )
 
-    program = compile_stages(
-        build,
-        target=target,
-        precision=precision,
-        precision_overrides=precision_overrides,
-        kv_cache=kv_cache,
-        quick=quick,
-        fallback=fallback,
-        check=check,
-        qnn_path=qnn_path,
-        share_weights=share_weights,
-        shard_bytes=shard_bytes,
-        online_prepare=online_prepare,
-        tune=tune,
-        prefers_floats=lambda: _has_encoder(checkpoint),
-    )
-    return LanguageModel(program)
+    return LanguageModel(compile_stages(build, shared, kv_cache, prefers_floats=lambda: _has_encoder(checkpoint)))

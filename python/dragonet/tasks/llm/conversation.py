@@ -92,7 +92,7 @@ def path_bytes(path: PathLike) -> bytes:
     return encoded
 
 
-class Speaker:
+class ConversationBase:
     """What a model and its conversations share: a cache, and one reply at a time, which the next or `logits` ends."""
 
     _native: _core.LanguageModel
@@ -250,12 +250,12 @@ class Speaker:
                     self._native.cancel()
 
 
-class Conversation(Speaker):
+class Conversation(ConversationBase):
     """Has its own cache over a model's weights. `LanguageModel.conversation` makes one."""
 
-    def __init__(self, own: _core.LanguageModel) -> None:
+    def __init__(self, native: _core.LanguageModel) -> None:
         super().__init__()
-        self._native = own
+        self._native = native
 
     def save(self, path: PathLike) -> None:
         """Writes the cache and the messages. Whatever happens, the file has its old contents or all of the new."""
@@ -263,6 +263,6 @@ class Conversation(Speaker):
             self._native.save(path_bytes(path))
 
 
-def native_of(speaker: Speaker) -> _core.LanguageModel:
+def native_of(conversation: ConversationBase) -> _core.LanguageModel:
     """Returns the C++ object, for Dragonet's own code that drives it directly. The caller must be its only user."""
-    return speaker._native
+    return conversation._native

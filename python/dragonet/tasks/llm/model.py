@@ -7,11 +7,11 @@ from ... import _core
 from ...runtime.program import Program
 from ...settings import PathLike
 from ..task_model import TaskModel, load_model
-from .conversation import Conversation, Speaker, path_bytes
+from .conversation import Conversation, ConversationBase, path_bytes
 from .estimate import estimate
 
 
-class LanguageModel(TaskModel, Speaker):
+class LanguageModel(TaskModel, ConversationBase):
     """One conversation, with its own cache. A new reply, or `logits`, ends the reply in hand."""
 
     _TASK = "language_model"
@@ -20,7 +20,7 @@ class LanguageModel(TaskModel, Speaker):
 
     def __init__(self, program: Program) -> None:
         TaskModel.__init__(self, program)
-        Speaker.__init__(self)
+        ConversationBase.__init__(self)
 
     @functools.cached_property
     def _native(self) -> _core.LanguageModel:  # type: ignore[override]

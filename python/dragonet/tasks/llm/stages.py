@@ -9,9 +9,9 @@ import numpy.typing as npt
 
 from ... import _core
 from ..._core import Error
-from ...compiler.compiling import Occasion, Source, compile_source, expect_check, npu_options_of, resolve_targets
+from ...compiler.compiling import CompileContext, Source, compile_source
+from ...compiler.options import FLOAT_PRECISIONS, CompileOptions, resolve_targets
 from ...runtime.program import Program
-from ...settings import PathLike, expect_flags
 
 if TYPE_CHECKING:
     from ...frontends.transformers.low_rank import Adapter
@@ -20,13 +20,12 @@ if TYPE_CHECKING:
 # After an encoder, a decoder is calibrated on rows of so many tokens.
 _DECODED_TOKENS = 64
 CACHE_DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
-_FLOAT_PRECISIONS = {"fp32", "fp16", "hybrid"}
 
 
 def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
     if asked is None:
         accelerated = [precision for name, precision in targets if name != "cpu"]
-        if accelerated and not set(accelerated) & _FLOAT_PRECISIONS:
+        if accelerated and not set(accelerated) & FLOAT_PRECISIONS:
             return CACHE_DTYPES["int8"]
         return CACHE_DTYPES["fp32" if all(precision == "fp32" for _, precision in targets) else "fp16"]
     if not isinstance(asked, str) or asked.lower() not in CACHE_DTYPES:
@@ -41,7 +40,7 @@ def _precisions(target: Any, precision: Any, prefers_floats: Callable[[], bool])
     if isinstance(precision, Mapping):
         named = {_core.resolve_target(name, "")[0] for name, own in precision.items() if own}
     if len(named) < len(targets) and prefers_floats():
-        named |= {name for name, own in targets if own in _FLOAT_PRECISIONS}
+        named |= {name for name, own in targets if own in FLOAT_PRECISIONS}
     return {
         name: own if name in named or name.endswith(":gpu") else "w8a8" if name == "cpu" else "w8a16"
         for name, own in targets
@@ -95,54 +94,36 @@ class StageOptions:
 
 
 def compile_stages(
-    build: Callable[[Occasion, StageOptions], Source],
-    *,
-    target: str | Sequence[str] = "cpu",
-    precision: str | Mapping[str, str] | None = None,
-    precision_overrides: Mapping[str, str] | None = None,
-    kv_cache: str | None = None,
-    quick: bool = False,
-    fallback: bool = True,
-    check: bool | Literal["full"] = True,
-    qnn_path: PathLike | None = None,
-    share_weights: bool | None = None,
-    shard_bytes: int | None = None,
-    online_prepare: bool = False,
-    tune: bool = False,
-    prefers_floats: Callable[[], bool] = lambda: False,
+    build: Callable[[CompileContext, StageOptions], Source],
+    options: CompileOptions,
+    kv_cache: str | None,
+    prefers_floats: Callable[[], bool],
 ) -> Program:
-    """The options are those of `dragonet.llm.compile`. With `prefers_floats`, the default precision is a float."""
-    expect_flags(quick=quick, fallback=fallback)
-    expect_check(check)
-    npu_options = npu_options_of(share_weights, shard_bytes, online_prepare, tune) | {"counts_cycles": True}
-    precisions = _precisions(target, precision, prefers_floats)
+    """Compiles the generative model that `build` converts.
+
+    `prefers_floats` says whether a target without a named precision stays in floats. It may download a config, so it
+    is called only when the answer matters.
+    """
+    precisions = _precisions(options.target, options.precision, prefers_floats)
     cache = _cache_dtype(kv_cache, list(precisions.items()))
     npus = [name for name in precisions if name != "cpu" and not name.endswith(":gpu")]
     are_recent = all(map(_core.has_decoder_features, npus))
     # All of a file's variants share the cache. Another release of QNN, on another NPU, may have other tiles.
-    pages: Literal["pages", "key_tiles"] = "key_tiles" if are_recent and not online_prepare else "pages"
-    shares_weights = are_recent if share_weights is None else share_weights
+    pages: Literal["pages", "key_tiles"] = "key_tiles" if are_recent and not options.online_prepare else "pages"
+    shares_weights = are_recent if options.share_weights is None else options.share_weights
 
-    def make_source(occasion: Occasion) -> Source:
-        options = StageOptions(
-            audiences=["cpu"] * occasion.for_cpu + ["accelerators"] * occasion.for_accelerators,
+    def make_source(compilation: CompileContext) -> Source:
+        stage_options = StageOptions(
+            audiences=["cpu"] * compilation.for_cpu + ["accelerators"] * compilation.for_accelerators,
             cache=cache,
             is_cache_named=kv_cache is not None,
             pages=pages if npus else "rows",
             shares_weights=shares_weights,
-            checks=bool(check),
-            measures=bool(check) or not quick,
+            checks=bool(options.check),
+            measures=bool(options.check) or not options.quick,
         )
-        return build(occasion, options)
+        return build(compilation, stage_options)
 
     return compile_source(
-        make_source,
-        target=target,
-        precision=precisions,
-        precision_overrides=precision_overrides,
-        quick=quick,
-        fallback=fallback,
-        check=check,
-        qnn_path=qnn_path,
-        npu_options=npu_options,
+        make_source, dataclasses.replace(options, precision=precisions, npu_extras={"counts_cycles": True})
     )

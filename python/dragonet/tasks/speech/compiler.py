@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from ..._core import Error
-from ...compiler.compiling import Occasion, Source
+from ...compiler.compiling import CompileContext, Source
+from ...compiler.options import CompileOptions
 from ...frontends.transformers.files import Files
 from ...quiet import quietly
 from ...settings import PathLike, existing_file, path_text
@@ -61,9 +62,10 @@ def compile(
 
     The rest are as for `dragonet.llm.compile`.
     """
+    shared = CompileOptions.from_arguments(locals())
     recordings = _recordings(calibration)
 
-    def build(occasion: Occasion, options: StageOptions) -> Source:
+    def build(compilation: CompileContext, options: StageOptions) -> Source:
         files = Files(checkpoint)
         # These import torch, which loading a program must not.
         with quietly():
@@ -72,7 +74,7 @@ def compile(
             from . import description
 
         description.expect_speech_model(files)
-        source = Checkpoint(checkpoint, Path(occasion.files.enter_context(tempfile.TemporaryDirectory())))
+        source = Checkpoint(checkpoint, Path(compilation.files.enter_context(tempfile.TemporaryDirectory())))
         extractor = description.read_extractor(files, source.config)
         facts = description.describe(source, files, extractor)
         frames = description.window_frames(source.config)
@@ -84,26 +86,10 @@ def compile(
         if recordings:
             exact = compile(checkpoint, check=False)
             utterances[:0] = examples.heard_utterances(recordings, exact, most_samples)
-        occasion.report("Tracing", 0)
+        compilation.report("Tracing", 0)
         given = examples.to_examples(utterances, facts, extractor, source.tokenizer, frames)
         built = methods.build(source.load_model(), None, options.encoder_job(facts["context"], given, _HELD_OUT))
         built.model.set_task(facts)
         return dataclasses.replace(built, paths=[*recordings, *source.sources])
 
-    program = compile_stages(
-        build,
-        target=target,
-        precision=precision,
-        precision_overrides=precision_overrides,
-        kv_cache=kv_cache,
-        quick=quick,
-        fallback=fallback,
-        check=check,
-        qnn_path=qnn_path,
-        share_weights=share_weights,
-        shard_bytes=shard_bytes,
-        online_prepare=online_prepare,
-        tune=tune,
-        prefers_floats=lambda: True,
-    )
-    return SpeechModel(program)
+    return SpeechModel(compile_stages(build, shared, kv_cache, prefers_floats=lambda: True))

@@ -20,7 +20,7 @@ from ...settings import path_text, whole_number
 
 Block = npt.NDArray[Any]  # Dense, as [moments, channels].
 
-_BLOCK_MOMENTS = 65536
+_BLOCK_FRAMES = 65536
 # A playlist would make FFmpeg open the other files or addresses that it names.
 _ONLY_THIS_FILE = {"protocol_whitelist": "none"}
 
@@ -125,8 +125,8 @@ def _dense_blocks(arrays: Iterable[Block], channels: int) -> Iterator[Block]:
         # Python's own integers have no full scale. The runtime copes with their loudness.
         is_native = array.dtype.kind != "f" and array.dtype.itemsize <= 4 and array.dtype.name != "uint32"
         dtype = array.dtype.newbyteorder("=") if is_native else np.float32
-        for first in range(0, len(array), _BLOCK_MOMENTS):
-            yield np.require(array[first : first + _BLOCK_MOMENTS], dtype, ("C", "A"))
+        for first in range(0, len(array), _BLOCK_FRAMES):
+            yield np.require(array[first : first + _BLOCK_FRAMES], dtype, ("C", "A"))
 
 
 def open_recording(source: Any, sample_rate: int | None = None) -> contextlib.AbstractContextManager[Recording]:
