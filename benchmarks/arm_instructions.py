@@ -1,4 +1,7 @@
-"""The arm64 instructions of one steady run on one thread, under qemu, beside the peers'. See docs/performance.md."""
+"""Counts the arm64 instructions of one warm run on one thread under qemu, for Dragonet and its peers.
+
+See docs/performance.md.
+"""
 
 import argparse
 import bisect
@@ -18,7 +21,7 @@ HERE = Path(__file__).parent
 MODELS = ["mobilenet_v2", "resnet18", "minilm"]
 # ONNX Runtime's exporter and optimizer keep floats in fp32, so only ExecuTorch is a peer in fp16.
 PEERS = {"fp32": ["executorch", "onnxruntime"], "fp16": ["executorch"], "int8": ["executorch", "onnxruntime"]}
-# This has what an 8 Gen 1 and its successors give an app: fp16, dotprod and i8mm, but no SVE.
+# This CPU has what a Snapdragon 8 Gen 1 and its successors offer an app: fp16, dotprod and i8mm, but no SVE.
 PROCESSOR = "max,sve=off,sme=off"
 STEADY_CALL = {"dragonet": r"dragonet::Session::run\(int, [^&]*, dragonet::RunOptions const&\)", "peer": "run_once"}
 
@@ -69,7 +72,7 @@ def functions_of(program: Path) -> list[tuple[int, str]]:
 
 
 def count(command: list[object], mark: str, options: argparse.Namespace) -> Counter[str]:
-    """Gives the instructions by function, from the start of the second run to that of the third."""
+    """Returns the instruction count by function, from the start of the second run to that of the third."""
     functions, blocks = functions_of(Path(str(command[0]))), options.cache / "arm-blocks.txt"
     at = next(at for at, name in functions if re.fullmatch(mark, name))
     plugin = f"{build_plugin(options.cache)},at={at},skip={int(not options.first)},out={blocks}"
@@ -102,7 +105,7 @@ def count_dragonet(model: str, precision: str, options: argparse.Namespace) -> C
 
 
 def count_peer(engine: str, model: str, precision: str, options: argparse.Namespace) -> int | None:
-    """Gives None if the peer cannot convert the model or run it. A count is kept for later runs of this script."""
+    """Returns the peer's count, or None if it cannot convert or run the model. Counts are cached between runs."""
     path = convert(engine, model, precision, options)
     if path is None:
         return None
@@ -128,13 +131,17 @@ def count_peer(engine: str, model: str, precision: str, options: argparse.Namesp
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, help="the Python of an environment with peers.txt; without it, no peers")
-    parser.add_argument("--wheels", type=Path, default=Path("build/peers-aarch64"), help="the peers for arm64")
+    parser.add_argument(
+        "--wheels", type=Path, default=Path("build/peers-aarch64"), help="the peers' unpacked arm64 wheels"
+    )
     parser.add_argument("--runner", type=Path, default=Path("build/aarch64-clang/dragonet-run"))
-    parser.add_argument("--qemu", type=Path, default=Path("build/qemu/bin/qemu-execve-aarch64"), help="with plugins")
-    parser.add_argument("--cpu", default=PROCESSOR, help="qemu's name for it; cortex-a76 has no i8mm")
+    parser.add_argument(
+        "--qemu", type=Path, default=Path("build/qemu/bin/qemu-execve-aarch64"), help="a qemu built with plugins"
+    )
+    parser.add_argument("--cpu", default=PROCESSOR, help="qemu's name for the CPU; cortex-a76 has no i8mm")
     parser.add_argument("--models", nargs="+", default=MODELS, help="as tests/python/zoo.py names them")
     parser.add_argument("--precisions", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--functions", type=int, default=0, help="show so many of Dragonet's busiest functions")
+    parser.add_argument("--functions", type=int, default=0, help="show this many of Dragonet's busiest functions")
     parser.add_argument("--first", action="store_true", help="count Dragonet's first run, which takes half as long")
     parser.add_argument("--cache", type=Path, default=Path("build/benchmark"), help="where converted models are kept")
     parser.add_argument("--keep", action="store_true", help="keep Dragonet's files from the last run too")

@@ -1,4 +1,4 @@
-"""What llvm-mca makes of the inner loop of each Arm product. It models pipelines, and knows nothing of caches."""
+"""Analyses the inner loop of each Arm matmul kernel with llvm-mca, which models pipelines but not caches."""
 
 import argparse
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parents[1] / "src"
 CORES = ["oryon-1", "cortex-x4", "cortex-a720", "cortex-a520"]
-# The instruction set, its extensions, the file, the instruction, and the multiply-adds in one of those.
+# The instruction set, its extensions, the file, the instruction, and the multiply-adds that one instruction does.
 MATMULS = [
     ("neon", "", "gemm.cpp", "fmla", 4),
     ("fp16", "+fp16", "half_gemm.cpp", "fmla", 8),
@@ -19,7 +19,7 @@ MATMULS = [
 
 
 def inner_loops(clang: str, isa: str, extensions: str, file: str) -> Iterator[list[str]]:
-    """Each is the instructions from a label to the next branch, if that goes back to it."""
+    """Yields each inner loop: the instructions from a label to the next branch, if that branch returns to the label."""
     flags = [f"-march=armv8.2-a{extensions}"] * bool(extensions)
     command = [clang, "--target=aarch64-linux-gnu", "-std=c++20", "-O3", "-S", "-o-", f"-I{SOURCES}", *flags]
     command += [f"-DDGN_ISA={isa}", f"-DDGN_ISA_{isa.upper()}", str(SOURCES / "backends/cpu/isa" / file)]
@@ -37,7 +37,10 @@ def inner_loops(clang: str, isa: str, extensions: str, file: str) -> Iterator[li
 
 
 def cycles(mca: str, core: str, loop: list[str]) -> float | None:
-    """None if the core's model lacks an instruction. Oryon's lacks prefetches, so no core is given those."""
+    """Returns a loop's cycles, or None if the core's model lacks an instruction.
+
+    Oryon's model lacks prefetches, so they are removed for every core.
+    """
     loop = [line for line in loop if not line.startswith("\tprfm")]
     command = [mca, "-mtriple=aarch64", f"-mcpu={core}", "-iterations=100"]
     done = subprocess.run(command, input="\n".join(loop), capture_output=True, text=True, check=False)
@@ -56,7 +59,7 @@ def main() -> None:
             (sum(bool(re.match(rf"\t{instruction}\s", line)) for line in loop), loop)
             for loop in inner_loops(options.clang, isa, extensions, file)
         ]
-        # The worst of the widest.
+        # Of the loops with the most multiply-adds, take the longest.
         count, loop = max(counted, key=lambda entry: (entry[0], len(entry[1])))
         rates = [f"{count * each / own:.0f}" if (own := cycles(options.mca, core, loop)) else "" for core in CORES]
         spills = sum("[sp" in line for line in loop)

@@ -23,7 +23,7 @@ struct Input {
   std::vector<int64_t> shape;
 };
 
-// It gives the first result's data.
+// Runs the model once, and returns the first output's data.
 using Run = std::function<const void*()>;
 
 [[noreturn]] void fail(const std::string& message) {
@@ -70,7 +70,7 @@ void ort(OrtFunction function, Arguments... arguments) {
     fail(reinterpret_cast<const char* (*)(void*)>(api[kGetErrorMessage])(status));
 }
 
-// For the functions whose last argument takes what they make.
+// Calls a function that returns its result through its last argument.
 void* made_by_ort(OrtFunction function, auto... arguments) {
   void* made = nullptr;
   ort(function, arguments..., &made);
@@ -98,7 +98,7 @@ Run load_onnxruntime(const char* path, std::vector<Input>& inputs) {
 
 }  // namespace
 
-// The plugin counts from one call of this to the next.
+// The plugin counts from one call of this function to the next.
 extern "C" [[gnu::noinline]] const void* run_once(const Run& run) { return run(); }
 
 int main(int argc, char** argv) {

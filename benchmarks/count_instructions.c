@@ -1,12 +1,12 @@
 // A qemu plugin that counts the instructions of one call of a function, with all that follows until its next call.
-// Its arguments are at=OFFSET, the function's place in the program, skip=CALLS and out=FILE. It writes the offset and
+// Its arguments are at=OFFSET, the function's offset in the program, skip=CALLS and out=FILE. It writes the offset and
 // the count of each block of code, and ends the program. Only the main thread counts.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-// Packages of qemu come without the header for these.
+// Packages of qemu come without the header that declares these functions.
 struct qemu_plugin_tb;
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*callback)(uint64_t, struct qemu_plugin_tb*));
 void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb* tb, void (*callback)(unsigned, void*), int flags,

@@ -30,12 +30,15 @@ MODELS = {
     "fasterrcnn_resnet50_fpn": {**SMALL, "rpn_post_nms_top_n_test": 300},
     "maskrcnn_resnet50_fpn": {**SMALL, "rpn_post_nms_top_n_test": 300, "box_detections_per_img": 20},
 }
-# Qualcomm's compiler counts cycles for this SoC, and for no phone's.
+# Qualcomm's compiler counts cycles for this SoC, but not for any phone's SoC.
 NPU = "SA8255"
 
 
 def milliseconds(runs: list[Callable[[Any], Any]], images: list[torch.Tensor]) -> list[float]:
-    """The median CPU time of each on one thread. They take turns, so that they meet the same load."""
+    """Returns each function's median CPU time on one thread.
+
+    The functions alternate, so that they meet the same load.
+    """
     times: list[list[float]] = [[] for _ in runs]
     for image in [images[0], *images, *images]:
         for run, own in zip(runs, times, strict=True):

@@ -45,7 +45,7 @@ def onnx_runtime(precision: str, threads: int, max_tokens: int) -> Embed:
 
 
 def in_batches(embed: Embed, size: int) -> Embed:
-    """As sentence-transformers does, it puts texts of like length together."""
+    """Batches texts of similar length together, as sentence-transformers does."""
 
     def sorted_embed(texts: list[str]) -> np.ndarray:
         order = np.argsort([len(text) for text in texts])
@@ -60,7 +60,7 @@ def milliseconds(engines: list[Embed], texts: list[str], rounds: int, clock: Cal
     times: list[list[float]] = [[] for _ in engines]
     for _ in range(rounds):
         for own, embed in zip(times, engines, strict=True):
-            time.sleep(0.05)  # The last engine's threads stop spinning.
+            time.sleep(0.05)  # This lets the previous engine's threads stop spinning.
             for _ in range(max(2000 // len("".join(texts)), 1 if len(texts) > 1 else 3)):
                 start = clock()
                 embed(texts)
@@ -73,7 +73,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keeps the compiled files for the next run")
-    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="measure CPU time, which suits one thread on a busy machine"
+    )
     options = parser.parse_args()
     clock = time.process_time if options.cpu_time else time.perf_counter
     print("| Precision | Threads | Texts | Dragonet | ONNX Runtime | Times as fast | Worst cosine | ONNX Runtime's |")

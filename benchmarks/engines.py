@@ -1,7 +1,7 @@
 """How each engine converts a model and runs it. Each is imported only in the process that uses it.
 
 `convert` is given calibration calls for int8, and None for fp32.
-`start` imports the engine, and returns what loads a model.
+`start` imports the engine, and returns a function that loads a model.
 """
 
 import os

@@ -1,7 +1,7 @@
-"""Has ExecuTorch compile its own NPU decoder with seeded weights, for llm_npu.py, whose probe takes the cycles.
+"""Compiles ExecuTorch's own NPU decoder with seeded weights, while llm_npu.py's probe records the cycles.
 
-The settings are those of Qualcomm's quickest recipe there: 16-bit activations, an 8-bit cache, the fused masked
-softmax, one head at a time, and linears as convolutions. The one argument is a `Job` as JSON.
+The settings are those of Qualcomm's fastest recipe in it: 16-bit activations, an 8-bit cache, the fused masked
+softmax, one head at a time, and linear layers as convolutions. The one argument is a `Job` as JSON.
 """
 
 import dataclasses
@@ -27,7 +27,7 @@ class Job:
     context: int
     tokens: int
     soc: str
-    vocabulary: int = 32  # So few that the head costs nothing.
+    vocabulary: int = 32  # The vocabulary is tiny, so that the output layer costs nothing.
 
 
 def skip_package_imports() -> None:
@@ -97,7 +97,7 @@ def lower(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], job: Job) ->
     from executorch.backends.qualcomm.utils import constants, utils
 
     def dtype_at_boundary(node: Any) -> torch.dtype | None:
-        """Codes cross it as they are: the mask and the logits in 16 bits, the caches and their new rows in 8."""
+        """Keeps inputs and outputs quantized: the mask and logits in 16 bits, the caches and their new rows in 8."""
         shape, is_input = list(getattr(node.meta.get("val"), "shape", [])), node.op == "placeholder"
         if not (is_input or is_graph_output(node)):
             return None

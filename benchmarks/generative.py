@@ -1,6 +1,6 @@
 """A model with an encoder, or one that takes photos, on the CPU beside `transformers`, in one run.
 
-See docs/encoder-decoders.md and docs/photos.md. Times are the processor's, on one thread.
+See docs/encoder-decoders.md and docs/photos.md. Times are CPU time, on one thread.
 """
 
 import argparse
@@ -40,7 +40,7 @@ def timed(action: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def compiled(name: str, precision: str, cache: Path, **options: Any) -> tuple[dragonet.llm.LanguageModel, float]:
-    """The model and its megabytes."""
+    """Returns the model and its file's size in megabytes."""
     path = cache / f"{name.rpartition('/')[2]}_{precision}.dgn"
     if not path.exists():
         dragonet.llm.compile(name, precision=precision, **options).save(path)
@@ -53,7 +53,7 @@ def divergence(expected: torch.Tensor, actual: np.ndarray) -> float:
 
 
 def peers_reply(peer: Any, **given: Any) -> tuple[list[int], torch.Tensor]:
-    """Its tokens, with those that it started from, and the logits of each new one."""
+    """Returns the peer's tokens, including its prompt, and the logits of each new token."""
     result = peer.generate(
         **given, max_new_tokens=NEW_TOKENS, do_sample=False, output_logits=True, return_dict_in_generate=True
     )
@@ -64,7 +64,7 @@ def text_row(peer: Any, tokenizer: Any, model: dragonet.llm.LanguageModel, promp
     source = tokenizer(prompt)["input_ids"]
     (ids, logits), peers_time = timed(lambda: peers_reply(peer, input_ids=torch.tensor([source])))
     is_same = "".join(model.generate(prompt, max_new_tokens=NEW_TOKENS)) == tokenizer.decode(ids, True)
-    # A new conversation runs the encoder again, and both sides write as many tokens.
+    # A new conversation runs the encoder again, and both sides generate the same number of tokens.
     talk, count = model.conversation(), len(logits)
     _, own_time = timed(lambda: list(talk.generate(prompt, min_new_tokens=count, max_new_tokens=count)))
     return [is_same, divergence(logits, model.logits(ids[:-1], source=source)), count, own_time, peers_time]

@@ -12,7 +12,8 @@ from pathlib import Path
 import dragonet
 
 CASES = ["cpu fp32", "cpu int8", "SM8650 fp16", "SM8650 int8"]
-# Blocks and width: a model, then one with ten times its layers; another, then one with ten times its weights.
+# Each size is (blocks, width). The second has ten times the first's layers, and the fourth ten times the third's
+# weights.
 SIZES = [(30, 64), (300, 64), (4, 384), (4, 1214)]
 
 
@@ -21,7 +22,7 @@ def status(field: str) -> int:
 
 
 def cost(work: Callable[[], object]) -> list[float]:
-    """Seconds, and the bytes that this process's peak grows by."""
+    """Returns the seconds that `work` takes, and the growth of this process's peak memory in bytes."""
     Path("/proc/self/clear_refs").write_text("5")
     before, start = status("VmRSS"), time.perf_counter()
     work()

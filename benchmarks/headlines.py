@@ -8,7 +8,7 @@ LEFT, UNIT, PITCH, WIDTH = 170, 400, 22, 700
 
 
 def figures(page: str, row: str, column: int) -> list[float]:
-    """That column of each row that starts so."""
+    """Returns the number in `column` of each table row in `page` whose first cell is `row`."""
     lines = re.findall(rf"^\| {row} \|.*", (DOCS / page).read_text(), re.MULTILINE)
     return [float(line.split("|")[column].strip(" *")) for line in lines]
 

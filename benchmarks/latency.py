@@ -16,7 +16,7 @@ from report import print_tables
 
 WORKER = Path(__file__).with_name("worker.py")
 MODELS = ["resnet18", "mobilenet_v2", "mobilenet_v3_small", "inception_v3", "deeplabv3_resnet50", "vit", "minilm"]
-# These are of other families.
+# These are from families that the kernels were not tuned on.
 OTHER_MODELS = ["efficientnet_b0", "convnext_tiny", "densenet121", "regnet_y_400mf", "squeezenet1_1"]
 IN_FP32_ONLY = {"vit", "minilm"}
 # A peer's int8 is timed however inaccurate it is, and the tables show its accuracy.
@@ -25,7 +25,10 @@ TURN_SECONDS = 0.05
 
 
 class Worker:
-    """It is stopped between its turns, so that its threads cannot spin through another engine's."""
+    """One engine's process.
+
+    It is suspended between its turns, so that its threads cannot spin during another engine's.
+    """
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         self.process = subprocess.Popen(
@@ -39,13 +42,13 @@ class Worker:
         self.seconds: list[float] = []
 
     def reply(self) -> Any:
-        """None if it has failed."""
+        """Returns the worker's next answer, or None if it has failed."""
         line = self.process.stdout.readline()
         self.process.send_signal(signal.SIGSTOP)
         return json.loads(line) if line else None
 
     def take_turn(self) -> None:
-        """The first run of a turn refills the caches, unless it is so long that they do not matter."""
+        """Times some runs. The first only warms the caches, unless a run is so long that they do not matter."""
         last = self.seconds[-1] if self.seconds else TURN_SECONDS
         warm_up = int(last < 4 * TURN_SECONDS)
         self.process.send_signal(signal.SIGCONT)
@@ -67,8 +70,8 @@ def converted(command: list[str], path: Path, environment: dict[str, str]) -> bo
 
 
 def measure(model: str, precision: str, threads: int, options: argparse.Namespace) -> dict[str, Any]:
-    """For each engine that converts the model and gets it right: its median in seconds, and its first run."""
-    # Without an SDK's place, ExecuTorch would download one.
+    """Returns the median seconds and the first run's figures of each engine that converts the model correctly."""
+    # Without QNN_SDK_ROOT, ExecuTorch would download an SDK.
     environment = {"QNN_SDK_ROOT": str(options.cache), **os.environ, "ORT_DISABLE_TELEMETRY": "1"}
     workers, firsts = {}, {}
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""llama.cpp's side of llm.py, in the peers' environment. It answers each line of JSON with one."""
+"""llama.cpp's side of llm.py, in the peers' environment. It answers each line of JSON with another."""
 
 import ctypes
 import json
@@ -15,7 +15,7 @@ KINDS = {"Q4_0": llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0, "Q8_0": llama_cpp.LLAMA_FTYP
 
 
 def write_gguf(folder: Path, path: Path) -> None:
-    """A Llama in bf16 with plain RoPE and a byte-level tokenizer, as fp32."""
+    """Writes an fp32 GGUF file from a bf16 Llama checkpoint with plain RoPE and a byte-level tokenizer."""
     config, tokenizer = (json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json"))
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     writer = gguf.GGUFWriter(path, "llama")
@@ -37,7 +37,7 @@ def write_gguf(folder: Path, path: Path) -> None:
     for name, tensor in deserialize((folder / "model.safetensors").read_bytes()):
         weight = (np.frombuffer(tensor["data"], np.uint16).astype(np.uint32) << 16).view(np.float32)
         if count := heads.get(name.split(".")[-2]):
-            # It rotates neighbours, where transformers rotates the two halves.
+            # llama.cpp's RoPE pairs neighbouring elements, where transformers pairs the two halves.
             weight = weight.reshape(count, 2, -1, tensor["shape"][1]).swapaxes(1, 2)
         writer.add_tensor(names.get_name(name, [".weight"]), np.ascontiguousarray(weight).reshape(tensor["shape"]))
     writer.write_header_to_file()
@@ -81,7 +81,7 @@ def main() -> None:
             np.save(cache / "logits.npy", scorer.scores[: len(request["ids"])])
             reply = path.stat().st_size
         else:
-            # The better of its two kinds of attention.
+            # Report the faster of llama.cpp's runs with and without flash attention.
             reply = np.max([speed(model, **request) for model in models], axis=0).tolist()
         print(json.dumps(reply), flush=True)
 

@@ -21,13 +21,13 @@ SHORT, LONG = {"prompt_tokens": 256, "new_tokens": 64}, {"prompt_tokens": 1984, 
 
 
 def technical_prose(model: dragonet.llm.LanguageModel) -> list[list[int]]:
-    """From Python's language reference, which no calibration has seen."""
+    """Returns token sequences from Python's language reference, which no calibration has seen."""
     names = ("objects", "naming", "exceptions", "import")
     return [model.tokenize(" ".join(topics[name].split()))[:257] for name in names]
 
 
 def rows(precision: str, reference: dragonet.llm.LanguageModel, options: argparse.Namespace) -> list[list[float]]:
-    """Dragonet's figures, and the peer's."""
+    """Returns Dragonet's figures, and the peer's."""
     path = options.cache / f"{precision}.dgn"
     dragonet.llm.compile(MODEL, precision=precision).save(path)
     model, stretches = dragonet.llm.load(path, threads=options.threads), technical_prose(reference)
@@ -50,7 +50,7 @@ def rows(precision: str, reference: dragonet.llm.LanguageModel, options: argpars
 
         sizes = [path.stat().st_size, ask(ids=[0])]
         errors = [measure.agreement(reference.logits, own, stretches).mean_kl for own in (model.logits, peers_logits)]
-        # They take turns, so that a busy machine slows both.
+        # The engines take turns, so that a busy machine slows both.
         rounds = [[[*own(**SHORT), own(**LONG)[1]] for own in (own_speed, ask)] for _ in range(options.rounds)]
     speeds = [map(statistics.median, zip(*side, strict=True)) for side in zip(*rounds, strict=True)]
     return [[size / 1e6, error, *speed] for size, error, speed in zip(sizes, errors, speeds, strict=True)]

@@ -24,7 +24,7 @@ SHAPES = {
 
 
 def write_checkpoint(folder: Path, shape: dict[str, int]) -> None:
-    """With SmolLM2's tokenizer, as Llama's own is behind a licence."""
+    """Writes a seeded Llama checkpoint with SmolLM2's tokenizer, as Llama's own is behind a licence."""
     scaling = {"factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
     config = transformers.LlamaConfig(
         vocab_size=128256,
@@ -48,13 +48,16 @@ def command_for(case: str, folder: Path) -> list[str | Path]:
 
 
 def npu_memory(case: str, folder: Path) -> str:
-    """The sum by which the compiler refuses a model. It comes first, so the rest of the compile is not awaited."""
+    """Returns the NPU memory by which the compiler accepts or refuses a model.
+
+    That is logged early, so the rest of the compile is not awaited.
+    """
     verbose = {**os.environ, "DRAGONET_VERBOSE": "1"}
     with subprocess.Popen(command_for(case, folder), stderr=subprocess.PIPE, text=True, env=verbose) as command:
         found = next((line for line in command.stderr or () if "needs at least" in line), None)
         command.kill()
     if found is None:
-        sys.exit(f"{case} gave no sum; is it for an NPU?")
+        sys.exit(f"{case} logged no NPU memory; is it for an NPU?")
     return f"| {case} | {found.split('needs at least')[1].strip()} |"
 
 
@@ -63,7 +66,7 @@ def row(case: str, folder: Path) -> str:
     start, peak = time.perf_counter(), 0
     command = psutil.Popen(command_for(case, folder), stdout=sys.stderr)
     while command.poll() is None:
-        # The command's and its helpers' together.
+        # The peak counts the command and its child processes together.
         with contextlib.suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(process.memory_info().rss for process in [command, *command.children(True)]))
         time.sleep(0.1)
@@ -77,7 +80,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES, help="such as 'cpu w4a8 --quick'")
     parser.add_argument("--cache", type=Path, default=Path("build/llm"))
     parser.add_argument("--shape", choices=SHAPES, default="1b")
-    parser.add_argument("--layers", type=int, help="fewer than the shape has")
+    parser.add_argument("--layers", type=int, help="use only this many layers")
     parser.add_argument("--npu-memory", action="store_true", help="only add up what the NPU must map")
     options = parser.parse_args()
     folder = options.cache / f"llama-{options.shape}{f'-{options.layers}-layers' if options.layers else ''}"

@@ -21,7 +21,7 @@ sys.path.append(str(HERE.parent / "tests/python"))
 from language_models import tokenizer
 
 SOC, LAYERS, CONTEXT, CHUNK, PROMPT = "SA8255", 2, 4096, 128, 384
-# Each has its new tokens, and the position at which they start.
+# Each case has its number of new tokens, and the position at which they start.
 CASES = {"Decode": (1, 4000), "Prefill": (PROMPT, 3600), "Early decode": (1, 300), "Early prefill": (PROMPT, 0)}
 
 
@@ -63,7 +63,7 @@ def compile_seeded(shape: Shape, soc: str, family: str = "llama", **settings: An
 
 
 def peers_cycles(name: str, tokens: int, options: argparse.Namespace) -> int:
-    """Of one pass. It has one context size, so they are the same at any position."""
+    """Returns ExecuTorch's cycles for one pass. It has one context size, so they are the same at any position."""
     log = options.cache / f"{name}_{tokens}.jsonl"
     if not log.exists():
         job = {**dataclasses.asdict(SHAPES[name]), "layers": LAYERS, "context": CONTEXT, "tokens": tokens, "soc": SOC}
@@ -75,10 +75,10 @@ def peers_cycles(name: str, tokens: int, options: argparse.Namespace) -> int:
 
 
 def host_costs(model: dragonet.llm.LanguageModel, tokens: int) -> str:
-    """For each token of a pass at a full cache: the time of the CPU's steps, and the bytes to and from the NPU."""
+    """Returns the CPU's time and the bytes copied to and from the NPU, for each token of a pass at a full cache."""
     program = model.program
     plans = (plan for plan in program.executable.description.variants[0]["plans"] if plan["state_writes"])
-    # The arena holds just what passes between the steps. The NPU reads the cache where it lies.
+    # The arena holds just what passes between the steps. The NPU reads the cache in place.
     copied = next(plan["arena_bytes"] for plan in plans if plan["only_for"][0]["shape"][0] == tokens)
     inputs = np.concatenate([program["embed"](np.array([7]))] * tokens), np.array(CONTEXT - 2 * CHUNK)
     seconds = sum(
@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, help="the Python of an environment with peers.txt")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--whole-qwen", action="store_true", help="estimate all of Qwen3-0.6B instead, with no peer")
-    parser.add_argument("--cache", type=Path, default=Path("build/benchmark/llm_npu"), help="for the peer's counts")
+    parser.add_argument("--cache", type=Path, default=Path("build/benchmark/llm_npu"), help="keeps the peer's counts")
     options = parser.parse_args()
     transformers.logging.disable_progress_bar()
     options.cache = options.cache.resolve()

@@ -13,7 +13,7 @@ QUESTION = [{"role": "user", "content": "What is a dragon?"}]
 
 
 def row(precision: str, reference: dragonet.llm.LanguageModel, options: argparse.Namespace) -> str:
-    # The emulator reads every slot of a page, so accuracy is measured with one.
+    # The emulator reads every slot of a page, so accuracy is measured with a context of one page.
     model = dragonet.llm.compile(MODEL, target=options.soc, precision=precision, context=512, fallback=False)
     stretches = [ids[: options.tokens + 1] for ids in technical_prose(reference)]
     error = measure.agreement(reference.logits, model.logits, stretches).mean_kl
@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("precisions", nargs="*", default=["w8a16", "w4a16", "w4a16-channel"])
     parser.add_argument("--soc", default="SM8650")
-    parser.add_argument("--tokens", type=int, default=64, help="of each of the four texts, up to 256")
+    parser.add_argument("--tokens", type=int, default=64, help="how many tokens of each of the four texts, up to 256")
     options = parser.parse_args()
     reference = dragonet.llm.compile(MODEL, precision="fp32", check=False)
     print("| | MB | KL on the emulator | `kl_divergence` |\n|---|---|---|---|")

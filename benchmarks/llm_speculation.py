@@ -1,4 +1,4 @@
-"""What speculation gains for SmolLM2 on the CPU: tokens a pass, and speed on over off. See docs/llm-speed.md."""
+"""What speculation gains for SmolLM2 on the CPU: tokens per pass, and the speed-up. See docs/llm-speed.md."""
 
 import argparse
 import statistics
@@ -59,7 +59,10 @@ TASKS = {
 
 
 def timed_reply(model: dragonet.llm.LanguageModel, question: str, **options: Any) -> tuple[str, float]:
-    """The time is the processor's, which other work on the machine changes least. It leaves out the prompt."""
+    """Returns a reply and its CPU time without the prompt.
+
+    CPU time is the least affected by other work on the machine.
+    """
     reply = model.generate([{"role": "user", "content": question}], **options)
     first = next(reply, "")
     start = time.process_time()
@@ -91,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["w8a8", "w4a8"], help="precisions, or .dgn files")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--tokens", type=int, default=192, help="the most of each reply")
+    parser.add_argument("--tokens", type=int, default=192, help="the most tokens of each reply")
     options = parser.parse_args()
     print("| | | Greedy: tokens a pass | Speed | Sampled: tokens a pass | Speed |\n|---|---|---|---|---|---|")
     for name in options.models:

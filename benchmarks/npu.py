@@ -30,7 +30,7 @@ TABLES = {
 
 
 def build_probe(cache: Path) -> dict[str, str]:
-    """Makes an SDK's folder whose HTP library is the probe, and gives the environment that uses it."""
+    """Makes an SDK's folder whose HTP library is the probe, and returns the environment that uses it."""
     packaged = Path(importlib.util.find_spec("onnxruntime_qnn").origin).parent
     folder = cache / "sdk/lib/x86_64-linux-clang"
     folder.mkdir(parents=True, exist_ok=True)
@@ -49,7 +49,10 @@ def build_probe(cache: Path) -> dict[str, str]:
 
 
 def measure(engine: str, model: str, table: str, options: argparse.Namespace) -> dict[str, Any] | None:
-    """The sum over the graphs that the engine compiled, with what it said of them. None if it failed."""
+    """Returns the count summed over the graphs that the engine compiled, with the engine's own report.
+
+    Returns None if it failed.
+    """
     precision, soc, counted, unit = TABLES[table]
     log = options.cache / f"{model}_{table}_{engine}.jsonl"
     if not log.exists():

@@ -1,6 +1,7 @@
 """How each stack compiles a model for the NPU, with Qualcomm's highest optimisation and all of the SoC's VTCM.
 
-Each says whether the whole model runs there. `calibration` is None for fp16. npu.py runs this file, once for each.
+Each function reports whether the whole model runs on the NPU. `calibration` is None for fp16. npu.py runs this file
+once for each stack.
 """
 
 import json
@@ -19,7 +20,7 @@ def dragonet(model: Any, inputs: Any, calibration: Any, soc: str) -> dict[str, A
     import dragonet
     from support import sqnr
 
-    # A check compiles single operators too, which the probe would count.
+    # The check is off because it compiles single operators too, which the probe would count.
     precision = "int8" if calibration else "fp16"
     options = {"precision": precision, "calibration": calibration, "min_sqnr": 0}
     program = dragonet.compile(model, inputs, target=soc, check=False, **options)

@@ -15,7 +15,7 @@ namespace {
 
 using namespace dragonet::qnn::abi;
 
-// The library's table goes on beyond what Dragonet declares.
+// The library's function table has more entries than Dragonet declares.
 struct WholeProvider {
   Provider front;
   Functions::Gap<39> rest;

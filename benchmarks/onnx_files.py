@@ -30,7 +30,7 @@ ROUNDS = 9
 
 
 def least_milliseconds(*runs: Callable[[], Any]) -> list[float]:
-    """Of processor time. The runs take turns, so that they meet the same disturbances."""
+    """Returns each run's least CPU time. The runs take turns, so that they meet the same disturbances."""
     best = [float("inf")] * len(runs)
     for _ in range(ROUNDS):
         for i, run in enumerate(runs):

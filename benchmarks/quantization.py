@@ -1,4 +1,4 @@
-"""What quantizing pretrained classifiers gives and takes. Each is compiled from a .pt2, in a process of its own."""
+"""The accuracy and cost of quantizing pretrained classifiers. Each is compiled from a .pt2, in a process of its own."""
 
 import argparse
 import collections
@@ -28,7 +28,7 @@ CASES = [
     "vit cpu int8 --min-sqnr 25",
 ]
 
-# Linux counts a parent's memory towards its child's peak, so a small process stands between.
+# Linux counts a parent's memory towards its child's peak, so a small intermediate process starts the compile.
 MEASURE = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)

@@ -15,7 +15,7 @@ NAMES = {"executorch": "ExecuTorch", "onnxruntime": "ONNX Runtime", "ncnn": "ncn
 
 
 def peak_operations(precision: str, cache: Path) -> float:
-    """A second, on one thread: the best that Dragonet reaches on a product that fits in the caches."""
+    """Returns the most operations a second that Dragonet reaches on one thread, on a matmul that fits in the caches."""
     x, path = torch.randn(96, 1024), cache / "product.dgn"
     dragonet.compile(torch.nn.Linear(1024, 1024), (x,), precision=precision, calibration=[(x,)], quick=True).save(path)
     program = dragonet.load(path, threads=1)
@@ -86,7 +86,7 @@ def print_tables(results: list[Result], cache: Path, chart: Path | None) -> None
 
 
 def draw(groups: dict[str, dict[str, list[Result]]]) -> str:
-    """A panel for each precision, with a bar for each model and count of threads."""
+    """Returns an SVG with a panel for each precision, with a bar for each model and count of threads."""
     left, unit, pitch = 150, 220, 24
     models = list(dict.fromkeys(model for own in groups.values() for model in own))
     bottom = 40 + pitch * len(models)

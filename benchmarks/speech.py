@@ -79,7 +79,7 @@ def print_speed(options: argparse.Namespace) -> None:
         peers_model = whisper_cpp_peer.model_file(options.peer, options.model, PEER_KINDS[precision], options.cache)
         for path in paths:
             own, peer = [], []
-            # They take turns, so that a busy machine slows both.
+            # The engines take turns, so that a busy machine slows both.
             for _ in range(options.rounds):
                 start = time.perf_counter()
                 text = model.transcribe(path, "en").text

@@ -21,7 +21,7 @@ WORDS = SENTENCE.split()
 
 
 def large_vocabulary(checkpoint: str) -> dict[str, Any]:
-    """A real tokenizer. If that is smaller, it gets runs of punctuation and pairs of its common tokens too."""
+    """Returns a real tokenizer, padded to SIZE tokens with runs of punctuation and pairs of its common tokens."""
     data = convert_tokenizer(
         json.loads(Path(huggingface_hub.hf_hub_download(checkpoint, "tokenizer.json")).read_text())
     )

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from dragonet.frontends.transformers.files import Files
 
-# From the names of `transformers` to OpenAI's, in this order.
+# These replacements, applied in order, turn the weight names of `transformers` into OpenAI's.
 RENAMED = {
     "model.": "",
     "layers": "blocks",
@@ -75,7 +75,10 @@ def model_file(programs: Path, checkpoint: str, kind: str, cache: Path) -> Path:
 
 
 def transcribe(programs: Path, model: Path, recording: Path, threads: int) -> tuple[float, str]:
-    """Returns the seconds by its own clock without loading, and the text. It decodes greedily and only once."""
+    """Returns the seconds that whisper.cpp reports, without loading, and the text.
+
+    It decodes greedily, with no retries.
+    """
     greedy = ["--beam-size", "1", "--best-of", "1", "--no-fallback", "--max-context", "0", "--language", "en"]
     command = [programs / "whisper-cli", "-m", model, "-f", recording, "-t", str(threads), *greedy]
     result = subprocess.run(command, check=True, capture_output=True, text=True)

@@ -37,7 +37,7 @@ def convert(engine: str, path: Path, name: str, precision: str) -> None:
     told = {"floats": "fp16"} if precision == "fp16" and engine == "dragonet" else {}
     if precision == "fp16" and not told:
         model, inputs = model.half(), tuple(x.half() if x.is_floating_point() else x for x in inputs)
-    # Each engine is held against the PyTorch that converted for it, whose seeded weights may be its own.
+    # Each engine is compared with the PyTorch in its own environment, whose seeded weights may differ from another's.
     with torch.no_grad():
         np.savez(f"{path}.npz", model(*inputs).numpy(), *(x.numpy() for x in inputs))
         ENGINES[engine][0](model, inputs, calibration, path, **told)
@@ -54,7 +54,7 @@ def serve(engine: str, path: Path, threads: str) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     expected, *inputs = np.load(f"{path}.npz").values()
     load = ENGINES[engine][1]()
-    Path("/proc/self/clear_refs").write_text("5")  # The peak then leaves out that of importing.
+    Path("/proc/self/clear_refs").write_text("5")  # This resets the peak, so that it leaves out the imports.
     before, started = resident_bytes("VmRSS"), time.perf_counter()
     run = load(path, inputs, int(threads))
     loaded = time.perf_counter()

@@ -24,7 +24,7 @@ MOST_ROUNDS = 4
 
 
 def run(call: dict[str, Any]) -> str:
-    """A call that the model chose freely may be wrong, so a fault goes back to the model as the result."""
+    """Runs a tool call. The model may get a call wrong, so an error goes back to it as the result."""
     if call["name"] != "weekday":
         return f"There is no tool {call['name']}."
     try:

@@ -47,7 +47,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """`ops` imports torch, so it waits until it is used."""
+    """Imports `ops` on first use, because it imports torch."""
     if name != "ops":
         raise AttributeError(f"module 'dragonet' has no attribute {name!r}")
     return importlib.import_module(".ops", __name__)

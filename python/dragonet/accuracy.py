@@ -12,6 +12,6 @@ def _as_reals(tensor: Any) -> Any:
 
 
 def agreement(expected: Any, actual: Any, is_mask: bool = False) -> tuple[float, float]:
-    """The signal-to-noise ratio in dB, and the largest error; see src/compiler/trial/accuracy.h."""
+    """Returns the SQNR in dB and the largest absolute error; see src/compiler/trial/accuracy.h."""
     want, got = (_as_reals(tensor.detach().cpu()).contiguous() for tensor in (expected, actual))
     return _core.agreement(want, got.to(want.dtype), is_mask)

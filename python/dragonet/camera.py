@@ -1,4 +1,4 @@
-"""Camera frames as a program's inputs, by the code that C and Java use. It imports no torch."""
+"""Turns camera frames into a program's inputs, with the same code that C and Java use. It imports no torch."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -22,14 +22,14 @@ _PLANAR = ("yuv420", "rgb_planes")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Frame:
-    """Pixels as a camera or a decoder leaves them, in uint8 arrays. Slices of larger arrays are read in place.
+    """Pixels as a camera or a decoder delivers them, in uint8 arrays. Slices of larger arrays are read in place.
 
     Args:
         pixels: [height, width, channels]; for "nv21", "nv12" and "i420", [height * 3 / 2, width] as in OpenCV; and for
             "yuv420" and "rgb_planes", the three planes.
         format: One of those, or "rgb", "bgr", "rgba", "bgra", "rgbx", "bgrx" or "grey".
-        rotation: The degrees by which it must be turned clockwise to be upright.
-        mirrored: Swaps left and right after turning.
+        rotation: The degrees by which the frame must be turned clockwise to be upright.
+        mirrored: Swaps left and right after the rotation.
         matrix: For YUV: "bt601", "bt709" or "bt2020".
         range: For YUV: "full" or "limited".
     """
@@ -55,7 +55,7 @@ def _plane(pixels: Any, channels: int, format: str) -> npt.NDArray[np.uint8]:
 
 
 def _unpacked(frame: Frame) -> tuple[dict[str, Any], list[npt.NDArray[np.uint8]]]:
-    """The frame's fields and planes, as the runtime takes them."""
+    """Returns the frame's fields and planes, as the runtime takes them."""
     if not isinstance(frame, Frame):
         raise Error(f"the frame must be a dragonet.camera.Frame, not {type(frame).__name__}")
     if frame.format not in (formats := [*_CHANNELS, *_YUV_IN_ONE_BUFFER, *_PLANAR]):
@@ -77,7 +77,7 @@ def _unpacked(frame: Frame) -> tuple[dict[str, Any], list[npt.NDArray[np.uint8]]
 
 
 def _input(program: Program, method: str | None, index: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The part of the metadata that concerns photos, and the input's port."""
+    """Returns the metadata that concerns photos, and the input's port."""
     signature = program.executable.description.signature(method or program.methods[0])
     if not isinstance(index, int) or not 0 <= index < len(signature.inputs):
         raise Error(f"{signature.name} has no input number {index!r}")
@@ -85,7 +85,12 @@ def _input(program: Program, method: str | None, index: int) -> tuple[dict[str, 
 
 
 def prepare(program: Program, frame: Frame, *, method: str | None = None, input: int = 0) -> Any:
-    """The array for that input: the frame turned, resized, cropped and normalised as metadata["photo"] says."""
+    """Returns the frame as an input array: rotated, resized, cropped and normalised as metadata["photo"] says.
+
+    Args:
+        method: The method that will take the array; by default, the program's first.
+        input: The index of that method's image input.
+    """
     metadata, port = _input(program, method, input)
     prepared = _core.prepare_frame(metadata, port, *_unpacked(frame))
     warn_of_defaults(metadata["photo"])
@@ -101,7 +106,13 @@ def map_boxes(
     method: str | None = None,
     input: int = 0,
 ) -> npt.NDArray[np.float32]:
-    """Boxes of x1, y1, x2, y2 in the upright frame's pixels, from the input's. `as_stored` undoes the turning too."""
+    """Maps a detector's boxes from the pixels of the input that `prepare` made to those of the upright frame.
+
+    Args:
+        boxes: [count, 4], each as x1, y1, x2, y2.
+        as_stored: Also undoes the rotation and mirroring, which gives coordinates in `frame.pixels`.
+        method, input: As they were for `prepare`.
+    """
     mapped = np.array(np.asarray(boxes), np.float32, order="C")
     if mapped.size and mapped.shape[-1:] != (4,):
         raise Error(f"boxes must be [count, 4], not {list(mapped.shape)}")

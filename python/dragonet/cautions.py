@@ -1,17 +1,17 @@
-"""What a compile warns of."""
+"""Dragonet's warning categories, and `warn`."""
 
 import itertools
 import sys
 import traceback
 import warnings
 
-MOST_LISTED = 10
-# In nats. At this KL divergence about a third of the likeliest tokens are others, and replies lose their thread.
+MOST_LISTED = 10  # The most items that a message lists.
+# At this KL divergence, in nats, about a third of the top-1 tokens change, and replies become incoherent.
 MOST_DIVERGENCE = 0.5
 
 
 class CompileWarning(UserWarning):
-    """The program was written, but differs from the model in a way that may matter."""
+    """The model was compiled, but the program differs from the model in a way that may matter."""
 
 
 class FallbackWarning(CompileWarning):
@@ -23,7 +23,7 @@ class AccuracyWarning(CompileWarning):
 
 
 def warn(message: str, category: type[CompileWarning] = CompileWarning) -> None:
-    """At the user's own call."""
+    """Issues a warning that points at the user's call into Dragonet."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     own = itertools.takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(f"{__package__}."), frames)
     warnings.warn(message, category, stacklevel=len(list(own)) + 1)

@@ -1,4 +1,4 @@
-"""Telling other tools' files apart."""
+"""Recognising other tools' files: ONNX, ExecuTorch's .pte, and Qualcomm's DLCs and context binaries."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ _CONTEXT_START = b"\0\0\0\2"
 
 
 def kind_of(model: object) -> Kind | None:
-    """None for anything else, a .dgn and a .pt2 among them."""
+    """Returns the kind of file that `model` names, or None for anything else, including a .dgn and a .pt2."""
     if not isinstance(model, str | os.PathLike):
         return None
     path, start = Path(path_text(model, "the path")), b""
@@ -28,5 +28,5 @@ def kind_of(model: object) -> Kind | None:
 
 
 def files_of(model: Path) -> list[Path]:
-    """The model's own path, and for a .pte the .ptd files that may hold its weights."""
+    """Returns the model's path, and for a .pte the .ptd files that may hold its weights."""
     return [model, *(model.parent.glob("*.[pP][tT][dD]") if kind_of(model) == "pte" else [])]

@@ -1,4 +1,4 @@
-"""The Hugging Face hub: its files, and its image classifiers with their labels and how they want photos."""
+"""Downloading files from the Hugging Face hub."""
 
 import contextlib
 import re
@@ -20,6 +20,7 @@ def is_hub_name(text: str) -> bool:
 
 @contextlib.contextmanager
 def quiet_download() -> Iterator[None]:
+    """Silences the hub's library, but lets its progress bars through to a terminal."""
     from huggingface_hub import utils
 
     terminal = sys.stderr
@@ -35,7 +36,10 @@ def quiet_download() -> Iterator[None]:
 
 
 def download_error(name: str, error: Exception, missing: str) -> Error:
-    """`missing` is for a name that the hub lacks, or cannot be asked about."""
+    """Explains a failed download.
+
+    `missing` is the message for an unknown name or a failed network; {} takes the cause.
+    """
     from huggingface_hub import errors
 
     if isinstance(error, errors.GatedRepoError):
@@ -46,7 +50,7 @@ def download_error(name: str, error: Exception, missing: str) -> Error:
 
 
 def _is_surely_absent(name: str, file: str, revision: str | None, error: Exception) -> bool:
-    """The library raises one error for a failed network, and for a mirror's plain 404."""
+    """Tells a missing file from a failed network. The library raises the same error for that and for a mirror's 404."""
     from huggingface_hub import constants, try_to_load_from_cache
 
     statuses = [getattr(getattr(own, "response", None), "status_code", None) for own in (error, error.__cause__)]
@@ -55,9 +59,9 @@ def _is_surely_absent(name: str, file: str, revision: str | None, error: Excepti
 
 
 def download(name: str, file: str, revision: str | None = None, *, required: bool = True) -> Path | None:
-    """One file, asked for by name, as a mirror may not list a model's files. None if it is not required and absent.
+    """Downloads one file into the folder of its revision. Returns None if the file is absent and not `required`.
 
-    It lies in the folder of its revision, which is named for that.
+    Files are asked for by name because a mirror may not be able to list a model's files.
     """
     import huggingface_hub
     from huggingface_hub import errors
@@ -68,7 +72,7 @@ def download(name: str, file: str, revision: str | None = None, *, required: boo
     except Exception as error:
         if not required and isinstance(error, errors.EntryNotFoundError):
             if not _is_surely_absent(name, file, revision, error):
-                warn(f"The hub could not be asked whether {name} has a {file}, so it is taken to have none.")
+                warn(f"The hub could not be asked whether {name} has a {file}, so Dragonet assumes that it has none.")
             return None
         missing = (
             f"{name} is not a folder, and the Hugging Face hub gave no {file} for a model of that name ({{}}). "
@@ -78,7 +82,7 @@ def download(name: str, file: str, revision: str | None = None, *, required: boo
 
 
 def cached_folder(name: str) -> Path:
-    """Where the hub's library keeps all that it has of a model."""
+    """Returns the folder in which the hub's library caches a model."""
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))

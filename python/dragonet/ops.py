@@ -1,12 +1,12 @@
-"""PyTorch operators for a model with a key-value cache or with experts, which Dragonet keeps whole.
+"""PyTorch operators for a model with a key-value cache or with experts, which Dragonet does not decompose.
 
     y = dragonet.ops.cached_attention(q, k, v, self.keys, self.values, position)
     dragonet.ops.update_cache(self.keys, k, position)
     dragonet.ops.update_cache(self.values, v, position)
 
 A cache is a buffer of [batch, key heads, most tokens, size], whose first `position` tokens are filled. `position` is an
-int64 tensor of one element. The cache may be in fp16 whatever the rest is in; or in int8, beside a float32 buffer of
-[batch, key heads, most tokens, 1] for each row's scale.
+int64 tensor of one element. The cache may be in fp16 in a model of any precision; or in int8, with a float32 buffer
+of [batch, key heads, most tokens, 1] that holds each row's scale.
 
 With `ring=True` in all three calls, a cache keeps only its last tokens, which is enough for a sliding window.
 """
@@ -80,7 +80,7 @@ def _routed_rows(x: torch.Tensor, weight: torch.Tensor, *others: object) -> torc
 
 def _expect_scales(cache: torch.Tensor, scales: torch.Tensor | None) -> None:
     if (cache.dtype == torch.int8) != (scales is not None):
-        raise Error("an int8 cache takes its rows' scales, and no other cache does")
+        raise Error("an int8 cache needs its rows' scales, and a cache of floats takes none")
 
 
 def cached_attention(
@@ -98,11 +98,17 @@ def cached_attention(
     key_scales: torch.Tensor | None = None,
     value_scales: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Causal attention of new tokens' q, k and v, each [batch, heads, tokens, size], over the caches and themselves.
+    """Returns causal attention for new tokens, over the cached tokens and themselves. The caches are not changed.
 
-    Several query heads may share a key head. With `window`, a token sees only so many, itself among them. With
-    `softcap`, a score becomes `softcap * tanh(score / softcap)`. With `ring`, the token of position j lies in slot
-    j % slots of the caches, `position` may be any, and the window is at most one more than the slots.
+    Args:
+        q, k, v: The new tokens', each [batch, heads, tokens, size]. Several query heads may share a key head.
+        keys, values: The caches, which hold `position` tokens.
+        scale: Multiplies the scores; by default 1 / sqrt(size).
+        window: A token attends to at most this many tokens, including itself.
+        softcap: A score becomes `softcap * tanh(score / softcap)`.
+        ring: The token at position j is in slot j % slots of the caches, so `position` has no limit. This needs a
+            `window` of at most slots + 1.
+        key_scales, value_scales: The scales of int8 caches.
     """
     _expect_scales(keys, key_scales)
     _expect_scales(values, value_scales)
@@ -113,7 +119,7 @@ def cached_attention(
         slots = keys.shape[2]
         if not 0 < (window or 0) <= slots + 1:
             raise Error(f"a ring of {slots} rows needs a window from 1 to {slots + 1}, not {window}")
-        # The operator takes a position under twice the slots.
+        # The operator takes only positions below 2 * slots, so a later one is reduced to one with the same slot.
         position = torch.minimum(position, slots + position % slots)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     result: torch.Tensor = _cached_attention(
@@ -130,9 +136,10 @@ def update_cache(
     *,
     ring: bool = False,
 ) -> None:
-    """Writes `rows` from `position` on. If the model reads the cache only before this, nothing else is copied.
+    """Writes `rows` into `cache` from `position` on. For an int8 cache, it quantizes them and updates `scales` too.
 
-    With `ring`, the first slot follows the last, so any position has room.
+    If the model reads the cache only before this call, the compiled program updates it in place, with no copy. With
+    `ring`, writing wraps around from the last slot to the first, so any position fits.
     """
     _expect_scales(cache, scales)
     if ring and rows.shape[2] > cache.shape[2]:

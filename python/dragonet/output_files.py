@@ -1,4 +1,4 @@
-"""Writing files so that nothing is lost."""
+"""Writing files atomically, and never over an input."""
 
 import contextlib
 import os
@@ -19,9 +19,9 @@ def _is_program(path: Path) -> bool:
 
 
 def expect_new_output(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuses a path that leads to one of the inputs, by any link.
+    """Refuses an output path that is one of the inputs, even through a link.
 
-    A folder, such as a checkpoint, stands for each file within it but the programs that earlier compiles wrote there.
+    An input folder, such as a checkpoint, stands for every file in it except .dgn files from earlier compiles.
     """
     if not os.path.isfile(path):  # noqa: PTH113 (pathlib's raises for a name that is too long)
         return
@@ -34,7 +34,7 @@ def expect_new_output(path: Path, inputs: Iterable[Path]) -> None:
 
 
 def write_file(path: PathLike, content: bytes) -> None:
-    """Whatever happens, a file holds either its old contents or all of `content`."""
+    """Writes atomically: even after a crash, the file holds either its old contents or all of `content`."""
     place = Path(path_text(path, "path"))
     try:
         if place.is_char_device() or place.is_fifo():
@@ -46,7 +46,7 @@ def write_file(path: PathLike, content: bytes) -> None:
 
 
 def write_report(path: PathLike, text: str) -> None:
-    """The same for a page or a trace. It replaces no .dgn, which is likely the program that it reports on."""
+    """Writes a page or a trace atomically. It refuses to replace a .dgn, which is likely the program reported on."""
     place = Path(path_text(path, "path"))
     if os.path.isfile(place) and _is_program(place):  # noqa: PTH113 (as above)
         raise Error(f"the output {path} would replace a program; choose another")

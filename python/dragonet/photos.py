@@ -1,4 +1,4 @@
-"""Decoding photos. The runtime resizes and normalises them, by the code that prepares camera frames."""
+"""Decoding photos. The runtime resizes and normalises them, with the code that prepares camera frames."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from . import _core
 from ._core import Error
 from .cautions import warn
 
-# ImageNet's, which most image models share. The runtime has the same in media/image/preparation.h.
+# ImageNet's preprocessing, which most image models share. media/image/preparation.h has the same defaults.
 DEFAULT_PREPARATION = {
     "mean": [0.485, 0.456, 0.406],
     "std": [0.229, 0.224, 0.225],
@@ -21,9 +21,9 @@ DEFAULT_PREPARATION = {
     "crop_mode": "center",
     "interpolation": "bilinear",
 }
-# Above the 200 million of a phone's camera, which Pillow would refuse.
+# This limit admits a phone camera's 200 million pixels, which Pillow's own limit would refuse.
 _MOST_PIXELS = 1 << 28
-# By EXIF's orientation. ImageOps.exif_transpose also writes the other tags again, and fails on odd ones.
+# The transform for each EXIF orientation. ImageOps.exif_transpose also rewrites the other tags, and fails on odd ones.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -38,7 +38,7 @@ _TURNS = {
 def _decode(path: Path) -> Image.Image:
     usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
-        # Given a path, Pillow maps an uncompressed TIFF, and then turns it wrongly.
+        # Given a path, Pillow memory-maps an uncompressed TIFF, and then rotates it wrongly.
         with path.open("rb") as file:
             if file.read(12)[4:11] in (b"ftyphei", b"ftypmif"):
                 raise Error(f"{path} is a HEIC photo, which Pillow cannot read; export it as JPEG")
@@ -59,7 +59,7 @@ def _decode(path: Path) -> Image.Image:
 
 
 def _in_eight_bits(image: Image.Image, path: object) -> Image.Image:
-    """Converting would clip deeper samples instead of scaling them."""
+    """Scales 16-bit samples down to 8 bits. Pillow's `convert` would clip them instead."""
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         raise Error(f"{path} has float, signed or 32-bit samples, whose range is unknown; save it in 8 or 16 bits")
     if not image.mode.startswith("I"):
@@ -73,7 +73,7 @@ def _in_eight_bits(image: Image.Image, path: object) -> Image.Image:
 
 
 def _upright(stored: Image.Image, name: object, mode: str) -> npt.NDArray[np.uint8]:
-    # Pillow turns a TIFF as it loads it, and then drops the tag.
+    # Pillow rotates a TIFF as it loads it, and then drops the tag.
     stored.load()
     image = _in_eight_bits(stored, name)
     if (turn := _TURNS.get(stored.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
@@ -86,7 +86,7 @@ def _upright(stored: Image.Image, name: object, mode: str) -> npt.NDArray[np.uin
 
 
 def _image_in_array(photo: Any) -> Image.Image:
-    """Channels may come last or first. Floats are from 0 to 1, as torchvision has them."""
+    """Converts an array whose channels come last or first. Floats are from 0 to 1, as torchvision has them."""
     try:
         array = np.asarray(photo)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -95,7 +95,7 @@ def _image_in_array(photo: Any) -> Image.Image:
         raise Error(f"a photo must be a PIL image, an array of numbers or a path, not {type(photo).__name__}")
     if array.ndim == 4 and len(array) == 1:
         array = array[0]
-    # Where either order is possible, a tensor has torch's and an array has NumPy's.
+    # Where either order is possible, a tensor is taken as channels first, and an array as channels last.
     may_be_first = array.ndim == 3 and array.shape[0] in (1, 3, 4)
     if may_be_first and (array.shape[2] not in (1, 3, 4) or hasattr(photo, "permute")):
         array = array.transpose(1, 2, 0)
@@ -113,7 +113,7 @@ def _image_in_array(photo: Any) -> Image.Image:
 
 
 def rgb_pixels(photo: Any) -> npt.NDArray[np.uint8]:
-    """A PIL image, an array or a file as upright pixels of [height, width, 3]. What is transparent becomes white."""
+    """Returns a PIL image, an array or a file as upright [height, width, 3] pixels. Transparency becomes white."""
     if isinstance(photo, str | os.PathLike):
         if str(photo).startswith(("http://", "https://", "data:")):
             raise Error("a photo must be a local file, not a URL; fetch it, and give its path or a PIL image")
@@ -130,11 +130,11 @@ def rgb_pixels(photo: Any) -> npt.NDArray[np.uint8]:
 def _frame(
     path: Path, shape: Sequence[int], preparation: Mapping[str, Any], extents: Sequence[Any]
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any], npt.NDArray[np.uint8]]:
-    """The metadata, the port, the frame's fields and its pixels, as the runtime takes them."""
+    """Returns the metadata, the port, the frame's fields and its pixels, as the runtime takes them."""
     metadata = {"photo": preparation}
     port = {"type": {"dtype": "float32", "shape": list(shape)}, "extents": list(extents)}
     try:
-        # What does not depend on the photo fails before it is decoded.
+        # Check the port and the preparation first, so that a mistake in them is reported before the photo is decoded.
         _core.place_frame(metadata, port, {"width": 1, "height": 1})
     except Error as error:
         raise Error(f"{path} is not a .npy file, and {error}") from None
@@ -147,7 +147,7 @@ def _frame(
 def read_photo(
     path: Path, shape: Sequence[int], preparation: Mapping[str, Any], extents: Sequence[Any] = ()
 ) -> npt.NDArray[np.float32]:
-    """The photo, resized and normalised for an input of that shape. `extents` are the input's axes that vary."""
+    """Returns the photo, resized and normalised for an input of `shape`. `extents` are the input's dynamic axes."""
     metadata, port, fields, pixels = _frame(path, shape, preparation, extents)
     return _core.prepare_frame(metadata, port, fields, [pixels])
 
@@ -155,19 +155,19 @@ def read_photo(
 def place_of(
     path: Path, shape: Sequence[int], preparation: Mapping[str, Any], extents: Sequence[Any] = ()
 ) -> tuple[int, int, int, int, int, int]:
-    """The left, top, width and height of what the upright photo covers in the input; and its own width and height."""
+    """Returns the left, top, width and height of the upright photo in the input, then the photo's own size."""
     metadata, port, fields, _ = _frame(path, shape, preparation, extents)
     return (*_core.place_frame(metadata, port, fields), fields["width"], fields["height"])
 
 
 def warn_of_defaults(preparation: Mapping[str, Any]) -> None:
-    """Says what is done to a photo that the preparation has not asked for, unless that is only how it is resampled."""
+    """Warns if a default mean, std or crop is used. A default resampling filter alone is not worth a warning."""
     missing = {key: value for key, value in DEFAULT_PREPARATION.items() if key not in preparation}
     if preparation.get("crop_mode") == "whole":
         missing.pop("crop", None)
     if missing.keys() & {"mean", "std", "crop"}:
         warn(
             f"The model does not say how it wants photos, so they get ImageNet's preparation: "
-            f"{', '.join(f'{key} {value}' for key, value in missing.items())}. If it was trained otherwise, give .npy "
+            f"{', '.join(f'{key} {value}' for key, value in missing.items())}. If it needs another, give .npy "
             "files, or compile it with metadata={'photo': {...}}."
         )

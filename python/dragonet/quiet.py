@@ -11,7 +11,10 @@ from . import _core
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """PyTorch's export warns, logs and prints about its own workings. DRAGONET_VERBOSE lets that through."""
+    """Silences warnings, logs and stderr unless DRAGONET_VERBOSE is set.
+
+    PyTorch's export fills them with its internals.
+    """
     if _core.verbose():
         yield
         return

@@ -1,4 +1,4 @@
-"""Where things are on this machine, and what the backends are told about it."""
+"""The paths of the installed package, checks of common arguments, and the settings that the backends start with."""
 
 import dataclasses
 import importlib.util
@@ -18,17 +18,17 @@ HELPER = str(INSTALLED / "dragonet-helper")
 
 
 def get_include() -> str:
-    """The folder with dragonet/dragonet.h, for building custom kernels and C programs."""
+    """Returns the folder that holds dragonet/dragonet.h, for building custom kernels and C programs."""
     return str(INSTALLED / "include")
 
 
 def get_prefix() -> str:
-    """Where the C package is installed: for CMAKE_PREFIX_PATH, and with lib/pkgconfig for PKG_CONFIG_PATH."""
+    """Returns the C package's prefix, for CMAKE_PREFIX_PATH. Its lib/pkgconfig is for PKG_CONFIG_PATH."""
     return str(INSTALLED)
 
 
 def path_text(path: object, role: str) -> str:
-    """An absolute path, so that a later change of directory does not move it."""
+    """Returns `path` as an absolute path, which a later chdir cannot affect. `role` names the argument in errors."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise Error(f"{role} must be a path, not {type(path).__name__}")
     text = os.fsdecode(path)
@@ -49,10 +49,12 @@ class OpPackage:
     """A library of operators for QNN, built with Qualcomm's SDK.
 
     Args:
-        provider: The function that gives its interface.
-        processor: What its code is for: "CPU", "HTP" or "GPU". By default the NPU's library decides.
-        name, operators: For compiling. `operators` gives each custom operator's type in the package, and after it any
-            names under which its last arguments are parameters: {"mylib::shrink": ("Shrink", "lambd")}.
+        path: The shared library. A bare file name is left for the dynamic loader to find.
+        provider: The name of the library's interface provider function.
+        processor: What its code runs on: "CPU", "HTP" or "GPU". By default the NPU's library decides.
+        name: The package's name as the library declares it. Only compiling needs this and `operators`.
+        operators: Maps each custom operator to its type in the package. If its last arguments are parameters and not
+            inputs, their names follow the type: {"mylib::shrink": ("Shrink", "lambd")}.
     """
 
     path: PathLike
@@ -72,9 +74,9 @@ def _package_settings(package: object) -> dict[str, Any]:
     ):
         raise Error("an op package's operators must be a dict such as {'mylib::shrink': 'Shrink'}")
     if package.operators and not package.name:
-        raise Error(f"the op package {package.path} needs the name that it gives itself")
+        raise Error(f"the op package {package.path} needs a name; pass the package name that its library declares")
     typed = {op: [names] if isinstance(names, str) else list(names) for op, names in package.operators.items()}
-    # A bare name is for the loader to find, as that of the NPU's own code must be.
+    # A bare file name is left for the loader to find. A library that runs on the NPU itself must be named that way.
     is_bare = isinstance(package.path, str) and "/" not in package.path and not Path(package.path).exists()
     return {
         "path": package.path if is_bare else path_text(package.path, "an op package's path"),
@@ -92,7 +94,7 @@ def expect_flags(**flags: object) -> None:
 
 
 def packaged_qnn_folder() -> str:
-    """Found without importing the package, which would start ONNX Runtime."""
+    """Finds the onnxruntime-qnn package without importing it, which would start ONNX Runtime."""
     spec = importlib.util.find_spec("onnxruntime_qnn")
     return next(iter(spec.submodule_search_locations or []), "") if spec else ""
 

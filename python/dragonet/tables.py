@@ -1,8 +1,10 @@
+"""Formatting text for a terminal."""
+
 import re
 from collections.abc import Sequence
 
 _NUMBER = re.compile(r"[-+]?(inf|\d[\d.,e+-]*)( ?(%|[kMG]?B|ms|x))?|")
-# Controls, line separators, changes of the text's direction, and what stands for a byte that is not UTF-8.
+# Control characters, line separators, bidirectional controls, and the surrogates that stand for invalid UTF-8.
 _STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -12,7 +14,7 @@ def printable(text: str) -> str:
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> str:
-    """Columns of numbers are aligned to the right."""
+    """Returns aligned columns of text. Columns of numbers are aligned to the right."""
     cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     columns = list(zip(*cells, strict=True))
     widths = [max(map(len, column)) for column in columns]

@@ -44,7 +44,7 @@ _COMMANDS = {
     "doctor": doctor,
 }
 
-# The option with each command's output file. `compile` has a default for its own, and checks that itself.
+# The option that names each command's output file. `compile` has a default output, so it checks its own.
 _OUTPUTS = {"run": "output", "compare": "html", "profile": "trace", "embed": "output"}
 
 
@@ -57,14 +57,14 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         command.add_arguments(own)
         own.add_argument("--json", action="store_true", help="print the report as JSON")
         own.add_argument("-v", "--verbose", action="store_true", help="show Qualcomm's and PyTorch's own logs")
-    # No device is named like a program, so such a word after --device is not its value.
+    # --device has an optional value. No device is named like a program, so such a word after it is the program.
     following = [*argv[1:], ""]
     argv = [
         "--device=" if word == "--device" and after.lower().endswith((".dgn", ".pte")) else word
         for word, after in zip(argv, following, strict=False)
     ]
     options, left_over = parser.parse_known_args(argv)
-    # argparse takes files after an option only when it is asked to, and never across a subcommand.
+    # Only parse_intermixed_args takes positional files after an option, and it does not work through a subcommand.
     if left_over:
         return commands.choices[options.command].parse_intermixed_args(
             argv[1:], argparse.Namespace(command=options.command)
@@ -131,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python would complain again when it flushes at exit.
         if sys.stdout is not None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        # A reader that has gone, as `head` does, is no fault to report.
+        # A reader that closes the pipe early, as `head` does, is not an error worth printing.
         if isinstance(error.__cause__, BrokenPipeError):
             return 141
         print(f"error: {error}", file=sys.stderr)

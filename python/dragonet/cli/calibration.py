@@ -9,13 +9,13 @@ from .input_files import read_arrays, with_inputs
 from .models import OpenModel
 
 _PHOTOS = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"}
-# One that Pillow cannot read is then an error, and not left out unnoticed.
+# Pillow may be unable to read these. They are listed so that such a photo is an error and is not silently skipped.
 _PHOTOS |= {".jfif", ".jpe", ".avif", ".heic", ".heif"}
 _ARRAYS = {".npy", ".npz"}
 
 
 def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """It follows links, but enters no folder twice."""
+    """Yields the files under `folder`. It follows links, but enters no folder twice."""
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
@@ -25,19 +25,19 @@ def _files_in(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def find_files(given: Path) -> list[Path]:
-    """In the folder and those inside it, leaving out hidden files and any of other kinds."""
+    """Returns the photos and arrays in a folder and its subfolders, without hidden files."""
     if given.is_file():
         return [given]
     if not given.is_dir():
         raise Error(f"cannot read the calibration {given}: there is no such folder")
     files = sorted(path for path in _files_in(given, set()) if path.suffix.lower() in _PHOTOS | _ARRAYS)
     if not files:
-        raise Error(f"the calibration folder {given} has no photos, .npy or .npz files; put some 20 real inputs there")
+        raise Error(f"the calibration folder {given} has no photos, .npy or .npz files; put about 20 real inputs there")
     return files
 
 
 class FileCalls:
-    """Reads each file as it is asked for."""
+    """An iterable of calibration calls that reads each file only when it is reached."""
 
     def __init__(self, files: list[Path], model: OpenModel) -> None:
         self._files, self._model = files, model

@@ -24,27 +24,37 @@ def add_call_arguments(parser: argparse.ArgumentParser, inputs_help: str) -> Non
         "program", type=user_path, help="a .dgn file; or a .pte, context binary or DLC, which is compiled first"
     )
     parser.add_argument("inputs", type=user_path, nargs="*", help=inputs_help)
-    parser.add_argument("--method", help="by default, the first")
+    parser.add_argument("--method", help="the method to call; by default, the first")
     add_load_arguments(parser)
 
 
 def add_load_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--target", help="the variant to run; by default, the first that runs here")
-    parser.add_argument("--backend", choices=["npu", "gpu", "cpu"], help="fail rather than take another's variant")
+    parser.add_argument("--backend", choices=["npu", "gpu", "cpu"], help="run only on this backend, or fail")
     parser.add_argument(
         "--self-test",
         choices=["once", "always", "never"],
-        help="when an accelerator proves itself on the file's probes; by default, once for each device",
+        help="when to check the accelerator against results stored in the file; by default, once for each device",
     )
-    parser.add_argument("--threads", type=int, help="by default, every performance core")
-    parser.add_argument("--max-memory", type=int, metavar="BYTES", help="by default, all that the machine has")
-    parser.add_argument("--max-loop-rounds", type=int, metavar="COUNT", help="in one run; by default, a million")
+    parser.add_argument("--threads", type=int, help="CPU threads; by default, one for each performance core")
+    parser.add_argument(
+        "--max-memory",
+        type=int,
+        metavar="BYTES",
+        help="the most memory to allocate; by default, all that the machine has",
+    )
+    parser.add_argument(
+        "--max-loop-rounds",
+        type=int,
+        metavar="COUNT",
+        help="the most loop iterations in one run; by default, a million",
+    )
     parser.add_argument(
         "--option",
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="such as performance=burst, priority=high or log_level=info",
+        help="a run option, such as performance=burst, priority=high or log_level=info; may be repeated",
     )
     add_library_arguments(parser)
 
@@ -70,7 +80,7 @@ def find_method(program: Program, options: argparse.Namespace) -> tuple[int, Sig
 
 
 def _for_port(array: npt.NDArray[Any], port: dict[str, Any]) -> Any:
-    """NumPy has no bfloat16."""
+    """Converts an array for an input. A bfloat16 input needs a torch tensor, since NumPy has no such dtype."""
     if port["type"]["dtype"] == "bfloat16" and array.dtype.kind == "f":
         import torch
 

@@ -37,7 +37,7 @@ def is_checkpoint(text: str) -> bool:
 
 
 def task_of(checkpoint: str) -> Task:
-    """Raises an error that shows how to compile it from Python, if it is for no task that Dragonet knows."""
+    """Returns the task that a checkpoint is for. If there is none, the error shows how to compile it from Python."""
     if checkpoint.lower().endswith(".gguf") and not Path(checkpoint).is_dir():
         return "llm"
     files = Files(checkpoint)
@@ -59,7 +59,7 @@ def task_of(checkpoint: str) -> Task:
         return "llm"
     raise Error(
         f"{checkpoint} is a {config['architectures'][0]}, and the command knows only language, speech, embedding and "
-        "timm models. After `import dragonet, torch, transformers`, this compiles it; give it a real example of yours:"
+        "timm models. After `import dragonet, torch, transformers`, these lines compile it; use a real example input:"
         + "".join(f"\n  {line}" for line in lines)
     )
 

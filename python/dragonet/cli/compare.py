@@ -1,4 +1,4 @@
-"""Run a model beside PyTorch or ONNX Runtime layer by layer, and name the first module that diverges."""
+"""Compare a model with PyTorch or ONNX Runtime layer by layer, and name the first module that diverges."""
 
 import argparse
 import dataclasses
@@ -23,15 +23,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         type=user_path,
         nargs="*",
-        help="the model's .dgn, if you have one; then a .npy file or a photo for each input, if not the examples; "
+        help="the model's .dgn, if you have one; then a .npy file or a photo for each input, in place of the example; "
         "or for a language model, a text file",
     )
     parser.add_argument("-t", "--target", help="cpu or a SoC; by default the .dgn's, or cpu")
     parser.add_argument(
-        "--min-sqnr", type=float, metavar="DB", help="where a layer diverges: 70 in fp32, 30 in fp16, 10 in integers"
+        "--min-sqnr",
+        type=float,
+        metavar="DB",
+        help="the SQNR below which a layer diverges (70 in fp32, 30 in fp16, 10 if quantized)",
     )
-    parser.add_argument("--tokens", type=int, help="for a language model: how much of the text (2048; emulated, 256)")
-    parser.add_argument("--html", type=user_path, metavar="FILE", help="also write a page with a chart")
+    parser.add_argument(
+        "--tokens", type=int, help="for a language model: how many tokens to compare (2048, or 256 if emulated)"
+    )
+    parser.add_argument("--html", type=user_path, metavar="FILE", help="also write an HTML page with a chart")
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
@@ -50,10 +55,10 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
     if opened.shapes and call[0] is None:
         call = opened.shapes[0], {}
     if calls and not files and not options.example:
-        # An example is often noise, for which the ranges are not made.
+        # The example is often noise, which falls outside the calibrated ranges, so a calibration input is used.
         call = next(iter(calls)).call
     elif names_hub_model(options.model) and not files:
-        warn("No input is named, so it is made up of noise. Give a photo or a .npy file.")
+        warn("No input was given, so the model is compared on noise. Give a photo or a .npy file.")
     if len(files) > 1:
         warn_of_swap(files, opened.input_names)
     result = compare(

@@ -32,24 +32,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="cpu (the default), a SoC such as SM8650, or SM8650:gpu; may be repeated",
     )
-    parser.add_argument("-o", "--output", type=user_path, help="by default, the model's name with .dgn")
+    parser.add_argument(
+        "-o", "--output", type=user_path, help="the file to write; by default, the model's name with .dgn"
+    )
     parser.add_argument(
         "--min-sqnr",
         type=float,
         metavar="DB",
-        help="raise the fewest layers in precision until this holds: 15 if quantized, and 0 raises none",
+        help="the SQNR to reach by raising the precision of as few layers as possible (15 if quantized; 0 raises none)",
     )
     parser.add_argument(
         "--context",
         type=int,
         metavar="TOKENS",
-        help="for a language model (2048), or an embedding model's longest text",
+        help="a language model's context length (2048), or the longest text that an embedding model takes",
     )
     parser.add_argument(
         "--no-photos", action="store_true", default=None, help="leave out a language model's vision encoder"
     )
     parser.add_argument(
-        "--chat-template", type=user_path, metavar="FILE", help="Jinja in place of the checkpoint's; empty for none"
+        "--chat-template",
+        type=user_path,
+        metavar="FILE",
+        help="a Jinja template in place of the checkpoint's; an empty file for none",
     )
     parser.add_argument(
         "--adapter",
@@ -60,14 +65,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--labels", type=user_path, metavar="FILE", help="class names to store, one to a line")
     parser.add_argument(
-        "--check", choices=["none", "quick", "full"], default="quick", help="full emulates however long it takes"
+        "--check",
+        choices=["none", "quick", "full"],
+        default="quick",
+        help="how much to compare with PyTorch; quick (the default) limits emulation to about 10 s",
     )
     parser.add_argument("--no-fallback", action="store_true", help="fail if an operator cannot run on the NPU")
     parser.add_argument(
-        "--tune", action="store_true", help="compile the NPU's graphs in several ways; keep the quickest"
+        "--tune", action="store_true", help="compile the NPU's graphs in several ways; keep the fastest"
     )
     parser.add_argument(
-        "--online-prepare", action="store_true", help="let other Snapdragon NPUs compile the file themselves"
+        "--online-prepare",
+        action="store_true",
+        help="also store the graph, so that other Snapdragons can compile it for their NPUs",
     )
     parser.add_argument(
         "--no-share-weights", action="store_true", help="give each NPU graph its own weights, as the emulator needs"
@@ -138,13 +148,13 @@ def _compile(options: argparse.Namespace, targets: list[str] | None) -> Program:
     methods = program.executable.description.signatures.values()
     sizes = [math.prod(method.outputs[0]["type"]["shape"]) for method in methods if method.outputs]
     if lines and len(lines) not in sizes:
-        warn(f"{options.labels} has {len(lines)} lines, for an output of {sizes} scores, so `run` names no class.")
+        warn(f"{options.labels} has {len(lines)} lines, but the output has {sizes} scores, so `run` names no class.")
     return program
 
 
 def execute(options: argparse.Namespace) -> dict[str, Any]:
     targets = [name.strip() for given in options.target or [] for name in given.split(",")] or None
-    # What can fail at once does so before a download.
+    # Check the targets and the output paths first, so that a mistake is reported before a download.
     resolved = [name for name, _ in resolve_targets(targets or "cpu", options.precision)]
     path = _output_path(options)
     if options.dlc:

@@ -33,7 +33,7 @@ def enforced(clean_up: Callable[[], object]) -> Iterator[None]:
                     finally:
                         os._exit(INTERRUPTED)
 
-    # Python writes each signal's number there at once, though its handler must wait for the main thread.
+    # Python writes each signal's number to the wakeup descriptor at once, while its handler waits for the main thread.
     os.set_blocking(writer, False)
     threading.Thread(target=watch, daemon=True).start()
     usual_descriptor = signal.set_wakeup_fd(writer)

@@ -14,7 +14,7 @@ Outputs = Mapping[str, npt.NDArray[Any]]
 
 
 def _prefixes(outputs: Outputs) -> list[str]:
-    """The start of the names of each image's "boxes" [N, 4], "labels" [N] and "scores" [N]."""
+    """Returns, for each image, the prefix of its outputs "boxes" [N, 4], "labels" [N] and "scores" [N]."""
 
     def is_complete(prefix: str) -> bool:
         boxes, labels, scores = (outputs.get(prefix + key) for key in ("boxes", "labels", "scores"))
@@ -38,7 +38,7 @@ def _in_photo(
 def find_detections(
     outputs: Outputs, paths: Sequence[Path], ports: Sequence[Mapping[str, Any]], metadata: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """One entry for each image; none if the outputs are not a detector's. `ports` describe the inputs."""
+    """Returns one entry for each image, or none if the outputs are not a detector's. `ports` describe the inputs."""
     prefixes = _prefixes(outputs)
     names = metadata.get("labels")
     label_names = dict(enumerate(names)) if isinstance(names, list) else {}

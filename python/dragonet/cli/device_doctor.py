@@ -17,7 +17,7 @@ from ..device import needs, qnn_files, runner
 from ..output_files import write_report
 from ..settings import HELPER, backend_settings
 
-# Each is 10 dB or more under what the emulator gives for the worst graph.
+# Each threshold is at least 10 dB below the SQNR that the emulator gives for the worst graph.
 LEAST_DECIBELS = {"fp16": 35, "w8a16": 25, "int8": 15}
 
 
@@ -27,9 +27,11 @@ def make_finding(name: str, detail: str, ok: bool = True) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
+    """One compile and run of the test graphs, on one accelerator in one precision."""
+
     target: str
     precision: str
-    is_optional: bool = False  # Nothing says whether the NPU has this precision, so a failure is no fault.
+    is_optional: bool = False  # The NPU may lack this precision, so a failure is not reported as a problem.
 
     @property
     def name(self) -> str:
@@ -37,7 +39,7 @@ class Trial:
 
 
 def npu_trials(target: str) -> list[Trial]:
-    """`target` is the runner's name for the NPU, which for an unknown SoC is that without fp16."""
+    """Lists the trials for an NPU. `target` is the runner's name for it, which for an unknown SoC assumes no fp16."""
     trials = [Trial(target, "int8"), Trial(target, "w8a16")]
     if target not in _core.target_names():
         return [*trials, Trial(target.replace("mb", "mb-fp16"), "fp16", is_optional=True)]
@@ -59,7 +61,7 @@ def compile_trial(trial: Trial, path: Path, *, online_prepare: bool = False) -> 
 
 
 def judge(trial: Trial, report: dict[str, Any]) -> dict[str, Any]:
-    """`report` is that of the runner's `doctor` on the trial's file."""
+    """Turns the report of the runner's `doctor` on a trial's file into a finding."""
     methods, least = report["methods"], LEAST_DECIBELS[trial.precision]
     faults = [
         f"{method['name']} fails: {method['failure']}"
@@ -85,7 +87,7 @@ class _Examination:
 
     def findings(self) -> list[dict[str, Any]]:
         system, libraries = self._system, {}
-        own = {"SoC": make_finding("SoC", system.soc or "it does not say")}
+        own = {"SoC": make_finding("SoC", system.soc or "the device does not name it")}
         try:
             libraries = self._libraries(needs.to_examine(system))
         except Error as error:
@@ -101,12 +103,12 @@ class _Examination:
             return [first, *checks]
         known = system.soc if _core.npu_of(system.soc) else ""
         trials = npu_trials(known or facts["npu_target"]) if "npu_target" in facts and "NPU" not in own else []
-        # Any Adreno takes the graphs of any SoC's GPU.
+        # GPU graphs are prepared on the device, so those of any SoC run on any Adreno.
         trials.append(Trial(f"{known or 'SM8650'}:gpu", "fp16"))
         return [first, *checks, *(self._try(trial, facts.get("qnn_version", "")) for trial in trials)]
 
     def _try(self, trial: Trial, qnn_version: str) -> dict[str, Any]:
-        """Each runs in a process of its own, so that a crash is one finding among the others."""
+        """Runs a trial in its own process, so that a crash is one finding among the others."""
         try:
             finding = judge(trial, self._run(trial, qnn_version))
         except Error as error:
@@ -117,13 +119,13 @@ class _Examination:
 
     def _run(self, trial: Trial, qnn_version: str) -> dict[str, Any]:
         is_gpu = trial.target.endswith(":gpu")
-        # Compiled code needs the QNN that made it, so an older one prepares the graphs itself.
+        # An older QNN cannot load code from a newer one, so in that case the device prepares the graphs itself.
         prepares = not is_gpu and qnn_files.release_of(qnn_version) < qnn_files.release_of(
             _core.probe_qnn(backend_settings(), HELPER)["version"]
         )
         libraries = self._libraries([needs.GPU_LIBRARY] * is_gpu + [needs.PREPARE_LIBRARY] * prepares)
         if importlib.util.find_spec("torch") is None:
-            raise Error("compiling its graphs needs PyTorch here; run `pip install torch`")
+            raise Error("compiling the test graphs needs PyTorch on this computer; run `pip install torch`")
         self._announce(f"Compiling graphs for the {trial.name}")
         compile_trial(trial, path := self._scratch / "doctor.dgn", online_prepare=prepares)
         self._deployment.install(self._options.runner, libraries, {"programs/doctor.dgn": path})
@@ -131,13 +133,13 @@ class _Examination:
 
 
 def _without(name: str, findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A report is for strangers to read, so it has no serial number, user or host."""
+    """Removes the device's name (its serial number, or user and host), because the report will be shared."""
     pattern = re.compile(rf"(?<![\w@.]){re.escape(name)}(?![\w@])")
     return [finding | {"detail": pattern.sub("the device", finding["detail"])} for finding in findings]
 
 
 def examine(options: argparse.Namespace) -> list[dict[str, Any]]:
-    """Gives the findings, and writes them to the report."""
+    """Examines the device, writes the report file, and returns the findings."""
     with progress_bar() as progress, tempfile.TemporaryDirectory() as scratch:
         examination = _Examination(options, Path(scratch), lambda stage: progress(stage, 0))
         findings = examination.findings()

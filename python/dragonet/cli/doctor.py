@@ -1,4 +1,4 @@
-"""Say what is installed, what is missing, and how to mend it."""
+"""Say what is installed, what is missing, and how to fix it."""
 
 import argparse
 import importlib.metadata
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=user_path,
         default="dragonet-report.json",
         metavar="FILE",
-        help="with --device: where the findings go, to attach to a bug; by default, dragonet-report.json",
+        help="with --device: the report to write, which you can attach to a bug; by default, dragonet-report.json",
     )
 
 
@@ -56,7 +56,7 @@ def _examine_here(options: argparse.Namespace) -> list[dict[str, Any]]:
         ),
         make_finding("helper", HELPER if has_helper else f"{HELPER} cannot be run; reinstall Dragonet", has_helper),
         make_finding("CPU", f"{_core.cpu_isa()} kernels, {_core.available_cores()} cores"),
-        make_finding("SoC", _core.detect_soc() or "no Snapdragon is named here"),
+        make_finding("SoC", _core.detect_soc() or "no Snapdragon was detected on this machine"),
         *(_package(*item) for item in _PACKAGES.items()),
         _qnn(options.qnn_path),
     ]

@@ -23,7 +23,7 @@ from .shared import user_path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", type=user_path, help="an embedding model's .dgn file")
-    parser.add_argument("texts", nargs="*", help="by default, each line of the input")
+    parser.add_argument("texts", nargs="*", help="the texts to embed; by default, each line of standard input")
     parser.add_argument(
         "--input",
         dest="files",
@@ -32,15 +32,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a text on each line, or in a .json file a list of texts; may be repeated",
     )
-    parser.add_argument("-o", "--output", type=user_path, metavar="FILE.npy", help="by default, they are printed")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=user_path,
+        metavar="FILE.npy",
+        help="where to save the vectors; by default, they are printed",
+    )
     parser.add_argument("--prompt-name", metavar="NAME", help="one of the checkpoint's prompts, such as query")
-    parser.add_argument("--prompt", metavar="TEXT", help="your own, to go before each text")
+    parser.add_argument("--prompt", metavar="TEXT", help="a prompt of your own, to put before each text")
     add_load_arguments(parser)
     on_device.add_device_arguments(parser)
 
 
 def _lines(content: str) -> list[str]:
-    """An empty line is a text too, so that the vectors line up with the lines."""
+    """Splits a file into texts. An empty line is a text too, so that the vectors line up with the lines."""
     return content.removesuffix("\n").split("\n") if content else []
 
 
@@ -63,7 +69,7 @@ def _texts(options: argparse.Namespace) -> list[str]:
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
     content = sys.stdin.read()
     if "\0" in content:
-        raise Error("the input is not UTF-8 text; save it as that")
+        raise Error("the input is not UTF-8 text; convert it to UTF-8")
     return _lines(content)
 
 

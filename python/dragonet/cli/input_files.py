@@ -26,9 +26,9 @@ def is_array_file(path: Path) -> bool:
 
 
 def read_arrays(path: Path, names: Sequence[str] | None = None) -> list[npt.NDArray[Any]]:
-    """One from a .npy file. Those of a .npz come in the order of the inputs, if their `names` are given."""
+    """Reads a .npy or a .npz file. If the inputs' `names` are given, a .npz's arrays are put in their order."""
     if not _start_of(path).startswith((_NPY_START, _NPZ_START)):
-        raise Error(f"{path} is no file of NumPy's, whatever its name; write it with numpy.save")
+        raise Error(f"{path} is not a NumPy file, despite its name; write it with numpy.save")
     try:
         stored = np.load(path, allow_pickle=False)
         if isinstance(stored, np.ndarray):
@@ -41,7 +41,7 @@ def read_arrays(path: Path, names: Sequence[str] | None = None) -> list[npt.NDAr
 
 
 def _in_dtype(array: npt.NDArray[Any], dtype: str, source: object) -> npt.NDArray[Any]:
-    """NumPy's own defaults are float64 and int64, which is how many files come to be saved."""
+    """Converts an array to `dtype` if its values fit. Many files are saved in NumPy's default float64 or int64."""
     if array.dtype.kind == "c" and dtype in ("float32", "float64"):
         # A complex input's port has the dtype of its parts.
         dtype = np.result_type(dtype, np.complex64).name
@@ -78,7 +78,7 @@ def read_input(
 
 
 def with_inputs(example: Any, sources: list[Any], metadata: dict[str, Any]) -> Any:
-    """The example with each of its tensors replaced by a file's, or by an array."""
+    """Returns the example with each tensor replaced by the next of `sources`, which are files or arrays."""
     import torch
     from torch.utils import _pytree as pytree
 
@@ -86,7 +86,7 @@ def with_inputs(example: Any, sources: list[Any], metadata: dict[str, Any]) -> A
     if count != len(sources):
         raise Error(
             f"the model's example has {count} tensors, but {len(sources)} files or arrays were given; "
-            "for calibration, save each call's in order with numpy.savez"
+            "for calibration, save each call's inputs in order with numpy.savez"
         )
     remaining = iter(sources)
 

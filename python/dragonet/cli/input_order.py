@@ -13,7 +13,10 @@ def _words(name: str) -> str:
 
 
 def _other_input_in(label: str, own: int, names: Sequence[str]) -> str | None:
-    """Another input whose name is among the label's words, as "mask" is in "mask_0". None if its own input's is."""
+    """Returns another input that `label` names, as "mask_0" names "mask".
+
+    Returns None if it also names the input at index `own`.
+    """
     named = [name for name in names if _words(name) in _words(label)]
     return named[0] if named and names[own] not in named else None
 
@@ -35,11 +38,15 @@ def _place_of(key: str, names: Sequence[str]) -> int | None:
 
 
 def in_input_order(keys: Sequence[str], names: Sequence[str], path: Path) -> list[str]:
-    """A .npz file's keys. They go by name, in either case, or by the number that numpy.savez gave; or else as saved."""
+    """Sorts a .npz file's keys into the inputs' order.
+
+    Keys match by name, ignoring case, or by the number that numpy.savez gave them; failing that, they keep the saved
+    order.
+    """
     places = [_place_of(key, names) for key in keys]
     if set(places) == set(range(len(keys))):
         return [keys[places.index(index)] for index in range(len(keys))]
-    # Whoever needs another number of arrays says so.
+    # If the number of arrays is wrong, the caller reports it.
     if len(keys) == 1 or len(names) not in (0, len(keys)):
         return list(keys)
     inputs = ", ".join(names) or "the inputs"

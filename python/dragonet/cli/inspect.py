@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--all", action="store_true", help="list every operator, not only those that fell back")
     parser.add_argument(
-        "--operators", action="store_true", help="list only what the CPU runs, for CMake's DRAGONET_OPERATORS"
+        "--operators",
+        action="store_true",
+        help="list only the operators that the CPU runs, for CMake's DRAGONET_OPERATORS",
     )
 
 
@@ -140,7 +142,9 @@ def _cost_line(cost: dict[str, Any], is_only: bool) -> str:
     subject = "" if is_only else f" for {cost['method']}{''.join(map(str, cost['shapes']))}"
     subject += "" if cost["last_position"] is None else f" up to position {cost['last_position']:,}"
     cycles = (
-        f"{cost['cycles']:,} cycles on {cost['cycles_soc']}" if cost["cycles"] else "cycles not counted (--tune does)"
+        f"{cost['cycles']:,} cycles on {cost['cycles_soc']}"
+        if cost["cycles"]
+        else "cycles not counted (compile with --tune)"
     )
     traffic = f"{format_bytes(cost['ddr_bytes'])} of DDR traffic, {format_bytes(cost['spill_bytes'])} spilled"
     return f"  Qualcomm's estimate{subject}: {cycles}; {traffic}"
@@ -177,7 +181,7 @@ def _variant_lines(variant: dict[str, Any], list_all: bool) -> list[str]:
     precisions = collections.Counter(record["precision"] for record in variant["placement"] if record["precision"])
     if len(precisions) > 1:
         lines.append("  Precisions: " + ", ".join(f"{name} {count}" for name, count in precisions.most_common()))
-    lines += [f"  Among the worst roundings: {text}" for text in variant["worst_layers"]]
+    lines += [f"  Among the largest quantization errors: {text}" for text in variant["worst_layers"]]
     columns = ["op", "backend", "precision", "module", "source", "reason"]
     rows = [[record[column] for column in columns] for record in variant["placement"] if list_all or record["reason"]]
     return [*lines, format_table(columns, rows, "    ")] if rows else lines

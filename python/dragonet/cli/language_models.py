@@ -18,7 +18,7 @@ _STRETCH = 512
 
 def compare(options: argparse.Namespace) -> dict[str, Any]:
     if task_of(options.model) != "llm":
-        raise Error(f"{options.model} is no language model; `dragonet compile` holds it against transformers")
+        raise Error(f"{options.model} is not a language model; `dragonet compile` compares it with transformers")
     refuse_options(options, ["html"], "does not apply to a language model")
     expect_positive(options, "tokens")
     programs = [path for path in options.files if path.suffix.lower() == ".dgn"]
@@ -34,11 +34,11 @@ def compare(options: argparse.Namespace) -> dict[str, Any]:
     most = options.tokens or (_STRETCH // 2 if model.program.emulated else 4 * _STRETCH)
     ids = model.tokenize(text)
     if len(ids) < 2:
-        raise Error("the text has under two tokens; give a longer one")
+        raise Error("the text has fewer than two tokens; give a longer one")
     reference = llm.compile(options.model, precision="fp32", context=length, check=False)
     if reference.vocabulary != model.vocabulary or reference.tokenize(text) != ids:
         raise Error(f"{programs[0]} has another tokenizer than {options.model}; give the checkpoint that it came from")
-    # Each begins as a prompt does.
+    # Each stretch of text starts with the special tokens that start a prompt.
     opening = [] if model.start_tokens else model.tokenize("")
     ids, step = ids[len(opening) : most + 1], max(length - len(opening) - len(model.start_tokens), 2)
     stretches = [opening + ids[first : first + step] for first in range(0, len(ids), step)]

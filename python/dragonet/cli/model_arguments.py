@@ -33,7 +33,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--calibration",
         type=user_path,
         metavar="PATH",
-        help="real inputs, for integers: a folder of photos, .npy or .npz files; a text file for a model of text; "
+        help="real inputs for quantization: a folder of photos, .npy or .npz files; a text file for a text model; "
         "or recordings for a speech model",
     )
     parser.add_argument(
@@ -44,11 +44,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=SIZE,...",
-        help="for an .onnx file's free axes: batch=1,length=128 or image=1x3x640x640; may be repeated",
+        help="sizes for an .onnx file's dynamic axes: batch=1,length=128 or image=1x3x640x640; may be repeated",
     )
-    parser.add_argument("--kv-cache", metavar="TYPE", help="for a language model: fp32, fp16 or int8")
+    parser.add_argument("--kv-cache", metavar="TYPE", help="a language model's KV cache: fp32, fp16 or int8")
     parser.add_argument(
-        "--quick", action="store_true", help="round weights to the nearest step: sooner done, less accurate"
+        "--quick", action="store_true", help="round weights to nearest instead of using GPTQ: faster, less accurate"
     )
     add_library_arguments(parser)
 

@@ -10,7 +10,7 @@ from .timm_models import load_hub_model
 
 
 def names_hub_model(text: str) -> bool:
-    # A slip in a path must not start a download.
+    # A mistyped path must not start a download, so a name whose first part is a local folder is taken as a path.
     return (
         is_hub_name(text)
         and not kind_of(text)
@@ -22,7 +22,7 @@ def names_hub_model(text: str) -> bool:
 @dataclasses.dataclass(frozen=True)
 class OpenModel:
     model: Any
-    example: Any  # Arguments and keywords; None for each if it has none.
+    example: Any  # (args, kwargs), or (None, None) if the model has no example.
     metadata: dict[str, Any]
     input_names: tuple[str, ...] = ()
     shapes: list[Any] | None = None

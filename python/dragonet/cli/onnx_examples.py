@@ -27,7 +27,7 @@ def _shapes(ports: Sequence[Any], text: str) -> list[list[int]]:
     named = _named_sizes(text)
     described = ", ".join(f"{port.name} {port.describe_shape()}" for port in ports)
     if unknown := set(named) - {name for port in ports for name in (port.name, *(port.shape or ()))}:
-        raise Error(f"--shape names {min(unknown)!r}, which is no input or free axis of {described}")
+        raise Error(f"--shape names {min(unknown)!r}, which is not an input or a dynamic axis of {described}")
     shapes: list[Any] = []
     for port in ports:
         by_axis = [named[size][0] if len(named.get(size, ())) == 1 else size for size in port.shape or ()]
@@ -39,7 +39,10 @@ def _shapes(ports: Sequence[Any], text: str) -> list[list[int]]:
 
 
 def open_onnx_model(path: str, options: argparse.Namespace, files: Sequence[Path] = ()) -> OpenModel:
-    """`files` has one for each input. Otherwise --example or the first of the calibration is the example."""
+    """Opens an .onnx file with an example.
+
+    That comes from `files`, one for each input, or else from --example or the first calibration file.
+    """
     from ..frontends.onnx.inputs import Inputs
     from ..frontends.onnx.model import expect_supported
     from ..frontends.onnx.reading import open_onnx
@@ -51,7 +54,7 @@ def open_onnx_model(path: str, options: argparse.Namespace, files: Sequence[Path
     example, calibration = getattr(options, "example", None), getattr(options, "calibration", None)
     calls = [] if files else [example] if example else find_files(calibration)[:1] if calibration else []
     given = [*files, *calls]
-    # An array has a shape of its own, and a photo can only leave the batch free.
+    # An array brings its shape. A photo is resized to fit, so every axis but the batch must have a fixed size.
     takes_photo = any(own.suffix.lower() not in _ARRAYS for own in given)
     is_open = any(isinstance(size, str) for port in inputs.ports for size in (port.shape or ["", ""])[1:])
     if not listed and (not given or (takes_photo and is_open)):

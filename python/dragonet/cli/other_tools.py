@@ -25,7 +25,10 @@ def open_other(path: str) -> OpenModel:
 
 @contextlib.contextmanager
 def converted(options: argparse.Namespace) -> Iterator[None]:
-    """Meanwhile `options.program` is a .dgn, and `options.source` is the file that the user named."""
+    """Compiles another tool's file to a temporary .dgn.
+
+    Inside the block, `options.program` is that .dgn, and `options.source` is the file that the user named.
+    """
     options.source = getattr(options, "program", None)
     if not kind_of(options.source):
         yield
@@ -38,7 +41,7 @@ def converted(options: argparse.Namespace) -> Iterator[None]:
         compile(options.source, kernel_libraries=getattr(options, "kernel_library", None), **given).save(
             options.program
         )
-        # Linux then forgets the peak of memory that compiling reached, which `bench` would report.
+        # Reset Linux's peak memory count, or `bench` would report the peak that compiling reached.
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
         yield

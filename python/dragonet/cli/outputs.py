@@ -1,4 +1,4 @@
-"""Refusing an output before the work that it waits for."""
+"""Checks an output path before the slow work starts, so that a mistake in it is reported at once."""
 
 import argparse
 import os
@@ -21,7 +21,7 @@ def _named(options: argparse.Namespace, *names: str) -> Iterator[Path]:
 
 
 def files_read(options: argparse.Namespace) -> Iterator[Path]:
-    """By any command. A folder among them is a checkpoint."""
+    """Yields every file that the command will read. A folder among them is a checkpoint."""
     for path in _named(options, "model", "program"):
         yield from files_of(path)
         if kind_of(path) == "onnx":
@@ -40,7 +40,11 @@ def files_read(options: argparse.Namespace) -> Iterator[Path]:
 
 
 def expect_writable(path: Path, options: argparse.Namespace) -> None:
-    """A file is written as a draft beside it, so its folder must be writable. A device or a pipe needs none."""
+    """Checks that `path` can be written.
+
+    A file is written through a temporary one beside it, so its folder must be writable too; that does not apply to a
+    device or a pipe.
+    """
     try:
         if path.is_char_device() or path.is_fifo():
             return

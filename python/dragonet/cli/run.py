@@ -24,7 +24,7 @@ from .shared import user_path
 
 _MOST_VALUES_SHOWN = 8
 _CLASSES_SHOWN, _DETECTIONS_SHOWN = 5, 20
-_ROUNDING = 0.01  # As much as fp16 or integers may add to a probability, or to their sum.
+_ROUNDING = 0.01  # The error that fp16 or quantization may add to a probability, or to their sum.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _top_classes(output: npt.NDArray[Any], labels: list[str], count: int) -> dict[str, Any]:
-    """Scores from 0 to 1 are probabilities already, whatever their sum, as a sigmoid's are. Others may be logits."""
+    """Returns the top classes.
+
+    Scores from 0 to 1 are taken as probabilities, whatever their sum, as a sigmoid's are. Scores that sum to 100 are
+    percentages, and other floats are logits.
+    """
     scores = output.reshape(-1).astype(np.float64)
     is_positive = not (scores < 0).any()
     probabilities, softmax = None, False
@@ -98,7 +102,7 @@ def _save(path: Path, outputs: dict[str, npt.NDArray[Any]]) -> None:
 
 
 def _by_name(ports: list[dict[str, Any]], results: list[npt.NDArray[Any]]) -> dict[str, npt.NDArray[Any]]:
-    """Two outputs may have one name, as {"a.b": x, "a": {"b": y}} do, and neither may be lost."""
+    """Names the outputs. Two may share a name, as in {"a.b": x, "a": {"b": y}}, so a repeated name gets a "_" added."""
     outputs: dict[str, npt.NDArray[Any]] = {}
     for port, result in zip(ports, results, strict=True):
         name = port["name"]
@@ -115,7 +119,7 @@ def _run_here(program: Program, method: Signature, inputs: list[Any]) -> tuple[d
     results = [arrays.from_runtime(*output, as_tensor=False) for output in outputs]
     report = {"target": program.target, "emulated": program.emulated, "seconds": time.perf_counter() - started}
     if reason := session.fallback_reason():
-        warn(f"It ran on the CPU, as {reason}.")
+        warn(f"It ran on the CPU, because {reason}.")
         report |= {"target": "cpu", "emulated": False}
     return report, results
 

@@ -9,7 +9,7 @@ from .._core import Error
 
 
 def user_path(text: str) -> Path:
-    """A shell leaves the ~ in --output=~/x as it is."""
+    """Expands ~, which a shell does not do in --output=~/x."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 

@@ -19,7 +19,7 @@ def show(text: str, end: str = "\n") -> None:
 
 
 class Parser(argparse.ArgumentParser):
-    """argparse itself ignores a failure to print --help or --version."""
+    """Reports a failure to print --help or --version, which argparse would ignore."""
 
     def _print_message(self, message: str, file: Any = None) -> None:
         if file is sys.stdout:

@@ -14,6 +14,7 @@ class HubModel:
 
 
 def _labels(module: Any) -> list[str]:
+    """Returns the class names from the model's config, or else ImageNet's if the model was trained on it."""
     import timm.data
 
     config = module.pretrained_cfg

@@ -1,4 +1,4 @@
-"""Write down what is said in a recording."""
+"""Transcribe the speech in a recording."""
 
 import argparse
 import dataclasses
@@ -19,11 +19,15 @@ from .stdout import show
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", type=user_path, help="a speech model's .dgn file")
-    parser.add_argument("recording", help="an audio or video file, such as WAV, FLAC, MP3, Ogg or M4A; - is the input")
-    parser.add_argument("--language", help="such as de or German; by default it is detected")
-    parser.add_argument("--task", choices=TASKS, help="translate writes English")
     parser.add_argument(
-        "--show", choices=["text", "segments"], help="segments have their times, and come as they are done"
+        "recording", help="an audio or video file, such as WAV, FLAC, MP3, Ogg or M4A; - is standard input"
+    )
+    parser.add_argument("--language", help="the spoken language, such as de or German; by default it is detected")
+    parser.add_argument("--task", choices=TASKS, help="translate writes English, whatever is spoken")
+    parser.add_argument(
+        "--show",
+        choices=["text", "segments"],
+        help="segments prints each segment with its times as soon as it is ready",
     )
     add_load_arguments(parser)
     on_device.add_device_arguments(parser)
@@ -34,7 +38,10 @@ def _show_segment(segment: Segment) -> None:
 
 
 def _write_wav(source: Any, rate: int, path: Path) -> None:
-    """As the mono floats that the model hears, which the `wave` module cannot write. Its sizes say "to the end"."""
+    """Writes mono float samples at `rate`, which the `wave` module cannot do.
+
+    The header's sizes mean "until the end of the file".
+    """
     layout = struct.pack("<IHHIIHH", 16, 3, 1, rate, 4 * rate, 4, 32)
     with open_recording(source) as recording, path.open("wb") as file:
         file.write(b"RIFF\xff\xff\xff\xffWAVEfmt " + layout + b"data\xff\xff\xff\xff")
@@ -70,5 +77,5 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def render(report: dict[str, Any]) -> str:
-    """Segments have been printed already."""
+    """Returns the text, or nothing if `execute` has already printed the segments."""
     return str(report.get("text", ""))

@@ -1,4 +1,4 @@
-"""The small graphs that `doctor --device` holds against the CPU. They have what most models are made of."""
+"""The small graphs that `doctor --device` compares with the CPU. They cover the operators of most models."""
 
 from collections.abc import Callable
 from typing import Any
@@ -36,7 +36,7 @@ def _graphs() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
 
 
 def make_methods() -> tuple[dict[str, Any], dict[str, Any]]:
-    """The methods and their calibration, as `compile` takes them. The runner's inputs are such noise too."""
+    """Returns the methods and their calibration for `compile`. The runner's test inputs are the same kind of noise."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         graphs = _graphs()

@@ -1,1 +1,1 @@
-"""The arguments of a compile, the call into C++, and comparing its result."""
+"""`dragonet.compile` and `dragonet.compare`: their options, the call into C++, and the warnings."""

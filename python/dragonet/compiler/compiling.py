@@ -42,7 +42,10 @@ class CompileContext:
 
 
 def _by_module(overrides: Mapping[str, str], modules: Collection[str]) -> dict[str, str]:
-    """A pattern takes in a module's children too, and the last that matches decides."""
+    """Returns the precision of each matched module.
+
+    A pattern covers a module's children too, and the last match wins.
+    """
     chosen = {}
     for pattern, precision in overrides.items():
         matched = [
@@ -50,7 +53,7 @@ def _by_module(overrides: Mapping[str, str], modules: Collection[str]) -> dict[s
         ]
         if not matched:
             some = ", ".join(sorted(filter(None, modules))[:MOST_LISTED])
-            others = f"they include {some}" if some else "this model has no names for its parts, as a .pte has none"
+            others = f"they include {some}" if some else "this model's modules have no names (a .pte stores none)"
             raise Error(f"precision_overrides has {pattern!r}, which matches no module that runs; {others}")
         chosen.update(dict.fromkeys(matched, precision))
     return dict(sorted(chosen.items()))

@@ -11,7 +11,7 @@ from .options import CompileOptions
 
 
 def _describe_fallbacks(target: str, placement: Sequence[Placement], chosen: Collection[str]) -> str:
-    """Of all but the `chosen` modules."""
+    """Lists the operators that fell back to the CPU, except those in the `chosen` modules. Returns "" if none did."""
     fallen = [record for record in placement if record.reason and record.module not in chosen]
     if not fallen:
         return ""
@@ -26,7 +26,7 @@ def _describe_plan(
     description: Description, variant: Mapping[str, Any], plan: Mapping[str, Any], min_sqnr: float
 ) -> str:
     accuracy, check, method = plan["accuracy"], plan["check"], description.method_name(plan)
-    # A stage's own SQNR says little of the text: SmolLM2's is still sound with hidden states of 7 dB.
+    # A generative model is judged by its KL divergence, not its SQNR: SmolLM2 writes well with hidden states at 7 dB.
     if (divergence := accuracy["kl_divergence"]) is not None:
         return (
             f"In {variant['precision']} on {variant['target']}, this model's KL divergence is {divergence:.2g}, so its "
@@ -36,18 +36,18 @@ def _describe_plan(
         inputs = "the calibration inputs" if accuracy["calibrated"] else "the example"
         return (
             f"In {variant['precision']} on {variant['target']}, {method} has an SQNR of only {accuracy['sqnr_db']} dB "
-            f"on {inputs}, so its results are largely noise. The worst roundings are:\n  "
+            f"on {inputs}, so its results are largely noise. The largest quantization errors are:\n  "
             + "\n  ".join(accuracy["worst"])
-            + "\nPass min_sqnr=25 to have the fewest layers raised in precision, "
+            + "\nPass min_sqnr=25 to raise the precision of as few layers as it takes, "
             "or use precision='w8a16' or precision_overrides. "
-            "For a model that came quantized, compile its float original."
+            "If the model was already quantized, compile its float original."
         )
     if accuracy["calls"] and not any(
         own["accuracy"]["held_out"] for own in variant["plans"] if own["method"] == plan["method"]
     ):
         return (
             f"The calibration of {method} has too few different inputs to hold any out, so its SQNR is measured on "
-            "inputs that it was fitted to, and others will give less. Pass some 20 real inputs."
+            "the calibration inputs, and will be lower on others. Pass about 20 real inputs."
         )
     decibels = check["sqnr_db"]
     if decibels is None or accuracy["calls"] or decibels >= max(_core.ACCELERATOR_DECIBELS, min_sqnr):
@@ -55,7 +55,7 @@ def _describe_plan(
     if accuracy["calibrated"]:
         shapes = ", ".join(str(list(own["shape"])) for own in plan["only_for"])
         return (
-            f"The calibration has no input of the shape {shapes}, so that takes the ranges of the others, and on "
+            f"The calibration has no input of the shape {shapes}, so that shape uses the others' ranges, and on "
             f"{variant['target']} its example gives only {decibels} dB. Add inputs of that shape to the calibration."
         )
     return (

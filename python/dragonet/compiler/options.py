@@ -21,7 +21,7 @@ def resolve_targets(target: Any, precision: Any) -> list[tuple[str, str]]:
         raise Error(f"target must be a name such as 'SM8650' or 'cpu', or a list of them, not {target!r}")
     names = [_core.resolve_target(name, "")[0] for name in names or [""]]
     if len(set(names)) < len(names):
-        raise Error(f"target names one twice: {names}")
+        raise Error(f"the same target is named twice: {names}")
     given = precision if isinstance(precision, Mapping) else dict.fromkeys(names, precision)
     precisions = {_core.resolve_target(str(name), "")[0]: value for name, value in given.items()}
     if others := [name for name in precisions if name not in names]:

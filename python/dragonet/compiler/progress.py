@@ -1,17 +1,19 @@
+"""The progress bar of a compile."""
+
 import contextlib
 import sys
 import threading
 from collections.abc import Callable, Iterator
 
-# Quick work shows nothing.
+# The bar appears only after this delay, so that a quick compile prints nothing.
 _DELAY_SECONDS = 1.0
 
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """Gives a function that names the stage and the share of it that is done.
+    """Yields a function that takes a stage's name and the fraction of it that is done.
 
-    The bar shows only on a terminal, and leaves no trace.
+    The bar shows only on a terminal, and is erased at the end.
     """
     terminal = sys.stderr
     if terminal is None or not terminal.isatty():
@@ -19,7 +21,7 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
         return
     from tqdm import tqdm
 
-    # Most stages cannot tell how far they are.
+    # Most stages cannot measure their progress, so they show only the elapsed time.
     timed, measured = "{desc:<32} [{elapsed}]", "{desc:<32} [{elapsed}] |{bar:24}| {percentage:3.0f}%"
     bar = tqdm(total=1, file=terminal, leave=False, bar_format=timed, delay=_DELAY_SECONDS, miniters=0)
     finished = threading.Event()

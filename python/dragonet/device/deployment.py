@@ -20,10 +20,10 @@ from .links import Link
 from .runner import NAME, find_runner
 from .system import System
 
-# A shell's statuses.
+# These are a shell's exit statuses.
 _CANNOT_START = (126, 127)
 _SIGNALLED = 128
-_LOST = 255  # ssh gives it for a signal too.
+_LOST = 255  # ssh returns this for a lost connection, and also when a signal ends the command.
 # adb takes a command of 64 KB at most, and of 4 KB for a board's older adbd. The rest of a script is under 1 KB.
 _MOST_INLINE_BYTES = 3000
 # Linux starts no program with a longer argument.
@@ -39,7 +39,7 @@ def _digest(path: Path) -> str:
 
 
 class Deployment:
-    """Its paths are relative to that folder."""
+    """Dragonet's folder on one device. All remote paths are relative to that folder."""
 
     def __init__(self, link: Link, system: System, announce: Callable[[str], None]) -> None:
         self.link, self.system = link, system
@@ -48,7 +48,10 @@ class Deployment:
         self._sent: list[str] = []
 
     def _digests(self, names: Sequence[str]) -> list[str]:
-        """A missing file has none. They are read anew each time, as anyone may have changed them."""
+        """Returns each remote file's SHA-256, or "" if it is missing.
+
+        Nothing is cached, as anyone may change the files.
+        """
         folders = shlex.join({f"{self.link.folder}/{name}".rpartition("/")[0] for name in names})
         sums = "; ".join(f'echo "sum $({{ sha256sum < {shlex.quote(name)}; }} 2>/dev/null)"' for name in names)
         output = self.link.output_of(
@@ -57,7 +60,10 @@ class Deployment:
         return [line.split(" ")[1] for line in output.splitlines() if line.startswith("sum ")]
 
     def install(self, runner: str | None, libraries: Mapping[str, Path], others: Mapping[str, Path]) -> None:
-        """Sends what the device lacks. A file there is whole at any time, and may be in use."""
+        """Sends the files that are missing or differ on the device.
+
+        Each is replaced atomically, since it may be in use.
+        """
         files = {
             NAME: find_runner(runner, self.system, self._announce),
             **{f"lib/{name}": path for name, path in libraries.items()},
@@ -75,13 +81,13 @@ class Deployment:
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[str]:
-        """A folder of this command's own."""
+        """Yields a temporary folder on the device."""
         folder = f"scratch-{secrets.token_hex(6)}"
         self.link.output_of(f"{self._enter} && mkdir {folder}", f"write to {self.link.folder}")
         try:
             yield folder
         finally:
-            # If the device has gone, what failed first says so.
+            # If the device was lost, an earlier error already reports that.
             with contextlib.suppress(Error):
                 self.link.shell(f"{self._enter} && rm -rf {folder}")
 
@@ -93,7 +99,7 @@ class Deployment:
 
     @contextlib.contextmanager
     def _setting_of(self, words: Sequence[str]) -> Iterator[str]:
-        """Gives a command that makes the words the shell's "$@". Long ones, such as a chat's history, go in a file."""
+        """Yields a shell command that sets "$@" to `words`. Long ones, such as a chat's history, are sent in a file."""
         if (longest := max(len(os.fsencode(word)) for word in words)) > _MOST_ARGUMENT_BYTES:
             raise Error(
                 f"a message or an option has {longest} bytes, and --device takes {_MOST_ARGUMENT_BYTES} in each; "
@@ -110,17 +116,22 @@ class Deployment:
 
     @contextlib.contextmanager
     def _script(self, command: str, arguments: Sequence[str], prelude: str = ":") -> Iterator[str]:
-        # The Stub is found on this path, and the runtime points the NPU to the Skel beside it.
+        # QNN's Stub library (the CPU's side) is found on this path. The runtime points the NPU to the Skel library
+        # beside it.
         search = 'export LD_LIBRARY_PATH="$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
         words = [command, "--qnn-path=lib", "--cache-dir=cache", *["--verbose"] * _core.verbose(), *arguments]
-        # adbd shields its children, so a model that is too large would get the phone's apps killed first.
+        # adbd shields its children from the OOM killer, so without this a large model would get the phone's apps killed
+        # first.
         exposed = "{ echo 1000 > /proc/self/oom_score_adj || :; } 2>/dev/null"
         with self._setting_of(words) as setting:
-            # A shell that waited for the runner would die of the Ctrl-C that only stops a reply.
+            # The shell execs the runner. If it waited instead, the Ctrl-C that only stops a reply would kill it.
             yield f'{self._enter} && {search} && {exposed} && {prelude} && {setting} && exec ./{NAME} "$@"'
 
     def _run_stoppably(self, command: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
-        """Ctrl-C ends only the link, so the runner leaves its process id where a second call finds it."""
+        """Runs a command that Ctrl-C can stop.
+
+        Ctrl-C ends only the link, so the runner's process id is written to a file, and a second call kills it.
+        """
         name = f"running-{secrets.token_hex(6)}"
         with self._script(command, arguments, f"{{ sh -c 'echo $PPID' > {name} || :; }}") as script:
             try:
@@ -131,10 +142,10 @@ class Deployment:
                 raise
 
     def report(self, command: str, arguments: Sequence[str]) -> dict[str, Any]:
-        """Runs one of dragonet-run's commands."""
+        """Runs one of dragonet-run's commands, and returns its JSON report."""
         self._announce(f"Running on {self.link.name}")
         result = self._run_stoppably(command, ["--json", *arguments])
-        # Qualcomm's libraries may print too.
+        # Qualcomm's libraries may print to stdout too.
         lines = [line for line in result.stdout.split("\n") if line.startswith('{"') and line.endswith("}")]
         if not lines:
             raise self._failure(result.returncode, (result.stderr or result.stdout).strip())
@@ -145,8 +156,11 @@ class Deployment:
         return {**report, "device": {"name": self.link.name, "soc": self.system.soc, "sent": self._sent}}
 
     def converse(self, command: str, arguments: Sequence[str], *, reads: bool) -> bool:
-        """The same with this process's input and output. Returns whether it succeeded; it has said why if not."""
-        # Ctrl-C then reaches the runner.
+        """Runs a command with this process's stdin and stdout.
+
+        Returns whether it succeeded; if not, it has printed why.
+        """
+        # With a terminal on the device, Ctrl-C reaches the runner.
         terminal = sys.stdin.isatty() and sys.stdout.isatty()
         source = None if reads or terminal else subprocess.DEVNULL
         with self._script(command, arguments) as script:

@@ -1,3 +1,5 @@
+"""Telling what an ELF file was built for."""
+
 import mmap
 from pathlib import Path
 
@@ -17,6 +19,6 @@ def is_arm64(path: Path) -> bool:
 
 
 def needs_glibc(path: Path) -> bool:
-    """Android has another C library, without versions in its name."""
+    """Tells a Linux binary from an Android one, whose C library has no version in its name."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return content.find(b"\0libc.so.6\0") >= 0

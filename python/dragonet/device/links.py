@@ -1,4 +1,4 @@
-"""The two ways to a device, adb and ssh. Each runs a shell script there, and copies files."""
+"""The two ways to reach a device, adb and ssh. Each runs a shell script there, and copies files."""
 
 import abc
 import os
@@ -14,7 +14,7 @@ from typing import IO
 
 from .._core import Error
 
-# Long enough to start adb's server.
+# This is long enough to start adb's server.
 _LISTING_SECONDS = 30
 # adb lists a device under this name if it has no serial number, and -s does not take it.
 _NAMELESS = "(no serial number)"
@@ -63,7 +63,8 @@ class Link(abc.ABC):
     def pull(self, remote: str, local: Path) -> None: ...
 
     def shell(self, script: str) -> subprocess.CompletedProcess[str]:
-        # An old adb gives no exit status, and no link tells its own failure from the script's.
+        # The script prints its own status: an old adb returns none, and neither link tells its failure from the
+        # script's.
         result = _call(self.command(f'({script}); printf "\\nstatus %s\\n" $?'))
         ending = re.search(r"\nstatus (\d+)\n$", output := _text(result.stdout))
         if not ending:
@@ -145,7 +146,8 @@ class Ssh(Link):
             raise Error("a board is named as ssh://host, ssh://user@host or ssh://user@host:port")
         if not shutil.which("ssh"):
             raise Error("ssh is not installed; run `apt install openssh-client`")
-        # As it was typed, since an alias in ssh's own settings keeps its case.
+        # The host is kept as it was typed, since `hostname` is lowercased and an alias in ssh's config is
+        # case-sensitive.
         self.name = re.sub(r":\d*$|[\[\]]", "", parts.netloc)
         # One connection serves all the calls, so a password is asked for once. It ends soon after the last.
         self._sockets = tempfile.TemporaryDirectory(prefix="dragonet-", dir="/tmp")  # A socket's path must be short.
@@ -158,7 +160,7 @@ class Ssh(Link):
         self._arguments = [*(f"-o{setting}" for setting in settings), *port, "--", self.name]
 
     def command(self, script: str, *, terminal: bool = False) -> list[str]:
-        # The user's own shell there may be of any kind.
+        # The user's login shell may be of any kind, so the script runs in sh.
         mode = ["-t", "-q", "-e", "none"] if terminal else ["-T"]
         return ["ssh", *mode, *self._arguments, f"exec sh -c {shlex.quote(script)}"]
 

@@ -14,7 +14,7 @@ _TOOLCHAIN = "build/cmake/android.toolchain.cmake"
 
 
 def _version(ndk: Path) -> tuple[int, ...]:
-    """Returns no numbers if the folder does not say."""
+    """Returns the NDK's version, or () if the folder does not state one."""
     try:
         properties = (ndk / "source.properties").read_text(errors="replace")
     except OSError:
@@ -26,7 +26,7 @@ def _version(ndk: Path) -> tuple[int, ...]:
 def _fault(ndk: Path) -> str:
     version = _version(ndk)
     if not version:
-        return "is no NDK, as it has no source.properties with a version"
+        return "is not an NDK, as it has no source.properties with a version"
     if version[0] < _OLDEST:
         return f"is r{version[0]}"
     return "" if (ndk / _TOOLCHAIN).is_file() else f"lacks {_TOOLCHAIN}"

@@ -17,9 +17,9 @@ def _npu_libraries(socs: Iterable[str]) -> list[str]:
 
 
 def to_examine(system: System) -> list[str]:
-    """The NPU's libraries, for `doctor`. An unknown Snapdragon may have any NPU."""
+    """Returns the NPU's libraries for `doctor`. An unknown Snapdragon may have any NPU, so it gets those of all."""
     if not system.may_be_snapdragon:
-        raise Error("this is no Snapdragon; programs for the target cpu do run")
+        raise Error("this is not a Snapdragon, so only programs for the target cpu will run")
     return _npu_libraries([system.soc] if _core.npu_of(system.soc) else _core.target_names())
 
 
@@ -28,14 +28,15 @@ def _backends(variant: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _for_npu(variants: list[dict[str, Any]], system: System) -> list[str]:
-    """Empty if none of the NPU's variants fits."""
+    """Returns the NPU's libraries, or [] if no variant fits the device's NPU."""
     # Even code that fits is prepared again if the device's QNN is older, or refuses it.
     if any(_backends(variant)["htp"].get("online_prepare") for variant in variants):
         return [*to_examine(system), PREPARE_LIBRARY]
     targets = [variant["target"] for variant in variants]
     here = _core.npu_of(system.soc)
     if here is None:
-        # Only Qualcomm's library can tell, once it is there.
+        # The SoC is unknown. Only Qualcomm's library on the device can tell whether a variant fits, so send all that
+        # may.
         return _npu_libraries(targets)
     fits = any(
         npu and npu[0] == here[0] and npu[1] <= here[1] and npu[2] <= here[2] for npu in map(_core.npu_of, targets)
@@ -44,13 +45,16 @@ def _for_npu(variants: list[dict[str, Any]], system: System) -> list[str]:
 
 
 def backend_of(variant: dict[str, Any]) -> str:
-    """As --backend names it."""
+    """Returns a variant's backend, as --backend names it."""
     backends = _backends(variant)
     return "npu" if "htp" in backends else "gpu" if "gpu" in backends else "cpu"
 
 
 def libraries_for(variants: list[dict[str, Any]], system: System, device: str) -> list[str]:
-    """Those of each variant that may run. Any accelerator may fail its self-test, but none after the CPU is tried."""
+    """Returns the libraries of every variant that may run.
+
+    An accelerator may fail its self-test, so later variants count too, up to the first for the CPU.
+    """
     names: list[str] = []
     for backend in dict.fromkeys(map(backend_of, variants)):
         if backend == "cpu":

@@ -17,7 +17,7 @@ from .system import System
 
 _VERSION = "2.51.0"
 _OLDEST = (2, 47)
-# The downloads below have the Stub and the Skel of no later Hexagon version.
+# The downloads named below have Stub and Skel libraries only up to this Hexagon version.
 _NEWEST_SERVED = 81
 _STUB_OR_SKEL = re.compile(r"libQnnHtpV(\d+)(Stub|Skel)\.so")
 _FOR_ANDROID = (
@@ -37,12 +37,12 @@ class _Source:
 
 
 def release_of(text: str) -> tuple[int, ...]:
-    """The first two numbers in a version or in a file's name, by which QNN's releases are ordered."""
+    """Returns the first two numbers in a version or in a file's name, by which QNN's releases are ordered."""
     return tuple(map(int, re.findall(r"\d+", text)[:2]))
 
 
 def _downloaded_aar() -> Path | None:
-    """The newest that Gradle or Maven has fetched."""
+    """Returns the newest supported QNN AAR that Gradle or Maven has fetched."""
     gradle = Path(path_text(os.environ.get("GRADLE_USER_HOME") or "~/.gradle", "GRADLE_USER_HOME"))
     found = [
         *gradle.glob("caches/modules-*/files-*/com.qualcomm.qti/qnn-runtime/*/*/*.aar"),
@@ -66,7 +66,7 @@ def _source(qnn_path: str | None, system: System) -> _Source | None:
 def _in_folder(folder: Path, name: str, system: System) -> Path | None:
     own = "aarch64-android" if system.is_android else "aarch64-oe-linux-gcc11.2"
     places = [folder / name, folder / "lib" / own / name, folder / "jni/arm64-v8a" / name]
-    # An SDK keeps each Skel apart, beside the folder that holds the rest.
+    # An SDK keeps each Skel library in a folder of its own, beside the folder of the other libraries.
     places += [*folder.glob(f"lib/hexagon-v*/unsigned/{name}"), *folder.glob(f"../hexagon-v*/unsigned/{name}")]
     return next((place for place in places if place.is_file()), None)
 
@@ -85,7 +85,10 @@ def _from_archive(archive: Path, name: str, scratch: Path) -> Path | None:
 
 
 def find_libraries(names: Sequence[str], qnn_path: str | None, system: System, scratch: Path) -> dict[str, Path]:
-    """All come from one place, as versions may not be mixed. Those in an archive are unpacked into `scratch`."""
+    """Finds all the named libraries in one place, as versions must not be mixed.
+
+    An archive is unpacked into `scratch`.
+    """
     if not names:
         return {}
     way_out = _FOR_ANDROID if system.is_android else _FOR_LINUX
@@ -109,11 +112,11 @@ def find_libraries(names: Sequence[str], qnn_path: str | None, system: System, s
     if system.is_android and any(needs_glibc(path) for name, path in present.items() if not name.endswith("Skel.so")):
         raise Error(f"Qualcomm's libraries in {place} are for Linux, not Android; {way_out}")
     missing = [name for name in names if name not in present]
-    # Which NPU an unknown SoC has shows only on the device, and the runtime there names the files that it lacks.
+    # An unknown SoC's NPU is identified only on the device, where the runtime names any library that is missing.
     if not _core.npu_of(system.soc) and any(map(_STUB_OR_SKEL.fullmatch, present)):
         missing = [name for name in missing if not _STUB_OR_SKEL.fullmatch(name)]
     if any(int(match[1]) > _NEWEST_SERVED for match in map(_STUB_OR_SKEL.fullmatch, missing) if match):
-        way_out = "not every release of QNN has those of so new an NPU, so give --qnn-path an SDK or an AAR that does"
+        way_out = "not every release of QNN supports so new an NPU, so give --qnn-path an SDK or an AAR that does"
     if missing:
         raise Error(f"the device needs Qualcomm's {', '.join(missing)}, which {place} lacks; {way_out}")
     return present

@@ -1,4 +1,7 @@
-"""Getting a dragonet-run for the device. A release wheel holds a board's. Others are built once from its source."""
+"""Finds or builds a dragonet-run for the device.
+
+A release wheel holds one for Linux boards; any other is built once, from the source in the wheel.
+"""
 
 import hashlib
 import os
@@ -58,7 +61,7 @@ def _build(settings: list[str], result: Path) -> None:
             )
             if step.returncode:
                 ending = step.stdout.decode(errors="replace").strip().splitlines()[-_LOG_LINES_SHOWN:]
-                raise Error("\n".join([f"cannot build {NAME}; mend what follows, {_OR_GIVE}", *ending]))
+                raise Error("\n".join([f"cannot build {NAME}; fix the error below, {_OR_GIVE}", *ending]))
         Path(build, "bin", NAME).replace(result)
 
 
@@ -73,7 +76,7 @@ def find_runner(given: str | None, system: System, announce: Callable[[str], Non
     if given := given or os.environ.get("DRAGONET_RUNNER"):
         runner = Path(path_text(given, "--runner"))
         if not is_arm64(runner):
-            raise Error(f"{given} is no arm64 program; build {NAME} with the preset `android` or `aarch64`")
+            raise Error(f"{given} is not an arm64 program; build {NAME} with the preset `android` or `aarch64`")
         return runner
     if not system.is_android and platform.machine() == "aarch64":
         return INSTALLED / "bin" / NAME
@@ -83,7 +86,7 @@ def find_runner(given: str | None, system: System, announce: Callable[[str], Non
     runner = cache / "runners" / f"{'android' if system.is_android else 'linux'}-{_source_digest()}"
     if not runner.exists():
         settings = _cross_settings(system)
-        announce(f"Building {NAME}, this once")
+        announce(f"Building {NAME} (only once)")
         try:
             _build(settings, runner)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""What kind of device it is."""
+"""Finding out a device's operating system and SoC."""
 
 import dataclasses
 
@@ -21,7 +21,7 @@ OLDEST_API_LEVEL = 28
 
 @dataclasses.dataclass(frozen=True)
 class System:
-    api_level: int  # Android's; 0 for Linux.
+    api_level: int  # Android's API level, or 0 for Linux.
     soc: str  # Empty if the device does not say.
     may_be_snapdragon: bool
 

@@ -1,4 +1,4 @@
-"""Callers' tensors and arrays, to and from the runtime. Torch is used only if the caller has imported it."""
+"""Converts callers' tensors and arrays to and from the runtime. Torch is used only if the caller has imported it."""
 
 import sys
 from typing import Any
@@ -17,9 +17,9 @@ def is_tensor(value: object) -> bool:
 
 
 def to_runtime(value: Any, port: dict[str, Any]) -> Any:
-    """Something that the runtime can read in place."""
+    """Checks an input's type, and returns it in a form that the runtime can read without copying."""
     dtype, shape = port["type"]["dtype"], port["type"]["shape"]
-    # A complex input may also come as the runtime takes it, with a last axis of 2.
+    # A complex input may also come as the runtime stores it: real numbers, with a last axis of 2.
     is_paired = getattr(value, "ndim", 0) == len(shape) and "complex" not in str(getattr(value, "dtype", ""))
     if not port.get("complex") or is_paired:
         return _of_dtype(value, port, dtype)
@@ -59,5 +59,5 @@ def from_runtime(array: npt.NDArray[Any], port: dict[str, Any], as_tensor: bool)
     if as_tensor:
         torch = sys.modules["torch"]
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if bfloat16 else torch.from_numpy(array)
-    # NumPy has no bfloat16, whose bits are the top half of a float32's.
+    # NumPy has no bfloat16, so it is widened: its bits are the top 16 of a float32.
     return np.asarray(array.astype(np.uint32) << 16).view(np.float32) if bfloat16 else array

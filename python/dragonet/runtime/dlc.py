@@ -16,7 +16,10 @@ def _dlc_prefix(target: str) -> str:
 
 
 def expect_new_dlcs(folder: Path, targets: Iterable[str], inputs: Sequence[Path]) -> None:
-    """Refuses a folder in which a DLC might overwrite an input. The number of DLCs is not known yet, so any counts."""
+    """Refuses a folder in which a DLC might overwrite an input.
+
+    The number of DLCs is not known yet, so every possible name is checked.
+    """
     prefixes = tuple(f"{_dlc_prefix(target)}g" for target in targets)
     for path in folder.glob("*.dlc"):
         if path.name.startswith(prefixes):

@@ -1,4 +1,4 @@
-"""A lock that survives fork, whose child has all of its parent's locks and only one of its threads."""
+"""A lock that survives fork. A child process inherits all of its parent's locks, but only one of its threads."""
 
 import os
 import threading
@@ -6,7 +6,7 @@ import weakref
 
 
 class TurnLock:
-    """A re-entrant lock, which a child takes over from the thread that it has lost."""
+    """A re-entrant lock. If another thread held it during a fork, the child gets it back unlocked."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -20,7 +20,10 @@ class TurnLock:
         self._lock.release()
 
     def was_abandoned(self) -> bool:
-        """For its holder: true once after such a takeover, when what it guards may be half changed."""
+        """Returns True once after such a fork, when the guarded state may be half updated.
+
+        Call it with the lock held.
+        """
         was, self._is_abandoned = self._is_abandoned, False
         return was
 

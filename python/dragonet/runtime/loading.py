@@ -68,20 +68,21 @@ def load(
     """Reads a .dgn file and starts its backends. A later change to the file cannot alter the program's results.
 
     Args:
-        target: The variant to run. By default, the first that this hardware runs, else the first that it emulates.
-        threads: For the CPU. By default, every performance core that the process may use.
-        verify: False skips the checksum of the weights, and nothing else.
+        target: The variant to run. By default, the first that runs natively here, else the first that is emulated.
+        threads: How many CPU threads to use. By default, one for every performance core that the process may use.
+        verify: False skips the checksum of the weights. The rest of the file is always validated.
         qnn_path: libQnnHtp.so, its folder, or an SDK. By default QNN_SDK_ROOT, else the onnxruntime-qnn package.
         kernel_libraries: Shared libraries with the kernels of the model's custom operators.
         op_packages: QNN's libraries for the custom operators that run on an accelerator.
-        options: As in `run`, for every call that does not choose.
-        cache_dir: For prepared code and verdicts. By default dragonet/ in the user's cache; False keeps nothing.
-        online_prepare: Prepares the NPU's code here even if the file has some that fits.
+        options: Defaults for the `options` of `Program.run`, such as {"performance": "burst"}.
+        cache_dir: Where code prepared on this device and self-test results are kept. By default dragonet/ in the user's
+            cache folder; False keeps nothing.
+        online_prepare: Compiles the NPU's graphs on this device even if the file has compiled code that fits it.
         max_memory: The most bytes that the program and its sessions may allocate. By default, all that the machine has.
-        max_loop_rounds: Of all loops and branches in one run. By default, a million.
-        backend: Takes only its variants, so that an app which needs the NPU gets an error, and not a slow model.
-        self_test: When an accelerator's variant is tried on the probes in its file. "once" is for each file, device,
-            driver and version of QNN, and never on the emulator.
+        max_loop_rounds: The most loop iterations and branches in one run, counted together. By default, a million.
+        backend: Loads only a variant for this backend, so an app that needs the NPU gets an error, not a slow model.
+        self_test: When an accelerator's results are checked against the probes (test inputs) stored in the file.
+            "once" means once for each file, device, driver and version of QNN, and never on the emulator.
     """
     if backend not in (None, "npu", "htp", "gpu", "cpu"):
         raise Error(f"backend must be 'npu', 'gpu' or 'cpu', not {backend!r}")

@@ -22,7 +22,7 @@ from .profiling import Profile
 def _flat_call(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any] | None
 ) -> tuple[list[Any], list[Any]]:
-    """A call's tensors as they were given, and as the runtime reads them."""
+    """Returns a call's tensors twice: as they were given, and as the runtime reads them."""
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of the inputs, such as (x,), not {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
@@ -32,9 +32,9 @@ def _flat_call(
 
 
 class _Runnable(abc.ABC):
-    """How a program and a session are called."""
+    """The ways to call a model, which `Program` and `Session` share."""
 
-    executable: Executable
+    executable: Executable  # For Dragonet's own modules. It is not part of the stable API.
 
     @property
     @abc.abstractmethod
@@ -51,7 +51,12 @@ class _Runnable(abc.ABC):
         method: str = "forward",
         options: Mapping[str, Any] | None = None,
     ) -> Any:
-        """Calls `method`. `options` are for this call: its performance, priority, log_level and profiling."""
+        """Calls `method`, and returns its outputs nested as the module's were.
+
+        Args:
+            args, kwargs: The inputs, as for the module. Torch tensors give tensors, and NumPy arrays give arrays.
+            options: For this call only: "performance", "priority", "log_level" and "profiling".
+        """
         signature = self.executable.description.signature(method)
         if not isinstance(options, Mapping | None):
             raise Error("options must be a dict or None")
@@ -63,15 +68,17 @@ class _Runnable(abc.ABC):
         return structure.nest(signature.structure["outputs"], results)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the method "forward"."""
         return self.run(args, kwargs)
 
     def __getitem__(self, name: str) -> "Method":
+        """Returns a method by name, to be called as program["encode"](x)."""
         self.executable.description.signature(name)
         return Method(self, name)
 
     @property
     def last_profile(self) -> Profile | None:
-        """Of the last call, if it had the option {"profiling": "basic"} or "detailed"."""
+        """The last call's profile, or None unless that call had the option "profiling" set to "basic" or "detailed"."""
         events = self._session().profile()
         return Profile([events], self.emulated) if events else None
 
@@ -92,7 +99,10 @@ class Method:
 
 
 class Session(_Runnable):
-    """The memory and state of one stream of calls. Calls from several threads take turns."""
+    """The memory and state of one stream of calls, from `Program.session`.
+
+    It is called like a program. Calls from several threads run one at a time.
+    """
 
     def __init__(self, executable: Executable, session: _core.Session) -> None:
         self.executable = executable
@@ -109,7 +119,11 @@ class Session(_Runnable):
 
 
 class Program(_Runnable):
-    """A compiled model, from `compile` or `load`. Calls use its default session, on which threads take turns."""
+    """A compiled model, from `compile` or `load`.
+
+    Call it like the module, or call one method as program["name"](...). Such calls share a default session, so calls
+    from several threads run one at a time.
+    """
 
     def __init__(self, executable: Executable, settings: Any = None) -> None:
         self.executable = executable
@@ -133,31 +147,35 @@ class Program(_Runnable):
 
     @property
     def target(self) -> str:
-        """The variant that runs here; until the first run of a fresh compile, the one that will be tried first."""
+        """The target of the variant that runs here.
+
+        Before a fresh compile first runs, the one that will be tried first.
+        """
         return self.executable.target
 
     @property
     def targets(self) -> list[str]:
-        """Every variant in the file."""
+        """The targets of all the variants in the file."""
         return self.executable.description.targets
 
     @property
     def emulated(self) -> bool:
-        """Whether Qualcomm's emulator stands in for the NPU or GPU. Its results count, and its speed does not."""
+        """Whether Qualcomm's emulator stands in for the NPU or GPU. If so, results are valid, but timings are not."""
         return self.executable.emulated
 
     @property
     def skipped(self) -> dict[str, str]:
-        """The targets that loading passed over or that have since failed to run, and why."""
+        """The targets that were skipped in loading or that have since failed to run, and why."""
         return self.executable.load().skipped()
 
     @property
     def methods(self) -> list[str]:
+        """The names of the methods that can be called."""
         return list(self.executable.description.signatures)
 
     @functools.cached_property
     def metadata(self) -> dict[str, Any]:
-        """What was given to `compile`, such as a classifier's labels."""
+        """The `metadata` that was given to `compile`, such as a classifier's labels."""
         return dict(self.executable.description.fields["metadata"] or {})
 
     @property
@@ -167,11 +185,11 @@ class Program(_Runnable):
 
     @property
     def sqnr_db(self) -> float | None:
-        """If it is quantized: its results' worst SQNR against fp32, on inputs that nothing was fitted to."""
+        """The worst SQNR of the outputs against fp32, in dB, on held-out inputs. None if nothing is quantized."""
         return self.executable.description.sqnr_db(self.target)
 
     def session(self) -> Session:
-        """A new session, with its own state and memory."""
+        """Returns a new session, with its own state and memory."""
         return Session(self.executable, self.executable.load().session())
 
     def profile(
@@ -182,12 +200,18 @@ class Program(_Runnable):
         method: str = "forward",
         runs: int | None = None,
     ) -> Profile:
-        """Times each step of `runs` calls, by default 10, each from the initial state of a session of its own."""
+        """Times each step of `runs` calls: by default 10, or 1 on the emulator.
+
+        The calls run in a separate session, each from the initial state.
+        """
         signature = self.executable.description.signature(method)
         return self.executable.profile(signature, _flat_call(signature, args, kwargs)[1], runs)
 
     def save(self, path: PathLike) -> None:
-        """Writes every variant. Whatever happens, `path` holds either its old contents or the whole program."""
+        """Writes all variants to one .dgn file.
+
+        Even after a crash, `path` holds either its old contents or the whole program.
+        """
         expect_new_output(Path(path_text(path, "path")), self.executable.sources)
         try:
             self.executable.file.save(path_text(path, "path"))
@@ -195,7 +219,11 @@ class Program(_Runnable):
             raise Error(f"cannot save {path}: {error}") from None
 
     def save_dlc(self, folder: PathLike) -> list[Path]:
-        """Writes each partition of each GPU or online_prepare variant as a DLC file, for Qualcomm's own tools."""
+        """Writes DLC files for Qualcomm's own tools, and returns their paths.
+
+        There is one for each partition of each GPU variant, and of each NPU variant that was compiled with
+        online_prepare=True.
+        """
         return write_dlcs(self.executable, folder)
 
     def __repr__(self) -> str:

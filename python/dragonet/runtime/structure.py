@@ -11,7 +11,7 @@ Nest = dict[str, Any]
 
 
 class Record(dict[str, Any]):
-    """Stands for a dataclass or a similar container, whose class a program does not have."""
+    """Stands in for a dataclass or a similar container, since a program does not store Python classes."""
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -31,6 +31,7 @@ def _named_tuple(fields: tuple[str, ...]) -> Any:
 
 
 def nest(spec: Nest, leaves: Iterator[Any]) -> Any:
+    """Rebuilds the structure that the module returned from a method's flat outputs."""
     kind = spec["kind"]
     if kind == "tensor":
         return next(leaves)
@@ -95,7 +96,10 @@ def _flatten(spec: Nest, value: Any, where: str, leaves: list[Any]) -> None:
 
 
 def flatten_call(method: str, parameters: Nest, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """A call's tensors in the method's order. Any parameter may be given by name, and constants may be left out."""
+    """Returns a call's tensors in the method's order.
+
+    Any parameter may be given by name, and constants may be left out.
+    """
     names = parameters["keys"]
     given = dict(zip(names, args, strict=False))
     problems = [

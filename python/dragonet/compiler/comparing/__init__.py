@@ -1,4 +1,4 @@
-"""A program beside PyTorch, layer by layer."""
+"""Compares a program with PyTorch, layer by layer."""
 
 from .layer import Layer
 from .measure import compare

@@ -3,12 +3,12 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True)
 class Layer:
-    """One module's result, or one that the model computes between modules."""
+    """The error in the result of one module, or of an operator between modules."""
 
     module: str
     op: str
     source: str
-    backend: str  # "htp", "cpu", both with a "+", or "" if its work was folded into another layer's.
+    backend: str  # "htp", "cpu", "cpu+htp", or "" if the layer was folded into another.
     sqnr_db: float
     max_error: float
     precision: str = ""

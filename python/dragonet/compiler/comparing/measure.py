@@ -19,7 +19,7 @@ from .layer import Layer
 from .originals import Original, open_original
 from .result import Comparison
 
-# fp32 gives over 100 dB. Integers give 20 to 40 in a sound model, and one under 10 is largely noise.
+# fp32 gives over 100 dB. A well quantized model gives 20 to 40 dB, and a result under 10 dB is largely noise.
 _CPU_DECIBELS = 70.0
 _INTEGER_DECIBELS = 10.0
 _COMPILE_OPTIONS = (
@@ -34,7 +34,7 @@ _COMPILE_OPTIONS = (
 
 
 def _recorded_layers(program: Program) -> list[Layer]:
-    """As the compiler measured them. Making each an output would change how it is quantized."""
+    """Returns the errors that the compiler recorded. Making each layer an output would change its quantization."""
     return [
         Layer(
             **{field: record[field] for field in ("module", "op", "source", "backend", "max_error", "precision")},
@@ -46,6 +46,7 @@ def _recorded_layers(program: Program) -> list[Layer]:
 
 
 def _tapped_layers(original: Original, program: Program, options: CompileOptions, calibration: Any) -> list[Layer]:
+    """Measures each layer by compiling a copy of the model in which every layer's result is an output."""
     from ...frontends.torch.taps import tensor_leaves
 
     on_cpu = [record for record in program.placement if record.reason]
@@ -83,13 +84,15 @@ def compare(
     min_sqnr: float | None = None,
     **options: Any,
 ) -> Comparison:
-    """Runs a model beside PyTorch, or an .onnx file beside ONNX Runtime, layer by layer, on the CPU or emulated NPU.
+    """Compares a compiled model with PyTorch, or an .onnx file with ONNX Runtime, layer by layer.
+
+    The model runs on the CPU or the emulated NPU. Print the result for a table that marks the first layer to diverge.
 
     Args:
         model, args, kwargs: As for `compile`, for one method. Give the inputs on which the result looks wrong.
-        program: A program of this model, or its path, whose target and placement the layers then follow.
+        program: This model's program, or its path. The comparison then uses its target and its placement.
         target: By default the program's, or "cpu".
-        min_sqnr: Below this many decibels a layer diverges. By default 70 in fp32, 30 in fp16 and 10 in integers.
+        min_sqnr: The SQNR in dB below which a layer diverges. By default 70 in fp32, 30 in fp16 and 10 if quantized.
         options: Passed on to `compile`, such as `precision` and `calibration`.
     """
     if isinstance(model, Mapping) or not isinstance(target, str | None):
@@ -110,7 +113,7 @@ def compare(
 
     original = open_original(model, args, kwargs)
     expected = original.expected
-    note = "" if program is None else "The layers are as compiling measured them, on a calibration input. "
+    note = "" if program is None else "The layers' errors are those that the compiler measured on a calibration input. "
     calibration = options.pop("calibration", None)
     # With min_sqnr=0 no layer's precision is raised, which would hide the layers that the named precision harms.
     shared = CompileOptions(target=target or "cpu", min_sqnr=0, check=False, **options)
@@ -126,9 +129,12 @@ def compare(
     session = Session(program.executable, native)
     outputs = taps.tensor_leaves(session.run(*original.call, method=program.methods[0]))
     if reason := native.fallback_reason():
-        warn(f"The output is that of the CPU variant, as {reason}.")
+        warn(f"The output comes from the CPU variant, because {reason}.")
     if len(outputs) != len(expected):
-        raise Error(f"the program gives {len(outputs)} tensors and the model {len(expected)}; it is of another model")
+        raise Error(
+            f"the program returns {len(outputs)} tensors and the model {len(expected)}; "
+            "it was compiled from another model"
+        )
     worst = min((agreement(want, got)[0] for want, got in zip(expected, outputs, strict=True)), default=math.inf)
     default = (
         _INTEGER_DECIBELS if is_quantized else _CPU_DECIBELS if program.target == "cpu" else _core.ACCELERATOR_DECIBELS

@@ -1,4 +1,4 @@
-"""The model that `compare` holds a program against, whichever front end reads it."""
+"""The model that `compare` compares a program with, whichever front end reads it."""
 
 import dataclasses
 import functools

@@ -7,7 +7,7 @@ from html import escape
 
 from .layer import Layer
 
-# Okabe and Ito's, which stay apart with any colour vision.
+# Okabe and Ito's palette, whose colours stay distinct for colour-blind readers.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8a8a"]
 _BACKENDS = {"htp": "NPU", "cpu": "CPU", "gpu": "GPU", "cpu+htp": "CPU and NPU", "cpu+gpu": "CPU and GPU", "": "folded"}
 _WIDTH, _HEIGHT, _LEFT, _TOP = 1000, 260, 48, 12
@@ -97,8 +97,8 @@ def render_page(target: str, layers: Sequence[Layer], threshold: float, verdict:
 <h2>Signal-to-noise ratio, and where each layer runs</h2>
 {_chart(layers, threshold, colours)}
 <p>{keys}</p>
-<p class="note">Errors carry over, so look for the steep drops. The dashed line is {threshold:g} dB.
-A point leads to its row. {escape(note)}</p>
+<p class="note">Errors carry over from layer to layer, so look for the steep drops. The dashed line is {threshold:g} dB.
+Click a point to see its row. {escape(note)}</p>
 <h2>Layers</h2>
 <div class="scroll"><table>
 <tr><th>Module</th><th>Operator</th><th>Runs on</th><th class="number">SQNR, dB</th>

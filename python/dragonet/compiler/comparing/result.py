@@ -9,24 +9,27 @@ from .page import render_page
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Printing it gives a table."""
+    """The result of `dragonet.compare`: each layer's error. Print it for a table."""
 
     target: str
-    min_sqnr: float
+    min_sqnr: float  # The threshold in dB below which a layer diverges.
     layers: list[Layer]  # In the order in which they run. Errors carry over from one to the next.
-    output_sqnr_db: float  # Of the worst output of the program itself, which fuses what the layers keep apart.
+    output_sqnr_db: float  # The worst output of the real program, which fuses layers that are measured apart here.
     note: str = ""  # How the layers were measured, if not by running them on these inputs.
 
     @property
     def first_divergence(self) -> Layer | None:
+        """The first layer whose SQNR is below `min_sqnr`, or None."""
         return next((layer for layer in self.layers if layer.sqnr_db < self.min_sqnr), None)
 
     @property
     def agrees(self) -> bool:
+        """Whether every output of the program reaches `min_sqnr`."""
         return self.output_sqnr_db >= self.min_sqnr
 
     @property
     def verdict(self) -> str:
+        """A summary in two sentences, which also ends the printed table."""
         first = self.first_divergence
         text = f"No layer falls below {self.min_sqnr:g} dB."
         if first is not None:
@@ -34,7 +37,7 @@ class Comparison:
         return f"{text} On {self.target}, the program's worst output has {self.output_sqnr_db:.1f} dB."
 
     def save_html(self, path: PathLike) -> None:
-        """Writes one self-contained page: a chart of the error, and each layer's place and precision."""
+        """Writes one self-contained page: a chart of the error, and each layer's backend and precision."""
         page = render_page(self.target, self.layers, self.min_sqnr, self.verdict, self.note)
         write_report(path, page)
 

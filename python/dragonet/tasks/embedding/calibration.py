@@ -1,4 +1,4 @@
-"""The texts on which an embedding model's weights are rounded, and on which it is checked."""
+"""The texts on which an embedding model's quantization is calibrated, and on which it is checked."""
 
 import importlib.resources
 import itertools
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-# They bound the time that a long list of the user's takes.
+# These limits bound the time that calibration takes.
 _MOST_TEXTS = 128
 _PASSAGE_CHARACTERS = (90, 400, 2000)
 PROBES = (
@@ -17,9 +17,9 @@ PROBES = (
     " Na\u00efve CAF\u00c9 prices rose 4% \U0001f409\n",
     "\u4f60\u597d\uff0c\u4e16\u754c\u3002 \u041f\u0440\u0438\u0432\u0435\u0442, \u043c\u0438\u0440! Gr\u00fc\u00dfe.",
 )
-# The tokens of such a text all have the same rounding errors, so pooling does not average those out.
+# In a repetitive text every token has the same quantization error, so pooling does not average the errors out.
 REPEATED = tuple(f"{word} " * 512 for word in ("the", "word", "no", "0"))
-# Repetition leads to activations that prose never has, and fitting the weights would move their errors to those.
+# Repetition gives activations that prose never has. If calibration lacked them, GPTQ would move its errors there.
 _REPEATED_WORDS = "and it hello table river green seven running thanks Paris why 1 - lol window apple"
 _REPETITIONS = (60, 120, 90, 250)
 
@@ -38,7 +38,10 @@ def long_text() -> str:
 
 
 def calibration_texts(given: Sequence[str] | None) -> list[str]:
-    """The empty and the repetitive texts come with the user's too, as their activations are unlike any other's."""
+    """Returns the user's texts or Dragonet's.
+
+    An empty text and repetitive ones are always added, as their activations are unlike any others.
+    """
     unusual = ["", *(f"{word} " * count for word, count in zip(_REPEATED_WORDS.split(), itertools.cycle(_REPETITIONS)))]
     if given is not None:
         return [*unusual, *given[:: -(-len(given) // _MOST_TEXTS)]]

@@ -16,7 +16,7 @@ from .encoder import Dense, Normalize
 from .layout import Layout, Module
 
 _OLD_VOCABULARIES = ("vocab.txt", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
-# For a model that states no limit, as one with relative positions may not.
+# This is the length for a model that states no limit, which is common with relative positions.
 _USUAL_MAX_TOKENS = 512
 _NO_LIMIT = 10**9
 
@@ -30,13 +30,13 @@ def _tensors(path: Path) -> dict[str, torch.Tensor]:
 
 
 def _arguments(layout: Layout, *names: str) -> dict[str, Any]:
-    """What the checkpoint has sentence-transformers pass to `transformers`."""
+    """Returns the arguments that sentence-transformers would pass to `transformers` for this checkpoint."""
     given = {key: value for name in names for key, value in (layout.settings.get(name) or {}).items()}
     return given | {"trust_remote_code": False}
 
 
 def load_config(layout: Layout, scratch: Path) -> Any:
-    """Also copies the tokenizer's files to `scratch`."""
+    """Loads the config, and copies the tokenizer's files to `scratch`."""
     files = layout.transformer
     if not (given := files.read_json("config.json")):
         raise Error(f"{files.name} has no config.json; save the model and its tokenizer there with save_pretrained")
@@ -56,7 +56,7 @@ def load_config(layout: Layout, scratch: Path) -> Any:
 def load_tokenizer(layout: Layout, scratch: Path) -> Any:
     name = layout.transformer.name
     if not any((scratch / file).exists() for file in ("tokenizer.json", "merges.txt", *_OLD_VOCABULARIES)):
-        raise Error(f"{name} has no tokenizer.json, so it is no model of text; or save its tokenizer there")
+        raise Error(f"{name} has no tokenizer.json; if it is a text model, save its tokenizer there")
     with _reading(f"the tokenizer of {name}"):
         arguments = _arguments(layout, "tokenizer_args", "processor_kwargs")
         tokenizer = transformers.AutoTokenizer.from_pretrained(scratch, **arguments)
@@ -68,7 +68,7 @@ def load_tokenizer(layout: Layout, scratch: Path) -> Any:
 
 
 def load_transformer(files: Files, config: Any) -> nn.Module:
-    # Of a model with a decoder too, only the encoder is wanted.
+    # If the model also has a decoder, only its encoder is loaded.
     has_encoder_class = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING and hasattr(
         config, "num_decoder_layers"
     )
@@ -86,7 +86,7 @@ def load_transformer(files: Files, config: Any) -> nn.Module:
             output_loading_info=True,
             ignore_mismatched_sizes=True,
         )
-    # BERT's own pooler does not lead to the last hidden states.
+    # BERT's pooler may be missing, since the last hidden states do not depend on it.
     missing = [name for name in report["missing_keys"] if not name.startswith("pooler")]
     if wrong := [*sorted(missing), *sorted(name for name, *_ in report["mismatched_keys"])]:
         raise Error(
@@ -102,12 +102,12 @@ def greatest_length(layout: Layout, tokenizer: Any, model: Any) -> int:
     positions = positions if positions > 0 else _NO_LIMIT
     stated = layout.settings.get("max_seq_length") or min(tokenizer.model_max_length, positions)
     if isinstance(stated, bool) or not isinstance(stated, int | float) or stated < 1:
-        raise Error(f"{layout.transformer.name} has a greatest length of {stated!r}, which is no number of tokens")
+        raise Error(f"{layout.transformer.name} has a maximum length of {stated!r}, which is not a number of tokens")
     return int(min(stated if stated < _NO_LIMIT else _USUAL_MAX_TOKENS, learned_positions(model)))
 
 
 def learned_positions(model: Any) -> int:
-    """A table of positions has only so many, and RoBERTa's start after the padding token's."""
+    """Returns how many positions the position embeddings cover. RoBERTa's start after the padding token's index."""
     tables = [
         module.num_embeddings - (0 if module.padding_idx is None else module.padding_idx + 1)
         for name, module in model.named_modules()

@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from .source import Conversion
 
 LEAST_COSINE = 0.995
-# That cosine is 20 dB. The compiler measures all texts together, and the worst of them is some decibels lower.
+# That cosine is an SQNR of 20 dB. The compiler measures all texts together, and the worst is some decibels lower.
 _DEFAULT_DECIBELS = 26
-# Plain 8-bit weights that leave less than this are beyond what fitting them, or raising a few layers, can mend.
+# If plain int8 weights give a cosine below this, neither GPTQ nor raising a few layers' precision can recover it.
 _LEAST_INT8_COSINE = 0.98
-# A model with more weights is too slow on the emulator to be worth a second copy of them.
+# Above this size, a model is too slow on the emulator to justify the second copy of the weights that it needs.
 _MOST_EMULATED_BYTES = 256 << 20
 
 
@@ -41,7 +41,7 @@ def _has_integers(options: CompileOptions) -> bool:
 
 
 def _in_floats(targets: Mapping[str, str]) -> dict[str, str]:
-    """An accelerator gets its default precision, which is still in integers if it has no fp16."""
+    """Replaces integer precisions by floats. An NPU without fp16 keeps its integer precision."""
     defaults = {name: "fp16" if name == "cpu" else resolve_targets(name, None)[0][1] for name in targets}
     return {
         name: defaults[name] if _is_integer(own) and not _is_integer(defaults[name]) else own
@@ -55,9 +55,7 @@ def _texts(calibration: Texts | None) -> list[str] | None:
     texts = read_texts(calibration)
     texts = [text for text in (texts[0].split("\n") if len(texts) == 1 else texts) if text.strip()]
     if len(texts) < 4:
-        raise Error(
-            f"the calibration has only {len(texts)} texts; give some 20 or more, or a file with one on each line"
-        )
+        raise Error(f"the calibration has only {len(texts)} texts; give 20 or more, or a file with one on each line")
     return texts
 
 
@@ -72,7 +70,10 @@ def _lengths(given: Any, has_accelerator: bool) -> list[int] | None:
 
 
 def _worst_on_cpu(program: Program, expected: Mapping[str, Any]) -> tuple[float, str]:
-    """The least cosine of the CPU's variant with the reference, and its text. An emulator would take minutes."""
+    """Returns the lowest cosine with the reference, and its text.
+
+    Only the CPU's variant is run, as an emulator would take minutes.
+    """
     if not expected or "cpu" not in program.targets:
         return 1.0, ""
     on_cpu = Executable(program.executable.file, program.executable.settings, target="cpu")
@@ -81,7 +82,7 @@ def _worst_on_cpu(program: Program, expected: Mapping[str, Any]) -> tuple[float,
 
 
 def _sqnr_needed(program: Program, least: float) -> float | None:
-    """The `min_sqnr` at which the worst vector should have two thirds of the error that is allowed."""
+    """Returns the `min_sqnr` at which the worst vector should have two thirds of the error that is allowed."""
     reached = program.executable.description.sqnr_db("cpu")
     return None if reached is None else reached + 10 * math.log10(1.5 * (1 - least) / (1 - LEAST_COSINE))
 
@@ -134,12 +135,12 @@ def compile(
         precision: On the CPU "fp32" (the default) or "int8". On the NPU "fp16" (the default) or "w8a16". May be a
             dict by target.
         precision_overrides: {module_glob: precision}, such as {"model.embeddings": "fp32"}.
-        max_tokens: Longer texts are cut to so many tokens. By default, the checkpoint's greatest length.
-        lengths: The numbers of tokens that an accelerator has graphs for; by default 32, 128, 512 and the greatest.
-        calibration: A list of texts, or a file with one on each line, for integers. By default, Dragonet's own.
-        min_sqnr: In integers, layers rise in precision until the vectors reach so many decibels; by default 26.
+        max_tokens: Longer texts are truncated to this many tokens. By default, the checkpoint's maximum length.
+        lengths: The token counts for which an accelerator gets a graph; by default 32, 128, 512 and the maximum.
+        calibration: Texts for quantization, as a list or a file with one on each line. By default, Dragonet's own.
+        min_sqnr: When quantizing, layers get more precision until the vectors reach this SQNR in dB; by default 26.
             Unless this is given, a model that 8-bit weights would make wrong is compiled in fp16, with a warning.
-        check: Holds the tokens, the pooling and the graphs against `transformers`.
+        check: Compares the tokens, the pooling and the graphs with `transformers`.
         share_weights: True leaves out the copy of the weights that only the emulator needs, which halves the file.
 
     The rest are as for `dragonet.compile`.
@@ -165,8 +166,9 @@ def compile(
         least, text = conversion.worst_with_int8_weights() if may_use_floats else (1.0, "")
     if least < _LEAST_INT8_COSINE:
         warn(
-            f"This model magnifies rounding errors: with 8-bit weights, a text that starts {text[:20]!r} gets a cosine "
-            f"of only {least:.3f}. So it is compiled in fp16; pass min_sqnr={_DEFAULT_DECIBELS} to keep the integers."
+            f"This model magnifies quantization errors: with 8-bit weights, a text that starts {text[:20]!r} gets a "
+            f"cosine of only {least:.3f}. So it is compiled in fp16; "
+            f"pass min_sqnr={_DEFAULT_DECIBELS} to quantize it anyway."
         )
         options = dataclasses.replace(options, precision=_in_floats(targets))
         del conversion  # Frees the weights before they are read again.

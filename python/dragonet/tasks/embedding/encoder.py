@@ -10,7 +10,10 @@ from transformers import masking_utils
 
 
 def _visible(*, attention_mask: Any = None, **facts: Any) -> torch.Tensor:
-    """The library's mask, but with the padding broadcast. Its own looks the padding up for each query and key."""
+    """Returns the library's attention mask, with the padding broadcast.
+
+    The library itself gathers the padding for each query and key.
+    """
     if facts["mask_function"] is masking_utils.bidirectional_mask_function and attention_mask is not None:
         return attention_mask[:, None, None, :]  # type: ignore[no-any-return]
     facts |= {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
@@ -39,7 +42,7 @@ class Normalize(nn.Module):
 
 
 class Dense(nn.Module):
-    """Its parameters have the names that sentence-transformers saves."""
+    """The Dense module of sentence-transformers, with the parameter names that it saves."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool, activation: nn.Module, has_residual: bool) -> None:
         super().__init__()
@@ -71,7 +74,7 @@ class Encoder(nn.Module):
         for index, pooling in enumerate(self.poolings):
             own = weights[:, index : index + 1]
             if pooling == "max":
-                # The least value stands in for minus infinity, which integers could not hold.
+                # The minimum stands in for minus infinity, which a quantized tensor could not hold.
                 parts.append(torch.where(own.mT > 0.5, hidden, hidden.amin(1, keepdim=True)).amax(1))
             else:
                 parts.append((own @ hidden)[:, 0])

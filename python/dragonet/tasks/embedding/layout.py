@@ -15,7 +15,7 @@ _TRANSFORMER_SETTINGS = [
     f"sentence_{family}_config.json"
     for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 ]
-# Earlier releases had a flag for each pooling, and joined their results in this order.
+# Older releases of sentence-transformers save a flag for each pooling, and concatenate the results in this order.
 _POOLING_FLAGS = {
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
@@ -42,10 +42,10 @@ class Module:
 @dataclasses.dataclass(frozen=True)
 class Layout:
     transformer: Files
-    settings: dict[str, Any]  # The transformer's, such as "max_seq_length" and "do_lower_case".
+    settings: dict[str, Any]  # The transformer's settings, such as "max_seq_length" and "do_lower_case".
     poolings: list[str]
     pools_prompt: bool = True
-    head: list[Module] = dataclasses.field(default_factory=list)  # What follows the pooling.
+    head: list[Module] = dataclasses.field(default_factory=list)  # The modules that follow the pooling.
     prompts: dict[str, str] = dataclasses.field(default_factory=lambda: {"query": "", "document": ""})
     default_prompt: str = ""
     truncated_width: int | None = None

@@ -25,7 +25,7 @@ def _utf8(text: object, what: str) -> bytes:
 
 
 class Embedder(TaskModel):
-    """Turns texts into vectors. Calls from several threads take turns."""
+    """Turns texts into vectors. `compile` and `load` make one. Calls from several threads run one at a time."""
 
     _TASK = TASK
     _PUBLIC_MODULE = "dragonet.embedding"
@@ -37,12 +37,12 @@ class Embedder(TaskModel):
 
     @property
     def width(self) -> int:
-        """How many numbers a vector has."""
+        """The number of dimensions of a vector."""
         return int(self._facts["width"])
 
     @property
     def max_tokens(self) -> int:
-        """A longer text is cut to so many tokens, its prompt and the special ones included."""
+        """A longer text is truncated to this many tokens, including its prompt and the special tokens."""
         return int(self._facts["max_tokens"])
 
     @property
@@ -53,11 +53,11 @@ class Embedder(TaskModel):
     def embed(
         self, texts: str | Iterable[str], *, prompt_name: str | None = None, prompt: str | None = None
     ) -> npt.NDArray[np.float32]:
-        """Returns [texts, width], or [width] for a single str.
+        """Returns the vectors as [texts, width], or as [width] for a single str.
 
         Args:
             prompt_name: One of `prompts`, which goes before each text. By default, the checkpoint's default if any.
-            prompt: Your own in its place, or "" for none.
+            prompt: A prompt of your own in place of a named one, or "" for none.
         """
         if not isinstance(texts, Iterable) or isinstance(texts, bytes | Mapping):
             raise Error(f"texts must be a str or a list of them, not {type(texts).__name__}")

@@ -1,4 +1,4 @@
-"""The vectors that `transformers` gives, with its own tokenizer and no padding, to hold the compiled model against."""
+"""The reference vectors for checking a compiled model: those of `transformers`, with its tokenizer and no padding."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from .encoder import Encoder
 
 
 class Int8Weights(TorchFunctionMode):
-    """Within this, each linear has its weight rounded to 8 bits, with a scale for each row. The model is unchanged."""
+    """In this mode, linear layers use weights quantized to int8 with a scale for each row. The model is unchanged."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.linear and len(args) > 1:
@@ -37,7 +37,7 @@ def _pooled(hidden: torch.Tensor, first: int, pooling: str) -> torch.Tensor:
 def reference_vectors(
     encoder: Encoder, tokenizer: Any, task: dict[str, Any], texts: Sequence[str]
 ) -> dict[str, npt.NDArray[np.float32]]:
-    """Before the runtime normalises and cuts them. A text with no token to pool is left out."""
+    """Returns each text's vector before normalising and truncation. A text with no token to pool is left out."""
     prompt, first, vectors = task["default_prompt"], 0, {}
     if prompt and not task["pools_prompt"]:
         alone = tokenizer(prompt)["input_ids"]

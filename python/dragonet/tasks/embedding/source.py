@@ -1,4 +1,4 @@
-"""A checkpoint as the compiler's model: one method, for any length on the CPU and for a few on an accelerator."""
+"""Converts a checkpoint into one method, which takes any length on the CPU and a few fixed ones on an accelerator."""
 
 import dataclasses
 import json
@@ -30,7 +30,7 @@ from .reference import Int8Weights, reference_vectors
 _SHORT_LENGTHS = (32, 128, 512)
 # Attention grows with the square of the length, so an accelerator gets a longer graph only if that is asked for.
 _MOST_ACCELERATED_TOKENS = 2048
-# Longer texts add little to a calibration or a check but time.
+# Longer texts make calibration slower, and hardly better.
 _MOST_TRIED_TOKENS = 512
 _MOST_ROWS = 64
 _LEAST_EAGER_COSINE = 0.99999
@@ -39,6 +39,8 @@ _Call = tuple[torch.Tensor, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Request:
+    """The arguments of `compile` that concern the conversion."""
+
     max_tokens: int | None
     lengths: Sequence[int] | None
     calibrates: bool
@@ -54,7 +56,10 @@ def _max_tokens(asked: int | None, layout: Layout, tokenizer: Any, model: Any) -
 
 
 def _lengths(asked: Sequence[int] | None, most: int, has_cpu: bool) -> list[int]:
-    """Without a CPU variant to take longer texts, the last is the greatest length."""
+    """Returns the lengths of an accelerator's graphs.
+
+    Without a CPU variant for longer texts, the last is the maximum.
+    """
     if asked is not None:
         if max(asked) > most:
             raise Error(f"lengths has {max(asked)}, but a text has at most {most} tokens")
@@ -70,7 +75,10 @@ def _lengths(asked: Sequence[int] | None, most: int, has_cpu: bool) -> list[int]
 
 
 class Conversion:
-    """Reads a checkpoint. `expected` has the reference's vectors of some texts, if it is to be checked."""
+    """Reads a checkpoint and converts it.
+
+    If it is to be checked, `expected` holds the reference vectors of some texts.
+    """
 
     def __init__(self, files: Files, request: Request) -> None:
         self._request, self._name = request, files.name
@@ -80,7 +88,7 @@ class Conversion:
             tokenizer = checkpoint.load_tokenizer(layout, Path(scratch))
         model = checkpoint.load_transformer(layout.transformer, config)
         head = checkpoint.load_head(files, layout.head)
-        # The runtime makes the lengths exactly 1, which an accelerator would not.
+        # The runtime does the final normalising, since an accelerator would not give a length of exactly 1.
         normalizes = bool(head) and isinstance(head[-1], Normalize)
         self._encoder = Encoder(model, layout.poolings, head[:-1] if normalizes else head)
         self.task: dict[str, Any] = {
@@ -110,7 +118,7 @@ class Conversion:
 
     @staticmethod
     def _padding(tokenizer: Any, model: Any) -> int:
-        """Any token serves, as the mask hides it."""
+        """Returns the padding token. Any valid token serves, as the mask hides it."""
         token = tokenizer.pad_token_id or 0
         return int(token) if token < len(model.get_input_embeddings().weight) else 0
 
@@ -126,17 +134,17 @@ class Conversion:
         return vector
 
     def _expect_faithful(self) -> None:
-        """The runtime's tokens, padding and pooling must give the library's vectors."""
+        """Checks that the runtime's tokens, padding and pooling give the library's vectors."""
         for text, expected in self.expected.items():
             lengths = [min(_SHORT_LENGTHS[0], self.task["max_tokens"])]
             if not (found := cosine(self._eager(self._call(text, lengths)), expected)) >= _LEAST_EAGER_COSINE:
                 raise Error(
                     f"with Dragonet's tokens and padding, {self._name} gives a vector for {text[:40]!r} whose cosine "
-                    f"with that of transformers is {found:.5f}; it needs inputs beside its tokens and their mask"
+                    f"with that of transformers is {found:.5f}; it needs more inputs than tokens and a mask"
                 )
 
     def worst_with_int8_weights(self) -> tuple[float, str]:
-        """The least cosine that 8-bit weights alone leave a repetitive text, and that text."""
+        """Returns the lowest cosine that a repetitive text gets with int8 weights alone, and that text."""
         found = []
         for text in REPEATED:
             call = self._call(text)
@@ -146,7 +154,7 @@ class Conversion:
         return min(found)
 
     def _example(self, length: int, rows: int = 1) -> _Call:
-        """The first row is padded, so that tracing meets a mask that hides something."""
+        """Returns example inputs. The first row is padded, so that tracing sees a mask that hides something."""
         sizes = [size for size in (4 * length, 3 * length, length, length // 2) if self._fits(size, length)]
         texts = [long_text()[: max(sizes, default=0) // (row + 1)] for row in range(rows)]
         calls = [[part[..., :length] for part in self._call(text, [length], "")] for text in texts]
@@ -181,7 +189,7 @@ class Conversion:
         if self._request.calibrates:
             stored = store_calibration(self._calibration(lengths), methods, compilation.files, lambda _: None)
         compilation.report("Converting", 0)
-        # With outliers the CPU takes each token's range from that token, so no text is clipped.
+        # With "has_outliers", the CPU quantizes each token with that token's own range, so no text is clipped.
         job = Job(
             compilation.for_cpu, compilation.for_accelerators, self._request.checks, [], recipe={"has_outliers": True}
         )

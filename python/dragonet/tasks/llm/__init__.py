@@ -1,1 +1,1 @@
-"""What `dragonet.llm` offers."""
+"""Language models, which are public as `dragonet.llm`."""

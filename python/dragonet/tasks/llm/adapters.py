@@ -1,4 +1,4 @@
-"""The `adapters` of `dragonet.llm.compile`: what can be said of them before any weight is read."""
+"""Checks the `adapters` of `dragonet.llm.compile` before any weight is read."""
 
 from collections.abc import Mapping
 
@@ -31,7 +31,10 @@ def open_adapters(given: object) -> dict[str, Files]:
 
 
 def warn_of_other_templates(adapters: Mapping[str, Files], template: object) -> None:
-    """A file has one chat template, the base's, and an adapter that was trained with another gets wrong prompts."""
+    """Warns of an adapter with its own chat template.
+
+    A file stores only the base's, so that adapter would get the wrong prompts.
+    """
     for name, files in adapters.items():
         path = files.find("chat_template.jinja")
         own = read_text(path) if path else files.read_json("tokenizer_config.json").get("chat_template")

@@ -1,4 +1,4 @@
-"""The stretches of text on which a language model's weights are rounded, and its activations' ranges found."""
+"""The token sequences ("stretches") on which GPTQ and a language model's activation ranges are calibrated."""
 
 import importlib.resources
 import itertools
@@ -23,7 +23,7 @@ _STRETCH = 256
 _MOST_STRETCHES = 32
 _LEAST_TOKENS = 16
 _HELD_OUT_TOKENS = 512
-# An encoder is calibrated on sources of these lengths in turn, and measured on one of each.
+# An encoder is calibrated on sources of these lengths in turn, and its accuracy is measured on one of each.
 _SOURCE_LENGTHS = (128, 12, 48, 24, 96, 6, 64, 128)
 
 
@@ -32,7 +32,7 @@ def _own_text(name: str) -> str:
 
 
 def _default_texts(chat: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A passage that opens with a question becomes a turn of the model's own chat."""
+    """Returns Dragonet's own texts. A passage that opens with a question is put in the model's chat template."""
     texts = []
     for passage in _own_text("calibration.txt").split("\n* * *\n"):
         question, _, answer = passage.partition("\n")
@@ -42,7 +42,7 @@ def _default_texts(chat: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _is_path(text: str) -> bool:
-    """A slip in a path must not become the text."""
+    """Whether `text` looks like a path, so that a mistyped path is an error and is not used as the text."""
     return os.path.isfile(text) or re.fullmatch(r"[~.]*/.*|.*\.(txt|md)|\S*/\S*\.\w+", text) is not None  # noqa: PTH113
 
 
@@ -67,7 +67,7 @@ def stretches(
     vocabulary: int,
     most: int,
 ) -> tuple[npt.NDArray[np.int64], int]:
-    """A row for each, of up to `most` tokens, and how many of the last rows are only to measure on."""
+    """Returns rows of up to `most` tokens, and how many of the last rows are held out to measure accuracy on."""
     fitted = _rows(_default_texts(chat) if texts is None else texts, tokenizer, min(most, _STRETCH))
     unseen = _rows([_own_text("held_out.txt")], tokenizer, len(fitted[0]))[
         : min(_HELD_OUT_TOKENS // len(fitted[0]), _MOST_STRETCHES)
@@ -79,7 +79,7 @@ def stretches(
 def encoder_examples(
     texts: Sequence[str] | None, tokenizer: _core.Tokenizer, start: Sequence[int], vocabulary: int, most: int
 ) -> tuple[list[tuple[npt.NDArray[np.int64], list[int]]], int]:
-    """Sources, each with a reply that repeats it, and how many of the last are only to measure on."""
+    """Returns source texts, each with a reply that repeats it, and how many of the last ones are held out."""
     # An encoder's prompt may have special tokens at both ends.
     marks, marked = tokenizer.encode(""), tokenizer.encode("a")
     opened = len(os.path.commonprefix([marks, marked]))  # noqa: RUF071
@@ -101,12 +101,16 @@ def encoder_examples(
 def _expect_enough(ids: Sequence[int]) -> None:
     if len(ids) < _LEAST_TOKENS:
         raise Error(
-            f"the calibration has only {len(ids)} tokens, and is no file; give a text of some thousands, or its path"
+            f"the calibration has only {len(ids)} tokens, and is not a file; "
+            "give a text of a few thousand tokens, or its path"
         )
 
 
 def _rows(texts: Sequence[str], tokenizer: _core.Tokenizer, longest: int) -> list[list[int]]:
-    """They begin as a prompt does, since a first token behaves like no other."""
+    """Cuts texts into rows of equal length.
+
+    Each starts with a prompt's special tokens, since the first token's activations are unlike any other's.
+    """
     opening = tokenizer.encode("")
     ids: list[int] = []
     starts: list[int] = []
@@ -114,7 +118,7 @@ def _rows(texts: Sequence[str], tokenizer: _core.Tokenizer, longest: int) -> lis
         own = tokenizer.encode(text)
         while opening and own[: len(opening)] == opening:
             own = own[len(opening) :]
-        # Short texts run on into the next ones.
+        # A text starts a new row, unless the current row is under half full.
         first = len(ids) if not starts or len(ids) - starts[-1] >= longest // 2 else starts[-1] + longest
         ids += own
         starts += range(first, len(ids), longest)

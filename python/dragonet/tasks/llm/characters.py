@@ -1,4 +1,4 @@
-"""What Python's strings know of Unicode, as the `Characters` of text/chat/schema.h."""
+"""The Unicode tables behind Python's string methods, as the `Characters` of text/chat/schema.h."""
 
 import functools
 import sys
@@ -19,7 +19,10 @@ def _mapping(characters: Sequence[str], change: Callable[[str], str], usual: Cal
 
 
 def _is_case_ignorable(character: str) -> bool:
-    """Python shows this property only in whether a sigma beyond the character counts as a word's last letter."""
+    """Tests Unicode's Case_Ignorable.
+
+    Python exposes it only in whether a neighbouring sigma is lowercased as a final one.
+    """
     return f"a{character}\u03a3".lower().endswith("\u03c2") and f"a\u03a3{character}".lower()[1] == "\u03c2"
 
 

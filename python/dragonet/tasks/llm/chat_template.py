@@ -1,4 +1,4 @@
-"""A checkpoint's chat templates as the data of text/chat/schema.h, and what compiling learns by running them."""
+"""Converts a checkpoint's chat templates to the data of text/chat/schema.h, and probes them by rendering."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ _PROBE = "Words of the user"
 
 
 def convert_template(source: str, variables: Mapping[str, Any]) -> dict[str, Any]:
-    # Loading a program needs no Jinja.
+    # This imports Jinja, which loading a program must not need.
     from .template_syntax import template_code
 
     try:
@@ -24,13 +24,13 @@ def convert_template(source: str, variables: Mapping[str, Any]) -> dict[str, Any
         _core.ChatTemplate.create(data)
     except Error as error:
         raise Error(f"the chat template cannot be stored, as {error}; {_WAY_OUT}") from None
-    # A template for photos may write only the parts of a content that is a list.
+    # A vision model's template may ignore a message's content unless it is a list of parts.
     in_parts = {**data, "needs_parts": True}
     return in_parts if _PROBE not in rendered([data], _PROBE) and _PROBE in rendered([in_parts], _PROBE) else data
 
 
 def processor_template(processor: Any) -> str | None:
-    """A processor's own template. As the processor does, it starts a prompt with the BOS token if that lacks one."""
+    """Returns a processor's template. Like the processor, it adds the BOS token if a prompt would lack one."""
     source, tokenizer = getattr(processor, "chat_template", None), processor.tokenizer
     source = source.get("default") if isinstance(source, dict) else source
     if not source or not tokenizer.bos_token or tokenizer("")["input_ids"][:1] != [tokenizer.bos_token_id]:
@@ -40,7 +40,7 @@ def processor_template(processor: Any) -> str | None:
 
 
 def convert_templates(tokenizer: Any, replacement: str | None) -> list[dict[str, Any]]:
-    """The default template, and then the one for chats with tools if there is such."""
+    """Returns the default template, followed by the one for chats with tools if the checkpoint has one."""
     given = tokenizer.chat_template if replacement is None else replacement
     named = given if isinstance(given, dict) else {"default": given}
     if len(named) > 1 and "default" not in named:
@@ -50,7 +50,10 @@ def convert_templates(tokenizer: Any, replacement: str | None) -> list[dict[str,
 
 
 def rendered(templates: Sequence[Mapping[str, Any]], *contents: str, opens_reply: bool = True) -> str:
-    """The user's and the assistant's messages in turn, on a fixed date. It is empty if no template takes them."""
+    """Renders alternating user and assistant messages, with a fixed date.
+
+    Returns "" if there is no template or it fails.
+    """
     messages = [{"role": ("user", "assistant")[i % 2], "content": own} for i, own in enumerate(contents)]
     chat = {"messages": messages, "template": {"add_generation_prompt": opens_reply}}
     with contextlib.suppress(Error):
@@ -59,7 +62,7 @@ def rendered(templates: Sequence[Mapping[str, Any]], *contents: str, opens_reply
 
 
 def closing_tokens(templates: Sequence[Mapping[str, Any]], tokenizer: Any) -> set[int]:
-    """The added token that follows a reply. If the template writes nothing there, the one that opens the next turn."""
+    """Returns the added token that the template writes after a reply, or else the one that opens the next turn."""
     reply = "Reply of the assistant"
     added = {own.content: index for index, own in tokenizer.added_tokens_decoder.items() if own.content.strip()}
     for contents in (["Hello", reply], ["Hello", reply, "Thanks"]):

@@ -32,21 +32,24 @@ def _longest_context(config: Any) -> int:
     trained: int = getattr(config, "max_position_embeddings", None) or _core.MAX_CONTEXT
     rotations = getattr(config, "rope_parameters", None) or {}
     for rope in (rotations, *rotations.values()):
-        # Past its first length, LongRoPE turns every token in the cache by other angles.
+        # Beyond its original length, LongRoPE changes the rotation of every token, which would invalidate the cache.
         if isinstance(rope, dict) and rope.get("rope_type") == "longrope":
             trained = min(trained, rope["original_max_position_embeddings"])
     return trained
 
 
 def _has_encoder(checkpoint: PathLike) -> bool:
-    """Such models are small, and 8 bits would change some of their replies, so by default they stay in floats."""
+    """Whether the model is an encoder-decoder.
+
+    Those stay in floats by default, as they are small, and 8 bits would change some of their replies.
+    """
     is_file = Path(path_text(checkpoint, "the checkpoint")).is_file()
     return not is_file and bool(Files(checkpoint).read_json("config.json").get("is_encoder_decoder"))
 
 
 def _usual_context(config: Any, has_encoder: bool, photos: Any) -> int:
     if photos:
-        # Two of the largest photos fit, with some text.
+        # The context must fit two of the largest photos and some text.
         return max(DEFAULT_CONTEXT, 1 << (2 * most_tokens(photos) + DEFAULT_CONTEXT // 4).bit_length())
     # An encoder's work grows with the square of its length, so one whose config sets no limit is given a short one.
     return (
@@ -75,7 +78,10 @@ class _Request:
 
 
 def _build(source: Any, request: _Request, compilation: CompileContext, options: StageOptions) -> Source:
-    """A model whose photos Dragonet cannot take is compiled for text, and its file says why."""
+    """Converts a checkpoint.
+
+    If its vision encoder is unsupported, only its text is compiled, and the file records why.
+    """
     from ...frontends.transformers.vision import PhotosRefusedError
 
     if source.config.is_encoder_decoder and source.input_name != "input_ids":
@@ -165,21 +171,21 @@ def compile(
     Args:
         checkpoint: A name on the Hugging Face hub, which is downloaded, a folder in its layout, a PEFT adapter of
             either kind, or a .gguf file.
-        adapters: {name: a LoRA adapter's folder or name on the hub}. They share the checkpoint's weights, and a call
-            chooses one or none.
+        adapters: {name: a LoRA adapter's folder or name on the hub}. The adapters share the checkpoint's weights,
+            and each call chooses one or none.
         target: "cpu", a SoC such as "SM8650" for its NPU, or a list.
         precision: On the CPU "w8a8" (the default), "w4a8" or "fp32". On the NPU "w8a16" (the default), "w4a16",
             "w4a16-channel" or "fp16". May be a dict by target. A model with an encoder is in floats by default.
         precision_overrides: {module_glob: precision}, such as {"layers.*.mlp.down_proj": "w8a8"}.
-        context: The most tokens of a prompt and its reply together; by default 2048. With an encoder, the most of
-            each; by default the model's own limit, or 512 if it has none.
-        kv_cache: "fp32", "fp16" or "int8". By default "fp32" in fp32, "int8" for NPUs in integers if the model has no
-            encoder and takes no photos, and else "fp16".
-        calibration: A text, a list of texts or the path of a text file, for integers. By default, Dragonet's own.
+        context: The most tokens of a prompt and its reply together; by default 2048. With an encoder, the limit
+            applies to each, and is by default the model's own limit, or 512 if it has none.
+        kv_cache: "fp32", "fp16" or "int8". By default "fp32" in fp32, "int8" for a quantized NPU target if the model
+            has no encoder and takes no photos, and else "fp16".
+        calibration: Text for quantization: a str, a list of them or a text file's path. By default, Dragonet's own.
         chat_template: A Jinja template in place of the checkpoint's, or "" for none.
-        photos: False leaves a vision-language model's photos out. A dict has settings for its processor, such as
-            {"do_image_splitting": False}.
-        check: Holds the graphs against `transformers`, and the accelerator against the graphs.
+        photos: False leaves out a vision-language model's vision encoder. A dict has settings for its processor, such
+            as {"do_image_splitting": False}.
+        check: Compares the graphs with `transformers`, and the accelerator with the graphs.
 
     The rest are as for `dragonet.compile`.
     """

@@ -1,4 +1,4 @@
-"""Talking with a language model. The tokenizer, the sampler and the loop are the runtime's own."""
+"""Talking with a language model. The tokenizer, the sampler and the loop are in the C++ runtime."""
 
 import contextlib
 import dataclasses
@@ -36,7 +36,7 @@ def _ids(tokens: Iterable[Any]) -> list[int]:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """As lists, dicts and Python's own numbers, from the other containers that `transformers` takes too."""
+    """Converts any container that `transformers` accepts to plain lists, dicts and Python numbers."""
     if depth > _DEEPEST:
         raise Error(f"a value is nested more than {_DEEPEST} deep")
     if value is None or isinstance(value, str | int | float):
@@ -56,7 +56,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 
 def _schema_text(schema: object) -> str | None:
-    """As JSON, in which a bound may be beyond 64 bits."""
+    """Returns the schema as JSON text, because a numeric bound in it may not fit 64 bits."""
     if hasattr(schema, "model_json_schema"):
         raise Error("json_schema must be a dict or its JSON; give what model_json_schema() returns")
     return schema if isinstance(schema, str | None) else json.dumps(_plain(schema), ensure_ascii=False)
@@ -68,7 +68,7 @@ def _expect_no_chat(tools: object, template: object) -> None:
 
 
 def _chat(messages: object, tools: object, template: object) -> tuple[dict[str, Any], list[Any]]:
-    """The chat, and the pixels of its photos."""
+    """Returns the chat as the runtime takes it, and the pixels of its photos."""
     is_list = isinstance(messages, Sequence) and not isinstance(messages, bytes | bytearray)
     listed, photos = take_photos(messages) if is_list else (None, [])  # type: ignore[arg-type]
     return {"messages": _plain(listed), "tools": _plain(tools), "template": _plain(template)}, photos
@@ -93,7 +93,10 @@ def path_bytes(path: PathLike) -> bytes:
 
 
 class ConversationBase:
-    """What a model and its conversations share: a cache, and one reply at a time, which the next or `logits` ends."""
+    """The methods that `LanguageModel` and `Conversation` share.
+
+    Each has a KV cache, and generates one reply at a time: a new `generate` or `logits` ends the reply in progress.
+    """
 
     _native: _core.LanguageModel
 
@@ -110,14 +113,15 @@ class ConversationBase:
 
     @property
     def last_reply(self) -> Reply:
+        """The latest reply: why it ended, its token counts, and its answer, thoughts and tool calls."""
         with self._exclusive():
             return Reply(**self._native.last_reply())
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """What was kept of the last chat, and then its reply. It is empty after a prompt that was no chat.
+        """The last chat, without any dropped messages, followed by its reply. Empty if the prompt was not a chat.
 
-        A photo's part has its "id" in place of its pixels, which serves in this conversation's next chat.
+        A photo's part has an "id" in place of its pixels, which this conversation's next chat can use.
         """
         with self._exclusive():
             return self._native.messages()
@@ -130,10 +134,14 @@ class ConversationBase:
         template: Mapping[str, Any] | None = None,
         add_special_tokens: bool = True,
     ) -> list[int]:
-        """A text as it is, with its special tokens; or messages in the chat template, where those stay text.
+        """Returns the tokens of a text, or of a list of messages rendered by the chat template.
 
-        `template` has further variables for the template, such as `enable_thinking`. If the last message is the
-        assistant's, the prompt ends inside it. `add_special_tokens` starts a plain text as the model wants it to start.
+        In a plain text, a special token's name becomes that token. In a message it stays text. If the last message is
+        the assistant's, the prompt ends inside that message.
+
+        Args:
+            tools, template: As for `generate`.
+            add_special_tokens: Gives a plain text the special tokens that the model expects, such as BOS.
         """
         expect_flags(add_special_tokens=add_special_tokens)
         if isinstance(prompt, str):
@@ -142,14 +150,15 @@ class ConversationBase:
         return self._native.chat_prompt(*_chat(prompt, tools, template))
 
     def detokenize(self, ids: Iterable[int]) -> str:
+        """Returns the text of some tokens."""
         return self._native.tokenizer().decode(_ids(ids))
 
     def logits(
         self, ids: Iterable[int] | Messages, *, adapter: str | None = None, source: Iterable[int] = ()
     ) -> npt.NDArray[Any]:
-        """[tokens, vocabulary], from an empty cache, for some tokens or for the prompt of a chat with its photos.
+        """Returns the logits, as [tokens, vocabulary], of some tokens or of a chat's prompt with its photos.
 
-        If the model has an encoder, that takes the tokens in `source`.
+        They are computed from an empty cache. If the model has an encoder, `source` is the encoder's tokens.
         """
         chat = _chat(ids, None, None) if isinstance(ids, Sequence) and ids and isinstance(ids[0], Mapping) else None
         with self._exclusive():
@@ -182,16 +191,25 @@ class ConversationBase:
         seed: int | None = None,
         speculate: bool | None = None,
     ) -> Generator[Piece, None, None]:
-        """Yields the reply in whole characters. Stop reading to stop it; `last_reply` says why it ended.
+        """Yields the reply as pieces of text, in whole characters. Stop reading to stop it.
 
-        Only the part of the prompt that differs from the last one and its reply is computed. A setting that is left out
-        is that of the checkpoint's generation_config.json. `temperature=0` takes the likeliest token, and the same
-        `seed` gives the same reply. A `stop` string ends the reply, and is left out of it. With `speculate`, a pass
-        also tries guesses at the next tokens; by default, where that leaves every reply as it is, and saves time.
-        A reply that finishes satisfies its `json_schema`, or matches its `regex` whole.
+        `last_reply` says why it ended. The cache is reused, so only the part of the prompt that differs from the last
+        prompt and its reply is computed. Sampling settings mean what they do in `transformers`, and default to the
+        checkpoint's generation_config.json.
 
-        `tool_choice` is "auto", "none", "required" or a tool's name. `when_full="drop_oldest"` shortens a chat that is
-        too long, and `adapter` names one of the model's LoRA adapters.
+        Args:
+            prompt: A text to continue, a list of tokens, or messages such as {"role": "user", "content": "Hello"}.
+            tools: The schemas of the functions that the model may call.
+            tool_choice: "auto", "none", "required" or a tool's name.
+            template: More variables for the chat template, such as {"enable_thinking": False}.
+            when_full: "drop_oldest" drops old messages from a chat that is too long for the context.
+            adapter: The name of one of the model's LoRA adapters.
+            json_schema, regex: A reply that finishes satisfies the schema, or matches the regex as a whole.
+            stop: Strings that end the reply, and are left out of it.
+            temperature: 0 always takes the likeliest token.
+            seed: The same seed gives the same reply.
+            speculate: Verifies draft tokens in each pass. By default it is on where that saves time and changes no
+                reply.
         """
         if speculate is not None:
             expect_flags(speculate=speculate)
@@ -226,7 +244,7 @@ class ConversationBase:
             return self._stream(self._turn)
 
     def cancel(self) -> None:
-        """Ends the reply in hand, even while its prompt is being computed. Any thread may call it."""
+        """Ends the reply in progress, even while its prompt is being computed. Any thread may call it."""
         self._turn.set()
 
     def _prompt_ids(self, prompt: Any, tools: Tools | None, template: Mapping[str, Any] | None) -> list[int]:
@@ -251,14 +269,14 @@ class ConversationBase:
 
 
 class Conversation(ConversationBase):
-    """Has its own cache over a model's weights. `LanguageModel.conversation` makes one."""
+    """A conversation with its own KV cache, which shares a model's weights. `LanguageModel.conversation` makes one."""
 
     def __init__(self, native: _core.LanguageModel) -> None:
         super().__init__()
         self._native = native
 
     def save(self, path: PathLike) -> None:
-        """Writes the cache and the messages. Whatever happens, the file has its old contents or all of the new."""
+        """Saves the cache and the messages atomically. `LanguageModel.conversation(path)` restores them."""
         with self._exclusive():
             self._native.save(path_bytes(path))
 

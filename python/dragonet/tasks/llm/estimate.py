@@ -1,4 +1,4 @@
-"""Qualcomm's cycles for some tokens: those of each graph that the runtime would run for them."""
+"""Adds up Qualcomm's estimated cycles over the graphs that the runtime would run for some tokens."""
 
 import math
 import numbers
@@ -32,7 +32,7 @@ def estimate(description: Description, target: str | None, tokens: Any, position
         raise Error(f"the file has no cycles for {name}; compile it again with this release, on an x86-64 machine")
 
     def cycles(method: str, rows: int) -> int:
-        """Of the smallest context size that holds the position. A graph that is wholly on the CPU has none."""
+        """Returns the cycles at the smallest context size that holds the position, or 0 for a CPU-only graph."""
         forms = {
             math.inf if cost["last_position"] is None else cost["last_position"]: cost["cycles"]
             for cost in costs[name]
@@ -42,7 +42,7 @@ def estimate(description: Description, target: str | None, tokens: Any, position
 
     layers = [plan for plan in description.variant(name)["plans"] if description.method_name(plan) == "layers"]
     lengths = sorted({plan["only_for"][0]["shape"][0] for plan in layers})
-    # A graph whose tokens all see each other is only for photos.
+    # The graph with bidirectional attention runs only for photos.
     if facts.get("photos", {}).get("are_mutual"):
         lengths.remove(facts["photos"]["tile_tokens"])
     total = cycles("head", 1)

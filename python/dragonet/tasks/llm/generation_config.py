@@ -31,22 +31,25 @@ _LEFT_OUT: dict[str, object] = {
     "begin_suppress_tokens": [],
     "exponential_decay_length_penalty": [],
 }
-# `transformers` samples from so many tokens unless the file says otherwise.
+# `transformers` uses this top_k unless the file says otherwise.
 _USUAL_TOP_K = 50
 
 
 def decoder_facts(config: Mapping[str, Any], model_config: Any, vocabulary: int) -> dict[str, Any]:
-    """How the reply of a model with an encoder begins and ends."""
+    """Returns the tokens that start an encoder-decoder's reply, and whether a stop token is forced at its end."""
     names = ("decoder_start_token_id", "bos_token_id")
     found = [own for name in names for own in (config.get(name), getattr(model_config, name, None)) if own is not None]
     start = [*found[:1], *(own for own in [config.get("forced_bos_token_id")] if own is not None)]
     if not found or not all(isinstance(token, int) and 0 <= token < vocabulary for token in start):
-        raise Error("generation_config.json must give decoder_start_token_id as a token's id, so mend it")
+        raise Error("generation_config.json must give decoder_start_token_id as a token's id; correct that file")
     return {"start_tokens": start, "forces_stop_token": config.get("forced_eos_token_id") is not None}
 
 
 def _after_encoder(given: dict[str, Any]) -> None:
-    """Such a decoder has no prompt but its start token, so a length in all is one of new tokens."""
+    """Adapts the settings for an encoder-decoder.
+
+    Its decoder's prompt is just the start token, so a total length becomes a number of new tokens.
+    """
     for name in ("forced_bos_token_id", "forced_eos_token_id"):
         given.pop(name, None)
     for end in ("min", "max"):
@@ -55,7 +58,7 @@ def _after_encoder(given: dict[str, Any]) -> None:
 
 
 def _suppress_single_words(given: dict[str, Any]) -> None:
-    """A bad word of one token is a suppressed token, unless it ends the reply."""
+    """Turns `bad_words_ids` of one token each into `suppress_tokens`, except for tokens that end the reply."""
     words, ends = given.get("bad_words_ids"), given.get("eos_token_id")
     if isinstance(words, list) and all(isinstance(word, list) and len(word) == 1 for word in words):
         kept = [
@@ -87,5 +90,5 @@ def convert_generation_config(config: Mapping[str, Any], has_encoder: bool = Fal
     try:
         _core.expect_defaults(defaults)
     except Error as error:
-        raise Error(f"generation_config.json is wrong, so mend it: {error}") from None
+        raise Error(f"generation_config.json is invalid, so correct it: {error}") from None
     return defaults

@@ -1,4 +1,4 @@
-"""How fast a language model is, and how close to another."""
+"""Measures a language model's speed, and its agreement with a reference."""
 
 import dataclasses
 import math
@@ -30,7 +30,7 @@ class Agreement:
     reference_perplexity: float
     perplexity: float
     mean_kl: float  # In nats, from the reference.
-    top_1: float  # The share of places at which both find the same token likeliest.
+    top_1: float  # The fraction of positions at which both models have the same top token.
 
 
 def _speed_after_encoder(model: LanguageModel, prompt: list[int], new_tokens: int) -> Speed:
@@ -46,7 +46,10 @@ def _speed_after_encoder(model: LanguageModel, prompt: list[int], new_tokens: in
 
 
 def logits_of(model: LanguageModel) -> Logits:
-    """With an encoder, they are those of a reply that repeats its prompt."""
+    """Returns a function from tokens to logits.
+
+    With an encoder, the logits are those of a reply that repeats its prompt.
+    """
     if not (start := model.start_tokens):
         return model.logits
     return lambda ids: model.logits([*start, *ids], source=ids or start)[len(start) :]
@@ -77,7 +80,10 @@ def _log_softmax(logits: npt.NDArray[Any]) -> npt.NDArray[Any]:
 
 
 def agreement(reference: Logits, other: Logits, stretches: Sequence[Sequence[int]]) -> Agreement:
-    """Each stretch runs from an empty cache, and each token but its last predicts the next."""
+    """Compares two models' logits.
+
+    Each stretch of tokens runs from an empty cache, and each token but its last predicts the next.
+    """
     rows = []
     for ids in stretches:
         for want, got, following in zip(reference(ids[:-1]), other(ids[:-1]), ids[1:], strict=True):

@@ -1,4 +1,4 @@
-"""A compiled language model: its facts, its own conversation, and further ones."""
+"""A compiled language model: its properties, its default conversation, and further conversations."""
 
 import functools
 from typing import Any
@@ -12,7 +12,11 @@ from .estimate import estimate
 
 
 class LanguageModel(TaskModel, ConversationBase):
-    """One conversation, with its own cache. A new reply, or `logits`, ends the reply in hand."""
+    """A language model, from `compile` or `load`.
+
+    It is itself one conversation with its own KV cache, and `conversation()` makes more. A new `generate` or `logits`
+    ends the reply in progress.
+    """
 
     _TASK = "language_model"
     _PUBLIC_MODULE = "dragonet.llm"
@@ -33,24 +37,27 @@ class LanguageModel(TaskModel, ConversationBase):
 
     @property
     def vocabulary(self) -> int:
+        """The number of tokens in the vocabulary, which is the width of the logits."""
         return int(self.program.executable.description.signature("head").outputs[0]["type"]["shape"][-1])
 
     @property
     def has_chat_template(self) -> bool:
+        """Whether `generate` takes a list of messages."""
         return bool(self._facts["chat"])
 
     @property
     def start_tokens(self) -> list[int]:
-        """The decoder's first tokens, if an encoder takes the prompt. Otherwise it is empty."""
+        """The decoder's first tokens, if the model has an encoder. Empty for a decoder-only model."""
         return list(self._facts.get("start_tokens", []))
 
     @property
     def takes_photos(self) -> bool:
+        """Whether a message may contain photos."""
         return self._facts.get("photos", {}).get("tiling") is not None
 
     @property
     def kl_divergence(self) -> dict[str, float]:
-        """By quantized target: the mean from the fp32 logits, in nats, on text that calibration has not seen."""
+        """For each quantized target, the mean KL divergence from the fp32 logits, in nats, on held-out text."""
         description = self.program.executable.description
         found = {target: description.kl_divergence(target) for target in description.targets}
         return {target: own for target, own in found.items() if own is not None}
@@ -61,13 +68,14 @@ class LanguageModel(TaskModel, ConversationBase):
         return list(self._facts.get("adapters", []))
 
     def conversation(self, path: PathLike | None = None) -> Conversation:
-        """Another cache over the same weights: an empty one, or the one that was saved to `path`."""
+        """Returns a new conversation that shares the weights: an empty one, or the one that was saved to `path`."""
         return Conversation(self._native.conversation(None if path is None else path_bytes(path)))
 
     def estimate(self, tokens: int, position: int, target: str | None = None) -> int:
-        """Qualcomm's cycles for so many new tokens after `position` cached ones, and the last one's logits.
+        """Returns Qualcomm's estimate of the NPU cycles for `tokens` new tokens after `position` cached ones.
 
-        It counts every NPU graph that would run, of the first NPU variant unless `target` names another.
+        It counts every NPU graph that would run, including the last token's logits. `target` chooses the variant; by
+        default, the first for an NPU.
         """
         return estimate(self.program.executable.description, target, tokens, position)
 

@@ -1,4 +1,4 @@
-"""A tokenizer's regular expression as the steps that text/pattern.cpp follows."""
+"""Compiles a tokenizer's regular expression into the steps that text/pattern.cpp follows."""
 
 import functools
 import re
@@ -21,7 +21,7 @@ def every_character() -> str:
 
 
 def edges_of(runs: Iterable[str]) -> list[int]:
-    """The code points at which a set starts and stops, given its runs of consecutive characters in order."""
+    """Returns the code points at which a set starts and stops, given its runs of consecutive characters in order."""
     edges: list[int] = []
     for run in runs:
         if edges and edges[-1] == ord(run[0]):
@@ -33,7 +33,10 @@ def edges_of(runs: Iterable[str]) -> list[int]:
 
 @functools.cache
 def class_edges(character: str) -> list[int]:
-    """The code points at which a class starts and stops. They come from the library itself, to have its Unicode."""
+    """Returns the code points at which a character class starts and stops.
+
+    `tokenizers` is asked, so that its version of Unicode applies.
+    """
     import tokenizers
 
     runs = tokenizers.pre_tokenizers.Split(tokenizers.Regex(f"(?:{character})+"), "removed", invert=True)
@@ -123,12 +126,12 @@ def compile_pattern(pattern: str) -> dict[str, Any]:
 
 
 def set_pattern(edges: list[int], *, repeats: bool = False) -> dict[str, Any]:
-    """A pattern for one character of a set, or with `repeats` for a run of them."""
+    """Returns a pattern for one character of a set, or with `repeats` for a run of them."""
     return {"sets": [edges], "steps": [{"kind": "run", "most": _ANY_NUMBER if repeats else 1}]}
 
 
 def given_pattern(source: dict[str, str]) -> dict[str, Any]:
-    """A pattern as tokenizer.json gives it, which is a regular expression or a plain string."""
+    """Converts a pattern from tokenizer.json, which is a regular expression or a plain string."""
     if "Regex" in source:
         return compile_pattern(source["Regex"])
     sets = [[code, code + 1] for code in map(ord, source["String"])]

@@ -12,13 +12,13 @@ _QUESTION = {"role": "user", "content": [{"type": "image"}, {"type": "text", "te
 
 
 def read_photos(processor: Any, chat: Sequence[Mapping[str, Any]]) -> Any:
-    """The front end's `Photos`, or a PhotosRefusedError."""
+    """Returns the front end's `Photos`, or raises a PhotosRefusedError."""
     from ...frontends.transformers.processor import read_tiling
     from ...frontends.transformers.vision import Photos, PhotosRefusedError
 
     try:
         if not chat:
-            raise Error("it has no chat template, which would place them")
+            raise Error("it has no chat template, which is needed to place photos in a prompt")
         tiling = read_tiling(processor)
         if _core.ChatTemplate.create(chat[0]).render({"messages": [_QUESTION]}).count(tiling["placeholder"]) != 1:
             raise Error(f"its chat template does not write {tiling['placeholder']} for a photo")
@@ -28,7 +28,7 @@ def read_photos(processor: Any, chat: Sequence[Mapping[str, Any]]) -> Any:
 
 
 def most_tokens(photos: Any) -> int:
-    """Those of the largest photo."""
+    """Returns the number of tokens of the largest photo."""
     texts = (layout["text"] for layout in photos.tiling["layouts"])
     return max(len(photos.processor.tokenizer(text)["input_ids"]) for text in texts)
 
@@ -49,7 +49,7 @@ def _numbered(part: Any, pixels: list[Any]) -> Any:
 
 
 def take_photos(messages: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """The messages with a number in place of each photo, and those photos' pixels."""
+    """Returns the messages with an index in place of each photo, and those photos' pixels."""
     pixels: list[Any] = []
     return [
         {**own, "content": [_numbered(part, pixels) for part in own["content"]]}

@@ -5,7 +5,10 @@ from typing import Any
 
 
 class Piece(str):
-    """Some of a reply's text. Its `kind` is "answer", "thought", "tool_call" or "markup"."""
+    """A piece of a reply's text, as `generate` yields it.
+
+    Its `kind` is "answer", "thought", "tool_call" or "markup".
+    """
 
     kind: str
 
@@ -17,16 +20,16 @@ class Piece(str):
 
 @dataclasses.dataclass(frozen=True)
 class Reply:
-    """How a reply went."""
+    """A reply's outcome, token counts and parts, as `last_reply` gives them."""
 
     # "stop_token", "stop_string", "max_new_tokens", "context_full" or "cancelled"; "none" until it ends.
     stop_reason: str
     prompt_tokens: int
-    reused_tokens: int  # Those of the prompt that were in the cache already.
+    reused_tokens: int  # The prompt's tokens that were already in the cache.
     new_tokens: int
-    passes: int = 0  # Through the model, that gave the new tokens. The prompt counts as one.
-    dropped_messages: int = 0  # By `when_full="drop_oldest"`.
-    encoded_photos: int = 0  # Those of the prompt that the conversation did not hold already.
+    passes: int = 0  # The forward passes that gave the new tokens. The prompt counts as one.
+    dropped_messages: int = 0  # The messages that `when_full="drop_oldest"` dropped.
+    encoded_photos: int = 0  # The prompt's photos that the conversation had not encoded before.
     # The reply's parts, without the white space around them. Each call has a "name" and its "arguments".
     answer: str = dataclasses.field(default="", compare=False, repr=False)
     thoughts: str = dataclasses.field(default="", compare=False, repr=False)
@@ -36,5 +39,5 @@ class Reply:
 
     @property
     def tokens_per_pass(self) -> float:
-        """Over 1 where speculation has guessed tokens."""
+        """New tokens for each forward pass. It is above 1 when speculation's draft tokens were accepted."""
         return self.new_tokens / self.passes if self.passes else 1.0

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ...frontends.transformers.low_rank import Adapter
     from ...frontends.transformers.methods import Job
 
-# After an encoder, a decoder is calibrated on rows of so many tokens.
+# An encoder-decoder's decoder is calibrated on rows of this many tokens.
 _DECODED_TOKENS = 64
 CACHE_DTYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 
@@ -34,7 +34,10 @@ def _cache_dtype(asked: object, targets: Sequence[tuple[str, str]]) -> str:
 
 
 def _precisions(target: Any, precision: Any, prefers_floats: Callable[[], bool]) -> dict[str, str]:
-    """Unless asked otherwise, weights take 8 bits, which costs little accuracy. A GPU has no integers."""
+    """Returns each target's precision.
+
+    The default is 8-bit weights, which cost little accuracy, except on a GPU, which has no integer precisions.
+    """
     targets = resolve_targets(target, precision)
     named = {name for name, _ in targets} if isinstance(precision, str) else set()
     if isinstance(precision, Mapping):
@@ -51,16 +54,16 @@ def _precisions(target: Any, precision: Any, prefers_floats: Callable[[], bool])
 class StageOptions:
     """What the caller has asked for, from which a front end's job is made."""
 
-    audiences: Sequence[str]
-    cache: str  # Its dtype.
-    is_cache_named: bool
+    audiences: Sequence[str]  # "cpu", "accelerators" or both: the kinds of target that need graphs.
+    cache: str  # The KV cache's dtype.
+    is_cache_named: bool  # Whether the user chose that dtype.
     pages: Literal["rows", "pages", "key_tiles"]  # The layout that an int8 cache would have.
     shares_weights: bool
     checks: bool
-    measures: bool
+    measures: bool  # Whether the accuracy of quantization is measured.
 
     def with_float_cache(self) -> "StageOptions":
-        """Unless the caller has named the cache."""
+        """Replaces an int8 cache by an fp16 one, unless the user asked for int8."""
         return dataclasses.replace(self, cache="float16") if self.cache == "int8" and not self.is_cache_named else self
 
     def job(
@@ -85,7 +88,11 @@ class StageOptions:
     def encoder_job(
         self, context: int, examples: Sequence[tuple[npt.NDArray[Any], Sequence[int]]], held_out: int
     ) -> "Job":
-        """An example is the encoder's features or tokens, and then the decoder's tokens, which are cut or repeated."""
+        """Returns an encoder-decoder's job.
+
+        Each example has the encoder's input (features or tokens) and the decoder's tokens, which are cut or repeated to
+        one length.
+        """
         if self.cache == "int8" and self.is_cache_named:
             raise Error("a model with an encoder keeps its caches in floats; pass kv_cache='fp16', or leave it out")
         in_floats = self.with_float_cache()
@@ -108,7 +115,7 @@ def compile_stages(
     cache = _cache_dtype(kv_cache, list(precisions.items()))
     npus = [name for name in precisions if name != "cpu" and not name.endswith(":gpu")]
     are_recent = all(map(_core.has_decoder_features, npus))
-    # All of a file's variants share the cache. Another release of QNN, on another NPU, may have other tiles.
+    # All variants share one cache layout. With online_prepare, another QNN or NPU may tile the keys differently.
     pages: Literal["pages", "key_tiles"] = "key_tiles" if are_recent and not options.online_prepare else "pages"
     shares_weights = are_recent if options.share_weights is None else options.share_weights
 

@@ -17,7 +17,7 @@ from ..._core import Error
 
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "lteq": "<=", "gt": ">", "gteq": ">=", "in": "in", "notin": "notin"}
 _TAGS = {"FromImport": "from", "ScopedEvalContextModifier": "autoescape"}
-# The place of the argument that names another filter or a test.
+# For each of these filters, the index of the argument that names a test.
 _NAMES_A_TEST = {"select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
 # The sandbox hides the methods that change their object, so calling one fails on the device as it does in Jinja.
 _PYTHONS_METHODS = {
@@ -29,7 +29,10 @@ _PYTHONS_METHODS = {
 
 
 class _GenerationTag(jinja2.ext.Extension):
-    """`transformers` marks the assistant's text with it. It writes its body, in a scope of its own."""
+    """The {% generation %} tag, with which `transformers` marks the assistant's text.
+
+    It writes its body, in a new scope.
+    """
 
     tags = {"generation"}  # noqa: RUF012
 
@@ -52,7 +55,10 @@ class _Converter:
 
     @contextlib.contextmanager
     def _scope(self, owner: nodes.Node, **branch: str) -> Iterator[list[Any]]:
-        """Yields its first statements. Jinja hides a caller's variable from the start of a scope that sets it."""
+        """Opens a scope, and yields the statements that must start it.
+
+        If a scope sets a variable, Jinja hides the caller's variable of that name from the scope's start.
+        """
         outer = self._symbols
         self._symbols = own = jinja2.idtracking.Symbols(outer)
         own.analyze_node(owner, **branch)
@@ -198,7 +204,10 @@ class _Converter:
         return [kind, node.name, operand, *self._arguments(node)]
 
     def _expect_builtin(self, node: nodes.Node, kind: str, name: object) -> None:
-        """One that Jinja lacks too may stand in a branch that never runs."""
+        """Refuses a filter or test that Jinja has and Dragonet lacks.
+
+        One that Jinja lacks too passes, as it may be in a branch that never runs.
+        """
         if name in getattr(self._environment, f"{kind}s") and name not in self._builtins[f"{kind}s"]:
             raise _refused(node, f"the {kind} '{name}'")
 
@@ -208,7 +217,7 @@ def _chain(form: str, left: Any) -> list[Any]:
 
 
 def template_code(source: str) -> str:
-    """An error's message goes on from "the chat template"."""
+    """Returns the syntax tree as JSON. An error's message is worded to follow "the chat template"."""
     environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols], optimized=False
     )

@@ -36,7 +36,7 @@ def _piece(token: str, from_characters: bool) -> bytes:
 
 
 def _text(piece: bytes) -> str:
-    """The runtime takes these surrogates back to the bytes that they stand for."""
+    """Decodes a token's bytes. Invalid UTF-8 becomes surrogates, which the runtime turns back into those bytes."""
     return piece.decode(errors="surrogateescape")
 
 
@@ -94,7 +94,7 @@ def _unigram(source: dict[str, Any]) -> dict[str, Any]:
     model = source["model"]
     if model["unk_id"] is None:
         raise unsupported("Unigram without an unknown token")
-    # Of two equal tokens the library finds the later.
+    # If two tokens have the same text, the library uses the later one.
     vocabulary = {token: index for index, (token, _) in enumerate(model["vocab"])}
     # A token with a plain space is never found, as each space of a text has been replaced by then.
     spelled = {index: token.replace(SPACE, " ") for token, index in vocabulary.items() if " " not in token}
@@ -148,7 +148,7 @@ def _convert(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def _template(reference: Any) -> dict[str, list[int]]:
-    """The tokens that the post-processor puts before and after a text."""
+    """Returns the tokens that the post-processor puts before and after a text."""
     encoding = reference.encode(_PROBES[0])
     own = [place for place, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
     start, end = (own[0], own[-1] + 1) if own else (len(encoding), len(encoding))

@@ -109,9 +109,9 @@ def convert_stages(source: dict[str, Any]) -> tuple[dict[str, Any], bool]:
     if kinds & {"compose", "decompose"}:
         data["composition"] = tables.composition()
     if len(pre_tokenizers) > 1 and pre_tokenizers[-2]["type"] == "Metaspace":
-        # No space is left to split at.
+        # Metaspace has replaced every space, so a later split at spaces does nothing.
         pre_tokenizers = [stage for stage in pre_tokenizers if stage.get("pattern") != {"String": " "}]
-    # The runtime writes spaces the model's way between these two lists, so any other step must come before that.
+    # The runtime applies Metaspace or ByteLevel between `before` and `after`, so any other step must be in `before`.
     before = [splitter for stage in pre_tokenizers[:-1] for splitter in _splitters(stage)]
     after = []
     last = pre_tokenizers[-1] if pre_tokenizers else {}

@@ -1,6 +1,6 @@
-"""What a tokenizer's steps know of Unicode.
+"""The Unicode tables that a tokenizer's steps need.
 
-The parts of the `tokenizers` library follow several versions of Unicode, so each table is found by asking that part.
+The parts of `tokenizers` follow different versions of Unicode, so each table is found by running the part that uses it.
 """
 
 import base64
@@ -38,7 +38,10 @@ def _letters() -> str:
 
 
 def _changes(normalizer: Any, characters: str) -> dict[str, str]:
-    """What `normalizer` makes of each character that it changes. No normalizer changes the separator, or yields it."""
+    """Returns the result of `normalizer` for each character that it changes.
+
+    No normalizer changes or yields the separator.
+    """
     separator = "\u2603"
     characters = characters.replace(separator, "")
     results = normalizer.normalize_str(separator.join(characters)).split(separator)
@@ -59,7 +62,10 @@ def _dropped(normalizer: Any, characters: str) -> list[int]:
 
 
 def _in_categories(initial: str) -> str:
-    """The characters that may be in a category in any version of Unicode, to spare the library the unassigned."""
+    """Returns the characters that may be in a category in any version of Unicode.
+
+    Skipping the unassigned planes saves time.
+    """
     letters = _letters()
     return letters + "".join(own for own in every_character()[len(letters) :] if _category(own).startswith(initial))
 
@@ -95,7 +101,7 @@ def character_rules(normalizer: str) -> list[str]:
 
 @functools.cache
 def compatibility_rules() -> list[str]:
-    """The decompositions that NFKD has beyond those of NFD."""
+    """Returns the decompositions that NFKD has beyond those of NFD."""
     normalizers = _library().normalizers
     changes = _changes(normalizers.NFKD(), _letters())
     canonical = _changes(normalizers.NFD(), "".join(changes))
@@ -104,11 +110,12 @@ def compatibility_rules() -> list[str]:
 
 @functools.cache
 def composition() -> dict[str, list[int]]:
-    """Python's tables for NFC, less the characters that are newer than the library's."""
+    """Returns Python's tables for NFC, without the characters that are newer than the library's."""
     nfc, nfd = _library().normalizers.NFC().normalize_str, _library().normalizers.NFD().normalize_str
     tables: dict[str, list[int]] = {"classes": [], "decompositions": [], "compositions": []}
     for character in _letters():
-        # The library knows a mark if it sorts that against one of the highest class or the lowest.
+        # The library knows a combining mark if it reorders it against a mark of the highest or the lowest combining
+        # class.
         if (rank := unicodedata.combining(character)) and nfd(pairs := f"\u0345{character}a{character}\u0334") != pairs:
             tables["classes"] += [ord(character), rank]
         parts = unicodedata.decomposition(character)
@@ -139,7 +146,10 @@ def cluster_classes() -> list[list[int]]:
 
 
 def sentencepiece_rules(encoded: str) -> list[str]:
-    """The short rules of a compiled character map: the size of a double-array trie, that trie, and its replacements."""
+    """Returns the short rules of a precompiled character map.
+
+    The map holds the size of a double-array trie, that trie, and its replacements.
+    """
     data = base64.b64decode(encoded)
     size = int.from_bytes(data[:4], "little")
     if size == 0:

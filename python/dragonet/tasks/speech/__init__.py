@@ -1,1 +1,1 @@
-"""What `dragonet.speech` offers."""
+"""Speech to text, which is public as `dragonet.speech`."""

@@ -1,4 +1,4 @@
-"""`dragonet.speech.compile`: a checkpoint through the path of any generative model, with its front end and tokens."""
+"""`dragonet.speech.compile`: compiles a checkpoint like any generative model, with its spectrogram and its tokens."""
 
 import dataclasses
 import os
@@ -17,7 +17,7 @@ from ..llm.stages import StageOptions, compile_stages
 from . import examples
 from .model import SpeechModel
 
-# The last examples only measure what the others have been used to fit.
+# This many of the last examples are kept out of calibration, to measure accuracy on.
 _HELD_OUT = 2
 
 
@@ -55,10 +55,10 @@ def compile(
     Args:
         checkpoint: A Whisper model or a fine-tune of one: its name on the Hugging Face hub, or its folder.
         target: "cpu", a SoC such as "SM8650" for its NPU, or a list.
-        precision: By default "fp32" on the CPU and "fp16" on the NPU, which keep the checkpoint's words. The CPU also
-            has "fp16", "w8a8" and "w4a8", and the NPU "w8a16". May be a dict by target.
-        calibration: Recordings, or a folder of them, that integers are fitted to beside Dragonet's own.
-        check: Holds the spectrogram and the graphs against `transformers`, and the accelerator against the graphs.
+        precision: By default "fp32" on the CPU and "fp16" on the NPU, which give the checkpoint's transcripts. The
+            CPU also has "fp16", "w8a8" and "w4a8", and the NPU "w8a16". May be a dict by target.
+        calibration: Recordings, or a folder of them, to calibrate quantization on in addition to Dragonet's own.
+        check: Compares the spectrogram and the graphs with `transformers`, and the accelerator with the graphs.
 
     The rest are as for `dragonet.llm.compile`.
     """

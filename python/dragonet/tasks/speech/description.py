@@ -1,4 +1,4 @@
-"""What the runtime needs to know of a checkpoint, as speech/schema.h has it. Importing this imports torch."""
+"""Describes a checkpoint for the runtime, in the fields of speech/schema.h. This module imports torch."""
 
 import json
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from ..llm.tokenizer import convert_tokenizer
 _FRAMES_PER_TIMESTAMP = 2
 # Older English-only checkpoints do not say so, but have one token fewer than the others.
 _ENGLISH_VOCABULARY = 51864
-# Each has the value that leaves greedy decoding as it is.
+# The generation settings that Dragonet ignores, each with the value at which it does not affect greedy decoding.
 _IGNORED_SETTINGS = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1, "no_repeat_ngram_size": 0}
 _SUPPORTED = (
     "Dragonet takes models with Whisper's spectrogram and tokens, such as openai/whisper-tiny and its fine-tunes"
@@ -41,7 +41,7 @@ def window_frames(config: Any) -> int:
 
 
 def read_extractor(files: Files, config: Any) -> Any:
-    """A fine-tune that was saved without its processor has the usual one."""
+    """Returns the feature extractor. A fine-tune that was saved without its processor gets Whisper's default one."""
     settings = files.read_json("preprocessor_config.json")
     settings = settings or files.read_json("processor_config.json").get("feature_extractor") or {}
     kind: Any = transformers.WhisperFeatureExtractor
@@ -61,14 +61,14 @@ def mel_settings(extractor: Any) -> dict[str, Any]:
 
 
 def _pieces(tokenizer: Any, end: int) -> list[str]:
-    """The tokens from `end` on are special, and spell nothing."""
+    """Returns the text of each token below `end`. The later ones are special tokens, which have no text."""
     source = json.loads(tokenizer.backend_tokenizer.to_str())
     pieces: list[str] = convert_tokenizer({**source, "post_processor": None})["pieces"]
     return pieces[:end]
 
 
 def _defaults(generation: Mapping[str, Any], config: Mapping[str, Any], ids: Mapping[str, int]) -> dict[str, Any]:
-    """The language and the task that a fine-tune names, or in its older form forces as tokens."""
+    """Returns the language and the task that a fine-tune names, or that an older one forces as tokens."""
     language, task = generation.get("language"), generation.get("task")
     if language is None and task is None:
         own = generation.get("forced_decoder_ids")
@@ -83,7 +83,10 @@ def _defaults(generation: Mapping[str, Any], config: Mapping[str, Any], ids: Map
 
 
 def describe(checkpoint: Checkpoint, files: Files, extractor: Any) -> dict[str, Any]:
-    """Tokens come from the tokenizer by name wherever an old or missing generation config leaves them out."""
+    """Returns the model's description.
+
+    Tokens that the generation config lacks are looked up in the tokenizer by name.
+    """
     config, generation = checkpoint.config, checkpoint.generation_config()
     ids = checkpoint.tokenizer.get_vocab() | (generation.get("lang_to_id") or {})
     ids = {name: token for name, token in ids.items() if token < config.vocab_size}

@@ -18,9 +18,9 @@ Floats = npt.NDArray[np.float32]
 
 # tools/write_speech_samples.py writes these. Each has its language and its text among its tags.
 _SAMPLES = Path(__file__).with_name("samples")
-# In turn for each sample: its gain, the level of added noise, and how often it is said.
+# Each sample's gain, the level of the noise added to it, and how many times it is repeated.
 _CONDITIONS = [(1.3, 0, 4), (0.3, 3e-3, 1), (1, 1e-3, 2), (0.03, 1e-4, 3), (0.5, 1e-2, 4), (1, 0, 1)]
-# Of features that span about 2. Rounding in fp32 gives about 1e-4.
+# The features span a range of about 2, and fp32 rounding alone gives errors of about 1e-4.
 _MOST_FEATURE_ERROR = 5e-3
 
 
@@ -50,7 +50,7 @@ def own_utterances(rate: int, most_samples: int) -> Iterator[Utterance]:
 
 
 def heard_utterances(recordings: Iterable[Path], model: SpeechModel, most_samples: int) -> Iterator[Utterance]:
-    """The first window of each recording, with the text that `model` hears in it."""
+    """Yields the first window of each recording, with `model`'s transcript of it."""
     for path in recordings:
         samples = _first_samples(path, model.sample_rate, most_samples)
         heard = model.transcribe(samples, sample_rate=model.sample_rate)
@@ -67,13 +67,16 @@ def _features(extractor: Any, utterance: Utterance, frames: int) -> Floats:
 def check_spectrogram(facts: Mapping[str, Any], extractor: Any, utterance: Utterance, frames: int) -> None:
     own = _core.first_window(facts["mel"], frames, utterance.samples)
     if own is None or not np.abs(own - _features(extractor, utterance, frames)).max() <= _MOST_FEATURE_ERROR:
-        raise Error("the runtime's spectrogram is not that of the checkpoint's feature extractor")
+        raise Error("the runtime's spectrogram differs from that of the checkpoint's feature extractor")
 
 
 def to_examples(
     utterances: Sequence[Utterance], facts: Mapping[str, Any], extractor: Any, tokenizer: Any, frames: int
 ) -> list[tuple[Floats, list[int]]]:
-    """The features and the tokens of each. Every other one is as a long recording's last window would be."""
+    """Returns each utterance's features and tokens.
+
+    Every second one imitates the last window of a long recording, with timestamps and zero padding.
+    """
     special = facts["tokens"]
     languages = {language["code"]: language.get("token") for language in facts["languages"]}
     examples = []

@@ -1,4 +1,4 @@
-"""A compiled speech model. Everything from the samples to the text is the runtime's work."""
+"""A compiled speech model. The C++ runtime does everything from the samples to the text."""
 
 import dataclasses
 import functools
@@ -28,17 +28,19 @@ class Segment:
 
 @dataclasses.dataclass(frozen=True)
 class Transcript:
+    """What `SpeechModel.transcribe` returns: the whole text, and the same text as timed segments."""
+
     text: str
     language: str | None  # A code such as "de", or None if there was no speech to detect it in.
     segments: list[Segment]
-    duration: float  # Of the recording, in seconds.
+    duration: float  # The recording's length in seconds.
 
     def __str__(self) -> str:
         return self.text
 
 
 class SpeechModel(TaskModel):
-    """Transcribes one recording at a time. Calls from several threads take turns."""
+    """Transcribes speech. `compile` and `load` make one. Calls from several threads run one at a time."""
 
     _TASK = "speech"
     _PUBLIC_MODULE = "dragonet.speech"
@@ -55,12 +57,12 @@ class SpeechModel(TaskModel):
 
     @property
     def languages(self) -> list[str]:
-        """The codes that `language=` takes."""
+        """The language codes that `language=` takes."""
         return [language["code"] for language in self._facts["languages"]]
 
     @property
     def sample_rate(self) -> int:
-        """The rate that the model hears. Any other is converted."""
+        """The sample rate that the model takes, in hertz. A recording at any other rate is resampled."""
         return int(self._facts["mel"]["sample_rate"])
 
     def transcribe(
@@ -72,14 +74,14 @@ class SpeechModel(TaskModel):
         task: Literal["transcribe", "translate"] | None = None,
         on_segment: Callable[[Segment], object] | None = None,
     ) -> Transcript:
-        """Writes down what is said in a recording of any length.
+        """Transcribes a recording of any length.
 
         Args:
             recording: An audio or video file, as a path, an open file or its bytes. Or samples, as an array or a tensor
-                with perhaps an axis of channels: floats from -1 to 1, or integers. Or an iterator over blocks of
-                samples, each with any channels last.
+                with an optional channel axis: floats from -1 to 1, or integers. Or an iterator over blocks of
+                samples, each with its channel axis last.
             language: Such as "de", "de-AT" or "German". By default the checkpoint's own, or else it is detected.
-            sample_rate: Of samples, in hertz.
+            sample_rate: In hertz. Samples need it, and a file has its own.
             task: "translate" writes English, whatever is spoken.
             on_segment: Is called with each segment as soon as it is known.
         """

@@ -18,7 +18,7 @@ from ..._core import Error
 from ...runtime.arrays import is_tensor
 from ...settings import path_text, whole_number
 
-Block = npt.NDArray[Any]  # Dense, as [moments, channels].
+Block = npt.NDArray[Any]  # A contiguous array of [samples, channels].
 
 _BLOCK_FRAMES = 65536
 # A playlist would make FFmpeg open the other files or addresses that it names.
@@ -32,13 +32,16 @@ class Recording:
     blocks: Iterator[Block]
 
     def mono(self, sample_rate: int) -> Iterator[npt.NDArray[np.float32]]:
-        """Mixed and resampled by the runtime."""
+        """Yields blocks that the runtime has mixed to mono and resampled."""
         stream = _core.MonoStream.create(self.sample_rate, self.channels, sample_rate)
         return map(stream.advance, itertools.chain(self.blocks, [None]))
 
 
 def _decoded_frames(container: Any, name: str) -> Iterator[Any]:
-    """Passes over what cannot be decoded, as players do. After the sound that is a tag, or a recorder's last write."""
+    """Skips packets that cannot be decoded, as players do.
+
+    Those at the very end get no warning, since they are a tag or a recorder's unfinished last write.
+    """
     import av
 
     is_damaged = has_begun = False
@@ -56,7 +59,10 @@ def _decoded_frames(container: Any, name: str) -> Iterator[Any]:
 
 
 def _float_blocks(first: Any, later: Iterator[Any]) -> Iterator[Block]:
-    """Files that were joined may change their rate or channels, and FFmpeg then converts to the first frame's."""
+    """Yields float blocks.
+
+    Concatenated files may change their rate or channels, so all are converted to the first frame's.
+    """
     import av
 
     frames = itertools.chain([first], later)
@@ -93,10 +99,10 @@ def _open_file(source: Any) -> Iterator[Recording]:
                 raise Error(f"cannot read {name}: none of its sound can be decoded")
     except av.FFmpegError as error:
         raise Error(
-            f"cannot read {name}: it is damaged, or no recording in a known format ({error.strerror})"
+            f"cannot read {name}: it is damaged, or not a recording in a known format ({error.strerror})"
         ) from None
     except OSError as error:
-        # The caller's own code, such as a listener, fails with the name of another file or of none.
+        # An OSError that does not name the recording came from the caller's code, such as `on_segment`, so it passes.
         if not is_path or error.filename != path_text(source, "the recording"):
             raise
         raise Error(f"cannot read {name}: {error.strerror}") from None
@@ -122,7 +128,8 @@ def _dense_blocks(arrays: Iterable[Block], channels: int) -> Iterator[Block]:
     for array in arrays:
         if array.shape[1] != channels:
             raise Error(f"each block must be [samples, {channels}], as the first is, not {list(array.shape)}")
-        # Python's own integers have no full scale. The runtime copes with their loudness.
+        # Integers such as int64 imply no full scale, so they become floats as they are. The runtime copes with their
+        # level.
         is_native = array.dtype.kind != "f" and array.dtype.itemsize <= 4 and array.dtype.name != "uint32"
         dtype = array.dtype.newbyteorder("=") if is_native else np.float32
         for first in range(0, len(array), _BLOCK_FRAMES):
@@ -130,7 +137,7 @@ def _dense_blocks(arrays: Iterable[Block], channels: int) -> Iterator[Block]:
 
 
 def open_recording(source: Any, sample_rate: int | None = None) -> contextlib.AbstractContextManager[Recording]:
-    """`source` is as for `SpeechModel.transcribe`. A file is read as its blocks are asked for."""
+    """Opens anything that `SpeechModel.transcribe` takes. A file is decoded lazily, block by block."""
     if isinstance(source, io.TextIOBase):
         raise Error("the recording must be opened in binary mode")
     if isinstance(source, bytes | bytearray):
