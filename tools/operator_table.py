@@ -16,8 +16,8 @@ ROOT = Path(__file__).parents[1]
 DTYPES = {"floats": torch.float32, "integers": torch.int32, "bool": torch.bool}
 WINDOW = {"stride": [1, 1], "dilation": [1, 1], "pad_before": [0, 0], "pad_after": [0, 0]}
 IMAGE = [1, 4, 4, 4]
-# For each operator that needs more than one or two tensors of IMAGE's shape: its inputs, where "i" is indices, "p" a
-# position, "c" choices, "?" a condition and "w" a constant window, and its attributes.
+# The inputs and attributes of each operator that none of DEFAULT_SAMPLES fits. An input is a shape or a letter: "i" for
+# indices, "p" for a position, "c" for a choice of experts, "?" for a condition, and "w" for a constant window.
 SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     "argsort": ([IMAGE], {"count": 2}),
     "attention": ([IMAGE] * 3, {}),
@@ -54,10 +54,10 @@ SAMPLES: dict[str, tuple[list[Any], dict[str, Any]]] = {
     **{f"{kind}_pool": ([IMAGE], {"kernel": [2, 2], **WINDOW}) for kind in ("avg", "max", "argmax")},
     **{f"adaptive_{kind}_pool": ([IMAGE], {"size": [2, 2]}) for kind in ("avg", "max", "argmax")},
 }
-# Any other is a reduction, or a function of one or two elements.
-USUAL_SAMPLES = [([IMAGE], {"axes": [1]}), ([IMAGE], {}), ([IMAGE] * 2, {})]
-# docs/quantization.md covers them.
-OF_QUANTIZATION = {
+# Every other operator is a reduction, or an elementwise function of one or two tensors.
+DEFAULT_SAMPLES = [([IMAGE], {"axes": [1]}), ([IMAGE], {}), ([IMAGE] * 2, {})]
+# The table leaves out the operators that only quantization adds, which docs/quantization.md covers.
+QUANTIZATION_OPERATORS = {
     "block_linear",
     "cache_codes",
     "code_pool",
@@ -69,8 +69,8 @@ OF_QUANTIZATION = {
     "recode",
     "routed_block_linear",
 }
-# They stand for no one operator of PyTorch's, or take no tensor, and run on the CPU.
-UNSAMPLED = {
+# These operators have no sample, because they match no single PyTorch operator or take no tensor.
+CPU_ONLY = {
     "assert",
     "cache_mask",
     "cache_update",
@@ -89,9 +89,9 @@ UNSAMPLED = {
 
 
 def sample(g: Builder, name: str, dtype: torch.dtype, inputs: list[Value]) -> Value | None:
-    """None if the operator does not take the dtype."""
+    """Emits a sample of the operator, and adds its inputs to `inputs`. Returns None if it does not take the dtype."""
     special = {"i": (torch.int32, [4]), "p": (torch.int64, []), "c": (torch.int64, [4]), "?": (torch.bool, [4])}
-    for shapes, attributes in [SAMPLES[name]] if name in SAMPLES else USUAL_SAMPLES:
+    for shapes, attributes in [SAMPLES[name]] if name in SAMPLES else DEFAULT_SAMPLES:
         operands = [
             g.constant(torch.ones(4, dtype=dtype))
             if shape == "w"
@@ -105,13 +105,13 @@ def sample(g: Builder, name: str, dtype: torch.dtype, inputs: list[Value]) -> Va
             continue
         if name not in ("fft", "stft"):
             return result
-        # A spectrum that is an output stays on the CPU, so a layer reads this one.
+        # A spectrum that is an output would stay on the CPU, so the sample feeds it into a matmul.
         return result.apply("matmul", g.constant(torch.full([result.hints[-1], 2], -1.0)))
     return None
 
 
 def support(names: list[str]) -> dict[tuple[str, str], bool]:
-    """For each operator and each kind of dtype that it takes, whether the NPU does."""
+    """Returns whether the NPU runs each operator, for each kind of dtype that the operator takes."""
     g, model = Builder(), _core.Model()
     inputs: list[Value] = []
     outputs = {}
@@ -142,11 +142,13 @@ def support(names: list[str]) -> dict[tuple[str, str], bool]:
 
 
 def limits(pattern: str, files: str, keep: Callable[[str], bool] = lambda text: True) -> str:
+    """Returns a Markdown list of the distinct messages that `pattern` finds in the source files."""
     found = [text for path in sorted(ROOT.glob(files)) for text in re.findall(pattern, path.read_text())]
     return "\n".join(f"- {text}" for text in dict.fromkeys(filter(keep, found)))
 
 
 def paragraph(names: list[str]) -> str:
+    """Returns the names as a comma-separated paragraph, wrapped to the line length."""
     lines = [""]
     for name in names:
         lines += [""] * (len(lines[-1]) + len(name) > 114)
@@ -155,7 +157,7 @@ def paragraph(names: list[str]) -> str:
 
 
 def main() -> None:
-    names = sorted(set(_core.operator_names()) - UNSAMPLED - OF_QUANTIZATION)
+    names = sorted(set(_core.operator_names()) - CPU_ONLY - QUANTIZATION_OPERATORS)
     on_npu = support(names)
     rows = []
     for name in names:
@@ -173,7 +175,7 @@ def main() -> None:
         .read_text()
         .format(
             rows="\n".join(rows),
-            unsampled=paragraph(sorted(UNSAMPLED)),
+            cpu_only=paragraph(sorted(CPU_ONLY)),
             converted=paragraph(converted),
             cpu_limits=limits(r'raise UnsupportedError\(\s*"([^"]+)"', "python/dragonet/frontends/torch/**/*.py"),
             fixed=limits(

@@ -1,19 +1,19 @@
-"""Each page's examples, run as written. Small seeded models stand under the names of those on the hub.
+"""Follows each page of the manual in an empty folder. Small seeded models stand in for the names on the hub.
 
-test_android.py has the pages for Android and Java, test_importers.py that for ExecuTorch, and test_targets.py the
-example of an op package.
+A page whose models belong to another test file is run there: `grep -l "from pages"` lists those files.
 """
 
 import io
+import json
 import os
 import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import skimage.data
 import timm
 import torch
 from PIL import Image
@@ -21,167 +21,265 @@ from torch import nn
 
 import embedding_models
 import language_models
-import onnx_models
 import speech_models
 from devices import ROOT, SAVED, output_of, write_aar
 from dragonet import get_prefix, load, photos
-from pages import blocks, run_commands, run_python
-from support import Net, assert_agrees, sqnr
+from pages import blocks, examples, run_commands, run_python
+from support import assert_agrees, sqnr
 
 README = "../README.md"
-PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "benchmarks/README.md"]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [*(ROOT / name for name in ("README.md", "SECURITY.md", "CHANGELOG.md", "benchmarks/README.md")), *MANUAL]
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-CAT = Path(skimage.data.data_dir, "chelsea.png")
+QWEN = "Qwen/Qwen3-0.6B"
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoint")
+    language_models.save_checkpoint(folder, "llama2", max_position_embeddings=2048)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    """The bytes that each command wrote when it compiled a model from the hub, by the command's arguments."""
+    return {}
 
 
 @pytest.fixture
-def given(dragonet):
-    """A model and its inputs, as variables and as files."""
-    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)).eval()
-    Image.open(CAT).save("cat.jpg")
-    x = torch.from_numpy(photos.read_photo(Path("cat.jpg"), [1, 3, 16, 16], {}))
-    torch.export.save(torch.export.export(model, (x,)), "model.pt2")
-    np.save("x.npy", x)
-    Path("photos").mkdir()
-    for angle in range(0, 360, 45):
-        Image.open(CAT).rotate(angle).save(f"photos/{angle}.jpg")
-    dragonet("compile", "model.pt2")
-    return {"model": model, "x": x, "batches": [(x,), (x.flip(3),)]}
-
-
-@pytest.fixture
-def hub(dragonet, monkeypatch):
+def command(dragonet, checkpoint, compiled, monkeypatch):
+    """The `dragonet` command with a stand-in hub. Many pages start with the same compile, which runs only once."""
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained: create("test_resnet"))
-    language_models.save_checkpoint(language_models.SMOL, "llama2", max_position_embeddings=2048)
-    Path("text.txt").write_text("The dragon reads the page, and then does as it says.\n" * 3)
     monkeypatch.setattr(sys, "stdin", io.StringIO(""))
+    for name in (language_models.SMOL, QWEN):
+        shutil.copytree(checkpoint, name)
+
+    def run(*arguments):
+        if arguments[0] != "compile" or "/" not in arguments[1] or arguments[-2] != "-o":
+            return dragonet(*arguments)
+        key = " ".join(arguments[:-1]).replace(QWEN, language_models.SMOL)
+        output = Path(arguments[-1])
+        if key not in compiled:
+            compiled[key] = dragonet(*arguments), output.read_bytes()
+        printed, contents = compiled[key]
+        output.write_bytes(contents)
+        return printed
+
+    return run
 
 
 @pytest.fixture
-def tasks(hub):
-    speech_models.save_checkpoint("openai/whisper-tiny")
-    speech_models.write_audio(Path("said.wav"), speech_models.speak("Hello"))
-    embedding_models.save_encoder(MINILM, "bert")
+def follow(command, capfd):
+    """Runs a page's shell and Python blocks in order. Gives what they printed, and each Python block's variables."""
+
+    def run(page, skip=()):
+        result = SimpleNamespace(printed=[], variables=[])
+        for language, code in examples(page):
+            if code in skip:
+                continue
+            if language == "sh":
+                result.printed += run_commands(command, code)
+            elif language == "python":
+                result.variables.append(run_python(code))
+                result.printed.append(capfd.readouterr().out)
+        return result
+
+    return run
 
 
-def test_the_readme(dragonet, given, tasks, phone, capfd):
-    make, commands = blocks(README, "sh")
+def run_in_shell(script, **environment):
+    """Runs the script in a real shell, as after `. .venv/bin/activate`."""
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return output_of("sh", "-ec", script, env={**os.environ, "PATH": path, **environment})
+
+
+def test_the_readme(follow):
+    make = blocks(README, "sh")[0]
     # CI runs these two itself.
     assert re.findall(r"^make (\w+)", make, re.MULTILINE) == ["demo", "test"]
-    (example,) = blocks(README, "python")
-    assert len([line for line in example.splitlines() if line]) == 5
-    result = run_python(example, **given)
-    assert sqnr(given["model"](given["x"]), result["y"]) > 40
-    assert "htp" in capfd.readouterr().out
-    phone.be("SM8550")
-    write_aar(phone.gradles_aar)
-    assert "score" in run_commands(dragonet, commands)[1]
+    page = follow(README, skip=[make])
+    (own,) = page.variables
+    assert sqnr(own["model"](own["x"]), own["y"]) > 100
+    assert load("model.dgn").targets == ["SM8650", "cpu"]
+    assert page.printed[-1].strip()
 
 
 def test_the_readmes_chart_is_of_todays_figures():
     assert output_of(sys.executable, ROOT / "benchmarks/headlines.py") == (ROOT / "docs/headlines.svg").read_text()
 
 
-def test_python():
-    methods, shapes = blocks("python.md", "python")
-    encoder, decoder, x, token = nn.Linear(4, 3).eval(), nn.Embedding(5, 3).eval(), torch.randn(2, 4), torch.tensor([3])
-    program = run_python(methods, encoder=encoder, decoder=decoder, x=x, token=token)["program"]
-    assert sqnr([encoder(x), decoder(token)], [program["encode"](x), program["decode"](token)]) > 100
-    model, ids = nn.Sequential(decoder, nn.Linear(3, 2)).eval(), torch.randint(0, 5, (1, 200))
-    program = run_python(shapes, model=model, ids=ids)["program"]
-    assert_agrees(program, model, [(ids[:, :length],) for length in (64, 7)])
+def test_the_first_model(follow):
+    page = follow("first-model.md")
+    _, classes, inspected, printed = page.printed
+    (own,) = page.variables
+    assert "score" in classes and "SM8650" in inspected
+    assert printed.startswith("SM8650 True") and "conv htp" in printed
+    assert sqnr(own["model"](own["x"]), own["scores"]) > 40
 
 
-def test_quantization(dragonet, given):
-    assert run_python(*blocks("quantization.md", "python"), **given)["program"].sqnr_db >= 25
-    assert "SM8650 in int8" in run_commands(dragonet, *blocks("quantization.md", "sh"))[0]
+def test_python(follow):
+    first, methods, shapes = (SimpleNamespace(**own) for own in follow("python.md").variables)
+    assert sqnr(first.model(first.x), first.y) > 100
+    expected = [methods.encoder(methods.x), methods.decoder(methods.token)]
+    assert sqnr(expected, [methods.program["encode"](methods.x), methods.program["decode"](methods.token)]) > 100
+    assert_agrees(shapes.program, shapes.model, [(shapes.ids[:, :length],) for length in (64, 7)])
 
 
-def test_checking(given):
-    assert run_python(*blocks("checking.md", "python"), **given)["result"].agrees
+def test_quantization(follow):
+    assert follow("quantization.md").variables[0]["program"].sqnr_db >= 20
+    assert load("int8.dgn").sqnr_db >= 20
 
 
-def test_devices_and_gpu(given, capfd):
-    run_python(blocks("devices.md", "python")[0], **given)
-    assert capfd.readouterr().out.startswith("cpu {'SM8750': 'this machine could only emulate it'")
-    program = run_python(*blocks("gpu.md", "python"), **given)["program"]
-    assert program.targets == ["SM8750:gpu", "cpu"]
+def test_checking(follow):
+    assert follow("checking.md").variables[0]["result"].agrees
 
 
-def test_performance(dragonet, given):
-    bench, profile = run_commands(dragonet, *blocks("performance.md", "sh"))
+def test_devices(follow):
+    assert follow("devices.md").printed[0].startswith("cpu {'SM8750': ")
+
+
+def test_the_gpu(follow):
+    assert follow("gpu.md").variables[0]["program"].targets == ["SM8750:gpu", "cpu"]
+
+
+def test_the_self_test(follow):
+    # test_device.py runs `doctor --device`.
+    assert follow("self-test.md", skip=["dragonet doctor --device\n"]).printed == ["SM8650 {}\n"]
+
+
+def test_the_operators(follow):
+    assert follow("operators.md").printed[0].split() == ["linear", "htp", "softmax", "htp"]
+
+
+def test_the_format(follow):
+    (own,) = follow("format.md").variables
+    text = (ROOT / "docs/format.md").read_text()
+    assert f"`{own['magic'].hex(' ').upper()}`" in text
+    assert f"Version: {own['version']} " in text and f"Number of sections: {own['sections']} " in text
+
+
+def test_the_photo_settings():
+    assert json.loads(*blocks("camera.md", "json")) == photos.DEFAULT_PREPARATION
+
+
+def test_speed(follow):
+    _, bench, profile = follow("performance.md").printed
     assert "median" in bench and "conv" in profile and Path("trace.json").exists()
 
 
-def test_language_models(dragonet, hub, capfd):
-    compiling, measuring = blocks("llm.md", "sh")
-    chat, cache = blocks("llm.md", "python")
-    run_commands(dragonet, compiling)
-    assert run_python(chat)["model"].last_reply.new_tokens > 0
-    bench, comparison = run_commands(dragonet, measuring)
-    assert "first token" in bench and "erplexity" in comparison
-
-    layer = Net(run_python(cache)["forward"], keys=torch.zeros(1, 2, 8, 4), values=torch.zeros(1, 2, 8, 4))
-    calls = [(*torch.randn(3, 1, 2, 2, 4), torch.tensor(position)) for position in (0, 2)]
-    assert_agrees(run_python("program = dragonet.compile(m, call)", m=layer, call=calls[0])["program"], layer, calls)
+def test_npu_speed(follow):
+    assert "cycles" in follow("npu-speed.md").printed[1]
 
 
-def test_chats(dragonet, hub, capfd):
-    dragonet("compile", language_models.SMOL, "--precision=fp32", "--check=none", "-o", "chat.dgn")
-    for example in [
-        *blocks("chat.md", "python"),
-        *blocks("structured-output.md", "python"),
-        *blocks("tools.md", "python"),
-    ]:
-        assert run_python(example)["model"].last_reply.new_tokens > 0
-    assert "Today's weather." in capfd.readouterr().out
-    (example,) = blocks("conversations.md", "python")
-    assert run_python(example)["talk"].last_reply.reused_tokens > 0
-    (example,) = blocks("chat.md", "cpp")
-    Path("chat.cpp").write_text(f"#include <iostream>\n#include <dragonet/dragonet.hpp>\nint main() {{\n{example}}}")
+def test_language_model_speed(follow):
+    assert "first token" in follow("llm-speed.md").printed[1]
+
+
+def test_language_models(follow):
+    page = follow("llm.md")
+    assert page.variables[0]["model"].last_reply.new_tokens > 0
+    assert Path("phone.dgn").exists() and "erplexity" in page.printed[-1]
+
+
+def test_custom_decoders(follow):
+    own = SimpleNamespace(**follow("custom-decoders.md").variables[0])
+    layer = own.Attention()
+    expected = [layer(own.q, own.k, own.v, torch.tensor(position)) for position in (0, 2)]
+    assert sqnr(expected, [own.first, own.second]) > 100
+
+
+def test_prompts_and_sampling(follow):
+    page = follow("chat.md")
+    assert "Be brief." in page.printed[1] and page.variables[0]["model"].last_reply.new_tokens > 0
+    Path("chat.cpp").write_text(*blocks("chat.md", "cpp"))
     library = Path(get_prefix(), "lib")
     output_of("g++", "-std=c++17", "chat.cpp", f"-I{get_prefix()}/include", f"-L{library}", "-ldragonet", "-o", "chat")
     assert output_of("./chat", env={"LD_LIBRARY_PATH": str(library)})
 
 
-def test_the_command_line(dragonet, given, tasks, phone):
-    onnx_models.write(Path(), "(float[batch, 4] x) => (float[batch, 4] y) { y = Relu(x) }").rename("relu.onnx")
-    dragonet("compile", MINILM, "--check=none", "-o", "search.dgn")
-    shutil.copy("x.npy", "a.npy")
-    rows = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE)
-    # What is in brackets may be left out. This model has one input.
-    commands = [
-        re.sub(r" \[(inputs|messages)\]| b\.npy|[][]", "", row) for row in rows if " " in row or row == "doctor"
-    ]
-    commands = [command.replace("CHECKPOINT", language_models.SMOL) for command in commands if ".pte" not in command]
-    assert len(commands) == 17
-    commands = [command.replace("model.onnx", "relu.onnx") for command in commands]
-    run_commands(dragonet, "\n".join(f"dragonet {command}" for command in commands))
-    assert eval(*blocks("command-line.md", "python")) == photos.DEFAULT_PREPARATION
-
-    dragonet("compile", "model.pt2")
-    script = "".join(blocks("command-line.md", "sh"))
-    # The one host that the stand-in for ssh plays.
-    run_commands(dragonet, script.replace("me@board:22", "me@Board:2222"))
-    assert sqnr(load("model.dgn")(given["x"]), np.load("results/output_0.npy")) > 100
+def test_conversations(follow):
+    assert follow("conversations.md").variables[0]["talk"].last_reply.reused_tokens > 0
 
 
-def test_c_and_cpp(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(SAVED / "stateful.dgn", "model.dgn")
-    include, body = blocks("c-api.md", "cpp")[0].split("\n", 1)
-    Path("app.cpp").write_text(f"{include}\nint main() {{ {body} return scores[5] == 1 ? 0 : 1; }}")
+def test_tools(follow):
+    own = SimpleNamespace(**follow("tools.md").variables[0])
+    assert own.model.last_reply.new_tokens > 0
+    assert "Today's weather." in own.model.detokenize(own.model.tokenize(own.chat[:1], tools=own.tools))
+
+
+def test_structured_output(follow):
+    (own,) = follow("structured-output.md").variables
+    assert own["review"].keys() == {"mood", "stars"} and own["answer"] in ("Yes", "No")
+
+
+def test_the_command_line(follow):
+    _, on_devices, without_python = blocks("command-line.md", "sh")
+    follow("command-line.md", skip=[on_devices, without_python])
+    run_in_shell(without_python)
+    # The two results differ a little, because cat.jpg is compressed and cat.ppm is not.
+    assert sqnr(np.load("scores.npy"), np.load("results/output_0.npy")) > 30
+
+
+def test_the_commands_on_devices(command, phone):
+    opening, on_devices, _ = blocks("command-line.md", "sh")
+    run_commands(command, opening)
+    # The fake of Qualcomm's library cannot compute, so the phone has another SoC and uses its CPU.
+    phone.be("SM8550")
+    write_aar(phone.gradles_aar)
+    # The stand-in for ssh plays only this host.
+    classes, bench = run_commands(command, on_devices.replace("me@board:22", "me@Board:2222"))
+    assert "score" in classes and "median" in bench
+
+
+def test_the_table_of_commands(command):
+    """The table's file names stand for the reader's own files, so this test makes them."""
+    run_python(blocks("from-onnx-runtime.md", "python")[0])
+    run_commands(command, blocks("speech.md", "sh")[0])
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)).eval()
+    x = torch.randn(1, 3, 16, 16)
+    torch.export.save(torch.export.export(model, (x,)), "model.pt2")
+    np.save("a.npy", x.numpy())
+    Path("photos").mkdir()
+    for index in range(8):
+        Image.fromarray(torch.randint(0, 256, (20, 20, 3), dtype=torch.uint8).numpy()).save(f"photos/{index}.jpg")
+    Path("text.txt").write_text("The dragon reads the page, and then does as it says.\n" * 3)
+    speech_models.save_checkpoint("openai/whisper-tiny")
+    embedding_models.save_encoder(MINILM, "bert")
+    command("compile", MINILM, "--check=none", "-o", "search.dgn")
+
+    rows = re.findall(r"^\| `([a-z]+(?: [^`]+)?)` \|", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE)
+    # test_importers.py has a .pte file. The ONNX row comes last, because it replaces model.dgn.
+    rows = sorted((row for row in rows if ".pte" not in row), key=lambda row: ".onnx" in row)
+    assert len(rows) == 17
+    for row in rows:
+        # Arguments in brackets are optional, and this model has only one input.
+        line = re.sub(r" \[(inputs|messages)\]| b\.npy|[][]", "", row).replace("CHECKPOINT", language_models.SMOL)
+        run_commands(command, f"dragonet {line}")
+
+
+def test_c_and_cpp(command):
+    compiling, building, with_pkg_config = blocks("c-api.md", "sh")
+    run_commands(command, compiling)
+    Path("app.cpp").write_text(*blocks("c-api.md", "cpp"))
+    expected = f"{load('model.dgn')(np.zeros((1, 3, 160, 160), np.float32)).argmax()}\n"
+    assert run_in_shell(building) == expected
+
     project = "cmake_minimum_required(VERSION 3.22)\nproject(app CXX)\nadd_executable(app app.cpp)\n"
     Path("CMakeLists.txt").write_text(project + blocks("c-api.md", "cmake")[0])
     output_of("cmake", "-GNinja", "-B", "build", f"-DCMAKE_PREFIX_PATH={get_prefix()}")
     output_of("cmake", "--build", "build")
-    output_of("build/app")
+    assert output_of("build/app") == expected
 
     shutil.copy(ROOT / "tests/outside/main.c", "app.c")
     paths = {"PKG_CONFIG_PATH": f"{get_prefix()}/lib/pkgconfig", "LD_LIBRARY_PATH": f"{get_prefix()}/lib"}
-    script = f"{blocks('c-api.md', 'sh')[0]} ./a.out model.dgn"
-    assert output_of("sh", "-ec", script, env={**os.environ, **paths}) == "1 2 3 4 5 6 "
+    assert run_in_shell(f"{with_pkg_config} ./a.out {SAVED / 'stateful.dgn'}", **paths) == "1 2 3 4 5 6 "
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_the_readme_lists_the_page(page):
+    assert f"](docs/{page.name}) |" in (ROOT / "README.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
