@@ -26,7 +26,7 @@ add_library(dragonet_fft STATIC media/fft.cpp)
 target_link_libraries(dragonet_fft PUBLIC dragonet_runtime)
 
 dragonet_library(dragonet_image DEVICE FOLDERS media/image NEEDS dragonet_runtime)
-# Fused multiply-adds would round the filters' weights otherwise than Pillow does.
+# Fused multiply-adds would round the filters' weights differently from Pillow.
 target_compile_options(dragonet_image PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-Os>)
 # The loops over pixels rely on the compiler to vectorize them, in the smallest build too.
 set_source_files_properties(media/image/colours.cpp media/image/image.cpp media/image/resize.cpp PROPERTIES
@@ -34,7 +34,7 @@ set_source_files_properties(media/image/colours.cpp media/image/image.cpp media/
 
 dragonet_library(dragonet_text DEVICE FOLDERS text NEEDS dragonet_runtime)
 dragonet_library(dragonet_chat DEVICE FOLDERS text/chat NEEDS dragonet_text)
-# A template runs once for a reply, so it is compiled for size.
+# A chat template runs only once for each reply, so its evaluator is compiled for size.
 target_compile_options(dragonet_chat PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_grammar DEVICE FOLDERS text/grammar text/reply NEEDS dragonet_text)
 # A schema is compiled once for many replies, so its compiler is built for size.
@@ -42,12 +42,16 @@ target_compile_options(dragonet_grammar PRIVATE $<$<CONFIG:Release>:-Os>)
 dragonet_library(dragonet_llm DEVICE FOLDERS text/constraint generate NEEDS dragonet_chat dragonet_grammar dragonet_image)
 dragonet_library(dragonet_audio DEVICE FOLDERS media/audio NEEDS dragonet_fft)
 dragonet_library(dragonet_speech DEVICE FOLDERS speech NEEDS dragonet_audio dragonet_llm)
-# It only steers the model, so it is compiled for size.
+# The speech code only drives the model, so it is compiled for size.
 target_compile_options(dragonet_speech PRIVATE $<$<CONFIG:Release>:-Os>)
 
 dragonet_library(dragonet_embedding DEVICE FOLDERS embedding NEEDS dragonet_text)
 # The model takes nearly all of the time, so what surrounds it is compiled for size.
 target_compile_options(dragonet_embedding PRIVATE $<$<CONFIG:Release>:-Os>)
+
+dragonet_library(dragonet_loops DEVICE FOLDERS measure dialogue NEEDS dragonet_backends dragonet_llm)
+# The benchmark, the profiler and the chat loop only call the model, so they are compiled for size.
+target_compile_options(dragonet_loops PRIVATE $<$<CONFIG:Release>:-Os>)
 
 if(DRAGONET_CPU)
   dragonet_library(dragonet_ops DEVICE FOLDERS ops NEEDS dragonet_fft)
@@ -77,6 +81,7 @@ if(DRAGONET_COMPILER)
     FOLDERS compiler/graph compiler/passes compiler/assemble compiler/trial compiler/quantize compiler/ranges
             compiler/check compiler backends/compile backends/cpu/compile backends/qnn/compile
     NEEDS dragonet_backends)
+  target_link_libraries(dragonet_compiler INTERFACE dragonet_loops)
 endif()
 
 dragonet_library(dragonet_c_api DEVICE FOLDERS c_api NEEDS dragonet_backends)
@@ -91,7 +96,7 @@ if(DRAGONET_HTP OR DRAGONET_GPU)
 endif()
 if(DRAGONET_LLM)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_LLM)
-  list(APPEND parts dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
+  list(APPEND parts dragonet_loops dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
 endif()
 if(DRAGONET_EMBEDDING)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_EMBEDDING)
@@ -104,17 +109,18 @@ list(REMOVE_DUPLICATES parts)
 if(DRAGONET_IMAGE)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_IMAGE)
   target_compile_definitions(dragonet_llm PRIVATE DRAGONET_IMAGE)
+  target_compile_definitions(dragonet_loops PRIVATE DRAGONET_IMAGE)
   list(APPEND parts dragonet_image)
 endif()
 if(DRAGONET_SPEECH)
   target_compile_definitions(dragonet_c_api PRIVATE DRAGONET_SPEECH)
-  # It shares the decoder and the sampler with language models. The linker drops what neither task uses.
+  # Speech shares the decoder and the sampler with language models. The linker drops what neither task uses.
   list(APPEND parts dragonet_speech dragonet_audio dragonet_llm dragonet_chat dragonet_grammar dragonet_text)
   list(REMOVE_DUPLICATES parts)
 endif()
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 
-# What the C++ compiler links by itself, and a C project must be told.
+# The C++ compiler links these libraries implicitly, but a C project must name them.
 set(system_libraries ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
 list(FILTER system_libraries INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+.*)$")
 list(APPEND system_libraries m ${CMAKE_DL_LIBS})
@@ -142,11 +148,11 @@ foreach(library dragonet dragonet_static)
   target_link_libraries(${library} PRIVATE ${system_libraries})
 endforeach()
 if(dragonet_optimises_at_link)
-  # Another version of GCC would refuse to link with this one's intermediate code.
+  # The LTO sections are removed because another version of GCC would refuse to link with them.
   add_custom_command(TARGET dragonet_static POST_BUILD VERBATIM
                      COMMAND ${CMAKE_OBJCOPY} -D --remove-section=.gnu.lto_* $<TARGET_FILE:dragonet_static>)
 endif()
-# With no symbol left undefined, it cannot reach the compiler at link time either.
+# Forbidding undefined symbols also keeps the library from depending on the compiler's code.
 target_link_options(dragonet PRIVATE LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
 add_library(dragonet::dragonet ALIAS dragonet)
 add_library(dragonet::static ALIAS dragonet_static)

@@ -6,10 +6,7 @@ endif()
 if(DRAGONET_RUNNER)
   file(GLOB sources CONFIGURE_DEPENDS runner/*.cpp)
   add_executable(dragonet-run ${sources})
-  target_link_libraries(dragonet-run PRIVATE dragonet_backends dragonet_llm)
-  target_link_libraries(dragonet-run PRIVATE dragonet_embedding)
-  target_link_libraries(dragonet-run PRIVATE dragonet_image)
-  target_link_libraries(dragonet-run PRIVATE dragonet_speech)
-  # None of it is hot, and this takes the least time to compile.
+  target_link_libraries(dragonet-run PRIVATE dragonet_loops dragonet_embedding dragonet_image dragonet_speech)
+  # The runner has no hot loops, and -Os takes the least time to compile.
   target_compile_options(dragonet-run PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
 endif()

@@ -5,7 +5,7 @@ plugins {
 android {
     namespace = "dev.dragonet.app"
     compileSdk = 36
-    ndkVersion = "28.2.13676358" // The library's, which also strips it.
+    ndkVersion = "28.2.13676358" // This matches the library's NDK, which strips the .so.
 
     defaultConfig {
         minSdk = 28
@@ -13,7 +13,7 @@ android {
         versionCode = 1
         ndk.abiFilters += "arm64-v8a"
     }
-    // So that a release build installs with no key of your own.
+    // The debug key lets a release build install without a key of your own.
     buildTypes.getByName("release").signingConfig = signingConfigs.getByName("debug")
     // The NPU reads its Skel from a real file, so the libraries must be unpacked when the app is installed.
     packaging.jniLibs.useLegacyPackaging = true

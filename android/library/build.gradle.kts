@@ -19,7 +19,7 @@ android {
         ndk.abiFilters += "arm64-v8a"
         externalNativeBuild {
             cmake {
-                // Even for a debug build, whose kernels would be far too slow.
+                // A debug build is optimized too, since its kernels would otherwise be far too slow.
                 arguments += "-DCMAKE_BUILD_TYPE=Release"
                 arguments += listOf("-DDRAGONET_JNI=ON", "-DDRAGONET_HTP=$qnnOption", "-DDRAGONET_GPU=$qnnOption")
                 targets += "dragonet_jni"

@@ -1,4 +1,4 @@
-# C++ finds these by name.
+# The JNI code looks these up by name.
 -keep class dev.dragonet.Native { *; }
 -keep interface dev.dragonet.Native$Stream { *; }
 -keepclassmembers class * implements dev.dragonet.Native$Stream { boolean accept(int, byte[]); boolean goesOn(); }

@@ -20,6 +20,7 @@
 
 namespace dragonet::api {
 
+// Reports a failed call. `what()` names the cause and how to fix it.
 class Error : public std::runtime_error {
  public:
   explicit Error(dragonet_status status) : std::runtime_error(dragonet_last_error()), status_(status) {}
@@ -29,11 +30,12 @@ class Error : public std::runtime_error {
   dragonet_status status_;
 };
 
+// Throws Error unless the status is DRAGONET_OK.
 inline void check(dragonet_status status) {
   if (status != DRAGONET_OK) throw Error(status);
 }
 
-// A zeroed struct of the C API with its size set.
+// Returns a zeroed struct of the C API with its struct_size set.
 template <class Struct>
 Struct sized() {
   Struct value{};
@@ -41,10 +43,11 @@ Struct sized() {
   return value;
 }
 
+// Describes a tensor in the caller's memory.
 struct Tensor : dragonet_tensor {
   Tensor() : dragonet_tensor(sized<dragonet_tensor>()) {}
 
-  // The same tensor in the memory of a vector or an array.
+  // Returns a copy that points to the memory of a vector, an array or a Buffer.
   template <class Container>
   Tensor over(Container& memory) const {
     Tensor tensor = *this;
@@ -53,6 +56,7 @@ struct Tensor : dragonet_tensor {
     return tensor;
   }
 
+  // Returns the number of elements, or 0 if the size of an axis varies.
   size_t elements() const {
     size_t count = 1;
     for (int32_t axis = 0; axis < rank; ++axis) count *= shape[axis] > 0 ? static_cast<size_t>(shape[axis]) : 0;
@@ -62,7 +66,7 @@ struct Tensor : dragonet_tensor {
 
 // A view of a camera frame's or a photo's pixels. Set `rotation` and the other fields as needed.
 struct Frame : dragonet_frame {
-  // For a format in one buffer.
+  // Describes pixels in one buffer.
   Frame(dragonet_pixel_format own_format, int32_t own_width, int32_t own_height, const dragonet_plane& pixels)
       : dragonet_frame(sized<dragonet_frame>()) {
     format = own_format;
@@ -71,7 +75,7 @@ struct Frame : dragonet_frame {
     planes[0] = pixels;
   }
 
-  // For Android's YUV_420_888.
+  // Describes the three planes of Android's YUV_420_888.
   Frame(int32_t own_width, int32_t own_height, const dragonet_plane& y, const dragonet_plane& u,
         const dragonet_plane& v)
       : Frame(DRAGONET_PIXELS_YUV420, own_width, own_height, y) {
@@ -80,9 +84,10 @@ struct Frame : dragonet_frame {
   }
 };
 
-// The targets that loading passed over or that have failed to run, and why.
+// Lists the targets that loading skipped or that have failed to run, each with the reason.
 using Skipped = std::vector<std::pair<std::string, std::string>>;
 
+// Returns a program's skipped targets.
 inline Skipped skipped_of(const dragonet_program* program) {
   Skipped all;
   const char* target = nullptr;
@@ -92,22 +97,24 @@ inline Skipped skipped_of(const dragonet_program* program) {
   return all;
 }
 
-// The target of the variant that runs.
+// Returns the target of the variant that runs.
 inline std::string target_of(const dragonet_program* program) {
   auto info = sized<dragonet_program_info>();
   check(dragonet_program_get_info(program, &info));
   return info.target;
 }
 
+// A loaded .dgn file. Threads may share it.
 class Program {
  public:
+  // Loads a file.
   explicit Program(const std::string& path, const dragonet_load_options& options = sized<dragonet_load_options>()) {
     dragonet_program* loaded = nullptr;
     check(dragonet_program_load(path.c_str(), &options, &loaded));
     handle_.reset(loaded);
   }
 
-  // A part of an open file, such as an APK's asset.
+  // Loads part of an open file, such as an APK's asset.
   Program(int fd, int64_t offset, int64_t bytes,
           const dragonet_load_options& options = sized<dragonet_load_options>()) {
     dragonet_program* loaded = nullptr;
@@ -115,16 +122,20 @@ class Program {
     handle_.reset(loaded);
   }
 
+  // Returns the handle for calls to the C API. The program still owns it.
   const dragonet_program* handle() const { return handle_.get(); }
 
+  // Returns the program's target and its number of methods.
   dragonet_program_info info() const {
     auto info = sized<dragonet_program_info>();
     check(dragonet_program_get_info(handle(), &info));
     return info;
   }
 
+  // Returns the targets that were skipped, each with the reason.
   Skipped skipped() const { return skipped_of(handle()); }
 
+  // Returns where each operator runs.
   std::vector<dragonet_placement> placement() const {
     size_t count = 0;
     check(dragonet_program_get_placement(handle(), nullptr, 0, &count));
@@ -133,31 +144,36 @@ class Program {
     return records;
   }
 
+  // Returns the number of the method with this name.
   int32_t find_method(const std::string& name) const {
     int32_t method = 0;
     check(dragonet_program_find_method(handle(), name.c_str(), &method));
     return method;
   }
 
+  // Returns a method's name and its numbers of inputs and outputs.
   dragonet_method_info method(int32_t method = 0) const {
     auto info = sized<dragonet_method_info>();
     check(dragonet_program_get_method(handle(), method, &info));
     return info;
   }
 
+  // Describes an input, without memory. An axis whose size varies is -1.
   Tensor input(int32_t index, int32_t method = 0) const { return describe(dragonet_program_get_input, index, method); }
+  // Describes an output in the same way.
   Tensor output(int32_t index, int32_t method = 0) const {
     return describe(dragonet_program_get_output, index, method);
   }
 
-  // The input with the shape that it has for this frame.
+  // Describes an input with the shape that it has for this frame.
   Tensor input(const dragonet_frame& frame, int32_t index = 0, int32_t method = 0) const {
     Tensor tensor;
     check(dragonet_program_get_frame_input(handle(), method, index, &frame, &tensor));
     return tensor;
   }
 
-  // Prepares the frame in a vector, an array or a Buffer, and returns the input, which is in that memory.
+  // Rotates, resizes, crops and normalises a frame into a vector, an array or a Buffer. Returns the input, which points
+  // to that memory.
   template <class Container>
   Tensor prepare(const dragonet_frame& frame, Container& memory, int32_t index = 0, int32_t method = 0) const {
     static_assert(!std::is_const_v<std::remove_pointer_t<decltype(std::data(memory))>>, "the memory is written");
@@ -166,7 +182,7 @@ class Program {
     return tensor;
   }
 
-  // Moves boxes of x1, y1, x2, y2 from the input's pixels to the frame's.
+  // Converts boxes of x1, y1, x2, y2 in place from the input's pixel coordinates to the frame's.
   void map_boxes(const dragonet_frame& frame, float* boxes, size_t box_count,
                  dragonet_coordinates coordinates = DRAGONET_COORDINATES_UPRIGHT, int32_t index = 0,
                  int32_t method = 0) const {
@@ -183,15 +199,17 @@ class Program {
   std::unique_ptr<dragonet_program, decltype(&dragonet_program_free)> handle_{nullptr, dragonet_program_free};
 };
 
-// Memory that the NPU shares, for Tensor::over.
+// Memory that the NPU can use without a copy. Pass it to Tensor::over.
 class Buffer {
  public:
+  // Allocates zeroed memory. It may outlive the program.
   Buffer(const Program& program, size_t bytes) : size_(bytes) {
     dragonet_buffer* created = nullptr;
     check(dragonet_buffer_create(program.handle(), bytes, &created));
     handle_.reset(created);
   }
 
+  // These return the memory's address and its size in bytes.
   unsigned char* data() const { return static_cast<unsigned char*>(dragonet_buffer_data(handle_.get())); }
   size_t size() const { return size_; }
 
@@ -200,15 +218,17 @@ class Buffer {
   size_t size_;
 };
 
+// Holds the memory and the state for a sequence of runs. Calls from several threads take turns.
 class Session {
  public:
+  // Creates a session, which may outlive the program.
   explicit Session(const Program& program) {
     dragonet_session* created = nullptr;
     check(dragonet_session_create(program.handle(), &created));
     handle_.reset(created);
   }
 
-  // Returns the outputs with the shapes that the run gave them.
+  // Runs a method into the outputs' memory. Returns the outputs with the shapes that the run gave them.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, std::vector<Tensor> outputs, int32_t method = 0,
                           const dragonet_run_options& options = sized<dragonet_run_options>()) {
     check(dragonet_session_run(handle_.get(), method, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
@@ -216,9 +236,10 @@ class Session {
     return outputs;
   }
 
+  // Restores the state that the model had when it was compiled.
   void reset() { check(dragonet_session_reset(handle_.get())); }
 
-  // The steps of the last run, if it was profiled.
+  // Returns the steps of the last run, if it was profiled.
   std::vector<dragonet_profile_event> profile() {
     size_t count = 0;
     check(dragonet_session_get_profile(handle_.get(), nullptr, 0, &count));
@@ -235,33 +256,38 @@ class Session {
 // One conversation with a language model. The C API describes the JSON of prompts and settings.
 class LanguageModel {
  public:
-  // Is given whole characters, perhaps none, for each token. Returning false ends the reply.
+  // Receives each token's text, which is whole characters and may be empty. Returning false ends the reply.
   using Listener = std::function<bool(std::string_view)>;
+  // Also receives the kind of the text: answer, thought, tool call or markup.
   using PieceListener = std::function<bool(dragonet_piece_kind, std::string_view)>;
 
+  // Creates an empty conversation, which may outlive the program.
   explicit LanguageModel(const Program& program) {
     dragonet_llm* created = nullptr;
     check(dragonet_llm_create(program.handle(), &created));
     handle_.reset(created);
   }
 
+  // These return the target that runs, and the targets that were skipped.
   std::string target() const { return target_of(dragonet_llm_get_program(handle_.get())); }
   Skipped skipped() const { return skipped_of(dragonet_llm_get_program(handle_.get())); }
 
+  // Tokenizes a text or a chat, which is JSON as for dragonet_llm_tokenize_json.
   std::vector<int32_t> tokenize(const std::string& prompt_json) const {
     return collect<std::vector<int32_t>>(prompt_json.size(), [&](int32_t* to, size_t capacity, size_t* count) {
       return dragonet_llm_tokenize_json(handle_.get(), prompt_json.c_str(), to, capacity, count);
     });
   }
 
+  // Converts tokens to text.
   std::string detokenize(const std::vector<int32_t>& tokens) const {
     return collect<std::string>(0, [&](char* to, size_t capacity, size_t* bytes) {
       return dragonet_llm_detokenize(handle_.get(), tokens.data(), tokens.size(), to, capacity, bytes);
     });
   }
 
-  // `cancels` is asked often while the prompt is being computed. If either function throws, the reply ends and the
-  // exception passes on.
+  // Continues a prompt. `cancels` is polled often while the prompt is being computed. If either function throws, the
+  // reply ends and the exception propagates.
   dragonet_reply_info generate(const std::vector<int32_t>& prompt, const std::string& settings_json,
                                const Listener& listener, const std::function<bool()>& cancels = {}) {
     const auto hear_text = [](void* state, const char* text, size_t bytes) {
@@ -274,7 +300,8 @@ class LanguageModel {
     });
   }
 
-  // As `generate`, for a chat as `tokenize` takes it. The settings may also have "tool_choice" and "when_full".
+  // Answers a chat, which is JSON as for `tokenize`. It works like `generate`, and the settings may also have
+  // "tool_choice" and "when_full".
   dragonet_reply_info chat(const std::string& chat_json, const std::string& settings_json,
                            const PieceListener& listener, const std::function<bool()>& cancels = {}) {
     return reply(listener, cancels, [&](void* state, dragonet_reply_info* info) {
@@ -282,7 +309,7 @@ class LanguageModel {
     });
   }
 
-  // The same with photos, to which parts such as {"type": "image", "image": 0} refer.
+  // Answers a chat with photos, to which parts such as {"type": "image", "image": 0} refer.
   dragonet_reply_info chat(const std::string& chat_json, const std::vector<dragonet_frame>& photos,
                            const std::string& settings_json, const PieceListener& listener,
                            const std::function<bool()>& cancels = {}) {
@@ -292,29 +319,31 @@ class LanguageModel {
     });
   }
 
-  // JSON with "answer", "thoughts", "tool_calls" and more. No listener may call this or the next two.
+  // Returns JSON with "answer", "thoughts", "tool_calls" and more. A listener must not call this, `messages` or `save`.
   std::string last_reply() {
     return collect<std::string>(0, [&](char* to, size_t capacity, size_t* bytes) {
       return dragonet_llm_last_reply(handle_.get(), to, capacity, bytes);
     });
   }
 
-  // The JSON of the last chat's messages that were kept, and then its reply.
+  // Returns a JSON list of the last chat's messages that were not dropped, followed by its reply.
   std::string messages() {
     return collect<std::string>(0, [&](char* to, size_t capacity, size_t* bytes) {
       return dragonet_llm_messages(handle_.get(), to, capacity, bytes);
     });
   }
 
+  // Saves the KV cache and the messages to a file, atomically.
   void save(const std::string& path) { check(dragonet_llm_save(handle_.get(), path.c_str())); }
 
-  // Another conversation over the same weights: an empty one, or one that was saved.
+  // Returns an empty conversation that shares this one's weights.
   LanguageModel conversation() const { return opened(nullptr); }
+  // Resumes the conversation that was saved to `path`, with this one's weights.
   LanguageModel conversation(const std::string& path) const { return opened(path.c_str()); }
 
  private:
   struct Callbacks {
-    // No exception may pass through C.
+    // This stores any exception, since none may pass through C.
     template <class Question>
     int32_t ends(Question question) {
       try {
@@ -374,6 +403,7 @@ class LanguageModel {
 // Turns texts into vectors, for search.
 class Embedder {
  public:
+  // Creates an embedder, which may outlive the program.
   explicit Embedder(const Program& program) {
     dragonet_embedder* created = nullptr;
     check(dragonet_embedder_create(program.handle(), &created));
@@ -381,10 +411,13 @@ class Embedder {
     check(dragonet_embedder_get_info(created, &info_));
   }
 
+  // These return the target that runs, and the targets that were skipped.
   std::string target() const { return target_of(dragonet_embedder_get_program(handle_.get())); }
   Skipped skipped() const { return skipped_of(dragonet_embedder_get_program(handle_.get())); }
 
+  // Returns the length of a vector.
   size_t width() const { return static_cast<size_t>(info_.width); }
+  // Returns the number of tokens to which a longer text is truncated.
   size_t max_tokens() const { return static_cast<size_t>(info_.max_tokens); }
 
   // Returns `width()` numbers for each text, one vector after another.
@@ -414,7 +447,7 @@ struct Segment {
 
 struct Transcript {
   std::string text;
-  std::string language;  // Its code. It is empty if there has been no speech to detect it in.
+  std::string language;  // The language's code. It is empty if there has been no speech to detect it in.
   std::vector<Segment> segments;
   double duration = 0;
 };
@@ -422,29 +455,32 @@ struct Transcript {
 // Transcribes one recording at a time: `start`, `push` as often as samples come, and `finish`.
 class SpeechModel {
  public:
+  // Creates a transcriber, which may outlive the program.
   explicit SpeechModel(const Program& program) {
     dragonet_speech* created = nullptr;
     check(dragonet_speech_create(program.handle(), &created));
     handle_.reset(created);
   }
 
+  // These return the target that runs, and the targets that were skipped.
   std::string target() const { return target_of(dragonet_speech_get_program(handle_.get())); }
   Skipped skipped() const { return skipped_of(dragonet_speech_get_program(handle_.get())); }
 
+  // Returns the codes of the model's languages.
   std::vector<std::string> languages() const {
     std::vector<std::string> codes;
     while (const char* code = dragonet_speech_get_language(handle_.get(), codes.size())) codes.emplace_back(code);
     return codes;
   }
 
-  // An empty language is detected.
+  // Begins a recording. If `language` is empty, it is detected.
   void start(int32_t sample_rate, int32_t channels = 1, const std::string& language = "",
              dragonet_speech_task task = DRAGONET_SPEECH_DEFAULT) {
     const dragonet_recording recording{sizeof recording, sample_rate, channels, language.c_str(), task, 0};
     check(dragonet_speech_start(handle_.get(), &recording));
   }
 
-  // The channels are interleaved, and `count` is of all of them together.
+  // These take the next samples. The channels are interleaved, and `count` covers all of them.
   void push(const float* samples, size_t count) {
     check(dragonet_speech_push(handle_.get(), samples, DRAGONET_FLOAT32, count));
   }
@@ -452,15 +488,16 @@ class SpeechModel {
     check(dragonet_speech_push(handle_.get(), samples, DRAGONET_INT16, count));
   }
 
+  // Transcribes the remaining samples, and returns the whole transcript.
   Transcript finish() {
     check(dragonet_speech_finish(handle_.get()));
     return transcript();
   }
 
-  // From any thread. The recording keeps the transcript that it has.
+  // Stops the recording, from any thread. The transcript so far is kept.
   void stop() { dragonet_speech_stop(handle_.get()); }
 
-  // What has been transcribed so far. No other thread may push meanwhile.
+  // Returns what has been transcribed so far. No other thread may push during the call.
   Transcript transcript() {
     auto own = sized<dragonet_transcript>();
     check(dragonet_speech_get_transcript(handle_.get(), &own));

@@ -1,7 +1,7 @@
 if(NOT DRAGONET_LLM)
   message(FATAL_ERROR "The Java library has language models: turn on DRAGONET_LLM, or turn off DRAGONET_JNI.")
 endif()
-add_library(dragonet_jni SHARED program.cpp language_model.cpp)
+add_library(dragonet_jni SHARED program.cpp language_model.cpp bench.cpp dialogue.cpp)
 if(DRAGONET_EMBEDDING)
   target_sources(dragonet_jni PRIVATE embedder.cpp)
 endif()

@@ -1,4 +1,5 @@
-// What the functions of dev.dragonet.Native share. Text crosses as UTF-8 bytes, since JNI's own strings are not that.
+// Helpers for the functions of dev.dragonet.Native. Text crosses as UTF-8 bytes, since JNI's strings are modified
+// UTF-8.
 #pragma once
 
 #include <jni.h>
@@ -16,17 +17,17 @@ namespace dragonet::jni {
 using api::check;
 using api::sized;
 
-// Unwinds to Java, which has an exception waiting.
+// This is thrown to unwind the C++ stack when a Java exception is pending.
 struct Pending {};
 
-// One call from Java. Its local references end with it, so only loops need to release theirs.
+// Wraps one call from Java. Local references are freed when the call returns, so only loops need to release them.
 class Bridge {
  public:
   Bridge(JNIEnv* env, jclass native) : env_(env), native_(native) {}
 
   JNIEnv* operator->() const { return env_; }
 
-  // Runs `action`, and turns its failure into an exception of Java's.
+  // Runs `action`, and turns its failure into a Java exception.
   template <class Action>
   auto guard(Action action) const -> decltype(action()) {
     try {
@@ -35,7 +36,7 @@ class Bridge {
       raise(error.status(), error.what());
     } catch (const std::bad_alloc&) {
       raise(DRAGONET_OUT_OF_MEMORY, "out of memory");
-    } catch (const Pending&) {  // NOLINT(bugprone-empty-catch): Java has it.
+    } catch (const Pending&) {  // NOLINT(bugprone-empty-catch): the Java exception stays pending.
     }
     return decltype(action())();
   }
@@ -46,7 +47,7 @@ class Bridge {
     if (has_failed()) throw Pending();
     return result;
   }
-  // Of a static method of Native's.
+  // Returns the ID of one of Native's static methods.
   jmethodID method(const char* name, const char* signature) const {
     return checked(env_->GetStaticMethodID(native_, name, signature));
   }
@@ -103,12 +104,12 @@ class Bridge {
   }
 
  private:
-  // An exception that is waiting already is the cause, and stays.
+  // Throws a DragonetException in Java, unless an exception is already pending, which is then the real cause.
   void raise(dragonet_status status, const char* message) const {
     if (has_failed()) return;
     try {
       env_->CallStaticVoidMethod(native_, method("fail", "(I[B)V"), status, to_java(message));
-    } catch (const Pending&) {  // NOLINT(bugprone-empty-catch): Java has it.
+    } catch (const Pending&) {  // NOLINT(bugprone-empty-catch): the Java exception stays pending.
     }
   }
 
@@ -121,6 +122,20 @@ inline std::vector<jlong> layout_of(const dragonet_tensor& tensor) {
   std::vector<jlong> layout = {tensor.dtype};
   layout.insert(layout.end(), tensor.shape, tensor.shape + tensor.rank);
   return layout;
+}
+
+// Returns the whole result of a C function that takes a buffer, its capacity and a pointer to the length.
+template <class Items>
+Items collect(auto fill) {
+  Items items;
+  size_t count = 0;
+  // This loops because a chat template may write the time, and so give more in the second call than in the first.
+  do {
+    items.resize(count);
+    check(fill(items.data(), items.size(), &count));
+  } while (count > items.size());
+  items.resize(count);
+  return items;
 }
 
 template <class T>

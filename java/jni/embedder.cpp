@@ -19,7 +19,7 @@ DGN_NATIVE(jlong, embedderProgram)(JNIEnv* /*env*/, jclass /*native*/, jlong emb
   return reinterpret_cast<jlong>(dragonet_embedder_get_program(from_handle<dragonet_embedder>(embedder)));
 }
 
-// Its width, and the most tokens of a text.
+// Returns the length of a vector, and the most tokens of a text.
 DGN_NATIVE(jlongArray, embedderInfo)(JNIEnv* env, jclass native, jlong embedder) {
   const Bridge java(env, native);
   return java.guard([&] {

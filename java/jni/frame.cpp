@@ -15,7 +15,7 @@ dragonet_frame dragonet::jni::frame_from(JNIEnv* env, jobject frame) {
   auto* settings = static_cast<jintArray>(field("settings", "[I"));
   auto* strides = static_cast<jintArray>(field("strides", "[I"));
   auto* planes = static_cast<jobjectArray>(field("planes", "[Ljava/nio/ByteBuffer;"));
-  // In the order of Frame's constants.
+  // The settings are in the order of Frame's constants.
   const std::vector<jint> own = java.ints(settings), steps = java.ints(strides);
   dragonet_frame result{sizeof result, own[0], own[1], own[2], own[3], own[4], own[5], own[6]};
   for (jsize i = 0; i < java->GetArrayLength(planes); ++i) {
@@ -27,6 +27,16 @@ dragonet_frame dragonet::jni::frame_from(JNIEnv* env, jobject frame) {
   }
   for (jobject local : std::initializer_list<jobject>{type, settings, strides, planes}) java->DeleteLocalRef(local);
   return result;
+}
+
+std::vector<dragonet_frame> dragonet::jni::frames_from(JNIEnv* env, jobjectArray photos) {
+  std::vector<dragonet_frame> frames;
+  for (jsize i = 0; i < env->GetArrayLength(photos); ++i) {
+    jobject photo = env->GetObjectArrayElement(photos, i);
+    frames.push_back(frame_from(env, photo));
+    env->DeleteLocalRef(photo);
+  }
+  return frames;
 }
 
 // NOLINTBEGIN(readability-identifier-naming): JNI's names.

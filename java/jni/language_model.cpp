@@ -1,66 +1,11 @@
 #include "bridge.h"
 #include "frame.h"
+#include "listener.h"
 
 using namespace dragonet::jni;
 
 // NOLINTBEGIN(readability-identifier-naming): JNI's names.
-namespace {
-
-// `fill` takes a place, its capacity and a count, as the C API's functions do.
-template <class Items>
-Items collect(auto fill) {
-  Items items;
-  size_t count = 0;
-  // A template may write the time, and so give more in the second call.
-  do {
-    items.resize(count);
-    check(fill(items.data(), items.size(), &count));
-  } while (count > items.size());
-  items.resize(count);
-  return items;
-}
-
-// The views last while the array does.
-std::vector<dragonet_frame> frames_from(JNIEnv* env, jobjectArray photos) {
-  std::vector<dragonet_frame> frames;
-  for (jsize i = 0; i < env->GetArrayLength(photos); ++i) {
-    jobject photo = env->GetObjectArrayElement(photos, i);
-    frames.push_back(frame_from(env, photo));
-    env->DeleteLocalRef(photo);
-  }
-  return frames;
-}
-
-struct Listener {
-  const Bridge& java;
-  jobject stream;
-  jmethodID accept, goes_on;
-
-  static int32_t hear(void* state, dragonet_piece_kind kind, const char* text, size_t bytes) {
-    const Listener& self = *static_cast<Listener*>(state);
-    const bool continues = self.java.guard([&] {
-      jbyteArray piece = self.java.to_java(std::string_view(text, bytes));
-      const jboolean wants_more = self.java->CallBooleanMethod(self.stream, self.accept, kind, piece);
-      self.java->DeleteLocalRef(piece);
-      return self.java.checked(wants_more) == JNI_TRUE;
-    });
-    return continues ? 0 : 1;
-  }
-
-  static int32_t hear_text(void* state, const char* text, size_t bytes) {
-    return hear(state, DRAGONET_PIECE_ANSWER, text, bytes);
-  }
-
-  static int32_t cancels(void* state) {
-    const Listener& self = *static_cast<Listener*>(state);
-    const jboolean continues = self.java->CallBooleanMethod(self.stream, self.goes_on);
-    return self.java.has_failed() || continues != JNI_TRUE ? 1 : 0;
-  }
-};
-
-}  // namespace
-
-// Its context, and whether it has a chat template.
+// Returns the model's context length, and whether it has a chat template.
 DGN_NATIVE(jlongArray, languageModelInfo)(JNIEnv* env, jclass native, jlong program) {
   const Bridge java(env, native);
   return java.guard([&] {
@@ -108,7 +53,7 @@ DGN_NATIVE(jbyteArray, detokenize)(JNIEnv* env, jclass native, jlong model, jint
   });
 }
 
-// The prompt is `chat`, unless that is null. Returns the JSON of the reply.
+// Replies to `chat`, or to `prompt` if `chat` is null. Returns the JSON of the reply.
 DGN_NATIVE(jbyteArray, generate)(JNIEnv* env, jclass native, jlong model, jintArray prompt, jbyteArray chat,
                                  jobjectArray photos, jbyteArray settings, jobject stream) {
   const Bridge java(env, native);
@@ -117,9 +62,7 @@ DGN_NATIVE(jbyteArray, generate)(JNIEnv* env, jclass native, jlong model, jintAr
     const std::vector<jint> tokens = java.ints(prompt);
     const std::string own = java.text(settings);
     const std::vector<dragonet_frame> frames = frames_from(env, photos);
-    jclass kind = java->GetObjectClass(stream);
-    Listener listener{java, stream, java.checked(java->GetMethodID(kind, "accept", "(I[B)Z")),
-                      java.checked(java->GetMethodID(kind, "goesOn", "()Z"))};
+    Listener listener{java, stream};
     check(java.checked(chat != nullptr
                            ? dragonet_llm_chat_with_photos(llm, java.text(chat).c_str(), frames.data(), frames.size(),
                                                            own.c_str(), Listener::hear, Listener::cancels, &listener,

@@ -8,7 +8,7 @@ using namespace dragonet::jni;
 // NOLINTBEGIN(readability-identifier-naming): JNI's names.
 namespace {
 
-// In the order of RunOptions.codes.
+// `codes` is in the order of RunOptions.codes.
 dragonet_run_options run_options(const std::vector<jint>& codes) {
   auto options = sized<dragonet_run_options>();
   options.performance = codes[0];
@@ -18,7 +18,7 @@ dragonet_run_options run_options(const std::vector<jint>& codes) {
   return options;
 }
 
-// A null buffer gives no memory, and null `layouts` give no types.
+// Returns a tensor for each buffer. A null buffer leaves its `data` null, and null `layouts` leave the types unset.
 std::vector<dragonet_tensor> tensors_over(const Bridge& java, jobjectArray buffers, jobjectArray layouts) {
   std::vector tensors(java->GetArrayLength(buffers), sized<dragonet_tensor>());
   for (jsize i = 0; i < std::ssize(tensors); ++i) {
@@ -39,7 +39,7 @@ std::vector<dragonet_tensor> tensors_over(const Bridge& java, jobjectArray buffe
   return tensors;
 }
 
-// Has Java put a new buffer into `buffers` for each output that lacks one.
+// Asks Java to put a new buffer into `buffers` for each output that lacks one.
 struct Allocator {
   const Bridge& java;
   jclass native;
@@ -59,7 +59,7 @@ struct Allocator {
 };
 
 dragonet_tensor port_of(jlong program, jint method, jint side, jint index) {
-  // In the order of Native's constants.
+  // `side` is Native.INPUTS, OUTPUTS or EXAMPLES.
   const auto get =
       std::array{dragonet_program_get_input, dragonet_program_get_output, dragonet_program_get_example}[side];
   auto tensor = sized<dragonet_tensor>();
@@ -86,7 +86,7 @@ DGN_NATIVE(jbyteArray, version)(JNIEnv* env, jclass native) {
   return java.guard([&] { return java.to_java(dragonet_version()); });
 }
 
-// From the path, the buffer or the descriptor, whichever comes first. `texts` are as LoadOptions.texts gives them.
+// Loads from the path, or else the buffer, or else the descriptor. `texts` is the result of LoadOptions.texts.
 DGN_NATIVE(jlong, load)(JNIEnv* env, jclass native, jbyteArray path, jobject buffer, jint fd, jlong offset, jlong bytes,
                         jobjectArray texts, jint threads, jboolean verify, jboolean online_prepare, jintArray codes,
                         jlong max_memory, jlong max_loop_rounds, jint self_test) {
@@ -131,7 +131,7 @@ DGN_NATIVE(jboolean, isEmulated)(JNIEnv* env, jclass native, jlong program) {
   return Bridge(env, native).guard([&] { return static_cast<jboolean>(info_of(program).emulated); });
 }
 
-// The loaded target; then each skipped one, and why.
+// Returns the loaded target, followed by each skipped target and its reason.
 DGN_NATIVE(jobjectArray, targets)(JNIEnv* env, jclass native, jlong program) {
   const Bridge java(env, native);
   return java.guard([&] {
@@ -170,7 +170,7 @@ DGN_NATIVE(jlongArray, portLayout)(JNIEnv* env, jclass native, jlong program, ji
   return java.guard([&] { return java.to_java(layout_of(port_of(program, method, side, index))); });
 }
 
-// Each record's fields, in the order of Placement's.
+// Returns each record's fields, in the order in which Placement reads them.
 DGN_NATIVE(jobjectArray, placement)(JNIEnv* env, jclass native, jlong program) {
   const Bridge java(env, native);
   return java.guard([&] {
@@ -201,7 +201,7 @@ DGN_NATIVE(void, reset)(JNIEnv* env, jclass native, jlong session) {
   Bridge(env, native).guard([&] { check(dragonet_session_reset(from_handle<dragonet_session>(session))); });
 }
 
-// Fills the gaps in `outputs`, and all of `output_layouts`.
+// Runs a method. It allocates each null buffer in `outputs`, and sets all of `output_layouts`.
 DGN_NATIVE(void, run)(JNIEnv* env, jclass native, jlong session, jint method, jobjectArray inputs,
                       jobjectArray input_layouts, jobjectArray outputs, jobjectArray output_layouts, jintArray codes) {
   const Bridge java(env, native);
@@ -223,7 +223,7 @@ DGN_NATIVE(void, run)(JNIEnv* env, jclass native, jlong session, jint method, jo
   });
 }
 
-// Each step's operator, module, backend and nanoseconds.
+// Returns each step's operator, module, backend and nanoseconds.
 DGN_NATIVE(jobjectArray, profile)(JNIEnv* env, jclass native, jlong session) {
   const Bridge java(env, native);
   return java.guard([&] {

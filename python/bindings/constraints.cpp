@@ -1,4 +1,4 @@
-// The engine of structured output without a model, for its tests and its benchmark.
+// Exposes the structured-output engine without a model, for its tests and its benchmark.
 #include "base/json.h"
 #include "convert.h"
 #include "text/constraint/matcher.h"

@@ -23,7 +23,7 @@ nb::object to_text(const std::string& text) {
 }
 
 Tree tree_at(nb::handle object, int depth) {
-  // The rest is for the description around it.
+  // The other 16 levels are reserved for the file's description, in which this value is nested.
   if (depth > kMaxTreeDepth - 16) throw Failure("a value is nested too deeply to store");
   if (object.is_none()) return {};
   if (nb::isinstance<nb::bool_>(object)) return nb::cast<bool>(object);
@@ -80,6 +80,12 @@ Input input_from(const Array& array) {
     return input;
   }
   throw Failure(cat("a tensor's dtype is not one of ", join(kDTypeNames)));
+}
+
+std::vector<Input> inputs_from(const std::vector<Array>& arrays) {
+  std::vector<Input> inputs;
+  std::ranges::transform(arrays, std::back_inserter(inputs), input_from);
+  return inputs;
 }
 
 Tensor tensor_from(const Array& array) {

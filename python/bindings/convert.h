@@ -1,4 +1,4 @@
-// Between Python's values and Dragonet's.
+// Converts between Python's values and Dragonet's.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -18,7 +18,7 @@ namespace dragonet::python {
 
 namespace nb = nanobind;
 
-// Becomes dragonet.Error.
+// Python sees this exception as dragonet.Error.
 struct Failure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -38,7 +38,7 @@ auto without_gil(auto work) {
   return unwrap(work());
 }
 
-// The same for work that calls back into Python. If an exception in `raised` has stopped it, that is thrown instead.
+// Does the same for work that calls back into Python. If the work fails and `raised` is set, that is thrown instead.
 auto without_gil(auto work, const std::exception_ptr& raised) {
   try {
     return without_gil(work);
@@ -59,20 +59,24 @@ T record_from(nb::handle object) {
 // A NumPy array or a torch tensor, without a copy.
 using Array = nb::ndarray<nb::ro, nb::device::cpu>;
 Input input_from(const Array& array);
+std::vector<Input> inputs_from(const std::vector<Array>& arrays);
 // The array must be dense, and stays alive as long as the result.
 Tensor tensor_from(const Array& array);
 std::vector<Tensor> tensors_from(const std::vector<Array>& arrays);
-// A NumPy array that shares the tensor's memory. NumPy has no bfloat16, so that comes as its bits in uint16.
+// Returns a NumPy array that shares the tensor's memory. NumPy has no bfloat16, so its bits come as uint16.
 nb::object to_python(const Tensor& tensor);
 
 struct Loaded {
   std::shared_ptr<const Program> program;
+  int threads = 0;  // The benchmark reports it.
 };
 
 void bind_constraints(nb::module_& module);
+void bind_dialogue(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_llm(nb::module_& module);
+void bind_measure(nb::module_& module);
 void bind_speech(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_compiler(nb::module_& module);

@@ -28,7 +28,7 @@ nb::object embed_texts(const Embedder& embedder, const std::vector<nb::bytes>& g
   return to_python(vectors);
 }
 
-// The method's inputs for one text, padded to the first of `lengths` that holds it, or else not at all.
+// Returns the method's inputs for one text, padded to the first of `lengths` that is long enough, if any is.
 nb::list padded_text(const TextInputs& inputs, const std::string& text, nb::handle prompt,
                      const std::vector<int64_t>& lengths) {
   const auto tokenized = unwrap(inputs.tokenize(std::array{std::string_view(text)}, prompt_from(nb::none(), prompt)));

@@ -71,7 +71,7 @@ image::Tiling tiling_from(nb::handle description) {
   return tiling;
 }
 
-// The rows and columns of tiles that a photo of that size gets.
+// Returns the rows and columns of tiles into which a photo of this size is cut.
 std::pair<int64_t, int64_t> tile_grid(nb::handle description, int64_t width, int64_t height) {
   const image::Tiling tiling = tiling_from(description);
   const image::TileLayout* layout = unwrap(image::layout_of(tiling, {width, height}));
@@ -94,6 +94,12 @@ image::Frame frame_from(const Array& pixels) {
   if (pixels.ndim() != 3 || pixels.shape(2) != 3) throw Failure("a photo's pixels must be [height, width, 3]");
   const image::Size size{static_cast<int64_t>(pixels.shape(1)), static_cast<int64_t>(pixels.shape(0))};
   return {image::PixelFormat::kRgb, size, {plane_from(pixels)}};
+}
+
+std::vector<image::Frame> frames_from(const std::vector<Array>& photos) {
+  std::vector<image::Frame> frames;
+  std::ranges::transform(photos, std::back_inserter(frames), [](const Array& own) { return frame_from(own); });
+  return frames;
 }
 
 void bind_images(nb::module_& module) {

@@ -20,13 +20,6 @@ nb::object logits_of(LanguageModel& model, const llm::Tokens& tokens, nb::handle
   return to_python(logits);
 }
 
-// They are views of the arrays.
-std::vector<image::Frame> frames_from(const std::vector<Array>& photos) {
-  std::vector<image::Frame> frames;
-  std::ranges::transform(photos, std::back_inserter(frames), [](const Array& own) { return frame_from(own); });
-  return frames;
-}
-
 llm::Tokens chat_prompt(const LanguageModel& model, nb::handle given, const std::vector<Array>& photos) {
   const auto chat = record_from<llm::Chat>(given);
   const std::vector<image::Frame> frames = frames_from(photos);
@@ -50,7 +43,7 @@ llm::Tokens tokenize(const llm::Tokenizer& tokenizer, nb::handle given, bool add
   return without_gil([&] { return tokenizer.encode(text, adds_special_tokens); });
 }
 
-// Any thread may set it to end one reply, while another holds the model.
+// Any thread may set this flag to end a reply, even while another thread is using the model.
 struct Cancellation {
   std::atomic<bool> is_set = false;
 };

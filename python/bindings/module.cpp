@@ -2,10 +2,10 @@
 
 NB_MODULE(_core, module) {
   using namespace dragonet::python;
-  // Programs that live until exit are no leak, and a report of them would break the promise to print nothing.
+  // Programs that live until exit are not leaks, and reporting them would break the promise to print nothing.
   nb::set_leak_warnings(false);
   const auto error = nb::steal(PyErr_NewExceptionWithDoc(
-      "dragonet.Error", "Any failure. It names the cause and the way out.", nullptr, nullptr));
+      "dragonet.Error", "Raised for any failure. Its message names the cause and how to fix it.", nullptr, nullptr));
   module.attr("Error") = error;
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* type) {
@@ -26,4 +26,6 @@ NB_MODULE(_core, module) {
   bind_embedding(module);
   bind_speech(module);
   bind_constraints(module);
+  bind_measure(module);
+  bind_dialogue(module);
 }

@@ -20,7 +20,7 @@ File open_file(nb::handle path, bool verify) {
   return std::make_shared<ProgramFile>(without_gil([&] { return read_program(bytes, verify); }));
 }
 
-// All but what only the runtime reads, which is most of it.
+// Returns the file's description without the tokenizer, backend data and slots, which are large and for C++ alone.
 nb::object describe(const ProgramFile& file) {
   schema::Program program = file.program;
   for (Tree* data : {&program.language_model, &program.task}) {
@@ -38,7 +38,7 @@ nb::object describe(const ProgramFile& file) {
   return to_python(to_tree(program));
 }
 
-// As the CPU backend stores them, which is what a trimmed build must have.
+// Returns the names of the CPU backend's steps, which a build with DRAGONET_OPERATORS must include.
 nb::object cpu_operators(const ProgramFile& file) {
   std::set<std::string> names;
   for (const schema::Variant& variant : file.program.variants) {
@@ -56,14 +56,14 @@ nb::object cpu_operators(const ProgramFile& file) {
   return to_python(Tree::List(names.begin(), names.end()));
 }
 
-// Its Hexagon version, its megabytes of VTCM and whether it has fp16; or None.
+// Returns a SoC's Hexagon version, its megabytes of VTCM and whether it has fp16, or None for an unknown SoC.
 nb::object npu_of(nb::handle name) {
   const qnn::Soc* soc = qnn::find_soc(record_from<std::string>(name));
   return soc != nullptr ? nb::object(nb::make_tuple(soc->architecture, soc->vtcm_megabytes, soc->has_fp16))
                         : nb::none();
 }
 
-// The targets in the order that loading tries them, and whether each needs emulation.
+// Returns the targets in the order that loading tries them, and whether each needs emulation.
 nb::list preference(const ProgramFile& file) {
   nb::list targets;
   for (const schema::Variant* variant : by_preference(file.program, built_in_backends())) {
@@ -75,13 +75,7 @@ nb::list preference(const ProgramFile& file) {
 Loaded load(const File& file, nb::handle target, nb::handle backend, nb::handle settings) {
   const LoadOptions options{record_from<std::string>(target), record_from<BackendSettings>(settings),
                             record_from<std::string>(backend)};
-  return {without_gil([&] { return Program::load(file, built_in_backends(), options); })};
-}
-
-std::vector<Input> inputs_from(const std::vector<Array>& arrays) {
-  std::vector<Input> inputs;
-  std::ranges::transform(arrays, std::back_inserter(inputs), input_from);
-  return inputs;
+  return {without_gil([&] { return Program::load(file, built_in_backends(), options); }), options.settings.threads};
 }
 
 nb::list run(Session& session, int method, const std::vector<Array>& arrays, nb::handle given) {
@@ -104,7 +98,7 @@ void save(nb::handle path, const Bytes& bytes) {
   });
 }
 
-// Calls one of a session's functions, which waits for its turn.
+// Calls one of a session's functions without the GIL, since it may wait for another thread's run.
 template <auto Function>
 auto in_turn(Session& session) {
   SignalCheck::expect_idle(&session);

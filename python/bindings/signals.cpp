@@ -16,7 +16,7 @@ void SignalCheck::expect_idle(const void* object) {
 }
 
 bool SignalCheck::is_requested(bool is_last) {
-  // Taking the GIL from a busy thread costs 5 ms, so it is done seldom.
+  // Taking the GIL from a busy thread costs 5 ms, so signals are checked only every 200 ms.
   const auto now = std::chrono::steady_clock::now();
   if (now - checked_ < std::chrono::milliseconds(is_last ? 1 : 200)) return false;
   checked_ = now;

@@ -12,12 +12,14 @@ class SignalCheck final : public Interruption {
   // `busy` is the session or model that the call uses.
   explicit SignalCheck(const void* busy) : busy_(busy) { expect_idle(busy); }
 
-  // A handler would wait for ever for the call that it has paused.
+  // Fails if a signal handler uses the object whose call it has interrupted, which would deadlock.
   static void expect_idle(const void* object);
   bool is_requested(bool is_last) override;
 
-  // As without_gil, but raises what a handler has raised.
+  // Works like without_gil, but rethrows any exception that a handler has raised.
   auto run(auto work) { return without_gil(work, raised_); }
+  // Returns the exception that a signal handler has raised, or null.
+  const std::exception_ptr& raised() const { return raised_; }
 
  private:
   const void* busy_;

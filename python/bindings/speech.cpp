@@ -13,7 +13,7 @@ nb::object float_array(const std::vector<float>& values, const Shape& shape) {
   return to_python(tensor);
 }
 
-// None ends the stream.
+// Mixes and resamples the next samples. Passing None ends the stream.
 nb::object mono_samples(audio::MonoStream& stream, nb::handle given) {
   std::vector<float> results;
   if (given.is_none()) {
@@ -25,7 +25,7 @@ nb::object mono_samples(audio::MonoStream& stream, nb::handle given) {
   return float_array(results, {std::ssize(results)});
 }
 
-// Returns the encoder's input for a short recording at the model's rate, or None if that has no activity.
+// Returns the encoder's input for a short recording at the model's rate, or None if it is silent.
 nb::object first_window(nb::handle mel, int64_t window_frames, const Array& given) {
   const auto settings = record_from<audio::MelSettings>(mel);
   const Tensor samples = tensor_from(given);

@@ -10,7 +10,7 @@ using namespace dragonet::c_api;
 
 struct dragonet_session {  // NOLINT(readability-identifier-naming): the C API's name.
   std::unique_ptr<Session> session;
-  TurnMutex mutex;  // Guards the rest.
+  TurnMutex mutex;  // Guards the fields below.
   std::vector<Input> inputs;
   std::vector<Profile::Event> events;
 
@@ -73,7 +73,7 @@ Status open(const Bytes& bytes, const dragonet_load_options* given, dragonet_pro
   DGN_TRY(read_settings(options, own.settings));
   DGN_LET(ProgramFile file, read_program(bytes, options.skip_weight_checksum == 0));
   DGN_LET(auto loaded, Program::load(std::make_shared<ProgramFile>(std::move(file)), built_in_backends(), own));
-  *program = new dragonet_program{std::move(loaded)};
+  *program = new dragonet_program{std::move(loaded), own.settings.threads};
   return {};
 }
 
@@ -89,7 +89,7 @@ Status describe_port(const dragonet_program* program, int32_t method, std::vecto
   DGN_REQUIRE(program != nullptr, "program is null");
   DGN_TRY(expect_struct(tensor, "tensor"));
   DGN_LET(const schema::Method* const found, method_at(*program->program, method));
-  DGN_REQUIRE(index >= 0 && index < std::ssize(found->*side), found->name, " has no such tensor as number ", index);
+  DGN_REQUIRE(index >= 0 && index < std::ssize(found->*side), found->name, " has no input or output number", index);
   const schema::Port& port = (found->*side)[index];
   *tensor = {.struct_size = tensor->struct_size, .name = port.name.c_str()};
   describe_for_c(port.type, *tensor);

@@ -1,4 +1,4 @@
-// The C API's frame as the runtime's own, for every function that takes one.
+// Converts the C API's frame to the runtime's.
 #pragma once
 
 #include "c_api/support.h"
@@ -6,7 +6,7 @@
 
 namespace dragonet::c_api {
 
-// The result is a view of the same pixels. Whoever reads them checks the sizes.
+// The result is a view of the same pixels. The code that reads them checks the sizes.
 inline Result<image::Frame> to_frame(const dragonet_frame* given) {
   DGN_TRY(expect_struct(given, "frame"));
   image::Frame frame{

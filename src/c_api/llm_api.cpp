@@ -1,36 +1,11 @@
 #if defined(DRAGONET_LLM)
 
-#include "base/json.h"
-#include "base/record.h"
-#include "c_api/frame_api.h"
-#include "generate/language_model.h"
+#include "c_api/llm_api.h"
 
 using namespace dragonet;
 using namespace dragonet::c_api;
 
-struct dragonet_llm {  // NOLINT(readability-identifier-naming): the C API's name.
-  std::unique_ptr<llm::LanguageModel> model;
-  dragonet_program program;
-  TurnMutex mutex;
-};
-
 namespace {
-
-template <class Items>
-Status give(const Result<Items>& result, typename Items::value_type* to, size_t capacity, size_t* count) {
-  DGN_REQUIRE(count != nullptr && (to != nullptr || capacity == 0), "the result has nowhere to go");
-  DGN_TRY(result);
-  *count = result->size();
-  std::copy_n(result->begin(), std::min(capacity, *count), to);
-  return {};
-}
-
-Result<Tree> json_argument(const char* text, const char* name) {
-  const size_t bytes = std::strlen(text);
-  DGN_REQUIRE(bytes <= kMaxJsonBytes, name, " has ", bytes, " bytes, and the limit is ", kMaxJsonBytes);
-  Result<Tree> tree = parse_json({text, bytes});
-  return tree.ok() ? std::move(tree) : tree.error().within(name);
-}
 
 struct PlainText {
   std::string text;
@@ -41,18 +16,6 @@ struct PlainText {
     field("add_special_tokens", add_special_tokens);
   }
 };
-
-Result<std::vector<image::Frame>> frames_of([[maybe_unused]] const dragonet_frame* photos, size_t count) {
-  std::vector<image::Frame> frames;
-#if defined(DRAGONET_IMAGE)
-  for (size_t i = 0; i < count; ++i) {
-    DGN_TRY(expect_struct(photos, "a photo"));
-    DGN_LET(frames.emplace_back(), to_frame(&item(photos, i)));
-  }
-#endif
-  DGN_REQUIRE(frames.size() == count, "this build of Dragonet has no code for photos; turn on DRAGONET_IMAGE");
-  return frames;
-}
 
 Result<llm::Tokens> tokens_of(const llm::LanguageModel& model, const Tree& prompt, llm::Frames frames) {
   PlainText plain;
@@ -70,7 +33,7 @@ struct Listener final : Interruption {
       : hears_text(on_text), hears_piece(on_piece), cancels(on_step), state(own) {}
   bool is_requested(bool /*is_last*/) override { return cancels(state) != 0; }
 
-  // Passes on what one token gave, and returns whether the reply is to end.
+  // Passes one token's pieces to the callback, and returns whether the callback wants the reply to end.
   bool ends_at(llm::ReplyPieces pieces) const {
     if (pieces.empty()) pieces.emplace_back();
     std::string text;
@@ -88,12 +51,6 @@ struct Listener final : Interruption {
   void* state;
 };
 
-std::unique_lock<TurnMutex> turn_of(dragonet_llm& llm) {
-  std::unique_lock lock(llm.mutex);
-  if (llm.mutex.was_abandoned()) llm.model->abandon_reply();
-  return lock;
-}
-
 Result<llm::Settings> json_settings(const dragonet_llm* llm, const char* settings) {
   DGN_REQUIRE(llm != nullptr, "llm is null");
   DGN_LET(const Tree given, json_argument(settings != nullptr ? settings : "{}", "settings"));
@@ -107,7 +64,7 @@ Status give_json(dragonet_llm* llm, Tree (llm::LanguageModel::*read)() const, ch
   return give(Result<std::string>(to_json((*llm->model.*read)())), json, capacity, bytes);
 }
 
-// The prompt is `chat`, unless that is null.
+// Writes a reply to `chat`, or to the tokens in `prompt` if `chat` is null.
 Status write_reply(dragonet_llm* llm, const int32_t* prompt, size_t count, llm::Chat* chat,
                    const llm::Settings& settings, Listener listener, dragonet_reply_info* info,
                    llm::Frames frames = {}) {
@@ -135,7 +92,7 @@ Status write_reply(dragonet_llm* llm, const int32_t* prompt, size_t count, llm::
                                   0,
                                   own.passes,
                                   own.dropped_messages};
-  // An earlier caller's struct is shorter.
+  // A caller that was built with an earlier header has a shorter struct.
   std::memcpy(info, &whole, std::min(whole.struct_size, sizeof whole));
   return {};
 }
@@ -255,11 +212,9 @@ dragonet_status dragonet_llm_chat_with_photos(dragonet_llm* llm, const char* cha
   return report([&]() -> Status {
     DGN_REQUIRE(chat != nullptr, "chat is null");
     DGN_LET(const llm::Settings own, json_settings(llm, settings));
-    DGN_LET(const Tree given, json_argument(chat, "chat"));
-    Result<llm::Chat> parsed = parse<llm::Chat>(given);
-    DGN_REQUIRE(parsed.ok(), "chat: ", parsed.error().message());
+    DGN_LET(llm::Chat parsed, record_argument<llm::Chat>(chat, "chat"));
     DGN_LET(const auto frames, frames_of(photos, photo_count));
-    return write_reply(llm, nullptr, 0, &*parsed, own, {nullptr, callback, cancels, state}, info, frames);
+    return write_reply(llm, nullptr, 0, &parsed, own, {nullptr, callback, cancels, state}, info, frames);
   });
 }
 

@@ -17,7 +17,7 @@ struct dragonet_speech final : Interruption {  // NOLINT(readability-identifier-
     return lock;
   }
 
-  // Runs a step of the recording in hand. Being stopped is no failure.
+  // Runs a push or a finish on the current recording. A stop does not count as a failure.
   Status advance(auto step) {
     const auto turn = take_turn();
     if (is_stopped) return {};

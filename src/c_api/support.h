@@ -1,4 +1,4 @@
-// What the functions of the C API share.
+// Helpers for all of the C API's functions.
 #pragma once
 
 #include <cstring>
@@ -9,13 +9,15 @@
 
 struct dragonet_program {  // NOLINT(readability-identifier-naming): the C API's name.
   std::shared_ptr<const dragonet::Program> program;
+  int threads = 0;  // The benchmark reports it.
 };
 
 namespace dragonet::c_api {
 
 inline thread_local std::string last_error;
 
-// It exists once, since a copy in each function of the API would take kilobytes.
+// Runs an action and turns its error into a status. It is not inlined, since a copy in each function would take
+// kilobytes.
 [[gnu::noinline]] inline dragonet_status report_on(Status (*call)(const void* action), const void* action) {
   try {
     const Status status = call(action);
@@ -25,7 +27,7 @@ inline thread_local std::string last_error;
     if (code == ErrorCode::kRestarted) return DRAGONET_BACKEND_FAILED;
     return static_cast<dragonet_status>(code == ErrorCode::kOutOfRange ? ErrorCode::kInvalidArgument : code);
   } catch (const std::bad_alloc&) {
-    last_error = "out of memory";  // Short enough to need none.
+    last_error = "out of memory";  // This is short enough to need no allocation.
     return DRAGONET_OUT_OF_MEMORY;
   }
 }
@@ -42,7 +44,8 @@ Status expect_struct(const Struct* given, const char* name, size_t least_size = 
   return {};
 }
 
-// Options that may be null, or from a caller that was built when they ended at `first_size`.
+// Copies the caller's options, and zeroes any fields that they lack. They may be null, or as short as `first_size`,
+// which is the struct's size in its first release.
 template <class Struct>
 Result<Struct> with_defaults(const Struct* given, size_t first_size) {
   Struct options{};
@@ -65,7 +68,7 @@ inline Result<const schema::Method*> method_at(const Program& program, int32_t m
   return &program.methods()[method];
 }
 
-// The caller's structs may be larger than ours.
+// Indexes an array by the caller's struct_size, since the caller's structs may be larger than this version's.
 template <class Struct>
 Struct& item(Struct* array, size_t index) {
   using Byte = std::conditional_t<std::is_const_v<Struct>, const std::byte, std::byte>;

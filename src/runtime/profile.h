@@ -6,13 +6,13 @@
 
 namespace dragonet {
 
-// Where the time of some runs went. Recording allocates, so a run that is profiled is a little slower.
+// Records how long each step of a run takes. Recording allocates, so a run that is profiled is a little slower.
 class Profile {
  public:
   struct Event {
     std::string op, kernel, module, backend;
-    double multiply_adds = 0;  // Those of the plain algorithm; about one for each element if it has no product.
-    double bytes = 0;          // Of its inputs, weights and results, each counted once.
+    double multiply_adds = 0;  // The direct algorithm's count, or about one per element if it multiplies nothing.
+    double bytes = 0;          // The size of the inputs, weights and results, each counted once.
     double start = 0, seconds = 0;
 
     void fields(auto& field) {
@@ -39,7 +39,7 @@ class Profile {
     return result;
   }
 
-  // In seconds since the profile began.
+  // Returns the seconds since the profile began.
   double now() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - origin_).count(); }
 
   std::vector<Event> events;

@@ -1,4 +1,4 @@
-# Built from source, so that it gets the same compiler and sanitizers. Debian's and Ubuntu's `googletest` puts it here.
+# GoogleTest is built from source, to get the same compiler and sanitizers. Debian's `googletest` package puts it here.
 set(DRAGONET_GOOGLETEST /usr/src/googletest CACHE PATH "GoogleTest's source")
 set(BUILD_GMOCK OFF)
 set(INSTALL_GTEST OFF)
@@ -23,13 +23,13 @@ dragonet_test(session_test NEEDS dragonet_runtime SOURCES session_test.cpp)
 dragonet_test(fft_test NEEDS dragonet_fft SOURCES fft_test.cpp)
 dragonet_test(speculation_test NEEDS dragonet_backends dragonet_llm SOURCES speculation_test.cpp giving_way_test.cpp)
 if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "qemu-aarch64")
-  # The default processor has every extension. These lack i8mm, and all of them.
+  # The default processor has every extension. The A76 lacks i8mm, and the A53 lacks all of them.
   foreach(cpu cortex-a76 cortex-a53)
     add_test(NAME ${cpu} COMMAND runtime_test --gtest_filter=*Saved*:Processor.*)
     set_tests_properties(${cpu} PROPERTIES ENVIRONMENT "QEMU_CPU=${cpu};GTEST_OUTPUT=")
   endforeach()
 endif()
-# Under this name it is also where the runtime finds rpcmem.
+# The fake QNN library has this name so that the runtime also finds rpcmem in it.
 add_library(cdsprpc SHARED fake_qnn.cpp)
 target_include_directories(cdsprpc PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(cdsprpc PRIVATE -O0)

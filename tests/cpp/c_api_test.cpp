@@ -256,6 +256,48 @@ TEST(CApiLlm, ServesThreadsWithConversationsOfTheirOwnOrWithOne) {
   });
 }
 
+TEST(CApiBench, ReportsOnceAndNamesAWrongOption) {
+  dragonet_bench* bench = nullptr;
+  EXPECT_ERROR("rounds", check(dragonet_bench_create(R"({"rounds": 2})", &bench)));
+  check(dragonet_bench_create(R"({"runs": 2, "seconds": 1000})", &bench));
+  const Program program(kPositives);
+  const char* json = nullptr;
+  check(dragonet_bench_run(bench, program.handle(), &json));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, R"("runs": 2, "made_up_inputs": true)", json);
+  EXPECT_ERROR("one program once", check(dragonet_bench_run(bench, program.handle(), &json)));
+  dragonet_bench_free(bench);
+}
+
+TEST(CApiDialogue, RollsBackAFailedTurnAndKeepsItsHistoryForAnotherModel) {
+  const Program program(TEST_FILES "v1/llama.dgn");
+  dragonet_dialogue* dialogue = nullptr;
+  check(dragonet_dialogue_create(nullptr, &dialogue));
+  std::string shown;
+  const auto reply = [&](const char* options) {
+    dragonet_llm* created = nullptr;
+    check(dragonet_llm_create(program.handle(), &created));
+    const std::unique_ptr<dragonet_llm, decltype(&dragonet_llm_free)> llm(created, dragonet_llm_free);
+    const auto show = [](void* state, dragonet_piece_kind /*kind*/, const char* text, size_t bytes) {
+      static_cast<std::string*>(state)->append(text, bytes);
+      return 0;
+    };
+    const char* json = nullptr;
+    check(dragonet_dialogue_reply(dialogue, llm.get(), options, show, nullptr, &shown, &json));
+    return std::string(json);
+  };
+  check(dragonet_dialogue_ask(dialogue, "a", nullptr, 0));
+  EXPECT_ERROR("max_new_tokens", reply(R"({"settings": {"max_new_tokens": -1}})"));
+  EXPECT_ERROR("nothing to reply to", reply(nullptr));
+  check(dragonet_dialogue_ask(dialogue, "a", nullptr, 0));
+  reply(R"({"begin": "\u001b", "settings": {"max_new_tokens": 0}})");
+  EXPECT_EQ(shown, "\\x1b");
+  check(dragonet_dialogue_ask(dialogue, "a", nullptr, 0));
+  // The context has no room for both turns, so dropping the first shows that the dialogue still had it.
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, R"("dropped_messages": 2)",
+                      reply(R"({"settings": {"max_new_tokens": 0, "when_full": "drop_oldest"}})"));
+  dragonet_dialogue_free(dialogue);
+}
+
 TEST_F(CApi, LosesNoCallOfThreadsThatShareASession) {
   test::on_eight_threads([&] {
     Floats y(6);

@@ -1,4 +1,4 @@
-"""All of docs/android.md, docs/java.md and the Android project that runs with no SDK."""
+"""Tests every part of docs/android.md, docs/java.md and the Android project that runs without the SDK."""
 
 import re
 import shlex
@@ -76,7 +76,7 @@ def test_the_java_page(llama, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("module", ["app", "library"])
 def test_aapt_packages_the_manifest_and_resources(module, tmp_path):
-    """Gradle would add the package's name."""
+    """The test adds the package's name to the manifest, as Gradle would."""
     folder = ROOT / "android" / module
     (name,) = re.findall(r'namespace = "(.*)"', (folder / "build.gradle.kts").read_text())
     manifest = (folder / "src/main/AndroidManifest.xml").read_text().replace("<manifest", f'<manifest package="{name}"')

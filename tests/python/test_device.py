@@ -29,7 +29,7 @@ GREEDY = ["--temperature=0", "--max-new-tokens=8"]
 
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
-    """All but "wrong" give their input back, which is all that the fake of Qualcomm's library can do."""
+    """Every program except "wrong" returns its input, which is all that the fake of Qualcomm's library can do."""
     folder, x = tmp_path_factory.mktemp("programs"), torch.tensor([1.0, 2, 3, 4])
     np.save(folder / "x.npy", x)
     oldest = os.environ["DRAGONET_TEST_OLDEST_QNN"]
@@ -127,13 +127,13 @@ def test_bench_and_profile_report_as_they_do_here(dragonet, phone):
     for command, program in (("bench", "convnet.dgn"), ("bench", "llama.dgn"), ("profile", "convnet.dgn")):
         arguments = [command, SAVED / program, "--runs=2", "--threads=1"]
         here, there = dragonet(*arguments, "--json"), dragonet(*arguments, "--device", "--json")
-        assert there.keys() == here.keys() | {"device", "skipped"}
+        assert there.keys() == here.keys() | {"device"}
         assert there.get("runs") == here.get("runs")
     assert [step["name"] for step in there["steps"]] == [step["name"] for step in here["steps"]]
     assert "and i8mm" in dragonet("bench", SAVED / "convnet.dgn", "--runs=1", "--device")
 
 
-def test_doctor_holds_each_accelerator_against_the_cpu_and_writes_a_report(dragonet, phone, monkeypatch):
+def test_doctor_compares_each_accelerator_with_the_cpu_and_writes_a_report(dragonet, phone, monkeypatch):
     assert "needs Qualcomm's libQnnHtp.so" in dragonet("doctor", "--device", "--qnn-path=.", status=1)
     graphs = {"copy": (Net(lambda x: x.clamp(min=-8)), (4,)), "negation": (Net(torch.neg), (4,))}
     monkeypatch.setattr(trial_graphs, "_graphs", lambda: graphs)
@@ -178,7 +178,9 @@ def test_chats(dragonet, phone, llama):
     chat = ["chat", llama.path, *GREEDY, "--device"]
     assert dragonet(*chat, "A1", "the dragon", "--json")["replies"][0]["text"] == llama.answer
     odd = ["--system", "'$HOME'", "--seed=-1", "--json", "--", '-x "`a`"']
-    assert dragonet(*chat, "A1", *odd)["replies"] == dragonet(*chat[:-1], *odd)["replies"]
+    (there,), (here,) = dragonet(*chat, "A1", *odd)["replies"], dragonet(*chat[:-1], *odd)["replies"]
+    untimed = {"first_token_seconds": 0, "tokens_per_second": 0}
+    assert there | untimed == here | untimed
     command = [sys.executable, "-m", "dragonet", *chat]
     here, there = (subprocess.check_output(words, input=b"the dragon\r\n") for words in (command[:-1], command))
     assert there == here

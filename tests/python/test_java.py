@@ -19,7 +19,7 @@ def classes(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def caller(tmp_path_factory):
-    """The file of a model whose template has tool calls."""
+    """Returns the file of a model whose template has tool calls."""
     folder = tmp_path_factory.mktemp("caller")
     language_models.save_checkpoint(folder, "llama3", num_hidden_layers=1, max_position_embeddings=1024)
     template = "{{ tools | length if tools }}" + template_of("json")

@@ -1,4 +1,4 @@
-"""dragonet-run by itself. test_device.py and test_android.py run it as arm64."""
+"""Tests dragonet-run by itself. test_device.py and test_android.py run it as arm64."""
 
 import json
 import subprocess

@@ -19,7 +19,7 @@ class Arguments {
   const std::vector<std::string>& positionals() const { return positionals_; }
   bool has(const std::string& name) const { return options_.contains(name); }
   std::span<const std::string> all(const std::string& name) const;
-  // These take an option's last value.
+  // These return an option's last value, or "" or `usual` if it is not given.
   std::string text(const std::string& name) const;
   Result<double> real(const std::string& name, double usual) const;
   Result<int64_t> integer(const std::string& name, int64_t usual, int64_t least = 1) const;
@@ -29,7 +29,7 @@ class Arguments {
   std::map<std::string, std::vector<std::string>> options_;
 };
 
-// The parts between any of the separators, but for empty ones.
+// Splits at any of the separator characters, and drops empty parts.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
 
 }  // namespace dragonet::runner

@@ -12,7 +12,7 @@ namespace dragonet::runner {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-// NumPy's codes, in the order of DType.
+// These are NumPy's type strings, in the order of DType.
 constexpr std::array<std::string_view, kDTypeNames.size()> kCodes = {"f4", "f2", "",   "f8", "b1", "i1",
                                                                      "u1", "i2", "i4", "i8", "u2"};
 
@@ -46,7 +46,7 @@ Result<Header> parse_header(std::string_view text) {
   const std::string_view kind = value_of(text, "descr");
   const std::string_view code = kind.substr(0, kind.find_first_of("'\""));
   const auto* found = code.size() == 3 ? std::ranges::find(kCodes, code.substr(1)) : kCodes.end();
-  DGN_REQUIRE(found != kCodes.end(), "its dtype '", code, "' is none that a program takes; convert it with astype");
+  DGN_REQUIRE(found != kCodes.end(), "its dtype '", code, "' is not one that a program takes; convert it with astype");
   Header header{{static_cast<DType>(found - kCodes.begin())},
                 code[0] == '>',
                 value_of(text, "fortran_order").starts_with("True")};
@@ -93,7 +93,7 @@ Result<Tensor> in_dtype(const Tensor& given, DType dtype) {
   return converted;
 }
 
-// If just one axis varies, a count of bytes settles it.
+// Returns the port's type for a file of this size. If exactly one axis varies, the size determines its length.
 TensorType type_filling(const schema::Port& port, int64_t bytes) {
   TensorType type = port.type;
   if (port.extents.size() != 1 || type.bytes() == 0) return type;
@@ -116,8 +116,8 @@ Result<Tensor> parse_array(const Bytes& file, const schema::Port& port, const st
                 format.ends_with("photo") ? ", or use `dragonet run --device`" : "");
     const TensorType type = type_filling(port, file.size());
     DGN_REQUIRE(
-        file.size() == type.bytes(), "it is no .npy file, and has ", file.size(), " bytes where the input '", port.name,
-        "', ", port.type, ", takes ", port.type.bytes(),
+        file.size() == type.bytes(), "it is not a .npy file, and has ", file.size(), " bytes where the input '",
+        port.name, "', ", port.type, ", takes ", port.type.bytes(),
         port.extents.empty() ? "; for a photo, use `dragonet run --device`" : "; for another shape, give a .npy file");
     return Tensor{type, file};
   }

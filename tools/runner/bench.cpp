@@ -1,132 +1,60 @@
-#include <cstdlib>
-#include <fstream>
+#include "measure/bench.h"
 
+#include "calls.h"
 #include "commands.h"
-#include "generate/language_model.h"
 
 namespace dragonet::runner {
 namespace {
 
-// Linux's count of this process's resident bytes, or 0.
-int64_t memory(std::string_view field) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(field)) return std::strtoll(line.c_str() + field.size(), nullptr, 10) * 1024;
-  }
-  return 0;
+Result<measure::BenchOptions> bench_options(const Arguments& arguments) {
+  measure::BenchOptions options{arguments.text("--method")};
+  DGN_LET(options.runs, arguments.integer("--runs", 0));
+  DGN_LET(options.seconds, arguments.real("--seconds", 0));
+  DGN_REQUIRE(options.seconds > 0 || !arguments.has("--seconds"), "--seconds must be above 0");
+  DGN_LET(options.prompt_tokens, arguments.integer("--prompt-tokens", 0));
+  DGN_LET(options.new_tokens, arguments.integer("--new-tokens", 0));
+  return options;
 }
 
-void add_time(Report& report, Tree::Map& times, const char* key, const char* name, double seconds) {
-  times.push_back({key, seconds});
-  report.row(name, cat(fixed(seconds * 1000, 2), " ms"));
-}
-
-Status time_method(Session& session, const Arguments& arguments, Report& report, Tree::Map& times) {
-  constexpr int64_t kLeastRuns = 3;
-  DGN_REQUIRE(!arguments.has("--prompt-tokens") && !arguments.has("--new-tokens"),
-              "--prompt-tokens and --new-tokens are for a language model");
-  DGN_LET(const Call call, Call::of(session.program(), arguments, true));
-  DGN_LET(const int64_t runs, arguments.integer("--runs", kLeastRuns));
-  DGN_LET(const double duration, arguments.real("--seconds", arguments.has("--runs") ? 0 : 3));
-  const auto timed_run = [&]() -> Result<double> {
-    // Each run then does the same work, and a cache never fills.
-    session.reset();
-    const Stopwatch watch;
-    DGN_TRY(session.run(call.method, call.inputs));
-    return watch.seconds();
-  };
-  DGN_LET(const double first, timed_run());
-  std::vector<double> later;
-  for (const Stopwatch all; std::ssize(later) < runs || all.seconds() < duration;) {
-    DGN_LET(later.emplace_back(), timed_run());
+void add_bench_rows(const Tree& result, Report& report) {
+  const auto milliseconds = [](double seconds) { return cat(fixed(seconds * 1000, 2), " ms"); };
+  const auto speed = [&](const char* key) { return cat(fixed(field_of<double>(result, key), 1), " tokens/s"); };
+  constexpr std::array<std::pair<const char*, const char*>, 6> kTimes = {{{"load", "load"},
+                                                                          {"first_run", "first run"},
+                                                                          {"median", "median"},
+                                                                          {"p90", "90th percentile"},
+                                                                          {"p99", "99th percentile"},
+                                                                          {"slowest", "slowest"}}};
+  for (const auto& [key, name] : kTimes) {
+    if (const Tree* seconds = result.find("seconds")->find(key)) report.row(name, milliseconds(*seconds->as<double>()));
   }
-  report.add("runs", std::ssize(later));
-  call.describe(report);
-  if (const std::string reason = session.fallback_reason(); !reason.empty())
-    warn(cat("these times include a run on the CPU, as ", reason));
-  add_time(report, times, "first_run", "first run", first);
-  add_time(report, times, "median", "median", quantile(later, 0.5));
-  add_time(report, times, "p90", "90th percentile", quantile(later, 0.9));
-  add_time(report, times, "p99", "99th percentile", quantile(later, 0.99));
-  add_time(report, times, "slowest", "slowest", quantile(later, 1));
-  return {};
-}
-
-// The seconds to the first token, and those of the rest. Each is replaced with a made-up one, so that none stops it.
-Result<std::pair<double, double>> time_reply(llm::LanguageModel& model, int64_t prompt, int64_t more) {
-  std::minstd_rand engine;
-  llm::Tokens tokens;
-  DGN_TRY(model.logits({}, nullptr));
-  const Stopwatch watch;
-  double first = 0;
-  while (std::ssize(tokens) < prompt + more) {
-    tokens.push_back(static_cast<llm::Token>(engine() % model.vocabulary()));
-    if (std::ssize(tokens) < prompt) continue;
-    DGN_TRY(model.start(tokens, {{.temperature = 0}, 1}));
-    DGN_TRY(model.next());
-    if (std::ssize(tokens) == prompt) first = watch.seconds();
+  if (result.find("prompt_tokens") != nullptr) {
+    report.row("time to first token", milliseconds(field_of<double>(result, "first_token_seconds")));
+    report.row(cat("prefill, ", field_of<int64_t>(result, "prompt_tokens"), " tokens"),
+               speed("prefill_tokens_per_second"));
+    report.row(cat("decode, ", field_of<int64_t>(result, "new_tokens"), " tokens"), speed("decode_tokens_per_second"));
   }
-  return std::pair(first, watch.seconds() - first);
-}
-
-Status time_model(llm::LanguageModel& model, const Arguments& arguments, Report& report) {
-  DGN_REQUIRE(arguments.positionals().size() == 1,
-              "a language model is timed on made-up tokens; give --prompt-tokens, not files");
-  const int64_t context = model.context();
-  DGN_LET(const int64_t prompt, arguments.integer("--prompt-tokens", std::clamp<int64_t>(context / 2, 1, 256)));
-  DGN_LET(const int64_t more, arguments.integer("--new-tokens", std::clamp<int64_t>(context - prompt - 1, 1, 64)));
-  DGN_LET(const int64_t runs, arguments.integer("--runs", 3));
-  DGN_REQUIRE(more < context - prompt, prompt, " and ", more, " tokens do not fit a context of ", context,
-              "; ask for fewer");
-  // The first reads the weights from the disk.
-  DGN_TRY(time_reply(model, prompt, 1));
-  std::vector<double> firsts, rests;
-  while (std::ssize(firsts) < runs) {
-    DGN_LET(std::tie(firsts.emplace_back(), rests.emplace_back()), time_reply(model, prompt, more));
-  }
-  const double first = quantile(firsts, 0.5);
-  const double prefill = static_cast<double>(prompt) / first;
-  const double decode = static_cast<double>(more) / quantile(rests, 0.5);
-  report.facts.insert(report.facts.end(), {{"runs", runs},
-                                           {"prompt_tokens", prompt},
-                                           {"new_tokens", more},
-                                           {"first_token_seconds", first},
-                                           {"prefill_tokens_per_second", prefill},
-                                           {"decode_tokens_per_second", decode}});
-  report.row("time to first token", cat(fixed(first * 1000, 1), " ms"));
-  report.row(cat("prefill, ", prompt, " tokens"), cat(fixed(prefill, 1), " tokens/s"));
-  report.row(cat("decode, ", more, " tokens"), cat(fixed(decode, 1), " tokens/s"));
-  return {};
+  report.row("peak memory", cat(fixed(static_cast<double>(field_of<int64_t>(result, "peak_bytes")) / 1e6, 1), " MB"));
 }
 
 }  // namespace
 
 Result<Report> bench(const Arguments& arguments) {
-  const int64_t before = memory("VmRSS:");
-  const Stopwatch loading;
-  DGN_LET(const auto program, load_program(arguments));
   DGN_LET(const BackendSettings settings, settings_of(arguments));
-  Report report = report_on(*program, program->variant().target);
-  report.add("threads", int64_t{settings.threads});
-  report.add("instruction_set", instruction_set());
-  report.text += cat("On ", program->variant().target, ", with ", instruction_set(),
-                     " kernels; threads: ", settings.threads, "\n");
-  Tree::Map times;
-  if (llm::summarize(*program).context > 0 && !arguments.has("--method")) {
-    DGN_LET(const auto model, llm::LanguageModel::create(program));
-    add_time(report, times, "load", "load", loading.seconds());
-    DGN_TRY(time_model(*model, arguments, report));
-  } else {
-    DGN_LET(const auto session, Session::create(program));
-    add_time(report, times, "load", "load", loading.seconds());
-    DGN_TRY(time_method(*session, arguments, report, times));
+  DGN_LET(const measure::BenchOptions options, bench_options(arguments));
+  measure::Bench bench(options);
+  DGN_LET(const auto program, load_program(arguments));
+  DGN_TRY(bench.open(program, settings.threads));
+  std::optional<Call> call;
+  if (has_input_files(arguments)) {
+    DGN_LET(const int method, bench.method_for_inputs());
+    DGN_LET(call, read_call(*program, method, arguments));
   }
-  if (const Program& now = program->current(); &now != program.get())
-    warn(cat("these times include runs on ", now.variant().target, ", which took over"));
-  const int64_t peak = std::max<int64_t>(memory("VmHWM:") - before, 0);
-  report.add("seconds", times);
-  report.add("peak_bytes", peak);
-  report.row("peak memory", cat(fixed(static_cast<double>(peak) / 1e6, 1), " MB"));
+  DGN_LET(const Tree result, bench.run(call ? &*call : nullptr));
+  Report report = report_on_measurement(*program, result);
+  report.text += cat(field_of<int64_t>(result, "runs"), " runs on ", field_of<std::string>(result, "target"), ", with ",
+                     field_of<std::string>(result, "instruction_set"), " kernels; threads: ", settings.threads, "\n");
+  add_bench_rows(result, report);
   return report;
 }
 

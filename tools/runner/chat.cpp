@@ -8,21 +8,18 @@
 #include "base/json.h"
 #include "base/record.h"
 #include "commands.h"
+#include "dialogue/dialogue.h"
+#include "dialogue/messages.h"
 #include "frame_files.h"
-#include "generate/language_model.h"
 
 namespace dragonet::runner {
 namespace {
 
 volatile std::sig_atomic_t is_interrupted = 0;
 
-struct CtrlC final : Interruption {
-  bool is_requested(bool /*is_last*/) override { return is_interrupted != 0; }
-};
-
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
-// The option's value is JSON, or the path of a file of it. It is null if the option is not given.
+// Parses an option whose value is JSON or the path of a JSON file. Returns null if the option is not given.
 Result<Tree> json_option(const Arguments& arguments, const std::string& name) {
   if (!arguments.has(name)) return Tree();
   std::string text = arguments.text(name);
@@ -37,7 +34,7 @@ Result<Tree> json_option(const Arguments& arguments, const std::string& name) {
   return tree.ok() ? std::move(tree) : tree.error().within(name);
 }
 
-// Only those that are given, since the rest are the checkpoint's.
+// Returns only the sampling settings that the command line gives, since the checkpoint supplies the rest.
 Result<Tree> given_settings(const Arguments& arguments) {
   Tree::Map settings;
   const auto add = [&](std::string name, const auto& value) -> Status {
@@ -62,153 +59,105 @@ Result<Tree> given_settings(const Arguments& arguments) {
   return settings;
 }
 
-Tree message_of(const char* role, const std::string& content) {
-  return Tree::Map{{"role", role}, {"content", content}};
+Result<dialogue::ReplyOptions> reply_options(const Arguments& arguments) {
+  dialogue::ReplyOptions options{.begin = arguments.text("--begin"), .save_to = arguments.text("--conversation")};
+  DGN_LET(options.settings, given_settings(arguments));
+  DGN_REQUIRE(!arguments.has("--show") || from_tree(arguments.text("--show"), options.show).ok(),
+              "--show must be all or answer");
+  DGN_LET(options.tools, json_option(arguments, "--tools"));
+  DGN_LET(options.variables, json_option(arguments, "--template"));
+  return options;
 }
 
-// Returns the user's message, with the photos at `paths` before its text.
-Tree question_of(const std::string& text, std::span<const std::string> paths) {
-  if (paths.empty()) return message_of("user", text);
-  Tree::List parts;
-  for (const std::string& path : paths) parts.emplace_back(Tree::Map{{"type", "image"}, {"image", path}});
-  parts.emplace_back(Tree::Map{{"type", "text"}, {"text", text}});
-  return Tree::Map{{"role", "user"}, {"content", std::move(parts)}};
-}
-
-// Reads each file that an "image" names, and puts its place among `photos` there.
-Result<Tree> with_photos_read(const Tree& message, std::vector<image::Image>& photos) {
-  const Tree* content = message.find("content");
-  if (content == nullptr || content->as<Tree::List>() == nullptr) return message;
-  Tree::List parts = *content->as<Tree::List>();
-  for (Tree& part : parts) {
-    const Tree* path = part.find("image");
-    if (path == nullptr || path->as<std::string>() == nullptr) continue;
-    DGN_LET(photos.emplace_back(), read_photo(*path->as<std::string>()));
-    part = Tree::Map{{"type", "image"}, {"image", std::ssize(photos) - 1}};
-  }
-  Tree::Map fields = *message.as<Tree::Map>();
-  std::ranges::find(fields, "content", &Tree::Entry::key)->value = std::move(parts);
-  return Tree(std::move(fields));
-}
-
-Status start_chat(llm::LanguageModel& model, llm::Chat chat, Tree::List messages, const llm::Settings& settings) {
-  std::vector<image::Image> photos;
-  for (Tree& message : messages) {
-    DGN_LET(message, with_photos_read(message, photos));
-  }
+std::vector<image::Frame> frames_of(const std::vector<image::Image>& photos) {
   std::vector<image::Frame> frames;
   std::ranges::transform(photos, std::back_inserter(frames), &image::Image::frame);
-  chat.messages = std::move(messages);
-  return model.start_chat(std::move(chat), settings, frames);
+  return frames;
 }
 
-// `messages` are those of a saved conversation, which keeps its own system message.
-Result<Tree::List> opening_messages(const Arguments& arguments, Tree::List messages) {
-  if (arguments.has("--system") && messages.empty())
-    messages.push_back(message_of("system", arguments.text("--system")));
-  DGN_LET(const Tree history, json_option(arguments, "--history"));
-  if (!arguments.has("--history")) return messages;
-  DGN_REQUIRE(history.as<Tree::List>() != nullptr, "--history must be a list of messages");
-  std::ranges::copy(*history.as<Tree::List>(), std::back_inserter(messages));
-  return messages;
+// Starts the dialogue from --system and --history, and reads the photos that the history and --image name by path.
+Result<dialogue::Dialogue> open_dialogue(const Arguments& arguments, const Tree& saved) {
+  dialogue::Opening opening{arguments.text("--system")};
+  DGN_LET(opening.history, json_option(arguments, "--history"));
+  std::vector<image::Image> photos;
+  if (opening.history.as<Tree::List>() != nullptr) {
+    Tree::List messages = *opening.history.as<Tree::List>();
+    DGN_TRY(dialogue::replace_images(messages, [&](const Tree& path) -> Result<Tree> {
+      DGN_REQUIRE(path.as<std::string>() != nullptr, R"(an "image" in --history must be the path of a photo)");
+      DGN_LET(photos.emplace_back(), read_photo(*path.as<std::string>()));
+      return std::ssize(photos) - 1;
+    }));
+    opening.history = std::move(messages);
+  }
+  DGN_LET(auto talk, dialogue::Dialogue::create(opening, frames_of(photos), saved));
+  photos.clear();
+  for (const std::string& path : arguments.all("--image")) {
+    DGN_LET(photos.emplace_back(), read_photo(path));
+  }
+  DGN_TRY(talk.attach(frames_of(photos)));
+  return talk;
 }
 
-// Opens the conversation that --conversation names, if that file exists.
-Result<std::unique_ptr<llm::LanguageModel>> open_conversation(const std::shared_ptr<const Program>& program,
-                                                              const Arguments& arguments) {
-  DGN_LET(auto model, llm::LanguageModel::create(program));
-  const std::string path = arguments.text("--conversation");
-  if (path.empty() || access(path.c_str(), F_OK) != 0) return model;
-  return model->conversation(path);
-}
-
-bool awaits_reply(const Tree::List& messages) {
-  const Tree* role = messages.empty() ? nullptr : messages.back().find("role");
-  const std::string* name = role != nullptr ? role->as<std::string>() : nullptr;
-  return name != nullptr && *name != "assistant" && *name != "system";
-}
-
-std::optional<std::string> typed_line() {
+// Returns the next message from standard input, or nothing at its end.
+Result<std::optional<std::string>> typed_message() {
   for (std::string line;;) {
     if (isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) std::cout << "> " << std::flush;
     if (!std::getline(std::cin, line)) return std::nullopt;
-    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
-    if (line.ends_with('\r')) line.pop_back();
-    if (line.find_first_not_of(" \t") != std::string::npos) return line;
+    DGN_LET(std::optional<std::string> message, dialogue::message_in_line(line));
+    if (message) return message;
   }
 }
 
-// `reply` is how it has begun. Ctrl-C ends the reply, and not the chat.
-Result<std::string> read_reply(llm::LanguageModel& model, std::string reply, const Arguments& arguments) {
-  const bool is_shown = !arguments.has("--json");
-  const bool shows_all = arguments.text("--show") != "answer";
-  is_interrupted = 0;
-  const auto before = std::signal(SIGINT, [](int /*signal*/) { is_interrupted = 1; });
-  if (is_shown) std::cout << printable(reply) << std::flush;
-  CtrlC ctrl_c;
-  Result<std::optional<llm::ReplyPieces>> pieces = model.next(&ctrl_c);
-  for (; pieces.ok() && *pieces; pieces = model.next(&ctrl_c)) {
-    for (const llm::ReplyPiece& piece : **pieces) {
-      reply += piece.text;
-      if (is_shown && (shows_all || piece.kind == llm::PieceKind::kAnswer))
-        std::cout << printable(piece.text) << std::flush;
-    }
-    if (is_interrupted != 0 || !std::cout) model.cancel();
+// Prints one reply. While it exists, Ctrl-C ends the reply and not the process.
+class Terminal final : public dialogue::Display {
+ public:
+  explicit Terminal(bool prints) : prints_(prints) {
+    is_interrupted = 0;
+    old_handler_ = std::signal(SIGINT, [](int /*signal*/) { is_interrupted = 1; });
   }
-  std::signal(SIGINT, before);
-  if (is_shown) std::cout << '\n' << std::flush;
-  if (!pieces.ok() && pieces.error().code() != ErrorCode::kCancelled) return pieces.error();
-  return reply;
-}
+  ~Terminal() override {
+    std::signal(SIGINT, old_handler_);
+    if (prints_) std::cout << '\n' << std::flush;
+  }
+
+  bool is_requested(bool /*is_last*/) override { return is_interrupted != 0; }
+  bool show(llm::PieceKind /*kind*/, const std::string& text) override {
+    if (prints_) std::cout << text << std::flush;
+    return is_interrupted == 0 && std::cout;
+  }
+
+ private:
+  bool prints_;
+  void (*old_handler_)(int);
+};
 
 }  // namespace
 
 Result<Report> chat(const Arguments& arguments) {
-  DGN_LET(const Tree wishes, given_settings(arguments));
-  DGN_REQUIRE(!arguments.has("--show") || arguments.text("--show") == "all" || arguments.text("--show") == "answer",
-              "--show must be all or answer");
-  llm::Chat talk;
-  DGN_LET(talk.tools, json_option(arguments, "--tools"));
-  DGN_LET(talk.variables, json_option(arguments, "--template"));
+  DGN_LET(const dialogue::ReplyOptions options, reply_options(arguments));
   DGN_LET(const auto program, load_program(arguments));
-  DGN_LET(const auto model, open_conversation(program, arguments));
-  DGN_LET(Tree::List history, opening_messages(arguments, *model->messages().as<Tree::List>()));
-  DGN_TRY(model->settings(wishes));
-  const bool has_template = llm::summarize(*program).has_chat_template;
-  for (const char* name :
-       {"--system", "--history", "--tools", "--template", "--begin", "--tool-choice", "--when-full", "--image"}) {
-    DGN_REQUIRE(has_template || !arguments.has(name),
-                "this model has no chat template, and only continues each line; leave out ", name);
-  }
+  DGN_LET(const auto model, dialogue::resume_or_create(program, options.save_to));
+  DGN_LET(dialogue::Dialogue talk, open_dialogue(arguments, model->messages()));
+  const dialogue::Speaker speaker{*program, *model};
+  DGN_TRY(talk.check(speaker, options));
   Report report = report_on(*program, program->variant().target);
   std::cerr << printable(std::exchange(report.text, ""));
   Tree::List replies;
-  const std::string begun = arguments.text("--begin");
   const auto given = std::span(arguments.positionals()).subspan(1);
-  // The first message takes them all.
-  std::span<const std::string> photos = arguments.all("--image");
   for (size_t asked = 0; std::cout && (given.empty() || asked < given.size());) {
-    std::optional<std::string> message;
-    if (!awaits_reply(history)) {
-      message = given.empty() ? typed_line() : given[asked++];
+    if (!talk.awaits_reply()) {
+      DGN_LET(const std::optional<std::string> message, given.empty() ? typed_message() : given[asked++]);
       if (!message) break;
-      DGN_REQUIRE(message->find('\0') == std::string::npos, "the input is not UTF-8 text; save it as that");
-      history.push_back(question_of(*message, std::exchange(photos, {})));
+      DGN_TRY(talk.ask(*message));
     }
-    if (!begun.empty()) history.push_back(message_of("assistant", begun));
-    DGN_LET(const llm::Settings settings, model->settings(wishes));
-    DGN_LET(const llm::Tokens prompt, has_template ? llm::Tokens() : model->text_prompt(*message));
-    DGN_TRY(has_template ? start_chat(*model, talk, history, settings) : model->start(prompt, settings));
-    DGN_LET(const std::string text, read_reply(*model, begun, arguments));
-    history = *model->messages().as<Tree::List>();
-    if (arguments.has("--conversation")) DGN_TRY(model->save(arguments.text("--conversation")));
-    Tree::Map reply = *model->last_reply().as<Tree::Map>();
-    reply.push_back({"text", text});
-    replies.emplace_back(reply);
-    if (model->report().stop_reason != llm::StopReason::kContextFull || settings.when_full != llm::WhenFull::kError)
-      continue;
-    std::cerr << cat("The context of ", model->context(), " tokens is full, which ends the chat.\n");
-    break;
+    {
+      Terminal terminal(!arguments.has("--json"));
+      DGN_LET(replies.emplace_back(), talk.reply(speaker, options, terminal));
+    }
+    if (const auto& notice = field_of<std::string>(replies.back(), "notice"); !notice.empty()) {
+      std::cerr << notice << '\n';
+      break;
+    }
   }
   report.add("replies", replies);
   return report;

@@ -2,6 +2,8 @@
 
 #include "backends/qnn/api/library.h"
 #include "commands.h"
+#include "measure/call.h"
+#include "measure/facts.h"
 
 namespace dragonet::runner {
 namespace {
@@ -14,28 +16,24 @@ Result<std::string> describe_npu(const BackendSettings& settings, const std::str
   if (qnn::kEmulated) return cat("the emulator of ", version);
   const auto lock = library->lock();
   DGN_LET(const qnn::Npu npu, library->real_npu(soc));
-  // This is what loads the Stub and the Skel.
+  // Creating the device is what loads Qualcomm's Stub and Skel libraries.
   DGN_TRY(library->device(nullptr, npu.architecture));
   report.add("npu_target", npu.target());
   return cat("Hexagon v", npu.architecture, " with ", npu.vtcm_megabytes, " MB of VTCM, through ", version,
              "; its target is ", npu.describe_targets());
 }
 
-// The worst output's signal-to-noise ratio against the CPU's, within limits that JSON can hold.
+// Returns the worst output's SQNR against the CPU's. It is clamped because JSON has no infinity.
 Result<double> decibels_against(Session& cpu, Session& accelerator, int method) {
   constexpr double kMostDecibels = 200;
-  std::vector<Tensor> tensors;
-  std::vector<Input> inputs;
-  for (const schema::Port& port : cpu.program().methods()[method].inputs) {
-    DGN_LET(tensors.emplace_back(), invent(port.type));
-    inputs.push_back({tensors.back().view()});
-  }
-  DGN_LET(const std::vector<Tensor> expected, cpu.run(method, inputs));
-  DGN_LET(const std::vector<Tensor> actual, accelerator.run(method, inputs));
+  DGN_LET(const measure::Call call, measure::Call::made_up(cpu.program(), method));
+  DGN_LET(const std::vector<Tensor> expected, cpu.run(method, call.inputs));
+  DGN_LET(const std::vector<Tensor> actual, accelerator.run(method, call.inputs));
   if (const std::string reason = accelerator.fallback_reason(); !reason.empty()) return invalid(reason);
   double least = kMostDecibels;
   for (size_t i = 0; i < expected.size(); ++i) {
-    DGN_REQUIRE(expected[i].type == actual[i].type, "it gives ", actual[i].type, " for ", expected[i].type);
+    DGN_REQUIRE(expected[i].type == actual[i].type, "the accelerator gives ", actual[i].type, " where the CPU gives ",
+                expected[i].type);
     double signal = 0;
     double noise = 0;
     for (int64_t at = 0; at < expected[i].type.elements(); ++at) {
@@ -49,8 +47,8 @@ Result<double> decibels_against(Session& cpu, Session& accelerator, int method) 
 }
 
 Result<Report> compare_with_cpu(const std::string& path, const Arguments& arguments, BackendSettings settings) {
-  DGN_REQUIRE(arguments.has("--target"), "name the variant to hold against the CPU's with --target");
-  // A variant that is wrong must load, or nothing would show which of its methods are.
+  DGN_REQUIRE(arguments.has("--target"), "give --target, to name the variant to compare with the CPU's");
+  // The self-test is off because a wrong variant must load, so that the report can show which methods are wrong.
   settings.self_test = SelfTest::kNever;
   DGN_LET(const auto reference, load_program(path, LoadOptions{"cpu", settings}));
   DGN_LET(const auto program, load_program(path, LoadOptions{arguments.text("--target"), settings}));
@@ -88,7 +86,7 @@ Result<Report> doctor(const Arguments& arguments) {
   const std::string soc = qnn::detect_soc("");
   note("dragonet-run", DRAGONET_VERSION);
   note("system", qnn::detect_system_build(""));
-  note("CPU", cat(instruction_set(), " kernels, ", available_cores(), " cores"));
+  note("CPU", cat(measure::instruction_set(), " kernels, ", available_cores(), " cores"));
   note("SoC", soc.empty() ? "no Snapdragon is named here" : soc);
   note("NPU", describe_npu(settings, soc, report));
   report.add("ok", report.ok);

@@ -8,14 +8,15 @@
 #include "commands.h"
 #include "embedding/embedder.h"
 #include "input_guard.h"
+#include "measure/timing.h"
 
 namespace dragonet::runner {
 namespace {
 
-// Each line is a text, an empty one too, so that the vectors line up with the lines.
+// Every line is a text, even an empty line, so that the vectors line up with the lines.
 Result<std::vector<std::string>> texts_in(std::string_view content, bool is_json) {
   if (content.starts_with("\xef\xbb\xbf")) content.remove_prefix(3);
-  DGN_REQUIRE(content.find('\0') == std::string_view::npos, "it is not UTF-8 text; save it as that");
+  DGN_REQUIRE(content.find('\0') == std::string_view::npos, "it is not UTF-8 text; convert it to UTF-8");
   if (is_json) {
     DGN_LET(const Tree list, parse_json(content));
     return parse<std::vector<std::string>>(list);
@@ -61,7 +62,7 @@ Result<Report> embed(const Arguments& arguments) {
   DGN_LET(const std::vector<std::string> texts, texts_to_embed(arguments));
   DGN_LET(const Tensor result, Tensor::allocate({DType::kFloat32, {std::ssize(texts), embedder->width()}}));
   const std::span vectors(reinterpret_cast<float*>(result.view().data), result.type.elements());
-  const Stopwatch watch;
+  const measure::Stopwatch watch;
   DGN_TRY(embedder->embed(std::vector<std::string_view>(texts.begin(), texts.end()), prompt, vectors));
 
   Report report = report_on(*program, program->current().variant().target);

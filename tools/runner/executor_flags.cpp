@@ -1,19 +1,22 @@
-// dragonet-run with no command, as scripts call ExecuTorch's qnn_executor_runner and executor_runner.
+// Without a command, dragonet-run takes the flags of ExecuTorch's qnn_executor_runner and executor_runner, so that
+// scripts written for those keep working.
 #include <unistd.h>
 
 #include <filesystem>
 
 #include "array_files.h"
 #include "base/file.h"
+#include "calls.h"
 #include "commands.h"
 #include "input_guard.h"
 #include "input_list.h"
+#include "measure/timing.h"
 #include "runtime/signature.h"
 
 namespace dragonet::runner {
 namespace {
 
-constexpr const char* kUsualList = "input_list.txt";
+constexpr const char* kDefaultList = "input_list.txt";
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
@@ -25,7 +28,7 @@ Result<int> chosen_method(const Program& program, const Arguments& arguments) {
   return static_cast<int>(index);
 }
 
-// A file that is not in the working folder may be beside the list.
+// Reads an input list. A file that is not in the working folder is looked for beside the list.
 Result<std::vector<FileList>> read_list(const std::string& path, const schema::Method& method) {
   DGN_LET(const Bytes text, read_file(path));
   DGN_LET(InputList list, parse_input_list({reinterpret_cast<const char*>(text.data()), text.span().size()}, method));
@@ -39,7 +42,7 @@ Result<std::vector<FileList>> read_list(const std::string& path, const schema::M
   return std::move(list.calls);
 }
 
-// None, if the flags name no input.
+// Returns each call's input files, or no calls if the flags name no input.
 Result<std::vector<FileList>> listed_calls(const Arguments& arguments, const schema::Method& method,
                                            InputGuard& guard) {
   if (const FileList files = split(arguments.text("--inputs"), ","); !files.empty()) {
@@ -47,16 +50,16 @@ Result<std::vector<FileList>> listed_calls(const Arguments& arguments, const sch
     if (const std::string swap = describe_swap(files, method); !swap.empty()) warn(swap);
     return std::vector<FileList>{files};
   }
-  if (!arguments.has("--input_list_path") && !exists(kUsualList)) return std::vector<FileList>();
-  const std::string path = arguments.has("--input_list_path") ? arguments.text("--input_list_path") : kUsualList;
+  if (!arguments.has("--input_list_path") && !exists(kDefaultList)) return std::vector<FileList>();
+  const std::string path = arguments.has("--input_list_path") ? arguments.text("--input_list_path") : kDefaultList;
   guard.add(path);
   auto calls = read_list(path, method);
   if (!calls.ok()) return calls.error().within(cat("cannot read ", path));
   return calls;
 }
 
-// Ones where there is no file, as ExecuTorch has them.
-Result<Call> read_call(const Program& program, int method, const FileList& files, bool in_shared_memory) {
+// Reads a call's inputs. Without files every element is 1, as in ExecuTorch.
+Result<Call> read_listed_call(const Program& program, int method, const FileList& files, bool in_shared_memory) {
   Call call{method};
   for (const schema::Port& port : program.methods()[method].inputs) {
     DGN_LET(Tensor tensor, files.empty() ? Tensor::allocate(port.type) : read_array(files[call.inputs.size()], port));
@@ -66,12 +69,13 @@ Result<Call> read_call(const Program& program, int method, const FileList& files
       std::ranges::copy(tensor.bytes.span(), shared.data());
       tensor.bytes = shared.bytes();
     }
-    call.inputs.push_back({call.tensors.emplace_back(tensor).view()});
+    call.add(tensor);
   }
   return call;
 }
 
-// ExecuTorch counts the outputs that are constants too. Adds each tensor's place among all, and returns the next.
+// ExecuTorch's output numbers also count the outputs that are constants. This appends each tensor's number to
+// `numbers`, starting from `place`, and returns the next unused number.
 size_t number_outputs(const Tree* nest, size_t place, std::vector<size_t>& numbers) {
   if (nest == nullptr) return place;
   if (const Tree* items = nest->find("items"); items != nullptr && items->as<Tree::List>() != nullptr) {
@@ -129,10 +133,10 @@ Result<Report> run_as_executorch(const Arguments& arguments) {
   std::string target;
   double seconds = 0;
   for (size_t index = 0; index < calls.size(); ++index) {
-    DGN_LET(const Call call, read_call(*program, method, calls[index], shares == "true" || shares == "1"));
+    DGN_LET(const Call call, read_listed_call(*program, method, calls[index], shares == "true" || shares == "1"));
     for (int64_t i = 0; i < warm_ups; ++i) DGN_TRY(session->run(method, call.inputs));
     std::vector<Tensor> outputs;
-    const Stopwatch watch;
+    const measure::Stopwatch watch;
     for (int64_t i = 0; i < runs; ++i) {
       DGN_LET(outputs, session->run(method, call.inputs));
     }

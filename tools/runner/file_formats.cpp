@@ -62,7 +62,7 @@ constexpr Signature kSignatures[] = {
     {"a Dragonet program", "\x89\x44GN"},
     {"text", "\xef\xbb\xbf"},
 };
-// Numbers begin with a shorter signature too often for that to outweigh a name such as x.raw.
+// A tensor's bytes match a shorter signature too often by chance, so a name such as x.raw overrules such a match.
 constexpr size_t kSureSignatureBytes = 4;
 
 constexpr std::string_view kSuffixes =
@@ -88,7 +88,7 @@ bool is_prose(std::string_view content) {
          content.find_first_of(" \n") != std::string_view::npos;
 }
 
-// These formats have a length where others have a signature.
+// BMP and safetensors files start with a length, so they are recognised by its high zero bytes.
 bool is_bitmap(std::string_view content) {
   return content.starts_with("BM") && content.size() > 10 && content.substr(5, 5) == "\0\0\0\0\0"sv;
 }

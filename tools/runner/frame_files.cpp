@@ -67,7 +67,7 @@ Result<StoredFrame> parse_pnm(const Bytes& file) {
   for (int64_t i = 0; i < samples; ++i) {
     const int64_t sample = sample_bytes == 1 ? bytes[i] : bytes[2 * i] * 256 + bytes[2 * i + 1];
     const double share = static_cast<double>(std::min(sample, white)) / static_cast<double>(white);
-    // `dragonet run` gets a deep grey from Pillow in 16 bits, and rounds that down.
+    // This matches `dragonet run`, which gets 16-bit grey from Pillow and rounds it down to 8 bits.
     const int64_t level = is_grey && sample_bytes == 2 ? std::lrint(share * 65535) / 257 : std::lrint(share * 255);
     scaled.as<uint8_t>()[i] = static_cast<uint8_t>(level);
   }
@@ -89,7 +89,7 @@ Status read_frame_option(const Arguments& arguments, const std::string& name, T&
   return status.ok() ? status : status.error().within(name);
 }
 
-// --frame is such as nv21:1920x1080.
+// Reads raw pixels whose format and size --frame gives, as in nv21:1920x1080.
 Result<StoredFrame> bare_frame(const Bytes& file, const Arguments& arguments) {
   const std::string given = arguments.text("--frame");
   const size_t colon = given.find(':');

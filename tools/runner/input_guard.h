@@ -6,17 +6,18 @@
 
 namespace dragonet::runner {
 
-// The files that a command reads, known under any name or link, so that it writes over none of them.
+// Keeps a command from overwriting its inputs. It knows them by inode, so another name or a link does not fool it.
 class InputGuard {
  public:
-  // It begins with those that the arguments name.
+  // Starts with the files that the arguments name.
   explicit InputGuard(const Arguments& arguments);
 
   void add(const std::string& input);
+  // Fails if `output` is one of the inputs.
   Status expect_new(const std::string& output) const;
 
  private:
-  std::set<std::pair<uint64_t, uint64_t>> files_;  // Devices and inodes.
+  std::set<std::pair<uint64_t, uint64_t>> files_;  // Each pair is a device and an inode.
 };
 
 }  // namespace dragonet::runner

@@ -14,7 +14,7 @@ std::string port_names(const schema::Method& method) {
   return join(method.inputs, ", ", [](const schema::Port& port) { return port.name; });
 }
 
-// The number of the input that has this name, or of the only one that has it in another case. Otherwise -1.
+// Returns the index of the input with this name, or of the only one that matches when case is ignored, or else -1.
 int64_t port_named(std::string_view name, const schema::Method& method) {
   const auto& ports = method.inputs;
   const auto is_alike = [&](const schema::Port& port) { return equal_ignoring_case(port.name, name); };
@@ -24,7 +24,7 @@ int64_t port_named(std::string_view name, const schema::Method& method) {
   return found != ports.end() ? found - ports.begin() : -1;
 }
 
-// In small letters, with a space at each end and for each sign.
+// Returns the name in lower case, with a space at each end and in place of each punctuation mark.
 std::string as_words(std::string_view name) {
   std::string words = cat(" ", name, " ");
   for (char& letter : words) {
@@ -34,7 +34,8 @@ std::string as_words(std::string_view name) {
   return words;
 }
 
-// Another input whose name is among the words of `label`, as "mask" is in "mask:0". Null if that of its own input is.
+// Returns an input whose name is among the words of `label`, as "mask" is in "mask:0". It returns null if there is
+// none, or if the label also names input number `own`.
 const schema::Port* other_port_in(std::string_view label, size_t own, const schema::Method& method) {
   const std::string words = as_words(label);
   const auto is_named = [&](const schema::Port& port) { return words.find(as_words(port.name)) != std::string::npos; };
@@ -42,7 +43,7 @@ const schema::Port* other_port_in(std::string_view label, size_t own, const sche
   return found == method.inputs.end() || is_named(method.inputs[own]) ? nullptr : &*found;
 }
 
-// Each name in a list that is no input's, and the input that it has stood for.
+// Maps each name in a list that matches no input to the position at which it first appeared.
 using ForeignNames = std::map<std::string, size_t>;
 
 Status expect_in_order(const FileList& entries, const schema::Method& method, ForeignNames& foreign) {
@@ -98,11 +99,11 @@ std::string describe_swap(std::span<const std::string> files, const schema::Meth
 Result<InputList> parse_input_list(std::string_view text, const schema::Method& method) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  DGN_REQUIRE(text.find('\0') == std::string_view::npos, "it is not UTF-8 text; save it as that");
+  DGN_REQUIRE(text.find('\0') == std::string_view::npos, "it is not UTF-8 text; convert it to UTF-8");
   InputList list;
   ForeignNames foreign;
   for (const std::string& line : split(text, "\r\n")) {
-    // Qualcomm's lists may begin by naming outputs, after either of these signs.
+    // Qualcomm's lists may begin by naming outputs, on a line that starts with # or %.
     const size_t first = line.find_first_not_of(kSpaces);
     if (first == std::string::npos || line[first] == '#' || line[first] == '%') continue;
     Result<FileList> files = parse_line(line, method, foreign, list.warning);

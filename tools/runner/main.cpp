@@ -18,23 +18,25 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"run", "FILE.dgn INPUT...", "Runs once. --output names a folder for output_0.npy and so on.",
+    {"run", "FILE.dgn INPUT...", "Runs a method once. --output names a folder for output_0.npy and so on.",
      "--method --output --frame --row-stride --rotation --mirrored --yuv-matrix --yuv-range", run},
-    {"bench", "FILE.dgn [INPUT...]", "Times loading and running, and measures the memory.",
+    {"bench", "FILE.dgn [INPUT...]",
+     "Times loading and running, and measures memory. It times exactly --runs runs, or else runs for --seconds (3).",
      "--method --runs --seconds --prompt-tokens --new-tokens", bench},
-    {"profile", "FILE.dgn [INPUT...]", "Shows the time by operator and by PyTorch module.", "--method --runs --top",
-     profile},
-    {"chat", "FILE.dgn [MESSAGE...]", "Answers the messages, or each line of the input. Ctrl-C stops a reply.",
+    {"profile", "FILE.dgn [INPUT...]", "Shows the median time over --runs (10), by operator and by PyTorch module.",
+     "--method --runs --depth --top", profile},
+    {"chat", "FILE.dgn [MESSAGE...]", "Answers the messages, or each line of standard input. Ctrl-C stops a reply.",
      "--system --history --tools --template --begin --max-new-tokens --stop --temperature --top-k --top-p --min-p "
      "--repetition-penalty --logit-bias --seed --speculate --json-schema --regex --tool-choice --when-full --adapter "
      "--conversation --show --image",
      chat},
-    {"embed", "FILE.dgn [TEXT...]", "Gives a vector for each text, or for each line of --input or of the input.",
+    {"embed", "FILE.dgn [TEXT...]", "Prints a vector for each text, or for each line of --input or of standard input.",
      "--input --output --prompt-name --prompt", embed},
-    {"transcribe", "FILE.dgn RECORDING.wav", "Writes down what is said. - reads the recording from the input.",
+    {"transcribe", "FILE.dgn RECORDING.wav", "Prints what is said in a recording. The path - means standard input.",
      "--language --task --show", transcribe},
     {"doctor", "[FILE.dgn]",
-     "Names the SoC, and tries its NPU; or holds each method of the file against its CPU variant.", "", doctor},
+     "Names the SoC and tests its NPU. Given a file, it compares each method's results on --target with the CPU's.", "",
+     doctor},
 };
 
 constexpr Command kExecutorFlags = {
@@ -42,6 +44,24 @@ constexpr Command kExecutorFlags = {
     "--model_path --input_list_path --inputs --output_folder_path --output_file --iteration --num_executions "
     "--warm_up --method_index --method_name --shared_buffer --cpu_threads --etdump_path --print_output",
     run_as_executorch};
+
+constexpr std::string_view kCommonHelp = R"(
+An input is a .npy file, a tensor's raw bytes, a PPM or PGM photo, or a camera frame (with --frame nv21:1920x1080).
+Each option above takes a value, which means what it does in `dragonet COMMAND --help`. Every command also takes:
+
+  --target NAME            the variant to run, such as SM8650 or cpu; by default, the first that runs here
+  --backend npu|gpu|cpu    fail instead of falling back to another backend's variant
+  --self-test WHEN         when to check the accelerator against results stored in the file: once, always or never
+  --threads COUNT          the CPU's threads; by default, one for each performance core
+  --option NAME=VALUE      an option for each run, such as performance=burst; may be repeated
+  --qnn-path PATH          libQnnHtp.so, its folder, or a QNN SDK
+  --cache-dir FOLDER       where to keep code that is prepared on the device, and the self-test's verdict
+  --kernel-library PATH    a library of custom kernels; may be repeated
+  --max-memory BYTES       the most memory that the program may allocate
+  --max-loop-rounds COUNT  the most loop iterations and branches in one run; by default, a million
+  --json                   print the result as JSON
+  --verbose                show Qualcomm's log
+)";
 
 std::string usage() {
   std::string text = "usage: dragonet-run COMMAND ...\n\n";
@@ -51,10 +71,7 @@ std::string usage() {
   };
   std::ranges::for_each(kCommands, add);
   add(kExecutorFlags);
-  return cat(text,
-             "\nAn input is a .npy file, a tensor's bare bytes, a PPM photo, or with --frame nv21:1920x1080 a camera's "
-             "frame.\nEach option takes a value, and all commands have\n  ",
-             kLoadOptions, "\nand the flags --json and --verbose. An --option is such as performance=burst.\n");
+  return cat(text, kCommonHelp);
 }
 
 Result<Report> execute(std::span<char* const> words) {
@@ -92,7 +109,7 @@ int respond(std::span<char* const> words) {
 }  // namespace dragonet::runner
 
 int main(int argc, char** argv) {
-  // A write beyond the limit on a file's size then fails with a message, and its draft is removed.
+  // Ignoring this signal turns a write past the file size limit into an error, so the temporary file is removed.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     const int status = dragonet::runner::respond({argv + 1, argv + argc});

@@ -1,28 +1,18 @@
-#include "base/record.h"
+#include "calls.h"
 #include "commands.h"
+#include "measure/profiler.h"
 
 namespace dragonet::runner {
 namespace {
 
-using Events = std::vector<Profile::Event>;
-
-// The mean time of a run, by one of its events' fields.
-std::string table(const std::vector<Events>& runs, std::string Profile::Event::* key, const char* title, int64_t most) {
-  std::map<std::string, double> totals;
-  double whole = 0;
-  for (const Events& events : runs) {
-    for (const Profile::Event& event : events) {
-      totals[(event.*key).empty() ? "(model)" : event.*key] += event.seconds;
-      whole += event.seconds;
-    }
-  }
-  std::multimap<double, std::string, std::greater<>> slowest_first;
-  for (const auto& [name, seconds] : totals) slowest_first.emplace(seconds, name);
+std::string timing_table(const Tree& result, const char* key, const char* title, int64_t most_rows) {
+  const double total = field_of<double>(result, "seconds");
+  const std::span rows = field_of<Tree::List>(result, key);
   std::string text = cat("        ms   share  ", title, "\n");
-  for (const auto& [seconds, name] : slowest_first) {
-    if (most-- == 0) break;
-    text += cat(fixed(seconds * 1000 / static_cast<double>(runs.size()), 3, 10),
-                fixed(whole > 0 ? 100 * seconds / whole : 0, 1, 7), "%  ", name, "\n");
+  for (const Tree& row : rows.first(std::min<size_t>(rows.size(), most_rows))) {
+    const double seconds = field_of<double>(row, "seconds");
+    text += cat(fixed(seconds * 1000, 3, 10), fixed(total > 0 ? 100 * seconds / total : 0, 1, 7), "%  ",
+                field_of<std::string>(row, "name"), "\n");
   }
   return text;
 }
@@ -30,23 +20,18 @@ std::string table(const std::vector<Events>& runs, std::string Profile::Event::*
 }  // namespace
 
 Result<Report> profile(const Arguments& arguments) {
+  DGN_LET(const int64_t runs, arguments.integer("--runs", 0));
+  DGN_LET(const int64_t depth, arguments.integer("--depth", INT64_MAX));
+  DGN_LET(const int64_t top, arguments.integer("--top", 20));
   DGN_LET(const auto program, load_program(arguments));
-  DGN_LET(const Call call, Call::of(*program, arguments, true));
-  DGN_LET(const int64_t count, arguments.integer("--runs", program->emulated() ? 1 : 10));
-  DGN_LET(const int64_t most, arguments.integer("--top", 20));
-  DGN_LET(const auto session, Session::create(program));
-  if (!program->emulated()) DGN_TRY(session->run(call.method, call.inputs));
-  std::vector<Events> runs;
-  while (std::ssize(runs) < count) {
-    session->reset();
-    DGN_TRY(session->run(call.method, call.inputs, {.profiling = Profiling::kDetailed}));
-    runs.push_back(session->profile());
-  }
-  Report report = report_on(*program, target_of_last_run(*session));
-  call.describe(report);
-  report.add("runs", to_tree(runs));
-  report.text += cat(table(runs, &Profile::Event::op, "operator", most), "\n",
-                     table(runs, &Profile::Event::module, "module", most));
+  DGN_LET(const int method, method_of(*program, arguments));
+  DGN_LET(const Call call,
+          has_input_files(arguments) ? read_call(*program, method, arguments) : Call::made_up(*program, method));
+  DGN_LET(const Tree result, measure::profile_call(program, call, runs, depth));
+  Report report = report_on_measurement(*program, result);
+  report.add("top", top);
+  report.text +=
+      cat(timing_table(result, "operators", "operator", top), "\n", timing_table(result, "modules", "module", top));
   return report;
 }
 

@@ -1,9 +1,10 @@
-// What a command has to say, for programs and for people.
+// A command's result, as JSON for programs and as text for people.
 #pragma once
 
 #include <string>
 
-#include "base/tree.h"
+#include "runtime/session.h"
+#include "text/printable.h"
 
 namespace dragonet::runner {
 
@@ -13,17 +14,29 @@ struct Report {
   bool ok = true;
 
   void add(std::string key, Tree value) { facts.push_back({std::move(key), std::move(value)}); }
-  // A line of a table whose first column names the second.
+  // Adds a line to a table of names and values.
   void row(std::string_view name, std::string_view value);
 };
 
-// Writes to standard error at once, so that it is said with --json too.
+// Starts a report with the variant that ran, and why loading skipped the others. `target` is "cpu" if the call fell
+// back to the CPU.
+Report report_on(const Program& loaded, const std::string& target);
+// Starts a report from the result of the benchmark or the profiler, and prints that result's warnings.
+Report report_on_measurement(const Program& loaded, const Tree& measured);
+// Returns the target that the last run used. If its values were out of the accelerator's range, this warns and
+// returns "cpu".
+std::string target_of_last_run(Session& session);
+
+// Writes to standard error at once, so that the warning also appears with --json.
 void warn(std::string_view message);
 
-// As `to_json`, but always UTF-8, and with every control character escaped.
-std::string printable_json(const Tree& tree);
-// Names and replies come from files, and must not steer the terminal. Lines and tabs stay.
-std::string printable(std::string_view text);
+// Formats a number as printf's %*.*f does.
 std::string fixed(double value, int decimals, int width = 0);
+
+// Returns a field of a map that is known to have it.
+template <class T>
+const T& field_of(const Tree& map, std::string_view key) {
+  return *map.find(key)->as<T>();
+}
 
 }  // namespace dragonet::runner

@@ -7,8 +7,10 @@
 #include "array_files.h"
 #include "base/file.h"
 #include "base/record.h"
+#include "calls.h"
 #include "commands.h"
 #include "input_guard.h"
+#include "measure/timing.h"
 
 namespace dragonet::runner {
 namespace {
@@ -32,7 +34,7 @@ Tree summarize(const std::string& name, const TensorView& tensor, std::string& t
   return summary;
 }
 
-// Nothing, unless the program has a label for each score.
+// Adds the best classes to the report, if the program has a label for each score.
 void add_top_classes(const Program& program, const TensorView& scores, Report& report) {
   constexpr int64_t kShown = 5;
   const Tree* given = program.file().program.metadata.find("labels");
@@ -54,7 +56,8 @@ void add_top_classes(const Program& program, const TensorView& scores, Report& r
 
 Result<Report> run(const Arguments& arguments) {
   DGN_LET(const auto program, load_program(arguments));
-  DGN_LET(const Call call, Call::of(*program, arguments, false));
+  DGN_LET(const int method, method_of(*program, arguments));
+  DGN_LET(const Call call, read_call(*program, method, arguments));
   const std::string folder = arguments.text("--output");
   const auto path_of = [&](size_t output) { return cat(folder, "/output_", output, ".npy"); };
   const InputGuard guard(arguments);
@@ -63,7 +66,7 @@ Result<Report> run(const Arguments& arguments) {
   if (arguments.has("--output") && mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST)
     return system_error(cat("cannot make the folder ", folder));
   DGN_LET(const auto session, Session::create(program));
-  const Stopwatch watch;
+  const measure::Stopwatch watch;
   DGN_LET(const std::vector<Tensor> outputs, session->run(call.method, call.inputs));
   const double seconds = watch.seconds();
 

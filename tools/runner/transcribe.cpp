@@ -56,7 +56,7 @@ Status listen_to(WavReader& wav, speech::Transcriber& transcriber, TranscriptPri
 }  // namespace
 
 Result<Report> transcribe(const Arguments& arguments) {
-  DGN_REQUIRE(arguments.positionals().size() == 2, "name a .dgn file, and then a WAV file or - for the input");
+  DGN_REQUIRE(arguments.positionals().size() == 2, "name a .dgn file, and then a WAV file or - for standard input");
   DGN_REQUIRE(!arguments.has("--show") || arguments.text("--show") == "text" || arguments.text("--show") == "segments",
               "--show must be text or segments");
   DGN_LET(const speech::Task task, task_of(arguments));

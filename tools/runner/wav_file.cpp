@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint64_t kIntegers = 1, kFloats = 3, kALaw = 6, kMuLaw = 7, kExtensible = 0xFFFE;
 constexpr uint64_t kSamplesAtOnce = 16384;
-// All that is read of a chunk lies within so many bytes.
+// Every field that is read from a header chunk lies within this many bytes.
 constexpr uint64_t kChunkHeadBytes = 40;
 
 // Returns fewer bytes at the end of the file.

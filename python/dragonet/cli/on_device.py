@@ -1,4 +1,4 @@
-"""What the commands do with --device."""
+"""Runs a command on a phone or a board, for --device."""
 
 import argparse
 import contextlib
@@ -15,9 +15,9 @@ from .. import _core, device
 from .._core import Error
 from ..compiler.progress import progress_bar
 from ..device import needs, qnn_files
-from ..runtime import arrays
-from ..runtime.program import Program, expect_variant, open_file
-from .calling import LOAD_SETTINGS, chosen_options, find_method, read_inputs
+from ..runtime import arrays, loading
+from ..runtime.program import Program
+from .calling import LOAD_SETTINGS, chosen_method, chosen_options, read_inputs
 
 
 def add_device_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="run on a phone over adb (give its serial number if there are several), or on ssh://user@host",
     )
-    parser.add_argument("--runner", metavar="PATH", help="the device's dragonet-run; by default it is built, once")
+    parser.add_argument("--runner", metavar="PATH", help="a dragonet-run for the device; by default, one is built")
 
 
 def is_remote(options: argparse.Namespace) -> bool:
@@ -40,22 +40,20 @@ def is_remote(options: argparse.Namespace) -> bool:
 
 
 def open_program(options: argparse.Namespace) -> Program:
-    """For its methods and metadata. Its backends start only on the device."""
+    """Opens the program for its methods and metadata. Its backends start only on the device."""
     _core.check_settings({"options": chosen_options(options)})
-    program = Program(open_file(options.program), {})
-    expect_variant(program, options.target, options.program)
-    return program
+    return loading.open_program(options.program, target=options.target)
 
 
 def forwarded(options: argparse.Namespace, *names: str) -> list[str]:
-    """Those of the options that were given, as dragonet-run takes them."""
+    """Returns dragonet-run's flags for the named options that were given."""
     values = {name: getattr(options, name) for name in names}
     return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
 
 
 @dataclasses.dataclass(frozen=True)
 class Ready:
-    """A device that has all that the program needs."""
+    """A device that has received the runner and the program, with the runner's flags and the program's path there."""
 
     deployment: device.Deployment
     options: list[str]
@@ -66,7 +64,7 @@ class Ready:
 def deployed(program: Program, options: argparse.Namespace) -> Iterator[Ready]:
     link = device.connect(options.device)
     system = device.probe(link)
-    variants = program._description["variants"]
+    variants = program.executable.description.variants
     variants = [variant for variant in variants if (options.target or "").lower() in ("", variant["target"].lower())]
     if options.backend:
         variants = [variant for variant in variants if needs.backend_of(variant) == options.backend]
@@ -87,7 +85,7 @@ def deployed(program: Program, options: argparse.Namespace) -> Iterator[Ready]:
 def call(
     command: str, program: Program, inputs: Sequence[Any], options: argparse.Namespace, *more: str
 ) -> tuple[dict[str, Any], list[npt.NDArray[Any]]]:
-    """The report of `run`, `bench` or `profile`, and the outputs of `run`."""
+    """Runs `run`, `bench` or `profile` on the device. Returns its report, and for `run` also the outputs."""
     with (
         deployed(program, options) as ready,
         ready.deployment.scratch() as there,
@@ -107,14 +105,14 @@ def call(
 
 
 def measure(command: str, options: argparse.Namespace, *more: str) -> dict[str, Any]:
-    """The report of `bench` or `profile`. Without input files, the runner makes up its own."""
+    """Returns the report of `bench` or `profile`. Without input files, the runner makes up the inputs."""
     program = open_program(options)
-    inputs = read_inputs(program, find_method(program, options)[1], options.inputs) if options.inputs else []
+    inputs = read_inputs(program, chosen_method(program, options), options.inputs) if options.inputs else []
     return call(command, program, inputs, options, *more)[0]
 
 
 def where(report: dict[str, Any]) -> list[str]:
-    """The lines that open a report from a device."""
+    """Returns the lines that open a report from a device: its name and SoC, and the variants that it skipped."""
     if "device" not in report:
         return []
     soc = f" ({report['device']['soc']})" * bool(report["device"]["soc"])

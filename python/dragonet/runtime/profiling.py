@@ -1,23 +1,26 @@
-"""Where a program's time goes."""
+"""Shows where a program's time goes. The statistics come from src/measure."""
 
-import collections
 import dataclasses
 import json
-import statistics
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .. import _core
 from ..output_files import write_report
 from ..settings import PathLike
 from ..tables import format_table
 
 _MOST_ROWS = 20
-EMULATED = "Qualcomm's emulator stood in for the NPU or GPU, and its speed says nothing of a phone's."
+EMULATED = "Qualcomm's emulator stood in for the NPU or GPU, and its speed says nothing about a phone's."
 
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
-    """One step, or the sum of several. Operations are the plain algorithm's, so a better one can pass the peak."""
+    """The time and the work of one step, or the total of `count` steps.
+
+    `flops` is that of the direct algorithm, so a cheaper one such as Winograd can exceed the processor's peak rate.
+    """
 
     name: str
     seconds: float
@@ -36,57 +39,37 @@ class Timing:
         return self.bytes / self.seconds / 1e9 if self.seconds else 0
 
 
-def _summed(groups: Mapping[str, Sequence[Timing]]) -> list[Timing]:
-    totals = [
-        Timing(
-            name,
-            sum(step.seconds for step in steps),
-            sum(step.flops for step in steps),
-            sum(step.bytes for step in steps),
-            len(steps),
-        )
-        for name, steps in groups.items()
-    ]
-    return sorted(totals, key=lambda total: -total.seconds)
+def timings_from(rows: Sequence[Mapping[str, Any]]) -> list[Timing]:
+    """Converts one of the lists in the profiler's report."""
+    return [Timing(**{field.name: row[field.name] for field in dataclasses.fields(Timing)}) for row in rows]
 
 
 class Profile:
-    """Of several runs. Printing it gives tables."""
+    """The timed steps of one or more runs. Printing it gives tables by operator and by module."""
 
     def __init__(self, runs: Sequence[Sequence[Mapping[str, Any]]], emulated: bool = False) -> None:
         self._runs = runs
+        self._summary = _core.summarize_profile(runs, None)
         self.emulated = emulated
-        # A loop may go round more often in one run than in another.
-        alike = [run for run in runs if len(run) == len(runs[-1])]
-        self.steps = [
-            Timing(
-                events[0]["op"],
-                statistics.median(event["seconds"] for event in events),
-                2 * events[0]["multiply_adds"],
-                events[0]["bytes"],
-                module=events[0]["module"],
-                kernel=events[0]["kernel"],
-            )
-            for events in zip(*alike, strict=True)
-        ]
-        """In order, each with its median time."""
+        self.steps = timings_from(self._summary["steps"])
+        """The steps in order, each with its median time over the runs."""
 
     @property
     def seconds(self) -> float:
-        return sum(step.seconds for step in self.steps)
+        """The total of the steps' median times."""
+        return float(self._summary["seconds"])
 
     def by_operator(self) -> list[Timing]:
-        groups = collections.defaultdict(list)
-        for step in self.steps:
-            groups[step.name + f" ({step.kernel})" * (step.kernel not in ("", step.name))].append(step)
-        return _summed(groups)
+        """Returns the total for each operator and kernel, slowest first."""
+        return timings_from(self._summary["operators"])
 
     def by_module(self, depth: int | None = None) -> list[Timing]:
-        """`depth` counts modules towards their parents at that level. A fused step belongs to one of its modules."""
-        groups = collections.defaultdict(list)
-        for step in self.steps:
-            groups[".".join(step.module.split(".")[:depth]) or "(model)"].append(step)
-        return _summed(groups)
+        """Returns the total for each PyTorch module, slowest first. A fused step counts towards one of its modules.
+
+        With `depth`, each module counts towards its parent at that level of nesting.
+        """
+        depth = None if depth is None else operator.index(depth)
+        return timings_from(_core.summarize_profile(self._runs, depth)["modules"])
 
     def save_trace(self, path: PathLike) -> None:
         """Writes every run in the Trace Event format, which ui.perfetto.dev opens."""

@@ -3,7 +3,7 @@
     <uses-permission android:name="android.permission.RECORD_AUDIO" />
     <!-- That permission would otherwise make a microphone a requirement. -->
     <uses-feature android:name="android.hardware.microphone" android:required="false" />
-    <!-- The activities keep themselves through a rotation, as each holds a model or a measurement. -->
+    <!-- The activities are not recreated on rotation, since each holds a model or a measurement. -->
     <application
         android:allowBackup="false"
         android:icon="@drawable/icon"

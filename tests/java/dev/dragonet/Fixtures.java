@@ -22,7 +22,7 @@ public final class Fixtures {
   /** Halves three floats until they are small. */
   public static final File LOOP = saved("loop.dgn");
   public static final File LLAMA = new File(System.getProperty("llama"));
-  /** The first 8 tokens with which `transformers` answers QUESTION. */
+  /** The first 8 tokens of the reply that `transformers` gives to QUESTION. */
   public static final String ANSWER = System.getenv("ANSWER");
   public static final String QUESTION = "the dragon";
 

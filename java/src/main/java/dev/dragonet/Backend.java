@@ -1,5 +1,6 @@
 package dev.dragonet;
 
+/** A kind of processor that can run operators. */
 public enum Backend {
   NPU("htp"),
   GPU("gpu"),

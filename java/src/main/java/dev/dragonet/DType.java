@@ -1,6 +1,6 @@
 package dev.dragonet;
 
-/** The type of a tensor's elements, in the order of the C API's. */
+/** The type of a tensor's elements. The order matches the C API's. */
 public enum DType {
   FLOAT32(4),
   FLOAT16(2),
@@ -20,10 +20,12 @@ public enum DType {
     this.bytes = bytes;
   }
 
+  /** Returns the size of one element in bytes. */
   public int getBytes() {
     return bytes;
   }
 
+  /** Returns whether this is one of the four floating-point types. */
   public boolean isFloatingPoint() {
     return compareTo(FLOAT64) <= 0;
   }

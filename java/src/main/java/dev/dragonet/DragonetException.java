@@ -1,10 +1,10 @@
 package dev.dragonet;
 
-/** Any failure. Its message names the cause and the way out. */
+/** Reports any failure. Its message names the cause and how to fix it. */
 public final class DragonetException extends RuntimeException {
   private static final long serialVersionUID = 1;
 
-  /** In the order of the C API's statuses. */
+  /** The kind of failure. The order matches the C API's statuses. */
   public enum Code {
     INVALID_ARGUMENT,
     INVALID_FILE,
@@ -20,11 +20,13 @@ public final class DragonetException extends RuntimeException {
 
   private final Code code;
 
+  /** Creates an exception with a code and a message. */
   public DragonetException(Code code, String message) {
     super(message);
     this.code = code;
   }
 
+  /** Returns the kind of failure. */
   public Code getCode() {
     return code;
   }

@@ -21,7 +21,7 @@ public final class Embedder implements AutoCloseable {
   private final int width;
   private final int maxTokens;
 
-  /** The program may be closed afterwards. */
+  /** Creates an embedder from a loaded program, which may be closed afterwards. */
   public Embedder(Program program) {
     handle = program.handle.call(pointer
         -> new Handle(this, "embedder", Native.newEmbedder(pointer), Native::freeEmbedder, program.handle.memory()));
@@ -30,52 +30,54 @@ public final class Embedder implements AutoCloseable {
     maxTokens = (int) info[1];
   }
 
+  /** Loads an embedder from a .dgn file. */
   public static Embedder load(File file) {
     return load(file, new LoadOptions());
   }
 
+  /** Loads an embedder from a .dgn file, with options. */
   public static Embedder load(File file, LoadOptions options) {
     try (Program program = Program.load(file, options)) {
       return new Embedder(program);
     }
   }
 
-  /** See {@link Program#getTarget}. */
+  /** Returns the target that runs, as {@link Program#getTarget} does. */
   public String getTarget() {
-    return handle.call(own -> new Choice(Native.embedderProgram(own))).target;
+    return handle.call(own -> new TargetChoice(Native.embedderProgram(own))).target;
   }
 
-  /** See {@link Program#getSkipped}. */
+  /** Returns the targets that were skipped, as {@link Program#getSkipped} does. */
   public Map<String, String> getSkipped() {
-    return handle.call(own -> new Choice(Native.embedderProgram(own))).skipped;
+    return handle.call(own -> new TargetChoice(Native.embedderProgram(own))).skipped;
   }
 
-  /** How many numbers a vector has. */
+  /** Returns the length of a vector. */
   public int getWidth() {
     return width;
   }
 
-  /** A longer text is cut to so many tokens. */
+  /** Returns the number of tokens to which a longer text is truncated. */
   public int getMaxTokens() {
     return maxTokens;
   }
 
-  /** With the checkpoint's default prompt, if it has one. */
+  /** Returns a text's vector, using the checkpoint's default prompt if it has one. */
   public float[] embed(String text) {
     return embed(Collections.singletonList(text))[0];
   }
 
-  /** With the checkpoint's default prompt, if it has one. */
+  /** Returns a vector for each text, using the checkpoint's default prompt if it has one. */
   public float[][] embed(List<String> texts) {
     return embed(texts, null, null);
   }
 
-  /** Puts one of the checkpoint's prompts before each text, such as "query" or "document". */
+  /** Returns a vector for each text, after one of the checkpoint's prompts, such as "query" or "document". */
   public float[][] embed(List<String> texts, String promptName) {
     return embed(texts, Native.cString(promptName), null);
   }
 
-  /** Puts your own prompt before each text. */
+  /** Returns a vector for each text, after a prompt of your own. */
   public float[][] embedWithPrompt(List<String> texts, String prompt) {
     return embed(texts, null, Native.cString(prompt));
   }
@@ -85,15 +87,13 @@ public final class Embedder implements AutoCloseable {
     DragonetException.require(
         (long) bytes.length * width < Integer.MAX_VALUE, "the vectors do not fit an array; embed fewer texts at once");
     float[] numbers = new float[bytes.length * width];
-    handle.call(embedder -> {
-      Native.embed(embedder, bytes, promptName, prompt, numbers);
-      return null;
-    });
+    handle.run(embedder -> Native.embed(embedder, bytes, promptName, prompt, numbers));
     float[][] vectors = new float[bytes.length][];
     Arrays.setAll(vectors, row -> Arrays.copyOfRange(numbers, row * width, (row + 1) * width));
     return vectors;
   }
 
+  /** Frees the embedder once any running call has ended. */
   @Override
   public void close() {
     handle.close();

@@ -12,7 +12,7 @@ import java.nio.ByteOrder;
  * }</pre>
  */
 public final class Frame {
-  /** The layouts in one buffer. The names give the order of the bytes. */
+  /** The pixel layouts that use one buffer. Each name gives the order of the bytes. */
   public enum Format {
     /** Alpha is not premultiplied, and what is transparent becomes white. */
     RGBA(0),
@@ -34,21 +34,23 @@ public final class Frame {
     }
   }
 
+  /** The matrix that converts YUV to RGB. */
   public enum YuvMatrix { BT601, BT709, BT2020 }
 
+  /** Says whether luma runs from 0 to 255, or from 16 to 235. */
   public enum YuvRange { FULL, LIMITED }
 
-  /** Whether a box is in the upright frame's pixels, or in those from before the rotation and mirroring. */
+  /** Says whether a box refers to the upright frame, or to the frame before rotation and mirroring. */
   public enum Coordinates { UPRIGHT, STORED }
 
   private static final int YUV420 = 7;
-  // Places in `settings`, behind the format, the width and the height.
+  // These are indices into `settings`, after the format, the width and the height.
   private static final int ROTATION = 3;
   private static final int MIRRORED = 4;
   private static final int MATRIX = 5;
   private static final int RANGE = 6;
 
-  // C++ reads these three by name.
+  // The JNI code reads these three fields by name.
   private final int[] settings;
   private final int[] strides;
   private final ByteBuffer[] planes;
@@ -59,42 +61,43 @@ public final class Frame {
     this.planes = planes;
   }
 
-  /** A row stride of 0 means that rows have no gaps between them. */
+  /** Wraps pixels in one buffer. A row stride of 0 means that there are no gaps between rows. */
   public static Frame of(Format format, ByteBuffer pixels, int width, int height, int rowStride) {
     return new Frame(settings(format.code, width, height), new int[] {rowStride, 0}, direct(pixels));
   }
 
+  /** Wraps RGBA pixels, as {@link #of} does. */
   public static Frame rgba(ByteBuffer pixels, int width, int height, int rowStride) {
     return of(Format.RGBA, pixels, width, height, rowStride);
   }
 
-  /** A copy of colours as 0xAARRGGBB, such as Bitmap.getPixels and BufferedImage.getRGB give. */
+  /** Copies pixels of the form 0xAARRGGBB, as Bitmap.getPixels and BufferedImage.getRGB give them. */
   public static Frame argb(int[] colours, int width, int height) {
     ByteBuffer pixels = Tensor.newBuffer(4L * colours.length).order(ByteOrder.LITTLE_ENDIAN);
     pixels.asIntBuffer().put(colours);
     return of(Format.BGRA, pixels, width, height, 0);
   }
 
-  /** The planes of Android's YUV_420_888. They are taken as BT.601 of full range, which its cameras give. */
+  /** Wraps the planes of Android's YUV_420_888. They are taken as full-range BT.601, which its cameras give. */
   public static Frame yuv(ByteBuffer y, ByteBuffer u, ByteBuffer v, int width, int height, int yRowStride,
       int uvRowStride, int uvPixelStride) {
     int[] strides = {yRowStride, 1, uvRowStride, uvPixelStride, uvRowStride, uvPixelStride};
     return new Frame(settings(YUV420, width, height), strides, direct(y), direct(u), direct(v));
   }
 
-  /** The same pixels, which must be turned clockwise by 0, 90, 180 or 270 degrees to be upright. */
+  /** Returns the same pixels, marked as needing a clockwise rotation of 0, 90, 180 or 270 degrees to be upright. */
   public Frame rotated(int degrees) {
     DragonetException.require(
         degrees >= 0 && degrees < 360 && degrees % 90 == 0, "the rotation must be 0, 90, 180 or 270 degrees");
     return with(ROTATION, degrees);
   }
 
-  /** The same pixels, with left and right swapped after the rotation. */
+  /** Returns the same pixels, with left and right swapped after the rotation. */
   public Frame mirrored(boolean mirrored) {
     return with(MIRRORED, mirrored ? 1 : 0);
   }
 
-  /** The same YUV pixels in another colour space. Decoded HD video is usually BT709 and LIMITED. */
+  /** Returns the same YUV pixels, marked with another colour space. Decoded HD video is usually BT709 and LIMITED. */
   public Frame colours(YuvMatrix matrix, YuvRange range) {
     return with(MATRIX, matrix.ordinal()).with(RANGE, range.ordinal());
   }

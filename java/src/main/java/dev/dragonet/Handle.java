@@ -51,7 +51,14 @@ final class Handle extends PhantomReference<Object> {
     }
   }
 
-  /** Valid within a call. */
+  void run(LongConsumer action) {
+    call(pointer -> {
+      action.accept(pointer);
+      return null;
+    });
+  }
+
+  /** The result is valid only within a call. */
   synchronized Object memory() {
     return memory;
   }

@@ -15,7 +15,7 @@ final class JsonReader {
     this.json = json;
   }
 
-  /** Gives null, a String, a Long, a Double, a Boolean, or an unmodifiable Map or List of those. */
+  /** Returns null, a String, a Long, a Double, a Boolean, or an unmodifiable Map or List of those. */
   static Object read(byte[] json) {
     return new JsonReader(Native.text(json)).value();
   }

@@ -12,7 +12,7 @@ import java.util.function.Consumer;
 import java.util.stream.Collectors;
 
 /**
- * One conversation, with its own cache. Replies from several threads take turns.
+ * One conversation with a language model, which has its own KV cache. Replies from several threads take turns.
  *
  * <pre>{@code
  * try (LanguageModel model = LanguageModel.load(new File("chat.dgn"))) {
@@ -27,7 +27,7 @@ public final class LanguageModel implements AutoCloseable {
   private final AtomicInteger stops = new AtomicInteger();
   private final Object turn = new Object();
 
-  /** The program may be closed afterwards. */
+  /** Creates a language model from a loaded program, which may be closed afterwards. */
   public LanguageModel(Program program) {
     long[] info = program.handle.call(Native::languageModelInfo);
     context = (int) info[0];
@@ -45,68 +45,67 @@ public final class LanguageModel implements AutoCloseable {
             other.handle.memory()));
   }
 
+  /** Loads a language model from a .dgn file. */
   public static LanguageModel load(File file) {
     return load(file, new LoadOptions());
   }
 
+  /** Loads a language model from a .dgn file, with options. */
   public static LanguageModel load(File file, LoadOptions options) {
     try (Program program = Program.load(file, options)) {
       return new LanguageModel(program);
     }
   }
 
-  /** See {@link Program#getTarget}. */
+  /** Returns the target that runs, as {@link Program#getTarget} does. */
   public String getTarget() {
-    return handle.call(own -> new Choice(Native.languageModelProgram(own))).target;
+    return handle.call(own -> new TargetChoice(Native.languageModelProgram(own))).target;
   }
 
-  /** See {@link Program#getSkipped}. */
+  /** Returns the targets that were skipped, as {@link Program#getSkipped} does. */
   public Map<String, String> getSkipped() {
-    return handle.call(own -> new Choice(Native.languageModelProgram(own))).skipped;
+    return handle.call(own -> new TargetChoice(Native.languageModelProgram(own))).skipped;
   }
 
-  /** Another conversation over the same weights, with an empty cache. Close it too. */
+  /** Returns another conversation that shares these weights and has an empty KV cache. Close it too. */
   public LanguageModel conversation() {
     return new LanguageModel(this, null);
   }
 
-  /** The conversation that was saved to the file. It goes on without computing its prompt again. */
+  /** Resumes a saved conversation, without computing its prompt again. Close it too. */
   public LanguageModel conversation(File file) {
     return new LanguageModel(this, Native.cString(file.getPath()));
   }
 
-  /** Writes the cache and the messages. Whatever happens, the file has its old contents or all of the new. */
+  /** Saves the KV cache and the messages. The write is atomic: the file has its old contents or all of the new. */
   public void saveConversation(File file) {
     expectNoListener("save");
-    handle.call(model -> {
-      Native.saveConversation(model, Native.cString(file.getPath()));
-      return null;
-    });
+    handle.run(model -> Native.saveConversation(model, Native.cString(file.getPath())));
   }
 
-  /** What was kept of the last chat, and then its reply, in a new list. */
+  /** Returns a new list of the last chat's messages that were not dropped, followed by its reply. */
   public List<Message> getMessages() {
     expectNoListener("read the messages");
     List<?> messages = (List<?>) JsonReader.read(handle.call(Native::messages));
     return messages.stream().map(fields -> Message.from(JsonReader.asMap(fields))).collect(Collectors.toList());
   }
 
-  /** The most tokens of a prompt and its reply together. */
+  /** Returns the most tokens of a prompt and its reply together. */
   public int getContext() {
     return context;
   }
 
-  /** Without one it takes no messages, and only continues a text. */
+  /** Returns whether the model has a chat template. Without one it takes no messages, and only continues a text. */
   public boolean hasChatTemplate() {
     return hasChatTemplate;
   }
 
-  /** Recognises special tokens, and adds those that the model wants a text to start with. */
+  /** Tokenizes a plain text. It recognises special tokens, and adds those that the model expects at the start. */
   public int[] tokenize(String text) {
     return tokenize(text, true);
   }
 
-  /** Without {@code addSpecialTokens}, it adds none at the start. */
+  /** Tokenizes a plain text. If {@code addSpecialTokens} is false, no tokens are added at the start. */
   public int[] tokenize(String text, boolean addSpecialTokens) {
     Map<String, Object> prompt = new LinkedHashMap<>();
     prompt.put("text", Objects.requireNonNull(text, "text"));
@@ -114,32 +113,34 @@ public final class LanguageModel implements AutoCloseable {
     return handle.call(model -> Native.tokenize(model, Json.bytes(prompt), new Frame[0]));
   }
 
+  /** Applies the chat template to the messages, and tokenizes the result. */
   public int[] tokenize(List<Message> chat) {
     return tokenize(chat, new ChatOptions());
   }
 
-  /** The prompt that asks for the next reply, or that continues the last message if that is the assistant's. */
+  /** Returns the prompt for the next reply. If the last message is the assistant's, the prompt ends inside it. */
   public int[] tokenize(List<Message> chat, ChatOptions options) {
     Chat own = new Chat(chat, options);
     return handle.call(model -> Native.tokenize(model, own.json, own.photos));
   }
 
+  /** Converts tokens to text. */
   public String detokenize(int[] tokens) {
     Objects.requireNonNull(tokens, "tokens");
     return Native.text(handle.call(model -> Native.detokenize(model, tokens)));
   }
 
-  /** Answers a chat. Give it the whole chat each turn: it computes only what is new. */
+  /** Answers a chat. Pass the whole chat each turn; only the tokens that are new are computed. */
   public Reply generate(List<Message> chat, Sampling sampling, Consumer<String> listener) {
     return generate(chat, new ChatOptions(), sampling, listener);
   }
 
-  /** The same, with tools or with variables for the template. */
+  /** Answers a chat, with tools or with variables for the template. */
   public Reply generate(List<Message> chat, ChatOptions options, Sampling sampling, Consumer<String> listener) {
     return chat(chat, options, sampling, (kind, piece) -> listener.accept(piece));
   }
 
-  /** The same, and it tells the listener whether each piece is of the answer, a thought or a tool call. */
+  /** Answers a chat, and tells the listener whether each piece belongs to the answer, a thought or a tool call. */
   public Reply chat(
       List<Message> chat, ChatOptions options, Sampling sampling, BiConsumer<Reply.Kind, String> listener) {
     return reply(stops.get(), new int[0], new Chat(chat, options), sampling, listener);
@@ -151,20 +152,21 @@ public final class LanguageModel implements AutoCloseable {
   }
 
   /**
-   * Blocks until the reply ends. The listener is called on this thread at least once for each token, with whole
-   * characters or none. If it throws, the reply ends and the exception passes on.
+   * Continues a prompt of tokens, and blocks until the reply ends. The listener is called on this thread at least once
+   * for each token, with whole characters or an empty string. If it throws, the reply ends and the exception
+   * propagates.
    */
   public Reply generate(int[] prompt, Sampling sampling, Consumer<String> listener) {
     return reply(
         stops.get(), Objects.requireNonNull(prompt, "prompt"), null, sampling, (kind, piece) -> listener.accept(piece));
   }
 
-  /** Ends the replies that have been asked for so far, even within their prompts. So does interrupting their thread. */
+  /** Ends every reply that has been requested so far, even during its prompt. Interrupting its thread does too. */
   public void stop() {
     stops.incrementAndGet();
   }
 
-  /** Also stops. */
+  /** Stops any reply, and frees the conversation once that has ended. */
   @Override
   public void close() {
     handle.close();
@@ -193,21 +195,38 @@ public final class LanguageModel implements AutoCloseable {
 
   private void expectNoListener(String action) {
     if (Thread.holdsLock(turn)) {
-      throw new IllegalStateException("a listener may not " + action + " with the model that it is hearing");
+      throw new IllegalStateException("a listener may not " + action + " with the model that it is listening to");
     }
   }
 
-  /** The prompt is {@code chat}, unless that is null. */
+  /** Writes a reply to {@code chat}, or to {@code prompt} if {@code chat} is null. */
   private Reply reply(
       int stopsBefore, int[] prompt, Chat chat, Sampling sampling, BiConsumer<Reply.Kind, String> listener) {
-    expectNoListener("generate");
+    byte[] json = chat == null ? null : chat.json;
+    Frame[] photos = chat == null ? new Frame[0] : chat.photos;
     StringBuilder text = new StringBuilder();
+    BiConsumer<Reply.Kind, String> collector = (kind, piece) -> text.append(piece);
+    Map<String, Object> facts = stream(stopsBefore, collector.andThen(listener),
+        (model, stream) -> Native.generate(model, prompt, json, photos, Json.bytes(sampling.settings), stream));
+    return new Reply(text.toString(), facts);
+  }
+
+  /** A native call that writes a reply, and returns its JSON. */
+  interface Writer {
+    byte[] write(long model, Native.Stream stream);
+  }
+
+  Map<String, Object> stream(BiConsumer<Reply.Kind, String> listener, Writer writer) {
+    return stream(stops.get(), listener, writer);
+  }
+
+  /** Runs {@code writer} when no other thread is replying. The reply ends once the count of stops has changed. */
+  private Map<String, Object> stream(int stopsBefore, BiConsumer<Reply.Kind, String> listener, Writer writer) {
+    expectNoListener("generate");
     Native.Stream stream = new Native.Stream() {
       @Override
-      public boolean accept(int kind, byte[] bytes) {
-        String piece = Native.text(bytes);
-        text.append(piece);
-        listener.accept(Reply.Kind.values()[kind], piece);
+      public boolean accept(int kind, byte[] piece) {
+        listener.accept(Reply.Kind.values()[kind], Native.text(piece));
         return goesOn();
       }
 
@@ -217,11 +236,7 @@ public final class LanguageModel implements AutoCloseable {
       }
     };
     synchronized (turn) {
-      byte[] json = chat == null ? null : chat.json;
-      Frame[] photos = chat == null ? new Frame[0] : chat.photos;
-      byte[] facts =
-          handle.call(model -> Native.generate(model, prompt, json, photos, Json.bytes(sampling.settings), stream));
-      return new Reply(text.toString(), JsonReader.asMap(JsonReader.read(facts)));
+      return JsonReader.asMap(JsonReader.read(handle.call(model -> writer.write(model, stream))));
     }
   }
 }

@@ -6,11 +6,11 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 
-/** How a program is loaded. By default it takes the first variant that this hardware runs, on its fast cores. */
+/** Options for loading a program. The default is the first variant that this hardware runs, on its fast cores. */
 public final class LoadOptions {
-  /** When an accelerator's variant is tried on the probes in its file. The order is the C API's. */
+  /** Says when an accelerator is checked against test results stored in the file. The order matches the C API's. */
   public enum SelfTest {
-    /** For each file, device, driver and version of QNN; never on the emulator. */
+    /** Tests once for each file, device, driver and version of QNN, and never on the emulator. */
     ONCE,
     ALWAYS,
     NEVER
@@ -29,47 +29,48 @@ public final class LoadOptions {
   SelfTest selfTest = SelfTest.ONCE;
   int[] codes = new RunOptions().codes;
 
-  /** Only this variant, such as "SM8650" or "cpu". */
+  /** Loads only the variant for this target, such as "SM8650" or "cpu". */
   public LoadOptions target(String name) {
     DragonetException.require(!name.isEmpty(), "the target is empty; leave it out to let Dragonet choose");
     target = name;
     return this;
   }
 
-  /** Only the variants for this backend. An app that needs the NPU then gets an exception, and not a slow model. */
+  /** Loads only this backend's variants. An app that needs the NPU then gets an exception, and not a slow model. */
   public LoadOptions backend(Backend chosen) {
     backend = chosen.id;
     return this;
   }
 
+  /** Sets the number of CPU threads. The default is one for each performance core. */
   public LoadOptions threads(int count) {
     DragonetException.require(count > 0, "threads must be 1 or more, not " + count);
     threads = count;
     return this;
   }
 
-  /** False skips the checksum of the weights, and nothing else. */
+  /** Sets whether the weights' checksum is verified. Every other check of the file always runs. */
   public LoadOptions verify(boolean checks) {
     verify = checks;
     return this;
   }
 
-  /** The folder of Qualcomm's libraries. An Android app needs none, as its own is searched. */
+  /** Sets the folder of Qualcomm's libraries. An Android app need not, since its own libraries are searched. */
   public LoadOptions qnnPath(File folder) {
     qnnPath = folder.getPath();
     return this;
   }
 
   /**
-   * Keeps code that is prepared on the device, the self-test's verdict and the count of crashes. By default it is
-   * dragonet/ in the user's or the app's cache.
+   * Sets the folder for code that is prepared on the device, the self-test's verdict and the count of crashes. The
+   * default is dragonet/ in the user's or the app's cache.
    */
   public LoadOptions cacheDir(File folder) {
     cacheDir = folder.getPath();
     return this;
   }
 
-  /** A copy of these options, with this cache folder unless they have their own. */
+  /** Returns a copy of these options that uses this cache folder, unless they name one already. */
   public LoadOptions withDefaultCacheDir(File folder) {
     LoadOptions copy = new LoadOptions();
     copy.target = target;
@@ -87,25 +88,26 @@ public final class LoadOptions {
     return copy;
   }
 
+  /** Sets when the accelerator's self-test runs. The default is ONCE. */
   public LoadOptions selfTest(SelfTest when) {
     selfTest = Objects.requireNonNull(when, "when");
     return this;
   }
 
-  /** Prepares the NPU's code here even if the file has some that fits. */
+  /** Sets whether the NPU's code is compiled on the device even if the file has code that fits. */
   public LoadOptions onlinePrepare(boolean prepares) {
     onlinePrepare = prepares;
     return this;
   }
 
-  /** The most that the program and its sessions may allocate together. By default, all that the device has. */
+  /** Limits the bytes that the program and its sessions allocate together. The default is the device's memory. */
   public LoadOptions maxMemory(long bytes) {
     DragonetException.require(bytes > 0, "maxMemory must be 1 or more, not " + bytes);
     maxMemory = bytes;
     return this;
   }
 
-  /** Of all loops and branches in one run. By default, a million. */
+  /** Limits the loop iterations and branches in one run. The default is a million. */
   public LoadOptions maxLoopRounds(long rounds) {
     DragonetException.require(rounds > 0, "maxLoopRounds must be 1 or more, not " + rounds);
     maxLoopRounds = rounds;
@@ -118,7 +120,7 @@ public final class LoadOptions {
     return this;
   }
 
-  /** For runs that do not choose, as a language model's cannot. */
+  /** Sets the defaults for every run. This is the only way to choose them for a language model. */
   public LoadOptions runOptions(RunOptions options) {
     codes = options.codes.clone();
     return this;

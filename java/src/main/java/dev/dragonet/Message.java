@@ -6,7 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 
-/** One turn of a chat. Whatever looks like a special token in it stays text. */
+/** One message of a chat. Text in it that looks like a special token is tokenized as plain text. */
 public final class Message {
   private final String role;
   private final String content;
@@ -19,7 +19,7 @@ public final class Message {
     fields.put("content", content);
   }
 
-  /** A content of parts is kept for the template, and reads as the texts among them. */
+  /** If the content is a list of parts, the template gets the list, and {@link #getContent} joins its texts. */
   static Message from(Map<String, Object> fields) {
     Message message = new Message((String) fields.get("role"), textOf(fields.get("content")));
     message.fields.clear();
@@ -46,9 +46,7 @@ public final class Message {
     return part;
   }
 
-  /**
-   * Its fields as the C API takes them. Each of its photos is added to {@code photos}, and written as its place there.
-   */
+  /** Returns the fields for the C API. Each photo is added to {@code photos}, and replaced by its index there. */
   Map<String, Object> numbered(List<Frame> photos) {
     if (!(fields.get("content") instanceof List)) {
       return fields;
@@ -65,27 +63,30 @@ public final class Message {
     return copy;
   }
 
-  /** With any role that the model's template knows. */
+  /** Creates a message with any role that the model's template knows. */
   public static Message of(String role, String content) {
     return new Message(role, content);
   }
 
+  /** Creates a system message. */
   public static Message system(String content) {
     return new Message("system", content);
   }
 
+  /** Creates a user's message. */
   public static Message user(String content) {
     return new Message("user", content);
   }
 
-  /** A photo, and a question about it. */
+  /** Creates a user's message with a photo and a question about it. */
   public static Message user(Frame photo, String text) {
     return ofParts("user", Objects.requireNonNull(photo, "photo"), Objects.requireNonNull(text, "text"));
   }
 
   /**
-   * Each part is a {@link Frame} or a {@code String}. A frame's pixels are read in each call that takes this message,
-   * so go on with {@link LanguageModel#getMessages} once they change: those messages need no pixels.
+   * Creates a message from parts, each a {@link Frame} or a {@code String}. A frame's pixels are read in every call
+   * that takes this message. If they may change, continue with {@link LanguageModel#getMessages}, whose messages need
+   * no pixels.
    */
   public static Message ofParts(String role, Object... parts) {
     List<Object> content = new ArrayList<>();
@@ -98,19 +99,19 @@ public final class Message {
     return message;
   }
 
-  /** If it is a chat's last message, the reply continues it. */
+  /** Creates an assistant's message. If it is a chat's last message, the reply continues it. */
   public static Message assistant(String content) {
     return new Message("assistant", content);
   }
 
-  /** What a tool has returned. */
+  /** Creates a message with the result of a tool. */
   public static Message tool(String content) {
     return new Message("tool", content);
   }
 
   /**
-   * A copy with a further field, such as {@code tool_calls} or {@code reasoning_content}. Its value is made of maps,
-   * lists, strings, numbers and booleans.
+   * Returns a copy with another field, such as {@code tool_calls} or {@code reasoning_content}. The value is made of
+   * maps, lists, strings, numbers and booleans.
    */
   public Message with(String field, Object value) {
     DragonetException.require(!field.equals("role") && !field.equals("content"), "make a new message for its " + field);
@@ -120,10 +121,12 @@ public final class Message {
     return copy;
   }
 
+  /** Returns the role, such as "user". */
   public String getRole() {
     return role;
   }
 
+  /** Returns the text, without any photos. */
   public String getContent() {
     return content;
   }

@@ -4,7 +4,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 
-/** What one of a program's methods takes and gives. Both are flat, in the order that `dragonet inspect` shows. */
+/** Describes a method's inputs and outputs. Both are flat lists, in the order that `dragonet inspect` shows. */
 public final class Method {
   final int index;
   private final String name;
@@ -20,19 +20,22 @@ public final class Method {
     examples = ports(program, Native.EXAMPLES);
   }
 
+  /** Returns the method's name, such as "forward". */
   public String getName() {
     return name;
   }
 
+  /** Returns the inputs' names, dtypes and shapes. */
   public List<TensorInfo> getInputs() {
     return inputs;
   }
 
+  /** Returns the outputs' names, dtypes and shapes. */
   public List<TensorInfo> getOutputs() {
     return outputs;
   }
 
-  /** The inputs, with the shapes that their examples had at compile time. */
+  /** Returns the inputs with the shapes that their examples had at compile time. */
   public List<TensorInfo> getExamples() {
     return examples;
   }
@@ -50,7 +53,7 @@ public final class Method {
     return Collections.unmodifiableList(ports);
   }
 
-  /** A null name means the first. */
+  /** A null name selects the first method. */
   static Method find(List<Method> methods, String name) {
     List<String> names = new ArrayList<>();
     for (Method method : methods) {

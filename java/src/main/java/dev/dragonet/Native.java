@@ -16,11 +16,11 @@ final class Native {
 
   private Native() {}
 
-  /** Hears a reply. Returning false ends it. */
+  /** Receives a reply. Returning false from either method ends it. */
   interface Stream {
     boolean accept(int kind, byte[] piece);
 
-    /** Is asked often while the prompt is being computed. */
+    /** Is polled often while the prompt is being computed. */
     boolean goesOn();
   }
 
@@ -80,6 +80,26 @@ final class Native {
 
   static native byte[] messages(long model);
 
+  static native long newDialogue(byte[] opening);
+
+  static native void freeDialogue(long dialogue);
+
+  static native void ask(long dialogue, byte[] text, Frame[] photos);
+
+  static native void addToolResult(long dialogue, byte[] name, byte[] result);
+
+  static native byte[] reply(long dialogue, long model, byte[] options, Stream stream);
+
+  static native double tokensPerSecond(long dialogue);
+
+  static native byte[] printable(byte[] text);
+
+  static native long newBench(byte[] options);
+
+  static native void freeBench(long bench);
+
+  static native byte[] runBench(long bench, long program);
+
   static native long newEmbedder(long program);
 
   static native void freeEmbedder(long embedder);
@@ -133,7 +153,7 @@ final class Native {
     return texts;
   }
 
-  /** For the C API, which would take a null character for the end. */
+  /** Encodes text for the C API, which would take a null character for the end of the string. */
   static byte[] cString(String text) {
     DragonetException.require(text.indexOf('\0') < 0, "a name, path or JSON text has a null character; remove it");
     return text.getBytes(StandardCharsets.UTF_8);

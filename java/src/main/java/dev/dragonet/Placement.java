@@ -2,7 +2,7 @@ package dev.dragonet;
 
 import java.util.Iterator;
 
-/** Where one operator runs, and where it came from. */
+/** Says where one operator runs, and which module and source line it came from. */
 public final class Placement {
   private final String op;
   private final Backend backend;
@@ -22,32 +22,37 @@ public final class Placement {
     method = fields.next();
   }
 
+  /** Returns the name of the operator. */
   public String getOp() {
     return op;
   }
 
+  /** Returns the backend that runs the operator. */
   public Backend getBackend() {
     return backend;
   }
 
-  /** PyTorch's name for it. */
+  /** Returns the name of the PyTorch module that the operator came from. */
   public String getModule() {
     return module;
   }
 
+  /** Returns the line of the model's source that the operator came from. */
   public String getSource() {
     return source;
   }
 
-  /** Why it is not on the accelerator; empty if it did not fall back. */
+  /** Returns why the operator is not on the accelerator, or an empty string if it did not fall back. */
   public String getReason() {
     return reason;
   }
 
+  /** Returns the precision that the operator computes in, such as "fp16". */
   public String getPrecision() {
     return precision;
   }
 
+  /** Returns the name of the method that the operator belongs to. */
   public String getMethod() {
     return method;
   }

@@ -16,19 +16,22 @@ public final class ProfileStep {
     nanoseconds = Long.parseLong(fields.next());
   }
 
+  /** Returns the name of the operator. */
   public String getOp() {
     return op;
   }
 
-  /** PyTorch's name for it. */
+  /** Returns the name of the PyTorch module that the operator came from. */
   public String getModule() {
     return module;
   }
 
+  /** Returns the backend that runs the operator. */
   public Backend getBackend() {
     return backend;
   }
 
+  /** Returns how long the step took. */
   public long getNanoseconds() {
     return nanoseconds;
   }

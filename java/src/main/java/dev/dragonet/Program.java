@@ -34,16 +34,17 @@ public final class Program implements AutoCloseable {
     emulated = handle.call(Native::isEmulated);
   }
 
+  /** Loads a .dgn file with the default options. */
   public static Program load(File file) {
     return load(file, new LoadOptions());
   }
 
-  /** Reads what the chosen variant needs into memory, so a later change to the file cannot alter its results. */
+  /** Loads a .dgn file. It is read into memory, so a later change to the file cannot alter the results. */
   public static Program load(File file, LoadOptions options) {
     return new Program(Native.cString(file.getPath()), null, -1, 0, 0, options);
   }
 
-  /** From the remaining bytes of a buffer. A direct one is read in place, and must not be changed afterwards. */
+  /** Loads a buffer's remaining bytes. A direct buffer is read in place, and must not be changed afterwards. */
   public static Program load(ByteBuffer buffer, LoadOptions options) {
     ByteBuffer own = buffer.slice();
     if (!own.isDirect()) {
@@ -52,45 +53,47 @@ public final class Program implements AutoCloseable {
     return new Program(null, own, -1, 0, own.capacity(), options);
   }
 
-  /** From a part of an open file, or with -1 bytes the rest of it. The descriptor may be closed at once. */
+  /** Loads part of an open file, or the rest of it if {@code bytes} is -1. The descriptor may be closed at once. */
   public static Program load(int fd, long offset, long bytes, LoadOptions options) {
     return new Program(null, null, fd, offset, bytes, options);
   }
 
+  /** Returns the version of the native library. */
   public static String getRuntimeVersion() {
     return Native.text(Native.version());
   }
 
-  /** The variant that runs, such as "SM8650". If that fails to run, the next takes over. */
+  /** Returns the target of the variant that runs, such as "SM8650". If a variant fails to run, the next takes over. */
   public String getTarget() {
-    return handle.call(Choice::new).target;
+    return handle.call(TargetChoice::new).target;
   }
 
-  /** Whether Qualcomm's emulator stands in for the NPU or GPU, as it does on x86-64. */
+  /** Returns whether Qualcomm's emulator stands in for the NPU or GPU, as it does on x86-64. */
   public boolean isEmulated() {
     return emulated;
   }
 
-  /** The targets that loading passed over or that have since failed to run, and why. */
+  /** Returns the targets that loading skipped or that have since failed to run, each with the reason. */
   public Map<String, String> getSkipped() {
-    return handle.call(Choice::new).skipped;
+    return handle.call(TargetChoice::new).skipped;
   }
 
-  /** A file compiled from one module has the one method "forward". */
+  /** Returns the program's methods. A file compiled from one module has only "forward". */
   public List<Method> getMethods() {
     return methods;
   }
 
+  /** Returns the method with this name, or the first if the name is null. */
   public Method getMethod(String name) {
     return Method.find(methods, name);
   }
 
-  /** Whether {@link LanguageModel} takes it. */
+  /** Returns whether a {@link LanguageModel} can be created from this program. */
   public boolean isLanguageModel() {
     return handle.call(Native::languageModelInfo)[0] > 0;
   }
 
-  /** One record for each operator that runs. */
+  /** Returns where each operator runs. */
   public List<Placement> getPlacement() {
     List<Placement> records = new ArrayList<>();
     Iterator<String> fields = Arrays.asList(Native.texts(handle.call(Native::placement))).iterator();
@@ -100,19 +103,20 @@ public final class Program implements AutoCloseable {
     return records;
   }
 
-  /** Turns, resizes, crops and normalises a frame as the file says, for the first input of the first method. */
+  /** Rotates, resizes, crops and normalises a frame as the file says, for the first input of the first method. */
   public Tensor prepare(Frame frame) {
     return prepare(frame, null);
   }
 
   /**
-   * Writes into {@code reused} if that has the right dtype and shape, as the last frame's tensor does. It may be null.
+   * Prepares a frame into {@code reused}, if that has the right dtype and shape, as the last frame's tensor does.
+   * Otherwise, or if {@code reused} is null, it allocates a tensor.
    */
   public Tensor prepare(Frame frame, Tensor reused) {
     return prepare(frame, reused, null, 0);
   }
 
-  /** For any input, by its number. A null method means the first. */
+  /** Prepares a frame for any input, by its number. A null method selects the first. */
   public Tensor prepare(Frame frame, Tensor reused, String method, int input) {
     int index = getMethod(method).index;
     Objects.requireNonNull(frame, "frame");
@@ -125,11 +129,15 @@ public final class Program implements AutoCloseable {
     });
   }
 
-  /** Gives boxes of x1, y1, x2, y2 in the upright frame's pixels, from the input's. The frame's buffers may be gone. */
+  /**
+   * Converts boxes of x1, y1, x2, y2 from the input's pixel coordinates to the upright frame's. It reads no pixels, so
+   * the frame's buffers may have been released.
+   */
   public float[] mapBoxes(Frame frame, float[] boxes) {
     return mapBoxes(frame, boxes, Frame.Coordinates.UPRIGHT, null, 0);
   }
 
+  /** Converts boxes for any input, by its number, to either kind of coordinates. A null method selects the first. */
   public float[] mapBoxes(Frame frame, float[] boxes, Frame.Coordinates coordinates, String method, int input) {
     DragonetException.require(boxes.length % 4 == 0, "each box must have 4 numbers: x1, y1, x2 and y2");
     int index = getMethod(method).index;
@@ -141,31 +149,32 @@ public final class Program implements AutoCloseable {
     });
   }
 
-  /** With its own state and memory. The caller closes it. */
+  /** Creates a session with its own state and memory. The caller closes it. */
   public Session newSession() {
     return handle.call(program -> new Session(Native.newSession(program), methods, handle.memory()));
   }
 
-  /** See {@link Session#run(Tensor...)}. */
+  /** Calls {@link Session#run(Tensor...)} on the default session. */
   public List<Tensor> run(Tensor... inputs) {
     return defaultSession().run(inputs);
   }
 
+  /** Calls {@link Session#run(List, RunOptions)} on the default session. */
   public List<Tensor> run(List<Tensor> inputs, RunOptions options) {
     return defaultSession().run(inputs, options);
   }
 
-  /** See {@link Session#run(List, List, RunOptions)}. */
+  /** Calls {@link Session#run(List, List, RunOptions)} on the default session. */
   public List<Tensor> run(List<Tensor> inputs, List<Tensor> outputs, RunOptions options) {
     return defaultSession().run(inputs, outputs, options);
   }
 
-  /** Restores the default session's state to that which the model had when it was compiled. */
+  /** Restores the default session to the state that the model had when it was compiled. */
   public void reset() {
     defaultSession().reset();
   }
 
-  /** Its other sessions and language models stay usable. */
+  /** Frees the program and its default session. Other sessions and models made from it stay usable. */
   @Override
   public void close() {
     synchronized (lock) {

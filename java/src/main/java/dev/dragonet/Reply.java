@@ -5,11 +5,12 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.stream.Collectors;
 
-/** What a language model wrote, and how that went. */
+/** Holds a language model's reply, and its statistics. */
 public final class Reply {
+  /** Says why a reply ended. */
   public enum StopReason { STOP_TOKEN, MAX_NEW_TOKENS, CONTEXT_FULL, CANCELLED, STOP_STRING }
 
-  /** What a piece of a reply is. Markup is a thought's markers, and the white space after one or after a call. */
+  /** The kind of a piece of a reply. MARKUP is a thought's markers, and the white space after a thought or a call. */
   public enum Kind { ANSWER, THOUGHT, TOOL_CALL, MARKUP }
 
   private final String text;
@@ -21,60 +22,70 @@ public final class Reply {
     this.facts = facts;
   }
 
-  /** All that the listener was given. */
+  /** Returns the whole reply, with any thoughts and tool calls. */
   public String getText() {
     return text;
   }
 
-  /** The text without thoughts, tool calls and the white space around it. */
+  /** Returns the text without thoughts, tool calls and surrounding white space. */
   public String getAnswer() {
     return (String) facts.get("answer");
   }
 
+  /** Returns the model's reasoning, or an empty string if it wrote none. */
   public String getThoughts() {
     return (String) facts.get("thoughts");
   }
 
+  /** Returns the tools that the model asks you to run. */
   public List<ToolCall> getToolCalls() {
     List<?> calls = (List<?>) facts.get("tool_calls");
     return calls.stream().map(call -> new ToolCall(JsonReader.asMap(call))).collect(Collectors.toList());
   }
 
-  /** The reply as the chat template takes it, to add to the chat. */
+  /** Returns the reply as a message, to add to the chat. */
   public Message getMessage() {
     return Message.from(JsonReader.asMap(facts.get("message")));
   }
 
-  /** Those that {@link Sampling#dropOldest} left out of the prompt. */
+  /** Returns how many messages {@link Sampling#dropOldest} left out of the prompt. */
   public int getDroppedMessages() {
     return count("dropped_messages");
   }
 
-  /** Those of the prompt's photos that the conversation did not hold already. */
+  /** Returns how many of the prompt's photos had to be encoded, because the conversation did not have them yet. */
   public int getEncodedPhotos() {
     return count("encoded_photos");
   }
 
+  /** Returns the number of tokens in the prompt. */
   public int getPromptTokens() {
     return count("prompt_tokens");
   }
 
-  /** Those of the prompt that were in the cache already. */
+  /** Returns how many of the prompt's tokens were already in the KV cache. */
   public int getReusedTokens() {
     return count("reused_tokens");
   }
 
+  /** Returns the number of tokens in the reply, without a stop token. */
   public int getNewTokens() {
     return count("new_tokens");
   }
 
-  /** Through the model, that gave the new tokens. The prompt counts as one. */
+  /** Returns the number of forward passes that produced the new tokens. The prompt counts as one. */
   public int getPasses() {
     return count("passes");
   }
 
+  /** Returns why the reply ended. */
   public StopReason getStopReason() {
     return StopReason.valueOf(((String) facts.get("stop_reason")).toUpperCase(Locale.ROOT));
+  }
+
+  /** Returns what to tell the user if a full context has ended a {@link Dialogue}, or else an empty string. */
+  public String getNotice() {
+    return (String) facts.getOrDefault("notice", "");
   }
 
   @Override

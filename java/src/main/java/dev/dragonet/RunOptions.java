@@ -1,8 +1,10 @@
 package dev.dragonet;
 
-/** For one run. What is not chosen here is as it was chosen at load. The enums are in the order of the C API's. */
+/**
+ * Options for one run. An option that is not set takes the choice made at load. The enums' order matches the C API's.
+ */
 public final class RunOptions {
-  /** How fast the NPU's clocks run: by default, as in a BURST. The vote is withdrawn after 0.3 s without a run. */
+  /** Says how fast the NPU's clocks run. The default is BURST. The request is withdrawn after 0.3 s without a run. */
   public enum Performance {
     DEFAULT,
     BURST,
@@ -18,39 +20,43 @@ public final class RunOptions {
     NO_VOTE
   }
 
-  /** Against other users of the same accelerator. */
+  /** A run's priority relative to other users of the same accelerator. */
   public enum Priority { DEFAULT, LOW, NORMAL, NORMAL_HIGH, HIGH }
 
-  /** How much of Qualcomm's log is shown. OFF, at load, also silences the line that tells of a fallback. */
+  /** Says how much of Qualcomm's log is shown. OFF at load also silences the message about a fallback. */
   public enum LogLevel { DEFAULT, OFF, ERROR, WARNING, INFO, VERBOSE }
 
-  /** What {@link Session#getProfile} will hold. DETAILED adds an accelerator's operators. */
+  /** Says what {@link Session#getProfile} records. DETAILED adds each of an accelerator's operators. */
   public enum Profiling { DEFAULT, OFF, BASIC, DETAILED }
 
   final int[] codes = new int[4];
   String method;
 
-  /** By default, the program's first. It has no effect at load. */
+  /** Sets the method to run. The default is the program's first. It has no effect at load. */
   public RunOptions method(String name) {
     method = name;
     return this;
   }
 
+  /** Sets how fast the NPU's clocks run. */
   public RunOptions performance(Performance performance) {
     codes[0] = performance.ordinal();
     return this;
   }
 
+  /** Sets the run's priority on the accelerator. */
   public RunOptions priority(Priority priority) {
     codes[1] = priority.ordinal();
     return this;
   }
 
+  /** Sets how much of Qualcomm's log is shown. */
   public RunOptions logLevel(LogLevel level) {
     codes[2] = level.ordinal();
     return this;
   }
 
+  /** Sets whether the run's steps are timed. */
   public RunOptions profiling(Profiling profiling) {
     codes[3] = profiling.ordinal();
     return this;

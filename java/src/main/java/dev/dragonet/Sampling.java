@@ -6,69 +6,71 @@ import java.util.Map;
 import java.util.Objects;
 
 /**
- * How a reply's tokens are chosen. Each setting means what it does in `transformers`, and one that is left out is that
- * of the checkpoint's generation_config.json.
+ * Says how a reply's tokens are chosen. Each setting means what it does in `transformers`. A setting that is left out
+ * takes its value from the checkpoint's generation_config.json.
  */
 public final class Sampling {
   final Map<String, Object> settings = new LinkedHashMap<>();
   private final Map<Integer, Double> biases = new LinkedHashMap<>();
 
-  /** By default, until a stop token or the end of the context. */
+  /** Limits the reply's length. By default it runs until a stop token or the end of the context. */
   public Sampling maxNewTokens(int count) {
     DragonetException.require(count > 0, "maxNewTokens must be 1 or more, not " + count);
     return set("max_new_tokens", count);
   }
 
-  /** Each of these ends the reply, and is left out of it. */
+  /** Sets strings that end the reply. The string that ends it is left out. */
   public Sampling stop(String... texts) {
     return set("stop", Arrays.asList(texts.clone()));
   }
 
-  /** A reply that finishes satisfies this JSON schema. */
+  /** Constrains the reply, so that it satisfies this JSON schema if it finishes. */
   public Sampling jsonSchema(String json) {
     return set("json_schema", Objects.requireNonNull(json, "json"));
   }
 
-  /** A reply that finishes matches this whole. It has the syntax of Python's {@code re}. */
+  /** Constrains the reply, so that all of it matches this pattern if it finishes. The syntax is Python's. */
   public Sampling regex(String pattern) {
     return set("regex", Objects.requireNonNull(pattern, "pattern"));
   }
 
-  /** "auto", "none", "required" or a tool's name. The last two give one call, which follows its tool's schema. */
+  /** Takes "auto", "none", "required" or a tool's name. The last two force one call, which follows its schema. */
   public Sampling toolChoice(String choice) {
     return set("tool_choice", Objects.requireNonNull(choice, "choice"));
   }
 
-  /** Whether a chat that is too long loses its oldest messages, and not its system message. By default it fails. */
+  /** Sets whether a chat that is too long drops its oldest messages, except the system's. By default it fails. */
   public Sampling dropOldest(boolean drops) {
     return set("when_full", drops ? "drop_oldest" : "error");
   }
 
-  /** One of the LoRA adapters that the model was compiled with. By default, none. */
+  /** Selects one of the LoRA adapters that the model was compiled with. The default is none. */
   public Sampling adapter(String name) {
     return set("adapter", Objects.requireNonNull(name, "name"));
   }
 
-  /** At 0 it takes the likeliest token. */
+  /** Sets the temperature. At 0 the likeliest token is always picked. */
   public Sampling temperature(double value) {
     return set("temperature", value);
   }
 
-  /** 0 keeps all. */
+  /** Samples only from this many of the likeliest tokens. 0 keeps every token. */
   public Sampling topK(int count) {
     return set("top_k", count);
   }
 
+  /** Samples only from the likeliest tokens whose probabilities add up to this. */
   public Sampling topP(double share) {
     DragonetException.require(share > 0, "topP must be above 0, not " + share);
     return set("top_p", share);
   }
 
-  /** Leaves out the tokens that are under this share of the likeliest. */
+  /** Leaves out tokens whose probability is under this fraction of the likeliest token's. */
   public Sampling minP(double share) {
     return set("min_p", share);
   }
 
+  /** Sets the penalty for tokens that have already appeared. 1 means none. */
   public Sampling repetitionPenalty(double factor) {
     DragonetException.require(factor > 0, "repetitionPenalty must be above 0, not " + factor);
     return set("repetition_penalty", factor);
@@ -81,15 +83,12 @@ public final class Sampling {
     return set("logit_bias", biases);
   }
 
-  /** By default, a new one for each reply. */
+  /** Sets the random seed. By default each reply gets a new one. */
   public Sampling seed(long value) {
     return set("seed", value);
   }
 
-  /**
-   * Whether a pass through the model also tries guesses at the next tokens. By default, where that leaves every reply
-   * as it is, and saves time.
-   */
+  /** Turns speculative decoding on or off. By default it is on where it saves time and cannot change the reply. */
   public Sampling speculate(boolean isOn) {
     return set("speculate", isOn ? "on" : "off");
   }

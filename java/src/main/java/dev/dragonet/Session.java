@@ -6,7 +6,7 @@ import java.util.Arrays;
 import java.util.Iterator;
 import java.util.List;
 
-/** The memory and state of one stream of runs. Calls from several threads take turns. It may outlive its program. */
+/** Holds the memory and state for a sequence of runs. Calls from threads take turns. It may outlive its program. */
 public final class Session implements AutoCloseable {
   private final Handle handle;
   private final List<Method> methods;
@@ -17,19 +17,21 @@ public final class Session implements AutoCloseable {
     this.methods = methods;
   }
 
-  /** Runs the first method. The outputs are new, and the caller's. */
+  /** Runs the first method, and returns newly allocated outputs. */
   public List<Tensor> run(Tensor... inputs) {
     return run(Arrays.asList(inputs), new RunOptions());
   }
 
+  /** Runs the method that the options name, and returns newly allocated outputs. */
   public List<Tensor> run(List<Tensor> inputs, RunOptions options) {
     Method method = Method.find(methods, options.method);
     return run(method, inputs, new ByteBuffer[method.getOutputs().size()], options);
   }
 
   /**
-   * Computes into the memory of {@code outputs}, which is the quick way to run on every frame. Each needs only enough
-   * bytes, and may not overlap another or an input. The tensors that are returned share it, and have the true shapes.
+   * Runs into the memory of {@code outputs}, which is the fast way to run on every frame. Each output only needs enough
+   * bytes, and must not overlap another or an input. The returned tensors share that memory, and have the actual
+   * shapes.
    */
   public List<Tensor> run(List<Tensor> inputs, List<Tensor> outputs, RunOptions options) {
     ByteBuffer[] buffers = buffersOf(outputs);
@@ -43,13 +45,10 @@ public final class Session implements AutoCloseable {
 
   /** Restores the state that the model had when it was compiled. */
   public void reset() {
-    handle.call(session -> {
-      Native.reset(session);
-      return null;
-    });
+    handle.run(Native::reset);
   }
 
-  /** The steps of the last run, if it had the option {@link RunOptions#profiling}. */
+  /** Returns the steps of the last run, if it had the option {@link RunOptions#profiling}. */
   public List<ProfileStep> getProfile() {
     List<ProfileStep> steps = new ArrayList<>();
     synchronized (turn) {
@@ -61,6 +60,7 @@ public final class Session implements AutoCloseable {
     return steps;
   }
 
+  /** Frees the session once any running call has ended. */
   @Override
   public void close() {
     handle.close();
@@ -71,10 +71,8 @@ public final class Session implements AutoCloseable {
     long[][] inputLayouts = given.stream().map(Tensor::layout).toArray(long[][] ::new);
     long[][] layouts = new long[outputs.length][];
     synchronized (turn) {
-      handle.call(session -> {
-        Native.run(session, method.index, buffersOf(given), inputLayouts, outputs, layouts, options.codes);
-        return null;
-      });
+      handle.run(session
+          -> Native.run(session, method.index, buffersOf(given), inputLayouts, outputs, layouts, options.codes));
     }
     List<Tensor> results = new ArrayList<>();
     for (int i = 0; i < outputs.length; i++) {

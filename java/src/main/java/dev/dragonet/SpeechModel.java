@@ -5,7 +5,6 @@ import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
-import java.util.function.LongConsumer;
 
 /**
  * Turns speech into text, one recording at a time. A recording may be of any length, and may come in pieces.
@@ -25,38 +24,40 @@ public final class SpeechModel implements AutoCloseable {
   private final ByteBuffer piece = Tensor.newBuffer(PIECE * Float.BYTES);
   private int reportedSegments;
 
-  /** Copies so many of the caller's samples, from one of them on, into {@code piece}. */
+  /** Copies {@code count} of the caller's samples, starting at {@code first}, into {@code piece}. */
   private interface Samples {
     void copy(int first, int count);
   }
 
-  /** The program may be closed afterwards. */
+  /** Creates a speech model from a loaded program, which may be closed afterwards. */
   public SpeechModel(Program program) {
     handle = program.handle.call(pointer
         -> new Handle(this, "speech model", Native.newSpeech(pointer), Native::freeSpeech, program.handle.memory()));
   }
 
+  /** Loads a speech model from a .dgn file. */
   public static SpeechModel load(File file) {
     return load(file, new LoadOptions());
   }
 
+  /** Loads a speech model from a .dgn file, with options. */
   public static SpeechModel load(File file, LoadOptions options) {
     try (Program program = Program.load(file, options)) {
       return new SpeechModel(program);
     }
   }
 
-  /** See {@link Program#getTarget}. */
+  /** Returns the target that runs, as {@link Program#getTarget} does. */
   public String getTarget() {
-    return handle.call(own -> new Choice(Native.speechProgram(own))).target;
+    return handle.call(own -> new TargetChoice(Native.speechProgram(own))).target;
   }
 
-  /** See {@link Program#getSkipped}. */
+  /** Returns the targets that were skipped, as {@link Program#getSkipped} does. */
   public Map<String, String> getSkipped() {
-    return handle.call(own -> new Choice(Native.speechProgram(own))).skipped;
+    return handle.call(own -> new TargetChoice(Native.speechProgram(own))).skipped;
   }
 
-  /** Their codes. */
+  /** Returns the codes of the model's languages. */
   public List<String> getLanguages() {
     return Arrays.asList(Native.texts(handle.call(Native::speechLanguages)));
   }
@@ -70,7 +71,7 @@ public final class SpeechModel implements AutoCloseable {
     }
   }
 
-  /** The same for 16-bit samples. */
+  /** Transcribes a whole recording of 16-bit samples. */
   public Transcript transcribe(short[] samples, Recording recording) {
     synchronized (turn) {
       start(recording);
@@ -79,11 +80,11 @@ public final class SpeechModel implements AutoCloseable {
     }
   }
 
-  /** Begins a recording that comes in pieces, and forgets the last. */
+  /** Begins a recording that arrives in pieces, and discards the previous one. */
   public void start(Recording recording) {
     byte[] language = Native.cString(recording.language);
     synchronized (turn) {
-      run(speech
+      handle.run(speech
           -> Native.startSpeech(speech, recording.sampleRate, recording.channels, language, recording.task.ordinal()));
       reportedSegments = 0;
     }
@@ -98,12 +99,12 @@ public final class SpeechModel implements AutoCloseable {
         DType.FLOAT32, offset, count, samples.length, (first, n) -> piece.asFloatBuffer().put(samples, first, n));
   }
 
-  /** The same for 16-bit samples, as AudioRecord and MediaCodec give them. */
+  /** Takes the next 16-bit samples, as AudioRecord and MediaCodec give them, and returns the completed segments. */
   public List<Transcript.Segment> push(short[] samples, int offset, int count) {
     return push(DType.INT16, offset, count, samples.length, (first, n) -> piece.asShortBuffer().put(samples, first, n));
   }
 
-  /** Transcribes the rest, and returns all of the recording's transcript. */
+  /** Transcribes the remaining samples, and returns the whole transcript. */
   public Transcript finish() {
     synchronized (turn) {
       return handle.call(speech -> {
@@ -113,12 +114,12 @@ public final class SpeechModel implements AutoCloseable {
     }
   }
 
-  /** From any thread, ends the recording in hand with the transcript that it has. */
+  /** Ends the current recording, from any thread. The transcript so far is kept. */
   public void stop() {
-    run(Native::stopSpeech);
+    handle.run(Native::stopSpeech);
   }
 
-  /** Also stops. */
+  /** Stops any recording, and frees the model once the running call has ended. */
   @Override
   public void close() {
     try {
@@ -127,13 +128,6 @@ public final class SpeechModel implements AutoCloseable {
       return;
     }
     handle.close();
-  }
-
-  private void run(LongConsumer action) {
-    handle.call(speech -> {
-      action.accept(speech);
-      return null;
-    });
   }
 
   private List<Transcript.Segment> push(DType dtype, int offset, int count, int length, Samples samples) {

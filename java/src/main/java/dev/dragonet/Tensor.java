@@ -19,7 +19,7 @@ public final class Tensor {
     this.shape = shape;
   }
 
-  /** Of zeros. */
+  /** Allocates a tensor of zeros. */
   public static Tensor allocate(DType dtype, long... shape) {
     return wrap(newBuffer(bytes(dtype, shape)), dtype, shape);
   }
@@ -41,45 +41,48 @@ public final class Tensor {
     return new Tensor(part.slice().order(ByteOrder.nativeOrder()), dtype, own);
   }
 
-  /** A FLOAT32 copy. With no shape it has one element and no axes, here and below. */
+  /** Copies values into a FLOAT32 tensor. With no shape it is a scalar. */
   public static Tensor of(float[] values, long... shape) {
     Tensor tensor = holding(values.length, DType.FLOAT32, shape);
     tensor.getBuffer().asFloatBuffer().put(values);
     return tensor;
   }
 
-  /** An INT32 copy. */
+  /** Copies values into an INT32 tensor. With no shape it is a scalar. */
   public static Tensor of(int[] values, long... shape) {
     Tensor tensor = holding(values.length, DType.INT32, shape);
     tensor.getBuffer().asIntBuffer().put(values);
     return tensor;
   }
 
-  /** An INT64 copy. */
+  /** Copies values into an INT64 tensor. With no shape it is a scalar. */
   public static Tensor of(long[] values, long... shape) {
     Tensor tensor = holding(values.length, DType.INT64, shape);
     tensor.getBuffer().asLongBuffer().put(values);
     return tensor;
   }
 
+  /** Returns the type of the elements. */
   public DType getDtype() {
     return dtype;
   }
 
+  /** Returns a copy of the shape. */
   public long[] getShape() {
     return shape.clone();
   }
 
+  /** Returns the number of elements. */
   public int getElementCount() {
     return memory.capacity() / dtype.getBytes();
   }
 
-  /** A new view of the tensor's own bytes, in the processor's order. */
+  /** Returns a new view of the tensor's bytes, in native byte order. */
   public ByteBuffer getBuffer() {
     return memory.duplicate().order(ByteOrder.nativeOrder());
   }
 
-  /** A copy, from any floating-point dtype. */
+  /** Returns a copy of the values, from any floating-point dtype. */
   public float[] toFloatArray() {
     DragonetException.require(dtype.isFloatingPoint(), "the tensor holds integers or bools; use toLongArray");
     ByteBuffer bytes = getBuffer();
@@ -94,7 +97,7 @@ public final class Tensor {
     return values;
   }
 
-  /** A copy, from any integer dtype or BOOL. */
+  /** Returns a copy of the values, from any integer dtype or BOOL. */
   public long[] toLongArray() {
     DragonetException.require(!dtype.isFloatingPoint(), "the tensor holds floats; use toFloatArray");
     ByteBuffer bytes = getBuffer();
@@ -125,7 +128,7 @@ public final class Tensor {
     if (dtype == DType.BFLOAT16) {
       return Float.intBitsToFloat(bits << 16);
     }
-    // With its fields in a float's places, a half is too small by the difference of their exponents' biases.
+    // Moving fp16's fields into fp32's positions gives a value 2^112 too small, as their biases are 15 and 127.
     int moved = (bits & 0x8000) << 16 | (bits & 0x7fff) << 13;
     boolean isFinite = (bits & 0x7c00) != 0x7c00;
     return isFinite ? Float.intBitsToFloat(moved) * 0x1p112f : Float.intBitsToFloat(moved | 0x7f800000);
@@ -161,7 +164,7 @@ public final class Tensor {
     return dtype + Arrays.toString(shape);
   }
 
-  /** For C++: its dtype's number, and then its shape. */
+  /** Returns the dtype's number followed by the shape, as the JNI code takes them. */
   long[] layout() {
     long[] layout = new long[1 + shape.length];
     layout[0] = dtype.ordinal();

@@ -10,20 +10,22 @@ public final class TensorInfo {
     this.layout = layout;
   }
 
+  /** Returns the name of the input or output. */
   public String getName() {
     return name;
   }
 
+  /** Returns the type of the elements. */
   public DType getDtype() {
     return Tensor.dtypeOf(layout);
   }
 
-  /** An axis whose size varies is -1. */
+  /** Returns the shape. An axis whose size varies is -1. */
   public long[] getShape() {
     return Tensor.shapeOf(layout);
   }
 
-  /** Zeros of this dtype and shape, which must not vary. */
+  /** Allocates a tensor of zeros with this dtype and shape, which must not vary. */
   public Tensor allocate() {
     return Tensor.allocate(getDtype(), getShape());
   }

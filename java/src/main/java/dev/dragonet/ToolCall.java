@@ -2,7 +2,7 @@ package dev.dragonet;
 
 import java.util.Map;
 
-/** A model's request that a tool be run. */
+/** A model's request to run a tool. */
 public final class ToolCall {
   private final Map<String, Object> fields;
 
@@ -10,17 +10,17 @@ public final class ToolCall {
     this.fields = fields;
   }
 
-  /** Unless {@link Sampling#toolChoice} asked for the call, the model may have made this name up. */
+  /** Returns the tool's name. The model may have made it up, unless {@link Sampling#toolChoice} forced the call. */
   public String getName() {
     return (String) fields.get("name");
   }
 
-  /** Each value is null, a String, a Long, a Double, a Boolean, or a Map or a List of those. */
+  /** Returns the arguments. Each is null, a String, a Long, a Double, a Boolean, or a Map or a List of those. */
   public Map<String, Object> getArguments() {
     return JsonReader.asMap(fields.get("arguments"));
   }
 
-  /** The call as JSON. */
+  /** Returns the call as JSON. */
   @Override
   public String toString() {
     return Json.of(fields);

@@ -27,14 +27,17 @@ public final class Transcript {
       return segments;
     }
 
+    /** Returns the time at which the segment starts. */
     public double getStart() {
       return start;
     }
 
+    /** Returns the time at which the segment ends. */
     public double getEnd() {
       return end;
     }
 
+    /** Returns what was said in the segment. */
     public String getText() {
       return text;
     }
@@ -58,19 +61,22 @@ public final class Transcript {
     this.segments = Collections.unmodifiableList(segments);
   }
 
+  /** Returns everything that was said. */
   public String getText() {
     return text;
   }
 
-  /** A code such as "de", or null if there was no speech to detect it in. */
+  /** Returns a code such as "de", or null if there was no speech to detect the language in. */
   public String getLanguage() {
     return language;
   }
 
+  /** Returns the length of the recording. */
   public double getDuration() {
     return duration;
   }
 
+  /** Returns the segments in order. */
   public List<Segment> getSegments() {
     return segments;
   }

@@ -9,6 +9,7 @@ import static org.junit.Assert.assertNull;
 import static org.junit.Assert.assertSame;
 import static org.junit.Assert.assertTrue;
 
+import dev.dragonet.Dialogue;
 import dev.dragonet.Fixtures;
 import dev.dragonet.Frame;
 import dev.dragonet.Sampling;
@@ -78,7 +79,7 @@ public final class AppTest {
 
   @Test
   public void theChatStreamsStopsAndStartsAgain() throws Exception {
-    String whole = "> " + QUESTION + "\n\n" + ANSWER;
+    String whole = "> " + QUESTION + "\n\n" + Dialogue.printable(ANSWER);
     try (Chat chat = newChat()) {
       assertFalse(chat.send("llama.dgn", "auto", text(" \n")));
       assertTrue(chat.send("llama.dgn", "auto", text(QUESTION)));
@@ -157,7 +158,7 @@ public final class AppTest {
       chat.send("see.dgn", "auto", new Question("What?", null, true));
       assertContains(lastScreen().status, "no place for tools");
       chat.send("see.dgn", "auto", asked);
-      assertEquals("> [photo] What?\n\n" + answer, lastScreen().transcript);
+      assertEquals("> [photo] What?\n\n" + Dialogue.printable(answer), lastScreen().transcript);
       chat.unload();
       chat.send("see.dgn", "auto", text("Why?"));
       assertContains(lastScreen().transcript, "> Why?");
@@ -168,12 +169,12 @@ public final class AppTest {
   public void theBenchmarkSaysWhereTheOperatorsRan() {
     for (String backend : Arrays.asList("cpu", "npu")) {
       Map<String, Object> report = new Benchmark(shelf, "stateful.dgn", backend, 3, 1).run();
-      assertEquals(report.toString(), 3, report.get("runs"));
+      assertEquals(report.toString(), 3L, report.get("runs"));
       assertEquals(Collections.singleton(backend), ((Map<?, ?>) report.get("operators")).keySet());
       assertTrue((Double) ((Map<?, ?>) report.get("seconds")).get("median") > 0);
       assertEquals(true, report.get("made_up_inputs"));
     }
-    assertEquals(20, new Benchmark(shelf, "positives.dgn", null, 0, 0).run().get("runs"));
+    assertContains((String) new Benchmark(shelf, "positives.dgn", null, -1, 0).run().get("error"), "runs must be");
     Map<String, Object> report = new Benchmark(shelf, "llama.dgn", null, 1, 0).run();
     assertTrue(report.toString(), (Double) report.get("decode_tokens_per_second") > 0);
   }
@@ -185,10 +186,5 @@ public final class AppTest {
     new Benchmark(shelf, "../\"é.dgn", null, 0, 0).runAndSave();
     String saved = Files.readAllLines(new File(folder.getRoot(), Benchmark.FILE).toPath()).get(0);
     assertContains(saved, "{\"model\": \"../\\u0022\\u00e9.dgn\", \"error\": \"there is no model");
-  }
-
-  @Test
-  public void quantilesAreNumPys() {
-    assertEquals(8.2, Benchmark.quantile(new double[] {10, 1, 4, 2}, 0.9), 1e-12);
   }
 }

@@ -9,9 +9,9 @@ import dev.dragonet.app.logic.Benchmark;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 
-/** An intent with the extra "model" starts at once. It may also have "backend", "runs" and "threads". */
+/** Times a model. An intent with the extra "model" starts at once, and may add "backend", "runs" and "threads". */
 public final class BenchmarkActivity extends Activity {
-  // One for the process, so that two measurements never overlap.
+  // The whole process shares one worker, so that two measurements never overlap.
   private static final ExecutorService WORKER = Executors.newSingleThreadExecutor();
 
   private Picker picker;

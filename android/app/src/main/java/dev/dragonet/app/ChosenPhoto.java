@@ -11,7 +11,7 @@ import java.io.IOException;
 
 /** A photo from the system's picker. ImageDecoder turns it upright. */
 final class ChosenPhoto implements Question.Photo {
-  // The chat keeps each photo's pixels on the Java heap, where a camera's 50 million would not fit.
+  // The pixels pass through the Java heap, where a camera's 50 million would not fit.
   private static final double LONGEST_SIDE = 2048;
 
   private final ContentResolver resolver;

@@ -17,7 +17,7 @@ final class Picker {
 
   Picker(Activity activity) {
     this.activity = activity;
-    // adb may write to this folder. There is none while the storage is not mounted.
+    // adb may write to this folder. It is null while the storage is not mounted.
     File shared = activity.getExternalFilesDir(null);
     shelf = new Shelf(shared != null ? shared : activity.getFilesDir(), activity.getCodeCacheDir());
     models = activity.findViewById(R.id.model);
@@ -34,7 +34,7 @@ final class Picker {
     }
   }
 
-  /** Null if there is none. */
+  /** Returns the chosen model's name, or null if there are no models. */
   String model() {
     return (String) models.getSelectedItem();
   }

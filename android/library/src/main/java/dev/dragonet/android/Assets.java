@@ -11,12 +11,12 @@ import java.io.IOException;
 public final class Assets {
   private Assets() {}
 
-  /** Prepared code and the self-test's verdict are kept in the app's cache of code, which an update empties. */
+  /** Loads an asset. Prepared code and the self-test's verdict go in the app's code cache, which an update empties. */
   public static Program load(Context context, String name) {
     return load(context, name, new LoadOptions());
   }
 
-  /** The same, unless the options name another cache folder. */
+  /** Loads an asset with options. The app's code cache is used unless they name another cache folder. */
   public static Program load(Context context, String name, LoadOptions options) {
     LoadOptions cached = options.withDefaultCacheDir(context.getCodeCacheDir());
     try (AssetFileDescriptor asset = context.getAssets().openFd(name)) {

@@ -1,6 +1,7 @@
 package dev.dragonet.app.logic;
 
 import dev.dragonet.ChatOptions;
+import dev.dragonet.Dialogue;
 import dev.dragonet.DragonetException;
 import dev.dragonet.LanguageModel;
 import dev.dragonet.Message;
@@ -9,7 +10,6 @@ import dev.dragonet.Reply;
 import dev.dragonet.RunOptions;
 import dev.dragonet.Sampling;
 import dev.dragonet.ToolCall;
-import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
@@ -21,14 +21,14 @@ import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 
-/** A conversation. Its calls return at once, and its own thread loads the model, generates and updates the screen. */
+/** The chat screen's state. Its calls return at once, and a worker thread loads, generates and updates the screen. */
 public final class Chat implements AutoCloseable {
-  /** All that is to be shown. */
+  /** Everything that the screen shows. */
   public static final class Screen {
     public final String transcript;
     public final String status;
     public final boolean isBusy;
-    /** The question that has just failed, for the user to try again; otherwise null. */
+    /** The question that has just failed, so that the user can try again. It is null if none has. */
     public final Question unanswered;
 
     Screen(String transcript, String status, boolean isBusy, Question unanswered) {
@@ -39,7 +39,7 @@ public final class Chat implements AutoCloseable {
     }
   }
 
-  /** After so many replies that call tools, the model must answer. */
+  /** After this many replies that call tools, the model must answer without one. */
   static final int MOST_TOOL_ROUNDS = 3;
 
   private final Shelf shelf;
@@ -50,8 +50,8 @@ public final class Chat implements AutoCloseable {
   private final AtomicBoolean isBusy = new AtomicBoolean();
   private volatile boolean isStopped;
   private volatile LanguageModel model;
-  // Only the worker touches the rest.
-  private List<Message> history = new ArrayList<>();
+  // Only the worker thread touches the fields below.
+  private Dialogue dialogue;
   private String transcript = "";
   private String loadedAs = "";
   private String place = "";
@@ -64,7 +64,7 @@ public final class Chat implements AutoCloseable {
     this.display = display;
   }
 
-  /** False if the question is blank, or the last reply has not ended. */
+  /** Starts a reply. Returns false if the question is blank, or the last reply has not ended. */
   public boolean send(String name, String backend, Question question) {
     if (question.isBlank() || isBusy.getAndSet(true)) {
       return false;
@@ -86,7 +86,7 @@ public final class Chat implements AutoCloseable {
 
   public void stop() {
     isStopped = true;
-    // The listener hears nothing while the model reads a photo or a long prompt.
+    // The listener is not called while the model reads a photo or a long prompt.
     LanguageModel loaded = model;
     if (loaded != null) {
       loaded.stop();
@@ -96,8 +96,7 @@ public final class Chat implements AutoCloseable {
   public void clear() {
     stop();
     worker.execute(() -> {
-      history.clear();
-      transcript = "";
+      forget();
       display.accept(new Screen("", "", false, null));
     });
   }
@@ -111,48 +110,41 @@ public final class Chat implements AutoCloseable {
   @Override
   public void close() {
     unload();
+    worker.execute(this::forget);
     worker.shutdown();
   }
 
-  /** The history and the transcript change only if it succeeds. */
+  /** Answers one question. The history and the transcript change only if that succeeds. */
   private Screen answer(String name, String backend, Question question) {
     StringBuilder shown = new StringBuilder(transcript);
     newParagraph(shown).append(question);
     display.accept(new Screen(shown.toString(), "Reading…", true, null));
     load(name, backend);
     ChatOptions options = optionsFor(question);
-    List<Message> messages = new ArrayList<>(history);
-    messages.add(question.toMessage());
+    dialogue().ask(question.text, question.readPhotos());
     for (int round = 0;; round++) {
       Sampling settings = round < MOST_TOOL_ROUNDS ? sampling.get() : sampling.get().toolChoice("none");
-      TokenClock clock = new TokenClock();
-      BiConsumer<Reply.Kind, String> listener = listener(newParagraph(shown), clock);
-      Reply reply = model.hasChatTemplate()
-          ? model.chat(messages, options, settings, listener)
-          : model.generate(question.text, settings, piece -> listener.accept(Reply.Kind.ANSWER, piece));
-      messages.add(model.hasChatTemplate() ? reply.getMessage() : Message.assistant(reply.getText()));
-      // A template may refuse a call that has no result, so even a stopped reply's calls get theirs.
+      Reply reply = dialogue.reply(model, options, settings, listener(newParagraph(shown)));
+      // A template may refuse a call that has no result, so the calls of a stopped reply are run too.
       for (ToolCall call : reply.getToolCalls()) {
         String result = tools.run(call.getName(), call.getArguments());
-        messages.add(Message.tool(result).with("name", call.getName()));
-        newParagraph(shown).append("[" + call.getName() + " " + Json.of(call.getArguments()) + ": " + result + "]");
+        dialogue.addToolResult(call.getName(), result);
+        String line = "[" + call.getName() + " " + Json.of(call.getArguments()) + ": " + result + "]";
+        newParagraph(shown).append(Dialogue.printable(line));
       }
-      boolean isFull = reply.getStopReason() == Reply.StopReason.CONTEXT_FULL;
-      if (reply.getToolCalls().isEmpty() || isStopped || isFull) {
-        history = messages;
+      boolean hasEnded = !reply.getNotice().isEmpty();
+      if (reply.getToolCalls().isEmpty() || isStopped || hasEnded) {
         transcript = shown.toString();
-        return new Screen(transcript, isFull ? "The context is full; start a new chat." : speed(clock), false, null);
+        return new Screen(transcript, hasEnded ? reply.getNotice() + " Start a new chat." : speed(), false, null);
       }
     }
   }
 
-  /** Returns a listener that adds the answer to {@code shown}, and leaves out thoughts and the calls' markup. */
-  private BiConsumer<Reply.Kind, String> listener(StringBuilder shown, TokenClock clock) {
-    return (kind, piece) -> {
-      clock.tick();
-      shown.append(kind == Reply.Kind.ANSWER ? piece : "");
-      String activity = kind == Reply.Kind.THOUGHT && !piece.isEmpty() ? "Thinking at " : "";
-      display.accept(new Screen(shown.toString(), activity + speed(clock), true, null));
+  /** Returns a listener that adds the answer to {@code shown}, and updates the screen. */
+  private BiConsumer<Reply.Kind, String> listener(StringBuilder shown) {
+    return (kind, text) -> {
+      String activity = kind == Reply.Kind.THOUGHT ? "Thinking at " : "";
+      display.accept(new Screen(shown.append(text).toString(), activity + speed(), true, null));
       if (isStopped) {
         model.stop();
       }
@@ -160,18 +152,30 @@ public final class Chat implements AutoCloseable {
   }
 
   private ChatOptions optionsFor(Question question) {
-    if (!model.hasChatTemplate() && (question.photo != null || question.offersTools)) {
-      throw Shelf.invalid("this model only continues a text, so it takes no photos and no tools");
-    }
     if (!question.offersTools) {
       return new ChatOptions();
     }
     ChatOptions options = new ChatOptions().tools(Tools.SCHEMAS);
     List<Message> probe = Collections.singletonList(Message.user("?"));
-    if (Arrays.equals(model.tokenize(probe, options), model.tokenize(probe))) {
+    if (model.hasChatTemplate() && Arrays.equals(model.tokenize(probe, options), model.tokenize(probe))) {
       throw Shelf.invalid("this model's chat template has no place for tools; turn them off, or choose another model");
     }
     return options;
+  }
+
+  private Dialogue dialogue() {
+    if (dialogue == null) {
+      dialogue = new Dialogue().showOnlyAnswers(true);
+    }
+    return dialogue;
+  }
+
+  private void forget() {
+    if (dialogue != null) {
+      dialogue.close();
+    }
+    dialogue = null;
+    transcript = "";
   }
 
   private void load(String name, String backend) {
@@ -195,8 +199,8 @@ public final class Chat implements AutoCloseable {
     loadedAs = "";
   }
 
-  private String speed(TokenClock clock) {
-    return String.format(Locale.ROOT, "%.1f tokens/s on %s", clock.tokensPerSecond(), place);
+  private String speed() {
+    return String.format(Locale.ROOT, "%.1f tokens/s on %s", dialogue.getTokensPerSecond(), place);
   }
 
   private static StringBuilder newParagraph(StringBuilder text) {

@@ -15,7 +15,7 @@ import java.util.function.Consumer;
 
 /** Turns a microphone's sound into text. Its calls return at once, and its own thread updates the screen. */
 public final class Dictation implements AutoCloseable {
-  /** All that is to be shown. */
+  /** Everything that the screen shows. */
   public static final class Screen {
     public final String text;
     public final String status;
@@ -41,7 +41,7 @@ public final class Dictation implements AutoCloseable {
     this.display = display;
   }
 
-  /** False if the last recording has not ended. It records at once, so nothing is lost while the model loads. */
+  /** Starts recording at once, so nothing is lost while the model loads. Returns false if it is still busy. */
   public boolean start(String name, String backend, Microphone microphone) {
     if (isBusy.getAndSet(true)) {
       return false;
@@ -71,7 +71,7 @@ public final class Dictation implements AutoCloseable {
     }
   }
 
-  /** Also drops what has not been transcribed yet. */
+  /** Ends the recording, and drops what has not been transcribed yet. */
   @Override
   public synchronized void close() {
     isClosed = true;

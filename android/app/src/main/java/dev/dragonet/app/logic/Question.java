@@ -1,7 +1,6 @@
 package dev.dragonet.app.logic;
 
 import dev.dragonet.Frame;
-import dev.dragonet.Message;
 import java.io.IOException;
 
 /** What the user sends in one turn of a chat. */
@@ -12,7 +11,7 @@ public final class Question {
   }
 
   public final String text;
-  /** Null if there is none. */
+  /** The photo is null if the user has chosen none. */
   public final Photo photo;
   final boolean offersTools;
 
@@ -26,9 +25,9 @@ public final class Question {
     return photo == null && text.trim().isEmpty();
   }
 
-  Message toMessage() {
+  Frame[] readPhotos() {
     try {
-      return photo == null ? Message.user(text) : Message.user(photo.read(), text);
+      return photo == null ? new Frame[0] : new Frame[] {photo.read()};
     } catch (IOException failure) {
       throw Shelf.invalid("cannot read the photo (" + failure.getMessage() + "); choose another");
     }

@@ -35,9 +35,9 @@ public final class Shelf {
     return names;
   }
 
-  /** A null backend is "auto", and 0 threads is every core. */
+  /** Loads a model. A null backend means "auto", and 0 threads means every performance core. */
   Program load(String name, String backend, int threads, RunOptions.Performance performance) {
-    // An intent names only what the list shows, and no other path.
+    // This keeps an intent from naming any path outside the list.
     if (!names().contains(name)) {
       throw invalid("there is no model " + name + " in " + folder + "; it has " + names());
     }
@@ -52,7 +52,7 @@ public final class Shelf {
     return Program.load(new File(folder, name), threads != 0 ? options.threads(threads) : options);
   }
 
-  /** Returns where the program runs, and why it does not run where it would rather. */
+  /** Returns where the program runs, and why each preferred variant was skipped. */
   static String placeOf(Program program) {
     StringBuilder text = new StringBuilder(program.getTarget());
     program.getSkipped().forEach((target, reason) -> text.append("\nSkipped " + target + ": " + reason));

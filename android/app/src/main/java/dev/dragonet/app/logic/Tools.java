@@ -27,7 +27,7 @@ public final class Tools {
     this.batteryPercent = batteryPercent;
   }
 
-  /** A model may make up a name or an argument, so a fault goes back to it as the result. */
+  /** A model may make up a name or an argument, so an error is returned to it as the result. */
   String run(String name, Map<String, Object> arguments) {
     switch (name) {
       case "clock": return clock.get().format(DateTimeFormatter.ofPattern("EEEE, yyyy-MM-dd HH:mm", Locale.US));
@@ -42,7 +42,7 @@ public final class Tools {
   private static String calculate(Map<String, Object> arguments) {
     BigDecimal result;
     try {
-      // Small models often write a number as a text.
+      // Small models often write a number as a string.
       BigDecimal a = new BigDecimal(String.valueOf(arguments.get("a")));
       BigDecimal b = new BigDecimal(String.valueOf(arguments.get("b")));
       switch (String.valueOf(arguments.get("operator"))) {

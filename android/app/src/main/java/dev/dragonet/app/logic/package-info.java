@@ -1,2 +1,2 @@
-/** All that the app does. It uses nothing of Android's, so its tests run on any JVM. */
+/** The app's logic. It uses no Android classes, so its tests run on any JVM. */
 package dev.dragonet.app.logic;

@@ -3,12 +3,12 @@ package dev.dragonet;
 import java.util.LinkedHashMap;
 import java.util.Map;
 
-/** Which variant of a native program runs just now, and why the others do not. */
-final class Choice {
+/** Holds the target that a native program is running, and why it skipped the others. */
+final class TargetChoice {
   final String target;
   final Map<String, String> skipped = new LinkedHashMap<>();
 
-  Choice(long program) {
+  TargetChoice(long program) {
     String[] texts = Native.texts(Native.targets(program));
     target = texts[0];
     for (int i = 1; i < texts.length; i += 2) {

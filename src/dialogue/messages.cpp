@@ -1,0 +1,59 @@
+#include "dialogue/messages.h"
+
+#include <algorithm>
+
+#include "base/json.h"
+
+namespace dragonet::dialogue {
+namespace {
+
+// `map` must have the key.
+Tree with_field(const Tree& map, std::string_view key, Tree value) {
+  Tree::Map fields = *map.as<Tree::Map>();
+  std::ranges::find(fields, key, &Tree::Entry::key)->value = std::move(value);
+  return fields;
+}
+
+}  // namespace
+
+Tree text_message(const char* role, const std::string& content) {
+  return Tree::Map{{"role", role}, {"content", content}};
+}
+
+Tree user_message(const std::string& text, std::span<const int64_t> photos) {
+  if (photos.empty()) return text_message("user", text);
+  Tree::List parts;
+  for (const int64_t photo : photos) parts.emplace_back(Tree::Map{{"type", "image"}, {"image", photo}});
+  parts.emplace_back(Tree::Map{{"type", "text"}, {"text", text}});
+  return Tree::Map{{"role", "user"}, {"content", std::move(parts)}};
+}
+
+std::string text_field(const Tree& message, std::string_view key) {
+  const Tree* value = message.find(key);
+  return value != nullptr && value->as<std::string>() != nullptr ? *value->as<std::string>() : "";
+}
+
+std::string json_without_photos(const Tree& message) {
+  const Tree* content = message.find("content");
+  if (content == nullptr || content->as<Tree::List>() == nullptr) return to_json(message);
+  Tree::List parts = *content->as<Tree::List>();
+  std::erase_if(parts, [](const Tree& part) { return text_field(part, "type") == "image"; });
+  return to_json(with_field(message, "content", std::move(parts)));
+}
+
+Status replace_images(Tree::List& messages, const std::function<Result<Tree>(const Tree& image)>& replace) {
+  for (Tree& message : messages) {
+    const Tree* content = message.find("content");
+    if (content == nullptr || content->as<Tree::List>() == nullptr) continue;
+    Tree::List parts = *content->as<Tree::List>();
+    for (Tree& part : parts) {
+      if (part.find("image") == nullptr) continue;
+      DGN_LET(Tree image, replace(*part.find("image")));
+      part = with_field(part, "image", std::move(image));
+    }
+    message = with_field(message, "content", std::move(parts));
+  }
+  return {};
+}
+
+}  // namespace dragonet::dialogue
