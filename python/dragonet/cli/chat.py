@@ -8,7 +8,7 @@ import itertools
 import json
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -166,7 +166,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
         return _chat_on_device(options)
     program = llm.LanguageModel(load_program(options)).program
     dialogue = _open_dialogue(program, options)
-    write = (lambda text: None) if options.json else functools.partial(show, end="")
+    write: Callable[[str], None] = (lambda text: None) if options.json else functools.partial(show, end="")
     replies = []
     for message in itertools.chain([None] * dialogue.awaits_reply(), options.messages or _typed_messages()):
         if message is not None:

@@ -11,7 +11,7 @@ final class PhoneMicrophone implements Microphone {
   // Android promises only this rate on every phone. The runtime resamples.
   private static final int RATE = 44100;
 
-  private AudioRecord record;
+  private AudioRecord audio;
 
   @Override
   public int sampleRate() {
@@ -22,22 +22,20 @@ final class PhoneMicrophone implements Microphone {
   public void open() throws IOException {
     int least = AudioRecord.getMinBufferSize(RATE, AudioFormat.CHANNEL_IN_MONO, AudioFormat.ENCODING_PCM_16BIT);
     try {
-      record
-      = new AudioRecord(MediaRecorder.AudioSource.VOICE_RECOGNITION, RATE, AudioFormat.CHANNEL_IN_MONO,
+      audio = new AudioRecord(MediaRecorder.AudioSource.VOICE_RECOGNITION, RATE, AudioFormat.CHANNEL_IN_MONO,
           AudioFormat.ENCODING_PCM_16BIT, Math.max(least, RATE * Short.BYTES));
-      record.startRecording()
-      ;
+      audio.startRecording();
     } catch (IllegalArgumentException | IllegalStateException | SecurityException refused) {
       throw new IOException("cannot open the microphone: " + refused.getMessage(), refused);
     }
-    if (record.getRecordingState() != AudioRecord.RECORDSTATE_RECORDING) {
+    if (audio.getRecordingState() != AudioRecord.RECORDSTATE_RECORDING) {
       throw new IOException("the microphone does not start; close the app that is using it");
     }
   }
 
   @Override
   public int read(short[] samples) throws IOException {
-    int count = record.read(samples, 0, samples.length);
+    int count = audio.read(samples, 0, samples.length);
     if (count < 0) {
       throw new IOException("the microphone failed with AudioRecord's error " + count + "; record again");
     }
@@ -46,9 +44,8 @@ final class PhoneMicrophone implements Microphone {
 
   @Override
   public void close() {
-    if (record != null) {
-      record.release()
-      ;
+    if (audio != null) {
+      audio.release();
     }
   }
 }

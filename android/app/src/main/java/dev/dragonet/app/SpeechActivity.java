@@ -20,15 +20,14 @@ public final class SpeechActivity extends Activity {
     status = findViewById(R.id.status);
     picker.refresh(status);
     dictation = new Dictation(picker.shelf, screen -> runOnUiThread(() -> show(screen)));
-    findViewById(R.id.record).setOnClickListener(button -> record());
+    findViewById(R.id.record).setOnClickListener(button -> startRecording());
     findViewById(R.id.stop).setOnClickListener(button -> dictation.stop());
   }
 
   @Override
   public void onRequestPermissionsResult(int request, String[] permissions, int[] results) {
     if (mayRecord()) {
-      record
-      ();
+      startRecording();
     } else {
       status.setText(R.string.no_microphone);
     }
@@ -51,7 +50,7 @@ public final class SpeechActivity extends Activity {
     return checkSelfPermission(Manifest.permission.RECORD_AUDIO) == PackageManager.PERMISSION_GRANTED;
   }
 
-  private void record() {
+  private void startRecording() {
     picker.refresh(status);
     if (picker.model() == null) {
       return;
