@@ -27,7 +27,7 @@ def checked(m, x):
 
 
 def partly_used(m, x):
-    return m.a(x).max(1)[0] + m.a(x).sort(1)[0][:, 0] + torch.var_mean(m.a(x), 1)[1]
+    return m.a(x).max(1)[0] - m.a(x).sort(1)[0][:, 0] + torch.var_mean(m.a(x), 1)[1]
 
 
 def stateful(m, x):
@@ -64,9 +64,6 @@ WAYS = [
 def test_agrees_with_eager(kind, target, precision, least, varies):
     model, calls = KINDS[kind](), [(randn(6, 32),) for _ in range(8)]
     options = {"dynamic_shapes": (({0: AUTO},),)} if varies else {}
-    if (kind, precision) == ("partly used", "fp16"):
-        # A row's largest and smallest nearly cancel, which magnifies the rounding of sums in fp16 by up to 20 dB.
-        least = min(least, 38)
     if precision != "fp16":
         options |= {"calibration": calls, "min_sqnr": least}
     assert_agrees(

@@ -1,5 +1,6 @@
 """Language models, against `transformers` and `tokenizers`."""
 
+import copy
 import itertools
 import json
 import random
@@ -195,20 +196,46 @@ def test_a_wrong_call(tiny, call, words):
     ("target", "precision", "cache", "least"),
     [
         ("cpu", "fp32", "fp16", 50),
-        ("cpu", "fp32", "int8", 30),
-        ("cpu", "w8a8", None, 22),
-        ("cpu", "w4a8", None, 6),
+        ("cpu", "fp32", "int8", 50),
+        ("cpu", "w8a8", None, 25),
         (NPU, "fp16", "int8", 30),
-        (NPU, "w8a16", None, 25),
-        (NPU, "w4a16", None, 6),
+        (NPU, "w8a16", None, 26),
     ],
 )
-def test_rounded_logits_stay_close(tiny, target, precision, cache, least):
+def test_8_bit_logits_stay_close(tiny, target, precision, cache, least):
     options = {"target": target, "precision": precision, "kv_cache": cache, "fallback": False}
     model, ids = dragonet.llm.compile(tiny[0].parent, context=80, **options), torch.randint(512, (67,))
     layers = [p for p in model.program.placement if p.op == "linear" and p.module != "lm_head"]
     assert {p.precision for p in layers} == {precision.replace("w8a8", "int8")}
     assert sqnr(tiny[1](ids[None]).logits[0], model.logits(ids)) > least
+
+
+def with_4_bit_weights(reference):
+    """Returns a copy whose layers PyTorch has quantized by round-to-nearest, with a scale for each block of 32."""
+    model = copy.deepcopy(reference)
+    for layer in model.model.modules():
+        if isinstance(layer, nn.Linear):
+            blocks = layer.weight.data.view(-1, 32)
+            scales, zero_points = blocks.abs().amax(1) / 7, torch.zeros(len(blocks), dtype=torch.int32)
+            blocks.copy_(torch.fake_quantize_per_channel_affine(blocks, scales, zero_points, 0, -8, 7))
+    return model
+
+
+@pytest.mark.parametrize(("target", "precision"), [("cpu", "w4a8"), (NPU, "w4a16")])
+def test_4_bit_logits_are_as_close_as_pytorchs_own_quantization(target, precision, tmp_path):
+    reference, _ = made.save_checkpoint(tmp_path, "llama3")
+    # The seeded layers are so large that they turn any 4-bit error into noise, which would hide a fault.
+    for layer in reference.model.modules():
+        if isinstance(layer, nn.Linear):
+            layer.weight.data *= 0.25
+    made.replace_weights(tmp_path, reference)
+    model = dragonet.llm.compile(tmp_path, context=80, target=target, precision=precision, fallback=False)
+    assert {p.precision for p in model.program.placement if p.op == "linear" and p.module != "lm_head"} == {precision}
+    texts = torch.randint(512, (3, 67))
+    expected = reference(texts).logits
+    decibels = sqnr(expected, torch.stack([torch.as_tensor(model.logits(ids)) for ids in texts]))
+    # PyTorch's copy keeps its activations, embeddings and head in fp32, which is worth up to a third of a bit.
+    assert decibels > max(sqnr(expected, with_4_bit_weights(reference)(texts).logits) - 2, 25)
 
 
 def test_the_npu_writes_the_greedy_text_of_transformers(tiny, tmp_path):

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import copy
 import math
-import tracemalloc
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 import dragonet
+from devices import output_of
 from support import NPU, Net, assert_agrees, compile_quietly, on_both_backends, on_cpu, sqnr
 from test_operators import FAMILIES
 from test_random_graphs import RandomGraph
@@ -427,17 +428,22 @@ def test_calibration_comes_in_the_forms_that_people_have():
 
 
 def test_calibration_is_not_held_in_memory():
-    def arrays():
-        for seed in range(150):
-            yield np.random.default_rng(seed).standard_normal((1024, 64), np.float32)
+    # A process of its own has a peak that no other test has raised, and that counts the compiler's C++ memory too.
+    script = """
+import numpy, torch, dragonet
+exported = torch.export.export(torch.nn.Linear(64, 8).eval(), (torch.randn(1024, 64),))
+for count in (200, 600):
+    arrays = (numpy.random.default_rng(seed).standard_normal((1024, 64), "float32") for seed in range(count))
+    dragonet.compile(exported, precision="int8", calibration=arrays)
+    print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024)
+"""
+    fewer, more = map(int, output_of(sys.executable, "-c", script).split())
+    assert more - fewer < (600 - 200) * 1024 * 64 * 4 / 4
 
-    exported = torch.export.export(mlp(64, 8), (randn(1024, 64),))
-    dragonet.compile(exported)
-    tracemalloc.start()
-    program = dragonet.compile(exported, precision="int8", calibration=arrays())
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 150 * 1024 * 64 * 4 / 4
+
+def test_every_calibration_input_counts():
+    model, calibration = mlp(64, 8), [(randn(4, 64),) for _ in range(150)]
+    program = dragonet.compile(model, calibration[0], precision="int8", calibration=iter(calibration))
     assert program._description["variants"][0]["plans"][0]["accuracy"]["calls"] == 150
 
 

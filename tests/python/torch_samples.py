@@ -1,5 +1,6 @@
 """PyTorch's own operator and module samples, as modules with tensor inputs."""
 
+import collections
 import copy
 import dataclasses
 import random
@@ -146,6 +147,7 @@ def module_samples(name, dtype, most):
 @dataclasses.dataclass
 class Outcome:
     right: int = 0
+    on_npu: int = 0  # Counts the right samples whose operators all ran on the NPU.
     unexportable: int = 0
     beyond_core: list = dataclasses.field(default_factory=list)  # Refused by name, and not reducible to Core ATen.
     too_sensitive: int = 0  # Refused because fp16 cannot give its result.
@@ -228,11 +230,16 @@ def _try(samples, target, outcome):
         return []
     # PyTorch's samples seed its own generator, which a program does not share.
     drawing = {record.module.split(".")[1] for record in program.placement if record.op == "random"}
+    backends = collections.defaultdict(set)
+    for record in program.placement:
+        if found := re.match(r"samples\.(\d+)", record.module):
+            backends[int(found[1])].add(record.backend)
     again = []
     for i, (sample, want, got) in enumerate(zip(samples, expected, results, strict=True)):
         is_random = str(i) in drawing and [t.shape for t in leaves(want)] == [t.shape for t in leaves(got)]
         if is_random or _agrees(sample, want, got, target):
             outcome.right += 1
+            outcome.on_npu += backends[i] == {"htp"}
         elif drawing and halves:
             again.append([sample])  # A random neighbour has kept the check from seeing it.
         elif _decomposition_is_another_function(sample, want):
