@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
-target_link_libraries(_core PRIVATE dragonet_compiler dragonet_llm)
+target_link_libraries(_core PRIVATE dragonet_compiler dragonet_llm dragonet_loops)
 target_link_libraries(_core PRIVATE dragonet_embedding)
 target_link_libraries(_core PRIVATE dragonet_image)
 target_link_libraries(_core PRIVATE dragonet_speech)

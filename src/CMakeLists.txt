@@ -59,7 +59,7 @@ if(DRAGONET_CPU)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     dragonet_add_isa(dragonet_cpu avx2 *.cpp -mavx2 -mfma -mf16c)
     set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
-    set(float_loops caches code_pool depthwise elementwise gemm pixels rows scaling table winograd)
+    set(float_loops caches depthwise elementwise gemm pixels quantized_pool rows scaling table winograd)
     list(TRANSFORM float_loops APPEND .cpp)
     dragonet_add_isa(dragonet_cpu avx512 "${float_loops}" ${avx512})
     dragonet_add_isa(dragonet_cpu vnni integer_*.cpp ${avx512} -mavx512vnni)
@@ -81,7 +81,6 @@ if(DRAGONET_COMPILER)
     FOLDERS compiler/graph compiler/passes compiler/assemble compiler/trial compiler/quantize compiler/ranges
             compiler/check compiler backends/compile backends/cpu/compile backends/qnn/compile
     NEEDS dragonet_backends)
-  target_link_libraries(dragonet_compiler INTERFACE dragonet_loops)
 endif()
 
 dragonet_library(dragonet_c_api DEVICE FOLDERS c_api NEEDS dragonet_backends)

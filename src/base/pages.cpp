@@ -32,13 +32,13 @@ void write_pages(CacheLayout layout, const TensorView& cache, const TensorView& 
     for (int64_t channel = 0; channel < pages.width; channel += kBlock) {
       uint8_t* const to = first + pages.offset(0, 0, channel);
       if (layout == CacheLayout::kValueTiles) {
-        for (int64_t i = 0; i < kBlock; ++i) to[i * kRun] = from[channel + i] ^ kZeroCode;
+        for (int64_t i = 0; i < kBlock; ++i) to[i * kRun] = from[channel + i] ^ kCacheZeroPoint;
         continue;
       }
       for (int64_t i = 0; i < kBlock; i += kRun) {
         uint32_t run = 0;
         std::memcpy(&run, from + channel + i, kRun);
-        run ^= 0x01010101U * kZeroCode;
+        run ^= 0x01010101U * kCacheZeroPoint;
         std::memcpy(to + i * kBlock, &run, kRun);
       }
     }
@@ -51,7 +51,7 @@ void read_block(const PageLayout& pages, const uint8_t* cache, int64_t head, int
   const int64_t width = pages.width;
   const uint8_t* const first = cache + pages.offset(head, slot, 0);
   if (pages.layout == CacheLayout::kPages) {
-    std::transform(first, first + kBlock * width, rows, [](uint8_t value) { return value - kZeroCode; });
+    std::transform(first, first + kBlock * width, rows, [](uint8_t value) { return value - kCacheZeroPoint; });
     return;
   }
   for (int64_t channel = 0; channel < width; channel += kBlock) {

@@ -8,7 +8,7 @@
 namespace dragonet {
 
 // The zero point of the cache's quantized values.
-inline constexpr int kZeroCode = 128;
+inline constexpr int kCacheZeroPoint = 128;
 
 enum class CacheLayout {
   kRows,   // Not paged: see base/rows.h.
@@ -39,7 +39,7 @@ struct PageLayout {
                                                     : in_tiles<kValueTile>(slot % slots, channel, slots));
   }
   // XOR with this converts a stored byte to its uint8 quantized value, and back.
-  uint8_t flip() const { return layout == CacheLayout::kPages ? 0 : kZeroCode; }
+  uint8_t flip() const { return layout == CacheLayout::kPages ? 0 : kCacheZeroPoint; }
 
   CacheLayout layout;
   int64_t heads, slots, width;

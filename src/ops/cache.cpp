@@ -55,7 +55,7 @@ Status QuantizedCache::evaluate(Views inputs, Views outputs) const {
   return {};
 }
 
-Status Sight::validate(int64_t slots) const {
+Status KeyVisibility::validate(int64_t slots) const {
   DGN_REQUIRE(window >= 0, "the window ", window, " is negative");
   DGN_REQUIRE(!ring || (window > 0 && window - 1 <= slots), "a ring of ", slots, " rows needs a window from 1 to ",
               slots + 1);
@@ -151,7 +151,7 @@ Status CachedAttention::evaluate(Views inputs, Views outputs) const {
         const PageLayout pages(layout_of(old), cache);
         const double quantized =
             key >= past ? fresh_element() : inputs[old].as<uint8_t>()[pages.offset(head, slot, i)] ^ pages.flip();
-        return (quantized - kZeroCode) * (old == kValueCache ? value_step : 1);
+        return (quantized - kCacheZeroPoint) * (old == kValueCache ? value_step : 1);
       }
       if (key >= past) return fresh_element();
       const int64_t place = head * cache[2] + slot;
@@ -202,7 +202,7 @@ Status CrossAttention::evaluate(Views inputs, Views outputs) const {
         sum += inputs[kQueries].get(row * q[3] + i) * inputs[kKeyCache].get(place(key, i));
       return capped(sum * scale, softcap);
     };
-    mix_by_scores(outputs[0], row, 0, Sight().held(inputs[kRows], cache[2]), score,
+    mix_by_scores(outputs[0], row, 0, KeyVisibility().held(inputs[kRows], cache[2]), score,
                   [&](int64_t key, int64_t i) { return inputs[kValueCache].get(place(key, i)); });
   }
   return {};

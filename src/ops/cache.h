@@ -26,14 +26,14 @@ struct QuantizedCache {
 
   static constexpr std::string_view name() { return "cache_codes"; }
   void fields(auto& field) { field("step", step); }
-  Encoding encoding() const { return {8, static_cast<float>(step), kZeroCode}; }
+  Encoding encoding() const { return {8, static_cast<float>(step), kCacheZeroPoint}; }
   Result<Types> infer(TypeList inputs) const;
   Status evaluate(Views inputs, Views outputs) const;
   static Interval bound(Intervals /*operands*/, TypeList /*inputs*/) { return {0, UINT8_MAX}; }
 };
 
 // Says which keys a new token attends to. Keys and tokens are numbered by their position in the sequence.
-struct Sight {
+struct KeyVisibility {
   int64_t window = 0;  // If not 0, the length of the sliding window, which includes the token itself.
   // In a ring, the window must be from 1 to S + 1, and the position is clamped between 0 and 2S. For a position p
   // beyond S the caller passes S + p % S, so that no backend has to compute a remainder.
@@ -58,12 +58,12 @@ struct Sight {
 
 // Returns the attention mask of L new tokens as bool [1, 1, L, S + L]. Its columns are the cache's slots and then the
 // new tokens. The only input is the position.
-struct CacheMask : Sight {
+struct CacheMask : KeyVisibility {
   int64_t tokens = 1, slots = 0;
 
   static constexpr std::string_view name() { return "cache_mask"; }
   void fields(auto& field) {
-    Sight::fields(field);
+    KeyVisibility::fields(field);
     field("tokens", tokens);
     field("slots", slots);
   }
@@ -77,7 +77,7 @@ struct CacheMask : Sight {
 //   int8 caches are followed by two caches of per-row scales, [B, G, S, 1].
 //   Paged caches need quantized k and v, and may be followed by the CacheMask, for a backend that wants it.
 //   Float caches may be followed by a bias for the scaled scores, [1, H, L, S + L], ordered like a CacheMask.
-struct CachedAttention : Sight {
+struct CachedAttention : KeyVisibility {
   enum Input : size_t { kQueries, kKeys, kValues, kKeyCache, kValueCache, kPosition, kKeyScales, kValueScales };
   static constexpr size_t kMask = kKeyScales, kScoreBias = kKeyScales;
 
@@ -92,7 +92,7 @@ struct CachedAttention : Sight {
 
   static constexpr std::string_view name() { return "cached_attention"; }
   void fields(auto& field) {
-    Sight::fields(field);
+    KeyVisibility::fields(field);
     field("scale", scale);
     field("softcap", softcap);
     field("key_layout", key_layout);

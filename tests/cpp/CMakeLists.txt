@@ -17,7 +17,7 @@ endfunction()
 
 dragonet_test(runtime_test NEEDS dragonet_backends
               SOURCES base_test.cpp format_test.cpp kernels_test.cpp limits_test.cpp saved_programs_test.cpp
-                      thread_pool_test.cpp cores_test.cpp)
+                      thread_pool_test.cpp cores_test.cpp kernel_cases.cpp)
 dragonet_test(constraint_test NEEDS dragonet_backends dragonet_llm SOURCES constraint_test.cpp)
 dragonet_test(session_test NEEDS dragonet_runtime SOURCES session_test.cpp)
 dragonet_test(fft_test NEEDS dragonet_fft SOURCES fft_test.cpp)

@@ -136,7 +136,7 @@ Case any_matmul(Random& r) {
           {broadcastable(r, batch) + Shape{sizes[0], sizes[1]}, broadcastable(r, batch) + Shape{sizes[1], sizes[2]}}};
 }
 
-Sight any_visibility(Random& r, int64_t slots) {
+KeyVisibility any_visibility(Random& r, int64_t slots) {
   if (r.one_in(2)) return {r.pick({0, 0, 1, 7}), false, r.one_in(4)};
   return {r.pick<int64_t>({slots, slots + 1, r.between(1, slots)}), true, r.one_in(4)};
 }

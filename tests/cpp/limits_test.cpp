@@ -86,7 +86,7 @@ TEST_F(CraftedFile, CannotAskForMoreMemoryInPartsThanInOne) {
   EXPECT_TRUE(fails_with(run(), "the limit is 10485760"));
   options_.settings.max_memory = 0;
   plans()[0].arena_bytes = kMaxArenaBytes;
-  EXPECT_TRUE(fails_with(run(), "all that this machine has"));
+  EXPECT_TRUE(fails_with(run(), "this machine's memory"));
   ++plans()[0].arena_bytes;
   EXPECT_TRUE(fails_with(run(), "bytes in an arena"));
 }

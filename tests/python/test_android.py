@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import skimage.data
 import torch
 import torchvision
 
@@ -38,7 +37,6 @@ def test_the_five_steps(dragonet, phone, monkeypatch):
     assert {record["backend"] for record in placement} == {"htp"}
 
     write_aar(phone.gradles_aar)
-    shutil.copy(Path(skimage.data.data_dir, "rocket.jpg"), "photo.jpg")
     doctor, run = (shlex.split(line)[1:] for line in blocks("android.md", "sh")[1].splitlines())
     # test_device.py runs the doctor's graphs.
     monkeypatch.setattr(device_doctor._Examination, "_try", lambda *_: {"name": "graphs", "ok": True, "detail": ""})
@@ -71,7 +69,8 @@ def test_the_java_page(llama, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(SAVED / "convnet.dgn", "model.dgn")
     shutil.copy(llama.path, "chat.dgn")
-    assert run_snippet(f"public static void main(String[] unused) {{ {blocks('java.md', 'java')[0]} }}") == llama.answer
+    Path("Example.java").write_text(*blocks("java.md", "java"))
+    assert run_java(compile_java(Path("classes"), JAVA_LIBRARY, Path("Example.java")), "Example") == llama.answer
 
 
 @pytest.mark.parametrize("module", ["app", "library"])

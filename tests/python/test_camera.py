@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import skimage.data
 import torch
 from PIL import Image, ImageOps
-from torch import nn
 
 from devices import JAVA_LIBRARY, ROOT, built, compile_java, output_of, run_java
 from dragonet import Error, camera, compile, load, photos
@@ -181,12 +179,9 @@ def test_halves_and_wrong_frames():
 @pytest.fixture
 def page(dragonet, as_is):
     """The page's model and an NV21 frame, as files; and the scores that `dragonet run` gives for the upright photo."""
-    model = nn.Sequential(nn.Conv2d(3, 4, 32, 32), nn.Flatten(), nn.Linear(196, 10)).eval()
-    y, u, v = np.asarray(Image.fromarray(skimage.data.chelsea()).resize((640, 480)).convert("YCbCr")).transpose(2, 0, 1)
-    nv21 = np.concatenate([y, np.stack([v, u], -1)[::2, ::2].reshape(240, 640)])
-    nv21.tofile("frame.yuv")
+    example = run_python(*blocks("camera.md", "python"))
+    nv21, scores = example["nv21"], example["scores"]
     np.pad(nv21, ((0, 0), (0, 64))).ravel()[:-64].tofile("padded.yuv")
-    scores = run_python("".join(blocks("camera.md", "python")), model=model, nv21=nv21)["scores"]
     Image.fromarray(as_is(camera.Frame(nv21, "nv21", rotation=90)).astype(np.uint8)).save("photo.png")
     dragonet("run", "model.dgn", "photo.png", "-o", "expected.npy")
     assert np.array_equal(scores, np.load("expected.npy"))

@@ -166,7 +166,7 @@ def test_a_long_chat_is_within_the_limits(count, length):
         (HELLO, {"tools": [{}]}, "'function' is undefined"),
         (HELLO, {"tools": [{"a": "b" * 100_000}]}, "the context holds 256"),
         (HELLO, {"template": "{{ a }}"}, "variables by name"),
-        (HELLO, {"template": {"tools": []}}, "not in template"),
+        (HELLO, {"template": {"tools": []}}, "not as a variable in template"),
         ("a", {"tools": []}, "list of messages"),
     ],
 )
@@ -250,5 +250,5 @@ def test_a_checkpoint_limits_its_replies_and_may_have_a_top_p_of_0(tmp_path):
 def test_a_setting_that_cannot_be_followed_is_named(tmp_path):
     with pytest.warns(dragonet.CompileWarning, match="follow num_beams in"):
         _with_config(tmp_path / "a", no_repeat_ngram_size=3, num_beams=4)
-    with pytest.raises(dragonet.Error, match=r"generation_config\.json is wrong.*top_p"):
+    with pytest.raises(dragonet.Error, match=r"generation_config\.json is invalid.*top_p"):
         _with_config(tmp_path / "b", do_sample=True, top_p=7)

@@ -18,7 +18,7 @@ def test_a_speech_model(dragonet, tmp_path):
     assert "--context does not apply to a speech model" in dragonet("compile", "ears", "--context=9", status=1)
     assert dragonet("compile", "ears", "--check=none", "--json")["task"]["name"] == "speech"
     assert "A whisper speech model" in dragonet("inspect", "ears.dgn")
-    assert "--method encode" in dragonet("bench", "ears.dgn", status=1)
+    assert dragonet("bench", "ears.dgn", "--runs=1", "--json")["method"] == "encode"
 
 
 def test_an_embedding_model(dragonet, tmp_path):

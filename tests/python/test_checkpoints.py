@@ -57,7 +57,7 @@ def test_an_adapter_is_merged_into_its_tied_base(modules, tmp_path):
     if "q_proj" in modules:
         refused(tmp_path / "adapter", "has weights for modules that its base lacks")
     (tmp_path / "base").rename(tmp_path / "moved")
-    refused(tmp_path / "adapter", r"is an adapter, whose adapter_config\.json names its base")
+    refused(tmp_path / "adapter", r"the base that its adapter_config\.json names cannot be opened")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -136,7 +136,7 @@ def test_a_gguf_gives_its_weights_its_positions_and_its_tokenizer(rope, tmp_path
     write_gguf(path := tmp_path / "tiny model.gguf", reference)
     model = assert_same_logits(path, reference)
     assert model.tokenize("the dragon, 2048") == made.tokenizer("qwen").encode("the dragon, 2048").ids
-    assert model.program._description["language_model"]["stop_tokens"] == [2, 4]
+    assert model.program.executable.description.fields["language_model"]["stop_tokens"] == [2, 4]
     assert main(["compile", str(path), "-o", str(path)]) != 0
     assert main(["compile", str(path), "--context=8", "--quick", "-o", str(tmp_path)]) == 0
     assert dragonet.llm.load(tmp_path / "tiny model.dgn").context == 8
@@ -183,7 +183,7 @@ def test_what_is_no_causal_decoder_is_refused(check, tmp_path):
     hf.WhisperConfig().save_pretrained(tmp_path)
     refused(tmp_path, "the encoder of 'whisper' takes no text; for speech, use dragonet.speech")
     hf.ViTConfig().save_pretrained(tmp_path)
-    refused(tmp_path, "'vit' is no causal decoder")
+    refused(tmp_path, "'vit' is not a causal decoder")
 
 
 def test_nan_logits_are_an_error_when_compiling_or_else_when_replying(tmp_path):

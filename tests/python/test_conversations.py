@@ -83,7 +83,7 @@ def test_pages_are_restored_and_belong_to_their_variant(size, layouts, tmp_path)
         tmp_path / "model.dgn"
     )
     model = dragonet.llm.load(tmp_path / "model.dgn", target=NPU)
-    variant = next(own for own in model.program._description["variants"] if own["target"] == NPU)
+    variant = next(own for own in model.program.executable.description.variants if own["target"] == NPU)
     assert {write["layout"] for plan in variant["plans"] for write in plan["state_writes"]} == set(layouts)
     assert_goes_on_as_it_would_have(model, tmp_path / "talk", [context - 40])
     assert (tmp_path / "talk").stat().st_size == 88 + (context - 40) * (4 + 2 * size) + 2

@@ -278,7 +278,7 @@ def test_fp16_halves_the_weights_and_leaves_out_those_that_it_cannot_hold():
     model[1].weight.data *= 1e7
     program = dragonet.compile(model, (x,), precision="fp16", precision_overrides={"3": "fp32"})
     assert [record.precision for record in program.placement] == ["fp16", "fp32", "fp16", "fp32"]
-    assert program._file.size() < 512**2 * 12.1
+    assert program.executable.file.size() < 512**2 * 12.1
     assert sqnr(model(x), program(x)) > 50 and program.sqnr_db > 50
 
 
@@ -339,7 +339,7 @@ def test_tied_weights_are_stored_once(name, precision, bytes_each, least):
     model, ids = Net(TIED[name], table=nn.Embedding(2003, 250)), torch.tensor([[0, 2002, 17, 1000]])
     model.table.weight.data *= 0.1
     program = dragonet.compile(model, (torch.tensor([[1, 2, 3, 4]]),), precision=precision)
-    assert program._file.size() < 1.15 * bytes_each * model.table.weight.numel()
+    assert program.executable.file.size() < 1.15 * bytes_each * model.table.weight.numel()
     assert sqnr(model(ids), program(ids)) > least
     with pytest.raises(dragonet.Error, match="out of range"):
         program(ids + 2)

@@ -52,7 +52,7 @@ def test_a_ring_gives_a_sliding_window(target, dtype, tokens, slots, window, sof
     calls = [(*(x[:, :, end - tokens : end].clone() for x in (q, k, v)), torch.tensor(end - tokens)) for end in ends]
     model = with_ring(slots, dtype, window=window, softcap=softcap)
     program = compile_quietly(model, calls[0], target=target, check=False)
-    writes = program._description["variants"][0]["plans"][0]["state_writes"]
+    writes = program.executable.description.variants[0]["plans"][0]["state_writes"]
     assert all(write["position"] >= 0 and write["ring"] for write in writes)
     assert {p.backend for p in program.placement if p.op == "cached_attention"} == {"cpu" if target == "cpu" else "htp"}
     least = {torch.float32: 100, torch.float16: 60, torch.int8: 36}[dtype]
@@ -285,5 +285,5 @@ def test_the_cpu_fuses_a_rotary_embedding_whose_angles_vary_along_neighbouring_a
 
     calls = [(torch.randn(2, 3, 5, 8), torch.randn(angles), torch.randn(angles)) for _ in range(2)]
     program = dragonet.compile(Net(turn), calls[0])
-    assert ("rotary" in program._file.cpu_operators()) == fuses
+    assert ("rotary" in program.executable.file.cpu_operators()) == fuses
     assert sqnr(turn(*calls[1]), program(*calls[1])) > 120

@@ -176,12 +176,16 @@ def test_the_command_shows_boxes_in_the_photos_own_pixels(dragonet):
 def test_the_page(dragonet, monkeypatch):
     name = "fasterrcnn_mobilenet_v3_large_320_fpn"
     monkeypatch.setattr(torchvision.models.detection, name, lambda weights: tiny("rcnn"))
+    saving, running = blocks("detection.md", "sh")
+    run_commands(dragonet, saving)
+    # The tiny model needs a small scene in place of the page's photo.
+    Image.fromarray((scene(1) * 255).byte().permute(1, 2, 0).numpy()).save(Path("cat.jpg").resolve(strict=True), "PNG")
     with pytest.warns(FallbackWarning, match="depends on the data"):
-        result = run_python(*blocks("detection.md", "python"), image=scene(1))
+        result = run_python(*blocks("detection.md", "python"))
     assert_layers_on_npu(result["program"])
-    assert agreement(tiny("rcnn")([scene(1)]), [result["found"]]).share > 0.85
+    assert agreement(tiny("rcnn")([result["image"]]), [result["found"]]).share > 0.85
     Image.fromarray((scene(2, 90, 100) * 255).byte().permute(1, 2, 0).numpy()).save("cat.jpg")
-    assert "person" in run_commands(dragonet, *blocks("detection.md", "sh"))[0]
+    assert "person" in run_commands(dragonet, running)[0]
 
 
 def test_cpp_java_and_the_runner_take_any_number_of_detections(tmp_path, monkeypatch):

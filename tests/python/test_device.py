@@ -221,7 +221,7 @@ def test_says_what_is_missing_before_it_sends_anything(dragonet, phone, programs
     assert "for SM8750, but A1 has the SM8650; compile with --target SM8650" in error("--target=SM8750")
     assert "burst" in error("--option=performance=fast")
     whole = ["--qnn-path", write_aar(Path("qnn.aar"))]
-    assert "is no arm64 program" in error(*whole, "--runner", built("release/dragonet-run"))
+    assert "is not an arm64 program" in error(*whole, "--runner", built("release/dragonet-run"))
     monkeypatch.delenv("DRAGONET_RUNNER")
     assert "needs the NDK, r28 or later; run `sdkmanager 'ndk;28." in error(*whole)
     for system, message in (
@@ -251,7 +251,7 @@ def test_checks_the_ndks_version_before_it_builds(dragonet, phone, monkeypatch, 
     for name, folder in (("ANDROID_HOME", "sdk"), ("ANDROID_NDK_HOME", old), ("ANDROID_NDK_ROOT", old / "build")):
         monkeypatch.setenv(name, str(folder))
     error = dragonet("bench", SAVED / "convnet.dgn", "--device", status=1)
-    assert f"r28 or later; {old} is r25; {old}/build is no NDK" in error and "or give --runner" in error
+    assert f"r28 or later; {old} is r25; {old}/build is not an NDK" in error and "or give --runner" in error
     assert not phone.files() and not Path("cache/dragonet/runners").exists()
     enough, newest = folder_of("28.0.13004108"), folder_of("100.0.1-beta1")
     assert ndk.find_toolchain("").is_relative_to(newest)

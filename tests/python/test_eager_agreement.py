@@ -243,7 +243,7 @@ def test_training_mode_without_an_effect_compiles():
 
 
 def recorded_check(program):
-    return next(plan for plan in program._description["variants"][0]["plans"] if plan["method"] == 0)["check"]
+    return next(plan for plan in program.executable.description.variants[0]["plans"] if plan["method"] == 0)["check"]
 
 
 def test_every_kind_of_draw_is_checked():
@@ -353,7 +353,7 @@ def test_an_exported_model_refuses_small_sizes(dim):
 def test_an_exported_model_takes_size_1_if_the_user_or_its_layers_vouch_for_it():
     model, x, one = Net(torch.tanh), randn(4, 3), [(randn(1, 3),)]
     for dim, example in ((Dim("n", min=1), x), (Dim.AUTO, x[:1])):
-        with pytest.warns(dragonet.CompileWarning, match="is wrong there if the model branches"):
+        with pytest.warns(dragonet.CompileWarning, match="wrong results for it if the model branches"):
             program = dragonet.compile(export(model, (x,), dynamic_shapes=(({0: dim},),)), (example,))
         assert_agrees(program, model, one)
     layers = nn.Sequential(nn.Linear(3, 3), nn.Tanh())
@@ -392,5 +392,5 @@ def test_the_models_own_branch_on_the_padding_is_still_guarded():
     model = restorer(lambda y, x, padded: y * 2 if padded.shape[3] != x.shape[3] else y)
     program = dragonet.compile(model, (randn(1, 3, 19, 21),), dynamic_shapes=PICTURE)
     assert_agrees(program, model, [(randn(1, 3, 16, 17),)])
-    with pytest.raises(dragonet.Error, match="export traced it only for"):
+    with pytest.raises(dragonet.Error, match="only for inputs where"):
         program(randn(1, 3, 19, 24))

@@ -69,7 +69,7 @@ def test_a_saved_file_whose_lengths_share_weights_loads_on_the_emulator(tmp_path
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     embedding.compile(folder, target=NPU, lengths=[8], check=False).save(tmp_path / "m.dgn")
     model = embedding.load(tmp_path / "m.dgn")
-    (variant,) = model.program._description["variants"]
+    (variant,) = model.program.executable.description.variants
     assert next(own for own in variant["backends"] if own["name"] == "htp")["summary"]["shares_weights"]
     assert made.cosines(model.embed(["the dragon"]), made.reference(folder).encode(["the dragon"])).min() >= 0.995
 
@@ -106,7 +106,7 @@ def test_weights_are_fitted_to_repetition_too():
 @pytest.mark.sweep
 def test_a_published_model_that_magnifies_rounding():
     name, texts = "sentence-transformers/all-mpnet-base-v2", ["", "word " * 375, "dog " * 600, "very good " * 100]
-    with pytest.warns(CompileWarning, match="magnifies rounding"):
+    with pytest.warns(CompileWarning, match="magnifies quantization"):
         model = embedding.compile(name, precision="int8")
     assert made.cosines(model.embed(texts), made.reference(name).encode(texts)).min() >= 0.995
 
@@ -121,9 +121,9 @@ def test_a_model_that_8_bit_weights_would_make_wrong_gets_fp16(target, precision
     # One unit is always zero, and its large weights leave the others no codes.
     layer.intermediate.dense.weight[0], layer.output.dense.weight[:, 0] = 0, 100
     bert.save_pretrained(folder)
-    with pytest.warns(CompileWarning, match="magnifies rounding.*min_sqnr=26"):
+    with pytest.warns(CompileWarning, match="magnifies quantization.*min_sqnr=26"):
         model = embedding.compile(folder, target=target, precision=precision)
-    assert [own["precision"] for own in model.program._description["variants"]] == ["fp16"]
+    assert [own["precision"] for own in model.program.executable.description.variants] == ["fp16"]
     assert made.cosines(model.embed(TEXTS), made.reference(folder).encode(TEXTS)).min() >= 0.995
 
 
@@ -213,7 +213,6 @@ def test_the_page(dragonet, embedder, model, monkeypatch):
     monkeypatch.setattr(embedding, "compile", lambda name, precision: model if name == MINILM else None)
     result = run_python(blocks("search.md", "python")[0])
     assert result["vectors"].shape == (3, model.width)
-    Path("notes.txt").write_text("one\ntwo\n")
     _, *commands = blocks("search.md", "sh")[0].splitlines()
     run_commands(dragonet, "\n".join(commands))
     assert np.array_equal(np.load("notes.npy"), model.embed(["one", "two"]))

@@ -130,7 +130,7 @@ def test_wrong_calls_are_refused(compiled, tmp_path):
         model.generate(tokens(81))
     with pytest.raises(Error, match="there is no token 512"):
         model.generate([5, 512])
-    with pytest.raises(Error, match="give the tokens for that as source"):
+    with pytest.raises(Error, match="pass the encoder's tokens as source"):
         model.logits([0])
     list(model.generate([5], min_new_tokens=100))
     assert (model.last_reply.stop_reason, model.last_reply.new_tokens) == ("context_full", 79)
@@ -182,7 +182,7 @@ def test_the_page_and_the_commands(dragonet, capfd):
     (example,) = blocks("encoder-decoders.md", "python")
     model = run_python(example)["model"]
     capfd.readouterr()
-    assert model.program._description["variants"][0]["precision"] == "fp32"
+    assert model.program.executable.description.variants[0]["precision"] == "fp32"
     (reply,) = dragonet("chat", "t5.dgn", "the dragon", "--max-new-tokens=9", "--json")["replies"]
     assert reply["text"] == true_reply(reference, model.tokenize("the dragon"), max_new_tokens=9)
     assert dragonet("bench", "t5.dgn", "--json")["decode_tokens_per_second"] > 0

@@ -107,7 +107,7 @@ def test_too_few_inputs_to_hold_out_are_said_to_be():
     model, calls = mlp(), draw(1, 8, 16) * 20
     with pytest.raises(dragonet.Error, match="too few to hold any out"):
         in_int8(model, calls, min_sqnr=30)
-    with pytest.warns(dragonet.AccuracyWarning, match="measured on inputs that it was fitted to"):
+    with pytest.warns(dragonet.AccuracyWarning, match="measured on the calibration inputs"):
         dragonet.compile(model, calls[0], precision="int8", calibration=calls)
 
 
@@ -159,5 +159,5 @@ def test_a_partial_check_crops_long_vectors_and_names_what_it_cannot_try():
     program = dragonet.compile(
         model, (torch.randn(2500, 2048), torch.randn(450_000)), target=f"{NPU}:gpu", precision="fp32"
     )
-    unchecked = program._description["variants"][0]["plans"][0]["check"]["unchecked"]
+    unchecked = program.executable.description.variants[0]["plans"][0]["check"]["unchecked"]
     assert "1 could not be tried alone: layer_norm" in unchecked

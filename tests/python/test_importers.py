@@ -209,7 +209,7 @@ def test_says_what_it_cannot_do(files, tmp_path):
     for options, message in (
         ({"target": "cpu"}, f"give the target {NPU}"),
         ({"target": "SM8750"}, f"code for {NPU}, which does not run on SM8750"),
-        ({"precision": "int8"}, "precision does not apply to code that came compiled"),
+        ({"precision": "int8"}, "precision does not apply to code that is already compiled"),
         ({"fallback": False}, "erf runs on the CPU"),
     ):
         with pytest.raises(Error, match=message):

@@ -26,7 +26,7 @@ def nested(value, depth):
 @pytest.mark.parametrize(
     ("body", "options", "message"),
     [
-        (lambda x: x.view([1] * 9).relu().view(1), {}, "it needs 9 axes, and Dragonet takes 8"),
+        (lambda x: x.view([1] * 9).relu().view(1), {}, "9 axes, and Dragonet supports at most 8"),
         (lambda x: x.expand(1 << 20, 1 << 20).sum(), {}, "exceeds the limit of 68719476736 elements"),
         (lambda x: (x.expand(1 << 20, 1 << 16) + 1).sum(), {}, "out of memory"),
         (lambda x: torch.stack([x.expand(1 << 18, 1 << 18).sort()[1][i] for i in (0, 1)]), {}, "bytes"),

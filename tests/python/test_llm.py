@@ -178,7 +178,7 @@ def test_a_special_token_in_a_message_stays_text(tiny):
         (lambda m: m.generate("a", min_p=2), "min_p must be"),
         (lambda m: m.generate("a", stop=[""]), "a stop string must be"),
         (lambda m: m.generate("a", stop=["a"] * 65), "the limit is 64"),
-        (lambda m: m.generate("a", logit_bias={512: 1}), "'512', which is no token's id"),
+        (lambda m: m.generate("a", logit_bias={512: 1}), "'512', which is not a token id"),
         (lambda m: m.generate("a", logit_bias={5: float("nan")}), "must be a finite number"),
         (lambda m: m.generate([5], template={}), "list of messages"),
         (lambda m: m.generate(["a"]), "list of messages"),
@@ -317,7 +317,7 @@ def test_a_users_own_model_keeps_a_cache_with_the_operators(target, dtype):
     caches |= {name: torch.zeros(1, 2, 6, 1) for name in ("key_scales", "value_scales") if dtype == torch.int8}
     model = Net(step, fc=nn.Linear(16, 32), position=torch.tensor(0), **caches)
     program = compile_quietly(model, (randn(2, 16),), target=target)
-    writes = program._description["variants"][0]["plans"][0]["state_writes"]
+    writes = program.executable.description.variants[0]["plans"][0]["state_writes"]
     assert sum(write["position"] >= 0 for write in writes) == len(caches)
     assert {p.backend for p in program.placement if p.op == "cached_attention"} == {"cpu" if target == "cpu" else "htp"}
     assert_agrees(program, model, [(randn(2, 16),) for _ in range(3)])

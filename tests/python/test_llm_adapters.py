@@ -175,7 +175,7 @@ def test_what_cannot_be_switched_is_refused(base, settings, words, tmp_path):
 
 def test_an_adapter_that_does_not_fit_is_refused(base, tmp_path):
     folder, adapter = base[0], tmp_path / "adapter"
-    for changes, words in [({"num_hidden_layers": 3}, "this base lacks"), ({"hidden_size": 64}, "other shapes")]:
+    for changes, words in [({"num_hidden_layers": 3}, "this base lacks"), ({"hidden_size": 64}, "do not match")]:
         made.save_lora(
             adapter, made.save_checkpoint(tmp_path / words, "llama2", **changes)[0], target_modules=["q_proj"]
         )

@@ -38,7 +38,7 @@ def logits_of(reference, ids):
 
 
 def state_shapes(model):
-    return {state["name"]: state["type"]["shape"] for state in model.program._description["states"]}
+    return {state["name"]: state["type"]["shape"] for state in model.program.executable.description.fields["states"]}
 
 
 @pytest.mark.parametrize("family", [*made.FAMILIES, *OTHERS])
@@ -66,7 +66,7 @@ def test_each_family_runs_wholly_on_the_npu_in_shards(family, tmp_path):
     model = dragonet.llm.compile(
         tmp_path, target=NPU, precision="fp16", context=120, fallback=False, shard_bytes=20_000
     )
-    assert model.program._description["variants"][0]["backends"][-1]["summary"]["contexts"] > 1
+    assert model.program.executable.description.variants[0]["backends"][-1]["summary"]["contexts"] > 1
     ids = torch.randint(512, (99,))
     assert sqnr(logits_of(reference, ids), model.logits(ids)) > (30 if family == "gemma4" else 35)
 
@@ -132,7 +132,7 @@ def divergence_of(reference, model, ids):
 def test_the_default_is_8_bits_and_its_divergence_is_recorded(tmp_path):
     reference, _ = made.save_checkpoint(tmp_path, "llama2")
     model = dragonet.llm.compile(tmp_path, target=["cpu", NPU], context=64)
-    assert [own["precision"] for own in model.program._description["variants"]] == ["int8", "w8a16"]
+    assert [own["precision"] for own in model.program.executable.description.variants] == ["int8", "w8a16"]
     assert model.kl_divergence.keys() == {"cpu", NPU}
     real = divergence_of(reference, model, model.tokenize("A river, which nobody had named, ran past the mill.")[:64])
     assert real / 3 < model.kl_divergence[model.program.target] < real * 3

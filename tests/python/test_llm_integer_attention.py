@@ -33,7 +33,7 @@ def decibels_of_parts(reference, model, count, part=64):
 
 
 def layers_plans(model):
-    return [plan for plan in model.program._description["variants"][-1]["plans"] if plan["state_writes"]]
+    return [plan for plan in model.program.executable.description.variants[-1]["plans"] if plan["state_writes"]]
 
 
 def layouts_of(model):

@@ -60,4 +60,4 @@ def test_a_huge_column_of_weights_does_not_spoil_the_others(target, precision, t
     assert {own.backend for own in rotation_of(model)} == {"cpu"}
     if target == NPU:
         # The layers have three lengths and the head two, and the rotation splits none of their graphs.
-        assert len(model.program._description["variants"][0]["backends"][-1]["summary"]["costs"]) == 5
+        assert len(model.program.executable.description.variants[0]["backends"][-1]["summary"]["costs"]) == 5

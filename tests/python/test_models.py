@@ -18,7 +18,7 @@ LARGE_ON_THE_NPU = ["inception_v3", "inception_v4", "deeplabv3_resnet50", "vit",
 
 
 def partitions(program):
-    return len(program._description["variants"][0]["plans"][0]["steps"])
+    return len(program.executable.description.variants[0]["plans"][0]["steps"])
 
 
 def test_resnet18_names_the_cat_on_both_backends(tmp_path):

@@ -46,8 +46,11 @@ def test_inputs_go_by_position_or_name_and_keep_their_names(tmp_path):
         program = load(tmp_path / "model.dgn")
         result = program(**{"b": b[:1], "a.0": a[:1]})
         np.testing.assert_array_equal([result.sum, result[1]], [a[:1] + b[:1], a[:1] - b[:1]])
-    assert [port["name"] for port in program._description["methods"][0]["outputs"]] == ["sum", "other:0"]
-    with pytest.raises(Error, match="ties them together"):
+    assert [port["name"] for port in program.executable.description.fields["methods"][0]["outputs"]] == [
+        "sum",
+        "other:0",
+    ]
+    with pytest.raises(Error, match="requires these axes to vary together"):
         program(a, noise(3, 4))
     with pytest.raises(Error, match=r"'b' is float64 \[2, 4\], but the model takes float32 \[n, 4\]"):
         compile(path, (a, b.astype(float)))
@@ -271,7 +274,7 @@ def test_the_commands_take_a_file(dragonet, net, free):
     dragonet("run", free, "x.npy", "-o", "y.npz")
     np.testing.assert_allclose(np.load("y.npz")["scores"], session(free).run(None, {"image": x})[0], atol=1e-5)
     assert "--shape" in dragonet("compile", free, status=1)
-    assert "no input or free axis" in dragonet("compile", free, "--shape", "n=1", status=1)
+    assert "not an input or a dynamic axis" in dragonet("compile", free, "--shape", "n=1", status=1)
     report = dragonet("compile", free, "-t", "SM8650", "--shape", "batch=1", "--shape", "image=2x3x8x8", "--json")
     assert report["variants"][0]["shapes"] == [[[1, 3, 8, 8]], [[2, 3, 8, 8]]]
     dragonet("compile", free, "--example", "x.npy")
@@ -284,7 +287,7 @@ def test_the_page_for_onnx_runtimes_users(dragonet, free):
     (x,) = IMAGES[0]
     np.save("x.npy", x)
     run_commands(dragonet, blocks("from-onnx-runtime.md", "sh")[0])
-    scores = run_python(blocks("from-onnx-runtime.md", "python")[0], x=x)["scores"]
+    scores = run_python(blocks("from-onnx-runtime.md", "python")[1])["scores"]
     np.testing.assert_allclose(scores, session(free).run(None, {"image": x})[0], atol=0.02)
 
 

@@ -64,7 +64,11 @@ def test_the_arm_library_is_small_aligned_and_exports_only_the_c_api(preset, mos
     declared = set(re.findall(r"\nDRAGONET_API [^(]*\b(\w+)\(", (ROOT / "include/dragonet/dragonet.h").read_text()))
     declared.remove("dragonet_library_kernel")
     if preset == "aarch64-npu":
-        declared = {name for name in declared if not re.search("llm|speech|embedder|frame|map_boxes", name)}
+        declared = {
+            name
+            for name in declared
+            if not re.search("llm|dialogue|printable|bench|speech|embedder|frame|map_boxes", name)
+        }
     assert set(output_of("aarch64-linux-gnu-nm", "-D", "--defined-only", "-j", library).split()) == declared
 
 

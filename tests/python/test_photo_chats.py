@@ -159,7 +159,7 @@ def test_both_commands_take_a_photo(answer, dragonet):
 
 
 def test_the_page(answer, dragonet):
-    _, chat = blocks("photos.md", "sh")[0].splitlines()
+    *_, chat = blocks("photos.md", "sh")[0].splitlines()
     assert run_commands(dragonet, chat)[0].strip()
     last = run_python(*blocks("photos.md", "python"))["model"].last_reply
     assert last.reused_tokens > 0 == last.encoded_photos

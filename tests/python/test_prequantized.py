@@ -69,7 +69,7 @@ def test_keeps_its_own_scales_and_computes_in_integers(config):
         assert (
             layers
             == {"w4a8-channel" if "weight_qmin" in config else "int8"}
-            == {program._description["variants"][0]["precision"]}
+            == {program.executable.description.variants[0]["precision"]}
         )
         assert target == "cpu" or not any("fp" in record.precision for record in program.placement)
 

@@ -219,7 +219,7 @@ def test_dynamic_shapes_keep_their_bounds_and_ties():
     for sizes, words in [
         ((9, 18), r"compiled for \[3\.\.8\]"),
         ((4, 9), "in steps of 2"),
-        ((4, 10), "does not go with the 4"),
+        ((4, 10), "does not match the size 4"),
     ]:
         with pytest.raises(dragonet.Error, match=words):
             program(*map(randn, sizes))
@@ -253,7 +253,7 @@ def test_a_size_that_export_did_not_trace_is_refused_unless_it_is_listed(name):
     dynamic = {"dynamic_shapes": (({0: Dim.AUTO},),)}
     program = dragonet.compile(model, (randn(6),), **dynamic)
     assert_agrees(program, model, [(randn(7),)])
-    with pytest.raises(dragonet.Error, match=r"export traced it only for|compiled for \[\d"):
+    with pytest.raises(dragonet.Error, match=r"only for inputs where|compiled for \[\d"):
         program(other)
     for options in ({}, dynamic):
         listed = [(randn(6),), (other,)]

@@ -70,7 +70,7 @@ def test_weights_take_as_many_bits_as_named(target):
         program = dragonet.compile(
             model, calibration[0], target=target, precision=precision, calibration=calibration, quick=True
         )
-        assert bits <= program._file.size() * 8 / 1024**2 < bits + 1.5
+        assert bits <= program.executable.file.size() * 8 / 1024**2 < bits + 1.5
 
 
 @on_both_backends
@@ -99,7 +99,7 @@ def test_a_table_of_embeddings_is_quantized_by_row():
     model, ids = nn.Embedding(4096, 64), torch.randint(4096, (2, 9))
     model.weight.data *= torch.logspace(-3, 3, 4096)[:, None]
     program = dragonet.compile(model, (ids,), precision="int8")
-    assert program._file.size() < 4096 * 64 * 1.2
+    assert program.executable.file.size() < 4096 * 64 * 1.2
     assert min(sqnr(want, got) for want, got in zip(model(ids)[0], program(ids)[0], strict=True)) > 38
 
 
@@ -127,7 +127,7 @@ def test_one_file_has_a_precision_for_each_target():
         model, calibration[0], target=["cpu", NPU], precision={NPU: "w8a16"}, calibration=iter(calibration)
     )
     assert program.sqnr_db is None and measured(program, model, calibration) > 100
-    assert [variant["precision"] for variant in program._description["variants"]] == ["fp32", "w8a16"]
+    assert [variant["precision"] for variant in program.executable.description.variants] == ["fp32", "w8a16"]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_a_partial_check_does_not_take_rounding_for_a_fault():
     calibration = [(randn(48, 64, 2048) ** 3,)]
     options = {"precision": "int8", "calibration": calibration, "quick": True}
     program = dragonet.compile(model, calibration[0], target=NPU, **options)
-    assert program._description["variants"][0]["plans"][0]["check"]["level"] == "partial"
+    assert program.executable.description.variants[0]["plans"][0]["check"]["level"] == "partial"
     assert {record.precision for record in program.placement} == {"int8"}
 
 
@@ -444,7 +444,7 @@ for count in (200, 600):
 def test_every_calibration_input_counts():
     model, calibration = mlp(64, 8), [(randn(4, 64),) for _ in range(150)]
     program = dragonet.compile(model, calibration[0], precision="int8", calibration=iter(calibration))
-    assert program._description["variants"][0]["plans"][0]["accuracy"]["calls"] == 150
+    assert program.executable.description.variants[0]["plans"][0]["accuracy"]["calls"] == 150
 
 
 def test_the_same_inputs_give_the_same_bytes_and_leave_the_model_alone(tmp_path):
@@ -476,7 +476,7 @@ def test_methods_share_their_quantized_weights():
     program = dragonet.compile(
         {name: (model, own[0]) for name, own in calibration.items()}, precision="int8", calibration=calibration
     )
-    assert program._file.size() < 2 * 512**2 * 1.1
+    assert program.executable.file.size() < 2 * 512**2 * 1.1
     assert measured(program["one"], model, calls(1, 512)) >= LEAST_DECIBELS["int8"]
 
 

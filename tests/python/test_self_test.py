@@ -14,7 +14,7 @@ from support import NPU, Net, compile_quietly
 
 
 def probes_of(program):
-    return [plan["probe"] for plan in program._description["variants"][0]["plans"] if plan["probe"]["steps"]]
+    return [plan["probe"] for plan in program.executable.description.variants[0]["plans"] if plan["probe"]["steps"]]
 
 
 def passes(program, tmp_path):
@@ -102,7 +102,7 @@ def test_a_language_model_has_a_probe_for_its_layers_and_its_head(precision, tmp
     language_models.save_checkpoint(tmp_path, "llama3", num_hidden_layers=1)
     options = {"context": 64, "check": False, "quick": True, "share_weights": False}
     program = dragonet.llm.compile(tmp_path, target=NPU, precision=precision, **options).program
-    description = program._description
+    description = program.executable.description.fields
     compared = {plan["method"] for plan in description["variants"][0]["plans"] if plan["probe"]["expected"]}
     assert {description["methods"][index]["name"] for index in compared} == {"layers", "head"}
     assert passes(program, tmp_path)
@@ -114,10 +114,10 @@ def test_the_graphs_for_early_positions_have_the_probe_of_the_whole_context(tmp_
     program = dragonet.llm.compile(
         tmp_path, target=NPU, precision="w4a16", context=1024, check=False, quick=True
     ).program
-    forms = [plan for plan in program._description["variants"][0]["plans"] if plan["position_input"] >= 0]
+    forms = [plan for plan in program.executable.description.variants[0]["plans"] if plan["position_input"] >= 0]
     assert forms and all(plan["probe"]["expected"] for plan in forms)
     # Its graphs share their weights, so only the stand-in that `compile` returns loads here.
-    program._settings["self_test"] = "always"
+    program.executable.settings["self_test"] = "always"
     program.session()
 
 

@@ -127,7 +127,7 @@ def test_loudness_changes_no_word(model, gain):
 
 def test_the_page(dragonet, path, model, monkeypatch, capfd):
     write_audio(Path("said.wav"), speak(QUESTION), "pcm_s24le", 44100, 2)
-    compiling, *commands = blocks("speech.md", "sh")[0].splitlines()
+    compiling, *commands = blocks("speech.md", "sh")[1].splitlines()
     # Compiling it again would take as long as all the other tests.
     assert compiling == f"dragonet compile {TINY} -o speech.dgn"
     monkeypatch.setattr(speech, "compile", {TINY: model}.get)

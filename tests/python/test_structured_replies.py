@@ -74,7 +74,7 @@ def test_speculation_leaves_a_constrained_reply_as_it_is(tmp_path):
     [
         ({"json_schema": {}, "regex": "a"}, "not both"),
         ({"regex": "a", "stop": "b"}, "leave out stop"),
-        ({"regex": 1}, "regex must be a text"),
+        ({"regex": 1}, "regex must be a string"),
         ({"json_schema": {"not": {}}}, "not"),
         ({"json_schema": "{"}, "not JSON"),
         ({"json_schema": Order}, "model_json_schema"),

@@ -34,7 +34,7 @@ def convnet():
 
 
 def summary(program):
-    backends = program._description["variants"][0]["backends"]
+    backends = program.executable.description.variants[0]["backends"]
     return next(backend["summary"] for backend in backends if backend["name"] != "cpu")
 
 
@@ -53,8 +53,8 @@ def test_a_second_method_over_the_same_weights_adds_little(precision, tmp_path):
         return compile_quietly(methods, target=NPU, precision=precision, calibration=calibration)
 
     both = compiled(list(calls))
-    assert saved(both, tmp_path / "both.dgn").stat().st_size <= 1.15 * compiled(["prefill"])._file.size()
-    assert {plan["check"]["level"] for plan in both._description["variants"][0]["plans"]} == {"full"}
+    assert saved(both, tmp_path / "both.dgn").stat().st_size <= 1.15 * compiled(["prefill"]).executable.file.size()
+    assert {plan["check"]["level"] for plan in both.executable.description.variants[0]["plans"]} == {"full"}
     for name, call in calls.items():
         assert sqnr(model(*call), both.run(call, method=name)) > (50 if precision == "fp16" else 15)
     with pytest.raises(dragonet.Error, match=r"emulator cannot load .*share_weights=False"):
@@ -103,7 +103,7 @@ def test_every_shape_is_cut_at_the_same_weights_by_their_real_size(precision, co
     calls = [(randn(rows, 1024),) for rows in (64, 8, 2)]
     options = {"precision": precision, "calibration": calls, "quick": True, "check": False, "fallback": False}
     program = compile_quietly(model, calls[0], shapes=calls, target=NPU, shard_bytes=1_200_000, **options)
-    (variant,) = program._description["variants"]
+    (variant,) = program.executable.description.variants
     assert [len(plan["steps"]) for plan in variant["plans"]] == [contexts] * 3
     assert summary(program)["contexts"] == contexts
     assert summary(program)["weight_bytes"] < contexts * 1_200_000 + 1_500_000
@@ -351,11 +351,11 @@ def test_an_op_package_keeps_a_custom_operator_on_the_npu(tmp_path):
         check=True,
     )
     model, x = Net(lambda m, x: packaged_elu(m.fc(x), 0.3), fc=nn.Linear(8, 8)), randn(4, 8)
+    package = run_python(blocks("devices.md", "python")[1])["package"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("QNN_SDK_ROOT", str(tmp_path))
-        example = run_python(blocks("devices.md", "python")[1], model=model, x=x)
-    package, program = example["package"], example["program"]
+        program = dragonet.compile(model, (x,), target=NPU, op_packages=[package])
     assert [(p.op, p.backend) for p in program.placement] == [("linear", "htp"), ("packaged::elu", "htp")]
-    assert program._description["variants"][0]["plans"][0]["check"]["sqnr_db"] > 50
+    assert program.executable.description.variants[0]["plans"][0]["check"]["sqnr_db"] > 50
     with pytest.raises(dragonet.Error, match=r"could not register the op package libExample\.so"):
         dragonet.compile(model, (x,), target=NPU, op_packages=[package])

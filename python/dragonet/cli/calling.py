@@ -75,10 +75,6 @@ def chosen_method(program: Program, options: argparse.Namespace) -> Signature:
     return program.executable.description.signature(options.method or program.methods[0])
 
 
-def find_method(program: Program, options: argparse.Namespace) -> tuple[int, Signature]:  # TRANSITIONAL
-    return chosen_method(program, options).index, chosen_method(program, options)
-
-
 def _for_port(array: npt.NDArray[Any], port: dict[str, Any]) -> Any:
     """Converts an array for an input. A bfloat16 input needs a torch tensor, since NumPy has no such dtype."""
     if port["type"]["dtype"] == "bfloat16" and array.dtype.kind == "f":
@@ -100,19 +96,6 @@ def read_inputs(program: Program, method: Signature, paths: list[Path]) -> list[
         _for_port(read_input(path, **port["type"], metadata=program.metadata, extents=port["extents"]), port)
         for path, port in zip(paths, ports, strict=True)
     ]
-
-
-def inputs_to_time(program: Program, method: Signature, paths: list[Path]) -> list[Any]:
-    """Without files: noise, and ones for integers, since a zero would mask everything or divide."""
-    if paths:
-        return read_inputs(program, method, paths)
-    generator = np.random.default_rng(0)
-    inputs: list[Any] = []
-    for port in method.inputs:
-        dtype, shape = port["type"]["dtype"], port["type"]["shape"]
-        values = generator.standard_normal(shape, np.float32) if "float" in dtype else np.ones(shape, dtype)
-        inputs.append(_for_port(np.asarray(values, None if dtype == "bfloat16" else dtype), port))
-    return inputs
 
 
 def made_up_note(report: dict[str, Any]) -> list[str]:

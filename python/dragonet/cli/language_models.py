@@ -1,8 +1,7 @@
-"""What `compare` and `bench` do with a language model."""
+"""Runs `dragonet compare` on a language model."""
 
 import argparse
 import dataclasses
-import statistics
 from typing import Any
 
 from .. import llm
@@ -53,25 +52,3 @@ def render_comparison(report: dict[str, Any]) -> str:
         f"  KL divergence    {report['mean_kl']:.4f}\n"
         f"  top-1 agreement  {report['top_1']:.1%}"
     )
-
-
-def bench(model: llm.LanguageModel, options: argparse.Namespace) -> dict[str, Any]:
-    expect_positive(options, "prompt_tokens", "new_tokens")
-    if options.inputs:
-        raise Error("a language model is timed on made-up tokens; give --prompt-tokens, not files")
-    is_slow = model.program.emulated
-    prompt = options.prompt_tokens or min(32 if is_slow else 256, max(model.context // 2, 1))
-    new = options.new_tokens or min(2 if is_slow else 64, max(model.context - prompt - 1, 1))
-    # The first run reads the weights from the disk.
-    runs = [measure.speed(model, prompt, new) for _ in range(1 if is_slow else 1 + (options.runs or 3))]
-    timed = [dataclasses.asdict(run) for run in runs[1:] or runs]
-    medians = {name: statistics.median(run[name] for run in timed) for name in timed[0]}
-    return {"runs": len(timed), "prompt_tokens": prompt, "new_tokens": new, **medians}
-
-
-def bench_rows(report: dict[str, Any]) -> list[list[str]]:
-    return [
-        ["time to first token", f"{report['first_token_seconds'] * 1000:.1f} ms"],
-        [f"prefill, {report['prompt_tokens']} tokens", f"{report['prefill_tokens_per_second']:.1f} tokens/s"],
-        [f"decode, {report['new_tokens']} tokens", f"{report['decode_tokens_per_second']:.1f} tokens/s"],
-    ]

@@ -146,7 +146,7 @@ def compile_exported(
         packaged = [op["name"] for package in context.settings["op_packages"] for op in package["operators"]]
         job = Job(context.for_cpu, context.for_accelerators, bool(options.check), kernels, packaged)
         built = build_model(methods, job, dict(metadata or {}))
-        return Source(built.model, built.modules, built.cautions, stored, paths=paths)
+        return Source(built.model, built.modules, built.warnings, stored, paths=paths)
 
     return compile_source(convert, options)
 
@@ -167,7 +167,7 @@ def compile_onnx(
         built = ModelBuilder(source, context.for_cpu, context.for_accelerators, bool(options.check))
         built.build(dict(metadata or {}))
         paths = [source.file.path, *source.file.data_files]
-        return Source(built.model, built.modules, built.cautions, stored, paths=paths)
+        return Source(built.model, built.modules, built.warnings, stored, paths=paths)
 
     has_real_inputs = not source.is_made_up or calibration is not None
     return compile_source(convert, dataclasses.replace(options, has_real_inputs=has_real_inputs))

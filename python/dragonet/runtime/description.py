@@ -38,9 +38,6 @@ class Signature:
     outputs: list[Port]
     structure: Nest  # How the flat "inputs" and "outputs" nest in Python.
 
-    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
-        return getattr(self, key)
-
 
 class Description:
     """Answers questions about a file without starting its backends.

@@ -68,15 +68,8 @@ class Executable:
 
     def profile(self, signature: Signature, inputs: Sequence[Any], runs: int | None) -> Profile:
         """Does the work of `Program.profile`, on flat inputs."""
-        runs = (1 if self.emulated else 10) if runs is None else whole_number(runs, "runs")
-        session = self.load().session()
-        if not self.emulated:
-            session.run(signature.index, inputs, {})
-        events = []
-        for _ in range(runs):
-            session.reset()
-            session.run(signature.index, inputs, {"profiling": "detailed"})
-            events.append(session.profile())
-        if reason := session.fallback_reason():
-            warn(f"These times include a run on the CPU, as {reason}.")
-        return Profile(events, self.emulated)
+        runs = 0 if runs is None else whole_number(runs, "runs")
+        report = _core.profile(self.load(), signature.index, inputs, runs, None)
+        for warning in report["warnings"]:
+            warn(warning)
+        return Profile(report["runs"], report["emulated"])

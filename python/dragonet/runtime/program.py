@@ -125,22 +125,8 @@ class Program(_Runnable):
     from several threads run one at a time.
     """
 
-    def __init__(self, executable: Executable, settings: Any = None) -> None:
+    def __init__(self, executable: Executable) -> None:
         self.executable = executable
-
-    # TRANSITIONAL
-    _description = property(lambda self: self.executable.description.fields)
-    _settings = property(lambda self: self.executable.settings)
-    _file = property(lambda self: self.executable.file)
-
-    def _load(self) -> _core.Loaded:
-        return self.executable.load()
-
-    def _profile(self, index: int, inputs: Any, runs: int | None) -> Profile:
-        signature = next(own for own in self.executable.description.signatures.values() if own.index == index)
-        return self.executable.profile(signature, inputs, runs)
-
-    # END TRANSITIONAL
 
     def _session(self) -> _core.Session:
         return self.executable.default_session()
@@ -228,13 +214,3 @@ class Program(_Runnable):
 
     def __repr__(self) -> str:
         return f"<dragonet.Program for {', '.join(self.targets)}: {', '.join(self.methods)}>"
-
-
-# TRANSITIONAL
-def open_file(path: PathLike) -> Executable:
-    return Executable(_core.open_file(path_text(path, "path"), True), {})
-
-
-def expect_variant(program: Program, target: object, path: PathLike) -> None:
-    if target is not None and (not isinstance(target, str) or target.lower() not in map(str.lower, program.targets)):
-        raise Error(f"{path} has no variant for the target {target!r}; did you mean {' or '.join(program.targets)}?")

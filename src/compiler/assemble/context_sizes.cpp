@@ -30,8 +30,8 @@ Result<Graph> up_to_position(Graph graph, int64_t last_position) {
     node.op = attention;
     const Node* mask = node.inputs.size() > Attend::kMask ? producers[node.inputs[Attend::kMask]] : nullptr;
     if (mask == nullptr) continue;
-    graph.nodes[mask - whole.nodes.data()].op =
-        ops::CacheMask{ops::Sight(attention), whole.type(node.inputs[Attend::kQueries]).shape[2], cache[0] * cache[2]};
+    graph.nodes[mask - whole.nodes.data()].op = ops::CacheMask{
+        ops::KeyVisibility(attention), whole.type(node.inputs[Attend::kQueries]).shape[2], cache[0] * cache[2]};
   }
   for (const Node& node : graph.nodes) {
     DGN_LET(const Types types, node.op.infer(graph.types(node.inputs)));

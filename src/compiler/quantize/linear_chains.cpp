@@ -17,8 +17,8 @@ bool is_pointwise_conv(const Graph& graph, const Node& node) {
     return false;
   const TensorType& weight = graph.type(node.inputs[ops::kWeight]);
   const ops::Window& window = conv->window;
-  return weight.dtype == DType::kFloat32 && weight.rank() == 4 && weight.shape.slice(2, 4).all_are(1) &&
-         conv->groups == 1 && window.stride.all_are(1) && window.pad_before.all_are(0) && window.pad_after.all_are(0);
+  return weight.dtype == DType::kFloat32 && weight.rank() == 4 && conv->groups == 1 &&
+         window.is_pointwise(weight.shape.slice(2, 4));
 }
 
 // Merges two 1x1 convolutions. A bottleneck within one block of channels saves no work, and costs a pass over the

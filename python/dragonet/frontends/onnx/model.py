@@ -91,7 +91,7 @@ class ModelBuilder:
     def __init__(self, source: OnnxModel, for_cpu: bool, for_accelerators: bool, check: bool) -> None:
         self.model = _core.Model()
         self.modules: set[str] = set()
-        self.cautions: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
         self._source, self._should_check = source, check
         self._for_cpu, self._for_accelerators = for_cpu, for_accelerators
         self._signatures: list[dict[str, Any]] = [{}]
@@ -129,11 +129,11 @@ class ModelBuilder:
                 return self._add_graph(zeros, extents, audience, listed)
             expected = found.results
             recipe |= {"checked_against": found.reference, "most_decibels": found.most_decibels}
-            self.cautions.update({found.warning: None} if found.warning else {})
+            self.warnings.update({found.warning: None} if found.warning else {})
         facts = {"audience": audience, "recipe": recipe}
         findings = translation.g.findings
         self.modules |= findings.modules
-        self.cautions |= findings.warnings
+        self.warnings |= findings.warnings
         for part in findings.parts:
             self._add_part(part, facts)
         self._add_to_model(

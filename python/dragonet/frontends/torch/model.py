@@ -48,7 +48,7 @@ class ModelBuilder:
     def __init__(self, methods: Sequence[ExportedMethod], job: Job) -> None:
         self.model = _core.Model()
         self.modules: set[str] = set()
-        self.cautions: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
         self.problems: dict[str, None] = {}
         self.kernel_libraries = job.kernel_libraries
         self.packaged = () if job.for_cpu else job.packaged
@@ -79,11 +79,11 @@ class ModelBuilder:
                     f"{method.name} changes its input '{spec.target}' in place, but a compiled program never changes "
                     "its inputs. If you need the new value, return it or keep it in a buffer."
                 )
-                self.cautions[warning] = None
+                self.warnings[warning] = None
 
     def _add_method(self, index: int, method: ExportedMethod) -> None:
         program = method.program
-        self.cautions.update(dict.fromkeys(method.warnings))
+        self.warnings.update(dict.fromkeys(method.warnings))
         varies = any(boundary.extents(program, node.meta.get("val")) for node in boundary.user_inputs(program))
         listed: dict[object, ExportedMethod] = {}
         for version in method.listed or ([method] if method.example else []):
@@ -217,7 +217,7 @@ class ModelBuilder:
             for name, value, fake in named_inputs
         ]
         warnings = exclude_untraced_sizes(method, [extent for port in ports for extent in port["extents"]])
-        self.cautions.update(dict.fromkeys(warnings))
+        self.warnings.update(dict.fromkeys(warnings))
         return {
             "name": method.name,
             "inputs": ports,

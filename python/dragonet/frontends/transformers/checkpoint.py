@@ -27,7 +27,7 @@ _GENERATION_CONFIG = "generation_config.json"
 
 
 @contextlib.contextmanager
-def _reading(what: str) -> Iterator[None]:
+def reporting_read_errors(what: str) -> Iterator[None]:
     """Turns any failure of `transformers` inside the block into an `Error` that names `what` was being read."""
     try:
         with quietly():
@@ -67,7 +67,7 @@ class Checkpoint:
             self.sources.append(path)
         else:
             self._open(Files(source))
-        with _reading(f"the config of {self._name}"):
+        with reporting_read_errors(f"the config of {self._name}"):
             self.config: Any = transformers.AutoConfig.from_pretrained(self._texts, **self._options)
         if self._gguf:
             self._gguf.complete_config(self.config)
@@ -122,7 +122,7 @@ class Checkpoint:
     def tokenizer(self) -> Any:
         if self._files and not any((self._texts / name).exists() for name in ("tokenizer.json", "merges.txt")):
             raise Error(f"{self._name} has no tokenizer.json; save its tokenizer there with save_pretrained")
-        with _reading(f"the tokenizer of {self._name}"):
+        with reporting_read_errors(f"the tokenizer of {self._name}"):
             return transformers.AutoTokenizer.from_pretrained(self._texts, **self._options)
 
     @property
@@ -135,7 +135,7 @@ class Checkpoint:
         """Returns the processor that prepares photos, with `settings` overriding its own. None if there is none."""
         if not self.has_vision or not any((self._texts / name).exists() for name in PROCESSOR_CONFIGS):
             return None
-        with _reading(f"the processor of {self._name}"):
+        with reporting_read_errors(f"the processor of {self._name}"):
             kind: Any = transformers.AutoProcessor
             return kind.from_pretrained(self._texts, **settings, **self._options)
 
@@ -166,7 +166,7 @@ class Checkpoint:
             if with_vision
             else self._decoder_class()
         )
-        with _reading(f"the weights of {self._name}"):
+        with reporting_read_errors(f"the weights of {self._name}"):
             model = self._load_adapted(self._adapter, kind) if self._adapter else self._load(kind)
             if self._gguf:
                 self._gguf.complete_model(model)

@@ -12,11 +12,17 @@ _IMAGE_SIDE = 224
 _SAMPLING_RATE = 16000
 
 
+def _head(model_class: Any) -> str:
+    """Returns the head that a class's name gives: "MaskedLM" for BertForMaskedLM, and "" for BertModel."""
+    found = re.search(r"For([A-Z]\w*)", model_class.__name__)
+    return found[1] if found else ""
+
+
 def _is_language_model(model_class: Any) -> bool:
     if model_class.main_input_name != "input_ids":
         return False
     # A decoder that was saved without its head still has one, if that is tied to its embeddings.
-    has_no_head = "For" not in model_class.__name__
+    has_no_head = not _head(model_class)
     return bool(
         model_class.can_generate()
         or (has_no_head and model_class.config_class in transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
@@ -62,7 +68,7 @@ def is_text_encoder(config: Mapping[str, Any]) -> bool:
     model_class = _model_class(config)
     if not model_class or config.get("is_encoder_decoder") or config.get("is_decoder"):
         return False
-    has_other_head = bool(re.search(r"For(?!MaskedLM|PreTraining)[A-Z]", model_class.__name__))
+    has_other_head = _head(model_class) not in ("", "MaskedLM", "PreTraining")
     is_masked = model_class.config_class in transformers.MODEL_FOR_MASKED_LM_MAPPING
     return is_masked and not has_other_head and not model_class.can_generate()
 

@@ -10,7 +10,7 @@ import transformers
 from torch import nn
 
 from ..._core import Error
-from ...frontends.transformers.checkpoint import _reading
+from ...frontends.transformers.checkpoint import reporting_read_errors
 from ...frontends.transformers.files import Files
 from .encoder import Dense, Normalize
 from .layout import Layout, Module
@@ -49,7 +49,7 @@ def load_config(layout: Layout, scratch: Path) -> Any:
     for name in () if files.find("tokenizer.json") else _OLD_VOCABULARIES:
         if path := files.find(name):
             (scratch / name).write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    with _reading(f"the config of {files.name}"):
+    with reporting_read_errors(f"the config of {files.name}"):
         return transformers.AutoConfig.from_pretrained(scratch, **_arguments(layout, "config_args", "config_kwargs"))
 
 
@@ -57,7 +57,7 @@ def load_tokenizer(layout: Layout, scratch: Path) -> Any:
     name = layout.transformer.name
     if not any((scratch / file).exists() for file in ("tokenizer.json", "merges.txt", *_OLD_VOCABULARIES)):
         raise Error(f"{name} has no tokenizer.json; if it is a text model, save its tokenizer there")
-    with _reading(f"the tokenizer of {name}"):
+    with reporting_read_errors(f"the tokenizer of {name}"):
         arguments = _arguments(layout, "tokenizer_args", "processor_kwargs")
         tokenizer = transformers.AutoTokenizer.from_pretrained(scratch, **arguments)
         backend = tokenizer.backend_tokenizer
@@ -77,7 +77,7 @@ def load_transformer(files: Files, config: Any) -> nn.Module:
         raise Error(f"transformers has no form of '{config.model_type}' that only encodes text; use dragonet.compile")
     kind: Any = classes[type(config)]
     config.use_cache = False
-    with _reading(f"the weights of {files.name}"):
+    with reporting_read_errors(f"the weights of {files.name}"):
         model, report = kind.from_pretrained(
             None,
             config=config,

@@ -195,4 +195,4 @@ class Conversion:
         )
         built = build_model(methods, job, {})
         built.model.set_task(self.task)
-        return Source(built.model, built.modules, built.cautions, stored, paths=self._request.paths)
+        return Source(built.model, built.modules, built.warnings, stored, paths=self._request.paths)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 import numpy.typing as npt
 
 from ... import _core
-from ..._core import Error
 from .conversation import native_of
 from .model import LanguageModel
 
@@ -33,18 +31,6 @@ class Agreement:
     top_1: float  # The fraction of positions at which both models have the same top token.
 
 
-def _speed_after_encoder(model: LanguageModel, prompt: list[int], new_tokens: int) -> Speed:
-    """A longer prompt would run the encoder again, so here the reply is the model's own, and may not stop."""
-    own, never = native_of(model.conversation()), _core.Cancellation()
-    times = [time.perf_counter()]
-    own.start(prompt, {"temperature": 0.0, "speculate": "off", "min_new_tokens": 2**62, "max_new_tokens": 2**62})
-    for _ in range(new_tokens + 1):
-        own.next(never)
-        times.append(time.perf_counter())
-    first = times[1] - times[0]
-    return Speed(first, len(prompt) / first, new_tokens / (times[-1] - times[1]))
-
-
 def logits_of(model: LanguageModel) -> Logits:
     """Returns a function from tokens to logits.
 
@@ -56,21 +42,8 @@ def logits_of(model: LanguageModel) -> Logits:
 
 
 def speed(model: LanguageModel, prompt_tokens: int, new_tokens: int) -> Speed:
-    """One greedy reply, from an empty cache. Its tokens are replaced with made-up ones, so that none stops it."""
-    if prompt_tokens + new_tokens >= model.context:
-        raise Error(f"{prompt_tokens} and {new_tokens} tokens do not fit a context of {model.context}; ask for fewer")
-    ids = np.random.default_rng(0).integers(model.vocabulary, size=prompt_tokens + new_tokens).tolist()
-    if model.start_tokens:
-        return _speed_after_encoder(model, ids[:prompt_tokens], new_tokens)
-    model.logits([])
-    never = _core.Cancellation()
-    times = [time.perf_counter()]
-    for length in range(prompt_tokens, len(ids) + 1):
-        native_of(model).start(ids[:length], {"temperature": 0.0, "max_new_tokens": 1})
-        native_of(model).next(never)
-        times.append(time.perf_counter())
-    first = times[1] - times[0]
-    return Speed(first, prompt_tokens / first, new_tokens / (times[-1] - times[1]))
+    """Times one greedy reply to random tokens, from an empty cache, as `dragonet bench` does."""
+    return Speed(**_core.time_reply(model.program.executable.load(), native_of(model), prompt_tokens, new_tokens))
 
 
 def _log_softmax(logits: npt.NDArray[Any]) -> npt.NDArray[Any]:

@@ -187,7 +187,7 @@ class CacheAttender {
     int8_t* centred = centred_.in(task.call, task.worker);
     if (input < Attend::kKeyCache) {
       std::ranges::transform(std::span(rows.as<uint8_t>() + start, count * q_[3]), centred,
-                             [](uint8_t quantized) { return quantized - kZeroCode; });
+                             [](uint8_t quantized) { return quantized - kCacheZeroPoint; });
       return {centred, count};
     }
     const int64_t skipped = first % PageLayout::kBlock;
