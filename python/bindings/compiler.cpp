@@ -3,6 +3,7 @@
 #include "backends/compile/targets.h"
 #include "backends/cpu/isa/isa.h"
 #include "backends/qnn/compile/qnn_compiler.h"
+#include "backends/qnn/compile/workarounds.h"
 #include "backends/registry.h"
 #include "compiler/assemble/assembler.h"
 #include "compiler/assemble/precompiled.h"
@@ -162,9 +163,32 @@ std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_mo
   return {file, compiled.stand_in ? std::make_shared<ProgramFile>(*compiled.stand_in) : file};
 }
 
+// The table of workarounds, and the switch with which tests turn one off.
+void bind_workarounds(nb::module_& module) {
+  module.def("workarounds", [] {
+    nb::list rows;
+    for (const qnn::Workaround& row : qnn::kWorkarounds) {
+      rows.append(to_python(Tree::Map{{"name", std::string(row.name)},
+                                      {"fault", std::string(row.fault)},
+                                      {"instead", std::string(row.instead)},
+                                      {"seen_on", std::string(row.seen_on)}}));
+    }
+    return rows;
+  });
+  module.def("works_around",
+             [](const std::string& name) { return qnn::works_around(unwrap(qnn::WorkaroundId::find(name))); });
+  module.def("disable_workaround",
+             [](const std::string& name) { qnn::disable_workaround(unwrap(qnn::WorkaroundId::find(name))); });
+  module.def("take_applied_workarounds", [] {
+    const std::vector<std::string_view> names = qnn::take_applied_workarounds();
+    return std::vector<std::string>(names.begin(), names.end());
+  });
+}
+
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
+  bind_workarounds(module);
   nb::class_<StoredWeight>(module, "StoredWeight").def_static("create", store_weight);
   nb::class_<Graph>(module, "Graph")
       .def(nb::init())

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "backends/qnn/compile/workarounds.h"
 #include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
 
@@ -67,12 +68,15 @@ HalfForm half_form(const Graph& graph, const Node& node) {
   const std::string_view function = activation.empty() ? node.op.name() : activation.name();
   const auto step = kErrorSteps.find(function);
   if (step != kErrorSteps.end()) form.error_step = step->second;
-  // These are good to about 47 dB at any scale.
-  form.has_precise_form = form.error_step > 0 || function == "gelu" || function == "gelu_tanh" || function == "silu";
+  // GELU and SiLU reach about 47 dB at any scale.
+  const bool is_imprecise = form.error_step > 0 || function == "gelu" || function == "gelu_tanh" || function == "silu";
+  form.has_precise_form = is_imprecise && works_around("imprecise_activation");
+  if (!form.has_precise_form) form.error_step = 0;
   if (const auto domain = kDomains.find(node.op.name()); domain != kDomains.end()) form.domain = domain->second;
   if (node.op.name() == "pow") form.domain = domain_of_power(graph, node);
   // The check tries a constant as it is.
   if (form.domain && graph.is_constant(node.inputs[form.domain->operand])) form.domain.reset();
+  if (form.domain && form.domain->allowed.high == kDivisors.high && !works_around("divisor_range")) form.domain.reset();
   // A score adds up products of either sign, and so grows with the root of their number.
   if (const auto* attention = node.op.as<ops::Attention>())
     form.inner_gain = std::fabs(attention->scale) * std::sqrt(graph.type(node.inputs[0]).shape.back());

@@ -90,7 +90,7 @@ Result<Container> serve_compile(const Container& request) {
   CompileReply reply{library.version()};
   for (size_t i = 0; i < job.request.graphs.size(); ++i) {
     GraphBuilder builder(library, job.request.graphs[i], request.constants);
-    DGN_TRY(builder.validate());
+    if (job.request.validates) DGN_TRY(builder.validate());
     const EventLog log(library, abi::ProfileLevel::kTotals);
     logged_cost = {};
     DGN_TRY(builder.build(context, job.request.names[i], {job.request.vtcm_megabytes}, log.handle()));

@@ -21,6 +21,7 @@ struct Request {
   uint32_t vtcm_megabytes = 0;
   bool shares_weights = false;
   bool is_shard = false;  // One of several contexts, so the size of its spill buffer must be known.
+  bool validates = true;  // Each operator is validated before it is compiled.
   std::string folder;     // For DLC files.
 
   void fields(auto& field) {
@@ -28,6 +29,7 @@ struct Request {
     field("vtcm_megabytes", vtcm_megabytes);
     field("shares_weights", shares_weights);
     field("is_shard", is_shard);
+    field("validates", validates);
     field("folder", folder);
     field("settings", settings);
     field("soc", soc);

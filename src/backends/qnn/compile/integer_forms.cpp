@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/qnn/compile/paged_attention.h"
+#include "backends/qnn/compile/workarounds.h"
 #include "compiler/graph/layers.h"
 #include "compiler/graph/value_ranges.h"
 #include "ops/norm.h"
@@ -69,8 +70,8 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, co
   // HTP's tables give these, whatever is asked for.
   const int64_t bits = precision.activation_bits();
   const double step = std::ldexp(1, static_cast<int>(-bits));
-  if (name == "sigmoid" || name == "softmax") form.output = {bits, step, 0};
-  if (name == "tanh") form.output = {bits, 2 * step, int64_t{1} << (bits - 1)};
+  if ((name == "sigmoid" || name == "softmax") && works_around("fixed_output_range")) form.output = {bits, step, 0};
+  if (name == "tanh" && works_around("fixed_output_range")) form.output = {bits, 2 * step, int64_t{1} << (bits - 1)};
   return form;
 }
 

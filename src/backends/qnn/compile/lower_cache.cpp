@@ -82,10 +82,9 @@ constexpr double kLeastDivisor = 0x1p-14;
 Ref times_codes(Writer& w, const Ref& x, const Ref& codes, bool transposed) {
   const Shape shape = x.shape.slice(0, 3) + Shape{codes.shape[transposed ? 2 : 3]};
   const Ref rounded = convert(w, x, Encoding::spanning(transposed ? -1 : 0, 1, 16));
-  return convert(w,
-                 w.emit_in(Encoding::spanning(-128, 128, 16), "MatMul", {rounded, codes}, shape,
-                           {flag("transpose_in0", false), flag("transpose_in1", transposed)}),
-                 {});
+  return convert(
+      w, w.emit_in(Encoding::spanning(-128, 128, 16), "MatMul", {rounded, codes}, shape, matmul_parameters(transposed)),
+      {});
 }
 
 Ref along_slots(const Ref& scales) { return scales.as({scales.shape[0], scales.shape[1], 1, scales.shape[2]}); }

@@ -36,7 +36,7 @@ bool may_be_split(const ops::Window& window, const Shape& weight) {
   int64_t bytes = 2 * weight.back();
   for (int axis = 0; axis < window.stride.size(); ++axis)
     bytes *= round_up(window.extent(axis, weight[axis + 1]) + 7, 8);
-  return !window.dilation.all_are(1) && bytes > (1 << 20);
+  return !window.dilation.all_are(1) && bytes > (1 << 20) && works_around("wide_dilation_bias");
 }
 
 Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape);
@@ -198,17 +198,17 @@ Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, cons
   // Along an axis. With more, HTP miscomputes dilated ones in fp16.
   constexpr int64_t kMostSureTaps = 7;
   const bool is_large = std::min(weight.shape[1], weight.shape[2]) > kMostSureTaps;
-  if (depthwise && x.encoding && is_large)
+  if (depthwise && x.encoding && is_large && works_around("large_integer_depthwise"))
     return w.refuse("on integers, HTP miscomputes some depthwise convolutions beyond 7 x 7", shape);
   if (depthwise && !x.encoding && weight.constant && !window.dilation.all_are(1) &&
-      std::max(weight.shape[1], weight.shape[2]) > kMostSureTaps)
+      std::max(weight.shape[1], weight.shape[2]) > kMostSureTaps && works_around("dilated_depthwise"))
     return conv_with_spread_taps(w, op, in, shape);
-  // It also miscomputes a strided one that is large or dilated, or whose windows skip pixels.
-  if (depthwise && !window.stride.all_are(1) &&
-      (is_large || !window.dilation.all_are(1) || weight.shape[1] < window.stride[0] ||
-       weight.shape[2] < window.stride[1]))
+  const bool skips_pixels = weight.shape[1] < window.stride[0] || weight.shape[2] < window.stride[1];
+  if (depthwise && !window.stride.all_are(1) && (is_large || !window.dilation.all_are(1) || skips_pixels) &&
+      works_around("strided_depthwise"))
     return conv_then_skip(w, op, in, shape);
-  if (!depthwise && reaches_past_folded_rows(window, x, shape)) return conv_with_spare_column(w, op, in, shape);
+  if (!depthwise && reaches_past_folded_rows(window, x, shape) && works_around("folded_row_padding"))
+    return conv_with_spare_column(w, op, in, shape);
   if (!depthwise) parameters.push_back(number("group", op.groups));
   const char* type = depthwise ? "DepthWiseConv2d" : (x.rank() == 4 ? "Conv2d" : "Conv3d");
   if (x.encoding || !may_be_split(window, weight.shape))
@@ -265,9 +265,11 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
     int64_t& before = op.window.pad_before[axis - 1];
     int64_t& after = op.window.pad_after[axis - 1];
     const int64_t size = in[0].shape[axis];
-    // HTP takes another path for any dilation, even of one tap.
-    if (extent == 1) op.window.dilation[axis - 1] = 1;
-    if (std::max(before, after) < extent && size > 1 && (shape[axis] > 1 || stride == 1)) continue;
+    int64_t& dilation = op.window.dilation[axis - 1];
+    if (extent == 1 && dilation > 1 && works_around("dilated_single_tap")) dilation = 1;
+    const bool trims_padding = std::max(before, after) >= extent && works_around("window_in_padding");
+    const bool trims_stride = stride > 1 && (size == 1 || shape[axis] == 1) && works_around("stride_of_one_window");
+    if (!trims_padding && !trims_stride) continue;
     leading[axis] = before < extent ? 0 : (before - extent) / stride + 1;
     inner[axis] = std::min(shape[axis], divide_up(before + size, stride)) - leading[axis];
     if (inner[axis] <= 0) return only_bias(w, in, shape);
@@ -278,7 +280,7 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
     if (inner[axis] == 1) op.window.stride[axis - 1] = 1;
     // It takes a gather of one pixel for a crop, which it folds wrongly if the result joins the bias. So that pixel is
     // computed twice.
-    if (extent == 1 && inner[axis] == 1 && size > 1 && shape[axis] > 1) {
+    if (extent == 1 && inner[axis] == 1 && size > 1 && shape[axis] > 1 && works_around("lone_row_beside_bias")) {
       in[0] = take(w, in[0], axis, 2, [&](int64_t /*index*/) { return skipped; });
       before = after = 0;
       twice[axis] = 1;
@@ -291,7 +293,7 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
   Shape computed = inner;
   for (int axis = 0; axis < shape.size(); ++axis) computed[axis] += twice[axis];
   if (in[0].encoding.bits == 16 && in[kWeight].shape.slice(1, shape.size()).all_are(1) && op.groups > 1 &&
-      inner != shape)
+      inner != shape && works_around("padded_1x1_depthwise"))
     return w.refuse("in 16 bits, HTP miscomputes a padded depthwise convolution of one tap", shape);
   Ref result = conv_inside(w, op, in, computed);
   for (int axis = 1; axis < shape.size() - 1; ++axis) {
@@ -335,12 +337,14 @@ Ref conv_over_spread_input(Writer& w, const ops::ConvTranspose& op, std::vector<
 Ref conv_transpose(Writer& w, const ops::ConvTranspose& op, const std::vector<Ref>& in, const Shape& shape) {
   const ops::Window& window = op.window;
   bool native = in[0].rank() == 4 && op.groups == 1 && window.dilation.all_are(1);
+  bool has_gaps = false;
   for (int axis = 0; axis < window.stride.size(); ++axis) {
     const int64_t taps = in[kWeight].shape[axis + 1];
     const auto [least, most] = std::minmax({window.pad_before[axis], window.pad_after[axis]});
-    native &= least >= 0 && most < taps && window.stride[axis] <= taps;
+    native &= least >= 0;
+    has_gaps |= most >= taps || window.stride[axis] > taps;
   }
-  if (!native) return conv_over_spread_input(w, op, in, shape);
+  if (!native || (has_gaps && works_around("transposed_conv_gaps"))) return conv_over_spread_input(w, op, in, shape);
   return with_bias(w, "TransposeConv2d", in[0], in[kWeight], in[kBias], shape,
                    {w.list("stride", window.stride), padding(w, window), number("group", 1)});
 }

@@ -112,7 +112,7 @@ Ref hardsigmoid(Writer& w, const Ref& x) {
 bool fuses_wrongly(const Writer& w, const Ref& x, const Ref& gate) {
   const bool is_tall = x.rank() >= 3 && x.rank() <= kPlainRank && x.shape[x.rank() - 3] > kMostGatedRows;
   return is_tall && x.encoding.bits == 16 && !x.constant && !gate.constant && x.shape == gate.shape &&
-         w.is_result_of("Sigmoid", gate);
+         w.is_result_of("Sigmoid", gate) && works_around("tall_silu");
 }
 
 // The same values as another tensor, which HTP cannot take for the first.
@@ -164,11 +164,15 @@ class Formulas {
     }
     if (const auto formula = w_.is_precise() ? precise(op, x) : std::nullopt) return formula;
     // HTP would fuse a tanh into the layer before it, and then lose the digits of small values. It is 1 from 5 on.
-    if (name == "tanh" && !w_.dialect().single) return elementwise(w_, "Tanh", {clamp(x, -8, 8)}, x.element);
+    if (name == "tanh" && !w_.dialect().single && works_around("fused_tanh"))
+      return elementwise(w_, "Tanh", {clamp(x, -8, 8)}, x.element);
     if (const char* type = find(kUnaryNames, name)) return elementwise(w_, type, {x}, x.element);
     // HTP's own give nonsense where the result leaves fp16, and the logarithm of 0 as -7.6.
-    if (name == "exp") return elementwise(w_, "ElementWiseExp", {clamp(x, -20, 11.08)}, x.element);
-    if (name == "log") return elementwise(w_, "ElementWiseLog", {clamp(x, 0x1p-24, kHalfMax)}, x.element);
+    if (name == "exp")
+      return elementwise(w_, "ElementWiseExp", {works_around("exp_range") ? clamp(x, -20, 11.08) : x}, x.element);
+    if (name == "log")
+      return elementwise(w_, "ElementWiseLog", {works_around("log_of_zero") ? clamp(x, 0x1p-24, kHalfMax) : x},
+                         x.element);
     if (name == "clamp") return clamp(x, op.alpha, op.beta);
     if (name == "elu") return elementwise(w_, "Elu", {x}, x.element, {real("alpha", op.alpha)});
     if (name == "leaky_relu") return prelu(w_, x, w_.scalar(op.alpha));
@@ -201,6 +205,7 @@ class Formulas {
     if (exponent == -0.5) return of("rsqrt", x);
     if (exponent != std::trunc(exponent) || exponent == 0 || std::fabs(exponent) > 16) return std::nullopt;
     if (exponent == 1) return x;
+    if (!works_around("negative_base")) return std::nullopt;
     if (exponent < 0) return power(of("reciprocal", x), -exponent);
     const Ref root = power(x, std::floor(exponent / 2)).value_or(x);
     return std::fmod(exponent, 2) == 0 ? times(root, root) : times(times(root, root), x);
@@ -316,9 +321,9 @@ Ref binary(Writer& w, std::string_view function, const Ref& a, const Ref& b) {
     return function == "floor_div" ? whole : binary(w, "sub", a, binary(w, "mul", whole, b));
   }
   if (a.encoding && b.constant && (function == "add" || function == "sub")) {
-    // HTP drops an addition of zeros, and with it the change of encoding.
     const ops::Interval bounds = bounds_of(b.value().view());
-    if (const auto shape = broadcast(a.shape, b.shape); bounds.low == 0 && bounds.high == 0 && shape.ok())
+    if (const auto shape = broadcast(a.shape, b.shape);
+        bounds.low == 0 && bounds.high == 0 && shape.ok() && works_around("added_zeros"))
       return expand(w, a, *shape);
   }
   if (function == "prelu") return prelu(w, a, b);

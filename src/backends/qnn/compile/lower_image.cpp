@@ -91,32 +91,42 @@ bool has_sound_average(const Shape& kernel, const Window& window, bool counts_pa
          window.pad_before[0] == window.pad_before[1] && std::min(x.shape[1], x.shape[2]) >= kernel[0];
 }
 
+bool is_padded(const Window& window) { return !window.pad_before.all_are(0) || !window.pad_after.all_are(0); }
+
+// Whether QNN's own two-dimensional pool can take this window.
+bool fits_native_pool(const Pool& op, const Window& window, const Shape& image) {
+  if (image.size() != 4 || !window.dilation.all_are(1)) return false;
+  for (int axis = 0; axis < 2; ++axis) {
+    if (window.pad_after[axis] >= op.kernel[axis]) return false;
+    if (2 * window.pad_before[axis] >= op.kernel[axis] && works_around("pool_starts_in_padding")) return false;
+    if (image[axis + 1] == 1 && op.kernel[axis] > 1 && works_around("pool_of_one_pixel_axis")) return false;
+    if (is_padded(window) && op.kernel[axis] < window.stride[axis] && works_around("padded_pool_skips_pixels"))
+      return false;
+  }
+  if (op.pooling == Pooling::kMax) return true;
+  if (image[3] == 1 && works_around("average_of_one_channel")) return false;
+  return image[2] > 1 || !works_around("average_of_one_column");
+}
+
 Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
   Window window = op.window;
-  // HTP miscomputes some averages of an image with one channel, or one column.
-  bool native = x.rank() == 4 && window.dilation.all_are(1) &&
-                (op.pooling == Pooling::kMax || (x.shape[3] > 1 && x.shape[2] > 1));
   for (int axis = 0; axis < op.kernel.size(); ++axis) {
-    // Just the padding that the last window needs, which also spells out ceil_mode.
+    // Keeping only the padding that the last window needs also implements ceil_mode.
     const int64_t end = (shape[axis + 1] - 1) * window.stride[axis] + op.kernel[axis] - window.pad_before[axis];
     window.pad_after[axis] = std::max<int64_t>(end - x.shape[axis + 1], 0);
-    // HTP miscomputes a 2 x 2 window that starts in the padding.
-    native &= 2 * window.pad_before[axis] < op.kernel[axis] && window.pad_after[axis] < op.kernel[axis];
-    // And some that reach out of an axis of one pixel.
-    native &= x.shape[axis + 1] > 1 || op.kernel[axis] == 1;
   }
-  // And it crashes on some padded windows that skip pixels.
-  const bool padded = !window.pad_before.all_are(0) || !window.pad_after.all_are(0);
-  if (!native || (padded && (op.kernel[0] < window.stride[0] || op.kernel[1] < window.stride[1])))
-    return pool_by_axes(w, op, x, shape);
+  if (!fits_native_pool(op, window, x.shape)) return pool_by_axes(w, op, x, shape);
   Parameters parameters = {w.list("filter_size", op.kernel), w.list("stride", window.stride), padding(w, window)};
   if (op.pooling == Pooling::kMax) return w.emit("PoolMax2d", {x}, x.element, shape, parameters);
 
   const bool counts_padding = op.count_padding || op.divisor != 0;
-  const bool is_sound = has_sound_average(op.kernel, window, counts_padding, x);
+  const bool padded = is_padded(window);
+  const bool is_known_sound = has_sound_average(op.kernel, window, counts_padding, x);
   const bool overlaps = window.stride[0] < op.kernel[0] && window.stride[1] < op.kernel[1];
-  if (x.encoding && (!is_sound || (padded && !window.stride.all_are(1) && !(counts_padding && overlaps))))
+  if (x.encoding && (!is_known_sound || (padded && !window.stride.all_are(1) && !(counts_padding && overlaps))) &&
+      works_around("integer_average_edges"))
     return w.refuse("on integers, HTP miscomputes some averages at the edges", shape);
+  const bool is_sound = is_known_sound || x.encoding || !works_around("fp16_average_window");
   if (!is_sound && !padded && op.divisor == 0 && op.kernel == x.shape.slice(1, 3)) return reduce(w, "mean", x, {1, 2});
   // A product for each axis is less work than so many taps. Its matrix would be too large for a long signal.
   if (!is_sound && std::min(op.kernel[0], op.kernel[1]) > 7) return pool_by_axes(w, op, x, shape);

@@ -17,6 +17,7 @@ Ref checked(Writer& w, const Ref& indices, int64_t size, bool wrap) {
       return index;
     });
   }
+  if (!wrap && !works_around("unchecked_index")) return indices;
   const std::string message = cat("an index is out of range for an axis of size ", size);
   // HTP would copy a whole fp16 table for indices that it has computed.
   if (!wrap && w.limit_input(indices, size, message)) return indices;
@@ -75,7 +76,7 @@ Ref gather(Writer& w, const Ref& x, const Ref& indices, int64_t axis) {
   // It is right for fewer than 32, along the batch, and for pixels whose bytes do not divide 32.
   const bool along_batch = axis == 0 && x.rank() >= kPlainRank;
   if (x.encoding && !along_batch && axis < x.rank() - 1 && indices.shape.product() >= 32 &&
-      32 % (x.shape.back() * x.encoding.bits / 8) == 0)
+      32 % (x.shape.back() * x.encoding.bits / 8) == 0 && works_around("narrow_gather"))
     return w.refuse("on integers, HTP miscomputes a long gather of narrow pixels", result);
   if (result.size() <= kPlainRank && x.rank() <= kPlainRank && indices.rank() > 0) {
     return w.emit("Gather", {x, indices}, x.element, result, {{"axis", Element::kInt32, static_cast<double>(axis)}});

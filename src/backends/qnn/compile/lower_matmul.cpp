@@ -20,11 +20,10 @@ Ref linear(Writer& w, const std::vector<Ref>& in) {
   if (is_image && weight.constant && w.tactics().linears_as_convs) return pointwise_conv(w, in[0], weight, bias);
   const Ref rows = in[0].as({in[0].shape.product() / weight.shape[1], weight.shape[1]});
   const Shape result = {rows.shape[0], weight.shape[0]};
-  if (rows.encoding && w.quantization()->weight->multipliers.empty()) {
+  if (rows.encoding && (w.quantization()->weight->multipliers.empty() || !works_around("block_fully_connected"))) {
     const auto [codes, steps] = integer_parameters(w, rows.encoding, weight, 0, bias);
     return w.emit("FullyConnected", {rows, codes, steps}, rows.element, result);
   }
-  // FullyConnected miscomputes some shapes of weights in blocks.
   if (rows.encoding) return pointwise_conv(w, rows.as(rows.shape.with_rank(4)), weight, bias);
   if (!weight.constant || !bias.constant) return binary(w, "add", matmul(w, rows, weight, true), bias);
   return w.emit("FullyConnected", {rows, weight, bias}, rows.element, result);
@@ -86,17 +85,18 @@ Ref attention(Writer& w, const ops::Attention& op, const std::vector<Ref>& in, c
 
 }  // namespace
 
+Parameters matmul_parameters(bool transpose_b) {
+  if (!transpose_b && !works_around("implicit_transposes")) return {};
+  return {flag("transpose_in0", false), flag("transpose_in1", transpose_b)};
+}
+
 Ref matmul(Writer& w, const Ref& a, const Ref& b, bool transpose_b) {
   const Result<Shape> batch = broadcast(batch_of(a), batch_of(b));
   if (!batch.ok() || !is_real(a.element)) return w.refuse("the NPU multiplies only float matrices");
   const Shape matrix = {matrix_of(a)[0], matrix_of(b)[transpose_b ? 0 : 1]};
   const auto product = [&](const Ref& left, const Ref& right) {
     const Shape shape = left.shape.slice(0, left.rank() - 1) + Shape{matrix[1]};
-    // Validation crashes unless both parameters are given.
-    return w
-        .emit("MatMul", {left, right}, a.element, shape,
-              {flag("transpose_in0", false), flag("transpose_in1", transpose_b)})
-        .as(*batch + matrix);
+    return w.emit("MatMul", {left, right}, a.element, shape, matmul_parameters(transpose_b)).as(*batch + matrix);
   };
   // One head keeps its four axes, as the NPU would copy it to drop them.
   if (batch_of(b).product() == 1 &&

@@ -110,9 +110,9 @@ Ref concat_ending_in_constant(Writer& w, std::vector<Ref> parts, int64_t axis) {
 }  // namespace
 
 Ref pad(Writer& w, Ref x, const ops::Pad& op, const Shape& shape) {
-  // HTP pads the last axis with zeros by uncovering whatever lies after it in memory.
   const bool pads_last = x.rank() > 0 && shape.back() != x.shape.back();
-  if (op.mode == ops::PadMode::kConstant && is_real(x.element) && x.rank() <= kPlainRank && !pads_last) {
+  if (op.mode == ops::PadMode::kConstant && is_real(x.element) && x.rank() <= kPlainRank &&
+      !(pads_last && works_around("last_axis_pad"))) {
     std::vector<int64_t> amounts;
     for (int axis = 0; axis < x.rank(); ++axis) amounts.insert(amounts.end(), {op.before[axis], op.after[axis]});
     const Parameter value = x.encoding
@@ -199,7 +199,7 @@ Ref expand(Writer& w, const Ref& x, const Shape& shape) {
 Ref concat(Writer& w, const std::vector<Ref>& parts, int64_t axis) {
   if (parts.size() == 1) return parts[0];
   const bool has_codes = std::ranges::any_of(parts, [](const Ref& part) { return static_cast<bool>(part.encoding); });
-  if (has_codes && parts.back().constant && axis == parts[0].rank() - 1)
+  if (has_codes && parts.back().constant && axis == parts[0].rank() - 1 && works_around("trailing_constant"))
     return concat_ending_in_constant(w, parts, axis);
   return plain_concat(w, parts, axis);
 }
@@ -209,8 +209,8 @@ Lowered lower_movement(Writer& w, const NodeToLower& node) {
   if (node.op.as<ops::Reshape>() != nullptr) return {in[0]};
   if (const auto* op = node.op.as<ops::Transpose>()) return {transpose(w, in[0], op->order)};
   if (const auto* op = node.op.as<ops::Slice>()) {
-    // HTP folds a crop of an image into the convolution after it, sometimes wrongly.
-    if (node.feeds_conv && op->start > 0 && op->axis > 0 && op->axis < in[0].rank() - 1) {
+    if (node.feeds_conv && op->start > 0 && op->axis > 0 && op->axis < in[0].rank() - 1 &&
+        works_around("crop_before_conv")) {
       return {take(w, in[0], op->axis, op->length, [&](int64_t i) { return op->start + i * op->step; })};
     }
     return {slice(w, in[0], op->axis, op->start, op->length, op->step)};

@@ -61,8 +61,7 @@ class PagedAttentionWriter {
 
   Ref product(const Encoding& encoding, const Ref& left, const Ref& right, bool transposed) const {
     return w_.emit_in(encoding, "MatMul", {left, right},
-                      left.shape.slice(0, 3) + Shape{right.shape[transposed ? 2 : 3]},
-                      {flag("transpose_in0", false), flag("transpose_in1", transposed)});
+                      left.shape.slice(0, 3) + Shape{right.shape[transposed ? 2 : 3]}, matmul_parameters(transposed));
   }
 
   Ref weigh(const Ref& scores, const Ref& mask) const {
@@ -116,7 +115,7 @@ Ref attend_by_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in
         writer.attend(concat(w, queries, 2), in[op.heads + own], in[op.heads + key_heads + own], own, mask);
     for (int64_t i = 0; i < stacked; ++i) results.push_back(slice(w, mixed, 2, i * tokens, tokens));
   }
-  if (tokens != kMisjoinedRows) return concat(w, results, 3);
+  if (tokens != kMisjoinedRows || !works_around("concat_of_16_rows")) return concat(w, results, 3);
   for (Ref& result : results) result = result.as({1, 2, tokens / 2, result.shape[3]});
   return concat(w, results, 3).as({1, 1, tokens, op.heads * in[0].shape[3]});
 }

@@ -76,8 +76,8 @@ bool gains_by_mirroring(const ops::LayerNorm& op, const std::vector<Ref>& in) {
 
 Ref layer_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in) {
   if (w.tactics().mirror_rms_norms && gains_by_mirroring(op, in)) return mirrored_rms_norm(w, op, in);
-  // In fp16 and 8 bits, HTP's RmsNorm miscomputes some rows of four axes, such as the last of [1, 9, 1, 64].
-  const bool needs_matrix = in[0].rank() == 1 || (!op.centred && in[0].encoding.bits != 16 && in[0].rank() > 2);
+  const bool needs_matrix = in[0].rank() == 1 || (!op.centred && in[0].encoding.bits != 16 && in[0].rank() > 2 &&
+                                                  works_around("rms_norm_axes"));
   const int64_t width = in[0].shape.back();
   const Ref x = needs_matrix ? in[0].as({in[0].shape.product() / width, width}) : as_rows(in[0]);
   Ref bias = in[2];
@@ -120,7 +120,8 @@ Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes)
   // HTP cannot compile a much larger window, and miscomputes that of one channel.
   constexpr int64_t kLargestWindow = 64;
   if (w.tactics().means_as_pools && function == "mean" && x.element == Element::kFloat16 && x.rank() == 4 &&
-      long_axes == Dims{1, 2} && x.shape[3] > 1 && std::max(x.shape[1], x.shape[2]) <= kLargestWindow) {
+      long_axes == Dims{1, 2} && std::max(x.shape[1], x.shape[2]) <= kLargestWindow &&
+      (x.shape[3] > 1 || !works_around("average_of_one_channel"))) {
     const Dims window = x.shape.slice(1, 3);
     return w.emit(
         "PoolAvg2d", {x}, x.element, result,
@@ -136,6 +137,7 @@ Ref softmax(Writer& w, const Ref& x, bool logarithm) {
   const Ref rows = as_rows(x);
   const Dims last = {rows.rank() - 1};
   if (!logarithm) return w.emit("Softmax", {rows}, {number("axis", last[0])}).as(x.shape);
+  if (!works_around("wide_log_softmax")) return w.emit("LogSoftmax", {rows}, {number("axis", last[0])}).as(x.shape);
   // HTP's own is wrong for a row that spans more than about 200. A sum of up to 65504 terms of at most 1 fits.
   const Ref shifted = binary(w, "sub", rows, reduce(w, "amax", rows, last));
   return binary(w, "sub", shifted, unary(w, {"log"}, reduce(w, "sum", unary(w, {"exp"}, shifted), last))).as(x.shape);

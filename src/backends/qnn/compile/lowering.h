@@ -2,6 +2,7 @@
 // Those take any rank, and fold axes together where the NPU would refuse so many.
 #pragma once
 
+#include "backends/qnn/compile/workarounds.h"
 #include "backends/qnn/compile/writer.h"
 #include "compiler/graph/graph.h"
 #include "ops/movement.h"
@@ -90,6 +91,8 @@ Parameter padding(Writer& w, const ops::Window& window);
 
 Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes);
 Ref softmax(Writer& w, const Ref& x, bool logarithm = false);
+// Returns the parameters of QNN's MatMul.
+Parameters matmul_parameters(bool transpose_b);
 // a @ b, or a @ b^T.
 Ref matmul(Writer& w, const Ref& a, const Ref& b, bool transpose_b = false);
 

@@ -7,6 +7,7 @@
 #include "backends/qnn/compile/screen.h"
 #include "backends/qnn/compile/shards.h"
 #include "backends/qnn/compile/tuner.h"
+#include "backends/qnn/compile/workarounds.h"
 #include "backends/qnn/run/qnn_backend.h"
 #include "backends/qnn/run/schema.h"
 #include "compiler/graph/layers.h"
@@ -233,7 +234,8 @@ class HtpCompiler final : public QnnCompiler {
                       .vtcm_megabytes = soc.vtcm_megabytes,
                       .shares_weights =
                           sharing == Sharing::kAlways ? shard.graphs.size() > 1 : shard.repeated_bytes >= kLeastSaving,
-                      .is_shard = shards.size() > 1};
+                      .is_shard = shards.size() > 1,
+                      .validates = works_around("mismatched_shapes")};
       ConstantPool weights;
       for (const size_t graph : shard.graphs) {
         request.graphs.push_back(with_constants_in(weights, draft.lists[graph], draft.weights));

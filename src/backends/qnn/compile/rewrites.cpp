@@ -1,6 +1,7 @@
 #include "backends/qnn/compile/rewrites.h"
 
 #include "backends/qnn/compile/paged_attention.h"
+#include "backends/qnn/compile/workarounds.h"
 #include "compiler/graph/rewriter.h"
 #include "compiler/passes/layout.h"
 #include "compiler/passes/passes.h"
@@ -106,7 +107,7 @@ Status band_gate(Rewriter& rewriter, const Node& node) {
     const ValueId x = node.inputs[side];
     const Node* gate = rewriter.sole_producer(node.inputs[1 - side]);
     if (gate == nullptr || gate->op.name() != "sigmoid" || gate->inputs[0] != x || !gate->quantization ||
-        shape.size() != 4 || shape[1] <= kMostGatedRows)
+        shape.size() != 4 || shape[1] <= kMostGatedRows || !works_around("tall_silu"))
       continue;
     ValueIds bands;
     for (int64_t row = 0; row < shape[1]; row += kMostGatedRows) {

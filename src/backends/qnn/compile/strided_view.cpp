@@ -25,11 +25,7 @@ std::optional<StridedView> reshaped_view(const StridedView& view, const Shape& s
 
 }  // namespace
 
-StridedView StridedView::of(const Shape& shape) {
-  StridedView view{shape, shape};
-  for (int axis = 0; axis < shape.size(); ++axis) view.strides[axis] = AxisSplit(shape, axis).inner;
-  return view;
-}
+StridedView StridedView::of(const Shape& shape) { return {shape, dense_strides(shape)}; }
 
 std::optional<StridedView> StridedView::after(const Op& op) const {
   if (const auto* reshape = op.as<ops::Reshape>()) return reshaped_view(*this, reshape->shape);
