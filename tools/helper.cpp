@@ -33,7 +33,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   const int status = serve_helper_command(command);
-  // The reply is written, and a vendor's exit handlers could only spoil it.
+  // The reply is written, and the exit handlers of Qualcomm's library could only turn it into a failure.
   std::fflush(nullptr);
   std::_Exit(status);
 }

@@ -19,7 +19,7 @@ namespace {
 
 using Targets = std::vector<std::pair<std::string, std::string>>;
 
-// Calls Python from work that runs without the GIL. An exception, Ctrl-C's among them, cancels the work.
+// Calls Python from code that runs without the GIL. An exception, including Ctrl-C's, cancels that code.
 class Callbacks {
  public:
   Status call(auto action) {
@@ -68,9 +68,9 @@ nb::list add_precompiled(Graph& graph, const Array& code, nb::handle attributes,
   return add_op(graph, op, std::move(inputs), {});
 }
 
-// One operator's results, with the random numbers of the compiler's trials.
+// Evaluates one operator. A random operator gives the same fixed numbers as in the compiler's trial runs.
 Result<Tensors> compute(const Op& op, const Tensors& inputs) {
-  // Below this, the reference kernel is done before the CPU backend would be ready.
+  // With less work than this, the reference kernel finishes before the CPU backend would be ready.
   constexpr double kLeastWorkForBackend = 1e5;
   Graph graph;
   for (const Tensor& input : inputs) graph.add_input(input.type);
@@ -96,7 +96,7 @@ nb::list evaluate_operator(const std::string& name, nb::handle attributes, const
   return results;
 }
 
-// The reply's description, and its constants as arrays of bytes.
+// Runs a command of dragonet-helper. Returns the reply's description, and its constants as arrays of bytes.
 nb::tuple call_helper(const std::string& command, nb::handle request, const std::vector<Array>& constants,
                       double timeout, nb::handle helper) {
   Callbacks callbacks;
@@ -119,7 +119,7 @@ void add_method(Model& model, Graph& graph, ValueIds outputs, nb::handle facts, 
   method.expected_states = tensors_from(expected_states);
 }
 
-// The compiler reads and frees it without the GIL.
+// The compiler reads and frees the weight without holding the GIL, so both callbacks acquire it.
 std::shared_ptr<StoredWeight> store_weight(nb::handle shape, const nb::callable& read) {
   const std::shared_ptr<nb::callable> reader(new nb::callable(read), [](const nb::callable* own) {
     const nb::gil_scoped_acquire held;
@@ -143,7 +143,7 @@ Calibration read_through(nb::handle inputs, int64_t held_out, Callbacks& callbac
       held_out};
 }
 
-// The file, and what runs in its place on this machine.
+// Returns the compiled file, and the file to run on this machine. They differ if the emulator needs a stand-in.
 std::pair<std::shared_ptr<ProgramFile>, std::shared_ptr<ProgramFile>> compile_model(
     Model& model, const Targets& names, nb::handle given, nb::handle settings, nb::handle helper,
     const nb::callable& progress, const std::vector<std::pair<int32_t, nb::handle>>& calibration, int64_t held_out) {

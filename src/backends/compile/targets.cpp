@@ -1,7 +1,8 @@
 #include "backends/compile/targets.h"
 
-#include <cctype>
 #include <numeric>
+#include <optional>
+#include <set>
 
 #include "backends/cpu/compile/cpu_compiler.h"
 #include "backends/qnn/compile/imported.h"
@@ -11,7 +12,7 @@
 namespace dragonet {
 namespace {
 
-// Edits from one text to the other, ignoring case, where swapping two neighbours is one.
+// Returns the edit distance, ignoring case. Swapping two neighbouring letters counts as one edit.
 size_t edit_distance(std::string_view a, std::string_view b) {
   const auto same = [&](size_t i, size_t j) { return equal_ignoring_case(a.substr(i - 1, 1), b.substr(j - 1, 1)); };
   std::vector<std::vector<size_t>> edits(a.size() + 1, std::vector<size_t>(b.size() + 1));
@@ -27,7 +28,20 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return edits.back().back();
 }
 
+// Explains a name such as "v99-2mb", which describes an NPU but gives QNN no SoC to compile for.
+std::optional<Error> unknown_hexagon(std::string_view name) {
+  const std::string_view npu = name.substr(0, name.find(':'));
+  if (qnn::find_soc(cat(npu, "-id1")) == nullptr) return std::nullopt;
+  std::set<uint32_t> versions;
+  for (const qnn::Soc& soc : qnn::known_socs()) versions.insert(soc.architecture);
+  return invalid("the target '", name, "' has a Hexagon version that Dragonet does not know; it knows ",
+                 join(versions, ", ", [](uint32_t version) { return cat("v", version); }),
+                 ". Another version needs QNN's number for the SoC, as in ", npu,
+                 "-id120, and a QNN that knows that SoC; `dragonet doctor --device` gives the whole name");
+}
+
 Error unknown_target(std::string_view name) {
+  if (const std::optional<Error> error = unknown_hexagon(name)) return *error;
   constexpr size_t kMostEdits = 2;
   constexpr size_t kLongestName = 32;
   const std::vector<std::string> names = target_names();
@@ -40,8 +54,8 @@ Error unknown_target(std::string_view name) {
   return invalid(
       name.empty() ? "the target is empty" : cat("the target '", name, "' is unknown"), "; did you mean ",
       close ? join(closest, " or ") : "SM8650", "? The targets are ", join(names),
-      ", and a SoC with ':gpu'. Another Snapdragon goes by its NPU's version, its VTCM and whether it has fp16, as "
-      "in v73-2mb or v75-8mb-fp16; `dragonet doctor --device` gives that name");
+      ", and any of those SoCs followed by ':gpu'. Name another Snapdragon by its NPU's version, its VTCM and whether "
+      "it has fp16, as in v73-2mb or v75-8mb-fp16; `dragonet doctor --device` gives that name");
 }
 
 Result<Target> gpu_target(const qnn::Soc& soc, std::string_view precision, const Runner& runner,

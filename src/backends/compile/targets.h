@@ -7,7 +7,7 @@
 
 namespace dragonet {
 
-// The options as the user gives them, in one record. The compiler is told only the general ones.
+// All the user's options in one record. The compiler's core sees only the general ones.
 struct TargetOptions {
   CompileOptions general;
   qnn::CompilerOptions qnn;
@@ -18,12 +18,12 @@ struct TargetOptions {
   }
 };
 
-// "cpu", and each SoC, which names its NPU.
+// Returns "cpu" and the name of each known SoC, which as a target means the SoC's NPU.
 std::vector<std::string> target_names();
 // Whether an NPU shares weights between graphs, and reads a cache in the tiles of base/pages.h.
 bool has_decoder_features(std::string_view name);
 
-// The backends for a target as a user names it. An empty precision is the target's default.
+// Creates the backends for a target as the user names it. An empty precision selects the target's default.
 Result<Target> make_target(std::string_view name, std::string_view precision, const Runner& runner,
                            const TargetOptions& options = {});
 

@@ -1,5 +1,5 @@
 // The binary interface of Qualcomm's QNN libraries, as far as Dragonet uses it, in Dragonet's own names.
-// tests/cpp/qnn_layout_check.cpp holds these layouts against an SDK's headers, where there is one.
+// tests/cpp/qnn_layout_check.cpp compares these layouts with an SDK's headers, if an SDK is installed.
 #pragma once
 
 #include <array>
@@ -28,20 +28,20 @@ enum class Element : uint32_t {
 enum class Role : uint32_t { kInput = 0, kOutput = 1, kInternal = 3, kConstant = 4 };
 enum class MemoryKind : uint32_t { kPlain = 0, kRegistered = 1 };
 
-// real = (code + offset) * scale
-struct Step {
+// real = (quantized + offset) * scale
+struct ScaleOffset {
   float scale;
   int32_t offset;
 };
 
-struct ChannelSteps {
+struct PerChannel {
   int32_t axis;
   uint32_t count;
-  const Step* steps;
+  const ScaleOffset* scales_and_offsets;
 };
 
-// For codes that have fewer bits than their type.
-struct NarrowChannelSteps {
+// Per-channel quantization of values that have fewer bits than their storage type.
+struct NarrowPerChannel {
   uint32_t bits;
   int32_t axis;
   uint32_t count;
@@ -49,10 +49,10 @@ struct NarrowChannelSteps {
   const int32_t* offsets;
 };
 
-// Each block of a channel multiplies that channel's step by a small integer.
-struct BlockSteps {
+// Block quantization: each block of a channel multiplies that channel's scale by a small integer.
+struct PerBlock {
   int32_t axis;
-  const Step* steps;
+  const ScaleOffset* scales_and_offsets;
   uint32_t blocks, multiplier_bits;
   uint32_t storage = 0;  // A byte for each multiplier.
   const uint8_t* multipliers;
@@ -66,14 +66,14 @@ struct Quantization {
   Kind kind = kNone;
   union {
     std::array<uint64_t, 4> nothing{};
-    Step tensor;
-    ChannelSteps channels;
-    NarrowChannelSteps narrow_channels;
-    const BlockSteps* blocks;
+    ScaleOffset tensor;
+    PerChannel channels;
+    NarrowPerChannel narrow_channels;
+    const PerBlock* blocks;
   };
 };
 
-// The second is as the matrix unit stores weights, and needs 8-bit codes with a zero of 128.
+// kWeightTiles is the matrix unit's layout for weights. It needs 8-bit values with a zero point of 128.
 enum class Format : uint32_t { kDense = 0, kWeightTiles = 8 };
 
 struct Tensor {
@@ -87,7 +87,7 @@ struct Tensor {
   uint32_t rank = 0;
   const uint32_t* sizes = nullptr;
   MemoryKind memory_kind = MemoryKind::kPlain;
-  const void* data = nullptr;  // Or the handle of registered memory.
+  const void* data = nullptr;  // For registered memory, this is the handle.
   uint32_t bytes = 0;
   const uint8_t* dynamic_axes = nullptr;
   uint32_t sparse_layout = kUndefined;  // Zero would mean sparse.
@@ -152,7 +152,7 @@ struct HtpGraphSetting {
   std::array<uint32_t, 12> spare{};
 };
 
-// One of the settings of a graph that have names.
+// A graph setting that is identified by a name.
 struct HtpNamedSetting {
   uint32_t kind = 7;
   const char* name = nullptr;
@@ -172,8 +172,8 @@ struct HtpContextSetting {
   std::array<uint32_t, 10> spare{};
 };
 
-// Qualcomm's open client shows these values, and that zeros elsewhere leave every optimisation on. That the precision
-// comes first is inferred from it.
+// Qualcomm's open-source client shows these values, and shows that zeros in the other fields leave every optimisation
+// on. That the precision is the first field is inferred from that client.
 struct GpuGraphSetting {
   enum Precision : uint32_t { kFloat32 = 0, kFloat16 = 1, kHybrid = 2 };
 
@@ -194,7 +194,7 @@ struct Memory {
   const uint32_t* sizes = nullptr;
   const char* layout = nullptr;
   Element element = Element::kFloat16;
-  uint32_t kind = 2;  // The backend's own.
+  uint32_t kind = 2;  // A backend-specific kind of memory.
   const Place* place = nullptr;
   const void* spare = nullptr;
 };
@@ -226,13 +226,14 @@ struct HtpPowerVote {
   enum Kind : uint32_t { kClocks = 1, kCallLatency = 2, kPolling = 3 };
 
   Kind kind = kClocks;
-  // The other kinds have only this, in microseconds: how soon the CPU must wake for a reply, or how long it polls.
+  // The other two kinds use only this field, for a time in microseconds: how soon the CPU must wake for a reply, or how
+  // long the CPU polls.
   uint32_t voter = 0;
   uint32_t set_scaling = 1, scaling = 0, mode = 0;
   uint32_t set_wake_latency = 1, wake_latency_us = 0;
   uint32_t set_stay_awake = 0, stay_awake = 0;
   uint32_t set_bus = 1;
-  std::array<uint32_t, 3> bus_corners{};  // Least, wanted and most.
+  std::array<uint32_t, 3> bus_corners{};  // The minimum, the target and the maximum.
   uint32_t set_core = 1;
   std::array<uint32_t, 3> core_corners{};
 };
@@ -319,14 +320,14 @@ struct Provider {
 };
 
 inline constexpr uint32_t kGpuBackend = 4, kHtpBackend = 6;
-// The major versions that these layouts are of. Qualcomm raises one for a change that breaks its clients.
+// The major interface versions that these layouts belong to. Qualcomm raises one when a change breaks its clients.
 inline constexpr uint32_t kCoreInterface = 2, kHtpInterface = 5;
-inline constexpr uint32_t kFinalizesLoadedGraphs = 319;  // A capability.
+inline constexpr uint32_t kFinalizesLoadedGraphs = 319;  // A key for has_capability.
 inline constexpr Code kRestarted = 1007;                 // The NPU crashed and is back, without its contexts.
 inline constexpr const char* kProvidersSymbol = "QnnInterface_getProviders";
 using GetProviders = Code (*)(const Provider* const** providers, uint32_t* count);
 
-// What libQnnSystem.so tells of a context binary.
+// How libQnnSystem.so describes one graph of a context binary.
 struct BinaryGraph {
   struct Needs {
     uint32_t version;
@@ -341,7 +342,7 @@ struct BinaryGraph {
   uint32_t output_count;
   const Tensor* outputs;
   Functions::Gap<3> gap0;
-  const Needs* needs;  // From the third version.
+  const Needs* needs;  // Present from version 3 on.
   Functions::Gap<1> gap1;
 };
 
@@ -372,7 +373,7 @@ struct BinaryInfo {
   };
 };
 
-using ProviderCopy = std::array<void*, 128>;  // More than any release's.
+using ProviderCopy = std::array<void*, 128>;  // Larger than the provider of any release.
 
 struct SystemProvider {
   uint32_t backend;

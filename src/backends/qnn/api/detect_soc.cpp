@@ -17,7 +17,7 @@ namespace {
 
 // Other names for the same chips, and Linux's numbers for them, which are not QNN's.
 struct Alias {
-  char alias[8], name[8];  // In place: two pointers and their relocations would take five times the room.
+  char alias[8], name[8];  // Arrays, because two pointers and their relocations would take five times the room.
 };
 constexpr Alias kAliases[] = {
     {"QCS6490", "QCM6490"}, {"QCS8550", "SM8550"}, {"QCM8550", "SM8550"}, {"QCS9075", "QCS9100"},
@@ -32,7 +32,7 @@ constexpr Alias kAliases[] = {
     {"707", "SM8975"},      {"735", "SM8950"},
 };
 
-// These files tell no true size, and cannot be mapped.
+// Reads a file in /proc or /sys, which reports no true size and cannot be mapped.
 std::string read_text(const std::string& path) {
   constexpr size_t kMostBytes = 1 << 18;
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -43,7 +43,7 @@ std::string read_text(const std::string& path) {
   return text;
 }
 
-// In capitals, up to the end of the line or a suffix such as "-AB".
+// Returns the leading letters and digits in capitals, which drops a newline or a suffix such as "-AB".
 std::string first_word(std::string_view text) {
   std::string word;
   for (const unsigned char letter : text) {
@@ -94,7 +94,7 @@ std::string identify_soc(const SocClues& clues) {
   const std::string& tree = clues.device_tree;
   for (size_t at = tree.size(); at > 0 && (at = tree.rfind("qcom,", at - 1)) != std::string::npos;)
     names.push_back(word_after(tree, "qcom,", at));
-  // Other makers' chips have numbers too.
+  // Other makers' chips have a soc_id too, so it counts only for a Snapdragon.
   if (first_word(clues.family) == "SNAPDRAGON")
     names.insert(names.end(), {first_word(clues.machine), first_word(clues.soc_id)});
   std::erase(names, "");

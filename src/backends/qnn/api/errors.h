@@ -6,7 +6,8 @@
 
 namespace dragonet::qnn {
 
-// What an error code means, and the way out where there is one. It ends with the number, for Qualcomm's forums.
+// Explains an error code, with the way out if there is one. The text ends with the number, for searching Qualcomm's
+// forums.
 std::string explain(abi::Code code);
 
 }  // namespace dragonet::qnn

@@ -6,17 +6,18 @@
 
 namespace dragonet::qnn {
 
-// Collects the events of the call that is given its handle. It lives under the library's lock.
+// Collects the profiling events of the library call that is passed its handle. Hold the library's lock for its whole
+// life.
 class EventLog {
  public:
-  // The handle is null if the library has no such profile, which it then takes as none.
+  // The handle is null if the library has no profile of this level. The library treats a null handle as no profiling.
   EventLog(const Library& library, abi::ProfileLevel level);
   EventLog(const EventLog&) = delete;
   EventLog& operator=(const EventLog&) = delete;
   ~EventLog();
 
   abi::Handle handle() const { return handle_; }
-  // Those of one kind, at any depth. Their names last as long as the log.
+  // Returns the events of one kind, at any depth. Their names stay valid as long as the log does.
   std::vector<abi::Event> find(abi::Event::Kind kind) const;
 
  private:

@@ -51,14 +51,14 @@ abi::Quantization GraphBuilder::describe(const TensorSpec& tensor, std::span<con
             .kind = Quantization::kNarrowChannels,
             .narrow_channels = {4, given.axis, count, scales, own.offsets.data()}};
   }
-  for (const float scale : std::span(scales, count)) own.steps.push_back({scale, 0});
+  for (const float scale : std::span(scales, count)) own.scales_and_offsets.push_back({scale, 0});
   if (given.multipliers < 0)
     return {.definition = Quantization::kDefined,
             .kind = Quantization::kChannels,
-            .channels = {given.axis, count, own.steps.data()}};
+            .channels = {given.axis, count, own.scales_and_offsets.data()}};
   const Bytes& multipliers = constants[given.multipliers];
   own.blocks = {.axis = given.axis,
-                .steps = own.steps.data(),
+                .scales_and_offsets = own.scales_and_offsets.data(),
                 .blocks = static_cast<uint32_t>(multipliers.size() / count),
                 .multiplier_bits = 4,
                 .multipliers = reinterpret_cast<const uint8_t*>(multipliers.data())};
@@ -115,7 +115,8 @@ Result<abi::Handle> GraphBuilder::build(abi::Handle context, const std::string& 
     settings.add({.custom = &vtcm});
     settings.add({.custom = &optimization});
     if (spec_.schedule != 0) settings.add({.custom = &schedule});
-    // Otherwise the library reserves a buffer of its own for each, a cache included. It still takes plain memory.
+    // Declaring inputs and outputs as registered memory stops the library from reserving its own buffer for each, even
+    // for a whole cache. It still accepts plain memory.
     for (abi::Tensor& tensor : tensors_) {
       if (tensor.role <= abi::Role::kOutput) tensor.memory_kind = abi::MemoryKind::kRegistered;
     }

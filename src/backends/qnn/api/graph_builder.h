@@ -7,7 +7,7 @@
 
 namespace dragonet::qnn {
 
-// What graphs are compiled for: an NPU with so much VTCM, or the GPU at a precision.
+// What graphs are compiled for: the NPU's amount of VTCM, or the GPU's precision.
 struct Hardware {
   uint32_t vtcm_megabytes = 0;
   GpuPrecision precision = GpuPrecision::kFloat16;
@@ -20,20 +20,21 @@ class GraphBuilder {
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
 
-  // Asks whether the library takes each operator. Building does not ask, and accepts some that it then miscomputes.
+  // Runs Qualcomm's validator on each operator. `build` does not validate, and accepts some invalid operators that it
+  // then miscomputes.
   Status validate() const;
   // Adds the graph to `context` and compiles it, which fills `profile` unless that is null. Returns the graph.
   Result<abi::Handle> build(abi::Handle context, const std::string& name, const Hardware& hardware,
                             abi::Handle profile = nullptr);
-  // The library's numbers for the inputs and then the outputs, once built.
+  // Returns the library's ids of the inputs and then the outputs. Call it after `build`.
   std::vector<uint32_t> port_ids() const;
 
  private:
-  // What a tensor's description points to.
+  // The arrays that a per-channel tensor's abi::Quantization points to.
   struct Channels {
-    std::vector<abi::Step> steps;
+    std::vector<abi::ScaleOffset> scales_and_offsets;
     std::vector<int32_t> offsets;
-    abi::BlockSteps blocks{};
+    abi::PerBlock blocks{};
   };
 
   abi::Quantization describe(const TensorSpec& tensor, std::span<const Bytes> constants);
@@ -47,7 +48,7 @@ class GraphBuilder {
   std::vector<abi::Tensor> tensors_;
 };
 
-// An empty context. If it shares weights, the emulator runs it only as long as it stays in this process.
+// Creates an empty context. The emulator can run a context with shared weights only in the process that built it.
 Result<abi::Handle> create_context(const Library& library, abi::Handle device, bool share_weights,
                                    SettingList settings = {});
 Result<Bytes> save_context(const Library& library, abi::Handle context);

@@ -17,7 +17,7 @@ Status validate_tensor(const TensorSpec& tensor, std::span<const Bytes> constant
   DGN_TRY((TensorType{DType::kUInt8, tensor.shape}.validate()));
   DGN_REQUIRE(tensor.bytes() > 0 && tensor.bytes() <= INT32_MAX, "a tensor is empty, or too large");
   if (tensor.encoding)
-    DGN_REQUIRE(tensor.encoding.zero >= 0 && tensor.encoding.zero <= UINT16_MAX, "a zero is out of range");
+    DGN_REQUIRE(tensor.encoding.zero >= 0 && tensor.encoding.zero <= UINT16_MAX, "a zero point is out of range");
   if (tensor.constant >= 0) DGN_TRY(expect_size(constants, tensor.constant, tensor.bytes()));
   const ChannelScales& channels = tensor.channels;
   if (channels.scales < 0) return {};

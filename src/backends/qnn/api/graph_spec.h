@@ -11,11 +11,11 @@
 
 namespace dragonet::qnn {
 
-// HTP's operators take no more axes than this, and none takes a tensor without any.
+// HTP's operators take at most this many axes, and at least one.
 inline constexpr int kMaxNpuRank = 5;
 
-// The fixed ones are unsigned codes of an Encoding. The signed ones are weights, biases and caches, with steps around
-// zero.
+// kFixed8 and kFixed16 are unsigned quantized values with an Encoding. kSigned8 and kSigned32 are symmetrically
+// quantized weights, biases and caches.
 enum class Element { kFloat16, kFloat32, kInt32, kUInt32, kBool, kFixed8, kFixed16, kSigned8, kSigned32 };
 
 inline std::span<const std::string_view> names_of(Element /*tag*/) {
@@ -41,10 +41,10 @@ inline abi::Quantization to_abi(const Encoding& encoding) {
           .tensor = {static_cast<float>(encoding.scale), static_cast<int32_t>(-encoding.zero)}};
 }
 
-// Of an int8 input that stays int8.
-inline constexpr Encoding kWholeBytes{8, 1, 0};
+// The encoding of an int8 input that enters the graph unchanged.
+inline constexpr Encoding kInt8Encoding{8, 1, 0};
 
-// How real numbers are held.
+// Returns the element type that holds real numbers in this encoding: fp16 if the encoding is empty.
 inline Element element_for(const Encoding& encoding) {
   if (!encoding) return Element::kFloat16;
   return encoding.bits == 8 ? Element::kFixed8 : Element::kFixed16;
@@ -53,10 +53,11 @@ constexpr bool is_real(Element element) {
   return element == Element::kFloat16 || element == Element::kFixed8 || element == Element::kFixed16;
 }
 
-// A scale for each position along one axis, and perhaps a multiplier for each block across it.
+// Per-channel quantization: a scale for each position along `axis`, and optionally a multiplier for each block of a
+// channel.
 struct ChannelScales {
   int32_t axis = 0, bits = 0;
-  ConstantId scales = -1, multipliers = -1;  // Floats and bytes.
+  ConstantId scales = -1, multipliers = -1;  // The scales are floats, and the multipliers are bytes.
 
   void fields(auto& field) {
     field("axis", axis);
@@ -74,7 +75,7 @@ struct TensorSpec {
   ConstantId constant = -1;
   Encoding encoding;
   ChannelScales channels;
-  bool tiled = false;  // An input in the tiles of base/pages.h.
+  bool tiled = false;  // Whether it is an input in the tiled layout of base/pages.h.
 
   int64_t bytes() const { return shape.product() * size_of(element); }
   void fields(auto& field) {
@@ -87,7 +88,7 @@ struct TensorSpec {
   }
 };
 
-// A number, or a constant tensor.
+// An operator's parameter: a number, or a constant tensor.
 struct Parameter {
   std::string name;
   Element element = Element::kUInt32;
@@ -106,7 +107,7 @@ struct OperatorSpec {
   std::string type;
   std::vector<TensorIndex> inputs, outputs;
   std::vector<Parameter> parameters;
-  std::string package;  // Empty for Qualcomm's own.
+  std::string package;  // The op package. It is empty for QNN's built-in operators.
 
   void fields(auto& field) {
     field("package", package);
@@ -117,11 +118,11 @@ struct OperatorSpec {
   }
 };
 
-// The node that some operators came from, for profiles.
+// The node that a run of consecutive operators was lowered from. Profiles report times by node.
 struct Source {
   std::string op, module;
   double multiply_adds = 0, bytes = 0;
-  int32_t end = 0;  // After its last operator. Its first follows those of the source before.
+  int32_t end = 0;  // The index after the node's last operator. The run starts where the previous source ends.
 
   void fields(auto& field) {
     field("op", op);
@@ -132,7 +133,7 @@ struct Source {
   }
 };
 
-// An input of indices, which is checked as it is handed over.
+// An input of indices, which the CPU checks to be in [0, end) before each run.
 struct Limit {
   int32_t input = 0;
   int64_t end = 0;
@@ -145,7 +146,7 @@ struct Limit {
   }
 };
 
-// An output that is checked after each run, which is out of range unless all its elements are from `low` to `high`.
+// An output that the CPU checks after each run. The run is out of range unless every element is in [low, high].
 struct Watch {
   int32_t output = 0;
   double low = 0, high = 0;
@@ -161,14 +162,15 @@ struct Watch {
 
 struct GraphSpec {
   std::vector<TensorSpec> tensors;
-  std::vector<OperatorSpec> operators;  // Producers first.
+  std::vector<OperatorSpec> operators;  // In topological order.
   std::vector<TensorIndex> inputs, outputs;
-  std::vector<std::string> failures;  // What each of the last outputs means if it is not 0.
+  // An error message for each of the last outputs, for when that output is not 0.
+  std::vector<std::string> failures;
   std::vector<Source> sources;
   std::vector<Limit> limits;
-  std::vector<Watch> watches;  // They move to the graph's description, and so are not stored here.
-  int32_t optimization = 3;    // How hard Qualcomm's compiler for the NPU tries.
-  int32_t schedule = 0;        // If not 0, one of that compiler's other orders of work, which it calls P points.
+  std::vector<Watch> watches;  // These move to GraphData, and so are not stored here.
+  int32_t optimization = 3;    // The optimisation level of Qualcomm's NPU compiler.
+  int32_t schedule = 0;        // If not 0, an alternative schedule of that compiler, which calls it a P point.
 
   void fields(auto& field) {
     field("sources", sources);
@@ -183,7 +185,7 @@ struct GraphSpec {
   }
 };
 
-// How exact the GPU is. Hybrid stores fp16, and adds up in fp32.
+// The GPU's precision. kHybrid stores fp16, and accumulates in fp32.
 enum class GpuPrecision { kFloat32, kFloat16, kHybrid };
 
 inline std::span<const std::string_view> names_of(GpuPrecision /*tag*/) {
@@ -191,10 +193,10 @@ inline std::span<const std::string_view> names_of(GpuPrecision /*tag*/) {
   return kNames;
 }
 
-// That replaying a graph from a file reads nothing beyond its lists and `constants`.
+// Checks that replaying an untrusted graph reads nothing outside its own lists and `constants`.
 Status validate(const GraphSpec& spec, std::span<const Bytes> constants);
 
-// Calls `visit` with a reference to each number of a constant.
+// Calls `visit` with a reference to each ConstantId in the graph.
 void for_each_constant(auto& spec, auto visit) {
   for (auto& tensor : spec.tensors) {
     for (auto* id : {&tensor.constant, &tensor.channels.scales, &tensor.channels.multipliers}) {
@@ -203,7 +205,7 @@ void for_each_constant(auto& spec, auto visit) {
   }
 }
 
-// The names that the library knows them by.
+// The names under which Qualcomm's library knows graphs, operators and tensors.
 inline std::string graph_name(size_t index) { return cat("g", index); }
 inline std::string operator_name(const OperatorSpec& op, size_t index) { return cat(op.type, "_", index); }
 inline std::string tensor_name(TensorIndex index) { return cat("t", index); }

@@ -18,8 +18,9 @@
 namespace dragonet::qnn {
 namespace {
 
-// Earlier releases have other layouts. A later one is taken if its interfaces' major versions are the same: an app's
-// other dependencies may raise QNN's version at any time, and the self-test then shows whether the results hold.
+// Earlier releases have different struct layouts. A later release is accepted if its major interface versions are the
+// same, because an app's other dependencies may raise QNN's version at any time. The self-test then shows whether the
+// results are still right.
 constexpr const char* kOldestVersion = "2.47";
 
 #if defined(__ANDROID__)
@@ -29,7 +30,7 @@ constexpr const char* kWayOut =
     "run `pip install onnxruntime-qnn==2.7.0`, or name an SDK with qnn_path or QNN_SDK_ROOT";
 #endif
 
-// Loading the library prints a line before any logger can be set.
+// Silences standard output, to which the library prints a line as it loads, before a logger can be set.
 class MutedOutput {
  public:
   MutedOutput() {
@@ -51,7 +52,7 @@ class MutedOutput {
   Descriptor saved_;
 };
 
-// The library's callback has no argument of the caller's, so these hold for the process.
+// The library's log callback takes no user pointer, so these settings are global.
 std::atomic<LogLevel> shown_level = LogLevel::kDefault;
 std::atomic<void (*)(std::string_view)> log_listener = nullptr;
 
@@ -87,7 +88,7 @@ const LibraryKind& kind_of(Processor processor) {
   return kKinds[static_cast<size_t>(processor)];
 }
 
-// Orders releases by their first two numbers.
+// Returns a number that orders versions by their major and minor parts.
 double release_of(const char* version) {
   char* rest = nullptr;
   const auto major = static_cast<double>(std::strtol(version, &rest, 10));
@@ -142,7 +143,7 @@ Result<Library*> Library::open(Processor processor, const BackendSettings& setti
     found = libraries.insert(found, std::move(library));
   }
   DGN_TRY((*found)->expect_same_process());
-  // A package is for the NPU unless it says otherwise.
+  // An op package is for the NPU unless it names the GPU.
   for (const OpPackage& package : settings.op_packages) {
     if (processor == (package.processor == "GPU" ? Processor::kGpu : Processor::kNpu)) DGN_TRY((*found)->add(package));
   }
@@ -258,7 +259,7 @@ Result<Npu> Library::real_npu(const std::string& soc_name) const {
 }
 
 Result<abi::Handle> Library::device(const Soc* emulated, uint32_t architecture) {
-  // Only the NPU's library has devices. Its emulator follows the one that was made last, whichever it is given.
+  // Only the NPU's library has devices. Its emulator uses the device that was created last, whichever it is passed.
   if (processor_ != Processor::kNpu || (device_ != nullptr && emulated == last_emulated_)) return device_;
   abi::HtpSocSetting choice;
   SettingList settings;
@@ -268,9 +269,9 @@ Result<abi::Handle> Library::device(const Soc* emulated, uint32_t architecture) 
   }
   abi::Handle created = nullptr;
   const abi::Code code = call().create_device(log_, settings.get(), &created);
-  // On a phone this is the first call that needs the Stub and the Skel, and its codes do not name them.
+  // On a phone this is the first call that needs the Stub and the Skel, and its error codes do not name them.
   if (const std::string missing =
-          code != 0 && emulated == nullptr && architecture != 0 ? missing_halves(file_, architecture) : "";
+          code != 0 && emulated == nullptr && architecture != 0 ? missing_stub_and_skel(file_, architecture) : "";
       !missing.empty()) {
     return fail(ErrorCode::kUnavailable, "this v", architecture, " NPU needs ", missing, ", which the QNN ", version_,
                 " at ", file_, " lacks; take a release of QNN that has both, and exclude neither from the app");

@@ -11,34 +11,35 @@
 
 namespace dragonet::qnn {
 
-// Whether this build's library compiles for any SoC and imitates it, rather than driving a real NPU.
+// Whether Qualcomm's library compiles for any SoC and emulates it on this platform, rather than driving a real NPU.
 #if defined(__x86_64__)
 inline constexpr bool kEmulated = true;
 #else
 inline constexpr bool kEmulated = false;
 #endif
 
-// Which of Qualcomm's libraries. The last only writes graphs to DLC files.
+// Selects one of Qualcomm's libraries. The kDlc library only writes graphs to DLC files.
 enum class Processor { kNpu, kGpu, kDlc };
 
 // The NPU that code runs on.
 struct Npu {
-  std::string name;  // Of its SoC; empty if the system does not say.
+  std::string name;  // The SoC's name, or empty if the system does not give one.
   uint32_t architecture = 0, vtcm_megabytes = 0, cores = 1;
-  bool has_fp16 = true;  // QNN does not tell, so an unknown SoC has the benefit of the doubt, and the self-test.
-  uint32_t id = 0;       // QNN's number for its SoC.
+  // QNN does not report this. An unknown SoC is assumed to have fp16, and the self-test catches one that does not.
+  bool has_fp16 = true;
+  uint32_t id = 0;  // QNN's number for its SoC.
 
   static Npu of(const Soc& soc) { return {soc.name, soc.architecture, soc.vtcm_megabytes, 1, soc.has_fp16, soc.id}; }
-  // The name under which to compile for it. For an unknown SoC that is in integers, which every NPU has.
+  // Returns the target to compile for. For an unknown SoC this is the integer-only target, which every NPU runs.
   std::string target() const;
-  // That name, and for an unknown SoC the one with fp16 too, as a clause.
+  // Returns that target for use in a message. For an unknown SoC, the text also offers the fp16 target.
   std::string describe_targets() const;
-  // Why code for `soc` does not run on it, or an empty string. QNN itself lets most mismatches pass.
+  // Returns why code compiled for `soc` does not run on this NPU, or "". QNN itself ignores most mismatches.
   std::string mismatch(const Soc& soc) const;
 };
 
-// One of Qualcomm's libraries, loaded and started, with the op packages that have been asked for. It stays for the life
-// of the process, as it does not unload cleanly.
+// One of Qualcomm's libraries, loaded and started, with the requested op packages. It stays loaded for the life of the
+// process, because it does not unload cleanly.
 class Library {
  public:
   static Result<Library*> open(Processor processor, const BackendSettings& settings);
@@ -50,16 +51,18 @@ class Library {
   bool is_older_than(const std::string& version) const;
   const abi::Functions& call() const { return *functions_; }
   abi::Handle backend() const { return backend_; }
-  // A forked child lacks the library's threads, and would wait for them for ever.
+  // Fails in a forked child, which lacks the library's threads and would wait for them for ever.
   Status expect_same_process() const;
-  // To be held around calls, as Qualcomm does not say which are safe together. The functions below need it.
+  // Hold this lock around every call into the library, including the functions below. Qualcomm does not say which calls
+  // are safe to make concurrently.
   [[nodiscard]] std::unique_lock<std::mutex> lock() const;
 
   Result<Npu> real_npu(const std::string& soc_name) const;
-  // The emulator for a SoC; or for null, the real hardware, whose Hexagon version lets an error name what is missing.
+  // Returns a device that emulates a SoC, or the real hardware if `emulated` is null. `architecture` is the real
+  // Hexagon's version, with which an error can name the missing libraries.
   Result<abi::Handle> device(const Soc* emulated, uint32_t architecture = 0);
-  // The emulator imitates one SoC at a time, and a context that it loaded for another fails.
-  bool imitates(const Soc* emulated) const { return emulated == last_emulated_; }
+  // The emulator emulates one SoC at a time, and a context that was loaded for another SoC fails.
+  bool is_emulating(const Soc* emulated) const { return emulated == last_emulated_; }
   // Shows the library's log on standard error from this level up.
   void show_log(LogLevel level);
   // From now on, gives `listener` each line that would be shown at LogLevel::kInfo.
@@ -101,7 +104,7 @@ class SettingList {
 // "v2.51.0.260101" gives "2.51.0".
 std::string version_of(std::string_view build_id);
 
-// Nothing for success; otherwise "Qualcomm's library could not `action`", and why.
+// Turns a non-zero code into the error "Qualcomm's library could not `action`", followed by the cause.
 Status check(abi::Code code, std::string_view action, ErrorCode blame = ErrorCode::kBackend);
 
 }  // namespace dragonet::qnn

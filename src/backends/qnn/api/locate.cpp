@@ -25,7 +25,7 @@ std::optional<std::string> real_file(const std::string& path) {
   return resolved;
 }
 
-// `place` may be the NPU's library, beside which the others lie; their folder; or the root of an SDK.
+// `place` may be libQnnHtp.so, which has the other libraries beside it, or their folder, or the root of an SDK.
 Result<Location> look_in(std::string_view file, const std::string& place, const char* source, const char* way_out) {
   const std::string beside = file == kHtpFile ? place : cat(place.substr(0, place.rfind('/') + 1), file);
   for (const std::string& path :
@@ -53,11 +53,11 @@ Result<Location> locate(std::string_view file, const BackendSettings& settings) 
   return Location{std::string(file), "the system's library path"};
 }
 
-std::string missing_halves(std::string_view htp_library, uint32_t architecture) {
+std::string missing_stub_and_skel(std::string_view htp_library, uint32_t architecture) {
   const std::string_view folder = htp_library.substr(0, htp_library.rfind('/'));
   std::string missing;
-  for (const char* half : {"Stub", "Skel"}) {
-    const std::string name = cat("libQnnHtpV", architecture, half, ".so");
+  for (const char* side : {"Stub", "Skel"}) {
+    const std::string name = cat("libQnnHtpV", architecture, side, ".so");
     if (!real_file(cat(folder, "/", name)) &&
         !real_file(cat(folder, "/../hexagon-v", architecture, "/unsigned/", name)))
       missing += cat(missing.empty() ? "" : " and ", name);
@@ -78,12 +78,12 @@ Status expose_skel_beside(std::string_view htp_library) {
   if (given != nullptr && cat(";", given, ";").find(cat(";", folder, ";")) != std::string::npos) return {};
   // An SDK keeps each Skel in a folder of its own.
   const std::string libraries = folder.substr(0, folder.rfind('/'));
-  // A range, since a newer QNN may serve an NPU that the table of SoCs lacks.
+  // Every version is tried, since a newer QNN may serve an NPU that the table of SoCs lacks.
   for (int architecture = 68; architecture < 100; ++architecture) {
     const std::string own = cat(libraries, "/hexagon-v", architecture, "/unsigned");
     if (access(own.c_str(), F_OK) == 0) folder += cat(";", own);
   }
-  // Ours comes first, as a Skel must match its Stub. The system's folders hold what the Skel links to.
+  // Our folder comes first, because a Skel must match its Stub. The system's folders hold what the Skel links to.
   const char* rest =
       given != nullptr ? given : "/system/lib/rfsa/adsp;/system/vendor/lib/rfsa/adsp;/usr/lib/rfsa/adsp;/dsp";
   setenv(variable, cat(folder, ";", rest).c_str(), 1);

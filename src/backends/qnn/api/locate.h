@@ -10,19 +10,19 @@ inline constexpr std::string_view kHtpFile = "libQnnHtp.so";
 
 struct Location {
   std::string path;
-  std::string source;  // What named it, for messages.
+  std::string source;  // The setting that gave the path, for messages.
 };
 
-// Finds one of QNN's libraries, such as libQnnHtp.so, through `qnn_path`, else QNN_SDK_ROOT, else the installed
-// package, else the system's loader. A place that is named but lacks it is an error: another library would be a
-// surprise.
+// Finds one of QNN's libraries, such as libQnnHtp.so. The search tries `qnn_path`, QNN_SDK_ROOT, the installed package
+// and the system's loader, in that order. A named place that lacks the library is an error, since silently using
+// another library would surprise the user.
 Result<Location> locate(std::string_view file, const BackendSettings& settings);
 
-// The Stub and the Skel for this Hexagon version, as far as they are not where `htp_library` finds them. Empty if both
-// are.
-std::string missing_halves(std::string_view htp_library, uint32_t architecture);
+// Names whichever of this Hexagon version's Stub (the CPU's side of QNN) and Skel (the NPU's side) `htp_library` cannot
+// find. Returns "" if it finds both.
+std::string missing_stub_and_skel(std::string_view htp_library, uint32_t architecture);
 
-// The NPU loads its half of QNN, the Skel, from the folders in ADSP_LIBRARY_PATH. This adds that of `htp_library`.
+// The NPU loads the Skel from the folders in ADSP_LIBRARY_PATH. This adds the folder of `htp_library` to them.
 Status expose_skel_beside(std::string_view htp_library);
 
 }  // namespace dragonet::qnn

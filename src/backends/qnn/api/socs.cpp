@@ -15,7 +15,7 @@ bool take_word(std::string_view& text, std::string_view word) {
   return true;
 }
 
-// Takes up to three digits. It gives 0 if there is none.
+// Takes a number of up to three digits from the front of `text`. Returns 0 if there is no digit.
 uint32_t take_number(std::string_view& text) {
   uint32_t number = 0;
   for (int digits = 0; digits < 3 && !text.empty() && text[0] >= '0' && text[0] <= '9'; ++digits) {
@@ -25,7 +25,7 @@ uint32_t take_number(std::string_view& text) {
   return number;
 }
 
-// QNN compiles only for a SoC that it knows, and takes the amount of VTCM apart from that.
+// QNN compiles only for a SoC that it knows, but takes the amount of VTCM as a separate setting.
 uint32_t id_of_most_similar(const Soc& wanted) {
   uint32_t id = 0;
   int best = 0;
@@ -55,7 +55,7 @@ const Soc* described_by(std::string_view text) {
   const std::string name = cat("v", soc.architecture, "-", soc.vtcm_megabytes, soc.has_fp16 ? "mb-fp16" : "mb",
                                has_id ? cat("-id", soc.id) : "");
   name.copy(soc.name, sizeof soc.name - 1);
-  // Callers keep and compare the pointers, as they do those into the table.
+  // Callers keep and compare Soc pointers, so each description gets one permanent Soc.
   static BriefMutex mutex;
   static auto& described = *new std::forward_list<Soc>;
   const std::scoped_lock lock(mutex);

@@ -8,20 +8,20 @@
 namespace dragonet::qnn {
 
 struct Soc {
-  char name[24];          // In place, as a pointer's relocation would take as much room again.
-  uint32_t id;            // QNN's number for it.
-  uint32_t architecture;  // Of its Hexagon NPU: 75 for v75.
+  char name[24];          // An array, because a pointer and its relocation would double the size.
+  uint32_t id;            // QNN's number for this SoC.
+  uint32_t architecture;  // The version of its Hexagon NPU: 75 for v75.
   uint32_t vtcm_megabytes;
   bool has_fp16 = true;
 };
 
 std::span<const Soc> known_socs();
-// Null if there is none. Case does not matter. A SoC that the table lacks goes by its NPU's properties, as in
-// "v73-2mb", "v75-8mb-fp16" or "v89-8mb-fp16-id120". Without QNN's number for it, it is compiled as the most similar
-// known SoC.
+// Finds a SoC by name, ignoring case, or returns null. A SoC that is not in the table is named by its NPU's properties,
+// as in "v73-2mb", "v75-8mb-fp16" or "v89-8mb-fp16-id120". Without the "-id" part, which is QNN's number for the SoC,
+// it is compiled as the most similar known SoC.
 const Soc* find_soc(std::string_view name);
 
-// Null if the table has none with this number of QNN's.
+// Finds a known SoC by QNN's number for it, or returns null.
 const Soc* find_soc_by_id(uint32_t id);
 
 // What Android and Linux say of their SoC.
@@ -39,11 +39,11 @@ struct SocClues {
   }
 };
 
-// In Dragonet's spelling if that knows it. Empty if the clues do not say.
+// Returns the SoC's name, in Dragonet's spelling if the SoC is known. Returns "" if the clues name none.
 std::string identify_soc(const SocClues& clues);
-// That of this machine. `root` is put in front of the system's paths.
+// Identifies this machine's SoC. `root` is prefixed to the system's paths.
 std::string detect_soc(const std::string& root);
-// The build of the kernel and of Android's vendor image, which hold the NPU's driver and firmware.
+// Describes the builds of the kernel and of Android's vendor image, which hold the NPU's driver and firmware.
 std::string detect_system_build(const std::string& root);
 
 }  // namespace dragonet::qnn

@@ -15,11 +15,11 @@ inline std::span<const std::string_view> names_of(Sharing /*tag*/) {
 }
 
 struct CompilerOptions {
-  Sharing share_weights = Sharing::kWhereItPays;  // Between the NPU's graphs.
-  bool online_prepare = false;                    // The file keeps what another NPU needs to compile it.
+  Sharing share_weights = Sharing::kWhereItPays;  // Whether the NPU's graphs share weights.
+  bool online_prepare = false;  // The file keeps the operator lists, from which another NPU can compile it.
   bool tune = false;
-  bool counts_cycles = false;  // Even where that takes a second compile, and the first is in a hurry.
-  // The most weights in one of the NPU's contexts.
+  bool counts_cycles = false;  // Count cycles even if that takes a slow second compile.
+  // The most bytes of weights in one of the NPU's contexts.
   int64_t shard_bytes = int64_t{1} << 30;
   // The emulator cannot load shared weights. If they take fewer bytes than this, the file also keeps the uncompiled
   // graphs with their own copy of the weights, which the emulator compiles on loading.

@@ -7,14 +7,14 @@
 namespace dragonet::qnn {
 namespace {
 
-// Those that are shown to take 32-bit integers as their first operand.
+// The operators that are known to take 32-bit integers as their first operand.
 const std::set<std::string_view> kTakeIntegers = {"Argmax", "Argmin", "Cast", "Reshape", "StridedSlice"};
 
 }  // namespace
 
 std::string gpu_refusal(const Graph& graph, const GraphSpec& spec) {
   const Node& node = graph.nodes[0];
-  if (node.op.name() == "fake_quantize") return "the GPU does not round to integers";
+  if (node.op.name() == "fake_quantize") return "the GPU does not quantize";
   if (std::ranges::count(spec.tensors, Element::kSigned8, &TensorSpec::element) > 0) return "the GPU has no int8 cache";
   if (const auto* conv = node.op.as<ops::Conv>(); conv != nullptr && conv->groups > 1) {
     // The GPU holds channels in fours, and Qualcomm's own tests leave out groups of three as not working.

@@ -5,8 +5,8 @@
 
 namespace dragonet::qnn {
 
-// Why the GPU is not known to take `spec`, which is the one node of `graph` lowered; or an empty string.
-// It rests on Qualcomm's documents and the tests of its open clients, as docs/gpu.md says.
+// Returns why the GPU is not known to take `spec`, which is the lowered single node of `graph`, or "". The rules come
+// from Qualcomm's documents and the tests of its open-source clients, as docs/gpu.md says.
 std::string gpu_refusal(const Graph& graph, const GraphSpec& spec);
 
 }  // namespace dragonet::qnn

@@ -13,7 +13,7 @@
 namespace dragonet::qnn {
 namespace {
 
-// The library tells a graph's traffic only in its log.
+// The library reports a graph's memory traffic only in its log.
 Cost logged_cost;
 
 void read_cost(std::string_view line) {
@@ -27,7 +27,8 @@ void read_cost(std::string_view line) {
   logged_cost.spill_bytes += number_after("spill_bytes=");
 }
 
-// Only a device loads a context with shared weights, so this is the one look at what was saved of it.
+// Checks that the saved context has every graph with its ports. Only a device can load a context with shared weights,
+// so this is the compiler's only check of one.
 Status expect_graphs(const BinaryFacts& facts, std::span<const std::string> names, const CompileReply& reply) {
   for (size_t i = 0; i < names.size(); ++i) {
     std::vector<uint32_t> ids;
@@ -59,7 +60,7 @@ Result<Job> start_job(const Container& message) {
   return Job{std::move(request), library, device};
 }
 
-double seconds_to_compile(std::span<const GraphSpec> graphs) {
+double compile_timeout_seconds(std::span<const GraphSpec> graphs) {
   double seconds = 600;
   for (const GraphSpec& graph : graphs) seconds += 2 * static_cast<double>(graph.operators.size());
   return seconds;
@@ -100,7 +101,7 @@ Result<Container> serve_compile(const Container& request) {
     reply.costs.push_back(logged_cost);
   }
   DGN_LET(const Bytes binary, save_context(library, context));
-  // One plain context can do without the library that reads it.
+  // A lone context without shared weights does not need libQnnSystem.so.
   const Result<BinaryFacts> facts = read_binary(binary, job.request.settings);
   if (!facts.ok() && (job.request.is_shard || job.request.shares_weights)) return facts.error();
   if (facts.ok()) {
@@ -110,7 +111,8 @@ Result<Container> serve_compile(const Container& request) {
   return Container{to_tree(reply), {binary}};
 }
 
-// Without settings, whose layout Qualcomm does not publish, the library writes into the working directory.
+// Qualcomm does not publish the layout of this library's settings. Without settings, it writes into the working
+// directory.
 Result<Container> serve_dlc(const Container& request) {
   DGN_LET(const Request job, parse<Request>(request.description));
   DGN_LET(const Library* const library, Library::open(Processor::kDlc, job.settings));

@@ -7,22 +7,22 @@
 
 namespace dragonet::qnn {
 
-// Only a hang should meet these timeouts.
-inline constexpr double kQuestionSeconds = 120;
-double seconds_to_compile(std::span<const GraphSpec> graphs);
+// These timeouts are long enough that only a hang should reach them.
+inline constexpr double kQueryTimeoutSeconds = 120;
+double compile_timeout_seconds(std::span<const GraphSpec> graphs);
 
 // The request of each command. Its constants are those of the graphs.
 struct Request {
   BackendSettings settings;
   std::string soc;
   std::vector<GraphSpec> graphs;
-  // For compiling.
+  // The fields below, up to `validates`, are for compiling.
   std::vector<std::string> names;
   uint32_t vtcm_megabytes = 0;
   bool shares_weights = false;
-  bool is_shard = false;  // One of several contexts, so the size of its spill buffer must be known.
+  bool is_shard = false;  // The context is one of several, so the size of its spill buffer must be known.
   bool validates = true;  // Each operator is validated before it is compiled.
-  std::string folder;     // For DLC files.
+  std::string folder;     // The folder for DLC files.
 
   void fields(auto& field) {
     field("names", names);
@@ -53,19 +53,19 @@ Result<Container> serve_probe(const Container& request);
 inline constexpr std::string_view kValidateCommand = "qnn-validate";
 Result<Container> serve_validate(const Container& request);
 
-// The reply's one constant is the context binary.
+// Compiles the graphs into one context. The reply's only constant is the context binary.
 inline constexpr std::string_view kCompileCommand = "qnn-compile";
 Result<Container> serve_compile(const Container& request);
 
-// Writes each graph into the folder, as its name and ".dlc".
+// Writes each graph into the folder as NAME.dlc.
 inline constexpr std::string_view kDlcCommand = "qnn-dlc";
 Result<Container> serve_dlc(const Container& request);
 
 // What Qualcomm's compiler expects of one run of a graph.
 struct Cost {
-  int64_t cycles = 0;  // It gives none for a phone's SoC.
+  int64_t cycles = 0;  // 0 for a phone's SoC, for which the library gives no estimate.
   int64_t ddr_bytes = 0;
-  int64_t spill_bytes = 0;  // The part of those that is written to DDR for want of VTCM.
+  int64_t spill_bytes = 0;  // The part of ddr_bytes that is written because VTCM is full.
 
   void fields(auto& field) {
     field("cycles", cycles);
@@ -76,7 +76,7 @@ struct Cost {
 
 struct CompileReply {
   std::string qnn_version;
-  std::vector<std::vector<uint32_t>> port_ids;  // For each graph: its inputs', then its outputs'.
+  std::vector<std::vector<uint32_t>> port_ids;  // For each graph, the ids of its inputs and then its outputs.
   std::vector<Cost> costs;
   int64_t spill_buffer_bytes = 0;
 

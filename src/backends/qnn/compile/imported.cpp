@@ -13,14 +13,14 @@ namespace {
 Tree describe_tensors(std::span<const abi::Tensor> tensors) {
   Tree::List all;
   for (const abi::Tensor& tensor : tensors) {
-    const bool has_step = tensor.quantization.kind == abi::Quantization::kTensor;
-    const abi::Step step = has_step ? tensor.quantization.tensor : abi::Step{};
+    const bool has_scale = tensor.quantization.kind == abi::Quantization::kTensor;
+    const abi::ScaleOffset given = has_scale ? tensor.quantization.tensor : abi::ScaleOffset{};
     all.emplace_back(Tree::Map{{"name", tensor.name},
                                {"id", int64_t{tensor.id}},
                                {"element", static_cast<int64_t>(tensor.element)},
                                {"shape", to_tree(std::vector(tensor.sizes, tensor.sizes + tensor.rank))},
-                               {"scale", double{step.scale}},
-                               {"zero", -int64_t{step.offset}}});
+                               {"scale", double{given.scale}},
+                               {"zero", -int64_t{given.offset}}});
   }
   return all;
 }
@@ -30,7 +30,7 @@ Status run_on_zeros(const Library& library, abi::Handle graph, const abi::Binary
   tensors.insert(tensors.end(), facts.outputs, facts.outputs + facts.output_count);
   std::vector<Buffer> memory;
   for (abi::Tensor& tensor : tensors) {
-    // An element's last two hexadecimal digits, read as decimal ones, are its bits.
+    // The last two hexadecimal digits of an abi::Element, read as decimal digits, are its width in bits.
     const auto code = static_cast<uint32_t>(tensor.element);
     tensor.bytes = std::max((code >> 4U & 15U) * 10 + (code & 15U), 8U) / 8;
     for (const uint32_t size : std::span(tensor.sizes, tensor.rank)) tensor.bytes *= size;

@@ -21,7 +21,7 @@ Result<Container> serve_compose(const Container& request);
 inline constexpr std::string_view kTryCommand = "qnn-try";
 Result<Container> serve_try(const Container& request);
 
-// Takes partitions of one Precompiled node each.
+// Returns a compiler for partitions that each consist of one Precompiled node.
 std::shared_ptr<BackendCompiler> make_import_compiler(const Soc& soc);
 
 }  // namespace dragonet::qnn

@@ -9,13 +9,14 @@ namespace {
 using Attend = ops::CachedAttention;
 using ops::Sight;
 
-// Whether each slot is before `past`, as [1, 1, 1, slots].
+// Returns whether each slot is before `past`, as [1, 1, 1, slots].
 Ref slots_before(Writer& w, const Ref& past, int64_t slots) {
-  return binary(w, "lt", w.table(Element::kInt32, {1, 1, 1, slots}, [](int64_t i) { return static_cast<double>(i); }),
-                past);
+  return binary(w, "lt",
+                w.tabulate(Element::kInt32, {1, 1, 1, slots}, [](int64_t i) { return static_cast<double>(i); }), past);
 }
 
-// To be added to the scores of `rows` stacked rows, over the cache's slots and then the new tokens.
+// Returns the additive mask for the scores of `rows` stacked rows. Its columns are the cache's slots and then the new
+// tokens.
 Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens, int64_t rows, int64_t slots) {
   Ref past = position.as({1, 1, 1, 1});
   // Without a window, every position beyond the last already sees the same slots.
@@ -23,7 +24,7 @@ Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens,
   Ref seen = slots_before(w, past, slots);
   if (op.window > 0) {
     // The last position from which each row sees each slot.
-    const Ref reach = w.table(Element::kInt32, {1, 1, rows, slots}, [&](int64_t i) {
+    const Ref reach = w.tabulate(Element::kInt32, {1, 1, rows, slots}, [&](int64_t i) {
       const int64_t token = i / slots % tokens;
       return static_cast<double>(i % slots + op.window - 1 - token);
     });
@@ -35,7 +36,7 @@ Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens,
       seen = binary(w, "bitwise_or", seen, again);
     }
   }
-  const Ref fresh = w.table(Element::kFloat16, {1, 1, rows, tokens}, [&](int64_t i) {
+  const Ref fresh = w.tabulate(Element::kFloat16, {1, 1, rows, tokens}, [&](int64_t i) {
     const int64_t token = i / tokens % tokens;
     return i % tokens <= op.last_seen_by(token, tokens - 1) && i % tokens >= op.first_seen_by(token) ? 0 : -kLargeMask;
   });
@@ -43,16 +44,16 @@ Ref cache_mask(Writer& w, const Attend& op, const Ref& position, int64_t tokens,
   return concat(w, {expand(w, cached, {1, 1, rows, slots}), fresh}, 3);
 }
 
-// Beyond these, a score over its softcap would leave fp16's normal numbers.
+// Outside this range, a score divided by its softcap would leave fp16's normal numbers.
 constexpr ops::Interval kSoftcaps{0x1p-10, 0x1p10};
 
-// (1 + e^(factor * x)) / 16. The sixteenth keeps it among the divisors that HTP takes.
+// Returns (1 + e^(factor * x)) / 16. Dividing by 16 keeps the result in the range of divisors that HTP takes.
 Ref logistic_divisor(Writer& w, const Ref& x, double factor) {
   return binary(w, "add", binary(w, "mul", unary(w, {"exp"}, binary(w, "mul", x, factor)), 1.0 / 16), 1.0 / 16);
 }
 
-// The capped scores, each less its row's largest, which a softmax does not notice. Near a cap of 50, fp16 has steps of
-// 1/32, so subtracting two capped scores would put errors of 2% in the weights. With t = tanh(x - m),
+// Returns the capped scores minus each row's maximum, which does not change their softmax. Near a cap of 50, fp16
+// numbers are 1/32 apart, so subtracting two capped scores would put errors of 2% in the weights. With t = tanh(x - m),
 //   tanh(x) - tanh(m) = 4t / ((1 - t) * (1 + e^2x) * (1 + e^-2m)),
 // in which no factor cancels, since t is never positive.
 Ref capped_below_peak(Writer& w, const Ref& scores, const Ref& mask, double softcap) {
@@ -67,7 +68,7 @@ Ref capped_below_peak(Writer& w, const Ref& scores, const Ref& mask, double soft
   return binary(w, "div", binary(w, "mul", t, gain), divisor);
 }
 
-// How scores become weights.
+// Turns attention scores into weights.
 struct Weighing {
   Ref mask;
   double softcap;
@@ -78,37 +79,39 @@ struct Weighing {
 // fp16's least normal number.
 constexpr double kLeastDivisor = 0x1p-14;
 
-// x @ codes, or x @ codes^T, where the magnitudes in a row of x add up to at most 1. So the ranges need no calibration.
-Ref times_codes(Writer& w, const Ref& x, const Ref& codes, bool transposed) {
-  const Shape shape = x.shape.slice(0, 3) + Shape{codes.shape[transposed ? 2 : 3]};
+// Computes x @ cache, or x @ cache^T, for an int8 cache. The magnitudes in a row of x add up to at most 1, so the
+// ranges need no calibration.
+Ref times_int8_cache(Writer& w, const Ref& x, const Ref& quantized, bool transposed) {
+  const Shape shape = x.shape.slice(0, 3) + Shape{quantized.shape[transposed ? 2 : 3]};
   const Ref rounded = convert(w, x, Encoding::spanning(transposed ? -1 : 0, 1, 16));
-  return convert(
-      w, w.emit_in(Encoding::spanning(-128, 128, 16), "MatMul", {rounded, codes}, shape, matmul_parameters(transposed)),
-      {});
+  return convert(w,
+                 w.emit_in(Encoding::spanning(-128, 128, 16), "MatMul", {rounded, quantized}, shape,
+                           matmul_parameters(transposed)),
+                 {});
 }
 
 Ref along_slots(const Ref& scales) { return scales.as({scales.shape[0], scales.shape[1], 1, scales.shape[2]}); }
 
-bool has_codes(std::span<const Ref> in) { return in.size() > Attend::kValueScales; }
+bool is_quantized(std::span<const Ref> in) { return in.size() > Attend::kValueScales; }
 
 Ref largest_in_head(Writer& w, const Ref& x) {
   return binary(w, "maximum", reduce(w, "amax", x, {2, 3}), kLeastDivisor);
 }
 
-// The rows' scales go into the scores and the weights, so the caches stay codes.
+// The scales of the cache's rows are applied to the scores and the weights, so that the cache stays int8.
 Ref cached_scores(Writer& w, const Ref& queries, std::span<const Ref> in) {
-  if (!has_codes(in)) return matmul(w, queries, in[Attend::kKeyCache], true);
+  if (!is_quantized(in)) return matmul(w, queries, in[Attend::kKeyCache], true);
   const Ref size = largest_in_head(w, reduce(w, "sum", unary(w, {"abs"}, queries), {3}));
-  const Ref products = times_codes(w, binary(w, "div", queries, size), in[Attend::kKeyCache], true);
+  const Ref products = times_int8_cache(w, binary(w, "div", queries, size), in[Attend::kKeyCache], true);
   return binary(w, "mul", products, binary(w, "mul", along_slots(in[Attend::kKeyScales]), size));
 }
 
 Ref cached_mix(Writer& w, const Ref& weights, std::span<const Ref> in) {
-  if (!has_codes(in)) return matmul(w, weights, in[Attend::kValueCache]);
+  if (!is_quantized(in)) return matmul(w, weights, in[Attend::kValueCache]);
   const Ref scales = along_slots(in[Attend::kValueScales]);
   const Ref largest = largest_in_head(w, scales);
   const Ref shares = binary(w, "mul", weights, binary(w, "div", scales, largest));
-  return binary(w, "mul", times_codes(w, shares, in[Attend::kValueCache], false), largest);
+  return binary(w, "mul", times_int8_cache(w, shares, in[Attend::kValueCache], false), largest);
 }
 
 Ref attend_joining_scores(Writer& w, const Ref& queries, std::span<const Ref> in, const Weighing& weigh) {
@@ -195,9 +198,10 @@ Lowered lower_cache(Writer& w, const NodeToLower& node) {
   const Weighing weigh{mask, op->softcap};
   // Scaling first keeps the scores inside fp16.
   const Ref queries = binary(w, "mul", in[Attend::kQueries], op->scale).as({q[0], cache[1], rows, q[3]});
-  // For 32 tokens the other two take a third to two thirds of its cycles. For one they take more, or more traffic.
+  // For 32 tokens, the other two forms take a third to two thirds of the cycles of attend_joining_scores. For one token
+  // they take more cycles or more memory traffic.
   if (q[2] == 1) return {attend_joining_scores(w, queries, in, weigh)};
-  return {has_codes(in) ? attend_by_head(w, queries, in, weigh) : attend_joining_rows(w, queries, in, weigh)};
+  return {is_quantized(in) ? attend_by_head(w, queries, in, weigh) : attend_joining_rows(w, queries, in, weigh)};
 }
 
 }  // namespace dragonet::qnn

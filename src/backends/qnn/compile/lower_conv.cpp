@@ -10,28 +10,29 @@ using ops::kWeight;
 
 Ref zeros(Writer& w, Shape shape, int axis, int64_t length) {
   shape[axis] = length;
-  return w.table(Element::kFloat16, shape, [](int64_t /*index*/) { return 0; });
+  return w.tabulate(Element::kFloat16, shape, [](int64_t /*index*/) { return 0; });
 }
 
-// [O, kernel..., I] as QNN's [kernel..., I, O].
+// Transposes a weight from [O, kernel..., I] to QNN's [kernel..., I, O].
 Ref filters(Writer& w, const Ref& weight) {
   return transpose(w, weight, Dims::iota(weight.rank()).slice(1, weight.rank()) + Dims{0});
 }
 
-// QNN wants the bias constant.
+// Emits a convolution. QNN needs a constant bias, so a computed one is added afterwards.
 Ref with_bias(Writer& w, const char* type, const Ref& x, const Ref& weight, const Ref& bias, const Shape& shape,
               Parameters parameters) {
   if (x.encoding) {
-    const auto [codes, steps] = integer_parameters(w, x.encoding, filters(w, weight), weight.rank() - 1, bias);
-    return w.emit(type, {x, codes, steps}, x.element, shape, std::move(parameters));
+    const auto [quantized, quantized_bias] =
+        integer_parameters(w, x.encoding, filters(w, weight), weight.rank() - 1, bias);
+    return w.emit(type, {x, quantized, quantized_bias}, x.element, shape, std::move(parameters));
   }
   const Ref given = bias.constant ? bias : zeros(w, bias.shape, 0, bias.shape[0]);
   const Ref result = w.emit(type, {x, filters(w, weight), given}, x.element, shape, std::move(parameters));
   return bias.constant ? result : binary(w, "add", result, bias);
 }
 
-// When the input under one dilated window outgrows its memory, HTP splits the channels and miscounts the bias.
-// It holds images in blocks of 8 x 8 pixels, and the smallest NPU has 2 MB, of which the input gets only a part.
+// Whether HTP may split the channels because the input under one dilated window outgrows VTCM. HTP stores images in
+// blocks of 8 x 8 pixels. The smallest NPU has 2 MB, of which the input gets only a part.
 bool may_be_split(const ops::Window& window, const Shape& weight) {
   int64_t bytes = 2 * weight.back();
   for (int axis = 0; axis < window.stride.size(); ++axis)
@@ -39,9 +40,9 @@ bool may_be_split(const ops::Window& window, const Shape& weight) {
   return !window.dilation.all_are(1) && bytes > (1 << 20) && works_around("wide_dilation_bias");
 }
 
-Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape);
+Ref emit_conv(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape);
 
-// A strided convolution as every so many results of an unstrided one.
+// Computes a strided convolution with a stride of 1, and subsamples the result.
 Ref conv_then_skip(Writer& w, ops::Conv op, const std::vector<Ref>& in, const Shape& shape) {
   const Dims stride = std::exchange(op.window.stride, Dims::filled(op.window.stride.size(), 1));
   Shape dense = shape;
@@ -49,13 +50,14 @@ Ref conv_then_skip(Writer& w, ops::Conv op, const std::vector<Ref>& in, const Sh
     dense[axis + 1] = in[0].shape[axis + 1] + op.window.pad_before[axis] + op.window.pad_after[axis] -
                       op.window.extent(axis, in[kWeight].shape[axis + 1]) + 1;
   }
-  Ref result = conv_inside(w, op, in, dense);
+  Ref result = emit_conv(w, op, in, dense);
   for (int axis = 0; axis < stride.size(); ++axis)
     result = slice(w, result, axis + 1, 0, shape[axis + 1], stride[axis]);
   return result;
 }
 
-// For a window that HTP would split, which is ten times slower: a product for each tap, moved into place and added up.
+// Computes a 1x1 convolution for each tap, shifts the results into place and adds them. This replaces a window that HTP
+// would split, which is ten times slower.
 Ref conv_by_taps(Writer& w, const ops::Window& window, const std::vector<Ref>& in, const Shape& shape) {
   const Shape& taps = in[kWeight].shape;
   Ref sum = in[kBias];
@@ -81,9 +83,10 @@ Ref conv_by_taps(Writer& w, const ops::Window& window, const std::vector<Ref>& i
   return expand(w, sum, shape);
 }
 
-// Whether a dilated convolution is better as a plain one of each phase: the pixels that lie a dilation apart.
+// Whether a dilated convolution is faster as a plain convolution of each phase. A phase is the sub-image of the pixels
+// that lie one dilation apart.
 bool has_large_phases(const ops::Window& window, const Shape& image) {
-  // Smaller ones would leave most of each block of 8 x 8 pixels empty.
+  // Smaller phases would leave most of each block of 8 x 8 pixels empty.
   constexpr int64_t kLeastSide = 6;
   if (image.size() != 4 || window.dilation.all_are(1) || !window.stride.all_are(1)) return false;
   return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
@@ -110,18 +113,18 @@ Ref conv_of_phases(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& sh
   }
   if (image != in[0].shape) in[0] = pad(w, in[0], border, image);
   in[0] = w.emit("SpaceToBatch", {in[0]}, in[0].element, image_phases, {w.list("block_size", steps)});
-  const Ref phases = conv_inside(w, op, in, result_phases);
+  const Ref phases = emit_conv(w, op, in, result_phases);
   const Ref whole = w.emit("BatchToSpace", {phases}, phases.element, result, {w.list("block_size", steps)});
   return slice(w, slice(w, whole, 1, 0, shape[1]), 2, 0, shape[2]);
 }
 
-// The same convolution with half the stride, over an image whose 2 x 2 pixels have become channels.
-Ref conv_of_squares(Writer& w, ops::Conv op, const std::vector<Ref>& in, const Shape& shape) {
+// Computes the same convolution with half the stride, after a space-to-depth of 2 x 2 pixels.
+Ref conv_after_space_to_depth(Writer& w, ops::Conv op, const std::vector<Ref>& in, const Shape& shape) {
   const Shape& image = in[0].shape;
   const Shape& given = in[kWeight].shape;
   const Shape folded = {image[0], image[1] / 2, image[2] / 2, 4 * image[3]};
   Shape taps = {given[0], 0, 0, folded[3]};
-  Dims added = {0, 0};  // Taps of zero, in front, that make the window start at an even pixel.
+  Dims added = {0, 0};  // Leading taps of zero that make the window start at an even pixel.
   for (int axis = 0; axis < 2; ++axis) {
     int64_t& before = op.window.pad_before[axis];
     added[axis] = before % 2;
@@ -130,7 +133,7 @@ Ref conv_of_squares(Writer& w, ops::Conv op, const std::vector<Ref>& in, const S
     const int64_t end = (shape[axis + 1] - 1) * (op.window.stride[axis] /= 2) + taps[axis + 1] - before;
     op.window.pad_after[axis] = std::max<int64_t>(end - folded[axis + 1], 0);
   }
-  const Ref weight = w.table(in[kWeight].element, taps, [&, values = in[kWeight].value().view()](int64_t i) {
+  const Ref weight = w.tabulate(in[kWeight].element, taps, [&, values = in[kWeight].value().view()](int64_t i) {
     const int64_t channel = i % image[3];
     const int64_t corner = i / image[3] % 4;
     const int64_t tap = i / taps[3];
@@ -146,28 +149,29 @@ Ref conv_of_squares(Writer& w, ops::Conv op, const std::vector<Ref>& in, const S
                     number("group", 1)});
 }
 
-bool folds_into_squares(const Writer& w, const ops::Conv& op, const std::vector<Ref>& in) {
+bool suits_space_to_depth(const Writer& w, const ops::Conv& op, const std::vector<Ref>& in) {
   const Shape& image = in[0].shape;
   return w.tactics().fold_stems && is_stem(op, image.back(), in[0].encoding.bits) && in[kWeight].constant &&
          !in[0].constant && image[1] % 2 == 0 && image[2] % 2 == 0 && in[kWeight].shape[1] > 1 &&
          in[kWeight].shape[2] > 1;
 }
 
-// The same depthwise convolution with taps of zero in place of its dilation.
+// Computes the same depthwise convolution with taps of zero in place of its dilation.
 Ref conv_with_spread_taps(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
   const Shape given = in[kWeight].shape;
   const Shape taps = {given[0], op.window.extent(0, given[1]), op.window.extent(1, given[2]), 1};
   const Dims steps = std::exchange(op.window.dilation, {1, 1});
-  in[kWeight] = w.table(in[kWeight].element, taps, [&, values = in[kWeight].value().view()](int64_t i) {
+  in[kWeight] = w.tabulate(in[kWeight].element, taps, [&, values = in[kWeight].value().view()](int64_t i) {
     const int64_t row = i / taps[2] % taps[1];
     const int64_t column = i % taps[2];
     if (row % steps[0] != 0 || column % steps[1] != 0) return 0.0;
     return values.get((i / (taps[1] * taps[2]) * given[1] + row / steps[0]) * given[2] + column / steps[1]);
   });
-  return conv_inside(w, op, in, shape);
+  return emit_conv(w, op, in, shape);
 }
 
-// In fp16 HTP folds a row whose length stays the same into eight, and a window then sees only into the next of those.
+// In fp16, HTP folds a single row into eight rows if the convolution keeps its length. A window then sees only as far
+// as the next of those rows.
 bool reaches_past_folded_rows(const ops::Window& window, const Ref& x, const Shape& result) {
   return !x.encoding && x.rank() == 4 && x.shape[1] == 1 && x.shape[2] % 8 == 0 && result[2] == x.shape[2] &&
          window.stride[1] == 1 && std::max(window.pad_before[1], window.pad_after[1]) > x.shape[2] / 8;
@@ -179,11 +183,11 @@ Ref conv_with_spare_column(Writer& w, ops::Conv op, const std::vector<Ref>& in, 
   ++(leads ? op.window.pad_before : op.window.pad_after)[1];
   Shape wider = shape;
   ++wider[2];
-  return slice(w, conv_inside(w, op, in, wider), 2, leads ? 1 : 0, shape[2]);
+  return slice(w, emit_conv(w, op, in, wider), 2, leads ? 1 : 0, shape[2]);
 }
 
-Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape) {
-  if (folds_into_squares(w, op, in)) return conv_of_squares(w, op, in, shape);
+Ref emit_conv(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, const Shape& shape) {
+  if (suits_space_to_depth(w, op, in)) return conv_after_space_to_depth(w, op, in, shape);
   const Ref& x = in[0];
   const Ref& weight = in[kWeight];
   const ops::Window& window = op.window;
@@ -195,13 +199,13 @@ Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, cons
     return conv_by_taps(w, window, in, shape);
   Parameters parameters = {w.list("stride", window.stride), padding(w, window), w.list("dilation", window.dilation)};
   const bool depthwise = x.rank() == 4 && op.groups > 1 && op.groups == x.shape.back() && op.groups == shape.back();
-  // Along an axis. With more, HTP miscomputes dilated ones in fp16.
-  constexpr int64_t kMostSureTaps = 7;
-  const bool is_large = std::min(weight.shape[1], weight.shape[2]) > kMostSureTaps;
+  // HTP's depthwise convolutions are reliable up to this many taps along an axis.
+  constexpr int64_t kMostReliableTaps = 7;
+  const bool is_large = std::min(weight.shape[1], weight.shape[2]) > kMostReliableTaps;
   if (depthwise && x.encoding && is_large && works_around("large_integer_depthwise"))
     return w.refuse("on integers, HTP miscomputes some depthwise convolutions beyond 7 x 7", shape);
   if (depthwise && !x.encoding && weight.constant && !window.dilation.all_are(1) &&
-      std::max(weight.shape[1], weight.shape[2]) > kMostSureTaps && works_around("dilated_depthwise"))
+      std::max(weight.shape[1], weight.shape[2]) > kMostReliableTaps && works_around("dilated_depthwise"))
     return conv_with_spread_taps(w, op, in, shape);
   const bool skips_pixels = weight.shape[1] < window.stride[0] || weight.shape[2] < window.stride[1];
   if (depthwise && !window.stride.all_are(1) && (is_large || !window.dilation.all_are(1) || skips_pixels) &&
@@ -213,20 +217,21 @@ Ref conv_inside(Writer& w, const ops::Conv& op, const std::vector<Ref>& in, cons
   const char* type = depthwise ? "DepthWiseConv2d" : (x.rank() == 4 ? "Conv2d" : "Conv3d");
   if (x.encoding || !may_be_split(window, weight.shape))
     return with_bias(w, type, x, weight, in[kBias], shape, std::move(parameters));
-  const Ref sums =
+  const Ref unbiased =
       with_bias(w, type, x, weight, zeros(w, in[kBias].shape, 0, shape.back()), shape, std::move(parameters));
-  return binary(w, "add", sums, in[kBias]);
+  return binary(w, "add", unbiased, in[kBias]);
 }
 
-// `length` rows along `axis` whose every pixel is the bias.
+// Returns `length` rows along `axis` in which every pixel is the bias.
 Ref bias_rows(Writer& w, const Ref& bias, Shape shape, int axis, int64_t length) {
   shape[axis] = length;
   if (!bias.constant) return expand(w, bias, shape);
-  return w.table(bias.element, shape,
-                 [&, values = bias.constant->view()](int64_t i) { return values.get(i % shape.back()); });
+  return w.tabulate(bias.element, shape,
+                    [&, values = bias.constant->view()](int64_t i) { return values.get(i % shape.back()); });
 }
 
-// When no window meets the input. That is still read, as a graph must use all of its inputs.
+// Returns the result for when no window meets the input. The input is still read, because a QNN graph must use all of
+// its inputs.
 Ref only_bias(Writer& w, const std::vector<Ref>& in, const Shape& shape) {
   const Ref nothing = binary(w, "mul", slice(w, in[0].as({in[0].shape.product()}), 0, 0, 1), 0.0);
   return binary(w, "add", bias_rows(w, in[kBias], shape, 0, shape[0]), nothing);
@@ -252,8 +257,9 @@ void drop_idle_taps(Writer& w, ops::Window& window, const Shape& image, Ref& wei
   }
 }
 
-// HTP miscomputes, or crashes on, a window that lies wholly in the padding, and folds any zeros that are put around
-// the input back into padding. Such a window's result is just the bias, so only the others are computed.
+// Lowers a convolution, after trimming the windows that HTP gets wrong. A window that lies wholly in the padding gives
+// just the bias, so only the other windows are computed. Explicit zeros around the input would not help, since HTP
+// folds them back into padding.
 Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
   drop_idle_taps(w, op.window, in[0].shape, in[kWeight], shape);
   Shape inner = shape;
@@ -275,11 +281,10 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
     if (inner[axis] <= 0) return only_bias(w, in, shape);
     const int64_t start = leading[axis] * stride - before;
     const int64_t skipped = std::max<int64_t>(start, 0);
-    // HTP miscomputes a stride along an axis with one window, so that axis keeps just what the window sees.
+    // An axis with one window keeps only what that window sees, and loses its stride.
     const int64_t kept = (inner[axis] == 1 ? std::min(size, start + extent) : size) - skipped;
     if (inner[axis] == 1) op.window.stride[axis - 1] = 1;
-    // It takes a gather of one pixel for a crop, which it folds wrongly if the result joins the bias. So that pixel is
-    // computed twice.
+    // HTP treats a gather of one row as a crop, and folds that wrongly. Gathering the row twice prevents the fold.
     if (extent == 1 && inner[axis] == 1 && size > 1 && shape[axis] > 1 && works_around("lone_row_beside_bias")) {
       in[0] = take(w, in[0], axis, 2, [&](int64_t /*index*/) { return skipped; });
       before = after = 0;
@@ -295,7 +300,7 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
   if (in[0].encoding.bits == 16 && in[kWeight].shape.slice(1, shape.size()).all_are(1) && op.groups > 1 &&
       inner != shape && works_around("padded_1x1_depthwise"))
     return w.refuse("in 16 bits, HTP miscomputes a padded depthwise convolution of one tap", shape);
-  Ref result = conv_inside(w, op, in, computed);
+  Ref result = emit_conv(w, op, in, computed);
   for (int axis = 1; axis < shape.size() - 1; ++axis) {
     const int64_t trailing = shape[axis] - inner[axis] - leading[axis];
     std::vector<Ref> parts = {result};
@@ -308,7 +313,7 @@ Ref conv(Writer& w, ops::Conv op, std::vector<Ref> in, const Shape& shape) {
   return result;
 }
 
-// The same result from a plain convolution, over an input with zeros between its pixels.
+// Computes a transposed convolution as a plain one, over an input with zeros between its pixels.
 Ref conv_over_spread_input(Writer& w, const ops::ConvTranspose& op, std::vector<Ref> in, const Shape& shape) {
   ops::Conv plain = op;
   for (int axis = 0; axis < op.window.stride.size(); ++axis) {
@@ -353,14 +358,14 @@ Ref conv_transpose(Writer& w, const ops::ConvTranspose& op, const std::vector<Re
 
 Ref pointwise_conv(Writer& w, const Ref& x, const Ref& weight, const Ref& bias) {
   const ops::Conv op{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}};
-  return conv_inside(w, op, {x, weight.as({weight.shape[0], 1, 1, weight.shape[1]}), bias},
-                     x.shape.slice(0, 3) + Shape{weight.shape[0]});
+  return emit_conv(w, op, {x, weight.as({weight.shape[0], 1, 1, weight.shape[1]}), bias},
+                   x.shape.slice(0, 3) + Shape{weight.shape[0]});
 }
 
-Ref window_means(Writer& w, const Ref& x, const Shape& kernel, const ops::Window& window, const Shape& shape) {
+Ref average_by_conv(Writer& w, const Ref& x, const Shape& kernel, const ops::Window& window, const Shape& shape) {
   const int64_t channels = x.shape.back();
-  const Ref weight = w.table(Element::kFloat16, Shape{channels} + kernel + Shape{1},
-                             [&](int64_t /*index*/) { return 1 / static_cast<double>(kernel.product()); });
+  const Ref weight = w.tabulate(Element::kFloat16, Shape{channels} + kernel + Shape{1},
+                                [&](int64_t /*index*/) { return 1 / static_cast<double>(kernel.product()); });
   return conv(w, {window, channels, true}, {x, weight, zeros(w, {channels}, 0, channels)}, shape);
 }
 

@@ -28,7 +28,7 @@ Lowered emit_packaged(Writer& w, const OpPackage& package, const OpPackage::Oper
     parameters.push_back(parameter_of(w, name, node.inputs[inputs.size() + parameters.size()]));
   w.emit_custom(package.name, op.type, inputs, parameters);
   Lowered results;
-  for (const TensorType& type : node.outputs) results.push_back(w.also_gives(element_for(type.dtype), type.shape));
+  for (const TensorType& type : node.outputs) results.push_back(w.add_result(element_for(type.dtype), type.shape));
   return results;
 }
 

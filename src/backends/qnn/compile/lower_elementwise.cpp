@@ -94,7 +94,7 @@ Ref elementwise(Writer& w, const char* type, std::vector<Ref> operands, Element 
 }
 
 Ref prelu(Writer& w, const Ref& x, const Ref& slope) {
-  // QNN's own takes one slope for each position of the last axis.
+  // QNN's Prelu takes one slope, or one for each position along the last axis.
   const int64_t count = slope.shape.product();
   if (x.rank() > 0 && x.rank() <= kPlainRank && slope.rank() <= x.rank() &&
       (count == 1 || (count == slope.shape.back() && count == x.shape.back()))) {
@@ -115,7 +115,7 @@ bool fuses_wrongly(const Writer& w, const Ref& x, const Ref& gate) {
          w.is_result_of("Sigmoid", gate) && works_around("tall_silu");
 }
 
-// The same values as another tensor, which HTP cannot take for the first.
+// Requantizes `x` with a slightly larger scale, so that HTP does not recognise the copy as `x`.
 Ref distinct_copy(Writer& w, const Ref& x) {
   return convert(w, x, {x.encoding.bits, static_cast<float>(x.encoding.scale * 1.125), x.encoding.zero});
 }
@@ -126,11 +126,11 @@ std::vector<Ref> unfused_factors(Writer& w, const Ref& a, const Ref& b) {
   return {a, b};
 }
 
-// On codes, where a function has to be one operator.
-Ref unary_of_codes(Writer& w, const ops::Unary& op, const Ref& x) {
+// Lowers a function of quantized values, which must be a single QNN operator.
+Ref quantized_unary(Writer& w, const ops::Unary& op, const Ref& x) {
   const std::string_view name = op.function;
   if (const auto bounds = op.clamp()) {
-    // Rounding to a range inside the bounds is the clamp.
+    // Requantizing to a range inside the bounds already clamps.
     const Encoding& result = w.quantization()->output;
     const double slack = result.scale / 2;
     if (result.low() >= bounds->low - slack && result.high() <= bounds->high + slack) return convert(w, x, result);
@@ -147,14 +147,14 @@ Ref unary_of_codes(Writer& w, const ops::Unary& op, const Ref& x) {
   return w.refuse(cat("the NPU has no ", name, " on integers"), x.shape);
 }
 
-// Formulas in fp16, for the functions that QNN lacks.
+// Float formulas for the functions that QNN lacks or computes badly.
 class Formulas {
  public:
   explicit Formulas(Writer& w) : w_(w) {}
 
   std::optional<Ref> unary(const ops::Unary& op, const Ref& x) const {
     const std::string_view name = op.function;
-    if (w_.dialect().single) {
+    if (w_.dialect().stores_fp32) {
       if (name == "exp" || name == "log")
         return elementwise(w_, name == "exp" ? "ElementWiseExp" : "ElementWiseLog", {x}, x.element);
       if (name == "gelu_tanh")
@@ -163,11 +163,10 @@ class Formulas {
         return w_.refuse(cat("QNN has no ", name, " that is as exact as fp32"), x.shape);
     }
     if (const auto formula = w_.is_precise() ? precise(op, x) : std::nullopt) return formula;
-    // HTP would fuse a tanh into the layer before it, and then lose the digits of small values. It is 1 from 5 on.
-    if (name == "tanh" && !w_.dialect().single && works_around("fused_tanh"))
+    // The clamp changes no result, since tanh is 1 in fp16 from 5 on.
+    if (name == "tanh" && !w_.dialect().stores_fp32 && works_around("fused_tanh"))
       return elementwise(w_, "Tanh", {clamp(x, -8, 8)}, x.element);
     if (const char* type = find(kUnaryNames, name)) return elementwise(w_, type, {x}, x.element);
-    // HTP's own give nonsense where the result leaves fp16, and the logarithm of 0 as -7.6.
     if (name == "exp")
       return elementwise(w_, "ElementWiseExp", {works_around("exp_range") ? clamp(x, -20, 11.08) : x}, x.element);
     if (name == "log")
@@ -199,7 +198,7 @@ class Formulas {
     return std::nullopt;
   }
 
-  // x to a constant power, by multiplying where QNN's own would take the logarithm of a negative number.
+  // Raises x to a constant power with roots and multiplications. Returns nothing if the exponent does not allow that.
   std::optional<Ref> power(const Ref& x, double exponent) const {
     if (exponent == 0.5) return of("sqrt", x);
     if (exponent == -0.5) return of("rsqrt", x);
@@ -213,7 +212,7 @@ class Formulas {
 
   // The operands are first brought near 1, where their squares neither overflow nor vanish.
   Ref hypot(const Ref& a, const Ref& b) const {
-    const double range = w_.dialect().single ? 0x1p100 : 0x1p13;
+    const double range = w_.dialect().stores_fp32 ? 0x1p100 : 0x1p13;
     const Ref unit = clamp(of("maximum", of("abs", a), of("abs", b)), 1 / range, range);
     const Ref x = of("div", a, unit);
     const Ref y = of("div", b, unit);
@@ -233,19 +232,19 @@ class Formulas {
   }
 
   Ref clamp(const Ref& x, double low, double high) const {
-    const double largest = w_.dialect().single ? std::numeric_limits<float>::max() : kHalfMax;
+    const double largest = w_.dialect().stores_fp32 ? std::numeric_limits<float>::max() : kHalfMax;
     high = std::clamp(high, -largest, largest);
     low = std::clamp(low, -largest, high);
     return elementwise(w_, "ReluMinMax", {x}, x.element, {real("min_value", low), real("max_value", high)});
   }
 
-  // Forms of the functions in half_forms.cpp that keep the digits of a result near zero.
+  // Returns a formula that keeps the digits of a result near zero, for the imprecise functions of half_forms.cpp.
   std::optional<Ref> precise(const ops::Unary& op, const Ref& x) const {
     const std::string_view name = op.function;
     if (name == "sigmoid")
       return of("div", of("exp", clamp(x, -kInfinity, 0)), plus(of("exp", of("neg", of("abs", x))), 1));
     if (name == "gelu" || name == "gelu_tanh") {
-      // The erf form is a fit, within 3e-5. Both gates are 0 or 1 in fp16 from 6 on.
+      // The polynomial for the erf-based GELU is a fit, within 3e-5. Both sigmoids are 0 or 1 in fp16 from 6 on.
       const Ref y = clamp(x, -6, 6);
       const Ref square = times(y, y);
       const Ref slope = name == "gelu" ? plus(times(square, plus(times(square, -7.0303e-4), 0.0740113)), 1.5950158)
@@ -265,12 +264,13 @@ class Formulas {
   Ref softplus(const Ref& x, double beta, double threshold) const {
     const Ref y = times(x, beta);
     const Ref smooth = times(of("add", of("relu", y), of("log1p", of("exp", of("neg", of("abs", y))))), 1 / beta);
-    return threshold >= (w_.dialect().single ? 16 : 8) ? smooth : select(w_, binary(w_, "gt", y, threshold), x, smooth);
+    return threshold >= (w_.dialect().stores_fp32 ? 16 : 8) ? smooth
+                                                            : select(w_, binary(w_, "gt", y, threshold), x, smooth);
   }
 
-  // Near zero, where `far` has lost its digits: x + second * x^2 + third * x^3.
+  // Returns `far`, except near zero, where it has lost its digits. There it returns x + second * x^2 + third * x^3.
   Ref near_zero(const Ref& x, double second, double third, const Ref& far) const {
-    const double near = w_.dialect().single ? 0.02 : 0.125;
+    const double near = w_.dialect().stores_fp32 ? 0.02 : 0.125;
     const Ref small = clamp(x, -near, near);
     const Ref slope = second == 0 ? times(small, third) : plus(times(small, third), second);
     const Ref series = times(small, plus(times(small, slope), 1));
@@ -295,7 +295,7 @@ Ref unary(Writer& w, const ops::Unary& op, const Ref& x) {
   if (name == "logical_not" || (name == "bitwise_not" && x.element == Element::kBool)) {
     return x.element == Element::kBool ? elementwise(w, "ElementWiseNot", {x}, x.element) : binary(w, "eq", x, 0.0);
   }
-  if (x.encoding) return unary_of_codes(w, op, x);
+  if (x.encoding) return quantized_unary(w, op, x);
   if (x.element == Element::kFloat16) {
     if (const auto formula = Formulas(w).unary(op, x)) return *formula;
     return w.refuse(cat("the NPU has no ", name), x.shape);
@@ -354,7 +354,7 @@ Ref cast(Writer& w, const Ref& x, Element element) {
   if (x.element == element || (is_real(x.element) && is_real(element))) return x;
   if (x.constant) return w.constant(transformed(*x.constant, ops::Cast{dtype_of(element)})).as(x.shape);
   if (element == Element::kBool) return binary(w, "ne", x, 0.0);
-  // QNN's cast rounds to the nearest integer.
+  // QNN's Cast rounds to the nearest integer, while PyTorch truncates.
   return elementwise(w, "Cast", {x.element == Element::kFloat16 ? unary(w, {"trunc"}, x) : x}, element);
 }
 

@@ -1,4 +1,4 @@
-// Fourier transforms, as products with their matrices.
+// Lowers Fourier transforms to matmuls with DFT matrices.
 #include <cmath>
 #include <numbers>
 
@@ -13,9 +13,9 @@ constexpr int64_t kMostTransformLength = 1024;
 constexpr const char* kTooLongTransform = "a Fourier transform of over 1,024 points is faster on the CPU";
 // Framing and overlap-add take an operator for each frame that covers a sample.
 constexpr int64_t kMostOverlap = 16;
-constexpr const char* kTooMuchOverlap = "over 16 frames cover each sample";
+constexpr const char* kTooMuchOverlap = "the NPU takes at most 16 overlapping frames";
 
-// What number `from` of a transform's input adds to number `to` of its result, before scaling.
+// Returns the unscaled DFT matrix's entry from the input's element `from` to the result's element `to`.
 double dft_coefficient(const ops::Dft& dft, int64_t from, int64_t to) {
   const int64_t j = from % dft.points_in();
   const int64_t k = to % dft.points_out();
@@ -28,11 +28,11 @@ double dft_coefficient(const ops::Dft& dft, int64_t from, int64_t to) {
   return (is_mirrored ? 2 : 1) * std::cos(angle);
 }
 
-// Transforms the last axis of `x`. `weight_of(j)` multiplies its number j.
+// Transforms the last axis of `x`, after multiplying element j by `weight_of(j)`.
 Ref times_dft(Writer& w, const ops::Dft& dft, const Ref& x, const std::function<double(int64_t)>& weight_of) {
   const int64_t width = dft.size_out();
   const double scale = dft.scale();
-  return matmul(w, x, w.table(x.element, {dft.size_in(), width}, [&](int64_t i) {
+  return matmul(w, x, w.tabulate(x.element, {dft.size_in(), width}, [&](int64_t i) {
     return scale * weight_of(i / width) * dft_coefficient(dft, i / width, i % width);
   }));
 }

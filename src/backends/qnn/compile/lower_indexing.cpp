@@ -5,13 +5,13 @@
 namespace dragonet::qnn {
 namespace {
 
-// Indices into an axis of `size`, with negative ones counted from the end if `wrap`. HTP does not always notice one
-// that is out of range, so the graph itself reports it, and goes on with one that is harmless.
+// Returns checked indices into an axis of `size`. With `wrap`, negative indices count from the end. HTP does not always
+// notice an index that is out of range, so the graph reports it, and continues with a clamped index.
 Ref checked(Writer& w, const Ref& indices, int64_t size, bool wrap) {
   const auto length = static_cast<double>(size);
   if (indices.constant) {
     const TensorView given = indices.constant->view();
-    return w.table(Element::kInt32, indices.shape, [&](int64_t i) {
+    return w.tabulate(Element::kInt32, indices.shape, [&](int64_t i) {
       const double index = given.get(i) + (wrap && given.get(i) < 0 ? length : 0);
       if (index < 0 || index >= length) w.refuse("one of its fixed indices is out of range");
       return index;
@@ -19,7 +19,7 @@ Ref checked(Writer& w, const Ref& indices, int64_t size, bool wrap) {
   }
   if (!wrap && !works_around("unchecked_index")) return indices;
   const std::string message = cat("an index is out of range for an axis of size ", size);
-  // HTP would copy a whole fp16 table for indices that it has computed.
+  // The CPU checks a graph input, because HTP would copy a whole fp16 embedding table for indices that it computed.
   if (!wrap && w.limit_input(indices, size, message)) return indices;
   const Ref given = indices.as({indices.shape.product()});
   const Ref inside = binary(w, "minimum", binary(w, "maximum", given, wrap ? -length : 0), length - 1);
@@ -28,7 +28,7 @@ Ref checked(Writer& w, const Ref& indices, int64_t size, bool wrap) {
       .as(indices.shape);
 }
 
-// The row that each point names when the indexed axes are seen as one.
+// Returns the row that each point names when the indexed axes are flattened into one.
 Ref rows_of_points(Writer& w, const Shape& shape, std::span<const Ref> indices) {
   const Shape flat = {indices[0].shape.product()};
   Ref rows = checked(w, indices[0].as(flat), shape[0], true);
@@ -44,13 +44,13 @@ Ref as_table(const Ref& x, int64_t indexed_axes) {
   return x.as({rows, x.shape.product() / rows});
 }
 
-// The offset in a tensor of `shape` that each index along `axis` names.
+// Returns the offset in a tensor of `shape` that each index along `axis` names.
 Ref offsets_of_elements(Writer& w, const Shape& shape, const Ref& indices, int64_t axis) {
   Dims strides = dense_strides(shape);
   const auto step = static_cast<double>(std::exchange(strides[axis], 0));
   const Shape flat = {indices.shape.product()};
   Walk<1> walk(indices.shape, {strides});
-  const Ref starts = w.table(Element::kInt32, flat, [&](int64_t i) {
+  const Ref starts = w.tabulate(Element::kInt32, flat, [&](int64_t i) {
     walk.seek(i);
     return static_cast<double>(walk[0]);
   });
@@ -73,7 +73,8 @@ Ref gather(Writer& w, const Ref& x, const Ref& indices, int64_t axis) {
   }
   if (x.element == Element::kBool) return cast(w, gather(w, cast(w, x, Element::kFloat16), indices, axis), x.element);
   const Shape result = x.shape.slice(0, axis) + indices.shape + x.shape.slice(axis + 1, x.rank());
-  // It is right for fewer than 32, along the batch, and for pixels whose bytes do not divide 32.
+  // A quantized Gather is right for fewer than 32 indices, along the batch, and for pixels whose bytes do not divide
+  // 32.
   const bool along_batch = axis == 0 && x.rank() >= kPlainRank;
   if (x.encoding && !along_batch && axis < x.rank() - 1 && indices.shape.product() >= 32 &&
       32 % (x.shape.back() * x.encoding.bits / 8) == 0 && works_around("narrow_gather"))
@@ -86,8 +87,9 @@ Ref gather(Writer& w, const Ref& x, const Ref& indices, int64_t axis) {
 }
 
 Ref take(Writer& w, const Ref& x, int64_t axis, int64_t length, const std::function<int64_t(int64_t)>& position_at) {
-  return gather(
-      w, x, w.table(Element::kInt32, {length}, [&](int64_t i) { return static_cast<double>(position_at(i)); }), axis);
+  return gather(w, x,
+                w.tabulate(Element::kInt32, {length}, [&](int64_t i) { return static_cast<double>(position_at(i)); }),
+                axis);
 }
 
 Lowered lower_indexing(Writer& w, const NodeToLower& node) {

@@ -21,8 +21,8 @@ Ref linear(Writer& w, const std::vector<Ref>& in) {
   const Ref rows = in[0].as({in[0].shape.product() / weight.shape[1], weight.shape[1]});
   const Shape result = {rows.shape[0], weight.shape[0]};
   if (rows.encoding && (w.quantization()->weight->multipliers.empty() || !works_around("block_fully_connected"))) {
-    const auto [codes, steps] = integer_parameters(w, rows.encoding, weight, 0, bias);
-    return w.emit("FullyConnected", {rows, codes, steps}, rows.element, result);
+    const auto [quantized, quantized_bias] = integer_parameters(w, rows.encoding, weight, 0, bias);
+    return w.emit("FullyConnected", {rows, quantized, quantized_bias}, rows.element, result);
   }
   if (rows.encoding) return pointwise_conv(w, rows.as(rows.shape.with_rank(4)), weight, bias);
   if (!weight.constant || !bias.constant) return binary(w, "add", matmul(w, rows, weight, true), bias);
@@ -36,14 +36,15 @@ bool has_infinity(const TensorView& tensor) {
   return false;
 }
 
-// 1 for each query that may see a key and 0 for the others, if there can be others.
-std::optional<Ref> sighted_queries(Writer& w, const Ref& mask) {
+// Returns 1 for each query that sees at least one key, and 0 for the others. Returns nothing if all are known to see
+// one.
+std::optional<Ref> unmasked_queries(Writer& w, const Ref& mask) {
   if (mask.constant) {
     const Result<Tensor> largest = transformed(mask.value(), ops::Reduce{"amax", {3}});
     if (largest.ok() && !has_infinity(largest->view())) return std::nullopt;
   }
-  // Between the two kinds of saturated mask, even where two finite ones were added.
-  const double infinite_below = w.dialect().single ? -kInfinity : -(2 * kLargeMask + kInfiniteMask) / 2;
+  // This threshold separates a saturated infinity from a saturated finite mask, even if two finite masks were added.
+  const double infinite_below = w.dialect().stores_fp32 ? -kInfinity : -(2 * kLargeMask + kInfiniteMask) / 2;
   return cast(w, binary(w, "gt", reduce(w, "amax", mask, {3}), infinite_below), Element::kFloat16);
 }
 
@@ -53,9 +54,10 @@ bool is_all_ones(const Ref& x) {
 }
 
 Ref attention(Writer& w, const ops::Attention& op, const std::vector<Ref>& in, const Shape& shape) {
-  // Quantization asks in this way which queries see a key.
+  // The quantizer computes which queries see a key as an attention whose values are all ones.
   if (in.size() > 3 && !op.causal && is_all_ones(in[2])) {
-    if (const auto sighted = sighted_queries(w, in[3].as(in[3].shape.with_rank(4)))) return expand(w, *sighted, shape);
+    if (const auto unmasked = unmasked_queries(w, in[3].as(in[3].shape.with_rank(4))))
+      return expand(w, *unmasked, shape);
   }
   const Shape& q = in[0].shape;
   const int64_t key_heads = in[1].shape[1];
@@ -67,20 +69,20 @@ Ref attention(Writer& w, const ops::Attention& op, const std::vector<Ref>& in, c
   std::optional<Ref> mask;
   if (in.size() > 3) mask = in[3].as(in[3].shape.with_rank(4));
   if (op.causal) {
-    const Ref triangle = w.table(Element::kFloat16, {1, 1, q[2], keys}, [&](int64_t i) {
+    const Ref triangle = w.tabulate(Element::kFloat16, {1, 1, q[2], keys}, [&](int64_t i) {
       return i % keys <= i / keys ? 0 : -std::numeric_limits<double>::infinity();
     });
     const Ref both = mask ? binary(w, "add", *mask, triangle) : triangle;
-    mask = mask && !w.dialect().single ? binary(w, "maximum", both, -kInfiniteMask) : both;
+    mask = mask && !w.dialect().stores_fp32 ? binary(w, "maximum", both, -kInfiniteMask) : both;
   }
-  // fp32 keeps infinities, and a softmax of nothing else would be NaN.
-  const bool has_infinities = w.dialect().single && in.size() > 3;
+  // fp32 keeps infinities, and the softmax of a row of them would be NaN.
+  const bool has_infinities = w.dialect().stores_fp32 && in.size() > 3;
   if (mask)
     scores = binary(w, "add", scores,
                     has_infinities ? binary(w, "maximum", *mask, -std::numeric_limits<float>::max()) : *mask);
   const Ref result = matmul(w, softmax(w, scores).as(stacked + Shape{keys}), in[2]).as(shape);
-  const std::optional<Ref> sighted = mask ? sighted_queries(w, *mask) : std::nullopt;
-  return sighted ? binary(w, "mul", result, *sighted) : result;
+  const std::optional<Ref> unmasked = mask ? unmasked_queries(w, *mask) : std::nullopt;
+  return unmasked ? binary(w, "mul", result, *unmasked) : result;
 }
 
 }  // namespace
@@ -98,7 +100,7 @@ Ref matmul(Writer& w, const Ref& a, const Ref& b, bool transpose_b) {
     const Shape shape = left.shape.slice(0, left.rank() - 1) + Shape{matrix[1]};
     return w.emit("MatMul", {left, right}, a.element, shape, matmul_parameters(transpose_b)).as(*batch + matrix);
   };
-  // One head keeps its four axes, as the NPU would copy it to drop them.
+  // A single head keeps its four axes, because the NPU would copy it to drop them.
   if (batch_of(b).product() == 1 &&
       (b.constant || a.rank() != kPlainRank || b.rank() != kPlainRank || batch->product() > 1))
     return product(a.as({batch->product() * matrix[0], a.shape.back()}), b.as(matrix_of(b)));

@@ -5,7 +5,7 @@
 namespace dragonet::qnn {
 namespace {
 
-// The same transposition without axes of size 1, and with those that stay neighbours merged.
+// A transposition simplified by dropping axes of size 1, and by merging the axes that stay neighbours.
 struct MergedTranspose {
   MergedTranspose(const Shape& whole, const Dims& whole_order) {
     Dims kept;  // The input axes that matter, in the result's order.
@@ -32,7 +32,7 @@ struct MergedTranspose {
   Dims order;
 };
 
-// Brings one axis into place at a time, which needs only four.
+// Moves one axis into place at a time. Each such transposition merges to at most four axes.
 Ref transpose_in_steps(Writer& w, Ref x, const Dims& order) {
   Dims now = Dims::iota(x.rank());
   for (int place = 0; place < order.size(); ++place) {
@@ -73,7 +73,7 @@ Ref pad_axis(Writer& w, const Ref& x, int axis, const ops::Pad& op) {
   const auto border = [&](int64_t length) {
     Shape shape = x.shape;
     shape[axis] = length;
-    return w.table(x.element, shape, [&](int64_t /*index*/) { return op.value; });
+    return w.tabulate(x.element, shape, [&](int64_t /*index*/) { return op.value; });
   };
   std::vector<Ref> parts = {x};
   if (before > 0) parts.insert(parts.begin(), border(before));
@@ -94,7 +94,8 @@ Ref plain_concat(Writer& w, const std::vector<Ref>& parts, int64_t axis) {
       .as(result);
 }
 
-// On integers HTP takes one constant at the end of the last axis for a pad, which uncovers whatever lay there.
+// HTP turns a single quantized constant at the end of the last axis into a pad, which exposes stale memory. Two
+// constants prevent that.
 Ref concat_ending_in_constant(Writer& w, std::vector<Ref> parts, int64_t axis) {
   const Ref end = parts.back();
   if (const int64_t length = end.shape[axis]; length > 1) {
@@ -118,7 +119,7 @@ Ref pad(Writer& w, Ref x, const ops::Pad& op, const Shape& shape) {
     const Parameter value = x.encoding
                                 ? Parameter{"pad_constant_value", Element::kInt32,
                                             static_cast<double>(x.encoding.quantize(static_cast<float>(op.value)))}
-                                : real("pad_constant_value", w.dialect().single ? op.value : saturated(op.value));
+                                : real("pad_constant_value", w.dialect().stores_fp32 ? op.value : saturated(op.value));
     return w.emit("Pad", {x}, x.element, shape,
                   {number("scheme", 0), w.list("pad_amount", amounts, {x.rank(), 2}), value});
   }
@@ -198,8 +199,9 @@ Ref expand(Writer& w, const Ref& x, const Shape& shape) {
 
 Ref concat(Writer& w, const std::vector<Ref>& parts, int64_t axis) {
   if (parts.size() == 1) return parts[0];
-  const bool has_codes = std::ranges::any_of(parts, [](const Ref& part) { return static_cast<bool>(part.encoding); });
-  if (has_codes && parts.back().constant && axis == parts[0].rank() - 1 && works_around("trailing_constant"))
+  const bool is_quantized =
+      std::ranges::any_of(parts, [](const Ref& part) { return static_cast<bool>(part.encoding); });
+  if (is_quantized && parts.back().constant && axis == parts[0].rank() - 1 && works_around("trailing_constant"))
     return concat_ending_in_constant(w, parts, axis);
   return plain_concat(w, parts, axis);
 }

@@ -1,5 +1,6 @@
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/compile/paged_attention.h"
+#include "backends/qnn/compile/rewrites.h"
 #include "backends/qnn/run/narrowing.h"
 
 namespace dragonet::qnn {
@@ -7,34 +8,34 @@ namespace {
 
 using ops::CachedAttention;
 
-constexpr Encoding kAttentionWeights{16, 0x1p-16, 0};
-// A hidden key's score is the least of its row less this. HTP fuses that form into its softmax.
+// A masked key's score is its row's minimum minus this. HTP fuses that pattern into its softmax.
 constexpr double kHiddenBelowLeast = 20;
 
 Encoding query_encoding(const CachedAttention& op) { return Encoding::spanning(-op.query_bound, op.query_bound, 16); }
 
-Encoding codes_encoding(const CachedAttention& op, size_t input) {
+Encoding cache_encoding(const CachedAttention& op, size_t input) {
   const bool is_values = input == CachedAttention::kValues || input == CachedAttention::kValueCache;
   return ops::QuantizedCache{is_values ? op.value_step : 1}.encoding();
 }
 
-// A mean of values is within their own range.
+// A weighted mean of the values stays within the values' range.
 Encoding mixed_encoding(const CachedAttention& op) { return {16, static_cast<float>(op.value_step) / 256, 0x8000}; }
 
-// Writes one product for each page, as HTP would copy joined pages out of their tiles.
+// Writes one matmul for each page, because HTP would copy concatenated pages out of their tiled layout.
 class PagedAttentionWriter {
  public:
   PagedAttentionWriter(Writer& w, const CachedAttention& op, const Ref& keys, const Ref& values)
       : w_(w), op_(op), keys_(keys), values_(values) {}
 
-  // All are [1, 1, rows, E] but the mask. `keys` and `values` are the new tokens' own, of the key head `head`.
+  // Every operand but the mask is [1, 1, rows, E]. `keys` and `values` are those of the new tokens, for the key head
+  // `head`.
   Ref attend(const Ref& queries, const Ref& keys, const Ref& values, int64_t head, const Ref& mask) {
     const double bound = op_.score_bounds[head];
     const Encoding scored = Encoding::spanning(-bound - 2 * kHiddenBelowLeast, bound, 16);
     std::vector<Ref> scores;
     for (const Ref& page : pages(keys_, head))
-      scores.push_back(product(scored, queries, page, op_.key_layout == CacheLayout::kPages));
-    scores.push_back(product(scored, queries, keys, true));
+      scores.push_back(page_matmul(scored, queries, page, op_.key_layout == CacheLayout::kPages));
+    scores.push_back(page_matmul(scored, queries, keys, true));
     const Ref weights = weigh(concat(w_, scores, 3), mask);
 
     std::vector<Ref> parts = pages(values_, head);
@@ -42,7 +43,7 @@ class PagedAttentionWriter {
     std::optional<Ref> sum;
     int64_t column = 0;
     for (const Ref& part : parts) {
-      const Ref mixed = product(mixed_encoding(op_), slice(w_, weights, 3, column, part.shape[2]), part, false);
+      const Ref mixed = page_matmul(mixed_encoding(op_), slice(w_, weights, 3, column, part.shape[2]), part, false);
       sum = sum ? w_.emit_in(mixed.encoding, "ElementWiseAdd", {*sum, mixed}, mixed.shape, {}) : mixed;
       column += part.shape[2];
     }
@@ -50,7 +51,7 @@ class PagedAttentionWriter {
   }
 
  private:
-  // HTP keeps the tiles of a slice only along the first axis, so the pages and heads lie along that.
+  // HTP keeps a slice tiled only along the first axis, so the pages and heads lie along that axis.
   std::vector<Ref> pages(const Ref& cache, int64_t head) const {
     std::vector<Ref> own;
     for (int64_t index = head; index < cache.shape[0] * cache.shape[1]; index += cache.shape[1])
@@ -59,7 +60,7 @@ class PagedAttentionWriter {
     return own;
   }
 
-  Ref product(const Encoding& encoding, const Ref& left, const Ref& right, bool transposed) const {
+  Ref page_matmul(const Encoding& encoding, const Ref& left, const Ref& right, bool transposed) const {
     return w_.emit_in(encoding, "MatMul", {left, right},
                       left.shape.slice(0, 3) + Shape{right.shape[transposed ? 2 : 3]}, matmul_parameters(transposed));
   }
@@ -68,7 +69,7 @@ class PagedAttentionWriter {
     if (op_.softcap > 0) {
       const Ref added = w_.once(cat("added mask ", mask.tensor),
                                 [&] { return select(w_, mask, w_.scalar(0), w_.scalar(-kLargeMask)); });
-      return convert(w_, attention_weights(w_, convert(w_, scores, {}), added, op_.softcap), kAttentionWeights);
+      return convert(w_, attention_weights(w_, convert(w_, scores, {}), added, op_.softcap), kSoftmaxEncoding);
     }
     const Shape column = scores.shape.slice(0, 3) + Shape{1};
     const Ref least =
@@ -76,7 +77,7 @@ class PagedAttentionWriter {
     const Ref offset = w_.scalar(-kHiddenBelowLeast).encoded(Encoding::spanning(-kHiddenBelowLeast, 0, 16));
     const Ref hidden = w_.emit_in(scores.encoding, "ElementWiseAdd", {least, offset}, column, {});
     const Ref seen = w_.emit_in(scores.encoding, "ElementWiseSelect", {mask, scores, hidden}, scores.shape, {});
-    return w_.emit_in(kAttentionWeights, "Softmax", {seen}, scores.shape, {number("axis", 3)});
+    return w_.emit_in(kSoftmaxEncoding, "Softmax", {seen}, scores.shape, {number("axis", 3)});
   }
 
   Writer& w_;
@@ -86,11 +87,10 @@ class PagedAttentionWriter {
 };
 
 Ref attend_by_head(Writer& w, const AttentionByHead& op, std::span<const Ref> in) {
-  // Up to so many rows, the query heads of one key head are quicker together.
+  // Up to this many rows, the query heads that share a key head are faster when stacked.
   constexpr int64_t kMostStackedRows = 96;
-  // HTP scrambles the rows of three or more sums that it joins, if they are just so many along one axis.
   constexpr int64_t kMisjoinedRows = 16;
-  // With shared weights, the usual one may spill a whole layer's weights to memory.
+  // With shared weights, the default schedule may spill a whole layer's weights to memory.
   constexpr int32_t kScheduleOfPrompts = 6;
   const auto shared = in.last(3);
   const int64_t key_heads = shared[0].shape[1];
@@ -132,32 +132,34 @@ IntegerForm paged_form(const Graph& graph, const Node& node) {
   const auto* op = node.op.as<CachedAttention>();
   if (op == nullptr) return {.given_inputs = {node.op.as<ops::QuantizedCache>()->encoding()}};
   IntegerForm form{.rounds_output = true, .output = mixed_encoding(*op), .given_inputs = {query_encoding(*op)}};
-  // The graph for calibration has floats in place of the codes, so that their rounding is measured.
+  // The calibration graph has float keys and values, so that their quantization error is measured.
   for (const size_t input : {CachedAttention::kKeys, CachedAttention::kValues}) {
-    if (is_float(graph.type(node.inputs[input]).dtype)) form.given_inputs.push_back(codes_encoding(*op, input));
+    if (is_float(graph.type(node.inputs[input]).dtype)) form.given_inputs.push_back(cache_encoding(*op, input));
   }
   return form;
 }
 
-std::optional<Ref> cache_codes_input(Writer& w, const Graph& graph, ValueId id) {
+std::optional<Ref> quantized_cache_input(Writer& w, const Graph& graph, ValueId id) {
   if (graph.type(id).dtype != DType::kUInt8) return std::nullopt;
   for (const Node& node : graph.nodes) {
     const auto* op = node.op.as<CachedAttention>();
     const size_t input = std::ranges::find(node.inputs, id) - node.inputs.begin();
     if (op == nullptr || input == node.inputs.size()) continue;
     const Shape& shape = graph.type(id).shape;
-    if (input < CachedAttention::kKeyCache) return w.codes_input(shape, codes_encoding(*op, input), false);
+    if (input < CachedAttention::kKeyCache) return w.quantized_input(shape, cache_encoding(*op, input), false);
     const CacheLayout layout = op->layout_of(input);
     const Shape page = layout == CacheLayout::kKeyTiles ? Shape{shape[3], shape[2]} : shape.slice(2, 4);
     return w
-        .codes_input(Shape{shape[0] * shape[1], 1} + page, codes_encoding(*op, input), layout != CacheLayout::kPages)
+        .quantized_input(Shape{shape[0] * shape[1], 1} + page, cache_encoding(*op, input),
+                         layout != CacheLayout::kPages)
         .as(shape);
   }
   return std::nullopt;
 }
 
 Lowered lower_paged_attention(Writer& w, const NodeToLower& node) {
-  if (const auto* codes = node.op.as<ops::QuantizedCache>()) return {convert(w, node.inputs[0], codes->encoding())};
+  if (const auto* quantized = node.op.as<ops::QuantizedCache>())
+    return {convert(w, node.inputs[0], quantized->encoding())};
   if (const auto* op = node.op.as<AttentionByHead>()) return {attend_by_head(w, *op, node.inputs)};
   return {};
 }

@@ -9,7 +9,7 @@
 namespace dragonet::qnn {
 namespace {
 
-// For operators along the last axis.
+// Merges the leading axes if there are too many, for an operator that works along the last axis.
 Ref as_rows(const Ref& x) {
   return x.rank() <= kPlainRank ? x : x.as({x.shape.product() / x.shape.back(), x.shape.back()});
 }
@@ -29,7 +29,7 @@ Ref cumulative_sum(Writer& w, const Ref& x, int64_t axis) {
                 {number("axis", view.axis), flag("exclusive", false), flag("reverse", false)});
 }
 
-// Each round multiplies by what lies twice as far back.
+// A parallel scan: each round multiplies by the elements twice as far back as the round before.
 Ref cumulative_product(Writer& w, Ref x, int64_t axis) {
   const int64_t length = x.shape[axis];
   for (int64_t back = 1; back < length; back *= 2) {
@@ -43,21 +43,22 @@ Ref arg_sort(Writer& w, const ops::ArgSort& op, const Ref& x) {
   const Ref rows = as_rows(op.descending ? x : unary(w, {"neg"}, x));
   const Shape shape = AlongAxis(rows.shape, rows.rank() - 1).with_length(op.count);
   w.emit("TopK", {rows}, rows.element, shape, {number("k", op.count)});
-  return w.also_gives(Element::kInt32, shape);
+  return w.add_result(Element::kInt32, shape);
 }
 
 Ref layer_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in);
 
-// x beside -x has a mean of zero, and x's mean square. HTP's LayerNorm of them takes half the cycles of its RmsNorm.
+// Computes an RMS norm as a LayerNorm of x concatenated with -x, which has a mean of zero and the mean square of x. On
+// HTP this takes half the cycles of RmsNorm.
 Ref mirrored_rms_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in) {
   const Ref x = as_rows(in[0]);
   const int64_t width = x.shape.back();
   const auto twice = [&](const Ref& numbers) {
     const TensorView given = numbers.value().view();
-    return convert(w, w.table(Element::kFloat16, {2 * width}, [&](int64_t i) { return given.get(i % width); }),
+    return convert(w, w.tabulate(Element::kFloat16, {2 * width}, [&](int64_t i) { return given.get(i % width); }),
                    numbers.encoding);
   };
-  // HTP's negation is slower than this product.
+  // HTP's negation is slower than multiplying by -1.
   const Ref negated =
       w.emit_in(x.encoding, "ElementWiseMultiply", {x, w.scalar(-1).encoded({16, 0x1p-15, 0x8000})}, x.shape, {});
   ops::LayerNorm centred = op;
@@ -69,7 +70,7 @@ Ref mirrored_rms_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref
 bool gains_by_mirroring(const ops::LayerNorm& op, const std::vector<Ref>& in) {
   constexpr int64_t kLeastRows = 64;
   const Encoding& encoding = in[0].encoding;
-  // Only a range around zero holds both signs.
+  // Only a symmetric range holds both x and -x.
   return !op.centred && encoding.bits == 16 && encoding.zero == 0x8000 && in[1].constant && in[2].constant &&
          in[0].shape.product() >= kLeastRows * in[0].shape.back();
 }
@@ -84,11 +85,12 @@ Ref layer_norm(Writer& w, const ops::LayerNorm& op, const std::vector<Ref>& in) 
   if (x.encoding && !bias.constant) return w.refuse("on integers, the NPU needs a norm's bias to be constant", x.shape);
   if (x.encoding) {
     const ops::Interval range = bounds_of(bias.value().view());
-    const auto step = static_cast<float>(
+    const auto scale = static_cast<float>(
         std::max(x.encoding.scale * in[1].encoding.scale, std::max(-range.low, range.high) / (1 << 30)));
-    bias = w.in_steps(w.table(Element::kInt32, bias.shape,
-                              [&, given = in[2].value().view()](int64_t i) { return std::round(given.get(i) / step); }),
-                      Element::kSigned32, step);
+    bias = w.per_tensor_constant(
+        w.tabulate(Element::kInt32, bias.shape,
+                   [&, given = in[2].value().view()](int64_t i) { return std::round(given.get(i) / scale); }),
+        Element::kSigned32, scale);
   }
   return w.emit(op.centred ? "LayerNorm" : "RmsNorm", {x, in[1], bias},
                 {real("epsilon", op.epsilon), w.list("axes", Dims{x.rank() - 1})});
@@ -117,7 +119,7 @@ Ref reduce(Writer& w, std::string_view function, const Ref& x, const Dims& axes)
     rest[long_axes[0]] = 1;
     return reduce(w, function, reduce(w, function, x.as(view.shape), {view.axis}).as(rest), long_axes);
   }
-  // HTP cannot compile a much larger window, and miscomputes that of one channel.
+  // HTP cannot compile a pool with a much larger window.
   constexpr int64_t kLargestWindow = 64;
   if (w.tactics().means_as_pools && function == "mean" && x.element == Element::kFloat16 && x.rank() == 4 &&
       long_axes == Dims{1, 2} && std::max(x.shape[1], x.shape[2]) <= kLargestWindow &&
@@ -138,7 +140,7 @@ Ref softmax(Writer& w, const Ref& x, bool logarithm) {
   const Dims last = {rows.rank() - 1};
   if (!logarithm) return w.emit("Softmax", {rows}, {number("axis", last[0])}).as(x.shape);
   if (!works_around("wide_log_softmax")) return w.emit("LogSoftmax", {rows}, {number("axis", last[0])}).as(x.shape);
-  // HTP's own is wrong for a row that spans more than about 200. A sum of up to 65504 terms of at most 1 fits.
+  // The sum has up to 65504 terms of at most 1, so it fits fp16.
   const Ref shifted = binary(w, "sub", rows, reduce(w, "amax", rows, last));
   return binary(w, "sub", shifted, unary(w, {"log"}, reduce(w, "sum", unary(w, {"exp"}, shifted), last))).as(x.shape);
 }

@@ -14,8 +14,9 @@ namespace dragonet::qnn {
 namespace {
 
 Lowered lower_node(Writer& w, const NodeToLower& node) {
-  for (const auto family : {lower_elementwise, lower_movement, lower_indexing, lower_reduction, lower_matmul,
-                            lower_paged_attention, lower_cache, lower_conv, lower_image, lower_fourier, lower_custom}) {
+  for (const auto family :
+       {lower_elementwise, lower_movement, lower_indexing, lower_reduction, lower_matmul, lower_paged_attention,
+        lower_cache, lower_conv, lower_pool, lower_resample, lower_fourier, lower_custom}) {
     if (Lowered results = family(w, node); !results.empty()) return results;
   }
   return {w.refuse(cat("the NPU has no ", ops::display_name(node.op)))};
@@ -31,7 +32,7 @@ std::vector<bool> find_conv_inputs(const Graph& graph) {
   return feeds;
 }
 
-// An input comes in the finest form that any node reads it in.
+// Gives each input the most precise encoding in which any node reads it.
 std::vector<Encoding> input_encodings(const Graph& graph) {
   const auto fineness = [](const Encoding& encoding) { return encoding ? encoding.bits : INT64_MAX; };
   std::vector<std::optional<Encoding>> finest(graph.values.size());
@@ -47,18 +48,19 @@ std::vector<Encoding> input_encodings(const Graph& graph) {
   return encodings;
 }
 
-// Whether a node that has no rounding of its own can move its operands' elements in whatever form they come.
-bool takes_any_form(const Op& op, const std::vector<Ref>& operands) {
+// Whether a node without a quantization annotation can move its operands' elements in any encoding.
+bool takes_any_encoding(const Node& node, const std::vector<Ref>& operands) {
+  const Op& op = node.op;
   if (const auto* pad = op.as<ops::Pad>()) return pad->value == 0;
   if (op.as<ops::Concat>() != nullptr)
     return std::ranges::all_of(operands, [&](const Ref& part) { return part.encoding == operands[0].encoding; });
-  return op.as<ops::Reshape>() != nullptr || op.as<ops::Transpose>() != nullptr || op.as<ops::Slice>() != nullptr;
+  return only_rearranges(node);
 }
 
-// Makes the operands what the node reads.
+// Converts the operands to the encodings that the node reads, and applies a layer's bias correction.
 void prepare_operands(Writer& w, const Node& node, std::vector<Ref>& operands) {
   const Quantization* plan = node.quantization.get();
-  if (knows_its_encodings(node.op) || (plan == nullptr && takes_any_form(node.op, operands))) return;
+  if (knows_its_encodings(node.op) || (plan == nullptr && takes_any_encoding(node, operands))) return;
   for (size_t i = 0; i < operands.size(); ++i)
     operands[i] = convert(w, operands[i], plan != nullptr ? plan->input(i) : Encoding());
   if (plan == nullptr || !plan->weight) return;
@@ -74,9 +76,10 @@ Source source_of(const Graph& graph, const Node& node, std::span<const Ref> oper
   return source;
 }
 
-// Whether a graph is 8-bit convolutions whose weights outgrow VTCM, and take longer to fetch than to multiply by.
-// Qualcomm's level 2 schedules those better than its level 3, but is worse wherever there are norms or attention.
-bool waits_for_weights(const Graph& graph) {
+// Whether a graph is bound by memory: its 8-bit convolutions have weights that outgrow VTCM, and that take longer to
+// fetch than to multiply. Qualcomm's optimisation level 2 schedules such a graph better than level 3 does, but is worse
+// wherever there are norms or attention.
+bool is_memory_bound(const Graph& graph) {
   constexpr double kLeastBytes = 7.5e6;
   // In a cycle the NPU fetches about 30 bytes, and does about 15,000 multiply-adds.
   constexpr double kMostWorkForByte = 500;
@@ -104,18 +107,18 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
   const std::vector<Encoding> encodings = input_encodings(partition);
   for (size_t i = 0; i < encodings.size(); ++i) {
     const ValueId id = graph.inputs[i];
-    const std::optional<Ref> codes =
-        is_byte_cache[id] ? w.byte_input(graph.type(id).shape) : cache_codes_input(w, partition, partition.inputs[i]);
-    values[id] = codes ? *codes : w.input(graph.type(id), encodings[i]);
+    const std::optional<Ref> quantized = is_byte_cache[id] ? w.byte_input(graph.type(id).shape)
+                                                           : quantized_cache_input(w, partition, partition.inputs[i]);
+    values[id] = quantized ? *quantized : w.input(graph.type(id), encodings[i]);
   }
   for (const Node& node : graph.nodes) {
     NodeToLower lowered{node.op, {}, graph.types(node.outputs), feeds_conv[node.outputs[0]]};
-    const bool has_codes = node.quantization && node.quantization->weight;
-    if (has_codes && !is_layer(node.op))
-      return fail(ErrorCode::kBackend, "the NPU has no table with a scale for each row");
+    const bool is_quantized = node.quantization && node.quantization->weight;
+    if (is_quantized && !is_layer(node.op))
+      return fail(ErrorCode::kBackend, "the NPU takes no embedding table with a scale for each row");
     for (size_t i = 0; i < node.inputs.size(); ++i)
-      lowered.inputs.push_back(has_codes && i == ops::kWeight ? w.constant(node.quantization->weight->values)
-                                                              : value(node.inputs[i]));
+      lowered.inputs.push_back(is_quantized && i == ops::kWeight ? w.constant(node.quantization->weight->values)
+                                                                 : value(node.inputs[i]));
     for (const ValueIds* ids : {&node.inputs, &node.outputs}) {
       for (const TensorType& type : graph.types(*ids)) {
         if (type.elements() == 0) w.refuse("the NPU takes no empty tensors");
@@ -126,12 +129,12 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
     prepare_operands(w, node, lowered.inputs);
     if (w.failed()) break;
     const Lowered results = lower_node(w, lowered);
-    if (has_codes) release_pages(node.quantization->weight->values.bytes);
+    if (is_quantized) release_pages(node.quantization->weight->values.bytes);
     if (w.failed()) break;
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorType& type = lowered.outputs[i];
       const Ref result = results[i].as(type.shape);
-      // A cache's codes stay bytes, where other integers are int32.
+      // A quantized cache stays uint8, while other integers become int32.
       if (type.dtype == DType::kUInt8 && result.encoding) {
         values[node.outputs[i]] = result;
         continue;
@@ -143,7 +146,7 @@ Result<GraphSpec> lower(const Graph& partition, ConstantPool& pool, const Dialec
   }
   for (const ValueId id : graph.outputs) w.output(value(id));
   DGN_LET(GraphSpec spec, w.finish());
-  if (dialect.tactics.stream_weights && waits_for_weights(graph)) spec.optimization = 2;
+  if (dialect.tactics.stream_weights && is_memory_bound(graph)) spec.optimization = 2;
   spec.watches = std::move(watches);
   return spec;
 }

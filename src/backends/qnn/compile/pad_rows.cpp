@@ -12,16 +12,16 @@ namespace dragonet::qnn {
 namespace {
 
 constexpr int64_t kRowBlock = 8;
-// A shorter sequence fits one block of the NPU's however it lies, and padding would add over a fifth to it.
+// A shorter sequence fits one of the NPU's blocks in any layout, and padding would lengthen it by over a fifth.
 constexpr int64_t kLeastRows = 33;
 
-// The rows that are added hold numbers of no meaning, which never reach a row that has one.
+// Pads sequences to a multiple of kRowBlock rows. The added rows hold arbitrary values, which never affect a real row.
 class RowPadder {
  public:
   Status visit(Rewriter& rewriter, const Node& node) {
     const Graph& graph = rewriter.graph();
     if (node.inputs.empty() || node.outputs.size() != 1 || !is_float(graph.type(node.outputs[0]).dtype)) return {};
-    const std::optional<Carry> carry = carry_of(graph, node);
+    const std::optional<PaddedForm> carry = padded_form_of(graph, node);
     if (!carry) return {};
     const int64_t length = graph.type(node.outputs[0]).shape[carry->result_axis];
     ValueIds inputs = node.inputs;
@@ -37,7 +37,7 @@ class RowPadder {
     return rewriter.replace({cropped});
   }
 
-  // Adding and dropping rows copies the tensor, which a lone linear does not repay.
+  // Whether padding is worthwhile. Adding or dropping rows copies the tensor, which a lone linear layer does not repay.
   bool pays(const Graph& graph) const {
     const std::vector<int> uses = graph.use_counts();
     int64_t copied = 0;
@@ -51,8 +51,8 @@ class RowPadder {
     int64_t axis;
   };
 
-  // How a node runs with more rows: along which axis of its result, and of each operand that has them.
-  struct Carry {
+  // How a node runs on padded rows: its operator, and the padded axis of its result and of each operand (-1 for none).
+  struct PaddedForm {
     Op op;
     int64_t result_axis;
     std::vector<int64_t> axes;
@@ -69,14 +69,14 @@ class RowPadder {
       DGN_LET(edges_.emplace_back(), rewriter.emit(pad, {id}));
       return edges_.back();
     }
-    // Zeros might widen the range that the constant is rounded to.
+    // Zeros might widen the range that the constant is quantized to.
     pad.mode = ops::PadMode::kReplicate;
     DGN_LET(const Tensor longer, transformed(rewriter.graph().constant(id), pad));
     return rewriter.constant(longer);
   }
 
-  // Operands from `first` on broadcast to the result.
-  static Carry broadcasting(const Graph& graph, const Node& node, int64_t axis, std::vector<int64_t> first) {
+  // `first` gives the padded axes of the leading operands. The remaining operands broadcast to the result.
+  static PaddedForm broadcasting(const Graph& graph, const Node& node, int64_t axis, std::vector<int64_t> first) {
     for (const ValueId id : std::span(node.inputs).subspan(first.size())) {
       const Shape& shape = graph.type(id).shape;
       const int64_t own = axis - (graph.type(node.outputs[0]).rank() - shape.size());
@@ -85,41 +85,41 @@ class RowPadder {
     return {node.op, axis, std::move(first)};
   }
 
-  std::optional<Carry> carry_of_elementwise(const Graph& graph, const Node& node) const {
+  std::optional<PaddedForm> padded_form_of_elementwise(const Graph& graph, const Node& node) const {
     const auto source = std::ranges::find_if(node.inputs, [&](ValueId id) { return wholes_.contains(id); });
     if (source == node.inputs.end()) return std::nullopt;
     return broadcasting(graph, node,
                         padded_axis(*source) + graph.type(node.outputs[0]).rank() - graph.type(*source).rank(), {});
   }
 
-  std::optional<Carry> carry_of(const Graph& graph, const Node& node) const {
+  std::optional<PaddedForm> padded_form_of(const Graph& graph, const Node& node) const {
     const Op& op = node.op;
-    if (op.is(Family::kElementwise)) return carry_of_elementwise(graph, node);
+    if (op.is(Family::kElementwise)) return padded_form_of_elementwise(graph, node);
     const Shape& in = graph.type(node.inputs[0]).shape;
     Shape out = graph.type(node.outputs[0]).shape;
     const int64_t axis = padded_axis(node.inputs[0]);
     const int64_t rows = in.size() - 2;
-    Carry alike{op, axis, {axis}};
+    PaddedForm alike{op, axis, {axis}};
     if (op.as<ops::Linear>() != nullptr && (rows == 0 || rows == 1) && in[rows] >= kLeastRows &&
         in.product() / in.back() % kRowBlock != 0)
-      return Carry{op, rows, {rows}};
+      return PaddedForm{op, rows, {rows}};
     if (axis < 0) return std::nullopt;
     if ((op.as<ops::Linear>() != nullptr || op.as<ops::LayerNorm>() != nullptr) && axis <= rows) return alike;
     if (const auto* softmax = op.as<ops::Softmax>(); softmax != nullptr && softmax->axis != axis) return alike;
     if (const auto* slice = op.as<ops::Slice>(); slice != nullptr && slice->axis != axis) return alike;
     if (const auto* concat = op.as<ops::Concat>(); concat != nullptr && concat->axis != axis)
       return broadcasting(graph, node, axis, {});
-    if (const auto* transpose = op.as<ops::Transpose>()) return Carry{op, inverse(transpose->order)[axis], {axis}};
-    if (op.as<ops::MatMul>() != nullptr && axis == rows) return Carry{op, out.size() - 2, {axis}};
+    if (const auto* transpose = op.as<ops::Transpose>()) return PaddedForm{op, inverse(transpose->order)[axis], {axis}};
+    if (op.as<ops::MatMul>() != nullptr && axis == rows) return PaddedForm{op, out.size() - 2, {axis}};
     if (op.as<ops::Attention>() != nullptr && axis == rows) return broadcasting(graph, node, axis, {axis, -1, -1});
     if (op.as<ops::Reshape>() == nullptr) return std::nullopt;
     const std::optional<int64_t> kept = ops::axis_after_reshape(in, axis, out);
     if (!kept) return std::nullopt;
     out[*kept] = round_up(in[axis], kRowBlock);
-    return Carry{ops::Reshape{out}, *kept, {axis}};
+    return PaddedForm{ops::Reshape{out}, *kept, {axis}};
   }
 
-  std::map<ValueId, Whole> wholes_;  // By the value that is cut from each.
+  std::map<ValueId, Whole> wholes_;  // The padded values, keyed by the cropped value of each.
   ValueIds edges_;
   int64_t gained_ = 0;
 };

@@ -1,4 +1,4 @@
-// Attention in integers, over a cache of codes in pages: 16-bit queries and weights times 8-bit keys and values.
+// Quantized attention over a paged cache: 16-bit queries and attention weights times 8-bit keys and values.
 #pragma once
 
 #include "backends/qnn/compile/writer.h"
@@ -7,9 +7,9 @@
 
 namespace dragonet::qnn {
 
-// CachedAttention with a value for each head, [1, 1, L, E], so that nothing is transposed. Its inputs are the heads of
-// the queries, the keys and the values, and then the two caches and the mask. It gives [1, 1, L, H * E].
-// It exists only on the way to lowering.
+// CachedAttention with a separate [1, 1, L, E] input for each head, so that nothing is transposed. The inputs are the
+// heads of the queries, of the keys and of the values, and then the two caches and the mask. The result is [1, 1, L, H
+// * E]. This operator exists only between the rewrites and lowering.
 struct AttentionByHead {
   ops::CachedAttention whole;
   int64_t heads = 0;
@@ -25,14 +25,14 @@ struct AttentionByHead {
   }
 };
 
-// Makes attention over pages an AttentionByHead, and splits what leads to it from the projections on.
+// Turns paged attention into an AttentionByHead, and splits the nodes between the projections and it by head.
 Status split_paged_attention(Graph& graph);
 
 // Whether an operator converts its operands itself, to encodings that its attributes give.
 bool knows_its_encodings(const Op& op);
-// Of such an operator.
+// Returns the integer form of such an operator.
 IntegerForm paged_form(const Graph& graph, const Node& node);
-// A new input of the graph being written, if `id` is one that attention reads as codes.
-std::optional<Ref> cache_codes_input(Writer& w, const Graph& graph, ValueId id);
+// If attention reads the value `id` as quantized keys or values, adds it as an input of the graph being written.
+std::optional<Ref> quantized_cache_input(Writer& w, const Graph& graph, ValueId id);
 
 }  // namespace dragonet::qnn

@@ -1,6 +1,7 @@
 #include "backends/qnn/compile/qnn_compiler.h"
 
 #include "backends/qnn/api/library.h"
+#include "backends/qnn/compile/draft.h"
 #include "backends/qnn/compile/half_forms.h"
 #include "backends/qnn/compile/helper_commands.h"
 #include "backends/qnn/compile/integer_forms.h"
@@ -11,81 +12,11 @@
 #include "backends/qnn/run/qnn_backend.h"
 #include "backends/qnn/run/schema.h"
 #include "compiler/graph/layers.h"
-#include "compiler/graph/value_ranges.h"
-#include "ops/cache.h"
 
 namespace dragonet::qnn {
 namespace {
 
-GraphData describe_graph(const Graph& graph, GraphSpec& spec) {
-  const auto port = [&](const TensorType& type, TensorIndex index) {
-    const TensorSpec& tensor = spec.tensors[index];
-    const bool is_cache_codes = type.dtype == DType::kUInt8 && tensor.encoding;
-    return Port{.type = type,
-                .element = tensor.element,
-                .shape = tensor.shape,
-                .index = index,
-                .encoding = is_float(type.dtype) ? tensor.encoding : Encoding(),
-                .given_element = is_cache_codes ? static_cast<uint32_t>(to_abi(tensor.element)) : 0,
-                .tiled = tensor.tiled};
-  };
-  const std::vector<bool> masks = tolerates_saturation(graph);
-  // A cache is too large to scan for each token, and holds only what guarded graphs wrote.
-  std::vector<bool> is_cache(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    const size_t first = ops::first_cache_of(node.op).value_or(node.inputs.size());
-    for (const ValueId id : std::span(node.inputs).subspan(first)) is_cache[id] = true;
-  }
-  const size_t first_failure = spec.outputs.size() - spec.failures.size();
-  GraphData data{.failures = spec.failures,
-                 .watch_outputs = static_cast<int32_t>(first_failure - graph.outputs.size()),
-                 .watches = std::exchange(spec.watches, {}),
-                 .sources = std::exchange(spec.sources, {}),
-                 .limits = spec.limits};
-  for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    const ValueId id = graph.inputs[i];
-    Port& input = data.inputs.emplace_back(port(graph.type(id), spec.inputs[i]));
-    const bool is_narrowed_float = is_float(input.type.dtype) && input.element != Element::kFloat32;
-    input.saturate = is_narrowed_float && masks[id];
-    input.holds_fills = input.saturate && graph.values[id].holds_fills;
-    input.guarded = !is_cache[id] && (is_narrowed_float || (input.type.dtype == DType::kInt64 && !masks[id]));
-  }
-  for (size_t i = 0; i < spec.outputs.size(); ++i) {
-    const TensorType own{DType::kFloat32, i < first_failure ? spec.tensors[spec.outputs[i]].shape : Shape()};
-    data.outputs.push_back(port(i < graph.outputs.size() ? graph.type(graph.outputs[i]) : own, spec.outputs[i]));
-  }
-  return data;
-}
-
-// Partitions as operator lists, and what a file is to say of them.
-struct Draft {
-  BackendData data;
-  std::vector<GraphSpec> lists;
-  ConstantPool weights;
-  int64_t spill_bytes = 0;  // The most that a context needs.
-
-  Status add(const Graph& partition, const Dialect& dialect) {
-    DGN_LET(lists.emplace_back(), lower(partition, weights, dialect));
-    data.graphs.push_back(describe_graph(partition, lists.back()));
-    constexpr int64_t kMostBytesInMemory = int64_t{256} << 20;
-    if (weights.bytes() > kMostBytesInMemory) weights.spill();
-    return {};
-  }
-
-  BackendData with_lists(ConstantPool& pool) const {
-    BackendData whole = data;
-    for (const GraphSpec& list : lists) whole.lists.push_back(with_constants_in(pool, list, weights));
-    return whole;
-  }
-
-  int64_t operator_count() const {
-    int64_t count = 0;
-    for (const GraphSpec& list : lists) count += std::ssize(list.operators);
-    return count;
-  }
-};
-
-// What the NPU and the GPU have in common. `emulated` is the SoC that checks run on.
+// The part that the NPU's and the GPU's compilers share. `emulated` is the SoC that checks run on.
 class QnnCompiler : public BackendCompiler {
  public:
   QnnCompiler(const Soc& soc, const Soc& emulated, bool is_gpu, const Dialect& given, Runner runner,
@@ -93,7 +24,7 @@ class QnnCompiler : public BackendCompiler {
       : soc(soc),
         runner(std::move(runner)),
         options(options),
-        dialect{given.tactics, given.single, this->runner.settings.op_packages},
+        dialect{given.tactics, given.stores_fp32, this->runner.settings.op_packages},
         screen_(emulated, is_gpu, dialect, this->runner) {}
 
   Result<std::vector<std::string>> refusals(const Graph& graph) override { return screen_.refusals(graph); }
@@ -112,8 +43,8 @@ class QnnCompiler : public BackendCompiler {
 
   // The figures are the NPU's, and serve for the GPU too.
   CostModel cost_model() const override {
-    // The matrix unit does about 16,000 multiply-adds in a cycle, in which the vector units get through some 256
-    // elements, and memory gives 50 bytes. A trip takes about 0.1 ms.
+    // In one cycle the matrix unit does about 16,000 multiply-adds, the vector units process about 256 elements, and
+    // memory delivers 50 bytes. A round trip from the CPU takes about 0.1 ms.
     return {.rates = {1, 2, 4, 200}, .element = 64, .weight_byte = 320, .trip = 1e9, .least_work = 1 << 17};
   }
 
@@ -179,7 +110,7 @@ class HtpCompiler final : public QnnCompiler {
     const bool shares = std::ranges::any_of(draft.data.contexts, &ContextData::shares_weights);
     const bool keeps_lists = options.online_prepare || (shares && draft.weights.bytes() < options.emulated_bytes);
     if (shares && kEmulated && !keeps_lists) {
-      // The same context again, in the process that runs it.
+      // The emulator cannot load shared weights, so the stand-in rebuilds the context in the process that runs it.
       stand_in = [draft, backend = std::string(name())](ConstantPool& here) {
         return schema::BackendData{backend, to_tree(draft.with_lists(here))};
       };
@@ -220,9 +151,9 @@ class HtpCompiler final : public QnnCompiler {
   }
 
  private:
-  // Each in a process of its own. Returns the cost of each graph.
+  // Compiles each context in a separate helper process. Returns the cost of each graph.
   Result<std::vector<Cost>> compile_contexts(Draft& draft, Sharing sharing, ConstantPool& pool) const {
-    // Less is not worth a file that the emulator cannot load.
+    // A smaller saving is not worth a file that the emulator cannot load.
     constexpr int64_t kLeastSaving = 256 << 10;
     WeightLimits limits = weight_limits();
     limits.are_shared = sharing != Sharing::kNever;
@@ -242,7 +173,7 @@ class HtpCompiler final : public QnnCompiler {
         request.names.push_back(graph_name(graph));
       }
       DGN_LET(const Container message, runner.helper.call(kCompileCommand, {to_tree(request), weights.constants()},
-                                                          seconds_to_compile(request.graphs)));
+                                                          compile_timeout_seconds(request.graphs)));
       DGN_LET(const CompileReply reply, parse<CompileReply>(message.description));
       for (size_t i = 0; i < shard.graphs.size(); ++i) {
         GraphData& graph = draft.data.graphs[shard.graphs[i]];
@@ -255,15 +186,15 @@ class HtpCompiler final : public QnnCompiler {
       }
       draft.data.qnn_version = reply.qnn_version;
       draft.spill_bytes = std::max(draft.spill_bytes, reply.spill_buffer_bytes);
-      // A context that is alone needs no group, and the library gives it its spill buffer.
+      // A lone context needs no group, since the library allocates its spill buffer.
       draft.data.contexts.push_back(
           {pool.add(message.constants[0]), request.shares_weights, shards.size() > 1 ? reply.spill_buffer_bytes : 0});
     }
     return costs;
   }
 
-  // A phone's count takes a second compile, which is made where tuning has made it already, or where it is quick.
-  // If it is asked for otherwise, it is made by blocks.
+  // Counting a phone's cycles takes a second compile, for another SoC. Whole graphs are counted if tuning has compiled
+  // them already, or if they are small. Otherwise cycles are counted only on request, and block by block.
   Status count_cycles(std::span<const Graph> partitions, const Draft& draft, std::vector<Cost>& costs) {
     constexpr double kQuickWork = 2.5e9;
     double work = 0;
@@ -300,7 +231,7 @@ std::shared_ptr<BackendCompiler> make_gpu_compiler(const Soc& soc, GpuPrecision 
 
 Result<Tree> probe_library(const Runner& runner) {
   DGN_LET(const Container reply,
-          runner.helper.call(kProbeCommand, {to_tree(Request{runner.settings})}, kQuestionSeconds));
+          runner.helper.call(kProbeCommand, {to_tree(Request{runner.settings})}, kQueryTimeoutSeconds));
   return reply.description;
 }
 
@@ -318,7 +249,7 @@ Result<std::vector<std::string>> write_dlcs(const schema::Variant& variant, std:
   for (size_t i = 0; i < request.graphs.size(); ++i)
     files.push_back(request.names.emplace_back(graph_name(i)) + ".dlc");
   DGN_TRY(runner.helper.call(kDlcCommand, {to_tree(request), {constants.begin(), constants.end()}},
-                             seconds_to_compile(request.graphs)));
+                             compile_timeout_seconds(request.graphs)));
   return files;
 }
 

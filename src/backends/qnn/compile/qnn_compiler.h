@@ -10,13 +10,13 @@
 
 namespace dragonet::qnn {
 
-// With `is_hurried`, it counts a phone's cycles only where it tunes.
+// With `is_hurried`, the compiler counts a phone's cycles only if it tunes or `counts_cycles` is set.
 std::shared_ptr<BackendCompiler> make_htp_compiler(const Soc& soc, const Runner& runner, const CompilerOptions& options,
                                                    bool is_hurried);
 std::shared_ptr<BackendCompiler> make_gpu_compiler(const Soc& soc, GpuPrecision precision, const Runner& runner,
                                                    const CompilerOptions& options);
 
-// The path, source and version of the library that compiling and running would use, once it has started.
+// Starts the library that compiling and running would use, and returns its path, source and version.
 Result<Tree> probe_library(const Runner& runner);
 
 // Writes each of a variant's operator lists into `folder` as a DLC file, and returns the files' names.

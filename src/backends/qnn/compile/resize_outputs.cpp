@@ -9,41 +9,42 @@
 namespace dragonet::qnn {
 namespace {
 
-// Resizes the last axis of `x` as `op` does its spatial `axis`, from the steps that `node` reads to those of `result`.
+// Resizes the last axis of `x` as the resize `node` does its spatial `axis`, from the node's input encoding to
+// `result`.
 Result<ValueId> blend_last_axis(Rewriter& rewriter, Node node, int axis, ValueId x, const Encoding& result) {
-  // A row's codes add up to this, so that a flat image stays flat.
+  // A row's quantized weights add up to this, so that a flat image stays flat.
   constexpr int64_t kWhole = 128;
   const ops::Resize op = *node.op.as<ops::Resize>();
   const int64_t size = rewriter.graph().type(x).shape.back();
   const int64_t length = op.size[axis];
   DGN_LET(const Tensor weight, Tensor::allocate({DType::kFloat32, {length, size}}));
-  QuantizedWeight rounded{.bias_shifts = std::vector<float>(length)};
-  DGN_LET(rounded.values, Tensor::allocate({DType::kInt8, {length, size}}));
+  QuantizedWeight quantized_weight{.bias_shifts = std::vector<float>(length)};
+  DGN_LET(quantized_weight.values, Tensor::allocate({DType::kInt8, {length, size}}));
   for (int64_t row = 0; row < length; ++row) {
     const ops::Resize::Blend blend = op.blend<float>(axis, row, size);
-    std::vector<int64_t> codes(size);
+    std::vector<int64_t> quantized(size);
     int64_t left = kWhole;
     for (int i = 0; i < blend.count; ++i) {
       const int64_t share = i + 1 < blend.count ? std::lround(blend.weight[i] * kWhole) : left;
-      codes[blend.position[i]] += share;
+      quantized[blend.position[i]] += share;
       left -= share;
     }
-    // The whole is one more than int8 holds.
-    const int64_t step = std::ranges::count(codes, kWhole) > 0 ? 2 : 1;
-    rounded.scales.push_back(static_cast<float>(step) / kWhole);
+    // A weight of kWhole does not fit int8, so such a row is halved and its scale doubled.
+    const int64_t step = std::ranges::count(quantized, kWhole) > 0 ? 2 : 1;
+    quantized_weight.scales.push_back(static_cast<float>(step) / kWhole);
     for (int64_t i = 0; i < size; ++i) {
-      rounded.values.view().set_integer(row * size + i, codes[i] / step);
-      weight.view().set(row * size + i, static_cast<double>(codes[i]) / kWhole);
+      quantized_weight.values.view().set_integer(row * size + i, quantized[i] / step);
+      weight.view().set(row * size + i, static_cast<double>(quantized[i]) / kWhole);
     }
   }
-  node.quantization = std::make_shared<Quantization>(
-      Quantization{{node.quantization->input(0)}, result, std::make_shared<QuantizedWeight>(std::move(rounded))});
+  node.quantization = std::make_shared<Quantization>(Quantization{
+      {node.quantization->input(0)}, result, std::make_shared<QuantizedWeight>(std::move(quantized_weight))});
   DGN_LET(const ValueId bias, rewriter.filled({DType::kFloat32, {length}}, 0));
   return rewriter.emit(ops::Linear{}, {x, rewriter.constant(weight), bias}, &node);
 }
 
 Status resize_output(Rewriter& rewriter, const Node& node) {
-  // A product's work grows with the side that it reads.
+  // A matmul's work grows with the length of the side that it reads.
   constexpr int64_t kLongestSide = 256;
   constexpr int64_t kLeastSide = 8;
   const Graph& graph = rewriter.graph();
@@ -67,6 +68,6 @@ Status resize_output(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Status resize_outputs_by_products(Graph& graph) { return Rewriter::run(graph, "resize outputs", resize_output); }
+Status resize_outputs_by_matmuls(Graph& graph) { return Rewriter::run(graph, "resize outputs", resize_output); }
 
 }  // namespace dragonet::qnn

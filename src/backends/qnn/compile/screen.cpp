@@ -17,7 +17,7 @@ Result<GraphSpec> Screen::lower_alone(const Graph& node, ConstantPool& pool) con
 }
 
 Result<std::vector<std::string>> Screen::refusals(const Graph& graph) {
-  const TypeLimits limits(graph, dialect_.single);
+  const TypeLimits limits(graph, dialect_.stores_fp32);
   const std::vector<int> uses = graph.use_counts();
   std::vector<std::string> reasons;
   std::vector<std::string> kinds;
@@ -46,12 +46,12 @@ Result<std::vector<std::string>> Screen::refusals(const Graph& graph) {
   return reasons;
 }
 
-// The validator itself can crash, so a batch that it does not finish is halved.
+// The validator itself can crash, so a batch that it does not finish is bisected.
 Status Screen::validate(std::span<const std::string> kinds, std::span<const GraphSpec> specs,
                         const ConstantPool& pool) {
   const Request request{runner_.settings, std::string(soc_.name), {specs.begin(), specs.end()}};
   const Result<Container> reply =
-      runner_.helper.call(kValidateCommand, {to_tree(request), pool.constants()}, kQuestionSeconds);
+      runner_.helper.call(kValidateCommand, {to_tree(request), pool.constants()}, kQueryTimeoutSeconds);
   if (reply.ok()) {
     DGN_LET(const auto reasons, parse<std::vector<std::string>>(reply->description));
     for (size_t i = 0; i < kinds.size(); ++i) verdicts_[kinds[i]] = reasons[i];

@@ -8,15 +8,15 @@
 
 namespace dragonet::qnn {
 
-// Finds the nodes that QNN does not take. Each kind of node is lowered alone, and shown to Qualcomm's validator for
-// `soc`. For the GPU, whose own validator does not start here, that SoC is the one which stands in for it.
+// Finds the nodes that QNN does not take. Each kind of node is lowered alone, and given to Qualcomm's validator for
+// `soc`. The GPU's validator does not start on x86-64, so for the GPU `soc` is the NPU that stands in for it.
 class Screen {
  public:
-  // All but `is_gpu` outlive it.
+  // The references must outlive this object.
   Screen(const Soc& soc, bool is_gpu, const Dialect& dialect, const Runner& runner)
       : soc_(soc), is_gpu_(is_gpu), dialect_(dialect), runner_(runner) {}
 
-  // For each node, why it is refused, or an empty string.
+  // Returns for each node why it is refused, or "".
   Result<std::vector<std::string>> refusals(const Graph& graph);
 
  private:
@@ -27,7 +27,7 @@ class Screen {
   bool is_gpu_;
   const Dialect& dialect_;
   const Runner& runner_;
-  std::map<std::string, std::string> verdicts_;  // By signature: why such a node is refused, if it is.
+  std::map<std::string, std::string> verdicts_;  // For each node signature, why such a node is refused, or "".
 };
 
 }  // namespace dragonet::qnn

@@ -9,7 +9,7 @@ constexpr size_t kMostSharingGraphs = 64;  // Qualcomm's limit.
 
 struct GraphGroup {
   Shard shard;
-  std::map<ConstantId, int64_t> weights;  // With the bytes that each takes on the NPU.
+  std::map<ConstantId, int64_t> weights;  // Maps each weight to the bytes that it takes on the NPU.
   int64_t bytes = 0, compiled_bytes = 0;  // As in WeightLimits.
 
   int64_t bytes_shared_with(const GraphGroup& other) const {
@@ -32,7 +32,7 @@ GraphGroup group_of_one(size_t index, const GraphSpec& graph, std::span<const By
   for (const TensorSpec& tensor : graph.tensors) {
     for (const ConstantId id : {tensor.constant, tensor.channels.scales, tensor.channels.multipliers}) {
       if (id < 0) continue;
-      // The library is given a byte for each 4-bit code, and packs them.
+      // The library is given a byte for each 4-bit value, and packs them.
       const int64_t bytes = constants[id].size() / (id == tensor.constant && tensor.channels.bits == 4 ? 2 : 1);
       if (!group.weights.try_emplace(id, bytes).second) continue;
       group.bytes += bytes;
@@ -42,7 +42,7 @@ GraphGroup group_of_one(size_t index, const GraphSpec& graph, std::span<const By
   return group;
 }
 
-// Each group in turn joins the earlier one that shares most with it, among those that `accepts` it.
+// Merges each group into the earlier group that shares the most weights with it, among those that `accepts` allows.
 std::vector<GraphGroup> join_groups(std::span<const GraphGroup> groups, bool sharing, auto accepts) {
   std::vector<GraphGroup> joined;
   for (const GraphGroup& group : groups) {
@@ -70,7 +70,7 @@ std::vector<Shard> group_into_shards(std::span<const GraphSpec> graphs, std::spa
                                      const WeightLimits& limits) {
   std::vector<GraphGroup> groups;
   for (size_t i = 0; i < graphs.size(); ++i) groups.push_back(group_of_one(i, graphs[i], constants));
-  // The largest come first, so that the pieces of a graph with further cuts find their whole.
+  // The largest graphs come first, so that the pieces of a graph that was cut further join the uncut graph.
   std::ranges::stable_sort(groups, std::greater(), &GraphGroup::bytes);
   groups = join_groups(
       groups, limits.are_shared,

@@ -8,11 +8,11 @@ namespace dragonet::qnn {
 // The graphs of one context.
 struct Shard {
   std::vector<size_t> graphs;
-  int64_t repeated_bytes = 0;  // Of constants, that sharing would save.
+  int64_t repeated_bytes = 0;  // The bytes of constants that sharing would save.
 };
 
-// Puts each graph with those that have most of its weights, and then as many such groups in a context as `limits`
-// allow.
+// Groups each graph with the graphs that have most of its weights, and then packs as many groups into a context as
+// `limits` allow.
 std::vector<Shard> group_into_shards(std::span<const GraphSpec> graphs, std::span<const Bytes> constants,
                                      const WeightLimits& limits);
 

@@ -16,17 +16,18 @@ class ChannelPicker {
     const TensorType image = rewriter.graph().type(picked->image);
     const int64_t outputs = std::ssize(picked->channels);
     DGN_LET(const Tensor weight, Tensor::allocate({image.dtype, {outputs, image.shape[1], 1, 1}}));
-    DGN_LET(const Tensor codes, Tensor::allocate({DType::kInt8, {outputs, 1, 1, image.shape[1]}}));
+    DGN_LET(const Tensor quantized, Tensor::allocate({DType::kInt8, {outputs, 1, 1, image.shape[1]}}));
     for (int64_t row = 0; row < outputs; ++row) {
       weight.view().set(row * image.shape[1] + picked->channels[row], 1);
-      codes.view().set(row * image.shape[1] + picked->channels[row], kOne);
+      quantized.view().set(row * image.shape[1] + picked->channels[row], kOne);
     }
     Node like = node;
     if (node.quantization) {
-      const Encoding& steps = node.quantization->output;
-      const QuantizedWeight ones{8, codes, std::vector<float>(outputs, 1.0F / kOne), {}, std::vector<float>(outputs)};
+      const Encoding& encoding = node.quantization->output;
+      const QuantizedWeight ones{
+          8, quantized, std::vector<float>(outputs, 1.0F / kOne), {}, std::vector<float>(outputs)};
       like.quantization =
-          std::make_shared<Quantization>(Quantization{{steps}, steps, std::make_shared<QuantizedWeight>(ones)});
+          std::make_shared<Quantization>(Quantization{{encoding}, encoding, std::make_shared<QuantizedWeight>(ones)});
     }
     DGN_LET(const ValueId bias, rewriter.filled({image.dtype, {outputs}}, 0));
     DGN_LET(const ValueId result, rewriter.emit(ops::Conv{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}},
@@ -36,10 +37,10 @@ class ChannelPicker {
   }
 
  private:
-  // The code of a weight of 1, whose step is then exact.
+  // The quantized value of a weight of 1. A power of two makes the scale exact.
   static constexpr int kOne = 64;
 
-  // A value whose channels are some of an image's.
+  // A value whose channels are a selection of an image's channels.
   struct Picked {
     ValueId image;
     std::vector<int64_t> channels;

@@ -9,7 +9,7 @@
 namespace dragonet::qnn {
 namespace {
 
-// With fewer, the operators are too small to be worth their number.
+// With fewer keys, splitting makes too many tiny operators.
 constexpr int64_t kLeastKeys = 16;
 
 // Writes one head of a value that is [batch, heads, rows, columns], or that broadcasts to that.
@@ -17,7 +17,7 @@ class HeadWriter {
  public:
   explicit HeadWriter(Rewriter& rewriter) : rewriter_(rewriter), graph_(rewriter.graph()) {}
 
-  // The softmax or the whole attention that `id` comes from, if nothing else needs what lies between.
+  // Returns the softmax or attention node that `id` comes from, if nothing else uses the values between them.
   const Node* core_of(ValueId id) const {
     const Node* source = per_head_producer(id);
     if (source == nullptr || source->op.as<ops::Attention>() != nullptr || source->op.as<ops::Softmax>() != nullptr)
@@ -58,7 +58,7 @@ class HeadWriter {
   struct Projection {
     ValueId whole;
     StridedView view;
-    bool is_transposed;  // A head has its tokens last.
+    bool is_transposed;  // Whether a head has its tokens along the last axis.
   };
 
   static bool holds_heads(const Shape& whole, const StridedView& view, int tokens, int channels) {

@@ -51,12 +51,12 @@ class HeadSplitter {
     return rewriter.emit(ops::Transpose{kHeadsBesideTokens}, {apart});
   }
 
-  // One head, as [1, 1, tokens, width], of a value that has or broadcasts to its heads along `axis`, which is 1 or 2,
-  // and its tokens along the other.
+  // Returns one head of a value as [1, 1, tokens, width]. The value has its heads along `axis`, which is 1 or 2, or
+  // broadcasts along it. Its tokens lie along the other of those two axes.
   Result<ValueId> head(Rewriter& rewriter, ValueId id, int axis, int64_t index) {
     const Shape shape = rewriter.graph().type(id).shape.with_rank(4);
     if (shape[axis] == 1) index = 0;
-    // The rewriter drops what has lost its last user, and this may have.
+    // The rewriter drops a node that has lost its last user, so a remembered head may be gone.
     const auto known = heads_.find({id, index});
     if (known != heads_.end() && rewriter.producer(known->second) != nullptr) return known->second;
     DGN_LET(const ValueId made, make_head(rewriter, id, shape, axis, index));
@@ -100,7 +100,7 @@ class HeadSplitter {
     return rewriter.emit(ops::Reshape{own}, {part});
   }
 
-  // A guard would become one output for each head.
+  // A guarded node is not split, since its guard would become one output for each head.
   static bool works_on_each_head(const Node& node) {
     const auto* slice = node.op.as<ops::Slice>();
     const auto* concat = node.op.as<ops::Concat>();

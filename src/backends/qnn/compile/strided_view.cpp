@@ -8,7 +8,7 @@ namespace {
 std::optional<StridedView> reshaped_view(const StridedView& view, const Shape& shape) {
   if (shape.contains(0)) return std::nullopt;
   StridedView result{shape, Dims::filled(shape.size(), 0), view.offset};
-  // From the last axis on, each new one takes its elements from a run of evenly spaced ones.
+  // Working from the last axis, each new axis must take its elements from a run of evenly spaced old elements.
   int64_t left = 1;
   int64_t stride = 0;
   for (int axis = shape.size() - 1, old = view.shape.size() - 1; axis >= 0; --axis) {

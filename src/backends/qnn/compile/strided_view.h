@@ -6,13 +6,15 @@
 
 namespace dragonet::qnn {
 
-// Where a value's elements lie among those of another, of which it is a rearrangement.
+// Describes a value that is a rearrangement of another one, by the strides and offset of its elements in that other
+// value.
 struct StridedView {
-  // The view of a whole value on itself.
+  // Returns the identity view of a dense value.
   static StridedView of(const Shape& shape);
-  // The view after a reshape, a transposition or a slice. Nothing for another operator, or if no strides describe it.
+  // Returns the view after a reshape, a transposition or a slice. Returns nothing for any other operator, or if no
+  // strides describe the result.
   std::optional<StridedView> after(const Op& op) const;
-  // An axis of one element has any stride.
+  // An axis of one element matches any stride.
   bool has_stride(int axis, int64_t stride) const { return shape[axis] == 1 || strides[axis] == stride; }
 
   Shape shape;

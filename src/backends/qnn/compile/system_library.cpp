@@ -56,9 +56,9 @@ Result<std::span<const abi::BinaryGraph>> compose_dlc(const Bytes& dlc, const Li
   DGN_LET(const abi::SystemProvider* const system, open_system(settings));
   abi::Handle handle = nullptr;
   DGN_TRY(check(system->open_dlc(nullptr, dlc.data(), dlc.size(), &handle), "read the DLC"));
-  // The provider goes by value, and grows from release to release. On x86-64 the two pointers for the answer follow it
-  // on the stack, wherever this release has it end. So each slot past the functions that composing needs is such a
-  // pointer, and the first that is written through shows the place.
+  // The provider is passed by value, and grows from release to release. On x86-64 the two output pointers follow it on
+  // the stack, wherever this release thinks that it ends. So every slot past the functions that composing needs holds
+  // such a pointer, and the first one that the library writes through reveals the position.
   constexpr size_t kNeededSlots = 584 / 8;
   abi::ProviderCopy provider{};
   std::array<uintptr_t, provider.size() + 2> answers{};

@@ -1,4 +1,5 @@
-// Ways of writing a graph that give the same result at different costs. docs/npu-speed.md has what each gains.
+// A tactic is a way of writing a graph that gives the same result at a different cost. docs/npu-speed.md says what each
+// one gains.
 #pragma once
 
 #include <array>
@@ -13,25 +14,25 @@ inline constexpr int64_t kManyKeys = 256;
 // The defaults are what Qualcomm's estimate of cycles rewards on most models. Tuning tries the opposite of each.
 struct Tactics {
   bool fold_stems = true;     // A strided convolution of few channels reads 2 x 2 pixels as one.
-  bool halve_stems = true;    // In 8 bits, a wide or an odd image is two strips.
+  bool halve_stems = true;    // In 8 bits, a stem over a wide or odd-sized image runs as two strips.
   bool regroup_convs = true;  // A grouped convolution is a plain one for each 64 outputs.
   bool shuffle_by_convs = true;
   bool band_gates = true;             // In 16 bits, SiLU takes 8 rows at a time.
-  bool resize_by_products = true;     // Of an output, in 8 bits.
+  bool resize_by_matmuls = true;      // In 8 bits, an upsampled output is two matmuls.
   bool pad_rows = true;               // Tokens are padded to a multiple of 8.
-  bool split_short_attention = true;  // By head.
+  bool split_short_attention = true;  // Attention runs one head at a time.
   bool split_long_attention = false;
-  bool widen_short_softmax = true;  // From 8 bits to 16.
+  bool widen_short_softmax = true;  // An 8-bit softmax runs in 16 bits.
   bool widen_long_softmax = false;
-  bool linears_as_convs = true;      // Where the input has the axes of an image.
-  bool split_integer_phases = true;  // A dilated convolution is a plain one of a batch of small images.
+  bool linears_as_convs = true;      // A linear layer of an image is a 1x1 convolution.
+  bool split_integer_phases = true;  // A dilated convolution is a plain one over a batch of sub-images.
   bool split_float_phases = false;
-  bool add_up_taps = true;         // Of a wide dilation in fp16.
-  bool means_as_pools = true;      // Of a whole image, in fp16.
-  bool mirror_rms_norms = true;    // In 16 bits, that of many rows is half a LayerNorm of x and -x.
-  bool reschedule_prompts = true;  // Attention over pages for many tokens asks for another order of work.
-  bool stream_weights = true;      // Convolutions that wait for their weights take Qualcomm's level 2.
-  bool optimize_most = true;       // Qualcomm's level 3, not 2.
+  bool add_up_taps = true;         // In fp16, a widely dilated convolution is a sum of 1x1 convolutions.
+  bool means_as_pools = true;      // In fp16, the mean of a whole image is an average pool.
+  bool mirror_rms_norms = true;    // In 16 bits, an RMS norm of many rows is a LayerNorm of x and -x.
+  bool reschedule_prompts = true;  // Paged attention over many tokens asks for another schedule.
+  bool stream_weights = true;      // Memory-bound convolutions use Qualcomm's optimisation level 2.
+  bool optimize_most = true;       // Other graphs use level 3.
 };
 
 struct NamedTactic {
@@ -45,7 +46,7 @@ inline constexpr auto kTactics = std::to_array<NamedTactic>({
     {"regroup_convs", &Tactics::regroup_convs},
     {"shuffle_by_convs", &Tactics::shuffle_by_convs},
     {"band_gates", &Tactics::band_gates},
-    {"resize_by_products", &Tactics::resize_by_products},
+    {"resize_by_matmuls", &Tactics::resize_by_matmuls},
     {"pad_rows", &Tactics::pad_rows},
     {"split_short_attention", &Tactics::split_short_attention},
     {"split_long_attention", &Tactics::split_long_attention},
@@ -62,7 +63,7 @@ inline constexpr auto kTactics = std::to_array<NamedTactic>({
     {"optimize_most", &Tactics::optimize_most},
 });
 
-// For a processor that has none of the NPU's likings.
+// Returns every tactic turned off, for the GPU.
 inline Tactics plain_tactics() {
   Tactics plain;
   for (const NamedTactic& tactic : kTactics) plain.*tactic.choice = false;

@@ -10,13 +10,14 @@ namespace dragonet::qnn {
 
 namespace {
 
-// A module's name up to its first number, as "layers.3" is of "layers.3.mlp". Empty if it has none.
+// Returns a module's name up to its first number, such as "layers.3" for "layers.3.mlp", or "" if it has no number.
 std::string_view numbered_module(std::string_view module) {
   const size_t digit = module.find_first_of("0123456789");
   return digit == std::string_view::npos ? "" : module.substr(0, module.find('.', digit));
 }
 
-// Runs of nodes, each of a few numbered modules. Within one, the NPU fetches weights while it computes.
+// Splits a graph into blocks of a few numbered modules each. A block spans several modules because the NPU fetches the
+// next weights while it computes.
 std::vector<NodeIds> blocks_of(const Graph& graph) {
   constexpr int kModulesInBlock = 3;
   std::vector<NodeIds> blocks(1);
@@ -51,7 +52,7 @@ Result<int64_t> Tuner::cycles(const GraphSpec& spec, const ConstantPool& weights
   const uint64_t key = checksum(std::as_bytes(std::span(text)));
   if (counted_.contains(key)) return counted_[key];
   DGN_LET(const Container message, runner_.helper.call(kCompileCommand, {to_tree(request), own.constants()},
-                                                       seconds_to_compile(request.graphs)));
+                                                       compile_timeout_seconds(request.graphs)));
   DGN_LET(const CompileReply reply, parse<CompileReply>(message.description));
   return counted_[key] = reply.costs[0].cycles;
 }
@@ -73,7 +74,7 @@ Result<int64_t> Tuner::cycles_by_block(const Graph& partition, const Dialect& di
 }
 
 Result<Tactics> Tuner::best_tactics(const Graph& partition, Dialect dialect) {
-  // A way that fails to compile is just no candidate.
+  // A choice of tactics that fails to compile counts as infinitely slow.
   const auto count = [&]() -> Result<int64_t> {
     ConstantPool weights;
     const Result<GraphSpec> spec = lower(partition, weights, dialect);

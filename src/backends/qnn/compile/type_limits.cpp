@@ -10,9 +10,9 @@
 
 namespace dragonet::qnn {
 
-TypeLimits::TypeLimits(const Graph& graph, bool single)
+TypeLimits::TypeLimits(const Graph& graph, bool stores_fp32)
     : graph_(graph),
-      single_(single),
+      stores_fp32_(stores_fp32),
       bounds_(integer_bounds(graph)),
       tolerant_(tolerates_saturation(graph)),
       needs_64_bits_(graph.values.size()) {
@@ -38,7 +38,7 @@ bool TypeLimits::fits_int32(ValueId id) const {
 
 std::string TypeLimits::refusal(const Node& node) const {
   constexpr const char* kTooWide = "its int64 values may not fit the NPU's 32 bits; use int32 if they do";
-  constexpr const char* kBeyondHalf = "it has a constant that fp16, which ends at 65504, cannot hold";
+  constexpr const char* kBeyondFp16 = "it has a constant that fp16, which ends at 65504, cannot hold";
   if (is_routed(node.op)) return "its weights depend on the data, and the NPU would have to compute every expert";
   if (graph_.is_dynamic(node)) return "its shape depends on the data, and the NPU takes only fixed shapes";
   const bool moves_a_mask = tolerant_[node.outputs[0]];
@@ -48,13 +48,13 @@ std::string TypeLimits::refusal(const Node& node) const {
     const ValueId id = node.inputs[i];
     const bool may_saturate = ignores_saturation_of(graph_, node, i, bounds_) || (moves_a_mask && moved.has(i));
     if (!fits_int32(id) && !may_saturate && (graph_.is_constant(id) || !may_be_narrowed(node, i))) return kTooWide;
-    if (!single_ && graph_.is_constant(id) && !node.quantization && !may_saturate && !tolerant_[id] &&
-        exceeds_half(graph_.constant(id).view()))
-      return kBeyondHalf;
+    if (!stores_fp32_ && graph_.is_constant(id) && !node.quantization && !may_saturate && !tolerant_[id] &&
+        exceeds_fp16(graph_.constant(id).view()))
+      return kBeyondFp16;
   }
   if (const auto* pad = node.op.as<ops::Pad>();
-      pad != nullptr && !(std::fabs(pad->value) < kHalfMax) && !moves_a_mask && !single_)
-    return kBeyondHalf;
+      pad != nullptr && !(std::fabs(pad->value) < kHalfMax) && !moves_a_mask && !stores_fp32_)
+    return kBeyondFp16;
   for (const ValueId id : node.outputs) {
     if (!fits_int32(id) && !only_moves) return kTooWide;
     const DType dtype = graph_.type(id).dtype;

@@ -4,13 +4,13 @@
 
 namespace dragonet::qnn {
 
-// Which of a graph's nodes would lose their meaning in the NPU's narrow types, whatever the inputs.
+// Finds the nodes that the NPU's narrow types (fp16 and int32) would compute wrongly, judging by the graph alone.
 class TypeLimits {
  public:
-  // With `single`, floats are fp32, and only the integers are narrow.
-  TypeLimits(const Graph& graph, bool single);
+  // With `stores_fp32`, only the integers are narrow.
+  TypeLimits(const Graph& graph, bool stores_fp32);
 
-  // Why the node would, or an empty string.
+  // Returns why the node is refused, or "".
   std::string refusal(const Node& node) const;
 
  private:
@@ -18,10 +18,11 @@ class TypeLimits {
   bool may_be_narrowed(const Node& node, size_t input) const;
 
   const Graph& graph_;
-  bool single_;
+  bool stores_fp32_;
   std::vector<ops::Interval> bounds_;
   std::vector<bool> tolerant_;
-  std::vector<bool> needs_64_bits_;  // By value: it is an output, or some node computes with it as an integer.
+  // For each value, whether it is an output or an operand of integer arithmetic.
+  std::vector<bool> needs_64_bits_;
 };
 
 }  // namespace dragonet::qnn

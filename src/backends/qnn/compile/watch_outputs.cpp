@@ -5,10 +5,10 @@
 namespace dragonet::qnn {
 namespace {
 
-// The CPU scans so many elements sooner than the NPU starts a reduction.
+// The CPU scans this many elements faster than the NPU starts a reduction.
 constexpr int64_t kMostScannedWhole = 1024;
 
-// For each value, the axis that lies last in the NPU's memory. A reduction is cheap if it keeps that one.
+// Returns each value's innermost axis in the NPU's memory. A reduction is cheap if it keeps that axis.
 std::vector<int64_t> channel_axes(const Graph& graph) {
   std::vector<int64_t> axes;
   for (const Value& value : graph.values) axes.push_back(value.type.rank() - 1);
@@ -33,7 +33,7 @@ class WatchWriter {
                           : cat("an operand of ", describe(node), " is too small or too large for fp16")};
     const bool is_output = std::ranges::count(graph_.outputs, id) > 0;
     const bool is_whole = is_output || graph_.type(id).elements() <= kMostScannedWhole;
-    // One maximum of the magnitudes then serves for both ends.
+    // For symmetric bounds, one maximum of the magnitudes tests both ends.
     const bool folds_sign = !is_whole && watch.low == -watch.high;
     ValueId seen = id;
     if (guard.by_magnitude || folds_sign) {

@@ -6,7 +6,7 @@
 namespace dragonet::qnn {
 namespace {
 
-// The same range in 16 bits.
+// Returns the encoding with the same range in 16 bits.
 Encoding widened(const Encoding& narrow) {
   return narrow.bits == 8 ? Encoding{16, narrow.scale / 256, narrow.zero * 256} : narrow;
 }
@@ -17,37 +17,36 @@ class SoftmaxWidener {
       : graph_(graph), uses_(graph.use_counts()), producers_(producers_of(graph)), readers_(readers_of(graph)) {}
 
   void widen(Node& softmax) {
-    constexpr Encoding kWeights{16, 0x1p-16, 0};
-    round(softmax, {widened(softmax.quantization->input(0))}, kWeights);
+    annotate(softmax, {widened(softmax.quantization->input(0))}, kSoftmaxEncoding);
     Node* source = producer(softmax.inputs[0]);
     for (; source != nullptr && (source->op.name() == "add" || source->op.name() == "mul");
          source = producer(source->inputs[0])) {
       const Quantization narrow = *source->quantization;
-      round(*source, {widened(narrow.input(0)), widened(narrow.input(1))}, widened(narrow.output));
+      annotate(*source, {widened(narrow.input(0)), widened(narrow.input(1))}, widened(narrow.output));
     }
-    if (is_narrow_product(source)) widen_product(*source, widened(source->quantization->input(0)));
-    if (Node* user = reader(softmax.outputs[0]); is_narrow_product(user)) widen_product(*user, kWeights);
+    if (is_8_bit_matmul(source)) widen_matmul(*source, widened(source->quantization->input(0)));
+    if (Node* user = reader(softmax.outputs[0]); is_8_bit_matmul(user)) widen_matmul(*user, kSoftmaxEncoding);
   }
 
  private:
-  static void round(Node& node, std::vector<Encoding> inputs, const Encoding& output) {
+  static void annotate(Node& node, std::vector<Encoding> inputs, const Encoding& output) {
     node.quantization = std::make_shared<Quantization>(Quantization{std::move(inputs), output});
   }
 
   static bool is_plain_reshape(const Node& node) { return node.op.as<ops::Reshape>() != nullptr && !node.quantization; }
 
-  bool is_narrow_product(const Node* node) const {
+  bool is_8_bit_matmul(const Node* node) const {
     return node != nullptr && node->op.as<ops::MatMul>() != nullptr && node->quantization->input(0).bits == 8 &&
            node->quantization->input(1).bits == 8 && !graph_.is_constant(node->inputs[0]) &&
            !graph_.is_constant(node->inputs[1]);
   }
 
   // Every NPU multiplies 16 bits by 8.
-  static void widen_product(Node& product, const Encoding& first) {
-    round(product, {first, product.quantization->input(1)}, widened(product.quantization->output));
+  static void widen_matmul(Node& node, const Encoding& first) {
+    annotate(node, {first, node.quantization->input(1)}, widened(node.quantization->output));
   }
 
-  // The integer node that computes a value for one use.
+  // Returns the quantized node that computes a value with a single use, looking through reshapes, or null.
   Node* producer(ValueId id) {
     if (uses_[id] != 1 || producers_[id] == nullptr) return nullptr;
     Node& node = graph_.nodes[producers_[id] - graph_.nodes.data()];
@@ -55,7 +54,7 @@ class SoftmaxWidener {
     return node.quantization ? &node : nullptr;
   }
 
-  // The one integer node that uses a value, as its first operand.
+  // Returns a value's only user if that is quantized and takes the value as its first operand, or null.
   Node* reader(ValueId id) {
     if (uses_[id] != 1 || readers_[id].empty()) return nullptr;
     Node& node = graph_.nodes[readers_[id][0]];

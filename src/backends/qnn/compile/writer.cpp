@@ -13,12 +13,13 @@ namespace {
 
 Shape with_an_axis(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }
 
-const std::set<std::string_view> kMoveCodes = {"Concat",       "ElementWiseSelect", "Gather",
-                                               "Pad",          "PoolMax2d",         "ReduceMax",
-                                               "ReduceMin",    "Reshape",           "ResizeNearestNeighbor",
-                                               "ScatterNd",    "SpaceToDepth",      "SpaceToBatch",
-                                               "BatchToSpace", "StridedSlice",      "Tile",
-                                               "Transpose"};
+const std::set<std::string_view> kEncodingPreservingTypes = {
+    "Concat",       "ElementWiseSelect", "Gather",
+    "Pad",          "PoolMax2d",         "ReduceMax",
+    "ReduceMin",    "Reshape",           "ResizeNearestNeighbor",
+    "ScatterNd",    "SpaceToDepth",      "SpaceToBatch",
+    "BatchToSpace", "StridedSlice",      "Tile",
+    "Transpose"};
 
 std::string key_of(const Encoding& encoding) {
   return cat(encoding.bits, " ", std::bit_cast<int64_t>(encoding.scale), " ", encoding.zero);
@@ -26,7 +27,7 @@ std::string key_of(const Encoding& encoding) {
 
 }  // namespace
 
-bool exceeds_half(const TensorView& tensor) {
+bool exceeds_fp16(const TensorView& tensor) {
   if (!is_float(tensor.type.dtype)) return false;
   for (int64_t i = 0, count = tensor.type.elements(); i < count; ++i) {
     if (!(std::fabs(tensor.get(i)) < kHalfMax)) return true;
@@ -71,7 +72,7 @@ Result<GraphSpec> Writer::finish() {
 }
 
 TensorIndex Writer::add_tensor(Element element, const Shape& shape, const Encoding& encoding, ConstantId constant) {
-  if (dialect_.single && element == Element::kFloat16) element = Element::kFloat32;
+  if (dialect_.stores_fp32 && element == Element::kFloat16) element = Element::kFloat32;
   const TensorSpec& tensor = spec_.tensors.emplace_back(TensorSpec{element, with_an_axis(shape), constant, encoding});
   if (shape.size() > kMaxNpuRank) refuse(cat("it needs ", shape.size(), " axes, and the NPU takes ", kMaxNpuRank));
   if (tensor.bytes() == 0) refuse("the NPU takes no empty tensors");
@@ -89,13 +90,13 @@ Ref Writer::input(const TensorType& type, const Encoding& encoding) {
 }
 
 Ref Writer::byte_input(const Shape& shape) {
-  return {Element::kSigned8, shape, spec_.inputs.emplace_back(add_tensor(Element::kSigned8, shape, kWholeBytes))};
+  return {Element::kSigned8, shape, spec_.inputs.emplace_back(add_tensor(Element::kSigned8, shape, kInt8Encoding))};
 }
 
-Ref Writer::codes_input(const Shape& shape, const Encoding& encoding, bool tiled) {
-  const Ref codes = input({DType::kUInt8, shape}, encoding);
-  spec_.tensors[codes.tensor].tiled = tiled;
-  return codes;
+Ref Writer::quantized_input(const Shape& shape, const Encoding& encoding, bool tiled) {
+  const Ref quantized = input({DType::kUInt8, shape}, encoding);
+  spec_.tensors[quantized.tensor].tiled = tiled;
+  return quantized;
 }
 
 void Writer::output(const Ref& value) {
@@ -115,13 +116,13 @@ Tensor Writer::allocate(const TensorType& type) {
 
 TensorIndex Writer::store(const Ref& value) {
   const TensorView source = value.value().view();
-  const Element stored = dialect_.single && value.element == Element::kFloat16 ? Element::kFloat32 : value.element;
+  const Element stored = dialect_.stores_fp32 && value.element == Element::kFloat16 ? Element::kFloat32 : value.element;
   const Tensor narrowed = allocate({DType::kUInt8, {source.type.elements() * size_of(stored)}});
   if (failed()) return -1;
   if (value.encoding) {
     encode(source, value.encoding, narrowed.view().data);
   } else {
-    narrow(source, stored, narrowed.view().data, !dialect_.single && exceeds_half(source));
+    narrow(source, stored, narrowed.view().data, !dialect_.stores_fp32 && exceeds_fp16(source));
   }
   const ConstantId id = pool_.add(narrowed.bytes);
   const auto [entry, is_new] =
@@ -151,13 +152,13 @@ Ref Writer::add_constant(const Ref& value, const Encoding& encoding, const Chann
   return {value.element, value.shape, entry->second};
 }
 
-Ref Writer::in_steps(const Ref& codes, Element element, double scale) {
-  return add_constant({element, codes.shape, -1, codes.constant}, {8 * size_of(element), scale}, {});
+Ref Writer::per_tensor_constant(const Ref& quantized, Element element, double scale) {
+  return add_constant({element, quantized.shape, -1, quantized.constant}, {8 * size_of(element), scale}, {});
 }
 
-Ref Writer::by_channel(const Ref& codes, Element element, int axis, std::span<const float> scales, int64_t bits,
-                       std::span<const uint8_t> multipliers) {
-  return add_constant({element, codes.shape, -1, codes.constant}, {},
+Ref Writer::per_channel_constant(const Ref& quantized, Element element, int axis, std::span<const float> scales,
+                                 int64_t bits, std::span<const uint8_t> multipliers) {
+  return add_constant({element, quantized.shape, -1, quantized.constant}, {},
                       {axis, static_cast<int32_t>(bits), store_bytes(std::as_bytes(scales)),
                        multipliers.empty() ? -1 : store_bytes(std::as_bytes(multipliers))});
 }
@@ -174,12 +175,13 @@ TensorIndex Writer::resolve(const Ref& value) {
   return entry->second;
 }
 
-// If any operand is codes, makes the float constants beside it codes too, and gives the result's encoding.
+// If any operand is quantized, quantizes the float constants beside it, and returns the result's encoding.
 Encoding Writer::encode_operands(std::string_view type, std::vector<Ref>& inputs) {
-  const auto coded = std::ranges::find_if(inputs, [](const Ref& input) { return static_cast<bool>(input.encoding); });
-  if (coded == inputs.end()) return {};
-  const Encoding first = coded->encoding;
-  const bool moves = kMoveCodes.contains(type);
+  const auto quantized =
+      std::ranges::find_if(inputs, [](const Ref& input) { return static_cast<bool>(input.encoding); });
+  if (quantized == inputs.end()) return {};
+  const Encoding first = quantized->encoding;
+  const bool moves = kEncodingPreservingTypes.contains(type);
   for (Ref& input : inputs) {
     if (input.element != Element::kFloat16 || !input.constant) continue;
     const ops::Interval range = bounds_of(input.constant->view());
@@ -187,7 +189,7 @@ Encoding Writer::encode_operands(std::string_view type, std::vector<Ref>& inputs
   }
   if (moves) return first;
   if (quantization_ == nullptr || std::exchange(has_computed_, true))
-    refuse("the NPU has no one operator for it on integers");
+    refuse("the NPU has no single quantized operator for it");
   return quantization_ != nullptr ? quantization_->output : first;
 }
 
@@ -198,7 +200,7 @@ Ref Writer::emit(std::string type, const std::vector<Ref>& inputs, Element eleme
   OperatorSpec op{.type = std::move(type), .parameters = std::move(parameters)};
   for (const Ref& input : operands) op.inputs.push_back(resolve(input));
   spec_.operators.push_back(std::move(op));
-  return is_real(element) ? also_gives(element_for(encoding), shape, encoding) : also_gives(element, shape);
+  return is_real(element) ? add_result(element_for(encoding), shape, encoding) : add_result(element, shape);
 }
 
 void Writer::emit_custom(const std::string& package, std::string type, const std::vector<Ref>& inputs,
@@ -211,7 +213,7 @@ void Writer::emit_custom(const std::string& package, std::string type, const std
 Ref Writer::emit_in(const Encoding& encoding, std::string type, const std::vector<Ref>& inputs, const Shape& shape,
                     Parameters parameters) {
   emit_custom("", std::move(type), inputs, std::move(parameters));
-  return also_gives(element_for(encoding), shape, encoding);
+  return add_result(element_for(encoding), shape, encoding);
 }
 
 Ref Writer::emit_conversion(std::string type, const Ref& x, const Encoding& encoding) {
@@ -219,7 +221,7 @@ Ref Writer::emit_conversion(std::string type, const Ref& x, const Encoding& enco
   const auto [entry, is_new] = views_.try_emplace({source, key_of(encoding)});
   if (is_new) {
     spec_.operators.push_back({std::move(type), {source}});
-    entry->second = also_gives(element_for(encoding), x.shape, encoding).tensor;
+    entry->second = add_result(element_for(encoding), x.shape, encoding).tensor;
   }
   return {element_for(encoding), x.shape, entry->second, {}, encoding};
 }
@@ -229,13 +231,13 @@ Ref Writer::emit(std::string type, const std::vector<Ref>& inputs, Parameters pa
 }
 
 bool Writer::is_result_of(std::string_view type, const Ref& x) const {
-  // From the end, near which the producer nearly always is.
+  // The search starts from the end, where the producer nearly always is.
   const auto producer = std::find_if(spec_.operators.rbegin(), spec_.operators.rend(),
                                      [&](const OperatorSpec& op) { return op.outputs.front() <= x.tensor; });
   return producer != spec_.operators.rend() && producer->outputs.front() == x.tensor && producer->type == type;
 }
 
-Ref Writer::also_gives(Element element, const Shape& shape, const Encoding& encoding) {
+Ref Writer::add_result(Element element, const Shape& shape, const Encoding& encoding) {
   return {
       element, shape, spec_.operators.back().outputs.emplace_back(add_tensor(element, shape, encoding)), {}, encoding};
 }
@@ -252,7 +254,7 @@ Ref Writer::constant(const Result<Tensor>& tensor) {
   return {};
 }
 
-Ref Writer::table(Element element, const Shape& shape, const std::function<double(int64_t)>& value_at) {
+Ref Writer::tabulate(Element element, const Shape& shape, const std::function<double(int64_t)>& value_at) {
   const Tensor tensor = allocate({is_real(element) ? DType::kFloat32 : dtype_of(element), shape});
   const TensorView view = tensor.view();
   for (int64_t i = 0, count = view.type.elements(); i < count; ++i) view.set(i, value_at(i));
@@ -260,7 +262,7 @@ Ref Writer::table(Element element, const Shape& shape, const std::function<doubl
 }
 
 Ref Writer::scalar(double value, Element element) {
-  return table(element, {}, [&](int64_t /*index*/) { return value; });
+  return tabulate(element, {}, [&](int64_t /*index*/) { return value; });
 }
 
 }  // namespace dragonet::qnn

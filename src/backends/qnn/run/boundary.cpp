@@ -19,7 +19,7 @@ bool stands_for_its_type(const Port& port) {
 }
 
 Status expect_within_element(const Port& port, const TensorView& input) {
-  // Codes clip what is beyond their range, as they are meant to. A mask's negative values saturate.
+  // Quantization clips values beyond its range by design. A mask's negative values saturate.
   const bool is_integer = !is_float(port.type.dtype);
   const double most = port.encoding ? std::numeric_limits<double>::max() : (is_integer ? INT32_MAX : kHalfMax);
   const double least = port.saturate ? -kInfinity : (is_integer ? INT32_MIN : -most);
@@ -29,7 +29,8 @@ Status expect_within_element(const Port& port, const TensorView& input) {
               port.encoding ? "an integer" : (is_integer ? "int32" : "fp16"), " cannot hold");
 }
 
-// A bias that was added to a mask's fills decides a row that is all fills, and fp16 would round it away.
+// A mask's fills are the large negative values that hide keys. If a row holds only fills, any bias that was added to
+// them decides the softmax, and fp16 would round that bias away. This refuses such a row.
 Status expect_plain_fills(const TensorView& mask) {
   const int64_t width = mask.type.rank() > 0 ? mask.shape().back() : 1;
   for (int64_t row = 0, count = mask.type.elements(); row < count; row += width) {
@@ -40,7 +41,7 @@ Status expect_plain_fills(const TensorView& mask) {
       if (value != first) second = std::max(second, std::min(first, value));
       first = std::max(first, value);
     }
-    // A key that is 16 under the largest has no weight.
+    // A key whose score is 16 below the largest has no weight.
     if (first < -2 * kLeastHarmfulFill && first - second < 16)
       return fail(ErrorCode::kOutOfRange, "a row of it is near ", first, ", where fp16 loses its differences");
   }
@@ -64,7 +65,7 @@ Status Boundary::bind(const Port& port, abi::Role role) {
                   .role = role,
                   .format = port.tiled ? abi::Format::kWeightTiles : abi::Format::kDense,
                   .element = is_given ? abi::Element{port.given_element} : to_abi(port.element),
-                  .quantization = to_abi(port.element == Element::kSigned8 ? kWholeBytes : port.encoding),
+                  .quantization = to_abi(port.element == Element::kSigned8 ? kInt8Encoding : port.encoding),
                   .rank = static_cast<uint32_t>(port.shape.size()),
                   .sizes = bound.sizes.data(),
                   .bytes = static_cast<uint32_t>(bytes)};

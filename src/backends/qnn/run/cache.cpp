@@ -28,7 +28,7 @@ uint64_t digest_of(const Tree& tree, uint64_t before) {
   return chained(before, "end", 3);
 }
 
-// An entry is the binary, the ports' numbers, and the checksum of both.
+// An entry holds the binary, then the ports' ids, then a checksum of both.
 std::optional<PreparedContext> find_cached(const std::string& path, size_t port_count) {
   const Result<Bytes> file = read_file(path);
   const auto id_bytes = static_cast<int64_t>(port_count * sizeof(uint32_t));

@@ -11,13 +11,13 @@ namespace dragonet::qnn {
 
 struct PreparedContext {
   Bytes binary;
-  std::vector<uint32_t> port_ids;  // Of each of its graphs in turn.
+  std::vector<uint32_t> port_ids;  // The ids of each graph's inputs and outputs, graph by graph.
 };
 
-// A checksum of the whole tree, for an entry's key.
+// Returns a checksum of the whole tree, for a cache entry's key.
 uint64_t digest_of(const Tree& tree, uint64_t before = 0);
 
-// Nothing, if there is no entry at `path`, or a damaged one.
+// Returns nothing if the entry at `path` is missing or damaged.
 std::optional<PreparedContext> find_cached(const std::string& path, size_t port_count);
 Status store_cached(const std::string& path, const PreparedContext& context);
 

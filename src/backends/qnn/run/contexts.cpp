@@ -34,7 +34,7 @@ Status Contexts::configure(const RunOptions& options) {
   };
   SettingList settings = settings_for(change(priority_, options.priority, Priority::kNormal),
                                       change(performance_, options.performance, Performance::kHighPerformance));
-  // A backend need not support this call, so its refusal blames the option and not the variant.
+  // A QNN backend need not support this call, so a refusal is blamed on the option and not on the variant.
   for (size_t i = 0; i < handles_.size() && settings.get() != nullptr; ++i) {
     DGN_TRY(check(library_.call().configure_context(handles_[i], settings.get()), "change the priority or performance",
                   ErrorCode::kUnsupported));
@@ -45,7 +45,7 @@ Status Contexts::configure(const RunOptions& options) {
 }
 
 // The emulator cannot load a context whose graphs share weights, so it builds one from the operator lists.
-bool Contexts::is_stood_in_for(size_t index) const {
+bool Contexts::needs_stand_in(size_t index) const {
   return kEmulated && route_.emulated != nullptr && data_.contexts[index].shares_weights;
 }
 
@@ -66,7 +66,7 @@ Status Contexts::open(const RunOptions& options) {
   graphs_.resize(data_.graphs.size());
   for (size_t index = 0; index < data_.contexts.size(); ++index) {
     const Status status =
-        is_stood_in_for(index) ? build(index) : (route_.prepares ? open_prepared(index) : open_stored(index));
+        needs_stand_in(index) ? build(index) : (route_.prepares ? open_prepared(index) : open_stored(index));
     if (status.ok()) continue;
     close();
     return status;
@@ -75,7 +75,7 @@ Status Contexts::open(const RunOptions& options) {
 }
 
 void Contexts::close() {
-  // The first owns the group's spill buffer.
+  // The first context owns the group's spill buffer, so it is freed last.
   for (; !handles_.empty(); handles_.pop_back()) {
     if (library_.processor() == Processor::kNpu) leave_shared_memory(handles_.back());
     library_.call().free_context(handles_.back(), nullptr);
@@ -115,8 +115,9 @@ Status Contexts::open_stored(size_t index) {
                                          std::ranges::max(data_.contexts, {}, &ContextData::spill_bytes).spill_bytes)};
   SettingList settings = settings_for(priority_, performance_);
   if (group.spill_bytes > 0 && route_.emulated == nullptr) settings.add({.custom = &group});
-  // An APK aligns an asset to 4 bytes, and Qualcomm asks for no alignment, so the code is read in place. Its samples
-  // happen to give that of malloc, so a library that refuses gets a copy, which it needs only during the call.
+  // An APK aligns an asset to 4 bytes, and Qualcomm asks for no alignment, so the code is read in place. Qualcomm's
+  // samples happen to pass malloc's alignment, so a library that refuses is given an aligned copy, which it needs only
+  // during the call.
   constexpr int64_t kUsualAlignment = 16;
   Status status = load(index, stored, settings);
   if (status.ok() || reinterpret_cast<uintptr_t>(stored.binary.data()) % kUsualAlignment == 0 ||
@@ -129,8 +130,8 @@ Status Contexts::open_stored(size_t index) {
 // Adds to handles_ only if it succeeds.
 Status Contexts::load(size_t index, const PreparedContext& context, SettingList settings) {
   const abi::Functions& call = library_.call();
-  // The library then picks a process domain with room for the inputs and outputs too. Qualcomm's own client asks for
-  // that unless the NPU has several cores.
+  // This setting makes the library pick a process domain with room for the inputs and outputs too. Qualcomm's own
+  // client asks for it unless the NPU has several cores.
   abi::HtpContextSetting room{abi::HtpContextSetting::kLeaveRoomForPorts};
   room.enabled = true;
   if (library_.processor() == Processor::kNpu && route_.emulated == nullptr && route_.npu.cores <= 1)
@@ -165,7 +166,7 @@ Status Contexts::build(size_t index) {
     graphs_[graph] = {context};
     DGN_TRY(GraphBuilder(library_, data_.lists[graph], constants_).validate());
     // Most of a language model's graphs never run in one process, and each takes long to prepare.
-    if (!is_stood_in_for(index)) DGN_TRY(prepare(graph));
+    if (!needs_stand_in(index)) DGN_TRY(prepare(graph));
   }
   return {};
 }
@@ -193,7 +194,7 @@ Status Contexts::open_prepared(size_t index) {
   const std::string path = cache_path(route_.cache_dir, key, ".context");
   Attempt attempt;
   DGN_TRY(attempt.begin(route_.cache_dir, key, "preparing it"));
-  // The entry itself may be what the last attempt died of.
+  // The cache entry itself may have crashed the last attempt.
   if (attempt.follows_a_death()) unlink(path.c_str());
   if (const std::optional<PreparedContext> cached = find_cached(path, stored_port_ids(index).size())) {
     Status status = load(index, *cached, settings_for(priority_, performance_));
@@ -208,7 +209,7 @@ Status Contexts::open_prepared(size_t index) {
     DGN_LET(made.binary, save_context(library_, handles_.back()));
     return store_cached(path, made);
   }();
-  // The program runs all the same, and is prepared again next time.
+  // The program still runs, and is prepared again next time.
   if (!stored.ok()) log_line(cat("Nothing is cached in ", route_.cache_dir, ": ", stored.error().message()));
   return {};
 }

@@ -7,17 +7,18 @@
 
 namespace dragonet::qnn {
 
-// Where a backend's graphs are to run, and how they get there.
+// Where a backend's graphs run, and whether they are loaded or prepared. To prepare a graph is to compile its operator
+// list on this machine.
 struct Route {
   Library* library = nullptr;
   const Soc* emulated = nullptr;
-  Npu npu;                // For the GPU, only the SoC's name.
-  bool prepares = false;  // From the operator lists, in place of loading the binaries.
+  Npu npu;                // For the GPU, only the SoC's name is set.
+  bool prepares = false;  // Whether graphs are prepared instead of loaded.
   std::string cache_dir;
-  const Soc* second_choice = nullptr;  // To emulate, if the first cannot compile the graphs.
+  const Soc* second_choice = nullptr;  // The SoC to emulate if `emulated` cannot compile the graphs.
   bool may_share = true;               // Whether graphs that are prepared may share their weights.
-  std::string driver;                  // Its version, as far as the system tells.
-  uint64_t digest = 0;                 // Of the backend's data, if that has operator lists.
+  std::string driver;                  // The driver's version, as far as the system reports it.
+  uint64_t digest = 0;                 // A checksum of the backend's data, if the data has operator lists.
 
   // Names the hardware, its driver and QNN's version.
   std::string environment() const;
@@ -32,19 +33,19 @@ class Contexts {
     Transit transit;
   };
 
-  // All three outlive it.
+  // All three arguments must outlive this object.
   Contexts(const BackendData& data, std::span<const Bytes> constants, const Route& route)
       : data_(data), constants_(constants), route_(route), library_(*route.library) {}
 
   bool is_open() const { return !handles_.empty(); }
-  // It stays closed if this fails.
+  // The contexts stay closed if this fails.
   Status open(const RunOptions& options);
   void close();
-  // Closes, and drops what the cache has of these contexts, so that they are prepared anew.
+  // Closes the contexts and deletes their cache entries, so that they are prepared again.
   void discard();
   // Gives the contexts the priority and, on the GPU, the performance of `options`.
   Status configure(const RunOptions& options);
-  // Prepares it now, if that has been put off.
+  // Returns a graph, and prepares it first if that was deferred.
   Result<Graph*> graph(size_t index);
 
  private:
@@ -56,7 +57,7 @@ class Contexts {
   Status load(size_t index, const PreparedContext& context, SettingList settings);
   Status build(size_t index);
   Status prepare(size_t graph);
-  bool is_stood_in_for(size_t index) const;
+  bool needs_stand_in(size_t index) const;
   std::string cache_key(size_t index) const;
 
   const BackendData& data_;

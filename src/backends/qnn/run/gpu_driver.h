@@ -4,7 +4,7 @@
 
 namespace dragonet::qnn {
 
-// OpenCL's version of the GPU's driver, which a phone can update apart from its system. Empty if OpenCL does not say.
+// Returns the GPU driver's version from OpenCL, or "". A phone can update this driver separately from its system.
 std::string gpu_driver_version();
 
 }  // namespace dragonet::qnn

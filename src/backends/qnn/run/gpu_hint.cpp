@@ -4,7 +4,7 @@
 #include <GPU/QnnGpuContext.h>
 
 const void* dragonet::qnn::gpu_hint(Performance performance) {
-  // Qualcomm's open client numbers them so: high, normal, low.
+  // Qualcomm's open-source client numbers the hints in this order: high, normal, low.
   static const auto kHints = [] {
     std::array<QnnGpuContext_CustomConfig_t, 3> hints{};
     for (size_t i = 0; i < hints.size(); ++i) {

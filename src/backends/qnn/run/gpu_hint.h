@@ -5,8 +5,8 @@
 
 namespace dragonet::qnn {
 
-// The GPU's own setting for a context that is to run at `performance`, or null. Qualcomm gives its layout only in the
-// SDK's headers, so a build without those always gives null, and the GPU keeps its default.
+// Returns the GPU's context setting for `performance`, or null. Qualcomm gives the setting's layout only in the SDK's
+// headers, so a build without them always returns null, and the GPU keeps its default.
 const void* gpu_hint(Performance performance);
 
 }  // namespace dragonet::qnn

@@ -8,24 +8,25 @@
 namespace dragonet::qnn {
 namespace {
 
-// float32 has loops of its own, with no test of the dtype for each element.
-template <class Code>
-void encode_as(const TensorView& from, Encoding encoding, Code* to) {
+// float32 gets a separate loop, which avoids testing the dtype for each element.
+template <class Quantized>
+void encode_as(const TensorView& from, Encoding encoding, Quantized* to) {
   const int64_t count = from.type.elements();
   if (from.type.dtype == DType::kFloat32) {
     std::transform(from.as<float>(), from.as<float>() + count, to,
-                   [=](float x) { return static_cast<Code>(encoding.quantize(x)); });
+                   [=](float x) { return static_cast<Quantized>(encoding.quantize(x)); });
     return;
   }
-  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<Code>(encoding.quantize(static_cast<float>(from.get(i))));
+  for (int64_t i = 0; i < count; ++i)
+    to[i] = static_cast<Quantized>(encoding.quantize(static_cast<float>(from.get(i))));
 }
 
-template <class Code>
-void decode_as(const Code* from, Encoding encoding, const TensorView& to) {
+template <class Quantized>
+void decode_as(const Quantized* from, Encoding encoding, const TensorView& to) {
   const int64_t count = to.type.elements();
   if (to.type.dtype == DType::kFloat32) {
     std::transform(from, from + count, to.as<float>(),
-                   [=](Code code) { return static_cast<float>(encoding.real(code)); });
+                   [=](Quantized value) { return static_cast<float>(encoding.real(value)); });
     return;
   }
   for (int64_t i = 0; i < count; ++i) to.set(i, encoding.real(from[i]));

@@ -18,7 +18,7 @@ int32_t operator_index(std::string_view name) {
 
 std::vector<Profile::Event> operator_times(const EventLog& log, std::span<const Source> sources,
                                            const Profile::Event& whole) {
-  // The last is for what belongs to no node.
+  // The last count is for work that belongs to no node.
   std::vector<double> counts(sources.size() + 1);
   double total = 0;
   for (const abi::Event& event : log.find(abi::Event::kOperator)) {

@@ -5,8 +5,8 @@
 
 namespace dragonet::qnn {
 
-// Shares `whole`, a graph's run, between the nodes that it came from, by the library's count for each operator.
-// Nothing, if the library counted none.
+// Divides `whole`, which is one run of a graph, among the graph's nodes in proportion to the library's count for each
+// operator. Returns nothing if the library counted none.
 std::vector<Profile::Event> operator_times(const EventLog& log, std::span<const Source> sources,
                                            const Profile::Event& whole);
 

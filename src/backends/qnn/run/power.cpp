@@ -43,7 +43,7 @@ abi::Code cast_vote(const abi::HtpPower& power, uint32_t voter, const abi::HtpPo
 
 PowerVoter::~PowerVoter() {
   if (!library_.expect_same_process().ok()) {
-    // Destroying it would wait for the parent's thread.
+    // In a forked child, destroying the condition variable would wait for the parent's thread.
     std::ignore = changed_.release();
     return;
   }
@@ -66,8 +66,8 @@ Status PowerVoter::request(Performance performance) {
   return {};
 }
 
-// Polling saves waking a core for each reply. It holds for the whole process, so it ends with the last program that
-// wants it. A v68 refuses it, which does no harm.
+// Polling saves waking a core for each reply. The setting applies to the whole process, so it ends with the last
+// program that wants it. A v68 refuses it, which does no harm.
 void PowerVoter::poll(bool polls) {
   constexpr uint32_t kLongestPolling = 9999;
   static int pollers = 0;
@@ -78,7 +78,7 @@ void PowerVoter::poll(bool polls) {
 
 Status PowerVoter::vote(Performance performance) {
   constexpr std::string_view kAction = "set the NPU's clocks";
-  // ExecuTorch asks the same of the CPU's wake from sleep, and likewise goes on without it.
+  // ExecuTorch asks for the same wake-up latency of the CPU, and also ignores a refusal.
   constexpr uint32_t kCallLatency = 100;
   if (!voter_) {
     uint32_t voter = 0;

@@ -20,10 +20,10 @@ class PowerVoter {
   explicit PowerVoter(const Library& library) : library_(library) {}
   PowerVoter(const PowerVoter&) = delete;
   PowerVoter& operator=(const PowerVoter&) = delete;
-  // Takes the library's lock, which the other functions need.
+  // The destructor takes the library's lock. Callers of the other functions hold it.
   ~PowerVoter();
 
-  // Before and after a run. The clocks are only a matter of speed, so a library that refuses fails no run.
+  // Call `request` before a run and `rest` after it. Clocks affect only speed, so a refused vote fails no run.
   Status request(Performance performance);
   void rest();
   void withdraw();

@@ -38,7 +38,8 @@ class LoadedQnn final : public LoadedBackend {
       PartitionInfo& info = infos_.emplace_back(boundary.info());
       if (!is_real_npu()) continue;
       info.context = graph.context;
-      // Each graph converts into a part of its own, as an address is registered for one type of element at a time.
+      // Each graph gets its own part of the workspace, because an address can be registered for only one element type
+      // at a time.
       info.workspace_bytes += start;
       start = round_up(info.workspace_bytes, kAlignment);
     }
@@ -79,7 +80,8 @@ class LoadedQnn final : public LoadedBackend {
  private:
   bool is_real_npu() const { return library_.processor() == Processor::kNpu && route_.emulated == nullptr; }
 
-  // ExecuTorch and Qualcomm's own client for language models vote for a burst too. The emulator has no clocks.
+  // The default is a burst, as in ExecuTorch and in Qualcomm's own client for language models. The emulator has no
+  // clocks.
   Performance in_effect(Performance performance) const {
     if (performance != Performance::kDefault) return performance;
     return is_real_npu() ? Performance::kBurst : Performance::kNoVote;
@@ -90,7 +92,7 @@ class LoadedQnn final : public LoadedBackend {
       print_line(cat("Each run on the NPU will copy its tensors, a language model's whole cache included: ", reason));
   }
 
-  // Any call may find that the NPU has restarted, and `work` then has one more try. State lies outside the contexts.
+  // Runs `work`, and retries it once if the NPU has restarted. No state is lost, since it lies outside the contexts.
   Status surviving_restart(const auto& work) const {
     for (bool is_retry = false;; is_retry = true) {
       Status status = work();
@@ -107,7 +109,7 @@ class LoadedQnn final : public LoadedBackend {
     DGN_TRY(library_.expect_same_process());
     const auto lock = library_.lock();
     library_.show_log(options.log_level);
-    if (!library_.imitates(route_.emulated)) contexts_.close();
+    if (!library_.is_emulating(route_.emulated)) contexts_.close();
     const auto work = [&]() -> Status {
       if (!contexts_.is_open()) DGN_TRY(contexts_.open(options));
       DGN_TRY(contexts_.configure(options));
@@ -116,27 +118,27 @@ class LoadedQnn final : public LoadedBackend {
       const abi::Code code = call(partition, *graph, tensors, options, parts);
       if (code == 0) collect_outputs(tensors, graph->transit);
       power_.rest();
-      // A backend need not support profiles, and that is no reason to leave it.
+      // A QNN backend need not support profiling, and that is no reason to abandon the variant.
       constexpr abi::Code kNotSupported = 1000;
       const bool blames_profile = options.profiling == Profiling::kDetailed && (code & 0xffffU) == kNotSupported;
       return check(code, "run the program", blames_profile ? ErrorCode::kUnsupported : ErrorCode::kBackend);
     };
     Status status = surviving_restart(work);
-    // The code may be at fault, and the next variant may need the memory.
+    // The cached code may be at fault, and the next variant may need the memory.
     if (!status.ok() && status.error().code() == ErrorCode::kBackend) contexts_.discard();
     return status;
   }
 
   abi::Code call(int partition, Contexts::Graph& graph, std::span<const abi::Tensor> given, const RunOptions& options,
                  std::vector<Profile::Event>& parts) const {
-    // Copies, as registration replaces a tensor's address, which a second try needs.
+    // The descriptions are copied, because registration overwrites a tensor's address, which a retry needs.
     tensors_.assign(given.begin(), given.end());
     for (size_t i = 0; i < tensors_.size(); ++i) tensors_[i].id = graph.port_ids[i];
     if (is_real_npu() && !use_shared_memory(library_, graph.context, tensors_, graph.transit))
       warn_of_copies("the NPU cannot map them");
     const size_t inputs = data_.graphs[partition].inputs.size();
     const auto call_with = [&](abi::Handle profile) {
-      // The library takes a list of no tensors only as null.
+      // The library accepts an empty list of tensors only as a null pointer.
       return library_.call().execute(graph.handle, inputs > 0 ? tensors_.data() : nullptr, inputs,
                                      tensors_.data() + inputs, tensors_.size() - inputs, profile, nullptr);
     };
@@ -149,7 +151,8 @@ class LoadedQnn final : public LoadedBackend {
     return code;
   }
 
-  // The operators, between the conversions on the CPU; or if the library timed none, the whole partition.
+  // Records the operators' times between the CPU's two conversions. If the library timed no operator, records the
+  // partition as one event.
   void record(int partition, const std::vector<Profile::Event>& parts, double start, double executed, double end,
               std::vector<Profile::Event>& events) const {
     const auto add = [&](std::string op, double from, double to) {

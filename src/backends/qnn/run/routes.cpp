@@ -5,7 +5,7 @@
 namespace dragonet::qnn {
 namespace {
 
-// Tests give an x86-64 machine the files of a phone.
+// An x86-64 machine emulates, unless a test has given it the system files of a phone.
 bool emulates(const std::string& soc_here) { return kEmulated && soc_here.empty(); }
 
 Result<Route> emulator_route(const Soc& soc, const BackendSettings& settings) {
@@ -21,8 +21,9 @@ Result<Route> real_npu_route(const std::string& soc_here, const BackendSettings&
       library, nullptr, npu, false, settings.cache_dir, nullptr, true, detect_system_build(settings.system_root)};
 }
 
-// Preparing cannot mend this, and on an SM8350 Qualcomm's validator lets it pass. The ports tell of a file that was
-// compiled in fp16 for such a SoC, as version 1 allowed.
+// Whether the data needs fp16 on an NPU without it. Preparing cannot fix that, and on an SM8350 Qualcomm's validator
+// does not notice. The ports reveal a file that was compiled in fp16 for such a SoC, which version 1 of the format
+// allows.
 bool lacks_fp16_for(const BackendData& data, const Route& route) {
   bool uses_fp16 = false;
   for (const GraphData& graph : data.graphs) {
@@ -35,7 +36,7 @@ bool lacks_fp16_for(const BackendData& data, const Route& route) {
   return uses_fp16 && !route.npu.has_fp16 && route.emulated == nullptr;
 }
 
-// Why the file's compiled code cannot be loaded, and the way out; or an empty string.
+// Returns why the file's compiled code cannot be loaded, with the way out, or "" if it can be.
 std::string obstacle(const BackendData& data, const Soc& soc, const Route& route) {
   if (lacks_fp16_for(data, route)) {
     return cat("it computes in fp16, which the NPU of this ", route.npu.name, " lacks; compile for ", route.npu.name,
@@ -68,7 +69,7 @@ Result<Route> npu_route(const BackendData& data, const BackendSettings& settings
   if (settings.online_prepare && data.lists.empty())
     return fail(ErrorCode::kUnsupported, "online_prepare needs a file that was compiled with online_prepare=True");
   const std::string here = detect_soc(settings.system_root);
-  // The wrong SoC is often plain without starting the library.
+  // A wrong SoC can often be detected without starting the library.
   if (const Soc* known = find_soc(here); known != nullptr && data.lists.empty()) {
     if (const std::string why = obstacle(data, *soc, {.npu = Npu::of(*known)}); !why.empty())
       return fail(ErrorCode::kUnavailable, why);
@@ -87,7 +88,7 @@ Result<Route> gpu_route(const BackendData& data, const BackendSettings& settings
   Route route{.npu = {here}, .cache_dir = settings.cache_dir};
   if (emulates(here)) {
     DGN_LET(route, emulator_route(*find_soc(gpu_stand_in(data.gpu_precision)), settings));
-    // v68 lacks a few operators in fp32, which later ones take and compute in fp16.
+    // v68 lacks a few operators in fp32. Later NPUs accept them, and compute them in fp16.
     if (data.gpu_precision == GpuPrecision::kFloat32)
       route.second_choice = find_soc(gpu_stand_in(GpuPrecision::kFloat16));
   } else {
@@ -106,7 +107,7 @@ bool take_next_route(Route& route, const BackendData& data) {
   }
   if (route.emulated != nullptr || data.lists.empty()) return false;
   if (!std::exchange(route.prepares, true)) return true;
-  // Qualcomm promises sharing only to code that is compiled on a workstation.
+  // Qualcomm promises weight sharing only for code that is compiled on a workstation.
   return std::exchange(route.may_share, false) && std::ranges::any_of(data.contexts, &ContextData::shares_weights);
 }
 

@@ -5,13 +5,13 @@
 
 namespace dragonet::qnn {
 
-// An error says why it cannot run here. Both check what Qualcomm's library would let pass.
+// Both fail with the reason if the data cannot run here, including mismatches that Qualcomm's library ignores.
 Result<Route> npu_route(const BackendData& data, const BackendSettings& settings);
 Result<Route> gpu_route(const BackendData& data, const BackendSettings& settings);
-// Changes a route on which the library has failed, if there is another to try.
+// Switches to the next route after the library has failed on this one. Returns false if there is none.
 bool take_next_route(Route& route, const BackendData& data);
 
-// Any GPU takes any operator list, so only the SoC's name tells them apart.
+// Any GPU takes any operator list, so GPU variants are ranked only by their SoC's name.
 Fit fit_by_name(const Tree& data, const BackendSettings& settings);
 Fit npu_fit(const Tree& data, const BackendSettings& settings);
 

@@ -1,4 +1,5 @@
-// What a file holds for the NPU or the GPU: a graph for each partition, compiled or as an operator list or both.
+// What a file holds for the NPU or the GPU: a graph for each partition, as compiled code, as an operator list (a
+// GraphSpec), or as both.
 #pragma once
 
 #include "backends/qnn/api/graph_spec.h"
@@ -8,16 +9,17 @@ namespace dragonet::qnn {
 
 // One input or output of a graph.
 struct Port {
-  TensorType type;  // As the rest of the program sees it.
+  TensorType type;  // The type that the rest of the program sees.
   Element element = Element::kFloat16;
-  Shape shape;  // The same elements in the same order.
+  Shape shape;  // QNN's shape, which has the same elements in the same order.
   TensorIndex index = 0;
   uint32_t id = 0;
-  bool saturate = false;       // A float input that is a mask; see narrowing.h.
-  Encoding encoding;           // For a float that the NPU holds as codes.
-  uint32_t given_element = 0;  // For bytes that pass as they are, as an imported graph's do: QNN's number for them.
-  bool guarded = false;        // An input whose run is out of range if `element` cannot hold it.
-  bool holds_fills = false;    // A saturating input whose elements first go through compressed_fill().
+  bool saturate = false;  // Whether it is a float mask; see narrowing.h.
+  Encoding encoding;      // Set for a float tensor that the NPU holds quantized.
+  // If not 0, the bytes pass through unconverted, as an imported graph's do, and this is their abi::Element.
+  uint32_t given_element = 0;
+  bool guarded = false;      // Whether a run fails as out of range if `element` cannot hold this input.
+  bool holds_fills = false;  // Whether this mask's elements first go through compressed_fill().
   bool tiled = false;
 
   void fields(auto& field) {
@@ -37,16 +39,17 @@ struct Port {
 
 struct GraphData {
   std::vector<Port> inputs, outputs;
-  // The graph's last outputs are not the partition's. Each is one element, and fails the run with this unless it is 0.
+  // An error message for each of the graph's last outputs, which the partition does not expose. Each such output is one
+  // element, and fails the run unless it is 0.
   std::vector<std::string> failures;
-  // The number of outputs, just before the failures', that exist only for `watches` to test. The caller never sees
-  // them.
+  // The number of outputs that exist only for `watches` to test. They come just before the outputs of `failures`, and
+  // the caller never sees them.
   int32_t watch_outputs = 0;
   std::vector<Watch> watches;
   int32_t context = 0;
   std::vector<Source> sources;
   std::vector<Limit> limits;
-  std::string name;  // Only an imported graph has its own.
+  std::string name;  // Set only for an imported graph. Others use graph_name().
 
   void fields(auto& field) {
     field("context", context);
@@ -62,9 +65,9 @@ struct GraphData {
 };
 
 struct ContextData {
-  ConstantId binary = -1;  // None, if it is always prepared from the operator lists.
+  ConstantId binary = -1;  // -1 if the context is always prepared from the operator lists.
   bool shares_weights = false;
-  int64_t spill_bytes = 0;  // The buffer that it needs, if there are several contexts.
+  int64_t spill_bytes = 0;  // The size of its spill buffer. Set only if there are several contexts.
 
   void fields(auto& field) {
     field("binary", binary);
@@ -90,7 +93,7 @@ struct BackendData {
   }
 };
 
-// A file's data, checked, and in today's form.
+// Parses and validates a file's backend data.
 Result<BackendData> read_backend_data(const Tree& tree, std::span<const Bytes> constants);
 
 // The SoC whose emulator stands in for the GPU. Only v68 computes fp32 as fp32.

@@ -36,7 +36,7 @@ struct SharedBlock {
   std::byte* data;
   int64_t bytes;
   int descriptor;
-  abi::Handle transit_of;  // A context, or null for a block that a Buffer owns.
+  abi::Handle transit_of;  // The context whose Transit this is, or null if a Buffer owns the block.
 
   uintptr_t offset_of(const void* address) const {
     return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(data);
@@ -44,7 +44,8 @@ struct SharedBlock {
   bool has(const void* address) const { return std::cmp_less(offset_of(address), bytes); }
 };
 
-// The library allows one for each context and address, so graphs whose tensors start alike share the largest.
+// The library allows one registration for each context and address, so tensors that start at the same address share the
+// largest one.
 struct Registration {
   const void* data;
   abi::Handle context;
@@ -60,7 +61,7 @@ struct Registration {
 
 struct SharedMemory {
   std::vector<SharedBlock> blocks;
-  std::vector<Registration> registrations;  // By address, as each token looks up hundreds.
+  std::vector<Registration> registrations;  // Sorted by address, since each token looks up hundreds.
 };
 
 SharedMemory& shared() {
@@ -102,7 +103,8 @@ const SharedBlock* block_of(const abi::Tensor& tensor) {
   return nullptr;
 }
 
-// Registers the tensor unless that has been done. Null if it is not in shared memory, or the library refuses it.
+// Returns the tensor's handle, and registers it first if needed. Returns null if the tensor is not in shared memory, or
+// if the library refuses it.
 abi::Handle handle_of(const Library& library, abi::Handle context, const abi::Tensor& tensor) {
   std::vector<Registration>& all = shared().registrations;
   auto made = std::ranges::lower_bound(all, tensor.data, {}, &Registration::data);
@@ -155,7 +157,7 @@ bool use_shared_memory(const Library& library, abi::Handle context, std::span<ab
       if (tensor.role == abi::Role::kInput) std::memcpy(next, tensor.data, tensor.bytes);
       tensor.data = std::exchange(next, next + room);
     }
-    // All are registered before any is used, as a later one may replace the registration of an earlier.
+    // All tensors are registered before any handle is used, since a later registration may replace an earlier one.
     handle_of(library, context, tensor);
   }
   bool has_all = true;

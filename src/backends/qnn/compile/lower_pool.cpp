@@ -1,30 +1,13 @@
-// Pooling and resampling.
+// Lowers max and average pools.
 #include "backends/qnn/compile/lowering.h"
-#include "ops/grid_sample.h"
 #include "ops/pool.h"
-#include "ops/resize.h"
 
 namespace dragonet::qnn {
 namespace {
 
 using namespace ops;
 
-// Makes each of `length` new positions along `axis` a weighted sum of the old ones, through one matrix product.
-// `add_sources(position, add)` calls `add(source, weight)`.
-Ref mix_along(Writer& w, const Ref& x, int axis, int64_t length, auto add_sources) {
-  const AxisSplit split(x.shape, axis);
-  std::vector<double> weights(length * split.length);
-  for (int64_t i = 0; i < length; ++i) {
-    add_sources(i, [&](int64_t source, double weight) { weights[i * split.length + source] += weight; });
-  }
-  const Ref matrix = w.table(Element::kFloat16, {length, split.length}, [&](int64_t i) { return weights[i]; });
-  const Ref lines = transpose(w, x.as({split.outer, split.length, split.inner}), {0, 2, 1});
-  Shape shape = x.shape;
-  shape[axis] = length;
-  return transpose(w, matmul(w, lines, matrix, true), {0, 2, 1}).as(shape);
-}
-
-// The largest of the elements that `taps_at(position)` names, as a maximum of gathers.
+// Computes a max pool along one axis, by gathering the elements that `taps_at(position)` names and reducing them.
 Ref max_along(Writer& w, const Ref& x, int axis, int64_t length, auto taps_at) {
   int64_t most = 0;
   for (int64_t i = 0; i < length; ++i) {
@@ -42,7 +25,7 @@ Ref max_along(Writer& w, const Ref& x, int axis, int64_t length, auto taps_at) {
   return reduce(w, "amax", taken.as({split.outer, length, most, split.inner}), {2}).as(shape);
 }
 
-// What an average's sums must be multiplied by, beyond 1 / `assumed(region)`; nothing if that is all.
+// Returns the factors that correct an average which divided by `assumed(region)`, or nothing if all are 1.
 template <class AnyPool>
 std::optional<Ref> correction(Writer& w, const AnyPool& op, const Shape& input, const Shape& output, auto assumed) {
   const Image image(output, true);
@@ -52,14 +35,14 @@ std::optional<Ref> correction(Writer& w, const AnyPool& op, const Shape& input, 
     factors.push_back(assumed(region) / region.divisor);
   }
   if (std::ranges::count(factors, 1) == image.pixels()) return std::nullopt;
-  return w.table(Element::kFloat16, spatial_sizes(output, true) + Shape{1}, [&](int64_t i) { return factors[i]; });
+  return w.tabulate(Element::kFloat16, spatial_sizes(output, true) + Shape{1}, [&](int64_t i) { return factors[i]; });
 }
 
 double pixels_inside(const Pool::Region& region) {
   return static_cast<double>(region.taps[0].count() * region.taps[1].count() * region.taps[2].count());
 }
 
-// Any pool, one axis at a time.
+// Computes any pool, one axis at a time.
 template <class AnyPool>
 Ref pool_by_axes(Writer& w, const AnyPool& op, const Ref& x, const Shape& shape) {
   Ref result = x;
@@ -71,19 +54,20 @@ Ref pool_by_axes(Writer& w, const AnyPool& op, const Ref& x, const Shape& shape)
       return op.region(point, Image(x.shape, true).size).taps[coordinate];
     };
     if (x.shape[axis] == 1 && shape[axis] == 1 && taps_at(0).count() == 1) continue;
-    result = op.pooling == Pooling::kMax ? max_along(w, result, axis, shape[axis], taps_at)
-                                         : mix_along(w, result, axis, shape[axis], [&](int64_t position, auto add) {
-                                             const Taps taps = taps_at(position);
-                                             for (int64_t tap = taps.first; tap < taps.last; ++tap)
-                                               add(taps.position(tap), 1 / static_cast<double>(taps.count()));
-                                           });
+    result = op.pooling == Pooling::kMax
+                 ? max_along(w, result, axis, shape[axis], taps_at)
+                 : mix_along(w, result, axis, shape[axis], [&](int64_t position, const auto& add) {
+                     const Taps taps = taps_at(position);
+                     for (int64_t tap = taps.first; tap < taps.last; ++tap)
+                       add(taps.position(tap), 1 / static_cast<double>(taps.count()));
+                   });
   }
   const auto factors =
       op.pooling == Pooling::kAverage ? correction(w, op, x.shape, shape, pixels_inside) : std::nullopt;
   return factors ? binary(w, "mul", result, *factors) : result;
 }
 
-// HTP's own average is right for few windows. Others come out as zeros, or shifted.
+// Whether the window is one of the few for which HTP's average pool is known to be right.
 bool has_sound_average(const Shape& kernel, const Window& window, bool counts_padding, const Ref& x) {
   if (window.pad_before.all_are(0) && window.pad_after.all_are(0)) return x.encoding || kernel[1] <= 5;
   if (x.encoding && counts_padding && window.stride.all_are(1)) return true;
@@ -128,11 +112,11 @@ Ref pool(Writer& w, const Pool& op, const Ref& x, const Shape& shape) {
     return w.refuse("on integers, HTP miscomputes some averages at the edges", shape);
   const bool is_sound = is_known_sound || x.encoding || !works_around("fp16_average_window");
   if (!is_sound && !padded && op.divisor == 0 && op.kernel == x.shape.slice(1, 3)) return reduce(w, "mean", x, {1, 2});
-  // A product for each axis is less work than so many taps. Its matrix would be too large for a long signal.
+  // A matmul for each axis is less work than this many taps. For a long signal, its matrix would be too large.
   if (!is_sound && std::min(op.kernel[0], op.kernel[1]) > 7) return pool_by_axes(w, op, x, shape);
   parameters.push_back(flag("count_pad_for_edges", counts_padding));
-  const Ref average =
-      is_sound ? w.emit("PoolAvg2d", {x}, x.element, shape, parameters) : window_means(w, x, op.kernel, window, shape);
+  const Ref average = is_sound ? w.emit("PoolAvg2d", {x}, x.element, shape, parameters)
+                               : average_by_conv(w, x, op.kernel, window, shape);
   const auto factors = correction(w, op, x.shape, shape, [&](const Pool::Region& region) {
     return counts_padding || !is_sound ? static_cast<double>(op.kernel.product()) : pixels_inside(region);
   });
@@ -153,51 +137,12 @@ Ref adaptive_pool(Writer& w, const AdaptivePool& op, const Ref& x, const Shape& 
   return pool(w, {.pooling = op.pooling, .kernel = kernel, .window = window, .channels_last = true}, x, shape);
 }
 
-Ref resize(Writer& w, const Resize& op, Ref x, const Shape& shape) {
-  bool plain_scales = true;
-  bool whole_factors = true;
-  for (int axis = 0; axis < op.size.size(); ++axis) {
-    const double factor = static_cast<double>(op.size[axis]) / static_cast<double>(x.shape[axis + 1]);
-    plain_scales &= op.scales.empty() || op.scales[axis] == factor;
-    whole_factors &= op.size[axis] % x.shape[axis + 1] == 0;
-  }
-  const bool nearest = op.mode < Interpolation::kLinear;
-  if (x.rank() == 4 && op.mode == Interpolation::kLinear && (plain_scales || op.align_corners)) {
-    return w.emit("ResizeBilinear", {x}, x.element, shape,
-                  {flag("align_corners", op.align_corners), flag("half_pixel_centers", !op.align_corners)});
-  }
-  if (x.rank() == 4 && nearest && plain_scales && whole_factors) {
-    return w.emit("ResizeNearestNeighbor", {x}, x.element, shape,
-                  {flag("align_corners", false), flag("half_pixel_centers", false)});
-  }
-  for (int axis = 0; axis < op.size.size(); ++axis) {
-    const auto blend_at = [&, size = x.shape[axis + 1]](int64_t position) {
-      return op.blend<float>(axis, position, size);
-    };
-    x = nearest ? take(w, x, axis + 1, op.size[axis], [&](int64_t position) { return blend_at(position).position[0]; })
-                : mix_along(w, x, axis + 1, op.size[axis], [&](int64_t position, auto add) {
-                    const Resize::Blend blend = blend_at(position);
-                    for (int i = 0; i < blend.count; ++i) add(blend.position[i], blend.weight[i]);
-                  });
-  }
-  return x;
-}
-
-Ref grid_sample(Writer& w, const GridSample& op, const std::vector<Ref>& in, const Shape& shape) {
-  if (op.mode == Interpolation::kCubic) return w.refuse("the NPU has no bicubic grid_sample", shape);
-  return w.emit("GridSample", in, in[0].element, shape,
-                {flag("align_corners", op.align_corners), number("mode", op.mode == Interpolation::kLinear ? 0 : 1),
-                 number("padding_mode", static_cast<int64_t>(op.outside))});
-}
-
 }  // namespace
 
-Lowered lower_image(Writer& w, const NodeToLower& node) {
+Lowered lower_pool(Writer& w, const NodeToLower& node) {
   if (node.inputs.empty() || !is_real(node.inputs[0].element) || !is_float(node.outputs[0].dtype)) return {};
   if (const auto* op = node.op.as<Pool>()) return {pool(w, *op, node.inputs[0], node.shape())};
   if (const auto* op = node.op.as<AdaptivePool>()) return {adaptive_pool(w, *op, node.inputs[0], node.shape())};
-  if (const auto* op = node.op.as<Resize>()) return {resize(w, *op, node.inputs[0], node.shape())};
-  if (const auto* op = node.op.as<GridSample>()) return {grid_sample(w, *op, node.inputs, node.shape())};
   return {};
 }
 
