@@ -1,5 +1,6 @@
-"""The ways of lowering that suit the NPU give PyTorch's result, at the edges of where each applies."""
+"""Each tactic applies where it should, and gives PyTorch's result at the edges of its condition."""
 
+import math
 import tempfile
 from pathlib import Path
 
@@ -11,20 +12,24 @@ from torch import nn, randn
 from descriptions import read_description
 from support import Net, compile_quietly, side_by_side, sqnr
 
-# It has cycle counts of its own.
+# Unlike for a phone's SoC, Qualcomm's compiler estimates cycles for this one.
 SOC = "SA8255"
+LEAST_DECIBELS = {"fp16": 50, "int8": 29, "w8a16": 42}
+QUANTIZED_ELEMENTS = {"int8": "fixed8", "w8a16": "fixed16"}
 in_each_precision = pytest.mark.parametrize("precision", ["fp16", "int8", "w8a16"])
 
 
 def compiled(model, inputs, precision, **options):
-    """Without the check, which would hide a wrong lowering by rerouting it."""
+    """Compiles without the compiler's check, which would hide a wrong lowering, and compares with eager PyTorch."""
     calibration = None if precision == "fp16" else [inputs]
     program = compile_quietly(
         model, inputs, target=SOC, precision=precision, calibration=calibration, fallback=False, check=False, **options
     )
     with torch.no_grad():
-        # Integers are held to their simulation, which knows nothing of lowering.
-        assert sqnr(model(*inputs), program(*inputs)) > (50 if precision == "fp16" else min(program.sqnr_db - 3, 40))
+        decibels = sqnr(model(*inputs), program(*inputs))
+    assert decibels > LEAST_DECIBELS[precision]
+    # The compiler's simulation knows nothing of lowering, so lowering must lose little beyond what it predicts.
+    assert precision == "fp16" or decibels > min(program.sqnr_db - 3, 40)
     return program
 
 
@@ -32,31 +37,61 @@ def cycles(program):
     return program._description["variants"][0]["backends"][0]["summary"]["costs"][0]["cycles"]
 
 
+def operator_list(model, inputs, precision):
+    """Returns the graph that Qualcomm's compiler is given, after checking the model's results."""
+    program = compiled(model, inputs, precision, quick=True, min_sqnr=0, online_prepare=True)
+    with tempfile.TemporaryDirectory() as folder:
+        program.save(path := Path(folder, "model.dgn"))
+        return read_description(path)["variants"][0]["backends"][0]["data"]["lists"][0]
+
+
+def results_of(kind, listed):
+    return [listed["tensors"][op["outputs"][0]] for op in listed["operators"] if op["type"] == kind]
+
+
 @in_each_precision
 def test_stems(precision):
+    every = ("fp16", "int8", "w8a16")
+    # The last column has the precisions in which 2 x 2 pixels become channels. Only 16 bits pad an odd image for that.
+    settings = [
+        (1, 3, (20, 24), 7, 2, 3, every), (2, 3, (16, 16), 3, 2, 1, every), (1, 3, (19, 19), 3, 2, 0, ["w8a16"]),
+        (1, 4, (17, 20), 5, 2, 2, ["w8a16"]), (1, 1, (15, 15), 2, 2, 0, []), (1, 2, (16, 18), (4, 3), 2, (1, 0), every),
+        (1, 3, (24, 24), 4, 4, 0, ["int8"]), (1, 3, (31, 31), 11, 4, 2, []), (1, 3, (8, 8), 3, 2, 2, every),
+        (1, 3, (2, 2), 7, 2, 3, []), (1, 3, (20, 2), (3, 1), 2, 1, []), (1, 2, (20, 2), (4, 1), 2, (2, 1), []),
+    ]  # fmt: skip
     cases = [
         (nn.Conv2d(channels, 8, kernel, stride, padding), (batch, channels, *size))
-        for batch, channels, size, kernel, stride, padding in [
-            (1, 3, (20, 24), 7, 2, 3), (2, 3, (16, 16), 3, 2, 1), (1, 3, (19, 19), 3, 2, 0), (1, 4, (17, 20), 5, 2, 2),
-            (1, 1, (15, 15), 2, 2, 0), (1, 2, (16, 18), (4, 3), 2, (1, 0)), (1, 3, (24, 24), 4, 4, 0),
-            (1, 3, (31, 31), 11, 4, 2), (1, 3, (8, 8), 3, 2, 2), (1, 3, (2, 2), 7, 2, 3),
-            (1, 3, (20, 2), (3, 1), 2, 1), (1, 2, (20, 2), (4, 1), 2, (2, 1)),
-        ]
-    ]  # fmt: skip
-    compiled(*side_by_side(cases), precision)
+        for batch, channels, size, kernel, stride, padding, _ in settings
+    ]
+    listed = operator_list(*side_by_side(cases), precision)
+    assert [result["shape"] for result in results_of("SpaceToDepth", listed)] == [
+        [batch, (height + 1) // 2, (width + 1) // 2, 4 * channels]
+        for batch, channels, (height, width), *_, folded in settings
+        if precision in folded
+    ]
 
 
 @in_each_precision
 def test_dilations(precision):
-    cases = [
-        (nn.Conv2d(channels, 8, 3, 1, padding, dilation, groups), (batch, channels, *size))
-        for batch, channels, size, padding, dilation, groups in [
-            (1, 8, (12, 12), 2, 2, 1), (2, 8, (13, 15), 2, 2, 1), (1, 8, (24, 19), 0, (4, 3), 1),
-            (1, 8, (6, 12), 8, 8, 1), (1, 8, (5, 5), 6, 6, 8), (1, 8, (1, 9), 1, 1, 1), (1, 512, (14, 20), 12, 12, 1),
-            (1, 512, (28, 14), (6, 13), 12, 1), (1, 8, (14, 14), 2, 2, 8),
+    def convs(*settings):
+        return [
+            (nn.Conv2d(channels, 8, 3, 1, padding, dilation, groups), (batch, channels, *size))
+            for batch, channels, size, padding, dilation, groups in settings
         ]
-    ]  # fmt: skip
-    compiled(*side_by_side(cases), precision)
+
+    in_phases = convs(
+        (1, 8, (12, 12), 2, 2, 1), (2, 8, (13, 15), 2, 2, 1), (1, 8, (24, 19), 0, (4, 3), 1), (1, 8, (14, 14), 2, 2, 8)
+    )
+    with_idle_taps = convs((1, 8, (6, 12), 8, 8, 1), (1, 8, (5, 5), 6, 6, 8), (1, 8, (1, 9), 1, 1, 1))
+    # With 512 channels, one window's input is exactly the 1 MB beyond which fp16 adds up a convolution for each tap.
+    whole = convs((1, 512, (14, 20), 12, 12, 1))
+    by_taps = convs((1, 520, (14, 20), 12, 12, 1), (1, 520, (28, 14), (6, 13), 12, 1))
+    listed = operator_list(*side_by_side(in_phases + with_idle_taps + whole + by_taps), precision)
+    batches = [result["shape"][0] for result in results_of("SpaceToBatch", listed)]
+    assert batches == ([] if precision == "fp16" else [4, 8, 12, 4])
+    kernels = [listed["tensors"][op["inputs"][1]]["shape"][:2] for op in listed["operators"] if "Conv2d" in op["type"]]
+    assert kernels[4:8] == [[1, 3], [1, 1], [1, 3], [3, 3]]
+    assert kernels[8:] == ([[1, 1]] * 18 if precision == "fp16" else [[3, 3]] * 2)
 
 
 class Block(nn.Module):
@@ -87,22 +122,24 @@ def test_attention_over_any_number_of_tokens(kind, batch, tokens, precision):
     compiled(model, (randn(batch, tokens, 64), randn(batch, 4 if batch == 1 else 1, tokens, tokens)), precision)
 
 
+@pytest.mark.parametrize(
+    ("kind", "batch", "tokens", "precision"),
+    [("fused", 1, 37, "int8"), ("by hand", 2, 35, "w8a16"), ("grouped", 1, 41, "fp16")],
+)
+def test_attention_is_split_by_head_and_padded_to_a_multiple_of_8(kind, batch, tokens, precision):
+    # The narrower blocks of the test above would not repay the copies that padding takes.
+    model = Net(lambda m, x, mask: m.b(m.a(x, mask), mask), a=Block(kind, 128), b=Block(kind, 128))
+    inputs = randn(batch, tokens, 128), randn(batch, 4 if batch == 1 else 1, tokens, tokens)
+    listed, padded = operator_list(model, inputs, precision), math.ceil(tokens / 8) * 8
+    # Each of the two blocks has 4 heads.
+    assert [result["shape"] for result in results_of("Softmax", listed)] == [[batch, 1, padded, tokens]] * 8
+    assert {result["shape"][0] for result in results_of("FullyConnected", listed)} == {batch * padded}
+
+
 def test_a_length_just_under_a_multiple_of_8_costs_about_as_much():
     model = Net(lambda m, x: m.b(m.a(x, x[0, 0, 0]), x[0, 0, 0]), a=Block("by hand", 128), b=Block("by hand", 128))
     odd, even = (cycles(compiled(model, (randn(1, tokens, 128),), "int8", quick=True)) for tokens in (101, 104))
     assert odd < 1.3 * even
-
-
-def operator_list(model, inputs, precision):
-    """What Qualcomm's compiler is given for a model, whose results are checked too."""
-    program = compiled(model, inputs, precision, quick=True, min_sqnr=0, online_prepare=True)
-    with tempfile.TemporaryDirectory() as folder:
-        program.save(path := Path(folder, "model.dgn"))
-        return read_description(path)["variants"][0]["backends"][0]["data"]["lists"][0]
-
-
-def results_of(kind, listed):
-    return [listed["tensors"][op["outputs"][0]] for op in listed["operators"] if op["type"] == kind]
 
 
 @in_each_precision
@@ -138,18 +175,20 @@ def test_a_shuffle_of_channels_moves_no_axes(precision):
         return m.c(shuffled(torch.cat([kept, m.b(changed)], 1), 5))
 
     model = Net(body, a=nn.Conv2d(8, 70, 1), b=nn.Conv2d(35, 35, 1), c=nn.Conv2d(70, 8, 1))
-    # One is the input's, and one the output's.
+    # Only the input and the output are transposed.
     assert len(results_of("Transpose", operator_list(model, (randn(2, 8, 5, 6),), precision))) == 2
 
 
-def test_an_enlarged_output_is_two_products():
+def test_an_upsampled_output_is_two_matmuls():
     cases = [
         (nn.Upsample(size, mode="bilinear", align_corners=corners), shape)
         for shape, size, corners in [
             ((1, 5, 8, 12), (64, 96), False), ((2, 3, 9, 11), (31, 50), True), ((1, 1, 10, 8), (25, 17), False),
         ]
     ]  # fmt: skip
-    assert results_of("ResizeBilinear", operator_list(*side_by_side(cases), "int8")) == []
+    listed = operator_list(*side_by_side(cases), "int8")
+    assert results_of("ResizeBilinear", listed) == []
+    assert len(results_of("Conv2d", listed) + results_of("FullyConnected", listed)) == 2 * len(cases)
 
 
 @pytest.mark.parametrize("precision", ["int8", "w8a16"])
@@ -195,7 +234,8 @@ def test_one_pixel_padded_onto_the_last_axis(precision):
     ]
     model, inputs = side_by_side(cases)
     listed = operator_list(model, inputs, precision)
-    assert results_of("Gather", listed) == []
+    assert results_of("Gather", listed) == results_of("Pad", listed) == []
+    assert {result.get("element") for result in results_of("Concat", listed)} == {QUANTIZED_ELEMENTS[precision]}
 
 
 @pytest.mark.parametrize("tokens", [16, 35])
@@ -207,11 +247,11 @@ def test_heads_are_slices_of_a_joint_projection_and_stay_in_16_bits(tokens):
     model = Net(body, qkv=nn.Linear(64, 192), out=nn.Linear(64, 64))
     listed = operator_list(model, (randn(2, tokens, 64),), "int8")
     assert [result.get("element") for result in results_of("MatMul", listed)] == ["fixed16"] * 8
-    # Those are the keys of each head.
+    # Only each head's keys are transposed.
     assert len(results_of("Transpose", listed)) == 4
 
 
-def test_convolutions_that_wait_for_their_weights_take_the_second_level():
+def test_memory_bound_convolutions_use_optimisation_level_2():
     def level(channels):
         model, inputs = nn.Conv2d(channels, channels, 3).eval(), (randn(1, channels, 3, 3),)
         return operator_list(model, inputs, "int8").get("optimization", 3)
@@ -220,7 +260,7 @@ def test_convolutions_that_wait_for_their_weights_take_the_second_level():
 
 
 def test_tuning_finds_fewer_cycles():
-    # Qualcomm's second level of optimisation suits this better than its third.
+    # Qualcomm's optimisation level 2 suits this model better than level 3.
     layers = nn.Conv2d(3, 64, 7, 2, 3), nn.MaxPool2d(3, 2), nn.Conv2d(64, 64, 3), nn.Conv2d(64, 64, 3, 2)
     model, inputs = nn.Sequential(*layers).eval(), (randn(1, 3, 128, 128),)
     tuned, untuned = (cycles(compiled(model, inputs, "int8", quick=True, tune=tune)) for tune in (True, False))

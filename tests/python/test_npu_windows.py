@@ -1,4 +1,7 @@
-"""Convolutions, pools and moves of small and thin images, where HTP has the most faults. docs/npu.md lists them."""
+"""Convolutions, pools and data movement on small and thin images, where HTP has the most faults, in each precision.
+
+workarounds.py has a reproducer for each known fault. These cases cover the neighbouring shapes and precisions.
+"""
 
 import random
 
@@ -7,16 +10,18 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import NPU, Net, compile_quietly, side_by_side, sqnr
+from support import NPU, compile_quietly, side_by_side, sqnr
+from workarounds import then_linear
 
 PRECISIONS = {"fp16": 35, "int8": 18, "w8a16": 18}
 
 
 def assert_each_is_right(cases, precision):
-    """Without the check, which would hide a wrong lowering by rerouting it."""
+    """The compiler's check is off, since it would hide a wrong lowering by moving the operator to the CPU."""
     model, inputs = side_by_side(cases)
     options = {} if precision == "fp16" else {"calibration": [inputs], "quick": True}
     program = compile_quietly(model, inputs, target=NPU, precision=precision, fallback=False, check=False, **options)
+    assert precision in {record.precision for record in program.placement}
     with torch.no_grad():
         results = zip(cases, model(*inputs), program(*inputs), strict=True)
     assert [case for case, want, got in results if sqnr(want, got) < PRECISIONS[precision]] == []
@@ -60,10 +65,6 @@ def test_windows_that_htp_gets_wrong(precision):
 
 @pytest.mark.parametrize("precision", ["int8", "w8a16"])
 def test_moves_that_htp_gets_wrong_on_integers(precision):
-    def then_linear(move, shape):
-        width = move(torch.zeros(shape)).shape[-1]
-        return Net(lambda m, x: m.fc(move(x)), fc=nn.Linear(width, 8)), shape
-
     rows = torch.arange(33) * 5 % 8
     cases = [
         then_linear(lambda x: F.pad(x, (0, 1)), (1, 7, 9, 4)),
@@ -77,15 +78,6 @@ def test_moves_that_htp_gets_wrong_on_integers(precision):
         then_linear(lambda x: x.index_select(0, rows), (64, 8)),
     ]
     assert_each_is_right(cases, precision)
-
-
-def test_silu_of_tall_images_in_16_bits():
-    cases = [
-        (nn.Sequential(nn.Conv2d(32, 32, 1), nn.SiLU()), (1, 32, 10, 10)),
-        (nn.Sequential(nn.Conv2d(32, 32, 1), nn.SiLU()), (2, 32, 33, 8)),
-        (nn.Sequential(nn.Linear(16, 16), Net(lambda x: x.sigmoid() * x)), (9, 64, 16)),
-    ]
-    assert_each_is_right(cases, "w8a16")
 
 
 def any_case(rng):

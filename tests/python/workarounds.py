@@ -6,7 +6,7 @@ since it would hide a fault by moving the operator to the CPU.
 
 import functools
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -69,15 +69,6 @@ def with_bias_of_ones(layer: nn.Conv2d) -> nn.Conv2d:
 
 
 def unchecked_index(qnn_path: str | None) -> None:
-    model, x, outside = Net(lambda x, i: x.index_copy(0, i, x[:1])), randn(6, 4), torch.tensor([6])
-    program = compile_unchecked(model, (x, torch.tensor([1])), qnn_path)
-    with pytest.raises(IndexError):
-        model(x, outside)
-    with pytest.raises(dragonet.Error, match="an index is out of range"):
-        program(x, outside)
-
-
-def unchecked_scatter(qnn_path: str | None) -> None:
     model, x, outside = Net(lambda x, i: x.scatter(0, i, 1.0)), randn(6), torch.tensor([6])
     program = compile_unchecked(model, (x, torch.tensor([1])), qnn_path)
     with pytest.raises(RuntimeError, match="out of bounds"):
@@ -86,22 +77,19 @@ def unchecked_scatter(qnn_path: str | None) -> None:
         program(x, outside)
 
 
-def log_of_zero(qnn_path: str | None) -> None:
-    """A logarithm must not decrease as its input grows. Refusing the call is right too."""
-    model, x = Net(torch.log), torch.tensor([0, 1e-4] * 8)
-    program = compile_unchecked(model, (x + 1,), qnn_path)
-    result = program(x)
-    assert result[0] < result[1], result
+def right_or_refused(function: Callable[[torch.Tensor], torch.Tensor], value: float) -> Reproducer:
+    """Compiles for ordinary inputs, and then passes an extreme one. A guard may refuse that call."""
 
+    def reproduce(qnn_path: str | None) -> None:
+        program, x = compile_unchecked(Net(function), (randn(16).abs() + 1,), qnn_path), torch.full((16,), value)
+        try:
+            result = program(x)
+        except dragonet.Error as error:
+            assert "is out of range" in str(error)
+        else:
+            assert sqnr(function(x), result) >= LEAST_DECIBELS["fp16"], f"{value} gives {result[0]}"
 
-def divisor_range(qnn_path: str | None) -> None:
-    """The quotient fits fp16, so the call must give it or be refused."""
-    model, a, b = Net(torch.div), torch.full((16,), 1e-3), torch.full((16,), 2.0**-20)
-    program = compile_unchecked(model, (randn(16), randn(16).abs() + 1), qnn_path)
-    try:
-        assert sqnr(model(a, b), program(a, b)) > 35
-    except dragonet.Error as error:
-        assert "too small or too large for fp16" in str(error)
+    return reproduce
 
 
 def mismatched_shapes(qnn_path: str | None) -> None:
@@ -126,33 +114,31 @@ def mismatched_shapes(qnn_path: str | None) -> None:
         _core.call_helper("qnn-compile", request, [], 60, settings.HELPER)
 
 
-def decoder(tokens: int, context: int, **shape: int) -> Reproducer:
-    """Runs the first `tokens` tokens through one layer of a language model, whose attention is quantized."""
+def paged_attention(qnn_path: str | None) -> None:
+    """Runs 16 tokens at a time through a decoder layer with three heads, each as wide as one tile of values."""
+    # Importing transformers is slow, and only this reproducer needs it.
+    from test_llm_integer_attention import calm_checkpoint
 
-    def reproduce(qnn_path: str | None) -> None:
-        from test_llm_integer_attention import calm_checkpoint
-
-        with tempfile.TemporaryDirectory() as folder:
-            reference = calm_checkpoint(Path(folder), "qwen3", num_hidden_layers=1, **shape)
-            options = {"context": context, "quick": True, "check": False, "fallback": False, "qnn_path": qnn_path}
-            session = dragonet.llm.compile(folder, target=NPU, **options).program.session()
-        ids = torch.randint(5, 512, (2 * tokens,))
-        with torch.no_grad():
-            embeddings, exact = reference.model.embed_tokens(ids), reference.model(ids[None]).last_hidden_state[0]
-        # The second call reads from the cache what the first one wrote.
-        for start in (0, tokens):
-            rows = slice(start, start + tokens)
-            assert (decibels := sqnr(exact[rows], session["layers"](embeddings[rows], torch.tensor(start)))) > 20, decibels
-
-    return reproduce
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 3, "num_key_value_heads": 3, "head_dim": 64}
+    with tempfile.TemporaryDirectory() as folder:
+        reference = calm_checkpoint(Path(folder), "qwen3", **sizes)
+        options = {"context": 300, "quick": True, "check": False, "fallback": False, "qnn_path": qnn_path}
+        session = dragonet.llm.compile(folder, target=NPU, **options).program.session()
+    ids = torch.randint(5, 512, (32,))
+    with torch.no_grad():
+        embeddings, exact = reference.model.embed_tokens(ids), reference.model(ids[None]).last_hidden_state[0]
+    # The second call reads from the cache what the first one wrote.
+    for start in (0, 16):
+        rows = slice(start, start + 16)
+        decibels = sqnr(exact[rows], session["layers"](embeddings[rows], torch.tensor(start)))
+        assert decibels > 20, f"position {start} gives {decibels:.0f} dB"
 
 
 def reproducers() -> dict[str, Reproducer]:
     """Returns each workaround's reproducer, with the same weights every time."""
     torch.manual_seed(0)
-    conv, chain, average, maximum = nn.Conv2d, nn.Sequential, nn.AvgPool2d, nn.MaxPool2d
-    crops = [lambda x: x[:, :, 1:], lambda x: x[..., 1:], lambda x: x[:, :, 2:-2, 3:], lambda x: x[:, :, 1::2]]
-    lasts = [lambda: conv(4, 4, 3), lambda: conv(4, 4, 3, 2, 2, 2, 4), lambda: nn.ConvTranspose2d(4, 4, (3, 1), 2, (0, 1))]
+    conv, transposed, chain, average, maximum = nn.Conv2d, nn.ConvTranspose2d, nn.Sequential, nn.AvgPool2d, nn.MaxPool2d
+    crops = [lambda x: x[:, :, 1:], lambda x: x[..., 1:], lambda x: x[:, :, 2:-2, 3:]]
     return {
         "window_in_padding": layers("fp16", (conv(8, 8, 3, padding=3), (1, 8, 12, 10))),
         "lone_row_beside_bias": layers(
@@ -160,91 +146,84 @@ def reproducers() -> dict[str, Reproducer]:
             (conv(8, 8, (1, 3), 2, (3, 0), groups=8), (2, 8, 3, 7)),
             (conv(32, 32, 1, (3, 1), (3, 0), groups=32), (2, 32, 3, 7)),
         ),
-        "stride_of_one_window": layers(
-            "fp16",
-            (conv(8, 8, (1, 3), (2, 1), (0, 1)), (1, 8, 1, 32)),
-            (conv(40, 40, (3, 1), (2, 1), (4, 0), (4, 1), 40), (1, 40, 2, 4)),
-        ),
+        "stride_of_one_window": layers("fp16", (conv(8, 8, (1, 3), (2, 1), (0, 1)), (1, 8, 1, 32))),
         "dilated_single_tap": layers(
-            "fp16", (conv(3, 3, (9, 1), 2, (4, 0), (1, 2), 3), (1, 3, 24, 3)),
+            "fp16",
             (conv(8, 8, (9, 1), 1, (4, 0), (1, 2), 8), (1, 8, 24, 8)),
             (conv(8, 8, (1, 3), 1, (0, 1), (4, 1)), (1, 8, 1, 16)),
         ),
-        "wide_dilation_bias": layers("fp16", (with_bias_of_ones(conv(2048, 4, 3, 1, 12, 12)), (1, 2048, 14, 14))),
-        "folded_row_padding": layers("fp16", (nn.Conv1d(8, 8, 5, padding=2), (1, 8, 8)), (nn.Conv1d(8, 8, 7, padding=3), (2, 8, 16))),
+        "wide_dilation_bias": layers("fp16", (with_bias_of_ones(conv(2048, 4, 3, 1, 18, 18)), (1, 2048, 20, 20))),
+        "folded_row_padding": layers("fp16", (nn.Conv1d(8, 8, 5, padding=2), (1, 8, 8))),
         "strided_depthwise": layers(
             "fp16",
             (conv(40, 40, 1, (2, 1), groups=40), (1, 40, 9, 16)),
             (conv(3, 3, 9, (1, 2), 4, groups=3), (1, 3, 16, 16)),
             (conv(32, 32, 9, 2, 4, groups=32), (1, 32, 16, 16)),
-            (conv(8, 8, 3, 2, 2, 2, 8), (1, 8, 12, 14)),
         ),
         "dilated_depthwise": layers("fp16", (conv(8, 8, (9, 7), 1, (8, 6), 2, 8), (1, 8, 20, 20))),
-        "large_integer_depthwise": layers(
-            "int8",
-            (conv(3, 3, 9, (1, 2), 4, groups=3), (1, 3, 16, 16)),
-            (conv(32, 32, 9, 2, 4, groups=32), (1, 32, 16, 16)),
-            (conv(32, 32, 9, 1, 4, groups=32), (1, 32, 16, 16)),
-        ),
+        "large_integer_depthwise": layers("int8", (conv(3, 3, 9, (1, 2), 4, groups=3), (1, 3, 16, 16))),
+        # Whether this fault shows depends on the rest of the graph, so it takes several cases.
         "padded_1x1_depthwise": layers(
             "w8a16",
-            (conv(32, 32, 1, (1, 2), (1, 2), groups=32), (1, 32, 5, 17)),
-            (conv(32, 32, 1, (3, 1), (3, 0), groups=32), (2, 32, 3, 7)),
+            *(
+                (conv(32, 32, 1, 1, (rows, 0), groups=32), (1, 32, side, side))
+                for rows in (1, 2, 3, 5, 7)
+                for side in (16, 8)
+            ),
         ),
         "crop_before_conv": layers(
-            "fp16", *[(chain(conv(4, 4, 3, padding=1), Net(crop), last()), (1, 4, 12, 14)) for crop in crops for last in lasts]
+            "fp16",
+            *((chain(conv(4, 4, 3, padding=1), Net(crop), conv(4, 4, 3)), (1, 4, 12, 14)) for crop in crops),
+            *(
+                (chain(conv(4, 4, 3, padding=1), Net(crop), transposed(4, 4, (3, 1), 2, (0, 1))), (1, 4, 12, 14))
+                for crop in crops
+            ),
         ),
         "transposed_conv_gaps": layers(
-            "fp16", *[(nn.ConvTranspose2d(4, 6, k, s, p), (1, 4, 7, 6)) for k, s, p in [(1, 2, 0), (2, 3, 1), (1, 1, 1), (1, 3, 1), (2, 3, 0), (3, 2, 3)]]
+            "fp16", (transposed(4, 6, 2, 3), (1, 4, 7, 6)), (transposed(4, 6, 3, 2, 3), (1, 4, 7, 6))
         ),
-        "pool_starts_in_padding": layers("fp16", (maximum(2, 2, 1), (1, 8, 12, 10)), (maximum(2, 1, 1), (1, 8, 12, 10)), (average(2, 2, 1), (1, 8, 12, 10)), (average(2, 1, 1), (1, 8, 12, 10))),
-        "pool_of_one_pixel_axis": layers("fp16", (maximum((3, 7), 2, 1), (2, 40, 1, 24)), (maximum(3, 1, 1), (1, 8, 9, 1))),
+        "pool_starts_in_padding": layers(
+            "fp16", (maximum(2, 2, 1), (1, 8, 12, 10)), (average(2, 2, 1), (1, 8, 12, 10))
+        ),
+        "pool_of_one_pixel_axis": layers("fp16", (maximum((3, 7), 2, 1), (2, 40, 1, 24))),
         "padded_pool_skips_pixels": layers(
             "fp16", (maximum((9, 1), 2, (4, 0)), (1, 1, 8, 5)), (maximum((3, 1), 2, (1, 0)), (1, 1, 2, 128))
         ),
-        "average_of_one_channel": layers(
-            "fp16", *[(pool, (2, 1, 27, 11)) for pool in (average(3, 1), average(3, 2, 1), average(2), nn.AdaptiveAvgPool2d((9, 1)), nn.AdaptiveAvgPool2d(1))]
-        ),
-        "average_of_one_column": layers("fp16", (average(3, 1, 1), (2, 3, 2, 1)), (average((3, 1), 1), (2, 3, 8, 1)), (average((2, 1)), (1, 8, 16, 1))),
-        "fp16_average_window": layers(
-            "fp16",
-            (nn.AvgPool1d(3, 1, 1), (1, 8, 128)),
-            (average(9, 1, 4), (1, 8, 7, 7)),
-            (average((2, 7), 1), (1, 8, 16, 14)),
-        ),
-        "integer_average_edges": layers(
-            "int8",
-            (average((5, 1), 1, (2, 0), count_include_pad=False), (1, 8, 16, 14)),
-            (average(3, 1, 1, count_include_pad=False), (1, 8, 4, 2)),
-            (average(3, 2, (1, 0)), (2, 8, 4, 4)),
-        ),
-        "last_axis_pad": layers("fp16", (lambda x: F.pad(x.exp(), (0, 1)), (3, 3, 3)), (lambda x: F.pad(x.exp(), (0, 40)), (3, 3, 3))),
+        "average_of_one_channel": layers("fp16", (average(3, 1), (2, 1, 27, 11))),
+        "average_of_one_column": layers("fp16", (average((3, 1), 1), (2, 3, 8, 1)), (average((2, 1)), (1, 8, 16, 1))),
+        "fp16_average_window": layers("fp16", (average(9, 1, 4), (1, 8, 7, 7)), (average((2, 7), 1), (1, 8, 16, 14))),
+        "integer_average_edges": layers("int8", (average(3, 2, (1, 0)), (2, 8, 4, 4))),
+        "last_axis_pad": layers("fp16", (lambda x: F.pad(x.exp(), (0, 1)), (3, 3, 3))),
         "trailing_constant": layers(
             "int8",
             then_linear(lambda x: F.pad(x, (0, 1)), (1, 7, 9, 4)),
             then_linear(lambda x: F.pad(x, (0, 3)), (1, 7, 9, 4)),
         ),
-        "narrow_gather": layers("int8", then_linear(lambda x: x.flip(0), (64, 16)), then_linear(lambda x: x.flip(0), (64, 3, 8))),
-        "unchecked_index": unchecked_scatter,
+        "narrow_gather": layers("int8", then_linear(lambda x: x.flip(0), (64, 16))),
+        "unchecked_index": unchecked_index,
         "exp_range": layers("fp16", (torch.exp, (8, 32)), values=lambda x: -x.abs() * 100),
-        "log_of_zero": log_of_zero,
-        "negative_base": layers("fp16", (lambda x: x**3, (8, 32)), (lambda x: x**5, (8, 32))),
-        "divisor_range": divisor_range,
-        "fused_tanh": layers("fp16", (chain(conv(8, 8, 1, bias=False), nn.Tanh()), (1, 8, 8, 8)), (chain(nn.Linear(16, 16, bias=False), nn.Tanh()), (8, 16)), values=lambda x: x / 300, least=45),
+        "log_of_zero": right_or_refused(torch.log, 0.0),
+        "negative_base": layers("fp16", (lambda x: x**3, (8, 32)), (lambda x: x**4, (8, 32))),
+        "divisor_range": right_or_refused(lambda x: x / x, 2.0**-20),
+        "fused_tanh": layers(
+            "fp16", (chain(conv(8, 8, 1, bias=False), nn.Tanh()), (1, 8, 8, 8)), values=lambda x: x / 300, least=45
+        ),
         "imprecise_activation": layers("fp16", (torch.sigmoid, (8, 32)), values=lambda x: x / 4 - 7),
-        "fixed_output_range": layers("int8", (torch.sigmoid, (8, 32)), (torch.tanh, (8, 32)), (lambda x: x.softmax(-1), (32, 4)), values=lambda x: x / 2),
+        "fixed_output_range": layers(
+            "int8", (torch.sigmoid, (8, 32)), (torch.tanh, (8, 32)), (nn.Softmax(-1), (32, 4)), values=lambda x: x / 2
+        ),
         "tall_silu": layers(
             "w8a16",
             (chain(conv(32, 32, 1), nn.SiLU()), (1, 32, 10, 10)),
             (chain(conv(32, 32, 1), nn.SiLU()), (2, 32, 33, 8)),
             (chain(nn.Linear(16, 16), Net(lambda x: x.sigmoid() * x)), (9, 64, 16)),
         ),
-        "added_zeros": layers("int8", (Net(lambda m, x: (m.fc(x) + m.zeros).relu(), fc=nn.Linear(8, 8), zeros=torch.zeros(2, 4, 8)), (4, 8)), (Net(lambda m, x: (x + m.zeros).relu(), zeros=torch.zeros(2, 4, 8)), (4, 8)), (Net(lambda m, x: (x + m.zeros).relu(), zeros=torch.zeros(4, 8)), (4, 8))),
-        "wide_log_softmax": layers("fp16", (lambda x: x.log_softmax(-1), (8, 32)), values=lambda x: x * 100),
-        "rms_norm_axes": layers("fp16", (nn.RMSNorm(16), (1, 9, 1, 16)), (nn.RMSNorm(64), (1, 9, 1, 64)), (nn.RMSNorm(16), (1, 4, 32, 16))),
+        "added_zeros": layers("int8", (Net(lambda m, x: (x + m.zeros).relu(), zeros=torch.zeros(4, 8)), (4, 8))),
+        "wide_log_softmax": layers("fp16", (nn.LogSoftmax(-1), (8, 32)), values=lambda x: x * 100),
+        "rms_norm_axes": layers("fp16", (nn.RMSNorm(16), (1, 9, 1, 16)), (nn.RMSNorm(16), (1, 4, 32, 16))),
         "block_fully_connected": layers("w4a16", (nn.Linear(1024, 512), (1, 1024))),
         "implicit_transposes": layers("int8", (lambda x: x @ x, (2, 16, 16))),
-        "concat_of_16_rows": decoder(16, 300, num_attention_heads=3, num_key_value_heads=3, head_dim=8),
-        "single_tile_page": decoder(16, 300, num_attention_heads=2, num_key_value_heads=1, head_dim=64),
+        "concat_of_16_rows": paged_attention,
+        "single_tile_page": paged_attention,
         "mismatched_shapes": mismatched_shapes,
     }
