@@ -3,9 +3,9 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
-# One name for the compiler, so that ccache serves the wheel from the release preset.
+# Every build gets the same compiler name, so that ccache reuses the release preset's objects for the wheel.
 export CXX
-# Python then compiles only the few of torch's modules that are imported, and each once.
+# Packages are installed without bytecode, so Python must be allowed to cache the modules that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 export DRAGONET_TEST_OLDEST_QNN := $(CURDIR)/build/qnn-2.47/onnxruntime_qnn
 export DRAGONET_TEST_EXECUTORCH := $(CURDIR)/build/executorch
@@ -22,7 +22,7 @@ CPP := $(shell find include src tools java python tests examples benchmarks -nam
 JAVA := $(shell find android java tests -name '*.java' -not -path '*/build/*')
 PHOTO = $$(python -c 'import skimage.data; print(skimage.data.data_dir)')/chelsea.png
 
-.PHONY: demo test build-cpp test-cpp test-python test-java test-threads fuzz sweep sweep-executorch lint lint-workflow tidy operators format wheel release benchmark benchmark-npu benchmark-llm benchmark-arm test-clang
+.PHONY: demo test build-cpp test-cpp test-python test-java test-threads fuzz sweep sweep-executorch lint lint-workflow tidy operators workarounds format wheel release benchmark benchmark-npu benchmark-llm benchmark-arm test-clang
 .NOTPARALLEL:
 
 demo: $(VENV)/installed $(VENV)/group-demo
@@ -37,24 +37,24 @@ build-cpp: $(VENV)/group-build
 	$(call build,asan,-DDRAGONET_COMPILER=$(SANITIZED_COMPILER))
 	for preset in release aarch64 aarch64-npu; do $(call build,$$preset) || exit 1; done
 
-# Natively, under the sanitizers, as arm64, and as on an x86 without AVX2.
+# Runs the C++ tests natively, under the sanitizers, as arm64, and on an emulated x86 without AVX2.
 test-cpp: build-cpp
 	rm -rf $(RESULTS)/release $(RESULTS)/asan $(RESULTS)/aarch64
 	printf '%s\n' asan aarch64 release | xargs -P $(JOBS) -I {} env GTEST_OUTPUT=xml:$(RESULTS)/{}/ ctest --preset {}
 	test "$$(uname -m)" != x86_64 || qemu-x86_64 -cpu Nehalem build/release/c_api_test --gtest_brief=1
 
-# Against the installed wheel. It also runs the JUnit tests, and the presets' builds as their users would.
+# Runs pytest against the installed wheel. That includes the JUnit tests, and tests of the presets' build products.
 test-python: build-cpp $(VENV)/installed $(VENV)/group-test build/qnn-2.47 build/executorch
 	@tools/apt-install junit4 aapt android-framework-res pkg-config espeak-ng
 	pytest -q -n $(JOBS) --dist loadgroup --junitxml=$(RESULTS)/python.xml
 
-# Phones get Clang's code.
+# Runs the C++ tests as arm64 built by Clang, which is the compiler for phones.
 test-clang: $(VENV)/group-build
 	@tools/apt-install g++-aarch64-linux-gnu googletest qemu-user ccache clang-22
 	$(call build,aarch64-clang)
 	ctest --preset aarch64-clang
 
-# The Java tests alone, which `test` also runs.
+# Runs only the Java tests, which `test` includes.
 test-java: $(VENV)/installed $(VENV)/group-test
 	@tools/apt-install googletest ccache default-jdk-headless junit4 espeak-ng
 	$(call build,release) --target dragonet_jni
@@ -102,6 +102,10 @@ operators: $(VENV)/installed
 	python tools/operator_table.py > build/operators.md
 	mv build/operators.md docs/operators.md
 
+workarounds: $(VENV)/installed
+	python tools/workaround_table.py > build/npu.md
+	mv build/npu.md docs/npu.md
+
 format: $(VENV)/group-lint
 	clang-format -i $(CPP) $(JAVA)
 	ruff format .
@@ -126,7 +130,7 @@ wheel: $(VENV)/group-build
 	rm -rf dist
 	pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist --config-settings build-dir=build/wheel .
 
-# The wheel for other people's machines. It needs micromamba, and leaves the wheel in wheelhouse.
+# Builds the portable wheel into wheelhouse/. It needs micromamba.
 release:
 	tools/release/build-wheel $(RELEASE_PYTHON)
 
@@ -152,7 +156,7 @@ $(VENV)/installed: $(SOURCES) $(VENV)/group-build
 build/qnn-2.47: | $(VENV)/bin/pip
 	pip install --quiet --no-deps --target $@ onnxruntime-qnn==2.3.0
 
-# It writes the tests' .pte files, in a process of its own. It would bring a second torch, and works with ours.
+# ExecuTorch writes the tests' .pte files in a separate process. --no-deps keeps it from installing a second torch.
 build/executorch: | $(VENV)/bin/pip
 	pip install --quiet --no-deps --no-compile --target $@ executorch==1.6.0 flatbuffers py-cpuinfo ruamel.yaml tabulate
 
@@ -160,7 +164,7 @@ build/peers-aarch64: | $(VENV)/bin/pip
 	pip install --quiet --no-deps --no-compile --target $@ --platform manylinux_2_28_aarch64 --only-binary :all: \
 	  executorch==1.6.0 onnxruntime==1.32.0
 
-# Debian's qemu is built without plugins.
+# Counting instructions needs qemu's plugins, which Debian's build lacks.
 build/qemu:
 	@command -v micromamba >/dev/null || { echo "Counting instructions needs micromamba, for conda-forge's qemu." >&2; exit 1; }
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge qemu-execve-aarch64=10.2

@@ -12,6 +12,7 @@ from torch import nn, randn
 
 import dragonet
 from dragonet import _core, settings
+from pages import blocks, run_python
 from support import NPU, Net, assert_agrees, compile_quietly, on_cpu
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +29,7 @@ def between_linears(function):
     return Net(lambda m, x: m.second(function(m.first(x))), first=nn.Linear(8, 8), second=nn.Linear(8, 8))
 
 
-# One SoC stands for all that have the same NPU, and the sweep has the others.
+# `make test` tries one SoC for each kind of NPU, and the sweep tries the others.
 SOCS = [*_core.target_names()[1:], "v73-3mb", "v75-4mb-fp16", "v79-8mb-fp16-id69"]
 UNLIKE_SOCS = {_core.npu_of(soc): soc for soc in SOCS[::-1]}.values()
 
@@ -44,6 +45,19 @@ def test_every_soc_compiles_loads_and_runs(soc, tmp_path):
     program = dragonet.load(tmp_path / "net.dgn", self_test="always")
     assert (program.target, program.emulated) == (soc, True)
     assert_agrees(program, model, [inputs], least=50 if has_fp16 else 27)
+
+
+@pytest.mark.parametrize("target", ["v99-2mb", "v99-2mb:gpu"])
+def test_an_unknown_hexagon_version_asks_for_the_socs_number(target):
+    with pytest.raises(dragonet.Error, match=r"it knows v68, v69, .*v85\. .* as in v99-2mb-id120"):
+        dragonet.compile(*convnet(), target=target)
+
+
+def test_the_example_in_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = run_python(blocks("npu.md", "python")[0])
+    assert not on_cpu(result["program"])
+    assert_agrees(result["program"], result["model"], [(result["x"],)], least=50)
 
 
 def test_an_operator_that_the_npu_lacks_runs_alone_on_the_cpu():
@@ -66,7 +80,7 @@ def test_an_operator_that_the_npu_lacks_runs_alone_on_the_cpu():
         dragonet.compile(model, (x,), target=NPU, fallback=False)
 
 
-def test_a_sliver_stays_on_the_cpu_unless_it_is_the_whole_model():
+def test_a_tiny_partition_stays_on_the_cpu_unless_it_is_the_whole_model():
     x = randn(2, 8) / 8
     program = compile_quietly(between_linears(lambda y: (y.erfinv() * 0.5).erfinv()), (x,), target=NPU)
     assert [p.op for p in on_cpu(program)] == ["erfinv", "mul", "erfinv"]
@@ -76,7 +90,7 @@ def test_a_sliver_stays_on_the_cpu_unless_it_is_the_whole_model():
 
 @pytest.mark.parametrize("check", [True, False])
 def test_only_the_node_that_qualcomms_compiler_fails_on_moves(check):
-    # Its validator takes this window, and its compiler finds no room for it.
+    # Qualcomm's validator accepts the 13 x 13 window, but its compiler finds no room for it.
     model = nn.Sequential(nn.Conv2d(2, 2048, 1), nn.Conv2d(2048, 2, 13, padding=6), nn.Conv2d(2, 2, 1)).eval()
     x = randn(1, 2, 14, 14)
     program = compile_quietly(model, (x,), target=NPU, check=check)
@@ -112,6 +126,8 @@ def test_integers_that_may_not_fit_stay_on_the_cpu():
     program = compile_quietly(model, (randn(2), torch.tensor([1, 2]), torch.tensor([1], dtype=torch.uint8)), target=NPU)
     call = (randn(2), torch.tensor([2**40, -(2**35) + 7]), torch.tensor([100], dtype=torch.uint8))
     assert all(map(torch.equal, model(*call)[1:], program(*call)[1:]))
+    assert [p.op for p in on_cpu(program) if "32 bits" in p.reason].count("add") == 2
+    assert "linear" not in [p.op for p in on_cpu(program)]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +192,7 @@ def test_a_missing_or_wrong_library_is_named(tmp_path, monkeypatch):
 
 
 def test_an_unsupported_version_is_refused_with_those_that_work(tmp_path):
-    # No old release is to be had, so this is the least of a library that can tell its version.
+    # No older release can be installed, so this builds a minimal library that only reports its version.
     (tmp_path / "old.cpp").write_text("""
         #include "backends/qnn/api/abi.h"
         using namespace dragonet::qnn::abi;

@@ -1,6 +1,6 @@
-"""Runs each reproducer with its workaround off, and prints as JSON how it failed, or "" if it did not.
+"""Runs each reproducer with its workaround off, and prints how it fails, or that the workaround was not needed.
 
-    python tests/python/workaround_trials.py [--qnn-path FOLDER] [--keep-on] [NAME ...]
+    python tests/python/workaround_trials.py [--qnn-path FOLDER] [--keep-on] [--json FILE] [NAME ...]
 
 Each runs in a forked process, because the emulator may crash, and because a workaround cannot be turned back on.
 """
@@ -10,6 +10,7 @@ import json
 import multiprocessing
 import signal
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import pytest
 import torch
@@ -52,13 +53,18 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="the workarounds to try; by default all")
     parser.add_argument("--qnn-path", help="the QNN to try; by default the installed one")
     parser.add_argument("--keep-on", action="store_true", help="leave the workarounds on, so that nothing should fail")
+    parser.add_argument("--json", type=Path, help="write each failure to this file, with '' for a right result")
     options = parser.parse_args()
     torch.set_num_threads(1)
     quick_export.speed_up()
     # The first export is slow, so it happens once, here. QNN must not start before the fork.
     dragonet.compile(torch.nn.Linear(2, 2).eval(), (torch.zeros(1, 2),))
-    known = reproducers()
-    print(json.dumps({name: failure_of(name, known[name], options) for name in options.names or known}, indent=2))
+    known, failures = reproducers(), {}
+    for name in options.names or known:
+        failures[name] = failure_of(name, known[name], options)
+        print(f"{name}: {failures[name] or ('right' if options.keep_on else 'not needed')}", flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(failures))
 
 
 if __name__ == "__main__":
