@@ -21,7 +21,7 @@ dragonet_test(runtime_test NEEDS dragonet_backends
 dragonet_test(constraint_test NEEDS dragonet_backends dragonet_llm SOURCES constraint_test.cpp)
 dragonet_test(session_test NEEDS dragonet_runtime SOURCES session_test.cpp)
 dragonet_test(fft_test NEEDS dragonet_fft SOURCES fft_test.cpp)
-dragonet_test(speculation_test NEEDS dragonet_backends dragonet_llm SOURCES speculation_test.cpp giving_way_test.cpp)
+dragonet_test(speculation_test NEEDS dragonet_backends dragonet_llm SOURCES speculation_test.cpp failover_test.cpp)
 if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "qemu-aarch64")
   # The default processor has every extension. The A76 lacks i8mm, and the A53 lacks all of them.
   foreach(cpu cortex-a76 cortex-a53)

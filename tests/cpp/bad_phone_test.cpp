@@ -1,4 +1,4 @@
-// A phone that is wrong, fails, crashes or is unlike any other: the caller still gets a right result, and is told.
+// Tests phones that miscompute, fail, crash or are unknown. The caller still gets a right result, and is told why.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,7 +11,7 @@ namespace {
 
 class BadPhone : public Phone {
  protected:
-  // That of a graph which copies its input, as the fake's do.
+  // Sets the probe of a graph that copies its input, as the fake library's graphs do.
   void give_probe() {
     const Tensor x = must(Tensor::allocate(type_));
     probe_ = {1, {{0.5, 1}}, {{0, 1, 1.0 / 256}}};
@@ -34,7 +34,7 @@ class BadPhone : public Phone {
     return has_called("execute");
   }
 
-  // Launches an app in which this call crashes, and returns whether it got so far.
+  // Loads the program in a child process in which `call` crashes. Returns whether the child reached that call.
   bool dies_of(const char* call, const Recipe& recipe) {
     use_fresh_library();
     const pid_t child = fork();
@@ -126,7 +126,7 @@ TEST_F(BadPhone, RefusesAProbeThatDoesNotFitItsPlan) {
   }
 }
 
-TEST_F(BadPhone, SaysNothingOfOtherSocsVariantsOrIfItsLogIsOff) {
+TEST_F(BadPhone, LogsNothingForOtherSocsVariantsOrIfLoggingIsOff) {
   use_fresh_library();
   testing::internal::CaptureStderr();
   must(load({{"SM8750"}, {"SM8650"}}));
@@ -135,7 +135,7 @@ TEST_F(BadPhone, SaysNothingOfOtherSocsVariantsOrIfItsLogIsOff) {
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
-TEST_F(BadPhone, GivesWayToTheNextVariantOnceARunFails) {
+TEST_F(BadPhone, FailsOverToTheNextVariantOnceARunFails) {
   const auto program = must(load({{"SM8750"}, {"SM8650"}, {"SM8650:gpu"}}));
   const auto session = must(Session::create(program));
   const auto other = must(Session::create(program));
@@ -178,7 +178,7 @@ TEST_F(BadPhone, KeepsItsVariantIfOnlyAnOptionIsRefused) {
 
 TEST_F(BadPhone, StopsPreparingOrTestingWhatHasCrashedTwice) {
   EXPECT_TRUE(dies_of("finalize", {"SM8750", true}));
-  // One death may be the user's doing, and a success forgets it.
+  // One crash may be the user's doing, so a success resets the count.
   must(load({{"SM8750", true}}));
   EXPECT_TRUE(dies_of("load prepared", {"SM8750", true}));
   EXPECT_TRUE(dies_of("finalize", {"SM8750", true}));
@@ -208,7 +208,7 @@ TEST_F(BadPhone, DropsCachedCodeThatFailsToRunOrIsForAnotherDriver) {
   EXPECT_TRUE(has_called("create context"));
 }
 
-TEST_F(BadPhone, TakesNoFp16WithoutIt) {
+TEST_F(BadPhone, RefusesFp16CodeOnAnNpuWithoutFp16) {
   write("vendor/build.prop", "ro.soc.model=SM8735");
   phone_.architecture = 73;
   for (const bool online : {false, true}) {

@@ -7,7 +7,7 @@
 namespace dragonet::test {
 namespace {
 
-// IEEE 754's definition of a positive, finite binary16.
+// Returns the value of a positive, finite fp16 bit pattern, by IEEE 754's definition.
 double half_by_definition(int bits) {
   const int exponent = bits >> 10;
   return std::ldexp((bits & 0x3ff) + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);

@@ -52,7 +52,7 @@ TEST_F(CApi, RunsFromC) {
   EXPECT_EQ(y_, (Floats{1, 2, 3, 4, 5, 6}));
 }
 
-TEST_F(CApi, RunsOnWhenItsFileIsTruncated) {
+TEST_F(CApi, KeepsRunningWhenItsFileIsTruncated) {
   const std::string path = testing::TempDir() + "truncated-" + std::to_string(getpid()) + ".dgn";
   std::ofstream(path) << std::ifstream(kStateful).rdbuf();
   const int fd = open(path.c_str(), O_RDWR);
@@ -83,7 +83,7 @@ TEST_F(CApi, DescribesTheProgramAndPrefersRealHardware) {
   EXPECT_EQ(program_.output(0).bytes, 24);
 }
 
-TEST_F(CApi, SaysWhyItPassedOverAVariant) {
+TEST_F(CApi, SaysWhyItSkippedAVariant) {
   ASSERT_EQ(program_.skipped().size(), 1);
   EXPECT_EQ(program_.skipped()[0].first, "SM8650");
   EXPECT_NE(program_.skipped()[0].second, "");
@@ -121,7 +121,7 @@ TEST_F(CApi, TakesTheOptionsOfItsFirstRelease) {
   EXPECT_STREQ(Program(kStateful, at_load).info().target, "cpu");
 }
 
-TEST_F(CApi, GivesOrdinaryMemoryWhereThereIsNoSharedKind) {
+TEST_F(CApi, AllocatesOrdinaryMemoryWithoutSharedMemory) {
   Buffer zeros(program_, 24);
   session_.run({program_.input(0).over(zeros)}, {program_.output(0).over(y_)});
   EXPECT_EQ(y_, Floats(6, 1));
@@ -159,7 +159,7 @@ TEST(CApiLlm, ChatsInWholeCharactersAndCanBeStopped) {
   sampling.speculate = 3;
   EXPECT_ERROR("speculate",
                check(dragonet_llm_generate(llm.get(), tokens.data(), count, &sampling, stop, nullptr, &info)));
-  // What lies beyond the structs of 0.1.0 is neither read nor written.
+  // Fields beyond the structs of version 0.1.0 are neither read nor written.
   sampling.struct_size = offsetof(dragonet_sampling, speculate);
   info = {.struct_size = offsetof(dragonet_reply_info, passes), .passes = -1};
   check(dragonet_llm_generate(llm.get(), tokens.data(), count, &sampling, stop, nullptr, &info));
@@ -235,7 +235,7 @@ TEST(CApiLlm, IsCancelledWithinItsPrompt) {
   EXPECT_EQ(text, "\x05\u0664");
 }
 
-TEST(CApiLlm, ServesThreadsWithConversationsOfTheirOwnOrWithOne) {
+TEST(CApiLlm, ServesThreadsWithSeparateOrSharedConversations) {
   const Program program(TEST_FILES "v1/llama.dgn");
   const auto converse = [&] {
     dragonet_llm* created = nullptr;
@@ -306,7 +306,7 @@ TEST_F(CApi, LosesNoCallOfThreadsThatShareASession) {
   EXPECT_EQ(run(), (Floats{1, 10, 19, 28, 37, 46}));
 }
 
-TEST_F(CApi, KeepsToItsLimits) {
+TEST_F(CApi, EnforcesTheMemoryAndLoopLimits) {
   auto options = sized<dragonet_load_options>();
   options.max_memory = 10;
   EXPECT_ERROR("the limit is 10", Session(Program(kStateful, options)));

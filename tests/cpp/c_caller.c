@@ -1,4 +1,4 @@
-/* The header must be C. */
+/* This file checks that the header compiles as C. */
 #include "dragonet/dragonet.h"
 
 dragonet_status run_from_c(const char* path, const float* x, float* y) {

@@ -1,4 +1,5 @@
-// What needs the sanitizers. tests/python/test_constrained_*.py compare replies with `jsonschema` and `re`.
+// Constraint tests that need the sanitizers. tests/python/test_constrained_*.py compare replies with `jsonschema` and
+// `re`.
 #include "base/json.h"
 #include "eight_threads.h"
 #include "support.h"
@@ -53,7 +54,7 @@ class Constrained : public testing::Test {
   Constraints constraints_{*tokenizer_, tokenizer_->size(), {kStop}};
 };
 
-TEST_F(Constrained, ChangedSchemasGiveJsonOrAreRefused) {
+TEST_F(Constrained, MutatedSchemasGiveJsonOrAreRefused) {
   Random r(0);
   const char* asked = std::getenv("DRAGONET_FUZZ_ROUNDS");
   const long rounds = asked != nullptr ? std::strtol(asked, nullptr, 10) : 300;
@@ -74,7 +75,7 @@ TEST_F(Constrained, ChangedSchemasGiveJsonOrAreRefused) {
   EXPECT_GT(finished, rounds / 20);
 }
 
-TEST_F(Constrained, ThreadsShareWhatIsLearned) {
+TEST_F(Constrained, ThreadsShareCachedConstraints) {
   const auto replies = [&](Constraints& constraints) {
     Random r(1);
     std::vector<std::optional<std::string>> texts;

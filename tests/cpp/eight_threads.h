@@ -7,7 +7,7 @@
 
 namespace dragonet::test {
 
-// Calls `work` on each at the same time.
+// Calls `work` on eight threads at the same time.
 inline void on_eight_threads(const std::function<void()>& work) {
   constexpr int kCount = 8;
   std::latch ready(kCount);

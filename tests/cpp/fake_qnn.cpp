@@ -21,13 +21,13 @@ namespace {
 using namespace dragonet::qnn::abi;
 
 constexpr std::string_view kBinary = "prepared";
-std::map<int, std::byte*> buffers;  // By descriptor.
+std::map<int, std::byte*> buffers;  // Keyed by file descriptor.
 struct Mapping {
   Handle context;
   std::byte* data;
 };
-std::list<Mapping> mappings;  // A registration's handle points to its own.
-std::deque<int> contexts;     // And a context's to its number.
+std::list<Mapping> mappings;  // A registration's handle points to its mapping.
+std::deque<int> contexts;     // A context's handle points to its number.
 int anything;
 
 FakePhone& phone() { return fake_qnn()->phone; }
@@ -213,7 +213,7 @@ Functions npu_functions() {
   return call;
 }
 
-// It has none of the NPU's own calls.
+// The GPU's library lacks the calls that are specific to the NPU.
 Functions gpu_functions() {
   Functions call = npu_functions();
   call.create_device = nullptr;

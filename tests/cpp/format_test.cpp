@@ -40,7 +40,7 @@ TEST(TreeCodec, WritesAListsKeysOnce) {
   const Tree::List items = *must(decode(bytes_of(encoded))).as<Tree::List>();
   EXPECT_EQ(*items[1].find("outer")->find("first")->as<int64_t>(), 2);
   EXPECT_EQ(*items[2].find("outer")->find("second")->as<int64_t>(), 3);
-  // The first item has none before it.
+  // A list's first item has no earlier item whose keys it could reuse.
   EXPECT_FALSE(decode(bytes_of("\x06\x01\x08")).ok());
 }
 

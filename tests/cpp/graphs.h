@@ -25,7 +25,7 @@ struct TestGraph : Graph {
   std::vector<Tensor> example;
 };
 
-// By the reference kernels.
+// Runs a graph with the reference kernels.
 inline std::vector<Tensor> run(const Graph& graph, const std::vector<Tensor>& inputs) {
   std::vector<Tensor> values(graph.values.size());
   const auto store = [&](const ValueIds& ids, const std::vector<Tensor>& tensors) {

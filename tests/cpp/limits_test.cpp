@@ -1,4 +1,4 @@
-// Files that no compiler would write, with right checksums. Unchecked, they would hang or take all memory.
+// Tests crafted files with valid checksums. Without the limits, they would hang or take all memory.
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/run/schema.h"
 #include "backends/registry.h"
@@ -36,7 +36,7 @@ class CraftedFile : public testing::Test {
     }
   }
 
-  // Method 0 runs it, with no inputs or outputs.
+  // Makes method 0 run this partition, with no inputs or outputs.
   void set_partition(const cpu::PartitionData& partition) {
     program_.variants[0].backends = {{"cpu", to_tree(cpu::BackendData{{partition}})}};
     plans()[0].steps = {{}};
@@ -99,7 +99,7 @@ TEST_F(CraftedFile, CannotHaveAKernelOverwriteWhatItReads) {
                    .arena_bytes = 16384,
                    .steps = {{"argsort", Tree::Map{{"count", int64_t{1000}}, {"descending", true}}, {0}, {1}}}});
     EXPECT_TRUE(apart > 0 ? run().ok() : fails_with(run(), "overlaps"));
-    // The position, in the result.
+    // Here the position input may lie inside the result.
     set_partition({.slots = {{cache, Home::kArena, 64}, {{DType::kInt64, {}}, Home::kArena, apart}, {cache}},
                    .arena_bytes = 16384,
                    .steps = {{"cache_update", Tree::Map(), {0, 0, 1}, {2}}}});
@@ -118,20 +118,20 @@ TEST_F(CraftedFile, CannotHideWorkInAnEmptyTensor) {
   EXPECT_TRUE(fails_with(run(), "out of memory"));
 }
 
-TEST_F(CraftedFile, CannotHaveOnePartitionsTablesMadeManyTimes) {
+TEST_F(CraftedFile, CannotUseOnePartitionInSeveralSteps) {
   set_partition({.dynamic = true});
   must(run());
   plans()[0].steps.resize(2);
   EXPECT_TRUE(fails_with(run(), "a partition is out of order"));
 }
 
-TEST(WeightCache, GivesNoFormThatWasMadeForASmallerWeight) {
+TEST(WeightCache, NeverReturnsAnEntryMadeForASmallerWeight) {
   cpu::WeightCache cache;
   for (const int64_t bytes : {64, 4096})
     EXPECT_EQ(must(cache.get(0, bytes, [&] { return Buffer::allocate(bytes); })).size(), bytes);
 }
 
-TEST_F(CraftedFile, HasOnlySoManyOfEachPart) {
+TEST_F(CraftedFile, CannotExceedTheLimitsOnPortsAndVariants) {
   program_.methods[0].inputs.resize(kMaxPorts + 1);
   EXPECT_TRUE(fails_with(run(), "4097 inputs or outputs, and the limit is 4096"));
   program_.variants.resize(kMaxVariants + 1);

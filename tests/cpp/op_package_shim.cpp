@@ -1,4 +1,4 @@
-// Qualcomm's HTP library, from REAL_LIBRARY, as if an op package gave it Example::Elu. Building a real package needs
+// Wraps Qualcomm's HTP library, REAL_LIBRARY, as if an op package gave it Example::Elu. A real package needs
 // the SDK. test_targets.py builds this.
 #include <dlfcn.h>
 

@@ -68,7 +68,7 @@ TEST(Simplify, ReliesOnNoExampleShape) {
   EXPECT_EQ(simplified(g), "slice");
 }
 
-TEST(Simplify, ComputesOnceWhatTwoNodesComputeAlike) {
+TEST(Simplify, EliminatesCommonSubexpressions) {
   TestGraph g;
   const ValueId x = g.input({3});
   g.outputs = {g.apply(Binary{"sub"}, {g.unary("exp", x), g.unary("sin", g.unary("exp", x))})};

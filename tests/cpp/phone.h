@@ -1,4 +1,4 @@
-// A phone for the runtime to meet. Files name its SoC, and fake_qnn.cpp stands in for its libraries.
+// A fake phone for the runtime's tests. Files name its SoC, and fake_qnn.cpp stands in for its libraries.
 #pragma once
 
 #include <filesystem>
@@ -121,7 +121,7 @@ class Phone : public testing::Test {
     return {};
   }
 
-  // Since it was last asked.
+  // Returns the library calls made since this function was last called.
   std::string calls() {
     const std::scoped_lock lock(fake_qnn()->mutex);
     return join(std::exchange(phone_.calls, {}), "; ");

@@ -1,4 +1,4 @@
-// What the runtime asks of a phone.
+// Tests the calls that the runtime makes to a phone's libraries.
 #include "phone.h"
 
 #include <thread>
@@ -124,7 +124,7 @@ TEST_F(Phone, VotesForABurstByDefaultAndWithdrawsWhenIdle) {
   }
 }
 
-TEST_F(Phone, GivesEachPerformanceItsCorner) {
+TEST_F(Phone, VotesForEachPerformanceModesVoltageCorner) {
   using enum Performance;
   const auto session = start({"SM8650"});
   for (const auto& [performance, corner] : {std::pair(kBurst, 0xa0),
@@ -163,7 +163,7 @@ TEST_F(Phone, PollsForAsLongAsAnyProgramWantsTo) {
   }
 }
 
-TEST_F(Phone, RunsAllTheSameIfItsVoteIsRefusedAndSaysSoOnce) {
+TEST_F(Phone, StillRunsIfItsPowerVoteIsRefusedAndWarnsOnce) {
   phone_.failures["vote 160"] = {1000};
   settings_.options = {};
   const auto session = start({"SM8650"});
@@ -296,7 +296,7 @@ TEST_F(Phone, RegistersNothingMoreOnceEachGraphHasRun) {
   EXPECT_TRUE(calls().ends_with("forget; free memory; free context #1; free context #0"));
 }
 
-TEST_F(Phone, AsksForNoRoomOnAnNpuWithSeveralCores) {
+TEST_F(Phone, ReservesNoIoMemoryOnAnNpuWithSeveralCores) {
   phone_ = {.cores = 2, .notes_details = true};
   start({"SM8650"});
   EXPECT_EQ(calls(), "load SM8650; find g0 #0; free context #0");
@@ -358,7 +358,7 @@ TEST_F(Phone, ReadsTheCallersSharedBufferInPlaceAndGivesHandlesForTheRest) {
   x.set(1, -3);
   EXPECT_TRUE(is_close(x, must(session->run(0, std::array{Input{x}}))[0].view(), 0));
   EXPECT_EQ(calls(), "load SM8650; register; register; execute shared shared");
-  // An input in ordinary memory needs more room in transit.
+  // An input in ordinary memory needs a larger transit buffer.
   must(run(*session));
   EXPECT_EQ(calls(), "forget; free memory; register; register; execute shared shared");
   session.reset();
@@ -403,7 +403,7 @@ TEST(Skel, IsLookedForBesideTheLibrary) {
   unsetenv("DSP_LIBRARY_PATH");
 }
 
-TEST(OperatorList, FromAFileIsHeldWithinItsTensorsAndConstants) {
+TEST(OperatorList, RefusesReferencesBeyondItsTensorsAndConstants) {
   const std::vector<Bytes> constants = {must(Buffer::allocate(8)).bytes()};
   const qnn::TensorSpec tensor{qnn::Element::kFloat16, {4}};
   const auto with = [&](auto change) {

@@ -75,7 +75,7 @@ TEST(Rerouting, MovesOnlyTheNodeThatIsMiscomputed) {
   EXPECT_EQ(plan.check.level, "full");
 }
 
-TEST(Rerouting, FindsItInASampleWhenEmulationWouldTakeLong) {
+TEST(Rerouting, FindsAMiscomputedNodeInASampleWhenEmulationWouldTakeLong) {
   const schema::Plan plan = must(compile_with(miscompute_sin, {}, 100));
   EXPECT_TRUE(fallbacks(plan).starts_with("sin: "));
   EXPECT_EQ(plan.check.level, "partial");

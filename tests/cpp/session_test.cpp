@@ -1,4 +1,4 @@
-// Sessions over two mock backends that add a state to an input. The accelerator's numbers end at 100.
+// Tests sessions over two mock backends that add a state to an input. The accelerator overflows beyond 100.
 #include "runtime/session.h"
 
 #include <thread>
@@ -45,7 +45,7 @@ Result<std::unique_ptr<LoadedBackend>> load_adder(const Tree& /*data*/, std::spa
 
 constexpr Backend kMocks[] = {{"npu", false, load_adder<true>}, {"cpu", false, load_adder<false>}};
 
-// Its method adds `x` to the state `total`, and returns that.
+// The program's method adds `x` to the state `total`, and returns the new total.
 class RunningTotal : public testing::Test {
  protected:
   RunningTotal() {
@@ -156,7 +156,7 @@ TEST_F(RunningTotal, KeepsTheStateIfItIsInterruptedAtAnyMoment) {
   } countdown;
   add_in_a_branch();
   load();
-  // Each variant asks before the branch and before its step. The one that ends asks again.
+  // Each variant polls before the branch and before its step. The variant that finishes polls once more.
   for (int moment = 0; moment < 5; ++moment) {
     countdown.left = moment;
     EXPECT_TRUE(fails_with(add(*session_, 500, {.interruption = &countdown}), "interrupted"));

@@ -49,11 +49,11 @@ TEST(Drafter, PrefersALongerMatchToALaterOne) {
   EXPECT_EQ(text.guesses_after(counting(0, 10)), counting(10, 7));
 }
 
-TEST(Drafter, ContinuesACycleThatIsShorterThanItsGuesses) {
+TEST(Drafter, ContinuesACycleThatIsShorterThanItsDraft) {
   EXPECT_EQ(Text({1, 2, 1, 2, 1, 2, 1, 2}).guesses_after({1, 2, 1}), Tokens({2, 1, 2, 1, 2, 1, 2}));
 }
 
-TEST(Drafter, BacksOffWhileItsGuessesFailAndThenReturns) {
+TEST(Drafter, BacksOffWhileItsDraftsAreRejectedAndThenResumes) {
   Text text(counting(0, 1000));
   int drafts = 0;
   for (int i = 0; i < 40; ++i) drafts += text.guesses_after(counting(20 * i, 8)).empty() ? 0 : 1;
@@ -62,7 +62,7 @@ TEST(Drafter, BacksOffWhileItsGuessesFailAndThenReturns) {
   EXPECT_EQ(text.guesses_after(counting(900, 20)), counting(920, 7));
 }
 
-// Attention over one key head, whose tokens are the same in any call.
+// Runs attention over one key head. Each token has the same query, key and value in every call.
 class Attender {
  public:
   static constexpr int64_t kSlots = 160, kDepth = 20, kQueryHeads = 7;
@@ -72,7 +72,7 @@ class Attender {
     for (Tensor& rows : rows_) rows = r.tensor({2 * kSlots * kQueryHeads, kDepth});
   }
 
-  // The result of `token`, in a call on `count` from `position` on.
+  // Returns the result for `token`, from a call on `count` tokens that starts at `position`.
   std::vector<float> result(int64_t token, int64_t position, int64_t count) const {
     const Shape fresh = {1, 1, count, kDepth};
     const Shape cache = {1, 1, kSlots, kDepth};
@@ -132,7 +132,7 @@ class Attender {
 TEST(CachedAttention, GivesEachOfEightTokensTheBitsThatItGetsAlone) {
   for (const cpu::Isa* isa : cpu::supported_isas()) {
     for (const int threads : {1, 2}) {
-      // Two threads begin to share the keys at the 64th, and the ring's end is after the 160th.
+      // Two threads start to split the keys at position 64, and the ring cache wraps after position 160.
       for (const int64_t position : {0, 60, 156}) {
         const Attender attender({{100, true}, 0.3}, *isa, threads);
         for (const int64_t token : {position, position + 3, position + 7}) {

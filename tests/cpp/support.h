@@ -10,7 +10,7 @@
 
 namespace dragonet::test {
 
-// The value, or an exception that fails the test with the error's message.
+// Returns the result's value, or throws an exception that fails the test with the error's message.
 template <class T>
 T must(Result<T> result) {
   if (!result.ok()) throw std::runtime_error(result.error().message());
@@ -42,7 +42,7 @@ class Random {
     while (result.size() < count) result.push_back(between(low, high));
     return result;
   }
-  // Uniform from -2 to 2.
+  // Returns a tensor of values that are uniform from -2 to 2.
   Tensor tensor(const Shape& shape) {
     Tensor result = must(Tensor::allocate({DType::kFloat32, shape}));
     for (float& value : std::span(result.view().as<float>(), shape.product()))
@@ -54,7 +54,7 @@ class Random {
   std::mt19937_64 engine_;
 };
 
-// Within `tolerance` of the largest expected magnitude, with NaN and infinity in the same places.
+// Succeeds if every error is within `tolerance` times the largest expected magnitude, and NaN and infinity match.
 inline testing::AssertionResult is_close(const TensorView& expected, const TensorView& actual,
                                          double tolerance = 2e-5) {
   if (expected.type != actual.type) return testing::AssertionFailure() << cat(actual.type, " is not ", expected.type);

@@ -25,7 +25,7 @@ sys.path.append(str(Path(__file__).parents[1] / "python"))
 import test_importers
 from support import capped
 
-# Larger ones are valid, and only slow.
+# Larger inputs are valid, but too slow to fuzz.
 MOST_ELEMENTS = 1 << 16
 
 

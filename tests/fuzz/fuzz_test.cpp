@@ -1,4 +1,4 @@
-// The fuzzer's targets without the fuzzer, in a short seeded search.
+// Runs the fuzz targets without libFuzzer, in a short seeded search.
 #include <filesystem>
 #include <set>
 
@@ -12,9 +12,9 @@ namespace fs = std::filesystem;
 
 class Fuzzed : public testing::TestWithParam<FuzzTarget> {};
 
-TEST_P(Fuzzed, ChangedInputsRunOrAreRefused) {
+TEST_P(Fuzzed, MutatedInputsRunOrAreRefused) {
   std::vector<std::string> inputs;
-  // In order, so that the search is the same everywhere.
+  // The files are sorted, so that the search is the same everywhere.
   for (const fs::path& path : std::set<fs::path>(fs::directory_iterator(TEST_FILES "v1"), {})) {
     if (path.extension() != ".dgn") continue;
     for (auto& [target, input] : seeds_from(must(map_file(path)))) {
@@ -32,7 +32,7 @@ TEST_P(Fuzzed, ChangedInputsRunOrAreRefused) {
     input[r.between(0, std::ssize(input) - 1)] ^= static_cast<char>(1 << r.between(0, 7));
     ran += GetParam().run(changed.empty() ? input : changed) ? 1 : 0;
   }
-  // Or the search would be reaching little.
+  // If nearly all inputs were refused, or none, the search would be reaching little of the code.
   EXPECT_GT(ran, rounds / 20);
   EXPECT_LT(ran, rounds);
 }

@@ -14,7 +14,7 @@ const FuzzTarget* chosen = nullptr;
 
 std::string_view view(const uint8_t* data, size_t size) { return {reinterpret_cast<const char*>(data), size}; }
 
-// 0 if there is none, or it does not fit.
+// Copies a mutated input and returns its size. Returns 0 if it is empty or does not fit.
 size_t give(const std::string& changed, uint8_t* to, size_t most) {
   return changed.size() <= most ? changed.copy(reinterpret_cast<char*>(to), most) : 0;
 }

@@ -21,7 +21,7 @@ void add_places(const Tree& tree, std::string_view key, Random& r, std::vector<P
   if (const auto* map = tree.as<Tree::Map>()) {
     for (const auto& [name, value] : *map) add_places(value, name, r, places);
   }
-  // A vocabulary would otherwise take nearly all the changes.
+  // Long lists are sampled, or a vocabulary would get nearly all the mutations.
   constexpr int64_t kMostItems = 48;
   if (const auto* list = tree.as<Tree::List>()) {
     for (const Tree& item : *list) {
@@ -95,7 +95,7 @@ void change(Tree& tree, const Tree& donor, Random& r) {
   const Place place = any_of(places, r);
   const Tree replacement = changed(place, donor, r);
   const Tree old = std::exchange(*place.value, replacement);
-  // Sizes and dtypes stand in several places that must agree.
+  // Sizes and dtypes appear in several places that must agree, so sometimes all copies change together.
   if ((old.as<int64_t>() == nullptr && old.as<std::string>() == nullptr) || r.one_in(2)) return;
   const bool any_key = r.one_in(2) && old.as<int64_t>() != nullptr && *old.as<int64_t>() > 2;
   const std::string wanted = encode(old);

@@ -1,15 +1,15 @@
-// Changes that keep a file's encoding and checksums right, so that only validation stands between them and the kernels.
+// Mutations that keep a file's encoding and checksums valid, so that only validation keeps them from the kernels.
 #pragma once
 
 #include "support.h"
 
 namespace dragonet::test {
 
-// Each gives nothing if `input` is not of its kind.
+// Each function returns an empty string if it cannot decode `input`.
 std::string mutate_tree(std::string_view input, std::string_view donor, Random& random);
 std::string mutate_program(std::string_view input, std::string_view donor, Random& random);
 
-// With the checksums of whichever sections lie where its header says.
+// Returns the program with fresh checksums for the sections that lie where its header says.
 std::string resealed(std::string_view program);
 
 }  // namespace dragonet::test

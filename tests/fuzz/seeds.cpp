@@ -45,7 +45,7 @@ std::vector<Seed> seeds_from(const Bytes& program) {
                              {"array", npy("{'descr': '>i8', 'fortran_order': True, 'shape': (1, 3L, 2), }")}};
   add_image_seeds(seeds);
   add_speech_seeds(seeds);
-  // What the runtime does not read would only draw changes away.
+  // Fields that the runtime does not read are cleared, because mutating them would be wasted.
   file.program.metadata = {};
   for (schema::Method& method : file.program.methods) method.structure = {};
   for (schema::Variant& variant : file.program.variants) {

@@ -26,7 +26,7 @@ TensorView view_of(std::span<float> values) {
   return {{DType::kFloat32, {std::ssize(values)}}, reinterpret_cast<std::byte*>(values.data())};
 }
 
-// Noise that is switched on and off, with one long pause.
+// Returns noise that is switched on and off, with one long pause.
 std::vector<float> bursts(int64_t count, int64_t rate, Random& random) {
   std::vector<float> samples(count);
   for (int64_t i = 0; i < count; ++i) {

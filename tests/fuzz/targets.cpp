@@ -36,7 +36,7 @@ class ExactMemory {
     return static_cast<std::byte*>(blocks_.emplace_back(memory, std::free).get());
   }
 
-  // Small numbers, which pass for indices and sizes; and for an odd seed, a few at the ends of the range.
+  // Returns a tensor of small numbers that are valid indices and sizes. An odd seed adds a few extreme values.
   Result<TensorView> filled(const TensorType& type) {
     DGN_TRY(type.validate());
     DGN_LET(std::byte* const data, allocate(type.bytes()));
@@ -60,7 +60,7 @@ class ExactMemory {
   std::vector<std::shared_ptr<void>> blocks_;
 };
 
-// By round: the example's shapes, the least that the method takes, larger ones, far larger ones, and the example's
+// Each round has its shapes: the example's, the smallest allowed, larger ones, far larger ones, and the example's
 // again.
 Status run_method(Session& session, int method, const std::vector<TensorType>& listed, int64_t round) {
   ExactMemory memory(round == 2 ? 1 : 0);

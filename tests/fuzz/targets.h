@@ -1,4 +1,4 @@
-// What is fuzzed. Each target takes any bytes, and must come back soon with no fault that a sanitizer sees.
+// The fuzz targets. Each takes any bytes, and must return quickly with no fault that a sanitizer sees.
 #pragma once
 
 #include "backends/cpu/run/schema.h"
@@ -10,9 +10,10 @@ namespace dragonet::test {
 
 struct FuzzTarget {
   std::string_view name;
-  // Whether it took the input and ran it.
+  // Returns whether the target accepted the input and ran it.
   bool (*run)(std::string_view input);
-  // A change that keeps the input's encoding, and may take parts from `donor`. Empty if only its bytes can change.
+  // Returns a mutation that keeps the input's encoding and may use parts of `donor`, or "" if only raw bytes can
+  // change.
   std::string (*mutate)(std::string_view input, std::string_view donor, Random& random);
 };
 
@@ -25,7 +26,7 @@ struct OperatorCase {
   Tree attributes;
   Types inputs;
   cpu::Packing packing = cpu::Packing::kNone;
-  int64_t values = 0, threads = 1;  // The first seeds the inputs' values.
+  int64_t values = 0, threads = 1;  // `values` seeds the inputs' values.
 
   void fields(auto& field) {
     field("op", op);
@@ -37,7 +38,7 @@ struct OperatorCase {
   }
 };
 
-// An input of "tokenizer", likewise.
+// An input of "tokenizer", as an encoded tree.
 struct TokenizerCase {
   llm::TokenizerData tokenizer;
   std::string text;
@@ -48,7 +49,7 @@ struct TokenizerCase {
   }
 };
 
-// An input of "template", likewise. Its code is a tree here, so that changes keep it JSON.
+// An input of "template", as an encoded tree. Its code is a tree too, so that mutations keep it valid JSON.
 struct TemplateCase {
   Tree code, variables;
   llm::Characters characters;
@@ -67,7 +68,7 @@ struct Seed {
   std::string input;
 };
 
-// Inputs for every target, from what a valid program holds.
+// Returns seed inputs for every target, made from the contents of a valid program.
 std::vector<Seed> seeds_from(const Bytes& program);
 
 inline Bytes bytes_over(std::string_view text) { return {text.data(), std::ssize(text), nullptr}; }

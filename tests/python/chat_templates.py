@@ -1,4 +1,4 @@
-"""Seeded chats and Jinja templates, and what `transformers` and Dragonet each make of them."""
+"""Seeded chats and Jinja templates, and functions that render them with `transformers` and with Dragonet."""
 
 import warnings
 
@@ -8,7 +8,7 @@ import language_models
 from dragonet import Error, _core
 from dragonet.tasks.llm.chat_template import convert_template
 
-# It has what the templates of assistants have: a recursive macro, a search backwards, thoughts, tools and their calls.
+# This template has the features of real ones: a recursive macro, a backward search, thoughts, tools and tool calls.
 ASSISTANT = """\
 {%- macro shape(schema, depth=0) -%}
     {%- if schema.enum %}{{ schema.enum | map('tojson') | join(' | ') }}
@@ -67,7 +67,7 @@ def _tool(rng):
 
 
 def random_chat(rng):
-    """The messages, the tools and the template's variables."""
+    """Returns the messages, the tools and the template's variables."""
 
     def text():
         return rng.choice(["", "", " ", "<think>so\n</think>\n\n"]) + rng.choice(_TEXTS)
@@ -212,7 +212,7 @@ def _part(rng, kind, depth):
 
 
 def random_template(rng):
-    """It may fail, as its values are sometimes of the wrong kind."""
+    """Returns a template that may fail to render, because some of its values have the wrong type."""
     if rng.random() < 0.6:
         return _OPENING + _filled(rng, "{{ [$" + rng.choice("TTILLAA") + "] }}", rng.randint(1, 3))
     return _OPENING + _part(rng, "B", 3)
@@ -229,7 +229,7 @@ _TOKENIZER = hf.PreTrainedTokenizerFast(
 
 
 def of_transformers(source, messages, tools=None, variables=None):
-    """None if it fails."""
+    """Returns the rendered prompt, or None if rendering fails."""
     continues = messages[-1]["role"] == "assistant"
     options = {"add_generation_prompt": not continues, "continue_final_message": continues, **(variables or {})}
     try:
@@ -245,7 +245,7 @@ def compiled(source):
 
 
 def of_dragonet(template, messages, tools=None, variables=None):
-    """None if it fails."""
+    """Returns the rendered prompt, or None if rendering fails."""
     try:
         return template.render({"messages": messages, "tools": tools, "template": variables})
     except Error:

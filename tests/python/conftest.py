@@ -17,7 +17,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-    # Workers run side by side.
+    # One thread is enough, because pytest's workers run in parallel.
     torch.set_num_threads(1)
 
 
@@ -28,7 +28,7 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def dragonet(capfd, tmp_path, monkeypatch):
-    """Runs a command in an empty folder, and gives what it printed."""
+    """Returns a function that runs a command in an empty folder and returns what it printed."""
     monkeypatch.chdir(tmp_path)
 
     def run(*args, status=0):
@@ -42,7 +42,7 @@ def dragonet(capfd, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):
-    """A tiny one's `path`, and as `answer` the first 8 tokens that `transformers` writes to "the dragon"."""
+    """Returns a tiny Llama's `path`, and as `answer` the first 8 tokens of transformers' reply to "the dragon"."""
     import language_models
 
     folder = tmp_path_factory.mktemp("llama")
@@ -56,7 +56,7 @@ def llama(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def embedder(tmp_path_factory):
-    """The file of a tiny embedding model, in the folder of its checkpoint."""
+    """Returns the file of a tiny embedding model, which lies in its checkpoint's folder."""
     import embedding_models
 
     folder = embedding_models.save_with_everything(tmp_path_factory.mktemp("embedder"))
@@ -66,7 +66,7 @@ def embedder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def whisper(tmp_path_factory):
-    """A tiny one's `path`, a recording's `samples`, and the `text` that `transformers` gives for them."""
+    """Returns a tiny Whisper's `path`, a recording's `samples`, and the `text` that `transformers` gives for them."""
     import speech_models
 
     folder = speech_models.save_checkpoint(tmp_path_factory.mktemp("whisper"))

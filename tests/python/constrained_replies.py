@@ -86,10 +86,10 @@ WORDS = [
     ],
     *["a" * 15, "a" * 16, "a" * 17, "ab" * 12, "a" * 20 + '"', " " * 20, "\n" + " " * 18, "é" * 17, "1" * 18],
 ]
-# These start or end within a character, or are no UTF-8 at all.
+# These tokens start or end within a character, or are not UTF-8 at all.
 FRAGMENTS = [b"\xe4\xb8", b"\xb8\x96", b'\xa9"', b"a\xc3", b"\xf0\x9f", b"\x98\x80a", b"\xed\xa0", b"\xc0\xaf"]
 SPECIAL = ["<stop>", "<call>"]
-# Whatever closes something is favoured, so that a walk ends.
+# Tokens that close a string, array or object are favoured, so that a random walk ends.
 CLOSERS = set(b'"]},')
 
 
@@ -162,7 +162,7 @@ class Vocabulary:
         return None
 
     def text(self, tokens):
-        """The tokenizer's text, which must be the same as the tokens' bytes, with nothing malformed."""
+        """Returns the decoded text, after checking that it is well formed and equals the tokens' bytes."""
         text = self.tokenizer.decode(tokens)
         exact = b"".join([*self.pieces, *map(str.encode, SPECIAL)][token] for token in tokens).decode()
         assert text == (exact.removeprefix(" ") if self.drops_space else exact)
@@ -174,7 +174,7 @@ class Vocabulary:
         return [self.text(tokens) for tokens in walks if tokens is not None]
 
     def allows(self, matcher, text, rng=None):
-        """Whether the masks let `text` through, in tokens of random lengths."""
+        """Returns whether the masks allow `text`, when it is split into tokens of random lengths."""
         rng, matcher = rng or random.Random(0), matcher.copy()
         rest = (" " * self.drops_space + text).encode()
         while rest:

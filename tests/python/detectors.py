@@ -1,4 +1,4 @@
-"""torchvision's detectors with seeded weights that find something, and how far two sets of detections agree."""
+"""torchvision's detectors with seeded weights that detect objects, and a measure of how detections agree."""
 
 import dataclasses
 
@@ -14,7 +14,7 @@ WIDTH = 8
 
 
 def scene(seed, height=48, width=64, objects=12):
-    """Rectangles of random colours on a smooth background."""
+    """Returns an image of randomly coloured rectangles on a smooth background."""
     generator = torch.Generator().manual_seed(seed)
     image = F.interpolate(torch.rand(1, 3, 4, 4, generator=generator), (height, width), mode="bilinear")[0]
     for numbers in torch.rand(objects, 7, generator=generator):
@@ -85,7 +85,7 @@ def _tiny(kind):
 
 
 def _deviation_for(name):
-    """Of a layer's results. A hard swish shrinks small values further, so a MobileNet's are well above 1."""
+    """Returns the standard deviation for a layer's output. A MobileNet needs over 1, as hard swish shrinks values."""
     if any(word in name for word in ("cls_logits", "cls_score", "classification_head.module_list")):
         return 1.5 if not name.endswith(".0.0") else 1
     if any(word in name for word in ("bbox_reg", "bbox_pred", "regression_head.module_list", ".fc2")):
@@ -94,7 +94,7 @@ def _deviation_for(name):
 
 
 def _set_bias(model, name, bias):
-    """With nothing but the biases, as on an image of the mean colour, no class reaches its threshold."""
+    """Sets biases so that no class reaches its threshold on an image of the mean colour."""
     bias.zero_()
     if "cls_logits" in name:
         bias.fill_(-1.5 if len(bias) < 32 else -7)
@@ -109,7 +109,7 @@ def _set_bias(model, name, bias):
 
 @torch.no_grad()
 def _give_scales(model, image):
-    """Scales each layer to results like a trained one's, since default weights give every box the same score."""
+    """Scales each layer's output to a trained layer's size, since default weights give every box the same score."""
     names = {own: name for name, own in model.named_modules() if isinstance(own, nn.Conv2d | nn.Linear)}
 
     def rescale(layer, inputs):
@@ -151,14 +151,14 @@ def blank(model, like):
 class Agreement:
     """Detections pair up if they have one label and an intersection over union of 0.9."""
 
-    share: float  # Of both sides' detections, those that have a partner.
+    share: float  # The fraction of both sides' detections that have a partner.
     pixels: float  # The mean distance between partners' edges.
     score: float  # The mean difference between partners' scores.
 
 
 @torch.no_grad()
 def agreement(expected, actual):
-    """Of two lists of dicts."""
+    """Compares two lists of detection results, each with one dict per image."""
     paired, count, distances, differences = 0, 0, [torch.zeros(0)], [torch.zeros(0)]
     for want, got in zip(expected, actual, strict=True):
         count += len(want["boxes"]) + len(got["boxes"])

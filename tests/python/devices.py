@@ -1,4 +1,4 @@
-"""What the tests of the device's side share: the presets' builds, and a phone in a folder."""
+"""Helpers for the device tests: the CMake presets' builds, and a fake phone in a folder."""
 
 import os
 import subprocess
@@ -29,7 +29,7 @@ def output_of(*command, status=0, **options):
 
 
 def write_aar(path, names=QNN_FILES, c_library=b"libm.so.6"):
-    """Its fakes run on Linux, but name no libc.so.6 unless told to, as Android's would not."""
+    """Writes an AAR of fake libraries. They run on Linux, but like Android's they name no libc.so.6 by default."""
     content = built("aarch64/libcdsprpc.so").read_bytes().replace(b"\0libc.so.6\0", b"\0" + c_library + b"\0")
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
@@ -39,7 +39,7 @@ def write_aar(path, names=QNN_FILES, c_library=b"libm.so.6"):
 
 
 class StandIn:
-    """The device that the scripts in stand_ins/ play."""
+    """The fake device behind the adb and ssh scripts in stand_ins/."""
 
     def __init__(self, root, monkeypatch):
         self.root, self.folder = root, root / "data/local/tmp/dragonet"
@@ -75,7 +75,7 @@ class StandIn:
 
 
 def compile_java(folder, *sources):
-    """As Java 8, whose classes every supported Android has."""
+    """Compiles the sources as Java 8, whose classes every supported Android has."""
     files = [file for source in sources for file in ([source] if source.is_file() else source.rglob("*.java"))]
     output_of(
         "javac",
@@ -95,7 +95,7 @@ def compile_java(folder, *sources):
 
 
 def run_java(classes, *arguments, **environment):
-    """With the real JNI library, whose every call the JVM checks."""
+    """Runs Java with the real JNI library, and has the JVM check every JNI call."""
     settings = ["-Xcheck:jni", "-XX:TieredStopAtLevel=1", f"-Djava.library.path={built('release')}"]
     environment |= {"LC_ALL": "C.UTF-8", "QNN_SDK_ROOT": packaged_qnn_folder()}
     printed = output_of("java", *settings, "-cp", f"{classes}:{JUNIT}", *arguments, env={**os.environ, **environment})

@@ -50,7 +50,7 @@ def save_encoder(folder, family, positions=48):
 
 
 def add_modules(folder, pooling, head=(), transformer=None, **settings):
-    """Each of `head` is a kind, its config, and a module with its weights or None."""
+    """Writes the module files. Each item of `head` is a module type, its config, and its layers or None."""
     modules = [("Transformer", ""), ("Pooling", "1_Pooling")]
     write_json(folder / "1_Pooling/config.json", {"word_embedding_dimension": 32, **pooling})
     for kind, config, weights in head:
@@ -69,7 +69,7 @@ def add_modules(folder, pooling, head=(), transformer=None, **settings):
 
 
 def save_with_everything(folder):
-    """Every pooling at once, each kind of module after that, and prompts that are not pooled."""
+    """Saves a model with every pooling mode, every type of later module, and prompts that are left out of pooling."""
     save_encoder(folder, "bert")
     modes = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
     dense = {"in_features": 32 * len(modes), "out_features": 24, "activation_function": "torch.nn.Tanh"}

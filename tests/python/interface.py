@@ -1,4 +1,4 @@
-"""The public interface, one promise to a line. Run by itself, it prints those that tests/files/interface.txt lacks."""
+"""Lists the public interface, one item per line. As a script, prints those that tests/files/interface.txt lacks."""
 
 import argparse
 import dataclasses

@@ -128,7 +128,7 @@ def _sentencepiece(kind):
         [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse(), *strip]
     )
     trainer = trainers.BpeTrainer(vocab_size=240, special_tokens=SPECIAL, show_progress=False)
-    # It must meet some characters that it lacks.
+    # Some characters are left out of training, so that the tests reach the byte fallback.
     tokenizer.train_from_iterator(
         [text for text in texts(900, seed=1) if "<" not in text and max(text, default="") < "\u4000"], trainer
     )
@@ -225,7 +225,7 @@ FAMILIES = {
 
 
 def save_checkpoint(folder, family, kind="llama3", template="headers", dtype=torch.bfloat16, **changes):
-    """Writes it in shards, and returns what `transformers` reads back, in fp32."""
+    """Writes a sharded checkpoint. Returns the fp32 model that `transformers` reads back, and the tokenizer."""
     torch.manual_seed(0)
     make, settings = FAMILIES[family]
     sizes = {

@@ -21,7 +21,7 @@ def ints(*values):
 
 
 def write(folder, text, opset=17, name="model.onnx", **weights):
-    """`text` is a graph in ONNX's own syntax, and any functions after it."""
+    """Writes an ONNX file and returns its path. `text` is a graph in ONNX's text syntax, then any functions."""
     header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]>'
     model = onnx.parser.parse_model(f"{header} model {text}")
     model.graph.initializer.extend(

@@ -11,7 +11,7 @@ _PARTS = (
     "{% for part in m.content %}{% if part.type == 'image' %}PLACEHOLDER"
     "{% elif part.type == 'text' %}{{ part.text }}{% endif %}{% endfor %}"
 )
-# As some real ones do, it writes nothing of a content that is a text.
+# Like some real templates, this one writes nothing for a message whose content is a plain string.
 _TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: " + _PARTS + ";{% endfor %}{{ add_generation_prompt * 'assistant: ' }}"
 )
@@ -37,7 +37,7 @@ def _idefics3():
 
 
 def _gemma3():
-    """A tile has 9 tokens, which is more than the window."""
+    """Returns a processor and a config in which a tile's 9 tokens exceed the sliding window."""
     own = processors.gemma3()
     processor = hf.Gemma3Processor(own.image_processor, own.tokenizer, image_seq_length=9)
     text = {**_TEXT, "head_dim": 8, "sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}

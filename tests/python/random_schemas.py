@@ -67,7 +67,7 @@ def random_schema(rng, depth=2, may_recurse=False):
 
 
 def parts_of(tree):
-    """Every list and dict within `tree`, and that itself."""
+    """Yields `tree` and every list and dict within it."""
     if isinstance(tree, dict | list):
         yield tree
         for item in tree.values() if isinstance(tree, dict) else tree:

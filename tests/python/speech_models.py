@@ -1,4 +1,4 @@
-"""Recordings, a small seeded checkpoint in Whisper's manner, and what `transformers` hears."""
+"""Synthetic recordings, a small seeded Whisper checkpoint, and reference transcripts from `transformers`."""
 
 import functools
 import subprocess
@@ -14,7 +14,7 @@ TINY = "openai/whisper-tiny"
 RATE = 16000
 _SPECIAL = ["endoftext", "startoftranscript", "en", "de", "translate", "transcribe", "nospeech", "notimestamps"]
 IDS = {name: 256 + index for index, name in enumerate(_SPECIAL)}
-_POSITIONS = 150  # So the seeded model's window lasts 3 seconds.
+_POSITIONS = 150  # This makes the seeded model's window 3 seconds long.
 
 
 @functools.cache
@@ -25,7 +25,7 @@ def speak(text, voice="en-us"):
 
 
 def write_audio(path, samples, codec="pcm_s16le", rate=RATE, channels=1):
-    """`samples` are mono at RATE."""
+    """Encodes `samples`, which are mono at RATE, into an audio file and returns its path."""
     frame = av.AudioFrame.from_ndarray(np.float32(samples)[None], format="flt", layout="mono")
     frame.sample_rate, frame.pts = RATE, 0
     with path.open("wb") as file, av.open(file, "w") as output:
@@ -60,7 +60,7 @@ def save_checkpoint(folder, bands=80, **generation):
     for name, weight in model.named_parameters():
         weight.copy_(torch.randn_like(weight) * (0.1 if "embed_tokens" in name else 0.3) + ("norm.weight" in name))
     decoder = model.model.decoder
-    # Its text is letters, and ends after a dozen of them. It never writes a timestamp unless it must.
+    # These weights make the model write about a dozen letters and stop. It writes a timestamp only when forced to.
     decoder.embed_positions.weight[:] *= 2
     decoder.embed_tokens.weight[IDS["en"] : IDS["nospeech"]] *= 20
     decoder.embed_positions.weight[15:] += 1000 * decoder.embed_tokens.weight[IDS["endoftext"]]

@@ -1,4 +1,4 @@
-"""What the tests share. The right value is always eager PyTorch's."""
+"""Helpers that the tests share. The reference result is always eager PyTorch's."""
 
 import contextlib
 import copy
@@ -46,7 +46,7 @@ def as_doubles(tensor):
 
 
 def sqnr(expected, actual):
-    """The worst output's signal-to-noise ratio in dB; -inf if a count, shape, dtype, NaN or infinity differs."""
+    """Returns the worst output's SQNR in dB, or -inf if a count, shape, dtype, NaN or infinity differs."""
     want, got = leaves(expected), leaves(actual)
     if [(t.shape, t.dtype) for t in want] != [(t.shape, t.dtype) for t in got]:
         return -math.inf
@@ -63,7 +63,7 @@ def sqnr(expected, actual):
 
 
 def centred_sqnr(program, model, calls):
-    """Of a classifier's logits over all calls, without their common mean, which says nothing of the class."""
+    """Returns the SQNR of a classifier's logits over all calls, less their mean, which says nothing of the class."""
     with torch.no_grad():
         want, got = (torch.cat([leaves(run(*call))[0] for call in calls]) for run in (model, program))
     return sqnr(want - want.mean(), got - want.mean())
@@ -76,7 +76,7 @@ def compile_quietly(*args, **options):
 
 
 def assert_agrees(program, module, calls, least=None):
-    """Over successive calls, so that state counts. The module is left as it was."""
+    """Compares the program with a copy of the module over successive calls, so that state is tested too."""
     module = copy.deepcopy(module)
     for args in calls:
         with torch.no_grad():
@@ -94,7 +94,7 @@ def assert_right(module, args, target, *, whole=True, least=None, check=False):
 
 @contextlib.contextmanager
 def capped(more_bytes, cpu_seconds):
-    """Beyond the first, allocations fail. Beyond the second, the process dies."""
+    """Limits the process: allocations fail beyond `more_bytes`, and it is killed after `cpu_seconds`."""
     process = psutil.Process()
     caps = {
         resource.RLIMIT_DATA: process.memory_info().data + more_bytes,
@@ -111,7 +111,7 @@ def capped(more_bytes, cpu_seconds):
 
 
 def distinct(*shape):
-    """Shuffled values that stay distinct in fp16, so that positions have one right answer."""
+    """Returns shuffled values that stay distinct in fp16, so that argmax and sort have one right answer."""
     count = math.prod(shape)
     return ((torch.randperm(count) - count // 2) / 16).reshape(shape)
 
@@ -121,7 +121,7 @@ def on_cpu(program):
 
 
 def side_by_side(cases):
-    """A model that gives each layer an input of its own, and those inputs. A case is a layer and a shape."""
+    """Returns a model that gives each layer a separate input, and those inputs. A case is a layer and a shape."""
     model = Net(
         lambda m, *xs: [layer(x) for layer, x in zip(m.layers, xs, strict=True)],
         layers=nn.ModuleList(layer for layer, _ in cases),

@@ -28,7 +28,7 @@ def run_snippet(members):
     return run_java(compile_java(Path("classes"), JAVA_LIBRARY, Path("Snippet.java")), "Snippet")
 
 
-def test_the_five_steps(dragonet, phone, monkeypatch):
+def test_the_five_steps_of_the_android_page_work(dragonet, phone, monkeypatch):
     # torchvision's weights are not on the hub.
     seeded, (pixels,) = zoo.load("deeplabv3_mobilenet_v3_large")
     monkeypatch.setattr(torchvision.models.segmentation, "deeplabv3_mobilenet_v3_large", lambda weights: seeded.model)
@@ -41,7 +41,7 @@ def test_the_five_steps(dragonet, phone, monkeypatch):
     # test_device.py runs the doctor's graphs.
     monkeypatch.setattr(device_doctor._Examination, "_try", lambda *_: {"name": "graphs", "ok": True, "detail": ""})
     assert "SM8650" in dragonet(*doctor)
-    # The fake of Qualcomm's library cannot compute it, so this is one of the other phones.
+    # The fake QNN library cannot compute this model, so the phone gets a SoC that must use the CPU variant.
     phone.be("SM8550")
     assert "Skipped SM8650" in dragonet(*run)
     dragonet("run", "deeplab.dgn", "photo.jpg", "-o", "here.npz")
@@ -65,7 +65,7 @@ def test_the_five_steps(dragonet, phone, monkeypatch):
         assert sqnr(seeded(pixels)[0].flatten(), np.fromfile("scores", ">f4").astype(np.float32)) > 90
 
 
-def test_the_java_page(llama, tmp_path, monkeypatch):
+def test_the_java_pages_example_runs(llama, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(SAVED / "convnet.dgn", "model.dgn")
     shutil.copy(llama.path, "chat.dgn")

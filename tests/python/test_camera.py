@@ -1,4 +1,4 @@
-"""Camera frames in Python, C++, Java and dragonet-run, held against Pillow, timm and the YUV standards."""
+"""Camera frames in Python, C++, Java and dragonet-run, compared with Pillow, timm and the YUV standards."""
 
 import itertools
 import json
@@ -29,7 +29,7 @@ def copier(shape, photo, dtype=torch.float32, **options):
 
 @pytest.fixture(scope="module")
 def as_is():
-    """Gives a frame's upright RGB pixels."""
+    """Returns a function that gives a frame's upright RGB pixels."""
     sides = {axis: torch.export.Dim(f"side{axis}", min=1, max=2000) for axis in (1, 2)}
     program = copier((3, 8, 9), AS_IS, dynamic_shapes=((sides,),))
     return lambda frame: np.rint(camera.prepare(program, frame)).transpose(1, 2, 0)
@@ -64,7 +64,7 @@ def test_resizing_gives_pillows_bytes(filter, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["center", "squash", "border"])
-def test_a_turned_frame_is_prepared_as_timm_prepares_the_upright_photo(mode):
+def test_a_rotated_frame_is_prepared_as_timm_prepares_the_upright_photo(mode):
     import timm.data
 
     settings = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25), "interpolation": "bicubic", "crop_mode": mode}
@@ -77,7 +77,7 @@ def test_a_turned_frame_is_prepared_as_timm_prepares_the_upright_photo(mode):
             np.testing.assert_allclose(result[0], expected, atol=1e-6, rtol=0)
 
 
-def test_packed_formats_and_alpha(as_is):
+def test_packed_formats_and_alpha_convert_to_rgb(as_is):
     pixels = noise(70, 600, 4)
     rgb, swapped = pixels[..., :3], pixels[..., [2, 1, 0, 3]]
     for frame in [
@@ -114,7 +114,7 @@ def test_yuv_follows_the_standards(as_is):
     assert np.array_equal(np.rint(cropped).transpose(1, 2, 0), whole[:, 265:336])
 
 
-def test_yuv_in_one_buffer(as_is):
+def test_yuv_in_one_buffer_matches_separate_planes(as_is):
     y, u, v = noise(6, 10), *noise(2, 3, 5)
     expected = as_is(camera.Frame([y, u, v], "yuv420"))
     for format, chroma in {
@@ -125,7 +125,7 @@ def test_yuv_in_one_buffer(as_is):
         assert np.array_equal(as_is(camera.Frame(np.concatenate([y, chroma.reshape(3, 10)]), format)), expected)
 
 
-def test_an_input_that_varies_takes_the_frames_size_within_its_bounds():
+def test_a_dynamic_input_takes_the_frames_size_within_its_bounds():
     rows, columns = (8 * torch.export.Dim(name, min=2, max=20) for name in ("rows", "columns"))
     program = copier((1, 3, 32, 40), AS_IS, dynamic_shapes=(({2: rows, 3: columns},),))
     for stored, expected in {(48, 64): (48, 64), (50, 70): (48, 72), (400, 800): (80, 160), (4, 8): (16, 32)}.items():
@@ -133,7 +133,7 @@ def test_an_input_that_varies_takes_the_frames_size_within_its_bounds():
 
 
 @pytest.mark.parametrize("mode", ["center", "squash", "border"])
-def test_boxes_go_back_to_where_the_thing_is(mode, tmp_path):
+def test_boxes_map_back_to_the_frames_coordinates(mode, tmp_path):
     settings = {"mean": 0, "std": 1, "crop": 1, "crop_mode": mode}
     program = copier((3, 100, 120), settings)
     stored = np.zeros((200, 300), np.uint8)
@@ -155,7 +155,7 @@ def test_boxes_go_back_to_where_the_thing_is(mode, tmp_path):
     assert photos.place_of(tmp_path / "photo.png", [3, 100, 120], settings) == (*places[mode], 300, 200)
 
 
-def test_halves_and_wrong_frames():
+def test_fp16_inputs_are_prepared_and_invalid_frames_are_refused():
     frame = camera.Frame(noise(4, 4, 3))
     program = copier((1, 3, 4, 4), {**AS_IS, "std": 1}, torch.float16)
     assert np.array_equal(camera.prepare(program, frame)[0], (frame.pixels / 255).astype(np.float16).transpose(2, 0, 1))
@@ -178,7 +178,7 @@ def test_halves_and_wrong_frames():
 
 @pytest.fixture
 def page(dragonet, as_is):
-    """The page's model and an NV21 frame, as files; and the scores that `dragonet run` gives for the upright photo."""
+    """Writes the page's model and an NV21 frame. Returns the scores that `dragonet run` gives for the upright photo."""
     example = run_python(*blocks("camera.md", "python"))
     nv21, scores = example["nv21"], example["scores"]
     np.pad(nv21, ((0, 0), (0, 64))).ravel()[:-64].tofile("padded.yuv")
@@ -188,7 +188,7 @@ def page(dragonet, as_is):
     return scores[0]
 
 
-def test_the_runner(dragonet, page):
+def test_the_runner_prepares_frames_as_python_does(dragonet, page):
     def run(*arguments):
         output_of(built("release/dragonet-run"), "run", "model.dgn", *arguments, "--output", "results")
         return np.load("results/output_0.npy")[0]
@@ -215,7 +215,7 @@ def test_the_runner(dragonet, page):
         assert cause in printed
 
 
-def test_cpp(page):
+def test_cpp_prepares_frames_as_python_does(page):
     Path("main.cpp").write_text(f"""
         #include <cstdio>
         #include "dragonet/dragonet.hpp"
@@ -252,7 +252,7 @@ def test_cpp(page):
     assert np.array_equal(np.fromfile("scores", np.float32), page)
 
 
-def test_java(page):
+def test_java_prepares_frames_as_python_does(page):
     np.asarray(Image.open("photo.png").convert("RGBA"))[..., [3, 0, 1, 2]].tofile("colours")
     Path("Snippet.java").write_text(f"""
         import dev.dragonet.*; import java.io.*; import java.nio.*; import java.nio.file.*; import java.util.*;

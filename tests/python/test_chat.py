@@ -1,4 +1,4 @@
-"""Chat prompts are those of `transformers`, and so is what a reply takes from its checkpoint."""
+"""Chat prompts, and the sampling defaults that a checkpoint sets, compared with `transformers`."""
 
 import datetime
 import json
@@ -81,7 +81,7 @@ def test_a_special_token_cannot_be_put_together_from_parts(tmp_path):
     assert model.detokenize(ids) == "<|end|>" * 3 + "<|user|>" and END not in ids and ids[-1] == USER
 
 
-def test_a_text_may_go_without_its_first_token(assistant):
+def test_add_special_tokens_matches_transformers(assistant):
     model, tokenizer = assistant
     for adds in (True, False):
         assert model.tokenize("<s>a", add_special_tokens=adds) == tokenizer.encode("<s>a", add_special_tokens=adds)
@@ -114,7 +114,7 @@ def test_tools_choose_their_own_template_and_the_date_is_that_of_the_call(tmp_pa
     ],
     ids=lambda own: own[:30],
 )
-def test_what_a_device_cannot_evaluate_is_refused_by_name(source, words):
+def test_unsupported_jinja_is_refused_by_name(source, words):
     with pytest.raises(dragonet.Error, match=f"{words}.*chat_template="):
         made.compiled(source)
 
@@ -139,7 +139,7 @@ def _repeated(first, step, count=100):
     ],
     ids=lambda own: own[-30:],
 )
-def test_a_template_that_would_run_away_is_stopped(source, words):
+def test_a_template_that_exceeds_a_limit_is_stopped(source, words):
     template, start = made.compiled(source), time.process_time()
     with pytest.raises(dragonet.Error, match=words):
         template.render({"messages": HELLO})
@@ -170,7 +170,7 @@ def test_a_long_chat_is_within_the_limits(count, length):
         ("a", {"tools": []}, "list of messages"),
     ],
 )
-def test_a_wrong_chat(assistant, prompt, options, words):
+def test_an_invalid_chat_is_refused(assistant, prompt, options, words):
     with pytest.raises(dragonet.Error, match=words):
         assistant[0].tokenize(prompt, **options)
 
@@ -228,7 +228,7 @@ def test_a_checkpoint_that_does_not_sample_is_greedy_until_asked(do_sample, tmp_
     assert (_reply(model, seed=1) == greedy) == (do_sample is False)
 
 
-def test_a_checkpoint_that_samples_gives_each_setting_that_is_left_out(tmp_path):
+def test_sampling_settings_default_to_the_checkpoints(tmp_path):
     model = _with_config(tmp_path, do_sample=True, temperature=3.0, top_p=0.8, min_p=0.01)
     usual = hf.GenerationConfig._get_default_generation_params()["top_k"]
     assert _reply(model, seed=1) == _reply(model, seed=1, temperature=3, top_p=0.8, min_p=0.01, top_k=usual)
@@ -247,7 +247,7 @@ def test_a_checkpoint_limits_its_replies_and_may_have_a_top_p_of_0(tmp_path):
     assert model.last_reply.new_tokens > 3
 
 
-def test_a_setting_that_cannot_be_followed_is_named(tmp_path):
+def test_an_unsupported_generation_setting_is_named(tmp_path):
     with pytest.warns(dragonet.CompileWarning, match="follow num_beams in"):
         _with_config(tmp_path / "a", no_repeat_ngram_size=3, num_beams=4)
     with pytest.raises(dragonet.Error, match=r"generation_config\.json is invalid.*top_p"):

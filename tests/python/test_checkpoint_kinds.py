@@ -13,7 +13,7 @@ from support import sqnr
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 
 
-def test_a_speech_model(dragonet, tmp_path):
+def test_a_speech_checkpoint_is_recognized(dragonet, tmp_path):
     speech_models.save_checkpoint(tmp_path / "ears")
     assert "--context does not apply to a speech model" in dragonet("compile", "ears", "--context=9", status=1)
     assert dragonet("compile", "ears", "--check=none", "--json")["task"]["name"] == "speech"
@@ -21,7 +21,7 @@ def test_a_speech_model(dragonet, tmp_path):
     assert dragonet("bench", "ears.dgn", "--runs=1", "--json")["method"] == "encode"
 
 
-def test_an_embedding_model(dragonet, tmp_path):
+def test_an_embedding_checkpoint_is_recognized(dragonet, tmp_path):
     embedding_models.save_encoder(tmp_path / "finder", "bert")
     assert "--kv-cache does not apply to an embedding" in dragonet("compile", "finder", "--kv-cache=int8", status=1)
     dragonet("compile", "finder", "--context=6", "--check=none")
@@ -29,7 +29,7 @@ def test_an_embedding_model(dragonet, tmp_path):
     assert (cut == longer).all()
 
 
-def test_a_chat_without_its_vision_encoder(dragonet, tmp_path):
+def test_no_photos_leaves_out_the_vision_encoder(dragonet, tmp_path):
     photo_models.save_checkpoint(tmp_path / "eyes", "idefics3")
     dragonet("compile", "eyes", "--no-photos", "--precision=fp32", "--context=32", "--check=none")
     assert not package.llm.load("eyes.dgn").takes_photos
@@ -48,7 +48,7 @@ def image_classifier(folder):
 
 
 @pytest.mark.parametrize("save", [text_classifier, image_classifier])
-def test_another_kind_gets_two_lines_that_compile_it(dragonet, tmp_path, save):
+def test_the_error_for_another_model_type_gives_code_that_compiles_it(dragonet, tmp_path, save):
     inputs = save(tmp_path / "it's mine")
     *_, first, second = dragonet("compile", "it's mine", status=1).strip().split("\n")
     scope = {"dragonet": package, "torch": torch, "transformers": transformers}

@@ -1,4 +1,4 @@
-"""Checkpoints as people have them, and those that cannot be a causal decoder."""
+"""Checkpoints in their common formats, and errors for those that are not causal decoders."""
 
 import json
 import math
@@ -34,7 +34,7 @@ def refused(folder, words, **options):
 
 
 @pytest.mark.parametrize("kind", ["yarn", "dynamic"])
-def test_a_rope_scaling_added_to_a_saved_config_counts(kind, tmp_path):
+def test_a_rope_scaling_added_to_a_saved_config_is_applied(kind, tmp_path):
     made.save_checkpoint(tmp_path, "qwen3")
     edit_config(tmp_path, rope_scaling={"type": kind, "factor": 4.0, "original_max_position_embeddings": 64})
     assert_same_logits(tmp_path, hf.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32))
@@ -72,7 +72,7 @@ def test_an_adapter_brings_its_vocabulary_and_its_chat_template(tmp_path):
     assert model.detokenize(model.tokenize([{"role": "user", "content": "a"}])) == "[a]"
 
 
-def test_an_adapter_of_a_whole_model_with_a_vision_part(tmp_path):
+def test_an_adapter_of_a_vision_language_model_is_merged(tmp_path):
     text, _ = made.save_checkpoint(tmp_path / "base", "qwen3_5")
     vision = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 32}
     whole = hf.Qwen3_5ForConditionalGeneration(
@@ -153,7 +153,7 @@ def test_a_checkpoint_with_a_vision_part_compiles_for_text(tmp_path):
     assert_same_logits(tmp_path, text)
 
 
-def test_weights_from_torch_save(tmp_path):
+def test_weights_from_torch_save_are_loaded(tmp_path):
     reference, _ = made.save_checkpoint(tmp_path, "gpt2")
     for path in tmp_path.glob("*.safetensors*"):
         path.unlink()
@@ -173,7 +173,7 @@ def test_a_checkpoints_own_code_never_runs(tmp_path):
 
 
 @pytest.mark.parametrize("check", [True, False])
-def test_what_is_no_causal_decoder_is_refused(check, tmp_path):
+def test_a_model_that_is_not_a_causal_decoder_is_refused(check, tmp_path):
     made.save_checkpoint(tmp_path, "llama3")
     edit_config(tmp_path, is_causal=False)
     refused(tmp_path, "attend to later ones", check=check)
@@ -196,7 +196,7 @@ def test_nan_logits_are_an_error_when_compiling_or_else_when_replying(tmp_path):
             list(dragonet.llm.compile(tmp_path, precision=precision, context=8, check=False).generate([5]))
 
 
-def test_a_wrong_checkpoint(tmp_path):
+def test_an_invalid_checkpoint_or_option_is_refused(tmp_path):
     refused(tmp_path, r"has no config\.json")
     made.save_checkpoint(tmp_path, "phi3")
     refused(tmp_path, "from 2 to this model's 128", context=129)

@@ -25,7 +25,7 @@ def model(tmp_path):
 
 
 @pytest.mark.sweep
-def test_the_installed_command_takes_a_hub_model_to_a_named_cat(tmp_path):
+def test_the_installed_command_compiles_a_hub_model_that_classifies_a_cat(tmp_path):
     def run(*args):
         result = subprocess.run(
             [sys.executable, "-m", "dragonet", *args], cwd=tmp_path, capture_output=True, text=True, check=False
@@ -73,7 +73,7 @@ def test_bench_and_profile(dragonet, model):
     assert "GB/s" in dragonet("profile", "m.dgn", "x.npy", "-t", NPU)
 
 
-def test_errors_are_one_line_and_nothing_is_lost(dragonet, model):
+def test_errors_are_one_line_and_inputs_are_never_overwritten(dragonet, model):
     dragonet("compile", "my model.pt2", "-o", "m.dgn")
     Path("notes.txt").write_text("not a photo")
     np.save("objects.npy", np.array([{}]))
@@ -104,7 +104,7 @@ def test_doctor_says_how_to_mend_a_missing_library(dragonet, tmp_path, monkeypat
     assert "unset it" in dragonet("doctor", status=1)
 
 
-def test_the_hubs_refusals_name_their_way_out(dragonet, monkeypatch):
+def test_hub_errors_say_how_to_fix_them(dragonet, monkeypatch):
     import huggingface_hub.errors
 
     gated = huggingface_hub.errors.GatedRepoError("403 Client Error.", response=unittest.mock.Mock(headers={}))

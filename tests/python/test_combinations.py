@@ -46,7 +46,7 @@ KINDS = {
     "with a constant and its input": lambda: Net(lambda m, x: (m.a(x), x, m.a.bias * 2), a=linear()),
     "attention": lambda: Net(lambda m, x: m.a(x[None]), a=nn.TransformerEncoderLayer(32, 2, 32, batch_first=True)),
 }
-# With the least decibels.
+# Each entry is a target, a precision and the minimum SQNR in dB.
 WAYS = [
     ("cpu", "fp16", 55),
     ("cpu", "int8", 25),

@@ -17,7 +17,7 @@ def stack(middle):
     )
 
 
-def test_an_index_that_is_one_off_does_not_agree():
+def test_an_index_that_is_off_by_one_does_not_agree():
     x = torch.arange(1000.0)
     program = dragonet.compile(Net(lambda x: x[1:].argmax()), (x,))
     assert dragonet.compare(Net(torch.argmax), (x,), program=program).output_sqnr_db == 0
@@ -64,7 +64,7 @@ def test_notices_a_program_of_other_weights():
 
 
 @on_both_backends
-def test_shows_where_integers_lose_the_signal(target, tmp_path):
+def test_shows_the_layer_where_quantization_loses_accuracy(target, tmp_path):
     model = Net(
         lambda m, x: m.head(m.middle(m.stem(x))),
         stem=nn.Linear(8, 8),
@@ -85,7 +85,7 @@ def test_shows_where_integers_lose_the_signal(target, tmp_path):
         assert abs(result.layers[-1].sqnr_db - result.output_sqnr_db) < 4
 
 
-def test_the_page_stands_alone_and_keeps_names_as_text(tmp_path):
+def test_the_html_report_is_self_contained_and_escapes_names(tmp_path):
     class Tags(html.parser.HTMLParser):
         def __init__(self):
             super().__init__()

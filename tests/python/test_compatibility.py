@@ -1,4 +1,4 @@
-"""What a release wrote or offered still works. saved_programs_test.cpp runs the other files."""
+"""Files and interfaces of earlier releases still work. saved_programs_test.cpp runs the other saved files."""
 
 import json
 
@@ -10,14 +10,14 @@ import interface
 from devices import SAVED
 from support import NPU, sqnr
 
-# These now come from the checkpoint, and CHANGELOG.md has the upgrade step. A file of 0.1.0 still gets the old ones.
+# These defaults come from the checkpoint, as CHANGELOG.md explains. A file of 0.1.0 gets the values listed here.
 CHANGED_DEFAULTS = {
     f"dragonet.llm.LanguageModel.generate: {setting}"
     for setting in ("temperature = 1.0", "top_k = 0", "top_p = 1.0", "repetition_penalty = 1.0")
 }
 
 
-def test_the_recorded_interface_holds_and_is_whole():
+def test_the_interface_matches_its_record():
     recorded, offered = set(interface.RECORD.read_text().splitlines()), set(interface.promises())
     assert recorded - offered == CHANGED_DEFAULTS, "these would break users' programs"
     assert not offered - recorded, "append what tests/python/interface.py prints to the record"

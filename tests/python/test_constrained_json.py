@@ -58,7 +58,7 @@ def check_random_schemas(seeds):
         rng, vocabulary = random.Random(seed), (BYTES, SPACED)[seed % 2]
         schema = random_schema(rng)
         parts = [part for part in parts_of(schema) if isinstance(part, dict)]
-        # With this left out, fewer keys are written than are valid.
+        # Without additionalProperties, the constraint allows fewer keys than the schema does.
         is_complete = seed % 3 > 0
         for part in parts:
             if is_complete and part.keys() & {"properties", "patternProperties"}:
@@ -84,16 +84,16 @@ def check_random_schemas(seeds):
     assert finished > 2 * len(seeds) and valid > 4 * len(seeds)
 
 
-def test_random_schemas():
+def test_random_schemas_agree_with_jsonschema():
     check_random_schemas(range(300))
 
 
 @pytest.mark.sweep
-def test_many_random_schemas():
+def test_many_random_schemas_agree_with_jsonschema():
     check_random_schemas(range(300, 10_000))
 
 
-def test_number_ranges_at_their_ends():
+def test_number_ranges_are_exact_at_their_bounds():
     rng = random.Random(0)
     edges = [0, 1, 0.1, 0.3, 1e-7, 5e-324, 19.99, 1000, 1e15, 1e16, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1, 1.25e300]
     for _ in range(120):
@@ -205,7 +205,7 @@ def test_what_pydantic_writes_is_allowed():
         ("uuid", "123e4567-e89b-12d3-a456-426614174000", "123e4567"),
     ],
 )
-def test_formats(name, right, wrong):
+def test_string_formats_are_enforced(name, right, wrong):
     schema = {"type": "string", "format": name, "maxLength": 60}
     assert name in Validator.FORMAT_CHECKER.checkers
     assert len(checked_replies(schema, 30)) == 30
@@ -239,13 +239,13 @@ def test_masks_are_exact_where_choices_run_out(schema):
     assert len(checked_replies(schema, 60, SPACED, steps=300)) == 60
 
 
-def test_a_key_comes_once_however_it_is_spelled():
+def test_a_duplicate_key_is_forbidden_however_it_is_escaped():
     matcher = BYTES.schema({"type": "object"})
     assert BYTES.allows(matcher, '{"é":1,"e":{"é":2}}')
     assert not any(BYTES.allows(matcher, text) for text in ('{"a":1,"a":2}', '{"é":1,"\\u00e9":2}', '{"":1,"":2}'))
 
 
-def test_keys_are_invented_only_if_the_schema_asks():
+def test_undeclared_keys_need_additional_properties():
     schema = {"properties": {"a": {}}, "required": ["a"]}
     assert not BYTES.allows(BYTES.schema(schema), '{"a":1,"b":2}')
     assert BYTES.allows(BYTES.schema({**schema, "additionalProperties": True}), '{"a":1,"b":2}')
@@ -264,7 +264,7 @@ def test_a_reply_ends_whatever_the_model_prefers(favourites):
     Validator(item).validate(json.loads(reply))
 
 
-def test_unions_within_each_other_lose_no_alternative():
+def test_nested_unions_lose_no_alternative():
     def node(name):
         return {"type": "object", "properties": {"in": {"$ref": "#"}, "op": {"const": name}}, "required": ["op"]}
 
@@ -274,7 +274,7 @@ def test_unions_within_each_other_lose_no_alternative():
     assert BYTES.allows(BYTES.schema({"anyOf": [node(name) for name in "abc"]}), compact(value))
 
 
-def test_a_choice_of_calls_with_text_and_tokens_around_them():
+def test_a_grammar_combines_schemas_with_text_and_special_tokens():
     tools = {"add": {"type": "array", "items": {"type": "integer"}}, "ask": {"type": "string"}}
     calls = [{"sequence": [{"literal": f"{name}("}, {"json_schema": schema}]} for name, schema in tools.items()]
     grammar = {"sequence": [{"token": BYTES.call}, {"regex": r"\n?"}, {"choice": calls}, {"literal": ")"}]}

@@ -51,12 +51,12 @@ def check_random_regexes(seeds):
     assert finished > 2 * len(seeds) and too_complex < len(seeds) / 100
 
 
-def test_random_regexes():
+def test_random_regexes_agree_with_re():
     check_random_regexes(range(400))
 
 
 @pytest.mark.sweep
-def test_many_random_regexes():
+def test_many_random_regexes_agree_with_re():
     check_random_regexes(range(400, 20_000))
 
 
@@ -72,7 +72,7 @@ def test_many_random_regexes():
     ],
 )
 @pytest.mark.parametrize("vocabulary", [BYTES, SPACED], ids=["bytes", "spaced"])
-def test_syntax(vocabulary, pattern, texts):
+def test_regex_syntax_agrees_with_re(vocabulary, pattern, texts):
     matcher = vocabulary.regex(pattern)
     assert [vocabulary.allows(matcher, text) for text in texts] == [bool(re.fullmatch(pattern, text)) for text in texts]
     replies = vocabulary.replies(matcher, 3, checks_mask=True)
@@ -97,7 +97,7 @@ def test_only_characters_that_the_vocabulary_can_finish_are_begun():
         Vocabulary.of_bytes(without=b"z").regex("az")
 
 
-def test_special_tokens_are_no_text():
+def test_special_tokens_never_match_as_text():
     assert set(BYTES.allowed(BYTES.regex("(?s).+"))).isdisjoint(range(BYTES.stop, BYTES.size))
     matcher = BYTES.regex("<call>")
     with pytest.raises(Error, match="does not allow token"):

@@ -19,7 +19,7 @@ from test_llm_integer_attention import ONE_LAYER, calm_checkpoint
 
 RUNNER = Path(dragonet.get_prefix(), "bin/dragonet-run")
 SYSTEM = {"role": "system", "content": "S"}
-# These are the tokenizer's special tokens, of which some would end a reply.
+# The bias forbids the tokenizer's special tokens, some of which would end a reply.
 ENDLESS = {"temperature": 0, "logit_bias": dict.fromkeys(range(5), float("-inf"))}
 TEMPLATE = (
     "{% for m in messages %}<|user|>{{ m.role[0] }}{{ m.content }}{{ 'call' if m.tool_calls }}<|end|>{% endfor %}"
@@ -43,7 +43,7 @@ def model(tmp_path_factory):
 
 
 def assert_goes_on_as_it_would_have(model, path, lengths):
-    """Also with a prompt that parts from the last one near its end, which a ring or a recurrent state goes back for."""
+    """Checks that a restored chat continues alike, also if a prompt makes a ring or recurrent state roll back."""
     for length in lengths:
         ids = [5 + 7 * i % 490 for i in range(length)]
         for later in ([*ids, 6, 7], [*ids[:-3], 9, 9]):
@@ -76,7 +76,7 @@ def test_each_kind_of_state_is_restored(family, options, tmp_path):
     ("size", "layouts"),
     [(8, ["pages", "pages"]), pytest.param(128, ["key_tiles", "value_tiles"], marks=pytest.mark.sweep)],
 )
-def test_pages_are_restored_and_belong_to_their_variant(size, layouts, tmp_path):
+def test_a_paged_cache_is_restored_only_by_its_own_variant(size, layouts, tmp_path):
     calm_checkpoint(tmp_path, "llama3", head_dim=size, **ONE_LAYER)
     context = 600 if size > 8 else 64
     dragonet.llm.compile(tmp_path, target=[NPU, "cpu"], context=context, quick=True, check=False).save(
@@ -121,7 +121,7 @@ def test_a_file_holds_the_messages_and_only_the_rows_of_its_tokens(model, tmp_pa
 @pytest.mark.parametrize(
     "options", [{"precision": "fp32"}, pytest.param({"target": NPU, "quick": True}, marks=pytest.mark.sweep)]
 )
-def test_a_ring_saves_nothing_of_tokens_that_were_taken_back(options, tmp_path):
+def test_a_ring_cache_saves_nothing_of_rolled_back_tokens(options, tmp_path):
     made.save_checkpoint(tmp_path, "mistral", num_hidden_layers=1)
     model = dragonet.llm.compile(tmp_path, check=False, **options)
     ids, files = [5 + 7 * i % 490 for i in range(200)], set()
@@ -187,7 +187,7 @@ def test_a_save_replaces_the_file_and_never_writes_into_it(model, tmp_path):
         talk.save(tmp_path / "missing/talk")
 
 
-def test_a_chat_goes_on_for_ever_with_its_system_message_and_mostly_from_its_cache(model):
+def test_drop_oldest_keeps_the_system_message_and_mostly_reuses_the_cache(model):
     talk, chat, reuses = model.conversation(), [SYSTEM], 0
     for turn in range(100):
         chat.append(user(str(turn)))
@@ -205,12 +205,12 @@ def test_a_chat_goes_on_for_ever_with_its_system_message_and_mostly_from_its_cac
     assert time.perf_counter() - start < 10
 
 
-def test_a_call_and_its_results_are_dropped_together(model):
+def test_a_tool_call_and_its_results_are_dropped_together(model):
     call = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}
     for role in ("tool", "user"):
         chat = [SYSTEM]
         for step in range(40):
-            # After the first few questions, one takes more calls than the context holds.
+            # After the first few questions, the last question gets more tool calls than the context holds.
             chat += [{"role": "assistant", "content": "b"}, user(f"q{step}")] if step < 8 else []
             chat += [call, {"role": role, "content": "7" * (step % 5)}]
             reply(model, chat, 1, when_full="drop_oldest")
@@ -220,7 +220,7 @@ def test_a_call_and_its_results_are_dropped_together(model):
         assert model.last_reply.dropped_messages > 60
 
 
-def test_a_reply_that_fills_the_context_drops_more(model):
+def test_a_reply_that_fills_the_context_drops_more_messages(model):
     chat = [SYSTEM, *[user("the dragon"), {"role": "assistant", "content": "it's"}] * 20, user("7")]
     # Each of these tokens is one letter, so the text gives the ids back.
     letters = {letter: model.tokenize(letter)[-1] for letter in "abcdefghijklmnop"}
@@ -243,12 +243,12 @@ def test_a_reply_that_fills_the_context_drops_more(model):
         ([user("a")], "drop", "drop_oldest"),
     ],
 )
-def test_what_dropping_cannot_mend_is_refused(model, prompt, when_full, words):
+def test_a_prompt_that_dropping_messages_cannot_fit_is_refused(model, prompt, when_full, words):
     with pytest.raises(dragonet.Error, match=words):
         model.generate(prompt, when_full=when_full)
 
 
-def test_each_command_goes_on_from_what_the_other_saved(model, tmp_path):
+def test_each_command_continues_a_conversation_that_the_other_saved(model, tmp_path):
     model.save(tmp_path / "model.dgn")
     words = ["chat", tmp_path / "model.dgn", "--conversation", tmp_path / "talk", "--system=S", "--json"]
     words += ["--when-full=drop_oldest", "--regex=7"]
@@ -263,7 +263,7 @@ def test_each_command_goes_on_from_what_the_other_saved(model, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*(_pattern keys|save_embedding_layers)")
 @pytest.mark.parametrize("family", ["llama2", "lfm2"])
-def test_a_reply_is_that_of_its_adapter_and_never_from_another_ones_cache(family, tmp_path):
+def test_a_reply_uses_its_adapter_and_never_another_adapters_cache(family, tmp_path):
     references, adapters = save_all(tmp_path, family)
     model = dragonet.llm.compile(tmp_path / "base", adapters=adapters, precision="fp32", context=64, check=False)
     ids, talk = list(range(5, 35)), model.conversation()

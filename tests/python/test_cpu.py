@@ -1,4 +1,4 @@
-"""What the CPU backend does for speed must not change results."""
+"""The CPU backend's optimizations must not change results."""
 
 import json
 
@@ -16,7 +16,7 @@ def kernels(program, *inputs):
 
 
 def on_each_count_of_threads(program, x, tmp_path):
-    """The one result that they all give."""
+    """Checks that 1, 2 and 5 threads give identical bits, and returns that result."""
     program.save(tmp_path / "model.dgn")
     first, *others = (dragonet.load(tmp_path / "model.dgn", threads=count)(x) for count in (1, 2, 5))
     assert all(torch.equal(first.view(torch.int32), other.view(torch.int32)) for other in others)
@@ -54,11 +54,11 @@ def test_each_algorithm_gives_pytorchs_result(name, tmp_path):
 
 @pytest.mark.parametrize("extreme", [False, True], ids=["random", "extreme"])
 @pytest.mark.parametrize("name", LAYERS)
-def test_integer_sums_are_exact_whatever_the_algorithm(name, extreme, tmp_path):
+def test_integer_accumulators_are_exact_in_every_algorithm(name, extreme, tmp_path):
     layer, shape, _ = LAYERS[name]
     weight, x = torch.randint(-127, 128, layer.weight.shape).float(), torch.randint(256, shape).float()
     if extreme:
-        # Checks give the largest transforms, and constants the largest sums.
+        # A checkerboard gives the largest Winograd transforms, and constant inputs give the largest accumulators.
         weight[::2], weight[1::4], x[0, :, : shape[2] // 2] = 127, -127, 255
         x[0, :, ::2, shape[3] // 2 :: 2] = 0
 
@@ -93,7 +93,7 @@ CHAINS = {
 
 @pytest.mark.parametrize("precision", ["fp32", "int8", "w8a16"])
 @pytest.mark.parametrize("name", CHAINS)
-def test_layers_that_run_a_band_at_a_time_give_the_same_result(name, precision, tmp_path):
+def test_chained_layers_that_run_in_bands_of_rows_give_the_same_result(name, precision, tmp_path):
     model, x = CHAINS[name]().eval(), randn(2, 12, 71, 61)
     options = {} if precision == "fp32" else {"precision": precision, "calibration": [(x,)]}
     program = dragonet.compile(model, (x,), check=False, **options)
@@ -107,7 +107,7 @@ def operators(program, *inputs):
 
 
 def branches(m, x):
-    """Each kind of part: convolutions by either algorithm, pools, a concatenation, and a part that is read twice."""
+    """Concatenates each kind of branch: direct and Winograd convolutions, pools, a concat, and a value read twice."""
     x = m.stem(x).relu()
     twice = m.twice(x)
     inner = torch.cat([m.wide(x).relu(), F.avg_pool2d(x, 3, 1, 1)], 1)
@@ -173,7 +173,7 @@ BLOCKS = {
         last=conv(24, 8, (3, 3)),
     ),
 }
-# The operators that each block must have, and those that it must not, beside the copy of a part that is read twice.
+# The operators that each block must have and must not have. One concat remains, to copy a value that is read twice.
 FUSED = {
     ("branches", "fp32"): ({"concat"}, set()),
     ("branches", "int8"): ({"code_pool"}, {"concat", "avg_pool", "max_pool"}),
@@ -197,7 +197,7 @@ def test_blocks_are_fused_and_give_pytorchs_result(name, precision, tmp_path):
     assert sqnr(model(x), on_each_count_of_threads(program, x, tmp_path)) > (30 if options else 100)
 
 
-def test_a_depthwise_layer_that_would_magnify_its_rounding_stays_in_floats():
+def test_a_depthwise_layer_that_would_magnify_quantization_error_stays_in_floats():
     model = nn.Sequential(conv(12, 32, (1, 1)), nn.SiLU(), conv(32, 32, (3, 3), groups=32), conv(32, 8, (1, 1))).eval()
     with torch.no_grad():
         model[0].weight[::2] /= 300
@@ -224,7 +224,7 @@ def test_a_residual_stream_keeps_its_small_updates():
     assert sqnr(model(x) - model.stem(x), program(x) - model.stem(x)) > 30
 
 
-def test_a_skip_to_the_output_is_not_clipped():
+def test_a_skip_connection_to_the_output_is_not_clipped():
     model = Net(lambda m, x: (y := x * 2 - 1) + m.layer(y).tanh(), layer=conv(8, 8, (3, 3))).eval()
     calibration, x = list(torch.rand(8, 1, 8, 16, 16)), torch.rand(1, 8, 16, 16) * 4
     program = dragonet.compile(model, (calibration[0],), precision="int8", calibration=calibration)
@@ -273,7 +273,7 @@ def test_the_last_layer_computes_only_the_tokens_that_are_read(tokens):
     assert work[1] < work[0] / 2
 
 
-def test_fp16_halves_the_weights_and_leaves_out_those_that_it_cannot_hold():
+def test_fp16_halves_the_weights_size_and_skips_weights_that_overflow():
     model, x = nn.Sequential(*(nn.Linear(512, 512) for _ in range(4))).eval(), randn(3, 512) * 1e6
     model[1].weight.data *= 1e7
     program = dragonet.compile(model, (x,), precision="fp16", precision_overrides={"3": "fp32"})

@@ -31,7 +31,7 @@ def attention():
 
 
 def offset_then_norm():
-    """A quiet signal is rounded away beside the first bias, and the norm then magnifies what is left."""
+    """Returns a model whose first bias swamps a small input in fp16, and whose norm then magnifies the error."""
     return nn.Sequential(nn.Conv2d(3, 16, 1), nn.Conv2d(16, 16, 1), nn.InstanceNorm2d(16)).eval(), (1, 3, 8, 8)
 
 
@@ -55,7 +55,7 @@ def test_inputs_of_any_magnitude_are_right(name, tmp_path):
     program = dragonet.compile(model, (x,), precision="fp16")
     if name != "offset":
         assert kernels(program, x) <= {"half", "half_attention"}
-    # The rounding shows on a workstation, and the compiler has measured it.
+    # fp16's rounding error appears on a workstation too, and the compiler has measured it.
     assert 45 < sqnr(model(x), program(x)) < 70
     assert abs(program.sqnr_db - sqnr(model(x), program(x))) < 4
     program.save(tmp_path / "model.dgn")
@@ -63,13 +63,13 @@ def test_inputs_of_any_magnitude_are_right(name, tmp_path):
     for exponent in range(-40, 41, 2):
         scaled = randn(shape) * 2.0**exponent
         expected = model.double()(scaled.double())
-        # PyTorch's own fp32 loses the quietest signals beside a bias.
+        # Even PyTorch's fp32 loses the smallest inputs when it adds a bias.
         needed = min(25, sqnr(expected, model.float()(scaled).double()) - 10)
         assert sqnr(expected, program(scaled).double()) > needed, exponent
         assert torch.equal(program(scaled), threaded(scaled))
 
 
-def test_a_quiet_row_beside_loud_ones_keeps_its_digits():
+def test_a_small_row_beside_large_ones_keeps_its_precision():
     model = nn.Sequential(nn.Linear(32, 64, bias=False), nn.ReLU(), nn.Linear(64, 32, bias=False)).eval()
     program = dragonet.compile(model, (randn(6, 32),), precision="fp16")
     for factor in (1e-2, 1e-3, 1e-5, 1e-7, 1e-12):
@@ -86,7 +86,7 @@ def test_an_overflow_that_a_relu_would_hide_is_noticed():
     assert sqnr(model(x), program(x)) > 60
 
 
-def test_a_call_that_runs_again_changes_the_state_once():
+def test_a_call_that_is_rerun_in_fp32_changes_the_state_once():
     def body(m, x):
         m.total += m.second(m.first(x).relu()).sum(0)
         return m.total * 1

@@ -1,4 +1,4 @@
-"""The operators that decoders need beyond plain attention and linears."""
+"""The operators that decoders need beyond plain attention and linear layers."""
 
 import itertools
 
@@ -12,7 +12,7 @@ from support import LEAST_DECIBELS, NPU, Net, assert_agrees, assert_right, compi
 
 
 def plain_attention(q, k, v, window=None, softcap=None):
-    """Of the last tokens, whose queries these are, over whole sequences of keys and values."""
+    """Returns causal attention for the queries of the last tokens, over the whole sequence of keys and values."""
     k, v = (x.double().repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
     scores = q.double() @ k.mT * q.shape[-1] ** -0.5
     if softcap:
@@ -46,7 +46,7 @@ def with_ring(slots, dtype, **options):
         (torch.int8, 8, 11, 12, 50.0),
     ],
 )
-def test_a_ring_gives_a_sliding_window(target, dtype, tokens, slots, window, softcap):
+def test_a_ring_cache_gives_a_sliding_window(target, dtype, tokens, slots, window, softcap):
     q, k, v = (randn(1, heads, 5 * slots, 16) for heads in (4, 2, 2))
     ends = range(tokens, 5 * slots + 1, tokens)
     calls = [(*(x[:, :, end - tokens : end].clone() for x in (q, k, v)), torch.tensor(end - tokens)) for end in ends]
@@ -63,7 +63,7 @@ def test_a_ring_gives_a_sliding_window(target, dtype, tokens, slots, window, sof
 
 
 @on_both_backends
-def test_a_long_ring_is_right_at_late_positions(target):
+def test_a_long_ring_cache_is_right_at_late_positions(target):
     slots = 2100
 
     def attend(q, k, v, keys, values, position):
@@ -83,7 +83,7 @@ def test_a_long_ring_is_right_at_late_positions(target):
         assert sqnr(expected, program(*call, torch.tensor(position))) >= LEAST_DECIBELS[target]
 
 
-def test_a_ring_that_is_also_read_afterwards_wraps_too():
+def test_a_ring_cache_that_is_read_after_its_update_wraps_too():
     def step(m, rows, position):
         dragonet.ops.update_cache(m.cache, rows, position, ring=True)
         return m.cache * 2
@@ -104,7 +104,7 @@ def test_a_ring_that_is_also_read_afterwards_wraps_too():
         (5, {"window": 4}, "a ring of 4 rows has no room for 5"),
     ],
 )
-def test_a_ring_refuses_what_it_cannot_hold(tokens, options, message):
+def test_a_ring_cache_refuses_invalid_windows_and_too_many_tokens(tokens, options, message):
     with pytest.raises(dragonet.Error, match=message):
         with_ring(4, torch.float32, **options)(*[randn(1, 2, tokens, 16)] * 3, torch.tensor(0))
 
@@ -140,7 +140,7 @@ def test_a_softcap_is_precise_for_scores_of_any_size(target, tokens):
 
 
 @pytest.mark.parametrize("size", [0.1, 10, 300])
-def test_capped_logits_keep_their_digits_on_the_npu(size):
+def test_softcapped_logits_keep_their_precision_on_the_npu(size):
     model = Net(lambda m, x: 30 * torch.tanh(m.head(x) / 30), head=nn.Linear(64, 256, bias=False))
     assert_right(model, (randn(4, 64) * size,), NPU, least=55)
 
@@ -171,7 +171,7 @@ def test_the_delta_rules_two_solves_share_one_inverse(target, likeness):
     def solve(a, *sides):
         return [torch.linalg.solve_triangular(a, b, upper=False, unitriangular=True) for b in sides]
 
-    # Keys that are alike make the matrix's powers huge, though its inverse stays small.
+    # Similar keys make the matrix's powers huge, though its inverse stays small.
     keys = nn.functional.normalize(randn(1, 4, 2, 64, 32) + likeness * randn(32), dim=-1)
     a = (torch.rand(1, 4, 2, 64, 1) * keys @ keys.mT).tril(-1)
     program = assert_right(solve, (a, keys, randn(1, 4, 2, 64, 16)), target, least=110 if target == "cpu" else 45)
@@ -192,7 +192,7 @@ def with_experts(experts, outputs, inputs, dtype=torch.float32):
 
 @pytest.mark.parametrize(("precision", "least", "bits"), [("fp32", 120, 32), ("w8a8", 40, 8), ("w4a8", 21, 4.5)])
 @pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 160, 256), (200, 45, 320), (9, 16, 1000)])
-def test_each_row_meets_the_expert_that_it_chose(tmp_path, rows, outputs, inputs, precision, least, bits):
+def test_each_row_is_routed_to_its_chosen_expert(tmp_path, rows, outputs, inputs, precision, least, bits):
     model = with_experts(6, outputs, inputs)
     calls = [(randn(rows, inputs), torch.randint(low, 6, (rows,))) for low in (0, 0, 4, 5)]
     program = compile_quietly(model, calls[0], precision=precision, min_sqnr=0)
@@ -216,7 +216,7 @@ def test_an_expert_that_no_row_chose_is_not_computed():
 
 
 @pytest.mark.parametrize(("dtype", "least"), [(torch.float16, 60), (torch.bfloat16, 40), (torch.float64, 250)])
-def test_experts_take_other_floats(dtype, least):
+def test_experts_take_other_float_dtypes(dtype, least):
     assert_right(with_experts(3, 5, 8, dtype), (randn(4, 8).to(dtype), torch.tensor([2, 0, 1, 2])), "cpu", least=least)
 
 
@@ -229,7 +229,7 @@ def test_experts_take_any_number_of_rows(precision):
     assert_agrees(program, model, calls, 35)
 
 
-def test_experts_may_be_computed():
+def test_expert_weights_may_be_inputs():
     call = (randn(7, 9), randn(3, 18, 9), torch.randint(3, (7,)))
     assert sqnr(plain_experts(*call), assert_right(dragonet.ops.routed_linear, call, "cpu")(*call)) >= 120
 

@@ -26,7 +26,7 @@ sweep = functools.partial(pytest.param, marks=pytest.mark.sweep)
 
 @functools.cache
 def compiled(kind, target):
-    """From an example in which nothing is found."""
+    """Compiles a detector from an example image that has no detections."""
     model = tiny(kind)
     return compile_quietly(model, ([blank(model, scene(0))],), target=target, metadata={"labels": list("-abc")})
 
@@ -46,7 +46,7 @@ def random_boxes(count, size=20.0):
     return torch.cat([corners, corners + torch.rand(count, 2) * size / 2], 1)
 
 
-def test_suppression_keeps_what_torchvision_keeps():
+def test_nms_keeps_the_boxes_that_torchvision_keeps():
     def candidates(count):
         # Some boxes have no area. Scores tie, except beyond 1,000 boxes, where torchvision orders ties freely.
         boxes = random_boxes(count)
@@ -101,7 +101,7 @@ def test_every_layer_runs_on_the_npu(kind):
 @pytest.mark.parametrize(
     ("kind", "target"), [("ssd", NPU), sweep("rcnn", NPU), sweep("mask_rcnn", NPU), sweep("rcnn", "cpu")]
 )
-def test_a_detector_in_int8(kind, target):
+def test_a_detector_in_int8_finds_the_same_objects(kind, target):
     model = tiny(kind)
     calibration = [([image],) for image in (blank(model, scene(0)), *map(scene, range(10, 17)))]
     program = compile_quietly(model, ([scene(0)],), target=target, precision="int8", calibration=calibration)
@@ -120,7 +120,7 @@ def picker(layer):
     return Net(pick, layer=layer)
 
 
-def test_scores_that_tie_at_a_threshold_are_no_fault():
+def test_scores_that_tie_at_a_threshold_do_not_fail_the_check():
     layer = nn.Linear(64, 256, bias=False)
     layer.weight.data *= 1e-6
     program = compile_quietly(picker(layer), (torch.randn(32, 64),), target=["cpu", NPU])
@@ -139,7 +139,7 @@ def test_a_wrong_layer_is_found_though_nothing_is_selected(target, monkeypatch):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["ssd", "mask_rcnn"])
-def test_several_images_and_sizes(kind):
+def test_a_detector_takes_several_images_in_listed_sizes(kind):
     model = tiny(kind)
     sizes = [[(48, 64), (70, 40)], [(30, 30), (30, 90)]]
     program = compile_quietly(model, shapes=[([scene(0, *size) for size in own],) for own in sizes])
@@ -150,7 +150,7 @@ def test_several_images_and_sizes(kind):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["ssd", "fcos", "mask_rcnn"])
-def test_images_of_any_size(kind):
+def test_a_detector_takes_images_of_any_size(kind):
     model, free = tiny(kind), torch.export.Dim.DYNAMIC
     program = compile_quietly(model, ([scene(0)],), dynamic_shapes=([{1: free, 2: free}],))
     assert_agrees(program, model, [([scene(1, *size)],) for size in ((48, 64), (90, 33), (64, 64))], least=70)
@@ -173,7 +173,7 @@ def test_the_command_shows_boxes_in_the_photos_own_pixels(dragonet):
     assert "blank.npy: no detections" in dragonet("run", "ssd.dgn", "blank.npy")
 
 
-def test_the_page(dragonet, monkeypatch):
+def test_the_detection_pages_examples_run(dragonet, monkeypatch):
     name = "fasterrcnn_mobilenet_v3_large_320_fpn"
     monkeypatch.setattr(torchvision.models.detection, name, lambda weights: tiny("rcnn"))
     saving, running = blocks("detection.md", "sh")
@@ -231,7 +231,7 @@ def test_cpp_java_and_the_runner_take_any_number_of_detections(tmp_path, monkeyp
         "keypointrcnn_resnet50_fpn",
     ],
 )
-def test_stock_detectors(name, target):
+def test_torchvisions_stock_detectors_agree_with_eager(name, target):
     options = {} if name.startswith("ssd") else {"min_size": 96, "max_size": 128}
     if "rcnn" in name:
         options |= {"rpn_post_nms_top_n_test": 50, "box_detections_per_img": 4, "box_score_thresh": 0.001}

@@ -29,7 +29,7 @@ GREEDY = ["--temperature=0", "--max-new-tokens=8"]
 
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
-    """Every program except "wrong" returns its input, which is all that the fake of Qualcomm's library can do."""
+    """Compiles programs that return their input, which is all that the fake QNN library can do. "wrong" does not."""
     folder, x = tmp_path_factory.mktemp("programs"), torch.tensor([1.0, 2, 3, 4])
     np.save(folder / "x.npy", x)
     oldest = os.environ["DRAGONET_TEST_OLDEST_QNN"]
@@ -44,7 +44,7 @@ def programs(tmp_path_factory):
     return folder
 
 
-def test_runs_and_brings_the_results_back_and_sends_only_what_differs(dragonet, phone):
+def test_a_run_fetches_its_results_and_sends_only_changed_files(dragonet, phone):
     model = Net(lambda m, x, ids: (m.conv(x.float()).relu(), ids * 2), conv=nn.Conv2d(3, 4, 3))
     inputs = (torch.randn(1, 3, 8, 8).bfloat16(), torch.arange(3))
     compile_model(model, inputs).save(ODD_NAME)
@@ -123,7 +123,7 @@ def test_a_board_over_ssh_takes_its_libraries_from_an_sdk(dragonet, phone, progr
     assert "a board is named as" in dragonet(*command, "ssh://me@Board:port", status=1)
 
 
-def test_bench_and_profile_report_as_they_do_here(dragonet, phone):
+def test_bench_and_profile_report_as_they_do_on_the_workstation(dragonet, phone):
     for command, program in (("bench", "convnet.dgn"), ("bench", "llama.dgn"), ("profile", "convnet.dgn")):
         arguments = [command, SAVED / program, "--runs=2", "--threads=1"]
         here, there = dragonet(*arguments, "--json"), dragonet(*arguments, "--device", "--json")
@@ -174,7 +174,7 @@ def test_the_doctors_graphs_pass_on_the_emulator_with_room_to_spare(trial, tmp_p
     assert min(method["sqnr_db"] for method in report["methods"]) >= device_doctor.LEAST_DECIBELS[trial.precision] + 10
 
 
-def test_chats(dragonet, phone, llama):
+def test_a_chat_on_a_device_matches_the_workstation(dragonet, phone, llama):
     chat = ["chat", llama.path, *GREEDY, "--device"]
     assert dragonet(*chat, "A1", "the dragon", "--json")["replies"][0]["text"] == llama.answer
     odd = ["--system", "'$HOME'", "--seed=-1", "--json", "--", '-x "`a`"']
@@ -279,7 +279,7 @@ def test_a_terminal_has_no_escape_character(phone, device):
     assert " -e none " in " ".join(connect(device).command(":", terminal=True))
 
 
-def test_a_failure_on_the_device_leaves_nothing_half_made(dragonet, phone):
+def test_a_failure_on_the_device_leaves_no_partial_files(dragonet, phone):
     np.save("x.npy", np.ones(17, np.float32))
     assert "on A1: " in dragonet("run", SAVED / "positives.dgn", "x.npy", "--device", status=1)
     before = phone.files()

@@ -26,7 +26,7 @@ LONG = np.array(900_000)
 
 
 def overwrite(path):
-    """In place, and leaving its size and time as they were."""
+    """Zeroes the file in place, and keeps its size and modification time."""
     before = path.stat()
     with path.open("r+b") as file:
         file.write(bytes(before.st_size))
@@ -39,7 +39,7 @@ def truncate(path):
 
 @pytest.fixture(scope="module")
 def layer(tmp_path_factory):
-    """A layer, its input, and a folder with its programs. Each is too large to be read whole at once."""
+    """Returns a layer, its input, and a folder of its programs, each too large to be read whole at once."""
     folder, module, x = tmp_path_factory.mktemp("layer"), nn.Linear(1024, 1100).eval(), torch.randn(1, 1024)
     dragonet.compile(module, (x,)).save(folder / "one.dgn")
     compile_quietly(module, (x,), target=[NPU, "cpu"], check=False).save(folder / "two.dgn")
@@ -49,7 +49,7 @@ def layer(tmp_path_factory):
 @pytest.mark.parametrize("change", [overwrite, truncate])
 @pytest.mark.parametrize("verify", [True, False])
 @pytest.mark.parametrize("name", ["one.dgn", "two.dgn"])
-def test_changing_a_loaded_file_leaves_its_results(layer, name, verify, change, tmp_path):
+def test_changing_a_loaded_file_does_not_change_results(layer, name, verify, change, tmp_path):
     module, x, folder = layer
     path = shutil.copyfile(folder / name, tmp_path / name)
     program = dragonet.load(path, target="cpu", verify=verify)
@@ -87,7 +87,7 @@ def test_a_checkpoint_that_changes_during_a_compile_is_an_error(moment, tmp_path
 
 @pytest.fixture(scope="module")
 def loop():
-    """Each call adds 1 to its state and returns that, after as many rounds as it is told."""
+    """Returns a program that loops for the given number of rounds, then increments its state and returns it."""
 
     class Loop(nn.Linear):
         def __init__(self):
@@ -108,7 +108,7 @@ def loop():
 
 @pytest.fixture
 def soon():
-    """Has a signal's handler called after a moment."""
+    """Returns a function that schedules a signal handler to be called in 50 ms."""
     usual = signal.getsignal(signal.SIGALRM)
 
     def arrange(handler):
@@ -120,7 +120,7 @@ def soon():
     signal.signal(signal.SIGALRM, usual)
 
 
-def test_ctrl_c_stops_a_run_and_leaves_its_state(loop, soon):
+def test_ctrl_c_stops_a_run_and_leaves_its_state_unchanged(loop, soon):
     session = loop.session()
     assert session(np.array(1))[0] == 1
     soon(signal.default_int_handler)
@@ -161,7 +161,7 @@ def test_ctrl_c_stops_a_command_inside_one_long_operator(tmp_path):
     assert not (tmp_path / "y.npy").exists()
 
 
-def test_a_handler_cannot_wait_for_the_run_that_it_has_paused(loop, soon):
+def test_a_signal_handler_cannot_use_the_session_that_it_interrupted(loop, soon):
     session = loop.session()
     soon(lambda *_: session.reset())
     with pytest.raises(dragonet.Error, match="a signal handler cannot use"):
@@ -183,7 +183,7 @@ def status_of_child(work):
 
 
 def while_repeating(call, work):
-    """The statuses of children that do the work, each forked while a thread repeats the call."""
+    """Returns the exit statuses of children that do `work`, each forked while a thread repeats `call`."""
     done = threading.Event()
 
     def repeat():

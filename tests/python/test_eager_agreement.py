@@ -30,7 +30,7 @@ class Slotted:
 
 
 def holder(body):
-    """It writes a buffer, and cannot be copied."""
+    """Returns a module that writes a buffer, has many kinds of Python state, and cannot be deep-copied."""
 
     def counted(m, x):
         m.steps.add_(1)
@@ -136,7 +136,7 @@ def test_python_state_is_refused_and_left_as_it_was(body):
     assert_untouched(model)
 
 
-def test_state_that_the_example_leaves_as_it_is_is_refused():
+def test_python_state_is_refused_even_if_the_example_does_not_change_it():
     def through_data(m, x):
         m.kept.data = m.kept * 0.5 + x
         return m.kept + 1
@@ -191,7 +191,7 @@ def test_python_state_without_an_effect_compiles(body):
         assert sqnr(model(x), program(x)) > 100
 
 
-def test_what_one_method_leaves_in_python_for_another_is_refused():
+def test_python_state_shared_between_methods_is_refused():
     shared = types.SimpleNamespace(gain=1)
 
     def switch(x):
@@ -246,7 +246,7 @@ def recorded_check(program):
     return next(plan for plan in program.executable.description.variants[0]["plans"] if plan["method"] == 0)["check"]
 
 
-def test_every_kind_of_draw_is_checked():
+def test_every_random_operator_is_checked():
     def body(x):
         noisy = torch.cond(x.sum() > 0, lambda z: z + torch.randn_like(z), lambda z: z * torch.rand_like(z), (x,))
         masks = torch.bernoulli(x.sigmoid()), torch.empty_like(x).bernoulli_(0.3), F.dropout(x, 0.3)
@@ -257,7 +257,7 @@ def test_every_kind_of_draw_is_checked():
     assert not check["unchecked"] and (check["sqnr_db"] is None or check["sqnr_db"] > 100)
 
 
-def test_a_loop_that_waits_for_a_lucky_draw_compiles_unchecked():
+def test_a_loop_that_ends_on_a_random_value_compiles_unchecked():
     def body(x):
         return torch.while_loop(lambda z: z.sum() < 0.99, lambda z: (torch.rand_like(z),), (x,))[0]
 
@@ -309,7 +309,7 @@ def asserts(m, x):
     return x * 2
 
 
-# Each with the shapes that are right, and those that are refused.
+# Each entry is a model's body, the shapes that must be right, and the shapes that must be refused.
 SMALL = {
     "no branch": (lambda m, x: x.sum(0) * 2, [(0, 3), (1, 1), (3, 0)], []),
     "zero": (lambda m, x: x.mean(0) if x.shape[0] > 0 else x.new_zeros(x.shape[1]), [(1, 3)], [(0, 3)]),
@@ -333,7 +333,7 @@ def test_sizes_of_0_and_1_are_tried_on_the_module(name):
             program(randn(shape))
 
 
-def test_sizes_that_can_only_be_1_together():
+def test_tied_sizes_may_both_be_1():
     model = Net(lambda x, mask: x * mask[torch.arange(x.shape[0])])
     program = dragonet.compile(model, (randn(4), randn(4)), dynamic_shapes=(({0: Dim.AUTO},) * 2,))
     assert_agrees(program, model, [(randn(1), randn(1))])
@@ -350,7 +350,7 @@ def test_an_exported_model_refuses_small_sizes(dim):
             program(randn(size, 3))
 
 
-def test_an_exported_model_takes_size_1_if_the_user_or_its_layers_vouch_for_it():
+def test_an_exported_model_takes_size_1_if_declared_or_built_of_standard_layers():
     model, x, one = Net(torch.tanh), randn(4, 3), [(randn(1, 3),)]
     for dim, example in ((Dim("n", min=1), x), (Dim.AUTO, x[:1])):
         with pytest.warns(dragonet.CompileWarning, match="wrong results for it if the model branches"):

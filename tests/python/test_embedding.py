@@ -50,7 +50,7 @@ def test_a_vector_does_not_depend_on_the_other_texts_or_threads(model):
     assert model.embed([]).shape == (0, 24) and alone.dtype == np.float32
 
 
-def test_integers_need_no_calibration_and_the_npu_takes_all(tmp_path):
+def test_quantization_needs_no_calibration_and_the_npu_needs_no_fallback(tmp_path):
     folder = made.save_encoder(tmp_path, "xlm-roberta")
     precision = {NPU: "w8a16", "cpu": "int8"}
     with warnings.catch_warnings(action="error", category=UserWarning):
@@ -90,21 +90,21 @@ def test_a_plain_model_gets_what_sentence_transformers_gives_it(family, target, 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", [MINILM, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"])
-def test_published_models_in_int8(name):
+def test_published_models_stay_accurate_in_int8(name):
     model = embedding.compile(name, precision="int8")
     assert made.cosines(model.embed(REAL_TEXTS), made.reference(name).encode(REAL_TEXTS)).min() >= 0.995
     assert "int8" in {own.precision for own in model.program.placement}
 
 
 @pytest.mark.sweep
-def test_weights_are_fitted_to_repetition_too():
+def test_int8_stays_accurate_on_repetitive_text():
     name, texts = "sentence-transformers/all-MiniLM-L12-v2", ["dog " * 60, "dog " * 100]
     vectors = embedding.compile(name, precision="int8").embed(texts)
     assert made.cosines(vectors, made.reference(name).encode(texts)).min() >= 0.995
 
 
 @pytest.mark.sweep
-def test_a_published_model_that_magnifies_rounding():
+def test_a_published_model_that_magnifies_quantization_error_warns_and_stays_accurate():
     name, texts = "sentence-transformers/all-mpnet-base-v2", ["", "word " * 375, "dog " * 600, "very good " * 100]
     with pytest.warns(CompileWarning, match="magnifies quantization"):
         model = embedding.compile(name, precision="int8")
@@ -118,7 +118,7 @@ def test_a_model_that_8_bit_weights_would_make_wrong_gets_fp16(target, precision
     folder = made.save_encoder(tmp_path, "bert")
     bert = transformers.AutoModel.from_pretrained(folder).requires_grad_(False)
     layer = bert.encoder.layer[0]
-    # One unit is always zero, and its large weights leave the others no codes.
+    # One unit is always zero, and its large weights set a scale at which the other weights quantize to zero.
     layer.intermediate.dense.weight[0], layer.output.dense.weight[:, 0] = 0, 100
     bert.save_pretrained(folder)
     with pytest.warns(CompileWarning, match="magnifies quantization.*min_sqnr=26"):
@@ -154,7 +154,7 @@ def test_the_kind_of_a_checkpoint_shows_in_its_files(embedder, tmp_path):
         ("other.json", {}, {"lengths": [8]}, "the CPU takes any length"),
     ],
 )
-def test_what_cannot_be_done_right_is_refused(embedder, tmp_path, file, content, options, message):
+def test_unsupported_modules_and_options_are_refused(embedder, tmp_path, file, content, options, message):
     folder = shutil.copytree(embedder.parent, tmp_path / "copy")
     made.write_json(folder / file, content)
     with pytest.raises(Error, match=message):
@@ -181,7 +181,7 @@ def test_loading_imports_no_torch(embedder):
     subprocess.run([sys.executable, "-c", code, embedder], check=True)
 
 
-def test_both_commands_take_texts_files_and_the_input(dragonet, embedder, model, monkeypatch):
+def test_both_commands_take_texts_files_and_stdin(dragonet, embedder, model, monkeypatch):
     texts = ["the dragon", "", "caf\u00e9 \u2028 2048"]
     expected = model.embed(texts, prompt_name="query")
     Path("lines.txt").write_bytes("".join(f"{text}\r\n" for text in texts).encode("utf-8-sig"))
@@ -209,7 +209,7 @@ def test_a_device_embeds_any_text(dragonet, phone, embedder, model):
     np.testing.assert_allclose(report["embeddings"], model.embed(texts, prompt=""), atol=1e-5)
 
 
-def test_the_page(dragonet, embedder, model, monkeypatch):
+def test_the_search_pages_examples_run(dragonet, embedder, model, monkeypatch):
     monkeypatch.setattr(embedding, "compile", lambda name, precision: model if name == MINILM else None)
     result = run_python(blocks("search.md", "python")[0])
     assert result["vectors"].shape == (3, model.width)
@@ -224,7 +224,7 @@ def test_the_page(dragonet, embedder, model, monkeypatch):
 
 
 @pytest.mark.sweep
-def test_layers_rise_until_the_worst_vector_is_close(tmp_path, monkeypatch):
+def test_layers_get_higher_precision_until_the_worst_vector_is_close(tmp_path, monkeypatch):
     folder = made.save_encoder(tmp_path, "bert")
     monkeypatch.setattr(compiler, "LEAST_COSINE", 0.999999)
     with pytest.warns(AccuracyWarning, match="has a cosine of only"):

@@ -1,4 +1,4 @@
-"""Models with an encoder and a decoder, held against `transformers`."""
+"""Models with an encoder and a decoder, compared with `transformers`."""
 
 import functools
 import re
@@ -177,7 +177,7 @@ def test_a_reply_that_opens_with_a_special_token_has_no_leading_space(tmp_path):
     assert "".join(model.generate(tokens(5), max_new_tokens=4)) == tokenizer.decode(ids)
 
 
-def test_the_page_and_the_commands(dragonet, capfd):
+def test_the_pages_example_and_the_commands_work(dragonet, capfd):
     reference = save_checkpoint("google/flan-t5-small", "bart")
     (example,) = blocks("encoder-decoders.md", "python")
     model = run_python(example)["model"]

@@ -27,7 +27,7 @@ def python(code, *args):
 
 
 def write_library(folder, statement):
-    """In place of Qualcomm's, one that does this as it is loaded."""
+    """Builds a fake libQnnHtp.so that runs `statement` when it is loaded."""
     headers = "".join(f"#include <{name}.h>\n" for name in ("signal", "stdlib", "unistd"))
     (folder / "library.c").write_text(f"{headers}__attribute__((constructor)) void start(void) {{ {statement}; }}")
     subprocess.run(["cc", "-shared", "-fPIC", folder / "library.c", "-o", folder / "libQnnHtp.so"], check=True)
@@ -66,7 +66,7 @@ program.save(sys.argv[2])"""
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_compile_takes_its_hung_helper_with_it(stop, tmp_path):
+def test_stopping_a_compile_also_ends_its_hung_helper(stop, tmp_path):
     """The helper hangs as it opens a library that never finishes loading."""
     write_library(tmp_path, "pause()")
     code = f"""signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -149,5 +149,5 @@ def test_loading_running_and_freeing_leak_nothing(target):
     held_after(100)
     (heap_before, *before), (heap, *after) = held_after(100), held_after(count)
     assert all(now <= then for now, then in zip(after, before, strict=True))
-    # malloc's least block has 32 bytes.
+    # malloc's smallest block has 32 bytes, so a leak in every cycle would exceed this.
     assert heap - heap_before < 32 * count

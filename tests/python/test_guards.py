@@ -1,4 +1,4 @@
-"""A call that the NPU cannot hold runs on the file's CPU variant, or fails. It never gives finite, wrong numbers."""
+"""A call that is out of the NPU's range runs on the CPU variant or fails. It never gives finite, wrong numbers."""
 
 import math
 
@@ -46,7 +46,7 @@ def test_an_int64_beyond_int32_is_named():
         program(torch.tensor([3 * 10**9]))
 
 
-# Each would turn an overflow into ordinary numbers.
+# Each of these operators would turn an overflow into ordinary numbers.
 HIDERS = {
     "norm": lambda y: F.layer_norm(y, (16,)),
     "softmax": lambda y: y.softmax(-1),
@@ -76,7 +76,7 @@ def test_an_operand_outside_the_npus_domain_is_refused(function):
         program(x)
 
 
-def test_a_refused_call_leaves_the_state_and_the_cpu_variant_shares_it(tmp_path):
+def test_a_refused_call_keeps_the_state_and_the_cpu_variant_shares_it(tmp_path):
     def step(m, x):
         y = m.net(m.last + m.layer(x))
         m.last.copy_(y.repeat(1, 4))
@@ -107,7 +107,7 @@ def test_masks_and_clipped_inputs_are_no_errors():
 
 
 def test_a_large_model_refuses_inputs_from_the_size_at_which_it_overflows():
-    """Guarding each of its gates would cost too much."""
+    """Guarding each of the model's gates would cost too much, so its input gets a limit."""
     layers = [nn.Conv2d(8, 8, 1, bias=False) for _ in range(3)]
     layers[1].weight.data *= 300
 
@@ -165,7 +165,7 @@ def test_two_inputs_that_are_small_together_are_right_or_refused():
         assert_right_or_refused(program, model, a * first, b * second)
 
 
-def test_a_faint_input_beside_a_silent_one_is_right_or_refused():
+def test_a_tiny_input_beside_a_zero_input_is_right_or_refused():
     model, a, b = Net(lambda a, b: a + b * b), torch.randn(8, 16), torch.randn(8, 16)
     program = compile_quietly(model, (a, b), target=NPU)
     assert_agrees(program, model, [(a * 0, b / 256), (a / 256, b * 0)])

@@ -1,4 +1,4 @@
-"""What a compile measures and records is what other inputs get, in every part of every result."""
+"""The accuracy that a compile records also holds for unseen inputs, in every part of every result."""
 
 import warnings
 
@@ -30,7 +30,7 @@ def mlp():
 
 @pytest.mark.parametrize("target", [NPU, "SM8635"])
 @pytest.mark.parametrize(("min_sqnr", "least"), [(None, 15), (30, 28)])
-def test_scores_survive_beside_boxes(target, min_sqnr, least):
+def test_small_scores_stay_accurate_beside_large_box_coordinates(target, min_sqnr, least):
     def detect(m, x):
         return torch.cat([m.boxes(x).sigmoid() * 640, m.scores(x).sigmoid()], -1).reshape(-1, 2, 7).flip(1)
 
@@ -42,7 +42,7 @@ def test_scores_survive_beside_boxes(target, min_sqnr, least):
 
 
 @pytest.mark.parametrize(("units", "offsets"), [([1000, 1, 0.01, 30], [0] * 4), ([1] * 4, [100, 300, -200, 0])])
-def test_columns_in_different_units_each_survive(units, offsets):
+def test_columns_in_different_units_each_stay_accurate(units, offsets):
     model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4)).eval()
     model[2].weight.data *= torch.tensor(units)[:, None]
     model[2].bias.data = torch.tensor(offsets).float()
@@ -50,7 +50,7 @@ def test_columns_in_different_units_each_survive(units, offsets):
     assert sqnr(list((want - want.mean(0)).T), list((got - want.mean(0)).T)) >= 21
 
 
-def test_scores_of_many_classes_survive_beside_boxes_from_the_same_layer():
+def test_scores_of_many_classes_stay_accurate_beside_boxes_from_the_same_layer():
     model = nn.Linear(16, 304)
     model.weight.data[:4] *= 640
     want, got = results(model, in_int8(model, draw(24, 8, 16), min_sqnr=25), draw(4, 8, 16))
@@ -77,7 +77,7 @@ def test_class_ids_beside_scores_are_exact_in_int8():
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_rows_that_a_topk_reorders_are_no_fault(precision):
+def test_rows_that_a_topk_reorders_do_not_fail_the_check(precision):
     def best(m, x):
         y = m.conv(x).reshape(5, -1).T
         scores, rows = y[:, 0].topk(100)
@@ -96,14 +96,14 @@ def test_rows_that_a_topk_reorders_are_no_fault(precision):
 
 @on_both_backends
 def test_the_recorded_sqnr_is_that_of_unseen_inputs(target):
-    """With so few rows, the weights' rounding fits them far better than it fits others."""
+    """With so few calibration rows, GPTQ fits them far better than it fits other inputs."""
     model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256)).eval()
     calls = draw(20, 1, 256)
     program = compile_quietly(model, calls[0], target=target, precision="w4a16", calibration=calls, min_sqnr=0)
     assert program.sqnr_db == pytest.approx(sqnr(*results(model, program, draw(30, 1, 256))), abs=1.5)
 
 
-def test_too_few_inputs_to_hold_out_are_said_to_be():
+def test_too_few_calibration_inputs_to_hold_out_are_reported():
     model, calls = mlp(), draw(1, 8, 16) * 20
     with pytest.raises(dragonet.Error, match="too few to hold any out"):
         in_int8(model, calls, min_sqnr=30)
@@ -118,7 +118,7 @@ def test_an_example_beyond_the_calibration_is_right_too(target):
     assert_agrees(program, model, [(x,)], least=12)
 
 
-def test_a_placeholder_example_raises_nothing():
+def test_a_placeholder_example_raises_no_layers_precision():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3)).eval()
     photos = [(F.interpolate(torch.rand(1, 3, 3, 3), size=16, mode="bilinear") / 20,) for _ in range(20)]
     for example in (torch.randn(1, 3, 16, 16), torch.ones(1, 3, 16, 16)):
@@ -127,7 +127,7 @@ def test_a_placeholder_example_raises_nothing():
 
 
 @pytest.mark.parametrize("target", ["cpu", NPU, "SM8635"])
-def test_noise_is_written_only_on_request(target):
+def test_a_program_below_the_default_sqnr_is_written_only_on_request(target):
     model = Net(lambda m, x: m.layer(x + 300) - m.layer.weight.sum(1) * 300, layer=nn.Linear(16, 16))
     calls, others = draw(24, 8, 16), draw(10, 8, 16)
     assert sqnr(*results(model, in_int8(model, calls, target), others)) >= 14

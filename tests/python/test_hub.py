@@ -1,4 +1,4 @@
-"""Checkpoints by name, from a mock of the hub's library that gives single files and lists none."""
+"""Checkpoints by name, from a mock of the hub's library that downloads individual files and cannot list them."""
 
 import shutil
 import types
@@ -17,7 +17,7 @@ REVISION = "0" * 40
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """It has a sharded model, and gives `status` for any other file, as a mirror does."""
+    """Returns a mock hub with a sharded model. Like a mirror, it answers `status` for any other file."""
     served, cache = tmp_path / "served", tmp_path / REVISION
     reference, _ = language_models.save_checkpoint(served, "llama3")
     for path in served.glob("*.safetensors*"):
@@ -47,7 +47,7 @@ def test_shards_are_found_by_their_index_and_optional_files_may_be_absent(hub, r
     assert not [own for own in recwarn if own.category is CompileWarning]
 
 
-def test_a_missing_shard_is_named_and_a_failed_network_is_not_passed_over(hub):
+def test_a_missing_shard_is_named_and_a_network_failure_is_reported(hub):
     shard = min(hub.folder.glob("*.safetensors"))
     shard.unlink()
     hub.status = 503

@@ -22,7 +22,7 @@ from dragonet.settings import packaged_qnn_folder
 from pages import blocks, run_commands
 from support import NPU, compile_quietly, leaves, sqnr
 
-# One worker then writes the files.
+# Grouping the tests makes only one worker write the files.
 pytestmark = pytest.mark.xdist_group("importers")
 
 QUICK = ["vision", "vision-xnnpack", "mixed-xnnpack-int8", "varying-xnnpack", "control", "stateful", "sharing"]
@@ -77,7 +77,7 @@ def expect_executorchs_results(path, name):
     if "xnnpack-int8" not in name:
         assert worst(path, program) >= (50 if "online" in name else 60)
         return
-    # Two ways of rounding differ by less than either differs from the floats.
+    # Two int8 implementations differ from each other by less than either differs from the float model.
     floats = name.partition("-int8")[0]
     exact = calls_of(write_files(path.parent, [floats])[floats]) if worst(path, program) < 60 else []
     for (method, call, expected), (*_, unrounded) in zip(calls_of(path), exact, strict=False):
@@ -91,11 +91,11 @@ def test_gives_executorchs_results(files, name):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", SLOW)
-def test_gives_executorchs_results_for_more(tmp_path, name):
+def test_gives_executorchs_results_for_slower_models(tmp_path, name):
     expect_executorchs_results(write_files(tmp_path, [name])[name], name)
 
 
-def test_state_that_a_file_does_not_hold_draws_a_warning(files):
+def test_state_without_an_initial_value_gives_a_warning(files):
     with pytest.warns(dragonet.CompileWarning, match="starts as zeros"):
         dragonet.compile(files["sharing"])
 
@@ -125,7 +125,7 @@ def test_keeps_nesting_constant_methods_and_bounds(files):
         program(*[torch.ones(1, 13).long()] * 2)
 
 
-def test_the_commands_take_a_pte_with_no_executorch(dragonet, files):
+def test_the_commands_take_a_pte_without_importing_executorch(dragonet, files):
     path = files["vision-xnnpack"]
     _, (x,), expected = calls_of(path)[0]
     Path("photos").mkdir()
@@ -140,7 +140,7 @@ def test_the_commands_take_a_pte_with_no_executorch(dragonet, files):
     assert "executorch" not in sys.modules
 
 
-def test_finds_the_right_weights_beside_it(files, tmp_path):
+def test_finds_the_matching_ptd_file_beside_a_pte(files, tmp_path):
     source = files["methods-xnnpack-ptd"]
     (weights,) = source.parent.glob("*.ptd")
     path = Path(shutil.copy(source, tmp_path / "é 1.PTE"))
@@ -191,7 +191,7 @@ def test_composes_a_dlc_for_any_soc(tmp_path, precision, oldest):
     assert sqnr(model(x), y.float()) > 35
 
 
-def test_the_docs_examples(dragonet, files):
+def test_the_executorch_pages_examples_run(dragonet, files):
     _, (x,), expected = calls_of(files["vision"])[0]
     shutil.copy(files["vision"], "model.pte")
     np.save("x.npy", x)
@@ -205,7 +205,7 @@ def test_the_docs_examples(dragonet, files):
     assert all(NPU in printed for printed in run_commands(dragonet, "\n".join(converting.splitlines()[2:])))
 
 
-def test_says_what_it_cannot_do(files, tmp_path):
+def test_unsupported_options_and_files_are_refused_by_name(files, tmp_path):
     for options, message in (
         ({"target": "cpu"}, f"give the target {NPU}"),
         ({"target": "SM8750"}, f"code for {NPU}, which does not run on SM8750"),
@@ -257,7 +257,7 @@ def test_executorchs_own_llama_gives_one_next_token_through_either_method():
     context, layers = program["get_max_seq_len"](), program["get_n_layers"]()
 
     def run(method, width, tokens, start, caches):
-        """The mask's codes are 65535 for a token that is seen. The new tokens follow the cache's slots."""
+        """Runs a method. The quantized mask is 65535 for a visible token. The new tokens follow the cache's slots."""
         slots, mask = context - width, np.zeros((1, 1, width, context), np.uint16)
         mask[..., :start] = 65535
         mask[..., slots:] = np.tri(width) * 65535

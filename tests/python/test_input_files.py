@@ -40,7 +40,7 @@ def test_a_photo_is_prepared_as_timm_prepares_it(mode, crop):
     assert sqnr(expected[None], read_photo(CAT, [1, 3, 224, 224], {"crop": crop, **settings})) > 100
 
 
-def test_photos_as_cameras_and_editors_save_them(tmp_path):
+def test_photos_from_cameras_and_editors_give_the_same_pixels(tmp_path):
     cat = Image.open(CAT)
     turned = Image.Exif()
     turned[0x0112] = 6
@@ -58,7 +58,7 @@ def test_photos_as_cameras_and_editors_save_them(tmp_path):
 
 
 @pytest.mark.parametrize(("suffix", "mode"), [("png", "RGB"), ("tif", "L"), ("tif", "RGBA"), ("tif", "RGB")])
-def test_every_orientation(suffix, mode, tmp_path):
+def test_every_exif_orientation_is_applied(suffix, mode, tmp_path):
     for orientation in range(1, 9):
         stored = Image.open(CAT).convert(mode)
         stored.getexif()[0x0112] = orientation
@@ -67,8 +67,8 @@ def test_every_orientation(suffix, mode, tmp_path):
         assert np.array_equal(pixels(tmp_path / f"stored.{suffix}"), pixels(tmp_path / "upright.png")), orientation
 
 
-def test_an_odd_exif_tag_does_not_keep_a_photo_from_turning(tmp_path):
-    # The orientation, and a resolution that is text.
+def test_a_malformed_exif_tag_does_not_prevent_rotation(tmp_path):
+    # The EXIF entries are an orientation, and a resolution that is wrongly stored as text.
     entries = bytes.fromhex("0112 0003 00000001 00030000 011a 0002 00000003 37320000")
     Image.open(CAT).rotate(180).save(
         tmp_path / "odd.jpg", quality=95, exif=b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + entries + bytes(4)
@@ -76,7 +76,7 @@ def test_an_odd_exif_tag_does_not_keep_a_photo_from_turning(tmp_path):
     assert sqnr(pixels(CAT), pixels(tmp_path / "odd.jpg")) > 25
 
 
-def test_sixteen_bits_that_are_negative_or_transparent(tmp_path):
+def test_inverted_and_transparent_16_bit_photos_are_read(tmp_path):
     greys = np.uint8([[0, 100], [200, 255]])
     Image.fromarray(greys).save(tmp_path / "clean.png")
     deep = greys.astype(np.uint16) * 257
@@ -162,7 +162,7 @@ def test_calibration_follows_links_and_an_npzs_names(dragonet, tmp_path, monkeyp
     assert Path("clean.dgn").read_bytes() == Path("linked.dgn").read_bytes()
 
 
-def test_labels_that_may_be_wrong_draw_a_warning(dragonet):
+def test_a_wrong_number_of_labels_gives_a_warning(dragonet):
     torch.export.save(torch.export.export(nn.Linear(2, 2), (torch.ones(1, 2),)), "m.pt2")
     Path("labels.txt").write_text("background\ncaf\u00e9\ntea\n", "utf-8")
     assert "has 3 lines" in dragonet("compile", "m.pt2", "--labels=labels.txt")
@@ -179,7 +179,7 @@ def test_a_text_reads_right_or_its_encoding_is_named(tmp_path):
             read_text(path)
 
 
-def test_a_checkpoint_that_windows_has_saved(tmp_path):
+def test_a_checkpoint_with_boms_and_crlf_compiles_to_the_same_bytes(tmp_path):
     language_models.save_checkpoint(tmp_path / "clean", "llama3")
     llm.compile(tmp_path / "clean", context=8, check=False).save(tmp_path / "clean.dgn")
     folder = shutil.copytree(tmp_path / "clean", tmp_path / "mod\u00e8le")

@@ -88,7 +88,7 @@ def test_loading_prefers_hardware_and_says_what_it_skipped(saved):
         ((X,), {"mask": X}, "the unknown 'mask'"),
     ],
 )
-def test_a_wrong_call(saved, args, kwargs, words):
+def test_an_invalid_call_names_its_cause(saved, args, kwargs, words):
     with pytest.raises(dragonet.Error, match=words):
         dragonet.load(saved)(*args, **kwargs)
 
@@ -111,7 +111,7 @@ def test_a_wrong_call(saved, args, kwargs, words):
         ({"shapes": [(randn(2, 5),)]}, "cannot trace"),
     ],
 )
-def test_a_wrong_option(options, words):
+def test_an_invalid_compile_option_names_its_cause(options, words):
     with pytest.raises(dragonet.Error, match=words):
         dragonet.compile(small(), (X,), **options)
 
@@ -131,7 +131,7 @@ def test_a_wrong_option(options, words):
         (__file__, None, "not a whole .pt2"),
     ],
 )
-def test_a_wrong_model(model, args, words):
+def test_an_invalid_model_names_its_cause(model, args, words):
     with pytest.raises(dragonet.Error, match=words):
         dragonet.compile(model, args)
 
@@ -149,7 +149,7 @@ def test_every_operator_that_cannot_be_compiled_is_named_at_once():
         assert any(name in text and f"test_interface.py:{line})" in text for text in str(caught.value).splitlines())
 
 
-def test_what_depends_on_no_input_may_use_any_operator():
+def test_a_constant_expression_may_use_any_operator():
     model = Net(lambda x: x * torch.view_as_real(torch.polar(torch.ones(2), torch.arange(2.0))).flatten())
     assert_agrees(dragonet.compile(model, (X,)), model, [(X,)])
 
@@ -178,7 +178,7 @@ def flipped(data, at):
         (lambda data: b"PK\3\4" + data, r"not a \.dgn|not a Dragonet"),
     ],
 )
-def test_a_damaged_file(saved, tmp_path, damage, words):
+def test_a_damaged_file_is_refused(saved, tmp_path, damage, words):
     (tmp_path / "bad.dgn").write_bytes(damage(saved.read_bytes()))
     with pytest.raises(dragonet.Error, match=rf"cannot load .*bad\.dgn: .*({words})"):
         dragonet.load(tmp_path / "bad.dgn")
@@ -193,7 +193,7 @@ def test_a_damaged_file(saved, tmp_path, damage, words):
         ({"threads": 1.5}, "threads must be"),
     ],
 )
-def test_a_wrong_load_option(saved, options, words):
+def test_an_invalid_load_option_names_its_cause(saved, options, words):
     with pytest.raises(dragonet.Error, match=words):
         dragonet.load(saved, **options)
 
@@ -229,7 +229,7 @@ def test_a_custom_kernel_takes_dynamic_shapes_and_is_checked(tmp_path):
     source = ROOT / "examples/custom_operator/scale.cpp"
     subprocess.run(["c++", "-shared", "-fPIC", "-I", ROOT / "include", source, "-o", library], check=True)
 
-    # It is the kernel's formula only for positive factors.
+    # This matches the C++ kernel only for positive factors.
     @torch.library.custom_op("example::scale", mutates_args=())
     def scale(x: torch.Tensor, factor: float) -> torch.Tensor:
         return x * abs(factor)

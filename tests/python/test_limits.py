@@ -1,4 +1,4 @@
-"""What is beyond a limit in SECURITY.md is refused by name, and soon. Each case runs under a cap on memory and time."""
+"""Anything beyond a limit in SECURITY.md is refused quickly and by name. Each case has a cap on memory and time."""
 
 import numpy as np
 import pytest
@@ -34,12 +34,12 @@ def nested(value, depth):
         (torch.relu, {"metadata": {"deep": nested(1, 200)}}, "nested too deeply"),
     ],
 )
-def test_a_model_that_is_too_large(body, options, message):
+def test_a_model_that_is_too_large_is_refused(body, options, message):
     with pytest.raises(Error, match=message):
         dragonet.compile(Net(body), (ONE,), check=False, **options)
 
 
-def test_a_graph_with_too_many_nodes():
+def test_a_graph_with_too_many_nodes_is_refused():
     """torch.export would take minutes to trace so many."""
     graph = _core.Graph()
     x = graph.add_input({"dtype": "float32", "shape": [1]}, False)
@@ -49,7 +49,7 @@ def test_a_graph_with_too_many_nodes():
         graph.add_node("relu", {}, [x], "", "")
 
 
-def test_a_loop_that_does_not_end(tmp_path):
+def test_a_loop_that_does_not_end_is_stopped(tmp_path):
     model = Net(lambda x: torch.while_loop(lambda y: y.sum() > 0, lambda y: (y - 1,), (x,))[0])
     dragonet.compile(model, (ONE,)).save(tmp_path / "m.dgn")
     program = dragonet.load(tmp_path / "m.dgn")
@@ -75,7 +75,7 @@ def test_max_memory_holds_for_all_sessions_and_is_given_back(tmp_path):
         dragonet.load(tmp_path / "m.dgn", max_memory=0)
 
 
-def test_a_session_goes_on_after_a_kernel_was_refused_its_scratch(tmp_path):
+def test_a_session_still_works_after_a_scratch_allocation_fails(tmp_path):
     model, varies = Net(lambda a, b, x: (a @ b, x @ x.T)), torch.export.Dim.DYNAMIC
     a, b, x = torch.randn(3, 8), torch.randn(8, 8), torch.randn(2, 5)
     dragonet.compile(model, (a, b, x), dynamic_shapes=(({0: varies}, None, {1: varies}),)).save(tmp_path / "m.dgn")
@@ -94,7 +94,7 @@ def test_both_commands_take_the_limits(dragonet):
         assert words in output_of(built("release/dragonet-run"), *command, status=1)
 
 
-def test_a_prompt_that_is_too_long():
+def test_a_prompt_that_is_too_long_is_refused():
     model, text = dragonet.llm.load(SAVED / "llama.dgn"), "word " * 10_000_000
     for prompt in (text, [{"role": "user", "content": text}], "word " * 50, range(10**12), np.ones(10**6, int)):
         with pytest.raises(Error, match="but the context holds 40"):
@@ -103,14 +103,14 @@ def test_a_prompt_that_is_too_long():
         model.tokenize(text)
 
 
-def test_a_context_that_is_too_long(tmp_path):
+def test_a_context_that_is_too_long_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "llama", "max_position_embeddings": 1000000000}')
     language_models.tokenizer("qwen").save(str(tmp_path / "tokenizer.json"))
     with pytest.raises(Error, match="from 2 to 1048576"):
         dragonet.llm.compile(tmp_path, context=10**9)
 
 
-def test_a_pattern_that_would_backtrack_for_ever():
+def test_a_pattern_that_would_backtrack_for_ever_is_stopped():
     runs = [{"kind": "run", "set": 0, "least": 0, "most": 1000}] * 100
     pattern = {"sets": [[0, 128], []], "steps": [*runs, {"kind": "run", "set": 1}]}
     tokenizer = _core.Tokenizer.create({"pieces": ["a"], "bytes": [0] * 256, "splitters": [pattern]})

@@ -28,7 +28,7 @@ HELLO = [{"role": "user", "content": "the dragon"}]
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    """Its file, and the reference."""
+    """Returns a tiny Llama's compiled file, and its reference model from `transformers`."""
     folder = tmp_path_factory.mktemp("tiny llama")
     reference, _ = made.save_checkpoint(folder, "llama3")
     assert (
@@ -136,7 +136,7 @@ def test_a_stop_string_ends_the_reply_across_tokens_and_is_left_out(tiny):
         _, first = min((whole.index(stop) + len(stop), whole.index(stop)) for stop in stops)
         assert "".join(model.generate("the dragon", max_new_tokens=40, temperature=0, stop=stops)) == whole[:first]
         assert model.last_reply.stop_reason == "stop_string"
-    # What was held back for a stop string that never came is given at the end.
+    # Text that was buffered for a stop string that never came is emitted at the end.
     assert "".join(model.generate("the dragon", max_new_tokens=40, temperature=0, stop=whole[-5:] + "?")) == whole
 
 
@@ -187,7 +187,7 @@ def test_a_special_token_in_a_message_stays_text(tiny):
         (lambda m: m.tokenize("\udcff"), "not UTF-8"),
     ],
 )
-def test_a_wrong_call(tiny, call, words):
+def test_an_invalid_call_names_its_cause(tiny, call, words):
     with pytest.raises(dragonet.Error, match=words):
         call(dragonet.llm.load(tiny[0]))
 
@@ -303,7 +303,7 @@ def test_chat_reads_messages_and_needs_no_torch(tiny):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int8])
 @pytest.mark.parametrize("target", ["cpu", NPU])
-def test_a_users_own_model_keeps_a_cache_with_the_operators(target, dtype):
+def test_a_users_own_model_keeps_a_kv_cache_with_dragonet_ops(target, dtype):
     def step(m, x):
         q, kv = m.fc(x).view(1, 4, 2, 8), x.view(1, 2, 2, 8)
         scales = {"key_scales": m.key_scales, "value_scales": m.value_scales} if dtype == torch.int8 else {}
@@ -355,7 +355,7 @@ def test_smollm_writes_the_text_of_transformers():
     ("target", "precision", "most"),
     [("cpu", "w8a8", 0.01), ("cpu", "w4a8", 0.12), (NPU, "w8a16", 0.05), (NPU, "w4a16", 0.25)],
 )
-def test_smollm_in_integers_stays_close_and_answers(target, precision, most):
+def test_quantized_smollm_stays_close_and_answers(target, precision, most):
     model = dragonet.llm.compile(made.SMOL, target=target, precision=precision, context=256, fallback=False)
     ids = model.tokenize(" ".join(topics["objects"].split()))[:128]
     exact = hf.AutoModelForCausalLM.from_pretrained(made.SMOL, dtype=torch.float32)(torch.tensor([ids])).logits[0]

@@ -1,4 +1,4 @@
-"""Several LoRA adapters over one base, each held against the logits of `peft`."""
+"""Several LoRA adapters over one base model, each compared with the logits of `peft`."""
 
 import json
 
@@ -29,7 +29,7 @@ SETTINGS = {
 
 
 def save_all(folder, family, strengths=(1, 1), **changes):
-    """The base's and each adapter's model, and the adapters' folders."""
+    """Saves a base and its adapters. Returns their reference models, base first, and the adapters' folders."""
     base, _ = made.save_checkpoint(folder / "base", family, **changes)
     models = [
         made.save_lora(folder / name, base, seed, strength, **settings)
@@ -39,7 +39,7 @@ def save_all(folder, family, strengths=(1, 1), **changes):
 
 
 def logits_of(program, choice, lengths):
-    """Through the file's own methods, in chunks of these lengths."""
+    """Returns the logits of adapter `choice`, by calling the program's methods on chunks of these lengths."""
     program.reset()
     rows = []
     for ids in IDS[: sum(lengths)].split(lengths):
@@ -78,7 +78,7 @@ def test_each_adapter_gives_the_logits_of_peft(family, tmp_path):
     assert sqnr(base, model.logits(IDS)) > 70
 
 
-def test_the_stream_is_still_rotated(tmp_path):
+def test_the_residual_stream_is_still_rotated_with_adapters(tmp_path):
     references, adapters = save_all(tmp_path, "qwen3")
     options = {"precision_overrides": {"*": "fp32"}, "kv_cache": "fp32", "quick": True, "context": 24}
     model = dragonet.llm.compile(tmp_path / "base", adapters=adapters, precision="w4a8", **options)
@@ -86,7 +86,7 @@ def test_the_stream_is_still_rotated(tmp_path):
     assert min(decibels_of(references, model)) > 70
 
 
-def test_an_adapter_keeps_8_bits_beside_4(tmp_path):
+def test_an_adapter_keeps_8_bit_weights_over_a_4_bit_base(tmp_path):
     _, adapters = save_all(tmp_path, "qwen3", num_hidden_layers=1)
     model = dragonet.llm.compile(tmp_path / "base", adapters=adapters, precision="w4a8", context=24)
     assert "layers.0.mlp.down_proj" in modules_of(model, precision="w4a8")
@@ -94,7 +94,7 @@ def test_an_adapter_keeps_8_bits_beside_4(tmp_path):
     assert lora == {"int8"}
 
 
-def test_a_weak_adapter_keeps_its_steps_beside_a_strong_one(tmp_path):
+def test_a_weak_adapter_stays_accurate_beside_a_strong_one(tmp_path):
     references, adapters = save_all(tmp_path, "qwen3", (300, 1), num_hidden_layers=1)
     options = {"kv_cache": "int8", "context": 24, "quick": True}
     base, _, weak = decibels_of(references, dragonet.llm.compile(tmp_path / "base", adapters=adapters, **options))
@@ -168,7 +168,7 @@ def refused(folder, adapters, words):
         ({"target_modules": ["lm_head"]}, "lm_head"),
     ],
 )
-def test_what_cannot_be_switched_is_refused(base, settings, words, tmp_path):
+def test_an_adapter_that_cannot_be_switched_at_run_time_is_refused(base, settings, words, tmp_path):
     made.save_lora(tmp_path, base[1], **{"target_modules": ["q_proj"], **settings})
     refused(base[0], {"mine": tmp_path}, f"adapter 'mine'.*{words}.*which merges it")
 

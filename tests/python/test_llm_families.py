@@ -1,4 +1,4 @@
-"""Decoders of each kind, traced from `transformers` and held against it."""
+"""Decoders of each family, traced from `transformers` and compared with it."""
 
 import itertools
 
@@ -10,7 +10,7 @@ import dragonet
 import language_models as made
 from support import NPU, sqnr
 
-# One of each kind of layer; the sweep has the rest.
+# These families cover each kind of layer. The sweep runs the rest.
 ON_THE_NPU = ["gemma2", "lfm2", "qwen3_5", "gemma4"]
 OTHERS = {
     # Attention with sinks, and experts with transposed weights and biases.
@@ -18,13 +18,13 @@ OTHERS = {
         hf.GptOssConfig,
         {"head_dim": 8, "sliding_window": 7, "num_local_experts": 4, "num_experts_per_tok": 2},
     ),
-    # It has no interface for attention, and a bias for each distance.
+    # Bloom lacks the attention interface of `transformers`, and has a bias for each distance.
     "bloom": (hf.BloomConfig, {}),
-    # Its rotary embedding is in complex numbers.
+    # Llama 4 computes its rotary embedding in complex numbers.
     "llama4": (hf.Llama4TextConfig, {"head_dim": 8, "intermediate_size_mlp": 64, "moe_layers": []}),
-    # It asks for the past's length as a number.
+    # OPT asks for the cache's length as a Python number.
     "opt": (hf.OPTConfig, {"ffn_dim": 64, "word_embed_proj_dim": 32}),
-    # Its values are narrower than its keys, and both come from one compressed row.
+    # MiniCPM3's values are narrower than its keys, and both come from one compressed row.
     "minicpm3": (
         hf.MiniCPM3Config,
         {"num_key_value_heads": 4, "kv_lora_rank": 16, "q_lora_rank": 16, "qk_rope_head_dim": 8, "v_head_dim": 8},
@@ -47,7 +47,7 @@ def test_each_family_gives_the_logits_of_transformers(family, tmp_path, monkeypa
     reference, _ = made.save_checkpoint(tmp_path, family, dtype=torch.float16 if family == "qwen2" else torch.bfloat16)
     dragonet.llm.compile(tmp_path, context=126, precision="fp32").save(tmp_path / "chat.dgn")
     model = dragonet.llm.load(tmp_path / "chat.dgn")
-    # Whole chunks and single tokens; then a padded chunk that passes the context.
+    # The first length runs whole chunks and then one token at a time. The second pads a chunk past the context.
     for length in (99, 126):
         ids = torch.randint(512, (length,))
         assert sqnr(logits_of(reference, ids), model.logits(ids)) > 70
@@ -79,8 +79,8 @@ def test_a_model_that_cannot_fit_the_npu_is_refused_before_it_is_compiled(tmp_pa
 
 
 @pytest.mark.parametrize("family", ["mistral", "lfm2", "qwen3_5"])
-def test_a_prompt_may_share_any_part_of_the_last(family, tmp_path):
-    """Rings and recurrent states cannot just be overwritten."""
+def test_a_prompt_may_share_any_prefix_with_the_previous_prompt(family, tmp_path):
+    """Ring caches and recurrent states cannot simply be overwritten from the first token that differs."""
     reference, _ = made.save_checkpoint(tmp_path, family)
     model, reused = dragonet.llm.compile(tmp_path, context=256, precision="fp32"), []
     ids = torch.randint(5, 512, (200,)).tolist()
@@ -92,7 +92,7 @@ def test_a_prompt_may_share_any_part_of_the_last(family, tmp_path):
     assert min(reused[1:4]) >= 128
 
 
-def test_a_window_keeps_only_its_own_tokens_and_shared_layers_none(tmp_path):
+def test_a_sliding_layer_caches_only_its_window_and_shared_layers_cache_nothing(tmp_path):
     made.save_checkpoint(tmp_path, "gemma4", max_position_embeddings=4096)
     slots = {name: shape[2] for name, shape in state_shapes(dragonet.llm.compile(tmp_path, quick=True)).items()}
     assert slots == {
@@ -106,7 +106,7 @@ def test_only_the_chosen_experts_are_computed_and_they_are_quantized(tmp_path):
     model, ids = dragonet.llm.compile(tmp_path, context=64), torch.randint(512, (64,))
     assert {own.precision for own in model.program.placement if own.op == "routed_linear"} == {"int8"}
     exact = logits_of(reference, ids)
-    # Rounding may tip a choice of experts, and so change a few tokens' logits.
+    # Quantization may change which experts are chosen, and so change a few tokens' logits.
     assert sorted(map(sqnr, exact, model.logits(ids)))[16] > 20
 
 
@@ -138,7 +138,7 @@ def test_the_default_is_8_bits_and_its_divergence_is_recorded(tmp_path):
     assert real / 3 < model.kl_divergence[model.program.target] < real * 3
 
 
-def test_layers_rise_where_4_bits_would_be_useless(tmp_path):
+def test_layers_get_higher_precision_where_4_bits_would_be_useless(tmp_path):
     reference, _ = made.save_checkpoint(tmp_path, "llama2", dtype=torch.float32)
     reference.lm_head.weight.data *= 12
     made.replace_weights(tmp_path, reference)
@@ -165,7 +165,7 @@ def test_without_fp16_a_layer_that_meets_huge_activations_keeps_8_bits(tmp_path)
     assert [precisions[f"layers.{layer}.mlp.down_proj"] for layer in (0, 1)] == ["w8a16", "w4a16"]
 
 
-def test_a_graph_that_differs_from_transformers_only_late_is_refused(tmp_path, monkeypatch):
+def test_a_graph_that_differs_from_transformers_only_at_late_positions_is_refused(tmp_path, monkeypatch):
     from dragonet.frontends.transformers import extensions
 
     made.save_checkpoint(tmp_path, "mistral", sliding_window=200)

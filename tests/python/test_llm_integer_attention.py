@@ -1,4 +1,4 @@
-"""Attention in integers over a cache in pages, its context sizes and its estimate, against `transformers`."""
+"""Quantized attention over a paged KV cache, compared with `transformers`, and the NPU's cycle estimates."""
 
 import itertools
 import os
@@ -17,7 +17,7 @@ ONE_LAYER = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_he
 
 
 def calm_checkpoint(folder, family, **changes):
-    """With weights of a trained model's size, so that attention is not all on one token."""
+    """Saves a checkpoint with query and key weights of a trained model's size, so that attention is spread out."""
     reference, _ = made.save_checkpoint(folder, family, dtype=torch.float32, max_position_embeddings=4096, **changes)
     for name, weight in reference.named_parameters():
         weight.data *= 0.6 if name.endswith(("q_proj.weight", "k_proj.weight")) else 1
@@ -48,7 +48,7 @@ def layouts_of(model):
         pytest.param(64, "pages", False, marks=pytest.mark.sweep),
     ],
 )
-def test_tiles_hold_a_chat_that_grows_through_each_context_size(size, values, is_oldest, tmp_path):
+def test_a_tiled_cache_is_right_as_a_chat_grows_through_each_context_size(size, values, is_oldest, tmp_path):
     """The tiles are Qualcomm's own layout, so each release of QNN that may compile them is tried."""
     oldest = os.environ.get("DRAGONET_TEST_OLDEST_QNN")
     if is_oldest and not oldest:
@@ -114,7 +114,7 @@ def test_each_variant_of_a_file_reads_the_same_pages(target, tmp_path):
         pytest.param("mistral", 600, 2300, {"head_dim": 128, **ONE_LAYER}, marks=pytest.mark.sweep),
     ],
 )
-def test_a_window_comes_round_in_its_pages(family, window, context, shape, tmp_path):
+def test_a_sliding_window_wraps_around_in_a_paged_cache(family, window, context, shape, tmp_path):
     reference = calm_checkpoint(tmp_path, family, sliding_window=window, **shape)
     model = dragonet.llm.compile(tmp_path, target=NPU, context=context, quick=True, fallback=False)
     assert any(write["ring"] for write in layers_plans(model)[0]["state_writes"])
@@ -125,8 +125,8 @@ def test_a_window_comes_round_in_its_pages(family, window, context, shape, tmp_p
     ("target", "precision"), [("cpu", "fp32"), (NPU, "fp16"), (NPU, "w8a16"), (WITHOUT_FP16, "w8a16")]
 )
 @pytest.mark.parametrize("fault", ["bias", "norm"])
-def test_a_few_huge_channels_of_a_key_leave_the_others_their_steps(target, precision, fault, tmp_path):
-    """Qwen2 has such a bias, and Qwen3 such a norm, on channels that turn slowly."""
+def test_outlier_channels_of_a_key_do_not_cost_the_others_their_precision(target, precision, fault, tmp_path):
+    """Qwen2 has such a bias, and Qwen3 such a norm, on the rotary embedding's low-frequency channels."""
     rope = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}, "head_dim": 32, **ONE_LAYER}
     reference = calm_checkpoint(tmp_path, "qwen2" if fault == "bias" else "qwen3", use_sliding_window=False, **rope)
     attention, channels = reference.model.layers[0].self_attn, [14, 15, 30, 31]
@@ -179,7 +179,7 @@ def test_the_estimate_adds_up_the_graphs_that_would_run(counted, dragonet):
         ((1, 0, "cpu"), "no NPU variant"),
     ],
 )
-def test_a_wrong_estimate(counted, arguments, words):
+def test_an_estimate_refuses_invalid_arguments(counted, arguments, words):
     with pytest.raises(dragonet.Error, match=words):
         load(counted).estimate(*arguments)
 

@@ -1,4 +1,4 @@
-"""The rotation of a decoder's residual stream, which a target in integers gets."""
+"""The rotation of a decoder's residual stream, which is applied for quantized targets."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ import dragonet
 import language_models as made
 from support import NPU, sqnr
 
-# The others have centred norms, norms after their layers, or experts.
+# The families in LEFT_ALONE have centred norms, norms after their layers, or experts.
 ROTATED = ["llama2", "llama3", "qwen2", "qwen3", "granite", "lfm2", "qwen3_5"]
 LEFT_ALONE = ["gpt2", "gemma3", "olmo2", "qwen3_moe"]
 
@@ -25,7 +25,7 @@ def decibels_of(reference, model):
 @pytest.mark.parametrize(
     ("family", "width"), [*((name, 96) for name in ROTATED + LEFT_ALONE), ("phi3", 32), ("llama2", 256)]
 )
-def test_it_changes_no_result_in_fp32(family, width, tmp_path):
+def test_rotation_changes_no_result_in_fp32(family, width, tmp_path):
     reference, _ = made.save_checkpoint(tmp_path, family, hidden_size=width)
     options = {"precision_overrides": {"*": "fp32"}, "kv_cache": "fp32", "quick": True}
     model = dragonet.llm.compile(tmp_path, precision="w4a8", context=48, **options)
@@ -33,7 +33,7 @@ def test_it_changes_no_result_in_fp32(family, width, tmp_path):
     assert decibels_of(reference, model) > 70
 
 
-def test_a_target_in_floats_has_none(tmp_path):
+def test_a_float_target_is_not_rotated(tmp_path):
     made.save_checkpoint(tmp_path, "llama3")
     assert not rotation_of(dragonet.llm.compile(tmp_path, precision="fp32", context=48))
 

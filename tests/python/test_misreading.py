@@ -1,4 +1,4 @@
-"""What a command assumes about its inputs and outputs, it says. What it would misread, it refuses."""
+"""Commands state their assumptions about inputs and outputs, and refuse files that they would misread."""
 
 import gzip
 import wave
@@ -35,7 +35,7 @@ def test_a_photos_preparation_is_the_models_own_or_is_announced(dragonet):
     assert "ImageNet" in dragonet("compile", "m.pt2", "--precision=int8", "--calibration=white.png")
 
 
-def test_only_what_may_be_logits_gets_a_softmax_and_that_is_said(dragonet):
+def test_softmax_is_applied_only_to_likely_logits_and_is_reported(dragonet):
     compile(Net(torch.clone), (torch.ones(3),), metadata={"labels": ["a", "b", "c"]}).save("m.dgn")
     logits = torch.tensor([5.0, 4, -6])
     for scores, expected, softmax in (
@@ -51,7 +51,7 @@ def test_only_what_may_be_logits_gets_a_softmax_and_that_is_said(dragonet):
         assert ("softmax" in dragonet("run", "m.dgn", "x.npy")) == softmax
 
 
-def test_the_runner_takes_no_other_format_for_bare_bytes():
+def test_the_runner_mistakes_no_known_format_for_raw_tensor_bytes():
     with wave.open("wav.raw", "wb") as file:
         file.setparams((1, 2, 16000, 0, "NONE", ""))
         file.writeframes(bytes(64))
@@ -65,7 +65,7 @@ def test_the_runner_takes_no_other_format_for_bare_bytes():
     for path in list(Path().iterdir()):
         path.write_bytes(path.read_bytes().ljust(-(-path.stat().st_size // 4) * 4, b"\0"))
         assert "not a tensor's bare bytes" in output_of(RUNNER, "run", SAVED / "positives.dgn", path, status=1), path
-    # The bytes of these are printable, or begin as a JPEG does.
+    # The bytes of these floats are printable, or begin as a JPEG does.
     for value in (0.7, 0.54, np.frombuffer(b"\xff\xd8\xff\x3f", np.float32)[0]):
         np.full(8, value, np.float32).tofile("x.raw")
         assert "float32[8]" in output_of(RUNNER, "run", SAVED / "positives.dgn", "x.raw")
@@ -95,7 +95,7 @@ def test_inputs_that_seem_swapped_are_put_right_refused_or_announced(dragonet):
     assert "warning" not in dragonet("run", "m.dgn", "left.npy", "right.npy")
 
 
-def test_the_arrays_of_a_call_go_to_their_own_inputs():
+def test_an_npzs_arrays_are_matched_to_inputs_by_name():
     def read(*unnamed, **named):
         np.savez("call.npz", *unnamed, **named)
         return read_arrays(Path("call.npz"), ["ids", "mask"])

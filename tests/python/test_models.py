@@ -21,7 +21,7 @@ def partitions(program):
     return len(program.executable.description.variants[0]["plans"][0]["steps"])
 
 
-def test_resnet18_names_the_cat_on_both_backends(tmp_path):
+def test_resnet18_classifies_the_cat_on_both_backends(tmp_path):
     model, (x,) = zoo.load("resnet18")
     dragonet.compile(model, (x,), target=[NPU, "cpu"], fallback=False).save(tmp_path / "resnet.dgn")
     expected = model(x)
@@ -82,7 +82,7 @@ def test_an_encoder_takes_any_length(name):
     ],
     ids=str,
 )
-def test_a_quantized_classifier_holds_on_other_photos(name, target, options, least):
+def test_a_quantized_classifier_stays_accurate_on_unseen_photos(name, target, options, least):
     model, inputs = zoo.load(name)
     calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 20)
     program = dragonet.compile(model, inputs, target=target, calibration=calibration, fallback=False, **options)
@@ -106,7 +106,7 @@ def test_runs_wholly_on_the_npu_in_int8_as_predicted(name):
     assert abs(sqnr(want, got) - program.sqnr_db) < 2
 
 
-def test_minilm_keeps_its_embeddings_in_w8a16():
+def test_minilms_embeddings_stay_accurate_in_w8a16():
     import transformers
 
     model, inputs = zoo.load("minilm")

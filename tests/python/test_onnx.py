@@ -120,7 +120,7 @@ def test_a_quantized_model_keeps_its_scales(form, net, tmp_path):
 
 @pytest.mark.filterwarnings("error::dragonet.AccuracyWarning")
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_a_relu_that_became_a_range_is_no_rounding_error(form, tmp_path):
+def test_a_relu_folded_into_a_quantization_range_is_not_counted_as_error(form, tmp_path):
     from onnxruntime import quantization
 
     text = """(float[1,3,8,8] image) => (float[1,8,16,16] y) {
@@ -135,13 +135,13 @@ def test_a_relu_that_became_a_range_is_no_rounding_error(form, tmp_path):
         compiled_like_onnx_runtime(path, *IMAGES[:3], target=target, fallback=False, decibels=30)
 
 
-def test_a_half_precision_model_keeps_its_boundary(tmp_path):
+def test_an_fp16_model_keeps_its_input_and_output_dtypes(tmp_path):
     weights = {name: array.astype(np.float16) for name, array in WEIGHTS.items()}
     path = write(tmp_path, NET.format(batch=1).replace("float", "float16"), **weights)
     compiled_like_onnx_runtime(path, *((image.astype(np.float16),) for (image,) in IMAGES[:2]), decibels=55)
 
 
-def test_an_input_that_decides_a_shape_is_honoured_and_one_that_decides_axes_is_held(tmp_path):
+def test_a_shape_input_may_vary_and_an_axes_input_is_fixed(tmp_path):
     path, x = write(tmp_path, "(float[2,3,4] x, int64[2] s) => (float y) { y = Reshape(x, s) }"), noise(2, 3, 4)
     compiled_like_onnx_runtime(path, (x, ints(6, 4)), (x, ints(-1, 8)), (x, ints(0, -1)))
     path = write(tmp_path, "(float[2,3,4] x, int64[1] axes) => (float y) { y = ReduceSum(x, axes) }")
@@ -153,7 +153,7 @@ def test_an_input_that_decides_a_shape_is_honoured_and_one_that_decides_axes_is_
         program(x, ints(1))
 
 
-def test_arithmetic_on_fixed_shapes_leaves_nothing(tmp_path):
+def test_arithmetic_on_fixed_shapes_is_folded_away(tmp_path):
     text = """(float[2,6] x) => (float y) { s = Shape(x) n = ReduceProd(s) d = Div(n, three)
         t = Concat<axis=0>(three, d) r = Reshape(x, t) y = Relu(r) }"""
     assert operators(compiled_like_onnx_runtime(write(tmp_path, text, three=ints(3)), (noise(2, 6),))) == [
@@ -238,7 +238,7 @@ def test_external_data_must_be_whole_and_inside_the_folder(split, tmp_path):
             compile(split)
 
 
-def test_a_damaged_file_is_named_as_that(net):
+def test_a_damaged_file_is_reported_as_damaged(net):
     whole = net.read_bytes()
     net.write_bytes(b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
     with pytest.raises(Error, match="Git LFS pointer"):
@@ -282,7 +282,7 @@ def test_the_commands_take_a_file(dragonet, net, free):
     assert "No layer falls" in dragonet("compare", free, "free.dgn", "x.npy", "--min-sqnr", 15)
 
 
-def test_the_page_for_onnx_runtimes_users(dragonet, free):
+def test_the_onnx_runtime_pages_examples_run(dragonet, free):
     shutil.copy(free, "model.onnx")
     (x,) = IMAGES[0]
     np.save("x.npy", x)

@@ -28,7 +28,7 @@ REFUSED = {
     "MelWeightMatrix": 1,
     "Pack": 5,
     "TfIdfVectorizer": 7,
-    # One form has none.
+    # One form of each of these operators has no converter.
     "BatchNormalization": 2,
     "RoiAlign": 1,
     "Scan": 1,
@@ -81,7 +81,7 @@ def test_an_operator_is_right_or_refused(operator, tmp_path):
             refused[case.name] = str(error)
             continue
         for got, want in zip(results if len(expected) > 1 else [results], expected, strict=True):
-            # ONNX's own runner allows bfloat16 two of its steps.
+            # ONNX's own runner allows bfloat16 an error of two units in the last place.
             rtol = max(case.rtol, 2**-6) if want.dtype == torch.bfloat16 else case.rtol
             # NumPy's transforms in float32 leave noise where the result is 0.
             atol = 1e-5 if operator == "DFT" else case.atol

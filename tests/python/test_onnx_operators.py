@@ -102,7 +102,7 @@ MODES = [
 
 
 @pytest.mark.parametrize(("coordinates", "mode"), list(itertools.product(COORDINATES, MODES)))
-def test_resize_in_each_mode(coordinates, mode, tmp_path):
+def test_resize_matches_onnx_runtime_in_each_mode(coordinates, mode, tmp_path):
     body = f'{{ y = Resize<mode={mode}, coordinate_transformation_mode="{coordinates}">(x, , scales) }}'
     for scales in ([2, 4], [3, 0.5], [1.7, 0.3]):
         given = np.array([1, 1, *scales], np.float32)
@@ -143,7 +143,7 @@ SPELLED_OUT = [
 
 @pytest.mark.parametrize("is_fixed", [False, True])
 @pytest.mark.parametrize(("fused", "body"), SPELLED_OUT)
-def test_what_an_exporter_spelled_out_is_one_operator(fused, body, is_fixed, tmp_path):
+def test_an_operator_that_an_exporter_decomposed_is_fused_again(fused, body, is_fixed, tmp_path):
     path = write(tmp_path, f"{ROWS} {{ {body} }}", **used(body))
     other = noise(2, 3, 8) if is_fixed else noise(3, 7, 8)
     program = compiled_like_onnx_runtime(path, (noise(2, 3, 8),), (other,), dynamic_shapes={} if is_fixed else None)
@@ -183,7 +183,7 @@ def test_branches_take_either_side_and_give_their_own_shapes(tmp_path):
     compiled_like_onnx_runtime(write(tmp_path, text, **used(text)), *calls)
 
 
-def test_branches_of_different_ranks_keep_to_the_examples(tmp_path):
+def test_branches_of_different_ranks_are_fixed_to_the_examples_branch(tmp_path):
     text = """(float[n,8] x) => (float y) { s = Shape<end=1>(x) e = Equal(s, i1)
         y = If(e) <then_branch = a () => (float o) { o = Squeeze(x, i0) },
                    else_branch = b () => (float o) { o = Identity(x) }> }"""
@@ -216,7 +216,7 @@ def test_a_scan_runs_over_any_length(tmp_path):
     compiled_like_onnx_runtime(write(tmp_path, text), *((noise(b), noise(b, n)) for b, n in ((1, 3), (4, 70))))
 
 
-def test_suppression_gives_each_image_and_class_its_best_boxes(tmp_path):
+def test_nms_gives_each_image_and_class_its_best_boxes(tmp_path):
     text = """(float[b,n,4] boxes, float[b,3,n] scores, float least) => (int64 kept) {
         kept = NonMaxSuppression<center_point_box=1>(boxes, scores, i4, half, least) }"""
     calls = [
@@ -243,7 +243,7 @@ def test_random_numbers_are_checked_and_then_fresh(tmp_path):
     assert (first.mean(), first.std()) == pytest.approx((1, 2), abs=0.1)
 
 
-def test_dynamic_quantization_computes_on_the_models_own_codes(tmp_path):
+def test_dynamic_quantization_uses_the_models_own_quantized_weights(tmp_path):
     text = """(float[n,16] x) => (float y, float z) { q, s, o = DynamicQuantizeLinear(x)
         p = MatMulInteger(q, w, o, zeros) f = Cast<to=1>(p) m = Mul(s, scales) y = Mul(f, m)
         z = com.microsoft.DynamicQuantizeMatMul(x, w, scales, zeros) }"""
@@ -254,7 +254,7 @@ def test_dynamic_quantization_computes_on_the_models_own_codes(tmp_path):
     assert "matmul" not in operators(program)
 
 
-def test_weights_in_blocks_of_four_bits(tmp_path):
+def test_block_quantized_4_bit_weights_match_onnx_runtime(tmp_path):
     text = (
         "(float[n,48] x) => (float y) { y = com.microsoft.MatMulNBits<K=48, N=5, bits=4, block_size=16>(x, w, s, z) }"
     )
@@ -281,14 +281,14 @@ def test_grouped_attention_extends_its_cache(settings, tmp_path):
     compiled_like_onnx_runtime(write(tmp_path, text, c=noise(16, 8), s=noise(16, 8)), *calls)
 
 
-def test_embeddings_with_their_norm(tmp_path):
+def test_embed_layer_normalization_matches_onnx_runtime(tmp_path):
     text = """(int32[b,n] ids, int32[b,n] mask) => (float y, int32 lengths) {
         y, lengths = com.microsoft.EmbedLayerNormalization(ids, mask, matrix, places, matrix, eight, eight, mask) }"""
     calls = [(RANDOM.integers(0, 8, (b, n), np.int32), np.tri(b, n, 1, np.int32)) for b, n in ((1, 3), (2, 7))]
     compiled_like_onnx_runtime(write(tmp_path, text, places=noise(9, 8), **used(text)), *calls)
 
 
-def test_suppression_stops_at_each_classs_limit():
+def test_nms_stops_at_the_limit_for_each_class():
     boxes = np.arange(5, dtype=np.float32)[:, None] * 2 + np.float32([0, 0, 1, 1])
     operands = [boxes, np.float32([1, 2, 3, 4, 5]), ints(0, 0, 0, 1, 1)]
     (order,) = dragonet._core.evaluate("nms", {"most_per_class": 2}, operands)

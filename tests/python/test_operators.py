@@ -97,7 +97,7 @@ def averages_of_one_column():
 
 @family
 def pads_of_computed_values():
-    """HTP's own pad of the last axis uncovers what lies beyond it, which after an exp is ones."""
+    """HTP's padding of the last axis exposes the memory beyond it, which holds ones after an exp."""
     sides = [(0, 1), (0, 40), (2, 0), (0, 1, 0, 1), (0, 0, 1, 2), (1, 1, 1, 1, 1, 1)]
     return Net(lambda x: [F.pad(x.exp(), own, value=value) for own in sides for value in (0, 2)]), (randn(3, 3, 3),)
 
@@ -319,7 +319,7 @@ def softmax_and_norms_on_any_axis():
 
 @family
 def rms_norms_of_heads():
-    """HTP miscomputes these with four axes."""
+    """HTP miscomputes RMS norms of tensors with four axes."""
     inputs = randn(1, 9, 1, 16), randn(1, 4, 32, 16)
     return Net(lambda m, x, y: (m.norm(x), m.norm(y)), norm=nn.RMSNorm(16)), inputs
 
@@ -481,16 +481,16 @@ def grid_samples():
 
 @on_both_backends
 @pytest.mark.parametrize("name", FAMILIES)
-def test_family(name, target):
+def test_each_operator_family_agrees_with_eager(name, target):
     assert_right(*FAMILIES[name](), target)
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_family_as_the_gpus_operator_lists(name, precision):
+def test_each_operator_family_agrees_with_eager_when_lowered_for_the_gpu(name, precision):
     model, inputs = FAMILIES[name]()
-    # The emulator has these lists' operators only in fp16, which their fp32 constants overflow. The check sees to that.
+    # The emulator runs these families only in fp16, which their fp32 constants overflow. The check reroutes them.
     check = precision == "fp32" and name in ("attention", "large_arguments")
     program = compile_quietly(model.eval(), inputs, target="SM8650:gpu", precision=precision, check=check)
     assert_agrees(program, model, [inputs], least=30)
@@ -498,7 +498,7 @@ def test_family_as_the_gpus_operator_lists(name, precision):
 
 @on_both_backends
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
-def test_the_boundary_keeps_a_models_own_dtype(dtype, target):
+def test_inputs_and_outputs_keep_the_models_dtype(dtype, target):
     model = nn.Sequential(
         nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.Flatten(), nn.Linear(72, 16), nn.LayerNorm(16)
     )
@@ -508,7 +508,7 @@ def test_the_boundary_keeps_a_models_own_dtype(dtype, target):
 
 
 @on_both_backends
-def test_empty_tensors_and_special_values(target):
+def test_empty_tensors_nan_and_infinity_agree_with_eager(target):
     def body(empty, x):
         return (
             empty + 1,
@@ -526,7 +526,7 @@ def test_empty_tensors_and_special_values(target):
     assert_right(Net(body), (randn(0, 3), x), target, whole=False, check=True)
 
 
-def test_resized_bytes_are_pytorchs_to_the_last_bit():
+def test_uint8_resizing_matches_pytorch_exactly():
     def body(x):
         return [
             F.interpolate(x, size, mode=mode, antialias=antialias, align_corners=corners)

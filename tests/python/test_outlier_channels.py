@@ -11,7 +11,7 @@ WIDTH, TOKENS = 64, 24
 
 
 def transformer(outliers):
-    """Its first perceptron gives a marked token some huge channels, through one of its `neurons` or its `weights`."""
+    """Returns a transformer whose first MLP gives a marked token outlier channels, by its `neurons` or `weights`."""
 
     def body(m, x):
         for norm, up, down in zip(m.norms, m.ups, m.downs, strict=True):
@@ -53,7 +53,7 @@ def precisions_of(op, program):
 
 
 @pytest.mark.parametrize(("outliers", "quick", "added_layers"), [("neurons", False, 2), ("weights", True, 0)])
-def test_outliers_leave_the_other_channels_their_steps(outliers, quick, added_layers):
+def test_outliers_do_not_cost_the_other_channels_their_precision(outliers, quick, added_layers):
     model, inputs = transformer(outliers), marked_tokens()
     program = compiled(model, quick=quick, fallback=False)
     with torch.no_grad():

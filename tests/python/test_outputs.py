@@ -32,8 +32,8 @@ def contents():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
-def test_the_command_refuses_before_it_reads_the_model(dragonet):
-    """None of these models is whole, so any other error would come first if the work had begun."""
+def test_the_command_refuses_to_overwrite_an_input_before_it_reads_the_model(dragonet):
+    """None of these models is valid, so another error would come first if the command had started to read one."""
     for name in (
         "m.pt2",
         "m.pte",
@@ -92,7 +92,7 @@ def test_a_trace_does_not_replace_its_program():
         load("m.dgn").profile((np.load("x.npy"),), runs=1).save_trace("m.dgn")
 
 
-def test_the_runner_refuses_before_it_writes_anything():
+def test_the_runner_refuses_to_overwrite_an_input_before_it_writes_anything():
     Path("out").mkdir()
     Path("out/output_0.npy").hardlink_to("x.npy")
     np.ones(6, np.float32).tofile("out/output_1_0.raw")
@@ -121,7 +121,7 @@ def test_a_write_that_runs_out_of_room_keeps_the_old_file(args):
     assert contents() == before
 
 
-def test_the_runner_keeps_the_old_file_too():
+def test_the_runner_keeps_the_old_file_when_it_runs_out_of_room():
     Path("output_0.npy").write_text("old")
     before = contents()
     limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))

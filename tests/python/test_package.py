@@ -16,7 +16,7 @@ from devices import QEMU, ROOT, SAVED, built, output_of
 from support import NPU, Net
 
 OUTSIDE = ROOT / "tests/outside"
-# It adds its input to ones.
+# This program adds its input to a state of ones.
 PROGRAM, PRINTED = SAVED / "stateful.dgn", "1 2 3 4 5 6 "
 
 
@@ -72,8 +72,8 @@ def test_the_arm_library_is_small_aligned_and_exports_only_the_c_api(preset, mos
     assert set(output_of("aarch64-linux-gnu-nm", "-D", "--defined-only", "-j", library).split()) == declared
 
 
-def test_the_npus_own_library_runs_a_program_and_refuses_one_for_the_cpu(tmp_path):
-    """The fake of Qualcomm's library gives its input back, and has no shared memory."""
+def test_the_npu_only_library_runs_an_npu_program_and_refuses_a_cpu_program(tmp_path):
+    """The fake QNN library returns its input, and has no shared memory."""
     folder = built("aarch64-npu")
     shutil.copy(built("aarch64/libcdsprpc.so"), tmp_path / "libQnnHtp.so")
     oldest = os.environ["DRAGONET_TEST_OLDEST_QNN"]
@@ -89,7 +89,7 @@ def test_the_npus_own_library_runs_a_program_and_refuses_one_for_the_cpu(tmp_pat
     assert "has no 'cpu' backend" in output_of(*run, SAVED / "convnet.dgn", status=4)
 
 
-def test_lists_the_operators_inside_those_of_varying_size(dragonet):
+def test_inspect_lists_the_operators_inside_dynamically_sized_ones(dragonet):
     assert {"linear", "sized", "reshape", "softmax"} <= set(
         dragonet("inspect", SAVED / "dynamic.dgn", "--operators").split()
     )

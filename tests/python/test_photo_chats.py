@@ -1,4 +1,4 @@
-"""Photos among a chat's messages, held against `transformers`."""
+"""Photos among a chat's messages, compared with `transformers`."""
 
 import functools
 import json
@@ -72,7 +72,7 @@ def test_a_family_gives_the_tokens_logits_and_replies_of_transformers(family, co
 
 
 @pytest.mark.parametrize("family", BOTH)
-def test_a_photo_is_encoded_once_and_never_passes_for_another(family, compiled):
+def test_a_photo_is_encoded_once_and_never_mistaken_for_another(family, compiled):
     reference, processor, model = compiled(family)
     talk, first = model.conversation(), [message("user", photo(1), "What is it? Tell me all that you can.")]
     reply(talk, first)
@@ -82,7 +82,7 @@ def test_a_photo_is_encoded_once_and_never_passes_for_another(family, compiled):
     assert reply(talk, later) == true_reply(reference, processor, later)
     assert talk.last_reply.encoded_photos == 0
     assert talk.last_reply.reused_tokens >= opening - 16
-    # The cache is of no use behind another opening, but the photo's embeddings still are.
+    # A different first message invalidates the KV cache, but the photo's embeddings are still reused.
     moved = [message("system", "Be brief"), *later]
     assert reply(talk, moved, repetition_penalty=1.0001) == true_reply(reference, processor, moved)
     assert (talk.last_reply.encoded_photos, talk.last_reply.reused_tokens) == (0, 0)
@@ -121,7 +121,7 @@ def test_dropping_the_oldest_messages_drops_their_photos(compiled):
     kept = chat[talk.last_reply.dropped_messages :]
     assert text == true_reply(reference, processor, kept)
     assert 0 < talk.last_reply.encoded_photos == (len(kept) + 1) // 2 < 8
-    # This reply outgrows its room, so more photos go while it is written.
+    # This reply outgrows the context, so more photos are dropped while it is written.
     reply(talk, chat, when_full="drop_oldest", min_new_tokens=130, max_new_tokens=130)
     assert (talk.last_reply.new_tokens, talk.last_reply.encoded_photos) == (130, 0)
     assert talk.last_reply.dropped_messages == len(chat) - 1
@@ -158,14 +158,14 @@ def test_both_commands_take_a_photo(answer, dragonet):
     assert "missing.png" in dragonet(*arguments, "--image=missing.png", status=1)["error"]
 
 
-def test_the_page(answer, dragonet):
+def test_the_photo_pages_examples_run(answer, dragonet):
     *_, chat = blocks("photos.md", "sh")[0].splitlines()
     assert run_commands(dragonet, chat)[0].strip()
     last = run_python(*blocks("photos.md", "python"))["model"].last_reply
     assert last.reused_tokens > 0 == last.encoded_photos
 
 
-def test_cpp(answer):
+def test_the_pages_cpp_example_answers_about_a_photo(answer):
     Path("see.cpp").write_text(f"""
         #include <fstream>
         #include <iostream>
@@ -183,7 +183,7 @@ def test_cpp(answer):
     assert output_of("./see", env={"LD_LIBRARY_PATH": str(library)}).splitlines() == answer.splitlines()
 
 
-def test_java(answer):
+def test_the_pages_java_example_answers_about_a_photo(answer):
     Path("Snippet.java").write_text(f"""
         import dev.dragonet.*; import java.io.*; import java.nio.*; import java.nio.file.*; import java.util.*;
         public class Snippet {{

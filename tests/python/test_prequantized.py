@@ -43,7 +43,7 @@ def converted(model, **config):
 
 
 def assert_same_steps(expected, actual):
-    """Every result lies on PyTorch's steps, and most on the very same one."""
+    """Checks that every result lies on PyTorch's quantization grid, and that most equal PyTorch's value."""
     step = expected.unique().diff().min()
     steps_apart = (actual - expected) / step
     assert (steps_apart - steps_apart.round()).abs().max() < 0.01
@@ -82,7 +82,7 @@ def test_needs_no_calibration_and_no_fp16():
 
 
 @on_both_backends
-def test_what_it_left_in_floats_stays_there(target):
+def test_layers_that_the_model_left_in_floats_stay_in_floats(target):
     model = converted(
         nn.Sequential(nn.Conv2d(3, 8, 3), nn.GELU(), nn.LayerNorm(6), nn.Linear(6, 32)), is_per_channel=True
     )
@@ -98,7 +98,7 @@ def test_dynamic_quantization_gives_pytorchs_result():
 
 
 @on_both_backends
-def test_fake_quantization_of_any_range(target):
+def test_fake_quantization_of_any_range_matches_pytorch(target):
     def body(x):
         grids = [
             (0.02, 128, 0, 255),
@@ -116,7 +116,7 @@ def test_fake_quantization_of_any_range(target):
     assert sqnr(body(x), compile_quietly(Net(body), (x,), target=target)(x)) > (100 if target == "cpu" else 35)
 
 
-def test_a_saved_one_compiles_in_a_process_without_torchao(tmp_path):
+def test_a_saved_quantized_model_compiles_in_a_process_without_torchao(tmp_path):
     model, x = converted(network(), is_per_channel=True), randn(SHAPE)
     torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
     subprocess.run([sys.executable, "-m", "dragonet", "compile", "model.pt2", "-t", NPU], cwd=tmp_path, check=True)

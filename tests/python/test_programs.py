@@ -1,4 +1,4 @@
-"""The shapes that a program can have: nesting, methods, state, dynamic sizes and control flow."""
+"""The forms that a program can take: nesting, methods, state, dynamic sizes and control flow."""
 
 import collections
 import concurrent.futures
@@ -60,7 +60,7 @@ class Nested(nn.Module):
         }
 
 
-def test_nesting_and_keywords(tmp_path):
+def test_nested_and_keyword_arguments_keep_their_structure(tmp_path):
     args, kwargs = ((randn(2), [randn(2)]), {"a": randn(2), "b": randn(2)}, 3.0), {"boxes": Boxes(randn(1), randn(4))}
     dragonet.compile(Nested(), args, kwargs).save(tmp_path / "nested.dgn")
     program, expected = dragonet.load(tmp_path / "nested.dgn"), Nested()(*args, **kwargs)
@@ -83,7 +83,7 @@ def test_nesting_and_keywords(tmp_path):
 
 
 @on_both_backends
-def test_any_strides_and_numpy(target):
+def test_inputs_may_have_any_strides_or_be_numpy_arrays(target):
     model, x = nn.Conv2d(3, 4, 3).eval(), randn(2, 3, 6, 6)
     program = dragonet.compile(model, (x,), target=target)
     views = [
@@ -157,7 +157,7 @@ def test_methods_share_weights_and_state(target, tmp_path):
         program()
 
 
-def test_a_failed_run_leaves_the_state():
+def test_a_failed_run_leaves_the_state_unchanged():
     model = Net(lambda m, at: m.calls.add_(1)[at], calls=torch.zeros(2))
     program = dragonet.compile(model, (torch.tensor([0]),))
     with pytest.raises(dragonet.Error, match=r"test_programs.py:\d+.*index 2 is out of range"):
@@ -203,7 +203,7 @@ DYNAMIC = {
 
 
 @pytest.mark.parametrize("name", DYNAMIC)
-def test_dynamic_shapes(name):
+def test_dynamic_shapes_agree_with_eager(name):
     model = Net(DYNAMIC[name], conv=nn.Conv2d(3, 32, 3, padding=1))
     program = dragonet.compile(
         model, (randn(2, 3, 10, 12),), dynamic_shapes=(({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},),)
@@ -300,7 +300,7 @@ DATA_DEPENDENT = {
 
 @on_both_backends
 @pytest.mark.parametrize("name", DATA_DEPENDENT)
-def test_sizes_that_depend_on_data(name, target):
+def test_sizes_that_depend_on_data_agree_with_eager(name, target):
     model = Net(lambda m, x: (m.fc(x), DATA_DEPENDENT[name](x)), fc=nn.Linear(4, 4))
     signs = [randn(6, 4).sign() * (1 + torch.rand(6, 4)) for _ in range(3)]
     program = compile_quietly(model, (signs[0],), target=target)
@@ -321,7 +321,7 @@ def test_a_models_own_check_fails_the_run():
 
 
 @on_both_backends
-def test_cond_and_while_loop(target):
+def test_cond_and_while_loop_agree_with_eager(target):
     def body(m, x, rounds):
         y = torch.cond(x.sum() > 0, lambda z: m.first(z).relu(), lambda z: m.second(z) - z, (x,))
 
@@ -337,7 +337,7 @@ def test_cond_and_while_loop(target):
     assert program.methods == ["forward"]
 
 
-def test_a_branch_on_a_dynamic_size():
+def test_a_branch_on_a_dynamic_size_takes_either_side():
     model = Net(lambda x: torch.cond(x.shape[0] > 4, lambda z: z.cumsum(0), lambda z: z * z.shape[0], (x,)))
     program = dragonet.compile(model, (randn(3, 2),), dynamic_shapes=(({0: Dim("n")},),))
     assert_agrees(program, model, [(randn(size, 2),) for size in (2, 9, 4, 5)])

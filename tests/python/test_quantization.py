@@ -74,7 +74,7 @@ def test_weights_take_as_many_bits_as_named(target):
 
 
 @on_both_backends
-def test_blocks_follow_weights_whose_size_varies_along_a_row(target):
+def test_block_scales_beat_channel_scales_when_weights_vary_along_a_row(target):
     model, calibration = mlp(256, 512), calls(8, 256, count=2)
     model[0].weight.data[:, 32:] /= 8
     blocks, channels = (
@@ -95,7 +95,7 @@ def test_without_calibration_the_cpu_follows_each_calls_own_range(precision):
     assert program(torch.full((2, 3, 8, 8), math.nan)).isnan().all()
 
 
-def test_a_table_of_embeddings_is_quantized_by_row():
+def test_an_embedding_table_is_quantized_by_row():
     model, ids = nn.Embedding(4096, 64), torch.randint(4096, (2, 9))
     model.weight.data *= torch.logspace(-3, 3, 4096)[:, None]
     program = dragonet.compile(model, (ids,), precision="int8")
@@ -151,7 +151,7 @@ def test_a_transformer_runs_wholly_in_integers_on_each_generation(target, precis
     assert measured(program, model, calls(2, 10, 32, count=4)) >= LEAST_DECIBELS[precision]
 
 
-def test_what_needs_fp16_runs_on_the_cpu_where_the_npu_has_none():
+def test_an_operator_that_needs_fp16_runs_on_the_cpu_if_the_npu_lacks_it():
     model, calibration = Net(lambda m, x: m.fc(x).cumsum(1), fc=nn.Linear(8, 8)), calls(4, 8)
     with pytest.warns(dragonet.FallbackWarning, match="cumsum.*only in fp16, which QCM6490 lacks"):
         program = dragonet.compile(model, calibration[0], target="QCM6490", calibration=calibration)
@@ -159,7 +159,7 @@ def test_what_needs_fp16_runs_on_the_cpu_where_the_npu_has_none():
     assert measured(program, model, calibration) > 30
 
 
-def test_moving_data_adds_no_rounding():
+def test_moving_data_adds_no_quantization_error():
     def body(m, x):
         y = m.conv(x)
         return y, F.max_pool2d(F.pad(y, (1, 1, 0, 2)).transpose(2, 3), 2)[:, 1:3].flatten(1)
@@ -171,7 +171,7 @@ def test_moving_data_adds_no_rounding():
     assert torch.equal(moved, body(Net(lambda m: m, conv=nn.Identity()), y)[1])
 
 
-def test_a_partial_check_does_not_take_rounding_for_a_fault():
+def test_a_partial_check_does_not_mistake_quantization_error_for_a_fault():
     model = Net(lambda m, x: m.fc(x.transpose(0, 1).reshape(-1, 2048)), fc=nn.Linear(2048, 2048))
     calibration = [(randn(48, 64, 2048) ** 3,)]
     options = {"precision": "int8", "calibration": calibration, "quick": True}
@@ -210,11 +210,11 @@ def test_a_range_is_not_stretched_by_a_stray_value(target):
     program = dragonet.compile(
         model, calibration[0], target=target, precision="int8", calibration=calibration, quick=True
     )
-    # Steps that reached 30 would leave the inputs alone 28 dB.
+    # A scale wide enough for 30 would limit the input's own SQNR to 28 dB.
     assert measured(program, model, calls(1024, 64, count=1)) > 29.5
 
 
-def test_16_bits_and_outputs_have_room_for_larger_inputs():
+def test_16_bit_ranges_have_headroom_for_larger_inputs():
     model, calibration = mlp(64, 64, 64), calls(16, 64)
     program = dragonet.compile(model, calibration[0], target=NPU, precision="w8a16", calibration=calibration)
     assert measured(program, model, [(x * 1.8,) for (x,) in calibration]) >= LEAST_DECIBELS["w8a16"]
@@ -233,7 +233,7 @@ def gain_over_quick(model, make_inputs, **options):
 @pytest.mark.parametrize(
     "layer", [nn.Linear(96, 32), nn.Conv1d(96, 32, 3, padding=1, groups=2)], ids=["linear", "conv"]
 )
-def test_rounding_errors_make_up_for_each_other_where_inputs_go_together(layer, target):
+def test_gptq_improves_accuracy_on_correlated_inputs(layer, target):
     basis = randn(8, 96)
 
     def inputs():
@@ -243,8 +243,8 @@ def test_rounding_errors_make_up_for_each_other_where_inputs_go_together(layer, 
     assert gain_over_quick(layer, inputs, target=target, precision="w4a16") > 5
 
 
-def test_the_bias_takes_back_the_mean_error():
-    # With one weight far larger than the others, all those round to nothing, and cannot make up for each other.
+def test_bias_correction_removes_the_mean_error():
+    # One weight is so large that all the others quantize to zero, so GPTQ cannot compensate for their errors.
     model = nn.Linear(64, 8)
     model.weight.data = torch.cat([torch.ones(8, 1), torch.full((8, 63), 0.002)], 1)
     assert (
@@ -270,7 +270,7 @@ def test_a_norms_outliers_move_into_the_weights(target):
 
 
 def fragile():
-    """Only `fragile` reads a value in which a few large channels hide the rest."""
+    """Returns a model in which only the layer `fragile` reads a tensor with outlier channels."""
 
     def body(m, x):
         x = m.second(m.first(x).tanh()).tanh()
@@ -295,7 +295,7 @@ def test_a_ruined_model_warns_with_the_layer_and_the_remedy(target):
 
 
 @on_both_backends
-def test_min_sqnr_raises_only_what_it_must(target):
+def test_min_sqnr_raises_the_precision_of_only_the_layers_that_need_it(target):
     model, calibration = fragile(), calls(32, 64, count=4)
     program = dragonet.compile(
         model, calibration[0], target=target, precision="int8", calibration=calibration, min_sqnr=24
@@ -306,7 +306,7 @@ def test_min_sqnr_raises_only_what_it_must(target):
 
 @on_both_backends
 @pytest.mark.parametrize(("precision", "least"), [("w4a8", 30), ("int8", 55), ("int8", 90), (None, 90)])
-def test_min_sqnr_goes_as_far_as_floats(precision, least, target):
+def test_min_sqnr_raises_precision_up_to_floats_if_needed(precision, least, target):
     model, calibration = mlp(64, 64, 64, 8), calls(32, 64, count=4)
     program = compile_quietly(
         model, calibration[0], target=target, precision=precision, calibration=calibration, min_sqnr=least
@@ -326,7 +326,7 @@ def test_min_sqnr_and_the_recorded_figure_allow_for_the_npus_own_approximations(
     assert measured(raised, model, calibration) >= reached + 3
 
 
-def test_what_is_cut_to_whole_numbers_stays_in_floats():
+def test_a_value_that_is_cast_to_an_integer_stays_in_floats():
     model = Net(lambda m, x: (m.fc(x), (x * 4 + 0.5).floor().int()), fc=nn.Linear(8, 8))
     calibration = [(torch.randint(-999, 999, (4, 8)) / 4,) for _ in range(8)]
     program = dragonet.compile(model, calibration[0], target=NPU, precision="int8", calibration=calibration)
@@ -342,7 +342,7 @@ def test_indices_beside_floats_do_not_count_as_error():
 
 @pytest.mark.parametrize("precision", ["fp16", "int8", "w4a8"])
 @pytest.mark.parametrize("calibrated", [False, True])
-def test_a_model_whose_sizes_are_checked_as_it_runs(precision, calibrated):
+def test_a_model_with_run_time_size_checks_is_quantized(precision, calibrated):
     model = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3)).eval()
     x, sizes = (torch.randn(1, 3, 10, 10),), (dict.fromkeys((2, 3), torch.export.Dim.AUTO),)
     program = compile_quietly(
@@ -352,7 +352,7 @@ def test_a_model_whose_sizes_are_checked_as_it_runs(precision, calibrated):
     assert_agrees(program, model, [(torch.randn(1, 3, 7, 12),)], least={"fp16": 55, "int8": 28, "w4a8": 12}[precision])
 
 
-def test_one_calibration_input_of_another_size_is_named():
+def test_a_calibration_input_of_unusual_magnitude_is_named():
     calibration = calls(4, 8)
     calibration[5] = (calibration[5][0] * 1000,)
     with pytest.warns(dragonet.AccuracyWarning, match=r"input 5 is \d+ times the usual size") as caught:
@@ -368,7 +368,7 @@ def test_one_calibration_input_of_another_size_is_named():
     ],
     ids=["rsqrt", "sqrt"],
 )
-def test_a_spelled_out_rms_norm_is_one_operator(norm):
+def test_a_decomposed_rms_norm_is_fused(norm):
     model = Net(lambda m, x: norm(x, m.weight), weight=randn(64))
     calibration = [(x * torch.logspace(-1, 1, 8)[:, None],) for (x,) in calls(8, 64)]
     assert measured(dragonet.compile(model, calibration[0]), model, calibration) > 100
@@ -413,7 +413,7 @@ def test_a_bad_request_is_a_clear_error(options, words):
         dragonet.compile(mlp(4, 4), (randn(2, 4),), **{"precision": "int8", **options})
 
 
-def test_calibration_comes_in_the_forms_that_people_have():
+def test_calibration_takes_lists_generators_dicts_and_data_loaders():
     model, tensors = mlp(4, 4), [randn(2, 4) for _ in range(5)]
     forms = [
         [(x,) for x in tensors],
@@ -459,7 +459,7 @@ def test_the_same_inputs_give_the_same_bytes_and_leave_the_model_alone(tmp_path)
 
 
 @on_both_backends
-def test_every_shape_takes_the_ranges_of_those_that_were_calibrated(target):
+def test_an_uncalibrated_shape_takes_the_ranges_of_the_calibrated_shapes(target):
     model, length = mlp(32, 32, 8), torch.export.Dim("length", max=64)
     options = {"dynamic_shapes": ({0: length},), "shapes": [(randn(16, 32),), (randn(4, 32) * 100,)]}
     with contextlib.nullcontext() if target == "cpu" else pytest.warns(match=r"no input of the shape \[4, 32\]"):
@@ -516,7 +516,7 @@ def test_branches_stay_in_floats(target):
 
 @on_both_backends
 @pytest.mark.parametrize("precision", ["int8", "w8a16"])
-def test_dead_channels_and_large_biases_survive(precision, target):
+def test_dead_channels_and_large_biases_stay_accurate(precision, target):
     model, calibration = mlp(16, 16), [(x / 100,) for (x,) in calls(8, 16)]
     model[0].weight.data[:4] *= torch.tensor([0, 1e-12, 1e-6, 1e-3])[:, None]
     program = dragonet.compile(
@@ -525,7 +525,7 @@ def test_dead_channels_and_large_biases_survive(precision, target):
     assert measured(program, model, calibration) > 35
 
 
-# Their arguments lie near poles or span thousands, which no evenly spaced steps can hold.
+# These families' arguments lie near poles or span thousands, which uniform quantization cannot represent.
 BEYOND_INTEGERS = {"functions", "large_arguments"}
 QUICK_FAMILIES = {"signals", "pools", "transposed_convs", "attention", "masks", "recurrent_layers", "indexing"}
 
@@ -539,8 +539,8 @@ QUICK_FAMILIES = {"signals", "pools", "transposed_convs", "attention", "masks", 
         if name not in BEYOND_INTEGERS
     ],
 )
-def test_each_family_of_operators_holds_on_the_npu(name, precision, request):
-    """With the check off, so that a wrong lowering cannot hide behind a higher precision."""
+def test_each_operator_family_stays_accurate_when_quantized_for_the_npu(name, precision, request):
+    """The check is off, so that a wrong lowering cannot hide behind a higher precision."""
     if (name, precision) == ("reductions", "int8"):
         request.applymarker(pytest.mark.xfail(strict=True, reason="a fault of HTP's, which docs/npu.md describes"))
     module, args = FAMILIES[name]()

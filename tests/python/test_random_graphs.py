@@ -120,7 +120,7 @@ def rms(tensor):
 
 
 def to_eleven_bits(x):
-    """fp16's digits, without its limits."""
+    """Rounds to fp16's 11 significant bits, without the limits of its range."""
     fraction, exponent = torch.frexp(x)
     return torch.ldexp(fraction.half().float(), exponent)
 
@@ -143,7 +143,7 @@ class RandomGraph(nn.Module):
             try:
                 result = (step.eval() if isinstance(step, nn.Module) else step)(*(values[i] for i in sources)).detach()
             except RuntimeError:
-                continue  # The shapes do not suit it.
+                continue  # The shapes do not suit this operator.
             # A result that is all but constant would leave only rounding errors to compare.
             if 8 <= result.numel() <= 20000 and 0.05 < result.std() < 20:
                 self.layers.extend([step] if isinstance(step, nn.Module) else [])
@@ -192,5 +192,6 @@ def test_is_right_or_refused_at_other_magnitudes(seed, request):
             assert factor > 4 or 0 < factor < 1e-2 or (factor > 0 and underflows), factor
             continue
         for want, got, rounded, level in zip(graph(x), results, graph(x, to_eleven_bits), levels, strict=True):
-            # A result has 20 dB, unless the graph magnifies any rounding, or it is 50 dB under its usual level.
+            # A result needs 20 dB, unless the graph magnifies any rounding error or the result is 50 dB below its usual
+            # size.
             assert rms(want - got) <= max(rms(want) / 10, 10 * rms(want - rounded), level / 300), factor

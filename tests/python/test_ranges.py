@@ -112,7 +112,7 @@ SMALL_RESULTS = {
 
 
 @pytest.mark.parametrize("name", SMALL_RESULTS)
-def test_a_function_keeps_the_digits_of_small_results(name):
+def test_a_function_keeps_the_precision_of_small_results(name):
     model, x = Net(lambda m, x: SMALL_RESULTS[name](m.layer(x)), layer=linear()), torch.randn(4, 32)
     program = compile_quietly(model, (x,), target=NPU)
     assert not on_cpu(program)
@@ -206,7 +206,7 @@ RECURRENCES = {
 
 
 @pytest.mark.parametrize("name", RECURRENCES)
-def test_a_recurrence_that_keeps_its_errors_does_not_drift(name):
+def test_a_recurrence_that_accumulates_errors_does_not_drift(name):
     def step(m, x):
         m.h.copy_(RECURRENCES[name](m, m.first(x)))
         return m.second(m.h)
@@ -243,7 +243,7 @@ def test_positions_as_floats_compare_exactly():
 
 @pytest.mark.parametrize("fill", [-1e4, -1e7, torch.finfo().min])
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_logits_survive_beside_masked_ones(fill, precision):
+def test_logits_stay_accurate_beside_masked_logits(fill, precision):
     model = Net(lambda m, x, hidden: m.layer(x).masked_fill(hidden, fill), layer=linear())
     *calls, (x, hidden) = [(torch.randn(4, 32), torch.rand(4, 32) > 0.5) for _ in range(12)]
     options = {"calibration": calls} if precision == "int8" else {}
@@ -253,7 +253,7 @@ def test_logits_survive_beside_masked_ones(fill, precision):
 
 
 @pytest.mark.parametrize("cube", [0.044715, 0.05])
-def test_a_cube_of_a_loud_example_does_not_cost_quiet_inputs_their_digits(cube):
+def test_a_cube_of_a_large_example_does_not_cost_small_inputs_their_precision(cube):
     def body(m, x):
         y = m.first(x)
         return m.second(0.5 * y * (1 + (0.7979 * (y + cube * y**3)).tanh()))
@@ -263,7 +263,7 @@ def test_a_cube_of_a_loud_example_does_not_cost_quiet_inputs_their_digits(cube):
     assert_agrees(program, model, scaled(x, 0, 4, 255))
 
 
-def test_a_branch_is_probed_too():
+def test_a_branch_gets_stress_inputs_too():
     def body(m, x):
         return torch.cond(x.sum() > -1e3, lambda x: (m.layer(x).square() + 1e-10).log(), lambda x: m.layer(x), (x,))
 
@@ -290,7 +290,7 @@ def with_causal_fill(scores, fill):
     return scores.masked_fill(torch.ones(8, 8, dtype=torch.bool).triu(1), fill)
 
 
-# Each takes queries, keys and an additive mask of shape [batch, 1, 1, keys].
+# Each function takes queries, keys and an additive mask of shape [batch, 1, 1, keys].
 MASKED_ATTENTIONS = {
     "added": lambda q, k, mask: (q @ k.mT + mask).softmax(-1) @ k,
     "fused": lambda q, k, mask: F.scaled_dot_product_attention(q, k, k, mask),
@@ -303,7 +303,7 @@ MASKED_ATTENTIONS = {
 
 
 def masked_calls(make_mask):
-    """The example hides nothing. Then one sequence is all padding, and the other is padded on the left."""
+    """Returns an example that masks nothing, and a call with one sequence all padding and one padded on the left."""
     keep = torch.ones(2, 1, 1, 8)
     example = (torch.randn(2, 2, 8, 32), make_mask(keep))
     keep = torch.stack([torch.zeros(8), (torch.arange(8) > 2).float()])[:, None, None]
@@ -312,7 +312,7 @@ def masked_calls(make_mask):
 
 @pytest.mark.parametrize("name", MASKED_ATTENTIONS)
 @pytest.mark.parametrize("fill", [-1e4, torch.finfo().min])
-def test_a_row_that_a_finite_fill_hides_wholly_is_as_in_pytorch(name, fill):
+def test_a_row_wholly_masked_by_a_finite_fill_matches_pytorch(name, fill):
     model = Net(lambda m, x, keep: MASKED_ATTENTIONS[name](m.layer(x), x, (1.0 - keep) * fill), layer=linear())
     example, call = masked_calls(lambda keep: keep.long())
     program = compile_quietly(model, example, target=NPU)
@@ -339,7 +339,7 @@ def test_padding_and_causal_fills_add_up_as_in_pytorch(fill):
 
 
 @pytest.mark.parametrize(("name", "fill", "bias"), [("fused", -1e7, 0), ("fused", -1e4, 1), ("steep_bias", -1e9, 0)])
-def test_a_hidden_row_whose_digits_fp16_cannot_repeat_is_refused(name, fill, bias):
+def test_a_masked_row_whose_fp32_rounding_fp16_cannot_reproduce_is_refused(name, fill, bias):
     model = Net(lambda m, x, mask: MASKED_ATTENTIONS[name](m.layer(x), x, mask), layer=linear())
     example, (x, mask) = masked_calls(lambda keep: (1 - keep) * fill + bias * torch.randn_like(keep))
     program = compile_quietly(model, example, target=NPU)
@@ -400,7 +400,7 @@ def test_a_pretrained_text_model_is_right_on_unseen_sentences(name):
     assert_agrees(program, model, calls[1:])
 
 
-def test_decays_between_two_places_of_a_running_sum_keep_their_digits():
+def test_decays_between_two_positions_of_a_cumsum_keep_their_precision():
     def decays(x):
         totals = (-x.exp()).cumsum(-1)
         later = torch.ones(32, 32, dtype=torch.bool).triu(1)

@@ -38,13 +38,13 @@ def test_pip_says_at_once_what_to_do_on_another_system(system, tmp_path):
     assert all(command in page for command in commands)
 
 
-def test_cmake_says_so_too(tmp_path):
+def test_cmake_says_what_to_do_on_another_system(tmp_path):
     assert "On Windows use WSL" in " ".join(
         output_of("cmake", "-S", ROOT, "-B", tmp_path, "-DCMAKE_SYSTEM_NAME=Darwin", status=1).split()
     )
 
 
-def test_all_name_the_same_android_tools():
+def test_the_workflow_docs_and_gradle_name_the_same_android_tools():
     workflow, page = WORKFLOW.read_text(), (ROOT / "docs/android.md").read_text()
     library, app = ((ROOT / "android" / name / "build.gradle.kts").read_text() for name in ("library", "app"))
     assert all(ndk.VERSION in text for text in (workflow, page, library, app))
@@ -64,7 +64,7 @@ def test_the_workflow_and_the_dockerfile_run_what_exists():
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    """The release wheel, in an environment of its own that borrows only the dependencies from this one."""
+    """Installs the release wheel in a separate environment, which takes only the dependencies from this one."""
     tag = f"cp{sys.version_info.major}{sys.version_info.minor}"
     wheels = list(ROOT.glob(f"wheelhouse/dragonet-{__version__}-{tag}-*manylinux_2_17_x86_64*.whl"))
     assert wheels, "run `make release`"

@@ -125,7 +125,7 @@ def test_takes_the_flags_and_input_lists_of_executorchs_runners():
         assert message in output_of(RUNNER, *flags, status=1)
 
 
-def test_repeated_runs_keep_their_state_and_bare_bytes_may_vary_in_size():
+def test_repeated_runs_keep_their_state_and_raw_inputs_may_vary_in_size():
     output_of(RUNNER, "--model_path", SAVED / "stateful.dgn", "--num_executions=3", "--output_folder_path=.")
     assert np.fromfile("output_0_0.raw", np.float32).tolist() == [4] * 6
     (X - 3).tofile("my input.raw")
@@ -134,7 +134,7 @@ def test_repeated_runs_keep_their_state_and_bare_bytes_may_vary_in_size():
     assert np.fromfile("outputs/output_0_0.raw", np.float32).tolist() == [2, 4]
 
 
-def test_names_what_is_wrong():
+def test_invalid_arguments_and_files_are_named():
     program = SAVED / "stateful.dgn"
     np.save("x.npy", X)
     np.save("text.npy", np.array(["a"]))

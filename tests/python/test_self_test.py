@@ -1,4 +1,4 @@
-"""The probes in an accelerator's variant. The emulator stands for a right device, and other weights for a wrong one."""
+"""The self-test's probes. The emulator plays a correct device, and changed weights play a faulty one."""
 
 import copy
 
@@ -68,7 +68,7 @@ def branches(m, x):
 
 
 CASES = {
-    # Each has its inputs, and how many results its probes compare.
+    # Each entry is a model's body, its inputs, and how many results its probes compare.
     "logarithm": (lambda m, x: m.fc(x.log()), (torch.rand(4, 8) + 1,), 1),
     "tokens_and_mask": (attention, (torch.tensor([[3, 1, 4, 2]]), torch.tensor([[1.0, 1, 1, 0]])), 1),
     "index_with_one_place": (lambda m, x, i: m.fc(x)[i], (randn(1, 8), torch.tensor([0, 0])), 1),
@@ -80,7 +80,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_compares_only_what_a_right_device_is_sure_to_give(name, tmp_path):
+def test_a_probe_compares_only_results_that_a_correct_device_must_reproduce(name, tmp_path):
     function, inputs, compared = CASES[name]
     program = compile_quietly(
         Net(function, fc=nn.Linear(8, 8), table=nn.Embedding(5, 8)), inputs, target=NPU, check=False
@@ -89,7 +89,7 @@ def test_compares_only_what_a_right_device_is_sure_to_give(name, tmp_path):
     assert passes(program, tmp_path)
 
 
-def test_leaves_the_state_as_it_was(tmp_path):
+def test_the_self_test_leaves_the_state_unchanged(tmp_path):
     model = Net(lambda m, x: m.total.add_(m.fc(x)) * 1, fc=nn.Linear(8, 8))
     model.register_buffer("total", torch.zeros(4, 8))
     program = dragonet.compile(model, (x := randn(4, 8),), target=NPU)
@@ -116,7 +116,7 @@ def test_the_graphs_for_early_positions_have_the_probe_of_the_whole_context(tmp_
     ).program
     forms = [plan for plan in program.executable.description.variants[0]["plans"] if plan["position_input"] >= 0]
     assert forms and all(plan["probe"]["expected"] for plan in forms)
-    # Its graphs share their weights, so only the stand-in that `compile` returns loads here.
+    # The graphs share weights, so only the emulator's stand-in that `compile` returns can load here.
     program.executable.settings["self_test"] = "always"
     program.session()
 
@@ -132,8 +132,8 @@ def test_an_older_file_has_no_probe_and_loads_as_before():
             dragonet.load(SAVED / "stateful.dgn", **options)
 
 
-def test_even_attention_in_int8_passes(tmp_path):
-    """Noise averages out in a patch, so each of the weights is about 1/196, which 8 bits would all round down."""
+def test_uniform_attention_in_int8_passes_the_self_test(tmp_path):
+    """Noise averages out in a patch, so each attention weight is about 1/196, and 8 bits would round them all down."""
 
     def body(m, x):
         tokens = F.avg_pool2d(x, 16).flatten(2).transpose(1, 2)

@@ -21,7 +21,7 @@ def noise(*shape):
 
 
 def two_tones(samples):
-    """A loud tone over one that is 70 dB quieter, and over faint noise."""
+    """Returns a loud tone, plus a tone that is 70 dB quieter and faint noise."""
     time = torch.arange(samples, dtype=torch.float64) * math.tau
     return (0.9 * (0.05 * time).sin() + 3e-4 * (0.31 * time).sin() + 1e-4 * torch.randn(samples)).float()[None]
 
@@ -33,7 +33,7 @@ def assert_right_on_others(body, make, target="cpu", least=110):
     return program
 
 
-def test_every_kind_of_transform():
+def test_every_kind_of_fft_agrees_with_eager():
     def body(x, z):
         return [
             fft.fft(x, n=67, norm="ortho"),
@@ -43,14 +43,14 @@ def test_every_kind_of_transform():
             fft.hfft(z),
             fft.ihfft2(x),
             fft.fftshift(fft.fftn(x)) * fft.fftfreq(14),
-            # Its imaginary parts are nothing but rounding errors.
+            # This result's imaginary parts are nothing but rounding errors.
             fft.ifft(fft.fft(x)),
         ]
 
     assert_right_on_others(body, lambda: (torch.randn(2, 5, 14), noise(3, 6, 7)))
 
 
-def test_short_time_transforms():
+def test_stft_and_istft_agree_with_eager():
     def body(x, z):
         window = torch.hamming_window(12)
         return [
@@ -66,7 +66,7 @@ def test_short_time_transforms():
     assert_right_on_others(body, lambda: (torch.randn(2, 70), noise(2, 9, 7)))
 
 
-def test_complex_arithmetic():
+def test_complex_arithmetic_agrees_with_eager():
     def body(m, a, b, x):
         filled = torch.zeros(3, 6, dtype=torch.complex64)
         filled[:, 1:5] = a * m.weight
@@ -83,13 +83,13 @@ def test_complex_arithmetic():
     assert_right_on_others(model, lambda: (noise(3, 4), noise(3, 4), torch.randn(3, 4)))
 
 
-def test_float64_keeps_its_digits():
+def test_float64_keeps_its_precision():
     assert_right_on_others(
         lambda x: fft.irfft(fft.rfft(x) ** 2), lambda: (torch.randn(2, 20_014, dtype=torch.float64),), least=280
     )
 
 
-def test_complex_inputs_state_and_branches(tmp_path):
+def test_inputs_state_and_branches_may_be_complex(tmp_path):
     def body(m, z):
         m.total.add_(torch.cond(z.real.sum() > 0, lambda z: z * z, lambda z: z.exp(), (z.resolve_conj(),)))
         return {"total": m.total * 1}
@@ -116,7 +116,7 @@ def test_compare_and_the_command_take_complex_numbers(dragonet):
     assert sqnr(model(z), np.load("y.npy")) > 110
 
 
-def test_lengths_that_vary():
+def test_transforms_take_dynamic_lengths():
     def body(m, x, z):
         spectra = torch.stft(x, 16, 4, window=m.window, return_complex=True)
         restored = [torch.istft(spectra * 1j + 1, 16, 4, window=m.window, length=n) for n in (None, x.shape[1])]
@@ -136,12 +136,12 @@ def test_windows_that_leave_a_gap_are_an_error():
         program(noise(5, 4), torch.eye(8)[0])
 
 
-def test_what_has_no_complex_form_is_named():
+def test_an_operator_without_a_complex_form_is_named():
     with pytest.raises(dragonet.Error, match="no asin of complex numbers"):
         dragonet.compile(Net(torch.asin), (noise(3),), target="cpu")
 
 
-def test_the_npus_transforms():
+def test_transforms_run_on_the_npu():
     def body(m, x, z):
         spectra = torch.stft(x, 16, 6, window=m.window, return_complex=True)
         restored = torch.istft(z, 16, 6, window=m.window)
@@ -152,7 +152,7 @@ def test_the_npus_transforms():
 
 
 @on_both_backends
-def test_spectral_layers_and_rotations_stay_whole(target):
+def test_spectral_layers_and_rotations_need_no_fallback(target):
     def body(m, x):
         modes = torch.einsum("bim,iom->bom", fft.rfft(x)[..., :4], m.modes)
         x = F.gelu(fft.irfft(modes, 16))
@@ -197,6 +197,6 @@ def test_a_log_spectrum_without_a_fallback_is_an_error():
         dragonet.compile(model, (torch.randn(1, 64),), target=NPU, fallback=False)
 
 
-def test_the_page():
+def test_the_signal_pages_example_runs():
     page = run_python(*blocks("signals.md", "python"))
     assert sqnr(page["model"](page["sound"]), page["features"]) > 100

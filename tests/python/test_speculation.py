@@ -1,4 +1,4 @@
-"""Guesses from the prompt and the reply save passes, and change nothing else."""
+"""Draft tokens from the prompt and the reply save forward passes, and change nothing else."""
 
 import dataclasses
 import itertools
@@ -21,7 +21,7 @@ GREEDY = {"temperature": 0}
 
 
 def save_repetitive(folder, family, scale=40):
-    """A token mostly decides the next, so replies fall into cycles, which the earlier tokens sometimes break."""
+    """Saves a model in which a token mostly decides the next, so replies fall into cycles that sometimes break."""
     reference, _ = made.save_checkpoint(folder, family, dtype=torch.float32)
     reference.get_input_embeddings().weight.data *= scale
     reference.get_output_embeddings().weight.data[reference.config.eos_token_id] = 0
@@ -31,7 +31,7 @@ def save_repetitive(folder, family, scale=40):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """One has a plain cache, and one rings."""
+    """Returns the files of a model with a plain KV cache and of a model with ring caches."""
     paths = {family: tmp_path_factory.mktemp(family) / "chat.dgn" for family in ("llama2", "mistral")}
     for family, path in paths.items():
         save_repetitive(path.parent, family)
@@ -73,7 +73,7 @@ def logits_by(program, ids, length):
         ),
     ],
 )
-def test_on_the_cpu_a_short_graph_gives_the_bits_of_single_tokens(family, precision, tmp_path):
+def test_on_the_cpu_8_tokens_at_once_give_the_same_bits_as_one_at_a_time(family, precision, tmp_path):
     made.save_checkpoint(tmp_path, family)
     dragonet.llm.compile(tmp_path, precision=precision, context=128, quick=True, check=False).save(tmp_path / "m.dgn")
     ids = np.random.default_rng(0).integers(512, size=128)
@@ -109,7 +109,7 @@ def test_a_reply_that_ends_within_a_pass_leaves_the_same_cache(files, family):
     assert {reply.stop_reason for reply in replies[1::2]} == {"cancelled"}
 
 
-def test_a_guessed_stop_token_stops_and_the_next_turn_goes_on_from_it(tmp_path):
+def test_a_drafted_stop_token_ends_the_reply_and_the_next_turn_reuses_the_cache(tmp_path):
     reference = save_repetitive(tmp_path, "llama2", scale=1e4)
     ids = PROMPT + made.continued(reference, PROMPT, 8)
     reference.generation_config.eos_token_id = ids[-1]
@@ -132,7 +132,7 @@ def test_a_guessed_stop_token_stops_and_the_next_turn_goes_on_from_it(tmp_path):
 @pytest.mark.parametrize(
     ("family", "options", "can"), [("llama2", {"kv_cache": "int8"}, True), ("qwen3_moe", {}, True), ("lfm2", {}, False)]
 )
-def test_it_is_off_by_default_where_it_could_change_a_reply_or_lose_time(family, options, can, tmp_path):
+def test_speculation_is_off_by_default_where_it_could_change_a_reply_or_lose_time(family, options, can, tmp_path):
     save_repetitive(tmp_path, family)
     model = dragonet.llm.compile(tmp_path, context=160, quick=True, check=False, **options)
     list(model.generate(PROMPT, **GREEDY))
@@ -161,7 +161,7 @@ def test_the_cpu_speculates_exactly_over_the_cache_of_an_npu(tmp_path):
     assert model.last_reply.tokens_per_pass > 1
 
 
-def test_the_commands_turn_it_on_and_off(files, capsys):
+def test_the_commands_turn_speculation_on_and_off(files, capsys):
     def in_python(*words):
         assert main(list(words)) == 0
         return capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""Speech to text with a real checkpoint, held against `transformers` on what espeak-ng says."""
+"""Speech to text with a real checkpoint, compared with `transformers` on speech from espeak-ng."""
 
 import re
 import shutil
@@ -14,7 +14,7 @@ from pages import blocks, run_commands, run_python
 from speech_models import RATE, TINY, Reference, speak, write_audio
 from support import NPU
 
-# One worker compiles the model for them all.
+# Grouping the tests makes only one worker compile the model.
 pytestmark = pytest.mark.xdist_group("speech")
 
 QUESTION = "Could you tell me how to get to the nearest train station?"
@@ -125,7 +125,7 @@ def test_loudness_changes_no_word(model, gain):
     assert hear(model, speak(QUESTION) * gain).text == QUESTION
 
 
-def test_the_page(dragonet, path, model, monkeypatch, capfd):
+def test_the_speech_pages_examples_run(dragonet, path, model, monkeypatch, capfd):
     write_audio(Path("said.wav"), speak(QUESTION), "pcm_s24le", 44100, 2)
     compiling, *commands = blocks("speech.md", "sh")[1].splitlines()
     # Compiling it again would take as long as all the other tests.
@@ -155,7 +155,7 @@ def test_any_file_gives_the_same_words(model, tmp_path, name, codec, rate, chann
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", ["openai/whisper-base", "openai/whisper-small"])
-def test_larger_checkpoints(name):
+def test_larger_checkpoints_give_the_text_of_transformers(name):
     model, reference = speech.compile(name), Reference(name)
     for samples in (speak(QUESTION), speak(*GERMAN), speak(" ".join(STORY))):
         assert hear(model, samples).text == reference.text(samples, return_timestamps=len(samples) > 30 * RATE)

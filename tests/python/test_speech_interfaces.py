@@ -1,4 +1,4 @@
-"""Recordings' forms, checkpoints' forms, and each interface of speech to text, with a small seeded model."""
+"""Audio formats, checkpoint formats and each speech-to-text interface, with a small seeded model."""
 
 import io
 import json
@@ -40,7 +40,7 @@ def tones(rate, frequencies, seconds=0.5):
 
 
 @pytest.mark.parametrize("rate", [8000, 11025, 15999, 22050, 44100, 48000, 192000])
-def test_resampling_keeps_what_the_model_hears_and_nothing_else(rate):
+def test_resampling_keeps_the_passband_and_removes_aliases(rate):
     kept = [100, 1234, 0.47 * min(rate, RATE)]
     given = tones(rate, kept + [8350] * (rate > 17000))
     result = mono(given, sample_rate=rate)
@@ -65,7 +65,7 @@ def test_channels_of_opposite_polarity_do_not_cancel():
     result = mono(both, sample_rate=RATE)
     assert sqnr(np.concatenate([said, 0.9 * said]), result) > 20
     assert np.array_equal(mono(iter(np.array_split(both, 77)), sample_rate=RATE), result)
-    # Unrelated channels, and a silent one, are mixed as ever.
+    # Unrelated channels, or a silent channel, are simply averaged.
     for ordinary in (noise, np.stack([said, said[::-1]], 1), np.stack([0 * said, said], 1)):
         assert np.abs(mono(ordinary, sample_rate=RATE) - ordinary.mean(1)).max() < 1e-6
 
@@ -106,7 +106,7 @@ def test_a_file_that_was_cut_off_or_joined_gives_what_it_has(tmp_path):
     assert len(mono(b"".join(parts)[:-100])) / RATE == pytest.approx(4, abs=0.2)
 
 
-def test_what_is_no_recording_is_refused(model, whisper, tmp_path, monkeypatch):
+def test_invalid_recordings_and_options_are_refused(model, whisper, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("empty.wav").touch()
     Path("notes.wav").write_text("This is not sound.\n" * 20)
@@ -147,7 +147,7 @@ def test_a_language_and_a_task_are_those_of_transformers(model, whisper):
     assert len(texts) > 1
 
 
-def test_pieces_and_threads_change_nothing(model, whisper):
+def test_chunking_and_threads_do_not_change_the_transcript(model, whisper):
     samples, results = np.tile(whisper.samples, 7), []
     whole = model.transcribe(samples, sample_rate=RATE)
     assert whole.segments[-1].end > 6
@@ -176,7 +176,7 @@ print(peaks[1] - peaks[0] < 4000, "torch" in sys.modules)
 ENGLISH_ONLY = {"is_multilingual": False, "lang_to_id": None, "task_to_id": None, "forced_decoder_ids": None}
 
 
-def test_an_english_only_checkpoint_with_more_bands_and_no_processor(tmp_path, whisper):
+def test_an_english_only_checkpoint_with_128_bands_and_no_processor_works(tmp_path, whisper):
     wanted = Reference(save_checkpoint(tmp_path, 128, **ENGLISH_ONLY)).text(whisper.samples)
     (tmp_path / "preprocessor_config.json").unlink()
     model = speech.compile(tmp_path)
@@ -198,7 +198,7 @@ def test_an_english_only_checkpoint_with_more_bands_and_no_processor(tmp_path, w
         (None, "en", ("", False)),
     ],
 )
-def test_old_and_missing_generation_configs(tmp_path, generation, forced_in_config, wanted):
+def test_old_and_missing_generation_configs_give_the_language_and_task(tmp_path, generation, forced_in_config, wanted):
     from dragonet.frontends.transformers.checkpoint import Checkpoint
     from dragonet.frontends.transformers.files import Files
     from dragonet.tasks.speech import description
@@ -239,7 +239,7 @@ def test_the_npu_gives_the_text_of_transformers(whisper, tmp_path, precision):
         *(("pcm_f32le", 22050, 2), ("pcm_f64le", 16000, 1), ("pcm_alaw", 8000, 1), ("pcm_mulaw", 8000, 2)),
     ],
 )
-def test_the_runner_hears_a_wav_file_as_the_command_does(dragonet, whisper, codec, rate, channels):
+def test_the_runner_transcribes_a_wav_file_as_the_command_does(dragonet, whisper, codec, rate, channels):
     write_audio(Path("a.wav"), np.tile(whisper.samples, 3), codec, rate, channels)
     wanted = dragonet("transcribe", whisper.path, "a.wav", "--json")
     report = json.loads(output_of(built("release/dragonet-run"), "transcribe", whisper.path, "a.wav", "--json"))
@@ -275,7 +275,7 @@ def test_the_runner_says_what_it_cannot_read(dragonet, whisper):
         assert message in output_of(built("release/dragonet-run"), "transcribe", program, name, status=1)
 
 
-def test_on_a_device(dragonet, phone, whisper):
+def test_a_device_gives_the_same_transcript(dragonet, phone, whisper):
     write_audio(Path("a.flac"), whisper.samples, "flac", 44100, 2)
     command = ["transcribe", whisper.path, "a.flac", "--language=de", "--json"]
     here, there = dragonet(*command), dragonet(*command, "--device")
@@ -283,7 +283,7 @@ def test_on_a_device(dragonet, phone, whisper):
     assert not [name for name in phone.files() if "recording" in name]
 
 
-def test_the_cpp_on_the_page(whisper, tmp_path, monkeypatch):
+def test_the_pages_cpp_example_transcribes(whisper, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("speech.dgn").symlink_to(whisper.path)
     opening = """#include <iostream>

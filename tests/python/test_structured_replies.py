@@ -24,7 +24,7 @@ class Order(pydantic.BaseModel):
 
 @pytest.fixture(scope="module", params=["llama3", "llama2"])
 def model(request, tmp_path_factory):
-    """The second's tokenizer drops a reply's first space. Its checkpoint's stop string must cut no such reply."""
+    """Returns a model whose stop string must not cut a constrained reply. Llama 2 drops a reply's first space."""
     folder = tmp_path_factory.mktemp(request.param)
     made.save_checkpoint(folder, "llama3", request.param, "system in the first turn", max_position_embeddings=512)
     (folder / "generation_config.json").write_text(json.dumps({"stop_strings": [","]}))
@@ -50,7 +50,7 @@ def test_a_finished_reply_is_valid_however_it_is_sampled(model, options):
         assert re.fullmatch(PATTERN, "".join(model.generate(prompt, regex=PATTERN, seed=seed, **options)))
 
 
-def test_a_constraint_lasts_one_reply_and_one_that_is_whole_is_not_cut_short(model):
+def test_a_constraint_lasts_one_reply_and_a_complete_match_counts_as_finished(model):
     free = list(model.generate(HELLO, max_new_tokens=9))
     assert list(model.generate(HELLO, regex="7", max_new_tokens=1)) == ["7"]
     assert model.last_reply.stop_reason == "stop_token"
@@ -80,7 +80,7 @@ def test_speculation_leaves_a_constrained_reply_as_it_is(tmp_path):
         ({"json_schema": Order}, "model_json_schema"),
     ],
 )
-def test_a_wrong_constraint_is_refused_and_leaves_the_reply_in_hand(model, options, words):
+def test_an_invalid_constraint_is_refused_and_the_current_reply_continues(model, options, words):
     reply = model.generate(HELLO, regex="yes")
     with pytest.raises(dragonet.Error, match=words):
         model.generate(HELLO, **options)

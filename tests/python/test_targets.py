@@ -44,7 +44,7 @@ def saved(program, path):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8", "w4a16"])
-def test_a_second_method_over_the_same_weights_adds_little(precision, tmp_path):
+def test_a_second_method_over_the_same_weights_barely_grows_the_file(precision, tmp_path):
     model, calls = mlp(1024), {"decode": (randn(1, 1024),), "prefill": (randn(32, 1024),)}
 
     def compiled(names):
@@ -61,7 +61,7 @@ def test_a_second_method_over_the_same_weights_adds_little(precision, tmp_path):
         dragonet.load(tmp_path / "both.dgn")
 
 
-def test_shapes_share_weights_where_it_pays_or_as_told(tmp_path):
+def test_shapes_share_weights_when_they_are_large_or_on_request(tmp_path):
     def compiled(width, **options):
         model, calls = mlp(width), [(randn(1, width),), (randn(8, width),)]
         return model, calls, dragonet.compile(model, calls[0], shapes=calls, **{"target": NPU, **options})
@@ -92,7 +92,7 @@ def test_a_large_model_is_sharded_and_its_methods_share_each_shard(tmp_path):
 
 
 @pytest.mark.parametrize(("precision", "contexts"), [("w8a16", 4), ("w4a16", 2)])
-def test_every_shape_is_cut_at_the_same_weights_by_their_real_size(precision, contexts):
+def test_every_shape_is_sharded_at_the_same_weights_by_their_stored_size(precision, contexts):
     # Each shape has constants of its own, and those of the longest would tip a shard over its size.
     def forward(m, x):
         for index, layer in enumerate(m.layers):
@@ -193,7 +193,7 @@ def test_fp32_on_the_gpu_keeps_what_fp16_would_lose():
         attended = F.scaled_dot_product_attention(y, y, y, is_causal=True)
         return attended, (y * 8 + 20).exp().log(), (y * 1e6).clamp(min=-1e5), F.gelu(y, approximate="tanh")
 
-    # The emulator has these two only in fp16, and must go back to fp32 after them.
+    # The emulator has `where` and exact GELU only in fp16, and must go back to fp32 after them.
     rough = Net(lambda m, x: torch.where(x > 0, F.gelu(m.fc(x)), x), fc=nn.Linear(8, 8))
     exact, inputs = Net(body, fc=nn.Linear(8, 8)), (randn(1, 2, 5, 8),)
     for model, least in ((rough, 50), (exact, 80)):
@@ -201,7 +201,7 @@ def test_fp32_on_the_gpu_keeps_what_fp16_would_lose():
         assert_agrees(program, model, [inputs], least=least)
 
 
-def test_what_the_gpu_is_not_known_to_take_runs_on_the_cpu():
+def test_operators_that_the_gpu_is_not_known_to_support_run_on_the_cpu():
     model = Net(lambda m, x: m.flat(m.deep(x)[:, :, 0]).erfinv(), deep=nn.Conv3d(2, 2, 2), flat=nn.Conv2d(2, 2, 1))
     program = compile_quietly(model, (x := randn(1, 2, 3, 3, 3) / 4,), target=GPU)
     assert {"the GPU has no 3-D convolution", "the GPU has no erfinv"} <= {p.reason for p in on_cpu(program)}
@@ -220,7 +220,7 @@ def test_one_file_serves_many_targets(tmp_path):
         assert_agrees(program, model, [inputs], least=50)
 
 
-def test_programs_for_unlike_npus_take_turns_on_the_emulator():
+def test_programs_for_different_npus_alternate_on_the_emulator():
     model, inputs = convnet()
     for program in [dragonet.compile(model, inputs, target=soc, check=False) for soc in ("SM8850", "SA8295")] * 2:
         assert_agrees(program, model, [inputs], least=50)
@@ -258,7 +258,7 @@ def test_a_forked_child_gets_an_error_and_does_not_hang():
         ({"op_packages": ["libExample.so"]}, "dragonet.OpPackage"),
     ],
 )
-def test_a_wrong_choice_is_an_error_with_the_right_ones(options, words):
+def test_an_invalid_option_lists_the_valid_choices(options, words):
     with pytest.raises(dragonet.Error, match=words):
         dragonet.compile(*convnet(), **options)
 
@@ -284,7 +284,7 @@ def test_options_are_given_at_load_or_for_one_call(tmp_path, capfd):
             dragonet.load(path, options=options)
 
 
-def test_a_profile_puts_the_npus_time_down_to_modules(tmp_path, capsys):
+def test_a_profile_attributes_the_npus_time_to_modules(tmp_path, capsys):
     model = Net(lambda m, x: m.light(m.heavy(x)), heavy=nn.Conv2d(64, 64, 5, padding=2), light=nn.Conv2d(64, 2, 1))
     program = dragonet.compile(model, (x := randn(1, 64, 16, 16),), target=NPU, check=False)
     profile = program.profile((x,))
@@ -304,7 +304,7 @@ def test_inspect_shows_qualcomms_estimates(tmp_path, capsys):
     assert f"Qualcomm's estimate: {cost['cycles']:,} cycles on SA8255" in capsys.readouterr().out
 
 
-def test_a_dlc_is_written_for_each_list(tmp_path):
+def test_a_dlc_is_written_for_each_operator_list(tmp_path):
     program = dragonet.compile(*convnet(), target=[NPU, GPU, "cpu"], online_prepare=True, check=False)
     paths = program.save_dlc(tmp_path / "for tools")
     assert sorted(paths) == sorted((tmp_path / "for tools").iterdir())

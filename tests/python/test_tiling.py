@@ -1,4 +1,4 @@
-"""Photos for vision-language models, held against the processors of `transformers`."""
+"""Photos for vision-language models, compared with the processors of `transformers`."""
 
 import io
 
@@ -37,7 +37,7 @@ def assert_follows(processor, sizes):
         expected = processor(images=[[photo]], text=[f"a{processor.image_token}b"])
         tiles, text = _core.cut_tiles(tiling, rgb_pixels(photo))
         wanted = np.asarray(expected["pixel_values"])
-        # A level of 255 is at least 0.004.
+        # One of a pixel's 255 levels is at least 0.004, so this tolerance demands the same bytes.
         np.testing.assert_allclose(tiles, wanted.reshape(-1, *wanted.shape[-3:]), atol=1e-5, err_msg=str(size))
         assert processor.tokenizer(f"a{text}b")["input_ids"] == list(expected["input_ids"][0])
 
@@ -56,13 +56,13 @@ def test_tiles_and_tokens_are_the_processors_own(family):
 
 
 @pytest.mark.sweep
-def test_tiles_of_the_real_sizes():
+def test_tiles_match_the_processor_at_real_sizes():
     sizes = [(4032, 3024), (1080, 1920), (640, 480), (3000, 200)]
     assert_follows(processors.idefics3(edge=2048, tile=512), sizes)
     assert_follows(processors.internvl(most=40), sizes + [(90 + i, 90 + i) for i in range(0, 120, 7)])
 
 
-def test_a_processor_that_does_more_is_refused():
+def test_a_processor_with_unsupported_steps_is_refused():
     class Sharper(hf.CLIPImageProcessor):
         def resize(self, image, size, resample=None, **options):
             return super().resize(image, size, resample, antialias=False)

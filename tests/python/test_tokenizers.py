@@ -13,7 +13,7 @@ from dragonet import _core
 from dragonet.tasks.llm.patterns import every_character
 from dragonet.tasks.llm.tokenizer import convert_tokenizer
 
-# A quadratic step would take hours on each of these.
+# A quadratic algorithm would take hours on each of these texts.
 LONG = ["dragon" * 30_000, " " * 100_000 + "x", "e" + "\u0301\u0323" * 30_000, "\U0001f409" * 50_000]
 
 
@@ -59,14 +59,14 @@ def test_published_tokenizers_agree_on_every_character(name):
         assert own.encode(text) == reference.encode(text).ids, ascii(text[:200])
 
 
-def test_a_step_that_the_device_lacks_is_named():
+def test_an_unsupported_pre_tokenizer_is_named():
     reference = tokenizers.Tokenizer.from_str(made.tokenizer("unigram t5").to_str())
     reference.pre_tokenizer = tokenizers.pre_tokenizers.UnicodeScripts()
     with pytest.raises(dragonet.Error, match="UnicodeScripts"):
         converted(reference)
 
 
-def test_normalizers_cannot_blow_a_text_up():
+def test_normalizers_cannot_grow_a_text_without_limit():
     doubling = {"kind": "map", "rules": ["a", "aa"]}
     own = _core.Tokenizer.create({"pieces": ["a"], "bytes": [0] * 256, "normalizers": [doubling] * 32})
     with pytest.raises(dragonet.Error, match="20 times as long"):

@@ -1,4 +1,4 @@
-"""Tool calls in each format, held against what its template writes and against `jsonschema`; and thoughts."""
+"""Thoughts, and tool calls in each format, compared with what the template writes and with `jsonschema`."""
 
 import datetime
 import functools
@@ -26,7 +26,7 @@ GEMMA_VALUE = """{% macro show(v) %}{% if v is string %}<|"|>{{ v }}<|"|>
 {%- endfor %}}{% elif v is sequence %}[{% for own in v %}{{ show(own) }}{{ '' if loop.last else ',' }}{% endfor %}]
 {%- else %}{{ v | tojson }}{% endif %}{% endmacro %}"""
 IN_PYTHON = "{{ f.name }}({% for k, v in f.arguments | items %}{{ k }}={{ ([v] | string)[1:-1] }}, {% endfor %})"
-# For each format: how a template writes the call `f`, and the special tokens among that.
+# Each entry is how a template writes the call `f`, and the special tokens in that text.
 FORMATS = {
     "json": ("<tool_call>\n{{ f | tojson }}\n</tool_call>", []),
     "bare": ('{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}', []),
@@ -76,7 +76,7 @@ def template_of(kind):
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    """Gives a format's model, its tokenizer and its file."""
+    """Returns a function that gives a format's model, tokenizer and file."""
 
     @functools.cache
     def make(kind):
@@ -98,7 +98,7 @@ def written(tokenizer, *calls):
 
 
 def say(model, text, chat=HELLO, **options):
-    """Makes the model write the text, in tokens of its own choice, and gives each kind's part of it."""
+    """Makes the model write `text` in tokens of its choice. Returns the text of each kind of piece."""
     pieces = list(model.generate(chat, regex=re.escape(text), **{"tools": TOOLS, "seed": 0, **options}))
     assert "".join(pieces) == text
     return {kind: "".join(own for own in pieces if own.kind == kind) for kind in {own.kind for own in pieces}}
@@ -155,7 +155,7 @@ def test_a_required_call_follows_its_schema_however_it_is_sampled(models, kind):
     assert seen == {"plan", "clock.now", *Trip.model_fields}
 
 
-def test_a_marker_may_be_a_special_token_and_none_forbids_it(models):
+def test_a_marker_may_be_a_special_token_and_tool_choice_none_forbids_it(models):
     model, tokenizer, _ = models("python")
     options = {"tools": TOOLS, "logit_bias": dict.fromkeys(tokenizer.encode("<|tool_call_start|>")[1:], 99)}
     assert "".join(model.generate(HELLO, max_new_tokens=1, **options)) == "<|tool_call_start|>"
@@ -192,12 +192,12 @@ def test_the_schema_of_a_function_can_be_required(models):
         ("python", "<|tool_call_start|>[plan(1)]<|tool_call_end|>"),
     ],
 )
-def test_what_is_no_whole_call_is_answer(models, kind, text):
+def test_a_malformed_call_is_treated_as_answer_text(models, kind, text):
     model = models(kind)[0]
     assert (say(model, text), model.last_reply.tool_calls) == ({"answer": text}, [])
 
 
-def test_a_call_may_be_begun_or_lack_its_closing_marker(models):
+def test_a_call_may_be_prefilled_or_lack_its_closing_marker(models):
     model = models("json")[0]
     chat = [*HELLO, {"role": "assistant", "content": 'So. <tool_call>\n{"name": "plan",'}]
     rest = ' "arguments": "{\\"a\\": 1}"}'
@@ -206,7 +206,7 @@ def test_a_call_may_be_begun_or_lack_its_closing_marker(models):
     assert model.messages == [*HELLO, model.last_reply.message] and model.last_reply.answer == "So."
 
 
-def test_a_begun_message_keeps_its_other_fields(models):
+def test_a_prefilled_message_keeps_its_other_fields(models):
     model = models("json")[0]
     begun = {"role": "assistant", "content": "So", "reasoning_content": "Hm", "name": "Ann"}
     say(model, " on", [*HELLO, begun])
@@ -225,7 +225,7 @@ def test_what_a_regex_matches_is_the_answer_though_the_prompt_opens_a_thought(mo
     assert model.last_reply.message == {"role": "assistant", "content": "Yes"}
 
 
-def test_thoughts_are_told_from_the_answer_as_they_come(models):
+def test_thoughts_are_separated_from_the_answer_while_streaming(models):
     model = models("json")[0]
     thought = 'Not <tool_call>{"name": "plan"}</tool_call> </thin\n'
     for opening, template in [("<think>\n", {}), ("", {"thinks": True})]:
@@ -252,7 +252,7 @@ def test_thoughts_are_told_from_the_answer_as_they_come(models):
         ({"tools": [{"name": "f(x)"}]}, "cannot write its name"),
     ],
 )
-def test_a_choice_that_cannot_be_met_is_refused(models, options, words):
+def test_a_tool_choice_that_cannot_be_met_is_refused(models, options, words):
     with pytest.raises(dragonet.Error, match=words):
         models("python")[0].generate(HELLO, **{"tools": TOOLS, "tool_choice": "required", **options})
 

@@ -34,7 +34,7 @@ def texts(count, seed=0):
 
 
 def _character_map(rules):
-    """SentencePiece's compiled form of `rules`, as a double-array trie with a block of 256 units for each node."""
+    """Returns `rules` in SentencePiece's compiled form: a double-array trie with 256 units for each node."""
     units, blocks, replacements = [256 << 10] + [0] * 511, {b"": 256}, b""
     for text, replacement in rules.items():
         key = text.encode()

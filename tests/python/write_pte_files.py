@@ -262,7 +262,7 @@ def for_npu(cases, traits):
 
 
 def write(folder, name):
-    """A name is a model and its traits, such as vision-xnnpack-int8."""
+    """Writes one case. Its name is a model and its traits, such as vision-xnnpack-int8."""
     torch.manual_seed(0)
     model, *traits = name.split("-")
     first = MODELS[model]() if model in MODELS else from_zoo(model)
@@ -282,7 +282,8 @@ def write(folder, name):
     path.write_bytes(program.buffer)
     program.write_tensor_data_to_file(str(path.parent))
     results = []
-    # PyTorch's, where ExecuTorch's runtime fails, lets a loop overwrite a branch's result, or leaves a state unset.
+    # PyTorch is the reference if ExecuTorch's runtime fails, overwrites a branch's result in a loop, or leaves a state
+    # unset.
     if "online" in traits or model.endswith(("control", "accumulating", "sharing")):
         results = [(method, call, case.module(*call)) for method, case in cases.items() for call in case.calls]
     elif "shared" not in traits:

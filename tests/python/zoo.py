@@ -9,7 +9,7 @@ TEXT = "A small runtime takes the model to the phone, where it answers at once. 
 
 
 def photo(name, size=224, seed=0):
-    """A normalised crop of one of scikit-image's photos."""
+    """Returns a normalised crop of one of scikit-image's photos."""
     import skimage.data
 
     pixels = getattr(skimage.data, name)()
@@ -24,7 +24,7 @@ def photo(name, size=224, seed=0):
 
 
 def crops(names, count, size=224):
-    """Calls with one photo each."""
+    """Returns calls with one photo each."""
     return [(photo(names[i % len(names)], size, seed=i),) for i in range(count)]
 
 
@@ -41,7 +41,7 @@ class Fields(torch.nn.Module):
 
 
 def _settled(model, size):
-    """Gives a seeded network BatchNorm statistics that keep its activations alive without magnifying rounding."""
+    """Sets a seeded network's BatchNorm statistics so that activations neither vanish nor magnify rounding error."""
     model.eval()
     norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
     for norm in norms:
@@ -98,7 +98,7 @@ def _from_torchvision(name):
 
 
 def load(name):
-    """(module, example inputs), by torchvision's name or one of those below."""
+    """Returns a module and its example inputs, for a torchvision model's name or one of the names below."""
     torch.manual_seed(0)
     if name in ("vit", "detr", "whisper", "gpt2", "minilm", "bert"):
         model, inputs = _from_transformers(name)

@@ -56,7 +56,7 @@ public final class LanguageModelTest {
   }
 
   @Test
-  public void textCrossesWhole() {
+  public void nulAndEmojiSurviveJni() {
     assertContains(model.detokenize(model.tokenize("é\0 🐉")), "é\0 🐉");
   }
 
@@ -130,7 +130,7 @@ public final class LanguageModelTest {
   }
 
   @Test
-  public void aSavedConversationGoesOn() throws Exception {
+  public void aSavedConversationContinues() throws Exception {
     File file = File.createTempFile("conversation", null);
     Sampling sampling = new Sampling().temperature(0).maxNewTokens(8);
     assertFails("not a saved conversation", () -> model.conversation(file));

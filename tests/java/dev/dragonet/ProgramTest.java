@@ -34,7 +34,7 @@ public final class ProgramTest {
   }
 
   @Test
-  public void keepsToItsLimits() {
+  public void enforcesTheMemoryAndLoopLimits() {
     try (Program program = Program.load(STATEFUL, new LoadOptions().maxMemory(10))) {
       assertFails("the limit is 10", program::newSession);
     }

@@ -72,7 +72,7 @@ public final class SpeechModelTest {
   }
 
   @Test
-  public void stoppingEndsOnlyTheRecordingInHand() {
+  public void stoppingEndsOnlyTheCurrentRecording() {
     model.start(new Recording(RATE));
     model.push(samples, 0, samples.length);
     model.stop();

@@ -98,7 +98,7 @@ public final class AppTest {
   }
 
   @Test
-  public void aFailedMessageReturnsToItsWriter() throws Exception {
+  public void aFailedMessageIsReturnedForEditing() throws Exception {
     try (Chat chat = newChat()) {
       chat.send("stateful.dgn", "auto", text("hello"));
       Chat.Screen last = lastScreen();

@@ -30,7 +30,7 @@ Result<std::unique_ptr<LoadedBackend>> load_failing(const Tree& data, std::span<
   return std::make_unique<Failing>(std::move(cpu));
 }
 
-// The reply, and the variant that ends it.
+// Returns the reply, and the target of the variant that finished it.
 std::pair<std::string, std::string> reply_failing_after(int runs) {
   auto file = std::make_shared<ProgramFile>(must(read_program(must(read_file(TEST_FILES "v1/llama.dgn")))));
   std::vector<schema::Variant>& variants = file->program.variants;
@@ -50,7 +50,7 @@ std::pair<std::string, std::string> reply_failing_after(int runs) {
   return {text + *model->last_reply().find("answer")->as<std::string>(), program->current().variant().target};
 }
 
-TEST(GivingWay, LeavesAReplyAsItWouldHaveBeen) {
+TEST(Failover, DoesNotChangeTheReply) {
   const auto [text, target] = reply_failing_after(1000);
   EXPECT_EQ(target, "SM0");
   for (const int runs : {0, 1, 2, 3, 5})
