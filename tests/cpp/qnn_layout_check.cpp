@@ -40,10 +40,10 @@ static_assert(static_cast<uint32_t>(Quantization::kBlocks) == QNN_QUANTIZATION_E
               static_cast<uint32_t>(Quantization::kNarrowChannels) == QNN_QUANTIZATION_ENCODING_BW_AXIS_SCALE_OFFSET);
 
 SAME_PLACE(Quantization, tensor.offset, Qnn_QuantizeParams_t, scaleOffsetEncoding.offset);
-SAME_PLACE(Quantization, channels.steps, Qnn_QuantizeParams_t, axisScaleOffsetEncoding.scaleOffset);
+SAME_PLACE(Quantization, channels.scales_and_offsets, Qnn_QuantizeParams_t, axisScaleOffsetEncoding.scaleOffset);
 SAME_PLACE(Quantization, narrow_channels.offsets, Qnn_QuantizeParams_t, bwAxisScaleOffsetEncoding.offsets);
-SAME_PLACE(BlockSteps, multiplier_bits, Qnn_BlockwiseExpansion_t, blockScaleBitwidth);
-SAME_PLACE(BlockSteps, multipliers, Qnn_BlockwiseExpansion_t, blocksScale8);
+SAME_PLACE(PerBlock, multiplier_bits, Qnn_BlockwiseExpansion_t, blockScaleBitwidth);
+SAME_PLACE(PerBlock, multipliers, Qnn_BlockwiseExpansion_t, blocksScale8);
 TENSOR(id, id);
 TENSOR(name, name);
 TENSOR(role, type);

@@ -34,7 +34,7 @@ def compiled(model, inputs, precision, **options):
 
 
 def cycles(program):
-    return program._description["variants"][0]["backends"][0]["summary"]["costs"][0]["cycles"]
+    return program.executable.description.variants[0]["backends"][0]["summary"]["costs"][0]["cycles"]
 
 
 def operator_list(model, inputs, precision):

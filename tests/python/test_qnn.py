@@ -222,7 +222,7 @@ def test_the_oldest_supported_version_compiles_and_both_versions_run_its_file(tm
     model, inputs = convnet()
     program = dragonet.compile(model, inputs, target=NPU, qnn_path=oldest, fallback=False)
     program.save(tmp_path / "old.dgn")
-    assert program._description["variants"][0]["backends"][0]["summary"]["qnn_version"].startswith("2.47")
+    assert program.executable.description.variants[0]["backends"][0]["summary"]["qnn_version"].startswith("2.47")
     assert_agrees(program, model, [inputs], least=50)
     assert_agrees(dragonet.load(tmp_path / "old.dgn"), model, [inputs], least=50)
 

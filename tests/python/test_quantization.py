@@ -6,7 +6,6 @@ import copy
 import math
 import sys
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F

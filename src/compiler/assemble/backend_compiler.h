@@ -18,8 +18,8 @@ struct IntegerForm {
   enum class Operand {
     // Not quantized.
     kExact,
-    kRounded,    // Quantized to the bit width of the node's activations.
-    kSymmetric,  // Like kRounded, with the zero point in the middle of the range.
+    kQuantized,  // Quantized to the bit width of the node's activations.
+    kSymmetric,  // Like kQuantized, with the zero point in the middle of the range.
     kBytes,      // Quantized to 8 bits, whatever the width of the activations.
   };
   enum class Weight {
@@ -41,7 +41,7 @@ struct IntegerForm {
 };
 
 // Says how a backend's fp16 implementation of a node is worse than the exact result rounded to fp16.
-struct HalfForm {
+struct Fp16Form {
   // The result has an absolute error of up to half of this, however small it is, unless Safeguards::precise is set.
   double error_step = 0;
   bool has_precise_form = false;
@@ -110,9 +110,9 @@ class BackendCompiler {
   // Returns whether a float node can read an operand's 8-bit quantized values, if all other readers use those too.
   virtual bool can_read_quantized(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   // Returns the inaccuracies of a node in fp16 on this accelerator.
-  virtual HalfForm half_form(const Graph& /*graph*/, const Node& /*node*/) const { return {}; }
+  virtual Fp16Form fp16_form(const Graph& /*graph*/, const Node& /*node*/) const { return {}; }
   // Returns whether the backend would honour Quantization::half on this node.
-  virtual bool has_half_form(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
+  virtual bool has_fp16_form(const Graph& /*graph*/, const Node& /*node*/) const { return false; }
   // Estimates how long a node takes to run on this machine. The estimate must depend only on the node.
   virtual double seconds_to_run(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
   // Returns the matrix routines for the compiler's own arithmetic. A CPU backend has them, and an accelerator returns

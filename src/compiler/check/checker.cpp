@@ -118,7 +118,7 @@ Result<Checker::Report> Checker::check_whole(const Trial& trial, double seconds)
   // Other inputs will be a few decibels worse, so a thin margin justifies the slower, precise formulas.
   constexpr double kThinMargin = 5;
   const auto may_gain = [&](const Node& node) {
-    return !node.safeguards.precise && target_.accelerator->half_form(method_.graph, node).has_precise_form;
+    return !node.safeguards.precise && target_.accelerator->fp16_form(method_.graph, node).has_precise_form;
   };
   if (results.ok() && least(grades.whole) < needed + kThinMargin && !target_.is_fp32() &&
       std::ranges::any_of(method_.graph.nodes, may_gain))

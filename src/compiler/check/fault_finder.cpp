@@ -46,7 +46,7 @@ bool FaultFinder::is_excused(const Subgraph& piece, size_t output, const Tensor&
   if (is_choice(graph_, node) && values_->contains(node.inputs[0]))
     return differs_only_at_ties(node.op, values_->at(node.inputs[0]), values_->at(id), result, tie_share);
   const double step =
-      node.safeguards.precise || node.quantization ? 0 : target_.accelerator->half_form(graph_, node).error_step;
+      node.safeguards.precise || node.quantization ? 0 : target_.accelerator->fp16_form(graph_, node).error_step;
   return compare(values_->at(id).view(), result.view()).largest_error < 2 * step;
 }
 

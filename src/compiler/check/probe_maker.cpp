@@ -183,7 +183,7 @@ class ProbeMaker {
       const Encoding& encoding = node.quantization->output;
       return {0, encoding.scale * (encoding.bits == 8 ? 0.6 : 4), encoding.bits == 8};
     }
-    const double step = node.safeguards.precise ? 0 : tracer_.target.accelerator->half_form(graph_, node).error_step;
+    const double step = node.safeguards.precise ? 0 : tracer_.target.accelerator->fp16_form(graph_, node).error_step;
     return {kFp16Jitter.relative, std::max(kFp16Jitter.absolute, step), step == 0};
   }
 

@@ -118,7 +118,7 @@ Result<Planner::Annotations> Planner::plan_computing_nodes(const Precisions& pre
     const Node& node = g.nodes[index];
     const Precision& precision = precisions[site(index)];
     const std::optional<IntegerForm> own = flow_.follows[index] ? std::nullopt : form(index, precision);
-    if (precision.activations == Activations::kFp16 && target_.first_choice().has_half_form(g, node))
+    if (precision.activations == Activations::kFp16 && target_.first_choice().has_fp16_form(g, node))
       annotations[index] = Quantization{.half = true};
     if (!own || !has_ranges(node, *own) || (own->is_optional && !is_worth_quantizing(index, annotations))) continue;
     Quantization annotation;

@@ -132,7 +132,7 @@ class GuardPlacer {
   }
 
   void guard_domain(Node& node) const {
-    const std::optional<Guard> domain = backend_.half_form(graph_, node).domain;
+    const std::optional<Guard> domain = backend_.fp16_form(graph_, node).domain;
     // In a quantized graph, calibration has shown the range, and quantization may put a value just outside the domain.
     if (domain && !is_quantized_) add(node, *domain, bounds_[node.inputs[domain->operand]]);
   }

@@ -227,7 +227,7 @@ class LimitFinder {
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       const Node& node = graph_.nodes[i];
       const double gain =
-          assignment_.accelerated[i] ? tracer_.target.accelerator->half_form(graph_, node).inner_gain : 0;
+          assignment_.accelerated[i] ? tracer_.target.accelerator->fp16_form(graph_, node).inner_gain : 0;
       const auto peak = [&](size_t operand) { return findings.extremes[node.inputs[operand]].magnitude(); };
       if (gain > 0) most = std::max(most, gain * peak(0) * peak(1));
     }

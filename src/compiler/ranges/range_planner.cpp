@@ -102,7 +102,7 @@ void RangePlanner::choose_precise_nodes() {
     }
     const bool is_probability = ops::kZeroToOne.contains(possible_results(graph, node));
     node.safeguards.precise |= (is_probability ? is_output[result] : is_gate[result]) &&
-                               tracer_.target.accelerator->half_form(graph, node).has_precise_form;
+                               tracer_.target.accelerator->fp16_form(graph, node).has_precise_form;
   }
 }
 

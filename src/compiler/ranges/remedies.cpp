@@ -46,7 +46,7 @@ class Remedies {
 
  private:
   int index_of(const Node* node) const { return static_cast<int>(node - graph_.nodes.data()); }
-  HalfForm form(int index) const { return tracer_.target.accelerator->half_form(graph_, graph_.nodes[index]); }
+  Fp16Form form(int index) const { return tracer_.target.accelerator->fp16_form(graph_, graph_.nodes[index]); }
 
   Result<Findings> survey_with(const StressInput& stress, const Assignment& assignment) const {
     DGN_LET(auto findings, survey(tracer_, {&stress, 1}, roundings_of(graph_, assignment.accelerated)));

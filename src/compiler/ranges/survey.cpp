@@ -49,7 +49,7 @@ class Batch {
     // Elements this small are spaced 2^-24 apart in fp16, which gives noise 35 dB below 2^-20.
     constexpr double kTinyPeak = 0x1p-18;
     if (node != nullptr && rounded != nullptr) {
-      const std::optional<Guard> domain = tracer_.target.first_choice().half_form(graph_, *node).domain;
+      const std::optional<Guard> domain = tracer_.target.first_choice().fp16_form(graph_, *node).domain;
       findings.leaves_domain[node - graph_.nodes.data()] =
           domain && !is_within(exact[node->inputs[domain->operand]].view(), *domain);
       if (selections_.has(static_cast<int>(node - graph_.nodes.data())) || is_tie(*node, exact, *rounded, findings))

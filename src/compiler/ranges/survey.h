@@ -14,7 +14,7 @@ struct Findings {
   std::vector<Extremes> extremes;  // The value's range in the exact run.
   std::vector<double> decibels;    // The value's SQNR in the fp16 run, including the errors that it inherits.
   std::vector<bool> is_tiny;       // The exact value is too small for fp16 to hold to 35 dB.
-  // By node: an operand of the exact run is outside the domain of its HalfForm.
+  // By node: an operand of the exact run is outside the domain of its Fp16Form.
   std::vector<bool> leaves_domain;
   Tensors exact, rounded;  // The traced_results() of the exact run and of the fp16 run.
 };

@@ -133,7 +133,7 @@ class Step {
  private:
   double error_step() const {
     const BackendCompiler& backend = tracer_.target.first_choice();
-    return node_.safeguards.precise ? 0 : backend.half_form(tracer_.method.graph, node_).error_step;
+    return node_.safeguards.precise ? 0 : backend.fp16_form(tracer_.method.graph, node_).error_step;
   }
 
   Status load(const Rounding& rounding) {

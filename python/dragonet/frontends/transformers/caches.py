@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 
+from ... import _core
 from ..torch.builder import Builder, Value
 from . import biases
 from .cache_ranges import CacheRange
@@ -197,10 +198,12 @@ class GraphStates:
         assert self._position is not None
         g, states, window = self._g, self._states, settings["window"]
         _, heads, tokens, size = k.hints
-        is_tiled = states.layout == "key_tiles" and size % _TILE_CHANNELS == 0 and states.context > _TILE_SLOTS
+        is_tiled = states.layout == "key_tiles" and size % _TILE_CHANNELS == 0
+        is_tiled = is_tiled and not (states.context <= _TILE_SLOTS and _core.works_around("single_tile_page"))
+        has_plain_values = not is_tiled or (size == _TILE_CHANNELS and _core.works_around("single_tile_page"))
         layouts = [
             "key_tiles" if is_tiled else "pages",
-            "value_tiles" if is_tiled and size > _TILE_CHANNELS else "pages",
+            "pages" if has_plain_values else "value_tiles",
         ]
         pages, page = _pages_for(min(states.slots_for(window), states.context), is_tiled)
         slots = pages * page

@@ -1,8 +1,8 @@
 #include "backends/cpu/compile/attention_layout.h"
 
-#include "base/strided.h"
 #include "compiler/graph/layers.h"
 #include "compiler/graph/rewriter.h"
+#include "compiler/graph/strided_view.h"
 #include "ops/movement.h"
 #include "ops/strided_attention.h"
 
@@ -12,47 +12,18 @@ namespace {
 using namespace ops;
 using Heads = StridedAttention::Heads;
 
-// A value as some of the elements of an earlier one.
-struct StridedView {
-  ValueId holder;
-  Dims strides;
-  int64_t offset = 0;
-};
-
-// The strides of a reshape's result, if it only splits axes, or merges those that lie together.
-std::optional<Dims> strides_after_reshape(const Shape& from, const Dims& strides, const Shape& to) {
-  Dims result = Dims::filled(to.size(), 1);
-  int next = from.size() - 1;
-  // Axes are taken from the last, out of a run of `left` elements that are `step` apart.
-  int64_t left = 1;
-  int64_t step = 1;
-  for (int axis = to.size() - 1; axis >= 0; --axis) {
-    for (; left % to[axis] != 0; left *= from[next--]) {
-      if (from[next] == 1) continue;
-      if (left == 1) step = strides[next];
-      if (strides[next] != step * left) return std::nullopt;
-    }
-    result[axis] = step;
-    step *= to[axis];
-    left /= to[axis];
-  }
-  return result;
-}
-
-StridedView trace_view(const Rewriter& rewriter, ValueId id) {
-  const Graph& graph = rewriter.graph();
-  const StridedView itself{id, dense_strides(graph.type(id).shape)};
+// Returns the earliest value whose memory holds the elements of `id`, and where in it they are.
+std::pair<ValueId, StridedView> trace_view(const Rewriter& rewriter, ValueId id) {
+  const std::pair itself(id, StridedView::of(rewriter.graph().type(id).shape));
   const Node* node = rewriter.producer(id);
   if (node == nullptr || node->quantization) return itself;
-  const auto* transpose = node->op.as<Transpose>();
   const auto* slice = node->op.as<Slice>();
-  if (transpose == nullptr && (slice == nullptr || slice->step != 1) && node->op.as<Reshape>() == nullptr)
-    return itself;
-  StridedView view = trace_view(rewriter, node->inputs[0]);
-  if (transpose != nullptr) return {view.holder, view.strides.permuted(transpose->order), view.offset};
-  if (slice != nullptr) return {view.holder, view.strides, view.offset + slice->start * view.strides[slice->axis]};
-  const auto strides = strides_after_reshape(graph.type(node->inputs[0]).shape, view.strides, graph.type(id).shape);
-  return strides ? StridedView{view.holder, *strides, view.offset} : itself;
+  const bool only_moves =
+      slice != nullptr ? slice->step == 1 : node->op.as<Transpose>() != nullptr || node->op.as<Reshape>() != nullptr;
+  if (!only_moves) return itself;
+  const auto [holder, before] = trace_view(rewriter, node->inputs[0]);
+  const std::optional<StridedView> view = before.after(node->op);
+  return view ? std::pair(holder, *view) : itself;
 }
 
 bool is_plain_attention(const Graph& graph, const Node& node) {
@@ -69,11 +40,11 @@ Status read_views(Rewriter& rewriter, const Node& node) {
   size_t operand = 0;
   for (Heads* heads : {&op.queries, &op.keys, &op.values}) {
     ValueId& id = inputs[operand++];
-    const StridedView view = trace_view(rewriter, id);
+    const auto [holder, view] = trace_view(rewriter, id);
     *heads = Heads::dense(graph.type(id).shape);
     if (view.strides[3] != 1) continue;
     *heads = {heads->shape, view.strides.slice(0, 3), view.offset};
-    id = view.holder;
+    id = holder;
   }
   return inputs == node.inputs ? Status() : rewriter.replace(op, inputs, &node);
 }

@@ -116,7 +116,7 @@ class CpuCompiler final : public BackendCompiler {
     return cpu::can_read_quantized(graph, node);
   }
 
-  bool has_half_form(const Graph& graph, const Node& node) const override { return cpu::has_half_form(graph, node); }
+  bool has_fp16_form(const Graph& graph, const Node& node) const override { return cpu::has_fp16_form(graph, node); }
 
   CostModel cost_model() const override { return {.rates = {1, 2, 4, 4}, .weight_byte = 4}; }
 

@@ -42,7 +42,7 @@ bool may_read_in_half(const Node& node, size_t input) {
 
 }  // namespace
 
-bool has_half_form(const Graph& graph, const Node& node) {
+bool has_fp16_form(const Graph& graph, const Node& node) {
   // These limit the largest weight. Below the range, most weights would be subnormal. Above it, sums would soon
   // overflow.
   constexpr double kLeastHalfWeight = 0x1p-10;

@@ -9,7 +9,7 @@
 namespace dragonet::cpu {
 
 // Returns whether a node would honour Quantization::half.
-bool has_half_form(const Graph& graph, const Node& node);
+bool has_fp16_form(const Graph& graph, const Node& node);
 
 // Returns a HalfUse for each node of a graph that is ready to be packed. `merged_groups` is what merge_narrow_groups
 // returned.

@@ -161,9 +161,9 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, co
   if (!has_constant_parameters(graph, node)) return std::nullopt;
   if (has_depthwise_kernel(graph, node) && precision.activations == Activations::kInt8 && precision.weight_bits == 8)
     return IntegerForm{
-        .inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kChannels, .is_optional = true};
+        .inputs = {IntegerForm::Operand::kQuantized}, .weight = IntegerForm::Weight::kChannels, .is_optional = true};
   if (!has_integer_kernel(graph, node)) return std::nullopt;
-  return IntegerForm{.inputs = {IntegerForm::Operand::kRounded}, .weight = IntegerForm::Weight::kBlocks};
+  return IntegerForm{.inputs = {IntegerForm::Operand::kQuantized}, .weight = IntegerForm::Weight::kBlocks};
 }
 
 IntegerLayers::IntegerLayers(std::span<const Graph> partitions) {

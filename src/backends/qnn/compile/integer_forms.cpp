@@ -39,7 +39,7 @@ IntegerForm layer_form(const Graph& graph, const Node& node, const Precision& pr
   const bool is_1x1 = node.op.as<ops::Linear>() != nullptr ||
                       (conv != nullptr && conv->groups == 1 && weight.size() == 4 && weight.slice(2, 4).all_are(1));
   const bool blocks = is_1x1 && precision.activations == Activations::kInt16;
-  return {.inputs = {Operand::kRounded},
+  return {.inputs = {Operand::kQuantized},
           .rounds_output = true,
           .weight = blocks ? IntegerForm::Weight::kBlocks : IntegerForm::Weight::kChannels};
 }
@@ -57,7 +57,7 @@ std::optional<IntegerForm> integer_form(const Graph& graph, const Node& node, co
     return std::nullopt;
   IntegerForm form{.rounds_output = true, .approximates = kApproximated.contains(name)};
   for (const ValueId id : node.inputs)
-    form.inputs.push_back(is_float(graph.type(id).dtype) ? Operand::kRounded : Operand::kExact);
+    form.inputs.push_back(is_float(graph.type(id).dtype) ? Operand::kQuantized : Operand::kExact);
   const bool wide = precision.activations == Activations::kInt16;
   if (name == "matmul" && wide)
     form.inputs[1] = soc.architecture >= kFirstWith16BitMatmul ? Operand::kSymmetric : Operand::kBytes;

@@ -7,7 +7,7 @@ namespace dragonet::qnn {
 namespace {
 
 using Attend = ops::CachedAttention;
-using ops::Sight;
+using ops::KeyVisibility;
 
 // Returns whether each slot is before `past`, as [1, 1, 1, slots].
 Ref slots_before(Writer& w, const Ref& past, int64_t slots) {
@@ -149,7 +149,7 @@ Ref attend_across(Writer& w, const ops::CrossAttention& op, std::span<const Ref>
   const Ref queries =
       binary(w, "mul", in[Cross::kQueries], op.scale).as({q[0], cache[1], q[1] / cache[1] * q[2], q[3]});
   const Ref scores = matmul(w, queries, in[Cross::kKeyCache], true);
-  if (op.softcap == 0 && rows.constant && Sight().held(rows.constant->view(), cache[2]) == cache[2])
+  if (op.softcap == 0 && rows.constant && KeyVisibility().held(rows.constant->view(), cache[2]) == cache[2])
     return matmul(w, softmax(w, scores), in[Cross::kValueCache]);
   const auto seen_mask = [&] {
     return select(w, slots_before(w, rows.as({1, 1, 1, 1}), cache[2]), w.scalar(0), w.scalar(-kLargeMask));

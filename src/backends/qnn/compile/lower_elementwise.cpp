@@ -238,7 +238,7 @@ class Formulas {
     return elementwise(w_, "ReluMinMax", {x}, x.element, {real("min_value", low), real("max_value", high)});
   }
 
-  // Returns a formula that keeps the digits of a result near zero, for the imprecise functions of half_forms.cpp.
+  // Returns a formula that keeps the digits of a result near zero, for the imprecise functions of fp16_forms.cpp.
   std::optional<Ref> precise(const ops::Unary& op, const Ref& x) const {
     const std::string_view name = op.function;
     if (name == "sigmoid")

@@ -2,7 +2,7 @@
 
 #include "backends/qnn/api/library.h"
 #include "backends/qnn/compile/draft.h"
-#include "backends/qnn/compile/half_forms.h"
+#include "backends/qnn/compile/fp16_forms.h"
 #include "backends/qnn/compile/helper_commands.h"
 #include "backends/qnn/compile/integer_forms.h"
 #include "backends/qnn/compile/screen.h"
@@ -31,7 +31,7 @@ class QnnCompiler : public BackendCompiler {
 
   bool never_takes(const Op& op) const override { return is_routed(op); }
 
-  HalfForm half_form(const Graph& graph, const Node& node) const override { return qnn::half_form(graph, node); }
+  Fp16Form fp16_form(const Graph& graph, const Node& node) const override { return qnn::fp16_form(graph, node); }
 
   double seconds_to_run(const Graph& graph, const Node& node) const override {
     // The emulator's speed in fp16, on one core of a recent x86 server.

@@ -1,6 +1,6 @@
 #include "backends/qnn/compile/rewrites.h"
-#include "backends/qnn/compile/strided_view.h"
 #include "compiler/graph/rewriter.h"
+#include "compiler/graph/strided_view.h"
 #include "compiler/passes/passes.h"
 #include "ops/binary.h"
 #include "ops/movement.h"

@@ -5,6 +5,6 @@
 
 namespace dragonet::qnn {
 
-HalfForm half_form(const Graph& graph, const Node& node);
+Fp16Form fp16_form(const Graph& graph, const Node& node);
 
 }  // namespace dragonet::qnn

@@ -1,8 +1,8 @@
-#include "backends/qnn/compile/strided_view.h"
+#include "compiler/graph/strided_view.h"
 
 #include "ops/movement.h"
 
-namespace dragonet::qnn {
+namespace dragonet {
 namespace {
 
 std::optional<StridedView> reshaped_view(const StridedView& view, const Shape& shape) {
@@ -40,4 +40,4 @@ std::optional<StridedView> StridedView::after(const Op& op) const {
   return part;
 }
 
-}  // namespace dragonet::qnn
+}  // namespace dragonet

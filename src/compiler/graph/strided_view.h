@@ -4,7 +4,7 @@
 
 #include "ops/op.h"
 
-namespace dragonet::qnn {
+namespace dragonet {
 
 // Describes a value that is a rearrangement of another one, by the strides and offset of its elements in that other
 // value.
@@ -22,4 +22,4 @@ struct StridedView {
   int64_t offset = 0;
 };
 
-}  // namespace dragonet::qnn
+}  // namespace dragonet

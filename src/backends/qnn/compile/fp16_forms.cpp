@@ -1,4 +1,4 @@
-#include "backends/qnn/compile/half_forms.h"
+#include "backends/qnn/compile/fp16_forms.h"
 
 #include <cmath>
 #include <map>
@@ -68,9 +68,9 @@ bool keeps_guard(const Node& node, const Guard& guard) {
 
 }  // namespace
 
-HalfForm half_form(const Graph& graph, const Node& node) {
+Fp16Form fp16_form(const Graph& graph, const Node& node) {
   if (!is_float(graph.type(node.outputs[0]).dtype)) return {};
-  HalfForm form;
+  Fp16Form form;
   const ops::Activation activation = activation_of(node.op);
   const std::string_view function = activation.empty() ? node.op.name() : activation.name();
   const auto step = kAbsoluteErrors.find(function);
