@@ -95,6 +95,10 @@ def run_in_shell(script, **environment):
     return output_of("sh", "-ec", script, env={**os.environ, "PATH": path, **environment})
 
 
+def section(page, heading):
+    return (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
 def test_the_readme(follow):
     make = blocks(README, "sh")[0]
     # CI runs these two itself.
@@ -249,7 +253,7 @@ def test_the_table_of_commands(command):
     embedding_models.save_encoder(MINILM, "bert")
     command("compile", MINILM, "--check=none", "-o", "search.dgn")
 
-    rows = re.findall(r"^\| `([a-z]+(?: [^`]+)?)` \|", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `([a-z]+(?: [^`]+)?)` \|", section("command-line.md", "Commands"), re.MULTILINE)
     # test_importers.py has a .pte file. The ONNX row comes last, because it replaces model.dgn.
     rows = sorted((row for row in rows if ".pte" not in row), key=lambda row: ".onnx" in row)
     assert len(rows) == 17
@@ -257,6 +261,20 @@ def test_the_table_of_commands(command):
         # Arguments in brackets are optional, and this model has only one input.
         line = re.sub(r" \[(inputs|messages)\]| b\.npy|[][]", "", row).replace("CHECKPOINT", language_models.SMOL)
         run_commands(command, f"dragonet {line}")
+
+
+def test_the_keys_of_the_reports(dragonet, llama):
+    def documented(heading):
+        table = section("command-line.md", heading).split("| Key |")[1]
+        return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]+)", table, re.MULTILINE))))
+
+    method = dragonet("bench", SAVED / "stateful.dgn", "--runs=1", "--json")
+    replies = dragonet("bench", llama.path, "--runs=1", "--json")
+    assert documented("Benchmarks") == {*method, *replies}
+    profile = dragonet("profile", SAVED / "stateful.dgn", "--json")
+    assert all(f"`{key}`" in section("command-line.md", "Profiles") for key in profile)
+    (reply,) = dragonet("chat", llama.path, "the dragon", "--max-new-tokens=2", "--json")["replies"]
+    assert documented("Chats") and documented("Chats") <= reply.keys()
 
 
 def test_c_and_cpp(command):
