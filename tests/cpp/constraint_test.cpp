@@ -84,6 +84,7 @@ TEST_F(Constrained, ThreadsShareCachedConstraints) {
   };
   Constraints alone(*tokenizer_, tokenizer_->size(), {kStop});
   const auto expected = replies(alone);
+  EXPECT_TRUE(std::ranges::any_of(expected, [](const auto& text) { return text.has_value(); }));
   on_eight_threads([&] { EXPECT_EQ(replies(constraints_), expected); });
   EXPECT_EQ(must(alone.regex("a+")), must(alone.regex("a+")));
 }

@@ -49,6 +49,7 @@ Tensor result_of(const Sample& sample, const std::function<double(double)>& chan
 TEST(Traits, BoundsContainEveryResult) {
   const std::vector<Sample> all = samples();
   EXPECT_GT(all.size(), 500U);
+  int finite_bounds = 0;
   for (const auto& [op, operands] : all) {
     std::vector<Interval> bounds;
     Types types;
@@ -57,6 +58,7 @@ TEST(Traits, BoundsContainEveryResult) {
       types.push_back(operand.type);
     }
     const Interval bound = op.bound(bounds, types);
+    finite_bounds += std::isfinite(bound.low) && std::isfinite(bound.high) ? 1 : 0;
     const Tensor result = must(evaluate(op, operands))[0];
     for (int64_t i = 0; i < result.type.elements(); ++i) {
       const double value = result.view().get(i);
@@ -64,6 +66,7 @@ TEST(Traits, BoundsContainEveryResult) {
       EXPECT_FALSE(value + rounding < bound.low || value - rounding > bound.high) << op.name() << " gives " << value;
     }
   }
+  EXPECT_GT(finite_bounds, 250);
 }
 
 TEST(Traits, ScalingMatchesTheReference) {

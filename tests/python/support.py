@@ -75,6 +75,13 @@ def compile_quietly(*args, **options):
         return dragonet.compile(*args, **options)
 
 
+def compile_for_npu(*args, **options):
+    """Compiles with the defaults, and fails if every operator fell back to the CPU, where any test would pass."""
+    program = compile_quietly(*args, target=NPU, **options)
+    assert any(record.backend == "htp" for record in program.placement)
+    return program
+
+
 def assert_agrees(program, module, calls, least=None):
     """Compares the program with a copy of the module over successive calls, so that state is tested too."""
     module = copy.deepcopy(module)

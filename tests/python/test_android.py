@@ -90,7 +90,7 @@ def test_aapt_packages_the_manifest_and_resources(module, tmp_path):
     sources = {path.stem: path.read_text() for path in (APP / "java/dev/dragonet/app").glob("*.java")}
     activities = {name for name in sources if name.endswith("Activity")}
     assert activities == set(re.findall(r'="\.(\w+)"', packaged))
-    assert started == set(re.findall(r'name="\.(\w+)"[^>]*exported="true"', manifest))
+    assert started and started == set(re.findall(r'name="\.(\w+)"[^>]*exported="true"', manifest))
     assert all(name in packaged for name in re.findall(r"Manifest\.(permission\.\w+)", "".join(sources.values())))
     classes = re.findall(r"class (\w+) \{\s([^}]*)}", (tmp_path / "R.java").read_text().partition("class R {")[2])
     resources = {f"{kind}.{item}" for kind, items in classes for item in re.findall(r"int (\w+)=", items)}
@@ -102,4 +102,4 @@ def test_aapt_packages_the_manifest_and_resources(module, tmp_path):
         views = re.findall(r"@\+id/(\w+)", layouts[layout])
         assert set(re.findall(r"R\.id\.(\w+)", sources[activity])) <= set(views)
     extras = set(re.findall(r"--e[si] (\w+)", "".join(blocks("android.md", "sh"))))
-    assert extras == set(re.findall(r'Extra\("(\w+)"', sources["BenchmarkActivity"]))
+    assert extras and extras == set(re.findall(r'Extra\("(\w+)"', sources["BenchmarkActivity"]))

@@ -66,6 +66,6 @@ def test_agrees_with_eager(kind, target, precision, least, varies):
     options = {"dynamic_shapes": (({0: AUTO},),)} if varies else {}
     if precision != "fp16":
         options |= {"calibration": calls, "min_sqnr": least}
-    assert_agrees(
-        compile_quietly(model, calls[0], target=target, precision=precision, **options), model, calls[:2], least
-    )
+    program = compile_quietly(model, calls[0], target=target, precision=precision, **options)
+    assert target == "cpu" or any(record.backend == "htp" for record in program.placement)
+    assert_agrees(program, model, calls[:2], least)

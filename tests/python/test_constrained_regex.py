@@ -83,6 +83,7 @@ def test_regex_syntax_agrees_with_re(vocabulary, pattern, texts):
 def test_a_negated_class_has_nothing_that_python_excludes(pattern):
     matcher, regex = BYTES.regex(pattern), re.compile(pattern)
     excluded = [chr(code) for code in range(0x20000) if not regex.fullmatch(chr(code))]
+    assert BYTES.allows(matcher, "!")
     assert not any(BYTES.allows(matcher, text) for text in excluded[:: len(excluded) // 1000 + 1])
 
 

@@ -205,6 +205,7 @@ def test_a_depthwise_layer_that_would_magnify_quantization_error_stays_in_floats
         model[2].weight[::2] *= 300
     example, x = randn(2, 1, 12, 32, 32)
     program = dragonet.compile(model, (example,), precision="int8", calibration=[(example,)], min_sqnr=0)
+    assert "int8" in {record.precision for record in program.placement}
     assert "integer_depthwise" not in operators(program, x) and sqnr(model(x), program(x)) > 30
 
 
@@ -221,6 +222,7 @@ def test_a_residual_stream_keeps_its_small_updates():
     *calibration, x = randn(9, 1, 16, 16, 16)
     options = {"precision": "int8", "precision_overrides": {"stem": "fp32"}}
     program = dragonet.compile(model, (calibration[0],), calibration=calibration, **options)
+    assert "int8" in {record.precision for record in program.placement}
     assert sqnr(model(x) - model.stem(x), program(x) - model.stem(x)) > 30
 
 
@@ -228,6 +230,7 @@ def test_a_skip_connection_to_the_output_is_not_clipped():
     model = Net(lambda m, x: (y := x * 2 - 1) + m.layer(y).tanh(), layer=conv(8, 8, (3, 3))).eval()
     calibration, x = list(torch.rand(8, 1, 8, 16, 16)), torch.rand(1, 8, 16, 16) * 4
     program = dragonet.compile(model, (calibration[0],), precision="int8", calibration=calibration)
+    assert "int8" in {record.precision for record in program.placement}
     assert (program(x) - model(x)).abs().max() < 2 < x.max() - 1
 
 

@@ -72,6 +72,7 @@ def test_inputs_of_any_magnitude_are_right(name, tmp_path):
 def test_a_small_row_beside_large_ones_keeps_its_precision():
     model = nn.Sequential(nn.Linear(32, 64, bias=False), nn.ReLU(), nn.Linear(64, 32, bias=False)).eval()
     program = dragonet.compile(model, (randn(6, 32),), precision="fp16")
+    assert "half" in kernels(program, randn(6, 32))
     for factor in (1e-2, 1e-3, 1e-5, 1e-7, 1e-12):
         x = randn(6, 32)
         x[4] *= factor
@@ -83,6 +84,7 @@ def test_an_overflow_that_a_relu_would_hide_is_noticed():
     model[0].weight.data = torch.tensor([-2.0] * 6 + [2.0] * 10).repeat(16, 1)
     x = torch.full((2, 16), 7000.0)
     program = dragonet.compile(model, (randn(2, 16) * 1000,), precision="fp16")
+    assert "half" in kernels(program, randn(2, 16) * 1000)
     assert sqnr(model(x), program(x)) > 60
 
 

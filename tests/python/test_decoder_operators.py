@@ -226,7 +226,7 @@ def test_experts_take_any_number_of_rows(precision):
     calls = [(randn(rows, 40), torch.randint(4, (rows,))) for rows in (5, 2, 70)]
     rows = torch.export.Dim("rows")
     program = compile_quietly(model, calls[0], precision=precision, dynamic_shapes=[({0: rows}, {0: rows})])
-    assert_agrees(program, model, calls, 35)
+    assert_agrees(program, model, calls, 100 if precision == "fp32" else 35)
 
 
 def test_expert_weights_may_be_inputs():

@@ -16,7 +16,7 @@ from torch.export import Dim, export
 
 import dragonet
 from dragonet import _core
-from support import NPU, Net, assert_agrees, compile_quietly, on_cpu, sqnr
+from support import NPU, Net, assert_agrees, compile_for_npu, compile_quietly, on_cpu, sqnr
 
 TOTALS = {"calls": 0}
 calls = 0
@@ -271,7 +271,7 @@ def test_noise_does_not_hide_an_overflow_on_the_npu():
     )
     for layer in (model.a, model.b):
         layer.weight.data *= 2e3
-    program = compile_quietly(model, (randn(4, 16),), target=NPU)
+    program = compile_for_npu(model, (randn(4, 16),))
     assert_agrees(program, model, [(randn(4, 16),)])
     assert "random" in [record.op for record in on_cpu(program)]
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dragonet
-from support import NPU, Net, assert_agrees, compile_quietly, on_cpu, sqnr
+from support import NPU, Net, assert_agrees, compile_for_npu, compile_quietly, on_cpu, sqnr
 
 
 def on_npu_beside_cpu(model, x, folder, **options):
@@ -57,8 +57,14 @@ HIDERS = {
 }
 
 
-@pytest.mark.parametrize("name", HIDERS)
-@pytest.mark.parametrize("rows", [4, 256])
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        pytest.param(name, rows, marks=[] if rows == 4 or name in ("norm", "argmax") else pytest.mark.sweep)
+        for name in HIDERS
+        for rows in (4, 256)
+    ],
+)
 def test_an_overflow_inside_runs_on_the_cpu_variant(name, rows, tmp_path):
     model, x = Net(lambda m, x: HIDERS[name](m.layer(x)), layer=amplifier()), torch.randn(rows, 16)
     program = on_npu_beside_cpu(model, x, tmp_path, fallback=False)
@@ -143,7 +149,7 @@ SHRINKING = {
 @pytest.mark.parametrize("name", SHRINKING)
 def test_an_output_too_small_for_fp16_is_right_or_refused(name):
     model, x = Net(SHRINKING[name], layer=amplifier(1)), torch.randn(8, 16)
-    program = compile_quietly(model, (x,), target=NPU)
+    program = compile_for_npu(model, (x,))
     assert_agrees(program, model, [(torch.randn(8, 16) * factor,) for factor in (0, 0.1, 1, 2)])
     for exponent in range(2, 20):
         assert_right_or_refused(program, model, torch.randn(8, 16) * 10 ** (-exponent / 2))
@@ -151,7 +157,7 @@ def test_an_output_too_small_for_fp16_is_right_or_refused(name):
 
 def test_tiny_probabilities_and_tiny_parts_are_not_refused():
     model = Net(lambda m, x: ((-m.layer(x).abs()).sigmoid(), m.layer(x).softmax(-1), x * x), layer=amplifier(1))
-    program = compile_quietly(model, (torch.randn(8, 16),), target=NPU)
+    program = compile_for_npu(model, (torch.randn(8, 16),))
     x = torch.randn(8, 16) * 20
     x[4:] *= 1e-7
     assert_agrees(program, model, [(x,)])
@@ -159,7 +165,7 @@ def test_tiny_probabilities_and_tiny_parts_are_not_refused():
 
 def test_two_inputs_that_are_small_together_are_right_or_refused():
     model, a, b = Net(torch.mul), torch.randn(8, 16), torch.randn(8, 16)
-    program = compile_quietly(model, (a, b), target=NPU)
+    program = compile_for_npu(model, (a, b))
     assert_agrees(program, model, [(a / 256, b / 256)])
     for first, second in [(1e-4, 1e-4), (1e-2, 1e-6), (1e-5, 1e-3)]:
         assert_right_or_refused(program, model, a * first, b * second)
@@ -167,7 +173,7 @@ def test_two_inputs_that_are_small_together_are_right_or_refused():
 
 def test_a_tiny_input_beside_a_zero_input_is_right_or_refused():
     model, a, b = Net(lambda a, b: a + b * b), torch.randn(8, 16), torch.randn(8, 16)
-    program = compile_quietly(model, (a, b), target=NPU)
+    program = compile_for_npu(model, (a, b))
     assert_agrees(program, model, [(a * 0, b / 256), (a / 256, b * 0)])
     assert_right_or_refused(program, model, a * 0, b * 1e-4)
 

@@ -70,7 +70,9 @@ def test_class_ids_beside_scores_are_exact_in_int8():
         return torch.stack([scores, ids.float()], -1)
 
     model = Net(best, layer=nn.Linear(16, 300))
-    _, got = results(model, in_int8(model, draw(24, 8, 16)), calls := draw(8, 8, 16))
+    program = in_int8(model, draw(24, 8, 16))
+    assert "int8" in {record.precision for record in program.placement}
+    _, got = results(model, program, calls := draw(8, 8, 16))
     logits = model.layer(torch.cat([x for (x,) in calls]))
     assert torch.equal(got[:, 1], got[:, 1].round())
     assert sqnr(logits.amax(-1), logits.gather(1, got[:, 1:].long())[:, 0]) >= 30

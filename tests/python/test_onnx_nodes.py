@@ -88,7 +88,7 @@ def test_an_operator_is_right_or_refused(operator, tmp_path):
             torch.testing.assert_close(
                 got, want, rtol=rtol, atol=atol, equal_nan=True, msg=lambda text, name=case.name: f"{name}: {text}"
             )
-    assert len(refused) <= REFUSED.get(operator, 0), refused
+    assert len(refused) == REFUSED.get(operator, 0), refused
 
 
 def test_at_least_95_percent_are_right():

@@ -493,6 +493,7 @@ def test_each_operator_family_agrees_with_eager_when_lowered_for_the_gpu(name, p
     # The emulator runs these families only in fp16, which their fp32 constants overflow. The check reroutes them.
     check = precision == "fp32" and name in ("attention", "large_arguments")
     program = compile_quietly(model.eval(), inputs, target="SM8650:gpu", precision=precision, check=check)
+    assert any(record.backend == "gpu" for record in program.placement)
     assert_agrees(program, model, [inputs], least=30)
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import multiprocessing
 
 import numpy as np
+import psutil
 import pytest
 import torch
 import torch.nn.functional as F
@@ -373,9 +374,12 @@ def test_a_forked_child_keeps_its_threads(tmp_path):
     program = dragonet.load(tmp_path / "conv.dgn", threads=3)
     expected = dragonet.load(tmp_path / "conv.dgn", threads=1)(x.numpy())
     program(x.numpy())
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: np.testing.assert_array_equal(program(x.numpy()), expected)
-    )
+
+    def run_in_child():
+        np.testing.assert_array_equal(program(x.numpy()), expected)
+        assert psutil.Process().num_threads() > 1
+
+    child = multiprocessing.get_context("fork").Process(target=run_in_child)
     child.start()
     child.join(60)
     assert child.exitcode == 0

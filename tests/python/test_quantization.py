@@ -133,11 +133,11 @@ def test_one_file_has_a_precision_for_each_target():
     ("target", "precision"),
     [
         ("QCM6490", "int8"),
-        ("QCM6490", "w8a16"),
-        ("SM8635", "int8"),
-        ("SM7675", "w8a16"),
         ("SM8450", "w8a16"),
         ("SM8750", "w8a16"),
+        pytest.param("QCM6490", "w8a16", marks=pytest.mark.sweep),
+        pytest.param("SM8635", "int8", marks=pytest.mark.sweep),
+        pytest.param("SM7675", "w8a16", marks=pytest.mark.sweep),
     ],
 )
 def test_a_transformer_runs_wholly_in_integers_on_each_generation(target, precision):
@@ -348,6 +348,7 @@ def test_a_model_with_run_time_size_checks_is_quantized(precision, calibrated):
         model, x, precision=precision, dynamic_shapes=sizes, calibration=[x] if calibrated else None
     )
     assert "assert" in {record.op for record in program.placement}
+    assert "fp32" not in {record.precision for record in program.placement if record.op == "conv"}
     assert_agrees(program, model, [(torch.randn(1, 3, 7, 12),)], least={"fp16": 55, "int8": 28, "w4a8": 12}[precision])
 
 
@@ -558,5 +559,6 @@ def test_a_random_graph_is_as_accurate_as_recorded(seed):
         program = compile_quietly(
             graph, (graph.example,), target=target, precision=precision, calibration=[(graph.example,)]
         )
+        assert target == "cpu" or any(r.backend == "htp" and "fp" not in r.precision for r in program.placement)
         with torch.no_grad():
             assert sqnr(graph(graph.example), program(graph.example)) >= max(min(program.sqnr_db - 6, 40), 20)

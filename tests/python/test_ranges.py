@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dragonet
-from support import NPU, Net, assert_agrees, compile_quietly, on_cpu, sqnr
+from support import NPU, Net, assert_agrees, compile_for_npu, compile_quietly, on_cpu, sqnr
 
 
 def ops_on_cpu(program):
@@ -187,7 +187,7 @@ def test_a_state_that_decays_slowly_does_not_stall(name):
         return m.kept * 1
 
     model = Net(step, layer=linear(), kept=torch.full((1, 32), 8.0))
-    program = compile_quietly(model, (torch.randn(1, 32),), target=NPU)
+    program = compile_for_npu(model, (torch.randn(1, 32),))
     assert_agrees(program, model, [(torch.randn(1, 32),) for _ in range(400)], least=45)
 
 
@@ -237,7 +237,7 @@ def test_positions_as_floats_compare_exactly():
         return (m.layer(x) @ x.T).masked_fill(positions[:, None] < positions, -math.inf).softmax(-1) @ x
 
     model, x = Net(attend, layer=linear()), torch.randn(16, 32)
-    program = compile_quietly(model, (x, torch.arange(16.0)), target=NPU)
+    program = compile_for_npu(model, (x, torch.arange(16.0)))
     assert_agrees(program, model, [(x, torch.arange(16.0) + 9000)])
 
 
@@ -259,7 +259,7 @@ def test_a_cube_of_a_large_example_does_not_cost_small_inputs_their_precision(cu
         return m.second(0.5 * y * (1 + (0.7979 * (y + cube * y**3)).tanh()))
 
     model, x = Net(body, first=linear(bias=True), second=linear()), torch.randn(4, 32)
-    program = compile_quietly(model, (x * 255,), target=NPU)
+    program = compile_for_npu(model, (x * 255,))
     assert_agrees(program, model, scaled(x, 0, 4, 255))
 
 
@@ -268,7 +268,7 @@ def test_a_branch_gets_stress_inputs_too():
         return torch.cond(x.sum() > -1e3, lambda x: (m.layer(x).square() + 1e-10).log(), lambda x: m.layer(x), (x,))
 
     model, x = Net(body, layer=linear()), torch.randn(8, 32)
-    program = compile_quietly(model, (x,), target=NPU)
+    program = compile_for_npu(model, (x,))
     x[:4] = 0
     assert sqnr((model.layer(x).square() + 1e-10).log(), program(x)) >= 30
 
@@ -335,7 +335,7 @@ def test_padding_and_causal_fills_add_up_as_in_pytorch(fill):
         return (with_causal_fill(m.layer(x) @ x.mT, fill) + (1 - keep) * fill).softmax(-1) @ x
 
     model, (example, call) = Net(attend, layer=linear()), masked_calls(lambda keep: keep)
-    assert_agrees(compile_quietly(model, example, target=NPU), model, [call], least=40)
+    assert_agrees(compile_for_npu(model, example), model, [call], least=40)
 
 
 @pytest.mark.parametrize(("name", "fill", "bias"), [("fused", -1e7, 0), ("fused", -1e4, 1), ("steep_bias", -1e9, 0)])
@@ -367,7 +367,7 @@ def test_an_example_of_zeros_does_not_make_a_bias_or_logits_a_plain_mask():
 
 def test_a_small_signal_on_a_large_offset_is_kept():
     model, x = Net(lambda m, x: m.layer(x) + 3000, layer=linear()), torch.randn(4, 32)
-    program = compile_quietly(model, (x,), target=NPU)
+    program = compile_for_npu(model, (x,))
     x = torch.randn(4, 32)
     assert sqnr(model(x) - 3000, program(x) - 3000) >= 30
 

@@ -57,6 +57,7 @@ def test_the_workflow_docs_and_gradle_name_the_same_android_tools():
 def test_the_workflow_and_the_dockerfile_run_what_exists():
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     texts = WORKFLOW.read_text() + (ROOT / "Dockerfile").read_text() + "".join(blocks("installing.md", "sh"))
+    assert "make " in texts and "tools/" in texts
     assert set(re.findall(r"\bmake ([\w-]+)", texts)) <= set(targets)
     assert all(os.access(ROOT / script, os.X_OK) for script in re.findall(r"(?<![\w-])tools/[\w/-]+", texts))
     assert all((ROOT / name).exists() for name in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))

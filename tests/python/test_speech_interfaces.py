@@ -230,6 +230,7 @@ def test_the_npu_gives_the_text_of_transformers(whisper, tmp_path, precision):
     )
     text = model.transcribe(whisper.samples, sample_rate=RATE).text
     assert model.program.emulated and text[:4] == whisper.text[:4]
+    assert precision != "fp16" or text == whisper.text
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ def test_no_folders_include_each_other():
 
 
 def test_the_compiler_includes_nothing_of_a_backend():
-    paths = (ROOT / "src/compiler").rglob("*.[ch]*")
+    paths = list((ROOT / "src/compiler").rglob("*.[ch]*"))
+    assert paths
     assert [str(path.relative_to(ROOT)) for path in paths if '#include "backends/' in path.read_text()] == []
 
 

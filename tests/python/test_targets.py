@@ -56,7 +56,7 @@ def test_a_second_method_over_the_same_weights_barely_grows_the_file(precision, 
     assert saved(both, tmp_path / "both.dgn").stat().st_size <= 1.15 * compiled(["prefill"]).executable.file.size()
     assert {plan["check"]["level"] for plan in both.executable.description.variants[0]["plans"]} == {"full"}
     for name, call in calls.items():
-        assert sqnr(model(*call), both.run(call, method=name)) > (50 if precision == "fp16" else 15)
+        assert sqnr(model(*call), both.run(call, method=name)) > {"fp16": 50, "int8": 25, "w4a16": 15}[precision]
     with pytest.raises(dragonet.Error, match=r"emulator cannot load .*share_weights=False"):
         dragonet.load(tmp_path / "both.dgn")
 
@@ -149,7 +149,7 @@ def test_online_and_offline_preparation_agree_and_a_damaged_cache_is_rebuilt(pre
     program = dragonet.compile(model, inputs, target=NPU, precision=precision, online_prepare=True, **options)
     path, cache = saved(program, tmp_path / "net.dgn"), tmp_path / "cache/dragonet"
     offline = dragonet.load(path)(*inputs)
-    assert sqnr(model(*inputs), offline) > 25 and not cache.exists()
+    assert sqnr(model(*inputs), offline) >= (50 if precision == "fp16" else 25) and not cache.exists()
 
     def prepare():
         assert torch.equal(dragonet.load(path, online_prepare=True)(*inputs), offline)

@@ -7,6 +7,7 @@ import static dev.dragonet.Fixtures.assertContains;
 import static dev.dragonet.Fixtures.assertFails;
 import static dev.dragonet.Fixtures.inThreads;
 import static org.junit.Assert.assertEquals;
+import static org.junit.Assert.assertNotEquals;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
@@ -62,9 +63,10 @@ public final class LanguageModelTest {
 
   @Test
   public void aSeedRepeatsAReply() {
-    Sampling seeded = new Sampling().seed(3).topK(50).topP(0.95).repetitionPenalty(1.1).maxNewTokens(8);
-    assertEquals(
-        model.generate("a", seeded, piece -> {}).getText(), model.generate("a", seeded, piece -> {}).getText());
+    Sampling seeded = new Sampling().temperature(1).seed(3).topK(50).topP(0.95).repetitionPenalty(1.1).maxNewTokens(8);
+    String reply = model.generate("a", seeded, piece -> {}).getText();
+    assertEquals(reply, model.generate("a", seeded, piece -> {}).getText());
+    assertNotEquals(reply, model.generate("a", seeded.seed(4), piece -> {}).getText());
   }
 
   @Test
