@@ -16,7 +16,7 @@ from torch.export import Dim, export
 
 import dragonet
 from dragonet import _core
-from support import NPU, Net, assert_agrees, compile_for_npu, compile_quietly, on_cpu, sqnr
+from support import Net, assert_agrees, compile_for_npu, on_cpu, sqnr
 
 TOTALS = {"calls": 0}
 calls = 0
