@@ -65,7 +65,7 @@ def _fake_quantized(g: Builder, x: Value, *qparams: Any) -> Value:
         "fake_quantize",
         bits=bits,
         scale=scale,
-        zero_point=int(zero_point) - least + (spare + 1) // 2 * (zero_point > least),
+        zero=int(zero_point) - least + (spare + 1) // 2 * (zero_point > least),
     )
 
 
