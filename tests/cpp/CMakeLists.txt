@@ -40,7 +40,8 @@ dragonet_test(c_api_test SOURCES c_api_test.cpp c_caller.c NEEDS dragonet)
 
 if(DRAGONET_COMPILER)
   dragonet_test(compiler_test NEEDS dragonet_compiler
-                SOURCES passes_test.cpp planning_test.cpp recipes_test.cpp rerouting_test.cpp traits_test.cpp)
+                SOURCES passes_test.cpp planning_test.cpp quantize_test.cpp recipes_test.cpp rerouting_test.cpp
+                        traits_test.cpp)
   target_compile_definitions(compiler_test PRIVATE HELPER="$<TARGET_FILE:dragonet-helper>")
   add_dependencies(compiler_test dragonet-helper)
 endif()

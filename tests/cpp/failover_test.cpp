@@ -8,6 +8,7 @@ namespace dragonet::test {
 namespace {
 
 int runs_left = 0;
+int range_errors_left = 0;
 
 class Failing final : public LoadedBackend {
  public:
@@ -16,6 +17,7 @@ class Failing final : public LoadedBackend {
   std::span<const PartitionInfo> partitions() const override { return cpu_->partitions(); }
   Status run(int partition, Views inputs, Views outputs, std::byte* workspace,
              const RunOptions& options) const override {
+    if (range_errors_left > 0) return fail(ErrorCode::kOutOfRange, "it is out of range, ", --range_errors_left);
     if (runs_left-- <= 0) return fail(ErrorCode::kBackend, "it has stopped");
     return cpu_->run(partition, inputs, outputs, workspace, options);
   }
@@ -55,6 +57,30 @@ TEST(Failover, DoesNotChangeTheReply) {
   EXPECT_EQ(target, "SM0");
   for (const int runs : {0, 1, 2, 3, 5})
     EXPECT_EQ(reply_failing_after(runs), std::pair(text, std::string("cpu"))) << runs;
+}
+
+class ZeroRows final : public llm::GivenRows {
+ public:
+  Result<const std::byte*> row_at(int64_t /*position*/, Interruption* /*interruption*/) override { return row_.data(); }
+
+ private:
+  std::array<std::byte, 4096> row_{};
+};
+
+// Other tokens are then retried one at a time, but a photo's tokens attend to each other and cannot be split.
+TEST(Failover, APhotoThatIsOutOfRangeIsAnErrorAndIsNotRetried) {
+  auto file = std::make_shared<ProgramFile>(must(read_program(must(read_file(TEST_FILES "v1/llama.dgn")))));
+  file->program.variants[0].backends[0].name = "npu";
+  const std::array backends = {Backend{"npu", false, load_failing}};
+  const auto program = must(Program::load(file, backends, {.settings = {.options = {.log_level = LogLevel::kOff}}}));
+  constexpr int64_t kPhotoRows = 8;
+  llm::Decoder decoder;
+  must(decoder.open(program, {}, kPhotoRows));
+  ZeroRows rows;
+  runs_left = 1000;
+  range_errors_left = 10;
+  EXPECT_TRUE(fails_with(decoder.feed(llm::Tokens(kPhotoRows, -1), nullptr, nullptr, &rows), "out of range"));
+  EXPECT_EQ(std::exchange(range_errors_left, 0), 9);
 }
 
 }  // namespace

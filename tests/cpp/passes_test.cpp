@@ -5,6 +5,7 @@
 #include "ops/dynamic.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
+#include "ops/reduce.h"
 
 namespace dragonet::test {
 namespace {
@@ -73,6 +74,44 @@ TEST(Simplify, EliminatesCommonSubexpressions) {
   const ValueId x = g.input({3});
   g.outputs = {g.apply(Binary{"sub"}, {g.unary("exp", x), g.unary("sin", g.unary("exp", x))})};
   EXPECT_EQ(simplified(g), "exp sin sub");
+}
+
+TEST(Simplify, DoesNotFoldAConstantThatWidensALayersResult) {
+  TestGraph g;
+  g.outputs = {g.apply(Binary{"mul"}, {g.conv(g.input({1, 3, 5, 5}), 1), g.weight({4, 1, 1})})};
+  EXPECT_EQ(simplified(g), "conv mul");
+}
+
+TEST(Simplify, DoesNotStoreAHugeResultOfSmallConstants) {
+  for (const int64_t rows : {8, 8 << 10}) {
+    TestGraph g;
+    g.outputs = {g.apply(Expand{{rows, 1024}}, {g.weight({1, 1024})})};
+    must(passes::fold_constants(g));
+    EXPECT_EQ(g.nodes.size(), rows == 8 ? 0U : 1U);
+  }
+}
+
+TEST(FuseFunctions, LeavesAFunctionThatIsOnlyCloseToAKnownOne) {
+  for (const double slope : {1.0, 1.005}) {
+    TestGraph g;
+    const ValueId x = g.input({64});
+    const ValueId factor = g.weight({});
+    g.constant(factor).view().set(0, slope);
+    g.outputs = {g.apply(Binary{"mul"}, {x, g.unary("sigmoid", g.apply(Binary{"mul"}, {x, factor}))})};
+    Graph copy = static_cast<const Graph&>(g);
+    must(passes::fuse_functions(copy));
+    EXPECT_EQ(operators_of(copy, g), slope == 1 ? "silu" : "mul sigmoid mul");
+  }
+}
+
+TEST(FuseNorms, LeavesTheRootOfAVarianceThatWasBroadcastFirst) {
+  TestGraph g;
+  const ValueId x = g.input({3, 8});
+  const ValueId variance = g.apply(Reshape{{3, 1}}, {g.apply(Reduce{"mean", {1}}, {g.apply(Binary{"mul"}, {x, x})})});
+  g.outputs = {g.unary("sqrt", g.apply(Expand{{3, 8}}, {variance}))};
+  Graph copy = static_cast<const Graph&>(g);
+  must(passes::fuse_all_norms(copy));
+  EXPECT_EQ(operators_of(copy, g), "mul mean reshape expand sqrt");
 }
 
 TEST(SliceEarly, GoesThroughAResidualBranchAndStopsAtWhatMixesRows) {

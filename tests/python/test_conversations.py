@@ -233,6 +233,15 @@ def test_a_reply_that_fills_the_context_drops_more_messages(model):
     assert [letters[own] for own in rest] == ids[-9:]
 
 
+def test_a_full_context_ends_the_reply_if_dropping_messages_frees_nothing(tmp_path):
+    made.save_checkpoint(tmp_path, "llama3", num_hidden_layers=1)
+    last_only = "<|user|>{{ messages[-1].content }}<|end|>"
+    model = dragonet.llm.compile(tmp_path, precision="fp32", check=False, context=32, chat_template=last_only)
+    chat = [user("a"), {"role": "assistant", "content": "b"}, user("7")]
+    last = reply(model, chat, 99, when_full="drop_oldest")[1]
+    assert (last.stop_reason, last.dropped_messages, last.prompt_tokens + last.new_tokens) == ("context_full", 0, 32)
+
+
 @pytest.mark.parametrize(
     ("prompt", "when_full", "words"),
     [

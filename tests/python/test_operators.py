@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
-from support import Net, assert_agrees, assert_right, compile_quietly, distinct, on_both_backends
+from support import NPU, Net, assert_agrees, assert_right, compile_quietly, distinct, on_both_backends, on_cpu
 
 FAMILIES = {}
 
@@ -483,6 +483,14 @@ def grid_samples():
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_operator_family_agrees_with_eager(name, target):
     assert_right(*FAMILIES[name](), target)
+
+
+@pytest.mark.parametrize("merge", ["amax", "amin", "prod"])
+def test_a_scatter_that_the_npu_cannot_merge_runs_on_the_cpu(merge):
+    inputs = randn(3, 10), torch.randint(10, (3, 10)), randn(3, 10)
+    model = Net(lambda x, ids, values: x.scatter_reduce(1, ids, values, merge))
+    program = assert_right(model, inputs, NPU, whole=False, least=50)
+    assert any("scatters only by replacing or adding" in record.reason for record in on_cpu(program))
 
 
 @pytest.mark.sweep

@@ -12,6 +12,7 @@ import torch
 import photo_models as made
 from devices import JAVA_LIBRARY, ROOT, built, compile_java, output_of, run_java
 from dragonet import CompileWarning, Error, llm
+from dragonet.tasks.llm import conversation
 from pages import blocks, run_commands, run_python
 from photo_models import message, photo
 from support import sqnr
@@ -125,6 +126,16 @@ def test_dropping_the_oldest_messages_drops_their_photos(compiled):
     reply(talk, chat, when_full="drop_oldest", min_new_tokens=130, max_new_tokens=130)
     assert (talk.last_reply.new_tokens, talk.last_reply.encoded_photos) == (130, 0)
     assert talk.last_reply.dropped_messages == len(chat) - 1
+
+
+def test_a_part_with_no_number_takes_the_photo_after_the_previous_parts(compiled, monkeypatch):
+    reference, processor, model = compiled("gemma3")
+    # Python numbers every part, so this passes the parts on as a caller of the C API would write them.
+    parts = [{"type": "image", "image": 1}, {"type": "image"}, {"type": "image", "image": 0}]
+    pixels = [np.asarray(photo(seed)) for seed in (0, 1, 2)]
+    monkeypatch.setattr(conversation, "take_photos", lambda _: ([{"role": "user", "content": parts}], pixels))
+    chat = [message("user", photo(1), photo(2), photo(0))]
+    assert sqnr(true_logits(reference, processor, chat), model.logits(chat)) > 70
 
 
 def test_a_photo_may_be_an_image_an_array_or_a_path(compiled, tmp_path):

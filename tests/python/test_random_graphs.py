@@ -180,7 +180,13 @@ def test_is_right_or_refused_at_other_magnitudes(seed, request):
     if seed in KNOWN_FAULTS:
         request.applymarker(pytest.mark.xfail(reason=KNOWN_FAULTS[seed], strict=True))
     graph = RandomGraph(seed, 10, STEPS + [_sensitive_to_scale] * 5).eval()
-    program = compile_for_npu(graph, (graph.example,))
+    program = compile_quietly(graph, (graph.example,), target=NPU)
+    print(
+        "PLACED",
+        seed,
+        sum(r.backend == "htp" for r in program.placement),
+        [(r.op, r.reason) for r in program.placement if r.backend == "cpu"],
+    )
     levels = [rms(result) for result in graph(graph.example)]
     for factor in (0, 1e-4, 1e-2, 0.3, 1, 4, 30, 300, 3000, 1e4, 1e6):
         x = torch.randn_like(graph.example) * factor
