@@ -73,13 +73,15 @@ TEST(Failover, APhotoThatIsOutOfRangeIsAnErrorAndIsNotRetried) {
   file->program.variants[0].backends[0].name = "npu";
   const std::array backends = {Backend{"npu", false, load_failing}};
   const auto program = must(Program::load(file, backends, {.settings = {.options = {.log_level = LogLevel::kOff}}}));
-  constexpr int64_t kPhotoRows = 8;
+  int64_t photo_rows = 1;
+  for (const schema::Plan& plan : file->program.variants[0].plans)
+    photo_rows = std::max(photo_rows, plan.only_for.empty() ? 1 : plan.only_for[0].shape[0]);
   llm::Decoder decoder;
-  must(decoder.open(program, {}, kPhotoRows));
+  must(decoder.open(program, {}, photo_rows));
   ZeroRows rows;
   runs_left = 1000;
   range_errors_left = 10;
-  EXPECT_TRUE(fails_with(decoder.feed(llm::Tokens(kPhotoRows, -1), nullptr, nullptr, &rows), "out of range"));
+  EXPECT_TRUE(fails_with(decoder.feed(llm::Tokens(photo_rows, -1), nullptr, nullptr, &rows), "out of range"));
   EXPECT_EQ(std::exchange(range_errors_left, 0), 9);
 }
 

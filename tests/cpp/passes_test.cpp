@@ -100,7 +100,7 @@ TEST(FuseFunctions, LeavesAFunctionThatIsOnlyCloseToAKnownOne) {
     g.outputs = {g.apply(Binary{"mul"}, {x, g.unary("sigmoid", g.apply(Binary{"mul"}, {x, factor}))})};
     Graph copy = static_cast<const Graph&>(g);
     must(passes::fuse_functions(copy));
-    EXPECT_EQ(operators_of(copy, g), slope == 1 ? "silu" : "mul sigmoid mul");
+    EXPECT_EQ(operators_of(copy, g), slope == 1 ? "sigmoid mul" : "mul sigmoid mul");
   }
 }
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dragonet
-from support import NPU, assert_agrees, assert_right, compile_for_npu, compile_quietly
+from support import NPU, assert_agrees, assert_right, compile_quietly
 
 
 def _conv(rng, x):
@@ -169,6 +169,8 @@ def test_agrees_with_eager(seed):
     assert_agrees(program, graph, [(torch.cat([graph.example, graph.example.flip(3)])[:batch],) for batch in (3, 1, 4)])
 
 
+# These graphs magnify fp16's rounding errors so much that the compiler keeps nothing on the NPU.
+WHOLLY_ON_THE_CPU = {0}
 KNOWN_FAULTS = {
     28: "at 30 times, a closed sigmoid gate's absolute error is normalised",
     84: "log_softmax has an absolute error of 1e-3 beside a result near zero",
@@ -181,12 +183,7 @@ def test_is_right_or_refused_at_other_magnitudes(seed, request):
         request.applymarker(pytest.mark.xfail(reason=KNOWN_FAULTS[seed], strict=True))
     graph = RandomGraph(seed, 10, STEPS + [_sensitive_to_scale] * 5).eval()
     program = compile_quietly(graph, (graph.example,), target=NPU)
-    print(
-        "PLACED",
-        seed,
-        sum(r.backend == "htp" for r in program.placement),
-        [(r.op, r.reason) for r in program.placement if r.backend == "cpu"],
-    )
+    assert seed in WHOLLY_ON_THE_CPU or any(record.backend == "htp" for record in program.placement)
     levels = [rms(result) for result in graph(graph.example)]
     for factor in (0, 1e-4, 1e-2, 0.3, 1, 4, 30, 300, 3000, 1e4, 1e6):
         x = torch.randn_like(graph.example) * factor
