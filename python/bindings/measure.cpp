@@ -53,6 +53,8 @@ void bind_measure(nb::module_& module) {
                       const Loaded& loaded) { without_gil([&] { return self.open(loaded.program, loaded.threads); }); })
       .def("method_for_inputs", [](const Bench& self) { return unwrap(self.method_for_inputs()); })
       .def("run", run_bench);
+  module.def("method_to_profile",
+             [](const Loaded& loaded) { return unwrap(measure::method_to_profile(*loaded.program)); });
   module.def("profile", profile_method, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("summarize_profile", summarize_runs, nb::arg(), nb::arg().none());
   module.def("time_reply", time_one_reply);

@@ -111,6 +111,9 @@ Status Dialogue::expect_no_chat_features(const ReplyOptions& options, bool has_p
 
 Status Dialogue::check(const Speaker& speaker, const ReplyOptions& options) const {
   DGN_TRY(speaker.model.settings(options.settings));
+  const std::string folder = options.save_to.substr(0, options.save_to.rfind('/') + 1);
+  DGN_REQUIRE(folder.empty() || access(folder.c_str(), W_OK) == 0, "cannot save the conversation in ", folder,
+              ", which is missing or read-only; name a file in another folder");
   if (!llm::summarize(speaker.program).has_chat_template) return expect_no_chat_features(options, !attached_.empty());
   if (attached_.empty()) return {};
   std::vector<image::Frame> frames;
@@ -201,8 +204,13 @@ Result<Tree> Dialogue::take_turn(const Speaker& speaker, const ReplyOptions& opt
   DGN_LET(const llm::Settings settings, model.settings(options.settings));
   DGN_TRY(start_reply(speaker, options, settings));
   DGN_LET(const std::string text, stream_reply(model, options, display));
-  record_reply(model, text);
-  if (!options.save_to.empty()) DGN_TRY(model.save(options.save_to));
+  // An empty turn in the history would teach the model to give empty replies.
+  if (model.report().stop_reason == llm::StopReason::kCancelled && model.report().new_tokens == 0) {
+    messages_ = before_question_;
+  } else {
+    record_reply(model, text);
+    if (!options.save_to.empty()) DGN_TRY(model.save(options.save_to));
+  }
   const bool has_ended =
       model.report().stop_reason == llm::StopReason::kContextFull && settings.when_full == llm::WhenFull::kError;
   Tree::Map reply = *model.last_reply().as<Tree::Map>();

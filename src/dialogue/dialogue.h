@@ -84,7 +84,8 @@ class Dialogue {
   bool awaits_reply() const;
 
   // Writes a reply and adds it to the history. A model without a chat template continues the last question instead.
-  // On failure, the history is rolled back to before the last question. The result is `LanguageModel::last_reply` with:
+  // On failure, or if the reply is cancelled before its first token, the history is rolled back to before the last
+  // question. The result is `LanguageModel::last_reply` with:
   //   "text", the whole reply without escapes;
   //   "first_token_seconds" and "tokens_per_second";
   //   "notice", which is empty unless the context is full, and then tells the user that the chat has ended.

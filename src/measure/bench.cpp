@@ -18,11 +18,6 @@ constexpr ReplyDefaults kOnHardware{256, 64, 3}, kOnEmulator{32, 2, 1};
 
 int64_t or_default(int64_t given, int64_t usual) { return given != 0 ? given : usual; }
 
-bool is_speech_model(const Program& program) {
-  const Tree* name = program.file().program.task.find("name");
-  return name != nullptr && name->as<std::string>() != nullptr && *name->as<std::string>() == "speech";
-}
-
 }  // namespace
 
 Status Bench::open(std::shared_ptr<const Program> program, int threads) {

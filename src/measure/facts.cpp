@@ -45,6 +45,11 @@ Tree::List timing_warnings(const Program& timed, Session* session) {
   return warnings;
 }
 
+bool is_speech_model(const Program& program) {
+  const Tree* name = program.file().program.task.find("name");
+  return name != nullptr && name->as<std::string>() != nullptr && *name->as<std::string>() == "speech";
+}
+
 std::string instruction_set() {
 #if defined(DRAGONET_CPU)
   return std::string(cpu::supported_isas().front()->name);

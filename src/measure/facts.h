@@ -15,6 +15,8 @@ Tree::Map placement_facts(const Program& loaded);
 // Returns a sentence for each reason why the times are not purely those of the variant `timed`. `session` may be null.
 Tree::List timing_warnings(const Program& timed, Session* session);
 
+bool is_speech_model(const Program& program);
+
 // Returns the name of the CPU kernels in use, such as "avx2", or "no" in a build without the CPU backend.
 std::string instruction_set();
 

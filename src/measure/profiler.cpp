@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/record.h"
+#include "generate/language_model.h"
 #include "measure/facts.h"
 #include "measure/timing.h"
 
@@ -74,7 +75,10 @@ std::string operator_and_kernel(const Timing& step) {
 
 std::string module_at_depth(const std::string& module, int64_t depth) {
   size_t length = 0;
-  while (length < module.size() && depth > 0 && (module[length] != '.' || --depth > 0)) ++length;
+  for (int64_t parts = 1; length < module.size() && parts <= depth; ++length) {
+    parts += module[length] == '.' ? 1 : 0;
+    if (parts > depth) break;
+  }
   return length > 0 ? module.substr(0, length) : "(model)";
 }
 
@@ -88,6 +92,12 @@ Tree::Map summarize_profile(const ProfiledRuns& runs, int64_t depth) {
           {"operators", totals_by(steps, operator_and_kernel)},
           {"modules", totals_by(steps, [&](const Timing& step) { return module_at_depth(step.module, depth); })},
           {"steps", timing_rows(steps)}};
+}
+
+Result<int> method_to_profile(const Program& program) {
+  if (is_speech_model(program)) return program.find_method("encode");
+  if (llm::summarize(program).context > 0) return program.find_method("layers");
+  return 0;
 }
 
 Result<Tree::Map> profile_call(const std::shared_ptr<const Program>& program, const Call& call, int64_t runs,
@@ -105,7 +115,7 @@ Result<Tree::Map> profile_call(const std::shared_ptr<const Program>& program, co
     events.push_back(session->profile());
   }
   Tree::Map report = variant_facts(timed);
-  report.push_back({"made_up_inputs", call.is_made_up});
+  append(report, {{"method", program->methods()[call.method].name}, {"made_up_inputs", call.is_made_up}});
   append(report, summarize_profile(events, depth));
   append(report, {{"warnings", timing_warnings(timed, session.get())}, {"runs", to_tree(events)}});
   return report;

@@ -268,6 +268,29 @@ TEST(CApiBench, ReportsOnceAndNamesAWrongOption) {
   dragonet_bench_free(bench);
 }
 
+TEST(CApiDialogue, ForgetsAQuestionThatIsCancelledBeforeItsFirstToken) {
+  const Program program(TEST_FILES "v1/llama.dgn");
+  dragonet_dialogue* dialogue = nullptr;
+  dragonet_llm* llm = nullptr;
+  check(dragonet_dialogue_create(nullptr, &dialogue));
+  check(dragonet_llm_create(program.handle(), &llm));
+  const auto show = [](void* /*state*/, dragonet_piece_kind /*kind*/, const char* /*text*/, size_t /*bytes*/) {
+    return 0;
+  };
+  const auto reply = [&](dragonet_cancel_callback cancels) {
+    const char* json = nullptr;
+    check(dragonet_dialogue_ask(dialogue, "a", nullptr, 0));
+    check(dragonet_dialogue_reply(dialogue, llm, R"({"settings": {"max_new_tokens": 1, "when_full": "drop_oldest"}})",
+                                  show, cancels, nullptr, &json));
+    return std::string(json);
+  };
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "cancelled", reply([](void* /*state*/) { return 1; }));
+  // The context has no room for two turns, so the first would be dropped here if the dialogue still had it.
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, R"("dropped_messages": 0)", reply(nullptr));
+  dragonet_llm_free(llm);
+  dragonet_dialogue_free(dialogue);
+}
+
 TEST(CApiDialogue, RollsBackAFailedTurnAndKeepsItsHistoryForAnotherModel) {
   const Program program(TEST_FILES "v1/llama.dgn");
   dragonet_dialogue* dialogue = nullptr;

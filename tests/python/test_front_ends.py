@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from devices import APP, JAVA_LIBRARY, ROOT, SAVED, built, compile_java, output_of, run_java
 from dragonet import Profile
 from dragonet.cli import chat
 from dragonet.tables import printable
+from support import compile_quietly
 
 CONTROLS = "a\x1b[2J\r\x9b\u202e\u2066b"
 ESCAPED = r"a\x1b[2J\r\x9b\u202e\u2066b"
@@ -100,6 +102,29 @@ def test_both_profiles_give_the_same_report_of_medians(commands):
         for key in ("operators", "modules"):
             report[key].sort(key=lambda row: row["name"])
     assert len(times) == 4 and without_measurements(python) == without_measurements(runner)
+
+
+def test_a_tasks_profile_is_of_the_method_that_does_the_work(commands, llama, whisper):
+    for path, method in ((llama.path, "layers"), (whisper.path, "encode")):
+        for report in reports_of(commands, "profile", path, "--runs=1"):
+            assert report["method"] == method and any("linear" in row["name"] for row in report["operators"])
+
+
+def test_a_lookups_profile_does_not_count_the_whole_table():
+    ids = torch.tensor([1, 2])
+    (step,) = compile_quietly(torch.nn.Embedding(4096, 16).eval(), (ids,)).profile((ids,), runs=1).steps
+    assert step.bytes == ids.nbytes + 2 * (2 * 16 * 4)
+
+
+def test_a_chat_that_could_not_be_saved_is_refused_before_any_reply(commands, llama):
+    for command in commands:
+        done = subprocess.run([*command, "chat", llama.path, "hi", "--conversation=no/talk"], capture_output=True)
+        assert (done.returncode, done.stdout) == (1, b"") and b"cannot save the conversation in no/" in done.stderr
+
+
+def test_a_chat_with_no_standard_input_ends(dragonet, llama, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert dragonet("chat", llama.path, "--json")["replies"] == []
 
 
 def test_a_profile_adds_up_medians_of_the_runs_that_took_the_same_steps():

@@ -501,7 +501,11 @@ def test_each_operator_family_agrees_with_eager_when_lowered_for_the_gpu(name, p
     # The emulator runs these families only in fp16, which their fp32 constants overflow. The check reroutes them.
     check = precision == "fp32" and name in ("attention", "large_arguments")
     program = compile_quietly(model.eval(), inputs, target="SM8650:gpu", precision=precision, check=check)
-    assert any(record.backend == "gpu" for record in program.placement)
+    # In these families, what the GPU could take lies between operators that it lacks, and is too small to send.
+    stays_on_cpu = name in ("reductions", "top_k", "masks", "indexing", "volumes", "functions") or (
+        name == "large_arguments" and check
+    )
+    assert stays_on_cpu or any(record.backend == "gpu" for record in program.placement)
     assert_agrees(program, model, [inputs], least=30)
 
 

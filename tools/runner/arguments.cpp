@@ -34,7 +34,8 @@ Result<Arguments> Arguments::parse(std::span<char* const> words, std::string_vie
     if (name == "--json" || name == "--verbose") continue;
     DGN_REQUIRE(
         name.find(' ') == std::string::npos && cat(" ", known, " ").find(cat(" ", name, " ")) != std::string::npos,
-        "there is no option ", name, "; this command has ", known, " --json --verbose");
+        "there is no option ", name, "; this command has ", known, " --json --verbose",
+        " (put -- before a text that starts with a dash)");
     if (name == "--shared_buffer" && equals == std::string::npos) {
       values.emplace_back("true");
       continue;

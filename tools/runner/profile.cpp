@@ -24,12 +24,14 @@ Result<Report> profile(const Arguments& arguments) {
   DGN_LET(const int64_t depth, arguments.integer("--depth", INT64_MAX));
   DGN_LET(const int64_t top, arguments.integer("--top", 20));
   DGN_LET(const auto program, load_program(arguments));
-  DGN_LET(const int method, method_of(*program, arguments));
+  const bool is_chosen = arguments.has("--method") || has_input_files(arguments);
+  DGN_LET(const int method, is_chosen ? method_of(*program, arguments) : measure::method_to_profile(*program));
   DGN_LET(const Call call,
           has_input_files(arguments) ? read_call(*program, method, arguments) : Call::made_up(*program, method));
   DGN_LET(const Tree result, measure::profile_call(program, call, runs, depth));
   Report report = report_on_measurement(*program, result);
   report.add("top", top);
+  report.text += cat("The method is ", program->methods()[method].name, ".\n");
   report.text +=
       cat(timing_table(result, "operators", "operator", top), "\n", timing_table(result, "modules", "module", top));
   return report;

@@ -23,7 +23,7 @@ def add_call_arguments(parser: argparse.ArgumentParser, inputs_help: str) -> Non
     parser.add_argument(
         "program", type=user_path, help="a .dgn file; or a .pte, context binary or DLC, which is compiled first"
     )
-    parser.add_argument("inputs", type=user_path, nargs="*", help=inputs_help)
+    parser.add_argument("inputs", type=user_path, nargs="*", default=[], help=inputs_help)
     parser.add_argument("--method", help="the method to call; by default, the first")
     add_load_arguments(parser)
 

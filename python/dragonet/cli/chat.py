@@ -89,6 +89,8 @@ def _json_options(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _typed_messages() -> Iterator[str]:
+    if sys.stdin is None:
+        return
     if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
         sys.stdin.reconfigure(encoding="utf-8", errors="surrogateescape", newline=None)
     with contextlib.suppress(EOFError):

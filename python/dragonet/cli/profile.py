@@ -24,7 +24,9 @@ def _profile_here(options: argparse.Namespace) -> dict[str, Any]:
     program = load_program(options)
     signature = chosen_method(program, options)
     inputs = read_inputs(program, signature, options.inputs) if options.inputs else []
-    report = _core.profile(program.executable.load(), signature.index, inputs, options.runs or 0, options.depth)
+    loaded = program.executable.load()
+    method = signature.index if options.method or options.inputs else _core.method_to_profile(loaded)
+    report = _core.profile(loaded, method, inputs, options.runs or 0, options.depth)
     for warning in report["warnings"]:
         warn(warning)
     return report
@@ -45,4 +47,7 @@ def execute(options: argparse.Namespace) -> dict[str, Any]:
 
 def render(report: dict[str, Any]) -> str:
     tables = format_timings(timings_from(report["operators"]), timings_from(report["modules"]), report["top"])
-    return "\n".join([*on_device.where(report), tables, *made_up_note(report), *[EMULATED] * report["emulated"]])
+    heading = f"The method is {report['method']}."
+    return "\n".join(
+        [*on_device.where(report), heading, tables, *made_up_note(report), *[EMULATED] * report["emulated"]]
+    )

@@ -167,6 +167,9 @@ Status PreparedStep::run(const KernelCall& call, Profile* profile) const {
   const auto with_bytes = [&] {
     Profile::Event event = describe();
     for (const TensorView& view : call.inputs) event.bytes += static_cast<double>(view.type.bytes());
+    // A lookup reads no more of its table than it writes.
+    if (op_.is(Family::kGather) || op_.as<ops::PanelRows>() != nullptr)
+      event.bytes -= static_cast<double>(std::max<int64_t>(call.inputs[0].type.bytes() - outputs_[0].bytes(), 0));
     for (const TensorType& type : outputs_) event.bytes += static_cast<double>(type.bytes());
     return event;
   };
