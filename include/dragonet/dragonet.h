@@ -524,8 +524,9 @@ DRAGONET_API dragonet_status dragonet_dialogue_ask(dragonet_dialogue* dialogue, 
 /* Adds the result of a tool that the last reply called. Ask for another reply after the last result. */
 DRAGONET_API dragonet_status dragonet_dialogue_add_tool_result(dragonet_dialogue* dialogue, const char* name,
                                                                const char* result);
-/* Writes the next reply with `llm`, and adds it to the history. On failure, the history is rolled back to before the
- * last question. A model without a chat template continues that question as plain text.
+/* Writes the next reply with `llm`, and adds it to the history. On failure, or if it is cancelled before its first
+ * token, the history is rolled back to before the last question. A model without a chat template continues that
+ * question as plain text.
  *
  * `options` is NULL, or JSON with any of these keys:
  *   "tools" and "template" go to the chat template, and "settings" holds the settings of dragonet_llm_chat;

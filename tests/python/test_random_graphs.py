@@ -169,8 +169,8 @@ def test_agrees_with_eager(seed):
     assert_agrees(program, graph, [(torch.cat([graph.example, graph.example.flip(3)])[:batch],) for batch in (3, 1, 4)])
 
 
-# These graphs magnify fp16's rounding errors so much that the compiler keeps nothing on the NPU.
-WHOLLY_ON_THE_CPU = {0}
+# So much of these graphs needs fp32 that the compiler keeps nothing on the NPU.
+WHOLLY_ON_THE_CPU = {0, 12, 18, 21, 23, 65, 82, 83, 90, 94, 102, 108, 109, 136, 142}
 KNOWN_FAULTS = {
     28: "at 30 times, a closed sigmoid gate's absolute error is normalised",
     84: "log_softmax has an absolute error of 1e-3 beside a result near zero",
