@@ -70,8 +70,9 @@ public final class Dialogue implements AutoCloseable {
 
   /**
    * Writes the next reply and adds it to the history. The listener is called on this thread at least once for each
-   * token, with {@link #printable} text. {@link LanguageModel#stop} ends the reply. If the model fails, the history is
-   * rolled back to before the last question. A model without a chat template continues that question as plain text.
+   * token, with {@link #printable} text. {@link LanguageModel#stop} ends the reply. If the model fails, or is stopped
+   * before its first token, the history is rolled back to before the last question. A model without a chat template
+   * continues that question as plain text.
    */
   public Reply reply(
       LanguageModel model, ChatOptions chat, Sampling sampling, BiConsumer<Reply.Kind, String> listener) {
