@@ -169,7 +169,7 @@ class Translation:
         """Translates a loop, which ends by stacking its results, counting, and comparing the count with a size."""
         instructions = self.plan.instructions
         test, last, stacks = instructions[jump - 1], jump - 2, {}
-        expect(isinstance(test, Kernel) and test.name == "a loop is not a scan" and first < last, "a loop is no scan")
+        expect(isinstance(test, Kernel) and test.name == "executorch_prim::eq" and first < last, "a loop is not a scan")
         assert isinstance(test, Kernel)
         while isinstance(stacking := instructions[last - 1], Kernel) and stacking.name == _STACK and last > first:
             stacks[stacking.arguments[0]] = stacking.arguments[1]
