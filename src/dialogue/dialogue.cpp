@@ -143,8 +143,7 @@ bool Dialogue::awaits_reply() const {
 Status Dialogue::start_reply(const Speaker& speaker, const ReplyOptions& options, const llm::Settings& settings) const {
   DGN_REQUIRE(awaits_reply(), "there is nothing to reply to; ask a question first");
   if (!llm::summarize(speaker.program).has_chat_template) {
-    const Tree* content = messages_.back().find("content");
-    DGN_TRY(expect_no_chat_features(options, content != nullptr && content->as<Tree::List>() != nullptr));
+    DGN_TRY(expect_no_chat_features(options, messages_.back().find_as<Tree::List>("content") != nullptr));
     DGN_LET(llm::Tokens prompt, speaker.model.text_prompt(text_field(messages_.back(), "content")));
     return speaker.model.start(std::move(prompt), settings);
   }

@@ -29,23 +29,23 @@ Tree user_message(const std::string& text, std::span<const int64_t> photos) {
 }
 
 std::string text_field(const Tree& message, std::string_view key) {
-  const Tree* value = message.find(key);
-  return value != nullptr && value->as<std::string>() != nullptr ? *value->as<std::string>() : "";
+  const auto* value = message.find_as<std::string>(key);
+  return value != nullptr ? *value : "";
 }
 
 std::string json_without_photos(const Tree& message) {
-  const Tree* content = message.find("content");
-  if (content == nullptr || content->as<Tree::List>() == nullptr) return to_json(message);
-  Tree::List parts = *content->as<Tree::List>();
+  const auto* content = message.find_as<Tree::List>("content");
+  if (content == nullptr) return to_json(message);
+  Tree::List parts = *content;
   std::erase_if(parts, [](const Tree& part) { return text_field(part, "type") == "image"; });
   return to_json(with_field(message, "content", std::move(parts)));
 }
 
 Status replace_images(Tree::List& messages, const std::function<Result<Tree>(const Tree& image)>& replace) {
   for (Tree& message : messages) {
-    const Tree* content = message.find("content");
-    if (content == nullptr || content->as<Tree::List>() == nullptr) continue;
-    Tree::List parts = *content->as<Tree::List>();
+    const auto* content = message.find_as<Tree::List>("content");
+    if (content == nullptr) continue;
+    Tree::List parts = *content;
     for (Tree& part : parts) {
       if (part.find("image") == nullptr) continue;
       DGN_LET(Tree image, replace(*part.find("image")));

@@ -46,8 +46,8 @@ Tree::List timing_warnings(const Program& timed, Session* session) {
 }
 
 bool is_speech_model(const Program& program) {
-  const Tree* name = program.file().program.task.find("name");
-  return name != nullptr && name->as<std::string>() != nullptr && *name->as<std::string>() == "speech";
+  const auto* name = program.file().program.task.find_as<std::string>("name");
+  return name != nullptr && *name == "speech";
 }
 
 std::string instruction_set() {
