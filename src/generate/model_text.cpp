@@ -67,12 +67,16 @@ Result<Tokens> ModelText::text_prompt(std::string_view text) const {
   return tokenizer_->encode(text);
 }
 
-Result<Tokens> ModelText::chat_prompt(const Chat& chat) const {
+Result<Prompt> ModelText::render(const Chat& chat) const {
   DGN_REQUIRE(!templates_.empty(), "this model has no chat template; give it a plain text");
   DGN_TRY(expect_short(text_bytes(chat.messages) + text_bytes(chat.tools) + text_bytes(chat.variables)));
   const ChatTemplate& chosen = chat.tools.as<Tree::List>() != nullptr ? templates_.back() : templates_.front();
+  return chosen.render(chat);
+}
+
+Result<Tokens> ModelText::chat_prompt(const Chat& chat) const {
   DGN_LET(const std::vector<PhotoName> photos, photos_.photos_in(chat.messages));
-  DGN_LET(Prompt prompt, chosen.render(chat));
+  DGN_LET(Prompt prompt, render(chat));
   if (!photos.empty()) {
     DGN_LET(prompt, photos_.expand(prompt, photos));
   }

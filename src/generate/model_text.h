@@ -26,6 +26,8 @@ class ModelText {
   bool may_fit(size_t bytes) const;
   Status expect_within_context(size_t tokens) const;
   Result<Tokens> text_prompt(std::string_view text) const;
+  // Applies the chat template, but does not expand photos or tokenize.
+  Result<Prompt> render(const Chat& chat) const;
   // The chat's photos must be in their stored form (see photo_format.h).
   Result<Tokens> chat_prompt(const Chat& chat) const;
 

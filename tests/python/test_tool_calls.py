@@ -68,6 +68,7 @@ TOOLS = [
 
 def template_of(kind):
     return (
+        "{% for tool in tools or [] %}{{ tool.get('function', tool).name }} {% endfor %}"
         "{% for m in messages %}<|user|>{{ m.role }}\n{{ m.content }}{% for call in m.tool_calls %}"
         "{% set f = call.function %}" + FORMATS[kind][0] + "{% endfor %}<|end|>{% endfor %}"
         "{% if add_generation_prompt %}<|user|>assistant\n{{ '<think>\n' if thinks }}{% endif %}"

@@ -1,0 +1,13 @@
+// A chat template skips what it has no place for, and the model would then answer without ever having seen it.
+#pragma once
+
+#include "generate/model_text.h"
+
+namespace dragonet::llm {
+
+// Fails if the template leaves out the messages of some role, such as "system" or a misspelt "user".
+Status expect_roles_in_prompt(const ModelText& text, const Chat& chat);
+// Fails if the template leaves out the chat's tools, unless its messages describe them.
+Status expect_tools_in_prompt(const ModelText& text, const Chat& chat);
+
+}  // namespace dragonet::llm
