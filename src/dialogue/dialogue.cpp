@@ -32,7 +32,6 @@ Result<std::unique_ptr<llm::LanguageModel>> resume_or_create(const std::shared_p
 Result<std::optional<std::string>> message_in_line(std::string_view line) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-  if (line.ends_with('\r')) line.remove_suffix(1);
   DGN_LET(const std::u32string characters, characters_of_input(line));
   return std::ranges::all_of(characters, llm::is_white_space) ? std::nullopt : std::optional<std::string>(line);
 }
@@ -41,17 +40,9 @@ Result<Dialogue> Dialogue::create(const Opening& opening, llm::Frames photos, co
   Dialogue dialogue;
   dialogue.has_system_ = !opening.system.empty();
   dialogue.has_history_ = !is_null(opening.history);
-  Tree::List& messages = dialogue.messages_ = *saved.as<Tree::List>();
-  if (messages.empty() && dialogue.has_system_) messages.push_back(text_message("system", opening.system));
-  if (dialogue.has_history_) {
-    const auto* history = opening.history.as<Tree::List>();
-    const auto is_message = [](const Tree& item) { return item.as<Tree::Map>() != nullptr; };
-    DGN_REQUIRE(history != nullptr && std::ranges::all_of(*history, is_message),
-                "the history must be a list of messages");
-    messages.insert(messages.end(), history->begin(), history->end());
-  }
+  DGN_LET(dialogue.messages_, first_messages(opening, *saved.as<Tree::List>()));
   for (const image::Frame& photo : photos) DGN_TRY(dialogue.keep_photo(photo));
-  dialogue.before_question_ = messages;
+  dialogue.before_question_ = dialogue.messages_;
   return dialogue;
 }
 

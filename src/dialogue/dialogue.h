@@ -3,21 +3,11 @@
 
 #include <map>
 
+#include "dialogue/opening.h"
 #include "generate/language_model.h"
 #include "media/image/image.h"
 
 namespace dragonet::dialogue {
-
-// The messages that a dialogue starts with.
-struct Opening {
-  std::string system;  // A system message, unless it is empty.
-  Tree history;        // A list of earlier messages, or null.
-
-  void fields(auto& field) {
-    field("system", system);
-    field("history", history);
-  }
-};
 
 // Which parts of a reply are shown. kAnswer hides thoughts, tool calls and their markup.
 enum class Show { kAll, kAnswer };
@@ -62,7 +52,7 @@ struct Speaker {
 Result<std::unique_ptr<llm::LanguageModel>> resume_or_create(const std::shared_ptr<const Program>& program,
                                                              const std::string& path);
 
-// Returns the message in a line of input, without a byte-order mark or a carriage return. A blank line has none.
+// Returns the message in a line of input, without a byte-order mark. A blank line has none.
 Result<std::optional<std::string>> message_in_line(std::string_view line);
 
 // A chat's history and its turns. It holds no model and keeps the pixels of its photos, so an app can unload the
@@ -70,7 +60,7 @@ Result<std::optional<std::string>> message_in_line(std::string_view line);
 class Dialogue {
  public:
   // `photos` are those that the history's parts refer to by number. `saved` is the list of a resumed conversation's
-  // messages, which comes first and keeps its own system message.
+  // messages.
   static Result<Dialogue> create(const Opening& opening, llm::Frames photos = {}, const Tree& saved = Tree::List());
 
   // Copies photos for the next question.

@@ -28,6 +28,7 @@ Result<Tree> json_option(const Arguments& arguments, const std::string& name) {
     if (!file.ok()) return file.error().within(cat(name, " ", text));
     DGN_REQUIRE(file->size() <= kMaxJsonBytes, text, " has over ", kMaxJsonBytes, " bytes, which is the limit");
     text.assign(reinterpret_cast<const char*>(file->data()), file->size());
+    DGN_REQUIRE(text.find('\0') == std::string::npos, name, ": the file is not UTF-8 text; convert it to UTF-8");
     if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   }
   Result<Tree> tree = parse_json(text);
@@ -100,12 +101,15 @@ Result<dialogue::Dialogue> open_dialogue(const Arguments& arguments, const Tree&
 
 // Returns the next message from standard input, or nothing at its end.
 Result<std::optional<std::string>> typed_message() {
-  for (std::string line;;) {
+  while (std::cin) {
     if (isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) std::cout << "> " << std::flush;
-    if (!std::getline(std::cin, line)) return std::nullopt;
+    // A carriage return ends a line too, as in Python. After one, a line feed only ends a blank line.
+    std::string line;
+    for (char next = 0; std::cin.get(next) && next != '\n' && next != '\r';) line += next;
     DGN_LET(std::optional<std::string> message, dialogue::message_in_line(line));
     if (message) return message;
   }
+  return std::nullopt;
 }
 
 // Prints one reply. While it exists, Ctrl-C ends the reply and not the process.
