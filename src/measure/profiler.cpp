@@ -75,7 +75,7 @@ std::string operator_and_kernel(const Timing& step) {
 
 std::string module_at_depth(const std::string& module, int64_t depth) {
   size_t length = 0;
-  for (int64_t parts = 1; length < module.size() && parts <= depth; ++length) {
+  for (int64_t parts = 1; length < module.size(); ++length) {
     parts += module[length] == '.' ? 1 : 0;
     if (parts > depth) break;
   }

@@ -52,7 +52,8 @@ Result<Report> bench(const Arguments& arguments) {
   }
   DGN_LET(const Tree result, bench.run(call ? &*call : nullptr));
   Report report = report_on_measurement(*program, result);
-  report.text += cat(field_of<int64_t>(result, "runs"), " runs on ", field_of<std::string>(result, "target"), ", with ",
+  const int64_t runs = field_of<int64_t>(result, "runs");
+  report.text += cat(runs, runs == 1 ? " run on " : " runs on ", field_of<std::string>(result, "target"), ", with ",
                      field_of<std::string>(result, "instruction_set"), " kernels; threads: ", settings.threads, "\n");
   add_bench_rows(result, report);
   return report;

@@ -52,7 +52,8 @@ def render(report: dict[str, Any]) -> str:
         ]
     rows.append(["peak memory", format_bytes(report["peak_bytes"])])
     threads = f"{report['threads']} thread{'s' * (report['threads'] != 1)}"
-    heading = f"{report['runs']} runs on {report['target']}, with {threads} and {report['instruction_set']}"
+    runs = f"{report['runs']} run{'s' * (report['runs'] != 1)}"
+    heading = f"{runs} on {report['target']}, with {threads} and {report['instruction_set']}"
     table = format_table(["", ""], rows, "  ").partition("\n")[2]
     return "\n".join(
         [*on_device.where(report), heading, table, *made_up_note(report), *[EMULATED] * report["emulated"]]
