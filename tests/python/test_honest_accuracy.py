@@ -117,6 +117,7 @@ def test_too_few_calibration_inputs_to_hold_out_are_reported():
 def test_an_example_beyond_the_calibration_is_right_too(target):
     model, (x,) = mlp(), draw(1, 8, 16, scale=10)[0]
     program = compile_quietly(model, (x,), target=target, precision="int8", calibration=draw(20, 8, 16))
+    # An example must come within 3 dB of the default min_sqnr. With the calibration's ranges, this one has 3 dB in all.
     assert_agrees(program, model, [(x,)], least=12)
 
 

@@ -106,6 +106,7 @@ def test_a_weak_adapter_stays_accurate_beside_a_strong_one(tmp_path):
     [
         ("SM8650", "w8a16", 22),
         pytest.param("SM8650", "fp16", 40, marks=pytest.mark.sweep),
+        # Random weights quantize badly to 4 bits, but another adapter's logits reach only 4 dB.
         pytest.param("SM8650", "w4a16", 8, marks=pytest.mark.sweep),
         pytest.param(WITHOUT_FP16, "w8a16", 22, marks=pytest.mark.sweep),
     ],

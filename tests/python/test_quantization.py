@@ -519,10 +519,11 @@ def test_branches_stay_in_floats(target):
 def test_dead_channels_and_large_biases_stay_accurate(precision, target):
     model, calibration = mlp(16, 16), [(x / 100,) for (x,) in calls(8, 16)]
     model[0].weight.data[:4] *= torch.tensor([0, 1e-12, 1e-6, 1e-3])[:, None]
-    program = dragonet.compile(
-        model, calibration[0], target=target, precision=precision, calibration=calibration, check=False
-    )
-    assert measured(program, model, calibration) > 35
+    options = {"precision": precision, "calibration": calibration, "min_sqnr": 0, "check": False}
+    program = compile_quietly(model, calibration[0], target=target, fallback=False, **options)
+    assert precisions(program) == {"0": precision}
+    # The biases alone would give 30 dB.
+    assert measured(program, model, [(x / 100,) for (x,) in calls(8, 16)]) > 35
 
 
 # These families' arguments lie near poles or span thousands, which uniform quantization cannot represent.
