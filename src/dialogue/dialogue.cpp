@@ -126,9 +126,7 @@ void Dialogue::add_tool_result(const std::string& name, const std::string& conte
 }
 
 bool Dialogue::awaits_reply() const {
-  if (messages_.empty()) return false;
-  const std::string role = text_field(messages_.back(), "role");
-  return role != "assistant" && role != "system";
+  return !messages_.empty() && text_field(messages_.back(), "role") != "assistant" && !is_instruction(messages_.back());
 }
 
 Status Dialogue::start_reply(const Speaker& speaker, const ReplyOptions& options, const llm::Settings& settings) const {

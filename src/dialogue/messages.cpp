@@ -33,6 +33,11 @@ std::string text_field(const Tree& message, std::string_view key) {
   return value != nullptr ? *value : "";
 }
 
+bool is_instruction(const Tree& message) {
+  const std::string role = text_field(message, "role");
+  return role == "system" || role == "developer";
+}
+
 std::string json_without_photos(const Tree& message) {
   const auto* content = message.find_as<Tree::List>("content");
   if (content == nullptr) return to_json(message);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/json.h"
 #include "dialogue/messages.h"
+#include "text/grammar/schema_branches.h"
 
 namespace dragonet::dialogue {
 namespace {
@@ -13,8 +13,7 @@ struct SplitMessages {
 };
 
 SplitMessages split_messages(const Tree::List& messages) {
-  const auto is_system = [](const Tree& message) { return text_field(message, "role") == "system"; };
-  const auto first_turn = std::ranges::find_if_not(messages, is_system);
+  const auto first_turn = std::ranges::find_if_not(messages, is_instruction);
   return {{messages.begin(), first_turn}, {first_turn, messages.end()}};
 }
 
@@ -32,12 +31,14 @@ Result<Tree::List> given_messages(const Opening& opening) {
 
 // Returns how many of the given turns the saved conversation already has.
 Result<ptrdiff_t> count_saved_turns(const Tree::List& given, const Tree::List& saved) {
-  if (given.empty() || text_field(given.front(), "role") == "tool") return 0;
-  const auto is_same = [](const Tree& a, const Tree& b) { return to_json(a) == to_json(b); };
-  const auto [in_given, in_saved] = std::ranges::mismatch(given, saved, is_same);
+  if (given.empty()) return 0;
+  // Templates have several names for the role of a tool's result, such as "tool" and "ipython".
+  if (const std::string role = text_field(given.front(), "role"); role != "user" && role != "assistant") return 0;
+  using llm::constraint::canonical_text;
+  const auto [in_given, in_saved] = std::ranges::mismatch(given, saved, {}, canonical_text, canonical_text);
   DGN_REQUIRE(in_given == given.end() || in_saved == saved.end(),
-              "the saved conversation does not start with this history; leave out --history to go on with it, or "
-              "name a new file in --conversation");
+              "the saved conversation does not start with this history; leave out --history and pass new "
+              "messages as arguments, or name a new file in --conversation");
   return in_given - given.begin();
 }
 

@@ -5,8 +5,8 @@
 
 namespace dragonet::llm {
 
-// Fails if the template leaves out the messages of some role, such as "system" or a misspelt "user".
-Status expect_roles_in_prompt(const ModelText& text, const Chat& chat);
+// Fails if the template leaves out a message's content or a part of it, or its tool calls.
+Status expect_messages_in_prompt(const ModelText& text, const Chat& chat);
 // Fails if the template leaves out the chat's tools, unless its messages describe them.
 Status expect_tools_in_prompt(const ModelText& text, const Chat& chat);
 

@@ -59,7 +59,7 @@ Result<ReplyRules> RuleMaker::make(const ModelText& text, int64_t vocabulary, co
   const Token last = given.prompt.back();
   std::vector<Tool> tools = tools_in(given.chat.tools);
   DGN_LET(const ToolChoice choice, tool_choice_from(settings.tool_choice, tools));
-  DGN_TRY(expect_roles_in_prompt(text, given.chat));
+  DGN_TRY(expect_messages_in_prompt(text, given.chat));
   if (!choice.forbids_calls) DGN_TRY(expect_tools_in_prompt(text, given.chat));
   const std::optional<std::string> continued = prefilled_reply(given.chat);
   const std::string begun = continued.value_or("");

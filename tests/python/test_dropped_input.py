@@ -23,6 +23,11 @@ TURNS = (
 TEMPLATES = {
     "no_tools": TURNS,
     "no_system": TURNS.replace("'system', ", ""),
+    "only_strings": TURNS.replace("m.content | trim", "m.content if m.content is string"),
+    "first_part": TURNS.replace("m.content | trim", "m.content if m.content is string else m.content[0].text"),
+    "first_system": TURNS.replace("{{ m.content | trim }}", "{{ m.content if loop.first or m.role != 'system' }}"),
+    "as_json": TURNS.replace("m.content | trim", "m.content | tojson | upper"),
+    "system_as_flag": "{{ 'fast' if messages[0].content == '/no_think' }}" + TURNS.replace("'system', ", ""),
     # This marker selects Gemma 3's format for calls.
     "calls_only": "{% set turn = '<start_of_turn>' %}" + TURNS,
     "tools_after_system": "{{ tools | tojson if tools and messages[0].role == 'system' }}" + TURNS,
@@ -74,15 +79,45 @@ def test_a_message_may_describe_the_tools_in_place_of_the_template(file_with):
     for options in ({}, {"tool_choice": "required", "regex": None}):
         with pytest.raises(dragonet.Error, match="would not know of 'weather'; describe it"):
             reply(path, [QUESTION], tools=TOOLS, **options)
-    assert reply(path, [said("system", "Call weather(city)."), QUESTION], tools=TOOLS) == "7"
+    assert reply(path, [said("system", "Call weather(city) in a tool_code block."), QUESTION], tools=TOOLS) == "7"
 
 
 @pytest.mark.parametrize("when_full", ["error", "drop_oldest"])
 @pytest.mark.parametrize("content", ["S", [{"type": "text", "text": "S"}]])
 @pytest.mark.parametrize("role", ["system", "human", "User"])
 def test_a_role_that_the_template_leaves_out_is_refused(file_with, role, content, when_full):
-    with pytest.raises(dragonet.Error, match=f"leaves out the messages with the role '{role}'"):
+    with pytest.raises(dragonet.Error, match=f"leaves out the content of a message with the role '{role}'"):
         reply(file_with("no_system"), [said(role, content), QUESTION], when_full=when_full)
+
+
+PARTS = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "way_out"),
+    [
+        ("only_strings", said("tool", {"degrees": "three"}), "as one string"),
+        ("only_strings", said("tool", 21.5), "as one string"),
+        ("only_strings", said("user", PARTS), "as one string"),
+        ("first_part", said("assistant", PARTS), "as one string"),
+        ("first_system", said("system", "T"), "no such role at that place"),
+    ],
+)
+def test_content_that_the_template_leaves_out_is_refused(file_with, name, message, way_out):
+    chat = [said("system", "S"), *EARLIER, message, QUESTION]
+    with pytest.raises(dragonet.Error, match=f"role '{message['role']}'.*{way_out}"):
+        reply(file_with(name), chat)
+    assert reply(file_with("as_json"), chat) == "7"
+
+
+def test_calls_that_the_template_leaves_out_are_refused(file_with):
+    call = {**said("assistant", ""), "tool_calls": [{"function": {"name": "weather", "arguments": {}}}]}
+    with pytest.raises(dragonet.Error, match="leaves out a message's tool_calls"):
+        reply(file_with("no_tools"), [QUESTION, call, said("tool", "3")])
+
+
+def test_a_text_that_the_template_only_reads_is_taken(file_with):
+    assert reply(file_with("system_as_flag"), [said("system", "/no_think"), QUESTION]) == "7"
 
 
 def test_a_message_with_nothing_to_lose_is_taken(file_with):
@@ -123,7 +158,7 @@ def test_a_resumed_conversation_takes_a_new_system_message_and_keeps_it(resume):
 def test_a_repeated_history_is_kept_once(resume):
     history, turn = [said("system", "S"), *EARLIER], [said("user", "q"), SEVEN]
     assert resume("q", history=history) == history + turn
-    whole = resume("q", history=history)
+    whole = resume("q", history=[dict(sorted(message.items())) for message in history])
     assert whole == history + turn * 2
     assert resume(history=[*whole, QUESTION]) == [*whole, QUESTION, SEVEN]
 
@@ -134,6 +169,18 @@ def test_a_tools_result_is_appended_and_another_history_is_refused(resume):
     assert resume(history=[result]) == [*saved, result, SEVEN]
 
 
+def test_a_developers_message_is_not_answered(file_with):
+    words = [
+        "chat",
+        file_with("no_tools"),
+        "hi",
+        "--json",
+        "--regex=7",
+        f"--history={json.dumps([said('developer', '')])}",
+    ]
+    assert len(json.loads(subprocess.check_output([*COMMANDS["runner"], *words]))["replies"]) == 1
+
+
 def test_every_line_ending_separates_messages(command):
     printed = subprocess.check_output([*command, "--json"], input=b"a\rb\r\nc\n\nd")
     lengths = [own["prompt_tokens"] for own in json.loads(printed)["replies"]]
@@ -141,7 +188,7 @@ def test_every_line_ending_separates_messages(command):
     assert lengths == [own["prompt_tokens"] for own in json.loads(expected)["replies"]]
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
 def test_a_history_in_another_encoding_is_named(command, encoding, tmp_path):
-    (tmp_path / "history.json").write_text(json.dumps(EARLIER), encoding)
-    assert "not UTF-8" in output_of(*command, "hi", "--history", tmp_path / "history.json", status=1)
+    (tmp_path / "history.json").write_text(json.dumps([said("user", "caf\u00e9")], ensure_ascii=False), encoding)
+    assert "history.json is not UTF-8" in output_of(*command, "hi", "--history", tmp_path / "history.json", status=1)

@@ -11,6 +11,7 @@
 #include "dialogue/dialogue.h"
 #include "dialogue/messages.h"
 #include "frame_files.h"
+#include "text/unicode.h"
 
 namespace dragonet::runner {
 namespace {
@@ -28,7 +29,9 @@ Result<Tree> json_option(const Arguments& arguments, const std::string& name) {
     if (!file.ok()) return file.error().within(cat(name, " ", text));
     DGN_REQUIRE(file->size() <= kMaxJsonBytes, text, " has over ", kMaxJsonBytes, " bytes, which is the limit");
     text.assign(reinterpret_cast<const char*>(file->data()), file->size());
-    DGN_REQUIRE(text.find('\0') == std::string::npos, name, ": the file is not UTF-8 text; convert it to UTF-8");
+    // UTF-16 with no byte-order mark can be valid UTF-8, but then it contains NULs, which text does not.
+    DGN_REQUIRE(llm::from_utf8(text).ok() && text.find('\0') == std::string::npos, "the encoding of ",
+                arguments.text(name), " is not UTF-8, or it is not text; save it as UTF-8");
     if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   }
   Result<Tree> tree = parse_json(text);

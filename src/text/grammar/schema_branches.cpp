@@ -9,16 +9,6 @@
 namespace dragonet::llm::constraint {
 namespace {
 
-std::string canonical_text(const Tree& value) {
-  if (const std::optional<int64_t> integer = integer_of(value)) return cat(*integer);
-  if (const auto* list = value.as<Tree::List>()) return cat("[", join(*list, ",", canonical_text), "]");
-  const auto* map = value.as<Tree::Map>();
-  if (map == nullptr) return to_json(value);
-  std::set<std::string> entries;
-  for (const auto& [key, item] : *map) entries.insert(cat(to_json(key), ":", canonical_text(item)));
-  return cat("{", join(entries), "}");
-}
-
 std::optional<std::string> path_to(const Tree& part, const Tree& tree) {
   if (&part == &tree) return "";
   if (const auto* map = tree.as<Tree::Map>()) {
@@ -61,6 +51,16 @@ Schemas each_of(const Tree& list) {
 }
 
 }  // namespace
+
+std::string canonical_text(const Tree& value) {
+  if (const std::optional<int64_t> integer = integer_of(value)) return cat(*integer);
+  if (const auto* list = value.as<Tree::List>()) return cat("[", join(*list, ",", canonical_text), "]");
+  const auto* map = value.as<Tree::Map>();
+  if (map == nullptr) return to_json(value);
+  std::set<std::string> entries;
+  for (const auto& [key, item] : *map) entries.insert(cat(to_json(key), ":", canonical_text(item)));
+  return cat("{", join(entries), "}");
+}
 
 size_t Branch::cost() const {
   size_t keywords = 1;

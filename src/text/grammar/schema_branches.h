@@ -74,4 +74,7 @@ class Brancher {
   std::map<std::string, Tree> discriminators_;  // For each name, a term that requires it.
 };
 
+// Returns a text that two values share exactly if they are equal as JSON, whatever the order of their keys.
+std::string canonical_text(const Tree& value);
+
 }  // namespace dragonet::llm::constraint
