@@ -35,6 +35,25 @@ class Net(nn.Module):
         return self.body(self, *inputs) if self.has_layers else self.body(*inputs)
 
 
+class MatmulChain(nn.Module):
+    """Runs beside small operators, to keep them on the accelerator.
+
+    A small partition between the CPU's operators moves to the CPU, unless it has a matmul. Here matmuls alternate with
+    an operator that only the CPU has, so each of the first partitions gets one.
+    """
+
+    INPUT = torch.tensor([[0.1, 0.2, 0.3, 0.4]])
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weight", torch.eye(4) / 2 + 0.1)
+
+    def forward(self, x):
+        for _ in range(3):
+            x = (x @ self.weight).erfinv()
+        return x
+
+
 def leaves(value):
     if isinstance(value, dict):
         value = list(value.values())

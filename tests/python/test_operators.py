@@ -12,7 +12,17 @@ import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
-from support import NPU, Net, assert_agrees, assert_right, compile_quietly, distinct, on_both_backends, on_cpu
+from support import (
+    NPU,
+    MatmulChain,
+    Net,
+    assert_agrees,
+    assert_right,
+    compile_quietly,
+    distinct,
+    on_both_backends,
+    on_cpu,
+)
 
 FAMILIES = {}
 
@@ -497,15 +507,13 @@ def test_a_scatter_that_the_npu_cannot_merge_runs_on_the_cpu(merge):
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_operator_family_agrees_with_eager_when_lowered_for_the_gpu(name, precision):
-    model, inputs = FAMILIES[name]()
+    tested, inputs = FAMILIES[name]()
+    model = Net(lambda m, x, *rest: (m.chain(x), m.tested(*rest)), chain=MatmulChain(), tested=tested)
+    inputs = (MatmulChain.INPUT, *inputs)
     # The emulator runs these families only in fp16, which their fp32 constants overflow. The check reroutes them.
     check = precision == "fp32" and name in ("attention", "large_arguments")
     program = compile_quietly(model.eval(), inputs, target="SM8650:gpu", precision=precision, check=check)
-    # In these families, what the GPU could take lies between operators that it lacks, and is too small to send.
-    stays_on_cpu = name in ("reductions", "top_k", "masks", "indexing", "volumes", "functions") or (
-        name == "large_arguments" and check
-    )
-    assert stays_on_cpu or any(record.backend == "gpu" for record in program.placement)
+    assert any(record.backend == "gpu" and record.module.startswith("tested") for record in program.placement)
     assert_agrees(program, model, [inputs], least=30)
 
 

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 import dragonet
 from dragonet.frontends.torch.export import quietly
-from support import as_doubles, compile_quietly, leaves, sqnr
+from support import MatmulChain, as_doubles, compile_quietly, leaves, sqnr
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -202,18 +202,19 @@ def _compile(exported, module, inputs, target):
 
 def _try(samples, target, outcome):
     """Counts what it can settle, and returns the groups that are left to try."""
-    module, inputs = Together(samples), tuple(sample.inputs for sample in samples)
+    together = samples if target == "cpu" else [*samples, Sample(MatmulChain(), (MatmulChain.INPUT,), {})]
+    module, inputs = Together(together), tuple(sample.inputs for sample in together)
     halves = [samples[: len(samples) // 2], samples[len(samples) // 2 :]] if len(samples) > 1 else []
     try:
         with quietly(), torch.no_grad():
             exported = torch.export.export(module, inputs)
-            expected = copy.deepcopy(module)(*inputs)
+            expected = copy.deepcopy(module)(*inputs)[: len(samples)]
     except Exception:
         outcome.unexportable += not halves
         return halves
     try:
         program = _compile(exported, module, inputs, target)
-        results = program(*inputs)
+        results = program(*inputs)[: len(samples)]
     except dragonet.Error as error:
         if "cannot be compiled" in str(error) and (refused := _refused(error)):
             outcome.beyond_core += [str(error).splitlines()[1].split()[0]] * len(refused)
