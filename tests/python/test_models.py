@@ -90,20 +90,39 @@ def test_a_quantized_classifier_stays_accurate_on_unseen_photos(name, target, op
     assert centred_sqnr(program, model, zoo.crops(zoo.TEST_PHOTOS, 6)) >= least
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["mobilenet_v3_small", *(pytest.param(name, marks=sweep) for name in ["mobilenet_v2", *LARGE_ON_THE_NPU[:4]])],
-)
-def test_runs_wholly_on_the_npu_in_int8_as_predicted(name):
+def in_int8_on_the_npu(name):
+    """Returns a program that is one NPU graph, and its SQNR against eager PyTorch on the calibration inputs."""
     model, inputs = zoo.load(name)
     calibration = zoo.crops(zoo.CALIBRATION_PHOTOS, 2, inputs[0].shape[-1])
     program = compile_quietly(
         model, inputs, target=NPU, precision="int8", calibration=calibration, fallback=False, quick=True
     )
-    assert partitions(program) == 1 and {record.precision for record in program.placement} == {"int8"}
+    assert partitions(program) == 1
     with torch.no_grad():
         want, got = (torch.cat([leaves(run(*call))[0] for call in calibration]) for run in (model, program))
-    assert abs(sqnr(want, got) - program.sqnr_db) < 2
+    return program, sqnr(want, got)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["mobilenet_v3_small", *(pytest.param(name, marks=sweep) for name in ["mobilenet_v2", *LARGE_ON_THE_NPU[:3]])],
+)
+def test_runs_wholly_on_the_npu_in_int8_as_predicted(name):
+    program, decibels = in_int8_on_the_npu(name)
+    assert {record.precision for record in program.placement} == {"int8"}
+    assert abs(decibels - program.sqnr_db) < 2
+
+
+@sweep
+def test_a_vit_in_int8_has_16_bits_only_for_its_outliers_and_is_no_worse_than_predicted():
+    program, decibels = in_int8_on_the_npu("vit")
+    layers = [record for record in program.placement if record.op in ("conv", "linear")]
+    # The patch embedding, the head and six layers in each of 12 blocks keep 8 bits. Outliers get separate small MLPs.
+    assert sum(record.precision == "int8" for record in layers) == 2 + 6 * 12
+    assert all(record.precision == "int8" or ".mlp." in record.module for record in layers)
+    assert {record.precision for record in program.placement} == {"int8", "int16", "w8a16"}
+    # The prediction is only a lower bound, since the simulation has 8-bit attention weights where the NPU keeps 16.
+    assert decibels > program.sqnr_db >= 15
 
 
 def test_minilms_embeddings_stay_accurate_in_w8a16():
