@@ -146,6 +146,7 @@ Status LanguageModel::begin(FittedChat given, const Settings& settings, const Na
   DGN_TRY(decoder_.choose_adapter(settings.adapter));
   sampler_ = std::move(sampler);
   stops_ = std::move(stops);
+  space_cleaner_ = std::move(rules.space_cleaner);
   matcher_ = std::move(rules.matcher);
   reader_ = std::move(rules.reader);
   drops_space_ = rules.drops_space;
@@ -224,9 +225,15 @@ Result<std::span<float>> LanguageModel::run_pass(Interruption* interruption) {
   return logits;
 }
 
+std::string LanguageModel::take_text(bool is_end) {
+  std::string text = take_characters(pending_, is_end);
+  if (space_cleaner_) text = space_cleaner_->pass(std::move(text), is_end);
+  return stops_.pass(text, is_end);
+}
+
 std::optional<ReplyPieces> LanguageModel::finish(StopReason reason) {
   is_replying_ = false;
-  ReplyPieces rest = reader_.read(stops_.pass(take_characters(pending_, true), true), true);
+  ReplyPieces rest = reader_.read(take_text(true), true);
   report_.stop_reason = stops_.has_found() ? StopReason::kStopString : reason;
   return rest.empty() ? std::nullopt : std::optional(std::move(rest));
 }
@@ -263,7 +270,7 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
   pending_ += tokenizer().reply_bytes(token, text_->markers(finds_calls_));
   // A special token produces no text, so the leading space to drop comes with a later token.
   if (!pending_.empty() && std::exchange(drops_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
-  const std::string text = stops_.pass(take_characters(pending_, false), false);
+  const std::string text = take_text(false);
   if (stops_.has_found()) {
     is_replying_ = false;
     report_.stop_reason = StopReason::kStopString;
@@ -272,8 +279,8 @@ Result<std::optional<ReplyPieces>> LanguageModel::next(Interruption* interruptio
 }
 
 void LanguageModel::abandon_reply() {
-  abandon(sampler_, drafter_, stops_, rule_maker_, matcher_, reader_, chat_, photos_, tokens_, source_, encoded_,
-          pending_);
+  abandon(sampler_, drafter_, space_cleaner_, stops_, rule_maker_, matcher_, reader_, chat_, photos_, tokens_, source_,
+          encoded_, pending_);
   decoder_.history().forget();
   cancel();
 }

@@ -5,6 +5,7 @@
 #include "generate/chat_photos.h"
 #include "generate/drafter.h"
 #include "generate/reply_rules.h"
+#include "generate/space_cleaner.h"
 #include "generate/stop_strings.h"
 
 namespace dragonet::llm {
@@ -102,6 +103,8 @@ class LanguageModel {
   Status encode_source(Interruption* interruption);
   // Returns the logits of the last token in `tokens_`.
   Result<std::span<float>> run_pass(Interruption* interruption);
+  // Takes from `pending_` the text that later tokens cannot change, or all of it if `is_end`.
+  std::string take_text(bool is_end);
   std::optional<ReplyPieces> finish(StopReason reason);
 
   std::shared_ptr<const Program> program_;
@@ -109,6 +112,7 @@ class LanguageModel {
   Decoder decoder_;
   Sampler sampler_;
   Drafter drafter_;
+  std::optional<SpaceCleaner> space_cleaner_;
   StopStrings stops_;
   RuleMaker rule_maker_;
   std::optional<constraint::Matcher> matcher_;

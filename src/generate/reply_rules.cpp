@@ -83,7 +83,11 @@ Result<ReplyRules> RuleMaker::make(const ModelText& text, int64_t vocabulary, co
   if (continued) rules.reader.resume(given.chat.messages.as<Tree::List>()->back(), begun);
 
   const bool must_call = !choice.required.empty();
-  if (!must_call && !settings.is_constrained()) return rules;
+  if (!must_call && !settings.is_constrained()) {
+    // Only free text is cleaned up, because a removed space could break a constraint or change a call's arguments.
+    if (text.data().cleans_up_spaces && !rules.finds_calls) rules.space_cleaner.emplace();
+    return rules;
+  }
   DGN_REQUIRE(settings.stop.empty(), "a stop string could cut a constrained reply short; leave out stop");
   DGN_REQUIRE(!must_call || !settings.is_constrained(),
               "tool_choice asks for a call, so leave out json_schema and regex");

@@ -3,6 +3,7 @@
 
 #include "generate/chat_truncation.h"
 #include "generate/settings.h"
+#include "generate/space_cleaner.h"
 #include "text/reply/reader.h"
 
 namespace dragonet::llm {
@@ -11,6 +12,7 @@ struct ReplyRules {
   ReplyReader reader;                          // If the chat prefills the reply, the reader has already read that text.
   std::optional<constraint::Matcher> matcher;  // Empty if the reply is unconstrained.
   std::optional<Token> forbidden;              // The token that opens a tool call, if calls are forbidden.
+  std::optional<SpaceCleaner> space_cleaner;
   bool drops_space = false, finds_calls = false;
 };
 

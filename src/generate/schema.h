@@ -80,6 +80,7 @@ struct ModelData {
   int64_t context = 0;
   Tokens stop_tokens;
   TokenizerData tokenizer;
+  bool cleans_up_spaces = false;   // Whether replies pass through a SpaceCleaner.
   std::vector<TemplateData> chat;  // Up to two templates. The second is for chats with tools.
   Defaults defaults;
   Rewinding rewinding;
@@ -98,6 +99,7 @@ struct ModelData {
     field("context", context);
     field("stop_tokens", stop_tokens);
     field("tokenizer", tokenizer);
+    field("cleans_up_spaces", cleans_up_spaces);
     field("chat", chat);
     field("defaults", defaults);
     field("rewinding", rewinding);

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers as hf
 
@@ -175,6 +176,40 @@ def test_a_reply_that_opens_with_a_special_token_has_no_leading_space(tmp_path):
     ids = reference.generate(torch.tensor([tokens(5)]), max_new_tokens=4)[0, 1:-1].tolist()
     assert ids == [special, word, word]
     assert "".join(model.generate(tokens(5), max_new_tokens=4)) == tokenizer.decode(ids)
+
+
+@pytest.mark.parametrize("kind", ["unigram", "bpe"])
+def test_spaces_before_punctuation_are_cleaned_up_as_in_transformers(kind, tmp_path):
+    common = ["\u2581", "\u2581'", "'", ".", "?", "!", ",", "n'", "t", "m", "s", "ve", "re"]
+    pieces = ["<pad>", "<s>", "</s>", *common, *(f"w{number}" for number in range(509 - len(common)))]
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 0)
+        if kind == "unigram"
+        else tokenizers.models.BPE(vocabulary, [], unk_token="<pad>", fuse_unk=True)
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer.decoder = tokenizers.decoders.Metaspace()
+    tokenizer.add_special_tokens(pieces[:3])
+
+    def favour_the_common_pieces(model):
+        model.final_logits_bias[0, 3 : 3 + len(common)] = 50
+        model.final_logits_bias[0, 3] += 1.5
+
+    save_checkpoint(tmp_path, "bart", favour_the_common_pieces, forced_eos_token_id=None)
+    models = []
+    for is_asked in (False, True):
+        saved = hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, clean_up_tokenization_spaces=is_asked)
+        saved.save_pretrained(tmp_path)
+        models.append(llm.compile(tmp_path, context=64, check=False))
+    sampling = {"max_new_tokens": 60, "temperature": 1.0}
+    raw, cleaned = (["".join(own.generate(tokens(5), seed=seed, **sampling)) for seed in range(100)] for own in models)
+    # The replies have a pattern that overlaps another, and some end in the middle of a pattern.
+    assert any(" ' ." in text for text in raw) and any(text.endswith(" '") for text in raw)
+    for text, reply in zip(raw, cleaned, strict=True):
+        drawn = re.findall("n'|ve|re|.", f" {text}".replace(" ", "\u2581"))
+        assert reply == saved.decode([vocabulary[piece] for piece in drawn])
+    assert "".join(models[1].generate(tokens(5), regex=r"s \? s")) == "s ? s"
 
 
 def test_the_pages_example_and_the_commands_work(dragonet, capfd):

@@ -22,7 +22,7 @@ from .generation_config import convert_generation_config, decoder_facts
 from .model import LanguageModel
 from .photos import most_tokens, read_photos
 from .stages import StageOptions, compile_stages
-from .tokenizer import convert_tokenizer
+from .tokenizer import cleans_up_spaces, convert_tokenizer
 
 DEFAULT_CONTEXT = 2048
 DEFAULT_ENCODER_CONTEXT = 512
@@ -128,7 +128,7 @@ def _build_with(
     stop_tokens = sorted(source.end_tokens() | closing_tokens(facts["chat"], source.tokenizer))
     defaults = convert_generation_config(source.generation_config(), has_encoder)
     facts |= {"architecture": config.model_type, "context": length, "stop_tokens": stop_tokens}
-    facts |= {"tokenizer": tokenizer, "defaults": defaults}
+    facts |= {"tokenizer": tokenizer, "cleans_up_spaces": cleans_up_spaces(source.tokenizer), "defaults": defaults}
     compilation.report("Tracing", 0)
     model = source.load_model(with_vision=photos is not None)
     vocabulary, own_tokenizer = len(model.get_input_embeddings().weight), _core.Tokenizer.create(tokenizer)

@@ -176,3 +176,10 @@ def convert_tokenizer(source: dict[str, Any]) -> dict[str, Any]:
         if own.encode(text) != reference.encode(text).ids:
             raise unsupported(f"a rule that changes the tokens of {text!r}")
     return data
+
+
+def cleans_up_spaces(tokenizer: Any) -> bool:
+    """Returns whether a tokenizer of `transformers` removes the spaces before punctuation when it decodes."""
+    # `transformers` ignores the setting for byte-pair encoding, where those spaces are the text's own.
+    is_byte_pairs = type(tokenizer.backend_tokenizer.model).__name__ == "BPE"
+    return bool(tokenizer.clean_up_tokenization_spaces) and not is_byte_pairs
