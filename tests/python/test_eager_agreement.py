@@ -276,6 +276,29 @@ def test_noise_does_not_hide_an_overflow_on_the_npu():
     assert "random" in [record.op for record in on_cpu(program)]
 
 
+NOISE = {
+    "normal": (lambda x: x + torch.randn_like(x), "log"),
+    "gumbel": (lambda x: x - (-(torch.rand_like(x) + 1e-20).log()).log(), "log"),
+    "certain": (lambda x: torch.bernoulli((x + 2).clamp(0, 1)), "lt"),
+}
+
+
+@pytest.mark.parametrize("precision", ["fp16", "w8a16"])
+@pytest.mark.parametrize("name", NOISE)
+def test_rare_draws_are_right_on_the_npu(name, precision):
+    add_noise, sensitive_op = NOISE[name]
+    model = Net(lambda m, x: add_noise(m.a(x).tanh()), a=nn.Linear(256, 256))
+    options = {"calibration": list(randn(20, 2, 256))} if precision == "w8a16" else {}
+    program = compile_for_npu(model, (randn(2, 256),), precision=precision, **options)
+    assert {record.backend for record in program.placement if record.op == sensitive_op} == {"cpu"}
+    assert {record.backend for record in program.placement if record.op == "linear"} == {"htp"}
+    # fp16 would round 25 of these 102,400 draws up to 1.
+    x = randn(2, 256)
+    drawn, expected = (torch.stack([run(x) for _ in range(200)]) for run in (program, model))
+    torch.testing.assert_close(torch.std_mean(drawn), torch.std_mean(expected), atol=0.05, rtol=0)
+    assert name != "certain" or drawn.all()
+
+
 def test_the_compiler_is_told_the_state_after_the_example(monkeypatch):
     def body(m, x):
         m.b.copy_(m.a * x)

@@ -6,6 +6,7 @@
 #include "compiler/graph/state_flow.h"
 #include "compiler/graph/value_ranges.h"
 #include "compiler/ranges/stress_inputs.h"
+#include "ops/creation.h"
 
 namespace dragonet::ranges {
 namespace {
@@ -28,6 +29,7 @@ class ExactValueFinder {
     find_angles();
     find_running_sums(peaks);
     find_spectra();
+    find_random_draws();
     return reasons_;
   }
 
@@ -150,6 +152,24 @@ class ExactValueFinder {
     const std::vector<bool> needs_fp32 = nodes_with_quiet_bins(graph_);
     for (size_t index = 0; index < needs_fp32.size(); ++index) {
       if (needs_fp32[index]) reasons_[index] = kQuietBinsReason;
+    }
+  }
+
+  // fp16 rounds one uniform number in 4096 up to 1, which a logarithm of 1 - u or a comparison u < 1 gets wrong. The
+  // few draws of a trial run may not show that. So a draw keeps fp32 until it is mixed with the model's own values.
+  void find_random_draws() {
+    std::vector<bool> is_drawn(graph_.values.size());
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      const Node& node = graph_.nodes[index];
+      const ops::Traits traits = node.op.traits();
+      if (node.op.as<ops::Random>() != nullptr) is_drawn[node.outputs[0]] = true;
+      if (std::ranges::none_of(node.inputs, [&](ValueId id) { return is_drawn[id]; })) continue;
+      const bool is_unmixed = std::ranges::all_of(
+          node.inputs, [&](ValueId id) { return is_drawn[id] || graph_.is_constant(id) || !is_real(id); });
+      const bool shapes_draw = is_unmixed && (node.op.is(Family::kElementwise) || !traits.moved.empty());
+      if (!shapes_draw && traits.decision == ops::Decision::kNone) continue;
+      reasons_[index] = "it handles random numbers, whose rare extremes fp16 would round";
+      is_drawn[node.outputs[0]] = shapes_draw && is_real(node.outputs[0]);
     }
   }
 

@@ -9,7 +9,8 @@ namespace dragonet::ranges {
 inline constexpr double kLargestExactWhole = 2048;
 
 // Returns, for each node, why it needs fp32 whatever the example shows, or an empty string. Such nodes handle large
-// indices as floats, the angles of positional encodings, running sums, or spectra. `peaks` is passed to running_sums().
+// indices as floats, the angles of positional encodings, running sums, spectra or random draws.
+// `peaks` is passed to running_sums().
 std::vector<std::string> needs_for_fp32(const Method& method, std::span<const double> peaks);
 
 }  // namespace dragonet::ranges
