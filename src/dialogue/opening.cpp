@@ -32,10 +32,11 @@ Result<Tree::List> given_messages(const Opening& opening) {
 // Returns how many of the given turns the saved conversation already has.
 Result<ptrdiff_t> count_saved_turns(const Tree::List& given, const Tree::List& saved) {
   if (given.empty()) return 0;
-  // Templates have several names for the role of a tool's result, such as "tool" and "ipython".
-  if (const std::string role = text_field(given.front(), "role"); role != "user" && role != "assistant") return 0;
   using llm::constraint::canonical_text;
   const auto [in_given, in_saved] = std::ranges::mismatch(given, saved, {}, canonical_text, canonical_text);
+  // Templates have several names for the role of a tool's result, such as "tool" and "ipython".
+  const std::string role = text_field(given.front(), "role");
+  if (in_given == given.begin() && role != "user" && role != "assistant") return 0;
   DGN_REQUIRE(in_given == given.end() || in_saved == saved.end(),
               "the saved conversation does not start with this history; leave out --history and pass new "
               "messages as arguments, or name a new file in --conversation");

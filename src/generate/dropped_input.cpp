@@ -10,20 +10,25 @@
 namespace dragonet::llm {
 namespace {
 
-// A tag stands in for one text or number of a message. It is a number, which no change of case or escaping alters.
+// A tag stands in for one text or number of a chat. It is a number, which no change of case or escaping alters.
 constexpr int64_t kFirstTag = 730'491'826'000'000'000;
 constexpr std::string_view kTagStart = "730491826";
 constexpr size_t kTagDigits = 18;
+// Each suspect costs a rendering of the whole chat, so their number is limited.
+constexpr size_t kMostSuspects = 8;
 
 // Returns the tag for the next text or number, or nothing to keep its value.
 using NextTag = std::function<std::optional<int64_t>()>;
+// Returns a message or a tool with tags in place of what the prompt must have of it.
+using Tagger = std::function<Tree(const Tree& item, const NextTag&)>;
 
-bool has_calls(const Tree& message) {
-  const auto* calls = message.find_as<Tree::List>("tool_calls");
-  return calls != nullptr && !calls->empty();
+// Returns whether the model is meant to read this field of a typed part. Templates skip earlier thoughts on purpose.
+bool is_content(const Tree& part, std::string_view key) {
+  if (part.find("text") != nullptr) return key == "text";
+  return key != "type" && !is_photo(part) && part.find("thinking") == nullptr;
 }
 
-// Returns `value` with tags in place of its texts and numbers. Of a typed part, only the "text" is content.
+// Returns `value` with tags in place of its texts and numbers.
 Tree tagged(const Tree& value, const NextTag& next_tag, bool is_in_list = false) {
   if (const auto* list = value.as<Tree::List>()) {
     Tree::List items;
@@ -34,7 +39,7 @@ Tree tagged(const Tree& value, const NextTag& next_tag, bool is_in_list = false)
     const bool is_part = is_in_list && value.find("type") != nullptr;
     Tree::Map fields;
     for (const auto& [key, item] : *map)
-      fields.push_back({key, is_part && key != "text" ? item : tagged(item, next_tag)});
+      fields.push_back({key, is_part && !is_content(value, key) ? item : tagged(item, next_tag)});
     return fields;
   }
   const auto* text = value.as<std::string>();
@@ -45,15 +50,45 @@ Tree tagged(const Tree& value, const NextTag& next_tag, bool is_in_list = false)
   return text != nullptr ? Tree(cat(*tag)) : Tree(*tag);
 }
 
-Tree with_tagged_content(const Tree& message, const NextTag& next_tag) {
+// Tags the name of a tool or a call, which stands by itself or under "function". An item with no name is tagged whole.
+Tree with_tagged_name(const Tree& item, const NextTag& next_tag) {
+  if (item.find("name") == nullptr && item.find("function") == nullptr) return tagged(item, next_tag);
+  const bool is_wrapped = item.find("function") != nullptr;
+  Tree::Map fields = *item.as<Tree::Map>();
+  for (auto& [key, value] : fields) {
+    if (key == "function") value = with_tagged_name(value, next_tag);
+    if (key == "name" && !is_wrapped) value = tagged(value, next_tag);
+  }
+  return fields;
+}
+
+bool has_calls(const Tree& message) {
+  const auto* calls = message.find_as<Tree::List>("tool_calls");
+  return calls != nullptr && !calls->empty();
+}
+
+std::string_view role_of(const Tree& item) {
+  const auto* role = item.find_as<std::string>("role");
+  return role != nullptr ? std::string_view(*role) : std::string_view();
+}
+
+Tree with_tagged_message(const Tree& message, bool is_last_question, const NextTag& next_tag) {
   // Some omissions are on purpose: a single-turn template skips earlier turns, and Llama 3's the text beside a call.
-  const std::string& role = *message.find_as<std::string>("role");
+  const std::string_view role = role_of(message);
   const bool is_plain_turn =
       (role == "user" || role == "assistant") && message.find_as<std::string>("content") != nullptr;
-  if (is_plain_turn || has_calls(message)) return message;
+  // A message without content probably has its text under a misspelt key.
+  const bool lacks_content = role != "assistant" && message.find("content") == nullptr;
   Tree::Map fields = *message.as<Tree::Map>();
   for (auto& [key, value] : fields) {
-    if (key == "content") value = tagged(value, next_tag);
+    if (has_calls(message)) {
+      if (key != "tool_calls") continue;
+      Tree::List calls = *value.as<Tree::List>();
+      for (Tree& call : calls) call = with_tagged_name(call, next_tag);
+      value = std::move(calls);
+    } else if (key == "content" ? is_last_question || !is_plain_turn : lacks_content && key != "role") {
+      value = tagged(value, next_tag);
+    }
   }
   return fields;
 }
@@ -73,32 +108,45 @@ bool have_same_prompt(const ModelText& text, const Chat& first, const Chat& seco
   return one.ok() && other.ok() && one->text == other->text;
 }
 
-// Returns the index of the first message that loses some of its content. It renders the chat at most three times.
-std::optional<size_t> first_dropped_message(const ModelText& text, const Chat& chat) {
-  Tree::List messages = *chat.messages.as<Tree::List>();
+// Returns the first of the chat's messages or tools that loses something on its way into the prompt, or null.
+const Tree* first_dropped(const ModelText& text, const Chat& chat, Tree Chat::* list, const Tagger& tagger) {
+  const Tree::List& items = *(chat.*list).as<Tree::List>();
+  const auto chat_with = [&](Tree::List changed_items) {
+    Chat changed = chat;
+    changed.*list = std::move(changed_items);
+    return changed;
+  };
   Tree::List all_tagged;
-  std::vector<size_t> owners;  // The index of each tag's message.
-  for (size_t index = 0; index < messages.size(); ++index) {
-    all_tagged.push_back(with_tagged_content(messages[index], [&] {
+  std::vector<size_t> owners;  // The index of each tag's item.
+  for (size_t index = 0; index < items.size(); ++index) {
+    all_tagged.push_back(tagger(items[index], [&] {
       owners.push_back(index);
       return kFirstTag + std::ssize(owners) - 1;
     }));
   }
-  if (owners.empty()) return std::nullopt;
-  const Result<Prompt> prompt = text.render({std::move(all_tagged), chat.tools, chat.variables});
-  if (!prompt.ok()) return std::nullopt;
+  if (owners.empty()) return nullptr;
+  const Result<Prompt> prompt = text.render(chat_with(std::move(all_tagged)));
+  if (!prompt.ok()) return nullptr;
   const std::set<int64_t> found = tags_in(to_utf8(prompt->text));
-  int64_t missing = 0;
-  while (found.contains(kFirstTag + missing)) ++missing;
-  if (missing >= std::ssize(owners)) return std::nullopt;
 
   // A template may read a text without copying it. So it counts as dropped only if changing it changes nothing.
-  const size_t index = owners[missing];
-  int64_t next = std::ranges::lower_bound(owners, index) - owners.begin();
-  messages[index] =
-      with_tagged_content(messages[index], [&] { return next++ == missing ? std::optional(kFirstTag) : std::nullopt; });
-  const Chat changed{std::move(messages), chat.tools, chat.variables};
-  return have_same_prompt(text, chat, changed) ? std::optional(index) : std::nullopt;
+  std::set<std::string_view> roles_read;
+  for (int64_t tag = 0; tag < std::ssize(owners) && roles_read.size() < kMostSuspects; ++tag) {
+    const size_t index = owners[tag];
+    if (found.contains(kFirstTag + tag) || !roles_read.insert(role_of(items[index])).second) continue;
+    int64_t next = std::ranges::lower_bound(owners, index) - owners.begin();
+    Tree::List changed = items;
+    changed[index] = tagger(items[index], [&] { return next++ == tag ? std::optional(kFirstTag) : std::nullopt; });
+    if (have_same_prompt(text, chat, chat_with(std::move(changed)))) return &items[index];
+  }
+  return nullptr;
+}
+
+const char* way_out_for(const Tree& message) {
+  if (message.find("content") == nullptr) return R"(give its text under the key "content")";
+  if (message.find_as<std::string>("content") == nullptr) return "give its content as one string";
+  if (role_of(message) == "user") return "use the roles and the form of content that the template takes";
+  return "the template takes no such role at that place, so put the text in a user's message";
 }
 
 // Returns the word that a description of the tools must have, to tell the model how to write a call.
@@ -112,26 +160,27 @@ std::string_view call_keyword(const ReplyFormat& format) {
 Status expect_messages_in_prompt(const ModelText& text, const Chat& chat) {
   const auto* messages = chat.messages.as<Tree::List>();
   if (messages == nullptr) return {};
-  DGN_REQUIRE(text.format().template_has_calls || std::ranges::none_of(*messages, has_calls),
-              "the chat template leaves out a message's tool_calls; write the calls in its content, as the model does");
-  const std::optional<size_t> index = first_dropped_message(text, chat);
-  if (!index) return {};
-  const Tree& message = (*messages)[*index];
-  const std::string& role = *message.find_as<std::string>("role");
-  const char* way_out = message.find_as<std::string>("content") == nullptr
-                            ? "give its content as one string"
-                            : "the template takes no such role at that place, so put the text in a user's message";
-  return invalid("the chat template leaves out the content of a message with the role '", role,
-                 "', so the model would not see it; ", way_out);
+  const Tree* last_question = nullptr;
+  for (const Tree& message : *messages) {
+    if (role_of(message) == "user") last_question = &message;
+  }
+  const Tree* dropped = first_dropped(text, chat, &Chat::messages, [&](const Tree& message, const NextTag& next_tag) {
+    return with_tagged_message(message, &message == last_question, next_tag);
+  });
+  if (dropped == nullptr) return {};
+  DGN_REQUIRE(!has_calls(*dropped),
+              "the chat template leaves out a message's tool_calls, or some of them; pass the tools too, give each "
+              "call its own message, or write the calls in the content, as the model does");
+  return invalid("the chat template leaves out the content of a message with the role '", role_of(*dropped),
+                 "', so the model would not see it; ", way_out_for(*dropped));
 }
 
 Status expect_tools_in_prompt(const ModelText& text, const Chat& chat) {
   const auto* listed = chat.tools.as<Tree::List>();
-  if (listed == nullptr || listed->empty()) return {};
-  if (!have_same_prompt(text, chat, {chat.messages, Tree(), chat.variables})) return {};
+  if (listed == nullptr || first_dropped(text, chat, &Chat::tools, with_tagged_name) == nullptr) return {};
   DGN_REQUIRE(text.format().syntax != CallSyntax::kNone,
               "the chat template leaves out the tools, and has no format for a call; leave out tools, or use a model "
-              "that was trained to call them, such as Qwen3");
+              "that was trained to call them, such as Qwen3. Some templates take tools only after a system message");
   DGN_LET(const Prompt prompt, text.render(chat));
   const std::string written = to_utf8(prompt.text);
   const std::string_view keyword = call_keyword(text.format());

@@ -9,11 +9,6 @@ namespace {
 
 constexpr int kHexadecimal = 16;
 
-bool is_photo(const Tree& part) {
-  const auto* type = part.find_as<std::string>("type");
-  return type != nullptr && (*type == "image" || *type == "image_url");
-}
-
 std::span<const Tree> parts_of(const Tree& message) {
   const auto* parts = message.find_as<Tree::List>("content");
   return parts != nullptr ? std::span<const Tree>(*parts) : std::span<const Tree>();
@@ -39,6 +34,11 @@ Result<PhotoName> name_in(const Tree& part) {
 }
 
 }  // namespace
+
+bool is_photo(const Tree& part) {
+  const auto* type = part.find_as<std::string>("type");
+  return type != nullptr && (*type == "image" || *type == "image_url");
+}
 
 #if defined(DRAGONET_IMAGE)
 

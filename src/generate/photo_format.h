@@ -14,6 +14,9 @@ namespace dragonet::llm {
 
 using Frames = std::span<const image::Frame>;
 
+// Returns whether a part of a message is a photo.
+bool is_photo(const Tree& part);
+
 // Identifies a photo by the hash of its pixels and its upright size.
 struct PhotoName {
   uint64_t id = 0;

@@ -30,6 +30,11 @@ TEMPLATES = {
     "system_as_flag": "{{ 'fast' if messages[0].content == '/no_think' }}" + TURNS.replace("'system', ", ""),
     # This marker selects Gemma 3's format for calls.
     "calls_only": "{% set turn = '<start_of_turn>' %}" + TURNS,
+    "first_call": TURNS.replace("<|end|>", "{{ m.tool_calls[0].function.name if m.tool_calls }}<|end|>"),
+    "all_as_json": "{{ tools | tojson if tools else messages | tojson }}{{ messages[0].content }}",
+    "no_user": TURNS.replace("'user', ", ""),
+    "tools_as_flag": "{{ 'Tools on.' if tools }}" + TURNS,
+    "wrapped_tools": "{{ (tools or []) | selectattr('function', 'defined') | list | tojson }}" + TURNS,
     "tools_after_system": "{{ tools | tojson if tools and messages[0].role == 'system' }}" + TURNS,
 }
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -62,7 +67,7 @@ def reply(path, chat, **options):
     return "".join(dragonet.llm.load(path).generate(chat, **{"regex": "7", **options}))
 
 
-@pytest.mark.parametrize("name", ["no_tools", "tools_after_system"])
+@pytest.mark.parametrize("name", ["no_tools", "tools_after_system", "tools_as_flag"])
 def test_tools_that_the_template_leaves_out_are_refused(file_with, name):
     with pytest.raises(dragonet.Error, match="leaves out the tools, and has no format for a call"):
         reply(file_with(name), [QUESTION], tools=TOOLS)
@@ -72,6 +77,14 @@ def test_tools_that_the_template_leaves_out_are_refused(file_with, name):
 
 def test_tools_that_the_template_writes_are_taken(file_with):
     assert reply(file_with("tools_after_system"), [said("system", "S"), QUESTION], tools=TOOLS) == "7"
+
+
+def test_one_tool_that_the_template_leaves_out_is_refused(file_with):
+    tools = [*TOOLS, {"name": "clock"}]
+    assert reply(file_with("wrapped_tools"), [QUESTION], tools=TOOLS) == "7"
+    assert reply(file_with("all_as_json"), [QUESTION], tools=tools) == "7"
+    with pytest.raises(dragonet.Error, match="leaves out the tools"):
+        reply(file_with("wrapped_tools"), [QUESTION], tools=tools)
 
 
 def test_a_message_may_describe_the_tools_in_place_of_the_template(file_with):
@@ -100,6 +113,7 @@ PARTS = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
         ("only_strings", said("tool", 21.5), "as one string"),
         ("only_strings", said("user", PARTS), "as one string"),
         ("first_part", said("assistant", PARTS), "as one string"),
+        ("only_strings", said("user", [{"type": "document", "data": "a"}]), "as one string"),
         ("first_system", said("system", "T"), "no such role at that place"),
     ],
 )
@@ -114,10 +128,24 @@ def test_calls_that_the_template_leaves_out_are_refused(file_with):
     call = {**said("assistant", ""), "tool_calls": [{"function": {"name": "weather", "arguments": {}}}]}
     with pytest.raises(dragonet.Error, match="leaves out a message's tool_calls"):
         reply(file_with("no_tools"), [QUESTION, call, said("tool", "3")])
+    assert reply(file_with("first_call"), [QUESTION, call, said("tool", "3")]) == "7"
+    two_calls = [QUESTION, {**call, "tool_calls": call["tool_calls"] * 2}, said("tool", "3")]
+    with pytest.raises(dragonet.Error, match="leaves out a message's tool_calls"):
+        reply(file_with("first_call"), two_calls)
+    assert reply(file_with("all_as_json"), two_calls) == "7"
+
+
+def test_a_question_that_the_template_leaves_out_is_refused(file_with):
+    with pytest.raises(dragonet.Error, match=r"role 'user'.*use the roles"):
+        reply(file_with("no_user"), [QUESTION])
+    with pytest.raises(dragonet.Error, match='under the key "content"'):
+        reply(file_with("no_tools"), [{"role": "user", "contents": "the weather?"}])
 
 
 def test_a_text_that_the_template_only_reads_is_taken(file_with):
     assert reply(file_with("system_as_flag"), [said("system", "/no_think"), QUESTION]) == "7"
+    with pytest.raises(dragonet.Error, match="role 'human'"):
+        reply(file_with("system_as_flag"), [said("system", "/no_think"), said("human", "lost"), QUESTION])
 
 
 def test_a_message_with_nothing_to_lose_is_taken(file_with):
@@ -161,6 +189,12 @@ def test_a_repeated_history_is_kept_once(resume):
     whole = resume("q", history=[dict(sorted(message.items())) for message in history])
     assert whole == history + turn * 2
     assert resume(history=[*whole, QUESTION]) == [*whole, QUESTION, SEVEN]
+
+
+def test_a_repeated_history_that_starts_with_another_role_is_kept_once(resume):
+    history, turn = [said("tool", "3"), *EARLIER], [said("user", "q"), SEVEN]
+    assert resume("q", history=history) == history + turn
+    assert resume("q", history=history) == history + turn * 2
 
 
 def test_a_tools_result_is_appended_and_another_history_is_refused(resume):
