@@ -22,8 +22,8 @@ SYSTEM = {"role": "system", "content": "S"}
 # The bias forbids the tokenizer's special tokens, some of which would end a reply.
 ENDLESS = {"temperature": 0, "logit_bias": dict.fromkeys(range(5), float("-inf"))}
 TEMPLATE = (
-    "{% for m in messages %}<|user|>{{ m.role[0] }}{{ m.content }}{{ 'call' if m.tool_calls }}<|end|>{% endfor %}"
-    "<|user|>a"
+    "{% for m in messages %}<|user|>{{ m.role[0] }}{{ m.content }}"
+    "{{ 'call ' + m.tool_calls[0].function.name if m.tool_calls }}<|end|>{% endfor %}<|user|>a"
 )
 
 
