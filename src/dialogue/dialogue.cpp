@@ -126,14 +126,15 @@ void Dialogue::add_tool_result(const std::string& name, const std::string& conte
 }
 
 bool Dialogue::awaits_reply() const {
-  return !messages_.empty() && text_field(messages_.back(), "role") != "assistant" && !is_instruction(messages_.back());
+  return !messages_.empty() && llm::text_field(messages_.back(), "role") != "assistant" &&
+         !is_instruction(messages_.back());
 }
 
 Status Dialogue::start_reply(const Speaker& speaker, const ReplyOptions& options, const llm::Settings& settings) const {
   DGN_REQUIRE(awaits_reply(), "there is nothing to reply to; ask a question first");
   if (!llm::summarize(speaker.program).has_chat_template) {
     DGN_TRY(expect_no_chat_features(options, messages_.back().find_as<Tree::List>("content") != nullptr));
-    DGN_LET(llm::Tokens prompt, speaker.model.text_prompt(text_field(messages_.back(), "content")));
+    DGN_LET(llm::Tokens prompt, speaker.model.text_prompt(llm::text_field(messages_.back(), "content")));
     return speaker.model.start(std::move(prompt), settings);
   }
   std::vector<image::Frame> frames;

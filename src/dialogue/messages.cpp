@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "text/chat/chat.h"
 
 namespace dragonet::dialogue {
 namespace {
@@ -28,13 +29,8 @@ Tree user_message(const std::string& text, std::span<const int64_t> photos) {
   return Tree::Map{{"role", "user"}, {"content", std::move(parts)}};
 }
 
-std::string text_field(const Tree& message, std::string_view key) {
-  const auto* value = message.find_as<std::string>(key);
-  return value != nullptr ? *value : "";
-}
-
 bool is_instruction(const Tree& message) {
-  const std::string role = text_field(message, "role");
+  const std::string_view role = llm::text_field(message, "role");
   return role == "system" || role == "developer";
 }
 
@@ -42,7 +38,7 @@ std::string json_without_photos(const Tree& message) {
   const auto* content = message.find_as<Tree::List>("content");
   if (content == nullptr) return to_json(message);
   Tree::List parts = *content;
-  std::erase_if(parts, [](const Tree& part) { return text_field(part, "type") == "image"; });
+  std::erase_if(parts, [](const Tree& part) { return llm::text_field(part, "type") == "image"; });
   return to_json(with_field(message, "content", std::move(parts)));
 }
 

@@ -12,8 +12,6 @@ namespace dragonet::dialogue {
 Tree text_message(const char* role, const std::string& content);
 // Returns a user's message that has an image part for each of `photos`, and then the text.
 Tree user_message(const std::string& text, std::span<const int64_t> photos);
-// Returns a message's field if it is a string, or else an empty string.
-std::string text_field(const Tree& message, std::string_view key);
 // Returns whether the role is "system", or "developer", which some templates use in its place.
 bool is_instruction(const Tree& message);
 // Returns the message's JSON without its image parts, for comparing messages that refer to photos in different ways.

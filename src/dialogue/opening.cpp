@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dialogue/messages.h"
+#include "text/chat/chat.h"
 #include "text/grammar/schema_branches.h"
 
 namespace dragonet::dialogue {
@@ -35,7 +36,7 @@ Result<ptrdiff_t> count_saved_turns(const Tree::List& given, const Tree::List& s
   using llm::constraint::canonical_text;
   const auto [in_given, in_saved] = std::ranges::mismatch(given, saved, {}, canonical_text, canonical_text);
   // Templates have several names for the role of a tool's result, such as "tool" and "ipython".
-  const std::string role = text_field(given.front(), "role");
+  const std::string_view role = llm::text_field(given.front(), "role");
   if (in_given == given.begin() && role != "user" && role != "assistant") return 0;
   DGN_REQUIRE(in_given == given.end() || in_saved == saved.end(),
               "the saved conversation does not start with this history; leave out --history and pass new "

@@ -5,11 +5,6 @@
 namespace dragonet::llm {
 namespace {
 
-std::string_view text_field(const Tree& message, std::string_view name) {
-  const auto* text = message.find_as<std::string>(name);
-  return text != nullptr ? *text : std::string_view();
-}
-
 // The places where the kept part of a chat may begin, oldest first.
 class ChatCuts {
  public:
@@ -17,8 +12,7 @@ class ChatCuts {
     const auto role = [&](size_t i) { return text_field(messages_[i], "role"); };
     while (systems_ < messages_.size() && (role(systems_) == "system" || role(systems_) == "developer")) ++systems_;
     const auto has_call = [&](size_t i) {
-      const auto* calls = messages_[i].find_as<Tree::List>("tool_calls");
-      if (calls != nullptr && !calls->empty()) return true;
+      if (has_calls(messages_[i])) return true;
       return role(i) == "assistant" && !call_open.empty() &&
              text_field(messages_[i], "content").find(call_open) != std::string_view::npos;
     };

@@ -14,12 +14,12 @@ namespace {
 constexpr int64_t kFirstTag = 730'491'826'000'000'000;
 constexpr std::string_view kTagStart = "730491826";
 constexpr size_t kTagDigits = 18;
-// Each suspect costs a rendering of the whole chat, so their number is limited.
-constexpr size_t kMostSuspects = 8;
+// A missing tag is confirmed by rendering the whole chat again, so that is done once for each of this many roles.
+constexpr size_t kMostRolesConfirmed = 8;
 
 // Returns the tag for the next text or number, or nothing to keep its value.
 using NextTag = std::function<std::optional<int64_t>()>;
-// Returns a message or a tool with tags in place of what the prompt must have of it.
+// Returns a message or a tool with a tag in place of each text that must reach the prompt.
 using Tagger = std::function<Tree(const Tree& item, const NextTag&)>;
 
 // Returns whether the model is meant to read this field of a typed part. Templates skip earlier thoughts on purpose.
@@ -62,33 +62,27 @@ Tree with_tagged_name(const Tree& item, const NextTag& next_tag) {
   return fields;
 }
 
-bool has_calls(const Tree& message) {
-  const auto* calls = message.find_as<Tree::List>("tool_calls");
-  return calls != nullptr && !calls->empty();
-}
-
-std::string_view role_of(const Tree& item) {
-  const auto* role = item.find_as<std::string>("role");
-  return role != nullptr ? std::string_view(*role) : std::string_view();
+// Tags the name in each of a message's calls. Its text is not tagged, because Llama 3's template skips that on purpose.
+Tree with_tagged_calls(const Tree& message, const NextTag& next_tag) {
+  Tree::List calls = *message.find_as<Tree::List>("tool_calls");
+  for (Tree& call : calls) call = with_tagged_name(call, next_tag);
+  Tree::Map fields = *message.as<Tree::Map>();
+  std::ranges::find(fields, "tool_calls", &Tree::Entry::key)->value = std::move(calls);
+  return fields;
 }
 
 Tree with_tagged_message(const Tree& message, bool is_last_question, const NextTag& next_tag) {
-  // Some omissions are on purpose: a single-turn template skips earlier turns, and Llama 3's the text beside a call.
-  const std::string_view role = role_of(message);
+  if (has_calls(message)) return with_tagged_calls(message, next_tag);
+  const std::string_view role = text_field(message, "role");
   const bool is_plain_turn =
       (role == "user" || role == "assistant") && message.find_as<std::string>("content") != nullptr;
+  // A single-turn template skips earlier turns on purpose.
+  if (is_plain_turn && !is_last_question) return message;
   // A message without content probably has its text under a misspelt key.
   const bool lacks_content = role != "assistant" && message.find("content") == nullptr;
   Tree::Map fields = *message.as<Tree::Map>();
   for (auto& [key, value] : fields) {
-    if (has_calls(message)) {
-      if (key != "tool_calls") continue;
-      Tree::List calls = *value.as<Tree::List>();
-      for (Tree& call : calls) call = with_tagged_name(call, next_tag);
-      value = std::move(calls);
-    } else if (key == "content" ? is_last_question || !is_plain_turn : lacks_content && key != "role") {
-      value = tagged(value, next_tag);
-    }
+    if (key == "content" || (lacks_content && key != "role")) value = tagged(value, next_tag);
   }
   return fields;
 }
@@ -131,9 +125,9 @@ const Tree* first_dropped(const ModelText& text, const Chat& chat, Tree Chat::* 
 
   // A template may read a text without copying it. So it counts as dropped only if changing it changes nothing.
   std::set<std::string_view> roles_read;
-  for (int64_t tag = 0; tag < std::ssize(owners) && roles_read.size() < kMostSuspects; ++tag) {
+  for (int64_t tag = 0; tag < std::ssize(owners) && roles_read.size() < kMostRolesConfirmed; ++tag) {
     const size_t index = owners[tag];
-    if (found.contains(kFirstTag + tag) || !roles_read.insert(role_of(items[index])).second) continue;
+    if (found.contains(kFirstTag + tag) || !roles_read.insert(text_field(items[index], "role")).second) continue;
     int64_t next = std::ranges::lower_bound(owners, index) - owners.begin();
     Tree::List changed = items;
     changed[index] = tagger(items[index], [&] { return next++ == tag ? std::optional(kFirstTag) : std::nullopt; });
@@ -145,7 +139,7 @@ const Tree* first_dropped(const ModelText& text, const Chat& chat, Tree Chat::* 
 const char* way_out_for(const Tree& message) {
   if (message.find("content") == nullptr) return R"(give its text under the key "content")";
   if (message.find_as<std::string>("content") == nullptr) return "give its content as one string";
-  if (role_of(message) == "user") return "use the roles and the form of content that the template takes";
+  if (text_field(message, "role") == "user") return "use the roles and the form of content that the template takes";
   return "the template takes no such role at that place, so put the text in a user's message";
 }
 
@@ -162,7 +156,7 @@ Status expect_messages_in_prompt(const ModelText& text, const Chat& chat) {
   if (messages == nullptr) return {};
   const Tree* last_question = nullptr;
   for (const Tree& message : *messages) {
-    if (role_of(message) == "user") last_question = &message;
+    if (text_field(message, "role") == "user") last_question = &message;
   }
   const Tree* dropped = first_dropped(text, chat, &Chat::messages, [&](const Tree& message, const NextTag& next_tag) {
     return with_tagged_message(message, &message == last_question, next_tag);
@@ -171,7 +165,7 @@ Status expect_messages_in_prompt(const ModelText& text, const Chat& chat) {
   DGN_REQUIRE(!has_calls(*dropped),
               "the chat template leaves out a message's tool_calls, or some of them; pass the tools too, give each "
               "call its own message, or write the calls in the content, as the model does");
-  return invalid("the chat template leaves out the content of a message with the role '", role_of(*dropped),
+  return invalid("the chat template leaves out the content of a message with the role '", text_field(*dropped, "role"),
                  "', so the model would not see it; ", way_out_for(*dropped));
 }
 

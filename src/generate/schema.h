@@ -80,7 +80,7 @@ struct ModelData {
   int64_t context = 0;
   Tokens stop_tokens;
   TokenizerData tokenizer;
-  bool cleans_up_spaces = false;   // Whether replies pass through a SpaceCleaner.
+  bool cleans_up_spaces = false;   // Whether replies lose the spaces before punctuation.
   std::vector<TemplateData> chat;  // Up to two templates. The second is for chats with tools.
   Defaults defaults;
   Rewinding rewinding;

@@ -120,6 +120,16 @@ Value variables_of(Context& c, const Tree& stored, const Chat& chat) {
 
 }  // namespace
 
+std::string_view text_field(const Tree& message, std::string_view key) {
+  const auto* text = message.find_as<std::string>(key);
+  return text != nullptr ? *text : std::string_view();
+}
+
+bool has_calls(const Tree& message) {
+  const auto* calls = message.find_as<Tree::List>("tool_calls");
+  return calls != nullptr && !calls->empty();
+}
+
 Status validate(const Chat& chat) {
   DGN_REQUIRE(is_list_of_objects(chat.messages) && std::ranges::all_of(*chat.messages.as<Tree::List>(), role_of),
               R"(a chat must be a list of messages such as {"role": "user", "content": "Hello"})");

@@ -20,6 +20,11 @@ struct Chat {
   }
 };
 
+// Returns a message's field if it is a string, or else an empty string.
+std::string_view text_field(const Tree& message, std::string_view key);
+// Returns whether a message's "tool_calls" lists any call.
+bool has_calls(const Tree& message);
+
 Status validate(const Chat& chat);
 // Returns the text that prefills the reply: that of the last message, if it is the assistant's and is to be continued.
 std::optional<std::string> prefilled_reply(const Chat& chat);
